@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint benchmark
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+demo: $(VENV)/installed
+	$(BIN)/bigmix simulate -o demo/cube.zarr -k 4 --size time=24,lat=90,lon=180 --chunks time=6 --masked 0.3 --overwrite
+	$(BIN)/bigmix fit mixture demo/cube.zarr -k 4 -o demo/model.nc
+	$(BIN)/bigmix score demo/model.nc demo/cube.zarr -o demo/scores.zarr --overwrite
+	@echo
+	@echo "The fitted model is demo/model.nc; compare its table with the simulated one above."
+	@echo "Labels and responsibilities are in demo/scores.zarr: xr.open_zarr('demo/scores.zarr')"
+
+test: $(VENV)/installed
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/installed
+	$(BIN)/python -m benchmarks

@@ -1,0 +1,15 @@
+"""`python -m benchmarks [SUITE ...]` prints each suite's table."""
+
+import argparse
+import importlib
+import tempfile
+from pathlib import Path
+
+SUITES = ["mixtures", "memory"]
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", default=SUITES, help=f"by default: {' '.join(SUITES)}")
+    for suite in parser.parse_args().suites:
+        with tempfile.TemporaryDirectory() as folder:
+            importlib.import_module(f"benchmarks.{suite}").run(Path(folder))

@@ -1,0 +1,29 @@
+"""Gaussian mixtures and hidden Markov models for data larger than memory."""
+
+from bigmix.emissions import Gaussian
+from bigmix.errors import BigmixError, BigmixWarning
+from bigmix.fitting.fit import Fit
+from bigmix.labelled.scoring import log_likelihood, score
+from bigmix.labelled.simulating import sample
+from bigmix.labelled.training import fit_mixture, refine
+from bigmix.models import Mixture
+from bigmix.storage.model_file import load, save
+from bigmix.storage.writer import write
+from bigmix.version import VERSION as __version__
+
+__all__ = [
+    "BigmixError",
+    "BigmixWarning",
+    "Fit",
+    "Gaussian",
+    "Mixture",
+    "__version__",
+    "fit_mixture",
+    "load",
+    "log_likelihood",
+    "refine",
+    "sample",
+    "save",
+    "score",
+    "write",
+]

@@ -1,0 +1,97 @@
+"""Ends of graphs: a sum in a fixed tree, a lazy array, and running on the active scheduler."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.base import get_scheduler
+from dask.callbacks import Callback
+from dask.delayed import Delayed
+from dask.optimization import cull
+from dask.task_spec import DataNode, Task, TaskRef
+from distributed import Client, as_completed
+
+from bigmix.chunked.blocks import Index, unique_name
+from bigmix.chunked.reading import Graph
+from bigmix.emissions.contract import Statistics, add
+
+_FAN_IN = 8
+
+
+def add_constant(graph: Graph, purpose: str, value: Any) -> TaskRef:
+    """Put a value into the graph once, for many tasks to refer to."""
+    key = unique_name(purpose)
+    graph[key] = DataNode(key, value)
+    return TaskRef(key)
+
+
+def add_call(graph: Graph, key: Any, function: Callable[..., Any], *arguments: Any) -> TaskRef:
+    graph[key] = Task(key, function, *arguments)
+    return TaskRef(key)
+
+
+def add_tree(graph: Graph, leaves: Sequence[TaskRef], combine: Callable[..., Any]) -> TaskRef:
+    """Reduce in a tree whose shape is fixed, so that rounding is the same on any scheduler."""
+    while len(leaves) > 1:
+        name = unique_name("combine")
+        leaves = [add_call(graph, (name, i), combine, *leaves[i : i + _FAN_IN]) for i in range(0, len(leaves), _FAN_IN)]
+    return leaves[0]
+
+
+def add_each(*lists: Sequence[Statistics]) -> list[Statistics]:
+    """Sum several models' totals."""
+    return [add(*totals) for totals in zip(*lists, strict=True)]
+
+
+def compute(graph: Graph, result: TaskRef) -> Any:
+    return Delayed(result.key, graph).compute(optimize_graph=False)
+
+
+def _listed(*results: Any) -> list[Any]:
+    return list(results)
+
+
+def compute_each(graph: Graph, tasks: Sequence[TaskRef], progress: Callable[[int, int], None] | None) -> list[Any]:
+    """The small results of many tasks. `progress` hears how many of them are done."""
+    keys = [task.key for task in tasks]
+    graph = cull(graph, keys)[0]
+    if progress is None:
+        return compute(graph, add_call(graph, unique_name("results"), _listed, *tasks))
+    progress(0, len(keys))
+    client = active_client()
+    if client is not None:
+        futures = client.get(graph, keys, sync=False)
+        for done, future in enumerate(as_completed(futures), 1):
+            future.result()  # A failure should not wait for the rest.
+            progress(done, len(keys))
+        return client.gather(futures)
+    waiting = set(keys)
+
+    def count(key: Any, *_: Any) -> None:
+        if key in waiting:
+            waiting.remove(key)
+            progress(len(keys) - len(waiting), len(keys))
+
+    with Callback(posttask=count):
+        return compute_each(graph, tasks, None)
+
+
+def active_client() -> Any:
+    """The `distributed` client that Dask would use now, or None."""
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if isinstance(owner, Client) else None
+
+
+def _item(results: Mapping[str, Any], name: str) -> Any:
+    return results[name]
+
+
+def lazy_item(
+    graph: Graph, tasks: Mapping[Index, TaskRef], item: str, chunks: Sequence[Sequence[int]], dtype: Any
+) -> da.Array:
+    """The array made of one item of each task's dictionary. Extra trailing axes are one chunk."""
+    name, layer = unique_name(item), dict(graph)
+    for index, task in tasks.items():
+        add_call(layer, (name, *index, *[0] * (len(chunks) - len(index))), _item, task, item)
+    return da.Array(layer, name, tuple(map(tuple, chunks)), meta=np.empty((0,) * len(chunks), dtype))

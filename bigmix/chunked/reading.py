@@ -1,0 +1,163 @@
+"""Reads that run inside the task that needs them.
+
+A slab's chunks are computed by a private copy of their part of the input's graph. So a thousand
+small chunks cost the scheduler one task, a read never runs ahead of its use, and reading a slab
+twice does not make Dask hold it in between. What many slabs need, such as an open store, a
+persisted chunk or a mean over all time, stays in the outer graph and is computed once.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, product
+from typing import Any
+
+import dask
+import dask.array as da
+import dask.core
+import numpy as np
+from dask.optimization import cull
+from dask.task_spec import DataNode, GraphNode, Task, TaskRef
+from distributed import futures_of
+
+from bigmix.kernels.memory import Array
+
+Graph = dict[Any, Any]
+Region = tuple[slice, ...]
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """The part of a chunk that falls into a slab."""
+
+    key: Hashable
+    in_chunk: Region
+    in_slab: Region
+
+
+def _pieces(name: str, edges: Sequence[Sequence[int]], region: Region) -> Iterator[_Piece]:
+    by_axis = []
+    for cuts, span in zip(edges, region, strict=True):
+        touched = range(bisect_right(cuts, span.start) - 1, bisect_left(cuts, span.stop))
+        bounds = [(i, max(cuts[i], span.start), min(cuts[i + 1], span.stop)) for i in touched]
+        by_axis.append(
+            [(i, slice(a - cuts[i], b - cuts[i]), slice(a - span.start, b - span.start)) for i, a, b in bounds if a < b]
+        )
+    for combination in product(*by_axis):
+        index, in_chunk, in_slab = zip(*combination, strict=True)
+        yield _Piece((name, *index), in_chunk, in_slab)
+
+
+class _Assembly:
+    """One array of a slab, filled as its chunks arrive so that each can be dropped at once."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self.values = np.empty(shape, dtype)
+
+    def place(self, piece: _Piece, chunk: Any) -> None:
+        part = plain(chunk)[piece.in_chunk]
+        if part.shape == self.values.shape and 2 * part.size >= chunk.size:
+            self.values = part
+        else:
+            self.values = self.values.astype(np.result_type(self.values, part), copy=False)
+            self.values[piece.in_slab] = part
+
+
+def plain(values: Any) -> Array:
+    """An ordinary array, with NaN or None for masked entries."""
+    if not np.ma.is_masked(values):
+        return np.asarray(values)
+    if values.dtype.kind not in "biuf":
+        return np.where(values.mask, np.array(None), values.data)
+    return values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
+
+
+@dataclass(frozen=True)
+class _SlabReader:
+    graph: Graph
+    outer_keys: tuple[Hashable, ...]
+    arrays: tuple[tuple[tuple[int, ...], np.dtype, tuple[_Piece, ...]], ...]
+
+    def __call__(self, *outer_values: Any) -> list[Array]:
+        steps, assemblies = {}, []
+        for number, (shape, dtype, pieces) in enumerate(self.arrays):
+            assemblies.append(_Assembly(shape, dtype))
+            for i, piece in enumerate(pieces):
+                key = ("bigmix-place", number, i)
+                steps[key] = Task(key, assemblies[-1].place, piece, TaskRef(piece.key))
+        known = {key: DataNode(key, value) for key, value in zip(self.outer_keys, outer_values, strict=True)}
+        dask.core.get({**self.graph, **known, **steps}, list(steps))
+        return [assembly.values for assembly in assemblies]
+
+
+def _private_keys(graph: Graph, needs: Mapping[Any, Any], wanted: list[set[Any]], reach: int) -> set[Any]:
+    """The tasks that at most `reach` slabs need, and the chunks themselves."""
+    users: dict[Any, set[int]] = {}
+    for slab, keys in enumerate(wanted):
+        for key in keys:
+            users.setdefault(key, set()).add(slab)
+    chunks, private = set(users), set()
+    for key in reversed(dask.core.toposort(graph, dependencies=needs)):
+        slabs = users.pop(key, None)
+        if slabs and dask.core.istask(graph[key]) and (len(slabs) <= reach or key in chunks):
+            private.add(key)
+            for dependency in needs[key]:
+                users.setdefault(dependency, set()).update(slabs)
+    return private
+
+
+def _joint_graph(optimised: Sequence[da.Array], originals: Sequence[Array | da.Array]) -> Graph:
+    graph: Graph = {}
+    # Optimising drops the futures of a persisted array, though its tasks still refer to them.
+    for array in originals:
+        if isinstance(array, da.Array):
+            graph.update({future.key: future for future in futures_of(array)})
+    for layers in {id(array.dask): array.dask for array in optimised}.values():
+        graph.update(layers)
+    return graph
+
+
+def _combine(values: list[Array | None], lazy_values: list[Array]) -> list[Array]:
+    read = iter(lazy_values)
+    return [next(read) if value is None else value for value in values]
+
+
+def slab_reads(
+    arrays: Sequence[Array | da.Array], regions: Sequence[Region], reach: int
+) -> tuple[Graph, list[GraphNode]]:
+    """The outer graph, and for each region a node that gives its part of every array.
+
+    Work that up to `reach` regions share is repeated in each, rather than held for them.
+    """
+    lazy = dask.optimize(*(array for array in arrays if isinstance(array, da.Array)))
+    edges = [[(0, *accumulate(chunks)) for chunks in array.chunks] for array in lazy]
+    layouts = [
+        tuple(
+            (
+                (*(span.stop - span.start for span in region), array.shape[-1]),
+                array.dtype,
+                tuple(_pieces(array.name, cuts, (*region, slice(0, array.shape[-1])))),
+            )
+            for array, cuts in zip(lazy, edges, strict=True)
+        )
+        for region in regions
+    ]
+    wanted = [{piece.key for _, _, pieces in layout for piece in pieces} for layout in layouts]
+    graph, needs = cull(_joint_graph(lazy, arrays), list(set().union(*wanted)))
+    private = _private_keys(graph, needs, wanted, reach)
+
+    reads, all_outer = [], set[Hashable]()
+    for region, layout, keys in zip(regions, layouts, wanted, strict=True):
+        inner, outer, pending = {}, {}, list(keys)
+        while pending:
+            key = pending.pop()
+            if key not in private:
+                outer[key] = TaskRef(key)
+            elif key not in inner:
+                inner[key] = graph[key]
+                pending.extend(needs[key])
+        all_outer.update(outer)
+        in_memory = [None if isinstance(array, da.Array) else array[region] for array in arrays]
+        read = Task(None, _SlabReader(inner, tuple(outer), layout), *outer.values())
+        reads.append(Task(None, _combine, DataNode(None, in_memory), read))
+    return cull(graph, list(all_outer))[0], reads

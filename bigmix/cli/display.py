@@ -1,0 +1,76 @@
+"""Progress on standard error, and summaries on standard output."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from bigmix.storage.blueprint import json_safe
+
+_SECONDS_BETWEEN_LINES = 5.0
+
+
+class Report(Protocol):
+    def __call__(self, text: str, done: int = 0, total: int | None = None) -> None: ...
+
+
+def log(text: str) -> None:
+    print(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress() -> Iterator[Report]:
+    """A bar on a terminal, and plain lines elsewhere."""
+    if sys.stderr.isatty():
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+        )
+        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task("starting", total=None)
+            yield lambda text, done=0, total=None: bar.update(task, description=text, completed=done, total=total)
+        return
+    last_line = -_SECONDS_BETWEEN_LINES
+
+    def report(text: str, done: int = 0, total: int | None = None) -> None:
+        nonlocal last_line
+        if done in (0, total) or time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            log(text if total is None else f"{text}: {done} of {total} blocks")
+
+    yield report
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key}: {_shown(item)}" for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_shown, value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int | float):
+        return f"{value:,}" if float(value).is_integer() else f"{value:,.6f}"
+    return str(value)
+
+
+def show(summary: Mapping[str, Any], as_json: bool, heading: object = None) -> None:
+    if as_json:
+        print(json.dumps(json_safe(dict(summary))))
+        return
+    if heading is not None:
+        print(heading, end="\n\n")
+    lines = {
+        key.removeprefix("n_").replace("_", " "): _shown(value)
+        for key, value in summary.items()
+        if value not in (None, [], {})
+    }
+    width = max(map(len, lines))
+    for key, text in lines.items():
+        print(f"{key:<{width}}  {text}")

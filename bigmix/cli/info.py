@@ -1,0 +1,48 @@
+"""`bigmix info`."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+import xarray as xr
+
+from bigmix.cli import options as o
+from bigmix.cli.display import show
+from bigmix.models.encoding import model_hash
+from bigmix.storage.inputs import open_input
+from bigmix.storage.model_file import read_model_file
+
+
+def _describe(array: xr.DataArray) -> dict[str, Any]:
+    chunks = array.encoding.get("preferred_chunks")
+    return {"dims": list(array.dims), "dtype": str(array.dtype), "chunks": chunks and list(chunks.values())}
+
+
+def info(
+    path: Annotated[str, typer.Argument(help="A model file, a result or an input.")], as_json: o.Json = False
+) -> None:
+    """Describe a model, a result or an input, without reading its data."""
+    dataset = open_input(path)
+    if dataset.attrs.get("bigmix_format") == "model":
+        file = read_model_file(path)
+        summary = {
+            "kind": file.model.kind,
+            "n_components": file.model.n_components,
+            "features": list(map(str, file.model.features)),
+            "model_hash": model_hash(file.model),
+            "log_likelihood": None,
+            **(file.fit or {}),
+        }
+        show(summary, as_json, file.model)
+        return
+    summary = {
+        "kind": dataset.attrs.get("bigmix_format", "input"),
+        "sizes": dict(dataset.sizes),
+        "n_bytes": dataset.nbytes,
+        "model_hash": dataset.attrs.get("bigmix_model_hash"),
+        "log_likelihood": None,
+        **json.loads(dataset.attrs.get("bigmix_summary", "{}")),
+    }
+    if as_json:
+        summary["variables"] = {name: _describe(array) for name, array in dataset.data_vars.items()}
+    show(summary, as_json, dataset.drop_attrs())

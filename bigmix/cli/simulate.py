@@ -1,0 +1,78 @@
+"""`bigmix simulate`."""
+
+from typing import Annotated
+
+import dask.array as da
+import numpy as np
+import typer
+import xarray as xr
+
+from bigmix.cli import options as o
+from bigmix.cli.display import progress, show
+from bigmix.emissions import Gaussian
+from bigmix.errors import BigmixError
+from bigmix.jobs.cluster import scheduling
+from bigmix.labelled.simulating import sample
+from bigmix.models import Mixture
+from bigmix.storage.location import Location
+from bigmix.storage.model_file import load
+from bigmix.storage.writer import publish
+
+
+def _lengths(flag: str, text: str) -> dict[str, int]:
+    try:
+        pairs = [item.rpartition("=") for item in o.names(text) or ()]
+        return {dim.strip() or "observation": int(length) for dim, _, length in pairs}
+    except ValueError:
+        raise BigmixError(f"{flag} takes a number, or lengths such as time=100,lat=90; not {text!r}.") from None
+
+
+def _random_mixture(n_components: int, n_features: int, seed: int) -> Mixture:
+    rng = np.random.default_rng(seed)
+    shapes = np.eye(n_features) + rng.normal(size=(n_components, n_features, n_features)) / (2 * n_features)
+    emission = Gaussian(rng.normal(scale=3, size=(n_components, n_features)), shapes @ shapes.swapaxes(1, 2))
+    return Mixture(rng.dirichlet(np.full(n_components, 5.0)), emission)
+
+
+def _masked(data: xr.Dataset, share: float, seed: int) -> xr.Dataset:
+    """Blank the same cells at every time, as land does."""
+    cells = (
+        data["true_label"].isel(time=0, drop=True, missing_dims="ignore")
+        if data["true_label"].ndim > 1
+        else data["true_label"]
+    )
+    is_kept = xr.DataArray(
+        da.random.default_rng(seed).random(cells.shape, chunks=cells.chunks) >= share, dims=cells.dims
+    )
+    labels = data["true_label"].where(is_kept, -1).variable
+    return data.drop_vars("true_label").where(is_kept).assign_coords(true_label=labels)
+
+
+def simulate(
+    output: o.StoreOutput,
+    model: Annotated[str | None, typer.Argument(help="A model file. Without one, a random Gaussian mixture.")] = None,
+    size: Annotated[str, typer.Option(help="A number of observations, or lengths such as time=100,lat=90.")] = "100000",
+    chunks: Annotated[str, typer.Option(help="Chunk lengths, such as time=10.")] = "",
+    masked: Annotated[float, typer.Option(min=0, max=1, help="The share of cells left blank at all times.")] = 0.0,
+    n_components: Annotated[int, typer.Option("--n-components", "-k", min=1, help="Of the random mixture.")] = 3,
+    n_features: Annotated[int, typer.Option(min=1, help="Of the random mixture.")] = 4,
+    seed: Annotated[int, typer.Option(min=0, help="The seed of every random choice.")] = 0,
+    overwrite: o.Overwrite = False,
+    workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
+    as_json: o.Json = False,
+) -> None:
+    """Write simulated data, with its true labels, to Zarr."""
+    truth = load(model) if model else _random_mixture(n_components, n_features, seed)
+    data = sample(truth, _lengths("--size", size), seed=seed, chunks=_lengths("--chunks", chunks))
+    if masked:
+        data = _masked(data, masked, seed)
+    with scheduling(workers, scheduler), progress() as report:
+        publish(
+            data,
+            Location.of(output),
+            overwrite=overwrite,
+            progress=lambda done, total: report("simulating", done, total),
+        )
+    summary = {"log_likelihood": None, "variables": list(data.data_vars), "sizes": dict(data.sizes), "output": output}
+    show(summary, as_json, truth)

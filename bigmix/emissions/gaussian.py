@@ -1,0 +1,168 @@
+"""The multivariate normal family."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bigmix.emissions.contract import NO_COUNT, Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
+from bigmix.emissions.covariance import covariance_type_named
+from bigmix.errors import BigmixError, DegenerateFitError, ObservationError
+from bigmix.kernels.memory import Floats, Integers
+from bigmix.parameters import parameter
+
+# The default floor on a standard deviation, as a share of the whole data's. It is far below any
+# real cluster's width, so it acts only on a component that has collapsed.
+_WIDTH_FLOOR = 1e-12
+_RESOLUTION = 4 * np.finfo(np.float64).eps
+# A squared shift of the mean this many times the new variance cancels that many of its digits.
+_CANCELLATION_LIMIT = 1e5
+
+
+class Gaussian(Emission):
+    """Normal distributions, one for each component.
+
+    Parameters
+    ----------
+    means : (K, D)
+    covariances : (K, D, D) if full, (D, D) if tied, (K, D) if diag, (K,) if spherical
+    covariance_type : "full", "tied", "diag" or "spherical"
+    """
+
+    family = "gaussian"
+    argument_names = ("means", "covariances", "covariance_type")
+
+    def __init__(self, means: ArrayLike, covariances: ArrayLike, covariance_type: str = "full") -> None:
+        self._type = covariance_type_named(covariance_type)
+        self._storage = self._type.storage
+        self.covariance_type = covariance_type
+        self.means = parameter("means", means, {"components": None, "features": None})
+        k, d = self.means.shape
+        shape = {f"{dim.replace('_', ' ')}s": k if dim == "component" else d for dim in self._type.dimensions}
+        self.covariances = parameter(f"{covariance_type} covariances", covariances, shape)
+        self._stack = self._type.stacked(self.covariances, d)
+        self._roots = self._storage.roots(self._stack, self._type.is_tied)
+        self._packed = self._storage.pack(self._roots)
+        log_volumes = np.log(self._storage.diagonals(self._roots)).sum(axis=1)
+        self._constants = np.full(k, -d / 2 * np.log(2 * np.pi)) - log_volumes
+
+    @property
+    def dimensions(self) -> dict[str, tuple[str, ...]]:
+        return {"means": ("component", "feature"), "covariances": self._type.dimensions}
+
+    @property
+    def n_parameters(self) -> int:
+        return self.means.size + self._type.n_parameters(*self.means.shape)
+
+    @property
+    def expected_values(self) -> Floats:
+        return self.means
+
+    @property
+    def title(self) -> str:
+        return f"gaussian, {self.covariance_type} covariance"
+
+    @property
+    def _centres(self) -> Floats:
+        """The points about which moments are taken."""
+        return self.means
+
+    @classmethod
+    def neutral(cls, values: Floats, vocabularies: Sequence[Vocabulary], form: Form) -> Self:
+        kind = covariance_type_named(form.covariance_type)
+        means = np.tile(np.nanmean(values, axis=0), (form.n_components, 1))
+        variances = np.nanvar(values, axis=0)
+        variances = np.broadcast_to(np.where(variances > 0, variances, 1.0), means.shape)
+        stack = kind.pooled(kind.storage.from_diagonals(variances), np.ones(len(means)))
+        return cls(means, kind.unstacked(stack), form.covariance_type)
+
+    def check(self, tile: Tile) -> None:
+        if tile.has_gaps:
+            feature, column = np.argwhere(np.isnan(tile.values))[0]
+            problem = "is missing, though other features there are not. Drop or fill such rows."
+            raise ObservationError(problem, int(tile.rows[column]), int(feature))
+
+    def log_density(self, tile: Tile, out: Floats) -> None:
+        self._storage.log_density(tile.values, self.means, self._packed, self._constants, out)
+
+    def empty_statistics(self) -> Statistics:
+        return {
+            "counts": np.zeros(len(self.means)),
+            "first": np.zeros(self.means.shape),
+            "second": self._storage.empty_moments(*self.means.shape),
+        }
+
+    def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
+        sums = statistics["counts"], statistics["first"], statistics["second"]
+        self._storage.moments(tile.values, weights, self._centres, *sums)
+
+    def _estimates(self, statistics: Statistics) -> tuple[Floats, Floats, Floats]:
+        """Each component's shift from its centre and its free covariance, and the default floor."""
+        counts = statistics["counts"]
+        if not np.isfinite(statistics["second"]).all():
+            raise DegenerateFitError("The squares of the data overflow. Rescale the data, or mask its fill value.")
+        divisors = np.where(counts < NO_COUNT, np.inf, counts)
+        shifts = (statistics["first"].T / divisors).T
+        stack = self._storage.central((statistics["second"].T / divisors).T, shifts)
+        means, shares = self._centres + shifts, counts / counts.sum()
+        middle = shares @ means
+        spread = np.sqrt(np.abs(shares @ (self._storage.diagonals(stack) + (means - middle) ** 2)))
+        is_constant = spread <= _RESOLUTION * np.abs(middle)
+        scale = np.where(is_constant, np.where(middle == 0, 1.0, np.abs(middle)), spread)
+        return shifts, stack, np.maximum(_WIDTH_FLOOR * scale, _RESOLUTION * np.abs(middle)) ** 2
+
+    def recentred(self, statistics: Statistics, rules: Rules) -> "Gaussian | None":
+        shifts, stack, floor = self._estimates(statistics)
+        counts = statistics["counts"]
+        variances = self._storage.diagonals(self._type.pooled(stack, counts))
+        squares = self._storage.diagonals(self._type.pooled(self._storage.from_diagonals(shifts**2), counts))
+        if (squares <= _CANCELLATION_LIMIT * (np.abs(variances) + (rules.reg_covar or floor))).all():
+            return None
+        return _Recentred(self.means, self.covariances, self.covariance_type, self._centres + shifts)
+
+    def updated(self, statistics: Statistics, rules: Rules) -> tuple["Gaussian", list[Finding]]:
+        shifts, stack, floor = self._estimates(statistics)
+        counts = statistics["counts"]
+        is_empty = counts < NO_COUNT
+        stack = self._type.pooled(stack, counts)
+        if self._type.is_spherical:
+            floor = np.full_like(floor, floor.mean())
+        floored, is_collapsed = self._storage.floored(stack, floor)
+        if rules.reg_covar is None:
+            stack = floored
+        else:
+            stack = stack + self._storage.from_diagonals(np.full((1, len(floor)), rules.reg_covar))
+        if not self._type.is_tied:
+            stack[is_empty] = self._stack[is_empty]
+        means = np.where(is_empty[:, None], self.means, self._centres + shifts)
+        try:
+            successor = Gaussian(means, self._type.unstacked(stack), self.covariance_type)
+        except BigmixError as error:
+            raise DegenerateFitError(
+                f"{error} It collapsed onto too few distinct observations. Leave reg_covar at its "
+                "default, raise it, or fit fewer components."
+            ) from None
+        text = "has collapsed: its observations do not vary in every direction, so its covariance is at its floor"
+        return successor, [Finding("collapsed", int(k), text) for k in np.flatnonzero(is_collapsed & ~is_empty)]
+
+    def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
+        values = rng.standard_normal((len(labels), self.n_features))
+        for k, mean in enumerate(self.means):
+            rows = np.flatnonzero(labels == k)
+            values[rows] = mean + self._storage.colour(self._roots[k % len(self._roots)], values[rows])
+        return values
+
+
+class _Recentred(Gaussian):
+    """Stands in for a Gaussian during one pass, after a mean moved very far."""
+
+    argument_names = (*Gaussian.argument_names, "centres")  # type: ignore[assignment]
+
+    def __init__(self, means: Any, covariances: Any, covariance_type: str, centres: Floats) -> None:
+        super().__init__(means, covariances, covariance_type)
+        self.centres = parameter("centres", centres, {"components": None, "features": None})
+
+    @property
+    def _centres(self) -> Floats:
+        return self.centres

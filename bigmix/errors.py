@@ -1,0 +1,45 @@
+"""What bigmix raises and warns."""
+
+import importlib
+from types import ModuleType
+
+
+class BigmixError(ValueError):
+    """Bad input. The message names the cause, the place and the remedy."""
+
+
+class BigmixWarning(UserWarning):
+    """A result that is usable, but probably not what was wanted."""
+
+
+class DegenerateFitError(BigmixError):
+    """EM reached parameters that define no density."""
+
+
+class ObservationError(BigmixError):
+    """A fault in one observation.
+
+    The layers that see only arrays know its row; `chunked` turns that into a `position` in the
+    whole data, and a `Places` into words.
+    """
+
+    def __init__(
+        self, problem: str, row: int = 0, feature: int | None = None, position: tuple[int, ...] = (), place: str = ""
+    ) -> None:
+        super().__init__(problem, row, feature, position, place)
+        self.problem, self.row, self.feature = problem, row, feature
+        self.position, self.place = position, place
+
+    def __str__(self) -> str:
+        return f"{self.place or f'row {self.row}'} {self.problem}"
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say which extra holds it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise BigmixError(
+            f"{purpose} needs the package {module}. Install bigmix with its '{extra}' extra: "
+            f'pip install ".[{extra}]" in a clone, or pip install {module.partition(".")[0]}.'
+        ) from error

@@ -1,0 +1,111 @@
+"""The one EM loop."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any
+
+from bigmix.emissions.contract import Finding, Rules, Statistics
+from bigmix.errors import BigmixError
+from bigmix.models import Model
+
+Evaluate = Callable[[Sequence[Model], bool], list[Statistics]]
+"""One read of the data: the totals of each model, with the E-step's sums if the flag is set."""
+
+DEFAULT_MAX_ITER = 300
+DEFAULT_TOL = 1e-6
+
+# A smaller fall per observation, relative to the mean log-density, is rounding.
+_ROUNDING = 1e-11
+# Each new centring gains ten digits or more, and a float has sixteen.
+_MAX_RECENTRINGS = 3
+
+
+def require_number(name: str, value: Any, least: float, *, whole: bool = False) -> None:
+    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not (is_number and least <= value < math.inf):
+        raise BigmixError(f"{name} must be a {'whole ' * whole}number of at least {least}, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Settings:
+    max_iter: int = DEFAULT_MAX_ITER
+    tol: float = DEFAULT_TOL
+    rules: Rules = field(default_factory=Rules)
+
+    def __post_init__(self) -> None:
+        require_number("max_iter", self.max_iter, 0, whole=True)
+        require_number("tol", self.tol, 0)
+        if self.rules.reg_covar is not None:
+            require_number("reg_covar", self.rules.reg_covar, 0)
+
+
+class Ascent:
+    """EM from one start, advanced a pass at a time so that several can share each read.
+
+    `model` is the last one whose likelihood is known, and `pending` the one to evaluate next.
+    """
+
+    def __init__(self, start: Model, settings: Settings) -> None:
+        self.settings = settings
+        self.model = self.pending = start
+        self.findings: list[Finding] = []
+        self.totals: Statistics = {}
+        self.history: list[float] = []
+        self.stop_reason: str | None = None
+        self.n_passes = 0
+        self._pending_findings: list[Finding] = []
+        self._recentrings = 0
+
+    @property
+    def needs_statistics(self) -> bool:
+        """The last pass allowed is only for the likelihood."""
+        return self._recentrings > 0 or len(self.history) < self.settings.max_iter
+
+    @property
+    def has_collapsed(self) -> bool:
+        return any(finding.kind == "collapsed" for finding in self.findings)
+
+    def receive(self, totals: Statistics) -> None:
+        """Take the totals of `pending`, then stop or choose the next model."""
+        self.n_passes += 1
+        if not totals["observed"]:
+            raise BigmixError("There are no observations to fit: the data is empty, or all of it is missing.")
+        if not self._recentrings:
+            self.stop_reason = self._verdict(totals)
+            if self.stop_reason != "decreased":
+                self.model, self.findings, self.totals = (self.pending, self._pending_findings, totals)
+                self.history.append(float(totals["log_likelihood"]))
+        if self.stop_reason is None:
+            self._advance(totals)
+
+    def _verdict(self, totals: Statistics) -> str | None:
+        if self.history and self.settings.tol > 0:
+            gain = (totals["log_likelihood"] - self.history[-1]) / totals["weight"]
+            if abs(gain) < self.settings.tol:
+                return "converged"
+            # A penalty or a floor may trade likelihood away; plain EM may not.
+            if gain < 0 and not (self.settings.rules.reg_covar or self._pending_findings):
+                noise = _ROUNDING * (1 + abs(self.history[-1]) / totals["weight"])
+                return "converged" if -gain < noise else "decreased"
+        return "max_iter" if len(self.history) >= self.settings.max_iter else None
+
+    def _advance(self, totals: Statistics) -> None:
+        rules = self.settings.rules
+        recentred = self.pending.emission.recentred(totals["emission"], rules)
+        if recentred is not None and self._recentrings < _MAX_RECENTRINGS:
+            self.pending = self.pending.replace(emission=recentred)
+            self._recentrings += 1
+        else:
+            self.pending, self._pending_findings = self.pending.updated(totals, rules)
+            self._recentrings = 0
+
+
+def passes(ascents: Sequence[Ascent], evaluate: Evaluate) -> Iterator[None]:
+    """Run every ascent to its end, yielding after each read of the data."""
+    while active := [ascent for ascent in ascents if ascent.stop_reason is None]:
+        learn = any(ascent.needs_statistics for ascent in active)
+        for ascent, totals in zip(active, evaluate([a.pending for a in active], learn), strict=True):
+            ascent.receive(totals)
+        yield

@@ -1,0 +1,86 @@
+"""The outcome of a fit."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from bigmix.fitting.em import Ascent
+from bigmix.models import Model
+
+M = TypeVar("M", bound=Model)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Generic[M]):
+    """A fitted model, and how the fit went.
+
+    Attributes
+    ----------
+    model : the parameters
+    log_likelihood : the total over the data, of that very model
+    history : `log_likelihood` by `iteration` on the whole data; iteration 0 is the start
+    stop_reason : "converged", "max_iter", or "decreased" if a step lowered the likelihood, in
+        which case `model` is the one before that step
+    n_passes : reads of the whole data
+    n_observations, n_missing : observations used, and skipped for having no value
+    total_weight : the sum of the observations' weights; the sample size in `bic`
+    warnings : collapsed and empty components, in words
+    """
+
+    model: M
+    log_likelihood: float
+    history: xr.Dataset
+    stop_reason: str
+    n_passes: int
+    n_observations: int
+    n_missing: int
+    total_weight: float
+    warnings: tuple[str, ...]
+
+    @property
+    def converged(self) -> bool:
+        return self.stop_reason == "converged"
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.model.n_parameters - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> float:
+        return self.model.n_parameters * math.log(self.total_weight) - 2 * self.log_likelihood
+
+    def summary(self) -> dict[str, Any]:
+        """The figures of the fit, as plain values."""
+        names = "log_likelihood aic bic stop_reason converged n_passes n_observations n_missing total_weight"
+        return {name: getattr(self, name) for name in names.split()} | {"warnings": list(self.warnings)}
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            [
+                f"Fit: log-likelihood {self.log_likelihood:.6f} on {self.n_observations:,} observations, "
+                f"{self.stop_reason} after {self.n_passes} passes",
+                repr(self.model),
+                *self.warnings,
+            ]
+        )
+
+
+def outcome(ascent: Ascent, other_passes: int = 0) -> Fit:
+    history = xr.Dataset(
+        {"log_likelihood": ("iteration", ascent.history)}, {"iteration": np.arange(len(ascent.history))}
+    )
+    noun = ascent.model.class_dim.capitalize()
+    return Fit(
+        model=ascent.model,
+        log_likelihood=ascent.history[-1],
+        history=history,
+        stop_reason=ascent.stop_reason or "running",
+        n_passes=ascent.n_passes + other_passes,
+        n_observations=int(ascent.totals["observed"]),
+        n_missing=int(ascent.totals["missing"]),
+        total_weight=float(ascent.totals["weight"]),
+        warnings=tuple(f"{noun} {finding.component} {finding.text}." for finding in ascent.findings),
+    )

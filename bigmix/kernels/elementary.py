@@ -1,0 +1,65 @@
+"""exp and log across lanes. The C library's do not vectorise."""
+
+import numpy as np
+
+from bigmix.kernels.compiler import step
+from bigmix.kernels.simd import Lanes, exponent_field_plus_two_to_52, fma, low_bits_as_exponent, mantissa, where
+
+EXP_CUTOFF = -708.0
+"""Below this, exp gives zero: a subnormal result costs a hundred times an ordinary one."""
+
+# The high part ends in zeros, so its product with an exponent is exact.
+_LOG_TWO_HIGH, _LOG_TWO_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
+# Adding this rounds to a whole number, and leaves that number's exponent field in the low bits.
+_ROUNDER = 1.5 * 2.0**52 + 1023
+# Chebyshev fit of (exp(r) - 1 - r) / r^2 on |r| <= log(2) / 2, highest power first.
+_EXP_SERIES = (
+    2.5100375832561234e-08,
+    2.7620075879983367e-07,
+    2.7557268480310024e-06,
+    2.4801521322368692e-05,
+    0.00019841269863040545,
+    0.0013888888917196719,
+    0.008333333333330065,
+    0.041666666666624164,
+    0.16666666666666669,
+    0.5000000000000001,
+    1.0,
+    1.0,
+)
+_ATANH_SERIES = tuple(2.0 / power for power in range(21, 1, -2))
+
+
+@step
+def _polynomial(coefficients: tuple[float, ...], x: Lanes) -> Lanes:
+    value = fma(x, coefficients[0], coefficients[1])
+    for i in range(2, len(coefficients)):
+        value = fma(value, x, coefficients[i])
+    return value
+
+
+@step
+def exp(x: Lanes) -> Lanes:
+    """To 2 ulp for x up to 709; zero below `EXP_CUTOFF`; NaN stays NaN."""
+    vanishes = x < EXP_CUTOFF
+    x = where(vanishes, 0.0, x)
+    rounded = fma(x, 1.4426950408889634, _ROUNDER)
+    power = rounded - _ROUNDER
+    rest = fma(power, -_LOG_TWO_LOW, fma(power, -_LOG_TWO_HIGH, x))
+    return where(vanishes, 0.0, _polynomial(_EXP_SERIES, rest) * low_bits_as_exponent(rounded))
+
+
+@step
+def log(x: Lanes) -> Lanes:
+    """To 2 ulp for finite, normal x; -inf for anything that is not above zero."""
+    fraction = mantissa(x)
+    power = exponent_field_plus_two_to_52(x) - (2.0**52 + 1023)
+    is_high = fraction > 1.4142135623730951
+    offset = where(is_high, fraction * 0.5, fraction) - 1.0
+    power = where(is_high, power + 1.0, power)
+    # log(1 + f) = 2 atanh(s) with s = f / (2 + f); 2 s = f - s f keeps the leading term exact.
+    s = offset / (offset + 2.0)
+    square = s * s
+    correction = s * (square * _polynomial(_ATANH_SERIES, square) - offset)
+    value = fma(power, _LOG_TWO_HIGH, offset + fma(power, _LOG_TWO_LOW, correction))
+    return where(x > 0.0, value, -np.inf)

@@ -1,0 +1,46 @@
+"""Arrays laid out for vector loads."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bigmix.kernels.compiler import step
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Array = NDArray[Any]
+
+_LINE = 8  # float64 values in a cache line
+
+
+def padded(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+@step
+def scratch(rows: int, columns: int) -> Floats:
+    """Zeros that start on a cache line, for use inside a kernel."""
+    memory = np.zeros(rows * columns + _LINE)
+    start = -(np.int64(memory.ctypes.data) // 8) % _LINE
+    return memory[start : start + rows * columns].reshape(rows, columns)
+
+
+class Workspace:
+    """Named buffers that one task reuses from tile to tile.
+
+    They start on a cache line, since a vector that straddles two loads at half the speed.
+    """
+
+    def __init__(self) -> None:
+        self._buffers: dict[str, Floats] = {}
+
+    def get(self, name: str, *shape: int) -> Floats:
+        """An uninitialised array, valid until `name` is asked for again."""
+        size = math.prod(shape)
+        buffer = self._buffers.get(name)
+        if buffer is None or buffer.size < size:
+            memory = np.empty(size + _LINE)
+            buffer = self._buffers[name] = memory[-(memory.ctypes.data // 8) % _LINE :]
+        return buffer[:size].reshape(shape)

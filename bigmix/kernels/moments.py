@@ -1,0 +1,127 @@
+"""Weighted sums of a tile about each component's centre: the count, first and second moments."""
+
+import numpy as np
+
+from bigmix.kernels.compiler import kernel, step
+from bigmix.kernels.memory import Floats, Integers, scratch
+from bigmix.kernels.products import add_block_products, add_row_products, row_total
+from bigmix.kernels.simd import (
+    LANES,
+    WIDE,
+    fill_wide,
+    fma,
+    lane_bits,
+    largest,
+    load,
+    load_wide,
+    maximum,
+    store,
+    total,
+    where,
+)
+
+# Beside a component's largest weight in the same tile, a weight this small is lost in rounding
+# unless its observation lies ten million new standard deviations away.
+_NEGLIGIBLE = 2.0**-100
+# With fewer features, sums over every column cost less than finding the columns that matter.
+_FEATURES_WORTH_PICKING = 6
+
+
+@step
+def _pick(tile: Floats, weights: Floats, k: int, index: Integers, picked: Floats, picked_weights: Floats) -> int:
+    """Copy out the columns that matter to component k, and give their padded count.
+
+    Gives -1, and copies nothing, if they are more than `picked` holds.
+    """
+    if tile.shape[0] < _FEATURES_WORTH_PICKING:
+        return -1
+    peak, many = fill_wide(0.0), fill_wide(0.0)
+    for column in range(0, tile.shape[1], WIDE):
+        peak = maximum(load_wide(weights, k, column), peak)
+    cutoff = largest(peak) * _NEGLIGIBLE
+    for column in range(0, tile.shape[1], WIDE):
+        many += where(load_wide(weights, k, column) > cutoff, 1.0, 0.0)
+    if total(many) > picked.shape[1]:
+        return -1
+    count = np.uint64(0)
+    for column in range(0, tile.shape[1], LANES):
+        bits = lane_bits(load(weights, k, column) > cutoff)
+        for lane in range(LANES):
+            index[count] = column + lane
+            count += np.uint64((bits >> lane) & 1)
+    n = -(-int(np.int64(count)) // WIDE) * WIDE
+    for c in range(count):
+        picked_weights[0, c] = weights[k, np.uint64(index[c])]
+    for spare in range(np.int64(count), n):
+        index[spare] = index[0]
+        picked_weights[0, spare] = 0.0
+    for i in range(tile.shape[0]):
+        for p in range(n):
+            picked[i, p] = tile[i, np.uint64(index[p])]
+    return n
+
+
+@step
+def _picking_room(tile: Floats, one_in: int) -> tuple[Integers, Floats, Floats]:
+    width = -(-tile.shape[1] // (one_in * WIDE)) * WIDE
+    return np.empty(width + 1, np.int64), scratch(tile.shape[0], width), scratch(1, width)
+
+
+@kernel
+def diagonal_moments(
+    tile: Floats, weights: Floats, centres: Floats, counts: Floats, first: Floats, second: Floats
+) -> None:
+    """Add to counts (K,), first (K, D) and second (K, D)."""
+    index, picked, picked_weights = _picking_room(tile, 6)
+    for k in range(len(centres)):
+        x, w, row, n = (picked, picked_weights, 0, _pick(tile, weights, k, index, picked, picked_weights))
+        if n < 0:
+            x, w, row, n = tile, weights, k, tile.shape[1]
+        counts[k] += row_total(w, row, n)
+        for i in range(tile.shape[0]):
+            centre, linear, square = centres[k, i], fill_wide(0.0), fill_wide(0.0)
+            for column in range(0, n, WIDE):
+                offset = load_wide(x, i, column) - centre
+                weighted = offset * load_wide(w, row, column)
+                linear += weighted
+                square = fma(weighted, offset, square)
+            first[k, i] += total(linear)
+            second[k, i] += total(square)
+
+
+@kernel
+def full_moments(tile: Floats, weights: Floats, centres: Floats, counts: Floats, first: Floats, second: Floats) -> None:
+    """Add to counts (K,), first (K, D) and the lower triangles of second (K, P, P).
+
+    P is D rounded up to a multiple of four. Columns are centred a strip at a time, so that the
+    products read from the nearest cache.
+    """
+    n_features = tile.shape[0]
+    index, picked, picked_weights = _picking_room(tile, 2)
+    strip = 9 * 32  # An odd multiple, so that rows fall into different cache sets.
+    offsets, weighted = scratch(second.shape[1], strip), scratch(4, strip)
+    for k in range(len(centres)):
+        x, w, row, n = (picked, picked_weights, 0, _pick(tile, weights, k, index, picked, picked_weights))
+        if n < 0:
+            x, w, row, n = tile, weights, k, tile.shape[1]
+        counts[k] += row_total(w, row, n)
+        out = second[k]
+        for start in range(0, n, strip):
+            width = min(strip, n - start)
+            for i in range(0, n_features, 4):
+                height = min(4, n_features - i)
+                for a in range(height):
+                    centre, linear = centres[k, i + a], fill_wide(0.0)
+                    for column in range(0, width, WIDE):
+                        offset = load_wide(x, i + a, start + column) - centre
+                        product = offset * load_wide(w, row, start + column)
+                        store(offsets, i + a, column, offset)
+                        store(weighted, a, column, product)
+                        linear += product
+                    first[k, i + a] += total(linear)
+                for j in range(0, i + 1, 4):
+                    if height > 2:
+                        add_block_products(weighted, 0, offsets, j, width, out, i)
+                    else:
+                        for a in range(height):
+                            add_row_products(weighted, a, offsets, j, width, out, i + a)

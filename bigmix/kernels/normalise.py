@@ -1,0 +1,42 @@
+"""From a tile of component log-densities to responsibilities."""
+
+import numpy as np
+
+from bigmix.kernels.compiler import kernel
+from bigmix.kernels.elementary import exp, log
+from bigmix.kernels.memory import Floats
+from bigmix.kernels.simd import WIDE, fill_wide, load_wide, maximum, store, where
+
+
+@kernel
+def normalise(tile: Floats, log_weights: Floats, row_weights: Floats, log_density: Floats) -> None:
+    """Replace log f_k(x) by responsibility times row weight, and give log f(x).
+
+    `row_weights` and `log_density` have shape (1, columns). A column of zero likelihood gets -inf,
+    and NaN responsibilities.
+    """
+    for column in range(0, tile.shape[1], WIDE):
+        peak = fill_wide(-np.inf)
+        for k in range(len(log_weights)):
+            peak = maximum(load_wide(tile, k, column) + log_weights[k], peak)
+        mass = fill_wide(0.0)
+        for k in range(len(log_weights)):
+            share = exp((load_wide(tile, k, column) + log_weights[k]) - peak)
+            store(tile, k, column, share)
+            mass += share
+        store(log_density, 0, column, peak + log(mass))
+        scale = load_wide(row_weights, 0, column) / mass
+        for k in range(len(log_weights)):
+            store(tile, k, column, load_wide(tile, k, column) * scale)
+
+
+@kernel
+def most_probable(tile: Floats, log_weights: Floats, labels: Floats) -> None:
+    """The first best component of each column, or -1 where every one is impossible."""
+    for column in range(0, tile.shape[1], WIDE):
+        peak, label = fill_wide(-np.inf), fill_wide(-1.0)
+        for k in range(len(log_weights)):
+            joint = load_wide(tile, k, column) + log_weights[k]
+            label = where(joint > peak, k, label)
+            peak = maximum(joint, peak)
+        store(labels, 0, column, label)

@@ -1,0 +1,1 @@
+"""xarray in and out: the public functions on data."""

@@ -1,0 +1,120 @@
+"""Naming the features of data, and matching them to a model's."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bigmix.errors import BigmixError
+from bigmix.schema import Feature, Label
+
+
+def listing(items: Sequence[Any], most: int = 8) -> str:
+    shown = ", ".join(repr(str(item)) for item in items[:most])
+    return f"{shown} and {len(items) - most} more" if len(items) > most else shown or "none"
+
+
+def as_label(value: Any) -> Label:
+    if isinstance(value, np.floating):
+        return float(str(value))  # So that float32 0.1 and float64 0.1 are one label.
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, unit="auto"))
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, np.integer) and not isinstance(value, np.timedelta64):
+        return int(value)
+    return value if type(value) in (int, float) else str(value)
+
+
+def features_of(variables: Mapping[str | None, xr.DataArray], feature_dim: str | None) -> list[Feature]:
+    features = []
+    for name, array in variables.items():
+        units = str(array.attrs["units"]) if "units" in array.attrs else None
+        if feature_dim not in array.dims:
+            features.append(Feature(name, units=units))
+        elif feature_dim not in array.coords:
+            features += [Feature(name, i, None, units) for i in range(array.sizes[feature_dim])]
+        else:
+            labels = [as_label(value) for value in array[feature_dim].values]
+            if repeated := [label for label, count in Counter(labels).items() if count > 1]:
+                raise BigmixError(
+                    f"The coordinate {feature_dim!r} repeats {listing(repeated)}, so features cannot be told "
+                    "apart. Give each its own label, or drop the coordinate."
+                )
+            features += [Feature(name, i, label, units) for i, label in enumerate(labels)]
+    return features
+
+
+def are_anonymous(features: Sequence[Feature]) -> bool:
+    return all(feature.variable is None and feature.label is None for feature in features)
+
+
+def _plain_names(features: Sequence[Feature]) -> list[Label | None]:
+    """Names that are the same whether features are variables or labels along a dimension."""
+    is_one_array = len({feature.variable for feature in features}) == 1
+    return [
+        f.variable if f.index is None else f.label if is_one_array and isinstance(f.label, str) else None
+        for f in features
+    ]
+
+
+def _number(label: Label | None) -> Any:
+    # A coordinate that was once float32 is still the same coordinate.
+    return float(np.float32(label)) if isinstance(label, float) and not label.is_integer() else label
+
+
+def _by_variable(wanted: Sequence[Feature], found: Sequence[Feature]) -> list[int | None]:
+    is_unnamed = any(f.variable is None for f in (*wanted, *found))
+    ignore_names = is_unnamed and all(len({f.variable for f in side}) == 1 for side in (wanted, found))
+    by_label = all(any(f.label is not None for f in side) for side in (wanted, found))
+    is_float32_enough = all(
+        len({_number(f.label) for f in side}) == len({f.label for f in side}) for side in (wanted, found)
+    )
+
+    def key(f: Feature) -> tuple[Any, ...]:
+        label = _number(f.label) if is_float32_enough else f.label
+        return None if ignore_names else f.variable, label if by_label else f.index
+
+    if not by_label:
+        counts = [Counter(key(f)[0] for f in side) for side in (wanted, found)]
+        for name, count in counts[0].items():
+            if counts[1][name] not in (0, count):
+                raise BigmixError(
+                    f"The model has {count} features{f' of {name!r}' if name else ''}, but the data has "
+                    f"{counts[1][name]}. Check feature_dim."
+                )
+    positions = {key(feature): i for i, feature in enumerate(found)}
+    return [positions.get(key(feature)) for feature in wanted]
+
+
+def match_features(wanted: Sequence[Feature], found: Sequence[Feature]) -> list[int]:
+    """For each of a model's features, its position among the data's."""
+    matches: list[int | None]
+    if are_anonymous(wanted) or are_anonymous(found):
+        if len(wanted) != len(found):
+            raise BigmixError(
+                f"The model has {len(wanted)} features, but the data has {len(found)}: {listing(found)}. "
+                "Name the dimension that holds the features with feature_dim, or choose variables."
+            )
+        matches = list(range(len(found)))
+    else:
+        matches = _by_variable(wanted, found)
+        if None in matches:
+            positions = {name: i for i, name in enumerate(_plain_names(found)) if name is not None}
+            by_name = [positions.get(name) for name in _plain_names(wanted)]  # type: ignore[arg-type]
+            matches = min(matches, by_name, key=lambda each: each.count(None))
+    if missing := [feature for feature, i in zip(wanted, matches, strict=True) if i is None]:
+        raise BigmixError(
+            f"The data lacks the model's features {listing(missing)}; it has {listing(found)}. Features are "
+            "matched by name and coordinate: add them, or rename them if they are the same."
+        )
+    order = [i for i in matches if i is not None]
+    for feature, i in zip(wanted, order, strict=True):
+        if None not in (feature.units, found[i].units) and feature.units != found[i].units:
+            raise BigmixError(
+                f"{str(feature)!r} has units {found[i].units!r}, but the model was fitted in {feature.units!r}. "
+                "Convert it, or correct its units attribute."
+            )
+    return order

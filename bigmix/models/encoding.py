@@ -1,0 +1,65 @@
+"""A model as labelled arrays plus a JSON description, and back."""
+
+import hashlib
+import json
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from bigmix.emissions.contract import Emission, family_named
+from bigmix.schema import Feature, Layout, Schema
+
+if TYPE_CHECKING:
+    from bigmix.models.model import Model
+
+
+def _describe(emission: Emission, prefix: str, class_dim: str, arrays: dict[str, Any]) -> dict[str, Any]:
+    """Move the emission's parameters into `arrays`, and give the rest."""
+    for name, dims in emission.dimensions.items():
+        arrays[prefix + name] = ([class_dim if d == "component" else prefix + d for d in dims], getattr(emission, name))
+    options = {name: getattr(emission, name) for name in emission.argument_names if name not in emission.dimensions}
+    return {"family": emission.family, "options": options}
+
+
+def _build(description: dict[str, Any], prefix: str, arrays: xr.Dataset) -> Emission:
+    family, arguments = family_named(description["family"]), dict(description["options"])
+    for name in family.argument_names:
+        if name not in arguments:
+            arguments[name] = arrays[prefix + name].values
+    return family(**arguments)
+
+
+def encode(model: "Model") -> tuple[xr.Dataset, dict[str, Any]]:
+    arrays: dict[str, Any] = {name: (dims, getattr(model, name)) for name, dims in model.dimensions.items()}
+    description = {
+        "kind": model.kind,
+        "emission": _describe(model.emission, "", model.class_dim, arrays),
+        "schema": model.schema and asdict(model.schema),
+    }
+    coords: dict[str, Any] = {model.class_dim: np.arange(model.n_components)}
+    dataset = xr.Dataset(arrays, coords)
+    if dataset.sizes.get("feature") == len(model.features):
+        dataset.coords["feature"] = [str(feature) for feature in model.features]
+    return dataset, description
+
+
+def decode(kind: type["Model"], arrays: xr.Dataset, description: dict[str, Any]) -> "Model":
+    schema = description["schema"]
+    if schema is not None:
+        schema = Schema(tuple(Feature(**each) for each in schema["features"]), Layout(**schema["layout"]))
+    probabilities = {name: arrays[name].values for name in kind.dimensions}
+    return kind(**probabilities, emission=_build(description["emission"], "", arrays), schema=schema)
+
+
+def checksum(arrays: xr.Dataset, description: Any) -> str:
+    """SHA-256 of the description and the values of the data variables."""
+    digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
+    for name in sorted(map(str, arrays.data_vars)):
+        digest.update(name.encode() + np.ascontiguousarray(arrays[name].values, "<f8").tobytes())
+    return digest.hexdigest()
+
+
+def model_hash(model: "Model") -> str:
+    return checksum(*encode(model))

@@ -1,0 +1,33 @@
+"""The mixture model."""
+
+from typing import Any, ClassVar
+
+from numpy.typing import ArrayLike
+
+from bigmix.emissions.contract import Emission, Finding, Rules, Statistics
+from bigmix.models.model import Model
+from bigmix.parameters import probabilities
+from bigmix.schema import Schema
+
+
+class Mixture(Model):
+    """Each observation comes from one component, chosen independently.
+
+    Parameters
+    ----------
+    weights : (K,)
+    emission : K distributions
+    schema : the features and layout of the data; a fit sets it
+    """
+
+    kind = "mixture"
+    class_dim = "component"
+    dimensions: ClassVar = {"weights": ("component",)}
+    argument_names = ("weights", "emission", "schema")
+
+    def __init__(self, weights: ArrayLike, emission: Emission, *, schema: Schema | None = None) -> None:
+        super().__init__(emission, schema)
+        self.weights = probabilities("weights", weights, {"components": self.n_components})
+
+    def _updated_probabilities(self, totals: Statistics, rules: Rules) -> tuple[dict[str, Any], list[Finding]]:
+        return {"weights": totals["occupancy"] / totals["occupancy"].sum()}, []

@@ -1,0 +1,62 @@
+"""The result variables, each declared once."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from bigmix.errors import BigmixError
+from bigmix.kernels.memory import Array
+from bigmix.models.model import Model
+
+
+@dataclass(frozen=True)
+class Output:
+    per: Literal["observation", "class", "sequence"]
+    descriptions: dict[str, str]
+    """The long name, for each kind of model that has this output."""
+    by_default: bool = False
+    dtype: str = "float64"
+    missing: float = np.nan
+
+    def blank(self, n_rows: int, n_classes: int) -> Array:
+        return np.full((n_rows, n_classes) if self.per == "class" else n_rows, self.missing, self.dtype)
+
+    def bytes_per_row(self, n_classes: int) -> int:
+        return {"observation": 1, "class": n_classes, "sequence": 0}[self.per] * np.dtype(self.dtype).itemsize
+
+
+OUTPUTS = {
+    "log_density": Output(
+        "observation",
+        {"mixture": "log-density of the observation", "hmm": "log-density of the step, given its past"},
+        by_default=True,
+    ),
+    "responsibility": Output(
+        "class",
+        {"mixture": "posterior probability of the component", "hmm": "smoothed probability of the state"},
+        by_default=True,
+    ),
+    "label": Output(
+        "observation",
+        {"mixture": "most probable component, or -1", "hmm": "state on the Viterbi path, or -1"},
+        by_default=True,
+        dtype="int32",
+        missing=-1,
+    ),
+    "log_responsibility": Output("class", dict.fromkeys(("mixture", "hmm"), "log of the responsibility")),
+    "entropy": Output("observation", dict.fromkeys(("mixture", "hmm"), "entropy of the responsibilities, in nats")),
+}
+
+
+def chosen_outputs(model: Model, outputs: str | Iterable[str] | None) -> tuple[str, ...]:
+    offered = [name for name, output in OUTPUTS.items() if model.kind in output.descriptions]
+    if outputs is None:
+        return tuple(name for name in offered if OUTPUTS[name].by_default)
+    names = tuple(dict.fromkeys([outputs] if isinstance(outputs, str) else outputs))
+    unknown = [name for name in names if name not in offered]
+    if unknown or not names:
+        fault = f"has no output {unknown[0]!r}" if unknown else "needs at least one output"
+        raise BigmixError(f"Scoring with this {model.kind} {fault}. Choose from {', '.join(offered)}.")
+    return names

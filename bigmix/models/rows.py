@@ -1,0 +1,91 @@
+"""A block of observations in memory, served as tiles."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from bigmix.emissions.contract import Emission, Tile
+from bigmix.errors import ObservationError
+from bigmix.kernels.memory import Array, Floats, Integers, Workspace, padded
+from bigmix.kernels.simd import TILE_STEP
+from bigmix.kernels.transfer import all_finite, count_gaps, gather
+
+# With its responsibilities, a tile fits the second-level cache of a current core.
+_TILE_BYTES = 400_000
+_MIN_TILE_ROWS = 256
+
+
+def tile_rows(n_values: int) -> int:
+    """The width of a tile that keeps `n_values` numbers for each observation."""
+    rows = max(_TILE_BYTES // (8 * n_values), _MIN_TILE_ROWS)
+    # An odd multiple puts the same column of successive features into different cache sets.
+    return (rows // TILE_STEP | 1) * TILE_STEP
+
+
+class _Matrix:
+    """A (rows, features) array as flat read-only memory, so that one compiled copy serves all."""
+
+    def __init__(self, values: Array) -> None:
+        if values.dtype != np.float32:
+            values = values.astype(np.float64, copy=False)
+        if not (values.flags.c_contiguous or values.flags.f_contiguous):
+            values = values.copy(order="K")
+        n_rows, self.n_features = values.shape
+        self.strides = (self.n_features, 1) if values.flags.c_contiguous else (1, n_rows)
+        self.flat = values.ravel(order="K").view()
+        self.flat.flags.writeable = False
+
+
+class Rows:
+    """Observations whose features lie side by side in `parts`, each (rows, some features)."""
+
+    def __init__(self, parts: Sequence[Array], weights: Floats | None = None) -> None:
+        self._parts = [_Matrix(part) for part in parts]
+        self.weights = weights
+        self.n_rows = len(parts[0])
+        self.n_features = sum(part.n_features for part in self._parts)
+        self.workspace = Workspace()
+
+    def _gather(self, rows: Integers) -> Floats:
+        values = self.workspace.get("values", self.n_features, padded(len(rows), TILE_STEP))
+        first = 0
+        for part in self._parts if len(rows) else ():
+            gather(part.flat, *part.strides, rows, values[first : first + part.n_features])
+            first += part.n_features
+        return values
+
+    def tile(self, rows: Integers, emission: Emission | None = None) -> tuple[Tile, Integers | None]:
+        """The observed ones among `rows`, and their positions there if any were left out.
+
+        The tile is valid until the next call. It is checked against `emission`, if one is given.
+        """
+        tile, kept = Tile(self._gather(rows), rows), None
+        if not all_finite(tile.values):
+            gaps = np.empty(len(rows), np.int64)
+            if count_gaps(tile.values, gaps):
+                column, feature = np.argwhere(np.isinf(tile.values.T))[0]
+                problem = f"is {tile.values[feature, column]}, an infinite value. Set it to NaN to have it skipped."
+                raise ObservationError(problem, int(rows[column]), int(feature))
+            if gaps.max() == self.n_features:
+                kept = np.flatnonzero(gaps < self.n_features)
+                rows, gaps = rows[kept], gaps[kept]
+                tile = Tile(self._gather(rows), rows)
+            tile.has_gaps = bool(gaps.any())
+        if emission is not None:
+            emission.check(tile)
+        return tile, kept
+
+    def tiles(self, emission: Emission | None = None) -> Iterator[Tile]:
+        """Every observed row, in order."""
+        width = tile_rows(self.n_features + (emission.n_components if emission else 0))
+        for start in range(0, self.n_rows, width):
+            tile, _ = self.tile(np.arange(start, min(start + width, self.n_rows)), emission)
+            if len(tile.rows):
+                yield tile
+
+    def weights_of(self, tile: Tile) -> Floats:
+        """The weight of each column, (1, columns); zero for padding."""
+        weights = self.workspace.get("weights", 1, tile.values.shape[1])
+        weights[0, : len(tile.rows)] = 1.0 if self.weights is None else self.weights[tile.rows]
+        weights[0, len(tile.rows) :] = 0.0
+        return weights

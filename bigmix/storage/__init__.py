@@ -1,0 +1,1 @@
+"""Files and stores: opening inputs, model files, and the Zarr writer."""

@@ -1,0 +1,85 @@
+"""Model files: an xarray Dataset in classic netCDF, which SciPy alone can read and write."""
+
+import io
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import xarray as xr
+
+from bigmix.errors import BigmixError
+from bigmix.fitting.fit import Fit
+from bigmix.labelled.scoring import require_model
+from bigmix.models import MODEL_KINDS, Model
+from bigmix.models.encoding import checksum, decode, encode
+from bigmix.storage.location import Location, PathLike
+from bigmix.version import VERSION
+
+FORMAT_VERSION = 1
+_HISTORY = "history_log_likelihood"
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    model: Model
+    fit: dict[str, Any] | None
+    """The `Fit.summary` of the fit that made the model."""
+    history: list[float]
+
+
+def save(model_or_fit: Model | Fit, path: PathLike) -> None:
+    """Write a model to one file, replacing it atomically. A `Fit` adds its figures and history."""
+    fit = model_or_fit if isinstance(model_or_fit, Fit) else None
+    model: Any = fit.model if fit else model_or_fit
+    require_model(model)
+    location = Location.of(path)
+    require_file_path(location)
+    dataset, description = encode(model)
+    if fit:
+        dataset[_HISTORY] = fit.history["log_likelihood"]
+        description["fit"] = fit.summary()
+    dataset.attrs = {
+        "bigmix_format": "model",
+        "bigmix_format_version": FORMAT_VERSION,
+        "bigmix_version": VERSION,
+        "description": json.dumps(description),
+        "sha256": checksum(dataset, description),
+    }
+    location.write(bytes(dataset.to_netcdf(engine="scipy")))
+
+
+def require_file_path(location: Location) -> None:
+    if location.fs.isdir(location.url):
+        raise BigmixError(f"{location} is a folder. Give the name of a file, such as model.nc.")
+
+
+def read_model_file(path: PathLike | Location) -> ModelFile:
+    location = Location.of(path)
+    if not location.fs.isfile(location.url):
+        raise BigmixError(f"There is no model file at {location}.")
+    content = location.read()
+    try:
+        dataset = xr.load_dataset(io.BytesIO(content), engine="scipy")
+    except Exception as error:  # SciPy's parser fails in many ways on damaged bytes.
+        raise BigmixError(f"{location} is not a bigmix model file, or it is truncated or damaged.") from error
+    if dataset.attrs.get("bigmix_format") != "model":
+        raise BigmixError(f"{location} is a netCDF file, but not a bigmix model.")
+    if dataset.attrs.get("bigmix_format_version") != FORMAT_VERSION:
+        raise BigmixError(
+            f"{location} has model format version {dataset.attrs.get('bigmix_format_version')}, and bigmix "
+            f"{VERSION} reads version {FORMAT_VERSION}. Upgrade bigmix."
+        )
+    try:
+        description = json.loads(dataset.attrs["description"])
+        if checksum(dataset, description) != dataset.attrs["sha256"]:
+            raise ValueError("its checksum does not match its content")
+        model = decode(MODEL_KINDS[description["kind"]], dataset, description)
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise BigmixError(f"The model file {location} is damaged: {error}") from error
+    history = dataset[_HISTORY].values.tolist() if _HISTORY in dataset else []
+    return ModelFile(model, description.get("fit"), history)
+
+
+def load(path: PathLike) -> Any:
+    """Read the model, a `Mixture` or an `HMM`, from a file that `save` wrote."""
+    return read_model_file(path).model

@@ -1,0 +1,74 @@
+"""Models, data and settings that many tests share."""
+
+from collections import Counter
+
+import dask
+import numpy as np
+import xarray as xr
+from zarr.storage import LocalStore, WrapperStore
+
+import bigmix as bm
+
+COVARIANCE_TYPES = ("full", "tied", "diag", "spherical")
+
+
+def normals(*means, variance=1.0):
+    """One feature, with these means."""
+    return bm.Gaussian(np.array(means, float)[:, None], np.full(len(means), variance), "spherical")
+
+
+def uniform_mixture(emission):
+    return bm.Mixture(np.full(emission.n_components, 1 / emission.n_components), emission)
+
+
+def random_gaussian(rng, k, d, covariance_type="full", spread=2.0):
+    roots = np.eye(d) + rng.normal(size=(k, d, d)) / (2 * d)
+    full = roots @ roots.swapaxes(1, 2)
+    covariances = {
+        "full": full,
+        "tied": full[0],
+        "diag": rng.uniform(0.5, 2, (k, d)),
+        "spherical": rng.uniform(0.5, 2, k),
+    }
+    return bm.Gaussian(rng.normal(size=(k, d)) * spread, covariances[covariance_type], covariance_type)
+
+
+def random_mixture(rng, k, d, covariance_type="full", spread=2.0):
+    return bm.Mixture(rng.dirichlet(np.full(k, 5.0)), random_gaussian(rng, k, d, covariance_type, spread))
+
+
+def draw(model, size, seed=0):
+    return bm.sample(model, size, seed=seed)["value"].compute().drop_vars("true_label")
+
+
+def random_chunks(rng, size):
+    cuts = np.sort(rng.integers(0, size + 1, rng.integers(0, 4)))
+    return tuple(int(n) for n in np.diff([0, *cuts, size]))
+
+
+def blocks_of(size):
+    """Small blocks, so that small data takes the paths of big data."""
+    return dask.config.set({"bigmix.block-size": int(size)})
+
+
+def parameters(model):
+    return np.concatenate(
+        [np.ravel(getattr(owner, name)) for owner in (model, model.emission) for name in owner.dimensions]
+    )
+
+
+class CountingStore(WrapperStore):
+    reads = Counter()  # noqa: RUF012
+
+    async def get(self, key, *args, **kwargs):
+        if "/c/" in key:
+            self.reads[key] += 1
+        return await super().get(key, *args, **kwargs)
+
+
+def counted(dataset, path):
+    """The dataset in a real store, and a counter of the reads of each chunk."""
+    dataset.to_zarr(path)
+    reopened = xr.open_zarr(CountingStore(LocalStore(path, read_only=True)))
+    CountingStore.reads.clear()
+    return reopened, CountingStore.reads

@@ -1,0 +1,44 @@
+import os
+from pathlib import Path
+
+import dask
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+
+from bigmix.cli.main import main
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(20)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("BIGMIX_TEST_DATA"):
+        pytest.skip("BIGMIX_TEST_DATA does not name the folder of real data sets")
+    return Path(os.environ["BIGMIX_TEST_DATA"])
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """Two worker processes. Use as `with cluster():`, so that threads stay the default."""
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as local,
+        Client(local, set_as_default=False) as client,
+    ):
+        yield lambda: dask.config.set(scheduler=client)
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Run the command line in this process, in an empty folder: (exit code, stdout, stderr)."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, *more):
+        with pytest.raises(SystemExit) as stop:
+            main([*line.split(), *map(str, more)])
+        return (stop.value.code, *capsys.readouterr())
+
+    return run
