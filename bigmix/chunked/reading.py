@@ -144,6 +144,8 @@ def slab_reads(
     ]
     wanted = [{piece.key for _, _, pieces in layout for piece in pieces} for layout in layouts]
     graph, needs = cull(_joint_graph(lazy, arrays), list(set().union(*wanted)))
+    # A future stands in the graph as a reference to itself.
+    needs = {key: [other for other in others if other != key] for key, others in needs.items()}
     private = _private_keys(graph, needs, wanted, reach)
 
     reads, all_outer = [], set[Hashable]()

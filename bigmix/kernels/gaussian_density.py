@@ -1,10 +1,15 @@
 """Gaussian log-densities of a tile. The mean is always subtracted first."""
 
+from functools import cache
+
 import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
-from bigmix.kernels.memory import Floats, scratch
+from bigmix.kernels.memory import Floats, Integers, scratch
 from bigmix.kernels.simd import WIDE, Lanes, fill_wide, fma, load_wide, maximum, store
+
+# Columns that every component sees before the next ones, so that both stay in cache.
+_STRIP = 128
 
 
 @step
@@ -14,12 +19,9 @@ def _log_density(distance: Lanes, constant: float) -> Lanes:
 
 
 @step
-def _solve_one(tile: Floats, column: int, means: Floats, factors: Floats, k: int, f: int, i: int, y: Floats) -> Lanes:
-    row = load_wide(tile, i, column) - means[k, i]
-    for j in range(i):
-        row = fma(load_wide(y, j, 0), factors[f, i, j], row)
-    store(y, i, 0, row)
-    return row * factors[f, i, i]
+def _at(values: Floats, row: int, index: int) -> float:
+    """Unsigned indices spare the test for a negative one."""
+    return values[np.uint64(row), np.uint64(index)]
 
 
 @kernel
@@ -31,51 +33,66 @@ def triangular_log_density(tile: Floats, means: Floats, factors: Floats, constan
     """
     n_features = tile.shape[0]
     odd = n_features % 4
-    y = scratch(n_features, WIDE)
-    for column in range(0, tile.shape[1], WIDE):
+    y = scratch(1, n_features * WIDE)
+    for first in range(0, tile.shape[1], _STRIP):
         for k in range(len(means)):
             f = k if len(factors) > 1 else 0
-            distance = fill_wide(0.0)
-            for i in range(odd):
-                z = _solve_one(tile, column, means, factors, k, f, i, y)
-                distance = fma(z, z, distance)
-            for i in range(odd, n_features, 4):
-                a = load_wide(tile, i, column) - means[k, i]
-                b = load_wide(tile, i + 1, column) - means[k, i + 1]
-                c = load_wide(tile, i + 2, column) - means[k, i + 2]
-                d = load_wide(tile, i + 3, column) - means[k, i + 3]
-                u = np.uint64(i)
-                u1, u2, u3 = u + np.uint64(1), u + np.uint64(2), u + np.uint64(3)
-                for j in range(u):
-                    solved = load_wide(y, j, 0)
-                    a = fma(solved, factors[f, u, j], a)
-                    b = fma(solved, factors[f, u1, j], b)
-                    c = fma(solved, factors[f, u2, j], c)
-                    d = fma(solved, factors[f, u3, j], d)
-                b = fma(a, factors[f, u1, u], b)
-                c = fma(b, factors[f, u2, u1], fma(a, factors[f, u2, u], c))
-                d = fma(b, factors[f, u3, u1], fma(a, factors[f, u3, u], d))
-                d = fma(c, factors[f, u3, u2], d)
-                store(y, i, 0, a)
-                store(y, i + 1, 0, b)
-                store(y, i + 2, 0, c)
-                store(y, i + 3, 0, d)
-                a, b = a * factors[f, u, u], b * factors[f, u1, u1]
-                c, d = c * factors[f, u2, u2], d * factors[f, u3, u3]
-                distance = fma(d, d, fma(c, c, fma(b, b, fma(a, a, distance))))
-            store(out, k, column, _log_density(distance, constants[k]))
+            for column in range(first, min(first + _STRIP, tile.shape[1]), WIDE):
+                distance, p = fill_wide(0.0), 0
+                for i in range(odd):
+                    a = load_wide(tile, i, column) - _at(means, k, i)
+                    for j in range(i):
+                        a = fma(load_wide(y, 0, j * WIDE), _at(factors, f, p + j), a)
+                    store(y, 0, i * WIDE, a)
+                    a *= _at(factors, f, p + i)
+                    distance, p = fma(a, a, distance), p + i + 1
+                for i in range(odd, n_features, 4):
+                    a = load_wide(tile, i, column) - _at(means, k, i)
+                    b = load_wide(tile, i + 1, column) - _at(means, k, i + 1)
+                    c = load_wide(tile, i + 2, column) - _at(means, k, i + 2)
+                    d = load_wide(tile, i + 3, column) - _at(means, k, i + 3)
+                    for j in range(i):
+                        solved = load_wide(y, 0, j * WIDE)
+                        a = fma(solved, _at(factors, f, p), a)
+                        b = fma(solved, _at(factors, f, p + 1), b)
+                        c = fma(solved, _at(factors, f, p + 2), c)
+                        d = fma(solved, _at(factors, f, p + 3), d)
+                        p += 4
+                    b = fma(a, _at(factors, f, p + 1), b)
+                    c = fma(b, _at(factors, f, p + 4), fma(a, _at(factors, f, p + 3), c))
+                    d = fma(b, _at(factors, f, p + 7), fma(a, _at(factors, f, p + 6), d))
+                    d = fma(c, _at(factors, f, p + 8), d)
+                    if i + 4 < n_features:
+                        store(y, 0, i * WIDE, a)
+                        store(y, 0, (i + 1) * WIDE, b)
+                        store(y, 0, (i + 2) * WIDE, c)
+                        store(y, 0, (i + 3) * WIDE, d)
+                    a, b = a * _at(factors, f, p), b * _at(factors, f, p + 2)
+                    c, d = c * _at(factors, f, p + 5), d * _at(factors, f, p + 9)
+                    distance, p = fma(d, d, fma(c, c, fma(b, b, fma(a, a, distance)))), p + 10
+                store(out, k, column, _log_density(distance, constants[k]))
+
+
+@cache
+def _reading_order(n_features: int) -> Integers:
+    """The flat positions of a lower triangle, in the order that the kernel reads them."""
+    positions, odd = np.arange(n_features**2).reshape(n_features, n_features), n_features % 4
+    order = [positions[np.tril_indices(odd)]]
+    for i in range(odd, n_features, 4):
+        order += [positions[i : i + 4, :i].T.ravel(), positions[i:, i:][np.tril_indices(4)]]
+    return np.concatenate(order)
 
 
 def pack_factors(cholesky: Floats) -> Floats:
-    """Factors L as the kernel reads them: -L_ij / L_jj below the diagonal, and 1 / L_jj on it.
+    """Factors L as one stream each: -L_ij / L_jj below the diagonal, and 1 / L_jj on it.
 
     The kernel then solves with a unit diagonal, and no row waits for a scaling of the one before.
     """
     diagonal = np.diagonal(cholesky, axis1=1, axis2=2)
-    packed = -cholesky / diagonal[:, None, :]
+    scaled = -cholesky / diagonal[:, None, :]
     index = np.arange(cholesky.shape[1])
-    packed[:, index, index] = 1 / diagonal
-    return packed
+    scaled[:, index, index] = 1 / diagonal
+    return scaled.reshape(len(scaled), -1).take(_reading_order(len(index)), axis=1)
 
 
 @kernel

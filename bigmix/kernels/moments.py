@@ -71,22 +71,28 @@ def _picking_room(tile: Floats, one_in: int) -> tuple[Integers, Floats, Floats]:
 def diagonal_moments(
     tile: Floats, weights: Floats, centres: Floats, counts: Floats, first: Floats, second: Floats
 ) -> None:
-    """Add to counts (K,), first (K, D) and second (K, D)."""
+    """Add to counts (K,), first (K, D) and second (K, D), two features at a time."""
     index, picked, picked_weights = _picking_room(tile, 6)
     for k in range(len(centres)):
         x, w, row, n = (picked, picked_weights, 0, _pick(tile, weights, k, index, picked, picked_weights))
         if n < 0:
             x, w, row, n = tile, weights, k, tile.shape[1]
         counts[k] += row_total(w, row, n)
-        for i in range(tile.shape[0]):
-            centre, linear, square = centres[k, i], fill_wide(0.0), fill_wide(0.0)
+        for i in range(0, tile.shape[0], 2):
+            j = min(i + 1, tile.shape[0] - 1)
+            centre_i, centre_j = centres[k, i], centres[k, j]
+            linear_i = square_i = linear_j = square_j = fill_wide(0.0)
             for column in range(0, n, WIDE):
-                offset = load_wide(x, i, column) - centre
-                weighted = offset * load_wide(w, row, column)
-                linear += weighted
-                square = fma(weighted, offset, square)
-            first[k, i] += total(linear)
-            second[k, i] += total(square)
+                weight = load_wide(w, row, column)
+                a, b = load_wide(x, i, column) - centre_i, load_wide(x, j, column) - centre_j
+                weighted_a, weighted_b = a * weight, b * weight
+                linear_i, square_i = linear_i + weighted_a, fma(weighted_a, a, square_i)
+                linear_j, square_j = linear_j + weighted_b, fma(weighted_b, b, square_j)
+            first[k, i] += total(linear_i)
+            second[k, i] += total(square_i)
+            if j > i:
+                first[k, j] += total(linear_j)
+                second[k, j] += total(square_j)
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 from bigmix.kernels.compiler import step
 from bigmix.kernels.memory import Floats
-from bigmix.kernels.simd import LANES, WIDE, Lanes, fill, fill_wide, fma, load, load_wide, total
+from bigmix.kernels.simd import LANES, REGISTERS, WIDE, Lanes, fill, fill_wide, fma, load, load_wide, total
 
 Four = tuple[Lanes, Lanes, Lanes, Lanes]
 
@@ -31,11 +31,27 @@ def _add_four(sums: Four, out: Floats, row: int, column: int) -> None:
 
 
 @step
+def _add_two_rows(left: Floats, first: int, right: Floats, j: int, n: int, out: Floats, i: int) -> None:
+    zero = fill(0.0)
+    a = b = (zero, zero, zero, zero)
+    for column in range(0, n, LANES):
+        y = _load_four(right, j, column)
+        a = _fma_four(load(left, first, column), y, a)
+        b = _fma_four(load(left, first + 1, column), y, b)
+    _add_four(a, out, i, j)
+    _add_four(b, out, i + 1, j)
+
+
+@step
 def add_block_products(left: Floats, first: int, right: Floats, j: int, n: int, out: Floats, i: int) -> None:
     """out[i + a, j + b] += left[first + a, :n] . right[j + b, :n] for a and b below four.
 
-    The sixteen sums stay in registers.
+    The sums stay in registers: all sixteen where there are enough, and otherwise eight at a time.
     """
+    if REGISTERS < 32:
+        _add_two_rows(left, first, right, j, n, out, i)
+        _add_two_rows(left, first + 2, right, j, n, out, i + 2)
+        return
     zero = fill(0.0)
     a = b = c = d = (zero, zero, zero, zero)
     for column in range(0, n, LANES):

@@ -16,6 +16,7 @@ from numba.extending import intrinsic, models, overload, register_model
 
 _HAS_AVX512 = bool(binding.get_host_cpu_features().get("avx512f"))
 
+REGISTERS = 32 if _HAS_AVX512 else 16
 LANES = 8 if _HAS_AVX512 else 4
 """Lanes of one register."""
 WIDE = 32 if _HAS_AVX512 else 8
