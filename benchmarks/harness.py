@@ -56,7 +56,12 @@ def overlapping_mixture(k: int, d: int, covariance_type: str = "full") -> bm.Mix
     return bm.Mixture(np.full(k, 1 / k), overlapping_gaussian(k, d, covariance_type))
 
 
-def store_sample(model: bm.Mixture, size: dict[str, int], chunks: dict[str, int], path: Path) -> Path:
+def sticky_hmm(k: int, d: int) -> bm.HMM:
+    transition = np.where(np.eye(k), 0.9, 0.1 / (k - 1))
+    return bm.HMM(np.full(k, 1 / k), transition, overlapping_gaussian(k, d, "diag"))
+
+
+def store_sample(model: bm.Mixture | bm.HMM, size: dict[str, int], chunks: dict[str, int], path: Path) -> Path:
     """Simulated float32 data in a plain Zarr store, with xarray's default codecs."""
     data = bm.sample(model, size, chunks=chunks).drop_vars("true_label").astype(np.float32)
     with warnings.catch_warnings():

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import bigmix as bm
-from benchmarks.harness import overlapping_mixture, peak_mebibytes, print_table, store_sample
+from benchmarks.harness import overlapping_mixture, peak_mebibytes, print_table, sticky_hmm, store_sample
 
 FIT = "bm.refine(model, data, max_iter=1, tol=0)"
 WRITE = "bm.write(bm.score(model, data), output)"
@@ -14,7 +14,7 @@ WRITE = "bm.write(bm.score(model, data), output)"
 def _rows(
     folder: Path,
     title: str,
-    model: bm.Mixture,
+    model: bm.Mixture | bm.HMM,
     sizes: list[dict[str, int]],
     chunks: dict[str, int],
     calls: dict[str, str],
@@ -47,6 +47,15 @@ def _all_rows(folder: Path) -> Iterator[list[str]]:
         {"row": 8_000_000},
         {"score and write": WRITE},
     )
+    for title, cells, times in (("one sequence", 1, 4_000_000), ("a grid", 10_000, 400), ("daily maps", 100_000, 1)):
+        yield from _rows(
+            folder,
+            f"HMM, D=2, K=4, 10M and 100M steps, {title} in time chunks of {times:,}",
+            sticky_hmm(4, 2),
+            [{"time": steps // cells, "cell": cells} for steps in (10_000_000, 100_000_000)],
+            {"time": times, "cell": cells},
+            {"fit": "bm.fit_hmm(data, 4, max_iter=1)", "score and write": WRITE},
+        )
 
 
 def run(folder: Path) -> None:

@@ -1,23 +1,27 @@
 """Gaussian mixtures and hidden Markov models for data larger than memory."""
 
-from bigmix.emissions import Gaussian
+from bigmix.emissions import Categorical, Gaussian, Poisson
 from bigmix.errors import BigmixError, BigmixWarning
 from bigmix.fitting.fit import Fit
 from bigmix.labelled.scoring import log_likelihood, score
 from bigmix.labelled.simulating import sample
-from bigmix.labelled.training import fit_mixture, refine
-from bigmix.models import Mixture
+from bigmix.labelled.training import fit_hmm, fit_mixture, refine
+from bigmix.models import HMM, Mixture
 from bigmix.storage.model_file import load, save
 from bigmix.storage.writer import write
 from bigmix.version import VERSION as __version__
 
 __all__ = [
+    "HMM",
     "BigmixError",
     "BigmixWarning",
+    "Categorical",
     "Fit",
     "Gaussian",
     "Mixture",
+    "Poisson",
     "__version__",
+    "fit_hmm",
     "fit_mixture",
     "load",
     "log_likelihood",

@@ -1,7 +1,9 @@
 """What bigmix raises and warns."""
 
 import importlib
+from collections.abc import Sequence
 from types import ModuleType
+from typing import Any
 
 
 class BigmixError(ValueError):
@@ -32,6 +34,11 @@ class ObservationError(BigmixError):
 
     def __str__(self) -> str:
         return f"{self.place or f'row {self.row}'} {self.problem}"
+
+
+def listing(items: Sequence[Any], most: int = 8) -> str:
+    shown = ", ".join(repr(str(item)) for item in items[:most])
+    return f"{shown} and {len(items) - most} more" if len(items) > most else shown or "none"
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

@@ -1,8 +1,30 @@
 """What a model remembers of its data: the layout keywords and the identity of each feature."""
 
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 Label = str | int | float
+
+
+def as_label(value: Any) -> Label:
+    """A coordinate's value as plain text or a number."""
+    if isinstance(value, np.floating):
+        return float(str(value))  # So that float32 0.1 and float64 0.1 are one label.
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, unit="auto"))
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, np.integer) and not isinstance(value, np.timedelta64):
+        return int(value)
+    return value if type(value) in (int, float) else str(value)
+
+
+def as_category(value: Any) -> Label:
+    """A gap turns a column of integers or booleans into floats, which must not change its categories."""
+    label = int(value) if isinstance(value, bool | np.bool_) else as_label(value)
+    return int(label) if isinstance(label, float) and label.is_integer() else label
 
 
 @dataclass(frozen=True)

@@ -72,3 +72,25 @@ def counted(dataset, path):
     reopened = xr.open_zarr(CountingStore(LocalStore(path, read_only=True)))
     CountingStore.reads.clear()
     return reopened, CountingStore.reads
+
+
+def with_zeros(rng, shape, share):
+    """Random probabilities along the last axis, of which about `share` are zero."""
+    values = rng.random(shape) * (rng.random(shape) >= share)
+    np.put_along_axis(values, rng.integers(shape[-1], size=(*shape[:-1], 1)), 0.5, axis=-1)
+    return values / values.sum(axis=-1, keepdims=True)
+
+
+def random_hmm(rng, emission, zeros=0.0):
+    k = emission.n_components
+    return bm.HMM(with_zeros(rng, (k,), zeros), with_zeros(rng, (k, k), zeros), emission)
+
+
+def sticky_hmm(emission, stay=0.9):
+    k = emission.n_components
+    return bm.HMM(np.full(k, 1 / k), np.where(np.eye(k), stay, (1 - stay) / (k - 1)), emission)
+
+
+def series(values, chunk=None):
+    data = xr.DataArray(np.asarray(values), dims="time")
+    return data if chunk is None else data.chunk(time=chunk)

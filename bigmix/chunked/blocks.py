@@ -16,8 +16,10 @@ from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from bigmix.chunked.plan import Grid, Plan, block_bytes
 from bigmix.chunked.reading import Graph, Region, slab_reads
 from bigmix.chunked.source import Places, Source
+from bigmix.emissions.contract import Vocabulary
 from bigmix.errors import ObservationError
 from bigmix.kernels.memory import Array
+from bigmix.models.categories import encoded
 from bigmix.models.rows import Rows
 
 Index = tuple[int, ...]
@@ -49,8 +51,8 @@ class Block:
         """The arrays as (rows, features)."""
         return [array.reshape(math.prod(self.shape), array.shape[-1]) for array in self.arrays]
 
-    def rows(self) -> Rows:
-        return Rows(self.parts)
+    def rows(self, vocabularies: Sequence[Vocabulary]) -> Rows:
+        return Rows(encoded(self.parts, vocabularies))
 
 
 def _run_on_block(
@@ -96,6 +98,12 @@ class Blocks:
         self._reads = {index: TaskRef(key) for index, key in keys.items()}
         self._is_in_memory = True
 
+    def slab_of(self, index: Index) -> Index:
+        return tuple(
+            min(bisect_right(edges, span.start), len(edges) - 1) - 1
+            for edges, span in zip(self.plan.slabs, self.regions[index], strict=True)
+        )
+
     def add_task(
         self,
         graph: Graph,
@@ -110,10 +118,7 @@ class Blocks:
         Blocks of one slab and one `name` share a read, which waits for `read_after`.
         """
         region = self.regions[index]
-        slab = tuple(
-            min(bisect_right(edges, span.start), len(edges) - 1) - 1
-            for edges, span in zip(self.plan.slabs, region, strict=True)
-        )
+        slab = self.slab_of(index)
         read, whole = self._reads[slab], self._slab_regions[slab]
         if region != whole and not self._is_in_memory:
             read_key = (f"read-{name}", *slab)

@@ -15,7 +15,7 @@ from bigmix.models.outputs import OUTPUTS
 
 
 def _block_totals(block: Block, models: Sequence[Mixture], learn: bool) -> list[Statistics]:
-    rows = block.rows()
+    rows = block.rows(models[0].emission.vocabularies)
     return [responsibilities.totals(model, rows, learn) for model in models]
 
 
@@ -34,7 +34,7 @@ class MixturePasses:
 
 
 def _block_scores(block: Block, model: Mixture, outputs: Sequence[str]) -> dict[str, Array]:
-    results = responsibilities.scores(model, block.rows(), outputs)
+    results = responsibilities.scores(model, block.rows(model.emission.vocabularies), outputs)
     return {name: values.reshape(block.shape + values.shape[1:]) for name, values in results.items()}
 
 

@@ -1,35 +1,53 @@
 """Lazy draws from a model."""
 
 import math
+from typing import Any
 
 import dask.array as da
 import numpy as np
 
-from bigmix.chunked.blocks import Index, cells, unique_name
+from bigmix.chunked.blocks import cells, unique_name
 from bigmix.chunked.graphs import add_call, add_constant, lazy_item
 from bigmix.chunked.plan import Grid, sizes
 from bigmix.chunked.reading import Graph
-from bigmix.kernels.memory import Array
-from bigmix.models import Mixture
+from bigmix.kernels.memory import Array, Integers
+from bigmix.kernels.viterbi import walk
+from bigmix.models import HMM, Mixture, Model
 
 
-def _draw_block(model: Mixture, shape: tuple[int, ...], seed: int, index: Index) -> dict[str, Array]:
-    rng = np.random.default_rng([seed, *index])
-    labels = rng.choice(model.n_components, math.prod(shape), p=model.weights / model.weights.sum())
-    values = model.emission.draw(labels, rng)
-    return {"labels": labels.reshape(shape).astype(np.int32), "values": values.reshape(*shape, -1)}
+def _draw_labels(model: Model, shape: tuple[int, ...], seed: list[int], before: Integers | None) -> Array:
+    rng = np.random.default_rng(seed)
+    if isinstance(model, Mixture):
+        return rng.choice(model.n_components, shape, p=model.weights / model.weights.sum()).astype(np.int32)
+    assert isinstance(model, HMM)
+    # The start is a move from an extra state.
+    thresholds = np.vstack([model.transition, model.initial]).cumsum(axis=1)
+    labels = np.empty((math.prod(shape[:-1]), shape[-1]), np.int32)
+    states = np.full(len(labels), model.n_states) if before is None else before.copy()
+    walk(thresholds / thresholds[:, -1:], rng.random(labels.shape), states, labels)
+    return labels.reshape(shape)
 
 
-def simulate(model: Mixture, grid: Grid, seed: int) -> tuple[da.Array, da.Array]:
-    """Values (*observations, features) and their labels, in the chunks of `grid`."""
+def _last_states(*arguments: Any) -> Integers:
+    return _draw_labels(*arguments)[..., -1].astype(np.int64).reshape(-1)
+
+
+def _draw_block(model: Model, shape: tuple[int, ...], seed: list[int], before: Integers | None) -> dict[str, Array]:
+    labels = _draw_labels(model, shape, seed, before)
+    values = model.emission.draw(labels.reshape(-1), np.random.default_rng([*seed, 1]))
+    return {"labels": labels, "values": values.reshape(*shape, -1)}
+
+
+def simulate(model: Model, grid: Grid, seed: int) -> tuple[da.Array, da.Array]:
+    """Values (*observations, features) and their labels, in the chunks of `grid`. An HMM's time is last."""
     graph: Graph = {}
-    name, shared = unique_name("draw"), add_constant(graph, "model", model)
-    tasks = {
-        index: add_call(
-            graph, (name, *index), _draw_block, shared, tuple(s.stop - s.start for s in region), seed, index
-        )
-        for index, region in cells(grid)
-    }
+    name, states, shared = unique_name("draw"), unique_name("states"), add_constant(graph, "model", model)
+    tasks, before = {}, None
+    for index, region in cells(grid):
+        arguments = shared, tuple(s.stop - s.start for s in region), [seed, *index], before if index[-1] else None
+        tasks[index] = add_call(graph, (name, *index), _draw_block, *arguments)
+        if isinstance(model, HMM):
+            before = add_call(graph, (states, *index), _last_states, *arguments)
     chunks = [sizes(edges) for edges in grid]
     values = lazy_item(graph, tasks, "values", [*chunks, (model.emission.n_features,)], np.float64)
     return values, lazy_item(graph, tasks, "labels", chunks, np.int32)

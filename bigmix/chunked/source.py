@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 
 from bigmix.errors import ObservationError
-from bigmix.kernels.memory import Array
+from bigmix.kernels.memory import Array, Integers
 
 # Longer coordinates stay on the client.
 _MAX_SHIPPED_LABELS = 20_000
@@ -22,16 +22,27 @@ class Places:
     labels: Mapping[str, Any]
     """The coordinate of each dimension that has one."""
     features: tuple[str, ...]
+    sequences: tuple[str, Integers, Array] | None = None
+    """Of a long table: the id's name, the edges of the sequences, and their ids."""
+    is_rearranged: bool = False
+    """Whether positions along the last dimension differ from the user's."""
 
     def for_workers(self) -> "Places":
-        return replace(self, labels={d: v for d, v in self.labels.items() if len(v) <= _MAX_SHIPPED_LABELS})
+        labels = {dim: values for dim, values in self.labels.items() if len(values) <= _MAX_SHIPPED_LABELS}
+        is_short = self.sequences is not None and len(self.sequences[2]) <= _MAX_SHIPPED_LABELS
+        return replace(self, labels=labels, sequences=self.sequences if is_short else None)
+
+    def _along(self, dim: str, i: int) -> str:
+        if self.is_rearranged and dim == self.dims[-1]:
+            return f"{dim}={self.labels[dim][i]}" if dim in self.labels else f"step {i} in time order"
+        return f"{dim}={self.labels[dim][i]} (index {i})" if dim in self.labels else f"{dim}={i}"
 
     def worded(self, error: ObservationError) -> ObservationError:
         """The same error, with its position spelled out."""
-        parts = [
-            f"{dim}={self.labels[dim][i]} (index {i})" if dim in self.labels else f"{dim}={i}"
-            for dim, i in zip(self.dims, error.position, strict=True)
-        ]
+        parts = [self._along(dim, i) for dim, i in zip(self.dims, error.position, strict=True)]
+        if self.sequences is not None:
+            name, edges, ids = self.sequences
+            parts.append(f"in the sequence {name}={ids[np.searchsorted(edges, error.position[0], side='right') - 1]}")
         subject = "The observation" if error.feature is None else f"The value of {self.features[error.feature]!r}"
         place = f"{subject} at {', '.join(parts)}" if parts else subject
         return ObservationError(error.problem, error.row, error.feature, error.position, place)
@@ -50,6 +61,8 @@ class Source:
 
     arrays: tuple[Array | da.Array, ...]
     places: Places
+    sequence_edges: Integers | None = None
+    """Of a long table: the first row of each sequence, and the number of rows."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -61,5 +74,6 @@ class Source:
 
     @property
     def bytes_per_row(self) -> int:
-        """In memory, where every type but float32 becomes float64."""
-        return sum(a.shape[-1] * (4 if a.dtype == np.float32 else 8) for a in self.arrays)
+        """In memory, where every type but float32 becomes float64, and text is kept beside that."""
+        text = sum(a.shape[-1] * max(a.dtype.itemsize, 64) for a in self.arrays if a.dtype.kind not in "biuf")
+        return text + sum(a.shape[-1] * (4 if a.dtype == np.float32 else 8) for a in self.arrays)

@@ -11,7 +11,7 @@ from bigmix.errors import BigmixError
 from bigmix.fitting.em import DEFAULT_MAX_ITER, DEFAULT_TOL
 from bigmix.fitting.fit import Fit
 from bigmix.jobs.cluster import scheduling
-from bigmix.labelled.training import fit_mixture
+from bigmix.labelled.training import fit_hmm, fit_mixture
 from bigmix.storage.inputs import open_input
 from bigmix.storage.location import Location
 from bigmix.storage.model_file import require_file_path, save
@@ -75,6 +75,49 @@ def mixture(
         variables=o.names(variables),
         feature_dim=feature_dim,
         family=family,
+        covariance_type=covariance_type,
+        seed=seed,
+        max_iter=max_iter,
+        tol=tol,
+        reg_covar=reg_covar,
+    )
+
+
+@app.command()
+def hmm(
+    input: o.Input,
+    n_states: Annotated[int, typer.Option("--n-states", "-k", help="The number of states.")],
+    output: o.ModelOutput,
+    variables: o.Variables = None,
+    feature_dim: o.FeatureDim = None,
+    time: o.Time = None,
+    sequence: o.Sequence = None,
+    method: o.Method = "scaled",
+    family: o.Family = "gaussian",
+    covariance_type: o.CovarianceType = "full",
+    seed: o.Seed = 0,
+    max_iter: o.MaxIter = DEFAULT_MAX_ITER,
+    tol: o.Tol = DEFAULT_TOL,
+    reg_covar: o.RegCovar = None,
+    workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
+    as_json: o.Json = False,
+) -> None:
+    """Fit a hidden Markov model by Baum-Welch."""
+    _run(
+        fit_hmm,
+        input,
+        n_states,
+        output,
+        workers,
+        scheduler,
+        as_json,
+        variables=o.names(variables),
+        feature_dim=feature_dim,
+        family=family,
+        time=time,
+        sequence=sequence,
+        method=method,
         covariance_type=covariance_type,
         seed=seed,
         max_iter=max_iter,

@@ -16,6 +16,14 @@ Json = Annotated[bool, Option("--json", help="Print the summary as one JSON obje
 Variables = Annotated[str | None, Option(help="The variables that are features, as a,b.", rich_help_panel=_LAYOUT)]
 FeatureDim = Annotated[str | None, Option(help="The dimension that holds the features.", rich_help_panel=_LAYOUT)]
 
+Time = Annotated[
+    str | None, Option(help="HMM: the dimension of time, or the variable that orders a table.", rich_help_panel=_LAYOUT)
+]
+Sequence = Annotated[
+    str | None, Option(help="HMM: the variable that names each row's sequence.", rich_help_panel=_LAYOUT)
+]
+Method = Annotated[str, Option(help="HMM: scaled or log; both are exact.")]
+
 Family = Annotated[str, Option(help="The family of the components.", rich_help_panel=_FIT)]
 CovarianceType = Annotated[str, Option(help="full, tied, diag or spherical.", rich_help_panel=_FIT)]
 Seed = Annotated[int, Option(help="The seed of every random choice.", rich_help_panel=_FIT)]

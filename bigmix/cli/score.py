@@ -24,6 +24,9 @@ def score(
     overwrite: o.Overwrite = False,
     variables: o.Variables = None,
     feature_dim: o.FeatureDim = None,
+    time: o.Time = None,
+    sequence: o.Sequence = None,
+    method: o.Method = "scaled",
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
     as_json: o.Json = False,
@@ -40,6 +43,9 @@ def score(
             outputs=[*names, "log_density"],
             variables=o.names(variables),
             feature_dim=feature_dim,
+            time=time,
+            sequence=sequence,
+            method=method,
         )
         summary = publish(
             results[names],

@@ -66,6 +66,8 @@ class Emission(Parameterised, ABC):
     """K distributions of one family. Defining a subclass with a `family` name registers it."""
 
     family: ClassVar[str]
+    takes_categories: ClassVar[bool] = False
+    """Whether a fit should collect each feature's distinct values as its vocabulary."""
 
     def __init_subclass__(cls) -> None:
         if "family" in cls.__dict__:
@@ -136,6 +138,10 @@ class Emission(Parameterised, ABC):
 
     def check(self, tile: Tile) -> None:
         """Raise an `ObservationError` for a finite value of the wrong kind."""
+
+    def softened(self) -> Self:
+        """Nearly the same, but allowing any valid value: a sample's gaps must not become zeros."""
+        return self
 
     def recentred(self, statistics: Statistics, rules: Rules) -> Self | None:
         """The same distributions, summing about better centres, if these sums lost their digits."""

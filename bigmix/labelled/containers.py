@@ -8,8 +8,7 @@ import numpy as np
 import xarray as xr
 
 from bigmix.chunked.reading import plain
-from bigmix.errors import BigmixError
-from bigmix.labelled.features import listing
+from bigmix.errors import BigmixError, listing
 
 Data = Any
 """A DataArray, a Dataset, or a NumPy or Dask array."""
@@ -18,7 +17,7 @@ DEFAULT_FEATURE_DIM = "feature"
 _UNNAMED = "__unnamed__"
 
 
-def _bare_array(data: Any, n_features: int | None) -> xr.DataArray:
+def _bare_array(data: Any, n_features: int | None, time: str | None) -> xr.DataArray:
     if isinstance(data, da.Array):
         if np.isnan(data.shape).any():
             raise BigmixError("The Dask array's chunk sizes are unknown. Call its compute_chunk_sizes() first.")
@@ -33,7 +32,11 @@ def _bare_array(data: Any, n_features: int | None) -> xr.DataArray:
         raise BigmixError(f"data must be an array or a Dataset, not a single {type(data.item()).__name__}.")
     if data.ndim == 1 and n_features in (None, 1):
         data = data[:, None]
-    dims = ["observation"] if data.ndim == 2 else [f"dim_{i}" for i in range(data.ndim - 1)]
+    if time is None:
+        dims = ["observation"] if data.ndim == 2 else [f"dim_{i}" for i in range(data.ndim - 1)]
+    else:
+        data = data[None] if data.ndim == 1 else data
+        dims = [*(["sequence"] if data.ndim == 3 else [f"dim_{i}" for i in range(data.ndim - 2)]), time]
     return xr.DataArray(data, dims=[*dims, DEFAULT_FEATURE_DIM]).rename(None)
 
 
@@ -41,10 +44,13 @@ def is_bare(data: Data) -> bool:
     return not isinstance(data, xr.DataArray | xr.Dataset)
 
 
-def as_dataset(data: Data, n_features: int | None) -> tuple[xr.Dataset, dict[str | None, Any]]:
-    """The data as a Dataset, and the key there of each variable by its feature name."""
+def as_dataset(data: Data, n_features: int | None, time: str | None) -> tuple[xr.Dataset, dict[str | None, Any]]:
+    """The data as a Dataset, and the key there of each variable by its feature name.
+
+    `time` names the axis before the features of a bare array, if it is one of sequences.
+    """
     if is_bare(data):
-        data = _bare_array(data, n_features)
+        data = _bare_array(data, n_features, time)
     if isinstance(data, xr.Dataset):
         return data, {str(key): key for key in data.data_vars}
     # xarray names an unnamed array after its Dask graph, or after its place in a store.

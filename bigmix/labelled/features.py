@@ -7,25 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bigmix.errors import BigmixError
-from bigmix.schema import Feature, Label
-
-
-def listing(items: Sequence[Any], most: int = 8) -> str:
-    shown = ", ".join(repr(str(item)) for item in items[:most])
-    return f"{shown} and {len(items) - most} more" if len(items) > most else shown or "none"
-
-
-def as_label(value: Any) -> Label:
-    if isinstance(value, np.floating):
-        return float(str(value))  # So that float32 0.1 and float64 0.1 are one label.
-    if isinstance(value, np.datetime64):
-        return str(np.datetime_as_string(value, unit="auto"))
-    if isinstance(value, bytes):
-        return value.decode()
-    if isinstance(value, np.integer) and not isinstance(value, np.timedelta64):
-        return int(value)
-    return value if type(value) in (int, float) else str(value)
+from bigmix.errors import BigmixError, listing
+from bigmix.schema import Feature, Label, as_label
 
 
 def features_of(variables: Mapping[str | None, xr.DataArray], feature_dim: str | None) -> list[Feature]:

@@ -1,18 +1,40 @@
 """From labelled data and the layout keywords to bare arrays."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any
+from typing import Any, TypedDict
 
 import xarray as xr
 
 from bigmix.chunked.source import Places, Source
-from bigmix.errors import BigmixError
+from bigmix.emissions.contract import Emission, family_named
+from bigmix.errors import BigmixError, listing
 from bigmix.labelled.containers import DEFAULT_FEATURE_DIM, Data, as_dataset, chosen_variables, is_bare, lazy_if_stored
-from bigmix.labelled.features import are_anonymous, features_of, listing, match_features
+from bigmix.labelled.features import are_anonymous, features_of, match_features
+from bigmix.labelled.timeline import DEFAULT_TIME, Timeline, choose_axes, in_time_order, time_last
 from bigmix.models import Model
 from bigmix.schema import Feature, Layout, Schema
+
+
+class LayoutKeywords(TypedDict, total=False):
+    """What every call that takes data accepts. A fitted model remembers its own."""
+
+    variables: str | Sequence[str] | None
+    feature_dim: str | None
+    time: str | None
+    sequence: str | None
+
+
+@dataclass(frozen=True)
+class Blank:
+    """A model that is still to be fitted."""
+
+    kind: str
+    family: str
+
+    def families(self, features: Sequence[Feature]) -> list[type[Emission]]:
+        return [family_named(self.family)] * len(features)
 
 
 @dataclass(frozen=True)
@@ -23,6 +45,7 @@ class Observations:
     coords: xr.Dataset
     """The input's coordinates on those dimensions."""
     schema: Schema
+    timeline: Timeline | None = None
 
 
 def _feature_dim(dataset: xr.Dataset, given: str | None, remembered: str | None) -> str | None:
@@ -55,11 +78,6 @@ def _bare_arrays(
     bare = []
     for name, run in groupby(features, key=lambda feature: feature.variable):
         variable = lazy_if_stored(arrays[name].variable)
-        if variable.dtype.kind not in "biuf":
-            raise BigmixError(
-                f"{name or 'The data'!r} holds {variable.dtype} values, not real numbers. Convert it, or choose "
-                "the features with variables."
-            )
         if feature_dim in variable.dims:
             values, index = (variable.transpose(*dims, feature_dim).data, [feature.index for feature in run])
             bare.append(values if index == list(range(values.shape[-1])) else values[..., index])
@@ -68,34 +86,62 @@ def _bare_arrays(
     return tuple(bare)
 
 
-def observe(
-    data: Data, layout: Layout, variables: str | Sequence[str] | None = None, model: Model | None = None
-) -> Observations:
-    """Lay out `data`, with its features in the order of `model` if there is one."""
-    remembered = model.schema.layout if model and model.schema else Layout()
-    dataset, keys = as_dataset(data, model.emission.n_features if model else None)
+def _require_numbers(arrays: dict[str | None, xr.DataArray], features: Sequence[Feature], text: Sequence[bool]) -> None:
+    for feature, takes_categories in zip(features, text, strict=True):
+        dtype = arrays[feature.variable].dtype
+        if dtype.kind not in ("biufOUST" if takes_categories else "biuf"):
+            raise BigmixError(
+                f"{feature.variable or 'The data'!r} holds {dtype} values, not real numbers. Convert it, choose "
+                "the features with variables, or give it the categorical family."
+            )
+
+
+def _feature_keys(
+    dataset: xr.Dataset, keys: dict[str | None, Any], variables: Any, roles: set[str | None], model: Model | None
+) -> dict[str | None, Any]:
     if variables is not None:
-        keys = chosen_variables(dataset, keys, [variables] if isinstance(variables, str) else list(variables))
-    elif model and isinstance(data, xr.Dataset):
+        return chosen_variables(dataset, keys, [variables] if isinstance(variables, str) else list(variables))
+    if model is not None and None not in keys:
         named = [feature.variable for feature in model.features if feature.variable in dataset.coords]
         keys = {**keys, **chosen_variables(dataset, keys, named)}  # type: ignore[arg-type]
-    feature_dim = _feature_dim(dataset, layout.feature_dim, None if is_bare(data) else remembered.feature_dim)
+    return {name: key for name, key in keys.items() if name is None or name not in roles}
+
+
+def observe(data: Data, keywords: LayoutKeywords, subject: Model | Blank) -> Observations:
+    """Lay out `data` for a model, with its features in that model's order, or for one still to fit."""
+    if unknown := keywords.keys() - LayoutKeywords.__annotations__.keys():
+        raise TypeError(f"Unexpected keyword argument {listing(sorted(unknown))}.")
+    model = subject if isinstance(subject, Model) else None
+    given = Layout(keywords.get("feature_dim"), keywords.get("time"), keywords.get("sequence"))
+    remembered = model.schema.layout if model and model.schema else Layout()
+    bare_time = (given.time or remembered.time or DEFAULT_TIME) if subject.kind == "hmm" else None
+    dataset, keys = as_dataset(data, model.emission.n_features if model else None, bare_time)
+    layout = choose_axes(dataset, given, remembered, subject.kind == "hmm")
+    keys = _feature_keys(dataset, keys, keywords.get("variables"), {layout.time, layout.sequence}, model)
+    feature_dim = _feature_dim(dataset, given.feature_dim, None if is_bare(data) else remembered.feature_dim)
     arrays = {name: dataset[key] for name, key in keys.items()}
     found = features_of(arrays, feature_dim)
     if not found:
         raise BigmixError("The data has no features: it holds no variables, or its feature dimension is empty.")
-    if model is not None:
-        found = [found[i] for i in match_features(model.features, found)]
+    if isinstance(subject, Model):
+        found = [found[i] for i in match_features(subject.features, found)]
+        _require_numbers(arrays, found, [vocabulary is not None for vocabulary in subject.emission.vocabularies])
+    else:
+        _require_numbers(arrays, found, [family.takes_categories for family in subject.families(found)])
     arrays = {feature.variable: arrays[feature.variable] for feature in found}
     dims = _observation_dims(arrays, feature_dim)
-    if all(feature.index is None for feature in found):
-        feature_dim = None
+    layout = replace(layout, feature_dim=None if all(feature.index is None for feature in found) else feature_dim)
 
-    coords = dataset.coords.to_dataset()
+    coords = dataset.set_coords(
+        [name for name in (layout.time, layout.sequence) if name in dataset]
+    ).coords.to_dataset()
     coords = coords.drop_vars([name for name, coord in coords.coords.items() if not set(coord.dims) <= set(dims)])
+    order = time_last(dims, layout) if subject.kind == "hmm" else dims
     labels = {str(dim): coords.indexes[dim] for dim in dims if dim in coords.indexes}
-    places = Places(tuple(map(str, dims)), labels, tuple(map(str, found)))
-    schema = Schema(tuple(found), Layout(feature_dim))
+    places = Places(tuple(map(str, order)), labels, tuple(map(str, found)))
+    source, timeline = Source(_bare_arrays(arrays, found, order, feature_dim), places), None
+    if subject.kind == "hmm":
+        source, timeline = in_time_order(source, coords, order, layout)
     if model is not None and model.schema is not None and not are_anonymous(model.features):
-        schema = model.schema
-    return Observations(Source(_bare_arrays(arrays, found, dims, feature_dim), places), dims, coords, schema)
+        found = list(model.features)
+    return Observations(source, dims, coords, Schema(tuple(found), layout), timeline)

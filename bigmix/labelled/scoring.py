@@ -1,20 +1,20 @@
 """`score` and `log_likelihood`."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Unpack, cast
 
-import dask.array as da
-import numpy as np
 import xarray as xr
 
+from bigmix.chunked.hmm import HmmPasses, forgets, hmm_scores
 from bigmix.chunked.mixture import MixturePasses, mixture_scores
+from bigmix.chunked.source import Source
 from bigmix.errors import BigmixError
 from bigmix.labelled.containers import Data
-from bigmix.labelled.observations import Observations, observe
-from bigmix.models import Mixture, Model
-from bigmix.models.encoding import model_hash
-from bigmix.models.outputs import OUTPUTS, chosen_outputs
-from bigmix.schema import Layout
+from bigmix.labelled.observations import Blank, LayoutKeywords, observe
+from bigmix.labelled.results import label_results
+from bigmix.models import HMM, Mixture, Model
+from bigmix.models.outputs import chosen_outputs
+from bigmix.models.recursion import require_method
 
 
 def require_model(model: Any) -> None:
@@ -23,59 +23,48 @@ def require_model(model: Any) -> None:
         raise BigmixError(f"model must be a Mixture or an HMM, not a {type(model).__name__}.{hint}")
 
 
-def _labelled(model: Model, observations: Observations, arrays: Mapping[str, da.Array]) -> xr.Dataset:
-    coords = observations.coords.copy()
-    for variable in coords.variables.values():
-        variable.encoding = {}  # A source's packing or codecs would ruin a result.
-    taken = {*arrays, model.class_dim}
-    renames: dict[Hashable, str] = {
-        name: f"input_{name}" for name in (*coords.variables, *observations.dims) if name in taken
-    }
-    coords = coords.rename({old: new for old, new in renames.items() if old in coords.variables or old in coords.dims})
-    dims = tuple(renames.get(dim, dim) for dim in observations.dims)
-    variables = {}
-    for name, values in arrays.items():
-        output = OUTPUTS[name]
-        own_dims = (*dims, model.class_dim) if output.per == "class" else dims
-        attrs = {"long_name": output.descriptions[model.kind]}
-        variables[name] = xr.Variable(own_dims, values, attrs)
-    results = xr.Dataset(variables, coords.coords, {"bigmix_model_hash": model_hash(model)})
-    if model.class_dim in results.dims:
-        results = results.assign_coords({model.class_dim: np.arange(model.n_components)})
-    return results
+def passes_over(source: Source, subject: Model | Blank, n_components: int, method: str) -> Any:
+    """The function that reads the data once, for models like `subject`."""
+    require_method(method)
+    if subject.kind == "mixture":
+        return MixturePasses(source, n_components)
+    return HmmPasses(source, n_components, method, not isinstance(subject, HMM) or forgets(subject))
 
 
 def score(
-    model: Mixture,
+    model: Model,
     data: Data,
     *,
     outputs: str | Iterable[str] | None = None,
-    variables: str | Sequence[str] | None = None,
-    feature_dim: str | None = None,
+    method: str = "scaled",
+    **layout: Unpack[LayoutKeywords],
 ) -> xr.Dataset:
-    """Score every observation, lazily.
+    """Score every observation, lazily. Only a long table's ids and times are read by the call.
 
     Parameters
     ----------
-    outputs : the result variables; by default `log_density`, `responsibility` and `label`
-    variables, feature_dim : the layout; a fitted model remembers its own
+    outputs : the result variables; by default `log_density`, `responsibility`, `label` and, for an
+        HMM, `sequence_log_likelihood`
+    method : for an HMM, "scaled" or "log"; both are exact
+    variables, feature_dim, time, sequence : the layout; a fitted model remembers its own
 
     Returns
     -------
     A Dataset of Dask arrays on the input's dimensions and coordinates.
     """
     require_model(model)
+    require_method(method)
     names = chosen_outputs(model, outputs)
-    observations = observe(data, Layout(feature_dim), variables, model)
-    return _labelled(model, observations, mixture_scores(model, observations.source, names))
+    observations = observe(data, layout, model)
+    if isinstance(model, HMM):
+        return label_results(model, observations, hmm_scores(model, observations.source, names, method))
+    return label_results(model, observations, mixture_scores(cast(Mixture, model), observations.source, names))
 
 
-def log_likelihood(
-    model: Mixture, data: Data, *, variables: str | Sequence[str] | None = None, feature_dim: str | None = None
-) -> float:
-    """The total log-likelihood, in one read. Missing observations are skipped; -inf is kept."""
+def log_likelihood(model: Model, data: Data, *, method: str = "scaled", **layout: Unpack[LayoutKeywords]) -> float:
+    """The total log-likelihood, from partial sums. Missing observations are skipped; -inf is kept."""
     require_model(model)
-    source = observe(data, Layout(feature_dim), variables, model).source
+    source = observe(data, layout, model).source
     with source.places.naming_faults():
-        (totals,) = MixturePasses(source, model.n_components)([model], False)
+        (totals,) = passes_over(source, model, model.n_components, method)([model], False)
     return float(totals["log_likelihood"])

@@ -1,8 +1,9 @@
 """The models, and inference on one block of rows in memory."""
 
+from bigmix.models.hmm import HMM
 from bigmix.models.mixture import Mixture
 from bigmix.models.model import Model
 
-MODEL_KINDS: dict[str, type[Model]] = {Mixture.kind: Mixture}
+MODEL_KINDS: dict[str, type[Model]] = {Mixture.kind: Mixture, HMM.kind: HMM}
 
-__all__ = ["MODEL_KINDS", "Mixture", "Model"]
+__all__ = ["HMM", "MODEL_KINDS", "Mixture", "Model"]

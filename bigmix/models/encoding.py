@@ -20,6 +20,7 @@ def _describe(emission: Emission, prefix: str, class_dim: str, arrays: dict[str,
     for name, dims in emission.dimensions.items():
         arrays[prefix + name] = ([class_dim if d == "component" else prefix + d for d in dims], getattr(emission, name))
     options = {name: getattr(emission, name) for name in emission.argument_names if name not in emission.dimensions}
+    options = {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in options.items()}
     return {"family": emission.family, "options": options}
 
 

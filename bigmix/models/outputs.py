@@ -45,6 +45,9 @@ OUTPUTS = {
         dtype="int32",
         missing=-1,
     ),
+    "sequence_log_likelihood": Output("sequence", {"hmm": "log-likelihood of the sequence"}, by_default=True),
+    "filtered": Output("class", {"hmm": "probability of the state, given the past and present"}),
+    "path_log_probability": Output("sequence", {"hmm": "joint log-probability of the Viterbi path and the data"}),
     "log_responsibility": Output("class", dict.fromkeys(("mixture", "hmm"), "log of the responsibility")),
     "entropy": Output("observation", dict.fromkeys(("mixture", "hmm"), "entropy of the responsibilities, in nats")),
 }

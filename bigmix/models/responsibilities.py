@@ -15,7 +15,9 @@ from bigmix.models.outputs import OUTPUTS
 from bigmix.models.rows import Rows
 from bigmix.parameters import log_of
 
-IMPOSSIBLE = "has zero likelihood under the model, so EM cannot go on. Mask it, or start from a model that allows it."
+ZERO_LIKELIHOOD = (
+    "has zero likelihood under the model, so EM cannot go on. Mask it, or start from a model that allows it."
+)
 
 
 def _component_log_densities(model: Mixture, rows: Rows, tile: Tile) -> Floats:
@@ -47,7 +49,7 @@ def totals(model: Mixture, rows: Rows, learn: bool) -> Statistics:
         sums["weight"] += weight
         if learn:
             if log_likelihood == -np.inf:
-                raise ObservationError(IMPOSSIBLE, int(tile.rows[log_density.argmin()]))
+                raise ObservationError(ZERO_LIKELIHOOD, int(tile.rows[log_density.argmin()]))
             add_row_sums(components, sums["occupancy"])
             model.emission.accumulate(tile, components, sums["emission"])
     sums["missing"] = rows.n_rows - sums["observed"]

@@ -1,0 +1,90 @@
+"""An HMM over all blocks."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import TaskRef
+
+from bigmix.chunked.blocks import Block, Index, unique_name
+from bigmix.chunked.chains import Chains
+from bigmix.chunked.graphs import add_call, add_each, add_tree, compute, lazy_item
+from bigmix.chunked.messages import Passage
+from bigmix.chunked.plan import sizes
+from bigmix.chunked.source import Source
+from bigmix.emissions.contract import Statistics
+from bigmix.kernels.memory import Array, Floats
+from bigmix.models import HMM, posteriors
+from bigmix.models.outputs import OUTPUTS
+from bigmix.models.posteriors import LOOKING_AHEAD, OF_PATHS, Segments
+from bigmix.models.recursion import Recursion, Runner
+
+
+def forgets(model: HMM) -> bool:
+    """Whether every state can follow every other within a few steps."""
+    return bool((np.linalg.matrix_power(model.transition, 4) > 0).all())
+
+
+def _block_totals(learn: bool, block: Block, *run: Any) -> Statistics:
+    return posteriors.totals(*run, learn)  # type: ignore[call-arg]
+
+
+class HmmPasses:
+    """Each call is one pass over the data, and gives the totals of every model."""
+
+    def __init__(self, source: Source, n_states: int, method: str, forgetful: bool = True) -> None:
+        self._chains = Chains(source, n_states, n_states, forgetful)
+        self._method: Any = method
+        self.blocks = self._chains.blocks
+
+    def __call__(self, models: Sequence[HMM], learn: bool) -> list[Statistics]:
+        recursions = [Recursion(model, self._method) for model in models]
+        work = partial(_block_totals, learn)
+        passage = Passage(self._chains, recursions, work, looks_ahead=learn, only_ends=not learn)
+        parts = [passage.results[index] for index in sorted(passage.results)]
+        each = compute(passage.graph, add_tree(passage.graph, parts, add_each))
+        return [{**totals, "missing": self.blocks.source.n_rows - totals["observed"]} for totals in each]
+
+
+def _block_scores(
+    outputs: Sequence[str], is_table: bool, block: Block, runner: Runner, segments: Segments, *messages: Floats
+) -> dict[str, Array]:
+    own = [name for name in outputs if (name in OF_PATHS) == (runner.recursion.method == "viterbi")]
+    results = posteriors.scores(runner, segments, *messages, own)  # type: ignore[call-arg, arg-type]
+    for name, values in results.items():
+        if OUTPUTS[name].per != "sequence":
+            results[name] = values.reshape(block.shape + values.shape[1:])
+        elif not is_table and segments.all_end:
+            results[name] = values.reshape(block.shape[:-1] + values.shape[1:])
+    return results
+
+
+def _joined(each: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+    return {name: values for results in each for name, values in results.items()}
+
+
+def hmm_scores(model: HMM, source: Source, outputs: Sequence[str], method: Any) -> dict[str, da.Array]:
+    k, is_table = model.n_states, source.sequence_edges is not None
+    chains = Chains(source, k, max(k, sum(OUTPUTS[name].bytes_per_row(k) for name in outputs)), forgets(model))
+    methods: list[Any] = [("log" if "log_responsibility" in outputs else method)] * (not set(outputs) <= set(OF_PATHS))
+    methods += ["viterbi"] * (not set(outputs).isdisjoint(OF_PATHS))
+    passage = Passage(
+        chains,
+        [Recursion(model, each) for each in methods],
+        partial(_block_scores, tuple(outputs), is_table),
+        looks_ahead=not set(outputs).isdisjoint(LOOKING_AHEAD),
+        only_ends=all(OUTPUTS[name].per == "sequence" for name in outputs),
+    )
+    graph, name = passage.graph, unique_name("score")
+    tasks = {index: add_call(graph, (name, *index), _joined, task) for index, task in passage.results.items()}
+    chunks = [sizes(edges) for edges in chains.blocks.plan.blocks]
+    ends = [index for index, cut in chains.cuts.items() if cut.has_ends]
+    ending: dict[Index, TaskRef] = {(i,) if is_table else index[:-1]: tasks[index] for i, index in enumerate(ends)}
+    sequence_chunks = [tuple(chains.cuts[index].n_ends for index in ends)] if is_table else chunks[:-1]
+    shapes = {"observation": chunks, "class": [*chunks, (k,)], "sequence": sequence_chunks}
+    return {
+        name: lazy_item(graph, ending if output.per == "sequence" else tasks, name, shapes[output.per], output.dtype)
+        for name, output in ((name, OUTPUTS[name]) for name in outputs)
+    }

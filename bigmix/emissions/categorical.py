@@ -1,0 +1,101 @@
+"""The categorical family."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bigmix import parameters
+from bigmix.emissions.contract import NO_COUNT, Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
+from bigmix.errors import BigmixError
+from bigmix.kernels.memory import Floats, Integers
+from bigmix.schema import as_category
+
+_LEAST_STARTING_SHARE = 1e-6
+
+
+class Categorical(Emission):
+    """One feature, whose value is one of V categories.
+
+    Parameters
+    ----------
+    probabilities : (K, V); rows sum to one
+    categories : V distinct numbers or strings; by default 0 to V - 1
+    """
+
+    family = "categorical"
+    argument_names = ("probabilities", "categories")
+    takes_categories = True
+
+    def __init__(self, probabilities: ArrayLike, categories: Iterable[Any] | None = None) -> None:
+        labels = None if categories is None else [as_category(category) for category in categories]
+        shape = {"components": None, "categories": None if labels is None else len(labels)}
+        self.probabilities = parameters.probabilities("probabilities", probabilities, shape)
+        self._labels = tuple(range(self.probabilities.shape[1]) if labels is None else labels)
+        if repeated := [label for label, count in Counter(self._labels).items() if count > 1]:
+            raise BigmixError(f"categories must be distinct, but {repeated[0]!r} is repeated.")
+        if any(label != label or label == "" for label in self._labels):
+            raise BigmixError("NaN and the empty string mean a missing value, so neither can be a category.")
+        self.categories = np.array(self._labels, object if any(isinstance(c, str) for c in self._labels) else None)
+        self.categories.flags.writeable = False
+        self._logs = parameters.log_of(self.probabilities)
+
+    @property
+    def dimensions(self) -> dict[str, tuple[str, ...]]:
+        return {"probabilities": ("component", "category")}
+
+    @property
+    def n_parameters(self) -> int:
+        return self.probabilities.size - len(self.probabilities)
+
+    @property
+    def expected_values(self) -> Floats:
+        """The most probable category's position: categories have no mean."""
+        return self.probabilities.argmax(axis=1, keepdims=True).astype(np.float64)
+
+    @property
+    def vocabularies(self) -> Sequence[Vocabulary]:
+        return (self._labels,)
+
+    def summary(self, features: Sequence[str]) -> dict[str, Floats]:
+        return {f"P({features[0]}={label})": p for label, p in zip(self._labels, self.probabilities.T, strict=True)}
+
+    @classmethod
+    def neutral(cls, values: Floats, vocabularies: Sequence[Vocabulary], form: Form) -> Self:
+        if len(vocabularies) != 1:
+            raise BigmixError(
+                f"The categorical family takes one feature, but the data has {len(vocabularies)}. Choose it with "
+                "variables, or give family a name for each variable."
+            )
+        categories = vocabularies[0] or ()
+        return cls(np.full((form.n_components, len(categories)), 1 / len(categories)), categories)
+
+    def softened(self) -> Self:
+        even = _LEAST_STARTING_SHARE / len(self._labels)
+        return self.replace(probabilities=self.probabilities * (1 - _LEAST_STARTING_SHARE) + even)
+
+    def log_density(self, tile: Tile, out: Floats) -> None:
+        np.take(self._logs, tile.values[0].astype(np.intp), axis=1, out=out, mode="clip")
+
+    def empty_statistics(self) -> Statistics:
+        return {"counts": np.zeros(self.probabilities.shape)}
+
+    def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
+        codes = tile.values[0].astype(np.intp)
+        for counts, shares in zip(statistics["counts"], weights, strict=True):
+            counts += np.bincount(codes, shares, len(counts))
+
+    def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
+        counts = statistics["counts"]
+        sums = counts.sum(axis=1, keepdims=True)
+        shares = np.divide(counts, sums, out=self.probabilities.copy(), where=sums >= NO_COUNT)
+        return self.replace(probabilities=shares), []
+
+    def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
+        codes = np.empty((len(labels), 1))
+        for k, shares in enumerate(self.probabilities):
+            rows = np.flatnonzero(labels == k)
+            codes[rows, 0] = rng.choice(len(shares), len(rows), p=shares / shares.sum())
+        return codes

@@ -1,0 +1,58 @@
+"""Categories as their positions in a vocabulary."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from bigmix.emissions.contract import Vocabulary
+from bigmix.errors import BigmixError, ObservationError, listing
+from bigmix.kernels.memory import Array, Floats
+from bigmix.schema import Label, as_category
+
+MAX_CATEGORIES = 100_000
+
+
+def _distinct(column: Array) -> tuple[Array, list[Label]]:
+    codes, uniques = pd.factorize(column.astype(object) if column.dtype.kind in "ST" else column)
+    return codes, [as_category(value) for value in uniques]
+
+
+def joined(labels: Iterable[Label]) -> tuple[Label, ...]:
+    """A vocabulary of these labels, in order: numbers, then strings."""
+    distinct = set(labels) - {"", np.inf, -np.inf}
+    if len(distinct) > MAX_CATEGORIES:
+        raise BigmixError(f"A feature has more than {MAX_CATEGORIES:,} categories, which is the limit.")
+    return tuple(sorted(distinct, key=lambda label: (isinstance(label, str), label)))
+
+
+def vocabulary_of(column: Array) -> tuple[Label, ...]:
+    return joined(_distinct(column)[1])
+
+
+def _encoded(column: Array, vocabulary: Sequence[Label], feature: int) -> Floats:
+    codes, labels = _distinct(column)
+    positions = {"": np.nan} | {label: float(i) for i, label in enumerate(vocabulary)}
+    for code, label in enumerate(labels):
+        if label not in positions:
+            kind = "an infinite value" if label in (np.inf, -np.inf) else "not one of the model's categories"
+            problem = f"is {label!r}, which is {kind}: the categories are {listing(vocabulary)}."
+            raise ObservationError(
+                f"{problem} Set it to NaN to have it skipped.", int(np.argmax(codes == code)), feature
+            )
+    return np.array([*(positions[label] for label in labels), np.nan])[codes]
+
+
+def encoded(parts: Sequence[Array], vocabularies: Sequence[Vocabulary]) -> list[Array]:
+    """`parts`, each (rows, some features), with positions for categories. Empty text is missing."""
+    result, first = [], 0
+    for part in parts:
+        own = vocabularies[first : first + part.shape[1]]
+        if any(vocabulary is not None for vocabulary in own):
+            columns = [
+                c if v is None else _encoded(c, v, first + i) for i, (c, v) in enumerate(zip(part.T, own, strict=True))
+            ]
+            part = np.array(columns, np.float64).T
+        result.append(part)
+        first += part.shape[1]
+    return result

@@ -1,0 +1,61 @@
+"""The hidden Markov model."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bigmix.emissions.contract import NO_COUNT, Emission, Finding, Rules, Statistics
+from bigmix.kernels.memory import Floats
+from bigmix.models.model import Model
+from bigmix.parameters import probabilities
+from bigmix.schema import Schema
+
+
+class HMM(Model):
+    """Each step's observation comes from one state of a Markov chain.
+
+    Parameters
+    ----------
+    initial : (K,)
+    transition : (K, K); row i holds the probabilities of the state after state i
+    emission : K distributions
+    schema : the features and layout of the data; a fit sets it
+    """
+
+    kind = "hmm"
+    class_dim = "state"
+    dimensions: ClassVar = {"initial": ("state",), "transition": ("state", "next_state")}
+    argument_names = ("initial", "transition", "emission", "schema")
+
+    def __init__(
+        self, initial: ArrayLike, transition: ArrayLike, emission: Emission, *, schema: Schema | None = None
+    ) -> None:
+        super().__init__(emission, schema)
+        k = self.n_components
+        self.initial = probabilities("initial", initial, {"states": k})
+        self.transition = probabilities("transition", transition, {"states": k, "next states": k})
+
+    @property
+    def n_states(self) -> int:
+        return self.n_components
+
+    def empty_totals(self, learn: bool) -> Statistics:
+        totals = super().empty_totals(learn)
+        if learn:
+            totals.update(initial=np.zeros(self.n_states), transition=np.zeros(self.transition.shape))
+        return totals
+
+    def _updated_probabilities(self, totals: Statistics, rules: Rules) -> tuple[dict[str, Any], list[Finding]]:
+        departures = totals["transition"].sum(axis=1)
+        is_left = departures >= NO_COUNT
+        transition = self.transition.copy()
+        transition[is_left] = totals["transition"][is_left] / departures[is_left, None]
+        text = "is never followed by another step, so its row of transitions keeps its values"
+        findings = [Finding("empty", int(k), text) for k in np.flatnonzero(~is_left)]
+        return {"initial": totals["initial"] / totals["initial"].sum(), "transition": transition}, findings
+
+    def _columns(self) -> dict[str, Floats]:
+        if self.n_states > 4:
+            return {"initial": self.initial, "stays": self.transition.diagonal()}
+        return {"initial": self.initial, **{f"to {k}": column for k, column in enumerate(self.transition.T)}}

@@ -1,0 +1,99 @@
+"""Segments reduced to transfer matrices, and the scan that joins those of one sequence.
+
+A segment's transfer is the past that leaves it for each state in which it might be entered. So all
+segments of a sequence can be reduced at once, and only the scan is serial.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import logsumexp
+
+from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.kernels.steps import COMMON, IMPOSSIBLE, NOTHING, OBSERVED, OWN, SEEN, STATUS
+from bigmix.models.recursion import Recursion, Runner
+from bigmix.models.responsibilities import log_normalised
+from bigmix.parameters import log_of
+
+_FIRST_STRETCH = 16
+_ROUNDING = 1e-14
+
+
+def _have_met(pasts: Floats) -> Array:
+    """Whether all of a segment's possible starts now predict the same, to rounding."""
+    leader = pasts[np.arange(len(pasts)), pasts[..., OWN].argmax(axis=1), None, :OWN]
+    agrees = np.isclose(pasts[..., :OWN], leader, rtol=_ROUNDING, atol=_ROUNDING).all(axis=2)
+    return np.asarray((agrees | (pasts[..., OWN] == -np.inf)).all(axis=1))
+
+
+def transfers(runner: Runner, starts: Integers, stops: Integers) -> Floats:
+    """(segments, states, past). This costs K recursions only until the chain forgets its start."""
+    k = runner.model.n_states
+    result = np.zeros((len(starts), k, k + 3))
+    result[..., :k] = log_of(np.eye(k))
+    reached, apart, length = starts.copy(), np.arange(len(starts)), _FIRST_STRETCH
+    while len(apart):
+        pasts, ends = result[apart], np.minimum(reached[apart] + length, stops[apart])
+        runner.sweep(reached[apart], ends, pasts.reshape(-1, k + 3), copies=k)
+        result[apart], reached[apart] = pasts, ends
+        apart, length = apart[(ends < stops[apart]) & ~_have_met(pasts)], 2 * length
+    (rest,) = np.nonzero(reached < stops)
+    pasts = result[rest, result[rest, :, OWN].argmax(axis=1)]
+    pasts[:, OWN:] = 0.0
+    runner.sweep(reached[rest], stops[rest], pasts)
+    result[rest, :, :OWN] = pasts[:, None, :OWN]
+    # From here on the likelihood is the same from every start that is still possible.
+    is_possible = pasts[:, OWN] > -np.inf
+    result[rest, :, COMMON] += np.where(is_possible, pasts[:, OWN] + pasts[:, COMMON], 0.0)[:, None]
+    result[rest, :, OWN] += np.where(is_possible, 0.0, -np.inf)[:, None]
+    result[rest, :, SEEN] += pasts[:, None, SEEN]
+    return result
+
+
+def _entries(recursion: Recursion, past: Floats, transfer: Floats) -> tuple[Floats, Floats]:
+    """The log-weight of each entering state given the segment too, and the total taken out of them."""
+    joint = past[:, :OWN] + transfer[..., OWN]
+    peak = joint.max(axis=1)
+    joint = joint - np.where(peak > -np.inf, peak, 0.0)[:, None]
+    if recursion.method == "viterbi":
+        is_seen = transfer[:, 0, SEEN] > 0
+        return np.where(is_seen[:, None], joint, past[:, :OWN]), np.where(is_seen, peak, 0.0)
+    rest = np.where(peak > -np.inf, logsumexp(joint, axis=1), 0.0)
+    return joint - rest[:, None], peak + rest
+
+
+def scan(recursion: Recursion, pasts: Floats, chain: Sequence[Floats]) -> list[Floats]:
+    """The pasts that enter each transfer of `chain`, and those that leave the last."""
+    combine = np.max if recursion.method == "viterbi" else logsumexp
+    result = [pasts]
+    for transfer in chain:
+        entries, gained = _entries(recursion, result[-1], transfer)
+        sums = result[-1][:, OWN:] + np.column_stack([gained, transfer[:, 0, COMMON:]])
+        result.append(np.hstack([combine(entries[:, :, None] + transfer[..., :OWN], axis=1), sums]))
+    return result
+
+
+def scan_back(recursion: Recursion, pasts: Sequence[Floats], chain: Sequence[Floats]) -> list[tuple[Floats, Floats]]:
+    """For each transfer, the past that enters it and the future that follows it, given `scan`."""
+    future = recursion.last_futures(len(pasts[0]))
+    future[pasts[-1][:, OWN] == -np.inf, STATUS] = IMPOSSIBLE
+    result = []
+    for past, transfer in zip(pasts[-2::-1], chain[::-1], strict=True):
+        entries = _entries(recursion, past, transfer)[0]
+        joint = entries[:, :, None] + transfer[..., :OWN]
+        if recursion.method == "viterbi":
+            via = (joint + future[:, None, :STATUS]).max(axis=2)
+        else:
+            senders = np.nan_to_num(log_normalised(joint, axis=1), nan=-np.inf, neginf=-np.inf)
+            via = logsumexp(senders + future[:, None, :STATUS], axis=2)
+        status = future[:, STATUS]
+        posterior = np.where((status == OBSERVED)[:, None], via, entries)
+        status = np.where((status == NOTHING) & (transfer[:, 0, SEEN] > 0), OBSERVED, status)
+        if recursion.method == "viterbi":
+            posterior = log_of(np.eye(posterior.shape[1]))[posterior.argmax(axis=1)]
+            # Of two equally good paths, neighbouring segments must take the same.
+            past = past.copy()
+            past[status == OBSERVED, :OWN] += posterior[status == OBSERVED]
+        result.append((past, future))
+        future = np.column_stack([posterior, status])
+    return result[::-1]

@@ -1,0 +1,30 @@
+"""Public data sets, each with a model's form and the best log-likelihood known for it."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+HMM_CASES = {
+    "earthquakes2": ("earthquakes.csv", 2, {"variables": "count", "family": "poisson"}, -341.878701),
+    "earthquakes3": ("earthquakes.csv", 3, {"variables": "count", "family": "poisson"}, -328.527483),
+    "speed": ("speed.csv", 2, {"variables": "rt"}, -88.730584),
+    "speed_by_series": ("speed.csv", 2, {"variables": "rt", "sequence": "series"}, -84.341714),
+    "nile": ("nile.csv", 2, {"variables": "value"}, -629.804456),
+    "geyser2": ("geyser.csv", 2, {"variables": "waiting"}, -1092.399468),
+    "geyser3": ("geyser.csv", 3, {"variables": "waiting"}, -1050.326250),
+    "lambda": ("lambda_phage.fa", 2, {"family": "categorical"}, -66678.071275),
+    "sst": ("sst_ndjfm_anom.nc", 2, {"variables": "sst"}, -17284.436),
+}
+
+
+def read(path):
+    if path.suffix == ".csv":
+        return xr.Dataset({name: ("row", column.to_numpy()) for name, column in pd.read_csv(path).items()})
+    if path.suffix == ".fa":
+        return xr.DataArray(np.array(list("".join(path.read_text().splitlines()[1:]))), dims="time")
+    return xr.load_dataset(path)
+
+
+def hmm_case(folder, name):
+    file, *rest = HMM_CASES[name]
+    return read(folder / file), *rest
