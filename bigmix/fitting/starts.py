@@ -69,4 +69,5 @@ def best_start(sample: Sample, family: type[Emission], form: Form, settings: Set
     if not finished:
         raise failures[0]
     best = max(finished, key=lambda ascent: (not ascent.has_collapsed, ascent.history[-1])).model
+    best = best.take(np.lexsort(best.emission.expected_values.T[::-1].astype(np.float32)))
     return best if sample.is_whole else best.replace(emission=best.emission.softened())

@@ -29,7 +29,7 @@ _MASSES, _SHIFTS = 0, 1
 @step
 def _scaled_steps(
     matrix: Floats,
-    likelihoods: Floats,
+    log_likelihoods: Floats,
     columns: Integers,
     start: int,
     stop: int,
@@ -43,20 +43,20 @@ def _scaled_steps(
     if width == LANES:
         weights, t = load(state, _WEIGHTS, 0), start
         while t < stop:
-            filtered = weights * load(likelihoods, columns[np.uint64(t)], 0)
+            filtered = weights * exp(load(log_likelihoods, columns[np.uint64(t)], 0))
             store(first, t, 0, filtered)
             mass, moved = total(filtered), multiply_short(first, t, matrix)
             if lane_bits(moved > _SAFE_WEIGHT * mass) != _EVERY_LANE:
                 break
             store(second, t, 0, moved)
             sums[_MASSES, np.uint64(t)] = mass
-            weights, t = moved / mass, t + 1
+            weights, t = moved * (1.0 / mass), t + 1
         store(state, _WEIGHTS, 0, weights)
         return t
     for t in range(start, stop):
         masses = fill(0.0)
         for j in range(0, width, LANES):
-            filtered = load(state, _WEIGHTS, j) * load(likelihoods, columns[np.uint64(t)], j)
+            filtered = load(state, _WEIGHTS, j) * exp(load(log_likelihoods, columns[np.uint64(t)], j))
             store(first, t, j, filtered)
             masses += filtered
         mass, safe = total(masses), _EVERY_LANE
@@ -121,7 +121,6 @@ def _can_scale(state: Floats, n_states: int) -> bool:
 def forward(
     moves: Moves,
     log_likelihoods: Floats,
-    likelihoods: Floats,
     peaks: Floats,
     columns: Integers,
     missing: int,
@@ -135,7 +134,7 @@ def forward(
 ) -> None:
     """Carry each piece's past across its steps; with `trim`, only to its last observed one.
 
-    Step t emits row `columns[t]` of the likelihoods, which is `missing` if it is not observed.
+    Step t emits row `columns[t]` of `log_likelihoods`, which is `missing` if it is not observed.
     """
     n_states, matrix, _, logs, _, bands, cutoff, is_scaled = moves
     width = matrix.shape[1]
@@ -152,7 +151,7 @@ def forward(
             if is_scaled and _can_scale(state, n_states):
                 for j in range(0, width, LANES):
                     store(state, _WEIGHTS, j, exp(load(state, _SCALES, j)) * load(state, _MANTISSAS, j) / carried)
-                end = _scaled_steps(matrix, likelihoods, columns, t, stop, state, first, second, sums)
+                end = _scaled_steps(matrix, log_likelihoods, columns, t, stop, state, first, second, sums)
                 for done in range(np.uint64(t), np.uint64(end)):
                     is_log[done], sums[_SHIFTS, done] = False, 0.0
                 for j in range(0, width, LANES):

@@ -10,7 +10,6 @@ below. A *future* holds the log-posterior of each state at the next step, then a
 import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
-from bigmix.kernels.elementary import exp
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.kernels.simd import LANES, WIDE, fill, fill_wide, load, load_wide, maximum, store, total, where
 
@@ -42,13 +41,6 @@ def to_steps(tile: Floats, count: int, log_likelihoods: Floats, peaks: Floats) -
                 log_likelihoods[c, k] = tile[k, c] - peaks[0, c]
     log_likelihoods[count, :n_states] = 0.0
     peaks[0, count] = 0.0
-
-
-@kernel
-def exponentiate(logs: Floats, out: Floats) -> None:
-    """Both are (1, a multiple of `WIDE`)."""
-    for column in range(0, logs.shape[1], WIDE):
-        store(out, 0, column, exp(load_wide(logs, 0, column)))
 
 
 @kernel

@@ -14,15 +14,15 @@ from bigmix.errors import BigmixError
 from bigmix.kernels.forward import forward
 from bigmix.kernels.memory import Array, Floats, Integers, padded
 from bigmix.kernels.simd import LANES, MAX_LANES, TILE_STEP
-from bigmix.kernels.steps import exponentiate, to_steps
+from bigmix.kernels.steps import to_steps
 from bigmix.kernels.transitions import pack_moves
 from bigmix.kernels.viterbi import best_paths
 from bigmix.models.hmm import HMM
 from bigmix.models.rows import Rows
 from bigmix.parameters import log_of
 
-_TILE_BYTES = 1_600_000
-_MIN_TILE_STEPS = 1024
+_TILE_BYTES = 3_000_000
+_MIN_TILE_STEPS = 2048
 
 
 def require_method(method: str) -> None:
@@ -91,7 +91,7 @@ class Runner:
         self.moves = pack_moves(self.model.transition, recursion.method == "scaled")
         self.width = padded(self.model.n_states, LANES)
         # Not from `width`: the tiles, and so the rounding, should not depend on the processor.
-        step_bytes = 8 * (rows.n_features + 6 * self.model.n_states + 6)
+        step_bytes = 8 * (rows.n_features + 5 * self.model.n_states + 6)
         self.tile_steps = max(_TILE_BYTES // step_bytes, _MIN_TILE_STEPS)
 
     def groups(self, starts: Integers, stops: Integers) -> Iterator[tuple[slice, list[Stretch]]]:
@@ -142,11 +142,8 @@ class Runner:
         steps = peaks, stretch.columns, count, stretch.pieces, trim, pasts
         if self.recursion.method == "viterbi":
             best_paths(self.moves, logs, *steps, trail.of(stretch)[0])
-            return
-        likelihoods = get("likelihoods", room, self.width)
-        if self.moves.is_scaled:
-            exponentiate(logs.reshape(1, -1), likelihoods.reshape(1, -1))
-        forward(self.moves, logs, likelihoods, *steps, *trail.of(stretch))
+        else:
+            forward(self.moves, logs, *steps, *trail.of(stretch))
 
     def sweep(self, starts: Integers, stops: Integers, pasts: Floats, *, trim: bool = False, copies: int = 1) -> None:
         """Carry `pasts` across segments, keeping nothing else. Each segment has `copies` of them in a row."""
