@@ -11,8 +11,7 @@ $(VENV)/installed: pyproject.toml constraints.txt
 
 demo: $(VENV)/installed
 	$(BIN)/bigmix simulate -o demo/cube.zarr -k 4 --size time=24,lat=90,lon=180 --chunks time=6 --masked 0.3 --overwrite
-	$(BIN)/bigmix fit mixture demo/cube.zarr -k 4 -o demo/model.nc
-	$(BIN)/bigmix score demo/model.nc demo/cube.zarr -o demo/scores.zarr --overwrite
+	$(BIN)/bigmix run configs/demo.yaml
 	@echo
 	@echo "The fitted model is demo/model.nc; compare its table with the simulated one above."
 	@echo "Labels and responsibilities are in demo/scores.zarr: xr.open_zarr('demo/scores.zarr')"

@@ -5,10 +5,10 @@ from bigmix.errors import BigmixError, BigmixWarning
 from bigmix.fitting.fit import Fit
 from bigmix.labelled.scoring import log_likelihood, score
 from bigmix.labelled.simulating import sample
-from bigmix.labelled.training import fit_hmm, fit_mixture, refine
 from bigmix.models import HMM, Mixture
 from bigmix.storage.model_file import load, save
 from bigmix.storage.writer import write
+from bigmix.training.calls import fit_hmm, fit_mixture, refine
 from bigmix.version import VERSION as __version__
 
 __all__ = [

@@ -14,6 +14,14 @@ class BigmixWarning(UserWarning):
     """A result that is usable, but probably not what was wanted."""
 
 
+class BusyError(BigmixError):
+    """Another run is writing the same output."""
+
+
+class RejectedError(BigmixError):
+    """A batch passed a limit on its quality, and was not published."""
+
+
 class DegenerateFitError(BigmixError):
     """EM reached parameters that define no density."""
 

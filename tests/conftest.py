@@ -1,4 +1,6 @@
+import json
 import os
+import uuid
 from pathlib import Path
 
 import dask
@@ -7,6 +9,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from bigmix.cli.main import main
+from tests.rigs import s3_server
 
 
 @pytest.fixture
@@ -40,5 +43,29 @@ def command(capsys, tmp_path, monkeypatch):
         with pytest.raises(SystemExit) as stop:
             main([*line.split(), *map(str, more)])
         return (stop.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def s3():
+    with s3_server() as bucket:
+        yield bucket
+
+
+@pytest.fixture(params=["disk", "s3"])
+def folder(request, tmp_path):
+    """An empty folder's path or URL."""
+    return str(tmp_path) if request.param == "disk" else f"{request.getfixturevalue('s3')}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def summary(command):
+    """Run a command that must succeed, and give its JSON."""
+
+    def run(line, *more):
+        code, out, err = command(line, *more, "--json")
+        assert code == 0, err
+        return json.loads(out)
 
     return run

@@ -78,7 +78,7 @@ class Blocks:
         self.source, self.plan = source, plan
         self.regions = dict(cells(plan.blocks))
         self._slab_regions = dict(cells(plan.slabs))
-        self._outer, reads = slab_reads(source.arrays, list(self._slab_regions.values()), reach)
+        self._outer, reads = slab_reads(source.arrays, list(self._slab_regions.values()), source.places.dims, reach)
         self._reads: dict[Index, GraphNode | TaskRef] = dict(zip(self._slab_regions, reads, strict=True))
         self._places = DataNode(unique_name("places"), source.places.for_workers())
         self._is_in_memory = False

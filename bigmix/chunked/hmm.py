@@ -1,6 +1,6 @@
 """An HMM over all blocks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,15 +9,16 @@ import numpy as np
 from dask.task_spec import TaskRef
 
 from bigmix.chunked.blocks import Block, Index, unique_name
-from bigmix.chunked.chains import Chains
+from bigmix.chunked.chains import ALL, Chains
 from bigmix.chunked.graphs import add_call, add_each, add_tree, compute, lazy_item
-from bigmix.chunked.messages import Passage
+from bigmix.chunked.messages import Message, Passage
 from bigmix.chunked.plan import sizes
+from bigmix.chunked.reading import Graph
 from bigmix.chunked.source import Source
 from bigmix.emissions.contract import Statistics
 from bigmix.kernels.memory import Array, Floats
 from bigmix.models import HMM, posteriors
-from bigmix.models.outputs import OUTPUTS
+from bigmix.models.outputs import FILTER_STATE, OUTPUTS
 from bigmix.models.posteriors import LOOKING_AHEAD, OF_PATHS, Segments
 from bigmix.models.recursion import Recursion, Runner
 
@@ -65,7 +66,25 @@ def _joined(each: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
     return {name: values for results in each for name, values in results.items()}
 
 
-def hmm_scores(model: HMM, source: Source, outputs: Sequence[str], method: Any) -> dict[str, da.Array]:
+def _as_opening(count: int, states: Floats) -> Message:
+    return Message(ALL, [states.reshape(-1, states.shape[-1])] * count)
+
+
+def _openings(states: da.Array, chains: Chains, count: int) -> Callable[[Graph, Index], TaskRef]:
+    states, name = states.rechunk((*map(sizes, chains.blocks.plan.blocks[:-1]), -1)), unique_name("opening")
+
+    def opening(graph: Graph, column: Index) -> TaskRef:
+        if (states.name, *column, 0) not in graph:
+            graph.update(states.__dask_graph__())
+        return add_call(graph, (name, *column, 0), _as_opening, count, TaskRef((states.name, *column, 0)))
+
+    return opening
+
+
+def hmm_scores(
+    model: HMM, source: Source, outputs: Sequence[str], method: Any, opening: da.Array | None = None
+) -> tuple[dict[str, da.Array], list[Any]]:
+    """The results, and the keys of the messages. `opening` is the filter state of earlier steps."""
     k, is_table = model.n_states, source.sequence_edges is not None
     chains = Chains(source, k, max(k, sum(OUTPUTS[name].bytes_per_row(k) for name in outputs)), forgets(model))
     methods: list[Any] = [("log" if "log_responsibility" in outputs else method)] * (not set(outputs) <= set(OF_PATHS))
@@ -76,6 +95,7 @@ def hmm_scores(model: HMM, source: Source, outputs: Sequence[str], method: Any) 
         partial(_block_scores, tuple(outputs), is_table),
         looks_ahead=not set(outputs).isdisjoint(LOOKING_AHEAD),
         only_ends=all(OUTPUTS[name].per == "sequence" for name in outputs),
+        openings=None if opening is None else _openings(opening, chains, len(methods)),
     )
     graph, name = passage.graph, unique_name("score")
     tasks = {index: add_call(graph, (name, *index), _joined, task) for index, task in passage.results.items()}
@@ -84,7 +104,8 @@ def hmm_scores(model: HMM, source: Source, outputs: Sequence[str], method: Any) 
     ending: dict[Index, TaskRef] = {(i,) if is_table else index[:-1]: tasks[index] for i, index in enumerate(ends)}
     sequence_chunks = [tuple(chains.cuts[index].n_ends for index in ends)] if is_table else chunks[:-1]
     shapes = {"observation": chunks, "class": [*chunks, (k,)], "sequence": sequence_chunks}
+    shapes = {name: shapes[OUTPUTS[name].per] + [(k + 3,)] * (name == FILTER_STATE) for name in outputs}
     return {
-        name: lazy_item(graph, ending if output.per == "sequence" else tasks, name, shapes[output.per], output.dtype)
+        name: lazy_item(graph, ending if output.per == "sequence" else tasks, name, shapes[name], output.dtype)
         for name, output in ((name, OUTPUTS[name]) for name in outputs)
-    }
+    }, passage.milestones

@@ -69,22 +69,22 @@ def _nothing(*_: Any) -> Message:
     return Message(ALL)
 
 
-def _transfers(block: Block, cut: Cut, recursions: Sequence[Recursion]) -> list[Floats]:
-    """Of the segments that cross an edge of the block."""
+def _transfers(block: Block, cut: Cut, recursions: Sequence[Recursion]) -> Message:
+    """Of the segments that cross an edge of the block, in the place of pasts."""
     runs = _set_up(block, cut, recursions, ())
     starts, stops = runs[0][1].bounds
     begins, ends = np.zeros((2, len(starts)), bool)
     begins[cut.beginning], ends[cut.ending] = True, True
-    return [transfers(run[0], starts[~(begins & ends)], stops[~(begins & ends)]) for run in runs]
+    return Message(ALL, [transfers(run[0], starts[~(begins & ends)], stops[~(begins & ends)]) for run in runs])
 
 
 def _scan(
-    recursions: Sequence[Recursion], which: Sequence[slice], opening: Message, *reduced: Sequence[Floats]
+    recursions: Sequence[Recursion], which: Sequence[slice], opening: Message, *reduced: Message
 ) -> list[Message]:
     """One message for each block. If the last block's transfer is left out, they hold no futures."""
     each = []
     for i, recursion in enumerate(recursions):
-        chain = [block[i][segments] for block, segments in zip(reduced, which, strict=False)]
+        chain = [block.pasts[i][segments] for block, segments in zip(reduced, which, strict=False)]
         pasts = scan(recursion, opening.pasts[i] if opening.pasts else recursion.first_pasts(len(chain[0])), chain)
         each.append(scan_back(recursion, pasts, chain) if len(chain) == len(which) else [(past,) for past in pasts])
     return [Message(segments, *zip(*both, strict=True)) for segments, *both in zip(which, *each, strict=True)]
@@ -109,6 +109,7 @@ class Passage:
     ) -> None:
         self.graph = chains.blocks.new_graph()
         self.results: dict[Index, TaskRef] = {}
+        self._milestones: dict[Any, None] = {}
         self._chains, self._work, self._looks_ahead, self._only_ends = chains, work, looks_ahead, only_ends
         self._recursions = add_constant(self.graph, "recursions", tuple(recursions))
         self._message_bytes = sum(message_bytes(recursion.model.n_states) for recursion in recursions)
@@ -119,6 +120,11 @@ class Passage:
         else:
             for columns in chains.column_groups():
                 self._add_sweeps(columns)
+
+    @property
+    def milestones(self) -> list[Any]:
+        """The keys of the messages that cost a read, in a fixed order."""
+        return list(self._milestones)
 
     def _add(self, name: str, index: Index, function: Callable[..., Any], *arguments: Any, gate: Any = ()) -> TaskRef:
         cut = self._chains.cuts[index]
@@ -132,6 +138,7 @@ class Passage:
         for number, chain in enumerate(self._chains.crossings()):
             indices, which = zip(*chain, strict=True)
             reduced = [self._add(name, i, _transfers) for i in (indices if self._looks_ahead else indices[:-1])]
+            self._milestones.update(dict.fromkeys(task.key for task in reduced))
             (opening,) = self._pasts.get(indices[0]) or [Message(ALL)]
             scanned = add_call(self.graph, (scans, number), _scan, self._recursions, which, opening, *reduced)
             for position, index in enumerate(indices):
@@ -150,6 +157,8 @@ class Passage:
             for column in columns:
                 entering = self._pasts[*column, t] + wait
                 self._pasts[*column, t + 1] = [self._add(name, (*column, t), _sweep, *entering, gate=gate)]
+                if not after:
+                    self._milestones[self._pasts[*column, t + 1][0].key] = None
 
     def _add_finishing(self, columns: Sequence[Index], times: range, handed: list[list[TaskRef]]) -> None:
         """Finish `times` in order. `handed` lists, by time, the messages that the columns hand on."""
@@ -163,6 +172,7 @@ class Passage:
                 both = self._add(name, index, _finish, self._work, *given, gate=gate)
                 self.results[index] = add_call(self.graph, (self._name, *index), getitem, both, 0)
                 onward.append(add_call(self.graph, (f"message-{name}", *index), _onward, both, self._looks_ahead))
+            self._milestones.update(dict.fromkeys(task.key for task in onward))
             handed.append(onward)
 
     def _add_sweeps(self, columns: Sequence[Index]) -> None:

@@ -20,6 +20,8 @@ from dask.optimization import cull
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from distributed import futures_of
 
+from bigmix.errors import BigmixError
+from bigmix.faults import is_damage, patiently
 from bigmix.kernels.memory import Array
 
 Graph = dict[Any, Any]
@@ -78,7 +80,19 @@ class _SlabReader:
     outer_keys: tuple[Hashable, ...]
     arrays: tuple[tuple[tuple[int, ...], np.dtype, tuple[_Piece, ...]], ...]
 
+    where: str
+
     def __call__(self, *outer_values: Any) -> list[Array]:
+        try:
+            return patiently(lambda: self._read(outer_values))
+        except Exception as error:
+            if is_damage(error):
+                raise BigmixError(
+                    f"A chunk of the input is corrupt, within {self.where}: {error}. Restore it."
+                ) from error
+            raise
+
+    def _read(self, outer_values: Sequence[Any]) -> list[Array]:
         steps, assemblies = {}, []
         for number, (shape, dtype, pieces) in enumerate(self.arrays):
             assemblies.append(_Assembly(shape, dtype))
@@ -123,7 +137,7 @@ def _combine(values: list[Array | None], lazy_values: list[Array]) -> list[Array
 
 
 def slab_reads(
-    arrays: Sequence[Array | da.Array], regions: Sequence[Region], reach: int
+    arrays: Sequence[Array | da.Array], regions: Sequence[Region], dims: Sequence[str], reach: int
 ) -> tuple[Graph, list[GraphNode]]:
     """The outer graph, and for each region a node that gives its part of every array.
 
@@ -160,6 +174,7 @@ def slab_reads(
                 pending.extend(needs[key])
         all_outer.update(outer)
         in_memory = [None if isinstance(array, da.Array) else array[region] for array in arrays]
-        read = Task(None, _SlabReader(inner, tuple(outer), layout), *outer.values())
+        where = ", ".join(f"{dim}={span.start}:{span.stop}" for dim, span in zip(dims, region, strict=True))
+        read = Task(None, _SlabReader(inner, tuple(outer), layout, where), *outer.values())
         reads.append(Task(None, _combine, DataNode(None, in_memory), read))
     return cull(graph, list(all_outer))[0], reads

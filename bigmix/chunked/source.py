@@ -69,6 +69,11 @@ class Source:
         return self.arrays[0].shape[:-1]
 
     @property
+    def inputs(self) -> tuple[Any, ...]:
+        """Every array that decides a result."""
+        return (*self.arrays, self.sequence_edges)
+
+    @property
     def n_rows(self) -> int:
         return math.prod(self.shape)
 

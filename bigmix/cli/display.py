@@ -5,18 +5,15 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from bigmix.storage.blueprint import json_safe
+from bigmix.jobs.runner import Report
+from bigmix.storage.coding import json_safe
 
 _SECONDS_BETWEEN_LINES = 5.0
-
-
-class Report(Protocol):
-    def __call__(self, text: str, done: int = 0, total: int | None = None) -> None: ...
 
 
 def log(text: str) -> None:
@@ -66,11 +63,16 @@ def show(summary: Mapping[str, Any], as_json: bool, heading: object = None) -> N
         return
     if heading is not None:
         print(heading, end="\n\n")
+    sections = {key: value for key, value in summary.items() if key in ("input", "fit", "score") and value}
+    _print_lines({key: value for key, value in summary.items() if key not in sections}, "")
+    for key, section in sections.items():
+        print(key)
+        _print_lines(section, "  ")
+
+
+def _print_lines(values: Mapping[str, Any], indent: str) -> None:
     lines = {
-        key.removeprefix("n_").replace("_", " "): _shown(value)
-        for key, value in summary.items()
-        if value not in (None, [], {})
+        key.removeprefix("n_").replace("_", " "): _shown(v) for key, v in values.items() if v not in (None, [], {})
     }
-    width = max(map(len, lines))
     for key, text in lines.items():
-        print(f"{key:<{width}}  {text}")
+        print(f"{indent}{key:<{max(map(len, lines))}}  {text}")

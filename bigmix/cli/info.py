@@ -1,16 +1,16 @@
 """`bigmix info`."""
 
-import json
 from typing import Annotated, Any
 
 import typer
 import xarray as xr
 
-from bigmix.cli import options as o
+from bigmix.cli import flags
 from bigmix.cli.display import show
 from bigmix.models.encoding import model_hash
 from bigmix.storage.inputs import open_input
 from bigmix.storage.model_file import read_model_file
+from bigmix.storage.writer import summary_of
 
 
 def _describe(array: xr.DataArray) -> dict[str, Any]:
@@ -19,7 +19,7 @@ def _describe(array: xr.DataArray) -> dict[str, Any]:
 
 
 def info(
-    path: Annotated[str, typer.Argument(help="A model file, a result or an input.")], as_json: o.Json = False
+    path: Annotated[str, typer.Argument(help="A model file, a result or an input.")], as_json: flags.Json = False
 ) -> None:
     """Describe a model, a result or an input, without reading its data."""
     dataset = open_input(path)
@@ -41,7 +41,7 @@ def info(
         "n_bytes": dataset.nbytes,
         "model_hash": dataset.attrs.get("bigmix_model_hash"),
         "log_likelihood": None,
-        **json.loads(dataset.attrs.get("bigmix_summary", "{}")),
+        **summary_of(dataset.attrs),
     }
     if as_json:
         summary["variables"] = {name: _describe(array) for name, array in dataset.data_vars.items()}

@@ -1,23 +1,24 @@
 """The entry point: commands in, and one message and an exit code out."""
 
+import logging
+import signal
 import sys
 import warnings
 from typing import Annotated, Any
 
 import typer
 
-from bigmix.cli import fit, info, score, simulate
-from bigmix.errors import BigmixError
+from bigmix.cli import info, simulate, work
+from bigmix.jobs.outcome import EXIT_DEFECT, Terminated, verdict
 from bigmix.version import VERSION
 
-EXIT_FAILED = 1
-EXIT_BAD_INPUT = 2
-
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.add_typer(fit.app, name="fit")
-app.command()(score.score)
-app.command()(simulate.simulate)
-app.command()(info.info)
+fit = typer.Typer(no_args_is_help=True, help="Fit a model, and save it.")
+fit.command("mixture")(work.fit_mixture)
+fit.command("hmm")(work.fit_hmm)
+app.add_typer(fit, name="fit")
+for command in (work.score, work.run, simulate.simulate, info.info):
+    app.command()(command)
 
 
 def _print_version(is_wanted: bool) -> None:
@@ -39,11 +40,23 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
     print(f"warning: {message}", file=sys.stderr)
 
 
+def _terminate(*_: Any) -> None:
+    raise Terminated
+
+
 def main(arguments: list[str] | None = None) -> None:
+    handler = signal.signal(signal.SIGTERM, _terminate)
+    # What Dask logs of a lost connection or a failed task comes back as the one error below.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
             app(arguments, prog_name="bigmix")
-        except (BigmixError, OSError) as error:
-            print(f"error: {error}", file=sys.stderr)
-            sys.exit(EXIT_BAD_INPUT if isinstance(error, BigmixError) else EXIT_FAILED)
+        except (Exception, Terminated) as error:
+            code, message = verdict(error)
+            if code == EXIT_DEFECT:
+                raise
+            print(f"error: {message}", file=sys.stderr)
+            sys.exit(code)
+        finally:
+            signal.signal(signal.SIGTERM, handler)

@@ -1,27 +1,30 @@
 """`bigmix simulate`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import dask.array as da
 import numpy as np
 import typer
 import xarray as xr
 
-from bigmix.cli import options as o
+from bigmix.cli import flags
 from bigmix.cli.display import progress, show
 from bigmix.emissions import Gaussian
 from bigmix.errors import BigmixError
+from bigmix.jobs import spec
 from bigmix.jobs.cluster import scheduling
 from bigmix.labelled.simulating import sample
 from bigmix.models import Mixture
+from bigmix.storage.blueprint import draw_up
 from bigmix.storage.location import Location
+from bigmix.storage.lock import locked
 from bigmix.storage.model_file import load
-from bigmix.storage.writer import publish
+from bigmix.storage.writer import Writer
 
 
 def _lengths(flag: str, text: str) -> dict[str, int]:
     try:
-        pairs = [item.rpartition("=") for item in o.names(text) or ()]
+        pairs = [item.rpartition("=") for item in text.split(",") if item.strip()]
         return {dim.strip() or "observation": int(length) for dim, _, length in pairs}
     except ValueError:
         raise BigmixError(f"{flag} takes a number, or lengths such as time=100,lat=90; not {text!r}.") from None
@@ -48,8 +51,9 @@ def _masked(data: xr.Dataset, share: float, seed: int) -> xr.Dataset:
     return data.drop_vars("true_label").where(is_kept).assign_coords(true_label=labels)
 
 
+@flags.with_flags(cluster=(spec.Cluster,))
 def simulate(
-    output: o.StoreOutput,
+    output: flags.StoreOutput,
     model: Annotated[str | None, typer.Argument(help="A model file. Without one, a random Gaussian mixture.")] = None,
     size: Annotated[str, typer.Option(help="A number of observations, or lengths such as time=100,lat=90.")] = "100000",
     chunks: Annotated[str, typer.Option(help="Chunk lengths, such as time=10.")] = "",
@@ -57,22 +61,18 @@ def simulate(
     n_components: Annotated[int, typer.Option("--n-components", "-k", min=1, help="Of the random mixture.")] = 3,
     n_features: Annotated[int, typer.Option(min=1, help="Of the random mixture.")] = 4,
     seed: Annotated[int, typer.Option(min=0, help="The seed of every random choice.")] = 0,
-    overwrite: o.Overwrite = False,
-    workers: o.Workers = None,
-    scheduler: o.Scheduler = None,
-    as_json: o.Json = False,
+    overwrite: flags.Overwrite = False,
+    as_json: flags.Json = False,
+    *,
+    cluster: dict[str, Any],
 ) -> None:
     """Write simulated data, with its true labels, to Zarr."""
     truth = load(model) if model else _random_mixture(n_components, n_features, seed)
     data = sample(truth, _lengths("--size", size), seed=seed, chunks=_lengths("--chunks", chunks))
     if masked:
         data = _masked(data, masked, seed)
-    with scheduling(workers, scheduler), progress() as report:
-        publish(
-            data,
-            Location.of(output),
-            overwrite=overwrite,
-            progress=lambda done, total: report("simulating", done, total),
-        )
+    target = Location.of(output)
+    with locked(target) as confirm, scheduling(spec.checked(spec.Cluster, cluster)), progress() as report:
+        Writer(target, confirm, lambda done, total: report("simulating", done, total)).publish(draw_up(data), overwrite)
     summary = {"log_likelihood": None, "variables": list(data.data_vars), "sizes": dict(data.sizes), "output": output}
     show(summary, as_json, truth)

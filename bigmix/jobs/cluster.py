@@ -1,33 +1,82 @@
 """The scheduler of one command."""
 
 import logging
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
+from dask.utils import parse_bytes
 from distributed import Client, LocalCluster
 
 from bigmix.errors import BigmixError
+from bigmix.jobs.spec import Cluster
+from bigmix.version import VERSION
+
+
+def _version_probe() -> Callable[[], str | None]:
+    def installed_version() -> str | None:
+        """Nested, so that it travels by value and runs where there is no bigmix."""
+        try:
+            import bigmix
+        except ImportError:
+            return None
+        return getattr(bigmix, "__version__", None)
+
+    return installed_version
+
+
+def _require_same_version(client: Client) -> None:
+    versions = {f"worker {address}": version for address, version in client.run(_version_probe()).items()}
+    for who, version in {**versions, "scheduler": client.run_on_scheduler(_version_probe())}.items():
+        if version != VERSION:
+            found = "no bigmix" if version is None else f"bigmix {version}"
+            raise BigmixError(f"The {who} has {found}, but this is bigmix {VERSION}. Install the same version there.")
+
+
+def _connect(options: Cluster) -> Client:
+    deadline = time.monotonic() + options.wait
+    while options.scheduler_file and not Path(options.scheduler_file).exists():
+        if time.monotonic() > deadline:
+            raise ConnectionError(f"No scheduler wrote {options.scheduler_file} within {options.wait:g} s.")
+        time.sleep(0.1)
+    where = options.scheduler or f"the address in {options.scheduler_file}"
+    try:
+        return Client(options.scheduler, scheduler_file=options.scheduler_file, timeout=options.wait)
+    except OSError as error:
+        raise ConnectionError(f"Cannot reach the scheduler at {where} within {options.wait:g} s.") from error
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise BigmixError(f"Cannot use the scheduler at {where}: {error}") from error
+
+
+def _local(options: Cluster) -> LocalCluster:
+    try:
+        limit = "auto" if options.memory_limit is None else parse_bytes(options.memory_limit)
+    except ValueError:
+        raise BigmixError(f"memory_limit must be a size such as 2GiB, not {options.memory_limit!r}.") from None
+    return LocalCluster(
+        n_workers=options.workers,
+        threads_per_worker=1,
+        memory_limit=limit,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        silence_logs=logging.CRITICAL,
+    )
 
 
 @contextmanager
-def scheduling(workers: int | None, scheduler: str | None) -> Iterator[None]:
+def scheduling(options: Cluster) -> Iterator[None]:
     """Run on a new local cluster, on an existing one, or with neither on threads."""
-    if workers is not None and scheduler is not None:
-        raise BigmixError("Give workers to start a local cluster, or scheduler to join one, but not both.")
-    if workers is not None:
-        with (
-            LocalCluster(
-                n_workers=workers,
-                threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                silence_logs=logging.CRITICAL,
-            ) as cluster,
-            Client(cluster),
-        ):
+    if options.workers is not None:
+        with _local(options) as cluster, Client(cluster):
             yield
-    elif scheduler is not None:
-        with Client(scheduler, timeout=10):
-            yield
-    else:
+    elif options.scheduler is None and options.scheduler_file is None:
         yield
+    else:
+        with _connect(options) as client:
+            try:
+                client.wait_for_workers(1, timeout=6 * options.wait)
+            except TimeoutError:
+                raise ConnectionError(f"The scheduler got no worker within {6 * options.wait:g} s.") from None
+            _require_same_version(client)
+            yield

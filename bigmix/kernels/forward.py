@@ -38,7 +38,10 @@ def _scaled_steps(
     second: Floats,
     sums: Floats,
 ) -> int:
-    """Gives the first step that does not stand; `state` then holds that step's predicted weights."""
+    """Gives the first step that does not stand; `state` then holds that step's predicted weights.
+
+    One vector's step waits on its own latency, which hides the exponential. With more, `first` has it ready.
+    """
     width = matrix.shape[1]
     if width == LANES:
         weights, t = load(state, _WEIGHTS, 0), start
@@ -56,7 +59,7 @@ def _scaled_steps(
     for t in range(start, stop):
         masses = fill(0.0)
         for j in range(0, width, LANES):
-            filtered = load(state, _WEIGHTS, j) * exp(load(log_likelihoods, columns[np.uint64(t)], j))
+            filtered = load(state, _WEIGHTS, j) * load(first, t, j)
             store(first, t, j, filtered)
             masses += filtered
         mass, safe = total(masses), _EVERY_LANE
@@ -146,11 +149,16 @@ def forward(
         add_observed(columns, missing, peaks, start, stop, pasts[row])
         read_message(pasts, row, n_states, state, _SCALES)
         fill_rows(state, _MANTISSAS, _MANTISSAS + 1, 1.0)
-        t, carried, is_possible = start, 1.0, pasts[row, OWN] > -np.inf
+        t, carried, is_ready, is_possible = start, 1.0, False, pasts[row, OWN] > -np.inf
         while t < stop and is_possible:
             if is_scaled and _can_scale(state, n_states):
                 for j in range(0, width, LANES):
                     store(state, _WEIGHTS, j, exp(load(state, _SCALES, j)) * load(state, _MANTISSAS, j) / carried)
+                if width > LANES and not is_ready:
+                    is_ready = True
+                    for ahead in range(t, stop):
+                        for j in range(0, width, LANES):
+                            store(first, ahead, j, exp(load(log_likelihoods, columns[np.uint64(ahead)], j)))
                 end = _scaled_steps(matrix, log_likelihoods, columns, t, stop, state, first, second, sums)
                 for done in range(np.uint64(t), np.uint64(end)):
                     is_log[done], sums[_SHIFTS, done] = False, 0.0

@@ -1,20 +1,25 @@
 """Bare results as a labelled Dataset."""
 
+import json
 from collections.abc import Hashable, Mapping
+from dataclasses import asdict, replace
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 
+from bigmix.chunked.origin import Origin, with_origin
 from bigmix.labelled.observations import Observations
 from bigmix.models import Model
 from bigmix.models.encoding import model_hash
-from bigmix.models.outputs import OUTPUTS
+from bigmix.models.outputs import FILTER_STATE, OUTPUTS
 
 SEQUENCE_DIM = "sequence"
 
 
-def label_results(model: Model, observations: Observations, arrays: Mapping[str, da.Array]) -> xr.Dataset:
+def label_results(
+    model: Model, observations: Observations, arrays: Mapping[str, da.Array], origin: Origin
+) -> xr.Dataset:
     coords, timeline = observations.coords.copy(), observations.timeline
     for variable in coords.variables.values():
         variable.encoding = {}  # A source's packing or codecs would ruin a result.
@@ -31,13 +36,17 @@ def label_results(model: Model, observations: Observations, arrays: Mapping[str,
         "class": [*dims, model.class_dim],
         "sequence": [SEQUENCE_DIM] if SEQUENCE_DIM in own else dims[:-1],
     }
-    variables = {}
+    layout = {**asdict(observations.schema.layout), "features": observations.source.places.features}
+    variables, attrs = {}, {"bigmix_model_hash": model_hash(model), "bigmix_layout": json.dumps(layout)}
     for name, values in arrays.items():
         output = OUTPUTS[name]
         if timeline is not None and output.per != "sequence":
             values = timeline.restored(values)
-        variable = xr.Variable(shapes[output.per], values, {"long_name": output.descriptions[model.kind]})
-        order = [renames.get(dim, dim) for dim in observations.dims]
-        variables[name] = variable.transpose(*order, ..., missing_dims="ignore")
-    results = xr.Dataset(variables, coords.coords, {"bigmix_model_hash": model_hash(model)})
+        own_dims = [*shapes[output.per], *["filter_entry"] * (name == FILTER_STATE)]
+        variable = xr.Variable(own_dims, values, {"long_name": output.descriptions.get(model.kind, name)})
+        if name != FILTER_STATE:
+            variable = variable.transpose(*(renames.get(d, d) for d in observations.dims), ..., missing_dims="ignore")
+        recipe = {**origin.recipe, **attrs, "output": name, "dims": variable.dims}
+        variables[name] = variable.copy(data=with_origin(variable.data, replace(origin, recipe=recipe)))
+    results = xr.Dataset(variables, coords.coords, attrs)
     return results.assign_coords({dim: values for dim, values in own.items() if dim in results.dims})

@@ -1,16 +1,18 @@
 """`score` and `log_likelihood`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Unpack, cast
 
+import dask.array as da
 import xarray as xr
 
 from bigmix.chunked.hmm import HmmPasses, forgets, hmm_scores
 from bigmix.chunked.mixture import MixturePasses, mixture_scores
+from bigmix.chunked.origin import Origin
 from bigmix.chunked.source import Source
 from bigmix.errors import BigmixError
 from bigmix.labelled.containers import Data
-from bigmix.labelled.observations import Blank, LayoutKeywords, observe
+from bigmix.labelled.observations import Blank, LayoutKeywords, Observations, observe
 from bigmix.labelled.results import label_results
 from bigmix.models import HMM, Mixture, Model
 from bigmix.models.outputs import chosen_outputs
@@ -29,6 +31,18 @@ def passes_over(source: Source, subject: Model | Blank, n_components: int, metho
     if subject.kind == "mixture":
         return MixturePasses(source, n_components)
     return HmmPasses(source, n_components, method, not isinstance(subject, HMM) or forgets(subject))
+
+
+def score_observations(
+    model: Model, observations: Observations, names: Sequence[str], method: str, opening: da.Array | None = None
+) -> xr.Dataset:
+    source, milestones = observations.source, []  # type: ignore[var-annotated]
+    if isinstance(model, HMM):
+        arrays, milestones = hmm_scores(model, source, names, method, opening)
+    else:
+        arrays = mixture_scores(cast(Mixture, model), source, names)
+    origin = Origin({"method": method}, (*source.inputs, opening), milestones)
+    return label_results(model, observations, arrays, origin)
 
 
 def score(
@@ -54,11 +68,8 @@ def score(
     """
     require_model(model)
     require_method(method)
-    names = chosen_outputs(model, outputs)
-    observations = observe(data, layout, model)
-    if isinstance(model, HMM):
-        return label_results(model, observations, hmm_scores(model, observations.source, names, method))
-    return label_results(model, observations, mixture_scores(cast(Mixture, model), observations.source, names))
+    names = chosen_outputs(model.kind, outputs)
+    return score_observations(model, observe(data, layout, model), names, method)
 
 
 def log_likelihood(model: Model, data: Data, *, method: str = "scaled", **layout: Unpack[LayoutKeywords]) -> float:

@@ -8,7 +8,6 @@ import numpy as np
 
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
-from bigmix.models.model import Model
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,11 @@ class Output:
         return {"observation": 1, "class": n_classes, "sequence": 0}[self.per] * np.dtype(self.dtype).itemsize
 
 
+FILTER_STATE = "filter_state"
+"""Not for users: the past that leaves each sequence, from which an append goes on."""
+
 OUTPUTS = {
+    FILTER_STATE: Output("sequence", {}),
     "log_density": Output(
         "observation",
         {"mixture": "log-density of the observation", "hmm": "log-density of the step, given its past"},
@@ -53,13 +56,13 @@ OUTPUTS = {
 }
 
 
-def chosen_outputs(model: Model, outputs: str | Iterable[str] | None) -> tuple[str, ...]:
-    offered = [name for name, output in OUTPUTS.items() if model.kind in output.descriptions]
+def chosen_outputs(kind: str, outputs: str | Iterable[str] | None) -> tuple[str, ...]:
+    offered = [name for name, output in OUTPUTS.items() if kind in output.descriptions]
     if outputs is None:
         return tuple(name for name in offered if OUTPUTS[name].by_default)
     names = tuple(dict.fromkeys([outputs] if isinstance(outputs, str) else outputs))
     unknown = [name for name in names if name not in offered]
     if unknown or not names:
         fault = f"has no output {unknown[0]!r}" if unknown else "needs at least one output"
-        raise BigmixError(f"Scoring with this {model.kind} {fault}. Choose from {', '.join(offered)}.")
+        raise BigmixError(f"Scoring with this {kind} {fault}. Choose from {', '.join(offered)}.")
     return names

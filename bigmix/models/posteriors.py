@@ -14,7 +14,7 @@ from bigmix.kernels.smoothing import smooth, smooth_in_logs
 from bigmix.kernels.steps import COMMON, IMPOSSIBLE, OBSERVED, OWN, SEEN, STATUS, copy_normalised, to_columns
 from bigmix.kernels.transfer import add_row_sums
 from bigmix.kernels.viterbi import backtrack
-from bigmix.models.outputs import OUTPUTS
+from bigmix.models.outputs import FILTER_STATE, OUTPUTS
 from bigmix.models.recursion import Runner, Stretch, Trail
 from bigmix.models.responsibilities import ZERO_LIKELIHOOD
 
@@ -151,7 +151,7 @@ def scores(
     """The result variables that this recursion gives. The messages are carried across in place."""
     n_rows, k = runner.rows.n_rows, runner.model.n_states
     results = {name: OUTPUTS[name].blank(n_rows, k) for name in outputs if OUTPUTS[name].per != "sequence"}
-    seen, trim = pasts[:, SEEN] > 0, segments.all_end and "filtered" not in results
+    seen, trim = pasts[:, SEEN] > 0, segments.all_end and {"filtered", FILTER_STATE}.isdisjoint(outputs)
     for stretches, trail in _forward_groups(runner, segments, pasts, futures, trim):
         for stretch in stretches:
             if "log_density" in results:
@@ -166,6 +166,8 @@ def scores(
                 _write_smoothed(runner, stretch, trail, futures, results)
     ended = pasts[segments.ending]
     for name in outputs:
-        if OUTPUTS[name].per == "sequence":
+        if name == FILTER_STATE:
+            results[name] = ended.copy()
+        elif OUTPUTS[name].per == "sequence":
             results[name] = np.where(ended[:, SEEN] > 0, ended[:, OWN] + ended[:, COMMON], np.nan)
     return results

@@ -1,93 +1,106 @@
 """What a Dataset will be in Zarr, worked out in memory before anything is stored."""
 
 import json
-import math
 import warnings
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import dask.array as da
-import numpy as np
 import xarray as xr
 import zarr
-from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import MemoryStore
 
+from bigmix.chunked.origin import origin_of
 from bigmix.errors import BigmixError
+from bigmix.storage.coding import encoded, json_safe
+from bigmix.storage.identity import digest, fingerprint
+from bigmix.storage.ledger import PRIVATE
+from bigmix.storage.location import Location
 
 ROOT = "zarr.json"
+
+# Coordinates get chunks of at least the first length, so that they have room to grow.
+_COORDINATE_CHUNKS = (1024, 2**20)
 
 
 @dataclass(frozen=True)
 class Blueprint:
     lazy: dict[str, xr.Variable]
-    """The variables still to compute, encoded, in regular chunks."""
+    """What is still to compute, by its path in the store: encoded, and cut at the stored chunks."""
     metadata: dict[str, Any]
-    """Zarr's metadata object of each of them."""
+    """Zarr's metadata object of each of them that is stored."""
     chunks: dict[str, bytes]
     """The stored form of every other variable."""
     documents: dict[str, bytes]
     """Each array's zarr.json."""
     root: dict[str, Any]
     """The group's zarr.json, with the arrays' documents consolidated into it."""
+    fingerprint: str | None
+    """Of the values, if their source can be told."""
+    milestones: Sequence[Hashable]
+    sources: Sequence[Location]
+    """The stores and files that the values are read from."""
+    offsets: Mapping[Any, int] = field(default_factory=dict)
+    """Where the lazy variables begin in the store."""
+
+    @property
+    def work(self) -> str:
+        """Of the values, and of how their computing is cut up."""
+        cuts = {name: variable.chunks for name, variable in self.lazy.items()}
+        return digest([self.fingerprint, cuts, len(self.milestones), self.offsets])[:20]
 
 
-def json_safe(value: Any) -> Any:
-    """Plain Python values, with text for the numbers and types that JSON lacks."""
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU":
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {str(key): json_safe(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [json_safe(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
-    return value if isinstance(value, str | int | float | None) else str(value)
-
-
-def _regular(array: da.Array) -> da.Array:
-    """Two tasks that shared a stored chunk would lose values, so each gets whole ones."""
-    return array.rechunk(tuple(max(1, *chunks) for chunks in array.chunks))
-
-
-def _encoded(name: str, variable: xr.Variable) -> xr.Variable:
-    variable = xr.Variable(variable.dims, variable.data if variable.chunks else variable, json_safe(variable.attrs))
-    variable.encoding = {}
-    if variable.chunks and variable.dtype.kind in "mM":
-        unit = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}[
-            np.datetime_data(variable.dtype)[0]
-        ]
-        is_date = variable.dtype.kind == "M"
-        variable.encoding = {"units": f"{unit} since 1970-01-01" if is_date else unit, "dtype": np.int64}
-        variable = (xr.coders.CFDatetimeCoder() if is_date else xr.coders.CFTimedeltaCoder()).encode(variable, name)
-    if variable.chunks:
-        variable = variable.copy(data=_regular(variable.data)) if variable.size else variable.compute()
-    # Responsibilities hardly compress, so the fastest codec does as well as any.
-    variable.encoding["compressors"] = (BloscCodec(cname="lz4", clevel=1, shuffle="shuffle"), Crc32cCodec())
-    if variable.dtype.kind == "i":
-        variable.encoding["fill_value"] = -1  # As `_FillValue`, it would turn labels into floats.
+def _chunked(variable: xr.Variable) -> xr.Variable:
+    if variable.chunks and variable.size:
+        # Two tasks that shared a stored chunk would lose values, so each gets whole ones.
+        return variable.copy(data=variable.data.rechunk(tuple(max(1, *chunks) for chunks in variable.chunks)))
+    variable = variable.compute()
+    if variable.ndim == 1:
+        variable.encoding["chunks"] = (min(max(variable.size, _COORDINATE_CHUNKS[0]), _COORDINATE_CHUNKS[1]),)
     return variable
 
 
-def draw_up(results: xr.Dataset) -> Blueprint:
-    variables = {str(name): _encoded(str(name), variable) for name, variable in results.variables.items()}
-    for name in variables:
-        if "/" in name or name.startswith(".") or name in ("", ROOT):
+def _template(dataset: xr.Dataset, store: MemoryStore, group: str | None) -> dict[str, xr.Variable]:
+    """Store all but the lazy values, and give the lazy variables by their paths."""
+    for name in map(str, dataset.variables):
+        if "/" in name or name.startswith((".", "__")) or name in ("", ROOT, PRIVATE):
             raise BigmixError(f"Zarr cannot hold a variable named {name!r}. Rename it.")
-    coords = {name: variables.pop(str(name)) for name in results.coords}
-    template = xr.Dataset(variables, coords, json_safe(results.attrs))
+    variables = {str(name): _chunked(encoded(str(name), variable)) for name, variable in dataset.variables.items()}
+    coords = xr.Coordinates({str(name): variables[str(name)] for name in dataset.coords}, indexes={})
+    template = xr.Dataset(
+        {str(name): variables[str(name)] for name in dataset.data_vars}, coords, json_safe(dataset.attrs)
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", zarr.errors.ZarrUserWarning)
+        warnings.simplefilter("ignore", zarr.errors.UnstableSpecificationWarning)
+        template.to_zarr(store, group=group, compute=False, zarr_format=3, consolidated=group is None)
+    return {f"{group}/{name}" if group else name: each for name, each in variables.items() if each.chunks}
+
+
+def draw_up(results: xr.Dataset, tallied: xr.Dataset | None = None, private: xr.Dataset | None = None) -> Blueprint:
+    """`tallied` is computed for the summary but not stored; `private` is stored out of readers' sight."""
     memory: dict[str, Any] = {}
     store = MemoryStore(memory)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", zarr.errors.ZarrUserWarning)
-            warnings.simplefilter("ignore", zarr.errors.UnstableSpecificationWarning)
-            template.to_zarr(store, compute=False, zarr_format=3, consolidated=True)
+        lazy = _template(results, store, None)
+        root = json.loads(memory[ROOT].to_bytes())
+        lazy |= _template(private or xr.Dataset(), store, PRIVATE)
+    except BigmixError:
+        raise
     except (TypeError, ValueError, NotImplementedError) as error:
         raise BigmixError(f"These results cannot be stored in Zarr: {error}") from error
-    stored = {key: value.to_bytes() for key, value in memory.items()}
-    root = json.loads(stored.pop(ROOT))
+    stored = {key: value.to_bytes() for key, value in memory.items() if key != ROOT}
     documents = {key: stored.pop(key) for key in list(stored) if key.endswith(f"/{ROOT}")}
-    lazy = {str(name): variable for name, variable in template.variables.items() if variable.chunks}
     metadata = {name: zarr.open_array(store, path=name, mode="r").metadata for name in lazy}
-    return Blueprint(lazy, metadata, stored, documents, root)
+    lazy |= {str(name): _chunked(array.variable) for name, array in (tallied or {}).items() if array.size}
+    every = {str(name): each for part in (results, tallied, private) if part for name, each in part.variables.items()}
+    arrays = [each.data for _, each in sorted(every.items()) if isinstance(each.data, da.Array)]
+    facts = [(name, each.dims, each.shape, json_safe(each.attrs)) for name, each in sorted(every.items())]
+    eager = [encoded(name, each).values for name, each in sorted(every.items()) if not each.chunks]
+    sources: list[Location] = []
+    identity = fingerprint(
+        [*arrays, *eager], facts, root["attributes"], sorted(map(str, results.data_vars)), sources=sources
+    )
+    milestones = dict.fromkeys(key for array in arrays if (origin := origin_of(array)) for key in origin.milestones)
+    return Blueprint(lazy, metadata, stored, documents, root, identity, list(milestones), sources)

@@ -1,7 +1,7 @@
 """The tasks that store whole chunks, with no metadata, and tally what they store."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate, product
 from typing import Any
@@ -15,17 +15,19 @@ from zarr.storage import StorePath
 from bigmix.chunked.blocks import unique_name
 from bigmix.chunked.graphs import add_call, add_constant, compute_each
 from bigmix.chunked.reading import Graph, Region
+from bigmix.faults import patiently
 from bigmix.kernels.memory import Array
 from bigmix.storage.blueprint import Blueprint
-from bigmix.storage.location import Location
+from bigmix.storage.ledger import Ledger
 
 Tally = dict[str, float]
-_TALLIED = "log_density"
+Progress = Callable[[int, int], None]
+TALLIED = "log_density"
 
 
 @dataclass(frozen=True)
 class _Destination:
-    location: Location
+    ledger: Ledger
     metadata: Mapping[str, Any]
 
 
@@ -33,10 +35,11 @@ class _Destination:
 class _Unit:
     """The chunks, one of each of some variables, that one task writes."""
 
+    number: int
     regions: dict[str, Region]
 
 
-def tally_of(log_density: Array) -> Tally:
+def _tally_of(log_density: Array) -> Tally:
     missing = int(np.isnan(log_density).sum())
     total = float(np.nansum(log_density) if missing else log_density.sum())
     impossible = 0 if math.isfinite(total) else int(np.isneginf(log_density).sum())
@@ -48,55 +51,60 @@ def tally_of(log_density: Array) -> Tally:
     }
 
 
+def added(tallies: Iterable[Tally]) -> Tally:
+    total: Tally = {}
+    for tally in tallies:
+        total.update({key: total.get(key, 0) + value for key, value in tally.items()})
+    return total
+
+
 def _write_unit(destination: _Destination, unit: _Unit, *chunks: Array) -> Tally:
-    store, tally = destination.location.zarr_store(), {}
-    for (name, region), values in zip(unit.regions.items(), chunks, strict=True):
-        if name == _TALLIED and values.dtype.kind == "f":
-            tally = tally_of(values)
-        if name in destination.metadata:
-            array = zarr.AsyncArray(destination.metadata[name], StorePath(store, name), {"write_empty_chunks": True})
-            zarr.Array(array)[region] = values
+    ledger, values = destination.ledger, dict(zip(unit.regions, chunks, strict=True))
+    tally = _tally_of(values[TALLIED]) if TALLIED in values and values[TALLIED].dtype.kind == "f" else {}
+
+    def store() -> None:
+        ledger.require_open()
+        for name in values.keys() & destination.metadata.keys():
+            path = StorePath(ledger.store.zarr_store(), name)
+            array = zarr.Array(zarr.AsyncArray(destination.metadata[name], path, {"write_empty_chunks": True}))
+            array[unit.regions[name]] = values[name]
+        ledger.record(unit.number, tally)
+
+    patiently(store)
     return tally
 
 
-def _units(variables: Mapping[str, xr.Variable]) -> list[tuple[_Unit, list[TaskRef]]]:
+def _units(variables: Mapping[str, xr.Variable], offsets: Mapping[Any, int]) -> list[tuple[_Unit, list[TaskRef]]]:
     """Variables that are cut alike are written together, since one task computed them."""
     groups: dict[Any, list[str]] = {}
-    for name, variable in variables.items():
+    for name, variable in sorted(variables.items()):
         cuts = tuple((dim, chunks) for dim, chunks in variable.chunksizes.items() if len(chunks) > 1)
         groups.setdefault(cuts, []).append(name)
-    units = []
+    units: list[tuple[_Unit, list[TaskRef]]] = []
     for cuts, names in groups.items():
-        edges = {dim: (0, *accumulate(chunks)) for dim, chunks in cuts}
+        edges = {dim: tuple(accumulate(chunks, initial=offsets.get(dim, 0))) for dim, chunks in cuts}
         for position in product(*(range(len(chunks)) for _, chunks in cuts)):
             index = dict(zip(edges, position, strict=True))
             spans = {dim: slice(*edges[dim][i : i + 2]) for dim, i in index.items()}
-            regions = {n: tuple(spans.get(dim, slice(None)) for dim in variables[n].dims) for n in names}
+            regions = {n: tuple(spans.get(d, slice(offsets.get(d), None)) for d in variables[n].dims) for n in names}
             keys = [(variables[n].data.name, *(index.get(dim, 0) for dim in variables[n].dims)) for n in names]
-            units.append((_Unit(regions), [TaskRef(key) for key in keys]))
+            units.append((_Unit(len(units), regions), [TaskRef(key) for key in keys]))
     return units
 
 
-def write_chunks(
-    blueprint: Blueprint,
-    location: Location,
-    tally_only: xr.DataArray | None,
-    progress: Callable[[int, int], None] | None,
-) -> Tally:
-    """Compute and store every lazy variable. Returns the tally of `log_density`, if it is one."""
-    variables = dict(blueprint.lazy)
-    if tally_only is not None:
-        variables[_TALLIED] = tally_only.variable
+def write_chunks(blueprint: Blueprint, ledger: Ledger, progress: Progress | None) -> Tally:
+    """Compute and store what the ledger lacks. Returns the tally of `log_density`, if there is one."""
     graph: Graph = {}
-    for variable in variables.values():
+    for variable in blueprint.lazy.values():
         graph.update(variable.data.__dask_graph__())
-    name, destination = (
-        unique_name("write"),
-        add_constant(graph, "destination", _Destination(location, blueprint.metadata)),
-    )
-    tasks = [
-        add_call(graph, (name, i), _write_unit, destination, unit, *chunks)
-        for i, (unit, chunks) in enumerate(_units(variables))
-    ]
-    tallies = [tally for tally in compute_each(graph, tasks, progress) if tally]
-    return {key: sum(tally[key] for tally in tallies) for key in (tallies[0] if tallies else ())}
+    ledger.keep_messages(graph, blueprint.milestones)
+    tallies, units = ledger.finished(), _units(blueprint.lazy, blueprint.offsets)
+    name, destination = unique_name("write"), add_constant(graph, "to", _Destination(ledger, blueprint.metadata))
+    tasks = {
+        unit.number: add_call(graph, (name, unit.number), _write_unit, destination, unit, *chunks)
+        for unit, chunks in units
+        if unit.number not in tallies
+    }
+    report = progress and (lambda done, total: progress(len(units) - total + done, len(units)))
+    tallies.update(zip(tasks, compute_each(graph, list(tasks.values()), report), strict=True))
+    return added(tallies[number] for number in range(len(units)))

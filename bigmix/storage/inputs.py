@@ -6,6 +6,7 @@ import dask
 import xarray as xr
 
 from bigmix.errors import BigmixError, import_extra
+from bigmix.faults import is_passing
 from bigmix.storage.location import Location, PathLike
 
 _ZARR_ROOTS = ("zarr.json", ".zgroup")
@@ -43,4 +44,6 @@ def open_input(path: PathLike | Location) -> xr.Dataset:
     except BigmixError:
         raise
     except Exception as error:  # Each backend has its own ways to fail.
+        if is_passing(error):
+            raise
         raise BigmixError(f"Cannot open {location}: {error}") from error

@@ -1,8 +1,11 @@
 """A path or an fsspec URL."""
 
+import json
 import os
 import shutil
 import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +17,13 @@ import zarr.storage
 from bigmix.errors import BigmixError, import_extra
 
 PathLike = str | os.PathLike[str]
+
+_DRAFT = ".draft"
+
+
+def _in_parallel(action: Callable[[str], object], names: Sequence[str]) -> None:
+    with ThreadPoolExecutor(32) as pool:
+        list(pool.map(action, names))
 
 
 @dataclass(frozen=True)
@@ -54,14 +64,45 @@ class Location:
         except (ImportError, ValueError) as error:
             raise BigmixError(f"Cannot use {protocol}:// URLs: {error}") from None
 
+    @staticmethod
+    def synchronous(fs: Any) -> Any:
+        """The twin of a file system that Zarr uses asynchronously."""
+        fs = getattr(fs, "sync_fs", fs)
+        return type(fs)(*fs.storage_args, **{**fs.storage_options, "asynchronous": False}) if fs.async_impl else fs
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.url.rpartition("/")[0])
+
+    def names(self) -> list[str]:
+        """What a folder holds, but for drafts that a kill left; nothing, if there is no folder."""
+        try:
+            names = [path.rstrip("/").rpartition("/")[2] for path in self.fs.ls(self.url, detail=False)]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return [name for name in names if not name.endswith(_DRAFT)]
+
+    def is_vacant(self) -> bool:
+        return not self.exists() or (self.fs.isdir(self.url) and not self.names())
+
+    def neighbours(self, suffix: str) -> list["Location"]:
+        """The hidden neighbours whose suffix starts so."""
+        start = self.beside(suffix).url.rpartition("/")[2]
+        return [
+            self.parent / name
+            for name in self.parent.names()
+            if name.startswith(start) and "." not in name[len(start) :]
+        ]
+
     def beside(self, suffix: str) -> "Location":
         """A hidden neighbour."""
         parent, _, name = self.url.rpartition("/")
         return Location(f"{parent}/.{name}.{suffix}")
 
-    def overlaps(self, other: "Location") -> bool:
-        """Whether one is, or lies inside, the other."""
-        return f"{self.url}/".startswith(f"{other.url}/") or other.url.startswith(f"{self.url}/")
+    def require_apart(self, other: "Location", role: str = "the input") -> None:
+        """Of an output: neither may be, or lie inside, the other."""
+        if f"{self.url}/".startswith(f"{other.url}/") or other.url.startswith(f"{self.url}/"):
+            raise BigmixError(f"The output {self} would replace or change {role}. Choose another path.")
 
     def exists(self) -> bool:
         return self.fs.exists(self.url)
@@ -69,32 +110,50 @@ class Location:
     def read(self) -> bytes:
         return self.fs.cat_file(self.url)
 
-    def write(self, content: bytes) -> None:
-        """Replace the file in one step."""
+    def read_json(self) -> dict[str, Any] | None:
+        """The JSON object there, if there is one."""
+        try:
+            value = json.loads(self.read())
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, RecursionError):
+            return None
+        return value if isinstance(value, dict) else None
+
+    def write(self, content: bytes, *, durable: bool = True) -> None:
+        """Replace the file in one step. A `durable` one is on the disk first."""
         if not self.is_local:
             self.fs.pipe_file(self.url, content)
             return
-        draft = Path(self.beside(uuid.uuid4().hex).url)
+        draft = Path(self.beside(uuid.uuid4().hex + _DRAFT).url)
         draft.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("wb") as file:
                 file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
             draft.replace(self.url)
         finally:
             draft.unlink(missing_ok=True)
 
-    def remove(self) -> None:
-        """Delete a file or a whole folder, if there is one."""
-        if not self.exists():
-            return
-        if self.is_local:
-            # Path by path: `rm` would take brackets and stars in a name for a pattern.
-            shutil.rmtree(self.url) if os.path.isdir(self.url) else os.remove(self.url)
-        else:
-            for path in self.fs.find(self.url):
-                self.fs.rm_file(path)
+    def _objects(self, but: str | tuple[str, ...]) -> list[str]:
+        """The paths below a remote folder, relative to it, except those that start with `but`."""
+        start = len(fsspec.core.strip_protocol(self.url)) + 1
+        return [path[start:] for path in self.fs.find(self.url) if not path[start:].startswith(but)]
+
+    def remove(self, but: str | tuple[str, ...] = ()) -> None:
+        """Delete a file or a whole folder, if there is one. `but` spares objects of a remote folder."""
+        # Path by path: `rm` would take brackets and stars in a name for a pattern.
+        if not self.is_local:
+            _in_parallel(lambda name: self.fs.rm_file((self / name).url.rstrip("/")), self._objects(but))
+        elif os.path.isdir(self.url):
+            # A killed client's tasks may still be adding files. What stays goes at the next run.
+            shutil.rmtree(self.url, ignore_errors=True)
+        elif os.path.lexists(self.url):
+            os.remove(self.url)
+
+    def copy_to(self, other: "Location", but: tuple[str, ...]) -> None:
+        """Copy a remote folder on its server."""
+        _in_parallel(lambda name: self.fs.cp_file((self / name).url, (other / name).url), self._objects(but))
 
     def zarr_store(self, *, read_only: bool = False) -> zarr.abc.store.Store:
         if self.is_local:

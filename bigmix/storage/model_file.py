@@ -25,19 +25,25 @@ class ModelFile:
     fit: dict[str, Any] | None
     """The `Fit.summary` of the fit that made the model."""
     history: list[float]
+    fingerprint: str | None
+    """Of the input and options of the job that made the model."""
 
 
 def save(model_or_fit: Model | Fit, path: PathLike) -> None:
     """Write a model to one file, replacing it atomically. A `Fit` adds its figures and history."""
+    write_model_file(model_or_fit, Location.of(path))
+
+
+def write_model_file(model_or_fit: Model | Fit, location: Location, fingerprint: str | None = None) -> None:
     fit = model_or_fit if isinstance(model_or_fit, Fit) else None
     model: Any = fit.model if fit else model_or_fit
     require_model(model)
-    location = Location.of(path)
     require_file_path(location)
     dataset, description = encode(model)
     if fit:
         dataset[_HISTORY] = fit.history["log_likelihood"]
         description["fit"] = fit.summary()
+        description["fingerprint"] = fingerprint
     dataset.attrs = {
         "bigmix_format": "model",
         "bigmix_format_version": FORMAT_VERSION,
@@ -77,7 +83,7 @@ def read_model_file(path: PathLike | Location) -> ModelFile:
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise BigmixError(f"The model file {location} is damaged: {error}") from error
     history = dataset[_HISTORY].values.tolist() if _HISTORY in dataset else []
-    return ModelFile(model, description.get("fit"), history)
+    return ModelFile(model, description.get("fit"), history, description.get("fingerprint"))
 
 
 def load(path: PathLike) -> Any:

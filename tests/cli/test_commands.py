@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 
@@ -9,23 +8,17 @@ import xarray as xr
 import bigmix as bm
 
 
-def summary(outcome):
-    code, out, err = outcome
-    assert code == 0, err
-    return json.loads(out)
-
-
-def test_simulate_fit_score_and_info(command):
+def test_simulate_fit_score_and_info(command, summary):
     command("simulate -o cube.zarr -k 3 --size time=6,lat=20,lon=30 --chunks time=2 --masked 0.25")
     code, out, err = command("fit mixture cube.zarr -k 3 -o model.nc")
     assert code == 0
     assert "Mixture: 3 components" in out
     assert "log-likelihood" in err
     assert "\x1b" not in out + err
-    scored = summary(command("score model.nc cube.zarr -o scores.zarr --outputs label,entropy --json"))
-    assert scored["log_likelihood"] == pytest.approx(summary(command("info model.nc --json"))["log_likelihood"])
-    assert summary(command("info scores.zarr --json"))["log_likelihood"] == scored["log_likelihood"]
-    assert summary(command("info cube.zarr --json"))["sizes"]["lon"] == 30
+    scored = summary("score model.nc cube.zarr -o scores.zarr --outputs label,entropy")
+    assert scored["log_likelihood"] == pytest.approx(summary("info model.nc")["log_likelihood"])
+    assert summary("info scores.zarr")["log_likelihood"] == scored["log_likelihood"]
+    assert summary("info cube.zarr")["sizes"]["lon"] == 30
 
     scores = xr.open_zarr("scores.zarr").load()
     assert set(scores.data_vars) == {"label", "entropy"}
@@ -35,12 +28,12 @@ def test_simulate_fit_score_and_info(command):
 
 
 @pytest.mark.parametrize("engine", ["scipy", "netcdf4"])
-def test_netcdf_on_a_local_cluster(command, rng, engine):
+def test_netcdf_on_a_local_cluster(summary, rng, engine):
     data = xr.Dataset({name: ("row", rng.normal(size=200)) for name in "abc"})
     data.to_netcdf("in.nc", engine=engine)
-    fitted = summary(command("fit mixture in.nc -k 1 --variables a,b -o model.nc --json"))
+    fitted = summary("fit mixture in.nc -k 1 --variables a,b -o model.nc")
     flags = "--workers 2" if engine == "netcdf4" else ""
-    scored = summary(command(f"score model.nc in.nc -o out.zarr --json {flags}"))
+    scored = summary(f"score model.nc in.nc -o out.zarr {flags}")
     assert scored["log_likelihood"] == pytest.approx(fitted["log_likelihood"])
 
 
@@ -81,10 +74,10 @@ def test_the_program_shows_no_traceback(tmp_path):
     assert len(run.stderr.splitlines()) == 1
 
 
-def test_sea_surface_temperatures(command, real_data):
+def test_sea_surface_temperatures(summary, real_data):
     path = real_data / "oisst_reduced.nc"
-    fitted = summary(command("fit mixture -k 3 --variables sst,anom --tol 1e-10 -o model.nc --json", path))
+    fitted = summary("fit mixture -k 3 --variables sst,anom --tol 1e-10 -o model.nc", path)
     assert fitted["log_likelihood"] == pytest.approx(-47494.003, abs=1e-3)
-    summary(command("score model.nc -o classes.zarr --json", path))
+    summary("score model.nc -o classes.zarr", path)
     label = xr.open_zarr("classes.zarr").label.squeeze()
     assert (label.shape, label.dtype.kind, int((label >= 0).sum())) == ((90, 180), "i", 11752)

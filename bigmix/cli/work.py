@@ -1,0 +1,99 @@
+"""`bigmix fit`, `score` and `run`: three ways to describe a job."""
+
+import datetime
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from bigmix.cli import flags
+from bigmix.cli.display import progress, show
+from bigmix.cli.flags import with_flags
+from bigmix.jobs import runner, spec
+from bigmix.jobs.job_file import read_job
+from bigmix.jobs.outcome import recorded, without_secrets
+from bigmix.storage.location import Location
+
+Values = dict[str, Any]
+DATA = (spec.Layout, spec.Reading)
+
+
+def _do(values: Values, part: str, as_json: bool) -> None:
+    summary: Values = {}
+    with progress() as report:
+        model = runner.run(spec.checked(spec.Job, values), report, summary)
+    show(summary[part], as_json, model if part == "fit" else None)
+
+
+@with_flags(data=DATA, fit=(spec.Fitting,), cluster=(spec.Cluster,))
+def fit_mixture(
+    input: flags.Input,
+    n_components: Annotated[int, Option("--n-components", "-k", help="The number of components.")],
+    output: flags.ModelOutput,
+    *,
+    as_json: flags.Json = False,
+    data: Values,
+    fit: Values,
+    cluster: Values,
+) -> None:
+    """Fit a mixture by EM."""
+    fit = {**fit, "kind": "mixture", "n_components": n_components}
+    _do({**data, "input": input, "model": output, "fit": fit, "cluster": cluster}, "fit", as_json)
+
+
+@with_flags(data=DATA, fit=(spec.Fitting, spec.Method), cluster=(spec.Cluster,))
+def fit_hmm(
+    input: flags.Input,
+    n_states: Annotated[int, Option("--n-states", "-k", help="The number of states.")],
+    output: flags.ModelOutput,
+    *,
+    as_json: flags.Json = False,
+    data: Values,
+    fit: Values,
+    cluster: Values,
+) -> None:
+    """Fit a hidden Markov model by Baum-Welch."""
+    fit = {**fit, "kind": "hmm", "n_states": n_states}
+    _do({**data, "input": input, "model": output, "fit": fit, "cluster": cluster}, "fit", as_json)
+
+
+@with_flags(data=DATA, options=(spec.Scoring,), cluster=(spec.Cluster,))
+def score(
+    model: flags.ModelPath,
+    input: flags.Input,
+    output: flags.StoreOutput,
+    *,
+    as_json: flags.Json = False,
+    data: Values,
+    options: Values,
+    cluster: Values,
+) -> None:
+    """Score data with a model, and write the results to Zarr."""
+    _do(
+        {**data, "input": input, "model": model, "score": {**options, "output": output}, "cluster": cluster},
+        "score",
+        as_json,
+    )
+
+
+def run(
+    job_file: Annotated[str, Argument(metavar="JOB", help="A YAML job file.")],
+    dry_run: Annotated[bool, Option("--dry-run", help="Check everything and print the plan; write nothing.")] = False,
+    date: Annotated[
+        datetime.datetime | None, Option(formats=["%Y-%m-%d"], help="The run's date; by default today, in UTC.")
+    ] = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Run a job file. Whatever stops it, the same command finishes the work."""
+    job = read_job(job_file, (date or datetime.datetime.now(datetime.UTC)).date())
+    if dry_run:
+        show(without_secrets(runner.rehearse(job)), as_json)
+        return
+    folder = (
+        Location.of(job.records)
+        if job.records
+        else Location.of(job.score.output if job.score else job.model).parent / "runs"
+    )
+    with recorded(folder, job.model_dump(exclude_defaults=True)) as record, progress() as report:
+        model = runner.run(job, report, record)
+    shown = record if as_json else {key: record.get(key) for key in ("input", "fit", "score", "report", "record")}
+    show(without_secrets(shown), as_json, model)

@@ -1,0 +1,46 @@
+"""Telling damaged data and passing faults from everything else that a library can raise."""
+
+import errno
+import time
+import traceback
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_DECODERS = {"gzip", "h5netcdf", "h5py", "netCDF4", "numcodecs", "zarr"}
+_NETWORKS = {"aiobotocore", "aiohttp", "botocore"}
+_REMOTE_IO = getattr(errno, "EREMOTEIO", errno.EIO)  # s3fs gives it for a server's error.
+_PAUSES = (0.2, 1.0, 3.0)
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether the same call may well work in a moment."""
+    return (
+        isinstance(error, ConnectionError | TimeoutError)
+        or (isinstance(error, OSError) and error.errno in (errno.EIO, errno.EBUSY, errno.ESTALE, _REMOTE_IO))
+        or (_package(type(error).__module__) in _NETWORKS and "Credential" not in type(error).__name__)
+    )
+
+
+def is_damage(error: BaseException) -> bool:
+    """Whether a decoder of stored chunks gave up."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    is_of_the_system = isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno is not None)
+    return bool(frames) and not is_of_the_system and _package(frames[-1].f_globals.get("__name__", "")) in _DECODERS
+
+
+def patiently(call: Callable[[], T]) -> T:
+    """Call again after a passing fault, a few times."""
+    for pause in _PAUSES:
+        try:
+            return call()
+        except Exception as error:
+            if not is_passing(error):
+                raise
+            time.sleep(pause)
+    return call()

@@ -1,0 +1,123 @@
+"""Running a job, or only checking it. The commands `fit` and `score` are jobs too."""
+
+import math
+import time
+from contextlib import ExitStack
+from typing import Any, Protocol
+
+import dask.array as da
+import xarray as xr
+
+from bigmix.chunked.chains import Chains
+from bigmix.chunked.plan import block_bytes, largest_cell, plan_rows
+from bigmix.chunked.source import Source
+from bigmix.jobs import spec
+from bigmix.jobs.cluster import scheduling
+from bigmix.jobs.fitting import Fitting
+from bigmix.jobs.scoring import Scoring, outputs_for, runs_along_time
+from bigmix.labelled.observations import observe
+from bigmix.models import Model
+from bigmix.models.outputs import OUTPUTS
+from bigmix.storage.inputs import open_input
+from bigmix.storage.location import Location
+from bigmix.storage.lock import locked
+from bigmix.storage.model_file import load
+from bigmix.storage.writer import Writer, require_replaceable
+
+
+class Report(Protocol):
+    def __call__(self, text: str, done: int = 0, total: int | None = None) -> None: ...
+
+
+def _open(job: spec.Job) -> xr.Dataset:
+    model, source = Location.of(job.model), Location.of(job.input)
+    if job.fit:
+        model.require_apart(source)
+    if job.score:
+        Location.of(job.score.output).require_apart(source)
+        Location.of(job.score.output).require_apart(model, "the model")
+    return open_input(source, **job.keywords(spec.Reading))
+
+
+def _check_score_before_fit(options: spec.Score, fitting: Fitting) -> list[str]:
+    """What can be checked with no model, so that a long fit is not followed by a refusal."""
+    require_replaceable(Location.of(options.output), None, overwrite=True)
+    along_time = runs_along_time(fitting.trainer.observations, options.append_along)
+    return list(outputs_for(fitting.trainer.kind, options, along_time))
+
+
+def run(job: spec.Job, report: Report, summary: dict[str, Any]) -> Model:
+    """Do what is left of the job, and add to `summary` as each part ends."""
+    data, layout = _open(job), job.keywords(spec.Layout)
+    model = None if job.fit else load(job.model)
+    with ExitStack() as stack:
+        model_lock = job.fit and stack.enter_context(locked(Location.of(job.model)))
+        store_lock = job.score and stack.enter_context(locked(Location.of(job.score.output)))
+        stack.enter_context(scheduling(job.cluster))
+        summary["input"] = {"path": job.input, "sizes": dict(data.sizes)}
+        if job.fit and model_lock:
+            start, fitting = time.monotonic(), Fitting(data, layout, job.fit, job.model)
+            if job.score:
+                _check_score_before_fit(job.score, fitting)
+            report("sampling, and choosing a start")
+            model, done = fitting.run(
+                model_lock, lambda f: report(f"pass {f.n_passes}: log-likelihood {f.log_likelihood:.6f}")
+            )
+            summary.update(_headline(done), fit={**done, "seconds": round(time.monotonic() - start, 3)})
+        assert model is not None
+        if job.score and store_lock:
+            start, target = time.monotonic(), Location.of(job.score.output)
+            writer = Writer(target, store_lock, lambda done, total: report("scoring", done, total))
+            writer.restore()
+            done = Scoring(model, data, layout, job.score).run(writer)
+            summary.update(_headline(done), score={**done, "seconds": round(time.monotonic() - start, 3)})
+    return model
+
+
+def _headline(done: dict[str, Any]) -> dict[str, Any]:
+    return {key: done.get(key) for key in ("log_likelihood", "n_observations", "n_missing", "model_hash")}
+
+
+def _blocks(source: Source, kind: str, size: int, bytes_per_row: int) -> dict[str, Any]:
+    cost = max(size, bytes_per_row)
+    plan = Chains(source, size, cost, True).blocks.plan if kind == "hmm" else plan_rows(source, cost)
+    chunk = max(
+        (math.prod(a.chunksize) * a.dtype.itemsize for a in source.arrays if isinstance(a, da.Array)), default=0
+    )
+    held = largest_cell(plan.slabs) * source.bytes_per_row + largest_cell(plan.blocks) * cost
+    return {
+        "n_blocks": math.prod(len(edges) - 1 for edges in plan.blocks),
+        "observations_per_block": largest_cell(plan.blocks),
+        # Values are held twice while they are decoded or encoded.
+        "estimated_memory_bytes_per_thread": 2 * (held + chunk) + (min(held, block_bytes()) if kind == "hmm" else 0),
+    }
+
+
+def rehearse(job: spec.Job) -> dict[str, Any]:
+    """Check all that can be checked without reading observations, and give the plan."""
+    data, layout = _open(job), job.keywords(spec.Layout)
+    plan: dict[str, Any] = {"log_likelihood": None}
+    with scheduling(job.cluster if job.cluster.workers is None else spec.Cluster()):
+        if job.fit:
+            fitting = Fitting(data, layout, job.fit, job.model)
+            source, kind, size = fitting.trainer.observations.source, job.fit.kind, job.fit.size
+            names = _check_score_before_fit(job.score, fitting) if job.score else []
+        else:
+            assert job.score is not None
+            model = load(job.model)
+            source, kind, size = observe(data, layout, model).source, model.kind, model.n_components  # type: ignore[arg-type]
+            names = Scoring(model, data, layout, job.score).names
+    plan["input"] = {
+        "path": job.input,
+        "sizes": dict(data.sizes),
+        "n_features": len(source.places.features),
+        "n_observations": source.n_rows,
+        "n_bytes": sum(array.nbytes for array in source.arrays),
+    }
+    if job.fit:
+        plan["fit"] = {"output": job.model, **_blocks(source, kind, size, 0)}
+    if job.score:
+        cost = sum(OUTPUTS[name].bytes_per_row(size) for name in names)
+        sizes = {"variables": names, "n_bytes": cost * source.n_rows}
+        plan["score"] = {"output": job.score.output, **sizes, **_blocks(source, kind, size, cost)}
+    return plan

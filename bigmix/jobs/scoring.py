@@ -1,0 +1,176 @@
+"""Scoring an input into a store: whole, or only what the input has gained."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from bigmix.errors import BigmixError, RejectedError, listing
+from bigmix.jobs import spec
+from bigmix.labelled.clock import intervals
+from bigmix.labelled.observations import Observations, observe
+from bigmix.labelled.scoring import score_observations
+from bigmix.models import Model
+from bigmix.models.outputs import FILTER_STATE, chosen_outputs
+from bigmix.storage.blueprint import Blueprint, draw_up
+from bigmix.storage.chunk_tasks import TALLIED, Tally
+from bigmix.storage.growth import extend
+from bigmix.storage.inputs import open_input
+from bigmix.storage.ledger import PRIVATE, Ledger
+from bigmix.storage.location import Location
+from bigmix.storage.writer import Writer, require_replaceable, result_root, summary_of
+
+CAUSAL = ("log_density", "filtered")
+
+
+def require_quality(options: spec.Scoring, tally: Tally) -> None:
+    observed, missing = tally.get("n_observations", 0), tally.get("n_missing", 0)
+    share = missing / max(observed + missing, 1)
+    mean = tally["log_likelihood"] / tally.get("total_weight", observed) if observed else math.nan
+    if options.max_missing_share is not None and share > options.max_missing_share:
+        fault = f"{share:.4g} of it is missing, and max_missing_share is {options.max_missing_share:g}"
+    elif options.min_mean_log_density is not None and not mean >= options.min_mean_log_density:
+        fault = f"its mean log-density is {mean:.6g}, and min_mean_log_density is {options.min_mean_log_density:g}"
+    else:
+        return
+    raise RejectedError(f"The batch was not published: {fault}.")
+
+
+def runs_along_time(observations: Observations, dim: str | None) -> bool:
+    if dim is not None and dim not in observations.dims:
+        raise BigmixError(
+            f"append_along={dim!r} is not among the observations' dimensions, {listing(observations.dims)}."
+        )
+    return observations.timeline is not None and dim == observations.timeline.dims[-1]
+
+
+def outputs_for(kind: str, options: spec.Scoring, along_time: bool) -> Sequence[str]:
+    names = chosen_outputs(kind, CAUSAL if along_time and options.outputs is None else options.outputs)
+    if along_time and (ahead := [name for name in names if name not in CAUSAL]):
+        raise BigmixError(
+            f"Cannot append {listing(ahead)} along time: they look ahead, so each new step would change the "
+            f"values already stored. Choose outputs from {listing(CAUSAL)}."
+        )
+    return names
+
+
+def _state_name(length: int) -> str:
+    return f"{FILTER_STATE}_{length}"
+
+
+class Scoring:
+    """The checked plan for one store. Making it reads no observation and writes nothing."""
+
+    def __init__(self, model: Model, data: xr.Dataset, layout: Any, options: spec.Score) -> None:
+        self._model, self._data, self._layout, self._options = model, data, layout, options
+        self._target, self._dim = Location.of(options.output), options.append_along
+        self._whole = observe(data, layout, model)
+        self._along_time = runs_along_time(self._whole, self._dim)
+        self.names = list(outputs_for(model.kind, options, self._along_time))
+        self._has_state = self._along_time and self._whole.source.sequence_edges is None
+        self._results, self._blueprint = self._draw_up(self._whole)
+        self._root, self._offset = self._dim and result_root(self._target), 0
+        if self._root and not self._continues(self._root):
+            self._root = None
+        if not self._root:
+            require_replaceable(self._target, self._blueprint.fingerprint, options.overwrite)
+
+    def _draw_up(
+        self, observations: Observations, opening: da.Array | None = None, skip: int = 0
+    ) -> tuple[xr.Dataset, Blueprint]:
+        outputs = dict.fromkeys([*self.names, TALLIED, *[FILTER_STATE] * self._has_state])
+        scores = score_observations(self._model, observations, list(outputs), self._options.method, opening)
+        if skip:
+            scores = scores.isel({self._dim: slice(skip, None)})
+        private = None
+        if self._has_state:
+            private = xr.Dataset({_state_name(self._data.sizes[self._dim]): scores[FILTER_STATE].variable})
+        tallied = None if TALLIED in self.names else xr.Dataset({TALLIED: scores[TALLIED].variable})
+        return scores[self.names], draw_up(scores[self.names], tallied, private)
+
+    def _continues(self, root: dict[str, Any]) -> bool:
+        """Whether the stored result is this one, of a shorter input."""
+        old, new = open_input(self._target), self._results
+        checks = {
+            "another model": root["attributes"].get("bigmix_model_hash") == new.attrs["bigmix_model_hash"],
+            "another layout": root["attributes"].get("bigmix_layout") == new.attrs["bigmix_layout"],
+            f"the outputs {listing(list(old.data_vars))}": set(old.data_vars) == set(new.data_vars),
+        }
+        for cause in (cause for cause, holds in checks.items() if not holds):
+            if self._options.overwrite:
+                return False
+            raise BigmixError(
+                f"Cannot append to {self._target}, which was made with {cause}. Use overwrite to start again."
+            )
+        self._offset = old.sizes[self._dim]
+        _require_same_coordinates(old, new, self._dim, self._target)
+        return True
+
+    def _opening(self) -> da.Array:
+        """Each sequence's filter after the stored steps; worked out again if the store has none."""
+        path = f"{PRIVATE}/{_state_name(self._offset)}"
+        if (self._target / path / "zarr.json").exists():
+            return da.from_zarr(self._target.zarr_store(read_only=True), path)
+        before = observe(self._data.isel({self._dim: slice(self._offset)}), self._layout, self._model)
+        return score_observations(self._model, before, [FILTER_STATE], self._options.method)[FILTER_STATE].data
+
+    def _batch(self) -> tuple[xr.Dataset, Blueprint]:
+        first, edges, dim = self._offset, self._whole.source.sequence_edges, self._dim
+        if self._along_time and edges is not None:  # A table's last sequence may go on.
+            first = int(edges[np.searchsorted(edges, first, side="right") - 1])
+        elif self._along_time and dim in self._data.coords and self._data[dim].dtype.kind != "U":
+            times = self._data[dim].values[first - 1 :]
+            for i in np.flatnonzero(~(intervals(times, dim) > 0))[:1]:
+                raise BigmixError(f"Cannot append {dim}={times[i + 1]}, which does not come after {times[i]}.")
+        gained = observe(self._data.isel({dim: slice(first, None)}), self._layout, self._model)
+        return self._draw_up(gained, self._opening() if self._has_state and first else None, self._offset - first)
+
+    def run(self, writer: Writer) -> dict[str, Any]:
+        writer = replace(writer, approve=lambda tally: require_quality(self._options, tally))
+        batch: Tally | None = None
+        if not self._root:
+            summary, was_written = writer.publish(self._blueprint, self._options.overwrite)
+        elif was_written := self._offset < self._data.sizes[self._dim]:
+            summary, batch = extend(writer, self._root, *self._batch(), self._dim, self._offset)
+        else:
+            summary = summary_of(self._root["attributes"])
+        if self._root:
+            Ledger(self._target, "").close()
+            writer.tidy()
+            for name in (self._target / PRIVATE).names():
+                if name.startswith(FILTER_STATE) and name != _state_name(self._data.sizes[self._dim]):
+                    (self._target / PRIVATE / name).remove()
+        return {
+            "log_likelihood": 0.0,
+            **summary,
+            "appended": batch,
+            "variables": self.names,
+            "sizes": dict(self._results[self.names].sizes),
+            "model_hash": self._results.attrs["bigmix_model_hash"],
+            "output": self._target.url,
+            "status": "written" if was_written else "already done",
+        }
+
+
+def _require_same_coordinates(old: xr.Dataset, new: xr.Dataset, dim: Hashable, target: Location) -> None:
+    """Coordinates with `dim` and other dimensions are as large as the data, and are not read."""
+    refusal = f"Cannot append to {target}:"
+    for name, size in old.sizes.items():
+        if new.sizes.get(name, 0) < size or (name != dim and new.sizes[name] != size):
+            raise BigmixError(
+                f"{refusal} it has {size:,} along {name!r}, and the input has {new.sizes.get(name, 0):,}. Old "
+                "coordinates must not vanish or change. Score into a new store."
+            )
+    kept = new.isel({dim: slice(old.sizes[dim])})
+    for name in {*old.coords, *new.coords}:
+        if name not in old.coords or name not in new.coords:
+            raise BigmixError(f"{refusal} the coordinate {name!r} is in only one of it and the input.")
+        was, now = old.variables[name], kept.variables[name]
+        if (dim not in was.dims or was.ndim == 1) and not was.broadcast_equals(
+            now.fillna("") if now.dtype == object else now
+        ):
+            raise BigmixError(f"{refusal} old values of the coordinate {name!r} have changed. Score into a new store.")

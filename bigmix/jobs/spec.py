@@ -1,0 +1,144 @@
+"""Every option of the commands and of job files, declared once."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from bigmix.errors import BigmixError
+from bigmix.fitting.em import DEFAULT_MAX_ITER, DEFAULT_TOL
+
+FORMAT_VERSION = 1
+
+
+def _split(value: Any) -> Any:
+    return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
+
+
+Names = Annotated[list[str] | None, BeforeValidator(_split)]
+
+
+def option(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    def keywords(self, section: type["Section"]) -> dict[str, Any]:
+        """The values of one section's options, as keywords of the library."""
+        return {name: getattr(self, name) for name in section.model_fields}
+
+
+class Layout(Section):
+    variables: Names = option(None, "The variables that are features, as a,b.")
+    feature_dim: str | None = option(None, "The dimension that holds the features.")
+    time: str | None = option(None, "HMM: the dimension of time, or the variable that orders a table.")
+    sequence: str | None = option(None, "HMM: the variable that names each row's sequence.")
+
+
+class Reading(Section):
+    pass
+
+
+class Input(Layout, Reading):
+    input: str
+
+
+class Fitting(Section):
+    family: str = option("gaussian", "gaussian, poisson or categorical.")
+    covariance_type: str = option("full", "full, tied, diag or spherical.")
+    seed: int = option(0, "The seed of every random choice.", ge=0)
+    max_iter: int = option(DEFAULT_MAX_ITER, "The most EM steps on the whole data.", ge=0)
+    tol: float = option(DEFAULT_TOL, "Stop at this change in log-likelihood per observation.", ge=0)
+    reg_covar: float | None = option(
+        None, "Add this to each variance. By default a floor follows the data's scale.", ge=0
+    )
+
+
+class Method(Section):
+    method: Literal["scaled", "log"] = option("scaled", "HMM: scaled or log; both are exact.")
+
+
+class Fit(Fitting, Method):
+    kind: Literal["mixture", "hmm"] = "mixture"
+    n_components: int | None = Field(None, ge=1)
+    n_states: int | None = Field(None, ge=1)
+
+    @model_validator(mode="after")
+    def _has_one_size(self) -> Self:
+        wanted, other = ("n_states", "n_components")[:: 1 if self.kind == "hmm" else -1]
+        if getattr(self, wanted) is None or getattr(self, other) is not None:
+            raise ValueError(f"kind {self.kind} needs {wanted}, and takes no {other}")
+        return self
+
+    @property
+    def size(self) -> int:
+        return self.n_components or self.n_states or 0
+
+
+class Scoring(Method):
+    outputs: Names = option(None, "The result variables, as a,b.")
+    overwrite: bool = option(False, "Replace an earlier bigmix result.")
+    append_along: str | None = option(None, "Score only what the input has gained along this dimension.")
+    min_mean_log_density: float | None = option(None, "Publish nothing if the batch's mean log-density is lower.")
+    max_missing_share: float | None = option(
+        None, "Publish nothing if a larger share of the batch is missing.", ge=0, le=1
+    )
+
+
+class Score(Scoring):
+    output: str
+
+
+class Cluster(Section):
+    workers: int | None = option(None, "Start a local cluster of this many processes.", ge=1)
+    memory_limit: str | None = option(None, "The memory of each local worker, such as 2GiB.")
+    scheduler: str | None = option(None, "Join the Dask cluster at this address.")
+    scheduler_file: str | None = option(None, "Join the Dask cluster that this file describes.")
+    wait: float = option(10.0, "Seconds to wait for the scheduler; six times that for its first worker.", gt=0)
+
+    @model_validator(mode="after")
+    def _is_one_cluster(self) -> Self:
+        if sum(each is not None for each in (self.workers, self.scheduler, self.scheduler_file)) > 1:
+            raise ValueError("give only one of workers, scheduler and scheduler_file")
+        if self.memory_limit is not None and self.workers is None:
+            raise ValueError("memory_limit is for a local cluster, so it needs workers")
+        return self
+
+
+class Job(Input):
+    version: int = FORMAT_VERSION
+    model: str
+    fit: Fit | None = None
+    score: Score | None = None
+    cluster: Cluster = Cluster()
+    records: str | None = None
+
+    @model_validator(mode="after")
+    def _has_work(self) -> Self:
+        if self.fit is None and self.score is None:
+            raise ValueError("a job needs fit, score or both")
+        return self
+
+
+S = TypeVar("S", bound=Section)
+
+
+def _in_words(fault: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "extra_forbidden":
+        return f"unknown key {key!r}"
+    if fault["type"] == "missing":
+        return f"the key {key!r} is required"
+    message = fault["msg"].removeprefix("Value error, ")
+    shown = "" if isinstance(fault["input"], dict) else f", not {fault['input']!r:.80}"
+    return f"{key}: {message}{shown}" if key else message
+
+
+def checked(section: type[S], values: Any, source: str = "Bad options") -> S:
+    try:
+        return section.model_validate(values)
+    except ValidationError as error:
+        faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        raise BigmixError(f"{source}: {'; '.join(map(_in_words, faults[:5]))}.") from None

@@ -1,0 +1,83 @@
+"""A fit's checkpoint: a folder with what each read of the data gave.
+
+A fit is a function of those results alone. So a rerun replays them and arrives at the same bits,
+whatever state the optimiser keeps.
+"""
+
+import json
+import zipfile
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bigmix.emissions.contract import Statistics
+from bigmix.errors import BigmixError
+from bigmix.fitting.em import Evaluate
+from bigmix.models import Model
+from bigmix.models.encoding import encode
+from bigmix.storage import records
+from bigmix.storage.location import Location
+
+FORMAT_VERSION = 1
+_HEADER = "checkpoint.json"
+
+
+def _parameters(models: Sequence[Model]) -> np.ndarray:
+    return np.concatenate([array.values.ravel() for model in models for array in encode(model)[0].values()])
+
+
+class Checkpoint:
+    """With no folder or no fingerprint, it keeps nothing."""
+
+    def __init__(self, folder: Location | None = None, fingerprint: str | None = None) -> None:
+        self._folder = folder if fingerprint else None
+        self._count, self._is_replaying = 0, True
+        if self._folder is None:
+            return
+        header = {"bigmix_format": "checkpoint", "bigmix_format_version": FORMAT_VERSION, "fingerprint": fingerprint}
+        found = (self._folder / _HEADER).read_json()
+        if found == header:
+            return
+        if found is None and not self._folder.is_vacant():
+            raise BigmixError(f"{folder} exists and is not a bigmix checkpoint. Choose another path.")
+        self._empty()
+        (self._folder / _HEADER).write(json.dumps(header).encode())
+
+    def _empty(self) -> None:
+        assert self._folder is not None
+        for name in set(self._folder.names()) - {_HEADER}:
+            (self._folder / name).remove()
+
+    def recall(self, label: str, compute: Callable[[], Any], holds: Callable[[Any], bool] = lambda _: True) -> Any:
+        """The next stored result if it is this one and `holds`; otherwise compute it, and store it."""
+        if self._folder is None:
+            return compute()
+        file, self._count = self._folder / f"{self._count}.npz", self._count + 1
+        if self._is_replaying:
+            try:
+                stored_label, value = records.loads(file.read())
+                if stored_label == label and holds(value):
+                    return value
+            except (FileNotFoundError, EOFError, zipfile.BadZipFile):
+                pass
+        self._is_replaying, value = False, compute()
+        file.write(records.dumps([label, value]))
+        return value
+
+    def remembering(self, evaluate: Evaluate) -> Evaluate:
+        def evaluate_once(models: Sequence[Model], learn: bool) -> list[Statistics]:
+            asked = _parameters(models)
+
+            def holds(stored: Any) -> bool:
+                # Another processor rounds an M-step differently, and the totals still serve.
+                return stored[0].shape == asked.shape and np.allclose(stored[0], asked, rtol=1e-9, atol=0)
+
+            return self.recall(f"pass {learn}", lambda: [asked, evaluate(models, learn)], holds)[1]
+
+        return evaluate if self._folder is None else evaluate_once
+
+    def discard(self) -> None:
+        if self._folder is not None:
+            self._empty()  # The header goes last, so that what is left is always known as ours.
+            self._folder.remove()

@@ -1,0 +1,40 @@
+"""Nested values with arrays and models as bytes, without pickles: JSON and arrays in one npz file."""
+
+import io
+import json
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bigmix.models import MODEL_KINDS, Model
+from bigmix.models.encoding import decode, encode
+
+
+def dumps(value: Any) -> bytes:
+    arrays: dict[str, Any] = {}
+
+    def special(item: Any) -> Any:
+        if isinstance(item, Model):
+            dataset, description = encode(item)
+            return {"$model": description, "arrays": {name: [a.dims, a.values] for name, a in dataset.items()}}
+        if isinstance(item, np.generic):
+            return item.item()
+        arrays[str(len(arrays))] = item
+        return {"$array": str(len(arrays) - 1)}
+
+    text, buffer = json.dumps(value, default=special), io.BytesIO()
+    np.savez(buffer, json=np.frombuffer(text.encode(), np.uint8), **arrays)
+    return buffer.getvalue()
+
+
+def loads(content: bytes) -> Any:
+    with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+
+        def special(item: dict[str, Any]) -> Any:
+            if "$model" in item:
+                dataset = xr.Dataset({name: tuple(pair) for name, pair in item["arrays"].items()})
+                return decode(MODEL_KINDS[item["$model"]["kind"]], dataset, item["$model"])
+            return arrays[item["$array"]] if "$array" in item else item
+
+        return json.loads(arrays["json"].tobytes(), object_hook=special)

@@ -1,0 +1,95 @@
+"""Real servers on loopback, for tests and for the fault benchmark."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import fsspec
+
+DEVNULL = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)
+
+
+def _is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def start(*arguments, **options):
+    return subprocess.Popen([sys.executable, "-m", *map(str, arguments)], **{**DEVNULL, **options})
+
+
+def stop(process):
+    process.kill()
+    process.wait()
+
+
+@contextmanager
+def s3_server():
+    """moto, with the bucket s3://bucket. This process and its children are pointed at it."""
+    port, before = free_port(), dict(os.environ)
+    server = start("moto.server", "-H", "127.0.0.1", "-p", port)
+    os.environ.update(
+        AWS_ENDPOINT_URL=f"http://127.0.0.1:{port}",
+        AWS_ACCESS_KEY_ID="dummy-key",
+        AWS_SECRET_ACCESS_KEY="dummy-secret",
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_EC2_METADATA_DISABLED="true",
+        NO_PROXY="127.0.0.1",
+    )
+    try:
+        wait_until(lambda: _is_listening(port))
+        fsspec.get_filesystem_class("s3").clear_instance_cache()
+        fsspec.filesystem("s3").mkdir("bucket")
+        yield "s3://bucket"
+    finally:
+        stop(server)
+        os.environ.clear()
+        os.environ.update(before)
+
+
+class DaskProcesses:
+    """`dask scheduler` and two `dask worker`s, which `revive` starts again after a kill."""
+
+    def __init__(self, folder):
+        self.file, self.scheduler, self.workers = folder / "scheduler.json", None, []
+
+    @property
+    def address(self):
+        return json.loads(self.file.read_text())["address"]
+
+    def start_worker(self, **options):
+        flags = "--nthreads 1 --no-nanny --no-dashboard --host 127.0.0.1 --dashboard-address 127.0.0.1:0"
+        self.workers.append(start("dask", "worker", self.address, *flags.split(), **options))
+
+    def revive(self):
+        if self.scheduler is None or self.scheduler.poll() is not None:
+            self.close()
+            self.file.unlink(missing_ok=True)
+            flags = "--host 127.0.0.1 --port 0 --no-dashboard --dashboard-address 127.0.0.1:0 --scheduler-file"
+            self.scheduler = start("dask", "scheduler", *flags.split(), self.file)
+            wait_until(lambda: self.file.exists() and self.file.read_text().rstrip().endswith("}"))
+        self.workers = [worker for worker in self.workers if worker.poll() is None]
+        while len(self.workers) < 2:
+            self.start_worker()
+
+    def close(self):
+        for process in filter(None, [*self.workers, self.scheduler]):
+            stop(process)
+        self.workers = []
