@@ -83,7 +83,7 @@ def _openings(states: da.Array, chains: Chains, count: int) -> Callable[[Graph, 
 
 def hmm_scores(
     model: HMM, source: Source, outputs: Sequence[str], method: Any, opening: da.Array | None = None
-) -> tuple[dict[str, da.Array], list[Any]]:
+) -> tuple[dict[str, da.Array], dict[Any, Any]]:
     """The results, and the keys of the messages. `opening` is the filter state of earlier steps."""
     k, is_table = model.n_states, source.sequence_edges is not None
     chains = Chains(source, k, max(k, sum(OUTPUTS[name].bytes_per_row(k) for name in outputs)), forgets(model))

@@ -94,7 +94,7 @@ class Passage:
     """One graph over the blocks. `results[index]` is the list of `work`'s results, one for each recursion.
 
     Without `looks_ahead` no futures are passed. With `only_ends`, blocks in which no sequence ends
-    are not finished. `openings` replaces the model's start, by column of blocks.
+    are not finished. `openings` replaces the model's start, by column of blocks. `milestones` is that of an `Origin`.
     """
 
     def __init__(
@@ -109,7 +109,7 @@ class Passage:
     ) -> None:
         self.graph = chains.blocks.new_graph()
         self.results: dict[Index, TaskRef] = {}
-        self._milestones: dict[Any, None] = {}
+        self.milestones: dict[Any, Any] = {}
         self._chains, self._work, self._looks_ahead, self._only_ends = chains, work, looks_ahead, only_ends
         self._recursions = add_constant(self.graph, "recursions", tuple(recursions))
         self._message_bytes = sum(message_bytes(recursion.model.n_states) for recursion in recursions)
@@ -121,11 +121,6 @@ class Passage:
             for columns in chains.column_groups():
                 self._add_sweeps(columns)
 
-    @property
-    def milestones(self) -> list[Any]:
-        """The keys of the messages that cost a read, in a fixed order."""
-        return list(self._milestones)
-
     def _add(self, name: str, index: Index, function: Callable[..., Any], *arguments: Any, gate: Any = ()) -> TaskRef:
         cut = self._chains.cuts[index]
         return self._chains.blocks.add_task(
@@ -135,18 +130,21 @@ class Passage:
     def _add_scans(self) -> None:
         name, scans = unique_name("transfer"), unique_name("scan")
         given: dict[Index, list[Any]] = {index: list(self._pasts.get(index, ())) for index in self._chains.cuts}
+        gates: dict[Index, dict[TaskRef, None]] = {}
         for number, chain in enumerate(self._chains.crossings()):
             indices, which = zip(*chain, strict=True)
             reduced = [self._add(name, i, _transfers) for i in (indices if self._looks_ahead else indices[:-1])]
-            self._milestones.update(dict.fromkeys(task.key for task in reduced))
+            self.milestones.update(dict.fromkeys(task.key for task in reduced))
             (opening,) = self._pasts.get(indices[0]) or [Message(ALL)]
             scanned = add_call(self.graph, (scans, number), _scan, self._recursions, which, opening, *reduced)
             for position, index in enumerate(indices):
                 given[index].append(Task(None, getitem, scanned, position))
+                gates.setdefault(self._chains.blocks.slab_of(index), {})[scanned] = None
         for index, cut in self._chains.cuts.items():
             if not self._only_ends or cut.has_ends:
-                messages = given[index]
-                self.results[index] = self._add(self._name, index, _results, self._work, *messages, gate=messages)
+                # A shared read waits for every scan that its blocks need, or it would be held for the last.
+                gate = list(gates.get(self._chains.blocks.slab_of(index), ()))
+                self.results[index] = self._add(self._name, index, _results, self._work, *given[index], gate=gate)
 
     def _add_forward(self, columns: Sequence[Index], times: range, after: Sequence[TaskRef] = ()) -> None:
         """Sweep `times`, but not before `after`. A shared read waits until the sweep is near it."""
@@ -158,7 +156,7 @@ class Passage:
                 entering = self._pasts[*column, t] + wait
                 self._pasts[*column, t + 1] = [self._add(name, (*column, t), _sweep, *entering, gate=gate)]
                 if not after:
-                    self._milestones[self._pasts[*column, t + 1][0].key] = None
+                    self.milestones[self._pasts[*column, t + 1][0].key] = None
 
     def _add_finishing(self, columns: Sequence[Index], times: range, handed: list[list[TaskRef]]) -> None:
         """Finish `times` in order. `handed` lists, by time, the messages that the columns hand on."""
@@ -172,7 +170,7 @@ class Passage:
                 both = self._add(name, index, _finish, self._work, *given, gate=gate)
                 self.results[index] = add_call(self.graph, (self._name, *index), getitem, both, 0)
                 onward.append(add_call(self.graph, (f"message-{name}", *index), _onward, both, self._looks_ahead))
-            self._milestones.update(dict.fromkeys(task.key for task in onward))
+                self.milestones[onward[-1].key] = both.key
             handed.append(onward)
 
     def _add_sweeps(self, columns: Sequence[Index]) -> None:

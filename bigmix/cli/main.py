@@ -47,7 +47,8 @@ def _terminate(*_: Any) -> None:
 def main(arguments: list[str] | None = None) -> None:
     handler = signal.signal(signal.SIGTERM, _terminate)
     # What Dask logs of a lost connection or a failed task comes back as the one error below.
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    for name in ("distributed", "tornado", "asyncio"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:

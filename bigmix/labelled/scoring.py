@@ -36,7 +36,7 @@ def passes_over(source: Source, subject: Model | Blank, n_components: int, metho
 def score_observations(
     model: Model, observations: Observations, names: Sequence[str], method: str, opening: da.Array | None = None
 ) -> xr.Dataset:
-    source, milestones = observations.source, []  # type: ignore[var-annotated]
+    source, milestones = observations.source, {}  # type: ignore[var-annotated]
     if isinstance(model, HMM):
         arrays, milestones = hmm_scores(model, source, names, method, opening)
     else:

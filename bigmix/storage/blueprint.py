@@ -38,7 +38,7 @@ class Blueprint:
     """The group's zarr.json, with the arrays' documents consolidated into it."""
     fingerprint: str | None
     """Of the values, if their source can be told."""
-    milestones: Sequence[Hashable]
+    milestones: Mapping[Hashable, Hashable | None]
     sources: Sequence[Location]
     """The stores and files that the values are read from."""
     offsets: Mapping[Any, int] = field(default_factory=dict)
@@ -102,5 +102,5 @@ def draw_up(results: xr.Dataset, tallied: xr.Dataset | None = None, private: xr.
     identity = fingerprint(
         [*arrays, *eager], facts, root["attributes"], sorted(map(str, results.data_vars)), sources=sources
     )
-    milestones = dict.fromkeys(key for array in arrays if (origin := origin_of(array)) for key in origin.milestones)
-    return Blueprint(lazy, metadata, stored, documents, root, identity, list(milestones), sources)
+    milestones = {k: v for array in arrays if (origin := origin_of(array)) for k, v in origin.milestones.items()}
+    return Blueprint(lazy, metadata, stored, documents, root, identity, milestones, sources)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 import zarr
-from dask.task_spec import TaskRef
+from dask.core import get_dependencies
+from dask.task_spec import Task, TaskRef
 from zarr.storage import StorePath
 
 from bigmix.chunked.blocks import unique_name
@@ -92,12 +93,31 @@ def _units(variables: Mapping[str, xr.Variable], offsets: Mapping[Any, int]) -> 
     return units
 
 
+def _first(value: Any, *_: Any) -> Any:
+    return value
+
+
+def _hold_sweeps_for_writes(graph: Graph, milestones: Mapping[Any, Any], writes: Iterable[TaskRef]) -> None:
+    """Dask favours a long chain, and would leave finished blocks in memory until the sweep ends."""
+    relays = {block: (rank, message) for rank, (message, block) in enumerate(milestones.items()) if block}
+    for write in writes if relays else ():
+        found, seen, pending = [], set(), [write.key]
+        while pending:
+            if (key := pending.pop()) in relays:
+                found.append(relays[key])
+            elif key not in seen and key not in milestones:
+                seen.add(key)
+                pending.extend(get_dependencies(graph, key))
+        if found:
+            message = max(found)[1]  # Of the latest block, so that no write waits for itself.
+            graph[message] = Task(message, _first, graph[message], write)
+
+
 def write_chunks(blueprint: Blueprint, ledger: Ledger, progress: Progress | None) -> Tally:
     """Compute and store what the ledger lacks. Returns the tally of `log_density`, if there is one."""
     graph: Graph = {}
     for variable in blueprint.lazy.values():
         graph.update(variable.data.__dask_graph__())
-    ledger.keep_messages(graph, blueprint.milestones)
     tallies, units = ledger.finished(), _units(blueprint.lazy, blueprint.offsets)
     name, destination = unique_name("write"), add_constant(graph, "to", _Destination(ledger, blueprint.metadata))
     tasks = {
@@ -105,6 +125,8 @@ def write_chunks(blueprint: Blueprint, ledger: Ledger, progress: Progress | None
         for unit, chunks in units
         if unit.number not in tallies
     }
+    _hold_sweeps_for_writes(graph, blueprint.milestones, tasks.values())
+    ledger.keep_messages(graph, blueprint.milestones)
     report = progress and (lambda done, total: progress(len(units) - total + done, len(units)))
     tallies.update(zip(tasks, compute_each(graph, list(tasks.values()), report), strict=True))
     return added(tallies[number] for number in range(len(units)))

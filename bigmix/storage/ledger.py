@@ -1,7 +1,7 @@
 """What a write has finished, kept beside its chunks."""
 
 import json
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,7 +66,7 @@ class Ledger:
         tallies = {unit: (self._entries / f"{unit}.json").read_json() for unit in units}
         return {unit: tally for unit, tally in tallies.items() if tally is not None}
 
-    def keep_messages(self, graph: Graph, keys: Sequence[Hashable]) -> None:
+    def keep_messages(self, graph: Graph, keys: Iterable[Hashable]) -> None:
         """Have the graph load the messages that are stored, and store the others."""
         stored = set(self._entries.names())
         for number, key in enumerate(keys):

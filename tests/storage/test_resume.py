@@ -56,7 +56,7 @@ def test_a_rerun_reads_only_what_is_left(rng, tmp_path, folder, monkeypatch, kin
     data, reads = counted(data, tmp_path / "in.zarr")
     bm.write(bm.score(model, data), tmp_path / "whole.zarr")
     whole, expected = reads.total(), xr.open_zarr(tmp_path / "whole.zarr")
-    stop_after(monkeypatch, int(0.8 * expected.label.data.npartitions))
+    stop_after(monkeypatch, int(0.8 * (expected.label.data.npartitions + expected.label[0].data.npartitions)))
     with pytest.raises(OSError, match="No space"):
         bm.write(bm.score(model, data), f"{folder}/out.zarr")
     with pytest.raises(FileNotFoundError):
