@@ -5,7 +5,7 @@ import importlib
 import tempfile
 from pathlib import Path
 
-SUITES = ["mixtures", "hmms", "memory", "faults"]
+SUITES = ["mixtures", "hmms", "defaults", "memory", "faults"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

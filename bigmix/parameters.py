@@ -9,6 +9,9 @@ from numpy.typing import ArrayLike
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats
 
+NO_COUNT = 1e-250
+"""Responsibilities vanish near 1e-308, so a smaller sum of them than this tells nothing."""
+
 # Loose enough for probabilities that were once float32.
 _SUM_TOLERANCE = 1e-6
 
@@ -86,3 +89,21 @@ def log_of(values: Floats) -> Floats:
     """Zero stays zero: its log is -inf."""
     with np.errstate(divide="ignore"):
         return np.log(values)
+
+
+def normalised_squares(roots: Floats) -> Floats:
+    """Probabilities along the last axis. Any real roots will do, and a zero stays zero."""
+    return roots**2 / (roots**2).sum(axis=-1, keepdims=True)
+
+
+def estimated(counts: Floats, previous: Floats, pseudo_count: float) -> Floats:
+    """Probabilities along the last axis. A zero gets no pseudo-count, and a row with no counts is kept."""
+    counts = counts + pseudo_count * (previous > 0)
+    sums = counts.sum(axis=-1, keepdims=True)
+    return np.divide(counts, sums, out=previous.copy(), where=sums >= NO_COUNT)
+
+
+def names_of(path: str) -> set[str]:
+    """The ways to name a parameter such as `reduced.rt.means`."""
+    parts = path.split(".")
+    return {".".join(parts[i:]) for i in range(len(parts))}

@@ -7,6 +7,9 @@ import numpy as np
 
 Label = str | int | float
 
+FAULT = "bigmix_fault"
+"""The attribute that says why a column of a file could not be read as numbers or dates."""
+
 
 def as_label(value: Any) -> Label:
     """A coordinate's value as plain text or a number."""
@@ -56,6 +59,9 @@ class Layout:
     feature_dim: str | None = None
     time: str | None = None
     sequence: str | None = None
+    step: str | None = None
+    sample_weight: str | None = None
+    """Remembered only if it is a variable's name."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import xarray as xr
 from zarr.storage import LocalStore, WrapperStore
 
 import bigmix as bm
+from bigmix.models.encoding import encode
 
 COVARIANCE_TYPES = ("full", "tied", "diag", "spherical")
 
@@ -52,9 +53,7 @@ def blocks_of(size):
 
 
 def parameters(model):
-    return np.concatenate(
-        [np.ravel(getattr(owner, name)) for owner in (model, model.emission) for name in owner.dimensions]
-    )
+    return np.concatenate([array.values.ravel() for array in encode(model)[0].values()])
 
 
 class CountingStore(WrapperStore):

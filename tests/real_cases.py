@@ -4,6 +4,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+PENGUIN_SIZES = ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]
+MIXTURE_CASES = {
+    "faithful_full": ("faithful.csv", 2, {}, -1130.263960),
+    "faithful_tied": ("faithful.csv", 2, {"covariance_type": "tied"}, -1140.186759),
+    "faithful_diag": ("faithful.csv", 2, {"covariance_type": "diag"}, -1147.806353),
+    "faithful_spherical": ("faithful.csv", 2, {"covariance_type": "spherical"}, -1709.529282),
+    "faithful_tied3": ("faithful.csv", 3, {"covariance_type": "tied"}, -1126.315928),
+    "penguins": ("penguins.csv", 3, {"variables": PENGUIN_SIZES}, -5150.688084),
+    "airquality": ("airquality.csv", 1, {"variables": ["Ozone", "Solar.R", "Wind", "Temp"]}, -2326.697383),
+    "oisst": ("oisst_reduced.nc", 3, {"variables": ["sst", "anom"]}, -47494.003),
+}
 HMM_CASES = {
     "earthquakes2": ("earthquakes.csv", 2, {"variables": "count", "family": "poisson"}, -341.878701),
     "earthquakes3": ("earthquakes.csv", 3, {"variables": "count", "family": "poisson"}, -328.527483),

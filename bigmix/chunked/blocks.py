@@ -41,6 +41,7 @@ def cells(grid: Grid) -> Iterator[tuple[Index, Region]]:
 class Block:
     arrays: Sequence[Array]
     origin: Index
+    weights: Array | None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -52,13 +53,21 @@ class Block:
         return [array.reshape(math.prod(self.shape), array.shape[-1]) for array in self.arrays]
 
     def rows(self, vocabularies: Sequence[Vocabulary]) -> Rows:
-        return Rows(encoded(self.parts, vocabularies))
+        weights = None if self.weights is None else self.weights.astype(np.float64).reshape(-1)
+        return Rows(encoded(self.parts, vocabularies), weights)
 
 
 def _run_on_block(
-    function: Callable[..., Any], slab: Sequence[Array], part: Region, origin: Index, places: Places, *arguments: Any
+    function: Callable[..., Any],
+    slab: Sequence[Array],
+    part: Region,
+    origin: Index,
+    places: Places,
+    is_weighted: bool,
+    *arguments: Any,
 ) -> Any:
-    block = Block([array[part] for array in slab], origin)
+    arrays = [array[part] for array in slab]
+    block = Block(arrays[:-1], origin, arrays[-1]) if is_weighted else Block(arrays, origin, None)
     try:
         return function(block, *arguments)
     except ObservationError as error:
@@ -78,7 +87,9 @@ class Blocks:
         self.source, self.plan = source, plan
         self.regions = dict(cells(plan.blocks))
         self._slab_regions = dict(cells(plan.slabs))
-        self._outer, reads = slab_reads(source.arrays, list(self._slab_regions.values()), source.places.dims, reach)
+        self._outer, reads = slab_reads(
+            source.with_weights, list(self._slab_regions.values()), source.places.dims, reach
+        )
         self._reads: dict[Index, GraphNode | TaskRef] = dict(zip(self._slab_regions, reads, strict=True))
         self._places = DataNode(unique_name("places"), source.places.for_workers())
         self._is_in_memory = False
@@ -128,5 +139,15 @@ class Blocks:
         part = tuple(slice(s.start - w.start, s.stop - w.start) for s, w in zip(region, whole, strict=True))
         origin = tuple(span.start for span in region)
         key = (name, *index)
-        graph[key] = Task(key, _run_on_block, function, read, part, origin, self._places.ref(), *arguments)
+        graph[key] = Task(
+            key,
+            _run_on_block,
+            function,
+            read,
+            part,
+            origin,
+            self._places.ref(),
+            self.source.weights is not None,
+            *arguments,
+        )
         return TaskRef(key)

@@ -18,7 +18,8 @@ from bigmix.chunked.source import Source
 from bigmix.emissions.contract import Statistics
 from bigmix.kernels.memory import Array, Floats
 from bigmix.models import HMM, posteriors
-from bigmix.models.outputs import FILTER_STATE, OUTPUTS
+from bigmix.models.imputation import imputed
+from bigmix.models.outputs import FILTER_STATE, IMPUTED, OUTPUTS
 from bigmix.models.posteriors import LOOKING_AHEAD, OF_PATHS, Segments
 from bigmix.models.recursion import Recursion, Runner
 
@@ -50,10 +51,18 @@ class HmmPasses:
 
 
 def _block_scores(
-    outputs: Sequence[str], is_table: bool, block: Block, runner: Runner, segments: Segments, *messages: Floats
+    outputs: Sequence[str],
+    is_table: bool,
+    block: Block,
+    runner: Runner,
+    segments: Segments,
+    pasts: Floats,
+    futures: Floats,
 ) -> dict[str, Array]:
     own = [name for name in outputs if (name in OF_PATHS) == (runner.recursion.method == "viterbi")]
-    results = posteriors.scores(runner, segments, *messages, own)  # type: ignore[call-arg, arg-type]
+    results = posteriors.scores(runner, segments, pasts, futures, ["responsibility"] if IMPUTED in own else own)
+    if IMPUTED in own:
+        results = {IMPUTED: imputed(runner.model.emission, runner.rows, results["responsibility"])}
     for name, values in results.items():
         if OUTPUTS[name].per != "sequence":
             results[name] = values.reshape(block.shape + values.shape[1:])
@@ -86,14 +95,19 @@ def hmm_scores(
 ) -> tuple[dict[str, da.Array], dict[Any, Any]]:
     """The results, and the keys of the messages. `opening` is the filter state of earlier steps."""
     k, is_table = model.n_states, source.sequence_edges is not None
-    chains = Chains(source, k, max(k, sum(OUTPUTS[name].bytes_per_row(k) for name in outputs)), forgets(model))
+    chains = Chains(
+        source,
+        k,
+        max(k, sum(OUTPUTS[name].bytes_per_row(k, model.emission.n_features) for name in outputs)),
+        forgets(model),
+    )
     methods: list[Any] = [("log" if "log_responsibility" in outputs else method)] * (not set(outputs) <= set(OF_PATHS))
     methods += ["viterbi"] * (not set(outputs).isdisjoint(OF_PATHS))
     passage = Passage(
         chains,
         [Recursion(model, each) for each in methods],
         partial(_block_scores, tuple(outputs), is_table),
-        looks_ahead=not set(outputs).isdisjoint(LOOKING_AHEAD),
+        looks_ahead=not set(outputs).isdisjoint((*LOOKING_AHEAD, IMPUTED)),
         only_ends=all(OUTPUTS[name].per == "sequence" for name in outputs),
         openings=None if opening is None else _openings(opening, chains, len(methods)),
     )
@@ -103,7 +117,12 @@ def hmm_scores(
     ends = [index for index, cut in chains.cuts.items() if cut.has_ends]
     ending: dict[Index, TaskRef] = {(i,) if is_table else index[:-1]: tasks[index] for i, index in enumerate(ends)}
     sequence_chunks = [tuple(chains.cuts[index].n_ends for index in ends)] if is_table else chunks[:-1]
-    shapes = {"observation": chunks, "class": [*chunks, (k,)], "sequence": sequence_chunks}
+    shapes = {
+        "observation": chunks,
+        "class": [*chunks, (k,)],
+        "feature": [*chunks, (model.emission.n_features,)],
+        "sequence": sequence_chunks,
+    }
     shapes = {name: shapes[OUTPUTS[name].per] + [(k + 3,)] * (name == FILTER_STATE) for name in outputs}
     return {
         name: lazy_item(graph, ending if output.per == "sequence" else tasks, name, shapes[name], output.dtype)

@@ -11,7 +11,8 @@ from bigmix.chunked.source import Source
 from bigmix.emissions.contract import Statistics
 from bigmix.kernels.memory import Array
 from bigmix.models import Mixture, responsibilities
-from bigmix.models.outputs import OUTPUTS
+from bigmix.models.imputation import imputed
+from bigmix.models.outputs import IMPUTED, OUTPUTS
 
 
 def _block_totals(block: Block, models: Sequence[Mixture], learn: bool) -> list[Statistics]:
@@ -34,20 +35,21 @@ class MixturePasses:
 
 
 def _block_scores(block: Block, model: Mixture, outputs: Sequence[str]) -> dict[str, Array]:
-    results = responsibilities.scores(model, block.rows(model.emission.vocabularies), outputs)
+    rows = block.rows(model.emission.vocabularies)
+    results = responsibilities.scores(model, rows, ["responsibility"] if IMPUTED in outputs else outputs)
+    if IMPUTED in outputs:
+        results = {IMPUTED: imputed(model.emission, rows, results["responsibility"])}
     return {name: values.reshape(block.shape + values.shape[1:]) for name, values in results.items()}
 
 
 def mixture_scores(model: Mixture, source: Source, outputs: Sequence[str]) -> dict[str, da.Array]:
-    cost = sum(OUTPUTS[name].bytes_per_row(model.n_components) for name in outputs)
+    cost = sum(OUTPUTS[name].bytes_per_row(model.n_components, model.emission.n_features) for name in outputs)
     blocks = Blocks(source, plan_rows(source, max(cost, model.n_components)))
     graph, name = blocks.new_graph(), unique_name("score")
     shared = add_constant(graph, "model", model)
     tasks = {i: blocks.add_task(graph, name, i, _block_scores, shared, tuple(outputs)) for i in blocks.regions}
     chunks = [sizes(edges) for edges in blocks.plan.blocks]
+    extra = {"class": [(model.n_components,)], "feature": [(model.emission.n_features,)], "observation": []}
     return {
-        name: lazy_item(
-            graph, tasks, name, chunks + [(model.n_components,)] * (OUTPUTS[name].per == "class"), OUTPUTS[name].dtype
-        )
-        for name in outputs
+        name: lazy_item(graph, tasks, name, chunks + extra[OUTPUTS[name].per], OUTPUTS[name].dtype) for name in outputs
     }

@@ -9,6 +9,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from bigmix import limits
 from bigmix.errors import ObservationError
 from bigmix.kernels.memory import Array, Integers
 
@@ -63,6 +64,17 @@ class Source:
     places: Places
     sequence_edges: Integers | None = None
     """Of a long table: the first row of each sequence, and the number of rows."""
+    weights: Array | da.Array | None = None
+    """Of shape (*observations, 1)."""
+
+    def __post_init__(self) -> None:
+        for array in self.arrays:
+            if isinstance(array, da.Array):
+                limits.CHUNK_BYTES.require(math.prod(array.chunksize) * array.dtype.itemsize)
+
+    @property
+    def with_weights(self) -> tuple[Array | da.Array, ...]:
+        return self.arrays if self.weights is None else (*self.arrays, self.weights)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -71,7 +83,7 @@ class Source:
     @property
     def inputs(self) -> tuple[Any, ...]:
         """Every array that decides a result."""
-        return (*self.arrays, self.sequence_edges)
+        return (*self.with_weights, self.sequence_edges)
 
     @property
     def n_rows(self) -> int:
@@ -81,4 +93,4 @@ class Source:
     def bytes_per_row(self) -> int:
         """In memory, where every type but float32 becomes float64, and text is kept beside that."""
         text = sum(a.shape[-1] * max(a.dtype.itemsize, 64) for a in self.arrays if a.dtype.kind not in "biuf")
-        return text + sum(a.shape[-1] * (4 if a.dtype == np.float32 else 8) for a in self.arrays)
+        return text + sum(a.shape[-1] * (4 if a.dtype == np.float32 else 8) for a in self.with_weights)

@@ -7,6 +7,7 @@ import xarray as xr
 
 from bigmix.cli import flags
 from bigmix.cli.display import show
+from bigmix.jobs import spec
 from bigmix.models.encoding import model_hash
 from bigmix.storage.inputs import open_input
 from bigmix.storage.model_file import read_model_file
@@ -18,11 +19,15 @@ def _describe(array: xr.DataArray) -> dict[str, Any]:
     return {"dims": list(array.dims), "dtype": str(array.dtype), "chunks": chunks and list(chunks.values())}
 
 
+@flags.with_flags(reading=(spec.Reading,))
 def info(
-    path: Annotated[str, typer.Argument(help="A model file, a result or an input.")], as_json: flags.Json = False
+    path: Annotated[str, typer.Argument(help="A model file, a result or an input.")],
+    as_json: flags.Json = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
-    """Describe a model, a result or an input, without reading its data."""
-    dataset = open_input(path)
+    """Describe a model, a result or an input."""
+    dataset = open_input(path, **spec.checked(spec.Reading, reading).model_dump())
     if dataset.attrs.get("bigmix_format") == "model":
         file = read_model_file(path)
         summary = {

@@ -17,7 +17,7 @@ fit = typer.Typer(no_args_is_help=True, help="Fit a model, and save it.")
 fit.command("mixture")(work.fit_mixture)
 fit.command("hmm")(work.fit_hmm)
 app.add_typer(fit, name="fit")
-for command in (work.score, work.run, simulate.simulate, info.info):
+for command in (work.score, work.run, work.select, work.ingest, simulate.simulate, info.info):
     app.command()(command)
 
 
@@ -47,8 +47,7 @@ def _terminate(*_: Any) -> None:
 def main(arguments: list[str] | None = None) -> None:
     handler = signal.signal(signal.SIGTERM, _terminate)
     # What Dask logs of a lost connection or a failed task comes back as the one error below.
-    for name in ("distributed", "tornado", "asyncio"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
+    logging.disable(logging.ERROR)
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
@@ -61,3 +60,4 @@ def main(arguments: list[str] | None = None) -> None:
             sys.exit(code)
         finally:
             signal.signal(signal.SIGTERM, handler)
+            logging.disable(logging.NOTSET)

@@ -8,10 +8,13 @@ from typer import Argument, Option
 from bigmix.cli import flags
 from bigmix.cli.display import progress, show
 from bigmix.cli.flags import with_flags
+from bigmix.jobs import ingest as ingesting
 from bigmix.jobs import runner, spec
 from bigmix.jobs.job_file import read_job
 from bigmix.jobs.outcome import recorded, without_secrets
 from bigmix.storage.location import Location
+from bigmix.storage.lock import locked
+from bigmix.storage.writer import Writer
 
 Values = dict[str, Any]
 DATA = (spec.Layout, spec.Reading)
@@ -24,7 +27,14 @@ def _do(values: Values, part: str, as_json: bool) -> None:
     show(summary[part], as_json, model if part == "fit" else None)
 
 
-@with_flags(data=DATA, fit=(spec.Fitting,), cluster=(spec.Cluster,))
+@with_flags(
+    data=DATA,
+    fit=(
+        spec.Form,
+        spec.Fitting,
+    ),
+    cluster=(spec.Cluster,),
+)
 def fit_mixture(
     input: flags.Input,
     n_components: Annotated[int, Option("--n-components", "-k", help="The number of components.")],
@@ -40,7 +50,7 @@ def fit_mixture(
     _do({**data, "input": input, "model": output, "fit": fit, "cluster": cluster}, "fit", as_json)
 
 
-@with_flags(data=DATA, fit=(spec.Fitting, spec.Method), cluster=(spec.Cluster,))
+@with_flags(data=DATA, fit=(spec.Form, spec.Fitting, spec.Method), cluster=(spec.Cluster,))
 def fit_hmm(
     input: flags.Input,
     n_states: Annotated[int, Option("--n-states", "-k", help="The number of states.")],
@@ -97,3 +107,30 @@ def run(
         model = runner.run(job, report, record)
     shown = record if as_json else {key: record.get(key) for key in ("input", "fit", "score", "report", "record")}
     show(without_secrets(shown), as_json, model)
+
+
+@with_flags(options=(spec.Ingesting, spec.Reading))
+def ingest(input: flags.Input, output: flags.StoreOutput, *, as_json: flags.Json = False, options: Values) -> None:
+    """Convert any input to well-chunked Zarr, sorting a long table on the way."""
+    checked, target = spec.checked(spec.Ingest, {**options, "input": input, "output": output}), Location.of(output)
+    with locked(target) as confirm, progress() as report:
+        report("reading")
+        summary = ingesting.ingest(checked, Writer(target, confirm, lambda done, total: report("writing", done, total)))
+    show(summary, as_json)
+
+
+@with_flags(options=(*DATA, spec.Selecting, spec.Fitting, spec.Method), cluster=(spec.Cluster,))
+def select(
+    input: flags.Input,
+    n_components: Annotated[str, Option("--n-components", "-k", help="The sizes to compare, as 1-6 or 2,4,8.")],
+    output: Annotated[str | None, Option("--output", "-o", help="The file for the best model.")] = None,
+    *,
+    as_json: flags.Json = False,
+    options: Values,
+    cluster: Values,
+) -> None:
+    """Compare sizes and covariance types, sharing each read of the data."""
+    checked = spec.checked(spec.Select, {**options, "input": input, "n_components": n_components})
+    with progress() as report:
+        selection, summary = runner.run_selection(checked, output, spec.checked(spec.Cluster, cluster), report)
+    show(summary if as_json else {**summary, "candidates": None}, as_json, selection)

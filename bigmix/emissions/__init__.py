@@ -1,8 +1,27 @@
-"""The families of distributions that a component or a state can hold."""
+"""The families of distributions that a component or a state can hold, and what a new one builds on."""
 
 from bigmix.emissions.categorical import Categorical
-from bigmix.emissions.contract import Emission, family_named
+from bigmix.emissions.contract import Emission, Finding, Form, Rules, Tile
 from bigmix.emissions.gaussian import Gaussian
+from bigmix.emissions.gaussian_mixture import GaussianMixture
 from bigmix.emissions.poisson import Poisson
+from bigmix.emissions.product import Product
+from bigmix.emissions.projected import Projected
+from bigmix.errors import ObservationError
+from bigmix.parameters import parameter
 
-__all__ = ["Categorical", "Emission", "Gaussian", "Poisson", "family_named"]
+__all__ = [
+    "Categorical",
+    "Emission",
+    "Finding",
+    "Form",
+    "Gaussian",
+    "GaussianMixture",
+    "ObservationError",
+    "Poisson",
+    "Product",
+    "Projected",
+    "Rules",
+    "Tile",
+    "parameter",
+]

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bigmix import parameters
-from bigmix.emissions.contract import NO_COUNT, Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
+from bigmix import limits, parameters
+from bigmix.emissions.contract import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.schema import as_category
@@ -40,15 +40,21 @@ class Categorical(Emission):
             raise BigmixError("NaN and the empty string mean a missing value, so neither can be a category.")
         self.categories = np.array(self._labels, object if any(isinstance(c, str) for c in self._labels) else None)
         self.categories.flags.writeable = False
-        self._logs = parameters.log_of(self.probabilities)
+        limits.CATEGORIES.require(len(self._labels))
+        # The last column is for a missing value.
+        self._logs = np.pad(parameters.log_of(self.probabilities), ((0, 0), (0, 1)))
 
     @property
     def dimensions(self) -> dict[str, tuple[str, ...]]:
         return {"probabilities": ("component", "category")}
 
     @property
-    def n_parameters(self) -> int:
-        return self.probabilities.size - len(self.probabilities)
+    def parameter_counts(self) -> dict[str, int]:
+        return {"probabilities": self.probabilities.size - len(self.probabilities)}
+
+    @property
+    def sort_keys(self) -> Floats:
+        return self.probabilities @ np.arange(len(self._labels), dtype=np.float64)[:, None]
 
     @property
     def expected_values(self) -> Floats:
@@ -76,22 +82,32 @@ class Categorical(Emission):
         even = _LEAST_STARTING_SHARE / len(self._labels)
         return self.replace(probabilities=self.probabilities * (1 - _LEAST_STARTING_SHARE) + even)
 
+    def _codes(self, tile: Tile) -> Integers:
+        return np.fmin(tile.values[0], len(self._labels)).astype(np.intp)
+
+    def estimates(self, tile: Tile, weights: Floats) -> Floats:
+        return (self.probabilities.T @ weights).argmax(axis=0, keepdims=True).astype(np.float64)
+
     def log_density(self, tile: Tile, out: Floats) -> None:
-        np.take(self._logs, tile.values[0].astype(np.intp), axis=1, out=out, mode="clip")
+        np.take(self._logs, self._codes(tile), axis=1, out=out, mode="clip")
 
     def empty_statistics(self) -> Statistics:
         return {"counts": np.zeros(self.probabilities.shape)}
 
     def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
-        codes = tile.values[0].astype(np.intp)
+        codes = self._codes(tile)
         for counts, shares in zip(statistics["counts"], weights, strict=True):
-            counts += np.bincount(codes, shares, len(counts))
+            counts += np.bincount(codes, shares, len(counts) + 1)[:-1]
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
-        counts = statistics["counts"]
-        sums = counts.sum(axis=1, keepdims=True)
-        shares = np.divide(counts, sums, out=self.probabilities.copy(), where=sums >= NO_COUNT)
+        shares = parameters.estimated(statistics["counts"], self.probabilities, rules.pseudo_count)
         return self.replace(probabilities=shares), []
+
+    def coordinates(self) -> tuple[Floats, Floats]:
+        return np.sqrt(self.probabilities).ravel(), np.ones(self.probabilities.size)
+
+    def at(self, point: Floats) -> Self:
+        return self.replace(probabilities=parameters.normalised_squares(point.reshape(self.probabilities.shape)))
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         codes = np.empty((len(labels), 1))

@@ -1,16 +1,18 @@
 """What a family must provide to work in every model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
 from bigmix.errors import BigmixError
+from bigmix.kernels.gaps import pattern_keys
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.parameters import Parameterised
-from bigmix.schema import Label
+from bigmix.schema import Feature, Label
 
 Statistics = dict[str, Any]
 """Float64 sums, or further dictionaries of them. Those of two sets of rows add."""
@@ -18,22 +20,28 @@ Statistics = dict[str, Any]
 Vocabulary = tuple[Label, ...] | None
 """The categories of a feature, or None for a number."""
 
-NO_COUNT = 1e-250
-"""Responsibilities vanish near 1e-308, so a smaller sum of them than this tells nothing."""
-
 
 @dataclass
 class Tile:
     """Observations that fit in cache.
 
     `values` is (features, columns). The first `len(rows)` columns are those rows of the block; the
-    rest are padding that repeats one of them and has no weight. Every column has at least one
-    observed feature. Categories appear as their positions in the vocabulary.
+    rest are padding that repeats one of them and has no weight. If `has_gaps`, some values are NaN,
+    for missing. Categories appear as their positions in the vocabulary.
     """
 
     values: Floats
     rows: Integers
     has_gaps: bool = False
+    derived: dict[Any, Any] = field(default_factory=dict)
+    """What an emission worked out from the values, and will need again."""
+
+    @cached_property
+    def incomplete(self) -> Integers:
+        """The columns that lack a feature, with equal patterns of gaps together."""
+        keys = np.empty(self.values.shape[1], np.uint16)
+        pattern_keys(self.values, keys)
+        return np.argsort(keys, kind="stable")[len(keys) - np.count_nonzero(keys) :]
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,9 @@ class Rules:
     """How an M-step departs from plain maximum likelihood."""
 
     reg_covar: float | None = None
+    fixed: frozenset[str] = frozenset()
+    """These parameters are put back after the step; a family heeds them only if its other estimates depend on them."""
+    pseudo_count: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,7 @@ class Form:
 
     n_components: int
     covariance_type: str = "full"
+    n_mix: int = 2
 
 
 class Finding(NamedTuple):
@@ -69,6 +81,12 @@ class Emission(Parameterised, ABC):
     takes_categories: ClassVar[bool] = False
     """Whether a fit should collect each feature's distinct values as its vocabulary."""
 
+    is_continuous: ClassVar[bool] = False
+    """Whether its features may be standardised and rotated."""
+
+    can_start: ClassVar[bool] = True
+    """Whether it has a `neutral`, so that a fit can be asked for it by name."""
+
     def __init_subclass__(cls) -> None:
         if "family" in cls.__dict__:
             _FAMILIES[cls.family] = cls
@@ -80,18 +98,13 @@ class Emission(Parameterised, ABC):
 
     @property
     @abstractmethod
-    def n_parameters(self) -> int:
-        """The number of free parameters."""
-
-    @property
-    @abstractmethod
     def expected_values(self) -> Floats:
         """The mean of each component, (components, features)."""
 
     @classmethod
-    @abstractmethod
     def neutral(cls, values: Floats, vocabularies: Sequence[Vocabulary], form: Form) -> Self:
         """Equal components that roughly fit `values` (rows, features), for a fit to start from."""
+        raise NotImplementedError
 
     @abstractmethod
     def log_density(self, tile: Tile, out: Floats) -> None:
@@ -107,11 +120,29 @@ class Emission(Parameterised, ABC):
 
     @abstractmethod
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
-        """The M-step. A component with a count below `NO_COUNT` keeps its parameters."""
+        """The M-step. A component with no count keeps its parameters."""
 
     @abstractmethod
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         """One observation from each labelled component, (rows, features)."""
+
+    @property
+    def parameter_counts(self) -> dict[str, int]:
+        """The number of free values in each parameter."""
+        return {name: getattr(self, name).size for name in self.dimensions}
+
+    @property
+    def n_parameters(self) -> int:
+        return sum(self.parameter_counts.values())
+
+    @property
+    def sort_keys(self) -> Floats:
+        """(components, features), by which a fresh fit orders its components."""
+        return self.expected_values
+
+    @property
+    def default_features(self) -> tuple[Feature, ...]:
+        return tuple(Feature(index=i) for i in range(self.n_features))
 
     @property
     def n_components(self) -> int:
@@ -139,6 +170,10 @@ class Emission(Parameterised, ABC):
     def check(self, tile: Tile) -> None:
         """Raise an `ObservationError` for a finite value of the wrong kind."""
 
+    def estimates(self, tile: Tile, weights: Floats) -> Floats:
+        """Each value's posterior mean, where it is missing. This one holds for independent features."""
+        return self.expected_values.T @ weights
+
     def softened(self) -> Self:
         """Nearly the same, but allowing any valid value: a sample's gaps must not become zeros."""
         return self
@@ -147,15 +182,38 @@ class Emission(Parameterised, ABC):
         """The same distributions, summing about better centres, if these sums lost their digits."""
         return None
 
+    def coordinates(self) -> tuple[Floats, Floats]:
+        """The parameters as a point in which straight lines make sense, and the scale of each coordinate."""
+        point = np.concatenate([getattr(self, name).ravel() for name in self.dimensions])
+        return point, np.abs(point) + 1e-300
+
+    def at(self, point: Floats) -> Self:
+        """The emission with those `coordinates`. It raises `BigmixError` if there is none."""
+        arrays = {name: getattr(self, name) for name in self.dimensions}
+        parts = np.split(point, np.cumsum([array.size for array in arrays.values()])[:-1])
+        return self.replace(
+            **{name: part.reshape(arrays[name].shape) for name, part in zip(arrays, parts, strict=True)}
+        )
+
+    def setting(self, values: Mapping[str, Any]) -> Self:
+        """With those of `values` that name its parameters."""
+        own = {name: values[name] for name in self.dimensions if name in values}
+        return self.replace(**own) if own else self
+
+    def holding(self, other: Self, names: Collection[str]) -> Self:
+        """With the other's values of those parameters."""
+        return self.setting({name: getattr(other, name) for name in self.dimensions if name in names})
+
     def take(self, order: Integers) -> Self:
         """The components in another order."""
         by_component = [name for name, dims in self.dimensions.items() if dims[0] == "component"]
         return self.replace(**{name: getattr(self, name)[order] for name in by_component})
 
 
-def family_named(name: str) -> type[Emission]:
-    if name not in _FAMILIES:
-        raise BigmixError(f"There is no family {name!r}. Choose from {', '.join(_FAMILIES)}.")
+def family_named(name: str, *, to_fit: bool = False) -> type[Emission]:
+    offered = [key for key, each in _FAMILIES.items() if not to_fit or each.can_start]
+    if name not in offered:
+        raise BigmixError(f"There is no family {name!r}. Choose from {', '.join(offered)}.")
     return _FAMILIES[name]
 
 

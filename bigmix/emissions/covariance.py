@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from bigmix import limits
+from bigmix.emissions.incomplete import Correlated, Independent
 from bigmix.errors import BigmixError
 from bigmix.kernels.gaussian_density import diagonal_log_density, pack_factors, triangular_log_density
 from bigmix.kernels.memory import Floats, padded
@@ -23,6 +25,7 @@ class Storage(ABC):
 
     log_density: Callable[..., None]
     moments: Callable[..., None]
+    incomplete: type[Correlated | Independent]
 
     @abstractmethod
     def roots(self, stack: Floats, shared: bool) -> Floats:
@@ -37,6 +40,9 @@ class Storage(ABC):
 
     @abstractmethod
     def from_diagonals(self, diagonals: Floats) -> Floats: ...
+
+    @abstractmethod
+    def outer(self, vectors: Floats) -> Floats: ...
 
     @abstractmethod
     def empty_moments(self, n_components: int, n_features: int) -> Floats: ...
@@ -57,6 +63,7 @@ class Storage(ABC):
 class _Matrices(Storage):
     log_density = staticmethod(triangular_log_density)
     moments = staticmethod(full_moments)
+    incomplete = Correlated
 
     def roots(self, stack: Floats, shared: bool) -> Floats:
         widths = np.sqrt(np.abs(self.diagonals(stack)))
@@ -80,14 +87,16 @@ class _Matrices(Storage):
         return np.diagonal(stack, axis1=1, axis2=2)
 
     def from_diagonals(self, diagonals: Floats) -> Floats:
+        limits.COVARIANCE_ENTRIES.require(diagonals.size * diagonals.shape[1])
         return diagonals[:, :, None] * np.eye(diagonals.shape[1])
 
     def empty_moments(self, n_components: int, n_features: int) -> Floats:
+        limits.COVARIANCE_ENTRIES.require(n_components * n_features**2)
         return np.zeros((n_components, padded(n_features, 4), padded(n_features, 4)))
 
     def central(self, second: Floats, shifts: Floats) -> Floats:
         size = shifts.shape[1]
-        lower = second[:, :size, :size] - shifts[:, :, None] * shifts[:, None, :]
+        lower = second[:, :size, :size] - self.outer(shifts)
         return np.where(np.tri(size, dtype=bool), lower, lower.swapaxes(1, 2))
 
     def floored(self, stack: Floats, floor: Floats) -> tuple[Floats, Any]:
@@ -110,10 +119,14 @@ class _Matrices(Storage):
     def colour(self, root: Floats, noise: Floats) -> Floats:
         return noise @ root.T
 
+    def outer(self, vectors: Floats) -> Floats:
+        return vectors[:, :, None] * vectors[:, None, :]
+
 
 class _Diagonals(Storage):
     log_density = staticmethod(diagonal_log_density)
     moments = staticmethod(diagonal_moments)
+    incomplete = Independent
 
     def roots(self, stack: Floats, shared: bool) -> Floats:
         fault = "is not positive, so the covariance is not positive definite"
@@ -140,6 +153,9 @@ class _Diagonals(Storage):
 
     def colour(self, root: Floats, noise: Floats) -> Floats:
         return noise * root
+
+    def outer(self, vectors: Floats) -> Floats:
+        return vectors**2
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,18 @@
 """The multivariate normal family."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bigmix.emissions.contract import NO_COUNT, Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
+from bigmix.emissions.contract import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
 from bigmix.emissions.covariance import covariance_type_named
-from bigmix.errors import BigmixError, DegenerateFitError, ObservationError
+from bigmix.emissions.incomplete import Correlated, Independent
+from bigmix.errors import BigmixError, DegenerateFitError
 from bigmix.kernels.memory import Floats, Integers
-from bigmix.parameters import parameter
+from bigmix.parameters import NO_COUNT, parameter
 
 # The default floor on a standard deviation, as a share of the whole data's. It is far below any
 # real cluster's width, so it acts only on a component that has collapsed.
@@ -31,6 +33,7 @@ class Gaussian(Emission):
     """
 
     family = "gaussian"
+    is_continuous = True
     argument_names = ("means", "covariances", "covariance_type")
 
     def __init__(self, means: ArrayLike, covariances: ArrayLike, covariance_type: str = "full") -> None:
@@ -52,8 +55,8 @@ class Gaussian(Emission):
         return {"means": ("component", "feature"), "covariances": self._type.dimensions}
 
     @property
-    def n_parameters(self) -> int:
-        return self.means.size + self._type.n_parameters(*self.means.shape)
+    def parameter_counts(self) -> dict[str, int]:
+        return {"means": self.means.size, "covariances": self._type.n_parameters(*self.means.shape)}
 
     @property
     def expected_values(self) -> Floats:
@@ -77,14 +80,17 @@ class Gaussian(Emission):
         stack = kind.pooled(kind.storage.from_diagonals(variances), np.ones(len(means)))
         return cls(means, kind.unstacked(stack), form.covariance_type)
 
-    def check(self, tile: Tile) -> None:
-        if tile.has_gaps:
-            feature, column = np.argwhere(np.isnan(tile.values))[0]
-            problem = "is missing, though other features there are not. Drop or fill such rows."
-            raise ObservationError(problem, int(tile.rows[column]), int(feature))
+    @cached_property
+    def _incomplete(self) -> Correlated | Independent:
+        return self._storage.incomplete(self.means, self._centres, self._stack)
 
     def log_density(self, tile: Tile, out: Floats) -> None:
         self._storage.log_density(tile.values, self.means, self._packed, self._constants, out)
+        if tile.has_gaps:
+            self._incomplete.correct_log_density(tile, out)
+
+    def estimates(self, tile: Tile, weights: Floats) -> Floats:
+        return self._incomplete.estimates(tile, weights)
 
     def empty_statistics(self) -> Statistics:
         return {
@@ -94,6 +100,9 @@ class Gaussian(Emission):
         }
 
     def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
+        if tile.has_gaps:
+            self._incomplete.accumulate(tile, weights, statistics)
+            return
         sums = statistics["counts"], statistics["first"], statistics["second"]
         self._storage.moments(tile.values, weights, self._centres, *sums)
 
@@ -125,6 +134,12 @@ class Gaussian(Emission):
         shifts, stack, floor = self._estimates(statistics)
         counts = statistics["counts"]
         is_empty = counts < NO_COUNT
+        if "means" in rules.fixed:  # The spread is then about those means, not about the data's.
+            stack = stack + self._storage.outer(self._centres + shifts - self.means)
+        if "covariances" in rules.fixed:
+            return Gaussian(
+                np.where(is_empty[:, None], self.means, self._centres + shifts), self.covariances, self.covariance_type
+            ), []
         stack = self._type.pooled(stack, counts)
         if self._type.is_spherical:
             floor = np.full_like(floor, floor.mean())
@@ -145,6 +160,12 @@ class Gaussian(Emission):
             ) from None
         text = "has collapsed: its observations do not vary in every direction, so its covariance is at its floor"
         return successor, [Finding("collapsed", int(k), text) for k in np.flatnonzero(is_collapsed & ~is_empty)]
+
+    def coordinates(self) -> tuple[Floats, Floats]:
+        """Not the Cholesky factors: a path through those would depend on the order of the features."""
+        widths = np.sqrt(self._storage.diagonals(self._stack))
+        scales = np.broadcast_to(widths, self.means.shape), 2 * self._type.unstacked(self._storage.outer(widths))
+        return np.append(self.means, self.covariances), np.append(*scales)
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         values = rng.standard_normal((len(labels), self.n_features))

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import gammaln
 
-from bigmix.emissions.contract import NO_COUNT, Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
+from bigmix.emissions.contract import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
 from bigmix.errors import ObservationError
 from bigmix.kernels.counts import poisson_log_density, weighted_sums
 from bigmix.kernels.memory import Floats, Integers
-from bigmix.parameters import parameter, require
+from bigmix.parameters import NO_COUNT, parameter, require
 
 _TABLE_SIZE = 64
 _COUNTS = np.arange(_TABLE_SIZE)
@@ -49,10 +49,6 @@ class Poisson(Emission):
         return {"rates": ("component", "feature")}
 
     @property
-    def n_parameters(self) -> int:
-        return self.rates.size
-
-    @property
     def expected_values(self) -> Floats:
         return self.rates
 
@@ -83,6 +79,12 @@ class Poisson(Emission):
         counts = statistics["counts"][:, None]
         rates = np.divide(statistics["sums"], counts, out=self.rates.copy(), where=counts >= NO_COUNT)
         return self.replace(rates=rates), []
+
+    def coordinates(self) -> tuple[Floats, Floats]:
+        return np.sqrt(self.rates).ravel(), np.full(self.rates.size, 0.5)
+
+    def at(self, point: Floats) -> Self:
+        return self.replace(rates=point.reshape(self.rates.shape) ** 2)
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         return rng.poisson(self.rates[labels]).astype(np.float64)

@@ -15,6 +15,7 @@ Evaluate = Callable[[Sequence[Model], bool], list[Statistics]]
 
 DEFAULT_MAX_ITER = 300
 DEFAULT_TOL = 1e-6
+NO_OBSERVATIONS = "There are no observations to fit: the data is empty, or all of it is missing."
 
 # A smaller fall per observation, relative to the mean log-density, is rounding.
 _ROUNDING = 1e-11
@@ -39,6 +40,7 @@ class Settings:
         require_number("tol", self.tol, 0)
         if self.rules.reg_covar is not None:
             require_number("reg_covar", self.rules.reg_covar, 0)
+        require_number("pseudo_count", self.rules.pseudo_count, 0)
 
 
 class Ascent:
@@ -54,14 +56,19 @@ class Ascent:
         self.totals: Statistics = {}
         self.history: list[float] = []
         self.stop_reason: str | None = None
-        self.n_passes = 0
+        self.n_passes = self.n_recentrings = 0
         self._pending_findings: list[Finding] = []
         self._recentrings = 0
 
     @property
+    def n_steps(self) -> int:
+        """The models evaluated so far, whether or not they were kept."""
+        return self.n_passes - self.n_recentrings
+
+    @property
     def needs_statistics(self) -> bool:
         """The last pass allowed is only for the likelihood."""
-        return self._recentrings > 0 or len(self.history) < self.settings.max_iter
+        return self._recentrings > 0 or self.n_steps < self.settings.max_iter
 
     @property
     def has_collapsed(self) -> bool:
@@ -70,8 +77,9 @@ class Ascent:
     def receive(self, totals: Statistics) -> None:
         """Take the totals of `pending`, then stop or choose the next model."""
         self.n_passes += 1
+        self.n_recentrings += self._recentrings > 0
         if not totals["observed"]:
-            raise BigmixError("There are no observations to fit: the data is empty, or all of it is missing.")
+            raise BigmixError(NO_OBSERVATIONS)
         if not self._recentrings:
             self.stop_reason = self._verdict(totals)
             if self.stop_reason != "decreased":
@@ -80,20 +88,23 @@ class Ascent:
         if self.stop_reason is None:
             self._advance(totals)
 
+    def _has_converged(self, gain: float) -> bool:
+        return abs(gain) < self.settings.tol
+
     def _verdict(self, totals: Statistics) -> str | None:
         if self.history and self.settings.tol > 0:
             gain = (totals["log_likelihood"] - self.history[-1]) / totals["weight"]
-            if abs(gain) < self.settings.tol:
+            rules, noise = self.settings.rules, _ROUNDING * (1 + abs(self.history[-1]) / totals["weight"])
+            if self._has_converged(gain) or -noise < gain <= 0:
                 return "converged"
             # A penalty or a floor may trade likelihood away; plain EM may not.
-            if gain < 0 and not (self.settings.rules.reg_covar or self._pending_findings):
-                noise = _ROUNDING * (1 + abs(self.history[-1]) / totals["weight"])
-                return "converged" if -gain < noise else "decreased"
-        return "max_iter" if len(self.history) >= self.settings.max_iter else None
+            if gain < -self.settings.tol and not (rules.reg_covar or rules.pseudo_count or self._pending_findings):
+                return "decreased"
+        return "max_iter" if self.n_steps > self.settings.max_iter else None
 
     def _advance(self, totals: Statistics) -> None:
         rules = self.settings.rules
-        recentred = self.pending.emission.recentred(totals["emission"], rules)
+        recentred = self.pending.emission.recentred(totals["emission"], self.pending.rules_for_emission(rules))
         if recentred is not None and self._recentrings < _MAX_RECENTRINGS:
             self.pending = self.pending.replace(emission=recentred)
             self._recentrings += 1

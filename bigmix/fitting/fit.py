@@ -9,6 +9,7 @@ import xarray as xr
 
 from bigmix.fitting.em import Ascent
 from bigmix.models import Model
+from bigmix.parameters import names_of
 
 M = TypeVar("M", bound=Model)
 
@@ -27,6 +28,8 @@ class Fit(Generic[M]):
     n_passes : reads of the whole data
     n_observations, n_missing : observations used, and skipped for having no value
     total_weight : the sum of the observations' weights; the sample size in `bic`
+    n_parameters : the free parameters, without those that were fixed
+    collapsed : whether a component has collapsed
     warnings : collapsed and empty components, in words
     """
 
@@ -38,6 +41,8 @@ class Fit(Generic[M]):
     n_observations: int
     n_missing: int
     total_weight: float
+    n_parameters: int
+    collapsed: bool
     warnings: tuple[str, ...]
 
     @property
@@ -46,11 +51,11 @@ class Fit(Generic[M]):
 
     @property
     def aic(self) -> float:
-        return 2 * self.model.n_parameters - 2 * self.log_likelihood
+        return 2 * self.n_parameters - 2 * self.log_likelihood
 
     @property
     def bic(self) -> float:
-        return self.model.n_parameters * math.log(self.total_weight) - 2 * self.log_likelihood
+        return self.n_parameters * math.log(self.total_weight) - 2 * self.log_likelihood
 
     def summary(self) -> dict[str, Any]:
         """The figures of the fit, as plain values."""
@@ -68,6 +73,11 @@ class Fit(Generic[M]):
         )
 
 
+def _is_fixed(ascent: Ascent, path: str) -> bool:
+    fixed = ascent.settings.rules.fixed
+    return path in fixed or not names_of(path).isdisjoint(fixed - ascent.model.dimensions.keys())
+
+
 def outcome(ascent: Ascent, other_passes: int = 0) -> Fit:
     history = xr.Dataset(
         {"log_likelihood": ("iteration", ascent.history)}, {"iteration": np.arange(len(ascent.history))}
@@ -82,5 +92,7 @@ def outcome(ascent: Ascent, other_passes: int = 0) -> Fit:
         n_observations=int(ascent.totals["observed"]),
         n_missing=int(ascent.totals["missing"]),
         total_weight=float(ascent.totals["weight"]),
+        n_parameters=sum(n for path, n in ascent.model.parameter_counts.items() if not _is_fixed(ascent, path)),
+        collapsed=ascent.has_collapsed,
         warnings=tuple(f"{noun} {finding.component} {finding.text}." for finding in ascent.findings),
     )

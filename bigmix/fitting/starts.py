@@ -1,73 +1,92 @@
-"""Starting models: seeded k-means++ restarts, compared by EM on a sample."""
+"""Starting models of several kinds, each made from a guess at the responsibilities."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from bigmix.emissions.contract import Emission, Form, Rules
-from bigmix.errors import BigmixError, DegenerateFitError
-from bigmix.fitting.em import Ascent, Settings, passes
+from bigmix.emissions.contract import Emission, Rules
 from bigmix.fitting.sample import Sample
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.models import HMM, Mixture, Model
-from bigmix.models.rows import Rows
-
-_N_RESTARTS = 8
 
 
-def _seed_labels(points: Floats, n_clusters: int, rng: np.random.Generator) -> Integers:
-    """Each point's nearest of `n_clusters` k-means++ seeds."""
+def _distances(points: Floats, centres: Floats) -> Floats:
+    """Squared, (points, centres)."""
+    products = np.einsum("nd,kd->nk", points, -2 * centres, optimize=True)
+    return np.maximum(products + (centres**2).sum(axis=1) + np.einsum("nd,nd->n", points, points)[:, None], 0.0)
+
+
+def _draw(chances: Floats, count: int, rng: np.random.Generator) -> Integers:
+    sums = np.cumsum(chances)
+    return np.minimum(np.searchsorted(sums, rng.random(count) * sums[-1], side="right"), len(sums) - 1)
+
+
+def _spread_seeds(points: Floats, weights: Floats, k: int, n_tries: int, rng: np.random.Generator) -> Floats:
+    """k-means++, keeping the best of `n_tries` for each seed."""
     nearest = np.full(len(points), np.inf)
-    labels = np.zeros(len(points), np.int64)
-    for cluster in range(n_clusters):
-        chances = nearest / nearest.sum() if cluster and nearest.any() else None
-        distances = ((points - points[rng.choice(len(points), p=chances)]) ** 2).sum(axis=1)
-        labels[distances < nearest] = cluster
-        nearest = np.minimum(nearest, distances)
-    return labels
+    seeds: list[int] = []
+    for _ in range(k):
+        chances = weights * nearest if seeds and (weights * nearest).any() else weights
+        tries = _draw(chances, n_tries if seeds else 1, rng)
+        reached = np.minimum(_distances(points, points[tries]), nearest[:, None])
+        best = np.einsum("n,nk->k", weights, reached).argmin()
+        nearest = reached[:, best]
+        seeds.append(tries[best])
+    return points[seeds]
 
 
-def _emission_of(neutral: Emission, rows: Rows, labels: Integers) -> Emission:
-    """The M-step from hard labels, softened so that no component starts collapsed."""
-    statistics = neutral.empty_statistics()
-    classes = np.arange(neutral.n_components)[:, None]
-    for tile in rows.tiles():
-        weights = rows.weights_of(tile).repeat(len(classes), axis=0)
-        weights[:, : len(tile.rows)] *= (labels[tile.rows] == classes) + 0.1 / rows.n_rows
-        neutral.accumulate(tile, weights, statistics)
-    return neutral.updated(statistics, Rules())[0]
+def _clusters(points: Floats, weights: Floats, centres: Floats, n_rounds: int) -> Floats:
+    """Hard responsibilities, after some rounds of k-means."""
+    for _ in range(n_rounds + 1):
+        members = np.eye(len(centres))[_distances(points, centres).argmin(axis=1)]
+        masses = np.einsum("n,nk->k", weights, members)[:, None]
+        sums = np.einsum("nk,nd->kd", members * weights[:, None], points, optimize=True)
+        centres = np.divide(sums, masses, out=centres.copy(), where=masses > 0)
+    return members
 
 
-def best_start(sample: Sample, family: type[Emission], form: Form, settings: Settings, seed: int) -> Model:
-    is_observed = ~np.isnan(sample.values).all(axis=1)
-    values, k = sample.values[is_observed], form.n_components
-    n_distinct = len(np.unique(values, axis=0))
-    if not n_distinct:
-        raise BigmixError("There are no observations to fit: the data is empty, or all of it is missing.")
-    if n_distinct < k and sample.edges is None:
-        raise BigmixError(f"There are more components ({k}) than distinct observations ({n_distinct}). Fit fewer.")
-    rng, rows = np.random.default_rng(seed), Rows([values])
-    spread = values.std(axis=0)
-    points = (values - values.mean(axis=0)) / np.where(spread > 0, spread, 1)
-    neutral = family.neutral(values, sample.vocabularies, form)
-    finished, failures = [], []
-    for restart in range(_N_RESTARTS if k > 1 else 1):
-        window = 1 if sample.edges is None else min(8 ** (restart % 4), len(points) // 10 + 1)
-        labels = _seed_labels(uniform_filter1d(points, window, axis=0), k, rng)
-        emission, shares = _emission_of(neutral, rows, labels), np.bincount(labels, minlength=k) + 1.0
-        start: Model = Mixture(shares / shares.sum(), emission)
-        if sample.edges is not None:
-            moves = np.bincount(labels[:-1] * k + labels[1:], minlength=k * k).reshape(k, k) + 1.0
-            start = HMM(shares / shares.sum(), moves / moves.sum(axis=1, keepdims=True), emission)
-        ascent = Ascent(start, replace(settings, max_iter=100, tol=1e-6))
-        try:
-            list(passes([ascent], sample.evaluate))
-            finished.append(ascent)
-        except DegenerateFitError as error:
-            failures.append(error)
-    if not finished:
-        raise failures[0]
-    best = max(finished, key=lambda ascent: (not ascent.has_collapsed, ascent.history[-1])).model
-    best = best.take(np.lexsort(best.emission.expected_values.T[::-1].astype(np.float32)))
-    return best if sample.is_whole else best.replace(emission=best.emission.softened())
+@dataclass(frozen=True)
+class Starter:
+    """Makes models of one form."""
+
+    neutral: Emission
+    fixed: Mapping[str, Any]
+
+    def model_of(self, sample: Sample, shares: Floats, softness: float = 0.0) -> Model:
+        """The M-step from responsibilities (rows, components), blurred so that nothing starts collapsed or at zero."""
+        k, rows, weights = shares.shape[1], sample.rows, sample.observed_weights
+        masses = np.einsum("n,nk->k", weights, shares) + weights.sum() * 1e-12
+        # In proportion to its own mass, or a rare cluster would be swamped.
+        blurred = shares + max(softness, 1e-4) * masses / weights.sum()
+        statistics = self.neutral.empty_statistics()
+        for tile in rows.tiles():
+            tile_weights = rows.weights_of(tile).repeat(k, axis=0)
+            tile_weights[:, : len(tile.rows)] *= blurred[tile.rows].T
+            self.neutral.accumulate(tile, tile_weights, statistics)
+        emission = self.neutral.updated(statistics, Rules())[0]
+        if sample.edges is None:
+            return Mixture(masses / masses.sum(), emission).setting(self.fixed)
+        follows = weights[1:] * (weights[:-1] > 0)
+        follows[sample.edges[1:-1] - 1] = 0.0
+        moves = np.einsum("ni,nj->ij", shares[:-1] * follows[:, None], shares[1:], optimize=True) + weights.mean()
+        return HMM(np.full(k, 1 / k), moves / moves.sum(axis=1, keepdims=True), emission).setting(self.fixed)
+
+    def start(self, sample: Sample, number: int, rng: np.random.Generator) -> Model:
+        """Successive numbers vary the seeding, the softness and, for an HMM, how long states last."""
+        k, points, weights = self.neutral.n_components, sample.points, sample.observed_weights
+        if self.fixed and number % 2 == 0:  # Fixed parameters may already tell the components apart.
+            even = self.model_of(sample, np.full((len(points), k), 1 / k))
+            return self.model_of(sample, sample.shares(even) + 0.01 * rng.random((len(points), k)))
+        window = 1 if sample.edges is None else min((1, 1, 5, 1, 25, 1, 200)[number % 7], len(points) // (3 * k) + 1)
+        if window > 1:
+            points = uniform_filter1d(points, window, axis=0)
+        if number % 3 == 2:
+            centres, n_rounds = points[_draw(weights, k, rng)], 0
+        else:
+            n_tries, n_rounds = (2 + int(np.log(k)), 3) if number % 3 == 0 else (1, 0)
+            centres = _spread_seeds(points, weights, k, n_tries, rng)
+        softness = 0.2 if any(sample.vocabularies) else (0.0, 0.0, 0.0, 0.1)[number % 4]
+        return self.model_of(sample, _clusters(points, weights, centres, n_rounds), softness)

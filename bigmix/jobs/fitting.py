@@ -9,13 +9,25 @@ import xarray as xr
 from bigmix.errors import BigmixError
 from bigmix.fitting.fit import Fit
 from bigmix.jobs import spec
+from bigmix.labelled.blank import Blank
 from bigmix.models import Model
 from bigmix.models.encoding import model_hash
 from bigmix.storage.checkpoint import Checkpoint
+from bigmix.storage.identity import fingerprint
 from bigmix.storage.location import Location
 from bigmix.storage.lock import Confirm
-from bigmix.storage.model_file import read_model_file, require_file_path, write_model_file
-from bigmix.training.trainer import Trainer
+from bigmix.storage.model_file import load, read_model_file, require_file_path, write_model_file
+from bigmix.training.calls import trainer_of, warn_of
+
+
+def _earlier(path: str | None, output: Location | None) -> Model | None:
+    """The first run of a job that builds on its own output has no model yet."""
+    return None if path is None or (Location.of(path) == output and not Location.of(path).exists()) else load(path)
+
+
+def fitting_keywords(options: Any, output: Location | None) -> dict[str, Any]:
+    keywords = {**options.keywords(spec.Fitting), **options.keywords(spec.Method)}
+    return {**keywords, "align_to": _earlier(options.align_to, output)}
 
 
 class Fitting:
@@ -24,18 +36,39 @@ class Fitting:
     def __init__(self, data: xr.Dataset, layout: dict[str, Any], options: spec.Fit, output: str) -> None:
         self._target = Location.of(output)
         require_file_path(self._target)
-        keywords = {**options.keywords(spec.Fitting), **options.keywords(spec.Method), **layout}
-        self.trainer = Trainer.of(options.kind, data, options.size, keywords)
+        keywords = {**fitting_keywords(options, self._target), **layout, "fixed": options.fixed}
+        family, start = keywords.pop("family"), _earlier(options.start_from, self._target)
+        if start is None:
+            keywords["fixed"] = None if options.start_from else options.fixed
+            self.trainer = trainer_of(
+                Blank(options.kind, family), data, [(options.size, options.covariance_type)], keywords
+            )
+        elif (start.kind, start.n_components) != (options.kind, options.size):
+            raise BigmixError(
+                f"start_from is a {start.kind} of size {start.n_components}, "
+                f"but the fit is of a {options.kind} of size {options.size}."
+            )
+        else:
+            self.trainer = trainer_of(start, data, [], keywords)
+        # The last model is this job's own output, so it must not make a finished job look changed.
+        models = [
+            _earlier(path, self._target)
+            for path in (options.start_from, options.align_to)
+            if path and Location.of(path) != self._target
+        ]
+        facts = options.model_dump(exclude_defaults=True), layout, [model and model_hash(model) for model in models]
+        self._facts = facts, sorted(map(str, self.trainer.observations.features))
 
     def run(self, confirm: Confirm, callback: Callable[[Fit], object]) -> tuple[Model, dict[str, Any]]:
-        fingerprint, folder, stored = self.trainer.fingerprint(), self._target.beside("checkpoint"), None
+        identity = fingerprint(self.trainer.observations.source.inputs, self._facts)
+        folder, stored = self._target.beside("checkpoint"), None
         with suppress(BigmixError):  # No model, or a damaged one, is made again.
             stored = read_model_file(self._target)
-        was_done = stored is not None and fingerprint is not None and stored.fingerprint == fingerprint
+        was_done = stored is not None and identity is not None and stored.fingerprint == identity
         if stored is None or not was_done:
-            fit = self.trainer.run(callback, Checkpoint(folder, fingerprint))
+            fit = warn_of(self.trainer.run(callback, Checkpoint(folder, self.trainer.fingerprint()))[0])
             confirm()
-            write_model_file(fit, self._target, fingerprint)
+            write_model_file(fit, self._target, identity)
             stored = read_model_file(self._target)
         folder.remove()
         summary = {**(stored.fit or {}), "model_hash": model_hash(stored.model), "output": self._target.url}

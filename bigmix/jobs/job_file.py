@@ -8,12 +8,10 @@ from typing import Any
 
 import yaml
 
+from bigmix import limits
 from bigmix.errors import BigmixError
 from bigmix.jobs.spec import FORMAT_VERSION, Job, checked
 from bigmix.version import VERSION
-
-MAX_BYTES = 2**20
-MAX_DEPTH = 16
 
 _PLACEHOLDER = re.compile(r"\$\$|\$\{(?P<braced>\w+)\}|\$(?P<bare>[A-Za-z_]\w*)|\{date(?::(?P<format>[^}]+))?\}")
 _PATHS = {
@@ -31,13 +29,10 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 
 
 def _require_modest(content: bytes) -> None:
-    if len(content) > MAX_BYTES:
-        raise BigmixError(f"it is larger than {MAX_BYTES:,} bytes, which is the limit")
     depth = 0
     for event in yaml.parse(content, yaml.BaseLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
-            raise BigmixError(f"it is nested more than {MAX_DEPTH} deep, which is the limit")
+        limits.NESTING.require(depth)
         if isinstance(event, yaml.AliasEvent):
             raise BigmixError(f"it uses the alias *{event.anchor}; write the value out")
 
@@ -47,7 +42,7 @@ def _plain(node: Any, prefix: str = "") -> Any:
     if isinstance(node, yaml.SequenceNode):
         return [_plain(item, "in a list") for item in node.value]
     if not isinstance(node, yaml.MappingNode):
-        return None if node is None or (node.style is None and node.value in _NULLS) else node.value.strip()
+        return None if node is None or (node.style is None and node.value in _NULLS) else node.value
     result, seen = {}, set()
     for key_node, value in node.value:
         key = str(_plain(key_node))
@@ -92,8 +87,8 @@ def read_job(path: str, date: datetime.date) -> Job:
     if not file.is_file():
         raise BigmixError(f"There is no job file at {file}.")
     try:
-        with file.open("rb") as stream:
-            content = stream.read(MAX_BYTES + 1)
+        limits.JOB_FILE_BYTES.require(file.stat().st_size)
+        content = file.read_bytes()
         _require_modest(content)
         values = _plain(yaml.compose(content, yaml.BaseLoader))
         if not isinstance(values, dict):
@@ -104,5 +99,5 @@ def read_job(path: str, date: datetime.date) -> Job:
             )
         values = _resolved(values, file.parent, date)
     except (BigmixError, yaml.YAMLError) as error:
-        raise BigmixError(f"Cannot use the job file {file}: {' '.join(str(error).split())}.") from None
+        raise BigmixError(f"Cannot use the job file {file}: {' '.join(str(error).split()).rstrip('.')}.") from None
     return checked(Job, values, f"Cannot use the job file {file}")

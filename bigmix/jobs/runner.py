@@ -2,7 +2,9 @@
 
 import math
 import time
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
+from itertools import product
 from typing import Any, Protocol
 
 import dask.array as da
@@ -13,30 +15,38 @@ from bigmix.chunked.plan import block_bytes, largest_cell, plan_rows
 from bigmix.chunked.source import Source
 from bigmix.jobs import spec
 from bigmix.jobs.cluster import scheduling
-from bigmix.jobs.fitting import Fitting
+from bigmix.jobs.fitting import Fitting, fitting_keywords
 from bigmix.jobs.scoring import Scoring, outputs_for, runs_along_time
 from bigmix.labelled.observations import observe
 from bigmix.models import Model
 from bigmix.models.outputs import OUTPUTS
-from bigmix.storage.inputs import open_input
+from bigmix.storage.inputs import find_input, open_input, opening
 from bigmix.storage.location import Location
 from bigmix.storage.lock import locked
-from bigmix.storage.model_file import load
+from bigmix.storage.model_file import load, require_file_path, save
 from bigmix.storage.writer import Writer, require_replaceable
+from bigmix.training.selection import Selection, select
 
 
 class Report(Protocol):
     def __call__(self, text: str, done: int = 0, total: int | None = None) -> None: ...
 
 
+def _open_apart(options: spec.Input, outputs: Sequence[Location]) -> xr.Dataset:
+    source = Location.of(options.input)
+    with opening(source):
+        files = find_input(source)[1]
+    for output, file in product(outputs, files):
+        output.require_apart(file)
+    return open_input(source, **options.keywords(spec.Reading))
+
+
 def _open(job: spec.Job) -> xr.Dataset:
-    model, source = Location.of(job.model), Location.of(job.input)
-    if job.fit:
-        model.require_apart(source)
+    outputs = [Location.of(job.model)] * bool(job.fit)
     if job.score:
-        Location.of(job.score.output).require_apart(source)
-        Location.of(job.score.output).require_apart(model, "the model")
-    return open_input(source, **job.keywords(spec.Reading))
+        outputs.append(Location.of(job.score.output))
+        outputs[-1].require_apart(Location.of(job.model), "the model")
+    return _open_apart(job, outputs)
 
 
 def _check_score_before_fit(options: spec.Score, fitting: Fitting) -> list[str]:
@@ -72,6 +82,40 @@ def run(job: spec.Job, report: Report, summary: dict[str, Any]) -> Model:
             done = Scoring(model, data, layout, job.score).run(writer)
             summary.update(_headline(done), score={**done, "seconds": round(time.monotonic() - start, 3)})
     return model
+
+
+def run_selection(
+    options: spec.Select, output: str | None, cluster: spec.Cluster, report: Report
+) -> tuple[Selection, dict[str, Any]]:
+    target = None if output is None else Location.of(output)
+    data = _open_apart(options, [target] if target else [])
+    keywords = {
+        **options.keywords(spec.Layout),
+        **options.keywords(spec.Selecting),
+        **fitting_keywords(options, target),
+    }
+    if target:
+        require_file_path(target)
+    with locked(target) if target else nullcontext(), scheduling(cluster):
+        report("sampling, and choosing starts")
+        checkpoint = target.beside("checkpoint").url if target else None
+        selection = select(
+            data,
+            options.n_components,
+            callback=lambda f: report(f"pass {f.n_passes}"),
+            checkpoint=checkpoint,
+            **keywords,
+        )
+        if output:
+            save(selection.best, output)
+    rows = selection.table.to_dataframe().reset_index()
+    best = rows[[model is selection.best.model for model in rows.pop("model")]].iloc[0]
+    chosen = {
+        "criterion": options.criterion,
+        "n_components": int(best.n_components),
+        "covariance_type": best.covariance_type,
+    }
+    return selection, {**chosen, **selection.best.summary(), "output": output, "candidates": rows.to_dict("records")}
 
 
 def _headline(done: dict[str, Any]) -> dict[str, Any]:

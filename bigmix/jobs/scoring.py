@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -11,13 +12,14 @@ import xarray as xr
 
 from bigmix.errors import BigmixError, RejectedError, listing
 from bigmix.jobs import spec
-from bigmix.labelled.clock import intervals
+from bigmix.labelled.clock import Step, intervals
 from bigmix.labelled.observations import Observations, observe
 from bigmix.labelled.scoring import score_observations
 from bigmix.models import Model
 from bigmix.models.outputs import FILTER_STATE, chosen_outputs
+from bigmix.models.transfers import after_missing_steps
 from bigmix.storage.blueprint import Blueprint, draw_up
-from bigmix.storage.chunk_tasks import TALLIED, Tally
+from bigmix.storage.chunk_tasks import TALLIED, WEIGHTS, Tally
 from bigmix.storage.growth import extend
 from bigmix.storage.inputs import open_input
 from bigmix.storage.ledger import PRIVATE, Ledger
@@ -30,7 +32,7 @@ CAUSAL = ("log_density", "filtered")
 def require_quality(options: spec.Scoring, tally: Tally) -> None:
     observed, missing = tally.get("n_observations", 0), tally.get("n_missing", 0)
     share = missing / max(observed + missing, 1)
-    mean = tally["log_likelihood"] / tally.get("total_weight", observed) if observed else math.nan
+    mean = tally["log_likelihood"] / tally["total_weight"] if tally.get("total_weight") else math.nan
     if options.max_missing_share is not None and share > options.max_missing_share:
         fault = f"{share:.4g} of it is missing, and max_missing_share is {options.max_missing_share:g}"
     elif options.min_mean_log_density is not None and not mean >= options.min_mean_log_density:
@@ -56,6 +58,13 @@ def outputs_for(kind: str, options: spec.Scoring, along_time: bool) -> Sequence[
             f"values already stored. Choose outputs from {listing(CAUSAL)}."
         )
     return names
+
+
+def _weights_like(log_density: xr.Variable, observations: Observations) -> xr.Variable:
+    values, timeline = da.asarray(observations.source.weights)[..., 0], observations.timeline
+    if timeline is not None:
+        values = timeline.restored(values).transpose([timeline.dims.index(dim) for dim in observations.dims])
+    return xr.Variable(log_density.dims, values.rechunk(log_density.chunks))
 
 
 def _state_name(length: int) -> str:
@@ -84,17 +93,22 @@ class Scoring:
     ) -> tuple[xr.Dataset, Blueprint]:
         outputs = dict.fromkeys([*self.names, TALLIED, *[FILTER_STATE] * self._has_state])
         scores = score_observations(self._model, observations, list(outputs), self._options.method, opening)
+        if observations.source.weights is not None:
+            scores[WEIGHTS] = _weights_like(scores[TALLIED].variable, observations)
         if skip:
             scores = scores.isel({self._dim: slice(skip, None)})
         private = None
         if self._has_state:
             private = xr.Dataset({_state_name(self._data.sizes[self._dim]): scores[FILTER_STATE].variable})
-        tallied = None if TALLIED in self.names else xr.Dataset({TALLIED: scores[TALLIED].variable})
+        tallied = xr.Dataset(
+            {name: scores[name].variable for name in (TALLIED, WEIGHTS) if name in scores and name not in self.names}
+        )
         return scores[self.names], draw_up(scores[self.names], tallied, private)
 
     def _continues(self, root: dict[str, Any]) -> bool:
         """Whether the stored result is this one, of a shorter input."""
         old, new = open_input(self._target), self._results
+        old = old.set_coords([name for name in new.coords if name in old])
         checks = {
             "another model": root["attributes"].get("bigmix_model_hash") == new.attrs["bigmix_model_hash"],
             "another layout": root["attributes"].get("bigmix_layout") == new.attrs["bigmix_layout"],
@@ -118,16 +132,32 @@ class Scoring:
         before = observe(self._data.isel({self._dim: slice(self._offset)}), self._layout, self._model)
         return score_observations(self._model, before, [FILTER_STATE], self._options.method)[FILTER_STATE].data
 
+    def _steps_missed(self) -> int:
+        """Between the last stored step and the first new one, which must come after it."""
+        layout, first = self._whole.schema.layout, self._offset
+        if layout.time not in self._data.variables or self._data[layout.time].dtype.kind in "UT":
+            return 0
+        times = self._data[layout.time][first - 1 :].values
+        for i in np.flatnonzero(~(intervals(times, layout.time) > 0))[:1]:
+            raise BigmixError(f"Cannot append {layout.time}={times[i + 1]}, which does not come after {times[i]}.")
+        return 0 if layout.step is None else int(Step.of(layout.step).count(times[:2], layout.time)[0]) - 1
+
     def _batch(self) -> tuple[xr.Dataset, Blueprint]:
-        first, edges, dim = self._offset, self._whole.source.sequence_edges, self._dim
-        if self._along_time and edges is not None:  # A table's last sequence may go on.
-            first = int(edges[np.searchsorted(edges, first, side="right") - 1])
-        elif self._along_time and dim in self._data.coords and self._data[dim].dtype.kind != "U":
-            times = self._data[dim].values[first - 1 :]
-            for i in np.flatnonzero(~(intervals(times, dim) > 0))[:1]:
-                raise BigmixError(f"Cannot append {dim}={times[i + 1]}, which does not come after {times[i]}.")
-        gained = observe(self._data.isel({dim: slice(first, None)}), self._layout, self._model)
-        return self._draw_up(gained, self._opening() if self._has_state and first else None, self._offset - first)
+        first, timeline, opening = self._offset, self._whole.timeline, None
+        if self._has_state and first:
+            opening, missed = self._opening(), self._steps_missed()
+            if missed:
+                opening = opening.rechunk({-1: -1}).map_blocks(
+                    partial(after_missing_steps, self._model, missed), meta=opening
+                )
+        elif self._along_time and timeline is not None:  # A table's last sequence may go on.
+            if timeline.order is not None:
+                raise BigmixError(
+                    "Cannot append to a table whose rows are not sorted by sequence and time. Use bigmix ingest."
+                )
+            first = int(timeline.input_edges[np.searchsorted(timeline.input_edges, first, side="right") - 1])
+        gained = observe(self._data.isel({self._dim: slice(first, None)}), self._layout, self._model)
+        return self._draw_up(gained, opening, self._offset - first)
 
     def run(self, writer: Writer) -> dict[str, Any]:
         writer = replace(writer, approve=lambda tally: require_quality(self._options, tally))

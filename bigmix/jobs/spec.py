@@ -1,10 +1,12 @@
 """Every option of the commands and of job files, declared once."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from bigmix import limits
 from bigmix.errors import BigmixError
 from bigmix.fitting.em import DEFAULT_MAX_ITER, DEFAULT_TOL
 
@@ -16,6 +18,21 @@ def _split(value: Any) -> Any:
 
 
 Names = Annotated[list[str] | None, BeforeValidator(_split)]
+
+
+def _pairs(value: Any) -> Any:
+    """`a=1,b=2` as a mapping."""
+    if not isinstance(value, str) or "=" not in value:
+        return value
+    return {name.strip(): item.strip() for name, _, item in (pair.rpartition("=") for pair in _split(value))}
+
+
+def _ranges(value: Any) -> Any:
+    """`1-3,5` as a list."""
+    ends = [re.split(r"-|\.\.", str(item)) for item in _split(value)]
+    for each in ends:
+        limits.COMPONENTS.require(int(each[-1]))
+    return [size for each in ends for size in range(int(each[0]), int(each[-1]) + 1)]
 
 
 def option(default: Any, description: str, **limits: Any) -> Any:
@@ -36,18 +53,58 @@ class Layout(Section):
     time: str | None = option(None, "HMM: the dimension of time, or the variable that orders a table.")
     sequence: str | None = option(None, "HMM: the variable that names each row's sequence.")
 
+    step: str | None = option(None, "HMM: the time between steps, such as 1h or 1 month; gaps become missing steps.")
+    sample_weight: str | None = option(None, "The variable that holds frequency weights.")
+
 
 class Reading(Section):
-    pass
+    separator: str | None = option(None, "CSV: the character between cells, or tab.")
+    header_line: int | None = option(None, "CSV: the line that holds the names, or 0 if none does.", ge=0)
+    encoding: str | None = option(None, "CSV: the encoding, if it is not UTF-8.")
+    decimal: Literal[".", ","] | None = option(None, "CSV: the decimal mark.")
+    thousands: str | None = option(None, "CSV: the mark between groups of digits.")
+    date_order: Literal["dmy", "mdy"] | None = option(None, "CSV: dmy if the day comes first, or mdy.")
+    date_format: str | None = option(None, "CSV: the form of dates, such as %d.%m.%y.")
+    na_values: Names = option(None, "CSV: more spellings of a missing value, as a,b.")
+    text_columns: Names = option(None, "CSV: columns to keep as text, as a,b.")
+
+
+class Ingesting(Section):
+    variables: Names = option(None, "The variables to keep, as a,b.")
+    feature_dim: str | None = option(None, "A dimension to keep whole in each chunk.")
+    time: str | None = option(None, "Sort a long table by this variable, within each sequence.")
+    sequence: str | None = option(None, "Sort a long table by this variable first.")
+    overwrite: bool = option(False, "Replace an earlier bigmix result.")
+    scratch: str | None = option(None, "The folder for the sort's files; by default the output's.")
+
+
+class Ingest(Ingesting, Reading):
+    input: str
+    output: str
 
 
 class Input(Layout, Reading):
     input: str
 
 
-class Fitting(Section):
-    family: str = option("gaussian", "gaussian, poisson or categorical.")
+class Form(Section):
     covariance_type: str = option("full", "full, tied, diag or spherical.")
+    start_from: str | None = option(None, "Refine this model instead of starting afresh. It may be the output.")
+    fixed: Names = option(None, "The parameters of that model to hold, as a,b.")
+
+
+class Fitting(Section):
+    family: Annotated[str | dict[str, str], BeforeValidator(_pairs)] = option(
+        "gaussian",
+        "gaussian, poisson, categorical or gaussian_mixture; or by variable, as rt=gaussian,corr=categorical.",
+    )
+    n_mix: int = option(2, "The Gaussians in each component of gaussian_mixture.", ge=1)
+    standardize: bool = option(False, "Give each real feature zero mean and unit variance first.")
+    pca: Annotated[int | float | dict[str, int | float] | None, BeforeValidator(_pairs)] = option(
+        None, "The principal components, or the share of variance, to keep of each variable; or as temp=5,salt=3."
+    )
+    align_to: str | None = option(None, "Number the components as this model does. It may be the output.")
+    pseudo_count: float = option(0.0, "Add this to the count of each category and transition.", ge=0)
     seed: int = option(0, "The seed of every random choice.", ge=0)
     max_iter: int = option(DEFAULT_MAX_ITER, "The most EM steps on the whole data.", ge=0)
     tol: float = option(DEFAULT_TOL, "Stop at this change in log-likelihood per observation.", ge=0)
@@ -60,7 +117,18 @@ class Method(Section):
     method: Literal["scaled", "log"] = option("scaled", "HMM: scaled or log; both are exact.")
 
 
-class Fit(Fitting, Method):
+class Selecting(Section):
+    kind: Literal["mixture", "hmm"] = option("mixture", "mixture or hmm.")
+    covariance_type: Names = option(None, "The types to compare, as a,b; by default all four.")
+    criterion: Literal["bic", "aic", "held_out"] = option("bic", "bic, aic or held_out.")
+    held_out: float | None = option(None, "The share of observations, or of sequences, to leave out.", gt=0, lt=1)
+
+
+class Select(Input, Selecting, Fitting, Method):
+    n_components: Annotated[list[int], BeforeValidator(_ranges)]
+
+
+class Fit(Form, Fitting, Method):
     kind: Literal["mixture", "hmm"] = "mixture"
     n_components: int | None = Field(None, ge=1)
     n_states: int | None = Field(None, ge=1)

@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bigmix.chunked.reading import plain
 from bigmix.errors import BigmixError, listing
+from bigmix.labelled.frames import from_dask, from_pandas
 
 Data = Any
-"""A DataArray, a Dataset, or a NumPy or Dask array."""
+"""A DataArray, a Dataset, a pandas or Dask DataFrame, or a NumPy or Dask array."""
 
 DEFAULT_FEATURE_DIM = "feature"
 _UNNAMED = "__unnamed__"
@@ -40,8 +43,19 @@ def _bare_array(data: Any, n_features: int | None, time: str | None) -> xr.DataA
     return xr.DataArray(data, dims=[*dims, DEFAULT_FEATURE_DIM]).rename(None)
 
 
+def is_table(data: Data) -> bool:
+    """A pandas or Dask DataFrame, or a table of another library that can become one."""
+    return not isinstance(data, xr.DataArray | xr.Dataset) and hasattr(data, "columns")
+
+
+def _from_table(table: Any) -> xr.Dataset:
+    if dask.is_dask_collection(table):
+        return from_dask(table)
+    return from_pandas(table if isinstance(table, pd.DataFrame) else table.to_pandas())
+
+
 def is_bare(data: Data) -> bool:
-    return not isinstance(data, xr.DataArray | xr.Dataset)
+    return not (isinstance(data, xr.DataArray | xr.Dataset) or hasattr(data, "columns") or hasattr(data, "to_frame"))
 
 
 def as_dataset(data: Data, n_features: int | None, time: str | None) -> tuple[xr.Dataset, dict[str | None, Any]]:
@@ -51,8 +65,13 @@ def as_dataset(data: Data, n_features: int | None, time: str | None) -> tuple[xr
     """
     if is_bare(data):
         data = _bare_array(data, n_features, time)
+    elif is_table(data):
+        data = _from_table(data)
+    elif not isinstance(data, xr.DataArray | xr.Dataset):
+        data = _from_table(data.to_frame(_UNNAMED))[_UNNAMED].rename(data.name)
     if isinstance(data, xr.Dataset):
         return data, {str(key): key for key in data.data_vars}
+    data = data.drop_vars([data.name], errors="ignore") if data.name not in data.dims else data
     # xarray names an unnamed array after its Dask graph, or after its place in a store.
     is_named = data.name not in (None, "__xarray_dataarray_variable__") and not (
         data.chunks is not None and data.name == data.data.name

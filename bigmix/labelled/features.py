@@ -1,17 +1,21 @@
 """Naming the features of data, and matching them to a model's."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 
+from bigmix import limits
+from bigmix.emissions.contract import Vocabulary
 from bigmix.errors import BigmixError, listing
 from bigmix.schema import Feature, Label, as_label
 
 
 def features_of(variables: Mapping[str | None, xr.DataArray], feature_dim: str | None) -> list[Feature]:
+    limits.FEATURES.require(max((array.sizes.get(feature_dim, 1) for array in variables.values()), default=0))
     features = []
     for name, array in variables.items():
         units = str(array.attrs["units"]) if "units" in array.attrs else None
@@ -101,3 +105,39 @@ def match_features(wanted: Sequence[Feature], found: Sequence[Feature]) -> list[
                 "Convert it, or correct its units attribute."
             )
     return order
+
+
+def _decoded(codes: da.Array, vocabulary: Vocabulary) -> da.Array:
+    if vocabulary is None:
+        return codes
+    has_text = any(isinstance(label, str) for label in vocabulary)
+    categories = np.array([*vocabulary, None], object) if has_text else np.array([*vocabulary, np.nan])
+    positions = da.fmin(codes, len(vocabulary)).astype(np.intp)
+    return positions.map_blocks(categories.take, meta=np.empty((0,) * codes.ndim, categories.dtype))
+
+
+def as_variables(
+    values: da.Array,
+    dims: Sequence[Hashable],
+    feature_dim: str | None,
+    features: Sequence[Feature],
+    vocabularies: Sequence[Vocabulary],
+    order: Iterable[int],
+) -> dict[str | None, Any]:
+    """Values (*dims, features) as one xarray Variable for each of the features' variables."""
+    columns: dict[str | None, list[int]] = {feature.variable: [] for feature in features}
+    for column in order:
+        columns[features[column].variable].append(int(column))
+    variables = {}
+    for name, own in columns.items():
+        if features[own[0]].index is None:
+            variables[name] = xr.Variable(dims, _decoded(values[..., own[0]], vocabularies[own[0]]))
+        elif any(vocabularies[column] is not None for column in own):
+            together = da.stack([_decoded(values[..., column], vocabularies[column]) for column in own], axis=-1)
+            variables[name] = xr.Variable([*dims, feature_dim], together)
+        else:
+            is_run = own == list(range(own[0], own[-1] + 1))
+            variables[name] = xr.Variable(
+                [*dims, feature_dim], values[..., slice(own[0], own[-1] + 1) if is_run else own]
+            )
+    return variables

@@ -1,20 +1,31 @@
 """From labelled data and the layout keywords to bare arrays."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, TypedDict
 
 import xarray as xr
 
+from bigmix import limits
 from bigmix.chunked.source import Places, Source
-from bigmix.emissions.contract import Emission, family_named
 from bigmix.errors import BigmixError, listing
-from bigmix.labelled.containers import DEFAULT_FEATURE_DIM, Data, as_dataset, chosen_variables, is_bare, lazy_if_stored
+from bigmix.labelled.blank import Blank
+from bigmix.labelled.clock import Step
+from bigmix.labelled.containers import (
+    DEFAULT_FEATURE_DIM,
+    Data,
+    as_dataset,
+    chosen_variables,
+    is_bare,
+    is_table,
+    lazy_if_stored,
+)
 from bigmix.labelled.features import are_anonymous, features_of, match_features
 from bigmix.labelled.timeline import DEFAULT_TIME, Timeline, choose_axes, in_time_order, time_last
+from bigmix.labelled.weights import weighted
 from bigmix.models import Model
-from bigmix.schema import Feature, Layout, Schema
+from bigmix.schema import FAULT, Feature, Layout, Schema
 
 
 class LayoutKeywords(TypedDict, total=False):
@@ -24,17 +35,8 @@ class LayoutKeywords(TypedDict, total=False):
     feature_dim: str | None
     time: str | None
     sequence: str | None
-
-
-@dataclass(frozen=True)
-class Blank:
-    """A model that is still to be fitted."""
-
-    kind: str
-    family: str
-
-    def families(self, features: Sequence[Feature]) -> list[type[Emission]]:
-        return [family_named(self.family)] * len(features)
+    step: Any
+    sample_weight: Any
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,11 @@ class Observations:
     coords: xr.Dataset
     """The input's coordinates on those dimensions."""
     schema: Schema
-    timeline: Timeline | None = None
+    timeline: Timeline | None
+    features: Sequence[Feature]
+    """The data's own features, in the source's order."""
+    arrays: Mapping[str | None, xr.DataArray]
+    """The variables that hold them."""
 
 
 def _feature_dim(dataset: xr.Dataset, given: str | None, remembered: str | None) -> str | None:
@@ -89,6 +95,8 @@ def _bare_arrays(
 def _require_numbers(arrays: dict[str | None, xr.DataArray], features: Sequence[Feature], text: Sequence[bool]) -> None:
     for feature, takes_categories in zip(features, text, strict=True):
         dtype = arrays[feature.variable].dtype
+        if FAULT in arrays[feature.variable].attrs and not takes_categories:
+            raise BigmixError(arrays[feature.variable].attrs[FAULT])
         if dtype.kind not in ("biufOUST" if takes_categories else "biuf"):
             raise BigmixError(
                 f"{feature.variable or 'The data'!r} holds {dtype} values, not real numbers. Convert it, choose "
@@ -112,12 +120,29 @@ def observe(data: Data, keywords: LayoutKeywords, subject: Model | Blank) -> Obs
     if unknown := keywords.keys() - LayoutKeywords.__annotations__.keys():
         raise TypeError(f"Unexpected keyword argument {listing(sorted(unknown))}.")
     model = subject if isinstance(subject, Model) else None
-    given = Layout(keywords.get("feature_dim"), keywords.get("time"), keywords.get("sequence"))
+    step, weights = keywords.get("step"), keywords.get("sample_weight")
+    given = Layout(
+        keywords.get("feature_dim"),
+        keywords.get("time"),
+        keywords.get("sequence"),
+        None if step is None else str(Step.of(step)),
+        weights if isinstance(weights, str) else None,
+    )
     remembered = model.schema.layout if model and model.schema else Layout()
     bare_time = (given.time or remembered.time or DEFAULT_TIME) if subject.kind == "hmm" else None
     dataset, keys = as_dataset(data, model.emission.n_features if model else None, bare_time)
     layout = choose_axes(dataset, given, remembered, subject.kind == "hmm")
-    keys = _feature_keys(dataset, keys, keywords.get("variables"), {layout.time, layout.sequence}, model)
+    if weights is not None and given.sample_weight is None:
+        layout = replace(layout, sample_weight=None)
+    roles = {layout.time, layout.sequence, layout.sample_weight}
+    variables = keywords.get("variables")
+    keys = _feature_keys(
+        dataset,
+        keys,
+        subject.variables if variables is None and isinstance(subject, Blank) else variables,
+        roles,
+        model,
+    )
     feature_dim = _feature_dim(dataset, given.feature_dim, None if is_bare(data) else remembered.feature_dim)
     arrays = {name: dataset[key] for name, key in keys.items()}
     found = features_of(arrays, feature_dim)
@@ -127,6 +152,7 @@ def observe(data: Data, keywords: LayoutKeywords, subject: Model | Blank) -> Obs
         found = [found[i] for i in match_features(subject.features, found)]
         _require_numbers(arrays, found, [vocabulary is not None for vocabulary in subject.emission.vocabularies])
     else:
+        limits.FEATURES.require(len(found))
         _require_numbers(arrays, found, [family.takes_categories for family in subject.families(found)])
     arrays = {feature.variable: arrays[feature.variable] for feature in found}
     dims = _observation_dims(arrays, feature_dim)
@@ -141,7 +167,9 @@ def observe(data: Data, keywords: LayoutKeywords, subject: Model | Blank) -> Obs
     places = Places(tuple(map(str, order)), labels, tuple(map(str, found)))
     source, timeline = Source(_bare_arrays(arrays, found, order, feature_dim), places), None
     if subject.kind == "hmm":
-        source, timeline = in_time_order(source, coords, order, layout)
-    if model is not None and model.schema is not None and not are_anonymous(model.features):
-        found = list(model.features)
-    return Observations(source, dims, coords, Schema(tuple(found), layout), timeline)
+        source, timeline = in_time_order(source, coords, order, layout, is_table(data))
+    if (weights := layout.sample_weight or weights) is not None:
+        source = weighted(source, weights, dataset, dims, timeline, layout.sequence)
+    is_named = model is not None and model.schema is not None and not are_anonymous(model.features)
+    schema = Schema(model.features if model and is_named else tuple(found), layout)
+    return Observations(source, dims, coords, schema, timeline, found, arrays)

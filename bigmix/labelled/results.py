@@ -10,11 +10,10 @@ import xarray as xr
 
 from bigmix.chunked.origin import Origin, with_origin
 from bigmix.labelled.observations import Observations
+from bigmix.labelled.timeline import SEQUENCE_DIM
 from bigmix.models import Model
 from bigmix.models.encoding import model_hash
 from bigmix.models.outputs import FILTER_STATE, OUTPUTS
-
-SEQUENCE_DIM = "sequence"
 
 
 def label_results(
@@ -33,6 +32,7 @@ def label_results(
     dims = [renames.get(dim, dim) for dim in (timeline.dims if timeline else observations.dims)]
     shapes = {
         "observation": dims,
+        "feature": [*dims, "imputed_feature"],
         "class": [*dims, model.class_dim],
         "sequence": [SEQUENCE_DIM] if SEQUENCE_DIM in own else dims[:-1],
     }
@@ -47,6 +47,7 @@ def label_results(
         if name != FILTER_STATE:
             variable = variable.transpose(*(renames.get(d, d) for d in observations.dims), ..., missing_dims="ignore")
         recipe = {**origin.recipe, **attrs, "output": name, "dims": variable.dims}
-        variables[name] = variable.copy(data=with_origin(variable.data, replace(origin, recipe=recipe)))
+        inputs = (*origin.inputs, timeline and timeline.order)
+        variables[name] = variable.copy(data=with_origin(variable.data, replace(origin, recipe=recipe, inputs=inputs)))
     results = xr.Dataset(variables, coords.coords, attrs)
     return results.assign_coords({dim: values for dim, values in own.items() if dim in results.dims})

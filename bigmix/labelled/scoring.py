@@ -1,6 +1,7 @@
 """`score` and `log_likelihood`."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Unpack, cast
 
 import dask.array as da
@@ -11,8 +12,9 @@ from bigmix.chunked.mixture import MixturePasses, mixture_scores
 from bigmix.chunked.origin import Origin
 from bigmix.chunked.source import Source
 from bigmix.errors import BigmixError
+from bigmix.labelled.blank import Blank
 from bigmix.labelled.containers import Data
-from bigmix.labelled.observations import Blank, LayoutKeywords, Observations, observe
+from bigmix.labelled.observations import LayoutKeywords, Observations, observe
 from bigmix.labelled.results import label_results
 from bigmix.models import HMM, Mixture, Model
 from bigmix.models.outputs import chosen_outputs
@@ -36,7 +38,7 @@ def passes_over(source: Source, subject: Model | Blank, n_components: int, metho
 def score_observations(
     model: Model, observations: Observations, names: Sequence[str], method: str, opening: da.Array | None = None
 ) -> xr.Dataset:
-    source, milestones = observations.source, {}  # type: ignore[var-annotated]
+    source, milestones = replace(observations.source, weights=None), {}  # type: ignore[var-annotated]
     if isinstance(model, HMM):
         arrays, milestones = hmm_scores(model, source, names, method, opening)
     else:
@@ -60,7 +62,7 @@ def score(
     outputs : the result variables; by default `log_density`, `responsibility`, `label` and, for an
         HMM, `sequence_log_likelihood`
     method : for an HMM, "scaled" or "log"; both are exact
-    variables, feature_dim, time, sequence : the layout; a fitted model remembers its own
+    variables, feature_dim, time, sequence, step, sample_weight : the layout; a fitted model remembers its own
 
     Returns
     -------

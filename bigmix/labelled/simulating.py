@@ -1,46 +1,31 @@
 """`sample`."""
 
 from collections.abc import Mapping
-from itertools import groupby
 
 import dask.array as da
-import numpy as np
 import xarray as xr
 
 from bigmix.chunked.plan import block_bytes, edges_of, split
 from bigmix.chunked.simulation import simulate
-from bigmix.emissions.contract import Vocabulary
 from bigmix.errors import BigmixError
 from bigmix.fitting.em import require_number
 from bigmix.labelled.containers import DEFAULT_FEATURE_DIM
+from bigmix.labelled.features import as_variables
 from bigmix.labelled.scoring import require_model
 from bigmix.labelled.timeline import DEFAULT_TIME
 from bigmix.models import Model
 
 
-def _decoded(codes: da.Array, vocabulary: Vocabulary) -> da.Array:
-    if vocabulary is None:
-        return codes
-    categories = np.array(vocabulary, object if any(isinstance(label, str) for label in vocabulary) else None)
-    return codes.astype(np.intp).map_blocks(categories.take, meta=np.empty((0,) * codes.ndim, categories.dtype))
-
-
-def _as_variables(model: Model, dims: list[str], values: da.Array) -> xr.Dataset:
-    feature_dim = (model.schema and model.schema.layout.feature_dim) or DEFAULT_FEATURE_DIM
+def _as_dataset(model: Model, dims: list[str], values: da.Array) -> xr.Dataset:
+    feature_dim, features = (model.schema and model.schema.layout.feature_dim) or DEFAULT_FEATURE_DIM, model.features
     data = xr.Dataset()
-    for name, group in groupby(enumerate(model.features), key=lambda pair: pair[1].variable):
-        columns, features = zip(*group, strict=True)
-        first = features[0]
-        attrs = {} if first.units is None else {"units": first.units}
-        own = [_decoded(values[..., column], model.emission.vocabularies[column]) for column in columns]
-        if first.index is None:
-            data[name or "value"] = dims, own[0], attrs
-        else:
-            is_plain = all(model.emission.vocabularies[column] is None for column in columns)
-            together = values[..., columns[0] : columns[-1] + 1] if is_plain else da.stack(own, axis=-1)
-            data[name or "value"] = [*dims, feature_dim], together, attrs
-            if first.label is not None:
-                data.coords[feature_dim] = [feature.label for feature in features]
+    for name, variable in as_variables(
+        values, dims, feature_dim, features, model.emission.vocabularies, range(len(features))
+    ).items():
+        own = [feature for feature in features if feature.variable == name]
+        data[name or "value"] = variable.dims, variable.data, {} if own[0].units is None else {"units": own[0].units}
+        if own[0].label is not None:
+            data.coords[feature_dim] = [feature.label for feature in own]
     return data
 
 
@@ -79,6 +64,6 @@ def sample(
     )
     rows = max(1, block_bytes() // (16 * model.emission.n_features + 8))
     values, labels = simulate(model, split(grid, rows, [i for i, dim in enumerate(shape) if dim not in chunks]), seed)
-    data = _as_variables(model, list(shape), values)
+    data = _as_dataset(model, list(shape), values)
     data.coords["true_label"] = list(shape), labels, {"long_name": f"{model.class_dim} that was drawn"}
     return data.transpose(*dims, ...)

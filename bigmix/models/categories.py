@@ -5,24 +5,23 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from bigmix import limits
 from bigmix.emissions.contract import Vocabulary
-from bigmix.errors import BigmixError, ObservationError, listing
+from bigmix.errors import ObservationError, listing
 from bigmix.kernels.memory import Array, Floats
 from bigmix.schema import Label, as_category
-
-MAX_CATEGORIES = 100_000
 
 
 def _distinct(column: Array) -> tuple[Array, list[Label]]:
     codes, uniques = pd.factorize(column.astype(object) if column.dtype.kind in "ST" else column)
+    limits.CATEGORIES.require(len(uniques) - 1)
     return codes, [as_category(value) for value in uniques]
 
 
 def joined(labels: Iterable[Label]) -> tuple[Label, ...]:
     """A vocabulary of these labels, in order: numbers, then strings."""
     distinct = set(labels) - {"", np.inf, -np.inf}
-    if len(distinct) > MAX_CATEGORIES:
-        raise BigmixError(f"A feature has more than {MAX_CATEGORIES:,} categories, which is the limit.")
+    limits.CATEGORIES.require(len(distinct))
     return tuple(sorted(distinct, key=lambda label: (isinstance(label, str), label)))
 
 

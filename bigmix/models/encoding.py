@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -16,16 +17,32 @@ if TYPE_CHECKING:
 
 
 def _describe(emission: Emission, prefix: str, class_dim: str, arrays: dict[str, Any]) -> dict[str, Any]:
-    """Move the emission's parameters into `arrays`, and give the rest."""
+    """Move the emission's parameters into `arrays`, and give the rest. Inner emissions get a prefix."""
     for name, dims in emission.dimensions.items():
         arrays[prefix + name] = ([class_dim if d == "component" else prefix + d for d in dims], getattr(emission, name))
-    options = {name: getattr(emission, name) for name in emission.argument_names if name not in emission.dimensions}
-    options = {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in options.items()}
-    return {"family": emission.family, "options": options}
+    description: dict[str, Any] = {"family": emission.family, "options": {}}
+    for name in (name for name in emission.argument_names if name not in emission.dimensions):
+        value = getattr(emission, name)
+        if isinstance(value, Emission):
+            description.setdefault("inner", {})[name] = _describe(value, f"{prefix}{name}_", class_dim, arrays)
+        elif isinstance(value, Mapping):
+            named = [
+                [key, _describe(part, f"{prefix}{name}{i}_", class_dim, arrays)]
+                for i, (key, part) in enumerate(value.items())
+            ]
+            description.setdefault("inner", {})[name] = named
+        elif name in family_named(emission.family).argument_names:
+            description["options"][name] = value.tolist() if isinstance(value, np.ndarray) else value
+    return description
 
 
 def _build(description: dict[str, Any], prefix: str, arrays: xr.Dataset) -> Emission:
     family, arguments = family_named(description["family"]), dict(description["options"])
+    for name, inner in description.get("inner", {}).items():
+        if isinstance(inner, dict):
+            arguments[name] = _build(inner, f"{prefix}{name}_", arrays)
+        else:
+            arguments[name] = {key: _build(part, f"{prefix}{name}{i}_", arrays) for i, (key, part) in enumerate(inner)}
     for name in family.argument_names:
         if name not in arguments:
             arguments[name] = arrays[prefix + name].values

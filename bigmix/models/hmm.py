@@ -1,14 +1,14 @@
 """The hidden Markov model."""
 
-from typing import Any, ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bigmix.emissions.contract import NO_COUNT, Emission, Finding, Rules, Statistics
+from bigmix.emissions.contract import Emission, Finding, Statistics
 from bigmix.kernels.memory import Floats
 from bigmix.models.model import Model
-from bigmix.parameters import probabilities
+from bigmix.parameters import NO_COUNT, probabilities
 from bigmix.schema import Schema
 
 
@@ -46,14 +46,13 @@ class HMM(Model):
             totals.update(initial=np.zeros(self.n_states), transition=np.zeros(self.transition.shape))
         return totals
 
-    def _updated_probabilities(self, totals: Statistics, rules: Rules) -> tuple[dict[str, Any], list[Finding]]:
-        departures = totals["transition"].sum(axis=1)
-        is_left = departures >= NO_COUNT
-        transition = self.transition.copy()
-        transition[is_left] = totals["transition"][is_left] / departures[is_left, None]
+    def _own_findings(self, totals: Statistics) -> list[Finding]:
         text = "is never followed by another step, so its row of transitions keeps its values"
-        findings = [Finding("empty", int(k), text) for k in np.flatnonzero(~is_left)]
-        return {"initial": totals["initial"] / totals["initial"].sum(), "transition": transition}, findings
+        return [Finding("empty", int(k), text) for k in np.flatnonzero(totals["transition"].sum(axis=1) < NO_COUNT)]
+
+    def softened(self) -> Self:
+        """A sample's stretches say nothing of how sequences begin."""
+        return super().softened().replace(initial=np.full(self.n_states, 1 / self.n_states))
 
     def _columns(self) -> dict[str, Floats]:
         if self.n_states > 4:

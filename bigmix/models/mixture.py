@@ -1,10 +1,10 @@
 """The mixture model."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from numpy.typing import ArrayLike
 
-from bigmix.emissions.contract import Emission, Finding, Rules, Statistics
+from bigmix.emissions.contract import Emission
 from bigmix.models.model import Model
 from bigmix.parameters import probabilities
 from bigmix.schema import Schema
@@ -28,6 +28,3 @@ class Mixture(Model):
     def __init__(self, weights: ArrayLike, emission: Emission, *, schema: Schema | None = None) -> None:
         super().__init__(emission, schema)
         self.weights = probabilities("weights", weights, {"components": self.n_components})
-
-    def _updated_probabilities(self, totals: Statistics, rules: Rules) -> tuple[dict[str, Any], list[Finding]]:
-        return {"weights": totals["occupancy"] / totals["occupancy"].sum()}, []

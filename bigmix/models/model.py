@@ -1,22 +1,24 @@
 """What mixtures and HMMs have in common."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
+from bigmix import limits
 from bigmix.emissions.contract import Emission, Finding, Rules, Statistics
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats, Integers
-from bigmix.parameters import Parameterised
+from bigmix.parameters import Parameterised, estimated, normalised_squares
 from bigmix.schema import Feature, Schema
 
 # A component that holds less than this many observations is reported as empty.
 _FEW_OBSERVATIONS = 1e-3
 
 
-class Model(Parameterised, ABC):
+class Model(Parameterised):
     """Probabilities of hidden classes, and an emission for each class."""
 
     kind: ClassVar[str]
@@ -32,6 +34,8 @@ class Model(Parameterised, ABC):
             raise BigmixError(
                 f"The schema names {len(schema.features)} features, but the emission has {emission.n_features}."
             )
+        limits.COMPONENTS.require(emission.n_components)
+        limits.FEATURES.require(emission.n_features)
         self.emission = emission
         self.schema = schema
 
@@ -43,18 +47,61 @@ class Model(Parameterised, ABC):
     def features(self) -> tuple[Feature, ...]:
         """The features in the order of the parameters; unnamed if the model has met no data."""
         if self.schema is None:
-            return tuple(Feature(index=i) for i in range(self.emission.n_features))
+            return self.emission.default_features
         return self.schema.features
 
     @property
-    def n_parameters(self) -> int:
-        """The number of free parameters, as AIC and BIC count them."""
-        arrays = [getattr(self, name) for name in self.dimensions]
-        return self.emission.n_parameters + sum(a.size - a.size // a.shape[-1] for a in arrays)
+    def parameter_counts(self) -> dict[str, int]:
+        """The number of free values in each parameter. The emission's are named `emission.means` and so on."""
+        own = {name: array.size - array.size // array.shape[-1] for name, array in self._probabilities.items()}
+        return own | {f"emission.{name}": count for name, count in self.emission.parameter_counts.items()}
 
-    @abstractmethod
-    def _updated_probabilities(self, totals: Statistics, rules: Rules) -> tuple[dict[str, Any], list[Finding]]:
-        """The M-step of the model's own probabilities."""
+    @property
+    def n_parameters(self) -> int:
+        return sum(self.parameter_counts.values())
+
+    @property
+    def _probabilities(self) -> dict[str, Floats]:
+        return {name: getattr(self, name) for name in self.dimensions}
+
+    def _for_emission(self, names: Iterable[str]) -> dict[str, str]:
+        return {name: name.removeprefix("emission.") for name in names if name not in self.dimensions}
+
+    def setting(self, values: Mapping[str, Any]) -> Self:
+        """With these values of parameters, its own or its emission's."""
+        if not values:
+            return self
+        emission = self.emission.setting({own: values[name] for name, own in self._for_emission(values).items()})
+        return self.replace(emission=emission, **{name: values[name] for name in self.dimensions if name in values})
+
+    def holding(self, other: Self, names: Collection[str]) -> Self:
+        """With the other's values of those parameters."""
+        if not names:
+            return self
+        emission = self.emission.holding(other.emission, self._for_emission(names).values())
+        return self.replace(
+            emission=emission, **{name: getattr(other, name) for name in self.dimensions if name in names}
+        )
+
+    def softened(self) -> Self:
+        """Nearly the same, but with nothing impossible: what a sample lacks, the whole data may hold."""
+        blurred = {name: (1 - 1e-7) * p + 1e-7 / p.shape[-1] for name, p in self._probabilities.items()}
+        return self.replace(emission=self.emission.softened(), **blurred)
+
+    def coordinates(self) -> tuple[Floats, Floats]:
+        """As `Emission.coordinates`. Probabilities go by their roots, which makes equal steps matter equally."""
+        point, scales = self.emission.coordinates()
+        roots = np.sqrt(np.concatenate([array.ravel() for array in self._probabilities.values()]))
+        return np.append(roots, point), np.append(np.full(len(roots), 0.5), scales)
+
+    def at(self, point: Floats) -> Self:
+        own = {}
+        for name, array in self._probabilities.items():
+            own[name], point = normalised_squares(point[: array.size].reshape(array.shape)), point[array.size :]
+        return self.replace(emission=self.emission.at(point), **own)
+
+    def _own_findings(self, totals: Statistics) -> list[Finding]:
+        return []
 
     def empty_totals(self, learn: bool) -> Statistics:
         """The sums of a pass over no data: the likelihood and, to `learn`, what an M-step needs."""
@@ -66,13 +113,20 @@ class Model(Parameterised, ABC):
 
     def updated(self, totals: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         """The M-step."""
-        emission, findings = self.emission.updated(totals["emission"], rules)
-        probabilities, more = self._updated_probabilities(totals, rules)
+        emission, findings = self.emission.updated(totals["emission"], self.rules_for_emission(rules))
+        counts: Statistics = {name: totals.get(name, totals["occupancy"]) for name in self.dimensions}
+        probabilities = {
+            name: estimated(counts[name], p, rules.pseudo_count) for name, p in self._probabilities.items()
+        }
         occupancy: Floats = totals["occupancy"]
         empty = np.flatnonzero(occupancy / occupancy.sum() * totals["observed"] < _FEW_OBSERVATIONS)
         text = "is empty: it is unused, with no observations to learn its parameters from"
         findings += [Finding("empty", int(k), text) for k in empty]
-        return self.replace(emission=emission, **probabilities), findings + more
+        successor = self.replace(emission=emission, **probabilities).holding(self, rules.fixed)
+        return successor, findings + self._own_findings(totals)
+
+    def rules_for_emission(self, rules: Rules) -> Rules:
+        return replace(rules, fixed=frozenset(self._for_emission(rules.fixed).values())) if rules.fixed else rules
 
     def _columns(self) -> dict[str, Floats]:
         """The model's own numbers for each class, by heading."""

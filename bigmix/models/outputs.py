@@ -12,7 +12,7 @@ from bigmix.kernels.memory import Array
 
 @dataclass(frozen=True)
 class Output:
-    per: Literal["observation", "class", "sequence"]
+    per: Literal["observation", "class", "feature", "sequence"]
     descriptions: dict[str, str]
     """The long name, for each kind of model that has this output."""
     by_default: bool = False
@@ -22,14 +22,19 @@ class Output:
     def blank(self, n_rows: int, n_classes: int) -> Array:
         return np.full((n_rows, n_classes) if self.per == "class" else n_rows, self.missing, self.dtype)
 
-    def bytes_per_row(self, n_classes: int) -> int:
-        return {"observation": 1, "class": n_classes, "sequence": 0}[self.per] * np.dtype(self.dtype).itemsize
+    def bytes_per_row(self, n_classes: int, n_features: int = 0) -> int:
+        counts = {"observation": 1, "class": n_classes, "feature": n_classes + n_features, "sequence": 0}
+        return counts[self.per] * np.dtype(self.dtype).itemsize
 
 
 FILTER_STATE = "filter_state"
 """Not for users: the past that leaves each sequence, from which an append goes on."""
 
+IMPUTED = "imputed"
+"""What `impute` computes: each feature, with its gaps filled."""
+
 OUTPUTS = {
+    IMPUTED: Output("feature", {}),
     FILTER_STATE: Output("sequence", {}),
     "log_density": Output(
         "observation",

@@ -49,7 +49,9 @@ class Segments:
 
 def _weights(runner: Runner, segments: Segments) -> Floats:
     weights = runner.rows.weights
-    return np.ones(len(segments)) if weights is None or not len(weights) else weights[segments.edges[:-1]]
+    if weights is None or not len(weights):
+        return np.ones(len(segments))
+    return np.nan_to_num(weights[segments.edges[:-1]], posinf=0.0)  # Land may have no weight.
 
 
 def _forward_groups(

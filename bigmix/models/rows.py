@@ -46,7 +46,7 @@ class Rows:
         self.n_features = sum(part.n_features for part in self._parts)
         self.workspace = Workspace()
 
-    def _gather(self, rows: Integers) -> Floats:
+    def gather(self, rows: Integers) -> Floats:
         values = self.workspace.get("values", self.n_features, padded(len(rows), TILE_STEP))
         first = 0
         for part in self._parts if len(rows) else ():
@@ -55,11 +55,15 @@ class Rows:
         return values
 
     def tile(self, rows: Integers, emission: Emission | None = None) -> tuple[Tile, Integers | None]:
-        """The observed ones among `rows`, and their positions there if any were left out.
+        """The observed ones among `rows` that have weight, and their positions there if any were left out.
 
         The tile is valid until the next call. It is checked against `emission`, if one is given.
         """
-        tile, kept = Tile(self._gather(rows), rows), None
+        kept = None
+        if self.weights is not None and not (self.weights[rows] > 0).all():
+            kept = np.flatnonzero(self.weights[rows] != 0)
+            rows = rows[kept]
+        tile = Tile(self.gather(rows), rows)
         if not all_finite(tile.values):
             gaps = np.empty(len(rows), np.int64)
             if count_gaps(tile.values, gaps):
@@ -67,10 +71,15 @@ class Rows:
                 problem = f"is {tile.values[feature, column]}, an infinite value. Set it to NaN to have it skipped."
                 raise ObservationError(problem, int(rows[column]), int(feature))
             if gaps.max() == self.n_features:
-                kept = np.flatnonzero(gaps < self.n_features)
-                rows, gaps = rows[kept], gaps[kept]
-                tile = Tile(self._gather(rows), rows)
+                observed = np.flatnonzero(gaps < self.n_features)
+                rows, gaps, kept = rows[observed], gaps[observed], observed if kept is None else kept[observed]
+                tile = Tile(self.gather(rows), rows)
             tile.has_gaps = bool(gaps.any())
+        if self.weights is not None:
+            for row in rows[~((self.weights[rows] > 0) & (self.weights[rows] < np.inf))][:1]:
+                raise ObservationError(
+                    f"has sample_weight {self.weights[row]}, but it must be finite and not negative.", int(row)
+                )
         if emission is not None:
             emission.check(tile)
         return tile, kept

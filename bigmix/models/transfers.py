@@ -5,6 +5,7 @@ segments of a sequence can be reduced at once, and only the scan is serial.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
@@ -97,3 +98,13 @@ def scan_back(recursion: Recursion, pasts: Sequence[Floats], chain: Sequence[Flo
         result.append((past, future))
         future = np.column_stack([posterior, status])
     return result[::-1]
+
+
+def after_missing_steps(model: Any, count: int, pasts: Floats) -> Floats:
+    """Pasts (..., past), carried across `count` steps with no observation."""
+    weights, moves = pasts[..., :OWN], log_of(model.transition / model.transition.sum(axis=1, keepdims=True))
+    for bit in range(count.bit_length()):
+        if count >> bit & 1:
+            weights = logsumexp(weights[..., None] + moves, axis=-2)
+        moves = logsumexp(moves[:, :, None] + moves, axis=1)
+    return np.concatenate([weights, pasts[..., OWN:]], axis=-1)

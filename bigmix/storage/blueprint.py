@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import dask.array as da
+import pandas as pd
 import xarray as xr
 import zarr
 from zarr.storage import MemoryStore
 
 from bigmix.chunked.origin import origin_of
 from bigmix.errors import BigmixError
-from bigmix.storage.coding import encoded, json_safe
+from bigmix.storage.coding import encoded, json_safe, require_storable
 from bigmix.storage.identity import digest, fingerprint
 from bigmix.storage.ledger import PRIVATE
 from bigmix.storage.location import Location
@@ -63,13 +64,13 @@ def _chunked(variable: xr.Variable) -> xr.Variable:
 
 def _template(dataset: xr.Dataset, store: MemoryStore, group: str | None) -> dict[str, xr.Variable]:
     """Store all but the lazy values, and give the lazy variables by their paths."""
-    for name in map(str, dataset.variables):
-        if "/" in name or name.startswith((".", "__")) or name in ("", ROOT, PRIVATE):
-            raise BigmixError(f"Zarr cannot hold a variable named {name!r}. Rename it.")
+    require_storable(dataset)
     variables = {str(name): _chunked(encoded(str(name), variable)) for name, variable in dataset.variables.items()}
-    coords = xr.Coordinates({str(name): variables[str(name)] for name in dataset.coords}, indexes={})
+    # A list of coordinates is stored with spaces between, so a name with one is kept as a variable.
+    names = {str(name) for name in dataset.coords if " " not in str(name) or name in dataset.dims}
+    coords = xr.Coordinates({name: each for name, each in variables.items() if name in names}, indexes={})
     template = xr.Dataset(
-        {str(name): variables[str(name)] for name in dataset.data_vars}, coords, json_safe(dataset.attrs)
+        {name: each for name, each in variables.items() if name not in names}, coords, json_safe(dataset.attrs)
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", zarr.errors.ZarrUserWarning)
@@ -78,17 +79,29 @@ def _template(dataset: xr.Dataset, store: MemoryStore, group: str | None) -> dic
     return {f"{group}/{name}" if group else name: each for name, each in variables.items() if each.chunks}
 
 
+def _require_round_trip(results: xr.Dataset, store: MemoryStore) -> None:
+    unusual = [name for name, c in results.coords.items() if c.dtype.kind not in "biuf" and not c.chunks]
+    stored = xr.open_zarr(store, chunks=None) if unusual else results
+    for name in unusual:
+        found, given = stored.variables[name].values, results.variables[name].values
+        if not ((found == given) | (pd.isna(found) & pd.isna(given))).all():
+            raise BigmixError(
+                f"The coordinate {name!r} would not come back from Zarr as it is. Fill its gaps, convert it or drop it."
+            )
+
+
 def draw_up(results: xr.Dataset, tallied: xr.Dataset | None = None, private: xr.Dataset | None = None) -> Blueprint:
     """`tallied` is computed for the summary but not stored; `private` is stored out of readers' sight."""
     memory: dict[str, Any] = {}
     store = MemoryStore(memory)
     try:
         lazy = _template(results, store, None)
+        _require_round_trip(results, store)
         root = json.loads(memory[ROOT].to_bytes())
         lazy |= _template(private or xr.Dataset(), store, PRIVATE)
     except BigmixError:
         raise
-    except (TypeError, ValueError, NotImplementedError) as error:
+    except (TypeError, ValueError, NotImplementedError, OverflowError, KeyError) as error:
         raise BigmixError(f"These results cannot be stored in Zarr: {error}") from error
     stored = {key: value.to_bytes() for key, value in memory.items() if key != ROOT}
     documents = {key: stored.pop(key) for key in list(stored) if key.endswith(f"/{ROOT}")}

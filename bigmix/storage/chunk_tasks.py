@@ -16,6 +16,7 @@ from zarr.storage import StorePath
 from bigmix.chunked.blocks import unique_name
 from bigmix.chunked.graphs import add_call, add_constant, compute_each
 from bigmix.chunked.reading import Graph, Region
+from bigmix.errors import BigmixError
 from bigmix.faults import patiently
 from bigmix.kernels.memory import Array
 from bigmix.storage.blueprint import Blueprint
@@ -24,6 +25,7 @@ from bigmix.storage.ledger import Ledger
 Tally = dict[str, float]
 Progress = Callable[[int, int], None]
 TALLIED = "log_density"
+WEIGHTS = "_bigmix_weights"
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,19 @@ class _Unit:
     regions: dict[str, Region]
 
 
-def _tally_of(log_density: Array) -> Tally:
+def _tally_of(log_density: Array, weights: Array | None) -> Tally:
     missing = int(np.isnan(log_density).sum())
     total = float(np.nansum(log_density) if missing else log_density.sum())
     impossible = 0 if math.isfinite(total) else int(np.isneginf(log_density).sum())
+    weight = float(log_density.size - missing)
+    if weights is not None:
+        counts = ~np.isnan(log_density) & (weights != 0)
+        if not (np.isfinite(weights[counts]) & (weights[counts] > 0)).all():
+            raise BigmixError("sample_weight must be finite and not negative wherever there is an observation.")
+        total, weight = float((log_density[counts] * weights[counts]).sum()), float(weights[counts].sum())
     return {
         "log_likelihood": total,
+        "total_weight": weight,
         "n_observations": log_density.size - missing,
         "n_missing": missing,
         "n_impossible": impossible,
@@ -61,7 +70,11 @@ def added(tallies: Iterable[Tally]) -> Tally:
 
 def _write_unit(destination: _Destination, unit: _Unit, *chunks: Array) -> Tally:
     ledger, values = destination.ledger, dict(zip(unit.regions, chunks, strict=True))
-    tally = _tally_of(values[TALLIED]) if TALLIED in values and values[TALLIED].dtype.kind == "f" else {}
+    tally = (
+        _tally_of(values[TALLIED], values.get(WEIGHTS))
+        if TALLIED in values and values[TALLIED].dtype.kind == "f"
+        else {}
+    )
 
     def store() -> None:
         ledger.require_open()

@@ -12,6 +12,7 @@ import xarray as xr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 from bigmix.errors import BigmixError
+from bigmix.storage.ledger import PRIVATE
 
 _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 # Responsibilities hardly compress, so the fastest codec does as well as any.
@@ -52,6 +53,21 @@ def _of_objects(name: str, variable: xr.Variable) -> xr.Variable:
             f"Zarr cannot hold {name!r}, which has a {type(odd).__name__}. Convert it to text, or drop it."
         )
     return variable
+
+
+def require_storable(dataset: xr.Dataset) -> None:
+    """Refuse what Zarr would not give back as it is."""
+    for name, index in dataset.indexes.items():
+        if isinstance(index, pd.MultiIndex):
+            raise BigmixError(f"Zarr cannot hold the MultiIndex {name!r}. Call .reset_index({name!r}) on the results.")
+    for name, variable in dataset.variables.items():
+        if not isinstance(variable.dtype, np.dtype) and not isinstance(variable.dtype, pd.StringDtype):
+            raise BigmixError(
+                f"Zarr cannot hold {name!r}, which is of type {variable.dtype}. Convert it to plain numbers, text or "
+                "times without a zone, or drop it."
+            )
+        if "/" in str(name) or str(name).startswith((".", "__")) or name in ("", "zarr.json", PRIVATE):
+            raise BigmixError(f"Zarr cannot hold a variable named {name!r}. Rename it.")
 
 
 def encoded(name: str, variable: xr.Variable) -> xr.Variable:

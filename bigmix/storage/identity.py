@@ -17,6 +17,7 @@ import dask.array as da
 import numpy as np
 import zarr
 from dask.optimization import cull
+from fsspec.spec import AbstractBufferedFile
 from zarr.storage import FsspecStore, LocalStore
 
 from bigmix.chunked.origin import origin_of
@@ -80,6 +81,8 @@ class _Search(cloudpickle.Pickler):
             self._list(Location.of(item.root).fs, str((item.root / self.path).resolve()))
         elif isinstance(item, FsspecStore):
             self._list(Location.synchronous(item.fs), f"{item.path}/{self.path}".rstrip("/"))
+        elif isinstance(item, AbstractBufferedFile):
+            self._list(item.fs, item.path)
         elif isinstance(item, Location):
             self._list(item.fs, item.url)
         elif isinstance(item, str) and os.path.isabs(item) and os.path.isfile(item) and not item.endswith(".py"):
@@ -92,6 +95,8 @@ class _Search(cloudpickle.Pickler):
 
 
 def _identity(array: Any, known: dict[Any, Any]) -> Any:
+    if isinstance(array, Location):
+        return _listing(array.fs, array.url)
     if not isinstance(array, da.Array):
         if id(array) not in known:
             known[id(array)] = None if array is None else _content(array)
@@ -112,7 +117,7 @@ def _identity(array: Any, known: dict[Any, Any]) -> Any:
 
 
 def fingerprint(arrays: Iterable[Any], *facts: Any, sources: list[Location] | None = None) -> str | None:
-    """Of lazy or NumPy arrays and some JSON values, or None if an array's content cannot be told.
+    """Of locations, lazy or NumPy arrays, and some JSON values, or None if an array's content cannot be told.
 
     The stores and files that were met are added to `sources`.
     """

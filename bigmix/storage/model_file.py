@@ -2,11 +2,14 @@
 
 import io
 import json
+import re
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import xarray as xr
 
+from bigmix import limits
 from bigmix.errors import BigmixError
 from bigmix.fitting.fit import Fit
 from bigmix.labelled.scoring import require_model
@@ -59,10 +62,17 @@ def require_file_path(location: Location) -> None:
         raise BigmixError(f"{location} is a folder. Give the name of a file, such as model.nc.")
 
 
+def _depth(text: str) -> int:
+    """Of JSON, without parsing it."""
+    brackets = re.findall(r"[\[\]{}]", re.sub(r'"[^"\\]*(?:\\.[^"\\]*)*"', "", text))
+    return max(accumulate(1 if bracket in "[{" else -1 for bracket in brackets), default=0)
+
+
 def read_model_file(path: PathLike | Location) -> ModelFile:
     location = Location.of(path)
     if not location.fs.isfile(location.url):
         raise BigmixError(f"There is no model file at {location}.")
+    limits.MODEL_FILE_BYTES.require(location.fs.size(location.url))
     content = location.read()
     try:
         dataset = xr.load_dataset(io.BytesIO(content), engine="scipy")
@@ -75,12 +85,13 @@ def read_model_file(path: PathLike | Location) -> ModelFile:
             f"{location} has model format version {dataset.attrs.get('bigmix_format_version')}, and bigmix "
             f"{VERSION} reads version {FORMAT_VERSION}. Upgrade bigmix."
         )
+    limits.NESTING.require(_depth(str(dataset.attrs.get("description"))))
     try:
         description = json.loads(dataset.attrs["description"])
         if checksum(dataset, description) != dataset.attrs["sha256"]:
             raise ValueError("its checksum does not match its content")
         model = decode(MODEL_KINDS[description["kind"]], dataset, description)
-    except (KeyError, TypeError, ValueError, RecursionError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise BigmixError(f"The model file {location} is damaged: {error}") from error
     history = dataset[_HISTORY].values.tolist() if _HISTORY in dataset else []
     return ModelFile(model, description.get("fit"), history, description.get("fingerprint"))

@@ -41,7 +41,7 @@ def test_a_change_of_units_changes_no_label(rng, covariance_type):
     x = rng.normal(size=(400, 1)) + np.repeat([-5, 5], [150, 250])[:, None]
     for scale in (1, 1e-4, 1e30):
         model = bm.fit_mixture(x * scale, 2, covariance_type=covariance_type).model
-        np.testing.assert_array_equal(bm.score(model, x * scale).label, np.repeat([1, 0], [150, 250]))
+        np.testing.assert_array_equal(bm.score(model, x * scale).label, np.repeat([0, 1], [150, 250]))
 
 
 def test_narrow_clusters_far_apart_keep_their_widths(rng):

@@ -1,0 +1,104 @@
+"""How good a default fit is: on public data over 20 seeds, and on large simulated problems."""
+
+import logging
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from hmmlearn.hmm import GaussianHMM
+from sklearn.mixture import GaussianMixture
+
+import bigmix as bm
+from benchmarks.harness import print_table, threads
+from tests.real_cases import HMM_CASES, MIXTURE_CASES, read
+
+N_ROWS = 2_000_000
+KINDS = ("overlapping", "unbalanced", "sorted", "distant", "badly scaled")
+# Five starts of the peers on every problem take hours, so they run on the first of each kind.
+N_WITH_PEERS = int(os.environ.get("BIGMIX_PEER_PROBLEMS", len(KINDS)))
+
+
+def _real_rows(folder: Path) -> Iterator[list[str]]:
+    for fit, cases in ((bm.fit_mixture, MIXTURE_CASES), (bm.fit_hmm, HMM_CASES)):
+        for name, (file, k, options, best) in cases.items():
+            data, fits, seconds = read(folder / file), [], []
+            for seed in range(20):
+                start = time.perf_counter()
+                fits.append(fit(data, k, seed=seed, **options))
+                seconds.append(time.perf_counter() - start)
+            good = sum(each.log_likelihood > best - 0.05 and not each.warnings for each in fits)
+            yield [
+                name,
+                f"{good} of 20",
+                f"{min(each.log_likelihood for each in fits) - best:+.4f}",
+                f"{np.median(seconds):.2f} s",
+            ]
+
+
+def problem(number: int, is_chain: bool) -> tuple[str, bm.Mixture | bm.HMM, np.ndarray]:
+    rng, kind = np.random.default_rng([number, is_chain]), KINDS[number % len(KINDS)]
+    k, d = int(rng.integers(3, 6 if is_chain else 9)), int(rng.integers(2, 7))
+    means = rng.normal(size=(k, d)) * (2.2 if kind == "overlapping" else 5) / np.sqrt(d)
+    roots = (np.eye(d) + rng.normal(size=(k, d, d)) * 0.4 / np.sqrt(d)) * rng.uniform(0.7, 1.3, (k, 1, 1))
+    weights = np.geomspace(1, 0.01, k) if kind == "unbalanced" else rng.dirichlet(np.full(k, 8.0))
+    if kind == "distant":
+        means[-1] *= 40 / np.linalg.norm(means[-1])
+        weights[-1] = weights[:-1].sum() / 19_999
+    scales = 10.0 ** rng.uniform(-5, 5, d) if kind == "badly scaled" else np.ones(d)
+    roots, weights = roots * scales[:, None], weights / weights.sum()
+    emission = bm.Gaussian(means * scales, roots @ roots.swapaxes(1, 2))
+    model: bm.Mixture | bm.HMM = bm.Mixture(weights, emission)
+    if is_chain:
+        stay = 0.99999 if kind == "sorted" else rng.uniform(0.6, 0.95)
+        model = bm.HMM(weights, stay * np.eye(k) + (1 - stay) * weights, emission)
+    data = bm.sample(model, {"sequence": 100, "time": N_ROWS // 100} if is_chain else N_ROWS, seed=number).compute()
+    x = data["value"].values
+    return (
+        f"{kind}, D={d}, K={k}",
+        model,
+        x[np.argsort(data.true_label.values)] if kind == "sorted" and not is_chain else x,
+    )
+
+
+def _peer_total(model: bm.Mixture | bm.HMM, x: np.ndarray) -> float:
+    if isinstance(model, bm.Mixture):
+        return GaussianMixture(model.n_components, n_init=5, random_state=0).fit(x).score(x) * len(x)
+    flat = x.reshape(-1, x.shape[-1]), [x.shape[1]] * len(x)
+    totals = [-np.inf]
+    for seed in range(5):
+        try:
+            totals.append(
+                GaussianHMM(model.n_states, "full", random_state=seed, implementation="scaling").fit(*flat).score(*flat)
+            )
+        except ValueError:  # It underflowed.
+            continue
+    return max(totals)
+
+
+def _simulated_rows(count: int, is_chain: bool) -> Iterator[list[str]]:
+    passes, n_good = [], 0
+    for number in range(count):
+        title, model, x = problem(number, is_chain)
+        start = time.perf_counter()
+        fit = (bm.fit_hmm if is_chain else bm.fit_mixture)(x, model.n_components)
+        seconds, truth = time.perf_counter() - start, bm.refine(model, x, tol=1e-8).log_likelihood
+        peer = ["", ""]
+        if number < N_WITH_PEERS:
+            start = time.perf_counter()
+            peer = [f"{(_peer_total(model, x) - truth) / N_ROWS:+.1e}", f"{time.perf_counter() - start:.0f} s"]
+        passes.append(fit.n_passes)
+        n_good += (fit.log_likelihood - truth) / N_ROWS > -1e-5
+        yield [title, f"{(fit.log_likelihood - truth) / N_ROWS:+.1e}", str(fit.n_passes), f"{seconds:.1f} s", *peer]
+    yield ["all", f"{n_good} of {count} within 1e-5", f"median {np.median(passes):g}, most {max(passes)}", "", "", ""]
+
+
+def run(folder: Path) -> None:
+    logging.getLogger("hmmlearn").setLevel(logging.ERROR)
+    with threads(2):
+        if real := os.environ.get("BIGMIX_TEST_DATA"):
+            print_table("Default fits of public data", ["Case", "Within 0.05", "Worst", "Time"], _real_rows(Path(real)))
+        header = ["Problem", "Against EM from the truth, per row", "Passes", "Time", "Peer, five starts", "Peer's time"]
+        print_table(f"Default mixture fits, {N_ROWS:,} rows", header, _simulated_rows(20, False))
+        print_table(f"Default HMM fits, {N_ROWS:,} steps", header, _simulated_rows(10, True))

@@ -1,0 +1,172 @@
+"""Any emission, on standardised features or on the principal components of each variable."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bigmix.emissions.composite import Composite
+from bigmix.emissions.contract import Emission, Statistics, Tile, Vocabulary
+from bigmix.errors import BigmixError, ObservationError
+from bigmix.kernels.memory import Floats, Integers
+from bigmix.kernels.projection import project
+from bigmix.parameters import Parameterised, parameter, require
+
+
+class Projection(Parameterised):
+    """z = axes @ ((x - offsets) / scales), with one block of `axes` for each variable.
+
+    Parameters
+    ----------
+    offsets, scales : (D,)
+    axes : the orthonormal rows of every block, flattened one after another
+    variances : for each block with axes, the variance along each, then the mean variance of those left out
+    blocks : for each variable, its number of features, and of axes or 0 to keep its features as they are
+    """
+
+    argument_names = ("offsets", "scales", "axes", "variances", "blocks")
+
+    def __init__(
+        self, offsets: ArrayLike, scales: ArrayLike, axes: Any, variances: Any, blocks: Sequence[Sequence[int]]
+    ) -> None:
+        self.blocks = tuple((int(size), int(n_axes)) for size, n_axes in blocks)
+        self.offsets = parameter("offsets", offsets, {"features": sum(size for size, _ in self.blocks)})
+        self.scales = parameter("scales", scales, {"features": len(self.offsets)})
+        require(self.scales > 0, "scales", self.scales, ["features"], "is not positive")
+        # Never empty, since classic netCDF cannot hold that.
+        self.axes = parameter("axes", axes, {"entries": max(1, sum(size * n for size, n in self.blocks))})
+        self.variances = parameter("variances", variances, {"axes": max(1, sum(n + 1 for _, n in self.blocks if n))})
+
+    @property
+    def n_reduced(self) -> int:
+        return sum(n_axes or size for size, n_axes in self.blocks)
+
+    def _each(self) -> Iterator[tuple[slice, slice, Floats, Floats]]:
+        """Each block's features, reduced features, axes and variances."""
+        x = z = entry = variance = 0
+        for size, n in self.blocks:
+            axes = self.axes[entry : entry + n * size].reshape(n, size)
+            yield slice(x, x + size), slice(z, z + (n or size)), axes, self.variances[variance : variance + n + 1]
+            x, z, entry, variance = x + size, z + (n or size), entry + n * size, variance + n + bool(n)
+
+    def reduced(self, items: Sequence[Any], name: Any = lambda item, _: None) -> list[Any]:
+        """One item for each reduced feature: a kept feature's own, or `name` of the variable's first and the axis."""
+        return [
+            each
+            for x, _, axes, _ in self._each()
+            for each in ([name(items[x.start], i) for i in range(len(axes))] or items[x])
+        ]
+
+    def expanded(self, items: Sequence[Any]) -> list[Any]:
+        return [
+            each for x, z, axes, _ in self._each() for each in ([None] * (x.stop - x.start) if len(axes) else items[z])
+        ]
+
+    def apply(self, tile: Tile) -> Tile:
+        out = np.empty((self.n_reduced, tile.values.shape[1]))
+        for x, z, axes, variances in self._each():
+            if not len(axes):
+                out[z] = (tile.values[x] - self.offsets[x, None]) / self.scales[x, None]
+                continue
+            project(tile.values[x], self.offsets[x], axes / self.scales[x], out[z])
+            if tile.has_gaps and len(gappy := np.flatnonzero(np.isnan(out[z.start]))):
+                out[z, gappy] = _scores_with_gaps(
+                    (tile.values[x, gappy].T - self.offsets[x]) / self.scales[x], axes, variances
+                ).T
+        return Tile(out, tile.rows, tile.has_gaps and bool(np.isnan(out).any()))
+
+    def invert(self, reduced: Floats) -> Floats:
+        """From (rows, reduced features) to the original units."""
+        parts = [reduced[:, z] @ axes if len(axes) else reduced[:, z] for _, z, axes, _ in self._each()]
+        return np.hstack(parts) * self.scales + self.offsets
+
+
+def _scores_with_gaps(values: Floats, axes: Floats, variances: Floats) -> Floats:
+    """Each row's expected scores given its observed features; NaN if it has none."""
+    is_seen: Any = ~np.isnan(values)
+    patterns, which = np.unique(is_seen, axis=0, return_inverse=True)
+    prior = np.diag(max(variances[-1], 1e-9 * variances[0]) / variances[:-1])
+    inverses = np.linalg.inv((axes * patterns[:, None, :]) @ axes.T + prior)
+    scores = np.einsum("nij,nj->ni", inverses[which.reshape(-1)], np.nan_to_num(values) @ axes.T)
+    return np.where(is_seen.any(axis=1)[:, None], scores, np.nan)
+
+
+class Projected(Composite):
+    """`reduced` models the projected features, and the density is in their space.
+
+    `expected_values` gives the means in the original units.
+    """
+
+    family = "projected"
+    argument_names = ("reduced", *Projection.argument_names)
+
+    def __init__(self, reduced: Emission, offsets: Any, scales: Any, axes: Any, variances: Any, blocks: Any) -> None:
+        self._projection = Projection(offsets, scales, axes, variances, blocks)
+        if reduced.n_features != self._projection.n_reduced:
+            raise BigmixError(f"The projection gives {self._projection.n_reduced} features, not {reduced.n_features}.")
+        self.reduced = reduced
+        for name in Projection.argument_names:
+            setattr(self, name, getattr(self._projection, name))
+
+    @classmethod
+    def of(cls, reduced: Emission, projection: Projection) -> "Projected":
+        return cls(reduced, *(getattr(projection, name) for name in Projection.argument_names))
+
+    @property
+    def members(self) -> Mapping[str, Emission]:
+        return {"reduced": self.reduced}
+
+    def with_members(self, members: Mapping[str, Emission]) -> Self:
+        return self.replace(reduced=members["reduced"])
+
+    def member_tiles(self, tile: Tile) -> Mapping[str, Tile]:
+        if self._projection not in tile.derived:
+            tile.derived[self._projection] = self._projection.apply(tile)
+        return {"reduced": tile.derived[self._projection]}
+
+    @property
+    def dimensions(self) -> dict[str, tuple[str, ...]]:
+        return {"offsets": ("feature",), "scales": ("feature",), "axes": ("axis_entry",), "variances": ("axis",)}
+
+    @property
+    def expected_values(self) -> Floats:
+        return self._projection.invert(self.reduced.expected_values)
+
+    @property
+    def n_features(self) -> int:
+        return len(self._projection.offsets)
+
+    @property
+    def vocabularies(self) -> Sequence[Vocabulary]:
+        return self._projection.expanded(self.reduced.vocabularies)
+
+    @property
+    def title(self) -> str:
+        how = (
+            "principal components" if any(n_axes for _, n_axes in self._projection.blocks) else "standardised features"
+        )
+        return f"{self.reduced.title}, on {self._projection.n_reduced} {how}"
+
+    def empty_statistics(self) -> Statistics:
+        return self.reduced.empty_statistics()
+
+    def member_statistics(self, statistics: Statistics) -> Mapping[str, Statistics]:
+        return {"reduced": statistics}
+
+    def check(self, tile: Tile) -> None:
+        try:
+            self.reduced.check(self.member_tiles(tile)["reduced"])
+        except ObservationError as error:
+            original = self._projection.reduced(range(self.n_features))[error.feature or 0]
+            raise ObservationError(error.problem, error.row, original) from None
+
+    def estimates(self, tile: Tile, weights: Floats) -> Floats:
+        reduced = self.member_tiles(tile)["reduced"]
+        values = reduced.values
+        if reduced.has_gaps:
+            values = np.where(np.isnan(values), self.reduced.estimates(reduced, weights), values)
+        return self._projection.invert(values.T).T
+
+    def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
+        return self._projection.invert(self.reduced.draw(labels, rng))

@@ -1,0 +1,129 @@
+"""EM that jumps ahead, and keeps a jump only if the likelihood did not fall.
+
+On a sample, jumps come from Anderson mixing. On the whole data, the sample does the slow part: its
+own EM map, shifted to agree with the whole data's at the current model, is run to its fixed point.
+That acts as Newton's method would, with the sample for the curvature, and costs no read.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from bigmix.emissions.contract import Rules, Statistics
+from bigmix.errors import BigmixError
+from bigmix.fitting.em import Ascent, Settings
+from bigmix.fitting.sample import Sample
+from bigmix.kernels.memory import Floats
+from bigmix.models import Model
+
+_MEMORY = 8
+_GUIDE_STEPS = 30
+# No coordinate jumps by more than this many of its own scales.
+_LONGEST_JUMP = 0.5
+
+
+class _Mixer:
+    """Anderson mixing: from a map's last few steps, a guess at its fixed point."""
+
+    def __init__(self) -> None:
+        self._images: list[Floats] = []
+        self._residuals: list[Floats] = []
+        self._stride = 1.0
+
+    def guess(self, point: Floats, image: Floats, scales: Floats) -> Floats | None:
+        residual = (image - point) / scales
+        self._images, self._residuals = [*self._images[-_MEMORY:], image], [*self._residuals[-_MEMORY:], residual]
+        if len(self._images) < 2 or not residual.any():
+            return None
+        changes = np.diff(self._residuals, axis=0)
+        gram = np.einsum("ik,jk->ij", changes, changes)
+        gram += np.diag(1e-9 * gram.diagonal() + 1e-300)
+        shares = np.linalg.solve(gram, np.einsum("ik,k->i", changes, residual))
+        jump = -np.einsum("i,ik->k", shares, np.diff(self._images, axis=0)) / scales
+        if ((jump + residual) * residual).sum() <= 0:  # That way lies a saddle, which EM is leaving.
+            self._stride *= 2
+            jump = self._stride * residual
+        else:
+            self._stride = 1.0
+        return image + scales * jump * min(1.0, _LONGEST_JUMP / max(np.abs(jump).max(), 1e-300))
+
+
+def _moved(model: Model, point: Floats | None, rules: Rules) -> Model | None:
+    try:
+        return None if point is None else model.at(point).holding(model, rules.fixed)
+    except BigmixError:
+        return None
+
+
+def _guided(model: Model, plain: Model, sample: Sample, settings: Settings) -> Floats | None:
+    def step(current: Any) -> Floats:
+        (totals,) = sample.evaluate([current], True)
+        successor = current.updated(totals, settings.rules)[0]
+        # A sample's stretches do not begin where the sequences do.
+        return (successor.replace(initial=plain.initial) if plain.kind == "hmm" else successor).coordinates()[0]  # type: ignore[attr-defined]
+
+    (origin, scales), mixer, current = plain.coordinates(), _Mixer(), plain
+    best, least = None, np.inf
+    try:
+        shift = origin - step(model)
+        for _ in range(_GUIDE_STEPS):
+            point, image = current.coordinates()[0], step(current) + shift
+            size = (((image - point) / scales) ** 2).sum()
+            if size < 3 * least:
+                best, least = image, min(size, least)
+            if size < 1e-5 * settings.tol or np.abs((image - origin) / scales).max() > _LONGEST_JUMP:
+                break
+            current = _moved(plain, mixer.guess(point, image, scales), settings.rules) or plain.at(image)
+    except BigmixError:  # The sample alone may not support the model.
+        pass
+    return best
+
+
+class Accelerated(Ascent):
+    """`guide` is a sample of the data that the ascent runs on."""
+
+    def __init__(self, start: Model, settings: Settings, guide: Sample | None = None) -> None:
+        super().__init__(start, settings)
+        self._guide, self._mixer = guide, _Mixer()
+        self._plain: Model | None = None
+        self._may_shorten = False
+        self._was_slow = False
+
+    def receive(self, totals: Statistics) -> None:
+        if self._plain is None or totals["log_likelihood"] >= self.history[-1]:
+            before = self.model, self.totals
+            super().receive(totals)
+            if self.stop_reason == "converged" and self.history[-1] < self.history[-2]:  # By a rounding error.
+                self.model, self.totals = before
+                self.history.pop()
+            return
+        self.n_passes += 1
+        loss = (self.history[-1] - totals["log_likelihood"]) / totals["weight"]
+        if self._was_slow and loss < self.settings.tol:
+            self.stop_reason = "converged"
+        elif self.n_steps > self.settings.max_iter:
+            self.stop_reason = "max_iter"
+        plain, self._mixer, shorter = self._plain, _Mixer(), None
+        if self._may_shorten:
+            shorter = _moved(
+                plain, 0.75 * plain.coordinates()[0] + 0.25 * self.pending.coordinates()[0], self.settings.rules
+            )
+        self.pending, self._plain, self._may_shorten = shorter or plain, shorter and plain, False
+
+    def _has_converged(self, gain: float) -> bool:
+        """One small gain may be a poor jump's, or a slow plain step's."""
+        was_slow, self._was_slow = self._was_slow, abs(gain) < self.settings.tol
+        return self._was_slow and (was_slow or abs(gain) < 1e-3 * self.settings.tol)
+
+    def _advance(self, totals: Statistics) -> None:
+        super()._advance(totals)
+        plain, self._plain = self.pending, None
+        if self._recentrings or not self.needs_statistics or any(f.kind == "collapsed" for f in self._pending_findings):
+            return
+        if self._guide is None:
+            image, scales = plain.coordinates()
+            point = self._mixer.guess(self.model.coordinates()[0], image, scales)
+        else:
+            point = _guided(self.model, plain, self._guide, self.settings)
+        if (jump := _moved(plain, point, self.settings.rules)) is not None:
+            self.pending, self._plain, self._may_shorten = jump, plain, self._guide is not None

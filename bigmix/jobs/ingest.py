@@ -1,0 +1,178 @@
+"""Any input as well-chunked Zarr, in bounded memory. A long table is sorted on the way."""
+
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from bigmix import limits
+from bigmix.chunked.plan import edges_of, merged, sizes, split
+from bigmix.errors import BigmixError, import_extra, listing
+from bigmix.jobs import spec
+from bigmix.labelled.sequences import find_sequences
+from bigmix.schema import Layout
+from bigmix.storage.blueprint import draw_up
+from bigmix.storage.csv_columns import CsvOptions, arrow
+from bigmix.storage.csv_files import CsvTable
+from bigmix.storage.identity import fingerprint
+from bigmix.storage.inputs import find_input, open_input, opening
+from bigmix.storage.location import Location
+from bigmix.storage.tables import open_parquet, parquet, row_dim
+from bigmix.storage.writer import Writer, require_replaceable
+
+_CHUNK_BYTES = 32_000_000
+_SORT_MEMORY = "640MB"
+
+
+def _require_names(names: Sequence[Any], offered: Sequence[Any]) -> None:
+    if unknown := [name for name in names if name not in offered]:
+        raise BigmixError(f"The data has no variable {listing(unknown)}; it has {listing(offered)}.")
+
+
+def _rows_per_chunk(n_columns: int) -> int:
+    return min(max(_CHUNK_BYTES * 2 // (8 * n_columns), 4096), 1_000_000)
+
+
+def _sorted_to_parquet(batches: Iterator[Any], keys: Sequence[int], folder: Path) -> xr.Dataset:
+    """Columns go by number, so that no name of the user's is part of a query."""
+    pa, first, file = arrow()[0], next(batches), folder / "table.parquet"
+    names = [f"c{i}" for i in range(first.num_columns)]
+
+    def numbered() -> Iterator[Any]:
+        start = 0
+        for batch in chain([first], batches):
+            yield pa.record_batch([*batch.columns, np.arange(start, start := start + len(batch))], [*names, "position"])
+
+    schema = pa.schema([*zip(names, first.schema.types, strict=True), ("position", pa.int64())])
+    with parquet().ParquetWriter(folder / "unsorted.parquet", schema, compression="lz4", use_dictionary=False) as out:
+        for batch in numbered():
+            out.write_batch(batch, 2**17)
+    settings = {"memory_limit": _SORT_MEMORY, "temp_directory": str(folder), "threads": 2}
+    with import_extra("duckdb", "tables", "Sorting a table").connect(config=settings) as database:
+        table = database.read_parquet(str(folder / "unsorted.parquet"))
+        table = table.order(", ".join([*(names[key] for key in keys), "position"])) if keys else table
+        reader = table.select(*names).to_arrow_reader(_rows_per_chunk(len(names)))
+        with parquet().ParquetWriter(file, reader.schema, compression="lz4", use_dictionary=False) as out:
+            for batch in reader:
+                out.write_batch(batch)
+    return open_parquet([Location.of(file)], lazily=True)
+
+
+def _from_csv(files: Sequence[Location], options: spec.Ingest, keys: Sequence[str], folder: Path) -> xr.Dataset:
+    table = CsvTable(files, CsvOptions(**options.keywords(spec.Reading)))
+    offered = [column.name for column in table.columns]
+    names = list(dict.fromkeys([*(options.variables or offered), *keys]))
+    _require_names(names, offered)
+    for column in table.columns:
+        if column.fault and column.name in names:
+            raise BigmixError(column.fault)
+    stored = _sorted_to_parquet(
+        (batch.select(names) for batch in table.batches()), [names.index(k) for k in keys], folder
+    )
+    return xr.Dataset({name: (row_dim(names), stored[f"c{i}"].data) for i, name in enumerate(names)})
+
+
+def _sorted_dataset(data: xr.Dataset, keys: Sequence[str], folder: Path) -> xr.Dataset:
+    """Variables with more dimensions than the rows' are sorted as several columns."""
+    (dim,) = data[keys[0]].dims
+    moved = {
+        name: each.to_base_variable().transpose(dim, ...) for name, each in data.variables.items() if dim in each.dims
+    }
+    widths = {name: math.prod(each.shape[1:]) for name, each in moved.items()}
+    firsts = dict(zip(moved, np.cumsum([0, *widths.values()]).tolist(), strict=False))
+    chunks = next((each.chunks[0] for each in moved.values() if each.chunks), (data.sizes[dim],))
+    (cuts,) = merged((edges_of(chunks),), _rows_per_chunk(sum(widths.values())), [0])
+
+    def batches() -> Iterator[Any]:
+        for start, stop in pairwise(cuts):
+            parts = dask.compute(*(each[start:stop].data for each in moved.values()), scheduler="synchronous")
+            columns = [column for part in parts for column in np.asarray(part).reshape(stop - start, -1).T]
+            arrays = [
+                arrow()[0].array(c.astype(object), "string", from_pandas=True) if c.dtype.kind in "OUT" else c
+                for c in columns
+            ]
+            yield arrow()[0].record_batch(arrays, list(map(str, range(len(arrays)))))
+
+    stored = _sorted_to_parquet(batches(), [firsts[key] for key in keys], folder)
+    result = data.drop_dims([dim])
+    for name, each in moved.items():
+        values = da.stack([stored[f"c{firsts[name] + i}"].data for i in range(widths[name])], axis=1).rechunk({1: -1})
+        values = values.reshape(each.shape).astype(each.dtype if each.dtype.kind not in "UT" else object)
+        result[name] = xr.Variable(each.dims, values, each.attrs)
+    return result.set_coords(list(data.coords))
+
+
+def _well_chunked(data: xr.Dataset, feature_dim: str | None) -> xr.Dataset:
+    """Neighbouring chunks are joined and large ones cut; nothing is shuffled, so memory stays bounded."""
+    largest = max(data.variables.values(), key=lambda variable: variable.size)
+    for variable in data.variables.values():
+        if variable.chunks:
+            limits.CHUNK_BYTES.require(math.prod(variable.data.chunksize) * variable.dtype.itemsize)
+    dims = [dim for dim in largest.dims if dim != (feature_dim or "feature")]
+    width = largest.size // max(1, math.prod(largest.sizes[dim] for dim in dims))
+    rows = (
+        _rows_per_chunk(len(data.variables))
+        if largest.ndim == 1
+        else max(1, _CHUNK_BYTES // (width * largest.dtype.itemsize))
+    )
+    grid = tuple(edges_of(largest.chunksizes.get(dim, [largest.sizes[dim]])) for dim in dims)
+    grid = merged(split(grid, rows, range(len(dims))), rows, range(len(dims))[::-1])
+    return data.chunk(
+        {**dict.fromkeys(data.dims, -1), **{d: max(1, *sizes(e)) for d, e in zip(dims, grid, strict=True)}}
+    )
+
+
+def _prepared(options: spec.Ingest, kind: str, files: Sequence[Location], folder: Path) -> xr.Dataset:
+    keys = [key for key in (options.sequence, options.time) if key is not None]
+    if kind == "csv":
+        data = _from_csv(files, options, keys, folder)
+    else:
+        data = open_input(options.input)
+        _require_names([*(options.variables or ()), *keys], list(data.variables))
+        data = data[list(dict.fromkeys([*options.variables, *keys]))] if options.variables else data
+        if len({data[key].dims for key in keys}) > 1 or any(data[key].ndim != 1 for key in keys):
+            raise BigmixError(f"To sort by {listing(keys)}, each must have one value for each row of a table.")
+        if options.sequence is None and options.time in data.dims:
+            data = data.sortby(options.time) if not data.indexes[options.time].is_monotonic_increasing else data
+        elif keys:
+            data = _sorted_dataset(data, keys, folder)
+    if keys:
+        ids, times = (None if key is None else data[key].data for key in (options.sequence, options.time))
+        find_sequences(Layout(time=options.time, sequence=options.sequence), data[keys[0]].size, ids, times)
+    return _well_chunked(data, options.feature_dim)
+
+
+def ingest(options: spec.Ingest, writer: Writer) -> dict[str, Any]:
+    source = Location.of(options.input)
+    with opening(source):
+        kind, files = find_input(source)
+    for file in files:
+        writer.target.require_apart(file)
+    identity = fingerprint(files, options.model_dump(exclude={"overwrite", "scratch", "output"}, exclude_defaults=True))
+    writer.restore()
+    was_done = require_replaceable(writer.target, identity, options.overwrite) is not None
+    if not was_done:
+        # Beside the output there is room for the data, which the system's folder may not have.
+        scratch = options.scratch or (writer.target.parent.url if writer.target.is_local else None)
+        for stale in writer.target.neighbours("sorting-"):
+            stale.remove()
+        prefix = writer.target.beside("sorting-").url.rpartition("/")[2]
+        with tempfile.TemporaryDirectory(prefix=prefix, dir=scratch) as folder, dask.config.set(num_workers=2):
+            blueprint = draw_up(_prepared(options, kind, files, Path(folder)))
+            writer.publish(replace(blueprint, fingerprint=identity), options.overwrite)
+    stored = open_input(writer.target)
+    return {
+        "log_likelihood": None,
+        "variables": list(stored.data_vars),
+        "sizes": dict(stored.sizes),
+        "output": writer.target.url,
+        "status": "already done" if was_done else "written",
+    }

@@ -1,0 +1,207 @@
+"""Gaussians on observations with missing features, which are NaN.
+
+With whole covariances, each pattern of gaps needs a factor of its own, and few rows may share it. So
+here the lanes hold components, not rows: a table (groups * entries, LANES) holds one entry of a
+group of components in each row.
+"""
+
+import numpy as np
+
+from bigmix.kernels.compiler import kernel, step
+from bigmix.kernels.elementary import log
+from bigmix.kernels.memory import Array, Floats, Integers, Workspace, padded, scratch
+from bigmix.kernels.products import row_total
+from bigmix.kernels.simd import LANES, WIDE, Lanes, fill, fill_wide, fma, load, load_wide, maximum, store, total, where
+
+_LOG_TWO_PI = float(np.log(2 * np.pi))
+DENSITY, MOMENTS, MEANS = 0, 1, 2
+
+
+def in_lanes(values: Floats, n_components: int) -> Floats:
+    """Components (K or 1, ...) as a table. Spare lanes repeat the last."""
+    flat = values.reshape(len(values), -1)[np.minimum(np.arange(padded(n_components, LANES)), len(values) - 1)]
+    table = Workspace().get("table", flat.size // LANES, LANES)
+    table[:] = flat.reshape(-1, LANES, flat.shape[1]).swapaxes(1, 2).reshape(table.shape)
+    return table
+
+
+@kernel
+def pattern_keys(tile: Floats, keys: Array) -> None:
+    """16 bits that are equal for equal patterns, and zero only for a complete column."""
+    keys[:] = 0
+    for i in range(tile.shape[0]):
+        bit = np.uint16(1 << i if i < 16 else (i * i * 40503) & 0xFFFF | 1)
+        for c in range(len(keys)):
+            if np.isnan(tile[i, c]):
+                keys[c] = max(keys[c] ^ bit, 1)
+
+
+@step
+def _has_pattern(tile: Floats, column: int, other: int) -> bool:
+    same = True
+    for i in range(tile.shape[0]):
+        same &= np.isnan(tile[i, np.uint64(column)]) == np.isnan(tile[i, np.uint64(other)])
+    return same
+
+
+@step
+def _observed_first(tile: Floats, column: int, features: Integers) -> int:
+    n_observed = count = 0
+    for is_missing in (False, True):
+        n_observed = count
+        for i in range(tile.shape[0]):
+            if np.isnan(tile[i, column]) == is_missing:
+                features[count], count = i, count + 1
+    return n_observed
+
+
+@step
+def _factor(covariances: Floats, first: int, features: Integers, n_observed: int, factor: Floats, row: Floats) -> Lanes:
+    """Eliminate the observed features, as L D L', and give their log-determinant.
+
+    `factor` gets -L below the diagonal and 1 / D on it; its last corner is then the covariance of the
+    missing features given the others.
+    """
+    d, log_determinant = len(features), fill(0.0)
+    for i in range(d):
+        for j in range(i + 1):
+            value = load(covariances, first + features[np.uint64(i)] * d + features[np.uint64(j)], 0)
+            for m in range(min(j, n_observed)):
+                value = fma(load(row, m, 0), load(factor, j * d + m, 0), value)
+            if j >= n_observed:
+                store(factor, i * d + j, 0, value)
+            elif j < i:
+                store(row, j, 0, value)
+                store(factor, i * d + j, 0, value * load(factor, j * d + j, 0) * -1.0)
+            else:
+                store(factor, i * d + i, 0, 1.0 / value)
+                log_determinant += log(value)
+    return log_determinant
+
+
+@step
+def _solve(
+    tile: Floats, column: int, means: Floats, first: int, features: Integers, n_observed: int, factor: Floats, y: Floats
+) -> Lanes:
+    """The observed features' residuals in `y`, and their squared distance."""
+    d, distance = len(features), fill(0.0)
+    for i in range(n_observed):
+        feature = features[np.uint64(i)]
+        value = tile[np.uint64(feature), np.uint64(column)] - load(means, first + feature, 0)
+        for j in range(i):
+            value = fma(load(y, j, 0), load(factor, i * d + j, 0), value)
+        store(y, i, 0, value)
+        distance = fma(value * load(factor, i * d + i, 0), value, distance)
+    return distance
+
+
+@step
+def _conditional_shift(factor: Floats, start: int, n_observed: int, y: Floats) -> Lanes:
+    value = fill(0.0)
+    for j in range(n_observed):
+        value = fma(load(y, j, 0), load(factor, start + j, 0), value)
+    return 0.0 - value
+
+
+@step
+def _add_to(sums: Floats, row: int, a: Lanes, b: Lanes) -> None:
+    store(sums, row, 0, fma(a, b, load(sums, row, 0)))
+
+
+@kernel
+def with_gaps(
+    task: int,
+    tile: Floats,
+    columns: Integers,
+    means: Floats,
+    centres: Floats,
+    covariances: Floats,
+    by_component: Floats,
+    out: Floats,
+) -> None:
+    """One of three tasks on `columns`, in which equal patterns are together.
+
+    DENSITY fills `by_component` (K, columns). The others take it as weights: MOMENTS adds to the table
+    `out` the count, first and second moments about `centres`, and MEANS adds to `out` (D, columns)
+    each missing value's weighted mean.
+    """
+    d, k = tile.shape[0], by_component.shape[0]
+    factor, y, offsets, lanes = scratch(d * d, LANES), scratch(d, LANES), scratch(d, LANES), scratch(1, LANES)
+    features, n_observed, constant = np.empty(d, np.int64), 0, fill(0.0)
+    for group in range(-(-k // LANES)):
+        first, sums, n_lanes = group * d, group * (1 + d + d * d), min(LANES, k - group * LANES)
+        store(lanes, 0, 0, fill(0.0))
+        for position in range(len(columns)):
+            column = columns[position]
+            if position == 0 or not _has_pattern(tile, column, columns[position - 1]):
+                n_observed = _observed_first(tile, column, features)
+                constant = _factor(covariances, first * d, features, n_observed, factor, y) + n_observed * _LOG_TWO_PI
+            distance = _solve(tile, column, means, first, features, n_observed, factor, y)
+            if task == DENSITY:
+                store(lanes, 0, 0, maximum((distance + constant) * -0.5, -np.inf))
+                for lane in range(n_lanes):
+                    by_component[np.uint64(group * LANES + lane), np.uint64(column)] = lanes[0, lane]
+                continue
+            for lane in range(n_lanes):
+                lanes[0, lane] = by_component[np.uint64(group * LANES + lane), np.uint64(column)]
+            for i in range(d):
+                feature = features[i]
+                if i < n_observed:
+                    value = tile[np.uint64(feature), np.uint64(column)] - load(centres, first + feature, 0)
+                else:
+                    value = load(means, first + feature, 0) - load(centres, first + feature, 0)
+                    value += _conditional_shift(factor, i * d, n_observed, y)
+                store(offsets, feature, 0, value)
+            weight = load(lanes, 0, 0)
+            if task == MEANS:
+                for feature in features[n_observed:]:
+                    out[feature, column] += total(
+                        (load(offsets, feature, 0) + load(centres, first + feature, 0)) * weight
+                    )
+                continue
+            _add_to(out, sums, weight, fill(1.0))
+            for i in range(d):
+                weighted = load(offsets, i, 0) * weight
+                _add_to(out, sums + 1 + i, weighted, fill(1.0))
+                for j in range(i + 1):
+                    _add_to(out, sums + 1 + d + i * d + j, weighted, load(offsets, j, 0))
+            for i in range(n_observed, d):
+                for j in range(n_observed, i + 1):
+                    _add_to(out, sums + 1 + d + features[i] * d + features[j], weight, load(factor, i * d + j, 0))
+
+
+@kernel
+def diagonal_log_density_with_gaps(tile: Floats, means: Floats, widths: Floats, out: Floats) -> None:
+    inverses, constants = 1 / widths, 2 * np.log(widths) + _LOG_TWO_PI
+    for column in range(0, tile.shape[1], WIDE):
+        for k in range(len(means)):
+            distance = fill_wide(0.0)
+            for i in range(tile.shape[0]):
+                x = load_wide(tile, i, column)
+                z = (x - means[k, i]) * inverses[k, i]
+                distance += where(x == x, fma(z, z, constants[k, i]), 0.0)
+            store(out, k, column, maximum(distance * -0.5, -np.inf))
+
+
+@kernel
+def diagonal_moments_with_gaps(
+    tile: Floats,
+    weights: Floats,
+    means: Floats,
+    centres: Floats,
+    widths: Floats,
+    counts: Floats,
+    first: Floats,
+    second: Floats,
+) -> None:
+    for k in range(len(means)):
+        counts[k] += row_total(weights, k, tile.shape[1])
+        for i in range(tile.shape[0]):
+            linear = square = fill_wide(0.0)
+            for column in range(0, tile.shape[1], WIDE):
+                x, weight = load_wide(tile, i, column), load_wide(weights, k, column)
+                offset = where(x == x, x, means[k, i]) - centres[k, i]
+                linear = fma(offset, weight, linear)
+                square = fma(offset * weight, offset, fma(where(x == x, 0.0, widths[k, i] ** 2), weight, square))
+            first[k, i] += total(linear)
+            second[k, i] += total(square)

@@ -1,0 +1,151 @@
+"""`sample_weight` as one array beside the observations."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bigmix.chunked.sampling import salt_of, strides_of, uniforms
+from bigmix.chunked.source import Source
+from bigmix.errors import BigmixError, listing
+from bigmix.labelled.containers import lazy_if_stored
+from bigmix.labelled.timeline import SEQUENCE_DIM, Timeline
+
+
+def _labelled(weights: Any, dataset: xr.Dataset, dims: Sequence[Hashable]) -> xr.DataArray:
+    """A bare array lines up with the last of `dims`, as NumPy would have it."""
+    if isinstance(weights, str):
+        if weights not in dataset.variables:
+            raise BigmixError(
+                f"sample_weight={weights!r} is not in the data, which has {listing(list(dataset.variables))}."
+            )
+        return dataset[weights]
+    if isinstance(weights, xr.DataArray):
+        return weights
+    values = weights if isinstance(weights, da.Array) else np.asarray(weights)
+    if values.ndim > len(dims):
+        raise BigmixError(f"sample_weight has shape {values.shape}, but may have only the dimensions {listing(dims)}.")
+    array = xr.DataArray(values, dims=dims[len(dims) - values.ndim :])
+    if isinstance(weights, pd.Series) and not isinstance(weights.index, pd.MultiIndex):
+        return array.assign_coords({array.dims[0]: weights.index.rename(array.dims[0])})
+    return array.squeeze()
+
+
+def _aligned(weights: xr.DataArray, sizes: dict[Any, int], indexes: Any, note: str) -> xr.Variable:
+    if weights.dtype.kind not in "biuf":
+        raise BigmixError(f"sample_weight must hold numbers, not {weights.dtype} values.")
+    for dim in weights.dims:
+        if dim not in sizes:
+            raise BigmixError(
+                f"sample_weight has the dimension {dim!r}, but may have only {listing(list(sizes))}.{note}"
+            )
+        if dim in weights.indexes and dim in indexes and not weights.indexes[dim].equals(indexes[dim]):
+            found = weights.indexes[dim].get_indexer(indexes[dim]) if weights.indexes[dim].is_unique else [-1]
+            if -1 in found:
+                raise BigmixError(f"sample_weight and the data have different coordinates along {dim!r}.")
+            weights = weights.isel({dim: found})
+        if weights.sizes[dim] != sizes[dim]:
+            raise BigmixError(
+                f"sample_weight has {weights.sizes[dim]} values along {dim!r}, but the data has {sizes[dim]}."
+            )
+    return lazy_if_stored(weights.variable)
+
+
+def _spread(weights: xr.Variable, dims: Sequence[Hashable], source: Source) -> Any:
+    """On every observation, without copies."""
+    values = weights.set_dims(list(dims)).data
+    like = next((array for array in source.arrays if isinstance(array, da.Array)), None)
+    if like is None:
+        return np.broadcast_to(np.asarray(values), source.shape)
+    chunks = [cut if dim in weights.dims else -1 for dim, cut in zip(dims, like.chunks, strict=False)]
+    return da.broadcast_to(da.asarray(values).rechunk(tuple(chunks)), source.shape, like.chunks[:-1])
+
+
+def _of_each_row(weights: np.ndarray, edges: np.ndarray, block_info: Any = None) -> np.ndarray:
+    return weights[np.searchsorted(edges, np.arange(*block_info[None]["array-location"][0]), side="right") - 1]
+
+
+def _by_sequence(each: np.ndarray, source: Source) -> Any:
+    edges: Any = source.sequence_edges
+    like = next((array for array in source.arrays if isinstance(array, da.Array)), None)
+    if like is None:
+        return np.repeat(each, np.diff(edges))
+    return da.map_blocks(_of_each_row, each, edges, chunks=like.chunks[:1], meta=each[:0])
+
+
+def _of_table(weights: xr.DataArray, source: Source, timeline: Timeline, id_name: str, indexes: Any) -> Any:
+    """One weight for each sequence, given by sequence or repeated on its rows."""
+    (dim,) = timeline.dims
+    assert timeline.sequence_ids is not None
+    if weights.dims == (dim,):
+        column = _aligned(weights, {dim: timeline.n_input_rows}, indexes, "").data
+        column = column if timeline.order is None else np.asarray(column)[timeline.order]
+        starts = timeline.input_edges[:-1]
+        changes = np.asarray(np.flatnonzero(column[1:] != column[:-1])) + 1
+        for row in np.setdiff1d(changes, starts)[:1]:
+            owner = timeline.sequence_ids[np.searchsorted(starts, row) - 1]
+            raise BigmixError(
+                f"An HMM takes one sample_weight for each sequence, but it varies or is missing in {id_name}={owner}."
+            )
+        each = np.asarray(column[starts])
+    else:
+        weights = (
+            weights.rename({id_name: SEQUENCE_DIM}) if id_name in weights.dims and id_name != SEQUENCE_DIM else weights
+        )
+        ids = pd.Index(timeline.sequence_ids.astype(object))
+        each = np.broadcast_to(_aligned(weights, {SEQUENCE_DIM: len(ids)}, {SEQUENCE_DIM: ids}, "").values, len(ids))
+    return _by_sequence(each, source)
+
+
+def weighted(
+    source: Source,
+    weights: Any,
+    dataset: xr.Dataset,
+    dims: Sequence[Hashable],
+    timeline: Timeline | None,
+    sequence: str | None,
+) -> Source:
+    """`dims` are the input's, in its order; the source's are those of the timeline, if there is one."""
+    if timeline is not None and sequence is not None:
+        is_by_row = (
+            np.ndim(weights) == 1 and len(weights) == timeline.n_input_rows and not isinstance(weights, xr.DataArray)
+        )
+        given = _labelled(weights, dataset, dims if is_by_row else [SEQUENCE_DIM])
+        return replace(source, weights=_of_table(given, source, timeline, sequence, dataset.indexes)[..., None])
+    allowed = [dim for dim in dims if timeline is None or dim != timeline.dims[-1]]
+    note = " An HMM takes one weight for each sequence." * (timeline is not None)
+    aligned = _aligned(
+        _labelled(weights, dataset, allowed), {d: dataset.sizes[d] for d in allowed}, dataset.indexes, note
+    )
+    return replace(source, weights=_spread(aligned, timeline.dims if timeline else dims, source)[..., None])
+
+
+def held_apart(source: Source, share: float, seed: int, in_time: bool) -> tuple[Source, Source]:
+    """The data twice, with no weight on a random `share` of it and then on the rest. Sequences stay whole."""
+    if not 0 < share < 1:
+        raise BigmixError(f"held_out must be a share between 0 and 1, or data; not {share!r}.")
+    salt, dims = salt_of(seed, 1), source.places.dims
+    if source.sequence_edges is not None:
+        is_held = _by_sequence(uniforms(np.arange(len(source.sequence_edges) - 1), salt) < share, source)
+    elif in_time and math.prod(source.shape[:-1]) == 1:
+        raise BigmixError("A share of one sequence cannot be held out. Give held_out data of its own.")
+    else:
+        axes = list(zip(dims, source.shape, strides_of(source, in_time), strict=True))[: len(dims) - in_time]
+        like = next((array for array in source.arrays if isinstance(array, da.Array)), None)
+        counts = [
+            np.arange(n) if like is None else da.arange(n, chunks=(like.chunks[i],)) for i, (_, n, _) in enumerate(axes)
+        ]
+        positions: Any = sum(
+            xr.Variable(dim, count * stride) for (dim, _, stride), count in zip(axes, counts, strict=True)
+        )
+        draws = (
+            uniforms(positions.data, salt) if like is None else positions.data.map_blocks(uniforms, salt, dtype=float)
+        )
+        is_held = _spread(xr.Variable(positions.dims, draws < share), dims, source)
+    weights = 1.0 if source.weights is None else source.weights
+    return replace(source, weights=weights * ~is_held[..., None]), replace(source, weights=weights * is_held[..., None])

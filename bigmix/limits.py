@@ -1,0 +1,35 @@
+"""The stated limits. Each is above real use, and is there to turn a mistake into a quick message."""
+
+from typing import NamedTuple
+
+from bigmix.errors import BigmixError
+
+
+class Limit(NamedTuple):
+    what: str
+    most: int
+    remedy: str = ""
+
+    def require(self, found: int) -> None:
+        if found > self.most:
+            raise BigmixError(
+                f"The limit on {self.what} is {self.most:,}, but here it is {found:,}. {self.remedy}".strip()
+            )
+
+
+FEATURES = Limit("the number of features", 16_384, "Check feature_dim, and which axis is last.")
+COMPONENTS = Limit("the number of components or states", 4096)
+COVARIANCE_ENTRIES = Limit(
+    "the entries of all covariance matrices", 2**26, "Use covariance_type diag, fewer features or fewer components."
+)
+CATEGORIES = Limit("the categories of a feature", 65_536, "Is it an id, or a measurement?")
+CHUNK_BYTES = Limit("the bytes of one source chunk", 2**31, "Store the data in smaller chunks.")
+CSV_BYTES = Limit(
+    "the bytes of CSV read straight into memory", 2**31, "Convert it first: bigmix ingest INPUT -o data.zarr"
+)
+MISSING_STEPS = Limit(
+    "the steps that `step` makes of one chunk's rows", 10**8, "Use a longer step, or split the sequences."
+)
+JOB_FILE_BYTES = Limit("the size of a job file in bytes", 2**20)
+MODEL_FILE_BYTES = Limit("the size of a model file in bytes", 2**30)
+NESTING = Limit("the nesting of a job or model file", 16)

@@ -1,0 +1,76 @@
+"""The keywords of the fitting calls."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from bigmix.emissions.contract import Rules
+from bigmix.errors import BigmixError
+from bigmix.fitting.em import DEFAULT_MAX_ITER, DEFAULT_TOL, Settings, require_number
+from bigmix.fitting.fit import Fit
+from bigmix.labelled.observations import LayoutKeywords
+from bigmix.labelled.scoring import require_model
+from bigmix.models import Model
+from bigmix.models.recursion import require_method
+from bigmix.storage.location import PathLike
+
+Callback = Callable[[Fit], object]
+
+
+class RefineKeywords(LayoutKeywords, total=False):
+    fixed: str | Collection[str] | Mapping[str, Any] | None
+    pseudo_count: float
+    method: str
+    callback: Callback | None
+    checkpoint: PathLike | None
+
+
+class FitKeywords(RefineKeywords, total=False):
+    n_mix: int
+    standardize: bool
+    pca: int | float | Mapping[str, int | float] | None
+    align_to: Model | None
+
+
+@dataclass(frozen=True)
+class Options:
+    """All but the layout, the model's form and what does not change the result."""
+
+    max_iter: int = DEFAULT_MAX_ITER
+    tol: float = DEFAULT_TOL
+    reg_covar: float | None = None
+    fixed: Any = None
+    pseudo_count: float = 0.0
+    method: str = "scaled"
+    seed: int = 0
+    n_mix: int = 2
+    standardize: bool = False
+    pca: Any = None
+    align_to: Model | None = None
+
+    def __post_init__(self) -> None:
+        require_number("seed", self.seed, 0, whole=True)
+        require_number("n_mix", self.n_mix, 1, whole=True)
+        require_method(self.method)
+        if self.align_to is not None:
+            require_model(self.align_to)
+        if not isinstance(self.fixed, Collection | None):
+            raise BigmixError(f"fixed must name parameters, or map their names to values; not {self.fixed!r}.")
+        self.settings  # noqa: B018  It checks the rest.
+
+    @classmethod
+    def split(cls, keywords: Mapping[str, Any]) -> tuple[Self, Any]:
+        """The options, and the other keywords."""
+        own = {field.name for field in fields(cls)}
+        return cls(**{k: v for k, v in keywords.items() if k in own}), {
+            k: v for k, v in keywords.items() if k not in own
+        }
+
+    @property
+    def fixed_values(self) -> Mapping[str, Any]:
+        return self.fixed if isinstance(self.fixed, Mapping) else {}
+
+    @property
+    def settings(self) -> Settings:
+        names = frozenset([self.fixed] if isinstance(self.fixed, str) else () if self.fixed is None else self.fixed)
+        return Settings(self.max_iter, self.tol, Rules(self.reg_covar, names, self.pseudo_count))

@@ -1,0 +1,159 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+
+import bigmix as bm
+from bigmix.storage import tables
+from bigmix.storage.inputs import open_input
+from bigmix.storage.location import Location
+from tests.builders import normals, uniform_mixture
+
+CLEAN = "site,day,x,n\nöa,2021-03-04,1.5,1\nöa,2021-03-25,,2\nb,2021-04-05,-2000.25,3\n"
+EXPECTED = pd.DataFrame(
+    {
+        "site": ["öa", "öa", "b"],
+        "day": pd.to_datetime(["2021-03-04", "2021-03-25", "2021-04-05"]),
+        "x": [1.5, np.nan, -2000.25],
+        "n": [1, 2, 3],
+    }
+)
+
+
+def dated(pattern):
+    text = CLEAN
+    for day in EXPECTED.day:
+        text = text.replace(f"{day:%Y-%m-%d}", day.strftime(pattern))
+    return text
+
+
+def ingested(command, tmp_path, content, flags=""):
+    (tmp_path / "in.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return command(f"ingest in.csv -o out.zarr {flags}")
+
+
+def assert_clean():
+    for name, column in xr.open_zarr("out.zarr").items():
+        assert_array_equal(column.values.astype(EXPECTED[name].to_numpy().dtype), EXPECTED[name].to_numpy())
+        assert (column.dtype.kind in "OT") == (name == "site")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        "Survey of 2021, first part\n\n" + CLEAN,
+        "Survey,,,\n,,,\n" + CLEAN + ",,,\n",
+        CLEAN.replace("\n", "\n\n  \n"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", ",\n"),
+        *(CLEAN.replace(",,", f",{blank},") for blank in ("NA", "n/a", "NULL", "-", "#N/A")),
+        *map(dated, ("%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", '"%B %d, %Y"', "%Y-%m-%dT00:00:00Z")),
+    ],
+)
+def test_a_csv_as_people_save_it(command, tmp_path, content):
+    assert ingested(command, tmp_path, content)[0] == 0
+    assert_clean()
+
+
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        (CLEAN.replace(",", ";").replace(".", ","), "--decimal ,"),
+        (CLEAN.replace("-2000.25", '"-2,000.25"'), "--thousands ,"),
+        (CLEAN.encode("cp1252"), "--encoding cp1252"),
+        (CLEAN.encode("utf-16"), "--encoding utf-16"),
+        (dated("%d.%m.%y"), "--date-format %d.%m.%y"),
+        (CLEAN.replace(",,", ",broken,"), "--na-values broken"),
+    ],
+)
+def test_where_a_csv_is_ambiguous_the_message_names_the_option(command, tmp_path, content, flags):
+    code, _, err = ingested(command, tmp_path, content)
+    assert (code, flags.split()[0] in err) == (2, True), err
+    assert ingested(command, tmp_path, content, flags)[0] == 0
+    assert_clean()
+
+
+def test_a_doubtful_column_matters_only_if_it_is_used(command, tmp_path):
+    (tmp_path / "in.csv").write_text("day,x\n01/02/2020,1\n01/03/2020,2\n01/04/2020,4\n")
+    assert command("fit mixture in.csv -k 1 -o model.nc --variables x")[0] == 0
+    assert "--date-order" in command("fit hmm in.csv -k 1 -o model.nc --time day")[2]
+    assert command("fit hmm in.csv -k 1 -o model.nc --time day --date-order dmy")[0] == 0
+    assert "--header-line" in ingested(command, tmp_path, "1,2\n3,4\n5,6\n")[2]
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "zarr"])
+@pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
+def test_ingest_sorts_a_table(rng, summary, monkeypatch, form):
+    monkeypatch.setattr(tables, "_CELLS_IN_MEMORY", 0)
+    ids, times = np.repeat(["a", "b'); --", "c"], 40), np.tile(pd.date_range("2020", periods=40), 3)
+    table = pd.DataFrame({'the "id"': ids, "time": times, "x": rng.normal(size=120)})
+    shuffled = table.sample(frac=1, random_state=1).reset_index(drop=True)
+    if form == "zarr":
+        data = shuffled.to_xarray().drop_vars("index")
+        data.assign(both=(data.x * xr.DataArray([1, 2], dims="feature")).T).to_zarr("in-0.zarr")
+    else:
+        for i in range(2):
+            getattr(shuffled[i::2], f"to_{form}")(f"in-{i}.{form}", index=False)
+    line = f"ingest in-{'0' if form == 'zarr' else '*'}.{form} -o out.zarr --time time --sequence"
+    assert [summary(line, 'the "id"')["status"] for _ in range(2)] == ["written", "already done"]
+    stored = xr.open_zarr("out.zarr")
+    for name in table:
+        assert list(stored[name].values) == list(table[name].to_numpy())
+    if form == "zarr":
+        assert_array_equal(stored.both[:, 1], 2 * table.x)
+    fitted = summary("fit hmm out.zarr -k 1 -o model.nc --variables x --sequence", 'the "id"')
+    assert summary("score model.nc out.zarr -o scores.zarr")["log_likelihood"] == pytest.approx(
+        fitted["log_likelihood"]
+    )
+
+
+def test_a_glob_of_packed_netcdf_files(rng, summary, folder, tmp_path):
+    data = xr.DataArray(rng.normal(size=(6, 4)), {"time": pd.date_range("2020", periods=6), "cell": range(4)}, name="t")
+    data[:, 0] = np.nan
+    for i, scale in enumerate((0.001, 0.0005)):
+        packing = {"t": {"dtype": "int16", "scale_factor": scale, "_FillValue": -32768}}
+        data[3 * i : 3 * i + 3].to_netcdf(tmp_path / "part", encoding=packing)
+        Location.of(f"{folder}/{1 - i}.nc").write((tmp_path / "part").read_bytes())
+    summary(f"ingest {folder}/*.nc -o out.zarr")
+    assert_allclose(xr.open_zarr("out.zarr").t, data, atol=1e-3)
+    assert summary(f"fit mixture {folder}/*.nc -k 1 -o model.nc")["n_missing"] == 6
+
+
+def test_values_that_netcdf_never_wrote_are_missing(tmp_path):
+    xr.Dataset({"t": ("row", np.float32([1, 9.96921e36]))}).to_netcdf(
+        tmp_path / "in.nc", encoding={"t": {"_FillValue": None}}
+    )
+    assert_array_equal(open_input(tmp_path / "in.nc").t, [1, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("index", "survives"),
+    [
+        (pd.Index(["a", "bé"]), True),
+        (pd.to_timedelta([1, 2], "h"), True),
+        (pd.to_datetime(["2020-01-01T00:00:00.000000001", None]), True),
+        (xr.date_range("0001", periods=2, calendar="360_day", use_cftime=True), True),
+        (pd.Index([True, False]), True),
+        (pd.Index([2**63, 1], "uint64"), True),
+        (pd.Index(["a", None]), False),
+        (pd.Index(["a", 1]), False),
+        (pd.date_range("2020", periods=2, tz="UTC"), False),
+        (pd.period_range("2020", periods=2, freq="M"), False),
+        (pd.CategoricalIndex(["a", "b"]), False),
+        (pd.interval_range(0, 2), False),
+        (pd.MultiIndex.from_tuples([(1, "a"), (2, "b")]), False),
+    ],
+)
+def test_a_coordinate_survives_or_is_refused_before_the_work(tmp_path, index, survives):
+    scores = bm.score(uniform_mixture(normals(0, 1)), pd.DataFrame({"x": [0.0, 1 if survives else np.inf]}, index))
+    if survives:
+        bm.write(scores, tmp_path / "out.zarr")
+        xr.testing.assert_equal(xr.open_zarr(tmp_path / "out.zarr"), scores)
+    else:
+        with pytest.raises(bm.BigmixError, match="'index'"):
+            bm.write(scores, tmp_path / "out.zarr")
+        assert not list(tmp_path.iterdir())
