@@ -45,7 +45,7 @@ def _rebuild(kind: type, arguments: Mapping[str, Any]) -> Any:
     return kind(**arguments)
 
 
-def parameter(name: str, values: ArrayLike, shape: Mapping[str, int | None]) -> Floats:
+def parameter(name: str, values: ArrayLike, shape: Mapping[str, int | None], *, positive: bool = False) -> Floats:
     """A finite, read-only float64 copy. `shape` maps each axis's meaning to its size, if known."""
     expected = ", ".join(axis if size is None else f"{size} {axis}" for axis, size in shape.items())
     try:
@@ -61,6 +61,8 @@ def parameter(name: str, values: ArrayLike, shape: Mapping[str, int | None]) -> 
     ):
         raise BigmixError(f"{name} must have shape ({expected}), not {array.shape}.")
     require(np.isfinite(array), name, array, list(shape), "is not finite")
+    if positive:
+        require(array > 0, name, array, list(shape), "is not positive")
     array.flags.writeable = False
     return array
 

@@ -1,6 +1,8 @@
 """Models, data and settings that many tests share."""
 
+import re
 from collections import Counter
+from pathlib import Path
 
 import dask
 import numpy as np
@@ -93,3 +95,10 @@ def sticky_hmm(emission, stay=0.9):
 def series(values, chunk=None):
     data = xr.DataArray(np.asarray(values), dims="time")
     return data if chunk is None else data.chunk(time=chunk)
+
+
+REPOSITORY = Path(__file__).parents[1]
+
+
+def python_blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", (REPOSITORY / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)

@@ -6,6 +6,8 @@ import numpy as np
 from scipy import stats
 from scipy.special import entr, logsumexp
 
+import bigmix as bm
+
 
 def full_covariances(gaussian):
     k, d = gaussian.means.shape
@@ -26,6 +28,19 @@ def _gaussian_log_density(x, mean, covariance):
 
 def component_log_densities(emission, x):
     """(rows, components). Missing features are left out."""
+    if emission.family == "product":
+        columns = np.split(x, np.cumsum([part.n_features for part in emission.parts.values()])[:-1], axis=1)
+        return sum(map(component_log_densities, emission.parts.values(), columns))
+    if emission.family == "gaussian_mixture":
+        states = (
+            bm.Gaussian(*pair, emission.covariance_type)
+            for pair in zip(emission.means, emission.covariances, strict=True)
+        )
+        return logsumexp(
+            np.stack([component_log_densities(state, x) for state in states], axis=1), axis=2, b=emission.weights
+        )
+    if emission.family == "exponential":
+        return stats.expon.logpdf(x[:, None], scale=emission.means).sum(axis=2)
     if emission.family == "poisson":
         return np.where(np.isnan(x)[:, None], 0, stats.poisson.logpmf(x[:, None], emission.rates)).sum(axis=2)
     if emission.family == "categorical":

@@ -75,6 +75,19 @@ def _joined(each: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
     return {name: values for results in each for name, values in results.items()}
 
 
+def by_sequence(chains: Chains, graph: Graph, tasks: Mapping[Index, TaskRef], item: str, extra: list[Any]) -> da.Array:
+    """The array of an item that each block gives for the sequences that end in it."""
+    ends = [index for index, cut in chains.cuts.items() if cut.has_ends]
+    if chains.blocks.source.sequence_edges is None:
+        ending, chunks = {index[:-1]: tasks[index] for index in ends}, list(map(sizes, chains.blocks.plan.blocks[:-1]))
+    else:
+        ending, chunks = (
+            {(i,): tasks[index] for i, index in enumerate(ends)},
+            [tuple(chains.cuts[i].n_ends for i in ends)],
+        )
+    return lazy_item(graph, ending, item, chunks + extra, np.float64)
+
+
 def _as_opening(count: int, states: Floats) -> Message:
     return Message(ALL, [states.reshape(-1, states.shape[-1])] * count)
 
@@ -114,17 +127,11 @@ def hmm_scores(
     graph, name = passage.graph, unique_name("score")
     tasks = {index: add_call(graph, (name, *index), _joined, task) for index, task in passage.results.items()}
     chunks = [sizes(edges) for edges in chains.blocks.plan.blocks]
-    ends = [index for index, cut in chains.cuts.items() if cut.has_ends]
-    ending: dict[Index, TaskRef] = {(i,) if is_table else index[:-1]: tasks[index] for i, index in enumerate(ends)}
-    sequence_chunks = [tuple(chains.cuts[index].n_ends for index in ends)] if is_table else chunks[:-1]
-    shapes = {
-        "observation": chunks,
-        "class": [*chunks, (k,)],
-        "feature": [*chunks, (model.emission.n_features,)],
-        "sequence": sequence_chunks,
-    }
-    shapes = {name: shapes[OUTPUTS[name].per] + [(k + 3,)] * (name == FILTER_STATE) for name in outputs}
-    return {
-        name: lazy_item(graph, ending if output.per == "sequence" else tasks, name, shapes[name], output.dtype)
-        for name, output in ((name, OUTPUTS[name]) for name in outputs)
-    }, passage.milestones
+    extra = {"observation": [], "class": [(k,)], "feature": [(model.emission.n_features,)]}
+    arrays = {}
+    for name, output in ((name, OUTPUTS[name]) for name in outputs):
+        if output.per == "sequence":
+            arrays[name] = by_sequence(chains, graph, tasks, name, [(k + 3,)] * (name == FILTER_STATE))
+        else:
+            arrays[name] = lazy_item(graph, tasks, name, chunks + extra[output.per], output.dtype)
+    return arrays, passage.milestones

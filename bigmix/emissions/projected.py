@@ -11,7 +11,7 @@ from bigmix.emissions.contract import Emission, Statistics, Tile, Vocabulary
 from bigmix.errors import BigmixError, ObservationError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.kernels.projection import project
-from bigmix.parameters import Parameterised, parameter, require
+from bigmix.parameters import Parameterised, parameter
 
 
 class Projection(Parameterised):
@@ -32,8 +32,7 @@ class Projection(Parameterised):
     ) -> None:
         self.blocks = tuple((int(size), int(n_axes)) for size, n_axes in blocks)
         self.offsets = parameter("offsets", offsets, {"features": sum(size for size, _ in self.blocks)})
-        self.scales = parameter("scales", scales, {"features": len(self.offsets)})
-        require(self.scales > 0, "scales", self.scales, ["features"], "is not positive")
+        self.scales = parameter("scales", scales, {"features": len(self.offsets)}, positive=True)
         # Never empty, since classic netCDF cannot hold that.
         self.axes = parameter("axes", axes, {"entries": max(1, sum(size * n for size, n in self.blocks))})
         self.variances = parameter("variances", variances, {"axes": max(1, sum(n + 1 for _, n in self.blocks if n))})
@@ -147,6 +146,13 @@ class Projected(Composite):
             "principal components" if any(n_axes for _, n_axes in self._projection.blocks) else "standardised features"
         )
         return f"{self.reduced.title}, on {self._projection.n_reduced} {how}"
+
+    def summary(self, features: Sequence[str]) -> dict[str, Floats]:
+        """Means in the original units, and whatever the reduced emission says of its categories."""
+        kinds = zip(features, self.vocabularies, self.expected_values.T, strict=True)
+        own = self.reduced.summary(self._projection.reduced(features, lambda first, _: first))
+        means = {f"mean {name}": column for name, vocabulary, column in kinds if vocabulary is None}
+        return means | {heading: column for heading, column in own.items() if not heading.startswith("mean ")}
 
     def empty_statistics(self) -> Statistics:
         return self.reduced.empty_statistics()

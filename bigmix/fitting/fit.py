@@ -1,5 +1,6 @@
 """The outcome of a fit."""
 
+import html
 import math
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -71,6 +72,10 @@ class Fit(Generic[M]):
                 *self.warnings,
             ]
         )
+
+    def _repr_html_(self) -> str:
+        heading, *notes = (f"<p>{html.escape(line)}</p>" for line in (repr(self).partition("\n")[0], *self.warnings))
+        return heading + self.model._repr_html_() + "".join(notes)
 
 
 def _is_fixed(ascent: Ascent, path: str) -> bool:

@@ -16,6 +16,9 @@ from bigmix.kernels.steps import (
 )
 from bigmix.kernels.transitions import Moves, at, best_arrivals
 
+# Paths that make the same moves in another order are equal but for rounding.
+_TIE = 1e-13
+
 
 @kernel
 def best_paths(
@@ -93,7 +96,7 @@ def backtrack(
             best, choice = -np.inf, 0
             for k in range(n_states):
                 score = at(scores, t, k) + at(into, state, k)
-                if score > best:
+                if score > best + _TIE:
                     best, choice = score, k
             labels[np.uint64(t)] = state = choice
         futures[row, :n_states] = -np.inf

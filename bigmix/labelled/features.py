@@ -111,7 +111,7 @@ def _decoded(codes: da.Array, vocabulary: Vocabulary) -> da.Array:
     if vocabulary is None:
         return codes
     has_text = any(isinstance(label, str) for label in vocabulary)
-    categories = np.array([*vocabulary, None], object) if has_text else np.array([*vocabulary, np.nan])
+    categories = np.array([*vocabulary, np.nan], object if has_text else np.float64)
     positions = da.fmin(codes, len(vocabulary)).astype(np.intp)
     return positions.map_blocks(categories.take, meta=np.empty((0,) * codes.ndim, categories.dtype))
 

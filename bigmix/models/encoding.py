@@ -49,11 +49,16 @@ def _build(description: dict[str, Any], prefix: str, arrays: xr.Dataset) -> Emis
     return family(**arguments)
 
 
+def _prefix(kind: type["Model"], family: str) -> str:
+    """Only where a parameter of the emission has the name of one of the model's."""
+    return "emission_" if kind.dimensions.keys() & set(family_named(family).argument_names) else ""
+
+
 def encode(model: "Model") -> tuple[xr.Dataset, dict[str, Any]]:
     arrays: dict[str, Any] = {name: (dims, getattr(model, name)) for name, dims in model.dimensions.items()}
     description = {
         "kind": model.kind,
-        "emission": _describe(model.emission, "", model.class_dim, arrays),
+        "emission": _describe(model.emission, _prefix(type(model), model.emission.family), model.class_dim, arrays),
         "schema": model.schema and asdict(model.schema),
     }
     coords: dict[str, Any] = {model.class_dim: np.arange(model.n_components)}
@@ -68,7 +73,11 @@ def decode(kind: type["Model"], arrays: xr.Dataset, description: dict[str, Any])
     if schema is not None:
         schema = Schema(tuple(Feature(**each) for each in schema["features"]), Layout(**schema["layout"]))
     probabilities = {name: arrays[name].values for name in kind.dimensions}
-    return kind(**probabilities, emission=_build(description["emission"], "", arrays), schema=schema)
+    return kind(
+        **probabilities,
+        emission=_build(description["emission"], _prefix(kind, description["emission"]["family"]), arrays),
+        schema=schema,
+    )
 
 
 def checksum(arrays: xr.Dataset, description: Any) -> str:

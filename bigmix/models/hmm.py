@@ -11,6 +11,9 @@ from bigmix.models.model import Model
 from bigmix.parameters import NO_COUNT, probabilities
 from bigmix.schema import Schema
 
+# Enough for the smallest probability that a float can hold to drain a state.
+_MOST_SQUARINGS = 1100
+
 
 class HMM(Model):
     """Each step's observation comes from one state of a Markov chain.
@@ -39,6 +42,24 @@ class HMM(Model):
     @property
     def n_states(self) -> int:
         return self.n_components
+
+    @property
+    def stationary(self) -> Floats:
+        """The share of time in each state in the long run. Where that depends on the start, it is from `initial`."""
+        # Staying put half of the time has the same long run, and no period.
+        power = (np.eye(self.n_states) + self.transition) / 2
+        for _ in range(_MOST_SQUARINGS):
+            before, power = power, power @ power
+            power /= power.sum(axis=1, keepdims=True)
+            if np.allclose(power, before, rtol=1e-14, atol=0):
+                break
+        return self.initial @ power / self.initial.sum()
+
+    @property
+    def dwell_times(self) -> Floats:
+        """The expected steps of one visit to each state; infinite for one that is never left."""
+        leaving = np.where(np.eye(self.n_states), 0.0, self.transition).sum(axis=1)
+        return np.divide(1.0, leaving, out=np.full(self.n_states, np.inf), where=leaving > 0)
 
     def empty_totals(self, learn: bool) -> Statistics:
         totals = super().empty_totals(learn)

@@ -1,16 +1,19 @@
 """What mixtures and HMMs have in common."""
 
+import html
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from bigmix import limits
 from bigmix.emissions.contract import Emission, Finding, Rules, Statistics
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats, Integers
+from bigmix.models.encoding import encode
 from bigmix.parameters import Parameterised, estimated, normalised_squares
 from bigmix.schema import Feature, Schema
 
@@ -136,6 +139,25 @@ class Model(Parameterised):
         """One row for each class: its probabilities, and its mean of each feature."""
         means = self.emission.summary([str(feature) for feature in self.features])
         return pd.DataFrame({**self._columns(), **means}).rename_axis(self.class_dim)
+
+    def to_dataset(self) -> xr.Dataset:
+        """The parameters on named dimensions, and `expected_value`: each class's mean in the data's units."""
+        dataset = encode(self)[0]
+        is_number = [vocabulary is None for vocabulary in self.emission.vocabularies]
+        if any(is_number):
+            dataset["expected_value"] = (
+                (self.class_dim, "feature"),
+                np.where(is_number, self.emission.expected_values, np.nan),
+            )
+            dataset.coords["feature"] = [str(feature) for feature in self.features]
+        if hasattr(self.emission, "categories"):
+            dataset.coords["category"] = self.emission.categories
+        twins = {"other_feature": "feature", "next_state": "state"}
+        return dataset.assign_coords({dim: dataset[twin].values for dim, twin in twins.items() if dim in dataset.dims})
+
+    def _repr_html_(self) -> str:
+        table = self.table().to_html(max_rows=24, max_cols=12, float_format="{:.4g}".format)
+        return f"<div><p>{html.escape(self._title())}</p>{table}</div>"
 
     def _title(self) -> str:
         return (

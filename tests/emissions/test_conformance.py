@@ -8,8 +8,23 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigmix as bm
-from tests.builders import COVARIANCE_TYPES, blocks_of, parameters, random_gaussian, sticky_hmm, uniform_mixture
+from tests.builders import (
+    COVARIANCE_TYPES,
+    blocks_of,
+    parameters,
+    python_blocks,
+    random_gaussian,
+    sticky_hmm,
+    uniform_mixture,
+)
 from tests.oracles import component_log_densities
+
+
+def documented_family():
+    """The class on the manual's page, defined here so that it can be pickled."""
+    exec(python_blocks("families.md")[0], globals())
+    return globals()["Exponential"]
+
 
 _RNG = np.random.default_rng(3)
 FAMILIES = {
@@ -17,6 +32,11 @@ FAMILIES = {
     "poisson": bm.Poisson([[1.0, 9, 200], [6, 2, 170]]),
     "numbers": bm.Categorical([[0.7, 0.2, 0.1], [0.1, 0.1, 0.8]], [-5, 2, 2.5]),
     "strings": bm.Categorical([[0.7, 0.2, 0.1], [0.1, 0.1, 0.8]], ["cat", "dog", "émeu"]),
+    "gaussian_mixture": bm.GaussianMixture(
+        [[0.3, 0.7], [0.5, 0.5]], [[[0.0], [4]], [[9], [13]]], np.ones((2, 2)), "spherical"
+    ),
+    "product": bm.Product({"speed": random_gaussian(_RNG, 2, 2), "calls": bm.Poisson([[1.0], [5]])}),
+    "documented": documented_family()([[1.0, 20], [12, 3]]),
 }
 
 
@@ -36,9 +56,10 @@ def data(model):
 
 
 def test_log_densities_are_those_of_scipy(emission):
-    x = bm.sample(uniform_mixture(emission), 50)["value"].values
+    data = bm.sample(uniform_mixture(emission), 50).compute()
+    x = np.column_stack([array.values for array in data.values()])
     for k, expected in enumerate(component_log_densities(emission, x).T):
-        assert_allclose(bm.score(bm.Mixture(np.eye(2)[k], emission), x).log_density, expected, rtol=1e-11)
+        assert_allclose(bm.score(bm.Mixture(np.eye(2)[k], emission), data).log_density, expected, rtol=1e-11)
 
 
 def test_em_never_falls_and_stays_near_the_truth(model, data):
@@ -51,6 +72,8 @@ def test_em_never_falls_and_stays_near_the_truth(model, data):
 def test_a_fresh_fit_is_as_good_as_the_truth(model, data):
     fit = bm.fit_hmm if model.kind == "hmm" else bm.fit_mixture
     form = {"family": model.emission.family, "covariance_type": getattr(model.emission, "covariance_type", "full")}
+    if isinstance(model.emission, bm.Product):
+        form["family"] = {name: part.family for name, part in model.emission.parts.items()}
     with blocks_of(20_000):
         assert fit(data, 2, **form).log_likelihood > bm.log_likelihood(model, data)
 
@@ -60,6 +83,16 @@ def test_blocks_and_missing_rows_change_nothing(model, data):
     with blocks_of(20_000):
         fitted = bm.refine(model, padded, max_iter=2, tol=0).model
     assert_allclose(parameters(fitted), parameters(bm.refine(model, data, max_iter=2, tol=0).model), atol=1e-10)
+
+
+def test_gaps_are_marginalised_and_filled(model, data, rng):
+    data = data.map(lambda array: array.where(rng.random(array.shape) > 0.2))
+    history = bm.refine(model, data, max_iter=3, tol=0, reg_covar=0).history.log_likelihood
+    assert (history.diff("iteration") > -1e-8).all()
+    is_scored = bm.score(model, data).label >= 0
+    for name, filled in bm.impute(model, data).items():
+        assert (filled.notnull() == is_scored).all()
+        assert ((filled == data[name]) | data[name].isnull()).all()
 
 
 def test_reordering_components_reorders_results(model, data):
