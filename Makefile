@@ -15,6 +15,7 @@ demo: $(VENV)/installed
 	@echo
 	@echo "The fitted model is demo/model.nc; compare its table with the simulated one above."
 	@echo "Labels and responsibilities are in demo/scores.zarr: xr.open_zarr('demo/scores.zarr')"
+	@echo "The report is demo/report.html: open it in a browser."
 
 test: $(VENV)/installed
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

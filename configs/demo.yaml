@@ -8,3 +8,4 @@ fit:
 score:
   output: ../demo/scores.zarr
   overwrite: true
+report: ../demo/report.html

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from bigmix.cli import info, simulate, work
+from bigmix.cli import info, report, simulate, work
 from bigmix.jobs.outcome import EXIT_DEFECT, Terminated, verdict
 from bigmix.version import VERSION
 
@@ -17,7 +17,7 @@ fit = typer.Typer(no_args_is_help=True, help="Fit a model, and save it.")
 fit.command("mixture")(work.fit_mixture)
 fit.command("hmm")(work.fit_hmm)
 app.add_typer(fit, name="fit")
-for command in (work.score, work.run, work.select, work.ingest, simulate.simulate, info.info):
+for command in (work.score, work.run, work.select, work.ingest, simulate.simulate, info.info, report.report):
     app.command()(command)
 
 

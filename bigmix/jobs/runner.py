@@ -20,10 +20,11 @@ from bigmix.jobs.scoring import Scoring, outputs_for, runs_along_time
 from bigmix.labelled.observations import observe
 from bigmix.models import Model
 from bigmix.models.outputs import OUTPUTS
+from bigmix.report.document import require_writable, write_report
 from bigmix.storage.inputs import find_input, open_input, opening
 from bigmix.storage.location import Location
 from bigmix.storage.lock import locked
-from bigmix.storage.model_file import load, require_file_path, save
+from bigmix.storage.model_file import load, read_model_file, require_file_path, save
 from bigmix.storage.writer import Writer, require_replaceable
 from bigmix.training.selection import Selection, select
 
@@ -32,7 +33,7 @@ class Report(Protocol):
     def __call__(self, text: str, done: int = 0, total: int | None = None) -> None: ...
 
 
-def _open_apart(options: spec.Input, outputs: Sequence[Location]) -> xr.Dataset:
+def open_apart(options: spec.Input, outputs: Sequence[Location]) -> xr.Dataset:
     source = Location.of(options.input)
     with opening(source):
         files = find_input(source)[1]
@@ -46,7 +47,15 @@ def _open(job: spec.Job) -> xr.Dataset:
     if job.score:
         outputs.append(Location.of(job.score.output))
         outputs[-1].require_apart(Location.of(job.model), "the model")
-    return _open_apart(job, outputs)
+    if job.report is None:
+        return open_apart(job, outputs)
+    page = Location.of(job.report)
+    page.require_apart(Location.of(job.model), "the model")
+    if job.score:
+        page.require_apart(Location.of(job.score.output), "the scores")
+    data = open_apart(job, [*outputs, page])
+    require_writable(page)
+    return data
 
 
 def _check_score_before_fit(options: spec.Score, fitting: Fitting) -> list[str]:
@@ -81,6 +90,10 @@ def run(job: spec.Job, report: Report, summary: dict[str, Any]) -> Model:
             writer.restore()
             done = Scoring(model, data, layout, job.score).run(writer)
             summary.update(_headline(done), score={**done, "seconds": round(time.monotonic() - start, 3)})
+        if job.report is not None:
+            report("writing the report")
+            scores, page = open_input(job.score.output) if job.score else None, Location.of(job.report)
+            summary["report"] = write_report(read_model_file(job.model), scores, data, layout, page)["output"]
     return model
 
 
@@ -88,7 +101,7 @@ def run_selection(
     options: spec.Select, output: str | None, cluster: spec.Cluster, report: Report
 ) -> tuple[Selection, dict[str, Any]]:
     target = None if output is None else Location.of(output)
-    data = _open_apart(options, [target] if target else [])
+    data = open_apart(options, [target] if target else [])
     keywords = {
         **options.keywords(spec.Layout),
         **options.keywords(spec.Selecting),
@@ -164,4 +177,6 @@ def rehearse(job: spec.Job) -> dict[str, Any]:
         cost = sum(OUTPUTS[name].bytes_per_row(size) for name in names)
         sizes = {"variables": names, "n_bytes": cost * source.n_rows}
         plan["score"] = {"output": job.score.output, **sizes, **_blocks(source, kind, size, cost)}
+    if job.report is not None:
+        plan["report"] = job.report
     return plan

@@ -180,6 +180,7 @@ class Job(Input):
     model: str
     fit: Fit | None = None
     score: Score | None = None
+    report: str | None = None
     cluster: Cluster = Cluster()
     records: str | None = None
 

@@ -1,0 +1,45 @@
+"""`bigmix report`."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from bigmix.cli import flags
+from bigmix.cli.display import show
+from bigmix.errors import BigmixError
+from bigmix.jobs import runner, spec
+from bigmix.jobs.cluster import scheduling
+from bigmix.report.document import require_writable, write_report
+from bigmix.storage.inputs import open_input
+from bigmix.storage.location import Location
+from bigmix.storage.model_file import read_model_file
+
+
+@flags.with_flags(options=(spec.Layout, spec.Reading), cluster=(spec.Cluster,))
+def report(
+    model: flags.ModelPath,
+    output: Annotated[str, Option("--output", "-o", help="The HTML file to write.")],
+    scores: Annotated[str | None, Argument(metavar="[SCORES]", help="A result of this model.")] = None,
+    named_scores: Annotated[str | None, Option("--scores", help="The same as SCORES.")] = None,
+    input: Annotated[str | None, Option("--input", help="The data, to draw a sample and a series of.")] = None,
+    as_json: flags.Json = False,
+    *,
+    options: dict[str, Any],
+    cluster: dict[str, Any],
+) -> None:
+    """Write one self-contained HTML page about a model and its scores."""
+    if scores is not None and named_scores is not None:
+        raise BigmixError("The scores are given twice. Give either SCORES or --scores.")
+    scores, target = named_scores if scores is None else scores, Location.of(output)
+    target.require_apart(Location.of(model), "the model")
+    if scores is not None:
+        target.require_apart(Location.of(scores), "the scores")
+    data, layout = None, {}
+    if input is not None:
+        checked = spec.checked(spec.Input, {**options, "input": input})
+        data, layout = runner.open_apart(checked, [target]), checked.keywords(spec.Layout)
+    require_writable(target)
+    file, results = read_model_file(model), None if scores is None else open_input(scores)
+    with scheduling(spec.checked(spec.Cluster, cluster)):
+        summary = write_report(file, results, data, layout, target)
+    show(summary, as_json)

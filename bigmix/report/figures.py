@@ -1,0 +1,83 @@
+"""The plots that apply to a model and its scores, as PNG images."""
+
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import combinations, islice
+from typing import Any, NamedTuple
+
+import xarray as xr
+
+from bigmix import plot
+from bigmix.labelled.observations import Observations
+from bigmix.models import HMM, Model
+from bigmix.plot.canvas import matplotlib
+from bigmix.plot.distributions import draw_components, is_profile, names_of, numeric_variables
+from bigmix.plot.maps import map_axes
+from bigmix.plot.thinning import classes_of, has_classes
+from bigmix.report.survey import feature_array
+
+_MOST_OF_A_KIND, _MOST_PAIRS = 6, 3
+
+
+class Picture(NamedTuple):
+    name: str
+    caption: str
+    png: bytes
+    is_wide: bool
+
+
+def _picture(name: str, caption: str, draw: Callable[..., Any], is_wide: bool = False) -> Picture:
+    # A bare Figure: pyplot would choose a backend, and remember the figure.
+    figure = matplotlib("figure").Figure(figsize=(11, 4.8) if is_wide else (5.5, 3.7), layout="constrained")
+    file = io.BytesIO()
+    with warnings.catch_warnings():
+        # One warning for each character that the font lacks; the caption gives the name in full.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        draw(ax=figure.subplots())
+        figure.savefig(file, format="png", dpi=150, facecolor="white", metadata={"Software": None})
+    return Picture(name, caption, file.getvalue(), is_wide)
+
+
+def _views(model: Model, observations: Observations | None) -> Iterator[tuple[list[int], str]]:
+    """The features to draw together, and a caption."""
+    features, noun = names_of(model, observations), model.class_dim
+    groups = numeric_variables(model, features)
+    long = [group for group in groups if is_profile(features, group) or len(group) > _MOST_OF_A_KIND]
+    for group in long[:_MOST_OF_A_KIND]:
+        yield group, f"{features[group[0]].variable or 'Features'}: each {noun}'s mean, with one standard deviation."
+    in_profiles = {i for group in long for i in group}
+    single = [i for i in range(len(features)) if i not in in_profiles]
+    numbers = [i for group in groups for i in (group[:1] if group in long else group)]
+    numbers += long[0][-1:] if len(numbers) == 1 and long else []
+    behind = ", over a sample of the data" if observations else ""
+    for x, y in islice(combinations(numbers, 2), _MOST_PAIRS):
+        yield [x, y], f"{features[x]} and {features[y]}: ellipses that hold about 95% of each {noun}{behind}."
+    for i in single[:_MOST_OF_A_KIND]:
+        yield [i], f"{features[i]}: its distribution by {noun}."
+
+
+def of_model(model: Model, observations: Observations | None) -> Iterator[Picture]:
+    for columns, caption in _views(model, observations):
+        yield _picture("components", caption, partial(draw_components, model, observations, columns))
+    if isinstance(model, HMM):
+        yield _picture("transitions", "The probability of each next state.", partial(plot.transitions, model))
+
+
+def of_history(history: list[float]) -> Iterator[Picture]:
+    if history:
+        caption = "Convergence on the whole data. Iteration 0 is the start, which may already be fitted to a sample."
+        yield _picture("convergence", caption, partial(plot.convergence, history))
+
+
+def of_scores(model: Model, scores: xr.Dataset, observations: Observations | None) -> Iterator[Picture]:
+    if not has_classes(scores) or not (label := classes_of(scores)["label"]).size or not label.ndim:
+        return
+    if map_axes(label) is not None:
+        caption = "Labels. Paler means less sure; blank means no observation, or an impossible one."
+        yield _picture("label_map", caption, partial(plot.label_map, scores), is_wide=True)
+    if isinstance(model, HMM):
+        values = feature_array(scores, observations, 0) if observations else None
+        caption = "The first sequence with observations, shaded by state."
+        yield _picture("sequence", caption, partial(plot.sequence, scores, values), is_wide=True)
