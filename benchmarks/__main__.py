@@ -5,7 +5,7 @@ import importlib
 import tempfile
 from pathlib import Path
 
-SUITES = ["mixtures", "hmms", "defaults", "memory", "faults"]
+SUITES = ["mixtures", "hmms", "defaults", "inputs", "memory", "scale", "faults"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

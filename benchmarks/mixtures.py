@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,8 @@ WORKLOADS = [
     ("full", 5, 7, 400_000),
     ("full", 17, 15, 100_000),
     ("diag", 31, 63, 100_000),
+    ("full", 256, 8, 6_000),
+    ("full", 8, 512, 8_000),
 ]
 
 
@@ -39,6 +42,14 @@ def _peer(model: bm.Mixture, max_iter: int) -> GaussianMixture:
     )
 
 
+@cache
+def _product_rate() -> float:
+    """Multiply-adds a second of BLAS on this core."""
+    matrix = np.random.default_rng(0).random((1000, 1000))
+    with threads(1):
+        return 1e9 / race(lambda: matrix @ matrix, rounds=8)[0]
+
+
 def _em_row(covariance_type: str, d: int, k: int, n: int) -> list[str]:
     model = overlapping_mixture(k, d, covariance_type)
     x = bm.sample(model, n)["value"].values
@@ -46,7 +57,16 @@ def _em_row(covariance_type: str, d: int, k: int, n: int) -> list[str]:
         ours, peer = race(
             lambda: bm.refine(model, x, max_iter=STEPS, tol=0, reg_covar=1e-6), lambda: _peer(model, STEPS).fit(x)
         )
-    return [f"EM, {covariance_type}, D={d}, K={k}, {n:,} rows", f"{ours:.3f} s", f"{peer:.2f} s", f"{peer / ours:.1f}x"]
+    # For each row and component: a triangular solve and second moments, or five operations on each feature.
+    solve, moments = (d * (d + 1) / 2, d * (d + 1) / 2) if covariance_type == "full" else (2 * d, 3 * d)
+    share = n * k * ((STEPS + 1) * solve + STEPS * moments) / ours / _product_rate()
+    return [
+        f"EM, {covariance_type}, D={d}, K={k}, {n:,} rows",
+        f"{ours:.3f} s",
+        f"{peer:.2f} s",
+        f"{peer / ours:.1f}x",
+        f"{share:.0%}",
+    ]
 
 
 def _scoring_row(folder: Path) -> list[str]:
@@ -79,6 +99,7 @@ def _scoring_row(folder: Path) -> list[str]:
         f"{ours:.3f} s",
         f"{peer:.2f} s",
         f"{peer / ours:.1f}x",
+        "",
     ]
 
 
@@ -100,6 +121,7 @@ def _start_up_row(folder: Path) -> list[str]:
         f"{ours:.2f} s",
         f"{imports:.2f} s",
         f"{ours / imports:.2f} times as long",
+        "",
     ]
 
 
@@ -110,4 +132,8 @@ def _rows(folder: Path) -> Iterator[list[str]]:
 
 
 def run(folder: Path) -> None:
-    print_table(f"Mixtures (EM: {STEPS} steps, one core)", ["Work", "bigmix", "Peer", "Speed-up"], _rows(folder))
+    print_table(
+        f"Mixtures (EM: {STEPS} steps, one core)",
+        ["Work", "bigmix", "Peer", "Speed-up", "Share of the matrix-product rate"],
+        _rows(folder),
+    )

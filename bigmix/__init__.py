@@ -1,5 +1,6 @@
 """Gaussian mixtures and hidden Markov models for data larger than memory."""
 
+from bigmix import plot
 from bigmix.emissions import Categorical, Gaussian, GaussianMixture, Poisson, Product
 from bigmix.errors import BigmixError, BigmixWarning
 from bigmix.fitting.fit import Fit
@@ -36,6 +37,7 @@ __all__ = [
     "impute",
     "load",
     "log_likelihood",
+    "plot",
     "refine",
     "sample",
     "save",
