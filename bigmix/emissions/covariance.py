@@ -185,7 +185,7 @@ class CovarianceType:
         """Free covariances of each component, averaged over whatever this type shares."""
         if self.is_spherical:
             return np.broadcast_to(stack.mean(axis=1, keepdims=True), stack.shape)
-        return np.average(stack, axis=0, weights=counts)[None] if self.is_tied else stack
+        return np.einsum("k,k...->...", counts / counts.sum(), stack)[None] if self.is_tied else stack
 
     def n_parameters(self, n_components: int, n_features: int) -> int:
         each = (1, n_features, n_features * (n_features + 1) // 2)

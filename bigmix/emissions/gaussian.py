@@ -122,6 +122,10 @@ class Gaussian(Emission):
         return shifts, stack, np.maximum(_WIDTH_FLOOR * scale, _RESOLUTION * np.abs(middle)) ** 2
 
     def recentred(self, statistics: Statistics, rules: Rules) -> "Gaussian | None":
+        squares = self._storage.diagonals(statistics["second"])[:, : self.means.shape[1]]
+        with np.errstate(over="ignore"):
+            if (statistics["first"] ** 2 < 0.99 * squares * statistics["counts"][:, None]).all():  # The usual case.
+                return None
         shifts, stack, floor = self._estimates(statistics)
         counts = statistics["counts"]
         variances = self._storage.diagonals(self._type.pooled(stack, counts))

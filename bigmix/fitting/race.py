@@ -13,7 +13,7 @@ from bigmix.fitting.sample import Sample
 from bigmix.fitting.starts import Starter
 from bigmix.models import Model
 
-_FEWEST_STARTS, _MOST_STARTS = 6, 36
+_FEWEST_STARTS, _MOST_STARTS = 6, 28
 # The multiply-adds of one EM step of every start together.
 _BUDGET = 4e8
 _HEAT, _SEMIFINAL, _FINAL = 8, 30, 400
@@ -102,7 +102,7 @@ class _Track:
     def improved(self, starter: Starter, best: Ascent, tol: float, n_moves: int) -> Ascent:
         for _ in range(2 * best.model.n_components * (best.model.n_components > 1 and not starter.fixed)):
             tried = self.run(self.enter(moves(starter, self.sample, best.model, n_moves), tol), 2 * _HEAT)
-            tried = self.run(tried[:2], _SEMIFINAL + _HEAT)
+            tried = self.run(tried[:2], _SEMIFINAL)
             if not tried or not _is_better(tried[0], best):
                 break
             best = max([best, *self.run(tried[:1], _FINAL // 4)], key=_standing)

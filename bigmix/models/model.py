@@ -3,6 +3,7 @@
 import html
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -93,6 +94,10 @@ class Model(Parameterised):
 
     def coordinates(self) -> tuple[Floats, Floats]:
         """As `Emission.coordinates`. Probabilities go by their roots, which makes equal steps matter equally."""
+        return self._coordinates
+
+    @cached_property
+    def _coordinates(self) -> tuple[Floats, Floats]:
         point, scales = self.emission.coordinates()
         roots = np.sqrt(np.concatenate([array.ravel() for array in self._probabilities.values()]))
         return np.append(roots, point), np.append(np.full(len(roots), 0.5), scales)

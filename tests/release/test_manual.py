@@ -20,7 +20,8 @@ def test_the_examples_run(page, command, monkeypatch):
         exec(compile(block, page, "exec"), names)
     if page == "tutorial.md":
         for line in re.findall(r"^bigmix (.*)", (REPOSITORY / "docs" / page).read_text(), re.MULTILINE):
-            assert command(line.removesuffix(" --workers 2"))[0] == 0
+            code, _, err = command(line.removesuffix(" --workers 2"))
+            assert code == 0, err
 
 
 def test_the_job_file_is_valid(tmp_path, monkeypatch):

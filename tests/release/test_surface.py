@@ -16,7 +16,8 @@ def arguments(name, function):
             yield from (f"{name}({key}=)" for key in typing.get_args(parameter.annotation)[0].__annotations__)
         else:
             place = "*" if parameter.kind is parameter.KEYWORD_ONLY else position
-            yield f"{name}({place}: {parameter.name}{'' if parameter.default is parameter.empty else f'={parameter.default!r}'})"
+            default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
+            yield f"{name}({place}: {parameter.name}{default})"
 
 
 def flags(name, command):
