@@ -8,6 +8,7 @@ import os
 import pickle
 import shutil
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -147,6 +148,7 @@ def _small_chunks_row(folder: Path) -> list[str]:
 
 
 def run(folder: Path) -> None:
+    warnings.simplefilter("ignore")
     parts = os.environ.get("BIGMIX_SCALE_PARTS", "large workers chunks").split()
     if "large" in parts:
         header = ["Work", "Read", "Kernel", "EM pass", "Over their sum", "Score and write", "Worker's peak", "Health"]

@@ -16,8 +16,6 @@ from bigmix.chunked.blocks import Index, unique_name
 from bigmix.chunked.reading import Graph
 from bigmix.emissions.contract import Statistics, add
 
-_FAN_IN = 8
-
 
 def add_constant(graph: Graph, purpose: str, value: Any) -> TaskRef:
     """Put a value into the graph once, for many tasks to refer to."""
@@ -31,11 +29,11 @@ def add_call(graph: Graph, key: Any, function: Callable[..., Any], *arguments: A
     return TaskRef(key)
 
 
-def add_tree(graph: Graph, leaves: Sequence[TaskRef], combine: Callable[..., Any]) -> TaskRef:
+def add_tree(graph: Graph, leaves: Sequence[TaskRef], combine: Callable[..., Any], fan_in: int = 8) -> TaskRef:
     """Reduce in a tree whose shape is fixed, so that rounding is the same on any scheduler."""
     while len(leaves) > 1:
         name = unique_name("combine")
-        leaves = [add_call(graph, (name, i), combine, *leaves[i : i + _FAN_IN]) for i in range(0, len(leaves), _FAN_IN)]
+        leaves = [add_call(graph, (name, i), combine, *leaves[i : i + fan_in]) for i in range(0, len(leaves), fan_in)]
     return leaves[0]
 
 

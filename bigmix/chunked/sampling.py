@@ -89,15 +89,20 @@ def _draw_from_block(block: Block, design: _Design) -> _Draw:
     ]
     rows, project = block.rows(vocabularies), design.projection.apply if design.projection else lambda tile: tile
     vocabularies = design.projection.reduced(vocabularies) if design.projection else vocabularies
-    observed, values, n = np.empty(rows.n_rows, np.int64), np.empty((len(vocabularies), rows.n_rows)), 0
+    draw = _Draw(np.empty(0, np.int64), np.empty(0), np.empty((0, len(vocabularies))), vocabularies, 0)
+    pending: list[_Draw] = []
     for tile in map(project, rows.tiles()):
-        count = len(tile.rows)
-        observed[n : n + count], values[:, n : n + count], n = tile.rows, tile.values[:, :count], n + count
-    positions = np.zeros((), np.int64)
-    for start, length, stride in zip(block.origin, block.shape, design.strides, strict=True):
-        positions = positions[..., None] + np.arange(start, start + length) * stride
-    weights = np.ones(n) if rows.weights is None else rows.weights[observed[:n]]
-    return _thinned(design, _Draw(positions.reshape(-1)[observed[:n]], weights, values[:, :n].T, vocabularies, n))
+        count, offsets = len(tile.rows), np.unravel_index(tile.rows, block.shape or (1,))
+        positions = sum(
+            ((o + start) * stride for o, start, stride in zip(offsets, block.origin, design.strides, strict=False)),
+            0 * tile.rows,
+        )
+        weights = rows.weights_of(tile)[0, :count].copy()
+        pending.append(_Draw(positions, weights, tile.values[:, :count].T.copy(), vocabularies, count))
+        # Thinned as it goes, since a whole block's keys would take several times its memory.
+        if len(pending) * count > 2 * design.size:
+            draw, pending = _merge(design, draw, *pending), []
+    return _merge(design, draw, *pending)
 
 
 def recoded(values: Floats, olds: Sequence[Vocabulary], news: Sequence[Vocabulary]) -> Floats:
@@ -113,7 +118,9 @@ def recoded(values: Floats, olds: Sequence[Vocabulary], news: Sequence[Vocabular
 
 def _merge(design: _Design, *draws: _Draw) -> _Draw:
     vocabularies = [
-        None if each[0] is None else joined(label for vocabulary in each for label in vocabulary)
+        each[0]
+        if all(vocabulary is each[0] for vocabulary in each)
+        else joined(label for vocabulary in each for label in vocabulary)
         for each in zip(*(draw.vocabularies for draw in draws), strict=True)
     ]
     positions, weights = (np.concatenate([getattr(draw, name) for draw in draws]) for name in ("positions", "weights"))
@@ -135,7 +142,7 @@ def draw_pool(
     graph, name = blocks.new_graph(), unique_name("sample")
     shared = add_constant(graph, "design", design)
     draws = [blocks.add_task(graph, name, index, _draw_from_block, shared) for index in blocks.regions]
-    draw = compute(graph, add_tree(graph, draws, partial(_merge, design)))
+    draw = compute(graph, add_tree(graph, draws, partial(_merge, design), fan_in=3))
     order = np.argsort(draw.positions)
     positions, weights, values = draw.positions[order], draw.weights[order], draw.values[order]
     keys = np.where(_extremes(values, draw.vocabularies, True), 0.0, design.keys(positions, weights))

@@ -20,6 +20,7 @@ _WIDTH_FLOOR = 1e-12
 _RESOLUTION = 4 * np.finfo(np.float64).eps
 # A squared shift of the mean this many times the new variance cancels that many of its digits.
 _CANCELLATION_LIMIT = 1e5
+_OVERFLOW = "The squares of the data overflow. Rescale the data, or mask its fill value."
 
 
 class Gaussian(Emission):
@@ -74,6 +75,8 @@ class Gaussian(Emission):
     @classmethod
     def neutral(cls, values: Floats, vocabularies: Sequence[Vocabulary], form: Form) -> Self:
         kind = covariance_type_named(form.covariance_type)
+        if np.nanmax(np.abs(values)) > 1e150:
+            raise DegenerateFitError(_OVERFLOW)
         means = np.tile(np.nanmean(values, axis=0), (form.n_components, 1))
         variances = np.nanvar(values, axis=0)
         variances = np.broadcast_to(np.where(variances > 0, variances, 1.0), means.shape)
@@ -110,7 +113,7 @@ class Gaussian(Emission):
         """Each component's shift from its centre and its free covariance, and the default floor."""
         counts = statistics["counts"]
         if not np.isfinite(statistics["second"]).all():
-            raise DegenerateFitError("The squares of the data overflow. Rescale the data, or mask its fill value.")
+            raise DegenerateFitError(_OVERFLOW)
         divisors = np.where(counts < NO_COUNT, np.inf, counts)
         shifts = (statistics["first"].T / divisors).T
         stack = self._storage.central((statistics["second"].T / divisors).T, shifts)

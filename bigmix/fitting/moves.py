@@ -14,12 +14,16 @@ from bigmix.kernels.memory import Array, Floats
 from bigmix.models import Model
 
 _MOST_ROWS = 4000
+_MOST_AXES = 64
 _N_MERGES = 3
 
 
 def _cuts(points: Floats, weights: Floats) -> Iterator[Array]:
     """Ways to divide a component's rows in two."""
     offsets = points - np.average(points, axis=0, weights=weights)
+    if offsets.shape[1] > _MOST_AXES:  # Its main directions are enough, and one round of power iteration finds them.
+        sketch = offsets.T @ (offsets @ np.random.default_rng(0).normal(size=(offsets.shape[1], _MOST_AXES)))
+        offsets = offsets @ np.linalg.qr(sketch)[0]
     covariance = np.einsum("ni,nj->ij", offsets * weights[:, None], offsets, optimize=True) / weights.sum()
     spectrum, axes = np.linalg.eigh(covariance)
     yield offsets @ axes[:, -1] > 0

@@ -17,6 +17,7 @@ _FEWEST_STARTS, _MOST_STARTS = 6, 28
 # The multiply-adds of one EM step of every start together.
 _BUDGET = 4e8
 _HEAT, _SEMIFINAL, _FINAL = 8, 30, 400
+_MOST_MOVES = 16
 # A collapse onto this share of the data is a fact about the data, even if a healthy model is chosen.
 _SHARE_WORTH_REPORTING = 0.1
 
@@ -95,12 +96,14 @@ class _Track:
             finished = self.run([*finished, *ascents[first : first + count]], until)
             if finished and _standing(finished[0])[0]:
                 break
-        if not finished and self.failure:
-            raise self.failure
+        if self.failure and not (finished and (_standing(finished[0])[0] or finished[0].has_collapsed)):
+            raise self.failure  # What is left has an empty or a repeated component.
         return finished
 
     def improved(self, starter: Starter, best: Ascent, tol: float, n_moves: int) -> Ascent:
-        for _ in range(2 * best.model.n_components * (best.model.n_components > 1 and not starter.fixed)):
+        for _ in range(
+            min(2 * best.model.n_components, _MOST_MOVES) * (best.model.n_components > 1 and not starter.fixed)
+        ):
             tried = self.run(self.enter(moves(starter, self.sample, best.model, n_moves), tol), 2 * _HEAT)
             tried = self.run(tried[:2], _SEMIFINAL)
             if not tried or not _is_better(tried[0], best):

@@ -17,6 +17,8 @@ def _values(column: pd.Series, dtype: Any = None) -> Array:
     column = column.infer_objects() if dtype is None else column
     if isinstance(column.dtype, pd.CategoricalDtype):
         values = np.asarray(column, None if pd.api.types.is_numeric_dtype(column.cat.categories) else object)
+    elif isinstance(column.dtype, pd.PeriodDtype):
+        values = column.dt.to_timestamp().to_numpy()
     elif column.dtype.kind == "M":
         values = (column.dt.tz_convert(None) if column.dt.tz else column).to_numpy()
     elif isinstance(column.dtype, np.dtype):

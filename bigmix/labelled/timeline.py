@@ -66,7 +66,8 @@ def choose_axes(dataset: xr.Dataset, given: Layout, remembered: Layout, is_chain
     for keyword, name, chosen in (("time", remembered.time, time), ("sequence", remembered.sequence, sequence)):
         if is_table and name not in (None, DEFAULT_TIME) and chosen is None:
             raise BigmixError(
-                f"The model was fitted with {keyword}={name!r}, which the data lacks. Name it with {keyword}."
+                f"The model was fitted with {keyword}={name!r}, which the data lacks. "
+                f"Add it, or name it with {keyword}."
             )
     if given.step is not None and time not in dataset.variables:
         raise BigmixError("step needs the time of each step, but the data has none. Name it with time.")
@@ -88,6 +89,8 @@ def _column(coords: xr.Dataset, name: str | None, dim: Hashable, in_memory: bool
         return None
     if name not in coords.variables or coords[name].dims != (dim,):
         raise BigmixError(f"{name!r} must have one value for each row, along {dim!r}.")
+    if isinstance(coords[name].dtype, pd.PeriodDtype):
+        return pd.PeriodIndex(coords[name].data).to_timestamp().to_numpy()
     if isinstance(coords[name].dtype, pd.DatetimeTZDtype):
         return pd.DatetimeIndex(coords[name].data).tz_convert(None).to_numpy()
     values = lazy_if_stored(coords[name].variable).data

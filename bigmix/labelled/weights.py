@@ -29,7 +29,10 @@ def _labelled(weights: Any, dataset: xr.Dataset, dims: Sequence[Hashable]) -> xr
         return weights
     values = weights if isinstance(weights, da.Array) else np.asarray(weights)
     if values.ndim > len(dims):
-        raise BigmixError(f"sample_weight has shape {values.shape}, but may have only the dimensions {listing(dims)}.")
+        raise BigmixError(
+            f"sample_weight has shape {values.shape}, but its dimensions may be only: {listing(dims)}. "
+            "It holds a weight for each observation or, for an HMM, for each sequence."
+        )
     array = xr.DataArray(values, dims=dims[len(dims) - values.ndim :])
     if isinstance(weights, pd.Series) and not isinstance(weights.index, pd.MultiIndex):
         return array.assign_coords({array.dims[0]: weights.index.rename(array.dims[0])})

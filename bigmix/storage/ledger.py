@@ -12,7 +12,7 @@ from bigmix.chunked.reading import Graph
 from bigmix.errors import BusyError
 from bigmix.faults import patiently
 from bigmix.storage import records
-from bigmix.storage.location import Location
+from bigmix.storage.location import Location, in_parallel
 
 PRIVATE = "_bigmix"
 """The group of a result that holds what is not for readers."""
@@ -63,8 +63,8 @@ class Ledger:
 
     def finished(self) -> dict[int, dict[str, float]]:
         units = [int(name.removesuffix(".json")) for name in self._entries.names() if name.endswith(".json")]
-        tallies = {unit: (self._entries / f"{unit}.json").read_json() for unit in units}
-        return {unit: tally for unit, tally in tallies.items() if tally is not None}
+        tallies = in_parallel(lambda unit: (self._entries / f"{unit}.json").read_json(), units)
+        return {unit: tally for unit, tally in zip(units, tallies, strict=True) if tally is not None}
 
     def keep_messages(self, graph: Graph, keys: Iterable[Hashable]) -> None:
         """Have the graph load the messages that are stored, and store the others."""

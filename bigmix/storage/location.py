@@ -21,9 +21,10 @@ PathLike = str | os.PathLike[str]
 _DRAFT = ".draft"
 
 
-def _in_parallel(action: Callable[[str], object], names: Sequence[str]) -> None:
+def in_parallel(action: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """For requests to a store, which mostly wait."""
     with ThreadPoolExecutor(32) as pool:
-        list(pool.map(action, names))
+        return list(pool.map(action, items))
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ class Location:
         """Delete a file or a whole folder, if there is one. `but` spares objects of a remote folder."""
         # Path by path: `rm` would take brackets and stars in a name for a pattern.
         if not self.is_local:
-            _in_parallel(lambda name: self.fs.rm_file((self / name).url.rstrip("/")), self._objects(but))
+            in_parallel(lambda name: self.fs.rm_file((self / name).url.rstrip("/")), self._objects(but))
         elif os.path.isdir(self.url):
             # A killed client's tasks may still be adding files. What stays goes at the next run.
             shutil.rmtree(self.url, ignore_errors=True)
@@ -153,7 +154,7 @@ class Location:
 
     def copy_to(self, other: "Location", but: tuple[str, ...]) -> None:
         """Copy a remote folder on its server."""
-        _in_parallel(lambda name: self.fs.cp_file((self / name).url, (other / name).url), self._objects(but))
+        in_parallel(lambda name: self.fs.cp_file((self / name).url, (other / name).url), self._objects(but))
 
     def zarr_store(self, *, read_only: bool = False) -> zarr.abc.store.Store:
         if self.is_local:

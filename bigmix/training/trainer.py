@@ -32,7 +32,7 @@ from bigmix.storage.identity import fingerprint
 from bigmix.training.options import Callback, Options
 from bigmix.training.reduction import Reduction
 
-_POOL_ROWS, _POOL_VALUES = 100_000, 4_000_000
+_POOL_ROWS, _POOL_VALUES = 100_000, 2_500_000
 _RACE_ROWS = {"mixture": 12_000, "hmm": 25_000}
 # The multiply-adds of one EM step on the large sample.
 _LARGE_STEP = 6e8
@@ -103,7 +103,7 @@ class Trainer:
 
     def _start(self, pool: Pool, form: Form, projection: Projection | None) -> tuple[Model, list[str], int]:
         """The race's winner, its warnings, and the size of the sample that is to guide it."""
-        size = max(_RACE_ROWS[self.kind], 100 * form.n_components)
+        size = max(_RACE_ROWS[self.kind], 40 * form.n_components)
         small = pool.sample(size)
         starter = Starter(self._neutral(pool, small, form, projection), self.options.fixed_values)
         cost = cost_per_row(

@@ -113,3 +113,12 @@ def test_a_fall_keeps_the_better_model():
 def test_old_faithful(real_data):
     x = pd.read_csv(real_data / "faithful.csv").to_numpy()
     assert bm.fit_mixture(x, 2, tol=1e-12, reg_covar=0).log_likelihood == pytest.approx(-1130.263960, abs=1e-6)
+
+
+def test_a_fit_that_cannot_exist_says_why():
+    with pytest.raises(bm.BigmixError, match="collapsed.*reg_covar"):
+        bm.fit_mixture([0.0] * 10 + [5, 6, 7], 2, reg_covar=0)
+    with pytest.raises(bm.BigmixError, match="overflow"):
+        bm.fit_mixture([0.0, 1, 1e200], 1)
+    with pytest.raises(bm.BigmixError, match="observation=3 is 0.5"):
+        bm.fit_mixture([1, 2, 3, 0.5], 2, family="poisson")

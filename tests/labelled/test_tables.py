@@ -30,6 +30,8 @@ def test_frames_of_any_kind_give_the_same_scores(frame):
         frame.astype({"id": "category"}).set_index("time"),
         frame.set_index(["id", "time"]),
         zoned,
+        frame.assign(time=frame.time.dt.to_period("D")),
+        frame.set_index("time").to_period("D"),
         zoned.set_index("time"),
         dd.from_pandas(frame, npartitions=7),
     ):
