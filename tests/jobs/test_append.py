@@ -9,7 +9,9 @@ from zarr.storage import LocalStore
 import bigmix as bm
 from tests.builders import blocks_of, draw, random_gaussian, sticky_hmm, uniform_mixture
 
-pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning", "ignore:.*(uneven|not increasing)")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::zarr.errors.UnstableSpecificationWarning", "ignore:.*(uneven|not increasing)"
+)
 APPEND = "score model.nc in.zarr --append-along time -o"
 
 
