@@ -16,7 +16,7 @@ from tests.real_cases import HMM_CASES, MIXTURE_CASES, read
 
 N_ROWS = 2_000_000
 KINDS = ("overlapping", "unbalanced", "sorted", "distant", "badly scaled")
-# Five starts of the peers on every problem take hours, so they run on the first of each kind.
+# Five starts of the peers on every problem take long, so they run on the first of each kind.
 N_WITH_PEERS = int(os.environ.get("BIGMIX_PEER_PROBLEMS", len(KINDS)))
 
 

@@ -13,7 +13,7 @@ from bigmix.fitting.sample import Sample
 from bigmix.fitting.starts import Starter
 from bigmix.models import Model
 
-_FEWEST_STARTS, _MOST_STARTS = 6, 28
+_FEWEST_STARTS, _MOST_STARTS = 6, 36
 # The multiply-adds of one EM step of every start together.
 _BUDGET = 4e8
 _HEAT, _SEMIFINAL, _FINAL = 8, 30, 400
@@ -105,7 +105,7 @@ class _Track:
             min(2 * best.model.n_components, _MOST_MOVES) * (best.model.n_components > 1 and not starter.fixed)
         ):
             tried = self.run(self.enter(moves(starter, self.sample, best.model, n_moves), tol), 2 * _HEAT)
-            tried = self.run(tried[:2], _SEMIFINAL)
+            tried = self.run(tried[:2], _SEMIFINAL + _HEAT)
             if not tried or not _is_better(tried[0], best):
                 break
             best = max([best, *self.run(tried[:1], _FINAL // 4)], key=_standing)
@@ -128,7 +128,7 @@ def race(starter: Starter, small: Sample, large: Sample, settings: Settings, see
     if large is not small:
         track = _Track(large, settings)
         best = track.best(track.enter((model.softened() for model in models), 1e-6), 3, _SEMIFINAL)[0]
-        models = [track.improved(starter, track.best([best], 1, 2 * _SEMIFINAL)[0], 1e-6, 3).model]
+        models = [track.improved(starter, track.best([best], 1, 2 * _SEMIFINAL)[0], 1e-6, 6).model]
     (best,) = track.best(
         track.enter(models, min(settings.tol or 1, 1e-10) if large.is_whole else 1e-7),
         1,
