@@ -73,6 +73,11 @@ class Source:
                 limits.CHUNK_BYTES.require(math.prod(array.chunksize) * array.dtype.itemsize)
 
     @property
+    def first_lazy(self) -> da.Array | None:
+        """The array whose chunks a companion should follow, or None if all are in memory."""
+        return next((array for array in self.arrays if isinstance(array, da.Array)), None)
+
+    @property
     def with_weights(self) -> tuple[Array | da.Array, ...]:
         return self.arrays if self.weights is None else (*self.arrays, self.weights)
 

@@ -115,7 +115,7 @@ def in_time_order(
     source: Source, coords: xr.Dataset, dims: Sequence[Hashable], layout: Layout, is_frame: bool
 ) -> tuple[Source, Timeline]:
     """A long table's rows are checked and cut into sequences and, if they are in memory, sorted."""
-    like = next((array for array in source.arrays if isinstance(array, da.Array)), None)
+    like = source.first_lazy
     ids, times = (_column(coords, name, dims[-1], like is None) for name in (layout.sequence, layout.time))
     is_array = layout.sequence is None and layout.time in (None, dims[-1]) and not is_frame
     if (is_array and layout.step is None) or (ids is None and times is None):

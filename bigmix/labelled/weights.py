@@ -62,7 +62,7 @@ def _aligned(weights: xr.DataArray, sizes: dict[Any, int], indexes: Any, note: s
 def _spread(weights: xr.Variable, dims: Sequence[Hashable], source: Source) -> Any:
     """On every observation, without copies."""
     values = weights.set_dims(list(dims)).data
-    like = next((array for array in source.arrays if isinstance(array, da.Array)), None)
+    like = source.first_lazy
     if like is None:
         return np.broadcast_to(np.asarray(values), source.shape)
     chunks = [cut if dim in weights.dims else -1 for dim, cut in zip(dims, like.chunks, strict=False)]
@@ -75,7 +75,7 @@ def _of_each_row(weights: np.ndarray, edges: np.ndarray, block_info: Any = None)
 
 def _by_sequence(each: np.ndarray, source: Source) -> Any:
     edges: Any = source.sequence_edges
-    like = next((array for array in source.arrays if isinstance(array, da.Array)), None)
+    like = source.first_lazy
     if like is None:
         return np.repeat(each, np.diff(edges))
     return da.map_blocks(_of_each_row, each, edges, chunks=like.chunks[:1], meta=each[:0])
@@ -139,7 +139,7 @@ def held_apart(source: Source, share: float, seed: int, in_time: bool) -> tuple[
         raise BigmixError("A share of one sequence cannot be held out. Give held_out data of its own.")
     else:
         axes = list(zip(dims, source.shape, strides_of(source, in_time), strict=True))[: len(dims) - in_time]
-        like = next((array for array in source.arrays if isinstance(array, da.Array)), None)
+        like = source.first_lazy
         counts = [
             np.arange(n) if like is None else da.arange(n, chunks=(like.chunks[i],)) for i, (_, n, _) in enumerate(axes)
         ]
