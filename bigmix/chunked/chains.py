@@ -24,6 +24,7 @@ ALL, NONE, FIRST, LAST = slice(None), slice(0), slice(0, 1), slice(-1, None)
 _COLUMNS = 8
 # A transfer costs K recursions until the chain forgets its start, which takes some tens of steps.
 _STEPS_PER_STATE_WORTH_A_TRANSFER = 128
+_STEPS_WORTH_A_SEAM = 256
 # Source work that this many slabs share is repeated in each: a sweep may reach them far apart.
 _REACH = 8
 
@@ -89,6 +90,12 @@ class Chains:
         self.blocks = Blocks(source, plan, _REACH if len(self.times) > 1 else 1)
         self._edges = source.sequence_edges
         self.cuts = {index: self._cut(index[-1], region[-1]) for index, region in self.blocks.regions.items()}
+
+    @property
+    def suit_seams(self) -> bool:
+        """Whether sequences cross blocks, and those are long enough for two zones and much between them."""
+        inner = sizes(self.blocks.plan.blocks[-1])[:-1]
+        return self.by_transfers and any(self.crossings()) and min(inner) >= _STEPS_WORTH_A_SEAM
 
     def _cut(self, time: int, span: slice) -> Cut:
         if self._edges is None:

@@ -9,14 +9,15 @@ import numpy as np
 from bigmix.chunked.blocks import Block, unique_name
 from bigmix.chunked.chains import Chains
 from bigmix.chunked.graphs import add_call
-from bigmix.chunked.hmm import by_sequence, forgets
+from bigmix.chunked.hmm import by_sequence
 from bigmix.chunked.messages import Passage
 from bigmix.chunked.source import Source
 from bigmix.kernels.memory import Floats
 from bigmix.kernels.steps import OWN
 from bigmix.models import HMM
 from bigmix.models.posteriors import Segments
-from bigmix.models.recursion import Recursion, Runner
+from bigmix.models.recursion import Recursion, Runner, forgets
+from bigmix.models.sweeps import sweep
 
 
 def _after_last_observed(block: Block, runner: Runner, segments: Segments, pasts: Floats, futures: Floats) -> Floats:
@@ -24,10 +25,10 @@ def _after_last_observed(block: Block, runner: Runner, segments: Segments, pasts
     (starts, stops), observed = segments.bounds, [tile.rows for tile in runner.rows.tiles()]
     rows = np.concatenate([[-1], *observed])
     ends = np.maximum(rows[np.searchsorted(rows, stops) - 1] + 1, starts)
-    runner.sweep(starts, ends, pasts)
+    sweep(runner, starts, ends, pasts)
     weights = np.where((ends > starts)[:, None], pasts[:, :OWN], np.nan)
     if not segments.all_end:
-        runner.sweep(ends, stops, pasts)
+        sweep(runner, ends, stops, pasts)
     return weights
 
 

@@ -29,11 +29,13 @@ def add_call(graph: Graph, key: Any, function: Callable[..., Any], *arguments: A
     return TaskRef(key)
 
 
-def add_tree(graph: Graph, leaves: Sequence[TaskRef], combine: Callable[..., Any], fan_in: int = 8) -> TaskRef:
-    """Reduce in a tree whose shape is fixed, so that rounding is the same on any scheduler."""
+def add_tree(
+    graph: Graph, leaves: Sequence[TaskRef], combine: Callable[..., Any], *arguments: Any, fan_in: int = 8
+) -> TaskRef:
+    """Reduce by `combine(*arguments, *some)`, in a fixed tree so that rounding is the same on any scheduler."""
     while len(leaves) > 1:
-        name = unique_name("combine")
-        leaves = [add_call(graph, (name, i), combine, *leaves[i : i + fan_in]) for i in range(0, len(leaves), fan_in)]
+        name, firsts = unique_name("combine"), range(0, len(leaves), fan_in)
+        leaves = [add_call(graph, (name, i), combine, *arguments, *leaves[i : i + fan_in]) for i in firsts]
     return leaves[0]
 
 

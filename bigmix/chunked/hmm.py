@@ -9,45 +9,78 @@ import numpy as np
 from dask.task_spec import TaskRef
 
 from bigmix.chunked.blocks import Block, Index, unique_name
-from bigmix.chunked.chains import ALL, Chains
-from bigmix.chunked.graphs import add_call, add_each, add_tree, compute, lazy_item
+from bigmix.chunked.chains import ALL, Chains, Cut
+from bigmix.chunked.graphs import add_call, add_constant, add_each, add_tree, compute, lazy_item
 from bigmix.chunked.messages import Message, Passage
 from bigmix.chunked.plan import sizes
 from bigmix.chunked.reading import Graph
 from bigmix.chunked.source import Source
 from bigmix.emissions.contract import Statistics
 from bigmix.kernels.memory import Array, Floats
-from bigmix.models import HMM, posteriors
+from bigmix.models import HMM, posteriors, seams, sweeps
 from bigmix.models.imputation import imputed
 from bigmix.models.outputs import FILTER_STATE, IMPUTED, OUTPUTS
 from bigmix.models.posteriors import LOOKING_AHEAD, OF_PATHS, Segments
-from bigmix.models.recursion import Recursion, Runner
+from bigmix.models.recursion import Recursion, Runner, forgets
 
 
-def forgets(model: HMM) -> bool:
-    """Whether every state can follow every other within a few steps."""
-    return bool((np.linalg.matrix_power(model.transition, 4) > 0).all())
+def _block_totals(learn: bool, block: Block, runner: Runner, segments: Segments, *messages: Floats) -> Statistics:
+    pasts, futures = messages
+    return sweeps.totals(runner, segments, pasts, futures, learn)
 
 
-def _block_totals(learn: bool, block: Block, *run: Any) -> Statistics:
-    return posteriors.totals(*run, learn)  # type: ignore[call-arg]
+def _block_run(block: Block, cut: Cut, recursions: Sequence[Recursion]) -> seams.Run | None:
+    return seams.open_run(recursions, block.rows(recursions[0].model.emission.vocabularies), cut.segments(block))
+
+
+def _totals_of(run: seams.Run | None) -> list[Statistics] | None:
+    return None if run is None else run.totals
+
+
+def _add_all(*parts: list[Statistics] | None) -> list[Statistics] | None:
+    return None if any(part is None for part in parts) else add_each(*parts)  # type: ignore[arg-type]
 
 
 class HmmPasses:
-    """Each call is one pass over the data, and gives the totals of every model."""
+    """Each call is one pass over the data, and gives the totals of every model.
+
+    Where sequences cross long blocks, an E-step first tries `seams`, which reads them once. If that
+    fails, it and the later ones pass messages and read twice. The two round differently, so a
+    checkpoint must keep `memory`.
+    """
 
     def __init__(self, source: Source, n_states: int, method: str, forgetful: bool = True) -> None:
         self._chains = Chains(source, n_states, n_states, forgetful)
         self._method: Any = method
         self.blocks = self._chains.blocks
+        self.memory = {"tries_seams": forgetful and self._chains.suit_seams}
+
+    def _by_seams(self, recursions: Sequence[Recursion]) -> list[Statistics] | None:
+        graph, name, columns = self.blocks.new_graph(), unique_name("run"), {}  # type: ignore[var-annotated]
+        shared = add_constant(graph, "recursions", tuple(recursions))
+        for index, cut in self._chains.cuts.items():
+            columns.setdefault(index[:-1], []).append(self.blocks.add_task(graph, name, index, _block_run, cut, shared))
+        # A small fan-in, since runs wait in memory with the rows of their edges.
+        runs = [add_tree(graph, column, seams.joined, shared, fan_in=4) for column in columns.values()]
+        totals = [add_call(graph, (f"totals-{name}", i), _totals_of, run) for i, run in enumerate(runs)]
+        return compute(graph, add_tree(graph, totals, _add_all))
+
+    def _by_messages(self, recursions: Sequence[Recursion], learn: bool) -> list[Statistics]:
+        passage = Passage(
+            self._chains, recursions, partial(_block_totals, learn), looks_ahead=learn, only_ends=not learn
+        )
+        parts = [passage.results[index] for index in sorted(passage.results)]
+        return compute(passage.graph, add_tree(passage.graph, parts, add_each))
 
     def __call__(self, models: Sequence[HMM], learn: bool) -> list[Statistics]:
-        recursions = [Recursion(model, self._method) for model in models]
-        work = partial(_block_totals, learn)
-        passage = Passage(self._chains, recursions, work, looks_ahead=learn, only_ends=not learn)
-        parts = [passage.results[index] for index in sorted(passage.results)]
-        each = compute(passage.graph, add_tree(passage.graph, parts, add_each))
-        return [{**totals, "missing": self.blocks.source.n_rows - totals["observed"]} for totals in each]
+        recursions, each = [Recursion(model, self._method) for model in models], None
+        if learn and self.memory["tries_seams"]:
+            each = self._by_seams(recursions)
+            self.memory["tries_seams"] = each is not None
+        return [
+            {**totals, "missing": self.blocks.source.n_rows - totals["observed"]}
+            for totals in each or self._by_messages(recursions, learn)
+        ]
 
 
 def _block_scores(

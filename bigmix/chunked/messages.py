@@ -16,6 +16,7 @@ from bigmix.chunked.plan import block_bytes, largest_cell
 from bigmix.kernels.memory import Floats
 from bigmix.models.posteriors import Segments
 from bigmix.models.recursion import Recursion, Runner
+from bigmix.models.sweeps import sweep
 from bigmix.models.transfers import scan, scan_back, transfers
 
 Work = Callable[[Block, Runner, Segments, Floats, Floats], Any]
@@ -46,7 +47,7 @@ def _set_up(
 def _sweep(block: Block, cut: Cut, recursions: Sequence[Recursion], *given: Message) -> Message:
     runs = _set_up(block, cut, recursions, given)
     for runner, segments, pasts, _ in runs:
-        runner.sweep(*segments.bounds, pasts)
+        sweep(runner, *segments.bounds, pasts)
     return Message(ALL, [run[2] for run in runs])
 
 

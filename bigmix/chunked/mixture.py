@@ -26,6 +26,7 @@ class MixturePasses:
     def __init__(self, source: Source, n_components: int) -> None:
         # A pass keeps nothing per row; a byte per component stands for its share of the time.
         self.blocks = Blocks(source, plan_rows(source, n_components))
+        self.memory: dict[str, bool] = {}
 
     def __call__(self, models: Sequence[Mixture], learn: bool) -> list[Statistics]:
         graph, name = self.blocks.new_graph(), unique_name("totals")

@@ -9,7 +9,6 @@ of steps. The most extreme values of each feature are kept too, which is where r
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -142,7 +141,7 @@ def draw_pool(
     graph, name = blocks.new_graph(), unique_name("sample")
     shared = add_constant(graph, "design", design)
     draws = [blocks.add_task(graph, name, index, _draw_from_block, shared) for index in blocks.regions]
-    draw = compute(graph, add_tree(graph, draws, partial(_merge, design), fan_in=3))
+    draw = compute(graph, add_tree(graph, draws, _merge, shared, fan_in=3))
     order = np.argsort(draw.positions)
     positions, weights, values = draw.positions[order], draw.weights[order], draw.values[order]
     keys = np.where(_extremes(values, draw.vocabularies, True), 0.0, design.keys(positions, weights))

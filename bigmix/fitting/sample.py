@@ -9,7 +9,7 @@ import numpy as np
 
 from bigmix.emissions.contract import Statistics, Vocabulary
 from bigmix.kernels.memory import Array, Floats, Integers
-from bigmix.models import posteriors, responsibilities
+from bigmix.models import posteriors, responsibilities, sweeps
 from bigmix.models.posteriors import Segments
 from bigmix.models.recursion import Recursion, Runner
 from bigmix.models.rows import Rows
@@ -69,7 +69,7 @@ class Sample:
     def evaluate(self, models: Sequence[Any], learn: bool) -> list[Statistics]:
         if self.edges is None:
             return [responsibilities.totals(model, self.rows, learn) for model in models]
-        return [posteriors.totals(*self._chain(model), learn) for model in models]
+        return [sweeps.totals(*self._chain(model), learn) for model in models]
 
     def shares(self, model: Any) -> Floats:
         """The responsibilities, (rows, components); zero where there are none."""

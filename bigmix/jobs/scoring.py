@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import dask.array as da
 import numpy as np
@@ -15,7 +15,7 @@ from bigmix.jobs import spec
 from bigmix.labelled.clock import Step, intervals
 from bigmix.labelled.observations import Observations, observe
 from bigmix.labelled.scoring import score_observations
-from bigmix.models import Model
+from bigmix.models import HMM, Model
 from bigmix.models.outputs import FILTER_STATE, chosen_outputs
 from bigmix.models.transfers import after_missing_steps
 from bigmix.storage.blueprint import Blueprint, draw_up
@@ -148,7 +148,7 @@ class Scoring:
             opening, missed = self._opening(), self._steps_missed()
             if missed:
                 opening = opening.rechunk({-1: -1}).map_blocks(
-                    partial(after_missing_steps, self._model, missed), meta=opening
+                    partial(after_missing_steps, cast(HMM, self._model), missed), meta=opening
                 )
         elif self._along_time and timeline is not None:  # A table's last sequence may go on.
             if timeline.order is not None:

@@ -19,9 +19,9 @@ from bigmix.kernels.steps import OWN, add_observed, after_last_observed, fill_ro
 from bigmix.kernels.transitions import LARGEST_MANTISSA, Moves, at, best_arrivals, multiply, multiply_short
 
 # Weights above this keep a step's mass above it too, so underflow at 1e-308 costs them under 1e-108.
-_SAFE_WEIGHT = 1e-100
+SAFE_WEIGHT = 1e-100
 _SAFE_SCALE = -200.0
-_EVERY_LANE = 2**LANES - 1
+EVERY_LANE = 2**LANES - 1
 _WEIGHTS, _SCALES, _MANTISSAS = 0, 1, 2
 _MASSES, _SHIFTS = 0, 1
 
@@ -49,7 +49,7 @@ def _scaled_steps(
             filtered = weights * exp(load(log_likelihoods, columns[np.uint64(t)], 0))
             store(first, t, 0, filtered)
             mass, moved = total(filtered), multiply_short(first, t, matrix)
-            if lane_bits(moved > _SAFE_WEIGHT * mass) != _EVERY_LANE:
+            if lane_bits(moved > SAFE_WEIGHT * mass) != EVERY_LANE:
                 break
             store(second, t, 0, moved)
             sums[_MASSES, np.uint64(t)] = mass
@@ -62,11 +62,11 @@ def _scaled_steps(
             filtered = load(state, _WEIGHTS, j) * load(first, t, j)
             store(first, t, j, filtered)
             masses += filtered
-        mass, safe = total(masses), _EVERY_LANE
+        mass, safe = total(masses), EVERY_LANE
         multiply(first, t, matrix, second, t)
         for j in range(0, width, LANES):
-            safe &= lane_bits(load(second, t, j) > _SAFE_WEIGHT * mass)
-        if safe != _EVERY_LANE:
+            safe &= lane_bits(load(second, t, j) > SAFE_WEIGHT * mass)
+        if safe != EVERY_LANE:
             return t
         inverse = 1.0 / mass
         for j in range(0, width, LANES):
@@ -139,7 +139,8 @@ def forward(
 
     Step t emits row `columns[t]` of `log_likelihoods`, which is `missing` if it is not observed.
     """
-    n_states, matrix, _, logs, _, bands, cutoff, is_scaled = moves
+    n_states, matrix, logs, bands = moves.n_states, moves.forward, moves.logs, moves.bands
+    cutoff, is_scaled = moves.cutoff, moves.is_scaled
     width = matrix.shape[1]
     state, sums = scratch(3, width), scratch(2, len(columns) + LANES)
     for piece in range(len(pieces)):

@@ -35,12 +35,16 @@ class Workspace:
 
     def __init__(self) -> None:
         self._buffers: dict[str, Floats] = {}
+        self._latest: dict[str, Floats] = {}
 
     def get(self, name: str, *shape: int) -> Floats:
         """An uninitialised array, valid until `name` is asked for again."""
-        size = math.prod(shape)
-        buffer = self._buffers.get(name)
+        latest = self._latest.get(name)
+        if latest is not None and latest.shape == shape:
+            return latest
+        size, buffer = math.prod(shape), self._buffers.get(name)
         if buffer is None or buffer.size < size:
             memory = np.empty(size + _LINE)
             buffer = self._buffers[name] = memory[-(memory.ctypes.data // 8) % _LINE :]
-        return buffer[:size].reshape(shape)
+        self._latest[name] = buffer[:size].reshape(shape)
+        return self._latest[name]

@@ -4,10 +4,11 @@ import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.memory import Floats, Integers, scratch
-from bigmix.kernels.products import add_block_products, add_row_products, row_total
+from bigmix.kernels.products import add_block_products, add_four, add_row_products, row_total, store_four
 from bigmix.kernels.simd import (
     LANES,
     WIDE,
+    fill,
     fill_wide,
     fma,
     lane_bits,
@@ -15,7 +16,6 @@ from bigmix.kernels.simd import (
     load,
     load_wide,
     maximum,
-    store,
     total,
     where,
 )
@@ -95,6 +95,49 @@ def diagonal_moments(
                 second[k, j] += total(square_j)
 
 
+@step
+def _centre_four(
+    x: Floats,
+    i: int,
+    centres: Floats,
+    k: int,
+    w: Floats,
+    row: int,
+    start: int,
+    width: int,
+    offsets: Floats,
+    weighted: Floats,
+    linear: Floats,
+    out: Floats,
+) -> None:
+    """Centre features i to i + 3, and sum their first moments and their own block of the second.
+
+    A feature past the last repeats it. What the other blocks need is left in `offsets` and `weighted`.
+    """
+    last, zero = len(x) - 1, fill(0.0)
+    j, m, n = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+    centre_a, centre_b, centre_c, centre_d = centres[k, i], centres[k, j], centres[k, m], centres[k, n]
+    sum_a = sum_b = sum_c = sum_d = aa = ba = bb = ca = cb = cc = da = db = dc = dd = zero
+    for column in range(width // LANES):
+        at, to = start + column * LANES, column * LANES
+        weight = load(w, row, at)
+        a, b = load(x, i, at) - centre_a, load(x, j, at) - centre_b
+        c, d = load(x, m, at) - centre_c, load(x, n, at) - centre_d
+        wa, wb, wc, wd = a * weight, b * weight, c * weight, d * weight
+        sum_a, sum_b, sum_c, sum_d = sum_a + wa, sum_b + wb, sum_c + wc, sum_d + wd
+        aa, ba, bb, ca, cb = fma(wa, a, aa), fma(wb, a, ba), fma(wb, b, bb), fma(wc, a, ca), fma(wc, b, cb)
+        cc, da, db, dc, dd = fma(wc, c, cc), fma(wd, a, da), fma(wd, b, db), fma(wd, c, dc), fma(wd, d, dd)
+        if i + 3 < last:
+            store_four(offsets, i, to, (a, b, c, d))
+        if i:
+            store_four(weighted, 0, to, (wa, wb, wc, wd))
+    add_four((sum_a, sum_b, sum_c, sum_d), linear, 0, i)
+    add_four((aa, zero, zero, zero), out, i, i)
+    add_four((ba, bb, zero, zero), out, i + 1, i)
+    add_four((ca, cb, cc, zero), out, i + 2, i)
+    add_four((da, db, dc, dd), out, i + 3, i)
+
+
 @kernel
 def full_moments(tile: Floats, weights: Floats, centres: Floats, counts: Floats, first: Floats, second: Floats) -> None:
     """Add to counts (K,), first (K, D) and the lower triangles of second (K, P, P).
@@ -105,29 +148,22 @@ def full_moments(tile: Floats, weights: Floats, centres: Floats, counts: Floats,
     n_features = tile.shape[0]
     index, picked, picked_weights = _picking_room(tile, 2)
     strip = 9 * 32  # An odd multiple, so that rows fall into different cache sets.
-    offsets, weighted = scratch(second.shape[1], strip), scratch(4, strip)
+    offsets, weighted, linear = scratch(second.shape[1], strip), scratch(4, strip), scratch(1, second.shape[1])
     for k in range(len(centres)):
         x, w, row, n = (picked, picked_weights, 0, _pick(tile, weights, k, index, picked, picked_weights))
         if n < 0:
             x, w, row, n = tile, weights, k, tile.shape[1]
         counts[k] += row_total(w, row, n)
-        out = second[k]
-        for start in range(0, n, strip):
-            width = min(strip, n - start)
+        out, stride = second[k], strip if n_features > 4 else max(n, 1)
+        for start in range(0, n, stride):
+            width = min(stride, n - start)
             for i in range(0, n_features, 4):
-                height = min(4, n_features - i)
-                for a in range(height):
-                    centre, linear = centres[k, i + a], fill_wide(0.0)
-                    for column in range(0, width, WIDE):
-                        offset = load_wide(x, i + a, start + column) - centre
-                        product = offset * load_wide(w, row, start + column)
-                        store(offsets, i + a, column, offset)
-                        store(weighted, a, column, product)
-                        linear += product
-                    first[k, i + a] += total(linear)
-                for j in range(0, i + 1, 4):
-                    if height > 2:
+                _centre_four(x, i, centres, k, w, row, start, width, offsets, weighted, linear, out)
+                for j in range(0, i, 4):
+                    if n_features - i > 2:
                         add_block_products(weighted, 0, offsets, j, width, out, i)
                     else:
-                        for a in range(height):
+                        for a in range(n_features - i):
                             add_row_products(weighted, a, offsets, j, width, out, i + a)
+        for i in range(n_features):
+            first[k, i], linear[0, i] = first[k, i] + linear[0, i], 0.0

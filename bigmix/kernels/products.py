@@ -2,7 +2,21 @@
 
 from bigmix.kernels.compiler import step
 from bigmix.kernels.memory import Floats
-from bigmix.kernels.simd import LANES, REGISTERS, WIDE, Lanes, fill, fill_wide, fma, load, load_wide, total
+from bigmix.kernels.simd import (
+    LANES,
+    REGISTERS,
+    WIDE,
+    Lanes,
+    fill,
+    fill_wide,
+    fma,
+    four_totals,
+    load,
+    load_quad,
+    load_wide,
+    store,
+    total,
+)
 
 Four = tuple[Lanes, Lanes, Lanes, Lanes]
 
@@ -18,16 +32,22 @@ def _load_four(matrix: Floats, row: int, column: int) -> Four:
 
 
 @step
-def _fma_four(x: Lanes, y: Four, sums: Four) -> Four:
+def store_four(matrix: Floats, row: int, column: int, four: Four) -> None:
+    store(matrix, row, column, four[0])
+    store(matrix, row + 1, column, four[1])
+    store(matrix, row + 2, column, four[2])
+    store(matrix, row + 3, column, four[3])
+
+
+@step
+def fma_four(x: Lanes, y: Four, sums: Four) -> Four:
     return (fma(x, y[0], sums[0]), fma(x, y[1], sums[1]), fma(x, y[2], sums[2]), fma(x, y[3], sums[3]))
 
 
 @step
-def _add_four(sums: Four, out: Floats, row: int, column: int) -> None:
-    out[row, column] += total(sums[0])
-    out[row, column + 1] += total(sums[1])
-    out[row, column + 2] += total(sums[2])
-    out[row, column + 3] += total(sums[3])
+def add_four(sums: Four, out: Floats, row: int, column: int) -> None:
+    """out[row, column + i] += total(sums[i])."""
+    store(out, row, column, load_quad(out, row, column) + four_totals(sums[0], sums[1], sums[2], sums[3]))
 
 
 @step
@@ -36,10 +56,10 @@ def _add_two_rows(left: Floats, first: int, right: Floats, j: int, n: int, out: 
     a = b = (zero, zero, zero, zero)
     for column in range(0, n, LANES):
         y = _load_four(right, j, column)
-        a = _fma_four(load(left, first, column), y, a)
-        b = _fma_four(load(left, first + 1, column), y, b)
-    _add_four(a, out, i, j)
-    _add_four(b, out, i + 1, j)
+        a = fma_four(load(left, first, column), y, a)
+        b = fma_four(load(left, first + 1, column), y, b)
+    add_four(a, out, i, j)
+    add_four(b, out, i + 1, j)
 
 
 @step
@@ -56,14 +76,14 @@ def add_block_products(left: Floats, first: int, right: Floats, j: int, n: int, 
     a = b = c = d = (zero, zero, zero, zero)
     for column in range(0, n, LANES):
         y = _load_four(right, j, column)
-        a = _fma_four(load(left, first, column), y, a)
-        b = _fma_four(load(left, first + 1, column), y, b)
-        c = _fma_four(load(left, first + 2, column), y, c)
-        d = _fma_four(load(left, first + 3, column), y, d)
-    _add_four(a, out, i, j)
-    _add_four(b, out, i + 1, j)
-    _add_four(c, out, i + 2, j)
-    _add_four(d, out, i + 3, j)
+        a = fma_four(load(left, first, column), y, a)
+        b = fma_four(load(left, first + 1, column), y, b)
+        c = fma_four(load(left, first + 2, column), y, c)
+        d = fma_four(load(left, first + 3, column), y, d)
+    add_four(a, out, i, j)
+    add_four(b, out, i + 1, j)
+    add_four(c, out, i + 2, j)
+    add_four(d, out, i + 3, j)
 
 
 @step
@@ -72,8 +92,8 @@ def add_row_products(left: Floats, row: int, right: Floats, j: int, n: int, out:
     zero = fill(0.0)
     sums = (zero, zero, zero, zero)
     for column in range(0, n, LANES):
-        sums = _fma_four(load(left, row, column), _load_four(right, j, column), sums)
-    _add_four(sums, out, i, j)
+        sums = fma_four(load(left, row, column), _load_four(right, j, column), sums)
+    add_four(sums, out, i, j)
 
 
 @step

@@ -7,6 +7,7 @@ with vectors in every operation.
 
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from llvmlite import binding, ir
@@ -161,6 +162,26 @@ total = _reduction(ir.IRBuilder.fadd)
 largest = _reduction(_choice(">"))
 
 
+def _pair_sums(builder: Any, a: Any, b: Any, run: int) -> Any:
+    """Runs of lanes added in pairs: a's sums take the even runs, and b's the odd ones."""
+    width = a.type.count
+    low = [lane if lane & run == 0 else width + lane - run for lane in range(width)]
+    return builder.fadd(*(builder.shuffle_vector(a, b, _indices([i + by for i in low])) for by in (0, run)))
+
+
+@intrinsic
+def four_totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The `total` of each, as one vector of four lanes, in under half the instructions."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        halves = [_pair_sums(builder, values[i], values[i + 1], 1) for i in (0, 2)]
+        sums = _pair_sums(builder, halves[0], halves[1], 2)
+        fours = (builder.shuffle_vector(sums, sums, _indices(range(i, i + 4))) for i in range(0, a.width, 4))
+        return reduce(builder.fadd, fours)
+
+    return Vector(4)(a, b, c, d), generate
+
+
 @intrinsic
 def lane_bits(_: Any, mask: Any) -> Any:
     """A mask as an integer, with lane 0 in the lowest bit."""
@@ -201,6 +222,7 @@ def _makers(vector: Vector) -> tuple[Any, Any]:
 
 load, fill = _makers(Vector(LANES))
 load_wide, fill_wide = _makers(Vector(WIDE))
+load_quad, _ = _makers(Vector(4))
 
 
 @intrinsic

@@ -146,7 +146,8 @@ def smooth(
 
     To `learn`, the expected transitions are added to `counts`. The forward rows are used up.
     """
-    n_states, forward, backward, logs, _, bands, cutoff, _ = moves
+    n_states, forward, backward = moves.n_states, moves.forward, moves.backward
+    logs, bands, cutoff = moves.logs, moves.bands, moves.cutoff
     width = logs.shape[1]
     state, terms, senders, any_scaled = scratch(2, width), scratch(width, LANES), np.empty(width, np.int64), False
     for piece in range(len(pieces)):
@@ -217,7 +218,7 @@ def smooth_in_logs(
     log_posterior: Floats,
 ) -> None:
     """`smooth` after log steps alone, keeping the logs of posteriors that are too small for a float."""
-    n_states, _, _, logs, _, bands, _, _ = moves
+    n_states, logs, bands = moves.n_states, moves.logs, moves.bands
     width = logs.shape[1]
     state, terms = scratch(2, width), scratch(width, width)
     for piece in range(len(pieces)):

@@ -20,6 +20,8 @@ is kept apart so that a wild outlier does not round away the difference between 
 STATUS = -1
 NOTHING, OBSERVED, IMPOSSIBLE = 0.0, 1.0, -1.0
 """Whether any later step is observed, unless the whole sequence has zero likelihood."""
+AHEAD = 2.0
+"""The row holds the log-likelihood of the later steps, which the forward recursion turns into a posterior."""
 
 
 @kernel

@@ -5,7 +5,7 @@ import numpy as np
 from bigmix.kernels.compiler import kernel
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.kernels.products import row_total
-from bigmix.kernels.simd import WIDE, fill_wide, fma, load_wide, total
+from bigmix.kernels.simd import LANES, WIDE, fill, fill_wide, fma, lane_bits, load, load_wide, total, where
 
 
 @kernel
@@ -33,15 +33,24 @@ def all_finite(tile: Floats) -> bool:
 
 
 @kernel
-def count_gaps(tile: Floats, gaps: Integers) -> bool:
-    """Count the NaN of each column. Returns whether any value is infinite."""
-    gaps[:] = 0
-    infinite = False
-    for feature in range(tile.shape[0]):
-        for column in range(len(gaps)):
-            gaps[column] += np.isnan(tile[feature, column])
-            infinite |= np.isinf(tile[feature, column])
-    return infinite
+def find_observed(tile: Floats, count: int, kept: Integers) -> tuple[int, bool, bool]:
+    """List those of `count` columns that are not all NaN.
+
+    Gives their number, whether any of them has a NaN, and whether any value is infinite.
+    """
+    n_features, n_kept, gappy, infinite = tile.shape[0], np.uint64(0), 0, 0
+    for first in range(0, count, LANES):
+        present = fill(0.0)
+        for feature in range(n_features):
+            values = load(tile, feature, first)
+            present += where(values == values, 1.0, 0.0)
+            infinite |= lane_bits(values == np.inf) | lane_bits(values == -np.inf)
+        bits = lane_bits(present > 0.0)
+        gappy |= bits & lane_bits(present < n_features)
+        for lane in range(min(LANES, count - first)):
+            kept[n_kept] = first + lane
+            n_kept += np.uint64((bits >> lane) & 1)
+    return int(np.int64(n_kept)), gappy != 0, infinite != 0
 
 
 @kernel

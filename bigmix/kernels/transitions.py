@@ -6,7 +6,7 @@ import numpy as np
 
 from bigmix.kernels.compiler import step
 from bigmix.kernels.elementary import EXP_CUTOFF
-from bigmix.kernels.memory import Floats, Integers, Workspace, padded
+from bigmix.kernels.memory import Array, Floats, Integers, Workspace, padded
 from bigmix.kernels.simd import LANES, WIDE, Lanes, fill, fill_wide, fma, load, load_wide, maximum, store
 
 LARGEST_MANTISSA = 1e6
@@ -26,9 +26,16 @@ class Moves(NamedTuple):
     logs_backward: Floats
     bands: Integers
     """For each vector of states, the range of states that can move into it."""
+    senders: Integers
+    """The same for each state."""
     cutoff: float
     """Terms of a log-sum-exp that are this far below its peak are left out."""
     is_scaled: bool
+
+
+def _ranges(feeds: Array) -> Integers:
+    """For each column, the range of the rows that are set."""
+    return np.column_stack([feeds.argmax(axis=0), (len(feeds) - feeds[::-1].argmax(axis=0)) * feeds.any(axis=0)])
 
 
 def pack_moves(transition: Floats, is_scaled: bool) -> Moves:
@@ -40,11 +47,10 @@ def pack_moves(transition: Floats, is_scaled: bool) -> Moves:
     with np.errstate(divide="ignore"):
         np.log(forward, out=logs)
     logs_backward[:] = logs.T
-    feeds = (forward > 0).reshape(width, -1, LANES).any(axis=2)
-    bands = np.column_stack([feeds.argmax(axis=0), (width - feeds[::-1].argmax(axis=0)) * feeds.any(axis=0)])
+    bands, senders = _ranges((forward > 0).reshape(width, -1, LANES).any(axis=2)), _ranges(forward > 0)
     forward[:k, k:] = 1.0
     cutoff = _NEGLIGIBLE if is_scaled and k >= _STATES_WORTH_SKIPPING else EXP_CUTOFF
-    return Moves(k, forward, backward, logs, logs_backward, bands, cutoff, is_scaled)
+    return Moves(k, forward, backward, logs, logs_backward, bands, senders, cutoff, is_scaled)
 
 
 @step

@@ -36,7 +36,7 @@ def best_paths(
 
     Only observed steps move the best score into the total, so the path ends at the last of them.
     """
-    n_states, _, _, logs, _, bands, _, _ = moves
+    n_states, logs, bands = moves.n_states, moves.logs, moves.bands
     width = logs.shape[1]
     state = scratch(1, width)
     for piece in range(len(pieces)):
@@ -81,7 +81,7 @@ def backtrack(
     moves: Moves, columns: Integers, missing: int, pieces: Integers, futures: Floats, scores: Floats, labels: Array
 ) -> None:
     """Fill the labels of live steps. A future here is certain of one state."""
-    n_states, _, _, _, into, _, _, _ = moves
+    n_states, into = moves.n_states, moves.logs_backward
     for piece in range(len(pieces)):
         start, stop, row = pieces[piece, 0], pieces[piece, 1], pieces[piece, 2]
         live = live_stop(futures[row, STATUS], columns, missing, start, stop)

@@ -7,7 +7,7 @@ from typing import Any, Unpack, cast
 import dask.array as da
 import xarray as xr
 
-from bigmix.chunked.hmm import HmmPasses, forgets, hmm_scores
+from bigmix.chunked.hmm import HmmPasses, hmm_scores
 from bigmix.chunked.mixture import MixturePasses, mixture_scores
 from bigmix.chunked.origin import Origin
 from bigmix.chunked.source import Source
@@ -18,7 +18,7 @@ from bigmix.labelled.observations import LayoutKeywords, Observations, observe
 from bigmix.labelled.results import label_results
 from bigmix.models import HMM, Mixture, Model
 from bigmix.models.outputs import chosen_outputs
-from bigmix.models.recursion import require_method
+from bigmix.models.recursion import forgets, require_method
 
 
 def require_model(model: Any) -> None:

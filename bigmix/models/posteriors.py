@@ -11,11 +11,11 @@ from bigmix.errors import ObservationError
 from bigmix.kernels.forward import copy_filtered
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.kernels.smoothing import smooth, smooth_in_logs
-from bigmix.kernels.steps import COMMON, IMPOSSIBLE, OBSERVED, OWN, SEEN, STATUS, copy_normalised, to_columns
+from bigmix.kernels.steps import COMMON, IMPOSSIBLE, NOTHING, OWN, SEEN, STATUS, copy_normalised, to_columns
 from bigmix.kernels.transfer import add_row_sums
 from bigmix.kernels.viterbi import backtrack
 from bigmix.models.outputs import FILTER_STATE, OUTPUTS
-from bigmix.models.recursion import Runner, Stretch, Trail
+from bigmix.models.recursion import Runner, Stretch, Trail, look_ahead
 from bigmix.models.responsibilities import ZERO_LIKELIHOOD
 
 SMOOTHED = ("responsibility", "log_responsibility", "entropy")
@@ -47,22 +47,15 @@ class Segments:
         return len(range(len(self))[self.ending]) == len(self)
 
 
-def _weights(runner: Runner, segments: Segments) -> Floats:
-    weights = runner.rows.weights
-    if weights is None or not len(weights):
-        return np.ones(len(segments))
-    return np.nan_to_num(weights[segments.edges[:-1]], posinf=0.0)  # Land may have no weight.
-
-
 def _forward_groups(
-    runner: Runner, segments: Segments, pasts: Floats, futures: Floats, trim: bool
+    runner: Runner, starts: Integers, stops: Integers, pasts: Floats, futures: Floats, trim: bool
 ) -> Iterator[tuple[list[Stretch], Trail]]:
     """Each group of segments after its forward recursion, ready for the backward one."""
-    for group, stretches in runner.groups(*segments.bounds):
+    for group, stretches in runner.groups(starts, stops):
         trail = runner.trail(sum(len(stretch.rows) for stretch in stretches))
         for stretch in stretches:
             runner.advance(stretch, pasts, trail, trim and stretch is stretches[-1])
-        futures[group][pasts[group, OWN] == -np.inf, STATUS] = IMPOSSIBLE
+        look_ahead(pasts, futures, np.arange(group.start, group.stop))
         yield stretches, trail
 
 
@@ -82,10 +75,14 @@ def _refuse_impossible(stretch: Stretch, trail: Trail, was_possible: Array, past
             raise ObservationError(ZERO_LIKELIHOOD, int(stretch.rows[start + step]))
 
 
-def _learn(runner: Runner, segments: Segments, pasts: Floats, futures: Floats, sums: Statistics) -> None:
-    k, weights, was_possible = runner.model.n_states, _weights(runner, segments), pasts[:, OWN] > -np.inf
+def learn_in_turn(
+    runner: Runner, starts: Integers, stops: Integers, pasts: Floats, futures: Floats, sums: Statistics
+) -> None:
+    """Add the E-step of each segment to `sums`, but for the starts and the likelihood."""
+    k, weights, was_possible = runner.model.n_states, runner.weights_at(starts), pasts[:, OWN] > -np.inf
+    trim = bool((futures[:, STATUS] == NOTHING).all())
     counts = np.zeros((runner.width, runner.width))
-    for stretches, trail in _forward_groups(runner, segments, pasts, futures, segments.all_end):
+    for stretches, trail in _forward_groups(runner, starts, stops, pasts, futures, trim):
         if stretches and (futures[stretches[0].pieces[:, 2], STATUS] == IMPOSSIBLE).any():
             for stretch in stretches:  # If it is not here, the block that holds the step will say so.
                 _refuse_impossible(stretch, trail, was_possible, pasts)
@@ -99,27 +96,7 @@ def _learn(runner: Runner, segments: Segments, pasts: Floats, futures: Floats, s
                 to_columns(posterior, stretch.kept, components)
                 add_row_sums(components, sums["occupancy"])
                 runner.model.emission.accumulate(stretch.tile, components, sums["emission"])
-    begun = np.arange(len(segments))[segments.beginning]
-    begun = begun[futures[begun, STATUS] == OBSERVED]
-    sums["initial"] += (np.exp(futures[begun, :k]) * weights[begun, None]).sum(axis=0)
     sums["transition"] += counts[:k, :k]
-
-
-def totals(runner: Runner, segments: Segments, pasts: Floats, futures: Floats, learn: bool) -> Statistics:
-    """The likelihood of the sequences that end here and, to `learn`, the block's E-step.
-
-    The messages are carried across the block in place. `missing` is left to the caller.
-    """
-    sums = runner.model.empty_totals(learn)
-    if learn:
-        _learn(runner, segments, pasts, futures, sums)
-    else:
-        starts, stops = segments.bounds
-        runner.sweep(starts[segments.ending], stops[segments.ending], pasts[segments.ending], trim=True)
-    ended, weights = pasts[segments.ending], _weights(runner, segments)[segments.ending]
-    sums["log_likelihood"] = float(((ended[:, OWN] + ended[:, COMMON]) * weights).sum())
-    sums["observed"], sums["weight"] = float(ended[:, SEEN].sum()), float((ended[:, SEEN] * weights).sum())
-    return sums
 
 
 def _write_filtered(stretch: Stretch, trail: Trail, seen: Array, out: Floats) -> None:
@@ -154,7 +131,7 @@ def scores(
     n_rows, k = runner.rows.n_rows, runner.model.n_states
     results = {name: OUTPUTS[name].blank(n_rows, k) for name in outputs if OUTPUTS[name].per != "sequence"}
     seen, trim = pasts[:, SEEN] > 0, segments.all_end and {"filtered", FILTER_STATE}.isdisjoint(outputs)
-    for stretches, trail in _forward_groups(runner, segments, pasts, futures, trim):
+    for stretches, trail in _forward_groups(runner, *segments.bounds, pasts, futures, trim):
         for stretch in stretches:
             if "log_density" in results:
                 results["log_density"][stretch.span][stretch.kept] = trail.of(stretch)[3][stretch.kept]

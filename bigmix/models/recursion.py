@@ -14,10 +14,11 @@ from bigmix.errors import BigmixError
 from bigmix.kernels.forward import forward
 from bigmix.kernels.memory import Array, Floats, Integers, padded
 from bigmix.kernels.simd import LANES, MAX_LANES, TILE_STEP
-from bigmix.kernels.steps import to_steps
+from bigmix.kernels.steps import AHEAD, IMPOSSIBLE, OBSERVED, OWN, STATUS, to_steps
 from bigmix.kernels.transitions import pack_moves
 from bigmix.kernels.viterbi import best_paths
 from bigmix.models.hmm import HMM
+from bigmix.models.responsibilities import log_normalised
 from bigmix.models.rows import Rows
 from bigmix.parameters import log_of
 
@@ -28,6 +29,25 @@ _MIN_TILE_STEPS = 2048
 def require_method(method: str) -> None:
     if method not in ("scaled", "log"):
         raise BigmixError(f"method must be 'scaled' or 'log', not {method!r}.")
+
+
+def forgets(model: HMM) -> bool:
+    """Whether every state can follow every other within a few steps."""
+    return bool((np.linalg.matrix_power(model.transition, 4) > 0).all())
+
+
+def rows_between(starts: Integers, stops: Integers) -> Integers:
+    """The rows of some segments, one after another."""
+    lengths = stops - starts
+    return np.arange(lengths.sum()) + np.repeat(stops - np.cumsum(lengths), lengths)
+
+
+def look_ahead(pasts: Floats, futures: Floats, which: Integers) -> None:
+    """After the forward recursion of some segments, make their futures ready for the backward one."""
+    if len(ahead := which[futures[which, STATUS] == AHEAD]):
+        futures[ahead, :STATUS] = log_normalised(pasts[ahead, :OWN] + futures[ahead, :STATUS], axis=1)
+        futures[ahead, STATUS] = np.where(np.isnan(futures[ahead, 0]), IMPOSSIBLE, OBSERVED)
+    futures[which[pasts[which, OWN] == -np.inf], STATUS] = IMPOSSIBLE
 
 
 def trail_bytes(n_states: int) -> int:
@@ -110,10 +130,17 @@ class Runner:
                 pieces[1:, 0] = pieces[:-1, 1]
                 rows = np.arange(starts[first], starts[first] + pieces[-1, 1])
                 if len(rows) and rows[-1] + 1 != stops[last - 1]:
-                    rows += np.repeat(starts[first:last] - starts[first] - pieces[:, 0], pieces[:, 1] - pieces[:, 0])
+                    rows = rows_between(starts[first:last], stops[first:last])
                 stretches = [Stretch(rows, pieces, 0)] if len(rows) else []
             yield slice(first, last), stretches
             first = last
+
+    def weights_at(self, starts: Integers) -> Floats:
+        """The weight of each segment."""
+        weights = self.rows.weights
+        if weights is None or not len(weights):
+            return np.ones(len(starts))
+        return np.nan_to_num(weights[np.minimum(starts, len(weights) - 1)], posinf=0.0)  # Land may have no weight.
 
     def trail(self, n_steps: int) -> Trail:
         get = self.rows.workspace.get
@@ -145,8 +172,9 @@ class Runner:
         else:
             forward(self.moves, logs, *steps, *trail.of(stretch))
 
-    def sweep(self, starts: Integers, stops: Integers, pasts: Floats, *, trim: bool = False, copies: int = 1) -> None:
-        """Carry `pasts` across segments, keeping nothing else. Each segment has `copies` of them in a row."""
+    def sweep(self, starts: Integers, stops: Integers, pasts: Floats, trim: bool) -> None:
+        """Carry `pasts` (segments, copies, past) across segments in turn, keeping nothing else."""
+        copies, pasts = pasts.shape[1], pasts.reshape(-1, pasts.shape[2])
         for _, stretches in self.groups(starts, stops):
             for stretch in stretches:
                 stretch.offset = 0

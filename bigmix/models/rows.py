@@ -1,6 +1,7 @@
 """A block of observations in memory, served as tiles."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from bigmix.emissions.contract import Emission, Tile
 from bigmix.errors import ObservationError
 from bigmix.kernels.memory import Array, Floats, Integers, Workspace, padded
 from bigmix.kernels.simd import TILE_STEP
-from bigmix.kernels.transfer import all_finite, count_gaps, gather
+from bigmix.kernels.transfer import all_finite, find_observed, gather
 
 # With its responsibilities, a tile fits the second-level cache of a current core.
 _TILE_BYTES = 400_000
@@ -40,11 +41,27 @@ class Rows:
     """Observations whose features lie side by side in `parts`, each (rows, some features)."""
 
     def __init__(self, parts: Sequence[Array], weights: Floats | None = None) -> None:
-        self._parts = [_Matrix(part) for part in parts]
+        self._arrays, self._parts = parts, [_Matrix(part) for part in parts]
         self.weights = weights
         self.n_rows = len(parts[0])
         self.n_features = sum(part.n_features for part in self._parts)
         self.workspace = Workspace()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Rows, (self._arrays, self.weights)
+
+    def take(self, rows: Integers) -> "Rows":
+        """A copy of some rows."""
+        return Rows([part[rows] for part in self._arrays], None if self.weights is None else self.weights[rows])
+
+    def followed_by(self, other: "Rows") -> "Rows":
+        weights = None if self.weights is None else np.append(self.weights, cast(Floats, other.weights))
+        return Rows([np.concatenate(pair) for pair in zip(self._arrays, other._arrays, strict=True)], weights)
+
+    def observed(self, rows: Integers) -> Integers:
+        """Those of `rows` that have a value and a weight."""
+        width = tile_rows(self.n_features)
+        return np.concatenate([self.tile(rows[i : i + width])[0].rows for i in range(0, len(rows) + 1, width)])
 
     def gather(self, rows: Integers) -> Floats:
         values = self.workspace.get("values", self.n_features, padded(len(rows), TILE_STEP))
@@ -65,16 +82,17 @@ class Rows:
             rows = rows[kept]
         tile = Tile(self.gather(rows), rows)
         if not all_finite(tile.values):
-            gaps = np.empty(len(rows), np.int64)
-            if count_gaps(tile.values, gaps):
+            observed = np.empty(len(rows), np.int64)
+            count, has_gaps, has_infinity = find_observed(tile.values, len(rows), observed)
+            if has_infinity:
                 column, feature = np.argwhere(np.isinf(tile.values.T))[0]
                 problem = f"is {tile.values[feature, column]}, an infinite value. Set it to NaN to have it skipped."
                 raise ObservationError(problem, int(rows[column]), int(feature))
-            if gaps.max() == self.n_features:
-                observed = np.flatnonzero(gaps < self.n_features)
-                rows, gaps, kept = rows[observed], gaps[observed], observed if kept is None else kept[observed]
+            if count < len(rows):
+                observed = observed[:count]
+                rows, kept = rows[observed], observed if kept is None else kept[observed]
                 tile = Tile(self.gather(rows), rows)
-            tile.has_gaps = bool(gaps.any())
+            tile.has_gaps = has_gaps
         if self.weights is not None:
             for row in rows[~((self.weights[rows] > 0) & (self.weights[rows] < np.inf))][:1]:
                 raise ObservationError(

@@ -5,43 +5,26 @@ segments of a sequence can be reduced at once, and only the scan is serial.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
 
-from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.kernels.memory import Floats, Integers
 from bigmix.kernels.steps import COMMON, IMPOSSIBLE, NOTHING, OBSERVED, OWN, SEEN, STATUS
+from bigmix.models.hmm import HMM
 from bigmix.models.recursion import Recursion, Runner
 from bigmix.models.responsibilities import log_normalised
+from bigmix.models.sweeps import sweep
+from bigmix.models.zones import settle
 from bigmix.parameters import log_of
-
-_FIRST_STRETCH = 16
-_ROUNDING = 1e-14
-
-
-def _have_met(pasts: Floats) -> Array:
-    """Whether all of a segment's possible starts now predict the same, to rounding."""
-    leader = pasts[np.arange(len(pasts)), pasts[..., OWN].argmax(axis=1), None, :OWN]
-    agrees = np.isclose(pasts[..., :OWN], leader, rtol=_ROUNDING, atol=_ROUNDING).all(axis=2)
-    return np.asarray((agrees | (pasts[..., OWN] == -np.inf)).all(axis=1))
 
 
 def transfers(runner: Runner, starts: Integers, stops: Integers) -> Floats:
     """(segments, states, past). This costs K recursions only until the chain forgets its start."""
-    k = runner.model.n_states
-    result = np.zeros((len(starts), k, k + 3))
-    result[..., :k] = log_of(np.eye(k))
-    reached, apart, length = starts.copy(), np.arange(len(starts)), _FIRST_STRETCH
-    while len(apart):
-        pasts, ends = result[apart], np.minimum(reached[apart] + length, stops[apart])
-        runner.sweep(reached[apart], ends, pasts.reshape(-1, k + 3), copies=k)
-        result[apart], reached[apart] = pasts, ends
-        apart, length = apart[(ends < stops[apart]) & ~_have_met(pasts)], 2 * length
-    (rest,) = np.nonzero(reached < stops)
-    pasts = result[rest, result[rest, :, OWN].argmax(axis=1)]
-    pasts[:, OWN:] = 0.0
-    runner.sweep(reached[rest], stops[rest], pasts)
+    zones = settle(runner, starts, stops)
+    result, (rest,) = zones.transfers, np.nonzero(zones.stops < stops)
+    pasts = zones.pasts[rest]
+    sweep(runner, zones.stops[rest], stops[rest], pasts)
     result[rest, :, :OWN] = pasts[:, None, :OWN]
     # From here on the likelihood is the same from every start that is still possible.
     is_possible = pasts[:, OWN] > -np.inf
@@ -100,7 +83,7 @@ def scan_back(recursion: Recursion, pasts: Sequence[Floats], chain: Sequence[Flo
     return result[::-1]
 
 
-def after_missing_steps(model: Any, count: int, pasts: Floats) -> Floats:
+def after_missing_steps(model: HMM, count: int, pasts: Floats) -> Floats:
     """Pasts (..., past), carried across `count` steps with no observation."""
     weights, moves = pasts[..., :OWN], log_of(model.transition / model.transition.sum(axis=1, keepdims=True))
     for bit in range(count.bit_length()):

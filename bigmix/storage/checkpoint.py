@@ -65,7 +65,9 @@ class Checkpoint:
         file.write(records.dumps([label, value]))
         return value
 
-    def remembering(self, evaluate: Evaluate) -> Evaluate:
+    def remembering(self, evaluate: Evaluate, memory: dict[str, bool]) -> Evaluate:
+        """`memory` is what `evaluate` carries from one pass to the next."""
+
         def evaluate_once(models: Sequence[Model], learn: bool) -> list[Statistics]:
             asked = _parameters(models)
 
@@ -73,7 +75,9 @@ class Checkpoint:
                 # Another processor rounds an M-step differently, and the totals still serve.
                 return stored[0].shape == asked.shape and np.allclose(stored[0], asked, rtol=1e-9, atol=0)
 
-            return self.recall(f"pass {learn}", lambda: [asked, evaluate(models, learn)], holds)[1]
+            _, totals, left = self.recall(f"pass {learn}", lambda: [asked, evaluate(models, learn), memory], holds)
+            memory.update(left)
+            return totals
 
         return evaluate if self._folder is None else evaluate_once
 

@@ -178,7 +178,9 @@ class Trainer:
                 )
 
             running = [entry for entry in entries if isinstance(entry, tuple)]
-            evaluate = checkpoint.remembering(lambda models, learn: read(list(map(dressed, models)), learn))
+            evaluate = checkpoint.remembering(
+                lambda models, learn: read(list(map(dressed, models)), learn), read.memory
+            )
             for _ in passes([ascent for ascent, _ in running], evaluate):
                 if callback is not None:
                     callback(fit_of(*max(running, key=lambda entry: entry[0].n_passes)))
