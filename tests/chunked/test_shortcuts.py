@@ -39,7 +39,7 @@ def assert_exact(model, data, whole=None, **layout):
         total = bm.log_likelihood(model, whole, method="log", **layout)
     found = bm.refine(model, data, max_iter=1, tol=0, **layout)
     assert_allclose(parameters(found.model), parameters(expected.model), rtol=1e-9, atol=1e-11)
-    assert_allclose(found.history, expected.history, rtol=1e-12)
+    assert_allclose(found.history.log_likelihood, expected.history.log_likelihood, rtol=1e-12)
     assert found.n_observations == expected.n_observations
     assert bm.log_likelihood(model, data, **layout) == pytest.approx(total, rel=1e-12)
 
