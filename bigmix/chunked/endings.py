@@ -16,15 +16,14 @@ from bigmix.kernels.memory import Floats
 from bigmix.kernels.steps import OWN
 from bigmix.models import HMM
 from bigmix.models.posteriors import Segments
-from bigmix.models.recursion import Recursion, Runner, forgets
+from bigmix.models.recursion import Recursion, Runner, forgets, observed_stops
 from bigmix.models.sweeps import sweep
 
 
 def _after_last_observed(block: Block, runner: Runner, segments: Segments, pasts: Floats, futures: Floats) -> Floats:
     """Log-weights for each segment; NaN for one with no observation."""
-    (starts, stops), observed = segments.bounds, [tile.rows for tile in runner.rows.tiles()]
-    rows = np.concatenate([[-1], *observed])
-    ends = np.maximum(rows[np.searchsorted(rows, stops) - 1] + 1, starts)
+    starts, stops = segments.bounds
+    ends = observed_stops(runner.rows, starts, stops)
     sweep(runner, starts, ends, pasts)
     weights = np.where((ends > starts)[:, None], pasts[:, :OWN], np.nan)
     if not segments.all_end:

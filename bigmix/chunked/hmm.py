@@ -24,8 +24,9 @@ from bigmix.models.posteriors import LOOKING_AHEAD, OF_PATHS, Segments
 from bigmix.models.recursion import Recursion, Runner, forgets
 
 
-def _block_totals(learn: bool, block: Block, runner: Runner, segments: Segments, *messages: Floats) -> Statistics:
-    pasts, futures = messages
+def _block_totals(
+    learn: bool, block: Block, runner: Runner, segments: Segments, pasts: Floats, futures: Floats
+) -> Statistics:
     return sweeps.totals(runner, segments, pasts, futures, learn)
 
 

@@ -27,14 +27,7 @@ def _do(values: Values, part: str, as_json: bool) -> None:
     show(summary[part], as_json, model if part == "fit" else None)
 
 
-@with_flags(
-    data=DATA,
-    fit=(
-        spec.Form,
-        spec.Fitting,
-    ),
-    cluster=(spec.Cluster,),
-)
+@with_flags(data=DATA, fit=(spec.Form, spec.Fitting), cluster=(spec.Cluster,))
 def fit_mixture(
     input: flags.Input,
     n_components: Annotated[int, Option("--n-components", "-k", help="The number of components.")],

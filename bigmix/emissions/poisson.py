@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import gammaln
 
 from bigmix.emissions.contract import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
 from bigmix.errors import ObservationError
@@ -15,7 +15,7 @@ from bigmix.parameters import NO_COUNT, parameter, require
 
 _TABLE_SIZE = 64
 _COUNTS = np.arange(_TABLE_SIZE)
-_LOG_PEAKS = _COUNTS * (np.log(np.maximum(_COUNTS, 1)) - 1) - gammaln(_COUNTS + 1)
+_LOG_PEAKS = _COUNTS * (np.log(np.maximum(_COUNTS, 1)) - 1) - scipy.special.gammaln(_COUNTS + 1)
 _LEAST_STARTING_RATE = 1e-6
 
 

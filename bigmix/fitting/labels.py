@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from bigmix.emissions.contract import Emission
 from bigmix.kernels.memory import Floats, Integers
@@ -33,5 +33,5 @@ def aligned_order(
     new, old = _shares(emission, values), _shares(earlier, earlier_values)
     agreement = np.einsum("n,ni,nj->ij", weights, old, new)
     agreement /= np.sqrt(np.outer(agreement.sum(axis=1), agreement.sum(axis=0))) + 1e-300
-    matched = linear_sum_assignment(agreement, maximize=True)[1]
+    matched = scipy.optimize.linear_sum_assignment(agreement, maximize=True)[1]
     return np.concatenate([matched, np.setdiff1d(np.arange(emission.n_components), matched)])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bigmix.emissions.contract import Emission
 from bigmix.errors import BigmixError, DegenerateFitError, ObservationError
 from bigmix.fitting.acceleration import Accelerated
 from bigmix.fitting.em import Ascent, Settings
@@ -16,15 +17,17 @@ from bigmix.models import Model
 _FEWEST_STARTS, _MOST_STARTS = 6, 36
 # The multiply-adds of one EM step of every start together.
 _BUDGET = 4e8
+# The passes that a start has had by the end of each round.
 _HEAT, _SEMIFINAL, _FINAL = 8, 30, 400
 _MOST_MOVES = 16
 # A collapse onto this share of the data is a fact about the data, even if a healthy model is chosen.
 _SHARE_WORTH_REPORTING = 0.1
 
 
-def cost_per_row(n_components: int, n_parameters: int) -> float:
+def cost_per_row(emission: Emission, sample: Sample) -> int:
     """Roughly the multiply-adds of an E-step."""
-    return 2 * n_parameters + 40 * n_components
+    k = emission.n_components
+    return 2 * (emission.n_parameters + k * k * (sample.edges is not None)) + 40 * k
 
 
 def _has_twins(model: Model) -> bool:
@@ -101,9 +104,10 @@ class _Track:
         return finished
 
     def improved(self, starter: Starter, best: Ascent, tol: float, n_moves: int) -> Ascent:
-        for _ in range(
-            min(2 * best.model.n_components, _MOST_MOVES) * (best.model.n_components > 1 and not starter.fixed)
-        ):
+        """Split and merge components for as long as that gains."""
+        if best.model.n_components == 1 or starter.fixed:
+            return best
+        for _ in range(min(2 * best.model.n_components, _MOST_MOVES)):
             tried = self.run(self.enter(moves(starter, self.sample, best.model, n_moves), tol), 2 * _HEAT)
             tried = self.run(tried[:2], _SEMIFINAL + _HEAT)
             if not tried or not _is_better(tried[0], best):
@@ -114,25 +118,32 @@ class _Track:
         return best
 
 
+def _finalists(starter: Starter, track: _Track, seed: int) -> list[Model]:
+    """The best few of many starts."""
+    sample, rng = track.sample, np.random.default_rng(seed)
+    affordable = _BUDGET // (len(sample.values) * cost_per_row(starter.neutral, sample))
+    n_starts = int(np.clip(affordable, _FEWEST_STARTS, _MOST_STARTS)) if starter.neutral.n_components > 1 else 1
+    n_leaders, tol = max(3, n_starts // 4), 1e-7 if sample.is_whole else 1e-5
+    field = track.run(track.enter((starter.start(sample, i, rng) for i in range(n_starts)), tol), _HEAT)
+    field = track.best(field, n_leaders, _SEMIFINAL) + field[n_leaders:]
+    leader, *others = track.best(field, 3, _FINAL // 4)
+    return [each.model for each in (track.improved(starter, leader, tol, 5), *others[:2])]
+
+
+def _best_on_more_data(starter: Starter, track: _Track, finalists: Sequence[Model]) -> Model:
+    leader = track.best(track.enter((model.softened() for model in finalists), 1e-6), 3, _SEMIFINAL)[0]
+    return track.improved(starter, track.best([leader], 1, 2 * _SEMIFINAL)[0], 1e-6, 6).model
+
+
 def race(starter: Starter, small: Sample, large: Sample, settings: Settings, seed: int) -> tuple[Model, list[str]]:
     """The winner, and any warning. Many starts run on `small`, and the best of them go on to `large`."""
-    k, rng = starter.neutral.n_components, np.random.default_rng(seed)
-    cost = len(small.values) * cost_per_row(k, starter.neutral.n_parameters + k * k * (small.edges is not None))
-    n_starts = int(np.clip(_BUDGET // cost, _FEWEST_STARTS, _MOST_STARTS)) if k > 1 else 1
-    track, tol = _Track(small, settings), 1e-7 if small.is_whole else 1e-5
-    field = track.run(track.enter((starter.start(small, i, rng) for i in range(n_starts)), tol), _HEAT)
-    field = track.best(field, max(3, n_starts // 4), _SEMIFINAL) + field[max(3, n_starts // 4) :]
-    finalists = track.best(field, 3, _FINAL // 4)
-    finalists[0] = track.improved(starter, finalists[0], tol, 5)
-    models, collapse = [each.model for each in finalists[: 1 if large is small else 3]], track.collapse
+    track = _Track(small, settings)
+    finalists = _finalists(starter, track, seed)
+    winner, collapse = finalists[0], track.collapse
     if large is not small:
         track = _Track(large, settings)
-        best = track.best(track.enter((model.softened() for model in models), 1e-6), 3, _SEMIFINAL)[0]
-        models = [track.improved(starter, track.best([best], 1, 2 * _SEMIFINAL)[0], 1e-6, 6).model]
-    (best,) = track.best(
-        track.enter(models, min(settings.tol or 1, 1e-10) if large.is_whole else 1e-7),
-        1,
-        _FINAL if large.is_whole else _SEMIFINAL,
-    )
+        winner = _best_on_more_data(starter, track, finalists)
+    tol, until = (min(settings.tol or 1, 1e-10), _FINAL) if large.is_whole else (1e-7, _SEMIFINAL)
+    (best,) = track.best(track.enter([winner], tol), 1, until)
     warnings = [collapse] if collapse and not best.has_collapsed and small.values.shape[1] == 1 else []
     return (best.model if large.is_whole else best.model.softened()).setting(starter.fixed), warnings

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
+import scipy
 
 from bigmix.emissions.contract import Emission, Rules
 from bigmix.fitting.sample import Sample
@@ -74,6 +74,13 @@ class Starter:
         moves = np.einsum("ni,nj->ij", shares[:-1] * follows[:, None], shares[1:], optimize=True) + weights.mean()
         return HMM(np.full(k, 1 / k), moves / moves.sum(axis=1, keepdims=True), emission).setting(self.fixed)
 
+    def untrained(self, sample: Sample) -> Model:
+        """Every component the same, and nothing impossible."""
+        even = np.full(self.neutral.n_components, 1 / self.neutral.n_components)
+        if sample.edges is None:
+            return Mixture(even, self.neutral.softened())
+        return HMM(even, np.tile(even, (len(even), 1)), self.neutral.softened())
+
     def start(self, sample: Sample, number: int, rng: np.random.Generator) -> Model:
         """Successive numbers vary the seeding, the softness and, for an HMM, how long states last."""
         k, points, weights = self.neutral.n_components, sample.points, sample.observed_weights
@@ -82,7 +89,7 @@ class Starter:
             return self.model_of(sample, sample.shares(even) + 0.01 * rng.random((len(points), k)))
         window = 1 if sample.edges is None else min((1, 1, 5, 1, 25, 1, 200)[number % 7], len(points) // (3 * k) + 1)
         if window > 1:
-            points = uniform_filter1d(points, window, axis=0)
+            points = scipy.ndimage.uniform_filter1d(points, window, axis=0)
         if number % 3 == 2:
             centres, n_rounds = points[_draw(weights, k, rng)], 0
         else:

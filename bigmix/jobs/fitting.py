@@ -13,7 +13,6 @@ from bigmix.labelled.blank import Blank
 from bigmix.models import Model
 from bigmix.models.encoding import model_hash
 from bigmix.storage.checkpoint import Checkpoint
-from bigmix.storage.identity import fingerprint
 from bigmix.storage.location import Location
 from bigmix.storage.lock import Confirm
 from bigmix.storage.model_file import load, read_model_file, require_file_path, write_model_file
@@ -51,16 +50,13 @@ class Fitting:
         else:
             self.trainer = trainer_of(start, data, [], keywords)
         # The last model is this job's own output, so it must not make a finished job look changed.
-        models = [
-            _earlier(path, self._target)
-            for path in (options.start_from, options.align_to)
-            if path and Location.of(path) != self._target
-        ]
+        earlier = (options.start_from, start), (options.align_to, keywords["align_to"])
+        models = [model for path, model in earlier if path and Location.of(path) != self._target]
         facts = options.model_dump(exclude_defaults=True), layout, [model and model_hash(model) for model in models]
         self._facts = facts, sorted(map(str, self.trainer.observations.features))
 
     def run(self, confirm: Confirm, callback: Callable[[Fit], object]) -> tuple[Model, dict[str, Any]]:
-        identity = fingerprint(self.trainer.observations.source.inputs, self._facts)
+        identity = self.trainer.identity(self._facts)
         folder, stored = self._target.beside("checkpoint"), None
         with suppress(BigmixError):  # No model, or a damaged one, is made again.
             stored = read_model_file(self._target)

@@ -15,11 +15,11 @@ import numpy as np
 from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.elementary import exp, log
 from bigmix.kernels.forward import EVERY_LANE, SAFE_WEIGHT
-from bigmix.kernels.memory import Array, Floats, Integers, scratch
+from bigmix.kernels.memory import Array, Floats, Integers, at, scratch
 from bigmix.kernels.products import Four, fma_four
 from bigmix.kernels.simd import LANES, Lanes, fill, lane_bits, load, maximum, minimum, store, where
 from bigmix.kernels.steps import COMMON, OWN, SEEN
-from bigmix.kernels.transitions import Moves, at
+from bigmix.kernels.transitions import Moves
 
 _GAINED, _PEAKS, _OBSERVED = 0, 1, 2
 

@@ -5,11 +5,11 @@ import numpy as np
 from bigmix.kernels.abreast import Bundles, four_products, log_predictions, normalise_logs
 from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.elementary import exp, log
-from bigmix.kernels.memory import Array, Floats, scratch
+from bigmix.kernels.memory import Array, Floats, at, scratch
 from bigmix.kernels.products import Four, fma_four
 from bigmix.kernels.simd import LANES, Lanes, fill, fma, load, store, where
 from bigmix.kernels.steps import NOTHING, OBSERVED, STATUS
-from bigmix.kernels.transitions import Moves, at
+from bigmix.kernels.transitions import Moves
 
 # Rows of `state`: the posterior that follows each lane's last live step, and the two being worked on.
 _GIVEN, _NEXT, _SPARE = 0, 1, 2

@@ -13,10 +13,10 @@ import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.elementary import exp, log
-from bigmix.kernels.memory import Array, Floats, Integers, scratch
+from bigmix.kernels.memory import Array, Floats, Integers, at, scratch
 from bigmix.kernels.simd import LANES, fill, fma, lane_bits, largest, load, maximum, store, total, where
 from bigmix.kernels.steps import OWN, add_observed, after_last_observed, fill_rows, read_message
-from bigmix.kernels.transitions import LARGEST_MANTISSA, Moves, at, best_arrivals, multiply, multiply_short
+from bigmix.kernels.transitions import LARGEST_MANTISSA, Moves, best_arrivals, multiply, multiply_short
 
 # Weights above this keep a step's mass above it too, so underflow at 1e-308 costs them under 1e-108.
 SAFE_WEIGHT = 1e-100

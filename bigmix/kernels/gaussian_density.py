@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
-from bigmix.kernels.memory import Floats, Integers, scratch
+from bigmix.kernels.memory import Floats, Integers, at, scratch
 from bigmix.kernels.simd import WIDE, Lanes, fill_wide, fma, load_wide, maximum, store
 
 # Columns that every component sees before the next ones, so that both stay in cache.
@@ -16,12 +16,6 @@ _STRIP = 128
 def _log_density(distance: Lanes, constant: float) -> Lanes:
     # Only an overflow makes a NaN here, and then the density is below every float.
     return maximum(fma(distance, -0.5, constant), -np.inf)
-
-
-@step
-def _at(values: Floats, row: int, index: int) -> float:
-    """Unsigned indices spare the test for a negative one."""
-    return values[np.uint64(row), np.uint64(index)]
 
 
 @kernel
@@ -40,35 +34,35 @@ def triangular_log_density(tile: Floats, means: Floats, factors: Floats, constan
             for column in range(first, min(first + _STRIP, tile.shape[1]), WIDE):
                 distance, p = fill_wide(0.0), 0
                 for i in range(odd):
-                    a = load_wide(tile, i, column) - _at(means, k, i)
+                    a = load_wide(tile, i, column) - at(means, k, i)
                     for j in range(i):
-                        a = fma(load_wide(y, 0, j * WIDE), _at(factors, f, p + j), a)
+                        a = fma(load_wide(y, 0, j * WIDE), at(factors, f, p + j), a)
                     store(y, 0, i * WIDE, a)
-                    a *= _at(factors, f, p + i)
+                    a *= at(factors, f, p + i)
                     distance, p = fma(a, a, distance), p + i + 1
                 for i in range(odd, n_features, 4):
-                    a = load_wide(tile, i, column) - _at(means, k, i)
-                    b = load_wide(tile, i + 1, column) - _at(means, k, i + 1)
-                    c = load_wide(tile, i + 2, column) - _at(means, k, i + 2)
-                    d = load_wide(tile, i + 3, column) - _at(means, k, i + 3)
+                    a = load_wide(tile, i, column) - at(means, k, i)
+                    b = load_wide(tile, i + 1, column) - at(means, k, i + 1)
+                    c = load_wide(tile, i + 2, column) - at(means, k, i + 2)
+                    d = load_wide(tile, i + 3, column) - at(means, k, i + 3)
                     for j in range(i):
                         solved = load_wide(y, 0, j * WIDE)
-                        a = fma(solved, _at(factors, f, p), a)
-                        b = fma(solved, _at(factors, f, p + 1), b)
-                        c = fma(solved, _at(factors, f, p + 2), c)
-                        d = fma(solved, _at(factors, f, p + 3), d)
+                        a = fma(solved, at(factors, f, p), a)
+                        b = fma(solved, at(factors, f, p + 1), b)
+                        c = fma(solved, at(factors, f, p + 2), c)
+                        d = fma(solved, at(factors, f, p + 3), d)
                         p += 4
-                    b = fma(a, _at(factors, f, p + 1), b)
-                    c = fma(b, _at(factors, f, p + 4), fma(a, _at(factors, f, p + 3), c))
-                    d = fma(b, _at(factors, f, p + 7), fma(a, _at(factors, f, p + 6), d))
-                    d = fma(c, _at(factors, f, p + 8), d)
+                    b = fma(a, at(factors, f, p + 1), b)
+                    c = fma(b, at(factors, f, p + 4), fma(a, at(factors, f, p + 3), c))
+                    d = fma(b, at(factors, f, p + 7), fma(a, at(factors, f, p + 6), d))
+                    d = fma(c, at(factors, f, p + 8), d)
                     if i + 4 < n_features:
                         store(y, 0, i * WIDE, a)
                         store(y, 0, (i + 1) * WIDE, b)
                         store(y, 0, (i + 2) * WIDE, c)
                         store(y, 0, (i + 3) * WIDE, d)
-                    a, b = a * _at(factors, f, p), b * _at(factors, f, p + 2)
-                    c, d = c * _at(factors, f, p + 5), d * _at(factors, f, p + 9)
+                    a, b = a * at(factors, f, p), b * at(factors, f, p + 2)
+                    c, d = c * at(factors, f, p + 5), d * at(factors, f, p + 9)
                     distance, p = fma(d, d, fma(c, c, fma(b, b, fma(a, a, distance)))), p + 10
                 store(out, k, column, _log_density(distance, constants[k]))
 

@@ -10,7 +10,7 @@ import numpy as np
 from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.elementary import exp, log
 from bigmix.kernels.forward import filtered_weights
-from bigmix.kernels.memory import Array, Floats, Integers, scratch
+from bigmix.kernels.memory import Array, Floats, Integers, at, scratch
 from bigmix.kernels.simd import (
     LANES,
     WIDE,
@@ -27,7 +27,7 @@ from bigmix.kernels.simd import (
     where,
 )
 from bigmix.kernels.steps import NOTHING, OBSERVED, STATUS, fill_rows, live_stop, read_message
-from bigmix.kernels.transitions import Moves, at, best_arrivals, multiply, multiply_short
+from bigmix.kernels.transitions import Moves, best_arrivals, multiply, multiply_short
 
 _NEXT, _SPARE = 0, 1
 

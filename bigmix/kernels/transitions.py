@@ -6,7 +6,7 @@ import numpy as np
 
 from bigmix.kernels.compiler import step
 from bigmix.kernels.elementary import EXP_CUTOFF
-from bigmix.kernels.memory import Array, Floats, Integers, Workspace, padded
+from bigmix.kernels.memory import Array, Floats, Integers, Workspace, at, padded
 from bigmix.kernels.simd import LANES, WIDE, Lanes, fill, fill_wide, fma, load, load_wide, maximum, store
 
 LARGEST_MANTISSA = 1e6
@@ -51,12 +51,6 @@ def pack_moves(transition: Floats, is_scaled: bool) -> Moves:
     forward[:k, k:] = 1.0
     cutoff = _NEGLIGIBLE if is_scaled and k >= _STATES_WORTH_SKIPPING else EXP_CUTOFF
     return Moves(k, forward, backward, logs, logs_backward, bands, senders, cutoff, is_scaled)
-
-
-@step
-def at(matrix: Floats, row: int, column: int) -> float:
-    """Unsigned indices spare the test for a negative one."""
-    return matrix[np.uint64(row), np.uint64(column)]
 
 
 @step

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bigmix.kernels.compiler import kernel
-from bigmix.kernels.memory import Array, Floats, Integers, scratch
+from bigmix.kernels.memory import Array, Floats, Integers, at, scratch
 from bigmix.kernels.simd import LANES, fill, largest, load, maximum, store
 from bigmix.kernels.steps import (
     OBSERVED,
@@ -14,7 +14,7 @@ from bigmix.kernels.steps import (
     live_stop,
     read_message,
 )
-from bigmix.kernels.transitions import Moves, at, best_arrivals
+from bigmix.kernels.transitions import Moves, best_arrivals
 
 # Paths that make the same moves in another order are equal but for rounding.
 _TIE = 1e-13

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import entr
+import scipy
 
 from bigmix.emissions.contract import Statistics
 from bigmix.errors import ObservationError
@@ -121,7 +121,7 @@ def _write_smoothed(runner: Runner, stretch: Stretch, trail: Trail, futures: Flo
         weights, unused = np.broadcast_to(1.0, len(futures)), np.zeros((runner.width, runner.width))
         copy_normalised(_smooth(runner, stretch, trail, weights, futures, unused, False), posterior)
     if "entropy" in results:
-        results["entropy"][span] = entr(posterior).sum(axis=1)
+        results["entropy"][span] = scipy.special.entr(posterior).sum(axis=1)
 
 
 def scores(

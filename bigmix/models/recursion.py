@@ -42,6 +42,17 @@ def rows_between(starts: Integers, stops: Integers) -> Integers:
     return np.arange(lengths.sum()) + np.repeat(stops - np.cumsum(lengths), lengths)
 
 
+def observed_stops(rows: Rows, starts: Integers, stops: Integers) -> Integers:
+    """One past each segment's last observed step, or its start if it has none."""
+    stops, (unknown,), length = stops.copy(), np.nonzero(stops > starts), 1
+    while len(unknown):
+        firsts = np.maximum(stops[unknown] - length, starts[unknown])
+        observed = np.append(-1, rows.observed(rows_between(firsts, stops[unknown])))
+        stops[unknown] = np.maximum(observed[observed.searchsorted(stops[unknown]) - 1] + 1, firsts)
+        unknown, length = unknown[(stops[unknown] == firsts) & (firsts > starts[unknown])], 8 * length
+    return stops
+
+
 def look_ahead(pasts: Floats, futures: Floats, which: Integers) -> None:
     """After the forward recursion of some segments, make their futures ready for the backward one."""
     if len(ahead := which[futures[which, STATUS] == AHEAD]):

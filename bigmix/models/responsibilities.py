@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import entr
+import scipy
 
 from bigmix.emissions.contract import Statistics, Tile
 from bigmix.errors import ObservationError
@@ -75,7 +75,7 @@ def scores(model: Mixture, rows: Rows, outputs: Sequence[str]) -> dict[str, Arra
         if "responsibility" in results:
             scatter(components, tile.rows, results["responsibility"])
         if "entropy" in results:
-            results["entropy"][tile.rows] = entr(components[:, :count]).sum(axis=0)
+            results["entropy"][tile.rows] = scipy.special.entr(components[:, :count]).sum(axis=0)
     return results
 
 

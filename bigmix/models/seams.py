@@ -17,7 +17,7 @@ from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.kernels.steps import OWN
 from bigmix.models import sweeps
 from bigmix.models.posteriors import Segments
-from bigmix.models.recursion import Recursion, Runner, rows_between
+from bigmix.models.recursion import Recursion, Runner, observed_stops, rows_between
 from bigmix.models.rows import Rows
 from bigmix.models.zones import Zones, settle
 
@@ -48,17 +48,6 @@ class Run:
     totals: list[Statistics]
     head: Edge
     tail: Edge
-
-
-def _observed_stops(rows: Rows, starts: Integers, stops: Integers) -> Integers:
-    """One past each segment's last observed step."""
-    stops, (unknown,), length = stops.copy(), np.nonzero(stops > starts), 1
-    while len(unknown):
-        firsts = np.maximum(stops[unknown] - length, starts[unknown])
-        observed = np.append(-1, rows.observed(rows_between(firsts, stops[unknown])))
-        stops[unknown] = np.maximum(observed[observed.searchsorted(stops[unknown]) - 1] + 1, firsts)
-        unknown, length = unknown[(stops[unknown] == firsts) & (firsts > starts[unknown])], 8 * length
-    return stops
 
 
 def _heads(runners: Sequence[Runner], starts: Integers, limits: Integers) -> tuple[Integers, Array, list[Floats]]:
@@ -102,7 +91,7 @@ def open_run(recursions: Sequence[Recursion], rows: Rows, segments: Segments) ->
     futures = [recursion.last_futures(len(segments)) for recursion in recursions]
 
     crossing, ends = np.union1d(heads, tails), stops.copy()
-    ends[crossing] = _observed_stops(rows, starts[crossing], stops[crossing])
+    ends[crossing] = observed_stops(rows, starts[crossing], stops[crossing])
     is_over = stops - ends > np.maximum(ends - starts, _SILENCE)
     is_over[segments.ending] = True
     ends, going_on = np.where(is_over, ends, stops), np.flatnonzero(~is_over)

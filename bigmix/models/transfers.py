@@ -7,7 +7,7 @@ segments of a sequence can be reduced at once, and only the scan is serial.
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import logsumexp
+import scipy
 
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.kernels.steps import COMMON, IMPOSSIBLE, NOTHING, OBSERVED, OWN, SEEN, STATUS
@@ -42,13 +42,13 @@ def _entries(recursion: Recursion, past: Floats, transfer: Floats) -> tuple[Floa
     if recursion.method == "viterbi":
         is_seen = transfer[:, 0, SEEN] > 0
         return np.where(is_seen[:, None], joint, past[:, :OWN]), np.where(is_seen, peak, 0.0)
-    rest = np.where(peak > -np.inf, logsumexp(joint, axis=1), 0.0)
+    rest = np.where(peak > -np.inf, scipy.special.logsumexp(joint, axis=1), 0.0)
     return joint - rest[:, None], peak + rest
 
 
 def scan(recursion: Recursion, pasts: Floats, chain: Sequence[Floats]) -> list[Floats]:
     """The pasts that enter each transfer of `chain`, and those that leave the last."""
-    combine = np.max if recursion.method == "viterbi" else logsumexp
+    combine = np.max if recursion.method == "viterbi" else scipy.special.logsumexp
     result = [pasts]
     for transfer in chain:
         entries, gained = _entries(recursion, result[-1], transfer)
@@ -69,7 +69,7 @@ def scan_back(recursion: Recursion, pasts: Sequence[Floats], chain: Sequence[Flo
             via = (joint + future[:, None, :STATUS]).max(axis=2)
         else:
             senders = np.nan_to_num(log_normalised(joint, axis=1), nan=-np.inf, neginf=-np.inf)
-            via = logsumexp(senders + future[:, None, :STATUS], axis=2)
+            via = scipy.special.logsumexp(senders + future[:, None, :STATUS], axis=2)
         status = future[:, STATUS]
         posterior = np.where((status == OBSERVED)[:, None], via, entries)
         status = np.where((status == NOTHING) & (transfer[:, 0, SEEN] > 0), OBSERVED, status)
@@ -88,6 +88,6 @@ def after_missing_steps(model: HMM, count: int, pasts: Floats) -> Floats:
     weights, moves = pasts[..., :OWN], log_of(model.transition / model.transition.sum(axis=1, keepdims=True))
     for bit in range(count.bit_length()):
         if count >> bit & 1:
-            weights = logsumexp(weights[..., None] + moves, axis=-2)
-        moves = logsumexp(moves[:, :, None] + moves, axis=1)
+            weights = scipy.special.logsumexp(weights[..., None] + moves, axis=-2)
+        moves = scipy.special.logsumexp(moves[:, :, None] + moves, axis=1)
     return np.concatenate([weights, pasts[..., OWN:]], axis=-1)

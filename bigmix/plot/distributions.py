@@ -5,8 +5,8 @@ from numbers import Integral
 from typing import Any, Unpack
 
 import numpy as np
+import scipy
 import xarray as xr
-from scipy.special import pdtr
 
 from bigmix.emissions import Categorical, Gaussian, GaussianMixture, Poisson
 from bigmix.errors import BigmixError, listing
@@ -141,7 +141,7 @@ def _counts(ax: Axes, rates: Floats, shares: Floats, sample: Floats) -> None:
     high = int(max((rates + 4 * np.sqrt(rates)).max(), sample.max(initial=0))) + 2
     width = stride(high - low, 2 * _MOST_BARS)
     edges = np.arange(low, high + width, width, dtype=np.float64) - 0.5
-    below = np.where(edges < 0, 0.0, pdtr(np.maximum(np.floor(edges), 0), rates[:, None]))
+    below = np.where(edges < 0, 0.0, scipy.special.pdtr(np.maximum(np.floor(edges), 0), rates[:, None]))
     heights = shares[:, None] * np.diff(below)
     for height, top, colour in zip(heights, heights.cumsum(axis=0), colours(len(rates)), strict=True):
         ax.bar(edges[:-1] + width / 2, height, 0.85 * width, bottom=top - height, color=colour)

@@ -2,40 +2,32 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from bigmix.chunked.moments import moments
-from bigmix.chunked.sampling import draw_pool, recoded
-from bigmix.emissions.contract import Emission, Form
+from bigmix.chunked.sampling import draw_pool
+from bigmix.emissions.contract import Form
 from bigmix.emissions.projected import Projected, Projection
 from bigmix.errors import BigmixError, listing
 from bigmix.fitting.acceleration import Accelerated
 from bigmix.fitting.em import NO_OBSERVATIONS, Ascent, passes
 from bigmix.fitting.fit import Fit, outcome
-from bigmix.fitting.labels import aligned_order, fresh_order
-from bigmix.fitting.race import cost_per_row, race
-from bigmix.fitting.sample import Pool, Sample
-from bigmix.fitting.starts import Starter
+from bigmix.fitting.sample import Pool
 from bigmix.labelled.blank import Blank
 from bigmix.labelled.features import match_features
 from bigmix.labelled.observations import Observations
 from bigmix.labelled.scoring import passes_over
 from bigmix.models import Model
 from bigmix.models.encoding import model_hash
-from bigmix.models.rows import Rows
 from bigmix.parameters import names_of
 from bigmix.storage.checkpoint import Checkpoint
-from bigmix.storage.identity import fingerprint
+from bigmix.storage.identity import digest, fingerprint
 from bigmix.training.options import Callback, Options
 from bigmix.training.reduction import Reduction
-
-_POOL_ROWS, _POOL_VALUES = 100_000, 2_500_000
-_RACE_ROWS = {"mixture": 12_000, "hmm": 25_000}
-# The multiply-adds of one EM step on the large sample.
-_LARGE_STEP = 6e8
+from bigmix.training.starting import Starting, pool_size
 
 
 @dataclass(frozen=True)
@@ -60,12 +52,20 @@ class Trainer:
     def kind(self) -> str:
         return self.subject.kind
 
-    @property
+    @cached_property
     def _reduction(self) -> Reduction:
         assert isinstance(self.subject, Blank)
         features = self.observations.features
         is_real = [family.is_continuous for family in self.subject.families(features)]
         return Reduction(features, is_real, self.options.standardize, self.options.pca)
+
+    @cached_property
+    def _input_identity(self) -> str | None:
+        return fingerprint(self.observations.source.inputs)
+
+    def identity(self, *facts: Any) -> str | None:
+        """Of the input, whose stores are listed once, and of some JSON values; None if the input cannot be told."""
+        return self._input_identity and digest([self._input_identity, facts])
 
     def fingerprint(self) -> str | None:
         subject = model_hash(self.subject) if isinstance(self.subject, Model) else asdict(self.subject)
@@ -73,58 +73,7 @@ class Trainer:
         options["fixed"] = {
             name: np.asarray(self.options.fixed_values.get(name)).tolist() for name in self.options.settings.rules.fixed
         }
-        facts = subject, asdict(self.observations.schema), list(map(asdict, self.forms)), options
-        return fingerprint(self.observations.source.inputs, facts)
-
-    def _neutral(self, pool: Pool, sample: Sample, form: Form, projection: Projection | None) -> Emission:
-        assert isinstance(self.subject, Blank)
-        features = self.observations.features
-        features = projection.reduced(features, lambda first, _: first) if projection else features
-        for i in np.flatnonzero(np.isnan(sample.values).all(axis=0))[:1]:
-            raise BigmixError(
-                f"The feature {str(features[i])!r} has no observed value. Leave it out, with variables or a selection."
-            )
-        if sample.edges is None and len(sample.values) < form.n_components:
-            raise BigmixError(
-                f"There are more components ({form.n_components}) "
-                f"than distinct observations ({len(sample.values)}). Fit fewer."
-            )
-        return self.subject.neutral(features, sample.values, pool.vocabularies, form)
-
-    def _order(self, emission: Emission, sample: Sample, projection: Projection | None) -> Any:
-        earlier, features = self.options.align_to, self.observations.features
-        whole = Projected.of(emission, projection) if projection else emission
-        if earlier is None:
-            return np.arange(emission.n_components) if self.options.fixed_values else fresh_order(whole, features)
-        columns = match_features(earlier.features, features)
-        values = (projection.invert(sample.values) if projection else sample.values)[:, columns]
-        values = recoded(values, [whole.vocabularies[i] for i in columns], earlier.emission.vocabularies)
-        return aligned_order(emission, sample.values, sample.weights, earlier.emission, values)
-
-    def _start(self, pool: Pool, form: Form, projection: Projection | None) -> tuple[Model, list[str], int]:
-        """The race's winner, its warnings, and the size of the sample that is to guide it."""
-        size = max(_RACE_ROWS[self.kind], 40 * form.n_components)
-        small = pool.sample(size)
-        starter = Starter(self._neutral(pool, small, form, projection), self.options.fixed_values)
-        cost = cost_per_row(
-            form.n_components, starter.neutral.n_parameters + form.n_components**2 * (self.kind == "hmm")
-        )
-        large_size = int(np.clip(_LARGE_STEP // cost, 2 * size, _POOL_ROWS))
-        large = small if small.is_whole else pool.sample(large_size)
-        for tile in Rows([large.values]).tiles():
-            try:
-                starter.neutral.check(tile)
-            except BigmixError:  # The first pass over the data finds it again, and knows its place.
-                return (
-                    starter.model_of(
-                        replace(small, values=np.abs(small.values).round()),
-                        np.ones((len(small.values), form.n_components)),
-                    ),
-                    [],
-                    0,
-                )
-        model, warnings = race(starter, small, large, self.options.settings, self.options.seed)
-        return model.take(self._order(model.emission, small, projection)), warnings, 0 if large.is_whole else large_size
+        return self.identity(subject, asdict(self.observations.schema), list(map(asdict, self.forms)), options)
 
     def _ascents(
         self, blocks: Any, checkpoint: Checkpoint, is_lenient: bool
@@ -135,15 +84,16 @@ class Trainer:
         if any(each is not None for each in reduction.joint):
             projection = reduction.projection(checkpoint.recall("moments", partial(moments, blocks, reduction.joint)))
         is_categorical = [family.takes_categories for family in self.subject.families(self.observations.features)]
-        size = max(min(_POOL_ROWS, _POOL_VALUES // (projection.n_reduced if projection else len(is_categorical))), 2000)
+        size = pool_size(projection.n_reduced if projection else len(is_categorical))
         draw = partial(draw_pool, blocks, size, options.seed, is_categorical, self.kind == "hmm", projection)
         pool = Pool(**checkpoint.recall("sample", lambda: vars(draw())))
         if not len(pool.values):
             raise BigmixError(NO_OBSERVATIONS)
+        starting = Starting(self.subject, self.observations.features, options, pool, projection)
         entries: list[Any] = []
         for form in self.forms:
             try:
-                model, warnings, size = checkpoint.recall("start", partial(self._start, pool, form, projection))
+                model, warnings, size = checkpoint.recall("start", partial(starting.start, form))
             except BigmixError as error:
                 if not is_lenient:
                     raise

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import bigmix as bm
 from bigmix.chunked.hmm import HmmPasses
 from bigmix.labelled.observations import observe
+from bigmix.models.recursion import trail_bytes
 from tests.builders import (
     blocks_of,
     counted,
@@ -150,8 +151,11 @@ def test_tables_across_seams(seed):
     x = draw(model, {"sequence": 12, "time": 2500}, seed).values.astype(float).reshape(12, 2500, -1)
     x[rng.random(x.shape) < rng.choice([0, 0.2])] = np.nan
     table = as_table(rng, x, [1000, 3, 2500, 1, *rng.choice([2, 30, 499, 1001, 2500], 8)])
-    with blocks_of(500 * (8 * x.shape[2] + 9 + model.n_states) + 2000):
-        assert_exact(model, table.chunk(row=500), table, sequence="id", sample_weight="w", variables="x")
+    layout = {"sequence": "id", "sample_weight": "w", "variables": "x"}
+    with blocks_of(500 * trail_bytes(model.n_states)):
+        source = observe(table.chunk(row=500), layout, model).source
+        assert HmmPasses(source, model.n_states, "scaled").memory["tries_seams"]
+        assert_exact(model, table.chunk(row=500), table, **layout)
 
 
 def test_models_that_forget_at_different_speeds_share_a_read(rng):

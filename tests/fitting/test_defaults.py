@@ -119,6 +119,18 @@ def test_labels_follow_the_means_or_an_earlier_model(rng, summary):
         assert_allclose(bm.load("model.nc").emission.means[:, 0], [6.5, -5.5, 0.5], atol=0.3)
 
 
+def test_fixed_values_number_the_components_unless_they_are_alike(rng):
+    x = np.append(rng.normal(0, 1, 200), rng.normal(8, 1, 800))
+    earlier = bm.Mixture([0.5, 0.5], normals(8, 0))
+    pinned = bm.fit_mixture(x, 2, fixed={"weights": [0.2, 0.8]}, align_to=earlier).model
+    assert_allclose(pinned.weights, [0.2, 0.8])
+    assert_allclose(pinned.emission.means[:, 0], [0, 8], atol=0.3)
+    for seed in range(4):
+        alike = {"fixed": {"covariances": np.ones((2, 1, 1))}, "seed": seed}
+        assert_allclose(bm.fit_mixture(x, 2, **alike).model.emission.means[:, 0], [0, 8], atol=0.3)
+        assert_allclose(bm.fit_mixture(x, 2, **alike, align_to=earlier).model.emission.means[:, 0], [8, 0], atol=0.3)
+
+
 def test_fixed_parameters_are_held_and_not_counted(rng):
     x, model = rng.normal(2, size=300), uniform_mixture(normals(0))
     fit = bm.refine(model, x, fixed="means", reg_covar=0)
