@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bigmix.kernels.compiler import kernel
+from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.memory import Array, Floats, Integers, at, scratch
-from bigmix.kernels.simd import LANES, fill, largest, load, maximum, store
+from bigmix.kernels.simd import LANES, Lanes, fill, lane_bits, largest, load, maximum, store
 from bigmix.kernels.steps import (
     OBSERVED,
     OWN,
@@ -18,6 +18,13 @@ from bigmix.kernels.transitions import Moves, best_arrivals
 
 # Paths that make the same moves in another order are equal but for rounding.
 _TIE = 1e-13
+
+
+@step
+def _best_of_four(scores: Floats, t: int, logs: Floats, i: int) -> Lanes:
+    a, b = load(logs, i, 0) + at(scores, t, i), load(logs, i + 1, 0) + at(scores, t, i + 1)
+    c, d = load(logs, i + 2, 0) + at(scores, t, i + 2), load(logs, i + 3, 0) + at(scores, t, i + 3)
+    return maximum(maximum(a, b), maximum(c, d))
 
 
 @kernel
@@ -53,11 +60,10 @@ def best_paths(
                 arrivals += load(log_likelihoods, column, 0)
                 store(scores, t, 0, arrivals)
                 shift = largest(arrivals) if column != missing else 0.0
-                a, b = load(logs, 0, 0) + at(scores, t, 0), load(logs, 1, 0) + at(scores, t, 1)
-                for i in range(2, LANES, 2):
-                    a = maximum(load(logs, i, 0) + at(scores, t, i), a)
-                    b = maximum(load(logs, i + 1, 0) + at(scores, t, i + 1), b)
-                arrivals, own = maximum(a, b) - shift, own + shift
+                arrivals = _best_of_four(scores, t, logs, 0)
+                if n_states > 4:
+                    arrivals = maximum(_best_of_four(scores, t, logs, 4), arrivals)
+                arrivals, own = arrivals - shift, own + shift
             store(state, 0, 0, arrivals)
         else:
             for t in range(start, stop):
@@ -92,13 +98,21 @@ def backtrack(
         else:
             live -= 1
             state = labels[live] = int(np.argmax(scores[live, :n_states]))
-        for t in range(live - 1, start - 1, -1):
+        t = live - 1
+        while t >= start:
+            if n_states <= LANES:
+                # While the path clearly stays, no step waits for the choice at the one before.
+                moves_in, stay, alone = load(into, state, 0), at(into, state, state) - 2 * _TIE, 1 << state
+                while t > start and lane_bits(load(scores, t, 0) + moves_in > at(scores, t, state) + stay) == alone:
+                    labels[np.uint64(t)] = state
+                    t -= 1
             best, choice = -np.inf, 0
             for k in range(n_states):
                 score = at(scores, t, k) + at(into, state, k)
                 if score > best + _TIE:
                     best, choice = score, k
             labels[np.uint64(t)] = state = choice
+            t -= 1
         futures[row, :n_states] = -np.inf
         futures[row, state], futures[row, STATUS] = 0.0, OBSERVED
 
