@@ -1,6 +1,5 @@
 """The blocks of a source, as arguments for tasks."""
 
-import math
 import uuid
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +17,7 @@ from bigmix.chunked.reading import Graph, Region, slab_reads
 from bigmix.chunked.source import Places, Source
 from bigmix.emissions.contract import Vocabulary
 from bigmix.errors import ObservationError
-from bigmix.kernels.memory import Array
+from bigmix.kernels.memory import Array, Floats
 from bigmix.models.categories import encoded
 from bigmix.models.rows import Rows
 
@@ -48,13 +47,11 @@ class Block:
         return self.arrays[0].shape[:-1]
 
     @property
-    def parts(self) -> list[Array]:
-        """The arrays as (rows, features)."""
-        return [array.reshape(math.prod(self.shape), array.shape[-1]) for array in self.arrays]
+    def row_weights(self) -> Floats | None:
+        return None if self.weights is None else self.weights.astype(np.float64).reshape(-1)
 
     def rows(self, vocabularies: Sequence[Vocabulary]) -> Rows:
-        weights = None if self.weights is None else self.weights.astype(np.float64).reshape(-1)
-        return Rows(encoded(self.parts, vocabularies), weights)
+        return Rows(encoded(self.arrays, vocabularies), self.row_weights)
 
 
 def _run_on_block(

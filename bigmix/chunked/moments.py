@@ -43,11 +43,11 @@ def _of(values: Floats, weights: Floats, is_joint: bool) -> Moments:
 
 def _block_moments(block: Block, joint: Sequence[bool | None]) -> list[Moments | None]:
     results: list[Moments | None] = []
-    for part, is_joint in zip(block.parts, joint, strict=True):
+    for part, is_joint in zip(block.arrays, joint, strict=True):
         if is_joint is None:
             results.append(None)
             continue
-        rows = Rows([part], None if block.weights is None else block.weights.astype(np.float64).reshape(-1))
+        rows = Rows([part], block.row_weights)
         total = _of(np.zeros((rows.n_features, 0)), np.zeros(0), is_joint)
         for start in range(0, rows.n_rows, _ROWS_AT_ONCE):
             tile, _ = rows.tile(np.arange(start, min(start + _ROWS_AT_ONCE, rows.n_rows)))

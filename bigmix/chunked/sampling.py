@@ -6,23 +6,24 @@ mixture a window is one observation, and its key is divided by its weight; for a
 of steps. The most extreme values of each feature are kept too, which is where rare, distant clusters lie.
 """
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from bigmix.chunked.blocks import Block, Blocks, unique_name
 from bigmix.chunked.graphs import add_constant, add_tree, compute
-from bigmix.chunked.source import Source
+from bigmix.chunked.positions import salt_of, strides_of, uniforms
 from bigmix.emissions.contract import Vocabulary
 from bigmix.emissions.projected import Projection
 from bigmix.fitting.sample import STRETCH, Pool
-from bigmix.kernels.memory import Array, Floats, Integers
-from bigmix.models.categories import joined, vocabulary_of
+from bigmix.kernels.memory import Floats, Integers
+from bigmix.models.categories import columns_of, joined, recoded, vocabulary_of
 
 _EXTREMES_IN_ALL, _MOST_EXTREMES = 2048, 128
+# Blocks hand on only the rows that could win if one in this many is observed. Sparser data is read again.
+_SPARSEST = 40
 
 
 @dataclass(frozen=True)
@@ -30,124 +31,149 @@ class _Design:
     strides: tuple[int, ...]
     in_time: bool
     salt: int
-    size: int
+    n_winners: int
+    highest_key: float
     is_categorical: Sequence[bool]
     projection: Projection | None
 
     def keys(self, positions: Integers, weights: Floats) -> Floats:
         return uniforms(positions // STRETCH, self.salt) if self.in_time else uniforms(positions, self.salt) / weights
 
+    def positions(self, block: Block, rows: Integers) -> Integers:
+        offsets = np.unravel_index(rows, block.shape or (1,))
+        steps = zip(offsets, block.origin, self.strides, strict=False)
+        return sum(((offset + start) * stride for offset, start, stride in steps), np.zeros_like(rows))
+
+
+class _Picks(NamedTuple):
+    positions: Integers
+    weights: Floats
+    keys: Floats
+    values: Floats
+
+    @classmethod
+    def joined(cls, *each: "_Picks") -> Self:
+        return cls._make(map(np.concatenate, zip(*each, strict=True)))
+
+    def take(self, which: Any) -> "_Picks":
+        return _Picks(self.positions[which], self.weights[which], self.keys[which], self.values[which])
+
 
 @dataclass(frozen=True)
 class _Draw:
-    positions: Integers
-    weights: Floats
-    values: Floats
+    winners: _Picks
+    extremes: _Picks
     vocabularies: Sequence[Vocabulary]
     n_observed: int
 
-
-def salt_of(*seed: int) -> int:
-    return int(np.random.default_rng(seed).integers(2**61))
-
-
-def uniforms(positions: Array, salt: int) -> Floats:
-    """A number in (0, 1] for each position, by SplitMix64."""
-    numbers = (np.asarray(positions, np.int64) + salt).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    numbers = (numbers ^ (numbers >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    numbers = (numbers ^ (numbers >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return (((numbers ^ (numbers >> np.uint64(31))) >> np.uint64(11)).astype(np.int64) + 1) / 2.0**53
+    def recoded(self, vocabularies: Sequence[Vocabulary]) -> "_Draw":
+        winners, extremes = (
+            each._replace(values=recoded(each.values, self.vocabularies, vocabularies))
+            for each in (self.winners, self.extremes)
+        )
+        return _Draw(winners, extremes, vocabularies, self.n_observed)
 
 
-def _extremes(values: Floats, vocabularies: Sequence[Vocabulary], is_final: bool) -> Array:
-    """Which rows lie strictly beyond the n-th value of a feature. Until the end, the n-th is kept too."""
-    is_extreme, n = np.zeros(len(values), bool), int(np.clip(_EXTREMES_IN_ALL // values.shape[1], 2, _MOST_EXTREMES))
-    for column in (column for column, vocabulary in zip(values.T, vocabularies, strict=True) if vocabulary is None):
-        for signed in (column, -column):
-            bound = np.partition(signed, n)[n] if len(signed) > n else np.nan
-            is_extreme |= ~np.isnan(signed) if np.isnan(bound) else signed < bound
-            if not is_final:
-                is_extreme[np.flatnonzero(signed == bound)[: n + 1]] = True
-    return is_extreme
+def _winners(each: Sequence[_Picks], count: int) -> _Picks:
+    keys = np.concatenate([picks.keys for picks in each])
+    highest = np.partition(keys, count - 1)[count - 1] if len(keys) > count else np.inf
+    return _Picks.joined(*(picks.take(picks.keys <= highest) for picks in each))
 
 
-def _thinned(design: _Design, draw: _Draw) -> _Draw:
-    if len(draw.positions) <= design.size:
-        return draw
-    keys = design.keys(draw.positions, draw.weights)
-    # Twice the extremes' number more, since those among the winners do not count as drawn.
-    count = min(design.size + 2 * _EXTREMES_IN_ALL, len(keys)) - 1
-    kept = (keys <= np.partition(keys, count)[count]) | _extremes(draw.values, draw.vocabularies, False)
-    return _Draw(draw.positions[kept], draw.weights[kept], draw.values[kept], draw.vocabularies, draw.n_observed)
+def _n_extremes(n_features: int) -> int:
+    return int(np.clip(_EXTREMES_IN_ALL // n_features, 2, _MOST_EXTREMES))
+
+
+def _bounds(values: Floats, vocabularies: Sequence[Vocabulary]) -> tuple[Floats, Floats]:
+    """Of each feature: a value below the first bound or above the second is extreme. Categories never are."""
+    n = _n_extremes(values.shape[1])
+    signed = np.vstack([values.T, -values.T])
+    nth = np.partition(signed, n)[:, n] if len(values) > n else np.full(len(signed), np.nan)
+    is_real = np.array([vocabulary is None for vocabulary in vocabularies])
+    low, high = np.where(is_real, np.where(np.isnan(nth), np.inf, nth).reshape(2, -1), -np.inf)
+    return low, -high
+
+
+def _extremes(each: Sequence[_Picks], vocabularies: Sequence[Vocabulary]) -> _Picks:
+    """The rows beyond the bounds, and enough of those on them to find the bounds again."""
+    picks = _Picks.joined(*each)
+    low, high = _bounds(picks.values, vocabularies)
+    is_kept: Any = ((picks.values < low) | (picks.values > high)).any(axis=1)
+    for column, *bounds in zip(picks.values.T, low, high, strict=True):
+        for bound in bounds:
+            is_kept[np.flatnonzero(column == bound)[: _n_extremes(len(low)) + 1]] = True
+    return picks.take(is_kept)
 
 
 def _draw_from_block(block: Block, design: _Design) -> _Draw:
-    columns = (column for part in block.parts for column in part.T)
     vocabularies: Any = [
-        vocabulary_of(c) if flag else None for c, flag in zip(columns, design.is_categorical, strict=True)
+        vocabulary_of(column) if flag else None
+        for column, flag in zip(columns_of(block.arrays), design.is_categorical, strict=True)
     ]
-    rows, project = block.rows(vocabularies), design.projection.apply if design.projection else lambda tile: tile
-    vocabularies = design.projection.reduced(vocabularies) if design.projection else vocabularies
-    draw = _Draw(np.empty(0, np.int64), np.empty(0), np.empty((0, len(vocabularies))), vocabularies, 0)
-    pending: list[_Draw] = []
-    for tile in map(project, rows.tiles()):
-        count, offsets = len(tile.rows), np.unravel_index(tile.rows, block.shape or (1,))
-        positions = sum(
-            ((o + start) * stride for o, start, stride in zip(offsets, block.origin, design.strides, strict=False)),
-            0 * tile.rows,
-        )
-        weights = rows.weights_of(tile)[0, :count].copy()
-        pending.append(_Draw(positions, weights, tile.values[:, :count].T.copy(), vocabularies, count))
-        # Thinned as it goes, since a whole block's keys would take several times its memory.
-        if len(pending) * count > 2 * design.size:
-            draw, pending = _merge(design, draw, *pending), []
-    return _merge(design, draw, *pending)
-
-
-def recoded(values: Floats, olds: Sequence[Vocabulary], news: Sequence[Vocabulary]) -> Floats:
-    """Positions in other vocabularies; NaN for a category that they lack."""
-    values = values.copy()
-    for column, old, new in zip(values.T, olds, news, strict=True):
-        if old and new and tuple(old) != tuple(new):
-            positions = {label: i for i, label in enumerate(new)}
-            table = np.array([*(positions.get(label, np.nan) for label in old), np.nan])
-            column[:] = table[np.fmin(column, len(old)).astype(np.intp)]
-    return values
+    rows, projection = block.rows(vocabularies), design.projection
+    vocabularies = projection.reduced(vocabularies) if projection else vocabularies
+    nothing = _Picks(np.empty(0, np.int64), np.empty(0), np.empty(0), np.empty((0, len(vocabularies))))
+    winners, extremes, n_observed = [nothing], [nothing], 0
+    highest_key, (low, high) = design.highest_key, _bounds(nothing.values, vocabularies)
+    for tile in map(projection.apply, rows.tiles()) if projection else rows.tiles():
+        count, positions = len(tile.rows), design.positions(block, tile.rows)
+        weights, values = rows.weights_of(tile)[0, :count], tile.values[:, :count]
+        picks = _Picks(positions, weights, design.keys(positions, weights), values.T)
+        winners.append(picks.take(np.flatnonzero(picks.keys <= highest_key)))
+        extremes.append(picks.take(np.flatnonzero(((values < low[:, None]) | (values > high[:, None])).any(axis=0))))
+        n_observed += count
+        # Thinning raises the bars, so that ever fewer rows are copied.
+        if sum(len(each.keys) for each in winners) > 2 * design.n_winners:
+            winners = [_winners(winners, design.n_winners)]
+            highest_key = winners[0].keys.max()
+        if sum(len(each.keys) for each in extremes[1:]) > 2 * len(extremes[0].keys):
+            extremes = [_extremes(extremes, vocabularies)]
+            low, high = _bounds(extremes[0].values, vocabularies)
+    return _Draw(_winners(winners, design.n_winners), _extremes(extremes, vocabularies), vocabularies, n_observed)
 
 
 def _merge(design: _Design, *draws: _Draw) -> _Draw:
     vocabularies = [
-        each[0]
-        if all(vocabulary is each[0] for vocabulary in each)
-        else joined(label for vocabulary in each for label in vocabulary)
+        None if each[0] is None else joined(label for vocabulary in each for label in vocabulary)
         for each in zip(*(draw.vocabularies for draw in draws), strict=True)
     ]
-    positions, weights = (np.concatenate([getattr(draw, name) for draw in draws]) for name in ("positions", "weights"))
-    values = np.concatenate([recoded(draw.values, draw.vocabularies, vocabularies) for draw in draws])
-    return _thinned(design, _Draw(positions, weights, values, vocabularies, sum(draw.n_observed for draw in draws)))
+    alike = [draw.recoded(vocabularies) for draw in draws]
+    return _Draw(
+        _winners([draw.winners for draw in alike], design.n_winners),
+        _extremes([draw.extremes for draw in alike], vocabularies),
+        vocabularies,
+        sum(draw.n_observed for draw in draws),
+    )
 
 
-def strides_of(source: Source, in_time: bool) -> tuple[int, ...]:
-    """Of the dimensions sorted by name, with time last."""
-    ranks = [(in_time and i == len(source.shape) - 1, dim) for i, dim in enumerate(source.places.dims)]
-    return tuple(math.prod(n for other, n in zip(ranks, source.shape, strict=True) if other > rank) for rank in ranks)
+def _draw(blocks: Blocks, design: _Design) -> _Draw:
+    graph, name = blocks.new_graph(), unique_name("sample")
+    shared = add_constant(graph, "design", design)
+    draws = [blocks.add_task(graph, name, index, _draw_from_block, shared) for index in blocks.regions]
+    return compute(graph, add_tree(graph, draws, _merge, shared, fan_in=3))
 
 
 def draw_pool(
     blocks: Blocks, size: int, seed: int, is_categorical: Sequence[bool], in_time: bool, projection: Projection | None
 ) -> Pool:
-    source = blocks.source
-    design = _Design(strides_of(source, in_time), in_time, salt_of(seed), size, is_categorical, projection)
-    graph, name = blocks.new_graph(), unique_name("sample")
-    shared = add_constant(graph, "design", design)
-    draws = [blocks.add_task(graph, name, index, _draw_from_block, shared) for index in blocks.regions]
-    draw = compute(graph, add_tree(graph, draws, _merge, shared, fan_in=3))
-    order = np.argsort(draw.positions)
-    positions, weights, values = draw.positions[order], draw.weights[order], draw.values[order]
-    keys = np.where(_extremes(values, draw.vocabularies, True), 0.0, design.keys(positions, weights))
+    # Twice the extremes' number more, since those among the winners do not count as drawn.
+    source, n_winners = blocks.source, size + 2 * _EXTREMES_IN_ALL
+    share = _SPARSEST * n_winners / max(source.n_rows, 1)
+    highest_key = share if share < 1 and (in_time or source.weights is None) else np.inf
+    design = _Design(
+        strides_of(source, in_time), in_time, salt_of(seed), n_winners, highest_key, is_categorical, projection
+    )
+    draw, n_passes = _draw(blocks, design), 1
+    if len(draw.winners.keys) < min(n_winners, draw.n_observed):
+        draw, n_passes = _draw(blocks, replace(design, highest_key=np.inf)), 2
+    low, high = _bounds(draw.extremes.values, draw.vocabularies)
+    picks = _Picks.joined(draw.winners, draw.extremes)
+    positions, weights, keys, values = picks.take(np.unique(picks.positions, return_index=True)[1])
+    keys[((values < low) | (values > high)).any(axis=1)] = 0.0
     sequences, edges = None, source.sequence_edges
     if in_time:
         sequences = (
             positions // max(source.shape[-1], 1) if edges is None else np.searchsorted(edges, positions, "right")
         )
-    return Pool(values, weights, keys, positions, sequences, draw.vocabularies, len(keys) == draw.n_observed)
+    is_whole = len(draw.winners.keys) == draw.n_observed
+    return Pool(values, weights, keys, positions, sequences, draw.vocabularies, is_whole, n_passes)

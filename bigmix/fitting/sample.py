@@ -111,6 +111,7 @@ class Pool:
     sequences: Integers | None
     vocabularies: Sequence[Vocabulary]
     is_whole: bool
+    n_passes: int
 
     def _drawn(self, size: int) -> tuple[Array, Floats]:
         """Priority sampling: a row's weight is its own, over its chance of being drawn."""

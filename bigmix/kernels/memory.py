@@ -1,6 +1,7 @@
 """Arrays laid out for vector loads."""
 
 import math
+import threading
 from typing import Any
 
 import numpy as np
@@ -54,3 +55,20 @@ class Workspace:
             buffer = self._buffers[name] = memory[-(memory.ctypes.data // 8) % _LINE :]
         self._latest[name] = buffer[:size].reshape(shape)
         return self._latest[name]
+
+
+class _ThreadsOwn(threading.local):
+    def __init__(self) -> None:
+        self.workspace = Workspace()
+
+
+_own = _ThreadsOwn()
+
+
+def lent(name: str, *shape: int) -> Floats:
+    """Uninitialised memory for one call of a kernel, which this thread reuses.
+
+    Dask's workers give freed memory straight back to the system, so a large allocation for each tile
+    would cost more in page faults than the kernel does in arithmetic.
+    """
+    return _own.workspace.get(name, *shape)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
-from bigmix.kernels.memory import Floats, Integers, scratch
+from bigmix.kernels.memory import Floats, Integers, lent, padded, scratch
 from bigmix.kernels.products import add_block_products, add_four, add_row_products, row_total, store_four
 from bigmix.kernels.simd import (
     LANES,
@@ -25,6 +25,7 @@ from bigmix.kernels.simd import (
 _NEGLIGIBLE = 2.0**-100
 # With fewer features, sums over every column cost less than finding the columns that matter.
 _FEATURES_WORTH_PICKING = 6
+_STRIP = 9 * 32  # An odd multiple, so that rows fall into different cache sets.
 
 
 @step
@@ -61,18 +62,37 @@ def _pick(tile: Floats, weights: Floats, k: int, index: Integers, picked: Floats
     return n
 
 
-@step
 def _picking_room(tile: Floats, one_in: int) -> tuple[Integers, Floats, Floats]:
-    width = -(-tile.shape[1] // (one_in * WIDE)) * WIDE
-    return np.empty(width + 1, np.int64), scratch(tile.shape[0], width), scratch(1, width)
+    width = padded(tile.shape[1], one_in * WIDE) // one_in
+    return lent("index", width + 1).view(np.int64), lent("picked", len(tile), width), lent("picked_weights", 1, width)
 
 
-@kernel
 def diagonal_moments(
     tile: Floats, weights: Floats, centres: Floats, counts: Floats, first: Floats, second: Floats
 ) -> None:
-    """Add to counts (K,), first (K, D) and second (K, D), two features at a time."""
-    index, picked, picked_weights = _picking_room(tile, 6)
+    """Add to counts (K,), first (K, D) and second (K, D)."""
+    _diagonal_moments(tile, weights, centres, counts, first, second, *_picking_room(tile, 6))
+
+
+def full_moments(tile: Floats, weights: Floats, centres: Floats, counts: Floats, first: Floats, second: Floats) -> None:
+    """Add to counts (K,), first (K, D) and the lower triangles of second (K, P, P), for D rounded up to P by fours."""
+    offsets = lent("offsets", second.shape[1], _STRIP)
+    _full_moments(tile, weights, centres, counts, first, second, *_picking_room(tile, 2), offsets)
+
+
+@kernel
+def _diagonal_moments(
+    tile: Floats,
+    weights: Floats,
+    centres: Floats,
+    counts: Floats,
+    first: Floats,
+    second: Floats,
+    index: Integers,
+    picked: Floats,
+    picked_weights: Floats,
+) -> None:
+    """Two features at a time."""
     for k in range(len(centres)):
         x, w, row, n = (picked, picked_weights, 0, _pick(tile, weights, k, index, picked, picked_weights))
         if n < 0:
@@ -139,22 +159,26 @@ def _centre_four(
 
 
 @kernel
-def full_moments(tile: Floats, weights: Floats, centres: Floats, counts: Floats, first: Floats, second: Floats) -> None:
-    """Add to counts (K,), first (K, D) and the lower triangles of second (K, P, P).
-
-    P is D rounded up to a multiple of four. Columns are centred a strip at a time, so that the
-    products read from the nearest cache.
-    """
-    n_features = tile.shape[0]
-    index, picked, picked_weights = _picking_room(tile, 2)
-    strip = 9 * 32  # An odd multiple, so that rows fall into different cache sets.
-    offsets, weighted, linear = scratch(second.shape[1], strip), scratch(4, strip), scratch(1, second.shape[1])
+def _full_moments(
+    tile: Floats,
+    weights: Floats,
+    centres: Floats,
+    counts: Floats,
+    first: Floats,
+    second: Floats,
+    index: Integers,
+    picked: Floats,
+    picked_weights: Floats,
+    offsets: Floats,
+) -> None:
+    """Columns are centred a strip at a time, so that the products read from the nearest cache."""
+    n_features, weighted, linear = tile.shape[0], scratch(4, _STRIP), scratch(1, second.shape[1])
     for k in range(len(centres)):
         x, w, row, n = (picked, picked_weights, 0, _pick(tile, weights, k, index, picked, picked_weights))
         if n < 0:
             x, w, row, n = tile, weights, k, tile.shape[1]
         counts[k] += row_total(w, row, n)
-        out, stride = second[k], strip if n_features > 4 else max(n, 1)
+        out, stride = second[k], _STRIP if n_features > 4 else max(n, 1)
         for start in range(0, n, stride):
             width = min(stride, n - start)
             for i in range(0, n_features, 4):

@@ -9,15 +9,29 @@ from bigmix.kernels.simd import LANES, WIDE, fill, fill_wide, fma, lane_bits, lo
 
 
 @kernel
-def gather(source: Array, row_stride: int, feature_stride: int, rows: Integers, tile: Floats) -> None:
-    """Copy `rows` of a flat, strided matrix into a tile. Spare columns repeat the last row."""
+def gather(
+    source: Array, length: int, line_stride: int, row_stride: int, feature_stride: int, rows: Integers, tile: Floats
+) -> None:
+    """Copy `rows` of flat memory into a tile. They lie in lines of `length`, or with 0 in one line.
+
+    Spare columns repeat the last row.
+    """
+    offsets, per_row = np.empty(64, np.int64), 1 / max(length, 1)
     # Unsigned indices spare the test for a negative one.
-    for start in range(0, tile.shape[1], 64):
-        stop = min(start + 64, len(rows))
+    for start in range(0, len(rows), 64):
+        first, count = np.uint64(start), np.uint64(min(64, len(rows) - start))
+        if length:
+            for i in range(count):
+                # Exact below 2**50 rows, and several times as fast as a division.
+                line = np.int64((rows[first + i] + 0.5) * per_row)
+                offsets[i] = line * line_stride + (rows[first + i] - line * length) * row_stride
+        else:
+            for i in range(count):
+                offsets[i] = rows[first + i] * row_stride
         for feature in range(tile.shape[0]):
             offset = feature * feature_stride
-            for column in range(np.uint64(start), np.uint64(stop)):
-                tile[feature, column] = source[np.uint64(rows[column] * row_stride + offset)]
+            for i in range(count):
+                tile[feature, first + i] = source[np.uint64(offsets[i] + offset)]
     for feature in range(tile.shape[0]):
         for spare in range(len(rows), tile.shape[1]):
             tile[feature, spare] = tile[feature, len(rows) - 1]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bigmix.chunked.sampling import salt_of, strides_of, uniforms
+from bigmix.chunked.positions import salt_of, strides_of, uniforms
 from bigmix.chunked.source import Source
 from bigmix.errors import BigmixError, listing
 from bigmix.labelled.containers import lazy_if_stored

@@ -1,6 +1,6 @@
 """Categories as their positions in a vocabulary."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from bigmix.schema import Label, as_category
 
 
 def _distinct(column: Array) -> tuple[Array, list[Label]]:
+    column = column.reshape(-1)
     codes, uniques = pd.factorize(column.astype(object) if column.dtype.kind in "ST" else column)
     limits.CATEGORIES.require(len(uniques) - 1)
     return codes, [as_category(value) for value in uniques]
@@ -42,16 +43,33 @@ def _encoded(column: Array, vocabulary: Sequence[Label], feature: int) -> Floats
     return np.array([*(positions[label] for label in labels), np.nan])[codes]
 
 
+def columns_of(parts: Sequence[Array]) -> Iterator[Array]:
+    """Each feature of arrays whose last axis is some features."""
+    return (part[..., i] for part in parts for i in range(part.shape[-1]))
+
+
 def encoded(parts: Sequence[Array], vocabularies: Sequence[Vocabulary]) -> list[Array]:
-    """`parts`, each (rows, some features), with positions for categories. Empty text is missing."""
+    """`parts` with positions for categories. Empty text is missing."""
     result, first = [], 0
     for part in parts:
-        own = vocabularies[first : first + part.shape[1]]
+        own = vocabularies[first : first + part.shape[-1]]
         if any(vocabulary is not None for vocabulary in own):
             columns = [
-                c if v is None else _encoded(c, v, first + i) for i, (c, v) in enumerate(zip(part.T, own, strict=True))
+                column.reshape(-1) if vocabulary is None else _encoded(column, vocabulary, first + i)
+                for i, (column, vocabulary) in enumerate(zip(columns_of([part]), own, strict=True))
             ]
             part = np.array(columns, np.float64).T
         result.append(part)
-        first += part.shape[1]
+        first += len(own)
     return result
+
+
+def recoded(values: Floats, olds: Sequence[Vocabulary], news: Sequence[Vocabulary]) -> Floats:
+    """Positions in other vocabularies; NaN for a category that they lack."""
+    changed = [(i, old, new) for i, (old, new) in enumerate(zip(olds, news, strict=True)) if old and new]
+    values = values.copy() if changed else values
+    for i, old, new in changed:
+        positions = {label: j for j, label in enumerate(new)}
+        table = np.array([*(positions.get(label, np.nan) for label in old), np.nan])
+        values[:, i] = table[np.fmin(values[:, i], len(old)).astype(np.intp)]
+    return values

@@ -1,9 +1,11 @@
 """A block of observations in memory, served as tiles."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from bigmix.emissions.contract import Emission, Tile
 from bigmix.errors import ObservationError
@@ -23,40 +25,56 @@ def tile_rows(n_values: int) -> int:
     return (rows // TILE_STEP | 1) * TILE_STEP
 
 
+def _lines(values: Array) -> Array:
+    """As (lines, rows of a line, features); a view wherever two strides reach every row."""
+    axes = [(size, stride) for size, stride in zip(values.shape[:-1], values.strides, strict=False) if size > 1]
+    length = 1
+    for size, stride in reversed(axes):
+        if stride != length * axes[-1][1]:
+            break
+        length *= size
+    return values.reshape(math.prod(values.shape[:-1]) // length, length, values.shape[-1])
+
+
 class _Matrix:
-    """A (rows, features) array as flat read-only memory, so that one compiled copy serves all."""
+    """Rows as flat read-only memory with strides, so that one compiled copy serves every layout."""
 
     def __init__(self, values: Array) -> None:
-        if values.dtype != np.float32:
-            values = values.astype(np.float64, copy=False)
-        if not (values.flags.c_contiguous or values.flags.f_contiguous):
-            values = values.copy(order="K")
-        n_rows, self.n_features = values.shape
-        self.strides = (self.n_features, 1) if values.flags.c_contiguous else (1, n_rows)
-        self.flat = values.ravel(order="K").view()
-        self.flat.flags.writeable = False
+        self.lines = _lines(values if values.dtype == np.float32 else values.astype(np.float64, copy=False))
+        size = self.lines.itemsize
+        if not self.lines.flags.aligned or any(stride < 0 or stride % size for stride in self.lines.strides):
+            self.lines = self.lines.copy()
+        n_lines, length, self.n_features = self.lines.shape
+        self.n_rows, strides = n_lines * length, [stride // size for stride in self.lines.strides]
+        self.layout = (length if n_lines > 1 else 0, *strides)
+        span = 1 + sum((count - 1) * stride for count, stride in zip(self.lines.shape, strides, strict=True))
+        self.flat = as_strided(self.lines, (span if self.lines.size else 0,), (size,), writeable=False)
+
+    def take(self, rows: Integers) -> Array:
+        return self.lines[np.divmod(rows, self.lines.shape[1])]
 
 
 class Rows:
-    """Observations whose features lie side by side in `parts`, each (rows, some features)."""
+    """Observations whose features lie side by side in `parts`, each (*rows, some features). Rows count in C order."""
 
     def __init__(self, parts: Sequence[Array], weights: Floats | None = None) -> None:
-        self._arrays, self._parts = parts, [_Matrix(part) for part in parts]
+        self._parts = [_Matrix(part) for part in parts]
         self.weights = weights
-        self.n_rows = len(parts[0])
+        self.n_rows = self._parts[0].n_rows
         self.n_features = sum(part.n_features for part in self._parts)
         self.workspace = Workspace()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Rows, (self._arrays, self.weights)
+        return Rows, ([part.lines for part in self._parts], self.weights)
 
     def take(self, rows: Integers) -> "Rows":
         """A copy of some rows."""
-        return Rows([part[rows] for part in self._arrays], None if self.weights is None else self.weights[rows])
+        return Rows([part.take(rows) for part in self._parts], None if self.weights is None else self.weights[rows])
 
     def followed_by(self, other: "Rows") -> "Rows":
         weights = None if self.weights is None else np.append(self.weights, cast(Floats, other.weights))
-        return Rows([np.concatenate(pair) for pair in zip(self._arrays, other._arrays, strict=True)], weights)
+        pairs = zip(self._parts, other._parts, strict=True)
+        return Rows([np.vstack([part.lines.reshape(-1, part.n_features) for part in pair]) for pair in pairs], weights)
 
     def observed(self, rows: Integers) -> Integers:
         """Those of `rows` that have a value and a weight."""
@@ -67,7 +85,7 @@ class Rows:
         values = self.workspace.get("values", self.n_features, padded(len(rows), TILE_STEP))
         first = 0
         for part in self._parts if len(rows) else ():
-            gather(part.flat, *part.strides, rows, values[first : first + part.n_features])
+            gather(part.flat, *part.layout, rows, values[first : first + part.n_features])
             first += part.n_features
         return values
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigmix.chunked.sampling import recoded
 from bigmix.emissions.contract import Emission, Form
 from bigmix.emissions.projected import Projected, Projection
 from bigmix.errors import BigmixError, ObservationError
@@ -17,6 +16,7 @@ from bigmix.kernels.memory import Integers
 from bigmix.labelled.blank import Blank
 from bigmix.labelled.features import match_features
 from bigmix.models import Model
+from bigmix.models.categories import recoded
 from bigmix.models.encoding import model_hash
 from bigmix.models.rows import Rows
 from bigmix.schema import Feature

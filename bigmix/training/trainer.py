@@ -101,7 +101,7 @@ class Trainer:
                 continue
             _require_known(model, options)
             entries.append((Accelerated(model, options.settings, pool.sample(size) if size else None), warnings))
-        return entries, projection, 1 + (projection is not None)
+        return entries, projection, pool.n_passes + (projection is not None)
 
     def run(self, callback: Callback | None, checkpoint: Checkpoint, *, is_lenient: bool = False) -> list[Any]:
         """A `Fit` for each form. If `is_lenient`, a form that cannot be started has its error instead."""

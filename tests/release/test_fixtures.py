@@ -4,13 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 import xarray as xr
 
 import bigmix as bm
 from bigmix.models.encoding import model_hash
-from bigmix.storage import records
 
 FIXTURES = Path(__file__).with_name("v1")
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
@@ -33,7 +31,19 @@ def test_the_job_appends_to_the_result(summary, tmp_path):
     xr.testing.assert_allclose(xr.open_zarr("result.zarr"), expected)
 
 
-def test_a_checkpoint_opens():
-    entries = dict(records.loads(file.read_bytes()) for file in (FIXTURES / "checkpoint").glob("*.npz"))
-    assert isinstance(entries["start"][0], bm.Mixture)
-    assert np.shape(entries["sample"]["values"]) == (120, 1)
+def fit_with(**keywords):
+    return bm.fit_hmm(xr.open_zarr(FIXTURES / "input.zarr").load(), 2, variables="level", **keywords)
+
+
+def interrupt(_):
+    raise KeyboardInterrupt
+
+
+def test_a_checkpoint_is_resumed(tmp_path):
+    """It holds `fit_with` up to its first callback, so a run that stops there has nothing to compute."""
+    folder = shutil.copytree(FIXTURES / "checkpoint", tmp_path / "checkpoint")
+    written = {file: file.stat().st_mtime_ns for file in folder.iterdir()}
+    with pytest.raises(KeyboardInterrupt):
+        fit_with(checkpoint=folder, callback=interrupt)
+    assert {file: file.stat().st_mtime_ns for file in folder.iterdir()} == written
+    assert fit_with(checkpoint=folder).log_likelihood == pytest.approx(fit_with().log_likelihood, rel=1e-7)
