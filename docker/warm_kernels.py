@@ -17,11 +17,11 @@ EMISSIONS = [
 
 
 def exercise(model: bm.Mixture | bm.HMM, dtype: str, options: dict[str, str], method: str) -> None:
-    data = bm.sample(model, {"time": 200, "cell": 3})["value"].compute().drop_vars("true_label").astype(dtype)
+    data = bm.sample(model, {"time": 600, "cell": 8})["value"].compute().drop_vars("true_label").astype(dtype)
     data[:5, 0] = np.nan
     outputs = [name for name, output in OUTPUTS.items() if model.kind in output.descriptions]
     # Sequences side by side and a single one take different paths.
-    for part in (data.chunk(time=100), data.isel(cell=0).chunk(time=100)):
+    for part in (data.chunk(time=300), data.isel(cell=0).chunk(time=300)):
         if isinstance(model, bm.HMM):
             bm.fit_hmm(part, 2, max_iter=2, method=method, **options)
         else:

@@ -23,8 +23,10 @@ ALL, NONE, FIRST, LAST = slice(None), slice(0), slice(0, 1), slice(-1, None)
 # Chains of blocks that should run side by side, where sequences cannot be split in time.
 _COLUMNS = 8
 # A transfer costs K recursions until the chain forgets its start, which takes some tens of steps.
-_STEPS_PER_STATE_WORTH_A_TRANSFER = 128
+_STEPS_PER_STATE_WORTH_A_TRANSFER = 24
 _STEPS_WORTH_A_SEAM = 256
+# All transfers of a column of blocks wait in memory for its scan. They may take the room of this many blocks.
+_BLOCKS_OF_TRANSFERS = 2
 # Source work that this many slabs share is repeated in each: a sweep may reach them far apart.
 _REACH = 8
 
@@ -68,20 +70,31 @@ def _plan(source: Source, n_states: int, extra_bytes_per_row: int) -> Plan:
     return Plan(slabs, split(blocks, rows_per_block(source, cost + 3 * message_bytes(n_states) // typical), axes))
 
 
+def _suit_transfers(plan: Plan, n_states: int) -> bool:
+    held = largest_cell(plan.blocks[:-1]) * (len(plan.blocks[-1]) - 1) * n_states * message_bytes(n_states)
+    is_long = max(sizes(plan.blocks[-1])) >= _STEPS_PER_STATE_WORTH_A_TRANSFER * n_states
+    return is_long and held <= _BLOCKS_OF_TRANSFERS * block_bytes()
+
+
 class Chains:
     """The blocks of a source of sequences, and the way in which messages cross their edges.
 
     `by_transfers` runs all blocks at once and joins them with a scan. Otherwise each column of
-    blocks is swept in time order. A model that `forgets` its start makes transfers cheap.
+    blocks is swept in time order, and cut narrow enough for several to run side by side. A model that
+    `forgets` its start makes transfers cheap. Blocks `for_seams` are never cut for sweeps.
     """
 
-    def __init__(self, source: Source, n_states: int, extra_bytes_per_row: int, forgets: bool) -> None:
+    def __init__(
+        self, source: Source, n_states: int, extra_bytes_per_row: int, forgets: bool, *, for_seams: bool = False
+    ) -> None:
         plan = _plan(source, n_states, extra_bytes_per_row)
-        self.times = range(len(plan.blocks[-1]) - 1)
+        self.times, self._n_states = range(len(plan.blocks[-1]) - 1), n_states
+        self._has_few_sequences = math.prod(source.shape[:-1]) < 2 * _COLUMNS
         self.by_transfers = (
-            math.prod(source.shape[:-1]) < 2 * _COLUMNS
+            for_seams
+            or self._has_few_sequences
             or len(self.times) == 1
-            or (forgets and max(sizes(plan.blocks[-1])) >= _STEPS_PER_STATE_WORTH_A_TRANSFER * n_states)
+            or (forgets and _suit_transfers(plan, n_states))
         )
         if not self.by_transfers:
             pieces = math.ceil(_COLUMNS / math.prod(len(edges) - 1 for edges in plan.blocks[:-1]))
@@ -95,7 +108,8 @@ class Chains:
     def suit_seams(self) -> bool:
         """Whether sequences cross blocks, and those are long enough for two zones and much between them."""
         inner = sizes(self.blocks.plan.blocks[-1])[:-1]
-        return self.by_transfers and any(self.crossings()) and min(inner) >= _STEPS_WORTH_A_SEAM
+        least = 0 if self._has_few_sequences else _STEPS_PER_STATE_WORTH_A_TRANSFER * self._n_states
+        return any(self.crossings()) and min(inner) >= max(least, _STEPS_WORTH_A_SEAM)
 
     def _cut(self, time: int, span: slice) -> Cut:
         if self._edges is None:

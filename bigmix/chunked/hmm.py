@@ -51,15 +51,17 @@ class HmmPasses:
     """
 
     def __init__(self, source: Source, n_states: int, method: str, forgetful: bool = True) -> None:
-        self._chains = Chains(source, n_states, n_states, forgetful)
+        self._chains = self._seam_chains = Chains(source, n_states, n_states, forgetful)
         self._method: Any = method
-        self.blocks = self._chains.blocks
         self.memory = {"tries_seams": forgetful and self._chains.suit_seams}
+        if self.memory["tries_seams"] and not self._chains.by_transfers:
+            self._seam_chains = Chains(source, n_states, n_states, forgetful, for_seams=True)
+        self.blocks = self._seam_chains.blocks
 
     def _by_seams(self, recursions: Sequence[Recursion]) -> list[Statistics] | None:
         graph, name, columns = self.blocks.new_graph(), unique_name("run"), {}  # type: ignore[var-annotated]
         shared = add_constant(graph, "recursions", tuple(recursions))
-        for index, cut in self._chains.cuts.items():
+        for index, cut in self._seam_chains.cuts.items():
             columns.setdefault(index[:-1], []).append(self.blocks.add_task(graph, name, index, _block_run, cut, shared))
         # A small fan-in, since runs wait in memory with the rows of their edges.
         runs = [add_tree(graph, column, seams.joined, shared, fan_in=4) for column in columns.values()]

@@ -124,8 +124,9 @@ def reads_of_one_step(model, data, reads, **layout):
     return set(reads.values())
 
 
-@pytest.mark.parametrize("k", [2, 3])
-def test_a_grid_chunked_in_time_is_read_once_a_step(rng, tmp_path, k):
+@pytest.mark.parametrize(("k", "room_for_transfers"), [(2, 2), (3, 2), (3, 0), (12, 2)])
+def test_a_grid_chunked_in_time_is_read_once_a_step(rng, tmp_path, monkeypatch, k, room_for_transfers):
+    monkeypatch.setattr("bigmix.chunked.chains._BLOCKS_OF_TRANSFERS", room_for_transfers)
     model = sticky_hmm(random_gaussian(rng, k, 2), 0.8)
     whole = grid(rng, model).to_dataset()
     data, reads = counted(whole.chunk(time=500), tmp_path / "in.zarr")
