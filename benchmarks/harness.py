@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import dask
@@ -33,6 +34,14 @@ def threads(count: int) -> Iterator[None]:
     with threadpool_limits(1), dask.config.set(scheduler="threads", num_workers=count), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
+
+
+@cache
+def product_rate() -> float:
+    """Multiply-adds a second of BLAS on this core."""
+    matrix = np.random.default_rng(0).random((1000, 1000))
+    with threads(1):
+        return 1e9 / race(lambda: matrix @ matrix, rounds=8)[0]
 
 
 def peak_mebibytes(code: str) -> float:

@@ -12,7 +12,7 @@ import xarray as xr
 from hmmlearn.hmm import GaussianHMM
 
 import bigmix as bm
-from benchmarks.harness import print_table, race, sticky_hmm, threads
+from benchmarks.harness import print_table, product_rate, race, sticky_hmm, threads
 
 STEPS = 5
 LENGTH = 500
@@ -59,16 +59,19 @@ def _against_peers(d: int, k: int, n_sequences: int, length: int) -> Iterator[li
     model = sticky_hmm(k, d)
     x = bm.sample(model, {"sequence": n_sequences, "time": length})["value"].values
     flat = x.reshape(-1, d), [length] * n_sequences
+    # For each step and state: the density and a move; to learn, also the move back, its count and the moments.
+    forward, learning = 2 * d + k, 3 * d + 2 * k
     works = {
-        "Baum-Welch": (_baum_welch(model, x), "fit"),
-        "likelihood": (lambda: bm.log_likelihood(model, x), "score"),
-        "Viterbi": (lambda: bm.score(model, x, outputs="label").label.values, "decode"),
+        "Baum-Welch": (_baum_welch(model, x), "fit", (STEPS + 1) * forward + STEPS * learning),
+        "likelihood": (lambda: bm.log_likelihood(model, x), "score", forward),
+        "Viterbi": (lambda: bm.score(model, x, outputs="label").label.values, "decode", forward),
     }
-    for (name, (call, method)), dynamax in zip(works.items(), _dynamax_seconds(model, x), strict=True):
+    for (name, (call, method, operations)), dynamax in zip(works.items(), _dynamax_seconds(model, x), strict=True):
         ours, scaling = race(call, lambda method=method: getattr(_peer(model, "scaling"), method)(*flat))
         (log,) = race(lambda method=method: getattr(_peer(model, "log"), method)(*flat), rounds=1)
-        ratios = [f"{seconds / ours:.1f}x" for seconds in (scaling, log, dynamax)]
-        yield [f"{name}, D={d}, K={k}, {n_sequences:,} x {length:,} steps", f"{ours:.3f} s", *ratios]
+        ratios = ["" if np.isnan(seconds) else f"{seconds / ours:.1f}x" for seconds in (scaling, log, dynamax)]
+        share = n_sequences * length * k * operations / ours / product_rate()
+        yield [f"{name}, D={d}, K={k}, {n_sequences:,} x {length:,} steps", f"{ours:.3f} s", *ratios, f"{share:.0%}"]
 
 
 def _hard_cases(d: int, k: int, n_sequences: int, folder: Path) -> list[str]:
@@ -99,7 +102,7 @@ def run(folder: Path) -> None:
         workloads = [*((*each, LENGTH) for each in WORKLOADS), (4, 4, 1, 3_000_000)]
         print_table(
             f"HMMs (diagonal Gaussian, one core, {STEPS} steps of Baum-Welch)",
-            ["Work", "bigmix", "hmmlearn, scaling", "hmmlearn, log", "dynamax"],
+            ["Work", "bigmix", "hmmlearn, scaling", "hmmlearn, log", "dynamax", "Share of the matrix-product rate"],
             (row for workload in workloads for row in _against_peers(*workload)),
         )
         print_table(

@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ import xarray as xr
 from sklearn.mixture import GaussianMixture
 
 import bigmix as bm
-from benchmarks.harness import overlapping_mixture, print_table, race, store_sample, threads
+from benchmarks.harness import overlapping_mixture, print_table, product_rate, race, store_sample, threads
 
 STEPS = 5
 WORKLOADS = [
@@ -42,14 +41,6 @@ def _peer(model: bm.Mixture, max_iter: int) -> GaussianMixture:
     )
 
 
-@cache
-def _product_rate() -> float:
-    """Multiply-adds a second of BLAS on this core."""
-    matrix = np.random.default_rng(0).random((1000, 1000))
-    with threads(1):
-        return 1e9 / race(lambda: matrix @ matrix, rounds=8)[0]
-
-
 def _em_row(covariance_type: str, d: int, k: int, n: int) -> list[str]:
     model = overlapping_mixture(k, d, covariance_type)
     x = bm.sample(model, n)["value"].values
@@ -59,7 +50,7 @@ def _em_row(covariance_type: str, d: int, k: int, n: int) -> list[str]:
         )
     # For each row and component: a triangular solve and second moments, or five operations on each feature.
     solve, moments = (d * (d + 1) / 2, d * (d + 1) / 2) if covariance_type == "full" else (2 * d, 3 * d)
-    share = n * k * ((STEPS + 1) * solve + STEPS * moments) / ours / _product_rate()
+    share = n * k * ((STEPS + 1) * solve + STEPS * moments) / ours / product_rate()
     return [
         f"EM, {covariance_type}, D={d}, K={k}, {n:,} rows",
         f"{ours:.3f} s",
