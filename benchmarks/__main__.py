@@ -5,11 +5,15 @@ import importlib
 import tempfile
 from pathlib import Path
 
+from benchmarks.harness import describe_blas
+
 SUITES = ["mixtures", "hmms", "defaults", "inputs", "memory", "scale", "faults"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=SUITES, help=f"by default: {' '.join(SUITES)}")
-    for suite in parser.parse_args().suites:
+    suites = parser.parse_args().suites
+    print(describe_blas())
+    for suite in suites:
         with tempfile.TemporaryDirectory() as folder:
             importlib.import_module(f"benchmarks.{suite}").run(Path(folder))

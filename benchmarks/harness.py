@@ -12,7 +12,7 @@ from pathlib import Path
 
 import dask
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import bigmix as bm
 
@@ -42,6 +42,14 @@ def product_rate() -> float:
     matrix = np.random.default_rng(0).random((1000, 1000))
     with threads(1):
         return 1e9 / race(lambda: matrix @ matrix, rounds=8)[0]
+
+
+def describe_blas() -> str:
+    """`OPENBLAS_CORETYPE` can hold BLAS to narrow vectors, which slows the peers and so flatters every ratio."""
+    kernels = {
+        each.get("architecture", each["internal_api"]) for each in threadpool_info() if each["user_api"] == "blas"
+    }
+    return f"BLAS uses its {', '.join(sorted(kernels))} kernels: {product_rate() / 1e9:.0f}G multiply-adds a second."
 
 
 def peak_mebibytes(code: str) -> float:
