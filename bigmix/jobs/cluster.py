@@ -44,7 +44,9 @@ def _connect(options: Cluster) -> Client:
     try:
         return Client(options.scheduler, scheduler_file=options.scheduler_file, timeout=options.wait)
     except OSError as error:
-        raise ConnectionError(f"Cannot reach the scheduler at {where} within {options.wait:g} s.") from error
+        raise ConnectionError(
+            f"Cannot reach the scheduler at {where} within {options.wait:g} s. Check the address."
+        ) from error
     except (ValueError, TypeError, RuntimeError) as error:
         raise BigmixError(f"Cannot use the scheduler at {where}: {error}") from error
 

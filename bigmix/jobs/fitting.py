@@ -53,18 +53,22 @@ class Fitting:
         earlier = (options.start_from, start), (options.align_to, keywords["align_to"])
         models = [model for path, model in earlier if path and Location.of(path) != self._target]
         facts = options.model_dump(exclude_defaults=True), layout, [model and model_hash(model) for model in models]
-        self._facts = facts, sorted(map(str, self.trainer.observations.features))
+        self._identity = self.trainer.identity((facts, sorted(map(str, self.trainer.observations.features))))
+        self._stored = None
+        with suppress(BigmixError):  # No model, or a damaged one, is made again.
+            self._stored = read_model_file(self._target)
+
+    @property
+    def replaces_a_model(self) -> bool:
+        return self._stored is not None and (self._identity is None or self._stored.fingerprint != self._identity)
 
     def run(self, confirm: Confirm, callback: Callable[[Fit], object]) -> tuple[Model, dict[str, Any]]:
-        identity = self.trainer.identity(self._facts)
-        folder, stored = self._target.beside("checkpoint"), None
-        with suppress(BigmixError):  # No model, or a damaged one, is made again.
-            stored = read_model_file(self._target)
-        was_done = stored is not None and identity is not None and stored.fingerprint == identity
+        folder, stored = self._target.beside("checkpoint"), self._stored
+        was_done = stored is not None and not self.replaces_a_model
         if stored is None or not was_done:
             fit = warn_of(self.trainer.run(callback, Checkpoint(folder, self.trainer.fingerprint()))[0])
             confirm()
-            write_model_file(fit, self._target, identity)
+            write_model_file(fit, self._target, self._identity)
             stored = read_model_file(self._target)
         folder.remove()
         summary = {**(stored.fit or {}), "model_hash": model_hash(stored.model), "output": self._target.url}

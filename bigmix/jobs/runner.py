@@ -13,6 +13,7 @@ import xarray as xr
 from bigmix.chunked.chains import Chains
 from bigmix.chunked.plan import block_bytes, largest_cell, plan_rows
 from bigmix.chunked.source import Source
+from bigmix.errors import BigmixError
 from bigmix.jobs import spec
 from bigmix.jobs.cluster import scheduling
 from bigmix.jobs.fitting import Fitting, fitting_keywords
@@ -25,7 +26,7 @@ from bigmix.storage.inputs import find_input, open_input, opening
 from bigmix.storage.location import Location
 from bigmix.storage.lock import locked
 from bigmix.storage.model_file import load, read_model_file, require_file_path, save
-from bigmix.storage.writer import Writer, require_replaceable
+from bigmix.storage.writer import Writer, require_replaceable, result_root
 from bigmix.training.selection import Selection, select
 
 
@@ -60,7 +61,13 @@ def _open(job: spec.Job) -> xr.Dataset:
 
 def _check_score_before_fit(options: spec.Score, fitting: Fitting) -> list[str]:
     """What can be checked with no model, so that a long fit is not followed by a refusal."""
-    require_replaceable(Location.of(options.output), None, overwrite=True)
+    target = Location.of(options.output)
+    require_replaceable(target, None, overwrite=True)
+    if fitting.replaces_a_model and result_root(target) and not options.overwrite:
+        raise BigmixError(
+            f"This job would replace its model, and {target} already holds a result. Use overwrite to replace both, "
+            "or leave out fit to score with the model as it is."
+        )
     along_time = runs_along_time(fitting.trainer.observations, options.append_along)
     return list(outputs_for(fitting.trainer.kind, options, along_time))
 
@@ -154,6 +161,7 @@ def rehearse(job: spec.Job) -> dict[str, Any]:
     """Check all that can be checked without reading observations, and give the plan."""
     data, layout = _open(job), job.keywords(spec.Layout)
     plan: dict[str, Any] = {"log_likelihood": None}
+    n_stored = 0
     with scheduling(job.cluster if job.cluster.workers is None else spec.Cluster()):
         if job.fit:
             fitting = Fitting(data, layout, job.fit, job.model)
@@ -163,7 +171,8 @@ def rehearse(job: spec.Job) -> dict[str, Any]:
             assert job.score is not None
             model = load(job.model)
             source, kind, size = observe(data, layout, model).source, model.kind, model.n_components  # type: ignore[arg-type]
-            names = Scoring(model, data, layout, job.score).names
+            scoring = Scoring(model, data, layout, job.score)
+            names, n_stored = scoring.names, scoring.n_stored
     plan["input"] = {
         "path": job.input,
         "sizes": dict(data.sizes),
@@ -177,6 +186,8 @@ def rehearse(job: spec.Job) -> dict[str, Any]:
         cost = sum(OUTPUTS[name].bytes_per_row(size) for name in names)
         sizes = {"variables": names, "n_bytes": cost * source.n_rows}
         plan["score"] = {"output": job.score.output, **sizes, **_blocks(source, kind, size, cost)}
+        if dim := job.score.append_along:
+            plan["score"]["to_append"] = {dim: data.sizes[dim] - n_stored}
     if job.report is not None:
         plan["report"] = job.report
     return plan

@@ -1,7 +1,8 @@
 """Scoring an input into a store: whole, or only what the input has gained."""
 
+import json
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -55,7 +56,8 @@ def outputs_for(kind: str, options: spec.Scoring, along_time: bool) -> Sequence[
     if along_time and (ahead := [name for name in names if name not in CAUSAL]):
         raise BigmixError(
             f"Cannot append {listing(ahead)} along time: they look ahead, so each new step would change the "
-            f"values already stored. Choose outputs from {listing(CAUSAL)}."
+            f"values already stored. Choose outputs from {listing(CAUSAL)}; the likeliest current state is where "
+            "'filtered' is largest."
         )
     return names
 
@@ -65,6 +67,15 @@ def _weights_like(log_density: xr.Variable, observations: Observations) -> xr.Va
     if timeline is not None:
         values = timeline.restored(values).transpose([timeline.dims.index(dim) for dim in observations.dims])
     return xr.Variable(log_density.dims, values.rechunk(log_density.chunks))
+
+
+def _difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
+    """How the model or the layout of a stored result differs, given the attributes of both."""
+    if old.get("bigmix_model_hash") != new["bigmix_model_hash"]:
+        return "another model"
+    was, now = json.loads(old.get("bigmix_layout", "{}")), json.loads(new["bigmix_layout"])
+    changes = [f"{key}={was.get(key)!r:.200}, not {now[key]!r:.200}" for key in now if was.get(key) != now[key]]
+    return f"another layout ({'; '.join(changes)})" if changes else None
 
 
 def _state_name(length: int) -> str:
@@ -82,9 +93,17 @@ class Scoring:
         self.names = list(outputs_for(model.kind, options, self._along_time))
         self._has_state = self._along_time and self._whole.source.sequence_edges is None
         self._results, self._blueprint = self._draw_up(self._whole)
-        self._root, self._offset = self._dim and result_root(self._target), 0
-        if self._root and not self._continues(self._root):
-            self._root = None
+        stored = None if options.overwrite else result_root(self._target)
+        self._root = stored if self._dim else None
+        self.n_stored = self._length_to_continue(stored) if stored and self._dim else 0
+        """The length along `append_along` that needs no scoring."""
+        if stored and not self._dim and stored["attributes"].get("bigmix_fingerprint") != self._blueprint.fingerprint:
+            cause = _difference(stored["attributes"], self._results.attrs)
+            advice = "Use" if cause else "If the input has only grown, extend it with append_along. Otherwise use"
+            raise BigmixError(
+                f"{self._target} already holds a result, made with {cause or 'other input or outputs'}. "
+                f"{advice} overwrite to replace it."
+            )
         if not self._root:
             require_replaceable(self._target, self._blueprint.fingerprint, options.overwrite)
 
@@ -105,36 +124,32 @@ class Scoring:
         )
         return scores[self.names], draw_up(scores[self.names], tallied, private)
 
-    def _continues(self, root: dict[str, Any]) -> bool:
-        """Whether the stored result is this one, of a shorter input."""
-        old, new = open_input(self._target), self._results
+    def _length_to_continue(self, root: dict[str, Any]) -> int:
+        """Refuse a stored result that is not this one, of a shorter input."""
+        old, new, refusal = open_input(self._target), self._results, f"Cannot append to {self._target}"
         old = old.set_coords([name for name in new.coords if name in old])
-        checks = {
-            "another model": root["attributes"].get("bigmix_model_hash") == new.attrs["bigmix_model_hash"],
-            "another layout": root["attributes"].get("bigmix_layout") == new.attrs["bigmix_layout"],
-            f"the outputs {listing(list(old.data_vars))}": set(old.data_vars) == set(new.data_vars),
-        }
-        for cause in (cause for cause, holds in checks.items() if not holds):
-            if self._options.overwrite:
-                return False
+        if cause := _difference(root["attributes"], new.attrs):
+            raise BigmixError(f"{refusal}, which was made with {cause}. Use overwrite to start again.")
+        if set(old.data_vars) != set(new.data_vars):
             raise BigmixError(
-                f"Cannot append to {self._target}, which was made with {cause}. Use overwrite to start again."
+                f"{refusal}, which was made with the outputs {listing(list(old.data_vars))}: this run, along "
+                f"{self._dim!r}, gives {listing(self.names)}. Check append_along and outputs, or use overwrite to "
+                "start again."
             )
-        self._offset = old.sizes[self._dim]
         _require_same_coordinates(old, new, self._dim, self._target)
-        return True
+        return old.sizes[self._dim]
 
     def _opening(self) -> da.Array:
         """Each sequence's filter after the stored steps; worked out again if the store has none."""
-        path = f"{PRIVATE}/{_state_name(self._offset)}"
+        path = f"{PRIVATE}/{_state_name(self.n_stored)}"
         if (self._target / path / "zarr.json").exists():
             return da.from_zarr(self._target.zarr_store(read_only=True), path)
-        before = observe(self._data.isel({self._dim: slice(self._offset)}), self._layout, self._model)
+        before = observe(self._data.isel({self._dim: slice(self.n_stored)}), self._layout, self._model)
         return score_observations(self._model, before, [FILTER_STATE], self._options.method)[FILTER_STATE].data
 
     def _steps_missed(self) -> int:
         """Between the last stored step and the first new one, which must come after it."""
-        layout, first = self._whole.schema.layout, self._offset
+        layout, first = self._whole.schema.layout, self.n_stored
         if layout.time not in self._data.variables or self._data[layout.time].dtype.kind in "UT":
             return 0
         times = self._data[layout.time][first - 1 :].values
@@ -143,7 +158,7 @@ class Scoring:
         return 0 if layout.step is None else int(Step.of(layout.step).count(times[:2], layout.time)[0]) - 1
 
     def _batch(self) -> tuple[xr.Dataset, Blueprint]:
-        first, timeline, opening = self._offset, self._whole.timeline, None
+        first, timeline, opening = self.n_stored, self._whole.timeline, None
         if self._has_state and first:
             opening, missed = self._opening(), self._steps_missed()
             if missed:
@@ -157,15 +172,15 @@ class Scoring:
                 )
             first = int(timeline.input_edges[np.searchsorted(timeline.input_edges, first, side="right") - 1])
         gained = observe(self._data.isel({self._dim: slice(first, None)}), self._layout, self._model)
-        return self._draw_up(gained, opening, self._offset - first)
+        return self._draw_up(gained, opening, self.n_stored - first)
 
     def run(self, writer: Writer) -> dict[str, Any]:
         writer = replace(writer, approve=lambda tally: require_quality(self._options, tally))
         batch: Tally | None = None
         if not self._root:
             summary, was_written = writer.publish(self._blueprint, self._options.overwrite)
-        elif was_written := self._offset < self._data.sizes[self._dim]:
-            summary, batch = extend(writer, self._root, *self._batch(), self._dim, self._offset)
+        elif was_written := self.n_stored < self._data.sizes[self._dim]:
+            summary, batch = extend(writer, self._root, *self._batch(), self._dim, self.n_stored)
         else:
             summary = summary_of(self._root["attributes"])
         if self._root:
@@ -193,7 +208,7 @@ def _require_same_coordinates(old: xr.Dataset, new: xr.Dataset, dim: Hashable, t
         if new.sizes.get(name, 0) < size or (name != dim and new.sizes[name] != size):
             raise BigmixError(
                 f"{refusal} it has {size:,} along {name!r}, and the input has {new.sizes.get(name, 0):,}. Old "
-                "coordinates must not vanish or change. Score into a new store."
+                "coordinates must not vanish or change, so the input must hold the old ones too."
             )
     kept = new.isel({dim: slice(old.sizes[dim])})
     for name in {*old.coords, *new.coords}:
@@ -203,4 +218,6 @@ def _require_same_coordinates(old: xr.Dataset, new: xr.Dataset, dim: Hashable, t
         if (dim not in was.dims or was.ndim == 1) and not was.broadcast_equals(
             now.fillna("") if now.dtype == object else now
         ):
-            raise BigmixError(f"{refusal} old values of the coordinate {name!r} have changed. Score into a new store.")
+            raise BigmixError(
+                f"{refusal} old values of the coordinate {name!r} have changed. Use overwrite to start again."
+            )

@@ -1,5 +1,6 @@
 """Every option of the commands and of job files, declared once."""
 
+import difflib
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -147,7 +148,7 @@ class Fit(Form, Fitting, Method):
 
 class Scoring(Method):
     outputs: Names = option(None, "The result variables, as a,b.")
-    overwrite: bool = option(False, "Replace an earlier bigmix result.")
+    overwrite: bool = option(False, "Replace an earlier bigmix result, even one that could be appended to.")
     append_along: str | None = option(None, "Score only what the input has gained along this dimension.")
     min_mean_log_density: float | None = option(None, "Publish nothing if the batch's mean log-density is lower.")
     max_missing_share: float | None = option(
@@ -197,7 +198,9 @@ S = TypeVar("S", bound=Section)
 def _in_words(fault: Mapping[str, Any]) -> str:
     key = ".".join(map(str, fault["loc"]))
     if fault["type"] == "extra_forbidden":
-        return f"unknown key {key!r}"
+        known = [name for section in (Job, Fit, Score, Cluster) for name in section.model_fields]
+        near = difflib.get_close_matches(str(fault["loc"][-1]), known, 1)
+        return f"unknown key {key!r}" + "".join(f" (is it {name!r}?)" for name in near if name not in fault["loc"])
     if fault["type"] == "missing":
         return f"the key {key!r} is required"
     message = fault["msg"].removeprefix("Value error, ")

@@ -1,5 +1,6 @@
 """Naming the features of data, and matching them to a model's."""
 
+import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import xarray as xr
 
 from bigmix import limits
 from bigmix.emissions.contract import Vocabulary
-from bigmix.errors import BigmixError, listing
+from bigmix.errors import BigmixError, BigmixWarning, listing
 from bigmix.schema import Feature, Label, as_label
 
 
@@ -95,7 +96,8 @@ def match_features(wanted: Sequence[Feature], found: Sequence[Feature]) -> list[
     if missing := [feature for feature, i in zip(wanted, matches, strict=True) if i is None]:
         raise BigmixError(
             f"The data lacks the model's features {listing(missing)}; it has {listing(found)}. Features are "
-            "matched by name and coordinate: add them, or rename them if they are the same."
+            "matched by name and coordinate: add them, rename them if they are the same, or give the feature_dim "
+            "along which they lie."
         )
     order = [i for i in matches if i is not None]
     for feature, i in zip(wanted, order, strict=True):
@@ -105,6 +107,17 @@ def match_features(wanted: Sequence[Feature], found: Sequence[Feature]) -> list[
                 "Convert it, or correct its units attribute."
             )
     return order
+
+
+def warn_if_order_is_chance(wanted: Sequence[Feature], arrays: Mapping[str | None, xr.DataArray]) -> None:
+    """A Zarr store lists its variables in any order. Only xarray's reader of Zarr sets the encoding `chunks`."""
+    if are_anonymous(wanted) and len(arrays) > 1 and any("chunks" in array.encoding for array in arrays.values()):
+        warnings.warn(
+            f"The model's features have no names, so they are taken to be {listing(list(arrays))}, in this order. "
+            "A store does not keep the order of its variables: give variables, in the model's order.",
+            BigmixWarning,
+            stacklevel=4,
+        )
 
 
 def _decoded(codes: da.Array, vocabulary: Vocabulary) -> da.Array:

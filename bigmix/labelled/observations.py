@@ -21,7 +21,7 @@ from bigmix.labelled.containers import (
     is_table,
     lazy_if_stored,
 )
-from bigmix.labelled.features import are_anonymous, features_of, match_features
+from bigmix.labelled.features import are_anonymous, features_of, match_features, warn_if_order_is_chance
 from bigmix.labelled.timeline import DEFAULT_TIME, Timeline, choose_axes, in_time_order, time_last
 from bigmix.labelled.weights import weighted
 from bigmix.models import Model
@@ -150,6 +150,8 @@ def observe(data: Data, keywords: LayoutKeywords, subject: Model | Blank) -> Obs
         raise BigmixError("The data has no features: it holds no variables, or its feature dimension is empty.")
     if isinstance(subject, Model):
         found = [found[i] for i in match_features(subject.features, found)]
+        if variables is None:
+            warn_if_order_is_chance(subject.features, arrays)
         _require_numbers(arrays, found, [vocabulary is not None for vocabulary in subject.emission.vocabularies])
     else:
         limits.FEATURES.require(len(found))

@@ -24,6 +24,7 @@ from bigmix.models.recursion import forgets, require_method
 def require_model(model: Any) -> None:
     if not isinstance(model, Model):
         hint = " Pass its .model." if hasattr(model, "model") else ""
+        hint = " Convert it with from_sklearn or from_hmmlearn." if hasattr(model, "get_params") else hint
         raise BigmixError(f"model must be a Mixture or an HMM, not a {type(model).__name__}.{hint}")
 
 

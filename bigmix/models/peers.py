@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from bigmix.emissions import Categorical, Emission, Gaussian, GaussianMixture, Poisson
-from bigmix.errors import BigmixError, BigmixWarning
+from bigmix.emissions.projected import Projected
+from bigmix.errors import BigmixError, BigmixWarning, listing
 from bigmix.kernels.memory import Floats
 from bigmix.models.hmm import HMM
 from bigmix.models.mixture import Mixture
@@ -54,9 +55,7 @@ def _precision_roots(covariances: Floats, is_matrix: bool) -> Floats:
     return np.triu(np.linalg.inv(np.linalg.cholesky(covariances)).swapaxes(-1, -2)) if is_matrix else covariances**-0.5
 
 
-def from_sklearn(estimator: Any) -> Mixture:
-    """The `Mixture` that scores as a fitted `GaussianMixture` does, with its feature names."""
-    _class_among(estimator, "sklearn", ("GaussianMixture",))
+def _sklearn_gaussian(estimator: Any) -> Gaussian:
     is_matrix = estimator.covariance_type in ("full", "tied")
     # It predicts from these, so they decide where its covariances were rounded to float32, or edited.
     roots = np.asarray(_fitted(estimator, "precisions_cholesky_"), np.float64)
@@ -65,8 +64,38 @@ def from_sklearn(estimator: Any) -> Mixture:
     stated = getattr(estimator, "covariances_", covariances)
     if np.allclose(stated, covariances, rtol=1e-11, atol=0):
         covariances = stated
-    emission = Gaussian(_fitted(estimator, "means_"), covariances, estimator.covariance_type)
-    return Mixture(_fitted(estimator, "weights_"), emission, schema=_schema(estimator))
+    return Gaussian(_fitted(estimator, "means_"), covariances, estimator.covariance_type)
+
+
+def _after_steps(emission: Gaussian, steps: list[Any]) -> Projected:
+    """The emission behind a pipeline's transformers."""
+    names = [type(step).__name__ for step in steps]
+    if names not in (["StandardScaler"], ["PCA"], ["StandardScaler", "PCA"]) or getattr(steps[-1], "whiten", False):
+        raise BigmixError(
+            f"A pipeline may have a StandardScaler and then a PCA without whiten, not {listing(steps)}. "
+            "Transform the data yourself, and convert the last step."
+        )
+    scaler, pca = map(dict(zip(names, steps, strict=True)).get, ("StandardScaler", "PCA"))
+    size = _fitted(steps[0], "n_features_in_")
+    offsets = scaler.mean_ if scaler and scaler.with_mean else np.zeros(size)
+    scales = scaler.scale_ if scaler and scaler.with_std else np.ones(size)
+    if pca is None:
+        return Projected(emission, offsets, scales, [0.0], [0.0], [(size, 0)])
+    axes, variances = _fitted(pca, "components_"), np.append(pca.explained_variance_, pca.noise_variance_)
+    return Projected(emission, offsets + scales * pca.mean_, scales, axes.ravel(), variances, [(size, len(axes))])
+
+
+def from_sklearn(estimator: Any) -> Mixture:
+    """The `Mixture` that scores as a fitted `GaussianMixture` does, with its feature names.
+
+    It may be within a fitted search, or end a `Pipeline` that has a `StandardScaler`, a `PCA` or both.
+    """
+    estimator = getattr(estimator, "best_estimator_", estimator)
+    steps = [step for _, step in getattr(estimator, "steps", ()) if step not in (None, "passthrough")] or [estimator]
+    _class_among(steps[-1], "sklearn", ("GaussianMixture",))
+    gaussian = _sklearn_gaussian(steps[-1])
+    emission = _after_steps(gaussian, steps[:-1]) if steps[:-1] else gaussian
+    return Mixture(_fitted(steps[-1], "weights_"), emission, schema=_schema(steps[0]))
 
 
 def _require_kind(model: Any, kind: type[Model], families: tuple[type[Emission], ...], peer: str) -> None:

@@ -77,7 +77,10 @@ def read_model_file(path: PathLike | Location) -> ModelFile:
     try:
         dataset = xr.load_dataset(io.BytesIO(content), engine="scipy")
     except Exception as error:  # SciPy's parser fails in many ways on damaged bytes.
-        raise BigmixError(f"{location} is not a bigmix model file, or it is truncated or damaged.") from error
+        raise BigmixError(
+            f"{location} is not a bigmix model file, or it is truncated or damaged. "
+            "A model of another library needs from_sklearn or from_hmmlearn, and then save."
+        ) from error
     if dataset.attrs.get("bigmix_format") != "model":
         raise BigmixError(f"{location} is a netCDF file, but not a bigmix model.")
     if dataset.attrs.get("bigmix_format_version") != FORMAT_VERSION:

@@ -1,5 +1,6 @@
 import re
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -83,6 +84,8 @@ def test_a_table_goes_on_with_its_last_sequence(rng, summary):
     [
         (lambda data: data, "--outputs label", 2, "look ahead"),
         (lambda data: data, "--outputs filtered", 2, "made with the outputs"),
+        (lambda data: data, "--append-along cell", 2, "along 'cell', gives .* Check append_along"),
+        (lambda data: data, "--step 1h", 2, "step=None, not '"),
         (lambda data: data.isel(time=slice(1, None)), "", 2, "coordinate '(time|name)' have changed"),
         (lambda data: data.isel(time=slice(30)), "", 2, "must not vanish"),
         (lambda data: data.assign_coords(cell=data.cell + 1), "", 2, "'cell' have changed"),
@@ -101,3 +104,43 @@ def test_a_refused_append_changes_nothing(rng, command, summary, change, flags, 
     assert outcome[0] == code
     assert re.search(message, outcome[2])
     xr.testing.assert_identical(xr.open_zarr("out.zarr"), before)
+
+
+def test_overwrite_scores_corrected_old_values_again(rng, summary):
+    model, data = prepare(rng, sticky_hmm)
+    grow(data, 40)
+    summary(APPEND, "out.zarr")
+    grow(data + 1, 40)
+    for status in ("written", "already done"):
+        assert summary(APPEND, "out.zarr", "--overwrite")["status"] == status
+    grow(data + 1, 100)
+    summary(APPEND, "out.zarr")
+    xr.testing.assert_allclose(
+        xr.open_zarr("out.zarr").filtered, bm.score(model, data + 1, outputs="filtered").filtered
+    )
+
+
+def test_a_forgotten_flag_is_named(rng, command, summary):
+    _, data = prepare(rng, sticky_hmm)
+    grow(data, 40)
+    summary(APPEND, "out.zarr")
+    grow(data, 100)
+    code, _, message = command("score model.nc in.zarr -o out.zarr")
+    assert code == 2
+    assert "extend it with append_along" in message
+
+
+def test_a_job_keeps_the_model_that_its_store_needs(rng, command, summary):
+    _, data = prepare(rng, uniform_mixture)
+    job = "input: in.zarr\nmodel: model.nc\nscore: {output: out.zarr, append_along: time}\n"
+    Path("refit.yaml").write_text(job + "fit: {n_components: 2}")
+    Path("daily.yaml").write_text(job)
+    grow(data, 40)
+    summary("run refit.yaml")
+    grow(data, 100)
+    for line in ("run refit.yaml --dry-run", "run refit.yaml"):
+        code, _, message = command(line)
+        assert code == 2
+        assert "would replace its model" in message
+    assert summary("run daily.yaml --dry-run")["score"]["to_append"] == {"time": 60}
+    assert summary("run daily.yaml")["score"]["sizes"]["time"] == 100

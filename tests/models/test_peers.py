@@ -1,9 +1,16 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from hmmlearn import hmm
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.decomposition import PCA
 from sklearn.mixture import BayesianGaussianMixture, GaussianMixture
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import bigmix as bm
 from tests.builders import COVARIANCE_TYPES, draw, parameters, random_gaussian, random_mixture, sticky_hmm
@@ -45,10 +52,56 @@ def test_hmmlearn_both_ways(rng, kind, options):
     assert_array_equal(parameters(bm.from_hmmlearn(bm.to_hmmlearn(model))), parameters(model))
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [StandardScaler()],
+        [StandardScaler(with_mean=False)],
+        ["passthrough", PCA(2)],
+        [StandardScaler(with_std=False), PCA()],
+        [StandardScaler(with_mean=False), PCA(3)],
+    ],
+    ids=str,
+)
+def test_a_pipeline_scores_the_original_features(rng, tmp_path, steps):
+    table = pd.DataFrame(draw(random_mixture(rng, 3, 4), 300).values * [1, 20, 0.1, 3] + 7, columns=list("wxyz"))
+    peer = make_pipeline(*steps, GaussianMixture(3, random_state=0)).fit(table)
+    bm.save(bm.from_sklearn(peer), tmp_path / "model.nc")
+    model = bm.load(tmp_path / "model.nc")
+    scores = bm.score(model, table[list("zxwy")])
+    assert_allclose(scores.log_density, peer.score_samples(table), atol=1e-9)
+    assert_allclose(scores.responsibility, peer.predict_proba(table), atol=1e-9)
+    assert bm.refine(model, table).log_likelihood >= float(scores.log_density.sum())
+    assert "mean w" in str(model)
+
+
+def test_a_search_gives_its_best_estimator(rng):
+    x = draw(random_mixture(rng, 2, 2), 100).values
+    search = GridSearchCV(GaussianMixture(random_state=0), {"n_components": [1, 2]}).fit(x)
+    assert_allclose(bm.score(bm.from_sklearn(search), x).log_density, search.score_samples(x))
+
+
+def test_unnamed_features_do_not_silently_take_the_order_of_a_store(rng, command):
+    table = pd.DataFrame(draw(random_mixture(rng, 2, 3), 100).values, columns=["temp", "salt", "oxygen"])
+    peer = GaussianMixture(2, random_state=0).fit(table.values)
+    table.to_xarray().to_zarr("in.zarr")
+    model, stored = bm.from_sklearn(peer), xr.open_zarr("in.zarr")
+    bm.save(model, "model.nc")
+    with pytest.warns(bm.BigmixWarning, match=f"taken to be {next(iter(stored))!r}"):
+        bm.score(model, stored)
+    with warnings.catch_warnings(action="default"):
+        assert "give variables" in command("score model.nc in.zarr -o out.zarr")[2]
+    assert_allclose(bm.score(model, stored, variables=list(table)).log_density, peer.score_samples(table.values))
+
+
 def test_what_cannot_be_converted_is_refused():
     for call, argument, message in (
         (bm.from_sklearn, GaussianMixture(), "not fitted"),
         (bm.from_sklearn, BayesianGaussianMixture(), "not a BayesianGaussianMixture"),
+        (bm.from_sklearn, make_pipeline(StandardScaler(), GaussianMixture()), "not fitted"),
+        (bm.from_sklearn, make_pipeline(MinMaxScaler(), GaussianMixture().fit(np.eye(2))), "not 'MinMaxScaler"),
+        (bm.from_sklearn, make_pipeline(PCA(whiten=True), GaussianMixture().fit(np.eye(2))), "without whiten"),
+        (lambda peer: bm.score(peer, np.eye(2)), GaussianMixture(), "Convert it with from_sklearn"),
         (bm.from_hmmlearn, hmm.GaussianHMM(), "not fitted"),
         (bm.to_sklearn, bm.Mixture([1], bm.Poisson([[1]])), "not a Mixture of Poisson"),
     ):
