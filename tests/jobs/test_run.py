@@ -54,7 +54,7 @@ def test_a_job_runs_once_and_leaves_a_record(job, summary, folder):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (JOB + "  overwite: true", "unknown key 'score.overwite' .is it 'overwrite'"),
+        (JOB + "  overwite: true", "unknown key 'score.overwite' (is it 'overwrite'?)"),
         (JOB + "model: other.nc", "'model' is given twice"),
         (JOB + "  outputs: [labl]", "no output 'labl'"),
         (JOB + "  append_along: day", "'day' is not among"),
