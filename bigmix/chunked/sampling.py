@@ -94,11 +94,15 @@ def _bounds(values: Floats, vocabularies: Sequence[Vocabulary]) -> tuple[Floats,
     return low, -high
 
 
+def _are_extreme(values: Floats, low: Floats, high: Floats) -> Any:
+    return ((values < low) | (values > high)).any(axis=1)
+
+
 def _extremes(each: Sequence[_Picks], vocabularies: Sequence[Vocabulary]) -> _Picks:
     """The rows beyond the bounds, and enough of those on them to find the bounds again."""
     picks = _Picks.joined(*each)
     low, high = _bounds(picks.values, vocabularies)
-    is_kept: Any = ((picks.values < low) | (picks.values > high)).any(axis=1)
+    is_kept = _are_extreme(picks.values, low, high)
     for column, *bounds in zip(picks.values.T, low, high, strict=True):
         for bound in bounds:
             is_kept[np.flatnonzero(column == bound)[: _n_extremes(len(low)) + 1]] = True
@@ -120,7 +124,7 @@ def _draw_from_block(block: Block, design: _Design) -> _Draw:
         weights, values = rows.weights_of(tile)[0, :count], tile.values[:, :count]
         picks = _Picks(positions, weights, design.keys(positions, weights), values.T)
         winners.append(picks.take(np.flatnonzero(picks.keys <= highest_key)))
-        extremes.append(picks.take(np.flatnonzero(((values < low[:, None]) | (values > high[:, None])).any(axis=0))))
+        extremes.append(picks.take(np.flatnonzero(_are_extreme(picks.values, low, high))))
         n_observed += count
         # Thinning raises the bars, so that ever fewer rows are copied.
         if sum(len(each.keys) for each in winners) > 2 * design.n_winners:
@@ -169,7 +173,7 @@ def draw_pool(
     low, high = _bounds(draw.extremes.values, draw.vocabularies)
     picks = _Picks.joined(draw.winners, draw.extremes)
     positions, weights, keys, values = picks.take(np.unique(picks.positions, return_index=True)[1])
-    keys[((values < low) | (values > high)).any(axis=1)] = 0.0
+    keys[_are_extreme(values, low, high)] = 0.0
     sequences, edges = None, source.sequence_edges
     if in_time:
         sequences = (

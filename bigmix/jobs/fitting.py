@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import xarray as xr
@@ -15,7 +16,7 @@ from bigmix.models.encoding import model_hash
 from bigmix.storage.checkpoint import Checkpoint
 from bigmix.storage.location import Location
 from bigmix.storage.lock import Confirm
-from bigmix.storage.model_file import load, read_model_file, require_file_path, write_model_file
+from bigmix.storage.model_file import ModelFile, load, read_model_file, require_file_path, write_model_file
 from bigmix.training.calls import trainer_of, warn_of
 
 
@@ -53,10 +54,17 @@ class Fitting:
         earlier = (options.start_from, start), (options.align_to, keywords["align_to"])
         models = [model for path, model in earlier if path and Location.of(path) != self._target]
         facts = options.model_dump(exclude_defaults=True), layout, [model and model_hash(model) for model in models]
-        self._identity = self.trainer.identity((facts, sorted(map(str, self.trainer.observations.features))))
-        self._stored = None
+        self._facts = facts, sorted(map(str, self.trainer.observations.features))
+
+    @cached_property
+    def _identity(self) -> str | None:
+        return self.trainer.identity(self._facts)
+
+    @cached_property
+    def _stored(self) -> ModelFile | None:
         with suppress(BigmixError):  # No model, or a damaged one, is made again.
-            self._stored = read_model_file(self._target)
+            return read_model_file(self._target)
+        return None
 
     @property
     def replaces_a_model(self) -> bool:

@@ -13,12 +13,10 @@ import xarray as xr
 from bigmix.chunked.chains import Chains
 from bigmix.chunked.plan import block_bytes, largest_cell, plan_rows
 from bigmix.chunked.source import Source
-from bigmix.errors import BigmixError
 from bigmix.jobs import spec
 from bigmix.jobs.cluster import scheduling
 from bigmix.jobs.fitting import Fitting, fitting_keywords
 from bigmix.jobs.scoring import Scoring, outputs_for, runs_along_time
-from bigmix.labelled.observations import observe
 from bigmix.models import Model
 from bigmix.models.outputs import OUTPUTS
 from bigmix.report.document import require_writable, write_report
@@ -26,7 +24,7 @@ from bigmix.storage.inputs import find_input, open_input, opening
 from bigmix.storage.location import Location
 from bigmix.storage.lock import locked
 from bigmix.storage.model_file import load, read_model_file, require_file_path, save
-from bigmix.storage.writer import Writer, require_replaceable, result_root
+from bigmix.storage.writer import Writer, require_replaceable
 from bigmix.training.selection import Selection, select
 
 
@@ -62,12 +60,11 @@ def _open(job: spec.Job) -> xr.Dataset:
 def _check_score_before_fit(options: spec.Score, fitting: Fitting) -> list[str]:
     """What can be checked with no model, so that a long fit is not followed by a refusal."""
     target = Location.of(options.output)
-    require_replaceable(target, None, overwrite=True)
-    if fitting.replaces_a_model and result_root(target) and not options.overwrite:
-        raise BigmixError(
-            f"This job would replace its model, and {target} already holds a result. Use overwrite to replace both, "
-            "or leave out fit to score with the model as it is."
-        )
+    refusal = (
+        f"This job would replace its model, and {target} already holds a result. Use overwrite to replace both, "
+        "or leave out fit to score with the model as it is."
+    )
+    require_replaceable(target, None, options.overwrite or not fitting.replaces_a_model, lambda _: refusal)
     along_time = runs_along_time(fitting.trainer.observations, options.append_along)
     return list(outputs_for(fitting.trainer.kind, options, along_time))
 
@@ -170,8 +167,8 @@ def rehearse(job: spec.Job) -> dict[str, Any]:
         else:
             assert job.score is not None
             model = load(job.model)
-            source, kind, size = observe(data, layout, model).source, model.kind, model.n_components  # type: ignore[arg-type]
             scoring = Scoring(model, data, layout, job.score)
+            source, kind, size = scoring.whole.source, model.kind, model.n_components
             names, n_stored = scoring.names, scoring.n_stored
     plan["input"] = {
         "path": job.input,

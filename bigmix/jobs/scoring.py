@@ -88,24 +88,24 @@ class Scoring:
     def __init__(self, model: Model, data: xr.Dataset, layout: Any, options: spec.Score) -> None:
         self._model, self._data, self._layout, self._options = model, data, layout, options
         self._target, self._dim = Location.of(options.output), options.append_along
-        self._whole = observe(data, layout, model)
-        self._along_time = runs_along_time(self._whole, self._dim)
+        self.whole = observe(data, layout, model)
+        self._along_time = runs_along_time(self.whole, self._dim)
         self.names = list(outputs_for(model.kind, options, self._along_time))
-        self._has_state = self._along_time and self._whole.source.sequence_edges is None
-        self._results, self._blueprint = self._draw_up(self._whole)
-        stored = None if options.overwrite else result_root(self._target)
-        self._root = stored if self._dim else None
-        self.n_stored = self._length_to_continue(stored) if stored and self._dim else 0
+        self._has_state = self._along_time and self.whole.source.sequence_edges is None
+        self._results, self._blueprint = self._draw_up(self.whole)
+        self._root = result_root(self._target) if self._dim and not options.overwrite else None
+        self.n_stored = self._length_to_continue(self._root) if self._root else 0
         """The length along `append_along` that needs no scoring."""
-        if stored and not self._dim and stored["attributes"].get("bigmix_fingerprint") != self._blueprint.fingerprint:
-            cause = _difference(stored["attributes"], self._results.attrs)
-            advice = "Use" if cause else "If the input has only grown, extend it with append_along. Otherwise use"
-            raise BigmixError(
-                f"{self._target} already holds a result, made with {cause or 'other input or outputs'}. "
-                f"{advice} overwrite to replace it."
-            )
         if not self._root:
-            require_replaceable(self._target, self._blueprint.fingerprint, options.overwrite)
+            require_replaceable(self._target, self._blueprint.fingerprint, options.overwrite, self._refusal)
+
+    def _refusal(self, stored: Mapping[str, Any]) -> str:
+        cause = _difference(stored, self._results.attrs)
+        advice = "Use" if cause else "If the input has only grown, extend it with append_along. Otherwise use"
+        return (
+            f"{self._target} already holds a result, made with {cause or 'other input or outputs'}. "
+            f"{advice} overwrite to replace it."
+        )
 
     def _draw_up(
         self, observations: Observations, opening: da.Array | None = None, skip: int = 0
@@ -149,7 +149,7 @@ class Scoring:
 
     def _steps_missed(self) -> int:
         """Between the last stored step and the first new one, which must come after it."""
-        layout, first = self._whole.schema.layout, self.n_stored
+        layout, first = self.whole.schema.layout, self.n_stored
         if layout.time not in self._data.variables or self._data[layout.time].dtype.kind in "UT":
             return 0
         times = self._data[layout.time][first - 1 :].values
@@ -158,7 +158,7 @@ class Scoring:
         return 0 if layout.step is None else int(Step.of(layout.step).count(times[:2], layout.time)[0]) - 1
 
     def _batch(self) -> tuple[xr.Dataset, Blueprint]:
-        first, timeline, opening = self.n_stored, self._whole.timeline, None
+        first, timeline, opening = self.n_stored, self.whole.timeline, None
         if self._has_state and first:
             opening, missed = self._opening(), self._steps_missed()
             if missed:

@@ -66,7 +66,8 @@ def encoded(parts: Sequence[Array], vocabularies: Sequence[Vocabulary]) -> list[
 
 def recoded(values: Floats, olds: Sequence[Vocabulary], news: Sequence[Vocabulary]) -> Floats:
     """Positions in other vocabularies; NaN for a category that they lack."""
-    changed = [(i, old, new) for i, (old, new) in enumerate(zip(olds, news, strict=True)) if old and new]
+    pairs = enumerate(zip(olds, news, strict=True))
+    changed = [(i, old, new) for i, (old, new) in pairs if old and new and tuple(old) != tuple(new)]
     values = values.copy() if changed else values
     for i, old, new in changed:
         positions = {label: j for j, label in enumerate(new)}

@@ -38,8 +38,13 @@ def summary_of(attributes: dict[str, Any]) -> Tally:
     return {key: float(value) if isinstance(value, str) else value for key, value in stored.items()}
 
 
-def require_replaceable(target: Location, fingerprint: str | None, overwrite: bool) -> dict[str, Any] | None:
-    """Refuse a path that holds anything else. Gives the root of a result that is this one already."""
+def require_replaceable(
+    target: Location, fingerprint: str | None, overwrite: bool, refusal: Callable[[dict[str, Any]], str] | None = None
+) -> dict[str, Any] | None:
+    """Refuse a path that holds anything else. Gives the root of a result that is this one already.
+
+    A caller that knows more words the `refusal` of another result, given that result's attributes.
+    """
     root = result_root(target)
     if root is None:
         if not (target.is_vacant() or (is_being_written(target) and not (target / ROOT).exists())):
@@ -50,7 +55,8 @@ def require_replaceable(target: Location, fingerprint: str | None, overwrite: bo
         return root
     elif not overwrite:
         cause = "from another model, other options or other input" if fingerprint else "that may be of other input"
-        raise BigmixError(f"{target} already holds a result {cause}. Use overwrite to replace it.")
+        plain = f"{target} already holds a result {cause}. Use overwrite to replace it."
+        raise BigmixError(refusal(root["attributes"]) if refusal else plain)
     return None
 
 
