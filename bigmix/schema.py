@@ -1,4 +1,7 @@
-"""What a model remembers of its data: the layout keywords and the identity of each feature."""
+"""What a model remembers of its data: the layout keywords and the identity of each feature.
+
+The keys of a `record` are file format, and are hashed. So a new key is left out while it has its default.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -63,8 +66,28 @@ class Layout:
     sample_weight: str | None = None
     """Remembered only if it is a variable's name."""
 
+    def record(self) -> dict[str, Any]:
+        return {
+            "feature_dim": self.feature_dim,
+            "time": self.time,
+            "sequence": self.sequence,
+            "step": self.step,
+            "sample_weight": self.sample_weight,
+        }
+
 
 @dataclass(frozen=True)
 class Schema:
     features: tuple[Feature, ...]
     layout: Layout = field(default_factory=Layout)
+
+    def record(self) -> dict[str, Any]:
+        features = [
+            {"variable": f.variable, "index": f.index, "label": f.label, "units": f.units} for f in self.features
+        ]
+        return {"features": features, "layout": self.layout.record()}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Schema":
+        features = tuple(Feature(f["variable"], f["index"], f["label"], f["units"]) for f in record["features"])
+        return cls(features, Layout(*(record["layout"][key] for key in Layout().record())))

@@ -19,6 +19,10 @@ STRETCH = 500
 # A longer gap between two sampled steps is shortened to this; by then a chain has moved on.
 _LONGEST_GAP = 100
 _CATEGORY_AXES = 16
+# The field behind each key of a checkpoint.
+_RECORD = {
+    key: key for key in ["values", "weights", "keys", "positions", "sequences", "vocabularies", "is_whole", "n_passes"]
+}
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,13 @@ class Pool:
     vocabularies: Sequence[Vocabulary]
     is_whole: bool
     n_passes: int
+
+    def record(self) -> dict[str, Any]:
+        return {key: getattr(self, field) for key, field in _RECORD.items()}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Pool":
+        return cls(**{_RECORD[key]: value for key, value in record.items()})
 
     def _drawn(self, size: int) -> tuple[Array, Floats]:
         """Priority sampling: a row's weight is its own, over its chance of being drawn."""

@@ -19,6 +19,9 @@ from bigmix.storage.lock import Confirm
 from bigmix.storage.model_file import ModelFile, load, read_model_file, require_file_path, write_model_file
 from bigmix.training.calls import trainer_of, warn_of
 
+# A model file's fingerprint has these layout keys even if they are not given, and any other only if it is.
+_ALWAYS_HASHED = ("variables", "feature_dim", "time", "sequence", "step", "sample_weight")
+
 
 def _earlier(path: str | None, output: Location | None) -> Model | None:
     """The first run of a job that builds on its own output has no model yet."""
@@ -53,6 +56,8 @@ class Fitting:
         # The last model is this job's own output, so it must not make a finished job look changed.
         earlier = (options.start_from, start), (options.align_to, keywords["align_to"])
         models = [model for path, model in earlier if path and Location.of(path) != self._target]
+        given = {key: value for key, value in layout.items() if value is not None}
+        layout = dict.fromkeys(_ALWAYS_HASHED) | given
         facts = options.model_dump(exclude_defaults=True), layout, [model and model_hash(model) for model in models]
         self._facts = facts, sorted(map(str, self.trainer.observations.features))
 

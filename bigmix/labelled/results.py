@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Hashable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import dask.array as da
 import numpy as np
@@ -36,7 +36,7 @@ def label_results(
         "class": [*dims, model.class_dim],
         "sequence": [SEQUENCE_DIM] if SEQUENCE_DIM in own else dims[:-1],
     }
-    layout = {**asdict(observations.schema.layout), "features": observations.source.places.features}
+    layout = {**observations.schema.layout.record(), "features": observations.source.places.features}
     variables, attrs = {}, {"bigmix_model_hash": model_hash(model), "bigmix_layout": json.dumps(layout)}
     for name, values in arrays.items():
         output = OUTPUTS[name]

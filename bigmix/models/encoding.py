@@ -3,14 +3,13 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
 from bigmix.emissions.contract import Emission, family_named
-from bigmix.schema import Feature, Layout, Schema
+from bigmix.schema import Schema
 
 if TYPE_CHECKING:
     from bigmix.models.model import Model
@@ -59,7 +58,7 @@ def encode(model: "Model") -> tuple[xr.Dataset, dict[str, Any]]:
     description = {
         "kind": model.kind,
         "emission": _describe(model.emission, _prefix(type(model), model.emission.family), model.class_dim, arrays),
-        "schema": model.schema and asdict(model.schema),
+        "schema": model.schema and model.schema.record(),
     }
     coords: dict[str, Any] = {model.class_dim: np.arange(model.n_components)}
     dataset = xr.Dataset(arrays, coords)
@@ -69,9 +68,7 @@ def encode(model: "Model") -> tuple[xr.Dataset, dict[str, Any]]:
 
 
 def decode(kind: type["Model"], arrays: xr.Dataset, description: dict[str, Any]) -> "Model":
-    schema = description["schema"]
-    if schema is not None:
-        schema = Schema(tuple(Feature(**each) for each in schema["features"]), Layout(**schema["layout"]))
+    schema = description["schema"] and Schema.from_record(description["schema"])
     probabilities = {name: arrays[name].values for name in kind.dimensions}
     return kind(
         **probabilities,

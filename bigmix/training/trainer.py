@@ -1,7 +1,7 @@
 """From data to fits: a pass for the moments if they are needed, one for the sample, the race, then EM."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -68,12 +68,28 @@ class Trainer:
         return self._input_identity and digest([self._input_identity, facts])
 
     def fingerprint(self) -> str | None:
-        subject = model_hash(self.subject) if isinstance(self.subject, Model) else asdict(self.subject)
-        options = {**vars(self.options), "align_to": self.options.align_to and model_hash(self.options.align_to)}
-        options["fixed"] = {
-            name: np.asarray(self.options.fixed_values.get(name)).tolist() for name in self.options.settings.rules.fixed
+        """The checkpoint's key. These names are file format, so a new one is left out while it has its default."""
+        subject, options = self.subject, self.options
+        start = model_hash(subject) if isinstance(subject, Model) else {"kind": subject.kind, "family": subject.family}
+        forms = [
+            {"n_components": f.n_components, "covariance_type": f.covariance_type, "n_mix": f.n_mix} for f in self.forms
+        ]
+        record = {
+            "max_iter": options.max_iter,
+            "tol": options.tol,
+            "reg_covar": options.reg_covar,
+            "fixed": {
+                name: np.asarray(options.fixed_values.get(name)).tolist() for name in options.settings.rules.fixed
+            },
+            "pseudo_count": options.pseudo_count,
+            "method": options.method,
+            "seed": options.seed,
+            "n_mix": options.n_mix,
+            "standardize": options.standardize,
+            "pca": options.pca,
+            "align_to": options.align_to and model_hash(options.align_to),
         }
-        return self.identity(subject, asdict(self.observations.schema), list(map(asdict, self.forms)), options)
+        return self.identity(start, self.observations.schema.record(), forms, record)
 
     def _ascents(
         self, blocks: Any, checkpoint: Checkpoint, is_lenient: bool
@@ -86,7 +102,7 @@ class Trainer:
         is_categorical = [family.takes_categories for family in self.subject.families(self.observations.features)]
         size = pool_size(projection.n_reduced if projection else len(is_categorical))
         draw = partial(draw_pool, blocks, size, options.seed, is_categorical, self.kind == "hmm", projection)
-        pool = Pool(**checkpoint.recall("sample", lambda: vars(draw())))
+        pool = Pool.from_record(checkpoint.recall("sample", lambda: draw().record()))
         if not len(pool.values):
             raise BigmixError(NO_OBSERVATIONS)
         starting = Starting(self.subject, self.observations.features, options, pool, projection)

@@ -1,4 +1,4 @@
-"""The public names, arguments and flags. A line of surface.txt may be added to, but never changed or removed."""
+"""The public names, members, arguments and flags. surface.txt may gain lines, but never change or lose one."""
 
 import inspect
 import typing
@@ -7,17 +7,31 @@ from pathlib import Path
 import typer
 
 import bigmix as bm
+from bigmix import emissions
 from bigmix.cli.main import app
+from bigmix.models import Model
 
 
 def arguments(name, function):
     for position, parameter in enumerate(inspect.signature(function).parameters.values()):
         if parameter.kind is parameter.VAR_KEYWORD:
-            yield from (f"{name}({key}=)" for key in typing.get_args(parameter.annotation)[0].__annotations__)
+            keys = getattr((typing.get_args(parameter.annotation) or [None])[0], "__annotations__", ["**"])
+            yield from (f"{name}({key}=)" for key in keys)
         else:
             place = "*" if parameter.kind is parameter.KEYWORD_ONLY else position
             default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
             yield f"{name}({place}: {parameter.name}{default})"
+
+
+def members(name, kind, bases):
+    """Without those that one of `bases` gives it."""
+    pinned = [base for base in bases if base is not kind and issubclass(kind, base)]
+    for member in (member for member in dir(kind) if not member.startswith("_")):
+        item = getattr(kind, member)
+        if not any(hasattr(base, member) for base in (*pinned, tuple)):
+            yield f"{name}.{member}"
+            if inspect.isfunction(item) or inspect.ismethod(item):
+                yield from (line for line in arguments(f"{name}.{member}", item) if not line.endswith(": self)"))
 
 
 def flags(name, command):
@@ -26,16 +40,26 @@ def flags(name, command):
         yield from flags(f"{name} {word}", inner)
 
 
-def surface():
-    public = {name: getattr(bm, name) for name in bm.__all__} | {
-        f"plot.{name}": getattr(bm.plot, name) for name in bm.plot.__all__
-    }
+def surface(bases=(emissions.Emission, Model)):
+    public = {name: getattr(bm, name) for name in bm.__all__} | {"models.Model": Model}
+    public |= {f"plot.{name}": getattr(bm.plot, name) for name in bm.plot.__all__}
     yield from public
+    yield from (f"emissions.{name}" for name in emissions.__all__)
+    public |= {f"emissions.{name}": getattr(emissions, name) for name in emissions.__all__ if name not in public}
     for name, item in public.items():
-        if callable(item) and not (inspect.isclass(item) and issubclass(item, Exception)):
+        if callable(item) and item not in (bm.BigmixError, bm.BigmixWarning, emissions.Emission, Model):
             yield from arguments(name, item)
+        if inspect.isclass(item) and not issubclass(item, Exception):
+            yield from members(name, item, bases)
     yield from flags("bigmix", typer.main.get_command(app))
 
 
-def test_the_surface_is_the_released_one():
-    assert sorted(surface()) == Path(__file__).with_name("surface.txt").read_text().splitlines()
+PINNED = set(Path(__file__).with_name("surface.txt").read_text().splitlines())
+
+
+def test_all_that_is_pinned_is_still_there():
+    assert not PINNED - set(surface(bases=()))
+
+
+def test_all_that_is_public_is_pinned():
+    assert not set(surface()) - PINNED
