@@ -19,7 +19,7 @@ import xarray as xr
 import bigmix as bm
 from benchmarks.harness import print_table, sticky_hmm
 from bigmix.cli.main import main
-from bigmix.models.encoding import model_hash
+from bigmix.models.serialise import model_hash
 from bigmix.storage.location import Location
 from tests.rigs import DaskProcesses, s3_server, stop
 

@@ -10,7 +10,7 @@ import xarray as xr
 from zarr.storage import LocalStore, WrapperStore
 
 import bigmix as bm
-from bigmix.models.encoding import encode
+from bigmix.models.serialise import encode
 
 COVARIANCE_TYPES = ("full", "tied", "diag", "spherical")
 

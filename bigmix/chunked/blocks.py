@@ -15,11 +15,11 @@ from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from bigmix.chunked.plan import Grid, Plan, block_bytes
 from bigmix.chunked.reading import Graph, Region, slab_reads
 from bigmix.chunked.source import Places, Source
-from bigmix.emissions.contract import Vocabulary
+from bigmix.emissions.base import Vocabulary
 from bigmix.errors import ObservationError
+from bigmix.inference.categories import encoded
+from bigmix.inference.rows import Rows
 from bigmix.kernels.memory import Array, Floats
-from bigmix.models.categories import encoded
-from bigmix.models.rows import Rows
 
 Index = tuple[int, ...]
 

@@ -14,7 +14,7 @@ from distributed import Client, as_completed
 
 from bigmix.chunked.blocks import Index, unique_name
 from bigmix.chunked.reading import Graph
-from bigmix.emissions.contract import Statistics, add
+from bigmix.emissions.base import Statistics, add
 
 
 def add_constant(graph: Graph, purpose: str, value: Any) -> TaskRef:

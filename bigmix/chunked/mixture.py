@@ -8,16 +8,17 @@ from bigmix.chunked.blocks import Block, Blocks, unique_name
 from bigmix.chunked.graphs import add_constant, add_each, add_tree, compute, lazy_item
 from bigmix.chunked.plan import plan_rows, sizes
 from bigmix.chunked.source import Source
-from bigmix.emissions.contract import Statistics
+from bigmix.emissions.base import Statistics
+from bigmix.inference import mixture
+from bigmix.inference.imputation import imputed
+from bigmix.inference.outputs import IMPUTED, OUTPUTS
 from bigmix.kernels.memory import Array
-from bigmix.models import Mixture, responsibilities
-from bigmix.models.imputation import imputed
-from bigmix.models.outputs import IMPUTED, OUTPUTS
+from bigmix.models import Mixture
 
 
 def _block_totals(block: Block, models: Sequence[Mixture], learn: bool) -> list[Statistics]:
     rows = block.rows(models[0].emission.vocabularies)
-    return [responsibilities.totals(model, rows, learn) for model in models]
+    return [mixture.totals(model, rows, learn) for model in models]
 
 
 class MixturePasses:
@@ -37,7 +38,7 @@ class MixturePasses:
 
 def _block_scores(block: Block, model: Mixture, outputs: Sequence[str]) -> dict[str, Array]:
     rows = block.rows(model.emission.vocabularies)
-    results = responsibilities.scores(model, rows, ["responsibility"] if IMPUTED in outputs else outputs)
+    results = mixture.scores(model, rows, ["responsibility"] if IMPUTED in outputs else outputs)
     if IMPUTED in outputs:
         results = {IMPUTED: imputed(model.emission, rows, results["responsibility"])}
     return {name: values.reshape(block.shape + values.shape[1:]) for name, values in results.items()}

@@ -7,8 +7,8 @@ import numpy as np
 
 from bigmix.chunked.blocks import Block, Blocks, unique_name
 from bigmix.chunked.graphs import add_tree, compute
+from bigmix.inference.rows import Rows
 from bigmix.kernels.memory import Floats
-from bigmix.models.rows import Rows
 
 _ROWS_AT_ONCE = 2048
 

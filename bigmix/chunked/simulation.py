@@ -10,8 +10,8 @@ from bigmix.chunked.blocks import cells, unique_name
 from bigmix.chunked.graphs import add_call, add_constant, lazy_item
 from bigmix.chunked.plan import Grid, sizes
 from bigmix.chunked.reading import Graph
+from bigmix.kernels.hmm.viterbi import walk
 from bigmix.kernels.memory import Array, Integers
-from bigmix.kernels.viterbi import walk
 from bigmix.models import HMM, Mixture, Model
 
 

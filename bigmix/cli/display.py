@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from bigmix.jobs.runner import Report
-from bigmix.storage.coding import json_safe
+from bigmix.storage.results.encoding import json_safe
 
 _SECONDS_BETWEEN_LINES = 5.0
 

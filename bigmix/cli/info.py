@@ -8,10 +8,10 @@ import xarray as xr
 from bigmix.cli import flags
 from bigmix.cli.display import show
 from bigmix.jobs import spec
-from bigmix.models.encoding import model_hash
-from bigmix.storage.inputs import open_input
+from bigmix.models.serialise import model_hash
+from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.model_file import read_model_file
-from bigmix.storage.writer import summary_of
+from bigmix.storage.results.writer import summary_of
 
 
 def _describe(array: xr.DataArray) -> dict[str, Any]:

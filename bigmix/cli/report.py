@@ -10,7 +10,7 @@ from bigmix.errors import BigmixError
 from bigmix.jobs import runner, spec
 from bigmix.jobs.cluster import scheduling
 from bigmix.report.document import require_writable, write_report
-from bigmix.storage.inputs import open_input
+from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import Location
 from bigmix.storage.model_file import read_model_file
 

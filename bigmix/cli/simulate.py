@@ -7,19 +7,19 @@ import numpy as np
 import typer
 import xarray as xr
 
+from bigmix.api.sample import sample
 from bigmix.cli import flags
 from bigmix.cli.display import progress, show
 from bigmix.emissions import Gaussian
 from bigmix.errors import BigmixError
 from bigmix.jobs import spec
 from bigmix.jobs.cluster import scheduling
-from bigmix.labelled.simulating import sample
 from bigmix.models import Mixture
-from bigmix.storage.blueprint import draw_up
 from bigmix.storage.location import Location
 from bigmix.storage.lock import locked
 from bigmix.storage.model_file import load
-from bigmix.storage.writer import Writer
+from bigmix.storage.results.plan import draw_up
+from bigmix.storage.results.writer import Writer
 
 
 def _lengths(flag: str, text: str) -> dict[str, int]:

@@ -14,7 +14,7 @@ from bigmix.jobs.job_file import read_job
 from bigmix.jobs.outcome import recorded, without_secrets
 from bigmix.storage.location import Location
 from bigmix.storage.lock import locked
-from bigmix.storage.writer import Writer
+from bigmix.storage.results.writer import Writer
 
 Values = dict[str, Any]
 DATA = (spec.Layout, spec.Reading)

@@ -1,7 +1,7 @@
 """The families of distributions that a component or a state can hold, and what a new one builds on."""
 
+from bigmix.emissions.base import Emission, Finding, Form, Rules, Tile
 from bigmix.emissions.categorical import Categorical
-from bigmix.emissions.contract import Emission, Finding, Form, Rules, Tile
 from bigmix.emissions.gaussian import Gaussian
 from bigmix.emissions.gaussian_mixture import GaussianMixture
 from bigmix.emissions.poisson import Poisson

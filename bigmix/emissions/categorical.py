@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bigmix import limits, parameters
-from bigmix.emissions.contract import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
+from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.schema import as_category

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bigmix.emissions.contract import Emission, Finding, Rules, Statistics, Tile
+from bigmix.emissions.base import Emission, Finding, Rules, Statistics, Tile
 from bigmix.kernels.memory import Floats, Integers
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from bigmix import limits
 from bigmix.emissions.incomplete import Correlated, Independent
 from bigmix.errors import BigmixError
-from bigmix.kernels.gaussian_density import diagonal_log_density, pack_factors, triangular_log_density
+from bigmix.kernels.gaussian.density import diagonal_log_density, pack_factors, triangular_log_density
+from bigmix.kernels.gaussian.moments import diagonal_moments, full_moments
 from bigmix.kernels.memory import Floats, padded
-from bigmix.kernels.moments import diagonal_moments, full_moments
 from bigmix.parameters import require
 
 # The least eigenvalue left to a correlation matrix. Its log-determinant keeps seven digits.

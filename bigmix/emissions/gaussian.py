@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bigmix.emissions.contract import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
+from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
 from bigmix.emissions.covariance import covariance_type_named
 from bigmix.emissions.incomplete import Correlated, Independent
 from bigmix.errors import BigmixError, DegenerateFitError

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from bigmix.emissions.contract import Statistics, Tile
-from bigmix.kernels import gaps
+from bigmix.emissions.base import Statistics, Tile
+from bigmix.kernels.gaussian import missing
+from bigmix.kernels.gaussian.moments import full_moments
 from bigmix.kernels.memory import Floats
-from bigmix.kernels.moments import full_moments
 from bigmix.kernels.simd import LANES
 
 
@@ -16,11 +16,11 @@ class Independent:
         self._means, self._centres, self._widths = means, centres, np.sqrt(stack)
 
     def correct_log_density(self, tile: Tile, out: Floats) -> None:
-        gaps.diagonal_log_density_with_gaps(tile.values, self._means, self._widths, out)
+        missing.diagonal_log_density_with_gaps(tile.values, self._means, self._widths, out)
 
     def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
         sums = statistics["counts"], statistics["first"], statistics["second"]
-        gaps.diagonal_moments_with_gaps(tile.values, weights, self._means, self._centres, self._widths, *sums)
+        missing.diagonal_moments_with_gaps(tile.values, weights, self._means, self._centres, self._widths, *sums)
 
     def estimates(self, tile: Tile, weights: Floats) -> Floats:
         return self._means.T @ weights
@@ -32,10 +32,10 @@ class Correlated:
     def __init__(self, means: Floats, centres: Floats, stack: Floats) -> None:
         self._centres = centres
         symmetric = np.where(np.tri(means.shape[1], dtype=bool), stack, stack.swapaxes(1, 2))
-        self._tables = [gaps.in_lanes(values, len(means)) for values in (means, centres, symmetric)]
+        self._tables = [missing.in_lanes(values, len(means)) for values in (means, centres, symmetric)]
 
     def correct_log_density(self, tile: Tile, out: Floats) -> None:
-        gaps.with_gaps(gaps.DENSITY, tile.values, tile.incomplete, *self._tables, out, out)
+        missing.with_gaps(missing.DENSITY, tile.values, tile.incomplete, *self._tables, out, out)
 
     def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
         (k, d), sums = self._centres.shape, (statistics["counts"], statistics["first"], statistics["second"])
@@ -44,7 +44,7 @@ class Correlated:
             is_complete[tile.incomplete] = 0.0
             full_moments(np.where(is_complete, tile.values, 0.0), weights * is_complete, self._centres, *sums)
         table = np.zeros((-(-k // LANES) * (1 + d + d * d), LANES))
-        gaps.with_gaps(gaps.MOMENTS, tile.values, tile.incomplete, *self._tables, weights, table)
+        missing.with_gaps(missing.MOMENTS, tile.values, tile.incomplete, *self._tables, weights, table)
         moments = table.reshape(-1, 1 + d + d * d, LANES).swapaxes(1, 2).reshape(-1, 1 + d + d * d)[:k]
         statistics["counts"] += moments[:, 0]
         statistics["first"] += moments[:, 1 : 1 + d]
@@ -52,5 +52,5 @@ class Correlated:
 
     def estimates(self, tile: Tile, weights: Floats) -> Floats:
         out = np.zeros(tile.values.shape)
-        gaps.with_gaps(gaps.MEANS, tile.values, tile.incomplete, *self._tables, weights, out)
+        missing.with_gaps(missing.MEANS, tile.values, tile.incomplete, *self._tables, weights, out)
         return out

@@ -7,10 +7,10 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from bigmix.emissions.contract import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
+from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
 from bigmix.errors import ObservationError
-from bigmix.kernels.counts import poisson_log_density, weighted_sums
 from bigmix.kernels.memory import Floats, Integers
+from bigmix.kernels.poisson import poisson_log_density, weighted_sums
 from bigmix.parameters import NO_COUNT, parameter, require
 
 _TABLE_SIZE = 64

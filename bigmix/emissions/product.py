@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from bigmix.emissions.base import Emission, Tile, Vocabulary
 from bigmix.emissions.composite import Composite
-from bigmix.emissions.contract import Emission, Tile, Vocabulary
 from bigmix.errors import BigmixError, ObservationError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.schema import Feature

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bigmix.emissions.base import Emission, Statistics, Tile, Vocabulary
 from bigmix.emissions.composite import Composite
-from bigmix.emissions.contract import Emission, Statistics, Tile, Vocabulary
 from bigmix.errors import BigmixError, ObservationError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.kernels.projection import project

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from bigmix.emissions.contract import Rules, Statistics
+from bigmix.emissions.base import Rules, Statistics
 from bigmix.errors import BigmixError
 from bigmix.fitting.em import Ascent, Settings
-from bigmix.fitting.sample import Sample
+from bigmix.fitting.subsample import Sample
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
 

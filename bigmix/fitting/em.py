@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
-from bigmix.emissions.contract import Finding, Rules, Statistics
+from bigmix.emissions.base import Finding, Rules, Statistics
 from bigmix.errors import BigmixError
 from bigmix.models import Model
 

@@ -17,16 +17,16 @@ from bigmix import limits
 from bigmix.chunked.plan import edges_of, merged, sizes, split
 from bigmix.errors import BigmixError, import_extra, listing
 from bigmix.jobs import spec
-from bigmix.labelled.sequences import find_sequences
+from bigmix.labelled.time.sequences import find_sequences
 from bigmix.schema import Layout
-from bigmix.storage.blueprint import draw_up
-from bigmix.storage.csv_columns import CsvOptions, arrow
-from bigmix.storage.csv_files import CsvTable
-from bigmix.storage.identity import fingerprint
-from bigmix.storage.inputs import find_input, open_input, opening
+from bigmix.storage.fingerprint import fingerprint
+from bigmix.storage.inputs.csv_columns import CsvOptions, arrow
+from bigmix.storage.inputs.csv_files import CsvTable
+from bigmix.storage.inputs.opening import find_input, open_input, opening
+from bigmix.storage.inputs.tables import open_parquet, parquet, row_dim
 from bigmix.storage.location import Location
-from bigmix.storage.tables import open_parquet, parquet, row_dim
-from bigmix.storage.writer import Writer, require_replaceable
+from bigmix.storage.results.plan import draw_up
+from bigmix.storage.results.writer import Writer, require_replaceable
 
 _CHUNK_BYTES = 32_000_000
 _SORT_MEMORY = "640MB"

@@ -16,8 +16,8 @@ from distributed import KilledWorker
 
 from bigmix.errors import BigmixError, BusyError, RejectedError
 from bigmix.faults import is_damage, is_passing
-from bigmix.storage.coding import json_safe
 from bigmix.storage.location import Location
+from bigmix.storage.results.encoding import json_safe
 from bigmix.version import VERSION
 
 RECORD_FORMAT_VERSION = 1

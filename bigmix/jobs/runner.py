@@ -10,22 +10,22 @@ from typing import Any, Protocol
 import dask.array as da
 import xarray as xr
 
-from bigmix.chunked.chains import Chains
+from bigmix.api.select import Selection, select
+from bigmix.chunked.hmm.plan import Chains
 from bigmix.chunked.plan import block_bytes, largest_cell, plan_rows
 from bigmix.chunked.source import Source
+from bigmix.inference.outputs import OUTPUTS
 from bigmix.jobs import spec
 from bigmix.jobs.cluster import scheduling
-from bigmix.jobs.fitting import Fitting, fitting_keywords
-from bigmix.jobs.scoring import Scoring, outputs_for, runs_along_time
+from bigmix.jobs.fit_step import Fitting, fitting_keywords
+from bigmix.jobs.score_step import Scoring, outputs_for, runs_along_time
 from bigmix.models import Model
-from bigmix.models.outputs import OUTPUTS
 from bigmix.report.document import require_writable, write_report
-from bigmix.storage.inputs import find_input, open_input, opening
+from bigmix.storage.inputs.opening import find_input, open_input, opening
 from bigmix.storage.location import Location
 from bigmix.storage.lock import locked
 from bigmix.storage.model_file import load, read_model_file, require_file_path, save
-from bigmix.storage.writer import Writer, require_replaceable
-from bigmix.training.selection import Selection, select
+from bigmix.storage.results.writer import Writer, require_replaceable
 
 
 class Report(Protocol):

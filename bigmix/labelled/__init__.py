@@ -1,1 +1,1 @@
-"""xarray in and out: the public functions on data."""
+"""xarray and pandas in and out: from labelled data to bare arrays, and from bare results to a Dataset."""

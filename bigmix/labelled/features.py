@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from bigmix import limits
-from bigmix.emissions.contract import Vocabulary
+from bigmix.emissions.base import Vocabulary
 from bigmix.errors import BigmixError, BigmixWarning, listing
 from bigmix.schema import Feature, Label, as_label
 

@@ -10,8 +10,6 @@ import xarray as xr
 from bigmix import limits
 from bigmix.chunked.source import Places, Source
 from bigmix.errors import BigmixError, listing
-from bigmix.labelled.blank import Blank
-from bigmix.labelled.clock import Step
 from bigmix.labelled.containers import (
     DEFAULT_FEATURE_DIM,
     Data,
@@ -22,9 +20,11 @@ from bigmix.labelled.containers import (
     lazy_if_stored,
 )
 from bigmix.labelled.features import are_anonymous, features_of, match_features, warn_if_order_is_chance
-from bigmix.labelled.timeline import DEFAULT_TIME, Timeline, choose_axes, in_time_order, time_last
+from bigmix.labelled.time.step import Step
+from bigmix.labelled.time.timeline import DEFAULT_TIME, Timeline, choose_axes, in_time_order, time_last
 from bigmix.labelled.weights import weighted
 from bigmix.models import Model
+from bigmix.models.spec import Blank
 from bigmix.schema import FAULT, Feature, Layout, Schema
 
 

@@ -9,11 +9,11 @@ import numpy as np
 import xarray as xr
 
 from bigmix.chunked.origin import Origin, with_origin
+from bigmix.inference.outputs import FILTER_STATE, OUTPUTS
 from bigmix.labelled.observations import Observations
-from bigmix.labelled.timeline import SEQUENCE_DIM
+from bigmix.labelled.time.timeline import SEQUENCE_DIM
 from bigmix.models import Model
-from bigmix.models.encoding import model_hash
-from bigmix.models.outputs import FILTER_STATE, OUTPUTS
+from bigmix.models.serialise import model_hash
 
 
 def label_results(

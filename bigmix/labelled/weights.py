@@ -14,7 +14,7 @@ from bigmix.chunked.positions import salt_of, strides_of, uniforms
 from bigmix.chunked.source import Source
 from bigmix.errors import BigmixError, listing
 from bigmix.labelled.containers import lazy_if_stored
-from bigmix.labelled.timeline import SEQUENCE_DIM, Timeline
+from bigmix.labelled.time.timeline import SEQUENCE_DIM, Timeline
 
 
 def _labelled(weights: Any, dataset: xr.Dataset, dims: Sequence[Hashable]) -> xr.DataArray:

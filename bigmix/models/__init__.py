@@ -1,8 +1,8 @@
-"""The models, and inference on one block of rows in memory."""
+"""The models: a latent process and an emission. They hold parameters, and `inference` runs them on data."""
 
+from bigmix.models.base import Model
 from bigmix.models.hmm import HMM
 from bigmix.models.mixture import Mixture
-from bigmix.models.model import Model
 
 MODEL_KINDS: dict[str, type[Model]] = {Mixture.kind: Mixture, HMM.kind: HMM}
 

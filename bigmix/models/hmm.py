@@ -5,9 +5,9 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bigmix.emissions.contract import Emission, Finding, Statistics
+from bigmix.emissions.base import Emission, Finding, Statistics
 from bigmix.kernels.memory import Floats
-from bigmix.models.model import Model
+from bigmix.models.base import Model
 from bigmix.parameters import NO_COUNT, probabilities
 from bigmix.schema import Schema
 

@@ -4,8 +4,8 @@ from typing import ClassVar
 
 from numpy.typing import ArrayLike
 
-from bigmix.emissions.contract import Emission
-from bigmix.models.model import Model
+from bigmix.emissions.base import Emission
+from bigmix.models.base import Model
 from bigmix.parameters import probabilities
 from bigmix.schema import Schema
 

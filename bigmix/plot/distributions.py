@@ -14,8 +14,8 @@ from bigmix.fitting.fit import Fit
 from bigmix.kernels.memory import Floats
 from bigmix.labelled.containers import Data
 from bigmix.labelled.observations import LayoutKeywords, Observations, observe
-from bigmix.labelled.scoring import require_model
 from bigmix.models import HMM, Model
+from bigmix.models.base import require_model
 from bigmix.plot import marginals
 from bigmix.plot.canvas import (
     Axes,

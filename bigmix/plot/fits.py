@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
+from bigmix.api.select import Selection
 from bigmix.errors import BigmixError
 from bigmix.fitting.fit import Fit
 from bigmix.models import HMM
 from bigmix.plot.canvas import Axes, axes_or_new, colours, whole_ticks
-from bigmix.training.selection import Selection
 
 _CRITERIA = {
     "bic": "BIC (lower is better)",

@@ -11,7 +11,7 @@ import xarray as xr
 from bigmix.errors import BigmixError
 from bigmix.labelled.observations import Observations, observe
 from bigmix.models import Model
-from bigmix.models.encoding import encode, model_hash
+from bigmix.models.serialise import encode, model_hash
 from bigmix.plot.canvas import colours, matplotlib
 from bigmix.plot.maps import axis_named
 from bigmix.plot.thinning import layout_of, name_in

@@ -13,8 +13,8 @@ import xarray as xr
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.labelled.observations import Observations
 from bigmix.plot.thinning import classes_of, coordinate_text, has_classes, name_in
-from bigmix.storage.chunk_tasks import Tally, added
-from bigmix.storage.writer import summary_of
+from bigmix.storage.results.chunk_tasks import Tally, added
+from bigmix.storage.results.writer import summary_of
 
 N_LEAST_LIKELY = 10
 _MOST_COLUMNS, _FAN_IN = 6, 64

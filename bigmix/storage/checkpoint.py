@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from bigmix.emissions.contract import Statistics
+from bigmix.emissions.base import Statistics
 from bigmix.errors import BigmixError
 from bigmix.fitting.em import Evaluate
 from bigmix.models import Model
-from bigmix.models.encoding import encode
+from bigmix.models.serialise import encode
 from bigmix.storage import records
 from bigmix.storage.location import Location
 

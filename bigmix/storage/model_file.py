@@ -12,9 +12,9 @@ import xarray as xr
 from bigmix import limits
 from bigmix.errors import BigmixError
 from bigmix.fitting.fit import Fit
-from bigmix.labelled.scoring import require_model
 from bigmix.models import MODEL_KINDS, Model
-from bigmix.models.encoding import checksum, decode, encode
+from bigmix.models.base import require_model
+from bigmix.models.serialise import checksum, decode, encode
 from bigmix.storage.location import Location, PathLike
 from bigmix.version import VERSION
 

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from bigmix.models import MODEL_KINDS, Model
-from bigmix.models.encoding import decode, encode
+from bigmix.models.serialise import decode, encode
 
 
 def dumps(value: Any) -> bytes:

@@ -1,1 +1,1 @@
-"""Fits of labelled data: the public calls, and what joins starts, passes and checkpoints."""
+"""A whole fit of labelled data: what joins the search for a start, the passes and the checkpoint."""

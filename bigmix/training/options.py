@@ -4,14 +4,14 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from bigmix.emissions.contract import Rules
+from bigmix.emissions.base import Rules
 from bigmix.errors import BigmixError
 from bigmix.fitting.em import DEFAULT_MAX_ITER, DEFAULT_TOL, Settings, require_number
 from bigmix.fitting.fit import Fit
+from bigmix.inference.hmm.forward import require_method
 from bigmix.labelled.observations import LayoutKeywords
-from bigmix.labelled.scoring import require_model
 from bigmix.models import Model
-from bigmix.models.recursion import require_method
+from bigmix.models.base import require_model
 from bigmix.storage.location import PathLike
 
 Callback = Callable[[Fit], object]

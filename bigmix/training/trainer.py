@@ -7,27 +7,27 @@ from typing import Any
 
 import numpy as np
 
+from bigmix.chunked.executor import passes_over
 from bigmix.chunked.moments import moments
-from bigmix.chunked.sampling import draw_pool
-from bigmix.emissions.contract import Form
+from bigmix.chunked.reservoir import draw_pool
+from bigmix.emissions.base import Form
 from bigmix.emissions.projected import Projected, Projection
 from bigmix.errors import BigmixError, listing
 from bigmix.fitting.acceleration import Accelerated
 from bigmix.fitting.em import NO_OBSERVATIONS, Ascent, passes
 from bigmix.fitting.fit import Fit, outcome
-from bigmix.fitting.sample import Pool
-from bigmix.labelled.blank import Blank
+from bigmix.fitting.subsample import Pool
 from bigmix.labelled.features import match_features
 from bigmix.labelled.observations import Observations
-from bigmix.labelled.scoring import passes_over
 from bigmix.models import Model
-from bigmix.models.encoding import model_hash
+from bigmix.models.serialise import model_hash
+from bigmix.models.spec import Blank
 from bigmix.parameters import names_of
 from bigmix.storage.checkpoint import Checkpoint
-from bigmix.storage.identity import digest, fingerprint
+from bigmix.storage.fingerprint import digest, fingerprint
 from bigmix.training.options import Callback, Options
 from bigmix.training.reduction import Reduction
-from bigmix.training.starting import Starting, pool_size
+from bigmix.training.search import Starting, pool_size
 
 
 @dataclass(frozen=True)

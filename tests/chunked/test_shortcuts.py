@@ -7,9 +7,9 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigmix as bm
-from bigmix.chunked.hmm import HmmPasses
+from bigmix.chunked.hmm.executor import HmmPasses
+from bigmix.inference.hmm.forward import trail_bytes
 from bigmix.labelled.observations import observe
-from bigmix.models.recursion import trail_bytes
 from tests.builders import (
     blocks_of,
     counted,
@@ -126,7 +126,7 @@ def reads_of_one_step(model, data, reads, **layout):
 
 @pytest.mark.parametrize(("k", "room_for_transfers"), [(2, 2), (3, 2), (3, 0), (12, 2)])
 def test_a_grid_chunked_in_time_is_read_once_a_step(rng, tmp_path, monkeypatch, k, room_for_transfers):
-    monkeypatch.setattr("bigmix.chunked.chains._BLOCKS_OF_TRANSFERS", room_for_transfers)
+    monkeypatch.setattr("bigmix.chunked.hmm.plan._BLOCKS_OF_TRANSFERS", room_for_transfers)
     model = sticky_hmm(random_gaussian(rng, k, 2), 0.8)
     whole = grid(rng, model).to_dataset()
     data, reads = counted(whole.chunk(time=500), tmp_path / "in.zarr")

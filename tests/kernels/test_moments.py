@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bigmix.kernels.moments import diagonal_moments, full_moments
+from bigmix.kernels.gaussian.moments import diagonal_moments, full_moments
 
 
 @pytest.mark.parametrize("d", [1, 2, 3, 4, 5, 6, 7, 10, 17])

@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import bigmix as bm
-from bigmix.models.encoding import model_hash
+from bigmix.models.serialise import model_hash
 
 FIXTURES = Path(__file__).with_name("v1")
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text())

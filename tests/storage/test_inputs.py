@@ -5,8 +5,8 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigmix as bm
-from bigmix.storage import tables
-from bigmix.storage.inputs import open_input
+from bigmix.storage.inputs import tables
+from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import Location
 from tests.builders import normals, uniform_mixture
 

@@ -8,7 +8,7 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 import bigmix as bm
-from bigmix.storage.ledger import Ledger
+from bigmix.storage.results.ledger import Ledger
 from tests.builders import (
     CountingStore,
     blocks_of,

@@ -1,0 +1,44 @@
+"""`impute`."""
+
+from typing import Any, Unpack
+
+import numpy as np
+import xarray as xr
+
+from bigmix.api.score import score_observations
+from bigmix.inference.hmm.forward import require_method
+from bigmix.inference.outputs import IMPUTED
+from bigmix.labelled.containers import Data, is_table
+from bigmix.labelled.features import as_variables
+from bigmix.labelled.observations import LayoutKeywords, observe
+from bigmix.models import Model
+from bigmix.models.base import require_model
+
+
+def impute(model: Model, data: Data, *, method: str = "scaled", **layout: Unpack[LayoutKeywords]) -> Any:
+    """The model's features, lazily, with each missing value replaced by its posterior mean.
+
+    A missing category becomes the most probable one. Where `responsibility` is NaN, such as on land,
+    values stay missing.
+
+    Returns
+    -------
+    A Dataset for a Dataset or a table; otherwise a DataArray.
+    """
+    require_model(model)
+    require_method(method)
+    observations = observe(data, layout, model)
+    filled = score_observations(model, observations, [IMPUTED], method)[IMPUTED]
+    order = np.argsort([feature.index or 0 for feature in observations.features], kind="stable")
+    feature_dim = observations.schema.layout.feature_dim
+    arrays = as_variables(
+        filled.data, filled.dims[:-1], feature_dim, observations.features, model.emission.vocabularies, order
+    )
+    for name, variable in arrays.items():
+        original = observations.arrays[name]
+        array = xr.DataArray(variable, filled.coords, name=name).assign_attrs(original.attrs)
+        if feature_dim in original.coords and feature_dim in array.dims:
+            own = sorted(feature.index or 0 for feature in observations.features if feature.variable == name)
+            array.coords[feature_dim] = original[feature_dim].variable[own]
+        arrays[name] = array.transpose(*original.dims, ..., missing_dims="ignore")
+    return xr.Dataset(arrays) if isinstance(data, xr.Dataset) or is_table(data) else next(iter(arrays.values()))

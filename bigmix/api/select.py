@@ -1,0 +1,136 @@
+"""`select`."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from itertools import product
+from numbers import Real
+from typing import Any, Unpack
+
+import numpy as np
+import xarray as xr
+
+from bigmix.api.fit import run, trainer_of, warn_of
+from bigmix.chunked.executor import passes_over
+from bigmix.emissions.covariance import COVARIANCE_TYPES
+from bigmix.errors import BigmixError, BigmixWarning
+from bigmix.fitting.em import DEFAULT_MAX_ITER, DEFAULT_TOL
+from bigmix.fitting.fit import Fit
+from bigmix.labelled.containers import Data
+from bigmix.labelled.observations import LayoutKeywords, observe
+from bigmix.labelled.weights import held_apart
+from bigmix.models.spec import Blank
+from bigmix.training.options import FitKeywords
+
+_COLUMNS = ("log_likelihood", "n_parameters", "aic", "bic", "n_passes")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection:
+    """Several fits, compared.
+
+    Attributes
+    ----------
+    table : a Dataset on `n_components` and `covariance_type`, with each fit's figures and its `model`
+    best : the `Fit` that `criterion` prefers; one with a collapsed component only if all have one
+    """
+
+    table: xr.Dataset
+    best: Fit
+    criterion: str
+
+    def __getitem__(self, name: str) -> xr.DataArray:
+        return self.table[name]
+
+    def __repr__(self) -> str:
+        shown = self.table[self.criterion].to_pandas().to_string(float_format="{:.2f}".format)
+        return f"{self.criterion} of each candidate\n{shown}\n\nThe best is a {self.best.model!r}"
+
+
+def _table(fits: list[Any], sizes: list[int], types: list[str], held_out: dict[int, float]) -> xr.Dataset:
+    def column(values: Iterable[Any], dtype: Any = None) -> Any:
+        array = np.empty(len(fits), dtype)
+        array[:] = list(values)
+        return ("n_components", "covariance_type"), array.reshape(len(sizes), len(types))
+
+    columns = {name: column(getattr(fit, name, np.nan) for fit in fits) for name in _COLUMNS}
+    columns |= {name: column((getattr(fit, name, False) for fit in fits), bool) for name in ("converged", "collapsed")}
+    columns["model"] = column((getattr(fit, "model", None) for fit in fits), object)
+    if held_out:
+        columns["held_out"] = column(held_out.get(i, np.nan) for i in range(len(fits)))
+    return xr.Dataset(columns, {"n_components": sizes, "covariance_type": types})
+
+
+def select(
+    data: Data,
+    n_components: int | Iterable[int],
+    *,
+    kind: str = "mixture",
+    family: str | Mapping[str, str] = "gaussian",
+    covariance_type: str | Iterable[str] | None = None,
+    criterion: str = "bic",
+    held_out: Data | float | None = None,
+    seed: int = 0,
+    max_iter: int = DEFAULT_MAX_ITER,
+    tol: float = DEFAULT_TOL,
+    reg_covar: float | None = None,
+    **keywords: Unpack[FitKeywords],
+) -> Selection:
+    """Fit every size with every covariance type, sharing each read of the data, and compare them.
+
+    Parameters
+    ----------
+    n_components : the sizes, such as range(1, 7)
+    kind : "mixture" or "hmm"
+    covariance_type : the types; by default all four, if the family has covariances
+    criterion : "bic", "aic", or "held_out" for the log-likelihood of data left out of the fits
+    held_out : that data, or the share of observations (for an HMM, of sequences) to leave out; by default 0.2
+
+    The other keywords are those of `fit_mixture` and `fit_hmm`.
+    """
+    if criterion not in ("bic", "aic", "held_out"):
+        raise BigmixError(f"criterion must be bic, aic or held_out, not {criterion!r}.")
+    blank, rest = Blank(kind, family), dict(keywords)
+    sizes = list(dict.fromkeys(n_components if isinstance(n_components, Iterable) else [n_components]))
+    if covariance_type is None:
+        names = family.values() if isinstance(family, Mapping) else [family]
+        covariance_type = COVARIANCE_TYPES if any(name.startswith("gaussian") for name in names) else "full"
+    types = [covariance_type] if isinstance(covariance_type, str) else list(dict.fromkeys(covariance_type))
+    if not sizes or not types:
+        raise BigmixError("select needs at least one size and one covariance type.")
+    callback, checkpoint = rest.pop("callback", None), rest.pop("checkpoint", None)
+    options = {"seed": seed, "max_iter": max_iter, "tol": tol, "reg_covar": reg_covar, **rest}
+    trainer, test = trainer_of(blank, data, list(product(sizes, types)), options), None
+    held_out = 0.2 if held_out is None and criterion == "held_out" else held_out
+    if isinstance(held_out, Real):
+        train, test = held_apart(trainer.observations.source, float(held_out), seed, kind == "hmm")
+        trainer = replace(trainer, observations=replace(trainer.observations, source=train))
+    fits = run(trainer, callback, checkpoint, is_lenient=True)
+    done = {i: fit for i, fit in enumerate(fits) if isinstance(fit, Fit)}
+    if not done:
+        raise fits[0]
+    for form, error in ((form, fit) for form, fit in zip(trainer.forms, fits, strict=True) if not isinstance(fit, Fit)):
+        warnings.warn(
+            f"{form.n_components} components, {form.covariance_type}, was left out: {error}",
+            BigmixWarning,
+            stacklevel=2,
+        )
+    scores, models = {}, [fit.model for fit in done.values()]
+    if held_out is not None:
+        layout: Any = {
+            key: value
+            for key, value in rest.items()
+            if key in LayoutKeywords.__annotations__ and key != "sample_weight"
+        }
+        test = test or observe(held_out, layout, models[0]).source
+        with test.places.naming_faults():
+            totals = passes_over(test, blank, max(sizes), trainer.options.method)(models, False)
+        if not totals[0]["observed"]:
+            raise BigmixError("No observation was held out. Raise held_out, or give it data of its own.")
+        scores = {i: float(each["log_likelihood"]) for i, each in zip(done, totals, strict=True)}
+    best = min(
+        done, key=lambda i: (done[i].collapsed, -scores[i] if criterion == "held_out" else getattr(done[i], criterion))
+    )
+    return Selection(
+        _table(fits, sizes, types, scores).assign_attrs(criterion=criterion), warn_of(done[best]), criterion
+    )

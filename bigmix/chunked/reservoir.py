@@ -1,0 +1,183 @@
+"""A bounded, seeded sample from all blocks, in one pass.
+
+Every window of consecutive positions gets a random key, and the smallest keys win. So the sample is
+fair however the data is sorted, and the same for any chunks and any order of dimensions. For a
+mixture a window is one observation, and its key is divided by its weight; for an HMM it is a stretch
+of steps. The most extreme values of each feature are kept too, which is where rare, distant clusters lie.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from bigmix.chunked.blocks import Block, Blocks, unique_name
+from bigmix.chunked.graphs import add_constant, add_tree, compute
+from bigmix.chunked.positions import salt_of, strides_of, uniforms
+from bigmix.emissions.base import Vocabulary
+from bigmix.emissions.projected import Projection
+from bigmix.fitting.subsample import STRETCH, Pool
+from bigmix.inference.categories import columns_of, joined, recoded, vocabulary_of
+from bigmix.kernels.memory import Floats, Integers
+
+_EXTREMES_IN_ALL, _MOST_EXTREMES = 2048, 128
+# Blocks hand on only the rows that could win if one in this many is observed. Sparser data is read again.
+_SPARSEST = 40
+
+
+@dataclass(frozen=True)
+class _Design:
+    strides: tuple[int, ...]
+    in_time: bool
+    salt: int
+    n_winners: int
+    highest_key: float
+    is_categorical: Sequence[bool]
+    projection: Projection | None
+
+    def keys(self, positions: Integers, weights: Floats) -> Floats:
+        return uniforms(positions // STRETCH, self.salt) if self.in_time else uniforms(positions, self.salt) / weights
+
+    def positions(self, block: Block, rows: Integers) -> Integers:
+        offsets = np.unravel_index(rows, block.shape or (1,))
+        steps = zip(offsets, block.origin, self.strides, strict=False)
+        return sum(((offset + start) * stride for offset, start, stride in steps), np.zeros_like(rows))
+
+
+class _Picks(NamedTuple):
+    positions: Integers
+    weights: Floats
+    keys: Floats
+    values: Floats
+
+    @classmethod
+    def joined(cls, *each: "_Picks") -> Self:
+        return cls._make(map(np.concatenate, zip(*each, strict=True)))
+
+    def take(self, which: Any) -> "_Picks":
+        return _Picks(self.positions[which], self.weights[which], self.keys[which], self.values[which])
+
+
+@dataclass(frozen=True)
+class _Draw:
+    winners: _Picks
+    extremes: _Picks
+    vocabularies: Sequence[Vocabulary]
+    n_observed: int
+
+    def recoded(self, vocabularies: Sequence[Vocabulary]) -> "_Draw":
+        winners, extremes = (
+            each._replace(values=recoded(each.values, self.vocabularies, vocabularies))
+            for each in (self.winners, self.extremes)
+        )
+        return _Draw(winners, extremes, vocabularies, self.n_observed)
+
+
+def _winners(each: Sequence[_Picks], count: int) -> _Picks:
+    keys = np.concatenate([picks.keys for picks in each])
+    highest = np.partition(keys, count - 1)[count - 1] if len(keys) > count else np.inf
+    return _Picks.joined(*(picks.take(picks.keys <= highest) for picks in each))
+
+
+def _n_extremes(n_features: int) -> int:
+    return int(np.clip(_EXTREMES_IN_ALL // n_features, 2, _MOST_EXTREMES))
+
+
+def _bounds(values: Floats, vocabularies: Sequence[Vocabulary]) -> tuple[Floats, Floats]:
+    """Of each feature: a value below the first bound or above the second is extreme. Categories never are."""
+    n = _n_extremes(values.shape[1])
+    signed = np.vstack([values.T, -values.T])
+    nth = np.partition(signed, n)[:, n] if len(values) > n else np.full(len(signed), np.nan)
+    is_real = np.array([vocabulary is None for vocabulary in vocabularies])
+    low, high = np.where(is_real, np.where(np.isnan(nth), np.inf, nth).reshape(2, -1), -np.inf)
+    return low, -high
+
+
+def _are_extreme(values: Floats, low: Floats, high: Floats) -> Any:
+    return ((values < low) | (values > high)).any(axis=1)
+
+
+def _extremes(each: Sequence[_Picks], vocabularies: Sequence[Vocabulary]) -> _Picks:
+    """The rows beyond the bounds, and enough of those on them to find the bounds again."""
+    picks = _Picks.joined(*each)
+    low, high = _bounds(picks.values, vocabularies)
+    is_kept = _are_extreme(picks.values, low, high)
+    for column, *bounds in zip(picks.values.T, low, high, strict=True):
+        for bound in bounds:
+            is_kept[np.flatnonzero(column == bound)[: _n_extremes(len(low)) + 1]] = True
+    return picks.take(is_kept)
+
+
+def _draw_from_block(block: Block, design: _Design) -> _Draw:
+    vocabularies: Any = [
+        vocabulary_of(column) if flag else None
+        for column, flag in zip(columns_of(block.arrays), design.is_categorical, strict=True)
+    ]
+    rows, projection = block.rows(vocabularies), design.projection
+    vocabularies = projection.reduced(vocabularies) if projection else vocabularies
+    nothing = _Picks(np.empty(0, np.int64), np.empty(0), np.empty(0), np.empty((0, len(vocabularies))))
+    winners, extremes, n_observed = [nothing], [nothing], 0
+    highest_key, (low, high) = design.highest_key, _bounds(nothing.values, vocabularies)
+    for tile in map(projection.apply, rows.tiles()) if projection else rows.tiles():
+        count, positions = len(tile.rows), design.positions(block, tile.rows)
+        weights, values = rows.weights_of(tile)[0, :count], tile.values[:, :count]
+        picks = _Picks(positions, weights, design.keys(positions, weights), values.T)
+        winners.append(picks.take(np.flatnonzero(picks.keys <= highest_key)))
+        extremes.append(picks.take(np.flatnonzero(_are_extreme(picks.values, low, high))))
+        n_observed += count
+        # Thinning raises the bars, so that ever fewer rows are copied.
+        if sum(len(each.keys) for each in winners) > 2 * design.n_winners:
+            winners = [_winners(winners, design.n_winners)]
+            highest_key = winners[0].keys.max()
+        if sum(len(each.keys) for each in extremes[1:]) > 2 * len(extremes[0].keys):
+            extremes = [_extremes(extremes, vocabularies)]
+            low, high = _bounds(extremes[0].values, vocabularies)
+    return _Draw(_winners(winners, design.n_winners), _extremes(extremes, vocabularies), vocabularies, n_observed)
+
+
+def _merge(design: _Design, *draws: _Draw) -> _Draw:
+    vocabularies = [
+        None if each[0] is None else joined(label for vocabulary in each for label in vocabulary)
+        for each in zip(*(draw.vocabularies for draw in draws), strict=True)
+    ]
+    alike = [draw.recoded(vocabularies) for draw in draws]
+    return _Draw(
+        _winners([draw.winners for draw in alike], design.n_winners),
+        _extremes([draw.extremes for draw in alike], vocabularies),
+        vocabularies,
+        sum(draw.n_observed for draw in draws),
+    )
+
+
+def _draw(blocks: Blocks, design: _Design) -> _Draw:
+    graph, name = blocks.new_graph(), unique_name("sample")
+    shared = add_constant(graph, "design", design)
+    draws = [blocks.add_task(graph, name, index, _draw_from_block, shared) for index in blocks.regions]
+    return compute(graph, add_tree(graph, draws, _merge, shared, fan_in=3))
+
+
+def draw_pool(
+    blocks: Blocks, size: int, seed: int, is_categorical: Sequence[bool], in_time: bool, projection: Projection | None
+) -> Pool:
+    # Twice the extremes' number more, since those among the winners do not count as drawn.
+    source, n_winners = blocks.source, size + 2 * _EXTREMES_IN_ALL
+    share = _SPARSEST * n_winners / max(source.n_rows, 1)
+    highest_key = share if share < 1 and (in_time or source.weights is None) else np.inf
+    design = _Design(
+        strides_of(source, in_time), in_time, salt_of(seed), n_winners, highest_key, is_categorical, projection
+    )
+    draw, n_passes = _draw(blocks, design), 1
+    if len(draw.winners.keys) < min(n_winners, draw.n_observed):
+        draw, n_passes = _draw(blocks, replace(design, highest_key=np.inf)), 2
+    low, high = _bounds(draw.extremes.values, draw.vocabularies)
+    picks = _Picks.joined(draw.winners, draw.extremes)
+    positions, weights, keys, values = picks.take(np.unique(picks.positions, return_index=True)[1])
+    keys[_are_extreme(values, low, high)] = 0.0
+    sequences, edges = None, source.sequence_edges
+    if in_time:
+        sequences = (
+            positions // max(source.shape[-1], 1) if edges is None else np.searchsorted(edges, positions, "right")
+        )
+    is_whole = len(draw.winners.keys) == draw.n_observed
+    return Pool(values, weights, keys, positions, sequences, draw.vocabularies, is_whole, n_passes)

@@ -1,0 +1,227 @@
+"""What a family must provide to work in every model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import numpy as np
+
+from bigmix.errors import BigmixError
+from bigmix.kernels.gaussian.missing import pattern_keys
+from bigmix.kernels.memory import Floats, Integers
+from bigmix.parameters import Parameterised
+from bigmix.schema import Feature, Label
+
+Statistics = dict[str, Any]
+"""Float64 sums, or further dictionaries of them. Those of two sets of rows add."""
+
+Vocabulary = tuple[Label, ...] | None
+"""The categories of a feature, or None for a number."""
+
+
+@dataclass
+class Tile:
+    """Observations that fit in cache.
+
+    `values` is (features, columns). The first `len(rows)` columns are those rows of the block; the
+    rest are padding that repeats one of them and has no weight. If `has_gaps`, some values are NaN,
+    for missing. Categories appear as their positions in the vocabulary.
+    """
+
+    values: Floats
+    rows: Integers
+    has_gaps: bool = False
+    derived: dict[Any, Any] = field(default_factory=dict)
+    """What an emission worked out from the values, and will need again."""
+
+    @cached_property
+    def incomplete(self) -> Integers:
+        """The columns that lack a feature, with equal patterns of gaps together."""
+        keys = np.empty(self.values.shape[1], np.uint16)
+        pattern_keys(self.values, keys)
+        return np.argsort(keys, kind="stable")[len(keys) - np.count_nonzero(keys) :]
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How an M-step departs from plain maximum likelihood."""
+
+    reg_covar: float | None = None
+    fixed: frozenset[str] = frozenset()
+    """These parameters are put back after the step; a family heeds them only if its other estimates depend on them."""
+    pseudo_count: float = 0.0
+
+
+@dataclass(frozen=True)
+class Form:
+    """What is chosen about an emission before it is fitted."""
+
+    n_components: int
+    covariance_type: str = "full"
+    n_mix: int = 2
+
+
+class Finding(NamedTuple):
+    """Something that an M-step noticed about a component."""
+
+    kind: Literal["collapsed", "empty"]
+    component: int
+    text: str
+
+
+_FAMILIES: dict[str, type["Emission"]] = {}
+
+
+class Emission(Parameterised, ABC):
+    """K distributions of one family. Defining a subclass with a `family` name registers it."""
+
+    family: ClassVar[str]
+    takes_categories: ClassVar[bool] = False
+    """Whether a fit should collect each feature's distinct values as its vocabulary."""
+
+    is_continuous: ClassVar[bool] = False
+    """Whether its features may be standardised and rotated."""
+
+    can_start: ClassVar[bool] = True
+    """Whether it has a `neutral`, so that a fit can be asked for it by name."""
+
+    def __init_subclass__(cls) -> None:
+        if "family" in cls.__dict__:
+            _FAMILIES[cls.family] = cls
+
+    @property
+    @abstractmethod
+    def dimensions(self) -> dict[str, tuple[str, ...]]:
+        """The dimension names of each parameter array; `component` comes first where it occurs."""
+
+    @property
+    @abstractmethod
+    def expected_values(self) -> Floats:
+        """The mean of each component, (components, features)."""
+
+    @classmethod
+    def neutral(cls, values: Floats, vocabularies: Sequence[Vocabulary], form: Form) -> Self:
+        """Equal components that roughly fit `values` (rows, features), for a fit to start from."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def log_density(self, tile: Tile, out: Floats) -> None:
+        """Fill `out` (components, columns)."""
+
+    @abstractmethod
+    def empty_statistics(self) -> Statistics:
+        """The sums of no observations."""
+
+    @abstractmethod
+    def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
+        """Add a tile to `statistics`, with responsibilities `weights` (components, columns)."""
+
+    @abstractmethod
+    def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
+        """The M-step. A component with no count keeps its parameters."""
+
+    @abstractmethod
+    def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
+        """One observation from each labelled component, (rows, features)."""
+
+    @property
+    def parameter_counts(self) -> dict[str, int]:
+        """The number of free values in each parameter."""
+        return {name: getattr(self, name).size for name in self.dimensions}
+
+    @property
+    def n_parameters(self) -> int:
+        return sum(self.parameter_counts.values())
+
+    @property
+    def sort_keys(self) -> Floats:
+        """(components, features), by which a fresh fit orders its components."""
+        return self.expected_values
+
+    @property
+    def default_features(self) -> tuple[Feature, ...]:
+        return tuple(Feature(index=i) for i in range(self.n_features))
+
+    @property
+    def n_components(self) -> int:
+        return self.expected_values.shape[0]
+
+    @property
+    def n_features(self) -> int:
+        return self.expected_values.shape[1]
+
+    @property
+    def vocabularies(self) -> Sequence[Vocabulary]:
+        return (None,) * self.n_features
+
+    @property
+    def title(self) -> str:
+        return self.family
+
+    def summary(self, features: Sequence[str]) -> dict[str, Floats]:
+        """A few telling numbers of each component, by heading."""
+        return {f"mean {name}": self.expected_values[:, i] for i, name in enumerate(features)}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.n_components} components, {self.n_features} features, {self.title}>"
+
+    def check(self, tile: Tile) -> None:
+        """Raise an `ObservationError` for a finite value of the wrong kind."""
+
+    def estimates(self, tile: Tile, weights: Floats) -> Floats:
+        """Each value's posterior mean, where it is missing. This one holds for independent features."""
+        return self.expected_values.T @ weights
+
+    def softened(self) -> Self:
+        """Nearly the same, but allowing any valid value: a sample's gaps must not become zeros."""
+        return self
+
+    def recentred(self, statistics: Statistics, rules: Rules) -> Self | None:
+        """The same distributions, summing about better centres, if these sums lost their digits."""
+        return None
+
+    def coordinates(self) -> tuple[Floats, Floats]:
+        """The parameters as a point in which straight lines make sense, and the scale of each coordinate."""
+        point = np.concatenate([getattr(self, name).ravel() for name in self.dimensions])
+        return point, np.abs(point) + 1e-300
+
+    def at(self, point: Floats) -> Self:
+        """The emission with those `coordinates`. It raises `BigmixError` if there is none."""
+        arrays = {name: getattr(self, name) for name in self.dimensions}
+        parts = np.split(point, np.cumsum([array.size for array in arrays.values()])[:-1])
+        return self.replace(
+            **{name: part.reshape(arrays[name].shape) for name, part in zip(arrays, parts, strict=True)}
+        )
+
+    def setting(self, values: Mapping[str, Any]) -> Self:
+        """With those of `values` that name its parameters."""
+        own = {name: values[name] for name in self.dimensions if name in values}
+        return self.replace(**own) if own else self
+
+    def holding(self, other: Self, names: Collection[str]) -> Self:
+        """With the other's values of those parameters."""
+        return self.setting({name: getattr(other, name) for name in self.dimensions if name in names})
+
+    def take(self, order: Integers) -> Self:
+        """The components in another order."""
+        by_component = [name for name, dims in self.dimensions.items() if dims[0] == "component"]
+        return self.replace(**{name: getattr(self, name)[order] for name in by_component})
+
+
+def family_named(name: str, *, to_fit: bool = False) -> type[Emission]:
+    offered = [key for key, each in _FAMILIES.items() if not to_fit or each.can_start]
+    if name not in offered:
+        raise BigmixError(f"There is no family {name!r}. Choose from {', '.join(offered)}.")
+    return _FAMILIES[name]
+
+
+def add(first: Statistics, *others: Statistics) -> Statistics:
+    """The sum of statistics, taken from left to right."""
+    return {
+        name: add(value, *(other[name] for other in others))
+        if isinstance(value, dict)
+        else sum((other[name] for other in others), value)
+        for name, value in first.items()
+    }

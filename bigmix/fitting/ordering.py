@@ -1,0 +1,38 @@
+"""Which component gets which number."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy
+
+from bigmix.emissions.base import Emission
+from bigmix.inference import mixture
+from bigmix.inference.rows import Rows
+from bigmix.kernels.memory import Floats, Integers
+from bigmix.models import Mixture
+from bigmix.schema import Feature
+
+
+def fresh_order(emission: Emission, features: Sequence[Feature]) -> Integers:
+    """By the mean of the first feature, then of the next. Variables count in alphabetical order."""
+    ranks = sorted(range(len(features)), key=lambda i: features[i].variable or "")
+    means = emission.sort_keys[:, ranks]
+    # Differences of rounding, as in a constant feature, must not decide.
+    spans = np.maximum(np.ptp(means, axis=0), 1e-6 * np.abs(means).max(axis=0)) + 1e-300
+    return np.lexsort(np.round((means - means.mean(axis=0)) / spans, 5).T[::-1])
+
+
+def _shares(emission: Emission, values: Floats) -> Floats:
+    even = Mixture(np.full(emission.n_components, 1 / emission.n_components), emission.softened())
+    return np.nan_to_num(mixture.scores(even, Rows([values]), ["responsibility"])["responsibility"])
+
+
+def aligned_order(
+    emission: Emission, values: Floats, weights: Floats, earlier: Emission, earlier_values: Floats
+) -> Integers:
+    """Match components to those of an earlier emission that claim the same rows. Unmatched ones go last."""
+    new, old = _shares(emission, values), _shares(earlier, earlier_values)
+    agreement = np.einsum("n,ni,nj->ij", weights, old, new)
+    agreement /= np.sqrt(np.outer(agreement.sum(axis=1), agreement.sum(axis=0))) + 1e-300
+    matched = scipy.optimize.linear_sum_assignment(agreement, maximize=True)[1]
+    return np.concatenate([matched, np.setdiff1d(np.arange(emission.n_components), matched)])

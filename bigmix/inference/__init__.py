@@ -1,0 +1,1 @@
+"""Inference on one block of rows in memory: likelihoods, E-steps and result variables."""

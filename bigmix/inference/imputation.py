@@ -1,0 +1,22 @@
+"""Missing values of one block, filled from its responsibilities."""
+
+import numpy as np
+
+from bigmix.emissions.base import Emission, Tile
+from bigmix.inference.rows import Rows, tile_rows
+from bigmix.kernels.memory import Floats
+
+
+def imputed(emission: Emission, rows: Rows, responsibility: Floats) -> Floats:
+    """(rows, features). A row with no responsibilities keeps its gaps."""
+    result, width = np.empty((rows.n_rows, rows.n_features)), tile_rows(rows.n_features + emission.n_components)
+    for start in range(0, rows.n_rows, width):
+        index = np.arange(start, min(start + width, rows.n_rows))
+        values, n = rows.gather(index), len(index)
+        weights = np.zeros((emission.n_components, values.shape[1]))
+        weights[:, :n] = responsibility[index].T
+        is_filled = np.isnan(values) & ~np.isnan(weights[0])
+        if is_filled.any():
+            values = np.where(is_filled, emission.estimates(Tile(values, index, True), np.nan_to_num(weights)), values)
+        result[index] = values[:, :n].T
+    return result

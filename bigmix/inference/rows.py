@@ -1,0 +1,136 @@
+"""A block of observations in memory, served as tiles."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from bigmix.emissions.base import Emission, Tile
+from bigmix.errors import ObservationError
+from bigmix.kernels.memory import Array, Floats, Integers, Workspace, padded
+from bigmix.kernels.simd import TILE_STEP
+from bigmix.kernels.tiles import all_finite, find_observed, gather
+
+# With its responsibilities, a tile fits the second-level cache of a current core.
+_TILE_BYTES = 400_000
+_MIN_TILE_ROWS = 256
+
+
+def tile_rows(n_values: int) -> int:
+    """The width of a tile that keeps `n_values` numbers for each observation."""
+    rows = max(_TILE_BYTES // (8 * n_values), _MIN_TILE_ROWS)
+    # An odd multiple puts the same column of successive features into different cache sets.
+    return (rows // TILE_STEP | 1) * TILE_STEP
+
+
+def _lines(values: Array) -> Array:
+    """As (lines, rows of a line, features); a view wherever two strides reach every row."""
+    axes = [(size, stride) for size, stride in zip(values.shape[:-1], values.strides, strict=False) if size > 1]
+    length = 1
+    for size, stride in reversed(axes):
+        if stride != length * axes[-1][1]:
+            break
+        length *= size
+    return values.reshape(math.prod(values.shape[:-1]) // length, length, values.shape[-1])
+
+
+class _Matrix:
+    """Rows as flat read-only memory with strides, so that one compiled copy serves every layout."""
+
+    def __init__(self, values: Array) -> None:
+        self.lines = _lines(values if values.dtype == np.float32 else values.astype(np.float64, copy=False))
+        size = self.lines.itemsize
+        if not self.lines.flags.aligned or any(stride < 0 or stride % size for stride in self.lines.strides):
+            self.lines = self.lines.copy()
+        n_lines, length, self.n_features = self.lines.shape
+        self.n_rows, strides = n_lines * length, [stride // size for stride in self.lines.strides]
+        self.layout = (length if n_lines > 1 else 0, *strides)
+        span = 1 + sum((count - 1) * stride for count, stride in zip(self.lines.shape, strides, strict=True))
+        self.flat = as_strided(self.lines, (span if self.lines.size else 0,), (size,), writeable=False)
+
+    def take(self, rows: Integers) -> Array:
+        return self.lines[np.divmod(rows, self.lines.shape[1])]
+
+
+class Rows:
+    """Observations whose features lie side by side in `parts`, each (*rows, some features). Rows count in C order."""
+
+    def __init__(self, parts: Sequence[Array], weights: Floats | None = None) -> None:
+        self._parts = [_Matrix(part) for part in parts]
+        self.weights = weights
+        self.n_rows = self._parts[0].n_rows
+        self.n_features = sum(part.n_features for part in self._parts)
+        self.workspace = Workspace()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Rows, ([part.lines for part in self._parts], self.weights)
+
+    def take(self, rows: Integers) -> "Rows":
+        """A copy of some rows."""
+        return Rows([part.take(rows) for part in self._parts], None if self.weights is None else self.weights[rows])
+
+    def followed_by(self, other: "Rows") -> "Rows":
+        weights = None if self.weights is None else np.append(self.weights, cast(Floats, other.weights))
+        pairs = zip(self._parts, other._parts, strict=True)
+        return Rows([np.vstack([part.lines.reshape(-1, part.n_features) for part in pair]) for pair in pairs], weights)
+
+    def observed(self, rows: Integers) -> Integers:
+        """Those of `rows` that have a value and a weight."""
+        width = tile_rows(self.n_features)
+        return np.concatenate([self.tile(rows[i : i + width])[0].rows for i in range(0, len(rows) + 1, width)])
+
+    def gather(self, rows: Integers) -> Floats:
+        values = self.workspace.get("values", self.n_features, padded(len(rows), TILE_STEP))
+        first = 0
+        for part in self._parts if len(rows) else ():
+            gather(part.flat, *part.layout, rows, values[first : first + part.n_features])
+            first += part.n_features
+        return values
+
+    def tile(self, rows: Integers, emission: Emission | None = None) -> tuple[Tile, Integers | None]:
+        """The observed ones among `rows` that have weight, and their positions there if any were left out.
+
+        The tile is valid until the next call. It is checked against `emission`, if one is given.
+        """
+        kept = None
+        if self.weights is not None and not (self.weights[rows] > 0).all():
+            kept = np.flatnonzero(self.weights[rows] != 0)
+            rows = rows[kept]
+        tile = Tile(self.gather(rows), rows)
+        if not all_finite(tile.values):
+            observed = np.empty(len(rows), np.int64)
+            count, has_gaps, has_infinity = find_observed(tile.values, len(rows), observed)
+            if has_infinity:
+                column, feature = np.argwhere(np.isinf(tile.values.T))[0]
+                problem = f"is {tile.values[feature, column]}, an infinite value. Set it to NaN to have it skipped."
+                raise ObservationError(problem, int(rows[column]), int(feature))
+            if count < len(rows):
+                observed = observed[:count]
+                rows, kept = rows[observed], observed if kept is None else kept[observed]
+                tile = Tile(self.gather(rows), rows)
+            tile.has_gaps = has_gaps
+        if self.weights is not None:
+            for row in rows[~((self.weights[rows] > 0) & (self.weights[rows] < np.inf))][:1]:
+                raise ObservationError(
+                    f"has sample_weight {self.weights[row]}, but it must be finite and not negative.", int(row)
+                )
+        if emission is not None:
+            emission.check(tile)
+        return tile, kept
+
+    def tiles(self, emission: Emission | None = None) -> Iterator[Tile]:
+        """Every observed row, in order."""
+        width = tile_rows(self.n_features + (emission.n_components if emission else 0))
+        for start in range(0, self.n_rows, width):
+            tile, _ = self.tile(np.arange(start, min(start + width, self.n_rows)), emission)
+            if len(tile.rows):
+                yield tile
+
+    def weights_of(self, tile: Tile) -> Floats:
+        """The weight of each column, (1, columns); zero for padding."""
+        weights = self.workspace.get("weights", 1, tile.values.shape[1])
+        weights[0, : len(tile.rows)] = 1.0 if self.weights is None else self.weights[tile.rows]
+        weights[0, len(tile.rows) :] = 0.0
+        return weights

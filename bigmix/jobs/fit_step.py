@@ -1,0 +1,88 @@
+"""Fitting an input into a model file."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import xarray as xr
+
+from bigmix.api.fit import trainer_of, warn_of
+from bigmix.errors import BigmixError
+from bigmix.fitting.fit import Fit
+from bigmix.jobs import spec
+from bigmix.models import Model
+from bigmix.models.serialise import model_hash
+from bigmix.models.spec import Blank
+from bigmix.storage.checkpoint import Checkpoint
+from bigmix.storage.location import Location
+from bigmix.storage.lock import Confirm
+from bigmix.storage.model_file import ModelFile, load, read_model_file, require_file_path, write_model_file
+
+# A model file's fingerprint has these layout keys even if they are not given, and any other only if it is.
+_ALWAYS_HASHED = ("variables", "feature_dim", "time", "sequence", "step", "sample_weight")
+
+
+def _earlier(path: str | None, output: Location | None) -> Model | None:
+    """The first run of a job that builds on its own output has no model yet."""
+    return None if path is None or (Location.of(path) == output and not Location.of(path).exists()) else load(path)
+
+
+def fitting_keywords(options: Any, output: Location | None) -> dict[str, Any]:
+    keywords = {**options.keywords(spec.Fitting), **options.keywords(spec.Method)}
+    return {**keywords, "align_to": _earlier(options.align_to, output)}
+
+
+class Fitting:
+    """The checked plan for one model file. Making it reads no observation and writes nothing."""
+
+    def __init__(self, data: xr.Dataset, layout: dict[str, Any], options: spec.Fit, output: str) -> None:
+        self._target = Location.of(output)
+        require_file_path(self._target)
+        keywords = {**fitting_keywords(options, self._target), **layout, "fixed": options.fixed}
+        family, start = keywords.pop("family"), _earlier(options.start_from, self._target)
+        if start is None:
+            keywords["fixed"] = None if options.start_from else options.fixed
+            self.trainer = trainer_of(
+                Blank(options.kind, family), data, [(options.size, options.covariance_type)], keywords
+            )
+        elif (start.kind, start.n_components) != (options.kind, options.size):
+            raise BigmixError(
+                f"start_from is a {start.kind} of size {start.n_components}, "
+                f"but the fit is of a {options.kind} of size {options.size}."
+            )
+        else:
+            self.trainer = trainer_of(start, data, [], keywords)
+        # The last model is this job's own output, so it must not make a finished job look changed.
+        earlier = (options.start_from, start), (options.align_to, keywords["align_to"])
+        models = [model for path, model in earlier if path and Location.of(path) != self._target]
+        given = {key: value for key, value in layout.items() if value is not None}
+        layout = dict.fromkeys(_ALWAYS_HASHED) | given
+        facts = options.model_dump(exclude_defaults=True), layout, [model and model_hash(model) for model in models]
+        self._facts = facts, sorted(map(str, self.trainer.observations.features))
+
+    @cached_property
+    def _identity(self) -> str | None:
+        return self.trainer.identity(self._facts)
+
+    @cached_property
+    def _stored(self) -> ModelFile | None:
+        with suppress(BigmixError):  # No model, or a damaged one, is made again.
+            return read_model_file(self._target)
+        return None
+
+    @property
+    def replaces_a_model(self) -> bool:
+        return self._stored is not None and (self._identity is None or self._stored.fingerprint != self._identity)
+
+    def run(self, confirm: Confirm, callback: Callable[[Fit], object]) -> tuple[Model, dict[str, Any]]:
+        folder, stored = self._target.beside("checkpoint"), self._stored
+        was_done = stored is not None and not self.replaces_a_model
+        if stored is None or not was_done:
+            fit = warn_of(self.trainer.run(callback, Checkpoint(folder, self.trainer.fingerprint()))[0])
+            confirm()
+            write_model_file(fit, self._target, self._identity)
+            stored = read_model_file(self._target)
+        folder.remove()
+        summary = {**(stored.fit or {}), "model_hash": model_hash(stored.model), "output": self._target.url}
+        return stored.model, {**summary, "status": "already done" if was_done else "written"}

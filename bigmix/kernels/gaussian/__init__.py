@@ -1,0 +1,1 @@
+"""Gaussian densities and moments, of complete rows and of rows with missing features."""

@@ -1,0 +1,1 @@
+"""The forward, backward and Viterbi recursions: one sequence at a time, or batched with one in each lane."""

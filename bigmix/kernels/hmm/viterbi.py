@@ -1,0 +1,125 @@
+"""The most probable path. A tie goes to the lowest state."""
+
+import numpy as np
+
+from bigmix.kernels.compiler import kernel, step
+from bigmix.kernels.hmm.steps import (
+    OBSERVED,
+    OWN,
+    STATUS,
+    add_observed,
+    after_last_observed,
+    live_stop,
+    read_message,
+)
+from bigmix.kernels.hmm.transitions import Moves, best_arrivals
+from bigmix.kernels.memory import Array, Floats, Integers, at, scratch
+from bigmix.kernels.simd import LANES, Lanes, fill, lane_bits, largest, load, maximum, store
+
+# Paths that make the same moves in another order are equal but for rounding.
+_TIE = 1e-13
+
+
+@step
+def _best_of_four(scores: Floats, t: int, logs: Floats, i: int) -> Lanes:
+    a, b = load(logs, i, 0) + at(scores, t, i), load(logs, i + 1, 0) + at(scores, t, i + 1)
+    c, d = load(logs, i + 2, 0) + at(scores, t, i + 2), load(logs, i + 3, 0) + at(scores, t, i + 3)
+    return maximum(maximum(a, b), maximum(c, d))
+
+
+@kernel
+def best_paths(
+    moves: Moves,
+    log_likelihoods: Floats,
+    peaks: Floats,
+    columns: Integers,
+    missing: int,
+    pieces: Integers,
+    trim: bool,
+    pasts: Floats,
+    scores: Floats,
+) -> None:
+    """`forward` with max for sum. `scores` gets the best path into each state, up to a constant.
+
+    Only observed steps move the best score into the total, so the path ends at the last of them.
+    """
+    n_states, logs, bands = moves.n_states, moves.logs, moves.bands
+    width = logs.shape[1]
+    state = scratch(1, width)
+    for piece in range(len(pieces)):
+        start, stop, row = pieces[piece, 0], pieces[piece, 1], pieces[piece, 2]
+        if trim:
+            stop = after_last_observed(columns, missing, start, stop)
+        add_observed(columns, missing, peaks, start, stop, pasts[row])
+        read_message(pasts, row, n_states, state, 0)
+        own = 0.0
+        if width == LANES:
+            arrivals = load(state, 0, 0)
+            for t in range(start, stop):
+                column = columns[np.uint64(t)]
+                arrivals += load(log_likelihoods, column, 0)
+                store(scores, t, 0, arrivals)
+                shift = largest(arrivals) if column != missing else 0.0
+                arrivals = _best_of_four(scores, t, logs, 0)
+                if n_states > 4:
+                    arrivals = maximum(_best_of_four(scores, t, logs, 4), arrivals)
+                arrivals, own = arrivals - shift, own + shift
+            store(state, 0, 0, arrivals)
+        else:
+            for t in range(start, stop):
+                column, peak = columns[np.uint64(t)], fill(-np.inf)
+                for j in range(0, width, LANES):
+                    store(scores, t, j, load(state, 0, j) + load(log_likelihoods, column, j))
+                    peak = maximum(load(scores, t, j), peak)
+                shift = largest(peak) if column != missing else 0.0
+                for j in range(0, width, LANES):
+                    store(state, 0, j, best_arrivals(scores, t, logs, bands, j) - shift)
+                own += shift
+        # After a step that no path reaches, scores are NaN.
+        is_possible = own > -np.inf
+        for k in range(n_states):
+            pasts[row, k] = state[0, k] if is_possible else -np.inf
+        pasts[row, OWN] += own if is_possible else -np.inf
+
+
+@kernel
+def backtrack(
+    moves: Moves, columns: Integers, missing: int, pieces: Integers, futures: Floats, scores: Floats, labels: Array
+) -> None:
+    """Fill the labels of live steps. A future here is certain of one state."""
+    n_states, into = moves.n_states, moves.logs_backward
+    for piece in range(len(pieces)):
+        start, stop, row = pieces[piece, 0], pieces[piece, 1], pieces[piece, 2]
+        live = live_stop(futures[row, STATUS], columns, missing, start, stop)
+        if live == start:
+            continue
+        if futures[row, STATUS] == OBSERVED:
+            state = int(np.argmax(futures[row, :n_states]))
+        else:
+            live -= 1
+            state = labels[live] = int(np.argmax(scores[live, :n_states]))
+        t = live - 1
+        while t >= start:
+            if n_states <= LANES:
+                # While the path clearly stays, no step waits for the choice at the one before.
+                moves_in, stay, alone = load(into, state, 0), at(into, state, state) - 2 * _TIE, 1 << state
+                while t > start and lane_bits(load(scores, t, 0) + moves_in > at(scores, t, state) + stay) == alone:
+                    labels[np.uint64(t)] = state
+                    t -= 1
+            best, choice = -np.inf, 0
+            for k in range(n_states):
+                score = at(scores, t, k) + at(into, state, k)
+                if score > best + _TIE:
+                    best, choice = score, k
+            labels[np.uint64(t)] = state = choice
+            t -= 1
+        futures[row, :n_states] = -np.inf
+        futures[row, state], futures[row, STATUS] = 0.0, OBSERVED
+
+
+@kernel
+def walk(thresholds: Floats, uniforms: Floats, states: Integers, labels: Array) -> None:
+    """Draw paths (sequences, steps). Row `states[s]` of `thresholds` sums the next step's probabilities."""
+    for s in range(len(states)):
+        for t in range(uniforms.shape[1]):
+            labels[s, t] = states[s] = np.searchsorted(thresholds[states[s]], uniforms[s, t], side="right")

@@ -1,0 +1,1 @@
+"""The Zarr writer. `writer` commits a result, and `append` extends one."""

@@ -1,0 +1,93 @@
+"""Variables in the form in which they are stored.
+
+Times get fixed, fine units, and text has no fixed width, so that whatever is appended later fits.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from zarr.codecs import BloscCodec, Crc32cCodec
+
+from bigmix.errors import BigmixError
+from bigmix.storage.results.ledger import PRIVATE
+
+_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+# Responsibilities hardly compress, so the fastest codec does as well as any.
+_CODECS = (BloscCodec(cname="lz4", clevel=1, shuffle="shuffle"), Crc32cCodec())
+
+
+def json_safe(value: Any) -> Any:
+    """Plain Python values, with text for the numbers and types that JSON lacks."""
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU":
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): json_safe(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_safe(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def _as_text(values: np.ndarray) -> np.ndarray:
+    return np.where(pd.isna(values), "", values).astype(np.dtypes.StringDType())
+
+
+def _of_objects(name: str, variable: xr.Variable) -> xr.Variable:
+    """Text or calendar dates. Of a lazy variable, only the first value is looked at."""
+    first = variable[(slice(1),) * variable.ndim].values if variable.chunks else variable.values
+    present = first[~pd.isna(first)]
+    if len(present) and hasattr(present[0], "calendar"):
+        variable.encoding = {
+            "units": "microseconds since 1970-01-01",
+            "calendar": present[0].calendar,
+            "dtype": np.int64,
+        }
+        return xr.coders.CFDatetimeCoder().encode(variable, name)
+    if pd.api.types.infer_dtype(present) not in ("string", "empty"):
+        odd = next(value for value in present if not isinstance(value, str))
+        raise BigmixError(
+            f"Zarr cannot hold {name!r}, which has a {type(odd).__name__}. Convert it to text, or drop it."
+        )
+    return variable
+
+
+def require_storable(dataset: xr.Dataset) -> None:
+    """Refuse what Zarr would not give back as it is."""
+    for name, index in dataset.indexes.items():
+        if isinstance(index, pd.MultiIndex):
+            raise BigmixError(f"Zarr cannot hold the MultiIndex {name!r}. Call .reset_index({name!r}) on the results.")
+    for name, variable in dataset.variables.items():
+        if not isinstance(variable.dtype, np.dtype) and not isinstance(variable.dtype, pd.StringDtype):
+            raise BigmixError(
+                f"Zarr cannot hold {name!r}, which is of type {variable.dtype}. Convert it to plain numbers, text or "
+                "times without a zone, or drop it."
+            )
+        if "/" in str(name) or str(name).startswith((".", "__")) or name in ("", "zarr.json", PRIVATE):
+            raise BigmixError(f"Zarr cannot hold a variable named {name!r}. Rename it.")
+
+
+def encoded(name: str, variable: xr.Variable) -> xr.Variable:
+    """Without the source's encoding, whose packing or codecs would ruin a result."""
+    attrs = {
+        key: value for key, value in json_safe(variable.attrs).items() if key not in ("_FillValue", "missing_value")
+    }
+    variable = xr.Variable(variable.dims, variable.data if variable.chunks else variable.values, attrs)
+    if variable.dtype.kind in "mM":
+        unit, is_date = _UNITS[np.datetime_data(variable.dtype)[0]], variable.dtype.kind == "M"
+        variable.attrs = {key: value for key, value in attrs.items() if key not in ("units", "calendar")}
+        variable.encoding = {"units": f"{unit} since 1970-01-01" if is_date else unit, "dtype": np.int64}
+        variable = (xr.coders.CFDatetimeCoder() if is_date else xr.coders.CFTimedeltaCoder()).encode(variable, name)
+    elif variable.dtype.kind == "O":
+        variable = _of_objects(name, variable)
+    if variable.dtype.kind in "OU":
+        meta = np.empty((0,) * variable.ndim, np.dtypes.StringDType())
+        variable = variable.copy(
+            data=variable.data.map_blocks(_as_text, meta=meta) if variable.chunks else _as_text(variable.values)
+        )
+    # As `_FillValue`, -1 would turn labels into floats.
+    variable.encoding = {"compressors": _CODECS} | ({"fill_value": -1} if variable.dtype.kind == "i" else {})
+    return variable

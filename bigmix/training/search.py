@@ -1,0 +1,92 @@
+"""From the rows that one pass drew to the model that EM on the whole data starts from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigmix.emissions.base import Emission, Form
+from bigmix.emissions.projected import Projected, Projection
+from bigmix.errors import BigmixError, ObservationError
+from bigmix.fitting.initialise import Starter
+from bigmix.fitting.ordering import aligned_order, fresh_order
+from bigmix.fitting.restarts import cost_per_row, race
+from bigmix.fitting.subsample import Pool, Sample
+from bigmix.inference.categories import recoded
+from bigmix.inference.rows import Rows
+from bigmix.kernels.memory import Integers
+from bigmix.labelled.features import match_features
+from bigmix.models import Model
+from bigmix.models.serialise import model_hash
+from bigmix.models.spec import Blank
+from bigmix.schema import Feature
+from bigmix.training.options import Options
+
+_POOL_ROWS, _POOL_VALUES, _FEWEST_POOL_ROWS = 100_000, 2_500_000, 2000
+_RACE_ROWS = {"mixture": 12_000, "hmm": 25_000}
+# The multiply-adds of one EM step on the large sample.
+_LARGE_STEP = 6e8
+
+
+def pool_size(n_features: int) -> int:
+    return max(min(_POOL_ROWS, _POOL_VALUES // n_features), _FEWEST_POOL_ROWS)
+
+
+def _suits(emission: Emission, sample: Sample) -> bool:
+    try:
+        for tile in Rows([sample.values]).tiles():
+            emission.check(tile)
+    except ObservationError:
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class Starting:
+    """The pool's values, and the models that start from it, are those after the projection."""
+
+    blank: Blank
+    features: Sequence[Feature]
+    options: Options
+    pool: Pool
+    projection: Projection | None
+
+    def _neutral(self, sample: Sample, form: Form) -> Emission:
+        features = self.projection.reduced(self.features, lambda first, _: first) if self.projection else self.features
+        for i in np.flatnonzero(np.isnan(sample.values).all(axis=0))[:1]:
+            raise BigmixError(
+                f"The feature {str(features[i])!r} has no observed value. Leave it out, with variables or a selection."
+            )
+        if sample.edges is None and len(sample.values) < form.n_components:
+            raise BigmixError(
+                f"There are more components ({form.n_components}) "
+                f"than distinct observations ({len(sample.values)}). Fit fewer."
+            )
+        return self.blank.neutral(features, sample.values, self.pool.vocabularies, form)
+
+    def _order(self, emission: Emission, sample: Sample) -> Integers:
+        earlier, projection = self.options.align_to, self.projection
+        whole = Projected.of(emission, projection) if projection else emission
+        if earlier is None:
+            return fresh_order(whole, self.features)
+        columns = match_features(earlier.features, self.features)
+        values = (projection.invert(sample.values) if projection else sample.values)[:, columns]
+        values = recoded(values, [whole.vocabularies[i] for i in columns], earlier.emission.vocabularies)
+        return aligned_order(emission, sample.values, sample.weights, earlier.emission, values)
+
+    def _numbered(self, model: Model, sample: Sample) -> Model:
+        """Fixed values that tell components apart have numbered them already."""
+        ordered = model.take(self._order(model.emission, sample))
+        return ordered if model_hash(ordered.setting(self.options.fixed_values)) == model_hash(ordered) else model
+
+    def start(self, form: Form) -> tuple[Model, list[str], int]:
+        """The race's winner, its warnings, and the size of the sample that is to guide it."""
+        size = max(_RACE_ROWS[self.blank.kind], 40 * form.n_components)
+        small = self.pool.sample(size)
+        starter = Starter(self._neutral(small, form), self.options.fixed_values)
+        large_size = int(np.clip(_LARGE_STEP // cost_per_row(starter.neutral, small), 2 * size, _POOL_ROWS))
+        large = small if small.is_whole else self.pool.sample(large_size)
+        if not _suits(starter.neutral, large):  # The first pass finds the value again, and can name its place.
+            return starter.untrained(small), [], 0
+        model, warnings = race(starter, small, large, self.options.settings, self.options.seed)
+        return self._numbered(model, small), warnings, 0 if large.is_whole else large_size
