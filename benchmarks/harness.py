@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import bigmix as bm
 
 
-def race(*contenders: Callable[[], object], rounds: int = 3) -> list[float]:
+def best_times(*contenders: Callable[[], object], rounds: int = 3) -> list[float]:
     """Each one's best time. They take turns, so that a busy spell hits all alike."""
     best = [np.inf] * len(contenders)
     for _ in range(rounds):
@@ -41,7 +41,7 @@ def product_rate() -> float:
     """Multiply-adds a second of BLAS on this core."""
     matrix = np.random.default_rng(0).random((1000, 1000))
     with threads(1):
-        return 1e9 / race(lambda: matrix @ matrix, rounds=8)[0]
+        return 1e9 / best_times(lambda: matrix @ matrix, rounds=8)[0]
 
 
 def describe_blas() -> str:

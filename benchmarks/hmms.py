@@ -12,7 +12,7 @@ import xarray as xr
 from hmmlearn.hmm import GaussianHMM
 
 import bigmix as bm
-from benchmarks.harness import print_table, product_rate, race, sticky_hmm, threads
+from benchmarks.harness import best_times, print_table, product_rate, sticky_hmm, threads
 
 STEPS = 5
 LENGTH = 500
@@ -50,7 +50,7 @@ def _dynamax_seconds(model: bm.HMM, x: np.ndarray) -> list[float]:
         return lambda: [jax.block_until_ready(run(x)) for _ in range(repeats)]
 
     calls = compiled(hmm_smoother, STEPS), compiled(hmm_filter, 1), compiled(hmm_posterior_mode, 1)
-    seconds = race(*calls, rounds=2)
+    seconds = best_times(*calls, rounds=2)
     os.sched_setaffinity(0, cores)
     return seconds
 
@@ -67,8 +67,8 @@ def _against_peers(d: int, k: int, n_sequences: int, length: int) -> Iterator[li
         "Viterbi": (lambda: bm.score(model, x, outputs="label").label.values, "decode", forward),
     }
     for (name, (call, method, operations)), dynamax in zip(works.items(), _dynamax_seconds(model, x), strict=True):
-        ours, scaling = race(call, lambda method=method: getattr(_peer(model, "scaling"), method)(*flat))
-        (log,) = race(lambda method=method: getattr(_peer(model, "log"), method)(*flat), rounds=1)
+        ours, scaling = best_times(call, lambda method=method: getattr(_peer(model, "scaling"), method)(*flat))
+        (log,) = best_times(lambda method=method: getattr(_peer(model, "log"), method)(*flat), rounds=1)
         ratios = ["" if np.isnan(seconds) else f"{seconds / ours:.1f}x" for seconds in (scaling, log, dynamax)]
         share = n_sequences * length * k * operations / ours / product_rate()
         yield [f"{name}, D={d}, K={k}, {n_sequences:,} x {length:,} steps", f"{ours:.3f} s", *ratios, f"{share:.0%}"]
@@ -82,7 +82,7 @@ def _hard_cases(d: int, k: int, n_sequences: int, folder: Path) -> list[str]:
     gappy = np.where(rng.random((*x.shape[:2], 1)) < 0.1, np.nan, x)
     onward = np.eye(k) * 0.9 + np.eye(k, k=1) * 0.1
     left_to_right = bm.HMM(np.eye(k)[0], onward / onward.sum(axis=1, keepdims=True), model.emission)
-    plain, *others = race(
+    plain, *others = best_times(
         _baum_welch(model, x),
         _baum_welch(model, ragged, sequence="id"),
         _baum_welch(model, gappy),
@@ -92,7 +92,9 @@ def _hard_cases(d: int, k: int, n_sequences: int, folder: Path) -> list[str]:
     grid.chunk(cell=len(x) // 10).to_zarr(folder / "whole.zarr", mode="w")
     grid.chunk(time=LENGTH // 10).to_zarr(folder / "cut.zarr", mode="w")
     with dask.config.set({"bigmix.block-size": x.nbytes // 4}):  # So that sequences do cross blocks.
-        whole, cut = race(*(_baum_welch(model, xr.open_zarr(folder / name)) for name in ("whole.zarr", "cut.zarr")))
+        whole, cut = best_times(
+            *(_baum_welch(model, xr.open_zarr(folder / name)) for name in ("whole.zarr", "cut.zarr"))
+        )
     return [f"D={d}, K={k}", *(f"{seconds / plain:.2f}" for seconds in others), f"{cut / whole:.2f}"]
 
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import xarray as xr
 
 import bigmix as bm
-from benchmarks.harness import overlapping_mixture, peak_mebibytes, print_table, race, threads
+from benchmarks.harness import best_times, overlapping_mixture, peak_mebibytes, print_table, threads
 
 N_ROWS, N_SEQUENCES, BATCH = 100_000_000, 10_000, 1_000_000
 
@@ -21,7 +21,7 @@ def _gap_rows() -> Iterator[list[str]]:
         x = bm.sample(model, 400_000)["value"].values
         gappy = np.where(np.random.default_rng(0).random(x.shape) < 0.1, np.nan, x)
         with threads(1):
-            whole, holed = race(
+            whole, holed = best_times(
                 *(lambda each=each, model=model: bm.refine(model, each, max_iter=5, tol=0) for each in (x, gappy))
             )
         yield [f"{covariance_type}, D=8, K={k}", f"{whole:.3f} s", f"{holed:.3f} s", f"{holed / whole:.1f}"]

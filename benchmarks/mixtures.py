@@ -11,7 +11,7 @@ import xarray as xr
 from sklearn.mixture import GaussianMixture
 
 import bigmix as bm
-from benchmarks.harness import overlapping_mixture, print_table, product_rate, race, store_sample, threads
+from benchmarks.harness import best_times, overlapping_mixture, print_table, product_rate, store_sample, threads
 
 STEPS = 5
 WORKLOADS = [
@@ -45,7 +45,7 @@ def _em_row(covariance_type: str, d: int, k: int, n: int) -> list[str]:
     model = overlapping_mixture(k, d, covariance_type)
     x = bm.sample(model, n)["value"].values
     with threads(1):
-        ours, peer = race(
+        ours, peer = best_times(
             lambda: bm.refine(model, x, max_iter=STEPS, tol=0, reg_covar=1e-6), lambda: _peer(model, STEPS).fit(x)
         )
     # For each row and component: a triangular solve and second moments, or five operations on each feature.
@@ -84,7 +84,7 @@ def _scoring_row(folder: Path) -> list[str]:
         bm.write(bm.score(model, xr.open_zarr(path)), folder / "ours.zarr")
 
     with threads(2):
-        ours, peer = race(with_bigmix, with_peer)
+        ours, peer = best_times(with_bigmix, with_peer)
     return [
         "score 8M float32 rows, D=8, K=8, Zarr to Zarr, two cores",
         f"{ours:.3f} s",
@@ -106,7 +106,9 @@ def _start_up_row(folder: Path) -> list[str]:
         shutil.rmtree(folder / "small-scores.zarr", ignore_errors=True)
         python("-m", "bigmix", "score", folder / "model.nc", path, "-o", folder / "small-scores.zarr")
 
-    ours, imports = race(score, lambda: python("-c", "import dask.array, distributed, xarray, zarr, scipy, numba"))
+    ours, imports = best_times(
+        score, lambda: python("-c", "import dask.array, distributed, xarray, zarr, scipy, numba")
+    )
     return [
         "`bigmix score` of 1,000 rows, against importing the dependencies",
         f"{ours:.2f} s",

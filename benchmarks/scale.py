@@ -22,7 +22,15 @@ import zarr
 from distributed import Client, LocalCluster
 
 import bigmix as bm
-from benchmarks.harness import overlapping_mixture, peak_mebibytes, print_table, race, sticky_hmm, store_sample, threads
+from benchmarks.harness import (
+    best_times,
+    overlapping_mixture,
+    peak_mebibytes,
+    print_table,
+    sticky_hmm,
+    store_sample,
+    threads,
+)
 
 GIGABYTES = float(os.environ.get("BIGMIX_SCALE_GB", 30))
 N_CELLS, N_FEATURES, N_CLASSES, CHUNK_STEPS = 500, 16, 8, 1000
@@ -37,7 +45,7 @@ def _cluster(n_workers: int) -> Iterator[Client]:
 
 
 def _seconds(call: Callable[[], object]) -> float:
-    return race(call, rounds=1)[0]
+    return best_times(call, rounds=1)[0]
 
 
 def _clocks_by_pass(model: bm.Mixture | bm.HMM, data: object, n_passes: int, clock: Callable[[], object]) -> list:
@@ -91,7 +99,7 @@ def _health(dask_worker: object) -> tuple[int, float, float]:
 def _fit_and_score(fit: Callable[..., bm.Fit], data: xr.Dataset, chunk: xr.DataArray, path: Path) -> list[str]:
     reading, times = _seconds(lambda: _read(data)), [time.perf_counter()]
     fitted = fit(data, max_iter=MOST_STEPS, callback=lambda _: times.append(time.perf_counter()))
-    # The first interval holds the sample and the race too.
+    # The first interval holds the sample and the best_times too.
     one_pass = float(np.median(np.diff(times)[1:]))
     writing = _seconds(lambda: bm.write(bm.score(fitted.model, data, outputs=["label", "log_density"]), path))
     np.testing.assert_allclose(xr.open_zarr(path)["log_density"].sum(), fitted.log_likelihood, rtol=1e-10)

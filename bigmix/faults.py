@@ -18,7 +18,7 @@ def _package(module: str) -> str:
     return module.partition(".")[0]
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether the same call may well work in a moment."""
     return (
         isinstance(error, ConnectionError | TimeoutError)
@@ -27,20 +27,20 @@ def is_passing(error: BaseException) -> bool:
     )
 
 
-def is_damage(error: BaseException) -> bool:
+def is_corruption(error: BaseException) -> bool:
     """Whether a decoder of stored chunks gave up."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     is_of_the_system = isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno is not None)
     return bool(frames) and not is_of_the_system and _package(frames[-1].f_globals.get("__name__", "")) in _DECODERS
 
 
-def patiently(call: Callable[[], T]) -> T:
+def with_retries(call: Callable[[], T]) -> T:
     """Call again after a passing fault, a few times."""
     for pause in _PAUSES:
         try:
             return call()
         except Exception as error:
-            if not is_passing(error):
+            if not is_transient(error):
                 raise
             time.sleep(pause)
     return call()

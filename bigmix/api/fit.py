@@ -14,7 +14,7 @@ from bigmix.labelled.containers import Data
 from bigmix.labelled.observations import observe
 from bigmix.models import HMM, Mixture, Model
 from bigmix.models.base import require_model
-from bigmix.models.spec import Blank
+from bigmix.models.spec import ModelSpec
 from bigmix.storage.checkpoint import Checkpoint
 from bigmix.storage.location import Location
 from bigmix.training.options import FitKeywords, Options, RefineKeywords
@@ -22,7 +22,7 @@ from bigmix.training.trainer import Trainer
 
 
 def trainer_of(
-    subject: Model | Blank, data: Data, forms: list[tuple[int, str]], keywords: Mapping[str, Any]
+    subject: Model | ModelSpec, data: Data, forms: list[tuple[int, str]], keywords: Mapping[str, Any]
 ) -> Trainer:
     """`forms` are pairs of a size and a covariance type."""
     options, layout = Options.split(keywords)
@@ -49,7 +49,7 @@ def run(trainer: Trainer, callback: Any, checkpoint: Any, *, is_lenient: bool = 
 
 
 def _fit(
-    subject: Model | Blank, data: Data, forms: Any, callback: Any = None, checkpoint: Any = None, **keywords: Any
+    subject: Model | ModelSpec, data: Data, forms: Any, callback: Any = None, checkpoint: Any = None, **keywords: Any
 ) -> Fit:
     return run(trainer_of(subject, data, forms, keywords), callback, checkpoint)[0]
 
@@ -81,7 +81,7 @@ def fit_mixture(
     variables, feature_dim, sample_weight : the layout
     """
     options = {"seed": seed, "max_iter": max_iter, "tol": tol, "reg_covar": reg_covar, **keywords}
-    return warn_of(_fit(Blank("mixture", family), data, [(n_components, covariance_type)], **options))
+    return warn_of(_fit(ModelSpec("mixture", family), data, [(n_components, covariance_type)], **options))
 
 
 def fit_hmm(
@@ -104,7 +104,7 @@ def fit_hmm(
     time, sequence, step : the layout
     """
     options = {"seed": seed, "max_iter": max_iter, "tol": tol, "reg_covar": reg_covar, **keywords}
-    return warn_of(_fit(Blank("hmm", family), data, [(n_states, covariance_type)], **options))
+    return warn_of(_fit(ModelSpec("hmm", family), data, [(n_states, covariance_type)], **options))
 
 
 def refine(

@@ -19,7 +19,7 @@ from bigmix.fitting.fit import Fit
 from bigmix.labelled.containers import Data
 from bigmix.labelled.observations import LayoutKeywords, observe
 from bigmix.labelled.weights import held_apart
-from bigmix.models.spec import Blank
+from bigmix.models.spec import ModelSpec
 from bigmix.training.options import FitKeywords
 
 _COLUMNS = ("log_likelihood", "n_parameters", "aic", "bic", "n_passes")
@@ -90,7 +90,7 @@ def select(
     """
     if criterion not in ("bic", "aic", "held_out"):
         raise BigmixError(f"criterion must be bic, aic or held_out, not {criterion!r}.")
-    blank, rest = Blank(kind, family), dict(keywords)
+    spec, rest = ModelSpec(kind, family), dict(keywords)
     sizes = list(dict.fromkeys(n_components if isinstance(n_components, Iterable) else [n_components]))
     if covariance_type is None:
         names = family.values() if isinstance(family, Mapping) else [family]
@@ -100,7 +100,7 @@ def select(
         raise BigmixError("select needs at least one size and one covariance type.")
     callback, checkpoint = rest.pop("callback", None), rest.pop("checkpoint", None)
     options = {"seed": seed, "max_iter": max_iter, "tol": tol, "reg_covar": reg_covar, **rest}
-    trainer, test = trainer_of(blank, data, list(product(sizes, types)), options), None
+    trainer, test = trainer_of(spec, data, list(product(sizes, types)), options), None
     held_out = 0.2 if held_out is None and criterion == "held_out" else held_out
     if isinstance(held_out, Real):
         train, test = held_apart(trainer.observations.source, float(held_out), seed, kind == "hmm")
@@ -124,7 +124,7 @@ def select(
         }
         test = test or observe(held_out, layout, models[0]).source
         with test.places.naming_faults():
-            totals = passes_over(test, blank, max(sizes), trainer.options.method)(models, False)
+            totals = passes_over(test, spec, max(sizes), trainer.options.method)(models, False)
         if not totals[0]["observed"]:
             raise BigmixError("No observation was held out. Raise held_out, or give it data of its own.")
         scores = {i: float(each["log_likelihood"]) for i, each in zip(done, totals, strict=True)}

@@ -21,7 +21,7 @@ from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from distributed import futures_of
 
 from bigmix.errors import BigmixError
-from bigmix.faults import is_damage, patiently
+from bigmix.faults import is_corruption, with_retries
 from bigmix.kernels.memory import Array
 
 Graph = dict[Any, Any]
@@ -84,9 +84,9 @@ class _SlabReader:
 
     def __call__(self, *outer_values: Any) -> list[Array]:
         try:
-            return patiently(lambda: self._read(outer_values))
+            return with_retries(lambda: self._read(outer_values))
         except Exception as error:
-            if is_damage(error):
+            if is_corruption(error):
                 raise BigmixError(
                     f"A chunk of the input is corrupt, within {self.where}: {error}. Restore it."
                 ) from error

@@ -17,7 +17,7 @@ from bigmix.chunked.graphs import add_constant, add_tree, compute
 from bigmix.chunked.positions import salt_of, strides_of, uniforms
 from bigmix.emissions.base import Vocabulary
 from bigmix.emissions.projected import Projection
-from bigmix.fitting.subsample import STRETCH, Pool
+from bigmix.fitting.subsample import WINDOW, Reservoir
 from bigmix.inference.categories import columns_of, joined, recoded, vocabulary_of
 from bigmix.kernels.memory import Floats, Integers
 
@@ -37,7 +37,7 @@ class _Design:
     projection: Projection | None
 
     def keys(self, positions: Integers, weights: Floats) -> Floats:
-        return uniforms(positions // STRETCH, self.salt) if self.in_time else uniforms(positions, self.salt) / weights
+        return uniforms(positions // WINDOW, self.salt) if self.in_time else uniforms(positions, self.salt) / weights
 
     def positions(self, block: Block, rows: Integers) -> Integers:
         offsets = np.unravel_index(rows, block.shape or (1,))
@@ -157,9 +157,9 @@ def _draw(blocks: Blocks, design: _Design) -> _Draw:
     return compute(graph, add_tree(graph, draws, _merge, shared, fan_in=3))
 
 
-def draw_pool(
+def draw_reservoir(
     blocks: Blocks, size: int, seed: int, is_categorical: Sequence[bool], in_time: bool, projection: Projection | None
-) -> Pool:
+) -> Reservoir:
     # Twice the extremes' number more, since those among the winners do not count as drawn.
     source, n_winners = blocks.source, size + 2 * _EXTREMES_IN_ALL
     share = _SPARSEST * n_winners / max(source.n_rows, 1)
@@ -180,4 +180,4 @@ def draw_pool(
             positions // max(source.shape[-1], 1) if edges is None else np.searchsorted(edges, positions, "right")
         )
     is_whole = len(draw.winners.keys) == draw.n_observed
-    return Pool(values, weights, keys, positions, sequences, draw.vocabularies, is_whole, n_passes)
+    return Reservoir(values, weights, keys, positions, sequences, draw.vocabularies, is_whole, n_passes)

@@ -20,13 +20,13 @@ Command = Callable[..., None]
 
 
 def _flags(section: type[Section]) -> list[inspect.Parameter]:
-    flags = []
+    flags, panel = [], section.__name__.removesuffix("Options")
     for name, field in section.model_fields.items():
         kinds = set(get_args(field.annotation) or [field.annotation]) - {type(None)}
         kind: Any = kinds.pop() if len(kinds) == 1 and kinds <= {bool, int, float} else str
         flag = f"--{name.replace('_', '-')}"
         flag += f"/--no-{flag[2:]}" if field.default is True else ""
-        annotation = Annotated[kind | None, Option(flag, help=field.description, rich_help_panel=section.__name__)]
+        annotation = Annotated[kind | None, Option(flag, help=field.description, rich_help_panel=panel)]
         flags.append(
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=annotation)
         )

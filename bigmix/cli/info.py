@@ -19,7 +19,7 @@ def _describe(array: xr.DataArray) -> dict[str, Any]:
     return {"dims": list(array.dims), "dtype": str(array.dtype), "chunks": chunks and list(chunks.values())}
 
 
-@flags.with_flags(reading=(spec.Reading,))
+@flags.with_flags(reading=(spec.ReadingOptions,))
 def info(
     path: Annotated[str, typer.Argument(help="A model file, a result or an input.")],
     as_json: flags.Json = False,
@@ -27,7 +27,7 @@ def info(
     reading: dict[str, Any],
 ) -> None:
     """Describe a model, a result or an input."""
-    dataset = open_input(path, **spec.checked(spec.Reading, reading).model_dump())
+    dataset = open_input(path, **spec.checked(spec.ReadingOptions, reading).model_dump())
     if dataset.attrs.get("bigmix_format") == "model":
         file = read_model_file(path)
         summary = {

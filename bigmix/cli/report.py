@@ -15,7 +15,7 @@ from bigmix.storage.location import Location
 from bigmix.storage.model_file import read_model_file
 
 
-@flags.with_flags(options=(spec.Layout, spec.Reading), cluster=(spec.Cluster,))
+@flags.with_flags(options=(spec.LayoutOptions, spec.ReadingOptions), cluster=(spec.Cluster,))
 def report(
     model: flags.ModelPath,
     output: Annotated[str, Option("--output", "-o", help="The HTML file to write.")],
@@ -37,7 +37,7 @@ def report(
     data, layout = None, {}
     if input is not None:
         checked = spec.checked(spec.Input, {**options, "input": input})
-        data, layout = runner.open_apart(checked, [target]), checked.keywords(spec.Layout)
+        data, layout = runner.open_apart(checked, [target]), checked.keywords(spec.LayoutOptions)
     require_writable(target)
     file, results = read_model_file(model), None if scores is None else open_input(scores)
     with scheduling(spec.checked(spec.Cluster, cluster)):

@@ -18,7 +18,7 @@ from bigmix.models import Mixture
 from bigmix.storage.location import Location
 from bigmix.storage.lock import locked
 from bigmix.storage.model_file import load
-from bigmix.storage.results.plan import draw_up
+from bigmix.storage.results.plan import plan_write
 from bigmix.storage.results.writer import Writer
 
 
@@ -38,7 +38,7 @@ def _random_mixture(n_components: int, n_features: int, seed: int) -> Mixture:
 
 
 def _masked(data: xr.Dataset, share: float, seed: int) -> xr.Dataset:
-    """Blank the same cells at every time, as land does."""
+    """ModelSpec the same cells at every time, as land does."""
     cells = (
         data["true_label"].isel(time=0, drop=True, missing_dims="ignore")
         if data["true_label"].ndim > 1
@@ -73,6 +73,8 @@ def simulate(
         data = _masked(data, masked, seed)
     target = Location.of(output)
     with locked(target) as confirm, scheduling(spec.checked(spec.Cluster, cluster)), progress() as report:
-        Writer(target, confirm, lambda done, total: report("simulating", done, total)).publish(draw_up(data), overwrite)
+        Writer(target, confirm, lambda done, total: report("simulating", done, total)).publish(
+            plan_write(data), overwrite
+        )
     summary = {"log_likelihood": None, "variables": list(data.data_vars), "sizes": dict(data.sizes), "output": output}
     show(summary, as_json, truth)

@@ -17,7 +17,7 @@ from bigmix.storage.lock import locked
 from bigmix.storage.results.writer import Writer
 
 Values = dict[str, Any]
-DATA = (spec.Layout, spec.Reading)
+DATA = (spec.LayoutOptions, spec.ReadingOptions)
 
 
 def _do(values: Values, part: str, as_json: bool) -> None:
@@ -27,7 +27,7 @@ def _do(values: Values, part: str, as_json: bool) -> None:
     show(summary[part], as_json, model if part == "fit" else None)
 
 
-@with_flags(data=DATA, fit=(spec.Form, spec.Fitting), cluster=(spec.Cluster,))
+@with_flags(data=DATA, fit=(spec.StartOptions, spec.FitOptions), cluster=(spec.Cluster,))
 def fit_mixture(
     input: flags.Input,
     n_components: Annotated[int, Option("--n-components", "-k", help="The number of components.")],
@@ -43,7 +43,7 @@ def fit_mixture(
     _do({**data, "input": input, "model": output, "fit": fit, "cluster": cluster}, "fit", as_json)
 
 
-@with_flags(data=DATA, fit=(spec.Form, spec.Fitting, spec.Method), cluster=(spec.Cluster,))
+@with_flags(data=DATA, fit=(spec.StartOptions, spec.FitOptions, spec.MethodOptions), cluster=(spec.Cluster,))
 def fit_hmm(
     input: flags.Input,
     n_states: Annotated[int, Option("--n-states", "-k", help="The number of states.")],
@@ -59,7 +59,7 @@ def fit_hmm(
     _do({**data, "input": input, "model": output, "fit": fit, "cluster": cluster}, "fit", as_json)
 
 
-@with_flags(data=DATA, options=(spec.Scoring,), cluster=(spec.Cluster,))
+@with_flags(data=DATA, options=(spec.ScoreOptions,), cluster=(spec.Cluster,))
 def score(
     model: flags.ModelPath,
     input: flags.Input,
@@ -89,7 +89,7 @@ def run(
     """Run a job file. Whatever stops it, the same command finishes the work."""
     job = read_job(job_file, (date or datetime.datetime.now(datetime.UTC)).date())
     if dry_run:
-        show(without_secrets(runner.rehearse(job)), as_json)
+        show(without_secrets(runner.dry_run(job)), as_json)
         return
     folder = (
         Location.of(job.records)
@@ -102,7 +102,7 @@ def run(
     show(without_secrets(shown), as_json, model)
 
 
-@with_flags(options=(spec.Ingesting, spec.Reading))
+@with_flags(options=(spec.IngestOptions, spec.ReadingOptions))
 def ingest(input: flags.Input, output: flags.StoreOutput, *, as_json: flags.Json = False, options: Values) -> None:
     """Convert any input to well-chunked Zarr, sorting a long table on the way."""
     checked, target = spec.checked(spec.Ingest, {**options, "input": input, "output": output}), Location.of(output)
@@ -112,7 +112,7 @@ def ingest(input: flags.Input, output: flags.StoreOutput, *, as_json: flags.Json
     show(summary, as_json)
 
 
-@with_flags(options=(*DATA, spec.Selecting, spec.Fitting, spec.Method), cluster=(spec.Cluster,))
+@with_flags(options=(*DATA, spec.SelectOptions, spec.FitOptions, spec.MethodOptions), cluster=(spec.Cluster,))
 def select(
     input: flags.Input,
     n_components: Annotated[str, Option("--n-components", "-k", help="The sizes to compare, as 1-6 or 2,4,8.")],

@@ -11,7 +11,7 @@ import numpy as np
 
 from bigmix.emissions.base import Rules, Statistics
 from bigmix.errors import BigmixError
-from bigmix.fitting.em import Ascent, Settings
+from bigmix.fitting.em import EMRun, Settings
 from bigmix.fitting.subsample import Sample
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
@@ -22,7 +22,7 @@ _GUIDE_STEPS = 30
 _LONGEST_JUMP = 0.5
 
 
-class _Mixer:
+class _AndersonMixing:
     """Anderson mixing: from a map's last few steps, a guess at its fixed point."""
 
     def __init__(self) -> None:
@@ -62,7 +62,7 @@ def _guided(model: Model, plain: Model, sample: Sample, settings: Settings) -> F
         # A sample's stretches do not begin where the sequences do.
         return (successor.replace(initial=plain.initial) if plain.kind == "hmm" else successor).coordinates()[0]  # type: ignore[attr-defined]
 
-    (origin, scales), mixer, current = plain.coordinates(), _Mixer(), plain
+    (origin, scales), mixer, current = plain.coordinates(), _AndersonMixing(), plain
     best, least = None, np.inf
     try:
         shift = origin - step(model)
@@ -79,12 +79,12 @@ def _guided(model: Model, plain: Model, sample: Sample, settings: Settings) -> F
     return best
 
 
-class Accelerated(Ascent):
-    """`guide` is a sample of the data that the ascent runs on."""
+class AcceleratedEM(EMRun):
+    """`guide` is a sample of the data that the run runs on."""
 
     def __init__(self, start: Model, settings: Settings, guide: Sample | None = None) -> None:
         super().__init__(start, settings)
-        self._guide, self._mixer = guide, _Mixer()
+        self._guide, self._mixer = guide, _AndersonMixing()
         self._plain: Model | None = None
         self._may_shorten = False
         self._was_slow = False
@@ -103,7 +103,7 @@ class Accelerated(Ascent):
             self.stop_reason = "converged"
         elif self.n_steps > self.settings.max_iter:
             self.stop_reason = "max_iter"
-        plain, self._mixer, shorter = self._plain, _Mixer(), None
+        plain, self._mixer, shorter = self._plain, _AndersonMixing(), None
         if self._may_shorten:
             shorter = _moved(
                 plain, 0.75 * plain.coordinates()[0] + 0.25 * self.pending.coordinates()[0], self.settings.rules

@@ -43,7 +43,7 @@ class Settings:
         require_number("pseudo_count", self.rules.pseudo_count, 0)
 
 
-class Ascent:
+class EMRun:
     """EM from one start, advanced a pass at a time so that several can share each read.
 
     `model` is the last one whose likelihood is known, and `pending` the one to evaluate next.
@@ -113,10 +113,10 @@ class Ascent:
             self._recentrings = 0
 
 
-def passes(ascents: Sequence[Ascent], evaluate: Evaluate) -> Iterator[None]:
-    """Run every ascent to its end, yielding after each read of the data."""
-    while active := [ascent for ascent in ascents if ascent.stop_reason is None]:
-        learn = any(ascent.needs_statistics for ascent in active)
-        for ascent, totals in zip(active, evaluate([a.pending for a in active], learn), strict=True):
-            ascent.receive(totals)
+def passes(runs: Sequence[EMRun], evaluate: Evaluate) -> Iterator[None]:
+    """Run every run to its end, yielding after each read of the data."""
+    while active := [run for run in runs if run.stop_reason is None]:
+        learn = any(run.needs_statistics for run in active)
+        for run, totals in zip(active, evaluate([a.pending for a in active], learn), strict=True):
+            run.receive(totals)
         yield

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import xarray as xr
 
-from bigmix.fitting.em import Ascent
+from bigmix.fitting.em import EMRun
 from bigmix.models import Model
 from bigmix.parameters import names_of
 
@@ -78,26 +78,24 @@ class Fit(Generic[M]):
         return heading + self.model._repr_html_() + "".join(notes)
 
 
-def _is_fixed(ascent: Ascent, path: str) -> bool:
-    fixed = ascent.settings.rules.fixed
-    return path in fixed or not names_of(path).isdisjoint(fixed - ascent.model.dimensions.keys())
+def _is_fixed(run: EMRun, path: str) -> bool:
+    fixed = run.settings.rules.fixed
+    return path in fixed or not names_of(path).isdisjoint(fixed - run.model.dimensions.keys())
 
 
-def outcome(ascent: Ascent, other_passes: int = 0) -> Fit:
-    history = xr.Dataset(
-        {"log_likelihood": ("iteration", ascent.history)}, {"iteration": np.arange(len(ascent.history))}
-    )
-    noun = ascent.model.class_dim.capitalize()
+def fit_of_run(run: EMRun, other_passes: int = 0) -> Fit:
+    history = xr.Dataset({"log_likelihood": ("iteration", run.history)}, {"iteration": np.arange(len(run.history))})
+    noun = run.model.class_dim.capitalize()
     return Fit(
-        model=ascent.model,
-        log_likelihood=ascent.history[-1],
+        model=run.model,
+        log_likelihood=run.history[-1],
         history=history,
-        stop_reason=ascent.stop_reason or "running",
-        n_passes=ascent.n_passes + other_passes,
-        n_observations=int(ascent.totals["observed"]),
-        n_missing=int(ascent.totals["missing"]),
-        total_weight=float(ascent.totals["weight"]),
-        n_parameters=sum(n for path, n in ascent.model.parameter_counts.items() if not _is_fixed(ascent, path)),
-        collapsed=ascent.has_collapsed,
-        warnings=tuple(f"{noun} {finding.component} {finding.text}." for finding in ascent.findings),
+        stop_reason=run.stop_reason or "running",
+        n_passes=run.n_passes + other_passes,
+        n_observations=int(run.totals["observed"]),
+        n_missing=int(run.totals["missing"]),
+        total_weight=float(run.totals["weight"]),
+        n_parameters=sum(n for path, n in run.model.parameter_counts.items() if not _is_fixed(run, path)),
+        collapsed=run.has_collapsed,
+        warnings=tuple(f"{noun} {finding.component} {finding.text}." for finding in run.findings),
     )

@@ -1,4 +1,4 @@
-"""Starting models of several kinds, each made from a guess at the responsibilities."""
+"""Search models of several kinds, each made from a guess at the responsibilities."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -49,7 +49,7 @@ def _clusters(points: Floats, weights: Floats, centres: Floats, n_rounds: int) -
 
 
 @dataclass(frozen=True)
-class Starter:
+class Initialiser:
     """Makes models of one form."""
 
     neutral: Emission

@@ -8,7 +8,7 @@ import numpy as np
 
 from bigmix.emissions.base import Rules
 from bigmix.errors import BigmixError
-from bigmix.fitting.initialise import Starter
+from bigmix.fitting.initialise import Initialiser
 from bigmix.fitting.subsample import Sample
 from bigmix.kernels.memory import Array, Floats
 from bigmix.models import Model
@@ -36,7 +36,7 @@ def _cuts(points: Floats, weights: Floats) -> Iterator[Array]:
     yield white @ white[squares.argmax()] > squares.max() / 2
 
 
-def _best_split(starter: Starter, sample: Sample, share: Floats) -> tuple[float, Floats] | None:
+def _best_split(initialiser: Initialiser, sample: Sample, share: Floats) -> tuple[float, Floats] | None:
     """The gain in log-likelihood from dividing one component, and the responsibility of one part."""
     rows = np.flatnonzero(share * (sample.observed_weights > 0) > 0.01)
     if len(rows) < 4:
@@ -49,7 +49,7 @@ def _best_split(starter: Starter, sample: Sample, share: Floats) -> tuple[float,
         Sample(sample.values[rows[is_kept]], weights, sample.vocabularies, False),
         sample.points[rows[is_kept]],
     )
-    pair, best = Starter(starter.neutral.take(np.arange(2)), {}), None
+    pair, best = Initialiser(initialiser.neutral.take(np.arange(2)), {}), None
     whole = own.evaluate([pair.model_of(own, np.full((len(weights), 2), 0.5))], False)[0]["log_likelihood"]
     for side in _cuts(points, weights) if np.ptp(points, axis=0).any() else ():
         model = pair.model_of(own, np.column_stack([side, ~side]).astype(float))
@@ -68,25 +68,25 @@ def _merged(shares: Floats, kept: int, freed: int) -> Floats:
     return shares
 
 
-def _merges(starter: Starter, sample: Sample, shares: Floats) -> list[tuple[float, int, int]]:
+def _merges(initialiser: Initialiser, sample: Sample, shares: Floats) -> list[tuple[float, int, int]]:
     """The pairs that overlap most, and the lightest component with its neighbour, with what each merge loses."""
     k, weighted = shares.shape[1], shares * sample.observed_weights[:, None]
     overlaps, masses = np.einsum("ni,nj->ij", weighted, shares, optimize=True), weighted.sum(axis=0)
     overlaps = overlaps / (np.minimum.outer(masses, masses) + 1e-300) - 2 * np.eye(k)
     pairs: list[Any] = sorted(zip(*np.triu_indices(k, 1), strict=True), key=lambda pair: -overlaps[pair])[:_N_MERGES]
     pairs = list(dict.fromkeys([*pairs, tuple(sorted((masses.argmin(), overlaps[masses.argmin()].argmax())))]))
-    models = [starter.model_of(sample, each) for each in (shares, *(_merged(shares, *pair) for pair in pairs))]
+    models = [initialiser.model_of(sample, each) for each in (shares, *(_merged(shares, *pair) for pair in pairs))]
     before, *after = (totals["log_likelihood"] for totals in sample.evaluate(models, False))
     return [(before - total, *pair) for total, pair in zip(after, pairs, strict=True)]
 
 
-def moves(starter: Starter, sample: Sample, model: Model, count: int) -> Iterator[Model]:
+def split_merge_moves(initialiser: Initialiser, sample: Sample, model: Model, count: int) -> Iterator[Model]:
     """The `count` most promising models that merge two components and split one."""
     shares = sample.shares(model)
     try:
-        merges = _merges(starter, sample, shares)
-        splits = {k: _best_split(starter, sample, share) for k, share in enumerate(shares.T)}
-        again = {pair[1:]: _best_split(starter, sample, shares[:, pair[1:]].sum(axis=1)) for pair in merges[:2]}
+        merges = _merges(initialiser, sample, shares)
+        splits = {k: _best_split(initialiser, sample, share) for k, share in enumerate(shares.T)}
+        again = {pair[1:]: _best_split(initialiser, sample, shares[:, pair[1:]].sum(axis=1)) for pair in merges[:2]}
     except (BigmixError, np.linalg.LinAlgError):
         return
     options = [
@@ -98,4 +98,4 @@ def moves(starter: Starter, sample: Sample, model: Model, count: int) -> Iterato
         moved = _merged(shares, kept, freed)
         moved[:, freed] = moved[:, k] * part
         moved[:, k] *= 1 - part
-        yield starter.model_of(sample, moved)
+        yield initialiser.model_of(sample, moved)

@@ -10,12 +10,12 @@ import numpy as np
 from bigmix.emissions.base import Statistics, Vocabulary
 from bigmix.inference import mixture
 from bigmix.inference.hmm import e_step, posteriors
-from bigmix.inference.hmm.forward import Recursion, Runner
+from bigmix.inference.hmm.forward import ForwardPass, Recursion
 from bigmix.inference.hmm.posteriors import Segments
 from bigmix.inference.rows import Rows
 from bigmix.kernels.memory import Array, Floats, Integers
 
-STRETCH = 500
+WINDOW = 500
 """The steps of a sequence that are drawn together."""
 # A longer gap between two sampled steps is shortened to this; by then a chain has moved on.
 _LONGEST_GAP = 100
@@ -62,10 +62,10 @@ class Sample:
             columns.append(np.vstack([corners, corners.mean(axis=0)])[np.fmin(column, size).astype(np.intp)])
         return np.hstack(columns)
 
-    def _chain(self, model: Any) -> tuple[Runner, Segments, Floats, Floats]:
+    def _chain(self, model: Any) -> tuple[ForwardPass, Segments, Floats, Floats]:
         recursion, segments = Recursion(model, "scaled"), Segments.whole(self.edges)  # type: ignore[arg-type]
         return (
-            Runner(recursion, self.rows),
+            ForwardPass(recursion, self.rows),
             segments,
             recursion.first_pasts(len(segments)),
             recursion.last_futures(len(segments)),
@@ -105,7 +105,7 @@ def _canonical(values: Floats, weights: Floats, vocabularies: Sequence[Vocabular
 
 
 @dataclass(frozen=True)
-class Pool:
+class Reservoir:
     """The rows that one pass drew, by position. Each smaller sample of them is a fair one too."""
 
     values: Floats
@@ -122,7 +122,7 @@ class Pool:
         return {key: getattr(self, field) for key, field in _RECORD.items()}
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Pool":
+    def from_record(cls, record: dict[str, Any]) -> "Reservoir":
         return cls(**{_RECORD[key]: value for key, value in record.items()})
 
     def _drawn(self, size: int) -> tuple[Array, Floats]:
@@ -146,7 +146,7 @@ class Pool:
         gaps, is_new = np.diff(self.positions[is_drawn]), np.diff(self.sequences[is_drawn]) > 0
         if not is_whole:
             # An extreme within a drawn stretch is one of its steps; any other is a stretch of its own.
-            windows, is_ordinary = self.positions[is_drawn] // STRETCH, self.keys[is_drawn] > 0
+            windows, is_ordinary = self.positions[is_drawn] // WINDOW, self.keys[is_drawn] > 0
             is_inside = np.isin(windows, windows[is_ordinary])
             weights = np.where(is_inside, self.weights[is_drawn] * (weights / self.weights[is_drawn]).max(), weights)
             is_new |= np.where(

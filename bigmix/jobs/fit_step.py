@@ -13,7 +13,7 @@ from bigmix.fitting.fit import Fit
 from bigmix.jobs import spec
 from bigmix.models import Model
 from bigmix.models.serialise import model_hash
-from bigmix.models.spec import Blank
+from bigmix.models.spec import ModelSpec
 from bigmix.storage.checkpoint import Checkpoint
 from bigmix.storage.location import Location
 from bigmix.storage.lock import Confirm
@@ -29,14 +29,14 @@ def _earlier(path: str | None, output: Location | None) -> Model | None:
 
 
 def fitting_keywords(options: Any, output: Location | None) -> dict[str, Any]:
-    keywords = {**options.keywords(spec.Fitting), **options.keywords(spec.Method)}
+    keywords = {**options.keywords(spec.FitOptions), **options.keywords(spec.MethodOptions)}
     return {**keywords, "align_to": _earlier(options.align_to, output)}
 
 
-class Fitting:
+class FitStep:
     """The checked plan for one model file. Making it reads no observation and writes nothing."""
 
-    def __init__(self, data: xr.Dataset, layout: dict[str, Any], options: spec.Fit, output: str) -> None:
+    def __init__(self, data: xr.Dataset, layout: dict[str, Any], options: spec.FitSection, output: str) -> None:
         self._target = Location.of(output)
         require_file_path(self._target)
         keywords = {**fitting_keywords(options, self._target), **layout, "fixed": options.fixed}
@@ -44,7 +44,7 @@ class Fitting:
         if start is None:
             keywords["fixed"] = None if options.start_from else options.fixed
             self.trainer = trainer_of(
-                Blank(options.kind, family), data, [(options.size, options.covariance_type)], keywords
+                ModelSpec(options.kind, family), data, [(options.size, options.covariance_type)], keywords
             )
         elif (start.kind, start.n_components) != (options.kind, options.size):
             raise BigmixError(

@@ -25,7 +25,7 @@ from bigmix.storage.inputs.csv_files import CsvTable
 from bigmix.storage.inputs.opening import find_input, open_input, opening
 from bigmix.storage.inputs.tables import open_parquet, parquet, row_dim
 from bigmix.storage.location import Location
-from bigmix.storage.results.plan import draw_up
+from bigmix.storage.results.plan import plan_write
 from bigmix.storage.results.writer import Writer, require_replaceable
 
 _CHUNK_BYTES = 32_000_000
@@ -67,7 +67,7 @@ def _sorted_to_parquet(batches: Iterator[Any], keys: Sequence[int], folder: Path
 
 
 def _from_csv(files: Sequence[Location], options: spec.Ingest, keys: Sequence[str], folder: Path) -> xr.Dataset:
-    table = CsvTable(files, CsvOptions(**options.keywords(spec.Reading)))
+    table = CsvTable(files, CsvOptions(**options.keywords(spec.ReadingOptions)))
     offered = [column.name for column in table.columns]
     names = list(dict.fromkeys([*(options.variables or offered), *keys]))
     _require_names(names, offered)
@@ -166,8 +166,8 @@ def ingest(options: spec.Ingest, writer: Writer) -> dict[str, Any]:
             stale.remove()
         prefix = writer.target.beside("sorting-").url.rpartition("/")[2]
         with tempfile.TemporaryDirectory(prefix=prefix, dir=scratch) as folder, dask.config.set(num_workers=2):
-            blueprint = draw_up(_prepared(options, kind, files, Path(folder)))
-            writer.publish(replace(blueprint, fingerprint=identity), options.overwrite)
+            plan = plan_write(_prepared(options, kind, files, Path(folder)))
+            writer.publish(replace(plan, fingerprint=identity), options.overwrite)
     stored = open_input(writer.target)
     return {
         "log_likelihood": None,

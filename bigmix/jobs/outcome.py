@@ -15,7 +15,7 @@ from typing import Any
 from distributed import KilledWorker
 
 from bigmix.errors import BigmixError, BusyError, RejectedError
-from bigmix.faults import is_damage, is_passing
+from bigmix.faults import is_corruption, is_transient
 from bigmix.storage.location import Location
 from bigmix.storage.results.encoding import json_safe
 from bigmix.version import VERSION
@@ -54,11 +54,11 @@ def verdict(error: BaseException) -> tuple[int, str]:
     elif isinstance(error, BigmixError | PermissionError | NotADirectoryError):
         code = _REFUSALS.get(type(error), EXIT_BAD_INPUT)
         text = str(error)
-    elif isinstance(error, OSError | CancelledError | KilledWorker | MemoryError) or is_passing(error):
+    elif isinstance(error, OSError | CancelledError | KilledWorker | MemoryError) or is_transient(error):
         code, text = EXIT_RETRY, f"{type(error).__name__}: {str(error).rstrip('.')}. {resume}"
     elif type(error).__module__.startswith("botocore"):
         code, text = EXIT_BAD_INPUT, f"Cannot use S3: {error}"
-    elif is_damage(error):
+    elif is_corruption(error):
         code, text = EXIT_BAD_INPUT, f"A stored chunk is corrupt: {error}"
     else:
         code, text = EXIT_DEFECT, f"{type(error).__name__}: {error}"

@@ -11,14 +11,14 @@ import dask.array as da
 import xarray as xr
 
 from bigmix.api.select import Selection, select
-from bigmix.chunked.hmm.plan import Chains
+from bigmix.chunked.hmm.plan import SequencePlan
 from bigmix.chunked.plan import block_bytes, largest_cell, plan_rows
 from bigmix.chunked.source import Source
 from bigmix.inference.outputs import OUTPUTS
 from bigmix.jobs import spec
 from bigmix.jobs.cluster import scheduling
-from bigmix.jobs.fit_step import Fitting, fitting_keywords
-from bigmix.jobs.score_step import Scoring, outputs_for, runs_along_time
+from bigmix.jobs.fit_step import FitStep, fitting_keywords
+from bigmix.jobs.score_step import ScoreStep, outputs_for, runs_along_time
 from bigmix.models import Model
 from bigmix.report.document import require_writable, write_report
 from bigmix.storage.inputs.opening import find_input, open_input, opening
@@ -38,7 +38,7 @@ def open_apart(options: spec.Input, outputs: Sequence[Location]) -> xr.Dataset:
         files = find_input(source)[1]
     for output, file in product(outputs, files):
         output.require_apart(file)
-    return open_input(source, **options.keywords(spec.Reading))
+    return open_input(source, **options.keywords(spec.ReadingOptions))
 
 
 def _open(job: spec.Job) -> xr.Dataset:
@@ -57,7 +57,7 @@ def _open(job: spec.Job) -> xr.Dataset:
     return data
 
 
-def _check_score_before_fit(options: spec.Score, fitting: Fitting) -> list[str]:
+def _check_score_before_fit(options: spec.ScoreSection, fitting: FitStep) -> list[str]:
     """What can be checked with no model, so that a long fit is not followed by a refusal."""
     target = Location.of(options.output)
     refusal = (
@@ -71,7 +71,7 @@ def _check_score_before_fit(options: spec.Score, fitting: Fitting) -> list[str]:
 
 def run(job: spec.Job, report: Report, summary: dict[str, Any]) -> Model:
     """Do what is left of the job, and add to `summary` as each part ends."""
-    data, layout = _open(job), job.keywords(spec.Layout)
+    data, layout = _open(job), job.keywords(spec.LayoutOptions)
     model = None if job.fit else load(job.model)
     with ExitStack() as stack:
         model_lock = job.fit and stack.enter_context(locked(Location.of(job.model)))
@@ -79,7 +79,7 @@ def run(job: spec.Job, report: Report, summary: dict[str, Any]) -> Model:
         stack.enter_context(scheduling(job.cluster))
         summary["input"] = {"path": job.input, "sizes": dict(data.sizes)}
         if job.fit and model_lock:
-            start, fitting = time.monotonic(), Fitting(data, layout, job.fit, job.model)
+            start, fitting = time.monotonic(), FitStep(data, layout, job.fit, job.model)
             if job.score:
                 _check_score_before_fit(job.score, fitting)
             report("sampling, and choosing a start")
@@ -92,7 +92,7 @@ def run(job: spec.Job, report: Report, summary: dict[str, Any]) -> Model:
             start, target = time.monotonic(), Location.of(job.score.output)
             writer = Writer(target, store_lock, lambda done, total: report("scoring", done, total))
             writer.restore()
-            done = Scoring(model, data, layout, job.score).run(writer)
+            done = ScoreStep(model, data, layout, job.score).run(writer)
             summary.update(_headline(done), score={**done, "seconds": round(time.monotonic() - start, 3)})
         if job.report is not None:
             report("writing the report")
@@ -107,8 +107,8 @@ def run_selection(
     target = None if output is None else Location.of(output)
     data = open_apart(options, [target] if target else [])
     keywords = {
-        **options.keywords(spec.Layout),
-        **options.keywords(spec.Selecting),
+        **options.keywords(spec.LayoutOptions),
+        **options.keywords(spec.SelectOptions),
         **fitting_keywords(options, target),
     }
     if target:
@@ -141,7 +141,7 @@ def _headline(done: dict[str, Any]) -> dict[str, Any]:
 
 def _blocks(source: Source, kind: str, size: int, bytes_per_row: int) -> dict[str, Any]:
     cost = max(size, bytes_per_row)
-    plan = Chains(source, size, cost, True).blocks.plan if kind == "hmm" else plan_rows(source, cost)
+    plan = SequencePlan(source, size, cost, True).blocks.plan if kind == "hmm" else plan_rows(source, cost)
     chunk = max(
         (math.prod(a.chunksize) * a.dtype.itemsize for a in source.arrays if isinstance(a, da.Array)), default=0
     )
@@ -154,20 +154,20 @@ def _blocks(source: Source, kind: str, size: int, bytes_per_row: int) -> dict[st
     }
 
 
-def rehearse(job: spec.Job) -> dict[str, Any]:
+def dry_run(job: spec.Job) -> dict[str, Any]:
     """Check all that can be checked without reading observations, and give the plan."""
-    data, layout = _open(job), job.keywords(spec.Layout)
+    data, layout = _open(job), job.keywords(spec.LayoutOptions)
     plan: dict[str, Any] = {"log_likelihood": None}
     n_stored = 0
     with scheduling(job.cluster if job.cluster.workers is None else spec.Cluster()):
         if job.fit:
-            fitting = Fitting(data, layout, job.fit, job.model)
+            fitting = FitStep(data, layout, job.fit, job.model)
             source, kind, size = fitting.trainer.observations.source, job.fit.kind, job.fit.size
             names = _check_score_before_fit(job.score, fitting) if job.score else []
         else:
             assert job.score is not None
             model = load(job.model)
-            scoring = Scoring(model, data, layout, job.score)
+            scoring = ScoreStep(model, data, layout, job.score)
             source, kind, size = scoring.whole.source, model.kind, model.n_components
             names, n_stored = scoring.names, scoring.n_stored
     plan["input"] = {

@@ -22,18 +22,18 @@ from bigmix.models import HMM, Model
 from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import Location
 from bigmix.storage.results.append import extend
-from bigmix.storage.results.chunk_tasks import TALLIED, WEIGHTS, Tally
+from bigmix.storage.results.chunk_tasks import SUMMARISED, WEIGHTS, Summary
 from bigmix.storage.results.ledger import PRIVATE, Ledger
-from bigmix.storage.results.plan import Blueprint, draw_up
+from bigmix.storage.results.plan import WritePlan, plan_write
 from bigmix.storage.results.writer import Writer, require_replaceable, result_root, summary_of
 
 CAUSAL = ("log_density", "filtered")
 
 
-def require_quality(options: spec.Scoring, tally: Tally) -> None:
-    observed, missing = tally.get("n_observations", 0), tally.get("n_missing", 0)
+def require_quality(options: spec.ScoreOptions, summary: Summary) -> None:
+    observed, missing = summary.get("n_observations", 0), summary.get("n_missing", 0)
     share = missing / max(observed + missing, 1)
-    mean = tally["log_likelihood"] / tally["total_weight"] if tally.get("total_weight") else math.nan
+    mean = summary["log_likelihood"] / summary["total_weight"] if summary.get("total_weight") else math.nan
     if options.max_missing_share is not None and share > options.max_missing_share:
         fault = f"{share:.4g} of it is missing, and max_missing_share is {options.max_missing_share:g}"
     elif options.min_mean_log_density is not None and not mean >= options.min_mean_log_density:
@@ -51,7 +51,7 @@ def runs_along_time(observations: Observations, dim: str | None) -> bool:
     return observations.timeline is not None and dim == observations.timeline.dims[-1]
 
 
-def outputs_for(kind: str, options: spec.Scoring, along_time: bool) -> Sequence[str]:
+def outputs_for(kind: str, options: spec.ScoreOptions, along_time: bool) -> Sequence[str]:
     names = chosen_outputs(kind, CAUSAL if along_time and options.outputs is None else options.outputs)
     if along_time and (ahead := [name for name in names if name not in CAUSAL]):
         raise BigmixError(
@@ -82,22 +82,22 @@ def _state_name(length: int) -> str:
     return f"{FILTER_STATE}_{length}"
 
 
-class Scoring:
+class ScoreStep:
     """The checked plan for one store. Making it reads no observation and writes nothing."""
 
-    def __init__(self, model: Model, data: xr.Dataset, layout: Any, options: spec.Score) -> None:
+    def __init__(self, model: Model, data: xr.Dataset, layout: Any, options: spec.ScoreSection) -> None:
         self._model, self._data, self._layout, self._options = model, data, layout, options
         self._target, self._dim = Location.of(options.output), options.append_along
         self.whole = observe(data, layout, model)
         self._along_time = runs_along_time(self.whole, self._dim)
         self.names = list(outputs_for(model.kind, options, self._along_time))
         self._has_state = self._along_time and self.whole.source.sequence_edges is None
-        self._results, self._blueprint = self._draw_up(self.whole)
+        self._results, self._plan = self._plan_write(self.whole)
         self._root = result_root(self._target) if self._dim and not options.overwrite else None
         self.n_stored = self._length_to_continue(self._root) if self._root else 0
         """The length along `append_along` that needs no scoring."""
         if not self._root:
-            require_replaceable(self._target, self._blueprint.fingerprint, options.overwrite, self._refusal)
+            require_replaceable(self._target, self._plan.fingerprint, options.overwrite, self._refusal)
 
     def _refusal(self, stored: Mapping[str, Any]) -> str:
         cause = _difference(stored, self._results.attrs)
@@ -107,22 +107,22 @@ class Scoring:
             f"{advice} overwrite to replace it."
         )
 
-    def _draw_up(
+    def _plan_write(
         self, observations: Observations, opening: da.Array | None = None, skip: int = 0
-    ) -> tuple[xr.Dataset, Blueprint]:
-        outputs = dict.fromkeys([*self.names, TALLIED, *[FILTER_STATE] * self._has_state])
+    ) -> tuple[xr.Dataset, WritePlan]:
+        outputs = dict.fromkeys([*self.names, SUMMARISED, *[FILTER_STATE] * self._has_state])
         scores = score_observations(self._model, observations, list(outputs), self._options.method, opening)
         if observations.source.weights is not None:
-            scores[WEIGHTS] = _weights_like(scores[TALLIED].variable, observations)
+            scores[WEIGHTS] = _weights_like(scores[SUMMARISED].variable, observations)
         if skip:
             scores = scores.isel({self._dim: slice(skip, None)})
         private = None
         if self._has_state:
             private = xr.Dataset({_state_name(self._data.sizes[self._dim]): scores[FILTER_STATE].variable})
-        tallied = xr.Dataset(
-            {name: scores[name].variable for name in (TALLIED, WEIGHTS) if name in scores and name not in self.names}
+        summarised = xr.Dataset(
+            {name: scores[name].variable for name in (SUMMARISED, WEIGHTS) if name in scores and name not in self.names}
         )
-        return scores[self.names], draw_up(scores[self.names], tallied, private)
+        return scores[self.names], plan_write(scores[self.names], summarised, private)
 
     def _length_to_continue(self, root: dict[str, Any]) -> int:
         """Refuse a stored result that is not this one, of a shorter input."""
@@ -157,7 +157,7 @@ class Scoring:
             raise BigmixError(f"Cannot append {layout.time}={times[i + 1]}, which does not come after {times[i]}.")
         return 0 if layout.step is None else int(Step.of(layout.step).count(times[:2], layout.time)[0]) - 1
 
-    def _batch(self) -> tuple[xr.Dataset, Blueprint]:
+    def _batch(self) -> tuple[xr.Dataset, WritePlan]:
         first, timeline, opening = self.n_stored, self.whole.timeline, None
         if self._has_state and first:
             opening, missed = self._opening(), self._steps_missed()
@@ -172,13 +172,13 @@ class Scoring:
                 )
             first = int(timeline.input_edges[np.searchsorted(timeline.input_edges, first, side="right") - 1])
         gained = observe(self._data.isel({self._dim: slice(first, None)}), self._layout, self._model)
-        return self._draw_up(gained, opening, self.n_stored - first)
+        return self._plan_write(gained, opening, self.n_stored - first)
 
     def run(self, writer: Writer) -> dict[str, Any]:
-        writer = replace(writer, approve=lambda tally: require_quality(self._options, tally))
-        batch: Tally | None = None
+        writer = replace(writer, approve=lambda summary: require_quality(self._options, summary))
+        batch: Summary | None = None
         if not self._root:
-            summary, was_written = writer.publish(self._blueprint, self._options.overwrite)
+            summary, was_written = writer.publish(self._plan, self._options.overwrite)
         elif was_written := self.n_stored < self._data.sizes[self._dim]:
             summary, batch = extend(writer, self._root, *self._batch(), self._dim, self.n_stored)
         else:

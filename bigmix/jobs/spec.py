@@ -48,7 +48,7 @@ class Section(BaseModel):
         return {name: getattr(self, name) for name in section.model_fields}
 
 
-class Layout(Section):
+class LayoutOptions(Section):
     variables: Names = option(None, "The variables that are features, as a,b.")
     feature_dim: str | None = option(None, "The dimension that holds the features.")
     time: str | None = option(None, "HMM: the dimension of time, or the variable that orders a table.")
@@ -58,7 +58,7 @@ class Layout(Section):
     sample_weight: str | None = option(None, "The variable that holds frequency weights.")
 
 
-class Reading(Section):
+class ReadingOptions(Section):
     separator: str | None = option(None, "CSV: the character between cells, or tab.")
     header_line: int | None = option(None, "CSV: the line that holds the names, or 0 if none does.", ge=0)
     encoding: str | None = option(None, "CSV: the encoding, if it is not UTF-8.")
@@ -70,7 +70,7 @@ class Reading(Section):
     text_columns: Names = option(None, "CSV: columns to keep as text, as a,b.")
 
 
-class Ingesting(Section):
+class IngestOptions(Section):
     variables: Names = option(None, "The variables to keep, as a,b.")
     feature_dim: str | None = option(None, "A dimension to keep whole in each chunk.")
     time: str | None = option(None, "Sort a long table by this variable, within each sequence.")
@@ -79,22 +79,22 @@ class Ingesting(Section):
     scratch: str | None = option(None, "The folder for the sort's files; by default the output's.")
 
 
-class Ingest(Ingesting, Reading):
+class Ingest(IngestOptions, ReadingOptions):
     input: str
     output: str
 
 
-class Input(Layout, Reading):
+class Input(LayoutOptions, ReadingOptions):
     input: str
 
 
-class Form(Section):
+class StartOptions(Section):
     covariance_type: str = option("full", "full, tied, diag or spherical.")
     start_from: str | None = option(None, "Refine this model instead of starting afresh. It may be the output.")
     fixed: Names = option(None, "The parameters of that model to hold, as a,b.")
 
 
-class Fitting(Section):
+class FitOptions(Section):
     family: Annotated[str | dict[str, str], BeforeValidator(_pairs)] = option(
         "gaussian",
         "gaussian, poisson, categorical or gaussian_mixture; or by variable, as rt=gaussian,corr=categorical.",
@@ -114,22 +114,22 @@ class Fitting(Section):
     )
 
 
-class Method(Section):
+class MethodOptions(Section):
     method: Literal["scaled", "log"] = option("scaled", "HMM: scaled or log; both are exact.")
 
 
-class Selecting(Section):
+class SelectOptions(Section):
     kind: Literal["mixture", "hmm"] = option("mixture", "mixture or hmm.")
     covariance_type: Names = option(None, "The types to compare, as a,b; by default all four.")
     criterion: Literal["bic", "aic", "held_out"] = option("bic", "bic, aic or held_out.")
     held_out: float | None = option(None, "The share of observations, or of sequences, to leave out.", gt=0, lt=1)
 
 
-class Select(Input, Selecting, Fitting, Method):
+class Select(Input, SelectOptions, FitOptions, MethodOptions):
     n_components: Annotated[list[int], BeforeValidator(_ranges)]
 
 
-class Fit(Form, Fitting, Method):
+class FitSection(StartOptions, FitOptions, MethodOptions):
     kind: Literal["mixture", "hmm"] = "mixture"
     n_components: int | None = Field(None, ge=1)
     n_states: int | None = Field(None, ge=1)
@@ -146,7 +146,7 @@ class Fit(Form, Fitting, Method):
         return self.n_components or self.n_states or 0
 
 
-class Scoring(Method):
+class ScoreOptions(MethodOptions):
     outputs: Names = option(None, "The result variables, as a,b.")
     overwrite: bool = option(False, "Replace an earlier bigmix result, even one that could be appended to.")
     append_along: str | None = option(None, "Score only what the input has gained along this dimension.")
@@ -156,7 +156,7 @@ class Scoring(Method):
     )
 
 
-class Score(Scoring):
+class ScoreSection(ScoreOptions):
     output: str
 
 
@@ -179,8 +179,8 @@ class Cluster(Section):
 class Job(Input):
     version: int = FORMAT_VERSION
     model: str
-    fit: Fit | None = None
-    score: Score | None = None
+    fit: FitSection | None = None
+    score: ScoreSection | None = None
     report: str | None = None
     cluster: Cluster = Cluster()
     records: str | None = None
@@ -198,7 +198,7 @@ S = TypeVar("S", bound=Section)
 def _in_words(fault: Mapping[str, Any]) -> str:
     key = ".".join(map(str, fault["loc"]))
     if fault["type"] == "extra_forbidden":
-        known = [name for section in (Job, Fit, Score, Cluster) for name in section.model_fields]
+        known = [name for section in (Job, FitSection, ScoreSection, Cluster) for name in section.model_fields]
         near = difflib.get_close_matches(str(fault["loc"][-1]), known, 1)
         return f"unknown key {key!r}" + "".join(f" (is it {name!r}?)" for name in near if name not in fault["loc"])
     if fault["type"] == "missing":

@@ -24,7 +24,7 @@ from bigmix.labelled.time.step import Step
 from bigmix.labelled.time.timeline import DEFAULT_TIME, Timeline, choose_axes, in_time_order, time_last
 from bigmix.labelled.weights import weighted
 from bigmix.models import Model
-from bigmix.models.spec import Blank
+from bigmix.models.spec import ModelSpec
 from bigmix.schema import FAULT, Feature, Layout, Schema
 
 
@@ -115,7 +115,7 @@ def _feature_keys(
     return {name: key for name, key in keys.items() if name is None or name not in roles}
 
 
-def observe(data: Data, keywords: LayoutKeywords, subject: Model | Blank) -> Observations:
+def observe(data: Data, keywords: LayoutKeywords, subject: Model | ModelSpec) -> Observations:
     """Lay out `data` for a model, with its features in that model's order, or for one still to fit."""
     if unknown := keywords.keys() - LayoutKeywords.__annotations__.keys():
         raise TypeError(f"Unexpected keyword argument {listing(sorted(unknown))}.")
@@ -139,7 +139,7 @@ def observe(data: Data, keywords: LayoutKeywords, subject: Model | Blank) -> Obs
     keys = _feature_keys(
         dataset,
         keys,
-        subject.variables if variables is None and isinstance(subject, Blank) else variables,
+        subject.variables if variables is None and isinstance(subject, ModelSpec) else variables,
         roles,
         model,
     )

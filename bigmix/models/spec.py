@@ -12,7 +12,7 @@ from bigmix.schema import Feature
 
 
 @dataclass(frozen=True)
-class Blank:
+class ModelSpec:
     kind: str
     family: str | Mapping[str, str]
 

@@ -13,7 +13,7 @@ import xarray as xr
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.labelled.observations import Observations
 from bigmix.plot.thinning import classes_of, coordinate_text, has_classes, name_in
-from bigmix.storage.results.chunk_tasks import Tally, added
+from bigmix.storage.results.chunk_tasks import Summary, added
 from bigmix.storage.results.writer import summary_of
 
 N_LEAST_LIKELY = 10
@@ -22,7 +22,7 @@ _MOST_COLUMNS, _FAN_IN = 6, 64
 
 @dataclass(frozen=True)
 class _Low:
-    tally: Tally
+    summary: Summary
     values: Floats
     positions: Integers
     """(observations, dimensions)"""
@@ -32,13 +32,13 @@ def _merged(*parts: _Low) -> _Low:
     """Ties go by position, so an HMM's first impossible step comes before those that follow from it."""
     values, positions = np.concatenate([p.values for p in parts]), np.concatenate([p.positions for p in parts])
     order = np.lexsort([*positions.T[::-1], values])[:N_LEAST_LIKELY]
-    return _Low(added(part.tally for part in parts), values[order], positions[order])
+    return _Low(added(part.summary for part in parts), values[order], positions[order])
 
 
 def _of_chunk(chunk: Floats, origin: list[int]) -> _Low:
     flat = chunk.reshape(-1)
     seen = flat[~np.isnan(flat)]
-    tally = {
+    summary = {
         "log_likelihood": float(seen.sum()),
         "n_observations": len(seen),
         "n_missing": len(flat) - len(seen),
@@ -46,7 +46,7 @@ def _of_chunk(chunk: Floats, origin: list[int]) -> _Low:
     }
     bound = np.partition(seen, N_LEAST_LIKELY)[N_LEAST_LIKELY] if len(seen) > N_LEAST_LIKELY else np.inf
     rows = np.append(np.flatnonzero(flat < bound), np.flatnonzero(flat == bound)[:N_LEAST_LIKELY])
-    return _Low(tally, flat[rows], np.column_stack(np.unravel_index(rows, chunk.shape)) + origin)
+    return _Low(summary, flat[rows], np.column_stack(np.unravel_index(rows, chunk.shape)) + origin)
 
 
 def _lowest(log_density: xr.DataArray) -> _Low:
@@ -94,13 +94,13 @@ def _table(scores: xr.Dataset, low: _Low, observations: Observations | None) -> 
     return pd.DataFrame({**columns, "log-density": low.values})
 
 
-def survey(scores: xr.Dataset, observations: Observations | None) -> tuple[Tally, pd.DataFrame | None]:
+def survey(scores: xr.Dataset, observations: Observations | None) -> tuple[Summary, pd.DataFrame | None]:
     """The counts and, if the scores hold `log_density`, the least likely observations."""
     stored = summary_of(scores.attrs)
     if "log_density" in scores.data_vars:
         low = _lowest(scores["log_density"])
         # The stored total comes last because it knows the sample weights.
-        return low.tally | stored, _table(scores, low, observations) if len(low.values) else None
+        return low.summary | stored, _table(scores, low, observations) if len(low.values) else None
     if "n_observations" not in stored and has_classes(scores):
         label = classes_of(scores)["label"]
         labelled = int((label >= 0).sum())

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from bigmix.errors import BusyError
-from bigmix.faults import is_passing
+from bigmix.faults import is_transient
 from bigmix.storage.location import Location
 
 Confirm = Callable[[], None]
@@ -120,7 +120,7 @@ class _Lease:
             except BusyError:
                 return
             except Exception as error:
-                if not is_passing(error):
+                if not is_transient(error):
                     raise
 
     def confirm(self) -> None:

@@ -8,28 +8,28 @@ import numpy as np
 from bigmix.emissions.base import Emission, Form
 from bigmix.emissions.projected import Projected, Projection
 from bigmix.errors import BigmixError, ObservationError
-from bigmix.fitting.initialise import Starter
+from bigmix.fitting.initialise import Initialiser
 from bigmix.fitting.ordering import aligned_order, fresh_order
-from bigmix.fitting.restarts import cost_per_row, race
-from bigmix.fitting.subsample import Pool, Sample
+from bigmix.fitting.restarts import best_of_restarts, cost_per_row
+from bigmix.fitting.subsample import Reservoir, Sample
 from bigmix.inference.categories import recoded
 from bigmix.inference.rows import Rows
 from bigmix.kernels.memory import Integers
 from bigmix.labelled.features import match_features
 from bigmix.models import Model
 from bigmix.models.serialise import model_hash
-from bigmix.models.spec import Blank
+from bigmix.models.spec import ModelSpec
 from bigmix.schema import Feature
 from bigmix.training.options import Options
 
-_POOL_ROWS, _POOL_VALUES, _FEWEST_POOL_ROWS = 100_000, 2_500_000, 2000
-_RACE_ROWS = {"mixture": 12_000, "hmm": 25_000}
+_MOST_ROWS, _MOST_VALUES, _FEWEST_ROWS = 100_000, 2_500_000, 2000
+_RESTART_ROWS = {"mixture": 12_000, "hmm": 25_000}
 # The multiply-adds of one EM step on the large sample.
 _LARGE_STEP = 6e8
 
 
-def pool_size(n_features: int) -> int:
-    return max(min(_POOL_ROWS, _POOL_VALUES // n_features), _FEWEST_POOL_ROWS)
+def reservoir_size(n_features: int) -> int:
+    return max(min(_MOST_ROWS, _MOST_VALUES // n_features), _FEWEST_ROWS)
 
 
 def _suits(emission: Emission, sample: Sample) -> bool:
@@ -42,13 +42,13 @@ def _suits(emission: Emission, sample: Sample) -> bool:
 
 
 @dataclass(frozen=True)
-class Starting:
-    """The pool's values, and the models that start from it, are those after the projection."""
+class Search:
+    """The reservoir's values, and the models that start from it, are those after the projection."""
 
-    blank: Blank
+    spec: ModelSpec
     features: Sequence[Feature]
     options: Options
-    pool: Pool
+    reservoir: Reservoir
     projection: Projection | None
 
     def _neutral(self, sample: Sample, form: Form) -> Emission:
@@ -62,7 +62,7 @@ class Starting:
                 f"There are more components ({form.n_components}) "
                 f"than distinct observations ({len(sample.values)}). Fit fewer."
             )
-        return self.blank.neutral(features, sample.values, self.pool.vocabularies, form)
+        return self.spec.neutral(features, sample.values, self.reservoir.vocabularies, form)
 
     def _order(self, emission: Emission, sample: Sample) -> Integers:
         earlier, projection = self.options.align_to, self.projection
@@ -81,12 +81,12 @@ class Starting:
 
     def start(self, form: Form) -> tuple[Model, list[str], int]:
         """The race's winner, its warnings, and the size of the sample that is to guide it."""
-        size = max(_RACE_ROWS[self.blank.kind], 40 * form.n_components)
-        small = self.pool.sample(size)
-        starter = Starter(self._neutral(small, form), self.options.fixed_values)
-        large_size = int(np.clip(_LARGE_STEP // cost_per_row(starter.neutral, small), 2 * size, _POOL_ROWS))
-        large = small if small.is_whole else self.pool.sample(large_size)
-        if not _suits(starter.neutral, large):  # The first pass finds the value again, and can name its place.
-            return starter.untrained(small), [], 0
-        model, warnings = race(starter, small, large, self.options.settings, self.options.seed)
+        size = max(_RESTART_ROWS[self.spec.kind], 40 * form.n_components)
+        small = self.reservoir.sample(size)
+        initialiser = Initialiser(self._neutral(small, form), self.options.fixed_values)
+        large_size = int(np.clip(_LARGE_STEP // cost_per_row(initialiser.neutral, small), 2 * size, _MOST_ROWS))
+        large = small if small.is_whole else self.reservoir.sample(large_size)
+        if not _suits(initialiser.neutral, large):  # The first pass finds the value again, and can name its place.
+            return initialiser.untrained(small), [], 0
+        model, warnings = best_of_restarts(initialiser, small, large, self.options.settings, self.options.seed)
         return self._numbered(model, small), warnings, 0 if large.is_whole else large_size

@@ -9,39 +9,39 @@ import numpy as np
 
 from bigmix.chunked.executor import passes_over
 from bigmix.chunked.moments import moments
-from bigmix.chunked.reservoir import draw_pool
+from bigmix.chunked.reservoir import draw_reservoir
 from bigmix.emissions.base import Form
 from bigmix.emissions.projected import Projected, Projection
 from bigmix.errors import BigmixError, listing
-from bigmix.fitting.acceleration import Accelerated
-from bigmix.fitting.em import NO_OBSERVATIONS, Ascent, passes
-from bigmix.fitting.fit import Fit, outcome
-from bigmix.fitting.subsample import Pool
+from bigmix.fitting.acceleration import AcceleratedEM
+from bigmix.fitting.em import NO_OBSERVATIONS, EMRun, passes
+from bigmix.fitting.fit import Fit, fit_of_run
+from bigmix.fitting.subsample import Reservoir
 from bigmix.labelled.features import match_features
 from bigmix.labelled.observations import Observations
 from bigmix.models import Model
 from bigmix.models.serialise import model_hash
-from bigmix.models.spec import Blank
+from bigmix.models.spec import ModelSpec
 from bigmix.parameters import names_of
 from bigmix.storage.checkpoint import Checkpoint
 from bigmix.storage.fingerprint import digest, fingerprint
 from bigmix.training.options import Callback, Options
 from bigmix.training.reduction import Reduction
-from bigmix.training.search import Starting, pool_size
+from bigmix.training.search import Search, reservoir_size
 
 
 @dataclass(frozen=True)
 class Trainer:
     """Fits one model for each of `forms`, sharing every read; or, with none, refines `subject`."""
 
-    subject: Model | Blank
+    subject: Model | ModelSpec
     observations: Observations
     options: Options
     forms: Sequence[Form] = ()
 
     def __post_init__(self) -> None:
         options = self.options
-        if isinstance(self.subject, Blank):
+        if isinstance(self.subject, ModelSpec):
             self._reduction  # noqa: B018  It checks its options.
             if options.settings.rules.fixed and not options.fixed_values:
                 raise BigmixError("A fresh fit has no values to hold. Give fixed as {name: values}, or use refine.")
@@ -54,7 +54,7 @@ class Trainer:
 
     @cached_property
     def _reduction(self) -> Reduction:
-        assert isinstance(self.subject, Blank)
+        assert isinstance(self.subject, ModelSpec)
         features = self.observations.features
         is_real = [family.is_continuous for family in self.subject.families(features)]
         return Reduction(features, is_real, self.options.standardize, self.options.pca)
@@ -91,33 +91,31 @@ class Trainer:
         }
         return self.identity(start, self.observations.schema.record(), forms, record)
 
-    def _ascents(
-        self, blocks: Any, checkpoint: Checkpoint, is_lenient: bool
-    ) -> tuple[list[Any], Projection | None, int]:
-        """For each form its ascent and warnings, or its error; the projection; and the passes made."""
-        assert isinstance(self.subject, Blank)
+    def _runs(self, blocks: Any, checkpoint: Checkpoint, is_lenient: bool) -> tuple[list[Any], Projection | None, int]:
+        """For each form its run and warnings, or its error; the projection; and the passes made."""
+        assert isinstance(self.subject, ModelSpec)
         options, reduction, projection = self.options, self._reduction, None
         if any(each is not None for each in reduction.joint):
             projection = reduction.projection(checkpoint.recall("moments", partial(moments, blocks, reduction.joint)))
         is_categorical = [family.takes_categories for family in self.subject.families(self.observations.features)]
-        size = pool_size(projection.n_reduced if projection else len(is_categorical))
-        draw = partial(draw_pool, blocks, size, options.seed, is_categorical, self.kind == "hmm", projection)
-        pool = Pool.from_record(checkpoint.recall("sample", lambda: draw().record()))
-        if not len(pool.values):
+        size = reservoir_size(projection.n_reduced if projection else len(is_categorical))
+        draw = partial(draw_reservoir, blocks, size, options.seed, is_categorical, self.kind == "hmm", projection)
+        reservoir = Reservoir.from_record(checkpoint.recall("sample", lambda: draw().record()))
+        if not len(reservoir.values):
             raise BigmixError(NO_OBSERVATIONS)
-        starting = Starting(self.subject, self.observations.features, options, pool, projection)
+        search = Search(self.subject, self.observations.features, options, reservoir, projection)
         entries: list[Any] = []
         for form in self.forms:
             try:
-                model, warnings, size = checkpoint.recall("start", partial(starting.start, form))
+                model, warnings, size = checkpoint.recall("start", partial(search.start, form))
             except BigmixError as error:
                 if not is_lenient:
                     raise
                 entries.append(error)
                 continue
             _require_known(model, options)
-            entries.append((Accelerated(model, options.settings, pool.sample(size) if size else None), warnings))
-        return entries, projection, pool.n_passes + (projection is not None)
+            entries.append((AcceleratedEM(model, options.settings, reservoir.sample(size) if size else None), warnings))
+        return entries, projection, reservoir.n_passes + (projection is not None)
 
     def run(self, callback: Callback | None, checkpoint: Checkpoint, *, is_lenient: bool = False) -> list[Any]:
         """A `Fit` for each form. If `is_lenient`, a form that cannot be started has its error instead."""
@@ -130,24 +128,24 @@ class Trainer:
             if isinstance(subject, Model):
                 _require_known(subject, self.options)
                 start = subject.setting(self.options.fixed_values)
-                entries, projection, n_passes = [(Ascent(start, self.options.settings), [])], None, 0
+                entries, projection, n_passes = [(EMRun(start, self.options.settings), [])], None, 0
             else:
-                entries, projection, n_passes = self._ascents(read.blocks, checkpoint, is_lenient)
+                entries, projection, n_passes = self._runs(read.blocks, checkpoint, is_lenient)
 
-            def dressed(model: Model) -> Model:
+            def with_projection(model: Model) -> Model:
                 return model.replace(emission=Projected.of(model.emission, projection)) if projection else model
 
-            def fit_of(ascent: Ascent, warnings: list[str]) -> Fit:
-                fit = outcome(ascent, n_passes)
+            def fit_of(run: EMRun, warnings: list[str]) -> Fit:
+                fit = fit_of_run(run, n_passes)
                 return replace(
-                    fit, model=dressed(fit.model).replace(schema=schema), warnings=(*fit.warnings, *warnings)
+                    fit, model=with_projection(fit.model).replace(schema=schema), warnings=(*fit.warnings, *warnings)
                 )
 
             running = [entry for entry in entries if isinstance(entry, tuple)]
             evaluate = checkpoint.remembering(
-                lambda models, learn: read(list(map(dressed, models)), learn), read.memory
+                lambda models, learn: read(list(map(with_projection, models)), learn), read.memory
             )
-            for _ in passes([ascent for ascent, _ in running], evaluate):
+            for _ in passes([run for run, _ in running], evaluate):
                 if callback is not None:
                     callback(fit_of(*max(running, key=lambda entry: entry[0].n_passes)))
         return [fit_of(*entry) if isinstance(entry, tuple) else entry for entry in entries]

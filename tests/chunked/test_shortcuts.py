@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bigmix as bm
 from bigmix.chunked.hmm.executor import HmmPasses
-from bigmix.inference.hmm.forward import trail_bytes
+from bigmix.inference.hmm.forward import cache_bytes
 from bigmix.labelled.observations import observe
 from tests.builders import (
     blocks_of,
@@ -153,7 +153,7 @@ def test_tables_across_seams(seed):
     x[rng.random(x.shape) < rng.choice([0, 0.2])] = np.nan
     table = as_table(rng, x, [1000, 3, 2500, 1, *rng.choice([2, 30, 499, 1001, 2500], 8)])
     layout = {"sequence": "id", "sample_weight": "w", "variables": "x"}
-    with blocks_of(500 * trail_bytes(model.n_states)):
+    with blocks_of(500 * cache_bytes(model.n_states)):
         source = observe(table.chunk(row=500), layout, model).source
         assert HmmPasses(source, model.n_states, "scaled").memory["tries_seams"]
         assert_exact(model, table.chunk(row=500), table, **layout)

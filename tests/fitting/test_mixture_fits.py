@@ -4,7 +4,7 @@ import pytest
 from sklearn.mixture import GaussianMixture
 
 import bigmix as bm
-from bigmix.fitting.em import Ascent, Settings
+from bigmix.fitting.em import EMRun, Settings
 from tests.builders import COVARIANCE_TYPES, draw, normals, random_mixture, uniform_mixture
 
 
@@ -95,10 +95,10 @@ def test_a_fit_that_cannot_be_made_says_why(x, keywords, message):
 
 def test_a_fall_keeps_the_better_model():
     start = uniform_mixture(normals(0))
-    ascent = Ascent(start, Settings())
+    run = EMRun(start, Settings())
     sums = {"counts": np.array([2.0]), "first": np.array([[1.0]]), "second": np.array([[4.0]])}
     for log_likelihood in (-5.0, -6.0):
-        ascent.receive(
+        run.receive(
             {
                 "log_likelihood": log_likelihood,
                 "observed": 2,
@@ -107,7 +107,7 @@ def test_a_fall_keeps_the_better_model():
                 "occupancy": np.array([2.0]),
             }
         )
-    assert (ascent.stop_reason, ascent.model, ascent.history) == ("decreased", start, [-5.0])
+    assert (run.stop_reason, run.model, run.history) == ("decreased", start, [-5.0])
 
 
 def test_old_faithful(real_data):

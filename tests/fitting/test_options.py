@@ -1,4 +1,4 @@
-"""The options that number components, and those that hold or smooth parameters."""
+"""The options that number components, and those that hold or backward_recursion parameters."""
 
 import numpy as np
 import pytest

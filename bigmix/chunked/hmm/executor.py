@@ -10,14 +10,14 @@ from dask.task_spec import TaskRef
 
 from bigmix.chunked.blocks import Block, Index, unique_name
 from bigmix.chunked.graphs import add_call, add_constant, add_each, add_tree, compute, lazy_item
-from bigmix.chunked.hmm.message_graph import Message, Passage
-from bigmix.chunked.hmm.plan import ALL, Chains, Cut
+from bigmix.chunked.hmm.message_graph import Message, MessageGraph
+from bigmix.chunked.hmm.plan import ALL, Cut, SequencePlan
 from bigmix.chunked.plan import sizes
 from bigmix.chunked.reading import Graph
 from bigmix.chunked.source import Source
 from bigmix.emissions.base import Statistics
 from bigmix.inference.hmm import boundaries, e_step, posteriors
-from bigmix.inference.hmm.forward import Recursion, Runner, forgets
+from bigmix.inference.hmm.forward import ForwardPass, Recursion, is_mixing
 from bigmix.inference.hmm.posteriors import LOOKING_AHEAD, OF_PATHS, Segments
 from bigmix.inference.imputation import imputed
 from bigmix.inference.outputs import FILTER_STATE, IMPUTED, OUTPUTS
@@ -26,7 +26,7 @@ from bigmix.models import HMM
 
 
 def _block_totals(
-    learn: bool, block: Block, runner: Runner, segments: Segments, pasts: Floats, futures: Floats
+    learn: bool, block: Block, runner: ForwardPass, segments: Segments, pasts: Floats, futures: Floats
 ) -> Statistics:
     return e_step.totals(runner, segments, pasts, futures, learn)
 
@@ -52,11 +52,11 @@ class HmmPasses:
     """
 
     def __init__(self, source: Source, n_states: int, method: str, forgetful: bool = True) -> None:
-        self._chains = self._seam_chains = Chains(source, n_states, n_states, forgetful)
+        self._chains = self._seam_chains = SequencePlan(source, n_states, n_states, forgetful)
         self._method: Any = method
         self.memory = {"tries_seams": forgetful and self._chains.suit_seams}
         if self.memory["tries_seams"] and not self._chains.by_transfers:
-            self._seam_chains = Chains(source, n_states, n_states, forgetful, for_seams=True)
+            self._seam_chains = SequencePlan(source, n_states, n_states, forgetful, for_seams=True)
         self.blocks = self._seam_chains.blocks
 
     def _by_seams(self, recursions: Sequence[Recursion]) -> list[Statistics] | None:
@@ -70,7 +70,7 @@ class HmmPasses:
         return compute(graph, add_tree(graph, totals, _add_all))
 
     def _by_messages(self, recursions: Sequence[Recursion], learn: bool) -> list[Statistics]:
-        passage = Passage(
+        passage = MessageGraph(
             self._chains, recursions, partial(_block_totals, learn), looks_ahead=learn, only_ends=not learn
         )
         parts = [passage.results[index] for index in sorted(passage.results)]
@@ -91,7 +91,7 @@ def _block_scores(
     outputs: Sequence[str],
     is_table: bool,
     block: Block,
-    runner: Runner,
+    runner: ForwardPass,
     segments: Segments,
     pasts: Floats,
     futures: Floats,
@@ -112,7 +112,9 @@ def _joined(each: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
     return {name: values for results in each for name, values in results.items()}
 
 
-def by_sequence(chains: Chains, graph: Graph, tasks: Mapping[Index, TaskRef], item: str, extra: list[Any]) -> da.Array:
+def by_sequence(
+    chains: SequencePlan, graph: Graph, tasks: Mapping[Index, TaskRef], item: str, extra: list[Any]
+) -> da.Array:
     """The array of an item that each block gives for the sequences that end in it."""
     ends = [index for index, cut in chains.cuts.items() if cut.has_ends]
     if chains.blocks.source.sequence_edges is None:
@@ -129,7 +131,7 @@ def _as_opening(count: int, states: Floats) -> Message:
     return Message(ALL, [states.reshape(-1, states.shape[-1])] * count)
 
 
-def _openings(states: da.Array, chains: Chains, count: int) -> Callable[[Graph, Index], TaskRef]:
+def _openings(states: da.Array, chains: SequencePlan, count: int) -> Callable[[Graph, Index], TaskRef]:
     states, name = states.rechunk((*map(sizes, chains.blocks.plan.blocks[:-1]), -1)), unique_name("opening")
 
     def opening(graph: Graph, column: Index) -> TaskRef:
@@ -145,15 +147,15 @@ def hmm_scores(
 ) -> tuple[dict[str, da.Array], dict[Any, Any]]:
     """The results, and the keys of the messages. `opening` is the filter state of earlier steps."""
     k, is_table = model.n_states, source.sequence_edges is not None
-    chains = Chains(
+    chains = SequencePlan(
         source,
         k,
         max(k, sum(OUTPUTS[name].bytes_per_row(k, model.emission.n_features) for name in outputs)),
-        forgets(model),
+        is_mixing(model),
     )
     methods: list[Any] = [("log" if "log_responsibility" in outputs else method)] * (not set(outputs) <= set(OF_PATHS))
     methods += ["viterbi"] * (not set(outputs).isdisjoint(OF_PATHS))
-    passage = Passage(
+    passage = MessageGraph(
         chains,
         [Recursion(model, each) for each in methods],
         partial(_block_scores, tuple(outputs), is_table),

@@ -11,15 +11,15 @@ from dask.task_spec import Task, TaskRef
 
 from bigmix.chunked.blocks import Block, Index, unique_name
 from bigmix.chunked.graphs import add_call, add_constant
-from bigmix.chunked.hmm.plan import ALL, Chains, Cut, message_bytes
+from bigmix.chunked.hmm.plan import ALL, Cut, SequencePlan, message_bytes
 from bigmix.chunked.plan import block_bytes, largest_cell
 from bigmix.inference.hmm.e_step import sweep
-from bigmix.inference.hmm.forward import Recursion, Runner
+from bigmix.inference.hmm.forward import ForwardPass, Recursion
 from bigmix.inference.hmm.posteriors import Segments
 from bigmix.inference.hmm.scan import scan, scan_back, transfers
 from bigmix.kernels.memory import Floats
 
-Work = Callable[[Block, Runner, Segments, Floats, Floats], Any]
+Work = Callable[[Block, ForwardPass, Segments, Floats, Floats], Any]
 """Finishes a block for one recursion, given its pasts and futures, and carries them across."""
 
 
@@ -34,14 +34,14 @@ class Message:
 
 def _set_up(
     block: Block, cut: Cut, recursions: Sequence[Recursion], given: Sequence[Message]
-) -> list[tuple[Runner, Segments, Floats, Floats]]:
+) -> list[tuple[ForwardPass, Segments, Floats, Floats]]:
     rows, segments = block.rows(recursions[0].model.emission.vocabularies), cut.segments(block)
     pasts = [recursion.first_pasts(len(segments)) for recursion in recursions]
     futures = [recursion.last_futures(len(segments)) for recursion in recursions]
     for message in given:
         for own, sent in (*zip(pasts, message.pasts, strict=False), *zip(futures, message.futures, strict=False)):
             own[message.which] = sent
-    return [(Runner(r, rows), segments, p, f) for r, p, f in zip(recursions, pasts, futures, strict=True)]
+    return [(ForwardPass(r, rows), segments, p, f) for r, p, f in zip(recursions, pasts, futures, strict=True)]
 
 
 def _sweep(block: Block, cut: Cut, recursions: Sequence[Recursion], *given: Message) -> Message:
@@ -91,7 +91,7 @@ def _scan(
     return [Message(segments, *zip(*both, strict=True)) for segments, *both in zip(which, *each, strict=True)]
 
 
-class Passage:
+class MessageGraph:
     """One graph over the blocks. `results[index]` is the list of `work`'s results, one for each recursion.
 
     Without `looks_ahead` no futures are passed. With `only_ends`, blocks in which no sequence ends
@@ -100,7 +100,7 @@ class Passage:
 
     def __init__(
         self,
-        chains: Chains,
+        chains: SequencePlan,
         recursions: Sequence[Recursion],
         work: Work,
         *,

@@ -14,15 +14,15 @@ import numpy as np
 from bigmix.chunked.blocks import Block, Blocks, Index
 from bigmix.chunked.plan import Plan, block_bytes, largest_cell, read_grid, rows_per_block, sizes, split
 from bigmix.chunked.source import Source
-from bigmix.inference.hmm.forward import trail_bytes
+from bigmix.inference.hmm.forward import cache_bytes
 from bigmix.inference.hmm.posteriors import Segments
 from bigmix.kernels.memory import Integers
 
 ALL, NONE, FIRST, LAST = slice(None), slice(0), slice(0, 1), slice(-1, None)
 
-# Chains of blocks that should run side by side, where sequences cannot be split in time.
+# SequencePlan of blocks that should run side by side, where sequences cannot be split in time.
 _COLUMNS = 8
-# A transfer costs K recursions until the chain forgets its start, which takes some tens of steps.
+# A transfer costs K recursions until the chain is_mixing its start, which takes some tens of steps.
 _STEPS_PER_STATE_WORTH_A_TRANSFER = 24
 _STEPS_WORTH_A_SEAM = 256
 # All transfers of a column of blocks wait in memory for its scan. They may take the room of this many blocks.
@@ -61,7 +61,7 @@ def _plan(source: Source, n_states: int, extra_bytes_per_row: int) -> Plan:
     time = len(source.shape) - 1
     axes, cost = range(time + 1), extra_bytes_per_row + source.bytes_per_row * (time > 0)
     slabs = read_grid(source, rows_per_block(source, cost), axes[::-1], axes)
-    most_steps = max(1, block_bytes() // trail_bytes(n_states))
+    most_steps = max(1, block_bytes() // cache_bytes(n_states))
     longest = typical = max(1, *sizes(slabs[time]))
     if source.sequence_edges is not None and source.n_rows:
         longest = np.diff(source.sequence_edges).max()
@@ -76,16 +76,16 @@ def _suit_transfers(plan: Plan, n_states: int) -> bool:
     return is_long and held <= _BLOCKS_OF_TRANSFERS * block_bytes()
 
 
-class Chains:
+class SequencePlan:
     """The blocks of a source of sequences, and the way in which messages cross their edges.
 
     `by_transfers` runs all blocks at once and joins them with a scan. Otherwise each column of
     blocks is swept in time order, and cut narrow enough for several to run side by side. A model that
-    `forgets` its start makes transfers cheap. Blocks `for_seams` are never cut for sweeps.
+    `is_mixing` its start makes transfers cheap. Blocks `for_seams` are never cut for sweeps.
     """
 
     def __init__(
-        self, source: Source, n_states: int, extra_bytes_per_row: int, forgets: bool, *, for_seams: bool = False
+        self, source: Source, n_states: int, extra_bytes_per_row: int, is_mixing: bool, *, for_seams: bool = False
     ) -> None:
         plan = _plan(source, n_states, extra_bytes_per_row)
         self.times, self._n_states = range(len(plan.blocks[-1]) - 1), n_states
@@ -94,7 +94,7 @@ class Chains:
             for_seams
             or self._has_few_sequences
             or len(self.times) == 1
-            or (forgets and _suit_transfers(plan, n_states))
+            or (is_mixing and _suit_transfers(plan, n_states))
         )
         if not self.by_transfers:
             pieces = math.ceil(_COLUMNS / math.prod(len(edges) - 1 for edges in plan.blocks[:-1]))

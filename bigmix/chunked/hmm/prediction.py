@@ -9,18 +9,20 @@ import numpy as np
 from bigmix.chunked.blocks import Block, unique_name
 from bigmix.chunked.graphs import add_call
 from bigmix.chunked.hmm.executor import by_sequence
-from bigmix.chunked.hmm.message_graph import Passage
-from bigmix.chunked.hmm.plan import Chains
+from bigmix.chunked.hmm.message_graph import MessageGraph
+from bigmix.chunked.hmm.plan import SequencePlan
 from bigmix.chunked.source import Source
 from bigmix.inference.hmm.e_step import sweep
-from bigmix.inference.hmm.forward import Recursion, Runner, forgets, observed_stops
+from bigmix.inference.hmm.forward import ForwardPass, Recursion, is_mixing, observed_stops
 from bigmix.inference.hmm.posteriors import Segments
 from bigmix.kernels.hmm.steps import OWN
 from bigmix.kernels.memory import Floats
 from bigmix.models import HMM
 
 
-def _after_last_observed(block: Block, runner: Runner, segments: Segments, pasts: Floats, futures: Floats) -> Floats:
+def _after_last_observed(
+    block: Block, runner: ForwardPass, segments: Segments, pasts: Floats, futures: Floats
+) -> Floats:
     """Log-weights for each segment; NaN for one with no observation."""
     starts, stops = segments.bounds
     ends = observed_stops(runner.rows, starts, stops)
@@ -44,8 +46,8 @@ def _latest(
 
 def next_states(model: HMM, source: Source, method: Any) -> da.Array:
     """(*sequences, states)."""
-    chains = Chains(source, model.n_states, model.n_states, forgets(model))
-    passage = Passage(chains, [Recursion(model, method)], _after_last_observed, looks_ahead=False)
+    chains = SequencePlan(source, model.n_states, model.n_states, is_mixing(model))
+    passage = MessageGraph(chains, [Recursion(model, method)], _after_last_observed, looks_ahead=False)
     crossings, name, tasks = {chain[-1][0]: chain for chain in chains.crossings()}, unique_name("ending"), {}
     for index, cut in chains.cuts.items():
         if cut.has_ends:

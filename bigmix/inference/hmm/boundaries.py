@@ -14,8 +14,8 @@ import numpy as np
 from bigmix.emissions.base import Statistics, add
 from bigmix.errors import ObservationError
 from bigmix.inference.hmm import e_step
-from bigmix.inference.hmm.burn_in import Zones, settle
-from bigmix.inference.hmm.forward import Recursion, Runner, observed_stops, rows_between
+from bigmix.inference.hmm.burn_in import BurnIn, burn_in
+from bigmix.inference.hmm.forward import ForwardPass, Recursion, observed_stops, rows_between
 from bigmix.inference.hmm.posteriors import Segments
 from bigmix.inference.rows import Rows
 from bigmix.kernels.hmm.steps import OWN
@@ -50,9 +50,9 @@ class Run:
     tail: Edge
 
 
-def _heads(runners: Sequence[Runner], starts: Integers, limits: Integers) -> tuple[Integers, Array, list[Floats]]:
+def _heads(runners: Sequence[ForwardPass], starts: Integers, limits: Integers) -> tuple[Integers, Array, list[Floats]]:
     """The stops of zones that serve every recursion, whether there are such, and each recursion's pasts."""
-    each = [settle(runner, starts, limits) for runner in runners]
+    each = [burn_in(runner, starts, limits) for runner in runners]
     stops = np.max([zones.stops for zones in each], axis=0)
     pasts = [zones.pasts for zones in each]
     for runner, zones, past in zip(runners, each, pasts, strict=True):
@@ -61,14 +61,14 @@ def _heads(runners: Sequence[Runner], starts: Integers, limits: Integers) -> tup
     return stops, np.all([zones.separate for zones in each], axis=0), pasts
 
 
-def _tails(runners: Sequence[Runner], limits: Integers, stops: Integers) -> tuple[Integers, Array, list[Floats]]:
+def _tails(runners: Sequence[ForwardPass], limits: Integers, stops: Integers) -> tuple[Integers, Array, list[Floats]]:
     """As `_heads`: the starts of the zones, whether there are such, and each recursion's futures."""
     starts, separate = stops.copy(), np.zeros(len(stops), bool)
     futures = [runner.recursion.last_futures(len(stops)) for runner in runners]
     wanting, length = np.arange(len(stops)), _FIRST_TAIL
     while len(wanting):
         starts[wanting] = np.maximum(stops[wanting] - length, limits[wanting])
-        each: list[Zones] = [settle(runner, starts[wanting], stops[wanting]) for runner in runners]
+        each: list[BurnIn] = [burn_in(runner, starts[wanting], stops[wanting]) for runner in runners]
         separate[wanting] = np.all([zones.separate for zones in each], axis=0)
         for future, zones in zip(futures, each, strict=True):
             future[wanting] = zones.futures
@@ -77,7 +77,7 @@ def _tails(runners: Sequence[Runner], limits: Integers, stops: Integers) -> tupl
 
 
 def _finish(
-    runner: Runner, starts: Integers, stops: Integers, pasts: Floats, futures: Floats, begins: Array
+    runner: ForwardPass, starts: Integers, stops: Integers, pasts: Floats, futures: Floats, begins: Array
 ) -> Statistics:
     weights, sums = runner.weights_at(starts), e_step.learn(runner, starts, stops, pasts, futures)
     return sums | e_step.of_ends(pasts, weights) | {"initial": e_step.of_starts(futures[begins], weights[begins])}
@@ -85,7 +85,7 @@ def _finish(
 
 def open_run(recursions: Sequence[Recursion], rows: Rows, segments: Segments) -> Run | None:
     """One block as a run. None if a sequence does not forget its past soon enough."""
-    runners, (starts, stops) = [Runner(recursion, rows) for recursion in recursions], segments.bounds
+    runners, (starts, stops) = [ForwardPass(recursion, rows) for recursion in recursions], segments.bounds
     heads, tails = (np.delete(np.arange(len(segments)), each) for each in (segments.beginning, segments.ending))
     pasts = [recursion.first_pasts(len(segments)) for recursion in recursions]
     futures = [recursion.last_futures(len(segments)) for recursion in recursions]
@@ -133,7 +133,7 @@ def _stitch(recursions: Sequence[Recursion], before: Run | None, after: Run | No
     starts = stops - lengths.sum(axis=1)
     try:
         seam = [
-            _finish(Runner(recursion, rows), starts, stops, pasts.copy(), futures.copy(), tail.begins)
+            _finish(ForwardPass(recursion, rows), starts, stops, pasts.copy(), futures.copy(), tail.begins)
             for recursion, pasts, futures in zip(recursions, tail.messages, head.messages, strict=True)
         ]
     except ObservationError:  # Zero likelihood, at a place that only a pass over whole blocks can name.

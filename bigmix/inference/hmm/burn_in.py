@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigmix.inference.hmm.batched import Abreast, chosen
-from bigmix.inference.hmm.forward import Runner
+from bigmix.inference.hmm.batched import BatchedPass, chosen
+from bigmix.inference.hmm.forward import ForwardPass
 from bigmix.kernels.hmm.steps import AHEAD, OWN, SEEN
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.parameters import log_of
@@ -20,7 +20,7 @@ _FIRST_STRETCH = 16
 _ROUNDING = 1e-14
 
 
-class Zones(NamedTuple):
+class BurnIn(NamedTuple):
     stops: Integers
     transfers: Floats
     """(zones, states, past): the past that leaves a zone, for each state in which it might be entered."""
@@ -55,11 +55,11 @@ def _have_met(transfers: Floats) -> Array:
     return np.asarray((agrees | (transfers[..., OWN] == -np.inf)).all(axis=1))
 
 
-def carry(runner: Runner, starts: Integers, stops: Integers, pasts: Floats, trim: bool = False) -> None:
+def carry(runner: ForwardPass, starts: Integers, stops: Integers, pasts: Floats, trim: bool = False) -> None:
     """Carry `pasts` (segments, copies, past) across segments, each by the faster way."""
     members = chosen(runner, stops - starts)
     if len(members):
-        Abreast(runner, starts, stops, members).sweep(pasts)
+        BatchedPass(runner, starts, stops, members).sweep(pasts)
         stops = stops.copy()
         stops[members] = starts[members]
     (rest,) = np.nonzero(stops > starts)
@@ -68,10 +68,10 @@ def carry(runner: Runner, starts: Integers, stops: Integers, pasts: Floats, trim
     pasts[rest] = own
 
 
-def settle(runner: Runner, starts: Integers, limits: Integers) -> Zones:
+def burn_in(runner: ForwardPass, starts: Integers, limits: Integers) -> BurnIn:
     """Grow a zone from each start until it is one, or reaches its limit. That costs K recursions."""
     k = runner.model.n_states
-    zones = Zones(starts.copy(), np.zeros((len(starts), k, k + 3)), np.zeros(len(starts), bool))
+    zones = BurnIn(starts.copy(), np.zeros((len(starts), k, k + 3)), np.zeros(len(starts), bool))
     zones.transfers[..., :k] = log_of(np.eye(k))
     growing, length = np.arange(len(starts)), _FIRST_STRETCH
     while len(growing):

@@ -10,9 +10,9 @@ from typing import Self
 import numpy as np
 
 from bigmix.emissions.base import Statistics
-from bigmix.inference.hmm.batched import Abreast, chosen, most_steps
-from bigmix.inference.hmm.burn_in import Zones, carry, settle
-from bigmix.inference.hmm.forward import Runner, forgets
+from bigmix.inference.hmm.batched import BatchedPass, chosen, most_steps
+from bigmix.inference.hmm.burn_in import BurnIn, burn_in, carry
+from bigmix.inference.hmm.forward import ForwardPass, is_mixing
 from bigmix.inference.hmm.posteriors import Segments, learn_in_turn
 from bigmix.kernels.hmm.steps import COMMON, IMPOSSIBLE, OBSERVED, OWN, SEEN, STATUS
 from bigmix.kernels.memory import Floats, Integers
@@ -24,24 +24,24 @@ _FEWEST_CUTS = 15
 
 @dataclass(frozen=True)
 class _Cuts:
-    """Zones inside segments, in order."""
+    """BurnIn inside segments, in order."""
 
     owners: Integers
     starts: Integers
-    zones: Zones
+    zones: BurnIn
 
     @classmethod
-    def find(cls, runner: Runner, starts: Integers, stops: Integers) -> Self | None:
+    def find(cls, runner: ForwardPass, starts: Integers, stops: Integers) -> Self | None:
         length = max(_SHORTEST_PIECE, _PIECE_STEPS_PER_STATE * runner.model.n_states)
         counts = np.maximum((stops - starts) // length - 1, 0)
-        if counts.sum() < _FEWEST_CUTS or 2 * length > most_steps(runner) or not forgets(runner.model):
+        if counts.sum() < _FEWEST_CUTS or 2 * length > most_steps(runner) or not is_mixing(runner.model):
             return None
         owners = np.repeat(np.arange(len(starts)), counts)
         ranks = np.arange(1, len(owners) + 1) - np.repeat(np.cumsum(counts) - counts, counts)
         cuts = starts[owners] + ranks * (stops - starts)[owners] // (counts[owners] + 1)
-        zones = settle(runner, cuts, cuts + length // 4)
+        zones = burn_in(runner, cuts, cuts + length // 4)
         holds = zones.separate
-        return cls(owners[holds], cuts[holds], Zones._make(each[holds] for each in zones))
+        return cls(owners[holds], cuts[holds], BurnIn._make(each[holds] for each in zones))
 
     def before(self, of_segments: np.ndarray, of_zones: np.ndarray) -> np.ndarray:
         """For each piece: its segment's value if it is the first, and otherwise that of the zone before it."""
@@ -64,7 +64,7 @@ class _Cuts:
         return whole
 
 
-def sweep(runner: Runner, starts: Integers, stops: Integers, pasts: Floats, trim: bool = False) -> None:
+def sweep(runner: ForwardPass, starts: Integers, stops: Integers, pasts: Floats, trim: bool = False) -> None:
     """Carry `pasts` across segments. With `trim`, only their sums are sure to be right."""
     cuts = _Cuts.find(runner, starts, stops)
     if cuts is None:
@@ -76,12 +76,12 @@ def sweep(runner: Runner, starts: Integers, stops: Integers, pasts: Floats, trim
 
 
 def _learn_pieces(
-    runner: Runner, starts: Integers, stops: Integers, pasts: Floats, futures: Floats, sums: Statistics
+    runner: ForwardPass, starts: Integers, stops: Integers, pasts: Floats, futures: Floats, sums: Statistics
 ) -> bool:
     members = chosen(runner, stops - starts)
     weights, rest = runner.weights_at(starts), np.delete(np.arange(len(starts)), members)
     if len(members):
-        Abreast(runner, starts, stops, members).learn(pasts, futures, weights, sums)
+        BatchedPass(runner, starts, stops, members).learn(pasts, futures, weights, sums)
     if len(rest):
         messages = pasts[rest], futures[rest]
         learn_in_turn(runner, starts[rest], stops[rest], *messages, sums)
@@ -90,7 +90,7 @@ def _learn_pieces(
 
 
 def _learn_quickly(
-    runner: Runner, starts: Integers, stops: Integers, pasts: Floats, futures: Floats, sums: Statistics
+    runner: ForwardPass, starts: Integers, stops: Integers, pasts: Floats, futures: Floats, sums: Statistics
 ) -> bool:
     """False if some likelihood is zero."""
     cuts = _Cuts.find(runner, starts, stops)
@@ -110,7 +110,7 @@ def _learn_quickly(
     return is_possible
 
 
-def learn(runner: Runner, starts: Integers, stops: Integers, pasts: Floats, futures: Floats) -> Statistics:
+def learn(runner: ForwardPass, starts: Integers, stops: Integers, pasts: Floats, futures: Floats) -> Statistics:
     """The E-step's sums, but for the starts and the likelihood. The messages are carried across in place."""
     if (futures[:, STATUS] != IMPOSSIBLE).all():
         sums, messages = runner.model.empty_totals(True), (pasts.copy(), futures.copy())
@@ -138,7 +138,7 @@ def of_ends(pasts: Floats, weights: Floats) -> Statistics:
     }
 
 
-def totals(runner: Runner, segments: Segments, pasts: Floats, futures: Floats, to_learn: bool) -> Statistics:
+def totals(runner: ForwardPass, segments: Segments, pasts: Floats, futures: Floats, to_learn: bool) -> Statistics:
     """The likelihood of the sequences that end here and, `to_learn`, the block's E-step.
 
     The messages are carried across the block in place. `missing` is left to the caller.

@@ -15,8 +15,8 @@ from bigmix.inference.mixture import log_normalised
 from bigmix.inference.rows import Rows
 from bigmix.kernels.hmm.forward import forward
 from bigmix.kernels.hmm.steps import AHEAD, IMPOSSIBLE, OBSERVED, OWN, STATUS, to_steps
-from bigmix.kernels.hmm.transitions import pack_moves
-from bigmix.kernels.hmm.viterbi import best_paths
+from bigmix.kernels.hmm.transitions import pack_transitions
+from bigmix.kernels.hmm.viterbi import viterbi_recursion
 from bigmix.kernels.memory import Array, Floats, Integers, padded
 from bigmix.kernels.simd import LANES, MAX_LANES, TILE_STEP
 from bigmix.models.hmm import HMM
@@ -31,7 +31,7 @@ def require_method(method: str) -> None:
         raise BigmixError(f"method must be 'scaled' or 'log', not {method!r}.")
 
 
-def forgets(model: HMM) -> bool:
+def is_mixing(model: HMM) -> bool:
     """Whether every state can follow every other within a few steps."""
     return bool((np.linalg.matrix_power(model.transition, 4) > 0).all())
 
@@ -61,7 +61,7 @@ def look_ahead(pasts: Floats, futures: Floats, which: Integers) -> None:
     futures[which[pasts[which, OWN] == -np.inf], STATUS] = IMPOSSIBLE
 
 
-def trail_bytes(n_states: int) -> int:
+def cache_bytes(n_states: int) -> int:
     """What a step of the longest segment costs while it waits for the backward recursion."""
     return 16 * padded(n_states, MAX_LANES // 2) + 24
 
@@ -82,7 +82,7 @@ class Recursion:
 
 
 @dataclass
-class Stretch:
+class TimeTile:
     """The steps of one tile: whole segments, or a part of a long one."""
 
     rows: Integers
@@ -101,7 +101,7 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Trail:
+class ForwardCache:
     """What the forward recursion leaves of each step."""
 
     first: Floats
@@ -109,23 +109,23 @@ class Trail:
     is_log: Array
     log_density: Floats
 
-    def of(self, stretch: Stretch) -> tuple[Floats, Floats, Array, Floats]:
+    def of(self, stretch: TimeTile) -> tuple[Floats, Floats, Array, Floats]:
         span = slice(stretch.offset, stretch.offset + len(stretch.rows))
         return self.first[span], self.second[span], self.is_log[span], self.log_density[span]
 
 
-class Runner:
+class ForwardPass:
     """A recursion, set up on a block's rows."""
 
     def __init__(self, recursion: Recursion, rows: Rows) -> None:
         self.recursion, self.rows, self.model = recursion, rows, recursion.model
-        self.moves = pack_moves(self.model.transition, recursion.method == "scaled")
+        self.transitions = pack_transitions(self.model.transition, recursion.method == "scaled")
         self.width = padded(self.model.n_states, LANES)
         # Not from `width`: the tiles, and so the rounding, should not depend on the processor.
         step_bytes = 8 * (rows.n_features + 5 * self.model.n_states + 6)
         self.tile_steps = max(_TILE_BYTES // step_bytes, _MIN_TILE_STEPS)
 
-    def groups(self, starts: Integers, stops: Integers) -> Iterator[tuple[slice, list[Stretch]]]:
+    def groups(self, starts: Integers, stops: Integers) -> Iterator[tuple[slice, list[TimeTile]]]:
         """Runs of segments that fill one tile, and long segments alone, each with its stretches."""
         ends, first = np.cumsum(stops - starts), 0
         while first < len(starts):
@@ -134,7 +134,7 @@ class Runner:
             if last == first:
                 last, cuts = first + 1, range(starts[first], stops[first], self.tile_steps)
                 parts = [np.arange(cut, min(cut + self.tile_steps, stops[first])) for cut in cuts]
-                stretches = [Stretch(p, np.array([[0, len(p), first]]), int(p[0] - starts[first])) for p in parts]
+                stretches = [TimeTile(p, np.array([[0, len(p), first]]), int(p[0] - starts[first])) for p in parts]
             else:
                 pieces = np.empty((last - first, 3), np.int64)
                 pieces[0, 0], pieces[:, 1], pieces[:, 2] = 0, ends[first:last] - before, np.arange(first, last)
@@ -142,7 +142,7 @@ class Runner:
                 rows = np.arange(starts[first], starts[first] + pieces[-1, 1])
                 if len(rows) and rows[-1] + 1 != stops[last - 1]:
                     rows = rows_between(starts[first:last], stops[first:last])
-                stretches = [Stretch(rows, pieces, 0)] if len(rows) else []
+                stretches = [TimeTile(rows, pieces, 0)] if len(rows) else []
             yield slice(first, last), stretches
             first = last
 
@@ -153,12 +153,12 @@ class Runner:
             return np.ones(len(starts))
         return np.nan_to_num(weights[np.minimum(starts, len(weights) - 1)], posinf=0.0)  # Land may have no weight.
 
-    def trail(self, n_steps: int) -> Trail:
+    def trail(self, n_steps: int) -> ForwardCache:
         get = self.rows.workspace.get
         first, second = get("first", n_steps, self.width), get("second", n_steps, self.width)
-        return Trail(first, second, np.empty(n_steps, np.bool_), get("step_log_density", n_steps))
+        return ForwardCache(first, second, np.empty(n_steps, np.bool_), get("step_log_density", n_steps))
 
-    def load(self, stretch: Stretch) -> None:
+    def load(self, stretch: TimeTile) -> None:
         """Gather the stretch's tile, which is valid until the next one."""
         stretch.tile, kept = self.rows.tile(stretch.rows, self.model.emission)
         stretch.kept = stretch.columns = np.arange(len(stretch.tile.rows))
@@ -167,7 +167,7 @@ class Runner:
             stretch.columns[kept] = stretch.kept
             stretch.kept = kept
 
-    def advance(self, stretch: Stretch, pasts: Floats, trail: Trail, trim: bool) -> None:
+    def advance(self, stretch: TimeTile, pasts: Floats, trail: ForwardCache, trim: bool) -> None:
         """Carry the pasts of the stretch's pieces across it."""
         self.load(stretch)
         get, count = self.rows.workspace.get, len(stretch.kept)
@@ -179,9 +179,9 @@ class Runner:
         to_steps(components, count, logs, peaks)
         steps = peaks, stretch.columns, count, stretch.pieces, trim, pasts
         if self.recursion.method == "viterbi":
-            best_paths(self.moves, logs, *steps, trail.of(stretch)[0])
+            viterbi_recursion(self.transitions, logs, *steps, trail.of(stretch)[0])
         else:
-            forward(self.moves, logs, *steps, *trail.of(stretch))
+            forward(self.transitions, logs, *steps, *trail.of(stretch))
 
     def sweep(self, starts: Integers, stops: Integers, pasts: Floats, trim: bool) -> None:
         """Carry `pasts` (segments, copies, past) across segments in turn, keeping nothing else."""

@@ -8,10 +8,10 @@ import scipy
 
 from bigmix.emissions.base import Statistics
 from bigmix.errors import ObservationError
-from bigmix.inference.hmm.forward import Runner, Stretch, Trail, look_ahead
+from bigmix.inference.hmm.forward import ForwardCache, ForwardPass, TimeTile, look_ahead
 from bigmix.inference.mixture import ZERO_LIKELIHOOD
 from bigmix.inference.outputs import FILTER_STATE, OUTPUTS
-from bigmix.kernels.hmm.backward import smooth, smooth_in_logs
+from bigmix.kernels.hmm.backward import backward_in_logs, backward_recursion
 from bigmix.kernels.hmm.forward import copy_filtered
 from bigmix.kernels.hmm.steps import COMMON, IMPOSSIBLE, NOTHING, OWN, SEEN, STATUS, copy_normalised, to_columns
 from bigmix.kernels.hmm.viterbi import backtrack
@@ -48,8 +48,8 @@ class Segments:
 
 
 def _forward_groups(
-    runner: Runner, starts: Integers, stops: Integers, pasts: Floats, futures: Floats, trim: bool
-) -> Iterator[tuple[list[Stretch], Trail]]:
+    runner: ForwardPass, starts: Integers, stops: Integers, pasts: Floats, futures: Floats, trim: bool
+) -> Iterator[tuple[list[TimeTile], ForwardCache]]:
     """Each group of segments after its forward recursion, ready for the backward one."""
     for group, stretches in runner.groups(starts, stops):
         trail = runner.trail(sum(len(stretch.rows) for stretch in stretches))
@@ -60,15 +60,21 @@ def _forward_groups(
 
 
 def _smooth(
-    runner: Runner, stretch: Stretch, trail: Trail, weights: Floats, futures: Floats, counts: Floats, learn: bool
+    runner: ForwardPass,
+    stretch: TimeTile,
+    trail: ForwardCache,
+    weights: Floats,
+    futures: Floats,
+    counts: Floats,
+    learn: bool,
 ) -> Floats:
     posterior = runner.rows.workspace.get("posterior", len(stretch.rows), runner.width)
     steps = stretch.columns, len(stretch.kept), stretch.pieces
-    smooth(runner.moves, *steps, weights, futures, *trail.of(stretch)[:3], posterior, counts, learn)
+    backward_recursion(runner.transitions, *steps, weights, futures, *trail.of(stretch)[:3], posterior, counts, learn)
     return posterior
 
 
-def _refuse_impossible(stretch: Stretch, trail: Trail, was_possible: Array, pasts: Floats) -> None:
+def _refuse_impossible(stretch: TimeTile, trail: ForwardCache, was_possible: Array, pasts: Floats) -> None:
     for start, stop, row in stretch.pieces[(was_possible & (pasts[:, OWN] == -np.inf))[stretch.pieces[:, 2]]]:
         for step in np.flatnonzero(trail.of(stretch)[3][start:stop] == -np.inf)[:1]:
             was_possible[row] = False
@@ -76,7 +82,7 @@ def _refuse_impossible(stretch: Stretch, trail: Trail, was_possible: Array, past
 
 
 def learn_in_turn(
-    runner: Runner, starts: Integers, stops: Integers, pasts: Floats, futures: Floats, sums: Statistics
+    runner: ForwardPass, starts: Integers, stops: Integers, pasts: Floats, futures: Floats, sums: Statistics
 ) -> None:
     """Add the E-step of each segment to `sums`, but for the starts and the likelihood."""
     k, weights, was_possible = runner.model.n_states, runner.weights_at(starts), pasts[:, OWN] > -np.inf
@@ -99,7 +105,7 @@ def learn_in_turn(
     sums["transition"] += counts[:k, :k]
 
 
-def _write_filtered(stretch: Stretch, trail: Trail, seen: Array, out: Floats) -> None:
+def _write_filtered(stretch: TimeTile, trail: ForwardCache, seen: Array, out: Floats) -> None:
     """`seen` says of each segment whether anything was observed before this stretch, and is updated."""
     copy_filtered(*trail.of(stretch)[:3], out)
     starts, stops, rows = stretch.pieces.T
@@ -108,13 +114,15 @@ def _write_filtered(stretch: Stretch, trail: Trail, seen: Array, out: Floats) ->
     seen[rows] |= counted[stops] > counted[starts]
 
 
-def _write_smoothed(runner: Runner, stretch: Stretch, trail: Trail, futures: Floats, results: dict[str, Array]) -> None:
+def _write_smoothed(
+    runner: ForwardPass, stretch: TimeTile, trail: ForwardCache, futures: Floats, results: dict[str, Array]
+) -> None:
     k, span, get = runner.model.n_states, stretch.span, runner.rows.workspace.get
     posterior = results["responsibility"][span] if "responsibility" in results else get("shares", len(stretch.rows), k)
     if "log_responsibility" in results:
         logs = get("posterior", len(stretch.rows), runner.width)
         steps = stretch.columns, len(stretch.kept), stretch.pieces
-        smooth_in_logs(runner.moves, *steps, futures, *trail.of(stretch)[:2], logs)
+        backward_in_logs(runner.transitions, *steps, futures, *trail.of(stretch)[:2], logs)
         results["log_responsibility"][span] = logs[:, :k]
         np.exp(logs[:, :k], out=posterior)
     else:
@@ -125,7 +133,7 @@ def _write_smoothed(runner: Runner, stretch: Stretch, trail: Trail, futures: Flo
 
 
 def scores(
-    runner: Runner, segments: Segments, pasts: Floats, futures: Floats, outputs: Sequence[str]
+    runner: ForwardPass, segments: Segments, pasts: Floats, futures: Floats, outputs: Sequence[str]
 ) -> dict[str, Array]:
     """The result variables that this recursion gives. The messages are carried across in place."""
     n_rows, k = runner.rows.n_rows, runner.model.n_states
@@ -140,7 +148,7 @@ def scores(
         for stretch in reversed(stretches):
             if "label" in results:
                 steps = stretch.columns, len(stretch.kept), stretch.pieces
-                backtrack(runner.moves, *steps, futures, trail.of(stretch)[0], results["label"][stretch.span])
+                backtrack(runner.transitions, *steps, futures, trail.of(stretch)[0], results["label"][stretch.span])
             if not results.keys().isdisjoint(SMOOTHED):
                 _write_smoothed(runner, stretch, trail, futures, results)
     ended = pasts[segments.ending]

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 import scipy
 
-from bigmix.inference.hmm.burn_in import settle
+from bigmix.inference.hmm.burn_in import burn_in
 from bigmix.inference.hmm.e_step import sweep
-from bigmix.inference.hmm.forward import Recursion, Runner
+from bigmix.inference.hmm.forward import ForwardPass, Recursion
 from bigmix.inference.mixture import log_normalised
 from bigmix.kernels.hmm.steps import COMMON, IMPOSSIBLE, NOTHING, OBSERVED, OWN, SEEN, STATUS
 from bigmix.kernels.memory import Floats, Integers
@@ -19,9 +19,9 @@ from bigmix.models.hmm import HMM
 from bigmix.parameters import log_of
 
 
-def transfers(runner: Runner, starts: Integers, stops: Integers) -> Floats:
-    """(segments, states, past). This costs K recursions only until the chain forgets its start."""
-    zones = settle(runner, starts, stops)
+def transfers(runner: ForwardPass, starts: Integers, stops: Integers) -> Floats:
+    """(segments, states, past). This costs K recursions only until the chain is_mixing its start."""
+    zones = burn_in(runner, starts, stops)
     result, (rest,) = zones.transfers, np.nonzero(zones.stops < stops)
     pasts = zones.pasts[rest]
     sweep(runner, zones.stops[rest], stops[rest], pasts)
@@ -85,9 +85,9 @@ def scan_back(recursion: Recursion, pasts: Sequence[Floats], chain: Sequence[Flo
 
 def after_missing_steps(model: HMM, count: int, pasts: Floats) -> Floats:
     """Pasts (..., past), carried across `count` steps with no observation."""
-    weights, moves = pasts[..., :OWN], log_of(model.transition / model.transition.sum(axis=1, keepdims=True))
+    weights, transitions = pasts[..., :OWN], log_of(model.transition / model.transition.sum(axis=1, keepdims=True))
     for bit in range(count.bit_length()):
         if count >> bit & 1:
-            weights = scipy.special.logsumexp(weights[..., None] + moves, axis=-2)
-        moves = scipy.special.logsumexp(moves[:, :, None] + moves, axis=1)
+            weights = scipy.special.logsumexp(weights[..., None] + transitions, axis=-2)
+        transitions = scipy.special.logsumexp(transitions[:, :, None] + transitions, axis=1)
     return np.concatenate([weights, pasts[..., OWN:]], axis=-1)

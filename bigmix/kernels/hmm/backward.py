@@ -11,7 +11,7 @@ from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.elementary import exp, log
 from bigmix.kernels.hmm.forward import filtered_weights
 from bigmix.kernels.hmm.steps import NOTHING, OBSERVED, STATUS, fill_rows, live_stop, read_message
-from bigmix.kernels.hmm.transitions import Moves, best_arrivals, multiply, multiply_short
+from bigmix.kernels.hmm.transitions import PackedTransitions, best_arrivals, multiply, multiply_short
 from bigmix.kernels.memory import Array, Floats, Integers, at, scratch
 from bigmix.kernels.simd import (
     LANES,
@@ -95,7 +95,7 @@ def _log_step(
 
 
 @step
-def _count_scaled_moves(matrix: Floats, first: Floats, second: Floats, n: int, counts: Floats) -> None:
+def _count_scaled_transitions(matrix: Floats, first: Floats, second: Floats, n: int, counts: Floats) -> None:
     """counts += matrix * (first.T @ second), over a few steps at a time to stay in cache."""
     width = matrix.shape[1]
     whole = width - width % WIDE
@@ -122,19 +122,19 @@ def _count_scaled_moves(matrix: Floats, first: Floats, second: Floats, n: int, c
 
 @step
 def _drop(first: Floats, second: Floats, start: int, stop: int) -> None:
-    """Keep steps out of the count of scaled moves."""
+    """Keep steps out of the count of scaled transitions."""
     fill_rows(first, start, stop, 0.0)
     fill_rows(second, start, stop, 0.0)
 
 
 @kernel
-def smooth(
-    moves: Moves,
+def backward_recursion(
+    transitions: PackedTransitions,
     columns: Integers,
     missing: int,
     pieces: Integers,
     weights: Floats,
-    futures: Floats,
+    messages: Floats,
     first: Floats,
     second: Floats,
     is_log: Array,
@@ -146,25 +146,25 @@ def smooth(
 
     To `learn`, the expected transitions are added to `counts`. The forward rows are used up.
     """
-    n_states, forward, backward = moves.n_states, moves.forward, moves.backward
-    logs, bands, cutoff = moves.logs, moves.bands, moves.cutoff
+    n_states, forward, backward = transitions.n_states, transitions.forward, transitions.backward
+    logs, bands, cutoff = transitions.logs, transitions.bands, transitions.cutoff
     width = logs.shape[1]
     state, terms, senders, any_scaled = scratch(2, width), scratch(width, LANES), np.empty(width, np.int64), False
     for piece in range(len(pieces)):
         start, stop, row = pieces[piece, 0], pieces[piece, 1], pieces[piece, 2]
-        t = live_stop(futures[row, STATUS], columns, missing, start, stop) - 1
+        t = live_stop(messages[row, STATUS], columns, missing, start, stop) - 1
         fill_rows(posterior, t + 1, stop, np.nan)
         _drop(first, second, t + 1, stop)
         if t < start:
             continue
-        if futures[row, STATUS] == NOTHING:
+        if messages[row, STATUS] == NOTHING:
             share = weights[row] / filtered_weights(first, second, is_log[t], t, state, _NEXT)
             for k in range(width):
                 posterior[t, k] = state[_NEXT, k] = state[_NEXT, k] * share
             _drop(first, second, t, t + 1)
             t -= 1
         else:
-            read_message(futures, row, n_states, state, _NEXT)
+            read_message(messages, row, n_states, state, _NEXT)
             for j in range(0, width, LANES):
                 store(state, _NEXT, j, exp(load(state, _NEXT, j)) * weights[row])
         while t >= start:
@@ -186,10 +186,10 @@ def smooth(
             share_of_each = load(state, _NEXT, j) / total(masses)
             store(state, _NEXT, j, log(where(share_of_each > 1e-300, share_of_each, 0.0)))
         for k in range(n_states):
-            futures[row, k] = state[_NEXT, k]
-        futures[row, STATUS] = OBSERVED
+            messages[row, k] = state[_NEXT, k]
+        messages[row, STATUS] = OBSERVED
     if learn and any_scaled:
-        _count_scaled_moves(forward, first, second, len(columns), counts)
+        _count_scaled_transitions(forward, first, second, len(columns), counts)
 
 
 @step
@@ -207,29 +207,29 @@ def _log_total(rows: Floats, row: int) -> tuple[float, float]:
 
 
 @kernel
-def smooth_in_logs(
-    moves: Moves,
+def backward_in_logs(
+    transitions: PackedTransitions,
     columns: Integers,
     missing: int,
     pieces: Integers,
-    futures: Floats,
+    messages: Floats,
     first: Floats,
     second: Floats,
     log_posterior: Floats,
 ) -> None:
-    """`smooth` after log steps alone, keeping the logs of posteriors that are too small for a float."""
-    n_states, logs, bands = moves.n_states, moves.logs, moves.bands
+    """`backward_recursion` after log steps alone, keeping the logs of posteriors that are too small for a float."""
+    n_states, logs, bands = transitions.n_states, transitions.logs, transitions.bands
     width = logs.shape[1]
     state, terms = scratch(2, width), scratch(width, width)
     for piece in range(len(pieces)):
         start, stop, row = pieces[piece, 0], pieces[piece, 1], pieces[piece, 2]
-        live = live_stop(futures[row, STATUS], columns, missing, start, stop)
+        live = live_stop(messages[row, STATUS], columns, missing, start, stop)
         fill_rows(log_posterior, live, stop, np.nan)
-        read_message(futures, row, n_states, state, _NEXT)
+        read_message(messages, row, n_states, state, _NEXT)
         for t in range(live - 1, start - 1, -1):
             for j in range(0, width, LANES):
                 store(state, _SPARE, j, load(first, t, j) + log(load(second, t, j)))
-            if futures[row, STATUS] == OBSERVED:
+            if messages[row, STATUS] == OBSERVED:
                 for j in range(0, width, LANES):
                     best, arrived = best_arrivals(state, _SPARE, logs, bands, j), fill(0.0)
                     for i in range(n_states):
@@ -244,6 +244,6 @@ def smooth_in_logs(
             peak, rest = _log_total(state, _SPARE)
             for k in range(width):
                 log_posterior[t, k] = state[_NEXT, k] = (state[_SPARE, k] - peak) - rest
-            futures[row, STATUS] = OBSERVED
+            messages[row, STATUS] = OBSERVED
         for k in range(n_states):
-            futures[row, k] = state[_NEXT, k]
+            messages[row, k] = state[_NEXT, k]

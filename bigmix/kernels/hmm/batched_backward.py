@@ -4,9 +4,9 @@ import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.elementary import exp, log
-from bigmix.kernels.hmm.batched_forward import Bundles, four_products, log_predictions, normalise_logs
+from bigmix.kernels.hmm.batched_forward import Batches, four_products, log_predictions, normalise_logs
 from bigmix.kernels.hmm.steps import NOTHING, OBSERVED, STATUS
-from bigmix.kernels.hmm.transitions import Moves
+from bigmix.kernels.hmm.transitions import PackedTransitions
 from bigmix.kernels.memory import Array, Floats, at, scratch
 from bigmix.kernels.products import Four, fma_four
 from bigmix.kernels.simd import LANES, Lanes, fill, fma, load, store, where
@@ -24,16 +24,18 @@ def _next_posterior(state: Floats, j: int, is_last: Lanes) -> Lanes:
 
 
 @step
-def _scaled_step(moves: Moves, t: int, lanes: Floats, state: Floats, filtered: Floats, moved: Floats) -> None:
+def _scaled_step(
+    transitions: PackedTransitions, t: int, lanes: Floats, state: Floats, filtered: Floats, moved: Floats
+) -> None:
     """Leaves in `moved` the ratio of the next posterior to its prediction, or zero if no move is counted."""
-    n_states, is_last = moves.n_states, load(lanes, _LAST, 0) == t
+    n_states, is_last = transitions.n_states, load(lanes, _LAST, 0) == t
     counted = where(is_last, load(lanes, _MOVES_ON, 0), 1.0)
     for j in range(n_states):
         ratio = _next_posterior(state, j, is_last) * (1.0 / load(moved, t, j * LANES))
         store(state, _SPARE, j * LANES, ratio)
         store(moved, t, j * LANES, ratio * counted)
     for i in range(0, n_states, 4):
-        a, b, c, d = four_products(state, _SPARE, n_states, moves.backward, i)
+        a, b, c, d = four_products(state, _SPARE, n_states, transitions.backward, i)
         store(state, _NEXT, i * LANES, a * load(filtered, t, i * LANES))
         store(state, _NEXT, (i + 1) * LANES, b * load(filtered, t, (i + 1) * LANES))
         store(state, _NEXT, (i + 2) * LANES, c * load(filtered, t, (i + 2) * LANES))
@@ -47,10 +49,12 @@ def _add_counts(sums: Four, matrix: Floats, i: int, j: int, counts: Floats) -> N
 
 
 @step
-def _count_scaled_moves(moves: Moves, start: int, stop: int, filtered: Floats, ratios: Floats, counts: Floats) -> None:
+def _count_scaled_transitions(
+    transitions: PackedTransitions, start: int, stop: int, filtered: Floats, ratios: Floats, counts: Floats
+) -> None:
     zero = fill(0.0)
-    for i in range(0, moves.n_states, 2):
-        for j in range(0, moves.n_states, 4):
+    for i in range(0, transitions.n_states, 2):
+        for j in range(0, transitions.n_states, 4):
             a = b = (zero, zero, zero, zero)
             for t in range(start, stop):
                 four = (
@@ -61,15 +65,27 @@ def _count_scaled_moves(moves: Moves, start: int, stop: int, filtered: Floats, r
                 )
                 a = fma_four(load(filtered, t, i * LANES), four, a)
                 b = fma_four(load(filtered, t, (i + 1) * LANES), four, b)
-            _add_counts(a, moves.forward, i, j, counts)
-            _add_counts(b, moves.forward, i + 1, j, counts)
+            _add_counts(a, transitions.forward, i, j, counts)
+            _add_counts(b, transitions.forward, i + 1, j, counts)
 
 
 @step
 def _log_step(
-    moves: Moves, t: int, lanes: Floats, state: Floats, filtered: Floats, moved: Floats, sent: Floats, counts: Floats
+    transitions: PackedTransitions,
+    t: int,
+    lanes: Floats,
+    state: Floats,
+    filtered: Floats,
+    moved: Floats,
+    sent: Floats,
+    counts: Floats,
 ) -> None:
-    n_states, logs, senders, is_last = moves.n_states, moves.logs, moves.senders, load(lanes, _LAST, 0) == t
+    n_states, logs, senders, is_last = (
+        transitions.n_states,
+        transitions.logs,
+        transitions.senders,
+        load(lanes, _LAST, 0) == t,
+    )
     counted = where(is_last, load(lanes, _MOVES_ON, 0), 1.0)
     for j in range(n_states):
         store(state, _SPARE, j * LANES, _next_posterior(state, j, is_last))
@@ -101,12 +117,12 @@ def _last_live_step(status: float, seen: Floats, lane: int, start: int, length: 
 
 
 @kernel
-def smooth_abreast(
-    moves: Moves,
+def batched_backward(
+    transitions: PackedTransitions,
     seen: Floats,
-    bundles: Bundles,
+    batches: Batches,
     weights: Floats,
-    futures: Floats,
+    messages: Floats,
     filtered: Floats,
     moved: Floats,
     is_log: Array,
@@ -118,18 +134,18 @@ def smooth_abreast(
     `posterior` is a tile, and gets that of each observed step times its segment's weight. Each lane's
     expected transitions are added to `counts`.
     """
-    (edges, members, lengths), n_states = bundles, moves.n_states
+    (edges, members, lengths), n_states = batches, transitions.n_states
     state, lanes, sent = scratch(3, filtered.shape[1]), scratch(3, LANES), scratch(n_states, LANES)
     for b in range(len(members)):
         start, stop = edges[b], edges[b + 1]
         for lane in range(LANES):
             row = members[b, lane]
-            last = _last_live_step(futures[row, STATUS], seen, lane, start, int(lengths[b, lane]))
+            last = _last_live_step(messages[row, STATUS], seen, lane, start, int(lengths[b, lane]))
             lanes[_LAST, lane], lanes[_WEIGHT, lane] = last, weights[row]
-            lanes[_MOVES_ON, lane] = futures[row, STATUS] == OBSERVED
-            if futures[row, STATUS] == OBSERVED:
+            lanes[_MOVES_ON, lane] = messages[row, STATUS] == OBSERVED
+            if messages[row, STATUS] == OBSERVED:
                 for k in range(n_states):
-                    state[_GIVEN, k * LANES + lane] = futures[row, k]
+                    state[_GIVEN, k * LANES + lane] = messages[row, k]
             else:  # With nothing more to see, the next posterior is the prediction.
                 log_predictions(moved, max(last, start), lane, is_log[b], n_states, state)
         normalise_logs(state, n_states)
@@ -140,13 +156,13 @@ def smooth_abreast(
             first = max(start, end - _STEPS_IN_CACHE)
             for t in range(end - 1, first - 1, -1):
                 if is_log[b]:
-                    _log_step(moves, t, lanes, state, filtered, moved, sent, counts)
+                    _log_step(transitions, t, lanes, state, filtered, moved, sent, counts)
                 else:
-                    _scaled_step(moves, t, lanes, state, filtered, moved)
+                    _scaled_step(transitions, t, lanes, state, filtered, moved)
                 for k in range(n_states):
                     store(posterior, k, t * LANES, load(state, _NEXT, k * LANES) * load(seen, 0, t * LANES))
             if not is_log[b]:
-                _count_scaled_moves(moves, first, end, filtered, moved, counts)
+                _count_scaled_transitions(transitions, first, end, filtered, moved, counts)
         for k in range(n_states):
             share = load(state, _NEXT, k * LANES) / load(lanes, _WEIGHT, 0)
             store(state, _GIVEN, k * LANES, log(where(share > 1e-300, share, 0.0)))
@@ -154,6 +170,6 @@ def smooth_abreast(
         for lane in range(LANES):
             if lanes[_LAST, lane] >= 0:
                 for k in range(n_states):
-                    futures[members[b, lane], k] = state[_GIVEN, k * LANES + lane]
-                futures[members[b, lane], STATUS] = OBSERVED
+                    messages[members[b, lane], k] = state[_GIVEN, k * LANES + lane]
+                messages[members[b, lane], STATUS] = OBSERVED
     posterior[:, edges[-1] * LANES :] = 0.0

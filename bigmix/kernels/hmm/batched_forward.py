@@ -1,10 +1,10 @@
 """The forward and backward recursions with one segment in each lane.
 
-A *bundle* is `LANES` segments of similar length. Its step t is `LANES` consecutive columns of a tile, so
+A *batch* is `LANES` segments of similar length. Its step t is `LANES` consecutive columns of a tile, so
 the recursions read log-densities and write responsibilities just as the emissions lay them out. In
 `filtered`, `moved` and the other tables here, state k is the vector at column k * LANES.
 
-A bundle runs on plain weights under the guard of `forward`, and is redone on the log scale if any lane
+A batch runs on plain weights under the guard of `forward`, and is redone on the log scale if any lane
 fails it.
 """
 
@@ -16,7 +16,7 @@ from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.elementary import exp, log
 from bigmix.kernels.hmm.forward import EVERY_LANE, SAFE_WEIGHT
 from bigmix.kernels.hmm.steps import COMMON, OWN, SEEN
-from bigmix.kernels.hmm.transitions import Moves
+from bigmix.kernels.hmm.transitions import PackedTransitions
 from bigmix.kernels.memory import Array, Floats, Integers, at, scratch
 from bigmix.kernels.products import Four, fma_four
 from bigmix.kernels.simd import LANES, Lanes, fill, lane_bits, load, maximum, minimum, store, where
@@ -24,19 +24,19 @@ from bigmix.kernels.simd import LANES, Lanes, fill, lane_bits, load, maximum, mi
 _GAINED, _PEAKS, _OBSERVED = 0, 1, 2
 
 
-class Bundles(NamedTuple):
+class Batches(NamedTuple):
     edges: Integers
-    """The first step of each bundle, and the number of steps."""
+    """The first step of each batch, and the number of steps."""
     members: Integers
-    """(bundles, lanes): the row of each segment's messages."""
+    """(batches, lanes): the row of each segment's messages."""
     lengths: Floats
-    """(bundles, lanes); zero for a spare lane."""
+    """(batches, lanes); zero for a spare lane."""
 
 
 @kernel
-def interleave(bundles: Bundles, starts: Integers, rows: Integers, seen: Floats) -> None:
+def interleave(batches: Batches, starts: Integers, rows: Integers, seen: Floats) -> None:
     """The row of each column. Past its segment's end a lane repeats a row, and is not `seen`."""
-    edges, members, lengths = bundles
+    edges, members, lengths = batches
     for b in range(len(members)):
         for lane in range(LANES):
             first, last = starts[members[b, lane]], max(int(lengths[b, lane]), 1) - 1
@@ -138,7 +138,7 @@ def _scaled_forward(
 
 @step
 def _log_forward(
-    moves: Moves,
+    transitions: PackedTransitions,
     log_densities: Floats,
     seen: Floats,
     start: int,
@@ -150,7 +150,7 @@ def _log_forward(
     sums: Floats,
 ) -> None:
     """Each step is only shifted by its peak; the mass that is left is taken out at the end."""
-    n_states, logs, senders = moves.n_states, moves.logs, moves.senders
+    n_states, logs, senders = transitions.n_states, transitions.logs, transitions.senders
     gained, peaks, count = fill(0.0), fill(0.0), fill(0.0)
     for t in range(start, stop):
         is_seen = load(seen, 0, t * LANES) > 0.0
@@ -204,30 +204,32 @@ def normalise_logs(state: Floats, n_states: int) -> Lanes:
 
 
 @kernel
-def forward_abreast(
-    moves: Moves,
+def batched_forward(
+    transitions: PackedTransitions,
     log_densities: Floats,
     seen: Floats,
-    bundles: Bundles,
-    pasts: Floats,
+    batches: Batches,
+    messages: Floats,
     filtered: Floats,
     moved: Floats,
     is_log: Array,
 ) -> None:
-    """Carry each segment's pasts across it. `pasts` is (segments, copies, past)."""
-    (edges, members, lengths), n_states = bundles, moves.n_states
+    """Carry each segment's messages across it. `messages` is (segments, copies, past)."""
+    (edges, members, lengths), n_states = batches, transitions.n_states
     state, sums = scratch(1, n_states * LANES), scratch(3, LANES)
     for b in range(len(members)):
         start, stop = edges[b], edges[b + 1]
-        for copy in range(pasts.shape[1]):
+        for copy in range(messages.shape[1]):
             for lane in range(LANES):
                 for k in range(n_states):
-                    state[0, k * LANES + lane] = pasts[members[b, lane], copy, k]
+                    state[0, k * LANES + lane] = messages[members[b, lane], copy, k]
             is_log[b] = not _scaled_forward(
-                moves.forward, log_densities, seen, start, stop, state, filtered, moved, sums
+                transitions.forward, log_densities, seen, start, stop, state, filtered, moved, sums
             )
             if is_log[b]:
-                _log_forward(moves, log_densities, seen, start, stop, load(lengths, b, 0), state, filtered, moved, sums)
+                _log_forward(
+                    transitions, log_densities, seen, start, stop, load(lengths, b, 0), state, filtered, moved, sums
+                )
             for lane in range(LANES):
                 log_predictions(moved, start + max(int(lengths[b, lane]), 1) - 1, lane, is_log[b], n_states, state)
             left = normalise_logs(state, n_states)
@@ -235,9 +237,9 @@ def forward_abreast(
                 store(sums, _GAINED, 0, load(sums, _GAINED, 0) + left)
             for lane in range(LANES):
                 if lengths[b, lane]:
-                    past = pasts[members[b, lane], copy]
+                    message = messages[members[b, lane], copy]
                     for k in range(n_states):
-                        past[k] = state[0, k * LANES + lane]
-                    past[OWN] += sums[_GAINED, lane] if sums[_OBSERVED, lane] else 0.0
-                    past[COMMON] += sums[_PEAKS, lane]
-                    past[SEEN] += sums[_OBSERVED, lane]
+                        message[k] = state[0, k * LANES + lane]
+                    message[OWN] += sums[_GAINED, lane] if sums[_OBSERVED, lane] else 0.0
+                    message[COMMON] += sums[_PEAKS, lane]
+                    message[SEEN] += sums[_OBSERVED, lane]

@@ -14,7 +14,7 @@ import numpy as np
 from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.elementary import exp, log
 from bigmix.kernels.hmm.steps import OWN, add_observed, after_last_observed, fill_rows, read_message
-from bigmix.kernels.hmm.transitions import LARGEST_MANTISSA, Moves, best_arrivals, multiply, multiply_short
+from bigmix.kernels.hmm.transitions import LARGEST_MANTISSA, PackedTransitions, best_arrivals, multiply, multiply_short
 from bigmix.kernels.memory import Array, Floats, Integers, at, scratch
 from bigmix.kernels.simd import LANES, fill, fma, lane_bits, largest, load, maximum, store, total, where
 
@@ -122,14 +122,14 @@ def _can_scale(state: Floats, n_states: int) -> bool:
 
 @kernel
 def forward(
-    moves: Moves,
+    transitions: PackedTransitions,
     log_likelihoods: Floats,
     peaks: Floats,
     columns: Integers,
     missing: int,
     pieces: Integers,
     trim: bool,
-    pasts: Floats,
+    messages: Floats,
     first: Floats,
     second: Floats,
     is_log: Array,
@@ -139,18 +139,18 @@ def forward(
 
     Step t emits row `columns[t]` of `log_likelihoods`, which is `missing` if it is not observed.
     """
-    n_states, matrix, logs, bands = moves.n_states, moves.forward, moves.logs, moves.bands
-    cutoff, is_scaled = moves.cutoff, moves.is_scaled
+    n_states, matrix, logs, bands = transitions.n_states, transitions.forward, transitions.logs, transitions.bands
+    cutoff, is_scaled = transitions.cutoff, transitions.is_scaled
     width = matrix.shape[1]
     state, sums = scratch(3, width), scratch(2, len(columns) + LANES)
     for piece in range(len(pieces)):
         start, stop, row = pieces[piece, 0], pieces[piece, 1], pieces[piece, 2]
         if trim:
             stop = after_last_observed(columns, missing, start, stop)
-        add_observed(columns, missing, peaks, start, stop, pasts[row])
-        read_message(pasts, row, n_states, state, _SCALES)
+        add_observed(columns, missing, peaks, start, stop, messages[row])
+        read_message(messages, row, n_states, state, _SCALES)
         fill_rows(state, _MANTISSAS, _MANTISSAS + 1, 1.0)
-        t, carried, is_ready, is_possible = start, 1.0, False, pasts[row, OWN] > -np.inf
+        t, carried, is_ready, is_possible = start, 1.0, False, messages[row, OWN] > -np.inf
         while t < stop and is_possible:
             if is_scaled and _can_scale(state, n_states):
                 for j in range(0, width, LANES):
@@ -183,8 +183,8 @@ def forward(
         for j in range(0, width, LANES):
             store(state, _SCALES, j, load(state, _SCALES, j) + log(load(state, _MANTISSAS, j) / carried))
         for k in range(n_states):
-            pasts[row, k] = state[_SCALES, k] if is_possible else -np.inf
-        pasts[row, OWN] += own if is_possible else -np.inf
+            messages[row, k] = state[_SCALES, k] if is_possible else -np.inf
+        messages[row, OWN] += own if is_possible else -np.inf
         fill_rows(first, t, stop, np.nan)
         for after in range(t, stop):
             log_density[after], is_log[after] = -np.inf, False

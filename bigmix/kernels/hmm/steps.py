@@ -96,10 +96,10 @@ def live_stop(status: float, columns: Integers, missing: int, start: int, stop: 
 
 
 @step
-def add_observed(columns: Integers, missing: int, peaks: Floats, start: int, stop: int, past: Array) -> None:
+def add_observed(columns: Integers, missing: int, peaks: Floats, start: int, stop: int, message: Array) -> None:
     common, seen = 0.0, 0
     for t in range(np.uint64(start), np.uint64(stop)):
         common += peaks[0, np.uint64(columns[t])]
         seen += columns[t] != missing
-    past[COMMON] += common
-    past[SEEN] += seen
+    message[COMMON] += common
+    message[SEEN] += seen

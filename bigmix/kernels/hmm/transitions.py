@@ -16,7 +16,7 @@ _NEGLIGIBLE = -55.0
 _STATES_WORTH_SKIPPING = 9
 
 
-class Moves(NamedTuple):
+class PackedTransitions(NamedTuple):
     n_states: int
     forward: Floats
     """Spare columns are ones, so that spare lanes pass the guard against underflow."""
@@ -38,7 +38,7 @@ def _ranges(feeds: Array) -> Integers:
     return np.column_stack([feeds.argmax(axis=0), (len(feeds) - feeds[::-1].argmax(axis=0)) * feeds.any(axis=0)])
 
 
-def pack_moves(transition: Floats, is_scaled: bool) -> Moves:
+def pack_transitions(transition: Floats, is_scaled: bool) -> PackedTransitions:
     k, width = len(transition), padded(len(transition), LANES)
     forward, backward, logs, logs_backward = Workspace().get("moves", 4, width, width)
     forward[:] = 0.0
@@ -50,7 +50,7 @@ def pack_moves(transition: Floats, is_scaled: bool) -> Moves:
     bands, senders = _ranges((forward > 0).reshape(width, -1, LANES).any(axis=2)), _ranges(forward > 0)
     forward[:k, k:] = 1.0
     cutoff = _NEGLIGIBLE if is_scaled and k >= _STATES_WORTH_SKIPPING else EXP_CUTOFF
-    return Moves(k, forward, backward, logs, logs_backward, bands, senders, cutoff, is_scaled)
+    return PackedTransitions(k, forward, backward, logs, logs_backward, bands, senders, cutoff, is_scaled)
 
 
 @step

@@ -12,7 +12,7 @@ from bigmix.kernels.hmm.steps import (
     live_stop,
     read_message,
 )
-from bigmix.kernels.hmm.transitions import Moves, best_arrivals
+from bigmix.kernels.hmm.transitions import PackedTransitions, best_arrivals
 from bigmix.kernels.memory import Array, Floats, Integers, at, scratch
 from bigmix.kernels.simd import LANES, Lanes, fill, lane_bits, largest, load, maximum, store
 
@@ -28,30 +28,30 @@ def _best_of_four(scores: Floats, t: int, logs: Floats, i: int) -> Lanes:
 
 
 @kernel
-def best_paths(
-    moves: Moves,
+def viterbi_recursion(
+    transitions: PackedTransitions,
     log_likelihoods: Floats,
     peaks: Floats,
     columns: Integers,
     missing: int,
     pieces: Integers,
     trim: bool,
-    pasts: Floats,
+    messages: Floats,
     scores: Floats,
 ) -> None:
     """`forward` with max for sum. `scores` gets the best path into each state, up to a constant.
 
     Only observed steps move the best score into the total, so the path ends at the last of them.
     """
-    n_states, logs, bands = moves.n_states, moves.logs, moves.bands
+    n_states, logs, bands = transitions.n_states, transitions.logs, transitions.bands
     width = logs.shape[1]
     state = scratch(1, width)
     for piece in range(len(pieces)):
         start, stop, row = pieces[piece, 0], pieces[piece, 1], pieces[piece, 2]
         if trim:
             stop = after_last_observed(columns, missing, start, stop)
-        add_observed(columns, missing, peaks, start, stop, pasts[row])
-        read_message(pasts, row, n_states, state, 0)
+        add_observed(columns, missing, peaks, start, stop, messages[row])
+        read_message(messages, row, n_states, state, 0)
         own = 0.0
         if width == LANES:
             arrivals = load(state, 0, 0)
@@ -78,23 +78,29 @@ def best_paths(
         # After a step that no path reaches, scores are NaN.
         is_possible = own > -np.inf
         for k in range(n_states):
-            pasts[row, k] = state[0, k] if is_possible else -np.inf
-        pasts[row, OWN] += own if is_possible else -np.inf
+            messages[row, k] = state[0, k] if is_possible else -np.inf
+        messages[row, OWN] += own if is_possible else -np.inf
 
 
 @kernel
 def backtrack(
-    moves: Moves, columns: Integers, missing: int, pieces: Integers, futures: Floats, scores: Floats, labels: Array
+    transitions: PackedTransitions,
+    columns: Integers,
+    missing: int,
+    pieces: Integers,
+    messages: Floats,
+    scores: Floats,
+    labels: Array,
 ) -> None:
     """Fill the labels of live steps. A future here is certain of one state."""
-    n_states, into = moves.n_states, moves.logs_backward
+    n_states, into = transitions.n_states, transitions.logs_backward
     for piece in range(len(pieces)):
         start, stop, row = pieces[piece, 0], pieces[piece, 1], pieces[piece, 2]
-        live = live_stop(futures[row, STATUS], columns, missing, start, stop)
+        live = live_stop(messages[row, STATUS], columns, missing, start, stop)
         if live == start:
             continue
-        if futures[row, STATUS] == OBSERVED:
-            state = int(np.argmax(futures[row, :n_states]))
+        if messages[row, STATUS] == OBSERVED:
+            state = int(np.argmax(messages[row, :n_states]))
         else:
             live -= 1
             state = labels[live] = int(np.argmax(scores[live, :n_states]))
@@ -113,8 +119,8 @@ def backtrack(
                     best, choice = score, k
             labels[np.uint64(t)] = state = choice
             t -= 1
-        futures[row, :n_states] = -np.inf
-        futures[row, state], futures[row, STATUS] = 0.0, OBSERVED
+        messages[row, :n_states] = -np.inf
+        messages[row, state], messages[row, STATUS] = 0.0, OBSERVED
 
 
 @kernel

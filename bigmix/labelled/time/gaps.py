@@ -24,7 +24,7 @@ def _picked(values: Array, advances: Integers, axis: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Stepping:
+class MissingSteps:
     advances: Any
     """For each row, the steps since the one before: one, unless there is a gap. It may be lazy."""
     row_chunks: Sequence[int]

@@ -16,7 +16,7 @@ import pandas as pd
 from bigmix.chunked.plan import Edges, edges_of, merged, sizes
 from bigmix.errors import BigmixError, BigmixWarning
 from bigmix.kernels.memory import Array, Integers
-from bigmix.labelled.time.gaps import Stepping
+from bigmix.labelled.time.gaps import MissingSteps
 from bigmix.labelled.time.step import Spacing, Step, intervals
 from bigmix.schema import Layout
 
@@ -29,7 +29,7 @@ class Sequences:
     """The first row of each sequence, and the number of rows."""
     ids: Array
     spacing: Spacing
-    stepping: Stepping | None = None
+    missing_steps: MissingSteps | None = None
     step_edges: Integers | None = None
     """`edges`, once missing steps are put in."""
 
@@ -114,7 +114,7 @@ def _parts(column: Any, cuts: Edges) -> Any:
     return [None if column is None else column[start:stop] for start, stop in pairwise(cuts)]
 
 
-def _stepped(layout: Layout, cuts: Edges, parts: Any, surveys: Any, joints: Any) -> tuple[Stepping, Integers]:
+def _stepped(layout: Layout, cuts: Edges, parts: Any, surveys: Any, joints: Any) -> tuple[MissingSteps, Integers]:
     firsts = [1, *(int(joint.steps[-1]) for joint in joints)]
     lengths = [first + int(survey.steps[-1]) for first, survey in zip(firsts, surveys, strict=True)]
     lazy = [dask.delayed(_advances, pure=True)(layout, first, *part) for first, part in zip(firsts, parts, strict=True)]
@@ -124,7 +124,9 @@ def _stepped(layout: Layout, cuts: Edges, parts: Any, surveys: Any, joints: Any)
     origins = np.cumsum([0, *lengths[:-1]]) + firsts - 1
     edges = [[0], *([origin] * len(joint.starts) for origin, joint in zip(origins[1:], joints, strict=True))]
     edges += [origin + survey.steps[:-1] for origin, survey in zip(origins, surveys, strict=True)]
-    return Stepping(advances, sizes(cuts), lengths), np.sort(np.concatenate([*edges, [sum(lengths)]])).astype(np.int64)
+    return MissingSteps(advances, sizes(cuts), lengths), np.sort(np.concatenate([*edges, [sum(lengths)]])).astype(
+        np.int64
+    )
 
 
 def find_sequences(layout: Layout, n_rows: int, ids: Any, times: Any, chunks: Any = None) -> Sequences:
@@ -156,8 +158,8 @@ def find_sequences(layout: Layout, n_rows: int, ids: Any, times: Any, chunks: An
     spacing = reduce(or_, (survey.spacing for survey in (*surveys, *joints)))
     if layout.step is None or spacing.plain[0] == np.inf:
         return Sequences(edges, found, spacing)
-    stepping, step_edges = _stepped(layout, cuts, parts, surveys, joints)
-    return Sequences(edges, found, spacing, *((stepping, step_edges) if step_edges[-1] > n_rows else ()))
+    missing_steps, step_edges = _stepped(layout, cuts, parts, surveys, joints)
+    return Sequences(edges, found, spacing, *((missing_steps, step_edges) if step_edges[-1] > n_rows else ()))
 
 
 def warn_if_uneven(layout: Layout, spacing: Spacing, times: Any) -> None:

@@ -14,7 +14,7 @@ from bigmix.chunked.source import Source
 from bigmix.errors import BigmixError, BigmixWarning, listing
 from bigmix.kernels.memory import Array, Integers
 from bigmix.labelled.containers import lazy_if_stored
-from bigmix.labelled.time.gaps import Stepping
+from bigmix.labelled.time.gaps import MissingSteps
 from bigmix.labelled.time.sequences import find_sequences, time_order, warn_if_uneven
 from bigmix.labelled.time.step import Spacing, intervals
 from bigmix.schema import FAULT, Layout
@@ -32,7 +32,7 @@ class Timeline:
     sequence_ids: Array | None = None
     order: Integers | None = None
     """The input's rows in time order, if they were not."""
-    stepping: Stepping | None = None
+    missing_steps: MissingSteps | None = None
 
     @property
     def n_input_rows(self) -> int:
@@ -40,8 +40,8 @@ class Timeline:
 
     def restored(self, values: da.Array) -> da.Array:
         """A result of each step, on the input's rows."""
-        if self.stepping is not None:
-            values = self.stepping.picked(values, len(self.dims) - 1)
+        if self.missing_steps is not None:
+            values = self.missing_steps.picked(values, len(self.dims) - 1)
         if self.order is None:
             return values
         return values.rechunk({0: -1}).map_blocks(np.take, np.argsort(self.order), axis=0, meta=values)
@@ -131,12 +131,12 @@ def in_time_order(
         places = replace(places, labels=labels, is_rearranged=True)
     found = find_sequences(layout, source.shape[-1], ids, times, None if like is None else like.chunks[axis])
     warn_if_uneven(layout, found.spacing, times)
-    if found.stepping is not None:
-        arrays = tuple(found.stepping.spread(array, axis) for array in arrays)
+    if found.missing_steps is not None:
+        arrays = tuple(found.missing_steps.spread(array, axis) for array in arrays)
         places = replace(places, labels={d: v for d, v in places.labels.items() if d != dims[-1]}, is_rearranged=True)
     edges = None
     if layout.sequence is not None:
         edges = found.edges if found.step_edges is None else found.step_edges
         places = replace(places, sequences=(layout.sequence, edges, found.ids))
-    timeline = Timeline(tuple(dims), found.edges, None if edges is None else found.ids, order, found.stepping)
+    timeline = Timeline(tuple(dims), found.edges, None if edges is None else found.ids, order, found.missing_steps)
     return Source(arrays, places, edges), timeline

@@ -10,7 +10,7 @@ import dask
 import xarray as xr
 
 from bigmix.errors import BigmixError, import_extra
-from bigmix.faults import is_passing
+from bigmix.faults import is_transient
 from bigmix.storage.inputs.csv_columns import CsvOptions
 from bigmix.storage.inputs.tables import open_parquet, read_csv
 from bigmix.storage.location import Location, PathLike
@@ -99,7 +99,7 @@ def opening(location: Location) -> Iterator[None]:
     except BigmixError:
         raise
     except Exception as error:  # Each backend has its own ways to fail.
-        if is_passing(error):
+        if is_transient(error):
             raise
         raise BigmixError(f"Cannot open {location}: {error}") from error
 

@@ -17,10 +17,10 @@ import zarr
 from zarr.storage import MemoryStore, StorePath
 
 from bigmix.errors import BigmixError
-from bigmix.storage.results.chunk_tasks import Tally, added
+from bigmix.storage.results.chunk_tasks import Summary, added
 from bigmix.storage.results.encoding import encoded
 from bigmix.storage.results.ledger import PRIVATE, Ledger
-from bigmix.storage.results.plan import ROOT, Blueprint
+from bigmix.storage.results.plan import ROOT, WritePlan
 from bigmix.storage.results.writer import Writer, summary_of
 
 _TICKS = {"seconds": 10**9, "milliseconds": 10**6, "microseconds": 10**3, "nanoseconds": 1}
@@ -56,8 +56,8 @@ def _as_array(document: dict[str, Any]) -> zarr.Array:
     return zarr.Array(zarr.AsyncArray(document, StorePath(MemoryStore())))  # type: ignore[call-overload]
 
 
-def _extension(root: dict[str, Any], batch: xr.Dataset, fresh: Blueprint, dim: Hashable, offset: int) -> Blueprint:
-    """`fresh`, the blueprint of the batch alone, moved to the end of the stored result."""
+def _extension(root: dict[str, Any], batch: xr.Dataset, fresh: WritePlan, dim: Hashable, offset: int) -> WritePlan:
+    """`fresh`, the plan of the batch alone, moved to the end of the stored result."""
     root = copy.deepcopy(root)
     stored = root["consolidated_metadata"]["metadata"]
     lazy = {name: variable for name, variable in fresh.lazy.items() if name.startswith(f"{PRIVATE}/")}
@@ -76,13 +76,13 @@ def _extension(root: dict[str, Any], batch: xr.Dataset, fresh: Blueprint, dim: H
 
 
 def extend(
-    writer: Writer, root: dict[str, Any], batch: xr.Dataset, fresh: Blueprint, dim: Hashable, offset: int
-) -> tuple[Tally, Tally]:
+    writer: Writer, root: dict[str, Any], batch: xr.Dataset, fresh: WritePlan, dim: Hashable, offset: int
+) -> tuple[Summary, Summary]:
     """The summaries of the whole result and of the batch."""
-    blueprint = _extension(root, batch, replace(fresh, fingerprint=fresh.fingerprint or uuid.uuid4().hex), dim, offset)
-    ledger = Ledger(writer.target, blueprint.work)
-    tally = writer.fill(blueprint, ledger)
-    summary = added([summary_of(root["attributes"]), tally])
-    writer.commit(blueprint, writer.target, summary, None)
+    plan = _extension(root, batch, replace(fresh, fingerprint=fresh.fingerprint or uuid.uuid4().hex), dim, offset)
+    ledger = Ledger(writer.target, plan.work)
+    of_batch = writer.fill(plan, ledger)
+    summary = added([summary_of(root["attributes"]), of_batch])
+    writer.commit(plan, writer.target, summary, None)
     ledger.close()
-    return summary, tally
+    return summary, of_batch

@@ -1,4 +1,4 @@
-"""The tasks that store whole chunks, with no metadata, and tally what they store."""
+"""The tasks that store whole chunks, with no metadata, and summary what they store."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -17,14 +17,14 @@ from bigmix.chunked.blocks import unique_name
 from bigmix.chunked.graphs import add_call, add_constant, compute_each
 from bigmix.chunked.reading import Graph, Region
 from bigmix.errors import BigmixError
-from bigmix.faults import patiently
+from bigmix.faults import with_retries
 from bigmix.kernels.memory import Array
 from bigmix.storage.results.ledger import Ledger
-from bigmix.storage.results.plan import Blueprint
+from bigmix.storage.results.plan import WritePlan
 
-Tally = dict[str, float]
+Summary = dict[str, float]
 Progress = Callable[[int, int], None]
-TALLIED = "log_density"
+SUMMARISED = "log_density"
 WEIGHTS = "_bigmix_weights"
 
 
@@ -42,7 +42,7 @@ class _Unit:
     regions: dict[str, Region]
 
 
-def _tally_of(log_density: Array, weights: Array | None) -> Tally:
+def _summary_of(log_density: Array, weights: Array | None) -> Summary:
     missing = int(np.isnan(log_density).sum())
     total = float(np.nansum(log_density) if missing else log_density.sum())
     impossible = 0 if math.isfinite(total) else int(np.isneginf(log_density).sum())
@@ -61,18 +61,18 @@ def _tally_of(log_density: Array, weights: Array | None) -> Tally:
     }
 
 
-def added(tallies: Iterable[Tally]) -> Tally:
-    total: Tally = {}
-    for tally in tallies:
-        total.update({key: total.get(key, 0) + value for key, value in tally.items()})
+def added(summaries: Iterable[Summary]) -> Summary:
+    total: Summary = {}
+    for summary in summaries:
+        total.update({key: total.get(key, 0) + value for key, value in summary.items()})
     return total
 
 
-def _write_unit(destination: _Destination, unit: _Unit, *chunks: Array) -> Tally:
+def _write_unit(destination: _Destination, unit: _Unit, *chunks: Array) -> Summary:
     ledger, values = destination.ledger, dict(zip(unit.regions, chunks, strict=True))
-    tally = (
-        _tally_of(values[TALLIED], values.get(WEIGHTS))
-        if TALLIED in values and values[TALLIED].dtype.kind == "f"
+    summary = (
+        _summary_of(values[SUMMARISED], values.get(WEIGHTS))
+        if SUMMARISED in values and values[SUMMARISED].dtype.kind == "f"
         else {}
     )
 
@@ -82,10 +82,10 @@ def _write_unit(destination: _Destination, unit: _Unit, *chunks: Array) -> Tally
             path = StorePath(ledger.store.zarr_store(), name)
             array = zarr.Array(zarr.AsyncArray(destination.metadata[name], path, {"write_empty_chunks": True}))
             array[unit.regions[name]] = values[name]
-        ledger.record(unit.number, tally)
+        ledger.record(unit.number, summary)
 
-    patiently(store)
-    return tally
+    with_retries(store)
+    return summary
 
 
 def _units(variables: Mapping[str, xr.Variable], offsets: Mapping[Any, int]) -> list[tuple[_Unit, list[TaskRef]]]:
@@ -126,20 +126,20 @@ def _hold_sweeps_for_writes(graph: Graph, milestones: Mapping[Any, Any], writes:
             graph[message] = Task(message, _first, graph[message], write)
 
 
-def write_chunks(blueprint: Blueprint, ledger: Ledger, progress: Progress | None) -> Tally:
-    """Compute and store what the ledger lacks. Returns the tally of `log_density`, if there is one."""
+def write_chunks(plan: WritePlan, ledger: Ledger, progress: Progress | None) -> Summary:
+    """Compute and store what the ledger lacks. Returns the summary of `log_density`, if there is one."""
     graph: Graph = {}
-    for variable in blueprint.lazy.values():
+    for variable in plan.lazy.values():
         graph.update(variable.data.__dask_graph__())
-    tallies, units = ledger.finished(), _units(blueprint.lazy, blueprint.offsets)
-    name, destination = unique_name("write"), add_constant(graph, "to", _Destination(ledger, blueprint.metadata))
+    summaries, units = ledger.finished(), _units(plan.lazy, plan.offsets)
+    name, destination = unique_name("write"), add_constant(graph, "to", _Destination(ledger, plan.metadata))
     tasks = {
         unit.number: add_call(graph, (name, unit.number), _write_unit, destination, unit, *chunks)
         for unit, chunks in units
-        if unit.number not in tallies
+        if unit.number not in summaries
     }
-    _hold_sweeps_for_writes(graph, blueprint.milestones, tasks.values())
-    ledger.keep_messages(graph, blueprint.milestones)
+    _hold_sweeps_for_writes(graph, plan.milestones, tasks.values())
+    ledger.keep_messages(graph, plan.milestones)
     report = progress and (lambda done, total: progress(len(units) - total + done, len(units)))
-    tallies.update(zip(tasks, compute_each(graph, list(tasks.values()), report), strict=True))
-    return added(tallies[number] for number in range(len(units)))
+    summaries.update(zip(tasks, compute_each(graph, list(tasks.values()), report), strict=True))
+    return added(summaries[number] for number in range(len(units)))

@@ -10,7 +10,7 @@ from dask.task_spec import Task
 from bigmix.chunked.hmm.message_graph import Message
 from bigmix.chunked.reading import Graph
 from bigmix.errors import BusyError
-from bigmix.faults import patiently
+from bigmix.faults import with_retries
 from bigmix.storage import records
 from bigmix.storage.location import Location, in_parallel
 
@@ -21,12 +21,12 @@ _MARKER = "writing.json"
 
 
 def _load_message(file: Location) -> Any:
-    stored = records.loads(patiently(file.read))
+    stored = records.loads(with_retries(file.read))
     return Message(slice(None), stored["pasts"], stored["futures"])
 
 
 def _save_message(file: Location, message: Message) -> Message:
-    patiently(lambda: file.write(records.dumps({"pasts": message.pasts, "futures": message.futures}), durable=False))
+    with_retries(lambda: file.write(records.dumps({"pasts": message.pasts, "futures": message.futures}), durable=False))
     return message
 
 
@@ -58,13 +58,13 @@ class Ledger:
         if not self.is_open():
             raise BusyError(f"Another run has taken over {self.store}.")
 
-    def record(self, unit: int, tally: dict[str, float]) -> None:
-        (self._entries / f"{unit}.json").write(json.dumps(tally).encode(), durable=False)
+    def record(self, unit: int, summary: dict[str, float]) -> None:
+        (self._entries / f"{unit}.json").write(json.dumps(summary).encode(), durable=False)
 
     def finished(self) -> dict[int, dict[str, float]]:
         units = [int(name.removesuffix(".json")) for name in self._entries.names() if name.endswith(".json")]
-        tallies = in_parallel(lambda unit: (self._entries / f"{unit}.json").read_json(), units)
-        return {unit: tally for unit, tally in zip(units, tallies, strict=True) if tally is not None}
+        summaries = in_parallel(lambda unit: (self._entries / f"{unit}.json").read_json(), units)
+        return {unit: summary for unit, summary in zip(units, summaries, strict=True) if summary is not None}
 
     def keep_messages(self, graph: Graph, keys: Iterable[Hashable]) -> None:
         """Have the graph load the messages that are stored, and store the others."""

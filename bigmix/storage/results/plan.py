@@ -26,7 +26,7 @@ _COORDINATE_CHUNKS = (1024, 2**20)
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class WritePlan:
     lazy: dict[str, xr.Variable]
     """What is still to compute, by its path in the store: encoded, and cut at the stored chunks."""
     metadata: dict[str, Any]
@@ -90,8 +90,10 @@ def _require_round_trip(results: xr.Dataset, store: MemoryStore) -> None:
             )
 
 
-def draw_up(results: xr.Dataset, tallied: xr.Dataset | None = None, private: xr.Dataset | None = None) -> Blueprint:
-    """`tallied` is computed for the summary but not stored; `private` is stored out of readers' sight."""
+def plan_write(
+    results: xr.Dataset, summarised: xr.Dataset | None = None, private: xr.Dataset | None = None
+) -> WritePlan:
+    """`summarised` is computed for the summary but not stored; `private` is stored out of readers' sight."""
     memory: dict[str, Any] = {}
     store = MemoryStore(memory)
     try:
@@ -106,8 +108,10 @@ def draw_up(results: xr.Dataset, tallied: xr.Dataset | None = None, private: xr.
     stored = {key: value.to_bytes() for key, value in memory.items() if key != ROOT}
     documents = {key: stored.pop(key) for key in list(stored) if key.endswith(f"/{ROOT}")}
     metadata = {name: zarr.open_array(store, path=name, mode="r").metadata for name in lazy}
-    lazy |= {str(name): _chunked(array.variable) for name, array in (tallied or {}).items() if array.size}
-    every = {str(name): each for part in (results, tallied, private) if part for name, each in part.variables.items()}
+    lazy |= {str(name): _chunked(array.variable) for name, array in (summarised or {}).items() if array.size}
+    every = {
+        str(name): each for part in (results, summarised, private) if part for name, each in part.variables.items()
+    }
     arrays = [each.data for _, each in sorted(every.items()) if isinstance(each.data, da.Array)]
     facts = [(name, each.dims, each.shape, json_safe(each.attrs)) for name, each in sorted(every.items())]
     eager = [encoded(name, each).values for name, each in sorted(every.items()) if not each.chunks]
@@ -116,4 +120,4 @@ def draw_up(results: xr.Dataset, tallied: xr.Dataset | None = None, private: xr.
         [*arrays, *eager], facts, root["attributes"], sorted(map(str, results.data_vars)), sources=sources
     )
     milestones = {k: v for array in arrays if (origin := origin_of(array)) for k, v in origin.milestones.items()}
-    return Blueprint(lazy, metadata, stored, documents, root, identity, milestones, sources)
+    return WritePlan(lazy, metadata, stored, documents, root, identity, milestones, sources)

@@ -12,10 +12,10 @@ import xarray as xr
 from bigmix.errors import BigmixError
 from bigmix.storage.location import Location, PathLike
 from bigmix.storage.lock import Confirm, locked
-from bigmix.storage.results.chunk_tasks import Progress, Tally, write_chunks
+from bigmix.storage.results.chunk_tasks import Progress, Summary, write_chunks
 from bigmix.storage.results.encoding import json_safe
 from bigmix.storage.results.ledger import PRIVATE, Ledger, is_being_written
-from bigmix.storage.results.plan import ROOT, Blueprint, draw_up
+from bigmix.storage.results.plan import ROOT, WritePlan, plan_write
 from bigmix.version import VERSION
 
 FORMAT_VERSION = 1
@@ -33,7 +33,7 @@ def result_root(location: Location) -> dict[str, Any] | None:
     return root
 
 
-def summary_of(attributes: dict[str, Any]) -> Tally:
+def summary_of(attributes: dict[str, Any]) -> Summary:
     stored = json.loads(attributes.get("bigmix_summary", "{}"))
     return {key: float(value) if isinstance(value, str) else value for key, value in stored.items()}
 
@@ -67,30 +67,30 @@ class Writer:
     target: Location
     confirm: Confirm
     progress: Progress | None = None
-    approve: Callable[[Tally], None] = lambda _: None
+    approve: Callable[[Summary], None] = lambda _: None
     """Raises to keep a batch from being published."""
 
-    def fill(self, blueprint: Blueprint, ledger: Ledger) -> Tally:
+    def fill(self, plan: WritePlan, ledger: Ledger) -> Summary:
         """Store every chunk that is not yet there."""
         if not ledger.is_open():
             ledger.open()
-        tally = write_chunks(blueprint, ledger, self.progress)
-        self.approve(tally)
+        summary = write_chunks(plan, ledger, self.progress)
+        self.approve(summary)
         self.confirm()
-        return tally
+        return summary
 
-    def commit(self, blueprint: Blueprint, store: Location, summary: Tally, fingerprint: str | None) -> None:
-        for key, content in {**blueprint.chunks, **blueprint.documents}.items():
+    def commit(self, plan: WritePlan, store: Location, summary: Summary, fingerprint: str | None) -> None:
+        for key, content in {**plan.chunks, **plan.documents}.items():
             (store / key).write(content)
         attributes = {
-            **blueprint.root["attributes"],
+            **plan.root["attributes"],
             "bigmix_format": "result",
             "bigmix_format_version": FORMAT_VERSION,
             "bigmix_version": VERSION,
             "bigmix_fingerprint": fingerprint or "",
             "bigmix_summary": json.dumps(json_safe(summary)),
         }
-        (store / ROOT).write(json.dumps({**blueprint.root, "attributes": attributes}).encode())
+        (store / ROOT).write(json.dumps({**plan.root, "attributes": attributes}).encode())
 
     def restore(self) -> None:
         """Put back a result that a killed run had moved aside."""
@@ -121,12 +121,12 @@ class Writer:
             stage.copy_to(self.target, but=(ROOT, f"{PRIVATE}/ledger/", f"{PRIVATE}/writing.json"))
             (self.target / ROOT).write((stage / ROOT).read())
 
-    def publish(self, blueprint: Blueprint, overwrite: bool) -> tuple[Tally, bool]:
+    def publish(self, plan: WritePlan, overwrite: bool) -> tuple[Summary, bool]:
         """The result's summary, and whether anything had to be written."""
-        fingerprint = blueprint.fingerprint
+        fingerprint = plan.fingerprint
         if fingerprint is None:
-            blueprint = replace(blueprint, fingerprint=uuid.uuid4().hex)
-        stage = self.target.beside(f"partial-{blueprint.work}")
+            plan = replace(plan, fingerprint=uuid.uuid4().hex)
+        stage = self.target.beside(f"partial-{plan.work}")
         self.restore()
         root = require_replaceable(self.target, fingerprint, overwrite)
         self.tidy(keep=stage)
@@ -135,19 +135,19 @@ class Writer:
         else:
             # Object storage cannot rename, so there a stage is used only to spare an old result.
             in_place = not (self.target.is_local or (self.target / ROOT).exists() or stage.exists())
-            ledger = Ledger(self.target if in_place else stage, blueprint.work)
+            ledger = Ledger(self.target if in_place else stage, plan.work)
             if in_place and not ledger.is_open():
                 self._empty_target(ledger)
             try:
-                summary = self.fill(blueprint, ledger)
+                summary = self.fill(plan, ledger)
             except Exception:
                 if fingerprint is None:
                     self.tidy()
                 raise
-            self.commit(blueprint, ledger.store, summary, fingerprint)
+            self.commit(plan, ledger.store, summary, fingerprint)
             if not in_place:
-                self._move_into_place(stage, blueprint.work)
-        Ledger(self.target, blueprint.work).close()
+                self._move_into_place(stage, plan.work)
+        Ledger(self.target, plan.work).close()
         self.tidy()
         return summary, root is None
 
@@ -165,8 +165,8 @@ def write(results: xr.Dataset | xr.DataArray, path: PathLike, *, overwrite: bool
         results = results.to_dataset()
     if not isinstance(results, xr.Dataset):
         raise BigmixError(f"results must be a Dataset or a named DataArray, not a {type(results).__name__}.")
-    target, blueprint = Location.of(path), draw_up(results)
-    for source in blueprint.sources:
+    target, plan = Location.of(path), plan_write(results)
+    for source in plan.sources:
         target.require_apart(source)
     with locked(target) as confirm:
-        Writer(target, confirm).publish(blueprint, overwrite)
+        Writer(target, confirm).publish(plan, overwrite)
