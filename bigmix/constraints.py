@@ -1,0 +1,99 @@
+"""The values that a parameter may take: checks, and the constraints that a parameter can declare."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bigmix.errors import BigmixError
+from bigmix.kernels.memory import Floats
+
+# Loose enough for probabilities that were once float32.
+_SUM_TOLERANCE = 1e-6
+
+
+class Constraint:
+    """Any real values. A subclass allows fewer, and maps them to a space in which straight lines make sense."""
+
+    def n_free(self, values: Floats) -> int:
+        return values.size
+
+    def to_vector(self, values: Floats) -> tuple[Floats, Floats]:
+        """The point in that space, and the size of a large step along each of its axes."""
+        return values, np.abs(values) + 1e-300
+
+    def from_vector(self, point: Floats) -> Floats:
+        return point
+
+
+class Symmetric(Constraint):
+    """Matrices in the last two axes. Not by their Cholesky factors, which depend on the order of the features."""
+
+    def n_free(self, values: Floats) -> int:
+        return values[..., 0].size * (values.shape[-1] + 1) // 2
+
+
+@dataclass(frozen=True)
+class NonNegative(Constraint):
+    """By their square roots, in which equal steps matter equally and a zero stays zero."""
+
+    step: float = 0.5
+
+    def to_vector(self, values: Floats) -> tuple[Floats, Floats]:
+        return np.sqrt(values), np.full(values.shape, self.step)
+
+    def from_vector(self, point: Floats) -> Floats:
+        return point**2
+
+
+class Simplex(NonNegative):
+    """Probabilities along the last axis."""
+
+    def n_free(self, values: Floats) -> int:
+        return values.size - values[..., 0].size
+
+    def from_vector(self, point: Floats) -> Floats:
+        return point**2 / (point**2).sum(axis=-1, keepdims=True)
+
+
+def parameter(name: str, values: ArrayLike, shape: Mapping[str, int | None], *, positive: bool = False) -> Floats:
+    """A finite, read-only float64 copy. `shape` maps each axis's meaning to its size, if known."""
+    expected = ", ".join(axis if size is None else f"{size} {axis}" for axis, size in shape.items())
+    try:
+        if np.iscomplexobj(values):
+            raise TypeError("they are complex")
+        array = np.array(values, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise BigmixError(f"{name} must be real numbers of shape ({expected}): {error}") from None
+    if (
+        array.ndim != len(shape)
+        or not array.size
+        or any(size not in (None, actual) for size, actual in zip(shape.values(), array.shape, strict=True))
+    ):
+        raise BigmixError(f"{name} must have shape ({expected}), not {array.shape}.")
+    require(np.isfinite(array), name, array, list(shape), "is not finite")
+    if positive:
+        require(array > 0, name, array, list(shape), "is not positive")
+    array.flags.writeable = False
+    return array
+
+
+def require(holds: np.ndarray, name: str, array: Floats, axes: list[str], fault: str) -> None:
+    """Raise for the first entry of `array` where `holds` is false. Axis names are plurals."""
+    if not holds.all():
+        index = tuple(int(i) for i in np.argwhere(~holds)[0])
+        raise BigmixError(
+            f"{name}{list(index)} = {array[index]:.10g}, of {axes[0].removesuffix('s')} {index[0]}, {fault}."
+        )
+
+
+def probabilities(name: str, values: ArrayLike, shape: Mapping[str, int | None]) -> Floats:
+    """A `parameter` that is not negative and sums to one along its last axis."""
+    array = parameter(name, values, shape)
+    require(array >= 0, name, array, list(shape), "is negative")
+    sums = np.atleast_1d(array.sum(axis=-1))
+    for row in np.flatnonzero(np.abs(sums - 1) > _SUM_TOLERANCE)[:1]:
+        owner = f" row {row} ({next(iter(shape)).removesuffix('s')} {row})" if array.ndim > 1 else ""
+        raise BigmixError(f"{name}{owner} must sum to 1, but the sum is {sums[row]:.10g}.")
+    return array
