@@ -78,6 +78,12 @@ def sticky_hmm(k: int, d: int) -> bm.HMM:
     return bm.HMM(np.full(k, 1 / k), transition, overlapping_gaussian(k, d, "diag"))
 
 
+def left_to_right(model: bm.HMM) -> bm.HMM:
+    """A chain that never forgets its start, with the same emission."""
+    onward = np.eye(model.n_states) * 0.9 + np.eye(model.n_states, k=1) * 0.1
+    return bm.HMM(np.eye(model.n_states)[0], onward / onward.sum(axis=1, keepdims=True), model.emission)
+
+
 def store_sample(model: bm.Mixture | bm.HMM, size: dict[str, int], chunks: dict[str, int], path: Path) -> Path:
     """Simulated float32 data in a plain Zarr store, with xarray's default codecs."""
     data = bm.sample(model, size, chunks=chunks).drop_vars("true_label").astype(np.float32)

@@ -12,7 +12,7 @@ import xarray as xr
 from hmmlearn.hmm import GaussianHMM
 
 import bigmix as bm
-from benchmarks.harness import best_times, print_table, product_rate, sticky_hmm, threads
+from benchmarks.harness import best_times, left_to_right, print_table, product_rate, sticky_hmm, threads
 
 STEPS = 5
 LENGTH = 500
@@ -80,13 +80,11 @@ def _hard_cases(d: int, k: int, n_sequences: int, folder: Path) -> list[str]:
     ids = np.sort(rng.zipf(1.2, x.size // d) % len(x))
     ragged = xr.Dataset({"x": (("row", "feature"), x.reshape(-1, d)), "id": ("row", ids)})
     gappy = np.where(rng.random((*x.shape[:2], 1)) < 0.1, np.nan, x)
-    onward = np.eye(k) * 0.9 + np.eye(k, k=1) * 0.1
-    left_to_right = bm.HMM(np.eye(k)[0], onward / onward.sum(axis=1, keepdims=True), model.emission)
     plain, *others = best_times(
         _baum_welch(model, x),
         _baum_welch(model, ragged, sequence="id"),
         _baum_welch(model, gappy),
-        _baum_welch(left_to_right, x),
+        _baum_welch(left_to_right(model), x),
     )
     grid = xr.Dataset({"x": (("time", "cell", "feature"), x.transpose(1, 0, 2))})
     grid.chunk(cell=len(x) // 10).to_zarr(folder / "whole.zarr", mode="w")

@@ -9,10 +9,9 @@ import pickle
 import shutil
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import dask
@@ -24,6 +23,7 @@ from distributed import Client, LocalCluster
 import bigmix as bm
 from benchmarks.harness import (
     best_times,
+    left_to_right,
     overlapping_mixture,
     peak_mebibytes,
     print_table,
@@ -34,7 +34,6 @@ from benchmarks.harness import (
 
 GIGABYTES = float(os.environ.get("BIGMIX_SCALE_GB", 30))
 N_CELLS, N_FEATURES, N_CLASSES, CHUNK_STEPS = 500, 16, 8, 1000
-MOST_STEPS = 6
 
 
 @contextmanager
@@ -74,15 +73,19 @@ def _read(data: xr.Dataset) -> None:
     ).sum().compute()
 
 
-def _copies(chunk: np.ndarray, dims: tuple[str, ...], count: int, path: Path) -> xr.Dataset:
-    """A store of one chunk many times over, in files of their own: simulating each would take longer than the test."""
-    shape = (count * len(chunk), *chunk.shape[1:])
+def _copies(values: np.ndarray, dims: tuple[str, ...], count: int, path: Path, length: int | None = None) -> xr.Dataset:
+    """`count` chunks that repeat `values`, in files of their own: simulating each would take longer than the test."""
+    length = length or len(values)
     array = zarr.open_group(path, mode="w").create_array(
-        "value", shape=shape, chunks=chunk.shape, dtype=chunk.dtype, dimension_names=dims
+        "value",
+        shape=(count * length, *values.shape[1:]),
+        chunks=(length, *values.shape[1:]),
+        dtype=values.dtype,
+        dimension_names=dims,
     )
-    array[: len(chunk)] = chunk
-    for i in range(1, count):
-        shutil.copytree(path / "value/c/0", path / f"value/c/{i}", copy_function=shutil.copyfile)
+    array[: len(values)], distinct = values, len(values) // length
+    for i in range(distinct, count):
+        shutil.copytree(path / f"value/c/{i % distinct}", path / f"value/c/{i}", copy_function=shutil.copyfile)
     zarr.consolidate_metadata(path)
     return xr.open_zarr(path)
 
@@ -96,45 +99,80 @@ def _health(dask_worker: object) -> tuple[int, float, float]:
     )
 
 
-def _fit_and_score(fit: Callable[..., bm.Fit], data: xr.Dataset, chunk: xr.DataArray, path: Path) -> list[str]:
-    reading, times = _seconds(lambda: _read(data)), [time.perf_counter()]
-    fitted = fit(data, max_iter=MOST_STEPS, callback=lambda _: times.append(time.perf_counter()))
-    # The first interval holds the sample and the best_times too.
-    one_pass = float(np.median(np.diff(times)[1:]))
-    writing = _seconds(lambda: bm.write(bm.score(fitted.model, data, outputs=["label", "log_density"]), path))
-    np.testing.assert_allclose(xr.open_zarr(path)["log_density"].sum(), fitted.log_likelihood, rtol=1e-10)
-    shutil.rmtree(path)
-    with threads(1):
-        in_memory = _pass_seconds(fitted.model, np.ascontiguousarray(chunk.values.swapaxes(0, 1)), 4)
-    kernel = in_memory * data.sizes["time"] / CHUNK_STEPS / 2
-    return [
-        *(f"{each:.0f} s" for each in (reading, kernel, one_pass)),
-        f"{one_pass / (reading + kernel):.2f}",
-        f"{times[-1] - times[0]:.0f} s, {fitted.n_passes} passes, {fitted.stop_reason}",
-        f"{writing:.0f} s",
-    ]
+@contextmanager
+def _grid(folder: Path, steps: int, cells: int) -> Iterator[xr.Dataset]:
+    """A store of `GIGABYTES`, in chunks of that shape."""
+    values = bm.sample(sticky_hmm(N_CLASSES, N_FEATURES), {"time": max(steps, 8), "cell": cells})["value"].astype(
+        np.float32
+    )
+    count = int(np.ceil(GIGABYTES * 1e9 / values[:steps].nbytes / 0.92))  # Zstd saves about 7%.
+    assert shutil.disk_usage(folder).free > 1.6 * GIGABYTES * 1e9, "There is not enough free disk."
+    yield _copies(values.values, values.dims, count, folder / "large.zarr", steps)
+    shutil.rmtree(folder / "large.zarr")
 
 
-def _large_rows(folder: Path) -> Iterator[list[str]]:
-    fits = {
-        "mixture, full": partial(bm.fit_mixture, n_components=N_CLASSES),
-        "HMM, diag": partial(bm.fit_hmm, n_states=N_CLASSES, covariance_type="diag"),
-    }
-    truth = sticky_hmm(N_CLASSES, N_FEATURES)
-    chunk = bm.sample(truth, {"time": CHUNK_STEPS, "cell": N_CELLS})["value"].astype(np.float32).load()
-    count = int(np.ceil(GIGABYTES * 1e9 / chunk.nbytes / 0.92))  # Zstd saves about 7%.
-    assert shutil.disk_usage(folder).free > 1.4 * count * chunk.nbytes, "There is not enough free disk."
-    data = _copies(chunk.values, chunk.dims, count, folder / "large.zarr")
-    stored = sum(file.stat().st_size for file in (folder / "large.zarr").rglob("*") if file.is_file())
+@contextmanager
+def _watched(row: list[str]) -> Iterator[None]:
+    """A new cluster, whose health is added to the row."""
     with _cluster(2) as client:
         pids = set(client.run(os.getpid).values())
-        for name, fit in fits.items():
-            fit(data.isel(time=slice(8 * CHUNK_STEPS)), max_iter=1)  # The workers load their kernels.
-            figures = _fit_and_score(fit, data, chunk, folder / "scores.zarr")
-            pids_now, peaks, spills = zip(*client.run(_health).values(), strict=True)
-            health = f"{len(set(pids_now) - pids)} restarts, {sum(spills):.0f} bytes spilled"
-            yield [f"{name}, {stored / 1e9:.1f} GB stored", *figures, f"{max(peaks):.0f} MiB", health]
-    shutil.rmtree(folder / "large.zarr")
+        yield
+        pids_now, peaks, spills = zip(*client.run(_health).values(), strict=True)
+        row += [f"{max(peaks):.0f} MiB", f"{len(set(pids_now) - pids)} restarts, {sum(spills):.0f} bytes spilled"]
+
+
+def _em_rows(data: xr.Dataset) -> Iterator[list[str]]:
+    """Reading is timed before and after the passes, since the disk's speed drifts."""
+    chunk = np.ascontiguousarray(data["value"][:CHUNK_STEPS].values.swapaxes(0, 1))
+    models = {
+        "mixture, full": overlapping_mixture(N_CLASSES, N_FEATURES),
+        "HMM, diag": sticky_hmm(N_CLASSES, N_FEATURES),
+    }
+    for name, model in models.items():
+        health: list[str] = []
+        with _watched(health):
+            _pass_seconds(model, data.isel(time=slice(8 * CHUNK_STEPS)))  # The workers load their kernels.
+            before, one_pass, after = (
+                _seconds(lambda: _read(data)),
+                _pass_seconds(model, data),
+                _seconds(lambda: _read(data)),
+            )
+        with threads(1):
+            reading, kernel = (
+                (before + after) / 2,
+                _pass_seconds(model, chunk, 4) * data.sizes["time"] / CHUNK_STEPS / 2,
+            )
+        yield [
+            name,
+            *(f"{each:.0f} s" for each in (reading, kernel, one_pass)),
+            f"{one_pass / (reading + kernel):.2f}",
+            *health,
+        ]
+
+
+def _scoring_rows(data: xr.Dataset, folder: Path, names: Sequence[str]) -> Iterator[list[str]]:
+    mixing, (steps, cells, _) = sticky_hmm(N_CLASSES, N_FEATURES), data["value"].data.chunksize
+    models = {
+        "mixture": overlapping_mixture(N_CLASSES, N_FEATURES, "diag"),
+        "HMM": mixing,
+        "left to right": left_to_right(mixing),
+    }
+    times = []
+    for name in names:
+        health: list[str] = []
+
+        def write(part: xr.Dataset, model: bm.Mixture | bm.HMM = models[name]) -> None:
+            bm.write(bm.score(model, part, outputs=["label", "log_density"]), folder / "scores.zarr")
+
+        with _watched(health):
+            start = data.isel(time=slice(4 * steps))
+            write(start)
+            shutil.rmtree(folder / "scores.zarr")
+            times.append(_seconds(lambda: write(data)))
+            stored = xr.open_zarr(folder / "scores.zarr")["log_density"][: 4 * steps].sum()
+            np.testing.assert_allclose(stored, bm.log_likelihood(models[name], start), rtol=1e-10)
+        shutil.rmtree(folder / "scores.zarr")
+        yield [f"{steps:,} x {cells:,}", name, f"{times[-1]:.0f} s", f"{times[-1] / times[0]:.2f}", *health]
 
 
 def _worker_rows(folder: Path) -> Iterator[list[str]]:
@@ -159,34 +197,18 @@ def _worker_rows(folder: Path) -> Iterator[list[str]]:
 
 def _small_chunks_rows(folder: Path) -> Iterator[list[str]]:
     model, path, rows_at_once = overlapping_mixture(4, 4), folder / "small.zarr", 200_000
-    values = _copies(bm.sample(model, 200)["value"].values, ("row", "feature"), 100_000, path)["value"].data
-    array, parts = (
-        zarr.open_array(path / "value"),
-        [slice(i, i + rows_at_once) for i in range(0, len(values), rows_at_once)],
-    )
+    _copies(bm.sample(model, 200)["value"].values, ("row", "feature"), 100_000, path)
+    array = zarr.open_array(path / "value")
     bm.save(model, folder / "model.nc")
-
-    def read_by_xarray() -> None:
-        """In parts, since Dask's own bookkeeping for one graph of 100,000 tasks would flatter us."""
-        with threads(2):
-            for part in parts:
-                values[part].compute()
 
     def read_by_zarr() -> None:
         with ThreadPoolExecutor(2) as pool:
-            list(pool.map(lambda part: array[part].size, parts))
+            list(pool.map(lambda i: array[i : i + rows_at_once].size, range(0, array.shape[0], rows_at_once)))
 
-    for chunks, reader, read in (({}, "xarray", read_by_xarray), ({"row": rows_at_once}, "Zarr", read_by_zarr)):
-        code = f"bm.log_likelihood(bm.load({str(folder / 'model.nc')!r}), xr.open_zarr({str(path)!r}, chunks={chunks}))"
-        start = time.perf_counter()
-        peak, ours, reading = peak_mebibytes(code), time.perf_counter() - start, _seconds(read)
-        yield [
-            f"chunks={chunks}",
-            f"{ours:.0f} s",
-            f"{reading:.0f} s by {reader}",
-            f"{ours / reading:.2f}",
-            f"{peak:.0f} MiB",
-        ]
+    with threads(2):
+        ours, reading = best_times(lambda: bm.log_likelihood(model, xr.open_zarr(path)), read_by_zarr, rounds=2)
+    peak = peak_mebibytes(f"bm.log_likelihood(bm.load({str(folder / 'model.nc')!r}), xr.open_zarr({str(path)!r}))")
+    yield [f"{ours:.0f} s", f"{reading:.0f} s", f"{ours / reading:.2f}", f"{peak:.0f} MiB"]
 
 
 def _task_rows(folder: Path) -> Iterator[list[str]]:
@@ -195,7 +217,7 @@ def _task_rows(folder: Path) -> Iterator[list[str]]:
     for count in (500, 2000):
         data = _copies(chunk.values, chunk.dims, count, folder / "tasks.zarr")
         # The block sizes at which each chunk is one block.
-        for model, size in ((overlapping_mixture(4, 4), 1.5 * chunk.nbytes), (sticky_hmm(4, 4), 3 * chunk.nbytes)):
+        for model, size in ((overlapping_mixture(4, 4), 1.5 * chunk.nbytes), (sticky_hmm(4, 4), 1.5 * chunk.nbytes)):
             with _cluster(2), dask.config.set({"bigmix.block-size": size}):
                 _pass_seconds(model, data.isel(time=slice(8000)))
                 clocks = _clocks_by_pass(model, data, 2, lambda: (time.process_time(), time.thread_time()))
@@ -205,15 +227,21 @@ def _task_rows(folder: Path) -> Iterator[list[str]]:
 
 def run(folder: Path) -> None:
     warnings.simplefilter("ignore")
-    parts = os.environ.get("BIGMIX_SCALE_PARTS", "large workers chunks tasks").split()
+    parts = os.environ.get("BIGMIX_SCALE_PARTS", "large steps workers chunks tasks").split()
+    health, title = ["Worker's peak", "Health"], "Labels and log-densities to Zarr, on two workers of 1 GiB"
+    of_scoring = ["Steps x cells of a chunk", "Model, diag", "Time", "Over the mixture's", *health]
     if "large" in parts:
-        times = ["Read", "Kernel", "EM pass", "Over their sum", "Whole fit", "Score and write"]
-        header = ["Work", *times, "Worker's peak", "Health"]
-        print_table("A time-chunked grid on two workers of 1 GiB", header, _large_rows(folder))
+        with _grid(folder, CHUNK_STEPS, N_CELLS) as data:
+            header = ["Model", "Read", "Kernel", "EM pass", "Over their sum", *health]
+            print_table(f"EM on a grid of {GIGABYTES:g} GB, on two workers of 1 GiB", header, _em_rows(data))
+            print_table(title, of_scoring, _scoring_rows(data, folder, ["mixture", "HMM", "left to right"]))
+    if "steps" in parts:
+        with _grid(folder, 1, CHUNK_STEPS * N_CELLS) as data:
+            print_table(title, of_scoring, _scoring_rows(data, folder, ["mixture", "HMM"]))
     if "workers" in parts:
         print_table("One EM pass", ["Work", "One worker", "Two", "Gain", "A partial sum"], _worker_rows(folder))
     if "chunks" in parts:
-        header = ["Opened with", "Likelihood", "Read", "Ratio", "Peak"]
+        header = ["Opening and the likelihood", "Zarr, 1,000 chunks a call", "Ratio", "Peak"]
         print_table("100,000 chunks of 6 kB, two threads", header, _small_chunks_rows(folder))
     if "tasks" in parts:
         print_table("Serial processor time for a block", ["Work", "Client", "Scheduler"], _task_rows(folder))

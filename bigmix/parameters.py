@@ -1,19 +1,20 @@
-"""Checked, read-only parameter arrays, and the base of the objects that hold them."""
+"""Objects that hold parameters, and all that follows from each parameter's declared dimensions and constraint."""
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
+from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from bigmix.errors import BigmixError
-from bigmix.kernels.memory import Floats
+from bigmix.constraints import Constraint
+from bigmix.kernels.memory import Floats, Integers
 
 NO_COUNT = 1e-250
 """Responsibilities vanish near 1e-308, so a smaller sum of them than this tells nothing."""
 
-# Loose enough for probabilities that were once float32.
-_SUM_TOLERANCE = 1e-6
+_CLASS_DIMS = ("component", "state", "next_state")
 
 
 class Parameterised:
@@ -21,6 +22,10 @@ class Parameterised:
 
     argument_names: ClassVar[tuple[str, ...]]
     """The constructor's arguments, each kept as an attribute of that name."""
+    dimensions: ClassVar[Any] = MappingProxyType({})
+    """The dimension names of each parameter array; `component` comes first where it occurs."""
+    constraints: ClassVar[Any] = MappingProxyType({})
+    """The `Constraint` of each parameter that has one."""
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in self.__dict__ or (name not in self.argument_names and not name.startswith("_")):
@@ -40,62 +45,131 @@ class Parameterised:
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (type(self), self._arguments())
 
+    def _declared(self) -> list[tuple[str, Floats, Constraint]]:
+        return [(name, getattr(self, name), self.constraints.get(name, Constraint())) for name in self.dimensions]
+
+    @property
+    def parameter_counts(self) -> dict[str, int]:
+        """The number of free values in each parameter."""
+        return {name: constraint.n_free(values) for name, values, constraint in self._declared()}
+
+    @property
+    def n_parameters(self) -> int:
+        return sum(self.parameter_counts.values())
+
+    def with_values(self, values: Mapping[str, Any]) -> Self:
+        """With those of `values` that name its parameters."""
+        own = {name: values[name] for name in self.dimensions if name in values}
+        return self.replace(**own) if own else self
+
+    def with_fixed(self, other: Self, names: Collection[str]) -> Self:
+        """With the other's values of those parameters."""
+        return self.with_values({name: getattr(other, name) for name in self.dimensions if name in names})
+
+    def take(self, order: Integers) -> Self:
+        """With its components or states in another order."""
+        taken = {}
+        for name, values, _ in self._declared():
+            for axis in (axis for axis, dim in enumerate(self.dimensions[name]) if dim in _CLASS_DIMS):
+                taken[name] = values = values.take(order, axis)
+        return self.replace(**taken)
+
+    def softened(self) -> Self:
+        """Nearly the same, but with nothing impossible: what a sample lacks, the whole data may hold."""
+        return self
+
+    def _vector_scales(self) -> Mapping[str, Floats]:
+        """For parameters whose scale depends on others, as a mean's does on the variance."""
+        return {}
+
+    def to_vector(self) -> tuple[Floats, Floats]:
+        """The parameters as one point, for acceleration, and the size of a large step along each axis."""
+        each = {name: constraint.to_vector(values) for name, values, constraint in self._declared()}
+        scales = {name: pair[1] for name, pair in each.items()} | dict(self._vector_scales())
+        return np.concatenate([pair[0] for pair in each.values()], None), np.concatenate([*scales.values()], None)
+
+    def from_vector(self, point: Floats) -> Self:
+        """The inverse of `to_vector`. It raises `BigmixError` if the point defines no distribution."""
+        own = {}
+        for name, values, constraint in self._declared():
+            own[name], point = constraint.from_vector(point[: values.size].reshape(values.shape)), point[values.size :]
+        return self.replace(**own)
+
+    # Programs written for version 0.1 know the four methods by these names.
+    def setting(self, values: Mapping[str, Any]) -> Self:
+        return self.with_values(values)
+
+    def holding(self, other: Self, names: Collection[str]) -> Self:
+        return self.with_fixed(other, names)
+
+    def coordinates(self) -> tuple[Floats, Floats]:
+        return self.to_vector()
+
+    def at(self, point: Floats) -> Self:
+        return self.from_vector(point)
+
+
+class Nested(Parameterised, ABC):
+    """Its members hold the parameters. `means` names that parameter of every member, and `rt.means` that of one."""
+
+    @property
+    @abstractmethod
+    def members(self) -> Mapping[str, Any]: ...
+
+    @abstractmethod
+    def with_members(self, members: Mapping[str, Any]) -> Self: ...
+
+    def _mapped(self, change: Callable[[str, Any], Any]) -> Self:
+        return self.with_members({name: change(name, member) for name, member in self.members.items()})
+
+    def _names_in(self, member: str, names: Collection[str]) -> dict[str, str]:
+        """Each of `names`, by what the member calls it."""
+        return {name.removeprefix(f"{member}."): name for name in names}
+
+    @property
+    def parameter_counts(self) -> dict[str, int]:
+        counts = {name: member.parameter_counts for name, member in self.members.items()}
+        return {f"{name}.{key}" if name else key: n for name, own in counts.items() for key, n in own.items()}
+
+    def with_values(self, values: Mapping[str, Any]) -> Self:
+        def change(name: str, member: Parameterised) -> Parameterised:
+            return member.with_values({own: values[key] for own, key in self._names_in(name, values).items()})
+
+        return self._mapped(change) if values else self
+
+    def with_fixed(self, other: Self, names: Collection[str]) -> Self:
+        def change(name: str, member: Parameterised) -> Parameterised:
+            return member.with_fixed(other.members[name], self._names_in(name, names))
+
+        return self._mapped(change) if names else self
+
+    def take(self, order: Integers) -> Self:
+        return self._mapped(lambda _, member: member.take(order))
+
+    def softened(self) -> Self:
+        return self._mapped(lambda _, member: member.softened())
+
+    @cached_property
+    def _vectors(self) -> dict[str, tuple[Floats, Floats]]:
+        return {name: member.to_vector() for name, member in self.members.items()}
+
+    def to_vector(self) -> tuple[Floats, Floats]:
+        points, scales = zip(*self._vectors.values(), strict=True)
+        return np.concatenate(points), np.concatenate(scales)
+
+    def from_vector(self, point: Floats) -> Self:
+        parts = iter(np.split(point, np.cumsum([len(own) for own, _ in self._vectors.values()])))
+        return self._mapped(lambda _, member: member.from_vector(next(parts)))
+
 
 def _rebuild(kind: type, arguments: Mapping[str, Any]) -> Any:
     return kind(**arguments)
-
-
-def parameter(name: str, values: ArrayLike, shape: Mapping[str, int | None], *, positive: bool = False) -> Floats:
-    """A finite, read-only float64 copy. `shape` maps each axis's meaning to its size, if known."""
-    expected = ", ".join(axis if size is None else f"{size} {axis}" for axis, size in shape.items())
-    try:
-        if np.iscomplexobj(values):
-            raise TypeError("they are complex")
-        array = np.array(values, dtype=np.float64, order="C")
-    except (TypeError, ValueError) as error:
-        raise BigmixError(f"{name} must be real numbers of shape ({expected}): {error}") from None
-    if (
-        array.ndim != len(shape)
-        or not array.size
-        or any(size not in (None, actual) for size, actual in zip(shape.values(), array.shape, strict=True))
-    ):
-        raise BigmixError(f"{name} must have shape ({expected}), not {array.shape}.")
-    require(np.isfinite(array), name, array, list(shape), "is not finite")
-    if positive:
-        require(array > 0, name, array, list(shape), "is not positive")
-    array.flags.writeable = False
-    return array
-
-
-def require(holds: np.ndarray, name: str, array: Floats, axes: list[str], fault: str) -> None:
-    """Raise for the first entry of `array` where `holds` is false. Axis names are plurals."""
-    if not holds.all():
-        index = tuple(int(i) for i in np.argwhere(~holds)[0])
-        raise BigmixError(
-            f"{name}{list(index)} = {array[index]:.10g}, of {axes[0].removesuffix('s')} {index[0]}, {fault}."
-        )
-
-
-def probabilities(name: str, values: ArrayLike, shape: Mapping[str, int | None]) -> Floats:
-    """A `parameter` that is not negative and sums to one along its last axis."""
-    array = parameter(name, values, shape)
-    require(array >= 0, name, array, list(shape), "is negative")
-    sums = np.atleast_1d(array.sum(axis=-1))
-    for row in np.flatnonzero(np.abs(sums - 1) > _SUM_TOLERANCE)[:1]:
-        owner = f" row {row} ({next(iter(shape)).removesuffix('s')} {row})" if array.ndim > 1 else ""
-        raise BigmixError(f"{name}{owner} must sum to 1, but the sum is {sums[row]:.10g}.")
-    return array
 
 
 def log_of(values: Floats) -> Floats:
     """Zero stays zero: its log is -inf."""
     with np.errstate(divide="ignore"):
         return np.log(values)
-
-
-def normalised_squares(roots: Floats) -> Floats:
-    """Probabilities along the last axis. Any real roots will do, and a zero stays zero."""
-    return roots**2 / (roots**2).sum(axis=-1, keepdims=True)
 
 
 def estimated(counts: Floats, previous: Floats, pseudo_count: float) -> Floats:

@@ -2,37 +2,17 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, Unpack
+from typing import Unpack
 
-from bigmix import limits
-from bigmix.emissions.base import Form
-from bigmix.emissions.covariance import covariance_type_named
-from bigmix.errors import BigmixWarning, listing
-from bigmix.fitting.em import DEFAULT_MAX_ITER, DEFAULT_TOL, require_number
+from bigmix.errors import BigmixWarning
 from bigmix.fitting.fit import Fit
+from bigmix.keywords import require_known, shows_keywords
 from bigmix.labelled.containers import Data
-from bigmix.labelled.observations import observe
 from bigmix.models import HMM, Mixture, Model
 from bigmix.models.base import require_model
 from bigmix.models.spec import ModelSpec
-from bigmix.storage.checkpoint import Checkpoint
-from bigmix.storage.location import Location
 from bigmix.training.options import FitKeywords, Options, RefineKeywords
 from bigmix.training.trainer import Trainer
-
-
-def trainer_of(
-    subject: Model | ModelSpec, data: Data, forms: list[tuple[int, str]], keywords: Mapping[str, Any]
-) -> Trainer:
-    """`forms` are pairs of a size and a covariance type."""
-    options, layout = Options.split(keywords)
-    for size, covariance_type in forms:
-        require_number("n_states" if subject.kind == "hmm" else "n_components", size, 1, whole=True)
-        limits.COMPONENTS.require(size)
-        covariance_type_named(covariance_type)
-    return Trainer(
-        subject, observe(data, layout, subject), options, [Form(int(size), kind, options.n_mix) for size, kind in forms]
-    )
 
 
 def warn_of(fit: Fit) -> Fit:
@@ -41,32 +21,16 @@ def warn_of(fit: Fit) -> Fit:
     return fit
 
 
-def run(trainer: Trainer, callback: Any, checkpoint: Any, *, is_lenient: bool = False) -> list[Any]:
-    kept = Checkpoint() if checkpoint is None else Checkpoint(Location.of(checkpoint), trainer.fingerprint())
-    fits = trainer.run(callback, kept, is_lenient=is_lenient)
-    kept.discard()
-    return fits
-
-
-def _fit(
-    subject: Model | ModelSpec, data: Data, forms: Any, callback: Any = None, checkpoint: Any = None, **keywords: Any
-) -> Fit:
-    return run(trainer_of(subject, data, forms, keywords), callback, checkpoint)[0]
-
-
+@shows_keywords(Options)
 def fit_mixture(
     data: Data,
     n_components: int,
     *,
     family: str | Mapping[str, str] = "gaussian",
     covariance_type: str = "full",
-    seed: int = 0,
-    max_iter: int = DEFAULT_MAX_ITER,
-    tol: float = DEFAULT_TOL,
-    reg_covar: float | None = None,
     **keywords: Unpack[FitKeywords],
 ) -> Fit[Mixture]:
-    """Fit a mixture from scratch: a race of starts on a sample, then accelerated EM on all of the data.
+    """Fit a mixture from scratch: many restarts on a sample, then accelerated EM on all of the data.
 
     Parameters
     ----------
@@ -79,21 +43,21 @@ def fit_mixture(
     align_to : an earlier model, whose components keep their numbers
     max_iter, tol, reg_covar, fixed, pseudo_count, callback, checkpoint : as in `refine`
     variables, feature_dim, sample_weight : the layout
+
+    It also takes the `fit_options` of a family of your own.
     """
-    options = {"seed": seed, "max_iter": max_iter, "tol": tol, "reg_covar": reg_covar, **keywords}
-    return warn_of(_fit(ModelSpec("mixture", family), data, [(n_components, covariance_type)], **options))
+    return warn_of(
+        Trainer.of(ModelSpec("mixture", family), data, [(n_components, covariance_type)], keywords).fits()[0]
+    )
 
 
+@shows_keywords(Options)
 def fit_hmm(
     data: Data,
     n_states: int,
     *,
     family: str | Mapping[str, str] = "gaussian",
     covariance_type: str = "full",
-    seed: int = 0,
-    max_iter: int = DEFAULT_MAX_ITER,
-    tol: float = DEFAULT_TOL,
-    reg_covar: float | None = None,
     **keywords: Unpack[FitKeywords],
 ) -> Fit[HMM]:
     """Fit an HMM from scratch. It takes all that `fit_mixture` does, and more.
@@ -103,17 +67,13 @@ def fit_hmm(
     method : "scaled" or "log"; both are exact
     time, sequence, step : the layout
     """
-    options = {"seed": seed, "max_iter": max_iter, "tol": tol, "reg_covar": reg_covar, **keywords}
-    return warn_of(_fit(ModelSpec("hmm", family), data, [(n_states, covariance_type)], **options))
+    return warn_of(Trainer.of(ModelSpec("hmm", family), data, [(n_states, covariance_type)], keywords).fits()[0])
 
 
+@shows_keywords(Options)
 def refine(
     model: Model,
     data: Data,
-    *,
-    max_iter: int = DEFAULT_MAX_ITER,
-    tol: float = DEFAULT_TOL,
-    reg_covar: float | None = None,
     **keywords: Unpack[RefineKeywords],
 ) -> Fit:
     """Plain EM from the given parameters; for an HMM, Baum-Welch.
@@ -131,6 +91,5 @@ def refine(
     variables, feature_dim, time, sequence, step, sample_weight : the layout; a fitted model remembers its own
     """
     require_model(model)
-    if unknown := keywords.keys() - RefineKeywords.__annotations__.keys():
-        raise TypeError(f"Unexpected keyword argument {listing(sorted(unknown))}.")
-    return warn_of(_fit(model, data, [], max_iter=max_iter, tol=tol, reg_covar=reg_covar, **keywords))
+    require_known(keywords, RefineKeywords.__annotations__)
+    return warn_of(Trainer.of(model, data, [], keywords).fits()[0])

@@ -1,6 +1,5 @@
 """`forecast`."""
 
-from dataclasses import replace
 from typing import Unpack
 
 import dask.array as da
@@ -16,8 +15,9 @@ from bigmix.fitting.em import require_number
 from bigmix.inference.hmm.forward import require_method
 from bigmix.inference.imputation import imputed
 from bigmix.inference.outputs import FILTER_STATE
-from bigmix.inference.rows import Rows
+from bigmix.inference.rows import WEIGHT, Rows
 from bigmix.kernels.memory import Floats
+from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import Data
 from bigmix.labelled.features import as_variables
 from bigmix.labelled.observations import LayoutKeywords, observe
@@ -42,6 +42,7 @@ def _expected(probabilities: Floats, emission: Emission) -> Floats:
     return imputed(emission, unknown, flat).reshape(*probabilities.shape[:-1], emission.n_features)
 
 
+@shows_keywords()
 def forecast(
     model: HMM, data: Data, steps: int, *, method: str = "scaled", **layout: Unpack[LayoutKeywords]
 ) -> xr.Dataset:
@@ -59,7 +60,7 @@ def forecast(
     require_number("steps", steps, 1, whole=True)
     require_method(method)
     observations, k, d = observe(data, layout, model), model.n_states, model.emission.n_features
-    first = next_states(model, replace(observations.source, weights=None), method)
+    first = next_states(model, observations.source.with_extra(WEIGHT, None), method)
     labelled = label_results(model, observations, {FILTER_STATE: first}, Origin({}))[FILTER_STATE]
     room = max(block_bytes() * k // (steps * (k + d)), 8 * k)
     if first.ndim > 1 and first.size and 8 * np.prod(first.chunksize) > room:

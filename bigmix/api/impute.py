@@ -8,6 +8,7 @@ import xarray as xr
 from bigmix.api.score import score_observations
 from bigmix.inference.hmm.forward import require_method
 from bigmix.inference.outputs import IMPUTED
+from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import Data, is_table
 from bigmix.labelled.features import as_variables
 from bigmix.labelled.observations import LayoutKeywords, observe
@@ -15,6 +16,7 @@ from bigmix.models import Model
 from bigmix.models.base import require_model
 
 
+@shows_keywords()
 def impute(model: Model, data: Data, *, method: str = "scaled", **layout: Unpack[LayoutKeywords]) -> Any:
     """The model's features, lazily, with each missing value replaced by its posterior mean.
 

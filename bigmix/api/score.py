@@ -1,37 +1,33 @@
 """`score` and `log_likelihood`."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import Unpack, cast
+from typing import Unpack
 
 import dask.array as da
 import xarray as xr
 
-from bigmix.chunked.executor import passes_over
-from bigmix.chunked.hmm.executor import hmm_scores
-from bigmix.chunked.mixture import mixture_scores
+from bigmix.chunked.executor import executor_for
 from bigmix.chunked.origin import Origin
 from bigmix.inference.hmm.forward import require_method
 from bigmix.inference.outputs import chosen_outputs
+from bigmix.inference.rows import WEIGHT
+from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import Data
 from bigmix.labelled.observations import LayoutKeywords, Observations, observe
 from bigmix.labelled.results import label_results
-from bigmix.models import HMM, Mixture, Model
+from bigmix.models import Model
 from bigmix.models.base import require_model
 
 
 def score_observations(
     model: Model, observations: Observations, names: Sequence[str], method: str, opening: da.Array | None = None
 ) -> xr.Dataset:
-    source, milestones = replace(observations.source, weights=None), {}  # type: ignore[var-annotated]
-    if isinstance(model, HMM):
-        arrays, milestones = hmm_scores(model, source, names, method, opening)
-    else:
-        arrays = mixture_scores(cast(Mixture, model), source, names)
-    origin = Origin({"method": method}, (*source.inputs, opening), milestones)
-    return label_results(model, observations, arrays, origin)
+    source = observations.source.with_extra(WEIGHT, None)
+    arrays = executor_for(source, model, model.n_components, method, opening).scores(model, names)
+    return label_results(model, observations, arrays, Origin({"method": method}, (*source.inputs, opening)))
 
 
+@shows_keywords()
 def score(
     model: Model,
     data: Data,
@@ -59,10 +55,11 @@ def score(
     return score_observations(model, observe(data, layout, model), names, method)
 
 
+@shows_keywords()
 def log_likelihood(model: Model, data: Data, *, method: str = "scaled", **layout: Unpack[LayoutKeywords]) -> float:
     """The total log-likelihood, from partial sums. Missing observations are skipped; -inf is kept."""
     require_model(model)
     source = observe(data, layout, model).source
     with source.places.naming_faults():
-        (totals,) = passes_over(source, model, model.n_components, method)([model], False)
+        (totals,) = executor_for(source, model, model.n_components, method).totals([model], False)
     return float(totals["log_likelihood"])

@@ -10,17 +10,17 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
-from bigmix.api.fit import run, trainer_of, warn_of
-from bigmix.chunked.executor import passes_over
-from bigmix.emissions.covariance import COVARIANCE_TYPES
+from bigmix.api.fit import warn_of
+from bigmix.chunked.executor import executor_for
 from bigmix.errors import BigmixError, BigmixWarning
-from bigmix.fitting.em import DEFAULT_MAX_ITER, DEFAULT_TOL
 from bigmix.fitting.fit import Fit
+from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import Data
 from bigmix.labelled.observations import LayoutKeywords, observe
 from bigmix.labelled.weights import held_apart
 from bigmix.models.spec import ModelSpec
-from bigmix.training.options import FitKeywords
+from bigmix.training.options import FitKeywords, Options
+from bigmix.training.trainer import Trainer
 
 _COLUMNS = ("log_likelihood", "n_parameters", "aic", "bic", "n_passes")
 
@@ -61,6 +61,7 @@ def _table(fits: list[Any], sizes: list[int], types: list[str], held_out: dict[i
     return xr.Dataset(columns, {"n_components": sizes, "covariance_type": types})
 
 
+@shows_keywords(Options)
 def select(
     data: Data,
     n_components: int | Iterable[int],
@@ -70,10 +71,6 @@ def select(
     covariance_type: str | Iterable[str] | None = None,
     criterion: str = "bic",
     held_out: Data | float | None = None,
-    seed: int = 0,
-    max_iter: int = DEFAULT_MAX_ITER,
-    tol: float = DEFAULT_TOL,
-    reg_covar: float | None = None,
     **keywords: Unpack[FitKeywords],
 ) -> Selection:
     """Fit every size with every covariance type, sharing each read of the data, and compare them.
@@ -90,25 +87,20 @@ def select(
     """
     if criterion not in ("bic", "aic", "held_out"):
         raise BigmixError(f"criterion must be bic, aic or held_out, not {criterion!r}.")
-    spec, rest = ModelSpec(kind, family), dict(keywords)
+    spec = ModelSpec(kind, family)
     sizes = list(dict.fromkeys(n_components if isinstance(n_components, Iterable) else [n_components]))
     if covariance_type is None:
-        names = family.values() if isinstance(family, Mapping) else [family]
-        covariance_type = COVARIANCE_TYPES if any(name.startswith("gaussian") for name in names) else "full"
+        covariance_type = [each for named in spec.named_families for each in named.covariance_types] or "full"
     types = [covariance_type] if isinstance(covariance_type, str) else list(dict.fromkeys(covariance_type))
     if not sizes or not types:
         raise BigmixError("select needs at least one size and one covariance type.")
-    callback, checkpoint = rest.pop("callback", None), rest.pop("checkpoint", None)
-    options = {"seed": seed, "max_iter": max_iter, "tol": tol, "reg_covar": reg_covar, **rest}
-    trainer, test = trainer_of(spec, data, list(product(sizes, types)), options), None
+    trainer, test = Trainer.of(spec, data, list(product(sizes, types)), keywords), None
     held_out = 0.2 if held_out is None and criterion == "held_out" else held_out
     if isinstance(held_out, Real):
-        train, test = held_apart(trainer.observations.source, float(held_out), seed, kind == "hmm")
+        train, test = held_apart(trainer.observations.source, float(held_out), trainer.options.seed, kind == "hmm")
         trainer = replace(trainer, observations=replace(trainer.observations, source=train))
-    fits = run(trainer, callback, checkpoint, is_lenient=True)
+    fits = trainer.fits()
     done = {i: fit for i, fit in enumerate(fits) if isinstance(fit, Fit)}
-    if not done:
-        raise fits[0]
     for form, error in ((form, fit) for form, fit in zip(trainer.forms, fits, strict=True) if not isinstance(fit, Fit)):
         warnings.warn(
             f"{form.n_components} components, {form.covariance_type}, was left out: {error}",
@@ -117,14 +109,10 @@ def select(
         )
     scores, models = {}, [fit.model for fit in done.values()]
     if held_out is not None:
-        layout: Any = {
-            key: value
-            for key, value in rest.items()
-            if key in LayoutKeywords.__annotations__ and key != "sample_weight"
-        }
+        layout: Any = {key: keywords.get(key) for key in LayoutKeywords.__annotations__ if key != "sample_weight"}
         test = test or observe(held_out, layout, models[0]).source
         with test.places.naming_faults():
-            totals = passes_over(test, spec, max(sizes), trainer.options.method)(models, False)
+            totals = executor_for(test, spec, max(sizes), trainer.options.method).totals(models, False)
         if not totals[0]["observed"]:
             raise BigmixError("No observation was held out. Raise held_out, or give it data of its own.")
         scores = {i: float(each["log_likelihood"]) for i, each in zip(done, totals, strict=True)}

@@ -1,34 +1,30 @@
 """The blocks of a source, as arguments for tasks."""
 
-import uuid
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise, product
 from typing import Any
 
 import dask
 import numpy as np
 from dask.delayed import Delayed
-from dask.task_spec import DataNode, GraphNode, Task, TaskRef
+from dask.task_spec import GraphNode, Task, TaskRef
 
+from bigmix.chunked.graphs import Graph, Index, add_call, add_constant, unique_name
 from bigmix.chunked.plan import Grid, Plan, block_bytes
-from bigmix.chunked.reading import Graph, Region, slab_reads
+from bigmix.chunked.reading import Region, slab_reads
 from bigmix.chunked.source import Places, Source
 from bigmix.emissions.base import Vocabulary
 from bigmix.errors import ObservationError
 from bigmix.inference.categories import encoded
 from bigmix.inference.rows import Rows
-from bigmix.kernels.memory import Array, Floats
-
-Index = tuple[int, ...]
+from bigmix.kernels.memory import Array
 
 # Data of up to this many blocks stays in memory between passes.
 _BLOCKS_WORTH_KEEPING = 3
-
-
-def unique_name(purpose: str) -> str:
-    return f"{purpose}-{uuid.uuid4().hex}"
 
 
 def cells(grid: Grid) -> Iterator[tuple[Index, Region]]:
@@ -36,45 +32,82 @@ def cells(grid: Grid) -> Iterator[tuple[Index, Region]]:
     return zip(product(*(range(len(axis)) for axis in spans)), product(*spans), strict=True)
 
 
+def cell_at(grid: Grid, region: Region) -> Index:
+    """The cell in which a region starts."""
+    return tuple(
+        min(bisect_right(edges, span.start), len(edges) - 1) - 1 for edges, span in zip(grid, region, strict=True)
+    )
+
+
 @dataclass(frozen=True)
 class Block:
+    """A region of a source, in memory."""
+
     arrays: Sequence[Array]
+    extras: Mapping[str, Array]
     origin: Index
-    weights: Array | None
+    places: Places
+
+    @classmethod
+    def of(cls, columns: Sequence[Array], names: Sequence[str], region: Region, places: Places) -> "Block":
+        """The last `columns` are the extras of those `names`."""
+        count, origin = len(columns) - len(names), tuple(span.start for span in region)
+        return cls(columns[:count], dict(zip(names, columns[count:], strict=True)), origin, places)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.arrays[0].shape[:-1]
 
-    @property
-    def row_weights(self) -> Floats | None:
-        return None if self.weights is None else self.weights.astype(np.float64).reshape(-1)
-
     def rows(self, vocabularies: Sequence[Vocabulary]) -> Rows:
-        return Rows(encoded(self.arrays, vocabularies), self.row_weights)
+        return Rows(encoded(self.arrays, vocabularies), self.extras)
+
+    def part(self, region: Region) -> "Block":
+        """`region` counts from the start of the source."""
+        own = tuple(
+            slice(span.start - first, span.stop - first) for span, first in zip(region, self.origin, strict=True)
+        )
+        extras = {name: column[own] for name, column in self.extras.items()}
+        return Block([array[own] for array in self.arrays], extras, tuple(span.start for span in region), self.places)
+
+    @contextmanager
+    def naming_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except ObservationError as error:
+            offsets = np.unravel_index(error.row, self.shape)
+            error.position = tuple(int(a + b) for a, b in zip(self.origin, offsets, strict=True))
+            raise self.places.worded(error) from None
 
 
-def _run_on_block(
-    function: Callable[..., Any],
-    slab: Sequence[Array],
-    part: Region,
-    origin: Index,
-    places: Places,
-    is_weighted: bool,
-    *arguments: Any,
-) -> Any:
-    arrays = [array[part] for array in slab]
-    block = Block(arrays[:-1], origin, arrays[-1]) if is_weighted else Block(arrays, origin, None)
-    try:
+Read = Callable[[], Block]
+
+
+def _read_slab(read: Callable[[], list[Array]], *facts: Any) -> Block:
+    return Block.of(read(), *facts)
+
+
+def _run_on_block(function: Callable[..., Any], read: Read, region: Region, *arguments: Any) -> Any:
+    block = read().part(region)
+    with block.naming_faults():
         return function(block, *arguments)
-    except ObservationError as error:
-        offsets = np.unravel_index(error.row, block.shape)
-        error.position = tuple(int(a + b) for a, b in zip(origin, offsets, strict=True))
-        raise places.worded(error) from None
 
 
-def _after(slab: Sequence[Array], *_: Any) -> Sequence[Array]:
-    return slab
+@dataclass(frozen=True)
+class _Held:
+    """A read that is done."""
+
+    block: Block
+
+    def __call__(self) -> Block:
+        return self.block
+
+    def __sizeof__(self) -> int:
+        """For Dask, which places and spills values by their size."""
+        return sum(column.nbytes for column in (*self.block.arrays, *self.block.extras.values()))
+
+
+def _read_now(read: Read, *_: Any) -> Read:
+    return _Held(read())
 
 
 class Blocks:
@@ -82,35 +115,31 @@ class Blocks:
 
     def __init__(self, source: Source, plan: Plan, reach: int = 1) -> None:
         self.source, self.plan = source, plan
-        self.regions = dict(cells(plan.blocks))
-        self._slab_regions = dict(cells(plan.slabs))
-        self._outer, reads = slab_reads(
-            source.with_weights, list(self._slab_regions.values()), source.places.dims, reach
-        )
-        self._reads: dict[Index, GraphNode | TaskRef] = dict(zip(self._slab_regions, reads, strict=True))
-        self._places = DataNode(unique_name("places"), source.places.for_workers())
+        self.regions, self.slabs = dict(cells(plan.blocks)), dict(cells(plan.slabs))
+        self._outer, reads = slab_reads(source, list(self.slabs.values()), reach)
+        places = add_constant(self._outer, "places", source.places.for_workers())
+        self.reads: dict[Index, GraphNode | TaskRef] = {
+            index: Task(None, partial, _read_slab, read, tuple(source.extras), region, places)
+            for (index, region), read in zip(self.slabs.items(), reads, strict=True)
+        }
+        """For each slab, a node whose value is its `Read`."""
         self._is_in_memory = False
 
     def new_graph(self) -> Graph:
-        return {**self._outer, self._places.key: self._places}
+        return dict(self._outer)
 
     def keep_if_small(self) -> None:
         """Read the data now and hold it on the workers, if it is small."""
         if self.source.n_rows * self.source.bytes_per_row > _BLOCKS_WORTH_KEEPING * block_bytes():
             return
         name, graph = unique_name("slab"), self.new_graph()
-        keys = {index: (name, *index) for index in self._reads}
-        graph.update({key: Task(key, _after, self._reads[index]) for index, key in keys.items()})
-        kept = dask.persist(*(Delayed(key, graph) for key in keys.values()), optimize_graph=False)
+        self.reads = {index: add_call(graph, (name, *index), _read_now, read) for index, read in self.reads.items()}
+        kept = dask.persist(*(Delayed(read.key, graph) for read in self.reads.values()), optimize_graph=False)
         self._outer = {key: value for held in kept for key, value in held.__dask_graph__().items()}
-        self._reads = {index: TaskRef(key) for index, key in keys.items()}
         self._is_in_memory = True
 
     def slab_of(self, index: Index) -> Index:
-        return tuple(
-            min(bisect_right(edges, span.start), len(edges) - 1) - 1
-            for edges, span in zip(self.plan.slabs, self.regions[index], strict=True)
-        )
+        return cell_at(self.plan.slabs, self.regions[index])
 
     def add_task(
         self,
@@ -125,26 +154,10 @@ class Blocks:
 
         Blocks of one slab and one `name` share a read, which waits for `read_after`.
         """
-        region = self.regions[index]
-        slab = self.slab_of(index)
-        read, whole = self._reads[slab], self._slab_regions[slab]
-        if region != whole and not self._is_in_memory:
-            read_key = (f"read-{name}", *slab)
-            if read_key not in graph:
-                graph[read_key] = Task(read_key, _after, read, *read_after)
-            read = TaskRef(read_key)
-        part = tuple(slice(s.start - w.start, s.stop - w.start) for s, w in zip(region, whole, strict=True))
-        origin = tuple(span.start for span in region)
-        key = (name, *index)
-        graph[key] = Task(
-            key,
-            _run_on_block,
-            function,
-            read,
-            part,
-            origin,
-            self._places.ref(),
-            self.source.weights is not None,
-            *arguments,
-        )
-        return TaskRef(key)
+        region, slab = self.regions[index], self.slab_of(index)
+        read = self.reads[slab]
+        if region != self.slabs[slab] and not self._is_in_memory:
+            if (key := (f"read-{name}", *slab)) not in graph:
+                add_call(graph, key, _read_now, read, *read_after)
+            read = TaskRef(key)
+        return add_call(graph, (name, *index), _run_on_block, function, read, region, *arguments)

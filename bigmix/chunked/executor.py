@@ -1,18 +1,20 @@
-"""The passes over a source that suit a model."""
+"""The executor that runs a model on a source, by Dask."""
 
-from typing import Any
+import dask.array as da
 
-from bigmix.chunked.hmm.executor import HmmPasses
-from bigmix.chunked.mixture import MixturePasses
+from bigmix.chunked.hmm.executor import HmmExecutor
+from bigmix.chunked.mixture import MixtureExecutor
 from bigmix.chunked.source import Source
 from bigmix.inference.hmm.forward import is_mixing, require_method
 from bigmix.models import HMM, Model
 from bigmix.models.spec import ModelSpec
 
 
-def passes_over(source: Source, subject: Model | ModelSpec, n_components: int, method: str) -> Any:
-    """The function that reads the data once, for models like `subject`."""
+def executor_for(
+    source: Source, subject: Model | ModelSpec, size: int, method: str, opening: da.Array | None = None
+) -> MixtureExecutor | HmmExecutor:
+    """For models like `subject`, of up to `size` classes."""
     require_method(method)
     if subject.kind == "mixture":
-        return MixturePasses(source, n_components)
-    return HmmPasses(source, n_components, method, not isinstance(subject, HMM) or is_mixing(subject))
+        return MixtureExecutor(source, size)
+    return HmmExecutor(source, size, method, not isinstance(subject, HMM) or is_mixing(subject), opening)

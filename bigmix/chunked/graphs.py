@@ -1,5 +1,6 @@
-"""Ends of graphs: a sum in a fixed tree, a lazy array, and running on the active scheduler."""
+"""Parts of graphs: a sum in a fixed tree, a lazy array, and running on the active scheduler."""
 
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,9 +13,16 @@ from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 from distributed import Client, as_completed
 
-from bigmix.chunked.blocks import Index, unique_name
-from bigmix.chunked.reading import Graph
 from bigmix.emissions.base import Statistics, add
+from bigmix.inference.outputs import OUTPUTS
+from bigmix.models import Model
+
+Graph = dict[Any, Any]
+Index = tuple[int, ...]
+
+
+def unique_name(purpose: str) -> str:
+    return f"{purpose}-{uuid.uuid4().hex}"
 
 
 def add_constant(graph: Graph, purpose: str, value: Any) -> TaskRef:
@@ -83,8 +91,8 @@ def active_client() -> Any:
     return owner if isinstance(owner, Client) else None
 
 
-def _item(results: Mapping[str, Any], name: str) -> Any:
-    return results[name]
+def _item(results: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> Any:
+    return results[name].reshape(shape)
 
 
 def lazy_item(
@@ -93,5 +101,15 @@ def lazy_item(
     """The array made of one item of each task's dictionary. Extra trailing axes are one chunk."""
     name, layer = unique_name(item), dict(graph)
     for index, task in tasks.items():
-        add_call(layer, (name, *index, *[0] * (len(chunks) - len(index))), _item, task, item)
+        index = (*index, *[0] * (len(chunks) - len(index)))
+        add_call(
+            layer, (name, *index), _item, task, item, tuple(each[i] for each, i in zip(chunks, index, strict=True))
+        )
     return da.Array(layer, name, tuple(map(tuple, chunks)), meta=np.empty((0,) * len(chunks), dtype))
+
+
+def lazy_output(
+    graph: Graph, tasks: Mapping[Index, TaskRef], name: str, chunks: Sequence[Sequence[int]], model: Model
+) -> da.Array:
+    extra = {"class": [(model.n_components,)], "feature": [(model.emission.n_features,)], "observation": []}
+    return lazy_item(graph, tasks, name, [*chunks, *extra[OUTPUTS[name].per]], OUTPUTS[name].dtype)

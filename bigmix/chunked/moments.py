@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigmix.chunked.blocks import Block, Blocks, unique_name
-from bigmix.chunked.graphs import add_tree, compute
+from bigmix.chunked.blocks import Block, Blocks
+from bigmix.chunked.graphs import add_tree, compute, unique_name
 from bigmix.inference.rows import Rows
 from bigmix.kernels.memory import Floats
 
@@ -47,7 +47,7 @@ def _block_moments(block: Block, joint: Sequence[bool | None]) -> list[Moments |
         if is_joint is None:
             results.append(None)
             continue
-        rows = Rows([part], block.row_weights)
+        rows = Rows([part], block.extras)
         total = _of(np.zeros((rows.n_features, 0)), np.zeros(0), is_joint)
         for start in range(0, rows.n_rows, _ROWS_AT_ONCE):
             tile, _ = rows.tile(np.arange(start, min(start + _ROWS_AT_ONCE, rows.n_rows)))

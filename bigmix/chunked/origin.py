@@ -1,7 +1,7 @@
 """Where a lazy result came from, carried in its graph so that the writer can resume it."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import dask.array as da
@@ -15,11 +15,6 @@ class Origin:
     """Everything but the data that decides the values, as JSON."""
     inputs: Sequence[Any] = ()
     """The data: arrays, lazy or not."""
-    milestones: Mapping[Hashable, Hashable | None] = field(default_factory=dict)
-    """The keys of the messages between blocks, which a rerun needs to skip them, in the order of their making.
-
-    A message that comes from finishing a block has that task's key as its value.
-    """
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Origin, ()  # Workers have no use for it.

@@ -9,6 +9,7 @@ persisted chunk or a mean over all time, stays in the outer graph and is compute
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, product
 from typing import Any
 
@@ -20,11 +21,13 @@ from dask.optimization import cull
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from distributed import futures_of
 
+from bigmix.chunked.graphs import Graph, unique_name
+from bigmix.chunked.source import Source
+from bigmix.chunked.stored import Stored, plain
 from bigmix.errors import BigmixError
 from bigmix.faults import is_corruption, with_retries
 from bigmix.kernels.memory import Array
 
-Graph = dict[Any, Any]
 Region = tuple[slice, ...]
 
 
@@ -65,34 +68,13 @@ class _Assembly:
             self.values[piece.in_slab] = part
 
 
-def plain(values: Any) -> Array:
-    """An ordinary array, with NaN or None for masked entries."""
-    if not np.ma.is_masked(values):
-        return np.asarray(values)
-    if values.dtype.kind not in "biuf":
-        return np.where(values.mask, np.array(None), values.data)
-    return values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
-
-
 @dataclass(frozen=True)
-class _SlabReader:
+class _ChunkReader:
     graph: Graph
     outer_keys: tuple[Hashable, ...]
     arrays: tuple[tuple[tuple[int, ...], np.dtype, tuple[_Piece, ...]], ...]
 
-    where: str
-
-    def __call__(self, *outer_values: Any) -> list[Array]:
-        try:
-            return with_retries(lambda: self._read(outer_values))
-        except Exception as error:
-            if is_corruption(error):
-                raise BigmixError(
-                    f"A chunk of the input is corrupt, within {self.where}: {error}. Restore it."
-                ) from error
-            raise
-
-    def _read(self, outer_values: Sequence[Any]) -> list[Array]:
+    def __call__(self, outer_values: Sequence[Any]) -> list[Array]:
         steps, assemblies = {}, []
         for number, (shape, dtype, pieces) in enumerate(self.arrays):
             assemblies.append(_Assembly(shape, dtype))
@@ -102,6 +84,31 @@ class _SlabReader:
         known = {key: DataNode(key, value) for key, value in zip(self.outer_keys, outer_values, strict=True)}
         dask.core.get({**self.graph, **known, **steps}, list(steps))
         return [assembly.values for assembly in assemblies]
+
+
+def _read(
+    where: str,
+    region: Region,
+    columns: Sequence[Array | int | None],
+    chunks: _ChunkReader,
+    stored: Sequence[Stored],
+    *outer_values: Any,
+) -> list[Array]:
+    """Each of `columns` is an array at hand, a place in `stored`, or None for the next of `chunks`."""
+
+    def attempt() -> list[Array]:
+        computed = iter(chunks(outer_values))
+        return [
+            next(computed) if each is None else stored[each].read(region) if isinstance(each, int) else each
+            for each in columns
+        ]
+
+    try:
+        return with_retries(attempt)
+    except Exception as error:
+        if is_corruption(error):
+            raise BigmixError(f"A chunk of the input is corrupt, within {where}: {error}. Restore it.") from error
+        raise
 
 
 def _private_keys(graph: Graph, needs: Mapping[Any, Any], wanted: list[set[Any]], reach: int) -> set[Any]:
@@ -120,30 +127,24 @@ def _private_keys(graph: Graph, needs: Mapping[Any, Any], wanted: list[set[Any]]
     return private
 
 
-def _joint_graph(optimised: Sequence[da.Array], originals: Sequence[Array | da.Array]) -> Graph:
+def _joint_graph(optimised: Sequence[da.Array], originals: Sequence[da.Array]) -> Graph:
     graph: Graph = {}
     # Optimising drops the futures of a persisted array, though its tasks still refer to them.
     for array in originals:
-        if isinstance(array, da.Array):
-            graph.update({future.key: future for future in futures_of(array)})
+        graph.update({future.key: future for future in futures_of(array)})
     for layers in {id(array.dask): array.dask for array in optimised}.values():
         graph.update(layers)
     return graph
 
 
-def _combine(values: list[Array | None], lazy_values: list[Array]) -> list[Array]:
-    read = iter(lazy_values)
-    return [next(read) if value is None else value for value in values]
-
-
-def slab_reads(
-    arrays: Sequence[Array | da.Array], regions: Sequence[Region], dims: Sequence[str], reach: int
-) -> tuple[Graph, list[GraphNode]]:
-    """The outer graph, and for each region a node that gives its part of every array.
+def slab_reads(source: Source, regions: Sequence[Region], reach: int) -> tuple[Graph, list[GraphNode]]:
+    """The outer graph, and for each region a node whose value is a function that reads its part of every column.
 
     Work that up to `reach` regions share is repeated in each, rather than held for them.
     """
-    lazy = dask.optimize(*(array for array in arrays if isinstance(array, da.Array)))
+    places, stored = list(source.stored), DataNode(unique_name("stored"), tuple(source.stored.values()))
+    arrays = [array for array in source.columns if isinstance(array, da.Array) and array.name not in places]
+    lazy = dask.optimize(*arrays)
     edges = [[(0, *accumulate(chunks)) for chunks in array.chunks] for array in lazy]
     layouts = [
         tuple(
@@ -173,8 +174,17 @@ def slab_reads(
                 inner[key] = graph[key]
                 pending.extend(needs[key])
         all_outer.update(outer)
-        in_memory = [None if isinstance(array, da.Array) else array[region] for array in arrays]
-        where = ", ".join(f"{dim}={span.start}:{span.stop}" for dim, span in zip(dims, region, strict=True))
-        read = Task(None, _SlabReader(inner, tuple(outer), layout, where), *outer.values())
-        reads.append(Task(None, _combine, DataNode(None, in_memory), read))
-    return cull(graph, list(all_outer))[0], reads
+        columns = [
+            array[region]
+            if not isinstance(array, da.Array)
+            else places.index(array.name)
+            if array.name in places
+            else None
+            for array in source.columns
+        ]
+        where = ", ".join(
+            f"{dim}={span.start}:{span.stop}" for dim, span in zip(source.places.dims, region, strict=True)
+        )
+        given = where, region, DataNode(None, columns), _ChunkReader(inner, tuple(outer), layout), stored.ref()
+        reads.append(Task(None, partial, _read, *given, *outer.values()))
+    return {**cull(graph, list(all_outer))[0], stored.key: stored}, reads

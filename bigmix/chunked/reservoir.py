@@ -2,23 +2,24 @@
 
 Every window of consecutive positions gets a random key, and the smallest keys win. So the sample is
 fair however the data is sorted, and the same for any chunks and any order of dimensions. For a
-mixture a window is one observation, and its key is divided by its weight; for an HMM it is a stretch
+mixture a window is one observation, and its key is divided by its weight; for an HMM it is a window
 of steps. The most extreme values of each feature are kept too, which is where rare, distant clusters lie.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bigmix.chunked.blocks import Block, Blocks, unique_name
-from bigmix.chunked.graphs import add_constant, add_tree, compute
+from bigmix.chunked.blocks import Block, Blocks
+from bigmix.chunked.graphs import add_constant, add_tree, compute, unique_name
 from bigmix.chunked.positions import salt_of, strides_of, uniforms
 from bigmix.emissions.base import Vocabulary
 from bigmix.emissions.projected import Projection
 from bigmix.fitting.subsample import WINDOW, Reservoir
 from bigmix.inference.categories import columns_of, joined, recoded, vocabulary_of
+from bigmix.inference.rows import WEIGHT
 from bigmix.kernels.memory import Floats, Integers
 
 _EXTREMES_IN_ALL, _MOST_EXTREMES = 2048, 128
@@ -50,13 +51,15 @@ class _Picks(NamedTuple):
     weights: Floats
     keys: Floats
     values: Floats
+    extras: Floats
+    """The side columns, side by side."""
 
     @classmethod
     def joined(cls, *each: "_Picks") -> Self:
         return cls._make(map(np.concatenate, zip(*each, strict=True)))
 
     def take(self, which: Any) -> "_Picks":
-        return _Picks(self.positions[which], self.weights[which], self.keys[which], self.values[which])
+        return _Picks._make(each[which] for each in self)
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,10 @@ def _extremes(each: Sequence[_Picks], vocabularies: Sequence[Vocabulary]) -> _Pi
     return picks.take(is_kept)
 
 
+def _extra_widths(extras: Mapping[str, Any]) -> dict[str, int]:
+    return {name: column.shape[-1] for name, column in extras.items() if name != WEIGHT}
+
+
 def _draw_from_block(block: Block, design: _Design) -> _Draw:
     vocabularies: Any = [
         vocabulary_of(column) if flag else None
@@ -116,13 +123,15 @@ def _draw_from_block(block: Block, design: _Design) -> _Draw:
     ]
     rows, projection = block.rows(vocabularies), design.projection
     vocabularies = projection.reduced(vocabularies) if projection else vocabularies
-    nothing = _Picks(np.empty(0, np.int64), np.empty(0), np.empty(0), np.empty((0, len(vocabularies))))
+    widths = len(vocabularies), sum(_extra_widths(block.extras).values())
+    nothing = _Picks(np.empty(0, np.int64), np.empty(0), np.empty(0), *(np.empty((0, width)) for width in widths))
     winners, extremes, n_observed = [nothing], [nothing], 0
     highest_key, (low, high) = design.highest_key, _bounds(nothing.values, vocabularies)
     for tile in map(projection.apply, rows.tiles()) if projection else rows.tiles():
         count, positions = len(tile.rows), design.positions(block, tile.rows)
         weights, values = rows.weights_of(tile)[0, :count], tile.values[:, :count]
-        picks = _Picks(positions, weights, design.keys(positions, weights), values.T)
+        extras = np.vstack([tile.values[:0], *tile.extras.values()])[:, :count]
+        picks = _Picks(positions, weights, design.keys(positions, weights), values.T, extras.T)
         winners.append(picks.take(np.flatnonzero(picks.keys <= highest_key)))
         extremes.append(picks.take(np.flatnonzero(_are_extreme(picks.values, low, high))))
         n_observed += count
@@ -172,7 +181,7 @@ def draw_reservoir(
         draw, n_passes = _draw(blocks, replace(design, highest_key=np.inf)), 2
     low, high = _bounds(draw.extremes.values, draw.vocabularies)
     picks = _Picks.joined(draw.winners, draw.extremes)
-    positions, weights, keys, values = picks.take(np.unique(picks.positions, return_index=True)[1])
+    positions, weights, keys, values, extras = picks.take(np.unique(picks.positions, return_index=True)[1])
     keys[_are_extreme(values, low, high)] = 0.0
     sequences, edges = None, source.sequence_edges
     if in_time:
@@ -180,4 +189,6 @@ def draw_reservoir(
             positions // max(source.shape[-1], 1) if edges is None else np.searchsorted(edges, positions, "right")
         )
     is_whole = len(draw.winners.keys) == draw.n_observed
-    return Reservoir(values, weights, keys, positions, sequences, draw.vocabularies, is_whole, n_passes)
+    widths = _extra_widths(source.extras)
+    named = dict(zip(widths, np.hsplit(extras, np.cumsum([*widths.values()], dtype=int)), strict=False))
+    return Reservoir(values, weights, keys, positions, sequences, draw.vocabularies, is_whole, n_passes, named)

@@ -1,31 +1,19 @@
 """Lazy draws from a model."""
 
-import math
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
-from bigmix.chunked.blocks import cells, unique_name
-from bigmix.chunked.graphs import add_call, add_constant, lazy_item
+from bigmix.chunked.blocks import cells
+from bigmix.chunked.graphs import Graph, add_call, add_constant, lazy_item, unique_name
 from bigmix.chunked.plan import Grid, sizes
-from bigmix.chunked.reading import Graph
-from bigmix.kernels.hmm.viterbi import walk
 from bigmix.kernels.memory import Array, Integers
-from bigmix.models import HMM, Mixture, Model
+from bigmix.models import HMM, Model
 
 
 def _draw_labels(model: Model, shape: tuple[int, ...], seed: list[int], before: Integers | None) -> Array:
-    rng = np.random.default_rng(seed)
-    if isinstance(model, Mixture):
-        return rng.choice(model.n_components, shape, p=model.weights / model.weights.sum()).astype(np.int32)
-    assert isinstance(model, HMM)
-    # The start is a move from an extra state.
-    thresholds = np.vstack([model.transition, model.initial]).cumsum(axis=1)
-    labels = np.empty((math.prod(shape[:-1]), shape[-1]), np.int32)
-    states = np.full(len(labels), model.n_states) if before is None else before.copy()
-    walk(thresholds / thresholds[:, -1:], rng.random(labels.shape), states, labels)
-    return labels.reshape(shape)
+    return model.latent.draw(shape, np.random.default_rng(seed), before)
 
 
 def _last_states(*arguments: Any) -> Integers:
@@ -35,7 +23,7 @@ def _last_states(*arguments: Any) -> Integers:
 def _draw_block(model: Model, shape: tuple[int, ...], seed: list[int], before: Integers | None) -> dict[str, Array]:
     labels = _draw_labels(model, shape, seed, before)
     values = model.emission.draw(labels.reshape(-1), np.random.default_rng([*seed, 1]))
-    return {"labels": labels, "values": values.reshape(*shape, -1)}
+    return {"labels": labels, "values": values}
 
 
 def simulate(model: Model, grid: Grid, seed: int) -> tuple[da.Array, da.Array]:

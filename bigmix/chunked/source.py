@@ -3,14 +3,16 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
 from bigmix import limits
+from bigmix.chunked.stored import Stored
 from bigmix.errors import ObservationError
+from bigmix.inference.rows import WEIGHT
 from bigmix.kernels.memory import Array, Integers
 
 # Longer coordinates stay on the client.
@@ -64,8 +66,10 @@ class Source:
     places: Places
     sequence_edges: Integers | None = None
     """Of a long table: the first row of each sequence, and the number of rows."""
-    weights: Array | da.Array | None = None
-    """Of shape (*observations, 1)."""
+    extras: Mapping[str, Array | da.Array] = field(default_factory=dict)
+    """Side columns by name, such as the weights, each of shape (*observations, some numbers)."""
+    stored: Mapping[str, Stored] = field(default_factory=dict)
+    """Quicker ways to read some of the Dask arrays, by their names."""
 
     def __post_init__(self) -> None:
         for array in self.arrays:
@@ -78,8 +82,19 @@ class Source:
         return next((array for array in self.arrays if isinstance(array, da.Array)), None)
 
     @property
-    def with_weights(self) -> tuple[Array | da.Array, ...]:
-        return self.arrays if self.weights is None else (*self.arrays, self.weights)
+    def weights(self) -> Any:
+        return self.extras.get(WEIGHT)
+
+    def with_extra(self, name: str, column: Array | da.Array | None) -> "Source":
+        """None leaves it out."""
+        return replace(
+            self, extras={key: each for key, each in {**self.extras, name: column}.items() if each is not None}
+        )
+
+    @property
+    def columns(self) -> tuple[Array | da.Array, ...]:
+        """All that is read for each observation."""
+        return (*self.arrays, *self.extras.values())
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -88,7 +103,7 @@ class Source:
     @property
     def inputs(self) -> tuple[Any, ...]:
         """Every array that decides a result."""
-        return (*self.with_weights, self.sequence_edges)
+        return (*self.columns, self.sequence_edges)
 
     @property
     def n_rows(self) -> int:
@@ -98,4 +113,4 @@ class Source:
     def bytes_per_row(self) -> int:
         """In memory, where every type but float32 becomes float64, and text is kept beside that."""
         text = sum(a.shape[-1] * max(a.dtype.itemsize, 64) for a in self.arrays if a.dtype.kind not in "biuf")
-        return text + sum(a.shape[-1] * (4 if a.dtype == np.float32 else 8) for a in self.with_weights)
+        return text + sum(a.shape[-1] * (4 if a.dtype == np.float32 else 8) for a in self.columns)

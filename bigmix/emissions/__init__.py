@@ -1,5 +1,6 @@
 """The families of distributions that a component or a state can hold, and what a new one builds on."""
 
+from bigmix.constraints import NonNegative, Simplex, Symmetric, parameter
 from bigmix.emissions.base import Emission, Finding, Form, Rules, Tile
 from bigmix.emissions.categorical import Categorical
 from bigmix.emissions.gaussian import Gaussian
@@ -8,7 +9,6 @@ from bigmix.emissions.poisson import Poisson
 from bigmix.emissions.product import Product
 from bigmix.emissions.projected import Projected
 from bigmix.errors import ObservationError
-from bigmix.parameters import parameter
 
 __all__ = [
     "Categorical",
@@ -17,11 +17,14 @@ __all__ = [
     "Form",
     "Gaussian",
     "GaussianMixture",
+    "NonNegative",
     "ObservationError",
     "Poisson",
     "Product",
     "Projected",
     "Rules",
+    "Simplex",
+    "Symmetric",
     "Tile",
     "parameter",
 ]

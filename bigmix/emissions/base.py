@@ -1,13 +1,15 @@
 """What a family must provide to work in every model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
+from bigmix.emissions.marginal import N_DRAWS, Marginal
 from bigmix.errors import BigmixError
 from bigmix.kernels.gaussian.missing import pattern_keys
 from bigmix.kernels.memory import Floats, Integers
@@ -35,6 +37,12 @@ class Tile:
     has_gaps: bool = False
     derived: dict[Any, Any] = field(default_factory=dict)
     """What an emission worked out from the values, and will need again."""
+    extras: Mapping[str, Floats] = field(default_factory=dict)
+    """The side columns by name, each (some numbers, columns)."""
+
+    def with_values(self, values: Floats) -> "Tile":
+        """The same observations, with other features."""
+        return Tile(values, self.rows, self.has_gaps and bool(np.isnan(values).any()), extras=self.extras)
 
     @cached_property
     def incomplete(self) -> Integers:
@@ -61,6 +69,8 @@ class Form:
     n_components: int
     covariance_type: str = "full"
     n_mix: int = 2
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The value of each of the family's `fit_options`."""
 
 
 class Finding(NamedTuple):
@@ -87,14 +97,15 @@ class Emission(Parameterised, ABC):
     can_start: ClassVar[bool] = True
     """Whether it has a `neutral`, so that a fit can be asked for it by name."""
 
+    covariance_types: ClassVar[tuple[str, ...]] = ()
+    """Those that `select` compares by default."""
+
+    fit_options: ClassVar[Mapping[str, Any]] = MappingProxyType({})
+    """The defaults of keywords that a fit takes for this family alone, and that `neutral` finds in its `Form`."""
+
     def __init_subclass__(cls) -> None:
         if "family" in cls.__dict__:
             _FAMILIES[cls.family] = cls
-
-    @property
-    @abstractmethod
-    def dimensions(self) -> dict[str, tuple[str, ...]]:
-        """The dimension names of each parameter array; `component` comes first where it occurs."""
 
     @property
     @abstractmethod
@@ -125,15 +136,6 @@ class Emission(Parameterised, ABC):
     @abstractmethod
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         """One observation from each labelled component, (rows, features)."""
-
-    @property
-    def parameter_counts(self) -> dict[str, int]:
-        """The number of free values in each parameter."""
-        return {name: getattr(self, name).size for name in self.dimensions}
-
-    @property
-    def n_parameters(self) -> int:
-        return sum(self.parameter_counts.values())
 
     @property
     def sort_keys(self) -> Floats:
@@ -174,40 +176,21 @@ class Emission(Parameterised, ABC):
         """Each value's posterior mean, where it is missing. This one holds for independent features."""
         return self.expected_values.T @ weights
 
-    def softened(self) -> Self:
-        """Nearly the same, but allowing any valid value: a sample's gaps must not become zeros."""
-        return self
-
     def recentred(self, statistics: Statistics, rules: Rules) -> Self | None:
         """The same distributions, summing about better centres, if these sums lost their digits."""
         return None
 
-    def coordinates(self) -> tuple[Floats, Floats]:
-        """The parameters as a point in which straight lines make sense, and the scale of each coordinate."""
-        point = np.concatenate([getattr(self, name).ravel() for name in self.dimensions])
-        return point, np.abs(point) + 1e-300
+    def marginal(self, first: Floats, second: Floats) -> Marginal:
+        """For plots. `first` and `second` are (directions, features). This one simulates, so it suits any family."""
+        covariances = []
+        for k, mean in enumerate(self.expected_values):
+            offsets = self.draw(np.full(N_DRAWS, k), np.random.default_rng(0)) - mean
+            covariances.append(((offsets @ first.T) * (offsets @ second.T)).mean(axis=0))
+        return Marginal.of_one_part(self.expected_values @ first.T, np.array(covariances))
 
-    def at(self, point: Floats) -> Self:
-        """The emission with those `coordinates`. It raises `BigmixError` if there is none."""
-        arrays = {name: getattr(self, name) for name in self.dimensions}
-        parts = np.split(point, np.cumsum([array.size for array in arrays.values()])[:-1])
-        return self.replace(
-            **{name: part.reshape(arrays[name].shape) for name, part in zip(arrays, parts, strict=True)}
-        )
-
-    def setting(self, values: Mapping[str, Any]) -> Self:
-        """With those of `values` that name its parameters."""
-        own = {name: values[name] for name in self.dimensions if name in values}
-        return self.replace(**own) if own else self
-
-    def holding(self, other: Self, names: Collection[str]) -> Self:
-        """With the other's values of those parameters."""
-        return self.setting({name: getattr(other, name) for name in self.dimensions if name in names})
-
-    def take(self, order: Integers) -> Self:
-        """The components in another order."""
-        by_component = [name for name, dims in self.dimensions.items() if dims[0] == "component"]
-        return self.replace(**{name: getattr(self, name)[order] for name in by_component})
+    def family_of(self, feature: int) -> tuple["Emission", int]:
+        """The innermost emission behind a feature, and the feature's position there."""
+        return self, feature
 
 
 def family_named(name: str, *, to_fit: bool = False) -> type[Emission]:

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bigmix import limits, parameters
+from bigmix.constraints import Simplex
+from bigmix.constraints import probabilities as checked
 from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats, Integers
@@ -27,12 +29,14 @@ class Categorical(Emission):
 
     family = "categorical"
     argument_names = ("probabilities", "categories")
+    dimensions: ClassVar = {"probabilities": ("component", "category")}
+    constraints: ClassVar = {"probabilities": Simplex(step=1.0)}
     takes_categories = True
 
     def __init__(self, probabilities: ArrayLike, categories: Iterable[Any] | None = None) -> None:
         labels = None if categories is None else [as_category(category) for category in categories]
         shape = {"components": None, "categories": None if labels is None else len(labels)}
-        self.probabilities = parameters.probabilities("probabilities", probabilities, shape)
+        self.probabilities = checked("probabilities", probabilities, shape)
         self._labels = tuple(range(self.probabilities.shape[1]) if labels is None else labels)
         if repeated := [label for label, count in Counter(self._labels).items() if count > 1]:
             raise BigmixError(f"categories must be distinct, but {repeated[0]!r} is repeated.")
@@ -43,14 +47,6 @@ class Categorical(Emission):
         limits.CATEGORIES.require(len(self._labels))
         # The last column is for a missing value.
         self._logs = np.pad(parameters.log_of(self.probabilities), ((0, 0), (0, 1)))
-
-    @property
-    def dimensions(self) -> dict[str, tuple[str, ...]]:
-        return {"probabilities": ("component", "category")}
-
-    @property
-    def parameter_counts(self) -> dict[str, int]:
-        return {"probabilities": self.probabilities.size - len(self.probabilities)}
 
     @property
     def sort_keys(self) -> Floats:
@@ -102,12 +98,6 @@ class Categorical(Emission):
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         shares = parameters.estimated(statistics["counts"], self.probabilities, rules.pseudo_count)
         return self.replace(probabilities=shares), []
-
-    def coordinates(self) -> tuple[Floats, Floats]:
-        return np.sqrt(self.probabilities).ravel(), np.ones(self.probabilities.size)
-
-    def at(self, point: Floats) -> Self:
-        return self.replace(probabilities=parameters.normalised_squares(point.reshape(self.probabilities.shape)))
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         codes = np.empty((len(labels), 1))

@@ -1,30 +1,19 @@
 """Emissions made of others, whose densities multiply."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from bigmix.emissions.base import Emission, Finding, Rules, Statistics, Tile
-from bigmix.kernels.memory import Floats, Integers
+from bigmix.kernels.memory import Floats
+from bigmix.parameters import Nested
 
 
-def _own(member: str, name: str) -> str:
-    """`means` names that parameter of every member, and `rt.means` that of one."""
-    return name.removeprefix(f"{member}.")
-
-
-class Composite(Emission):
+class Composite(Nested, Emission):
     can_start = False
-
-    @property
-    @abstractmethod
-    def members(self) -> Mapping[str, Emission]: ...
-
-    @abstractmethod
-    def with_members(self, members: Mapping[str, Emission]) -> Self: ...
 
     @abstractmethod
     def member_tiles(self, tile: Tile) -> Mapping[str, Tile]: ...
@@ -32,18 +21,9 @@ class Composite(Emission):
     def member_statistics(self, statistics: Statistics) -> Mapping[str, Statistics]:
         return statistics
 
-    def _mapped(self, change: Callable[[str, Emission], Emission]) -> Self:
-        return self.with_members({name: change(name, member) for name, member in self.members.items()})
-
     @property
     def n_components(self) -> int:
         return next(iter(self.members.values())).n_components
-
-    @property
-    def parameter_counts(self) -> dict[str, int]:
-        return {
-            f"{name}.{key}": n for name, member in self.members.items() for key, n in member.parameter_counts.items()
-        }
 
     def log_density(self, tile: Tile, out: Floats) -> None:
         for i, (name, part) in enumerate(self.member_tiles(tile).items()):
@@ -61,7 +41,7 @@ class Composite(Emission):
 
     def _arguments_for(self, name: str, statistics: Statistics, rules: Rules) -> tuple[Statistics, Rules]:
         return self.member_statistics(statistics)[name], replace(
-            rules, fixed=frozenset(_own(name, n) for n in rules.fixed)
+            rules, fixed=frozenset(self._names_in(name, rules.fixed))
         )
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
@@ -77,28 +57,3 @@ class Composite(Emission):
             for name, member in self.members.items()
         }
         return self._mapped(lambda name, member: moved[name] or member) if any(moved.values()) else None
-
-    def softened(self) -> Self:
-        return self._mapped(lambda _, member: member.softened())
-
-    def take(self, order: Integers) -> Self:
-        return self._mapped(lambda _, member: member.take(order))
-
-    def coordinates(self) -> tuple[Floats, Floats]:
-        points, scales = zip(*(member.coordinates() for member in self.members.values()), strict=True)
-        return np.concatenate(points), np.concatenate(scales)
-
-    def at(self, point: Floats) -> Self:
-        ends = np.cumsum([len(member.coordinates()[0]) for member in self.members.values()])
-        parts = dict(zip(self.members, np.split(point, ends[:-1]), strict=True))
-        return self._mapped(lambda name, member: member.at(parts[name]))
-
-    def setting(self, values: Mapping[str, Any]) -> Self:
-        return self._mapped(
-            lambda name, member: member.setting({_own(name, key): value for key, value in values.items()})
-        )
-
-    def holding(self, other: Self, names: Collection[str]) -> Self:
-        return self._mapped(
-            lambda name, member: member.holding(other.members[name], [_own(name, key) for key in names])
-        )

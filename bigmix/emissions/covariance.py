@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from bigmix import limits
+from bigmix.constraints import Constraint, Symmetric, require
 from bigmix.emissions.incomplete import Correlated, Independent
 from bigmix.errors import BigmixError
 from bigmix.kernels.gaussian.density import diagonal_log_density, pack_factors, triangular_log_density
 from bigmix.kernels.gaussian.moments import diagonal_moments, full_moments
 from bigmix.kernels.memory import Floats, padded
-from bigmix.parameters import require
 
 # The least eigenvalue left to a correlation matrix. Its log-determinant keeps seven digits.
 _CORRELATION_FLOOR = 1e-9
@@ -26,6 +26,7 @@ class Storage(ABC):
     log_density: Callable[..., None]
     moments: Callable[..., None]
     incomplete: type[Correlated | Independent]
+    constraint: Constraint
 
     @abstractmethod
     def roots(self, stack: Floats, shared: bool) -> Floats:
@@ -64,6 +65,7 @@ class _Matrices(Storage):
     log_density = staticmethod(triangular_log_density)
     moments = staticmethod(full_moments)
     incomplete = Correlated
+    constraint = Symmetric()
 
     def roots(self, stack: Floats, shared: bool) -> Floats:
         widths = np.sqrt(np.abs(self.diagonals(stack)))
@@ -127,6 +129,7 @@ class _Diagonals(Storage):
     log_density = staticmethod(diagonal_log_density)
     moments = staticmethod(diagonal_moments)
     incomplete = Independent
+    constraint = Constraint()
 
     def roots(self, stack: Floats, shared: bool) -> Floats:
         fault = "is not positive, so the covariance is not positive definite"
@@ -186,11 +189,6 @@ class CovarianceType:
         if self.is_spherical:
             return np.broadcast_to(stack.mean(axis=1, keepdims=True), stack.shape)
         return np.einsum("k,k...->...", counts / counts.sum(), stack)[None] if self.is_tied else stack
-
-    def n_parameters(self, n_components: int, n_features: int) -> int:
-        each = (1, n_features, n_features * (n_features + 1) // 2)
-        n_feature_axes = len(self.dimensions) - (not self.is_tied)
-        return each[n_feature_axes] * (1 if self.is_tied else n_components)
 
 
 COVARIANCE_TYPES = {

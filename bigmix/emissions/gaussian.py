@@ -7,12 +7,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bigmix.constraints import Constraint, parameter
 from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
-from bigmix.emissions.covariance import covariance_type_named
+from bigmix.emissions.covariance import COVARIANCE_TYPES, covariance_type_named
 from bigmix.emissions.incomplete import Correlated, Independent
+from bigmix.emissions.marginal import Marginal
 from bigmix.errors import BigmixError, DegenerateFitError
 from bigmix.kernels.memory import Floats, Integers
-from bigmix.parameters import NO_COUNT, parameter
+from bigmix.parameters import NO_COUNT
 
 # The default floor on a standard deviation, as a share of the whole data's. It is far below any
 # real cluster's width, so it acts only on a component that has collapsed.
@@ -35,6 +37,7 @@ class Gaussian(Emission):
 
     family = "gaussian"
     is_continuous = True
+    covariance_types = tuple(COVARIANCE_TYPES)
     argument_names = ("means", "covariances", "covariance_type")
 
     def __init__(self, means: ArrayLike, covariances: ArrayLike, covariance_type: str = "full") -> None:
@@ -56,8 +59,8 @@ class Gaussian(Emission):
         return {"means": ("component", "feature"), "covariances": self._type.dimensions}
 
     @property
-    def parameter_counts(self) -> dict[str, int]:
-        return {"means": self.means.size, "covariances": self._type.n_parameters(*self.means.shape)}
+    def constraints(self) -> dict[str, Constraint]:
+        return {"covariances": self._storage.constraint}
 
     @property
     def expected_values(self) -> Floats:
@@ -168,11 +171,14 @@ class Gaussian(Emission):
         text = "has collapsed: its observations do not vary in every direction, so its covariance is at its floor"
         return successor, [Finding("collapsed", int(k), text) for k in np.flatnonzero(is_collapsed & ~is_empty)]
 
-    def coordinates(self) -> tuple[Floats, Floats]:
-        """Not the Cholesky factors: a path through those would depend on the order of the features."""
+    def _vector_scales(self) -> dict[str, Floats]:
         widths = np.sqrt(self._storage.diagonals(self._stack))
-        scales = np.broadcast_to(widths, self.means.shape), 2 * self._type.unstacked(self._storage.outer(widths))
-        return np.append(self.means, self.covariances), np.append(*scales)
+        of_covariances = 2 * self._type.unstacked(self._storage.outer(widths))
+        return {"means": np.broadcast_to(widths, self.means.shape), "covariances": of_covariances}
+
+    def marginal(self, first: Floats, second: Floats) -> Marginal:
+        products = [((first @ each if each.ndim == 2 else first * each) * second).sum(axis=1) for each in self._stack]
+        return Marginal.of_one_part(self.means @ first.T, np.array(products))
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         values = rng.standard_normal((len(labels), self.n_features))

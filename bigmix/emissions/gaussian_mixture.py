@@ -7,13 +7,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bigmix.constraints import Constraint, Simplex, parameter, probabilities
 from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
 from bigmix.emissions.covariance import covariance_type_named
 from bigmix.emissions.gaussian import Gaussian
+from bigmix.emissions.marginal import Marginal
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.kernels.normalise import normalise
-from bigmix.parameters import NO_COUNT, log_of, normalised_squares, parameter, probabilities
+from bigmix.parameters import NO_COUNT, log_of
 
 
 class GaussianMixture(Emission):
@@ -29,6 +31,7 @@ class GaussianMixture(Emission):
 
     family = "gaussian_mixture"
     is_continuous = True
+    covariance_types = Gaussian.covariance_types
     argument_names = ("weights", "means", "covariances", "covariance_type")
 
     def __init__(
@@ -48,11 +51,6 @@ class GaussianMixture(Emission):
             except BigmixError as error:
                 raise BigmixError(f"In state {state}: {error}") from None
 
-    def _of(self, weights: Any, states: Sequence[Gaussian]) -> "Any":
-        return GaussianMixture(
-            weights, [s.means for s in states], [s.covariances for s in states], self.covariance_type
-        )
-
     @property
     def dimensions(self) -> dict[str, tuple[str, ...]]:
         inner = [
@@ -65,9 +63,8 @@ class GaussianMixture(Emission):
         }
 
     @property
-    def parameter_counts(self) -> dict[str, int]:
-        counts = {name: count * len(self._states) for name, count in self._states[0].parameter_counts.items()}
-        return {"weights": self.weights.size - len(self.weights), **counts}
+    def constraints(self) -> dict[str, Constraint]:
+        return {"weights": Simplex(step=1.0), **self._states[0].constraints}
 
     @property
     def expected_values(self) -> Floats:
@@ -124,26 +121,22 @@ class GaussianMixture(Emission):
             else None
         )
 
-    def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
+    def updated(self, statistics: Statistics, rules: Rules) -> tuple["GaussianMixture", list[Finding]]:
         weights, states, findings = self.weights.copy(), list(self._states), []
         for k, state, sums in self._used(statistics):
             states[k], found = state.updated(sums, rules)
             weights[k] = sums["counts"] / sums["counts"].sum()
             findings += [Finding(each.kind, k, f"has a part, {each.component}, that {each.text}") for each in found]
-        return self._of(weights, states), findings
+        means, covariances = [state.means for state in states], [state.covariances for state in states]
+        return GaussianMixture(weights, means, covariances, self.covariance_type), findings
 
-    def coordinates(self) -> tuple[Floats, Floats]:
-        points, scales = zip(*(state.coordinates() for state in self._states), strict=True)
-        return np.concatenate([np.sqrt(self.weights).ravel(), *points]), np.concatenate(
-            [np.ones(self.weights.size), *scales]
-        )
+    def _vector_scales(self) -> dict[str, Floats]:
+        each = [state._vector_scales() for state in self._states]
+        return {name: np.array([scales[name] for scales in each]) for name in each[0]}
 
-    def at(self, point: Floats) -> Self:
-        roots, rest = point[: self.weights.size].reshape(self.weights.shape), point[self.weights.size :]
-        parts = np.split(rest, len(self._states))
-        return self._of(
-            normalised_squares(roots), [state.at(part) for state, part in zip(self._states, parts, strict=True)]
-        )
+    def marginal(self, first: Floats, second: Floats) -> Marginal:
+        covariances = np.array([state.marginal(first, second).covariances[:, 0] for state in self._states])
+        return Marginal(self.weights, self.means @ first.T, covariances)
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         values = np.empty((len(labels), self.n_features))

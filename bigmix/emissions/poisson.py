@@ -1,17 +1,19 @@
 """The Poisson family."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
+from bigmix.constraints import NonNegative, parameter, require
 from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
+from bigmix.emissions.marginal import Marginal
 from bigmix.errors import ObservationError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.kernels.poisson import poisson_log_density, weighted_sums
-from bigmix.parameters import NO_COUNT, parameter, require
+from bigmix.parameters import NO_COUNT
 
 _TABLE_SIZE = 64
 _COUNTS = np.arange(_TABLE_SIZE)
@@ -39,14 +41,12 @@ class Poisson(Emission):
 
     family = "poisson"
     argument_names = ("rates",)
+    dimensions: ClassVar = {"rates": ("component", "feature")}
+    constraints: ClassVar = {"rates": NonNegative()}
 
     def __init__(self, rates: ArrayLike) -> None:
         self.rates = parameter("rates", rates, {"components": None, "features": None})
         require(self.rates >= 0, "rates", self.rates, ["components"], "is negative")
-
-    @property
-    def dimensions(self) -> dict[str, tuple[str, ...]]:
-        return {"rates": ("component", "feature")}
 
     @property
     def expected_values(self) -> Floats:
@@ -80,11 +80,8 @@ class Poisson(Emission):
         rates = np.divide(statistics["sums"], counts, out=self.rates.copy(), where=counts >= NO_COUNT)
         return self.replace(rates=rates), []
 
-    def coordinates(self) -> tuple[Floats, Floats]:
-        return np.sqrt(self.rates).ravel(), np.full(self.rates.size, 0.5)
-
-    def at(self, point: Floats) -> Self:
-        return self.replace(rates=point.reshape(self.rates.shape) ** 2)
+    def marginal(self, first: Floats, second: Floats) -> Marginal:
+        return Marginal.of_one_part(self.rates @ first.T, self.rates @ (first * second).T)
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         return rng.poisson(self.rates[labels]).astype(np.float64)

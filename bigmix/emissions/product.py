@@ -8,6 +8,7 @@ import numpy as np
 
 from bigmix.emissions.base import Emission, Tile, Vocabulary
 from bigmix.emissions.composite import Composite
+from bigmix.emissions.marginal import Marginal
 from bigmix.errors import BigmixError, ObservationError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.schema import Feature
@@ -52,12 +53,7 @@ class Product(Composite):
         return type(self)(members)
 
     def member_tiles(self, tile: Tile) -> Mapping[str, Tile]:
-        values = {name: tile.values[span] for name, _, span in self._spans()}
-        return {name: Tile(own, tile.rows, tile.has_gaps and bool(np.isnan(own).any())) for name, own in values.items()}
-
-    @property
-    def dimensions(self) -> dict[str, tuple[str, ...]]:
-        return {}
+        return {name: tile.with_values(tile.values[span]) for name, _, span in self._spans()}
 
     @property
     def expected_values(self) -> Floats:
@@ -93,6 +89,17 @@ class Product(Composite):
 
     def estimates(self, tile: Tile, weights: Floats) -> Floats:
         return np.vstack([self.parts[name].estimates(own, weights) for name, own in self.member_tiles(tile).items()])
+
+    def marginal(self, first: Floats, second: Floats) -> Marginal:
+        each = [(part, first[:, span], second[:, span]) for _, part, span in self._spans()]
+        used = [(part, a, b) for part, a, b in each if a.any() or b.any()]
+        if len(used) == 1:
+            return used[0][0].marginal(*used[0][1:])
+        covariances = [part.marginal(a, b).total_covariances(part.marginal(b, a)) for part, a, b in used]
+        return Marginal.of_one_part(self.expected_values @ first.T, np.sum(covariances, axis=0))
+
+    def family_of(self, feature: int) -> tuple[Emission, int]:
+        return next(part.family_of(feature - span.start) for _, part, span in self._spans() if feature < span.stop)
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         return np.hstack([part.draw(labels, rng) for part in self.parts.values()])

@@ -6,12 +6,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bigmix.constraints import parameter
 from bigmix.emissions.base import Emission, Statistics, Tile, Vocabulary
 from bigmix.emissions.composite import Composite
+from bigmix.emissions.marginal import Marginal
 from bigmix.errors import BigmixError, ObservationError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.kernels.projection import project
-from bigmix.parameters import Parameterised, parameter
+from bigmix.parameters import Parameterised
 
 
 class Projection(Parameterised):
@@ -73,7 +75,7 @@ class Projection(Parameterised):
                 out[z, gappy] = _scores_with_gaps(
                     (tile.values[x, gappy].T - self.offsets[x]) / self.scales[x], axes, variances
                 ).T
-        return Tile(out, tile.rows, tile.has_gaps and bool(np.isnan(out).any()))
+        return tile.with_values(out)
 
     def invert(self, reduced: Floats) -> Floats:
         """From (rows, reduced features) to the original units."""
@@ -173,6 +175,17 @@ class Projected(Composite):
         if reduced.has_gaps:
             values = np.where(np.isnan(values), self.reduced.estimates(reduced, weights), values)
         return self._projection.invert(values.T).T
+
+    def marginal(self, first: Floats, second: Floats) -> Marginal:
+        linear = self._projection.replace(offsets=np.zeros(self.n_features))
+        back = linear.invert(np.eye(linear.n_reduced)).T
+        inner = self.reduced.marginal(first @ back, second @ back)
+        return inner._replace(means=inner.means + first @ self._projection.offsets)
+
+    def family_of(self, feature: int) -> tuple[Emission, int]:
+        """Of a variable's principal components, the first stands for each of its features."""
+        origins = self._projection.reduced(range(self.n_features))
+        return self.reduced.family_of(origins.index(max(i for i in origins if i <= feature)))
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         return self._projection.invert(self.reduced.draw(labels, rng))

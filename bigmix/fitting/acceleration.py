@@ -50,30 +50,29 @@ class _AndersonMixing:
 
 def _moved(model: Model, point: Floats | None, rules: Rules) -> Model | None:
     try:
-        return None if point is None else model.at(point).holding(model, rules.fixed)
+        return None if point is None else model.from_vector(point).with_fixed(model, rules.fixed)
     except BigmixError:
         return None
 
 
 def _guided(model: Model, plain: Model, sample: Sample, settings: Settings) -> Floats | None:
     def step(current: Any) -> Floats:
-        (totals,) = sample.evaluate([current], True)
+        (totals,) = sample.executor.totals([current], True)
         successor = current.updated(totals, settings.rules)[0]
-        # A sample's stretches do not begin where the sequences do.
-        return (successor.replace(initial=plain.initial) if plain.kind == "hmm" else successor).coordinates()[0]  # type: ignore[attr-defined]
+        return successor.with_fixed(plain, plain.latent.of_first_steps).to_vector()[0]
 
-    (origin, scales), mixer, current = plain.coordinates(), _AndersonMixing(), plain
+    (origin, scales), mixer, current = plain.to_vector(), _AndersonMixing(), plain
     best, least = None, np.inf
     try:
         shift = origin - step(model)
         for _ in range(_GUIDE_STEPS):
-            point, image = current.coordinates()[0], step(current) + shift
+            point, image = current.to_vector()[0], step(current) + shift
             size = (((image - point) / scales) ** 2).sum()
             if size < 3 * least:
                 best, least = image, min(size, least)
             if size < 1e-5 * settings.tol or np.abs((image - origin) / scales).max() > _LONGEST_JUMP:
                 break
-            current = _moved(plain, mixer.guess(point, image, scales), settings.rules) or plain.at(image)
+            current = _moved(plain, mixer.guess(point, image, scales), settings.rules) or plain.from_vector(image)
     except BigmixError:  # The sample alone may not support the model.
         pass
     return best
@@ -106,7 +105,7 @@ class AcceleratedEM(EMRun):
         plain, self._mixer, shorter = self._plain, _AndersonMixing(), None
         if self._may_shorten:
             shorter = _moved(
-                plain, 0.75 * plain.coordinates()[0] + 0.25 * self.pending.coordinates()[0], self.settings.rules
+                plain, 0.75 * plain.to_vector()[0] + 0.25 * self.pending.to_vector()[0], self.settings.rules
             )
         self.pending, self._plain, self._may_shorten = shorter or plain, shorter and plain, False
 
@@ -121,8 +120,8 @@ class AcceleratedEM(EMRun):
         if self._recentrings or not self.needs_statistics or any(f.kind == "collapsed" for f in self._pending_findings):
             return
         if self._guide is None:
-            image, scales = plain.coordinates()
-            point = self._mixer.guess(self.model.coordinates()[0], image, scales)
+            image, scales = plain.to_vector()
+            point = self._mixer.guess(self.model.to_vector()[0], image, scales)
         else:
             point = _guided(self.model, plain, self._guide, self.settings)
         if (jump := _moved(plain, point, self.settings.rules)) is not None:

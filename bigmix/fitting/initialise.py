@@ -10,7 +10,7 @@ import scipy
 from bigmix.emissions.base import Emission, Rules
 from bigmix.fitting.subsample import Sample
 from bigmix.kernels.memory import Floats, Integers
-from bigmix.models import HMM, Mixture, Model
+from bigmix.models import Model
 
 
 def _distances(points: Floats, centres: Floats) -> Floats:
@@ -52,6 +52,7 @@ def _clusters(points: Floats, weights: Floats, centres: Floats, n_rounds: int) -
 class Initialiser:
     """Makes models of one form."""
 
+    kind: type[Model]
     neutral: Emission
     fixed: Mapping[str, Any]
 
@@ -67,19 +68,12 @@ class Initialiser:
             tile_weights[:, : len(tile.rows)] *= blurred[tile.rows].T
             self.neutral.accumulate(tile, tile_weights, statistics)
         emission = self.neutral.updated(statistics, Rules())[0]
-        if sample.edges is None:
-            return Mixture(masses / masses.sum(), emission).setting(self.fixed)
-        follows = weights[1:] * (weights[:-1] > 0)
-        follows[sample.edges[1:-1] - 1] = 0.0
-        moves = np.einsum("ni,nj->ij", shares[:-1] * follows[:, None], shares[1:], optimize=True) + weights.mean()
-        return HMM(np.full(k, 1 / k), moves / moves.sum(axis=1, keepdims=True), emission).setting(self.fixed)
+        latent = self.kind.latent_type.from_responsibilities(shares, weights, masses, sample.edges)
+        return self.kind.of(latent, emission).with_values(self.fixed)
 
-    def untrained(self, sample: Sample) -> Model:
+    def untrained(self) -> Model:
         """Every component the same, and nothing impossible."""
-        even = np.full(self.neutral.n_components, 1 / self.neutral.n_components)
-        if sample.edges is None:
-            return Mixture(even, self.neutral.softened())
-        return HMM(even, np.tile(even, (len(even), 1)), self.neutral.softened())
+        return self.kind.of(self.kind.latent_type.uniform(self.neutral.n_components), self.neutral.softened())
 
     def start(self, sample: Sample, number: int, rng: np.random.Generator) -> Model:
         """Successive numbers vary the seeding, the softness and, for an HMM, how long states last."""

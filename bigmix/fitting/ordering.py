@@ -1,13 +1,13 @@
 """Which component gets which number."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import scipy
 
 from bigmix.emissions.base import Emission
-from bigmix.inference import mixture
-from bigmix.inference.rows import Rows
+from bigmix.fitting.subsample import Sample
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.models import Mixture
 from bigmix.schema import Feature
@@ -22,17 +22,14 @@ def fresh_order(emission: Emission, features: Sequence[Feature]) -> Integers:
     return np.lexsort(np.round((means - means.mean(axis=0)) / spans, 5).T[::-1])
 
 
-def _shares(emission: Emission, values: Floats) -> Floats:
-    even = Mixture(np.full(emission.n_components, 1 / emission.n_components), emission.softened())
-    return np.nan_to_num(mixture.scores(even, Rows([values]), ["responsibility"])["responsibility"])
+def _shares(emission: Emission, sample: Sample) -> Floats:
+    return sample.shares(Mixture(np.full(emission.n_components, 1 / emission.n_components), emission.softened()))
 
 
-def aligned_order(
-    emission: Emission, values: Floats, weights: Floats, earlier: Emission, earlier_values: Floats
-) -> Integers:
+def aligned_order(emission: Emission, sample: Sample, earlier: Emission, earlier_values: Floats) -> Integers:
     """Match components to those of an earlier emission that claim the same rows. Unmatched ones go last."""
-    new, old = _shares(emission, values), _shares(earlier, earlier_values)
-    agreement = np.einsum("n,ni,nj->ij", weights, old, new)
+    new, old = _shares(emission, sample), _shares(earlier, replace(sample, values=earlier_values))
+    agreement = np.einsum("n,ni,nj->ij", sample.weights, old, new)
     agreement /= np.sqrt(np.outer(agreement.sum(axis=1), agreement.sum(axis=0))) + 1e-300
     matched = scipy.optimize.linear_sum_assignment(agreement, maximize=True)[1]
     return np.concatenate([matched, np.setdiff1d(np.arange(emission.n_components), matched)])

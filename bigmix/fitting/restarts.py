@@ -38,7 +38,7 @@ def _has_duplicates(model: Model) -> bool:
     order = np.argsort(keys[:, 0])
     is_near = np.abs(np.diff(keys[order], axis=0)) <= 0.02 * np.abs(keys).max(axis=0)
     for i in np.flatnonzero(is_near.all(axis=1)):
-        (first, scales), (second, _) = (emission.take(order[j : j + 1]).coordinates() for j in (i, i + 1))
+        (first, scales), (second, _) = (emission.take(order[j : j + 1]).to_vector() for j in (i, i + 1))
         if (np.abs(first - second) < 0.02 * scales).all():
             return True
     return False
@@ -73,7 +73,7 @@ class _Restarts:
         for run in runs:
             try:
                 while run.stop_reason is None and run.n_passes < until:
-                    run.receive(self.sample.evaluate([run.pending], True)[0])
+                    run.receive(self.sample.executor.totals([run.pending], True)[0])
                 alive.append(run)
             except (DegenerateFitError, ObservationError) as error:
                 self.failure = DegenerateFitError(error.problem if isinstance(error, ObservationError) else str(error))
@@ -148,4 +148,4 @@ def best_of_restarts(
     tol, until = (min(settings.tol or 1, 1e-10), _FULL_RUN) if large.is_whole else (1e-7, _MEDIUM_RUN)
     (best,) = restarts.best(restarts.begin([chosen], tol), 1, until)
     warnings = [collapse] if collapse and not best.has_collapsed and small.values.shape[1] == 1 else []
-    return (best.model if large.is_whole else best.model.softened()).setting(initialiser.fixed), warnings
+    return (best.model if large.is_whole else best.model.softened()).with_values(initialiser.fixed), warnings

@@ -11,7 +11,7 @@ from bigmix.errors import BigmixError
 from bigmix.fitting.initialise import Initialiser
 from bigmix.fitting.subsample import Sample
 from bigmix.kernels.memory import Array, Floats
-from bigmix.models import Model
+from bigmix.models import Mixture, Model
 
 _MOST_ROWS = 4000
 _MOST_AXES = 64
@@ -45,16 +45,13 @@ def _best_split(initialiser: Initialiser, sample: Sample, share: Floats) -> tupl
     stride, is_light = len(rows) // _MOST_ROWS + 1, sample.weights[rows] < 0.5 * np.median(sample.weights[rows])
     is_kept = is_light | (np.arange(len(rows)) % stride == 0)
     weights = (share * sample.weights)[rows][is_kept] * np.where(is_light, 1, stride)[is_kept]
-    own, points = (
-        Sample(sample.values[rows[is_kept]], weights, sample.vocabularies, False),
-        sample.points[rows[is_kept]],
-    )
-    pair, best = Initialiser(initialiser.neutral.take(np.arange(2)), {}), None
-    whole = own.evaluate([pair.model_of(own, np.full((len(weights), 2), 0.5))], False)[0]["log_likelihood"]
+    own, points = sample.take(rows[is_kept], weights), sample.points[rows[is_kept]]
+    pair, best = Initialiser(Mixture, initialiser.neutral.take(np.arange(2)), {}), None
+    whole = own.executor.totals([pair.model_of(own, np.full((len(weights), 2), 0.5))], False)[0]["log_likelihood"]
     for side in _cuts(points, weights) if np.ptp(points, axis=0).any() else ():
         model = pair.model_of(own, np.column_stack([side, ~side]).astype(float))
         for _ in range(3):
-            (totals,) = own.evaluate([model], True)
+            (totals,) = own.executor.totals([model], True)
             model, findings = model.updated(totals, Rules())
         if not findings and (best is None or totals["log_likelihood"] > best[0]):
             best = totals["log_likelihood"], model
@@ -76,7 +73,7 @@ def _merges(initialiser: Initialiser, sample: Sample, shares: Floats) -> list[tu
     pairs: list[Any] = sorted(zip(*np.triu_indices(k, 1), strict=True), key=lambda pair: -overlaps[pair])[:_N_MERGES]
     pairs = list(dict.fromkeys([*pairs, tuple(sorted((masses.argmin(), overlaps[masses.argmin()].argmax())))]))
     models = [initialiser.model_of(sample, each) for each in (shares, *(_merged(shares, *pair) for pair in pairs))]
-    before, *after = (totals["log_likelihood"] for totals in sample.evaluate(models, False))
+    before, *after = (totals["log_likelihood"] for totals in sample.executor.totals(models, False))
     return [(before - total, *pair) for total, pair in zip(after, pairs, strict=True)]
 
 

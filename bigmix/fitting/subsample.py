@@ -1,29 +1,25 @@
 """Data in memory that stands for the whole."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from bigmix.emissions.base import Statistics, Vocabulary
-from bigmix.inference import mixture
-from bigmix.inference.hmm import e_step, posteriors
-from bigmix.inference.hmm.forward import ForwardPass, Recursion
-from bigmix.inference.hmm.posteriors import Segments
-from bigmix.inference.rows import Rows
+from bigmix.emissions.base import Vocabulary
+from bigmix.inference.executor import Executor, InMemoryHmm, InMemoryMixture
+from bigmix.inference.rows import WEIGHT, Rows
 from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.models import Model
 
 WINDOW = 500
 """The steps of a sequence that are drawn together."""
 # A longer gap between two sampled steps is shortened to this; by then a chain has moved on.
 _LONGEST_GAP = 100
 _CATEGORY_AXES = 16
-# The field behind each key of a checkpoint.
-_RECORD = {
-    key: key for key in ["values", "weights", "keys", "positions", "sequences", "vocabularies", "is_whole", "n_passes"]
-}
+# What a checkpoint calls the fields of a `Reservoir`.
+_RECORD_KEYS = "values", "weights", "keys", "positions", "sequences", "vocabularies", "is_whole", "n_passes", "extras"
 
 
 @dataclass(frozen=True)
@@ -35,11 +31,24 @@ class Sample:
     vocabularies: Sequence[Vocabulary]
     is_whole: bool
     edges: Integers | None = None
-    """For an HMM, the cuts between stretches of steps."""
+    """For an HMM, the cuts between windows of steps."""
+    extras: Mapping[str, Floats] = field(default_factory=dict)
+    """Side columns other than the weights, each (rows, some numbers)."""
 
     @cached_property
     def rows(self) -> Rows:
-        return Rows([self.values], None if (self.weights == 1).all() else self.weights)
+        return Rows(
+            [self.values], {**self.extras, **({} if (self.weights == 1).all() else {WEIGHT: self.weights[:, None]})}
+        )
+
+    @cached_property
+    def executor(self) -> Executor:
+        return InMemoryMixture(self.rows) if self.edges is None else InMemoryHmm(self.rows, self.edges)
+
+    def take(self, rows: Integers, weights: Floats) -> "Sample":
+        """Some rows, as independent observations with these weights."""
+        extras = {name: column[rows] for name, column in self.extras.items()}
+        return Sample(self.values[rows], weights, self.vocabularies, False, None, extras)
 
     @cached_property
     def observed_weights(self) -> Floats:
@@ -62,27 +71,10 @@ class Sample:
             columns.append(np.vstack([corners, corners.mean(axis=0)])[np.fmin(column, size).astype(np.intp)])
         return np.hstack(columns)
 
-    def _chain(self, model: Any) -> tuple[ForwardPass, Segments, Floats, Floats]:
-        recursion, segments = Recursion(model, "scaled"), Segments.whole(self.edges)  # type: ignore[arg-type]
-        return (
-            ForwardPass(recursion, self.rows),
-            segments,
-            recursion.first_pasts(len(segments)),
-            recursion.last_futures(len(segments)),
-        )
-
-    def evaluate(self, models: Sequence[Any], learn: bool) -> list[Statistics]:
-        if self.edges is None:
-            return [mixture.totals(model, self.rows, learn) for model in models]
-        return [e_step.totals(*self._chain(model), learn) for model in models]
-
-    def shares(self, model: Any) -> Floats:
+    def shares(self, model: Model) -> Floats:
         """The responsibilities, (rows, components); zero where there are none."""
-        if model.kind == "mixture":
-            found = mixture.scores(model, Rows([self.values]), ["responsibility"])
-        else:
-            found = posteriors.scores(*self._chain(model), ["responsibility"])
-        return np.nan_to_num(found["responsibility"])
+        executor = InMemoryMixture(Rows([self.values], self.extras)) if model.kind == "mixture" else self.executor
+        return np.nan_to_num(executor.scores(model, ["responsibility"])["responsibility"])
 
 
 def _standardised(column: Floats, weights: Floats) -> Floats:
@@ -94,14 +86,14 @@ def _standardised(column: Floats, weights: Floats) -> Floats:
     return offsets / np.sqrt(np.average(offsets[is_there] ** 2, weights=weights[is_there]))
 
 
-def _canonical(values: Floats, weights: Floats, vocabularies: Sequence[Vocabulary]) -> Sample:
+def _canonical(sample: Sample) -> Sample:
     """Distinct rows with summed weights, in an order that rows, columns and units do not change."""
-    distinct, inverse = np.unique(np.where(np.isnan(values), np.inf, values), axis=0, return_inverse=True)
-    distinct = np.where(np.isinf(distinct), np.nan, distinct)
-    weights = np.asarray(np.bincount(inverse.reshape(-1), weights), np.float64)
-    scores = np.column_stack([_standardised(column, weights) for column in distinct.T])
+    columns = np.hstack([sample.values, *sample.extras.values()])
+    _, distinct, inverse = np.unique(np.nan_to_num(columns, nan=np.inf), True, True, axis=0)
+    weights = np.asarray(np.bincount(inverse.reshape(-1), sample.weights), np.float64)
+    scores = np.column_stack([_standardised(column, weights) for column in columns[distinct].T])
     order = np.argsort((scores + np.sin(scores) / 3).sum(axis=1), kind="stable")
-    return Sample(distinct[order], weights[order], vocabularies, True)
+    return replace(sample.take(distinct[order], weights[order]), is_whole=True)
 
 
 @dataclass(frozen=True)
@@ -117,13 +109,15 @@ class Reservoir:
     vocabularies: Sequence[Vocabulary]
     is_whole: bool
     n_passes: int
+    extras: Mapping[str, Floats] = field(default_factory=dict)
 
     def record(self) -> dict[str, Any]:
-        return {key: getattr(self, field) for key, field in _RECORD.items()}
+        values = [getattr(self, each.name) for each in fields(self)]
+        return dict(zip(_RECORD_KEYS if self.extras else _RECORD_KEYS[:-1], values, strict=False))
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Reservoir":
-        return cls(**{_RECORD[key]: value for key, value in record.items()})
+        return cls(*(record[key] for key in _RECORD_KEYS if key in record))
 
     def _drawn(self, size: int) -> tuple[Array, Floats]:
         """Priority sampling: a row's weight is its own, over its chance of being drawn."""
@@ -137,15 +131,13 @@ class Reservoir:
     def sample(self, size: int) -> Sample:
         is_drawn, weights = self._drawn(size)
         values, weights, is_whole = self.values[is_drawn], weights[is_drawn], self.is_whole and bool(is_drawn.all())
+        extras = {name: column[is_drawn] for name, column in self.extras.items()}
         if self.sequences is None:
-            return (
-                _canonical(values, weights, self.vocabularies)
-                if is_whole
-                else Sample(values, weights, self.vocabularies, False)
-            )
+            sample = Sample(values, weights, self.vocabularies, False, None, extras)
+            return _canonical(sample) if is_whole else sample
         gaps, is_new = np.diff(self.positions[is_drawn]), np.diff(self.sequences[is_drawn]) > 0
         if not is_whole:
-            # An extreme within a drawn stretch is one of its steps; any other is a stretch of its own.
+            # An extreme within a drawn window is one of its steps; any other is a window of its own.
             windows, is_ordinary = self.positions[is_drawn] // WINDOW, self.keys[is_drawn] > 0
             is_inside = np.isin(windows, windows[is_ordinary])
             weights = np.where(is_inside, self.weights[is_drawn] * (weights / self.weights[is_drawn]).max(), weights)
@@ -153,9 +145,15 @@ class Reservoir:
                 is_inside[1:] & is_inside[:-1], np.diff(windows) > 1, (gaps > 3) | (is_inside[1:] != is_inside[:-1])
             )
         steps = np.cumsum(np.append(0, np.where(is_new, 1, np.minimum(gaps, _LONGEST_GAP))))
-        filled = np.full((steps[-1] + 1, values.shape[1]), np.nan)
-        filled[steps] = values
-        edges = np.concatenate([[0], steps[1:][is_new], [len(filled)]])
-        return Sample(
-            filled, np.repeat(weights[np.append(True, is_new)], np.diff(edges)), self.vocabularies, is_whole, edges
+        edges = np.concatenate([[0], steps[1:][is_new], [steps[-1] + 1]])
+
+        def filled(columns: Floats) -> Floats:
+            result = np.full((edges[-1], columns.shape[1]), np.nan)
+            result[steps] = columns
+            return result
+
+        weights, extras = (
+            np.repeat(weights[np.append(True, is_new)], np.diff(edges)),
+            {k: filled(v) for k, v in extras.items()},
         )
+        return Sample(filled(values), weights, self.vocabularies, is_whole, edges, extras)

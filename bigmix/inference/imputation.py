@@ -17,6 +17,7 @@ def imputed(emission: Emission, rows: Rows, responsibility: Floats) -> Floats:
         weights[:, :n] = responsibility[index].T
         is_filled = np.isnan(values) & ~np.isnan(weights[0])
         if is_filled.any():
-            values = np.where(is_filled, emission.estimates(Tile(values, index, True), np.nan_to_num(weights)), values)
+            tile = Tile(values, index, True, extras=rows.extras_of(index))
+            values = np.where(is_filled, emission.estimates(tile, np.nan_to_num(weights)), values)
         result[index] = values[:, :n].T
     return result

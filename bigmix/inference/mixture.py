@@ -7,7 +7,8 @@ import scipy
 
 from bigmix.emissions.base import Statistics, Tile
 from bigmix.errors import ObservationError
-from bigmix.inference.outputs import OUTPUTS
+from bigmix.inference.imputation import imputed
+from bigmix.inference.outputs import IMPUTED, OUTPUTS
 from bigmix.inference.rows import Rows
 from bigmix.kernels.memory import Array, Floats
 from bigmix.kernels.normalise import most_probable, normalise
@@ -58,6 +59,8 @@ def totals(model: Mixture, rows: Rows, learn: bool) -> Statistics:
 
 def scores(model: Mixture, rows: Rows, outputs: Sequence[str]) -> dict[str, Array]:
     """The result variables of every row."""
+    if IMPUTED in outputs:
+        return {IMPUTED: imputed(model.emission, rows, scores(model, rows, ["responsibility"])["responsibility"])}
     results = {name: OUTPUTS[name].blank(rows.n_rows, model.n_components) for name in outputs}
     log_weights = log_of(model.weights)
     for tile in rows.tiles(model.emission):

@@ -28,7 +28,7 @@ class Output:
 
 
 FILTER_STATE = "filter_state"
-"""Not for users: the past that leaves each sequence, from which an append goes on."""
+"""Not for users: the forward message that leaves each sequence, from which an append goes on."""
 
 IMPUTED = "imputed"
 """What `impute` computes: each feature, with its gaps filled."""
@@ -59,6 +59,11 @@ OUTPUTS = {
     "log_responsibility": Output("class", dict.fromkeys(("mixture", "hmm"), "log of the responsibility")),
     "entropy": Output("observation", dict.fromkeys(("mixture", "hmm"), "entropy of the responsibilities, in nats")),
 }
+
+
+def bytes_per_row(outputs: Iterable[str], n_classes: int, n_features: int = 0) -> int:
+    """For planning. Where little is kept of each row, a byte for each class stands for its share of the time."""
+    return max(n_classes, sum(OUTPUTS[name].bytes_per_row(n_classes, n_features) for name in outputs))
 
 
 def chosen_outputs(kind: str, outputs: str | Iterable[str] | None) -> tuple[str, ...]:

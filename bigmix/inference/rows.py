@@ -1,8 +1,8 @@
 """A block of observations in memory, served as tiles."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -16,6 +16,9 @@ from bigmix.kernels.tiles import all_finite, find_observed, gather
 # With its responsibilities, a tile fits the second-level cache of a current core.
 _TILE_BYTES = 400_000
 _MIN_TILE_ROWS = 256
+
+WEIGHT = "sample_weight"
+"""The name of the side column of weights."""
 
 
 def tile_rows(n_values: int) -> int:
@@ -55,39 +58,65 @@ class _Matrix:
 
 
 class Rows:
-    """Observations whose features lie side by side in `parts`, each (*rows, some features). Rows count in C order."""
+    """Observations whose features lie side by side in `parts`, each (*rows, some features). Rows count in C order.
 
-    def __init__(self, parts: Sequence[Array], weights: Floats | None = None) -> None:
+    `extras` are side columns by name, of the same form. Tiles carry all but the weights.
+    """
+
+    def __init__(self, parts: Sequence[Array], extras: Mapping[str, Array] | None = None) -> None:
         self._parts = [_Matrix(part) for part in parts]
-        self.weights = weights
+        self._extras = {name: _Matrix(column) for name, column in (extras or {}).items()}
+        self.weights = self._extras[WEIGHT].lines.astype(np.float64).reshape(-1) if WEIGHT in self._extras else None
         self.n_rows = self._parts[0].n_rows
         self.n_features = sum(part.n_features for part in self._parts)
         self.workspace = Workspace()
 
+    def record(self) -> dict[str, Array]:
+        """Its arrays, each (rows, some numbers)."""
+        named = {f"part {i}": part for i, part in enumerate(self._parts)}
+        named |= {f"extra {name}": column for name, column in self._extras.items()}
+        return {key: matrix.lines.reshape(-1, matrix.n_features) for key, matrix in named.items()}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Array]) -> "Rows":
+        extras = {key.removeprefix("extra "): array for key, array in record.items() if key.startswith("extra ")}
+        return cls([array for key, array in record.items() if key.startswith("part ")], extras)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Rows, ([part.lines for part in self._parts], self.weights)
+        return Rows.from_record, (self.record(),)
 
     def take(self, rows: Integers) -> "Rows":
         """A copy of some rows."""
-        return Rows([part.take(rows) for part in self._parts], None if self.weights is None else self.weights[rows])
+        return Rows(
+            [part.take(rows) for part in self._parts], {name: each.take(rows) for name, each in self._extras.items()}
+        )
 
     def followed_by(self, other: "Rows") -> "Rows":
-        weights = None if self.weights is None else np.append(self.weights, cast(Floats, other.weights))
-        pairs = zip(self._parts, other._parts, strict=True)
-        return Rows([np.vstack([part.lines.reshape(-1, part.n_features) for part in pair]) for pair in pairs], weights)
+        later = other.record()
+        return Rows.from_record({key: np.vstack([array, later[key]]) for key, array in self.record().items()})
 
     def observed(self, rows: Integers) -> Integers:
         """Those of `rows` that have a value and a weight."""
         width = tile_rows(self.n_features)
         return np.concatenate([self.tile(rows[i : i + width])[0].rows for i in range(0, len(rows) + 1, width)])
 
-    def gather(self, rows: Integers) -> Floats:
-        values = self.workspace.get("values", self.n_features, padded(len(rows), TILE_STEP))
-        first = 0
-        for part in self._parts if len(rows) else ():
+    def _gathered(self, name: str, parts: Sequence[_Matrix], rows: Integers) -> Floats:
+        values, first = (
+            self.workspace.get(name, sum(part.n_features for part in parts), padded(len(rows), TILE_STEP)),
+            0,
+        )
+        for part in parts if len(rows) else ():
             gather(part.flat, *part.layout, rows, values[first : first + part.n_features])
             first += part.n_features
         return values
+
+    def gather(self, rows: Integers) -> Floats:
+        return self._gathered("values", self._parts, rows)
+
+    def extras_of(self, rows: Integers) -> dict[str, Floats]:
+        return {
+            name: self._gathered(f"extra {name}", [each], rows) for name, each in self._extras.items() if name != WEIGHT
+        }
 
     def tile(self, rows: Integers, emission: Emission | None = None) -> tuple[Tile, Integers | None]:
         """The observed ones among `rows` that have weight, and their positions there if any were left out.
@@ -116,6 +145,7 @@ class Rows:
                 raise ObservationError(
                     f"has sample_weight {self.weights[row]}, but it must be finite and not negative.", int(row)
                 )
+        tile.extras = self.extras_of(rows)
         if emission is not None:
             emission.check(tile)
         return tile, kept

@@ -1,13 +1,12 @@
 """Fitting an input into a model file."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import xarray as xr
 
-from bigmix.api.fit import trainer_of, warn_of
+from bigmix.api.fit import warn_of
 from bigmix.errors import BigmixError
 from bigmix.fitting.fit import Fit
 from bigmix.jobs import spec
@@ -18,6 +17,8 @@ from bigmix.storage.checkpoint import Checkpoint
 from bigmix.storage.location import Location
 from bigmix.storage.lock import Confirm
 from bigmix.storage.model_file import ModelFile, load, read_model_file, require_file_path, write_model_file
+from bigmix.training.options import Callback
+from bigmix.training.trainer import Trainer
 
 # A model file's fingerprint has these layout keys even if they are not given, and any other only if it is.
 _ALWAYS_HASHED = ("variables", "feature_dim", "time", "sequence", "step", "sample_weight")
@@ -36,14 +37,21 @@ def fitting_keywords(options: Any, output: Location | None) -> dict[str, Any]:
 class FitStep:
     """The checked plan for one model file. Making it reads no observation and writes nothing."""
 
-    def __init__(self, data: xr.Dataset, layout: dict[str, Any], options: spec.FitSection, output: str) -> None:
+    def __init__(
+        self,
+        data: xr.Dataset,
+        layout: dict[str, Any],
+        options: spec.FitSection,
+        output: str,
+        callback: Callback | None = None,
+    ) -> None:
         self._target = Location.of(output)
         require_file_path(self._target)
-        keywords = {**fitting_keywords(options, self._target), **layout, "fixed": options.fixed}
+        keywords = {**fitting_keywords(options, self._target), **layout, "fixed": options.fixed, "callback": callback}
         family, start = keywords.pop("family"), _earlier(options.start_from, self._target)
         if start is None:
             keywords["fixed"] = None if options.start_from else options.fixed
-            self.trainer = trainer_of(
+            self.trainer = Trainer.of(
                 ModelSpec(options.kind, family), data, [(options.size, options.covariance_type)], keywords
             )
         elif (start.kind, start.n_components) != (options.kind, options.size):
@@ -52,7 +60,7 @@ class FitStep:
                 f"but the fit is of a {options.kind} of size {options.size}."
             )
         else:
-            self.trainer = trainer_of(start, data, [], keywords)
+            self.trainer = Trainer.of(start, data, [], keywords)
         # The last model is this job's own output, so it must not make a finished job look changed.
         earlier = (options.start_from, start), (options.align_to, keywords["align_to"])
         models = [model for path, model in earlier if path and Location.of(path) != self._target]
@@ -75,11 +83,11 @@ class FitStep:
     def replaces_a_model(self) -> bool:
         return self._stored is not None and (self._identity is None or self._stored.fingerprint != self._identity)
 
-    def run(self, confirm: Confirm, callback: Callable[[Fit], object]) -> tuple[Model, dict[str, Any]]:
+    def run(self, confirm: Confirm) -> tuple[Model, dict[str, Any]]:
         folder, stored = self._target.beside("checkpoint"), self._stored
         was_done = stored is not None and not self.replaces_a_model
         if stored is None or not was_done:
-            fit = warn_of(self.trainer.run(callback, Checkpoint(folder, self.trainer.fingerprint()))[0])
+            fit = warn_of(cast(Fit, self.trainer.run(Checkpoint(folder, self.trainer.fingerprint()))[0]))
             confirm()
             write_model_file(fit, self._target, self._identity)
             stored = read_model_file(self._target)

@@ -11,15 +11,17 @@ import dask.array as da
 import xarray as xr
 
 from bigmix.api.select import Selection, select
-from bigmix.chunked.hmm.plan import SequencePlan
+from bigmix.chunked.hmm.strategy import choose_strategy
 from bigmix.chunked.plan import block_bytes, largest_cell, plan_rows
 from bigmix.chunked.source import Source
-from bigmix.inference.outputs import OUTPUTS
+from bigmix.inference.hmm.forward import is_mixing
+from bigmix.inference.outputs import OUTPUTS, bytes_per_row
 from bigmix.jobs import spec
 from bigmix.jobs.cluster import scheduling
 from bigmix.jobs.fit_step import FitStep, fitting_keywords
 from bigmix.jobs.score_step import ScoreStep, outputs_for, runs_along_time
-from bigmix.models import Model
+from bigmix.models import HMM, Model
+from bigmix.models.spec import ModelSpec
 from bigmix.report.document import require_writable, write_report
 from bigmix.storage.inputs.opening import find_input, open_input, opening
 from bigmix.storage.location import Location
@@ -79,13 +81,18 @@ def run(job: spec.Job, report: Report, summary: dict[str, Any]) -> Model:
         stack.enter_context(scheduling(job.cluster))
         summary["input"] = {"path": job.input, "sizes": dict(data.sizes)}
         if job.fit and model_lock:
-            start, fitting = time.monotonic(), FitStep(data, layout, job.fit, job.model)
+            start = time.monotonic()
+            fitting = FitStep(
+                data,
+                layout,
+                job.fit,
+                job.model,
+                lambda f: report(f"pass {f.n_passes}: log-likelihood {f.log_likelihood:.6f}"),
+            )
             if job.score:
                 _check_score_before_fit(job.score, fitting)
             report("sampling, and choosing a start")
-            model, done = fitting.run(
-                model_lock, lambda f: report(f"pass {f.n_passes}: log-likelihood {f.log_likelihood:.6f}")
-            )
+            model, done = fitting.run(model_lock)
             summary.update(_headline(done), fit={**done, "seconds": round(time.monotonic() - start, 3)})
         assert model is not None
         if job.score and store_lock:
@@ -139,18 +146,27 @@ def _headline(done: dict[str, Any]) -> dict[str, Any]:
     return {key: done.get(key) for key in ("log_likelihood", "n_observations", "n_missing", "model_hash")}
 
 
-def _blocks(source: Source, kind: str, size: int, bytes_per_row: int) -> dict[str, Any]:
-    cost = max(size, bytes_per_row)
-    plan = SequencePlan(source, size, cost, True).blocks.plan if kind == "hmm" else plan_rows(source, cost)
+def _blocks(
+    source: Source, subject: Model | ModelSpec, size: int, outputs: Sequence[str], method: str
+) -> dict[str, Any]:
+    cost = bytes_per_row(outputs, size)
+    plan, of_hmm = plan_rows(source, cost), {}
+    slab_rows, blocks = largest_cell(plan.slabs), plan.blocks
+    if subject.kind == "hmm":
+        strategy = choose_strategy(source, size, not isinstance(subject, HMM) or is_mixing(subject), outputs, method)
+        slab_rows, blocks = largest_cell(strategy.plan.slabs), strategy.sequences.grid
+        name = "boundaries" if strategy.tries_boundaries else strategy.join
+        of_hmm = {"strategy": name, "n_reads": strategy.n_reads, "n_message_bytes": strategy.message_bytes}
     chunk = max(
         (math.prod(a.chunksize) * a.dtype.itemsize for a in source.arrays if isinstance(a, da.Array)), default=0
     )
-    held = largest_cell(plan.slabs) * source.bytes_per_row + largest_cell(plan.blocks) * cost
+    held = slab_rows * source.bytes_per_row + largest_cell(blocks) * cost
     return {
-        "n_blocks": math.prod(len(edges) - 1 for edges in plan.blocks),
-        "observations_per_block": largest_cell(plan.blocks),
+        "n_blocks": math.prod(len(edges) - 1 for edges in blocks),
+        "observations_per_block": largest_cell(blocks),
         # Values are held twice while they are decoded or encoded.
-        "estimated_memory_bytes_per_thread": 2 * (held + chunk) + (min(held, block_bytes()) if kind == "hmm" else 0),
+        "estimated_memory_bytes_per_thread": 2 * (held + chunk) + (min(held, block_bytes()) if of_hmm else 0),
+        **of_hmm,
     }
 
 
@@ -162,13 +178,13 @@ def dry_run(job: spec.Job) -> dict[str, Any]:
     with scheduling(job.cluster if job.cluster.workers is None else spec.Cluster()):
         if job.fit:
             fitting = FitStep(data, layout, job.fit, job.model)
-            source, kind, size = fitting.trainer.observations.source, job.fit.kind, job.fit.size
+            source, subject, size = fitting.trainer.observations.source, fitting.trainer.subject, job.fit.size
             names = _check_score_before_fit(job.score, fitting) if job.score else []
         else:
             assert job.score is not None
             model = load(job.model)
             scoring = ScoreStep(model, data, layout, job.score)
-            source, kind, size = scoring.whole.source, model.kind, model.n_components
+            source, subject, size = scoring.whole.source, model, model.n_components
             names, n_stored = scoring.names, scoring.n_stored
     plan["input"] = {
         "path": job.input,
@@ -178,11 +194,11 @@ def dry_run(job: spec.Job) -> dict[str, Any]:
         "n_bytes": sum(array.nbytes for array in source.arrays),
     }
     if job.fit:
-        plan["fit"] = {"output": job.model, **_blocks(source, kind, size, 0)}
+        plan["fit"] = {"output": job.model, **_blocks(source, subject, size, (), job.fit.method)}
     if job.score:
         cost = sum(OUTPUTS[name].bytes_per_row(size) for name in names)
         sizes = {"variables": names, "n_bytes": cost * source.n_rows}
-        plan["score"] = {"output": job.score.output, **sizes, **_blocks(source, kind, size, cost)}
+        plan["score"] = {"output": job.score.output, **sizes, **_blocks(source, subject, size, names, job.score.method)}
         if dim := job.score.append_along:
             plan["score"]["to_append"] = {dim: data.sizes[dim] - n_stored}
     if job.report is not None:

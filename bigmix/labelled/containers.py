@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bigmix.chunked.reading import plain
+from bigmix.chunked.stored import plain
 from bigmix.errors import BigmixError, listing
 from bigmix.labelled.frames import from_dask, from_pandas
 

@@ -9,7 +9,9 @@ import xarray as xr
 
 from bigmix import limits
 from bigmix.chunked.source import Places, Source
+from bigmix.chunked.stored import Stored
 from bigmix.errors import BigmixError, listing
+from bigmix.keywords import require_known
 from bigmix.labelled.containers import (
     DEFAULT_FEATURE_DIM,
     Data,
@@ -74,22 +76,27 @@ def _observation_dims(arrays: dict[str | None, xr.DataArray], feature_dim: str |
     return wanted
 
 
-def _bare_arrays(
+def _source(
     arrays: dict[str | None, xr.DataArray],
     features: Sequence[Feature],
     dims: Sequence[Hashable],
     feature_dim: str | None,
-) -> tuple[Any, ...]:
+    places: Places,
+) -> Source:
     """One array (*dims, some features) for each run of features from one variable."""
-    bare = []
+    bare, stored = [], {}
     for name, run in groupby(features, key=lambda feature: feature.variable):
-        variable = lazy_if_stored(arrays[name].variable)
-        if feature_dim in variable.dims:
-            values, index = (variable.transpose(*dims, feature_dim).data, [feature.index for feature in run])
-            bare.append(values if index == list(range(values.shape[-1])) else values[..., index])
-        else:
-            bare.append(variable.transpose(*dims).data[..., None])
-    return tuple(bare)
+        variable, index = lazy_if_stored(arrays[name].variable), None
+        own = [*dims, *[feature_dim] * (feature_dim in variable.dims)]
+        values = variable.transpose(*own).data
+        if feature_dim not in variable.dims:
+            values = values[..., None]
+        elif (order := [feature.index or 0 for feature in run]) != list(range(values.shape[-1])):
+            values, index = values[..., order], order
+        if direct := Stored.behind(variable.data, variable.get_axis_num(own), index):
+            stored[values.name] = direct
+        bare.append(values)
+    return Source(tuple(bare), places, stored=stored)
 
 
 def _require_numbers(arrays: dict[str | None, xr.DataArray], features: Sequence[Feature], text: Sequence[bool]) -> None:
@@ -117,8 +124,7 @@ def _feature_keys(
 
 def observe(data: Data, keywords: LayoutKeywords, subject: Model | ModelSpec) -> Observations:
     """Lay out `data` for a model, with its features in that model's order, or for one still to fit."""
-    if unknown := keywords.keys() - LayoutKeywords.__annotations__.keys():
-        raise TypeError(f"Unexpected keyword argument {listing(sorted(unknown))}.")
+    require_known(keywords, LayoutKeywords.__annotations__)
     model = subject if isinstance(subject, Model) else None
     step, weights = keywords.get("step"), keywords.get("sample_weight")
     given = Layout(
@@ -167,7 +173,7 @@ def observe(data: Data, keywords: LayoutKeywords, subject: Model | ModelSpec) ->
     order = time_last(dims, layout) if subject.kind == "hmm" else dims
     labels = {str(dim): coords.indexes[dim] for dim in dims if dim in coords.indexes}
     places = Places(tuple(map(str, order)), labels, tuple(map(str, found)))
-    source, timeline = Source(_bare_arrays(arrays, found, order, feature_dim), places), None
+    source, timeline = _source(arrays, found, order, feature_dim, places), None
     if subject.kind == "hmm":
         source, timeline = in_time_order(source, coords, order, layout, is_table(data))
     if (weights := layout.sample_weight or weights) is not None:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import dask.array as da
@@ -13,6 +12,7 @@ import xarray as xr
 from bigmix.chunked.positions import salt_of, strides_of, uniforms
 from bigmix.chunked.source import Source
 from bigmix.errors import BigmixError, listing
+from bigmix.inference.rows import WEIGHT
 from bigmix.labelled.containers import lazy_if_stored
 from bigmix.labelled.time.timeline import SEQUENCE_DIM, Timeline
 
@@ -119,13 +119,13 @@ def weighted(
             np.ndim(weights) == 1 and len(weights) == timeline.n_input_rows and not isinstance(weights, xr.DataArray)
         )
         given = _labelled(weights, dataset, dims if is_by_row else [SEQUENCE_DIM])
-        return replace(source, weights=_of_table(given, source, timeline, sequence, dataset.indexes)[..., None])
+        return source.with_extra(WEIGHT, _of_table(given, source, timeline, sequence, dataset.indexes)[..., None])
     allowed = [dim for dim in dims if timeline is None or dim != timeline.dims[-1]]
     note = " An HMM takes one weight for each sequence." * (timeline is not None)
     aligned = _aligned(
         _labelled(weights, dataset, allowed), {d: dataset.sizes[d] for d in allowed}, dataset.indexes, note
     )
-    return replace(source, weights=_spread(aligned, timeline.dims if timeline else dims, source)[..., None])
+    return source.with_extra(WEIGHT, _spread(aligned, timeline.dims if timeline else dims, source)[..., None])
 
 
 def held_apart(source: Source, share: float, seed: int, in_time: bool) -> tuple[Source, Source]:
@@ -151,4 +151,6 @@ def held_apart(source: Source, share: float, seed: int, in_time: bool) -> tuple[
         )
         is_held = _spread(xr.Variable(positions.dims, draws < share), dims, source)
     weights = 1.0 if source.weights is None else source.weights
-    return replace(source, weights=weights * ~is_held[..., None]), replace(source, weights=weights * is_held[..., None])
+    return source.with_extra(WEIGHT, weights * ~is_held[..., None]), source.with_extra(
+        WEIGHT, weights * is_held[..., None]
+    )

@@ -1,18 +1,72 @@
-"""The hidden Markov model."""
+"""The hidden Markov model, and its latent process."""
 
-from typing import ClassVar, Self
+import math
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bigmix.emissions.base import Emission, Finding, Statistics
-from bigmix.kernels.memory import Floats
-from bigmix.models.base import Model
-from bigmix.parameters import NO_COUNT, probabilities
+from bigmix.constraints import Simplex, probabilities
+from bigmix.emissions.base import Emission, Finding, Rules, Statistics
+from bigmix.kernels.hmm.transitions import walk
+from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.models.base import Model, size_of
+from bigmix.models.latent import LatentProcess
+from bigmix.parameters import NO_COUNT, estimated
 from bigmix.schema import Schema
 
 # Enough for the smallest probability that a float can hold to drain a state.
 _MOST_SQUARINGS = 1100
+
+
+class MarkovChain(LatentProcess):
+    argument_names = ("initial", "transition")
+    dimensions: ClassVar = {"initial": ("state",), "transition": ("state", "next_state")}
+    constraints: ClassVar = {"initial": Simplex(), "transition": Simplex()}
+    of_first_steps = ("initial",)
+
+    def __init__(self, initial: ArrayLike, transition: ArrayLike, size: int | None = None) -> None:
+        self.initial = probabilities("initial", initial, {"states": size})
+        k = len(self.initial)
+        self.transition = probabilities("transition", transition, {"states": k, "next states": k})
+
+    @classmethod
+    def uniform(cls, n_classes: int) -> Self:
+        return cls(np.full(n_classes, 1 / n_classes), np.full((n_classes, n_classes), 1 / n_classes))
+
+    @classmethod
+    def from_responsibilities(cls, shares: Floats, weights: Floats, masses: Floats, edges: Any) -> Self:
+        follows = weights[1:] * (weights[:-1] > 0)
+        follows[edges[1:-1] - 1] = 0.0
+        counts = np.einsum("ni,nj->ij", shares[:-1] * follows[:, None], shares[1:], optimize=True) + weights.mean()
+        return cls(np.full(len(counts), 1 / len(counts)), counts / counts.sum(axis=1, keepdims=True))
+
+    def empty_statistics(self) -> Statistics:
+        """The expected counts of first states, and of transitions."""
+        return {"initial": np.zeros(self.initial.shape), "transition": np.zeros(self.transition.shape)}
+
+    def updated(self, totals: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
+        """The M-step of Baum-Welch: each row of expected counts, divided by its sum."""
+        initial = estimated(totals["initial"], self.initial, rules.pseudo_count)
+        transition = estimated(totals["transition"], self.transition, rules.pseudo_count)
+        text = "is never followed by another step, so its row of transitions keeps its values"
+        findings = [Finding("empty", int(k), text) for k in np.flatnonzero(totals["transition"].sum(axis=1) < NO_COUNT)]
+        return self.replace(initial=initial, transition=transition), findings
+
+    def softened(self) -> Self:
+        return super().softened().replace(initial=np.full(len(self.initial), 1 / len(self.initial)))
+
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator, before: Integers | None) -> Array:
+        thresholds = np.vstack([self.transition, self.initial]).cumsum(axis=1)  # The start is one more state.
+        labels = np.empty((math.prod(shape[:-1]), shape[-1]), np.int32)
+        states = np.full(len(labels), len(self.initial)) if before is None else before.copy()
+        walk(thresholds / thresholds[:, -1:], rng.random(labels.shape), states, labels)
+        return labels.reshape(shape)
+
+    def summary(self) -> dict[str, Floats]:
+        if len(self.initial) > 4:
+            return {"initial": self.initial, "stays": self.transition.diagonal()}
+        return {"initial": self.initial, **{f"to {k}": column for k, column in enumerate(self.transition.T)}}
 
 
 class HMM(Model):
@@ -28,16 +82,16 @@ class HMM(Model):
 
     kind = "hmm"
     class_dim = "state"
-    dimensions: ClassVar = {"initial": ("state",), "transition": ("state", "next_state")}
+    latent_type = MarkovChain
+    dimensions = MarkovChain.dimensions
     argument_names = ("initial", "transition", "emission", "schema")
+    initial: Floats
+    transition: Floats
 
     def __init__(
         self, initial: ArrayLike, transition: ArrayLike, emission: Emission, *, schema: Schema | None = None
     ) -> None:
-        super().__init__(emission, schema)
-        k = self.n_components
-        self.initial = probabilities("initial", initial, {"states": k})
-        self.transition = probabilities("transition", transition, {"states": k, "next states": k})
+        super().__init__(MarkovChain(initial, transition, size_of(emission)), emission, schema)
 
     @property
     def n_states(self) -> int:
@@ -60,22 +114,3 @@ class HMM(Model):
         """The expected steps of one visit to each state; infinite for one that is never left."""
         leaving = np.where(np.eye(self.n_states), 0.0, self.transition).sum(axis=1)
         return np.divide(1.0, leaving, out=np.full(self.n_states, np.inf), where=leaving > 0)
-
-    def empty_totals(self, learn: bool) -> Statistics:
-        totals = super().empty_totals(learn)
-        if learn:
-            totals.update(initial=np.zeros(self.n_states), transition=np.zeros(self.transition.shape))
-        return totals
-
-    def _own_findings(self, totals: Statistics) -> list[Finding]:
-        text = "is never followed by another step, so its row of transitions keeps its values"
-        return [Finding("empty", int(k), text) for k in np.flatnonzero(totals["transition"].sum(axis=1) < NO_COUNT)]
-
-    def softened(self) -> Self:
-        """A sample's stretches say nothing of how sequences begin."""
-        return super().softened().replace(initial=np.full(self.n_states, 1 / self.n_states))
-
-    def _columns(self) -> dict[str, Floats]:
-        if self.n_states > 4:
-            return {"initial": self.initial, "stays": self.transition.diagonal()}
-        return {"initial": self.initial, **{f"to {k}": column for k, column in enumerate(self.transition.T)}}

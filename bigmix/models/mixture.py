@@ -1,13 +1,42 @@
-"""The mixture model."""
+"""The mixture model, and its latent process."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from bigmix.emissions.base import Emission
-from bigmix.models.base import Model
-from bigmix.parameters import probabilities
+from bigmix.constraints import Simplex, probabilities
+from bigmix.emissions.base import Emission, Finding, Rules, Statistics
+from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.models.base import Model, size_of
+from bigmix.models.latent import LatentProcess
+from bigmix.parameters import estimated
 from bigmix.schema import Schema
+
+
+class Weights(LatentProcess):
+    """Independent draws of a component."""
+
+    argument_names = ("weights",)
+    dimensions: ClassVar = {"weights": ("component",)}
+    constraints: ClassVar = {"weights": Simplex()}
+
+    def __init__(self, weights: ArrayLike, size: int | None = None) -> None:
+        self.weights = probabilities("weights", weights, {"components": size})
+
+    @classmethod
+    def uniform(cls, n_classes: int) -> Self:
+        return cls(np.full(n_classes, 1 / n_classes))
+
+    @classmethod
+    def from_responsibilities(cls, shares: Floats, weights: Floats, masses: Floats, edges: Integers | None) -> Self:
+        return cls(masses / masses.sum())
+
+    def updated(self, totals: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
+        return self.replace(weights=estimated(totals["occupancy"], self.weights, rules.pseudo_count)), []
+
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator, before: Integers | None) -> Array:
+        return rng.choice(len(self.weights), shape, p=self.weights / self.weights.sum()).astype(np.int32)
 
 
 class Mixture(Model):
@@ -22,9 +51,10 @@ class Mixture(Model):
 
     kind = "mixture"
     class_dim = "component"
-    dimensions: ClassVar = {"weights": ("component",)}
+    latent_type = Weights
+    dimensions = Weights.dimensions
     argument_names = ("weights", "emission", "schema")
+    weights: Floats
 
     def __init__(self, weights: ArrayLike, emission: Emission, *, schema: Schema | None = None) -> None:
-        super().__init__(emission, schema)
-        self.weights = probabilities("weights", weights, {"components": self.n_components})
+        super().__init__(Weights(weights, size_of(emission)), emission, schema)

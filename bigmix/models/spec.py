@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 from bigmix.emissions.base import Emission, Form, Vocabulary, family_named
 from bigmix.emissions.product import Product
@@ -19,8 +20,19 @@ class ModelSpec:
     def __post_init__(self) -> None:
         if self.kind not in ("mixture", "hmm"):
             raise BigmixError(f"kind must be 'mixture' or 'hmm', not {self.kind!r}.")
-        for name in self.family.values() if isinstance(self.family, Mapping) else [self.family]:
-            family_named(name, to_fit=True)
+        self.named_families  # noqa: B018  It checks the names.
+
+    @property
+    def named_families(self) -> list[type[Emission]]:
+        names = self.family.values() if isinstance(self.family, Mapping) else [self.family]
+        return [family_named(name, to_fit=True) for name in names]
+
+    @property
+    def fit_options(self) -> dict[str, Any]:
+        return {name: default for family in self.named_families for name, default in family.fit_options.items()}
+
+    def record(self) -> dict[str, Any]:
+        return {"kind": self.kind, "family": self.family}
 
     @property
     def variables(self) -> list[str] | None:

@@ -9,14 +9,15 @@ import scipy
 import xarray as xr
 
 from bigmix.emissions import Categorical, Gaussian, GaussianMixture, Poisson
+from bigmix.emissions.marginal import N_DRAWS
 from bigmix.errors import BigmixError, listing
 from bigmix.fitting.fit import Fit
 from bigmix.kernels.memory import Floats
+from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import Data
 from bigmix.labelled.observations import LayoutKeywords, Observations, observe
 from bigmix.models import HMM, Model
 from bigmix.models.base import require_model
-from bigmix.plot import marginals
 from bigmix.plot.canvas import (
     Axes,
     axes_or_new,
@@ -96,11 +97,14 @@ def _shares(model: Any, observations: Observations | None) -> Floats:
     return total / steps
 
 
+def _directions(model: Model, columns: list[int]) -> Floats:
+    return (np.array(columns)[:, None] == np.arange(model.emission.n_features)).astype(np.float64)
+
+
 def _ellipses(ax: Axes, model: Model, columns: list[int], sample: Floats) -> None:
     ax.scatter(*sample.T, s=10 if len(sample) < 1000 else 3, color="0.6", linewidths=0, rasterized=True)
     x, y = columns
-    pairs = (marginals.directions(model.emission, each) for each in ([x, y, x], [x, y, y]))
-    weights, means, covariances = marginals.parts(model.emission, *pairs)
+    weights, means, covariances = model.emission.marginal(_directions(model, [x, y, x]), _directions(model, [x, y, y]))
     angles, palette = np.linspace(0, 2 * np.pi, 129), colours(model.n_components)
     for k, m in np.argwhere(weights > 0):
         # From the correlation, which keeps its digits however the two features' scales differ.
@@ -112,8 +116,8 @@ def _ellipses(ax: Axes, model: Model, columns: list[int], sample: Floats) -> Non
 
 
 def _curves(ax: Axes, model: Model, column: int, shares: Floats, sample: Floats) -> None:
-    direction = marginals.directions(model.emission, [column])
-    weights, means, variances = marginals.parts(model.emission, direction, direction)
+    direction = _directions(model, [column])
+    weights, means, variances = model.emission.marginal(direction, direction)
     widths = np.sqrt(np.maximum(variances, np.finfo(np.float64).tiny))
     # Points about every mean, or a narrow component would fall between them.
     x = np.unique(means + widths * np.linspace(-4, 4, 81))
@@ -164,7 +168,7 @@ def _categories(ax: Axes, emission: Categorical) -> None:
 
 def _one_feature(ax: Axes, model: Model, column: int, observations: Observations | None) -> list[Any]:
     """Gives the legend's further entries."""
-    family, own = marginals.family_of(model.emission, column)
+    family, own = model.emission.family_of(column)
     if isinstance(family, Categorical):
         _categories(ax, family)
         return []
@@ -178,7 +182,7 @@ def _one_feature(ax: Axes, model: Model, column: int, observations: Observations
     if isinstance(family, Gaussian | GaussianMixture):
         _curves(ax, model, column, shares, sample)
         return [line([], [], color="0.15", linewidth=0.9, linestyle="--", label="sum"), *data]
-    drawn = [marginals.draws(model.emission, k)[:, column] for k in range(model.n_components)]
+    drawn = [model.emission.draw(np.full(N_DRAWS, k), np.random.default_rng(0))[:, column] for k in range(len(shares))]
     edges = np.histogram_bin_edges(np.concatenate([*drawn, sample]), _MOST_BARS)
     if len(sample):
         ax.hist(sample, edges, density=True, color=_DATA_GREY)
@@ -201,8 +205,9 @@ def _profiles(ax: Axes, model: Model, columns: list[int], observations: Observat
         attrs = array[dim].attrs if dim in array.coords else {}
     along = np.array([feature.label for feature in own] if is_ordered else range(len(own)))
     is_vertical = is_ordered and (attrs.get("axis") == "Z" or "positive" in attrs or dim.lower().startswith(_VERTICAL))
-    direction = marginals.directions(model.emission, columns)
-    widths = np.sqrt(np.maximum(marginals.covariances(model.emission, direction, direction), 0))
+    direction = _directions(model, columns)
+    marginal = model.emission.marginal(direction, direction)
+    widths = np.sqrt(np.maximum(marginal.total_covariances(marginal), 0))
     means = model.emission.expected_values[:, columns]
     for mean, width, colour in zip(means, widths, colours(len(means)), strict=True):
         band = ax.fill_betweenx if is_vertical else ax.fill_between
@@ -236,6 +241,7 @@ def draw_components(model: Model, observations: Observations | None, columns: li
     class_legend(ax, model.class_dim, model.n_components, more)
 
 
+@shows_keywords()
 def components(
     model: Model | Fit,
     data: Data | None = None,

@@ -65,8 +65,8 @@ class Checkpoint:
         file.write(records.dumps([label, value]))
         return value
 
-    def remembering(self, evaluate: Evaluate, memory: dict[str, bool]) -> Evaluate:
-        """`memory` is what `evaluate` carries from one pass to the next."""
+    def remembering(self, evaluate: Evaluate, state: dict[str, bool]) -> Evaluate:
+        """`state` is what `evaluate` carries from one pass to the next."""
 
         def evaluate_once(models: Sequence[Model], learn: bool) -> list[Statistics]:
             asked = _parameters(models)
@@ -75,8 +75,8 @@ class Checkpoint:
                 # Another processor rounds an M-step differently, and the totals still serve.
                 return stored[0].shape == asked.shape and np.allclose(stored[0], asked, rtol=1e-9, atol=0)
 
-            _, totals, left = self.recall(f"pass {learn}", lambda: [asked, evaluate(models, learn), memory], holds)
-            memory.update(left)
+            _, totals, left = self.recall(f"pass {learn}", lambda: [asked, evaluate(models, learn), state], holds)
+            state.update(left)
             return totals
 
         return evaluate if self._folder is None else evaluate_once

@@ -12,7 +12,7 @@ import xarray as xr
 from bigmix import limits
 from bigmix.errors import BigmixError
 from bigmix.fitting.fit import Fit
-from bigmix.models import MODEL_KINDS, Model
+from bigmix.models import Model
 from bigmix.models.base import require_model
 from bigmix.models.serialise import checksum, decode, encode
 from bigmix.storage.location import Location, PathLike
@@ -93,7 +93,7 @@ def read_model_file(path: PathLike | Location) -> ModelFile:
         description = json.loads(dataset.attrs["description"])
         if checksum(dataset, description) != dataset.attrs["sha256"]:
             raise ValueError("its checksum does not match its content")
-        model = decode(MODEL_KINDS[description["kind"]], dataset, description)
+        model = decode(dataset, description)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise BigmixError(f"The model file {location} is damaged: {error}") from error
     history = dataset[_HISTORY].values.tolist() if _HISTORY in dataset else []

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bigmix.models import MODEL_KINDS, Model
+from bigmix.models import Model
 from bigmix.models.serialise import decode, encode
 
 
@@ -34,7 +34,7 @@ def loads(content: bytes) -> Any:
         def special(item: dict[str, Any]) -> Any:
             if "$model" in item:
                 dataset = xr.Dataset({name: tuple(pair) for name, pair in item["arrays"].items()})
-                return decode(MODEL_KINDS[item["$model"]["kind"]], dataset, item["$model"])
+                return decode(dataset, item["$model"])
             return arrays[item["$array"]] if "$array" in item else item
 
         return json.loads(arrays["json"].tobytes(), object_hook=special)

@@ -1,8 +1,10 @@
 """The keywords of the fitting calls."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from bigmix.emissions.base import Rules
 from bigmix.errors import BigmixError
@@ -12,12 +14,16 @@ from bigmix.inference.hmm.forward import require_method
 from bigmix.labelled.observations import LayoutKeywords
 from bigmix.models import Model
 from bigmix.models.base import require_model
+from bigmix.models.serialise import model_hash
 from bigmix.storage.location import PathLike
 
 Callback = Callable[[Fit], object]
 
 
 class RefineKeywords(LayoutKeywords, total=False):
+    max_iter: int
+    tol: float
+    reg_covar: float | None
     fixed: str | Collection[str] | Mapping[str, Any] | None
     pseudo_count: float
     method: str
@@ -26,6 +32,7 @@ class RefineKeywords(LayoutKeywords, total=False):
 
 
 class FitKeywords(RefineKeywords, total=False):
+    seed: int
     n_mix: int
     standardize: bool
     pca: int | float | Mapping[str, int | float] | None
@@ -34,7 +41,7 @@ class FitKeywords(RefineKeywords, total=False):
 
 @dataclass(frozen=True)
 class Options:
-    """All but the layout, the model's form and what does not change the result."""
+    """The defaults of the keywords above, but for the layout."""
 
     max_iter: int = DEFAULT_MAX_ITER
     tol: float = DEFAULT_TOL
@@ -47,6 +54,8 @@ class Options:
     standardize: bool = False
     pca: Any = None
     align_to: Model | None = None
+    callback: Callback | None = None
+    checkpoint: PathLike | None = None
 
     def __post_init__(self) -> None:
         require_number("seed", self.seed, 0, whole=True)
@@ -58,14 +67,6 @@ class Options:
             raise BigmixError(f"fixed must name parameters, or map their names to values; not {self.fixed!r}.")
         self.settings  # noqa: B018  It checks the rest.
 
-    @classmethod
-    def split(cls, keywords: Mapping[str, Any]) -> tuple[Self, Any]:
-        """The options, and the other keywords."""
-        own = {field.name for field in fields(cls)}
-        return cls(**{k: v for k, v in keywords.items() if k in own}), {
-            k: v for k, v in keywords.items() if k not in own
-        }
-
     @property
     def fixed_values(self) -> Mapping[str, Any]:
         return self.fixed if isinstance(self.fixed, Mapping) else {}
@@ -74,3 +75,19 @@ class Options:
     def settings(self) -> Settings:
         names = frozenset([self.fixed] if isinstance(self.fixed, str) else () if self.fixed is None else self.fixed)
         return Settings(self.max_iter, self.tol, Rules(self.reg_covar, names, self.pseudo_count))
+
+    def record(self) -> dict[str, Any]:
+        """For a checkpoint's key. These names are file format, so a new one is left out while it has its default."""
+        return {
+            "max_iter": self.max_iter,
+            "tol": self.tol,
+            "reg_covar": self.reg_covar,
+            "fixed": {name: np.asarray(self.fixed_values.get(name)).tolist() for name in self.settings.rules.fixed},
+            "pseudo_count": self.pseudo_count,
+            "method": self.method,
+            "seed": self.seed,
+            "n_mix": self.n_mix,
+            "standardize": self.standardize,
+            "pca": self.pca,
+            "align_to": self.align_to and model_hash(self.align_to),
+        }

@@ -16,7 +16,7 @@ from bigmix.inference.categories import recoded
 from bigmix.inference.rows import Rows
 from bigmix.kernels.memory import Integers
 from bigmix.labelled.features import match_features
-from bigmix.models import Model
+from bigmix.models import MODEL_KINDS, Model
 from bigmix.models.serialise import model_hash
 from bigmix.models.spec import ModelSpec
 from bigmix.schema import Feature
@@ -34,7 +34,7 @@ def reservoir_size(n_features: int) -> int:
 
 def _suits(emission: Emission, sample: Sample) -> bool:
     try:
-        for tile in Rows([sample.values]).tiles():
+        for tile in Rows([sample.values], sample.extras).tiles():
             emission.check(tile)
     except ObservationError:
         return False
@@ -72,21 +72,21 @@ class Search:
         columns = match_features(earlier.features, self.features)
         values = (projection.invert(sample.values) if projection else sample.values)[:, columns]
         values = recoded(values, [whole.vocabularies[i] for i in columns], earlier.emission.vocabularies)
-        return aligned_order(emission, sample.values, sample.weights, earlier.emission, values)
+        return aligned_order(emission, sample, earlier.emission, values)
 
     def _numbered(self, model: Model, sample: Sample) -> Model:
         """Fixed values that tell components apart have numbered them already."""
         ordered = model.take(self._order(model.emission, sample))
-        return ordered if model_hash(ordered.setting(self.options.fixed_values)) == model_hash(ordered) else model
+        return ordered if model_hash(ordered.with_values(self.options.fixed_values)) == model_hash(ordered) else model
 
     def start(self, form: Form) -> tuple[Model, list[str], int]:
         """The race's winner, its warnings, and the size of the sample that is to guide it."""
         size = max(_RESTART_ROWS[self.spec.kind], 40 * form.n_components)
         small = self.reservoir.sample(size)
-        initialiser = Initialiser(self._neutral(small, form), self.options.fixed_values)
+        initialiser = Initialiser(MODEL_KINDS[self.spec.kind], self._neutral(small, form), self.options.fixed_values)
         large_size = int(np.clip(_LARGE_STEP // cost_per_row(initialiser.neutral, small), 2 * size, _MOST_ROWS))
         large = small if small.is_whole else self.reservoir.sample(large_size)
         if not _suits(initialiser.neutral, large):  # The first pass finds the value again, and can name its place.
-            return initialiser.untrained(small), [], 0
+            return initialiser.untrained(), [], 0
         model, warnings = best_of_restarts(initialiser, small, large, self.options.settings, self.options.seed)
         return self._numbered(model, small), warnings, 0 if large.is_whole else large_size

@@ -1,33 +1,48 @@
-"""From data to fits: a pass for the moments if they are needed, one for the sample, the race, then EM."""
+"""From data to fits: a pass for the moments if they are needed, one for the sample, the restarts, then EM."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple, cast
 
-import numpy as np
-
-from bigmix.chunked.executor import passes_over
+from bigmix import limits
+from bigmix.chunked.blocks import Blocks
+from bigmix.chunked.executor import executor_for
 from bigmix.chunked.moments import moments
 from bigmix.chunked.reservoir import draw_reservoir
 from bigmix.emissions.base import Form
+from bigmix.emissions.covariance import covariance_type_named
 from bigmix.emissions.projected import Projected, Projection
 from bigmix.errors import BigmixError, listing
 from bigmix.fitting.acceleration import AcceleratedEM
-from bigmix.fitting.em import NO_OBSERVATIONS, EMRun, passes
+from bigmix.fitting.em import NO_OBSERVATIONS, EMRun, passes, require_number
 from bigmix.fitting.fit import Fit, fit_of_run
 from bigmix.fitting.subsample import Reservoir
+from bigmix.keywords import require_known
+from bigmix.labelled.containers import Data
 from bigmix.labelled.features import match_features
-from bigmix.labelled.observations import Observations
+from bigmix.labelled.observations import LayoutKeywords, Observations, observe
 from bigmix.models import Model
 from bigmix.models.serialise import model_hash
 from bigmix.models.spec import ModelSpec
 from bigmix.parameters import names_of
 from bigmix.storage.checkpoint import Checkpoint
 from bigmix.storage.fingerprint import digest, fingerprint
-from bigmix.training.options import Callback, Options
+from bigmix.storage.location import Location
+from bigmix.training.options import Options
 from bigmix.training.reduction import Reduction
 from bigmix.training.search import Search, reservoir_size
+
+
+class _Candidate(NamedTuple):
+    run: EMRun
+    warnings: Sequence[str] = ()
+    projection: Projection | None = None
+    """The run's models are of the projected features."""
+    n_earlier_passes: int = 0
+
+    def on_the_data(self, model: Model) -> Model:
+        return model.replace(emission=Projected.of(model.emission, self.projection)) if self.projection else model
 
 
 @dataclass(frozen=True)
@@ -38,6 +53,25 @@ class Trainer:
     observations: Observations
     options: Options
     forms: Sequence[Form] = ()
+
+    @classmethod
+    def of(
+        cls, subject: Model | ModelSpec, data: Data, sizes_and_types: list[tuple[int, str]], keywords: Mapping[str, Any]
+    ) -> "Trainer":
+        """A keyword is a layout's, one of the `Options`, or a family's own."""
+        own = subject.fit_options if isinstance(subject, ModelSpec) else {}
+        groups = LayoutKeywords.__annotations__, [field.name for field in fields(Options)], own
+        require_known(keywords, [name for names in groups for name in names])
+        layout, general, given = (
+            cast(Any, {key: keywords[key] for key in names if key in keywords}) for names in groups
+        )
+        options = Options(**general)
+        for size, covariance_type in sizes_and_types:
+            require_number("n_states" if subject.kind == "hmm" else "n_components", size, 1, whole=True)
+            limits.COMPONENTS.require(size)
+            covariance_type_named(covariance_type)
+        forms = [Form(int(size), kind, options.n_mix, own | given) for size, kind in sizes_and_types]
+        return cls(subject, observe(data, layout, subject), options, forms)
 
     def __post_init__(self) -> None:
         options = self.options
@@ -68,87 +102,77 @@ class Trainer:
         return self._input_identity and digest([self._input_identity, facts])
 
     def fingerprint(self) -> str | None:
-        """The checkpoint's key. These names are file format, so a new one is left out while it has its default."""
-        subject, options = self.subject, self.options
-        start = model_hash(subject) if isinstance(subject, Model) else {"kind": subject.kind, "family": subject.family}
+        """The checkpoint's key."""
+        subject = model_hash(self.subject) if isinstance(self.subject, Model) else self.subject.record()
         forms = [
-            {"n_components": f.n_components, "covariance_type": f.covariance_type, "n_mix": f.n_mix} for f in self.forms
+            {
+                "n_components": form.n_components,
+                "covariance_type": form.covariance_type,
+                "n_mix": form.n_mix,
+                **form.options,
+            }
+            for form in self.forms
         ]
-        record = {
-            "max_iter": options.max_iter,
-            "tol": options.tol,
-            "reg_covar": options.reg_covar,
-            "fixed": {
-                name: np.asarray(options.fixed_values.get(name)).tolist() for name in options.settings.rules.fixed
-            },
-            "pseudo_count": options.pseudo_count,
-            "method": options.method,
-            "seed": options.seed,
-            "n_mix": options.n_mix,
-            "standardize": options.standardize,
-            "pca": options.pca,
-            "align_to": options.align_to and model_hash(options.align_to),
-        }
-        return self.identity(start, self.observations.schema.record(), forms, record)
+        return self.identity(subject, self.observations.schema.record(), forms, self.options.record())
 
-    def _runs(self, blocks: Any, checkpoint: Checkpoint, is_lenient: bool) -> tuple[list[Any], Projection | None, int]:
-        """For each form its run and warnings, or its error; the projection; and the passes made."""
-        assert isinstance(self.subject, ModelSpec)
+    def _search(self, spec: ModelSpec, blocks: Blocks, checkpoint: Checkpoint) -> list[_Candidate | BigmixError]:
         options, reduction, projection = self.options, self._reduction, None
         if any(each is not None for each in reduction.joint):
             projection = reduction.projection(checkpoint.recall("moments", partial(moments, blocks, reduction.joint)))
-        is_categorical = [family.takes_categories for family in self.subject.families(self.observations.features)]
+        is_categorical = [family.takes_categories for family in spec.families(self.observations.features)]
         size = reservoir_size(projection.n_reduced if projection else len(is_categorical))
         draw = partial(draw_reservoir, blocks, size, options.seed, is_categorical, self.kind == "hmm", projection)
         reservoir = Reservoir.from_record(checkpoint.recall("sample", lambda: draw().record()))
         if not len(reservoir.values):
             raise BigmixError(NO_OBSERVATIONS)
-        search = Search(self.subject, self.observations.features, options, reservoir, projection)
-        entries: list[Any] = []
-        for form in self.forms:
+        search = Search(spec, self.observations.features, options, reservoir, projection)
+
+        def candidate(form: Form) -> _Candidate | BigmixError:
             try:
                 model, warnings, size = checkpoint.recall("start", partial(search.start, form))
             except BigmixError as error:
-                if not is_lenient:
-                    raise
-                entries.append(error)
-                continue
+                return error
             _require_known(model, options)
-            entries.append((AcceleratedEM(model, options.settings, reservoir.sample(size) if size else None), warnings))
-        return entries, projection, reservoir.n_passes + (projection is not None)
+            run = AcceleratedEM(model, options.settings, reservoir.sample(size) if size else None)
+            return _Candidate(run, warnings, projection, reservoir.n_passes + (projection is not None))
 
-    def run(self, callback: Callback | None, checkpoint: Checkpoint, *, is_lenient: bool = False) -> list[Any]:
-        """A `Fit` for each form. If `is_lenient`, a form that cannot be started has its error instead."""
-        source, subject, schema = self.observations.source, self.subject, self.observations.schema
+        return [candidate(form) for form in self.forms]
+
+    def _fit(self, candidate: _Candidate) -> Fit:
+        fit = fit_of_run(candidate.run, candidate.n_earlier_passes)
+        model = candidate.on_the_data(fit.model).replace(schema=self.observations.schema)
+        return replace(fit, model=model, warnings=(*fit.warnings, *candidate.warnings))
+
+    def run(self, checkpoint: Checkpoint) -> list[Fit | BigmixError]:
+        """For each form its fit, or why it cannot be started. If none can, the first reason is raised."""
+        source, subject, options = self.observations.source, self.subject, self.options
         size = subject.n_components if isinstance(subject, Model) else max(form.n_components for form in self.forms)
         with source.places.naming_faults():
-            read = passes_over(source, subject, size, self.options.method)
-            read.blocks.keep_if_small()
-            entries: list[Any]
-            if isinstance(subject, Model):
-                _require_known(subject, self.options)
-                start = subject.setting(self.options.fixed_values)
-                entries, projection, n_passes = [(EMRun(start, self.options.settings), [])], None, 0
+            executor = executor_for(source, subject, size, options.method)
+            executor.blocks.keep_if_small()
+            if isinstance(subject, ModelSpec):
+                candidates = self._search(subject, executor.blocks, checkpoint)
             else:
-                entries, projection, n_passes = self._runs(read.blocks, checkpoint, is_lenient)
-
-            def with_projection(model: Model) -> Model:
-                return model.replace(emission=Projected.of(model.emission, projection)) if projection else model
-
-            def fit_of(run: EMRun, warnings: list[str]) -> Fit:
-                fit = fit_of_run(run, n_passes)
-                return replace(
-                    fit, model=with_projection(fit.model).replace(schema=schema), warnings=(*fit.warnings, *warnings)
-                )
-
-            running = [entry for entry in entries if isinstance(entry, tuple)]
-            evaluate = checkpoint.remembering(
-                lambda models, learn: read(list(map(with_projection, models)), learn), read.memory
+                _require_known(subject, options)
+                candidates = [_Candidate(EMRun(subject.with_values(options.fixed_values), options.settings))]
+            running = [each for each in candidates if isinstance(each, _Candidate)]
+            if not running:
+                raise cast(BigmixError, candidates[0])
+            totals = checkpoint.remembering(
+                lambda models, learn: executor.totals(list(map(running[0].on_the_data, models)), learn), executor.state
             )
-            for _ in passes([run for run, _ in running], evaluate):
-                if callback is not None:
-                    callback(fit_of(*max(running, key=lambda entry: entry[0].n_passes)))
-        return [fit_of(*entry) if isinstance(entry, tuple) else entry for entry in entries]
+            for _ in passes([each.run for each in running], totals):
+                if options.callback is not None:
+                    options.callback(self._fit(max(running, key=lambda each: each.run.n_passes)))
+        return [self._fit(each) if isinstance(each, _Candidate) else each for each in candidates]
+
+    def fits(self) -> list[Any]:
+        """`run`, with the checkpoint that the options name."""
+        folder = self.options.checkpoint
+        checkpoint = Checkpoint() if folder is None else Checkpoint(Location.of(folder), self.fingerprint())
+        fits = self.run(checkpoint)
+        checkpoint.discard()
+        return fits
 
 
 def _require_known(model: Model, options: Options) -> None:

@@ -2,20 +2,20 @@ import numpy as np
 import pytest
 
 import bigmix as bm
-from bigmix.api.fit import trainer_of
-from bigmix.chunked.mixture import MixturePasses
+from bigmix.chunked.mixture import MixtureExecutor
 from bigmix.chunked.positions import salt_of, uniforms
 from bigmix.chunked.reservoir import draw_reservoir
 from bigmix.models.spec import ModelSpec
+from bigmix.training.trainer import Trainer
 from tests.builders import blocks_of
 
 N_ROWS, SIZE, N_EXTREMES = 400_000, 500, 128
 
 
 def reservoir_of(x, block_size):
-    source = trainer_of(ModelSpec("mixture", "gaussian"), x, [(1, "full")], {}).observations.source
+    source = Trainer.of(ModelSpec("mixture", "gaussian"), x, [(1, "full")], {}).observations.source
     with blocks_of(block_size):
-        return draw_reservoir(MixturePasses(source, 1).blocks, SIZE, 7, [False] * x.shape[1], False, None)
+        return draw_reservoir(MixtureExecutor(source, 1).blocks, SIZE, 7, [False] * x.shape[1], False, None)
 
 
 def beyond_the_nth(column):

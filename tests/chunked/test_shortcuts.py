@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigmix as bm
-from bigmix.chunked.hmm.executor import HmmPasses
+from bigmix.chunked.hmm.executor import HmmExecutor
 from bigmix.inference.hmm.forward import cache_bytes
 from bigmix.labelled.observations import observe
 from tests.builders import (
@@ -118,15 +118,14 @@ def grid(rng, model, cells=20):
 
 
 def reads_of_one_step(model, data, reads, **layout):
-    passes = HmmPasses(observe(data, layout, model).source, model.n_states, "scaled")
+    passes = HmmExecutor(observe(data, layout, model).source, model.n_states, "scaled")
     reads.clear()
-    passes([model], True)
+    passes.totals([model], True)
     return set(reads.values())
 
 
-@pytest.mark.parametrize(("k", "room_for_transfers"), [(2, 2), (3, 2), (3, 0), (12, 2)])
-def test_a_grid_chunked_in_time_is_read_once_a_step(rng, tmp_path, monkeypatch, k, room_for_transfers):
-    monkeypatch.setattr("bigmix.chunked.hmm.plan._BLOCKS_OF_TRANSFERS", room_for_transfers)
+@pytest.mark.parametrize("k", [2, 3, 12])
+def test_a_grid_chunked_in_time_is_read_once_a_step(rng, tmp_path, k):
     model = sticky_hmm(random_gaussian(rng, k, 2), 0.8)
     whole = grid(rng, model).to_dataset()
     data, reads = counted(whole.chunk(time=500), tmp_path / "in.zarr")
@@ -155,7 +154,7 @@ def test_tables_across_seams(seed):
     layout = {"sequence": "id", "sample_weight": "w", "variables": "x"}
     with blocks_of(500 * cache_bytes(model.n_states)):
         source = observe(table.chunk(row=500), layout, model).source
-        assert HmmPasses(source, model.n_states, "scaled").memory["tries_seams"]
+        assert HmmExecutor(source, model.n_states, "scaled").state["tries_seams"]
         assert_exact(model, table.chunk(row=500), table, **layout)
 
 
@@ -163,11 +162,11 @@ def test_models_that_forget_at_different_speeds_share_a_read(rng):
     models = [sticky_hmm(normals(0, 3), 0.6), sticky_hmm(normals(-1, 1, 4), 0.95)]
     data = grid(rng, models[0])
     with blocks_of(150_000):
-        passes = HmmPasses(observe(data.chunk(time=500), {}, models[0]).source, 3, "scaled")
-        both = passes(models, True)
-    assert passes.memory["tries_seams"]
+        passes = HmmExecutor(observe(data.chunk(time=500), {}, models[0]).source, 3, "scaled")
+        both = passes.totals(models, True)
+    assert passes.state["tries_seams"]
     for model, found in zip(models, both, strict=True):
-        (expected,) = HmmPasses(observe(data, {}, model).source, 3, "log")([model], True)
+        (expected,) = HmmExecutor(observe(data, {}, model).source, 3, "log").totals([model], True)
         for name in ("log_likelihood", "initial", "transition", "occupancy", "observed", "missing"):
             assert_allclose(found[name], expected[name], rtol=1e-11)
 

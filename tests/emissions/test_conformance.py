@@ -112,3 +112,10 @@ def test_files_and_copies_hold_the_same_model(model, data, tmp_path):
     for copy in (bm.load(tmp_path / "model.nc"), pickle.loads(pickle.dumps(model))):
         xr.testing.assert_identical(bm.score(copy, data), bm.score(model, data))
         assert repr(copy) == repr(model)
+
+
+def test_parameters_go_through_a_vector_unchanged(model):
+    point, scales = model.to_vector()
+    assert point.shape == scales.shape
+    assert_allclose(parameters(model.from_vector(point)), parameters(model), rtol=1e-14)
+    assert_allclose(parameters(model.at(model.coordinates()[0])), parameters(model), rtol=1e-14)

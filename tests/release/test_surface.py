@@ -1,9 +1,11 @@
 """The public names, members, arguments and flags. surface.txt may gain lines, but never change or lose one."""
 
 import inspect
-import typing
+import pydoc
+import re
 from pathlib import Path
 
+import pytest
 import typer
 
 import bigmix as bm
@@ -15,8 +17,7 @@ from bigmix.models import Model
 def arguments(name, function):
     for position, parameter in enumerate(inspect.signature(function).parameters.values()):
         if parameter.kind is parameter.VAR_KEYWORD:
-            keys = getattr((typing.get_args(parameter.annotation) or [None])[0], "__annotations__", ["**"])
-            yield from (f"{name}({key}=)" for key in keys)
+            yield f"{name}(**=)"
         else:
             place = "*" if parameter.kind is parameter.KEYWORD_ONLY else position
             default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
@@ -58,8 +59,16 @@ PINNED = set(Path(__file__).with_name("surface.txt").read_text().splitlines())
 
 
 def test_all_that_is_pinned_is_still_there():
-    assert not PINNED - set(surface(bases=()))
+    found = set(surface(bases=()))
+    assert not PINNED - found - {re.sub(r"\(\*: (\w+)=.*", r"(\1=)", line) for line in found}
 
 
 def test_all_that_is_public_is_pinned():
     assert not set(surface()) - PINNED
+
+
+@pytest.mark.parametrize("call", [bm.fit_mixture, bm.fit_hmm, bm.refine, bm.select, bm.score, bm.impute, bm.forecast])
+def test_help_shows_the_keywords(call):
+    shown = pydoc.render_doc(call, renderer=pydoc.plaintext)
+    assert "sample_weight=None" in shown
+    assert "Unpack" not in shown

@@ -1,176 +1,117 @@
 """An HMM over all blocks."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
 
-from bigmix.chunked.blocks import Block, Index, unique_name
-from bigmix.chunked.graphs import add_call, add_constant, add_each, add_tree, compute, lazy_item
-from bigmix.chunked.hmm.message_graph import Message, MessageGraph
-from bigmix.chunked.hmm.plan import ALL, Cut, SequencePlan
+from bigmix.chunked.blocks import Blocks
+from bigmix.chunked.graphs import Index, add_call, add_each, add_tree, compute, lazy_item, lazy_output, unique_name
+from bigmix.chunked.hmm.boundaries import totals_by_boundaries
+from bigmix.chunked.hmm.message_graph import Entries, MessageGraph, Work, entry
+from bigmix.chunked.hmm.scan import add_scan
+from bigmix.chunked.hmm.sequential import add_sequential
+from bigmix.chunked.hmm.strategy import Strategy, choose_strategy
 from bigmix.chunked.plan import sizes
-from bigmix.chunked.reading import Graph
+from bigmix.chunked.scratch import InMemory
 from bigmix.chunked.source import Source
 from bigmix.emissions.base import Statistics
-from bigmix.inference.hmm import boundaries, e_step, posteriors
-from bigmix.inference.hmm.forward import ForwardPass, Recursion, is_mixing
-from bigmix.inference.hmm.posteriors import LOOKING_AHEAD, OF_PATHS, Segments
-from bigmix.inference.imputation import imputed
-from bigmix.inference.outputs import FILTER_STATE, IMPUTED, OUTPUTS
-from bigmix.kernels.memory import Array, Floats
-from bigmix.models import HMM
+from bigmix.inference.executor import Executor
+from bigmix.inference.hmm import e_step
+from bigmix.inference.hmm.forward import Recursions
+from bigmix.inference.hmm.scores import recursions_for, scores
+from bigmix.inference.outputs import FILTER_STATE, OUTPUTS
+from bigmix.kernels.memory import Floats
+
+# Source work that this many slabs share is repeated in each: a sweep may reach them far apart.
+_REACH = 8
+# This key is in checkpoints.
+_TRIES_BOUNDARIES = "tries_seams"
 
 
-def _block_totals(
-    learn: bool, block: Block, runner: ForwardPass, segments: Segments, pasts: Floats, futures: Floats
-) -> Statistics:
-    return e_step.totals(runner, segments, pasts, futures, learn)
+def blocks_for(source: Source, strategy: Strategy) -> Blocks:
+    return Blocks(source, strategy.plan, 1 if strategy.join == "none" else _REACH)
 
 
-def _block_run(block: Block, cut: Cut, recursions: Sequence[Recursion]) -> boundaries.Run | None:
-    return boundaries.open_run(recursions, block.rows(recursions[0].model.emission.vocabularies), cut.segments(block))
+def _opening(index: Index, states: Floats) -> Entries:
+    return {entry("forward", index): InMemory({"0": states.reshape(-1, 1, states.shape[-1])})}
 
 
-def _totals_of(run: boundaries.Run | None) -> list[Statistics] | None:
-    return None if run is None else run.totals
+def message_graph(blocks: Blocks, strategy: Strategy, work: Work, opening: da.Array | None = None) -> MessageGraph:
+    """`opening` holds the forward messages that earlier steps left, in place of the model's start."""
+    built = MessageGraph(blocks, strategy, work)
+    if opening is not None:
+        states, name = opening.rechunk((*map(sizes, strategy.sequences.grid[:-1]), -1)), unique_name("opening")
+        built.graph.update(states.__dask_graph__())
+        for index in (index for index in strategy.sequences.blocks if not index[-1]):
+            task = add_call(built.graph, (name, *index), _opening, index, TaskRef((states.name, *index)))
+            built.gives(task, "forward", [index])
+    (add_sequential if strategy.join == "sequential" else add_scan)(built)
+    return built
 
 
-def _add_all(*parts: list[Statistics] | None) -> list[Statistics] | None:
-    return None if any(part is None for part in parts) else add_each(*parts)  # type: ignore[arg-type]
-
-
-class HmmPasses:
-    """Each call is one pass over the data, and gives the totals of every model.
-
-    Where sequences cross long blocks, an E-step first tries `seams`, which reads them once. If that
-    fails, it and the later ones pass messages and read twice. The two round differently, so a
-    checkpoint must keep `memory`.
-    """
-
-    def __init__(self, source: Source, n_states: int, method: str, forgetful: bool = True) -> None:
-        self._chains = self._seam_chains = SequencePlan(source, n_states, n_states, forgetful)
-        self._method: Any = method
-        self.memory = {"tries_seams": forgetful and self._chains.suit_seams}
-        if self.memory["tries_seams"] and not self._chains.by_transfers:
-            self._seam_chains = SequencePlan(source, n_states, n_states, forgetful, for_seams=True)
-        self.blocks = self._seam_chains.blocks
-
-    def _by_seams(self, recursions: Sequence[Recursion]) -> list[Statistics] | None:
-        graph, name, columns = self.blocks.new_graph(), unique_name("run"), {}  # type: ignore[var-annotated]
-        shared = add_constant(graph, "recursions", tuple(recursions))
-        for index, cut in self._seam_chains.cuts.items():
-            columns.setdefault(index[:-1], []).append(self.blocks.add_task(graph, name, index, _block_run, cut, shared))
-        # A small fan-in, since runs wait in memory with the rows of their edges.
-        runs = [add_tree(graph, column, boundaries.joined, shared, fan_in=4) for column in columns.values()]
-        totals = [add_call(graph, (f"totals-{name}", i), _totals_of, run) for i, run in enumerate(runs)]
-        return compute(graph, add_tree(graph, totals, _add_all))
-
-    def _by_messages(self, recursions: Sequence[Recursion], learn: bool) -> list[Statistics]:
-        passage = MessageGraph(
-            self._chains, recursions, partial(_block_totals, learn), looks_ahead=learn, only_ends=not learn
-        )
-        parts = [passage.results[index] for index in sorted(passage.results)]
-        return compute(passage.graph, add_tree(passage.graph, parts, add_each))
-
-    def __call__(self, models: Sequence[HMM], learn: bool) -> list[Statistics]:
-        recursions, each = [Recursion(model, self._method) for model in models], None
-        if learn and self.memory["tries_seams"]:
-            each = self._by_seams(recursions)
-            self.memory["tries_seams"] = each is not None
-        return [
-            {**totals, "missing": self.blocks.source.n_rows - totals["observed"]}
-            for totals in each or self._by_messages(recursions, learn)
-        ]
-
-
-def _block_scores(
-    outputs: Sequence[str],
-    is_table: bool,
-    block: Block,
-    runner: ForwardPass,
-    segments: Segments,
-    pasts: Floats,
-    futures: Floats,
-) -> dict[str, Array]:
-    own = [name for name in outputs if (name in OF_PATHS) == (runner.recursion.method == "viterbi")]
-    results = posteriors.scores(runner, segments, pasts, futures, ["responsibility"] if IMPUTED in own else own)
-    if IMPUTED in own:
-        results = {IMPUTED: imputed(runner.model.emission, runner.rows, results["responsibility"])}
-    for name, values in results.items():
-        if OUTPUTS[name].per != "sequence":
-            results[name] = values.reshape(block.shape + values.shape[1:])
-        elif not is_table and segments.all_end:
-            results[name] = values.reshape(block.shape[:-1] + values.shape[1:])
-    return results
-
-
-def _joined(each: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
-    return {name: values for results in each for name, values in results.items()}
-
-
-def by_sequence(
-    chains: SequencePlan, graph: Graph, tasks: Mapping[Index, TaskRef], item: str, extra: list[Any]
-) -> da.Array:
+def by_sequence(built: MessageGraph, tasks: Mapping[Index, TaskRef], item: str, extra: list[Any]) -> da.Array:
     """The array of an item that each block gives for the sequences that end in it."""
-    ends = [index for index, cut in chains.cuts.items() if cut.has_ends]
-    if chains.blocks.source.sequence_edges is None:
-        ending, chunks = {index[:-1]: tasks[index] for index in ends}, list(map(sizes, chains.blocks.plan.blocks[:-1]))
+    sequences = built.strategy.sequences
+    ends = [block for block in sequences.blocks.values() if block.has_ends]
+    if built.blocks.source.sequence_edges is None:
+        ending, chunks = {block.index[:-1]: tasks[block.index] for block in ends}, list(map(sizes, sequences.grid[:-1]))
     else:
-        ending, chunks = (
-            {(i,): tasks[index] for i, index in enumerate(ends)},
-            [tuple(chains.cuts[i].n_ends for i in ends)],
+        ending, chunks = {(i,): tasks[b.index] for i, b in enumerate(ends)}, [tuple(block.n_ends for block in ends)]
+    return lazy_item(built.graph, ending, item, chunks + extra, np.float64)
+
+
+class HmmExecutor(Executor):
+    """Once boundaries fail, E-steps pass messages. The two round differently, so a checkpoint keeps `state`."""
+
+    def __init__(
+        self, source: Source, n_states: int, method: str, is_mixing: bool = True, opening: da.Array | None = None
+    ) -> None:
+        self._source, self._method, self._opening = source, method, opening
+        self._choose = partial(choose_strategy, source, n_states, is_mixing, method=method)
+
+    @cached_property
+    def strategy(self) -> Strategy:
+        """That of `totals`."""
+        return self._choose()
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        return blocks_for(self._source, self.strategy)
+
+    @cached_property
+    def state(self) -> dict[str, bool]:
+        return {_TRIES_BOUNDARIES: self.strategy.tries_boundaries}
+
+    def totals(self, models: Sequence[Any], learn: bool) -> list[Statistics]:
+        recursions, each = tuple(Recursions(model, self._method) for model in models), None
+        if learn and self.state[_TRIES_BOUNDARIES] and self.strategy.tries_boundaries:
+            each = totals_by_boundaries(self.blocks, self.strategy.sequences, recursions)
+            self.state[_TRIES_BOUNDARIES] = each is not None
+        if each is None:
+            work = Work(recursions, partial(e_step.totals, learn=learn), learn, only_ends=not learn, is_sum=True)
+            built = message_graph(self.blocks, self.strategy, work)
+            each = compute(
+                built.graph, add_tree(built.graph, [built.results[i] for i in sorted(built.results)], add_each)
+            )
+        return e_step.with_missing(each, self._source.n_rows)
+
+    def scores(self, model: Any, outputs: Sequence[str]) -> dict[str, da.Array]:
+        strategy, k, outputs = self._choose(outputs), model.n_states, tuple(outputs)
+        work = Work(
+            (recursions_for(model, outputs, self._method),),
+            partial(scores, outputs=outputs),
+            strategy.looks_ahead,
+            only_ends=all(OUTPUTS[name].per == "sequence" for name in outputs),
+            saved_outputs=outputs if strategy.saves_steps else (),
         )
-    return lazy_item(graph, ending, item, chunks + extra, np.float64)
-
-
-def _as_opening(count: int, states: Floats) -> Message:
-    return Message(ALL, [states.reshape(-1, states.shape[-1])] * count)
-
-
-def _openings(states: da.Array, chains: SequencePlan, count: int) -> Callable[[Graph, Index], TaskRef]:
-    states, name = states.rechunk((*map(sizes, chains.blocks.plan.blocks[:-1]), -1)), unique_name("opening")
-
-    def opening(graph: Graph, column: Index) -> TaskRef:
-        if (states.name, *column, 0) not in graph:
-            graph.update(states.__dask_graph__())
-        return add_call(graph, (name, *column, 0), _as_opening, count, TaskRef((states.name, *column, 0)))
-
-    return opening
-
-
-def hmm_scores(
-    model: HMM, source: Source, outputs: Sequence[str], method: Any, opening: da.Array | None = None
-) -> tuple[dict[str, da.Array], dict[Any, Any]]:
-    """The results, and the keys of the messages. `opening` is the filter state of earlier steps."""
-    k, is_table = model.n_states, source.sequence_edges is not None
-    chains = SequencePlan(
-        source,
-        k,
-        max(k, sum(OUTPUTS[name].bytes_per_row(k, model.emission.n_features) for name in outputs)),
-        is_mixing(model),
-    )
-    methods: list[Any] = [("log" if "log_responsibility" in outputs else method)] * (not set(outputs) <= set(OF_PATHS))
-    methods += ["viterbi"] * (not set(outputs).isdisjoint(OF_PATHS))
-    passage = MessageGraph(
-        chains,
-        [Recursion(model, each) for each in methods],
-        partial(_block_scores, tuple(outputs), is_table),
-        looks_ahead=not set(outputs).isdisjoint((*LOOKING_AHEAD, IMPUTED)),
-        only_ends=all(OUTPUTS[name].per == "sequence" for name in outputs),
-        openings=None if opening is None else _openings(opening, chains, len(methods)),
-    )
-    graph, name = passage.graph, unique_name("score")
-    tasks = {index: add_call(graph, (name, *index), _joined, task) for index, task in passage.results.items()}
-    chunks = [sizes(edges) for edges in chains.blocks.plan.blocks]
-    extra = {"observation": [], "class": [(k,)], "feature": [(model.emission.n_features,)]}
-    arrays = {}
-    for name, output in ((name, OUTPUTS[name]) for name in outputs):
-        if output.per == "sequence":
-            arrays[name] = by_sequence(chains, graph, tasks, name, [(k + 3,)] * (name == FILTER_STATE))
-        else:
-            arrays[name] = lazy_item(graph, tasks, name, chunks + extra[output.per], output.dtype)
-    return arrays, passage.milestones
+        built = message_graph(blocks_for(self._source, strategy), strategy, work, self._opening)
+        return {
+            name: by_sequence(built, built.results, name, [(k + 3,)] * (name == FILTER_STATE))
+            if OUTPUTS[name].per == "sequence"
+            else lazy_output(built.graph, built.results, name, [*map(sizes, strategy.sequences.grid)], model)
+            for name in outputs
+        }

@@ -1,7 +1,7 @@
 """Where a sequence can be cut without loss.
 
-After some steps, a chain that mixes predicts the same from whichever state it started. Across such a
-*zone* the steps before and the steps after are independent, to rounding: those after need only its
+After some steps of *burn-in*, a chain that mixes predicts the same from whichever state it started. The
+steps before and the steps after are then independent, to rounding: those after need only the burn-in's
 prediction, and those before only its likelihood from each start. This is checked on the data, never
 assumed.
 """
@@ -10,76 +10,65 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigmix.inference.hmm.batched import BatchedPass, chosen
+from bigmix.inference.hmm.batched import carry
 from bigmix.inference.hmm.forward import ForwardPass
-from bigmix.kernels.hmm.steps import AHEAD, OWN, SEEN
-from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
+from bigmix.kernels.hmm.steps import AHEAD
+from bigmix.kernels.memory import Array, Integers
 from bigmix.parameters import log_of
 
-_FIRST_STRETCH = 16
+_FIRST_STEPS = 16
 _ROUNDING = 1e-14
 
 
 class BurnIn(NamedTuple):
     stops: Integers
-    transfers: Floats
-    """(zones, states, past): the past that leaves a zone, for each state in which it might be entered."""
-    have_met: Array
-    """Whether all possible starts predict the same."""
+    transfers: ForwardMessages
+    """The message that leaves it, for each state in which it might be entered."""
+    has_converged: Array
+    """Whether all possible starts predict the same, in every recursion."""
 
     @property
-    def separate(self) -> Array:
+    def separates(self) -> Array:
         """One with no observation cannot tell the steps before it whether the sequence goes on."""
-        return self.have_met & (self.transfers[:, 0, SEEN] > 0) & (self.transfers[..., OWN].max(axis=1) > -np.inf)
+        transfers = self.transfers
+        return self.has_converged & (transfers.n_observed[:, 0, 0] > 0) & transfers.is_possible[:, 0].any(axis=1)
 
     @property
-    def pasts(self) -> Floats:
-        """Of the steps after each zone, with their sums at zero."""
-        pasts = _leaders(self.transfers)
-        pasts[:, OWN:] = 0.0
-        return pasts
+    def forward(self) -> ForwardMessages:
+        """For the steps after it, with no sums."""
+        messages = _from_likeliest_start(self.transfers)
+        messages.sums[...] = 0.0
+        return messages
 
     @property
-    def futures(self) -> Floats:
-        """Of the steps before each zone."""
-        return np.column_stack([self.transfers[..., OWN], np.full(len(self.stops), AHEAD)])
+    def backward(self) -> BackwardMessages:
+        """For the steps before it."""
+        own = self.transfers.own
+        return BackwardMessages(np.concatenate([own, np.full((*own.shape[:2], 1), AHEAD)], axis=2))
 
 
-def _leaders(transfers: Floats) -> Floats:
-    return transfers[np.arange(len(transfers)), transfers[..., OWN].argmax(axis=1)]
+def _from_likeliest_start(transfers: ForwardMessages) -> ForwardMessages:
+    return transfers[*np.indices(transfers.own.shape[:2], sparse=True), transfers.own.argmax(axis=2)]
 
 
-def _have_met(transfers: Floats) -> Array:
-    weights, leaders = transfers[..., :OWN], _leaders(transfers)[:, None, :OWN]
-    agrees = np.isclose(weights, leaders, rtol=_ROUNDING, atol=_ROUNDING).all(axis=2)
-    return np.asarray((agrees | (transfers[..., OWN] == -np.inf)).all(axis=1))
+def _has_converged(transfers: ForwardMessages) -> Array:
+    likeliest = _from_likeliest_start(transfers).log_weights[:, :, None]
+    agrees = np.isclose(transfers.log_weights, likeliest, rtol=_ROUNDING, atol=_ROUNDING).all(axis=3)
+    return np.asarray((agrees | ~transfers.is_possible).all(axis=(1, 2)))
 
 
-def carry(runner: ForwardPass, starts: Integers, stops: Integers, pasts: Floats, trim: bool = False) -> None:
-    """Carry `pasts` (segments, copies, past) across segments, each by the faster way."""
-    members = chosen(runner, stops - starts)
-    if len(members):
-        BatchedPass(runner, starts, stops, members).sweep(pasts)
-        stops = stops.copy()
-        stops[members] = starts[members]
-    (rest,) = np.nonzero(stops > starts)
-    own = pasts[rest]
-    runner.sweep(starts[rest], stops[rest], own, trim)
-    pasts[rest] = own
-
-
-def burn_in(runner: ForwardPass, starts: Integers, limits: Integers) -> BurnIn:
-    """Grow a zone from each start until it is one, or reaches its limit. That costs K recursions."""
-    k = runner.model.n_states
-    zones = BurnIn(starts.copy(), np.zeros((len(starts), k, k + 3)), np.zeros(len(starts), bool))
-    zones.transfers[..., :k] = log_of(np.eye(k))
-    growing, length = np.arange(len(starts)), _FIRST_STRETCH
+def burn_in(run: ForwardPass, starts: Integers, limits: Integers) -> BurnIn:
+    """Run on from each start until all states of entry agree, or to its limit. That costs K recursions."""
+    k = run.model.n_states
+    transfers = ForwardMessages(np.zeros((len(starts), len(run.recursions), k, k + 3)))
+    transfers.log_weights[...] = log_of(np.eye(k))
+    found = BurnIn(starts.copy(), transfers, np.zeros(len(starts), bool))
+    growing, length = np.arange(len(starts)), _FIRST_STEPS
     while len(growing):
-        transfers, reached = zones.transfers[growing], zones.stops[growing]
-        # Each stretch but the first doubles the zone.
-        stops = np.minimum(starts[growing] + length, limits[growing])
-        carry(runner, reached, stops, transfers)
-        zones.transfers[growing], zones.stops[growing], zones.have_met[growing] = transfers, stops, _have_met(transfers)
-        is_done = zones.have_met[growing] & (transfers[:, 0, SEEN] > 0)
+        own, stops = transfers[growing], np.minimum(starts[growing] + length, limits[growing])
+        carry(run, found.stops[growing], stops, own)
+        transfers[growing], found.stops[growing], found.has_converged[growing] = own, stops, _has_converged(own)
+        is_done = found.has_converged[growing] & (own.n_observed[:, 0, 0] > 0)
         growing, length = growing[(stops < limits[growing]) & ~is_done], 2 * length
-    return zones
+    return found

@@ -1,22 +1,20 @@
-"""One HMM recursion over a block's rows, tile by tile.
-
-A *segment* is the part of a sequence that lies in the block: consecutive rows, in time order.
-"""
+"""The forward and Viterbi recursions over a block's rows, one segment at a time and tile by tile."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import NamedTuple
 
 import numpy as np
 
 from bigmix.emissions.base import Tile
 from bigmix.errors import BigmixError
-from bigmix.inference.mixture import log_normalised
+from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
+from bigmix.inference.hmm.segments import rows_between
 from bigmix.inference.rows import Rows
-from bigmix.kernels.hmm.forward import forward
-from bigmix.kernels.hmm.steps import AHEAD, IMPOSSIBLE, OBSERVED, OWN, STATUS, to_steps
+from bigmix.kernels.hmm.forward import forward_recursion
+from bigmix.kernels.hmm.steps import to_steps
 from bigmix.kernels.hmm.transitions import pack_transitions
-from bigmix.kernels.hmm.viterbi import viterbi_recursion
+from bigmix.kernels.hmm.viterbi import find_pointers, viterbi_recursion
 from bigmix.kernels.memory import Array, Floats, Integers, padded
 from bigmix.kernels.simd import LANES, MAX_LANES, TILE_STEP
 from bigmix.models.hmm import HMM
@@ -36,49 +34,40 @@ def is_mixing(model: HMM) -> bool:
     return bool((np.linalg.matrix_power(model.transition, 4) > 0).all())
 
 
-def rows_between(starts: Integers, stops: Integers) -> Integers:
-    """The rows of some segments, one after another."""
-    lengths = stops - starts
-    return np.arange(lengths.sum()) + np.repeat(stops - np.cumsum(lengths), lengths)
-
-
-def observed_stops(rows: Rows, starts: Integers, stops: Integers) -> Integers:
-    """One past each segment's last observed step, or its start if it has none."""
-    stops, (unknown,), length = stops.copy(), np.nonzero(stops > starts), 1
-    while len(unknown):
-        firsts = np.maximum(stops[unknown] - length, starts[unknown])
-        observed = np.append(-1, rows.observed(rows_between(firsts, stops[unknown])))
-        stops[unknown] = np.maximum(observed[observed.searchsorted(stops[unknown]) - 1] + 1, firsts)
-        unknown, length = unknown[(stops[unknown] == firsts) & (firsts > starts[unknown])], 8 * length
-    return stops
-
-
-def look_ahead(pasts: Floats, futures: Floats, which: Integers) -> None:
-    """After the forward recursion of some segments, make their futures ready for the backward one."""
-    if len(ahead := which[futures[which, STATUS] == AHEAD]):
-        futures[ahead, :STATUS] = log_normalised(pasts[ahead, :OWN] + futures[ahead, :STATUS], axis=1)
-        futures[ahead, STATUS] = np.where(np.isnan(futures[ahead, 0]), IMPOSSIBLE, OBSERVED)
-    futures[which[pasts[which, OWN] == -np.inf], STATUS] = IMPOSSIBLE
-
-
 def cache_bytes(n_states: int) -> int:
     """What a step of the longest segment costs while it waits for the backward recursion."""
     return 16 * padded(n_states, MAX_LANES // 2) + 24
 
 
 @dataclass(frozen=True)
-class Recursion:
-    """A model, and how its paths are combined: summed by one of the two methods, or maximised."""
+class Recursions:
+    """A model, and the ways in which its paths are combined. They share each evaluation of the densities."""
 
     model: HMM
-    method: Literal["scaled", "log", "viterbi"]
+    method: str | None
+    """How the forward recursion sums them, or None to leave it out."""
+    has_viterbi: bool = False
+    """Whether Viterbi maximises them. Its messages come last."""
 
-    def first_pasts(self, count: int) -> Floats:
+    def __len__(self) -> int:
+        return (self.method is not None) + self.has_viterbi
+
+    def at_start(self, count: int) -> ForwardMessages:
         initial = self.model.initial / self.model.initial.sum()
-        return np.tile(np.append(log_of(initial), np.zeros(3)), (count, 1))
+        return ForwardMessages(np.tile(np.append(log_of(initial), np.zeros(3)), (count, len(self), 1)))
 
-    def last_futures(self, count: int) -> Floats:
-        return np.zeros((count, self.model.n_states + 1))
+    def at_end(self, count: int) -> BackwardMessages:
+        return BackwardMessages(np.zeros((count, len(self), self.model.n_states + 1)))
+
+
+class StepOutputs(NamedTuple):
+    """What the recursions can leave of each row of a block. An empty array asks for nothing."""
+
+    log_density: Floats = np.empty(0)
+    pointers: Array = np.empty((0, 0), np.int8)
+
+
+NO_OUTPUTS = StepOutputs()
 
 
 @dataclass
@@ -87,9 +76,10 @@ class TimeTile:
 
     rows: Integers
     pieces: Integers
+    """Of each segment in it: the first step, one past the last, and the segment's number."""
     offset: int
-    """Its first step's place in the trail."""
-    tile: Tile = None  # type: ignore[assignment]
+    """Its first step's place in the cache."""
+    observations: Tile = None  # type: ignore[assignment]
     kept: Integers = None  # type: ignore[assignment]
     """The steps that are observed."""
     columns: Integers = None  # type: ignore[assignment]
@@ -99,34 +89,42 @@ class TimeTile:
         """Its rows, where they are consecutive."""
         return slice(self.rows[0], self.rows[-1] + 1)
 
+    def steps(self, each: int, first: int = 0, count: int = 1) -> tuple[Integers, int, Integers]:
+        """As the kernels take them, for `count` of the `each` messages that every segment has."""
+        pieces = self.pieces
+        if each > 1:
+            pieces = pieces.repeat(count, axis=0)
+            pieces[:, 2] = pieces[:, 2] * each + first + np.arange(len(pieces)) % count
+        return self.columns, len(self.kept), pieces
 
-@dataclass(frozen=True)
-class ForwardCache:
-    """What the forward recursion leaves of each step."""
+
+class ForwardCache(NamedTuple):
+    """What the backward recursions need of each step. `kernels.hmm.forward` describes the first three."""
 
     first: Floats
     second: Floats
     is_log: Array
     log_density: Floats
+    scores: Floats
+    """Viterbi's."""
 
-    def of(self, stretch: TimeTile) -> tuple[Floats, Floats, Array, Floats]:
-        span = slice(stretch.offset, stretch.offset + len(stretch.rows))
-        return self.first[span], self.second[span], self.is_log[span], self.log_density[span]
+    def of(self, tile: TimeTile) -> "ForwardCache":
+        return ForwardCache._make(table[tile.offset : tile.offset + len(tile.rows)] for table in self)
 
 
 class ForwardPass:
-    """A recursion, set up on a block's rows."""
+    """Recursions, set up on a block's rows."""
 
-    def __init__(self, recursion: Recursion, rows: Rows) -> None:
-        self.recursion, self.rows, self.model = recursion, rows, recursion.model
-        self.transitions = pack_transitions(self.model.transition, recursion.method == "scaled")
+    def __init__(self, recursions: Recursions, rows: Rows) -> None:
+        self.recursions, self.rows, self.model = recursions, rows, recursions.model
+        self.transitions = pack_transitions(self.model.transition, recursions.method == "scaled")
         self.width = padded(self.model.n_states, LANES)
         # Not from `width`: the tiles, and so the rounding, should not depend on the processor.
         step_bytes = 8 * (rows.n_features + 5 * self.model.n_states + 6)
         self.tile_steps = max(_TILE_BYTES // step_bytes, _MIN_TILE_STEPS)
 
     def groups(self, starts: Integers, stops: Integers) -> Iterator[tuple[slice, list[TimeTile]]]:
-        """Runs of segments that fill one tile, and long segments alone, each with its stretches."""
+        """Runs of segments that fill one tile, and long segments alone, each with its tiles."""
         ends, first = np.cumsum(stops - starts), 0
         while first < len(starts):
             before = ends[first - 1] if first else 0
@@ -134,7 +132,7 @@ class ForwardPass:
             if last == first:
                 last, cuts = first + 1, range(starts[first], stops[first], self.tile_steps)
                 parts = [np.arange(cut, min(cut + self.tile_steps, stops[first])) for cut in cuts]
-                stretches = [TimeTile(p, np.array([[0, len(p), first]]), int(p[0] - starts[first])) for p in parts]
+                tiles = [TimeTile(p, np.array([[0, len(p), first]]), int(p[0] - starts[first])) for p in parts]
             else:
                 pieces = np.empty((last - first, 3), np.int64)
                 pieces[0, 0], pieces[:, 1], pieces[:, 2] = 0, ends[first:last] - before, np.arange(first, last)
@@ -142,8 +140,8 @@ class ForwardPass:
                 rows = np.arange(starts[first], starts[first] + pieces[-1, 1])
                 if len(rows) and rows[-1] + 1 != stops[last - 1]:
                     rows = rows_between(starts[first:last], stops[first:last])
-                stretches = [TimeTile(rows, pieces, 0)] if len(rows) else []
-            yield slice(first, last), stretches
+                tiles = [TimeTile(rows, pieces, 0)] if len(rows) else []
+            yield slice(first, last), tiles
             first = last
 
     def weights_at(self, starts: Integers) -> Floats:
@@ -153,43 +151,49 @@ class ForwardPass:
             return np.ones(len(starts))
         return np.nan_to_num(weights[np.minimum(starts, len(weights) - 1)], posinf=0.0)  # Land may have no weight.
 
-    def trail(self, n_steps: int) -> ForwardCache:
-        get = self.rows.workspace.get
-        first, second = get("first", n_steps, self.width), get("second", n_steps, self.width)
-        return ForwardCache(first, second, np.empty(n_steps, np.bool_), get("step_log_density", n_steps))
+    def cache(self, n_steps: int) -> ForwardCache:
+        get, n = self.rows.workspace.get, n_steps * (self.recursions.method is not None)
+        tables = get("first", n, self.width), get("second", n, self.width), np.empty(n, np.bool_), get("of_steps", n)
+        return ForwardCache(*tables, get("scores", n_steps * self.recursions.has_viterbi, self.width))
 
-    def load(self, stretch: TimeTile) -> None:
-        """Gather the stretch's tile, which is valid until the next one."""
-        stretch.tile, kept = self.rows.tile(stretch.rows, self.model.emission)
-        stretch.kept = stretch.columns = np.arange(len(stretch.tile.rows))
+    def load(self, tile: TimeTile) -> None:
+        """Gather its observations, which are valid until the next tile's are."""
+        tile.observations, kept = self.rows.tile(tile.rows, self.model.emission)
+        tile.kept = tile.columns = np.arange(len(tile.observations.rows))
         if kept is not None:
-            stretch.columns = np.full(len(stretch.rows), len(kept))
-            stretch.columns[kept] = stretch.kept
-            stretch.kept = kept
+            tile.columns = np.full(len(tile.rows), len(kept))
+            tile.columns[kept] = tile.kept
+            tile.kept = kept
 
-    def advance(self, stretch: TimeTile, pasts: Floats, trail: ForwardCache, trim: bool) -> None:
-        """Carry the pasts of the stretch's pieces across it."""
-        self.load(stretch)
-        get, count = self.rows.workspace.get, len(stretch.kept)
-        components = get("components", self.model.n_states, stretch.tile.values.shape[1])
+    def advance(
+        self, tile: TimeTile, forward: ForwardMessages, cache: ForwardCache, trim: bool, out: StepOutputs = NO_OUTPUTS
+    ) -> None:
+        """Carry the messages of the tile's pieces across it; with `trim`, only to the last observed step of each."""
+        self.load(tile)
+        get, count, cache = self.rows.workspace.get, len(tile.kept), cache.of(tile)
+        components = get("components", self.model.n_states, tile.observations.values.shape[1])
         if count:
-            self.model.emission.log_density(stretch.tile, components)
+            self.model.emission.log_density(tile.observations, components)
         room = padded(count + 1, TILE_STEP)
         logs, peaks = get("log_likelihoods", room, self.width), get("peaks", 1, room)
         to_steps(components, count, logs, peaks)
-        steps = peaks, stretch.columns, count, stretch.pieces, trim, pasts
-        if self.recursion.method == "viterbi":
-            viterbi_recursion(self.transitions, logs, *steps, trail.of(stretch)[0])
-        else:
-            forward(self.transitions, logs, *steps, *trail.of(stretch))
+        each = len(forward.flat) // len(forward)
+        copies = each // len(self.recursions)
+        if self.recursions.method:
+            forward_recursion(
+                self.transitions, logs, peaks, *tile.steps(each, 0, copies), trim, forward.flat, *cache[:4]
+            )
+            if len(out.log_density):
+                out.log_density[tile.observations.rows] = cache.log_density[tile.kept]
+        if self.recursions.has_viterbi:
+            steps = tile.steps(each, each - copies, copies)
+            viterbi_recursion(self.transitions, logs, peaks, *steps, trim, forward.flat, cache.scores)
+            if len(out.pointers):
+                find_pointers(self.transitions, cache.scores, tile.rows, tile.kept, out.pointers)
 
-    def sweep(self, starts: Integers, stops: Integers, pasts: Floats, trim: bool) -> None:
-        """Carry `pasts` (segments, copies, past) across segments in turn, keeping nothing else."""
-        copies, pasts = pasts.shape[1], pasts.reshape(-1, pasts.shape[2])
-        for _, stretches in self.groups(starts, stops):
-            for stretch in stretches:
-                stretch.offset = 0
-                if copies > 1:
-                    stretch.pieces = stretch.pieces.repeat(copies, axis=0)
-                    stretch.pieces[:, 2] = stretch.pieces[:, 2] * copies + np.arange(len(stretch.pieces)) % copies
-                self.advance(stretch, pasts, self.trail(len(stretch.rows)), trim and stretch is stretches[-1])
+    def carry(self, starts: Integers, stops: Integers, forward: ForwardMessages, trim: bool, out: StepOutputs) -> None:
+        """Carry messages across segments in turn, with no cache for a backward recursion."""
+        for _, tiles in self.groups(starts, stops):
+            for tile in tiles:
+                tile.offset = 0
+                self.advance(tile, forward, self.cache(len(tile.rows)), trim and tile is tiles[-1], out)

@@ -142,7 +142,7 @@ def backward_recursion(
     counts: Floats,
     learn: bool,
 ) -> None:
-    """Carry each piece's future back, and fill `posterior`, times the piece's weight.
+    """Carry each piece's backward message back, and fill `posterior`, times the piece's weight.
 
     To `learn`, the expected transitions are added to `counts`. The forward rows are used up.
     """

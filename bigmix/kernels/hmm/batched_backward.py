@@ -1,10 +1,11 @@
-"""The backward recursion of `smoothing`, with one segment in each lane as in `abreast`."""
+"""The backward recursion, with one segment in each lane as in `batched_forward`."""
 
 import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.elementary import exp, log
-from bigmix.kernels.hmm.batched_forward import Batches, four_products, log_predictions, normalise_logs
+from bigmix.kernels.hmm.batched_forward import four_products, normalise_logs
+from bigmix.kernels.hmm.batches import Batches
 from bigmix.kernels.hmm.steps import NOTHING, OBSERVED, STATUS
 from bigmix.kernels.hmm.transitions import PackedTransitions
 from bigmix.kernels.memory import Array, Floats, at, scratch
@@ -129,7 +130,7 @@ def batched_backward(
     posterior: Floats,
     counts: Floats,
 ) -> None:
-    """Carry each segment's future back. The forward tables are used up.
+    """Carry each segment's backward message back. The forward tables are used up.
 
     `posterior` is a tile, and gets that of each observed step times its segment's weight. Each lane's
     expected transitions are added to `counts`.
@@ -147,7 +148,9 @@ def batched_backward(
                 for k in range(n_states):
                     state[_GIVEN, k * LANES + lane] = messages[row, k]
             else:  # With nothing more to see, the next posterior is the prediction.
-                log_predictions(moved, max(last, start), lane, is_log[b], n_states, state)
+                for k in range(n_states):
+                    weight = at(moved, max(last, start), k * LANES + lane)
+                    state[_GIVEN, k * LANES + lane] = weight if is_log[b] else np.log(weight)
         normalise_logs(state, n_states)
         for k in range(n_states):
             store(state, _GIVEN, k * LANES, exp(load(state, _GIVEN, k * LANES)) * load(lanes, _WEIGHT, 0))

@@ -121,7 +121,7 @@ def _can_scale(state: Floats, n_states: int) -> bool:
 
 
 @kernel
-def forward(
+def forward_recursion(
     transitions: PackedTransitions,
     log_likelihoods: Floats,
     peaks: Floats,
@@ -135,7 +135,7 @@ def forward(
     is_log: Array,
     log_density: Floats,
 ) -> None:
-    """Carry each piece's past across its steps; with `trim`, only to its last observed one.
+    """Carry each piece's forward message across its steps; with `trim`, only to its last observed one.
 
     Step t emits row `columns[t]` of `log_likelihoods`, which is `missing` if it is not observed.
     """

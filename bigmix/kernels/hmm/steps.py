@@ -1,10 +1,10 @@
-"""What the HMM kernels share: a tile turned into steps, and the messages between pieces of a sequence.
+"""What the HMM kernels share: a tile turned into steps, and the columns of the messages.
 
-These kernels run one sequence at a time with its states across the lanes, so a step is a row, padded
-to whole vectors. A *piece* is (first step, last step + 1, row of its message).
+Unless they are batched, the kernels run one sequence at a time with its states across the lanes, so a
+step is a row, padded to whole vectors. A *piece* is (first step, last step + 1, row of its message).
 
-A *past* is a row that holds, for each state, its log-weight at the next step, then the three sums
-below. A *future* holds the log-posterior of each state at the next step, then a status.
+A forward message is a row that holds, for each state, its log-weight at the next step, then the three
+sums below. A backward message holds the log-posterior of each state at the next step, then a status.
 """
 
 import numpy as np

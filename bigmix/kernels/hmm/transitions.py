@@ -1,10 +1,10 @@
-"""A transition matrix as the kernels read it, and one step's product with it."""
+"""A transition matrix as the kernels read it, one step's product with it, and draws from it."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from bigmix.kernels.compiler import step
+from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.elementary import EXP_CUTOFF
 from bigmix.kernels.memory import Array, Floats, Integers, Workspace, at, padded
 from bigmix.kernels.simd import LANES, WIDE, Lanes, fill, fill_wide, fma, load, load_wide, maximum, store
@@ -97,3 +97,11 @@ def best_arrivals(rows: Floats, row: int, logs: Floats, bands: Integers, j: int)
         c = maximum(load(logs, i + 2, j) + at(rows, row, i + 2), c)
         d = maximum(load(logs, i + 3, j) + at(rows, row, i + 3), d)
     return maximum(maximum(a, b), maximum(c, d))
+
+
+@kernel
+def walk(thresholds: Floats, uniforms: Floats, states: Integers, labels: Array) -> None:
+    """Draw paths (sequences, steps). Row `states[s]` of `thresholds` sums the next step's probabilities."""
+    for s in range(len(states)):
+        for t in range(uniforms.shape[1]):
+            labels[s, t] = states[s] = np.searchsorted(thresholds[states[s]], uniforms[s, t], side="right")

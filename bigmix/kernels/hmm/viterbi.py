@@ -1,9 +1,14 @@
-"""The most probable path. A tie goes to the lowest state."""
+"""The most probable path. A tie goes to the lowest state.
+
+A step's K + 1 *back-pointers* are its best state given each next state, and then its best state if the
+path ends there, or -1 if the step is not observed.
+"""
 
 import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.hmm.steps import (
+    IMPOSSIBLE,
     OBSERVED,
     OWN,
     STATUS,
@@ -17,7 +22,7 @@ from bigmix.kernels.memory import Array, Floats, Integers, at, scratch
 from bigmix.kernels.simd import LANES, Lanes, fill, lane_bits, largest, load, maximum, store
 
 # Paths that make the same moves in another order are equal but for rounding.
-_TIE = 1e-13
+TIE = 1e-13
 
 
 @step
@@ -82,6 +87,23 @@ def viterbi_recursion(
         messages[row, OWN] += own if is_possible else -np.inf
 
 
+@step
+def _best_sender(scores: Floats, t: int, into: Floats, state: int, n_states: int) -> int:
+    best, choice = -np.inf, 0
+    for k in range(n_states):
+        score = at(scores, t, k) + at(into, state, k)
+        if score > best + TIE:
+            best, choice = score, k
+    return choice
+
+
+@step
+def _hand_back(state: int, messages: Floats, row: int) -> None:
+    for k in range(messages.shape[1]):
+        messages[row, k] = 0.0 if k == state else -np.inf
+    messages[row, STATUS] = OBSERVED
+
+
 @kernel
 def backtrack(
     transitions: PackedTransitions,
@@ -92,7 +114,7 @@ def backtrack(
     scores: Floats,
     labels: Array,
 ) -> None:
-    """Fill the labels of live steps. A future here is certain of one state."""
+    """Fill the labels of live steps, choosing as it goes. A backward message here is certain of one state."""
     n_states, into = transitions.n_states, transitions.logs_backward
     for piece in range(len(pieces)):
         start, stop, row = pieces[piece, 0], pieces[piece, 1], pieces[piece, 2]
@@ -108,24 +130,39 @@ def backtrack(
         while t >= start:
             if n_states <= LANES:
                 # While the path clearly stays, no step waits for the choice at the one before.
-                moves_in, stay, alone = load(into, state, 0), at(into, state, state) - 2 * _TIE, 1 << state
+                moves_in, stay, alone = load(into, state, 0), at(into, state, state) - 2 * TIE, 1 << state
                 while t > start and lane_bits(load(scores, t, 0) + moves_in > at(scores, t, state) + stay) == alone:
                     labels[np.uint64(t)] = state
                     t -= 1
-            best, choice = -np.inf, 0
-            for k in range(n_states):
-                score = at(scores, t, k) + at(into, state, k)
-                if score > best + _TIE:
-                    best, choice = score, k
-            labels[np.uint64(t)] = state = choice
+            labels[np.uint64(t)] = state = _best_sender(scores, t, into, state, n_states)
             t -= 1
-        messages[row, :n_states] = -np.inf
-        messages[row, state], messages[row, STATUS] = 0.0, OBSERVED
+        _hand_back(state, messages, row)
 
 
 @kernel
-def walk(thresholds: Floats, uniforms: Floats, states: Integers, labels: Array) -> None:
-    """Draw paths (sequences, steps). Row `states[s]` of `thresholds` sums the next step's probabilities."""
-    for s in range(len(states)):
-        for t in range(uniforms.shape[1]):
-            labels[s, t] = states[s] = np.searchsorted(thresholds[states[s]], uniforms[s, t], side="right")
+def find_pointers(
+    transitions: PackedTransitions, scores: Floats, rows: Integers, kept: Integers, pointers: Array
+) -> None:
+    """The back-pointers of `rows`, of which those at `kept` are observed."""
+    n_states = transitions.n_states
+    for t in range(len(rows)):
+        for state in range(n_states):
+            pointers[rows[t], state] = _best_sender(scores, t, transitions.logs_backward, state, n_states)
+    for t in kept:
+        pointers[rows[t], n_states] = np.argmax(scores[t, :n_states])
+
+
+@kernel
+def follow_pointers(pointers: Array, edges: Integers, messages: Floats, labels: Array) -> None:
+    """`backtrack` along back-pointers, for the segments between `edges`."""
+    n_states = pointers.shape[1] - 1
+    for row in range(len(messages)):
+        start, t, state = edges[row], edges[row + 1] - 1, n_states
+        if messages[row, STATUS] == OBSERVED:
+            state = int(np.argmax(messages[row, :n_states]))
+        while state == n_states and t >= start and pointers[t, n_states] < 0:
+            t -= 1
+        if t >= start and messages[row, STATUS] != IMPOSSIBLE:
+            for each in range(t, start - 1, -1):
+                labels[np.uint64(each)] = state = pointers[np.uint64(each), np.uint64(state)]
+            _hand_back(state, messages, row)

@@ -124,19 +124,24 @@ def in_time_order(
     if times is not None and FAULT in coords[layout.time].attrs:
         raise BigmixError(coords[layout.time].attrs[FAULT])
     order = time_order(layout, ids, times) if like is None and times is not None and not is_array else None
-    places, arrays, axis = source.places, source.arrays, len(dims) - 1
+    places, columns, axis = source.places, source.columns, len(dims) - 1
     if order is not None:
-        ids, times, arrays = None if ids is None else ids[order], times[order], tuple(array[order] for array in arrays)
+        ids, times, columns = (
+            None if ids is None else ids[order],
+            times[order],
+            tuple(array[order] for array in columns),
+        )
         labels = {dim: places.labels[dim][order] if dim in places.labels else order for dim in places.dims}
         places = replace(places, labels=labels, is_rearranged=True)
     found = find_sequences(layout, source.shape[-1], ids, times, None if like is None else like.chunks[axis])
     warn_if_uneven(layout, found.spacing, times)
     if found.missing_steps is not None:
-        arrays = tuple(found.missing_steps.spread(array, axis) for array in arrays)
+        columns = tuple(found.missing_steps.spread(array, axis) for array in columns)
         places = replace(places, labels={d: v for d, v in places.labels.items() if d != dims[-1]}, is_rearranged=True)
     edges = None
     if layout.sequence is not None:
         edges = found.edges if found.step_edges is None else found.step_edges
         places = replace(places, sequences=(layout.sequence, edges, found.ids))
     timeline = Timeline(tuple(dims), found.edges, None if edges is None else found.ids, order, found.missing_steps)
-    return Source(arrays, places, edges), timeline
+    arrays, extras = columns[: len(source.arrays)], dict(zip(source.extras, columns[len(source.arrays) :], strict=True))
+    return replace(source, arrays=arrays, extras=extras, places=places, sequence_edges=edges), timeline

@@ -1,4 +1,4 @@
-"""The tasks that store whole chunks, with no metadata, and summary what they store."""
+"""The tasks that store whole chunks, with no metadata, and sum up what they store."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -10,12 +10,12 @@ import numpy as np
 import xarray as xr
 import zarr
 from dask.core import get_dependencies
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import DataNode, Task, TaskRef
 from zarr.storage import StorePath
 
-from bigmix.chunked.blocks import unique_name
-from bigmix.chunked.graphs import add_call, add_constant, compute_each
-from bigmix.chunked.reading import Graph, Region
+from bigmix.chunked.graphs import Graph, add_call, add_constant, compute_each, unique_name
+from bigmix.chunked.reading import Region
+from bigmix.chunked.scratch import Scratch
 from bigmix.errors import BigmixError
 from bigmix.faults import with_retries
 from bigmix.kernels.memory import Array
@@ -110,15 +110,15 @@ def _first(value: Any, *_: Any) -> Any:
     return value
 
 
-def _hold_sweeps_for_writes(graph: Graph, milestones: Mapping[Any, Any], writes: Iterable[TaskRef]) -> None:
-    """Dask favours a long chain, and would leave finished blocks in memory until the sweep ends."""
-    relays = {block: (rank, message) for rank, (message, block) in enumerate(milestones.items()) if block}
+def _hold_sweeps_for_writes(graph: Graph, resumable: Mapping[Any, Any], writes: Iterable[TaskRef]) -> None:
+    """Dask favours a long chain, and would leave finished blocks in scratch until the sweep ends."""
+    relays = {block: (rank, message) for rank, (message, block) in enumerate(resumable.items()) if block}
     for write in writes if relays else ():
         found, seen, pending = [], set(), [write.key]
         while pending:
             if (key := pending.pop()) in relays:
                 found.append(relays[key])
-            elif key not in seen and key not in milestones:
+            elif key not in seen and key not in resumable:
                 seen.add(key)
                 pending.extend(get_dependencies(graph, key))
         if found:
@@ -129,7 +129,7 @@ def _hold_sweeps_for_writes(graph: Graph, milestones: Mapping[Any, Any], writes:
 def write_chunks(plan: WritePlan, ledger: Ledger, progress: Progress | None) -> Summary:
     """Compute and store what the ledger lacks. Returns the summary of `log_density`, if there is one."""
     graph: Graph = {}
-    for variable in plan.lazy.values():
+    for _, variable in sorted(plan.lazy.items()):
         graph.update(variable.data.__dask_graph__())
     summaries, units = ledger.finished(), _units(plan.lazy, plan.offsets)
     name, destination = unique_name("write"), add_constant(graph, "to", _Destination(ledger, plan.metadata))
@@ -138,8 +138,10 @@ def write_chunks(plan: WritePlan, ledger: Ledger, progress: Progress | None) -> 
         for unit, chunks in units
         if unit.number not in summaries
     }
-    _hold_sweeps_for_writes(graph, plan.milestones, tasks.values())
-    ledger.keep_messages(graph, plan.milestones)
+    scratches = [key for key, node in graph.items() if isinstance(node, DataNode) and isinstance(node.value, Scratch)]
+    for number, key in enumerate(scratches):
+        _hold_sweeps_for_writes(graph, graph[key].value.resumable, tasks.values())
+        ledger.hold_scratch(graph, key, number)
     report = progress and (lambda done, total: progress(len(units) - total + done, len(units)))
     summaries.update(zip(tasks, compute_each(graph, list(tasks.values()), report), strict=True))
     return added(summaries[number] for number in range(len(units)))

@@ -1,17 +1,19 @@
 """What a write has finished, kept beside its chunks."""
 
 import json
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+import uuid
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from dask.task_spec import Task
+from dask.task_spec import DataNode, Task
 
-from bigmix.chunked.hmm.message_graph import Message
-from bigmix.chunked.reading import Graph
+from bigmix.chunked.graphs import Graph
+from bigmix.chunked.scratch import Arrays, Scratch, load_arrays, save_arrays
 from bigmix.errors import BusyError
 from bigmix.faults import with_retries
-from bigmix.storage import records
+from bigmix.kernels.memory import Array
 from bigmix.storage.location import Location, in_parallel
 
 PRIVATE = "_bigmix"
@@ -20,14 +22,37 @@ FORMAT_VERSION = 1
 _MARKER = "writing.json"
 
 
-def _load_message(file: Location) -> Any:
-    stored = records.loads(with_retries(file.read))
-    return Message(slice(None), stored["pasts"], stored["futures"])
+@dataclass(frozen=True)
+class _InLedger:
+    folder: Location
+    name: str
+
+    @classmethod
+    def save(cls, folder: Location, arrays: Arrays) -> "_InLedger":
+        saved = cls(folder, f"{uuid.uuid4().hex}.npy")
+        saved._use("wb", lambda file: save_arrays(file, arrays))
+        return saved
+
+    def _use(self, mode: str, action: Callable[[Any], Any]) -> Any:
+        def attempt() -> Any:
+            with self.folder.fs.open((self.folder / self.name).url, mode) as file:
+                return action(file)
+
+        return with_retries(attempt)
+
+    def load(self) -> dict[str, Array]:
+        return self._use("rb", load_arrays)
 
 
-def _save_message(file: Location, message: Message) -> Message:
-    with_retries(lambda: file.write(records.dumps({"pasts": message.pasts, "futures": message.futures}), durable=False))
-    return message
+def _listed(file: Location, entries: Mapping[str, _InLedger]) -> Mapping[str, _InLedger]:
+    """The list comes after the files, so it shows that they are whole."""
+    content = json.dumps({key: saved.name for key, saved in entries.items()}).encode()
+    with_retries(lambda: file.write(content, durable=False))
+    return entries
+
+
+def _from_list(file: Location) -> dict[str, _InLedger]:
+    return {key: _InLedger(file.parent, name) for key, name in json.loads(with_retries(file.read)).items()}
 
 
 def is_being_written(store: Location) -> bool:
@@ -66,15 +91,20 @@ class Ledger:
         summaries = in_parallel(lambda unit: (self._entries / f"{unit}.json").read_json(), units)
         return {unit: summary for unit, summary in zip(units, summaries, strict=True) if summary is not None}
 
-    def keep_messages(self, graph: Graph, keys: Iterable[Hashable]) -> None:
-        """Have the graph load the messages that are stored, and store the others."""
-        stored = set(self._entries.names())
-        for number, key in enumerate(keys):
-            file = self._entries / f"message-{number}.npz"
-            if f"message-{number}.npz" in stored:
-                graph[key] = Task(key, _load_message, file)
-            elif key in graph:
-                graph[key] = Task(key, _save_message, file, graph[key])
+    def hold_scratch(self, graph: Graph, key: Hashable, number: int) -> None:
+        """Have the graph save in the ledger what a rerun needs, and skip the tasks that have done so."""
+        scratch: Scratch = graph[key].value
+        folder = self._entries / f"scratch-{number}-{scratch.plan}"
+        graph[key], stored = (
+            DataNode(key, replace(scratch, durable=partial(_InLedger.save, folder))),
+            set(folder.names()),
+        )
+        for i, task in enumerate(scratch.resumable):
+            file = folder / f"{i}.json"
+            if task in graph:
+                graph[task] = (
+                    Task(task, _from_list, file) if f"{i}.json" in stored else Task(task, _listed, file, graph[task])
+                )
 
     def close(self) -> None:
         (self.store / PRIVATE / "ledger").remove()

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +12,6 @@ import xarray as xr
 import zarr
 from zarr.storage import MemoryStore
 
-from bigmix.chunked.origin import origin_of
 from bigmix.errors import BigmixError
 from bigmix.storage.fingerprint import digest, fingerprint
 from bigmix.storage.location import Location
@@ -39,7 +38,6 @@ class WritePlan:
     """The group's zarr.json, with the arrays' documents consolidated into it."""
     fingerprint: str | None
     """Of the values, if their source can be told."""
-    milestones: Mapping[Hashable, Hashable | None]
     sources: Sequence[Location]
     """The stores and files that the values are read from."""
     offsets: Mapping[Any, int] = field(default_factory=dict)
@@ -49,7 +47,9 @@ class WritePlan:
     def work(self) -> str:
         """Of the values, and of how their computing is cut up."""
         cuts = {name: variable.chunks for name, variable in self.lazy.items()}
-        return digest([self.fingerprint, cuts, len(self.milestones), self.offsets])[:20]
+        return digest([self.fingerprint, cuts, 0, self.offsets])[
+            :20
+        ]  # With the 0, version 1's ledgers keep their names.
 
 
 def _chunked(variable: xr.Variable) -> xr.Variable:
@@ -119,5 +119,4 @@ def plan_write(
     identity = fingerprint(
         [*arrays, *eager], facts, root["attributes"], sorted(map(str, results.data_vars)), sources=sources
     )
-    milestones = {k: v for array in arrays if (origin := origin_of(array)) for k, v in origin.milestones.items()}
-    return WritePlan(lazy, metadata, stored, documents, root, identity, milestones, sources)
+    return WritePlan(lazy, metadata, stored, documents, root, identity, sources)

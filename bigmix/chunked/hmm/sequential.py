@@ -1,0 +1,166 @@
+"""Blocks joined by sweeps: forward through time, and then back. With no burn-in, it suits any chain and chunks.
+
+A *stage* is one task: some consecutive slabs of one column of chunks, cut into strips of sequences. The
+stages of a column run one after another, so each works on a few threads of its own.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import getitem
+from typing import Any
+
+import dask
+import numpy as np
+from dask.system import CPU_COUNT
+from dask.task_spec import List
+
+from bigmix.chunked.blocks import Block, Read, cell_at, cells
+from bigmix.chunked.graphs import Index, add_call, add_each, unique_name
+from bigmix.chunked.hmm.message_graph import BlockMessages, Entries, MessageGraph, Work, entry, together
+from bigmix.chunked.hmm.plan import ALL, SequenceBlock, shifted
+from bigmix.chunked.hmm.strategy import MOST_THREADS
+from bigmix.chunked.reading import Region
+from bigmix.chunked.scratch import Scratch
+from bigmix.chunked.spool import Spool
+from bigmix.inference.categories import encoded
+from bigmix.inference.hmm.scores import labels, step_outputs
+from bigmix.inference.rows import Rows
+from bigmix.kernels.memory import Array
+
+
+@dataclass(frozen=True)
+class _Stage:
+    region: Region
+    blocks: Sequence[SequenceBlock]
+    """Strip after strip, each in the order of the sweep."""
+    dtypes: Sequence[np.dtype]
+    n_columns: int
+
+    @property
+    def n_threads(self) -> int:
+        is_serial = dask.config.get("scheduler", None) in ("sync", "synchronous", "single-threaded")
+        cores = 1 if is_serial else dask.config.get("num_workers", None) or CPU_COUNT
+        return min(math.ceil(cores / self.n_columns), MOST_THREADS)
+
+
+def _numeric(read: Read, work: Work) -> Block:
+    slab = read()
+    with slab.naming_faults():
+        return replace(slab, arrays=[each.reshape(*slab.shape, -1) for each in encoded(slab.arrays, work.vocabularies)])
+
+
+def _visit_blocks(
+    stage: _Stage,
+    reads: Sequence[Read],
+    work: Work,
+    entries: Entries,
+    visit: Callable[[BlockMessages, Rows | None], Any],
+) -> list[Any]:
+    """What `visit` gives for each block. It may add to `entries` for the next block of its strip."""
+    with ExitStack() as stack:
+        slabs: Any = None
+        if len(reads) > 1:
+            slabs = stack.enter_context(closing(Spool(stage.region, stage.dtypes)))
+        elif reads:
+            slabs = _numeric(reads[0], work)
+        pool = ThreadPoolExecutor(stage.n_threads)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        list(pool.map(lambda read: slabs.add(_numeric(read, work)), reads if len(reads) > 1 else ()))
+
+        def along(strip: Sequence[SequenceBlock]) -> list[Any]:
+            done = []
+            for block in strip:
+                data = slabs and slabs.part(block.region)
+                with data.naming_faults() if data else ExitStack():
+                    done.append(visit(BlockMessages(work, block, entries), data and data.rows(())))
+            return done
+
+        strips = [list(strip) for _, strip in groupby(stage.blocks, lambda block: block.index[:-1])]
+        return [each for done in pool.map(along, strips) for each in done]
+
+
+def _sweep(stage: _Stage, reads: Sequence[Read], work: Work, scratch: Scratch, *given: Entries) -> Entries:
+    entries = together(given)
+
+    def visit(messages: BlockMessages, rows: Any) -> Entries:
+        own, index = {}, messages.block.index
+        for run, forward in messages.runs(rows):
+            steps = step_outputs(run, messages.segments, forward, work.saved_outputs)
+            own = {entry(k, index): scratch.save({k: v}, for_rerun=True) for k, v in steps._asdict().items() if len(v)}
+        entries.update(own := own | messages.handed_on(scratch))
+        return own
+
+    return together(_visit_blocks(stage, reads, work, entries, visit))
+
+
+def _finish(stage: _Stage, reads: Sequence[Read], work: Work, scratch: Scratch, *given: Entries) -> tuple[Entries, Any]:
+    """The messages for the next stage; and the totals, or the entries of the results."""
+    entries = together(given)
+
+    def visit(messages: BlockMessages, rows: Any) -> tuple[Entries, Any]:
+        index, pointers = messages.block.index, entries.get(entry("pointers", messages.block.index))
+        if pointers is None:
+            results = messages.finish(rows)
+        else:
+            results = {"label": labels(pointers.load()["pointers"], messages.segments.edges, messages.backward[0])}
+        entries.update(handed := messages.handed_back(scratch) if work.looks_ahead else messages.handed_on(scratch))
+        return handed, results if work.is_sum else {entry("results", index): scratch.save(results)}
+
+    handed, results = zip(*_visit_blocks(stage, reads, work, entries, visit), strict=True)
+    return together(handed), add_each(*results) if work.is_sum else together(results)
+
+
+def _results(index: Index, *given: Entries) -> dict[str, Array]:
+    entries, names = together(given), (entry("results", index), entry("log_density", index))
+    return together(entries[name].load() for name in names if name in entries)
+
+
+def _stages(built: MessageGraph) -> Iterator[tuple[_Stage, list[Any]]]:
+    """Each with the reads of its slabs, column after column in time order."""
+    source, slabs = built.blocks.source, built.strategy.plan.slabs
+    grid, has_categories = (*slabs[:-1], built.strategy.stages), any(built.work.vocabularies)
+    dtypes = [np.dtype("f4" if each.dtype == np.float32 and not has_categories else "f8") for each in source.columns]
+    blocks: dict[Index, list[SequenceBlock]] = {}
+    reads: dict[Index, list[Any]] = {}
+    for block in built.strategy.sequences.blocks.values():
+        blocks.setdefault(cell_at(grid, block.region), []).append(block)
+    for index, region in built.blocks.slabs.items():
+        reads.setdefault(cell_at(grid, region), []).append(built.blocks.reads[index])
+    for index, region in cells(grid):
+        yield _Stage(region, blocks[index], dtypes, math.prod(len(edges) - 1 for edges in slabs[:-1])), reads[index]
+
+
+def add_sequential(built: MessageGraph) -> None:
+    work, stages, sweeps, finishes = built.work, list(_stages(built)), unique_name("sweep"), unique_name("finish")
+
+    def add(key: Any, function: Any, stage: _Stage, reads: list[Any], blocks: Any, kinds: Sequence[str]) -> Any:
+        given = built.givers_of(kinds, [block.index for block in blocks])
+        return add_call(
+            built.graph, key, function, replace(stage, blocks=blocks), List(*reads), *built.constants, *given
+        )
+
+    for number, (stage, reads) in enumerate(stages if work.looks_ahead or work.only_ends else ()):
+        if blocks := [block for block in stage.blocks if block.ending != ALL]:
+            task, indices = add((sweeps, number), _sweep, stage, reads, blocks, ["forward"]), [b.index for b in blocks]
+            built.scratch.resumable[task.key] = None
+            built.gives(task, "forward", [shifted(index, 1) for index in indices])
+            for kind in ("pointers", "log_density") if work.saved_outputs else ():
+                built.gives(task, kind, indices)
+    step, kind = (-1, "backward") if work.looks_ahead else (1, "forward")
+    for number, (stage, reads) in enumerate(stages[::step]):
+        if not (blocks := [block for block in stage.blocks[::step] if block.has_ends or not work.only_ends]):
+            continue
+        indices, is_saved = [b.index for b in blocks], all(entry("pointers", b.index) in built.givers for b in blocks)
+        kinds = ["backward", "pointers", *["forward"] * (not is_saved)]
+        both = add((finishes, number), _finish, stage, [] if is_saved else reads, blocks, kinds)
+        handed, results = (add_call(built.graph, (f"{finishes}-{i}", number), getitem, both, i) for i in (0, 1))
+        built.scratch.resumable[handed.key] = both.key
+        built.gives(handed, kind, [shifted(index, step) for index in indices])
+        built.results[indices[0]] = results
+        for index in indices if not work.is_sum else ():
+            given = results, *built.givers_of(["log_density"], [index])
+            built.results[index] = add_call(built.graph, (f"results-{finishes}", *index), _results, index, *given)

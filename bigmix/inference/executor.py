@@ -1,0 +1,52 @@
+"""What runs models on data, and the one that does so on rows in memory. `chunked.executor` has those for Dask."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from bigmix.emissions.base import Statistics
+from bigmix.inference import mixture
+from bigmix.inference.hmm import e_step, scores
+from bigmix.inference.hmm.forward import ForwardPass, Recursions
+from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
+from bigmix.inference.hmm.segments import Segments
+from bigmix.inference.rows import Rows
+from bigmix.kernels.memory import Array, Integers
+
+
+class Executor(Protocol):
+    def totals(self, models: Sequence[Any], learn: bool) -> list[Statistics]:
+        """One pass over the data: each model's likelihood and counts and, to `learn`, its E-step."""
+
+    def scores(self, model: Any, outputs: Sequence[str]) -> Mapping[str, Any]:
+        """The result variables as bare arrays, which may be lazy."""
+
+
+@dataclass(frozen=True)
+class InMemoryMixture(Executor):
+    rows: Rows
+
+    def totals(self, models: Sequence[Any], learn: bool) -> list[Statistics]:
+        return [mixture.totals(model, self.rows, learn) for model in models]
+
+    def scores(self, model: Any, outputs: Sequence[str]) -> dict[str, Array]:
+        return mixture.scores(model, self.rows, outputs)
+
+
+@dataclass(frozen=True)
+class InMemoryHmm(Executor):
+    rows: Rows
+    edges: Integers
+    """The first row of each sequence, and the number of rows."""
+    method: str = "scaled"
+
+    def _set_up(self, recursions: Recursions) -> tuple[ForwardPass, Segments, ForwardMessages, BackwardMessages]:
+        whole = Segments(self.edges, slice(None), slice(None))
+        return ForwardPass(recursions, self.rows), whole, recursions.at_start(len(whole)), recursions.at_end(len(whole))
+
+    def totals(self, models: Sequence[Any], learn: bool) -> list[Statistics]:
+        each = [e_step.totals(*self._set_up(Recursions(model, self.method)), learn) for model in models]
+        return e_step.with_missing(each, self.rows.n_rows)
+
+    def scores(self, model: Any, outputs: Sequence[str]) -> dict[str, Array]:
+        return scores.scores(*self._set_up(scores.recursions_for(model, outputs, self.method)), outputs)

@@ -1,0 +1,44 @@
+"""The backward recursion over a block's rows, one segment at a time and tile by tile."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bigmix.inference.hmm.forward import NO_OUTPUTS, ForwardCache, ForwardPass, StepOutputs, TimeTile
+from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
+from bigmix.kernels.hmm.backward import backward_recursion
+from bigmix.kernels.memory import Floats, Integers
+
+
+def after_forward(
+    run: ForwardPass,
+    starts: Integers,
+    stops: Integers,
+    forward: ForwardMessages,
+    backward: BackwardMessages,
+    trim: bool,
+    out: StepOutputs = NO_OUTPUTS,
+) -> Iterator[tuple[list[TimeTile], ForwardCache]]:
+    """Each group of segments after its forward recursion, ready for the backward one."""
+    for group, tiles in run.groups(starts, stops):
+        cache = run.cache(sum(len(tile.rows) for tile in tiles))
+        for tile in tiles:
+            run.advance(tile, forward, cache, trim and tile is tiles[-1], out)
+        backward.meet(forward, np.arange(group.start, group.stop))
+        yield tiles, cache
+
+
+def smooth(
+    run: ForwardPass,
+    tile: TimeTile,
+    cache: ForwardCache,
+    weights: Floats,
+    backward: BackwardMessages,
+    counts: Floats | None,
+) -> Floats:
+    """Each step's posterior times its segment's weight. The expected transitions are added to `counts`, if given."""
+    posterior, steps = run.rows.workspace.get("posterior", len(tile.rows), run.width), tile.steps(len(run.recursions))
+    learn = counts is not None
+    tables = *cache.of(tile)[:3], posterior, counts if learn else np.zeros((run.width, run.width))
+    backward_recursion(run.transitions, *steps, weights, backward.flat, *tables, learn)
+    return posterior

@@ -1,0 +1,94 @@
+"""What the steps before a point, and those after it, say of the state there."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from bigmix.inference.mixture import log_normalised
+from bigmix.kernels.hmm.steps import AHEAD, COMMON, IMPOSSIBLE, OBSERVED, OWN, SEEN, STATUS
+from bigmix.kernels.memory import Array, Floats, Integers
+
+
+@dataclass(frozen=True)
+class _Messages:
+    """An index picks segments. Properties are views, and the recursions carry messages on in place."""
+
+    values: Floats
+    """(segments, recursions, columns), as `kernels.hmm.steps` lays them out."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, which: Any) -> Self:
+        return type(self)(self.values[which])
+
+    def __setitem__(self, which: Any, other: Self) -> None:
+        self.values[which] = other.values
+
+    def copy(self) -> Self:
+        return type(self)(self.values.copy())
+
+    @property
+    def flat(self) -> Floats:
+        return self.values.reshape(-1, self.values.shape[-1], copy=False)
+
+
+class ForwardMessages(_Messages):
+    """Alpha, moved on to the next step. A *transfer matrix* has one more axis, for each state of entry."""
+
+    @property
+    def log_weights(self) -> Floats:
+        return self.values[..., :OWN]
+
+    @property
+    def own(self) -> Floats:
+        """The part of the log-likelihood that depends on the state of entry."""
+        return self.values[..., OWN]
+
+    @property
+    def common(self) -> Floats:
+        return self.values[..., COMMON]
+
+    @property
+    def n_observed(self) -> Floats:
+        return self.values[..., SEEN]
+
+    @property
+    def sums(self) -> Floats:
+        """`own`, `common` and `n_observed`."""
+        return self.values[..., OWN:]
+
+    @property
+    def log_likelihood(self) -> Floats:
+        return self.own + self.common
+
+    @property
+    def is_possible(self) -> Array:
+        return self.own > -np.inf
+
+    def followed_by(self, later: Self) -> Self:
+        """After more steps, whose own message `later` began from these weights with no sums."""
+        joined = later.copy()
+        joined.sums[...] += self.sums
+        joined.log_weights[~joined.is_possible] = -np.inf
+        return joined
+
+
+class BackwardMessages(_Messages):
+    """Gamma, the posterior of the next step. Viterbi's is certain of one state."""
+
+    @property
+    def log_posterior(self) -> Floats:
+        return self.values[..., :STATUS]
+
+    @property
+    def status(self) -> Floats:
+        return self.values[..., STATUS]
+
+    def meet(self, forward: ForwardMessages, which: Integers) -> None:
+        """After the forward recursion of some segments, make these ready for the backward one."""
+        if len(ahead := which[self.status[which, 0] == AHEAD]):
+            self.log_posterior[ahead] = log_normalised(forward.log_weights[ahead] + self.log_posterior[ahead], axis=-1)
+            self.status[ahead] = np.where(np.isnan(self.log_posterior[ahead, :, 0]), IMPOSSIBLE, OBSERVED)
+        self.status[which[forward.own[which, 0] == -np.inf]] = IMPOSSIBLE

@@ -1,0 +1,135 @@
+"""The result variables of an HMM on one block, given the messages from the blocks around it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy
+
+from bigmix.inference.hmm.backward import after_forward, smooth
+from bigmix.inference.hmm.batched import can_batch
+from bigmix.inference.hmm.forward import NO_OUTPUTS, ForwardCache, ForwardPass, Recursions, StepOutputs, TimeTile
+from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
+from bigmix.inference.hmm.pieces import sweep
+from bigmix.inference.hmm.segments import Segments, rows_between
+from bigmix.inference.imputation import imputed
+from bigmix.inference.outputs import FILTER_STATE, IMPUTED, OUTPUTS
+from bigmix.kernels.hmm.backward import backward_in_logs
+from bigmix.kernels.hmm.forward import copy_filtered
+from bigmix.kernels.hmm.steps import copy_normalised
+from bigmix.kernels.hmm.viterbi import backtrack, follow_pointers
+from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.models import HMM
+
+SMOOTHED = {"responsibility", "log_responsibility", "entropy", IMPUTED}
+_OF_VITERBI = {"label", "path_log_probability"}
+
+
+def recursions_for(model: HMM, outputs: Sequence[str], method: str) -> Recursions:
+    method = "log" if "log_responsibility" in outputs else method
+    return Recursions(model, None if _OF_VITERBI.issuperset(outputs) else method, not _OF_VITERBI.isdisjoint(outputs))
+
+
+def need_no_cache(outputs: Sequence[str]) -> bool:
+    """Whether they all follow from `StepOutputs` and the last messages."""
+    return SMOOTHED.isdisjoint(outputs) and "filtered" not in outputs
+
+
+def blank_steps(run: ForwardPass, outputs: Sequence[str]) -> StepOutputs:
+    n_rows, k = run.rows.n_rows, run.model.n_states
+    return StepOutputs(
+        np.full(n_rows, np.nan) if "log_density" in outputs else NO_OUTPUTS.log_density,
+        np.full((n_rows, k + 1), -1, np.int8) if "label" in outputs else NO_OUTPUTS.pointers,
+    )
+
+
+def mark_impossible(log_density: Floats, segments: Segments, forward: ForwardMessages) -> None:
+    """No step after one of zero likelihood has any, though a piece that ran by itself gave it some."""
+    starts, stops = (each[~forward.is_possible[:, 0]] for each in segments.bounds)
+    if len(log_density) and len(rows := rows_between(starts, stops)):
+        latest = np.maximum.accumulate(np.where(log_density[rows] == -np.inf, rows, -1))
+        log_density[rows[(latest >= np.repeat(starts, stops - starts)) & ~np.isnan(log_density[rows])]] = -np.inf
+
+
+def step_outputs(run: ForwardPass, segments: Segments, forward: ForwardMessages, outputs: Sequence[str]) -> StepOutputs:
+    steps = blank_steps(run, outputs)
+    sweep(run, *segments.bounds, forward, False, steps)
+    mark_impossible(steps.log_density, segments, forward)
+    return steps
+
+
+def labels(pointers: Array, edges: Integers, backward: BackwardMessages) -> Array:
+    found, own = OUTPUTS["label"].blank(len(pointers), 0), np.ascontiguousarray(backward.values[:, -1])
+    follow_pointers(pointers, edges, own, found)
+    backward.values[:, -1] = own
+    return found
+
+
+def _of_sequences(ended: ForwardMessages, outputs: Sequence[str]) -> dict[str, Array]:
+    totals = np.where(ended.n_observed > 0, ended.log_likelihood, np.nan)
+    found = {
+        "sequence_log_likelihood": totals[:, 0],
+        "path_log_probability": totals[:, -1],
+        FILTER_STATE: ended.values[:, 0],
+    }
+    return {name: found[name].copy() for name in outputs if name in found}
+
+
+def from_steps(
+    steps: StepOutputs, segments: Segments, forward: ForwardMessages, backward: BackwardMessages, outputs: Sequence[str]
+) -> dict[str, Array]:
+    """`forward` has crossed the block."""
+    backward.meet(forward, np.arange(len(segments)))
+    results = {"log_density": steps.log_density} if "log_density" in outputs else {}
+    if "label" in outputs:
+        results["label"] = labels(steps.pointers, segments.edges, backward)
+    return results | _of_sequences(forward[segments.ending], outputs)
+
+
+def _write_filtered(tile: TimeTile, cache: ForwardCache, seen: Array, out: Floats) -> None:
+    """`seen` says of each segment whether anything was observed before this tile, and is updated."""
+    copy_filtered(*cache.of(tile)[:3], out)
+    starts, stops, rows = tile.pieces.T
+    counted = np.concatenate([[0], np.cumsum(tile.columns < len(tile.kept))])
+    out[counted[1:] == np.repeat(np.where(seen[rows], -1, counted[starts]), stops - starts)] = np.nan
+    seen[rows] |= counted[stops] > counted[starts]
+
+
+def _write_smoothed(
+    run: ForwardPass, tile: TimeTile, cache: ForwardCache, backward: BackwardMessages, results: dict[str, Array]
+) -> None:
+    k, span, get = run.model.n_states, tile.span, run.rows.workspace.get
+    posterior = results["responsibility"][span] if "responsibility" in results else get("shares", len(tile.rows), k)
+    if "log_responsibility" in results:
+        logs = get("posterior", len(tile.rows), run.width)
+        backward_in_logs(run.transitions, *tile.steps(len(run.recursions)), backward.flat, *cache.of(tile)[:2], logs)
+        results["log_responsibility"][span] = logs[:, :k]
+        np.exp(logs[:, :k], out=posterior)
+    else:
+        copy_normalised(smooth(run, tile, cache, np.broadcast_to(1.0, len(backward.flat)), backward, None), posterior)
+    if "entropy" in results:
+        results["entropy"][span] = scipy.special.entr(posterior).sum(axis=1)
+
+
+def scores(
+    run: ForwardPass, segments: Segments, forward: ForwardMessages, backward: BackwardMessages, outputs: Sequence[str]
+) -> dict[str, Array]:
+    """The messages are carried across the block in place."""
+    if IMPUTED in outputs:
+        shares = scores(run, segments, forward, backward, ["responsibility"])["responsibility"]
+        return {IMPUTED: imputed(run.model.emission, run.rows, shares)}
+    if need_no_cache(outputs) and can_batch(run.model.n_states, run.recursions.method):
+        return from_steps(step_outputs(run, segments, forward, outputs), segments, forward, backward, outputs)
+    n_rows, k, count = run.rows.n_rows, run.model.n_states, len(run.recursions)
+    results = {name: OUTPUTS[name].blank(n_rows, k) for name in outputs if OUTPUTS[name].per != "sequence"}
+    seen, trim = forward.n_observed[:, 0] > 0, segments.all_end and {"filtered", FILTER_STATE}.isdisjoint(outputs)
+    out = StepOutputs(results.get("log_density", NO_OUTPUTS.log_density))
+    for tiles, cache in after_forward(run, *segments.bounds, forward, backward, trim, out):
+        for tile in tiles if "filtered" in results else ():
+            _write_filtered(tile, cache, seen, results["filtered"][tile.span])
+        for tile in reversed(tiles):
+            if "label" in results:
+                steps = tile.steps(count, count - 1)
+                backtrack(run.transitions, *steps, backward.flat, cache.of(tile).scores, results["label"][tile.span])
+            if not SMOOTHED.isdisjoint(results):
+                _write_smoothed(run, tile, cache, backward, results)
+    return results | _of_sequences(forward[segments.ending], outputs)
