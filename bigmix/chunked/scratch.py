@@ -1,15 +1,17 @@
 """Where arrays wait between the sweeps of a pass, so that no order of Dask's can fill the memory."""
 
+import json
 import os
 import tempfile
 import weakref
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import IO, Any, Protocol
+from typing import Any, Protocol
 
 import dask
 import numpy as np
 
+from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
 
 Arrays = Mapping[str, Array]
@@ -20,13 +22,19 @@ class Saved(Protocol):
         """New arrays, which the caller may change."""
 
 
-def save_arrays(file: IO[bytes], arrays: Arrays) -> None:
-    for array in (np.array(list(arrays), str), *arrays.values()):
-        np.save(file, array, allow_pickle=False)
+def save_arrays(file: Any, arrays: Arrays) -> None:
+    """A line of JSON, then the bytes. NumPy's own formats copy each array on its way to any but a plain file."""
+    file.write(json.dumps([(name, each.dtype.str, each.shape) for name, each in arrays.items()]).encode() + b"\n")
+    for array in arrays.values():
+        file.write(array.ravel().view(np.uint8).data)
 
 
-def load_arrays(file: IO[bytes]) -> dict[str, Array]:
-    return {str(name): np.load(file) for name in np.load(file)}
+def load_arrays(file: Any) -> dict[str, Array]:
+    arrays = {name: np.empty(shape, dtype) for name, dtype, shape in json.loads(file.readline())}
+    for array in arrays.values():
+        if file.readinto(array.ravel().view(np.uint8).data) != array.nbytes:
+            raise BigmixError(f"The scratch file {file} is cut short. Delete its folder, and run this again.")
+    return arrays
 
 
 def temporary_folder() -> str | None:

@@ -11,7 +11,7 @@ from bigmix.emissions.base import Emission, Tile
 from bigmix.errors import ObservationError
 from bigmix.kernels.memory import Array, Floats, Integers, Workspace, padded
 from bigmix.kernels.simd import TILE_STEP
-from bigmix.kernels.tiles import all_finite, find_observed, gather
+from bigmix.kernels.tiles import all_finite, copy_rows, find_observed, gather
 
 # With its responsibilities, a tile fits the second-level cache of a current core.
 _TILE_BYTES = 400_000
@@ -54,7 +54,9 @@ class _Matrix:
         self.flat = as_strided(self.lines, (span if self.lines.size else 0,), (size,), writeable=False)
 
     def take(self, rows: Integers) -> Array:
-        return self.lines[np.divmod(rows, self.lines.shape[1])]
+        taken = np.empty((len(rows), self.n_features), self.flat.dtype)
+        copy_rows(self.flat, *self.layout, rows, taken)
+        return taken
 
 
 class Rows:

@@ -38,6 +38,18 @@ def gather(
 
 
 @kernel
+def copy_rows(
+    source: Array, length: int, line_stride: int, row_stride: int, feature_stride: int, rows: Integers, out: Array
+) -> None:
+    """As `gather`, into (rows, features) of the source's type."""
+    for i in range(len(rows)):
+        line = rows[i] // length if length else 0
+        offset = line * line_stride + (rows[i] - line * length) * row_stride
+        for feature in range(out.shape[1]):
+            out[i, feature] = source[np.uint64(offset + feature * feature_stride)]
+
+
+@kernel
 def all_finite(tile: Floats) -> bool:
     probe = fill_wide(0.0)
     for feature in range(tile.shape[0]):

@@ -206,7 +206,7 @@ def test_a_cluster_gives_the_bits_of_threads_and_leaves_no_scratch(rng, cluster,
             bm.write(bm.score(model, data, outputs=LABELS), tmp_path / "out.zarr")
             xr.testing.assert_identical(bm.score(model, data, outputs=LABELS).load(), expected)
     xr.testing.assert_equal(xr.open_zarr(tmp_path / "out.zarr"), expected)
-    assert not list((tmp_path / "out.zarr").rglob("*.npy"))
+    assert not list((tmp_path / "out.zarr").rglob("*.arrays"))
 
 
 @pytest.mark.parametrize(("cells", "steps", "block_size"), [layout[1:] for layout in LAYOUTS])

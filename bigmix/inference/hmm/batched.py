@@ -117,7 +117,6 @@ class BatchedPass:
         for batches in self._batches():
             (tile, kept, columns, seen, rows), cache = self._load(batches), self._cache(batches)
             batched_forward(transitions, columns, seen, rows, batches, forward.values, 1, *cache, nothing)
-            backward.meet(forward, batches.members.reshape(-1))
             batched_backward(transitions, seen, batches, weights, backward.flat, *cache, columns, counts)
             if kept is not None:
                 columns, all_columns = self._get("components", k, tile.values.shape[1]), columns

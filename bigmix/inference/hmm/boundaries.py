@@ -22,7 +22,7 @@ from bigmix.inference.hmm.segments import Segments, observed_stops, rows_between
 from bigmix.inference.rows import Rows
 from bigmix.kernels.memory import Array, Integers
 
-_FIRST_TAIL = 64
+_FIRST_TAIL = 32
 # A segment whose observations stop this long before the edge, and in its first half, is taken to end there.
 _LONG_GAP = 128
 # Halos are held until their neighbours are done, so they must be the smaller part of a block.

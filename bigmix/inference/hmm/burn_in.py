@@ -54,7 +54,8 @@ def _from_likeliest_start(transfers: ForwardMessages) -> ForwardMessages:
 
 def _has_converged(transfers: ForwardMessages) -> Array:
     likeliest = _from_likeliest_start(transfers).log_weights[:, :, None]
-    agrees = np.isclose(transfers.log_weights, likeliest, rtol=_ROUNDING, atol=_ROUNDING).all(axis=3)
+    margin = np.nan_to_num(_ROUNDING * (1 + np.abs(likeliest)), posinf=0.0)
+    agrees = ((transfers.log_weights >= likeliest - margin) & (transfers.log_weights <= likeliest + margin)).all(axis=3)
     return np.asarray((agrees | ~transfers.is_possible).all(axis=(1, 2)))
 
 

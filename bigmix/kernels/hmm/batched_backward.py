@@ -143,14 +143,14 @@ def batched_backward(
             row = members[b, lane]
             last = _last_live_step(messages[row, STATUS], seen, lane, start, int(lengths[b, lane]))
             lanes[_LAST, lane], lanes[_WEIGHT, lane] = last, weights[row]
-            lanes[_MOVES_ON, lane] = messages[row, STATUS] == OBSERVED
-            if messages[row, STATUS] == OBSERVED:
-                for k in range(n_states):
-                    state[_GIVEN, k * LANES + lane] = messages[row, k]
-            else:  # With nothing more to see, the next posterior is the prediction.
-                for k in range(n_states):
+            status = messages[row, STATUS]
+            lanes[_MOVES_ON, lane] = status != NOTHING
+            for k in range(n_states):
+                given = 0.0 if status == NOTHING else messages[row, k]
+                if status != OBSERVED:  # It lacks the prediction, which with nothing more to see is all there is.
                     weight = at(moved, max(last, start), k * LANES + lane)
-                    state[_GIVEN, k * LANES + lane] = weight if is_log[b] else np.log(weight)
+                    given += weight if is_log[b] else np.log(weight)
+                state[_GIVEN, k * LANES + lane] = given
         normalise_logs(state, n_states)
         for k in range(n_states):
             store(state, _GIVEN, k * LANES, exp(load(state, _GIVEN, k * LANES)) * load(lanes, _WEIGHT, 0))

@@ -29,7 +29,7 @@ class _InLedger:
 
     @classmethod
     def save(cls, folder: Location, arrays: Arrays) -> "_InLedger":
-        saved = cls(folder, f"{uuid.uuid4().hex}.npy")
+        saved = cls(folder, f"{uuid.uuid4().hex}.arrays")
         saved._use("wb", lambda file: save_arrays(file, arrays))
         return saved
 
