@@ -1,4 +1,4 @@
-"""Telling damaged data and passing faults from everything else that a library can raise."""
+"""Telling damaged data and transient faults from everything else that a library can raise."""
 
 import errno
 import time
@@ -35,7 +35,7 @@ def is_corruption(error: BaseException) -> bool:
 
 
 def with_retries(call: Callable[[], T]) -> T:
-    """Call again after a passing fault, a few times."""
+    """Call again after a transient fault, a few times."""
     for pause in _PAUSES:
         try:
             return call()

@@ -21,7 +21,7 @@ spec:
           # A defect, bad input or a rejected batch would only happen again.
           - action: FailJob
             onExitCodes: {containerName: bigmix, operator: In, values: [1, 2, 3]}
-          # Already running, a passing fault or SIGTERM: try again, up to backoffLimit.
+          # Already running, a transient fault or SIGTERM: try again, up to backoffLimit.
           - action: Count
             onExitCodes: {containerName: bigmix, operator: In, values: [4, 75, 143]}
       template:

@@ -1,9 +1,9 @@
 """A bounded, seeded sample from all blocks, in one pass.
 
-Every window of consecutive positions gets a random key, and the smallest keys win. So the sample is
-fair however the data is sorted, and the same for any chunks and any order of dimensions. For a
-mixture a window is one observation, and its key is divided by its weight; for an HMM it is a window
-of steps. The most extreme values of each feature are kept too, which is where rare, distant clusters lie.
+Every window of consecutive positions gets a random key, and those with the smallest are selected. So the
+sample is fair however the data is sorted, and the same for any chunks and any order of dimensions. For a
+mixture a window is one observation, and its key is divided by its weight; for an HMM it is many steps.
+The most extreme values of each feature are kept too, which is where rare, distant clusters lie.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ from bigmix.inference.rows import WEIGHT
 from bigmix.kernels.memory import Floats, Integers
 
 _EXTREMES_IN_ALL, _MOST_EXTREMES = 2048, 128
-# Blocks hand on only the rows that could win if one in this many is observed. Sparser data is read again.
+# Blocks hand on only the rows that could be selected if one in this many is observed. Sparser data is read again.
 _SPARSEST = 40
 
 
@@ -32,7 +32,7 @@ class _Design:
     strides: tuple[int, ...]
     in_time: bool
     salt: int
-    n_winners: int
+    n_selected: int
     highest_key: float
     is_categorical: Sequence[bool]
     projection: Projection | None
@@ -64,20 +64,20 @@ class _Picks(NamedTuple):
 
 @dataclass(frozen=True)
 class _Draw:
-    winners: _Picks
+    selected: _Picks
     extremes: _Picks
     vocabularies: Sequence[Vocabulary]
     n_observed: int
 
     def recoded(self, vocabularies: Sequence[Vocabulary]) -> "_Draw":
-        winners, extremes = (
+        selected, extremes = (
             each._replace(values=recoded(each.values, self.vocabularies, vocabularies))
-            for each in (self.winners, self.extremes)
+            for each in (self.selected, self.extremes)
         )
-        return _Draw(winners, extremes, vocabularies, self.n_observed)
+        return _Draw(selected, extremes, vocabularies, self.n_observed)
 
 
-def _winners(each: Sequence[_Picks], count: int) -> _Picks:
+def _selected(each: Sequence[_Picks], count: int) -> _Picks:
     keys = np.concatenate([picks.keys for picks in each])
     highest = np.partition(keys, count - 1)[count - 1] if len(keys) > count else np.inf
     return _Picks.joined(*(picks.take(picks.keys <= highest) for picks in each))
@@ -125,24 +125,24 @@ def _draw_from_block(block: Block, design: _Design) -> _Draw:
     vocabularies = projection.reduced(vocabularies) if projection else vocabularies
     widths = len(vocabularies), sum(_extra_widths(block.extras).values())
     nothing = _Picks(np.empty(0, np.int64), np.empty(0), np.empty(0), *(np.empty((0, width)) for width in widths))
-    winners, extremes, n_observed = [nothing], [nothing], 0
+    selected, extremes, n_observed = [nothing], [nothing], 0
     highest_key, (low, high) = design.highest_key, _bounds(nothing.values, vocabularies)
     for tile in map(projection.apply, rows.tiles()) if projection else rows.tiles():
         count, positions = len(tile.rows), design.positions(block, tile.rows)
         weights, values = rows.weights_of(tile)[0, :count], tile.values[:, :count]
         extras = np.vstack([tile.values[:0], *tile.extras.values()])[:, :count]
         picks = _Picks(positions, weights, design.keys(positions, weights), values.T, extras.T)
-        winners.append(picks.take(np.flatnonzero(picks.keys <= highest_key)))
+        selected.append(picks.take(np.flatnonzero(picks.keys <= highest_key)))
         extremes.append(picks.take(np.flatnonzero(_are_extreme(picks.values, low, high))))
         n_observed += count
         # Thinning raises the bars, so that ever fewer rows are copied.
-        if sum(len(each.keys) for each in winners) > 2 * design.n_winners:
-            winners = [_winners(winners, design.n_winners)]
-            highest_key = winners[0].keys.max()
+        if sum(len(each.keys) for each in selected) > 2 * design.n_selected:
+            selected = [_selected(selected, design.n_selected)]
+            highest_key = selected[0].keys.max()
         if sum(len(each.keys) for each in extremes[1:]) > 2 * len(extremes[0].keys):
             extremes = [_extremes(extremes, vocabularies)]
             low, high = _bounds(extremes[0].values, vocabularies)
-    return _Draw(_winners(winners, design.n_winners), _extremes(extremes, vocabularies), vocabularies, n_observed)
+    return _Draw(_selected(selected, design.n_selected), _extremes(extremes, vocabularies), vocabularies, n_observed)
 
 
 def _merge(design: _Design, *draws: _Draw) -> _Draw:
@@ -152,7 +152,7 @@ def _merge(design: _Design, *draws: _Draw) -> _Draw:
     ]
     alike = [draw.recoded(vocabularies) for draw in draws]
     return _Draw(
-        _winners([draw.winners for draw in alike], design.n_winners),
+        _selected([draw.selected for draw in alike], design.n_selected),
         _extremes([draw.extremes for draw in alike], vocabularies),
         vocabularies,
         sum(draw.n_observed for draw in draws),
@@ -169,18 +169,18 @@ def _draw(blocks: Blocks, design: _Design) -> _Draw:
 def draw_reservoir(
     blocks: Blocks, size: int, seed: int, is_categorical: Sequence[bool], in_time: bool, projection: Projection | None
 ) -> Reservoir:
-    # Twice the extremes' number more, since those among the winners do not count as drawn.
-    source, n_winners = blocks.source, size + 2 * _EXTREMES_IN_ALL
-    share = _SPARSEST * n_winners / max(source.n_rows, 1)
+    # Twice the extremes' number more, since those among those selected do not count as drawn.
+    source, n_selected = blocks.source, size + 2 * _EXTREMES_IN_ALL
+    share = _SPARSEST * n_selected / max(source.n_rows, 1)
     highest_key = share if share < 1 and (in_time or source.weights is None) else np.inf
     design = _Design(
-        strides_of(source, in_time), in_time, salt_of(seed), n_winners, highest_key, is_categorical, projection
+        strides_of(source, in_time), in_time, salt_of(seed), n_selected, highest_key, is_categorical, projection
     )
     draw, n_passes = _draw(blocks, design), 1
-    if len(draw.winners.keys) < min(n_winners, draw.n_observed):
+    if len(draw.selected.keys) < min(n_selected, draw.n_observed):
         draw, n_passes = _draw(blocks, replace(design, highest_key=np.inf)), 2
     low, high = _bounds(draw.extremes.values, draw.vocabularies)
-    picks = _Picks.joined(draw.winners, draw.extremes)
+    picks = _Picks.joined(draw.selected, draw.extremes)
     positions, weights, keys, values, extras = picks.take(np.unique(picks.positions, return_index=True)[1])
     keys[_are_extreme(values, low, high)] = 0.0
     sequences, edges = None, source.sequence_edges
@@ -188,7 +188,7 @@ def draw_reservoir(
         sequences = (
             positions // max(source.shape[-1], 1) if edges is None else np.searchsorted(edges, positions, "right")
         )
-    is_whole = len(draw.winners.keys) == draw.n_observed
+    is_whole = len(draw.selected.keys) == draw.n_observed
     widths = _extra_widths(source.extras)
     named = dict(zip(widths, np.hsplit(extras, np.cumsum([*widths.values()], dtype=int)), strict=False))
     return Reservoir(values, weights, keys, positions, sequences, draw.vocabularies, is_whole, n_passes, named)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from bigmix.cli import info, report, simulate, work
-from bigmix.jobs.outcome import EXIT_DEFECT, Terminated, verdict
+from bigmix.jobs.outcome import EXIT_DEFECT, Terminated, exit_code_and_message
 from bigmix.version import VERSION
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -53,7 +53,7 @@ def main(arguments: list[str] | None = None) -> None:
         try:
             app(arguments, prog_name="bigmix")
         except (Exception, Terminated) as error:
-            code, message = verdict(error)
+            code, message = exit_code_and_message(error)
             if code == EXIT_DEFECT:
                 raise
             print(f"error: {message}", file=sys.stderr)

@@ -85,7 +85,10 @@ _FAMILIES: dict[str, type["Emission"]] = {}
 
 
 class Emission(Parameterised, ABC):
-    """K distributions of one family. Defining a subclass with a `family` name registers it."""
+    """K distributions of one family. Defining a subclass with a `family` name registers it.
+
+    Its `dimensions` and `constraints` declare its parameters.
+    """
 
     family: ClassVar[str]
     takes_categories: ClassVar[bool] = False

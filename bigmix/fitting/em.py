@@ -81,7 +81,7 @@ class EMRun:
         if not totals["observed"]:
             raise BigmixError(NO_OBSERVATIONS)
         if not self._recentrings:
-            self.stop_reason = self._verdict(totals)
+            self.stop_reason = self._reason_to_stop(totals)
             if self.stop_reason != "decreased":
                 self.model, self.findings, self.totals = (self.pending, self._pending_findings, totals)
                 self.history.append(float(totals["log_likelihood"]))
@@ -91,7 +91,7 @@ class EMRun:
     def _has_converged(self, gain: float) -> bool:
         return abs(gain) < self.settings.tol
 
-    def _verdict(self, totals: Statistics) -> str | None:
+    def _reason_to_stop(self, totals: Statistics) -> str | None:
         if self.history and self.settings.tol > 0:
             gain = (totals["log_likelihood"] - self.history[-1]) / totals["weight"]
             rules, noise = self.settings.rules, _ROUNDING * (1 + abs(self.history[-1]) / totals["weight"])

@@ -17,7 +17,7 @@ from bigmix.models import Model
 _FEWEST_STARTS, _MOST_STARTS = 6, 36
 # The multiply-adds of one EM step of every start together.
 _BUDGET = 4e8
-# The passes that a start has had by the end of each round.
+# The passes that a start has had by the end of its short, medium and full run.
 _SHORT_RUN, _MEDIUM_RUN, _FULL_RUN = 8, 30, 400
 _MOST_MOVES = 16
 # A collapse onto this share of the data is a fact about the data, even if a healthy model is chosen.
@@ -68,7 +68,7 @@ class _Restarts:
         return [AcceleratedEM(model, replace(self.settings, max_iter=_FULL_RUN, tol=tol)) for model in models]
 
     def run(self, runs: Sequence[EMRun], until: int) -> list[EMRun]:
-        """Advance each to `until` passes. Gives those that still stand, the best first, without twins."""
+        """Advance each to `until` passes. Gives those that have not failed, the best first, and each optimum once."""
         alive = []
         for run in runs:
             try:
@@ -138,7 +138,7 @@ def _best_on_more_data(initialiser: Initialiser, restarts: _Restarts, candidates
 def best_of_restarts(
     initialiser: Initialiser, small: Sample, large: Sample, settings: Settings, seed: int
 ) -> tuple[Model, list[str]]:
-    """The chosen, and any warning. Many starts run on `small`, and the best of them go on to `large`."""
+    """The best model, and any warning. Many starts run on `small`, and the best of them go on to `large`."""
     restarts = _Restarts(small, settings)
     candidates = _best_starts(initialiser, restarts, seed)
     chosen, collapse = candidates[0], restarts.collapse

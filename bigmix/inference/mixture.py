@@ -61,7 +61,7 @@ def scores(model: Mixture, rows: Rows, outputs: Sequence[str]) -> dict[str, Arra
     """The result variables of every row."""
     if IMPUTED in outputs:
         return {IMPUTED: imputed(model.emission, rows, scores(model, rows, ["responsibility"])["responsibility"])}
-    results = {name: OUTPUTS[name].blank(rows.n_rows, model.n_components) for name in outputs}
+    results = {name: OUTPUTS[name].all_missing(rows.n_rows, model.n_components) for name in outputs}
     log_weights = log_of(model.weights)
     for tile in rows.tiles(model.emission):
         components = _component_log_densities(model, rows, tile)

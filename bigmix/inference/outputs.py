@@ -19,7 +19,7 @@ class Output:
     dtype: str = "float64"
     missing: float = np.nan
 
-    def blank(self, n_rows: int, n_classes: int) -> Array:
+    def all_missing(self, n_rows: int, n_classes: int) -> Array:
         return np.full((n_rows, n_classes) if self.per == "class" else n_rows, self.missing, self.dtype)
 
     def bytes_per_row(self, n_classes: int, n_features: int = 0) -> int:

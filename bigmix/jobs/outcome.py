@@ -46,8 +46,7 @@ def without_secrets(value: Any) -> Any:
     return _URL_SECRETS.sub(lambda match: match[1] or "", value) if isinstance(value, str) else value
 
 
-def verdict(error: BaseException) -> tuple[int, str]:
-    """The exit code and the message."""
+def exit_code_and_message(error: BaseException) -> tuple[int, str]:
     resume = "Run the same command again to resume."
     if isinstance(error, Terminated | KeyboardInterrupt):
         code, text = EXIT_TERMINATED, f"Stopped by a signal. {resume}"
@@ -83,7 +82,7 @@ def recorded(folder: Location, job: dict[str, Any]) -> Iterator[dict[str, Any]]:
     try:
         yield record
     except BaseException as error:
-        record["exit_code"], record["error"] = verdict(error)
+        record["exit_code"], record["error"] = exit_code_and_message(error)
         raise
     finally:
         record["seconds"] = round(time.monotonic() - clock, 3)

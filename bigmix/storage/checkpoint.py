@@ -21,6 +21,8 @@ from bigmix.storage.location import Location
 
 FORMAT_VERSION = 1
 _HEADER = "checkpoint.json"
+# What the files call each part of an executor's state.
+_STATE_KEYS = {"tries_boundaries": "tries_seams"}
 
 
 def _parameters(models: Sequence[Model]) -> np.ndarray:
@@ -75,8 +77,11 @@ class Checkpoint:
                 # Another processor rounds an M-step differently, and the totals still serve.
                 return stored[0].shape == asked.shape and np.allclose(stored[0], asked, rtol=1e-9, atol=0)
 
-            _, totals, left = self.recall(f"pass {learn}", lambda: [asked, evaluate(models, learn), state], holds)
-            state.update(left)
+            def compute() -> list[Any]:
+                return [asked, evaluate(models, learn), {_STATE_KEYS[name]: value for name, value in state.items()}]
+
+            _, totals, left = self.recall(f"pass {learn}", compute, holds)
+            state.update({name: left[_STATE_KEYS[name]] for name in state})
             return totals
 
         return evaluate if self._folder is None else evaluate_once

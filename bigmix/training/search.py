@@ -80,7 +80,7 @@ class Search:
         return ordered if model_hash(ordered.with_values(self.options.fixed_values)) == model_hash(ordered) else model
 
     def start(self, form: Form) -> tuple[Model, list[str], int]:
-        """The race's winner, its warnings, and the size of the sample that is to guide it."""
+        """The best restart, its warnings, and the size of the sample that is to guide it."""
         size = max(_RESTART_ROWS[self.spec.kind], 40 * form.n_components)
         small = self.reservoir.sample(size)
         initialiser = Initialiser(MODEL_KINDS[self.spec.kind], self._neutral(small, form), self.options.fixed_values)

@@ -1,4 +1,4 @@
-"""Lanes, zones and seams need long data, so the plain log-space recursion stands in for path enumeration."""
+"""Batches, burn-ins and boundaries need long data, so the log-space recursion stands in for path enumeration."""
 
 import dask
 import numpy as np
@@ -8,7 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bigmix as bm
 from bigmix.chunked.hmm.executor import HmmExecutor
-from bigmix.inference.hmm.forward import cache_bytes
+from bigmix.inference.hmm.forward import ForwardPass, Recursions, cache_bytes
+from bigmix.inference.hmm.pieces import Cuts
+from bigmix.inference.rows import Rows
 from bigmix.labelled.observations import observe
 from tests.builders import (
     blocks_of,
@@ -60,7 +62,7 @@ def as_table(rng, x, lengths):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_lanes_give_the_sum_over_all_paths(seed):
+def test_batches_give_the_sum_over_all_paths(seed):
     rng = np.random.default_rng(seed)
     model = random_hmm(rng, random_gaussian(rng, 3, 1, spread=[1.0, 40.0][seed % 2]), [0, 0.4, 0.4][seed % 3])
     x = model.emission.means[rng.integers(3, size=(11, 5))] + rng.normal(size=(11, 5, 1))
@@ -91,6 +93,8 @@ def test_a_long_sequence_is_cut_without_loss(seed):
     model = sticky_hmm(random_gaussian(rng, 3, 2, spread=[0.05, 1, 2, 40][seed % 4]), [0.8, 0.999][seed // 4])
     x = draw(model, {"time": 25_000}, seed).values
     x[:50], x[7000:9500], x[-2200:], x[12_000] = np.nan, np.nan, np.nan, 500.0
+    cuts = Cuts.find(ForwardPass(Recursions(model, "scaled"), Rows([x])), np.array([0]), np.array([len(x)]))
+    assert (len(cuts.starts) > 15) == (seed != 4)  # That chain is too slow to forget, with so little to go on.
     assert_exact(model, x)
 
 
@@ -118,9 +122,9 @@ def grid(rng, model, cells=20):
 
 
 def reads_of_one_step(model, data, reads, **layout):
-    passes = HmmExecutor(observe(data, layout, model).source, model.n_states, "scaled")
+    executor = HmmExecutor(observe(data, layout, model).source, model.n_states, "scaled")
     reads.clear()
-    passes.totals([model], True)
+    executor.totals([model], True)
     return set(reads.values())
 
 
@@ -136,7 +140,7 @@ def test_a_grid_chunked_in_time_is_read_once_a_step(rng, tmp_path, k):
 
 
 @pytest.mark.parametrize("gap", [slice(0, 700), slice(550, 1600), slice(420, 600), slice(900, 1000), slice(0, 480)])
-def test_a_long_gap_at_a_seam_changes_nothing(rng, gap):
+def test_a_long_gap_at_a_boundary_changes_nothing(rng, gap):
     model = sticky_hmm(random_gaussian(rng, 2, 2), 0.97)
     whole = grid(rng, model)
     whole[{"cell": 5, "time": gap}] = np.nan
@@ -145,7 +149,7 @@ def test_a_long_gap_at_a_seam_changes_nothing(rng, gap):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_tables_across_seams(seed):
+def test_tables_across_boundaries(seed):
     rng = np.random.default_rng(seed)
     model = random_model(rng, 0)
     x = draw(model, {"sequence": 12, "time": 2500}, seed).values.astype(float).reshape(12, 2500, -1)
@@ -154,7 +158,7 @@ def test_tables_across_seams(seed):
     layout = {"sequence": "id", "sample_weight": "w", "variables": "x"}
     with blocks_of(500 * cache_bytes(model.n_states)):
         source = observe(table.chunk(row=500), layout, model).source
-        assert HmmExecutor(source, model.n_states, "scaled").state["tries_seams"]
+        assert HmmExecutor(source, model.n_states, "scaled").state["tries_boundaries"]
         assert_exact(model, table.chunk(row=500), table, **layout)
 
 
@@ -162,16 +166,16 @@ def test_models_that_forget_at_different_speeds_share_a_read(rng):
     models = [sticky_hmm(normals(0, 3), 0.6), sticky_hmm(normals(-1, 1, 4), 0.95)]
     data = grid(rng, models[0])
     with blocks_of(150_000):
-        passes = HmmExecutor(observe(data.chunk(time=500), {}, models[0]).source, 3, "scaled")
-        both = passes.totals(models, True)
-    assert passes.state["tries_seams"]
+        executor = HmmExecutor(observe(data.chunk(time=500), {}, models[0]).source, 3, "scaled")
+        both = executor.totals(models, True)
+    assert executor.state["tries_boundaries"]
     for model, found in zip(models, both, strict=True):
         (expected,) = HmmExecutor(observe(data, {}, model).source, 3, "log").totals([model], True)
         for name in ("log_likelihood", "initial", "transition", "occupancy", "observed", "missing"):
             assert_allclose(found[name], expected[name], rtol=1e-11)
 
 
-def test_seams_give_the_same_bits_on_a_cluster(rng, cluster):
+def test_boundaries_give_the_same_bits_on_a_cluster(rng, cluster):
     model = sticky_hmm(random_gaussian(rng, 2, 2), 0.8)
     data = grid(rng, model).chunk(time=500)
     with blocks_of(400_000):
@@ -180,8 +184,8 @@ def test_seams_give_the_same_bits_on_a_cluster(rng, cluster):
             assert_array_equal(parameters(bm.refine(model, data, max_iter=2).model), parameters(alone.model))
 
 
-def test_a_resumed_fit_remembers_that_seams_failed(rng, tmp_path):
-    """The start is too sticky for seams. Later models are not, and would round differently with them."""
+def test_a_resumed_fit_remembers_that_boundaries_failed(rng, tmp_path):
+    """The start is too sticky for boundaries. Later models are not, and would round differently with them."""
     whole, start = grid(rng, sticky_hmm(normals(0, 3), 0.8)), sticky_hmm(normals(1.49, 1.51), 0.99)
     whole.chunk(time=500).to_dataset().to_zarr(tmp_path / "in.zarr")
 
@@ -189,7 +193,7 @@ def test_a_resumed_fit_remembers_that_seams_failed(rng, tmp_path):
         return parameters(bm.refine(start, xr.open_zarr(tmp_path / "in.zarr"), max_iter=9, tol=0, **keywords).model)
 
     def stop(so_far):
-        if so_far.n_passes == 8:
+        if so_far.n_executor == 8:
             raise KeyboardInterrupt
 
     with blocks_of(150_000):

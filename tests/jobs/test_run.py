@@ -8,7 +8,7 @@ import bigmix as bm
 from bigmix.jobs.outcome import without_secrets
 from bigmix.storage.location import Location
 from bigmix.storage.lock import locked
-from tests.builders import draw, random_mixture
+from tests.builders import blocks_of, draw, normals, random_mixture, sticky_hmm
 from tests.rigs import free_port
 
 JOB = """
@@ -107,3 +107,13 @@ def test_damaged_files_are_named(job, command, summary):
 def test_urls_lose_their_secrets():
     text = "s3://key:se:cret@bucket/a and https://host/b?token=abc."
     assert without_secrets({"a": [text]}) == {"a": ["s3://bucket/a and https://host/b"]}
+
+
+@pytest.mark.parametrize(("steps", "fit", "score"), [(400, "boundaries", "scan"), (4, "sequential", "sequential")])
+def test_a_dry_run_shows_how_blocks_are_joined(summary, steps, fit, score):
+    draw(sticky_hmm(normals(0, 3)), {"time": 1200, "cell": 20}).chunk(time=steps).to_dataset().to_zarr("in.zarr")
+    sections = "fit: {kind: hmm, n_states: 2}\nscore: {output: out.zarr, outputs: [label]}"
+    Path("job.yaml").write_text(f"input: in.zarr\nmodel: model.nc\n{sections}")
+    with blocks_of(steps * 500):
+        plan = summary("run job.yaml --dry-run")
+    assert (plan["fit"]["strategy"], plan["score"]["strategy"], plan["score"]["n_reads"]) == (fit, score, 1)

@@ -28,8 +28,6 @@ from bigmix.kernels.memory import Floats
 
 # Source work that this many slabs share is repeated in each: a sweep may reach them far apart.
 _REACH = 8
-# This key is in checkpoints.
-_TRIES_BOUNDARIES = "tries_seams"
 
 
 def blocks_for(source: Source, strategy: Strategy) -> Blocks:
@@ -84,13 +82,13 @@ class HmmExecutor(Executor):
 
     @cached_property
     def state(self) -> dict[str, bool]:
-        return {_TRIES_BOUNDARIES: self.strategy.tries_boundaries}
+        return {"tries_boundaries": self.strategy.tries_boundaries}
 
     def totals(self, models: Sequence[Any], learn: bool) -> list[Statistics]:
         recursions, each = tuple(Recursions(model, self._method) for model in models), None
-        if learn and self.state[_TRIES_BOUNDARIES] and self.strategy.tries_boundaries:
+        if learn and self.state["tries_boundaries"] and self.strategy.tries_boundaries:
             each = totals_by_boundaries(self.blocks, self.strategy.sequences, recursions)
-            self.state[_TRIES_BOUNDARIES] = each is not None
+            self.state["tries_boundaries"] = each is not None
         if each is None:
             work = Work(recursions, partial(e_step.totals, learn=learn), learn, only_ends=not learn, is_sum=True)
             built = message_graph(self.blocks, self.strategy, work)

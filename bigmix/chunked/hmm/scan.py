@@ -15,7 +15,7 @@ from bigmix.inference.hmm.deferred import defer, resume
 from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
 from bigmix.inference.hmm.pieces import sweep
 from bigmix.inference.hmm.scan import step_back, step_forward
-from bigmix.inference.hmm.scores import blank_steps, from_steps
+from bigmix.inference.hmm.scores import empty_steps, from_steps
 from bigmix.inference.hmm.transfers import Transfers, reduce_segments
 
 
@@ -27,7 +27,7 @@ def _reduce(data: Block, block: SequenceBlock, work: Work, scratch: Scratch, *gi
     begins, goes_on = segments.flags(block.beginning), ~segments.flags(block.ending)
     swept, ends = begins if work.saved_outputs else begins & goes_on, starts.copy()
     for i, (run, forward) in enumerate(messages.runs(data.rows(work.vocabularies))):
-        steps, own = blank_steps(run, work.saved_outputs), forward[swept]
+        steps, own = empty_steps(run, work.saved_outputs), forward[swept]
         sweep(run, starts[swept], stops[swept], own, False, steps)
         forward[swept] = own
         if not begins.all():

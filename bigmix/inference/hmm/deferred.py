@@ -10,7 +10,7 @@ import numpy as np
 from bigmix.inference.hmm.forward import ForwardPass, Recursions, StepOutputs
 from bigmix.inference.hmm.messages import ForwardMessages
 from bigmix.inference.hmm.pieces import sweep
-from bigmix.inference.hmm.scores import blank_steps, mark_impossible
+from bigmix.inference.hmm.scores import empty_steps, mark_impossible
 from bigmix.inference.hmm.segments import Segments, rows_between
 from bigmix.inference.rows import Rows
 from bigmix.kernels.memory import Array, Integers
@@ -43,7 +43,7 @@ def resume(
     """As `step_outputs`, from what `defer` gave."""
     (starts, stops), ends = segments.bounds, deferred["stops"]
     run = ForwardPass(recursions, Rows.from_record(deferred).take(deferred["places"]))
-    steps, own = StepOutputs(deferred["log_density"], deferred["pointers"]), blank_steps(run, outputs)
+    steps, own = StepOutputs(deferred["log_density"], deferred["pointers"]), empty_steps(run, outputs)
     edges = np.append(0, np.cumsum(ends - starts))
     sweep(run, edges[:-1], edges[1:], forward, False, own)
     for whole, part in zip(steps, own, strict=True):

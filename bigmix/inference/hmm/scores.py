@@ -34,7 +34,7 @@ def need_no_cache(outputs: Sequence[str]) -> bool:
     return SMOOTHED.isdisjoint(outputs) and "filtered" not in outputs
 
 
-def blank_steps(run: ForwardPass, outputs: Sequence[str]) -> StepOutputs:
+def empty_steps(run: ForwardPass, outputs: Sequence[str]) -> StepOutputs:
     n_rows, k = run.rows.n_rows, run.model.n_states
     return StepOutputs(
         np.full(n_rows, np.nan) if "log_density" in outputs else NO_OUTPUTS.log_density,
@@ -51,14 +51,14 @@ def mark_impossible(log_density: Floats, segments: Segments, forward: ForwardMes
 
 
 def step_outputs(run: ForwardPass, segments: Segments, forward: ForwardMessages, outputs: Sequence[str]) -> StepOutputs:
-    steps = blank_steps(run, outputs)
+    steps = empty_steps(run, outputs)
     sweep(run, *segments.bounds, forward, False, steps)
     mark_impossible(steps.log_density, segments, forward)
     return steps
 
 
 def labels(pointers: Array, edges: Integers, backward: BackwardMessages) -> Array:
-    found, own = OUTPUTS["label"].blank(len(pointers), 0), np.ascontiguousarray(backward.values[:, -1])
+    found, own = OUTPUTS["label"].all_missing(len(pointers), 0), np.ascontiguousarray(backward.values[:, -1])
     follow_pointers(pointers, edges, own, found)
     backward.values[:, -1] = own
     return found
@@ -120,7 +120,7 @@ def scores(
     if need_no_cache(outputs) and can_batch(run.model.n_states, run.recursions.method):
         return from_steps(step_outputs(run, segments, forward, outputs), segments, forward, backward, outputs)
     n_rows, k, count = run.rows.n_rows, run.model.n_states, len(run.recursions)
-    results = {name: OUTPUTS[name].blank(n_rows, k) for name in outputs if OUTPUTS[name].per != "sequence"}
+    results = {name: OUTPUTS[name].all_missing(n_rows, k) for name in outputs if OUTPUTS[name].per != "sequence"}
     seen, trim = forward.n_observed[:, 0] > 0, segments.all_end and {"filtered", FILTER_STATE}.isdisjoint(outputs)
     out = StepOutputs(results.get("log_density", NO_OUTPUTS.log_density))
     for tiles, cache in after_forward(run, *segments.bounds, forward, backward, trim, out):
