@@ -193,7 +193,7 @@ def test_a_resumed_fit_remembers_that_boundaries_failed(rng, tmp_path):
         return parameters(bm.refine(start, xr.open_zarr(tmp_path / "in.zarr"), max_iter=9, tol=0, **keywords).model)
 
     def stop(so_far):
-        if so_far.n_executor == 8:
+        if so_far.n_passes == 8:
             raise KeyboardInterrupt
 
     with blocks_of(150_000):
