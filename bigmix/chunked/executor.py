@@ -11,10 +11,10 @@ from bigmix.models.spec import ModelSpec
 
 
 def executor_for(
-    source: Source, subject: Model | ModelSpec, size: int, method: str, opening: da.Array | None = None
+    source: Source, subject: Model | ModelSpec, size: int, method: str, first_messages: da.Array | None = None
 ) -> MixtureExecutor | HmmExecutor:
     """For models like `subject`, of up to `size` classes."""
     require_method(method)
     if subject.kind == "mixture":
         return MixtureExecutor(source, size)
-    return HmmExecutor(source, size, method, not isinstance(subject, HMM) or is_mixing(subject), opening)
+    return HmmExecutor(source, size, method, not isinstance(subject, HMM) or is_mixing(subject), first_messages)

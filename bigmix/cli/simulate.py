@@ -38,7 +38,7 @@ def _random_mixture(n_components: int, n_features: int, seed: int) -> Mixture:
 
 
 def _masked(data: xr.Dataset, share: float, seed: int) -> xr.Dataset:
-    """ModelSpec the same cells at every time, as land does."""
+    """Mask the same cells at every time, as land does."""
     cells = (
         data["true_label"].isel(time=0, drop=True, missing_dims="ignore")
         if data["true_label"].ndim > 1

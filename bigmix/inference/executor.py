@@ -46,7 +46,7 @@ class InMemoryHmm(Executor):
 
     def totals(self, models: Sequence[Any], learn: bool) -> list[Statistics]:
         each = [e_step.totals(*self._set_up(Recursions(model, self.method)), learn) for model in models]
-        return e_step.with_missing(each, self.rows.n_rows)
+        return e_step.with_missing_count(each, self.rows.n_rows)
 
     def scores(self, model: Any, outputs: Sequence[str]) -> dict[str, Array]:
         return scores.scores(*self._set_up(scores.recursions_for(model, outputs, self.method)), outputs)

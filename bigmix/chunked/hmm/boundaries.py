@@ -8,14 +8,14 @@ from bigmix.chunked.blocks import Block, Blocks
 from bigmix.chunked.graphs import Index, add_call, add_constant, add_each, add_tree, compute, unique_name
 from bigmix.chunked.hmm.plan import SequenceBlock, SequencePlan
 from bigmix.emissions.base import Statistics
-from bigmix.inference.hmm.boundaries import PartialEStep, joined, of_block
+from bigmix.inference.hmm.boundaries import PartialEStep, joined, partial_e_step
 from bigmix.inference.hmm.forward import Recursions
 
 Totals = list[Statistics] | None
 
 
 def _of_block(data: Block, block: SequenceBlock, models: Sequence[Recursions]) -> PartialEStep | None:
-    return of_block(models, data.rows(models[0].model.emission.vocabularies), block.segments)
+    return partial_e_step(models, data.rows(models[0].model.emission.vocabularies), block.segments)
 
 
 def _totals_of(column: PartialEStep | None) -> Totals:

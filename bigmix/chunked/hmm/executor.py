@@ -11,7 +11,7 @@ from dask.task_spec import TaskRef
 from bigmix.chunked.blocks import Blocks
 from bigmix.chunked.graphs import Index, add_call, add_each, add_tree, compute, lazy_item, lazy_output, unique_name
 from bigmix.chunked.hmm.boundaries import totals_by_boundaries
-from bigmix.chunked.hmm.message_graph import Entries, MessageGraph, Work, entry
+from bigmix.chunked.hmm.message_graph import MessageGraph, SavedItems, Work, item_name
 from bigmix.chunked.hmm.scan import add_scan
 from bigmix.chunked.hmm.sequential import add_sequential
 from bigmix.chunked.hmm.strategy import Strategy, choose_strategy
@@ -27,26 +27,31 @@ from bigmix.inference.outputs import FILTER_STATE, OUTPUTS
 from bigmix.kernels.memory import Floats
 
 # Source work that this many slabs share is repeated in each: a sweep may reach them far apart.
-_REACH = 8
+_MOST_SHARING_SLABS = 8
 
 
 def blocks_for(source: Source, strategy: Strategy) -> Blocks:
-    return Blocks(source, strategy.plan, 1 if strategy.join == "none" else _REACH)
+    return Blocks(source, strategy.plan, 1 if strategy.join == "none" else _MOST_SHARING_SLABS)
 
 
-def _opening(index: Index, states: Floats) -> Entries:
-    return {entry("forward", index): InMemory({"0": states.reshape(-1, 1, states.shape[-1])})}
+def _first_messages(index: Index, states: Floats) -> SavedItems:
+    return {item_name("forward", index): InMemory({"0": states.reshape(-1, 1, states.shape[-1])})}
 
 
-def message_graph(blocks: Blocks, strategy: Strategy, work: Work, opening: da.Array | None = None) -> MessageGraph:
-    """`opening` holds the forward messages that earlier steps left, in place of the model's start."""
+def message_graph(
+    blocks: Blocks, strategy: Strategy, work: Work, first_messages: da.Array | None = None
+) -> MessageGraph:
+    """`first_messages` holds the forward messages that earlier steps left, in place of the model's start."""
     built = MessageGraph(blocks, strategy, work)
-    if opening is not None:
-        states, name = opening.rechunk((*map(sizes, strategy.sequences.grid[:-1]), -1)), unique_name("opening")
+    if first_messages is not None:
+        states, name = (
+            first_messages.rechunk((*map(sizes, strategy.sequences.grid[:-1]), -1)),
+            unique_name("first_messages"),
+        )
         built.graph.update(states.__dask_graph__())
         for index in (index for index in strategy.sequences.blocks if not index[-1]):
-            task = add_call(built.graph, (name, *index), _opening, index, TaskRef((states.name, *index)))
-            built.gives(task, "forward", [index])
+            task = add_call(built.graph, (name, *index), _first_messages, index, TaskRef((states.name, *index)))
+            built.add_producer(task, "forward", [index])
     (add_sequential if strategy.join == "sequential" else add_scan)(built)
     return built
 
@@ -66,14 +71,14 @@ class HmmExecutor(Executor):
     """Once boundaries fail, E-steps pass messages. The two round differently, so a checkpoint keeps `state`."""
 
     def __init__(
-        self, source: Source, n_states: int, method: str, is_mixing: bool = True, opening: da.Array | None = None
+        self, source: Source, n_states: int, method: str, is_mixing: bool = True, first_messages: da.Array | None = None
     ) -> None:
-        self._source, self._method, self._opening = source, method, opening
+        self._source, self._method, self._first_messages = source, method, first_messages
         self._choose = partial(choose_strategy, source, n_states, is_mixing, method=method)
 
     @cached_property
     def strategy(self) -> Strategy:
-        """That of `totals`."""
+        """The strategy for passes of EM."""
         return self._choose()
 
     @cached_property
@@ -95,18 +100,18 @@ class HmmExecutor(Executor):
             each = compute(
                 built.graph, add_tree(built.graph, [built.results[i] for i in sorted(built.results)], add_each)
             )
-        return e_step.with_missing(each, self._source.n_rows)
+        return e_step.with_missing_count(each, self._source.n_rows)
 
     def scores(self, model: Any, outputs: Sequence[str]) -> dict[str, da.Array]:
         strategy, k, outputs = self._choose(outputs), model.n_states, tuple(outputs)
         work = Work(
             (recursions_for(model, outputs, self._method),),
             partial(scores, outputs=outputs),
-            strategy.looks_ahead,
+            strategy.needs_backward,
             only_ends=all(OUTPUTS[name].per == "sequence" for name in outputs),
-            saved_outputs=outputs if strategy.saves_steps else (),
+            saved_outputs=outputs if strategy.saves_step_outputs else (),
         )
-        built = message_graph(blocks_for(self._source, strategy), strategy, work, self._opening)
+        built = message_graph(blocks_for(self._source, strategy), strategy, work, self._first_messages)
         return {
             name: by_sequence(built, built.results, name, [(k + 3,)] * (name == FILTER_STATE))
             if OUTPUTS[name].per == "sequence"

@@ -24,15 +24,15 @@ from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
 from bigmix.inference.hmm.segments import Segments
 from bigmix.inference.rows import Rows
 
-Entries = dict[str, Saved]
+SavedItems = dict[str, Saved]
 
 
-def entry(kind: str, index: Index) -> str:
+def item_name(kind: str, index: Index) -> str:
     """A "forward" or a "backward" entry holds the messages that enter the block with that index."""
     return " ".join([kind, *map(str, index)])
 
 
-def together(given: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+def merged_items(given: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     return {name: value for each in given for name, value in each.items()}
 
 
@@ -49,13 +49,13 @@ class Work:
     models: tuple[Recursions, ...]
     finish: Callable[[ForwardPass, Segments, ForwardMessages, BackwardMessages], Any]
     """Gives one model's result, and carries its messages across the block."""
-    looks_ahead: bool
+    needs_backward: bool
     only_ends: bool = False
     """Whether only the blocks in which a sequence ends have results."""
     is_sum: bool = False
     """Whether a block's result is each model's totals. Otherwise it is one model's arrays, by name."""
     saved_outputs: tuple[str, ...] = ()
-    """The outputs, if the strategy `saves_steps`."""
+    """The outputs, if the strategy `saves_step_outputs`."""
 
     @property
     def vocabularies(self) -> Sequence[Vocabulary]:
@@ -63,13 +63,13 @@ class Work:
 
 
 class BlockMessages:
-    """Each model's messages for all segments of a block: those that have reached it, and otherwise the ends'."""
+    """Each model's messages for all segments of a block: those that have reached it, or else the first or last."""
 
-    def __init__(self, work: Work, block: SequenceBlock, entries: Entries) -> None:
+    def __init__(self, work: Work, block: SequenceBlock, entries: SavedItems) -> None:
         self.work, self.block, self.segments, self._entries = work, block, block.segments, entries
 
     def _arrived(self, kind: str, which: slice, ends: list[Callable[[int], Any]], wrap: type) -> list[Any]:
-        saved = self._entries.get(entry(kind, self.block.index))
+        saved = self._entries.get(item_name(kind, self.block.index))
         arrived = [] if saved is None else [wrap(values) for values in saved.load().values()]
         if arrived and len(arrived[0]) == len(self.segments):
             return arrived
@@ -100,13 +100,13 @@ class BlockMessages:
         results = [self.work.finish(run, self.segments, forward, backward) for (run, forward), backward in each]
         return results if self.work.is_sum else results[0]
 
-    def handed_on(self, scratch: Scratch) -> Entries:
+    def save_forward(self, scratch: Scratch) -> SavedItems:
         """Once the forward messages have crossed the block."""
         leaving = (each[self.block.leaving] for each in self.forward)
-        return {entry("forward", shifted(self.block.index, 1)): saved_messages(scratch, leaving, True)}
+        return {item_name("forward", shifted(self.block.index, 1)): saved_messages(scratch, leaving, True)}
 
-    def handed_back(self, scratch: Scratch) -> Entries:
-        return {entry("backward", shifted(self.block.index, -1)): saved_messages(scratch, self.backward, True)}
+    def save_backward(self, scratch: Scratch) -> SavedItems:
+        return {item_name("backward", shifted(self.block.index, -1)): saved_messages(scratch, self.backward, True)}
 
 
 class MessageGraph:
@@ -114,17 +114,21 @@ class MessageGraph:
 
     def __init__(self, blocks: Blocks, strategy: Strategy, work: Work) -> None:
         self.blocks, self.strategy, self.work, self.graph = blocks, strategy, work, blocks.new_graph()
-        plan = tokenize(strategy.join, strategy.sequences.grid, strategy.stages, work.looks_ahead, work.saved_outputs)
+        plan = tokenize(
+            strategy.join, strategy.sequences.grid, strategy.stages, work.needs_backward, work.saved_outputs
+        )
         self.scratch = Scratch(plan, block_bytes() // 512)
         self.constants = add_constant(self.graph, "work", work), add_constant(self.graph, "scratch", self.scratch)
         """Every task's `Work` and `Scratch`."""
-        self.givers: dict[str, TaskRef] = {}
+        self.producers: dict[str, TaskRef] = {}
         """The task that gives each entry."""
         self.results: dict[Index, TaskRef] = {}
 
-    def gives(self, task: TaskRef, kind: str, indices: Iterable[Index]) -> None:
-        self.givers.update({entry(kind, index): task for index in indices})
+    def add_producer(self, task: TaskRef, kind: str, indices: Iterable[Index]) -> None:
+        self.producers.update({item_name(kind, index): task for index in indices})
 
-    def givers_of(self, kinds: Sequence[str], indices: Iterable[Index]) -> list[TaskRef]:
-        names = (entry(kind, index) for index in indices for kind in kinds)
-        return list({self.givers[name].key: self.givers[name] for name in names if name in self.givers}.values())
+    def producers_of(self, kinds: Sequence[str], indices: Iterable[Index]) -> list[TaskRef]:
+        names = (item_name(kind, index) for index in indices for kind in kinds)
+        return list(
+            {self.producers[name].key: self.producers[name] for name in names if name in self.producers}.values()
+        )

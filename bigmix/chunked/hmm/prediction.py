@@ -13,7 +13,7 @@ from bigmix.chunked.hmm.strategy import choose_strategy
 from bigmix.chunked.source import Source
 from bigmix.inference.hmm.forward import ForwardPass, Recursions, is_mixing
 from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
-from bigmix.inference.hmm.pieces import sweep
+from bigmix.inference.hmm.pieces import forward_with_cuts
 from bigmix.inference.hmm.segments import Segments, observed_stops
 from bigmix.kernels.memory import Floats
 from bigmix.models import HMM
@@ -25,10 +25,10 @@ def _after_last_observed(
     """Log-weights for each segment; NaN for one with no observation."""
     starts, stops = segments.bounds
     ends = observed_stops(run.rows, starts, stops)
-    sweep(run, starts, ends, forward)
+    forward_with_cuts(run, starts, ends, forward)
     weights = np.where((ends > starts)[:, None], forward.log_weights[:, 0], np.nan)
     if not segments.all_end:
-        sweep(run, ends, stops, forward)
+        forward_with_cuts(run, ends, stops, forward)
     return {"next": weights}
 
 
@@ -44,7 +44,7 @@ def _latest(block: SequenceBlock, own: Mapping[str, Floats], *earlier: Mapping[s
 def next_states(model: HMM, source: Source, method: str) -> da.Array:
     """(*sequences, states)."""
     strategy = choose_strategy(source, model.n_states, is_mixing(model))
-    work = Work((Recursions(model, method),), _after_last_observed, looks_ahead=False)
+    work = Work((Recursions(model, method),), _after_last_observed, needs_backward=False)
     built, name, tasks = message_graph(blocks_for(source, strategy), strategy, work), unique_name("prediction"), {}
     earlier = {crossing[-1].index: crossing[:-1] for crossing in strategy.sequences.crossings()}
     for index, block in strategy.sequences.blocks.items():

@@ -20,7 +20,7 @@ from dask.task_spec import List
 
 from bigmix.chunked.blocks import Block, Read, cell_at, cells
 from bigmix.chunked.graphs import Index, add_call, add_each, unique_name
-from bigmix.chunked.hmm.message_graph import BlockMessages, Entries, MessageGraph, Work, entry, together
+from bigmix.chunked.hmm.message_graph import BlockMessages, MessageGraph, SavedItems, Work, item_name, merged_items
 from bigmix.chunked.hmm.plan import ALL, SequenceBlock, shifted
 from bigmix.chunked.hmm.strategy import MOST_THREADS
 from bigmix.chunked.reading import Region
@@ -57,7 +57,7 @@ def _visit_blocks(
     stage: _Stage,
     reads: Sequence[Read],
     work: Work,
-    entries: Entries,
+    entries: SavedItems,
     visit: Callable[[BlockMessages, Rows | None], Any],
 ) -> list[Any]:
     """What `visit` gives for each block. It may add to `entries` for the next block of its strip."""
@@ -83,40 +83,46 @@ def _visit_blocks(
         return [each for done in pool.map(along, strips) for each in done]
 
 
-def _sweep(stage: _Stage, reads: Sequence[Read], work: Work, scratch: Scratch, *given: Entries) -> Entries:
-    entries = together(given)
+def _sweep(stage: _Stage, reads: Sequence[Read], work: Work, scratch: Scratch, *given: SavedItems) -> SavedItems:
+    entries = merged_items(given)
 
-    def visit(messages: BlockMessages, rows: Any) -> Entries:
+    def visit(messages: BlockMessages, rows: Any) -> SavedItems:
         own, index = {}, messages.block.index
         for run, forward in messages.runs(rows):
             steps = step_outputs(run, messages.segments, forward, work.saved_outputs)
-            own = {entry(k, index): scratch.save({k: v}, for_rerun=True) for k, v in steps._asdict().items() if len(v)}
-        entries.update(own := own | messages.handed_on(scratch))
+            own = {
+                item_name(k, index): scratch.save({k: v}, for_rerun=True) for k, v in steps._asdict().items() if len(v)
+            }
+        entries.update(own := own | messages.save_forward(scratch))
         return own
 
-    return together(_visit_blocks(stage, reads, work, entries, visit))
+    return merged_items(_visit_blocks(stage, reads, work, entries, visit))
 
 
-def _finish(stage: _Stage, reads: Sequence[Read], work: Work, scratch: Scratch, *given: Entries) -> tuple[Entries, Any]:
+def _finish(
+    stage: _Stage, reads: Sequence[Read], work: Work, scratch: Scratch, *given: SavedItems
+) -> tuple[SavedItems, Any]:
     """The messages for the next stage; and the totals, or the entries of the results."""
-    entries = together(given)
+    entries = merged_items(given)
 
-    def visit(messages: BlockMessages, rows: Any) -> tuple[Entries, Any]:
-        index, pointers = messages.block.index, entries.get(entry("pointers", messages.block.index))
+    def visit(messages: BlockMessages, rows: Any) -> tuple[SavedItems, Any]:
+        index, pointers = messages.block.index, entries.get(item_name("pointers", messages.block.index))
         if pointers is None:
             results = messages.finish(rows)
         else:
             results = {"label": labels(pointers.load()["pointers"], messages.segments.edges, messages.backward[0])}
-        entries.update(handed := messages.handed_back(scratch) if work.looks_ahead else messages.handed_on(scratch))
-        return handed, results if work.is_sum else {entry("results", index): scratch.save(results)}
+        entries.update(
+            handed := messages.save_backward(scratch) if work.needs_backward else messages.save_forward(scratch)
+        )
+        return handed, results if work.is_sum else {item_name("results", index): scratch.save(results)}
 
     handed, results = zip(*_visit_blocks(stage, reads, work, entries, visit), strict=True)
-    return together(handed), add_each(*results) if work.is_sum else together(results)
+    return merged_items(handed), add_each(*results) if work.is_sum else merged_items(results)
 
 
-def _results(index: Index, *given: Entries) -> dict[str, Array]:
-    entries, names = together(given), (entry("results", index), entry("log_density", index))
-    return together(entries[name].load() for name in names if name in entries)
+def _results(index: Index, *given: SavedItems) -> dict[str, Array]:
+    entries, names = merged_items(given), (item_name("results", index), item_name("log_density", index))
+    return merged_items(entries[name].load() for name in names if name in entries)
 
 
 def _stages(built: MessageGraph) -> Iterator[tuple[_Stage, list[Any]]]:
@@ -138,29 +144,32 @@ def add_sequential(built: MessageGraph) -> None:
     work, stages, sweeps, finishes = built.work, list(_stages(built)), unique_name("sweep"), unique_name("finish")
 
     def add(key: Any, function: Any, stage: _Stage, reads: list[Any], blocks: Any, kinds: Sequence[str]) -> Any:
-        given = built.givers_of(kinds, [block.index for block in blocks])
+        given = built.producers_of(kinds, [block.index for block in blocks])
         return add_call(
             built.graph, key, function, replace(stage, blocks=blocks), List(*reads), *built.constants, *given
         )
 
-    for number, (stage, reads) in enumerate(stages if work.looks_ahead or work.only_ends else ()):
+    for number, (stage, reads) in enumerate(stages if work.needs_backward or work.only_ends else ()):
         if blocks := [block for block in stage.blocks if block.ending != ALL]:
             task, indices = add((sweeps, number), _sweep, stage, reads, blocks, ["forward"]), [b.index for b in blocks]
             built.scratch.resumable[task.key] = None
-            built.gives(task, "forward", [shifted(index, 1) for index in indices])
+            built.add_producer(task, "forward", [shifted(index, 1) for index in indices])
             for kind in ("pointers", "log_density") if work.saved_outputs else ():
-                built.gives(task, kind, indices)
-    step, kind = (-1, "backward") if work.looks_ahead else (1, "forward")
+                built.add_producer(task, kind, indices)
+    step, kind = (-1, "backward") if work.needs_backward else (1, "forward")
     for number, (stage, reads) in enumerate(stages[::step]):
         if not (blocks := [block for block in stage.blocks[::step] if block.has_ends or not work.only_ends]):
             continue
-        indices, is_saved = [b.index for b in blocks], all(entry("pointers", b.index) in built.givers for b in blocks)
+        indices, is_saved = (
+            [b.index for b in blocks],
+            all(item_name("pointers", b.index) in built.producers for b in blocks),
+        )
         kinds = ["backward", "pointers", *["forward"] * (not is_saved)]
         both = add((finishes, number), _finish, stage, [] if is_saved else reads, blocks, kinds)
         handed, results = (add_call(built.graph, (f"{finishes}-{i}", number), getitem, both, i) for i in (0, 1))
         built.scratch.resumable[handed.key] = both.key
-        built.gives(handed, kind, [shifted(index, step) for index in indices])
+        built.add_producer(handed, kind, [shifted(index, step) for index in indices])
         built.results[indices[0]] = results
         for index in indices if not work.is_sum else ():
-            given = results, *built.givers_of(["log_density"], [index])
+            given = results, *built.producers_of(["log_density"], [index])
             built.results[index] = add_call(built.graph, (f"results-{finishes}", *index), _results, index, *given)

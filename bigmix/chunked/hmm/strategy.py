@@ -48,15 +48,17 @@ class Strategy:
     """Along time: what one task of a sequential sweep reads."""
     tries_boundaries: bool
     """Whether an E-step first tries to do without messages."""
-    looks_ahead: bool
-    saves_steps: bool
+    needs_backward: bool
+    saves_step_outputs: bool
     """Whether the first read leaves log-densities and back-pointers in scratch, and so is the only one."""
     message_bytes: int
     """Of one recursion in one pass, if every burn-in converges."""
 
     @property
     def n_reads(self) -> int:
-        is_one = self.saves_steps or self.tries_boundaries or (self.join == "sequential" and not self.looks_ahead)
+        is_one = (
+            self.saves_step_outputs or self.tries_boundaries or (self.join == "sequential" and not self.needs_backward)
+        )
         return 1 if is_one or self.join == "none" else 2
 
 
@@ -86,7 +88,7 @@ def _stages(source: Source, slabs: Grid, cost: int) -> Edges:
 def choose_strategy(
     source: Source, n_states: int, is_mixing: bool, outputs: Sequence[str] = (), method: str = "scaled"
 ) -> Strategy:
-    """For those results, or without any for EM."""
+    """The strategy for `outputs`, or for EM if there are none."""
     k, axes, n_features = n_states, range(len(source.shape)), len(source.places.features)
     cost = bytes_per_row(outputs, k, n_features) + (k + 1) * ("label" in outputs)
     slabs = read_grid(source, rows_per_block(source, cost), axes[::-1], axes)
@@ -94,18 +96,22 @@ def choose_strategy(
     sequences, lengths = SequencePlan(source, plan.blocks), sizes(plan.blocks[-1])
     n_sequences, n_edges = math.prod(source.shape[:-1]), len(lengths) - 1
     least = 0 if n_sequences < _FEW_SEQUENCES else max(_STEPS_PER_STATE * k, _STEPS_FOR_A_SCAN)
-    looks_ahead = not outputs or "label" in outputs or not SMOOTHED.isdisjoint(outputs)
+    needs_backward = not outputs or "label" in outputs or not SMOOTHED.isdisjoint(outputs)
     if not any(sequences.crossings()):
-        return Strategy("none", plan, sequences, (), False, looks_ahead, False, 0)
+        return Strategy("none", plan, sequences, (), False, needs_backward, False, 0)
     tries_boundaries = not outputs and is_mixing and min(lengths[:-1]) >= max(least, _STEPS_FOR_BOUNDARIES)
-    saves_steps = need_no_cache(outputs) and can_batch(k, method) and not {"label", "log_density"}.isdisjoint(outputs)
+    saves_step_outputs = (
+        need_no_cache(outputs) and can_batch(k, method) and not {"label", "log_density"}.isdisjoint(outputs)
+    )
     if not least or (is_mixing and max(lengths) >= least):
         size = n_sequences * n_edges * 4 * _message_bytes(k)  # A transfer's two factors, and a message each way.
-        return Strategy("scan", plan, sequences, (), tries_boundaries, looks_ahead, saves_steps, size)
+        return Strategy("scan", plan, sequences, (), tries_boundaries, needs_backward, saves_step_outputs, size)
     stages = _stages(source, slabs, cost)
     grid = _blocks(source, (*slabs[:-1], stages), k, cost)
     narrow = max(largest_cell((*slabs[:-1], grid[-1])) // MOST_THREADS, rows_per_block(source, 64) // 8, 1)
     sequences = SequencePlan(source, split(grid, narrow, axes[:-1]))
     size = n_sequences * (len(grid[-1]) - 2) * 2 * _message_bytes(k)
     plan = Plan(slabs, split(slabs, rows_per_block(source, cost), axes))
-    return Strategy("sequential", plan, sequences, stages, False, looks_ahead, saves_steps and looks_ahead, size)
+    return Strategy(
+        "sequential", plan, sequences, stages, False, needs_backward, saves_step_outputs and needs_backward, size
+    )

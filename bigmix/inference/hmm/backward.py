@@ -23,8 +23,8 @@ def after_forward(
     for group, tiles in run.groups(starts, stops):
         cache = run.cache(sum(len(tile.rows) for tile in tiles))
         for tile in tiles:
-            run.advance(tile, forward, cache, trim and tile is tiles[-1], out)
-        backward.meet(forward, np.arange(group.start, group.stop))
+            run.forward_tile(tile, forward, cache, trim and tile is tiles[-1], out)
+        backward.beta_to_gamma(forward, np.arange(group.start, group.stop))
         yield tiles, cache
 
 

@@ -100,7 +100,7 @@ class BatchedPass:
             filtered[:, self._n_states * LANES :] = 0.0
         return filtered, moved, np.empty(len(batches.members), np.bool_)
 
-    def carry(self, forward: ForwardMessages, out: StepOutputs) -> None:
+    def forward_segments(self, forward: ForwardMessages, out: StepOutputs) -> None:
         recursions, transitions = self._run.recursions, self._run.transitions
         messages = forward.flat.reshape(len(forward), -1, self._n_states + 3)
         for batches in self._batches():
@@ -127,7 +127,7 @@ class BatchedPass:
         sums["transition"] += counts[:k].reshape(k, -1, LANES)[:, :k].sum(axis=2)
 
 
-def carry(
+def forward_segments(
     run: ForwardPass,
     starts: Integers,
     stops: Integers,
@@ -138,10 +138,10 @@ def carry(
     """Carry messages or transfer matrices across segments, each by the faster way."""
     members = worth_batching(run, stops - starts)
     if len(members):
-        BatchedPass(run, starts, stops, members).carry(forward, out)
+        BatchedPass(run, starts, stops, members).forward_segments(forward, out)
         stops = stops.copy()
         stops[members] = starts[members]
     if len(rest := np.flatnonzero(stops > starts)):
         own = forward[rest]
-        run.carry(starts[rest], stops[rest], own, trim, out)
+        run.forward_segments(starts[rest], stops[rest], own, trim, out)
         forward[rest] = own

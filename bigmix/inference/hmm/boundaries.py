@@ -14,10 +14,10 @@ import numpy as np
 from bigmix.emissions.base import Statistics, add
 from bigmix.errors import ObservationError
 from bigmix.inference.hmm.burn_in import burn_in
-from bigmix.inference.hmm.e_step import e_step, of_ends
+from bigmix.inference.hmm.e_step import e_step, likelihood_totals
 from bigmix.inference.hmm.forward import ForwardPass, Recursions
 from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
-from bigmix.inference.hmm.pieces import sweep
+from bigmix.inference.hmm.pieces import forward_with_cuts
 from bigmix.inference.hmm.segments import Segments, observed_stops, rows_between
 from bigmix.inference.rows import Rows
 from bigmix.kernels.memory import Array, Integers
@@ -54,30 +54,30 @@ class PartialEStep:
 def _heads(
     runs: Sequence[ForwardPass], starts: Integers, limits: Integers
 ) -> tuple[Integers, Array, list[ForwardMessages]]:
-    """The stops of burn-ins that serve every model, whether there are such, and each model's messages after them."""
+    """The stops of burn-ins that serve every model, whether they converged, and each model's messages after them."""
     each = [burn_in(run, starts, limits) for run in runs]
     stops, messages = np.max([found.stops for found in each], axis=0), [found.forward for found in each]
     for run, found, forward in zip(runs, each, messages, strict=True):
-        sweep(run, found.stops, stops, forward)
+        forward_with_cuts(run, found.stops, stops, forward)
         forward.sums[...] = 0.0
-    return stops, np.all([found.separates for found in each], axis=0), messages
+    return stops, np.all([found.is_valid_cut for found in each], axis=0), messages
 
 
 def _tails(
     runs: Sequence[ForwardPass], limits: Integers, stops: Integers
 ) -> tuple[Integers, Array, list[BackwardMessages]]:
-    """As `_heads`: the starts of the burn-ins, whether there are such, and each model's messages before them."""
-    starts, separates = stops.copy(), np.zeros(len(stops), bool)
+    """As `_heads`: the starts of the burn-ins, whether they converged, and each model's messages before them."""
+    starts, is_valid_cut = stops.copy(), np.zeros(len(stops), bool)
     messages = [run.recursions.at_end(len(stops)) for run in runs]
     wanting, length = np.arange(len(stops)), _FIRST_TAIL
     while len(wanting):
         starts[wanting] = np.maximum(stops[wanting] - length, limits[wanting])
         each = [burn_in(run, starts[wanting], stops[wanting]) for run in runs]
-        separates[wanting] = np.all([found.separates for found in each], axis=0)
+        is_valid_cut[wanting] = np.all([found.is_valid_cut for found in each], axis=0)
         for backward, found in zip(messages, each, strict=True):
             backward[wanting] = found.backward
-        wanting, length = wanting[~separates[wanting] & (starts[wanting] > limits[wanting])], 2 * length
-    return starts, separates, messages
+        wanting, length = wanting[~is_valid_cut[wanting] & (starts[wanting] > limits[wanting])], 2 * length
+    return starts, is_valid_cut, messages
 
 
 def _finish(
@@ -88,10 +88,10 @@ def _finish(
     backward: BackwardMessages,
     begins: Array,
 ) -> Statistics:
-    return e_step(run, starts, stops, forward, backward, begins) | of_ends(forward, run.weights_at(starts))
+    return e_step(run, starts, stops, forward, backward, begins) | likelihood_totals(forward, run.weights_at(starts))
 
 
-def of_block(models: Sequence[Recursions], rows: Rows, segments: Segments) -> PartialEStep | None:
+def partial_e_step(models: Sequence[Recursions], rows: Rows, segments: Segments) -> PartialEStep | None:
     """None if a sequence does not forget its start soon enough."""
     runs, (starts, stops) = [ForwardPass(recursions, rows) for recursions in models], segments.bounds
     begins, ends_here = segments.flags(segments.beginning), segments.flags(segments.ending)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigmix.inference.hmm.batched import carry
+from bigmix.inference.hmm.batched import forward_segments
 from bigmix.inference.hmm.forward import ForwardPass
 from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
-from bigmix.kernels.hmm.steps import AHEAD
+from bigmix.kernels.hmm.steps import HOLDS_BETA
 from bigmix.kernels.memory import Array, Integers
 from bigmix.parameters import log_of
 
@@ -29,7 +29,7 @@ class BurnIn(NamedTuple):
     """Whether all possible starts predict the same, in every recursion."""
 
     @property
-    def separates(self) -> Array:
+    def is_valid_cut(self) -> Array:
         """One with no observation cannot tell the steps before it whether the sequence goes on."""
         transfers = self.transfers
         return self.has_converged & (transfers.n_observed[:, 0, 0] > 0) & transfers.is_possible[:, 0].any(axis=1)
@@ -44,12 +44,12 @@ class BurnIn(NamedTuple):
     @property
     def backward(self) -> BackwardMessages:
         """For the steps before it."""
-        own = self.transfers.own
-        return BackwardMessages(np.concatenate([own, np.full((*own.shape[:2], 1), AHEAD)], axis=2))
+        own = self.transfers.given_entry
+        return BackwardMessages(np.concatenate([own, np.full((*own.shape[:2], 1), HOLDS_BETA)], axis=2))
 
 
 def _from_likeliest_start(transfers: ForwardMessages) -> ForwardMessages:
-    return transfers[*np.indices(transfers.own.shape[:2], sparse=True), transfers.own.argmax(axis=2)]
+    return transfers[*np.indices(transfers.given_entry.shape[:2], sparse=True), transfers.given_entry.argmax(axis=2)]
 
 
 def _has_converged(transfers: ForwardMessages) -> Array:
@@ -68,7 +68,7 @@ def burn_in(run: ForwardPass, starts: Integers, limits: Integers) -> BurnIn:
     growing, length = np.arange(len(starts)), _FIRST_STEPS
     while len(growing):
         own, stops = transfers[growing], np.minimum(starts[growing] + length, limits[growing])
-        carry(run, found.stops[growing], stops, own)
+        forward_segments(run, found.stops[growing], stops, own)
         transfers[growing], found.stops[growing], found.has_converged[growing] = own, stops, _has_converged(own)
         is_done = found.has_converged[growing] & (own.n_observed[:, 0, 0] > 0)
         growing, length = growing[(stops < limits[growing]) & ~is_done], 2 * length

@@ -9,8 +9,8 @@ import numpy as np
 
 from bigmix.inference.hmm.forward import ForwardPass, Recursions, StepOutputs
 from bigmix.inference.hmm.messages import ForwardMessages
-from bigmix.inference.hmm.pieces import sweep
-from bigmix.inference.hmm.scores import empty_steps, mark_impossible
+from bigmix.inference.hmm.pieces import forward_with_cuts
+from bigmix.inference.hmm.scores import empty_step_outputs, mark_impossible
 from bigmix.inference.hmm.segments import Segments, rows_between
 from bigmix.inference.rows import Rows
 from bigmix.kernels.memory import Array, Integers
@@ -22,7 +22,7 @@ def defer(
     """Each segment's rows from `starts` to `stops` wait. `rest` and `steps` are of all its later ones."""
     waiting = rows_between(starts, stops)
     is_missing = ~np.isin(waiting, run.rows.observed(waiting))
-    waiting[is_missing] = waiting[is_missing][:1]  # One missing row stands for all, or land would fill the scratch.
+    waiting[is_missing] = waiting[is_missing][:1]  # One missing row stands for all, to spare the scratch.
     distinct, places = np.unique(waiting, return_inverse=True)
     return {
         "stops": stops,
@@ -43,9 +43,9 @@ def resume(
     """As `step_outputs`, from what `defer` gave."""
     (starts, stops), ends = segments.bounds, deferred["stops"]
     run = ForwardPass(recursions, Rows.from_record(deferred).take(deferred["places"]))
-    steps, own = StepOutputs(deferred["log_density"], deferred["pointers"]), empty_steps(run, outputs)
+    steps, own = StepOutputs(deferred["log_density"], deferred["pointers"]), empty_step_outputs(run, outputs)
     edges = np.append(0, np.cumsum(ends - starts))
-    sweep(run, edges[:-1], edges[1:], forward, False, own)
+    forward_with_cuts(run, edges[:-1], edges[1:], forward, False, own)
     for whole, part in zip(steps, own, strict=True):
         if len(part):
             whole[rows_between(starts, ends)] = part

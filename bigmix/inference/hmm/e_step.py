@@ -8,10 +8,10 @@ from bigmix.inference.hmm.backward import after_forward, smooth
 from bigmix.inference.hmm.batched import BatchedPass, worth_batching
 from bigmix.inference.hmm.forward import ForwardCache, ForwardPass, TimeTile
 from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
-from bigmix.inference.hmm.pieces import Cuts, sweep
+from bigmix.inference.hmm.pieces import Cuts, forward_with_cuts
 from bigmix.inference.hmm.segments import Segments
 from bigmix.inference.mixture import ZERO_LIKELIHOOD
-from bigmix.kernels.hmm.steps import IMPOSSIBLE, NOTHING, OBSERVED, to_columns
+from bigmix.kernels.hmm.steps import IMPOSSIBLE, OBSERVED, UNOBSERVED, to_columns
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.kernels.tiles import add_row_sums
 
@@ -31,7 +31,7 @@ def _one_at_a_time(
     sums: Statistics,
 ) -> None:
     k, weights, was_possible = run.model.n_states, run.weights_at(starts), forward.is_possible[:, 0]
-    counts, trim = np.zeros((run.width, run.width)), bool((backward.status == NOTHING).all())
+    counts, trim = np.zeros((run.width, run.width)), bool((backward.status == UNOBSERVED).all())
     for tiles, cache in after_forward(run, starts, stops, forward, backward, trim):
         if tiles and (backward.status[tiles[0].pieces[:, 2]] == IMPOSSIBLE).any():
             for tile in tiles:  # If it is not here, the block that holds the step will say so.
@@ -99,7 +99,7 @@ def e_step(
     backward: BackwardMessages,
     begins: Array,
 ) -> Statistics:
-    """The sums, but for `of_ends`. `begins` says which segments start their sequence."""
+    """The statistics, without the likelihood. `begins` says which segments start their sequence."""
     sums, messages = run.model.empty_totals(True), (forward.copy(), backward.copy())
     if (backward.status != IMPOSSIBLE).all() and _in_pieces(run, starts, stops, *messages, sums):
         forward[:], backward[:] = messages
@@ -111,7 +111,7 @@ def e_step(
     return sums
 
 
-def of_ends(forward: ForwardMessages, weights: Floats) -> Statistics:
+def likelihood_totals(forward: ForwardMessages, weights: Floats) -> Statistics:
     """The sums that have gathered in forward messages."""
     return {
         "log_likelihood": float((forward.log_likelihood[:, 0] * weights).sum()),
@@ -129,10 +129,10 @@ def totals(
         sums = e_step(run, starts, stops, forward, backward, segments.flags(segments.beginning))
     else:
         sums = run.model.empty_totals(False)
-        sweep(run, starts[ending], stops[ending], forward[ending], trim=True)
-    return sums | of_ends(forward[ending], run.weights_at(starts)[ending])
+        forward_with_cuts(run, starts[ending], stops[ending], forward[ending], trim=True)
+    return sums | likelihood_totals(forward[ending], run.weights_at(starts)[ending])
 
 
-def with_missing(each: list[Statistics], n_rows: int) -> list[Statistics]:
+def with_missing_count(each: list[Statistics], n_rows: int) -> list[Statistics]:
     """Only the totals of whole sequences have counted all that is observed."""
     return [sums | {"missing": n_rows - sums["observed"]} for sums in each]

@@ -149,7 +149,7 @@ class ForwardPass:
         weights = self.rows.weights
         if weights is None or not len(weights):
             return np.ones(len(starts))
-        return np.nan_to_num(weights[np.minimum(starts, len(weights) - 1)], posinf=0.0)  # Land may have no weight.
+        return np.nan_to_num(weights[np.minimum(starts, len(weights) - 1)], posinf=0.0)  # Missing data may have NaN.
 
     def cache(self, n_steps: int) -> ForwardCache:
         get, n = self.rows.workspace.get, n_steps * (self.recursions.method is not None)
@@ -165,7 +165,7 @@ class ForwardPass:
             tile.columns[kept] = tile.kept
             tile.kept = kept
 
-    def advance(
+    def forward_tile(
         self, tile: TimeTile, forward: ForwardMessages, cache: ForwardCache, trim: bool, out: StepOutputs = NO_OUTPUTS
     ) -> None:
         """Carry the messages of the tile's pieces across it; with `trim`, only to the last observed step of each."""
@@ -191,9 +191,11 @@ class ForwardPass:
             if len(out.pointers):
                 find_pointers(self.transitions, cache.scores, tile.rows, tile.kept, out.pointers)
 
-    def carry(self, starts: Integers, stops: Integers, forward: ForwardMessages, trim: bool, out: StepOutputs) -> None:
+    def forward_segments(
+        self, starts: Integers, stops: Integers, forward: ForwardMessages, trim: bool, out: StepOutputs
+    ) -> None:
         """Carry messages across segments in turn, with no cache for a backward recursion."""
         for _, tiles in self.groups(starts, stops):
             for tile in tiles:
                 tile.offset = 0
-                self.advance(tile, forward, self.cache(len(tile.rows)), trim and tile is tiles[-1], out)
+                self.forward_tile(tile, forward, self.cache(len(tile.rows)), trim and tile is tiles[-1], out)

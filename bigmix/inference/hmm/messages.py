@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from bigmix.inference.mixture import log_normalised
-from bigmix.kernels.hmm.steps import AHEAD, COMMON, IMPOSSIBLE, OBSERVED, OWN, SEEN, STATUS
+from bigmix.kernels.hmm.steps import GIVEN_ENTRY, HOLDS_BETA, IMPOSSIBLE, OBSERVED, SEEN, SHARED, STATUS
 from bigmix.kernels.memory import Array, Floats, Integers
 
 
@@ -39,16 +39,16 @@ class ForwardMessages(_Messages):
 
     @property
     def log_weights(self) -> Floats:
-        return self.values[..., :OWN]
+        return self.values[..., :GIVEN_ENTRY]
 
     @property
-    def own(self) -> Floats:
+    def given_entry(self) -> Floats:
         """The part of the log-likelihood that depends on the state of entry."""
-        return self.values[..., OWN]
+        return self.values[..., GIVEN_ENTRY]
 
     @property
-    def common(self) -> Floats:
-        return self.values[..., COMMON]
+    def shared(self) -> Floats:
+        return self.values[..., SHARED]
 
     @property
     def n_observed(self) -> Floats:
@@ -56,16 +56,16 @@ class ForwardMessages(_Messages):
 
     @property
     def sums(self) -> Floats:
-        """`own`, `common` and `n_observed`."""
-        return self.values[..., OWN:]
+        """`given_entry`, `shared` and `n_observed`."""
+        return self.values[..., GIVEN_ENTRY:]
 
     @property
     def log_likelihood(self) -> Floats:
-        return self.own + self.common
+        return self.given_entry + self.shared
 
     @property
     def is_possible(self) -> Array:
-        return self.own > -np.inf
+        return self.given_entry > -np.inf
 
     def followed_by(self, later: Self) -> Self:
         """After more steps, whose own message `later` began from these weights with no sums."""
@@ -76,7 +76,7 @@ class ForwardMessages(_Messages):
 
 
 class BackwardMessages(_Messages):
-    """Gamma, the posterior of the next step. Viterbi's is certain of one state."""
+    """Gamma, the posterior of the next step; or beta, if the status says so. Viterbi's is certain of one state."""
 
     @property
     def log_posterior(self) -> Floats:
@@ -86,9 +86,9 @@ class BackwardMessages(_Messages):
     def status(self) -> Floats:
         return self.values[..., STATUS]
 
-    def meet(self, forward: ForwardMessages, which: Integers) -> None:
+    def beta_to_gamma(self, forward: ForwardMessages, which: Integers) -> None:
         """After the forward recursion of some segments, make these ready for the backward one."""
-        if len(ahead := which[self.status[which, 0] == AHEAD]):
+        if len(ahead := which[self.status[which, 0] == HOLDS_BETA]):
             self.log_posterior[ahead] = log_normalised(forward.log_weights[ahead] + self.log_posterior[ahead], axis=-1)
             self.status[ahead] = np.where(np.isnan(self.log_posterior[ahead, :, 0]), IMPOSSIBLE, OBSERVED)
-        self.status[which[forward.own[which, 0] == -np.inf]] = IMPOSSIBLE
+        self.status[which[forward.given_entry[which, 0] == -np.inf]] = IMPOSSIBLE

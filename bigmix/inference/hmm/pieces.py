@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from bigmix.inference.hmm.batched import carry, most_steps
+from bigmix.inference.hmm.batched import forward_segments, most_steps
 from bigmix.inference.hmm.burn_in import BurnIn, burn_in
 from bigmix.inference.hmm.forward import NO_OUTPUTS, ForwardPass, StepOutputs, is_mixing
 from bigmix.inference.hmm.messages import ForwardMessages
@@ -34,7 +34,7 @@ class Cuts:
         ranks = np.arange(1, len(segments) + 1) - np.repeat(np.cumsum(counts) - counts, counts)
         cuts = starts[segments] + ranks * (stops - starts)[segments] // (counts[segments] + 1)
         found = burn_in(run, cuts, cuts + length // 4)
-        holds = found.separates
+        holds = found.is_valid_cut
         return cls(segments[holds], cuts[holds], BurnIn._make(each[holds] for each in found))
 
     def before(self, of_segments: Array, of_cuts: Array) -> Array:
@@ -61,7 +61,7 @@ class Cuts:
         return whole
 
 
-def sweep(
+def forward_with_cuts(
     run: ForwardPass,
     starts: Integers,
     stops: Integers,
@@ -72,8 +72,8 @@ def sweep(
     """Carry forward messages across segments of any length. With `trim`, only their sums are sure to be right."""
     cuts = Cuts.find(run, starts, stops)
     if cuts is None:
-        carry(run, starts, stops, forward, trim, out)
+        forward_segments(run, starts, stops, forward, trim, out)
         return
     pieces, inner = cuts.entering(forward), cuts.burn_ins.stops
-    carry(run, cuts.before(starts, inner), cuts.after(stops, inner), pieces, trim, out)
+    forward_segments(run, cuts.before(starts, inner), cuts.after(stops, inner), pieces, trim, out)
     forward[:] = cuts.leaving(pieces)

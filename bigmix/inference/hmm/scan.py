@@ -7,7 +7,7 @@ import numpy as np
 from bigmix.inference.hmm.forward import Recursions
 from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
 from bigmix.inference.mixture import log_normalised
-from bigmix.kernels.hmm.steps import NOTHING, OBSERVED
+from bigmix.kernels.hmm.steps import OBSERVED, UNOBSERVED
 from bigmix.kernels.memory import Floats
 from bigmix.models.hmm import HMM
 from bigmix.parameters import log_of
@@ -26,7 +26,7 @@ def _each(recursions: Recursions) -> list[tuple[Any, bool]]:
 
 def _entries(forward: ForwardMessages, transfer: ForwardMessages, is_viterbi: bool) -> tuple[Floats, Floats]:
     """The log-weight of each state of entry given the segment too, and the total taken out of them."""
-    joint = forward.log_weights + transfer.own
+    joint = forward.log_weights + transfer.given_entry
     peak = joint.max(axis=1)
     joint = joint - np.where(peak > -np.inf, peak, 0.0)[:, None]
     if is_viterbi:
@@ -44,7 +44,7 @@ def step_forward(recursions: Recursions, entering: ForwardMessages, transfers: F
         entries, gained = _entries(entering[index], transfer, is_viterbi)
         paths = entries[:, :, None] + transfer.log_weights
         leaving.log_weights[...] = paths.max(axis=1) if is_viterbi else _log_sum(paths, axis=1)
-        leaving.sums[...] += np.column_stack([gained, transfer.common[:, 0], transfer.n_observed[:, 0]])
+        leaving.sums[...] += np.column_stack([gained, transfer.shared[:, 0], transfer.n_observed[:, 0]])
     return result
 
 
@@ -63,7 +63,7 @@ def step_back(
             senders = np.nan_to_num(log_normalised(paths, axis=1), nan=-np.inf, neginf=-np.inf)
             via = _log_sum(senders + later.log_posterior[:, None], axis=2)
         posterior = np.where((later.status == OBSERVED)[:, None], via, entries)
-        earlier.status[(later.status == NOTHING) & (transfer.n_observed[:, 0] > 0)] = OBSERVED
+        earlier.status[(later.status == UNOBSERVED) & (transfer.n_observed[:, 0] > 0)] = OBSERVED
         if is_viterbi:
             posterior = log_of(np.eye(posterior.shape[1]))[posterior.argmax(axis=1)]
             # Of two equally good paths, neighbouring segments must take the same.

@@ -9,7 +9,7 @@ from bigmix.inference.hmm.backward import after_forward, smooth
 from bigmix.inference.hmm.batched import can_batch
 from bigmix.inference.hmm.forward import NO_OUTPUTS, ForwardCache, ForwardPass, Recursions, StepOutputs, TimeTile
 from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
-from bigmix.inference.hmm.pieces import sweep
+from bigmix.inference.hmm.pieces import forward_with_cuts
 from bigmix.inference.hmm.segments import Segments, rows_between
 from bigmix.inference.imputation import imputed
 from bigmix.inference.outputs import FILTER_STATE, IMPUTED, OUTPUTS
@@ -34,7 +34,7 @@ def need_no_cache(outputs: Sequence[str]) -> bool:
     return SMOOTHED.isdisjoint(outputs) and "filtered" not in outputs
 
 
-def empty_steps(run: ForwardPass, outputs: Sequence[str]) -> StepOutputs:
+def empty_step_outputs(run: ForwardPass, outputs: Sequence[str]) -> StepOutputs:
     n_rows, k = run.rows.n_rows, run.model.n_states
     return StepOutputs(
         np.full(n_rows, np.nan) if "log_density" in outputs else NO_OUTPUTS.log_density,
@@ -51,8 +51,8 @@ def mark_impossible(log_density: Floats, segments: Segments, forward: ForwardMes
 
 
 def step_outputs(run: ForwardPass, segments: Segments, forward: ForwardMessages, outputs: Sequence[str]) -> StepOutputs:
-    steps = empty_steps(run, outputs)
-    sweep(run, *segments.bounds, forward, False, steps)
+    steps = empty_step_outputs(run, outputs)
+    forward_with_cuts(run, *segments.bounds, forward, False, steps)
     mark_impossible(steps.log_density, segments, forward)
     return steps
 
@@ -74,11 +74,11 @@ def _of_sequences(ended: ForwardMessages, outputs: Sequence[str]) -> dict[str, A
     return {name: found[name].copy() for name in outputs if name in found}
 
 
-def from_steps(
+def from_step_outputs(
     steps: StepOutputs, segments: Segments, forward: ForwardMessages, backward: BackwardMessages, outputs: Sequence[str]
 ) -> dict[str, Array]:
     """`forward` has crossed the block."""
-    backward.meet(forward, np.arange(len(segments)))
+    backward.beta_to_gamma(forward, np.arange(len(segments)))
     results = {"log_density": steps.log_density} if "log_density" in outputs else {}
     if "label" in outputs:
         results["label"] = labels(steps.pointers, segments.edges, backward)
@@ -118,7 +118,7 @@ def scores(
         shares = scores(run, segments, forward, backward, ["responsibility"])["responsibility"]
         return {IMPUTED: imputed(run.model.emission, run.rows, shares)}
     if need_no_cache(outputs) and can_batch(run.model.n_states, run.recursions.method):
-        return from_steps(step_outputs(run, segments, forward, outputs), segments, forward, backward, outputs)
+        return from_step_outputs(step_outputs(run, segments, forward, outputs), segments, forward, backward, outputs)
     n_rows, k, count = run.rows.n_rows, run.model.n_states, len(run.recursions)
     results = {name: OUTPUTS[name].all_missing(n_rows, k) for name in outputs if OUTPUTS[name].per != "sequence"}
     seen, trim = forward.n_observed[:, 0] > 0, segments.all_end and {"filtered", FILTER_STATE}.isdisjoint(outputs)

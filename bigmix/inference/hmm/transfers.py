@@ -11,7 +11,7 @@ import numpy as np
 from bigmix.inference.hmm.burn_in import burn_in
 from bigmix.inference.hmm.forward import NO_OUTPUTS, ForwardPass, StepOutputs
 from bigmix.inference.hmm.messages import ForwardMessages
-from bigmix.inference.hmm.pieces import sweep
+from bigmix.inference.hmm.pieces import forward_with_cuts
 from bigmix.inference.hmm.segments import observed_stops
 from bigmix.kernels.memory import Floats, Integers
 
@@ -29,7 +29,7 @@ class Transfers(NamedTuple):
     @property
     def matrices(self) -> ForwardMessages:
         matrices = ForwardMessages(self.leaving[:, :, None].repeat(self.entering.shape[2], axis=2))
-        matrices.own[...] = self.entering
+        matrices.given_entry[...] = self.entering
         matrices.values[self.which >= 0] = self.whole[self.which[self.which >= 0]]
         return matrices
 
@@ -43,17 +43,17 @@ class Reduced(NamedTuple):
 
 def reduce_segments(run: ForwardPass, starts: Integers, stops: Integers, out: StepOutputs = NO_OUTPUTS) -> Reduced:
     """This costs K recursions only during the burn-ins. `out` is filled for the steps after them."""
-    # Land never burns in, and one cell of it is like another.
+    # A segment with no observation never burns in, and all such of one length are alike.
     is_empty = observed_stops(run.rows, starts, stops) == starts
     kinds = np.where(is_empty, starts - stops - 1, np.arange(len(starts)))
     _, distinct, kind = np.unique(kinds, return_index=True, return_inverse=True)
     found = burn_in(run, starts[distinct], stops[distinct])
     ends, rest = starts + (found.stops - starts[distinct])[kind], found.forward[kind]
-    sweep(run, ends, stops, rest, False, out)
+    forward_with_cuts(run, ends, stops, rest, False, out)
     # From here on the likelihood is the same from every start that is still possible.
     leaving = rest.copy()
-    leaving.common[...] = found.transfers.common[kind, :, 0] + np.where(rest.is_possible, rest.log_likelihood, 0.0)
+    leaving.shared[...] = found.transfers.shared[kind, :, 0] + np.where(rest.is_possible, rest.log_likelihood, 0.0)
     leaving.n_observed[...] += found.transfers.n_observed[kind, :, 0]
-    entering = found.transfers.own[kind] + np.where(rest.is_possible, 0.0, -np.inf)[:, :, None]
+    entering = found.transfers.given_entry[kind] + np.where(rest.is_possible, 0.0, -np.inf)[:, :, None]
     which = np.where(found.has_converged, -1, np.cumsum(~found.has_converged) - 1)[kind]
     return Reduced(Transfers(entering, leaving.values, found.transfers.values[~found.has_converged], which), ends, rest)

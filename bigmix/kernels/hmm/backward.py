@@ -10,7 +10,7 @@ import numpy as np
 from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.elementary import exp, log
 from bigmix.kernels.hmm.forward import filtered_weights
-from bigmix.kernels.hmm.steps import NOTHING, OBSERVED, STATUS, fill_rows, live_stop, read_message
+from bigmix.kernels.hmm.steps import OBSERVED, STATUS, UNOBSERVED, fill_rows, live_stop, read_message
 from bigmix.kernels.hmm.transitions import PackedTransitions, best_arrivals, multiply, multiply_short
 from bigmix.kernels.memory import Array, Floats, Integers, at, scratch
 from bigmix.kernels.simd import (
@@ -157,7 +157,7 @@ def backward_recursion(
         _drop(first, second, t + 1, stop)
         if t < start:
             continue
-        if messages[row, STATUS] == NOTHING:
+        if messages[row, STATUS] == UNOBSERVED:
             share = weights[row] / filtered_weights(first, second, is_log[t], t, state, _NEXT)
             for k in range(width):
                 posterior[t, k] = state[_NEXT, k] = state[_NEXT, k] * share

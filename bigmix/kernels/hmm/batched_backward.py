@@ -6,7 +6,7 @@ from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.elementary import exp, log
 from bigmix.kernels.hmm.batched_forward import four_products, normalise_logs
 from bigmix.kernels.hmm.batches import Batches
-from bigmix.kernels.hmm.steps import NOTHING, OBSERVED, STATUS
+from bigmix.kernels.hmm.steps import OBSERVED, STATUS, UNOBSERVED
 from bigmix.kernels.hmm.transitions import PackedTransitions
 from bigmix.kernels.memory import Array, Floats, at, scratch
 from bigmix.kernels.products import Four, fma_four
@@ -112,7 +112,7 @@ def _log_step(
 def _last_live_step(status: float, seen: Floats, lane: int, start: int, length: int) -> int:
     """-1 if there is none."""
     t = start + length - 1
-    while status == NOTHING and t >= start and not at(seen, 0, t * LANES + lane):
+    while status == UNOBSERVED and t >= start and not at(seen, 0, t * LANES + lane):
         t -= 1
     return t if t >= start else -1
 
@@ -144,9 +144,9 @@ def batched_backward(
             last = _last_live_step(messages[row, STATUS], seen, lane, start, int(lengths[b, lane]))
             lanes[_LAST, lane], lanes[_WEIGHT, lane] = last, weights[row]
             status = messages[row, STATUS]
-            lanes[_MOVES_ON, lane] = status != NOTHING
+            lanes[_MOVES_ON, lane] = status != UNOBSERVED
             for k in range(n_states):
-                given = 0.0 if status == NOTHING else messages[row, k]
+                given = 0.0 if status == UNOBSERVED else messages[row, k]
                 if status != OBSERVED:  # It lacks the prediction, which with nothing more to see is all there is.
                     weight = at(moved, max(last, start), k * LANES + lane)
                     given += weight if is_log[b] else np.log(weight)

@@ -48,12 +48,12 @@ def _scaled_forward(
     gained, peaks, count, product, inverse = fill(0.0), fill(0.0), fill(0.0), fill(1.0), fill(1.0)
     for t in range(start, stop):
         is_seen = load(seen, 0, t * LANES) > 0.0
-        peak, mass, least = peak_of(log_densities, t * LANES, is_seen), fill(0.0), fill(np.inf)
+        peak, normaliser, least = peak_of(log_densities, t * LANES, is_seen), fill(0.0), fill(np.inf)
         for k in range(n_states):
             predicted = load(moved, t - 1, k * LANES) if t > start else exp(load(state, 0, k * LANES))
             weight = exp(where(is_seen, load(log_densities, k, t * LANES) - peak, 0.0)) * (predicted * inverse)
             store(filtered, t, k * LANES, weight)
-            mass += weight
+            normaliser += weight
         for j in range(0, n_states, 4):
             a, b, c, d = four_products(filtered, t, n_states, matrix, j)
             store(moved, t, j * LANES, a)
@@ -61,13 +61,13 @@ def _scaled_forward(
             store(moved, t, (j + 2) * LANES, c)
             store(moved, t, (j + 3) * LANES, d)
             least = minimum(least, minimum(minimum(a, b), minimum(c, d)))
-        if lane_bits(least > SAFE_WEIGHT * mass) & lane_bits(mass > SAFE_WEIGHT) != EVERY_LANE:
+        if lane_bits(least > SAFE_WEIGHT * normaliser) & lane_bits(normaliser > SAFE_WEIGHT) != EVERY_LANE:
             return False
-        inverse, peaks, count = 1.0 / mass, peaks + peak, count + load(seen, 0, t * LANES)
+        inverse, peaks, count = 1.0 / normaliser, peaks + peak, count + load(seen, 0, t * LANES)
         if step_densities.size:
-            store(step_densities, 0, (t - start) * LANES, log(mass) + peak)
+            store(step_densities, 0, (t - start) * LANES, log(normaliser) + peak)
         # One log serves as many steps as their product can hold.
-        product *= where(is_seen, mass, 1.0)
+        product *= where(is_seen, normaliser, 1.0)
         if lane_bits(product < SAFE_WEIGHT**2):
             gained, product = gained + log(product), fill(1.0)
     store(sums, GAINED, 0, gained + log(product))
@@ -90,7 +90,7 @@ def _log_forward(
     sums: Floats,
     step_densities: Floats,
 ) -> None:
-    """Each step is only shifted by its peak; the mass that is left is taken out at the end."""
+    """Each step is only shifted by its peak; the normaliser that is left is taken out at the end."""
     n_states, logs, senders = transitions.n_states, transitions.logs, transitions.senders
     gained, peaks, count, before = fill(0.0), fill(0.0), fill(0.0), fill(1.0)
     for t in range(start, stop):
@@ -112,15 +112,15 @@ def _log_forward(
             store(step_densities, 0, (t - start) * LANES, (log(left / before) + shift) + peak)
             before = where(left > 0.0, left, 1.0)
         for j in range(n_states):
-            best, mass = fill(-np.inf), fill(0.0)
+            best, normaliser = fill(-np.inf), fill(0.0)
             for i in range(senders[j, 0], senders[j, 1]):
                 best = maximum(load(filtered, t, i * LANES) + at(logs, i, j), best)
             if senders[j, 1] - senders[j, 0] > 1:
                 level = where(best > -np.inf, best, 0.0)
                 for i in range(senders[j, 0], senders[j, 1]):
                     if at(logs, i, j) > -np.inf:
-                        mass += exp((load(filtered, t, i * LANES) + at(logs, i, j)) - level)
-                best += log(mass)
+                        normaliser += exp((load(filtered, t, i * LANES) + at(logs, i, j)) - level)
+                best += log(normaliser)
             store(moved, t, j * LANES, best)
     store(sums, GAINED, 0, gained)
     store(sums, PEAKS, 0, peaks)
@@ -130,13 +130,13 @@ def _log_forward(
 @step
 def normalise_logs(state: Floats, n_states: int) -> Lanes:
     """Make each lane's log-weights sum to one, unless all are -inf. Gives what was taken out."""
-    peak, mass = fill(-np.inf), fill(0.0)
+    peak, normaliser = fill(-np.inf), fill(0.0)
     for k in range(n_states):
         peak = maximum(load(state, 0, k * LANES), peak)
     peak = where(peak > -np.inf, peak, 0.0)
     for k in range(n_states):
-        mass += exp(load(state, 0, k * LANES) - peak)
-    rest = where(mass > 0.0, log(mass), 0.0)
+        normaliser += exp(load(state, 0, k * LANES) - peak)
+    rest = where(normaliser > 0.0, log(normaliser), 0.0)
     for k in range(n_states):
         store(state, 0, k * LANES, (load(state, 0, k * LANES) - peak) - rest)
     return peak + rest

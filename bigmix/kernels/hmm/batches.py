@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
-from bigmix.kernels.hmm.steps import COMMON, OWN, SEEN
+from bigmix.kernels.hmm.steps import GIVEN_ENTRY, SEEN, SHARED
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.kernels.simd import LANES, Lanes, fill, load, maximum, store, where
 
@@ -76,7 +76,7 @@ def peak_of(log_densities: Floats, column: int, is_seen: Lanes) -> Lanes:
 def read_lanes(messages: Floats, members: Integers, b: int, copy: int, state: Floats) -> None:
     for lane in range(LANES):
         row = np.uint64(members[b, lane])
-        for k in range(np.uint64(messages.shape[2] + OWN)):
+        for k in range(np.uint64(messages.shape[2] + GIVEN_ENTRY)):
             state[0, k * np.uint64(LANES) + np.uint64(lane)] = messages[row, np.uint64(copy), k]
 
 
@@ -84,9 +84,9 @@ def read_lanes(messages: Floats, members: Integers, b: int, copy: int, state: Fl
 def write_lanes(state: Floats, sums: Floats, batches: Batches, b: int, copy: int, messages: Floats) -> None:
     for lane in range(LANES):
         if batches.lengths[b, lane]:
-            row, n_states = np.uint64(batches.members[b, lane]), np.uint64(messages.shape[2] + OWN)
+            row, n_states = np.uint64(batches.members[b, lane]), np.uint64(messages.shape[2] + GIVEN_ENTRY)
             for k in range(n_states):
                 messages[row, np.uint64(copy), k] = state[0, k * np.uint64(LANES) + np.uint64(lane)]
-            messages[row, copy, OWN] += sums[GAINED, lane] if sums[OBSERVED_STEPS, lane] else 0.0
-            messages[row, copy, COMMON] += sums[PEAKS, lane]
+            messages[row, copy, GIVEN_ENTRY] += sums[GAINED, lane] if sums[OBSERVED_STEPS, lane] else 0.0
+            messages[row, copy, SHARED] += sums[PEAKS, lane]
             messages[row, copy, SEEN] += sums[OBSERVED_STEPS, lane]

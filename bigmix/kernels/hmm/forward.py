@@ -1,6 +1,6 @@
 """The forward recursion.
 
-A scaled step multiplies plain weights. It stands only if every weight that it predicts is so large
+A scaled step multiplies plain weights. It is kept only if every weight that it predicts is so large
 that whatever underflowed is lost in its rounding; otherwise it is redone as a log step. A log step
 holds each weight as exp(scale) * mantissa. Scales follow the best path and mantissas gather the
 others, so no step waits for the exp or log of the one before.
@@ -13,17 +13,17 @@ import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.elementary import exp, log
-from bigmix.kernels.hmm.steps import OWN, add_observed, after_last_observed, fill_rows, read_message
+from bigmix.kernels.hmm.steps import GIVEN_ENTRY, add_observed, after_last_observed, fill_rows, read_message
 from bigmix.kernels.hmm.transitions import LARGEST_MANTISSA, PackedTransitions, best_arrivals, multiply, multiply_short
 from bigmix.kernels.memory import Array, Floats, Integers, at, scratch
 from bigmix.kernels.simd import LANES, fill, fma, lane_bits, largest, load, maximum, store, total, where
 
-# Weights above this keep a step's mass above it too, so underflow at 1e-308 costs them under 1e-108.
+# Weights above this keep a step's normaliser above it too, so underflow at 1e-308 costs them under 1e-108.
 SAFE_WEIGHT = 1e-100
 _SAFE_SCALE = -200.0
 EVERY_LANE = 2**LANES - 1
 _WEIGHTS, _SCALES, _MANTISSAS = 0, 1, 2
-_MASSES, _SHIFTS = 0, 1
+_NORMALISERS, _SHIFTS = 0, 1
 
 
 @step
@@ -38,9 +38,9 @@ def _scaled_steps(
     second: Floats,
     sums: Floats,
 ) -> int:
-    """Gives the first step that does not stand; `state` then holds that step's predicted weights.
+    """Gives the first step that is not safe; `state` then holds that step's predicted weights.
 
-    One vector's step waits on its own latency, which hides the exponential. With more, `first` has it ready.
+    If the states fit one vector, exp is computed here, at no cost; otherwise `first` holds it already.
     """
     width = matrix.shape[1]
     if width == LANES:
@@ -48,30 +48,30 @@ def _scaled_steps(
         while t < stop:
             filtered = weights * exp(load(log_likelihoods, columns[np.uint64(t)], 0))
             store(first, t, 0, filtered)
-            mass, moved = total(filtered), multiply_short(first, t, matrix)
-            if lane_bits(moved > SAFE_WEIGHT * mass) != EVERY_LANE:
+            normaliser, predicted = total(filtered), multiply_short(first, t, matrix)
+            if lane_bits(predicted > SAFE_WEIGHT * normaliser) != EVERY_LANE:
                 break
-            store(second, t, 0, moved)
-            sums[_MASSES, np.uint64(t)] = mass
-            weights, t = moved * (1.0 / mass), t + 1
+            store(second, t, 0, predicted)
+            sums[_NORMALISERS, np.uint64(t)] = normaliser
+            weights, t = predicted * (1.0 / normaliser), t + 1
         store(state, _WEIGHTS, 0, weights)
         return t
     for t in range(start, stop):
-        masses = fill(0.0)
+        normalisers = fill(0.0)
         for j in range(0, width, LANES):
             filtered = load(state, _WEIGHTS, j) * load(first, t, j)
             store(first, t, j, filtered)
-            masses += filtered
-        mass, safe = total(masses), EVERY_LANE
+            normalisers += filtered
+        normaliser, safe = total(normalisers), EVERY_LANE
         multiply(first, t, matrix, second, t)
         for j in range(0, width, LANES):
-            safe &= lane_bits(load(second, t, j) > SAFE_WEIGHT * mass)
+            safe &= lane_bits(load(second, t, j) > SAFE_WEIGHT * normaliser)
         if safe != EVERY_LANE:
             return t
-        inverse = 1.0 / mass
+        inverse = 1.0 / normaliser
         for j in range(0, width, LANES):
             store(state, _WEIGHTS, j, load(second, t, j) * inverse)
-        sums[_MASSES, np.uint64(t)] = mass
+        sums[_NORMALISERS, np.uint64(t)] = normaliser
     return stop
 
 
@@ -87,9 +87,9 @@ def _log_step(
     first: Floats,
     second: Floats,
 ) -> tuple[float, float]:
-    """Gives the step's shift, which is -inf at zero likelihood, and the mass left after it."""
+    """Gives the step's shift, which is -inf at zero likelihood, and the normaliser left after it."""
     width = logs.shape[1]
-    peak, masses = fill(-np.inf), fill(0.0)
+    peak, normalisers = fill(-np.inf), fill(0.0)
     for j in range(0, width, LANES):
         peak = maximum(load(state, _SCALES, j) + load(log_likelihoods, column, j), peak)
     shift = largest(peak)
@@ -97,7 +97,7 @@ def _log_step(
         scales = (load(state, _SCALES, j) + load(log_likelihoods, column, j)) - shift
         store(first, t, j, scales)
         store(second, t, j, load(state, _MANTISSAS, j))
-        masses = fma(exp(scales), load(state, _MANTISSAS, j), masses)
+        normalisers = fma(exp(scales), load(state, _MANTISSAS, j), normalisers)
     for j in range(0, width, LANES):
         best, mantissas = best_arrivals(first, t, logs, bands, j), fill(0.0)
         level, band = where(best > -np.inf, best, 0.0), np.uint64(j) // np.uint64(LANES)
@@ -109,7 +109,7 @@ def _log_step(
             best, mantissas = best + log(mantissas), fill(1.0)
         store(state, _SCALES, j, best)
         store(state, _MANTISSAS, j, mantissas)
-    return shift, total(masses)
+    return shift, total(normalisers)
 
 
 @step
@@ -150,7 +150,7 @@ def forward_recursion(
         add_observed(columns, missing, peaks, start, stop, messages[row])
         read_message(messages, row, n_states, state, _SCALES)
         fill_rows(state, _MANTISSAS, _MANTISSAS + 1, 1.0)
-        t, carried, is_ready, is_possible = start, 1.0, False, messages[row, OWN] > -np.inf
+        t, carried, is_ready, is_possible = start, 1.0, False, messages[row, GIVEN_ENTRY] > -np.inf
         while t < stop and is_possible:
             if is_scaled and _can_scale(state, n_states):
                 for j in range(0, width, LANES):
@@ -169,13 +169,13 @@ def forward_recursion(
                 t, carried = end, 1.0
                 if t == stop:
                     break
-            shift, mass = _log_step(logs, bands, cutoff, log_likelihoods, columns[t], t, state, first, second)
+            shift, normaliser = _log_step(logs, bands, cutoff, log_likelihoods, columns[t], t, state, first, second)
             is_possible = shift > -np.inf
             if is_possible:
-                is_log[t], sums[_SHIFTS, t], sums[_MASSES, t] = True, shift, mass / carried
-                t, carried = t + 1, mass
+                is_log[t], sums[_SHIFTS, t], sums[_NORMALISERS, t] = True, shift, normaliser / carried
+                t, carried = t + 1, normaliser
         for done in range(start, t, LANES):
-            store(sums, _SHIFTS, done, load(sums, _SHIFTS, done) + log(load(sums, _MASSES, done)))
+            store(sums, _SHIFTS, done, load(sums, _SHIFTS, done) + log(load(sums, _NORMALISERS, done)))
         own = 0.0
         for done in range(np.uint64(start), np.uint64(t)):
             own += sums[_SHIFTS, done]
@@ -184,7 +184,7 @@ def forward_recursion(
             store(state, _SCALES, j, load(state, _SCALES, j) + log(load(state, _MANTISSAS, j) / carried))
         for k in range(n_states):
             messages[row, k] = state[_SCALES, k] if is_possible else -np.inf
-        messages[row, OWN] += own if is_possible else -np.inf
+        messages[row, GIVEN_ENTRY] += own if is_possible else -np.inf
         fill_rows(first, t, stop, np.nan)
         for after in range(t, stop):
             log_density[after], is_log[after] = -np.inf, False
@@ -193,18 +193,18 @@ def forward_recursion(
 @step
 def filtered_weights(first: Floats, second: Floats, is_log: bool, t: int, out: Floats, row: int) -> float:
     """Step t's filtered weights, and their sum."""
-    masses = fill(0.0)
+    normalisers = fill(0.0)
     for j in range(0, first.shape[1], LANES):
         weights = exp(load(first, t, j)) * load(second, t, j) if is_log else load(first, t, j)
         store(out, row, j, weights)
-        masses += weights
-    return total(masses)
+        normalisers += weights
+    return total(normalisers)
 
 
 @kernel
 def copy_filtered(first: Floats, second: Floats, is_log: Array, out: Floats) -> None:
     weights = scratch(1, first.shape[1])
     for t in range(len(out)):
-        mass = filtered_weights(first, second, is_log[t], t, weights, 0)
+        normaliser = filtered_weights(first, second, is_log[t], t, weights, 0)
         for k in range(out.shape[1]):
-            out[t, k] = weights[0, k] / mass
+            out[t, k] = weights[0, k] / normaliser

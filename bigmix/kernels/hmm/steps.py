@@ -13,15 +13,15 @@ from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.kernels.simd import LANES, WIDE, fill, fill_wide, load, load_wide, maximum, store, total, where
 
-OWN, COMMON, SEEN = -3, -2, -1
-"""The log-likelihood so far is OWN + COMMON. COMMON is the part that is the same from any start, and
+GIVEN_ENTRY, SHARED, SEEN = -3, -2, -1
+"""The log-likelihood so far is GIVEN_ENTRY + SHARED. SHARED is the part that is the same from any start, and
 is kept apart so that a wild outlier does not round away the difference between two starts."""
 
 STATUS = -1
-NOTHING, OBSERVED, IMPOSSIBLE = 0.0, 1.0, -1.0
+UNOBSERVED, OBSERVED, IMPOSSIBLE = 0.0, 1.0, -1.0
 """Whether any later step is observed, unless the whole sequence has zero likelihood."""
-AHEAD = 2.0
-"""The row holds the log-likelihood of the later steps, which the forward recursion turns into a posterior."""
+HOLDS_BETA = 2.0
+"""The row holds log beta, the log-likelihood of the later steps, which the forward recursion turns into a posterior."""
 
 
 @kernel
@@ -61,9 +61,9 @@ def copy_normalised(steps: Floats, out: Floats) -> None:
         sums = fill(0.0)
         for j in range(0, steps.shape[1], LANES):
             sums += load(steps, t, j)
-        mass = total(sums)
+        normaliser = total(sums)
         for k in range(out.shape[1]):
-            out[t, k] = steps[t, k] / mass
+            out[t, k] = steps[t, k] / normaliser
 
 
 @step
@@ -90,7 +90,7 @@ def after_last_observed(columns: Integers, missing: int, start: int, stop: int) 
 @step
 def live_stop(status: float, columns: Integers, missing: int, start: int, stop: int) -> int:
     """The end of the steps of a piece that have a posterior."""
-    if status == NOTHING:
+    if status == UNOBSERVED:
         return after_last_observed(columns, missing, start, stop)
     return stop if status == OBSERVED else start
 
@@ -101,5 +101,5 @@ def add_observed(columns: Integers, missing: int, peaks: Floats, start: int, sto
     for t in range(np.uint64(start), np.uint64(stop)):
         common += peaks[0, np.uint64(columns[t])]
         seen += columns[t] != missing
-    message[COMMON] += common
+    message[SHARED] += common
     message[SEEN] += seen

@@ -8,9 +8,9 @@ import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.hmm.steps import (
+    GIVEN_ENTRY,
     IMPOSSIBLE,
     OBSERVED,
-    OWN,
     STATUS,
     add_observed,
     after_last_observed,
@@ -84,7 +84,7 @@ def viterbi_recursion(
         is_possible = own > -np.inf
         for k in range(n_states):
             messages[row, k] = state[0, k] if is_possible else -np.inf
-        messages[row, OWN] += own if is_possible else -np.inf
+        messages[row, GIVEN_ENTRY] += own if is_possible else -np.inf
 
 
 @step
