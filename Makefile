@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-other-width lint benchmark
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -19,6 +19,11 @@ demo: $(VENV)/installed
 
 test: $(VENV)/installed
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The kernels once more, at the vector width that this processor does not use.
+test-other-width: $(VENV)/installed
+	BIGMIX_LANES=$$($(BIN)/python -c 'from bigmix.kernels.compiler import LANES; print(12 - LANES)') \
+		$(BIN)/pytest --numprocesses 2 --dist loadfile tests/kernels tests/emissions tests/inference tests/chunked/test_shortcuts.py
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

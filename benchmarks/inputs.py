@@ -1,10 +1,11 @@
-"""The cost of gaps, and sorting a table that is larger than the memory it may use."""
+"""The cost of gaps and of many features, and sorting a table that is larger than the memory it may use."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import xarray as xr
@@ -42,6 +43,26 @@ def _ingest_row(folder: Path) -> list[str]:
     return [f"{N_ROWS:,}", f"{seconds:.0f} s", f"{peak:.0f} MiB"]
 
 
+def _growth_rows() -> Iterator[list[str]]:
+    rng = np.random.default_rng(0)
+
+    def scoring(n_columns: int) -> Callable[[], object]:
+        table = pd.DataFrame(rng.normal(size=(20, n_columns))).add_prefix("c")
+        model = bm.fit_mixture(table, 1, covariance_type="diag").model
+        return lambda: bm.score(model, table).compute()
+
+    def fitting(n_categories: int) -> Callable[[], object]:
+        x = rng.integers(0, n_categories, 200_000)
+        return lambda: bm.fit_mixture(x, 3, family="categorical")
+
+    works = {"score 20 rows of 800 columns": (scoring, 800), "fit 200,000 rows of 6,000 categories": (fitting, 6000)}
+    for name, (work, size) in works.items():
+        with threads(1):
+            small, large = best_times(work(size), work(10 * size))
+        yield [name, f"{small:.2f} s", f"{large:.2f} s", f"{large / small:.1f}"]
+
+
 def run(folder: Path) -> None:
     print_table("EM with a tenth of the values missing", ["Model", "Complete", "With gaps", "Ratio"], _gap_rows())
+    print_table("Growth with the features", ["Work", "Time", "With ten times as many", "Ratio"], _growth_rows())
     print_table("`bigmix ingest` of a shuffled Parquet table", ["Rows", "Time", "Peak memory"], [_ingest_row(folder)])

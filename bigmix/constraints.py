@@ -11,6 +11,12 @@ from bigmix.kernels.memory import Floats
 
 # Loose enough for probabilities that were once float32.
 _SUM_TOLERANCE = 1e-6
+_LEAST_POSITIVE = 1e-300
+
+
+def kept_positive(values: Floats, is_positive: ArrayLike) -> Floats:
+    """EM never changes a zero, so what is merely too small for a float must not become one."""
+    return np.maximum(values, np.multiply(is_positive, _LEAST_POSITIVE))
 
 
 class Constraint:
@@ -44,7 +50,7 @@ class NonNegative(Constraint):
         return np.sqrt(values), np.full(values.shape, self.step)
 
     def from_vector(self, point: Floats) -> Floats:
-        return point**2
+        return kept_positive(point**2, point != 0)
 
 
 class Simplex(NonNegative):
@@ -54,7 +60,7 @@ class Simplex(NonNegative):
         return values.size - values[..., 0].size
 
     def from_vector(self, point: Floats) -> Floats:
-        return point**2 / (point**2).sum(axis=-1, keepdims=True)
+        return kept_positive(point**2 / (point**2).sum(axis=-1, keepdims=True), point != 0)
 
 
 def parameter(name: str, values: ArrayLike, shape: Mapping[str, int | None], *, positive: bool = False) -> Floats:

@@ -1,6 +1,7 @@
 """What bigmix raises and warns."""
 
 import importlib
+import warnings
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
@@ -44,6 +45,11 @@ class ObservationError(BigmixError):
         return f"{self.place or f'row {self.row}'} {self.problem}"
 
 
+def warn(text: str) -> None:
+    """Of the data, so that no line of the caller's is to blame."""
+    warnings.warn(text, BigmixWarning, stacklevel=2)
+
+
 def listing(items: Sequence[Any], most: int = 8) -> str:
     shown = ", ".join(repr(str(item)) for item in items[:most])
     return f"{shown} and {len(items) - most} more" if len(items) > most else shown or "none"
@@ -56,5 +62,5 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     except ImportError as error:
         raise BigmixError(
             f"{purpose} needs the package {module}. Install bigmix with its '{extra}' extra: "
-            f'pip install ".[{extra}]" in a clone, or pip install {module.partition(".")[0]}.'
+            f'pip install ".[{extra}]" in a clone, or pip install {module.partition(".")[0].replace("_", "-")}.'
         ) from error

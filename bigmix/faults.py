@@ -18,8 +18,25 @@ def _package(module: str) -> str:
     return module.partition(".")[0]
 
 
+def http_status(error: BaseException) -> int | None:
+    """Of a server's refusal, as gcsfs, adlfs and aiohttp raise them."""
+    name = {"gcsfs": "code", "azure": "status_code", "aiohttp": "status"}.get(_package(type(error).__module__))
+    status = getattr(error, name, None) if name else None
+    return status if isinstance(status, int) and status >= 400 else None
+
+
+def is_out_of_room(error: BaseException) -> bool:
+    """Whether DuckDB's disk or memory is full."""
+    return _package(type(error).__module__).endswith("duckdb") and type(error).__name__ in (
+        "IOException",
+        "OutOfMemoryException",
+    )
+
+
 def is_transient(error: BaseException) -> bool:
     """Whether the same call may well work in a moment."""
+    if (status := http_status(error)) is not None:
+        return status >= 500 or status in (408, 429)
     return (
         isinstance(error, ConnectionError | TimeoutError)
         or (isinstance(error, OSError) and error.errno in (errno.EIO, errno.EBUSY, errno.ESTALE, _REMOTE_IO))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bigmix.constraints import Constraint
+from bigmix.constraints import Constraint, kept_positive
 from bigmix.kernels.memory import Floats, Integers
 
 NO_COUNT = 1e-250
@@ -172,11 +172,14 @@ def log_of(values: Floats) -> Floats:
         return np.log(values)
 
 
-def estimated(counts: Floats, previous: Floats, pseudo_count: float) -> Floats:
-    """Probabilities along the last axis. A zero gets no pseudo-count, and a row with no counts is kept."""
+def estimated(counts: Floats, previous: Floats, pseudo_count: float, is_seen: Any = True) -> Floats:
+    """Probabilities along the last axis. A zero gets no pseudo-count, and a row with no counts is kept.
+
+    No other probability becomes zero, but for one whose outcome is known not to be seen in the data.
+    """
     counts = counts + pseudo_count * (previous > 0)
     sums = counts.sum(axis=-1, keepdims=True)
-    return np.divide(counts, sums, out=previous.copy(), where=sums >= NO_COUNT)
+    return kept_positive(np.divide(counts, sums, out=previous.copy(), where=sums >= NO_COUNT), (previous > 0) & is_seen)
 
 
 def names_of(path: str) -> set[str]:

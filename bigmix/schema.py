@@ -12,6 +12,10 @@ Label = str | int | float
 
 FAULT = "bigmix_fault"
 """The attribute that says why a column of a file could not be read as numbers or dates."""
+READING = "bigmix_reading"
+"""The attribute of an opened input that holds its reading options."""
+TIME_ZONE = "time_zone"
+"""The attribute that names the zone of times that were turned into UTC."""
 
 
 def as_label(value: Any) -> Label:
@@ -38,17 +42,19 @@ class Feature:
     """One number of an observation.
 
     `index` is its position along the feature dimension, or None if the variable lacks that
-    dimension. `label` is its coordinate there, if there is one.
+    dimension. `label` is its coordinate there, if there is one. `coordinates` are the others there, by name, which
+    identify it where the dimension has no plain index.
     """
 
     variable: str | None = None
     index: int | None = None
     label: Label | None = None
     units: str | None = None
+    coordinates: tuple[tuple[str, Label], ...] = ()
 
     def __str__(self) -> str:
         if self.index is None:
-            return self.variable or "value"
+            return str(self.variable or "value")
         key = self.index if self.label is None else self.label
         if self.variable is None:
             return key if isinstance(key, str) else f"feature {key}"
@@ -80,14 +86,32 @@ class Layout:
 class Schema:
     features: tuple[Feature, ...]
     layout: Layout = field(default_factory=Layout)
+    interval: str | None = None
+    """The time between an HMM's steps, as a `step`, if it was even."""
+    reading: dict[str, Any] = field(default_factory=dict, hash=False)
+    """The options with which its files were read."""
 
-    def record(self) -> dict[str, Any]:
+    @property
+    def version(self) -> int:
+        """The first version of the model file whose reader would treat data as this says."""
+        return 2 if self.reading or any(feature.coordinates for feature in self.features) else 1
+
+    def record(self, version: int = 2) -> dict[str, Any]:
         features = [
             {"variable": f.variable, "index": f.index, "label": f.label, "units": f.units} for f in self.features
         ]
-        return {"features": features, "layout": self.layout.record()}
+        coordinates = [dict(f.coordinates) for f in self.features]
+        later = {"interval": self.interval, "reading": self.reading, "coordinates": any(coordinates) and coordinates}
+        return {"features": features, "layout": self.layout.record()} | {
+            key: value for key, value in later.items() if value and version > 1
+        }
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Schema":
-        features = tuple(Feature(f["variable"], f["index"], f["label"], f["units"]) for f in record["features"])
-        return cls(features, Layout(*(record["layout"][key] for key in Layout().record())))
+        coordinates = record.get("coordinates", [{}] * len(record["features"]))
+        features = tuple(
+            Feature(f["variable"], f["index"], f["label"], f["units"], tuple(own.items()))
+            for f, own in zip(record["features"], coordinates, strict=True)
+        )
+        layout = Layout(*(record["layout"][key] for key in Layout().record()))
+        return cls(features, layout, record.get("interval"), dict(record.get("reading", {})))

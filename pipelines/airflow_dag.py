@@ -1,11 +1,15 @@
-"""For Airflow 3. The run's date is Airflow's, so that a retry or a backfill works on the same day."""
+"""For Airflow 3. Each run, at midnight in UTC, takes the day that has just ended, and so does its retry or backfill."""
 
 import datetime
 
 from airflow.providers.standard.operators.bash import BashOperator
 from airflow.sdk import DAG
+from airflow.timetables.interval import CronDataIntervalTimetable
 
-with DAG("bigmix_daily", schedule="@daily", start_date=datetime.datetime(2026, 1, 1), catchup=False):
+# With a plain "@daily", `ds` would be the day that is just beginning.
+DAILY = CronDataIntervalTimetable("@daily", timezone="UTC")
+
+with DAG("bigmix_daily", schedule=DAILY, start_date=datetime.datetime(2026, 1, 1), catchup=False):
     BashOperator(
         task_id="fit_and_score",
         bash_command='bigmix run "$JOBS/s3-cluster.yaml" --date {{ ds }}',

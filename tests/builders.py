@@ -102,3 +102,20 @@ REPOSITORY = Path(__file__).parents[1]
 
 def python_blocks(page):
     return re.findall(r"^```python\n(.*?)^```", (REPOSITORY / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+THE_FIT = "fit mixture -k 1 --covariance-type diag -o m.nc"
+
+
+def own_total(values):
+    """The log-likelihood of each column's observed values under their own mean and variance."""
+    values = np.asarray(values, float).reshape(len(values), -1)
+    return -((~np.isnan(values)).sum(axis=0) * (np.log(2 * np.pi * np.nanvar(values, axis=0)) + 1)).sum() / 2
+
+
+def two_states():
+    return bm.HMM([0.6, 0.4], [[0.9, 0.1], [0.2, 0.8]], normals(0, 3))
+
+
+def two_components():
+    return bm.Mixture([0.6, 0.4], normals(0, 3))

@@ -9,6 +9,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from bigmix.cli.main import main
+from tests.builders import THE_FIT, own_total
 from tests.rigs import s3_server
 
 
@@ -69,3 +70,13 @@ def summary(command):
         return json.loads(out)
 
     return run
+
+
+@pytest.fixture
+def reads_right(summary):
+    """Check that a fit of one Gaussian to an input sees these values, and no others."""
+
+    def check(line, values, rel=1e-6):
+        assert summary(f"{THE_FIT} {line}")["log_likelihood"] == pytest.approx(own_total(values), rel=rel)
+
+    return check

@@ -64,6 +64,8 @@ def fit_hmm(
 
     Parameters
     ----------
+    initial : "free", the default, learns the first state's probabilities; "stationary" ties them to the
+        transitions, which suits few sequences; "uniform" makes them equal
     method : "scaled" or "log"; both are exact
     time, sequence, step : the layout
     """
@@ -86,6 +88,7 @@ def refine(
         likelihood. The default is a floor that follows the data's scale.
     fixed : the names of parameters to hold, or a mapping from their names to the values to hold
     pseudo_count : added to the count of every category, transition, start and weight that is not a structural zero
+    initial : for an HMM, as in `fit_hmm`; by default a tied start stays tied, and any other is free
     callback : called after each pass with the fit so far, whose `stop_reason` is "running"
     checkpoint : a folder in which each pass is kept until the fit ends, so that the same call resumes it
     variables, feature_dim, time, sequence, step, sample_weight : the layout; a fitted model remembers its own

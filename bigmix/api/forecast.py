@@ -6,6 +6,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from bigmix import limits
 from bigmix.chunked.hmm.prediction import next_states
 from bigmix.chunked.origin import Origin
 from bigmix.chunked.plan import block_bytes
@@ -58,6 +59,7 @@ def forecast(
     if not isinstance(model, HMM):
         raise BigmixError("Only an HMM can forecast: a mixture's observations are independent.")
     require_number("steps", steps, 1, whole=True)
+    limits.FORECAST_STEPS.require(steps)
     require_method(method)
     observations, k, d = observe(data, layout, model), model.n_states, model.emission.n_features
     first = next_states(model, observations.source.with_extra(WEIGHT, None), method)

@@ -1,10 +1,12 @@
 """`sample`."""
 
+import math
 from collections.abc import Mapping
 
 import dask.array as da
 import xarray as xr
 
+from bigmix import limits
 from bigmix.chunked.plan import block_bytes, edges_of, split
 from bigmix.chunked.simulation import simulate
 from bigmix.errors import BigmixError
@@ -59,10 +61,12 @@ def sample(
         if dim not in shape:
             raise BigmixError(f"chunks names {dim!r}, which is not among the dimensions {list(shape)}.")
         require_number(f"The length of {dim!r}", length, 1, whole=True)
+    rows = max(1, block_bytes() // (16 * model.emission.n_features + 8))
+    free = math.prod(length for dim, length in shape.items() if dim not in chunks)
+    limits.SAMPLE_CHUNKS.require(-(-free // rows) * math.prod(-(-shape[dim] // n) for dim, n in chunks.items()))
     grid = tuple(
         edges_of(c) for c in da.core.normalize_chunks(tuple(chunks.get(d, -1) for d in shape), tuple(shape.values()))
     )
-    rows = max(1, block_bytes() // (16 * model.emission.n_features + 8))
     values, labels = simulate(model, split(grid, rows, [i for i, dim in enumerate(shape) if dim not in chunks]), seed)
     data = _as_dataset(model, list(shape), values)
     data.coords["true_label"] = list(shape), labels, {"long_name": f"{model.class_dim} that was drawn"}

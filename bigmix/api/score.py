@@ -17,14 +17,16 @@ from bigmix.labelled.observations import LayoutKeywords, Observations, observe
 from bigmix.labelled.results import label_results
 from bigmix.models import Model
 from bigmix.models.base import require_model
+from bigmix.storage.absent_chunks import warn_of_absent_chunks
 
 
 def score_observations(
-    model: Model, observations: Observations, names: Sequence[str], method: str, opening: da.Array | None = None
+    model: Model, observations: Observations, names: Sequence[str], method: str, first_messages: da.Array | None = None
 ) -> xr.Dataset:
     source = observations.source.with_extra(WEIGHT, None)
-    arrays = executor_for(source, model, model.n_components, method, opening).scores(model, names)
-    return label_results(model, observations, arrays, Origin({"method": method}, (*source.inputs, opening)))
+    warn_of_absent_chunks(source.columns)
+    arrays = executor_for(source, model, model.n_components, method, first_messages).scores(model, names)
+    return label_results(model, observations, arrays, Origin({"method": method}, (*source.inputs, first_messages)))
 
 
 @shows_keywords()
@@ -60,6 +62,7 @@ def log_likelihood(model: Model, data: Data, *, method: str = "scaled", **layout
     """The total log-likelihood, from partial sums. Missing observations are skipped; -inf is kept."""
     require_model(model)
     source = observe(data, layout, model).source
+    warn_of_absent_chunks(source.columns)
     with source.places.naming_faults():
         (totals,) = executor_for(source, model, model.n_components, method).totals([model], False)
     return float(totals["log_likelihood"])

@@ -3,13 +3,14 @@
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import islice, product
 from numbers import Real
 from typing import Any, Unpack
 
 import numpy as np
 import xarray as xr
 
+from bigmix import limits
 from bigmix.api.fit import warn_of
 from bigmix.chunked.executor import executor_for
 from bigmix.errors import BigmixError, BigmixWarning
@@ -32,7 +33,7 @@ class Selection:
     Attributes
     ----------
     table : a Dataset on `n_components` and `covariance_type`, with each fit's figures and its `model`
-    best : the `Fit` that `criterion` prefers; one with a collapsed component only if all have one
+    best : the `Fit` that `criterion` prefers; one that is not `healthy` only if none is
     """
 
     table: xr.Dataset
@@ -44,7 +45,8 @@ class Selection:
 
     def __repr__(self) -> str:
         shown = self.table[self.criterion].to_pandas().to_string(float_format="{:.2f}".format)
-        return f"{self.criterion} of each candidate\n{shown}\n\nThe best is a {self.best.model!r}"
+        heading = f"{self.criterion} of each candidate\n{shown}\n\nThe best is a {self.best.model!r}"
+        return "\n".join([heading, *self.best.warnings, *self.best.notes])
 
 
 def _table(fits: list[Any], sizes: list[int], types: list[str], held_out: dict[int, float]) -> xr.Dataset:
@@ -88,7 +90,11 @@ def select(
     if criterion not in ("bic", "aic", "held_out"):
         raise BigmixError(f"criterion must be bic, aic or held_out, not {criterion!r}.")
     spec = ModelSpec(kind, family)
-    sizes = list(dict.fromkeys(n_components if isinstance(n_components, Iterable) else [n_components]))
+    sizes = list(
+        islice(n_components if isinstance(n_components, Iterable) else [n_components], limits.COMPONENTS.most + 1)
+    )
+    limits.COMPONENTS.require(len(sizes))
+    sizes = list(dict.fromkeys(sizes))
     if covariance_type is None:
         covariance_type = [each for named in spec.named_families for each in named.covariance_types] or "full"
     types = [covariance_type] if isinstance(covariance_type, str) else list(dict.fromkeys(covariance_type))
@@ -117,8 +123,11 @@ def select(
             raise BigmixError("No observation was held out. Raise held_out, or give it data of its own.")
         scores = {i: float(each["log_likelihood"]) for i, each in zip(done, totals, strict=True)}
     best = min(
-        done, key=lambda i: (done[i].collapsed, -scores[i] if criterion == "held_out" else getattr(done[i], criterion))
+        done,
+        key=lambda i: (not done[i].healthy, -scores[i] if criterion == "held_out" else getattr(done[i], criterion)),
     )
-    return Selection(
-        _table(fits, sizes, types, scores).assign_attrs(criterion=criterion), warn_of(done[best]), criterion
-    )
+    fit = done[best]
+    if min(sizes) < fit.model.n_components == max(sizes):
+        text = f"The best size, {max(sizes)}, is the largest that was tried, so a larger one may be better still."
+        fit = replace(fit, notes=(*fit.notes, text))
+    return Selection(_table(fits, sizes, types, scores).assign_attrs(criterion=criterion), warn_of(fit), criterion)

@@ -13,7 +13,7 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.task_spec import GraphNode, Task, TaskRef
 
-from bigmix.chunked.graphs import Graph, Index, add_call, add_constant, unique_name
+from bigmix.chunked.graphs import Graph, Index, add_call, add_constant, annotations_of, unique_name
 from bigmix.chunked.plan import Grid, Plan, block_bytes
 from bigmix.chunked.reading import Region, slab_reads
 from bigmix.chunked.source import Places, Source
@@ -126,11 +126,12 @@ class Blocks:
         self._is_in_memory = False
 
     def new_graph(self) -> Graph:
-        return dict(self._outer)
+        return self._outer | annotations_of(self.source.columns)
 
     def keep_if_small(self) -> None:
         """Read the data now and hold it on the workers, if it is small."""
-        if self.source.n_rows * self.source.bytes_per_row > _BLOCKS_WORTH_KEEPING * block_bytes():
+        is_large = self.source.n_rows * self.source.bytes_per_row > _BLOCKS_WORTH_KEEPING * block_bytes()
+        if is_large or annotations_of(self.source.columns):  # Persisting would drop them.
             return
         name, graph = unique_name("slab"), self.new_graph()
         self.reads = {index: add_call(graph, (name, *index), _read_now, read) for index, read in self.reads.items()}

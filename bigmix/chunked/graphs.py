@@ -1,7 +1,7 @@
 """Parts of graphs: a sum in a fixed tree, a lazy array, and running on the active scheduler."""
 
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import dask.array as da
@@ -9,6 +9,7 @@ import numpy as np
 from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 from distributed import Client, as_completed
@@ -19,6 +20,25 @@ from bigmix.models import Model
 
 Graph = dict[Any, Any]
 Index = tuple[int, ...]
+
+ANNOTATIONS = "bigmix-annotations"
+"""The key under which a graph carries the Dask annotations that all of its tasks are to have."""
+
+
+def annotations_of(arrays: Iterable[Any]) -> Graph:
+    """Those of some inputs, as a part of a graph. Ones that depend on a task's key cannot be carried over."""
+    layers = (
+        layer for array in arrays if isinstance(array, da.Array) for layer in array.__dask_graph__().layers.values()
+    )
+    found = {key: value for layer in layers for key, value in (layer.annotations or {}).items() if not callable(value)}
+    return {ANNOTATIONS: DataNode(ANNOTATIONS, found)} if found else {}
+
+
+def annotated(graph: Graph, name: Any) -> Any:
+    if ANNOTATIONS not in graph:
+        return graph
+    tasks = {key: node for key, node in graph.items() if key != ANNOTATIONS}
+    return HighLevelGraph({name: MaterializedLayer(tasks, annotations=graph[ANNOTATIONS].value)}, {name: set()})
 
 
 def unique_name(purpose: str) -> str:
@@ -53,7 +73,7 @@ def add_each(*lists: Sequence[Statistics]) -> list[Statistics]:
 
 
 def compute(graph: Graph, result: TaskRef) -> Any:
-    return Delayed(result.key, graph).compute(optimize_graph=False)
+    return Delayed(result.key, annotated(graph, result.key)).compute(optimize_graph=False)
 
 
 def _listed(*results: Any) -> list[Any]:
@@ -63,13 +83,13 @@ def _listed(*results: Any) -> list[Any]:
 def compute_each(graph: Graph, tasks: Sequence[TaskRef], progress: Callable[[int, int], None] | None) -> list[Any]:
     """The small results of many tasks. `progress` hears how many of them are done."""
     keys = [task.key for task in tasks]
-    graph = cull(graph, keys)[0]
+    graph = cull(graph, [*keys, *[ANNOTATIONS] * (ANNOTATIONS in graph)])[0]
     if progress is None:
         return compute(graph, add_call(graph, unique_name("results"), _listed, *tasks))
     progress(0, len(keys))
     client = active_client()
     if client is not None:
-        futures = client.get(graph, keys, sync=False)
+        futures = client.get(annotated(graph, unique_name("tasks")), keys, sync=False)
         for done, future in enumerate(as_completed(futures), 1):
             future.result()  # A failure should not wait for the rest.
             progress(done, len(keys))
@@ -105,7 +125,7 @@ def lazy_item(
         add_call(
             layer, (name, *index), _item, task, item, tuple(each[i] for each, i in zip(chunks, index, strict=True))
         )
-    return da.Array(layer, name, tuple(map(tuple, chunks)), meta=np.empty((0,) * len(chunks), dtype))
+    return da.Array(annotated(layer, name), name, tuple(map(tuple, chunks)), meta=np.empty((0,) * len(chunks), dtype))
 
 
 def lazy_output(

@@ -37,6 +37,7 @@ class _Design:
     is_categorical: Sequence[bool]
     projection: Projection | None
 
+    @np.errstate(over="ignore")  # The first M-step refuses such weights.
     def keys(self, positions: Integers, weights: Floats) -> Floats:
         return uniforms(positions // WINDOW, self.salt) if self.in_time else uniforms(positions, self.salt) / weights
 

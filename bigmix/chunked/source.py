@@ -110,6 +110,11 @@ class Source:
         return math.prod(self.shape)
 
     @property
+    def n_sequences(self) -> int:
+        """If time is the last dimension."""
+        return math.prod(self.shape[:-1]) if self.sequence_edges is None else len(self.sequence_edges) - 1
+
+    @property
     def bytes_per_row(self) -> int:
         """In memory, where every type but float32 becomes float64, and text is kept beside that."""
         text = sum(a.shape[-1] * max(a.dtype.itemsize, 64) for a in self.arrays if a.dtype.kind not in "biuf")

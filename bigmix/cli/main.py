@@ -1,5 +1,6 @@
 """The entry point: commands in, and one message and an exit code out."""
 
+import io
 import logging
 import signal
 import sys
@@ -9,7 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from bigmix.cli import info, report, simulate, work
-from bigmix.jobs.outcome import EXIT_DEFECT, Terminated, exit_code_and_message
+from bigmix.errors import BigmixWarning
+from bigmix.jobs.outcome import EXIT_DEFECT, EXIT_INTERRUPTED, EXIT_TERMINATED, Terminated, exit_code_and_message
 from bigmix.version import VERSION
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -40,16 +42,19 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
     print(f"warning: {message}", file=sys.stderr)
 
 
-def _terminate(*_: Any) -> None:
-    raise Terminated
+def _terminate(number: int, _: Any) -> None:
+    raise Terminated(EXIT_INTERRUPTED if number == signal.SIGINT else EXIT_TERMINATED)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    handler = signal.signal(signal.SIGTERM, _terminate)
+    handlers = {number: signal.signal(number, _terminate) for number in (signal.SIGTERM, signal.SIGINT)}
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # What Dask logs of a lost connection or a failed task comes back as the one error below.
     logging.disable(logging.ERROR)
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
+        warnings.simplefilter("default", BigmixWarning)
         try:
             app(arguments, prog_name="bigmix")
         except (Exception, Terminated) as error:
@@ -59,5 +64,6 @@ def main(arguments: list[str] | None = None) -> None:
             print(f"error: {message}", file=sys.stderr)
             sys.exit(code)
         finally:
-            signal.signal(signal.SIGTERM, handler)
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
             logging.disable(logging.NOTSET)

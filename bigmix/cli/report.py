@@ -34,12 +34,12 @@ def report(
     target.require_apart(Location.of(model), "the model")
     if scores is not None:
         target.require_apart(Location.of(scores), "the scores")
-    data, layout = None, {}
+    file, data, layout = read_model_file(model), None, {}
     if input is not None:
         checked = spec.checked(spec.Input, {**options, "input": input})
-        data, layout = runner.open_apart(checked, [target]), checked.keywords(spec.LayoutOptions)
+        data, layout = runner.open_apart(checked, [target], file.model), checked.keywords(spec.LayoutOptions)
     require_writable(target)
-    file, results = read_model_file(model), None if scores is None else open_input(scores)
+    results = None if scores is None else open_input(scores)
     with scheduling(spec.checked(spec.Cluster, cluster)):
         summary = write_report(file, results, data, layout, target)
     show(summary, as_json)

@@ -43,7 +43,7 @@ def fit_mixture(
     _do({**data, "input": input, "model": output, "fit": fit, "cluster": cluster}, "fit", as_json)
 
 
-@with_flags(data=DATA, fit=(spec.StartOptions, spec.FitOptions, spec.MethodOptions), cluster=(spec.Cluster,))
+@with_flags(data=DATA, fit=(spec.StartOptions, spec.FitOptions, spec.ChainOptions), cluster=(spec.Cluster,))
 def fit_hmm(
     input: flags.Input,
     n_states: Annotated[int, Option("--n-states", "-k", help="The number of states.")],
@@ -112,7 +112,7 @@ def ingest(input: flags.Input, output: flags.StoreOutput, *, as_json: flags.Json
     show(summary, as_json)
 
 
-@with_flags(options=(*DATA, spec.SelectOptions, spec.FitOptions, spec.MethodOptions), cluster=(spec.Cluster,))
+@with_flags(options=(*DATA, spec.SelectOptions, spec.FitOptions, spec.ChainOptions), cluster=(spec.Cluster,))
 def select(
     input: flags.Input,
     n_components: Annotated[str, Option("--n-components", "-k", help="The sizes to compare, as 1-6 or 2,4,8.")],

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 
 from bigmix.emissions.marginal import N_DRAWS, Marginal
+from bigmix.emissions.measurement import Measurement
 from bigmix.errors import BigmixError
 from bigmix.kernels.gaussian.missing import pattern_keys
 from bigmix.kernels.memory import Floats, Integers
@@ -39,10 +40,13 @@ class Tile:
     """What an emission worked out from the values, and will need again."""
     extras: Mapping[str, Floats] = field(default_factory=dict)
     """The side columns by name, each (some numbers, columns)."""
+    measurement: Measurement | None = None
+    """Of columns whose values are only estimates. A family that can, uses this instead."""
 
-    def with_values(self, values: Floats) -> "Tile":
+    def with_values(self, values: Floats, measurement: Measurement | None = None) -> "Tile":
         """The same observations, with other features."""
-        return Tile(values, self.rows, self.has_gaps and bool(np.isnan(values).any()), extras=self.extras)
+        has_gaps = self.has_gaps and bool(np.isnan(values).any())
+        return Tile(values, self.rows, has_gaps, extras=self.extras, measurement=measurement)
 
     @cached_property
     def incomplete(self) -> Integers:
@@ -76,7 +80,7 @@ class Form:
 class Finding(NamedTuple):
     """Something that an M-step noticed about a component."""
 
-    kind: Literal["collapsed", "empty"]
+    kind: Literal["collapsed", "outlying", "empty"]
     component: int
     text: str
 
@@ -96,6 +100,9 @@ class Emission(Parameterised, ABC):
 
     is_continuous: ClassVar[bool] = False
     """Whether its features may be standardised and rotated."""
+
+    takes_measurements: ClassVar[bool] = False
+    """Whether it heeds a tile's `measurement`."""
 
     can_start: ClassVar[bool] = True
     """Whether it has a `neutral`, so that a fit can be asked for it by name."""
@@ -210,4 +217,11 @@ def add(first: Statistics, *others: Statistics) -> Statistics:
         if isinstance(value, dict)
         else sum((other[name] for other in others), value)
         for name, value in first.items()
+    }
+
+
+def scaled(statistics: Statistics, factor: float) -> Statistics:
+    """As if every weight were `factor` times its own."""
+    return {
+        name: scaled(each, factor) if isinstance(each, dict) else each * factor for name, each in statistics.items()
     }

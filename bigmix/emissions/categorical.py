@@ -1,7 +1,7 @@
 """The categorical family."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,9 +13,25 @@ from bigmix.constraints import probabilities as checked
 from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats, Integers
-from bigmix.schema import as_category
+from bigmix.schema import Label, as_category
 
 _LEAST_STARTING_SHARE = 1e-6
+
+
+class _Categories:
+    """Checked once, and shared by all the models of a fit."""
+
+    def __init__(self, categories: Iterable[Any]) -> None:
+        self.labels = tuple(as_category(category) for category in categories)
+        limits.CATEGORIES.require(len(self.labels))
+        if repeated := [label for label, count in Counter(self.labels).items() if count > 1]:
+            raise BigmixError(f"categories must be distinct, but {repeated[0]!r} is repeated.")
+        if any(label != label or label == "" for label in self.labels):
+            raise BigmixError("NaN and the empty string mean a missing value, so neither can be a category.")
+        self.array = np.array(self.labels, object if any(isinstance(c, str) for c in self.labels) else None)
+
+    def __iter__(self) -> Iterator[Label]:
+        return iter(self.labels)
 
 
 class Categorical(Emission):
@@ -34,19 +50,17 @@ class Categorical(Emission):
     takes_categories = True
 
     def __init__(self, probabilities: ArrayLike, categories: Iterable[Any] | None = None) -> None:
-        labels = None if categories is None else [as_category(category) for category in categories]
-        shape = {"components": None, "categories": None if labels is None else len(labels)}
+        known = categories if categories is None or isinstance(categories, _Categories) else _Categories(categories)
+        shape = {"components": None, "categories": None if known is None else len(known.labels)}
         self.probabilities = checked("probabilities", probabilities, shape)
-        self._labels = tuple(range(self.probabilities.shape[1]) if labels is None else labels)
-        if repeated := [label for label, count in Counter(self._labels).items() if count > 1]:
-            raise BigmixError(f"categories must be distinct, but {repeated[0]!r} is repeated.")
-        if any(label != label or label == "" for label in self._labels):
-            raise BigmixError("NaN and the empty string mean a missing value, so neither can be a category.")
-        self.categories = np.array(self._labels, object if any(isinstance(c, str) for c in self._labels) else None)
+        self._categories = known or _Categories(range(self.probabilities.shape[1]))
+        self._labels, self.categories = self._categories.labels, self._categories.array
         self.categories.flags.writeable = False
-        limits.CATEGORIES.require(len(self._labels))
         # The last column is for a missing value.
         self._logs = np.pad(parameters.log_of(self.probabilities), ((0, 0), (0, 1)))
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"probabilities": self.probabilities, "categories": self._categories}
 
     @property
     def sort_keys(self) -> Floats:
@@ -96,7 +110,8 @@ class Categorical(Emission):
             counts += np.bincount(codes, shares, len(counts) + 1)[:-1]
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
-        shares = parameters.estimated(statistics["counts"], self.probabilities, rules.pseudo_count)
+        counts = statistics["counts"]
+        shares = parameters.estimated(counts, self.probabilities, rules.pseudo_count, counts.any(axis=0))
         return self.replace(probabilities=shares), []
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:

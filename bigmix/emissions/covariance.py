@@ -109,7 +109,7 @@ class _Matrices(Storage):
         scales = widths[:, :, None] * widths[:, None, :]
         correlations = stack / scales
         try:  # A factorisation settles the usual case at a tenth of the cost of eigenvalues.
-            np.linalg.cholesky(correlations - _CORRELATION_FLOOR * np.eye(len(floor)))
+            np.linalg.cholesky(correlations - _CORRELATION_FLOOR * np.eye(floor.shape[1]))
             return stack, is_narrow.any(axis=1)
         except np.linalg.LinAlgError:
             spectrum, vectors = np.linalg.eigh(correlations)

@@ -10,19 +10,15 @@ from numpy.typing import ArrayLike
 from bigmix.constraints import Constraint, parameter
 from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
 from bigmix.emissions.covariance import COVARIANCE_TYPES, covariance_type_named
+from bigmix.emissions.floor import OVERFLOW, findings_of, least_variances, require_squares
 from bigmix.emissions.incomplete import Correlated, Independent
 from bigmix.emissions.marginal import Marginal
 from bigmix.errors import BigmixError, DegenerateFitError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.parameters import NO_COUNT
 
-# The default floor on a standard deviation, as a share of the whole data's. It is far below any
-# real cluster's width, so it acts only on a component that has collapsed.
-_WIDTH_FLOOR = 1e-12
-_RESOLUTION = 4 * np.finfo(np.float64).eps
 # A squared shift of the mean this many times the new variance cancels that many of its digits.
 _CANCELLATION_LIMIT = 1e5
-_OVERFLOW = "The squares of the data overflow. Rescale the data, or mask its fill value."
 
 
 class Gaussian(Emission):
@@ -36,7 +32,7 @@ class Gaussian(Emission):
     """
 
     family = "gaussian"
-    is_continuous = True
+    is_continuous = takes_measurements = True
     covariance_types = tuple(COVARIANCE_TYPES)
     argument_names = ("means", "covariances", "covariance_type")
 
@@ -78,8 +74,7 @@ class Gaussian(Emission):
     @classmethod
     def neutral(cls, values: Floats, vocabularies: Sequence[Vocabulary], form: Form) -> Self:
         kind = covariance_type_named(form.covariance_type)
-        if np.nanmax(np.abs(values)) > 1e150:
-            raise DegenerateFitError(_OVERFLOW)
+        require_squares(np.nanmax(np.abs(values), axis=0))
         means = np.tile(np.nanmean(values, axis=0), (form.n_components, 1))
         variances = np.nanvar(values, axis=0)
         variances = np.broadcast_to(np.where(variances > 0, variances, 1.0), means.shape)
@@ -94,9 +89,15 @@ class Gaussian(Emission):
         self._storage.log_density(tile.values, self.means, self._packed, self._constants, out)
         if tile.has_gaps:
             self._incomplete.correct_log_density(tile, out)
+        if tile.measurement is not None:
+            out[:, tile.measurement.columns] = tile.measurement.log_densities(self.means, self._stack)
 
     def estimates(self, tile: Tile, weights: Floats) -> Floats:
-        return self._incomplete.estimates(tile, weights)
+        result = self._incomplete.estimates(tile, weights)
+        if (seen := tile.measurement) is not None:
+            each = zip(weights[:, seen.columns], seen.posteriors(self.means, self._stack), strict=True)
+            result[:, seen.columns] = sum(shares * means.T for shares, (means, _) in each)
+        return result
 
     def empty_statistics(self) -> Statistics:
         return {
@@ -106,6 +107,10 @@ class Gaussian(Emission):
         }
 
     def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
+        if tile.measurement is not None:
+            tile.measurement.accumulate(self.means, self._stack, self._centres, weights, statistics)
+            weights = weights.copy()
+            weights[:, tile.measurement.columns] = 0.0
         if tile.has_gaps:
             self._incomplete.accumulate(tile, weights, statistics)
             return
@@ -116,16 +121,12 @@ class Gaussian(Emission):
         """Each component's shift from its centre and its free covariance, and the default floor."""
         counts = statistics["counts"]
         if not np.isfinite(statistics["second"]).all():
-            raise DegenerateFitError(_OVERFLOW)
+            raise DegenerateFitError(OVERFLOW)
         divisors = np.where(counts < NO_COUNT, np.inf, counts)
         shifts = (statistics["first"].T / divisors).T
         stack = self._storage.central((statistics["second"].T / divisors).T, shifts)
-        means, shares = self._centres + shifts, counts / counts.sum()
-        middle = shares @ means
-        spread = np.sqrt(np.abs(shares @ (self._storage.diagonals(stack) + (means - middle) ** 2)))
-        is_constant = spread <= _RESOLUTION * np.abs(middle)
-        scale = np.where(is_constant, np.where(middle == 0, 1.0, np.abs(middle)), spread)
-        return shifts, stack, np.maximum(_WIDTH_FLOOR * scale, _RESOLUTION * np.abs(middle)) ** 2
+        variances, shares = self._storage.diagonals(stack), counts / counts.sum()
+        return shifts, stack, least_variances(self._centres + shifts, variances, shares, self._type.is_tied)
 
     def recentred(self, statistics: Statistics, rules: Rules) -> "Gaussian | None":
         squares = self._storage.diagonals(statistics["second"])[:, : self.means.shape[1]]
@@ -152,12 +153,12 @@ class Gaussian(Emission):
             ), []
         stack = self._type.pooled(stack, counts)
         if self._type.is_spherical:
-            floor = np.full_like(floor, floor.mean())
+            floor = np.broadcast_to(floor.mean(axis=1, keepdims=True), floor.shape)
         floored, is_collapsed = self._storage.floored(stack, floor)
         if rules.reg_covar is None:
             stack = floored
         else:
-            stack = stack + self._storage.from_diagonals(np.full((1, len(floor)), rules.reg_covar))
+            stack = stack + self._storage.from_diagonals(np.full((1, self.n_features), rules.reg_covar))
         if not self._type.is_tied:
             stack[is_empty] = self._stack[is_empty]
         means = np.where(is_empty[:, None], self.means, self._centres + shifts)
@@ -168,8 +169,7 @@ class Gaussian(Emission):
                 f"{error} It collapsed onto too few distinct observations. Leave reg_covar at its "
                 "default, raise it, or fit fewer components."
             ) from None
-        text = "has collapsed: its observations do not vary in every direction, so its covariance is at its floor"
-        return successor, [Finding("collapsed", int(k), text) for k in np.flatnonzero(is_collapsed & ~is_empty)]
+        return successor, findings_of(means, self._storage.diagonals(stack), counts, is_collapsed)
 
     def _vector_scales(self) -> dict[str, Floats]:
         widths = np.sqrt(self._storage.diagonals(self._stack))

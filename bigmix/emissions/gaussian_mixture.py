@@ -15,7 +15,7 @@ from bigmix.emissions.marginal import Marginal
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.kernels.normalise import normalise
-from bigmix.parameters import NO_COUNT, log_of
+from bigmix.parameters import NO_COUNT, estimated, log_of
 
 
 class GaussianMixture(Emission):
@@ -30,7 +30,7 @@ class GaussianMixture(Emission):
     """
 
     family = "gaussian_mixture"
-    is_continuous = True
+    is_continuous = takes_measurements = True
     covariance_types = Gaussian.covariance_types
     argument_names = ("weights", "means", "covariances", "covariance_type")
 
@@ -125,7 +125,7 @@ class GaussianMixture(Emission):
         weights, states, findings = self.weights.copy(), list(self._states), []
         for k, state, sums in self._used(statistics):
             states[k], found = state.updated(sums, rules)
-            weights[k] = sums["counts"] / sums["counts"].sum()
+            weights[k] = estimated(sums["counts"], weights[k], 0.0)
             findings += [Finding(each.kind, k, f"has a part, {each.component}, that {each.text}") for each in found]
         means, covariances = [state.means for state in states], [state.covariances for state in states]
         return GaussianMixture(weights, means, covariances, self.covariance_type), findings

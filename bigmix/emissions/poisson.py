@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from bigmix.constraints import NonNegative, parameter, require
+from bigmix.constraints import NonNegative, kept_positive, parameter, require
 from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
 from bigmix.emissions.marginal import Marginal
 from bigmix.errors import ObservationError
@@ -78,7 +78,7 @@ class Poisson(Emission):
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         counts = statistics["counts"][:, None]
         rates = np.divide(statistics["sums"], counts, out=self.rates.copy(), where=counts >= NO_COUNT)
-        return self.replace(rates=rates), []
+        return self.replace(rates=kept_positive(rates, (self.rates > 0) & statistics["sums"].any(axis=0))), []
 
     def marginal(self, first: Floats, second: Floats) -> Marginal:
         return Marginal.of_one_part(self.rates @ first.T, self.rates @ (first * second).T)

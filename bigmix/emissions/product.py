@@ -53,7 +53,8 @@ class Product(Composite):
         return type(self)(members)
 
     def member_tiles(self, tile: Tile) -> Mapping[str, Tile]:
-        return {name: tile.with_values(tile.values[span]) for name, _, span in self._spans()}
+        seen = tile.measurement
+        return {name: tile.with_values(tile.values[span], seen and seen.of(span)) for name, _, span in self._spans()}
 
     @property
     def expected_values(self) -> Floats:
@@ -74,7 +75,7 @@ class Product(Composite):
 
     @property
     def title(self) -> str:
-        return "; ".join(f"{name}: {part.title}" for name, part in self.parts.items())
+        return "independent parts, " + "; ".join(f"{name}: {part.title}" for name, part in self.parts.items())
 
     def summary(self, features: Sequence[str]) -> dict[str, Floats]:
         return {key: column for _, part, span in self._spans() for key, column in part.summary(features[span]).items()}

@@ -10,10 +10,14 @@ from bigmix.constraints import parameter
 from bigmix.emissions.base import Emission, Statistics, Tile, Vocabulary
 from bigmix.emissions.composite import Composite
 from bigmix.emissions.marginal import Marginal
+from bigmix.emissions.measurement import UNSEEN, Measurement
 from bigmix.errors import BigmixError, ObservationError
-from bigmix.kernels.memory import Floats, Integers
+from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.kernels.projection import project
 from bigmix.parameters import Parameterised
+
+# Of a direction's squared length. If less is on the observed features, that is rounding.
+_LEAST_SHARE = 1e-12
 
 
 class Projection(Parameterised):
@@ -65,17 +69,49 @@ class Projection(Parameterised):
         ]
 
     def apply(self, tile: Tile) -> Tile:
-        out = np.empty((self.n_reduced, tile.values.shape[1]))
-        for x, z, axes, variances in self._each():
+        """Where a variable with axes is partly missing, its expected scores stand beside a `Measurement`."""
+        out, is_partial = np.empty((self.n_reduced, tile.values.shape[1])), np.zeros(tile.values.shape[1], bool)
+        for x, z, axes, _ in self._each():
             if not len(axes):
                 out[z] = (tile.values[x] - self.offsets[x, None]) / self.scales[x, None]
                 continue
             project(tile.values[x], self.offsets[x], axes / self.scales[x], out[z])
-            if tile.has_gaps and len(gappy := np.flatnonzero(np.isnan(out[z.start]))):
-                out[z, gappy] = _scores_with_gaps(
-                    (tile.values[x, gappy].T - self.offsets[x]) / self.scales[x], axes, variances
-                ).T
-        return tile.with_values(out)
+            if tile.has_gaps:
+                is_partial |= np.isnan(out[z.start]) & ~np.isnan(tile.values[x]).all(axis=0)
+        if not is_partial.any():
+            return tile.with_values(out)
+        measurement = self._measurement(tile.values, np.flatnonzero(is_partial))
+        for _, z, axes, variances in self._each():
+            if len(axes) and (own := measurement.of(z)) is not None:
+                ((scores, _),) = own.posteriors(np.zeros((1, len(axes))), variances[None, :-1])
+                out[z, own.columns] = np.where(own.matrices[own.patterns, -1].any(axis=1), scores.T, np.nan)
+        return tile.with_values(out, measurement)
+
+    def _measurement(self, values: Floats, columns: Integers) -> Measurement:
+        """The observed values' coordinates in the span of the observed parts of the axes.
+
+        What the axes leave out is taken to be the same in every class, and in every direction at right angles
+        to them. So all that tells classes apart is in these coordinates, and with no gap they are the scores.
+        """
+        values = (values[:, columns].T - self.offsets) / self.scales
+        are_seen, patterns = patterns_of(~np.isnan(values))
+        values, n = np.nan_to_num(values), self.n_reduced
+        matrices, noise, seen = (
+            np.zeros((len(are_seen), n, n)),
+            np.zeros((len(are_seen), n)),
+            np.empty((len(values), n)),
+        )
+        for x, z, axes, variances in self._each():
+            if not len(axes):
+                matrices[:, z, z], seen[:, z] = are_seen[:, None, x] * np.eye(x.stop - x.start), values[:, x]
+                continue
+            shares, directions = np.linalg.eigh((axes * are_seen[:, None, x]) @ axes.T)
+            lengths = np.sqrt(np.where(shares > _LEAST_SHARE, shares, 0.0))
+            matrices[:, z, z] = lengths[:, :, None] * directions.mT
+            noise[:, z] = max(variances[-1], 1e-9 * variances[0]) * np.where(shares < 1 - 1e-13, 1 - shares, 0.0)
+            along = np.einsum("ni,nij->nj", values[:, x] @ axes.T, directions[patterns])
+            seen[:, z] = along / np.where(lengths > 0, lengths, np.inf)[patterns]
+        return Measurement(columns, patterns, matrices, np.where(matrices.any(axis=2), noise, UNSEEN), seen)
 
     def invert(self, reduced: Floats) -> Floats:
         """From (rows, reduced features) to the original units."""
@@ -83,14 +119,11 @@ class Projection(Parameterised):
         return np.hstack(parts) * self.scales + self.offsets
 
 
-def _scores_with_gaps(values: Floats, axes: Floats, variances: Floats) -> Floats:
-    """Each row's expected scores given its observed features; NaN if it has none."""
-    is_seen: Any = ~np.isnan(values)
-    patterns, which = np.unique(is_seen, axis=0, return_inverse=True)
-    prior = np.diag(max(variances[-1], 1e-9 * variances[0]) / variances[:-1])
-    inverses = np.linalg.inv((axes * patterns[:, None, :]) @ axes.T + prior)
-    scores = np.einsum("nij,nj->ni", inverses[which.reshape(-1)], np.nan_to_num(values) @ axes.T)
-    return np.where(is_seen.any(axis=1)[:, None], scores, np.nan)
+def patterns_of(is_seen: Array) -> tuple[Array, Integers]:
+    """The distinct rows, and which of them each row is."""
+    packed = np.ascontiguousarray(np.packbits(is_seen, axis=1))
+    _, firsts, which = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
+    return is_seen[firsts], which
 
 
 class Projected(Composite):
@@ -172,8 +205,12 @@ class Projected(Composite):
     def estimates(self, tile: Tile, weights: Floats) -> Floats:
         reduced = self.member_tiles(tile)["reduced"]
         values = reduced.values
-        if reduced.has_gaps:
-            values = np.where(np.isnan(values), self.reduced.estimates(reduced, weights), values)
+        if reduced.has_gaps or reduced.measurement is not None:
+            estimates = self.reduced.estimates(reduced, weights)
+            values = np.where(np.isnan(values), estimates, values)
+            if (seen := reduced.measurement) is not None:
+                used = np.flatnonzero([self.reduced.family_of(i)[0].takes_measurements for i in range(len(values))])
+                values[np.ix_(used, seen.columns)] = estimates[np.ix_(used, seen.columns)]
         return self._projection.invert(values.T).T
 
     def marginal(self, first: Floats, second: Floats) -> Marginal:

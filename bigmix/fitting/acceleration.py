@@ -11,7 +11,7 @@ import numpy as np
 
 from bigmix.emissions.base import Rules, Statistics
 from bigmix.errors import BigmixError
-from bigmix.fitting.em import EMRun, Settings
+from bigmix.fitting.em import EMRun, Settings, at_unit_weight, collapsed
 from bigmix.fitting.subsample import Sample
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
@@ -58,7 +58,7 @@ def _moved(model: Model, point: Floats | None, rules: Rules) -> Model | None:
 def _guided(model: Model, plain: Model, sample: Sample, settings: Settings) -> Floats | None:
     def step(current: Any) -> Floats:
         (totals,) = sample.executor.totals([current], True)
-        successor = current.updated(totals, settings.rules)[0]
+        successor = current.updated(*at_unit_weight(totals, settings.rules))[0]
         return successor.with_fixed(plain, plain.latent.of_first_steps).to_vector()[0]
 
     (origin, scales), mixer, current = plain.to_vector(), _AndersonMixing(), plain
@@ -117,7 +117,7 @@ class AcceleratedEM(EMRun):
     def _advance(self, totals: Statistics) -> None:
         super()._advance(totals)
         plain, self._plain = self.pending, None
-        if self._recentrings or not self.needs_statistics or any(f.kind == "collapsed" for f in self._pending_findings):
+        if self._recentrings or not self.needs_statistics or collapsed(self._pending_findings):
             return
         if self._guide is None:
             image, scales = plain.to_vector()

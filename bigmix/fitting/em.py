@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
 
-from bigmix.emissions.base import Finding, Rules, Statistics
+from bigmix.emissions.base import Finding, Rules, Statistics, scaled
 from bigmix.errors import BigmixError
 from bigmix.models import Model
 
@@ -29,6 +29,21 @@ def require_number(name: str, value: Any, least: float, *, whole: bool = False) 
         raise BigmixError(f"{name} must be a {'whole ' * whole}number of at least {least}, not {value!r}.")
 
 
+def weight_scale(mean_weight: float) -> float:
+    """What extreme weights are multiplied by for an M-step, where only their ratios matter."""
+    if not 1e-280 < mean_weight < 1e280:
+        raise BigmixError(f"The magnitude of sample_weight, {mean_weight:.3g}, is too extreme for sums. Rescale it.")
+    return 1.0 if 1e-20 < mean_weight < 1e20 else 1 / mean_weight
+
+
+def at_unit_weight(totals: Statistics, rules: Rules) -> tuple[Statistics, Rules]:
+    if (factor := weight_scale(totals["weight"] / totals["observed"])) == 1:
+        return totals, rules
+    return scaled(totals, factor) | {"observed": totals["observed"]}, replace(
+        rules, pseudo_count=rules.pseudo_count * factor
+    )
+
+
 @dataclass(frozen=True)
 class Settings:
     max_iter: int = DEFAULT_MAX_ITER
@@ -41,6 +56,15 @@ class Settings:
         if self.rules.reg_covar is not None:
             require_number("reg_covar", self.rules.reg_covar, 0)
         require_number("pseudo_count", self.rules.pseudo_count, 0)
+
+
+def outlying(findings: Sequence[Finding]) -> set[int]:
+    return {finding.component for finding in findings if finding.kind == "outlying"}
+
+
+def collapsed(findings: Sequence[Finding]) -> set[int]:
+    """The components that have collapsed, other than onto outliers."""
+    return {finding.component for finding in findings if finding.kind == "collapsed"} - outlying(findings)
 
 
 class EMRun:
@@ -72,7 +96,7 @@ class EMRun:
 
     @property
     def has_collapsed(self) -> bool:
-        return any(finding.kind == "collapsed" for finding in self.findings)
+        return bool(collapsed(self.findings))
 
     def receive(self, totals: Statistics) -> None:
         """Take the totals of `pending`, then stop or choose the next model."""
@@ -103,7 +127,7 @@ class EMRun:
         return "max_iter" if self.n_steps > self.settings.max_iter else None
 
     def _advance(self, totals: Statistics) -> None:
-        rules = self.settings.rules
+        totals, rules = at_unit_weight(totals, self.settings.rules)
         recentred = self.pending.emission.recentred(totals["emission"], self.pending.rules_for_emission(rules))
         if recentred is not None and self._recentrings < _MAX_RECENTRINGS:
             self.pending = self.pending.replace(emission=recentred)

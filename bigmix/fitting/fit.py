@@ -32,6 +32,8 @@ class Fit(Generic[M]):
     n_parameters : the free parameters, without those that were fixed
     collapsed : whether a component has collapsed
     warnings : collapsed and empty components, in words
+    healthy : whether no component has collapsed, except onto outliers
+    notes : advice that is no warning
     """
 
     model: M
@@ -45,6 +47,8 @@ class Fit(Generic[M]):
     n_parameters: int
     collapsed: bool
     warnings: tuple[str, ...]
+    healthy: bool = True
+    notes: tuple[str, ...] = ()
 
     @property
     def converged(self) -> bool:
@@ -61,7 +65,8 @@ class Fit(Generic[M]):
     def summary(self) -> dict[str, Any]:
         """The figures of the fit, as plain values."""
         names = "log_likelihood aic bic stop_reason converged n_passes n_observations n_missing total_weight"
-        return {name: getattr(self, name) for name in names.split()} | {"warnings": list(self.warnings)}
+        figures = {name: getattr(self, name) for name in names.split()}
+        return figures | {"warnings": list(self.warnings)} | ({"notes": list(self.notes)} if self.notes else {})
 
     def __repr__(self) -> str:
         return "\n".join(
@@ -70,11 +75,13 @@ class Fit(Generic[M]):
                 f"{self.stop_reason} after {self.n_passes} passes",
                 repr(self.model),
                 *self.warnings,
+                *self.notes,
             ]
         )
 
     def _repr_html_(self) -> str:
-        heading, *notes = (f"<p>{html.escape(line)}</p>" for line in (repr(self).partition("\n")[0], *self.warnings))
+        lines = repr(self).partition("\n")[0], *self.warnings, *self.notes
+        heading, *notes = (f"<p>{html.escape(line)}</p>" for line in lines)
         return heading + self.model._repr_html_() + "".join(notes)
 
 
@@ -96,6 +103,7 @@ def fit_of_run(run: EMRun, other_passes: int = 0) -> Fit:
         n_missing=int(run.totals["missing"]),
         total_weight=float(run.totals["weight"]),
         n_parameters=sum(n for path, n in run.model.parameter_counts.items() if not _is_fixed(run, path)),
-        collapsed=run.has_collapsed,
+        collapsed=any(finding.kind == "collapsed" for finding in run.findings),
+        healthy=not run.has_collapsed,
         warnings=tuple(f"{noun} {finding.component} {finding.text}." for finding in run.findings),
     )

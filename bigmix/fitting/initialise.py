@@ -1,13 +1,14 @@
-"""Search models of several kinds, each made from a guess at the responsibilities."""
+"""Starting models of several kinds, each made from a guess at the responsibilities."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import scipy
 
-from bigmix.emissions.base import Emission, Rules
+from bigmix.emissions.base import Emission, Rules, Statistics
+from bigmix.fitting.em import weight_scale
 from bigmix.fitting.subsample import Sample
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.models import Model
@@ -55,21 +56,34 @@ class Initialiser:
     kind: type[Model]
     neutral: Emission
     fixed: Mapping[str, Any]
+    latent_settings: Mapping[str, str] = field(default_factory=dict)
+
+    def _statistics(self, emission: Emission, sample: Sample, shares: Floats) -> Statistics:
+        statistics = emission.empty_statistics()
+        for tile in sample.rows.tiles():
+            weights = sample.rows.weights_of(tile).repeat(shares.shape[1], axis=0)
+            weights[:, : len(tile.rows)] *= shares[tile.rows].T
+            emission.accumulate(tile, weights, statistics)
+        return statistics
 
     def model_of(self, sample: Sample, shares: Floats, softness: float = 0.0) -> Model:
         """The M-step from responsibilities (rows, components), blurred so that nothing starts collapsed or at zero."""
-        k, rows, weights = shares.shape[1], sample.rows, sample.observed_weights
+        factor = weight_scale(sample.weights.mean())
+        weights, has_outliers = sample.observed_weights * factor, sample.has_outlier.any()
         masses = np.einsum("n,nk->k", weights, shares) + weights.sum() * 1e-12
         # In proportion to its own mass, or a rare cluster would be swamped.
-        blurred = shares + max(softness, 1e-4) * masses / weights.sum()
-        statistics = self.neutral.empty_statistics()
-        for tile in rows.tiles():
-            tile_weights = rows.weights_of(tile).repeat(k, axis=0)
-            tile_weights[:, : len(tile.rows)] *= blurred[tile.rows].T
-            self.neutral.accumulate(tile, tile_weights, statistics)
-        emission = self.neutral.updated(statistics, Rules())[0]
+        blur = max(softness, 1e-4) * masses / weights.sum()
+        if has_outliers:  # The least share of one would outweigh a whole cluster.
+            is_ordinary = 2 * np.einsum("n,nk->k", weights * sample.has_outlier, shares) < masses
+            blur = blur * is_ordinary * ~sample.has_outlier[:, None]
+        emission, shares_now = self.neutral, (shares + blur) * factor
+        statistics = self._statistics(emission, sample, shares_now)
+        if has_outliers and (recentred := emission.recentred(statistics, Rules())):
+            emission, statistics = recentred, self._statistics(recentred, sample, shares_now)
+        emission = emission.updated(statistics, Rules())[0]
         latent = self.kind.latent_type.from_responsibilities(shares, weights, masses, sample.edges)
-        return self.kind.of(latent, emission).with_values(self.fixed)
+        latent = latent.replace(**self.latent_settings) if self.latent_settings else latent
+        return self.kind.of(latent, emission.softened() if has_outliers else emission).with_values(self.fixed)
 
     def untrained(self) -> Model:
         """Every component the same, and nothing impossible."""

@@ -18,8 +18,11 @@ def fresh_order(emission: Emission, features: Sequence[Feature]) -> Integers:
     ranks = sorted(range(len(features)), key=lambda i: features[i].variable or "")
     means = emission.sort_keys[:, ranks]
     # Differences of rounding, as in a constant feature, must not decide.
-    spans = np.maximum(np.ptp(means, axis=0), 1e-6 * np.abs(means).max(axis=0)) + 1e-300
-    return np.lexsort(np.round((means - means.mean(axis=0)) / spans, 5).T[::-1])
+    middle = np.sort(means, axis=0)[(len(means) - 1) // 2]
+    typical = np.sort(np.abs(means - middle), axis=0)[len(means) // 2]  # An outlier's component has no say in it.
+    spans = np.where(typical > 0, np.minimum(np.ptp(means, axis=0), 100 * typical), np.ptp(means, axis=0))
+    spans = np.maximum(spans, 1e-6 * np.abs(middle)) + 1e-300
+    return np.lexsort(np.round((means - middle) / spans, 5).T[::-1])
 
 
 def _shares(emission: Emission, sample: Sample) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 from bigmix.emissions.base import Emission
 from bigmix.errors import BigmixError, DegenerateFitError, ObservationError
 from bigmix.fitting.acceleration import AcceleratedEM
-from bigmix.fitting.em import EMRun, Settings
+from bigmix.fitting.em import EMRun, Settings, collapsed, outlying
 from bigmix.fitting.initialise import Initialiser
 from bigmix.fitting.split_merge import split_merge_moves
 from bigmix.fitting.subsample import Sample
@@ -46,8 +46,8 @@ def _has_duplicates(model: Model) -> bool:
 
 def _rank(run: EMRun) -> tuple[bool, bool, float]:
     """Healthy first. A component that rests on as few rows as it has dimensions is nearly as bad as a collapse."""
-    occupancy, n = run.totals["occupancy"], run.model.emission.n_features
-    fewest = occupancy.min() / min(1.0, run.totals["weight"] / run.totals["observed"])
+    occupancy, n = np.delete(run.totals["occupancy"], [*outlying(run.findings)]), run.model.emission.n_features
+    fewest = occupancy.min(initial=np.inf) / min(1.0, run.totals["weight"] / run.totals["observed"])
     is_healthy = not (run.has_collapsed or fewest < 0.5 or _has_duplicates(run.model))
     return is_healthy, is_healthy and fewest >= n + 1.5, run.history[-1]
 
@@ -78,8 +78,8 @@ class _Restarts:
             except (DegenerateFitError, ObservationError) as error:
                 self.failure = DegenerateFitError(error.problem if isinstance(error, ObservationError) else str(error))
         for run in alive:
-            for finding in (finding for finding in run.findings if finding.kind == "collapsed"):
-                share = run.totals["occupancy"][finding.component] / run.totals["weight"]
+            for k in collapsed(run.findings):
+                share = run.totals["occupancy"][k] / run.totals["weight"]
                 if share > _SHARE_WORTH_REPORTING:
                     self.collapse = (
                         f"In some restarts a component collapsed onto {share:.0%} of the observations, which repeat a "

@@ -18,6 +18,8 @@ WINDOW = 500
 # A longer gap between two sampled steps is shortened to this; by then a chain has moved on.
 _LONGEST_GAP = 100
 _CATEGORY_AXES = 16
+# In median absolute deviations. A value beyond it is an outlier, and has no say in a centre or a scale.
+_OUTLYING = 50
 # What a checkpoint calls the fields of a `Reservoir`.
 _RECORD_KEYS = "values", "weights", "keys", "positions", "sequences", "vocabularies", "is_whole", "n_passes", "extras"
 
@@ -55,12 +57,22 @@ class Sample:
         return np.where(np.isnan(self.values).all(axis=1), 0.0, self.weights)
 
     @cached_property
+    def without_outliers(self) -> Floats:
+        """The values, with each outlier replaced by its feature's median."""
+        each = zip(self.values.T, self.vocabularies, strict=True)
+        return np.column_stack([column if vocabulary else _without_outliers(column) for column, vocabulary in each])
+
+    @cached_property
+    def has_outlier(self) -> Array:
+        return np.count_nonzero(np.abs(self.values - self.without_outliers) > 0, axis=1) > 0
+
+    @cached_property
     def points(self) -> Floats:
         """The rows in a space where distances mean something: numbers standardised, gaps at the mean."""
         columns = []
-        for column, vocabulary in zip(self.values.T, self.vocabularies, strict=True):
+        for column, ordinary, vocabulary in zip(self.values.T, self.without_outliers.T, self.vocabularies, strict=True):
             if vocabulary is None:
-                columns.append(_standardised(column, self.weights)[:, None])
+                columns.append(_standardised(column, ordinary, self.weights)[:, None])
                 continue
             size = len(vocabulary)
             corners = (
@@ -77,13 +89,26 @@ class Sample:
         return np.nan_to_num(executor.scores(model, ["responsibility"])["responsibility"])
 
 
-def _standardised(column: Floats, weights: Floats) -> Floats:
+def _without_outliers(column: Floats) -> Floats:
+    there = np.sort(column[~np.isnan(column)])
+    if not len(there) or there[0] == there[-1]:
+        return column
+    median = there[len(there) // 2]
+    deviations = np.sort(np.abs(there[there != median] - median))  # Most values may be one and the same.
+    return np.where(np.abs(column - median) / _OUTLYING > deviations[(len(deviations) - 1) // 2], median, column)
+
+
+def _standardised(column: Floats, like: Floats, weights: Floats) -> Floats:
+    """By the mean and deviation of `like`."""
     is_there = ~np.isnan(column)
-    if not is_there.any() or np.nanmin(column) == np.nanmax(column):
+    if not is_there.any() or np.nanmin(like) == np.nanmax(like):
         return np.zeros(len(column))
-    offsets = np.where(is_there, column - np.average(column[is_there], weights=weights[is_there]), 0.0)
-    offsets /= np.abs(offsets).max()  # Their squares might overflow.
-    return offsets / np.sqrt(np.average(offsets[is_there] ** 2, weights=weights[is_there]))
+    shares = weights[is_there] / weights[is_there].max()
+    mean = np.average(like[is_there], weights=shares)
+    reach = np.nanmax(np.abs(like - mean))  # Squares might overflow.
+    deviation = np.sqrt(np.average(((like[is_there] - mean) / reach) ** 2, weights=shares))
+    with np.errstate(over="ignore"):  # Farther outliers would take the digits of running sums.
+        return np.clip(np.where(is_there, (column - mean) / reach / deviation, 0.0), -1e8, 1e8)
 
 
 def _canonical(sample: Sample) -> Sample:
@@ -91,7 +116,7 @@ def _canonical(sample: Sample) -> Sample:
     columns = np.hstack([sample.values, *sample.extras.values()])
     _, distinct, inverse = np.unique(np.nan_to_num(columns, nan=np.inf), True, True, axis=0)
     weights = np.asarray(np.bincount(inverse.reshape(-1), sample.weights), np.float64)
-    scores = np.column_stack([_standardised(column, weights) for column in columns[distinct].T])
+    scores = np.column_stack([_standardised(column, column, weights) for column in columns[distinct].T])
     order = np.argsort((scores + np.sin(scores) / 3).sum(axis=1), kind="stable")
     return replace(sample.take(distinct[order], weights[order]), is_whole=True)
 

@@ -1,6 +1,7 @@
 """The scheduler of one command."""
 
 import logging
+import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -56,14 +57,19 @@ def _local(options: Cluster) -> LocalCluster:
         limit = "auto" if options.memory_limit is None else parse_bytes(options.memory_limit)
     except ValueError:
         raise BigmixError(f"memory_limit must be a size such as 2GiB, not {options.memory_limit!r}.") from None
-    return LocalCluster(
-        n_workers=options.workers,
-        threads_per_worker=1,
-        memory_limit=limit,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        silence_logs=logging.CRITICAL,
-    )
+    # Ctrl-C goes to every process of a terminal's job. The workers inherit this, and leave it to the client.
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        return LocalCluster(
+            n_workers=options.workers,
+            threads_per_worker=1,
+            memory_limit=limit,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            silence_logs=logging.CRITICAL,
+        )
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 @contextmanager
@@ -77,7 +83,9 @@ def scheduling(options: Cluster) -> Iterator[None]:
     else:
         with _connect(options) as client:
             try:
+                waiting = client.submit(int, pure=False)  # An adaptive cluster starts a worker only for a task.
                 client.wait_for_workers(1, timeout=6 * options.wait)
+                waiting.cancel()
             except TimeoutError:
                 raise ConnectionError(f"The scheduler got no worker within {6 * options.wait:g} s.") from None
             _require_same_version(client)

@@ -24,14 +24,14 @@ from bigmix.training.trainer import Trainer
 _ALWAYS_HASHED = ("variables", "feature_dim", "time", "sequence", "step", "sample_weight")
 
 
-def _earlier(path: str | None, output: Location | None) -> Model | None:
+def earlier_model(path: str | None, output: Location | None) -> Model | None:
     """The first run of a job that builds on its own output has no model yet."""
     return None if path is None or (Location.of(path) == output and not Location.of(path).exists()) else load(path)
 
 
 def fitting_keywords(options: Any, output: Location | None) -> dict[str, Any]:
-    keywords = {**options.keywords(spec.FitOptions), **options.keywords(spec.MethodOptions)}
-    return {**keywords, "align_to": _earlier(options.align_to, output)}
+    keywords = {**options.keywords(spec.FitOptions), **options.keywords(spec.ChainOptions)}
+    return {**keywords, "align_to": earlier_model(options.align_to, output)}
 
 
 class FitStep:
@@ -48,7 +48,7 @@ class FitStep:
         self._target = Location.of(output)
         require_file_path(self._target)
         keywords = {**fitting_keywords(options, self._target), **layout, "fixed": options.fixed, "callback": callback}
-        family, start = keywords.pop("family"), _earlier(options.start_from, self._target)
+        family, start = keywords.pop("family"), earlier_model(options.start_from, self._target)
         if start is None:
             keywords["fixed"] = None if options.start_from else options.fixed
             self.trainer = Trainer.of(
@@ -67,7 +67,9 @@ class FitStep:
         given = {key: value for key, value in layout.items() if value is not None}
         layout = dict.fromkeys(_ALWAYS_HASHED) | given
         facts = options.model_dump(exclude_defaults=True), layout, [model and model_hash(model) for model in models]
-        self._facts = facts, sorted(map(str, self.trainer.observations.features))
+        # The model is to remember these, even if the input holds none.
+        na_values = self.trainer.observations.schema.reading.get("na_values", ())
+        self._facts = facts, sorted(map(str, self.trainer.observations.features)), *na_values
 
     @cached_property
     def _identity(self) -> str | None:

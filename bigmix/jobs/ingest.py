@@ -17,14 +17,17 @@ from bigmix import limits
 from bigmix.chunked.plan import edges_of, merged, sizes, split
 from bigmix.errors import BigmixError, import_extra, listing
 from bigmix.jobs import spec
+from bigmix.labelled.conventions import is_packed, masked
 from bigmix.labelled.time.sequences import find_sequences
-from bigmix.schema import Layout
+from bigmix.schema import READING, Layout
+from bigmix.storage.absent_chunks import warn_of_absent_chunks
 from bigmix.storage.fingerprint import fingerprint
-from bigmix.storage.inputs.csv_columns import CsvOptions, arrow
+from bigmix.storage.inputs.csv_columns import CsvOptions
 from bigmix.storage.inputs.csv_files import CsvTable
-from bigmix.storage.inputs.opening import find_input, open_input, opening
-from bigmix.storage.inputs.tables import open_parquet, parquet, row_dim
+from bigmix.storage.inputs.opening import find_input, open_input, opening, options_for
+from bigmix.storage.inputs.parquet import arrow, open_parquet, parquet, row_dim
 from bigmix.storage.location import Location
+from bigmix.storage.results.encoding import encoded
 from bigmix.storage.results.plan import plan_write
 from bigmix.storage.results.writer import Writer, require_replaceable
 
@@ -67,7 +70,7 @@ def _sorted_to_parquet(batches: Iterator[Any], keys: Sequence[int], folder: Path
 
 
 def _from_csv(files: Sequence[Location], options: spec.Ingest, keys: Sequence[str], folder: Path) -> xr.Dataset:
-    table = CsvTable(files, CsvOptions(**options.keywords(spec.ReadingOptions)))
+    table = CsvTable(files, CsvOptions(**options_for("CSV", options.keywords(spec.ReadingOptions), {})))
     offered = [column.name for column in table.columns]
     names = list(dict.fromkeys([*(options.variables or offered), *keys]))
     _require_names(names, offered)
@@ -83,8 +86,10 @@ def _from_csv(files: Sequence[Location], options: spec.Ingest, keys: Sequence[st
 def _sorted_dataset(data: xr.Dataset, keys: Sequence[str], folder: Path) -> xr.Dataset:
     """Variables with more dimensions than the rows' are sorted as several columns."""
     (dim,) = data[keys[0]].dims
+    moved = {name: each.to_base_variable() for name, each in data.variables.items() if dim in each.dims}
+    # Calendar dates sort as the numbers that they are stored as, and other objects are refused.
     moved = {
-        name: each.to_base_variable().transpose(dim, ...) for name, each in data.variables.items() if dim in each.dims
+        n: (encoded(str(n), each) if each.dtype == object else each).transpose(dim, ...) for n, each in moved.items()
     }
     widths = {name: math.prod(each.shape[1:]) for name, each in moved.items()}
     firsts = dict(zip(moved, np.cumsum([0, *widths.values()]).tolist(), strict=False))
@@ -130,14 +135,30 @@ def _well_chunked(data: xr.Dataset, feature_dim: str | None) -> xr.Dataset:
     )
 
 
+def _masked(data: xr.Dataset, na_values: Sequence[str]) -> xr.Dataset:
+    """The store keeps no convention but NaN. Whole numbers stay so, if none is missing."""
+    warn_of_absent_chunks(variable.data for variable in data.variables.values() if variable.chunks)
+    variables = {}
+    for name in data.data_vars:
+        before = data.variables[name]
+        after = masked(before, str(name), na_values)
+        is_whole = (
+            before.dtype.kind in "iu" and after.dtype.kind == "f" and not is_packed(before) and not after.isnull().any()
+        )
+        variables[name] = after.copy(data=before.data) if is_whole else after
+    return data.assign(variables)
+
+
 def _prepared(options: spec.Ingest, kind: str, files: Sequence[Location], folder: Path) -> xr.Dataset:
     keys = [key for key in (options.sequence, options.time) if key is not None]
-    if kind == "csv":
-        data = _from_csv(files, options, keys, folder)
+    if kind == "CSV":
+        data = _masked(_from_csv(files, options, keys, folder), options.na_values or ())
     else:
-        data = open_input(options.input)
+        data = open_input(options.input, options.feature_dim, **options.keywords(spec.ReadingOptions))
+        data.attrs.pop(READING, None)
         _require_names([*(options.variables or ()), *keys], list(data.variables))
         data = data[list(dict.fromkeys([*options.variables, *keys]))] if options.variables else data
+        data = _masked(data, options.na_values or ())
         if len({data[key].dims for key in keys}) > 1 or any(data[key].ndim != 1 for key in keys):
             raise BigmixError(f"To sort by {listing(keys)}, each must have one value for each row of a table.")
         if options.sequence is None and options.time in data.dims:
@@ -156,6 +177,8 @@ def ingest(options: spec.Ingest, writer: Writer) -> dict[str, Any]:
         kind, files = find_input(source)
     for file in files:
         writer.target.require_apart(file)
+    if options.scratch and not Path(options.scratch).is_dir():
+        raise BigmixError(f"There is no folder at {options.scratch}, which --scratch names. Make it first.")
     identity = fingerprint(files, options.model_dump(exclude={"overwrite", "scratch", "output"}, exclude_defaults=True))
     writer.restore()
     was_done = require_replaceable(writer.target, identity, options.overwrite) is not None

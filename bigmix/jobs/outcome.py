@@ -15,7 +15,7 @@ from typing import Any
 from distributed import KilledWorker
 
 from bigmix.errors import BigmixError, BusyError, RejectedError
-from bigmix.faults import is_corruption, is_transient
+from bigmix.faults import http_status, is_corruption, is_out_of_room, is_transient
 from bigmix.storage.location import Location
 from bigmix.storage.results.encoding import json_safe
 from bigmix.version import VERSION
@@ -27,6 +27,7 @@ EXIT_BAD_INPUT = 2
 EXIT_REJECTED = 3
 EXIT_BUSY = 4
 EXIT_RETRY = 75
+EXIT_INTERRUPTED = 130
 EXIT_TERMINATED = 143
 
 _REFUSALS: dict[type, int] = {BusyError: EXIT_BUSY, RejectedError: EXIT_REJECTED}
@@ -34,7 +35,7 @@ _URL_SECRETS = re.compile(r"(?<=://)[^\s/]*@|(://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*")
 
 
 class Terminated(BaseException):
-    """SIGTERM arrived."""
+    """SIGTERM or SIGINT arrived. Its argument is the exit code."""
 
 
 def without_secrets(value: Any) -> Any:
@@ -49,14 +50,20 @@ def without_secrets(value: Any) -> Any:
 def exit_code_and_message(error: BaseException) -> tuple[int, str]:
     resume = "Run the same command again to resume."
     if isinstance(error, Terminated | KeyboardInterrupt):
-        code, text = EXIT_TERMINATED, f"Stopped by a signal. {resume}"
+        code, text = error.args[0] if error.args else EXIT_INTERRUPTED, f"Stopped by a signal. {resume}"
     elif isinstance(error, BigmixError | PermissionError | NotADirectoryError):
         code = _REFUSALS.get(type(error), EXIT_BAD_INPUT)
         text = str(error)
-    elif isinstance(error, OSError | CancelledError | KilledWorker | MemoryError) or is_transient(error):
+    elif (
+        isinstance(error, OSError | CancelledError | KilledWorker | MemoryError)
+        or is_transient(error)
+        or is_out_of_room(error)
+    ):
         code, text = EXIT_RETRY, f"{type(error).__name__}: {str(error).rstrip('.')}. {resume}"
     elif type(error).__module__.startswith("botocore"):
         code, text = EXIT_BAD_INPUT, f"Cannot use S3: {error}"
+    elif http_status(error):
+        code, text = EXIT_BAD_INPUT, f"The server refused: {error}"
     elif is_corruption(error):
         code, text = EXIT_BAD_INPUT, f"A stored chunk is corrupt: {error}"
     else:

@@ -18,11 +18,12 @@ from bigmix.inference.hmm.forward import is_mixing
 from bigmix.inference.outputs import OUTPUTS, bytes_per_row
 from bigmix.jobs import spec
 from bigmix.jobs.cluster import scheduling
-from bigmix.jobs.fit_step import FitStep, fitting_keywords
+from bigmix.jobs.fit_step import FitStep, earlier_model, fitting_keywords
 from bigmix.jobs.score_step import ScoreStep, outputs_for, runs_along_time
 from bigmix.models import HMM, Model
 from bigmix.models.spec import ModelSpec
 from bigmix.report.document import require_writable, write_report
+from bigmix.schema import Schema
 from bigmix.storage.inputs.opening import find_input, open_input, opening
 from bigmix.storage.location import Location
 from bigmix.storage.lock import locked
@@ -34,29 +35,34 @@ class Report(Protocol):
     def __call__(self, text: str, done: int = 0, total: int | None = None) -> None: ...
 
 
-def open_apart(options: spec.Input, outputs: Sequence[Location]) -> xr.Dataset:
+def open_apart(options: spec.Input, outputs: Sequence[Location], model: Model | None = None) -> xr.Dataset:
+    """The input, read as `model`'s was where the options do not say otherwise."""
     source = Location.of(options.input)
     with opening(source):
         files = find_input(source)[1]
     for output, file in product(outputs, files):
         output.require_apart(file)
-    return open_input(source, **options.keywords(spec.ReadingOptions))
+    known = model.schema if model and model.schema else Schema(())
+    feature_dim = options.feature_dim or known.layout.feature_dim
+    return open_input(source, feature_dim, known.reading, **options.keywords(spec.ReadingOptions))
 
 
-def _open(job: spec.Job) -> xr.Dataset:
+def _open(job: spec.Job) -> tuple[xr.Dataset, Model | None]:
+    """The input, and the model to score with or to start from."""
     outputs = [Location.of(job.model)] * bool(job.fit)
     if job.score:
         outputs.append(Location.of(job.score.output))
         outputs[-1].require_apart(Location.of(job.model), "the model")
-    if job.report is None:
-        return open_apart(job, outputs)
-    page = Location.of(job.report)
-    page.require_apart(Location.of(job.model), "the model")
-    if job.score:
-        page.require_apart(Location.of(job.score.output), "the scores")
-    data = open_apart(job, [*outputs, page])
-    require_writable(page)
-    return data
+    if job.report is not None:
+        outputs.append(Location.of(job.report))
+        outputs[-1].require_apart(Location.of(job.model), "the model")
+        if job.score:
+            outputs[-1].require_apart(Location.of(job.score.output), "the scores")
+    model = earlier_model(job.fit.start_from, Location.of(job.model)) if job.fit else load(job.model)
+    data = open_apart(job, outputs, model)
+    if job.report is not None:
+        require_writable(outputs[-1])
+    return data, model
 
 
 def _check_score_before_fit(options: spec.ScoreSection, fitting: FitStep) -> list[str]:
@@ -73,8 +79,7 @@ def _check_score_before_fit(options: spec.ScoreSection, fitting: FitStep) -> lis
 
 def run(job: spec.Job, report: Report, summary: dict[str, Any]) -> Model:
     """Do what is left of the job, and add to `summary` as each part ends."""
-    data, layout = _open(job), job.keywords(spec.LayoutOptions)
-    model = None if job.fit else load(job.model)
+    (data, model), layout = _open(job), job.keywords(spec.LayoutOptions)
     with ExitStack() as stack:
         model_lock = job.fit and stack.enter_context(locked(Location.of(job.model)))
         store_lock = job.score and stack.enter_context(locked(Location.of(job.score.output)))
@@ -172,7 +177,7 @@ def _blocks(
 
 def dry_run(job: spec.Job) -> dict[str, Any]:
     """Check all that can be checked without reading observations, and give the plan."""
-    data, layout = _open(job), job.keywords(spec.LayoutOptions)
+    (data, model), layout = _open(job), job.keywords(spec.LayoutOptions)
     plan: dict[str, Any] = {"log_likelihood": None}
     n_stored = 0
     with scheduling(job.cluster if job.cluster.workers is None else spec.Cluster()):
@@ -182,7 +187,7 @@ def dry_run(job: spec.Job) -> dict[str, Any]:
             names = _check_score_before_fit(job.score, fitting) if job.score else []
         else:
             assert job.score is not None
-            model = load(job.model)
+            assert model is not None
             scoring = ScoreStep(model, data, layout, job.score)
             source, subject, size = scoring.whole.source, model, model.n_components
             names, n_stored = scoring.names, scoring.n_stored

@@ -18,6 +18,7 @@ from bigmix.inference.outputs import FILTER_STATE, chosen_outputs
 from bigmix.jobs import spec
 from bigmix.labelled.observations import Observations, observe
 from bigmix.labelled.time.step import Step, intervals
+from bigmix.labelled.time.timeline import index_of_times, times_along
 from bigmix.models import HMM, Model
 from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import Location
@@ -108,10 +109,10 @@ class ScoreStep:
         )
 
     def _plan_write(
-        self, observations: Observations, opening: da.Array | None = None, skip: int = 0
+        self, observations: Observations, first_messages: da.Array | None = None, skip: int = 0
     ) -> tuple[xr.Dataset, WritePlan]:
         outputs = dict.fromkeys([*self.names, SUMMARISED, *[FILTER_STATE] * self._has_state])
-        scores = score_observations(self._model, observations, list(outputs), self._options.method, opening)
+        scores = score_observations(self._model, observations, list(outputs), self._options.method, first_messages)
         if observations.source.weights is not None:
             scores[WEIGHTS] = _weights_like(scores[SUMMARISED].variable, observations)
         if skip:
@@ -139,7 +140,7 @@ class ScoreStep:
         _require_same_coordinates(old, new, self._dim, self._target)
         return old.sizes[self._dim]
 
-    def _opening(self) -> da.Array:
+    def _first_messages(self) -> da.Array:
         """Each sequence's filter after the stored steps; worked out again if the store has none."""
         path = f"{PRIVATE}/{_state_name(self.n_stored)}"
         if (self._target / path / "zarr.json").exists():
@@ -150,20 +151,21 @@ class ScoreStep:
     def _steps_missed(self) -> int:
         """Between the last stored step and the first new one, which must come after it."""
         layout, first = self.whole.schema.layout, self.n_stored
+        layout = replace(layout, time=layout.time or (layout.step and index_of_times(self.whole.coords)))
         if layout.time not in self._data.variables or self._data[layout.time].dtype.kind in "UT":
             return 0
-        times = self._data[layout.time][first - 1 :].values
+        times = times_along(self._data.isel({self._dim: slice(first - 1, None)}), layout, self._dim, True)
         for i in np.flatnonzero(~(intervals(times, layout.time) > 0))[:1]:
             raise BigmixError(f"Cannot append {layout.time}={times[i + 1]}, which does not come after {times[i]}.")
         return 0 if layout.step is None else int(Step.of(layout.step).count(times[:2], layout.time)[0]) - 1
 
     def _batch(self) -> tuple[xr.Dataset, WritePlan]:
-        first, timeline, opening = self.n_stored, self.whole.timeline, None
+        first, timeline, first_messages = self.n_stored, self.whole.timeline, None
         if self._has_state and first:
-            opening, missed = self._opening(), self._steps_missed()
+            first_messages, missed = self._first_messages(), self._steps_missed()
             if missed:
-                opening = opening.rechunk({-1: -1}).map_blocks(
-                    partial(after_missing_steps, cast(HMM, self._model), missed), meta=opening
+                first_messages = first_messages.rechunk({-1: -1}).map_blocks(
+                    partial(after_missing_steps, cast(HMM, self._model), missed), meta=first_messages
                 )
         elif self._along_time and timeline is not None:  # A table's last sequence may go on.
             if timeline.order is not None:
@@ -172,7 +174,7 @@ class ScoreStep:
                 )
             first = int(timeline.input_edges[np.searchsorted(timeline.input_edges, first, side="right") - 1])
         gained = observe(self._data.isel({self._dim: slice(first, None)}), self._layout, self._model)
-        return self._plan_write(gained, opening, self.n_stored - first)
+        return self._plan_write(gained, first_messages, self.n_stored - first)
 
     def run(self, writer: Writer) -> dict[str, Any]:
         writer = replace(writer, approve=lambda summary: require_quality(self._options, summary))
@@ -211,7 +213,8 @@ def _require_same_coordinates(old: xr.Dataset, new: xr.Dataset, dim: Hashable, t
                 "coordinates must not vanish or change, so the input must hold the old ones too."
             )
     kept = new.isel({dim: slice(old.sizes[dim])})
-    for name in {*old.coords, *new.coords}:
+    # A later bigmix may carry more of the input's coordinates than the store's writer did.
+    for name in {*old.coords, *new.indexes}:
         if name not in old.coords or name not in new.coords:
             raise BigmixError(f"{refusal} the coordinate {name!r} is in only one of it and the input.")
         was, now = old.variables[name], kept.variables[name]

@@ -28,12 +28,19 @@ def _pairs(value: Any) -> Any:
     return {name.strip(): item.strip() for name, _, item in (pair.rpartition("=") for pair in _split(value))}
 
 
+def _shares(value: Any) -> Any:
+    """`1.0` is a share, though `1` is a number of components."""
+    if isinstance(value := _pairs(value), dict):
+        return {name: _shares(item) for name, item in value.items()}
+    return 1.0 if isinstance(value, str) and re.fullmatch(r"1\.0*", value) else value
+
+
 def _ranges(value: Any) -> Any:
     """`1-3,5` as a list."""
     ends = [re.split(r"-|\.\.", str(item)) for item in _split(value)]
     for each in ends:
         limits.COMPONENTS.require(int(each[-1]))
-    return [size for each in ends for size in range(int(each[0]), int(each[-1]) + 1)]
+    return list(dict.fromkeys(size for each in ends for size in range(int(each[0]), int(each[-1]) + 1)))
 
 
 def option(default: Any, description: str, **limits: Any) -> Any:
@@ -59,14 +66,15 @@ class LayoutOptions(Section):
 
 
 class ReadingOptions(Section):
-    separator: str | None = option(None, "CSV: the character between cells, or tab.")
+    na_values: Names = option(None, "More words or numbers that mean a missing value, as a,b.")
+    group: str | None = option(None, "NetCDF and Zarr: the group that holds the variables.")
+    separator: str | None = option(None, "CSV: the character between cells, or tab or space.")
     header_line: int | None = option(None, "CSV: the line that holds the names, or 0 if none does.", ge=0)
     encoding: str | None = option(None, "CSV: the encoding, if it is not UTF-8.")
     decimal: Literal[".", ","] | None = option(None, "CSV: the decimal mark.")
     thousands: str | None = option(None, "CSV: the mark between groups of digits.")
     date_order: Literal["dmy", "mdy"] | None = option(None, "CSV: dmy if the day comes first, or mdy.")
     date_format: str | None = option(None, "CSV: the form of dates, such as %d.%m.%y.")
-    na_values: Names = option(None, "CSV: more spellings of a missing value, as a,b.")
     text_columns: Names = option(None, "CSV: columns to keep as text, as a,b.")
 
 
@@ -101,7 +109,7 @@ class FitOptions(Section):
     )
     n_mix: int = option(2, "The Gaussians in each component of gaussian_mixture.", ge=1)
     standardize: bool = option(False, "Give each real feature zero mean and unit variance first.")
-    pca: Annotated[int | float | dict[str, int | float] | None, BeforeValidator(_pairs)] = option(
+    pca: Annotated[int | float | dict[str, int | float] | None, BeforeValidator(_shares)] = option(
         None, "The principal components, or the share of variance, to keep of each variable; or as temp=5,salt=3."
     )
     align_to: str | None = option(None, "Number the components as this model does. It may be the output.")
@@ -118,6 +126,12 @@ class MethodOptions(Section):
     method: Literal["scaled", "log"] = option("scaled", "HMM: scaled or log; both are exact.")
 
 
+class ChainOptions(MethodOptions):
+    initial: Literal["free", "stationary", "uniform"] | None = option(
+        None, "HMM: the start is free, stationary or uniform. By default it is free, or as in --start-from."
+    )
+
+
 class SelectOptions(Section):
     kind: Literal["mixture", "hmm"] = option("mixture", "mixture or hmm.")
     covariance_type: Names = option(None, "The types to compare, as a,b; by default all four.")
@@ -125,11 +139,11 @@ class SelectOptions(Section):
     held_out: float | None = option(None, "The share of observations, or of sequences, to leave out.", gt=0, lt=1)
 
 
-class Select(Input, SelectOptions, FitOptions, MethodOptions):
+class Select(Input, SelectOptions, FitOptions, ChainOptions):
     n_components: Annotated[list[int], BeforeValidator(_ranges)]
 
 
-class FitSection(StartOptions, FitOptions, MethodOptions):
+class FitSection(StartOptions, FitOptions, ChainOptions):
     kind: Literal["mixture", "hmm"] = "mixture"
     n_components: int | None = Field(None, ge=1)
     n_states: int | None = Field(None, ge=1)
@@ -161,7 +175,7 @@ class ScoreSection(ScoreOptions):
 
 
 class Cluster(Section):
-    workers: int | None = option(None, "Start a local cluster of this many processes.", ge=1)
+    workers: int | None = option(None, "Start a local cluster of this many processes.", ge=1, le=1024)
     memory_limit: str | None = option(None, "The memory of each local worker, such as 2GiB.")
     scheduler: str | None = option(None, "Join the Dask cluster at this address.")
     scheduler_file: str | None = option(None, "Join the Dask cluster that this file describes.")

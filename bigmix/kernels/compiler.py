@@ -1,23 +1,52 @@
-"""Compiler options, in one place.
+"""Compiler options, the width of vectors, and the cache of compiled code.
 
 There is no fast-math: vector width, fused multiply-add and the order of sums are all written out,
 so infinities and NaN keep their meaning and a result does not depend on the optimiser.
 """
 
+import hashlib
+import os
 from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import numba
+from llvmlite import binding
 
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def _target_has_avx512() -> bool:
+    features = numba.config.CPU_FEATURES
+    return "+avx512f" in (binding.get_host_cpu_features().flatten() if features is None else features)
+
+
+LANES = {"4": 4, "8": 8}.get(os.environ.get("BIGMIX_LANES", ""), 8 if _target_has_avx512() else 4)
+"""The float64 lanes of one register. Either width runs on any processor, so that both can be tested there."""
+
+# Numba notices a change only in a kernel's own file, and not in its helpers or in `LANES`.
+_SOURCES = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.rglob("*.py")))
+_CACHE_KEY = f"{hashlib.sha256(_SOURCES).hexdigest()[:12]}_{LANES}"
+
+
+def kernel(function: Any) -> Callable[..., Any]:
     """A function called from Python: compiled at first use, and cached on disk."""
+    name, function.__qualname__ = function.__qualname__, f"{function.__qualname__}_{_CACHE_KEY}"  # It names the files.
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        compiled = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # No cache folder is writable.
-        return numba.njit(**_OPTIONS)(function)
+        compiled = numba.njit(**_OPTIONS)(function)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        try:
+            return compiled(*arguments)
+        except OSError:  # It was compiled, but there is no room to store it.
+            return compiled(*arguments)
+
+    call.__qualname__ = name
+    return call
 
 
 def step(function: Callable[..., Any]) -> Callable[..., Any]:

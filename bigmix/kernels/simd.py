@@ -10,17 +10,15 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-_HAS_AVX512 = bool(binding.get_host_cpu_features().get("avx512f"))
+from bigmix.kernels.compiler import LANES
 
-REGISTERS = 32 if _HAS_AVX512 else 16
-LANES = 8 if _HAS_AVX512 else 4
-"""Lanes of one register."""
-WIDE = 32 if _HAS_AVX512 else 8
+REGISTERS = 32 if LANES == 8 else 16
+WIDE = 32 if LANES == 8 else 8
 """Lanes of a group of registers: enough independent work to hide latency, with no spills."""
 MAX_LANES = 8
 TILE_STEP = 32

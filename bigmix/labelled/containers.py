@@ -11,19 +11,19 @@ import xarray as xr
 
 from bigmix.chunked.stored import plain
 from bigmix.errors import BigmixError, listing
-from bigmix.labelled.frames import from_dask, from_pandas
+from bigmix.labelled.conventions import auxiliaries
+from bigmix.labelled.frames import DEFAULT_FEATURE_DIM, from_dask, from_pandas
 
 Data = Any
-"""A DataArray, a Dataset, a pandas or Dask DataFrame, or a NumPy or Dask array."""
+"""A DataArray, a Dataset, a pandas or Dask DataFrame, a NumPy or Dask array, or a list of sequences."""
 
-DEFAULT_FEATURE_DIM = "feature"
+SEQUENCE_DIM = "sequence"
 _UNNAMED = "__unnamed__"
 
 
 def _bare_array(data: Any, n_features: int | None, time: str | None) -> xr.DataArray:
     if isinstance(data, da.Array):
-        if np.isnan(data.shape).any():
-            raise BigmixError("The Dask array's chunk sizes are unknown. Call its compute_chunk_sizes() first.")
+        data = data.copy().compute_chunk_sizes() if np.isnan(data.shape).any() else data
     elif isinstance(data, str | bytes | dict) or hasattr(data, "__fspath__"):
         raise BigmixError(f"data must be an array or a Dataset, not a {type(data).__name__}. Open it with xarray.")
     else:
@@ -41,6 +41,27 @@ def _bare_array(data: Any, n_features: int | None, time: str | None) -> xr.DataA
         data = data[None] if data.ndim == 1 else data
         dims = [*(["sequence"] if data.ndim == 3 else [f"dim_{i}" for i in range(data.ndim - 2)]), time]
     return xr.DataArray(data, dims=[*dims, DEFAULT_FEATURE_DIM]).rename(None)
+
+
+def joined_sequences(data: Data, in_time: bool) -> Data | None:
+    """A list of tables, or of arrays that differ in length, as one long table; None for anything else."""
+    if not isinstance(data, list | tuple) or not data:
+        return None
+    if all(isinstance(part, pd.DataFrame) for part in data):
+        if any(set(part.columns) != set(data[0].columns) for part in data):
+            raise BigmixError("The tables of a list must have the same features.")
+        return pd.concat(data, keys=range(len(data)), names=[SEQUENCE_DIM])
+    if not all((hasattr(part, "shape") and part.ndim) or isinstance(part, list | tuple) for part in data):
+        return None
+    if len({len(part) for part in data}) == 1 or not (in_time or np.ndim(data[0][:1]) == 2):
+        return None
+    parts = [_bare_array(part, None, None).data for part in data if len(part)]
+    if len({part.shape[1:] for part in parts}) > 1 or parts[0].ndim != 2:
+        raise BigmixError("The sequences of a list must each be (steps, features), with the same features.")
+    ids = np.repeat(np.arange(len(data)), [len(part) for part in data])
+    return xr.DataArray(
+        np.concatenate(parts), {SEQUENCE_DIM: ("observation", ids)}, ("observation", DEFAULT_FEATURE_DIM)
+    )
 
 
 def is_table(data: Data) -> bool:
@@ -70,6 +91,7 @@ def as_dataset(data: Data, n_features: int | None, time: str | None) -> tuple[xr
     elif not isinstance(data, xr.DataArray | xr.Dataset):
         data = _from_table(data.to_frame(_UNNAMED))[_UNNAMED].rename(data.name)
     if isinstance(data, xr.Dataset):
+        data = data.set_coords(auxiliaries(data))
         return data, {str(key): key for key in data.data_vars}
     data = data.drop_vars([data.name], errors="ignore") if data.name not in data.dims else data
     # xarray names an unnamed array after its Dask graph, or after its place in a store.

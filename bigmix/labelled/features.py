@@ -2,17 +2,19 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bigmix import limits
 from bigmix.emissions.base import Vocabulary
-from bigmix.errors import BigmixError, BigmixWarning, listing
-from bigmix.schema import Feature, Label, as_label
+from bigmix.errors import BigmixError, BigmixWarning, import_extra, listing
+from bigmix.schema import Feature, Label, as_category, as_label
 
 
 def features_of(variables: Mapping[str | None, xr.DataArray], feature_dim: str | None) -> list[Feature]:
@@ -22,17 +24,31 @@ def features_of(variables: Mapping[str | None, xr.DataArray], feature_dim: str |
         units = str(array.attrs["units"]) if "units" in array.attrs else None
         if feature_dim not in array.dims:
             features.append(Feature(name, units=units))
-        elif feature_dim not in array.coords:
-            features += [Feature(name, i, None, units) for i in range(array.sizes[feature_dim])]
-        else:
+            continue
+        labels: list[Any] = [None] * array.sizes[feature_dim]
+        if feature_dim in array.coords:
             labels = [as_label(value) for value in array[feature_dim].values]
             if repeated := [label for label, count in Counter(labels).items() if count > 1]:
                 raise BigmixError(
                     f"The coordinate {feature_dim!r} repeats {listing(repeated)}, so features cannot be told "
                     "apart. Give each its own label, or drop the coordinate."
                 )
-            features += [Feature(name, i, label, units) for i, label in enumerate(labels)]
+        others = _other_coordinates(array, feature_dim)
+        features += [
+            Feature(name, i, label, units, tuple((key, values[i]) for key, values in others.items()))
+            for i, label in enumerate(labels)
+        ]
     return features
+
+
+def _other_coordinates(array: xr.DataArray, dim: Hashable) -> dict[str, list[Label]]:
+    if dim in array.coords and not isinstance(array.indexes.get(dim), pd.MultiIndex):
+        return {}
+    return {
+        str(name): ["" if pd.isna(value) else as_label(value) for value in coord.values]
+        for name, coord in array.coords.items()
+        if coord.dims == (dim,) and name != dim
+    }
 
 
 def are_anonymous(features: Sequence[Feature]) -> bool:
@@ -77,8 +93,39 @@ def _by_variable(wanted: Sequence[Feature], found: Sequence[Feature]) -> list[in
     return [positions.get(key(feature)) for feature in wanted]
 
 
-def match_features(wanted: Sequence[Feature], found: Sequence[Feature]) -> list[int]:
+def _labelled_by_coordinates(*sides: Sequence[Feature]) -> Sequence[Sequence[Feature]]:
+    """With labels made of the coordinates that both have. Features that those do not tell apart keep their order."""
+    first, second = ({name for feature in side for name, _ in feature.coordinates} for side in sides)
+
+    def relabelled(side: Sequence[Feature]) -> Iterator[Feature]:
+        seen: Counter[Any] = Counter()
+        for feature in side:
+            own = sorted(pair for pair in feature.coordinates if pair[0] in first & second)
+            label = ", ".join(f"{name}={_shown(value)}" for name, value in own)
+            seen[feature.variable, label] += 1
+            count = seen[feature.variable, label]
+            yield replace(feature, label=label + f" ({count})" * (count > 1)) if own else feature
+
+    return [list(relabelled(side)) for side in sides] if first & second else sides
+
+
+def _shown(label: Label) -> str:
+    return str(np.float32(label)) if isinstance(label, float) and not label.is_integer() else str(as_category(label))
+
+
+def _are_one_unit(first: str, second: str) -> bool:
+    if first == second:
+        return True
+    unit = import_extra("cf_units", "netcdf", f"Comparing the units {first!r} and {second!r}").Unit
+    try:
+        return unit(first) == unit(second) and not unit(first).is_unknown()
+    except ValueError:
+        return False
+
+
+def match_features(wanted: Sequence[Feature], found: Sequence[Feature], feature_dim: str | None = None) -> list[int]:
     """For each of a model's features, its position among the data's."""
+    wanted, found = _labelled_by_coordinates(wanted, found)
     matches: list[int | None]
     if are_anonymous(wanted) or are_anonymous(found):
         if len(wanted) != len(found):
@@ -94,14 +141,15 @@ def match_features(wanted: Sequence[Feature], found: Sequence[Feature]) -> list[
             by_name = [positions.get(name) for name in _plain_names(wanted)]  # type: ignore[arg-type]
             matches = min(matches, by_name, key=lambda each: each.count(None))
     if missing := [feature for feature, i in zip(wanted, matches, strict=True) if i is None]:
+        along = f"along {feature_dim!r} " if feature_dim and missing[0].index is not None else ""
         raise BigmixError(
-            f"The data lacks the model's features {listing(missing)}; it has {listing(found)}. Features are "
+            f"The data lacks the model's features {listing(missing)}; {along}it has {listing(found)}. Features are "
             "matched by name and coordinate: add them, rename them if they are the same, or give the feature_dim "
             "along which they lie."
         )
     order = [i for i in matches if i is not None]
     for feature, i in zip(wanted, order, strict=True):
-        if None not in (feature.units, found[i].units) and feature.units != found[i].units:
+        if None not in (feature.units, found[i].units) and not _are_one_unit(str(feature.units), str(found[i].units)):
             raise BigmixError(
                 f"{str(feature)!r} has units {found[i].units!r}, but the model was fitted in {feature.units!r}. "
                 "Convert it, or correct its units attribute."

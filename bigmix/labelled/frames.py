@@ -1,5 +1,6 @@
 """pandas and Dask DataFrames as Datasets."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import dask
@@ -8,8 +9,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bigmix import limits
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array
+from bigmix.schema import TIME_ZONE
+
+DEFAULT_FEATURE_DIM = "feature"
+_NUMBERS = ("floating", "integer", "mixed-integer-float", "integer-na", "decimal", "boolean")
 
 
 def _values(column: pd.Series, dtype: Any = None) -> Array:
@@ -31,6 +37,70 @@ def _values(column: pd.Series, dtype: Any = None) -> Array:
     return values if dtype is None else values.astype(dtype, copy=False)
 
 
+def as_times(values: Any) -> Array | None:
+    """Dates, periods or durations of any kind as NumPy's, in UTC; None for anything else."""
+    if isinstance(values, pd.MultiIndex):
+        return None
+    column = pd.Series(values)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(object)
+    if column.dtype == object and pd.api.types.infer_dtype(column) in ("date", "datetime"):
+        column = pd.to_datetime(column, utc=True)
+    return times if (times := _values(column)).dtype.kind in "mM" else None
+
+
+def as_numbers(objects: Array) -> Array | None:
+    """None unless all that are not missing are numbers."""
+    is_missing = pd.isna(objects)
+    if pd.api.types.infer_dtype(objects[~is_missing]) not in _NUMBERS:
+        return None
+    return np.where(is_missing, np.nan, objects).astype(np.float64)
+
+
+def padded_lists(lengths: Array, values: Array, width: int) -> Array:
+    """(lists, width), with NaN after each one's end."""
+    limits.FEATURES.require(width)
+    limits.PADDED_VALUES.require(len(lengths) * width)
+    result = np.full((len(lengths), width), np.nan, np.result_type(values.dtype, np.float32))
+    result[np.arange(width) < lengths[:, None]] = values
+    return result
+
+
+def _lists(column: Array) -> Array:
+    """A column of lists of numbers as a matrix; any other as it is."""
+    cells = column[is_there := ~pd.isna(column)] if column.dtype == object else ()
+    if not len(cells) or not all(isinstance(cell, list | np.ndarray) for cell in cells):
+        return column
+    lengths = np.zeros(len(column), int)
+    lengths[is_there] = [len(cell) for cell in cells]
+    try:
+        values: Any = np.concatenate([*cells])
+        values = as_numbers(values) if values.dtype == object else values
+    except ValueError:
+        return column
+    is_flat = values is not None and values.ndim == 1 and values.dtype.kind in "biuf"
+    return padded_lists(lengths, values, lengths.max()) if is_flat else column
+
+
+def table_variables(dim: str, columns: Mapping[str, Any], zones: Mapping[str, Any]) -> dict[str, xr.Variable]:
+    """A matrix's columns are features, along a dimension that is named by their number if there are several such."""
+    is_plain = (
+        len({each.shape[1] for each in columns.values() if each.ndim > 1}) == 1 and DEFAULT_FEATURE_DIM not in columns
+    )
+    return {
+        name: xr.Variable(
+            [dim, *(DEFAULT_FEATURE_DIM if is_plain else f"{DEFAULT_FEATURE_DIM}_{n}" for n in values.shape[1:])],
+            values,
+            {TIME_ZONE: str(zones[name])} if zones.get(name) else None,
+        )
+        for name, values in columns.items()
+    }
+
+
+def _zones(frame: Any) -> dict[str, Any]:
+    return {str(name): getattr(dtype, "tz", None) for name, dtype in frame.dtypes.items()}
+
+
 def _require_distinct(columns: pd.Index) -> None:
     if columns.has_duplicates:
         raise BigmixError(f"The table has two columns named {listing(columns[columns.duplicated()])}. Rename one.")
@@ -43,11 +113,12 @@ def from_pandas(frame: pd.DataFrame) -> xr.Dataset:
     while dim in frame.columns or (isinstance(index, pd.MultiIndex) and dim in index.names):
         dim += "_"
     if isinstance(index, pd.MultiIndex):
-        names = [None if name in frame.columns else name for name in index.names]
+        names = [None if name is None or name in frame.columns else str(name) for name in index.names]
         coords: Any = xr.Coordinates.from_pandas_multiindex(index.set_names(names), dim)
     else:
         coords = {dim: index.rename(dim)}
-    return xr.Dataset({str(name): (dim, _values(column)) for name, column in frame.items()}, coords)
+    columns = {str(name): _lists(_values(column)) for name, column in frame.items()}
+    return xr.Dataset(table_variables(dim, columns, _zones(frame)), coords)
 
 
 def _column_of(part: pd.DataFrame, name: Any, dtype: np.dtype) -> Array:
@@ -59,14 +130,14 @@ def from_dask(frame: Any) -> xr.Dataset:
     _require_distinct(frame.columns)
     lengths, parts = frame.map_partitions(len).compute(), frame.to_delayed()
 
-    def lazy(name: Any, kind: Any) -> tuple[str, da.Array]:
+    def lazy(name: Any, kind: Any) -> da.Array:
         may_have_gaps = not isinstance(kind, np.dtype) and kind.kind in "biuf"
         dtype = np.dtype(np.float64) if may_have_gaps else _values(pd.Series([], dtype=kind)).dtype
         columns = [dask.delayed(_column_of, pure=True)(part, name, dtype) for part in parts]
-        return "row", da.concatenate(
-            [da.from_delayed(c, (int(n),), dtype) for c, n in zip(columns, lengths, strict=True)]
-        )
+        return da.concatenate([da.from_delayed(c, (int(n),), dtype) for c, n in zip(columns, lengths, strict=True)])
 
     index = frame.index.name or "index"
     coords = {} if index in frame.columns else {str(index): lazy(index, frame.index.dtype)}
-    return xr.Dataset({str(name): lazy(name, kind) for name, kind in frame.dtypes.items()}, coords)
+    columns = {str(name): lazy(name, kind) for name, kind in frame.dtypes.items()}
+    zones = {str(index): getattr(frame.index.dtype, "tz", None)} | _zones(frame)
+    return xr.Dataset(table_variables("row", columns, zones), table_variables("row", coords, zones))

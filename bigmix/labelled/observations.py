@@ -1,6 +1,7 @@
 """From labelled data and the layout keywords to bare arrays."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import re
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, TypedDict
@@ -14,20 +15,31 @@ from bigmix.errors import BigmixError, listing
 from bigmix.keywords import require_known
 from bigmix.labelled.containers import (
     DEFAULT_FEATURE_DIM,
+    SEQUENCE_DIM,
     Data,
     as_dataset,
     chosen_variables,
     is_bare,
     is_table,
+    joined_sequences,
     lazy_if_stored,
 )
+from bigmix.labelled.conventions import masked
 from bigmix.labelled.features import are_anonymous, features_of, match_features, warn_if_order_is_chance
+from bigmix.labelled.frames import as_numbers
 from bigmix.labelled.time.step import Step
-from bigmix.labelled.time.timeline import DEFAULT_TIME, Timeline, choose_axes, in_time_order, time_last
+from bigmix.labelled.time.timeline import (
+    DEFAULT_TIME,
+    Timeline,
+    choose_axes,
+    in_time_order,
+    time_last,
+    warn_of_another_interval,
+)
 from bigmix.labelled.weights import weighted
 from bigmix.models import Model
 from bigmix.models.spec import ModelSpec
-from bigmix.schema import FAULT, Feature, Layout, Schema
+from bigmix.schema import FAULT, READING, Feature, Layout, Schema
 
 
 class LayoutKeywords(TypedDict, total=False):
@@ -56,12 +68,34 @@ class Observations:
     """The variables that hold them."""
 
 
-def _feature_dim(dataset: xr.Dataset, given: str | None, remembered: str | None) -> str | None:
+def _feature_dim(dataset: xr.Dataset, keys: Iterable[Any], given: str | None, remembered: str | None) -> str | None:
     if given is not None and given not in dataset.dims:
         raise BigmixError(
             f"feature_dim={given!r} is not a dimension of the data, which has {listing(list(dataset.dims))}."
         )
-    return next((dim for dim in (given, remembered, DEFAULT_FEATURE_DIM) if dim in dataset.dims), None)
+    own = dict.fromkeys(str(dim) for key in keys for dim in dataset.variables[key].dims)
+    defaults = [dim for dim in own if re.fullmatch(rf"{DEFAULT_FEATURE_DIM}(_\d+)?", dim)]
+    return next((dim for dim in (given, remembered, *defaults) if dim in own), None)
+
+
+def _arrays(dataset: xr.Dataset, keys: Mapping[str | None, Any]) -> dict[str | None, xr.DataArray]:
+    """Not by `dataset[key]`, which takes time for every other variable."""
+    coords = dataset.coords.to_dataset()
+    return {
+        name: (coords if key in coords else coords.assign({key: dataset.variables[key]}))[key]
+        for name, key in keys.items()
+    }
+
+
+def _cleaned(array: xr.DataArray, name: str | None, na_values: Sequence[str]) -> xr.DataArray:
+    """Lazy if it is stored, with numbers as numbers, and NaN for what is missing."""
+    variable = lazy_if_stored(array.variable)
+    if variable.dtype == object and not variable.chunks and (numbers := as_numbers(variable.values)) is not None:
+        variable = variable.copy(data=numbers)
+    variable = masked(variable, name or "The data", na_values)
+    cleaned = array.copy(deep=False, data=variable.data) if variable.dims != (array.name,) else xr.DataArray(variable)
+    cleaned.attrs = variable.attrs
+    return cleaned
 
 
 def _observation_dims(arrays: dict[str | None, xr.DataArray], feature_dim: str | None) -> tuple[Hashable, ...]:
@@ -86,7 +120,7 @@ def _source(
     """One array (*dims, some features) for each run of features from one variable."""
     bare, stored = [], {}
     for name, run in groupby(features, key=lambda feature: feature.variable):
-        variable, index = lazy_if_stored(arrays[name].variable), None
+        variable, index = arrays[name].variable.to_base_variable(), None
         own = [*dims, *[feature_dim] * (feature_dim in variable.dims)]
         values = variable.transpose(*own).data
         if feature_dim not in variable.dims:
@@ -122,47 +156,62 @@ def _feature_keys(
     return {name: key for name, key in keys.items() if name is None or name not in roles}
 
 
-def observe(data: Data, keywords: LayoutKeywords, subject: Model | ModelSpec) -> Observations:
-    """Lay out `data` for a model, with its features in that model's order, or for one still to fit."""
+def _matched(
+    arrays: dict[str | None, xr.DataArray], feature_dim: str | None, subject: Model | ModelSpec
+) -> tuple[list[Feature], list[bool]]:
+    """The data's features in the subject's order, and whether each takes categories."""
+    found = features_of(arrays, feature_dim)
+    if not found:
+        raise BigmixError("The data has no features: it holds no variables, or its feature dimension is empty.")
+    if isinstance(subject, Model):
+        found = [found[i] for i in match_features(subject.features, found, feature_dim)]
+        return found, [vocabulary is not None for vocabulary in subject.emission.vocabularies]
+    limits.FEATURES.require(len(found))
+    return found, [family.takes_categories for family in subject.families(found)]
+
+
+def _given_layout(keywords: LayoutKeywords) -> Layout:
     require_known(keywords, LayoutKeywords.__annotations__)
-    model = subject if isinstance(subject, Model) else None
     step, weights = keywords.get("step"), keywords.get("sample_weight")
-    given = Layout(
+    return Layout(
         keywords.get("feature_dim"),
         keywords.get("time"),
         keywords.get("sequence"),
         None if step is None else str(Step.of(step)),
         weights if isinstance(weights, str) else None,
     )
-    remembered = model.schema.layout if model and model.schema else Layout()
-    bare_time = (given.time or remembered.time or DEFAULT_TIME) if subject.kind == "hmm" else None
+
+
+def observe(data: Data, keywords: LayoutKeywords, subject: Model | ModelSpec) -> Observations:
+    """Lay out `data` for a model, with its features in that model's order, or for one still to fit."""
+    model, is_chain = subject if isinstance(subject, Model) else None, subject.kind == "hmm"
+    known = model.schema if model and model.schema else Schema(())
+    given, remembered, weights = _given_layout(keywords), known.layout, keywords.get("sample_weight")
+    if (joined := joined_sequences(data, is_chain)) is not None:
+        data, given = joined, replace(given, sequence=SEQUENCE_DIM)
+        remembered = replace(remembered, sequence=None) if is_table(data) else Layout()
+    bare_time = (given.time or remembered.time or DEFAULT_TIME) if is_chain else None
     dataset, keys = as_dataset(data, model.emission.n_features if model else None, bare_time)
-    layout = choose_axes(dataset, given, remembered, subject.kind == "hmm")
+    layout = choose_axes(dataset, given, remembered, is_chain)
     if weights is not None and given.sample_weight is None:
         layout = replace(layout, sample_weight=None)
-    roles = {layout.time, layout.sequence, layout.sample_weight}
+
     variables = keywords.get("variables")
-    keys = _feature_keys(
-        dataset,
-        keys,
-        subject.variables if variables is None and isinstance(subject, ModelSpec) else variables,
-        roles,
-        model,
+    chosen = subject.variables if variables is None and isinstance(subject, ModelSpec) else variables
+    keys = _feature_keys(dataset, keys, chosen, {layout.time, layout.sequence, layout.sample_weight}, model)
+    if model is None:
+        limits.FEATURES.require(len(keys))
+    feature_dim = _feature_dim(
+        dataset, keys.values(), given.feature_dim, None if is_bare(data) else remembered.feature_dim
     )
-    feature_dim = _feature_dim(dataset, given.feature_dim, None if is_bare(data) else remembered.feature_dim)
-    arrays = {name: dataset[key] for name, key in keys.items()}
-    found = features_of(arrays, feature_dim)
-    if not found:
-        raise BigmixError("The data has no features: it holds no variables, or its feature dimension is empty.")
-    if isinstance(subject, Model):
-        found = [found[i] for i in match_features(subject.features, found)]
-        if variables is None:
-            warn_if_order_is_chance(subject.features, arrays)
-        _require_numbers(arrays, found, [vocabulary is not None for vocabulary in subject.emission.vocabularies])
-    else:
-        limits.FEATURES.require(len(found))
-        _require_numbers(arrays, found, [family.takes_categories for family in subject.families(found)])
-    arrays = {feature.variable: arrays[feature.variable] for feature in found}
+    arrays = _arrays(dataset, keys)
+    found, take_categories = _matched(arrays, feature_dim, subject)
+    if model is not None and variables is None:
+        warn_if_order_is_chance(model.features, arrays)
+    reading = dataset.attrs.get(READING, known.reading)
+    na_values = reading.get("na_values", ())
+    arrays = {name: _cleaned(arrays[name], name, na_values) for name in dict.fromkeys(f.variable for f in found)}
+    _require_numbers(arrays, found, take_categories)
     dims = _observation_dims(arrays, feature_dim)
     layout = replace(layout, feature_dim=None if all(feature.index is None for feature in found) else feature_dim)
 
@@ -170,14 +219,19 @@ def observe(data: Data, keywords: LayoutKeywords, subject: Model | ModelSpec) ->
         [name for name in (layout.time, layout.sequence) if name in dataset]
     ).coords.to_dataset()
     coords = coords.drop_vars([name for name, coord in coords.coords.items() if not set(coord.dims) <= set(dims)])
-    order = time_last(dims, layout) if subject.kind == "hmm" else dims
+    order = time_last(dims, layout) if is_chain else dims
     labels = {str(dim): coords.indexes[dim] for dim in dims if dim in coords.indexes}
     places = Places(tuple(map(str, order)), labels, tuple(map(str, found)))
-    source, timeline = _source(arrays, found, order, feature_dim, places), None
-    if subject.kind == "hmm":
-        source, timeline = in_time_order(source, coords, order, layout, is_table(data))
-    if (weights := layout.sample_weight or weights) is not None:
+    source, timeline, interval = _source(arrays, found, order, feature_dim, places), None, None
+    if is_chain:
+        source, timeline = in_time_order(source, coords, order, layout, is_table(data) or hasattr(data, "to_frame"))
+        warn_of_another_interval(known.interval or known.layout.step, timeline.interval)
+        interval = known.interval if timeline.interval is None else str(timeline.interval)
+    if (name := layout.sample_weight) in dataset.variables:
+        weights = _cleaned(dataset[name], name, na_values)
+    if (weights := layout.sample_weight if weights is None else weights) is not None:
         source = weighted(source, weights, dataset, dims, timeline, layout.sequence)
-    is_named = model is not None and model.schema is not None and not are_anonymous(model.features)
-    schema = Schema(model.features if model and is_named else tuple(found), layout)
+    is_named = not are_anonymous(known.features)
+    layout = layout if joined is None else replace(layout, sequence=None)
+    schema = Schema(known.features if is_named else tuple(found), layout, interval, reading)
     return Observations(source, dims, coords, schema, timeline, found, arrays)

@@ -10,8 +10,8 @@ import xarray as xr
 
 from bigmix.chunked.origin import Origin, with_origin
 from bigmix.inference.outputs import FILTER_STATE, OUTPUTS
+from bigmix.labelled.containers import SEQUENCE_DIM
 from bigmix.labelled.observations import Observations
-from bigmix.labelled.time.timeline import SEQUENCE_DIM
 from bigmix.models import Model
 from bigmix.models.serialise import model_hash
 

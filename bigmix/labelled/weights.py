@@ -13,8 +13,8 @@ from bigmix.chunked.positions import salt_of, strides_of, uniforms
 from bigmix.chunked.source import Source
 from bigmix.errors import BigmixError, listing
 from bigmix.inference.rows import WEIGHT
-from bigmix.labelled.containers import lazy_if_stored
-from bigmix.labelled.time.timeline import SEQUENCE_DIM, Timeline
+from bigmix.labelled.containers import SEQUENCE_DIM, lazy_if_stored
+from bigmix.labelled.time.timeline import Timeline
 
 
 def _labelled(weights: Any, dataset: xr.Dataset, dims: Sequence[Hashable]) -> xr.DataArray:

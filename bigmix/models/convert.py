@@ -152,6 +152,9 @@ def from_hmmlearn(estimator: Any) -> HMM:
         emission = Poisson(_fitted(estimator, "lambdas_"))
     else:
         emission = Categorical(_fitted(estimator, "emissionprob_"), getattr(estimator, "categories_", None))
+    if estimator.algorithm == "map":
+        text = "hmmlearn's algorithm='map' gives responsibility.argmax('state'), but label is the Viterbi path."
+        warnings.warn(text, BigmixWarning, stacklevel=2)
     return HMM(_fitted(estimator, "startprob_"), _fitted(estimator, "transmat_"), emission, schema=_schema(estimator))
 
 

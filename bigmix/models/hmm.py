@@ -1,34 +1,57 @@
 """The hidden Markov model, and its latent process."""
 
 import math
+from collections.abc import Collection
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bigmix.constraints import Simplex, probabilities
+from bigmix.constraints import Constraint, Simplex, probabilities
 from bigmix.emissions.base import Emission, Finding, Rules, Statistics
+from bigmix.errors import BigmixError
 from bigmix.kernels.hmm.transitions import walk
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models.base import Model, size_of
 from bigmix.models.latent import LatentProcess
+from bigmix.models.stationary import best_transition, stationary_distribution
 from bigmix.parameters import NO_COUNT, estimated
 from bigmix.schema import Schema
 
 # Enough for the smallest probability that a float can hold to drain a state.
 _MOST_SQUARINGS = 1100
+_TIES = {"stationary": stationary_distribution, "uniform": lambda moves: np.full(len(moves), 1 / len(moves))}
+# With fewer sequences than this for each state, a rare first state is easily never seen.
+_FEW_SEQUENCES = 5
 
 
 class MarkovChain(LatentProcess):
     argument_names = ("initial", "transition")
     dimensions: ClassVar = {"initial": ("state",), "transition": ("state", "next_state")}
     constraints: ClassVar = {"initial": Simplex(), "transition": Simplex()}
-    of_first_steps = ("initial",)
 
     def __init__(self, initial: ArrayLike, transition: ArrayLike, size: int | None = None) -> None:
-        self.initial = probabilities("initial", initial, {"states": size})
-        k = len(self.initial)
+        self._tie = initial if isinstance(initial, str) else None
+        if self._tie is not None and self._tie not in _TIES:
+            raise BigmixError(f"initial must be probabilities, 'stationary' or 'uniform'; not {initial!r}.")
+        k = size or np.shape(transition)[0]
         self.transition = probabilities("transition", transition, {"states": k, "next states": k})
+        initial = _TIES[self._tie](self.transition) if self._tie else initial
+        self.initial = probabilities("initial", initial, {"states": k})
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return {"initial": self._tie} if self._tie else {}
+
+    @property
+    def of_first_steps(self) -> tuple[str, ...]:
+        return () if self._tie else ("initial",)
+
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() | self.settings
+
+    def _declared(self) -> list[tuple[str, Floats, Constraint]]:
+        return [each for each in super()._declared() if each[0] not in self.settings]
 
     @classmethod
     def uniform(cls, n_classes: int) -> Self:
@@ -51,10 +74,26 @@ class MarkovChain(LatentProcess):
         transition = estimated(totals["transition"], self.transition, rules.pseudo_count)
         text = "is never followed by another step, so its row of transitions keeps its values"
         findings = [Finding("empty", int(k), text) for k in np.flatnonzero(totals["transition"].sum(axis=1) < NO_COUNT)]
-        return self.replace(initial=initial, transition=transition), findings
+        if self._tie == "stationary":
+            firsts, counts = (totals[n] + rules.pseudo_count * (getattr(self, n) > 0) for n in self.argument_names)
+            transition = best_transition(firsts, counts, [transition, self.transition])
+        return self.replace(initial=self._tie or initial, transition=transition), findings
 
     def softened(self) -> Self:
-        return super().softened().replace(initial=np.full(len(self.initial), 1 / len(self.initial)))
+        return super().softened().replace(initial=self._tie or _TIES["uniform"](self.transition))
+
+    def notes(self, n_sequences: int, fixed: Collection[str]) -> list[str]:
+        is_learned = not self._tie and "initial" not in fixed
+        if (
+            is_learned
+            and n_sequences < _FEW_SEQUENCES * len(self.initial)
+            and self.initial[self.initial > 0].min() < 0.01
+        ):
+            return [
+                f"The start rests on too few sequences ({n_sequences}), so others that begin in another state will "
+                'score badly. Unless all begin alike, fit with initial="stationary".'
+            ]
+        return []
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator, before: Integers | None) -> Array:
         thresholds = np.vstack([self.transition, self.initial]).cumsum(axis=1)  # The start is one more state.
@@ -74,7 +113,7 @@ class HMM(Model):
 
     Parameters
     ----------
-    initial : (K,)
+    initial : (K,); or "stationary" or "uniform", which then holds through every change and fit
     transition : (K, K); row i holds the probabilities of the state after state i
     emission : K distributions
     schema : the features and layout of the data; a fit sets it
@@ -92,6 +131,9 @@ class HMM(Model):
         self, initial: ArrayLike, transition: ArrayLike, emission: Emission, *, schema: Schema | None = None
     ) -> None:
         super().__init__(MarkovChain(initial, transition, size_of(emission)), emission, schema)
+
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() | self.latent.settings
 
     @property
     def n_states(self) -> int:

@@ -1,7 +1,8 @@
 """What a latent process must provide: the distribution of the hidden classes, which an emission turns into data."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Self
+from collections.abc import Collection
+from typing import Self
 
 import numpy as np
 
@@ -11,8 +12,15 @@ from bigmix.parameters import Parameterised
 
 
 class LatentProcess(Parameterised, ABC):
-    of_first_steps: ClassVar[tuple[str, ...]] = ()
-    """The parameters that only the first steps of sequences tell of, and so no sample of windows does."""
+    @property
+    def settings(self) -> dict[str, str]:
+        """The constructor's arguments that were given as words, which tie a parameter to the others."""
+        return {}
+
+    @property
+    def of_first_steps(self) -> tuple[str, ...]:
+        """The parameters that only the first steps of sequences tell of, and so no sample of windows does."""
+        return ()
 
     @classmethod
     @abstractmethod
@@ -35,9 +43,13 @@ class LatentProcess(Parameterised, ABC):
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator, before: Integers | None) -> Array:
         """Classes, with time last. `before` holds each sequence's class at the step before, if there was one."""
 
+    def notes(self, n_sequences: int, fixed: Collection[str]) -> list[str]:
+        """Advice on fitted values."""
+        return []
+
     def summary(self) -> dict[str, Floats]:
         """A few telling numbers of each class, by heading."""
         return self._arguments()
 
     def softened(self) -> Self:
-        return self.replace(**{name: (1 - 1e-7) * p + 1e-7 / p.shape[-1] for name, p in self._arguments().items()})
+        return self.replace(**{name: (1 - 1e-7) * p + 1e-7 / p.shape[-1] for name, p, _ in self._declared()})

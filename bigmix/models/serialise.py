@@ -15,14 +15,16 @@ from bigmix.schema import Schema
 
 def encode(model: Model) -> tuple[xr.Dataset, dict[str, Any]]:
     arrays, emission = labelled_parameters(model)
-    return arrays, {"kind": model.kind, "emission": emission, "schema": model.schema and model.schema.record()}
+    description = {"kind": model.kind, "emission": emission, "schema": model.schema and model.schema.record()}
+    return arrays, description | model.latent.settings
 
 
 def decode(arrays: xr.Dataset, description: dict[str, Any]) -> Model:
     kind, described = MODEL_KINDS[description["kind"]], description["emission"]
     emission = build(described, emission_prefix(kind, described["family"]), arrays)
     schema = description["schema"] and Schema.from_record(description["schema"])
-    return kind(**{name: arrays[name].values for name in kind.dimensions}, emission=emission, schema=schema)
+    latent = {name: description.get(name, arrays[name].values) for name in kind.dimensions}
+    return kind(**latent, emission=emission, schema=schema)
 
 
 def checksum(arrays: xr.Dataset, description: Any) -> str:

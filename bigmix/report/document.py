@@ -42,11 +42,11 @@ _STOPS = {
 def require_writable(target: Location) -> None:
     """Matplotlib is there, and a slip in the path costs no data."""
     matplotlib("figure")
-    if target.fs.isdir(target.url):
+    if target.is_folder():
         raise BigmixError(f"{target} is a folder. Give the name of a file, such as report.html.")
     if target.exists() and not target.url.lower().endswith((".html", ".htm")):
         start = markup.DOCTYPE.encode()
-        if target.fs.cat_file(target.url, 0, len(start)) not in (start, b""):
+        if target.read(len(start)) not in (start, b""):
             raise BigmixError(f"{target} exists and is not an HTML page, so it is never replaced. Choose another path.")
 
 

@@ -21,10 +21,11 @@ from fsspec.spec import AbstractBufferedFile
 from zarr.storage import FsspecStore, LocalStore
 
 from bigmix.chunked.origin import origin_of
+from bigmix.faults import with_retries
 from bigmix.storage.location import Location
 
 # The first of these that a file system gives tells one version of a file from another.
-_STAMPS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
+_STAMPS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created", "CRC", "modify")
 
 
 class _UnknownError(Exception):
@@ -35,9 +36,28 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def _listing(fs: Any, path: str) -> str:
+def files_below(fs: Any, path: str) -> dict[str, Any]:
+    """With those in linked folders. There are none if the server gives no listing."""
     fs.invalidate_cache()
-    files = fs.find(path, detail=True)
+    files, seen = with_retries(lambda: fs.find(path, detail=True)), {os.path.realpath(path)}
+    links = [name for name, info in files.items() if info.get("islink")]
+    for link in links:  # It grows.
+        if os.path.isdir(link) and (real := os.path.realpath(link)) not in seen:
+            seen.add(real)
+            files |= (inner := fs.find(real, detail=True))
+            links += [name for name, info in inner.items() if info.get("islink")]
+    return files
+
+
+def folder_of(store: Any, path: str) -> tuple[Any, str]:
+    """The file system and the path of a node of a `LocalStore` or an `FsspecStore`."""
+    if isinstance(store, LocalStore):
+        return Location.of(store.root).fs, str((store.root / path).resolve())
+    return Location.synchronous(store.fs), f"{store.path}/{path}".rstrip("/")
+
+
+def _listing(fs: Any, path: str) -> str:
+    files = files_below(fs, path)
     stamps = [(name, info["size"], next((info[s] for s in _STAMPS if s in info), None)) for name, info in files.items()]
     if not stamps or any(stamp is None for _, _, stamp in stamps):
         raise _UnknownError
@@ -77,14 +97,10 @@ class _Search(cloudpickle.Pickler):
             if not inner.stores:
                 raise _UnknownError
             self.stores |= inner.stores
-        elif isinstance(item, LocalStore):
-            self._list(Location.of(item.root).fs, str((item.root / self.path).resolve()))
-        elif isinstance(item, FsspecStore):
-            self._list(Location.synchronous(item.fs), f"{item.path}/{self.path}".rstrip("/"))
-        elif isinstance(item, AbstractBufferedFile):
+        elif isinstance(item, LocalStore | FsspecStore):
+            self._list(*folder_of(item, self.path))
+        elif isinstance(item, AbstractBufferedFile | Location):
             self._list(item.fs, item.path)
-        elif isinstance(item, Location):
-            self._list(item.fs, item.url)
         elif isinstance(item, str) and os.path.isabs(item) and os.path.isfile(item) and not item.endswith(".py"):
             self._list(Location.of(item).fs, item)
         elif isinstance(item, np.ndarray):
@@ -96,7 +112,7 @@ class _Search(cloudpickle.Pickler):
 
 def _identity(array: Any, known: dict[Any, Any]) -> Any:
     if isinstance(array, Location):
-        return _listing(array.fs, array.url)
+        return _listing(array.fs, array.path)
     if not isinstance(array, da.Array):
         if id(array) not in known:
             known[id(array)] = None if array is None else _content(array)

@@ -2,23 +2,28 @@
 
 import json
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import fsspec
 import zarr.abc.store
+import zarr.buffer.cpu
 import zarr.storage
 
 from bigmix.errors import BigmixError, import_extra
+from bigmix.faults import with_retries
 
 PathLike = str | os.PathLike[str]
 
 _DRAFT = ".draft"
+_CACHES = ("simplecache::", "filecache::", "blockcache::")
 
 
 def in_parallel(action: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
@@ -41,17 +46,28 @@ class Location:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise BigmixError(f"Expected a path or a URL, not {path!r}.")
         text = os.fspath(path).removeprefix("file://")
-        return cls(text.rstrip("/") if "://" in text else str(Path(text).expanduser().resolve()))
+        return cls(
+            text.rstrip("/") if "://" in text or text.startswith(_CACHES) else str(Path(text).expanduser().resolve())
+        )
 
     def __str__(self) -> str:
         return self.url
 
     def __truediv__(self, name: str) -> "Location":
-        return Location(f"{self.url}/{name}")
+        inner, colons, outer = self.url.partition("::") if self._is_in_archive else (self.url, "", "")
+        return Location(f"{inner}/{name}{colons}{outer}")
+
+    @property
+    def _is_in_archive(self) -> bool:
+        return re.match(r"\w+://[^\[]*::", self.url) is not None
+
+    @property
+    def _is_chained(self) -> bool:
+        return self._is_in_archive or self.url.startswith(_CACHES)
 
     @property
     def is_local(self) -> bool:
-        return "://" not in self.url
+        return self.url.startswith("/") or not self.url
 
     @property
     def fs(self) -> Any:
@@ -61,9 +77,22 @@ class Location:
         if protocol == "s3":
             import_extra("s3fs", "s3", "Using S3")
         try:
-            return fsspec.filesystem(protocol, use_listings_cache=False)
+            return fsspec.url_to_fs(self.url, use_listings_cache=False)[0]
         except (ImportError, ValueError) as error:
             raise BigmixError(f"Cannot use {protocol}:// URLs: {error}") from None
+
+    @property
+    def path(self) -> str:
+        """What `fs` calls it."""
+        return self.url if self.is_local else fsspec.url_to_fs(self.url, use_listings_cache=False)[1]
+
+    def glob(self) -> list["Location"]:
+        found = with_retries(lambda: self.fs.glob(self.path))
+        return [Location.of(self.url.replace(self.path, path, 1)) for path in found]
+
+    def files(self) -> list["Location"]:
+        """All below a folder."""
+        return [self / name for name in self._objects(())]
 
     @staticmethod
     def synchronous(fs: Any) -> Any:
@@ -78,13 +107,14 @@ class Location:
     def names(self) -> list[str]:
         """What a folder holds, but for drafts that a kill left; nothing, if there is no folder."""
         try:
-            names = [path.rstrip("/").rpartition("/")[2] for path in self.fs.ls(self.url, detail=False)]
+            paths = with_retries(lambda: self.fs.ls(self.path, detail=False))
         except (FileNotFoundError, NotADirectoryError):
             return []
-        return [name for name in names if not name.endswith(_DRAFT)]
+        inner = {path.rstrip("/") for path in paths} - {self.path}  # Object storage may list a folder's own marker.
+        return [path.rpartition("/")[2] for path in sorted(inner) if not path.endswith(_DRAFT)]
 
     def is_vacant(self) -> bool:
-        return not self.exists() or (self.fs.isdir(self.url) and not self.names())
+        return not self.exists() or (self.is_folder() and not self.names())
 
     def neighbours(self, suffix: str) -> list["Location"]:
         """The hidden neighbours whose suffix starts so."""
@@ -106,10 +136,19 @@ class Location:
             raise BigmixError(f"The output {self} would replace or change {role}. Choose another path.")
 
     def exists(self) -> bool:
-        return self.fs.exists(self.url)
+        return with_retries(lambda: self.fs.exists(self.path))
 
-    def read(self) -> bytes:
-        return self.fs.cat_file(self.url)
+    def is_folder(self) -> bool:
+        return with_retries(lambda: self.fs.isdir(self.path))
+
+    def size(self) -> int:
+        return with_retries(lambda: self.fs.size(self.path)) or 0
+
+    def read(self, most: int | None = None) -> bytes:
+        return with_retries(lambda: self.fs.cat_file(self.path, start=most and 0, end=most))[:most]
+
+    def open(self, mode: str = "rb", **options: Any) -> Any:
+        return with_retries(lambda: self.fs.open(self.path, mode, **options))
 
     def read_json(self) -> dict[str, Any] | None:
         """The JSON object there, if there is one."""
@@ -122,7 +161,7 @@ class Location:
     def write(self, content: bytes, *, durable: bool = True) -> None:
         """Replace the file in one step. A `durable` one is on the disk first."""
         if not self.is_local:
-            self.fs.pipe_file(self.url, content)
+            with_retries(lambda: self.fs.pipe_file(self.path, content))
             return
         draft = Path(self.beside(uuid.uuid4().hex + _DRAFT).url)
         draft.parent.mkdir(parents=True, exist_ok=True)
@@ -137,15 +176,15 @@ class Location:
             draft.unlink(missing_ok=True)
 
     def _objects(self, but: str | tuple[str, ...]) -> list[str]:
-        """The paths below a remote folder, relative to it, except those that start with `but`."""
-        start = len(fsspec.core.strip_protocol(self.url)) + 1
-        return [path[start:] for path in self.fs.find(self.url) if not path[start:].startswith(but)]
+        """The paths below a folder, relative to it, except those that start with `but`."""
+        start, paths = len(self.path) + 1, with_retries(lambda: self.fs.find(self.path))
+        return [path[start:] for path in paths if not path[start:].startswith(but)]
 
     def remove(self, but: str | tuple[str, ...] = ()) -> None:
         """Delete a file or a whole folder, if there is one. `but` spares objects of a remote folder."""
         # Path by path: `rm` would take brackets and stars in a name for a pattern.
         if not self.is_local:
-            in_parallel(lambda name: self.fs.rm_file((self / name).url.rstrip("/")), self._objects(but))
+            in_parallel(lambda name: with_retries(lambda: self.fs.rm_file((self / name).path)), self._objects(but))
         elif os.path.isdir(self.url):
             # A killed client's tasks may still be adding files. What stays goes at the next run.
             shutil.rmtree(self.url, ignore_errors=True)
@@ -154,10 +193,37 @@ class Location:
 
     def copy_to(self, other: "Location", but: tuple[str, ...]) -> None:
         """Copy a remote folder on its server."""
-        in_parallel(lambda name: self.fs.cp_file((self / name).url, (other / name).url), self._objects(but))
+        in_parallel(
+            lambda name: with_retries(lambda: self.fs.cp_file((self / name).path, (other / name).path)),
+            self._objects(but),
+        )
 
     def zarr_store(self, *, read_only: bool = False) -> zarr.abc.store.Store:
         if self.is_local:
             return zarr.storage.LocalStore(self.url, read_only=read_only)
-        self.fs  # noqa: B018  Names a missing extra.
+        if (self._is_chained or not self.fs.async_impl) and read_only:
+            return zarr.storage.MemoryStore(_Contents(self), read_only=True)  # type: ignore[arg-type]
         return zarr.storage.FsspecStore.from_url(self.url, {"use_listings_cache": False}, read_only=read_only)
+
+
+class _Contents(Mapping):
+    """A folder's files, read one at a time. Zarr's own wrapper would share one connection or archive among threads."""
+
+    def __init__(self, folder: Location) -> None:
+        self._folder = folder
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Contents, (self._folder,)
+
+    @cached_property
+    def _files(self) -> fsspec.FSMap:
+        return self._folder.fs.get_mapper(self._folder.path)
+
+    def __getitem__(self, key: str) -> Any:
+        return zarr.buffer.cpu.Buffer.from_bytes(self._files[key])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)

@@ -1,5 +1,6 @@
 """One writer for each output, by a lock that dies with its holder."""
 
+import errno
 import json
 import os
 import socket
@@ -12,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from bigmix.errors import BusyError
-from bigmix.faults import is_transient
+from bigmix.errors import BigmixError, BusyError
+from bigmix.faults import is_transient, with_retries
 from bigmix.storage.location import Location
 
 Confirm = Callable[[], None]
@@ -40,6 +41,14 @@ def _file_lock(target: Location) -> Iterator[Confirm]:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise _busy(target, "") from None
+            except OSError as error:
+                if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+                    raise
+                path.unlink(missing_ok=True)
+                raise BigmixError(
+                    f"The file system of {target} does not support flock, which keeps two runs from writing one "
+                    "output. Mount it with locks, or write elsewhere."
+                ) from None
             try:  # The last holder may have removed the file between our opening and locking it.
                 if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
                     continue
@@ -76,15 +85,19 @@ class _Lease:
     def __init__(self, target: Location) -> None:
         self._target, self._folder = target, target.beside("lock")
         self._me = {"space": _process_space(), "pid": os.getpid(), "started": psutil.Process().create_time()}
-        self._number = -1
+        self._number, self._token = -1, uuid.uuid4().hex
         self._released = threading.Event()
         self._heart = threading.Thread(target=self._beat, daemon=True)
 
     def _numbers(self) -> list[int]:
         return sorted(int(name) for name in self._folder.names() if name.isdigit())
 
+    def _is_mine(self) -> bool:
+        """Numbers begin again after a release, so ours may have become another's."""
+        return ((self._folder / str(self._number)).read_json() or {}).get("token") == self._token
+
     def _content(self) -> bytes:
-        return json.dumps({**self._me, "beat": uuid.uuid4().hex}).encode()
+        return json.dumps({**self._me, "token": self._token, "beat": uuid.uuid4().hex}).encode()
 
     def _require_dead(self, record: Location) -> None:
         first = record.read()
@@ -106,10 +119,12 @@ class _Lease:
             for number in numbers[-1:]:
                 self._require_dead(self._folder / str(number))
         self._number = max(self._numbers()[-1:] and numbers, default=-1) + 1
+        record = self._folder / str(self._number)
         try:
-            self._folder.fs.pipe_file((self._folder / str(self._number)).url, self._content(), mode="create")
+            with_retries(lambda: record.fs.pipe_file(record.path, self._content(), mode="create"))
         except FileExistsError:
-            raise _busy(self._target, "") from None
+            if not self._is_mine():  # A write may have arrived though its answer did not.
+                raise _busy(self._target, "") from None
         self._heart.start()
 
     def _beat(self) -> None:
@@ -124,13 +139,13 @@ class _Lease:
                     raise
 
     def confirm(self) -> None:
-        if self._numbers()[-1:] != [self._number]:
+        if self._numbers()[-1:] != [self._number] or not self._is_mine():
             raise BusyError(f"This run stalled, and another took over {self._target}. Nothing was published.")
 
     def release(self) -> None:
         self._released.set()
         self._heart.join()
-        for number in self._numbers():
+        for number in self._numbers() if self._is_mine() else ():
             if number <= self._number:
                 (self._folder / str(number)).remove()
 

@@ -18,7 +18,7 @@ from bigmix.models.serialise import checksum, decode, encode
 from bigmix.storage.location import Location, PathLike
 from bigmix.version import VERSION
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HISTORY = "history_log_likelihood"
 
 
@@ -49,7 +49,7 @@ def write_model_file(model_or_fit: Model | Fit, location: Location, fingerprint:
         description["fingerprint"] = fingerprint
     dataset.attrs = {
         "bigmix_format": "model",
-        "bigmix_format_version": FORMAT_VERSION,
+        "bigmix_format_version": model.schema.version if model.schema else 1,
         "bigmix_version": VERSION,
         "description": json.dumps(description),
         "sha256": checksum(dataset, description),
@@ -58,7 +58,7 @@ def write_model_file(model_or_fit: Model | Fit, location: Location, fingerprint:
 
 
 def require_file_path(location: Location) -> None:
-    if location.fs.isdir(location.url):
+    if location.is_folder():
         raise BigmixError(f"{location} is a folder. Give the name of a file, such as model.nc.")
 
 
@@ -70,9 +70,9 @@ def _depth(text: str) -> int:
 
 def read_model_file(path: PathLike | Location) -> ModelFile:
     location = Location.of(path)
-    if not location.fs.isfile(location.url):
+    if not location.exists() or location.is_folder():
         raise BigmixError(f"There is no model file at {location}.")
-    limits.MODEL_FILE_BYTES.require(location.fs.size(location.url))
+    limits.MODEL_FILE_BYTES.require(location.size())
     content = location.read()
     try:
         dataset = xr.load_dataset(io.BytesIO(content), engine="scipy")
@@ -83,10 +83,10 @@ def read_model_file(path: PathLike | Location) -> ModelFile:
         ) from error
     if dataset.attrs.get("bigmix_format") != "model":
         raise BigmixError(f"{location} is a netCDF file, but not a bigmix model.")
-    if dataset.attrs.get("bigmix_format_version") != FORMAT_VERSION:
+    if str(dataset.attrs.get("bigmix_format_version")) not in map(str, range(1, FORMAT_VERSION + 1)):
         raise BigmixError(
             f"{location} has model format version {dataset.attrs.get('bigmix_format_version')}, and bigmix "
-            f"{VERSION} reads version {FORMAT_VERSION}. Upgrade bigmix."
+            f"{VERSION} reads up to version {FORMAT_VERSION}. Upgrade bigmix."
         )
     limits.NESTING.require(_depth(str(dataset.attrs.get("description"))))
     try:
@@ -94,7 +94,7 @@ def read_model_file(path: PathLike | Location) -> ModelFile:
         if checksum(dataset, description) != dataset.attrs["sha256"]:
             raise ValueError("its checksum does not match its content")
         model = decode(dataset, description)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise BigmixError(f"The model file {location} is damaged: {error}") from error
     history = dataset[_HISTORY].values.tolist() if _HISTORY in dataset else []
     return ModelFile(model, description.get("fit"), history, description.get("fingerprint"))

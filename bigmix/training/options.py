@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bigmix import limits
 from bigmix.emissions.base import Rules
 from bigmix.errors import BigmixError
 from bigmix.fitting.em import DEFAULT_MAX_ITER, DEFAULT_TOL, Settings, require_number
@@ -27,6 +28,7 @@ class RefineKeywords(LayoutKeywords, total=False):
     fixed: str | Collection[str] | Mapping[str, Any] | None
     pseudo_count: float
     method: str
+    initial: str | None
     callback: Callback | None
     checkpoint: PathLike | None
 
@@ -49,6 +51,7 @@ class Options:
     fixed: Any = None
     pseudo_count: float = 0.0
     method: str = "scaled"
+    initial: str | None = None
     seed: int = 0
     n_mix: int = 2
     standardize: bool = False
@@ -60,12 +63,20 @@ class Options:
     def __post_init__(self) -> None:
         require_number("seed", self.seed, 0, whole=True)
         require_number("n_mix", self.n_mix, 1, whole=True)
+        limits.COMPONENTS.require(self.n_mix)
         require_method(self.method)
+        if not isinstance(self.initial, str | None) or self.initial not in (None, "free", "stationary", "uniform"):
+            raise BigmixError(f"initial must be 'free', 'stationary' or 'uniform', not {self.initial!r}.")
         if self.align_to is not None:
             require_model(self.align_to)
         if not isinstance(self.fixed, Collection | None):
             raise BigmixError(f"fixed must name parameters, or map their names to values; not {self.fixed!r}.")
-        self.settings  # noqa: B018  It checks the rest.
+        if self.settings.rules.fixed & self.latent_settings.keys():  # Making the settings checks the rest.
+            raise BigmixError(f"initial cannot be both fixed and {self.initial}.")
+
+    @property
+    def latent_settings(self) -> dict[str, str]:
+        return {} if self.initial in (None, "free") else {"initial": str(self.initial)}
 
     @property
     def fixed_values(self) -> Mapping[str, Any]:
@@ -90,4 +101,5 @@ class Options:
             "standardize": self.standardize,
             "pca": self.pca,
             "align_to": self.align_to and model_hash(self.align_to),
+            **self.latent_settings,
         }

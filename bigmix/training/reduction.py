@@ -1,20 +1,70 @@
 """Standardising and PCA: from the options and the data's moments to a `Projection`."""
 
-from collections.abc import Mapping, Sequence
-from itertools import groupby
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate, groupby
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bigmix import limits
+from bigmix.chunked.blocks import Blocks
+from bigmix.chunked.moments import Moments, moments
+from bigmix.emissions.floor import require_squares
 from bigmix.emissions.projected import Projection
 from bigmix.errors import BigmixError, listing
+from bigmix.fitting.ppca import fit_factors
+from bigmix.fitting.subsample import Reservoir
 from bigmix.kernels.memory import Floats
 from bigmix.schema import Feature
 
 # Below this share of the largest variance, an axis is rounding.
 _NOISE = 1e-13
+_ROWS_FOR_FACTORS = 3000
+
+
+class _Variable(NamedTuple):
+    name: str
+    size: int
+    standardize: bool
+    pca: Any
+    """A number of axes, a share of the variance, or None."""
+
+    def require_valid(self) -> None:
+        most = self.size if isinstance(self.pca, Integral) else 1
+        if isinstance(self.pca, bool) or not (isinstance(self.pca, Real) and 0 < float(self.pca) <= most):
+            raise BigmixError(
+                f"pca of {self.name!r} must be from 1 to {self.size} components, "
+                f"or a share of variance up to 1.0; not {self.pca!r}."
+            )
+        limits.COVARIANCE_ENTRIES.require(self.size**2)
+
+    def scales(self, each: Moments) -> Floats:
+        if not each.weight.all():
+            raise BigmixError(f"{self.name!r} has a feature with no values. Leave out the features that are missing.")
+        require_squares(each.largest)
+        widths, sizes = np.sqrt(each.scatter / each.weight), np.abs(each.mean)
+        scales = np.where(widths > 1e-15 * sizes, widths, np.where(sizes == 0, 1.0, sizes))
+        return scales if self.standardize else np.ones(self.size)
+
+    def n_axes(self, spectrum: Floats) -> int:
+        if isinstance(self.pca, Integral):
+            return int(self.pca)
+        enough = int(np.searchsorted(np.cumsum(spectrum), self.pca * spectrum.sum())) + 1
+        return min(enough if self.pca < 1 else self.size, max(_rank(spectrum), 1))
+
+    def principal(self, covariance: Floats) -> tuple[Floats, Floats]:
+        spectrum, vectors = np.linalg.eigh(covariance)
+        spectrum, axes = np.maximum(spectrum[::-1], 0.0), vectors[:, ::-1].T
+        if (n := self.n_axes(spectrum)) > _rank(spectrum):
+            raise BigmixError(f"{self.name!r} varies in only {_rank(spectrum)} directions, so pca cannot keep {n}.")
+        # The largest entry of each axis is positive, so that the same data gives the same signs.
+        signs = np.sign(axes[np.arange(n), np.abs(axes[:n]).argmax(axis=1)])
+        return axes[:n] * signs[:, None], np.append(spectrum[:n], spectrum[n:].mean() if n < self.size else 0.0)
+
+
+def _rank(spectrum: Floats) -> int:
+    return int((spectrum > _NOISE * spectrum[0]).sum())
 
 
 class Reduction:
@@ -22,76 +72,46 @@ class Reduction:
 
     def __init__(self, features: Sequence[Feature], is_real: Sequence[bool], standardize: bool, pca: Any) -> None:
         runs = [list(run) for _, run in groupby(zip(features, is_real, strict=True), key=lambda pair: pair[0].variable)]
-        self._names, self._sizes = [run[0][0].variable for run in runs], [len(run) for run in runs]
-        self._standardize = [standardize and run[0][1] for run in runs]
-        suited = [name for name, run in zip(self._names, runs, strict=True) if run[0][1] and len(run) > 1]
+        suited = [run[0][0].variable for run in runs if run[0][1] and len(run) > 1]
         wanted = dict(pca) if isinstance(pca, Mapping) else dict.fromkeys(suited if pca is not None else (), pca)
         if (pca is not None and not wanted) or not wanted.keys() <= set(suited):
             raise BigmixError(
                 f"pca applies to each real variable with a feature dimension, and here those are {listing(suited)}."
             )
-        self._wanted = [wanted.get(name) for name in self._names]
-        for name, size, count in zip(self._names, self._sizes, self._wanted, strict=True):
-            is_count = isinstance(count, Integral) and not isinstance(count, bool) and 1 <= int(count) <= size
-            if count is not None and not is_count and not (isinstance(count, Real) and 0 < float(count) < 1):
-                raise BigmixError(
-                    f"pca of {name or 'the data'!r} must be from 1 to {size} components, "
-                    f"or a share of variance below 1; not {count!r}."
-                )
-            limits.COVARIANCE_ENTRIES.require(size**2 * (count is not None))
-
-    @property
-    def joint(self) -> list[bool | None]:
-        """The argument of `moments`."""
-        return [
-            True if count else False if scale else None
-            for count, scale in zip(self._wanted, self._standardize, strict=True)
+        self._variables = [
+            _Variable(first.variable or "The data", 1 + len(rest), standardize and real, wanted.get(first.variable))
+            for (first, real), *rest in runs
         ]
+        self._rotated = {i: each for i, each in enumerate(self._variables) if each.pca is not None}
+        self._changed = {i: each for i, each in enumerate(self._variables) if each.standardize} | self._rotated
+        for each in self._rotated.values():
+            each.require_valid()
 
-    def projection(self, moments: Sequence[Any]) -> Projection:
-        offsets, scales, blocks = [], [], []
-        axes: list[Floats] = []
-        variances: list[Floats] = []
-        for name, size, count, scale, found in zip(
-            self._names, self._sizes, self._wanted, self._standardize, moments, strict=True
-        ):
-            offsets.append(np.zeros(size) if found is None else found[1])
-            scales.append(np.ones(size))
-            n_axes = 0
-            if found is not None:
-                weight, mean, scatter = found
-                if not weight.all():
-                    need = (
-                        "no observation with all of its features, which pca needs"
-                        if count
-                        else "a feature with no values"
-                    )
-                    raise BigmixError(
-                        f"{name or 'The data'!r} has {need}. Leave out the features that are mostly missing."
-                    )
-                widths = np.sqrt((scatter.diagonal() if count else scatter) / weight)
-                if scale:
-                    scales[-1] = np.where(widths > 1e-15 * np.abs(mean), widths, np.where(mean == 0, 1.0, np.abs(mean)))
-                if count:
-                    own_axes, own_variances = _principal(
-                        scatter / weight / np.outer(scales[-1], scales[-1]), count, name
-                    )
-                    axes, variances, n_axes = [*axes, own_axes.ravel()], [*variances, own_variances], len(own_axes)
-            blocks.append((size, n_axes))
-        return Projection(*(np.concatenate(each or [[0.0]]) for each in (offsets, scales, axes, variances)), blocks)  # type: ignore[call-arg, arg-type]
+    def __bool__(self) -> bool:
+        return bool(self._changed)
 
-
-def _principal(covariance: Floats, count: float, name: str | None) -> tuple[Floats, Floats]:
-    spectrum, vectors = np.linalg.eigh(covariance)
-    spectrum, axes = np.maximum(spectrum[::-1], 0.0), vectors[:, ::-1].T
-    rank = int((spectrum > _NOISE * spectrum[0]).sum())
-    n = (
-        int(count)
-        if count >= 1
-        else min(int(np.searchsorted(np.cumsum(spectrum), count * spectrum.sum())) + 1, max(rank, 1))
-    )
-    if n > rank:
-        raise BigmixError(f"{name or 'The data'!r} varies in only {rank} directions, so pca cannot keep {n}.")
-    # The largest entry of each axis is positive, so that the same data gives the same signs.
-    signs = np.sign(axes[np.arange(n), np.abs(axes[:n]).argmax(axis=1)])
-    return axes[:n] * signs[:, None], np.append(spectrum[:n], spectrum[n:].mean() if n < len(spectrum) else 0.0)
+    def projection(self, blocks: Blocks, draw: Callable[[int], Reservoir]) -> tuple[Projection, int]:
+        """With the number of passes that it took. Gaps in a variable with `pca` take a sample and one more."""
+        each, joint = moments(blocks, dict.fromkeys(self._changed, "each"), dict.fromkeys(self._rotated, "complete"))
+        scales, n_passes = {i: variable.scales(each[i]) for i, variable in self._changed.items()}, 1
+        if gappy := [i for i in joint if (each[i].weight > joint[i].weight * (1 + 1e-12)).any()]:
+            reservoir = draw(_ROWS_FOR_FACTORS)
+            sample = reservoir.sample(_ROWS_FOR_FACTORS)
+            parts = np.hsplit(sample.values, [*accumulate(variable.size for variable in self._variables)])
+            factors = {
+                i: fit_factors(parts[i], sample.weights, each[i].mean, scales[i], self._rotated[i].n_axes)
+                for i in gappy
+            }
+            joint, n_passes = joint | moments(blocks, factors)[0], 2 + reservoir.n_passes
+        principal = {
+            i: self._rotated[i].principal(found.scatter / found.weight / np.outer(scales[i], scales[i]))
+            for i, found in joint.items()
+        }
+        means, sizes = {i: found.mean for i, found in (each | joint).items()}, [v.size for v in self._variables]
+        return Projection(
+            np.concatenate([means.get(i, np.zeros(size)) for i, size in enumerate(sizes)]),
+            np.concatenate([scales.get(i, np.ones(size)) for i, size in enumerate(sizes)]),
+            np.concatenate([axes.ravel() for axes, _ in principal.values()] or [np.zeros(1)]),
+            np.concatenate([variances for _, variances in principal.values()] or [np.zeros(1)]),
+            [(size, len(principal[i][0]) if i in principal else 0) for i, size in enumerate(sizes)],
+        ), n_passes

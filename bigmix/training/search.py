@@ -62,7 +62,7 @@ class Search:
                 f"There are more components ({form.n_components}) "
                 f"than distinct observations ({len(sample.values)}). Fit fewer."
             )
-        return self.spec.neutral(features, sample.values, self.reservoir.vocabularies, form)
+        return self.spec.neutral(features, sample.without_outliers, self.reservoir.vocabularies, form)
 
     def _order(self, emission: Emission, sample: Sample) -> Integers:
         earlier, projection = self.options.align_to, self.projection
@@ -83,10 +83,11 @@ class Search:
         """The best restart, its warnings, and the size of the sample that is to guide it."""
         size = max(_RESTART_ROWS[self.spec.kind], 40 * form.n_components)
         small = self.reservoir.sample(size)
-        initialiser = Initialiser(MODEL_KINDS[self.spec.kind], self._neutral(small, form), self.options.fixed_values)
+        kind, options = MODEL_KINDS[self.spec.kind], self.options
+        initialiser = Initialiser(kind, self._neutral(small, form), options.fixed_values, options.latent_settings)
         large_size = int(np.clip(_LARGE_STEP // cost_per_row(initialiser.neutral, small), 2 * size, _MOST_ROWS))
         large = small if small.is_whole else self.reservoir.sample(large_size)
         if not _suits(initialiser.neutral, large):  # The first pass finds the value again, and can name its place.
             return initialiser.untrained(), [], 0
-        model, warnings = best_of_restarts(initialiser, small, large, self.options.settings, self.options.seed)
+        model, warnings = best_of_restarts(initialiser, small, large, options.settings, options.seed)
         return self._numbered(model, small), warnings, 0 if large.is_whole else large_size

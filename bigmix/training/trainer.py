@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, cast
 from bigmix import limits
 from bigmix.chunked.blocks import Blocks
 from bigmix.chunked.executor import executor_for
-from bigmix.chunked.moments import moments
 from bigmix.chunked.reservoir import draw_reservoir
 from bigmix.emissions.base import Form
 from bigmix.emissions.covariance import covariance_type_named
@@ -22,10 +21,11 @@ from bigmix.keywords import require_known
 from bigmix.labelled.containers import Data
 from bigmix.labelled.features import match_features
 from bigmix.labelled.observations import LayoutKeywords, Observations, observe
-from bigmix.models import Model
+from bigmix.models import HMM, Model
 from bigmix.models.serialise import model_hash
 from bigmix.models.spec import ModelSpec
 from bigmix.parameters import names_of
+from bigmix.storage.absent_chunks import warn_of_absent_chunks
 from bigmix.storage.checkpoint import Checkpoint
 from bigmix.storage.fingerprint import digest, fingerprint
 from bigmix.storage.location import Location
@@ -70,6 +70,10 @@ class Trainer:
             require_number("n_states" if subject.kind == "hmm" else "n_components", size, 1, whole=True)
             limits.COMPONENTS.require(size)
             covariance_type_named(covariance_type)
+        if options.initial is not None and subject.kind != "hmm":
+            raise BigmixError("initial is the start of an HMM, and a mixture has none.")
+        if options.initial is not None and isinstance(subject, HMM):
+            subject = subject.replace(**{"initial": subject.initial} | options.latent_settings)
         forms = [Form(int(size), kind, options.n_mix, own | given) for size, kind in sizes_and_types]
         return cls(subject, observe(data, layout, subject), options, forms)
 
@@ -113,13 +117,20 @@ class Trainer:
             }
             for form in self.forms
         ]
-        return self.identity(subject, self.observations.schema.record(), forms, self.options.record())
+        return self.identity(subject, self.observations.schema.record(version=1), forms, self.options.record())
+
+    def _projection(self, blocks: Blocks, is_categorical: Sequence[bool]) -> tuple[dict[str, Any], int]:
+        projection, n_passes = self._reduction.projection(
+            blocks, lambda size: draw_reservoir(blocks, size, 0, is_categorical, False, None)
+        )
+        return {name: getattr(projection, name) for name in projection.argument_names}, n_passes
 
     def _search(self, spec: ModelSpec, blocks: Blocks, checkpoint: Checkpoint) -> list[_Candidate | BigmixError]:
-        options, reduction, projection = self.options, self._reduction, None
-        if any(each is not None for each in reduction.joint):
-            projection = reduction.projection(checkpoint.recall("moments", partial(moments, blocks, reduction.joint)))
+        options, projection, n_passes = self.options, None, 0
         is_categorical = [family.takes_categories for family in spec.families(self.observations.features)]
+        if self._reduction:
+            arguments, n_passes = checkpoint.recall("projection", partial(self._projection, blocks, is_categorical))
+            projection = Projection(**arguments)
         size = reservoir_size(projection.n_reduced if projection else len(is_categorical))
         draw = partial(draw_reservoir, blocks, size, options.seed, is_categorical, self.kind == "hmm", projection)
         reservoir = Reservoir.from_record(checkpoint.recall("sample", lambda: draw().record()))
@@ -134,19 +145,21 @@ class Trainer:
                 return error
             _require_known(model, options)
             run = AcceleratedEM(model, options.settings, reservoir.sample(size) if size else None)
-            return _Candidate(run, warnings, projection, reservoir.n_passes + (projection is not None))
+            return _Candidate(run, warnings, projection, reservoir.n_passes + n_passes)
 
         return [candidate(form) for form in self.forms]
 
     def _fit(self, candidate: _Candidate) -> Fit:
         fit = fit_of_run(candidate.run, candidate.n_earlier_passes)
         model = candidate.on_the_data(fit.model).replace(schema=self.observations.schema)
-        return replace(fit, model=model, warnings=(*fit.warnings, *candidate.warnings))
+        notes = model.latent.notes(self.observations.source.n_sequences, self.options.settings.rules.fixed)
+        return replace(fit, model=model, warnings=(*fit.warnings, *candidate.warnings), notes=tuple(notes))
 
     def run(self, checkpoint: Checkpoint) -> list[Fit | BigmixError]:
         """For each form its fit, or why it cannot be started. If none can, the first reason is raised."""
         source, subject, options = self.observations.source, self.subject, self.options
         size = subject.n_components if isinstance(subject, Model) else max(form.n_components for form in self.forms)
+        warn_of_absent_chunks(source.columns)
         with source.places.naming_faults():
             executor = executor_for(source, subject, size, options.method)
             executor.blocks.keep_if_small()

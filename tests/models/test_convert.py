@@ -119,3 +119,10 @@ def test_the_test_value_of_depmixs4(real_data, summary):
     assert total == pytest.approx(-296.115107102, abs=1e-9)
     line = "fit hmm -k 2 -o model.nc --sequence series --family rt=gaussian,corr=categorical"
     assert summary(line, real_data / "speed.csv")["log_likelihood"] > total
+
+
+def test_another_decoding_algorithm_is_pointed_out(rng):
+    peer, x = bm.to_hmmlearn(sticky_hmm(random_gaussian(rng, 2, 1, spread=0.5))), rng.normal(size=(200, 1))
+    peer.algorithm = "map"
+    with pytest.warns(bm.BigmixWarning, match="algorithm.*responsibility.argmax"):
+        assert_array_equal(bm.score(bm.from_hmmlearn(peer), x).responsibility.argmax("state"), peer.predict(x))

@@ -4,11 +4,9 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
-import bigmix as bm
-from bigmix.storage.inputs import tables
+from bigmix.storage.inputs import parquet
 from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import Location
-from tests.builders import normals, uniform_mixture
 
 CLEAN = "site,day,x,n\nöa,2021-03-04,1.5,1\nöa,2021-03-25,,2\nb,2021-04-05,-2000.25,3\n"
 EXPECTED = pd.DataFrame(
@@ -88,7 +86,7 @@ def test_a_doubtful_column_matters_only_if_it_is_used(command, tmp_path):
 @pytest.mark.parametrize("form", ["csv", "parquet", "zarr"])
 @pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
 def test_ingest_sorts_a_table(rng, summary, monkeypatch, form):
-    monkeypatch.setattr(tables, "_CELLS_IN_MEMORY", 0)
+    monkeypatch.setattr(parquet, "_CELLS_IN_MEMORY", 0)
     ids, times = np.repeat(["a", "b'); --", "c"], 40), np.tile(pd.date_range("2020", periods=40), 3)
     table = pd.DataFrame({'the "id"': ids, "time": times, "x": rng.normal(size=120)})
     shuffled = table.sample(frac=1, random_state=1).reset_index(drop=True)
@@ -128,32 +126,3 @@ def test_values_that_netcdf_never_wrote_are_missing(tmp_path):
         tmp_path / "in.nc", encoding={"t": {"_FillValue": None}}
     )
     assert_array_equal(open_input(tmp_path / "in.nc").t, [1, np.nan])
-
-
-@pytest.mark.parametrize(
-    ("index", "survives"),
-    [
-        (pd.Index(["a", "bé"]), True),
-        (pd.to_timedelta([1, 2], "h"), True),
-        (pd.to_datetime(["2020-01-01T00:00:00.000000001", None]), True),
-        (xr.date_range("0001", periods=2, calendar="360_day", use_cftime=True), True),
-        (pd.Index([True, False]), True),
-        (pd.Index([2**63, 1], "uint64"), True),
-        (pd.Index(["a", None]), False),
-        (pd.Index(["a", 1]), False),
-        (pd.date_range("2020", periods=2, tz="UTC"), False),
-        (pd.period_range("2020", periods=2, freq="M"), False),
-        (pd.CategoricalIndex(["a", "b"]), False),
-        (pd.interval_range(0, 2), False),
-        (pd.MultiIndex.from_tuples([(1, "a"), (2, "b")]), False),
-    ],
-)
-def test_a_coordinate_survives_or_is_refused_before_the_work(tmp_path, index, survives):
-    scores = bm.score(uniform_mixture(normals(0, 1)), pd.DataFrame({"x": [0.0, 1 if survives else np.inf]}, index))
-    if survives:
-        bm.write(scores, tmp_path / "out.zarr")
-        xr.testing.assert_equal(xr.open_zarr(tmp_path / "out.zarr"), scores)
-    else:
-        with pytest.raises(bm.BigmixError, match="'index'"):
-            bm.write(scores, tmp_path / "out.zarr")
-        assert not list(tmp_path.iterdir())

@@ -85,14 +85,14 @@ def _advances(layout: Layout, first: int, ids: Array | None, times: Array) -> In
     return np.append(first, np.minimum(steps, 2**40)).astype(np.int64)
 
 
-def _survey(layout: Layout, first_row: int, ids: Array | None, times: Array | None) -> _Survey:
+def _survey(layout: Layout, may_repeat: bool, first_row: int, ids: Array | None, times: Array | None) -> _Survey:
     _require_present(layout.sequence, ids, first_row)
     _require_present(layout.time, times, first_row)
     starts, spacing, steps = _starts(ids), Spacing(), np.empty(0, np.int64)
     if times is not None:
         gaps = intervals(times, layout.time)
         gaps[starts - 1] = np.nan
-        for row in np.flatnonzero(gaps <= 0)[:1] + 1:
+        for row in np.flatnonzero(gaps < 0 if may_repeat else gaps <= 0)[:1] + 1:
             owner = "" if ids is None else f" of {layout.sequence}={ids[row]}"
             if gaps[row - 1] == 0:
                 hint = "" if layout.sequence else " If the table holds several sequences, name their id with sequence."
@@ -129,7 +129,9 @@ def _stepped(layout: Layout, cuts: Edges, parts: Any, surveys: Any, joints: Any)
     )
 
 
-def find_sequences(layout: Layout, n_rows: int, ids: Any, times: Any, chunks: Any = None) -> Sequences:
+def find_sequences(
+    layout: Layout, n_rows: int, ids: Any, times: Any, chunks: Any = None, may_repeat: bool = False
+) -> Sequences:
     """This reads `ids` and `times`, and either may be None. `chunks` are the observations' along the rows."""
     if not n_rows:
         return Sequences(np.zeros(1, np.int64), np.empty(0, ids.dtype if ids is not None else float), Spacing())
@@ -138,7 +140,8 @@ def find_sequences(layout: Layout, n_rows: int, ids: Any, times: Any, chunks: An
     (cuts,) = merged((cuts,), _ROWS_PER_TASK if chunks is None or layout.step is None else 1, [0])
     parts = list(zip(_parts(ids, cuts), _parts(times, cuts), strict=True))
     surveys = [
-        (dask.delayed(_survey) if lazy else _survey)(layout, cut, *part) for cut, part in zip(cuts, parts, strict=False)
+        (dask.delayed(_survey) if lazy else _survey)(layout, may_repeat, cut, *part)
+        for cut, part in zip(cuts, parts, strict=False)
     ]
     surveys, joints = list(dask.compute(*surveys)) if lazy else surveys, []
     starts, names = [np.zeros(1, np.int64), surveys[0].starts], [surveys[0].names]
@@ -146,7 +149,7 @@ def find_sequences(layout: Layout, n_rows: int, ids: Any, times: Any, chunks: An
         pairs = [
             None if a is None else np.concatenate([a[1:], b[:1]]) for a, b in zip(before.ends, survey.ends, strict=True)
         ]
-        joints.append(_survey(layout, cut - 1, *pairs))
+        joints.append(_survey(layout, may_repeat, cut - 1, *pairs))
         starts += [joints[-1].starts + cut - 1, survey.starts + cut]
         names.append(survey.names[1 - len(joints[-1].starts) :])
     edges, found = np.concatenate([*starts, [n_rows]]), np.concatenate(names)

@@ -15,7 +15,9 @@ _MONTHS = {"M": 1, "MS": 1, "ME": 1, "Q": 3, "QS": 3, "QE": 3, "Y": 12, "YS": 12
 _MONTHS |= {f"{word}{s}": n for word, n in (("month", 1), ("quarter", 3), ("year", 12)) for s in ("", "s")}
 # Times kept as float32, or as rounded fractions of a year, are this far from their grid.
 TOLERANCE = 0.02
-_MONTH_SECONDS = 30.44 * 86_400
+_DAY_SECONDS = 86_400
+_MONTH_SECONDS = 30.44 * _DAY_SECONDS
+_SECONDS = {"number": 1.0, "second": 1.0, "business day": _DAY_SECONDS, "month": _MONTH_SECONDS}
 
 
 def intervals(times: Array, name: str | None) -> Floats:
@@ -34,44 +36,77 @@ def intervals(times: Array, name: str | None) -> Floats:
 
 def month_intervals(times: Array, seconds: Floats) -> Floats:
     """Whole calendar months between dates; NaN where an interval is no such thing."""
-    months: Any
-    if times.dtype.kind == "M":
-        months = np.diff(times.astype("M8[M]").astype(np.int64))
-    elif times.dtype.kind == "O" and hasattr(times[0], "month"):
-        months = np.diff([12 * time.year + time.month for time in times])
-    else:
-        return np.full(len(seconds), np.nan)
-    return np.where((months > 0) & (np.abs(seconds / _MONTH_SECONDS - months) < 0.2 + 0.02 * months), months, np.nan)
+
+    def whole(numbers: Any) -> Floats:
+        months = np.diff(numbers)
+        return np.where(
+            (months > 0) & (np.abs(seconds / _MONTH_SECONDS - months) < 0.2 + 0.02 * months), months, np.nan
+        )
+
+    if times.dtype.kind == "M":  # In summer time, a month may begin on the eve of UTC's.
+        return np.fmin(*(whole((times + np.timedelta64(h, "h")).astype("M8[M]").astype(np.int64)) for h in (0, 12)))
+    if times.dtype.kind == "O" and hasattr(times[0], "month"):
+        return whole([12 * time.year + time.month for time in times])
+    return np.full(len(seconds), np.nan)
+
+
+def _without_clock_changes(seconds: Any) -> Any:
+    """Whole days that summer time has made an hour shorter or longer."""
+    days = np.round(seconds / _DAY_SECONDS) * _DAY_SECONDS
+    return np.where((days > 0) & (np.abs(seconds - days) == 3600), days, seconds)
+
+
+def _business_days(times: Array) -> Floats:
+    days = times.astype("M8[D]")
+    return np.where(np.is_busday(days[:-1]) & np.is_busday(days[1:]), np.busday_count(days[:-1], days[1:]), np.nan)
 
 
 @dataclass(frozen=True)
 class Step:
     size: float
     unit: str
-    """"number", "second" or "month"."""
+    """"number", "second", "business day" or "month"."""
 
     @classmethod
     def of(cls, value: Any) -> "Step":
+        value = getattr(value, "freqstr", value)
         try:
             if isinstance(value, np.timedelta64) and np.datetime_data(value.dtype)[0] in "MY":
                 step = cls(value / np.timedelta64(1, "M"), "month")
             elif isinstance(value, datetime.timedelta | np.timedelta64):
                 step = cls(pd.Timedelta(value).total_seconds(), "second")
-            elif (found := re.fullmatch(r"\s*([\d.]*)\s*([A-Za-z]+)\s*", str(value))) is None:
+            elif (found := re.fullmatch(r"([\d.]*(?:e[-+]\d+)?)\s*([A-Za-z ]+)", str(value).strip())) is None:
                 step = cls(float(value), "number")
             elif found[2] in _MONTHS:
                 step = cls(float(found[1] or 1) * _MONTHS[found[2]], "month")
+            elif found[2] in ("B", "business day", "business days"):
+                step = cls(float(found[1] or 1), "business day")
             else:
                 unit = {"d": "D", "H": "h", "week": "W", "weeks": "W"}.get(found[2], found[2])
-                step = cls(pd.Timedelta(float(found[1] or 1), unit).total_seconds(), "second")
+                step = cls(float(found[1] or 1) * (pd.Timedelta(1, unit) / pd.Timedelta(1, "s")), "second")
             if 0 < step.size < np.inf:
                 return step
         except (TypeError, ValueError):
             pass
-        raise BigmixError(f"step must be a positive number, or a duration such as 15min, 1D or 1 month; not {value!r}.")
+        raise BigmixError(
+            f"step must be a positive number, or a duration such as 15min, 1D, B or 1 month; not {value!r}."
+        )
 
     def __str__(self) -> str:
-        return f"{self.size:.15g}" + {"number": "", "second": " s", "month": " months"}[self.unit]
+        return f"{self.size:.15g}" + {"number": "", "second": " s"}.get(self.unit, f" {self.unit}s")
+
+    def in_words(self) -> str:
+        size, unit = self.size, self.unit
+        if unit == "second":
+            units = {"day": _DAY_SECONDS, "hour": 3600, "minute": 60}
+            size, unit = next(((size / n, word) for word, n in units.items() if size % n == 0), (size, unit))
+        words = f"{size:g}" if unit == "number" else f"{size:g} {unit}{'' if size == 1 else 's'}"
+        return words if unit == self.unit else f"{words} ({self})"
+
+    def differs_from(self, other: "Step") -> bool:
+        """Months differ in length by a tenth, and a number may be of any unit."""
+        ratio = self.size * _SECONDS[self.unit] / (other.size * _SECONDS[other.unit])
+        return (self.unit == "number") == (other.unit == "number") and not 0.88 < ratio < 1.14
 
     def count(self, times: Array, name: str | None) -> Floats:
         """The steps from each time to the next; NaN where they are not whole."""
@@ -79,7 +114,13 @@ class Step:
             wanted = "a plain number" if self.unit != "number" else "a duration such as 1h, 1D or 1 month"
             raise BigmixError(f"{name!r} holds {times.dtype} values, so step must be {wanted}.")
         spans = intervals(times, name)
-        steps = (month_intervals(times, spans) if self.unit == "month" else spans) / self.size
+        if self.unit == "month":
+            spans = month_intervals(times, spans)
+        elif self.unit == "business day":
+            spans = _business_days(times) if times.dtype.kind == "M" else spans * np.nan
+        elif self.unit == "second" and self.size % _DAY_SECONDS == 0:
+            spans = _without_clock_changes(spans)
+        steps = spans / self.size
         return np.where((np.abs(steps - np.round(steps)) <= TOLERANCE) & (steps > 0.5), np.round(steps), np.nan)
 
 
@@ -96,6 +137,7 @@ class Spacing:
         within = ~np.isnan(spans)
         if not within.any():
             return cls()
+        spans = spans if times.dtype.kind in "iuf" else _without_clock_changes(spans)
         least = spans[within].min()
         months = month_intervals(times, spans)[within] if least > 0.8 * _MONTH_SECONDS else np.array([np.nan])
         return cls(
@@ -115,3 +157,11 @@ class Spacing:
         return (
             least == np.inf or most - least <= TOLERANCE * abs(most) or self.months[0] == self.months[1] or is_monthly
         )
+
+    def as_step(self, times: Any) -> Step | None:
+        """If it is even."""
+        if not (self.is_even and 0 < self.plain[0] < np.inf):
+            return None
+        if self.months[0] == self.months[1]:
+            return Step(float(self.months[0]), "month")
+        return Step(float(self.plain[0]), "number" if times.dtype.kind in "iuf" else "second")

@@ -14,13 +14,13 @@ from bigmix.chunked.source import Source
 from bigmix.errors import BigmixError, BigmixWarning, listing
 from bigmix.kernels.memory import Array, Integers
 from bigmix.labelled.containers import lazy_if_stored
+from bigmix.labelled.frames import as_times
 from bigmix.labelled.time.gaps import MissingSteps
 from bigmix.labelled.time.sequences import find_sequences, time_order, warn_if_uneven
-from bigmix.labelled.time.step import Spacing, intervals
-from bigmix.schema import FAULT, Layout
+from bigmix.labelled.time.step import Spacing, Step, intervals
+from bigmix.schema import FAULT, TIME_ZONE, Layout
 
 DEFAULT_TIME = "time"
-SEQUENCE_DIM = "sequence"
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Timeline:
     order: Integers | None = None
     """The input's rows in time order, if they were not."""
     missing_steps: MissingSteps | None = None
+    interval: Step | None = None
+    """The time between steps, if it is given or even."""
 
     @property
     def n_input_rows(self) -> int:
@@ -45,6 +47,19 @@ class Timeline:
         if self.order is None:
             return values
         return values.rechunk({0: -1}).map_blocks(np.take, np.argsort(self.order), axis=0, meta=values)
+
+
+def _holds_times(variable: xr.Variable) -> bool:
+    if variable.chunks or (isinstance(variable.dtype, np.dtype) and variable.dtype.kind != "O"):
+        return variable.dtype.kind in "mM"
+    first = variable[:1].to_index()
+    return len(first) > 0 and (as_times(first) is not None or hasattr(first[0], "calendar"))
+
+
+def index_of_times(dataset: xr.Dataset) -> str | None:
+    """The one coordinate that holds times, as a table's index may. It orders the rows where no `time` does."""
+    names = [name for name in dataset.coords if (each := dataset.variables[name]).ndim == 1 and _holds_times(each)]
+    return str(names[0]) if len(names) == 1 else None
 
 
 def choose_axes(dataset: xr.Dataset, given: Layout, remembered: Layout, is_chain: bool) -> Layout:
@@ -69,9 +84,10 @@ def choose_axes(dataset: xr.Dataset, given: Layout, remembered: Layout, is_chain
                 f"The model was fitted with {keyword}={name!r}, which the data lacks. "
                 f"Add it, or name it with {keyword}."
             )
-    if given.step is not None and time not in dataset.variables:
+    has_times = time in dataset.variables or (time is None and index_of_times(dataset) is not None)
+    if given.step is not None and not has_times:
         raise BigmixError("step needs the time of each step, but the data has none. Name it with time.")
-    step = (given.step or remembered.step) if time in dataset.variables else None
+    step = (given.step or remembered.step) if has_times else None
     return Layout(time=time, sequence=sequence, step=step, sample_weight=weight)
 
 
@@ -89,38 +105,60 @@ def _column(coords: xr.Dataset, name: str | None, dim: Hashable, in_memory: bool
         return None
     if name not in coords.variables or coords[name].dims != (dim,):
         raise BigmixError(f"{name!r} must have one value for each row, along {dim!r}.")
-    if isinstance(coords[name].dtype, pd.PeriodDtype):
-        return pd.PeriodIndex(coords[name].data).to_timestamp().to_numpy()
-    if isinstance(coords[name].dtype, pd.DatetimeTZDtype):
-        return pd.DatetimeIndex(coords[name].data).tz_convert(None).to_numpy()
-    values = lazy_if_stored(coords[name].variable).data
+    variable = coords.variables[name]
+    if not variable.chunks and _holds_times(variable) and (times := as_times(variable.to_index())) is not None:
+        return times
+    values = lazy_if_stored(variable).data
     return values if isinstance(values, da.Array) and not in_memory else np.asarray(values)
 
 
-def _check_array_times(layout: Layout, times: Any) -> None:
+def _on_the_wall(times: Array, zone: Any) -> Array:
+    return pd.DatetimeIndex(times, tz="UTC").tz_convert(zone).tz_localize(None).to_numpy()
+
+
+def times_along(coords: xr.Dataset, layout: Layout, dim: Hashable, in_memory: bool) -> Any:
+    """As numbers, NumPy's times or calendar dates. Business days are those of the times' own zone."""
+    times = _column(coords, layout.time, dim, in_memory)
+    if times is None or layout.step is None or Step.of(layout.step).unit != "business day":
+        return times
+    if (zone := getattr(coords[layout.time].dtype, "tz", None) or coords[layout.time].attrs.get(TIME_ZONE)) is None:
+        return times
+    return (
+        times.map_blocks(_on_the_wall, zone, meta=times) if isinstance(times, da.Array) else _on_the_wall(times, zone)
+    )
+
+
+def _array_spacing(layout: Layout, times: Any) -> Spacing:
     """An array's chain runs along its dimension as it is stored, whatever the coordinate says."""
     if times is None or len(times) < 2 or not (times.dtype.kind in "iufmM" or hasattr(times[0], "month")):
-        return
+        return Spacing()
     spans = intervals(times, layout.time)
     if (spans > 0).all():
-        warn_if_uneven(layout, Spacing.of(times, spans), times)
-    else:
-        text = (
-            f"{layout.time!r} is not increasing, and the chain runs in the stored order. Sort it if that is not meant."
-        )
-        warnings.warn(text, BigmixWarning, stacklevel=5)
+        return Spacing.of(times, spans)
+    text = f"{layout.time!r} is not increasing, and the chain runs in the stored order. Sort it if that is not meant."
+    warnings.warn(text, BigmixWarning, stacklevel=5)
+    return Spacing()
 
 
 def in_time_order(
     source: Source, coords: xr.Dataset, dims: Sequence[Hashable], layout: Layout, is_frame: bool
 ) -> tuple[Source, Timeline]:
     """A long table's rows are checked and cut into sequences and, if they are in memory, sorted."""
-    like = source.first_lazy
-    ids, times = (_column(coords, name, dims[-1], like is None) for name in (layout.sequence, layout.time))
+    like, is_named = source.first_lazy, layout.time is not None
+    layout = layout if is_named else replace(layout, time=index_of_times(coords))
+    ids = _column(coords, layout.sequence, dims[-1], like is None)
+    times = times_along(coords, layout, dims[-1], like is None)
+
+    def interval(spacing: Spacing) -> Step | None:
+        if is_named:
+            warn_if_uneven(layout, spacing, times)
+        return spacing.as_step(times) if layout.step is None else Step.of(layout.step)
+
     is_array = layout.sequence is None and layout.time in (None, dims[-1]) and not is_frame
     if (is_array and layout.step is None) or (ids is None and times is None):
-        _check_array_times(layout, times)
-        return source, Timeline(tuple(dims), np.array([0, source.shape[-1]]))
+        return source, Timeline(
+            tuple(dims), np.array([0, source.shape[-1]]), interval=interval(_array_spacing(layout, times))
+        )
     if times is not None and FAULT in coords[layout.time].attrs:
         raise BigmixError(coords[layout.time].attrs[FAULT])
     order = time_order(layout, ids, times) if like is None and times is not None and not is_array else None
@@ -133,8 +171,10 @@ def in_time_order(
         )
         labels = {dim: places.labels[dim][order] if dim in places.labels else order for dim in places.dims}
         places = replace(places, labels=labels, is_rearranged=True)
-    found = find_sequences(layout, source.shape[-1], ids, times, None if like is None else like.chunks[axis])
-    warn_if_uneven(layout, found.spacing, times)
+    may_repeat = not is_named and order is None and layout.step is None  # The rows then keep their order.
+    found = find_sequences(
+        layout, source.shape[-1], ids, times, None if like is None else like.chunks[axis], may_repeat
+    )
     if found.missing_steps is not None:
         columns = tuple(found.missing_steps.spread(array, axis) for array in columns)
         places = replace(places, labels={d: v for d, v in places.labels.items() if d != dims[-1]}, is_rearranged=True)
@@ -142,6 +182,23 @@ def in_time_order(
     if layout.sequence is not None:
         edges = found.edges if found.step_edges is None else found.step_edges
         places = replace(places, sequences=(layout.sequence, edges, found.ids))
-    timeline = Timeline(tuple(dims), found.edges, None if edges is None else found.ids, order, found.missing_steps)
+    timeline = Timeline(
+        tuple(dims),
+        found.edges,
+        None if edges is None else found.ids,
+        order,
+        found.missing_steps,
+        interval(found.spacing),
+    )
     arrays, extras = columns[: len(source.arrays)], dict(zip(source.extras, columns[len(source.arrays) :], strict=True))
     return replace(source, arrays=arrays, extras=extras, places=places, sequence_edges=edges), timeline
+
+
+def warn_of_another_interval(fitted: str | None, found: Step | None) -> None:
+    if fitted is not None and found is not None and found.differs_from(Step.of(fitted)):
+        warnings.warn(
+            f"The model was fitted at a time step of {Step.of(fitted).in_words()}, but the data's is "
+            f"{found.in_words()}, so its transitions do not suit. Resample the data, give step, or fit again.",
+            BigmixWarning,
+            stacklevel=4,
+        )

@@ -2,41 +2,25 @@
 
 import re
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from bigmix.errors import import_extra
+from bigmix.kernels.memory import Array
+from bigmix.storage.inputs.parquet import arrow, to_numpy
 
-USUAL_BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
-# In a column of text these may be values.
-EXTRA_BLANKS = (
-    *USUAL_BLANKS,
-    "none",
-    "nil",
-    "nat",
-    "missing",
-    "-",
-    "--",
-    "\u2013",
-    "\u2014",
-    ".",
-    "..",
-    "?",
-    "n.a.",
-    "\\n",
-)
+BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
+# In a column of text, the rest of these may be values.
+ANY_BLANKS = (*BLANKS, *"none nil nat missing - -- \u2013 \u2014 . .. ? n.a. \\n".split())  # noqa: SIM905
 # Digits with what people put around and between them: signs, currencies, marks and spaces.
-NUMBER_LIKE = (
-    "[-+\u2212(<>~$\u20ac\u00a3 ]*[.,]?[0-9][0-9.,'\u2019 \u00a0\u202f]*"
-    "([eE][-+]?[0-9]+)?[ \u00a0]?[-%$\u20ac\u00a3)*]?"
-)
-_DATE_LIKE = (
-    r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}.*|\d{4}-\d\d"
-    r"|\d{1,2}[- ][A-Za-z]{3,9}\.?[- ]\d{2,4}.*|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}.*"
-)
+NUMBER_LIKE = "[-+\u2212(<>~$€£ ]*[.,]?[0-9][0-9.,'\u2019 \u00a0\u202f]*([eE][-+]?[0-9]+)?[ \u00a0]?[-%$€£)*]?"
+_NUMBERS = ("int64", "float64")
+_MONTH = r"[A-Za-z]{3,9}\.?"
+DATE_LIKE = rf"\d{{1,4}}([-/.])\d\d?\1\d.*|\d{{4}}-\d\d|\d\d?[- ]{_MONTH}[- ]\d\d.*|{_MONTH} \d\d?,? \d{{4}}.*"
 
 
 @dataclass(frozen=True)
@@ -52,25 +36,18 @@ class CsvOptions:
     text_columns: list[str] | None = None
 
 
-def arrow() -> tuple[Any, Any]:
-    return tuple(import_extra(name, "tables", "Reading tables") for name in ("pyarrow", "pyarrow.compute"))  # type: ignore[return-value]
-
-
 class Column:
     """Shown every batch of cells once through `survey`, it then knows how to `convert` them."""
 
     def __init__(self, name: str, options: CsvOptions) -> None:
-        self.name, self._options = name, options
-        self._kinds = [] if name in (options.text_columns or ()) else ["integer", "number", "boolean", "date"]
-        self._is_declared_text = not self._kinds
-        self._formats: list[str] | None = None
-        self._n_present = self._n_number_like = self._n_blank = 0
-        self._odd: dict[str, str] = {}
+        self.name, self._options, self._is_text = name, options, name in (options.text_columns or ())
+        self._kinds = [] if self._is_text else [*_NUMBERS]  # Arrow's types, or formats of dates, that still fit.
+        self._own_blanks = [value.lower() for value in options.na_values or ()]
+        self._n_present, self._n_number_like, self._first, self._odd, self._has_gaps = 0, 0, "", "", False
 
     def _without(self, cells: Any, blanks: tuple[str, ...]) -> Any:
         pa, pc = arrow()
-        own = [value.lower() for value in self._options.na_values or ()]
-        return pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array([*blanks, *own])), None, cells)
+        return pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array([*blanks, *self._own_blanks])), None, cells)
 
     def _digits(self, cells: Any) -> Any:
         """As Arrow reads numbers. A mark in the wrong place is left, so that the cast fails."""
@@ -82,103 +59,69 @@ class Column:
             cells = pc.if_else(is_grouped, pc.replace_substring_regex(cells, mark, ""), cells)
         return pc.replace_substring(pc.replace_substring(cells, ".", "!"), ",", ".") if decimal == "," else cells
 
-    def _candidate_formats(self, cell: str) -> list[str]:
-        if self._options.date_format:
-            return [self._options.date_format]
-        if re.fullmatch(_DATE_LIKE, cell) is None:
-            return []
-        if re.match(r"\d{4}-\d\d($|-\d\d)", cell):
-            return ["ISO8601"]
-        orders = {"dmy": [True], "mdy": [False], None: [False, True]}[self._options.date_order]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+    def _date_formats(self) -> list[str]:
+        cell, orders = self._first, {"dmy": [True], "mdy": [False], None: [False, True]}[self._options.date_order]
+        if self._options.date_format or not re.fullmatch(DATE_LIKE, cell):
+            return [self._options.date_format] if self._options.date_format else []
+        with warnings.catch_warnings(action="ignore"):
             guesses = {guess_datetime_format(cell, dayfirst=first and not cell[:4].isdigit()) for first in orders}
-        return sorted(guess for guess in guesses if guess)
-
-    def _dates(self, cells: Any, pattern: str) -> Any:
-        pa, _ = arrow()
-        dates = pd.to_datetime(cells.to_pandas(), format=pattern, utc=True)
-        return pa.array(dates.dt.tz_convert(None).dt.as_unit("us"))
+        return ["ISO8601"] if re.match(r"\d{4}-\d\d($|-\d\d)", cell) else sorted(guesses - {None})
 
     def _as(self, kind: str, cells: Any) -> Any:
-        pa, pc = arrow()
-        if kind == "boolean":
-            return pc.cast(pc.cast(pc.utf8_lower(cells), pa.bool_()), pa.float64() if self._n_blank else pa.int64())
-        if kind == "date":
-            return self._dates(cells, (self._formats or ["ISO8601"])[0])
-        return pc.cast(self._digits(cells), pa.int64() if kind == "integer" else pa.float64())
+        """None if some cell is no such thing."""
+        with suppress(ValueError, re.error):
+            if kind == "bool":
+                return arrow()[1].utf8_lower(cells).cast(kind).cast("float64" if self._has_gaps else "int64")
+            if kind in _NUMBERS:
+                return self._digits(cells).cast(kind)
+            dates = pd.to_datetime(cells.to_pandas(), format=kind, utc=True)
+            return arrow()[0].array(dates.dt.tz_convert(None).dt.as_unit("us"))
+        return None
 
-    def _fits(self, kind: str, cells: Any) -> bool:
-        if kind == "date":
-            if self._formats is None:
-                self._formats = self._candidate_formats(cells[0].as_py())
-            self._formats = [pattern for pattern in self._formats if _works(self._dates, cells, pattern)]
-            return bool(self._formats)
-        # A float would merge ids that are too long for an integer.
-        is_too_long = kind == "number" and "integer" not in self._kinds and _all_match(cells, r"-?\d{19,}")
-        return not is_too_long and _works(self._as, kind, cells)
+    def numbers(self, cells: Any) -> Array:
+        """Empty, unless the column and all of these cells are numbers."""
+        values = self._as("float64", self._without(cells, ANY_BLANKS)) if "float64" in self._kinds else None
+        return np.empty(0) if values is None else to_numpy(values)
 
     def survey(self, cells: Any) -> None:
-        pc = arrow()[1]
-        present = self._without(cells, EXTRA_BLANKS).drop_null()
-        self._n_blank += len(cells) - len(present)
+        pc, present = arrow()[1], self._without(cells, ANY_BLANKS).drop_null()
+        self._has_gaps |= len(present) < len(cells)
         if not len(present):
             return
-        self._n_present += len(present)
-        self._odd.setdefault("first", present[0].as_py())
-        for kind in list(self._kinds):
-            if (
-                kind in self._kinds
-                and not (kind == "number" and "integer" in self._kinds)
-                and not self._fits(kind, present)
-            ):
-                self._kinds.remove(kind)
-        if "number" in self._kinds:
-            self._n_number_like += len(present)
-            self._kinds = [kind for kind in self._kinds if kind in ("integer", "number")]
-        elif not self._kinds:
-            self._n_number_like += pc.sum(pc.match_substring_regex(present, f"^(?:{NUMBER_LIKE})$")).as_py()
-            is_odd = pc.invert(pc.match_substring_regex(self._digits(present), r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"))
-            for cell in present.filter(is_odd)[:1]:
-                self._odd.setdefault("number", cell.as_py())
+        if not self._n_present and self._kinds:
+            self._first = present[0].as_py()
+            # A float would merge ids that are too long for an integer.
+            is_long = not pc.match_substring_regex(present, r"^-?\d{19,}$").false_count
+            self._kinds = [*_NUMBERS[: 1 if is_long else 2], "bool", *self._date_formats()]
+        fitting = (kind for kind in self._kinds if self._as(kind, present) is not None)
+        kind, self._n_present = next(fitting, None), self._n_present + len(present)
+        others = {"int64": [each for each in self._kinds if each == "float64"], "float64": []}.get(kind or "", fitting)
+        self._kinds = [kind, *others] if kind else []
+        self._n_number_like += len(present) * (kind in _NUMBERS)
+        if kind is None:
+            self._n_number_like += pc.match_substring_regex(present, f"^(?:{NUMBER_LIKE})$").true_count
+            is_number = pc.match_substring_regex(self._digits(present), r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
+            self._odd = self._odd or "".join(present.filter(pc.invert(is_number))[:1].to_pylist())
 
     @property
     def fault(self) -> str | None:
         """Why a column that seems to hold numbers or dates is left as text."""
-        start, first, odd = f"The column {self.name!r}", self._odd.get("first", ""), self._odd.get("number")
-        if self._kinds == ["date"] and len(self._formats or ()) > 1:
-            return (
-                f"{start} has dates such as {first!r}, with the day or the month first. Give --date-order dmy or mdy."
-            )
-        if self._kinds or self._is_declared_text:
+        start, as_text = f"The column {self.name!r}", "If it is text, name it in --text-columns."
+        dates = f"{start} has dates such as {self._first!r}"
+        if len(self._kinds) > 1 and self._kinds[0] not in _NUMBERS:
+            return f"{dates}, with the day or the month first. Give --date-order dmy or mdy."
+        if self._kinds or self._is_text:
             return None
-        as_text = "If it is text, name it in --text-columns."
-        if re.fullmatch(_DATE_LIKE, first):
-            return f"{start} has dates such as {first!r}, but not all in one known form. Give --date-format. {as_text}"
-        if odd is None or 2 * self._n_number_like < self._n_present:
+        if re.fullmatch(DATE_LIKE, self._first):
+            return f"{dates}, but not all in one known form. Give --date-format. {as_text}"
+        if not self._odd or 2 * self._n_number_like < self._n_present:
             return None
-        remedy = (
-            "Give --decimal or --thousands."
-            if re.fullmatch(r"[-+]?\d[\d.,'\u2019\s]+", odd)
-            else "If that means missing, add it to --na-values."
-        )
-        return f"{start} holds numbers, but also {odd!r}. {remedy} {as_text}"
+        has_marks = re.fullmatch(r"[-+]?\d[\d.,'\u2019\s]+", self._odd)
+        remedy = "Give --decimal or --thousands." if has_marks else "If that means missing, add it to --na-values."
+        return f"{start} holds numbers, but also {self._odd!r}. {remedy} {as_text}"
 
     def convert(self, cells: Any) -> Any:
         if not self._kinds or self.fault:
-            return self._without(cells, ("",) if self._is_declared_text else USUAL_BLANKS)
-        kind = "number" if self._kinds[0] == "integer" and self._n_blank else self._kinds[0]
-        return self._as(kind, self._without(cells, EXTRA_BLANKS))
-
-
-def _works(function: Any, *arguments: Any) -> bool:
-    try:
-        function(*arguments)
-    except ValueError:
-        return False
-    return True
-
-
-def _all_match(cells: Any, pattern: str) -> bool:
-    pc = arrow()[1]
-    return pc.all(pc.match_substring_regex(cells, f"^{pattern}$")).as_py()
+            return self._without(cells, ("",) if self._is_text else BLANKS)
+        kind = self._kinds[-1] if self._has_gaps else self._kinds[0]  # Whole numbers with gaps become real.
+        return self._as(kind, self._without(cells, ANY_BLANKS))

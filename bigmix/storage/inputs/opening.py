@@ -1,95 +1,73 @@
-"""Opening the data that a command names: Zarr, or one or more NetCDF, Parquet or CSV files."""
+"""Opening the data that a command names: one or more Zarr stores, or NetCDF, Parquet or CSV files."""
 
 import re
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import fields
 from typing import Any
 
-import dask
 import xarray as xr
 
-from bigmix.errors import BigmixError, import_extra
-from bigmix.faults import is_transient
+from bigmix.errors import BigmixError
+from bigmix.faults import is_transient, with_retries
+from bigmix.schema import READING
+from bigmix.storage.inputs.combining import combined
 from bigmix.storage.inputs.csv_columns import CsvOptions
-from bigmix.storage.inputs.tables import open_parquet, read_csv
+from bigmix.storage.inputs.csv_files import read_csv
+from bigmix.storage.inputs.netcdf import SIGNATURES, open_netcdf
+from bigmix.storage.inputs.parquet import open_parquet
+from bigmix.storage.inputs.zarr_stores import is_zarr, open_zarr, zipped_zarr
 from bigmix.storage.location import Location, PathLike
 
-_ZARR_ROOTS = ("zarr.json", ".zgroup")
-_SIGNATURES = {
-    b"CDF\x01": "netcdf3",
-    b"CDF\x02": "netcdf3",
-    b"CDF\x05": "netcdf4",
-    b"\x89HDF": "netcdf4",
-    b"PAR1": "parquet",
-}
-_DEFAULT_FILL = 9.969209968386869e36
+# The reading options of each format. `na_values` is applied to the variables in use, whatever their format.
+_OPTIONS = {"CSV": [field.name for field in fields(CsvOptions)], "Parquet": [], "NetCDF": ["group"], "Zarr": ["group"]}
+# Giving one of a pair sets aside what a model remembers of both.
+_PAIRS = ({"decimal", "thousands"}, {"date_order", "date_format"})
 
 
 def _natural(file: Location) -> list[Any]:
     """So that part-10 follows part-9."""
-    return [int(piece) if piece.isdigit() else piece for piece in re.split(r"(\d+)", file.url)]
+    return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split(r"([0-9]+)", file.url))]
+
+
+def _found_at(location: Location) -> list[tuple[str, Location]]:
+    if location.exists() and not location.is_folder():
+        start = location.read(4)
+        if start == b"PK\x03\x04" and (store := zipped_zarr(location)):
+            return [("Zarr", store)]
+        return [("NetCDF" if start in SIGNATURES else "Parquet" if start == b"PAR1" else "CSV", location)]
+    if is_zarr(location):
+        return [("Zarr", location)]
+    if not location.exists():
+        return []
+    # Writers of tables leave markers and checksums beside them, under names that start so.
+    files = [file for file in location.files() if not re.search(r"/[._]", file.url.removeprefix(location.url))]
+    if not (
+        tables := [
+            file for file in files if re.search(r"\.parquet$|\.pq$|=[^/]*/[^/]*$", file.url[len(location.url) :])
+        ]
+    ):
+        raise BigmixError(f"{location} is a folder, but not a finished Zarr store: it has no zarr.json or .zgroup.")
+    return [each for file in tables for each in _found_at(file)]
 
 
 def find_input(location: Location) -> tuple[str, list[Location]]:
-    """The format, and the store or the files that a path or a pattern names."""
-    if not location.exists():
-        files = [Location.of(location.fs.unstrip_protocol(path)) for path in location.fs.glob(location.url)]
-        if not files:
-            raise BigmixError(f"There is no input at {location}.")
-    elif not location.fs.isdir(location.url):
-        files = [location]
-    elif any((location / name).exists() for name in _ZARR_ROOTS):
-        return "zarr", [location]
-    elif not (files := [location / name for name in location.names() if name.endswith(".parquet")]):
-        raise BigmixError(f"{location} is a folder, but not a finished Zarr store: it has no zarr.json or .zgroup.")
-    formats = {_SIGNATURES.get(file.fs.cat_file(file.url, start=0, end=4), "csv") for file in files}
-    if len({name.rstrip("34") for name in formats}) > 1:
+    """The format, and the stores or the files that a path or a pattern names."""
+    found = _found_at(location) or [each for match in location.glob() for each in _found_at(match)]
+    if not found:
+        raise BigmixError(f"There is no input at {location}.")
+    if len(formats := {kind for kind, _ in found}) > 1:
         raise BigmixError(f"{location} matches files of several formats: {', '.join(sorted(formats))}.")
-    return max(formats), sorted(files, key=_natural)
+    return formats.pop(), sorted((file for _, file in found), key=_natural)
 
 
-def _with_default_fill(dataset: xr.Dataset) -> xr.Dataset:
-    """Values that were never written hold netCDF's own fill value, unless the variable names another."""
-    for name, array in dataset.items():
-        if array.dtype.kind == "f" and not {"_FillValue", "scale_factor", "add_offset"} & set(array.encoding):
-            dataset[name] = array.where(array != _DEFAULT_FILL).assign_attrs(array.attrs)
-    return dataset
-
-
-def _open_netcdf(files: Sequence[Location], version: str) -> xr.Dataset:
-    engine = "scipy"
-    if version == "netcdf4":
-        module = "netCDF4" if files[0].is_local else "h5netcdf"
-        engine = import_extra(module, "netcdf", "Reading NetCDF-4").__name__.lower()
-    sources = [file.url if file.is_local else file.fs.open(file.url) for file in files]
-    with dask.config.set({"array.chunk-size": "32MiB"}):
-        parts = [xr.open_dataset(source, engine=engine, chunks={}, decode_coords="all") for source in sources]
-        parts = [
-            _with_default_fill(_well_cut(part, source, engine)) for part, source in zip(parts, sources, strict=True)
-        ]
-    if len(parts) == 1:
-        return parts[0]
-    units = {(name, str(array.attrs.get("units"))) for part in parts for name, array in part.items()}
-    if len(units) > len(dict(units)):
-        name = next(name for name, unit in units if dict(units)[name] != unit)
-        raise BigmixError(f"The files give {name!r} in different units.")
-    options: Any = {"data_vars": "minimal", "coords": "different", "compat": "equals", "join": "exact"}
-    return xr.combine_by_coords(parts, combine_attrs="drop_conflicts", **options)  # type: ignore[return-value]
-
-
-def _well_cut(part: xr.Dataset, source: Any, engine: str) -> xr.Dataset:
-    """Chunks of about 32 MB; Dask cannot size them where a variable holds objects."""
-    sizes = {name: array for name, array in part.items() if array.dtype.kind in "biuf"}
-    if all(array.nbytes < 2**25 for array in sizes.values()):
-        return xr.open_dataset(source, engine=engine, chunks=-1, decode_coords="all")
-    others = [
-        str(name)
-        for name, variable in part.variables.items()
-        if variable.dtype.kind == "O" and name not in part.indexes
-    ]
-    numeric = xr.open_dataset(source, engine=engine, chunks="auto", decode_coords="all", drop_variables=others)
-    return numeric.assign({name: part.variables[name] for name in others}).set_coords(list(part.coords))
+def options_for(kind: str, given: Mapping[str, Any], remembered: Mapping[str, Any]) -> dict[str, Any]:
+    """All that hold. One that is given must apply to the format; one that is remembered is kept for its own."""
+    given = {name: value for name, value in given.items() if value is not None}
+    for name in given.keys() - {"na_values", *_OPTIONS[kind]}:
+        raise BigmixError(f"--{name.replace('_', '-')} does not apply to {kind} input. Leave it out.")
+    outdated = {name for pair in _PAIRS if pair & given.keys() for name in pair}
+    return {name: value for name, value in remembered.items() if name not in outdated} | given
 
 
 @contextmanager
@@ -104,17 +82,20 @@ def opening(location: Location) -> Iterator[None]:
         raise BigmixError(f"Cannot open {location}: {error}") from error
 
 
-def open_input(path: PathLike | Location, **csv_options: Any) -> xr.Dataset:
-    """Arrays and large Parquet tables are opened lazily; other tables are read."""
+def open_input(
+    path: PathLike | Location, feature_dim: str | None = None, remembered: Mapping[str, Any] | None = None, **given: Any
+) -> xr.Dataset:
+    """Arrays and large Parquet tables are opened lazily; other tables are read. `given` are reading options."""
     location = Location.of(path)
     with opening(location):
         kind, files = find_input(location)
-        if kind == "csv":
-            return read_csv(files, CsvOptions(**csv_options))
-        if kind == "parquet":
-            return open_parquet(files)
-        if kind != "zarr":
-            return _open_netcdf(files, kind)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated metadata")
-            return xr.open_zarr(location.zarr_store(read_only=True))
+        options = options_for(kind, given, remembered or {})
+        if kind == "CSV":
+            dataset = read_csv(files, CsvOptions(**{name: options.get(name) for name in _OPTIONS[kind]}))
+        elif kind == "Parquet":
+            dataset = with_retries(lambda: open_parquet(files))
+        else:
+            open_one = open_zarr if kind == "Zarr" else open_netcdf
+            parts = [with_retries(lambda file=file: open_one(file, options.get("group"))) for file in files]  # type: ignore[misc]
+            dataset = parts[0] if len(parts) == 1 else combined(parts, feature_dim, options.get("na_values", ()))
+    return dataset.assign_attrs({READING: options}) if options else dataset

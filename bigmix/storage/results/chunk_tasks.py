@@ -13,7 +13,7 @@ from dask.core import get_dependencies
 from dask.task_spec import DataNode, Task, TaskRef
 from zarr.storage import StorePath
 
-from bigmix.chunked.graphs import Graph, add_call, add_constant, compute_each, unique_name
+from bigmix.chunked.graphs import Graph, add_call, add_constant, annotations_of, compute_each, unique_name
 from bigmix.chunked.reading import Region
 from bigmix.chunked.scratch import Scratch
 from bigmix.errors import BigmixError
@@ -128,7 +128,7 @@ def _hold_sweeps_for_writes(graph: Graph, resumable: Mapping[Any, Any], writes: 
 
 def write_chunks(plan: WritePlan, ledger: Ledger, progress: Progress | None) -> Summary:
     """Compute and store what the ledger lacks. Returns the summary of `log_density`, if there is one."""
-    graph: Graph = {}
+    graph = annotations_of(variable.data for variable in plan.lazy.values())
     for _, variable in sorted(plan.lazy.items()):
         graph.update(variable.data.__dask_graph__())
     summaries, units = ledger.finished(), _units(plan.lazy, plan.offsets)

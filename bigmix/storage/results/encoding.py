@@ -4,6 +4,7 @@ Times get fixed, fine units, and text has no fixed width, so that whatever is ap
 """
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ import xarray as xr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 from bigmix.errors import BigmixError
+from bigmix.labelled.frames import as_numbers, as_times
+from bigmix.schema import TIME_ZONE
 from bigmix.storage.results.ledger import PRIVATE
 
 _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
@@ -55,19 +58,39 @@ def _of_objects(name: str, variable: xr.Variable) -> xr.Variable:
     return variable
 
 
-def require_storable(dataset: xr.Dataset) -> None:
-    """Refuse what Zarr would not give back as it is."""
-    for name, index in dataset.indexes.items():
-        if isinstance(index, pd.MultiIndex):
-            raise BigmixError(f"Zarr cannot hold the MultiIndex {name!r}. Call .reset_index({name!r}) on the results.")
+def _plain(index: pd.Index, variable: xr.Variable) -> xr.Variable:
+    """A coordinate of one of pandas' types as times, numbers or text."""
+    values, zone = np.asarray(index, object), getattr(index.dtype, "tz", None)
+    if any(hasattr(value, "calendar") for value in values[:1]):
+        return variable
+    if (plain := as_times(index)) is None and (plain := as_numbers(values)) is not None:
+        plain = plain if np.isnan(plain).any() else np.array(values.tolist())
+    if plain is None or plain.dtype == object:
+        plain = np.array([str(value) for value in np.where(pd.isna(values), "", values)], object)
+    return xr.Variable(variable.dims, plain, variable.attrs | ({TIME_ZONE: str(zone)} if zone else {}))
+
+
+def storable(dataset: xr.Dataset) -> xr.Dataset:
+    """With each level of a MultiIndex as a coordinate, and all of those in types that Zarr has."""
+    for dim in [dim for dim in dataset.dims if isinstance(dataset.indexes.get(dim), pd.MultiIndex)]:
+        index = dataset.indexes[dim]
+        levels = {name: _plain(index.get_level_values(name), dataset.variables[name]) for name in index.names}
+        dataset = dataset.drop_vars([dim, *levels]).assign_coords(levels)
     for name, variable in dataset.variables.items():
-        if not isinstance(variable.dtype, np.dtype) and not isinstance(variable.dtype, pd.StringDtype):
+        is_numpys = isinstance(variable.dtype, np.dtype)
+        is_list = name in dataset.coords and variable.ndim == 1 and not variable.chunks
+        if is_list and (variable.dtype == object or not is_numpys):
+            dataset = dataset.assign_coords({name: _plain(variable.to_index(), variable)})
+        elif not is_numpys and not isinstance(variable.dtype, pd.StringDtype):
             raise BigmixError(
                 f"Zarr cannot hold {name!r}, which is of type {variable.dtype}. Convert it to plain numbers, text or "
                 "times without a zone, or drop it."
             )
-        if "/" in str(name) or str(name).startswith((".", "__")) or name in ("", "zarr.json", PRIVATE):
+        # Each is a folder's name, and Zarr takes either slash for the step into a group.
+        is_bad = re.search(r"^(\.|__|$)|[/\\\0\ud800-\udfff]", str(name)) or len(str(name).encode()) > 255
+        if is_bad or name in ("zarr.json", PRIVATE):
             raise BigmixError(f"Zarr cannot hold a variable named {name!r}. Rename it.")
+    return dataset
 
 
 def encoded(name: str, variable: xr.Variable) -> xr.Variable:

@@ -35,7 +35,7 @@ class _InLedger:
 
     def _use(self, mode: str, action: Callable[[Any], Any]) -> Any:
         def attempt() -> Any:
-            with self.folder.fs.open((self.folder / self.name).url, mode) as file:
+            with (self.folder / self.name).open(mode) as file:
                 return action(file)
 
         return with_retries(attempt)
@@ -47,12 +47,12 @@ class _InLedger:
 def _listed(file: Location, entries: Mapping[str, _InLedger]) -> Mapping[str, _InLedger]:
     """The list comes after the files, so it shows that they are whole."""
     content = json.dumps({key: saved.name for key, saved in entries.items()}).encode()
-    with_retries(lambda: file.write(content, durable=False))
+    file.write(content, durable=False)
     return entries
 
 
 def _from_list(file: Location) -> dict[str, _InLedger]:
-    return {key: _InLedger(file.parent, name) for key, name in json.loads(with_retries(file.read)).items()}
+    return {key: _InLedger(file.parent, name) for key, name in json.loads(file.read()).items()}
 
 
 def is_being_written(store: Location) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import dask
 import dask.array as da
 import pandas as pd
 import xarray as xr
@@ -15,7 +16,7 @@ from zarr.storage import MemoryStore
 from bigmix.errors import BigmixError
 from bigmix.storage.fingerprint import digest, fingerprint
 from bigmix.storage.location import Location
-from bigmix.storage.results.encoding import encoded, json_safe, require_storable
+from bigmix.storage.results.encoding import encoded, json_safe, storable
 from bigmix.storage.results.ledger import PRIVATE
 
 ROOT = "zarr.json"
@@ -64,10 +65,9 @@ def _chunked(variable: xr.Variable) -> xr.Variable:
 
 def _template(dataset: xr.Dataset, store: MemoryStore, group: str | None) -> dict[str, xr.Variable]:
     """Store all but the lazy values, and give the lazy variables by their paths."""
-    require_storable(dataset)
     variables = {str(name): _chunked(encoded(str(name), variable)) for name, variable in dataset.variables.items()}
     # A list of coordinates is stored with spaces between, so a name with one is kept as a variable.
-    names = {str(name) for name in dataset.coords if " " not in str(name) or name in dataset.dims}
+    names = {str(name) for name in dataset.coords if [str(name)] == str(name).split() or name in dataset.dims}
     coords = xr.Coordinates({name: each for name, each in variables.items() if name in names}, indexes={})
     template = xr.Dataset(
         {name: each for name, each in variables.items() if name not in names}, coords, json_safe(dataset.attrs)
@@ -95,7 +95,10 @@ def plan_write(
 ) -> WritePlan:
     """`summarised` is computed for the summary but not stored; `private` is stored out of readers' sight."""
     memory: dict[str, Any] = {}
-    store = MemoryStore(memory)
+    store, given = MemoryStore(memory), storable(results)
+    # A single number has no chunks to write, so it is computed here, once. Optimising would drop annotations.
+    scalars = {str(name): given.variables[name] for name in given.data_vars if given.variables[name].chunks == ()}
+    results = given.assign(dask.compute(scalars, optimize_graph=False)[0]) if scalars else given
     try:
         lazy = _template(results, store, None)
         _require_round_trip(results, store)
@@ -112,7 +115,7 @@ def plan_write(
     every = {
         str(name): each for part in (results, summarised, private) if part for name, each in part.variables.items()
     }
-    arrays = [each.data for _, each in sorted(every.items()) if isinstance(each.data, da.Array)]
+    arrays = [each.data for _, each in sorted((every | scalars).items()) if isinstance(each.data, da.Array)]
     facts = [(name, each.dims, each.shape, json_safe(each.attrs)) for name, each in sorted(every.items())]
     eager = [encoded(name, each).values for name, each in sorted(every.items()) if not each.chunks]
     sources: list[Location] = []

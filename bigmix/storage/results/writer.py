@@ -19,6 +19,7 @@ from bigmix.storage.results.plan import ROOT, WritePlan, plan_write
 from bigmix.version import VERSION
 
 FORMAT_VERSION = 1
+_OTHER_FORMATS = (".parquet", ".csv", ".nc")
 
 
 def result_root(location: Location) -> dict[str, Any] | None:
@@ -30,6 +31,10 @@ def result_root(location: Location) -> dict[str, Any] | None:
         raise BigmixError(
             f"{location} has result format version {version}, which bigmix {VERSION} cannot change. Upgrade."
         )
+    if not root.get("consolidated_metadata"):  # Zarr drops it when the attributes are edited without it.
+        arrays = {name: (location / name / ROOT).read_json() for name in location.names() if name != PRIVATE}
+        documents = {name: document for name, document in arrays.items() if document}
+        root["consolidated_metadata"] = {"kind": "inline", "must_understand": False, "metadata": documents}
     return root
 
 
@@ -43,10 +48,12 @@ def require_replaceable(
 ) -> dict[str, Any] | None:
     """Refuse a path that holds anything else. Gives the root of a result that is this one already.
 
-    A caller that knows more words the `refusal` of another result, given that result's attributes.
+    `refusal` makes the message for another result, from that result's attributes.
     """
     root = result_root(target)
     if root is None:
+        if target.url.lower().endswith(_OTHER_FORMATS):
+            raise BigmixError(f"Results are written as Zarr, which {target} would hide. End its name with .zarr.")
         if not (target.is_vacant() or (is_being_written(target) and not (target / ROOT).exists())):
             raise BigmixError(
                 f"{target} exists and is not a bigmix result, so it is never replaced. Choose another path."
@@ -106,7 +113,7 @@ class Writer:
                 stage.remove()
 
     def _empty_target(self, ledger: Ledger) -> None:
-        """On object storage. The marker comes first and the root goes first, so the folder stays known as ours."""
+        """On object storage. Write the marker, delete the root, then the rest: the folder stays known as ours."""
         ledger.open()
         (self.target / ROOT).remove()
         self.target.remove(but=f"{PRIVATE}/writing.json")

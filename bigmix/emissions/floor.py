@@ -1,0 +1,64 @@
+"""The least variance that a fit gives a component, and the components that rest on it."""
+
+import numpy as np
+
+from bigmix.emissions.base import Finding
+from bigmix.errors import DegenerateFitError
+from bigmix.kernels.memory import Array, Floats
+from bigmix.parameters import NO_COUNT
+
+# The floor on a standard deviation, as a share of the data's. It is far below any real cluster's
+# width, so it acts only on a component that has collapsed.
+_WIDTH_FLOOR = 1e-12
+_RESOLUTION = 4 * np.finfo(np.float64).eps
+# The heaviest tails of real data end within this many deviations of the component that holds them.
+_OUTLYING = 25
+_LEAST, _MOST = 1e-150, 1e150
+
+OVERFLOW = "The data's magnitude is too large: its squares overflow. Rescale the data, or mask its fill value."
+
+
+def require_squares(largest: Floats) -> None:
+    """Given the largest absolute value of each feature."""
+    if (largest > _MOST).any():
+        raise DegenerateFitError(OVERFLOW)
+    if ((largest > 0) & (largest < _LEAST)).any():
+        raise DegenerateFitError(f"The data's magnitude is below {_LEAST:g}: its squares underflow. Rescale the data.")
+
+
+def _medians(values: Floats, weights: Floats) -> Floats:
+    """Of each column."""
+    order = values.argsort(axis=0)
+    sums = np.take_along_axis(np.broadcast_to(weights, values.shape), order, 0).cumsum(axis=0)
+    return np.take_along_axis(values, order, 0)[(sums >= sums[-1] / 2).argmax(axis=0), np.arange(values.shape[1])]
+
+
+def least_variances(means: Floats, variances: Floats, shares: Floats, is_tied: bool) -> Floats:
+    """(components or 1, features), from each component's mean, variance and share of the data."""
+    middle = shares @ means
+    spread = np.sqrt(np.abs(shares @ (variances + (means - middle) ** 2)))
+    is_constant = spread <= _RESOLUTION * np.abs(middle)
+    scale = np.where(is_constant, np.where(middle == 0, 1.0, np.abs(middle)), spread)
+    floor = np.maximum(_WIDTH_FLOOR * scale, _RESOLUTION * np.abs(middle)[None]) ** 2
+    if (variances > floor).all():  # The usual case.
+        return floor
+    # One wild value would set the spread, so the scale is held to the distance of a typical component.
+    median = _medians(means, shares[:, None])
+    distances = np.sqrt(np.abs(variances) + (means - median) ** 2)
+    weights = shares[:, None] * (distances > np.maximum(_RESOLUTION * np.abs(means), 1e-100 * spread))
+    typical = np.where(weights.any(axis=0) & ~is_constant, _medians(distances, weights), np.inf)
+    sizes = np.abs(median[None] if is_tied else means)
+    return np.maximum(np.maximum(_WIDTH_FLOOR * np.minimum(scale, 100 * typical), _RESOLUTION * sizes) ** 2, 1e-307)
+
+
+def findings_of(means: Floats, variances: Floats, counts: Floats, is_collapsed: Array) -> list[Finding]:
+    """A collapsed or tiny component that is far from all the others is the right place for outliers."""
+    is_used = counts >= NO_COUNT
+    is_sound = is_used & ~is_collapsed & (counts >= min(means.shape[1] + 1.5, 0.05 * counts.sum()))
+    text = "has collapsed: its observations do not vary in every direction, so its covariance is at its floor"
+    findings = [Finding("collapsed", k, text) for k in np.flatnonzero(is_used & is_collapsed).tolist()]
+    for k in np.flatnonzero(is_used & ~is_sound).tolist():
+        widths = np.sqrt(np.broadcast_to(variances, means.shape)[is_sound])
+        if is_sound.any() and (np.abs(means[is_sound] - means[k]) > _OUTLYING * widths).any(axis=1).all():
+            findings.append(Finding("outlying", k, "holds only outliers. If they are a fill value, set them to NaN"))
+    return findings

@@ -1,0 +1,93 @@
+"""Zarr stores: xarray's, those without names of dimensions, and zipped ones."""
+
+import warnings
+import zipfile
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import xarray as xr
+import zarr
+
+from bigmix.labelled.conventions import has_zero_fill
+from bigmix.labelled.frames import DEFAULT_FEATURE_DIM
+from bigmix.storage.inputs.datasets import chosen_group, with_any_times
+from bigmix.storage.location import Location, in_parallel
+
+_ROOTS = ("zarr.json", ".zgroup", ".zarray")
+
+
+def is_zarr(location: Location) -> bool:
+    return any((location / name).exists() for name in _ROOTS)
+
+
+def zipped_zarr(file: Location) -> Location | None:
+    """The store that an archive holds, at its top or in a folder."""
+    with file.open() as stream, zipfile.ZipFile(stream) as archive:
+        folders = [
+            folder for folder, _, name in (path.rpartition("/") for path in archive.namelist()) if name in _ROOTS
+        ]
+    return Location(f"zip://{min(folders, key=len)}::{file.url}") if folders else None
+
+
+def _dims(array: zarr.Array) -> Any:
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS", ())
+    return names if len(names) == array.ndim and None not in names else None  # type: ignore[arg-type, operator]
+
+
+def _without_names(arrays: dict[str, zarr.Array]) -> xr.Dataset:
+    """The axes mean what they do in NumPy. Arrays of other sizes along them get dimensions of their own."""
+    sizes: dict[str, int] = {}
+    variables = {}
+    for name, array in sorted(arrays.items(), key=lambda item: (-item[1].size, item[0])):
+        dims = [*(f"dim_{i}" for i in range(array.ndim - 2)), "time" if array.ndim > 2 else "row", DEFAULT_FEATURE_DIM]
+        dims = [d if sizes.setdefault(d, n) == n else f"{d}_{n}" for d, n in zip(dims, array.shape, strict=False)]
+        encoding = {"chunks": array.chunks, "dtype": array.dtype, "fill_value": array.fill_value}
+        variables[name] = xr.Variable(_dims(array) or dims, da.from_zarr(array), dict(array.attrs), encoding)
+    return xr.Dataset(variables)
+
+
+def _is_stale(store: Any, arrays: list[zarr.Array]) -> bool:
+    """Whether an array has changed its shape since the metadata was consolidated."""
+    return any(
+        in_parallel(lambda array: zarr.open_array(store, path=array.path, mode="r").shape != array.shape, arrays)
+    )
+
+
+def open_zarr(location: Location, group: str | None) -> xr.Dataset:
+    store = location.zarr_store(read_only=True)
+    node: Any = zarr.open(store, mode="r")
+    if isinstance(node, zarr.Array):
+        name = location.url.rpartition("/")[2]
+        if node.ndim and _dims(node) and is_zarr(location.parent):
+            return open_zarr(location.parent, None)[[name]]
+        return _without_names({"value": node})
+    options: dict[str, Any] = {}  # No more than is needed: they are part of the Dask names by which work is recognised.
+    is_result = node.attrs.get("bigmix_format") == "result"  # Its root is the commit, so that alone counts.
+    with warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", "Failed to open Zarr store with consolidated metadata|Object at .* is not recognized"
+        )
+        if node.metadata.consolidated_metadata and not is_result:
+            every = [each for _, each in node.members(max_depth=None) if isinstance(each, zarr.Array)]
+            if _is_stale(store, every):
+                node, options["consolidated"] = zarr.open_group(store, mode="r", use_consolidated=False), False
+        if group is not None or not any(node.array_keys()):
+            filled = {
+                path.rpartition("/")[0] or "/"
+                for path, each in node.members(max_depth=None)
+                if isinstance(each, zarr.Array)
+            }
+            if path := chosen_group(location, group, sorted(filled)):
+                node, options["group"] = node[path], path
+        arrays = dict(node.arrays())
+        if any(_dims(array) is None for array in arrays.values()):
+            try:
+                return xr.open_zarr(store, **options)  # NCZarr keeps the names elsewhere.
+            except KeyError:
+                return _without_names(arrays)
+        if node.metadata.zarr_format == 2:
+            raw = xr.open_zarr(store, decode_cf=False, chunks=None, create_default_indexes=False, **options)
+            if plain := [name for name, variable in raw.variables.items() if has_zero_fill(variable)]:
+                options["mask_and_scale"] = dict.fromkeys(plain, False)
+        return with_any_times(partial(xr.open_zarr, store, **options))
