@@ -17,7 +17,7 @@ from bigmix import limits
 from bigmix.chunked.plan import edges_of, merged, sizes, split
 from bigmix.errors import BigmixError, import_extra, listing
 from bigmix.jobs import spec
-from bigmix.labelled.conventions import is_packed, masked
+from bigmix.labelled.conventions import is_packed, masked, with_doubtful_ranges
 from bigmix.labelled.time.sequences import find_sequences
 from bigmix.schema import READING, Layout
 from bigmix.storage.absent_chunks import warn_of_absent_chunks
@@ -158,7 +158,7 @@ def _prepared(options: spec.Ingest, kind: str, files: Sequence[Location], folder
         data.attrs.pop(READING, None)
         _require_names([*(options.variables or ()), *keys], list(data.variables))
         data = data[list(dict.fromkeys([*options.variables, *keys]))] if options.variables else data
-        data = _masked(data, options.na_values or ())
+        data = _masked(with_doubtful_ranges(data), options.na_values or ())
         if len({data[key].dims for key in keys}) > 1 or any(data[key].ndim != 1 for key in keys):
             raise BigmixError(f"To sort by {listing(keys)}, each must have one value for each row of a table.")
         if options.sequence is None and options.time in data.dims:

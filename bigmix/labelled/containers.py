@@ -11,7 +11,7 @@ import xarray as xr
 
 from bigmix.chunked.stored import plain
 from bigmix.errors import BigmixError, listing
-from bigmix.labelled.conventions import auxiliaries
+from bigmix.labelled.conventions import auxiliaries, with_doubtful_ranges
 from bigmix.labelled.frames import DEFAULT_FEATURE_DIM, from_dask, from_pandas
 
 Data = Any
@@ -91,7 +91,7 @@ def as_dataset(data: Data, n_features: int | None, time: str | None) -> tuple[xr
     elif not isinstance(data, xr.DataArray | xr.Dataset):
         data = _from_table(data.to_frame(_UNNAMED))[_UNNAMED].rename(data.name)
     if isinstance(data, xr.Dataset):
-        data = data.set_coords(auxiliaries(data))
+        data = with_doubtful_ranges(data.set_coords(auxiliaries(data)))
         return data, {str(key): key for key in data.data_vars}
     data = data.drop_vars([data.name], errors="ignore") if data.name not in data.dims else data
     # xarray names an unnamed array after its Dask graph, or after its place in a store.

@@ -159,6 +159,16 @@ def masked(variable: xr.Variable, name: str, na_values: Sequence[str] = ()) -> x
     return xr.Variable(variable.dims, data, {key: value for key, value in variable.attrs.items() if key not in _RANGES})
 
 
+def with_doubtful_ranges(dataset: xr.Dataset) -> xr.Dataset:
+    """Version 0.1's `ingest` unpacked the values, and kept a range that was of the packed ones."""
+    if dataset.attrs.get("bigmix_format") != "result":
+        return dataset
+    dataset = dataset.copy()
+    for variable in dataset.variables.values():
+        variable.encoding.pop("dtype", None)
+    return dataset
+
+
 def auxiliaries(dataset: xr.Dataset) -> list[str]:
     """The variables that others name as their bounds or projection."""
     keys = ("bounds", "climatology", "grid_mapping")

@@ -2,7 +2,6 @@
 
 import io
 import math
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 import zarr
 from zarr.storage import FsspecStore, LocalStore
 
-from bigmix.errors import BigmixWarning
+from bigmix.errors import warn
 from bigmix.storage.fingerprint import files_below, folder_of
 
 
@@ -28,12 +27,8 @@ class _Search(cloudpickle.Pickler):
 
 def _stored_arrays(arrays: Iterable[Any]) -> list[zarr.Array]:
     search, graphs = _Search(), (array.__dask_graph__() for array in arrays if isinstance(array, da.Array))
-    for opened in {
-        key: layer[key]
-        for graph in graphs
-        for key, layer in graph.layers.items()
-        if key.startswith("original-") and key in layer
-    }.values():
+    layers = {key: layer for graph in graphs for key, layer in graph.layers.items() if key.startswith("original-")}
+    for opened in (layer.get(key) for key, layer in layers.items()):
         if type(opened).__module__.startswith(("xarray.", "zarr.")):
             search.dump(opened)
     return search.found
@@ -50,10 +45,8 @@ def warn_of_absent_chunks(arrays: Iterable[Any]) -> None:
             -(-size // chunk) for size, chunk in zip(array.shape, array.shards or array.chunks, strict=True)
         )
         if names and (n_absent := n_chunks - sum(name[-1:].isdigit() or name == "c" for name in names)) > 0:
-            warnings.warn(
+            warn(
                 f"{array.basename or 'The array'!r} lacks {n_absent:,} of its {n_chunks:,} chunks. Zarr reads absent "
                 f"chunks as its fill value, {array.fill_value or 0}, and they count as data. That is right only if "
-                "they were left out for holding nothing else.",
-                BigmixWarning,
-                stacklevel=4,
+                "they were left out for holding nothing else."
             )

@@ -67,7 +67,7 @@ class Location:
 
     @property
     def is_local(self) -> bool:
-        return self.url.startswith("/") or not self.url
+        return "://" not in self.url and not self.url.startswith(_CACHES)
 
     @property
     def fs(self) -> Any:

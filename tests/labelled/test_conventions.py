@@ -143,3 +143,9 @@ def test_a_model_reads_a_csv_as_its_fit_did(rng, tmp_path, reads_right, summary,
     assert xr.load_dataset("m.nc").bigmix_format_version == 2  # Version 1's reader would ignore the options.
     code, _, err = command(f"{THE_FIT} in.parquet --decimal ,")
     assert (code, "--decimal" in err) == (2, True)
+
+
+def test_a_packed_range_in_an_early_store_masks_nothing(reads_right, command):
+    bm.write(xr.Dataset({"x": ("row", VALUES / 100, {"valid_range": [2, 400]})}), "in.zarr")
+    assert "valid_range" in command(f"{THE_FIT} in.zarr")[2]
+    reads_right("in.zarr", VALUES / 100)

@@ -77,7 +77,8 @@ def test_zarr_without_names(x, reads_right, summary, zarr_format):
 
 @pytest.mark.parametrize(("path", "method"), [("in.nc", "to_netcdf"), ("in.zarr", "to_zarr")])
 def test_groups(x, reads_right, command, summary, path, method):
-    getattr(as_dataset(x), method)(path, group="science")
+    getattr(xr.Dataset({"version": 2}, {"row": range(60)}), method)(path)
+    getattr(as_dataset(x), method)(path, group="science", mode="a")
     reads_right(path, x)
     getattr(as_dataset(2 * x), method)(path, group="raw/second", mode="a")
     for line in (path, f"{path} --group other"):

@@ -25,6 +25,10 @@ def _well_cut(open_with: Any, **options: Any) -> xr.Dataset:
     return numeric.assign({name: part.variables[name] for name in others}).set_coords(list(part.coords))
 
 
+def _holds_data(dataset: xr.Dataset) -> bool:
+    return any(array.ndim for array in dataset.values())
+
+
 def open_netcdf(file: Location, group: str | None) -> xr.Dataset:
     """Classic files cannot be read in parts from a server, and so are fetched whole."""
     start = file.read(4)
@@ -38,9 +42,9 @@ def open_netcdf(file: Location, group: str | None) -> xr.Dataset:
             return with_any_times(partial(xr.load_dataset, source, **options))
         return with_any_times(partial(_well_cut, partial(xr.open_dataset, source, **options)))
 
-    if group is not None or not (dataset := open_with(None)).data_vars:
+    if group is not None or not _holds_data(dataset := open_with(None)):
         groups = {"/": open_with(None)} if engine == "scipy" else xr.open_groups(source, engine=engine, decode_cf=False)
-        filled = [path for path, each in groups.items() if each.data_vars]
+        filled = [path for path, each in groups.items() if _holds_data(each)]
         dataset = open_with(chosen_group(file, group, filled))
         if group is not None or filled:  # A group's dimensions may have their coordinates in the root.
             root = open_with(None)

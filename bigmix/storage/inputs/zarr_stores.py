@@ -54,40 +54,43 @@ def _is_stale(store: Any, arrays: list[zarr.Array]) -> bool:
     )
 
 
-def open_zarr(location: Location, group: str | None) -> xr.Dataset:
-    store = location.zarr_store(read_only=True)
-    node: Any = zarr.open(store, mode="r")
-    if isinstance(node, zarr.Array):
-        name = location.url.rpartition("/")[2]
-        if node.ndim and _dims(node) and is_zarr(location.parent):
-            return open_zarr(location.parent, None)[[name]]
-        return _without_names({"value": node})
+def _holds_data(array: zarr.Array) -> bool:
+    """Neither a single number nor a dimension's coordinate."""
+    return array.ndim > 0 and list(_dims(array) or ()) != [array.basename]
+
+
+def _arrays_below(group: zarr.Group) -> list[zarr.Array]:
+    return [each for _, each in group.members(max_depth=None) if isinstance(each, zarr.Array)]
+
+
+def _open_group(location: Location, node: Any, group: str | None) -> xr.Dataset:
+    store = node.store
     options: dict[str, Any] = {}  # No more than is needed: they are part of the Dask names by which work is recognised.
     is_result = node.attrs.get("bigmix_format") == "result"  # Its root is the commit, so that alone counts.
-    with warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", "Failed to open Zarr store with consolidated metadata|Object at .* is not recognized"
-        )
-        if node.metadata.consolidated_metadata and not is_result:
-            every = [each for _, each in node.members(max_depth=None) if isinstance(each, zarr.Array)]
-            if _is_stale(store, every):
-                node, options["consolidated"] = zarr.open_group(store, mode="r", use_consolidated=False), False
-        if group is not None or not any(node.array_keys()):
-            filled = {
-                path.rpartition("/")[0] or "/"
-                for path, each in node.members(max_depth=None)
-                if isinstance(each, zarr.Array)
-            }
-            if path := chosen_group(location, group, sorted(filled)):
-                node, options["group"] = node[path], path
-        arrays = dict(node.arrays())
-        if any(_dims(array) is None for array in arrays.values()):
-            try:
-                return xr.open_zarr(store, **options)  # NCZarr keeps the names elsewhere.
-            except KeyError:
-                return _without_names(arrays)
-        if node.metadata.zarr_format == 2:
-            raw = xr.open_zarr(store, decode_cf=False, chunks=None, create_default_indexes=False, **options)
-            if plain := [name for name, variable in raw.variables.items() if has_zero_fill(variable)]:
-                options["mask_and_scale"] = dict.fromkeys(plain, False)
-        return with_any_times(partial(xr.open_zarr, store, **options))
+    if node.metadata.consolidated_metadata and not is_result and _is_stale(store, _arrays_below(node)):
+        node, options["consolidated"] = zarr.open_group(store, mode="r", use_consolidated=False), False
+    if group is not None or not (is_result or any(map(_holds_data, node.array_values()))):
+        filled = {each.path.rpartition("/")[0] or "/" for each in _arrays_below(node) if _holds_data(each)}
+        if path := chosen_group(location, group, sorted(filled)):
+            node, options["group"] = node[path], path
+    if any(_dims(array) is None for array in node.array_values()):
+        try:
+            return xr.open_zarr(store, **options)  # NCZarr keeps the names elsewhere.
+        except KeyError:
+            return _without_names(dict(node.arrays()))
+    if node.metadata.zarr_format == 2:
+        raw = xr.open_zarr(store, decode_cf=False, chunks=None, create_default_indexes=False, **options)
+        if plain := [name for name, variable in raw.variables.items() if has_zero_fill(variable)]:
+            options["mask_and_scale"] = dict.fromkeys(plain, False)
+    return with_any_times(partial(xr.open_zarr, store, **options))
+
+
+def open_zarr(location: Location, group: str | None) -> xr.Dataset:
+    node = zarr.open(location.zarr_store(read_only=True), mode="r")
+    if isinstance(node, zarr.Group):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated|Object at .* not recognized")
+            return _open_group(location, node, group)
+    if node.ndim and _dims(node) and is_zarr(location.parent):
+        return open_zarr(location.parent, None)[[location.url.rpartition("/")[2]]]
+    return _without_names({"value": node})
