@@ -117,3 +117,12 @@ def test_a_raw_argo_float_gets_its_labels_in_two_commands(real_data, summary):
     assert ((xr.open_zarr("s.zarr").label >= 0) == temperature.notnull().any("N_LEVELS")).all()
     filled = temperature.count("N_PROF") > 100
     assert (abs(emission.offsets - temperature.mean("N_PROF")) < temperature.std("N_PROF") / 4)[filled].all()
+
+
+def test_real_profiles_that_end_at_half_their_depth(real_data):
+    temperature = xr.load_dataset(real_data / "argo_pyxpcm_100.nc").TEMP
+    model = bm.fit_mixture(temperature, 4, feature_dim="DEPTH", pca=3, standardize=True).model
+    whole, cut = bm.score(model, temperature), bm.score(model, temperature.where(temperature.DEPTH > -50))
+    kept = float((cut.label == whole.label).mean())
+    assert kept > 0.75
+    assert float(cut.responsibility.max("component").mean()) == pytest.approx(kept, abs=0.08)
