@@ -43,9 +43,11 @@ def least_variances(means: Floats, variances: Floats, shares: Floats, is_tied: b
     if (variances > floor).all():  # The usual case.
         return floor
     # One wild value would set the spread, so the scale is held to the distance of a typical component.
-    median = _medians(means, shares[:, None])
+    # A component that repeats one value, as a fill value's does, has next to no say, whatever its share.
+    shares = shares[:, None] * np.where(variances > (_RESOLUTION * means) ** 2, 1.0, 1e-30)
+    median = _medians(means, shares)
     distances = np.sqrt(np.abs(variances) + (means - median) ** 2)
-    weights = shares[:, None] * (distances > np.maximum(_RESOLUTION * np.abs(means), 1e-100 * spread))
+    weights = shares * (distances > np.maximum(_RESOLUTION * np.abs(means), 1e-100 * spread))
     typical = np.where(weights.any(axis=0) & ~is_constant, _medians(distances, weights), np.inf)
     sizes = np.abs(median[None] if is_tied else means)
     return np.maximum(np.maximum(_WIDTH_FLOOR * np.minimum(scale, 100 * typical), _RESOLUTION * sizes) ** 2, 1e-307)

@@ -15,7 +15,9 @@ Evaluate = Callable[[Sequence[Model], bool], list[Statistics]]
 
 DEFAULT_MAX_ITER = 300
 DEFAULT_TOL = 1e-6
-NO_OBSERVATIONS = "There are no observations to fit: the data is empty, or all of it is missing."
+NO_OBSERVATIONS = (
+    "There are no observations to fit: the data is empty, or all of it is missing or outside its valid_range."
+)
 
 # A smaller fall per observation, relative to the mean log-density, is rounding.
 _ROUNDING = 1e-11

@@ -8,7 +8,9 @@ import numpy as np
 from bigmix.emissions.projected import patterns_of
 from bigmix.kernels.memory import Floats
 
-_MOST_STEPS, _TOLERANCE = 100, 1e-5
+_FEWEST_STEPS, _MOST_STEPS, _TOLERANCE = 25, 400, 1e-5
+# The values that all steps together may visit.
+_BUDGET = 1e7
 _FEWEST_FOR_RANGE = 20
 _VALUES_AT_ONCE = 2_000_000
 
@@ -50,10 +52,11 @@ def fit_factors(
     shares = shares / shares.sum()
     is_known = is_seen.sum(axis=0) >= _FEWEST_FOR_RANGE
     low, high = (np.where(is_known, f.reduce(values), no) for f, no in ((np.fmin, -np.inf), (np.fmax, np.inf)))
+    low, high = low - (high - low) / 4, high + (high - low) / 4
     # The first guesses come with doubt, or the factors would learn them, and keep them.
     filled, before = np.where(is_seen, values, mean), np.zeros((d, d))
     spread = np.diag((shares @ (filled - mean) ** 2) * (shares @ ~is_seen))
-    for _ in range(_MOST_STEPS if d < 500 else _MOST_STEPS // 4):
+    for _ in range(int(np.clip(_BUDGET / (values.size + d**3 / 50), _FEWEST_STEPS, _MOST_STEPS))):
         mean = shares @ filled
         covariance = (((filled - mean).T * shares) @ (filled - mean) + spread) / np.outer(scales, scales)
         spectrum, vectors = (each[..., ::-1] for each in np.linalg.eigh(covariance))

@@ -90,11 +90,11 @@ class Sample:
 
 
 def _without_outliers(column: Floats) -> Floats:
-    there = np.sort(column[~np.isnan(column)])
-    if not len(there) or there[0] == there[-1]:
+    there = np.unique(column[~np.isnan(column)])  # Most values may be one and the same, such as a fill value.
+    if len(there) < 2:
         return column
     median = there[len(there) // 2]
-    deviations = np.sort(np.abs(there[there != median] - median))  # Most values may be one and the same.
+    deviations = np.sort(np.abs(there[there != median] - median))
     return np.where(np.abs(column - median) / _OUTLYING > deviations[(len(deviations) - 1) // 2], median, column)
 
 

@@ -25,7 +25,8 @@ from bigmix.storage.fingerprint import fingerprint
 from bigmix.storage.inputs.csv_columns import CsvOptions
 from bigmix.storage.inputs.csv_files import CsvTable
 from bigmix.storage.inputs.opening import find_input, open_input, opening, options_for
-from bigmix.storage.inputs.parquet import arrow, open_parquet, parquet, row_dim
+from bigmix.storage.inputs.parquet import open_parquet, parquet
+from bigmix.storage.inputs.tables import arrow, row_dim
 from bigmix.storage.location import Location
 from bigmix.storage.results.encoding import encoded
 from bigmix.storage.results.plan import plan_write
@@ -80,7 +81,8 @@ def _from_csv(files: Sequence[Location], options: spec.Ingest, keys: Sequence[st
     stored = _sorted_to_parquet(
         (batch.select(names) for batch in table.batches()), [names.index(k) for k in keys], folder
     )
-    return xr.Dataset({name: (row_dim(names), stored[f"c{i}"].data) for i, name in enumerate(names)})
+    data = xr.Dataset({name: (row_dim(names), stored[f"c{i}"].data) for i, name in enumerate(names)})
+    return data if options.variables else data.set_coords(table.index)
 
 
 def _sorted_dataset(data: xr.Dataset, keys: Sequence[str], folder: Path) -> xr.Dataset:

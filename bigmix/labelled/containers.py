@@ -28,7 +28,8 @@ def _bare_array(data: Any, n_features: int | None, time: str | None) -> xr.DataA
         raise BigmixError(f"data must be an array or a Dataset, not a {type(data).__name__}. Open it with xarray.")
     else:
         try:
-            data = plain(data)
+            has_masks = isinstance(data, list | tuple) and any(map(np.ma.is_masked, data))
+            data = plain(np.ma.asarray(data) if has_masks else data)
         except ValueError as error:
             raise BigmixError(f"data is not a rectangular array: {error}") from None
     if data.ndim == 0:
@@ -44,9 +45,13 @@ def _bare_array(data: Any, n_features: int | None, time: str | None) -> xr.DataA
 
 
 def joined_sequences(data: Data, in_time: bool) -> Data | None:
-    """A list of tables, or of arrays that differ in length, as one long table; None for anything else."""
+    """A list of tables or series, or of arrays that differ in length, as one long table; None for anything else."""
+    if isinstance(data, np.ndarray) and data.dtype == object and data.ndim == 1:
+        data = list(data)
     if not isinstance(data, list | tuple) or not data:
         return None
+    if in_time and all(isinstance(part, pd.Series) for part in data):
+        return pd.concat(data, keys=range(len(data)), names=[SEQUENCE_DIM])
     if all(isinstance(part, pd.DataFrame) for part in data):
         if any(set(part.columns) != set(data[0].columns) for part in data):
             raise BigmixError("The tables of a list must have the same features.")

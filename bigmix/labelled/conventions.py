@@ -1,5 +1,6 @@
 """The marks of a missing value that xarray leaves in: CF's valid range, default fills, and `na_values`."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -31,6 +32,16 @@ def numbers_among(texts: Sequence[Any]) -> list[float]:
         with suppress(ValueError):
             numbers.append(float(text))
     return numbers
+
+
+def _numbers_of(attribute: Any) -> Array:
+    """Some writers give them as text."""
+    values = np.ravel(attribute)
+    return (
+        values
+        if values.dtype.kind in "iuf"
+        else np.array(numbers_among(re.split(r"[\s,]+", " ".join(map(str, values)))))
+    )
 
 
 class _Marks(NamedTuple):
@@ -108,11 +119,22 @@ def _marks(variable: xr.Variable, na_values: Sequence[str]) -> _Marks:
     fills, limits = [], [-np.inf, np.inf]
     if abs(encoding.get("fill_value") or 0) > 1:  # Zarr's. Others are defaults, or labels.
         fills.append(np.asarray(encoding["fill_value"]).item())
-    elif "dtype" in encoding and not {"_FillValue", "_Unsigned", "chunks"} & encoding.keys():
-        fills += [_DEFAULT_FILLS[code] for code in [stored.str[1:]] if code in _DEFAULT_FILLS]
+    elif "dtype" in encoding and not {"_FillValue", "_Unsigned"} & encoding.keys():
+        is_from_netcdf = "chunks" not in encoding or is_packed(variable)
+        fills += [_DEFAULT_FILLS[code] for code in [stored.str[1:]] if code in _DEFAULT_FILLS and is_from_netcdf]
+    # xarray misses one that is text, or is not rounded to the stored type.
+    declared = (encoding | variable.attrs).get("missing_value", ())
+    fills += (
+        _numbers_of(declared).tolist()
+        if np.asarray(declared).dtype != stored or "missing_value" in variable.attrs
+        else []
+    )
+    marks = numbers_among(na_values)
+    if is_packed(variable) and stored.kind != "f":  # One that no value could be unpacked to is a stored number.
+        fills += [mark for mark in marks if not np.iinfo(stored).min <= (mark - offset) / scale <= np.iinfo(stored).max]
     for key, sides in zip(_RANGES, ((0, 1), (0,), (1,)), strict=True):
-        given = np.ravel(variable.attrs.get(key, ()))
-        if given.dtype.kind not in "iuf" or len(given) != len(sides):
+        given = _numbers_of(variable.attrs.get(key, ()))
+        if len(given) != len(sides):
             continue
         # A limit is in the stored numbers, unless it is real and those are whole.
         is_stored = given.dtype.kind != "f" or stored.kind == "f"
@@ -121,18 +143,24 @@ def _marks(variable: xr.Variable, na_values: Sequence[str]) -> _Marks:
         for side, limit in zip(sides, given.tolist(), strict=True):
             limits[side ^ (is_stored and scale < 0)] = limit * scale + offset if is_stored else limit
     slack = abs(scale) / 2 if is_packed(variable) and stored.kind != "f" else 0
-    return _Marks([*(fill * scale + offset for fill in fills), *numbers_among(na_values)], limits[0], limits[1], slack)
+    return _Marks([*(fill * scale + offset for fill in fills), *marks], limits[0], limits[1], slack)
 
 
 def _is_range_current(variable: xr.Variable, marks: _Marks, name: str) -> bool:
     """Arithmetic keeps a variable's attributes and drops its encoding, so without one the range may be out of date."""
-    outside = None if variable.chunks else marks._replace(values=()).found_in(variable.values).sum()
-    is_current = outside is not None and 2 * outside < variable.count()
-    if outside != 0:
-        warn(
-            f"{name!r} has a valid_range, valid_min or valid_max, but is not as a file gave it. Values outside that "
-            f"range are taken as {'missing' if is_current else 'data'}. Use NaN, and drop the attribute."
-        )
+    is_current = False
+    if not variable.chunks:
+        x = variable.values[np.isfinite(variable.values)].astype(float)
+        is_outside = marks._replace(values=()).found_in(x)
+        if not is_outside.any():
+            return False
+        # Bad values are few, and stand apart from the rest.
+        if len(inside := x[~is_outside]) > len(x) / 2:
+            is_current = np.abs(x[is_outside] - x[is_outside].clip(inside.min(), inside.max())).min() > inside.std() / 2
+    warn(
+        f"{name!r} has a valid_range, valid_min or valid_max, but is not as a file gave it. Values outside that "
+        f"range are taken as {'missing' if is_current else 'data'}. Use NaN, and drop the attribute."
+    )
     return bool(is_current)
 
 

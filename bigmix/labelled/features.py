@@ -1,5 +1,6 @@
 """Naming the features of data, and matching them to a model's."""
 
+import re
 import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -106,6 +107,13 @@ def _labelled_by_coordinates(*sides: Sequence[Feature]) -> Sequence[Sequence[Fea
             count = seen[feature.variable, label]
             yield replace(feature, label=label + f" ({count})" * (count > 1)) if own else feature
 
+    if first - second and second - first:
+        keys = {(f.variable, *(pair for pair in f.coordinates if pair[0] in second)) for f in sides[0]}
+        if len(keys) < len(sides[0]):
+            raise BigmixError(
+                f"The model's features are known by {listing(sorted(first))}, but the data's by "
+                f"{listing(sorted(second))}. Rename those, or drop them to match by position."
+            )
     return [list(relabelled(side)) for side in sides] if first & second else sides
 
 
@@ -117,6 +125,7 @@ def _are_one_unit(first: str, second: str) -> bool:
     if first == second:
         return True
     unit = import_extra("cf_units", "netcdf", f"Comparing the units {first!r} and {second!r}").Unit
+    first, second = (re.sub(r"\b(deg|degrees?) (?=[CFK])", r"\1_", each) for each in (first, second))
     try:
         return unit(first) == unit(second) and not unit(first).is_unknown()
     except ValueError:

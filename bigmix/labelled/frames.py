@@ -26,6 +26,7 @@ def _values(column: pd.Series, dtype: Any = None) -> Array:
     elif isinstance(column.dtype, pd.PeriodDtype):
         values = column.dt.to_timestamp().to_numpy()
     elif column.dtype.kind == "M":
+        column = column.astype("datetime64[us]") if str(column.dtype).startswith(("date32", "date64")) else column
         values = (column.dt.tz_convert(None) if column.dt.tz else column).to_numpy()
     elif isinstance(column.dtype, np.dtype):
         values = column.to_numpy()

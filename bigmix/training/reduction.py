@@ -25,10 +25,14 @@ _ROWS_FOR_FACTORS = 3000
 
 class _Variable(NamedTuple):
     name: str
-    size: int
+    features: Sequence[Feature]
     standardize: bool
     pca: Any
     """A number of axes, a share of the variance, or None."""
+
+    @property
+    def size(self) -> int:
+        return len(self.features)
 
     def require_valid(self) -> None:
         most = self.size if isinstance(self.pca, Integral) else 1
@@ -40,8 +44,8 @@ class _Variable(NamedTuple):
         limits.COVARIANCE_ENTRIES.require(self.size**2)
 
     def scales(self, each: Moments) -> Floats:
-        if not each.weight.all():
-            raise BigmixError(f"{self.name!r} has a feature with no values. Leave out the features that are missing.")
+        if empty := [self.features[i] for i in np.flatnonzero(each.weight == 0).tolist()]:
+            raise BigmixError(f"There are no values of {listing(empty)}. Leave those features out.")
         require_squares(each.largest)
         widths, sizes = np.sqrt(each.scatter / each.weight), np.abs(each.mean)
         scales = np.where(widths > 1e-15 * sizes, widths, np.where(sizes == 0, 1.0, sizes))
@@ -79,7 +83,12 @@ class Reduction:
                 f"pca applies to each real variable with a feature dimension, and here those are {listing(suited)}."
             )
         self._variables = [
-            _Variable(first.variable or "The data", 1 + len(rest), standardize and real, wanted.get(first.variable))
+            _Variable(
+                first.variable or "The data",
+                [first, *(feature for feature, _ in rest)],
+                standardize and real,
+                wanted.get(first.variable),
+            )
             for (first, real), *rest in runs
         ]
         self._rotated = {i: each for i, each in enumerate(self._variables) if each.pca is not None}

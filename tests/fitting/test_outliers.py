@@ -68,3 +68,10 @@ def test_a_magnitude_whose_squares_no_float_holds_is_named(clusters, factor, opt
 def test_so_is_that_of_weights(clusters):
     with pytest.raises(bm.BigmixError, match="magnitude"):
         bm.fit_mixture(clusters, 2, sample_weight=np.full(200, 1e-320))
+
+
+@pytest.mark.filterwarnings("ignore::bigmix.BigmixWarning")
+@pytest.mark.parametrize("n_copies", [1, 100])
+def test_a_fill_value_in_most_of_the_data(clusters, rng, n_copies):
+    x = np.tile(clusters[:, :1], (n_copies, 1)) + rng.normal(0, 1e-3, (200 * n_copies, 1))
+    assert_found(bm.fit_mixture(np.append(x, np.full(500 * n_copies, 1e20)), 3).model, clusters[:, :1])

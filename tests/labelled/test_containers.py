@@ -61,3 +61,10 @@ def test_bounds_and_projections_are_not_features(rng):
     data["time_bnds"] = ("time", "bnds"), np.arange(18).reshape(9, 2)
     data.coords["time"] = "time", np.arange(9), {"bounds": "time_bnds"}
     assert total_of(data) == pytest.approx(own_total(data.t))
+
+
+def test_lists_of_one_length(rng):
+    x = rng.normal(size=(2, 20, 1))
+    series = [pd.Series(each[:, 0]) for each in x]
+    assert bm.log_likelihood(two_states(), series) == pytest.approx(bm.log_likelihood(two_states(), x))
+    assert total_of(list(np.ma.masked_greater(x, 1))) == pytest.approx(own_total(x[x <= 1]))

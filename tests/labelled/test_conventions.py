@@ -1,6 +1,7 @@
 """What marks a value as missing means the same from a file and from Python."""
 
 import shutil
+import warnings
 
 import netCDF4
 import numpy as np
@@ -149,3 +150,30 @@ def test_a_packed_range_in_an_early_store_masks_nothing(reads_right, command):
     bm.write(xr.Dataset({"x": ("row", VALUES / 100, {"valid_range": [2, 400]})}), "in.zarr")
     assert "valid_range" in command(f"{THE_FIT} in.zarr")[2]
     reads_right("in.zarr", VALUES / 100)
+
+
+@pytest.mark.parametrize(
+    ("odd", "attrs"),
+    [(-999.9, {"missing_value": -999.9}), (-999, {"missing_value": "-999"}), (-1, {"valid_range": "0, 400"})],
+)
+def test_marks_of_another_type_than_the_data(reads_right, odd, attrs):
+    with netCDF4.Dataset("in.nc", "w") as file:
+        file.createDimension("row", len(VALUES) + 1)
+        file.createVariable("x", "f4", "row")[:] = [*VALUES, odd]
+        with warnings.catch_warnings(action="ignore"):
+            file["x"].setncatts(attrs)
+    reads_right("in.nc", VALUES)
+
+
+def test_packed_marks_by_either_number_and_in_a_zarr_copy(reads_right):
+    write_netcdf("in.nc", "i2", {"scale_factor": 0.1}, [-9999], 2)
+    with warnings.catch_warnings(action="ignore"):
+        xr.load_dataset("in.nc").to_zarr("in.zarr")
+    for line in ("in.nc --na-values=-9999", "in.nc --na-values=-999.9", "in.zarr --na-values=-9999"):
+        reads_right(line, VALUES / 10)
+
+
+def test_anomalies_keep_the_values_just_outside_an_old_range(rng):
+    x = rng.normal(0, 3, 200)
+    with pytest.warns(bm.BigmixWarning, match="taken as data"):
+        assert total_of(xr.DataArray(x, attrs={"valid_range": [-2.5, 40]})) == pytest.approx(own_total(x))

@@ -32,6 +32,7 @@ def shuffled(table):
         DAYS.to_period("D"),
         DAYS - DAYS[0],
         pd.Index(DAYS.date),
+        pd.Index(DAYS.date, "date32[pyarrow]"),
         pd.MultiIndex.from_arrays([["a"] * 60, DAYS.tz_localize("UTC")]),
     ],
 )
@@ -121,6 +122,8 @@ def test_features_match_by_any_coordinates(rng, tmp_path, indexed):
     assert total(grid.assign_coords(lat=grid.lat.astype("f4")), ("lon", "lat")) == pytest.approx(fit.log_likelihood)
     with pytest.raises(bm.BigmixError, match="lat"):
         total(grid.assign_coords(lat=[0.1, 0.2, 0.4]))
+    with pytest.raises(bm.BigmixError, match="latitude"):
+        total(grid[:, ::-1].rename(lat="latitude"), ("latitude", "lon"))
 
 
 def test_a_lacking_level_is_named_by_its_dimension(rng):
@@ -130,7 +133,8 @@ def test_a_lacking_level_is_named_by_its_dimension(rng):
 
 
 @pytest.mark.parametrize(
-    ("fitted", "same", "other"), [("degC", "degree_Celsius", "K"), ("m/s", "m s-1", "km/h"), ("hPa", "mbar", "psu")]
+    ("fitted", "same", "other"),
+    [("degC", "degree_Celsius", "K"), ("deg C", "degC", "degF"), ("m/s", "m s-1", "km/h"), ("hPa", "mbar", "psu")],
 )
 def test_units_match_by_their_meaning(x, fitted, same, other):
     model = bm.fit_mixture(xr.DataArray(x, attrs={"units": fitted}), 1).model

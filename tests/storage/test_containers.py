@@ -6,6 +6,7 @@ import shutil
 import threading
 from pathlib import Path
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -233,3 +234,23 @@ def test_inputs_by_url(x, reads_right, url, tmp_path):
     pd.DataFrame(4 * x, columns=list("abc")).to_csv(tmp_path / "in.csv", index=False)
     for factor, name in enumerate(("in.nc", "in.zarr", "v2.zarr", "in.csv"), 1):
         reads_right(f"{url}/{name} -o {tmp_path}/m.nc", factor * x)
+
+
+def test_files_whose_coordinates_overlap_lose_nothing(x, reads_right, command):
+    data = xr.DataArray(x, {"depth": [0, 10, 20]}, ("row", "depth"), "x")
+    data[:15, :2].to_netcdf("levels1.nc")
+    data[15:].to_netcdf("levels2.nc")
+    reads_right("levels?.nc --feature-dim depth", data.where((data.row >= 15) | (data.depth < 20)))
+    for i, part in enumerate((data[:20], data[20:])):
+        part.assign_coords(row=range(len(part))).to_netcdf(f"rows{i}.nc")
+        part.assign_coords(row=range(len(part)), station=i).to_netcdf(f"station{i}.nc")
+        part.assign_coords(row=np.arange(len(part)) + 19 * i).to_netcdf(f"days{i}.nc")
+    reads_right("station?.nc --feature-dim depth", x)
+    for pattern in ("rows?.nc", "days?.nc"):
+        assert "'row'" in refusal(command, f"{THE_FIT} {pattern}")
+
+
+def test_parquet_from_dask(x, reads_right, summary):
+    dd.from_pandas(pd.DataFrame({"x": x[:, 0]}), npartitions=12).to_parquet("in")
+    reads_right("in", x[:, 0])
+    assert summary("score m.nc in -o s.zarr")["n_observations"] == 60

@@ -41,6 +41,7 @@ AS_THEY_ARE = [
         (pd.Index(["a", None]), {"index": ["a", ""]}),
         (pd.Index(["a", 1]), {"index": ["a", "1"]}),
         (pd.Index([1, None], "Int64"), {"index": [1, np.nan]}),
+        (pd.Index([2**60 + 1, None], "Int64"), {"index": [str(2**60 + 1), ""]}),
         (pd.Index([datetime.time(9), datetime.time(10)]), {"index": ["09:00:00", "10:00:00"]}),
         (pd.interval_range(0, 2), {"index": ["(0, 1]", "(1, 2]"]}),
         (pd.CategoricalIndex(pd.cut([1, 2], [0, 1, 2])), {"index": ["(0, 1]", "(1, 2]"]}),

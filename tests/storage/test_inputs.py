@@ -121,8 +121,9 @@ def test_a_glob_of_packed_netcdf_files(rng, summary, folder, tmp_path):
     assert summary(f"fit mixture {folder}/*.nc -k 1 -o model.nc")["n_missing"] == 6
 
 
-def test_values_that_netcdf_never_wrote_are_missing(tmp_path):
+def test_values_that_netcdf_never_wrote_are_missing(tmp_path, summary):
     xr.Dataset({"t": ("row", np.float32([1, 9.96921e36]))}).to_netcdf(
         tmp_path / "in.nc", encoding={"t": {"_FillValue": None}}
     )
-    assert_array_equal(open_input(tmp_path / "in.nc").t, [1, np.nan])
+    summary("ingest in.nc -o out.zarr")
+    assert_array_equal(open_input("out.zarr").t, [1, np.nan])

@@ -35,12 +35,15 @@ READ_RIGHT = {
     "totals in German": SHOPS + f"Insgesamt,{A},{B}\n\n",
     "totals with no label": "a,b\n" + PLAIN + f"{A},{B}\n",
     "totals among years": "year,a,b\n" + rows("19{i:02},{a},{b}") + f"Sum,{A},{B}\n",
+    "totals and a source": SHOPS + f"All shops,{A},{B}\nSource: the till,,\n",
+    "R": '"a" "b"\n' + rows('"{i}" {a} {b}'),
     "one total": SHOPS + f"TOTAL:,,{B}\n",
 }
 NAMED = {
     "--header-line": "a,b\ndegC,hPa\n" + PLAIN,
     "Average": SHOPS + f"Average,{A / 30},{B / 30}\n",
-    "Grand total": SHOPS + f"Subtotal,{A},{B}\ns99,1,2\nGrand total,{A + 1},{B + 2}\n",
+    "Subtotal": SHOPS + f"Subtotal,{A},{B}\ns99,1,2\nGrand total,{A + 1},{B + 2}\n",
+    "Mean": SHOPS + "Mean,51.2,49.9\nSD,20.1,25.2\n",
     "'#DIV/0!'": "day,a,b\n2024-01-01,#DIV/0!,#DIV/0!\n" + rows("2024-02-01,{a},{b}"),
     "columns": "a b\n" + rows("{a} {b}") + "7\n" + rows("{a} {b}"),
 }
@@ -86,3 +89,15 @@ def test_names_that_the_terminal_cannot_show(tmp_path):
     env = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     line = [sys.executable, "-m", "bigmix", *THE_FIT.split(), "in.csv"]
     assert subprocess.run(line, env=env, cwd=tmp_path, capture_output=True).returncode == 0
+
+
+def test_an_index_with_no_name_is_no_feature(reads_right, summary):
+    Path("in.csv").write_text(",a,b\n" + rows("{i},{a},{b}"))
+    reads_right("in.csv", VALUES)
+    summary("ingest in.csv -o in.zarr")
+    reads_right("in.zarr", VALUES)
+
+
+def test_decimal_commas_between_spaces(reads_right):
+    Path("in.txt").write_text("a b\n" + rows("{a},5 {b},5"))
+    reads_right("in.txt --decimal ,", VALUES + 0.5)

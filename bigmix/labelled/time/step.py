@@ -12,6 +12,7 @@ from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats
 
 _MONTHS = {"M": 1, "MS": 1, "ME": 1, "Q": 3, "QS": 3, "QE": 3, "Y": 12, "YS": 12, "YE": 12}
+_MONTHS |= {f"B{word}": n for word, n in _MONTHS.items()}
 _MONTHS |= {f"{word}{s}": n for word, n in (("month", 1), ("quarter", 3), ("year", 12)) for s in ("", "s")}
 # Times kept as float32, or as rounded fractions of a year, are this far from their grid.
 TOLERANCE = 0.02

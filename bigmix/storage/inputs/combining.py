@@ -33,6 +33,17 @@ def _differing(parts: Sequence[xr.Dataset], names: Any) -> list[Hashable]:
     return [name for name in names if not all(first[name].equals(part.variables.get(name)) for part in parts)]
 
 
+def _overlapping(parts: Sequence[xr.Dataset]) -> list[Hashable]:
+    """The dimensions along which files of the same variables share only some labels. xarray would drop files."""
+    labels: dict[Any, set[tuple[Any, ...]]] = {}
+    for part in parts:
+        for dim, index in part.indexes.items():
+            labels.setdefault((frozenset(part.data_vars), dim), set()).add(tuple(index))
+    return list(
+        {dim: 0 for (_, dim), each in labels.items() if len(set().union(*each)) < sum(len({*one}) for one in each)}
+    )
+
+
 def _padded(parts: Sequence[xr.Dataset], but: Hashable) -> list[xr.Dataset]:
     """To the same size along the dimensions that have no coordinate, such as the levels of ragged profiles."""
     dims = {dim for part in parts for dim in part.dims if dim not in part.indexes} - {but}
@@ -56,10 +67,16 @@ def combined(parts: Sequence[xr.Dataset], feature_dim: str | None, na_values: Se
         )
         for part in parts
     ]
+    scalars = _differing(parts, [name for name, coord in parts[0].coords.items() if not coord.ndim])
+    for dim in _overlapping(parts):
+        if dim != (feature_dim or "feature") and not scalars:
+            raise BigmixError(
+                f"The files overlap along {dim!r}, so their values may repeat. Trim them, or drop {dim!r}."
+            )
+        parts = xr.align(*parts, join="outer", exclude={other for part in parts for other in part.dims} - {dim})
     first = parts[0]
     largest = max(first.values(), key=lambda array: array.size * (array.dtype.kind in "biuf"))
     unlabelled = [dim for dim in largest.dims if dim not in first.indexes and dim != (feature_dim or "feature")]
-    scalars = _differing(parts, [name for name, coord in first.coords.items() if not coord.ndim])
     steps = [name for name in scalars if name == "time" or first[name].dtype.kind == "M" or not unlabelled]
     differing = _differing(parts, first.indexes)
     if steps and not differing:

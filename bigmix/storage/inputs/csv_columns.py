@@ -11,7 +11,7 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from bigmix.kernels.memory import Array
-from bigmix.storage.inputs.parquet import arrow, to_numpy
+from bigmix.storage.inputs.tables import arrow, to_numpy
 
 BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
 # In a column of text, the rest of these may be values.

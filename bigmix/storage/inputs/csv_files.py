@@ -11,11 +11,10 @@ import xarray as xr
 
 from bigmix import limits
 from bigmix.errors import BigmixError, import_extra, listing
-from bigmix.schema import FAULT
 from bigmix.storage.inputs.csv_columns import Column, CsvOptions
 from bigmix.storage.inputs.csv_layout import CsvLayout, find_layout
 from bigmix.storage.inputs.csv_totals import Totals
-from bigmix.storage.inputs.parquet import arrow, row_dim, to_numpy
+from bigmix.storage.inputs.tables import arrow, dataset_of
 from bigmix.storage.location import Location
 
 _FIRST_BYTES, _MORE_LINES = 2**17, 500  # The table must begin within these.
@@ -27,10 +26,8 @@ def _naming_faults(file: Location, encoding: str) -> Iterator[None]:
         yield
     except (ValueError, LookupError, csv.Error) as error:
         if isinstance(error, UnicodeError) or type(error) is LookupError or "UTF8" in str(error):
-            raise BigmixError(
-                f"{file} is not Zarr, NetCDF, Parquet or {encoding} text. If it is a CSV file, "
-                "name its encoding with --encoding, such as cp1252 or utf-16."
-            ) from None
+            remedy = "If it is a CSV file, name its encoding with --encoding, such as cp1252 or utf-16."
+            raise BigmixError(f"{file} is not Zarr, NetCDF, Parquet or {encoding} text. {remedy}") from None
         raise BigmixError(f"Cannot read {file} as CSV: {str(error).strip().rstrip('.')}.") from None
 
 
@@ -45,6 +42,7 @@ class CsvTable:
             if set(layout.names) - {""} != set(names):
                 raise BigmixError(f"{file} has columns {listing(layout.names)}, but {files[0]} has {listing(names)}.")
         self.columns = [Column(name, options) for name in names]
+        self.index = names[:1] * (names[0] == "column_0" and names[1:2] not in ([], ["column_1"]))
         self._n_rows = {file: self._survey(file) for file in files}
         if not any(self._n_rows.values()):
             raise BigmixError(f"{files[0]} has a header, but no rows.")
@@ -88,12 +86,10 @@ class CsvTable:
                     yield pa.record_batch(cells, layout.names).select([c.name for c in self.columns]).filter(is_kept)
 
     def _survey(self, file: Location) -> int:
-        """The number of rows, without a last one that holds totals."""
+        """The number of rows, without the totals and what follows them."""
         n_rows, totals = 0, Totals(self.columns)
         for batch, following in pairwise(cast(Any, chain(self._cells(file), [None]))):
-            n_rows += totals.survey(batch if following else batch[:-1])
-            if not following and not totals.are_in(batch[-1:], file):
-                n_rows += totals.survey(batch[-1:])
+            n_rows += totals.survey(batch) if following else totals.survey_last(batch, file)
         return n_rows
 
     def batches(self) -> Iterator[Any]:
@@ -110,7 +106,4 @@ def _if_no_row(row: Any) -> str:
 def read_csv(files: Sequence[Location], options: CsvOptions) -> xr.Dataset:
     limits.CSV_BYTES.require(sum(file.size() for file in files))
     table = CsvTable(files, options)
-    whole = arrow()[0].Table.from_batches(table.batches())
-    dim, faults = row_dim(whole.column_names), {c.name: {FAULT: c.fault} for c in table.columns if c.fault}
-    # A fault matters only if its column is used.
-    return xr.Dataset({name: (dim, to_numpy(whole[name]), faults.get(name)) for name in whole.column_names})
+    return dataset_of(table.batches(), {each.name: each.fault for each in table.columns}).set_coords(table.index)

@@ -30,6 +30,8 @@ class _Split:
         rows = [row for line, row in self.rows.items() if not lines[line - 1].startswith("#")]
         usual = [(w, 2 * n > len(last)) for last in (rows[-30:], rows[-3:]) for w, n in Counter(map(len, last)).items()]
         self.width = next((width for width, is_usual in usual if is_usual and width > 1), 1)
+        for row in self.rows.values() if separator == " " else ():  # R writes no name above the names of rows.
+            row[:0] = [""] * (len(row) == self.width - 1 > 1 and not any(map(_is_number, row)))
         self.table = {line: row for line, row in self.rows.items() if len(row) == self.width}
         columns = list(zip(*[row for row in rows if len(row) == self.width][-30:], strict=True))
         self.dated = [i for i, column in enumerate(columns) if re.fullmatch(DATE_LIKE, column[len(column) // 2])]
@@ -72,14 +74,15 @@ def _best_split(lines: list[str], options: CsvOptions) -> _Split:
             raise BigmixError(f"--separator must be one character, 'tab' or 'space'; not {separator!r}")
         return _Split(lines, separator, options)
     *splits, spaced = (_Split(lines, each, options) for each in "\t;|, " if each in ", " + "".join(lines))
-    if fitting := [each for each in splits if each.width > 1]:
+    is_spaced = spaced.width > 1 and spaced.numeric and options.thousands != " "
+    is_named = is_spaced and spaced.headers()
+    if fitting := [each for each in splits if each.width > 1 and (not is_named or each.headers())]:
         best = max(fitting, key=lambda each: bool(each.numeric))
         first, *rest = map(",".join, best.rows.values())
         if best.separator == "," and "," not in first and all(re.fullmatch(r"-?\d+(,\d+)?", row) for row in rest):
             raise BigmixError("it may be one column with decimal commas. If so, give --separator ';' --decimal ','")
         return best
-    is_spaced = spaced.width > 1 and spaced.numeric and options.thousands != " "
-    return spaced if is_spaced and (options.header_line == 0 or spaced.headers()) else splits[-1]
+    return spaced if is_named or (is_spaced and options.header_line == 0) else splits[-1]
 
 
 def find_layout(lines: list[str], options: CsvOptions) -> CsvLayout:

@@ -6,9 +6,10 @@ import numpy as np
 
 from bigmix.errors import BigmixError, warn
 from bigmix.storage.inputs.csv_columns import Column
-from bigmix.storage.inputs.parquet import arrow
+from bigmix.storage.inputs.tables import arrow
 
-_LABEL = r"(?i)^((grand |sub-?)?totals?|sums?|summe|gesamt|mean|average|avg):?$"
+_LABEL = r"(?i)^((grand |sub-?)?totals?|sums?|summe|gesamt|mean|average|avg|mittelwert|moyenne|promedio):?$"
+_LAST_ROWS = 4
 
 
 def _labels(cells: Any) -> set[str]:
@@ -29,19 +30,23 @@ class Totals:
             self._labels |= set() if len(x) else _labels(batch[i])
         return len(batch)
 
-    def are_in(self, row: Any, file: object) -> bool:
-        """A label such as "average" may be a category, if rows above have it too."""
-        values = np.array([[*column.numbers(row[i]), np.nan][0] for i, column in enumerate(self._columns)])
-        is_sum = np.isclose(values, self._sums, rtol=1e-3, atol=0) & (self._n_nonzero > 0)
-        is_no_chance = (is_sum & (np.abs(values) > self._largest) & (self._n_nonzero > 5)).any()
-        labels = set.union(*map(_labels, row.columns)) - self._labels if self._n_nonzero.any() else ()
+    def _numbers(self, row: Any) -> list[float]:
+        return [next(iter(column.numbers(row[column.name])), np.nan) for column in self._columns]
+
+    def survey_last(self, batch: Any, file: object) -> int:
+        """Notes may follow the totals. A label such as "average" may be a category, if rows above have it too."""
+        for n in range(self.survey(batch[:-_LAST_ROWS]), len(batch)):
+            row, *rest = (self._numbers(batch[i : i + 1]) for i in range(n, len(batch)))
+            is_sum = np.isclose(row, self._sums, rtol=1e-3, atol=0) & (self._n_nonzero > 0)
+            is_no_chance = (is_sum & (np.abs(row) > self._largest) & (self._n_nonzero > 5)).any()
+            labels = set.union(*map(_labels, batch[n : n + 1].columns)) - self._labels if self._n_nonzero.any() else ()
+            is_total = (labels and is_sum.any()) or (is_no_chance and 2 * is_sum.sum() >= np.isfinite(row).sum())
+            if is_total and np.isnan(rest).all():
+                warn(f"{file} ends with a row of totals, which is left out.")
+                return n
+            for label in labels:
+                raise BigmixError(f"{file} has a row {label!r} at its end that is no final total. Delete or rename it.")
+            self.survey(batch[n : n + 1])
         for label in sorted(label for label in self._labels if "total" in label.lower())[:1]:
             warn(f"{file} has rows of {label!r}, which count as observations.")
-        if (labels and is_sum.any()) or (is_no_chance and 2 * is_sum.sum() >= np.isfinite(values).sum()):
-            warn(f"The last row of {file} holds totals, and is left out.")
-            return True
-        for label in labels:
-            raise BigmixError(
-                f"The last row of {file} says {label!r}, but is no total of the rest. Delete or rename it."
-            )
-        return False
+        return len(batch)

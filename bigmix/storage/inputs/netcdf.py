@@ -7,7 +7,6 @@ import dask
 import xarray as xr
 
 from bigmix.errors import import_extra
-from bigmix.labelled.conventions import masked
 from bigmix.storage.inputs.datasets import chosen_group, with_any_times
 from bigmix.storage.location import Location
 
@@ -52,7 +51,4 @@ def open_netcdf(file: Location, group: str | None) -> xr.Dataset:
                 dim for dim in root.indexes if dim not in dataset.coords and dataset.sizes.get(dim) == root.sizes[dim]
             ]
             dataset = dataset.assign_coords({dim: root.variables[dim] for dim in shared})
-    # Whole numbers may be ids, which must not become real. They are masked if they are used as features.
-    return dataset.assign(
-        {name: masked(each.variable, str(name)) for name, each in dataset.items() if each.dtype.kind == "f"}
-    )
+    return dataset

@@ -16,35 +16,16 @@ from dask.task_spec import Task
 from bigmix.errors import BigmixError, import_extra, listing
 from bigmix.kernels.memory import Array
 from bigmix.labelled.frames import as_times, padded_lists, table_variables
+from bigmix.storage.inputs.tables import arrow, row_dim, to_numpy
 from bigmix.storage.location import Location
 
-ROW = "row"
+_UNNAMED = ("__index_level_", "__null_dask_index__")
 # A Parquet table of up to this many cells is read into memory, where its rows may come in any order.
 _CELLS_IN_MEMORY = 8_000_000
 
 
-def arrow() -> tuple[Any, Any]:
-    return tuple(import_extra(name, "tables", "Reading tables") for name in ("pyarrow", "pyarrow.compute"))  # type: ignore[return-value]
-
-
 def parquet() -> Any:
     return import_extra("pyarrow.parquet", "tables", "Reading Parquet")
-
-
-def row_dim(names: Sequence[str]) -> str:
-    return next(dim for dim in (ROW + "_" * n for n in range(len(names) + 1)) if dim not in names)
-
-
-def to_numpy(column: Any) -> Array:
-    """Missing numbers become NaN, and times with a zone become UTC."""
-    pa, _ = arrow()
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    if pa.types.is_decimal(column.type) or (pa.types.is_boolean(column.type) and column.null_count):
-        column = column.cast(pa.float64())
-    elif pa.types.is_date(column.type):
-        column = column.cast(pa.timestamp("us"))
-    return column.to_numpy(zero_copy_only=False)
 
 
 @dataclass(frozen=True)
@@ -129,7 +110,7 @@ def _indexes(columns: dict[str, da.Array], described: dict[str, Any]) -> dict[st
         values, name = columns.pop(stored), stored
         if period := re.fullmatch(r"period\[(.*)\]", types.get(stored, "")):
             values = values.map_blocks(_period_starts, period[1], meta=_period_starts(np.empty(0, int), period[1]))
-        if stored.startswith("__index_level_"):
+        if stored.startswith(_UNNAMED):
             name = "index" if "index" not in {*columns, *dict(found.values())} else stored.strip("_")
         if name == stored or values.dtype.kind in "mM":
             found[stored] = name, values
@@ -147,7 +128,7 @@ def open_parquet(files: Sequence[Location], *, lazily: bool = False) -> xr.Datas
         own = {
             field.name: field
             for field in opened.schema_arrow
-            if not (field.name.startswith("__index_level_") and field.type == "int64" and not field.metadata)
+            if not (field.name.startswith(_UNNAMED) and field.type == "int64" and not field.metadata)
         }
         if fields and own.keys() != fields.keys():
             raise BigmixError(

@@ -64,7 +64,8 @@ def _plain(index: pd.Index, variable: xr.Variable) -> xr.Variable:
     if any(hasattr(value, "calendar") for value in values[:1]):
         return variable
     if (plain := as_times(index)) is None and (plain := as_numbers(values)) is not None:
-        plain = plain if np.isnan(plain).any() else np.array(values.tolist())
+        is_exact = not (np.abs(plain) > 2**53).any()
+        plain = np.array(values.tolist()) if not np.isnan(plain).any() else plain if is_exact else None
     if plain is None or plain.dtype == object:
         plain = np.array([str(value) for value in np.where(pd.isna(values), "", values)], object)
     return xr.Variable(variable.dims, plain, variable.attrs | ({TIME_ZONE: str(zone)} if zone else {}))
