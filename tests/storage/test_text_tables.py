@@ -42,7 +42,8 @@ READ_RIGHT = {
 NAMED = {
     "--header-line": "a,b\ndegC,hPa\n" + PLAIN,
     "Average": SHOPS + f"Average,{A / 30},{B / 30}\n",
-    "Subtotal": SHOPS + f"Subtotal,{A},{B}\ns99,1,2\nGrand total,{A + 1},{B + 2}\n",
+    "total": SHOPS + f"Subtotal,{A},{B}\ns99,1,2\nGrand total,{A + 1},{B + 2}\n",
+    "'Total'": f"shop,a,b\nTotal,{A},{B}\n" + rows("s{i},{a},{b}"),
     "Mean": SHOPS + "Mean,51.2,49.9\nSD,20.1,25.2\n",
     "'#DIV/0!'": "day,a,b\n2024-01-01,#DIV/0!,#DIV/0!\n" + rows("2024-02-01,{a},{b}"),
     "columns": "a b\n" + rows("{a} {b}") + "7\n" + rows("{a} {b}"),

@@ -71,7 +71,8 @@ def combined(parts: Sequence[xr.Dataset], feature_dim: str | None, na_values: Se
     for dim in _overlapping(parts):
         if dim != (feature_dim or "feature") and not scalars:
             raise BigmixError(
-                f"The files overlap along {dim!r}, so their values may repeat. Trim them, or drop {dim!r}."
+                f"The files overlap along {dim!r}, so their values may repeat. Trim them, drop {dim!r}, or "
+                "name it in --feature-dim if it holds the features."
             )
         parts = xr.align(*parts, join="outer", exclude={other for part in parts for other in part.dims} - {dim})
     first = parts[0]

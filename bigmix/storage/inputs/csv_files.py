@@ -48,8 +48,7 @@ class CsvTable:
             raise BigmixError(f"{files[0]} has a header, but no rows.")
 
     def _layout_of(self, file: Location) -> CsvLayout:
-        encoding = self._encoding
-        with _naming_faults(file, encoding), file.open("rt", compression="infer", encoding=encoding) as text:
+        with _naming_faults(file, code := self._encoding), file.open("rt", compression="infer", encoding=code) as text:
             lines = text.readlines(_FIRST_BYTES) + list(islice(text, _MORE_LINES + (self._options.header_line or 0)))
             return find_layout([line.removeprefix("\ufeff") for line in lines], self._options)
 
