@@ -1,20 +1,42 @@
 """Gaussian mixtures and hidden Markov models for data larger than memory."""
 
-from bigmix import plot
-from bigmix.api.fit import fit_hmm, fit_mixture, refine
-from bigmix.api.forecast import forecast
-from bigmix.api.impute import impute
-from bigmix.api.sample import sample
-from bigmix.api.score import log_likelihood, score
-from bigmix.api.select import Selection, select
-from bigmix.emissions import Categorical, Gaussian, GaussianMixture, Poisson, Product
-from bigmix.errors import BigmixError, BigmixWarning
-from bigmix.fitting.fit import Fit
-from bigmix.models import HMM, Mixture
-from bigmix.models.convert import from_hmmlearn, from_sklearn, to_hmmlearn, to_sklearn
-from bigmix.storage.model_file import load, save
-from bigmix.storage.results.writer import write
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
 from bigmix.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from bigmix import plot
+    from bigmix.api.fit import fit_hmm, fit_mixture, refine
+    from bigmix.api.forecast import forecast
+    from bigmix.api.impute import impute
+    from bigmix.api.sample import sample
+    from bigmix.api.score import log_likelihood, score
+    from bigmix.api.select import Selection, select
+    from bigmix.emissions import Categorical, Gaussian, GaussianMixture, Poisson, Product
+    from bigmix.errors import BigmixError, BigmixWarning
+    from bigmix.fitting.fit import Fit
+    from bigmix.models import HMM, Mixture
+    from bigmix.models.convert import from_hmmlearn, from_sklearn, to_hmmlearn, to_sklearn
+    from bigmix.storage.model_file import load, save
+    from bigmix.storage.results.writer import write
+
+# Each is imported at its first use, since Dask, xarray and Numba take over a second.
+_MODULES = {
+    "api.fit": ["fit_hmm", "fit_mixture", "refine"],
+    "api.forecast": ["forecast"],
+    "api.impute": ["impute"],
+    "api.sample": ["sample"],
+    "api.score": ["log_likelihood", "score"],
+    "api.select": ["Selection", "select"],
+    "emissions": ["Categorical", "Gaussian", "GaussianMixture", "Poisson", "Product"],
+    "errors": ["BigmixError", "BigmixWarning"],
+    "fitting.fit": ["Fit"],
+    "models": ["HMM", "Mixture"],
+    "models.convert": ["from_hmmlearn", "from_sklearn", "to_hmmlearn", "to_sklearn"],
+    "storage.model_file": ["load", "save"],
+    "storage.results.writer": ["write"],
+}
 
 __all__ = [
     "HMM",
@@ -47,3 +69,17 @@ __all__ = [
     "to_sklearn",
     "write",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    home = next((module for module, names in _MODULES.items() if name in names), None)
+    if home is None and not (
+        name.isidentifier() and not name.startswith("_") and importlib.util.find_spec(f"bigmix.{name}")
+    ):
+        raise AttributeError(f"module 'bigmix' has no attribute {name!r}")
+    module = importlib.import_module(f"bigmix.{home or name}")
+    return globals().setdefault(name, getattr(module, name) if home else module)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -27,6 +27,10 @@ class DegenerateFitError(BigmixError):
     """EM reached parameters that define no density."""
 
 
+class Terminated(BaseException):
+    """A signal arrived, whose number is the argument."""
+
+
 class ObservationError(BigmixError):
     """A fault in one observation.
 

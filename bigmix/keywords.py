@@ -6,6 +6,9 @@ from typing import Any, TypeVar, get_args
 
 from bigmix.errors import listing
 
+DEFAULT_MAX_ITER = 300
+DEFAULT_TOL = 1e-6
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 

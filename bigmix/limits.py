@@ -30,6 +30,7 @@ CSV_BYTES = Limit(
 MISSING_STEPS = Limit(
     "the steps that `step` makes of one chunk's rows", 10**8, "Use a longer step, or split the sequences."
 )
+STARTS = Limit("n_init", 10_000)
 FORECAST_STEPS = Limit("the steps of a forecast", 10**7, "Far ahead, the states are at model.stationary.")
 SAMPLE_CHUNKS = Limit("the chunks of a sample", 10**6, "Ask for less, or for larger chunks.")
 PADDED_VALUES = Limit("the values of lists, once padded to the longest", 2**28, "Cut the longest ones.")

@@ -11,9 +11,18 @@ from typing import Any
 import dask
 import numpy as np
 from dask.delayed import Delayed
-from dask.task_spec import GraphNode, Task, TaskRef
+from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
-from bigmix.chunked.graphs import Graph, Index, add_call, add_constant, annotations_of, unique_name
+from bigmix.chunked.graphs import (
+    IN_MEMORY,
+    Graph,
+    Index,
+    add_call,
+    add_constant,
+    annotations_of,
+    is_forked,
+    unique_name,
+)
 from bigmix.chunked.plan import Grid, Plan, block_bytes
 from bigmix.chunked.reading import Region, slab_reads
 from bigmix.chunked.source import Places, Source
@@ -124,6 +133,8 @@ class Blocks:
         }
         """For each slab, a node whose value is its `Read`."""
         self._is_in_memory = False
+        if len(self.regions) == 1 and not any(map(dask.is_dask_collection, source.columns)):
+            self._outer[IN_MEMORY] = DataNode(IN_MEMORY, True)
 
     def new_graph(self) -> Graph:
         return self._outer | annotations_of(self.source.columns)
@@ -131,7 +142,8 @@ class Blocks:
     def keep_if_small(self) -> None:
         """Read the data now and hold it on the workers, if it is small."""
         is_large = self.source.n_rows * self.source.bytes_per_row > _BLOCKS_WORTH_KEEPING * block_bytes()
-        if is_large or annotations_of(self.source.columns):  # Persisting would drop them.
+        # Persisting would drop annotations.
+        if is_large or IN_MEMORY in self._outer or is_forked() or annotations_of(self.source.columns):
             return
         name, graph = unique_name("slab"), self.new_graph()
         self.reads = {index: add_call(graph, (name, *index), _read_now, read) for index, read in self.reads.items()}

@@ -1,10 +1,12 @@
 """Parts of graphs: a sum in a fixed tree, a lazy array, and running on the active scheduler."""
 
+import os
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import dask.array as da
+import dask.local
 import numpy as np
 from dask.base import get_scheduler
 from dask.callbacks import Callback
@@ -23,6 +25,12 @@ Index = tuple[int, ...]
 
 ANNOTATIONS = "bigmix-annotations"
 """The key under which a graph carries the Dask annotations that all of its tasks are to have."""
+
+
+IN_MEMORY = "bigmix-in-memory"
+"""The key that marks a graph of one block in this process's memory, which needs no scheduler."""
+
+_FIRST_PROCESS = os.getpid()
 
 
 def annotations_of(arrays: Iterable[Any]) -> Graph:
@@ -72,7 +80,14 @@ def add_each(*lists: Sequence[Statistics]) -> list[Statistics]:
     return [add(*totals) for totals in zip(*lists, strict=True)]
 
 
+def is_forked() -> bool:
+    """A forked process has Dask's pool of threads, but none of the threads, and would wait for ever."""
+    return os.getpid() != _FIRST_PROCESS and active_client() is None
+
+
 def compute(graph: Graph, result: TaskRef) -> Any:
+    if IN_MEMORY in graph or is_forked():
+        return dask.local.get_sync(graph, result.key)
     return Delayed(result.key, annotated(graph, result.key)).compute(optimize_graph=False)
 
 

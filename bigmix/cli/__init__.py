@@ -1,1 +1,1 @@
-"""The `bigmix` command."""
+"""The `bigmix` command. Each command imports what it needs when it runs, so that `--help` is quick."""

@@ -3,15 +3,12 @@
 import json
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-
-from bigmix.jobs.runner import Report
-from bigmix.storage.results.encoding import json_safe
 
 _SECONDS_BETWEEN_LINES = 5.0
 
@@ -21,7 +18,7 @@ def log(text: str) -> None:
 
 
 @contextmanager
-def progress() -> Iterator[Report]:
+def progress() -> Iterator[Callable[..., None]]:
     """A bar on a terminal, and plain lines elsewhere."""
     if sys.stderr.isatty():
         columns = (
@@ -58,6 +55,8 @@ def _shown(value: Any) -> str:
 
 
 def show(summary: Mapping[str, Any], as_json: bool, heading: object = None) -> None:
+    from bigmix.storage.results.encoding import json_safe
+
     if as_json:
         print(json.dumps(json_safe(dict(summary))))
         return

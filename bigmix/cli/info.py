@@ -3,18 +3,13 @@
 from typing import Annotated, Any
 
 import typer
-import xarray as xr
 
 from bigmix.cli import flags
 from bigmix.cli.display import show
 from bigmix.jobs import spec
-from bigmix.models.serialise import model_hash
-from bigmix.storage.inputs.opening import open_input
-from bigmix.storage.model_file import read_model_file
-from bigmix.storage.results.writer import summary_of
 
 
-def _describe(array: xr.DataArray) -> dict[str, Any]:
+def _describe(array: Any) -> dict[str, Any]:
     chunks = array.encoding.get("preferred_chunks")
     return {"dims": list(array.dims), "dtype": str(array.dtype), "chunks": chunks and list(chunks.values())}
 
@@ -27,6 +22,11 @@ def info(
     reading: dict[str, Any],
 ) -> None:
     """Describe a model, a result or an input."""
+    from bigmix.models.serialise import model_hash
+    from bigmix.storage.inputs.opening import open_input
+    from bigmix.storage.model_file import read_model_file
+    from bigmix.storage.results.writer import summary_of
+
     dataset = open_input(path, **spec.checked(spec.ReadingOptions, reading).model_dump())
     if dataset.attrs.get("bigmix_format") == "model":
         file = read_model_file(path)

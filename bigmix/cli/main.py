@@ -10,8 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from bigmix.cli import info, report, simulate, work
-from bigmix.errors import BigmixWarning
-from bigmix.jobs.outcome import EXIT_DEFECT, EXIT_INTERRUPTED, EXIT_TERMINATED, Terminated, exit_code_and_message
+from bigmix.errors import BigmixWarning, Terminated
 from bigmix.version import VERSION
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -43,7 +42,7 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 
 
 def _terminate(number: int, _: Any) -> None:
-    raise Terminated(EXIT_INTERRUPTED if number == signal.SIGINT else EXIT_TERMINATED)
+    raise Terminated(number)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -58,6 +57,8 @@ def main(arguments: list[str] | None = None) -> None:
         try:
             app(arguments, prog_name="bigmix")
         except (Exception, Terminated) as error:
+            from bigmix.jobs.outcome import EXIT_DEFECT, exit_code_and_message
+
             code, message = exit_code_and_message(error)
             if code == EXIT_DEFECT:
                 raise

@@ -7,12 +7,7 @@ from typer import Argument, Option
 from bigmix.cli import flags
 from bigmix.cli.display import show
 from bigmix.errors import BigmixError
-from bigmix.jobs import runner, spec
-from bigmix.jobs.cluster import scheduling
-from bigmix.report.document import require_writable, write_report
-from bigmix.storage.inputs.opening import open_input
-from bigmix.storage.location import Location
-from bigmix.storage.model_file import read_model_file
+from bigmix.jobs import spec
 
 
 @flags.with_flags(options=(spec.LayoutOptions, spec.ReadingOptions), cluster=(spec.Cluster,))
@@ -28,6 +23,13 @@ def report(
     cluster: dict[str, Any],
 ) -> None:
     """Write one self-contained HTML page about a model and its scores."""
+    from bigmix.jobs import runner
+    from bigmix.jobs.cluster import scheduling
+    from bigmix.report.document import require_writable, write_report
+    from bigmix.storage.inputs.opening import open_input
+    from bigmix.storage.location import Location
+    from bigmix.storage.model_file import read_model_file
+
     if scores is not None and named_scores is not None:
         raise BigmixError("The scores are given twice. Give either SCORES or --scores.")
     scores, target = named_scores if scores is None else scores, Location.of(output)

@@ -2,24 +2,12 @@
 
 from typing import Annotated, Any
 
-import dask.array as da
-import numpy as np
 import typer
-import xarray as xr
 
-from bigmix.api.sample import sample
 from bigmix.cli import flags
 from bigmix.cli.display import progress, show
-from bigmix.emissions import Gaussian
 from bigmix.errors import BigmixError
 from bigmix.jobs import spec
-from bigmix.jobs.cluster import scheduling
-from bigmix.models import Mixture
-from bigmix.storage.location import Location
-from bigmix.storage.lock import locked
-from bigmix.storage.model_file import load
-from bigmix.storage.results.plan import plan_write
-from bigmix.storage.results.writer import Writer
 
 
 def _lengths(flag: str, text: str) -> dict[str, int]:
@@ -28,27 +16,6 @@ def _lengths(flag: str, text: str) -> dict[str, int]:
         return {dim.strip() or "observation": int(length) for dim, _, length in pairs}
     except ValueError:
         raise BigmixError(f"{flag} takes a number, or lengths such as time=100,lat=90; not {text!r}.") from None
-
-
-def _random_mixture(n_components: int, n_features: int, seed: int) -> Mixture:
-    rng = np.random.default_rng(seed)
-    shapes = np.eye(n_features) + rng.normal(size=(n_components, n_features, n_features)) / (2 * n_features)
-    emission = Gaussian(rng.normal(scale=3, size=(n_components, n_features)), shapes @ shapes.swapaxes(1, 2))
-    return Mixture(rng.dirichlet(np.full(n_components, 5.0)), emission)
-
-
-def _masked(data: xr.Dataset, share: float, seed: int) -> xr.Dataset:
-    """Mask the same cells at every time, as land does."""
-    cells = (
-        data["true_label"].isel(time=0, drop=True, missing_dims="ignore")
-        if data["true_label"].ndim > 1
-        else data["true_label"]
-    )
-    is_kept = xr.DataArray(
-        da.random.default_rng(seed).random(cells.shape, chunks=cells.chunks) >= share, dims=cells.dims
-    )
-    labels = data["true_label"].where(is_kept, -1).variable
-    return data.drop_vars("true_label").where(is_kept).assign_coords(true_label=labels)
 
 
 @flags.with_flags(cluster=(spec.Cluster,))
@@ -67,10 +34,19 @@ def simulate(
     cluster: dict[str, Any],
 ) -> None:
     """Write simulated data, with its true labels, to Zarr."""
-    truth = load(model) if model else _random_mixture(n_components, n_features, seed)
+    from bigmix.api.sample import sample
+    from bigmix.jobs.cluster import scheduling
+    from bigmix.jobs.simulation import random_mixture, with_blank_cells
+    from bigmix.storage.location import Location
+    from bigmix.storage.lock import locked
+    from bigmix.storage.model_file import load
+    from bigmix.storage.results.plan import plan_write
+    from bigmix.storage.results.writer import Writer
+
+    truth = load(model) if model else random_mixture(n_components, n_features, seed)
     data = sample(truth, _lengths("--size", size), seed=seed, chunks=_lengths("--chunks", chunks))
     if masked:
-        data = _masked(data, masked, seed)
+        data = with_blank_cells(data, masked, seed)
     target = Location.of(output)
     with locked(target) as confirm, scheduling(spec.checked(spec.Cluster, cluster)), progress() as report:
         Writer(target, confirm, lambda done, total: report("simulating", done, total)).publish(

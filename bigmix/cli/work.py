@@ -8,19 +8,15 @@ from typer import Argument, Option
 from bigmix.cli import flags
 from bigmix.cli.display import progress, show
 from bigmix.cli.flags import with_flags
-from bigmix.jobs import ingest as ingesting
-from bigmix.jobs import runner, spec
-from bigmix.jobs.job_file import read_job
-from bigmix.jobs.outcome import recorded, without_secrets
-from bigmix.storage.location import Location
-from bigmix.storage.lock import locked
-from bigmix.storage.results.writer import Writer
+from bigmix.jobs import spec
 
 Values = dict[str, Any]
 DATA = (spec.LayoutOptions, spec.ReadingOptions)
 
 
 def _do(values: Values, part: str, as_json: bool) -> None:
+    from bigmix.jobs import runner
+
     summary: Values = {}
     with progress() as report:
         model = runner.run(spec.checked(spec.Job, values), report, summary)
@@ -87,6 +83,11 @@ def run(
     as_json: flags.Json = False,
 ) -> None:
     """Run a job file. Whatever stops it, the same command finishes the work."""
+    from bigmix.jobs import runner
+    from bigmix.jobs.job_file import read_job
+    from bigmix.jobs.outcome import recorded, without_secrets
+    from bigmix.storage.location import Location
+
     job = read_job(job_file, (date or datetime.datetime.now(datetime.UTC)).date())
     if dry_run:
         show(without_secrets(runner.dry_run(job)), as_json)
@@ -105,6 +106,11 @@ def run(
 @with_flags(options=(spec.IngestOptions, spec.ReadingOptions))
 def ingest(input: flags.Input, output: flags.StoreOutput, *, as_json: flags.Json = False, options: Values) -> None:
     """Convert any input to well-chunked Zarr, sorting a long table on the way."""
+    from bigmix.jobs import ingest as ingesting
+    from bigmix.storage.location import Location
+    from bigmix.storage.lock import locked
+    from bigmix.storage.results.writer import Writer
+
     checked, target = spec.checked(spec.Ingest, {**options, "input": input, "output": output}), Location.of(output)
     with locked(target) as confirm, progress() as report:
         report("reading")
@@ -123,6 +129,8 @@ def select(
     cluster: Values,
 ) -> None:
     """Compare sizes and covariance types, sharing each read of the data."""
+    from bigmix.jobs import runner
+
     checked = spec.checked(spec.Select, {**options, "input": input, "n_components": n_components})
     with progress() as report:
         selection, summary = runner.run_selection(checked, output, spec.checked(spec.Cluster, cluster), report)

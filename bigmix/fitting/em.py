@@ -8,13 +8,12 @@ from typing import Any
 
 from bigmix.emissions.base import Finding, Rules, Statistics, scaled
 from bigmix.errors import BigmixError
+from bigmix.keywords import DEFAULT_MAX_ITER, DEFAULT_TOL
 from bigmix.models import Model
 
 Evaluate = Callable[[Sequence[Model], bool], list[Statistics]]
 """One read of the data: the totals of each model, with the E-step's sums if the flag is set."""
 
-DEFAULT_MAX_ITER = 300
-DEFAULT_TOL = 1e-6
 NO_OBSERVATIONS = (
     "There are no observations to fit: the data is empty, or all of it is missing or outside its valid_range."
 )

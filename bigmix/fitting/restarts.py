@@ -118,11 +118,12 @@ class _Restarts:
         return best
 
 
-def _best_starts(initialiser: Initialiser, restarts: _Restarts, seed: int) -> list[Model]:
+def _best_starts(initialiser: Initialiser, restarts: _Restarts, seed: int, n_init: int | None) -> list[Model]:
     """The best few of many starts."""
     sample, rng = restarts.sample, np.random.default_rng(seed)
     affordable = _BUDGET // (len(sample.values) * cost_per_row(initialiser.neutral, sample))
-    n_starts = int(np.clip(affordable, _FEWEST_STARTS, _MOST_STARTS)) if initialiser.neutral.n_components > 1 else 1
+    n_starts = n_init or int(np.clip(affordable, _FEWEST_STARTS, _MOST_STARTS))
+    n_starts = n_starts if initialiser.neutral.n_components > 1 else 1
     n_kept, tol = max(3, n_starts // 4), 1e-7 if sample.is_whole else 1e-5
     runs = restarts.run(restarts.begin((initialiser.start(sample, i, rng) for i in range(n_starts)), tol), _SHORT_RUN)
     runs = restarts.best(runs, n_kept, _MEDIUM_RUN) + runs[n_kept:]
@@ -136,11 +137,18 @@ def _best_on_more_data(initialiser: Initialiser, restarts: _Restarts, candidates
 
 
 def best_of_restarts(
-    initialiser: Initialiser, small: Sample, large: Sample, settings: Settings, seed: int
+    initialiser: Initialiser, small: Sample, large: Sample, settings: Settings, seed: int, n_init: int | None
 ) -> tuple[Model, list[str]]:
     """The best model, and any warning. Many starts run on `small`, and the best of them go on to `large`."""
+    if n_init == 1:
+        start = initialiser.start(small, 0, np.random.default_rng(seed))
+        if small.is_whole:
+            return start, []
+        restarts = _Restarts(small, settings)
+        (only,) = restarts.best(restarts.begin([start], 1e-5), 1, _FULL_RUN // 4)
+        return only.model.softened().with_values(initialiser.fixed), []
     restarts = _Restarts(small, settings)
-    candidates = _best_starts(initialiser, restarts, seed)
+    candidates = _best_starts(initialiser, restarts, seed, n_init)
     chosen, collapse = candidates[0], restarts.collapse
     if large is not small:
         restarts = _Restarts(large, settings)

@@ -5,6 +5,7 @@ import importlib.metadata
 import json
 import platform
 import re
+import signal
 import time
 import uuid
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from typing import Any
 
 from distributed import KilledWorker
 
-from bigmix.errors import BigmixError, BusyError, RejectedError
+from bigmix.errors import BigmixError, BusyError, RejectedError, Terminated
 from bigmix.faults import http_status, is_corruption, is_out_of_room, is_transient
 from bigmix.storage.location import Location
 from bigmix.storage.results.encoding import json_safe
@@ -27,15 +28,9 @@ EXIT_BAD_INPUT = 2
 EXIT_REJECTED = 3
 EXIT_BUSY = 4
 EXIT_RETRY = 75
-EXIT_INTERRUPTED = 130
-EXIT_TERMINATED = 143
 
 _REFUSALS: dict[type, int] = {BusyError: EXIT_BUSY, RejectedError: EXIT_REJECTED}
 _URL_SECRETS = re.compile(r"(?<=://)[^\s/]*@|(://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*")
-
-
-class Terminated(BaseException):
-    """SIGTERM or SIGINT arrived. Its argument is the exit code."""
 
 
 def without_secrets(value: Any) -> Any:
@@ -50,7 +45,7 @@ def without_secrets(value: Any) -> Any:
 def exit_code_and_message(error: BaseException) -> tuple[int, str]:
     resume = "Run the same command again to resume."
     if isinstance(error, Terminated | KeyboardInterrupt):
-        code, text = error.args[0] if error.args else EXIT_INTERRUPTED, f"Stopped by a signal. {resume}"
+        code, text = 128 + (error.args[0] if error.args else signal.SIGINT), f"Stopped by a signal. {resume}"
     elif isinstance(error, BigmixError | PermissionError | NotADirectoryError):
         code = _REFUSALS.get(type(error), EXIT_BAD_INPUT)
         text = str(error)

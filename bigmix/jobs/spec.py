@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from bigmix import limits
 from bigmix.errors import BigmixError
-from bigmix.fitting.em import DEFAULT_MAX_ITER, DEFAULT_TOL
+from bigmix.keywords import DEFAULT_MAX_ITER, DEFAULT_TOL
 
 FORMAT_VERSION = 1
 
@@ -114,6 +114,7 @@ class FitOptions(Section):
     )
     align_to: str | None = option(None, "Number the components as this model does. It may be the output.")
     pseudo_count: float = option(0.0, "Add this to the count of each category and transition.", ge=0)
+    n_init: int | None = option(None, "The number of starts; by default bigmix chooses.", ge=1)
     seed: int = option(0, "The seed of every random choice.", ge=0)
     max_iter: int = option(DEFAULT_MAX_ITER, "The most EM steps on the whole data.", ge=0)
     tol: float = option(DEFAULT_TOL, "Stop at this change in log-likelihood per observation.", ge=0)

@@ -6,6 +6,7 @@ so infinities and NaN keep their meaning and a result does not depend on the opt
 
 import hashlib
 import os
+import sys
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 
 import numba
 from llvmlite import binding
+from numba.core import event
 
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 
@@ -28,6 +30,24 @@ LANES = {"4": 4, "8": 8}.get(os.environ.get("BIGMIX_LANES", ""), 8 if _target_ha
 # Numba notices a change only in a kernel's own file, and not in its helpers or in `LANES`.
 _SOURCES = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.rglob("*.py")))
 _CACHE_KEY = f"{hashlib.sha256(_SOURCES).hexdigest()[:12]}_{LANES}"
+
+
+class _Notice(event.Listener):
+    """Tells a person at a terminal, once, why a first call is slow."""
+
+    is_due = True
+
+    def on_start(self, started: Any) -> None:
+        is_ours = started.data["dispatcher"].py_func.__module__.startswith("bigmix.")
+        if self.is_due and is_ours and sys.stderr is not None and sys.stderr.isatty():
+            self.is_due = False
+            print("bigmix is compiling kernels for this machine. They are kept for next time.", file=sys.stderr)
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
 
 
 def kernel(function: Any) -> Callable[..., Any]:

@@ -1,8 +1,10 @@
 """What mixtures and HMMs have in common."""
 
 import html
+import importlib
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,13 +15,19 @@ from bigmix import limits
 from bigmix.emissions.base import Emission, Finding, Rules, Statistics, family_named
 from bigmix.emissions.serialise import describe
 from bigmix.errors import BigmixError
-from bigmix.kernels.memory import Floats
+from bigmix.kernels.memory import Array, Floats
 from bigmix.models.latent import LatentProcess
 from bigmix.parameters import Nested
 from bigmix.schema import Feature, Schema
 
 # A component that holds less than this many observations is reported as empty.
 _FEW_OBSERVATIONS = 1e-3
+
+
+@cache
+def _prediction() -> Any:
+    """The one call upwards: three methods that users expect on a model, and that need the layers above it."""
+    return importlib.import_module("bigmix.api.predict")
 
 
 def size_of(emission: Emission) -> int:
@@ -79,6 +87,21 @@ class Model(Nested):
         if self.schema is None:
             return self.emission.default_features
         return self.schema.features
+
+    def predict(self, x: Any, **layout: Any) -> Array:
+        """The `label` of data in memory: the most probable component, or the Viterbi path; -1 where there is none.
+
+        This and the next two take what `bigmix.score` takes, and give one of its outputs as a NumPy array.
+        """
+        return _prediction().answer(self, x, "label", layout)
+
+    def predict_proba(self, x: Any, **layout: Any) -> Floats:
+        """The `responsibility` of each component or state, in a last axis."""
+        return _prediction().answer(self, x, "responsibility", layout)
+
+    def score_samples(self, x: Any, **layout: Any) -> Floats:
+        """The `log_density` of each observation; for an HMM, given its past."""
+        return _prediction().answer(self, x, "log_density", layout)
 
     def empty_totals(self, learn: bool) -> Statistics:
         """The sums of a pass over no data: the likelihood and, to `learn`, what an M-step needs."""

@@ -9,9 +9,10 @@ import numpy as np
 from bigmix import limits
 from bigmix.emissions.base import Rules
 from bigmix.errors import BigmixError
-from bigmix.fitting.em import DEFAULT_MAX_ITER, DEFAULT_TOL, Settings, require_number
+from bigmix.fitting.em import Settings, require_number
 from bigmix.fitting.fit import Fit
 from bigmix.inference.hmm.forward import require_method
+from bigmix.keywords import DEFAULT_MAX_ITER, DEFAULT_TOL
 from bigmix.labelled.observations import LayoutKeywords
 from bigmix.models import Model
 from bigmix.models.base import require_model
@@ -35,6 +36,7 @@ class RefineKeywords(LayoutKeywords, total=False):
 
 class FitKeywords(RefineKeywords, total=False):
     seed: int
+    n_init: int | None
     n_mix: int
     standardize: bool
     pca: int | float | Mapping[str, int | float] | None
@@ -53,6 +55,7 @@ class Options:
     method: str = "scaled"
     initial: str | None = None
     seed: int = 0
+    n_init: int | None = None
     n_mix: int = 2
     standardize: bool = False
     pca: Any = None
@@ -64,6 +67,9 @@ class Options:
         require_number("seed", self.seed, 0, whole=True)
         require_number("n_mix", self.n_mix, 1, whole=True)
         limits.COMPONENTS.require(self.n_mix)
+        if self.n_init is not None:
+            require_number("n_init", self.n_init, 1, whole=True)
+            limits.STARTS.require(self.n_init)
         require_method(self.method)
         if not isinstance(self.initial, str | None) or self.initial not in (None, "free", "stationary", "uniform"):
             raise BigmixError(f"initial must be 'free', 'stationary' or 'uniform', not {self.initial!r}.")
@@ -102,4 +108,5 @@ class Options:
             "pca": self.pca,
             "align_to": self.align_to and model_hash(self.align_to),
             **self.latent_settings,
+            **({"n_init": self.n_init} if self.n_init else {}),
         }

@@ -89,5 +89,5 @@ class Search:
         large = small if small.is_whole else self.reservoir.sample(large_size)
         if not _suits(initialiser.neutral, large):  # The first pass finds the value again, and can name its place.
             return initialiser.untrained(), [], 0
-        model, warnings = best_of_restarts(initialiser, small, large, options.settings, options.seed)
+        model, warnings = best_of_restarts(initialiser, small, large, options.settings, options.seed, options.n_init)
         return self._numbered(model, small), warnings, 0 if large.is_whole else large_size

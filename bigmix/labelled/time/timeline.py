@@ -40,12 +40,14 @@ class Timeline:
     def n_input_rows(self) -> int:
         return int(self.input_edges[-1])
 
-    def restored(self, values: da.Array) -> da.Array:
+    def restored(self, values: Any) -> Any:
         """A result of each step, on the input's rows."""
         if self.missing_steps is not None:
             values = self.missing_steps.picked(values, len(self.dims) - 1)
         if self.order is None:
             return values
+        if not isinstance(values, da.Array):
+            return values[np.argsort(self.order)]
         return values.rechunk({0: -1}).map_blocks(np.take, np.argsort(self.order), axis=0, meta=values)
 
 
