@@ -9,10 +9,12 @@ from bigmix.chunked.blocks import Block
 from bigmix.errors import ObservationError
 from bigmix.inference.executor import InMemoryHmm, InMemoryMixture
 from bigmix.inference.rows import Rows
-from bigmix.kernels.memory import Array, Integers
+from bigmix.kernels.memory import Array, Integers, kept_workspace
 from bigmix.labelled.containers import Data
 from bigmix.labelled.observations import LayoutKeywords, observe
 from bigmix.models import Model
+
+_SMALL = 4096
 
 
 def _scored(model: Model, rows: Rows, output: str, shape: tuple[int, ...], edges: Integers | None = None) -> Array:
@@ -39,7 +41,7 @@ def _needs_no_layout(model: Model, x: Data) -> bool:
 def answer(model: Model, x: Data, output: str, layout: LayoutKeywords) -> Array:
     if not layout and _needs_no_layout(model, x):
         try:
-            return _scored(model, Rows([x]), output, x.shape[:-1])
+            return _scored(model, Rows([x], None, kept_workspace() if x.size < _SMALL else None), output, x.shape[:-1])
         except ObservationError:
             pass  # The long way names its place.
     observations = observe(x, layout, model)

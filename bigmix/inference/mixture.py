@@ -14,7 +14,6 @@ from bigmix.kernels.memory import Array, Floats
 from bigmix.kernels.normalise import most_probable, normalise
 from bigmix.kernels.tiles import add_row_sums, scatter
 from bigmix.models.mixture import Mixture
-from bigmix.parameters import log_of
 
 ZERO_LIKELIHOOD = (
     "has zero likelihood under the model, so EM cannot go on. Mask it, or start from a model that allows it."
@@ -36,7 +35,7 @@ def _normalise(rows: Rows, tile: Tile, components: Floats, log_weights: Floats) 
 def totals(model: Mixture, rows: Rows, learn: bool) -> Statistics:
     """The block's likelihood and, to `learn`, its E-step."""
     sums = model.empty_totals(learn)
-    log_weights = log_of(model.weights)
+    log_weights = model.latent.logs
     for tile in rows.tiles(model.emission):
         components = _component_log_densities(model, rows, tile)
         log_density = _normalise(rows, tile, components, log_weights)
@@ -62,7 +61,7 @@ def scores(model: Mixture, rows: Rows, outputs: Sequence[str]) -> dict[str, Arra
     if IMPUTED in outputs:
         return {IMPUTED: imputed(model.emission, rows, scores(model, rows, ["responsibility"])["responsibility"])}
     results = {name: OUTPUTS[name].all_missing(rows.n_rows, model.n_components) for name in outputs}
-    log_weights = log_of(model.weights)
+    log_weights = model.latent.logs
     for tile in rows.tiles(model.emission):
         components = _component_log_densities(model, rows, tile)
         count = len(tile.rows)

@@ -43,6 +43,12 @@ class _Matrix:
     """Rows as flat read-only memory with strides, so that one compiled copy serves every layout."""
 
     def __init__(self, values: Array) -> None:
+        if values.ndim == 2 and values.dtype == np.float64 and values.flags.c_contiguous and values.flags.aligned:
+            # The usual case, at a tenth of the cost, which counts for a single row.
+            self.lines, self.flat, (self.n_rows, self.n_features) = values[None], values.reshape(-1), values.shape
+            self.layout: tuple[int, ...] = (0, 0, self.n_features, 1)
+            self.flat.flags.writeable = False
+            return
         self.lines = _lines(values if values.dtype == np.float32 else values.astype(np.float64, copy=False))
         size = self.lines.itemsize
         if not self.lines.flags.aligned or any(stride < 0 or stride % size for stride in self.lines.strides):
@@ -65,13 +71,15 @@ class Rows:
     `extras` are side columns by name, of the same form. Tiles carry all but the weights.
     """
 
-    def __init__(self, parts: Sequence[Array], extras: Mapping[str, Array] | None = None) -> None:
+    def __init__(
+        self, parts: Sequence[Array], extras: Mapping[str, Array] | None = None, workspace: Workspace | None = None
+    ) -> None:
         self._parts = [_Matrix(part) for part in parts]
         self._extras = {name: _Matrix(column) for name, column in (extras or {}).items()}
         self.weights = self._extras[WEIGHT].lines.astype(np.float64).reshape(-1) if WEIGHT in self._extras else None
         self.n_rows = self._parts[0].n_rows
         self.n_features = sum(part.n_features for part in self._parts)
-        self.workspace = Workspace()
+        self.workspace = workspace or Workspace()
 
     def record(self) -> dict[str, Array]:
         """Its arrays, each (rows, some numbers)."""

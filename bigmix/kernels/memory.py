@@ -59,10 +59,15 @@ class Workspace:
 
 class _ThreadsOwn(threading.local):
     def __init__(self) -> None:
-        self.workspace = Workspace()
+        self.workspace, self.for_small_calls = Workspace(), Workspace()
 
 
 _own = _ThreadsOwn()
+
+
+def kept_workspace() -> Workspace:
+    """For a call so small that making its buffers would take longer than its work."""
+    return _own.for_small_calls
 
 
 def lent(name: str, *shape: int) -> Floats:

@@ -1,7 +1,8 @@
 """The hidden Markov model, and its latent process."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import cache, cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from bigmix.constraints import Constraint, Simplex, probabilities
 from bigmix.emissions.base import Emission, Finding, Rules, Statistics
 from bigmix.errors import BigmixError
-from bigmix.kernels.hmm.transitions import walk
+from bigmix.kernels.hmm.transitions import PackedTransitions, pack_transitions, walk
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models.base import Model, size_of
 from bigmix.models.latent import LatentProcess
@@ -46,6 +47,11 @@ class MarkovChain(LatentProcess):
     @property
     def of_first_steps(self) -> tuple[str, ...]:
         return () if self._tie else ("initial",)
+
+    @cached_property
+    def packed(self) -> Callable[[bool], PackedTransitions]:
+        """The transitions as the kernels read them, for scaled steps or for log steps alone."""
+        return cache(partial(pack_transitions, self.transition))
 
     def _arguments(self) -> dict[str, Any]:
         return super()._arguments() | self.settings
@@ -126,6 +132,7 @@ class HMM(Model):
     argument_names = ("initial", "transition", "emission", "schema")
     initial: Floats
     transition: Floats
+    latent: MarkovChain
 
     def __init__(
         self, initial: ArrayLike, transition: ArrayLike, emission: Emission, *, schema: Schema | None = None

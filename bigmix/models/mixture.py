@@ -1,5 +1,6 @@
 """The mixture model, and its latent process."""
 
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from bigmix.emissions.base import Emission, Finding, Rules, Statistics
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models.base import Model, size_of
 from bigmix.models.latent import LatentProcess
-from bigmix.parameters import estimated
+from bigmix.parameters import estimated, log_of
 from bigmix.schema import Schema
 
 
@@ -23,6 +24,10 @@ class Weights(LatentProcess):
 
     def __init__(self, weights: ArrayLike, size: int | None = None) -> None:
         self.weights = probabilities("weights", weights, {"components": size})
+
+    @cached_property
+    def logs(self) -> Floats:
+        return log_of(self.weights)
 
     @classmethod
     def uniform(cls, n_classes: int) -> Self:
@@ -55,6 +60,7 @@ class Mixture(Model):
     dimensions = Weights.dimensions
     argument_names = ("weights", "emission", "schema")
     weights: Floats
+    latent: Weights
 
     def __init__(self, weights: ArrayLike, emission: Emission, *, schema: Schema | None = None) -> None:
         super().__init__(Weights(weights, size_of(emission)), emission, schema)

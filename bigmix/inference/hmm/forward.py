@@ -13,7 +13,6 @@ from bigmix.inference.hmm.segments import rows_between
 from bigmix.inference.rows import Rows
 from bigmix.kernels.hmm.forward import forward_recursion
 from bigmix.kernels.hmm.steps import to_steps
-from bigmix.kernels.hmm.transitions import pack_transitions
 from bigmix.kernels.hmm.viterbi import find_pointers, viterbi_recursion
 from bigmix.kernels.memory import Array, Floats, Integers, padded
 from bigmix.kernels.simd import LANES, MAX_LANES, TILE_STEP
@@ -53,8 +52,9 @@ class Recursions:
         return (self.method is not None) + self.has_viterbi
 
     def at_start(self, count: int) -> ForwardMessages:
-        initial = self.model.initial / self.model.initial.sum()
-        return ForwardMessages(np.tile(np.append(log_of(initial), np.zeros(3)), (count, len(self), 1)))
+        messages = ForwardMessages(np.zeros((count, len(self), self.model.n_states + 3)))
+        messages.log_weights[...] = log_of(self.model.initial / self.model.initial.sum())
+        return messages
 
     def at_end(self, count: int) -> BackwardMessages:
         return BackwardMessages(np.zeros((count, len(self), self.model.n_states + 1)))
@@ -117,7 +117,7 @@ class ForwardPass:
 
     def __init__(self, recursions: Recursions, rows: Rows) -> None:
         self.recursions, self.rows, self.model = recursions, rows, recursions.model
-        self.transitions = pack_transitions(self.model.transition, recursions.method == "scaled")
+        self.transitions = self.model.latent.packed(recursions.method == "scaled")
         self.width = padded(self.model.n_states, LANES)
         # Not from `width`: the tiles, and so the rounding, should not depend on the processor.
         step_bytes = 8 * (rows.n_features + 5 * self.model.n_states + 6)
