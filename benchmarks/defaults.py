@@ -94,6 +94,15 @@ def _simulated_rows(count: int, is_chain: bool) -> Iterator[list[str]]:
     yield ["all", f"{n_good} of {count} within 1e-5", f"median {np.median(passes):g}, most {max(passes)}", "", "", ""]
 
 
+def _close_rows() -> Iterator[list[str]]:
+    for seed in range(10):
+        means = np.random.default_rng(seed).normal(0, 1.5, (6, 4))
+        truth = bm.Mixture(np.full(6, 1 / 6), bm.Gaussian(means, np.tile(np.eye(4), (6, 1, 1))))
+        x = bm.sample(truth, 2_000_000, seed=seed)["value"].values
+        fit = bm.fit_mixture(x, 6)
+        yield [str(seed), f"{fit.log_likelihood - bm.log_likelihood(truth, x):+.0f}", str(fit.n_passes)]
+
+
 def run(folder: Path) -> None:
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     with threads(2):
@@ -102,3 +111,5 @@ def run(folder: Path) -> None:
         header = ["Problem", "Against EM from the truth, per row", "Passes", "Time", "Peer, five starts", "Peer's time"]
         print_table(f"Default mixture fits, {N_ROWS:,} rows", header, _simulated_rows(20, False))
         print_table(f"Default HMM fits, {N_ROWS:,} steps", header, _simulated_rows(10, True))
+        header = ["Draw", "Nats above the true parameters", "Passes"]
+        print_table("Six unit Gaussians with means from N(0, 1.5²), D=4, 2,000,000 rows", header, _close_rows())

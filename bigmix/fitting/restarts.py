@@ -44,7 +44,7 @@ def _has_duplicates(model: Model) -> bool:
     return False
 
 
-def _rank(run: EMRun) -> tuple[bool, bool, float]:
+def rank(run: EMRun) -> tuple[bool, bool, float]:
     """Healthy first. A component that rests on as few rows as it has dimensions is nearly as bad as a collapse."""
     occupancy, n = np.delete(run.totals["occupancy"], [*outlying(run.findings)]), run.model.emission.n_features
     fewest = occupancy.min(initial=np.inf) / min(1.0, run.totals["weight"] / run.totals["observed"])
@@ -53,12 +53,14 @@ def _rank(run: EMRun) -> tuple[bool, bool, float]:
 
 
 def _is_better(run: EMRun, other: EMRun) -> bool:
-    *health, total = _rank(other)
-    return _rank(run) > (*health, total + 1e-6 * other.totals["weight"])
+    *health, total = rank(other)
+    return rank(run) > (*health, total + 1e-6 * other.totals["weight"])
 
 
 @dataclass
-class _Restarts:
+class Restarts:
+    """Runs of EM on one sample."""
+
     sample: Sample
     settings: Settings
     failure: BigmixError | None = None
@@ -85,7 +87,7 @@ class _Restarts:
                         f"In some restarts a component collapsed onto {share:.0%} of the observations, which repeat a "
                         "value. The best restart that did not was kept."
                     )
-        alive.sort(key=_rank, reverse=True)
+        alive.sort(key=rank, reverse=True)
         return [
             each for each, ahead in zip(alive, [None, *alive], strict=False) if ahead is None or _is_better(ahead, each)
         ]
@@ -95,9 +97,9 @@ class _Restarts:
         finished: list[EMRun] = []
         for first in range(0, len(runs), count):
             finished = self.run([*finished, *runs[first : first + count]], until)
-            if finished and _rank(finished[0])[0]:
+            if finished and rank(finished[0])[0]:
                 break
-        if self.failure and not (finished and (_rank(finished[0])[0] or finished[0].has_collapsed)):
+        if self.failure and not (finished and (rank(finished[0])[0] or finished[0].has_collapsed)):
             raise self.failure  # What is left has an empty or a repeated component.
         return finished
 
@@ -112,13 +114,13 @@ class _Restarts:
             tried = self.run(tried[:2], _MEDIUM_RUN + _SHORT_RUN)
             if not tried or not _is_better(tried[0], best):
                 break
-            best = max([best, *self.run(tried[:1], _FULL_RUN // 4)], key=_rank)
+            best = max([best, *self.run(tried[:1], _FULL_RUN // 4)], key=rank)
             if best is not tried[0]:
                 break
         return best
 
 
-def _best_starts(initialiser: Initialiser, restarts: _Restarts, seed: int, n_init: int | None) -> list[Model]:
+def _best_starts(initialiser: Initialiser, restarts: Restarts, seed: int, n_init: int | None) -> list[Model]:
     """The best few of many starts."""
     sample, rng = restarts.sample, np.random.default_rng(seed)
     affordable = _BUDGET // (len(sample.values) * cost_per_row(initialiser.neutral, sample))
@@ -131,7 +133,7 @@ def _best_starts(initialiser: Initialiser, restarts: _Restarts, seed: int, n_ini
     return [each.model for each in (restarts.improved(initialiser, top, tol, 5), *others[:2])]
 
 
-def _best_on_more_data(initialiser: Initialiser, restarts: _Restarts, candidates: Sequence[Model]) -> Model:
+def _best_on_more_data(initialiser: Initialiser, restarts: Restarts, candidates: Sequence[Model]) -> Model:
     top = restarts.best(restarts.begin((model.softened() for model in candidates), 1e-6), 3, _MEDIUM_RUN)[0]
     return restarts.improved(initialiser, restarts.best([top], 1, 2 * _MEDIUM_RUN)[0], 1e-6, 6).model
 
@@ -144,14 +146,14 @@ def best_of_restarts(
         start = initialiser.start(small, 0, np.random.default_rng(seed))
         if small.is_whole:
             return start, []
-        restarts = _Restarts(small, settings)
+        restarts = Restarts(small, settings)
         (only,) = restarts.best(restarts.begin([start], 1e-5), 1, _FULL_RUN // 4)
         return only.model.softened().with_values(initialiser.fixed), []
-    restarts = _Restarts(small, settings)
+    restarts = Restarts(small, settings)
     candidates = _best_starts(initialiser, restarts, seed, n_init)
     chosen, collapse = candidates[0], restarts.collapse
     if large is not small:
-        restarts = _Restarts(large, settings)
+        restarts = Restarts(large, settings)
         chosen = _best_on_more_data(initialiser, restarts, candidates)
     tol, until = (min(settings.tol or 1, 1e-10), _FULL_RUN) if large.is_whole else (1e-7, _MEDIUM_RUN)
     (best,) = restarts.best(restarts.begin([chosen], tol), 1, until)

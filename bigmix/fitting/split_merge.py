@@ -96,3 +96,25 @@ def split_merge_moves(initialiser: Initialiser, sample: Sample, model: Model, co
         moved[:, freed] = moved[:, k] * part
         moved[:, k] *= 1 - part
         yield initialiser.model_of(sample, moved)
+
+
+def _whitened(points: Floats, weighted: Floats) -> Floats:
+    """By the covariance within components, so that one's long axis is where it is wider than the others."""
+    masses = weighted.sum(axis=0)
+    centres = np.einsum("nk,nd->kd", weighted, points, optimize=True) / np.where(masses > 0, masses, 1.0)[:, None]
+    spectrum, axes = np.linalg.eigh((points.T * weighted.sum(axis=1)) @ points - (centres.T * masses) @ centres)
+    is_real = spectrum > 1e-12 * spectrum[-1]
+    return points @ (axes[:, is_real] / np.sqrt(spectrum[is_real])) if is_real.any() else points
+
+
+def halvings(initialiser: Initialiser, sample: Sample, model: Model, chance: float, count: int) -> Iterator[Model]:
+    """After a merge that loses less than `chance`, each of the `count` heaviest components cut in half."""
+    shares = sample.shares(model)
+    loss, kept, freed = min(_merges(initialiser, sample, shares))
+    shares = _merged(shares, kept, freed)
+    weighted = shares * sample.observed_weights[:, None]
+    points = _whitened(sample.points, weighted) if sample.points.shape[1] <= 4 * _MOST_AXES else sample.points
+    for k in np.argsort(-weighted.sum(axis=0))[: min(count, shares.shape[1] - 1) * (loss < chance)]:
+        side, moved = next(_cuts(points, weighted[:, k])), shares.copy()
+        moved[:, freed], moved[:, k] = shares[:, k] * side, shares[:, k] * ~side
+        yield initialiser.model_of(sample, moved)

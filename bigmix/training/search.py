@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from bigmix.errors import BigmixError, ObservationError
 from bigmix.fitting.initialise import Initialiser
 from bigmix.fitting.ordering import aligned_order, fresh_order
 from bigmix.fitting.restarts import best_of_restarts, cost_per_row
+from bigmix.fitting.rivals import rivals_of
 from bigmix.fitting.subsample import Reservoir, Sample
 from bigmix.inference.categories import recoded
 from bigmix.inference.rows import Rows
@@ -79,8 +81,8 @@ class Search:
         ordered = model.take(self._order(model.emission, sample))
         return ordered if model_hash(ordered.with_values(self.options.fixed_values)) == model_hash(ordered) else model
 
-    def start(self, form: Form) -> tuple[Model, list[str], int]:
-        """The best restart, its warnings, and the size of the sample that is to guide it."""
+    def start(self, form: Form) -> list[Any]:
+        """The best restart, its warnings, the size of the sample that is to guide it, and then any rivals."""
         size = max(_RESTART_ROWS[self.spec.kind], 40 * form.n_components)
         small = self.reservoir.sample(size)
         kind, options = MODEL_KINDS[self.spec.kind], self.options
@@ -88,6 +90,8 @@ class Search:
         large_size = int(np.clip(_LARGE_STEP // cost_per_row(initialiser.neutral, small), 2 * size, _MOST_ROWS))
         large = small if small.is_whole else self.reservoir.sample(large_size)
         if not _suits(initialiser.neutral, large):  # The first pass finds the value again, and can name its place.
-            return initialiser.untrained(), [], 0
+            return [initialiser.untrained(), [], 0]
         model, warnings = best_of_restarts(initialiser, small, large, options.settings, options.seed, options.n_init)
-        return self._numbered(model, small), warnings, 0 if large.is_whole else large_size
+        rivals = [] if options.n_init == 1 else rivals_of(initialiser, large, model, options.settings)
+        first, *others = (self._numbered(each, small) for each in (model, *rivals))
+        return [first, warnings, 0 if large.is_whole else large_size, *others]

@@ -16,6 +16,7 @@ from bigmix.errors import BigmixError, listing
 from bigmix.fitting.acceleration import AcceleratedEM
 from bigmix.fitting.em import NO_OBSERVATIONS, EMRun, passes, require_number
 from bigmix.fitting.fit import Fit, fit_of_run
+from bigmix.fitting.rivals import best_of, stop_the_beaten
 from bigmix.fitting.subsample import Reservoir
 from bigmix.keywords import require_known
 from bigmix.labelled.containers import Data
@@ -35,11 +36,16 @@ from bigmix.training.search import Search, reservoir_size
 
 
 class _Candidate(NamedTuple):
-    run: EMRun
+    runs: Sequence[EMRun]
+    """Rivals for one form."""
     warnings: Sequence[str] = ()
     projection: Projection | None = None
-    """The run's models are of the projected features."""
+    """The runs' models are of the projected features."""
     n_earlier_passes: int = 0
+
+    @property
+    def n_passes(self) -> int:
+        return max(run.n_passes for run in self.runs)
 
     def on_the_data(self, model: Model) -> Model:
         return model.replace(emission=Projected.of(model.emission, self.projection)) if self.projection else model
@@ -140,17 +146,19 @@ class Trainer:
 
         def candidate(form: Form) -> _Candidate | BigmixError:
             try:
-                model, warnings, size = checkpoint.recall("start", partial(search.start, form))
+                model, warnings, size, *rivals = checkpoint.recall("start", partial(search.start, form))
             except BigmixError as error:
                 return error
             _require_known(model, options)
-            run = AcceleratedEM(model, options.settings, reservoir.sample(size) if size else None)
-            return _Candidate(run, warnings, projection, reservoir.n_passes + n_passes)
+            guide = reservoir.sample(size) if size else None
+            runs = [AcceleratedEM(each, options.settings, guide) for each in (model, *rivals)]
+            return _Candidate(runs, warnings, projection, reservoir.n_passes + n_passes)
 
         return [candidate(form) for form in self.forms]
 
     def _fit(self, candidate: _Candidate) -> Fit:
-        fit = fit_of_run(candidate.run, candidate.n_earlier_passes)
+        run = best_of(candidate.runs)
+        fit = fit_of_run(run, candidate.n_earlier_passes + candidate.n_passes - run.n_passes)
         model = candidate.on_the_data(fit.model).replace(schema=self.observations.schema)
         notes = model.latent.notes(self.observations.source.n_sequences, self.options.settings.rules.fixed)
         return replace(fit, model=model, warnings=(*fit.warnings, *candidate.warnings), notes=tuple(notes))
@@ -167,16 +175,18 @@ class Trainer:
                 candidates = self._search(subject, executor.blocks, checkpoint)
             else:
                 _require_known(subject, options)
-                candidates = [_Candidate(EMRun(subject.with_values(options.fixed_values), options.settings))]
+                candidates = [_Candidate([EMRun(subject.with_values(options.fixed_values), options.settings)])]
             running = [each for each in candidates if isinstance(each, _Candidate)]
             if not running:
                 raise cast(BigmixError, candidates[0])
             totals = checkpoint.remembering(
                 lambda models, learn: executor.totals(list(map(running[0].on_the_data, models)), learn), executor.state
             )
-            for _ in passes([each.run for each in running], totals):
+            for _ in passes([run for each in running for run in each.runs], totals):
+                for each in running:
+                    stop_the_beaten(each.runs)
                 if options.callback is not None:
-                    options.callback(self._fit(max(running, key=lambda each: each.run.n_passes)))
+                    options.callback(self._fit(max(running, key=lambda each: each.n_passes)))
         return [self._fit(each) if isinstance(each, _Candidate) else each for each in candidates]
 
     def fits(self) -> list[Any]:
