@@ -87,10 +87,13 @@ def _arrays(dataset: xr.Dataset, keys: Mapping[str | None, Any]) -> dict[str | N
     }
 
 
-def _cleaned(array: xr.DataArray, name: str | None, na_values: Sequence[str]) -> xr.DataArray:
+def _cleaned(
+    array: xr.DataArray, name: str | None, na_values: Sequence[str], takes_categories: bool = False
+) -> xr.DataArray:
     """Lazy if it is stored, with numbers as numbers, and NaN for what is missing."""
     variable = lazy_if_stored(array.variable)
-    if variable.dtype == object and not variable.chunks and (numbers := as_numbers(variable.values)) is not None:
+    holds_objects = variable.dtype == object and not variable.chunks and not takes_categories
+    if holds_objects and (numbers := as_numbers(variable.values)) is not None:
         variable = variable.copy(data=numbers)
     variable = masked(variable, name or "The data", na_values)
     cleaned = array.copy(deep=False, data=variable.data) if variable.dims != (array.name,) else xr.DataArray(variable)
@@ -210,7 +213,8 @@ def observe(data: Data, keywords: LayoutKeywords, subject: Model | ModelSpec) ->
         warn_if_order_is_chance(model.features, arrays)
     reading = dataset.attrs.get(READING, known.reading)
     na_values = reading.get("na_values", ())
-    arrays = {name: _cleaned(arrays[name], name, na_values) for name in dict.fromkeys(f.variable for f in found)}
+    used = dict(zip((feature.variable for feature in found), take_categories, strict=True))
+    arrays = {name: _cleaned(arrays[name], name, na_values, flag) for name, flag in used.items()}
     _require_numbers(arrays, found, take_categories)
     dims = _observation_dims(arrays, feature_dim)
     layout = replace(layout, feature_dim=None if all(feature.index is None for feature in found) else feature_dim)

@@ -254,3 +254,12 @@ def test_parquet_from_dask(x, reads_right, summary):
     dd.from_pandas(pd.DataFrame({"x": x[:, 0]}), npartitions=12).to_parquet("in")
     reads_right("in", x[:, 0])
     assert summary("score m.nc in -o s.zarr")["n_observations"] == 60
+
+
+def test_files_in_the_same_place_are_all_read_or_refused(x, reads_right, command):
+    for i, part in enumerate(x.reshape(4, 15, 3)):
+        data = xr.DataArray(part, {"time": np.arange(15) + 15 * (i // 2)}, ("time", "feature"), "x")
+        data.to_netcdf(f"twice{i}.nc")
+        data.assign_coords(station="ab"[i % 2]).to_netcdf(f"station{i}.nc")
+    reads_right("station?.nc", x)
+    assert "'time'" in refusal(command, f"{THE_FIT} twice?.nc")

@@ -52,41 +52,45 @@ def _padded(parts: Sequence[xr.Dataset], but: Hashable) -> list[xr.Dataset]:
     return [part.pad(lack, keep_attrs=True) if lack else part for part, lack in zip(parts, lacks, strict=True)]
 
 
+def _masked(part: xr.Dataset, na_values: Sequence[str]) -> xr.Dataset:
+    """Each file has its own marks of missing values. No float holds every 64-bit id, so those are left."""
+    part = part.set_coords(auxiliaries(part))
+    names = [name for name in part.data_vars if part.variables[name].dtype.str[1:] not in ("i8", "u8")]
+    return part.assign({name: masked(part.variables[name], str(name), na_values) for name in names})
+
+
+def _share_a_place(parts: Sequence[xr.Dataset], dims: Sequence[Hashable]) -> bool:
+    """Of two such files, xarray would keep one."""
+    places = {(frozenset(part.data_vars), *(tuple(part.indexes.get(dim, [])[:1]) for dim in dims)) for part in parts}
+    return len(places) < len(parts)
+
+
 def combined(parts: Sequence[xr.Dataset], feature_dim: str | None, na_values: Sequence[str]) -> xr.Dataset:
     """By their coordinates or, where those are the same, one after another."""
     _require_same_units(parts)
-    parts = [_like(parts[0], part.set_coords(auxiliaries(part))) for part in parts]
-    # Each file has its own marks of missing values. No float holds every 64-bit id, so those are left.
-    parts = [
-        part.assign(
-            {
-                n: masked(each.variable, str(n), na_values)
-                for n, each in part.items()
-                if each.dtype.str[1:] not in ("i8", "u8")
-            }
-        )
-        for part in parts
-    ]
+    parts, feature_dim = [_like(parts[0], _masked(part, na_values)) for part in parts], feature_dim or "feature"
     scalars = _differing(parts, [name for name, coord in parts[0].coords.items() if not coord.ndim])
     for dim in _overlapping(parts):
-        if dim != (feature_dim or "feature") and not scalars:
+        if dim != feature_dim and not scalars:
             raise BigmixError(
                 f"The files overlap along {dim!r}, so their values may repeat. Trim them, drop {dim!r}, or "
                 "name it in --feature-dim if it holds the features."
             )
         parts = xr.align(*parts, join="outer", exclude={other for part in parts for other in part.dims} - {dim})
-    first = parts[0]
+    first, differing = parts[0], _differing(parts, parts[0].indexes)
     largest = max(first.values(), key=lambda array: array.size * (array.dtype.kind in "biuf"))
-    unlabelled = [dim for dim in largest.dims if dim not in first.indexes and dim != (feature_dim or "feature")]
-    steps = [name for name in scalars if name == "time" or first[name].dtype.kind == "M" or not unlabelled]
-    differing = _differing(parts, first.indexes)
-    if steps and not differing:
-        parts, differing = [part.expand_dims([steps[0]]) for part in parts], steps[:1]
+    unlabelled = [dim for dim in largest.dims if dim not in first.indexes and dim != feature_dim]
+    for name in scalars:  # As many as it takes to tell the files apart become dimensions.
+        is_time = name == "time" or first[name].dtype.kind == "M"
+        if (differing or is_time or not unlabelled) and _share_a_place(parts, differing):
+            parts, differing = [part.expand_dims([name]) for part in parts], [*differing, name]
     options: Any = {"coords": "different", "compat": "equals", "join": "exact", "combine_attrs": "drop_conflicts"}
     if not differing and all(part.data_vars.keys() == first.data_vars.keys() for part in parts):
         dim = next(iter(unlabelled), "file")
         return xr.concat(_padded(parts, dim), dim, data_vars="different" if unlabelled else "all", **options)
     try:
+        if _share_a_place(parts, differing):
+            raise ValueError("two of them have the same")
         return xr.combine_by_coords(_padded(parts, None), data_vars="minimal", **options)  # type: ignore[return-value]
     except ValueError as error:
         raise BigmixError(
