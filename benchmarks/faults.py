@@ -103,7 +103,7 @@ def _trials(folders: dict[str, str], cluster: DaskProcesses) -> Counter:
 def run(folder: Path) -> None:
     warnings.simplefilter("ignore")
     os.environ["DASK_BIGMIX__BLOCK_SIZE"] = "150kB"
-    multiprocessing.set_forkserver_preload(["bigmix.cli.main", "s3fs", "benchmarks.faults"])
+    multiprocessing.set_forkserver_preload(["bigmix.jobs.runner", "bigmix.jobs.outcome", "s3fs", "benchmarks.faults"])
     model, cluster = sticky_hmm(2, 2), DaskProcesses(folder)
     data = (
         bm.sample(model, {"time": 5000, "cell": 3}).drop_vars("true_label").assign_coords(time=np.arange(5000)).load()

@@ -28,7 +28,8 @@ def _version_probe() -> Callable[[], str | None]:
 
 
 def _require_same_version(client: Client) -> None:
-    versions = {f"worker {address}": version for address, version in client.run(_version_probe()).items()}
+    answers = client.run(_version_probe(), on_error="ignore")  # A worker that is lost just now is no fault.
+    versions = {f"worker {address}": version for address, version in answers.items()}
     for who, version in {**versions, "scheduler": client.run_on_scheduler(_version_probe())}.items():
         if version != VERSION:
             found = "no bigmix" if version is None else f"bigmix {version}"
