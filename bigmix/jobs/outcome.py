@@ -28,6 +28,8 @@ EXIT_BAD_INPUT = 2
 EXIT_REJECTED = 3
 EXIT_BUSY = 4
 EXIT_RETRY = 75
+EXIT_INTERRUPTED = 130
+EXIT_TERMINATED = 143
 
 _REFUSALS: dict[type, int] = {BusyError: EXIT_BUSY, RejectedError: EXIT_REJECTED}
 _URL_SECRETS = re.compile(r"(?<=://)[^\s/]*@|(://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*")
@@ -45,7 +47,10 @@ def without_secrets(value: Any) -> Any:
 def exit_code_and_message(error: BaseException) -> tuple[int, str]:
     resume = "Run the same command again to resume."
     if isinstance(error, Terminated | KeyboardInterrupt):
-        code, text = 128 + (error.args[0] if error.args else signal.SIGINT), f"Stopped by a signal. {resume}"
+        code, text = (
+            EXIT_TERMINATED if signal.SIGTERM in error.args else EXIT_INTERRUPTED,
+            f"Stopped by a signal. {resume}",
+        )
     elif isinstance(error, BigmixError | PermissionError | NotADirectoryError):
         code = _REFUSALS.get(type(error), EXIT_BAD_INPUT)
         text = str(error)
