@@ -111,10 +111,12 @@ def halvings(initialiser: Initialiser, sample: Sample, model: Model, chance: flo
     """After a merge that loses less than `chance`, each of the `count` heaviest components cut in half."""
     shares = sample.shares(model)
     loss, kept, freed = min(_merges(initialiser, sample, shares))
+    if not loss < chance:
+        return
     shares = _merged(shares, kept, freed)
     weighted = shares * sample.observed_weights[:, None]
     points = _whitened(sample.points, weighted) if sample.points.shape[1] <= 4 * _MOST_AXES else sample.points
-    for k in np.argsort(-weighted.sum(axis=0))[: min(count, shares.shape[1] - 1) * (loss < chance)]:
+    for k in np.argsort(-weighted.sum(axis=0))[: min(count, shares.shape[1] - 1)]:
         side, moved = next(_cuts(points, weighted[:, k])), shares.copy()
         moved[:, freed], moved[:, k] = shares[:, k] * side, shares[:, k] * ~side
         yield initialiser.model_of(sample, moved)

@@ -46,9 +46,7 @@ class Location:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise BigmixError(f"Expected a path or a URL, not {path!r}.")
         text = os.fspath(path).removeprefix("file://")
-        return cls(
-            text.rstrip("/") if "://" in text or text.startswith(_CACHES) else str(Path(text).expanduser().resolve())
-        )
+        return cls(str(Path(text).expanduser().resolve()) if cls(text).is_local else text.rstrip("/"))
 
     def __str__(self) -> str:
         return self.url
