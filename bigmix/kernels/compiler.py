@@ -16,7 +16,7 @@ import numba
 from llvmlite import binding
 from numba.core import event
 
-_OPTIONS = {"nogil": True, "error_model": "numpy"}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def _target_has_avx512() -> bool:

@@ -3,7 +3,15 @@
 import numpy as np
 
 from bigmix.kernels.compiler import step
-from bigmix.kernels.simd import Lanes, exponent_field_plus_two_to_52, fma, low_bits_as_exponent, mantissa, where
+from bigmix.kernels.simd import (
+    Lanes,
+    exponent_field_plus_two_to_52,
+    fma,
+    low_bits_as_exponent,
+    mantissa,
+    polynomial,
+    where,
+)
 
 EXP_CUTOFF = -708.0
 """Below this, exp gives zero: a subnormal result costs a hundred times an ordinary one."""
@@ -24,29 +32,19 @@ _EXP_SERIES = (
     0.041666666666624164,
     0.16666666666666669,
     0.5000000000000001,
-    1.0,
-    1.0,
 )
 _ATANH_SERIES = tuple(2.0 / power for power in range(21, 1, -2))
 
 
 @step
-def _polynomial(coefficients: tuple[float, ...], x: Lanes) -> Lanes:
-    value = fma(x, coefficients[0], coefficients[1])
-    for i in range(2, len(coefficients)):
-        value = fma(value, x, coefficients[i])
-    return value
-
-
-@step
 def exp(x: Lanes) -> Lanes:
     """To 2 ulp for x up to 709; zero below `EXP_CUTOFF`; NaN stays NaN."""
-    vanishes = x < EXP_CUTOFF
-    x = where(vanishes, 0.0, x)
     rounded = fma(x, 1.4426950408889634, _ROUNDER)
     power = rounded - _ROUNDER
     rest = fma(power, -_LOG_TWO_LOW, fma(power, -_LOG_TWO_HIGH, x))
-    return where(vanishes, 0.0, _polynomial(_EXP_SERIES, rest) * low_bits_as_exponent(rounded))
+    fraction = fma(polynomial(_EXP_SERIES, rest), rest * rest, rest)
+    scale = low_bits_as_exponent(rounded)
+    return where(x < EXP_CUTOFF, 0.0, fma(fraction, scale, scale))
 
 
 @step
@@ -60,6 +58,6 @@ def log(x: Lanes) -> Lanes:
     # log(1 + f) = 2 atanh(s) with s = f / (2 + f); 2 s = f - s f keeps the leading term exact.
     s = offset / (offset + 2.0)
     square = s * s
-    correction = s * (square * _polynomial(_ATANH_SERIES, square) - offset)
+    correction = s * (square * polynomial(_ATANH_SERIES, square) - offset)
     value = fma(power, _LOG_TWO_HIGH, offset + fma(power, _LOG_TWO_LOW, correction))
     return where(x > 0.0, value, -np.inf)

@@ -21,12 +21,6 @@ def padded(count: int, multiple: int) -> int:
 
 
 @step
-def at(matrix: Floats, row: int, column: int) -> float:
-    """Unsigned indices spare the test for a negative one."""
-    return matrix[np.uint64(row), np.uint64(column)]
-
-
-@step
 def scratch(rows: int, columns: int) -> Floats:
     """Zeros that start on a cache line, for use inside a kernel."""
     memory = np.zeros(rows * columns + _LINE)

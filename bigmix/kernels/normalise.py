@@ -4,8 +4,9 @@ import numpy as np
 
 from bigmix.kernels.compiler import kernel
 from bigmix.kernels.elementary import exp, log
+from bigmix.kernels.loads import load_wide, store
 from bigmix.kernels.memory import Floats
-from bigmix.kernels.simd import WIDE, fill_wide, load_wide, maximum, store, where
+from bigmix.kernels.simd import WIDE, fill_wide, maximum, where
 
 
 @kernel

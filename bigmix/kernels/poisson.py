@@ -4,9 +4,10 @@ import numpy as np
 
 from bigmix.kernels.compiler import kernel
 from bigmix.kernels.elementary import log
+from bigmix.kernels.loads import load_wide, store
 from bigmix.kernels.memory import Floats
 from bigmix.kernels.products import row_total
-from bigmix.kernels.simd import WIDE, fill_wide, fma, load_wide, maximum, store, total, where
+from bigmix.kernels.simd import WIDE, fill_wide, fma, maximum, total, where
 
 
 @kernel

@@ -1,8 +1,9 @@
 """A linear map of a tile."""
 
 from bigmix.kernels.compiler import kernel
+from bigmix.kernels.loads import load_wide, store
 from bigmix.kernels.memory import Floats
-from bigmix.kernels.simd import WIDE, fill_wide, fma, load_wide, store
+from bigmix.kernels.simd import WIDE, fill_wide, fma
 
 
 @kernel

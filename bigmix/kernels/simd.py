@@ -1,4 +1,4 @@
-"""A vector of float64 lanes for Numba, with arithmetic, loads and stores.
+"""A vector of float64 lanes for Numba, and its arithmetic.
 
 LLVM's own vectoriser stops at 256 bits and gives up on loops with many running sums. With explicit
 vectors a kernel reads like scalar code, and its speed does not hang on a heuristic. Scalars mix
@@ -13,7 +13,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from bigmix.kernels.compiler import LANES
 
@@ -26,6 +26,7 @@ TILE_STEP = 32
 
 Lanes = Any
 """In annotations: a vector, which exists only in compiled code."""
+Four = tuple[Lanes, Lanes, Lanes, Lanes]
 
 
 class Vector(types.Type):
@@ -68,19 +69,27 @@ def _lanewise(emit: Callable[..., Any], *operands: Any, is_mask: bool = False) -
     return Vector(width, is_mask)(*operands), generate
 
 
-def _binary(emit: Callable[..., Any], *operators: Any, is_mask: bool = False) -> Any:
-    @intrinsic
-    def operation(_: Any, a: Any, b: Any) -> Any:
-        return _lanewise(emit, a, b, is_mask=is_mask)
+def _operator(emit: Callable[..., Any], *operators: Any, is_mask: bool = False) -> None:
+    """Not by `overload`, which would compile a function for each pair of operand types."""
 
-    def apply(a: Any, b: Any) -> Any:
-        return operation(a, b)
+    def result(a: Any, b: Any) -> Any:
+        is_ours = isinstance(a, Vector) or isinstance(b, Vector)
+        return _lanewise(emit, a, b, is_mask=is_mask)[0].return_type if is_ours else None
 
-    def choose(a: Any, b: Any) -> Any:
-        return apply if isinstance(a, Vector) or isinstance(b, Vector) else None
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _lanewise(emit, *signature.args)[1](context, builder, signature, values)
 
     for each in operators:
-        overload(each, jit_options={"forceinline": True})(choose)
+        type_callable(each)(lambda _: result)
+        for operands in (Vector, Vector), (Vector, types.Number), (types.Number, Vector):
+            lower_builtin(each, *operands)(generate)
+
+
+def _binary(emit: Callable[..., Any]) -> Any:
+    @intrinsic
+    def operation(_: Any, a: Any, b: Any) -> Any:
+        return _lanewise(emit, a, b)
+
     return operation
 
 
@@ -92,29 +101,57 @@ def _choice(symbol: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.select(builder.fcmp_ordered(symbol, a, b), a, b)
 
 
-_binary(ir.IRBuilder.fadd, operator.add, operator.iadd)
-_binary(ir.IRBuilder.fsub, operator.sub, operator.isub)
-_binary(ir.IRBuilder.fmul, operator.mul, operator.imul)
-_binary(ir.IRBuilder.fdiv, operator.truediv)
-_binary(_comparison("<"), operator.lt, is_mask=True)
-_binary(_comparison(">"), operator.gt, is_mask=True)
-_binary(_comparison("=="), operator.eq, is_mask=True)
+_operator(ir.IRBuilder.fadd, operator.add, operator.iadd)
+_operator(ir.IRBuilder.fsub, operator.sub, operator.isub)
+_operator(ir.IRBuilder.fmul, operator.mul, operator.imul)
+_operator(ir.IRBuilder.fdiv, operator.truediv)
+_operator(_comparison("<"), operator.lt, is_mask=True)
+_operator(_comparison(">"), operator.gt, is_mask=True)
+_operator(_comparison("=="), operator.eq, is_mask=True)
 # Both give their second argument where either is NaN.
 maximum = _binary(_choice(">"))
 minimum = _binary(_choice("<"))
 
 
+def _fma(builder: Any, *values: Any) -> Any:
+    kind = values[0].type
+    name, signature = f"llvm.fmuladd.v{kind.count}f64", ir.FunctionType(kind, [kind] * 3)
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
+
+
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c."""
+    return _lanewise(_fma, a, b, c)
 
-    def emit(builder: Any, *values: Any) -> Any:
-        kind = values[0].type
-        signature = ir.FunctionType(kind, [kind] * 3)
-        name = f"llvm.fmuladd.v{kind.count}f64"
-        return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
 
-    return _lanewise(emit, a, b, c)
+@intrinsic
+def fma_four(_: Any, x: Any, y: Any, sums: Any) -> Any:
+    """x * y[i] + sums[i], for tuples of vectors or numbers."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        factors = (
+            _broadcast(context, builder, each, y.dtype, x.width) for each in cgutils.unpack_tuple(builder, values[1])
+        )
+        pairs = zip(factors, cgutils.unpack_tuple(builder, values[2]), strict=True)
+        return context.make_tuple(builder, sums, [_fma(builder, values[0], *pair) for pair in pairs])
+
+    return sums(x, y, sums), generate
+
+
+@intrinsic
+def polynomial(_: Any, coefficients: Any, x: Any) -> Any:
+    """An even number of coefficients, highest power first. Horner's rule in x², whose chain is half as long."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        terms = [
+            _broadcast(context, builder, c, types.float64, x.width) for c in cgutils.unpack_tuple(builder, values[0])
+        ]
+        square = builder.fmul(values[1], values[1])
+        pairs = (_fma(builder, values[1], *terms[i : i + 2]) for i in range(0, len(terms), 2))
+        return reduce(lambda value, pair: _fma(builder, value, square, pair), pairs)
+
+    return x(coefficients, x), generate
 
 
 @intrinsic
@@ -168,16 +205,16 @@ def _pair_sums(builder: Any, a: Any, b: Any, run: int) -> Any:
 
 
 @intrinsic
-def four_totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+def four_totals(_: Any, four: Any) -> Any:
     """The `total` of each, as one vector of four lanes, in under half the instructions."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        halves = [_pair_sums(builder, values[i], values[i + 1], 1) for i in (0, 2)]
-        sums = _pair_sums(builder, halves[0], halves[1], 2)
-        fours = (builder.shuffle_vector(sums, sums, _indices(range(i, i + 4))) for i in range(0, a.width, 4))
+        a, b, c, d = cgutils.unpack_tuple(builder, values[0])
+        sums = _pair_sums(builder, _pair_sums(builder, a, b, 1), _pair_sums(builder, c, d, 1), 2)
+        fours = (builder.shuffle_vector(sums, sums, _indices(range(i, i + 4))) for i in range(0, a.type.count, 4))
         return reduce(builder.fadd, fours)
 
-    return Vector(4)(a, b, c, d), generate
+    return Vector(4)(four), generate
 
 
 @intrinsic
@@ -190,43 +227,15 @@ def lane_bits(_: Any, mask: Any) -> Any:
     return types.int64(mask), generate
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any, vector: Vector) -> Any:
-    kind = signature.args[0]
-    if (kind.dtype, kind.ndim, kind.layout) != (types.float64, 2, "C"):
-        raise TypeError(f"Vectors live in C-contiguous float64 matrices, not in {kind}.")
-    array = context.make_array(kind)(context, builder, values[0])
-    index = [context.cast(builder, values[i], signature.args[i], types.intp) for i in (1, 2)]
-    pointer = cgutils.get_item_pointer(context, builder, kind, array, index)
-    return builder.bitcast(pointer, vector.llvm.as_pointer())
-
-
-def _makers(vector: Vector) -> tuple[Any, Any]:
-    @intrinsic
-    def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return builder.load(_address(context, builder, signature, values, vector), align=8)
-
-        return vector(matrix, row, column), generate
-
+def _filler(width: int) -> Any:
     @intrinsic
     def fill(_: Any, value: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return _broadcast(context, builder, values[0], value, vector.width)
+            return _broadcast(context, builder, values[0], value, width)
 
-        return vector(value), generate
+        return Vector(width)(value), generate
 
-    return load, fill
-
-
-load, fill = _makers(Vector(LANES))
-load_wide, fill_wide = _makers(Vector(WIDE))
-load_quad, _ = _makers(Vector(4))
+    return fill
 
 
-@intrinsic
-def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(values[3], _address(context, builder, signature, values, vector), align=8)
-        return context.get_dummy_value()
-
-    return types.none(matrix, row, column, vector), generate
+fill, fill_wide = _filler(LANES), _filler(WIDE)

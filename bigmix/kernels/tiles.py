@@ -3,9 +3,10 @@
 import numpy as np
 
 from bigmix.kernels.compiler import kernel
+from bigmix.kernels.loads import load, load_wide, store
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.kernels.products import row_total
-from bigmix.kernels.simd import LANES, WIDE, fill, fill_wide, fma, lane_bits, load, load_wide, total, where
+from bigmix.kernels.simd import LANES, WIDE, fill, fill_wide, fma, lane_bits, total, where
 
 
 @kernel
@@ -16,25 +17,16 @@ def gather(
 
     Spare columns repeat the last row.
     """
-    offsets, per_row = np.empty(64, np.int64), 1 / max(length, 1)
-    # Unsigned indices spare the test for a negative one.
-    for start in range(0, len(rows), 64):
-        first, count = np.uint64(start), np.uint64(min(64, len(rows) - start))
-        if length:
-            for i in range(count):
-                # Exact below 2**50 rows, and several times as fast as a division.
-                line = np.int64((rows[first + i] + 0.5) * per_row)
-                offsets[i] = line * line_stride + (rows[first + i] - line * length) * row_stride
-        else:
-            for i in range(count):
-                offsets[i] = rows[first + i] * row_stride
-        for feature in range(tile.shape[0]):
-            offset = feature * feature_stride
-            for i in range(count):
-                tile[feature, first + i] = source[np.uint64(offsets[i] + offset)]
-    for feature in range(tile.shape[0]):
-        for spare in range(len(rows), tile.shape[1]):
-            tile[feature, spare] = tile[feature, len(rows) - 1]
+    (n_features, width), count, per_row = tile.shape, rows.size, 1 / (length if length else 1)
+    for first in range(0, n_features, 8):  # A cache line of a row, and few enough lines of the tile.
+        for column in range(width):
+            row = rows[np.uint64(column if column < count else count - 1)]
+            # Exact below 2**50 rows, and several times as fast as a division.
+            line = np.int64((row + 0.5) * per_row) if length else 0
+            offset = line * line_stride + (row - line * length) * row_stride
+            for feature in range(first, first + 8):
+                if feature < n_features:
+                    store(tile, feature, column, source[np.uint64(offset + feature * feature_stride)])
 
 
 @kernel

@@ -3,7 +3,8 @@ import numba
 import numpy as np
 
 from bigmix.kernels.elementary import EXP_CUTOFF, exp, log
-from bigmix.kernels.simd import LANES, load, store
+from bigmix.kernels.loads import load, store
+from bigmix.kernels.simd import LANES
 
 
 def on_lanes(function):

@@ -5,8 +5,9 @@ from functools import cache
 import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
-from bigmix.kernels.memory import Floats, Integers, at, scratch
-from bigmix.kernels.simd import WIDE, Lanes, fill_wide, fma, load_wide, maximum, store
+from bigmix.kernels.loads import at, load_wide, store
+from bigmix.kernels.memory import Floats, Integers, lent
+from bigmix.kernels.simd import WIDE, Lanes, fill_wide, fma, maximum
 
 # Columns that every component sees before the next ones, so that both stay in cache.
 _STRIP = 128
@@ -18,20 +19,24 @@ def _log_density(distance: Lanes, constant: float) -> Lanes:
     return maximum(fma(distance, -0.5, constant), -np.inf)
 
 
-@kernel
 def triangular_log_density(tile: Floats, means: Floats, factors: Floats, constants: Floats, out: Floats) -> None:
-    """Full or tied covariances, by forward substitution with factors from `pack_factors`.
+    """Full or tied covariances, by forward substitution with factors from `pack_factors`."""
+    _triangular_log_density(tile, means, factors, constants, out, lent("solved", 1, len(tile) * WIDE))
 
-    Four rows are solved together, so that each solved row is loaded once for the four. The odd
+
+@kernel
+def _triangular_log_density(
+    tile: Floats, means: Floats, factors: Floats, constants: Floats, out: Floats, y: Floats
+) -> None:
+    """Four rows are solved together, so that each solved row is loaded once for the four. The odd
     rows go first, where they are shortest.
     """
-    n_features = tile.shape[0]
+    n_features, width = tile.shape
     odd = n_features % 4
-    y = scratch(1, n_features * WIDE)
-    for first in range(0, tile.shape[1], _STRIP):
+    for first in range(0, width, _STRIP):
         for k in range(len(means)):
             f = k if len(factors) > 1 else 0
-            for column in range(first, min(first + _STRIP, tile.shape[1]), WIDE):
+            for column in range(first, first + _STRIP if first + _STRIP < width else width, WIDE):
                 distance, p = fill_wide(0.0), 0
                 for i in range(odd):
                     a = load_wide(tile, i, column) - at(means, k, i)

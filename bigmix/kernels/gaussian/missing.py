@@ -9,9 +9,10 @@ import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.elementary import log
+from bigmix.kernels.loads import load, load_wide, store
 from bigmix.kernels.memory import Array, Floats, Integers, Workspace, padded, scratch
 from bigmix.kernels.products import row_total
-from bigmix.kernels.simd import LANES, WIDE, Lanes, fill, fill_wide, fma, load, load_wide, maximum, store, total, where
+from bigmix.kernels.simd import LANES, WIDE, Lanes, fill, fill_wide, fma, maximum, total, where
 
 _LOG_TWO_PI = float(np.log(2 * np.pi))
 DENSITY, MOMENTS, MEANS = 0, 1, 2

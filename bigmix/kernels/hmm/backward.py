@@ -12,22 +12,9 @@ from bigmix.kernels.elementary import exp, log
 from bigmix.kernels.hmm.forward import filtered_weights
 from bigmix.kernels.hmm.steps import OBSERVED, STATUS, UNOBSERVED, fill_rows, live_stop, read_message
 from bigmix.kernels.hmm.transitions import PackedTransitions, best_arrivals, multiply, multiply_short
-from bigmix.kernels.memory import Array, Floats, Integers, at, scratch
-from bigmix.kernels.simd import (
-    LANES,
-    WIDE,
-    fill,
-    fill_wide,
-    fma,
-    lane_bits,
-    largest,
-    load,
-    load_wide,
-    maximum,
-    store,
-    total,
-    where,
-)
+from bigmix.kernels.loads import at, load, load_wide, store
+from bigmix.kernels.memory import Array, Floats, Integers, scratch
+from bigmix.kernels.simd import LANES, WIDE, fill, fill_wide, fma, lane_bits, largest, maximum, total, where
 
 _NEXT, _SPARE = 0, 1
 

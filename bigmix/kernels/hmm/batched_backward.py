@@ -8,9 +8,9 @@ from bigmix.kernels.hmm.batched_forward import four_products, normalise_logs
 from bigmix.kernels.hmm.batches import Batches
 from bigmix.kernels.hmm.steps import OBSERVED, STATUS, UNOBSERVED
 from bigmix.kernels.hmm.transitions import PackedTransitions
-from bigmix.kernels.memory import Array, Floats, at, scratch
-from bigmix.kernels.products import Four, fma_four
-from bigmix.kernels.simd import LANES, Lanes, fill, fma, load, store, where
+from bigmix.kernels.loads import at, load, store
+from bigmix.kernels.memory import Array, Floats, scratch
+from bigmix.kernels.simd import LANES, Four, Lanes, fill, fma, fma_four, where
 
 # Rows of `state`: the posterior that follows each lane's last live step, and the two being worked on.
 _GIVEN, _NEXT, _SPARE = 0, 1, 2

@@ -10,9 +10,9 @@ from bigmix.kernels.elementary import exp, log
 from bigmix.kernels.hmm.batches import GAINED, OBSERVED_STEPS, PEAKS, Batches, peak_of, read_lanes, write_lanes
 from bigmix.kernels.hmm.forward import EVERY_LANE, SAFE_WEIGHT
 from bigmix.kernels.hmm.transitions import PackedTransitions
-from bigmix.kernels.memory import Array, Floats, Integers, at, scratch
-from bigmix.kernels.products import Four, fma_four
-from bigmix.kernels.simd import LANES, Lanes, fill, lane_bits, load, maximum, minimum, store, where
+from bigmix.kernels.loads import at, load, store
+from bigmix.kernels.memory import Array, Floats, Integers, scratch
+from bigmix.kernels.simd import LANES, Four, Lanes, fill, fma_four, lane_bits, maximum, minimum, where
 
 
 @step

@@ -6,9 +6,9 @@ from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.hmm.batches import GAINED, OBSERVED_STEPS, PEAKS, Batches, peak_of, read_lanes, write_lanes
 from bigmix.kernels.hmm.transitions import PackedTransitions
 from bigmix.kernels.hmm.viterbi import TIE
-from bigmix.kernels.memory import Array, Floats, Integers, at, scratch
-from bigmix.kernels.products import Four
-from bigmix.kernels.simd import LANES, Lanes, fill, load, maximum, store, where
+from bigmix.kernels.loads import at, load, store
+from bigmix.kernels.memory import Array, Floats, Integers, scratch
+from bigmix.kernels.simd import LANES, Four, Lanes, fill, maximum, where
 
 
 @step

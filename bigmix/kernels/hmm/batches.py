@@ -11,8 +11,9 @@ import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.hmm.steps import GIVEN_ENTRY, SEEN, SHARED
+from bigmix.kernels.loads import load, store
 from bigmix.kernels.memory import Floats, Integers
-from bigmix.kernels.simd import LANES, Lanes, fill, load, maximum, store, where
+from bigmix.kernels.simd import LANES, Lanes, fill, maximum, where
 
 GAINED, PEAKS, OBSERVED_STEPS = 0, 1, 2
 """The rows of a batch's `sums`, which go into the three sums of its forward messages."""

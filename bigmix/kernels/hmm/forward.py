@@ -15,8 +15,9 @@ from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.elementary import exp, log
 from bigmix.kernels.hmm.steps import GIVEN_ENTRY, add_observed, after_last_observed, fill_rows, read_message
 from bigmix.kernels.hmm.transitions import LARGEST_MANTISSA, PackedTransitions, best_arrivals, multiply, multiply_short
-from bigmix.kernels.memory import Array, Floats, Integers, at, scratch
-from bigmix.kernels.simd import LANES, fill, fma, lane_bits, largest, load, maximum, store, total, where
+from bigmix.kernels.loads import at, load, store
+from bigmix.kernels.memory import Array, Floats, Integers, scratch
+from bigmix.kernels.simd import LANES, fill, fma, lane_bits, largest, maximum, total, where
 
 # Weights above this keep a step's normaliser above it too, so underflow at 1e-308 costs them under 1e-108.
 SAFE_WEIGHT = 1e-100

@@ -10,8 +10,9 @@ sums below. A backward message holds the log-posterior of each state at the next
 import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
+from bigmix.kernels.loads import load, load_wide, store
 from bigmix.kernels.memory import Array, Floats, Integers
-from bigmix.kernels.simd import LANES, WIDE, fill, fill_wide, load, load_wide, maximum, store, total, where
+from bigmix.kernels.simd import LANES, WIDE, fill, fill_wide, maximum, total, where
 
 GIVEN_ENTRY, SHARED, SEEN = -3, -2, -1
 """The log-likelihood so far is GIVEN_ENTRY + SHARED. SHARED is the part that is the same from any start, and

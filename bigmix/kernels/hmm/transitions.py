@@ -6,8 +6,9 @@ import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.elementary import EXP_CUTOFF
-from bigmix.kernels.memory import Array, Floats, Integers, Workspace, at, padded
-from bigmix.kernels.simd import LANES, WIDE, Lanes, fill, fill_wide, fma, load, load_wide, maximum, store
+from bigmix.kernels.loads import at, load, load_wide, store
+from bigmix.kernels.memory import Array, Floats, Integers, Workspace, padded
+from bigmix.kernels.simd import LANES, WIDE, Lanes, fill, fill_wide, fma, maximum
 
 LARGEST_MANTISSA = 1e6
 # Even times the largest mantissa, a term this far below the largest of its sum is under rounding.

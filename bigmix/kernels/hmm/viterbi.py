@@ -18,8 +18,9 @@ from bigmix.kernels.hmm.steps import (
     read_message,
 )
 from bigmix.kernels.hmm.transitions import PackedTransitions, best_arrivals
-from bigmix.kernels.memory import Array, Floats, Integers, at, scratch
-from bigmix.kernels.simd import LANES, Lanes, fill, lane_bits, largest, load, maximum, store
+from bigmix.kernels.loads import at, load, store
+from bigmix.kernels.memory import Array, Floats, Integers, scratch
+from bigmix.kernels.simd import LANES, Lanes, fill, lane_bits, largest, maximum
 
 # Paths that make the same moves in another order are equal but for rounding.
 TIE = 1e-13
