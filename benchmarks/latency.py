@@ -5,9 +5,6 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from hmmlearn.hmm import GaussianHMM
-from sklearn.mixture import GaussianMixture
-
 import bigmix as bm
 from benchmarks.harness import best_times, overlapping_mixture, print_table, sticky_hmm, threads
 
@@ -29,19 +26,6 @@ def _rows() -> Iterator[list[str]]:
     peer, chain = bm.to_sklearn(mixture), bm.to_hmmlearn(hmm)
     yield _row("one row's predict_proba", lambda: mixture.predict_proba(x[:1]), lambda: peer.predict_proba(x[:1]), 2000)
     yield _row("predict of 100 steps", lambda: hmm.predict(steps[:100]), lambda: chain.predict(steps[:100]), 2000)
-    for own, starts in ((1, 1), (None, 10)):
-        yield _row(
-            f"mixture of 2,000 x 4, K=8: n_init={own}, against {starts}",
-            lambda own=own: bm.fit_mixture(x, 8, n_init=own),
-            lambda starts=starts: GaussianMixture(8, n_init=starts, random_state=0).fit(x),
-            3,
-        )
-        yield _row(
-            f"HMM of 2,000 x 4, K=4: n_init={own}, against {starts}",
-            lambda own=own: bm.fit_hmm(steps, 4, covariance_type="diag", n_init=own),
-            lambda starts=starts: [GaussianHMM(4, n_iter=300, random_state=i).fit(steps) for i in range(starts)],
-            3,
-        )
     importing = _python("-c", "import sklearn.mixture")
     yield _row("import bigmix, against sklearn.mixture", _python("-c", "import bigmix"), importing, 3)
     yield _row("bigmix --help, against the same", _python("-m", "bigmix", "--help"), importing, 3)

@@ -31,6 +31,13 @@ def _log_peaks(counts: Floats) -> Floats:
     return np.where(np.isnan(counts), 0.0, peaks)
 
 
+def log_peaks_of(tile: Tile) -> Floats:
+    """Summed over the features, (1, columns)."""
+    if "log_peaks" not in tile.derived:
+        tile.derived["log_peaks"] = _log_peaks(tile.values).sum(axis=0, keepdims=True)
+    return tile.derived["log_peaks"]
+
+
 class Poisson(Emission):
     """Independent Poisson counts.
 
@@ -67,7 +74,7 @@ class Poisson(Emission):
             raise ObservationError(f"{problem} Set it to NaN to have it skipped.", int(tile.rows[column]), int(feature))
 
     def log_density(self, tile: Tile, out: Floats) -> None:
-        poisson_log_density(tile.values, self.rates, _log_peaks(tile.values).sum(axis=0, keepdims=True), out)
+        poisson_log_density(tile.values, self.rates, log_peaks_of(tile), out)
 
     def empty_statistics(self) -> Statistics:
         return {"counts": np.zeros(len(self.rates)), "sums": np.zeros(self.rates.shape)}

@@ -13,39 +13,34 @@ from bigmix.emissions.base import Rules, Statistics
 from bigmix.errors import BigmixError
 from bigmix.fitting.em import EMRun, Settings, at_unit_weight, collapsed
 from bigmix.fitting.subsample import Sample
-from bigmix.kernels.memory import Floats
+from bigmix.kernels.anderson import GRAM_SHAPE, LONGEST_JUMP, PAST_ROWS, extrapolate
+from bigmix.kernels.memory import Floats, padded
+from bigmix.kernels.simd import MAX_LANES
 from bigmix.models import Model
 
-_MEMORY = 8
 _GUIDE_STEPS = 30
-# No coordinate jumps by more than this many of its own scales.
-_LONGEST_JUMP = 0.5
 
 
-class _AndersonMixing:
-    """Anderson mixing: from a map's last few steps, a guess at its fixed point."""
+class AndersonMixing:
+    """From a map's last few steps, a guess at its fixed point."""
 
-    def __init__(self) -> None:
-        self._images: list[Floats] = []
-        self._residuals: list[Floats] = []
-        self._stride = 1.0
+    def __init__(self, size: int) -> None:
+        self._past, self._gram = np.zeros((PAST_ROWS, padded(size, MAX_LANES))), np.zeros(GRAM_SHAPE)
+        self.forget()
+
+    def forget(self) -> None:
+        self._count, self._stride = 0, 1.0
 
     def guess(self, point: Floats, image: Floats, scales: Floats) -> Floats | None:
-        residual = (image - point) / scales
-        self._images, self._residuals = [*self._images[-_MEMORY:], image], [*self._residuals[-_MEMORY:], residual]
-        if len(self._images) < 2 or not residual.any():
-            return None
-        changes = np.diff(self._residuals, axis=0)
-        gram = np.einsum("ik,jk->ij", changes, changes)
-        gram += np.diag(1e-9 * gram.diagonal() + 1e-300)
-        shares = np.linalg.solve(gram, np.einsum("ik,k->i", changes, residual))
-        jump = -np.einsum("i,ik->k", shares, np.diff(self._images, axis=0)) / scales
-        if ((jump + residual) * residual).sum() <= 0:  # That way lies a saddle, which EM is leaving.
-            self._stride *= 2
-            jump = self._stride * residual
-        else:
-            self._stride = 1.0
-        return image + scales * jump * min(1.0, _LONGEST_JUMP / max(np.abs(jump).max(), 1e-300))
+        guess = np.empty(len(point))
+        stride = extrapolate(point, image, scales, self._count, self._stride, self._past, self._gram, guess)
+        self._count, self._stride = self._count + 1, min(stride, 1e100) or 1.0
+        return guess if stride else None
+
+
+def has_converged(gain: float, was_slow: bool, tol: float) -> bool:
+    """One small gain may be a poor jump's, or a slow plain step's."""
+    return abs(gain) < (tol if was_slow else 1e-3 * tol)
 
 
 def _moved(model: Model, point: Floats | None, rules: Rules) -> Model | None:
@@ -61,8 +56,8 @@ def _guided(model: Model, plain: Model, sample: Sample, settings: Settings) -> F
         successor = current.updated(*at_unit_weight(totals, settings.rules))[0]
         return successor.with_fixed(plain, plain.latent.of_first_steps).to_vector()[0]
 
-    (origin, scales), mixer, current = plain.to_vector(), _AndersonMixing(), plain
-    best, least = None, np.inf
+    (origin, scales), current = plain.to_vector(), plain
+    mixer, best, least = AndersonMixing(len(origin)), None, np.inf
     try:
         shift = origin - step(model)
         for _ in range(_GUIDE_STEPS):
@@ -70,7 +65,7 @@ def _guided(model: Model, plain: Model, sample: Sample, settings: Settings) -> F
             size = (((image - point) / scales) ** 2).sum()
             if size < 3 * least:
                 best, least = image, min(size, least)
-            if size < 1e-5 * settings.tol or np.abs((image - origin) / scales).max() > _LONGEST_JUMP:
+            if size < 1e-5 * settings.tol or np.abs((image - origin) / scales).max() > LONGEST_JUMP:
                 break
             current = _moved(plain, mixer.guess(point, image, scales), settings.rules) or plain.from_vector(image)
     except BigmixError:  # The sample alone may not support the model.
@@ -83,7 +78,7 @@ class AcceleratedEM(EMRun):
 
     def __init__(self, start: Model, settings: Settings, guide: Sample | None = None) -> None:
         super().__init__(start, settings)
-        self._guide, self._mixer = guide, _AndersonMixing()
+        self._guide, self._mixer = guide, AndersonMixing(0 if guide else len(start.to_vector()[0]))
         self._plain: Model | None = None
         self._may_shorten = False
         self._was_slow = False
@@ -102,7 +97,8 @@ class AcceleratedEM(EMRun):
             self.stop_reason = "converged"
         elif self.n_steps > self.settings.max_iter:
             self.stop_reason = "max_iter"
-        plain, self._mixer, shorter = self._plain, _AndersonMixing(), None
+        plain, shorter = self._plain, None
+        self._mixer.forget()
         if self._may_shorten:
             shorter = _moved(
                 plain, 0.75 * plain.to_vector()[0] + 0.25 * self.pending.to_vector()[0], self.settings.rules
@@ -110,9 +106,8 @@ class AcceleratedEM(EMRun):
         self.pending, self._plain, self._may_shorten = shorter or plain, shorter and plain, False
 
     def _has_converged(self, gain: float) -> bool:
-        """One small gain may be a poor jump's, or a slow plain step's."""
         was_slow, self._was_slow = self._was_slow, abs(gain) < self.settings.tol
-        return self._was_slow and (was_slow or abs(gain) < 1e-3 * self.settings.tol)
+        return has_converged(gain, was_slow, self.settings.tol)
 
     def _advance(self, totals: Statistics) -> None:
         super()._advance(totals)

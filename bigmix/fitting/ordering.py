@@ -32,7 +32,7 @@ def _shares(emission: Emission, sample: Sample) -> Floats:
 def aligned_order(emission: Emission, sample: Sample, earlier: Emission, earlier_values: Floats) -> Integers:
     """Match components to those of an earlier emission that claim the same rows. Unmatched ones go last."""
     new, old = _shares(emission, sample), _shares(earlier, replace(sample, values=earlier_values))
-    agreement = np.einsum("n,ni,nj->ij", sample.weights, old, new)
+    agreement = np.einsum("n,in,jn->ij", sample.weights, old, new)
     agreement /= np.sqrt(np.outer(agreement.sum(axis=1), agreement.sum(axis=0))) + 1e-300
     matched = scipy.optimize.linear_sum_assignment(agreement, maximize=True)[1]
     return np.concatenate([matched, np.setdiff1d(np.arange(emission.n_components), matched)])

@@ -1,27 +1,38 @@
-"""The search for the best model of one form, all of it on samples."""
+"""Runs of EM on one sample, and their ranking."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from bigmix.emissions.base import Emission
 from bigmix.errors import BigmixError, DegenerateFitError, ObservationError
 from bigmix.fitting.acceleration import AcceleratedEM
-from bigmix.fitting.em import EMRun, Settings, collapsed, outlying
-from bigmix.fitting.initialise import Initialiser
-from bigmix.fitting.split_merge import split_merge_moves
+from bigmix.fitting.em import EMRun, Settings, collapsed, outlying, weight_scale
+from bigmix.fitting.initialise import Guess, Initialiser
+from bigmix.fitting.stacked import StackedRun, advance_together
 from bigmix.fitting.subsample import Sample
+from bigmix.inference.stacked import stacked_steps
 from bigmix.models import Model
 
-_FEWEST_STARTS, _MOST_STARTS = 6, 36
-# The multiply-adds of one EM step of every start together.
-_BUDGET = 4e8
-# The passes that a start has had by the end of its short, medium and full run.
-_SHORT_RUN, _MEDIUM_RUN, _FULL_RUN = 8, 30, 400
-_MOST_MOVES = 16
+Run = EMRun | StackedRun
+
+MOST_PASSES = 400
 # A collapse onto this share of the data is a fact about the data, even if a healthy model is chosen.
 _SHARE_WORTH_REPORTING = 0.1
+
+
+class UnusualDataError(Exception):
+    """The best model needs a floor or a warning, which stacked runs do not have."""
+
+
+class Rank(NamedTuple):
+    is_healthy: bool
+    is_well_founded: bool
+    """A component that rests on as few rows as it has dimensions is nearly as bad as a collapse."""
+    log_likelihood: float
 
 
 def cost_per_row(emission: Emission, sample: Sample) -> int:
@@ -44,118 +55,108 @@ def _has_duplicates(model: Model) -> bool:
     return False
 
 
-def rank(run: EMRun) -> tuple[bool, bool, float]:
-    """Healthy first. A component that rests on as few rows as it has dimensions is nearly as bad as a collapse."""
-    occupancy, n = np.delete(run.totals["occupancy"], [*outlying(run.findings)]), run.model.emission.n_features
-    fewest = occupancy.min(initial=np.inf) / min(1.0, run.totals["weight"] / run.totals["observed"])
-    is_healthy = not (run.has_collapsed or fewest < 0.5 or _has_duplicates(run.model))
-    return is_healthy, is_healthy and fewest >= n + 1.5, run.history[-1]
-
-
-def _is_better(run: EMRun, other: EMRun) -> bool:
-    *health, total = rank(other)
-    return rank(run) > (*health, total + 1e-6 * other.totals["weight"])
-
-
-@dataclass
 class Restarts:
-    """Runs of EM on one sample."""
+    """Runs are stacked if they `may_stack` and nothing but plain steps is needed."""
 
-    sample: Sample
-    settings: Settings
-    failure: BigmixError | None = None
-    collapse: str | None = None
+    def __init__(self, initialiser: Initialiser, sample: Sample, settings: Settings, may_stack: bool) -> None:
+        self.initialiser, self.sample, self.settings, self.may_stack = initialiser, sample, settings, may_stack
+        self.collapse: str | None = None
+        self.times_found: Counter[Run] = Counter()
+        """Of each run: how many others reached its optimum."""
+        self.weight = float(sample.observed_weights.sum())
+        self._failure: BigmixError | None = None
+        self._unusual: list[StackedRun] = []
+        self._repeats: dict[tuple[Run, int], bool] = {}
+        self._like, self._steps, rules = initialiser.untrained(), None, settings.rules
+        is_plain = not (rules.fixed or rules.pseudo_count or initialiser.latent_settings)
+        if may_stack and is_plain and weight_scale(sample.mean_weight) == 1 and not sample.has_outlier.any():
+            self._steps = stacked_steps(self._like, sample.rows, sample.edges, float(rules.reg_covar or 0))
 
-    def begin(self, models: Iterable[Model], tol: float) -> list[EMRun]:
-        return [AcceleratedEM(model, replace(self.settings, max_iter=_FULL_RUN, tol=tol)) for model in models]
+    def on(self, sample: Sample) -> "Restarts":
+        return Restarts(self.initialiser, sample, self.settings, self.may_stack)
 
-    def run(self, runs: Sequence[EMRun], until: int) -> list[EMRun]:
-        """Advance each to `until` passes. Gives those that have not failed, the best first, and each optimum once."""
-        alive = []
+    def _general(self, model: Model, tol: float) -> EMRun:
+        return AcceleratedEM(model, replace(self.settings, max_iter=MOST_PASSES, tol=tol))
+
+    def resume(self, models: Iterable[Model], tol: float) -> list[Run]:
+        if self._steps is None:
+            return [self._general(model, tol) for model in models]
+        return [StackedRun(self._like, model.to_vector()[0], tol, self.weight) for model in models]
+
+    def begin(self, guesses: Iterable[Guess], tol: float) -> list[Run]:
+        if self._steps is None:
+            return self.resume((self.initialiser.model_of(self.sample, guess) for guess in guesses), tol)
+        starts = (self.initialiser.blurred(self.sample, guess) for guess in guesses)
+        points = (self._steps.point_of(latent.to_vector()[0], shares) for latent, shares in starts)
+        return [StackedRun(self._like, point, tol, self.weight) for point in points]
+
+    def rank(self, run: Run) -> Rank:
+        if isinstance(run, StackedRun):
+            fewest, has_collapsed = run.occupancy.min(), False
+        else:
+            ordinary = np.delete(run.totals["occupancy"], [*outlying(run.findings)])
+            fewest, has_collapsed = ordinary.min(initial=np.inf), run.has_collapsed
+        fewest /= min(1.0, self.sample.mean_weight)
+        is_healthy = not (has_collapsed or fewest < 0.5 or self._repeats.get((run, len(run.history))))
+        return Rank(is_healthy, is_healthy and fewest >= self.sample.values.shape[1] + 1.5, run.history[-1])
+
+    def is_better(self, run: Run, other: Run) -> bool:
+        *health, total = self.rank(other)
+        return self.rank(run) > (*health, total + 1e-6 * self.weight)
+
+    def _advance_alone(self, run: EMRun, until: int) -> None:
+        try:
+            while run.stop_reason is None and run.n_passes < until:
+                run.receive(self.sample.executor.totals([run.pending], True)[0])
+        except (DegenerateFitError, ObservationError) as error:
+            self._failure = DegenerateFitError(error.problem if isinstance(error, ObservationError) else str(error))
+            run.stop_reason = "unusual"
+        for k in collapsed(run.findings):
+            if (share := run.totals["occupancy"][k] / run.totals["weight"]) > _SHARE_WORTH_REPORTING:
+                self.collapse = (
+                    f"In some restarts a component collapsed onto {share:.0%} of the observations, which repeat a "
+                    "value. The best restart that did not was kept."
+                )
+
+    def advance(self, runs: Sequence[Run], until: int) -> list[Run]:
+        """Each to `until` passes. Gives those that have not failed."""
+        stacked = [run for run in runs if isinstance(run, StackedRun)]
+        if self._steps is not None:
+            advance_together(stacked, self._steps, until, 1e-3 * min(1.0, self.sample.mean_weight))
+            self._unusual += [run for run in stacked if run.stop_reason == "unusual" and run.history]
         for run in runs:
-            try:
-                while run.stop_reason is None and run.n_passes < until:
-                    run.receive(self.sample.executor.totals([run.pending], True)[0])
-                alive.append(run)
-            except (DegenerateFitError, ObservationError) as error:
-                self.failure = DegenerateFitError(error.problem if isinstance(error, ObservationError) else str(error))
-        for run in alive:
-            for k in collapsed(run.findings):
-                share = run.totals["occupancy"][k] / run.totals["weight"]
-                if share > _SHARE_WORTH_REPORTING:
-                    self.collapse = (
-                        f"In some restarts a component collapsed onto {share:.0%} of the observations, which repeat a "
-                        "value. The best restart that did not was kept."
-                    )
-        alive.sort(key=rank, reverse=True)
-        return [
-            each for each, ahead in zip(alive, [None, *alive], strict=False) if ahead is None or _is_better(ahead, each)
-        ]
+            if isinstance(run, EMRun):
+                self._advance_alone(run, until)
+        return [run for run in runs if run.stop_reason != "unusual"]
 
-    def best(self, runs: list[EMRun], count: int, until: int) -> list[EMRun]:
-        """Advance the first `count`, and then the next, while all of them collapse."""
-        finished: list[EMRun] = []
-        for first in range(0, len(runs), count):
-            finished = self.run([*finished, *runs[first : first + count]], until)
-            if finished and rank(finished[0])[0]:
-                break
-        if self.failure and not (finished and (rank(finished[0])[0] or finished[0].has_collapsed)):
-            raise self.failure  # What is left has an empty or a repeated component.
-        return finished
+    def run(self, runs: Sequence[Run], until: int) -> list[Run]:
+        """As `advance`, with the best first and each optimum once."""
+        ranked, distinct = sorted(self.advance(runs, until), key=self.rank, reverse=True), []
+        for run, ahead in zip(ranked, [None, *ranked], strict=False):
+            if ahead is None or self.is_better(ahead, run):
+                distinct.append(run)
+            else:
+                self.times_found[distinct[-1]] += 1 + self.times_found[run]
+        return distinct
 
-    def improved(self, initialiser: Initialiser, best: EMRun, tol: float, n_moves: int) -> EMRun:
-        """Split and merge components for as long as that gains."""
-        if best.model.n_components == 1 or initialiser.fixed:
-            return best
-        for _ in range(min(2 * best.model.n_components, _MOST_MOVES)):
-            tried = self.run(
-                self.begin(split_merge_moves(initialiser, self.sample, best.model, n_moves), tol), 2 * _SHORT_RUN
-            )
-            tried = self.run(tried[:2], _MEDIUM_RUN + _SHORT_RUN)
-            if not tried or not _is_better(tried[0], best):
-                break
-            best = max([best, *self.run(tried[:1], _FULL_RUN // 4)], key=rank)
-            if best is not tried[0]:
-                break
-        return best
+    def checked(self, ranked: list[Run]) -> list[Run]:
+        """Ranked again, until the leader is known to have no component twice. Only then is its model needed."""
+        while ranked and (key := (ranked[0], len(ranked[0].history))) not in self._repeats:
+            self._repeats[key] = _has_duplicates(ranked[0].model)
+            ranked = sorted(ranked, key=self.rank, reverse=True) if self._repeats[key] else ranked
+        return ranked
 
+    def require_a_model(self, ranked: Sequence[Run]) -> None:
+        if ranked and self.rank(ranked[0]).is_healthy:
+            return
+        if self._steps is not None:
+            raise UnusualDataError
+        if self._failure and not (ranked and isinstance(ranked[0], EMRun) and ranked[0].has_collapsed):
+            raise self._failure  # What is left has an empty or a repeated component.
 
-def _best_starts(initialiser: Initialiser, restarts: Restarts, seed: int, n_init: int | None) -> list[Model]:
-    """The best few of many starts."""
-    sample, rng = restarts.sample, np.random.default_rng(seed)
-    affordable = _BUDGET // (len(sample.values) * cost_per_row(initialiser.neutral, sample))
-    n_starts = n_init or int(np.clip(affordable, _FEWEST_STARTS, _MOST_STARTS))
-    n_starts = n_starts if initialiser.neutral.n_components > 1 else 1
-    n_kept, tol = max(3, n_starts // 4), 1e-7 if sample.is_whole else 1e-5
-    runs = restarts.run(restarts.begin((initialiser.start(sample, i, rng) for i in range(n_starts)), tol), _SHORT_RUN)
-    runs = restarts.best(runs, n_kept, _MEDIUM_RUN) + runs[n_kept:]
-    top, *others = restarts.best(runs, 3, _FULL_RUN // 4)
-    return [each.model for each in (restarts.improved(initialiser, top, tol, 5), *others[:2])]
-
-
-def _best_on_more_data(initialiser: Initialiser, restarts: Restarts, candidates: Sequence[Model]) -> Model:
-    top = restarts.best(restarts.begin((model.softened() for model in candidates), 1e-6), 3, _MEDIUM_RUN)[0]
-    return restarts.improved(initialiser, restarts.best([top], 1, 2 * _MEDIUM_RUN)[0], 1e-6, 6).model
-
-
-def best_of_restarts(
-    initialiser: Initialiser, small: Sample, large: Sample, settings: Settings, seed: int, n_init: int | None
-) -> tuple[Model, list[str]]:
-    """The best model, and any warning. Many starts run on `small`, and the best of them go on to `large`."""
-    if n_init == 1:
-        start = initialiser.start(small, 0, np.random.default_rng(seed))
-        if small.is_whole:
-            return start, []
-        restarts = Restarts(small, settings)
-        (only,) = restarts.best(restarts.begin([start], 1e-5), 1, _FULL_RUN // 4)
-        return only.model.softened().with_values(initialiser.fixed), []
-    restarts = Restarts(small, settings)
-    candidates = _best_starts(initialiser, restarts, seed, n_init)
-    chosen, collapse = candidates[0], restarts.collapse
-    if large is not small:
-        restarts = Restarts(large, settings)
-        chosen = _best_on_more_data(initialiser, restarts, candidates)
-    tol, until = (min(settings.tol or 1, 1e-10), _FULL_RUN) if large.is_whole else (1e-7, _MEDIUM_RUN)
-    (best,) = restarts.best(restarts.begin([chosen], tol), 1, until)
-    warnings = [collapse] if collapse and not best.has_collapsed and small.values.shape[1] == 1 else []
-    return (best.model if large.is_whole else best.model.softened()).with_values(initialiser.fixed), warnings
+    def examine_the_unusual(self, best: Run) -> None:
+        """The best of them may have found outliers, or a collapse worth a warning."""
+        if self._unusual:
+            run = self._general(max(self._unusual, key=lambda each: each.history[-1]).model, 0.0)
+            if self.advance([run], 4) and run.findings and self.is_better(run, best):
+                raise UnusualDataError

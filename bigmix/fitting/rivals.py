@@ -7,7 +7,7 @@ import numpy as np
 from bigmix.errors import BigmixError
 from bigmix.fitting.em import EMRun, Settings
 from bigmix.fitting.initialise import Initialiser
-from bigmix.fitting.restarts import Restarts, rank
+from bigmix.fitting.restarts import Restarts
 from bigmix.fitting.split_merge import halvings
 from bigmix.fitting.subsample import Sample
 from bigmix.models import Model
@@ -24,12 +24,13 @@ def rivals_of(initialiser: Initialiser, sample: Sample, model: Model, settings: 
     if sample.is_whole or initialiser.fixed or settings.rules.reg_covar == 0 or model.n_components == 1:
         return []
     chance = _CHANCE_PER_PARAMETER * model.n_parameters / model.n_components * sample.weights.mean()
-    restarts = Restarts(sample, settings)
+    restarts = Restarts(initialiser, sample, settings, may_stack=True)
     try:
-        runs = restarts.begin(halvings(initialiser, sample, model, chance, _MOST_HALVINGS), 1e-7)
+        runs = restarts.begin(halvings(restarts, model, chance, _MOST_HALVINGS), 1e-7)
     except (BigmixError, np.linalg.LinAlgError):
         return []
-    return [run.model.softened() for run in restarts.run(runs, _STEPS) if rank(run)[0]][:_MOST_RIVALS]
+    healthy = [run for run in restarts.run(runs, _STEPS) if restarts.rank(run).is_healthy]
+    return [run.model.softened() for run in healthy[:_MOST_RIVALS]]
 
 
 def best_of(runs: Sequence[EMRun]) -> EMRun:

@@ -1,13 +1,14 @@
 """Data in memory that stands for the whole."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bigmix.emissions.base import Vocabulary
+from bigmix.fitting.clusters import extended
 from bigmix.inference.executor import Executor, InMemoryHmm, InMemoryMixture
 from bigmix.inference.rows import WEIGHT, Rows
 from bigmix.kernels.memory import Array, Floats, Integers
@@ -48,31 +49,42 @@ class Sample:
         return InMemoryMixture(self.rows) if self.edges is None else InMemoryHmm(self.rows, self.edges)
 
     def take(self, rows: Integers, weights: Floats) -> "Sample":
-        """Some rows, as independent observations with these weights."""
+        """Some observed rows, as independent observations with these weights. What is an outlier here is one there."""
         extras = {name: column[rows] for name, column in self.extras.items()}
-        return Sample(self.values[rows], weights, self.vocabularies, False, None, extras)
+        part = Sample(self.values[rows], weights, self.vocabularies, False, None, extras)
+        vars(part).update(observed_weights=weights, has_outlier=self.has_outlier[rows])
+        return part
+
+    @cached_property
+    def _columns(self) -> Floats:
+        """(features, rows): NumPy is slow along a short last axis."""
+        return self.values.T.copy()
 
     @cached_property
     def observed_weights(self) -> Floats:
-        return np.where(np.isnan(self.values).all(axis=1), 0.0, self.weights)
+        return np.where(np.isnan(self._columns).all(axis=0), 0.0, self.weights)
+
+    @cached_property
+    def mean_weight(self) -> float:
+        return float(self.observed_weights.sum() / max(np.count_nonzero(self.observed_weights), 1))
 
     @cached_property
     def without_outliers(self) -> Floats:
         """The values, with each outlier replaced by its feature's median."""
-        each = zip(self.values.T, self.vocabularies, strict=True)
-        return np.column_stack([column if vocabulary else _without_outliers(column) for column, vocabulary in each])
+        each = zip(self._columns, self.vocabularies, strict=True)
+        return np.array([column if vocabulary else _without_outliers(column) for column, vocabulary in each]).T
 
     @cached_property
     def has_outlier(self) -> Array:
-        return np.count_nonzero(np.abs(self.values - self.without_outliers) > 0, axis=1) > 0
+        return (np.abs(self._columns - self.without_outliers.T) > 0).any(axis=0)
 
     @cached_property
     def points(self) -> Floats:
-        """The rows in a space where distances mean something: numbers standardised, gaps at the mean."""
-        columns = []
-        for column, ordinary, vocabulary in zip(self.values.T, self.without_outliers.T, self.vocabularies, strict=True):
+        """The rows as k-means takes them, where distances mean something: numbers standardised, gaps at the mean."""
+        numbers, axes = _standardised(self._columns, self.without_outliers.T, self.weights), []
+        for column, number, vocabulary in zip(self._columns, numbers, self.vocabularies, strict=True):
             if vocabulary is None:
-                columns.append(_standardised(column, ordinary, self.weights)[:, None])
+                axes.append(number)
                 continue
             size = len(vocabulary)
             corners = (
@@ -80,45 +92,52 @@ class Sample:
                 if size <= _CATEGORY_AXES
                 else np.random.default_rng(0).normal(0, 0.25, (size, _CATEGORY_AXES))
             )
-            columns.append(np.vstack([corners, corners.mean(axis=0)])[np.fmin(column, size).astype(np.intp)])
-        return np.hstack(columns)
+            axes.extend(np.vstack([corners, corners.mean(axis=0)])[np.fmin(column, size).astype(np.intp)].T)
+        return extended(np.array(axes))
 
     def shares(self, model: Model) -> Floats:
-        """The responsibilities, (rows, components); zero where there are none."""
+        """The responsibilities, (components, rows); zero where there are none."""
         executor = InMemoryMixture(Rows([self.values], self.extras)) if model.kind == "mixture" else self.executor
-        return np.nan_to_num(executor.scores(model, ["responsibility"])["responsibility"])
+        return np.fmax(executor.scores(model, ["responsibility"])["responsibility"].T, 0.0, order="C")
 
 
 def _without_outliers(column: Floats) -> Floats:
-    there = np.unique(column[~np.isnan(column)])  # Most values may be one and the same, such as a fill value.
+    there = np.sort(column[~np.isnan(column)])
+    there = there[np.append(True, there[1:] > there[:-1])[: len(there)]]  # Most may be one value, such as a fill value.
     if len(there) < 2:
         return column
-    median = there[len(there) // 2]
-    deviations = np.sort(np.abs(there[there != median] - median))
-    return np.where(np.abs(column - median) / _OUTLYING > deviations[(len(deviations) - 1) // 2], median, column)
+    median, middle = there[len(there) // 2], len(there) // 2
+    typical = np.partition(np.abs(there - median), middle)[middle]
+    return np.where(np.abs(column - median) / _OUTLYING > typical, median, column)
 
 
-def _standardised(column: Floats, like: Floats, weights: Floats) -> Floats:
-    """By the mean and deviation of `like`."""
-    is_there = ~np.isnan(column)
-    if not is_there.any() or np.nanmin(like) == np.nanmax(like):
-        return np.zeros(len(column))
-    shares = weights[is_there] / weights[is_there].max()
-    mean = np.average(like[is_there], weights=shares)
-    reach = np.nanmax(np.abs(like - mean))  # Squares might overflow.
-    deviation = np.sqrt(np.average(((like[is_there] - mean) / reach) ** 2, weights=shares))
-    with np.errstate(over="ignore"):  # Farther outliers would take the digits of running sums.
-        return np.clip(np.where(is_there, (column - mean) / reach / deviation, 0.0), -1e8, 1e8)
+@np.errstate(all="ignore")
+def _standardised(columns: Floats, like: Floats, weights: Floats) -> Floats:
+    """Each row, by the mean and deviation of that of `like`. Gaps and constants become zero."""
+    is_there, shares = ~np.isnan(like), weights / weights.max()
+    low, high = np.fmin.reduce(like, 1, keepdims=True), np.fmax.reduce(like, 1, keepdims=True)
+    reach, masses = np.where(high > low, high / 2 - low / 2, np.nan), np.einsum("dn,n->d", is_there, shares)
+    offsets = np.where(is_there, (like - low) / reach, 0.0)  # Squares of the values might overflow.
+    means = (np.einsum("dn,n->d", offsets, shares) / masses)[:, None]
+    deviations = np.sqrt(np.einsum("dn,n->d", ((offsets - means) * is_there) ** 2, shares) / masses)[:, None]
+    scores = ((columns - low) / reach - means) / deviations
+    return np.where(np.isnan(scores), 0.0, scores).clip(-1e8, 1e8)  # More would take the digits of running sums.
 
 
 def _canonical(sample: Sample) -> Sample:
     """Distinct rows with summed weights, in an order that rows, columns and units do not change."""
-    columns = np.hstack([sample.values, *sample.extras.values()])
-    _, distinct, inverse = np.unique(np.nan_to_num(columns, nan=np.inf), True, True, axis=0)
-    weights = np.asarray(np.bincount(inverse.reshape(-1), sample.weights), np.float64)
-    scores = np.column_stack([_standardised(column, column, weights) for column in columns[distinct].T])
-    order = np.argsort((scores + np.sin(scores) / 3).sum(axis=1), kind="stable")
-    return replace(sample.take(distinct[order], weights[order]), is_whole=True)
+    columns = np.hstack([sample.values, *sample.extras.values()]).T.copy()
+    scores = _standardised(columns, columns, sample.weights)
+    keys = (scores + np.sin(scores) / 3).sum(axis=0)
+    order = keys.argsort()
+    weights = sample.weights[order]
+    if not np.diff(keys[order]).all():  # Equal rows have equal keys, but so may others.
+        columns = np.nan_to_num(columns, nan=np.inf)
+        order = np.lexsort([*columns[::-1], keys])
+        firsts = np.flatnonzero(np.append(True, (columns[:, order[1:]] != columns[:, order[:-1]]).any(axis=0)))
+        order, weights = order[firsts], np.add.reduceat(sample.weights[order], firsts)
+    extras = {name: column[order] for name, column in sample.extras.items()}
+    return Sample(sample.values[order], weights, sample.vocabularies, True, None, extras)
 
 
 @dataclass(frozen=True)
@@ -143,6 +162,11 @@ class Reservoir:
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Reservoir":
         return cls(*(record[key] for key in _RECORD_KEYS if key in record))
+
+    @property
+    def n_rows(self) -> float:
+        """About as many as the data has observed."""
+        return float((self._drawn(len(self.keys))[1] / self.weights).sum())
 
     def _drawn(self, size: int) -> tuple[Array, Floats]:
         """Priority sampling: a row's weight is its own, over its chance of being drawn."""

@@ -51,6 +51,13 @@ class Workspace:
         return self._latest[name]
 
 
+def aligned(values: Floats) -> Floats:
+    """A copy that starts on a cache line."""
+    copy = Workspace().get("", *values.shape)
+    copy[:] = values
+    return copy
+
+
 class _ThreadsOwn(threading.local):
     def __init__(self) -> None:
         self.workspace, self.for_small_calls = Workspace(), Workspace()

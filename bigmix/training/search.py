@@ -11,8 +11,9 @@ from bigmix.emissions.projected import Projected, Projection
 from bigmix.errors import BigmixError, ObservationError
 from bigmix.fitting.initialise import Initialiser
 from bigmix.fitting.ordering import aligned_order, fresh_order
-from bigmix.fitting.restarts import best_of_restarts, cost_per_row
+from bigmix.fitting.restarts import cost_per_row
 from bigmix.fitting.rivals import rivals_of
+from bigmix.fitting.schedule import best_of_restarts
 from bigmix.fitting.subsample import Reservoir, Sample
 from bigmix.inference.categories import recoded
 from bigmix.inference.rows import Rows
@@ -91,7 +92,9 @@ class Search:
         large = small if small.is_whole else self.reservoir.sample(large_size)
         if not _suits(initialiser.neutral, large):  # The first pass finds the value again, and can name its place.
             return [initialiser.untrained(), [], 0]
-        model, warnings = best_of_restarts(initialiser, small, large, options.settings, options.seed, options.n_init)
+        model, warnings = best_of_restarts(
+            initialiser, (small, large), self.reservoir.n_rows, options.settings, options.seed, options.n_init
+        )
         rivals = [] if options.n_init == 1 else rivals_of(initialiser, large, model, options.settings)
         first, *others = (self._numbered(each, small) for each in (model, *rivals))
         return [first, warnings, 0 if large.is_whole else large_size, *others]

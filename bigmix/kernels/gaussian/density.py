@@ -73,7 +73,7 @@ def _triangular_log_density(
 
 
 @cache
-def _reading_order(n_features: int) -> Integers:
+def reading_order(n_features: int) -> Integers:
     """The flat positions of a lower triangle, in the order that the kernel reads them."""
     positions, odd = np.arange(n_features**2).reshape(n_features, n_features), n_features % 4
     order = [positions[np.tril_indices(odd)]]
@@ -91,7 +91,7 @@ def pack_factors(cholesky: Floats) -> Floats:
     scaled = -cholesky / diagonal[:, None, :]
     index = np.arange(cholesky.shape[1])
     scaled[:, index, index] = 1 / diagonal
-    return scaled.reshape(len(scaled), -1).take(_reading_order(len(index)), axis=1)
+    return scaled.reshape(len(scaled), -1).take(reading_order(len(index)), axis=1)
 
 
 @kernel

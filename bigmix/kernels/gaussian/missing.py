@@ -10,7 +10,7 @@ import numpy as np
 from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.elementary import log
 from bigmix.kernels.loads import load, load_wide, store
-from bigmix.kernels.memory import Array, Floats, Integers, Workspace, padded, scratch
+from bigmix.kernels.memory import Array, Floats, Integers, aligned, padded, scratch
 from bigmix.kernels.products import row_total
 from bigmix.kernels.simd import LANES, WIDE, Lanes, fill, fill_wide, fma, maximum, total, where
 
@@ -21,9 +21,7 @@ DENSITY, MOMENTS, MEANS = 0, 1, 2
 def in_lanes(values: Floats, n_components: int) -> Floats:
     """Components (K or 1, ...) as a table. Spare lanes repeat the last."""
     flat = values.reshape(len(values), -1)[np.minimum(np.arange(padded(n_components, LANES)), len(values) - 1)]
-    table = Workspace().get("table", flat.size // LANES, LANES)
-    table[:] = flat.reshape(-1, LANES, flat.shape[1]).swapaxes(1, 2).reshape(table.shape)
-    return table
+    return aligned(flat.reshape(-1, LANES, flat.shape[1]).swapaxes(1, 2).reshape(-1, LANES))
 
 
 @kernel
