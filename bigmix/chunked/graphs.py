@@ -85,7 +85,16 @@ def is_forked() -> bool:
     return os.getpid() != _FIRST_PROCESS and active_client() is None
 
 
+def _evaluated(graph: Graph, key: Any, done: dict[Any, Any]) -> Any:
+    """For a few small tasks, which even Dask's synchronous scheduler would take longer to order than to run."""
+    if key not in done:
+        done[key] = graph[key]({each: _evaluated(graph, each, done) for each in graph[key].dependencies})
+    return done[key]
+
+
 def compute(graph: Graph, result: TaskRef) -> Any:
+    if IN_MEMORY in graph and not Callback.active:
+        return _evaluated(graph, result.key, {})
     if IN_MEMORY in graph or is_forked():
         return dask.local.get_sync(graph, result.key)
     return Delayed(result.key, annotated(graph, result.key)).compute(optimize_graph=False)

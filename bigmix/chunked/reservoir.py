@@ -17,7 +17,7 @@ from bigmix.chunked.graphs import add_constant, add_tree, compute, unique_name
 from bigmix.chunked.positions import salt_of, strides_of, uniforms
 from bigmix.emissions.base import Vocabulary
 from bigmix.emissions.projected import Projection
-from bigmix.fitting.subsample import WINDOW, Reservoir
+from bigmix.fitting.subsample import FEWEST_ROWS, WINDOW, Reservoir
 from bigmix.inference.categories import columns_of, joined, recoded, vocabulary_of
 from bigmix.inference.rows import WEIGHT
 from bigmix.kernels.memory import Floats, Integers
@@ -36,6 +36,7 @@ class _Design:
     highest_key: float
     is_categorical: Sequence[bool]
     projection: Projection | None
+    needs_extremes: bool
 
     @np.errstate(over="ignore")  # The first M-step refuses such weights.
     def keys(self, positions: Integers, weights: Floats) -> Floats:
@@ -105,6 +106,8 @@ def _are_extreme(values: Floats, low: Floats, high: Floats) -> Any:
 def _extremes(each: Sequence[_Picks], vocabularies: Sequence[Vocabulary]) -> _Picks:
     """The rows beyond the bounds, and enough of those on them to find the bounds again."""
     picks = _Picks.joined(*each)
+    if not len(picks.keys):
+        return picks
     low, high = _bounds(picks.values, vocabularies)
     is_kept = _are_extreme(picks.values, low, high)
     for column, *bounds in zip(picks.values.T, low, high, strict=True):
@@ -134,7 +137,8 @@ def _draw_from_block(block: Block, design: _Design) -> _Draw:
         extras = np.vstack([tile.values[:0], *tile.extras.values()])[:, :count]
         picks = _Picks(positions, weights, design.keys(positions, weights), values.T, extras.T)
         selected.append(picks.take(np.flatnonzero(picks.keys <= highest_key)))
-        extremes.append(picks.take(np.flatnonzero(_are_extreme(picks.values, low, high))))
+        if design.needs_extremes:
+            extremes.append(picks.take(np.flatnonzero(_are_extreme(picks.values, low, high))))
         n_observed += count
         # Thinning raises the bars, so that ever fewer rows are copied.
         if sum(len(each.keys) for each in selected) > 2 * design.n_selected:
@@ -174,9 +178,8 @@ def draw_reservoir(
     source, n_selected = blocks.source, size + 2 * _EXTREMES_IN_ALL
     share = _SPARSEST * n_selected / max(source.n_rows, 1)
     highest_key = share if share < 1 and (in_time or source.weights is None) else np.inf
-    design = _Design(
-        strides_of(source, in_time), in_time, salt_of(seed), n_selected, highest_key, is_categorical, projection
-    )
+    strides, is_large = strides_of(source, in_time), source.n_rows > FEWEST_ROWS
+    design = _Design(strides, in_time, salt_of(seed), n_selected, highest_key, is_categorical, projection, is_large)
     draw, n_passes = _draw(blocks, design), 1
     if len(draw.selected.keys) < min(n_selected, draw.n_observed):
         draw, n_passes = _draw(blocks, replace(design, highest_key=np.inf)), 2

@@ -61,6 +61,13 @@ class Storage(ABC):
         """Standard normal rows, given the covariance with this root."""
 
 
+def _cholesky(matrices: Floats) -> Floats | None:
+    try:
+        return np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        return None
+
+
 class _Matrices(Storage):
     log_density = staticmethod(triangular_log_density)
     moments = staticmethod(full_moments)
@@ -71,16 +78,11 @@ class _Matrices(Storage):
         widths = np.sqrt(np.abs(self.diagonals(stack)))
         allowed = _SYMMETRY_TOLERANCE * widths[:, :, None] * widths[:, None, :]
         is_skew: Any = (np.abs(stack - stack.swapaxes(1, 2)) > allowed).any(axis=(1, 2))
-        roots = np.empty_like(stack)
-        for k, matrix in enumerate(stack):
-            name = "The tied covariance of all components" if shared else f"The covariance of component {k}"
-            if is_skew[k]:
-                raise BigmixError(f"{name} is not symmetric.")
-            try:
-                roots[k] = np.linalg.cholesky(matrix)
-            except np.linalg.LinAlgError:
-                raise BigmixError(f"{name} is not positive definite.") from None
-        return roots
+        if not is_skew.any() and (roots := _cholesky(stack)) is not None:
+            return roots
+        k = next(k for k, matrix in enumerate(stack) if is_skew[k] or _cholesky(matrix) is None)
+        name = "The tied covariance of all components" if shared else f"The covariance of component {k}"
+        raise BigmixError(f"{name} is not {'symmetric' if is_skew[k] else 'positive definite'}.")
 
     def pack(self, roots: Floats) -> Floats:
         return pack_factors(roots)
@@ -103,16 +105,16 @@ class _Matrices(Storage):
 
     def floored(self, stack: Floats, floor: Floats) -> tuple[Floats, Any]:
         is_narrow = self.diagonals(stack) < floor
-        is_dropped = is_narrow[:, :, None] | is_narrow[:, None, :]
-        stack = np.where(is_dropped, self.from_diagonals(is_narrow * floor), stack)
+        if is_narrow.any():
+            is_dropped = is_narrow[:, :, None] | is_narrow[:, None, :]
+            stack = np.where(is_dropped, self.from_diagonals(is_narrow * floor), stack)
         widths = np.sqrt(self.diagonals(stack))
         scales = widths[:, :, None] * widths[:, None, :]
         correlations = stack / scales
-        try:  # A factorisation settles the usual case at a tenth of the cost of eigenvalues.
-            np.linalg.cholesky(correlations - _CORRELATION_FLOOR * np.eye(floor.shape[1]))
+        # A factorisation settles the usual case at a tenth of the cost of eigenvalues.
+        if _cholesky(correlations - _CORRELATION_FLOOR * np.eye(floor.shape[1])) is not None:
             return stack, is_narrow.any(axis=1)
-        except np.linalg.LinAlgError:
-            spectrum, vectors = np.linalg.eigh(correlations)
+        spectrum, vectors = np.linalg.eigh(correlations)
         lack = np.maximum(_CORRELATION_FLOOR - spectrum, 0)
         lift = (vectors * lack[:, None, :]) @ vectors.swapaxes(1, 2)
         lifted = stack + scales * (lift + lift.swapaxes(1, 2)) / 2

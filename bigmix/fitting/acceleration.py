@@ -13,34 +13,25 @@ from bigmix.emissions.base import Rules, Statistics
 from bigmix.errors import BigmixError
 from bigmix.fitting.em import EMRun, Settings, at_unit_weight, collapsed
 from bigmix.fitting.subsample import Sample
-from bigmix.kernels.anderson import GRAM_SHAPE, LONGEST_JUMP, PAST_ROWS, extrapolate
-from bigmix.kernels.memory import Floats, padded
-from bigmix.kernels.simd import MAX_LANES
+from bigmix.kernels import anderson
+from bigmix.kernels.memory import Floats
 from bigmix.models import Model
 
 _GUIDE_STEPS = 30
 
 
-class AndersonMixing:
-    """From a map's last few steps, a guess at its fixed point."""
-
-    def __init__(self, size: int) -> None:
-        self._past, self._gram = np.zeros((PAST_ROWS, padded(size, MAX_LANES))), np.zeros(GRAM_SHAPE)
-        self.forget()
-
-    def forget(self) -> None:
-        self._count, self._stride = 0, 1.0
+class _AndersonMixing:
+    def __init__(self) -> None:
+        self._rows, self._count, self._stride = np.empty(0), 0, 1.0
 
     def guess(self, point: Floats, image: Floats, scales: Floats) -> Floats | None:
-        guess = np.empty(len(point))
-        stride = extrapolate(point, image, scales, self._count, self._stride, self._past, self._gram, guess)
+        if not self._count:
+            self._rows = np.zeros((anderson.ROWS, anderson.width_for(len(point))))
+            self._rows[anderson.SCALES] = 1.0
+        self._rows[: anderson.GUESS, : len(point)] = point, image, scales
+        stride = anderson.mix_one(self._rows, self._count, self._stride)
         self._count, self._stride = self._count + 1, min(stride, 1e100) or 1.0
-        return guess if stride else None
-
-
-def has_converged(gain: float, was_slow: bool, tol: float) -> bool:
-    """One small gain may be a poor jump's, or a slow plain step's."""
-    return abs(gain) < (tol if was_slow else 1e-3 * tol)
+        return self._rows[anderson.GUESS, : len(point)].copy() if stride else None
 
 
 def _moved(model: Model, point: Floats | None, rules: Rules) -> Model | None:
@@ -57,7 +48,7 @@ def _guided(model: Model, plain: Model, sample: Sample, settings: Settings) -> F
         return successor.with_fixed(plain, plain.latent.of_first_steps).to_vector()[0]
 
     (origin, scales), current = plain.to_vector(), plain
-    mixer, best, least = AndersonMixing(len(origin)), None, np.inf
+    mixer, best, least = _AndersonMixing(), None, np.inf
     try:
         shift = origin - step(model)
         for _ in range(_GUIDE_STEPS):
@@ -65,7 +56,7 @@ def _guided(model: Model, plain: Model, sample: Sample, settings: Settings) -> F
             size = (((image - point) / scales) ** 2).sum()
             if size < 3 * least:
                 best, least = image, min(size, least)
-            if size < 1e-5 * settings.tol or np.abs((image - origin) / scales).max() > LONGEST_JUMP:
+            if size < 1e-5 * settings.tol or np.abs((image - origin) / scales).max() > anderson.LONGEST_JUMP:
                 break
             current = _moved(plain, mixer.guess(point, image, scales), settings.rules) or plain.from_vector(image)
     except BigmixError:  # The sample alone may not support the model.
@@ -74,14 +65,14 @@ def _guided(model: Model, plain: Model, sample: Sample, settings: Settings) -> F
 
 
 class AcceleratedEM(EMRun):
-    """`guide` is a sample of the data that the run runs on."""
+    """`guide` is a sample of the data that the run runs on. A start that `is_settled` has converged on this data."""
 
-    def __init__(self, start: Model, settings: Settings, guide: Sample | None = None) -> None:
+    def __init__(self, start: Model, settings: Settings, guide: Sample | None = None, is_settled: bool = False) -> None:
         super().__init__(start, settings)
-        self._guide, self._mixer = guide, AndersonMixing(0 if guide else len(start.to_vector()[0]))
+        self._guide, self._mixer = guide, _AndersonMixing()
         self._plain: Model | None = None
         self._may_shorten = False
-        self._was_slow = False
+        self._was_slow = is_settled
 
     def receive(self, totals: Statistics) -> None:
         if self._plain is None or totals["log_likelihood"] >= self.history[-1]:
@@ -97,8 +88,7 @@ class AcceleratedEM(EMRun):
             self.stop_reason = "converged"
         elif self.n_steps > self.settings.max_iter:
             self.stop_reason = "max_iter"
-        plain, shorter = self._plain, None
-        self._mixer.forget()
+        plain, self._mixer, shorter = self._plain, _AndersonMixing(), None
         if self._may_shorten:
             shorter = _moved(
                 plain, 0.75 * plain.to_vector()[0] + 0.25 * self.pending.to_vector()[0], self.settings.rules
@@ -106,13 +96,15 @@ class AcceleratedEM(EMRun):
         self.pending, self._plain, self._may_shorten = shorter or plain, shorter and plain, False
 
     def _has_converged(self, gain: float) -> bool:
+        """One small gain may be a poor jump's, or a slow plain step's."""
         was_slow, self._was_slow = self._was_slow, abs(gain) < self.settings.tol
-        return has_converged(gain, was_slow, self.settings.tol)
+        return self._was_slow and (was_slow or abs(gain) < 1e-3 * self.settings.tol)
 
     def _advance(self, totals: Statistics) -> None:
         super()._advance(totals)
         plain, self._plain = self.pending, None
-        if self._recentrings or not self.needs_statistics or collapsed(self._pending_findings):
+        is_settled = self._was_slow and len(self.history) == 1
+        if is_settled or self._recentrings or not self.needs_statistics or collapsed(self._pending_findings):
             return
         if self._guide is None:
             image, scales = plain.to_vector()

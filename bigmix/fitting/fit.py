@@ -3,6 +3,7 @@
 import html
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -90,8 +91,14 @@ def _is_fixed(run: EMRun, path: str) -> bool:
     return path in fixed or not names_of(path).isdisjoint(fixed - run.model.dimensions.keys())
 
 
+@lru_cache(16)
+def _blank_history(length: int) -> xr.Dataset:
+    """Building a Dataset takes ten times as long as copying one, which a small fit would notice."""
+    return xr.Dataset({"log_likelihood": ("iteration", np.zeros(length))}, {"iteration": np.arange(length)})
+
+
 def fit_of_run(run: EMRun, other_passes: int = 0) -> Fit:
-    history = xr.Dataset({"log_likelihood": ("iteration", run.history)}, {"iteration": np.arange(len(run.history))})
+    history = _blank_history(len(run.history)).copy(data={"log_likelihood": run.history})
     noun = run.model.class_dim.capitalize()
     return Fit(
         model=run.model,

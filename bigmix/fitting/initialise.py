@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +14,20 @@ from bigmix.fitting.em import weight_scale
 from bigmix.fitting.subsample import Sample
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
-from bigmix.models.latent import LatentProcess
 
 
 class Guess(NamedTuple):
     shares: Floats
     """Responsibilities, (components, rows)."""
     softness: float = 0.0
+
+
+def blur_of(masses: Floats, softness: Any) -> Floats:
+    """What is added to each component's shares, so that nothing starts collapsed or at zero.
+
+    It is in proportion to the component's own mass, or a rare cluster would be swamped.
+    """
+    return np.maximum(softness, 1e-4) * (masses / masses.sum(axis=-1, keepdims=True) + 1e-12)
 
 
 @dataclass(frozen=True)
@@ -39,28 +47,25 @@ class Initialiser:
             emission.accumulate(tile, weights, statistics)
         return statistics
 
-    def blurred(self, sample: Sample, guess: Guess) -> tuple[LatentProcess, Floats]:
-        """The process, and responsibilities for the emission, such that nothing starts collapsed or at zero."""
-        factor, shares = weight_scale(sample.mean_weight), guess.shares
-        weights = sample.observed_weights * factor
-        masses = np.einsum("kn,n->k", shares, weights) + weights.sum() * 1e-12
-        # In proportion to its own mass, or a rare cluster would be swamped.
-        blur = max(guess.softness, 1e-4) * masses[:, None] / weights.sum()
-        if sample.has_outlier.any():  # The least share of one would outweigh a whole cluster.
-            is_ordinary = 2 * np.einsum("kn,n->k", shares, weights * sample.has_outlier) < masses
-            blur = blur * is_ordinary[:, None] * ~sample.has_outlier
-        latent = self.kind.latent_type.from_responsibilities(shares.T, weights, masses, sample.edges)
-        return latent.replace(**self.latent_settings) if self.latent_settings else latent, (shares + blur) * factor
-
     def model_of(self, sample: Sample, guess: Guess) -> Model:
         """The M-step from a guess."""
-        (latent, shares), emission, has_outliers = self.blurred(sample, guess), self.neutral, sample.has_outlier.any()
+        factor, has_outliers = weight_scale(sample.mean_weight), sample.has_outlier.any()
+        weights = sample.observed_weights * factor
+        masses = np.einsum("kn,n->k", guess.shares, weights) + weights.sum() * 1e-12
+        blur = blur_of(masses, guess.softness)[:, None]
+        if has_outliers:  # The least share of one would outweigh a whole cluster.
+            is_ordinary = 2 * np.einsum("kn,n->k", guess.shares, weights * sample.has_outlier) < masses
+            blur = blur * is_ordinary[:, None] * ~sample.has_outlier
+        latent = self.kind.latent_type.from_responsibilities(guess.shares.T, weights, masses, sample.edges)
+        latent = latent.replace(**self.latent_settings) if self.latent_settings else latent
+        emission, shares = self.neutral, (guess.shares + blur) * factor
         statistics = self._statistics(emission, sample, shares)
         if has_outliers and (recentred := emission.recentred(statistics, Rules())):
             emission, statistics = recentred, self._statistics(recentred, sample, shares)
         emission = emission.updated(statistics, Rules())[0]
         return self.kind.of(latent, emission.softened() if has_outliers else emission).with_values(self.fixed)
 
+    @cached_property
     def untrained(self) -> Model:
         """Every component the same, and nothing impossible."""
         return self.kind.of(self.kind.latent_type.uniform(self.neutral.n_components), self.neutral.softened())
@@ -75,10 +80,7 @@ class Initialiser:
         if window > 1:
             points = clusters.extended(scipy.ndimage.uniform_filter1d(points[:-2], window))
         if number % 3 == 0:
-            n_seeds = k if number % 2 else 2 * k
-            seeds = clusters.spread_seeds(points, weights, n_seeds, 2 + int(np.log(k)), rng)
-            centres, masses = clusters.lloyd(points, weights, seeds, 2)
-            centres = clusters.lloyd(points, weights, clusters.merged(centres, masses, k), 1)[0]
+            centres = clusters.k_means(points, weights, k, k if number % 2 else 2 * k, rng)
         elif number % 3 == 1:
             centres = clusters.spread_seeds(points, weights, k, 1, rng)
         else:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +12,15 @@ from bigmix.emissions.base import Emission
 from bigmix.errors import BigmixError, DegenerateFitError, ObservationError
 from bigmix.fitting.acceleration import AcceleratedEM
 from bigmix.fitting.em import EMRun, Settings, collapsed, outlying, weight_scale
-from bigmix.fitting.initialise import Guess, Initialiser
-from bigmix.fitting.stacked import StackedRun, advance_together
+from bigmix.fitting.initialise import Guess, Initialiser, blur_of
+from bigmix.fitting.stacked import MOST_PASSES, StackedRun, StackedRuns, advance_together
 from bigmix.fitting.subsample import Sample
-from bigmix.inference.stacked import stacked_steps
+from bigmix.inference.stacked import StackedSteps, stacked_steps
+from bigmix.kernels.memory import Floats
 from bigmix.models import Model
 
 Run = EMRun | StackedRun
 
-MOST_PASSES = 400
 # A collapse onto this share of the data is a fact about the data, even if a healthy model is chosen.
 _SHARE_WORTH_REPORTING = 0.1
 
@@ -67,10 +68,10 @@ class Restarts:
         self._failure: BigmixError | None = None
         self._unusual: list[StackedRun] = []
         self._repeats: dict[tuple[Run, int], bool] = {}
-        self._like, self._steps, rules = initialiser.untrained(), None, settings.rules
+        self._steps, rules = None, settings.rules
         is_plain = not (rules.fixed or rules.pseudo_count or initialiser.latent_settings)
         if may_stack and is_plain and weight_scale(sample.mean_weight) == 1 and not sample.has_outlier.any():
-            self._steps = stacked_steps(self._like, sample.rows, sample.edges, float(rules.reg_covar or 0))
+            self._steps = stacked_steps(initialiser.untrained, sample.rows, sample.edges, float(rules.reg_covar or 0))
 
     def on(self, sample: Sample) -> "Restarts":
         return Restarts(self.initialiser, sample, self.settings, self.may_stack)
@@ -78,21 +79,30 @@ class Restarts:
     def _general(self, model: Model, tol: float) -> EMRun:
         return AcceleratedEM(model, replace(self.settings, max_iter=MOST_PASSES, tol=tol))
 
+    def _stacked(self, steps: StackedSteps, starts: Sequence[Floats], tol: float) -> list[Run]:
+        if not starts:
+            return []
+        together = StackedRuns(steps, np.array(starts), tol * self.weight, 1e-3 * min(1.0, self.sample.mean_weight))
+        return [StackedRun(together, number) for number in range(len(starts))]
+
     def resume(self, models: Iterable[Model], tol: float) -> list[Run]:
         if self._steps is None:
             return [self._general(model, tol) for model in models]
-        return [StackedRun(self._like, model.to_vector()[0], tol, self.weight) for model in models]
+        return self._stacked(self._steps, [model.to_vector()[0] for model in models], tol)
 
     def begin(self, guesses: Iterable[Guess], tol: float) -> list[Run]:
         if self._steps is None:
             return self.resume((self.initialiser.model_of(self.sample, guess) for guess in guesses), tol)
-        starts = (self.initialiser.blurred(self.sample, guess) for guess in guesses)
-        points = (self._steps.point_of(latent.to_vector()[0], shares) for latent, shares in starts)
-        return [StackedRun(self._like, point, tol, self.weight) for point in points]
+        starts, waiting = [], iter(guesses)
+        while some := list(islice(waiting, len(self._steps.points))):
+            shares, softness = map(np.array, zip(*some, strict=True))
+            blur = blur_of(np.einsum("skn,n->sk", shares, self.sample.observed_weights), softness[:, None])
+            starts += list(self._steps.points_of(shares, blur))
+        return self._stacked(self._steps, starts, tol)
 
     def rank(self, run: Run) -> Rank:
         if isinstance(run, StackedRun):
-            fewest, has_collapsed = run.occupancy.min(), False
+            fewest, has_collapsed = min(run.occupancy), False
         else:
             ordinary = np.delete(run.totals["occupancy"], [*outlying(run.findings)])
             fewest, has_collapsed = ordinary.min(initial=np.inf), run.has_collapsed
@@ -121,9 +131,8 @@ class Restarts:
     def advance(self, runs: Sequence[Run], until: int) -> list[Run]:
         """Each to `until` passes. Gives those that have not failed."""
         stacked = [run for run in runs if isinstance(run, StackedRun)]
-        if self._steps is not None:
-            advance_together(stacked, self._steps, until, 1e-3 * min(1.0, self.sample.mean_weight))
-            self._unusual += [run for run in stacked if run.stop_reason == "unusual" and run.history]
+        advance_together(stacked, until)
+        self._unusual += [run for run in stacked if run.stop_reason == "unusual" and run.history]
         for run in runs:
             if isinstance(run, EMRun):
                 self._advance_alone(run, until)

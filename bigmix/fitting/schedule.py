@@ -6,8 +6,9 @@ import numpy as np
 
 from bigmix.fitting.em import Settings
 from bigmix.fitting.initialise import Initialiser
-from bigmix.fitting.restarts import MOST_PASSES, Restarts, Run, UnusualDataError, cost_per_row
+from bigmix.fitting.restarts import Restarts, Run, UnusualDataError, cost_per_row
 from bigmix.fitting.split_merge import split_merge_moves
+from bigmix.fitting.stacked import MOST_PASSES
 from bigmix.fitting.subsample import Sample
 from bigmix.models import Model
 

@@ -10,7 +10,7 @@ import numpy as np
 from bigmix.errors import BigmixError
 from bigmix.fitting.em import EMRun, Settings
 from bigmix.fitting.initialise import Guess, Initialiser
-from bigmix.fitting.restarts import Restarts
+from bigmix.fitting.restarts import Restarts, Run
 from bigmix.kernels.memory import Array, Floats
 from bigmix.models import Mixture, Model
 
@@ -43,8 +43,8 @@ def _starting_totals(restarts: Restarts, guesses: Iterable[Guess]) -> list[float
     return [run.history[0] if run.history else -np.inf for run in runs]
 
 
-def _best_split(restarts: Restarts, pair: Initialiser, share: Floats) -> tuple[float, Model] | None:
-    """The gain in log-likelihood from dividing one component, and the mixture of its parts."""
+def _best_split(restarts: Restarts, pair: Initialiser, share: Floats) -> tuple[float, Run] | None:
+    """The gain in log-likelihood from dividing one component, and the run that divided it."""
     sample = restarts.sample
     rows = np.flatnonzero((share > 0.01) & (sample.observed_weights > 0))
     if len(rows) < 4:
@@ -60,12 +60,12 @@ def _best_split(restarts: Restarts, pair: Initialiser, share: Floats) -> tuple[f
     own = Restarts(pair, sample.take(rows, weights), Settings(), restarts.may_stack)
     sides = (Guess(np.array([side, ~side], float)) for side in _cuts(points, weights))
     whole, *parts = own.begin([Guess(np.full((2, len(rows)), 0.5)), *sides], 1e-12)
-    own.advance([whole, *parts], 1)
-    parts = [run for run in own.advance(parts, 3) if not (isinstance(run, EMRun) and run.findings)]
+    alive = own.advance([whole, *parts], 3)
+    parts = [run for run in parts if run in alive and not (isinstance(run, EMRun) and run.findings)]
     if not (parts and whole.history):
         return None
     best = max(parts, key=lambda run: run.history[-1])
-    return best.history[-1] - whole.history[0], best.model
+    return best.history[-1] - whole.history[0], best
 
 
 def _merged(shares: Floats, kept: int, freed: int) -> Floats:
@@ -109,7 +109,7 @@ def split_merge_moves(restarts: Restarts, model: Model, count: int) -> Iterator[
     ]
     for _, kept, freed, k, parts in sorted(options, key=lambda option: -option[0])[:count]:
         moved = _merged(shares, kept, freed)
-        moved[[freed, k]] = moved[k] * restarts.sample.shares(parts)
+        moved[[freed, k]] = moved[k] * restarts.sample.shares(parts.model)
         yield Guess(moved)
 
 

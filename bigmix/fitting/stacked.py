@@ -1,59 +1,70 @@
-"""Runs of accelerated EM that take their steps together, as vectors, with no model built between two steps."""
+"""Runs of accelerated EM that take their steps together in compiled code, with no model built between two steps."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from bigmix.fitting.acceleration import AndersonMixing, has_converged
 from bigmix.inference.stacked import StackedSteps
+from bigmix.kernels import anderson, runs
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
 
+MOST_PASSES = 400
+_STOP_REASONS = {runs.RUNNING: None, runs.CONVERGED: "converged", runs.UNUSUAL: "unusual"}
+
+
+class StackedRuns:
+    """One from each of `starts`. `tol` is on the total likelihood."""
+
+    def __init__(self, steps: StackedSteps, starts: Floats, tol: float, least_occupancy: float) -> None:
+        (n, self._size), self._steps, self._limits = starts.shape, steps, (tol, least_occupancy)
+        self._mixers = np.zeros((n, anderson.ROWS, anderson.width_for(self._size)))
+        self._mixers[:, anderson.SCALES], self._mixers[:, anderson.IMAGE, : self._size] = 1.0, starts
+        self._states = np.zeros((n, runs.STATE_SIZE), np.int64)
+        self._states[:, runs.NEXT] = anderson.IMAGE
+        self._history_at = runs.OCCUPANCY + steps.like.n_components
+        self._figures = np.ones((n, self._history_at + MOST_PASSES))
+
+    def advance(self, chosen: Sequence["StackedRun"], until: int) -> None:
+        steps, mixers, states = self._steps, self._mixers.reshape(-1, self._mixers.shape[2]), self._states
+        for first in range(0, len(chosen), len(steps.points)):
+            active = np.array([run.number for run in chosen[first : first + len(steps.points)]])
+            while n := runs.next_points(active, min(until, MOST_PASSES), mixers, states, steps.points):
+                batch, active = steps.step(n), active[:n]
+                step = batch.totals, batch.occupancy, batch.images, batch.scales
+                runs.receive(active, *step, mixers, states, self._figures, *self._limits)
+        for run in chosen:
+            stop, run.n_passes, n_kept = states[run.number, : runs.NEXT].tolist()
+            run.stop_reason, figures = (
+                _STOP_REASONS[stop],
+                self._figures[run.number, : self._history_at + n_kept].tolist(),
+            )
+            run.occupancy, run.history = figures[runs.OCCUPANCY : self._history_at], figures[self._history_at :]
+
+    def model(self, number: int) -> Model:
+        return self._steps.like.from_vector(self._mixers[number, anderson.POINT, : self._size])
+
 
 class StackedRun:
-    """As `AcceleratedEM`, but it stops as "unusual" where a component collapses or empties. `weight` is the data's."""
+    """As an `AcceleratedEM`, but it stops as "unusual" where a component collapses or empties."""
 
-    def __init__(self, like: Model, start: Floats, tol: float, weight: float) -> None:
-        self._like, self._tol, self._weight = like, tol, weight
-        self._point = self.pending = start
-        self._model: Model | None = None
-        self._plain: Floats | None = None
-        self._mixer, self._was_slow = AndersonMixing(len(start)), False
+    def __init__(self, together: StackedRuns, number: int) -> None:
+        self.together, self.number = together, number
         self.history: list[float] = []
-        self.occupancy = np.empty(0)
+        self.occupancy: list[float] = []
         self.stop_reason: str | None = None
         self.n_passes = 0
+        self._models: dict[int, Model] = {}
 
     @property
     def model(self) -> Model:
-        self._model = self._model or self._like.from_vector(self._point)
-        return self._model
-
-    def receive(self, total: float, occupancy: Floats, image: Floats, scales: Floats) -> None:
-        """The step from `pending`, whose `total` is NaN if the step is unusual."""
-        self.n_passes += 1
-        gain = (total - self.history[-1]) / self._weight if self.history else math.inf
-        if self._plain is not None and not gain >= 0:
-            self.pending, self._plain = self._plain, None
-            self._mixer.forget()
-            self.stop_reason = "converged" if self._was_slow and -gain < self._tol else None
-            return
-        if math.isnan(total):
-            self.stop_reason = "unusual"
-            return
-        self._point, self._model, self.occupancy = self.pending, None, occupancy
-        self.history.append(total)
-        if has_converged(gain, self._was_slow, self._tol):
-            self.stop_reason = "converged"
-            return
-        jump, self._was_slow = self._mixer.guess(self._point, image, scales), abs(gain) < self._tol
-        self.pending, self._plain = (image, None) if jump is None else (jump, image)
+        if len(self.history) not in self._models:
+            self._models = {len(self.history): self.together.model(self.number)}
+        return self._models[len(self.history)]
 
 
-def advance_together(runs: Sequence[StackedRun], steps: StackedSteps, until: int, least_occupancy: float) -> None:
-    while active := [run for run in runs if run.stop_reason is None and run.n_passes < until][: steps.n_at_once]:
-        totals, occupancy, images, scales = steps.step(np.array([run.pending for run in active]))
-        is_usual = np.isfinite(totals + np.add.reduce(images, 1)) & (np.minimum.reduce(occupancy, 1) > least_occupancy)
-        for s, total in enumerate(np.where(is_usual, totals, np.nan).tolist()):
-            active[s].receive(total, occupancy[s], images[s], scales[s])
+@np.errstate(all="ignore")
+def advance_together(chosen: Sequence[StackedRun], until: int) -> None:
+    chosen = [run for run in chosen if run.stop_reason is None and run.n_passes < until]
+    for together in dict.fromkeys(run.together for run in chosen):
+        together.advance([run for run in chosen if run.together is together], until)

@@ -16,6 +16,8 @@ from bigmix.models import Model
 
 WINDOW = 500
 """The steps of a sequence that are drawn together."""
+FEWEST_ROWS = 2000
+"""No sample is smaller, unless the data is."""
 # A longer gap between two sampled steps is shortened to this; by then a chain has moved on.
 _LONGEST_GAP = 100
 _CATEGORY_AXES = 16

@@ -1,17 +1,19 @@
 """Whole EM steps of many small models of one form at once. Each model is a row of points, from its `to_vector`."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import cache
 
 import numpy as np
 
 from bigmix.emissions.base import Tile
-from bigmix.emissions.stacks import Stack, stack_like
+from bigmix.emissions.stacks import Stack, stack_type
 from bigmix.inference.rows import Rows
-from bigmix.kernels.hmm.stacked import LEAST_PROBABILITY, forward_backward
+from bigmix.kernels.hmm.stacked import forward_backward
 from bigmix.kernels.memory import Floats, Integers, aligned, lent, padded
 from bigmix.kernels.normalise import normalise
+from bigmix.kernels.runs import as_probabilities, from_counts
 from bigmix.kernels.simd import MAX_LANES
 from bigmix.models import Model
 
@@ -21,95 +23,115 @@ _ENTRIES_AT_ONCE = 70_000
 _MOST_STATES, _MOST_CHAIN_ENTRIES = 16, 400_000
 
 
-class Step(NamedTuple):
-    """Of each model."""
+class Batch:
+    """The arrays of a step of some models. The successor of one that the stack cannot estimate holds a NaN."""
 
-    log_likelihood: Floats
-    occupancy: Floats
-    images: Floats
-    """The successors. One that the stack cannot estimate holds a NaN."""
-    scales: Floats
+    def __init__(self, stack: Stack, points: Floats, k: int, n_latent: int) -> None:
+        self.stack, self.points, self.totals = stack, points, np.empty(len(points))
+        self.images, self.scales = self._outputs = np.empty((2, *points.shape))
+        self.occupancy = stack.counts.reshape(-1, k)
+        self.probabilities, self.logs = np.empty((len(points) * n_latent // k, k)), np.zeros((len(points), k))
+
+    def load(self) -> None:
+        as_probabilities(self.points, self.probabilities, self.logs)
+        self.stack.load()
+        self.totals.fill(0.0)
+
+    def shares(self, tile: Tile, weights: Floats, factors: Floats) -> Floats:
+        """The responsibilities times `factors`. The likelihoods go to the totals."""
+        shares, log_density = lent("shares", self.logs.size, weights.size), lent("sums", len(self.logs), weights.size)
+        self.stack.log_density(tile, shares)
+        normalise(shares, self.logs.reshape(-1), factors, log_density)
+        self.totals += np.einsum("sn,xn->s", log_density, weights)
+        return shares
+
+    def estimate(self, latent_counts: Floats) -> None:
+        self._outputs.fill(0.0)
+        self.stack.estimate(self.images, self.scales)
+        from_counts(latent_counts, self.images, self.scales)
 
 
 class StackedSteps(ABC):
-    def __init__(self, like: Model, stack: Stack, rows: Rows, tiles: Any) -> None:
-        self._like, self._stack, self._k = like, stack, like.n_components
+    """Callers put the models in the first rows of `points`."""
+
+    def __init__(self, like: Model, rows: Rows, tiles: Iterable[Tile], reg_covar: float) -> None:
+        self.like, self._k, self._origin = like, like.n_components, like.to_vector()[0]
         self._tiles = [(replace(tile, values=aligned(tile.values)), aligned(rows.weights_of(tile))) for tile in tiles]
-        self.n_at_once = max(1, _ENTRIES_AT_ONCE // (self._k * self._tiles[0][0].values.shape[1]))
+        n_at_once = max(1, _ENTRIES_AT_ONCE // max(self._k * self._tiles[0][1].size, len(self._origin)))
+        self.points = points = np.empty((n_at_once, len(self._origin)))
+        k, kind, start = self._k, stack_type(like.emission), sum(getattr(like, n).size for n in like.dimensions)
+        assert kind is not None
+        self._batch = cache(lambda n: Batch(kind(like.emission, points[:n], start, reg_covar), points[:n], k, start))
 
     @abstractmethod
-    def _expect(self, points: Floats) -> tuple[Floats, Floats]:
-        """The E-step: it fills the stack's sums, and gives the likelihoods and the latent counts (models, rows, K)."""
+    def _expect(self, batch: Batch) -> Floats:
+        """The E-step. It gives the expected counts of the latent process."""
 
-    def _normalised(self, tile: Tile, log_weights: Floats, weights: Floats, of_shares: Floats) -> tuple[Floats, Floats]:
-        shares = lent("shares", log_weights.size, weights.size)
-        log_density = lent("log_density", len(log_weights), weights.size)
-        self._stack.log_density(tile, shares)
-        normalise(shares, log_weights.reshape(-1), of_shares, log_density)
-        return shares, np.einsum("sn,n->s", log_density, weights[0])
+    @abstractmethod
+    def _guessed_counts(self, batch: Batch, shares: Floats) -> Floats: ...
 
-    @np.errstate(all="ignore")
-    def step(self, points: Floats) -> Step:
-        self._stack.load(points)
-        log_likelihood, counts = self._expect(points)
-        images, scales = np.zeros((2, *points.shape))
-        self._stack.estimate(images, scales)
-        images[:, : counts[0].size] = np.sqrt(counts / counts.sum(axis=2, keepdims=True)).reshape(len(points), -1)
-        scales[:, : counts[0].size] = 0.5
-        return Step(log_likelihood, self._stack.statistics["counts"].reshape(-1, self._k), images, scales)
+    def step(self, n_models: int) -> Batch:
+        batch = self._batch(n_models)
+        batch.load()
+        batch.estimate(self._expect(batch))
+        return batch
 
     @np.errstate(all="ignore")
-    def point_of(self, latent: Floats, shares: Floats) -> Floats:
-        """A latent process's vector, and then the emission's M-step from responsibilities (components, rows)."""
-        self._stack.load(self._like.to_vector()[0][None])
+    def points_of(self, shares: Floats, blur: Floats) -> Floats:
+        """The M-steps from responsibilities (models, classes, rows), to which the emissions add `blur`."""
+        batch = self._batch(len(shares))
+        batch.points[:] = self._origin
+        batch.load()
         for tile, weights in self._tiles:
-            weights = weights.repeat(self._k, axis=0)
-            weights[:, : len(tile.rows)] *= shares.take(tile.rows, axis=1)
-            self._stack.accumulate(tile, weights)
-        images, scales = np.zeros((2, 1, len(self._like.to_vector()[0])))
-        self._stack.estimate(images, scales)
-        images[0, : len(latent)] = latent
-        return images[0]
+            own = lent("shares", blur.size, weights.size)
+            own[:, : len(tile.rows)], own[:, len(tile.rows) :] = shares.reshape(len(own), -1).take(tile.rows, 1), 0.0
+            own += blur.reshape(-1, 1)
+            batch.stack.accumulate(tile, np.multiply(own, weights, out=own))
+        batch.estimate(self._guessed_counts(batch, shares))
+        return batch.images.copy()
 
 
 class _Mixtures(StackedSteps):
-    def _expect(self, points: Floats) -> tuple[Floats, Floats]:
-        squares = points[:, : self._k] ** 2
-        log_weights, log_likelihood = np.log(squares / squares.sum(axis=1, keepdims=True)), 0.0
+    def _expect(self, batch: Batch) -> Floats:
         for tile, weights in self._tiles:
-            shares, totals = self._normalised(tile, log_weights, weights, weights)
-            self._stack.accumulate(tile, shares)
-            log_likelihood = totals + log_likelihood
-        return log_likelihood, self._stack.statistics["counts"].reshape(-1, 1, self._k)  # type: ignore[return-value]
+            batch.stack.accumulate(tile, batch.shares(tile, weights, weights))
+        return batch.occupancy
+
+    def _guessed_counts(self, batch: Batch, shares: Floats) -> Floats:
+        return batch.occupancy
 
 
 class _Chains(StackedSteps):
-    def __init__(self, like: Model, stack: Stack, rows: Rows, edges: Integers) -> None:
+    def __init__(self, like: Model, rows: Rows, edges: Integers, reg_covar: float) -> None:
         n, k = rows.n_rows, like.n_components
-        super().__init__(like, stack, rows, [rows.tile(np.arange(n))[0]])
-        self._sequences = edges, np.ones(n) if rows.weights is None else rows.weights
-        self._is_real = aligned(np.sign(self._tiles[0][1]))
+        super().__init__(like, rows, [rows.tile(np.arange(n))[0]], reg_covar)
+        ((tile, weights),), self._edges, self._weights = self._tiles, edges, np.zeros(n)
+        self._weights[tile.rows] = weights[0, : len(tile.rows)]
+        self._is_real = aligned(np.sign(weights))
         steps, work = np.ones((n, padded(k, MAX_LANES))), np.zeros((3 * k + 3, padded(k, MAX_LANES)))
-        self._buffers = aligned(steps), aligned(steps), np.empty((n, 1)), aligned(work)
+        self._layout = tile.rows, edges, np.ones(n) if rows.weights is None else rows.weights
+        self._scratch = aligned(steps), aligned(steps), np.empty((n, 1)), aligned(work)
 
-    def _expect(self, points: Floats) -> tuple[Floats, Floats]:
+    def _expect(self, batch: Batch) -> Floats:
         ((tile, weights),), k = self._tiles, self._k
-        squares = points[:, : k * (k + 1)].reshape(-1, k + 1, k) ** 2
-        chains = np.maximum(squares / squares.sum(axis=2, keepdims=True), LEAST_PROBABILITY)
-        shares, log_likelihood = self._normalised(tile, np.zeros((len(points), k)), weights, self._is_real)
-        for s, chain in enumerate(chains):
-            own = shares[s * k : (s + 1) * k]
-            log_likelihood[s] += forward_backward(own, tile.rows, *self._sequences, chain, *self._buffers)
-        self._stack.accumulate(tile, shares)
-        return log_likelihood, chains
+        shares = batch.shares(tile, weights, self._is_real)
+        for s, chain in enumerate(batch.probabilities.reshape(-1, k + 1, k)):
+            batch.totals[s] += forward_backward(shares[s * k : (s + 1) * k], *self._layout, chain, *self._scratch)
+        batch.stack.accumulate(tile, shares)
+        return batch.probabilities
+
+    def _guessed_counts(self, batch: Batch, shares: Floats) -> Floats:
+        guess, each = self.like.latent_type.from_responsibilities, zip(shares, batch.occupancy, strict=True)
+        vectors = [guess(own.T, self._weights, masses, self._edges).to_vector()[0] for own, masses in each]
+        return np.reshape(vectors, (-1, self._k)) ** 2
 
 
 def stacked_steps(like: Model, rows: Rows, edges: Integers | None, reg_covar: float) -> StackedSteps | None:
     """For models of this form, if they have a stack. `edges` cut the rows into an HMM's sequences."""
-    k, stack = like.n_components, stack_like(like.emission, len(like.latent.to_vector()[0]), reg_covar)
-    if stack is None or like.latent.settings:
+    if stack_type(like.emission) is None or like.latent.settings:
         return None
     if edges is None:
-        return _Mixtures(like, stack, rows, rows.tiles(like.emission))
+        return _Mixtures(like, rows, rows.tiles(like.emission), reg_covar)
+    k = like.n_components
     is_small = k <= _MOST_STATES and rows.n_rows * (rows.n_features + k) <= _MOST_CHAIN_ENTRIES
-    return _Chains(like, stack, rows, edges) if is_small else None
+    return _Chains(like, rows, edges, reg_covar) if is_small else None

@@ -14,7 +14,7 @@ from bigmix.fitting.ordering import aligned_order, fresh_order
 from bigmix.fitting.restarts import cost_per_row
 from bigmix.fitting.rivals import rivals_of
 from bigmix.fitting.schedule import best_of_restarts
-from bigmix.fitting.subsample import Reservoir, Sample
+from bigmix.fitting.subsample import FEWEST_ROWS, Reservoir, Sample
 from bigmix.inference.categories import recoded
 from bigmix.inference.rows import Rows
 from bigmix.kernels.memory import Integers
@@ -25,14 +25,14 @@ from bigmix.models.spec import ModelSpec
 from bigmix.schema import Feature
 from bigmix.training.options import Options
 
-_MOST_ROWS, _MOST_VALUES, _FEWEST_ROWS = 100_000, 2_500_000, 2000
+_MOST_ROWS, _MOST_VALUES = 100_000, 2_500_000
 _RESTART_ROWS = {"mixture": 12_000, "hmm": 25_000}
 # The multiply-adds of one EM step on the large sample.
 _LARGE_STEP = 6e8
 
 
 def reservoir_size(n_features: int) -> int:
-    return max(min(_MOST_ROWS, _MOST_VALUES // n_features), _FEWEST_ROWS)
+    return max(min(_MOST_ROWS, _MOST_VALUES // n_features), FEWEST_ROWS)
 
 
 def _suits(emission: Emission, sample: Sample) -> bool:
@@ -79,8 +79,8 @@ class Search:
 
     def _numbered(self, model: Model, sample: Sample) -> Model:
         """Fixed values that tell components apart have numbered them already."""
-        ordered = model.take(self._order(model.emission, sample))
-        return ordered if model_hash(ordered.with_values(self.options.fixed_values)) == model_hash(ordered) else model
+        ordered, fixed = model.take(self._order(model.emission, sample)), self.options.fixed_values
+        return model if fixed and model_hash(ordered.with_values(fixed)) != model_hash(ordered) else ordered
 
     def start(self, form: Form) -> list[Any]:
         """The best restart, its warnings, the size of the sample that is to guide it, and then any rivals."""
@@ -91,7 +91,7 @@ class Search:
         large_size = int(np.clip(_LARGE_STEP // cost_per_row(initialiser.neutral, small), 2 * size, _MOST_ROWS))
         large = small if small.is_whole else self.reservoir.sample(large_size)
         if not _suits(initialiser.neutral, large):  # The first pass finds the value again, and can name its place.
-            return [initialiser.untrained(), [], 0]
+            return [initialiser.untrained, [], 0]
         model, warnings = best_of_restarts(
             initialiser, (small, large), self.reservoir.n_rows, options.settings, options.seed, options.n_init
         )

@@ -151,7 +151,7 @@ class Trainer:
                 return error
             _require_known(model, options)
             guide = reservoir.sample(size) if size else None
-            runs = [AcceleratedEM(each, options.settings, guide) for each in (model, *rivals)]
+            runs = [AcceleratedEM(each, options.settings, guide, not size) for each in (model, *rivals)]
             return _Candidate(runs, warnings, projection, reservoir.n_passes + n_passes)
 
         return [candidate(form) for form in self.forms]

@@ -10,31 +10,42 @@ _LOG_TWO_PI = math.log(2 * math.pi)
 
 
 @kernel
-def factorise(
-    covariances: Floats, order: Integers, least: float, work: Floats, packed: Floats, constants: Floats
+def unpack(
+    points: Floats,
+    start: int,
+    places: Integers,
+    order: Integers,
+    least: float,
+    work: Floats,
+    means: Floats,
+    packed: Floats,
+    constants: Floats,
 ) -> None:
-    """From flat covariances (n, D * D) to what `triangular_log_density` reads. `order` is its `reading_order`.
+    """From S vectors to what the density kernels read of S * K components.
 
-    A constant is NaN if some feature's variance, given the others, is below `least` or nearly zero.
+    The means begin at `start`, and `places` has each component's flat covariance. `order` is the `reading_order` of
+    a factor, or empty for diagonals. A constant is NaN if some feature's variance, given the others, is below `least`
+    or nearly zero.
     """
-    d = work.shape[0]
-    for k in range(covariances.shape[0]):
-        constant = -0.5 * d * _LOG_TWO_PI
+    n_components, d = places.shape[0], means.shape[1]
+    for row in range(means.shape[0]):
+        s, k, constant = row // n_components, row % n_components, -0.5 * d * _LOG_TWO_PI
         for i in range(d):  # L D L', with -L below the diagonal, L D above it, and 1 / sqrt(D) on it.
-            for j in range(i + 1):
-                value = at(covariances, k, i * d + j)
+            store(means, row, i, at(points, s, start + k * d + i))
+            variance = rest = at(points, s, at(places, k, i * d + i if order.size else i))
+            for j in range(i if order.size else 0):
+                value = at(points, s, at(places, k, i * d + j))
                 for m in range(j):
                     value += at(work, i, m) * at(work, m, j)
-                if j < i:
-                    store(work, j, i, value)
-                    store(work, i, j, -value * at(work, j, j) * at(work, j, j))
-                else:
-                    is_sound = value > least + 1e-8 * at(covariances, k, i * d + i)
-                    store(work, i, i, 1 / math.sqrt(value) if is_sound else math.nan)
-                    constant += math.log(at(work, i, i))
+                store(work, j, i, value)
+                store(work, i, j, -value * at(work, j, j) * at(work, j, j))
+                rest += value * at(work, i, j)
+            inverse = 1 / math.sqrt(rest) if rest > least + 1e-8 * variance else math.nan
+            store(work if order.size else packed, i if order.size else row, i, inverse)
+            constant += math.log(inverse)
         for p in range(order.size):
-            store(packed, k, p, at(work, 0, order[p]))
-        constants[k] = constant
+            store(packed, row, p, at(work, 0, order[p]))
+        constants[row] = constant
 
 
 @kernel
@@ -43,6 +54,7 @@ def estimate(
     first: Floats,
     second: Floats,
     means: Floats,
+    constants: Floats,
     entries: Integers,
     places: Integers,
     least: Floats,
@@ -55,7 +67,7 @@ def estimate(
 
     Each column of `entries` is an entry of a covariance: its two features, and its column in `second`. The variances
     come first. `places` (K, entries) says where each goes in a vector, and those that share a place are pooled.
-    A variance near `least`, or one that has lost its digits, is NaN.
+    A variance near `least`, one that has lost its digits, or one whose constant was NaN, is NaN.
     """
     (n_components, n_entries), d = places.shape, means.shape[1]
     for s in range(images.shape[0]):
@@ -76,7 +88,7 @@ def estimate(
                 place = at(places, k, e)
                 if e < d:
                     shift, variance = at(first, row, e), at(images, s, place)
-                    mean = at(means, row, e) + shift
+                    mean = at(means, row, e) + shift + 0 * constants[row]
                     if not at(scales, s, place):
                         variance += reg_covar
                     is_sound = variance - reg_covar > least[e] + 1e-28 * mean * mean + 1e-10 * shift * shift

@@ -10,7 +10,6 @@ from bigmix.kernels.loads import add_to, at, load, store
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.kernels.simd import LANES, fill, fma, total
 
-LEAST_PROBABILITY = 1e-60
 _LEAST_DENSITY = 1e-100
 # Rescaling only below this keeps a division out of most steps.
 _LEAST_MASS = 1e-30
