@@ -69,17 +69,17 @@ PROBLEMS = [
 ]
 
 
-def _timed(call: Callable[[], Any]) -> tuple[float, Any]:
+def _timed(call: Callable[[], Any], fewest: int = 1) -> tuple[float, Any]:
     """The best of up to five calls, in at most about a second, and the result."""
     times: list[float] = []
-    while len(times) < 5 and sum(times) < 1:
+    while len(times) < fewest or (len(times) < 5 and sum(times) < 1):
         start, result = time.perf_counter(), call()
         times.append(time.perf_counter() - start)
     return min(times), result
 
 
 def _cells(problem: Problem, x: np.ndarray, n_init: int | None, least: float) -> Iterator[str]:
-    own, fit = _timed(lambda: problem.ours(x, n_init))
+    own, fit = _timed(lambda: problem.ours(x, n_init), 2)  # The first may compile.
     other, peers = _timed(lambda: problem.peers(x, n_init or 10))
     yield f"{own * 1000:,.0f} ms{'' if own <= max(other / 3, least) else ' (slow)'}"
     yield f"{other * 1000:,.0f} ms"
@@ -88,7 +88,6 @@ def _cells(problem: Problem, x: np.ndarray, n_init: int | None, least: float) ->
 
 def row(problem: Problem) -> list[str]:
     x = problem.data()
-    problem.ours(x[:1000], 1)  # It compiles.
     kind, n, d, k, covariance_type, distance = problem
     title = f"{kind} {n:,} x {d}, K={k}, {covariance_type}, {distance:g} apart"
     return [title, *_cells(problem, x, None, 0.05), *_cells(problem, x, 1, 0.02)]

@@ -17,7 +17,7 @@ from bigmix.chunked.graphs import add_constant, add_tree, compute, unique_name
 from bigmix.chunked.positions import salt_of, strides_of, uniforms
 from bigmix.emissions.base import Vocabulary
 from bigmix.emissions.projected import Projection
-from bigmix.fitting.subsample import FEWEST_ROWS, WINDOW, Reservoir
+from bigmix.fitting.subsample import WHOLE_ROWS, WINDOW, Reservoir
 from bigmix.inference.categories import columns_of, joined, recoded, vocabulary_of
 from bigmix.inference.rows import WEIGHT
 from bigmix.kernels.memory import Floats, Integers
@@ -81,21 +81,25 @@ class _Draw:
 
 def _selected(each: Sequence[_Picks], count: int) -> _Picks:
     keys = np.concatenate([picks.keys for picks in each])
-    highest = np.partition(keys, count - 1)[count - 1] if len(keys) > count else np.inf
+    if len(keys) <= count:
+        return _Picks.joined(*each)
+    highest = np.partition(keys, count - 1)[count - 1]
     return _Picks.joined(*(picks.take(picks.keys <= highest) for picks in each))
 
 
 def _n_extremes(n_features: int) -> int:
-    return int(np.clip(_EXTREMES_IN_ALL // n_features, 2, _MOST_EXTREMES))
+    return min(max(_EXTREMES_IN_ALL // n_features, 2), _MOST_EXTREMES)
 
 
 def _bounds(values: Floats, vocabularies: Sequence[Vocabulary]) -> tuple[Floats, Floats]:
     """Of each feature: a value below the first bound or above the second is extreme. Categories never are."""
-    n = _n_extremes(values.shape[1])
-    signed = np.vstack([values.T, -values.T])
-    nth = np.partition(signed, n)[:, n] if len(values) > n else np.full(len(signed), np.nan)
+    n, signed, nth = _n_extremes(values.shape[1]), values.T.copy(), np.full((2, values.shape[1]), np.nan)
+    for side in nth if len(values) > n else ():
+        signed.partition(n)
+        side[:] = signed[:, n]
+        np.negative(signed, out=signed)
     is_real = np.array([vocabulary is None for vocabulary in vocabularies])
-    low, high = np.where(is_real, np.where(np.isnan(nth), np.inf, nth).reshape(2, -1), -np.inf)
+    low, high = np.where(is_real, np.where(np.isnan(nth), np.inf, nth), -np.inf)
     return low, -high
 
 
@@ -103,17 +107,15 @@ def _are_extreme(values: Floats, low: Floats, high: Floats) -> Any:
     return ((values < low) | (values > high)).any(axis=1)
 
 
-def _extremes(each: Sequence[_Picks], vocabularies: Sequence[Vocabulary]) -> _Picks:
-    """The rows beyond the bounds, and enough of those on them to find the bounds again."""
+def _extremes(each: Sequence[_Picks], vocabularies: Sequence[Vocabulary]) -> tuple[_Picks, Floats, Floats]:
+    """The rows beyond the bounds, with enough of those on them to find the bounds again; and the bounds."""
     picks = _Picks.joined(*each)
-    if not len(picks.keys):
-        return picks
     low, high = _bounds(picks.values, vocabularies)
     is_kept = _are_extreme(picks.values, low, high)
-    for column, *bounds in zip(picks.values.T, low, high, strict=True):
-        for bound in bounds:
-            is_kept[np.flatnonzero(column == bound)[: _n_extremes(len(low)) + 1]] = True
-    return picks.take(is_kept)
+    for bound in low, high:
+        features, rows = (picks.values == bound).T.nonzero()
+        is_kept[rows[np.arange(len(rows)) - features.searchsorted(features) <= _n_extremes(len(low))]] = True
+    return picks.take(is_kept), low, high
 
 
 def _extra_widths(extras: Mapping[str, Any]) -> dict[str, int]:
@@ -145,9 +147,9 @@ def _draw_from_block(block: Block, design: _Design) -> _Draw:
             selected = [_selected(selected, design.n_selected)]
             highest_key = selected[0].keys.max()
         if sum(len(each.keys) for each in extremes[1:]) > 2 * len(extremes[0].keys):
-            extremes = [_extremes(extremes, vocabularies)]
-            low, high = _bounds(extremes[0].values, vocabularies)
-    return _Draw(_selected(selected, design.n_selected), _extremes(extremes, vocabularies), vocabularies, n_observed)
+            kept, low, high = _extremes(extremes, vocabularies)
+            extremes = [kept]
+    return _Draw(_selected(selected, design.n_selected), _extremes(extremes, vocabularies)[0], vocabularies, n_observed)
 
 
 def _merge(design: _Design, *draws: _Draw) -> _Draw:
@@ -158,7 +160,7 @@ def _merge(design: _Design, *draws: _Draw) -> _Draw:
     alike = [draw.recoded(vocabularies) for draw in draws]
     return _Draw(
         _selected([draw.selected for draw in alike], design.n_selected),
-        _extremes([draw.extremes for draw in alike], vocabularies),
+        _extremes([draw.extremes for draw in alike], vocabularies)[0],
         vocabularies,
         sum(draw.n_observed for draw in draws),
     )
@@ -178,7 +180,7 @@ def draw_reservoir(
     source, n_selected = blocks.source, size + 2 * _EXTREMES_IN_ALL
     share = _SPARSEST * n_selected / max(source.n_rows, 1)
     highest_key = share if share < 1 and (in_time or source.weights is None) else np.inf
-    strides, is_large = strides_of(source, in_time), source.n_rows > FEWEST_ROWS
+    strides, is_large = strides_of(source, in_time), source.n_rows > WHOLE_ROWS
     design = _Design(strides, in_time, salt_of(seed), n_selected, highest_key, is_categorical, projection, is_large)
     draw, n_passes = _draw(blocks, design), 1
     if len(draw.selected.keys) < min(n_selected, draw.n_observed):

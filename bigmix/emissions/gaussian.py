@@ -74,9 +74,9 @@ class Gaussian(Emission):
     @classmethod
     def neutral(cls, values: Floats, vocabularies: Sequence[Vocabulary], form: Form) -> Self:
         kind = covariance_type_named(form.covariance_type)
-        require_squares(np.nanmax(np.abs(values), axis=0))
-        means = np.tile(np.nanmean(values, axis=0), (form.n_components, 1))
-        variances = np.nanvar(values, axis=0)
+        require_squares(np.fmax.reduce(np.abs(values)))
+        mean, variance = (np.nanmean, np.nanvar) if np.isnan(values).any() else (np.mean, np.var)
+        means, variances = np.tile(mean(values, axis=0), (form.n_components, 1)), variance(values, axis=0)
         variances = np.broadcast_to(np.where(variances > 0, variances, 1.0), means.shape)
         stack = kind.pooled(kind.storage.from_diagonals(variances), np.ones(len(means)))
         return cls(means, kind.unstacked(stack), form.covariance_type)

@@ -79,8 +79,10 @@ class Initialiser:
         window = 1 if sample.edges is None else min((1, 1, 5, 1, 25, 1, 200)[number % 7], len(weights) // (3 * k) + 1)
         if window > 1:
             points = clusters.extended(scipy.ndimage.uniform_filter1d(points[:-2], window))
-        if number % 3 == 0:
-            centres = clusters.k_means(points, weights, k, k if number % 2 else 2 * k, rng)
+        if number < 3 or number % 6 == 0:  # The best kind comes first, since a costly search may try no other.
+            centres = clusters.k_means(points, weights, k, 2 * k, rng)
+        elif number % 3 == 0:
+            centres = clusters.k_means(points, weights, k, k, rng)
         elif number % 3 == 1:
             centres = clusters.spread_seeds(points, weights, k, 1, rng)
         else:

@@ -110,9 +110,9 @@ class Restarts:
         is_healthy = not (has_collapsed or fewest < 0.5 or self._repeats.get((run, len(run.history))))
         return Rank(is_healthy, is_healthy and fewest >= self.sample.values.shape[1] + 1.5, run.history[-1])
 
-    def is_better(self, run: Run, other: Run) -> bool:
+    def is_better(self, run: Run, other: Run, margin: float = 0.0) -> bool:
         *health, total = self.rank(other)
-        return self.rank(run) > (*health, total + 1e-6 * self.weight)
+        return self.rank(run) > (*health, total + max(margin, 1e-6 * self.weight))
 
     def _advance_alone(self, run: EMRun, until: int) -> None:
         try:

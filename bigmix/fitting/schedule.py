@@ -12,9 +12,13 @@ from bigmix.fitting.stacked import MOST_PASSES
 from bigmix.fitting.subsample import Sample
 from bigmix.models import Model
 
-_FEWEST_STARTS, _MOST_STARTS = 4, 36
+_LEAST_WAVE, _MOST_STARTS = 3, 36
 # The multiply-adds of one EM step of every start together: those of a pass over the data, or else these.
 _LEAST_BUDGET, _MOST_BUDGET = 8e6, 4e8
+# What a start costs beside its steps, in the same unit.
+_OVERHEAD = 4e5
+# A sample of at least one row in this many shows what the whole data would.
+_FAIR_SAMPLE = 12
 # The passes that a start has had by the end of its short, medium and long run.
 _SHORT_RUN, _MEDIUM_RUN, _LONG_RUN = 8, 30, 100
 _MOST_MOVES = 16
@@ -47,45 +51,57 @@ def _finished(restarts: Restarts, runs: Sequence[Run], count: int, until: int) -
 
 
 def _improved(restarts: Restarts, best: Run, tol: float, n_moves: int) -> Run:
-    """Split and merge components for as long as that gains."""
-    k = restarts.initialiser.neutral.n_components
+    """Split and merge components for as long as that gains more than chance would."""
+    neutral = restarts.initialiser.neutral
+    k = neutral.n_components
     for _ in range(0 if k == 1 or restarts.initialiser.fixed else min(2 * k, _MOST_MOVES)):
         tried = restarts.run(restarts.begin(split_merge_moves(restarts, best.model, n_moves), tol), _SHORT_RUN)
         for count, until in (3, 2 * _SHORT_RUN), (2, _MEDIUM_RUN + _SHORT_RUN):
             tried = restarts.run([run for run in tried[:count] if _has_hope(restarts, run, best)], until)
         if not tried or not restarts.is_better(tried[0], best):
             break
-        best = max([best, *restarts.checked(restarts.run(tried[:1], _LONG_RUN))], key=restarts.rank)
-        if best is not tried[0]:
+        before, best = best, max([best, *restarts.checked(restarts.run(tried[:1], _LONG_RUN))], key=restarts.rank)
+        if not restarts.is_better(best, before, neutral.n_parameters / k * restarts.sample.mean_weight / 2):
             break
     return best
 
 
-def _best_starts(restarts: Restarts, n_rows: float, seed: int, n_init: int | None) -> list[Run]:
-    """The best few of many starts, which come in waves until the best optimum has been found again and again."""
+def _best_starts(restarts: Restarts, n_rows: float, seed: int, n_init: int | None) -> tuple[list[Run], bool]:
+    """The best few of many starts, and whether there can be little doubt of the first.
+
+    Starts come in waves, until the best optimum has been found again and again.
+    """
     initialiser, sample, rng = restarts.initialiser, restarts.sample, np.random.default_rng(seed)
     cost = cost_per_row(initialiser.neutral, sample)
-    affordable = np.clip(n_rows * cost, _LEAST_BUDGET, _MOST_BUDGET) // (len(sample.values) * cost)
-    n_starts = n_init or int(np.clip(affordable, _FEWEST_STARTS, _MOST_STARTS))
+    affordable = np.clip(n_rows * cost, _LEAST_BUDGET, _MOST_BUDGET) // (len(sample.values) * cost + _OVERHEAD)
+    n_starts = n_init or int(np.clip(affordable, 2 * _LEAST_WAVE, _MOST_STARTS))
     n_starts = n_starts if initialiser.neutral.n_components > 1 else 1
-    wave, tol = n_init or max(_FEWEST_STARTS, -(-n_starts // 3)), 1e-7 if sample.is_whole else 1e-5
+    wave, tol = n_init or max(_LEAST_WAVE, -(-n_starts // 2)), 1e-7 if sample.is_whole else 1e-5
     ranked: list[Run] = []
+
+    def is_certain(run: Run) -> bool:
+        return restarts.rank(run).is_well_founded and restarts.times_found[run] >= max(2, wave // 2)
+
     for first in range(0, n_starts, wave):
         guesses = (initialiser.start(sample, i, rng) for i in range(first, min(first + wave, n_starts)))
         runs, n_kept = restarts.run(restarts.begin(guesses, tol), _SHORT_RUN), max(2, wave // 3)
         ranked = _best(restarts, runs, n_kept, _MEDIUM_RUN, ranked)
-        if ranked and restarts.rank(ranked[0]).is_well_founded and restarts.times_found[ranked[0]] >= wave // 2:
+        if ranked and is_certain(ranked[0]):
             break
     top, *others = _finished(restarts, ranked, 3 if n_starts > 8 else 2, _LONG_RUN)
-    top = _improved(restarts, top, tol, 5 if n_starts > 8 else 3)
+    # Much more data may tell apart clusters that the sample cannot.
+    is_settled = is_certain(top) and n_rows < _FAIR_SAMPLE * len(sample.values)
+    top = top if is_settled else _improved(restarts, top, tol, 5 if n_starts > 8 else 3)
     restarts.examine_the_unusual(top)
-    return [top, *others[:2]]
+    return [top, *others[: 0 if is_settled else 2]], is_settled
 
 
 def _best_on_more_data(restarts: Restarts, candidates: Sequence[Run]) -> Run:
     runs = restarts.run(restarts.resume((run.model.softened() for run in candidates), 1e-6), 3)
     top = _finished(restarts, _best(restarts, runs, 3, _MEDIUM_RUN)[:1], 1, 2 * _MEDIUM_RUN)[0]
-    return _improved(restarts, top, 1e-6, 6)
+    top = _improved(restarts, top, 1e-6, 6)
+    restarts.examine_the_unusual(top)
+    return top
 
 
 def _search(restarts: Restarts, large: Sample, n_rows: float, seed: int, n_init: int | None) -> tuple[Model, list[str]]:
@@ -95,14 +111,14 @@ def _search(restarts: Restarts, large: Sample, n_rows: float, seed: int, n_init:
         runs = restarts.begin([initialiser.start(small, 0, np.random.default_rng(seed))], tol)
         model = _finished(restarts, restarts.run(runs, 1), 1, until)[0].model
         return model if small.is_whole else model.softened().with_values(initialiser.fixed), []
-    candidates = _best_starts(restarts, n_rows, seed, n_init)
-    chosen, collapse = candidates[0], restarts.collapse
+    candidates, is_settled = _best_starts(restarts, n_rows, seed, n_init)
+    model, collapse = candidates[0].model, restarts.collapse
     if large is not small:
         restarts = restarts.on(large)
-        chosen = _best_on_more_data(restarts, candidates)
-        restarts.examine_the_unusual(chosen)
-    tol, until = (min(settings.tol or 1, 1e-10), MOST_PASSES) if large.is_whole else (1e-7, _MEDIUM_RUN)
-    (best,) = _finished(restarts, restarts.run(restarts.resume([chosen.model], tol), 1), 1, until)
+        model = model.softened() if is_settled else _best_on_more_data(restarts, candidates).model
+    tol, until = (1e-10 if small.is_whole else 1e-8, MOST_PASSES) if large.is_whole else (1e-7, _MEDIUM_RUN)
+    runs = restarts.resume([model], min(tol, settings.tol or 1) if large.is_whole else tol)
+    (best,) = _finished(restarts, restarts.run(runs, 1), 1, until)
     warnings = [collapse] if collapse and restarts.rank(best).is_healthy and small.values.shape[1] == 1 else []
     return (best.model if large.is_whole else best.model.softened()).with_values(initialiser.fixed), warnings
 

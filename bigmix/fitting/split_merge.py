@@ -17,6 +17,8 @@ from bigmix.models import Mixture, Model
 _MOST_ROWS = 4000
 _MOST_AXES = 64
 _N_MERGES = 3
+# EM makes up for much of a merge's loss, but not for this many times the split's gain and so much for each row.
+_HOPE, _SMALL_LOSS = 4, 0.05
 
 
 def _cuts(points: Floats, weights: Floats) -> Iterator[Array]:
@@ -106,6 +108,7 @@ def split_merge_moves(restarts: Restarts, model: Model, count: int) -> Iterator[
         (split[0] - loss, kept, freed, k, split[1])
         for (loss, kept, freed), k in product(merges, splits)
         if k != freed and (split := again.get((kept, freed)) if k == kept else splits[k]) is not None
+        if loss < _HOPE * split[0] + _SMALL_LOSS * restarts.weight / len(shares)
     ]
     for _, kept, freed, k, parts in sorted(options, key=lambda option: -option[0])[:count]:
         moved = _merged(shares, kept, freed)

@@ -16,8 +16,8 @@ from bigmix.models import Model
 
 WINDOW = 500
 """The steps of a sequence that are drawn together."""
-FEWEST_ROWS = 2000
-"""No sample is smaller, unless the data is."""
+WHOLE_ROWS = 6000
+"""Data of no more rows is never sampled."""
 # A longer gap between two sampled steps is shortened to this; by then a chain has moved on.
 _LONGEST_GAP = 100
 _CATEGORY_AXES = 16
@@ -73,17 +73,21 @@ class Sample:
     @cached_property
     def without_outliers(self) -> Floats:
         """The values, with each outlier replaced by its feature's median."""
-        each = zip(self._columns, self.vocabularies, strict=True)
-        return np.array([column if vocabulary else _without_outliers(column) for column, vocabulary in each]).T
+        result = self._columns.copy()
+        for i in np.flatnonzero(_may_have_outliers(self._columns)):
+            result[i] = result[i] if self.vocabularies[i] else _without_outliers(result[i])
+        return result.T
 
     @cached_property
     def has_outlier(self) -> Array:
-        return (np.abs(self._columns - self.without_outliers.T) > 0).any(axis=0)
+        return ((self._columns != self.without_outliers.T) & ~np.isnan(self._columns)).any(axis=0)
 
     @cached_property
     def points(self) -> Floats:
         """The rows as k-means takes them, where distances mean something: numbers standardised, gaps at the mean."""
         numbers, axes = _standardised(self._columns, self.without_outliers.T, self.weights), []
+        if not any(self.vocabularies):
+            return extended(numbers)
         for column, number, vocabulary in zip(self._columns, numbers, self.vocabularies, strict=True):
             if vocabulary is None:
                 axes.append(number)
@@ -103,6 +107,15 @@ class Sample:
         return np.fmax(executor.scores(model, ["responsibility"])["responsibility"].T, 0.0, order="C")
 
 
+@np.errstate(all="ignore")
+def _may_have_outliers(columns: Floats) -> Array:
+    """A quick test of all features at once: the nearer quartile is no farther than the median deviation."""
+    ranked, n = np.sort(columns), columns.shape[1]
+    least, low, median, high, most = ranked.take([0, n // 4, n // 2, 3 * n // 4, -1], axis=1).T
+    reach = np.maximum(most - median, median - least) / _OUTLYING
+    return (ranked[:, 1:] == ranked[:, :-1]).any(axis=1) | ~(2 * reach < np.minimum(median - low, high - median))
+
+
 def _without_outliers(column: Floats) -> Floats:
     there = np.sort(column[~np.isnan(column)])
     there = there[np.append(True, there[1:] > there[:-1])[: len(there)]]  # Most may be one value, such as a fill value.
@@ -116,21 +129,26 @@ def _without_outliers(column: Floats) -> Floats:
 @np.errstate(all="ignore")
 def _standardised(columns: Floats, like: Floats, weights: Floats) -> Floats:
     """Each row, by the mean and deviation of that of `like`. Gaps and constants become zero."""
-    is_there, shares = ~np.isnan(like), weights / weights.max()
+    gaps, shares = np.isnan(like).nonzero(), weights / weights.max()
     low, high = np.fmin.reduce(like, 1, keepdims=True), np.fmax.reduce(like, 1, keepdims=True)
-    reach, masses = np.where(high > low, high / 2 - low / 2, np.nan), np.einsum("dn,n->d", is_there, shares)
-    offsets = np.where(is_there, (like - low) / reach, 0.0)  # Squares of the values might overflow.
-    means = (np.einsum("dn,n->d", offsets, shares) / masses)[:, None]
-    deviations = np.sqrt(np.einsum("dn,n->d", ((offsets - means) * is_there) ** 2, shares) / masses)[:, None]
-    scores = ((columns - low) / reach - means) / deviations
-    return np.where(np.isnan(scores), 0.0, scores).clip(-1e8, 1e8)  # More would take the digits of running sums.
+    masses = shares.sum() - np.bincount(gaps[0], shares[gaps[1]], len(like))
+    offsets = like - low
+    offsets *= (unit := 0.5 / (high / 2 - low / 2))  # Squares of the values might overflow.
+    offsets[gaps] = 0.0
+    offsets -= (means := (np.einsum("dn,n->d", offsets, shares) / masses)[:, None])
+    offsets[gaps] = 0.0
+    deviations = np.sqrt(np.einsum("dn,n->d", np.square(offsets, out=offsets), shares) / masses)[:, None]
+    scores = np.subtract(columns, low + means / unit, out=offsets)
+    scores *= unit / deviations
+    scores[np.isnan(scores)] = 0.0
+    return scores.clip(-1e8, 1e8, out=scores)  # More would take the digits of running sums.
 
 
 def _canonical(sample: Sample) -> Sample:
     """Distinct rows with summed weights, in an order that rows, columns and units do not change."""
     columns = np.hstack([sample.values, *sample.extras.values()]).T.copy()
     scores = _standardised(columns, columns, sample.weights)
-    keys = (scores + np.sin(scores) / 3).sum(axis=0)
+    keys = np.sqrt(np.abs(scores + np.pi)).sum(axis=0)
     order = keys.argsort()
     weights = sample.weights[order]
     if not np.diff(keys[order]).all():  # Equal rows have equal keys, but so may others.

@@ -14,7 +14,7 @@ from bigmix.fitting.ordering import aligned_order, fresh_order
 from bigmix.fitting.restarts import cost_per_row
 from bigmix.fitting.rivals import rivals_of
 from bigmix.fitting.schedule import best_of_restarts
-from bigmix.fitting.subsample import FEWEST_ROWS, Reservoir, Sample
+from bigmix.fitting.subsample import WHOLE_ROWS, Reservoir, Sample
 from bigmix.inference.categories import recoded
 from bigmix.inference.rows import Rows
 from bigmix.kernels.memory import Integers
@@ -25,14 +25,14 @@ from bigmix.models.spec import ModelSpec
 from bigmix.schema import Feature
 from bigmix.training.options import Options
 
-_MOST_ROWS, _MOST_VALUES = 100_000, 2_500_000
+_MOST_ROWS, _MOST_VALUES, _FEWEST_ROWS = 100_000, 2_500_000, 2000
 _RESTART_ROWS = {"mixture": 12_000, "hmm": 25_000}
 # The multiply-adds of one EM step on the large sample.
 _LARGE_STEP = 6e8
 
 
 def reservoir_size(n_features: int) -> int:
-    return max(min(_MOST_ROWS, _MOST_VALUES // n_features), FEWEST_ROWS)
+    return max(min(_MOST_ROWS, _MOST_VALUES // n_features), _FEWEST_ROWS)
 
 
 def _suits(emission: Emission, sample: Sample) -> bool:
@@ -82,19 +82,28 @@ class Search:
         ordered, fixed = model.take(self._order(model.emission, sample)), self.options.fixed_values
         return model if fixed and model_hash(ordered.with_values(fixed)) != model_hash(ordered) else ordered
 
+    def _small_size(self, form: Form) -> int:
+        """A tenth of the data within bounds, and enough for each class; or all of it, if that is not much more."""
+        n_rows, most, k = self.reservoir.n_rows, _RESTART_ROWS[self.spec.kind], form.n_components
+        for_covariances = 4 * k * self.reservoir.values.shape[1] * (form.covariance_type == "full")
+        size = int(max(min(max(n_rows / 10, most / 4, for_covariances), most), 40 * k))
+        return size if n_rows > max(2 * size, WHOLE_ROWS) else max(2 * size, WHOLE_ROWS)
+
     def start(self, form: Form) -> list[Any]:
         """The best restart, its warnings, the size of the sample that is to guide it, and then any rivals."""
-        size = max(_RESTART_ROWS[self.spec.kind], 40 * form.n_components)
+        n_rows, size = self.reservoir.n_rows, self._small_size(form)
         small = self.reservoir.sample(size)
         kind, options = MODEL_KINDS[self.spec.kind], self.options
         initialiser = Initialiser(kind, self._neutral(small, form), options.fixed_values, options.latent_settings)
         large_size = int(np.clip(_LARGE_STEP // cost_per_row(initialiser.neutral, small), 2 * size, _MOST_ROWS))
-        large = small if small.is_whole else self.reservoir.sample(large_size)
+        is_whole = self.reservoir.is_whole and n_rows <= large_size
+        large_size = large_size if is_whole else int(min(large_size, max(n_rows / 4, size)))
+        large = small if small.is_whole or options.n_init == 1 else self.reservoir.sample(large_size)
         if not _suits(initialiser.neutral, large):  # The first pass finds the value again, and can name its place.
             return [initialiser.untrained, [], 0]
         model, warnings = best_of_restarts(
-            initialiser, (small, large), self.reservoir.n_rows, options.settings, options.seed, options.n_init
+            initialiser, (small, large), n_rows, options.settings, options.seed, options.n_init
         )
         rivals = [] if options.n_init == 1 else rivals_of(initialiser, large, model, options.settings)
         first, *others = (self._numbered(each, small) for each in (model, *rivals))
-        return [first, warnings, 0 if large.is_whole else large_size, *others]
+        return [first, warnings, 0 if is_whole or large.is_whole else large_size, *others]
