@@ -17,11 +17,13 @@ _LEAST_WAVE, _MOST_STARTS = 3, 36
 _LEAST_BUDGET, _MOST_BUDGET = 8e6, 4e8
 # What a start costs beside its steps, in the same unit.
 _OVERHEAD = 4e5
-# A sample of at least one row in this many shows what the whole data would.
-_FAIR_SAMPLE = 12
+# An HMM's starts differ in how long states last, too.
+_HMM_EFFORT = 16
 # The passes that a start has had by the end of its short, medium and long run.
 _SHORT_RUN, _MEDIUM_RUN, _LONG_RUN = 8, 30, 100
 _MOST_MOVES = 16
+# In nats for each parameter. After a move that gains less, only the sample's chance features are left.
+_LEAST_GAIN = 0.03
 
 
 def _has_hope(restarts: Restarts, run: Run, leader: Run) -> bool:
@@ -51,7 +53,7 @@ def _finished(restarts: Restarts, runs: Sequence[Run], count: int, until: int) -
 
 
 def _improved(restarts: Restarts, best: Run, tol: float, n_moves: int) -> Run:
-    """Split and merge components for as long as that gains more than chance would."""
+    """Split and merge components for as long as that gains enough."""
     neutral = restarts.initialiser.neutral
     k = neutral.n_components
     for _ in range(0 if k == 1 or restarts.initialiser.fixed else min(2 * k, _MOST_MOVES)):
@@ -61,7 +63,7 @@ def _improved(restarts: Restarts, best: Run, tol: float, n_moves: int) -> Run:
         if not tried or not restarts.is_better(tried[0], best):
             break
         before, best = best, max([best, *restarts.checked(restarts.run(tried[:1], _LONG_RUN))], key=restarts.rank)
-        if not restarts.is_better(best, before, neutral.n_parameters / k * restarts.sample.mean_weight / 2):
+        if not restarts.is_better(best, before, _LEAST_GAIN * neutral.n_parameters * restarts.sample.mean_weight):
             break
     return best
 
@@ -73,7 +75,8 @@ def _best_starts(restarts: Restarts, n_rows: float, seed: int, n_init: int | Non
     """
     initialiser, sample, rng = restarts.initialiser, restarts.sample, np.random.default_rng(seed)
     cost = cost_per_row(initialiser.neutral, sample)
-    affordable = np.clip(n_rows * cost, _LEAST_BUDGET, _MOST_BUDGET) // (len(sample.values) * cost + _OVERHEAD)
+    budget = np.clip(n_rows * cost * (1 if sample.edges is None else _HMM_EFFORT), _LEAST_BUDGET, _MOST_BUDGET)
+    affordable = budget // (len(sample.values) * cost + _OVERHEAD)
     n_starts = n_init or int(np.clip(affordable, 2 * _LEAST_WAVE, _MOST_STARTS))
     n_starts = n_starts if initialiser.neutral.n_components > 1 else 1
     wave, tol = n_init or max(_LEAST_WAVE, -(-n_starts // 2)), 1e-7 if sample.is_whole else 1e-5
@@ -89,8 +92,7 @@ def _best_starts(restarts: Restarts, n_rows: float, seed: int, n_init: int | Non
         if ranked and is_certain(ranked[0]):
             break
     top, *others = _finished(restarts, ranked, 3 if n_starts > 8 else 2, _LONG_RUN)
-    # Much more data may tell apart clusters that the sample cannot.
-    is_settled = is_certain(top) and n_rows < _FAIR_SAMPLE * len(sample.values)
+    is_settled = is_certain(top) and sample.speaks_for(n_rows)
     top = top if is_settled else _improved(restarts, top, tol, 5 if n_starts > 8 else 3)
     restarts.examine_the_unusual(top)
     return [top, *others[: 0 if is_settled else 2]], is_settled

@@ -57,6 +57,10 @@ class Sample:
         vars(part).update(observed_weights=weights, has_outlier=self.has_outlier[rows])
         return part
 
+    def speaks_for(self, n_rows: float) -> bool:
+        """Much more data may tell apart clusters that the sample cannot."""
+        return n_rows < 12 * len(self.values)
+
     @cached_property
     def _columns(self) -> Floats:
         """(features, rows): NumPy is slow along a short last axis."""
@@ -183,17 +187,20 @@ class Reservoir:
     def from_record(cls, record: dict[str, Any]) -> "Reservoir":
         return cls(*(record[key] for key in _RECORD_KEYS if key in record))
 
-    @property
+    def is_all_in(self, size: int) -> bool:
+        """Whether a sample of this size is the whole data."""
+        return self.is_whole and np.count_nonzero(self.keys) <= size
+
+    @cached_property
     def n_rows(self) -> float:
         """About as many as the data has observed."""
         return float((self._drawn(len(self.keys))[1] / self.weights).sum())
 
     def _drawn(self, size: int) -> tuple[Array, Floats]:
         """Priority sampling: a row's weight is its own, over its chance of being drawn."""
-        ordinary = self.keys[self.keys > 0]
-        if self.is_whole and len(ordinary) <= size:
+        if self.is_all_in(size):
             return np.ones(len(self.keys), bool), self.weights
-        threshold = np.sort(ordinary)[:size][-1:].sum()
+        threshold = np.sort(self.keys[self.keys > 0])[:size][-1:].sum()
         chances = np.minimum(1.0, threshold * (self.weights if self.sequences is None else 1.0))
         return self.keys <= threshold, self.weights / np.where(self.keys > 0, chances, 1.0)
 

@@ -26,7 +26,8 @@ from bigmix.schema import Feature
 from bigmix.training.options import Options
 
 _MOST_ROWS, _MOST_VALUES, _FEWEST_ROWS = 100_000, 2_500_000, 2000
-_RESTART_ROWS = {"mixture": 12_000, "hmm": 25_000}
+# The least and the most, of the sample that restarts run on. An HMM's states may last for many windows.
+_RESTART_ROWS = {"mixture": (3000, 12_000), "hmm": (25_000, 25_000)}
 # The multiply-adds of one EM step on the large sample.
 _LARGE_STEP = 6e8
 
@@ -84,9 +85,9 @@ class Search:
 
     def _small_size(self, form: Form) -> int:
         """A tenth of the data within bounds, and enough for each class; or all of it, if that is not much more."""
-        n_rows, most, k = self.reservoir.n_rows, _RESTART_ROWS[self.spec.kind], form.n_components
+        n_rows, (least, most), k = self.reservoir.n_rows, _RESTART_ROWS[self.spec.kind], form.n_components
         for_covariances = 4 * k * self.reservoir.values.shape[1] * (form.covariance_type == "full")
-        size = int(max(min(max(n_rows / 10, most / 4, for_covariances), most), 40 * k))
+        size = int(max(min(max(n_rows / 10, least, for_covariances), most), 40 * k))
         return size if n_rows > max(2 * size, WHOLE_ROWS) else max(2 * size, WHOLE_ROWS)
 
     def start(self, form: Form) -> list[Any]:
@@ -96,7 +97,7 @@ class Search:
         kind, options = MODEL_KINDS[self.spec.kind], self.options
         initialiser = Initialiser(kind, self._neutral(small, form), options.fixed_values, options.latent_settings)
         large_size = int(np.clip(_LARGE_STEP // cost_per_row(initialiser.neutral, small), 2 * size, _MOST_ROWS))
-        is_whole = self.reservoir.is_whole and n_rows <= large_size
+        is_whole = self.reservoir.is_all_in(large_size)
         large_size = large_size if is_whole else int(min(large_size, max(n_rows / 4, size)))
         large = small if small.is_whole or options.n_init == 1 else self.reservoir.sample(large_size)
         if not _suits(initialiser.neutral, large):  # The first pass finds the value again, and can name its place.
@@ -104,6 +105,7 @@ class Search:
         model, warnings = best_of_restarts(
             initialiser, (small, large), n_rows, options.settings, options.seed, options.n_init
         )
-        rivals = [] if options.n_init == 1 else rivals_of(initialiser, large, model, options.settings)
+        is_decided = options.n_init == 1 or small.speaks_for(n_rows)
+        rivals = [] if is_decided else rivals_of(initialiser, large, model, options.settings)
         first, *others = (self._numbered(each, small) for each in (model, *rivals))
-        return [first, warnings, 0 if is_whole or large.is_whole else large_size, *others]
+        return [first, warnings, 0 if is_whole else large_size, *others]
