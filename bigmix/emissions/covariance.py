@@ -13,7 +13,7 @@ from bigmix.emissions.incomplete import Correlated, Independent
 from bigmix.errors import BigmixError
 from bigmix.kernels.gaussian.density import diagonal_log_density, pack_factors, triangular_log_density
 from bigmix.kernels.gaussian.moments import diagonal_moments, full_moments
-from bigmix.kernels.memory import Floats, padded
+from bigmix.kernels.memory import Array, Floats, padded
 
 # The least eigenvalue left to a correlation matrix. Its log-determinant keeps seven digits.
 _CORRELATION_FLOOR = 1e-9
@@ -61,7 +61,8 @@ class Storage(ABC):
         """Standard normal rows, given the covariance with this root."""
 
 
-def _cholesky(matrices: Floats) -> Floats | None:
+def _cholesky(matrices: Floats) -> Any:
+    """None if one is not positive definite."""
     try:
         return np.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:
@@ -178,7 +179,7 @@ class CovarianceType:
     def is_spherical(self) -> bool:
         return "feature" not in self.dimensions
 
-    def stacked(self, covariances: Floats, n_features: int) -> Floats:
+    def stacked(self, covariances: Array, n_features: int) -> Array:
         if self.is_spherical:
             return np.repeat(covariances[:, None], n_features, axis=1)
         return covariances[None] if self.is_tied else covariances

@@ -97,11 +97,12 @@ def _blank_history(length: int) -> xr.Dataset:
     return xr.Dataset({"log_likelihood": ("iteration", np.zeros(length))}, {"iteration": np.arange(length)})
 
 
-def fit_of_run(run: EMRun, other_passes: int = 0) -> Fit:
+def fit_of_run(run: EMRun, other_passes: int, order: list[int]) -> Fit:
+    """`order` lists the run's components as the fit numbers them."""
     history = _blank_history(len(run.history)).copy(data={"log_likelihood": run.history})
     noun = run.model.class_dim.capitalize()
     return Fit(
-        model=run.model,
+        model=run.model if order == sorted(order) else run.model.take(np.array(order)),
         log_likelihood=run.history[-1],
         history=history,
         stop_reason=run.stop_reason or "running",
@@ -112,5 +113,5 @@ def fit_of_run(run: EMRun, other_passes: int = 0) -> Fit:
         n_parameters=sum(n for path, n in run.model.parameter_counts.items() if not _is_fixed(run, path)),
         collapsed=any(finding.kind == "collapsed" for finding in run.findings),
         healthy=not run.has_collapsed,
-        warnings=tuple(f"{noun} {finding.component} {finding.text}." for finding in run.findings),
+        warnings=tuple(f"{noun} {order.index(finding.component)} {finding.text}." for finding in run.findings),
     )

@@ -79,13 +79,11 @@ class Initialiser:
         window = 1 if sample.edges is None else min((1, 1, 5, 1, 25, 1, 200)[number % 7], len(weights) // (3 * k) + 1)
         if window > 1:
             points = clusters.extended(scipy.ndimage.uniform_filter1d(points[:-2], window))
-        if number < 3 or number % 6 == 0:  # The best kind comes first, since a costly search may try no other.
-            centres = clusters.k_means(points, weights, k, 2 * k, rng)
+        if number < 3 or number % 12 == 6:  # The best kinds come first, since a costly search may try no other.
+            centres = clusters.k_means(points, weights, k, 2 * k if number < 3 else k, rng)
         elif number % 3 == 0:
-            centres = clusters.k_means(points, weights, k, k, rng)
-        elif number % 3 == 1:
             centres = clusters.spread_seeds(points, weights, k, 1, rng)
         else:
-            centres = points[:, clusters.draw(weights, k, rng)]
+            centres = points.take(clusters.draw(weights, k, rng), 1)
         softness = 0.2 if any(sample.vocabularies) else (0.0, 0.0, 0.0, 0.1)[number % 4]
         return Guess(clusters.members(points, centres), softness)

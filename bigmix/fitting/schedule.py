@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bigmix.emissions.stacks import stack_type
 from bigmix.fitting.em import Settings
 from bigmix.fitting.initialise import Initialiser
 from bigmix.fitting.restarts import Restarts, Run, UnusualDataError, cost_per_row
@@ -16,7 +17,7 @@ _LEAST_WAVE, _MOST_STARTS = 3, 36
 # The multiply-adds of one EM step of every start together: those of a pass over the data, or else these.
 _LEAST_BUDGET, _MOST_BUDGET = 8e6, 4e8
 # What a start costs beside its steps, in the same unit.
-_OVERHEAD = 4e5
+_OVERHEAD = 1e5
 # An HMM's starts differ in how long states last, too.
 _HMM_EFFORT = 16
 # The passes that a start has had by the end of its short, medium and long run.
@@ -76,6 +77,7 @@ def _best_starts(restarts: Restarts, n_rows: float, seed: int, n_init: int | Non
     initialiser, sample, rng = restarts.initialiser, restarts.sample, np.random.default_rng(seed)
     cost = cost_per_row(initialiser.neutral, sample)
     budget = np.clip(n_rows * cost * (1 if sample.edges is None else _HMM_EFFORT), _LEAST_BUDGET, _MOST_BUDGET)
+    budget = budget if stack_type(initialiser.neutral) else _MOST_BUDGET  # The other families have more optima.
     affordable = budget // (len(sample.values) * cost + _OVERHEAD)
     n_starts = n_init or int(np.clip(affordable, 2 * _LEAST_WAVE, _MOST_STARTS))
     n_starts = n_starts if initialiser.neutral.n_components > 1 else 1
@@ -83,11 +85,13 @@ def _best_starts(restarts: Restarts, n_rows: float, seed: int, n_init: int | Non
     ranked: list[Run] = []
 
     def is_certain(run: Run) -> bool:
-        return restarts.rank(run).is_well_founded and restarts.times_found[run] >= max(2, wave // 2)
+        """Where EM is slow, components overlap, and the optimum that most starts reach is often not the best."""
+        is_quick = run.stop_reason is not None and run.n_passes <= _SHORT_RUN + 2
+        return is_quick and restarts.rank(run).is_well_founded and restarts.times_found[run] >= max(2, wave // 2)
 
     for first in range(0, n_starts, wave):
         guesses = (initialiser.start(sample, i, rng) for i in range(first, min(first + wave, n_starts)))
-        runs, n_kept = restarts.run(restarts.begin(guesses, tol), _SHORT_RUN), max(2, wave // 3)
+        runs, n_kept = restarts.run(restarts.begin(guesses, tol), _SHORT_RUN), max(2, wave // 2)
         ranked = _best(restarts, runs, n_kept, _MEDIUM_RUN, ranked)
         if ranked and is_certain(ranked[0]):
             break

@@ -92,7 +92,7 @@ def _merges(restarts: Restarts, shares: Floats) -> list[tuple[float, int, int]]:
         return Guess(halved)
 
     before, *after = _starting_totals(restarts, chain([Guess(shares)], starmap(merge, pairs)))
-    return [(before - total, *pair) for total, pair in zip(after, pairs, strict=True) if total > -np.inf]
+    return [(before - total, i, j) for total, (i, j) in zip(after, pairs, strict=True) if total > -np.inf]
 
 
 def split_merge_moves(restarts: Restarts, model: Model, count: int) -> Iterator[Guess]:

@@ -78,7 +78,7 @@ class Sample:
     def without_outliers(self) -> Floats:
         """The values, with each outlier replaced by its feature's median."""
         result = self._columns.copy()
-        for i in np.flatnonzero(_may_have_outliers(self._columns)):
+        for i in np.flatnonzero(_may_have_outliers(self._columns)).tolist():
             result[i] = result[i] if self.vocabularies[i] else _without_outliers(result[i])
         return result.T
 
@@ -189,12 +189,12 @@ class Reservoir:
 
     def is_all_in(self, size: int) -> bool:
         """Whether a sample of this size is the whole data."""
-        return self.is_whole and np.count_nonzero(self.keys) <= size
+        return self.is_whole and int(np.count_nonzero(self.keys)) <= size
 
-    @cached_property
-    def n_rows(self) -> float:
-        """About as many as the data has observed."""
-        return float((self._drawn(len(self.keys))[1] / self.weights).sum())
+    def n_rows(self, size: int) -> float:
+        """About as many as the data has observed, judged by a sample of this size."""
+        is_drawn, weights = self._drawn(len(self.keys) if self.is_whole else size)
+        return float((weights / self.weights)[is_drawn].sum())
 
     def _drawn(self, size: int) -> tuple[Array, Floats]:
         """Priority sampling: a row's weight is its own, over its chance of being drawn."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -80,19 +81,25 @@ class Search:
 
     def _numbered(self, model: Model, sample: Sample) -> Model:
         """Fixed values that tell components apart have numbered them already."""
+        if self.options.align_to is None and not self.options.fixed_values:  # The finished fit is numbered.
+            return model
         ordered, fixed = model.take(self._order(model.emission, sample)), self.options.fixed_values
         return model if fixed and model_hash(ordered.with_values(fixed)) != model_hash(ordered) else ordered
 
+    @cached_property
+    def _n_rows(self) -> float:
+        return self.reservoir.n_rows(reservoir_size(self.reservoir.values.shape[1]))
+
     def _small_size(self, form: Form) -> int:
         """A tenth of the data within bounds, and enough for each class; or all of it, if that is not much more."""
-        n_rows, (least, most), k = self.reservoir.n_rows, _RESTART_ROWS[self.spec.kind], form.n_components
+        n_rows, (least, most), k = self._n_rows, _RESTART_ROWS[self.spec.kind], form.n_components
         for_covariances = 4 * k * self.reservoir.values.shape[1] * (form.covariance_type == "full")
         size = int(max(min(max(n_rows / 10, least, for_covariances), most), 40 * k))
         return size if n_rows > max(2 * size, WHOLE_ROWS) else max(2 * size, WHOLE_ROWS)
 
     def start(self, form: Form) -> list[Any]:
         """The best restart, its warnings, the size of the sample that is to guide it, and then any rivals."""
-        n_rows, size = self.reservoir.n_rows, self._small_size(form)
+        n_rows, size = self._n_rows, self._small_size(form)
         small = self.reservoir.sample(size)
         kind, options = MODEL_KINDS[self.spec.kind], self.options
         initialiser = Initialiser(kind, self._neutral(small, form), options.fixed_values, options.latent_settings)

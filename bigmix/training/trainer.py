@@ -16,6 +16,7 @@ from bigmix.errors import BigmixError, listing
 from bigmix.fitting.acceleration import AcceleratedEM
 from bigmix.fitting.em import NO_OBSERVATIONS, EMRun, passes, require_number
 from bigmix.fitting.fit import Fit, fit_of_run
+from bigmix.fitting.ordering import fresh_order
 from bigmix.fitting.rivals import best_of, stop_the_beaten
 from bigmix.fitting.subsample import Reservoir
 from bigmix.keywords import require_known
@@ -157,10 +158,13 @@ class Trainer:
         return [candidate(form) for form in self.forms]
 
     def _fit(self, candidate: _Candidate) -> Fit:
-        run = best_of(candidate.runs)
-        fit = fit_of_run(run, candidate.n_earlier_passes + candidate.n_passes - run.n_passes)
+        run, options = best_of(candidate.runs), self.options
+        order = list(range(run.model.n_components))
+        if isinstance(self.subject, ModelSpec) and options.align_to is None and not options.fixed_values:
+            order = fresh_order(candidate.on_the_data(run.model).emission, self.observations.features).tolist()
+        fit = fit_of_run(run, candidate.n_earlier_passes + candidate.n_passes - run.n_passes, order)
         model = candidate.on_the_data(fit.model).replace(schema=self.observations.schema)
-        notes = model.latent.notes(self.observations.source.n_sequences, self.options.settings.rules.fixed)
+        notes = model.latent.notes(self.observations.source.n_sequences, options.settings.rules.fixed)
         return replace(fit, model=model, warnings=(*fit.warnings, *candidate.warnings), notes=tuple(notes))
 
     def run(self, checkpoint: Checkpoint) -> list[Fit | BigmixError]:

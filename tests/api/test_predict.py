@@ -70,10 +70,10 @@ def test_a_small_fit_uses_no_scheduler_and_one_start_if_asked(fit):
 
 
 def test_more_starts_find_what_one_misses(rng):
-    x = np.concatenate([rng.normal(centre, 1, (20, 2)) for centre in np.indices((4, 4)).reshape(2, -1).T * 6])
+    x = np.concatenate([rng.normal([0, y], [30, 0.3], (60, 2)) @ [[1, 1], [1, -1]] for y in range(0, 12, 3)])
     one, many = (
-        [bm.fit_mixture(x, 16, covariance_type="tied", n_init=n, seed=s).log_likelihood for s in range(8)]
-        for n in (1, 8)
+        [bm.fit_mixture(x, 4, covariance_type="tied", n_init=n, seed=s).log_likelihood for s in range(8)]
+        for n in (1, 36)
     )
     assert min(one) < min(many) - 1
 

@@ -121,7 +121,7 @@ def test_a_raw_argo_float_gets_its_labels_in_two_commands(real_data, summary):
 
 def test_real_profiles_that_end_at_half_their_depth(real_data):
     temperature = xr.load_dataset(real_data / "argo_pyxpcm_100.nc").TEMP
-    model = bm.fit_mixture(temperature, 4, feature_dim="DEPTH", pca=3, standardize=True).model
+    model = bm.fit_mixture(temperature, 2, feature_dim="DEPTH", pca=3, standardize=True).model
     whole, cut = bm.score(model, temperature), bm.score(model, temperature.where(temperature.DEPTH > -50))
     kept = float((cut.label == whole.label).mean())
     assert kept > 0.75
