@@ -83,12 +83,13 @@ class Gaussian(Emission):
 
     @cached_property
     def _incomplete(self) -> Correlated | Independent:
-        return self._storage.incomplete(self.means, self._centres, self._stack)
+        return self._storage.incomplete((self.means, self._packed, self._constants), self._centres, self._stack)
 
     def log_density(self, tile: Tile, out: Floats) -> None:
-        self._storage.log_density(tile.values, self.means, self._packed, self._constants, out)
         if tile.has_gaps:
-            self._incomplete.correct_log_density(tile, out)
+            self._incomplete.log_density(tile, out)
+        else:
+            self._storage.log_density(tile.values, self.means, self._packed, self._constants, out)
         if tile.measurement is not None:
             out[:, tile.measurement.columns] = tile.measurement.log_densities(self.means, self._stack)
 

@@ -95,12 +95,13 @@ class _Gaussians(Stack):
     @cached_property
     def _incomplete(self) -> Any:
         covariances = self._points.take(self._places, axis=1).reshape(-1, *self._places.shape[1:])
-        return self._storage.incomplete(self._means, self._means, covariances)
+        return self._storage.incomplete(self._parameters, self._means, covariances)
 
     def log_density(self, tile: Tile, out: Floats) -> None:
-        self._storage.log_density(tile.values, *self._parameters, out)
         if tile.has_gaps:
-            self._incomplete.correct_log_density(tile, out)
+            self._incomplete.log_density(tile, out)
+        else:
+            self._storage.log_density(tile.values, *self._parameters, out)
 
     def accumulate(self, tile: Tile, weights: Floats) -> None:
         if tile.has_gaps:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from bigmix.emissions.base import Emission, Tile
 from bigmix.errors import ObservationError
-from bigmix.kernels.memory import Array, Floats, Integers, Workspace, padded
+from bigmix.kernels.memory import Array, Floats, Integers, Workspace, aligned, padded
 from bigmix.kernels.simd import TILE_STEP
 from bigmix.kernels.tiles import all_finite, copy_rows, find_observed, gather
 
@@ -26,6 +27,12 @@ def tile_rows(n_values: int) -> int:
     rows = max(_TILE_BYTES // (8 * n_values), _MIN_TILE_ROWS)
     # An odd multiple puts the same column of successive features into different cache sets.
     return (rows // TILE_STEP | 1) * TILE_STEP
+
+
+@lru_cache(8)
+def _ones(width: int) -> Floats:
+    """Shared, so never to be written; a read-only array would compile its kernels again."""
+    return aligned(np.ones((1, width)))
 
 
 def _lines(values: Array) -> Array:
@@ -170,6 +177,8 @@ class Rows:
 
     def weights_of(self, tile: Tile) -> Floats:
         """The weight of each column, (1, columns); zero for padding."""
+        if self.weights is None and len(tile.rows) == tile.values.shape[1]:
+            return _ones(len(tile.rows))
         weights = self.workspace.get("weights", 1, tile.values.shape[1])
         weights[0, : len(tile.rows)] = 1.0 if self.weights is None else self.weights[tile.rows]
         weights[0, len(tile.rows) :] = 0.0

@@ -227,6 +227,12 @@ def lane_bits(_: Any, mask: Any) -> Any:
     return types.int64(mask), generate
 
 
+@intrinsic
+def n_bits(_: Any, number: Any) -> Any:
+    """That are set in an integer."""
+    return number(number), lambda context, builder, signature, values: builder.ctpop(values[0])
+
+
 def _filler(width: int) -> Any:
     @intrinsic
     def fill(_: Any, value: Any) -> Any:

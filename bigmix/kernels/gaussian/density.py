@@ -5,12 +5,10 @@ from functools import cache
 import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
+from bigmix.kernels.gaussian.gaps import STRIP, Fillings, fill_gaps
 from bigmix.kernels.loads import at, load_wide, store
 from bigmix.kernels.memory import Floats, Integers, lent
 from bigmix.kernels.simd import WIDE, Lanes, fill_wide, fma, maximum
-
-# Columns that every component sees before the next ones, so that both stay in cache.
-_STRIP = 128
 
 
 @step
@@ -19,24 +17,28 @@ def _log_density(distance: Lanes, constant: float) -> Lanes:
     return maximum(fma(distance, -0.5, constant), -np.inf)
 
 
-def triangular_log_density(tile: Floats, means: Floats, factors: Floats, constants: Floats, out: Floats) -> None:
+def triangular_log_density(
+    tile: Floats, means: Floats, factors: Floats, constants: Floats, out: Floats, fillings: Fillings | None = None
+) -> None:
     """Full or tied covariances, by forward substitution with factors from `pack_factors`."""
-    _triangular_log_density(tile, means, factors, constants, out, lent("solved", 1, len(tile) * WIDE))
+    _triangular_log_density(tile, means, factors, constants, out, lent("solved", 1, len(tile) * WIDE), fillings)
 
 
 @kernel
 def _triangular_log_density(
-    tile: Floats, means: Floats, factors: Floats, constants: Floats, out: Floats, y: Floats
+    tile: Floats, means: Floats, factors: Floats, constants: Floats, out: Floats, y: Floats, fillings: Fillings | None
 ) -> None:
     """Four rows are solved together, so that each solved row is loaded once for the four. The odd
     rows go first, where they are shortest.
     """
     n_features, width = tile.shape
     odd = n_features % 4
-    for first in range(0, width, _STRIP):
+    for first in range(0, width, STRIP):
         for k in range(len(means)):
             f = k if len(factors) > 1 else 0
-            for column in range(first, first + _STRIP if first + _STRIP < width else width, WIDE):
+            if fillings is not None:
+                fill_gaps(tile, fillings, k, first // STRIP, first // STRIP + 1)
+            for column in range(first, first + STRIP if first + STRIP < width else width, WIDE):
                 distance, p = fill_wide(0.0), 0
                 for i in range(odd):
                     a = load_wide(tile, i, column) - at(means, k, i)

@@ -14,7 +14,7 @@ from bigmix.kernels.memory import Array, Floats, Integers, aligned, padded, scra
 from bigmix.kernels.products import row_total
 from bigmix.kernels.simd import LANES, WIDE, Lanes, fill, fill_wide, fma, maximum, total, where
 
-_LOG_TWO_PI = float(np.log(2 * np.pi))
+LOG_TWO_PI = float(np.log(2 * np.pi))
 DENSITY, MOMENTS, MEANS = 0, 1, 2
 
 
@@ -55,7 +55,9 @@ def _observed_first(tile: Floats, column: int, features: Integers) -> int:
 
 
 @step
-def _factor(covariances: Floats, first: int, features: Integers, n_observed: int, factor: Floats, row: Floats) -> Lanes:
+def eliminate(
+    covariances: Floats, first: int, features: Integers, n_observed: int, factor: Floats, row: Floats
+) -> Lanes:
     """Eliminate the observed features, as L D L', and give their log-determinant.
 
     `factor` gets -L below the diagonal and 1 / D on it; its last corner is then the covariance of the
@@ -134,7 +136,7 @@ def with_gaps(
             column = columns[position]
             if position == 0 or not _has_pattern(tile, column, columns[position - 1]):
                 n_observed = _observed_first(tile, column, features)
-                constant = _factor(covariances, first * d, features, n_observed, factor, y) + n_observed * _LOG_TWO_PI
+                constant = eliminate(covariances, first * d, features, n_observed, factor, y) + n_observed * LOG_TWO_PI
             distance = _solve(tile, column, means, first, features, n_observed, factor, y)
             if task == DENSITY:
                 store(lanes, 0, 0, maximum((distance + constant) * -0.5, -np.inf))
@@ -171,7 +173,7 @@ def with_gaps(
 
 @kernel
 def diagonal_log_density_with_gaps(tile: Floats, means: Floats, widths: Floats, out: Floats) -> None:
-    inverses, constants = 1 / widths, 2 * np.log(widths) + _LOG_TWO_PI
+    inverses, constants = 1 / widths, 2 * np.log(widths) + LOG_TWO_PI
     for column in range(0, tile.shape[1], WIDE):
         for k in range(len(means)):
             distance = fill_wide(0.0)

@@ -1,6 +1,7 @@
 """Weighted sums of a tile about each component's centre: the count, first and second moments."""
 
 from bigmix.kernels.compiler import kernel
+from bigmix.kernels.gaussian.gaps import Fillings, fill_gaps
 from bigmix.kernels.gaussian.picking import copy_picked, picks
 from bigmix.kernels.loads import add_to, at, load, load_wide, store
 from bigmix.kernels.memory import Floats, Integers, lent
@@ -17,11 +18,21 @@ def diagonal_moments(
     _diagonal_moments(tile, weights, centres, counts, first, second, *picks(tile, weights, 6))
 
 
-def full_moments(tile: Floats, weights: Floats, centres: Floats, counts: Floats, first: Floats, second: Floats) -> None:
+def full_moments(
+    tile: Floats,
+    weights: Floats,
+    centres: Floats,
+    counts: Floats,
+    first: Floats,
+    second: Floats,
+    fillings: Fillings | None = None,
+) -> None:
     """Add to counts (K,), first (K, D) and the lower triangles of second (K, P, P), for D rounded up to P by fours."""
     size = second.shape[1]
     offsets = lent("offsets", size + 4, _STRIP) if size > 4 else None
-    _full_moments(tile, weights, centres, counts, first, second.reshape(-1, size), *picks(tile, weights, 2), offsets)
+    _full_moments(
+        tile, weights, centres, counts, first, second.reshape(-1, size), *picks(tile, weights, 2), offsets, fillings
+    )
 
 
 @kernel
@@ -72,6 +83,7 @@ def _full_moments(
     picked_weights: Floats,
     picked: Floats,
     offsets: Floats | None,
+    fillings: Fillings | None,
 ) -> None:
     """Four features at a time are centred, and give their own block; a feature past the last repeats it.
 
@@ -80,6 +92,8 @@ def _full_moments(
     """
     last, size, zero = tile.shape[0] - 1, second.shape[1], fill(0.0)
     for k in range(centres.shape[0]):
+        if fillings is not None:
+            fill_gaps(tile, fillings, k, 0, -1)
         x, w, count = picked, picked_weights, copy_picked(tile, index, k, picked)
         if count < 0:
             x, w, count = tile, weights, tile.shape[1]
