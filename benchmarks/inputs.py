@@ -14,18 +14,19 @@ import bigmix as bm
 from benchmarks.harness import best_times, overlapping_mixture, peak_mebibytes, print_table, threads
 
 N_ROWS, N_SEQUENCES, BATCH = 100_000_000, 10_000, 1_000_000
+GAP_CASES = [*(("full", d, k) for d in (4, 8, 10) for k in (2, 8, 32)), ("diag", 8, 8)]
 
 
 def _gap_rows() -> Iterator[list[str]]:
-    for covariance_type, k in (("full", 2), ("full", 8), ("diag", 8)):
-        model = overlapping_mixture(k, 8, covariance_type)
+    for covariance_type, d, k in GAP_CASES:
+        model = overlapping_mixture(k, d, covariance_type)
         x = bm.sample(model, 400_000)["value"].values
         gappy = np.where(np.random.default_rng(0).random(x.shape) < 0.1, np.nan, x)
         with threads(1):
             whole, holed = best_times(
                 *(lambda each=each, model=model: bm.refine(model, each, max_iter=5, tol=0) for each in (x, gappy))
             )
-        yield [f"{covariance_type}, D=8, K={k}", f"{whole:.3f} s", f"{holed:.3f} s", f"{holed / whole:.1f}"]
+        yield [f"{covariance_type}, D={d}, K={k}", f"{whole:.3f} s", f"{holed:.3f} s", f"{holed / whole:.1f}"]
 
 
 def _ingest_row(folder: Path) -> list[str]:

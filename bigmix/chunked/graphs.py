@@ -1,6 +1,7 @@
 """Parts of graphs: a sum in a fixed tree, a lazy array, and running on the active scheduler."""
 
 import os
+import sys
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -14,7 +15,6 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
-from distributed import Client, as_completed
 
 from bigmix.emissions.base import Statistics, add
 from bigmix.inference.outputs import OUTPUTS
@@ -113,6 +113,8 @@ def compute_each(graph: Graph, tasks: Sequence[TaskRef], progress: Callable[[int
     progress(0, len(keys))
     client = active_client()
     if client is not None:
+        from distributed import as_completed
+
         futures = client.get(annotated(graph, unique_name("tasks")), keys, sync=False)
         for done, future in enumerate(as_completed(futures), 1):
             future.result()  # A failure should not wait for the rest.
@@ -132,7 +134,8 @@ def compute_each(graph: Graph, tasks: Sequence[TaskRef], progress: Callable[[int
 def active_client() -> Any:
     """The `distributed` client that Dask would use now, or None."""
     owner = getattr(get_scheduler(), "__self__", None)
-    return owner if isinstance(owner, Client) else None
+    distributed = sys.modules.get("distributed")  # It is slow to import, and there is no client without it.
+    return owner if distributed and isinstance(owner, distributed.Client) else None
 
 
 def _item(results: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> Any:

@@ -6,6 +6,7 @@ twice does not make Dask hold it in between. What many slabs need, such as an op
 persisted chunk or a mean over all time, stays in the outer graph and is computed once.
 """
 
+import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,6 @@ import dask.core
 import numpy as np
 from dask.optimization import cull
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
-from distributed import futures_of
 
 from bigmix.chunked.graphs import Graph, unique_name
 from bigmix.chunked.source import Source
@@ -130,8 +130,8 @@ def _private_keys(graph: Graph, needs: Mapping[Any, Any], wanted: list[set[Any]]
 def _joint_graph(optimised: Sequence[da.Array], originals: Sequence[da.Array]) -> Graph:
     graph: Graph = {}
     # Optimising drops the futures of a persisted array, though its tasks still refer to them.
-    for array in originals:
-        graph.update({future.key: future for future in futures_of(array)})
+    if distributed := sys.modules.get("distributed"):
+        graph.update({future.key: future for array in originals for future in distributed.futures_of(array)})
     for layers in {id(array.dask): array.dask for array in optimised}.values():
         graph.update(layers)
     return graph

@@ -1,10 +1,10 @@
 """The Poisson family."""
 
+import math
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
 import numpy as np
-import scipy
 from numpy.typing import ArrayLike
 
 from bigmix.constraints import NonNegative, kept_positive, parameter, require
@@ -17,7 +17,7 @@ from bigmix.parameters import NO_COUNT
 
 _TABLE_SIZE = 64
 _COUNTS = np.arange(_TABLE_SIZE)
-_LOG_PEAKS = _COUNTS * (np.log(np.maximum(_COUNTS, 1)) - 1) - scipy.special.gammaln(_COUNTS + 1)
+_LOG_PEAKS = _COUNTS * (np.log(np.maximum(_COUNTS, 1)) - 1) - [math.lgamma(count + 1) for count in _COUNTS]
 _LEAST_STARTING_RATE = 1e-6
 
 

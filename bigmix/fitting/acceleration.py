@@ -21,17 +21,13 @@ _GUIDE_STEPS = 30
 
 
 class _AndersonMixing:
-    def __init__(self) -> None:
-        self._rows, self._count, self._stride = np.empty(0), 0, 1.0
+    _rows: Floats | None = None
 
     def guess(self, point: Floats, image: Floats, scales: Floats) -> Floats | None:
-        if not self._count:
-            self._rows = np.zeros((anderson.ROWS, anderson.width_for(len(point))))
-            self._rows[anderson.SCALES] = 1.0
-        self._rows[: anderson.GUESS, : len(point)] = point, image, scales
-        stride = anderson.mix_one(self._rows, self._count, self._stride)
-        self._count, self._stride = self._count + 1, min(stride, 1e100) or 1.0
-        return self._rows[anderson.GUESS, : len(point)].copy() if stride else None
+        rows = self._rows = anderson.new_mixers(1, len(point)) if self._rows is None else self._rows
+        rows[: anderson.GUESS, : len(point)] = point, image, scales
+        anderson.mix(rows, np.zeros(1, np.int64))
+        return rows[anderson.GUESS, : len(point)].copy() if rows[anderson.STATE, anderson.HAS_GUESS] else None
 
 
 def _moved(model: Model, point: Floats | None, rules: Rules) -> Model | None:

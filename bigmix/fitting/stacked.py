@@ -18,31 +18,27 @@ class StackedRuns:
 
     def __init__(self, steps: StackedSteps, starts: Floats, tol: float, least_occupancy: float) -> None:
         (n, self._size), self._steps, self._limits = starts.shape, steps, (tol, least_occupancy)
-        self._mixers = np.zeros((n, anderson.ROWS, anderson.width_for(self._size)))
-        self._mixers[:, anderson.SCALES], self._mixers[:, anderson.IMAGE, : self._size] = 1.0, starts
-        self._states = np.zeros((n, runs.STATE_SIZE), np.int64)
-        self._states[:, runs.NEXT] = anderson.IMAGE
-        self._history_at = runs.OCCUPANCY + steps.like.n_components
-        self._figures = np.ones((n, self._history_at + MOST_PASSES))
+        self._mixers = anderson.new_mixers(n, self._size)
+        self._mixers[anderson.IMAGE :: anderson.ROWS, : self._size] = starts
+        self._states, self._kept = np.zeros((n, runs.STATE_SIZE), np.int64), np.empty(n, np.int64)
+        self._figures = np.empty((n, steps.like.n_components + MOST_PASSES))
 
     def advance(self, chosen: Sequence["StackedRun"], until: int) -> None:
-        steps, mixers, states = self._steps, self._mixers.reshape(-1, self._mixers.shape[2]), self._states
+        steps, mixers, states, k = self._steps, self._mixers, self._states, self._steps.like.n_components
         for first in range(0, len(chosen), len(steps.points)):
             active = np.array([run.number for run in chosen[first : first + len(steps.points)]])
             while n := runs.next_points(active, min(until, MOST_PASSES), mixers, states, steps.points):
                 batch, active = steps.step(n), active[:n]
                 step = batch.totals, batch.occupancy, batch.images, batch.scales
-                runs.receive(active, *step, mixers, states, self._figures, *self._limits)
+                n_kept = runs.receive(active, *step, mixers, states, self._figures, *self._limits, self._kept)
+                anderson.mix(mixers, self._kept[:n_kept])
         for run in chosen:
-            stop, run.n_passes, n_kept = states[run.number, : runs.NEXT].tolist()
-            run.stop_reason, figures = (
-                _STOP_REASONS[stop],
-                self._figures[run.number, : self._history_at + n_kept].tolist(),
-            )
-            run.occupancy, run.history = figures[runs.OCCUPANCY : self._history_at], figures[self._history_at :]
+            stop, run.n_passes, n_kept = states[run.number, : runs.N_KEPT + 1].tolist()
+            figures = self._figures[run.number, : k + n_kept].tolist()
+            run.stop_reason, run.occupancy, run.history = _STOP_REASONS[stop], figures[:k], figures[k:]
 
     def model(self, number: int) -> Model:
-        return self._steps.like.from_vector(self._mixers[number, anderson.POINT, : self._size])
+        return self._steps.like.from_vector(self._mixers[number * anderson.ROWS + anderson.POINT, : self._size])
 
 
 class StackedRun:

@@ -13,6 +13,8 @@ from bigmix.inference.hmm.segments import Segments
 from bigmix.inference.rows import Rows
 from bigmix.kernels.memory import Array, Integers
 
+_SHORT = 2048
+
 
 class Executor(Protocol):
     def totals(self, models: Sequence[Any], learn: bool) -> list[Statistics]:
@@ -49,4 +51,6 @@ class InMemoryHmm(Executor):
         return e_step.with_missing_count(each, self.rows.n_rows)
 
     def scores(self, model: Any, outputs: Sequence[str]) -> dict[str, Array]:
+        if len(self.edges) == 2 and 0 < self.rows.n_rows <= _SHORT and tuple(outputs) == ("label",):
+            return {"label": scores.path_of_one_tile(ForwardPass(Recursions(model, None, True), self.rows))}
         return scores.scores(*self._set_up(scores.recursions_for(model, outputs, self.method)), outputs)

@@ -7,13 +7,14 @@ from functools import cache
 
 import numpy as np
 
+from bigmix.constraints import Simplex
 from bigmix.emissions.base import Tile
 from bigmix.emissions.stacks import Stack, stack_type
 from bigmix.inference.rows import Rows
 from bigmix.kernels.hmm.stacked import forward_backward
 from bigmix.kernels.memory import Floats, Integers, aligned, lent, padded
 from bigmix.kernels.normalise import normalise
-from bigmix.kernels.runs import as_probabilities, from_counts
+from bigmix.kernels.runs import from_roots
 from bigmix.kernels.simd import MAX_LANES
 from bigmix.models import Model
 
@@ -30,10 +31,11 @@ class Batch:
         self.stack, self.points, self.totals = stack, points, np.empty(len(points))
         self.images, self.scales = self._outputs = np.empty((2, *points.shape))
         self.occupancy = stack.counts.reshape(-1, k)
-        self.probabilities, self.logs = np.empty((len(points) * n_latent // k, k)), np.zeros((len(points), k))
+        self.probabilities, self.logs = np.empty((len(points), n_latent)), np.zeros((len(points), k))
+        self._roots, self._root_scales = self._outputs[:, :, :n_latent].reshape(2, len(points), -1, k, copy=False)
 
     def load(self) -> None:
-        as_probabilities(self.points, self.probabilities, self.logs)
+        from_roots(self.points, self.logs.shape[1], self.probabilities, self.logs)
         self.stack.load()
         self.totals.fill(0.0)
 
@@ -48,7 +50,9 @@ class Batch:
     def estimate(self, latent_counts: Floats) -> None:
         self._outputs.fill(0.0)
         self.stack.estimate(self.images, self.scales)
-        from_counts(latent_counts, self.images, self.scales)
+        counts = latent_counts.reshape(self._roots.shape)
+        np.sqrt(counts / np.add.reduce(counts, 2, keepdims=True), out=self._roots)
+        self._root_scales.fill(Simplex.step)
 
 
 class StackedSteps(ABC):

@@ -16,7 +16,7 @@ from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models.base import Model, size_of
 from bigmix.models.latent import LatentProcess
 from bigmix.models.stationary import best_transition, stationary_distribution
-from bigmix.parameters import NO_COUNT, estimated
+from bigmix.parameters import NO_COUNT, estimated, log_of
 from bigmix.schema import Schema
 
 # Enough for the smallest probability that a float can hold to drain a state.
@@ -47,6 +47,10 @@ class MarkovChain(LatentProcess):
     @property
     def of_first_steps(self) -> tuple[str, ...]:
         return () if self._tie else ("initial",)
+
+    @cached_property
+    def log_initial(self) -> Floats:
+        return log_of(self.initial / self.initial.sum())
 
     @cached_property
     def packed(self) -> Callable[[bool], PackedTransitions]:

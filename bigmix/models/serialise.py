@@ -3,6 +3,7 @@
 import hashlib
 import json
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import xarray as xr
@@ -11,6 +12,8 @@ from bigmix.emissions.serialise import build
 from bigmix.models import MODEL_KINDS
 from bigmix.models.base import Model, emission_prefix, labelled_parameters
 from bigmix.schema import Schema
+
+_HASHES: WeakKeyDictionary[Model, str] = WeakKeyDictionary()
 
 
 def encode(model: Model) -> tuple[xr.Dataset, dict[str, Any]]:
@@ -36,4 +39,7 @@ def checksum(arrays: xr.Dataset, description: Any) -> str:
 
 
 def model_hash(model: Model) -> str:
-    return checksum(*encode(model))
+    """It is kept, since it costs as much as scoring a thousand rows."""
+    if model not in _HASHES:
+        _HASHES[model] = checksum(*encode(model))
+    return _HASHES[model]

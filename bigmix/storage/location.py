@@ -13,9 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import fsspec
-import zarr.abc.store
-import zarr.buffer.cpu
-import zarr.storage
 
 from bigmix.errors import BigmixError, import_extra
 from bigmix.faults import with_retries
@@ -196,7 +193,9 @@ class Location:
             self._objects(but),
         )
 
-    def zarr_store(self, *, read_only: bool = False) -> zarr.abc.store.Store:
+    def zarr_store(self, *, read_only: bool = False) -> Any:
+        import zarr.storage  # Half a second, which a fit in memory need not wait for.
+
         if self.is_local:
             return zarr.storage.LocalStore(self.url, read_only=read_only)
         if (self._is_chained or not self.fs.async_impl) and read_only:
@@ -218,6 +217,8 @@ class _Contents(Mapping):
         return self._folder.fs.get_mapper(self._folder.path)
 
     def __getitem__(self, key: str) -> Any:
+        import zarr.buffer.cpu
+
         return zarr.buffer.cpu.Buffer.from_bytes(self._files[key])
 
     def __iter__(self) -> Iterator[str]:

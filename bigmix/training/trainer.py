@@ -5,6 +5,8 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, cast
 
+import dask
+
 from bigmix import limits
 from bigmix.chunked.blocks import Blocks
 from bigmix.chunked.executor import executor_for
@@ -27,9 +29,7 @@ from bigmix.models import HMM, Model
 from bigmix.models.serialise import model_hash
 from bigmix.models.spec import ModelSpec
 from bigmix.parameters import names_of
-from bigmix.storage.absent_chunks import warn_of_absent_chunks
 from bigmix.storage.checkpoint import Checkpoint
-from bigmix.storage.fingerprint import digest, fingerprint
 from bigmix.storage.location import Location
 from bigmix.training.options import Options
 from bigmix.training.reduction import Reduction
@@ -106,10 +106,14 @@ class Trainer:
 
     @cached_property
     def _input_identity(self) -> str | None:
+        from bigmix.storage.fingerprint import fingerprint  # It imports Zarr, which a fit in memory need not wait for.
+
         return fingerprint(self.observations.source.inputs)
 
     def identity(self, *facts: Any) -> str | None:
         """Of the input, whose stores are listed once, and of some JSON values; None if the input cannot be told."""
+        from bigmix.storage.fingerprint import digest
+
         return self._input_identity and digest([self._input_identity, facts])
 
     def fingerprint(self) -> str | None:
@@ -171,7 +175,10 @@ class Trainer:
         """For each form its fit, or why it cannot be started. If none can, the first reason is raised."""
         source, subject, options = self.observations.source, self.subject, self.options
         size = subject.n_components if isinstance(subject, Model) else max(form.n_components for form in self.forms)
-        warn_of_absent_chunks(source.columns)
+        if any(map(dask.is_dask_collection, source.columns)):
+            from bigmix.storage.absent_chunks import warn_of_absent_chunks
+
+            warn_of_absent_chunks(source.columns)
         with source.places.naming_faults():
             executor = executor_for(source, subject, size, options.method)
             executor.blocks.keep_if_small()

@@ -17,7 +17,6 @@ from bigmix.kernels.hmm.viterbi import find_pointers, viterbi_recursion
 from bigmix.kernels.memory import Array, Floats, Integers, padded
 from bigmix.kernels.simd import LANES, MAX_LANES, TILE_STEP
 from bigmix.models.hmm import HMM
-from bigmix.parameters import log_of
 
 _TILE_BYTES = 3_000_000
 _MIN_TILE_STEPS = 2048
@@ -53,7 +52,7 @@ class Recursions:
 
     def at_start(self, count: int) -> ForwardMessages:
         messages = ForwardMessages(np.zeros((count, len(self), self.model.n_states + 3)))
-        messages.log_weights[...] = log_of(self.model.initial / self.model.initial.sum())
+        messages.log_weights[...] = self.model.latent.log_initial
         return messages
 
     def at_end(self, count: int) -> BackwardMessages:

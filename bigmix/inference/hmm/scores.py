@@ -110,6 +110,17 @@ def _write_smoothed(
         results["entropy"][span] = scipy.special.entr(posterior).sum(axis=1)
 
 
+def path_of_one_tile(run: ForwardPass) -> Array:
+    """The labels of rows that are one short sequence. Planning segments would take most of their time."""
+    n = run.rows.n_rows
+    tile, cache = TimeTile(np.arange(n), np.array([[0, n, 0]]), 0), run.cache(n)
+    forward, found = run.recursions.at_start(1), OUTPUTS["label"].all_missing(n, 0)
+    run.forward_tile(tile, forward, cache, True)
+    if forward.is_possible[0, 0]:
+        backtrack(run.transitions, *tile.steps(1), run.recursions.at_end(1).flat, cache.scores, found)
+    return found
+
+
 def scores(
     run: ForwardPass, segments: Segments, forward: ForwardMessages, backward: BackwardMessages, outputs: Sequence[str]
 ) -> dict[str, Array]:

@@ -28,8 +28,9 @@ def unpack(
     or nearly zero.
     """
     n_components, d = places.shape[0], means.shape[1]
+    s = k = 0
     for row in range(means.shape[0]):
-        s, k, constant = row // n_components, row % n_components, -0.5 * d * _LOG_TWO_PI
+        constant = -0.5 * d * _LOG_TWO_PI
         for i in range(d):  # L D L', with -L below the diagonal, L D above it, and 1 / sqrt(D) on it.
             store(means, row, i, at(points, s, start + k * d + i))
             variance = rest = at(points, s, at(places, k, i * d + i if order.size else i))
@@ -45,7 +46,7 @@ def unpack(
             constant += math.log(inverse)
         for p in range(order.size):
             store(packed, row, p, at(work, 0, order[p]))
-        constants[row] = constant
+        constants[row], s, k = constant, s + (k == n_components - 1), 0 if k == n_components - 1 else k + 1
 
 
 @kernel
