@@ -37,7 +37,7 @@ def fit_mixture(
     family : "gaussian", "poisson", "categorical" or "gaussian_mixture"; or one for each variable, by name
     covariance_type : "full", "tied", "diag" or "spherical"
     seed : chooses the sample and the starts
-    n_init : the number of starts; by default as many as are cheap. With 1 there is no search at all.
+    n_init : the number of starts; by default as many as the problem needs. With 1 there is no search at all.
     n_mix : the Gaussians in each component of the family "gaussian_mixture"; by default 2
     standardize : give each real feature zero mean and unit variance first
     pca : the principal components, or the share of variance, to keep of each variable or of some by name

@@ -1,10 +1,10 @@
 """Runs of EM on one sample, and their ranking."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -62,12 +62,12 @@ class Restarts:
     def __init__(self, initialiser: Initialiser, sample: Sample, settings: Settings, may_stack: bool) -> None:
         self.initialiser, self.sample, self.settings, self.may_stack = initialiser, sample, settings, may_stack
         self.collapse: str | None = None
-        self.times_found: Counter[Run] = Counter()
-        """Of each run: how many others reached its optimum."""
         self.weight = float(sample.observed_weights.sum())
         self._failure: BigmixError | None = None
-        self._unusual: list[StackedRun] = []
-        self._repeats: dict[tuple[Run, int], bool] = {}
+        self._best_unusual: list[Run] = []
+        # Weakly, since a run of a large model holds much memory.
+        self._n_alike: WeakKeyDictionary[Run, int] = WeakKeyDictionary()
+        self._has_duplicates: WeakKeyDictionary[Run, dict[int, bool]] = WeakKeyDictionary()
         self._steps, rules = None, settings.rules
         is_plain = not (rules.fixed or rules.pseudo_count or initialiser.latent_settings)
         if may_stack and is_plain and weight_scale(sample.mean_weight) == 1 and not sample.has_outlier.any():
@@ -107,7 +107,7 @@ class Restarts:
             ordinary = np.delete(run.totals["occupancy"], [*outlying(run.findings)])
             fewest, has_collapsed = ordinary.min(initial=np.inf), run.has_collapsed
         fewest /= min(1.0, self.sample.mean_weight)
-        is_healthy = not (has_collapsed or fewest < 0.5 or self._repeats.get((run, len(run.history))))
+        is_healthy = not (has_collapsed or fewest < 0.5 or self._has_duplicates.get(run, {}).get(len(run.history)))
         return Rank(is_healthy, is_healthy and fewest >= self.sample.values.shape[1] + 1.5, run.history[-1])
 
     def is_better(self, run: Run, other: Run, margin: float = 0.0) -> bool:
@@ -132,7 +132,8 @@ class Restarts:
         """Each to `until` passes. Gives those that have not failed."""
         stacked = [run for run in runs if isinstance(run, StackedRun)]
         advance_together(stacked, until)
-        self._unusual += [run for run in stacked if run.stop_reason == "unusual" and run.history]
+        unusual = [*self._best_unusual, *(run for run in stacked if run.stop_reason == "unusual" and run.history)]
+        self._best_unusual = sorted(unusual, key=lambda run: run.history[-1])[-1:]
         for run in runs:
             if isinstance(run, EMRun):
                 self._advance_alone(run, until)
@@ -145,14 +146,18 @@ class Restarts:
             if ahead is None or self.is_better(ahead, run):
                 distinct.append(run)
             else:
-                self.times_found[distinct[-1]] += 1 + self.times_found[run]
+                self._n_alike[distinct[-1]] = self.n_alike(distinct[-1]) + 1 + self.n_alike(run)
         return distinct
+
+    def n_alike(self, run: Run) -> int:
+        """The other runs that have reached its optimum."""
+        return self._n_alike.get(run, 0)
 
     def checked(self, ranked: list[Run]) -> list[Run]:
         """Ranked again, until the leader is known to have no component twice. Only then is its model needed."""
-        while ranked and (key := (ranked[0], len(ranked[0].history))) not in self._repeats:
-            self._repeats[key] = _has_duplicates(ranked[0].model)
-            ranked = sorted(ranked, key=self.rank, reverse=True) if self._repeats[key] else ranked
+        while ranked and len(ranked[0].history) not in self._has_duplicates.get(ranked[0], {}):
+            self._has_duplicates[ranked[0]] = {len(ranked[0].history): _has_duplicates(ranked[0].model)}
+            ranked = sorted(ranked, key=self.rank, reverse=True)
         return ranked
 
     def require_a_model(self, ranked: Sequence[Run]) -> None:
@@ -165,7 +170,7 @@ class Restarts:
 
     def examine_the_unusual(self, best: Run) -> None:
         """The best of them may have found outliers, or a collapse worth a warning."""
-        if self._unusual:
-            run = self._general(max(self._unusual, key=lambda each: each.history[-1]).model, 0.0)
+        for unusual in self._best_unusual:
+            run = self._general(unusual.model, 0.0)
             if self.advance([run], 4) and run.findings and self.is_better(run, best):
                 raise UnusualDataError

@@ -81,19 +81,19 @@ def _best_starts(restarts: Restarts, n_rows: float, seed: int, n_init: int | Non
     affordable = budget // (len(sample.values) * cost + _OVERHEAD)
     n_starts = n_init or int(np.clip(affordable, 2 * _LEAST_WAVE, _MOST_STARTS))
     n_starts = n_starts if initialiser.neutral.n_components > 1 else 1
-    wave, tol = n_init or max(_LEAST_WAVE, -(-n_starts // 2)), 1e-7 if sample.is_whole else 1e-5
+    wave, tol = min(max(_LEAST_WAVE, -(-n_starts // 2)), _MOST_STARTS), 1e-7 if sample.is_whole else 1e-5
     ranked: list[Run] = []
 
     def is_certain(run: Run) -> bool:
         """Where EM is slow, components overlap, and the optimum that most starts reach is often not the best."""
         is_quick = run.stop_reason is not None and run.n_passes <= _SHORT_RUN + 2
-        return is_quick and restarts.rank(run).is_well_founded and restarts.times_found[run] >= max(2, wave // 2)
+        return is_quick and restarts.rank(run).is_well_founded and restarts.n_alike(run) >= max(2, wave // 2)
 
     for first in range(0, n_starts, wave):
         guesses = (initialiser.start(sample, i, rng) for i in range(first, min(first + wave, n_starts)))
         runs, n_kept = restarts.run(restarts.begin(guesses, tol), _SHORT_RUN), max(2, wave // 2)
-        ranked = _best(restarts, runs, n_kept, _MEDIUM_RUN, ranked)
-        if ranked and is_certain(ranked[0]):
+        ranked = _best(restarts, runs, n_kept, _MEDIUM_RUN, ranked)[:_MOST_STARTS]
+        if ranked and not n_init and is_certain(ranked[0]):
             break
     top, *others = _finished(restarts, ranked, 3 if n_starts > 8 else 2, _LONG_RUN)
     is_settled = is_certain(top) and sample.speaks_for(n_rows)

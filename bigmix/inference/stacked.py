@@ -113,7 +113,8 @@ class _Chains(StackedSteps):
         self._weights[tile.rows] = weights[0, : len(tile.rows)]
         self._is_real = aligned(np.sign(weights))
         steps, work = np.ones((n, padded(k, MAX_LANES))), np.zeros((3 * k + 3, padded(k, MAX_LANES)))
-        self._layout = tile.rows, edges, np.ones(n) if rows.weights is None else rows.weights
+        spans = np.column_stack([edges[:-1], np.append(0, tile.rows + 1)[tile.rows.searchsorted(edges[1:])]])
+        self._layout = tile.rows, spans[spans[:, 1] > spans[:, 0]], np.ones(n) if rows.weights is None else rows.weights
         self._scratch = aligned(steps), aligned(steps), np.empty((n, 1)), aligned(work)
 
     def _expect(self, batch: Batch) -> Floats:

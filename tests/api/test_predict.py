@@ -49,6 +49,21 @@ def test_every_layout_gives_what_score_does(rng, model):
             assert_allclose(getattr(model, method)(data, **layout), expected, atol=1e-12, strict=True)
 
 
+@pytest.mark.parametrize(
+    "steps", [[0, 3, 3], [3, 0, 0], [np.nan] * 2, [np.nan, 0, np.nan, 3, np.nan], [0, 3, 0, 3], [0]]
+)
+def test_a_short_path_with_gaps_or_no_likelihood_is_that_of_score(steps):
+    model = bm.HMM([1, 0], [[0.5, 0.5], [0, 1]], bm.Poisson([[0.0], [3.0]]))
+    x = np.array(steps, float)[:, None]
+    assert_array_equal(model.predict(x), bm.score(model, x, outputs="label").label, strict=True)
+
+
+def test_a_fit_in_memory_imports_neither_zarr_nor_a_cluster():
+    program = "import sys, bigmix; bigmix.fit_mixture([0.0, 1, 2, 7, 8, 9], 2); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert {"xarray", "zarr", "distributed"}.intersection(modules) == {"xarray"}
+
+
 def test_categories_and_bad_input():
     model = bm.Mixture([0.5, 0.5], bm.Categorical([[0.9, 0.1], [0.2, 0.8]], [5, 7]))
     assert model.predict(np.array([[7.0], [5.0], [np.nan]])).tolist() == [1, 0, -1]

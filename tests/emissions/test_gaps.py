@@ -31,7 +31,7 @@ def conditional(mean, covariance, row):
     return filled, spread
 
 
-@pytest.mark.parametrize(("k", "d"), [(1, 2), (3, 5), (9, 19)])
+@pytest.mark.parametrize(("k", "d"), [(1, 2), (3, 5), (11, 8), (2, 16), (9, 19)])
 @pytest.mark.parametrize("covariance_type", COVARIANCE_TYPES)
 def test_scores_moments_and_imputed_values_follow_the_textbook(rng, covariance_type, k, d):
     model = random_mixture(rng, k, d, covariance_type, spread=0.3)
@@ -57,6 +57,27 @@ def test_scores_moments_and_imputed_values_follow_the_textbook(rng, covariance_t
     fitted = bm.refine(model, x, max_iter=1, tol=0, reg_covar=0).model.emission
     assert_allclose(fitted.means, means, atol=1e-11)
     assert_allclose(fitted.covariances, pooled[covariance_type], atol=1e-11)
+
+
+@pytest.mark.parametrize("most_entries", [2**25, 20_000])
+def test_a_table_of_patterns_that_grows_or_fills_up_changes_nothing(rng, monkeypatch, most_entries):
+    model = random_mixture(rng, 3, 12, spread=0.3)
+    x = with_gaps(rng, draw(model, 12_000).values, 0.4)
+    x = x[np.isnan(x).sum(axis=1).argsort()]  # So that later tiles bring new patterns.
+    monkeypatch.setattr("bigmix.emissions.patterns._MOST_ENTRIES", most_entries)
+    tabled = bm.refine(model, x, max_iter=1, tol=0)
+    monkeypatch.setattr("bigmix.kernels.gaussian.regressions.MOST_FEATURES", 0)
+    factored = bm.refine(model.take(np.arange(3)), x, max_iter=1, tol=0)
+    assert_allclose(tabled.history.log_likelihood, factored.history.log_likelihood, rtol=1e-13)
+    assert_allclose(tabled.model.emission.covariances, factored.model.emission.covariances, atol=1e-12)
+
+
+def test_gaps_lose_no_digits_to_an_offset_or_to_a_strong_correlation(rng):
+    covariance = np.full((4, 4), 1 - 1e-8) + 1e-8 * np.eye(4)
+    near, far = (uniform_mixture(bm.Gaussian(np.full((1, 4), offset), [covariance])) for offset in (0.0, 2.0**20))
+    x = with_gaps(rng, draw(far, 200).values)
+    assert_allclose(far.score_samples(x), near.score_samples(x - 2.0**20), atol=1e-9)
+    assert_allclose(far.score_samples(x), mixture_scores(near, x - 2.0**20)["log_density"], atol=1e-6)
 
 
 @pytest.mark.parametrize("kind", [uniform_mixture, sticky_hmm])

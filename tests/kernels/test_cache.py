@@ -48,3 +48,12 @@ def test_each_vector_width_has_its_own_cache(run, tmp_path):
 def test_a_cache_over_its_quota_is_done_without(run, tmp_path):
     assert run("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))") == RIGHT
     assert not list((tmp_path / "cache").rglob("*.nbc"))
+
+
+def test_only_a_terminal_is_told_of_compiling(run, capfd):
+    terminal = "import sys; sys.stderr.isatty = lambda: True"
+    notices = []
+    for before, lanes in ("", "4"), (terminal, "4"), (terminal, "8"):
+        assert run(before, BIGMIX_LANES=lanes) == RIGHT
+        notices.append(capfd.readouterr().err.count("compiling"))
+    assert notices == [0, 0, 1]

@@ -19,7 +19,7 @@ _LEAST_MASS = 1e-30
 def forward_backward(
     densities: Floats,
     rows: Integers,
-    edges: Integers,
+    spans: Integers,
     weights: Floats,
     chain: Floats,
     emitted: Floats,
@@ -29,6 +29,7 @@ def forward_backward(
 ) -> float:
     """Replace `densities` (K, columns), of the steps in `rows`, by weighted posteriors; give the log-likelihood.
 
+    A row of `spans` is a sequence's first step, and one past its last that is observed.
     `chain` (K + 1, K) holds the start and then the transitions, and gets their expected counts. `emitted` (steps,
     padded K) starts as ones and `work` (3 K + 3, padded K) as zeros. `alpha` and `scales` (steps, 1) are scratch.
     """
@@ -44,8 +45,8 @@ def forward_backward(
             store(work, 1 + i, j, at(chain, 1 + i, j))
             store(work, backward + j, i, at(chain, 1 + i, j))
             store(work, counts + i, j, 0.0)
-    for sequence in range(edges.size - 1):
-        first, end = edges[sequence], edges[sequence + 1]
+    for sequence in range(spans.shape[0]):
+        first, end = at(spans, sequence, 0), at(spans, sequence, 1)
         for t in range(first, end):
             masses = fill(0.0)
             for lane in range(0, size, LANES):
