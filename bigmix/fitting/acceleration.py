@@ -2,9 +2,12 @@
 
 On a sample, jumps come from Anderson mixing. On the whole data, the sample does the slow part: its
 own EM map, shifted to agree with the whole data's at the current model, is run to its fixed point.
-That acts as Newton's method would, with the sample for the curvature, and costs no read.
+That acts as Newton's method would, with the sample for the curvature, and costs no read. Along a
+ridge the sample's curvature is mostly noise, so secants from the passes correct it, and a jump that
+fails is damped as in the Levenberg-Marquardt method.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,7 +20,9 @@ from bigmix.kernels import anderson
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
 
-_GUIDE_STEPS = 30
+_GUIDE_STEPS, _SECANTS, _RETRIES = 30, 8, 2
+# The share of the way back that a guided step is pulled, after a first failed jump; and the factor for each later one.
+_FIRST_DAMPING, _DAMPING_FACTOR = 0.005, 3
 
 
 class _AndersonMixing:
@@ -37,27 +42,47 @@ def _moved(model: Model, point: Floats | None, rules: Rules) -> Model | None:
         return None
 
 
-def _guided(model: Model, plain: Model, sample: Sample, settings: Settings) -> Floats | None:
-    def step(current: Any) -> Floats:
-        (totals,) = sample.executor.totals([current], True)
-        successor = current.updated(*at_unit_weight(totals, settings.rules))[0]
+class _Guide:
+    """The sample's EM map, corrected by what the passes so far have shown of the whole data's."""
+
+    def __init__(self, sample: Sample, settings: Settings) -> None:
+        self._sample, self._settings, self.damping = sample, settings, 0.0
+        self._known: list[tuple[Floats, Floats]] = []
+        """Points, each with the whole data's image less the sample's. The last is that of the current model."""
+
+    def _step(self, model: Any, plain: Model) -> Floats:
+        (totals,) = self._sample.executor.totals([model], True)
+        successor = model.updated(*at_unit_weight(totals, self._settings.rules))[0]
         return successor.with_fixed(plain, plain.latent.of_first_steps).to_vector()[0]
 
-    (origin, scales), current = plain.to_vector(), plain
-    mixer, best, least = _AndersonMixing(), None, np.inf
-    try:
-        shift = origin - step(model)
-        for _ in range(_GUIDE_STEPS):
-            point, image = current.to_vector()[0], step(current) + shift
-            size = (((image - point) / scales) ** 2).sum()
-            if size < 3 * least:
-                best, least = image, min(size, least)
-            if size < 1e-5 * settings.tol or np.abs((image - origin) / scales).max() > anderson.LONGEST_JUMP:
-                break
-            current = _moved(plain, mixer.guess(point, image, scales), settings.rules) or plain.from_vector(image)
-    except BigmixError:  # The sample alone may not support the model.
-        pass
-    return best
+    def learn(self, model: Model, totals: Statistics, is_current: bool) -> None:
+        with suppress(BigmixError):
+            plain = model.updated(*at_unit_weight(totals, self._settings.rules))[0]
+            self._known = self._known[-_SECANTS:]
+            pair = model.to_vector()[0], plain.to_vector()[0] - self._step(model, plain)
+            self._known.insert(len(self._known) if is_current else -1, pair)
+
+    def fixed_point(self, plain: Model) -> Floats | None:
+        if not self._known:
+            return None
+        (origin, scales), current, (start, shift) = plain.to_vector(), plain, self._known[-1]
+        moves, changes = (np.array(self._known) - [start, shift]).swapaxes(0, 1)
+        lengths = np.linalg.norm(moves / scales, axis=1, keepdims=True) + 1e-300
+        shares = np.linalg.pinv(moves / scales / lengths, rcond=0.05) / lengths.T
+        mixer, best, least = _AndersonMixing(), None, np.inf
+        with suppress(BigmixError):  # The sample alone may not support the model.
+            for _ in range(_GUIDE_STEPS):
+                point = current.to_vector()[0]
+                correction = shift + (point - start) / scales @ shares @ changes - self.damping * (point - origin)
+                image = self._step(current, plain) + correction
+                size = (((image - point) / scales) ** 2).sum()
+                if size < 3 * least:
+                    best, least = image, min(size, least)
+                if size < 1e-5 * self._settings.tol or np.abs((image - origin) / scales).max() > anderson.LONGEST_JUMP:
+                    break
+                guess = mixer.guess(point, image, scales)
+                current = _moved(plain, guess, self._settings.rules) or plain.from_vector(image)
+        return best
 
 
 class AcceleratedEM(EMRun):
@@ -65,14 +90,16 @@ class AcceleratedEM(EMRun):
 
     def __init__(self, start: Model, settings: Settings, guide: Sample | None = None, is_settled: bool = False) -> None:
         super().__init__(start, settings)
-        self._guide, self._mixer = guide, _AndersonMixing()
+        self._guide, self._mixer = _Guide(guide, settings) if guide else None, _AndersonMixing()
         self._plain: Model | None = None
-        self._may_shorten = False
+        self._retries = 0
         self._was_slow = is_settled
 
     def receive(self, totals: Statistics) -> None:
         if self._plain is None or totals["log_likelihood"] >= self.history[-1]:
             before = self.model, self.totals
+            if self._guide and self._plain:
+                self._guide.damping /= _DAMPING_FACTOR
             super().receive(totals)
             if self.stop_reason == "converged" and self.history[-1] < self.history[-2]:  # By a rounding error.
                 self.model, self.totals = before
@@ -84,12 +111,13 @@ class AcceleratedEM(EMRun):
             self.stop_reason = "converged"
         elif self.n_steps > self.settings.max_iter:
             self.stop_reason = "max_iter"
-        plain, self._mixer, shorter = self._plain, _AndersonMixing(), None
-        if self._may_shorten:
-            shorter = _moved(
-                plain, 0.75 * plain.to_vector()[0] + 0.25 * self.pending.to_vector()[0], self.settings.rules
-            )
-        self.pending, self._plain, self._may_shorten = shorter or plain, shorter and plain, False
+        plain, point, self._mixer = self._plain, None, _AndersonMixing()
+        if self._guide and not self.stop_reason:
+            self._guide.damping = max(_FIRST_DAMPING, _DAMPING_FACTOR * self._guide.damping)
+            self._guide.learn(self.pending, totals, False)
+            point = self._guide.fixed_point(plain) if self._retries else None
+        jump = _moved(plain, point, self.settings.rules)
+        self.pending, self._plain, self._retries = jump or plain, jump and plain, self._retries - 1
 
     def _has_converged(self, gain: float) -> bool:
         """One small gain may be a poor jump's, or a slow plain step's."""
@@ -106,6 +134,7 @@ class AcceleratedEM(EMRun):
             image, scales = plain.to_vector()
             point = self._mixer.guess(self.model.to_vector()[0], image, scales)
         else:
-            point = _guided(self.model, plain, self._guide, self.settings)
+            self._guide.learn(self.model, totals, True)
+            point = self._guide.fixed_point(plain)
         if (jump := _moved(plain, point, self.settings.rules)) is not None:
-            self.pending, self._plain, self._may_shorten = jump, plain, self._guide is not None
+            self.pending, self._plain, self._retries = jump, plain, _RETRIES

@@ -12,8 +12,8 @@ from bigmix.kernels.loads import add_to, at, load, store
 from bigmix.kernels.memory import Floats, Integers, padded
 from bigmix.kernels.simd import LANES, MAX_LANES, fill, fma, largest, maximum, total
 
-LONGEST_JUMP = 0.5
-"""No coordinate jumps by more than this many of its own scales."""
+LONGEST_JUMP = 0.45
+"""No coordinate jumps by more than this many of its own scales. At a half, a variance would land on zero."""
 POINT, IMAGE, SCALES, GUESS = range(4)
 """The rows that the caller fills, and the one that it reads."""
 STATE = 4

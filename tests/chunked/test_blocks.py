@@ -103,13 +103,14 @@ def test_a_cluster_gives_the_bits_of_threads(rng, tmp_path, cluster):
     for block_size in (1e5, 1e6):
         with blocks_of(block_size):
             threaded = bm.fit_mixture(data, 4, max_iter=3, tol=0)
-            scores = bm.score(threaded.model, data).compute()
+            scores, expected = bm.score(threaded.model, data).compute(), bm.log_likelihood(threaded.model, data)
             with cluster():
                 distributed = bm.fit_mixture(data, 4, max_iter=3, tol=0)
                 total = bm.log_likelihood(threaded.model, data.persist())
                 bm.write(bm.score(threaded.model, data), tmp_path / "out.zarr", overwrite=True)
         np.testing.assert_array_equal(parameters(distributed.model), parameters(threaded.model))
-        assert distributed.log_likelihood == threaded.log_likelihood == total
+        assert distributed.log_likelihood == threaded.log_likelihood
+        assert total == expected
         xr.testing.assert_equal(xr.open_zarr(tmp_path / "out.zarr"), scores)
 
 

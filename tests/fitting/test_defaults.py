@@ -77,3 +77,10 @@ def test_the_whole_data_separates_clusters_that_a_sample_cannot():
     assert fit.model.weights.min() > 0.1  # The sample's best wastes a component, and ends 377 nats below the truth.
     assert fit.log_likelihood > bm.log_likelihood(truth, x) - 50
     assert (fit.converged, fit.log_likelihood) == (True, pytest.approx(bm.log_likelihood(fit.model, x), abs=1e-4))
+
+
+def test_a_fit_does_not_stop_on_a_ridge():
+    means = np.random.default_rng(1).normal(0, 1.5, (6, 4))
+    truth = bm.Mixture(np.full(6, 1 / 6), bm.Gaussian(means, np.tile(np.eye(4), (6, 1, 1))))
+    x = bm.sample(truth, 2_000_000, seed=1)["value"].values
+    assert bm.fit_mixture(x, 6).log_likelihood > bm.log_likelihood(truth, x)
