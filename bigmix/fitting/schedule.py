@@ -1,6 +1,7 @@
 """The search for the best model of one form, all of it on samples: how many starts there are, and which go on."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from bigmix.emissions.stacks import stack_type
 from bigmix.fitting.em import Settings
 from bigmix.fitting.initialise import Initialiser
 from bigmix.fitting.restarts import Restarts, Run, UnusualDataError, cost_per_row
-from bigmix.fitting.split_merge import split_merge_moves
+from bigmix.fitting.split_merge import crossings, split_merge_moves
 from bigmix.fitting.stacked import MOST_PASSES
 from bigmix.fitting.subsample import Sample
 from bigmix.models import Model
@@ -53,12 +54,13 @@ def _finished(restarts: Restarts, runs: Sequence[Run], count: int, until: int) -
     return ranked
 
 
-def _improved(restarts: Restarts, best: Run, tol: float, n_moves: int) -> Run:
+def _improved(restarts: Restarts, best: Run, tol: float, n_moves: int, may_cross: bool = False) -> Run:
     """Split and merge components for as long as that gains enough."""
     neutral = restarts.initialiser.neutral
     k = neutral.n_components
     for _ in range(0 if k == 1 or restarts.initialiser.fixed else min(2 * k, _MOST_MOVES)):
-        tried = restarts.run(restarts.begin(split_merge_moves(restarts, best.model, n_moves), tol), _SHORT_RUN)
+        moves = split_merge_moves(restarts, best.model, n_moves), crossings(restarts, best.model) if may_cross else ()
+        tried = restarts.run(restarts.begin(chain(*moves), tol), _SHORT_RUN)
         for count, until in (3, 2 * _SHORT_RUN), (2, _MEDIUM_RUN + _SHORT_RUN):
             tried = restarts.run([run for run in tried[:count] if _has_hope(restarts, run, best)], until)
         if not tried or not restarts.is_better(tried[0], best):
@@ -105,7 +107,7 @@ def _best_starts(restarts: Restarts, n_rows: float, seed: int, n_init: int | Non
 def _best_on_more_data(restarts: Restarts, candidates: Sequence[Run]) -> Run:
     runs = restarts.run(restarts.resume((run.model.softened() for run in candidates), 1e-6), 3)
     top = _finished(restarts, _best(restarts, runs, 3, _MEDIUM_RUN)[:1], 1, 2 * _MEDIUM_RUN)[0]
-    top = _improved(restarts, top, 1e-6, 6)
+    top = _improved(restarts, top, 1e-6, 6, may_cross=True)
     restarts.examine_the_unusual(top)
     return top
 

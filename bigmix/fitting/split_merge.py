@@ -16,7 +16,7 @@ from bigmix.models import Mixture, Model
 
 _MOST_ROWS = 4000
 _MOST_AXES = 64
-_N_MERGES = 3
+_N_MERGES, _LEAST_OVERLAP = 3, 0.2
 # EM makes up for much of a merge's loss, but not for this many times the split's gain and so much for each row.
 _HOPE, _SMALL_LOSS = 4, 0.05
 
@@ -77,11 +77,16 @@ def _merged(shares: Floats, kept: int, freed: int) -> Floats:
     return shares
 
 
+def _overlaps(weighted: Floats, shares: Floats) -> Floats:
+    """Of each pair, as a part of the lighter one; negative on the diagonal."""
+    masses = weighted.sum(axis=1)
+    return weighted @ shares.T / (np.minimum.outer(masses, masses) + 1e-300) - 2 * np.eye(len(shares))
+
+
 def _merges(restarts: Restarts, shares: Floats) -> list[tuple[float, int, int]]:
     """The pairs that overlap most, and the lightest component with its neighbour, with what each merge loses."""
     k, weighted = len(shares), shares * restarts.sample.observed_weights
-    overlaps, masses = weighted @ shares.T, weighted.sum(axis=1)
-    overlaps = overlaps / (np.minimum.outer(masses, masses) + 1e-300) - 2 * np.eye(k)
+    overlaps, masses = _overlaps(weighted, shares), weighted.sum(axis=1)
     pairs: list[Any] = sorted(combinations(range(k), 2), key=lambda pair: -overlaps[pair])[:_N_MERGES]
     pairs = list(dict.fromkeys([*pairs, tuple(sorted((masses.argmin(), overlaps[masses.argmin()].argmax())))]))
 
@@ -113,6 +118,24 @@ def split_merge_moves(restarts: Restarts, model: Model, count: int) -> Iterator[
     for _, kept, freed, k, parts in sorted(options, key=lambda option: -option[0])[:count]:
         moved = _merged(shares, kept, freed)
         moved[[freed, k]] = moved[k] * restarts.sample.shares(parts.model)
+        yield Guess(moved)
+
+
+def crossings(restarts: Restarts, model: Model) -> Iterator[Guess]:
+    """The pair that overlaps most, divided into opposite quadrants. No straight cut finds two clusters that cross."""
+    sample = restarts.sample
+    shares, points = sample.shares(model), sample.points[:-2].T
+    overlaps = _overlaps(shares * sample.observed_weights, shares)
+    pair = list(divmod(overlaps.argmax(), len(shares)))
+    if overlaps.max() < _LEAST_OVERLAP or not 1 < points.shape[1] <= _MOST_AXES:
+        return
+    together = shares[pair].sum(axis=0)
+    weights = together * sample.observed_weights
+    offsets = points - weights @ points / weights.sum()
+    u, v = (offsets @ np.linalg.eigh((offsets.T * weights) @ offsets)[1][:, -2:]).T
+    for side in u * v > 0, u**2 * (weights @ v**2) > v**2 * (weights @ u**2):
+        moved = shares.copy()
+        moved[pair] = together * side, together * ~side
         yield Guess(moved)
 
 
