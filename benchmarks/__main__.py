@@ -7,7 +7,19 @@ from pathlib import Path
 
 from benchmarks.harness import describe_blas
 
-SUITES = ["mixtures", "hmms", "latency", "fits", "baseline", "defaults", "inputs", "memory", "scale", "faults"]
+SUITES = [
+    "mixtures",
+    "hmms",
+    "latency",
+    "fits",
+    "baseline",
+    "defaults",
+    "inputs",
+    "tables",
+    "memory",
+    "scale",
+    "faults",
+]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

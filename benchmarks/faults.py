@@ -14,6 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 import bigmix as bm
@@ -23,13 +24,18 @@ from bigmix.models.serialise import model_hash
 from bigmix.storage.location import Location
 from tests.rigs import DaskProcesses, s3_server, stop
 
-N_KILLS = int(os.environ.get("BIGMIX_KILLS", 100))
+N_KILLS = int(os.environ.get("BIGMIX_KILLS", 140))
 SCORE = "score {0}/model.nc {0}/{1} -o {0}/out --outputs log_density,filtered"
+LAYOUT = "--variables a,b --sequence id --time time --step 1"
+NIGHT = "score {0}/model.nc {0}/night{1}.parquet -o {0}/{2} --append-along row " + LAYOUT
 TASKS = {  # The command that makes the old output, and the one that is killed.
     "fit": ("fit hmm {0}/part.zarr -k 1 -o {0}/out", "fit hmm {0}/all.zarr -k 2 -o {0}/out --max-iter 4 --tol 0"),
     "score": (None, "score {0}/model.nc {0}/all.zarr -o {0}/out"),
     "overwrite": (SCORE.format("{0}", "part.zarr"), "score {0}/model.nc {0}/all.zarr -o {0}/out --overwrite"),
     "append": tuple(SCORE.format("{0}", name) + " --append-along time" for name in ("part.zarr", "all.zarr")),
+    "table to Zarr": (NIGHT.format("{0}", 0, "out"), NIGHT.format("{0}", 1, "out")),
+    "table to Parquet": (NIGHT.format("{0}", 0, "out.parquet"), NIGHT.format("{0}", 1, "out.parquet")),
+    "score to Parquet": (None, "score {0}/model.nc {0}/all.zarr -o {0}/out.parquet"),
 }
 
 
@@ -59,6 +65,9 @@ def _view(task: str, folder: str) -> object:
     if task == "fit":
         return model_hash(bm.load(f"{folder}/out"))
     try:
+        if task.endswith("Parquet"):
+            table = pd.read_parquet(f"{folder}/out.parquet")
+            return {name: column.to_numpy().tobytes() for name, column in table.items()} or None
         stored = xr.open_zarr(f"{folder}/out")
     except FileNotFoundError:
         return None
@@ -66,7 +75,8 @@ def _view(task: str, folder: str) -> object:
 
 
 def _reset(task: str, folder: str) -> object:
-    Location.of(f"{folder}/out").remove()
+    for name in ("out", "out.parquet"):
+        Location.of(f"{folder}/{name}").remove()
     if before := TASKS[task][0]:
         _complete(before, folder, None)
     return _view(task, folder)
@@ -75,7 +85,7 @@ def _reset(task: str, folder: str) -> object:
 def _trials(folders: dict[str, str], cluster: DaskProcesses) -> Counter:
     rng, seen, known = np.random.default_rng(0), Counter(), {}
     for trial in range(N_KILLS):
-        task, place = list(TASKS)[trial % 4], list(folders)[trial // 4 % 2]
+        task, place = list(TASKS)[trial % len(TASKS)], list(folders)[trial // len(TASKS) % 2]
         victim = str(rng.choice(["client", "worker", "scheduler"], p=[0.6, 0.2, 0.2]))
         folder, line = folders[place], TASKS[task][1]
         if (task, place) not in known:
@@ -93,7 +103,7 @@ def _trials(folders: dict[str, str], cluster: DaskProcesses) -> Counter:
         assert victim != "worker" or client.exitcode == 0, f"trial {trial}: a lost worker failed the run"
         view = _view(task, folder)
         assert view in (None, old, new), f"trial {trial}: a reader saw a wrong result"
-        seen[victim, "new" if view == new else "nothing" if view is None else "old"] += 1
+        seen[task, victim, "new" if view == new else "nothing" if view is None else "old"] += 1
         cluster.revive()
         _complete(line, folder, cluster)
         assert _view(task, folder) == new, f"trial {trial}: the rerun differs"
@@ -108,11 +118,16 @@ def run(folder: Path) -> None:
     data = (
         bm.sample(model, {"time": 5000, "cell": 3}).drop_vars("true_label").assign_coords(time=np.arange(5000)).load()
     )
+    values = data["value"].values.reshape(-1, 2)
+    table = pd.DataFrame(values, columns=["a", "b"]).assign(id=np.arange(15_000) % 300, time=np.arange(15_000) // 300)
+    table = table.sample(frac=0.8, random_state=0)
     with s3_server() as bucket:
         folders = {"disk": str(folder), "s3": bucket}
         for each in folders.values():
             bm.save(model, f"{each}/model.nc")
             data.chunk(time=500).to_zarr(f"{each}/all.zarr")
+            for night, rows in table.groupby(table.time >= 15):
+                rows.to_parquet(f"{each}/night{night:d}.parquet", index=False)
             data.isel(time=slice(1700)).chunk(time=500).to_zarr(f"{each}/part.zarr")
         try:
             cluster.revive()
@@ -120,5 +135,17 @@ def run(folder: Path) -> None:
         finally:
             cluster.close()
     views = ["nothing", "old", "new"]
-    rows = ([victim, *(str(seen[victim, view]) for view in views)] for victim in ("client", "worker", "scheduler"))
-    print_table(f"{N_KILLS} kills; every rerun was bit-identical. A reader saw", ["Killed", *views], rows)
+    victims = ["client", "worker", "scheduler"]
+    rows = (
+        [
+            task,
+            *(str(sum(seen[task, v, w] for w in views)) for v in victims),
+            *(str(sum(seen[task, v, w] for v in victims)) for w in views),
+        ]
+        for task in TASKS
+    )
+    print_table(
+        f"{N_KILLS} kills: of what, and what a reader saw. Every rerun was bit-identical",
+        ["Task", *victims, *views],
+        rows,
+    )

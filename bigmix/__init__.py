@@ -7,6 +7,8 @@ from bigmix.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from bigmix import plot
+    from bigmix.api.append import append
+    from bigmix.api.filter import Filter
     from bigmix.api.fit import fit_hmm, fit_mixture, refine
     from bigmix.api.forecast import forecast
     from bigmix.api.impute import impute
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from bigmix.emissions import Categorical, Gaussian, GaussianMixture, Poisson, Product
     from bigmix.errors import BigmixError, BigmixWarning
     from bigmix.fitting.fit import Fit
+    from bigmix.labelled.tables import to_table
     from bigmix.models import HMM, Mixture
     from bigmix.models.convert import from_hmmlearn, from_sklearn, to_hmmlearn, to_sklearn
     from bigmix.storage.model_file import load, save
@@ -23,6 +26,8 @@ if TYPE_CHECKING:
 
 # Each is imported at its first use, since Dask, xarray and Numba take over a second.
 _MODULES = {
+    "api.append": ["append"],
+    "api.filter": ["Filter"],
     "api.fit": ["fit_hmm", "fit_mixture", "refine"],
     "api.forecast": ["forecast"],
     "api.impute": ["impute"],
@@ -32,6 +37,7 @@ _MODULES = {
     "emissions": ["Categorical", "Gaussian", "GaussianMixture", "Poisson", "Product"],
     "errors": ["BigmixError", "BigmixWarning"],
     "fitting.fit": ["Fit"],
+    "labelled.tables": ["to_table"],
     "models": ["HMM", "Mixture"],
     "models.convert": ["from_hmmlearn", "from_sklearn", "to_hmmlearn", "to_sklearn"],
     "storage.model_file": ["load", "save"],
@@ -43,6 +49,7 @@ __all__ = [
     "BigmixError",
     "BigmixWarning",
     "Categorical",
+    "Filter",
     "Fit",
     "Gaussian",
     "GaussianMixture",
@@ -51,6 +58,7 @@ __all__ = [
     "Product",
     "Selection",
     "__version__",
+    "append",
     "fit_hmm",
     "fit_mixture",
     "forecast",
@@ -67,6 +75,7 @@ __all__ = [
     "select",
     "to_hmmlearn",
     "to_sklearn",
+    "to_table",
     "write",
 ]
 

@@ -17,7 +17,11 @@ class Limit(NamedTuple):
             )
 
 
-FEATURES = Limit("the number of features", 16_384, "Check feature_dim, and which axis is last.")
+FEATURES = Limit("the number of features", 16_384, "Check feature_dim and which axis is last, or give pca.")
+FEATURES_BEFORE_PCA = Limit("the number of features before pca", 2**21, "Coarsen the maps.")
+AXIS_ENTRIES = Limit(
+    "a wide variable's features times its principal components", 2**24, "Give pca a smaller number of components."
+)
 COMPONENTS = Limit("the number of components or states", 4096)
 COVARIANCE_ENTRIES = Limit(
     "the entries of all covariance matrices", 2**26, "Use covariance_type diag, fewer features or fewer components."
@@ -29,6 +33,9 @@ CSV_BYTES = Limit(
 )
 MISSING_STEPS = Limit(
     "the steps that `step` makes of one chunk's rows", 10**8, "Use a longer step, or split the sequences."
+)
+PADDED_STEPS = Limit(
+    "the steps that pad an array's sequences to the longest", 10**7, "Stack the dimensions into a long table."
 )
 STARTS = Limit("n_init", 10_000)
 FORECAST_STEPS = Limit("the steps of a forecast", 10**7, "Far ahead, the states are at model.stationary.")

@@ -14,6 +14,10 @@ FAULT = "bigmix_fault"
 """The attribute that says why a column of a file could not be read as numbers or dates."""
 READING = "bigmix_reading"
 """The attribute of an opened input that holds its reading options."""
+INDEX = "bigmix_index"
+"""The key in a Dataset's encoding that gives pandas' name of each coordinate that was a table's index."""
+RENAMED = "bigmix_renamed"
+"""The key in the results' encoding that gives the input's name of each coordinate that had to take another."""
 TIME_ZONE = "time_zone"
 """The attribute that names the zone of times that were turned into UTC."""
 
@@ -37,13 +41,23 @@ def as_category(value: Any) -> Label:
     return int(label) if isinstance(label, float) and label.is_integer() else label
 
 
+def as_dims(feature_dim: Any) -> tuple[str, ...]:
+    return tuple(feature_dim) if isinstance(feature_dim, list | tuple) else (feature_dim,) * (feature_dim is not None)
+
+
+def as_feature_dim(dims: Any) -> str | tuple[str, ...] | None:
+    dims = as_dims(dims)
+    return dims if len(dims) > 1 else next(iter(dims), None)
+
+
 @dataclass(frozen=True)
 class Feature:
     """One number of an observation.
 
     `index` is its position along the feature dimension, or None if the variable lacks that
     dimension. `label` is its coordinate there, if there is one. `coordinates` are the others there, by name, which
-    identify it where the dimension has no plain index.
+    identify it where the dimension has no plain index. Over several feature dimensions, `index` counts in C order,
+    and `coordinates` has each dimension.
     """
 
     variable: str | None = None
@@ -65,16 +79,21 @@ class Feature:
 class Layout:
     """The layout keywords. None leaves the choice to the model or to the default."""
 
-    feature_dim: str | None = None
+    feature_dim: str | tuple[str, ...] | None = None
+    """A tuple only if there are several."""
     time: str | None = None
     sequence: str | None = None
     step: str | None = None
     sample_weight: str | None = None
     """Remembered only if it is a variable's name."""
 
+    @property
+    def feature_dims(self) -> tuple[str, ...]:
+        return as_dims(self.feature_dim)
+
     def record(self) -> dict[str, Any]:
         return {
-            "feature_dim": self.feature_dim,
+            "feature_dim": list(self.feature_dim) if isinstance(self.feature_dim, tuple) else self.feature_dim,
             "time": self.time,
             "sequence": self.sequence,
             "step": self.step,
@@ -90,18 +109,25 @@ class Schema:
     """The time between an HMM's steps, as a `step`, if it was even."""
     reading: dict[str, Any] = field(default_factory=dict, hash=False)
     """The options with which its files were read."""
+    grid: dict[str, Any] = field(default_factory=dict, hash=False)
+    """Of maps, or where cells were left out: each feature dimension's `size`, and any `labels` and their `dtype`."""
 
     @property
     def version(self) -> int:
         """The first version of the model file whose reader would treat data as this says."""
-        return 2 if self.reading or any(feature.coordinates for feature in self.features) else 1
+        return 2 if self.reading or self.grid or any(feature.coordinates for feature in self.features) else 1
 
     def record(self, version: int = 2) -> dict[str, Any]:
         features = [
             {"variable": f.variable, "index": f.index, "label": f.label, "units": f.units} for f in self.features
         ]
         coordinates = [dict(f.coordinates) for f in self.features]
-        later = {"interval": self.interval, "reading": self.reading, "coordinates": any(coordinates) and coordinates}
+        later: dict[str, Any] = {
+            "interval": self.interval,
+            "reading": self.reading,
+            "coordinates": any(coordinates) and coordinates,
+        }
+        later["grid"] = self.grid
         return {"features": features, "layout": self.layout.record()} | {
             key: value for key, value in later.items() if value and version > 1
         }
@@ -113,5 +139,6 @@ class Schema:
             Feature(f["variable"], f["index"], f["label"], f["units"], tuple(own.items()))
             for f, own in zip(record["features"], coordinates, strict=True)
         )
-        layout = Layout(*(record["layout"][key] for key in Layout().record()))
-        return cls(features, layout, record.get("interval"), dict(record.get("reading", {})))
+        feature_dim, *others = (record["layout"][key] for key in Layout().record())
+        layout, grid = Layout(as_feature_dim(feature_dim), *others), dict(record.get("grid", {}))
+        return cls(features, layout, record.get("interval"), dict(record.get("reading", {})), grid)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import dask
 import numpy as np
+import pandas as pd
 import xarray as xr
 from zarr.storage import LocalStore, WrapperStore
 
@@ -119,3 +120,16 @@ def two_states():
 
 def two_components():
     return bm.Mixture([0.6, 0.4], normals(0, 3))
+
+
+def nightly_table(rng, n_nights, n_ids=12):
+    """Ids that begin, pause and end, with up to three rows a night, in no order. `night` is not a feature."""
+    night, who, hour = (each.ravel() for each in np.indices((n_nights, n_ids, 3)))
+    begins, ends = np.sort(rng.integers(-n_nights // 2, 3 * n_nights // 2, (2, n_ids)), axis=0)
+    is_there = ((begins[who] <= night) & (night <= ends[who]) & (rng.random(len(who)) < 0.6)) | (
+        (who == 0) & (hour == 0)
+    )
+    x = np.where(rng.random(len(who)) < 0.05, np.nan, rng.normal(size=len(who)) + 3 * (rng.random(len(who)) < 0.4))
+    when = np.datetime64("2024-01-01", "us") + (24 * night + 8 * hour).astype("m8[h]")
+    table = pd.DataFrame({"id": [f"c{i}" for i in who], "time": when, "x": x, "night": night})
+    return table[is_there].sample(frac=1, random_state=0).reset_index(drop=True)

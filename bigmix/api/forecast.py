@@ -20,7 +20,7 @@ from bigmix.inference.rows import WEIGHT, Rows
 from bigmix.kernels.memory import Floats
 from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import Data
-from bigmix.labelled.features import as_variables
+from bigmix.labelled.features import as_map, as_variables
 from bigmix.labelled.observations import LayoutKeywords, observe
 from bigmix.labelled.results import label_results
 from bigmix.models import HMM
@@ -78,11 +78,12 @@ def forecast(
         dtype=float,
     )
     expected = ahead.map_blocks(_expected, model.emission, chunks=(*lead, (steps,), (d,)), meta=ahead)
-    dims, feature_dim, features = (
+    dims, feature_dims, features = (
         (*labelled.dims[:-1], HORIZON),
-        observations.schema.layout.feature_dim,
+        observations.schema.layout.feature_dims,
         observations.features,
     )
+    feature_dim = next(iter(feature_dims), "")
     variables = {"probability": xr.Variable((*dims, "state"), ahead, {"long_name": "probability of the state"})}
     coords = {**labelled.coords, HORIZON: np.arange(1, steps + 1), "state": np.arange(k)}
     for name, variable in as_variables(
@@ -90,7 +91,9 @@ def forecast(
     ).items():
         own = [feature for feature in features if feature.variable == name]
         variable.attrs = {} if own[0].units is None else {"units": own[0].units}
-        variables["expected" if name is None else f"expected_{name}"] = variable
-        if own[0].label is not None:
+        if len(feature_dims) > 1 and own[0].index is not None:
+            variable = as_map(variable, own, observations.arrays[name])
+        elif own[0].label is not None and feature_dim in observations.arrays[name].coords:
             coords[feature_dim] = observations.arrays[name][feature_dim].values[[feature.index or 0 for feature in own]]
+        variables["expected" if name is None else f"expected_{name}"] = variable
     return xr.Dataset(variables, coords)

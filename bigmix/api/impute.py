@@ -10,7 +10,7 @@ from bigmix.inference.hmm.forward import require_method
 from bigmix.inference.outputs import IMPUTED
 from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import Data, is_table
-from bigmix.labelled.features import as_variables
+from bigmix.labelled.features import as_map, as_variables
 from bigmix.labelled.observations import LayoutKeywords, observe
 from bigmix.models import Model
 from bigmix.models.base import require_model
@@ -32,15 +32,21 @@ def impute(model: Model, data: Data, *, method: str = "scaled", **layout: Unpack
     observations = observe(data, layout, model)
     filled = score_observations(model, observations, [IMPUTED], method)[IMPUTED]
     order = np.argsort([feature.index or 0 for feature in observations.features], kind="stable")
-    feature_dim = observations.schema.layout.feature_dim
+    feature_dims = observations.schema.layout.feature_dims
+    feature_dim = next(iter(feature_dims), "")
     arrays = as_variables(
         filled.data, filled.dims[:-1], feature_dim, observations.features, model.emission.vocabularies, order
     )
     for name, variable in arrays.items():
         original = observations.arrays[name]
-        array = xr.DataArray(variable, filled.coords, name=name).assign_attrs(original.attrs)
-        if feature_dim in original.coords and feature_dim in array.dims:
-            own = sorted(feature.index or 0 for feature in observations.features if feature.variable == name)
-            array.coords[feature_dim] = original[feature_dim].variable[own]
+        own, array = (
+            [observations.features[i] for i in order if observations.features[i].variable == name],
+            xr.DataArray(variable),
+        )
+        if len(feature_dims) > 1 and own[0].index is not None:
+            array = as_map(variable, own, original)
+        elif feature_dim in original.coords and feature_dim in array.dims:
+            array.coords[feature_dim] = original[feature_dim].variable[[feature.index for feature in own]]
+        array = array.assign_coords(filled.coords).rename(name).assign_attrs(original.attrs)
         arrays[name] = array.transpose(*original.dims, ..., missing_dims="ignore")
     return xr.Dataset(arrays) if isinstance(data, xr.Dataset) or is_table(data) else next(iter(arrays.values()))

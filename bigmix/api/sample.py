@@ -16,18 +16,23 @@ from bigmix.labelled.features import as_variables
 from bigmix.labelled.time.timeline import DEFAULT_TIME
 from bigmix.models import Model
 from bigmix.models.base import require_model
+from bigmix.models.maps import grid_of, on_grid
+from bigmix.schema import Schema
 
 
 def _as_dataset(model: Model, dims: list[str], values: da.Array) -> xr.Dataset:
-    feature_dim, features = (model.schema and model.schema.layout.feature_dim) or DEFAULT_FEATURE_DIM, model.features
-    data = xr.Dataset()
+    schema, features, data = model.schema or Schema(()), model.features, xr.Dataset()
+    feature_dim = next(iter(schema.layout.feature_dims), DEFAULT_FEATURE_DIM)
     for name, variable in as_variables(
         values, dims, feature_dim, features, model.emission.vocabularies, range(len(features))
     ).items():
         own = [feature for feature in features if feature.variable == name]
+        coords = {} if own[0].label is None else {feature_dim: [feature.label for feature in own]}
+        if schema.grid and own[0].index is not None:
+            sizes, coords, places = grid_of(schema, own)
+            variable = on_grid(variable, feature_dim, places, sizes)
         data[name or "value"] = variable.dims, variable.data, {} if own[0].units is None else {"units": own[0].units}
-        if own[0].label is not None:
-            data.coords[feature_dim] = [feature.label for feature in own]
+        data.coords.update(coords)
     return data
 
 

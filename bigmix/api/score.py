@@ -1,9 +1,10 @@
 """`score` and `log_likelihood`."""
 
 from collections.abc import Iterable, Sequence
-from typing import Unpack
+from typing import Any, Unpack
 
 import dask.array as da
+import numpy as np
 import xarray as xr
 
 from bigmix.chunked.executor import executor_for
@@ -11,22 +12,38 @@ from bigmix.chunked.origin import Origin
 from bigmix.inference.hmm.forward import require_method
 from bigmix.inference.outputs import chosen_outputs
 from bigmix.inference.rows import WEIGHT
+from bigmix.kernels.memory import Array, Floats
 from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import Data
 from bigmix.labelled.observations import LayoutKeywords, Observations, observe
-from bigmix.labelled.results import label_results
+from bigmix.labelled.results import label_results, real_type, with_dtype
 from bigmix.models import Model
 from bigmix.models.base import require_model
 from bigmix.storage.absent_chunks import warn_of_absent_chunks
 
 
+def _of_label(responsibility: Floats, label: Array) -> Floats:
+    return np.where(label < 0, np.nan, np.take_along_axis(responsibility, label[..., None], -1)[..., 0])
+
+
 def score_observations(
     model: Model, observations: Observations, names: Sequence[str], method: str, first_messages: da.Array | None = None
 ) -> xr.Dataset:
-    source = observations.source.with_extra(WEIGHT, None)
+    source, parts = observations.source.with_extra(WEIGHT, None), {"label_probability": ("responsibility", "label")}
     warn_of_absent_chunks(source.columns)
-    arrays = executor_for(source, model, model.n_components, method, first_messages).scores(model, names)
-    return label_results(model, observations, arrays, Origin({"method": method}, (*source.inputs, first_messages)))
+    needed = list(dict.fromkeys(part for name in names for part in parts.get(name, [name])))
+    arrays = executor_for(source, model, model.n_components, method, first_messages).scores(model, needed)
+    if "label_probability" in names:
+        axes, given = range(arrays["responsibility"].ndim), (arrays["responsibility"], arrays["label"])
+        arrays["label_probability"] = da.blockwise(
+            _of_label, axes[:-1], given[0], axes, given[1], axes[:-1], concatenate=True, dtype=float
+        )
+    origin = Origin({"method": method}, (*source.inputs, first_messages))
+    return label_results(model, observations, {name: arrays[name] for name in names}, origin)
+
+
+def names_in(keep: str | Iterable[str] | None) -> list[str]:
+    return [keep] if isinstance(keep, str) else list(() if keep is None else keep)
 
 
 @shows_keywords()
@@ -36,15 +53,21 @@ def score(
     *,
     outputs: str | Iterable[str] | None = None,
     method: str = "scaled",
+    keep: str | Iterable[str] | None = None,
+    dtype: Any = "float64",
     **layout: Unpack[LayoutKeywords],
 ) -> xr.Dataset:
     """Score every observation, lazily. Only a long table's ids and times are read by the call.
+
+    If such a table is lazy and not sorted by sequence and time, the call sorts a copy of it on disk.
 
     Parameters
     ----------
     outputs : the result variables; by default `log_density`, `responsibility`, `label` and, for an
         HMM, `sequence_log_likelihood`
     method : for an HMM, "scaled" or "log"; both are exact
+    keep : variables of the input to carry into the results, as coordinates; `sequence` and `time` always are
+    dtype : "float32" halves the real outputs; arithmetic, and the totals of sequences, stay float64
     variables, feature_dim, time, sequence, step, sample_weight : the layout; a fitted model remembers its own
 
     Returns
@@ -53,8 +76,8 @@ def score(
     """
     require_model(model)
     require_method(method)
-    names = chosen_outputs(model.kind, outputs)
-    return score_observations(model, observe(data, layout, model), names, method)
+    names, dtype = chosen_outputs(model.kind, outputs), real_type(dtype)
+    return with_dtype(score_observations(model, observe(data, layout, model, names_in(keep)), names, method), dtype)
 
 
 @shows_keywords()

@@ -7,11 +7,14 @@ import numpy as np
 
 from bigmix.chunked.blocks import Block, Blocks
 from bigmix.chunked.graphs import add_constant, add_tree, compute, unique_name
+from bigmix.chunked.wide import rows_with_weights
 from bigmix.fitting.ppca import Factors
 from bigmix.inference.rows import Rows
 from bigmix.kernels.memory import Floats
 
 _ROWS_AT_ONCE = 2048
+WIDE = 4096
+"""A variable with more features gets no covariance matrix."""
 
 Kind = Literal["each", "complete"] | Factors
 """Each feature by itself; all together, in the complete rows; or together, with gaps completed by these factors."""
@@ -59,7 +62,9 @@ def _block_moments(block: Block, wanted: Sequence[tuple[int, Kind]]) -> list[Mom
     for position, kind in wanted:
         rows = Rows([block.arrays[position]], block.extras)
         total = _of(np.zeros((rows.n_features, 0)), np.zeros((1, 0)), kind)
-        for start in range(0, rows.n_rows, _ROWS_AT_ONCE):
+        for values, weights in rows_with_weights(block, position) if rows.n_features > WIDE else ():
+            total = _joined(total, _of(values.T, weights[None], kind))
+        for start in range(0, rows.n_rows, _ROWS_AT_ONCE) if rows.n_features <= WIDE else ():
             tile, _ = rows.tile(np.arange(start, min(start + _ROWS_AT_ONCE, rows.n_rows)))
             total = _joined(total, _of(tile.values, rows.weights_of(tile), kind))
         results.append(total)

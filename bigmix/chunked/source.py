@@ -70,6 +70,8 @@ class Source:
     """Side columns by name, such as the weights, each of shape (*observations, some numbers)."""
     stored: Mapping[str, Stored] = field(default_factory=dict)
     """Quicker ways to read some of the Dask arrays, by their names."""
+    n_padded: int = 0
+    """The rows that only pad sequences, and so do not count as missing."""
 
     def __post_init__(self) -> None:
         for array in self.arrays:

@@ -12,7 +12,7 @@ from bigmix.jobs.spec import Section
 Input = Annotated[str, Argument(metavar="INPUT", help="A Zarr store, or NetCDF, Parquet or CSV files.")]
 ModelPath = Annotated[str, Argument(metavar="MODEL", help="A model file.")]
 ModelOutput = Annotated[str, Option("--output", "-o", help="The model file to write.")]
-StoreOutput = Annotated[str, Option("--output", "-o", help="The Zarr store to write.")]
+StoreOutput = Annotated[str, Option("--output", "-o", help="The result to write: .parquet, .csv, .nc, or else Zarr.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier bigmix result.")]
 Json = Annotated[bool, Option("--json", help="Print the summary as one JSON object.")]
 

@@ -23,11 +23,10 @@ def info(
 ) -> None:
     """Describe a model, a result or an input."""
     from bigmix.models.serialise import model_hash
-    from bigmix.storage.inputs.opening import open_input
     from bigmix.storage.model_file import read_model_file
-    from bigmix.storage.results.writer import summary_of
+    from bigmix.storage.results.writer import open_result, summary_of
 
-    dataset = open_input(path, **spec.checked(spec.ReadingOptions, reading).model_dump())
+    dataset = open_result(path, **spec.checked(spec.ReadingOptions, reading).model_dump())
     if dataset.attrs.get("bigmix_format") == "model":
         file = read_model_file(path)
         summary = {

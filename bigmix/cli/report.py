@@ -26,9 +26,9 @@ def report(
     from bigmix.jobs import runner
     from bigmix.jobs.cluster import scheduling
     from bigmix.report.document import require_writable, write_report
-    from bigmix.storage.inputs.opening import open_input
     from bigmix.storage.location import Location
     from bigmix.storage.model_file import read_model_file
+    from bigmix.storage.results.writer import open_result
 
     if scores is not None and named_scores is not None:
         raise BigmixError("The scores are given twice. Give either SCORES or --scores.")
@@ -41,7 +41,7 @@ def report(
         checked = spec.checked(spec.Input, {**options, "input": input})
         data, layout = runner.open_apart(checked, [target], file.model), checked.keywords(spec.LayoutOptions)
     require_writable(target)
-    results = None if scores is None else open_input(scores)
+    results = None if scores is None else open_result(scores)
     with scheduling(spec.checked(spec.Cluster, cluster)):
         summary = write_report(file, results, data, layout, target)
     show(summary, as_json)

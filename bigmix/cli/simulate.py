@@ -33,24 +33,23 @@ def simulate(
     *,
     cluster: dict[str, Any],
 ) -> None:
-    """Write simulated data, with its true labels, to Zarr."""
+    """Write simulated data, with its true labels."""
     from bigmix.api.sample import sample
     from bigmix.jobs.cluster import scheduling
     from bigmix.jobs.simulation import random_mixture, with_blank_cells
-    from bigmix.storage.location import Location
     from bigmix.storage.lock import locked
     from bigmix.storage.model_file import load
-    from bigmix.storage.results.plan import plan_write
-    from bigmix.storage.results.writer import Writer
+    from bigmix.storage.results.plan import Content
+    from bigmix.storage.results.writer import Target, Writer
 
     truth = load(model) if model else random_mixture(n_components, n_features, seed)
     data = sample(truth, _lengths("--size", size), seed=seed, chunks=_lengths("--chunks", chunks))
     if masked:
         data = with_blank_cells(data, masked, seed)
-    target = Location.of(output)
-    with locked(target) as confirm, scheduling(spec.checked(spec.Cluster, cluster)), progress() as report:
+    target = Target.of(output, overwrite)
+    with locked(target.location) as confirm, scheduling(spec.checked(spec.Cluster, cluster)), progress() as report:
         Writer(target, confirm, lambda done, total: report("simulating", done, total)).publish(
-            plan_write(data), overwrite
+            target.format.plan(Content(data))
         )
     summary = {"log_likelihood": None, "variables": list(data.data_vars), "sizes": dict(data.sizes), "output": output}
     show(summary, as_json, truth)

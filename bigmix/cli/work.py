@@ -66,7 +66,7 @@ def score(
     options: Values,
     cluster: Values,
 ) -> None:
-    """Score data with a model, and write the results to Zarr."""
+    """Score data with a model, and write the results."""
     _do(
         {**data, "input": input, "model": model, "score": {**options, "output": output}, "cluster": cluster},
         "score",
@@ -107,12 +107,12 @@ def run(
 def ingest(input: flags.Input, output: flags.StoreOutput, *, as_json: flags.Json = False, options: Values) -> None:
     """Convert any input to well-chunked Zarr, sorting a long table on the way."""
     from bigmix.jobs import ingest as ingesting
-    from bigmix.storage.location import Location
     from bigmix.storage.lock import locked
-    from bigmix.storage.results.writer import Writer
+    from bigmix.storage.results.writer import Target, Writer
 
-    checked, target = spec.checked(spec.Ingest, {**options, "input": input, "output": output}), Location.of(output)
-    with locked(target) as confirm, progress() as report:
+    checked = spec.checked(spec.Ingest, {**options, "input": input, "output": output})
+    target = Target.of(output, checked.overwrite)
+    with locked(target.location) as confirm, progress() as report:
         report("reading")
         summary = ingesting.ingest(checked, Writer(target, confirm, lambda done, total: report("writing", done, total)))
     show(summary, as_json)

@@ -55,6 +55,11 @@ class Projection(Parameterised):
             yield slice(x, x + size), slice(z, z + (n or size)), axes, self.variances[variance : variance + n + 1]
             x, z, entry, variance = x + size, z + (n or size), entry + n * size, variance + n + bool(n)
 
+    @property
+    def principal_axes(self) -> dict[int, Floats]:
+        """Of each variable that has some, by its first feature."""
+        return {x.start: axes for x, _, axes, _ in self._each() if len(axes)}
+
     def reduced(self, items: Sequence[Any], name: Any = lambda item, _: None) -> list[Any]:
         """One item for each reduced feature: a kept feature's own, or `name` of the variable's first and the axis."""
         return [
@@ -105,7 +110,7 @@ class Projection(Parameterised):
             if not len(axes):
                 matrices[:, z, z], seen[:, z] = are_seen[:, None, x] * np.eye(x.stop - x.start), values[:, x]
                 continue
-            shares, directions = np.linalg.eigh((axes * are_seen[:, None, x]) @ axes.T)
+            shares, directions = np.linalg.eigh(np.stack([(axis * are_seen[:, x]) @ axes.T for axis in axes], 1))
             lengths = np.sqrt(np.where(shares > _LEAST_SHARE, shares, 0.0))
             matrices[:, z, z] = lengths[:, :, None] * directions.mT
             noise[:, z] = max(variances[-1], 1e-9 * variances[0]) * np.where(shares < 1 - 1e-13, 1 - shares, 0.0)
@@ -166,6 +171,10 @@ class Projected(Composite):
     @property
     def expected_values(self) -> Floats:
         return self._projection.invert(self.reduced.expected_values)
+
+    @property
+    def principal_axes(self) -> dict[int, Floats]:
+        return self._projection.principal_axes
 
     @property
     def n_features(self) -> int:

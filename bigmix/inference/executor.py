@@ -11,7 +11,7 @@ from bigmix.inference.hmm.forward import ForwardPass, Recursions
 from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
 from bigmix.inference.hmm.segments import Segments
 from bigmix.inference.rows import Rows
-from bigmix.kernels.memory import Array, Integers
+from bigmix.kernels.memory import Array, Floats, Integers
 
 _SHORT = 2048
 
@@ -41,10 +41,15 @@ class InMemoryHmm(Executor):
     edges: Integers
     """The first row of each sequence, and the number of rows."""
     method: str = "scaled"
+    first_messages: Floats | None = None
+    """What earlier steps of each sequence left, in place of the model's start."""
 
     def _set_up(self, recursions: Recursions) -> tuple[ForwardPass, Segments, ForwardMessages, BackwardMessages]:
         whole = Segments(self.edges, slice(None), slice(None))
-        return ForwardPass(recursions, self.rows), whole, recursions.at_start(len(whole)), recursions.at_end(len(whole))
+        forward = recursions.at_start(len(whole))
+        if self.first_messages is not None:
+            forward.values[...] = self.first_messages.reshape(forward.values.shape)
+        return ForwardPass(recursions, self.rows), whole, forward, recursions.at_end(len(whole))
 
     def totals(self, models: Sequence[Any], learn: bool) -> list[Statistics]:
         each = [e_step.totals(*self._set_up(Recursions(model, self.method)), learn) for model in models]

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from bigmix.errors import BigmixError
+from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array
 
 
@@ -57,8 +57,12 @@ OUTPUTS = {
     "filtered": Output("class", {"hmm": "probability of the state, given the past and present"}),
     "path_log_probability": Output("sequence", {"hmm": "joint log-probability of the Viterbi path and the data"}),
     "log_responsibility": Output("class", dict.fromkeys(("mixture", "hmm"), "log of the responsibility")),
+    "label_probability": Output("observation", dict.fromkeys(("mixture", "hmm"), "responsibility of the label")),
     "entropy": Output("observation", dict.fromkeys(("mixture", "hmm"), "entropy of the responsibilities, in nats")),
 }
+
+CAUSAL = ("log_density", "filtered")
+"""An HMM's outputs that later steps do not change."""
 
 
 def bytes_per_row(outputs: Iterable[str], n_classes: int, n_features: int = 0) -> int:
@@ -75,4 +79,15 @@ def chosen_outputs(kind: str, outputs: str | Iterable[str] | None) -> tuple[str,
     if unknown or not names:
         fault = f"has no output {unknown[0]!r}" if unknown else "needs at least one output"
         raise BigmixError(f"Scoring with this {kind} {fault}. Choose from {', '.join(offered)}.")
+    return names
+
+
+def causal_outputs(outputs: str | Iterable[str] | None) -> tuple[str, ...]:
+    names = chosen_outputs("hmm", CAUSAL if outputs is None else outputs)
+    if ahead := [name for name in names if name not in CAUSAL]:
+        raise BigmixError(
+            f"Cannot give {listing(ahead)} as steps arrive: they look ahead, so each new step would change the "
+            f"values already given. Choose outputs from {listing(CAUSAL)}; the likeliest current state is where "
+            "'filtered' is largest."
+        )
     return names

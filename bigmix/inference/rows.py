@@ -16,7 +16,7 @@ from bigmix.kernels.tiles import all_finite, copy_rows, find_observed, gather
 
 # With its responsibilities, a tile fits the second-level cache of a current core.
 _TILE_BYTES = 400_000
-_MIN_TILE_ROWS = 256
+_MIN_TILE_ROWS, _MOST_TILE_VALUES = 256, 2**23
 
 WEIGHT = "sample_weight"
 """The name of the side column of weights."""
@@ -24,7 +24,7 @@ WEIGHT = "sample_weight"
 
 def tile_rows(n_values: int) -> int:
     """The width of a tile that keeps `n_values` numbers for each observation."""
-    rows = max(_TILE_BYTES // (8 * n_values), _MIN_TILE_ROWS)
+    rows = max(_TILE_BYTES // (8 * n_values), min(_MIN_TILE_ROWS, _MOST_TILE_VALUES // n_values))
     # An odd multiple puts the same column of successive features into different cache sets.
     return (rows // TILE_STEP | 1) * TILE_STEP
 

@@ -4,7 +4,7 @@ import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, pairwise
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,25 +15,25 @@ import xarray as xr
 
 from bigmix import limits
 from bigmix.chunked.plan import edges_of, merged, sizes, split
-from bigmix.errors import BigmixError, import_extra, listing
+from bigmix.chunked.sorting import batches_of, record_batch, rows_per_batch, sorted_batches
+from bigmix.errors import BigmixError, listing
 from bigmix.jobs import spec
 from bigmix.labelled.conventions import is_packed, masked, with_doubtful_ranges
 from bigmix.labelled.time.sequences import find_sequences
-from bigmix.schema import READING, Layout
+from bigmix.schema import READING, Layout, as_dims
 from bigmix.storage.absent_chunks import warn_of_absent_chunks
 from bigmix.storage.fingerprint import fingerprint
 from bigmix.storage.inputs.csv_columns import CsvOptions
 from bigmix.storage.inputs.csv_files import CsvTable
 from bigmix.storage.inputs.opening import find_input, open_input, opening, options_for
 from bigmix.storage.inputs.parquet import open_parquet, parquet
-from bigmix.storage.inputs.tables import arrow, row_dim
+from bigmix.storage.inputs.tables import row_dim
 from bigmix.storage.location import Location
 from bigmix.storage.results.encoding import encoded
-from bigmix.storage.results.plan import plan_write
-from bigmix.storage.results.writer import Writer, require_replaceable
+from bigmix.storage.results.plan import Content
+from bigmix.storage.results.writer import Writer
 
 _CHUNK_BYTES = 32_000_000
-_SORT_MEMORY = "640MB"
 
 
 def _require_names(names: Sequence[Any], offered: Sequence[Any]) -> None:
@@ -41,32 +41,15 @@ def _require_names(names: Sequence[Any], offered: Sequence[Any]) -> None:
         raise BigmixError(f"The data has no variable {listing(unknown)}; it has {listing(offered)}.")
 
 
-def _rows_per_chunk(n_columns: int) -> int:
-    return min(max(_CHUNK_BYTES * 2 // (8 * n_columns), 4096), 1_000_000)
-
-
 def _sorted_to_parquet(batches: Iterator[Any], keys: Sequence[int], folder: Path) -> xr.Dataset:
-    """Columns go by number, so that no name of the user's is part of a query."""
-    pa, first, file = arrow()[0], next(batches), folder / "table.parquet"
-    names = [f"c{i}" for i in range(first.num_columns)]
-
-    def numbered() -> Iterator[Any]:
-        start = 0
-        for batch in chain([first], batches):
-            yield pa.record_batch([*batch.columns, np.arange(start, start := start + len(batch))], [*names, "position"])
-
-    schema = pa.schema([*zip(names, first.schema.types, strict=True), ("position", pa.int64())])
-    with parquet().ParquetWriter(folder / "unsorted.parquet", schema, compression="lz4", use_dictionary=False) as out:
-        for batch in numbered():
-            out.write_batch(batch, 2**17)
-    settings = {"memory_limit": _SORT_MEMORY, "temp_directory": str(folder), "threads": 2}
-    with import_extra("duckdb", "tables", "Sorting a table").connect(config=settings) as database:
-        table = database.read_parquet(str(folder / "unsorted.parquet"))
-        table = table.order(", ".join([*(names[key] for key in keys), "position"])) if keys else table
-        reader = table.select(*names).to_arrow_reader(_rows_per_chunk(len(names)))
-        with parquet().ParquetWriter(file, reader.schema, compression="lz4", use_dictionary=False) as out:
-            for batch in reader:
-                out.write_batch(batch)
+    ordered, file = (
+        (batch.drop_columns("position") for batch in sorted_batches(batches, keys, folder)),
+        folder / "table",
+    )
+    first = next(ordered)
+    with parquet().ParquetWriter(file, first.schema, compression="lz4", use_dictionary=False) as out:
+        for batch in chain([first], ordered):
+            out.write_batch(batch)
     return open_parquet([Location.of(file)], lazily=True)
 
 
@@ -95,20 +78,11 @@ def _sorted_dataset(data: xr.Dataset, keys: Sequence[str], folder: Path) -> xr.D
     }
     widths = {name: math.prod(each.shape[1:]) for name, each in moved.items()}
     firsts = dict(zip(moved, np.cumsum([0, *widths.values()]).tolist(), strict=False))
-    chunks = next((each.chunks[0] for each in moved.values() if each.chunks), (data.sizes[dim],))
-    (cuts,) = merged((edges_of(chunks),), _rows_per_chunk(sum(widths.values())), [0])
-
-    def batches() -> Iterator[Any]:
-        for start, stop in pairwise(cuts):
-            parts = dask.compute(*(each[start:stop].data for each in moved.values()), scheduler="synchronous")
-            columns = [column for part in parts for column in np.asarray(part).reshape(stop - start, -1).T]
-            arrays = [
-                arrow()[0].array(c.astype(object), "string", from_pandas=True) if c.dtype.kind in "OUT" else c
-                for c in columns
-            ]
-            yield arrow()[0].record_batch(arrays, list(map(str, range(len(arrays)))))
-
-    stored = _sorted_to_parquet(batches(), [firsts[key] for key in keys], folder)
+    parts = batches_of([each.data for each in moved.values()], sum(widths.values()))
+    with dask.config.set(scheduler="synchronous"):
+        stored = _sorted_to_parquet(
+            (record_batch(arrays) for _, arrays in parts), [firsts[key] for key in keys], folder
+        )
     result = data.drop_dims([dim])
     for name, each in moved.items():
         values = da.stack([stored[f"c{firsts[name] + i}"].data for i in range(widths[name])], axis=1).rechunk({1: -1})
@@ -117,16 +91,16 @@ def _sorted_dataset(data: xr.Dataset, keys: Sequence[str], folder: Path) -> xr.D
     return result.set_coords(list(data.coords))
 
 
-def _well_chunked(data: xr.Dataset, feature_dim: str | None) -> xr.Dataset:
+def _well_chunked(data: xr.Dataset, feature_dim: Any) -> xr.Dataset:
     """Neighbouring chunks are joined and large ones cut; nothing is shuffled, so memory stays bounded."""
     largest = max(data.variables.values(), key=lambda variable: variable.size)
     for variable in data.variables.values():
         if variable.chunks:
             limits.CHUNK_BYTES.require(math.prod(variable.data.chunksize) * variable.dtype.itemsize)
-    dims = [dim for dim in largest.dims if dim != (feature_dim or "feature")]
+    dims = [dim for dim in largest.dims if dim not in as_dims(feature_dim or "feature")]
     width = largest.size // max(1, math.prod(largest.sizes[dim] for dim in dims))
     rows = (
-        _rows_per_chunk(len(data.variables))
+        rows_per_batch(len(data.variables))
         if largest.ndim == 1
         else max(1, _CHUNK_BYTES // (width * largest.dtype.itemsize))
     )
@@ -174,30 +148,30 @@ def _prepared(options: spec.Ingest, kind: str, files: Sequence[Location], folder
 
 
 def ingest(options: spec.Ingest, writer: Writer) -> dict[str, Any]:
-    source = Location.of(options.input)
+    source, target = Location.of(options.input), writer.target.location
     with opening(source):
         kind, files = find_input(source)
     for file in files:
-        writer.target.require_apart(file)
+        target.require_apart(file)
     if options.scratch and not Path(options.scratch).is_dir():
         raise BigmixError(f"There is no folder at {options.scratch}, which --scratch names. Make it first.")
     identity = fingerprint(files, options.model_dump(exclude={"overwrite", "scratch", "output"}, exclude_defaults=True))
     writer.restore()
-    was_done = require_replaceable(writer.target, identity, options.overwrite) is not None
+    was_done = writer.target.require_replaceable(identity) is not None
     if not was_done:
         # Beside the output there is room for the data, which the system's folder may not have.
-        scratch = options.scratch or (writer.target.parent.url if writer.target.is_local else None)
-        for stale in writer.target.neighbours("sorting-"):
+        scratch = options.scratch or (target.parent.url if target.is_local else None)
+        for stale in target.neighbours("sorting-"):
             stale.remove()
-        prefix = writer.target.beside("sorting-").url.rpartition("/")[2]
+        prefix = target.beside("sorting-").url.rpartition("/")[2]
         with tempfile.TemporaryDirectory(prefix=prefix, dir=scratch) as folder, dask.config.set(num_workers=2):
-            plan = plan_write(_prepared(options, kind, files, Path(folder)))
-            writer.publish(replace(plan, fingerprint=identity), options.overwrite)
-    stored = open_input(writer.target)
+            plan = writer.target.format.plan(Content(_prepared(options, kind, files, Path(folder))))
+            writer.publish(replace(plan, fingerprint=identity))
+    stored = open_input(target)
     return {
         "log_likelihood": None,
         "variables": list(stored.data_vars),
         "sizes": dict(stored.sizes),
-        "output": writer.target.url,
+        "output": target.url,
         "status": "already done" if was_done else "written",
     }

@@ -4,22 +4,28 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
+from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any, Protocol
 
 import dask.array as da
 import xarray as xr
 
+from bigmix.api.append import growing_dim
+from bigmix.api.scoring import output_names
 from bigmix.api.select import Selection, select
 from bigmix.chunked.hmm.strategy import choose_strategy
 from bigmix.chunked.plan import block_bytes, largest_cell, plan_rows
 from bigmix.chunked.source import Source
+from bigmix.errors import BigmixError, listing
 from bigmix.inference.hmm.forward import is_mixing
 from bigmix.inference.outputs import OUTPUTS, bytes_per_row
 from bigmix.jobs import spec
 from bigmix.jobs.cluster import scheduling
 from bigmix.jobs.fit_step import FitStep, earlier_model, fitting_keywords
-from bigmix.jobs.score_step import ScoreStep, outputs_for, runs_along_time
+from bigmix.jobs.score_step import ScoreStep
+from bigmix.labelled.observations import columns_in_use
 from bigmix.models import HMM, Model
 from bigmix.models.spec import ModelSpec
 from bigmix.report.document import require_writable, write_report
@@ -28,14 +34,17 @@ from bigmix.storage.inputs.opening import find_input, open_input, opening
 from bigmix.storage.location import Location
 from bigmix.storage.lock import locked
 from bigmix.storage.model_file import load, read_model_file, require_file_path, save
-from bigmix.storage.results.writer import Writer, require_replaceable
+from bigmix.storage.results.format import require_extensible
+from bigmix.storage.results.writer import Target, Writer, open_result
 
 
 class Report(Protocol):
     def __call__(self, text: str, done: int = 0, total: int | None = None) -> None: ...
 
 
-def open_apart(options: spec.Input, outputs: Sequence[Location], model: Model | None = None) -> xr.Dataset:
+def open_apart(
+    options: spec.Input, outputs: Sequence[Location], model: Model | None = None, keep: Sequence[str] = ()
+) -> xr.Dataset:
     """The input, read as `model`'s was where the options do not say otherwise."""
     source = Location.of(options.input)
     with opening(source):
@@ -44,7 +53,8 @@ def open_apart(options: spec.Input, outputs: Sequence[Location], model: Model | 
         output.require_apart(file)
     known = model.schema if model and model.schema else Schema(())
     feature_dim = options.feature_dim or known.layout.feature_dim
-    return open_input(source, feature_dim, known.reading, **options.keywords(spec.ReadingOptions))
+    in_use = partial(columns_in_use, keywords=options.keywords(spec.LayoutOptions), model=model, keep=keep)
+    return open_input(source, feature_dim, known.reading, in_use, **options.keywords(spec.ReadingOptions))
 
 
 def _open(job: spec.Job) -> tuple[xr.Dataset, Model | None]:
@@ -59,7 +69,9 @@ def _open(job: spec.Job) -> tuple[xr.Dataset, Model | None]:
         if job.score:
             outputs[-1].require_apart(Location.of(job.score.output), "the scores")
     model = earlier_model(job.fit.start_from, Location.of(job.model)) if job.fit else load(job.model)
-    data = open_apart(job, outputs, model)
+    data = open_apart(job, outputs, model, (job.score and job.score.keep) or ())
+    if unknown := [name for name in (job.score and job.score.keep) or () if name not in data.variables]:
+        raise BigmixError(f"keep names {listing(unknown)}, but the data has {listing(list(data.variables))}.")
     if job.report is not None:
         require_writable(outputs[-1])
     return data, model
@@ -67,14 +79,18 @@ def _open(job: spec.Job) -> tuple[xr.Dataset, Model | None]:
 
 def _check_score_before_fit(options: spec.ScoreSection, fitting: FitStep) -> list[str]:
     """What can be checked with no model, so that a long fit is not followed by a refusal."""
-    target = Location.of(options.output)
+    target = Target.of(options.output, options.overwrite)
     refusal = (
-        f"This job would replace its model, and {target} already holds a result. Use overwrite to replace both, "
-        "or leave out fit to score with the model as it is."
+        f"This job would replace its model, and {target.location} already holds a result. Use overwrite to replace "
+        "both, or leave out fit to score with the model as it is."
     )
-    require_replaceable(target, None, options.overwrite or not fitting.replaces_a_model, lambda _: refusal)
-    along_time = runs_along_time(fitting.trainer.observations, options.append_along)
-    return list(outputs_for(fitting.trainer.kind, options, along_time))
+    replace(target, overwrite=options.overwrite or not fitting.replaces_a_model).require_replaceable(
+        None, lambda _: refusal
+    )
+    trainer, along = fitting.trainer, options.append_along
+    kind = require_extensible(target.format) if along else target.format
+    along_time = bool(along) and growing_dim(trainer.observations, trainer.kind, along)[1]
+    return output_names(trainer.kind, options.outputs, kind, along_time)
 
 
 def run(job: spec.Job, report: Report, summary: dict[str, Any]) -> Model:
@@ -101,15 +117,18 @@ def run(job: spec.Job, report: Report, summary: dict[str, Any]) -> Model:
             summary.update(_headline(done), fit={**done, "seconds": round(time.monotonic() - start, 3)})
         assert model is not None
         if job.score and store_lock:
-            start, target = time.monotonic(), Location.of(job.score.output)
+            start, target = time.monotonic(), Target.of(job.score.output, job.score.overwrite)
             writer = Writer(target, store_lock, lambda done, total: report("scoring", done, total))
             writer.restore()
-            done = ScoreStep(model, data, layout, job.score).run(writer)
+            done = (scoring := ScoreStep(model, data, layout, job.score)).run(writer)
             summary.update(_headline(done), score={**done, "seconds": round(time.monotonic() - start, 3)})
         if job.report is not None:
             report("writing the report")
-            scores, page = open_input(job.score.output) if job.score else None, Location.of(job.report)
-            summary["report"] = write_report(read_model_file(job.model), scores, data, layout, page)["output"]
+            scores = open_result(job.score.output).assign_attrs(scoring.attributes) if job.score else None
+            page, is_growing = Location.of(job.report), bool(job.score and job.score.append_along)
+            summary["report"] = write_report(read_model_file(job.model), scores, data, layout, page, is_growing)[
+                "output"
+            ]
     return model
 
 
@@ -179,7 +198,7 @@ def dry_run(job: spec.Job) -> dict[str, Any]:
     """Check all that can be checked without reading observations, and give the plan."""
     (data, model), layout = _open(job), job.keywords(spec.LayoutOptions)
     plan: dict[str, Any] = {"log_likelihood": None}
-    n_stored = 0
+    appending = None
     with scheduling(job.cluster if job.cluster.workers is None else spec.Cluster()):
         if job.fit:
             fitting = FitStep(data, layout, job.fit, job.model)
@@ -190,7 +209,7 @@ def dry_run(job: spec.Job) -> dict[str, Any]:
             assert model is not None
             scoring = ScoreStep(model, data, layout, job.score)
             source, subject, size = scoring.whole.source, model, model.n_components
-            names, n_stored = scoring.names, scoring.n_stored
+            names, appending = scoring.names, scoring.appending
     plan["input"] = {
         "path": job.input,
         "sizes": dict(data.sizes),
@@ -205,7 +224,7 @@ def dry_run(job: spec.Job) -> dict[str, Any]:
         sizes = {"variables": names, "n_bytes": cost * source.n_rows}
         plan["score"] = {"output": job.score.output, **sizes, **_blocks(source, subject, size, names, job.score.method)}
         if dim := job.score.append_along:
-            plan["score"]["to_append"] = {dim: data.sizes[dim] - n_stored}
+            plan["score"]["to_append"] = {dim: appending.n_new if appending else data[dim].size}
     if job.report is not None:
         plan["report"] = job.report
     return plan

@@ -21,6 +21,14 @@ def _split(value: Any) -> Any:
 Names = Annotated[list[str] | None, BeforeValidator(_split)]
 
 
+def _dims(value: Any) -> Any:
+    names = _split(value) if isinstance(value, str) and "," in value else value
+    return names[0] if isinstance(names, list) and len(names) == 1 else names
+
+
+Dims = Annotated[str | list[str] | None, BeforeValidator(_dims)]
+
+
 def _pairs(value: Any) -> Any:
     """`a=1,b=2` as a mapping."""
     if not isinstance(value, str) or "=" not in value:
@@ -57,7 +65,7 @@ class Section(BaseModel):
 
 class LayoutOptions(Section):
     variables: Names = option(None, "The variables that are features, as a,b.")
-    feature_dim: str | None = option(None, "The dimension that holds the features.")
+    feature_dim: Dims = option(None, "The dimension that holds the features, or several, as lat,lon.")
     time: str | None = option(None, "HMM: the dimension of time, or the variable that orders a table.")
     sequence: str | None = option(None, "HMM: the variable that names each row's sequence.")
 
@@ -80,7 +88,7 @@ class ReadingOptions(Section):
 
 class IngestOptions(Section):
     variables: Names = option(None, "The variables to keep, as a,b.")
-    feature_dim: str | None = option(None, "A dimension to keep whole in each chunk.")
+    feature_dim: Dims = option(None, "The dimensions to keep whole in each chunk, as a,b.")
     time: str | None = option(None, "Sort a long table by this variable, within each sequence.")
     sequence: str | None = option(None, "Sort a long table by this variable first.")
     overwrite: bool = option(False, "Replace an earlier bigmix result.")
@@ -163,8 +171,12 @@ class FitSection(StartOptions, FitOptions, ChainOptions):
 
 class ScoreOptions(MethodOptions):
     outputs: Names = option(None, "The result variables, as a,b.")
+    keep: Names = option(None, "Variables of the input to carry into the results, as a,b.")
+    dtype: Literal["float32", "float64"] = option("float64", "float32 or float64: the type of real outputs.")
     overwrite: bool = option(False, "Replace an earlier bigmix result, even one that could be appended to.")
-    append_along: str | None = option(None, "Score only what the input has gained along this dimension.")
+    append_along: str | None = option(
+        None, "Score only what the input has gained along this dimension; row, in a table."
+    )
     min_mean_log_density: float | None = option(None, "Publish nothing if the batch's mean log-density is lower.")
     max_missing_share: float | None = option(
         None, "Publish nothing if a larger share of the batch is missing.", ge=0, le=1

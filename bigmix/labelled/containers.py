@@ -106,6 +106,12 @@ def as_dataset(data: Data, n_features: int | None, time: str | None) -> tuple[xr
     return data.to_dataset(name=_UNNAMED), {str(data.name) if is_named else None: _UNNAMED}
 
 
+def with_time_dim(data: Data, time: str) -> Data:
+    """A single step, such as one day's file, may have its time as a scalar."""
+    is_scalar = isinstance(data, xr.DataArray | xr.Dataset) and time in data.coords and not data[time].ndim
+    return data.expand_dims(time) if is_scalar else data
+
+
 def chosen_variables(dataset: xr.Dataset, keys: dict[str | None, Any], names: Sequence[str]) -> dict[str | None, Any]:
     offered: dict[str | None, Any] = {str(key): key for key in dataset.coords}
     offered.update(keys)

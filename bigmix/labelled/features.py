@@ -1,10 +1,12 @@
 """Naming the features of data, and matching them to a model's."""
 
+import math
 import re
 import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import dask.array as da
@@ -12,33 +14,55 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bigmix import limits
 from bigmix.emissions.base import Vocabulary
 from bigmix.errors import BigmixError, BigmixWarning, import_extra, listing
-from bigmix.schema import Feature, Label, as_category, as_label
+from bigmix.models.maps import on_grid
+from bigmix.schema import Feature, Label, Schema, as_category, as_label
 
 
-def features_of(variables: Mapping[str | None, xr.DataArray], feature_dim: str | None) -> list[Feature]:
-    limits.FEATURES.require(max((array.sizes.get(feature_dim, 1) for array in variables.values()), default=0))
+def n_features_of(array: xr.DataArray, feature_dims: Sequence[str]) -> int:
+    return math.prod(array.sizes.get(dim, 1) for dim in feature_dims)
+
+
+def _labels(array: xr.DataArray, dim: str) -> list[Any]:
+    if dim not in array.coords:
+        return [None] * array.sizes[dim]
+    labels = [as_label(value) for value in array[dim].values]
+    if repeated := [label for label, count in Counter(labels).items() if count > 1]:
+        raise BigmixError(
+            f"The coordinate {dim!r} repeats {listing(repeated)}, so features cannot be told "
+            "apart. Give each its own label, or drop the coordinate."
+        )
+    return labels
+
+
+def grid_record(arrays: Iterable[xr.DataArray], feature_dims: Sequence[str]) -> dict[str, Any]:
+    grid: dict[str, Any] = {}
+    for array, dim in ((array, dim) for array in arrays for dim in feature_dims if dim in array.dims):
+        grid[dim] = {"size": array.sizes[dim]}
+        if dim in array.coords:
+            dtype = array[dim].values.dtype
+            grid[dim] |= {"labels": _labels(array, dim), "dtype": dtype.str if dtype.kind in "iufM" else None}
+    return grid
+
+
+def features_of(variables: Mapping[str | None, xr.DataArray], feature_dims: Sequence[str]) -> list[Feature]:
     features = []
     for name, array in variables.items():
         units = str(array.attrs["units"]) if "units" in array.attrs else None
-        if feature_dim not in array.dims:
+        if not (dims := [dim for dim in feature_dims if dim in array.dims]):
             features.append(Feature(name, units=units))
-            continue
-        labels: list[Any] = [None] * array.sizes[feature_dim]
-        if feature_dim in array.coords:
-            labels = [as_label(value) for value in array[feature_dim].values]
-            if repeated := [label for label, count in Counter(labels).items() if count > 1]:
-                raise BigmixError(
-                    f"The coordinate {feature_dim!r} repeats {listing(repeated)}, so features cannot be told "
-                    "apart. Give each its own label, or drop the coordinate."
-                )
-        others = _other_coordinates(array, feature_dim)
-        features += [
-            Feature(name, i, label, units, tuple((key, values[i]) for key, values in others.items()))
-            for i, label in enumerate(labels)
-        ]
+        elif len(feature_dims) > 1:
+            axes = [[(dim, i if each is None else each) for i, each in enumerate(_labels(array, dim))] for dim in dims]
+            labels = map(", ".join, product(*([str(label) for _, label in axis] for axis in axes)))
+            cells = enumerate(zip(labels, product(*axes), strict=True))
+            features += [Feature(name, i, label, units, cell) for i, (label, cell) in cells]
+        else:
+            others = _other_coordinates(array, dims[0])
+            features += [
+                Feature(name, i, label, units, tuple((key, values[i]) for key, values in others.items()))
+                for i, label in enumerate(_labels(array, dims[0]))
+            ]
     return features
 
 
@@ -132,8 +156,12 @@ def _are_one_unit(first: str, second: str) -> bool:
         return False
 
 
-def match_features(wanted: Sequence[Feature], found: Sequence[Feature], feature_dim: str | None = None) -> list[int]:
+def match_features(wanted: Sequence[Feature], found: Sequence[Feature], feature_dim: Any = None) -> list[int]:
     """For each of a model's features, its position among the data's."""
+    if wanted[0].coordinates and wanted[0].label is not None:  # The usual case of wide maps, at a tenth of the cost.
+        same = {feature: i for i, feature in enumerate(found)}
+        if all(feature in same for feature in wanted):
+            return [same[feature] for feature in wanted]
     wanted, found = _labelled_by_coordinates(wanted, found)
     matches: list[int | None]
     if are_anonymous(wanted) or are_anonymous(found):
@@ -166,6 +194,23 @@ def match_features(wanted: Sequence[Feature], found: Sequence[Feature], feature_
     return order
 
 
+def match_by_position(schema: Schema, found: Sequence[Feature], grid: Mapping[str, Any]) -> list[int] | None:
+    """Of a model that left cells out, where it or the data has no coordinate to find the others by."""
+    for dim, axis in schema.grid.items():
+        if dim in grid and not ("labels" in axis and "labels" in grid[dim]) and axis["size"] != grid[dim]["size"]:
+            raise BigmixError(
+                f"The model has {axis['size']} features along {dim!r}, but the data has {grid[dim]['size']}."
+            )
+    if not schema.grid or None not in (schema.features[0].label, found[0].label):
+        return None
+    is_one = len({f.variable for f in schema.features}) == 1 == len({f.variable for f in found})
+    if is_one and len(found) != math.prod(axis["size"] for axis in schema.grid.values()):
+        return None
+    places = {(is_one or f.variable, f.index): i for i, f in enumerate(found)}
+    order = [places.get((is_one or f.variable, f.index)) for f in schema.features]
+    return None if None in order else order  # type: ignore[return-value]
+
+
 def warn_if_order_is_chance(wanted: Sequence[Feature], arrays: Mapping[str | None, xr.DataArray]) -> None:
     """A Zarr store lists its variables in any order. Only xarray's reader of Zarr sets the encoding `chunks`."""
     if are_anonymous(wanted) and len(arrays) > 1 and any("chunks" in array.encoding for array in arrays.values()):
@@ -189,7 +234,7 @@ def _decoded(codes: da.Array, vocabulary: Vocabulary) -> da.Array:
 def as_variables(
     values: da.Array,
     dims: Sequence[Hashable],
-    feature_dim: str | None,
+    feature_dim: str,
     features: Sequence[Feature],
     vocabularies: Sequence[Vocabulary],
     order: Iterable[int],
@@ -211,3 +256,10 @@ def as_variables(
                 [*dims, feature_dim], values[..., slice(own[0], own[-1] + 1) if is_run else own]
             )
     return variables
+
+
+def as_map(variable: xr.Variable, own: Sequence[Feature], like: xr.DataArray) -> xr.DataArray:
+    """One of `as_variables`, whose last axis is `own`, on the several feature dimensions of the data."""
+    sizes = {dim: like.sizes[dim] for dim, _ in own[0].coordinates}
+    coords = {dim: like[dim].variable for dim in sizes if dim in like.coords}
+    return xr.DataArray(on_grid(variable, str(variable.dims[-1]), [feature.index for feature in own], sizes), coords)

@@ -12,7 +12,7 @@ import xarray as xr
 from bigmix import limits
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array
-from bigmix.schema import TIME_ZONE
+from bigmix.schema import INDEX, TIME_ZONE
 
 DEFAULT_FEATURE_DIM = "feature"
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "integer-na", "decimal", "boolean")
@@ -119,7 +119,9 @@ def from_pandas(frame: pd.DataFrame) -> xr.Dataset:
     else:
         coords = {dim: index.rename(dim)}
     columns = {str(name): _lists(_values(column)) for name, column in frame.items()}
-    return xr.Dataset(table_variables(dim, columns, _zones(frame)), coords)
+    dataset = xr.Dataset(table_variables(dim, columns, _zones(frame)), coords)
+    dataset.encoding[INDEX] = dict(zip(dataset.indexes[dim].names, index.names, strict=True))
+    return dataset
 
 
 def _column_of(part: pd.DataFrame, name: Any, dtype: np.dtype) -> Array:
@@ -141,4 +143,6 @@ def from_dask(frame: Any) -> xr.Dataset:
     coords = {} if index in frame.columns else {str(index): lazy(index, frame.index.dtype)}
     columns = {str(name): lazy(name, kind) for name, kind in frame.dtypes.items()}
     zones = {str(index): getattr(frame.index.dtype, "tz", None)} | _zones(frame)
-    return xr.Dataset(table_variables("row", columns, zones), table_variables("row", coords, zones))
+    dataset = xr.Dataset(table_variables("row", columns, zones), table_variables("row", coords, zones))
+    dataset.encoding[INDEX] = dict.fromkeys(coords, frame.index.name)
+    return dataset

@@ -1,17 +1,24 @@
 """From labelled data and the layout keywords to bare arrays."""
 
+import math
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import compress, groupby
 from typing import Any, TypedDict
 
+import dask
+import dask.array as da
+import numpy as np
 import xarray as xr
 
 from bigmix import limits
+from bigmix.chunked.plan import block_bytes
 from bigmix.chunked.source import Places, Source
 from bigmix.chunked.stored import Stored
 from bigmix.errors import BigmixError, listing
+from bigmix.kernels.memory import Array, Integers
 from bigmix.keywords import require_known
 from bigmix.labelled.containers import (
     DEFAULT_FEATURE_DIM,
@@ -25,7 +32,15 @@ from bigmix.labelled.containers import (
     lazy_if_stored,
 )
 from bigmix.labelled.conventions import masked
-from bigmix.labelled.features import are_anonymous, features_of, match_features, warn_if_order_is_chance
+from bigmix.labelled.features import (
+    are_anonymous,
+    features_of,
+    grid_record,
+    match_by_position,
+    match_features,
+    n_features_of,
+    warn_if_order_is_chance,
+)
 from bigmix.labelled.frames import as_numbers
 from bigmix.labelled.time.step import Step
 from bigmix.labelled.time.timeline import (
@@ -36,17 +51,17 @@ from bigmix.labelled.time.timeline import (
     time_last,
     warn_of_another_interval,
 )
-from bigmix.labelled.weights import weighted
+from bigmix.labelled.weights import weighted, weights_at
 from bigmix.models import Model
 from bigmix.models.spec import ModelSpec
-from bigmix.schema import FAULT, READING, Feature, Layout, Schema
+from bigmix.schema import FAULT, INDEX, READING, Feature, Layout, Schema, as_dims, as_feature_dim
 
 
 class LayoutKeywords(TypedDict, total=False):
     """What every call that takes data accepts. A fitted model remembers its own."""
 
     variables: str | Sequence[str] | None
-    feature_dim: str | None
+    feature_dim: str | Sequence[str] | None
     time: str | None
     sequence: str | None
     step: Any
@@ -67,15 +82,53 @@ class Observations:
     arrays: Mapping[str | None, xr.DataArray]
     """The variables that hold them."""
 
-
-def _feature_dim(dataset: xr.Dataset, keys: Iterable[Any], given: str | None, remembered: str | None) -> str | None:
-    if given is not None and given not in dataset.dims:
-        raise BigmixError(
-            f"feature_dim={given!r} is not a dimension of the data, which has {listing(list(dataset.dims))}."
+    def with_features(self, are_kept: Array) -> "Observations":
+        """Without the others, whose places its schema remembers."""
+        parts = np.split(are_kept, np.cumsum([array.shape[-1] for array in self.source.arrays])[:-1])
+        arrays = [_taken(a, np.flatnonzero(own)) for a, own in zip(self.source.arrays, parts, strict=True)]
+        features = tuple(compress(self.features, are_kept))
+        source = replace(
+            self.source, arrays=tuple(arrays), places=replace(self.source.places, features=tuple(map(str, features)))
         )
+        grid = grid_record(self.arrays.values(), self.schema.layout.feature_dims)
+        return replace(
+            self, source=source, features=features, schema=replace(self.schema, features=features, grid=grid)
+        )
+
+
+def _taken(values: Any, order: Integers) -> Any:
+    """Some features. Dask's own indexing is slow for as many as a map has."""
+    if np.array_equal(order, np.arange(values.shape[-1])):
+        return values
+    if not isinstance(values, da.Array):
+        return values.take(order, -1)
+    values = _with_whole_rows(values, 1)
+    return values.map_blocks(np.take, indices=order, axis=-1, chunks=(*values.chunks[:-1], (len(order),)), meta=values)
+
+
+def _with_whole_rows(values: da.Array, n_axes: int) -> da.Array:
+    """With the last `n_axes` in one chunk, and fewer rows in it if it would be too large."""
+    lead, whole = range(values.ndim - n_axes), dict.fromkeys(range(values.ndim - n_axes, values.ndim), -1)
+    joined = values.rechunk(whole)
+    if joined is values or math.prod(joined.chunksize) * values.itemsize <= block_bytes():
+        return joined
+    return values.rechunk(dict.fromkeys(lead, "auto") | whole, block_size_limit=block_bytes())
+
+
+def _flattened(values: Any, n_axes: int) -> Any:
+    values = _with_whole_rows(values, n_axes) if isinstance(values, da.Array) else values
+    return values.reshape(*values.shape[:-n_axes], math.prod(values.shape[-n_axes:]))
+
+
+def _feature_dims(dataset: xr.Dataset, keys: Iterable[Any], given: Any, remembered: Any) -> tuple[str, ...]:
+    for dim, count in Counter(as_dims(given)).items():
+        if dim not in dataset.dims or count > 1:
+            fault = "is named twice among the dimensions" if count > 1 else "is not a dimension"
+            raise BigmixError(f"feature_dim={dim!r} {fault} of the data, which has {listing(list(dataset.dims))}.")
     own = dict.fromkeys(str(dim) for key in keys for dim in dataset.variables[key].dims)
     defaults = [dim for dim in own if re.fullmatch(rf"{DEFAULT_FEATURE_DIM}(_\d+)?", dim)]
-    return next((dim for dim in (given, remembered, *defaults) if dim in own), None)
+    choices = (tuple(dim for dim in as_dims(each) if dim in own) for each in (given, remembered, *defaults))
+    return next(filter(None, choices), ())
 
 
 def _arrays(dataset: xr.Dataset, keys: Mapping[str | None, Any]) -> dict[str | None, xr.DataArray]:
@@ -101,8 +154,8 @@ def _cleaned(
     return cleaned
 
 
-def _observation_dims(arrays: dict[str | None, xr.DataArray], feature_dim: str | None) -> tuple[Hashable, ...]:
-    dims = {name: tuple(d for d in array.dims if d != feature_dim) for name, array in arrays.items()}
+def _observation_dims(arrays: dict[str | None, xr.DataArray], feature_dims: Sequence[str]) -> tuple[Hashable, ...]:
+    dims = {name: tuple(d for d in array.dims if d not in feature_dims) for name, array in arrays.items()}
     first, wanted = next(iter(dims.items()))
     for name, found in dims.items():
         if set(found) != set(wanted):
@@ -117,18 +170,21 @@ def _source(
     arrays: dict[str | None, xr.DataArray],
     features: Sequence[Feature],
     dims: Sequence[Hashable],
-    feature_dim: str | None,
+    feature_dims: Sequence[str],
     places: Places,
 ) -> Source:
     """One array (*dims, some features) for each run of features from one variable."""
     bare, stored = [], {}
     for name, run in groupby(features, key=lambda feature: feature.variable):
         variable, index = arrays[name].variable.to_base_variable(), None
-        own = [*dims, *[feature_dim] * (feature_dim in variable.dims)]
-        values = variable.transpose(*own).data
-        if feature_dim not in variable.dims:
+        own = [*dims, *(dim for dim in feature_dims if dim in variable.dims)]
+        values, order = variable.transpose(*own).data, [feature.index or 0 for feature in run]
+        if len(own) == len(dims):
             values = values[..., None]
-        elif (order := [feature.index or 0 for feature in run]) != list(range(values.shape[-1])):
+        elif len(own) > len(dims) + 1 or values.shape[-1] > limits.FEATURES.most:
+            bare.append(_taken(_flattened(values, len(own) - len(dims)), np.array(order)))
+            continue
+        elif order != list(range(values.shape[-1])):
             values, index = values[..., order], order
         if direct := Stored.behind(variable.data, variable.get_axis_num(own), index):
             stored[values.name] = direct
@@ -160,24 +216,31 @@ def _feature_keys(
 
 
 def _matched(
-    arrays: dict[str | None, xr.DataArray], feature_dim: str | None, subject: Model | ModelSpec
+    arrays: dict[str | None, xr.DataArray], feature_dims: Sequence[str], subject: Model | ModelSpec
 ) -> tuple[list[Feature], list[bool]]:
     """The data's features in the subject's order, and whether each takes categories."""
-    found = features_of(arrays, feature_dim)
-    if not found:
-        raise BigmixError("The data has no features: it holds no variables, or its feature dimension is empty.")
+    counts = [n_features_of(array, feature_dims) for array in arrays.values()]
     if isinstance(subject, Model):
-        found = [found[i] for i in match_features(subject.features, found, feature_dim)]
-        return found, [vocabulary is not None for vocabulary in subject.emission.vocabularies]
-    limits.FEATURES.require(len(found))
-    return found, [family.takes_categories for family in subject.families(found)]
+        limit = limits.FEATURES_BEFORE_PCA if hasattr(subject.emission, "reduced") else limits.FEATURES
+        limit.require(max(counts, default=0))
+    else:
+        (limits.FEATURES_BEFORE_PCA if subject.has_pca else limits.FEATURES).require(sum(counts))
+    if not (found := features_of(arrays, feature_dims)):
+        raise BigmixError("The data has no features: it holds no variables, or its feature dimension is empty.")
+    if not isinstance(subject, Model):
+        return found, [family.takes_categories for family in subject.families(found)]
+    order = None
+    if subject.schema and subject.schema.grid:
+        order = match_by_position(subject.schema, found, grid_record(arrays.values(), feature_dims))
+    order = order or match_features(subject.features, found, as_feature_dim(feature_dims))
+    return [found[i] for i in order], [vocabulary is not None for vocabulary in subject.emission.vocabularies]
 
 
 def _given_layout(keywords: LayoutKeywords) -> Layout:
     require_known(keywords, LayoutKeywords.__annotations__)
     step, weights = keywords.get("step"), keywords.get("sample_weight")
     return Layout(
-        keywords.get("feature_dim"),
+        as_feature_dim(keywords.get("feature_dim")),
         keywords.get("time"),
         keywords.get("sequence"),
         None if step is None else str(Step.of(step)),
@@ -185,8 +248,47 @@ def _given_layout(keywords: LayoutKeywords) -> Layout:
     )
 
 
-def observe(data: Data, keywords: LayoutKeywords, subject: Model | ModelSpec) -> Observations:
-    """Lay out `data` for a model, with its features in that model's order, or for one still to fit."""
+def _coordinates(dataset: xr.Dataset, layout: Layout, dims: Sequence[Hashable], keep: Sequence[str]) -> xr.Dataset:
+    """Those on the observations' dimensions, with the ids, the times and the variables to keep."""
+    if unknown := [name for name in keep if name not in dataset.variables]:
+        raise BigmixError(f"keep names {listing(unknown)}, but the data has {listing(list(dataset.variables))}.")
+    coords = dataset.set_coords([name for name in (layout.time, layout.sequence, *keep) if name in dataset]).coords
+    wider = {dim for name in keep for dim in dataset.variables[name].dims}
+    kept = coords.to_dataset().drop_vars(
+        [name for name in coords if name not in {*keep, *wider} and not set(coords.variables[name].dims) <= set(dims)]
+    )
+    kept.encoding = {INDEX: dataset.encoding[INDEX]} if INDEX in dataset.encoding else {}
+    return kept
+
+
+def columns_in_use(
+    columns: Sequence[Any], keywords: Mapping[str, Any], model: Model | None, keep: Sequence[str] = ()
+) -> list[Any]:
+    """Those of a table that may be needed. All of them, unless the features are named and are there."""
+    named = keywords.get("variables") or [feature.variable for feature in (model.features if model else ())]
+    names = {named} if isinstance(named, str) else {*named}
+    remembered = model.schema.layout if model and model.schema else Layout()
+    roles = [keywords.get(key) for key in ("time", "sequence", "sample_weight") if isinstance(keywords.get(key), str)]
+    if not names or not {*names, *roles, *keep} <= {*columns}:
+        return list(columns)
+    names |= {*roles, *keep, DEFAULT_TIME, remembered.time, remembered.sequence, remembered.sample_weight}
+    return [name for name in columns if name in names]
+
+
+def observe(
+    data: Data,
+    keywords: LayoutKeywords,
+    subject: Model | ModelSpec,
+    keep: Sequence[str] = (),
+    *,
+    only: Mapping[Hashable, Any] | None = None,
+    in_order: bool = True,
+) -> Observations:
+    """Lay out `data` for a model, with its features in that model's order, or for one still to fit.
+
+    `only` picks positions along some dimensions.
+    Without `in_order`, a chain's rows are left as they are, and there is no timeline and no weight.
+    """
     model, is_chain = subject if isinstance(subject, Model) else None, subject.kind == "hmm"
     known = model.schema if model and model.schema else Schema(())
     given, remembered, weights = _given_layout(keywords), known.layout, keywords.get("sample_weight")
@@ -194,7 +296,10 @@ def observe(data: Data, keywords: LayoutKeywords, subject: Model | ModelSpec) ->
         data, given = joined, replace(given, sequence=SEQUENCE_DIM)
         remembered = replace(remembered, sequence=None) if is_table(data) else Layout()
     bare_time = (given.time or remembered.time or DEFAULT_TIME) if is_chain else None
-    dataset, keys = as_dataset(data, model.emission.n_features if model else None, bare_time)
+    if is_table(data) and dask.is_dask_collection(data):  # Dask then reads no other column of its files.
+        data = data[columns_in_use(list(data.columns), keywords, model, keep)]
+    whole, keys = as_dataset(data, model.emission.n_features if model else None, bare_time)
+    dataset = whole.isel(only) if only else whole
     layout = choose_axes(dataset, given, remembered, is_chain)
     if weights is not None and given.sample_weight is None:
         layout = replace(layout, sample_weight=None)
@@ -204,11 +309,16 @@ def observe(data: Data, keywords: LayoutKeywords, subject: Model | ModelSpec) ->
     keys = _feature_keys(dataset, keys, chosen, {layout.time, layout.sequence, layout.sample_weight}, model)
     if model is None:
         limits.FEATURES.require(len(keys))
-    feature_dim = _feature_dim(
+    feature_dims = _feature_dims(
         dataset, keys.values(), given.feature_dim, None if is_bare(data) else remembered.feature_dim
     )
     arrays = _arrays(dataset, keys)
-    found, take_categories = _matched(arrays, feature_dim, subject)
+    is_too_many = (
+        model and keep and sum(n_features_of(each, feature_dims) for each in arrays.values()) > len(model.features)
+    )
+    if model and is_too_many and variables is None and are_anonymous(model.features):
+        arrays = {name: array for name, array in arrays.items() if name not in keep}
+    found, take_categories = _matched(arrays, feature_dims, subject)
     if model is not None and variables is None:
         warn_if_order_is_chance(model.features, arrays)
     reading = dataset.attrs.get(READING, known.reading)
@@ -216,26 +326,28 @@ def observe(data: Data, keywords: LayoutKeywords, subject: Model | ModelSpec) ->
     used = dict(zip((feature.variable for feature in found), take_categories, strict=True))
     arrays = {name: _cleaned(arrays[name], name, na_values, flag) for name, flag in used.items()}
     _require_numbers(arrays, found, take_categories)
-    dims = _observation_dims(arrays, feature_dim)
-    layout = replace(layout, feature_dim=None if all(feature.index is None for feature in found) else feature_dim)
+    dims = _observation_dims(arrays, feature_dims)
+    has_dims = any(feature.index is not None for feature in found)
+    layout = replace(layout, feature_dim=as_feature_dim(feature_dims) if has_dims else None)
 
-    coords = dataset.set_coords(
-        [name for name in (layout.time, layout.sequence) if name in dataset]
-    ).coords.to_dataset()
-    coords = coords.drop_vars([name for name, coord in coords.coords.items() if not set(coord.dims) <= set(dims)])
-    order = time_last(dims, layout) if is_chain else dims
+    coords = _coordinates(dataset, layout, dims, keep)
+    order = time_last(dims, layout, coords) if is_chain else dims
     labels = {str(dim): coords.indexes[dim] for dim in dims if dim in coords.indexes}
     places = Places(tuple(map(str, order)), labels, tuple(map(str, found)))
-    source, timeline, interval = _source(arrays, found, order, feature_dim, places), None, None
-    if is_chain:
+    source, timeline, interval = _source(arrays, found, order, feature_dims, places), None, None
+    if is_chain and in_order:
         source, timeline = in_time_order(source, coords, order, layout, is_table(data) or hasattr(data, "to_frame"))
         warn_of_another_interval(known.interval or known.layout.step, timeline.interval)
         interval = known.interval if timeline.interval is None else str(timeline.interval)
     if (name := layout.sample_weight) in dataset.variables:
         weights = _cleaned(dataset[name], name, na_values)
-    if (weights := layout.sample_weight if weights is None else weights) is not None:
+    elif only and weights is not None:
+        weights = weights_at(weights, whole, dims, timeline, only)
+    if in_order and (weights := layout.sample_weight if weights is None else weights) is not None:
         source = weighted(source, weights, dataset, dims, timeline, layout.sequence)
     is_named = not are_anonymous(known.features)
     layout = layout if joined is None else replace(layout, sequence=None)
-    schema = Schema(known.features if is_named else tuple(found), layout, interval, reading)
+    is_map = len(layout.feature_dims) > 1
+    grid = known.grid if is_named or known.grid else grid_record(arrays.values(), feature_dims) if is_map else {}
+    schema = Schema(known.features if is_named or known.grid else tuple(found), layout, interval, reading, grid)
     return Observations(source, dims, coords, schema, timeline, found, arrays)

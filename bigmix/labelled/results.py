@@ -1,24 +1,40 @@
 """Bare results as a labelled Dataset."""
 
 import json
-from collections.abc import Hashable, Mapping
-from dataclasses import replace
+from collections.abc import Container, Hashable, Mapping
+from contextlib import suppress
+from typing import Any
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 
-from bigmix.chunked.origin import Origin, with_origin
+from bigmix import limits
+from bigmix.chunked.origin import Origin, origin_of, with_origin
+from bigmix.errors import BigmixError
 from bigmix.inference.outputs import FILTER_STATE, OUTPUTS
+from bigmix.kernels.memory import Array, Floats
 from bigmix.labelled.containers import SEQUENCE_DIM
 from bigmix.labelled.observations import Observations
 from bigmix.models import Model
 from bigmix.models.serialise import model_hash
+from bigmix.schema import INDEX, RENAMED
+
+
+def name_in(names: Container[Hashable], name: Any) -> Any:
+    """Scoring renames a coordinate of the input that clashes with a result."""
+    return f"input_{name}" if f"input_{name}" in names else name
+
+
+def attributes_of(model: Model, observations: Observations) -> dict[str, str]:
+    features, layout = observations.source.places.features, observations.schema.layout.record()
+    layout["features"] = features if len(features) <= limits.FEATURES.most else len(features)
+    return {"bigmix_model_hash": model_hash(model), "bigmix_layout": json.dumps(layout)}
 
 
 def label_results(
-    model: Model, observations: Observations, arrays: Mapping[str, da.Array], origin: Origin
+    model: Model, observations: Observations, arrays: Mapping[str, Any], origin: Origin | None = None
 ) -> xr.Dataset:
+    """Lazy arrays need their `origin`."""
     coords, timeline = observations.coords.copy(), observations.timeline
     for variable in coords.variables.values():
         variable.encoding = {}  # A source's packing or codecs would ruin a result.
@@ -34,10 +50,9 @@ def label_results(
         "observation": dims,
         "feature": [*dims, "imputed_feature"],
         "class": [*dims, model.class_dim],
-        "sequence": [SEQUENCE_DIM] if SEQUENCE_DIM in own else dims[:-1],
+        "sequence": [*dims[:-1], *[SEQUENCE_DIM] * (SEQUENCE_DIM in own)],
     }
-    layout = {**observations.schema.layout.record(), "features": observations.source.places.features}
-    variables, attrs = {}, {"bigmix_model_hash": model_hash(model), "bigmix_layout": json.dumps(layout)}
+    variables, attrs = {}, attributes_of(model, observations)
     for name, values in arrays.items():
         output = OUTPUTS[name]
         if timeline is not None and output.per != "sequence":
@@ -46,8 +61,45 @@ def label_results(
         variable = xr.Variable(own_dims, values, {"long_name": output.descriptions.get(model.kind, name)})
         if name != FILTER_STATE:
             variable = variable.transpose(*(renames.get(d, d) for d in observations.dims), ..., missing_dims="ignore")
-        recipe = {**origin.recipe, **attrs, "output": name, "dims": variable.dims}
-        inputs = (*origin.inputs, timeline and timeline.order)
-        variables[name] = variable.copy(data=with_origin(variable.data, replace(origin, recipe=recipe, inputs=inputs)))
+        if origin is not None:
+            recipe = {**origin.recipe, **attrs, "output": name, "dims": variable.dims}
+            order = timeline.order if timeline and isinstance(timeline.order, np.ndarray) else None
+            variable = variable.copy(data=with_origin(variable.data, Origin(recipe, (*origin.inputs, order))))
+        variables[name] = variable
     results = xr.Dataset(variables, coords.coords, attrs)
-    return results.assign_coords({dim: values for dim, values in own.items() if dim in results.dims})
+    results = results.assign_coords({dim: values for dim, values in own.items() if dim in results.dims})
+    if renames:
+        results.encoding[RENAMED] = {new: old for old, new in renames.items()}
+    if INDEX in observations.coords.encoding:
+        results.encoding[INDEX] = {renames.get(key, key): n for key, n in observations.coords.encoding[INDEX].items()}
+    return results
+
+
+def _narrowed(values: Floats, dtype: np.dtype) -> Array:
+    """A finite value stays finite, so that -inf still means a true zero."""
+    most = np.finfo(dtype).max
+    return np.where(np.isinf(values), values, values.clip(-most, most)).astype(dtype)
+
+
+def before_narrowing(variable: xr.Variable) -> xr.Variable | None:
+    """The float64 values that `with_dtype` made these of."""
+    origin = origin_of(variable.data) if variable.chunks else None
+    return variable.copy(data=origin.inputs[0]) if origin and "dtype" in origin.recipe else None
+
+
+def real_type(dtype: Any) -> np.dtype:
+    with suppress(TypeError):
+        if np.dtype(dtype) in (np.float32, np.float64):
+            return np.dtype(dtype)
+    raise BigmixError(f"dtype must be float32 or float64, not {dtype!r}.")
+
+
+def with_dtype(results: xr.Dataset, dtype: np.dtype) -> xr.Dataset:
+    """Of the real outputs. Those of whole sequences are totals, and stay as they are."""
+    changed = {}
+    for name, output in OUTPUTS.items():
+        if name in results.data_vars and output.per != "sequence" and output.dtype == "float64" != dtype:
+            given = results.variables[name]
+            values = given.data.map_blocks(_narrowed, dtype, dtype=dtype)
+            changed[name] = given.copy(data=with_origin(values, Origin({"dtype": dtype.name}, (given.data,))))
+    return results.assign(changed)

@@ -1,7 +1,7 @@
 """`sample_weight` as one array beside the observations."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import dask.array as da
@@ -37,6 +37,24 @@ def _labelled(weights: Any, dataset: xr.Dataset, dims: Sequence[Hashable]) -> xr
     if isinstance(weights, pd.Series) and not isinstance(weights.index, pd.MultiIndex):
         return array.assign_coords({array.dims[0]: weights.index.rename(array.dims[0])})
     return array.squeeze()
+
+
+def weights_at(
+    weights: Any, whole: xr.Dataset, dims: Sequence[Hashable], timeline: Timeline | None, only: Mapping[Hashable, Any]
+) -> Any:
+    """Of weights that were given for all of the data, those of a part."""
+    if timeline is not None and timeline.sequence_ids is None:
+        dims = [dim for dim in dims if dim != timeline.dims[-1]]
+    elif timeline is not None and np.shape(weights) != (whole.sizes[dims[-1]],):
+        return weights
+    array = _labelled(weights, whole, dims)
+    return array.isel(
+        {
+            dim: part
+            for dim, part in only.items()
+            if dim not in array.indexes and array.sizes.get(dim) == whole.sizes[dim]
+        }
+    )
 
 
 def _aligned(weights: xr.DataArray, sizes: dict[Any, int], indexes: Any, note: str) -> xr.Variable:
@@ -86,8 +104,7 @@ def _of_table(weights: xr.DataArray, source: Source, timeline: Timeline, id_name
     (dim,) = timeline.dims
     assert timeline.sequence_ids is not None
     if weights.dims == (dim,):
-        column = _aligned(weights, {dim: timeline.n_input_rows}, indexes, "").data
-        column = column if timeline.order is None else np.asarray(column)[timeline.order]
+        column = timeline.sorted(_aligned(weights, {dim: timeline.n_input_rows}, indexes, "").data)
         starts = timeline.input_edges[:-1]
         changes = np.asarray(np.flatnonzero(column[1:] != column[:-1])) + 1
         for row in np.setdiff1d(changes, starts)[:1]:
@@ -105,6 +122,18 @@ def _of_table(weights: xr.DataArray, source: Source, timeline: Timeline, id_name
     return _by_sequence(each, source)
 
 
+def _by_folded_sequence(weights: xr.DataArray, timeline: Timeline, id_name: str) -> xr.DataArray:
+    """Weights along an array's time, as those of the sequences within it."""
+    time, edges = timeline.dims[-1], timeline.input_edges
+    if time not in weights.dims:
+        return weights.rename({SEQUENCE_DIM: id_name}) if SEQUENCE_DIM in weights.dims else weights
+    if weights.sizes[time] != edges[-1] or not weights.variable.equals(
+        weights.variable.isel({time: np.repeat(edges[:-1], np.diff(edges))})
+    ):
+        raise BigmixError(f"An HMM takes one sample_weight for each sequence, but it varies within a {id_name!r}.")
+    return weights.drop_vars([time, id_name], errors="ignore").isel({time: edges[:-1]}).rename({time: id_name})
+
+
 def weighted(
     source: Source,
     weights: Any,
@@ -114,6 +143,11 @@ def weighted(
     sequence: str | None,
 ) -> Source:
     """`dims` are the input's, in its order; the source's are those of the timeline, if there is one."""
+    if timeline is not None and sequence is not None and timeline.folding is not None:
+        own, indexes = source.places.dims, {**dataset.indexes, sequence: pd.Index(timeline.sequence_ids)}
+        given = _by_folded_sequence(_labelled(weights, dataset, own[:-1]), timeline, sequence)
+        aligned = _aligned(given, dict(zip(own[:-1], source.shape, strict=False)), indexes, "")
+        return source.with_extra(WEIGHT, _spread(aligned, own, source)[..., None])
     if timeline is not None and sequence is not None:
         is_by_row = (
             np.ndim(weights) == 1 and len(weights) == timeline.n_input_rows and not isinstance(weights, xr.DataArray)

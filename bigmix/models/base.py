@@ -17,6 +17,7 @@ from bigmix.emissions.serialise import describe
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats
 from bigmix.models.latent import LatentProcess
+from bigmix.models.maps import on_feature_dims
 from bigmix.parameters import Nested
 from bigmix.schema import Feature, Schema
 
@@ -50,7 +51,7 @@ class Model(Nested):
                 f"The schema names {len(schema.features)} features, but the emission has {emission.n_features}."
             )
         limits.COMPONENTS.require(emission.n_components)
-        limits.FEATURES.require(emission.n_features)
+        limits.FEATURES.require(getattr(emission, "reduced", emission).n_features)
         self._latent, self.emission, self.schema = latent, emission, schema
         for name in latent.argument_names:
             setattr(self, name, getattr(latent, name))
@@ -144,6 +145,20 @@ class Model(Nested):
             dataset.coords["category"] = self.emission.categories
         twins = {"other_feature": "feature", "next_state": "state"}
         return dataset.assign_coords({dim: dataset[twin].values for dim, twin in twins.items() if dim in dataset.dims})
+
+    @property
+    def parameters(self) -> xr.Dataset:
+        """`to_dataset`, on the input's own feature dimensions and coordinates: `means` are profiles or maps.
+
+        They are in the original units, even after `pca`, and NaN in cells that had no value. With several such
+        variables, each has its own, as in `means_temp`.
+        """
+        dataset = self.to_dataset()
+        if "expected_value" in dataset and "means" not in dataset:
+            dataset["means"] = dataset["expected_value"]
+        if self.schema is None or not self.schema.layout.feature_dims:
+            return dataset
+        return on_feature_dims(dataset, self.schema, getattr(self.emission, "principal_axes", {}))
 
     def _repr_html_(self) -> str:
         table = self.table().to_html(max_rows=24, max_cols=12, float_format="{:.4g}".format)

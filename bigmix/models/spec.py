@@ -16,6 +16,7 @@ from bigmix.schema import Feature
 class ModelSpec:
     kind: str
     family: str | Mapping[str, str]
+    has_pca: bool = False
 
     def __post_init__(self) -> None:
         if self.kind not in ("mixture", "hmm"):

@@ -18,6 +18,7 @@ from bigmix.labelled.containers import Data
 from bigmix.labelled.observations import LayoutKeywords, Observations, observe
 from bigmix.models import HMM, Model
 from bigmix.models.base import require_model
+from bigmix.models.maps import dims_of
 from bigmix.plot.canvas import (
     Axes,
     axes_or_new,
@@ -29,8 +30,9 @@ from bigmix.plot.canvas import (
     whole_ticks,
     with_units,
 )
+from bigmix.plot.mean_maps import draw_mean_maps, is_map
 from bigmix.plot.thinning import sample_of, stride
-from bigmix.schema import Feature
+from bigmix.schema import Feature, Schema
 
 _DATA_GREY = "0.8"
 _MOST_BARS, _MOST_STEPS = 40, 2000
@@ -43,6 +45,10 @@ _VERTICAL = (*_DOWNWARD, "lev", "height", "alt")
 def names_of(model: Model, observations: Observations | None) -> Sequence[Feature]:
     """A model that has met no data takes the data's names."""
     return model.features if observations is None else observations.schema.features
+
+
+def schema_of(model: Model, observations: Observations | None) -> Schema | None:
+    return model.schema if observations is None else observations.schema
 
 
 def numeric_variables(model: Model, features: Sequence[Feature]) -> list[list[int]]:
@@ -58,11 +64,12 @@ def is_profile(features: Sequence[Feature], columns: Sequence[int]) -> bool:
     return len(columns) > 2 and all(isinstance(features[i].label, int | float) for i in columns)
 
 
-def _columns(model: Model, features: Sequence[Feature], chosen: Any) -> list[int]:
+def _columns(model: Model, observations: Observations | None, chosen: Any) -> list[int]:
+    features, schema = names_of(model, observations), schema_of(model, observations)
     if chosen is None:
         groups = numeric_variables(model, features)
         pair = [i for group in groups for i in group][:2]
-        return next((group for group in groups if is_profile(features, group)), pair or [0])
+        return next((group for group in groups if is_profile(features, group) or is_map(schema, group)), pair or [0])
     columns = []
     for key in [chosen] if isinstance(chosen, str | Integral) else chosen:
         if isinstance(key, Integral):
@@ -99,6 +106,13 @@ def _shares(model: Any, observations: Observations | None) -> Floats:
 
 def _directions(model: Model, columns: list[int]) -> Floats:
     return (np.array(columns)[:, None] == np.arange(model.emission.n_features)).astype(np.float64)
+
+
+def _deviations(model: Model, columns: list[int]) -> Floats:
+    """A few features at a time, since their directions are as large as a covariance matrix."""
+    parts = np.array_split(columns, len(columns) * model.emission.n_features // 2**22 + 1)
+    marginals = (model.emission.marginal(d := _directions(model, list(part)), d) for part in parts)
+    return np.sqrt(np.maximum(np.hstack([each.total_covariances(each) for each in marginals]), 0))
 
 
 def _ellipses(ax: Axes, model: Model, columns: list[int], sample: Floats) -> None:
@@ -198,17 +212,15 @@ def _profiles(ax: Axes, model: Model, columns: list[int], observations: Observat
     is_ordered = is_one_variable and is_profile(features, columns)
     if is_ordered:
         columns = sorted(columns, key=lambda i: float(features[i].label or 0))
-    own, schema = [features[i] for i in columns], observations.schema if observations else model.schema
-    dim, attrs = (schema and schema.layout.feature_dim) or "feature", {}
+    columns = columns[:: stride(len(columns), _MOST_STEPS)]
+    own, schema = [features[i] for i in columns], schema_of(model, observations)
+    dim, attrs = next(iter(dims_of(own[0], schema.layout.feature_dims if schema else ())), "feature"), {}
     if observations is not None:
         array: xr.DataArray = observations.arrays[observations.features[columns[0]].variable]
         attrs = array[dim].attrs if dim in array.coords else {}
     along = np.array([feature.label for feature in own] if is_ordered else range(len(own)))
     is_vertical = is_ordered and (attrs.get("axis") == "Z" or "positive" in attrs or dim.lower().startswith(_VERTICAL))
-    direction = _directions(model, columns)
-    marginal = model.emission.marginal(direction, direction)
-    widths = np.sqrt(np.maximum(marginal.total_covariances(marginal), 0))
-    means = model.emission.expected_values[:, columns]
+    means, widths = model.emission.expected_values[:, columns], _deviations(model, columns)
     for mean, width, colour in zip(means, widths, colours(len(means)), strict=True):
         band = ax.fill_betweenx if is_vertical else ax.fill_between
         band(along, mean - width, mean + width, color=colour, alpha=0.15, linewidth=0)
@@ -226,7 +238,10 @@ def _profiles(ax: Axes, model: Model, columns: list[int], observations: Observat
 
 
 def draw_components(model: Model, observations: Observations | None, columns: list[int], ax: Axes) -> None:
-    features, more = names_of(model, observations), []
+    features, schema, more = names_of(model, observations), schema_of(model, observations), []
+    if schema is not None and is_map(schema, columns):
+        draw_mean_maps(ax, model, schema, columns)
+        return
     if len(columns) == 1:
         more = _one_feature(ax, model, columns[0], observations)
         ax.set_xlabel(_name(features[columns[0]]))
@@ -257,12 +272,13 @@ def components(
     data : a bounded sample of it is drawn behind the components
     features : names or positions; a variable's name stands for all its features. One gives densities or
         bars, two give ellipses that hold 95%, and more give profiles of the mean with one standard deviation.
-        By default the first variable along a numeric coordinate, or else the first two features.
+        A variable on two feature dimensions gives a map of each mean. By default the first such variable, or the
+        first along a numeric coordinate, or else the first two features.
     """
     subject = model.model if isinstance(model, Fit) else model
     require_model(subject)
     observations = None if data is None else observe(data, layout, subject)
-    columns = _columns(subject, names_of(subject, observations), features)
+    columns = _columns(subject, observations, features)
     ax = axes_or_new(ax)
     draw_components(subject, observations, columns, ax)
     return ax

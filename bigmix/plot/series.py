@@ -11,6 +11,7 @@ import xarray as xr
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array
 from bigmix.labelled.containers import DEFAULT_FEATURE_DIM
+from bigmix.labelled.results import name_in
 from bigmix.plot import thinning
 from bigmix.plot.canvas import (
     Axes,
@@ -59,7 +60,7 @@ def _series(scores: xr.Dataset, label: xr.DataArray, values: Any) -> tuple[xr.Va
         return label.where(label >= 0).variable, thinning.class_dim(scores)
     if isinstance(values, xr.DataArray):
         variable = values.variable.to_base_variable()
-        variable = xr.Variable([thinning.name_in(scores, dim) for dim in variable.dims], variable.data)
+        variable = xr.Variable([name_in(scores.dims, dim) for dim in variable.dims], variable.data)
         variable = variable.squeeze([dim for dim, n in variable.sizes.items() if n == 1 and dim not in label.dims])
         name = with_units(values.name or "value", values.attrs.get("units"))
     else:
@@ -128,7 +129,9 @@ def sequence(
     """
     classes, layout, at = thinning.classes_of(scores), thinning.layout_of(scores), dict(at or {})
     label = classes["label"]
-    time, ids = (thinning.name_in(scores, name) for name in (layout.get("time") or "time", layout.get("sequence")))
+    time, ids = (
+        name_in({*scores.coords, *scores.dims}, name) for name in (layout.get("time") or "time", layout.get("sequence"))
+    )
     if not label.size or (time not in label.dims and label.ndim != 1):
         raise BigmixError(f"The scores have no steps along {time!r}; their dimensions are {listing(label.dims)}.")
     along = time if time in label.dims else label.dims[0]

@@ -82,11 +82,6 @@ def layout_of(scores: xr.Dataset) -> dict[str, Any]:
     return json.loads(scores.attrs.get("bigmix_layout", "{}"))
 
 
-def name_in(scores: xr.Dataset, name: Any) -> Any:
-    """Scoring renames a coordinate of the input that clashes with a result."""
-    return f"input_{name}" if f"input_{name}" in {*scores.coords, *scores.dims} else name
-
-
 def positions_of(array: xr.DataArray, at: Mapping[str, Any], free: Sequence[Hashable]) -> dict[Hashable, int]:
     """From coordinates (the nearest, for floats) to positions, along some of the `free` dimensions."""
     positions: dict[Hashable, int] = {}

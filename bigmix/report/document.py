@@ -1,7 +1,7 @@
 """What a report says, and where it may be written."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,15 @@ import xarray as xr
 
 from bigmix.errors import BigmixError
 from bigmix.labelled.observations import Observations, observe
+from bigmix.labelled.results import name_in
 from bigmix.models import Model
 from bigmix.models.serialise import encode, model_hash
 from bigmix.plot.canvas import colours, matplotlib
 from bigmix.plot.maps import axis_named
-from bigmix.plot.thinning import layout_of, name_in
+from bigmix.plot.thinning import layout_of
 from bigmix.report import figures, markup
 from bigmix.report.survey import survey
+from bigmix.storage.inputs.tables import ROW
 from bigmix.storage.location import Location
 from bigmix.storage.model_file import ModelFile
 from bigmix.version import VERSION
@@ -57,15 +59,18 @@ def _require_made_by(model: Model, scores: xr.Dataset) -> None:
         raise BigmixError("The scores were made by another model. Give that model, or score again with this one.")
 
 
-def _with_places(scores: xr.Dataset, data: xr.Dataset, observations: Observations) -> xr.Dataset:
-    """With the input's longitudes and latitudes, which scoring keeps only if they are coordinates."""
-    if not set(scores.data_vars) - {"sequence_log_likelihood", "path_log_probability"}:
-        return scores
-    for dim in observations.dims:
-        own = name_in(scores, dim)
+def _differing(scores: xr.Dataset, data: xr.Dataset, observations: Observations) -> Hashable | None:
+    """A dimension along which the scores are not those of the input."""
+    for dim in observations.dims if set(scores.data_vars) - {"sequence_log_likelihood", "path_log_probability"} else ():
+        own = name_in(scores.dims, dim)
         has_both = own in scores.indexes and dim in data.indexes
         if scores.sizes.get(own) != data.sizes[dim] or (has_both and not scores.indexes[own].equals(data.indexes[dim])):
-            raise BigmixError(f"The input and the scores differ along {dim!r}. Give the input that was scored.")
+            return dim
+    return None
+
+
+def _with_places(scores: xr.Dataset, data: xr.Dataset, observations: Observations) -> xr.Dataset:
+    """With the input's longitudes and latitudes, which scoring keeps only if they are coordinates."""
     dims = {dim for dim in observations.dims if dim in scores.dims}
     lines = {name: a for name, a in data.items() if a.ndim == 1 and a.dims[0] in dims and name not in scores.variables}
     names = [axis_named(lines, axis) for axis in "XY"]
@@ -104,9 +109,14 @@ def _warnings(fit: dict[str, Any], counts: dict[str, Any]) -> list[str]:
 
 
 def write_report(
-    file: ModelFile, scores: xr.Dataset | None, data: xr.Dataset | None, layout: dict[str, Any], target: Location
+    file: ModelFile,
+    scores: xr.Dataset | None,
+    data: xr.Dataset | None,
+    layout: dict[str, Any],
+    target: Location,
+    is_growing: bool = False,
 ) -> dict[str, Any]:
-    """Replace the page in one step, and give its figures."""
+    """Replace the page in one step, and give its figures. If the scores are growing, the data may be a part."""
     require_writable(target)
     model, fit = file.model, file.fit or {}
     if scores is not None:
@@ -114,11 +124,16 @@ def write_report(
         used = {key: layout_of(scores).get(key) for key in ("feature_dim", "time", "sequence")}
         layout = layout | {key: name for key, name in used.items() if layout.get(key) is None}
     observations = None if data is None else observe(data, layout, model)  # type: ignore[arg-type]
+    scored = None
     if scores is not None and data is not None and observations is not None:
-        scores = _with_places(scores, data, observations)
-    counts, least = ({}, None) if scores is None else survey(scores, observations)
+        dim, is_table = _differing(scores, data, observations), len(observations.dims) == 1
+        if dim is None and not (is_growing and is_table):  # Appended rows need not be in the input's order.
+            scores, scored = _with_places(scores, data, observations), observations
+        elif not is_growing and (is_table or ROW not in scores.dims):
+            raise BigmixError(f"The input and the scores differ along {dim!r}. Give the input that was scored.")
+    counts, least = ({}, None) if scores is None else survey(scores, scored)
     of_model, of_fit = list(figures.of_model(model, observations)), list(figures.of_history(file.history))
-    of_scores = [] if scores is None else list(figures.of_scores(model, scores, observations))
+    of_scores = [] if scores is None else list(figures.of_scores(model, scores, scored))
 
     texts = _warnings(fit, counts)
     parts = [markup.heading("Warnings"), markup.warnings(texts)] if texts else []

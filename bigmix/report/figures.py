@@ -13,8 +13,9 @@ from bigmix import plot
 from bigmix.labelled.observations import Observations
 from bigmix.models import HMM, Model
 from bigmix.plot.canvas import matplotlib
-from bigmix.plot.distributions import draw_components, is_profile, names_of, numeric_variables
+from bigmix.plot.distributions import draw_components, is_profile, names_of, numeric_variables, schema_of
 from bigmix.plot.maps import map_axes
+from bigmix.plot.mean_maps import is_map
 from bigmix.plot.thinning import classes_of, has_classes
 from bigmix.report.survey import feature_array
 
@@ -44,9 +45,11 @@ def _views(model: Model, observations: Observations | None) -> Iterator[tuple[li
     """The features to draw together, and a caption."""
     features, noun = names_of(model, observations), model.class_dim
     groups = numeric_variables(model, features)
-    long = [group for group in groups if is_profile(features, group) or len(group) > _MOST_OF_A_KIND]
+    maps = [group for group in groups if is_map(schema_of(model, observations), group)]
+    long = [group for group in groups if group in maps or is_profile(features, group) or len(group) > _MOST_OF_A_KIND]
     for group in long[:_MOST_OF_A_KIND]:
-        yield group, f"{features[group[0]].variable or 'Features'}: each {noun}'s mean, with one standard deviation."
+        spread = "" if group in maps else ", with one standard deviation"
+        yield group, f"{features[group[0]].variable or 'Features'}: each {noun}'s mean{spread}."
     in_profiles = {i for group in long for i in group}
     single = [i for i in range(len(features)) if i not in in_profiles]
     numbers = [i for group in groups for i in (group[:1] if group in long else group)]

@@ -12,7 +12,9 @@ import xarray as xr
 
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.labelled.observations import Observations
-from bigmix.plot.thinning import classes_of, coordinate_text, has_classes, name_in
+from bigmix.labelled.results import name_in
+from bigmix.models.maps import dims_of
+from bigmix.plot.thinning import classes_of, coordinate_text, has_classes
 from bigmix.storage.results.chunk_tasks import Summary, added
 from bigmix.storage.results.writer import summary_of
 
@@ -66,8 +68,10 @@ def feature_array(scores: xr.Dataset, observations: Observations, column: int) -
     feature, named = observations.features[column], observations.schema.features[column]
     variable = observations.arrays[feature.variable].variable.to_base_variable()
     if feature.index is not None:
-        variable = variable.isel({str(observations.schema.layout.feature_dim): feature.index})
-    dims = [name_in(scores, dim) for dim in variable.dims]
+        own = dims_of(feature, observations.schema.layout.feature_dims)
+        place = np.unravel_index(feature.index, [variable.sizes[dim] for dim in own])
+        variable = variable.isel(dict(zip(own, place, strict=True)))
+    dims = [name_in(scores.dims, dim) for dim in variable.dims]
     return xr.DataArray(variable.data, dims=dims, name=str(named), attrs={"units": feature.units})
 
 

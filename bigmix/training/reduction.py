@@ -9,10 +9,12 @@ import numpy as np
 
 from bigmix import limits
 from bigmix.chunked.blocks import Blocks
-from bigmix.chunked.moments import Moments, moments
+from bigmix.chunked.moments import WIDE, Moments, moments
+from bigmix.chunked.wide import scatter_times
 from bigmix.emissions.floor import require_squares
 from bigmix.emissions.projected import Projection
 from bigmix.errors import BigmixError, listing
+from bigmix.fitting.eigenvectors import leading_eigenvectors
 from bigmix.fitting.ppca import fit_factors
 from bigmix.fitting.subsample import Reservoir
 from bigmix.kernels.memory import Floats
@@ -34,6 +36,10 @@ class _Variable(NamedTuple):
     def size(self) -> int:
         return len(self.features)
 
+    @property
+    def is_wide(self) -> bool:
+        return self.size > WIDE
+
     def require_valid(self) -> None:
         most = self.size if isinstance(self.pca, Integral) else 1
         if isinstance(self.pca, bool) or not (isinstance(self.pca, Real) and 0 < float(self.pca) <= most):
@@ -41,7 +47,8 @@ class _Variable(NamedTuple):
                 f"pca of {self.name!r} must be from 1 to {self.size} components, "
                 f"or a share of variance up to 1.0; not {self.pca!r}."
             )
-        limits.COVARIANCE_ENTRIES.require(self.size**2)
+        if self.is_wide and isinstance(self.pca, Integral):
+            limits.AXIS_ENTRIES.require(self.size * int(self.pca))
 
     def scales(self, each: Moments) -> Floats:
         if empty := [self.features[i] for i in np.flatnonzero(each.weight == 0).tolist()]:
@@ -59,8 +66,30 @@ class _Variable(NamedTuple):
 
     def principal(self, covariance: Floats) -> tuple[Floats, Floats]:
         spectrum, vectors = np.linalg.eigh(covariance)
-        spectrum, axes = np.maximum(spectrum[::-1], 0.0), vectors[:, ::-1].T
-        if (n := self.n_axes(spectrum)) > _rank(spectrum):
+        spectrum = np.maximum(spectrum[::-1], 0.0)
+        return self._kept(spectrum, vectors[:, ::-1].T, self.n_axes(spectrum))
+
+    def principal_by_products(self, blocks: Blocks, position: int, each: Moments) -> tuple[tuple[Floats, Floats], int]:
+        """With the number of passes. There is no matrix, and a gap counts as its feature's mean."""
+        scales, weight = self.scales(each), each.weight.max()
+        total = (each.scatter / scales**2).sum() / weight
+
+        def n_wanted(leading: Floats) -> int:
+            if isinstance(self.pca, Integral):
+                return int(self.pca)
+            enough = int(np.searchsorted(np.cumsum(leading), min(self.pca, 1 - 1e-10) * total)) + 1
+            return enough if enough <= len(leading) else 2 * len(leading) + 6
+
+        def times(vectors: Floats) -> Floats:
+            return scatter_times(blocks, position, each.mean, vectors / scales) / (scales * weight)
+
+        leading, axes, n_passes = leading_eigenvectors(times, self.size, n_wanted)
+        n = min(n_wanted(leading), len(leading))
+        rest = np.full(self.size - n, max(total - leading[:n].sum(), 0.0) / max(self.size - n, 1))
+        return self._kept(np.append(leading[:n], rest), axes, n), n_passes
+
+    def _kept(self, spectrum: Floats, axes: Floats, n: int) -> tuple[Floats, Floats]:
+        if n > _rank(spectrum):
             raise BigmixError(f"{self.name!r} varies in only {_rank(spectrum)} directions, so pca cannot keep {n}.")
         # The largest entry of each axis is positive, so that the same data gives the same signs.
         signs = np.sign(axes[np.arange(n), np.abs(axes[:n]).argmax(axis=1)])
@@ -95,13 +124,19 @@ class Reduction:
         self._changed = {i: each for i, each in enumerate(self._variables) if each.standardize} | self._rotated
         for each in self._rotated.values():
             each.require_valid()
+        limits.FEATURES.require(sum(each.size for each in self._variables if each.pca is None))
+
+    @property
+    def is_wide(self) -> bool:
+        return any(each.is_wide for each in self._rotated.values())
 
     def __bool__(self) -> bool:
         return bool(self._changed)
 
     def projection(self, blocks: Blocks, draw: Callable[[int], Reservoir]) -> tuple[Projection, int]:
         """With the number of passes that it took. Gaps in a variable with `pca` take a sample and one more."""
-        each, joint = moments(blocks, dict.fromkeys(self._changed, "each"), dict.fromkeys(self._rotated, "complete"))
+        narrow = [i for i, variable in self._rotated.items() if not variable.is_wide]
+        each, joint = moments(blocks, dict.fromkeys(self._changed, "each"), dict.fromkeys(narrow, "complete"))
         scales, n_passes = {i: variable.scales(each[i]) for i, variable in self._changed.items()}, 1
         if gappy := [i for i in joint if (each[i].weight > joint[i].weight * (1 + 1e-12)).any()]:
             reservoir = draw(_ROWS_FOR_FACTORS)
@@ -116,6 +151,9 @@ class Reduction:
             i: self._rotated[i].principal(found.scatter / found.weight / np.outer(scales[i], scales[i]))
             for i, found in joint.items()
         }
+        for i in self._rotated.keys() - narrow:
+            principal[i], more = self._rotated[i].principal_by_products(blocks, i, each[i])
+            principal, n_passes = dict(sorted(principal.items())), n_passes + more
         means, sizes = {i: found.mean for i, found in (each | joint).items()}, [v.size for v in self._variables]
         return Projection(
             np.concatenate([means.get(i, np.zeros(size)) for i, size in enumerate(sizes)]),

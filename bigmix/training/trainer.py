@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any, NamedTuple, cast
 
 import dask
@@ -10,7 +11,9 @@ import dask
 from bigmix import limits
 from bigmix.chunked.blocks import Blocks
 from bigmix.chunked.executor import executor_for
+from bigmix.chunked.plan import plan_rows
 from bigmix.chunked.reservoir import draw_reservoir
+from bigmix.chunked.wide import observed_features
 from bigmix.emissions.base import Form
 from bigmix.emissions.covariance import covariance_type_named
 from bigmix.emissions.projected import Projected, Projection
@@ -60,6 +63,7 @@ class Trainer:
     observations: Observations
     options: Options
     forms: Sequence[Form] = ()
+    n_earlier_passes: int = 0
 
     @classmethod
     def of(
@@ -81,6 +85,8 @@ class Trainer:
             raise BigmixError("initial is the start of an HMM, and a mixture has none.")
         if options.initial is not None and isinstance(subject, HMM):
             subject = subject.replace(**{"initial": subject.initial} | options.latent_settings)
+        if isinstance(subject, ModelSpec):
+            subject = replace(subject, has_pca=options.pca is not None)
         forms = [Form(int(size), kind, options.n_mix, own | given) for size, kind in sizes_and_types]
         return cls(subject, observe(data, layout, subject), options, forms)
 
@@ -157,7 +163,7 @@ class Trainer:
             _require_known(model, options)
             guide = reservoir.sample(size) if size else None
             runs = [AcceleratedEM(each, options.settings, guide, not size) for each in (model, *rivals)]
-            return _Candidate(runs, warnings, projection, reservoir.n_passes + n_passes)
+            return _Candidate(runs, warnings, projection, reservoir.n_passes + n_passes + self.n_earlier_passes)
 
         return [candidate(form) for form in self.forms]
 
@@ -171,8 +177,27 @@ class Trainer:
         notes = model.latent.notes(self.observations.source.n_sequences, options.settings.rules.fixed)
         return replace(fit, model=model, warnings=(*fit.warnings, *candidate.warnings), notes=tuple(notes))
 
+    @property
+    def _may_have_land(self) -> bool:
+        """Whether the features are the cells of maps, of which some may have no value at all."""
+        if not isinstance(self.subject, ModelSpec) or self.n_earlier_passes:
+            return False
+        is_stacked = self.subject.has_pca and len(self.observations.features[0].coordinates) > 1
+        return bool(self.observations.schema.grid) or is_stacked or self._reduction.is_wide
+
+    def _without_land(self, checkpoint: Checkpoint) -> "Trainer":
+        source = self.observations.source
+        are_observed = checkpoint.recall("observed", lambda: observed_features(Blocks(source, plan_rows(source, 0))))
+        for name in self.observations.arrays.keys() - {
+            f.variable for f in compress(self.observations.features, are_observed)
+        }:
+            raise BigmixError(f"There are no values of {name!r}. Leave it out." if name else NO_OBSERVATIONS)
+        return replace(self, observations=self.observations.with_features(are_observed), n_earlier_passes=1)
+
     def run(self, checkpoint: Checkpoint) -> list[Fit | BigmixError]:
         """For each form its fit, or why it cannot be started. If none can, the first reason is raised."""
+        if self._may_have_land:
+            return self._without_land(checkpoint).run(checkpoint)
         source, subject, options = self.observations.source, self.subject, self.options
         size = subject.n_components if isinstance(subject, Model) else max(form.n_components for form in self.forms)
         if any(map(dask.is_dask_collection, source.columns)):

@@ -60,8 +60,8 @@ def test_such_an_index_with_sequences_steps_and_repeats(x):
     assert bm.log_likelihood(HMM, gappy, step="1D") == pytest.approx(
         bm.log_likelihood(HMM, np.where(np.arange(60) == 5, np.nan, x))
     )
-    with pytest.raises(bm.BigmixError, match="order"):
-        bm.log_likelihood(HMM, dd.from_pandas(shuffled(gappy), 2, sort=False))
+    lazy = dd.from_pandas(shuffled(gappy), 2, sort=False)
+    assert bm.log_likelihood(HMM, lazy) == pytest.approx(bm.log_likelihood(HMM, gappy))
 
 
 @pytest.mark.parametrize(

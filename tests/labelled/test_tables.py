@@ -47,8 +47,8 @@ def test_shuffled_rows_come_back_in_their_order(frame):
     scores = bm.score(fit.model, shuffled)
     assert_array_equal(scores.index, shuffled.index)
     xr.testing.assert_allclose(scores.sortby(["index", "sequence"]), bm.score(fit.model, frame))
-    with pytest.raises(bm.BigmixError, match="bigmix ingest INPUT -o sorted.zarr --sequence id --time time"):
-        bm.score(fit.model, dd.from_pandas(shuffled, npartitions=3, sort=False))
+    lazy = bm.score(fit.model, dd.from_pandas(shuffled, npartitions=3, sort=False))
+    assert_allclose(lazy.responsibility, scores.responsibility, atol=1e-12)
 
 
 def test_a_mixture_fit_ignores_the_order_of_rows_and_columns(frame):

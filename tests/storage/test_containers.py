@@ -18,7 +18,7 @@ from pyftpdlib.servers import FTPServer
 
 import bigmix as bm
 from bigmix.storage.inputs import parquet
-from tests.builders import THE_FIT, own_total, two_components, two_states
+from tests.builders import THE_FIT, own_total, two_states
 
 
 @pytest.fixture
@@ -185,14 +185,6 @@ def test_sorting_calendar_dates_and_refusing_other_objects(x, summary, command):
     assert (xr.open_zarr("out.zarr").x == x[::-1, 0]).all()
     pd.DataFrame({"time": [2, 1], "tags": [["a"], ["b", "c"]]}).to_parquet("in.parquet")
     assert "'tags'" in refusal(command, "ingest in.parquet -o other.zarr --time time")
-
-
-@pytest.mark.parametrize("name", ["scores.parquet", "scores.CSV", "scores.nc"])
-def test_zarr_is_not_written_under_another_formats_name(x, command, tmp_path, name):
-    as_dataset(x[:, :1]).to_zarr("in.zarr")
-    bm.save(two_components(), "m.nc")
-    assert "Zarr" in refusal(command, f"score m.nc in.zarr -o {name}")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.zarr", "m.nc"]
 
 
 class NoListing(http.server.SimpleHTTPRequestHandler):

@@ -34,8 +34,24 @@ def blocks_for(source: Source, strategy: Strategy) -> Blocks:
     return Blocks(source, strategy.plan, 1 if strategy.join == "none" else _MOST_SHARING_SLABS)
 
 
-def _first_messages(index: Index, states: Floats) -> SavedItems:
-    return {item_name("forward", index): InMemory({"0": states.reshape(-1, 1, states.shape[-1])})}
+def _first_messages(kind: str, index: Index, states: Floats) -> SavedItems:
+    return {item_name(kind, index): InMemory({"0": states.reshape(-1, 1, states.shape[-1])})}
+
+
+def _add_first_messages(built: MessageGraph, messages: da.Array) -> None:
+    """An array's enter its first blocks. A table's go to the blocks in which its sequences begin."""
+    plan, name = built.strategy.sequences, unique_name("first_messages")
+    if built.blocks.source.sequence_edges is None:
+        kind, chunks = "forward", list(map(sizes, plan.grid[:-1]))
+        places = {index: index for index in plan.blocks if not index[-1]}
+    else:
+        counts = {i: n for i, block in plan.blocks.items() if (n := block.segments.flags(block.beginning).sum())}
+        kind, chunks, places = "first", [tuple(counts.values())], {index: (i, 0) for i, index in enumerate(counts)}
+    states = messages.rechunk((*chunks, -1))
+    built.graph.update(states.__dask_graph__())
+    for index, place in places.items():
+        task = add_call(built.graph, (name, *index), _first_messages, kind, index, TaskRef((states.name, *place)))
+        built.add_producer(task, kind, [index])
 
 
 def message_graph(
@@ -44,14 +60,7 @@ def message_graph(
     """`first_messages` holds the forward messages that earlier steps left, in place of the model's start."""
     built = MessageGraph(blocks, strategy, work)
     if first_messages is not None:
-        states, name = (
-            first_messages.rechunk((*map(sizes, strategy.sequences.grid[:-1]), -1)),
-            unique_name("first_messages"),
-        )
-        built.graph.update(states.__dask_graph__())
-        for index in (index for index in strategy.sequences.blocks if not index[-1]):
-            task = add_call(built.graph, (name, *index), _first_messages, index, TaskRef((states.name, *index)))
-            built.add_producer(task, "forward", [index])
+        _add_first_messages(built, first_messages)
     (add_sequential if strategy.join == "sequential" else add_scan)(built)
     return built
 
@@ -100,7 +109,7 @@ class HmmExecutor(Executor):
             each = compute(
                 built.graph, add_tree(built.graph, [built.results[i] for i in sorted(built.results)], add_each)
             )
-        return e_step.with_missing_count(each, self._source.n_rows)
+        return e_step.with_missing_count(each, self._source.n_rows - self._source.n_padded)
 
     def scores(self, model: Any, outputs: Sequence[str]) -> dict[str, da.Array]:
         strategy, k, outputs = self._choose(outputs), model.n_states, tuple(outputs)

@@ -28,7 +28,10 @@ SavedItems = dict[str, Saved]
 
 
 def item_name(kind: str, index: Index) -> str:
-    """A "forward" or a "backward" entry holds the messages that enter the block with that index."""
+    """A "forward" or a "backward" entry holds the messages that enter the block with that index.
+
+    A "first" entry holds those from which the sequences that begin in a table's block go on.
+    """
     return " ".join([kind, *map(str, index)])
 
 
@@ -68,7 +71,7 @@ class BlockMessages:
     def __init__(self, work: Work, block: SequenceBlock, entries: SavedItems) -> None:
         self.work, self.block, self.segments, self._entries = work, block, block.segments, entries
 
-    def _arrived(self, kind: str, which: slice, ends: list[Callable[[int], Any]], wrap: type) -> list[Any]:
+    def _arrived(self, kind: str, which: slice, ends: Sequence[Callable[[int], Any]], wrap: type) -> list[Any]:
         saved = self._entries.get(item_name(kind, self.block.index))
         arrived = [] if saved is None else [wrap(values) for values in saved.load().values()]
         if arrived and len(arrived[0]) == len(self.segments):
@@ -80,9 +83,11 @@ class BlockMessages:
 
     @cached_property
     def forward(self) -> list[ForwardMessages]:
-        return self._arrived(
-            "forward", self.block.entering, [each.at_start for each in self.work.models], ForwardMessages
-        )
+        starts = [each.at_start for each in self.work.models]
+        messages = self._arrived("forward", self.block.entering, starts, ForwardMessages)
+        if (first := self._entries.get(item_name("first", self.block.index))) is not None:
+            messages[0][self.block.beginning] = ForwardMessages(first.load()["0"])
+        return messages
 
     @cached_property
     def backward(self) -> list[BackwardMessages]:

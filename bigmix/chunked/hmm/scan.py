@@ -103,7 +103,7 @@ def _add_reductions(built: MessageGraph) -> None:
     touched = {b.index: b for crossing in built.strategy.sequences.crossings() for b in crossing}
     for index, block in touched.items():
         if work.needs_backward or block.ending != ALL:
-            given = built.producers_of(["forward"], [index]) if not index[-1] else []
+            given = built.producers_of(["first", *["forward"] * (not index[-1])], [index])
             task = built.blocks.add_task(built.graph, name, index, _reduce, block, *built.constants, *given)
             built.scratch.resumable[task.key] = None
             if work.saved_outputs:  # The scan has no use for the largest entry, so it should not have to fetch it.
@@ -139,7 +139,7 @@ def add_scan(built: MessageGraph) -> None:
     _add_reductions(built)
     for crossing in built.strategy.sequences.crossings():
         _add_scans(built, [block.index for block in crossing[1:]])
-    name, kinds, by_slab = unique_name("finish"), ("forward", "backward", "deferred"), {}  # type: ignore[var-annotated]
+    name, kinds, by_slab = unique_name("finish"), ("first", "forward", "backward", "deferred"), {}  # type: ignore[var-annotated]
     for index, block in built.strategy.sequences.blocks.items():
         if block.has_ends or not built.work.only_ends:
             by_slab.setdefault(built.blocks.slab_of(index), {})[index] = block

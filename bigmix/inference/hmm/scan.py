@@ -8,7 +8,7 @@ from bigmix.inference.hmm.forward import Recursions
 from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
 from bigmix.inference.mixture import log_normalised
 from bigmix.kernels.hmm.steps import OBSERVED, UNOBSERVED
-from bigmix.kernels.memory import Floats
+from bigmix.kernels.memory import Floats, Integers
 from bigmix.models.hmm import HMM
 from bigmix.parameters import log_of
 
@@ -72,11 +72,20 @@ def step_back(
     return result
 
 
-def after_missing_steps(model: HMM, count: int, values: Floats) -> Floats:
-    """The values of forward messages, carried across `count` steps with no observation."""
-    forward, power = ForwardMessages(values.copy()), log_of(model.transition / model.transition.sum(axis=1)[:, None])
-    for bit in range(count.bit_length()):
-        if count >> bit & 1:
-            forward.log_weights[...] = _log_sum(forward.log_weights[..., None] + power, axis=-2)
+def after_missing_steps(model: HMM, counts: int | Integers, values: Floats) -> Floats:
+    """The values of forward messages, carried across steps with no observation: one count for all, or one each."""
+    result, power = values.copy(), log_of(model.transition / model.transition.sum(axis=1)[:, None])
+    weights = ForwardMessages(result.reshape(-1, values.shape[-1])).log_weights
+    for bit in range(int(np.max(counts, initial=0)).bit_length()):
+        moved = np.flatnonzero(np.broadcast_to(counts >> bit & 1, len(weights)))
+        for rows in np.array_split(moved, len(moved) * power.size // 2**20 + 1):
+            weights[rows] = _log_sum(weights[rows, :, None] + power, axis=1)
         power = _log_sum(power[:, :, None] + power, axis=1)
-    return forward.values
+    return result
+
+
+def after_filtered(model: HMM, filtered: Floats) -> Floats:
+    """The values of forward messages, from the last step's filtered probabilities."""
+    messages = ForwardMessages(np.zeros((*filtered.shape[:-1], model.n_states + 3)))
+    messages.log_weights[...], messages.n_observed[...] = log_of(filtered), 1
+    return after_missing_steps(model, 1, messages.values)

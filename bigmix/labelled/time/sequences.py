@@ -2,6 +2,7 @@
 
 import shlex
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
@@ -21,6 +22,10 @@ from bigmix.labelled.time.step import Spacing, Step, intervals
 from bigmix.schema import Layout
 
 _ROWS_PER_TASK = 1_000_000
+
+
+class UnsortedError(BigmixError):
+    """The rows are not by sequence and time."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +58,12 @@ def _remedy(layout: Layout) -> str:
     flags = [
         f"--{key} {shlex.quote(name)}" for key, name in (("sequence", layout.sequence), ("time", layout.time)) if name
     ]
+    if layout.time is None:
+        return "Name the variable that orders the rows with time, or give each run of rows an id of its own."
     return f"Sort the table: bigmix ingest INPUT -o sorted.zarr {' '.join(flags)}"
 
 
-def _require_present(name: str | None, values: Array | None, first_row: int) -> None:
+def require_present(name: str | None, values: Array | None, first_row: int) -> None:
     if values is not None:
         is_missing = pd.isna(values)
         if values.dtype.kind in "OUT" and not is_missing.any():
@@ -86,8 +93,8 @@ def _advances(layout: Layout, first: int, ids: Array | None, times: Array) -> In
 
 
 def _survey(layout: Layout, may_repeat: bool, first_row: int, ids: Array | None, times: Array | None) -> _Survey:
-    _require_present(layout.sequence, ids, first_row)
-    _require_present(layout.time, times, first_row)
+    require_present(layout.sequence, ids, first_row)
+    require_present(layout.time, times, first_row)
     starts, spacing, steps = _starts(ids), Spacing(), np.empty(0, np.int64)
     if times is not None:
         gaps = intervals(times, layout.time)
@@ -97,7 +104,7 @@ def _survey(layout: Layout, may_repeat: bool, first_row: int, ids: Array | None,
             if gaps[row - 1] == 0:
                 hint = "" if layout.sequence else " If the table holds several sequences, name their id with sequence."
                 raise BigmixError(f"{layout.time}={times[row]}{owner} is a duplicate: it occurs twice.{hint}")
-            raise BigmixError(
+            raise UnsortedError(
                 f"The rows{owner} are not in time order: {layout.time}={times[row]} in row {first_row + row} "
                 f"follows {times[row - 1]}. {_remedy(layout)}"
             )
@@ -117,9 +124,11 @@ def _parts(column: Any, cuts: Edges) -> Any:
 def _stepped(layout: Layout, cuts: Edges, parts: Any, surveys: Any, joints: Any) -> tuple[MissingSteps, Integers]:
     firsts = [1, *(int(joint.steps[-1]) for joint in joints)]
     lengths = [first + int(survey.steps[-1]) for first, survey in zip(firsts, surveys, strict=True)]
-    lazy = [dask.delayed(_advances, pure=True)(layout, first, *part) for first, part in zip(firsts, parts, strict=True)]
-    advances = da.concatenate(
-        [da.from_delayed(each, (n,), np.int64) for each, n in zip(lazy, sizes(cuts), strict=True)]
+    is_lazy = any(map(dask.is_dask_collection, parts[0]))
+    call = dask.delayed(_advances, pure=True) if is_lazy else _advances
+    found = [call(layout, first, *part) for first, part in zip(firsts, parts, strict=True)]
+    advances = np.concatenate(
+        [da.from_delayed(each, (n,), np.int64) if is_lazy else each for each, n in zip(found, sizes(cuts), strict=True)]
     )
     origins = np.cumsum([0, *lengths[:-1]]) + firsts - 1
     edges = [[0], *([origin] * len(joint.starts) for origin, joint in zip(origins[1:], joints, strict=True))]
@@ -127,6 +136,24 @@ def _stepped(layout: Layout, cuts: Edges, parts: Any, surveys: Any, joints: Any)
     return MissingSteps(advances, sizes(cuts), lengths), np.sort(np.concatenate([*edges, [sum(lengths)]])).astype(
         np.int64
     )
+
+
+def _require_together(layout: Layout, names: Array, rows: Integers) -> None:
+    for again in np.flatnonzero(pd.Series(_hashable(names)).duplicated())[:1]:
+        raise UnsortedError(
+            f"{layout.sequence}={names[again]} comes back in row {rows[again]}, after other sequences, but each "
+            f"sequence's rows must be together. {_remedy(layout)}"
+        )
+
+
+def _computed(layout: Layout, tasks: Sequence[Any], cuts: Edges) -> list[_Survey]:
+    """In ever larger groups. In an unsorted table every row may begin a run, and those must not all be gathered."""
+    done = list(dask.compute(*tasks[:4]))
+    while len(done) < len(tasks):
+        rows = np.concatenate([survey.starts + cut for survey, cut in zip(done, cuts, strict=False)])
+        _require_together(layout, np.concatenate([survey.names[1:] for survey in done]), rows)
+        done += dask.compute(*tasks[len(done) : 4 * len(done)])
+    return done
 
 
 def find_sequences(
@@ -143,7 +170,7 @@ def find_sequences(
         (dask.delayed(_survey) if lazy else _survey)(layout, may_repeat, cut, *part)
         for cut, part in zip(cuts, parts, strict=False)
     ]
-    surveys, joints = list(dask.compute(*surveys)) if lazy else surveys, []
+    surveys, joints = _computed(layout, surveys, cuts) if lazy else surveys, []
     starts, names = [np.zeros(1, np.int64), surveys[0].starts], [surveys[0].names]
     for cut, (before, survey) in zip(cuts[1:], pairwise(surveys), strict=False):
         pairs = [
@@ -153,11 +180,7 @@ def find_sequences(
         starts += [joints[-1].starts + cut - 1, survey.starts + cut]
         names.append(survey.names[1 - len(joints[-1].starts) :])
     edges, found = np.concatenate([*starts, [n_rows]]), np.concatenate(names)
-    for again in np.flatnonzero(pd.Series(_hashable(found)).duplicated())[:1]:
-        raise BigmixError(
-            f"{layout.sequence}={found[again]} comes back in row {edges[again]}, after other sequences, but each "
-            f"sequence's rows must be together. {_remedy(layout)}"
-        )
+    _require_together(layout, found, edges)
     spacing = reduce(or_, (survey.spacing for survey in (*surveys, *joints)))
     if layout.step is None or spacing.plain[0] == np.inf:
         return Sequences(edges, found, spacing)
@@ -178,8 +201,8 @@ def warn_if_uneven(layout: Layout, spacing: Spacing, times: Any) -> None:
 
 def time_order(layout: Layout, ids: Array | None, times: Array) -> Integers | None:
     """The order that sorts rows by sequence, as they first appear, then by time; None if they are sorted."""
-    _require_present(layout.sequence, ids, 0)
-    _require_present(layout.time, times, 0)
+    require_present(layout.sequence, ids, 0)
+    require_present(layout.time, times, 0)
     codes = np.zeros(len(times), int) if ids is None else pd.factorize(_hashable(ids))[0]
     if (np.diff(codes) >= 0).all() and ((intervals(times, layout.time) >= 0) | (np.diff(codes) > 0)).all():
         return None

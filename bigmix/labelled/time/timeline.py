@@ -1,5 +1,6 @@
 """Where time runs in labelled data, and the way to and from rows in time order."""
 
+import math
 import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -10,13 +11,23 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bigmix.chunked.origin import Origin, with_origin
+from bigmix.chunked.sorting import OrderOnDisk, batches_of
 from bigmix.chunked.source import Source
 from bigmix.errors import BigmixError, BigmixWarning, listing
 from bigmix.kernels.memory import Array, Integers
 from bigmix.labelled.containers import lazy_if_stored
 from bigmix.labelled.frames import as_times
+from bigmix.labelled.time.folding import Folding
 from bigmix.labelled.time.gaps import MissingSteps
-from bigmix.labelled.time.sequences import find_sequences, time_order, warn_if_uneven
+from bigmix.labelled.time.sequences import (
+    Sequences,
+    UnsortedError,
+    find_sequences,
+    require_present,
+    time_order,
+    warn_if_uneven,
+)
 from bigmix.labelled.time.step import Spacing, Step, intervals
 from bigmix.schema import FAULT, TIME_ZONE, Layout
 
@@ -30,22 +41,35 @@ class Timeline:
     input_edges: Integers
     """Where sequences begin and end along it, before any missing steps are put in."""
     sequence_ids: Array | None = None
-    order: Integers | None = None
+    order: Integers | OrderOnDisk | None = None
     """The input's rows in time order, if they were not."""
     missing_steps: MissingSteps | None = None
     interval: Step | None = None
     """The time between steps, if it is given or even."""
+    times: Any = None
+    """Of the rows in time order. It may be lazy."""
+    folding: Folding | None = None
+    """Where an array has sequences within its time, the source has one more dimension than `dims`."""
 
     @property
     def n_input_rows(self) -> int:
         return int(self.input_edges[-1])
 
+    def sorted(self, column: Any) -> Any:
+        if isinstance(self.order, OrderOnDisk):
+            return self.order.sorted(column)
+        return column if self.order is None else np.asarray(column)[self.order]
+
     def restored(self, values: Any) -> Any:
         """A result of each step, on the input's rows."""
+        if self.folding is not None:
+            values = self.folding.unfolded(values, len(self.dims) - 1)
         if self.missing_steps is not None:
             values = self.missing_steps.picked(values, len(self.dims) - 1)
         if self.order is None:
             return values
+        if isinstance(self.order, OrderOnDisk):
+            return self.order.restored(values)
         if not isinstance(values, da.Array):
             return values[np.argsort(self.order)]
         return values.rechunk({0: -1}).map_blocks(np.take, np.argsort(self.order), axis=0, meta=values)
@@ -93,16 +117,17 @@ def choose_axes(dataset: xr.Dataset, given: Layout, remembered: Layout, is_chain
     return Layout(time=time, sequence=sequence, step=step, sample_weight=weight)
 
 
-def time_last(dims: Sequence[Hashable], layout: Layout) -> tuple[Hashable, ...]:
-    if layout.time in dims and layout.sequence is None:
-        return (*(dim for dim in dims if dim != layout.time), layout.time)
-    if len(dims) != 1:
-        need = "sequence is for a long table, which has one" if layout.sequence else "Name the one of time with time"
+def time_last(dims: Sequence[Hashable], layout: Layout, coords: xr.Dataset) -> tuple[Hashable, ...]:
+    """The chain runs along `time`, or along the one dimension of `sequence`."""
+    along = coords.variables[layout.sequence].dims if layout.sequence in coords.variables else dims
+    along = (layout.time,) if layout.time in dims else along
+    if len(along) != 1:
+        need = "sequence must lie along one of them" if layout.sequence else "Name the one of time with time"
         raise BigmixError(f"The observations have the dimensions {listing(dims)}. {need}.")
-    return tuple(dims)
+    return (*(dim for dim in dims if dim not in along), *along)
 
 
-def _column(coords: xr.Dataset, name: str | None, dim: Hashable, in_memory: bool) -> Any:
+def column_along(coords: xr.Dataset, name: str | None, dim: Hashable, in_memory: bool) -> Any:
     if name is None or (name == dim and name not in coords.variables):
         return None
     if name not in coords.variables or coords[name].dims != (dim,):
@@ -120,7 +145,7 @@ def _on_the_wall(times: Array, zone: Any) -> Array:
 
 def times_along(coords: xr.Dataset, layout: Layout, dim: Hashable, in_memory: bool) -> Any:
     """As numbers, NumPy's times or calendar dates. Business days are those of the times' own zone."""
-    times = _column(coords, layout.time, dim, in_memory)
+    times = column_along(coords, layout.time, dim, in_memory)
     if times is None or layout.step is None or Step.of(layout.step).unit != "business day":
         return times
     if (zone := getattr(coords[layout.time].dtype, "tz", None) or coords[layout.time].attrs.get(TIME_ZONE)) is None:
@@ -142,14 +167,39 @@ def _array_spacing(layout: Layout, times: Any) -> Spacing:
     return Spacing()
 
 
+def _sorted_on_disk(layout: Layout, ids: Any, times: Any, columns: Sequence[Any]) -> tuple[OrderOnDisk, Any, Any]:
+    for start, keys in batches_of([ids, times]):
+        for name, values in zip((layout.sequence, layout.time), keys, strict=True):
+            require_present(name, values, start)
+    return OrderOnDisk.sort(ids, times, columns)
+
+
+def _in_sequences(
+    source: Source, layout: Layout, ids: Any, times: Any, may_sort: bool, may_repeat: bool
+) -> tuple[Sequences, Any, Any, Sequence[Any]]:
+    """With the order that sorts the rows, if they need it; and then the times and the source's columns."""
+    like, n_rows, columns = source.first_lazy, source.shape[-1], source.columns
+    if like is None and may_sort and (order := time_order(layout, ids, times)) is not None:
+        ids, times, *rest = (None if each is None else each[order] for each in (ids, times, *columns))
+        return find_sequences(layout, n_rows, ids, times), order, times, rest
+    try:
+        chunks = None if like is None else like.chunks[-2]
+        return find_sequences(layout, n_rows, ids, times, chunks, may_repeat), None, times, columns
+    except UnsortedError:
+        if not may_sort or times.dtype.kind not in "iufmM":
+            raise
+    on_disk, ids, (times, *rest) = _sorted_on_disk(layout, ids, times, columns)
+    return find_sequences(layout, n_rows, ids, times, times.chunks[0]), on_disk, times, rest
+
+
 def in_time_order(
     source: Source, coords: xr.Dataset, dims: Sequence[Hashable], layout: Layout, is_frame: bool
 ) -> tuple[Source, Timeline]:
-    """A long table's rows are checked and cut into sequences and, if they are in memory, sorted."""
-    like, is_named = source.first_lazy, layout.time is not None
+    """The rows of a long table are sorted; those of a table or an array are checked, and cut into sequences."""
+    in_memory, is_named = source.first_lazy is None, layout.time is not None
     layout = layout if is_named else replace(layout, time=index_of_times(coords))
-    ids = _column(coords, layout.sequence, dims[-1], like is None)
-    times = times_along(coords, layout, dims[-1], like is None)
+    ids = column_along(coords, layout.sequence, dims[-1], in_memory)
+    times = times_along(coords, layout, dims[-1], in_memory)
 
     def interval(spacing: Spacing) -> Step | None:
         if is_named:
@@ -158,42 +208,38 @@ def in_time_order(
 
     is_array = layout.sequence is None and layout.time in (None, dims[-1]) and not is_frame
     if (is_array and layout.step is None) or (ids is None and times is None):
-        return source, Timeline(
-            tuple(dims), np.array([0, source.shape[-1]]), interval=interval(_array_spacing(layout, times))
-        )
+        whole = np.array([0, source.shape[-1]])
+        return source, Timeline(tuple(dims), whole, interval=interval(_array_spacing(layout, times)), times=times)
     if times is not None and FAULT in coords[layout.time].attrs:
         raise BigmixError(coords[layout.time].attrs[FAULT])
-    order = time_order(layout, ids, times) if like is None and times is not None and not is_array else None
-    places, columns, axis = source.places, source.columns, len(dims) - 1
-    if order is not None:
-        ids, times, columns = (
-            None if ids is None else ids[order],
-            times[order],
-            tuple(array[order] for array in columns),
-        )
+    may_sort, may_repeat = times is not None and not is_array and len(dims) == 1, not is_named and layout.step is None
+    found, order, ordered_times, columns = _in_sequences(source, layout, ids, times, may_sort, may_repeat)
+    places, is_moved = source.places, found.missing_steps is not None or isinstance(order, OrderOnDisk)
+    if is_moved or (ids is not None and len(dims) > 1):
+        places = replace(places, labels={d: v for d, v in places.labels.items() if d != dims[-1]}, is_rearranged=True)
+    elif order is not None:
         labels = {dim: places.labels[dim][order] if dim in places.labels else order for dim in places.dims}
         places = replace(places, labels=labels, is_rearranged=True)
-    may_repeat = not is_named and order is None and layout.step is None  # The rows then keep their order.
-    found = find_sequences(
-        layout, source.shape[-1], ids, times, None if like is None else like.chunks[axis], may_repeat
-    )
     if found.missing_steps is not None:
-        columns = tuple(found.missing_steps.spread(array, axis) for array in columns)
-        places = replace(places, labels={d: v for d, v in places.labels.items() if d != dims[-1]}, is_rearranged=True)
-    edges = None
-    if layout.sequence is not None:
-        edges = found.edges if found.step_edges is None else found.step_edges
-        places = replace(places, sequences=(layout.sequence, edges, found.ids))
-    timeline = Timeline(
-        tuple(dims),
-        found.edges,
-        None if edges is None else found.ids,
-        order,
-        found.missing_steps,
-        interval(found.spacing),
+        columns = [found.missing_steps.spread(array, len(dims) - 1) for array in columns]
+    if isinstance(order, OrderOnDisk):  # Its files are new each time, so the input must identify the work.
+        pairs = zip(columns, source.columns, strict=True)
+        columns = [with_origin(new, Origin({"sorted": layout.step}, (old, ids, times))) for new, old in pairs]
+    edges, folding, n_padded = found.edges if found.step_edges is None else found.step_edges, None, 0
+    if layout.sequence is not None and len(dims) > 1:
+        folding, labels = Folding(edges), {**places.labels, layout.sequence: found.ids}
+        columns, n_padded = [folding.folded(each) for each in columns], folding.n_padded * math.prod(source.shape[:-1])
+        places = replace(places, dims=(*places.dims[:-1], layout.sequence, places.dims[-1]), labels=labels)
+    elif layout.sequence is not None:
+        places, source = (
+            replace(places, sequences=(layout.sequence, edges, found.ids)),
+            replace(source, sequence_edges=edges),
+        )
+    names, n = None if layout.sequence is None else found.ids, len(source.arrays)
+    extras = dict(zip(source.extras, columns[n:], strict=True))
+    return replace(source, arrays=tuple(columns[:n]), extras=extras, places=places, n_padded=n_padded), Timeline(
+        tuple(dims), found.edges, names, order, found.missing_steps, interval(found.spacing), ordered_times, folding
     )
-    arrays, extras = columns[: len(source.arrays)], dict(zip(source.extras, columns[len(source.arrays) :], strict=True))
-    return replace(source, arrays=arrays, extras=extras, places=places, sequence_edges=edges), timeline
 
 
 def warn_of_another_interval(fitted: str | None, found: Step | None) -> None:

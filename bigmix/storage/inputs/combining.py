@@ -8,6 +8,7 @@ import xarray as xr
 
 from bigmix.errors import BigmixError, listing
 from bigmix.labelled.conventions import auxiliaries, masked
+from bigmix.schema import as_dims
 
 
 def _require_same_units(parts: Sequence[xr.Dataset]) -> None:
@@ -65,13 +66,16 @@ def _share_a_place(parts: Sequence[xr.Dataset], dims: Sequence[Hashable]) -> boo
     return len(places) < len(parts)
 
 
-def combined(parts: Sequence[xr.Dataset], feature_dim: str | None, na_values: Sequence[str]) -> xr.Dataset:
+def combined(parts: Sequence[xr.Dataset], feature_dim: Any, na_values: Sequence[str]) -> xr.Dataset:
     """By their coordinates or, where those are the same, one after another."""
     _require_same_units(parts)
-    parts, feature_dim = [_like(parts[0], _masked(part, na_values)) for part in parts], feature_dim or "feature"
+    parts, feature_dims = (
+        [_like(parts[0], _masked(part, na_values)) for part in parts],
+        as_dims(feature_dim or "feature"),
+    )
     scalars = _differing(parts, [name for name, coord in parts[0].coords.items() if not coord.ndim])
     for dim in _overlapping(parts):
-        if dim != feature_dim and not scalars:
+        if dim not in feature_dims and not scalars:
             raise BigmixError(
                 f"The files overlap along {dim!r}, so their values may repeat. Trim them, drop {dim!r}, or "
                 "name it in --feature-dim if it holds the features."
@@ -79,7 +83,7 @@ def combined(parts: Sequence[xr.Dataset], feature_dim: str | None, na_values: Se
         parts = xr.align(*parts, join="outer", exclude={other for part in parts for other in part.dims} - {dim})
     first, differing = parts[0], _differing(parts, parts[0].indexes)
     largest = max(first.values(), key=lambda array: array.size * (array.dtype.kind in "biuf"))
-    unlabelled = [dim for dim in largest.dims if dim not in first.indexes and dim != feature_dim]
+    unlabelled = [dim for dim in largest.dims if dim not in {*first.indexes, *feature_dims}]
     for name in scalars:  # As many as it takes to tell the files apart become dimensions.
         is_time = name == "time" or first[name].dtype.kind == "M"
         if (differing or is_time or not unlabelled) and _share_a_place(parts, differing):

@@ -15,7 +15,7 @@ from bigmix.storage.inputs.combining import combined
 from bigmix.storage.inputs.csv_columns import CsvOptions
 from bigmix.storage.inputs.csv_files import read_csv
 from bigmix.storage.inputs.netcdf import SIGNATURES, open_netcdf
-from bigmix.storage.inputs.parquet import open_parquet
+from bigmix.storage.inputs.parquet import InUse, open_parquet
 from bigmix.storage.inputs.zarr_stores import is_zarr, open_zarr, zipped_zarr
 from bigmix.storage.location import Location, PathLike
 
@@ -83,7 +83,11 @@ def opening(location: Location) -> Iterator[None]:
 
 
 def open_input(
-    path: PathLike | Location, feature_dim: str | None = None, remembered: Mapping[str, Any] | None = None, **given: Any
+    path: PathLike | Location,
+    feature_dim: Any = None,
+    remembered: Mapping[str, Any] | None = None,
+    in_use: InUse = list,
+    **given: Any,
 ) -> xr.Dataset:
     """Arrays and large Parquet tables are opened lazily; other tables are read. `given` are reading options."""
     location = Location.of(path)
@@ -93,7 +97,7 @@ def open_input(
         if kind == "CSV":
             dataset = read_csv(files, CsvOptions(**{name: options.get(name) for name in _OPTIONS[kind]}))
         elif kind == "Parquet":
-            dataset = with_retries(lambda: open_parquet(files))
+            dataset = with_retries(lambda: open_parquet(files, in_use))
         else:
             open_one = open_zarr if kind == "Zarr" else open_netcdf
             parts = [with_retries(lambda file=file: open_one(file, options.get("group"))) for file in files]  # type: ignore[misc]

@@ -1,7 +1,7 @@
 """Parquet files as Datasets along `row`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -23,6 +23,9 @@ _UNNAMED = ("__index_level_", "__null_dask_index__")
 # A Parquet table of up to this many cells is read into memory, where its rows may come in any order.
 _CELLS_IN_MEMORY = 8_000_000
 
+InUse = Callable[[list[str]], list[str]]
+"""Picks among the names of a table's columns."""
+
 
 def parquet() -> Any:
     return import_extra("pyarrow.parquet", "tables", "Reading Parquet")
@@ -42,7 +45,10 @@ class _RowGroup:
 
 def _cells(file: Location, number: int, name: str) -> Any:
     with file.open() as stream:
-        return parquet().ParquetFile(stream).read_row_group(number, [name], use_threads=False)[name]
+        opened = parquet().ParquetFile(stream)
+        if opened.schema_arrow.field(name).type in ("string", "large_string"):
+            opened = parquet().ParquetFile(stream, metadata=opened.metadata, read_dictionary=[name])
+        return opened.read_row_group(number, [name], use_threads=False)[name]
 
 
 def _lengths(lists: Any) -> Array:
@@ -51,6 +57,11 @@ def _lengths(lists: Any) -> Array:
 
 def _read_group(file: Location, number: int, name: str, dtype: np.dtype, *width: int) -> Array:
     column = _cells(file, number, name)
+    if dtype.kind == "O" and arrow()[0].types.is_dictionary(column.type):  # Each distinct id becomes an object once.
+        column = column.combine_chunks()
+        return np.append(to_numpy(column.dictionary), np.array([None]))[
+            column.indices.cast("int32").fill_null(-1).to_numpy()
+        ]
     values = (
         padded_lists(_lengths(column), to_numpy(arrow()[1].list_flatten(column)), *width) if width else to_numpy(column)
     )
@@ -117,7 +128,8 @@ def _indexes(columns: dict[str, da.Array], described: dict[str, Any]) -> dict[st
     return found
 
 
-def open_parquet(files: Sequence[Location], *, lazily: bool = False) -> xr.Dataset:
+def open_parquet(files: Sequence[Location], in_use: InUse = list, *, lazily: bool = False) -> xr.Dataset:
+    """Of a small table, the columns that are `in_use` are read now. No other is, unless it is computed."""
     groups: list[_RowGroup] = []
     fields: dict[str, Any] = {}
     for file in files:
@@ -138,13 +150,21 @@ def open_parquet(files: Sequence[Location], *, lazily: bool = False) -> xr.Datas
         fields = {field.name: field for field in arrow()[0].unify_schemas(both, promote_options="permissive")}
     if not (groups := [group for group in groups if group.metadata.num_rows]):
         raise BigmixError(f"{files[0]} has no rows.")
+    partitions = {name: each for name, each in _partitions(groups).items() if name not in fields and len(files) > 1}
+    wanted = {*in_use([*fields, *partitions])}
+    # Finding the width of a column of lists would read it.
+    fields = {
+        name: field for name, field in fields.items() if name in wanted or not arrow()[0].types.is_nested(field.type)
+    }
     columns = {name: _lazy_column(groups, field) for name, field in fields.items()}
     zones = {name: getattr(field.type, "tz", None) for name, field in fields.items()}
     indexes = _indexes(columns, opened.schema_arrow.pandas_metadata or {})
     zones |= {name: zones[stored] for stored, (name, _) in indexes.items()}
-    coords = {name: each for name, each in _partitions(groups).items() if name not in columns and len(files) > 1}
-    coords |= dict(indexes.values())
+    coords = partitions | dict(indexes.values())
     dim = row_dim([*columns, *coords])
     dataset = xr.Dataset(table_variables(dim, columns, zones), table_variables(dim, coords, zones))
-    is_small = not lazily and sum(variable.size for variable in dataset.variables.values()) <= _CELLS_IN_MEMORY
-    return dataset.load(scheduler="synchronous") if is_small else dataset
+    if lazily or sum(variable.size for variable in dataset.variables.values()) > _CELLS_IN_MEMORY:
+        return dataset
+    for name in wanted & columns.keys() | coords.keys():
+        dataset.variables[name].load(scheduler="synchronous")
+    return dataset

@@ -1,1 +1,1 @@
-"""The Zarr writer. `writer` commits a result, and `append` extends one."""
+"""Stored results. `writer` publishes and extends them, in any of the `formats`."""

@@ -58,31 +58,35 @@ def _of_objects(name: str, variable: xr.Variable) -> xr.Variable:
     return variable
 
 
-def _plain(index: pd.Index, variable: xr.Variable) -> xr.Variable:
+def plain(index: pd.Index, variable: xr.Variable) -> xr.Variable:
     """A coordinate of one of pandas' types as times, numbers or text."""
     values, zone = np.asarray(index, object), getattr(index.dtype, "tz", None)
     if any(hasattr(value, "calendar") for value in values[:1]):
         return variable
-    if (plain := as_times(index)) is None and (plain := as_numbers(values)) is not None:
-        is_exact = not (np.abs(plain) > 2**53).any()
-        plain = np.array(values.tolist()) if not np.isnan(plain).any() else plain if is_exact else None
-    if plain is None or plain.dtype == object:
-        plain = np.array([str(value) for value in np.where(pd.isna(values), "", values)], object)
-    return xr.Variable(variable.dims, plain, variable.attrs | ({TIME_ZONE: str(zone)} if zone else {}))
+    if (found := as_times(index)) is None and (found := as_numbers(values)) is not None:
+        is_exact = not (np.abs(found) > 2**53).any()
+        found = np.array(values.tolist()) if not np.isnan(found).any() else found if is_exact else None
+    if found is None or found.dtype == object:
+        found = np.array([str(value) for value in np.where(pd.isna(values), "", values)], object)
+    return xr.Variable(variable.dims, found, variable.attrs | ({TIME_ZONE: str(zone)} if zone else {}))
 
 
-def storable(dataset: xr.Dataset) -> xr.Dataset:
+def with_plain_coordinates(dataset: xr.Dataset) -> xr.Dataset:
     """With each level of a MultiIndex as a coordinate, and all of those in types that Zarr has."""
     for dim in [dim for dim in dataset.dims if isinstance(dataset.indexes.get(dim), pd.MultiIndex)]:
         index = dataset.indexes[dim]
-        levels = {name: _plain(index.get_level_values(name), dataset.variables[name]) for name in index.names}
+        levels = {name: plain(index.get_level_values(name), dataset.variables[name]) for name in index.names}
         dataset = dataset.drop_vars([dim, *levels]).assign_coords(levels)
     for name, variable in dataset.variables.items():
-        is_numpys = isinstance(variable.dtype, np.dtype)
         is_list = name in dataset.coords and variable.ndim == 1 and not variable.chunks
-        if is_list and (variable.dtype == object or not is_numpys):
-            dataset = dataset.assign_coords({name: _plain(variable.to_index(), variable)})
-        elif not is_numpys and not isinstance(variable.dtype, pd.StringDtype):
+        if is_list and (variable.dtype == object or not isinstance(variable.dtype, np.dtype)):
+            dataset = dataset.assign_coords({name: plain(variable.to_index(), variable)})
+    return dataset
+
+
+def storable(dataset: xr.Dataset) -> xr.Dataset:
+    for name, variable in (dataset := with_plain_coordinates(dataset)).variables.items():
+        if not isinstance(variable.dtype, np.dtype | pd.StringDtype):
             raise BigmixError(
                 f"Zarr cannot hold {name!r}, which is of type {variable.dtype}. Convert it to plain numbers, text or "
                 "times without a zone, or drop it."

@@ -66,7 +66,7 @@ class Ledger:
     """Names the values being written, and their chunks."""
 
     @property
-    def _entries(self) -> Location:
+    def folder(self) -> Location:
         return self.store / PRIVATE / "ledger" / self.work
 
     def is_open(self) -> bool:
@@ -84,17 +84,17 @@ class Ledger:
             raise BusyError(f"Another run has taken over {self.store}.")
 
     def record(self, unit: int, summary: dict[str, float]) -> None:
-        (self._entries / f"{unit}.json").write(json.dumps(summary).encode(), durable=False)
+        (self.folder / f"{unit}.json").write(json.dumps(summary).encode(), durable=False)
 
     def finished(self) -> dict[int, dict[str, float]]:
-        units = [int(name.removesuffix(".json")) for name in self._entries.names() if name.endswith(".json")]
-        summaries = in_parallel(lambda unit: (self._entries / f"{unit}.json").read_json(), units)
+        units = [int(name.removesuffix(".json")) for name in self.folder.names() if name.endswith(".json")]
+        summaries = in_parallel(lambda unit: (self.folder / f"{unit}.json").read_json(), units)
         return {unit: summary for unit, summary in zip(units, summaries, strict=True) if summary is not None}
 
     def hold_scratch(self, graph: Graph, key: Hashable, number: int) -> None:
         """Have the graph save in the ledger what a rerun needs, and skip the tasks that have done so."""
         scratch: Scratch = graph[key].value
-        folder = self._entries / f"scratch-{number}-{scratch.plan}"
+        folder = self.folder / f"scratch-{number}-{scratch.plan}"
         graph[key], stored = (
             DataNode(key, replace(scratch, durable=partial(_InLedger.save, folder))),
             set(folder.names()),

@@ -1,5 +1,6 @@
-"""Writing results to Zarr, so that a reader sees nothing, the old result or the whole new one."""
+"""Writing results, so that a reader sees nothing, the old result or the whole new one."""
 
+import hashlib
 import json
 import os
 import uuid
@@ -10,32 +11,24 @@ from typing import Any
 import xarray as xr
 
 from bigmix.errors import BigmixError
+from bigmix.labelled.tables import as_results
+from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import Location, PathLike
 from bigmix.storage.lock import Confirm, locked
-from bigmix.storage.results.chunk_tasks import Progress, Summary, write_chunks
+from bigmix.storage.results.chunk_tasks import Progress, Summary, added, write_chunks
+from bigmix.storage.results.csv_format import Csv
 from bigmix.storage.results.encoding import json_safe
-from bigmix.storage.results.ledger import PRIVATE, Ledger, is_being_written
-from bigmix.storage.results.plan import ROOT, WritePlan, plan_write
+from bigmix.storage.results.format import Format, Root
+from bigmix.storage.results.ledger import Ledger, is_being_written
+from bigmix.storage.results.netcdf_format import NetCdf
+from bigmix.storage.results.parquet_format import Parquet
+from bigmix.storage.results.plan import Content, WritePlan
+from bigmix.storage.results.zarr_format import Zarr
+from bigmix.storage.results.zarr_plan import ROOT
 from bigmix.version import VERSION
 
 FORMAT_VERSION = 1
-_OTHER_FORMATS = (".parquet", ".csv", ".nc")
-
-
-def result_root(location: Location) -> dict[str, Any] | None:
-    """The root document of the bigmix result there, if there is one."""
-    root = (location / ROOT).read_json()
-    if root is None or root.get("attributes", {}).get("bigmix_format") != "result":
-        return None
-    if (version := root["attributes"].get("bigmix_format_version")) != FORMAT_VERSION:
-        raise BigmixError(
-            f"{location} has result format version {version}, which bigmix {VERSION} cannot change. Upgrade."
-        )
-    if not root.get("consolidated_metadata"):  # Zarr drops it when the attributes are edited without it.
-        arrays = {name: (location / name / ROOT).read_json() for name in location.names() if name != PRIVATE}
-        documents = {name: document for name, document in arrays.items() if document}
-        root["consolidated_metadata"] = {"kind": "inline", "must_understand": False, "metadata": documents}
-    return root
+FORMATS: dict[str, Format] = {".parquet": Parquet(), ".csv": Csv(), ".nc": NetCdf()}
 
 
 def summary_of(attributes: dict[str, Any]) -> Summary:
@@ -43,41 +36,87 @@ def summary_of(attributes: dict[str, Any]) -> Summary:
     return {key: float(value) if isinstance(value, str) else value for key, value in stored.items()}
 
 
-def require_replaceable(
-    target: Location, fingerprint: str | None, overwrite: bool, refusal: Callable[[dict[str, Any]], str] | None = None
-) -> dict[str, Any] | None:
-    """Refuse a path that holds anything else. Gives the root of a result that is this one already.
+@dataclass(frozen=True)
+class Target:
+    location: Location
+    format: Format
+    overwrite: bool
 
-    `refusal` makes the message for another result, from that result's attributes.
-    """
-    root = result_root(target)
-    if root is None:
-        if target.url.lower().endswith(_OTHER_FORMATS):
-            raise BigmixError(f"Results are written as Zarr, which {target} would hide. End its name with .zarr.")
-        if not (target.is_vacant() or (is_being_written(target) and not (target / ROOT).exists())):
+    @classmethod
+    def of(cls, path: PathLike | Location, overwrite: bool = False) -> "Target":
+        """The suffix chooses the format. But Zarr once went under any name, and such a store stays what it is."""
+        location = Location.of(path)
+        name = location.url if isinstance(path, Location) else os.fspath(path).rstrip("/")
+        named = FORMATS.get(os.path.splitext(name)[1].lower())
+        return cls(location, named if named and (overwrite or not Zarr().root(location)) else Zarr(), overwrite)
+
+    def root(self) -> Root | None:
+        root = self.format.root(self.location)
+        if root and (version := root["attributes"].get("bigmix_format_version", FORMAT_VERSION)) != FORMAT_VERSION:
             raise BigmixError(
-                f"{target} exists and is not a bigmix result, so it is never replaced. Choose another path."
+                f"{self.location} has result format version {version}, which bigmix {VERSION} cannot change. Upgrade."
             )
-    elif fingerprint is not None and root["attributes"].get("bigmix_fingerprint") == fingerprint:
         return root
-    elif not overwrite:
-        cause = "from another model, other options or other input" if fingerprint else "that may be of other input"
-        plain = f"{target} already holds a result {cause}. Use overwrite to replace it."
-        raise BigmixError(refusal(root["attributes"]) if refusal else plain)
-    return None
+
+    def refusal(self, cause: str = "from another model, other options or other input") -> str:
+        return f"{self.location} already holds a result {cause}. Use overwrite to replace it."
+
+    def require_replaceable(
+        self, fingerprint: str | None, refusal: Callable[[dict[str, Any]], str] | None = None
+    ) -> Root | None:
+        """Refuse a path that holds anything else. Gives the root of a result that is this one already.
+
+        `refusal` makes the message for another result, from that result's attributes.
+        """
+        place, root = self.location, self.root()
+        if root is None:
+            if not (
+                place.is_vacant() or Zarr().root(place) or (is_being_written(place) and not (place / ROOT).exists())
+            ):
+                raise BigmixError(
+                    f"{place} exists and is not a bigmix result, so it is never replaced. Choose another path."
+                )
+        elif fingerprint is not None and root["attributes"].get("bigmix_fingerprint") == fingerprint:
+            return root
+        elif not self.overwrite and (self.format.keeps_attributes or fingerprint is None):
+            plain = self.refusal() if fingerprint else self.refusal("that may be of other input")
+            raise BigmixError(refusal(root["attributes"]) if refusal else plain)
+        return None
+
+
+def _root_of(plan: WritePlan, summary: Summary, fingerprint: str | None) -> Root:
+    attributes = {
+        **plan.root["attributes"],
+        "bigmix_format": "result",
+        "bigmix_format_version": FORMAT_VERSION,
+        "bigmix_version": VERSION,
+        "bigmix_fingerprint": fingerprint or "",
+        "bigmix_summary": json.dumps(json_safe(summary)),
+    }
+    return {**plan.root, "attributes": attributes}
+
+
+def _checksum(file: Location) -> bytes:
+    with file.open() as stream:
+        return hashlib.file_digest(stream, "sha256").digest()
+
+
+def _identified(plan: WritePlan) -> WritePlan:
+    """Work whose source cannot be told is never taken for the same."""
+    return plan if plan.fingerprint else replace(plan, fingerprint=uuid.uuid4().hex)
 
 
 @dataclass(frozen=True)
 class Writer:
     """Writes to one target, whose lock is held."""
 
-    target: Location
+    target: Target
     confirm: Confirm
     progress: Progress | None = None
     approve: Callable[[Summary], None] = lambda _: None
     """Raises to keep a batch from being published."""
 
-    def fill(self, plan: WritePlan, ledger: Ledger) -> Summary:
+    def _fill(self, plan: WritePlan, ledger: Ledger) -> Summary:
         """Store every chunk that is not yet there."""
         if not ledger.is_open():
             ledger.open()
@@ -86,94 +125,92 @@ class Writer:
         self.confirm()
         return summary
 
-    def commit(self, plan: WritePlan, store: Location, summary: Summary, fingerprint: str | None) -> None:
-        for key, content in {**plan.chunks, **plan.documents}.items():
-            (store / key).write(content)
-        attributes = {
-            **plan.root["attributes"],
-            "bigmix_format": "result",
-            "bigmix_format_version": FORMAT_VERSION,
-            "bigmix_version": VERSION,
-            "bigmix_fingerprint": fingerprint or "",
-            "bigmix_summary": json.dumps(json_safe(summary)),
-        }
-        (store / ROOT).write(json.dumps({**plan.root, "attributes": attributes}).encode())
-
     def restore(self) -> None:
         """Put back a result that a killed run had moved aside."""
-        old = self.target.beside("replaced")
-        if self.target.is_local and old.exists() and not self.target.exists():
-            os.rename(old.url, self.target.url)
+        place = self.target.location
+        if place.is_local and place.beside("replaced").exists() and not place.exists():
+            os.rename(place.beside("replaced").url, place.url)
 
-    def tidy(self, keep: Location | None = None) -> None:
-        """Remove what earlier runs left beside the target."""
-        self.target.beside("replaced").remove()
-        for stage in self.target.neighbours("partial-"):
-            if stage != keep:
+    def tidy(self, keep: str | None = None) -> None:
+        """Remove what earlier runs left, but for the stage of the work to `keep`."""
+        place = self.target.location
+        if keep is None and place.is_folder():
+            Ledger(place, "").close()
+        place.beside("replaced").remove()
+        for stage in place.neighbours("partial-"):
+            if stage != place.beside(f"partial-{keep}"):
                 stage.remove()
 
-    def _empty_target(self, ledger: Ledger) -> None:
-        """On object storage. Write the marker, delete the root, then the rest: the folder stays known as ours."""
-        ledger.open()
-        (self.target / ROOT).remove()
-        self.target.remove(but=f"{PRIVATE}/writing.json")
+    def _move_into_place(self, finished: Location, work: str) -> bool:
+        """Whether it was needed. A file that keeps no fingerprint shows only now if it is this result."""
+        place = self.target.location
+        if not (self.target.format.keeps_attributes or self.target.overwrite) and self.target.root():
+            if _checksum(finished) != _checksum(place):
+                self.tidy()
+                raise BigmixError(self.target.refusal())
+            return False
+        if place.is_local:
+            if place.is_folder():
+                os.rename(place.url, place.beside("replaced").url)
+            os.replace(finished.url, place.url)
+        elif finished != place:
+            self.target.format.upload(finished, place, work)
+        return True
 
-    def _move_into_place(self, stage: Location, work: str) -> None:
-        if self.target.is_local:
-            if self.target.exists():
-                os.rename(self.target.url, self.target.beside("replaced").url)
-            os.rename(stage.url, self.target.url)
-        else:
-            self._empty_target(Ledger(self.target, f"copy-{work}"))
-            stage.copy_to(self.target, but=(ROOT, f"{PRIVATE}/ledger/", f"{PRIVATE}/writing.json"))
-            (self.target / ROOT).write((stage / ROOT).read())
-
-    def publish(self, plan: WritePlan, overwrite: bool) -> tuple[Summary, bool]:
+    def publish(self, plan: WritePlan) -> tuple[Summary, bool]:
         """The result's summary, and whether anything had to be written."""
-        fingerprint = plan.fingerprint
-        if fingerprint is None:
-            plan = replace(plan, fingerprint=uuid.uuid4().hex)
-        stage = self.target.beside(f"partial-{plan.work}")
+        fingerprint, plan = plan.fingerprint, _identified(plan)
         self.restore()
-        root = require_replaceable(self.target, fingerprint, overwrite)
-        self.tidy(keep=stage)
+        root = self.target.require_replaceable(fingerprint)
+        self.tidy(keep=plan.work)
         if root is not None:
-            summary = summary_of(root["attributes"])
+            summary, was_written = summary_of(root["attributes"]), False
         else:
-            # Object storage cannot rename, so there a stage is used only to spare an old result.
-            in_place = not (self.target.is_local or (self.target / ROOT).exists() or stage.exists())
-            ledger = Ledger(self.target if in_place else stage, plan.work)
-            if in_place and not ledger.is_open():
-                self._empty_target(ledger)
+            ledger = self.target.format.stage(self.target.location, plan.work)
             try:
-                summary = self.fill(plan, ledger)
+                summary = self._fill(plan, ledger)
             except Exception:
                 if fingerprint is None:
-                    self.tidy()
+                    self.tidy(keep="")
                 raise
-            self.commit(plan, ledger.store, summary, fingerprint)
-            if not in_place:
-                self._move_into_place(stage, plan.work)
-        Ledger(self.target, plan.work).close()
+            finished = self.target.format.finish(plan, ledger, _root_of(plan, summary, fingerprint))
+            was_written = self._move_into_place(finished, plan.work)
         self.tidy()
-        return summary, root is None
+        return summary, was_written
+
+    def extend(self, plan: WritePlan) -> tuple[Summary, Summary]:
+        """Carry out a format's `plan_extension`. Gives the summaries of the whole result and of the batch."""
+        plan = _identified(plan)
+        of_batch = self._fill(plan, ledger := Ledger(self.target.location, plan.work))
+        summary = added([summary_of(plan.root["attributes"]), of_batch])
+        self.target.format.finish(plan, ledger, _root_of(plan, summary, None))
+        return summary, of_batch
+
+
+def open_result(path: PathLike | Location, **reading: Any) -> xr.Dataset:
+    """A table of ours with its attributes and its variables as they were, or anything else as an input."""
+    target = Target.of(path)
+    is_table = target.format.is_table and target.format.root(target.location) and not any(reading.values())
+    return target.format.open(target.location) if is_table else open_input(path, **reading)
+
+
+def require_apart(target: Target, plan: WritePlan) -> None:
+    for source in plan.sources:
+        target.location.require_apart(source)
 
 
 def write(results: xr.Dataset | xr.DataArray, path: PathLike, *, overwrite: bool = False) -> None:
-    """Compute `results` and store them as Zarr. A reader never sees a partial result.
+    """Compute `results` and store them. A reader never sees a partial result.
 
-    If the write is cut short, the same call resumes it; if it is done, the same call does nothing.
+    If the write is cut short, the same call resumes it; if it is done, the same call changes nothing.
 
     Parameters
     ----------
+    path : its suffix chooses. `.parquet` and `.csv` hold the columns of `to_table`, after those of its index; `.nc` is
+        NetCDF; anything else is Zarr
     overwrite : replace an earlier bigmix result; nothing else is ever replaced
     """
-    if isinstance(results, xr.DataArray) and results.name is not None:
-        results = results.to_dataset()
-    if not isinstance(results, xr.Dataset):
-        raise BigmixError(f"results must be a Dataset or a named DataArray, not a {type(results).__name__}.")
-    target, plan = Location.of(path), plan_write(results)
-    for source in plan.sources:
-        target.require_apart(source)
-    with locked(target) as confirm:
-        Writer(target, confirm).publish(plan, overwrite)
+    content, target = Content(as_results(results)), Target.of(path, overwrite)
+    require_apart(target, plan := target.format.plan(content))
+    with locked(target.location) as confirm:
+        Writer(target, confirm).publish(plan)

@@ -1,0 +1,159 @@
+"""`Filter`: an HMM's forward recursion for a live process, with no Dask."""
+
+import math
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from typing import Unpack, cast
+
+import dask
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bigmix.chunked.blocks import Block
+from bigmix.errors import BigmixError, listing
+from bigmix.inference.executor import InMemoryHmm
+from bigmix.inference.outputs import FILTER_STATE, OUTPUTS, causal_outputs
+from bigmix.keywords import shows_keywords
+from bigmix.labelled.containers import SEQUENCE_DIM, Data, with_time_dim
+from bigmix.labelled.observations import LayoutKeywords, Observations, observe
+from bigmix.labelled.results import label_results
+from bigmix.labelled.time.ends import Ends, as_ids
+from bigmix.labelled.time.timeline import DEFAULT_TIME, Timeline, index_of_times
+from bigmix.models import HMM
+from bigmix.models.base import require_model
+from bigmix.models.serialise import model_hash
+
+FORMAT_VERSION = 1
+Axes = dict[Hashable, pd.Index | int]
+"""The labels along each dimension of the sequences, or only their number."""
+
+
+def _axes(labelled: xr.Dataset, sizes: dict[Hashable, int]) -> Axes:
+    return {dim: as_ids(labelled[dim]) if dim in labelled.coords else size for dim, size in sizes.items()}
+
+
+def _shape(axes: Axes) -> list[int]:
+    return [axis if isinstance(axis, int) else len(axis) for axis in axes.values()]
+
+
+def _only_ids(axes: Axes) -> pd.Index | None:
+    """Along one labelled dimension, any sequences may come, and new ones too. A grid comes whole."""
+    first, *others = [*axes.values()] or [0]
+    return None if others or isinstance(first, int) else first
+
+
+def _cells(known: Axes, axes: Axes) -> pd.Index:
+    """The number of each of a grid's sequences in the `known` grid, whose order may differ."""
+    order = {}
+    for (dim, axis), size in zip(axes.items(), _shape(axes), strict=True):
+        old = known[dim]
+        is_labelled = not isinstance(axis, int) and not isinstance(old, int)
+        order[dim] = old.get_indexer(axis) if is_labelled else np.arange(size)  # type: ignore[union-attr]
+        if (type(old) is not type(axis) and not is_labelled) or [size] != _shape({dim: old}) or (order[dim] < 0).any():
+            raise BigmixError(
+                f"The filter's grid and the data's differ along {dim!r}. Give every cell, with NaN if need be."
+            )
+    numbers = xr.Variable(list(known), np.arange(math.prod(_shape(known))).reshape(_shape(known)))
+    return pd.Index(numbers.isel(order).transpose(*axes).values.ravel())
+
+
+class Filter:
+    """An HMM's filter, which takes the steps of any number of sequences as they arrive.
+
+    Parameters
+    ----------
+    state : an earlier filter's `state`, to go on from
+    """
+
+    def __init__(self, model: HMM, state: xr.Dataset | None = None) -> None:
+        require_model(model)
+        if not isinstance(model, HMM):
+            raise BigmixError("Only an HMM has a filter. A mixture scores each row by itself: use predict_proba.")
+        self.model, self._ends = model, Ends(pd.Index([]), None)
+        self._axes: Axes | None = None
+        if state is not None:
+            self._restore(state)
+
+    def _restore(self, state: xr.Dataset) -> None:
+        if not isinstance(state, xr.Dataset) or state.attrs.get("bigmix_format") != "filter":
+            raise BigmixError(
+                "state must be the Dataset that a Filter's state gave. Open its file with xr.load_dataset."
+            )
+        if (version := state.attrs["bigmix_format_version"]) != FORMAT_VERSION:
+            raise BigmixError(f"The state has format version {version}, which this bigmix cannot read. Upgrade.")
+        if state.attrs["bigmix_model_hash"] != model_hash(self.model):
+            raise BigmixError("The state is that of another model. Give that model, or filter the history again.")
+        if FILTER_STATE in state:
+            messages = state[FILTER_STATE].transpose(..., "filter_entry")
+            self._axes = _axes(state, dict(zip(messages.dims[:-1], messages.shape, strict=False)))
+            times = state["last_time"].transpose(*self._axes).values.flatten() if "last_time" in state else None
+            values, ids = np.array(messages, float).reshape(-1, messages.shape[-1]), _only_ids(self._axes)
+            self._ends = Ends(pd.RangeIndex(len(values)) if ids is None else ids, times, values)
+
+    @property
+    def state(self) -> xr.Dataset:
+        """All that the filter knows, by sequence id or grid coordinates. `to_netcdf` stores it."""
+        attrs = {"bigmix_format": "filter", "bigmix_format_version": FORMAT_VERSION}
+        state, ends = xr.Dataset(attrs={**attrs, "bigmix_model_hash": model_hash(self.model)}), self._ends
+        if self._axes is None:
+            return state
+        axes = self._axes if _only_ids(self._axes) is None else dict.fromkeys(self._axes, ends.ids)
+        state = state.assign_coords({dim: axis.to_numpy() for dim, axis in axes.items() if not isinstance(axis, int)})
+        state[FILTER_STATE] = [*axes, "filter_entry"], ends.messages.reshape(*_shape(axes), -1).copy()
+        if ends.times is not None:
+            state["last_time"] = list(axes), ends.times.reshape(_shape(axes)).copy()
+        return state
+
+    def _sequences(self, observations: Observations) -> tuple[Axes, pd.Index]:
+        """The axes of the filter after these steps, and the id that each of their sequences has in it."""
+        timeline = cast(Timeline, observations.timeline)
+        if timeline.folding is not None:
+            raise BigmixError("A Filter cannot be used with sequence beside other dimensions. Give it a long table.")
+        if timeline.sequence_ids is None:
+            axes = _axes(observations.coords, dict(zip(timeline.dims[:-1], observations.source.shape, strict=False)))
+        else:
+            axes = {SEQUENCE_DIM: as_ids(timeline.sequence_ids)}
+        for dim in (dim for dim, axis in axes.items() if not isinstance(axis, int) and not axis.is_unique):
+            raise BigmixError(f"The labels along {dim!r} repeat, so they cannot tell the sequences apart.")
+        known = axes if self._axes is None else self._axes
+        if known.keys() != axes.keys():
+            had, has = (listing(list(each)) or "nothing" for each in (known, axes))
+            raise BigmixError(f"The filter's sequences go by {had}, but the data's go by {has}.")
+        ids = _only_ids(axes)
+        return known, _cells(known, axes) if ids is None or _only_ids(known) is None else ids
+
+    @shows_keywords()
+    def update(
+        self, data: Data, *, outputs: str | Iterable[str] | None = None, **layout: Unpack[LayoutKeywords]
+    ) -> xr.Dataset:
+        """Take in new steps, and give their `log_density` and `filtered`. After an error the filter is as it was.
+
+        Each step must come after the last of its sequence. With `step`, the time between counts as missing steps.
+        """
+        model, names = self.model, causal_outputs(outputs)
+        time = layout.get("time") or (model.schema and model.schema.layout.time) or DEFAULT_TIME
+        data = with_time_dim(data.compute() if dask.is_dask_collection(data) else data, time)
+        observations = observe(data, layout, model)
+        source, timeline, given = observations.source, cast(Timeline, observations.timeline), observations.schema.layout
+        if not source.n_rows:
+            shapes = {name: (*source.shape, *[model.n_states] * (OUTPUTS[name].per == "class")) for name in names}
+            return label_results(model, observations, {name: np.empty(shape) for name, shape in shapes.items()})
+        axes, ids = self._sequences(observations)
+        named = replace(given, time=given.time or index_of_times(observations.coords))
+        first = self._ends.first_messages(model, named, timeline, ids)
+        block = Block([np.asarray(array) for array in source.arrays], {}, (0,) * len(source.shape), source.places)
+        edges = (
+            np.arange(0, source.n_rows + 1, source.shape[-1])
+            if timeline.sequence_ids is None
+            else source.sequence_edges
+        )
+        with block.naming_faults():
+            rows = block.rows(model.emission.vocabularies)
+            found = InMemoryHmm(rows, np.asarray(edges), first_messages=first).scores(model, (*names, FILTER_STATE))
+        results = label_results(
+            model, observations, {n: found[n].reshape(source.shape + found[n].shape[1:]) for n in names}
+        )
+        later = Ends.of_timeline(timeline, ids, found[FILTER_STATE])
+        self._axes, self._ends = axes, self._ends.moved_on(named, later)
+        return results

@@ -1,0 +1,121 @@
+"""A stored result as an append sees it, and what is kept in it for the next one.
+
+Each private group has the result's length in its name, so the commit that changes the length also chooses the group.
+"""
+
+import json
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import dask.array as da
+import xarray as xr
+import zarr
+
+from bigmix.errors import BigmixError
+from bigmix.inference.outputs import FILTER_STATE
+from bigmix.labelled.containers import SEQUENCE_DIM
+from bigmix.labelled.time.ends import Ends, as_ids
+from bigmix.storage.location import Location
+from bigmix.storage.results.format import Extensible, Outline, Root
+from bigmix.storage.results.ledger import PRIVATE
+from bigmix.storage.results.zarr_format import open_group
+from bigmix.storage.results.zarr_plan import ROOT
+
+_ENDS, _COORDINATES = "ends", "coordinates"
+
+
+def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
+    """How the model or the layout of a stored result differs, given the attributes of both."""
+    if old.get("bigmix_model_hash") != new["bigmix_model_hash"]:
+        return "another model"
+    was, now = json.loads(old.get("bigmix_layout", "{}")), json.loads(new["bigmix_layout"])
+    changes = [f"{key}={was.get(key)!r:.200}, not {now[key]!r:.200}" for key in now if was.get(key) != now[key]]
+    return f"another layout ({'; '.join(changes)})" if changes else None
+
+
+def private_groups(
+    length: int, messages: xr.Variable | None, ends: Ends | None, tail: Sequence[int], coords: xr.Dataset | None
+) -> dict[str, xr.Dataset]:
+    """`messages` are an array's; those of a table's sequences are part of `ends`."""
+    groups = {} if messages is None else {PRIVATE: xr.Dataset({f"{FILTER_STATE}_{length}": messages})}
+    if ends is not None or tail:
+        arrays = {} if ends is None else {"id": ends.ids.to_numpy(), "time": ends.times, FILTER_STATE: ends.messages}
+        variables = {n: ((SEQUENCE_DIM, "filter_entry")[: a.ndim], a) for n, a in arrays.items() if a is not None}
+        groups[f"{PRIVATE}/{_ENDS}_{length}"] = xr.Dataset(variables, attrs={"tail": list(tail)})
+    return groups | ({} if coords is None else {f"{PRIVATE}/{_COORDINATES}_{length}": coords})
+
+
+def remove_other_lengths(location: Location, length: int) -> None:
+    for name in (location / PRIVATE).names():
+        found = re.fullmatch(rf"({FILTER_STATE}|{_ENDS}|{_COORDINATES})_(\d+)", name)
+        if found and int(found[2]) != length:
+            (location / PRIVATE / name).remove()
+
+
+@dataclass(frozen=True)
+class History:
+    location: Location
+    format: Extensible
+    root: Root
+    dim: Hashable
+
+    @cached_property
+    def outline(self) -> Outline:
+        return self.format.outline(self.root)
+
+    @property
+    def length(self) -> int:
+        return self.outline.sizes[self.dim]
+
+    def refusal(self, cause: str) -> BigmixError:
+        return BigmixError(f"Cannot append to {self.location}{cause}")
+
+    def _path(self, name: str) -> str | None:
+        path = f"{PRIVATE}/{name}_{self.length}"
+        return path if (self.location / path / ROOT).exists() else None
+
+    @cached_property
+    def results(self) -> xr.Dataset:
+        return self.format.open(self.location)
+
+    @cached_property
+    def coords(self) -> xr.Dataset:
+        """A table of a grid no longer shows the grid, so its coordinates are kept beside it."""
+        if path := self._path(_COORDINATES):
+            return open_group(self.location, path)
+        if self.format.is_table and len(self.outline.sizes) > 1:
+            raise self.refusal(", which an append did not begin. Use overwrite to start again.")
+        coords = self.results.drop_vars(self.outline.variables, errors="ignore")
+        if self.format.is_table:
+            return xr.Dataset(
+                coords={
+                    name: (self.dim, each.data, each.attrs) for name, each in coords.variables.items() if each.ndim == 1
+                }
+            )
+        return coords.set_coords(list(coords.data_vars))
+
+    @cached_property
+    def _ends(self) -> xr.Dataset:
+        return open_group(self.location, path).load() if (path := self._path(_ENDS)) else xr.Dataset()
+
+    @property
+    def tail(self) -> list[int]:
+        """Checksums of the last few observations, where nothing else tells rows apart."""
+        return list(self._ends.attrs.get("tail", ()))
+
+    @cached_property
+    def ends(self) -> Ends | None:
+        if "id" not in self._ends:
+            return None
+        ids, times, messages = (self._ends[n].values if n in self._ends else None for n in ("id", "time", FILTER_STATE))
+        return Ends(as_ids(ids), times, messages)
+
+    def messages(self) -> xr.Variable | None:
+        """Each of an array's sequences' forward message after the stored steps."""
+        if (path := self._path(FILTER_STATE)) is None:
+            return None
+        array: Any = zarr.open_array(self.location.zarr_store(read_only=True), path=path, mode="r")
+        return xr.Variable(array.metadata.dimension_names, da.from_zarr(array))

@@ -1,0 +1,80 @@
+"""Results as a Zarr store. Its root document is written last, and is the commit."""
+
+import json
+import warnings
+from collections.abc import Hashable
+
+import xarray as xr
+
+from bigmix.inference.outputs import OUTPUTS
+from bigmix.storage.location import Location
+from bigmix.storage.results.format import Extensible, Outline, Root, write_files
+from bigmix.storage.results.ledger import PRIVATE, Ledger
+from bigmix.storage.results.plan import Content, WritePlan
+from bigmix.storage.results.zarr_extension import plan_extension
+from bigmix.storage.results.zarr_plan import ROOT, plan_zarr
+
+
+def open_group(location: Location, group: str | None = None) -> xr.Dataset:
+    """Lazily, even the coordinates, which are as long as a table."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated|Object at .* not recognized")
+        store, consolidated = location.zarr_store(read_only=True), False if group else None
+        return xr.open_zarr(store, group=group, create_default_indexes=False, consolidated=consolidated)
+
+
+def _empty(ledger: Ledger) -> None:
+    """On object storage. Write the marker, delete the root, then the rest: the folder stays known as ours."""
+    ledger.open()
+    (ledger.store / ROOT).remove()
+    ledger.store.remove(but=f"{PRIVATE}/writing.json")
+
+
+class Zarr(Extensible):
+    name = "Zarr"
+
+    def plan(self, content: Content) -> WritePlan:
+        return plan_zarr(content)
+
+    def plan_extension(self, target: Location, root: Root, content: Content, dim: Hashable, offset: int) -> WritePlan:
+        return plan_extension(root, content, dim, offset)
+
+    def root(self, target: Location) -> Root | None:
+        root = (target / ROOT).read_json()
+        if root is None or root.get("attributes", {}).get("bigmix_format") != "result":
+            return None
+        if not root.get("consolidated_metadata"):  # Zarr drops it when the attributes are edited without it.
+            arrays = {name: (target / name / ROOT).read_json() for name in target.names() if name != PRIVATE}
+            documents = {name: document for name, document in arrays.items() if document}
+            root["consolidated_metadata"] = {"kind": "inline", "must_understand": False, "metadata": documents}
+        return root
+
+    def outline(self, root: Root) -> Outline:
+        arrays = {name: each for name, each in root["consolidated_metadata"]["metadata"].items() if "shape" in each}
+        pairs = (zip(each.get("dimension_names") or (), each["shape"], strict=False) for each in arrays.values())
+        coordinates = {word for each in arrays.values() for word in each["attributes"].get("coordinates", "").split()}
+        sizes = {dim: size for own in pairs for dim, size in own}
+        variables = [name for name in arrays if name in OUTPUTS and name not in {*coordinates, *sizes}]
+        return Outline(sizes, variables, [name for name in arrays if name not in variables])
+
+    def stage(self, target: Location, work: str) -> Ledger:
+        """Object storage cannot rename, so there a stage is used only to spare an old result."""
+        staged = super().stage(target, work)
+        if target.is_local or (target / ROOT).exists() or staged.store.exists():
+            return staged
+        if not (ledger := Ledger(target, work)).is_open():
+            _empty(ledger)
+        return ledger
+
+    def finish(self, plan: WritePlan, ledger: Ledger, root: Root) -> Location:
+        write_files(plan, ledger.store)
+        (ledger.store / ROOT).write(json.dumps(root).encode())
+        return ledger.store
+
+    def open(self, target: Location) -> xr.Dataset:
+        return open_group(target)
+
+    def upload(self, finished: Location, target: Location, work: str) -> None:
+        _empty(Ledger(target, f"copy-{work}"))
+        finished.copy_to(target, but=(ROOT, f"{PRIVATE}/ledger/", f"{PRIVATE}/writing.json"))
+        (target / ROOT).write((finished / ROOT).read())

@@ -1,0 +1,223 @@
+import os
+import shutil
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import bigmix as bm
+from bigmix.storage.location import Location
+from tests.builders import blocks_of, nightly_table, normals, two_components, two_states
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*uneven")
+CAUSAL = ["log_density", "filtered"]
+LAYOUT = {"variables": "x", "sequence": "id", "time": "time"}
+INPUTS = {
+    "whole": lambda table, night: table[table.night <= night],
+    "in order": lambda table, night: table[table.night <= night].sort_values("night", kind="stable"),
+    "overlap": lambda table, night: table[table.night.between(night - 2, night)],
+    "new": lambda table, night: table[table.night == night].reset_index(drop=True),
+}
+both_formats = pytest.mark.parametrize("suffix", ["zarr", "parquet"])
+
+
+def stored(path):
+    return pd.read_parquet(path) if str(path).endswith("parquet") else bm.to_table(xr.open_zarr(path)).reset_index()
+
+
+def assert_one_run(path, model, data, keys=("id", "time"), **layout):
+    scores = bm.score(model, data, outputs=CAUSAL if model.kind == "hmm" else None, **layout)
+    found, expected = (
+        each.set_index(list(keys)).sort_index() for each in (stored(path), bm.to_table(scores).reset_index())
+    )
+    columns = [name for name in expected if name.startswith(tuple(scores.data_vars))]
+    pd.testing.assert_frame_equal(found[columns], expected[columns], rtol=1e-11, atol=1e-13, check_index_type=False)
+
+
+def files(path):
+    return {file.url: file.read() for file in Location.of(path).files()}
+
+
+@both_formats
+@pytest.mark.parametrize(
+    ("given", "n_nights", "step"), [("whole", 30, None), ("new", 30, "8h"), ("overlap", 5, "8h"), ("in order", 4, None)]
+)
+def test_nights_equal_one_run(rng, tmp_path, suffix, given, n_nights, step):
+    table, path = nightly_table(rng, n_nights), tmp_path / f"out.{suffix}"
+    for night in range(n_nights):
+        bm.append(two_states(), INPUTS[given](table, night), path, step=step, **LAYOUT)
+    before = files(path)
+    for night in (n_nights - 1, 1):
+        bm.append(two_states(), INPUTS[given](table, night), path, step=step, **LAYOUT)
+    assert files(path) == before
+    assert_one_run(path, two_states(), table, step=step, **LAYOUT)
+
+
+@both_formats
+def test_lazy_tables_in_blocks_and_on_s3(rng, folder, suffix):
+    table, path = nightly_table(rng, 3, 60), f"{folder}/out.{suffix}"
+    for night, given in enumerate(["new", "whole", "overlap"]):
+        with blocks_of(3000):
+            bm.append(two_states(), dd.from_pandas(INPUTS[given](table, night), 3), path, step="8h", **LAYOUT)
+    assert_one_run(path, two_states(), table, step="8h", **LAYOUT)
+
+
+@both_formats
+@pytest.mark.parametrize("model", [two_states(), two_components()])
+@pytest.mark.parametrize("given", INPUTS)
+def test_a_late_row_is_refused_by_id_and_time(rng, tmp_path, suffix, model, given):
+    table, path = nightly_table(rng, 4), tmp_path / f"out.{suffix}"
+    late = table[(table.id == "c0") & (table.time == "2024-01-02")]
+    table = table.drop(late.index)
+    bm.append(model, INPUTS["in order"](table, 2), path, **LAYOUT)
+    before = files(path)
+    with pytest.raises(bm.BigmixError, match="time=2024-01-02T00:00.* of id=c0 does not come after"):
+        bm.append(model, pd.concat([INPUTS[given](table, 3), late]), path, **LAYOUT)
+    assert files(path) == before
+    bm.append(model, INPUTS[given](table, 3).iloc[::-1], path, **LAYOUT)
+    assert_one_run(path, model, table, **LAYOUT)
+
+
+def test_old_rows_with_holes_are_still_old(rng, tmp_path):
+    table, path = nightly_table(rng, 6), tmp_path / "out.zarr"
+    bm.append(two_states(), table[table.night < 5], path, **LAYOUT)
+    bm.append(two_states(), table[table.night % 2 == 1], path, **LAYOUT)
+    assert_one_run(path, two_states(), table, **LAYOUT)
+
+
+@both_formats
+@pytest.mark.parametrize("given", ["in order", "new"])
+def test_a_result_that_kept_no_filter_goes_on(rng, tmp_path, suffix, given):
+    table, path = nightly_table(rng, 5), tmp_path / f"out.{suffix}"
+    bm.write(bm.score(two_states(), INPUTS["in order"](table, 2), outputs=CAUSAL, step="8h", **LAYOUT), path)
+    for night in (3, 4):
+        bm.append(two_states(), INPUTS[given](table, night), path, step="8h", **LAYOUT)
+    assert_one_run(path, two_states(), table, step="8h", **LAYOUT)
+
+
+def test_a_state_that_underflows_is_not_lost(tmp_path):
+    model = bm.HMM([0.5, 0.5], np.eye(2), normals(0, 100))
+    table = pd.DataFrame({"id": 1, "time": range(4), "x": [0.0, 100, 100, 100]})
+    for row in range(4):
+        bm.append(model, table[row : row + 1], tmp_path / "out.zarr", **LAYOUT)
+    assert_one_run(tmp_path / "out.zarr", model, table, **LAYOUT)
+    bm.write(bm.score(model, table[:1], outputs=CAUSAL, **LAYOUT), tmp_path / "plain.zarr")
+    with pytest.raises(bm.BigmixError, match="whole history once"):
+        bm.append(model, table[1:], tmp_path / "plain.zarr", **LAYOUT)
+
+
+@both_formats
+@pytest.mark.parametrize("model", [two_states(), two_components()])
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+def test_a_grid_gets_one_file_a_day(rng, tmp_path, suffix, model, calendar):
+    times = xr.date_range("2024-02-27", periods=9, calendar=calendar, use_cftime=calendar != "standard")[
+        [0, 1, 2, 5, 6, 8]
+    ]
+    coords = {"time": times, "lat": [10.0, 20, 30], "lon": [1, 2, 3]}
+    data, path = xr.DataArray(rng.normal(size=(6, 3, 3)) * 2, coords, name="x"), tmp_path / f"out.{suffix}"
+    data[:, 0, 1] = np.nan
+    layout = {"step": "1D"} if model.kind == "hmm" else {}
+    for day in (data[0], data[1].T, data[2, ::-1], data[2], data[1:4], data[4].expand_dims("time"), data):
+        bm.append(model, day, path, **layout)
+    late = data[0].assign_coords(time=times[2] + (times[1] - times[0]))
+    with pytest.raises(bm.BigmixError, match="does not come after"):
+        bm.append(model, late, path, **layout)
+    with pytest.raises(bm.BigmixError, match="'lon' have changed"):
+        bm.append(model, data.assign_coords(lon=[1, 2, 4]), path, **layout)
+    expected = bm.to_table(bm.score(model, data, outputs="log_density", **layout))
+    np.testing.assert_allclose(stored(path).log_density, expected.log_density, rtol=1e-12)
+
+
+@both_formats
+@pytest.mark.parametrize("model", [two_states(), two_components()])
+def test_rows_with_no_time_go_by_position_or_label(rng, tmp_path, suffix, model):
+    table, path = pd.DataFrame({"x": rng.normal(size=60)}), tmp_path / f"out.{suffix}"
+    for part in (table[:20], table[:30], table[30:40], table[30:40], table[35:50]):
+        bm.append(model, part, path)
+    for tonight in (table[50:], pd.DataFrame({"x": rng.normal(size=70)})):
+        with pytest.raises(bm.BigmixError, match="nothing tells which are new"):
+            bm.append(model, tonight.reset_index(drop=True), path)
+    bm.append(model, table, path)
+    assert_one_run(path, model, table, ["index"])
+
+
+@both_formats
+def test_a_mixture_goes_by_a_time_column_that_repeats(rng, tmp_path, suffix):
+    table, path = nightly_table(rng, 4).sort_values("time"), tmp_path / f"out.{suffix}"
+    for night in (0, 1, 1, 2):
+        bm.append(two_components(), INPUTS["new"](table, night), path, variables="x", keep="id")
+    others = table[table.night == 2][-1:].assign(id="late", x=9.0)
+    with pytest.raises(bm.BigmixError, match="nothing tells which are new"):
+        bm.append(two_components(), others, path, variables="x", keep="id")
+    bm.append(two_components(), INPUTS["overlap"](table, 3), path, variables="x", keep="id")
+    assert_one_run(path, two_components(), table, **LAYOUT)
+
+
+@both_formats
+def test_python_and_the_command_share_a_result(rng, summary, suffix):
+    table, path = nightly_table(rng, 4).assign(w=lambda t: 1.0 + (t.id == "c0")), f"out.{suffix}"
+    bm.save(two_states(), "model.nc")
+    for night in range(4):
+        tonight = INPUTS["new"](table, night)
+        tonight.to_csv("in.csv", index=False) if night == 1 else tonight.to_parquet("in.parquet")
+        if night % 2:
+            flags = "--variables x --sequence id --time time --sample-weight w --keep night --append-along"
+            done = summary(
+                f"score model.nc in.{'csv' if night == 1 else 'parquet'} -o {path} {flags}", ["time", "row"][night // 2]
+            )
+        else:
+            bm.append(two_states(), tonight, path, sample_weight="w", keep="night", **LAYOUT)
+    assert_one_run(path, two_states(), table, ["id", "time", "night"], keep="night", **LAYOUT)
+    assert done["log_likelihood"] == pytest.approx(bm.log_likelihood(two_states(), table, sample_weight="w", **LAYOUT))
+
+
+@both_formats
+@pytest.mark.parametrize(
+    ("change", "keywords", "message"),
+    [
+        (lambda t: t.assign(id=t.id.str[1:].astype(int)), {}, "'id' held values like 'c"),
+        (lambda t: t.assign(time=np.arange(len(t))), {}, "'time' held values like"),
+        (lambda t: t.assign(night=0.5), {}, "'night' do not fit"),
+        (lambda t: t.assign(night="x"), {}, "'night' do not fit"),
+        (lambda t: t, {"keep": None}, "it has 'night'"),
+        (lambda t: t, {"keep": ["night", "x"]}, "without keeping 'x'"),
+        (lambda t: t, {"dtype": "float64"}, "do not fit"),
+        (lambda t: t.assign(time=t.time + pd.Timedelta("1h")), {}, "of id=c.* not a whole number of steps"),
+        (lambda t: pd.concat([t, t[:1]]), {}, "duplicate"),
+        (lambda t: t.assign(id=t.id.where(t.index > 0)), {}, "'id' is missing"),
+    ],
+)
+def test_a_batch_that_does_not_suit_is_refused(rng, tmp_path, suffix, change, keywords, message):
+    table, path = nightly_table(rng, 2), tmp_path / f"out.{suffix}"
+    options = {**LAYOUT, "keep": "night", "step": "8h", "dtype": "float32"}
+    bm.append(two_states(), INPUTS["new"](table, 0), path, **options)
+    before = stored(path)
+    with pytest.raises(bm.BigmixError, match=message):
+        bm.append(two_states(), change(INPUTS["new"](table, 1)), path, **options | keywords)
+    pd.testing.assert_frame_equal(stored(path), before)
+    bm.append(two_states(), INPUTS["new"](table, 1), path, **options)
+    assert len(stored(path)) == len(table)
+
+
+@both_formats
+def test_a_night_without_rows_and_a_small_first_night(rng, tmp_path, suffix):
+    table, path = nightly_table(rng, 3, 300).sort_values("time"), tmp_path / f"out.{suffix}"
+    for part in (table[:0], table[:1], table[:0], table[1:]):
+        bm.append(two_states(), part, path, **LAYOUT)
+    assert_one_run(path, two_states(), table, **LAYOUT)
+    assert sum(len(names) for _, _, names in os.walk(path)) < 30
+
+
+def test_only_new_rows_read_none_of_the_stored_ones(rng, tmp_path):
+    table, path = nightly_table(rng, 2), tmp_path / "out.zarr"
+    bm.append(two_states(), INPUTS["new"](table, 0), path, **LAYOUT)
+    shutil.copytree(path, tmp_path / "whole.zarr")
+    for file in path.glob("time/c/*"):
+        file.unlink()
+    for each in (path, tmp_path / "whole.zarr"):
+        bm.append(two_states(), INPUTS["new"](table, 1), each, **LAYOUT)
+    np.testing.assert_array_equal(
+        *(xr.open_zarr(each, decode_times=False).filtered for each in (path, tmp_path / "whole.zarr"))
+    )
