@@ -125,7 +125,8 @@ class Appending:
             if ids is None:
                 first = earlier.of_array(timeline)
             else:
-                first = in_chunks((ends := earlier.of_table()).first_messages(model, gain.layout, timeline, ids))
+                ends = earlier.of_table()
+                first = in_chunks(ends.first_messages(model, gain.layout, timeline, ends.places(gain.layout, ids)))
         content, leaving = self._scoring.content(batch, self.names, self._is_chain, first)
         coords = with_plain_coordinates(batch.coords)
         if ids is not None:

@@ -71,7 +71,7 @@ class Continuation:
         if self.gain.layout.time is None:
             return messages
         last, first = cast(Any, self.gain.ends.times), values_at(timeline.times, np.zeros(1, int))
-        if missed := steps_missed(self.gain.layout, last, first, [None])[0]:
+        if missed := steps_missed(self.gain.layout, last, first, str)[0]:
             return messages.rechunk({-1: -1}).map_blocks(
                 partial(after_missing_steps, self.model, missed), meta=messages
             )

@@ -112,10 +112,10 @@ class Filter:
             raise BigmixError("A Filter cannot be used with sequence beside other dimensions. Give it a long table.")
         if timeline.sequence_ids is None:
             axes = _axes(observations.coords, dict(zip(timeline.dims[:-1], observations.source.shape, strict=False)))
+            for dim in (dim for dim, axis in axes.items() if not isinstance(axis, int) and not axis.is_unique):
+                raise BigmixError(f"The labels along {dim!r} repeat, so they cannot tell the sequences apart.")
         else:
             axes = {SEQUENCE_DIM: as_ids(timeline.sequence_ids)}
-        for dim in (dim for dim, axis in axes.items() if not isinstance(axis, int) and not axis.is_unique):
-            raise BigmixError(f"The labels along {dim!r} repeat, so they cannot tell the sequences apart.")
         known = axes if self._axes is None else self._axes
         if known.keys() != axes.keys():
             had, has = (listing(list(each)) or "nothing" for each in (known, axes))
@@ -141,7 +141,7 @@ class Filter:
             return label_results(model, observations, {name: np.empty(shape) for name, shape in shapes.items()})
         axes, ids = self._sequences(observations)
         named = replace(given, time=given.time or index_of_times(observations.coords))
-        first = self._ends.first_messages(model, named, timeline, ids)
+        first = self._ends.first_messages(model, named, timeline, places := self._ends.places(named, ids))
         block = Block([np.asarray(array) for array in source.arrays], {}, (0,) * len(source.shape), source.places)
         edges = (
             np.arange(0, source.n_rows + 1, source.shape[-1])
@@ -155,5 +155,5 @@ class Filter:
             model, observations, {n: found[n].reshape(source.shape + found[n].shape[1:]) for n in names}
         )
         later = Ends.of_timeline(timeline, ids, found[FILTER_STATE])
-        self._axes, self._ends = axes, self._ends.moved_on(named, later)
+        self._axes, self._ends = axes, self._ends.moved_on(later, places)
         return results

@@ -96,7 +96,7 @@ def as_dataset(data: Data, n_features: int | None, time: str | None) -> tuple[xr
     elif not isinstance(data, xr.DataArray | xr.Dataset):
         data = _from_table(data.to_frame(_UNNAMED))[_UNNAMED].rename(data.name)
     if isinstance(data, xr.Dataset):
-        data = with_doubtful_ranges(data.set_coords(auxiliaries(data)))
+        data = with_doubtful_ranges(data.set_coords(names) if (names := auxiliaries(data)) else data)
         return data, {str(key): key for key in data.data_vars}
     data = data.drop_vars([data.name], errors="ignore") if data.name not in data.dims else data
     # xarray names an unnamed array after its Dask graph, or after its place in a store.
@@ -123,7 +123,7 @@ def chosen_variables(dataset: xr.Dataset, keys: dict[str | None, Any], names: Se
 def lazy_if_stored(variable: xr.Variable) -> xr.Variable:
     """A variable that was opened without Dask must not be loaded whole."""
     is_stored = {"source", "preferred_chunks"} & set(variable.encoding)
-    if variable.chunks is not None or not is_stored or variable.nbytes < 2**20 or variable.dtype.kind not in "biuf":
+    if not is_stored or variable.chunks is not None or variable.nbytes < 2**20 or variable.dtype.kind not in "biuf":
         return variable.to_base_variable()
     preferred = variable.encoding.get("preferred_chunks", {})
     chunks = da.core.normalize_chunks(

@@ -20,16 +20,16 @@ _NUMBERS = ("floating", "integer", "mixed-integer-float", "integer-na", "decimal
 
 def _values(column: pd.Series, dtype: Any = None) -> Array:
     """A NumPy array, with NaN or None where the column has its own kind of missing value."""
-    column = column.infer_objects() if dtype is None else column
-    if isinstance(column.dtype, pd.CategoricalDtype):
+    column = column.infer_objects() if dtype is None and column.dtype == object else column
+    if isinstance(column.dtype, np.dtype):
+        values = column.to_numpy()
+    elif isinstance(column.dtype, pd.CategoricalDtype):
         values = np.asarray(column, None if pd.api.types.is_numeric_dtype(column.cat.categories) else object)
     elif isinstance(column.dtype, pd.PeriodDtype):
         values = column.dt.to_timestamp().to_numpy()
     elif column.dtype.kind == "M":
         column = column.astype("datetime64[us]") if str(column.dtype).startswith(("date32", "date64")) else column
         values = (column.dt.tz_convert(None) if column.dt.tz else column).to_numpy()
-    elif isinstance(column.dtype, np.dtype):
-        values = column.to_numpy()
     elif column.dtype.kind in "biuf":
         has_gaps = column.hasnans or dtype == np.float64
         values = column.to_numpy(np.float64, na_value=np.nan) if has_gaps else column.to_numpy(column.dtype.numpy_dtype)
@@ -69,7 +69,9 @@ def padded_lists(lengths: Array, values: Array, width: int) -> Array:
 
 def _lists(column: Array) -> Array:
     """A column of lists of numbers as a matrix; any other as it is."""
-    cells = column[is_there := ~pd.isna(column)] if column.dtype == object else ()
+    if column.dtype != object or not len(column) or isinstance(column[0], str):
+        return column
+    cells = column[is_there := ~pd.isna(column)]
     if not len(cells) or not all(isinstance(cell, list | np.ndarray) for cell in cells):
         return column
     lengths = np.zeros(len(column), int)
@@ -98,10 +100,6 @@ def table_variables(dim: str, columns: Mapping[str, Any], zones: Mapping[str, An
     }
 
 
-def _zones(frame: Any) -> dict[str, Any]:
-    return {str(name): getattr(dtype, "tz", None) for name, dtype in frame.dtypes.items()}
-
-
 def _require_distinct(columns: pd.Index) -> None:
     if columns.has_duplicates:
         raise BigmixError(f"The table has two columns named {listing(columns[columns.duplicated()])}. Rename one.")
@@ -117,10 +115,12 @@ def from_pandas(frame: pd.DataFrame) -> xr.Dataset:
         names = [None if name is None or name in frame.columns else str(name) for name in index.names]
         coords: Any = xr.Coordinates.from_pandas_multiindex(index.set_names(names), dim)
     else:
-        coords = {dim: index.rename(dim)}
-    columns = {str(name): _lists(_values(column)) for name, column in frame.items()}
-    dataset = xr.Dataset(table_variables(dim, columns, _zones(frame)), coords)
-    dataset.encoding[INDEX] = dict(zip(dataset.indexes[dim].names, index.names, strict=True))
+        coords = xr.Coordinates({dim: index.rename(dim)})
+    given = {str(name): column for name, column in frame.items()}
+    columns = {name: _lists(_values(column)) for name, column in given.items()}
+    zones = {name: getattr(column.dtype, "tz", None) for name, column in given.items()}
+    dataset = xr.Dataset(table_variables(dim, columns, zones), coords)
+    dataset.encoding[INDEX] = dict(zip(list(coords)[-index.nlevels :], index.names, strict=True))
     return dataset
 
 
@@ -142,7 +142,7 @@ def from_dask(frame: Any) -> xr.Dataset:
     index = frame.index.name or "index"
     coords = {} if index in frame.columns else {str(index): lazy(index, frame.index.dtype)}
     columns = {str(name): lazy(name, kind) for name, kind in frame.dtypes.items()}
-    zones = {str(index): getattr(frame.index.dtype, "tz", None)} | _zones(frame)
+    zones = {str(name): getattr(kind, "tz", None) for name, kind in [(index, frame.index.dtype), *frame.dtypes.items()]}
     dataset = xr.Dataset(table_variables("row", columns, zones), table_variables("row", coords, zones))
     dataset.encoding[INDEX] = dict.fromkeys(coords, frame.index.name)
     return dataset

@@ -132,7 +132,9 @@ def _feature_dims(dataset: xr.Dataset, keys: Iterable[Any], given: Any, remember
 
 
 def _arrays(dataset: xr.Dataset, keys: Mapping[str | None, Any]) -> dict[str | None, xr.DataArray]:
-    """Not by `dataset[key]`, which takes time for every other variable."""
+    """`dataset[key]` takes time for every other variable, so it does not suit a wide table."""
+    if len(dataset.variables) < 100:
+        return {name: dataset[key] for name, key in keys.items()}
     coords = dataset.coords.to_dataset()
     return {
         name: (coords if key in coords else coords.assign({key: dataset.variables[key]}))[key]
@@ -144,6 +146,8 @@ def _cleaned(
     array: xr.DataArray, name: str | None, na_values: Sequence[str], takes_categories: bool = False
 ) -> xr.DataArray:
     """Lazy if it is stored, with numbers as numbers, and NaN for what is missing."""
+    if array.dtype.kind == "f" and not (array.attrs or array.encoding or na_values) and array.dims != (array.name,):
+        return array
     variable = lazy_if_stored(array.variable)
     holds_objects = variable.dtype == object and not variable.chunks and not takes_categories
     if holds_objects and (numbers := as_numbers(variable.values)) is not None:
@@ -252,11 +256,11 @@ def _coordinates(dataset: xr.Dataset, layout: Layout, dims: Sequence[Hashable], 
     """Those on the observations' dimensions, with the ids, the times and the variables to keep."""
     if unknown := [name for name in keep if name not in dataset.variables]:
         raise BigmixError(f"keep names {listing(unknown)}, but the data has {listing(list(dataset.variables))}.")
-    coords = dataset.set_coords([name for name in (layout.time, layout.sequence, *keep) if name in dataset]).coords
-    wider = {dim for name in keep for dim in dataset.variables[name].dims}
-    kept = coords.to_dataset().drop_vars(
-        [name for name in coords if name not in {*keep, *wider} and not set(coords.variables[name].dims) <= set(dims)]
-    )
+    dataset = dataset.set_coords([name for name in (layout.time, layout.sequence, *keep) if name in dataset])
+    wider, coords = {*keep, *(dim for name in keep for dim in dataset.variables[name].dims)}, dataset.coords
+    kept = coords.to_dataset()
+    if others := [name for name in coords if name not in wider and not {*dataset.variables[name].dims} <= {*dims}]:
+        kept = kept.drop_vars(others)
     kept.encoding = {INDEX: dataset.encoding[INDEX]} if INDEX in dataset.encoding else {}
     return kept
 
@@ -332,7 +336,7 @@ def observe(
 
     coords = _coordinates(dataset, layout, dims, keep)
     order = time_last(dims, layout, coords) if is_chain else dims
-    labels = {str(dim): coords.indexes[dim] for dim in dims if dim in coords.indexes}
+    labels = {str(dim): index for dim, index in coords.indexes.items() if dim in dims}
     places = Places(tuple(map(str, order)), labels, tuple(map(str, found)))
     source, timeline, interval = _source(arrays, found, order, feature_dims, places), None, None
     if is_chain and in_order:

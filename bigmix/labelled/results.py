@@ -35,16 +35,15 @@ def label_results(
     model: Model, observations: Observations, arrays: Mapping[str, Any], origin: Origin | None = None
 ) -> xr.Dataset:
     """Lazy arrays need their `origin`."""
-    coords, timeline = observations.coords.copy(), observations.timeline
-    for variable in coords.variables.values():
-        variable.encoding = {}  # A source's packing or codecs would ruin a result.
+    coords, timeline = observations.coords, observations.timeline
     own: dict[str, np.ndarray] = {model.class_dim: np.arange(model.n_components)}
     if timeline is not None and timeline.sequence_ids is not None:
         own[SEQUENCE_DIM] = timeline.sequence_ids
     renames: dict[Hashable, str] = {
         name: f"input_{name}" for name in (*coords.variables, *observations.dims) if name in {*arrays, *own}
     }
-    coords = coords.rename({old: new for old, new in renames.items() if old in coords.variables or old in coords.dims})
+    if clashes := {old: new for old, new in renames.items() if old in coords.variables or old in coords.dims}:
+        coords = coords.rename(clashes)
     dims = [renames.get(dim, dim) for dim in (timeline.dims if timeline else observations.dims)]
     shapes = {
         "observation": dims,
@@ -59,15 +58,20 @@ def label_results(
             values = timeline.restored(values)
         own_dims = [*shapes[output.per], *["filter_entry"] * (name == FILTER_STATE)]
         variable = xr.Variable(own_dims, values, {"long_name": output.descriptions.get(model.kind, name)})
-        if name != FILTER_STATE:
+        if name != FILTER_STATE and len(dims) > 1:
             variable = variable.transpose(*(renames.get(d, d) for d in observations.dims), ..., missing_dims="ignore")
         if origin is not None:
             recipe = {**origin.recipe, **attrs, "output": name, "dims": variable.dims}
             order = timeline.order if timeline and isinstance(timeline.order, np.ndarray) else None
             variable = variable.copy(data=with_origin(variable.data, Origin(recipe, (*origin.inputs, order))))
         variables[name] = variable
-    results = xr.Dataset(variables, coords.coords, attrs)
-    results = results.assign_coords({dim: values for dim, values in own.items() if dim in results.dims})
+    used = {dim for variable in variables.values() for dim in variable.dims}
+    added = xr.Coordinates({dim: values for dim, values in own.items() if dim in used})
+    # Joined by hand, since assign_coords would align and copy them all again.
+    joined = xr.Coordinates({**coords.variables, **added.variables}, {**coords.xindexes, **added.xindexes})
+    results = xr.Dataset(variables, joined, attrs)
+    for name in joined:
+        results.variables[name].encoding = {}  # A source's packing or codecs would ruin a result.
     if renames:
         results.encoding[RENAMED] = {new: old for old, new in renames.items()}
     if INDEX in observations.coords.encoding:

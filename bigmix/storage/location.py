@@ -4,9 +4,11 @@ import json
 import os
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -158,14 +160,24 @@ class Location:
         if not self.is_local:
             with_retries(lambda: self.fs.pipe_file(self.path, content))
             return
+        with self.drafting() as draft, draft.open("wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+
+    @contextmanager
+    def drafting(self) -> Iterator[Path]:
+        """A path on disk to write to, whose content then replaces this file in one step."""
+        if not self.is_local:
+            with tempfile.TemporaryDirectory() as folder:
+                yield (draft := Path(folder, "draft"))
+                with_retries(lambda: self.fs.put_file(str(draft), self.path))
+            return
         draft = Path(self.beside(uuid.uuid4().hex + _DRAFT).url)
         draft.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with draft.open("wb") as file:
-                file.write(content)
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
+            yield draft
             draft.replace(self.url)
         finally:
             draft.unlink(missing_ok=True)

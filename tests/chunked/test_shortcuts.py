@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bigmix as bm
 from bigmix.chunked.hmm.executor import HmmExecutor
+from bigmix.inference.hmm.batched import BatchedPass
 from bigmix.inference.hmm.forward import ForwardPass, Recursions, cache_bytes
 from bigmix.inference.hmm.pieces import Cuts
 from bigmix.inference.rows import Rows
@@ -85,6 +86,24 @@ def test_ragged_weighted_sequences_with_gaps_and_outliers(seed):
         x[rng.random(x.shape) < rng.choice([0, 0.002])] = 300.0
     x[3] = np.nan
     assert_exact(model, as_table(rng, x, rng.integers(1, 151, 45)), sequence="id", sample_weight="w", variables="x")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_posteriors_side_by_side_are_those_of_one_at_a_time(seed, monkeypatch):
+    rng, calls, posteriors = np.random.default_rng(seed), [], BatchedPass.posteriors
+    monkeypatch.setattr(BatchedPass, "posteriors", lambda *given: calls.append(posteriors(*given)))
+    model = random_model(rng, [0, 0.5][seed % 2])
+    x = draw(model, {"sequence": 90, "time": 100}, seed).values.astype(float).reshape(90, 100, -1)
+    x[rng.random(x.shape) < [0, 0.3, 0.9][seed % 3]] = np.nan
+    x[rng.random(x.shape) < 0.002] = 300.0 if isinstance(model.emission, bm.Gaussian) else 0
+    x[3] = np.nan
+    table = as_table(rng, x, rng.integers(60, 101, 90)).chunk(row=[2500, -1][seed // 6])
+    names = ["log_density", "responsibility", "entropy", "label", "sequence_log_likelihood", "path_log_probability"]
+    with blocks_of(500_000):
+        found = bm.score(model, table, sequence="id", variables="x", outputs=names).compute()
+    expected = bm.score(model, table, sequence="id", variables="x", outputs=names, method="log").compute()
+    xr.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-11)
+    assert calls
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -11,7 +11,7 @@ from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
 from bigmix.kernels.hmm.batched_backward import batched_backward
 from bigmix.kernels.hmm.batched_forward import batched_forward
 from bigmix.kernels.hmm.batched_viterbi import batched_viterbi
-from bigmix.kernels.hmm.batches import Batches, collect, interleave, spread
+from bigmix.kernels.hmm.batches import Batches, by_row, collect, interleave, spread
 from bigmix.kernels.memory import Array, Floats, Integers, padded
 from bigmix.kernels.simd import LANES, TILE_STEP
 from bigmix.kernels.tiles import add_row_sums
@@ -109,6 +109,22 @@ class BatchedPass:
                 batched_forward(*given, *self._cache(batches), out.log_density)
             if recursions.has_viterbi:
                 batched_viterbi(*given, out.pointers)
+
+    def posteriors(self, forward: ForwardMessages, out: StepOutputs, responsibility: Floats) -> None:
+        """Of whole sequences. It means nothing after a sequence's last observed step, or if its likelihood is zero."""
+        run, k, n = self._run, self._n_states, len(forward)
+        counts, backward = np.zeros((self._width // LANES, self._width)), np.zeros((n, k + 1))
+        weights = np.ones(n)
+        for batches in self._batches():
+            (_, kept, columns, seen, rows), cache = self._load(batches), self._cache(batches)
+            given = run.transitions, columns, seen, rows, batches, forward.values, 1
+            batched_forward(*given, *cache, out.log_density)
+            if run.recursions.has_viterbi:
+                batched_viterbi(*given, out.pointers)
+            if kept is not None:  # Missing steps have a posterior too.
+                interleave(batches, self._starts, rows, seen)
+            batched_backward(run.transitions, seen, batches, weights, backward, *cache, columns, counts)
+            by_row(columns, rows, seen, responsibility)
 
     def e_step(self, forward: ForwardMessages, backward: BackwardMessages, weights: Floats, sums: Statistics) -> None:
         """Add to `sums`. They mean nothing if a segment turns out to have zero likelihood."""

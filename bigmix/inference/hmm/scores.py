@@ -1,16 +1,17 @@
 """The result variables of an HMM on one block, given the messages from the blocks around it."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import scipy
 
 from bigmix.inference.hmm.backward import after_forward, smooth
-from bigmix.inference.hmm.batched import can_batch
+from bigmix.inference.hmm.batched import BatchedPass, can_batch, worth_batching
 from bigmix.inference.hmm.forward import NO_OUTPUTS, ForwardCache, ForwardPass, Recursions, StepOutputs, TimeTile
 from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
 from bigmix.inference.hmm.pieces import forward_with_cuts
-from bigmix.inference.hmm.segments import Segments, rows_between
+from bigmix.inference.hmm.segments import Segments, observed_stops, rows_between
 from bigmix.inference.imputation import imputed
 from bigmix.inference.outputs import FILTER_STATE, IMPUTED, OUTPUTS
 from bigmix.kernels.hmm.backward import backward_in_logs
@@ -121,18 +122,40 @@ def path_of_one_tile(run: ForwardPass) -> Array:
     return found
 
 
-def scores(
-    run: ForwardPass, segments: Segments, forward: ForwardMessages, backward: BackwardMessages, outputs: Sequence[str]
-) -> dict[str, Array]:
-    """The messages are carried across the block in place."""
-    if IMPUTED in outputs:
-        shares = scores(run, segments, forward, backward, ["responsibility"])["responsibility"]
-        return {IMPUTED: imputed(run.model.emission, run.rows, shares)}
-    if need_no_cache(outputs) and can_batch(run.model.n_states, run.recursions.method):
-        return from_step_outputs(step_outputs(run, segments, forward, outputs), segments, forward, backward, outputs)
-    n_rows, k, count = run.rows.n_rows, run.model.n_states, len(run.recursions)
-    results = {name: OUTPUTS[name].all_missing(n_rows, k) for name in outputs if OUTPUTS[name].per != "sequence"}
-    seen, trim = forward.n_observed[:, 0] > 0, segments.all_end and {"filtered", FILTER_STATE}.isdisjoint(outputs)
+def _side_by_side(
+    run: ForwardPass,
+    segments: Segments,
+    forward: ForwardMessages,
+    backward: BackwardMessages,
+    results: dict[str, Array],
+) -> None:
+    """Of whole sequences that are all worth batching."""
+    starts, stops = segments.bounds
+    steps = empty_step_outputs(run, ["label"] * ("label" in results))._replace(
+        log_density=results.get("log_density", NO_OUTPUTS.log_density)
+    )
+    shares, span = results["responsibility"], slice(starts[0], stops[-1])
+    BatchedPass(run, starts, stops, worth_batching(run, stops - starts)).posteriors(forward, steps, shares)
+    mark_impossible(steps.log_density, segments, forward)
+    if len(odd := np.flatnonzero(~forward.is_possible[:, 0] | (forward.n_observed[:, 0] < stops - starts))):
+        ends = np.where(forward.is_possible[odd, 0], observed_stops(run.rows, starts[odd], stops[odd]), starts[odd])
+        shares[rows_between(ends, stops[odd])] = np.nan
+    backward.beta_to_gamma(forward, np.arange(len(segments)))
+    if "label" in results:
+        results["label"][span] = labels(steps.pointers, segments.edges, backward)[span]
+    if "entropy" in results:
+        results["entropy"][span] = scipy.special.entr(shares[span]).sum(axis=1)
+
+
+def _one_at_a_time(
+    run: ForwardPass,
+    segments: Segments,
+    forward: ForwardMessages,
+    backward: BackwardMessages,
+    results: dict[str, Array],
+    trim: bool,
+) -> None:
+    seen, count = forward.n_observed[:, 0] > 0, len(run.recursions)
     out = StepOutputs(results.get("log_density", NO_OUTPUTS.log_density))
     for tiles, cache in after_forward(run, *segments.bounds, forward, backward, trim, out):
         for tile in tiles if "filtered" in results else ():
@@ -143,4 +166,38 @@ def scores(
                 backtrack(run.transitions, *steps, backward.flat, cache.of(tile).scores, results["label"][tile.span])
             if not SMOOTHED.isdisjoint(results):
                 _write_smoothed(run, tile, cache, backward, results)
+
+
+def _batched_run(run: ForwardPass, segments: Segments, outputs: Sequence[str]) -> range:
+    """The whole sequences, if every one of them can have its posteriors beside others."""
+    beginning, ending = range(len(segments))[segments.beginning], range(len(segments))[segments.ending]
+    whole = range(max(beginning.start, ending.start), min(beginning.stop, ending.stop))
+    if "responsibility" not in outputs or "filtered" in outputs or not whole:
+        return range(0)
+    lengths = np.diff(segments.edges[whole.start : whole.stop + 1])
+    return whole if len(worth_batching(run, lengths)) == len(whole) else range(0)
+
+
+def scores(
+    run: ForwardPass, segments: Segments, forward: ForwardMessages, backward: BackwardMessages, outputs: Sequence[str]
+) -> dict[str, Array]:
+    """The messages of sequences that go on in other blocks are carried across this one in place."""
+    if IMPUTED in outputs:
+        shares = scores(run, segments, forward, backward, ["responsibility"])["responsibility"]
+        return {IMPUTED: imputed(run.model.emission, run.rows, shares)}
+    if need_no_cache(outputs) and can_batch(run.model.n_states, run.recursions.method):
+        return from_step_outputs(step_outputs(run, segments, forward, outputs), segments, forward, backward, outputs)
+    n_rows, k, batched = run.rows.n_rows, run.model.n_states, _batched_run(run, segments, outputs)
+    results = {name: OUTPUTS[name].all_missing(n_rows, k) for name in outputs if OUTPUTS[name].per != "sequence"}
+    trim = segments.all_end and {"filtered", FILTER_STATE}.isdisjoint(outputs)
+    for start, stop in pairwise([0, batched.start, batched.stop, len(segments)]):
+        if start < stop:
+            given = (
+                run,
+                Segments(segments.edges[start : stop + 1], slice(0), slice(0)),
+                forward[start:stop],
+                backward[start:stop],
+                results,
+            )
+            _side_by_side(*given) if start in batched else _one_at_a_time(*given, trim)
     return results | _of_sequences(forward[segments.ending], outputs)

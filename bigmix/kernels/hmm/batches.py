@@ -11,8 +11,8 @@ import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.hmm.steps import GIVEN_ENTRY, SEEN, SHARED
-from bigmix.kernels.loads import load, store
-from bigmix.kernels.memory import Floats, Integers
+from bigmix.kernels.loads import at, load, store
+from bigmix.kernels.memory import Floats, Integers, scratch
 from bigmix.kernels.simd import LANES, Lanes, fill, maximum, where
 
 GAINED, PEAKS, OBSERVED_STEPS = 0, 1, 2
@@ -63,6 +63,23 @@ def collect(columns: Floats, kept: Integers, tile: Floats) -> None:
         for c in range(len(kept)):
             tile[k, c] = columns[k, np.uint64(kept[c])]
         tile[k, len(kept) :] = 0.0
+
+
+@kernel
+def by_row(columns: Floats, rows: Integers, live: Floats, out: Floats) -> None:
+    """out[rows[c]] = columns[:, c], scaled to sum to one, for each `live` column."""
+    shares = scratch(len(columns), LANES)
+    for first in range(0, len(rows), LANES):
+        normaliser = fill(0.0)
+        for k in range(len(columns)):
+            normaliser += load(columns, k, first)
+        for k in range(len(columns)):
+            store(shares, k, 0, load(columns, k, first) / normaliser)
+        for lane in range(LANES):
+            if at(live, 0, first + lane):
+                row = np.uint64(rows[first + lane])
+                for k in range(np.uint64(len(columns))):
+                    out[row, k] = shares[k, np.uint64(lane)]
 
 
 @step

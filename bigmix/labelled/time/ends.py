@@ -54,17 +54,17 @@ def late_step(layout: Layout, owner: Any, time: Any, last: Any, fault: str = "")
     )
 
 
-def steps_missed(layout: Layout, last: Array, first: Array, owners: Any) -> Integers:
+def steps_missed(layout: Layout, last: Array, first: Array, owner: Callable[[int], Any]) -> Integers:
     """Between each sequence's last step and its next one, which must come after it."""
     require_alike(layout.time, last, first)
     pairs = np.stack([last, first], axis=1).ravel()
     for i in np.flatnonzero(~(intervals(pairs, layout.time)[::2] > 0))[:1]:
-        raise late_step(layout, owners[i], first[i], last[i])
+        raise late_step(layout, owner(i), first[i], last[i])
     if layout.step is None or not len(pairs):
         return np.zeros(len(last), np.int64)
     steps = Step.of(layout.step).count(pairs, layout.time)[::2]
     for i in np.flatnonzero(np.isnan(steps))[:1]:
-        of_sequence = "" if layout.sequence is None else f" of {layout.sequence}={owners[i]}"
+        of_sequence = "" if layout.sequence is None else f" of {layout.sequence}={owner(i)}"
         raise BigmixError(
             f"From {layout.time}={last[i]} to {first[i]}{of_sequence} is not a whole number of steps of {layout.step}. "
             "Round the times, or choose another step."
@@ -128,17 +128,17 @@ class Ends:
         require_alike(layout.sequence, self.ids, ids)
         return self.ids.get_indexer(ids)
 
-    def first_messages(self, model: HMM, layout: Layout, timeline: Timeline, ids: pd.Index) -> Floats:
-        """For the sequences of some later steps."""
-        places, messages = self.places(layout, ids), Recursions(model, "log").at_start(len(ids)).flat
-        known, times = np.flatnonzero(places >= 0), _times_at(timeline, timeline.input_edges[:-1], len(ids))
+    def first_messages(self, model: HMM, layout: Layout, timeline: Timeline, places: Integers) -> Floats:
+        """For the sequences of some later steps, which have those `places`."""
+        messages = Recursions(model, "log").at_start(len(places)).flat
+        known, times = np.flatnonzero(places >= 0), _times_at(timeline, timeline.input_edges[:-1], len(places))
         if len(self.ids) and (times is None) != (self.times is None):
             raise BigmixError("Either the earlier steps or the new ones have no time. Give it with both, or neither.")
         if len(known):
             messages[known] = self.messages[places[known]]
         if len(known) and times is not None and self.times is not None:
-            missed = steps_missed(layout, self.times[places[known]], times[known], ids[known])
-            messages[known] = after_missing_steps(model, missed, messages[known])
+            missed = steps_missed(layout, self.times[places[known]], times[known], lambda i: self.ids[places[known[i]]])
+            messages[known[missed > 0]] = after_missing_steps(model, missed[missed > 0], messages[known[missed > 0]])
         return messages
 
     def followed_by(self, later: Self) -> Self:
@@ -160,9 +160,8 @@ class Ends:
         ids, times = self.ids.append(other.ids), np.concatenate([np.asarray(self.times), np.asarray(other.times)])
         return self.of_keys(Keys(len(ids), ids.to_numpy(), times))
 
-    def moved_on(self, layout: Layout, later: Self) -> Self:
+    def moved_on(self, later: Self, places: Integers) -> Self:
         """`followed_by`, but in place where no sequence is new, so that its time does not grow with the idle ones."""
-        places = self.places(layout, later.ids)
         if (places < 0).any() or not (
             self.times is None or np.can_cast(np.asarray(later.times).dtype, self.times.dtype)
         ):

@@ -139,7 +139,7 @@ def _stepped(layout: Layout, cuts: Edges, parts: Any, surveys: Any, joints: Any)
 
 
 def _require_together(layout: Layout, names: Array, rows: Integers) -> None:
-    for again in np.flatnonzero(pd.Series(_hashable(names)).duplicated())[:1]:
+    for again in np.flatnonzero(pd.Index(_hashable(names), _hashable(names[:0]).dtype).duplicated())[:1]:
         raise UnsortedError(
             f"{layout.sequence}={names[again]} comes back in row {rows[again]}, after other sequences, but each "
             f"sequence's rows must be together. {_remedy(layout)}"
@@ -204,6 +204,8 @@ def time_order(layout: Layout, ids: Array | None, times: Array) -> Integers | No
     require_present(layout.sequence, ids, 0)
     require_present(layout.time, times, 0)
     codes = np.zeros(len(times), int) if ids is None else pd.factorize(_hashable(ids))[0]
+    if codes[-1:].sum() == len(codes) - 1:  # Each row is a sequence.
+        return None
     if (np.diff(codes) >= 0).all() and ((intervals(times, layout.time) >= 0) | (np.diff(codes) > 0)).all():
         return None
     intervals(times[:2], layout.time)  # Text would sort, but not as time does.

@@ -71,6 +71,8 @@ class Step:
     @classmethod
     def of(cls, value: Any) -> "Step":
         value = getattr(value, "freqstr", value)
+        if isinstance(value, str) and value.endswith(" s") and value[:-2].isdecimal() and int(value[:-2]):
+            return cls(float(value[:-2]), "second")  # As a layout holds it; pandas takes twenty times as long.
         try:
             if isinstance(value, np.timedelta64) and np.datetime_data(value.dtype)[0] in "MY":
                 step = cls(value / np.timedelta64(1, "M"), "month")

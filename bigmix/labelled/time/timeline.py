@@ -78,6 +78,8 @@ class Timeline:
 def _holds_times(variable: xr.Variable) -> bool:
     if variable.chunks or (isinstance(variable.dtype, np.dtype) and variable.dtype.kind != "O"):
         return variable.dtype.kind in "mM"
+    if variable.dtype == object and variable.size and isinstance(variable.values[0], str):
+        return False
     first = variable[:1].to_index()
     return len(first) > 0 and (as_times(first) is not None or hasattr(first[0], "calendar"))
 
@@ -130,9 +132,11 @@ def time_last(dims: Sequence[Hashable], layout: Layout, coords: xr.Dataset) -> t
 def column_along(coords: xr.Dataset, name: str | None, dim: Hashable, in_memory: bool) -> Any:
     if name is None or (name == dim and name not in coords.variables):
         return None
-    if name not in coords.variables or coords[name].dims != (dim,):
+    if name not in coords.variables or coords.variables[name].dims != (dim,):
         raise BigmixError(f"{name!r} must have one value for each row, along {dim!r}.")
     variable = coords.variables[name]
+    if not variable.chunks and isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "mMUT":
+        return variable.values
     if not variable.chunks and _holds_times(variable) and (times := as_times(variable.to_index())) is not None:
         return times
     values = lazy_if_stored(variable).data
@@ -210,7 +214,7 @@ def in_time_order(
     if (is_array and layout.step is None) or (ids is None and times is None):
         whole = np.array([0, source.shape[-1]])
         return source, Timeline(tuple(dims), whole, interval=interval(_array_spacing(layout, times)), times=times)
-    if times is not None and FAULT in coords[layout.time].attrs:
+    if times is not None and FAULT in coords.variables[layout.time].attrs:
         raise BigmixError(coords[layout.time].attrs[FAULT])
     may_sort, may_repeat = times is not None and not is_array and len(dims) == 1, not is_named and layout.step is None
     found, order, ordered_times, columns = _in_sequences(source, layout, ids, times, may_sort, may_repeat)

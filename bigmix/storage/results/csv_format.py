@@ -10,7 +10,7 @@ from bigmix.labelled.tables import stacked_again
 from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.inputs.tables import arrow
 from bigmix.storage.location import Location
-from bigmix.storage.results.format import Format, Root, drafting
+from bigmix.storage.results.format import Format, Root
 from bigmix.storage.results.ledger import Ledger
 from bigmix.storage.results.plan import Content, WritePlan
 from bigmix.storage.results.table_plan import TableSink, plan_table, read_blocks
@@ -65,7 +65,7 @@ class Csv(Format):
         pa, file = arrow()[0], ledger.store / "result"
         types = [_coarsest(ledger, each) if pa.types.is_timestamp(each.type) else each.type for each in sink.schema]
         names = _as_text(pa.array(sink.schema.names)).to_pylist()
-        with drafting(file) as path, path.open("wb") as out:
+        with file.drafting() as path, path.open("wb") as out:
             for number, block in enumerate(read_blocks(ledger)):
                 columns = [_as_text(column.cast(kind)) for column, kind in zip(block.columns, types, strict=True)]
                 if len(columns) == 1 and columns[0].null_count:  # Readers skip blank lines.

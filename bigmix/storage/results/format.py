@@ -1,10 +1,7 @@
 """What the writer needs of a format."""
 
-import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import xarray as xr
@@ -71,19 +68,6 @@ class Extensible(Format):
 def write_files(plan: WritePlan, store: Location) -> None:
     for key, content in plan.files.items():
         (store / key).write(content)
-
-
-@contextmanager
-def drafting(file: Location) -> Iterator[Path]:
-    """A path on disk to write to, whose content then becomes `file` in one step."""
-    if file.is_local:
-        draft = Path(f"{file}.draft")
-        yield draft
-        draft.replace(file.url)
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        yield (draft := Path(folder, "draft"))
-        with_retries(lambda: file.fs.put_file(str(draft), file.path))
 
 
 def require_extensible(kind: Format) -> Extensible:

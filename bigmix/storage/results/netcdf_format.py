@@ -11,7 +11,7 @@ from bigmix.chunked.blocks import cells
 from bigmix.errors import BigmixError, import_extra
 from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import Location
-from bigmix.storage.results.format import Format, Root, drafting
+from bigmix.storage.results.format import Format, Root
 from bigmix.storage.results.ledger import Ledger
 from bigmix.storage.results.plan import Content, WritePlan
 from bigmix.storage.results.zarr_format import Zarr
@@ -70,7 +70,7 @@ class NetCdf(Format):
             Zarr().finish(plan, ledger, root).zarr_store(read_only=True),
             ledger.store / "_bigmix" / "result",
         )
-        with drafting(result) as path, _new_file(path, root) as file:
+        with result.drafting() as path, _new_file(path, root) as file:
             for name, variable in file.variables.items():
                 array = zarr.open_array(store, path=name, mode="r")
                 grid = tuple(

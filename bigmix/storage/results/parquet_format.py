@@ -19,7 +19,7 @@ from bigmix.labelled.tables import stacked_again
 from bigmix.storage.inputs.opening import find_input
 from bigmix.storage.inputs.parquet import open_parquet, parquet
 from bigmix.storage.location import Location
-from bigmix.storage.results.format import Extensible, Outline, Root, drafting, write_files
+from bigmix.storage.results.format import Extensible, Outline, Root, write_files
 from bigmix.storage.results.ledger import PRIVATE, Ledger
 from bigmix.storage.results.plan import Content, WritePlan
 from bigmix.storage.results.table_plan import TableSink, blocks_in, parquet_options, plan_table, read_blocks
@@ -40,7 +40,7 @@ def _root_file(folder: Location, commit: int) -> Location:
 def _joined(ledger: Ledger, file: Location) -> None:
     blocks = read_blocks(ledger)
     first = next(blocks)
-    with drafting(file) as path, parquet().ParquetWriter(path, first.schema, **parquet_options(first.schema)) as out:
+    with file.drafting() as path, parquet().ParquetWriter(path, first.schema, **parquet_options(first.schema)) as out:
         for block in chain([first], blocks):
             out.write_table(block)
 

@@ -29,8 +29,9 @@ _SUFFIX = ".rows"
 
 
 def parquet_options(schema: Any) -> dict[str, Any]:
-    """Looking for repeats among real numbers would take most of the time."""
-    return {"use_dictionary": [field.name for field in schema if not arrow()[0].types.is_floating(field.type)]}
+    """Real numbers hardly repeat or compress, and trying would take most of the time."""
+    others = [field.name for field in schema if not arrow()[0].types.is_floating(field.type)]
+    return {"use_dictionary": others, "compression": dict.fromkeys(others, "snappy")}
 
 
 def blocks_in(ledger: Ledger) -> list[Location]:
@@ -79,8 +80,8 @@ class TableSink:
         for name, (dims, titles) in self.variables.items():
             columns |= dict(zip(titles, flat_columns(np.asarray(values[name]), dims, sizes), strict=True))
         table = pa.table([_to_arrow(columns[field.name], field) for field in self.schema], schema=self.schema)
-        parquet().write_table(table, stream := pa.BufferOutputStream(), **parquet_options(self.schema))
-        (ledger.folder / f"{unit.number:06}{_SUFFIX}").write(stream.getvalue().to_pybytes(), durable=False)
+        with (ledger.folder / f"{unit.number:06}{_SUFFIX}").drafting() as path:
+            parquet().write_table(table, path, **parquet_options(self.schema))
 
 
 def _in_numpy(variable: xr.Variable) -> xr.Variable:
