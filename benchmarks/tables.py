@@ -111,7 +111,7 @@ def _map_rows(folder: Path) -> Iterator[list[str]]:
     rng, shape, which = np.random.default_rng(0), (400, 500), np.arange(5000) // 7 % 3
     patterns = np.where(rng.random(shape) < 0.3, np.nan, rng.normal(size=(6, *shape))).astype(np.float32)
     shares = np.hstack([np.eye(3)[which], rng.normal(size=(5000, 3)) * [0.3, 0.2, 0.1]]).astype(np.float32)
-    noise = da.random.default_rng(0).standard_normal((5000, *shape), np.float32, chunks=(40, *shape))
+    noise = da.random.default_rng(0).standard_normal((5000, *shape), dtype=np.float32, chunks=(40, *shape))
     signal = da.map_blocks(
         np.tensordot, da.from_array(shares, (40, 6)), b=patterns, axes=1, new_axis=2, chunks=noise.chunks, meta=noise
     )

@@ -79,7 +79,8 @@ def with_plain_coordinates(dataset: xr.Dataset) -> xr.Dataset:
         dataset = dataset.drop_vars([dim, *levels]).assign_coords(levels)
     for name, variable in dataset.variables.items():
         is_list = name in dataset.coords and variable.ndim == 1 and not variable.chunks
-        if is_list and (variable.dtype == object or not isinstance(variable.dtype, np.dtype)):
+        is_text = is_list and variable.dtype == object and pd.api.types.infer_dtype(variable.values, False) == "string"
+        if is_list and not is_text and (variable.dtype == object or not isinstance(variable.dtype, np.dtype)):
             dataset = dataset.assign_coords({name: plain(variable.to_index(), variable)})
     return dataset
 
