@@ -4,9 +4,6 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any, Unpack, cast
 
-import numpy as np
-import xarray as xr
-
 from bigmix.api.continuation import Continuation
 from bigmix.api.gain import Gain
 from bigmix.api.scoring import Scoring, output_names
@@ -20,10 +17,10 @@ from bigmix.labelled.time.ends import Ends, as_ids, in_chunks
 from bigmix.labelled.time.timeline import DEFAULT_TIME, Timeline, index_of_times, time_last
 from bigmix.models import HMM, Model
 from bigmix.models.base import require_model
-from bigmix.schema import INDEX
 from bigmix.storage.inputs.tables import ROW
 from bigmix.storage.location import PathLike
 from bigmix.storage.lock import locked
+from bigmix.storage.results.batch import all_coordinates, conformed, without_numbering
 from bigmix.storage.results.chunk_tasks import Summary
 from bigmix.storage.results.encoding import with_plain_coordinates
 from bigmix.storage.results.format import Root, require_extensible
@@ -71,13 +68,9 @@ class Appending:
         self._across, self.n_new = self._gain.order_across(), self._gain.n_new
         self._length = self.n_new + (self._history.length if self._history else 0)
         self.plan = self._plan() if self.n_new or not self._history else None
-        if self.plan is not None:
-            require_apart(target, replace(self.plan, sources=[s for s in self.plan.sources if not self._is_own(s)]))
         if self.plan is not None and not self._history:
+            require_apart(target, self.plan)
             target.require_replaceable(self.plan.fingerprint)
-
-    def _is_own(self, source: Any) -> bool:
-        return self._history is not None and f"{source}/".startswith(f"{self._target.location}/")
 
     def _unnamed_time(self, model: Model) -> list[str]:
         """A mixture needs no time, but a column of that name tells the rows of one night from those of the next."""
@@ -90,15 +83,11 @@ class Appending:
     def _checked_history(self, root: Root) -> History:
         """Refuse a stored result that is not of the same kind as this one."""
         outline = self._format.outline(root)
-        dims = [dim for dim in outline.sizes if dim not in (self._scoring.model.class_dim, *self.whole.coords.dims)]
-        dim = name_in(outline.sizes, self.dim)
-        # The rows of a DataFrame and of a file go by different names.
-        history = History(
-            self._target.location,
-            self._format,
-            root,
-            dims[0] if dim not in outline.sizes and len(dims) == len(self.whole.dims) == 1 else dim,
-        )
+        dim, taken = name_in(outline.sizes, self.dim), (self._scoring.model.class_dim, *self.whole.coords.dims)
+        others = [each for each in outline.sizes if each not in taken]
+        if dim not in outline.sizes and len(others) == len(self.whole.dims) == 1:
+            dim = others[0]  # The rows of a DataFrame and of a file go by different names.
+        history = History(self._target.location, self._format, root, dim)
         if cause := difference(root["attributes"], attributes_of(self._scoring.model, self.whole)):
             raise history.refusal(f", which was made with {cause}. Use overwrite to start again.")
         if {*outline.variables} != {*self.names} or history.dim not in outline.sizes:
@@ -107,7 +96,8 @@ class Appending:
                 f"this run, along {self.dim!r}, gives {listing(self.names)}. Check append_along and outputs, or use "
                 "overwrite to start again."
             )
-        if lacking := [n for n in self._scoring.keep if name_in(outline.coordinates, n) not in outline.coordinates]:
+        needed = [*self._scoring.keep, *filter(None, [self._is_chain and self.whole.schema.layout.sequence])]
+        if lacking := [n for n in needed if name_in(outline.coordinates, n) not in outline.coordinates]:
             raise history.refusal(f", which was made without keeping {listing(lacking)}. Use overwrite to start again.")
         return history
 
@@ -135,53 +125,19 @@ class Appending:
         elif is_list and gain.layout.time:
             later = Ends.of_keys(gain.keys_in(coords, self.dim))
             ends = gain.ends.furthest(later) if goes_on else later
-        private = private_groups(self._length, leaving, ends, gain.tail(), self._all_coordinates(coords))
-        least = {name_in(content.results.dims, self.dim): block_bytes() // 1000} if is_list else {}
-        return self._as_stored(replace(content, private=private, least_chunks=least))
-
-    def _all_coordinates(self, coords: xr.Dataset) -> xr.Dataset | None:
-        """Those of the result after this append, where a table could not give them back."""
-        times = coords.variables.get(self._gain.layout.time)
-        if not self._format.is_table or (
-            len(self.whole.dims) == 1 and not (times is not None and times.dtype.kind == "O")
-        ):
-            return None
-        coords = coords.drop_vars(
-            [n for n, each in coords.variables.items() if each.ndim > 1 or not each.ndim]
-        ).compute()
-        if self._history is None:
-            return coords
-        old = self._history.coords.compute().variables
-        along = {
-            n: xr.Variable.concat([each, coords.variables[n]], self.dim)
-            for n, each in old.items()
-            if each.dims == (self.dim,) and n in coords
-        }
-        return xr.Dataset(
-            coords={n: along.get(n, each) for n, each in old.items() if n in along or each.dims != (self.dim,)}
+        has_calendar = gain.layout.time is not None and coords[gain.layout.time].dtype.kind == "O"
+        # A table could not give these coordinates back.
+        grid = (
+            all_coordinates(history, coords, self.dim)
+            if self._format.is_table and (has_calendar or not is_list)
+            else None
         )
-
-    def _as_stored(self, content: Content) -> Content:
-        """With the dimensions and the index that the other batches have, whatever the input called its rows."""
-        history, results = self._history, content.results
-        dim, index = name_in(results.dims, self.dim), results.encoding.get(INDEX, {})
-        is_numbering = index == {dim: None} and self._gain.layout.time not in (None, dim)
-        if self._format.is_table and is_numbering and not (history and dim in history.outline.coordinates):
-            results = results.drop_vars([dim])
-        results.encoding = {**results.encoding, INDEX: {name: name for name in index}}
-        if history is None:
-            return replace(content, results=results)
-        if dim != history.dim:
-            results, summarised = (
-                each.rename({dim: history.dim} if each else {}) for each in (results, content.summarised)
-            )
-            content, dim = replace(content, summarised=summarised), history.dim
-        if dim in history.outline.coordinates and dim not in results.coords and history.coords[dim].dtype.kind == "i":
-            results = results.assign_coords({dim: np.arange(history.length, self._length)})
-        if lacking := [name for name in history.outline.coordinates if name not in results.variables]:
-            raise history.refusal(f": it has {listing(lacking)}, and the input has not. Add it, or name it in keep.")
-        order = history.outline.sizes if self._format.is_table and len(self.whole.dims) > 1 else ()
-        return replace(content, results=results.transpose(*order, ...) if order else results)
+        private = private_groups(self._length, leaving, ends, gain.tail(), grid)
+        dim = name_in(content.results.dims, self.dim)
+        content = replace(content, private=private, least_chunks={dim: block_bytes() // 1000} if is_list else {})
+        if self._format.is_table and not (history and dim in history.outline.coordinates):
+            content = without_numbering(content, dim) if gain.layout.time not in (None, self.dim) else content
+        return conformed(content, dim, history)
 
     def _plan(self) -> WritePlan:
         content, history = self._content(), self._history

@@ -1,24 +1,20 @@
 """From labelled data and the layout keywords to bare arrays."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress, groupby
+from itertools import compress
 from typing import Any, TypedDict
 
 import dask
-import dask.array as da
 import numpy as np
 import xarray as xr
 
 from bigmix import limits
-from bigmix.chunked.plan import block_bytes
 from bigmix.chunked.source import Places, Source
-from bigmix.chunked.stored import Stored
 from bigmix.errors import BigmixError, listing
-from bigmix.kernels.memory import Array, Integers
+from bigmix.kernels.memory import Array
 from bigmix.keywords import require_known
 from bigmix.labelled.containers import (
     DEFAULT_FEATURE_DIM,
@@ -29,9 +25,7 @@ from bigmix.labelled.containers import (
     is_bare,
     is_table,
     joined_sequences,
-    lazy_if_stored,
 )
-from bigmix.labelled.conventions import masked
 from bigmix.labelled.features import (
     are_anonymous,
     features_of,
@@ -41,7 +35,6 @@ from bigmix.labelled.features import (
     n_features_of,
     warn_if_order_is_chance,
 )
-from bigmix.labelled.frames import as_numbers
 from bigmix.labelled.time.step import Step
 from bigmix.labelled.time.timeline import (
     DEFAULT_TIME,
@@ -51,10 +44,11 @@ from bigmix.labelled.time.timeline import (
     time_last,
     warn_of_another_interval,
 )
+from bigmix.labelled.variables import arrays_of, cleaned, observation_dims, require_numbers, source_of, taken
 from bigmix.labelled.weights import weighted, weights_at
 from bigmix.models import Model
 from bigmix.models.spec import ModelSpec
-from bigmix.schema import FAULT, INDEX, READING, Feature, Layout, Schema, as_dims, as_feature_dim
+from bigmix.schema import INDEX, READING, Feature, Layout, Schema, as_dims, as_feature_dim
 
 
 class LayoutKeywords(TypedDict, total=False):
@@ -85,7 +79,7 @@ class Observations:
     def with_features(self, are_kept: Array) -> "Observations":
         """Without the others, whose places its schema remembers."""
         parts = np.split(are_kept, np.cumsum([array.shape[-1] for array in self.source.arrays])[:-1])
-        arrays = [_taken(a, np.flatnonzero(own)) for a, own in zip(self.source.arrays, parts, strict=True)]
+        arrays = [taken(a, np.flatnonzero(own)) for a, own in zip(self.source.arrays, parts, strict=True)]
         features = tuple(compress(self.features, are_kept))
         source = replace(
             self.source, arrays=tuple(arrays), places=replace(self.source.places, features=tuple(map(str, features)))
@@ -94,30 +88,6 @@ class Observations:
         return replace(
             self, source=source, features=features, schema=replace(self.schema, features=features, grid=grid)
         )
-
-
-def _taken(values: Any, order: Integers) -> Any:
-    """Some features. Dask's own indexing is slow for as many as a map has."""
-    if np.array_equal(order, np.arange(values.shape[-1])):
-        return values
-    if not isinstance(values, da.Array):
-        return values.take(order, -1)
-    values = _with_whole_rows(values, 1)
-    return values.map_blocks(np.take, indices=order, axis=-1, chunks=(*values.chunks[:-1], (len(order),)), meta=values)
-
-
-def _with_whole_rows(values: da.Array, n_axes: int) -> da.Array:
-    """With the last `n_axes` in one chunk, and fewer rows in it if it would be too large."""
-    lead, whole = range(values.ndim - n_axes), dict.fromkeys(range(values.ndim - n_axes, values.ndim), -1)
-    joined = values.rechunk(whole)
-    if joined is values or math.prod(joined.chunksize) * values.itemsize <= block_bytes():
-        return joined
-    return values.rechunk(dict.fromkeys(lead, "auto") | whole, block_size_limit=block_bytes())
-
-
-def _flattened(values: Any, n_axes: int) -> Any:
-    values = _with_whole_rows(values, n_axes) if isinstance(values, da.Array) else values
-    return values.reshape(*values.shape[:-n_axes], math.prod(values.shape[-n_axes:]))
 
 
 def _feature_dims(dataset: xr.Dataset, keys: Iterable[Any], given: Any, remembered: Any) -> tuple[str, ...]:
@@ -129,83 +99,6 @@ def _feature_dims(dataset: xr.Dataset, keys: Iterable[Any], given: Any, remember
     defaults = [dim for dim in own if re.fullmatch(rf"{DEFAULT_FEATURE_DIM}(_\d+)?", dim)]
     choices = (tuple(dim for dim in as_dims(each) if dim in own) for each in (given, remembered, *defaults))
     return next(filter(None, choices), ())
-
-
-def _arrays(dataset: xr.Dataset, keys: Mapping[str | None, Any]) -> dict[str | None, xr.DataArray]:
-    """`dataset[key]` takes time for every other variable, so it does not suit a wide table."""
-    if len(dataset.variables) < 100:
-        return {name: dataset[key] for name, key in keys.items()}
-    coords = dataset.coords.to_dataset()
-    return {
-        name: (coords if key in coords else coords.assign({key: dataset.variables[key]}))[key]
-        for name, key in keys.items()
-    }
-
-
-def _cleaned(
-    array: xr.DataArray, name: str | None, na_values: Sequence[str], takes_categories: bool = False
-) -> xr.DataArray:
-    """Lazy if it is stored, with numbers as numbers, and NaN for what is missing."""
-    if array.dtype.kind == "f" and not (array.attrs or array.encoding or na_values) and array.dims != (array.name,):
-        return array
-    variable = lazy_if_stored(array.variable)
-    holds_objects = variable.dtype == object and not variable.chunks and not takes_categories
-    if holds_objects and (numbers := as_numbers(variable.values)) is not None:
-        variable = variable.copy(data=numbers)
-    variable = masked(variable, name or "The data", na_values)
-    cleaned = array.copy(deep=False, data=variable.data) if variable.dims != (array.name,) else xr.DataArray(variable)
-    cleaned.attrs = variable.attrs
-    return cleaned
-
-
-def _observation_dims(arrays: dict[str | None, xr.DataArray], feature_dims: Sequence[str]) -> tuple[Hashable, ...]:
-    dims = {name: tuple(d for d in array.dims if d not in feature_dims) for name, array in arrays.items()}
-    first, wanted = next(iter(dims.items()))
-    for name, found in dims.items():
-        if set(found) != set(wanted):
-            raise BigmixError(
-                f"Features must share their dimensions, but {first!r} is on {wanted} and {name!r} is on {found}. "
-                "Choose the features with variables, name feature_dim, or broadcast them."
-            )
-    return wanted
-
-
-def _source(
-    arrays: dict[str | None, xr.DataArray],
-    features: Sequence[Feature],
-    dims: Sequence[Hashable],
-    feature_dims: Sequence[str],
-    places: Places,
-) -> Source:
-    """One array (*dims, some features) for each run of features from one variable."""
-    bare, stored = [], {}
-    for name, run in groupby(features, key=lambda feature: feature.variable):
-        variable, index = arrays[name].variable.to_base_variable(), None
-        own = [*dims, *(dim for dim in feature_dims if dim in variable.dims)]
-        values, order = variable.transpose(*own).data, [feature.index or 0 for feature in run]
-        if len(own) == len(dims):
-            values = values[..., None]
-        elif len(own) > len(dims) + 1 or values.shape[-1] > limits.FEATURES.most:
-            bare.append(_taken(_flattened(values, len(own) - len(dims)), np.array(order)))
-            continue
-        elif order != list(range(values.shape[-1])):
-            values, index = values[..., order], order
-        if direct := Stored.behind(variable.data, variable.get_axis_num(own), index):
-            stored[values.name] = direct
-        bare.append(values)
-    return Source(tuple(bare), places, stored=stored)
-
-
-def _require_numbers(arrays: dict[str | None, xr.DataArray], features: Sequence[Feature], text: Sequence[bool]) -> None:
-    for feature, takes_categories in zip(features, text, strict=True):
-        dtype = arrays[feature.variable].dtype
-        if FAULT in arrays[feature.variable].attrs and not takes_categories:
-            raise BigmixError(arrays[feature.variable].attrs[FAULT])
-        if dtype.kind not in ("biufOUST" if takes_categories else "biuf"):
-            raise BigmixError(
-                f"{feature.variable or 'The data'!r} holds {dtype} values, not real numbers. Convert it, choose "
-                "the features with variables, or give it the categorical family."
-            )
 
 
 def _feature_keys(
@@ -316,7 +209,7 @@ def observe(
     feature_dims = _feature_dims(
         dataset, keys.values(), given.feature_dim, None if is_bare(data) else remembered.feature_dim
     )
-    arrays = _arrays(dataset, keys)
+    arrays = arrays_of(dataset, keys)
     is_too_many = (
         model and keep and sum(n_features_of(each, feature_dims) for each in arrays.values()) > len(model.features)
     )
@@ -328,9 +221,9 @@ def observe(
     reading = dataset.attrs.get(READING, known.reading)
     na_values = reading.get("na_values", ())
     used = dict(zip((feature.variable for feature in found), take_categories, strict=True))
-    arrays = {name: _cleaned(arrays[name], name, na_values, flag) for name, flag in used.items()}
-    _require_numbers(arrays, found, take_categories)
-    dims = _observation_dims(arrays, feature_dims)
+    arrays = {name: cleaned(arrays[name], name, na_values, flag) for name, flag in used.items()}
+    require_numbers(arrays, found, take_categories)
+    dims = observation_dims(arrays, feature_dims)
     has_dims = any(feature.index is not None for feature in found)
     layout = replace(layout, feature_dim=as_feature_dim(feature_dims) if has_dims else None)
 
@@ -338,13 +231,13 @@ def observe(
     order = time_last(dims, layout, coords) if is_chain else dims
     labels = {str(dim): index for dim, index in coords.indexes.items() if dim in dims}
     places = Places(tuple(map(str, order)), labels, tuple(map(str, found)))
-    source, timeline, interval = _source(arrays, found, order, feature_dims, places), None, None
+    source, timeline, interval = source_of(arrays, found, order, feature_dims, places), None, None
     if is_chain and in_order:
         source, timeline = in_time_order(source, coords, order, layout, is_table(data) or hasattr(data, "to_frame"))
         warn_of_another_interval(known.interval or known.layout.step, timeline.interval)
         interval = known.interval if timeline.interval is None else str(timeline.interval)
     if (name := layout.sample_weight) in dataset.variables:
-        weights = _cleaned(dataset[name], name, na_values)
+        weights = cleaned(dataset[name], name, na_values)
     elif only and weights is not None:
         weights = weights_at(weights, whole, dims, timeline, only)
     if in_order and (weights := layout.sample_weight if weights is None else weights) is not None:

@@ -70,8 +70,8 @@ def label_results(
     # Joined by hand, since assign_coords would align and copy them all again.
     joined = xr.Coordinates({**coords.variables, **added.variables}, {**coords.xindexes, **added.xindexes})
     results = xr.Dataset(variables, joined, attrs)
-    for name in joined:
-        results.variables[name].encoding = {}  # A source's packing or codecs would ruin a result.
+    for key in joined:
+        results.variables[key].encoding = {}  # A source's packing or codecs would ruin a result.
     if renames:
         results.encoding[RENAMED] = {new: old for old, new in renames.items()}
     if INDEX in observations.coords.encoding:

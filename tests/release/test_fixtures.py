@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -29,6 +30,22 @@ def test_the_job_appends_to_the_result(summary, tmp_path):
     assert summary("run job.yaml")["log_likelihood"] == pytest.approx(EXPECTED["hmm_gaussian"]["total"], rel=1e-11)
     expected = bm.score(bm.load("hmm_gaussian.nc"), xr.open_zarr("input.zarr"), outputs=["log_density", "filtered"])
     xr.testing.assert_allclose(xr.open_zarr("result.zarr"), expected)
+
+
+@pytest.mark.parametrize("first", [0, 12, 15])
+def test_a_tables_result_goes_on(tmp_path, first):
+    """It holds the first 15 rows, and no filter."""
+    path = shutil.copytree(FIXTURES / "table_result.zarr", tmp_path / "out.zarr")
+    model, table = bm.load(FIXTURES / "table_model.nc"), pd.read_parquet(FIXTURES / "table.parquet")
+    later, layout = table[:2].assign(time=table.time[:2] + pd.Timedelta("6D")), {"sequence": "id", "time": "time"}
+    for rows in (table[first:], later):
+        bm.append(model, rows, path, **layout)
+    expected = bm.score(
+        model, pd.concat([table, later], ignore_index=True), outputs=["log_density", "filtered"], **layout
+    )
+    pd.testing.assert_frame_equal(
+        bm.to_table(xr.open_zarr(path)), bm.to_table(expected), check_like=True, check_dtype=False
+    )
 
 
 def fit_with(**keywords):

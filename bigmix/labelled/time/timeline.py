@@ -78,7 +78,7 @@ class Timeline:
 def _holds_times(variable: xr.Variable) -> bool:
     if variable.chunks or (isinstance(variable.dtype, np.dtype) and variable.dtype.kind != "O"):
         return variable.dtype.kind in "mM"
-    if variable.dtype == object and variable.size and isinstance(variable.values[0], str):
+    if not isinstance(variable, xr.IndexVariable) and variable.size and isinstance(variable.data[0], str):
         return False
     first = variable[:1].to_index()
     return len(first) > 0 and (as_times(first) is not None or hasattr(first[0], "calendar"))

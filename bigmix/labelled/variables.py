@@ -1,0 +1,124 @@
+"""The variables that hold features, as bare arrays with the features last."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from bigmix import limits
+from bigmix.chunked.plan import block_bytes
+from bigmix.chunked.source import Places, Source
+from bigmix.chunked.stored import Stored
+from bigmix.errors import BigmixError
+from bigmix.kernels.memory import Integers
+from bigmix.labelled.containers import (
+    lazy_if_stored,
+)
+from bigmix.labelled.conventions import masked
+from bigmix.labelled.frames import as_numbers
+from bigmix.schema import FAULT, Feature
+
+
+def taken(values: Any, order: Integers) -> Any:
+    """Some features. Dask's own indexing is slow for as many as a map has."""
+    if np.array_equal(order, np.arange(values.shape[-1])):
+        return values
+    if not isinstance(values, da.Array):
+        return values.take(order, -1)
+    values = _with_whole_rows(values, 1)
+    return values.map_blocks(np.take, indices=order, axis=-1, chunks=(*values.chunks[:-1], (len(order),)), meta=values)
+
+
+def _with_whole_rows(values: da.Array, n_axes: int) -> da.Array:
+    """With the last `n_axes` in one chunk, and fewer rows in it if it would be too large."""
+    lead, whole = range(values.ndim - n_axes), dict.fromkeys(range(values.ndim - n_axes, values.ndim), -1)
+    joined = values.rechunk(whole)
+    if joined is values or math.prod(joined.chunksize) * values.itemsize <= block_bytes():
+        return joined
+    return values.rechunk(dict.fromkeys(lead, "auto") | whole, block_size_limit=block_bytes())
+
+
+def _flattened(values: Any, n_axes: int) -> Any:
+    values = _with_whole_rows(values, n_axes) if isinstance(values, da.Array) else values
+    return values.reshape(*values.shape[:-n_axes], math.prod(values.shape[-n_axes:]))
+
+
+def arrays_of(dataset: xr.Dataset, keys: Mapping[str | None, Any]) -> dict[str | None, xr.DataArray]:
+    """`dataset[key]` takes time for every other variable, so it does not suit a wide table."""
+    if len(dataset.variables) < 100:
+        return {name: dataset[key] for name, key in keys.items()}
+    coords = dataset.coords.to_dataset()
+    return {
+        name: (coords if key in coords else coords.assign({key: dataset.variables[key]}))[key]
+        for name, key in keys.items()
+    }
+
+
+def cleaned(
+    array: xr.DataArray, name: str | None, na_values: Sequence[str], takes_categories: bool = False
+) -> xr.DataArray:
+    """Lazy if it is stored, with numbers as numbers, and NaN for what is missing."""
+    if array.dtype.kind == "f" and not (array.attrs or array.encoding or na_values) and array.dims != (array.name,):
+        return array
+    variable = lazy_if_stored(array.variable)
+    holds_objects = variable.dtype == object and not variable.chunks and not takes_categories
+    if holds_objects and (numbers := as_numbers(variable.values)) is not None:
+        variable = variable.copy(data=numbers)
+    variable = masked(variable, name or "The data", na_values)
+    result = array.copy(deep=False, data=variable.data) if variable.dims != (array.name,) else xr.DataArray(variable)
+    result.attrs = variable.attrs
+    return result
+
+
+def observation_dims(arrays: dict[str | None, xr.DataArray], feature_dims: Sequence[str]) -> tuple[Hashable, ...]:
+    dims = {name: tuple(d for d in array.dims if d not in feature_dims) for name, array in arrays.items()}
+    first, wanted = next(iter(dims.items()))
+    for name, found in dims.items():
+        if set(found) != set(wanted):
+            raise BigmixError(
+                f"Features must share their dimensions, but {first!r} is on {wanted} and {name!r} is on {found}. "
+                "Choose the features with variables, name feature_dim, or broadcast them."
+            )
+    return wanted
+
+
+def source_of(
+    arrays: dict[str | None, xr.DataArray],
+    features: Sequence[Feature],
+    dims: Sequence[Hashable],
+    feature_dims: Sequence[str],
+    places: Places,
+) -> Source:
+    """One array (*dims, some features) for each run of features from one variable."""
+    bare, stored = [], {}
+    for name, run in groupby(features, key=lambda feature: feature.variable):
+        variable, index = arrays[name].variable.to_base_variable(), None
+        own = [*dims, *(dim for dim in feature_dims if dim in variable.dims)]
+        values, order = variable.transpose(*own).data, [feature.index or 0 for feature in run]
+        if len(own) == len(dims):
+            values = values[..., None]
+        elif len(own) > len(dims) + 1 or values.shape[-1] > limits.FEATURES.most:
+            bare.append(taken(_flattened(values, len(own) - len(dims)), np.array(order)))
+            continue
+        elif order != list(range(values.shape[-1])):
+            values, index = values[..., order], order
+        if direct := Stored.behind(variable.data, variable.get_axis_num(own), index):
+            stored[values.name] = direct
+        bare.append(values)
+    return Source(tuple(bare), places, stored=stored)
+
+
+def require_numbers(arrays: dict[str | None, xr.DataArray], features: Sequence[Feature], text: Sequence[bool]) -> None:
+    for feature, takes_categories in zip(features, text, strict=True):
+        dtype = arrays[feature.variable].dtype
+        if FAULT in arrays[feature.variable].attrs and not takes_categories:
+            raise BigmixError(arrays[feature.variable].attrs[FAULT])
+        if dtype.kind not in ("biufOUST" if takes_categories else "biuf"):
+            raise BigmixError(
+                f"{feature.variable or 'The data'!r} holds {dtype} values, not real numbers. Convert it, choose "
+                "the features with variables, or give it the categorical family."
+            )

@@ -1,0 +1,51 @@
+"""An append's batch, in the form that the stored result has."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from bigmix.errors import listing
+from bigmix.schema import INDEX
+from bigmix.storage.results.history import History
+from bigmix.storage.results.plan import Content
+
+
+def without_numbering(content: Content, dim: Hashable) -> Content:
+    """An index with no name means nothing across batches."""
+    is_unnamed = content.results.encoding.get(INDEX) == {dim: None}
+    return replace(content, results=content.results.drop_vars([dim])) if is_unnamed else content
+
+
+def conformed(content: Content, dim: Hashable, history: History | None) -> Content:
+    """With the dimensions and the index of the other batches, whatever the input called its rows."""
+    results, summarised = content.results.copy(), content.summarised
+    # Named, so that a table keeps it whether or not this batch's happens to count from zero.
+    results.encoding[INDEX] = {name: name for name in results.encoding.get(INDEX, ())}
+    if history is None:
+        return replace(content, results=results)
+    if dim != history.dim:
+        results, summarised = (each.rename({dim: history.dim} if each else {}) for each in (results, summarised))
+    stored, dim = history.outline, history.dim
+    if dim in stored.coordinates and dim not in results.coords and history.coords[dim].dtype.kind == "i":
+        results = results.assign_coords({dim: history.length + np.arange(results.sizes[dim])})
+    if lacking := [name for name in stored.coordinates if name not in results.variables]:
+        raise history.refusal(f": it has {listing(lacking)}, and the input has not. Add it, or name it in keep.")
+    if history.format.is_table:
+        results = results.transpose(*stored.sizes, ...)
+    return replace(content, results=results, summarised=summarised)
+
+
+def all_coordinates(history: History | None, coords: xr.Dataset, dim: Hashable) -> xr.Dataset:
+    """Those on one dimension that the result will have, given the batch's."""
+    new = coords.drop_vars([name for name, each in coords.variables.items() if each.ndim != 1]).compute()
+    if history is None:
+        return new
+    old = history.coords.compute()
+    along = {
+        name: xr.Variable.concat([each.to_base_variable(), new.variables[name]], dim)
+        for name, each in old.variables.items()
+        if each.dims == (dim,) and name in new.variables
+    }
+    return old.drop_dims([dim], errors="ignore").assign_coords(along)
