@@ -132,7 +132,7 @@ class Appending:
             if self._format.is_table and (has_calendar or not is_list)
             else None
         )
-        private = private_groups(self._length, leaving, ends, gain.tail(), grid)
+        private = private_groups(self._length, leaving, ends, gain.notes(), grid)
         dim = name_in(content.results.dims, self.dim)
         content = replace(content, private=private, least_chunks={dim: block_bytes() // 1000} if is_list else {})
         if self._format.is_table and not (history and dim in history.outline.coordinates):

@@ -1,9 +1,10 @@
 """`Filter`: an HMM's forward recursion for a live process, with no Dask."""
 
+import json
 import math
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
-from typing import Unpack, cast
+from typing import Any, Unpack, cast
 
 import dask
 import numpy as np
@@ -19,7 +20,7 @@ from bigmix.labelled.containers import SEQUENCE_DIM, Data, with_time_dim
 from bigmix.labelled.observations import LayoutKeywords, Observations, observe
 from bigmix.labelled.results import label_results
 from bigmix.labelled.time.ends import Ends, as_ids
-from bigmix.labelled.time.timeline import DEFAULT_TIME, Timeline, index_of_times
+from bigmix.labelled.time.timeline import DEFAULT_TIME, Timeline, index_of_times, zone_in
 from bigmix.models import HMM
 from bigmix.models.base import require_model
 from bigmix.models.serialise import model_hash
@@ -72,6 +73,7 @@ class Filter:
             raise BigmixError("Only an HMM has a filter. A mixture scores each row by itself: use predict_proba.")
         self.model, self._ends = model, Ends(pd.Index([]), None)
         self._axes: Axes | None = None
+        self._layout: dict[str, Any] = {}
         if state is not None:
             self._restore(state)
 
@@ -84,6 +86,7 @@ class Filter:
             raise BigmixError(f"The state has format version {version}, which this bigmix cannot read. Upgrade.")
         if state.attrs["bigmix_model_hash"] != model_hash(self.model):
             raise BigmixError("The state is that of another model. Give that model, or filter the history again.")
+        self._layout = json.loads(state.attrs["bigmix_layout"])
         if FILTER_STATE in state:
             messages = state[FILTER_STATE].transpose(..., "filter_entry")
             self._axes = _axes(state, dict(zip(messages.dims[:-1], messages.shape, strict=False)))
@@ -94,7 +97,11 @@ class Filter:
     @property
     def state(self) -> xr.Dataset:
         """All that the filter knows, by sequence id or grid coordinates. `to_netcdf` stores it."""
-        attrs = {"bigmix_format": "filter", "bigmix_format_version": FORMAT_VERSION}
+        attrs = {
+            "bigmix_format": "filter",
+            "bigmix_format_version": FORMAT_VERSION,
+            "bigmix_layout": json.dumps(self._layout),
+        }
         state, ends = xr.Dataset(attrs={**attrs, "bigmix_model_hash": model_hash(self.model)}), self._ends
         if self._axes is None:
             return state
@@ -141,6 +148,15 @@ class Filter:
             return label_results(model, observations, {name: np.empty(shape) for name, shape in shapes.items()})
         axes, ids = self._sequences(observations)
         named = replace(given, time=given.time or index_of_times(observations.coords))
+        own = {
+            "sequence": named.sequence,
+            "step": named.step,
+            "time zone": zone_in(observations.coords, named.time) is not None,
+        }
+        for key in (key for key, value in self._layout.items() if value != own[key]):
+            raise BigmixError(
+                f"The filter's earlier steps had {key}={self._layout[key]!r}, and these have {own[key]!r}."
+            )
         first = self._ends.first_messages(model, named, timeline, places := self._ends.places(named, ids))
         block = Block([np.asarray(array) for array in source.arrays], {}, (0,) * len(source.shape), source.places)
         edges = (
@@ -155,5 +171,5 @@ class Filter:
             model, observations, {n: found[n].reshape(source.shape + found[n].shape[1:]) for n in names}
         )
         later = Ends.of_timeline(timeline, ids, found[FILTER_STATE])
-        self._axes, self._ends = axes, self._ends.moved_on(later, places)
+        self._axes, self._layout, self._ends = axes, own, self._ends.moved_on(later, places)
         return results

@@ -15,14 +15,14 @@ from bigmix.chunked.sorting import batches_of
 from bigmix.kernels.memory import Integers
 from bigmix.labelled.observations import Observations
 from bigmix.labelled.results import name_in
-from bigmix.labelled.time.ends import Ends, Keys, as_ids, is_ordered, late_step
+from bigmix.labelled.time.ends import Ends, Keys, as_ids, is_ordered, late_step, values_at
 from bigmix.labelled.time.overlap import are_old, new_rows
-from bigmix.labelled.time.timeline import DEFAULT_TIME, column_along, index_of_times, times_along
+from bigmix.labelled.time.timeline import DEFAULT_TIME, column_along, index_of_times, times_along, zone_in
 from bigmix.schema import INDEX, Layout
 from bigmix.storage.results.encoding import with_plain_coordinates
 from bigmix.storage.results.history import History
 
-_TAIL_ROWS, _TAIL_STEPS = 16, 2
+_TAIL_ROWS, _TAIL_VALUES = 1024, 2**16
 
 
 def _are_equal(old: Any, new: Any) -> bool:
@@ -65,8 +65,17 @@ class Gain:
         given = self.whole.schema.layout
         times = [given.time] if given.time else [DEFAULT_TIME, index_of_times(self.whole.coords)]
         times = [name for name in times if self._is_shared(name) and is_ordered(self.coords.variables[name].data)]
-        sequence = given.sequence if self._is_shared(given.sequence) else None
-        return replace(given, time=next(iter(times), None), sequence=sequence)
+        time, sequence = next(iter(times), None), given.sequence
+        index = [
+            key for key, name in self.whole.coords.encoding.get(INDEX, {}).items() if name is not None and key != time
+        ]
+        if sequence is None and time is not None and not self.is_chain and len(index) == 1:
+            sequence = str(index[0])
+        return replace(given, time=time, sequence=sequence if self._is_shared(sequence) else None)
+
+    @property
+    def has_zone(self) -> bool:
+        return zone_in(self.coords, self.layout.time) is not None
 
     def keys_in(self, coords: xr.Dataset, dim: Hashable) -> Keys:
         time, sequence = (name_in(coords.variables, name) for name in (self.layout.time, self.layout.sequence))
@@ -88,15 +97,18 @@ class Gain:
     @property
     def _has_labels(self) -> bool:
         """The numbers that pandas gives its rows begin again in each table."""
-        return self._is_shared(self.dim) and self.whole.coords.encoding.get(INDEX, {}).get(self.dim, "") is not None
+        is_named = self.whole.coords.encoding.get(INDEX, {}).get(self.dim, "") is not None
+        return self._is_shared(self.dim) and is_named and self.coords.variables[self.dim].to_index().is_unique
 
     @property
     def is_certain(self) -> bool:
         """Whether coordinates alone show that a row is a stored one."""
         if self.layout.time is None:
-            return self._has_labels and self.coords.variables[self.dim].to_index().is_unique
+            return self._has_labels and len(self.whole.dims) > 1
         is_axis = self.layout.time == self.dim and INDEX not in self.whole.coords.encoding
-        return self.is_chain or self.layout.sequence is not None or is_axis
+        return (
+            self.layout.sequence is not None or is_axis or (self.is_chain and self.whole.schema.layout.time is not None)
+        )
 
     def checksums(self, positions: Integers) -> list[int]:
         """Of the observations there. Single precision passes over what saving as text may change."""
@@ -108,16 +120,32 @@ class Gain:
         as_bytes = [[row.tobytes() if p.dtype.kind == "f" else str(row.tolist()).encode() for row in p] for p in plain]
         return [zlib.crc32(b"".join(row)) for row in zip(*as_bytes, strict=True)]
 
-    def tail(self) -> list[int]:
-        """What the next append needs to recognise the last of the new rows."""
-        rows, count = self.rows, _TAIL_ROWS if len(self.whole.dims) == 1 else _TAIL_STEPS
-        positions = range(self.length)[rows][-count:] if isinstance(rows, slice) else rows[-count:]
-        return [] if self.is_certain else self.checksums(np.array(positions, int))
+    def _latest(self, rows: Integers | slice, count: int) -> Integers:
+        """The last few of some rows: in time, if they have one."""
+        if self.layout.time is None:
+            return np.array((range(self.length)[rows] if isinstance(rows, slice) else rows)[-count:], int)
+        rows = np.arange(self.length)[rows]
+        return rows[values_at(self.keys_in(self.coords, self.dim).times, rows).argsort(kind="stable")[-count:]]
 
-    def _follows_tail(self, stop: int) -> bool:
-        """Whether the rows before `stop` are the store's last. A few may have been corrected since."""
-        tail = [] if self.history is None or self.is_certain or not stop else self.history.tail[-stop:]
-        return not tail or bool(np.equal(tail, self.checksums(np.arange(stop - len(tail), stop))).mean() >= 0.5)
+    def notes(self) -> dict[str, Any]:
+        """What the next append needs beside the coordinates. The `tail` has checksums of the last observations."""
+        source, tail = self.whole.source, []
+        if not self.is_certain and source.n_rows:
+            count = (
+                _TAIL_ROWS
+                if len(self.whole.dims) == 1
+                else min(2 + _TAIL_VALUES * self.length // source.n_rows, _TAIL_ROWS)
+            )
+            earlier = self.history.notes.get("tail", []) if self.history else []
+            tail = [*earlier, *self.checksums(self._latest(self.rows, count))][-count:]
+        return {key: value for key, value in {"tail": tail, "has_zone": self.has_zone}.items() if value}
+
+    def _end_with_tail(self, rows: Integers | slice) -> bool:
+        """Whether the latest of some old rows are the store's last, by their values."""
+        if self.history is None or self.is_certain or not (tail := self.history.notes.get("tail")):
+            return True
+        found = self.checksums(self._latest(rows, len(tail)))
+        return found == tail[len(tail) - len(found) :]
 
     def _begins_with(self, history: History) -> bool:
         """Whether the input is the stored rows, in their order, and perhaps more."""
@@ -128,10 +156,12 @@ class Gain:
             old = history.coords.variables[name_in(history.coords.variables, name)]
             if not _are_equal(old.data, self.coords.variables[name].data[: history.length]):
                 return False
-        return self._follows_tail(history.length)
+        return self._end_with_tail(slice(history.length))
 
     def _by_time(self, history: History) -> Integers | slice | None:
         keys, layout = self.keys_in(self.coords, self.dim), self.layout
+        if history.has_notes and history.notes.get("has_zone", False) != self.has_zone:
+            raise history.refusal(f": {layout.time!r} has a time zone in only one of it and the input. Convert it.")
         _, ids, times = next(
             replace(keys, ids=None if keys.ids is None else keys.ids[:1], times=keys.times[:1]).batches()
         )
@@ -140,10 +170,7 @@ class Gain:
                 self._require_in_time(history)
             return slice(history.length, None)
         rows = new_rows(layout, self.ends, keys, self.stored_keys)
-        if len(rows) == self.length or self.is_certain or not self._has_repeated_times():
-            return rows
-        n_old = self.length - len(rows)
-        return rows if rows[:1].sum() in (0, n_old) and self._follows_tail(n_old) else None
+        return rows if self.is_certain or self._end_with_tail(np.delete(np.arange(self.length), rows)) else None
 
     def _require_in_time(self, history: History) -> None:
         """Of the rows after the stored ones. A chain's are checked as it goes on."""
@@ -155,9 +182,6 @@ class Gain:
             for i in np.flatnonzero(old & (times < self.ends.times[places]))[:1]:
                 raise late_step(self.layout, ids[i], times[i], self.ends.times[places[i]])
 
-    def _has_repeated_times(self) -> bool:
-        return any(pd.Series(times).duplicated().any() for _, _, times in self.stored_keys().batches())
-
     def _by_label(self, history: History) -> Integers | slice | None:
         if self._begins_with(history):
             return slice(history.length, None)
@@ -167,8 +191,12 @@ class Gain:
         rows = np.flatnonzero(~new.isin(old))
         if self.is_certain or len(rows) == len(new):
             return rows
+        if self._has_labels:  # Those that come again must still have their values.
+            tail = np.array(history.notes.get("tail", []), int)
+            places = new.get_indexer(old[len(old) - len(tail) :])
+            return rows if self.checksums(places[places >= 0]) == tail[places >= 0].tolist() else None
         n_old = len(new) - len(rows)
-        return rows if new[:n_old].equals(old[-n_old:]) and self._follows_tail(n_old) else None
+        return rows if new[:n_old].equals(old[-n_old:]) and self._end_with_tail(slice(n_old)) else None
 
     @cached_property
     def rows(self) -> Integers | slice:
@@ -178,9 +206,9 @@ class Gain:
         rows = (self._by_label if self.layout.time is None else self._by_time)(self.history)
         if rows is None:
             raise self.history.refusal(
-                f": the input does not begin with its {self.history.length:,} entries along {self.dim!r}, and nothing "
-                "tells which are new. Give the whole history, or name each row's time and sequence from the first "
-                "append on. If old values were corrected, use overwrite."
+                f": some of the input has the place, label or time of stored entries along {self.dim!r}, but not their "
+                "values, so nothing tells which are new. Give the whole history, or name each row's time and sequence "
+                "from the first append on. If old values were corrected, use overwrite."
             )
         is_run = not isinstance(rows, slice) and len(rows) and rows[-1] - rows[0] == len(rows) - 1
         return slice(int(rows[0]), int(rows[-1]) + 1) if is_run else rows  # type: ignore[index]
@@ -199,11 +227,13 @@ class Gain:
             if (stored := history.outline.sizes.get(name_in(history.outline.sizes, dim), 0)) != size:
                 raise history.refusal(f": it has {stored:,} along {dim!r}, and the input has {size:,}.")
         coords = self.coords.drop_dims([self.dim], errors="ignore")
-        for name in sorted(coords.variables if sizes else (), key=lambda name: name not in sizes):
+        for name in sorted(coords.variables if history.length else (), key=lambda name: name not in sizes):
             new, old = coords.variables[name], history.coords.variables.get(name_in(history.coords.variables, name))
             if old is None and name in sizes:
                 raise history.refusal(f": the coordinate {name!r} is in only one of it and the input.")
-            if old is None or not new.ndim or old.ndim != new.ndim:
+            if old is not None and history.format.is_table and old.ndim > new.ndim:
+                old = old[0]  # A table repeats a scalar in each row.
+            if old is None or old.ndim != new.ndim:
                 continue
             if name in sizes and (labels := as_ids(new)).is_unique:
                 places = labels.get_indexer(as_ids(old))
@@ -211,6 +241,6 @@ class Gain:
             new = new.isel(order, missing_dims="ignore").transpose(*old.dims if {*old.dims} == {*new.dims} else ())
             if not _are_equal(np.ravel(old.data), np.ravel(new.data)):
                 raise history.refusal(
-                    f": values of the coordinate {name!r} have changed. Use overwrite to start again."
+                    f": values of the coordinate {name!r} have changed. Drop it, or use overwrite to start again."
                 )
         return order

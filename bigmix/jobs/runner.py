@@ -18,7 +18,7 @@ from bigmix.api.select import Selection, select
 from bigmix.chunked.hmm.strategy import choose_strategy
 from bigmix.chunked.plan import block_bytes, largest_cell, plan_rows
 from bigmix.chunked.source import Source
-from bigmix.errors import BigmixError, listing
+from bigmix.errors import BigmixError, listing, warn
 from bigmix.inference.hmm.forward import is_mixing
 from bigmix.inference.outputs import OUTPUTS, bytes_per_row
 from bigmix.jobs import spec
@@ -29,7 +29,7 @@ from bigmix.labelled.observations import columns_in_use
 from bigmix.models import HMM, Model
 from bigmix.models.spec import ModelSpec
 from bigmix.report.document import require_writable, write_report
-from bigmix.schema import Schema
+from bigmix.schema import PADDED, Schema
 from bigmix.storage.inputs.opening import find_input, open_input, opening
 from bigmix.storage.location import Location
 from bigmix.storage.lock import locked
@@ -54,7 +54,11 @@ def open_apart(
     known = model.schema if model and model.schema else Schema(())
     feature_dim = options.feature_dim or known.layout.feature_dim
     in_use = partial(columns_in_use, keywords=options.keywords(spec.LayoutOptions), model=model, keep=keep)
-    return open_input(source, feature_dim, known.reading, in_use, **options.keywords(spec.ReadingOptions))
+    data = open_input(source, feature_dim, known.reading, in_use, **options.keywords(spec.ReadingOptions))
+    for name, cell in data.encoding.get(PADDED, {}).items():
+        if name in (options.sequence or known.layout.sequence, *keep):
+            warn(f"{name!r} is read as numbers, so {cell!r} loses its leading zeros. Name it in --text-columns.")
+    return data
 
 
 def _open(job: spec.Job) -> tuple[xr.Dataset, Model | None]:

@@ -24,7 +24,7 @@ def require_quality(options: spec.ScoreOptions, summary: Summary) -> None:
     share = missing / max(observed + missing, 1)
     mean = summary["log_likelihood"] / summary["total_weight"] if summary.get("total_weight") else math.nan
     if options.max_missing_share is not None and share > options.max_missing_share:
-        fault = f"{share:.4g} of it is missing, and max_missing_share is {options.max_missing_share:g}"
+        fault = f"a share of {share:.4g} is missing, and max_missing_share is {options.max_missing_share:g}"
     elif options.min_mean_log_density is not None and not mean >= options.min_mean_log_density:
         fault = f"its mean log-density is {mean:.6g}, and min_mean_log_density is {options.min_mean_log_density:g}"
     else:

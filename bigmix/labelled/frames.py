@@ -32,6 +32,8 @@ def _values(column: pd.Series, dtype: Any = None) -> Array:
         values = (column.dt.tz_convert(None) if column.dt.tz else column).to_numpy()
     elif column.dtype.kind in "biuf":
         has_gaps = column.hasnans or dtype == np.float64
+        if has_gaps and dtype != np.float64 and column.dtype.kind in "iu" and (column.abs() > 2**53).any():
+            return column.to_numpy(object, na_value=None)  # No float holds such ids.
         values = column.to_numpy(np.float64, na_value=np.nan) if has_gaps else column.to_numpy(column.dtype.numpy_dtype)
     else:
         values = column.to_numpy(object, na_value=None)
@@ -131,11 +133,15 @@ def _column_of(part: pd.DataFrame, name: Any, dtype: np.dtype) -> Array:
 def from_dask(frame: Any) -> xr.Dataset:
     """A Dask DataFrame does not know its partitions' lengths, so they are computed here."""
     _require_distinct(frame.columns)
-    lengths, parts = frame.map_partitions(len).compute(), frame.to_delayed()
+    nullable = [name for name, kind in frame.dtypes.items() if not isinstance(kind, np.dtype) and kind.kind in "iu"]
+    lengths, n_present = dask.compute(frame.map_partitions(len), frame[nullable].count() if nullable else {})
+    whole, parts = [name for name in nullable if n_present[name] == lengths.sum()], frame.to_delayed()
 
     def lazy(name: Any, kind: Any) -> da.Array:
         may_have_gaps = not isinstance(kind, np.dtype) and kind.kind in "biuf"
-        dtype = np.dtype(np.float64) if may_have_gaps else _values(pd.Series([], dtype=kind)).dtype
+        dtype = (
+            np.dtype(np.float64) if may_have_gaps and name not in whole else _values(pd.Series([], dtype=kind)).dtype
+        )
         columns = [dask.delayed(_column_of, pure=True)(part, name, dtype) for part in parts]
         return da.concatenate([da.from_delayed(c, (int(n),), dtype) for c, n in zip(columns, lengths, strict=True)])
 

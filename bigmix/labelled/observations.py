@@ -48,7 +48,7 @@ from bigmix.labelled.variables import arrays_of, cleaned, observation_dims, requ
 from bigmix.labelled.weights import weighted, weights_at
 from bigmix.models import Model
 from bigmix.models.spec import ModelSpec
-from bigmix.schema import INDEX, READING, Feature, Layout, Schema, as_dims, as_feature_dim
+from bigmix.schema import INDEX, KEPT, READING, Feature, Layout, Schema, as_dims, as_feature_dim
 
 
 class LayoutKeywords(TypedDict, total=False):
@@ -149,12 +149,13 @@ def _coordinates(dataset: xr.Dataset, layout: Layout, dims: Sequence[Hashable], 
     """Those on the observations' dimensions, with the ids, the times and the variables to keep."""
     if unknown := [name for name in keep if name not in dataset.variables]:
         raise BigmixError(f"keep names {listing(unknown)}, but the data has {listing(list(dataset.variables))}.")
+    only_kept = [name for name in keep if name not in dataset.coords]
     dataset = dataset.set_coords([name for name in (layout.time, layout.sequence, *keep) if name in dataset])
     wider, coords = {*keep, *(dim for name in keep for dim in dataset.variables[name].dims)}, dataset.coords
     kept = coords.to_dataset()
     if others := [name for name in coords if name not in wider and not {*dataset.variables[name].dims} <= {*dims}]:
         kept = kept.drop_vars(others)
-    kept.encoding = {INDEX: dataset.encoding[INDEX]} if INDEX in dataset.encoding else {}
+    kept.encoding = {KEPT: only_kept} | ({INDEX: dataset.encoding[INDEX]} if INDEX in dataset.encoding else {})
     return kept
 
 

@@ -117,6 +117,7 @@ class Table:
 
 def stacked_again(table: xr.Dataset) -> xr.Dataset:
     """A stored table of scores, with the columns of each output as one variable, and all others as coordinates."""
+    table = table.rename({name: f"input_{name}" for name in _CLASS_DIMS if name in table.variables})
     for name in (name for name, output in OUTPUTS.items() if output.per == "class" and f"{name}_0" in table):
         titles = list(takewhile(table.__contains__, (f"{name}_{i}" for i in count())))
         values = xr.Variable.concat([table.variables[title] for title in titles], _CLASS_DIMS[name == "filtered"])

@@ -221,3 +221,61 @@ def test_only_new_rows_read_none_of_the_stored_ones(rng, tmp_path):
     np.testing.assert_array_equal(
         *(xr.open_zarr(each, decode_times=False).filtered for each in (path, tmp_path / "whole.zarr"))
     )
+
+
+def days(*numbers):
+    return pd.to_datetime(numbers, unit="D")
+
+
+@both_formats
+@pytest.mark.parametrize(
+    ("model", "nights", "message"),
+    [
+        (two_components(), [pd.DataFrame({"x": x}) for x in ([0.0, 0, 0, 1], [0.0, 0, 5, 1])], "nothing tells"),
+        (two_states(), [pd.DataFrame({"x": [i, 1.0]}, days(i, i + 1)) for i in (2, 3)], "nothing tells"),
+        (
+            two_components(),
+            [pd.DataFrame({"x": [i, 1.0]}, pd.Index(["a", "b"], name="who")) for i in (2, 3)],
+            "nothing tells",
+        ),
+        (
+            two_states(),
+            [xr.DataArray([0.0, 1], {"time": [i, i + 1], "site": i}, "time") for i in (0, 1)],
+            "'site' have changed",
+        ),
+        (
+            two_states(),
+            [pd.DataFrame({"x": 1.0, "time": t}) for t in (days(1, 2).tz_localize("Asia/Tokyo"), days(2, 3))],
+            "time zone",
+        ),
+    ],
+)
+def test_a_night_that_only_looks_stored_is_refused(tmp_path, suffix, model, nights, message):
+    bm.append(model, nights[0], tmp_path / f"out.{suffix}")
+    with pytest.raises(bm.BigmixError, match=message):
+        bm.append(model, nights[1], tmp_path / f"out.{suffix}")
+
+
+@both_formats
+@pytest.mark.parametrize("index", [["id"], ["id", "time"]])
+def test_a_mixture_takes_its_ids_from_the_index(rng, tmp_path, suffix, index):
+    table, path = (
+        nightly_table(rng, 3).sort_values("time").assign(due=days(0)[0], state="CA"),
+        tmp_path / f"out.{suffix}",
+    )
+    for rows in (slice(7), slice(7, 12), slice(9, None)):
+        bm.append(two_components(), table[rows].set_index(index), path, variables="x", keep=["due", "state"])
+    np.testing.assert_allclose(stored(path).log_density, two_components().score_samples(table[["x"]]))
+
+
+@both_formats
+@pytest.mark.parametrize("ids", [[b"\xff\0", b"\xff"], pd.array([2**60, 2**60 + 1], "Int64")])
+def test_ids_that_no_float_or_text_holds(tmp_path, suffix, ids):
+    table, path = pd.DataFrame({"id": ids, "x": [0.0, 3], "state": "CA"}), tmp_path / f"out.{suffix}"
+    nights = [table.assign(time=time) for time in range(3)]
+    second = pd.concat(nights[:2], ignore_index=True)
+    for rows in (nights[0], second if isinstance(ids, list) else dd.from_pandas(second, 2), nights[2]):
+        bm.append(two_states(), rows, path, keep="state", **LAYOUT)
+    np.testing.assert_allclose(
+        stored(path).log_density, two_states().score_samples(np.tile([[[0.0]], [[3]]], (3, 1))).T.ravel()
+    )

@@ -73,6 +73,7 @@ def test_bare_arrays(rng, tmp_path, shape):
         (lambda t: t.assign(time=1, id=[1, 2]), {}, "held values like"),
         (lambda t: t.drop(columns="time"), {"time": None}, "no time"),
         (lambda t: t[:1].assign(time=1), {"sequence": None}, "go by 'sequence'"),
+        (lambda t: t.assign(time=1), {"step": 1}, "had step=None"),
         (lambda t: t.assign(time=1), {"outputs": "label"}, "look ahead"),
     ],
 )
@@ -94,3 +95,17 @@ def test_a_state_needs_its_model():
         bm.Filter(two_states(), "state.nc")
     with pytest.raises(bm.BigmixError, match="Only an HMM"):
         bm.Filter(two_components())
+
+
+def test_ids_and_times_may_change_their_type(tmp_path):
+    for ids in ([b"a\0", b"a"], np.array([2**60, 2**60 + 1]), np.array([0.1, 0.2])):
+        live, table = (
+            bm.Filter(two_states()),
+            pd.DataFrame({"id": ids, "time": np.datetime64("2024", "s"), "x": [0.0, 3]}),
+        )
+        live.update(table, **LAYOUT)
+        later = table.assign(
+            time=np.datetime64("2025", "ns"), id=table.id.astype({"i": "u8", "f": "f4", "O": "O"}[table.id.dtype.kind])
+        )
+        found = through_a_file(live, tmp_path).update(later[::-1], **LAYOUT)
+        np.testing.assert_allclose(found.log_density, [two_states().score_samples([x, x])[1] for x in (3.0, 0.0)])

@@ -26,12 +26,23 @@ _ROWS_PER_CHUNK = 2**18
 def as_ids(values: Any) -> pd.Index:
     """In one form, whether they were given or stored: numbers, times or text."""
     values = np.asarray(values)
-    if values.dtype.kind not in "OTU":
+    if values.dtype == np.float32:  # So that its 0.1 is that of a float64.
+        values = values.astype(str).astype(float)
+    if values.dtype.kind in "iu" and values.max(initial=0) < 2**63:
+        values = values.astype(np.int64, copy=False)
+    if values.dtype.kind not in "OSTU":
         return pd.Index(values)
     ids = pd.Index(values.astype(object, copy=False), object)
-    if ids.inferred_type in ("string", "bytes", "empty"):
+    if ids.inferred_type in ("string", "empty"):
         return ids
-    return pd.Index(ids.map(str), object) if ids.infer_objects().dtype == object else ids.infer_objects()
+    return pd.Index(ids.map(str), object) if ids.infer_objects().dtype == object else as_ids(ids.infer_objects())
+
+
+def _joined(first: pd.Index, second: pd.Index) -> pd.Index:
+    """pandas would make floats of signed and unsigned integers together, and merge neighbours."""
+    if {first.dtype.kind, second.dtype.kind} == {"i", "u"}:
+        return first.astype(np.uint64).append(second.astype(np.uint64))
+    return first.append(second)
 
 
 def require_alike(name: Any, earlier: Any, later: Any) -> None:
@@ -148,26 +159,25 @@ class Ends:
             return later
         times = None if self.times is None or later.times is None else np.concatenate([self.times[idle], later.times])
         if later.messages is None:
-            return type(self)(self.ids[idle].append(later.ids), times)
+            return type(self)(_joined(self.ids[idle], later.ids), times)
         parts = self.messages[idle], later.messages
         if not isinstance(later.messages, da.Array):
-            return type(self)(self.ids[idle].append(later.ids), times, np.concatenate(parts))
+            return type(self)(_joined(self.ids[idle], later.ids), times, np.concatenate(parts))
         messages = da.concatenate([in_chunks(parts[0]), parts[1]]).rechunk((_ROWS_PER_CHUNK, -1))
-        return type(self)(self.ids[idle].append(later.ids), times, with_origin(messages, Origin({}, parts)))
+        return type(self)(_joined(self.ids[idle], later.ids), times, with_origin(messages, Origin({}, parts)))
 
     def furthest(self, other: Self) -> Self:
         """The later end of each sequence."""
-        ids, times = self.ids.append(other.ids), np.concatenate([np.asarray(self.times), np.asarray(other.times)])
+        ids, times = _joined(self.ids, other.ids), np.concatenate([np.asarray(self.times), np.asarray(other.times)])
         return self.of_keys(Keys(len(ids), ids.to_numpy(), times))
 
     def moved_on(self, later: Self, places: Integers) -> Self:
         """`followed_by`, but in place where no sequence is new, so that its time does not grow with the idle ones."""
-        if (places < 0).any() or not (
-            self.times is None or np.can_cast(np.asarray(later.times).dtype, self.times.dtype)
-        ):
+        if (places < 0).any():
             return self.followed_by(later)
         self.messages[places] = later.messages
-        if self.times is not None:
+        if self.times is not None and later.times is not None:
+            self.times = self.times.astype(np.result_type(self.times, later.times), copy=False)
             self.times[places] = later.times
         return self
 

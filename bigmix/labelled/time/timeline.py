@@ -29,7 +29,7 @@ from bigmix.labelled.time.sequences import (
     warn_if_uneven,
 )
 from bigmix.labelled.time.step import Spacing, Step, intervals
-from bigmix.schema import FAULT, TIME_ZONE, Layout
+from bigmix.schema import FAULT, KEPT, TIME_ZONE, Layout
 
 DEFAULT_TIME = "time"
 
@@ -86,7 +86,8 @@ def _holds_times(variable: xr.Variable) -> bool:
 
 def index_of_times(dataset: xr.Dataset) -> str | None:
     """The one coordinate that holds times, as a table's index may. It orders the rows where no `time` does."""
-    names = [name for name in dataset.coords if (each := dataset.variables[name]).ndim == 1 and _holds_times(each)]
+    given = (name for name in dataset.coords if name not in dataset.encoding.get(KEPT, ()))
+    names = [name for name in given if (each := dataset.variables[name]).ndim == 1 and _holds_times(each)]
     return str(names[0]) if len(names) == 1 else None
 
 
@@ -143,6 +144,11 @@ def column_along(coords: xr.Dataset, name: str | None, dim: Hashable, in_memory:
     return values if isinstance(values, da.Array) and not in_memory else np.asarray(values)
 
 
+def zone_in(coords: xr.Dataset, name: Hashable | None) -> Any:
+    variable = coords.variables.get(name)
+    return None if variable is None else getattr(variable.dtype, "tz", None) or variable.attrs.get(TIME_ZONE)
+
+
 def _on_the_wall(times: Array, zone: Any) -> Array:
     return pd.DatetimeIndex(times, tz="UTC").tz_convert(zone).tz_localize(None).to_numpy()
 
@@ -152,7 +158,7 @@ def times_along(coords: xr.Dataset, layout: Layout, dim: Hashable, in_memory: bo
     times = column_along(coords, layout.time, dim, in_memory)
     if times is None or layout.step is None or Step.of(layout.step).unit != "business day":
         return times
-    if (zone := getattr(coords[layout.time].dtype, "tz", None) or coords[layout.time].attrs.get(TIME_ZONE)) is None:
+    if (zone := zone_in(coords, layout.time)) is None:
         return times
     return (
         times.map_blocks(_on_the_wall, zone, meta=times) if isinstance(times, da.Array) else _on_the_wall(times, zone)

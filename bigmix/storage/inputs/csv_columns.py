@@ -44,6 +44,7 @@ class Column:
         self._kinds = [] if self._is_text else [*_NUMBERS]  # Arrow's types, or formats of dates, that still fit.
         self._own_blanks = [value.lower() for value in options.na_values or ()]
         self._n_present, self._n_number_like, self._first, self._odd, self._has_gaps = 0, 0, "", "", False
+        self._padded = ""
 
     def _without(self, cells: Any, blanks: tuple[str, ...]) -> Any:
         pa, pc = arrow()
@@ -98,10 +99,17 @@ class Column:
         others = {"int64": [each for each in self._kinds if each == "float64"], "float64": []}.get(kind or "", fitting)
         self._kinds = [kind, *others] if kind else []
         self._n_number_like += len(present) * (kind in _NUMBERS)
+        if kind in _NUMBERS and not self._padded:
+            self._padded = "".join(present.filter(pc.match_substring_regex(present, r"^0\d"))[:1].to_pylist())
         if kind is None:
             self._n_number_like += pc.match_substring_regex(present, f"^(?:{NUMBER_LIKE})$").true_count
             is_number = pc.match_substring_regex(self._digits(present), r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
             self._odd = self._odd or "".join(present.filter(pc.invert(is_number))[:1].to_pylist())
+
+    @property
+    def padded(self) -> str:
+        """A cell that loses leading zeros, if the column is read as numbers."""
+        return self._padded if self._kinds else ""
 
     @property
     def fault(self) -> str | None:

@@ -11,6 +11,7 @@ import xarray as xr
 
 from bigmix import limits
 from bigmix.errors import BigmixError, import_extra, listing
+from bigmix.schema import PADDED
 from bigmix.storage.inputs.csv_columns import Column, CsvOptions
 from bigmix.storage.inputs.csv_layout import CsvLayout, find_layout
 from bigmix.storage.inputs.csv_totals import Totals
@@ -105,4 +106,6 @@ def _if_no_row(row: Any) -> str:
 def read_csv(files: Sequence[Location], options: CsvOptions) -> xr.Dataset:
     limits.CSV_BYTES.require(sum(file.size() for file in files))
     table = CsvTable(files, options)
-    return dataset_of(table.batches(), {each.name: each.fault for each in table.columns}).set_coords(table.index)
+    dataset = dataset_of(table.batches(), {each.name: each.fault for each in table.columns}).set_coords(table.index)
+    dataset.encoding[PADDED] = {each.name: each.padded for each in table.columns if each.padded}
+    return dataset

@@ -26,7 +26,8 @@ def conformed(content: Content, dim: Hashable, history: History | None) -> Conte
     if history is None:
         return replace(content, results=results)
     if dim != history.dim:
-        results, summarised = (each.rename({dim: history.dim} if each else {}) for each in (results, summarised))
+        results = (results.swap_dims if history.dim in results.coords else results.rename)({dim: history.dim})
+        summarised = summarised.rename({dim: history.dim} if summarised else {})
     stored, dim = history.outline, history.dim
     if dim in stored.coordinates and dim not in results.coords and history.coords[dim].dtype.kind == "i":
         results = results.assign_coords({dim: history.length + np.arange(results.sizes[dim])})
@@ -38,8 +39,8 @@ def conformed(content: Content, dim: Hashable, history: History | None) -> Conte
 
 
 def all_coordinates(history: History | None, coords: xr.Dataset, dim: Hashable) -> xr.Dataset:
-    """Those on one dimension that the result will have, given the batch's."""
-    new = coords.drop_vars([name for name, each in coords.variables.items() if each.ndim != 1]).compute()
+    """Those on at most one dimension that the result will have, given the batch's."""
+    new = coords.drop_vars([name for name, each in coords.variables.items() if each.ndim > 1]).compute()
     if history is None:
         return new
     old = history.coords.compute()

@@ -5,7 +5,7 @@ Each private group has the result's length in its name, so the commit that chang
 
 import json
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -37,14 +37,14 @@ def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
 
 
 def private_groups(
-    length: int, messages: xr.Variable | None, ends: Ends | None, tail: Sequence[int], coords: xr.Dataset | None
+    length: int, messages: xr.Variable | None, ends: Ends | None, notes: Mapping[str, Any], coords: xr.Dataset | None
 ) -> dict[str, xr.Dataset]:
     """`messages` are an array's; those of a table's sequences are part of `ends`."""
     groups = {} if messages is None else {PRIVATE: xr.Dataset({f"{FILTER_STATE}_{length}": messages})}
-    if ends is not None or tail:
+    if ends is not None or notes:
         arrays = {} if ends is None else {"id": ends.ids.to_numpy(), "time": ends.times, FILTER_STATE: ends.messages}
         variables = {n: ((SEQUENCE_DIM, "filter_entry")[: a.ndim], a) for n, a in arrays.items() if a is not None}
-        groups[f"{PRIVATE}/{_ENDS}_{length}"] = xr.Dataset(variables, attrs={"tail": list(tail)})
+        groups[f"{PRIVATE}/{_ENDS}_{length}"] = xr.Dataset(variables, attrs=notes)
     return groups | ({} if coords is None else {f"{PRIVATE}/{_COORDINATES}_{length}": coords})
 
 
@@ -102,9 +102,12 @@ class History:
         return open_group(self.location, path).load() if (path := self._path(_ENDS)) else xr.Dataset()
 
     @property
-    def tail(self) -> list[int]:
-        """Checksums of the last few observations, where nothing else tells rows apart."""
-        return list(self._ends.attrs.get("tail", ()))
+    def notes(self) -> Mapping[str, Any]:
+        return self._ends.attrs
+
+    @property
+    def has_notes(self) -> bool:
+        return bool(self._ends.attrs or self._ends.variables)
 
     @cached_property
     def ends(self) -> Ends | None:

@@ -58,11 +58,14 @@ def _to_arrow(values: Array, field: Any) -> Any:
         kinds = [(pa.types.is_string(each), pa.types.is_temporal(each)) for each in (column.type, field.type)]
         if column.null_count == len(column):
             return pa.nulls(len(column), field.type)
-        if kinds[0] == kinds[1] and not (column.type == pa.float64() and field.type == pa.float32()):
-            return column.cast(field.type)
+        if kinds[0] == kinds[1]:
+            result = column.cast(field.type)
+            # Arrow does not mind what a cast to these loses.
+            if field.type not in (pa.float32(), pa.bool_()) or result.cast(column.type).equals(column):
+                return result
     except pa.ArrowException:
         pass
-    raise misfit(field.name)
+    raise misfit(field.name, field.type, column.type)
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,10 @@ def _in_numpy(variable: xr.Variable) -> xr.Variable:
     if variable.chunks is None and variable.ndim == 1 and (not is_numpys or variable.dtype == object):
         if pd.api.types.infer_dtype(values := np.asarray(variable.data, object)) in ("string", "bytes", "empty"):
             return xr.Variable(variable.dims, values)
-        return plain(variable.to_index(), variable).to_base_variable()
+        found = plain(variable.to_index(), variable).to_base_variable()
+        return (
+            found.copy(data=np.where(pd.isna(values), np.array(None), found.values)) if found.dtype == object else found
+        )
     return variable.to_base_variable()
 
 
@@ -103,8 +109,8 @@ def _arrow_type(name: Hashable, variable: xr.Variable) -> Any:
         return pa.from_numpy_dtype(dtype)
     if dtype.kind not in "OSTU":
         raise BigmixError(f"A table cannot hold {name!r}, which is of type {dtype}. Convert it, or drop it.")
-    first = variable[(slice(1),) * variable.ndim].values.ravel()
-    return pa.binary() if any(isinstance(value, bytes) for value in first) else pa.string()
+    first = np.ravel(variable.data.blocks[(0,) * variable.ndim].compute() if variable.chunks else variable.values)
+    return pa.binary() if dtype.kind == "S" or pd.api.types.infer_dtype(first) == "bytes" else pa.string()
 
 
 def _row_chunks(table: Table) -> dict[Hashable, tuple[int, ...]]:

@@ -24,9 +24,10 @@ from bigmix.storage.results.zarr_plan import ROOT, ZarrSink, plan_zarr
 _TICKS = {"seconds": 10**9, "milliseconds": 10**6, "microseconds": 10**3, "nanoseconds": 1}
 
 
-def misfit(name: str) -> BigmixError:
+def misfit(name: str, stored: Any, new: Any) -> BigmixError:
     return BigmixError(
-        f"The new values of {name!r} do not fit its stored type or units. Convert them, or score into a new store."
+        f"The new values of {name!r} do not fit its stored type or units: they are {new}, and the first batch's were "
+        f"{stored}. Convert them, or start again with a type that suits every batch."
     )
 
 
@@ -36,7 +37,7 @@ def _converted(name: str, dtype: np.dtype, factor: tuple[int, int], values: np.n
         result = scaled.astype(dtype)
     back = result if factor[0] == factor[1] else result.astype(object) * factor[1] // factor[0]
     if not ((back == values) | ((values != values) & (back != back))).all():
-        raise misfit(name)
+        raise misfit(name, dtype, values.dtype)
     return result
 
 
@@ -45,8 +46,10 @@ def _like_stored(name: str, variable: xr.Variable, array: zarr.Array, offset: in
     variable = variable.transpose(*array.metadata.dimension_names)  # type: ignore[union-attr, misc]
     values = variable.data if variable.chunks else da.from_array(variable.data, -1, name=False)
     kinds = [(each.dtype.kind in "OTU", " since " in str(each.attrs.get("units"))) for each in (variable, array)]
-    if kinds[0] != kinds[1]:
-        raise misfit(name)
+    if kinds[1][0] and not kinds[0][0] and bool(variable.isnull().all()):  # An empty column has no type.
+        values = da.from_array(np.full(variable.shape, "", array.dtype), -1, name=False)
+    elif kinds[0] != kinds[1]:
+        raise misfit(name, array.dtype, variable.dtype)
     units = [str(each.attrs.get("units")).partition(" ")[0] for each in (variable, array)]
     factor = (_TICKS.get(units[0], 1), _TICKS.get(units[1], 1))
     if values.dtype != array.dtype or factor[0] != factor[1]:
