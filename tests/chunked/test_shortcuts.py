@@ -1,5 +1,7 @@
 """Batches, burn-ins and boundaries need long data, so the log-space recursion stands in for path enumeration."""
 
+from itertools import product
+
 import dask
 import numpy as np
 import pytest
@@ -219,3 +221,14 @@ def test_a_resumed_fit_remembers_that_boundaries_failed(rng, tmp_path):
         with pytest.raises(KeyboardInterrupt):
             fit(checkpoint=tmp_path / "kept", callback=stop)
         assert_array_equal(fit(checkpoint=tmp_path / "kept"), fit())
+
+
+@pytest.mark.parametrize("blank", list(product([False, True], repeat=4)))
+def test_any_cells_may_be_blank(rng, blank):
+    """Blank segments are taken out of their order, and the rest must not pass for consecutive rows."""
+    model, x = sticky_hmm(random_gaussian(rng, 2, 1)), xr.DataArray(rng.normal(size=(4, 40)), dims=["cell", "time"])
+    x[np.array(blank)] = np.nan
+    with blocks_of(2000):
+        found = bm.score(model, x.chunk(time=10), outputs="log_density").log_density
+    assert (found.chunks[0], len(found.chunks[1]) > 2) == ((4,), True)
+    assert_allclose(found, model.score_samples(x), rtol=1e-12)

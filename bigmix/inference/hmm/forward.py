@@ -137,7 +137,7 @@ class ForwardPass:
                 pieces[0, 0], pieces[:, 1], pieces[:, 2] = 0, ends[first:last] - before, np.arange(first, last)
                 pieces[1:, 0] = pieces[:-1, 1]
                 rows = np.arange(starts[first], starts[first] + pieces[-1, 1])
-                if len(rows) and rows[-1] + 1 != stops[last - 1]:
+                if last > first + 1 and (starts[first + 1 : last] != stops[first : last - 1]).any():
                     rows = rows_between(starts[first:last], stops[first:last])
                 tiles = [TimeTile(rows, pieces, 0)] if len(rows) else []
             yield slice(first, last), tiles
