@@ -16,6 +16,7 @@ SUITES = [
     "defaults",
     "inputs",
     "tables",
+    "families",
     "memory",
     "scale",
     "faults",

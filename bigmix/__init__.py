@@ -15,7 +15,19 @@ if TYPE_CHECKING:
     from bigmix.api.sample import sample
     from bigmix.api.score import log_likelihood, score
     from bigmix.api.select import Selection, select
-    from bigmix.emissions import Categorical, Gaussian, GaussianMixture, Poisson, Product
+    from bigmix.api.standard_errors import standard_errors
+    from bigmix.emissions import (
+        Bernoulli,
+        Categorical,
+        Gamma,
+        Gaussian,
+        GaussianMixture,
+        NegativeBinomial,
+        Poisson,
+        Product,
+        StudentT,
+        VonMises,
+    )
     from bigmix.errors import BigmixError, BigmixWarning
     from bigmix.fitting.fit import Fit
     from bigmix.labelled.tables import to_table
@@ -34,7 +46,19 @@ _MODULES = {
     "api.sample": ["sample"],
     "api.score": ["log_likelihood", "score"],
     "api.select": ["Selection", "select"],
-    "emissions": ["Categorical", "Gaussian", "GaussianMixture", "Poisson", "Product"],
+    "api.standard_errors": ["standard_errors"],
+    "emissions": [
+        "Bernoulli",
+        "Categorical",
+        "Gamma",
+        "Gaussian",
+        "GaussianMixture",
+        "NegativeBinomial",
+        "Poisson",
+        "Product",
+        "StudentT",
+        "VonMises",
+    ],
     "errors": ["BigmixError", "BigmixWarning"],
     "fitting.fit": ["Fit"],
     "labelled.tables": ["to_table"],
@@ -46,17 +70,22 @@ _MODULES = {
 
 __all__ = [
     "HMM",
+    "Bernoulli",
     "BigmixError",
     "BigmixWarning",
     "Categorical",
     "Filter",
     "Fit",
+    "Gamma",
     "Gaussian",
     "GaussianMixture",
     "Mixture",
+    "NegativeBinomial",
     "Poisson",
     "Product",
     "Selection",
+    "StudentT",
+    "VonMises",
     "__version__",
     "append",
     "fit_hmm",
@@ -73,6 +102,7 @@ __all__ = [
     "save",
     "score",
     "select",
+    "standard_errors",
     "to_hmmlearn",
     "to_sklearn",
     "to_table",

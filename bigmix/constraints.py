@@ -1,13 +1,14 @@
 """The values that a parameter may take: checks, and the constraints that a parameter can declare."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bigmix.errors import BigmixError
-from bigmix.kernels.memory import Floats
+from bigmix.kernels.memory import Array, Floats
 
 # Loose enough for probabilities that were once float32.
 _SUM_TOLERANCE = 1e-6
@@ -17,6 +18,11 @@ _LEAST_POSITIVE = 1e-300
 def kept_positive(values: Floats, is_positive: ArrayLike) -> Floats:
     """EM never changes a zero, so what is merely too small for a float must not become one."""
     return np.maximum(values, np.multiply(is_positive, _LEAST_POSITIVE))
+
+
+def kept_within(values: Floats, can_happen: ArrayLike, can_fail: ArrayLike) -> Floats:
+    """`kept_positive`, at both ends of a probability."""
+    return np.minimum(kept_positive(values, can_happen), 1 - np.multiply(can_fail, 2.0**-53))
 
 
 class Constraint:
@@ -32,12 +38,40 @@ class Constraint:
     def from_vector(self, point: Floats) -> Floats:
         return point
 
+    def room(self, values: Floats) -> Floats:
+        """How far each value is from the edge of those allowed."""
+        return np.full(values.shape, np.inf)
+
+    def is_on_edge(self, values: Floats) -> Array:
+        return self.room(values) < 1e-10
+
+    def directions(self, values: Floats, is_free: Array) -> Iterator[tuple[tuple[int, ...], Floats]]:
+        """A basis of the changes that keep the constraint, each with the entry that it raises by one."""
+        for index in map(tuple, np.argwhere(is_free)):
+            direction = np.zeros(values.shape)
+            direction[index] = 1.0
+            yield index, direction
+
 
 class Symmetric(Constraint):
     """Matrices in the last two axes. Not by their Cholesky factors, which depend on the order of the features."""
 
     def n_free(self, values: Floats) -> int:
         return values[..., 0].size * (values.shape[-1] + 1) // 2
+
+    def _scales(self, values: Floats) -> Floats:
+        widths = np.sqrt(values.diagonal(0, -2, -1))
+        return widths[..., None] * widths[..., None, :]
+
+    def room(self, values: Floats) -> Floats:
+        return self._scales(values) * np.linalg.eigvalsh(values / self._scales(values))[..., :1, None]
+
+    def is_on_edge(self, values: Floats) -> Array:
+        return self.room(values) < 1e-8 * self._scales(values)
+
+    def directions(self, values: Floats, is_free: Array) -> Iterator[tuple[tuple[int, ...], Floats]]:
+        for index, direction in super().directions(values, np.tril(is_free)):
+            yield index, np.maximum(direction, direction.mT)
 
 
 @dataclass(frozen=True)
@@ -52,6 +86,9 @@ class NonNegative(Constraint):
     def from_vector(self, point: Floats) -> Floats:
         return kept_positive(point**2, point != 0)
 
+    def room(self, values: Floats) -> Floats:
+        return values
+
 
 class Simplex(NonNegative):
     """Probabilities along the last axis."""
@@ -62,8 +99,59 @@ class Simplex(NonNegative):
     def from_vector(self, point: Floats) -> Floats:
         return kept_positive(point**2 / (point**2).sum(axis=-1, keepdims=True), point != 0)
 
+    def directions(self, values: Floats, is_free: Array) -> Iterator[tuple[tuple[int, ...], Floats]]:
+        """The largest of each row makes up the sum."""
+        is_largest = np.arange(values.shape[-1]) == values.argmax(axis=-1, keepdims=True)
+        for index, direction in super().directions(values, is_free & ~is_largest):
+            direction[index[:-1]] -= is_largest[index[:-1]]
+            yield index, direction
 
-def parameter(name: str, values: ArrayLike, shape: Mapping[str, int | None], *, positive: bool = False) -> Floats:
+
+class Probability(NonNegative):
+    """Each value is from 0 to 1. By the angle whose sine is its root."""
+
+    def to_vector(self, values: Floats) -> tuple[Floats, Floats]:
+        return np.arctan2(np.sqrt(values), np.sqrt(1 - values)), np.full(values.shape, self.step)
+
+    def from_vector(self, point: Floats) -> Floats:
+        return kept_within(np.sin(point) ** 2, point != 0, point != np.pi / 2)
+
+    def room(self, values: Floats) -> Floats:
+        return np.minimum(values, 1 - values)
+
+
+class Positive(Constraint):
+    """By their logs."""
+
+    def to_vector(self, values: Floats) -> tuple[Floats, Floats]:
+        return np.log(values), np.ones(values.shape)
+
+    def from_vector(self, point: Floats) -> Floats:
+        return np.exp(point.clip(-700, 700))
+
+
+@dataclass(frozen=True)
+class Reciprocal(Constraint):
+    """Positive values whose limit at infinity is an ordinary model. Any point beyond `most` is taken for that."""
+
+    most: Any
+
+    def to_vector(self, values: Floats) -> tuple[Floats, Floats]:
+        return 1 / values, 1 / values + 1e7 / self.most
+
+    def from_vector(self, point: Floats) -> Floats:
+        return 1 / np.maximum(point, 1 / self.most)
+
+    def room(self, values: Floats) -> Floats:
+        return values
+
+    def is_on_edge(self, values: Floats) -> Array:
+        return values >= self.most / 1000
+
+
+def parameter(
+    name: str, values: ArrayLike, shape: Mapping[str, int | None], *, positive: bool = False, finite: bool = True
+) -> Floats:
     """A finite, read-only float64 copy. `shape` maps each axis's meaning to its size, if known."""
     expected = ", ".join(axis if size is None else f"{size} {axis}" for axis, size in shape.items())
     try:
@@ -78,7 +166,7 @@ def parameter(name: str, values: ArrayLike, shape: Mapping[str, int | None], *, 
         or any(size not in (None, actual) for size, actual in zip(shape.values(), array.shape, strict=True))
     ):
         raise BigmixError(f"{name} must have shape ({expected}), not {array.shape}.")
-    require(np.isfinite(array), name, array, list(shape), "is not finite")
+    require(np.isfinite(array) | ((array == np.inf) & (not finite)), name, array, list(shape), "is not finite")
     if positive:
         require(array > 0, name, array, list(shape), "is not positive")
     array.flags.writeable = False

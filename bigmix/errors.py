@@ -23,6 +23,10 @@ class RejectedError(BigmixError):
     """A batch passed a limit on its quality, and was not published."""
 
 
+class UnknownFamilyError(BigmixError):
+    """No imported module or installed package has a family of that name."""
+
+
 class DegenerateFitError(BigmixError):
     """EM reached parameters that define no density."""
 

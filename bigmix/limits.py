@@ -37,6 +37,10 @@ MISSING_STEPS = Limit(
 PADDED_STEPS = Limit(
     "the steps that pad an array's sequences to the longest", 10**7, "Stack the dimensions into a long table."
 )
+ERROR_PARAMETERS = Limit("the free parameters for standard errors", 2048, "Fix some, or use covariance_type diag.")
+DIFFERENCED_PARAMETERS = Limit(
+    "the free parameters for standard errors of a family with no gradient", 64, "Give the family a gradient."
+)
 STARTS = Limit("n_init", 10_000)
 FORECAST_STEPS = Limit("the steps of a forecast", 10**7, "Far ahead, the states are at model.stationary.")
 SAMPLE_CHUNKS = Limit("the chunks of a sample", 10**6, "Ask for less, or for larger chunks.")

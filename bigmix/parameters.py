@@ -78,6 +78,14 @@ class Parameterised:
         """Nearly the same, but with nothing impossible: what a sample lacks, the whole data may hold."""
         return self
 
+    def finished(self) -> Self:
+        """Without what a fresh fit allowed for, and the data did not need."""
+        return self
+
+    def gradient(self, statistics: Mapping[str, Any]) -> Mapping[str, Floats] | None:
+        """The log-likelihood's derivative in each entry of each parameter, from the E-step at these parameters."""
+        return None
+
     def _vector_scales(self) -> Mapping[str, Floats]:
         """For parameters whose scale depends on others, as a mean's does on the variance."""
         return {}
@@ -149,6 +157,13 @@ class Nested(Parameterised, ABC):
     def softened(self) -> Self:
         return self._mapped(lambda _, member: member.softened())
 
+    def finished(self) -> Self:
+        members = {name: member.finished() for name, member in self.members.items()}
+        return self if all(members[name] is each for name, each in self.members.items()) else self.with_members(members)
+
+    def member_statistics(self, statistics: Any) -> Mapping[str, Any]:
+        return statistics
+
     @cached_property
     def _vectors(self) -> dict[str, tuple[Floats, Floats]]:
         return {name: member.to_vector() for name, member in self.members.items()}
@@ -164,6 +179,12 @@ class Nested(Parameterised, ABC):
 
 def _rebuild(kind: type, arguments: Mapping[str, Any]) -> Any:
     return kind(**arguments)
+
+
+def ratio(counts: Floats, values: Floats, otherwise: Any = 0.0) -> Floats:
+    """counts / values, or `otherwise` where there is nothing to divide by."""
+    shape = np.broadcast_shapes(np.shape(counts), np.shape(values))
+    return np.divide(counts, values, out=np.full(shape, otherwise, float), where=np.asarray(values) >= NO_COUNT)
 
 
 def log_of(values: Floats) -> Floats:

@@ -115,6 +115,8 @@ class Schema:
     """The options with which its files were read."""
     grid: dict[str, Any] = field(default_factory=dict, hash=False)
     """Of maps, or where cells were left out: each feature dimension's `size`, and any `labels` and their `dtype`."""
+    names: tuple[str, ...] = ()
+    """Of the components or states, from text labels."""
 
     @property
     def version(self) -> int:
@@ -131,7 +133,7 @@ class Schema:
             "reading": self.reading,
             "coordinates": any(coordinates) and coordinates,
         }
-        later["grid"] = self.grid
+        later |= {"grid": self.grid, "names": list(self.names)}
         return {"features": features, "layout": self.layout.record()} | {
             key: value for key, value in later.items() if value and version > 1
         }
@@ -145,4 +147,11 @@ class Schema:
         )
         feature_dim, *others = (record["layout"][key] for key in Layout().record())
         layout, grid = Layout(as_feature_dim(feature_dim), *others), dict(record.get("grid", {}))
-        return cls(features, layout, record.get("interval"), dict(record.get("reading", {})), grid)
+        return cls(
+            features,
+            layout,
+            record.get("interval"),
+            dict(record.get("reading", {})),
+            grid,
+            tuple(record.get("names", ())),
+        )

@@ -26,6 +26,20 @@ def _gaussian_log_density(x, mean, covariance):
     return result
 
 
+def _gamma(e, x):
+    zeros = 0 * e.means if e.zero_probabilities is None else e.zero_probabilities
+    positive = stats.gamma.logpdf(x, (e.means / e.deviations) ** 2, scale=e.deviations**2 / e.means)
+    return np.where(x == 0, np.log(zeros), np.log1p(-zeros) + positive)
+
+
+_INDEPENDENT = {
+    "gamma": _gamma,
+    "von_mises": lambda e, x: stats.vonmises.logpdf(x, e.concentrations, e.means),
+    "negative_binomial": lambda e, x: stats.nbinom.logpmf(x, e.sizes, e.sizes / (e.sizes + e.means)),
+    "bernoulli": lambda e, x: stats.bernoulli.logpmf(x, e.probabilities),
+}
+
+
 def component_log_densities(emission, x):
     """(rows, components). Missing features are left out."""
     if emission.family == "product":
@@ -39,6 +53,18 @@ def component_log_densities(emission, x):
         return logsumexp(
             np.stack([component_log_densities(state, x) for state in states], axis=1), axis=2, b=emission.weights
         )
+    if emission.family == "student_t":
+        normal = bm.Gaussian(emission.means, emission.scales, emission.covariance_type)
+        each = list(zip(emission.means, full_covariances(normal), emission.degrees_of_freedom, strict=True))
+        return np.array(
+            [
+                [stats.multivariate_t(m[s], c[np.ix_(s, s)], n).logpdf(row[s]) if s.any() else 0 for m, c, n in each]
+                for row, s in zip(x.astype(float), ~np.isnan(x.astype(float)), strict=True)
+            ]
+        )
+    if emission.family in _INDEPENDENT:
+        with np.errstate(divide="ignore"):
+            return np.where(np.isnan(x)[:, None], 0, _INDEPENDENT[emission.family](emission, x[:, None])).sum(axis=2)
     if emission.family == "exponential":
         return stats.expon.logpdf(x[:, None], scale=emission.means).sum(axis=2)
     if emission.family == "poisson":

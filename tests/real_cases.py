@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+import bigmix as bm
+
 PENGUIN_SIZES = ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]
 MIXTURE_CASES = {
     "faithful_full": ("faithful.csv", 2, {}, -1130.263960),
@@ -39,3 +41,47 @@ def read(path):
 def hmm_case(folder, name):
     file, *rest = HMM_CASES[name]
     return read(folder / file), *rest
+
+
+# The best of many starts of direct numerical maximisation.
+FURTHER_CASES = {
+    "earthquakes, stationary": (
+        "earthquakes.csv",
+        bm.fit_hmm,
+        2,
+        {"family": "poisson", "variables": "count", "initial": "stationary"},
+        -342.318267,
+    ),
+    "earthquakes, negative binomial": (
+        "earthquakes.csv",
+        bm.fit_mixture,
+        1,
+        {"family": {"count": "negative_binomial"}},
+        -357.649958,
+    ),
+    "faithful, t": (
+        "faithful.csv",
+        bm.fit_mixture,
+        2,
+        {"family": "student_t", "variables": ["eruptions", "waiting"]},
+        -1129.938674,
+    ),
+    "elk": (
+        "elk_steps.csv",
+        bm.fit_hmm,
+        2,
+        {"family": {"step": "gamma", "angle": "von_mises"}, "sequence": "ID"},
+        -1892.974448,
+    ),
+    "penguins, labelled": ("penguins.csv", bm.fit_mixture, 3, {"labels": "species"}, -5151.049397),
+}
+
+
+def further_fit(folder, name, seed=0):
+    """The fit, and its data."""
+    file, fit, size, keywords, _ = FURTHER_CASES[name]
+    table = pd.read_csv(folder / file)
+    if file == "penguins.csv":
+        table = table.filter(regex="species|_mm|_g").dropna().reset_index(drop=True)
+        table.loc[table.index % 5 > 0, "species"] = None
+    return fit(table, size, seed=seed, **keywords), table

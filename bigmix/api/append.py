@@ -83,7 +83,10 @@ class Appending:
     def _checked_history(self, root: Root) -> History:
         """Refuse a stored result that is not of the same kind as this one."""
         outline = self._format.outline(root)
-        dim, taken = name_in(outline.sizes, self.dim), (self._scoring.model.class_dim, *self.whole.coords.dims)
+        dim, taken = (
+            name_in(outline.sizes, self.dim),
+            (self._scoring.model.class_dim, "feature", *self.whole.coords.dims),
+        )
         others = [each for each in outline.sizes if each not in taken]
         if dim not in outline.sizes and len(others) == len(self.whole.dims) == 1:
             dim = others[0]  # The rows of a DataFrame and of a file go by different names.
@@ -103,7 +106,8 @@ class Appending:
 
     def _observed(self, rows: Any) -> Observations:
         only = {self.dim: rows, **self._across} if self._history else None
-        return observe(self._data, self._layout, self._scoring.model, self._keep, only=only)
+        model, unseen = self._scoring.model, self._scoring.unseen
+        return observe(self._data, self._layout, model, self._keep, only=only).given_unseen(model, unseen)
 
     def _content(self) -> Content:
         gain, history, is_list = self._gain, self._history, len(self.whole.dims) == 1
@@ -172,6 +176,7 @@ def append(
     method: str = "scaled",
     keep: str | Iterable[str] | None = None,
     dtype: Any = "float64",
+    unseen: str = "error",
     overwrite: bool = False,
     **layout: Unpack[LayoutKeywords],
 ) -> None:
@@ -185,12 +190,12 @@ def append(
     ----------
     path : Parquet if it ends in `.parquet`, and otherwise Zarr
     along : the dimension that grows; by default the time or, in a table, the rows
-    outputs : along an HMM's time, `log_density` and `filtered`, which later steps do not change
+    outputs : along an HMM's time, by default `log_density` and `filtered`; also `p_value` and `residual`
     overwrite : start again, and replace an earlier bigmix result
-    method, keep, dtype, variables, feature_dim, time, sequence, step, sample_weight : as in `score`
+    method, keep, dtype, unseen, variables, feature_dim, time, sequence, step, sample_weight : as in `score`
     """
     require_model(model)
-    scoring, target = Scoring.of(model, outputs, method, keep, dtype), Target.of(path, overwrite)
+    scoring, target = Scoring.of(model, outputs, method, keep, dtype, unseen), Target.of(path, overwrite)
     require_extensible(target.format)
     with locked(target.location) as confirm:
         (writer := Writer(target, confirm)).restore()

@@ -132,19 +132,26 @@ class Filter:
 
     @shows_keywords()
     def update(
-        self, data: Data, *, outputs: str | Iterable[str] | None = None, **layout: Unpack[LayoutKeywords]
+        self,
+        data: Data,
+        *,
+        outputs: str | Iterable[str] | None = None,
+        unseen: str = "error",
+        **layout: Unpack[LayoutKeywords],
     ) -> xr.Dataset:
         """Take in new steps, and give their `log_density` and `filtered`. After an error the filter is as it was.
 
         Each step must come after the last of its sequence. With `step`, the time between counts as missing steps.
+        `outputs` may also name `p_value` and `residual`; `unseen` is as in `score`.
         """
         model, names = self.model, causal_outputs(outputs)
         time = layout.get("time") or (model.schema and model.schema.layout.time) or DEFAULT_TIME
         data = with_time_dim(data.compute() if dask.is_dask_collection(data) else data, time)
-        observations = observe(data, layout, model)
+        observations = observe(data, layout, model).given_unseen(model, unseen)
         source, timeline, given = observations.source, cast(Timeline, observations.timeline), observations.schema.layout
         if not source.n_rows:
-            shapes = {name: (*source.shape, *[model.n_states] * (OUTPUTS[name].per == "class")) for name in names}
+            widths = {"class": [model.n_states], "feature": [model.emission.n_features]}
+            shapes = {name: (*source.shape, *widths.get(OUTPUTS[name].per, ())) for name in names}
             return label_results(model, observations, {name: np.empty(shape) for name, shape in shapes.items()})
         axes, ids = self._sequences(observations)
         named = replace(given, time=given.time or index_of_times(observations.coords))

@@ -1,7 +1,6 @@
 """`fit_mixture`, `fit_hmm` and `refine`."""
 
 import warnings
-from collections.abc import Mapping
 from typing import Unpack
 
 from bigmix.errors import BigmixWarning
@@ -10,7 +9,7 @@ from bigmix.keywords import require_known, shows_keywords
 from bigmix.labelled.containers import Data
 from bigmix.models import HMM, Mixture, Model
 from bigmix.models.base import require_model
-from bigmix.models.spec import ModelSpec
+from bigmix.models.spec import Family, ModelSpec
 from bigmix.training.options import FitKeywords, Options, RefineKeywords
 from bigmix.training.trainer import Trainer
 
@@ -26,7 +25,7 @@ def fit_mixture(
     data: Data,
     n_components: int,
     *,
-    family: str | Mapping[str, str] = "gaussian",
+    family: Family = "gaussian",
     covariance_type: str = "full",
     **keywords: Unpack[FitKeywords],
 ) -> Fit[Mixture]:
@@ -34,7 +33,8 @@ def fit_mixture(
 
     Parameters
     ----------
-    family : "gaussian", "poisson", "categorical" or "gaussian_mixture"; or one for each variable, by name
+    family : "gaussian", "student_t", "gaussian_mixture", "gamma", "von_mises", "poisson", "negative_binomial",
+        "bernoulli" or "categorical"; or one for each variable or tuple of variables, by name
     covariance_type : "full", "tied", "diag" or "spherical"
     seed : chooses the sample and the starts
     n_init : the number of starts; by default as many as the problem needs. With 1 there is no search at all.
@@ -42,7 +42,7 @@ def fit_mixture(
     standardize : give each real feature zero mean and unit variance first
     pca : the principal components, or the share of variance, to keep of each variable or of some by name
     align_to : an earlier model, whose components keep their numbers
-    max_iter, tol, reg_covar, fixed, pseudo_count, callback, checkpoint : as in `refine`
+    max_iter, tol, reg_covar, fixed, pseudo_count, labels, callback, checkpoint : as in `refine`
     variables, feature_dim, sample_weight : the layout
 
     It also takes the `fit_options` of a family of your own.
@@ -57,7 +57,7 @@ def fit_hmm(
     data: Data,
     n_states: int,
     *,
-    family: str | Mapping[str, str] = "gaussian",
+    family: Family = "gaussian",
     covariance_type: str = "full",
     **keywords: Unpack[FitKeywords],
 ) -> Fit[HMM]:
@@ -90,6 +90,8 @@ def refine(
     fixed : the names of parameters to hold, or a mapping from their names to the values to hold
     pseudo_count : added to the count of every category, transition, start and weight that is not a structural zero
     initial : for an HMM, as in `fit_hmm`; by default a tied start stays tied, and any other is free
+    labels : a variable's name or an array, of the components or states that are known; -1, NaN and "" are unknown.
+        Text numbers the components in sorted order. The likelihood is that of the data and the labels together.
     callback : called after each pass with the fit so far, whose `stop_reason` is "running"
     checkpoint : a folder in which each pass is kept until the fit ends, so that the same call resumes it
     variables, feature_dim, time, sequence, step, sample_weight : the layout; a fitted model remembers its own

@@ -34,8 +34,9 @@ def impute(model: Model, data: Data, *, method: str = "scaled", **layout: Unpack
     order = np.argsort([feature.index or 0 for feature in observations.features], kind="stable")
     feature_dims = observations.schema.layout.feature_dims
     feature_dim = next(iter(feature_dims), "")
+    factors = model.unit_factors(observations.features)
     arrays = as_variables(
-        filled.data, filled.dims[:-1], feature_dim, observations.features, model.emission.vocabularies, order
+        filled.data, filled.dims[:-1], feature_dim, observations.features, model.emission.vocabularies, order, factors
     )
     for name, variable in arrays.items():
         original = observations.arrays[name]
@@ -49,4 +50,6 @@ def impute(model: Model, data: Data, *, method: str = "scaled", **layout: Unpack
             array.coords[feature_dim] = original[feature_dim].variable[[feature.index for feature in own]]
         array = array.assign_coords(filled.coords).rename(name).assign_attrs(original.attrs)
         arrays[name] = array.transpose(*original.dims, ..., missing_dims="ignore")
+        if name in factors and original.shape == arrays[name].shape:  # Converting twice would round what is there.
+            arrays[name].data = arrays[name].variable.where(original.variable.isnull(), original.variable).data
     return xr.Dataset(arrays) if isinstance(data, xr.Dataset) or is_table(data) else next(iter(arrays.values()))

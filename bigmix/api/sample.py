@@ -24,7 +24,7 @@ def _as_dataset(model: Model, dims: list[str], values: da.Array) -> xr.Dataset:
     schema, features, data = model.schema or Schema(()), model.features, xr.Dataset()
     feature_dim = next(iter(schema.layout.feature_dims), DEFAULT_FEATURE_DIM)
     for name, variable in as_variables(
-        values, dims, feature_dim, features, model.emission.vocabularies, range(len(features))
+        values, dims, feature_dim, features, model.emission.vocabularies, range(len(features)), model.unit_factors()
     ).items():
         own = [feature for feature in features if feature.variable == name]
         coords = {} if own[0].label is None else {feature_dim: [feature.label for feature in own]}

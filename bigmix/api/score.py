@@ -26,11 +26,18 @@ def _of_label(responsibility: Floats, label: Array) -> Floats:
     return np.where(label < 0, np.nan, np.take_along_axis(responsibility, label[..., None], -1)[..., 0])
 
 
+def require_distribution(model: Model) -> None:
+    """Now, and not when the results are computed."""
+    model.emission.distribution(np.zeros((model.emission.n_features, 1)))
+
+
 def score_observations(
     model: Model, observations: Observations, names: Sequence[str], method: str, first_messages: da.Array | None = None
 ) -> xr.Dataset:
     source, parts = observations.source.with_extra(WEIGHT, None), {"label_probability": ("responsibility", "label")}
     warn_of_absent_chunks(source.columns)
+    if "residual" in names:
+        require_distribution(model)
     needed = list(dict.fromkeys(part for name in names for part in parts.get(name, [name])))
     arrays = executor_for(source, model, model.n_components, method, first_messages).scores(model, needed)
     if "label_probability" in names:
@@ -55,6 +62,7 @@ def score(
     method: str = "scaled",
     keep: str | Iterable[str] | None = None,
     dtype: Any = "float64",
+    unseen: str = "error",
     **layout: Unpack[LayoutKeywords],
 ) -> xr.Dataset:
     """Score every observation, lazily. Only a long table's ids and times are read by the call.
@@ -68,6 +76,7 @@ def score(
     method : for an HMM, "scaled" or "log"; both are exact
     keep : variables of the input to carry into the results, as coordinates; `sequence` and `time` always are
     dtype : "float32" halves the real outputs; arithmetic, and the totals of sequences, stay float64
+    unseen : with "missing", a category that the model lacks counts as missing
     variables, feature_dim, time, sequence, step, sample_weight : the layout; a fitted model remembers its own
 
     Returns
@@ -77,7 +86,8 @@ def score(
     require_model(model)
     require_method(method)
     names, dtype = chosen_outputs(model.kind, outputs), real_type(dtype)
-    return with_dtype(score_observations(model, observe(data, layout, model, names_in(keep)), names, method), dtype)
+    observations = observe(data, layout, model, names_in(keep)).given_unseen(model, unseen)
+    return with_dtype(score_observations(model, observations, names, method), dtype)
 
 
 @shows_keywords()

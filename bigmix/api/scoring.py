@@ -48,11 +48,14 @@ class Scoring:
     method: str
     keep: Sequence[str]
     dtype: np.dtype
+    unseen: str
 
     @classmethod
-    def of(cls, model: Model, outputs: Any, method: str, keep: Any, dtype: Any) -> Self:
+    def of(cls, model: Model, outputs: Any, method: str, keep: Any, dtype: Any, unseen: str) -> Self:
         require_method(method)
-        return cls(model, None if outputs is None else names_in(outputs), method, names_in(keep), real_type(dtype))
+        return cls(
+            model, None if outputs is None else names_in(outputs), method, names_in(keep), real_type(dtype), unseen
+        )
 
     def content(
         self, observations: Observations, names: Sequence[str], has_state: bool = False, first: da.Array | None = None

@@ -1,7 +1,7 @@
 """`select`."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import islice, product
 from numbers import Real
@@ -19,7 +19,7 @@ from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import Data
 from bigmix.labelled.observations import LayoutKeywords, observe
 from bigmix.labelled.weights import held_apart
-from bigmix.models.spec import ModelSpec
+from bigmix.models.spec import Family, ModelSpec
 from bigmix.training.options import FitKeywords, Options
 from bigmix.training.trainer import Trainer
 
@@ -69,7 +69,7 @@ def select(
     n_components: int | Iterable[int],
     *,
     kind: str = "mixture",
-    family: str | Mapping[str, str] = "gaussian",
+    family: Family = "gaussian",
     covariance_type: str | Iterable[str] | None = None,
     criterion: str = "bic",
     held_out: Data | float | None = None,
@@ -116,6 +116,8 @@ def select(
     scores, models = {}, [fit.model for fit in done.values()]
     if held_out is not None:
         layout: Any = {key: keywords.get(key) for key in LayoutKeywords.__annotations__ if key != "sample_weight"}
+        if test is not None and trainer.observations.n_labelled:
+            test = replace(test, arrays=test.arrays[:-1])
         test = test or observe(held_out, layout, models[0]).source
         with test.places.naming_faults():
             totals = executor_for(test, spec, max(sizes), trainer.options.method).totals(models, False)

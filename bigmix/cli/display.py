@@ -54,6 +54,14 @@ def _shown(value: Any) -> str:
     return str(value)
 
 
+def _rounded(values: Any) -> str:
+    return (
+        f"[{', '.join(map(_rounded, values[:12]))}{', ...' * (len(values) > 12)}]"
+        if isinstance(values, list)
+        else f"{values:.3g}"
+    )
+
+
 def show(summary: Mapping[str, Any], as_json: bool, heading: object = None) -> None:
     from bigmix.storage.results.encoding import json_safe
 
@@ -70,8 +78,8 @@ def show(summary: Mapping[str, Any], as_json: bool, heading: object = None) -> N
 
 
 def _print_lines(values: Mapping[str, Any], indent: str) -> None:
-    lines = {
-        key.removeprefix("n_").replace("_", " "): _shown(v) for key, v in values.items() if v not in (None, [], {})
-    }
+    errors = {f"standard error of {name}": _rounded(each) for name, each in values.get("standard_errors", {}).items()}
+    shown = {key: value for key, value in values.items() if value not in (None, [], {}) and key != "standard_errors"}
+    lines = {key.removeprefix("n_").replace("_", " "): _shown(value) for key, value in shown.items()} | errors
     for key, text in lines.items():
         print(f"{indent}{key:<{max(map(len, lines))}}  {text}")

@@ -36,6 +36,7 @@ def info(
             "model_hash": model_hash(file.model),
             "log_likelihood": None,
             **(file.fit or {}),
+            **file.errors_as_lists,
         }
         show(summary, as_json, file.model)
         return

@@ -23,7 +23,7 @@ def _do(values: Values, part: str, as_json: bool) -> None:
     show(summary[part], as_json, model if part == "fit" else None)
 
 
-@with_flags(data=DATA, fit=(spec.StartOptions, spec.FitOptions), cluster=(spec.Cluster,))
+@with_flags(data=DATA, fit=(spec.StartOptions, spec.FitOptions, spec.InferenceOptions), cluster=(spec.Cluster,))
 def fit_mixture(
     input: flags.Input,
     n_components: Annotated[int, Option("--n-components", "-k", help="The number of components.")],
@@ -39,7 +39,11 @@ def fit_mixture(
     _do({**data, "input": input, "model": output, "fit": fit, "cluster": cluster}, "fit", as_json)
 
 
-@with_flags(data=DATA, fit=(spec.StartOptions, spec.FitOptions, spec.ChainOptions), cluster=(spec.Cluster,))
+@with_flags(
+    data=DATA,
+    fit=(spec.StartOptions, spec.FitOptions, spec.ChainOptions, spec.InferenceOptions),
+    cluster=(spec.Cluster,),
+)
 def fit_hmm(
     input: flags.Input,
     n_states: Annotated[int, Option("--n-states", "-k", help="The number of states.")],

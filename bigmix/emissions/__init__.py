@@ -2,21 +2,29 @@
 
 from bigmix.constraints import NonNegative, Simplex, Symmetric, parameter
 from bigmix.emissions.base import Emission, Finding, Form, Rules, Tile
+from bigmix.emissions.bernoulli import Bernoulli
 from bigmix.emissions.categorical import Categorical
+from bigmix.emissions.gamma import Gamma
 from bigmix.emissions.gaussian import Gaussian
 from bigmix.emissions.gaussian_mixture import GaussianMixture
+from bigmix.emissions.negative_binomial import NegativeBinomial
 from bigmix.emissions.poisson import Poisson
 from bigmix.emissions.product import Product
 from bigmix.emissions.projected import Projected
+from bigmix.emissions.student_t import StudentT
+from bigmix.emissions.von_mises import VonMises
 from bigmix.errors import ObservationError
 
 __all__ = [
+    "Bernoulli",
     "Categorical",
     "Emission",
     "Finding",
     "Form",
+    "Gamma",
     "Gaussian",
     "GaussianMixture",
+    "NegativeBinomial",
     "NonNegative",
     "ObservationError",
     "Poisson",
@@ -24,7 +32,9 @@ __all__ = [
     "Projected",
     "Rules",
     "Simplex",
+    "StudentT",
     "Symmetric",
     "Tile",
+    "VonMises",
     "parameter",
 ]

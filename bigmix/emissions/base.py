@@ -1,7 +1,9 @@
 """What a family must provide to work in every model."""
 
+import importlib.metadata
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
@@ -9,11 +11,14 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
+from bigmix.emissions.levels import Levels, by_simulation, tail_probabilities
 from bigmix.emissions.marginal import N_DRAWS, Marginal
 from bigmix.emissions.measurement import Measurement
-from bigmix.errors import BigmixError
+from bigmix.errors import ObservationError, UnknownFamilyError
 from bigmix.kernels.gaussian.missing import pattern_keys
-from bigmix.kernels.memory import Floats, Integers
+from bigmix.kernels.memory import Array, Floats, Integers, lent
+from bigmix.kernels.simd import TILE_STEP
+from bigmix.kernels.tiles import all_within
 from bigmix.parameters import Parameterised
 from bigmix.schema import Feature, Label
 
@@ -22,6 +27,8 @@ Statistics = dict[str, Any]
 
 Vocabulary = tuple[Label, ...] | None
 """The categories of a feature, or None for a number."""
+
+_latest = threading.local()
 
 
 @dataclass
@@ -48,6 +55,22 @@ class Tile:
         has_gaps = self.has_gaps and bool(np.isnan(values).any())
         return Tile(values, self.rows, has_gaps, extras=self.extras, measurement=measurement)
 
+    def worked_out(self, name: str, owner: Any, n_rows: int, fill: Callable[[Floats], object]) -> Floats:
+        """Rows that the densities and then the sums need. They are in lent memory, so only the latest are kept."""
+        rows, key = lent(name, n_rows, self.values.shape[1]), (owner, self.derived.setdefault("identity", object()))
+        if getattr(_latest, name, None) != key:
+            fill(rows)
+            setattr(_latest, name, key)
+        return rows
+
+    def require(self, least: float, most: float, kind: str, *, whole: bool = False) -> None:
+        """For a family's `check`. `kind` says what a value must be."""
+        if not all_within(self.values, float(least), float(most), whole):
+            is_wrong = (self.values < least) | (self.values > most) | (whole & (self.values > np.floor(self.values)))
+            column, feature = np.argwhere(is_wrong.T)[0]
+            problem = f"is {self.values[feature, column]:.15g}, but {kind}. Set it to NaN to have it skipped."
+            raise ObservationError(problem, int(self.rows[column]), int(feature))
+
     @cached_property
     def incomplete(self) -> Integers:
         """The columns that lack a feature, with equal patterns of gaps together."""
@@ -64,6 +87,8 @@ class Rules:
     fixed: frozenset[str] = frozenset()
     """These parameters are put back after the step; a family heeds them only if its other estimates depend on them."""
     pseudo_count: float = 0.0
+    boldness: float = 1.0
+    """The share to take of a step that is not sure to raise the likelihood. A fit lowers it if the likelihood falls."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +110,8 @@ class Finding(NamedTuple):
     text: str
 
 
+_MANY_DRAWS = 100_000
+ENTRY_POINTS = "bigmix.families"
 _FAMILIES: dict[str, type["Emission"]] = {}
 
 
@@ -103,6 +130,18 @@ class Emission(Parameterised, ABC):
 
     takes_measurements: ClassVar[bool] = False
     """Whether it heeds a tile's `measurement`."""
+
+    takes_one_feature: ClassVar[bool] = False
+    """Whether a fit of several features needs a `Product` of it."""
+
+    takes_bold_steps: ClassVar[bool] = False
+    """Whether its M-step heeds `Rules.boldness`."""
+
+    starts_soft: ClassVar[bool] = False
+    """Whether a feature has so few values that a cluster of rows may lack one, which EM would be slow to learn."""
+
+    most_value: ClassVar[float] = 1e300
+    """The magnitude within which its quantiles lie."""
 
     can_start: ClassVar[bool] = True
     """Whether it has a `neutral`, so that a fit can be asked for it by name."""
@@ -198,15 +237,70 @@ class Emission(Parameterised, ABC):
             covariances.append(((offsets @ first.T) * (offsets @ second.T)).mean(axis=0))
         return Marginal.of_one_part(self.expected_values @ first.T, np.array(covariances))
 
+    @classmethod
+    def unit_factor(cls, units: str | None) -> float:
+        """What turns a value in the data's `units` into one that it takes."""
+        return 1.0
+
+    @cached_property
+    def _draws(self) -> Floats:
+        """(components, features, draws)"""
+        labels = (np.full(_MANY_DRAWS, k) for k in range(self.n_components))
+        return np.array([self.draw(each, np.random.default_rng(0)).T for each in labels])
+
+    @cached_property
+    def _sorted_draws(self) -> Floats:
+        return np.sort(self._draws)
+
+    def distribution(self, values: Floats) -> tuple[Floats, Floats]:
+        """The probabilities below and above `values` (features, n), each with half of that of the value itself.
+
+        They are (components, features, n), and NaN for categories. This one simulates, so it suits any family.
+        """
+        ranks = [
+            [each.searchsorted(x) + each.searchsorted(x, "right") for each, x in zip(own, values, strict=True)]
+            for own in self._sorted_draws
+        ]
+        below = (np.array(ranks) + 1) / (2 * _MANY_DRAWS + 2)
+        below[:, [vocabulary is not None for vocabulary in self.vocabularies]] = np.nan
+        return below, 1 - below
+
+    def log_densities_of(self, values: Floats) -> Floats:
+        """(components, n), for any `values` (features, n)."""
+        tile = np.ascontiguousarray(np.pad(values, [(0, 0), (0, -values.shape[1] % TILE_STEP)], "edge"))
+        out = np.empty((self.n_components, tile.shape[1]))
+        self.log_density(Tile(tile, np.arange(values.shape[1]), bool(np.isnan(values).any())), out)
+        return out[:, : values.shape[1]]
+
+    def levels(self, k: int, is_seen: Array) -> list[Levels]:
+        """The distribution of component k's log-density of some features, as independent terms. This one simulates."""
+        return [by_simulation(self.log_densities_of(np.where(is_seen[:, None], self._draws[k], np.nan))[k])]
+
+    def tail_probabilities(self, tile: Tile) -> Floats:
+        """(components, columns): of a value no more probable than each, given which features are observed."""
+        self.log_density(tile, out := np.empty((self.n_components, tile.values.shape[1])))
+        return tail_probabilities(self, ~np.isnan(tile.values), out)
+
     def family_of(self, feature: int) -> tuple["Emission", int]:
         """The innermost emission behind a feature, and the feature's position there."""
         return self, feature
 
 
 def family_named(name: str, *, to_fit: bool = False) -> type[Emission]:
+    """Installed packages offer more, through entry points. Only the one that is asked for is imported."""
+    installed = importlib.metadata.entry_points(group=ENTRY_POINTS) if str(name) not in _FAMILIES else []
+    for entry in (entry for entry in installed if entry.name == name):
+        try:
+            entry.load()
+        except Exception as error:  # It is another package's code.
+            raise UnknownFamilyError(f"The family {name!r} is installed, but {entry.value} fails: {error}") from error
     offered = [key for key, each in _FAMILIES.items() if not to_fit or each.can_start]
     if name not in offered:
-        raise BigmixError(f"There is no family {name!r}. Choose from {', '.join(offered)}.")
+        others = [entry.name for entry in installed if entry.name not in (name, *offered)]
+        raise UnknownFamilyError(
+            f"There is no family {name!r}: it is not installed. Install the package that has it, or choose from "
+            f"{', '.join([*offered, *others])}."
+        )
     return _FAMILIES[name]
 
 

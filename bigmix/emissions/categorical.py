@@ -11,8 +11,9 @@ from bigmix import limits, parameters
 from bigmix.constraints import Simplex
 from bigmix.constraints import probabilities as checked
 from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
+from bigmix.emissions.levels import Levels
 from bigmix.errors import BigmixError
-from bigmix.kernels.memory import Floats, Integers
+from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.schema import Label, as_category
 
 _LEAST_STARTING_SHARE = 1e-6
@@ -47,7 +48,7 @@ class Categorical(Emission):
     argument_names = ("probabilities", "categories")
     dimensions: ClassVar = {"probabilities": ("component", "category")}
     constraints: ClassVar = {"probabilities": Simplex(step=1.0)}
-    takes_categories = True
+    takes_categories = takes_one_feature = starts_soft = True
 
     def __init__(self, probabilities: ArrayLike, categories: Iterable[Any] | None = None) -> None:
         known = categories if categories is None or isinstance(categories, _Categories) else _Categories(categories)
@@ -80,11 +81,6 @@ class Categorical(Emission):
 
     @classmethod
     def neutral(cls, values: Floats, vocabularies: Sequence[Vocabulary], form: Form) -> Self:
-        if len(vocabularies) != 1:
-            raise BigmixError(
-                f"The categorical family takes one feature, but the data has {len(vocabularies)}. Choose it with "
-                "variables, or give family a name for each variable."
-            )
         categories = vocabularies[0] or ()
         return cls(np.full((form.n_components, len(categories)), 1 / len(categories)), categories)
 
@@ -113,6 +109,15 @@ class Categorical(Emission):
         counts = statistics["counts"]
         shares = parameters.estimated(counts, self.probabilities, rules.pseudo_count, counts.any(axis=0))
         return self.replace(probabilities=shares), []
+
+    def gradient(self, statistics: Any) -> dict[str, Floats]:
+        return {"probabilities": parameters.ratio(statistics["counts"], self.probabilities)}
+
+    def distribution(self, values: Floats) -> tuple[Floats, Floats]:
+        return (np.full((self.n_components, *values.shape), np.nan),) * 2
+
+    def levels(self, k: int, is_seen: Array) -> list[Levels]:
+        return [Levels(self._logs[k, :-1], self.probabilities[k], True)]
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         codes = np.empty((len(labels), 1))

@@ -18,12 +18,17 @@ class Composite(Nested, Emission):
     @abstractmethod
     def member_tiles(self, tile: Tile) -> Mapping[str, Tile]: ...
 
-    def member_statistics(self, statistics: Statistics) -> Mapping[str, Statistics]:
-        return statistics
-
     @property
     def n_components(self) -> int:
         return next(iter(self.members.values())).n_components
+
+    @property
+    def takes_bold_steps(self) -> bool:  # type: ignore[override]
+        return any(member.takes_bold_steps for member in self.members.values())
+
+    @property
+    def starts_soft(self) -> bool:  # type: ignore[override]
+        return any(member.starts_soft for member in self.members.values())
 
     def log_density(self, tile: Tile, out: Floats) -> None:
         for i, (name, part) in enumerate(self.member_tiles(tile).items()):

@@ -57,6 +57,9 @@ class Storage(ABC):
         """The covariances raised to the floor, and which of them it changed."""
 
     @abstractmethod
+    def solved(self, stack: Floats, right: Floats) -> Floats: ...
+
+    @abstractmethod
     def colour(self, root: Floats, noise: Floats) -> Floats:
         """Standard normal rows, given the covariance with this root."""
 
@@ -121,6 +124,10 @@ class _Matrices(Storage):
         lifted = stack + scales * (lift + lift.swapaxes(1, 2)) / 2
         return lifted, is_narrow.any(axis=1) | lack.any(axis=1)
 
+    def solved(self, stack: Floats, right: Floats) -> Floats:
+        widths = np.sqrt(self.diagonals(stack))[..., None]
+        return np.linalg.solve(stack / widths / widths.mT, right / widths) / widths
+
     def colour(self, root: Floats, noise: Floats) -> Floats:
         return noise @ root.T
 
@@ -156,6 +163,9 @@ class _Diagonals(Storage):
 
     def floored(self, stack: Floats, floor: Floats) -> tuple[Floats, Any]:
         return np.maximum(stack, floor), (stack < floor).any(axis=1)
+
+    def solved(self, stack: Floats, right: Floats) -> Floats:
+        return right / stack
 
     def colour(self, root: Floats, noise: Floats) -> Floats:
         return noise * root

@@ -1,10 +1,12 @@
 """The multivariate normal family."""
 
+import weakref
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from bigmix.constraints import Constraint, parameter
@@ -12,13 +14,23 @@ from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Ti
 from bigmix.emissions.covariance import COVARIANCE_TYPES, covariance_type_named
 from bigmix.emissions.floor import OVERFLOW, findings_of, least_variances, require_squares
 from bigmix.emissions.incomplete import Correlated, Independent
+from bigmix.emissions.levels import Levels, normal_scores
 from bigmix.emissions.marginal import Marginal
 from bigmix.errors import BigmixError, DegenerateFitError
-from bigmix.kernels.memory import Floats, Integers
+from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.parameters import NO_COUNT
 
 # A squared shift of the mean this many times the new variance cancels that many of its digits.
 _CANCELLATION_LIMIT = 1e5
+
+
+@cache
+def _halves_of_chi_squared(size: int) -> Floats:
+    """At the `normal_scores`."""
+    _, below, above = normal_scores()
+    return np.where(
+        below < 0.5, scipy.special.gammaincinv(size / 2, below), scipy.special.gammainccinv(size / 2, above)
+    )
 
 
 class Gaussian(Emission):
@@ -176,6 +188,69 @@ class Gaussian(Emission):
         widths = np.sqrt(self._storage.diagonals(self._stack))
         of_covariances = 2 * self._type.unstacked(self._storage.outer(widths))
         return {"means": np.broadcast_to(widths, self.means.shape), "covariances": of_covariances}
+
+    def gradient(self, statistics: Any) -> dict[str, Floats]:
+        counts, shape = statistics["counts"], self._type.dimensions
+        stack = np.broadcast_to(self._stack, (len(counts), *self._stack.shape[1:]))
+        excess = self._storage.central(statistics["second"], 0 * self.means) - (stack.T * counts).T
+        of_means = self._storage.solved(
+            stack, statistics["first"][..., None] if stack.ndim > 2 else statistics["first"]
+        )
+        halfway = self._storage.solved(stack, excess)
+        of_stack = self._storage.solved(stack, halfway.mT if stack.ndim > 2 else halfway) / 2
+        shared = (0,) * ("component" not in shape) + (1,) * ("feature" not in shape)
+        return {"means": of_means.reshape(self.means.shape), "covariances": of_stack.sum(axis=shared)}
+
+    @cached_property
+    def centred(self) -> "Gaussian":
+        """With means of zero."""
+        return Gaussian(0 * self.means, self.covariances, self.covariance_type)
+
+    def _at_the_mean(self, tile: Tile) -> Tile:
+        """The same gaps, for `centred`."""
+        if "zeros" not in tile.derived:
+            tile.derived["zeros"] = Tile(tile.values * 0, tile.rows, True)
+        return tile.derived["zeros"]
+
+    def log_peaks(self, tile: Tile) -> Floats:
+        """The log-density at the mean, of each column's observed features; one column if there is no gap."""
+        if not tile.has_gaps:
+            return self._constants[:, None]
+        if (key := (weakref.ref(self), "peaks")) not in tile.derived:
+            tile.derived[key] = np.empty((len(self.means), tile.values.shape[1]))
+            self.centred.log_density(self._at_the_mean(tile), tile.derived[key])
+        return tile.derived[key]
+
+    def exponents(self, tile: Tile, out: Floats) -> None:
+        """Half the squared Mahalanobis distance of the observed features, negated."""
+        if tile.has_gaps:
+            self._incomplete.log_density(tile, out)
+            out -= self.log_peaks(tile)
+        else:
+            self._storage.log_density(tile.values, self.means, self._packed, np.zeros(len(self.means)), out)
+
+    def unseen_moments(self, tile: Tile, weights: Floats) -> Floats:
+        """The weighted sum of the missing features' conditional covariances, as `second` holds it."""
+        self.centred.accumulate(self._at_the_mean(tile), weights, sums := self.empty_statistics())
+        return sums["second"]
+
+    def standard_scores(self, values: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return (values - self.means[..., None]) / np.sqrt(self._storage.diagonals(self._stack))[..., None]
+
+    def distribution(self, values: Floats) -> tuple[Floats, Floats]:
+        return scipy.special.ndtr(scores := self.standard_scores(values)), scipy.special.ndtr(-scores)
+
+    def levels(self, k: int, is_seen: Array) -> list[Levels]:
+        (peak,) = self.log_densities_of(np.where(is_seen, self.means[k], np.nan)[:, None])[k]
+        return [Levels(peak - _halves_of_chi_squared(int(is_seen.sum())), normal_scores()[0])]
+
+    def tail_probabilities(self, tile: Tile) -> Floats:
+        self.exponents(tile, exponents := np.empty((len(self.means), tile.values.shape[1])))
+        sizes = (~np.isnan(tile.values)).sum(axis=0)
+        if (seen := tile.measurement) is not None:
+            exponents[:, seen.columns], sizes[seen.columns] = seen.exponents(self.means, self._stack)
+        return scipy.special.gammaincc(sizes / 2, np.maximum(-exponents, 0.0))
 
     def marginal(self, first: Floats, second: Floats) -> Marginal:
         products = [((first @ each if each.ndim == 2 else first * each) * second).sum(axis=1) for each in self._stack]

@@ -15,7 +15,7 @@ from bigmix.emissions.marginal import Marginal
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.kernels.normalise import normalise
-from bigmix.parameters import NO_COUNT, estimated, log_of
+from bigmix.parameters import NO_COUNT, estimated, log_of, ratio
 
 
 class GaussianMixture(Emission):
@@ -133,6 +133,15 @@ class GaussianMixture(Emission):
     def _vector_scales(self) -> dict[str, Floats]:
         each = [state._vector_scales() for state in self._states]
         return {name: np.array([scales[name] for scales in each]) for name in each[0]}
+
+    def gradient(self, statistics: Any) -> dict[str, Floats]:
+        each = [state.gradient(statistics[str(k)]) for k, state in enumerate(self._states)]
+        counts = np.array([statistics[str(k)]["counts"] for k in range(len(each))])
+        return {"weights": ratio(counts, self.weights)} | {n: np.array([own[n] for own in each]) for n in each[0]}
+
+    def distribution(self, values: Floats) -> tuple[Floats, Floats]:
+        below, above = np.einsum("km,ksmdn->skdn", self.weights, [state.distribution(values) for state in self._states])
+        return below, above
 
     def marginal(self, first: Floats, second: Floats) -> Marginal:
         covariances = np.array([state.marginal(first, second).covariances[:, 0] for state in self._states])

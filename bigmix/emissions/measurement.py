@@ -55,6 +55,11 @@ class Measurement:
             for _, roots, residuals in self._each(means, covariances)
         ]
 
+    def exponents(self, means: Floats, covariances: Floats) -> tuple[list[Floats], Integers]:
+        """Half of each squared distance, negated; and the number of directions that each column is seen in."""
+        halves = [-np.vecdot(residuals, residuals) / 2 for _, _, residuals in self._each(means, covariances)]
+        return halves, self.matrices.any(axis=2).sum(axis=1)[self.patterns]
+
     def posteriors(self, means: Floats, covariances: Floats) -> Iterator[tuple[Floats, Floats]]:
         """Under each Gaussian, the mean of z in each column, and its covariance in each pattern."""
         for mean, (covariance, roots, residuals) in zip(means, self._each(means, covariances), strict=True):

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from bigmix.constraints import NonNegative, kept_positive, parameter, require
-from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
-from bigmix.emissions.marginal import Marginal
-from bigmix.errors import ObservationError
+from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Vocabulary
+from bigmix.emissions.independent import PerFeature, around_counts, counts_between
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.kernels.poisson import poisson_log_density, weighted_sums
-from bigmix.parameters import NO_COUNT
+from bigmix.parameters import NO_COUNT, ratio
 
 _TABLE_SIZE = 64
 _COUNTS = np.arange(_TABLE_SIZE)
@@ -38,7 +38,7 @@ def log_peaks_of(tile: Tile) -> Floats:
     return tile.derived["log_peaks"]
 
 
-class Poisson(Emission):
+class Poisson(PerFeature):
     """Independent Poisson counts.
 
     Parameters
@@ -59,6 +59,10 @@ class Poisson(Emission):
     def expected_values(self) -> Floats:
         return self.rates
 
+    @property
+    def variances(self) -> Floats:
+        return self.rates
+
     @classmethod
     def neutral(cls, values: Floats, vocabularies: Sequence[Vocabulary], form: Form) -> Self:
         return cls(np.tile(np.abs(np.nanmean(values, axis=0)), (form.n_components, 1)))
@@ -67,11 +71,7 @@ class Poisson(Emission):
         return self.replace(rates=np.maximum(self.rates, _LEAST_STARTING_RATE))
 
     def check(self, tile: Tile) -> None:
-        is_wrong = (tile.values < 0) | (tile.values > np.floor(tile.values))
-        if is_wrong.any():
-            column, feature = np.argwhere(is_wrong.T)[0]
-            problem = f"is {tile.values[feature, column]:.15g}, but a Poisson count is a whole number from 0 up."
-            raise ObservationError(f"{problem} Set it to NaN to have it skipped.", int(tile.rows[column]), int(feature))
+        tile.require(0, np.inf, "a Poisson count is a whole number from 0 up", whole=True)
 
     def log_density(self, tile: Tile, out: Floats) -> None:
         poisson_log_density(tile.values, self.rates, log_peaks_of(tile), out)
@@ -87,8 +87,16 @@ class Poisson(Emission):
         rates = np.divide(statistics["sums"], counts, out=self.rates.copy(), where=counts >= NO_COUNT)
         return self.replace(rates=kept_positive(rates, (self.rates > 0) & statistics["sums"].any(axis=0))), []
 
-    def marginal(self, first: Floats, second: Floats) -> Marginal:
-        return Marginal.of_one_part(self.rates @ first.T, self.rates @ (first * second).T)
+    def gradient(self, statistics: Any) -> dict[str, Floats]:
+        return {"rates": ratio(statistics["sums"], self.rates) - statistics["counts"][:, None]}
+
+    def distribution(self, values: Floats) -> tuple[Floats, Floats]:
+        rates, values = self.rates[..., None], np.minimum(values, 2.0**60)
+        return around_counts(lambda x: scipy.special.pdtr(x, rates), lambda x: scipy.special.pdtrc(x, rates), values)
+
+    def outcomes(self) -> tuple[Floats, Floats | None]:
+        rate = self.rates.item()
+        return counts_between(self, rate - 15 * np.sqrt(rate), rate + 15 * np.sqrt(rate) + 60)
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         return rng.poisson(self.rates[labels]).astype(np.float64)

@@ -8,9 +8,10 @@ import numpy as np
 
 from bigmix.emissions.base import Emission, Tile, Vocabulary
 from bigmix.emissions.composite import Composite
+from bigmix.emissions.levels import Levels
 from bigmix.emissions.marginal import Marginal
-from bigmix.errors import BigmixError, ObservationError
-from bigmix.kernels.memory import Floats, Integers
+from bigmix.errors import BigmixError, ObservationError, listing
+from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.schema import Feature
 
 
@@ -19,13 +20,14 @@ class Product(Composite):
 
     Parameters
     ----------
-    parts : an emission for each variable, by name; their features lie side by side, in this order
+    parts : an emission for each variable by name, or for several by a tuple of names; their
+        features lie side by side, in this order
     """
 
     family = "product"
     argument_names = ("parts",)
 
-    def __init__(self, parts: Mapping[str, Emission]) -> None:
+    def __init__(self, parts: Mapping[Any, Emission]) -> None:
         if (
             not isinstance(parts, Mapping)
             or not parts
@@ -35,26 +37,33 @@ class Product(Composite):
         counts = {name: part.n_components for name, part in parts.items()}
         if len(set(counts.values())) > 1:
             raise BigmixError(f"Every part must have the same number of components, not {counts}.")
-        self.parts = MappingProxyType({str(name): part for name, part in parts.items()})
+        keys = [tuple(map(str, key)) if isinstance(key, tuple) else str(key) for key in parts]
+        self.parts = MappingProxyType(dict(zip(keys, parts.values(), strict=True)))
+        self._members = {key if isinstance(key, str) else "+".join(key): part for key, part in self.parts.items()}
+        for key, part in self.parts.items():
+            if isinstance(key, tuple) and len(key) > part.n_features:
+                raise BigmixError(f"The part of {listing(key)} has only {part.n_features} features.")
 
     def _arguments(self) -> dict[str, Any]:
         return {"parts": dict(self.parts)}
 
     def _spans(self) -> Iterator[tuple[str, Emission, slice]]:
         first = 0
-        for name, part in self.parts.items():
+        for name, part in self._members.items():
             yield name, part, slice(first, first := first + part.n_features)
 
     @property
     def members(self) -> Mapping[str, Emission]:
-        return self.parts
+        return self._members
 
     def with_members(self, members: Mapping[str, Emission]) -> Self:
-        return type(self)(members)
+        return type(self)(dict(zip(self.parts, members.values(), strict=True)))
 
     def member_tiles(self, tile: Tile) -> Mapping[str, Tile]:
-        seen = tile.measurement
-        return {name: tile.with_values(tile.values[span], seen and seen.of(span)) for name, _, span in self._spans()}
+        seen, key = tile.measurement, tuple((name, span.stop) for name, _, span in self._spans())
+        if key not in tile.derived:
+            tile.derived[key] = {n: tile.with_values(tile.values[s], seen and seen.of(s)) for n, _, s in self._spans()}
+        return tile.derived[key]
 
     @property
     def expected_values(self) -> Floats:
@@ -70,12 +79,13 @@ class Product(Composite):
 
     @property
     def default_features(self) -> tuple[Feature, ...]:
-        sizes = {name: part.n_features for name, part in self.parts.items()}
+        pairs = [((key,) if isinstance(key, str) else key, part.n_features) for key, part in self.parts.items()]
+        sizes = {name: size // len(names) for names, size in pairs for name in names}
         return tuple(Feature(name, i if size > 1 else None) for name, size in sizes.items() for i in range(size))
 
     @property
     def title(self) -> str:
-        return "independent parts, " + "; ".join(f"{name}: {part.title}" for name, part in self.parts.items())
+        return "independent parts, " + "; ".join(f"{name}: {part.title}" for name, part in self._members.items())
 
     def summary(self, features: Sequence[str]) -> dict[str, Floats]:
         return {key: column for _, part, span in self._spans() for key, column in part.summary(features[span]).items()}
@@ -89,7 +99,7 @@ class Product(Composite):
                 raise ObservationError(error.problem, error.row, span.start + (error.feature or 0)) from None
 
     def estimates(self, tile: Tile, weights: Floats) -> Floats:
-        return np.vstack([self.parts[name].estimates(own, weights) for name, own in self.member_tiles(tile).items()])
+        return np.vstack([self._members[name].estimates(own, weights) for name, own in self.member_tiles(tile).items()])
 
     def marginal(self, first: Floats, second: Floats) -> Marginal:
         each = [(part, first[:, span], second[:, span]) for _, part, span in self._spans()]
@@ -98,6 +108,17 @@ class Product(Composite):
             return used[0][0].marginal(*used[0][1:])
         covariances = [part.marginal(a, b).total_covariances(part.marginal(b, a)) for part, a, b in used]
         return Marginal.of_one_part(self.expected_values @ first.T, np.sum(covariances, axis=0))
+
+    def distribution(self, values: Floats) -> tuple[Floats, Floats]:
+        below, above = np.concatenate([part.distribution(values[span]) for _, part, span in self._spans()], axis=2)
+        return below, above
+
+    def levels(self, k: int, is_seen: Array) -> list[Levels]:
+        return [each for _, part, s in self._spans() if is_seen[s].any() for each in part.levels(k, is_seen[s])]
+
+    def tail_probabilities(self, tile: Tile) -> Floats:
+        (name, first), *others = self.member_tiles(tile).items()
+        return super().tail_probabilities(tile) if others else self._members[name].tail_probabilities(first)
 
     def family_of(self, feature: int) -> tuple[Emission, int]:
         return next(part.family_of(feature - span.start) for _, part, span in self._spans() if feature < span.stop)

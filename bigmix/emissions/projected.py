@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 from bigmix.constraints import parameter
 from bigmix.emissions.base import Emission, Statistics, Tile, Vocabulary
 from bigmix.emissions.composite import Composite
+from bigmix.emissions.levels import patterns_of
 from bigmix.emissions.marginal import Marginal
 from bigmix.emissions.measurement import UNSEEN, Measurement
 from bigmix.errors import BigmixError, ObservationError
-from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.kernels.memory import Floats, Integers
 from bigmix.kernels.projection import project
 from bigmix.parameters import Parameterised
 
@@ -59,6 +60,10 @@ class Projection(Parameterised):
     def principal_axes(self) -> dict[int, Floats]:
         """Of each variable that has some, by its first feature."""
         return {x.start: axes for x, _, axes, _ in self._each() if len(axes)}
+
+    def without_last(self) -> Self:
+        """Of a last variable that is one feature, and is left as it is."""
+        return self.replace(offsets=self.offsets[:-1], scales=self.scales[:-1], blocks=self.blocks[:-1])
 
     def reduced(self, items: Sequence[Any], name: Any = lambda item, _: None) -> list[Any]:
         """One item for each reduced feature: a kept feature's own, or `name` of the variable's first and the axis."""
@@ -122,13 +127,6 @@ class Projection(Parameterised):
         """From (rows, reduced features) to the original units."""
         parts = [reduced[:, z] @ axes if len(axes) else reduced[:, z] for _, z, axes, _ in self._each()]
         return np.hstack(parts) * self.scales + self.offsets
-
-
-def patterns_of(is_seen: Array) -> tuple[Array, Integers]:
-    """The distinct rows, and which of them each row is."""
-    packed = np.ascontiguousarray(np.packbits(is_seen, axis=1))
-    _, firsts, which = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
-    return is_seen[firsts], which
 
 
 class Projected(Composite):
@@ -227,6 +225,16 @@ class Projected(Composite):
         back = linear.invert(np.eye(linear.n_reduced)).T
         inner = self.reduced.marginal(first @ back, second @ back)
         return inner._replace(means=inner.means + first @ self._projection.offsets)
+
+    def distribution(self, values: Floats) -> tuple[Floats, Floats]:
+        if self.principal_axes:
+            raise BigmixError("Residuals and quantiles cannot be used with pca, which models no feature by itself.")
+        return self.reduced.distribution(
+            (values - self._projection.offsets[:, None]) / self._projection.scales[:, None]
+        )
+
+    def tail_probabilities(self, tile: Tile) -> Floats:
+        return self.reduced.tail_probabilities(self.member_tiles(tile)["reduced"])
 
     def family_of(self, feature: int) -> tuple[Emission, int]:
         """Of a variable's principal components, the first stands for each of its features."""

@@ -35,7 +35,10 @@ def build(description: dict[str, Any], prefix: str, arrays: xr.Dataset) -> Emiss
         if isinstance(inner, dict):
             arguments[name] = build(inner, f"{prefix}{name}_", arrays)
         else:
-            arguments[name] = {key: build(part, f"{prefix}{name}{i}_", arrays) for i, (key, part) in enumerate(inner)}
+            arguments[name] = {
+                key if isinstance(key, str) else tuple(key): build(part, f"{prefix}{name}{i}_", arrays)
+                for i, (key, part) in enumerate(inner)
+            }
     for name in family.argument_names:
         if name not in arguments:
             arguments[name] = arrays[prefix + name].values

@@ -83,7 +83,7 @@ class EMRun:
         self.stop_reason: str | None = None
         self.n_passes = self.n_recentrings = 0
         self._pending_findings: list[Finding] = []
-        self._recentrings = 0
+        self._recentrings, self._boldness = 0, 1.0
 
     @property
     def n_steps(self) -> int:
@@ -105,13 +105,37 @@ class EMRun:
         self.n_recentrings += self._recentrings > 0
         if not totals["observed"]:
             raise BigmixError(NO_OBSERVATIONS)
+        if not self._recentrings and self._has_overshot(totals):
+            self.n_recentrings += 1
+            self._boldness = self._boldness / 4 if self._boldness > 0.1 else 0.0
+            self.pending = self.model
+            self._m_step(self.totals)
+            return
         if not self._recentrings:
+            self._boldness = min(1.0, max(2 * self._boldness, 0.1))
             self.stop_reason = self._reason_to_stop(totals)
             if self.stop_reason != "decreased":
                 self.model, self.findings, self.totals = (self.pending, self._pending_findings, totals)
                 self.history.append(float(totals["log_likelihood"]))
         if self.stop_reason is None:
             self._advance(totals)
+
+    def _has_overshot(self, totals: Statistics) -> bool:
+        """Whether a bold step lowered the likelihood. It is then taken again, more cautiously."""
+        rules = self.settings.rules
+        if (
+            not (self.history and self._boldness and self.pending.emission.takes_bold_steps)
+            or rules.reg_covar
+            or rules.pseudo_count
+        ):
+            return False
+        return totals["log_likelihood"] < self.history[-1] - 1e-3 * _ROUNDING * (
+            totals["weight"] + abs(self.history[-1])
+        )
+
+    def _m_step(self, totals: Statistics) -> None:
+        totals, rules = at_unit_weight(totals, replace(self.settings.rules, boldness=self._boldness))
+        self.pending, self._pending_findings = self.pending.updated(totals, rules)
 
     def _has_converged(self, gain: float) -> bool:
         return abs(gain) < self.settings.tol
@@ -128,13 +152,13 @@ class EMRun:
         return "max_iter" if self.n_steps > self.settings.max_iter else None
 
     def _advance(self, totals: Statistics) -> None:
-        totals, rules = at_unit_weight(totals, self.settings.rules)
-        recentred = self.pending.emission.recentred(totals["emission"], self.pending.rules_for_emission(rules))
+        sums, rules = at_unit_weight(totals, self.settings.rules)
+        recentred = self.pending.emission.recentred(sums["emission"], self.pending.rules_for_emission(rules))
         if recentred is not None and self._recentrings < _MAX_RECENTRINGS:
             self.pending = self.pending.replace(emission=recentred)
             self._recentrings += 1
         else:
-            self.pending, self._pending_findings = self.pending.updated(totals, rules)
+            self._m_step(totals)
             self._recentrings = 0
 
 

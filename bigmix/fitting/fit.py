@@ -35,6 +35,7 @@ class Fit(Generic[M]):
     warnings : collapsed and empty components, in words
     healthy : whether no component has collapsed, except onto outliers
     notes : advice that is no warning
+    fixed, labels : as the fit was given them; `standard_errors` goes by these
     """
 
     model: M
@@ -50,6 +51,8 @@ class Fit(Generic[M]):
     warnings: tuple[str, ...]
     healthy: bool = True
     notes: tuple[str, ...] = ()
+    fixed: frozenset[str] = frozenset()
+    labels: Any = None
 
     @property
     def converged(self) -> bool:
@@ -86,9 +89,8 @@ class Fit(Generic[M]):
         return heading + self.model._repr_html_() + "".join(notes)
 
 
-def _is_fixed(run: EMRun, path: str) -> bool:
-    fixed = run.settings.rules.fixed
-    return path in fixed or not names_of(path).isdisjoint(fixed - run.model.dimensions.keys())
+def is_fixed(model: Model, fixed: frozenset[str], path: str) -> bool:
+    return path in fixed or not names_of(path).isdisjoint(fixed - model.dimensions.keys())
 
 
 @lru_cache(16)
@@ -110,8 +112,13 @@ def fit_of_run(run: EMRun, other_passes: int, order: list[int]) -> Fit:
         n_observations=int(run.totals["observed"]),
         n_missing=int(run.totals["missing"]),
         total_weight=float(run.totals["weight"]),
-        n_parameters=sum(n for path, n in run.model.parameter_counts.items() if not _is_fixed(run, path)),
+        n_parameters=sum(
+            n
+            for path, n in run.model.parameter_counts.items()
+            if not is_fixed(run.model, run.settings.rules.fixed, path)
+        ),
         collapsed=any(finding.kind == "collapsed" for finding in run.findings),
         healthy=not run.has_collapsed,
+        fixed=run.settings.rules.fixed,
         warnings=tuple(f"{noun} {order.index(finding.component)} {finding.text}." for finding in run.findings),
     )

@@ -9,6 +9,7 @@ import numpy as np
 import scipy
 
 from bigmix.emissions.base import Emission, Rules, Statistics
+from bigmix.emissions.labelled import Labelled
 from bigmix.fitting import clusters
 from bigmix.fitting.em import weight_scale
 from bigmix.fitting.subsample import Sample
@@ -51,6 +52,8 @@ class Initialiser:
         """The M-step from a guess."""
         factor, has_outliers = weight_scale(sample.mean_weight), sample.has_outlier.any()
         weights = sample.observed_weights * factor
+        if isinstance(self.neutral, Labelled):
+            guess = guess._replace(shares=self.neutral.matched(sample.values, weights, guess.shares))
         masses = np.einsum("kn,n->k", guess.shares, weights) + weights.sum() * 1e-12
         blur = blur_of(masses, guess.softness)[:, None]
         if has_outliers:  # The least share of one would outweigh a whole cluster.
@@ -62,7 +65,7 @@ class Initialiser:
         statistics = self._statistics(emission, sample, shares)
         if has_outliers and (recentred := emission.recentred(statistics, Rules())):
             emission, statistics = recentred, self._statistics(recentred, sample, shares)
-        emission = emission.updated(statistics, Rules())[0]
+        emission = emission.updated(statistics, Rules(boldness=0.0))[0]
         return self.kind.of(latent, emission.softened() if has_outliers else emission).with_values(self.fixed)
 
     @cached_property
@@ -85,5 +88,5 @@ class Initialiser:
             centres = clusters.spread_seeds(points, weights, k, 1, rng)
         else:
             centres = points.take(clusters.draw(weights, k, rng), 1)
-        softness = 0.2 if any(sample.vocabularies) else (0.0, 0.0, 0.0, 0.1)[number % 4]
+        softness = 0.2 if any(sample.vocabularies) or self.neutral.starts_soft else (0.0, 0.0, 0.0, 0.1)[number % 4]
         return Guess(clusters.members(points, centres), softness)

@@ -12,9 +12,13 @@ from bigmix.kernels.memory import Array, Floats
 from bigmix.schema import Label, as_category
 
 
-def _distinct(column: Array) -> tuple[Array, list[Label]]:
+def _factorised(column: Array) -> tuple[Array, Array]:
     column = column.reshape(-1)
-    codes, uniques = pd.factorize(column.astype(object) if column.dtype.kind in "ST" else column)
+    return pd.factorize(column.astype(object) if column.dtype.kind in "ST" else column)
+
+
+def _distinct(column: Array) -> tuple[Array, list[Label]]:
+    codes, uniques = _factorised(column)
     limits.CATEGORIES.require(len(uniques) - 1)
     return codes, [as_category(value) for value in uniques]
 
@@ -37,8 +41,9 @@ def _encoded(column: Array, vocabulary: Sequence[Label], feature: int) -> Floats
         if label not in positions:
             kind = "an infinite value" if label in (np.inf, -np.inf) else "not one of the model's categories"
             problem = f"is {label!r}, which is {kind}: the categories are {listing(vocabulary)}."
+            remedy = "" if label in (np.inf, -np.inf) else ', or score with unseen="missing",'
             raise ObservationError(
-                f"{problem} Set it to NaN to have it skipped.", int(np.argmax(codes == code)), feature
+                f"{problem} Set it to NaN{remedy} to have it skipped.", int(np.argmax(codes == code)), feature
             )
     return np.array([*(positions[label] for label in labels), np.nan])[codes]
 
@@ -61,6 +66,17 @@ def encoded(parts: Sequence[Array], vocabularies: Sequence[Vocabulary]) -> list[
             part = np.array(columns, np.float64).T
         result.append(part)
         first += len(own)
+    return result
+
+
+def without_unseen(vocabularies: Sequence[Vocabulary], part: Array) -> Array:
+    """With NaN for the categories that its features' vocabularies lack. An infinite value is still a fault."""
+    result = part.astype(float if part.dtype.kind in "biuf" else object)
+    for i, vocabulary in enumerate(vocabularies):
+        if vocabulary is not None:
+            (codes, uniques), known = _factorised(part[..., i]), {*vocabulary, np.inf, -np.inf}
+            is_unseen = np.array([*(as_category(value) not in known for value in uniques), False])[codes]
+            result[..., i][is_unseen.reshape(part.shape[:-1])] = np.nan
     return result
 
 

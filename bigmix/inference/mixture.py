@@ -7,8 +7,9 @@ import scipy
 
 from bigmix.emissions.base import Statistics, Tile
 from bigmix.errors import ObservationError
+from bigmix.inference.diagnostics import diagnostics
 from bigmix.inference.imputation import imputed
-from bigmix.inference.outputs import IMPUTED, OUTPUTS
+from bigmix.inference.outputs import DIAGNOSTICS, IMPUTED, OUTPUTS
 from bigmix.inference.rows import Rows
 from bigmix.kernels.memory import Array, Floats
 from bigmix.kernels.normalise import most_probable, normalise
@@ -60,6 +61,11 @@ def scores(model: Mixture, rows: Rows, outputs: Sequence[str]) -> dict[str, Arra
     """The result variables of every row."""
     if IMPUTED in outputs:
         return {IMPUTED: imputed(model.emission, rows, scores(model, rows, ["responsibility"])["responsibility"])}
+    if any(name in DIAGNOSTICS for name in outputs):
+        found = scores(model, rows, [*{*outputs, "responsibility"}.difference(DIAGNOSTICS)])
+        prior = np.broadcast_to(model.weights / model.weights.sum(), found["responsibility"].shape)
+        found |= diagnostics(model.emission, rows, outputs, found["responsibility"], prior)
+        return {name: found[name] for name in outputs}
     results = {name: OUTPUTS[name].all_missing(rows.n_rows, model.n_components) for name in outputs}
     log_weights = model.latent.logs
     for tile in rows.tiles(model.emission):

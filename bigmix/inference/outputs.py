@@ -58,10 +58,16 @@ OUTPUTS = {
     "path_log_probability": Output("sequence", {"hmm": "joint log-probability of the Viterbi path and the data"}),
     "log_responsibility": Output("class", dict.fromkeys(("mixture", "hmm"), "log of the responsibility")),
     "label_probability": Output("observation", dict.fromkeys(("mixture", "hmm"), "responsibility of the label")),
+    "p_value": Output("observation", dict.fromkeys(("mixture", "hmm"), "probability of a value no more probable")),
+    "residual": Output(
+        "feature",
+        {"mixture": "normal quantile of the value", "hmm": "normal quantile of the value, given the past"},
+    ),
     "entropy": Output("observation", dict.fromkeys(("mixture", "hmm"), "entropy of the responsibilities, in nats")),
 }
 
-CAUSAL = ("log_density", "filtered")
+DIAGNOSTICS = ("p_value", "residual")
+CAUSAL = ("log_density", "filtered", *DIAGNOSTICS)
 """An HMM's outputs that later steps do not change."""
 
 
@@ -83,7 +89,7 @@ def chosen_outputs(kind: str, outputs: str | Iterable[str] | None) -> tuple[str,
 
 
 def causal_outputs(outputs: str | Iterable[str] | None) -> tuple[str, ...]:
-    names = chosen_outputs("hmm", CAUSAL if outputs is None else outputs)
+    names = chosen_outputs("hmm", CAUSAL[:2] if outputs is None else outputs)
     if ahead := [name for name in names if name not in CAUSAL]:
         raise BigmixError(
             f"Cannot give {listing(ahead)} as steps arrive: they look ahead, so each new step would change the "

@@ -1,12 +1,13 @@
 """Fitting an input into a model file."""
 
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 import xarray as xr
 
 from bigmix.api.fit import warn_of
+from bigmix.api.standard_errors import standard_errors
 from bigmix.errors import BigmixError
 from bigmix.fitting.fit import Fit
 from bigmix.jobs import spec
@@ -29,8 +30,13 @@ def earlier_model(path: str | None, output: Location | None) -> Model | None:
     return None if path is None or (Location.of(path) == output and not Location.of(path).exists()) else load(path)
 
 
-def fitting_keywords(options: Any, output: Location | None) -> dict[str, Any]:
+def fitting_keywords(options: Any, output: Location | None, data: xr.Dataset) -> dict[str, Any]:
     keywords = {**options.keywords(spec.FitOptions), **options.keywords(spec.ChainOptions)}
+    if isinstance(family := options.family, dict):
+        groups = {
+            key: tuple(map(str.strip, key.split("+"))) for key in family if "+" in key and key not in data.variables
+        }
+        keywords["family"] = {groups.get(key, key): name for key, name in family.items()}
     return {**keywords, "align_to": earlier_model(options.align_to, output)}
 
 
@@ -46,8 +52,16 @@ class FitStep:
         callback: Callback | None = None,
     ) -> None:
         self._target = Location.of(output)
+        self._errors_of: Any = (
+            partial(standard_errors, data=data, method=options.method, **layout) if options.standard_errors else None
+        )
         require_file_path(self._target)
-        keywords = {**fitting_keywords(options, self._target), **layout, "fixed": options.fixed, "callback": callback}
+        keywords = {
+            **fitting_keywords(options, self._target, data),
+            **layout,
+            "fixed": options.fixed,
+            "callback": callback,
+        }
         family, start = keywords.pop("family"), earlier_model(options.start_from, self._target)
         if start is None:
             keywords["fixed"] = None if options.start_from else options.fixed
@@ -90,9 +104,10 @@ class FitStep:
         was_done = stored is not None and not self.replaces_a_model
         if stored is None or not was_done:
             fit = warn_of(cast(Fit, self.trainer.run(Checkpoint(folder, self.trainer.fingerprint()))[0]))
+            errors = self._errors_of(fit) if self._errors_of else None
             confirm()
-            write_model_file(fit, self._target, self._identity)
+            write_model_file(fit, self._target, self._identity, errors)
             stored = read_model_file(self._target)
         folder.remove()
         summary = {**(stored.fit or {}), "model_hash": model_hash(stored.model), "output": self._target.url}
-        return stored.model, {**summary, "status": "already done" if was_done else "written"}
+        return stored.model, {**summary, **stored.errors_as_lists, "status": "already done" if was_done else "written"}

@@ -73,7 +73,12 @@ def _open(job: spec.Job) -> tuple[xr.Dataset, Model | None]:
         if job.score:
             outputs[-1].require_apart(Location.of(job.score.output), "the scores")
     model = earlier_model(job.fit.start_from, Location.of(job.model)) if job.fit else load(job.model)
-    data = open_apart(job, outputs, model, (job.score and job.score.keep) or ())
+    data = open_apart(
+        job,
+        outputs,
+        model,
+        [*((job.score and job.score.keep) or ()), *filter(None, [job.fit.labels] if job.fit else [])],
+    )
     if unknown := [name for name in (job.score and job.score.keep) or () if name not in data.variables]:
         raise BigmixError(f"keep names {listing(unknown)}, but the data has {listing(list(data.variables))}.")
     if job.report is not None:
@@ -140,11 +145,11 @@ def run_selection(
     options: spec.Select, output: str | None, cluster: spec.Cluster, report: Report
 ) -> tuple[Selection, dict[str, Any]]:
     target = None if output is None else Location.of(output)
-    data = open_apart(options, [target] if target else [])
+    data = open_apart(options, [target] if target else [], None, [*filter(None, [options.labels])])
     keywords = {
         **options.keywords(spec.LayoutOptions),
         **options.keywords(spec.SelectOptions),
-        **fitting_keywords(options, target),
+        **fitting_keywords(options, target, data),
     }
     if target:
         require_file_path(target)
@@ -217,7 +222,7 @@ def dry_run(job: spec.Job) -> dict[str, Any]:
     plan["input"] = {
         "path": job.input,
         "sizes": dict(data.sizes),
-        "n_features": len(source.places.features),
+        "n_features": len(source.places.features) - ("the labels" in source.places.features),
         "n_observations": source.n_rows,
         "n_bytes": sum(array.nbytes for array in source.arrays),
     }

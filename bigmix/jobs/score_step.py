@@ -37,7 +37,7 @@ class ScoreStep:
 
     def __init__(self, model: Model, data: xr.Dataset, layout: Any, options: spec.ScoreSection) -> None:
         self._options, self._target = options, Target.of(options.output, options.overwrite)
-        scoring = Scoring.of(model, options.outputs, options.method, options.keep, options.dtype)
+        scoring = Scoring.of(model, options.outputs, options.method, options.keep, options.dtype, options.unseen)
         self.appending = (
             Appending(scoring, data, layout, self._target, along) if (along := options.append_along) else None
         )
@@ -47,7 +47,7 @@ class ScoreStep:
             self.names = self.appending.names
         else:
             self.names = output_names(model.kind, options.outputs, self._target.format, False)
-            content = scoring.content(self.whole, self.names)[0]
+            content = scoring.content(self.whole.given_unseen(model, options.unseen), self.names)[0]
             self._plan, self._sizes = self._target.format.plan(content), dict(content.results.sizes)
             self._target.require_replaceable(self._plan.fingerprint, self._refusal)
 

@@ -113,8 +113,10 @@ class StartOptions(Section):
 class FitOptions(Section):
     family: Annotated[str | dict[str, str], BeforeValidator(_pairs)] = option(
         "gaussian",
-        "gaussian, poisson, categorical or gaussian_mixture; or by variable, as rt=gaussian,corr=categorical.",
+        "gaussian, student_t, gaussian_mixture, gamma, von_mises, poisson, negative_binomial, bernoulli, categorical "
+        "or an installed one; or by variable, as a+b=gaussian,c=poisson.",
     )
+    labels: str | None = option(None, "The variable that holds the components or states that are known.")
     n_mix: int = option(2, "The Gaussians in each component of gaussian_mixture.", ge=1)
     standardize: bool = option(False, "Give each real feature zero mean and unit variance first.")
     pca: Annotated[int | float | dict[str, int | float] | None, BeforeValidator(_shares)] = option(
@@ -152,7 +154,11 @@ class Select(Input, SelectOptions, FitOptions, ChainOptions):
     n_components: Annotated[list[int], BeforeValidator(_ranges)]
 
 
-class FitSection(StartOptions, FitOptions, ChainOptions):
+class InferenceOptions(Section):
+    standard_errors: bool = option(False, "Store the parameters' standard errors with the model, in one more pass.")
+
+
+class FitSection(StartOptions, FitOptions, ChainOptions, InferenceOptions):
     kind: Literal["mixture", "hmm"] = "mixture"
     n_components: int | None = Field(None, ge=1)
     n_states: int | None = Field(None, ge=1)
@@ -173,6 +179,7 @@ class ScoreOptions(MethodOptions):
     outputs: Names = option(None, "The result variables, as a,b.")
     keep: Names = option(None, "Variables of the input to carry into the results, as a,b.")
     dtype: Literal["float32", "float64"] = option("float64", "float32 or float64: the type of real outputs.")
+    unseen: Literal["error", "missing"] = option("error", "error or missing: what a category that the model lacks is.")
     overwrite: bool = option(False, "Replace an earlier bigmix result, even one that could be appended to.")
     append_along: str | None = option(
         None, "Score only what the input has gained along this dimension; row, in a table."

@@ -1,4 +1,6 @@
-"""exp and log across lanes. The C library's do not vectorise."""
+"""exp, log, sine and cosine across lanes. The C library's do not vectorise."""
+
+import math
 
 import numpy as np
 
@@ -34,6 +36,9 @@ _EXP_SERIES = (
     0.5000000000000001,
 )
 _ATANH_SERIES = tuple(2.0 / power for power in range(21, 1, -2))
+_TWO_PI_HIGH, _TWO_PI_MIDDLE, _TWO_PI_LOW = 6.283185303211212, 3.968374295837407e-09, 2.2884754904439327e-17
+_SINE_SERIES = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(11, -1, -1))
+_COSINE_SERIES = tuple((-1) ** n / math.factorial(2 * n) for n in range(11, -1, -1))
 
 
 @step
@@ -61,3 +66,12 @@ def log(x: Lanes) -> Lanes:
     correction = s * (square * polynomial(_ATANH_SERIES, square) - offset)
     value = fma(power, _LOG_TWO_HIGH, offset + fma(power, _LOG_TWO_LOW, correction))
     return where(x > 0.0, value, -np.inf)
+
+
+@step
+def sine_and_cosine(x: Lanes) -> tuple[Lanes, Lanes]:
+    """To 1e-15, from the series of half the angle; NaN stays NaN."""
+    turns = fma(x, 1 / (2 * np.pi), 1.5 * 2.0**52) - 1.5 * 2.0**52
+    half = fma(turns, -_TWO_PI_LOW, fma(turns, -_TWO_PI_MIDDLE, fma(turns, -_TWO_PI_HIGH, x))) * 0.5
+    sine, cosine = half * polynomial(_SINE_SERIES, half * half), polynomial(_COSINE_SERIES, half * half)
+    return (sine + sine) * cosine, (cosine - sine) * (cosine + sine)

@@ -84,3 +84,15 @@ def scatter(tile: Floats, rows: Integers, out: Floats) -> None:
 def add_row_sums(tile: Floats, sums: Floats) -> None:
     for row in range(tile.shape[0]):
         sums[row] += row_total(tile, row, tile.shape[1])
+
+
+@kernel
+def all_within(tile: Floats, least: float, most: float, must_be_whole: bool) -> bool:
+    """NaN passes. Whole numbers are told only below 2**52, above which all are."""
+    faults = fill(0.0)
+    for i in range(len(tile)):
+        for column in range(0, tile.shape[1], LANES):
+            x = load(tile, i, column)
+            error = where(x < 2.0**52, ((x + 2.0**52) - 2.0**52) - x, 0.0) if must_be_whole else fill(0.0)
+            faults += where(x < least, 1.0, where(x > most, 1.0, where(error == 0.0, 0.0, 1.0)))
+    return total(faults) == 0.0

@@ -238,8 +238,9 @@ def as_variables(
     features: Sequence[Feature],
     vocabularies: Sequence[Vocabulary],
     order: Iterable[int],
+    factors: Mapping[str | None, float],
 ) -> dict[str | None, Any]:
-    """Values (*dims, features) as one xarray Variable for each of the features' variables."""
+    """Values (*dims, features) as one xarray Variable for each of the features' variables, in its own units."""
     columns: dict[str | None, list[int]] = {feature.variable: [] for feature in features}
     for column in order:
         columns[features[column].variable].append(int(column))
@@ -255,7 +256,7 @@ def as_variables(
             variables[name] = xr.Variable(
                 [*dims, feature_dim], values[..., slice(own[0], own[-1] + 1) if is_run else own]
             )
-    return variables
+    return {name: each / factors[name] if name in factors else each for name, each in variables.items()}
 
 
 def as_map(variable: xr.Variable, own: Sequence[Feature], like: xr.DataArray) -> xr.DataArray:

@@ -4,16 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from typing import Any, TypedDict
 
 import dask
+import dask.array as da
 import numpy as np
 import xarray as xr
 
 from bigmix import limits
 from bigmix.chunked.source import Places, Source
 from bigmix.errors import BigmixError, listing
+from bigmix.inference.categories import without_unseen
 from bigmix.kernels.memory import Array
 from bigmix.keywords import require_known
 from bigmix.labelled.containers import (
@@ -35,6 +38,7 @@ from bigmix.labelled.features import (
     n_features_of,
     warn_if_order_is_chance,
 )
+from bigmix.labelled.known_labels import with_labels
 from bigmix.labelled.time.step import Step
 from bigmix.labelled.time.timeline import (
     DEFAULT_TIME,
@@ -47,7 +51,7 @@ from bigmix.labelled.time.timeline import (
 from bigmix.labelled.variables import arrays_of, cleaned, observation_dims, require_numbers, source_of, taken
 from bigmix.labelled.weights import weighted, weights_at
 from bigmix.models import Model
-from bigmix.models.spec import ModelSpec
+from bigmix.models.spec import LABELS, ModelSpec
 from bigmix.schema import INDEX, KEPT, READING, Feature, Layout, Schema, as_dims, as_feature_dim
 
 
@@ -75,6 +79,28 @@ class Observations:
     """The data's own features, in the source's order."""
     arrays: Mapping[str | None, xr.DataArray]
     """The variables that hold them."""
+    n_labelled: int = 0
+    """The classes that known labels need. If there are any, the last feature is the label."""
+
+    def require_classes(self, count: int) -> None:
+        if count < self.n_labelled:
+            named = f": {listing(self.schema.names)}" if self.schema.names else ", counting from 0"
+            raise BigmixError(f"The labels need {self.n_labelled} components or states{named}. The model has {count}.")
+
+    def given_unseen(self, model: Model, unseen: str) -> "Observations":
+        """With "missing", a category that the model lacks counts as missing."""
+        if unseen not in ("error", "missing"):
+            raise BigmixError(f'unseen must be "error" or "missing", not {unseen!r}.')
+        arrays, vocabularies = [], list(model.emission.vocabularies) if unseen == "missing" else []
+        for array in self.source.arrays:
+            own, vocabularies = vocabularies[: array.shape[-1]], vocabularies[array.shape[-1] :]
+            if any(own) and isinstance(array, da.Array):
+                meta = np.empty((0,) * array.ndim, float if array.dtype.kind in "biuf" else object)
+                array = array.rechunk({-1: -1}).map_blocks(partial(without_unseen, tuple(own)), meta=meta)
+            elif any(own):
+                array = without_unseen(own, array)
+            arrays.append(array)
+        return replace(self, source=replace(self.source, arrays=tuple(arrays)))
 
     def with_features(self, are_kept: Array) -> "Observations":
         """Without the others, whose places its schema remembers."""
@@ -86,7 +112,10 @@ class Observations:
         )
         grid = grid_record(self.arrays.values(), self.schema.layout.feature_dims)
         return replace(
-            self, source=source, features=features, schema=replace(self.schema, features=features, grid=grid)
+            self,
+            source=source,
+            features=features,
+            schema=replace(self.schema, features=tuple(each for each in features if each != LABELS), grid=grid),
         )
 
 
@@ -166,7 +195,11 @@ def columns_in_use(
     named = keywords.get("variables") or [feature.variable for feature in (model.features if model else ())]
     names = {named} if isinstance(named, str) else {*named}
     remembered = model.schema.layout if model and model.schema else Layout()
-    roles = [keywords.get(key) for key in ("time", "sequence", "sample_weight") if isinstance(keywords.get(key), str)]
+    roles = [
+        keywords.get(key)
+        for key in ("time", "sequence", "sample_weight", "labels")
+        if isinstance(keywords.get(key), str)
+    ]
     if not names or not {*names, *roles, *keep} <= {*columns}:
         return list(columns)
     names |= {*roles, *keep, DEFAULT_TIME, remembered.time, remembered.sequence, remembered.sample_weight}
@@ -181,11 +214,13 @@ def observe(
     *,
     only: Mapping[Hashable, Any] | None = None,
     in_order: bool = True,
+    labels: Any = None,
 ) -> Observations:
     """Lay out `data` for a model, with its features in that model's order, or for one still to fit.
 
     `only` picks positions along some dimensions.
     Without `in_order`, a chain's rows are left as they are, and there is no timeline and no weight.
+    Known `labels` become one more feature of the source, though not of the schema.
     """
     model, is_chain = subject if isinstance(subject, Model) else None, subject.kind == "hmm"
     known = model.schema if model and model.schema else Schema(())
@@ -195,7 +230,7 @@ def observe(
         remembered = replace(remembered, sequence=None) if is_table(data) else Layout()
     bare_time = (given.time or remembered.time or DEFAULT_TIME) if is_chain else None
     if is_table(data) and dask.is_dask_collection(data):  # Dask then reads no other column of its files.
-        data = data[columns_in_use(list(data.columns), keywords, model, keep)]
+        data = data[columns_in_use(list(data.columns), {**keywords, "labels": labels}, model, keep)]
     whole, keys = as_dataset(data, model.emission.n_features if model else None, bare_time)
     dataset = whole.isel(only) if only else whole
     layout = choose_axes(dataset, given, remembered, is_chain)
@@ -204,7 +239,8 @@ def observe(
 
     variables = keywords.get("variables")
     chosen = subject.variables if variables is None and isinstance(subject, ModelSpec) else variables
-    keys = _feature_keys(dataset, keys, chosen, {layout.time, layout.sequence, layout.sample_weight}, model)
+    roles = {layout.time, layout.sequence, layout.sample_weight, labels if isinstance(labels, str) else None}
+    keys = _feature_keys(dataset, keys, chosen, roles, model)
     if model is None:
         limits.FEATURES.require(len(keys))
     feature_dims = _feature_dims(
@@ -230,9 +266,20 @@ def observe(
 
     coords = _coordinates(dataset, layout, dims, keep)
     order = time_last(dims, layout, coords) if is_chain else dims
-    labels = {str(dim): index for dim, index in coords.indexes.items() if dim in dims}
-    places = Places(tuple(map(str, order)), labels, tuple(map(str, found)))
-    source, timeline, interval = source_of(arrays, found, order, feature_dims, places), None, None
+    indexes = {str(dim): index for dim, index in coords.indexes.items() if dim in dims}
+    places, factors = Places(tuple(map(str, order)), indexes, tuple(map(str, found))), subject.unit_factors(found)
+    converted = {
+        name: array * np.float64(factors[name]) if name in factors else array for name, array in arrays.items()
+    }
+    source, timeline, interval, names = (
+        source_of(converted, found, order, feature_dims, places),
+        None,
+        None,
+        known.names,
+    )
+    n_labelled = 0
+    if labels is not None:
+        source, names, n_labelled = with_labels(source, labels, dataset, dims, na_values, known.names)
     if is_chain and in_order:
         source, timeline = in_time_order(source, coords, order, layout, is_table(data) or hasattr(data, "to_frame"))
         warn_of_another_interval(known.interval or known.layout.step, timeline.interval)
@@ -247,5 +294,7 @@ def observe(
     layout = layout if joined is None else replace(layout, sequence=None)
     is_map = len(layout.feature_dims) > 1
     grid = known.grid if is_named or known.grid else grid_record(arrays.values(), feature_dims) if is_map else {}
-    schema = Schema(known.features if is_named or known.grid else tuple(found), layout, interval, reading, grid)
-    return Observations(source, dims, coords, schema, timeline, found, arrays)
+    schema = Schema(known.features if is_named or known.grid else tuple(found), layout, interval, reading, grid, names)
+    return Observations(
+        source, dims, coords, schema, timeline, [*found, *[LABELS] * (n_labelled > 0)], arrays, n_labelled
+    )

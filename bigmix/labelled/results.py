@@ -14,6 +14,7 @@ from bigmix.errors import BigmixError
 from bigmix.inference.outputs import FILTER_STATE, OUTPUTS
 from bigmix.kernels.memory import Array, Floats
 from bigmix.labelled.containers import SEQUENCE_DIM
+from bigmix.labelled.frames import DEFAULT_FEATURE_DIM
 from bigmix.labelled.observations import Observations
 from bigmix.models import Model
 from bigmix.models.serialise import model_hash
@@ -39,6 +40,8 @@ def label_results(
     own: dict[str, np.ndarray] = {model.class_dim: np.arange(model.n_components)}
     if timeline is not None and timeline.sequence_ids is not None:
         own[SEQUENCE_DIM] = timeline.sequence_ids
+    if "residual" in arrays:
+        own[DEFAULT_FEATURE_DIM] = np.array(observations.source.places.features)
     renames: dict[Hashable, str] = {
         name: f"input_{name}" for name in (*coords.variables, *observations.dims) if name in {*arrays, *own}
     }
@@ -47,7 +50,7 @@ def label_results(
     dims = [renames.get(dim, dim) for dim in (timeline.dims if timeline else observations.dims)]
     shapes = {
         "observation": dims,
-        "feature": [*dims, "imputed_feature"],
+        "feature": [*dims, DEFAULT_FEATURE_DIM if "residual" in arrays else "imputed_feature"],
         "class": [*dims, model.class_dim],
         "sequence": [*dims[:-1], *[SEQUENCE_DIM] * (SEQUENCE_DIM in own)],
     }
@@ -70,6 +73,8 @@ def label_results(
     # Joined by hand, since assign_coords would align and copy them all again.
     joined = xr.Coordinates({**coords.variables, **added.variables}, {**coords.xindexes, **added.xindexes})
     results = xr.Dataset(variables, joined, attrs)
+    if model.schema and model.schema.names and model.class_dim in used:
+        results.coords[f"{model.class_dim}_name"] = model.class_dim, list(model.schema.names)
     for key in joined:
         results.variables[key].encoding = {}  # A source's packing or codecs would ruin a result.
     if renames:

@@ -21,6 +21,7 @@ from bigmix.labelled.frames import DEFAULT_FEATURE_DIM
 from bigmix.schema import INDEX, RENAMED, TIME_ZONE
 
 _CLASS_DIMS = ("component", "state")
+_ACROSS = {"class": _CLASS_DIMS, "feature": (DEFAULT_FEATURE_DIM,)}
 
 
 def as_results(results: Any) -> xr.Dataset:
@@ -57,7 +58,7 @@ def _row_dims(results: xr.Dataset, names: Sequence[Hashable]) -> list[Hashable]:
     each = []
     for name in names:
         dims, output = results.variables[name].dims, OUTPUTS.get(str(name))
-        across = (*_CLASS_DIMS, DEFAULT_FEATURE_DIM) if output is None else _CLASS_DIMS * (output.per == "class")
+        across = (*_CLASS_DIMS, DEFAULT_FEATURE_DIM) if output is None else _ACROSS.get(output.per, ())
         last = [dim for dim in dims if dim in across][-1:]
         each.append([dim for dim in dims if dim not in last])
     return [dim for dim in max(each, key=len) if all(dim in own for own in each if own)]
@@ -117,10 +118,14 @@ class Table:
 
 def stacked_again(table: xr.Dataset) -> xr.Dataset:
     """A stored table of scores, with the columns of each output as one variable, and all others as coordinates."""
-    table = table.rename({name: f"input_{name}" for name in _CLASS_DIMS if name in table.variables})
-    for name in (name for name, output in OUTPUTS.items() if output.per == "class" and f"{name}_0" in table):
+    table = table.rename(
+        {name: f"input_{name}" for name in (*_CLASS_DIMS, DEFAULT_FEATURE_DIM) if name in table.variables}
+    )
+    for name in (name for name, output in OUTPUTS.items() if output.per in _ACROSS and f"{name}_0" in table):
         titles = list(takewhile(table.__contains__, (f"{name}_{i}" for i in count())))
-        values = xr.Variable.concat([table.variables[title] for title in titles], _CLASS_DIMS[name == "filtered"])
+        values = xr.Variable.concat(
+            [table.variables[title] for title in titles], _ACROSS[OUTPUTS[name].per][name == "filtered"]
+        )
         table = table.drop_vars(titles).assign({name: values.T})
     others = [name for name in table.data_vars if name not in OUTPUTS]
     return table.set_coords(others) if len(others) < len(table.data_vars) else table

@@ -11,32 +11,11 @@ import xarray as xr
 
 from bigmix.chunked.positions import salt_of, strides_of, uniforms
 from bigmix.chunked.source import Source
-from bigmix.errors import BigmixError, listing
+from bigmix.errors import BigmixError
 from bigmix.inference.rows import WEIGHT
-from bigmix.labelled.containers import SEQUENCE_DIM, lazy_if_stored
+from bigmix.labelled.containers import SEQUENCE_DIM
+from bigmix.labelled.side_columns import aligned_with, as_labelled, spread_over
 from bigmix.labelled.time.timeline import Timeline
-
-
-def _labelled(weights: Any, dataset: xr.Dataset, dims: Sequence[Hashable]) -> xr.DataArray:
-    """A bare array lines up with the last of `dims`, as NumPy would have it."""
-    if isinstance(weights, str):
-        if weights not in dataset.variables:
-            raise BigmixError(
-                f"sample_weight={weights!r} is not in the data, which has {listing(list(dataset.variables))}."
-            )
-        return dataset[weights]
-    if isinstance(weights, xr.DataArray):
-        return weights
-    values = weights if isinstance(weights, da.Array) else np.asarray(weights)
-    if values.ndim > len(dims):
-        raise BigmixError(
-            f"sample_weight has shape {values.shape}, but its dimensions may be only: {listing(dims)}. "
-            "It holds a weight for each observation or, for an HMM, for each sequence."
-        )
-    array = xr.DataArray(values, dims=dims[len(dims) - values.ndim :])
-    if isinstance(weights, pd.Series) and not isinstance(weights.index, pd.MultiIndex):
-        return array.assign_coords({array.dims[0]: weights.index.rename(array.dims[0])})
-    return array.squeeze()
 
 
 def weights_at(
@@ -47,7 +26,7 @@ def weights_at(
         dims = [dim for dim in dims if dim != timeline.dims[-1]]
     elif timeline is not None and np.shape(weights) != (whole.sizes[dims[-1]],):
         return weights
-    array = _labelled(weights, whole, dims)
+    array = as_labelled(weights, whole, dims)
     return array.isel(
         {
             dim: part
@@ -55,36 +34,6 @@ def weights_at(
             if dim not in array.indexes and array.sizes.get(dim) == whole.sizes[dim]
         }
     )
-
-
-def _aligned(weights: xr.DataArray, sizes: dict[Any, int], indexes: Any, note: str) -> xr.Variable:
-    if weights.dtype.kind not in "biuf":
-        raise BigmixError(f"sample_weight must hold numbers, not {weights.dtype} values.")
-    for dim in weights.dims:
-        if dim not in sizes:
-            raise BigmixError(
-                f"sample_weight has the dimension {dim!r}, but may have only {listing(list(sizes))}.{note}"
-            )
-        if dim in weights.indexes and dim in indexes and not weights.indexes[dim].equals(indexes[dim]):
-            found = weights.indexes[dim].get_indexer(indexes[dim]) if weights.indexes[dim].is_unique else [-1]
-            if -1 in found:
-                raise BigmixError(f"sample_weight and the data have different coordinates along {dim!r}.")
-            weights = weights.isel({dim: found})
-        if weights.sizes[dim] != sizes[dim]:
-            raise BigmixError(
-                f"sample_weight has {weights.sizes[dim]} values along {dim!r}, but the data has {sizes[dim]}."
-            )
-    return lazy_if_stored(weights.variable)
-
-
-def _spread(weights: xr.Variable, dims: Sequence[Hashable], source: Source) -> Any:
-    """On every observation, without copies."""
-    values = weights.set_dims(list(dims)).data
-    like = source.first_lazy
-    if like is None:
-        return np.broadcast_to(np.asarray(values), source.shape)
-    chunks = [cut if dim in weights.dims else -1 for dim, cut in zip(dims, like.chunks, strict=False)]
-    return da.broadcast_to(da.asarray(values).rechunk(tuple(chunks)), source.shape, like.chunks[:-1])
 
 
 def _of_each_row(weights: np.ndarray, edges: np.ndarray, block_info: Any = None) -> np.ndarray:
@@ -104,7 +53,7 @@ def _of_table(weights: xr.DataArray, source: Source, timeline: Timeline, id_name
     (dim,) = timeline.dims
     assert timeline.sequence_ids is not None
     if weights.dims == (dim,):
-        column = timeline.sorted(_aligned(weights, {dim: timeline.n_input_rows}, indexes, "").data)
+        column = timeline.sorted(aligned_with(weights, {dim: timeline.n_input_rows}, indexes, "").data)
         starts = timeline.input_edges[:-1]
         changes = np.asarray(np.flatnonzero(column[1:] != column[:-1])) + 1
         for row in np.setdiff1d(changes, starts)[:1]:
@@ -118,7 +67,9 @@ def _of_table(weights: xr.DataArray, source: Source, timeline: Timeline, id_name
             weights.rename({id_name: SEQUENCE_DIM}) if id_name in weights.dims and id_name != SEQUENCE_DIM else weights
         )
         ids = pd.Index(timeline.sequence_ids.astype(object))
-        each = np.broadcast_to(_aligned(weights, {SEQUENCE_DIM: len(ids)}, {SEQUENCE_DIM: ids}, "").values, len(ids))
+        each = np.broadcast_to(
+            aligned_with(weights, {SEQUENCE_DIM: len(ids)}, {SEQUENCE_DIM: ids}, "").values, len(ids)
+        )
     return _by_sequence(each, source)
 
 
@@ -145,21 +96,21 @@ def weighted(
     """`dims` are the input's, in its order; the source's are those of the timeline, if there is one."""
     if timeline is not None and sequence is not None and timeline.folding is not None:
         own, indexes = source.places.dims, {**dataset.indexes, sequence: pd.Index(timeline.sequence_ids)}
-        given = _by_folded_sequence(_labelled(weights, dataset, own[:-1]), timeline, sequence)
-        aligned = _aligned(given, dict(zip(own[:-1], source.shape, strict=False)), indexes, "")
-        return source.with_extra(WEIGHT, _spread(aligned, own, source)[..., None])
+        given = _by_folded_sequence(as_labelled(weights, dataset, own[:-1]), timeline, sequence)
+        aligned = aligned_with(given, dict(zip(own[:-1], source.shape, strict=False)), indexes, "")
+        return source.with_extra(WEIGHT, spread_over(aligned, own, source)[..., None])
     if timeline is not None and sequence is not None:
         is_by_row = (
             np.ndim(weights) == 1 and len(weights) == timeline.n_input_rows and not isinstance(weights, xr.DataArray)
         )
-        given = _labelled(weights, dataset, dims if is_by_row else [SEQUENCE_DIM])
+        given = as_labelled(weights, dataset, dims if is_by_row else [SEQUENCE_DIM])
         return source.with_extra(WEIGHT, _of_table(given, source, timeline, sequence, dataset.indexes)[..., None])
     allowed = [dim for dim in dims if timeline is None or dim != timeline.dims[-1]]
     note = " An HMM takes one weight for each sequence." * (timeline is not None)
-    aligned = _aligned(
-        _labelled(weights, dataset, allowed), {d: dataset.sizes[d] for d in allowed}, dataset.indexes, note
+    aligned = aligned_with(
+        as_labelled(weights, dataset, allowed), {d: dataset.sizes[d] for d in allowed}, dataset.indexes, note
     )
-    return source.with_extra(WEIGHT, _spread(aligned, timeline.dims if timeline else dims, source)[..., None])
+    return source.with_extra(WEIGHT, spread_over(aligned, timeline.dims if timeline else dims, source)[..., None])
 
 
 def held_apart(source: Source, share: float, seed: int, in_time: bool) -> tuple[Source, Source]:
@@ -183,7 +134,7 @@ def held_apart(source: Source, share: float, seed: int, in_time: bool) -> tuple[
         draws = (
             uniforms(positions.data, salt) if like is None else positions.data.map_blocks(uniforms, salt, dtype=float)
         )
-        is_held = _spread(xr.Variable(positions.dims, draws < share), dims, source)
+        is_held = spread_over(xr.Variable(positions.dims, draws < share), dims, source)
     weights = 1.0 if source.weights is None else source.weights
     return source.with_extra(WEIGHT, weights * ~is_held[..., None]), source.with_extra(
         WEIGHT, weights * is_held[..., None]

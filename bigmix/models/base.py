@@ -2,7 +2,7 @@
 
 import html
 import importlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, ClassVar, Self
@@ -74,6 +74,17 @@ class Model(Nested):
     def with_members(self, members: Mapping[str, Any]) -> Self:
         return self.of(members[""], members["emission"], self.schema)
 
+    def member_statistics(self, statistics: Any) -> Mapping[str, Any]:
+        return {"": statistics, "emission": statistics["emission"]}
+
+    def take(self, order: Any) -> Self:
+        taken = super().take(order)
+        if self.schema is None or not self.schema.names:
+            return taken
+        return self.of(
+            taken.latent, taken.emission, replace(self.schema, names=tuple(self.schema.names[k] for k in order))
+        )
+
     def _names_in(self, member: str, names: Collection[str]) -> dict[str, str]:
         """Where the process and the emission both have `weights`, the bare name is the process's."""
         return super()._names_in(member, [name for name in names if not member or name not in self.dimensions])
@@ -88,6 +99,22 @@ class Model(Nested):
         if self.schema is None:
             return self.emission.default_features
         return self.schema.features
+
+    def unit_factors(self, features: Sequence[Feature] | None = None) -> dict[str | None, float]:
+        """Of each variable whose `units` are not those of its family, as degrees are not: what converts it."""
+        firsts = {own.variable: (i, own.units) for i, own in enumerate(features or self.features)}
+        units = {name: (i, given or self.features[i].units) for name, (i, given) in firsts.items()}
+        factors = {name: self.emission.family_of(i)[0].unit_factor(each) for name, (i, each) in units.items() if each}
+        return {name: factor for name, factor in factors.items() if factor != 1}
+
+    def _in_own_units(self, values: Floats) -> Floats:
+        factors = self.unit_factors()
+        return values / [factors.get(feature.variable, 1.0) for feature in self.features] if factors else values
+
+    @property
+    def _names(self) -> dict[str, Any]:
+        """Of the classes, if labels gave them some."""
+        return {"name": list(self.schema.names)} if self.schema and self.schema.names else {}
 
     def predict(self, x: Any, **layout: Any) -> Array:
         """The `label` of data in memory: the most probable component, or the Viterbi path; -1 where there is none.
@@ -129,7 +156,10 @@ class Model(Nested):
     def table(self) -> pd.DataFrame:
         """One row for each class: its probabilities, and its mean of each feature."""
         means = self.emission.summary([str(feature) for feature in self.features])
-        return pd.DataFrame({**self._latent.summary(), **means}).rename_axis(self.class_dim)
+        if self.unit_factors():
+            own = zip(self.features, self._in_own_units(self.emission.expected_values).T, strict=True)
+            means |= {f"mean {feature}": column for feature, column in own if f"mean {feature}" in means}
+        return pd.DataFrame({**self._names, **self._latent.summary(), **means}).rename_axis(self.class_dim)
 
     def to_dataset(self) -> xr.Dataset:
         """The parameters on named dimensions, and `expected_value`: each class's mean in the data's units."""
@@ -138,11 +168,14 @@ class Model(Nested):
         if any(is_number):
             dataset["expected_value"] = (
                 (self.class_dim, "feature"),
-                np.where(is_number, self.emission.expected_values, np.nan),
+                np.where(is_number, self._in_own_units(self.emission.expected_values), np.nan),
             )
             dataset.coords["feature"] = [str(feature) for feature in self.features]
         if hasattr(self.emission, "categories"):
             dataset.coords["category"] = self.emission.categories
+        dataset = dataset.assign_coords(
+            {f"{self.class_dim}_name": (self.class_dim, each) for each in self._names.values()}
+        )
         twins = {"other_feature": "feature", "next_state": "state"}
         return dataset.assign_coords({dim: dataset[twin].values for dim, twin in twins.items() if dim in dataset.dims})
 

@@ -16,7 +16,7 @@ from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models.base import Model, size_of
 from bigmix.models.latent import LatentProcess
 from bigmix.models.stationary import best_transition, stationary_distribution
-from bigmix.parameters import NO_COUNT, estimated, log_of
+from bigmix.parameters import NO_COUNT, estimated, log_of, ratio
 from bigmix.schema import Schema
 
 # Enough for the smallest probability that a float can hold to drain a state.
@@ -88,6 +88,13 @@ class MarkovChain(LatentProcess):
             firsts, counts = (totals[n] + rules.pseudo_count * (getattr(self, n) > 0) for n in self.argument_names)
             transition = best_transition(firsts, counts, [transition, self.transition])
         return self.replace(initial=self._tie or initial, transition=transition), findings
+
+    def gradient(self, statistics: Any) -> dict[str, Floats]:
+        initial, transition = (ratio(statistics[name], getattr(self, name)) for name in self.argument_names)
+        if self._tie == "stationary":  # It moves with the transitions, through the chain's fundamental matrix.
+            inverse = np.eye(len(initial)) - self.transition + self.initial
+            transition = transition + np.outer(self.initial, np.linalg.lstsq(inverse, initial)[0])
+        return {"initial": initial, "transition": transition}
 
     def softened(self) -> Self:
         return super().softened().replace(initial=self._tie or _TIES["uniform"](self.transition))

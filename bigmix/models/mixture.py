@@ -1,7 +1,7 @@
 """The mixture model, and its latent process."""
 
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from bigmix.emissions.base import Emission, Finding, Rules, Statistics
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models.base import Model, size_of
 from bigmix.models.latent import LatentProcess
-from bigmix.parameters import estimated, log_of
+from bigmix.parameters import estimated, log_of, ratio
 from bigmix.schema import Schema
 
 
@@ -39,6 +39,9 @@ class Weights(LatentProcess):
 
     def updated(self, totals: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         return self.replace(weights=estimated(totals["occupancy"], self.weights, rules.pseudo_count)), []
+
+    def gradient(self, statistics: Any) -> dict[str, Floats]:
+        return {"weights": ratio(statistics["occupancy"], self.weights)}
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator, before: Integers | None) -> Array:
         return rng.choice(len(self.weights), shape, p=self.weights / self.weights.sum()).astype(np.int32)

@@ -1,27 +1,37 @@
 """A model that is still to be fitted: its kind, and the family of each feature."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
 from bigmix.emissions.base import Emission, Form, Vocabulary, family_named
+from bigmix.emissions.labelled import Labelled
 from bigmix.emissions.product import Product
-from bigmix.errors import BigmixError
+from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats
 from bigmix.schema import Feature
+
+Family = str | Mapping[Any, str]
+"""One name, or a name for each variable or tuple of variables."""
+LABELS = Feature("the labels", units="class")
+"""The last feature of data whose classes are partly known."""
 
 
 @dataclass(frozen=True)
 class ModelSpec:
     kind: str
-    family: str | Mapping[str, str]
+    family: Family
     has_pca: bool = False
 
     def __post_init__(self) -> None:
         if self.kind not in ("mixture", "hmm"):
             raise BigmixError(f"kind must be 'mixture' or 'hmm', not {self.kind!r}.")
         self.named_families  # noqa: B018  It checks the names.
+        if twice := [name for name, count in Counter(self.variables or ()).items() if count > 1]:
+            raise BigmixError(f"family names {listing(twice)} twice.")
 
     @property
     def named_families(self) -> list[type[Emission]]:
@@ -33,28 +43,54 @@ class ModelSpec:
         return {name: default for family in self.named_families for name, default in family.fit_options.items()}
 
     def record(self) -> dict[str, Any]:
-        return {"kind": self.kind, "family": self.family}
+        family = self.family if isinstance(self.family, str) else {str(key): each for key, each in self.family.items()}
+        return {"kind": self.kind, "family": family}
+
+    @cached_property
+    def _keys(self) -> dict[Any, Any]:
+        """The key in `family` of each variable."""
+        return {name: key for key in self.family for name in _names_in(key)} if isinstance(self.family, Mapping) else {}
 
     @property
     def variables(self) -> list[str] | None:
         """A family by variable chooses the variables too."""
-        return list(self.family) if isinstance(self.family, Mapping) else None
+        return [name for key in self.family for name in _names_in(key)] if isinstance(self.family, Mapping) else None
+
+    def unit_factors(self, features: Sequence[Feature]) -> dict[str | None, float]:
+        """As a model's."""
+        firsts = list({feature.variable: feature for feature in features if feature.units}.values())
+        factors = {f.variable: each.unit_factor(f.units) for f, each in zip(firsts, self.families(firsts), strict=True)}
+        return {name: factor for name, factor in factors.items() if factor != 1}
 
     def families(self, features: Sequence[Feature]) -> list[type[Emission]]:
+        if LABELS in features[-1:]:
+            return [*self.families(features[:-1]), Labelled]
         if not isinstance(self.family, Mapping):
             return [family_named(self.family)] * len(features)
-        for feature in (feature for feature in features if feature.variable not in self.family):
+        for feature in (feature for feature in features if feature.variable not in self._keys):
             raise BigmixError(f"family has no entry for the variable {feature.variable!r}.")
-        return [family_named(self.family[feature.variable or ""]) for feature in features]
+        return [family_named(self.family[self._keys[feature.variable]]) for feature in features]
 
     def neutral(
         self, features: Sequence[Feature], values: Floats, vocabularies: Sequence[Vocabulary], form: Form
     ) -> Emission:
-        families = self.families(features)
-        if not isinstance(self.family, Mapping):
+        if features[-1] == LABELS:
+            return Labelled(self.neutral(features[:-1], values[:, :-1], vocabularies[:-1], form))
+        families, parts = self.families(features), {}
+        if not isinstance(self.family, Mapping) and not (families[0].takes_one_feature and len(features) > 1):
             return families[0].neutral(values, vocabularies, form)
-        parts = {}
-        for name, run in groupby(range(len(features)), key=lambda i: features[i].variable):
+        keys = [
+            str(feature) if family.takes_one_feature else self._keys[feature.variable]
+            for feature, family in zip(features, families, strict=True)
+        ]
+        for key, run in groupby(range(len(features)), key=keys.__getitem__):
+            if key in parts:
+                raise BigmixError(f"The variables of {key!r} are one part, so keep them together in variables.")
             own = list(run)
-            parts[name or ""] = families[own[0]].neutral(values[:, own], [vocabularies[i] for i in own], form)
-        return Product(parts)
+            names = tuple(dict.fromkeys(features[i].variable for i in own)) if isinstance(key, tuple) else key
+            parts[key] = names, families[own[0]].neutral(values[:, own], [vocabularies[i] for i in own], form)
+        return Product(dict(parts.values()))
+
+
+def _names_in(key: Any) -> tuple[Any, ...]:
+    return key if isinstance(key, tuple) else (key,)

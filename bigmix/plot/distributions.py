@@ -1,6 +1,7 @@
 """`components`: ellipses, densities, bars or profiles."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Unpack
 
@@ -43,8 +44,12 @@ _VERTICAL = (*_DOWNWARD, "lev", "height", "alt")
 
 
 def names_of(model: Model, observations: Observations | None) -> Sequence[Feature]:
-    """A model that has met no data takes the data's names."""
-    return model.features if observations is None else observations.schema.features
+    """A model that has met no data takes the data's names. What is converted for its family is drawn so."""
+    features = model.features if observations is None else observations.schema.features
+    factors = model.unit_factors(features)
+    return [
+        replace(f, units=f"{1 / factors[f.variable]:.3g} {f.units}") if f.variable in factors else f for f in features
+    ]
 
 
 def schema_of(model: Model, observations: Observations | None) -> Schema | None:
@@ -197,11 +202,15 @@ def _one_feature(ax: Axes, model: Model, column: int, observations: Observations
         _curves(ax, model, column, shares, sample)
         return [line([], [], color="0.15", linewidth=0.9, linestyle="--", label="sum"), *data]
     drawn = [model.emission.draw(np.full(N_DRAWS, k), np.random.default_rng(0))[:, column] for k in range(len(shares))]
-    edges = np.histogram_bin_edges(np.concatenate([*drawn, sample]), _MOST_BARS)
+    # A heavy tail would leave one bar, and a bar must hold as many whole numbers as the next.
+    low, high = np.quantile(every := np.concatenate([*drawn, sample]), [0.005, 0.995])
+    edges = np.histogram_bin_edges(every, _MOST_BARS, (low, high))
+    if (every == np.round(every)).all():
+        edges = np.arange(low // 1 - 0.5, high + (width := stride(int(high - low) + 1, _MOST_BARS)), width)
     if len(sample):
-        ax.hist(sample, edges, density=True, color=_DATA_GREY)
+        ax.hist(sample, edges, weights=np.full(len(sample), 1 / len(sample) / (edges[1] - edges[0])), color=_DATA_GREY)
     for values, share, colour in zip(drawn, shares, colours(len(drawn)), strict=True):
-        ax.stairs(share * np.histogram(values, edges, density=True)[0], edges, color=colour, linewidth=1.8)
+        ax.stairs(share * np.histogram(values, edges)[0] / N_DRAWS / np.diff(edges), edges, color=colour, linewidth=1.8)
     ax.set_ylabel("density, by simulation")
     return data
 

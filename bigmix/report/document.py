@@ -17,6 +17,7 @@ from bigmix.plot.canvas import colours, matplotlib
 from bigmix.plot.maps import axis_named
 from bigmix.plot.thinning import layout_of
 from bigmix.report import figures, markup
+from bigmix.report.residuals import some_residuals
 from bigmix.report.survey import survey
 from bigmix.storage.inputs.tables import ROW
 from bigmix.storage.location import Location
@@ -89,10 +90,12 @@ def _frame_of(array: xr.DataArray) -> pd.DataFrame:
     return frame
 
 
-def _parameters(model: Model) -> Iterator[str]:
+def _parameters(model: Model, errors: xr.Dataset | None) -> Iterator[str]:
     yield markup.table(model.table().reset_index(), colours(model.n_components))
     for name, array in encode(model)[0].items():
         yield markup.folded(f"{name}: {' by '.join(map(str, array.dims))}", markup.table(_frame_of(array)))
+        if errors is not None:
+            yield markup.folded(f"standard errors of {name}", markup.table(_frame_of(errors[name])))
     features = pd.DataFrame([(i, str(f), f.units or "") for i, f in enumerate(model.features)])
     yield markup.folded("features", markup.table(features.set_axis(["feature", "name", "units"], axis=1)))
 
@@ -134,12 +137,13 @@ def write_report(
     counts, least = ({}, None) if scores is None else survey(scores, scored)
     of_model, of_fit = list(figures.of_model(model, observations)), list(figures.of_history(file.history))
     of_scores = [] if scores is None else list(figures.of_scores(model, scores, scored))
+    of_residuals = list(figures.of_residuals(model, some_residuals(model, scores, observations)))
 
     texts = _warnings(fit, counts)
     parts = [markup.heading("Warnings"), markup.warnings(texts)] if texts else []
     about = {"emission": model.emission.title, "features": len(model.features), "free parameters": model.n_parameters}
     parts += [markup.heading("Model"), markup.facts(about), markup.pictures(of_model)]
-    parts += [markup.heading("Parameters"), *_parameters(model)]
+    parts += [markup.heading("Parameters"), *_parameters(model, file.standard_errors)]
     if scores is not None:
         sizes = ", ".join(f"{dim}: {size:,}" for dim, size in scores.sizes.items())
         parts += [markup.heading("Scores"), markup.note(sizes), _figures_of(counts), markup.pictures(of_scores)]
@@ -152,6 +156,8 @@ def write_report(
                 parts.append(
                     markup.note("After a sequence's first impossible step, every later one is impossible too.")
                 )
+    if of_residuals:
+        parts += [markup.heading("Residuals"), markup.pictures(of_residuals)]
     if fit:
         calm = [] if texts else [markup.note("The fit gave no warnings.")]
         parts += [markup.heading("Fit"), _figures_of(fit), *calm, markup.pictures(of_fit)]
@@ -162,7 +168,7 @@ def write_report(
     return {
         "log_likelihood": totals.get("log_likelihood"),
         **{key: totals.get(key) for key in ("n_observations", "n_missing", "n_impossible")},
-        "plots": list(dict.fromkeys(picture.name for picture in (*of_model, *of_scores, *of_fit))),
+        "plots": list(dict.fromkeys(picture.name for picture in (*of_model, *of_scores, *of_residuals, *of_fit))),
         "warnings": texts,
         "model_hash": model_hash(model),
         "output": target.url,

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import combinations, islice
 from typing import Any, NamedTuple
 
+import pandas as pd
 import xarray as xr
 
 from bigmix import plot
@@ -17,6 +18,7 @@ from bigmix.plot.distributions import draw_components, is_profile, names_of, num
 from bigmix.plot.maps import map_axes
 from bigmix.plot.mean_maps import is_map
 from bigmix.plot.thinning import classes_of, has_classes
+from bigmix.report.residuals import draw_autocorrelations, draw_quantiles
 from bigmix.report.survey import feature_array
 
 _MOST_OF_A_KIND, _MOST_PAIRS = 6, 3
@@ -84,3 +86,13 @@ def of_scores(model: Model, scores: xr.Dataset, observations: Observations | Non
         values = feature_array(scores, observations, 0) if observations else None
         caption = "The first sequence with observations, shaded by state."
         yield _picture("sequence", caption, partial(plot.sequence, scores, values), is_wide=True)
+
+
+def of_residuals(model: Model, residuals: pd.DataFrame | None) -> Iterator[Picture]:
+    if residuals is None or not residuals.count().any():
+        return
+    caption = "Residuals of a part of the data. If the model holds, those of real numbers lie along the line."
+    yield _picture("residual_quantiles", caption, partial(draw_quantiles, residuals))
+    if isinstance(model, HMM):
+        caption = "If the states explain the dependence in time, about 19 in 20 of these lie in the band."
+        yield _picture("residual_autocorrelation", caption, partial(draw_autocorrelations, residuals))

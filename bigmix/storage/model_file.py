@@ -10,7 +10,7 @@ from typing import Any
 import xarray as xr
 
 from bigmix import limits
-from bigmix.errors import BigmixError
+from bigmix.errors import BigmixError, UnknownFamilyError
 from bigmix.fitting.fit import Fit
 from bigmix.models import Model
 from bigmix.models.base import require_model
@@ -19,7 +19,7 @@ from bigmix.storage.location import Location, PathLike
 from bigmix.version import VERSION
 
 FORMAT_VERSION = 2
-_HISTORY = "history_log_likelihood"
+_HISTORY, _ERROR = "history_log_likelihood", "standard_error_"
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,13 @@ class ModelFile:
     history: list[float]
     fingerprint: str | None
     """Of the input and options of the job that made the model."""
+    standard_errors: xr.Dataset | None = None
+
+    @property
+    def errors_as_lists(self) -> dict[str, Any]:
+        """For a summary."""
+        lists = {str(name): array.values.tolist() for name, array in (self.standard_errors or {}).items()}
+        return {"standard_errors": lists} if lists else {}
 
 
 def save(model_or_fit: Model | Fit, path: PathLike) -> None:
@@ -37,7 +44,9 @@ def save(model_or_fit: Model | Fit, path: PathLike) -> None:
     write_model_file(model_or_fit, Location.of(path))
 
 
-def write_model_file(model_or_fit: Model | Fit, location: Location, fingerprint: str | None = None) -> None:
+def write_model_file(
+    model_or_fit: Model | Fit, location: Location, fingerprint: str | None = None, errors: xr.Dataset | None = None
+) -> None:
     fit = model_or_fit if isinstance(model_or_fit, Fit) else None
     model: Any = fit.model if fit else model_or_fit
     require_model(model)
@@ -47,6 +56,7 @@ def write_model_file(model_or_fit: Model | Fit, location: Location, fingerprint:
         dataset[_HISTORY] = fit.history["log_likelihood"]
         description["fit"] = fit.summary()
         description["fingerprint"] = fingerprint
+    dataset = dataset.assign({f"{_ERROR}{name}": array.variable for name, array in (errors or {}).items()})
     dataset.attrs = {
         "bigmix_format": "model",
         "bigmix_format_version": model.schema.version if model.schema else 1,
@@ -94,10 +104,16 @@ def read_model_file(path: PathLike | Location) -> ModelFile:
         if checksum(dataset, description) != dataset.attrs["sha256"]:
             raise ValueError("its checksum does not match its content")
         model = decode(dataset, description)
+    except UnknownFamilyError as error:
+        raise UnknownFamilyError(f"Cannot load {location}. {error}") from None
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise BigmixError(f"The model file {location} is damaged: {error}") from error
     history = dataset[_HISTORY].values.tolist() if _HISTORY in dataset else []
-    return ModelFile(model, description.get("fit"), history, description.get("fingerprint"))
+    stored = {
+        str(name).removeprefix(_ERROR): array.values for name, array in dataset.items() if str(name).startswith(_ERROR)
+    }
+    errors = model.to_dataset().copy(data=stored) if stored else None
+    return ModelFile(model, description.get("fit"), history, description.get("fingerprint"), errors)
 
 
 def load(path: PathLike) -> Any:

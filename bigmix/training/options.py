@@ -30,6 +30,7 @@ class RefineKeywords(LayoutKeywords, total=False):
     pseudo_count: float
     method: str
     initial: str | None
+    labels: Any
     callback: Callback | None
     checkpoint: PathLike | None
 
@@ -54,6 +55,7 @@ class Options:
     pseudo_count: float = 0.0
     method: str = "scaled"
     initial: str | None = None
+    labels: Any = None
     seed: int = 0
     n_init: int | None = None
     n_mix: int = 2
@@ -75,6 +77,8 @@ class Options:
             raise BigmixError(f"initial must be 'free', 'stationary' or 'uniform', not {self.initial!r}.")
         if self.align_to is not None:
             require_model(self.align_to)
+        if self.align_to is not None and self.labels is not None:
+            raise BigmixError("align_to cannot be used with labels, which number the components already.")
         if not isinstance(self.fixed, Collection | None):
             raise BigmixError(f"fixed must name parameters, or map their names to values; not {self.fixed!r}.")
         if self.settings.rules.fixed & self.latent_settings.keys():  # Making the settings checks the rest.

@@ -22,7 +22,7 @@ from bigmix.kernels.memory import Integers
 from bigmix.labelled.features import match_features
 from bigmix.models import MODEL_KINDS, Model
 from bigmix.models.serialise import model_hash
-from bigmix.models.spec import ModelSpec
+from bigmix.models.spec import LABELS, ModelSpec
 from bigmix.schema import Feature
 from bigmix.training.options import Options
 
@@ -58,7 +58,9 @@ class Search:
 
     def _neutral(self, sample: Sample, form: Form) -> Emission:
         features = self.projection.reduced(self.features, lambda first, _: first) if self.projection else self.features
-        for i in np.flatnonzero(np.isnan(sample.values).all(axis=0))[:1]:
+        for i in np.flatnonzero(np.isnan(sample.values).all(axis=0) & np.array([each != LABELS for each in features]))[
+            :1
+        ]:
             raise BigmixError(
                 f"The feature {str(features[i])!r} has no observed value. Leave it out, with variables or a selection."
             )
@@ -81,6 +83,8 @@ class Search:
 
     def _numbered(self, model: Model, sample: Sample) -> Model:
         """Fixed values that tell components apart have numbered them already."""
+        if self.features[-1] == LABELS:
+            return model
         if self.options.align_to is None and not self.options.fixed_values:  # The finished fit is numbered.
             return model
         ordered, fixed = model.take(self._order(model.emission, sample)), self.options.fixed_values

@@ -16,6 +16,7 @@ from bigmix.chunked.reservoir import draw_reservoir
 from bigmix.chunked.wide import observed_features
 from bigmix.emissions.base import Form
 from bigmix.emissions.covariance import covariance_type_named
+from bigmix.emissions.labelled import Labelled, best_order
 from bigmix.emissions.projected import Projected, Projection
 from bigmix.errors import BigmixError, listing
 from bigmix.fitting.acceleration import AcceleratedEM
@@ -24,6 +25,7 @@ from bigmix.fitting.fit import Fit, fit_of_run
 from bigmix.fitting.ordering import fresh_order
 from bigmix.fitting.rivals import best_of, stop_the_beaten
 from bigmix.fitting.subsample import Reservoir
+from bigmix.inference.executor import Executor
 from bigmix.keywords import require_known
 from bigmix.labelled.containers import Data
 from bigmix.labelled.features import match_features
@@ -88,7 +90,11 @@ class Trainer:
         if isinstance(subject, ModelSpec):
             subject = replace(subject, has_pca=options.pca is not None)
         forms = [Form(int(size), kind, options.n_mix, own | given) for size, kind in sizes_and_types]
-        return cls(subject, observe(data, layout, subject), options, forms)
+        observations = observe(data, layout, subject, labels=options.labels)
+        observations.require_classes(
+            subject.n_components if isinstance(subject, Model) else max(size for size, _ in sizes_and_types)
+        )
+        return cls(subject, observations, options, forms)
 
     def __post_init__(self) -> None:
         options = self.options
@@ -142,8 +148,8 @@ class Trainer:
         )
         return {name: getattr(projection, name) for name in projection.argument_names}, n_passes
 
-    def _search(self, spec: ModelSpec, blocks: Blocks, checkpoint: Checkpoint) -> list[_Candidate | BigmixError]:
-        options, projection, n_passes = self.options, None, 0
+    def _search(self, spec: ModelSpec, executor: Any, checkpoint: Checkpoint) -> list[_Candidate | BigmixError]:
+        options, blocks, projection, n_passes = self.options, executor.blocks, None, 0
         is_categorical = [family.takes_categories for family in spec.families(self.observations.features)]
         if self._reduction:
             arguments, n_passes = checkpoint.recall("projection", partial(self._projection, blocks, is_categorical))
@@ -157,25 +163,40 @@ class Trainer:
 
         def candidate(form: Form) -> _Candidate | BigmixError:
             try:
+                self.observations.require_classes(form.n_components)
                 model, warnings, size, *rivals = checkpoint.recall("start", partial(search.start, form))
             except BigmixError as error:
                 return error
-            _require_known(model, options)
-            guide = reservoir.sample(size) if size else None
-            runs = [AcceleratedEM(each, options.settings, guide, not size) for each in (model, *rivals)]
-            return _Candidate(runs, warnings, projection, reservoir.n_passes + n_passes + self.n_earlier_passes)
+            require_parameters(model, options)
+            guide, starts = reservoir.sample(size) if size else None, [model, *rivals]
+            found = _Candidate([], warnings, projection, reservoir.n_passes + n_passes + self.n_earlier_passes)
+            if size and self.observations.n_labelled and not options.fixed_values:
+                starts = checkpoint.recall("matched", partial(_matched_to_labels, starts, found, executor))
+                found = found._replace(n_earlier_passes=found.n_earlier_passes + 1)
+            return found._replace(runs=[AcceleratedEM(each, options.settings, guide, not size) for each in starts])
 
         return [candidate(form) for form in self.forms]
 
     def _fit(self, candidate: _Candidate) -> Fit:
         run, options = best_of(candidate.runs), self.options
         order = list(range(run.model.n_components))
-        if isinstance(self.subject, ModelSpec) and options.align_to is None and not options.fixed_values:
+        is_numbered = options.align_to is not None or options.fixed_values or self.observations.n_labelled
+        if isinstance(self.subject, ModelSpec) and not is_numbered:
             order = fresh_order(candidate.on_the_data(run.model).emission, self.observations.features).tolist()
         fit = fit_of_run(run, candidate.n_earlier_passes + candidate.n_passes - run.n_passes, order)
-        model = candidate.on_the_data(fit.model).replace(schema=self.observations.schema)
+        model = fit.model.finished() if isinstance(self.subject, ModelSpec) else fit.model
+        if isinstance(model.emission, Labelled):
+            model, projection = model.replace(emission=model.emission.inner), candidate.projection
+            candidate = candidate._replace(projection=projection and projection.without_last())
+        schema = self.observations.schema
+        schema = replace(
+            schema, names=(*schema.names, *[""] * (model.n_components - len(schema.names)) * bool(schema.names))
+        )
+        model = candidate.on_the_data(model).replace(schema=schema)
         notes = model.latent.notes(self.observations.source.n_sequences, options.settings.rules.fixed)
-        return replace(fit, model=model, warnings=(*fit.warnings, *candidate.warnings), notes=tuple(notes))
+        return replace(
+            fit, model=model, warnings=(*fit.warnings, *candidate.warnings), notes=tuple(notes), labels=options.labels
+        )
 
     @property
     def _may_have_land(self) -> bool:
@@ -208,10 +229,12 @@ class Trainer:
             executor = executor_for(source, subject, size, options.method)
             executor.blocks.keep_if_small()
             if isinstance(subject, ModelSpec):
-                candidates = self._search(subject, executor.blocks, checkpoint)
+                candidates = self._search(subject, executor, checkpoint)
             else:
-                _require_known(subject, options)
-                candidates = [_Candidate([EMRun(subject.with_values(options.fixed_values), options.settings)])]
+                require_parameters(subject, options)
+                start = subject.with_values(options.fixed_values)
+                start = start.of(start.latent, Labelled(start.emission)) if self.observations.n_labelled else start
+                candidates = [_Candidate([EMRun(start, options.settings)])]
             running = [each for each in candidates if isinstance(each, _Candidate)]
             if not running:
                 raise cast(BigmixError, candidates[0])
@@ -234,7 +257,16 @@ class Trainer:
         return fits
 
 
-def _require_known(model: Model, options: Options) -> None:
+def _matched_to_labels(starts: Sequence[Model], candidate: _Candidate, executor: Executor) -> list[Model]:
+    """A sample may hold too few labels to number the classes. One pass counts how all of them agree."""
+    counting = [
+        candidate.on_the_data(each.replace(emission=each.emission.replace(is_enforced=False))) for each in starts
+    ]
+    agreements = (totals["emission"]["agreement"] for totals in executor.totals(counting, True))
+    return [start.take(best_order(agreement)) for start, agreement in zip(starts, agreements, strict=True)]
+
+
+def require_parameters(model: Model, options: Options) -> None:
     known = {name for path in model.parameter_counts for name in names_of(path)}
     if unknown := sorted(options.settings.rules.fixed - known):
         raise BigmixError(

@@ -226,9 +226,9 @@ def test_a_resumed_fit_remembers_that_boundaries_failed(rng, tmp_path):
 @pytest.mark.parametrize("blank", list(product([False, True], repeat=4)))
 def test_any_cells_may_be_blank(rng, blank):
     """Blank segments are taken out of their order, and the rest must not pass for consecutive rows."""
-    model, x = sticky_hmm(random_gaussian(rng, 2, 1)), xr.DataArray(rng.normal(size=(4, 40)), dims=["cell", "time"])
+    model, x = sticky_hmm(random_gaussian(rng, 2, 1)), xr.DataArray(rng.normal(size=(4, 70)), dims=["cell", "time"])
     x[np.array(blank)] = np.nan
     with blocks_of(2000):
-        found = bm.score(model, x.chunk(time=10), outputs="log_density").log_density
+        found = bm.score(model, x.chunk(time=70), outputs="log_density").log_density
     assert (found.chunks[0], len(found.chunks[1]) > 2) == ((4,), True)
     assert_allclose(found, model.score_samples(x), rtol=1e-12)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import bigmix as bm
 from tests.builders import (
@@ -36,6 +37,17 @@ FAMILIES = {
         [[0.3, 0.7], [0.5, 0.5]], [[[0.0], [4]], [[9], [13]]], np.ones((2, 2)), "spherical"
     ),
     "product": bm.Product({"speed": random_gaussian(_RNG, 2, 2), "calls": bm.Poisson([[1.0], [5]])}),
+    **{
+        f"t, {name}": bm.StudentT(each.means * 2, each.covariances, [3, 9], name)
+        for name in COVARIANCE_TYPES
+        for each in [random_gaussian(_RNG, 2, 3, name)]
+    },
+    "gamma": bm.Gamma([[1.0, 50], [9, 20]], [[1.5, 5], [2, 8]]),
+    "gamma with zeros": bm.Gamma([[1.0], [9]], [[0.8], [2]], [[0.3], [0.1]]),
+    "von_mises": bm.VonMises([[3.0, 0.5], [0, -2]], [[2, 1], [30, 4]]),
+    "negative_binomial": bm.NegativeBinomial([[2.0, 300], [20, 1500]], [[1.5, 8], [6, 20]]),
+    "bernoulli": bm.Bernoulli([[0.9, 0.8, 0.2, 0.7, 0.1], [0.2, 0.1, 0.7, 0.3, 0.8]]),
+    "group": bm.Product({("a", "b"): random_gaussian(_RNG, 2, 2), "c": bm.Gamma([[1.0], [5]], [[1.0], [2]])}),
     "documented": documented_family()([[1.0, 20], [12, 3]]),
 }
 
@@ -119,3 +131,61 @@ def test_parameters_go_through_a_vector_unchanged(model):
     assert point.shape == scales.shape
     assert_allclose(parameters(model.from_vector(point)), parameters(model), rtol=1e-14)
     assert_allclose(parameters(model.at(model.coordinates()[0])), parameters(model), rtol=1e-14)
+
+
+@pytest.mark.filterwarnings("ignore::bigmix.BigmixWarning")
+def test_standard_errors_are_those_of_the_likelihoods_own_differences(emission, rng, monkeypatch):
+    model = sticky_hmm(emission).replace(initial="stationary")
+    data = bm.sample(model, 1500).compute().drop_vars("true_label")
+    data = data.map(lambda array: array.where(rng.random(array.shape) > 0.1))
+    model = bm.refine(model, data, max_iter=30).model
+    found = bm.standard_errors(model, data.chunk(time=800))
+    monkeypatch.delattr(type(model.latent), "gradient")
+    xr.testing.assert_allclose(found, bm.standard_errors(model, data), rtol=2e-3)
+    assert (found.transition > 0.004).all()
+
+
+def test_p_values_are_the_share_of_draws_that_are_no_more_probable(emission, rng):
+    first = bm.Mixture([1, 0], emission)
+    data, many = (bm.sample(first, n, seed=n).compute().drop_vars("true_label") for n in (40, 100_000))
+    for lacks_one in (False, True)[: min(emission.n_features, 2)]:
+        if lacks_one:
+            name = next(iter(data))
+            data, many = (
+                each.assign({name: each[name].where(np.arange(each[name][0].size).squeeze() > 0)})
+                for each in (data, many)
+            )
+        scores, levels = bm.score(first, data, outputs=["log_density", "p_value"]), np.sort(first.score_samples(many))
+        expected = levels.searchsorted(scores.log_density.values + 1e-9, "right") / len(levels)
+        assert_allclose(scores.p_value, expected, atol=0.008)
+
+
+def test_residuals_rank_each_value_among_draws(emission):
+    model = bm.Mixture([0.3, 0.7], emission)
+    data, many = (bm.sample(model, n, seed=n).compute().drop_vars("true_label") for n in (40, 100_000))
+    found = stats.norm.cdf(bm.score(model, data, outputs="residual").residual)
+    if any(emission.vocabularies):
+        assert np.isnan(found).all()
+        return
+    x, draws = (np.column_stack([array.values for array in each.values()]) for each in (data, many))
+    assert_allclose(found, ((draws < x[:, None]).mean(axis=1) + (draws <= x[:, None]).mean(axis=1)) / 2, atol=0.008)
+
+
+def test_forecast_quantiles_are_those_of_draws(emission):
+    model, levels = bm.HMM([0.5, 0.5], [[0.3, 0.7]] * 2, emission), np.array([0.04, 0.5, 0.93])
+    many = bm.sample(model, 100_000).compute().drop_vars("true_label")
+    ahead = bm.forecast(model, many.isel(time=slice(3)), 1, quantiles=levels).isel(horizon=0)
+    assert any(name.startswith("quantile_") for name in ahead) != any(emission.vocabularies)
+    for name, draws in () if any(emission.vocabularies) else many.items():
+        found = ahead[f"quantile_{name}"]
+        assert ((draws < found).mean("time") < found["quantile"] + 0.008).all()
+        assert ((draws <= found).mean("time") > found["quantile"] - 0.008).all()
+
+
+def test_the_report_draws_it(emission, summary):
+    model = sticky_hmm(emission)
+    data = bm.sample(model, 300).compute().drop_vars("true_label")
+    data.to_netcdf("in.nc"), bm.save(model, "model.nc")
+    plots = summary("report model.nc --input in.nc -o out.html")["plots"]
+    assert ("residual_autocorrelation" in plots) != any(emission.vocabularies)
+    assert "components" in plots

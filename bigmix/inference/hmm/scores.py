@@ -6,14 +6,17 @@ from itertools import pairwise
 import numpy as np
 import scipy
 
+from bigmix.inference.diagnostics import diagnostics
 from bigmix.inference.hmm.backward import after_forward, smooth
 from bigmix.inference.hmm.batched import BatchedPass, can_batch, worth_batching
 from bigmix.inference.hmm.forward import NO_OUTPUTS, ForwardCache, ForwardPass, Recursions, StepOutputs, TimeTile
 from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
 from bigmix.inference.hmm.pieces import forward_with_cuts
+from bigmix.inference.hmm.scan import after_missing_steps
 from bigmix.inference.hmm.segments import Segments, observed_stops, rows_between
 from bigmix.inference.imputation import imputed
-from bigmix.inference.outputs import FILTER_STATE, IMPUTED, OUTPUTS
+from bigmix.inference.mixture import log_normalised
+from bigmix.inference.outputs import DIAGNOSTICS, FILTER_STATE, IMPUTED, OUTPUTS
 from bigmix.kernels.hmm.backward import backward_in_logs
 from bigmix.kernels.hmm.forward import copy_filtered
 from bigmix.kernels.hmm.steps import copy_normalised
@@ -32,7 +35,7 @@ def recursions_for(model: HMM, outputs: Sequence[str], method: str) -> Recursion
 
 def need_no_cache(outputs: Sequence[str]) -> bool:
     """Whether they all follow from `StepOutputs` and the last messages."""
-    return SMOOTHED.isdisjoint(outputs) and "filtered" not in outputs
+    return {*SMOOTHED, *DIAGNOSTICS, "filtered"}.isdisjoint(outputs)
 
 
 def empty_step_outputs(run: ForwardPass, outputs: Sequence[str]) -> StepOutputs:
@@ -178,6 +181,17 @@ def _batched_run(run: ForwardPass, segments: Segments, outputs: Sequence[str]) -
     return whole if len(worth_batching(run, lengths)) == len(whole) else range(0)
 
 
+def _predicted(run: ForwardPass, segments: Segments, entering: Floats, filtered: Floats) -> Floats:
+    """Each step's states given the steps before it. A segment's first observed step has them from its message."""
+    transition, predicted = run.model.transition, np.full(filtered.shape, np.nan)
+    predicted[1:] = np.einsum("ni,ij->nj", filtered[:-1], transition / transition.sum(axis=1, keepdims=True))
+    observed, (starts, stops) = np.append(run.rows.observed(np.arange(len(filtered))), len(filtered)), segments.bounds
+    firsts = observed[observed.searchsorted(starts)]
+    moved = after_missing_steps(run.model, (firsts - starts)[firsts < stops], entering[firsts < stops])
+    predicted[firsts[firsts < stops]] = np.exp(log_normalised(ForwardMessages(moved).log_weights, axis=1))
+    return predicted
+
+
 def scores(
     run: ForwardPass, segments: Segments, forward: ForwardMessages, backward: BackwardMessages, outputs: Sequence[str]
 ) -> dict[str, Array]:
@@ -185,6 +199,12 @@ def scores(
     if IMPUTED in outputs:
         shares = scores(run, segments, forward, backward, ["responsibility"])["responsibility"]
         return {IMPUTED: imputed(run.model.emission, run.rows, shares)}
+    if any(name in DIAGNOSTICS for name in outputs):
+        entering = forward.values[:, 0].copy()
+        found = scores(run, segments, forward, backward, [*{*outputs, "filtered"}.difference(DIAGNOSTICS)])
+        prior = _predicted(run, segments, entering, found["filtered"]) if "residual" in outputs else None
+        found |= diagnostics(run.model.emission, run.rows, outputs, found["filtered"], prior)
+        return {name: found[name] for name in outputs}
     if need_no_cache(outputs) and can_batch(run.model.n_states, run.recursions.method):
         return from_step_outputs(step_outputs(run, segments, forward, outputs), segments, forward, backward, outputs)
     n_rows, k, batched = run.rows.n_rows, run.model.n_states, _batched_run(run, segments, outputs)

@@ -1,0 +1,68 @@
+"""`standard_errors`."""
+
+import warnings
+from collections.abc import Collection, Sequence
+from typing import Any, Unpack
+
+import xarray as xr
+
+from bigmix.chunked.executor import executor_for
+from bigmix.emissions.labelled import Labelled
+from bigmix.errors import BigmixWarning, listing
+from bigmix.fitting import information
+from bigmix.fitting.fit import Fit
+from bigmix.keywords import shows_keywords
+from bigmix.labelled.containers import Data
+from bigmix.labelled.observations import LayoutKeywords, observe
+from bigmix.models import Model
+from bigmix.models.base import require_model
+from bigmix.training.options import Options
+from bigmix.training.trainer import require_parameters
+
+
+@shows_keywords()
+def standard_errors(
+    model: Model | Fit,
+    data: Data,
+    *,
+    fixed: str | Collection[str] | None = None,
+    labels: Any = None,
+    method: str = "scaled",
+    **layout: Unpack[LayoutKeywords],
+) -> xr.Dataset:
+    """The standard errors of a model that was fitted to `data`, from the observed information, in one pass.
+
+    Parameters
+    ----------
+    model : or a `Fit`, which knows its own `fixed` and `labels`
+    fixed, labels : as the fit had them
+
+    Returns
+    -------
+    A Dataset with the names and shapes of `model.to_dataset()`. A fixed parameter has 0. One on a boundary, or one
+    that the data does not identify, has NaN, with a warning; the others are then given that it stays where it is.
+    """
+    if isinstance(model, Fit):
+        fixed, labels = fixed or model.fixed, model.labels if labels is None else labels
+        return standard_errors(model.model, data, fixed=fixed, labels=labels, method=method, **layout)
+    require_model(model)
+    options = Options(fixed=fixed, method=method)
+    require_parameters(model, options)
+    observations = observe(data, layout, model, labels=labels)
+    observations.require_classes(model.n_components)
+    executor = executor_for(observations.source, model, model.n_components, method)
+
+    def evaluate(models: Sequence[Model], learn: bool) -> list[Any]:
+        if not observations.n_labelled:
+            return executor.totals(models, learn)
+        each = executor.totals([model.of(model.latent, Labelled(model.emission)) for model in models], learn)
+        return [totals | {"emission": totals["emission"][""]} for totals in each] if learn else each
+
+    with observations.source.places.naming_faults():
+        errors, on_edge, flat = information.standard_errors(model, options.settings.rules.fixed, evaluate)
+    faults = ("are on a boundary", on_edge), ("are not identified by the data, or not at a maximum", flat)
+    for fault, names in (each for each in faults if each[1]):
+        warnings.warn(
+            f"Some of {listing(names)} {fault}, so their standard errors are NaN.", BigmixWarning, stacklevel=2
+        )
+    return errors

@@ -1,0 +1,75 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import bigmix as bm
+from tests.builders import blocks_of, counted, draw, two_components, two_states
+from tests.real_cases import FURTHER_CASES, further_fit
+
+
+def test_one_gaussian_has_the_textbooks(rng):
+    x, weights = rng.normal(size=(300, 2)) @ [[1, 0.9], [0, 0.1]] * [1e-6, 1e6] + [1, 1e9], rng.integers(1, 4, 300)
+    fit = bm.fit_mixture(x, 1, sample_weight=weights)
+    errors, (c,), n = bm.standard_errors(fit, x, sample_weight=weights), fit.model.emission.covariances, weights.sum()
+    assert_allclose(errors.means[0], np.sqrt(c.diagonal() / n), rtol=1e-4)
+    assert_allclose(errors.expected_value, errors.means)
+    assert_allclose(errors.covariances[0], np.sqrt((c**2 + np.outer(c.diagonal(), c.diagonal())) / n), rtol=1e-3)
+    assert errors.weights == 0
+
+
+def test_fixed_parameters_have_none_and_a_free_start_is_on_a_boundary():
+    x = draw(two_states(), 500)
+    fit = bm.refine(two_states(), x, fixed="covariances")
+    with pytest.warns(bm.BigmixWarning, match="Some of 'initial' are on a boundary"):
+        errors = bm.standard_errors(fit, x)
+    assert errors.initial.isnull().all()
+    assert (errors.covariances == 0).all()
+    assert_allclose(errors.transition[:, 0], errors.transition[:, 1])
+    assert (errors.means > 0.04).all()
+
+
+def test_what_the_data_cannot_tell_is_nan(rng):
+    x = rng.random((200, 1)) < 0.3
+    fit = bm.refine(bm.Mixture([0.5, 0.5], bm.Bernoulli([[0.2], [0.6]])), x, tol=1e-12)
+    with pytest.warns(bm.BigmixWarning, match="not identified"):
+        assert bm.standard_errors(fit, x).probabilities.isnull().all()
+
+
+def test_it_reads_the_data_once_and_follows_a_projection(tmp_path):
+    data, reads = counted((draw(two_components(), 3000) * 10).chunk(500).to_dataset(), tmp_path / "in.zarr")
+    plain, scaled = (bm.fit_mixture(data, 2, standardize=each, tol=1e-10) for each in (False, True))
+    reads.clear()
+    with blocks_of(5000):
+        errors = bm.standard_errors(scaled, data)
+    assert set(reads.values()) == {1}
+    assert_allclose(errors.expected_value, bm.standard_errors(plain, data).means, rtol=1e-3)
+
+
+def test_commands_store_and_show_them(command, summary):
+    draw(two_components(), 300).to_netcdf("in.nc")
+    summary("fit mixture in.nc -k 2 -o m.nc --standard-errors")
+    assert "standard error of means" in command("info m.nc")[1]
+    summary("report m.nc -o out.html")
+    assert "standard errors of means" in Path("out.html").read_text()
+
+
+@pytest.mark.parametrize("name", FURTHER_CASES)
+def test_published_values(real_data, name):
+    fit, data = further_fit(real_data, name)
+    assert fit.log_likelihood == pytest.approx(FURTHER_CASES[name][-1], abs=0.01)
+    if name == "earthquakes, stationary":
+        errors = bm.standard_errors(fit, data)
+        assert_allclose(
+            [*errors.rates[:, 0], *np.diagonal(errors.transition)], [0.70256, 1.36012, 0.035422, 0.063773], rtol=0.01
+        )
+
+
+def test_published_errors_of_a_mixture(real_data):
+    table = pd.read_csv(real_data / "faithful.csv").select_dtypes("number")
+    errors = bm.standard_errors(bm.fit_mixture(table, 2), table)
+    assert_allclose(
+        [errors.weights[0], *errors.means.values.flat], [0.029089, 0.027108, 0.59187, 0.031403, 0.45619], rtol=0.01
+    )
