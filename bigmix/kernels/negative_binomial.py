@@ -96,7 +96,8 @@ def add_large_counts(tile: Floats, means: Floats, sizes: Floats, out: Floats) ->
     for i in range(len(tile)):
         for column in range(0, tile.shape[1], LANES):
             x = load(tile, i, column)
-            if lane_bits(is_large := x > SMALL - 0.5):
+            is_large = x > SMALL - 0.5
+            if lane_bits(is_large):
                 inverse = 1.0 / x
                 own = fma(log(x), -0.5, inverse * fma(inverse * inverse, 1 / 360, -1 / 12))
                 for k in range(len(means)):
