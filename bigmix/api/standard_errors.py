@@ -8,7 +8,7 @@ import xarray as xr
 
 from bigmix.chunked.executor import executor_for
 from bigmix.emissions.labelled import Labelled
-from bigmix.errors import BigmixWarning, listing
+from bigmix.errors import BigmixWarning
 from bigmix.fitting import information
 from bigmix.fitting.fit import Fit
 from bigmix.keywords import shows_keywords
@@ -59,10 +59,7 @@ def standard_errors(
         return [totals | {"emission": totals["emission"][""]} for totals in each] if learn else each
 
     with observations.source.places.naming_faults():
-        errors, on_edge, flat = information.standard_errors(model, options.settings.rules.fixed, evaluate)
-    faults = ("are on a boundary", on_edge), ("are not identified by the data, or not at a maximum", flat)
-    for fault, names in (each for each in faults if each[1]):
-        warnings.warn(
-            f"Some of {listing(names)} {fault}, so their standard errors are NaN.", BigmixWarning, stacklevel=2
-        )
+        errors, texts = information.standard_errors(model, options.settings.rules.fixed, evaluate)
+    for text in texts:
+        warnings.warn(text, BigmixWarning, stacklevel=2)
     return errors

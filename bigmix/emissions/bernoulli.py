@@ -68,8 +68,8 @@ class Bernoulli(Linear):
         p = self.probabilities[..., None]
         return around_counts(lambda x: np.where(x < 1, 1 - p, 1.0), lambda x: np.where(x < 1, p, 0.0), values)
 
-    def outcomes(self) -> tuple[Floats, None]:
-        return np.arange(2.0), None
+    def outcomes(self) -> tuple[Floats, float, bool]:
+        return np.arange(2.0), 0.0, True
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         return (rng.random((len(labels), self.n_features)) < self.probabilities[labels]).astype(np.float64)

@@ -178,14 +178,13 @@ class Gamma(Linear):
         below, above = scipy.special.gammainc(shapes, scaled), scipy.special.gammaincc(shapes, scaled)
         return zeros * share + (1 - zeros) * below, zeros * (1 - share) + (1 - zeros) * above
 
-    def outcomes(self) -> tuple[Floats, Floats]:
+    def outcomes(self) -> tuple[Floats, Floats, Any]:
         (masses, below, above), shape, zero = normal_scores(), self._shapes.item(), self._zeros.item()
         scaled = np.where(
             below < 0.5, scipy.special.gammaincinv(shape, below), scipy.special.gammainccinv(shape, above)
         )
-        return np.append(np.maximum(scaled / shape * self.means.item(), 1e-300), 0), np.append(
-            masses * (1 - zero), zero
-        )
+        amounts = np.append(np.maximum(scaled / shape * self.means.item(), 1e-300), 0)
+        return amounts, np.append(masses * (1 - zero), zero), amounts == 0
 
     def tail_probabilities(self, tile: Tile) -> Floats:
         """Of one feature, from the two amounts at which the density has the value's."""

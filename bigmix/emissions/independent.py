@@ -23,8 +23,11 @@ class PerFeature(Emission):
         """(components, features)"""
 
     @abstractmethod
-    def outcomes(self) -> tuple[Floats, Floats | None]:
-        """Of one that is `alone`: a grid of values, with their masses; or all its values, and None."""
+    def outcomes(self) -> tuple[Floats, Any, Any]:
+        """Of one that is `alone`: values that cover it, the masses that they stand for, and which are atoms.
+
+        An atom's mass is its probability, so what is given for it does not count.
+        """
 
     def alone(self, k: int, feature: int) -> Self:
         """One component's distribution of one feature."""
@@ -37,23 +40,23 @@ class PerFeature(Emission):
     def levels(self, k: int, is_seen: Array) -> list[Levels]:
         features = np.flatnonzero(is_seen).tolist()
         for i in (i for i in features if (k, i) not in self._levels):
-            values, masses = (alone := self.alone(k, i)).outcomes()
+            values, masses, are_atoms = (alone := self.alone(k, i)).outcomes()
             (logs,) = alone.log_densities_of(values[None])
-            self._levels[k, i] = Levels(logs, np.exp(logs), True) if masses is None else Levels(logs, masses)
+            self._levels[k, i] = Levels(logs, np.where(are_atoms, np.exp(np.minimum(logs, 0)), masses), are_atoms)
         return [self._levels[k, i] for i in features]
 
     def marginal(self, first: Floats, second: Floats) -> Marginal:
         return Marginal.of_one_part(self.expected_values @ first.T, self.variances @ (first * second).T)
 
 
-def counts_between(alone: PerFeature, low: float, high: float) -> tuple[Floats, Floats | None]:
+def counts_between(alone: PerFeature, low: float, high: float) -> tuple[Floats, Any, Any]:
     """The `outcomes` of a count. If there are too many, they are taken in runs."""
     if high - low < MOST_ATOMS:
-        return np.arange(max(np.floor(low), 0), high + 1), None
+        return np.arange(max(np.floor(low), 0), high + 1), 0.0, True
     edges = np.unique(np.round(np.geomspace(max(low, 1), high, 20_000))) - 1
     middles = np.floor((edges[1:] + edges[:-1]) / 2)
     masses = np.exp(alone.log_densities_of(middles[None])[0]) * np.diff(edges)
-    return middles, masses / masses.sum()
+    return middles, masses, np.diff(edges) == 1
 
 
 def around_counts(at_most: Any, beyond: Any, values: Floats) -> tuple[Floats, Floats]:

@@ -94,7 +94,7 @@ class Poisson(PerFeature):
         rates, values = self.rates[..., None], np.minimum(values, 2.0**60)
         return around_counts(lambda x: scipy.special.pdtr(x, rates), lambda x: scipy.special.pdtrc(x, rates), values)
 
-    def outcomes(self) -> tuple[Floats, Floats | None]:
+    def outcomes(self) -> tuple[Floats, Any, Any]:
         rate = self.rates.item()
         return counts_between(self, rate - 15 * np.sqrt(rate), rate + 15 * np.sqrt(rate) + 60)
 

@@ -238,7 +238,7 @@ class Projected(Composite):
 
     def family_of(self, feature: int) -> tuple[Emission, int]:
         """Of a variable's principal components, the first stands for each of its features."""
-        origins = self._projection.reduced(range(self.n_features))
+        origins = self._projection.reduced(range(self.n_features), lambda first, _: first)
         return self.reduced.family_of(origins.index(max(i for i in origins if i <= feature)))
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:

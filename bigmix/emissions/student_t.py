@@ -43,7 +43,7 @@ class StudentT(Emission):
     ----------
     means : (K, D), the centres
     scales : as a `Gaussian`'s covariances; the covariance is n / (n - 2) times as large
-    degrees_of_freedom : (K,), n; an infinite one gives the Gaussian
+    degrees_of_freedom : (K,), n, or one number for all; an infinite one gives the Gaussian
     covariance_type : "full", "tied", "diag" or "spherical"
     """
 
@@ -61,6 +61,8 @@ class StudentT(Emission):
             raise BigmixError(str(error).replace("covariances", "scales")) from None
         self.means, self.scales, self.covariance_type = self._normal.means, self._normal.covariances, covariance_type
         shape = {"components": len(self.means)}
+        if np.isscalar(degrees_of_freedom):
+            degrees_of_freedom = np.full(len(self.means), degrees_of_freedom)
         self.degrees_of_freedom = parameter(
             "degrees_of_freedom", degrees_of_freedom, shape, positive=True, finite=False
         )

@@ -1,6 +1,5 @@
 """The von Mises family, for angles."""
 
-import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -40,6 +39,11 @@ def _concentration(resultant: Floats) -> Floats:
     return np.where(resultant > moderate, np.minimum(series, _MOST_CONCENTRATION), found)
 
 
+class _Concentration(NonNegative):
+    def is_on_edge(self, values: Floats) -> Any:
+        return super().is_on_edge(values) | (values >= _MOST_CONCENTRATION)
+
+
 class VonMises(Linear):
     """Independent angles. The data is in radians, or in degrees if its `units` say so.
 
@@ -52,7 +56,7 @@ class VonMises(Linear):
     family = "von_mises"
     argument_names = ("means", "concentrations")
     dimensions: ClassVar = dict.fromkeys(argument_names, ("component", "feature"))
-    constraints: ClassVar = {"concentrations": NonNegative()}
+    constraints: ClassVar = {"concentrations": _Concentration()}
     n_terms, fill_terms, most_value = 3, staticmethod(von_mises_terms), np.pi
 
     def __init__(self, means: ArrayLike, concentrations: ArrayLike) -> None:
@@ -71,15 +75,14 @@ class VonMises(Linear):
 
     @classmethod
     def unit_factor(cls, units: str | None) -> float:
-        is_degrees = re.fullmatch(
-            r"°|(arc_?|angular_)?deg(ree)?s?([ _]?(true|east|north|[ten]))?", (units or "").strip().lower()
-        )
-        return np.pi / 180 if is_degrees else 1.0
+        return np.pi / 180 if units and ("deg" in units.lower() or "°" in units) else 1.0
 
     @classmethod
     def neutral(cls, values: Floats, vocabularies: Sequence[Vocabulary], form: Form) -> Self:
-        if 45 < (most := np.nanmax(np.abs(values))) <= 360:
-            warn(f'Angles of up to {most:g} are taken as radians. Convert degrees, or give them the units "degrees".')
+        if 45 < (most := np.nanquantile(np.abs(values), 0.9, axis=0).max()) <= 360:
+            warn(
+                f'Angles as large as {most:.0f} are taken as radians. Give degrees the units "degrees".'
+            )
         return cls(*np.zeros((2, form.n_components, values.shape[1])))
 
     def coefficients(self) -> list[Floats]:
@@ -117,9 +120,9 @@ class VonMises(Linear):
     def estimates(self, tile: Tile, weights: Floats) -> Floats:
         return np.angle((_resultant(self.concentrations) * np.exp(1j * self.means)).T @ weights)
 
-    def outcomes(self) -> tuple[Floats, Floats]:
+    def outcomes(self) -> tuple[Floats, Floats, bool]:
         distances, tails = self._tails[0][0]
-        return self.means.item() + (distances[1:] + distances[:-1]) / 2, -2 * np.diff(tails)
+        return self.means.item() + (distances[1:] + distances[:-1]) / 2, -2 * np.diff(tails), False
 
     @cached_property
     def _tails(self) -> list[list[tuple[Floats, Floats]]]:
@@ -141,7 +144,7 @@ class VonMises(Linear):
         return result
 
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:
-        """From -π."""
+        """From -π. There it jumps from one to zero, and so takes the middle."""
         means = _wrapped(self.means)[..., None]
 
         def below(angles: Floats, centres: Floats) -> Floats:
@@ -152,7 +155,9 @@ class VonMises(Linear):
             whole, part = turns + is_above, np.where(is_above, -tails, tails)
             return ((whole[..., 1:] - whole[..., :1]) + (part[..., 1:] - part[..., :1])).clip(0, 1)
 
-        return below(_wrapped(values), means), below(-_wrapped(values), -means)
+        angles = _wrapped(values)
+        lower, upper = np.where(np.abs(angles) > np.pi - 1e-9, 0.5, [below(angles, means), below(-angles, -means)])
+        return lower, upper
 
     def tail_probabilities(self, tile: Tile) -> Floats:
         if self.n_features > 1:

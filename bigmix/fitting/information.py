@@ -13,7 +13,7 @@ import xarray as xr
 
 from bigmix import limits
 from bigmix.constraints import Constraint, NonNegative
-from bigmix.errors import BigmixError
+from bigmix.errors import BigmixError, listing
 from bigmix.fitting.em import NO_OBSERVATIONS, Evaluate
 from bigmix.fitting.fit import is_fixed
 from bigmix.kernels.memory import Array, Floats
@@ -119,7 +119,9 @@ def _is_heading_out(direction: _Direction, values: Floats, slope: float, bend: f
 
 def _covariance(information: Floats) -> tuple[Floats, Array]:
     """A root of the inverse, and whether each direction is part of one in which the likelihood has no maximum."""
-    scales = np.sqrt(np.abs(information.diagonal()))[:, None] + 1e-150
+    bends = np.abs(information.diagonal())
+    # What is only rounding must not be scaled up to one.
+    scales = np.sqrt(np.where(bends > 1e-10 * bends.max(initial=0), bends, np.inf))[:, None]
     spectrum, vectors = np.linalg.eigh(information / scales / scales.T)
     is_flat = spectrum < _FLAT
     return (vectors / scales)[:, ~is_flat] / np.sqrt(spectrum[~is_flat]), np.abs(vectors[:, is_flat]).max(
@@ -127,8 +129,8 @@ def _covariance(information: Floats) -> tuple[Floats, Array]:
     ) > 0.01
 
 
-def standard_errors(model: Model, fixed: frozenset[str], evaluate: Evaluate) -> tuple[xr.Dataset, list[str], list[str]]:
-    """Those of `model.to_dataset()`, by the delta method; and the names with some on an edge, or not identified."""
+def standard_errors(model: Model, fixed: frozenset[str], evaluate: Evaluate) -> tuple[xr.Dataset, list[str]]:
+    """Those of `model.to_dataset()`, by the delta method; and what to warn of."""
     parameters = {path: each for path, each in _parameters(model).items() if not is_fixed(model, fixed, path)}
     values = {path: each[0] for path, each in parameters.items()}
     directions = [
@@ -158,4 +160,11 @@ def standard_errors(model: Model, fixed: frozenset[str], evaluate: Evaluate) -> 
             data=np.where(is_on_edge | is_flat | np.isnan(array.values.ravel()), np.nan, found).reshape(array.shape)
         )
         on_edge, flat = on_edge + [str(name)] * bool(is_on_edge.any()), flat + [str(name)] * bool(is_flat.any())
-    return errors, on_edge, flat
+    faults = ("are on a boundary", on_edge), ("are not identified by the data, or not at a maximum", flat)
+    warnings = [
+        f"Some of {listing(names)} {fault}, so their standard errors are NaN." for fault, names in faults if names
+    ]
+    # The true parameters would give about half a nat for each.
+    if (gain := (gradient[inside] @ root) @ (gradient[inside] @ root) / 2) > 10 + 2 * len(inside):
+        warnings.append(f"The model is about {gain:,.0f} nats below its maximum on this data. Refine it first.")
+    return errors, warnings

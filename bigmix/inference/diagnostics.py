@@ -20,19 +20,20 @@ def normal_quantiles(emission: Emission, values: Floats, weights: Floats) -> Flo
 
 
 def diagnostics(
-    emission: Emission, rows: Rows, names: Sequence[str], posterior: Floats, prior: Floats | None
+    emission: Emission, rows: Rows, names: Sequence[str], posterior: Floats, prior: Floats
 ) -> dict[str, Array]:
     """Given each row's classes with and without its own observation, (rows, classes)."""
     shapes = {"p_value": (rows.n_rows,), "residual": (rows.n_rows, rows.n_features)}
     results = {name: np.full(shape, np.nan) for name, shape in shapes.items() if name in names}
     for tile in rows.tiles(emission):
-        if "p_value" in results:  # A row of zero likelihood has no posterior, and gets zero.
+        if "p_value" in results:  # A row of zero likelihood has no posterior, and gets zero. Later steps have no prior.
             tails = emission.tail_probabilities(tile)[:, : len(tile.rows)]
             results["p_value"][tile.rows] = np.minimum(np.nansum(tails * posterior[tile.rows].T, axis=0), 1.0)
         n_parts = tile.values.size * emission.n_components // _VALUES_AT_ONCE + 1
         for some in np.array_split(np.arange(len(tile.rows)), n_parts) if "residual" in results else ():
-            assert prior is not None
             results["residual"][tile.rows[some]] = normal_quantiles(
                 emission, tile.values[:, some], prior[tile.rows[some]].T
             ).T
+    if "p_value" in results:
+        results["p_value"][np.isnan(prior[:, 0])] = np.nan
     return results

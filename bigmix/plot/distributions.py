@@ -44,12 +44,18 @@ _VERTICAL = (*_DOWNWARD, "lev", "height", "alt")
 
 
 def names_of(model: Model, observations: Observations | None) -> Sequence[Feature]:
-    """A model that has met no data takes the data's names. What is converted for its family is drawn so."""
+    """A model that has met no data takes the data's names. Degrees, the one unit that is converted, become radians."""
     features = model.features if observations is None else observations.schema.features
     factors = model.unit_factors(features)
-    return [
-        replace(f, units=f"{1 / factors[f.variable]:.3g} {f.units}") if f.variable in factors else f for f in features
-    ]
+    return [replace(each, units="radians") if each.variable in factors else each for each in features]
+
+
+def _sample(model: Model, observations: Observations, columns: list[int]) -> Floats:
+    """With angles in the range that their family draws them from."""
+    values = sample_of(observations.source, columns)
+    for i, most in enumerate(model.emission.family_of(column)[0].most_value for column in columns):
+        values[:, i] = np.where(np.abs(values[:, i]) > most, (values[:, i] + most) % (2 * most) - most, values[:, i])
+    return values
 
 
 def schema_of(model: Model, observations: Observations | None) -> Schema | None:
@@ -192,7 +198,7 @@ def _one_feature(ax: Axes, model: Model, column: int, observations: Observations
         _categories(ax, family)
         return []
     is_read = observations is not None and model.emission.vocabularies[column] is None
-    sample = sample_of(observations.source, [column])[:, 0] if observations and is_read else np.empty(0)
+    sample = _sample(model, observations, [column])[:, 0] if observations and is_read else np.empty(0)
     shares, line = _shares(model, observations), matplotlib("lines").Line2D
     if isinstance(family, Poisson):
         _counts(ax, family.rates[:, own], shares, sample)
@@ -255,7 +261,7 @@ def draw_components(model: Model, observations: Observations | None, columns: li
         more = _one_feature(ax, model, columns[0], observations)
         ax.set_xlabel(_name(features[columns[0]]))
     elif len(columns) == 2:
-        _ellipses(ax, model, columns, sample_of(observations.source, columns) if observations else np.empty((0, 2)))
+        _ellipses(ax, model, columns, _sample(model, observations, columns) if observations else np.empty((0, 2)))
         ax.set(xlabel=_name(features[columns[0]]), ylabel=_name(features[columns[1]]))
     else:
         _profiles(ax, model, columns, observations)

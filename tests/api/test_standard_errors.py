@@ -38,6 +38,18 @@ def test_what_the_data_cannot_tell_is_nan(rng):
         assert bm.standard_errors(fit, x).probabilities.isnull().all()
 
 
+def test_a_model_that_is_not_at_its_maximum_gets_a_warning():
+    with pytest.warns(bm.BigmixWarning, match="below its maximum"):
+        bm.standard_errors(two_components(), draw(two_components(), 2000) + 0.3)
+
+
+def test_a_class_with_no_values_has_no_errors(rng):
+    table = pd.DataFrame({"x": np.where(np.arange(100) % 2, np.nan, rng.normal(size=100)), "known": np.arange(100) % 2})
+    with pytest.warns(bm.BigmixWarning, match="not identified"):
+        errors = bm.standard_errors(bm.refine(two_components(), table, labels="known"), table)
+    assert errors.means[:, 0].isnull().values.tolist() == errors.covariances.isnull().values.tolist() == [False, True]
+
+
 def test_it_reads_the_data_once_and_follows_a_projection(tmp_path):
     data, reads = counted((draw(two_components(), 3000) * 10).chunk(500).to_dataset(), tmp_path / "in.zarr")
     plain, scaled = (bm.fit_mixture(data, 2, standardize=each, tol=1e-10) for each in (False, True))

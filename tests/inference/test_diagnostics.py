@@ -130,3 +130,30 @@ def test_the_report_sees_dependence_that_the_model_lacks(rng):
             bm.score(model, table, sequence="cell", outputs="residual"),
         ):
             assert low < autocorrelations(some_residuals(model, scores, None).iloc[:, 0])[0] < high
+
+
+def test_heavy_outcomes_stay_exact_among_too_many_to_list(rng):
+    def p_values(emission, x):
+        return scored(bm.Mixture([1], emission), np.array(x, float), "p_value")
+
+    assert_allclose(p_values(bm.Bernoulli([[0.01] * 20]), [[0] * 20, [1] + [0] * 19]), [1, 1 - 0.99**20])
+    assert_allclose(p_values(bm.Bernoulli([[0.5] * 20]), [[0] * 20]), 1)
+    assert_allclose(p_values(bm.Poisson([[0.1] * 8]), [[0] * 8, [1] + [0] * 7]), [1, 1 - np.exp(-0.8)])
+    assert_allclose(p_values(bm.NegativeBinomial([[1e4]], [[0.1]]), [[0]]), 1, atol=1e-3)
+    assert_allclose(p_values(bm.Gamma([[5, 5]], [[5, 5]], [[0.6, 1]]), [[0, np.nan], [0, 0]]), 1, atol=1e-3)
+    sparse = bm.Mixture([1], bm.Bernoulli(rng.uniform(0, 0.2, (1, 30))))
+    x = draw(sparse, 100_000).values
+    levels = sparse.score_samples(x)
+    assert_allclose(
+        scored(sparse, x[:200], "p_value"), np.sort(levels).searchsorted(levels[:200] + 1e-9) / len(x), atol=0.006
+    )
+
+
+def test_the_cut_of_the_circle_and_the_steps_after_an_impossible_one():
+    angles = xr.DataArray([180, -180, 540, 90], attrs={"units": "degrees from north"})
+    expected = stats.norm.ppf(0.5 + stats.vonmises.cdf(-np.pi / 2, 2))
+    assert_allclose(
+        scored(bm.Mixture([1], bm.VonMises([[np.pi]], [[2]])), angles, "residual")[:, 0], [0, 0, 0, expected], atol=1e-6
+    )
+    found = scored(sticky_hmm(bm.Gamma([[1], [5]], [[1], [2]])), np.array([1.0, 0, 1, 2]), "p_value")
+    assert_allclose(found[1:], [0, np.nan, np.nan])

@@ -38,7 +38,10 @@ def test_a_report_counts_ranks_and_keeps_names_as_text(counts, summary):
     summary("score model.nc in.zarr -o s.zarr")
     settings = settings_of_matplotlib()
     done = summary("report model.nc s.zarr --input in.zarr -o r.html")
-    assert (float(done["log_likelihood"]), done["plots"]) == (-np.inf, ["components", "label_map"])
+    assert (float(done["log_likelihood"]), done["plots"]) == (
+        -np.inf,
+        ["components", "label_map", "residual_quantiles"],
+    )
     rows, page = rows_of("r.html"), Path("r.html").read_text()
     assert ["missing observations", "1"] in rows
     assert ["impossible observations", "1"] in rows

@@ -202,7 +202,7 @@ def scores(
     if any(name in DIAGNOSTICS for name in outputs):
         entering = forward.values[:, 0].copy()
         found = scores(run, segments, forward, backward, [*{*outputs, "filtered"}.difference(DIAGNOSTICS)])
-        prior = _predicted(run, segments, entering, found["filtered"]) if "residual" in outputs else None
+        prior = _predicted(run, segments, entering, found["filtered"])
         found |= diagnostics(run.model.emission, run.rows, outputs, found["filtered"], prior)
         return {name: found[name] for name in outputs}
     if need_no_cache(outputs) and can_batch(run.model.n_states, run.recursions.method):
