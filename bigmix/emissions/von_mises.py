@@ -80,9 +80,7 @@ class VonMises(Linear):
     @classmethod
     def neutral(cls, values: Floats, vocabularies: Sequence[Vocabulary], form: Form) -> Self:
         if 45 < (most := np.nanquantile(np.abs(values), 0.9, axis=0).max()) <= 360:
-            warn(
-                f'Angles as large as {most:.0f} are taken as radians. Give degrees the units "degrees".'
-            )
+            warn(f'Angles as large as {most:.0f} are taken as radians. Give degrees the units "degrees".')
         return cls(*np.zeros((2, form.n_components, values.shape[1])))
 
     def coefficients(self) -> list[Floats]:
