@@ -145,6 +145,7 @@ class Schema:
             Feature(f["variable"], f["index"], f["label"], f["units"], tuple(own.items()))
             for f, own in zip(record["features"], coordinates, strict=True)
         )
+        hash(features)  # A damaged file may hold a list where a name should be.
         feature_dim, *others = (record["layout"][key] for key in Layout().record())
         layout, grid = Layout(as_feature_dim(feature_dim), *others), dict(record.get("grid", {}))
         return cls(
