@@ -17,6 +17,7 @@ SUITES = [
     "inputs",
     "tables",
     "families",
+    "covariates",
     "memory",
     "scale",
     "faults",

@@ -45,6 +45,10 @@ class Constraint:
     def is_on_edge(self, values: Floats) -> Array:
         return self.room(values) < 1e-10
 
+    def is_given(self, values: Floats) -> Array:
+        """Whether each value is what it is by definition."""
+        return np.zeros(values.shape, bool)
+
     def directions(self, values: Floats, is_free: Array) -> Iterator[tuple[tuple[int, ...], Floats]]:
         """A basis of the changes that keep the constraint, each with the entry that it raises by one."""
         for index in map(tuple, np.argwhere(is_free)):
@@ -147,6 +151,22 @@ class Reciprocal(Constraint):
 
     def is_on_edge(self, values: Floats) -> Array:
         return values >= self.most / 1000
+
+
+class Contrasts(Constraint):
+    """The slopes of logits, (..., outcomes, covariates). Those of the first outcome of the first logit are zero, those
+    of the second of the second, and so on.
+    """
+
+    def is_given(self, values: Floats) -> Array:
+        references = np.eye(len(values) if values.ndim > 2 else 1, values.shape[-2], dtype=bool)
+        return np.broadcast_to(references.reshape(*values.shape[:-1], 1), values.shape)
+
+    def n_free(self, values: Floats) -> int:
+        return int((~self.is_given(values)).sum())
+
+    def directions(self, values: Floats, is_free: Array) -> Iterator[tuple[tuple[int, ...], Floats]]:
+        return super().directions(values, is_free & ~self.is_given(values))
 
 
 def parameter(

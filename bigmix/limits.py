@@ -27,6 +27,10 @@ COVARIANCE_ENTRIES = Limit(
     "the entries of all covariance matrices", 2**26, "Use covariance_type diag, fewer features or fewer components."
 )
 CATEGORIES = Limit("the categories of a feature", 65_536, "Is it an id, or a measurement?")
+COVARIATES = Limit("the columns of covariates, with lags and categories", 256, "Is one of them an id?")
+LOGIT_ENTRIES = Limit(
+    "the second derivatives of the transitions or weights", 2**24, "Use fewer covariates, or fewer classes."
+)
 CHUNK_BYTES = Limit("the bytes of one source chunk", 2**31, "Store the data in smaller chunks.")
 CSV_BYTES = Limit(
     "the bytes of CSV read straight into memory", 2**31, "Convert it first: bigmix ingest INPUT -o data.zarr"

@@ -43,6 +43,7 @@ def hmm_case(folder, name):
     return read(folder / file), *rest
 
 
+_SPEED = {"family": {"rt": "gaussian", "corr": "categorical"}, "sequence": "series", "transition_covariates": "Pacc"}
 # The best of many starts of direct numerical maximisation.
 FURTHER_CASES = {
     "earthquakes, stationary": (
@@ -74,6 +75,22 @@ FURTHER_CASES = {
         -1892.974448,
     ),
     "penguins, labelled": ("penguins.csv", bm.fit_mixture, 3, {"labels": "species"}, -5151.049397),
+    "speed": ("speed.csv", bm.fit_hmm, 2, _SPEED, -247.891514),
+    "speed, shifted": ("speed.csv", bm.fit_hmm, 2, _SPEED, -248.972202),
+    "fedfunds": (
+        "fedfunds.csv",
+        bm.fit_hmm,
+        2,
+        {"variables": "fedfunds", "lags": 1, "initial": "stationary"},
+        -226.393808,
+    ),
+    "earthquakes, by year": (
+        "earthquakes.csv",
+        bm.fit_hmm,
+        2,
+        {"family": "poisson", "covariates": "year"},
+        -331.117483,
+    ),
 }
 
 
@@ -84,4 +101,6 @@ def further_fit(folder, name, seed=0):
     if file == "penguins.csv":
         table = table.filter(regex="species|_mm|_g").dropna().reset_index(drop=True)
         table.loc[table.index % 5 > 0, "species"] = None
+    if name == "speed, shifted":
+        table["Pacc"] = table.groupby("series")["Pacc"].shift().fillna(table["Pacc"])
     return fit(table, size, seed=seed, **keywords), table

@@ -59,6 +59,7 @@ class Appending:
         self._data = with_time_dim(data, along or layout.get("time") or remembered or DEFAULT_TIME)
         self._scoring, self._keep = scoring, [*scoring.keep, *self._unnamed_time(model)]
         self.whole = observe(self._data, layout, model, self._keep, in_order=False)
+        self.whole.require_times()
         self.dim, self._is_chain = growing_dim(self.whole, model.kind, along)
         if self._is_chain and isinstance(data, list | tuple):
             raise BigmixError("The sequences of a list have no ids to go on by. Append a table or an array.")

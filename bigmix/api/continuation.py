@@ -11,14 +11,17 @@ import xarray as xr
 
 from bigmix.api.gain import Gain
 from bigmix.api.score import score_observations
-from bigmix.inference.hmm.scan import after_filtered, after_missing_steps
+from bigmix.chunked.picking import values_at
+from bigmix.inference.hmm.scan import after_filtered
 from bigmix.inference.outputs import FILTER_STATE
 from bigmix.kernels.memory import Array, Floats
 from bigmix.labelled.observations import Observations
 from bigmix.labelled.results import name_in
-from bigmix.labelled.time.ends import Ends, as_ids, steps_missed, values_at
+from bigmix.labelled.time.ends import Ends, as_ids, steps_missed
+from bigmix.labelled.time.past import states_after_gap
 from bigmix.labelled.time.timeline import Timeline
 from bigmix.models import HMM
+from bigmix.models.terms import terms_of
 from bigmix.storage.results.history import History
 
 
@@ -42,7 +45,7 @@ class Continuation:
     def _after_stored(self, last: Callable[[xr.Variable], Array]) -> Floats:
         """From `filtered` at each sequence's `last` step."""
         filtered = self.history.results.variables.get("filtered")
-        if filtered is not None and filtered.dtype == np.float64:
+        if filtered is not None and filtered.dtype == np.float64 and not terms_of(self.model).need_the_past:
             values = last(filtered)
             # A zero may be an underflow, which counts if no other state leads to where that one does.
             if (values @ self.model.transition > 1e-200).all():
@@ -72,7 +75,5 @@ class Continuation:
             return messages
         last, first = cast(Any, self.gain.ends.times), values_at(timeline.times, np.zeros(1, int))
         if missed := steps_missed(self.gain.layout, last, first, str)[0]:
-            return messages.rechunk({-1: -1}).map_blocks(
-                partial(after_missing_steps, self.model, missed), meta=messages
-            )
+            return messages.rechunk({-1: -1}).map_blocks(partial(states_after_gap, self.model, missed), meta=messages)
         return messages

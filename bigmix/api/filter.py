@@ -15,11 +15,13 @@ from bigmix.chunked.blocks import Block
 from bigmix.errors import BigmixError, listing
 from bigmix.inference.executor import InMemoryHmm
 from bigmix.inference.outputs import FILTER_STATE, OUTPUTS, causal_outputs
+from bigmix.inference.rows import WEIGHT
 from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import SEQUENCE_DIM, Data, with_time_dim
 from bigmix.labelled.observations import LayoutKeywords, Observations, observe
 from bigmix.labelled.results import label_results
 from bigmix.labelled.time.ends import Ends, as_ids
+from bigmix.labelled.time.past import entering, leaving
 from bigmix.labelled.time.timeline import DEFAULT_TIME, Timeline, index_of_times, zone_in
 from bigmix.models import HMM
 from bigmix.models.base import require_model
@@ -153,6 +155,7 @@ class Filter:
             widths = {"class": [model.n_states], "feature": [model.emission.n_features]}
             shapes = {name: (*source.shape, *widths.get(OUTPUTS[name].per, ())) for name in names}
             return label_results(model, observations, {name: np.empty(shape) for name, shape in shapes.items()})
+        observations.require_times()
         axes, ids = self._sequences(observations)
         named = replace(given, time=given.time or index_of_times(observations.coords))
         own = {
@@ -165,7 +168,10 @@ class Filter:
                 f"The filter's earlier steps had {key}={self._layout[key]!r}, and these have {own[key]!r}."
             )
         first = self._ends.first_messages(model, named, timeline, places := self._ends.places(named, ids))
-        block = Block([np.asarray(array) for array in source.arrays], {}, (0,) * len(source.shape), source.places)
+        first = first.reshape(*source.shape[:-1], -1) if timeline.sequence_ids is None else first
+        source, first = entering(model, source.with_extra(WEIGHT, None), first)
+        extras = {name: np.asarray(column) for name, column in source.extras.items()}
+        block = Block([np.asarray(array) for array in source.arrays], extras, (0,) * len(source.shape), source.places)
         edges = (
             np.arange(0, source.n_rows + 1, source.shape[-1])
             if timeline.sequence_ids is None
@@ -177,6 +183,6 @@ class Filter:
         results = label_results(
             model, observations, {n: found[n].reshape(source.shape + found[n].shape[1:]) for n in names}
         )
-        later = Ends.of_timeline(timeline, ids, found[FILTER_STATE])
+        later = Ends.of_timeline(timeline, ids, np.asarray(leaving(model, source, found[FILTER_STATE])))
         self._axes, self._layout, self._ends = axes, own, self._ends.moved_on(later, places)
         return results

@@ -41,6 +41,9 @@ def fit_mixture(
     n_mix : the Gaussians in each component of the family "gaussian_mixture"; by default 2
     standardize : give each real feature zero mean and unit variance first
     pca : the principal components, or the share of variance, to keep of each variable or of some by name
+    covariates : variables or coordinates on which Gaussian means and Poisson log-rates depend. Text becomes
+        indicators, and "cycle(1 year)", or any other period, the sine and cosine of the time.
+    weight_covariates : likewise, for the weights
     align_to : an earlier model, whose components keep their numbers
     max_iter, tol, reg_covar, fixed, pseudo_count, labels, callback, checkpoint : as in `refine`
     variables, feature_dim, sample_weight : the layout
@@ -67,6 +70,8 @@ def fit_hmm(
     ----------
     initial : "free", the default, learns the first state's probabilities; "stationary" ties them to the
         transitions, which suits few sequences; "uniform" makes them equal
+    transition_covariates : in place of `weight_covariates`. Row t's govern the move into step t.
+    lags : the earlier steps on which Gaussian means depend. A sequence's first so many count as missing.
     method : "scaled" or "log"; both are exact
     time, sequence, step : the layout
     """

@@ -1,60 +1,137 @@
 """`forecast`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Unpack
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bigmix import limits
-from bigmix.api.score import require_distribution
-from bigmix.chunked.hmm.prediction import next_states
+from bigmix.api.score import require_diagnostics
+from bigmix.chunked.hmm.prediction import last_steps
 from bigmix.chunked.origin import Origin
 from bigmix.chunked.plan import block_bytes
 from bigmix.constraints import parameter
-from bigmix.emissions import Emission
-from bigmix.errors import BigmixError
+from bigmix.emissions.effects import LAGS, period_in
+from bigmix.errors import BigmixError, listing
 from bigmix.fitting.em import require_number
 from bigmix.inference.hmm.forward import require_method
-from bigmix.inference.imputation import imputed
+from bigmix.inference.hmm.future import future
 from bigmix.inference.outputs import FILTER_STATE
 from bigmix.inference.quantiles import quantiles_of
-from bigmix.inference.rows import WEIGHT, Rows
-from bigmix.kernels.memory import Floats
+from bigmix.inference.rows import WEIGHT, blank_without_covariates
+from bigmix.kernels.memory import Array, Floats
 from bigmix.keywords import shows_keywords
-from bigmix.labelled.containers import Data
+from bigmix.labelled.containers import SEQUENCE_DIM, Data, as_dataset
+from bigmix.labelled.covariates import covariate_columns, given_covariates
 from bigmix.labelled.features import as_map, as_variables
-from bigmix.labelled.observations import LayoutKeywords, observe
+from bigmix.labelled.observations import LayoutKeywords, Observations, observe
 from bigmix.labelled.results import label_results
+from bigmix.labelled.side_columns import in_chunks_of
+from bigmix.labelled.time.cycles import Clock
+from bigmix.labelled.time.step import Step
 from bigmix.models import HMM
 from bigmix.models.base import require_model
+from bigmix.models.terms import terms_of
+from bigmix.schema import Layout
 
 HORIZON = "horizon"
 
 
-def _ahead(first: Floats, transition: Floats, steps: int) -> Floats:
-    result = np.empty((*first.shape[:-1], steps, first.shape[-1]))
-    result[..., 0, :] = first
-    for step in range(1, steps):
-        result[..., step, :] = np.einsum("...i,ij->...j", result[..., step - 1, :], transition)
-    return result
+@dataclass(frozen=True)
+class _Future:
+    """What a block needs beside its arrays."""
+
+    model: HMM
+    steps: int
+    names: tuple[str, ...]
+    """Of the side columns that were given."""
+    clock: Clock | None = None
+    interval: Step | None = None
+    time: str | None = None
+    """With these three, what depends only on the time is worked out from each sequence's last."""
+
+    def _extras(self, last: Floats, columns: Sequence[Array]) -> dict[str, Floats]:
+        extras = {name: np.asarray(each, float).reshape(1, -1) for name, each in zip(self.names, columns, strict=True)}
+        if self.clock and self.interval:
+            times = self.clock.later(last[:, self.model.n_states, None], self.interval, np.arange(1, self.steps + 1))
+            for role, term in ((role, term) for role, own in terms_of(self.model).by_role.items() for term in own):
+                found = self.clock.waves(term, times) if period_in(term) else {term: times} if term == self.time else {}
+                extras |= {role + key: each.reshape(1, -1) for key, each in found.items()}
+        return extras
+
+    def values(self, needs_means: bool, last: Floats, *columns: Array) -> Floats:
+        """(*sequences, steps, the states and then any means)"""
+        k, flat = self.model.n_states, last.reshape(-1, last.shape[-1])
+        found = future(self.model, flat[:, :k], flat[:, k + 1 :], self._extras(flat, columns), self.steps, needs_means)
+        return found.reshape(*last.shape[:-1], *found.shape[1:])
+
+    def quantiles(self, levels: Floats, last: Floats, *columns: Array) -> Floats:
+        flat = last.reshape(-1, last.shape[-1])
+        extras, lags = self._extras(flat, columns), flat[:, self.model.n_states + 1 :].T
+        extras |= {LAGS: lags} if len(lags) else {}
+        shares = self.values(False, last, *columns)
+        found = quantiles_of(self.model.emission, levels, shares, extras)
+        blank_without_covariates(found.reshape(-1, len(levels) * found.shape[-1], copy=False).T, extras)
+        return found
 
 
-def _expected(probabilities: Floats, emission: Emission) -> Floats:
-    flat = probabilities.reshape(-1, probabilities.shape[-1])
-    unknown = Rows([np.full((len(flat), emission.n_features), np.nan)])
-    return imputed(emission, unknown, flat).reshape(*probabilities.shape[:-1], emission.n_features)
+def _by_sequence(table: pd.DataFrame, layout: Layout, steps: int) -> xr.Dataset:
+    """A long table of the future, on the dimensions of a forecast."""
+    table = table.sort_values(layout.time, kind="stable") if layout.time in table.columns else table
+    horizons = table.groupby(layout.sequence, observed=True).cumcount().to_numpy()
+    for name, count in table.groupby(layout.sequence, observed=True).size().items():
+        if count != steps:
+            raise BigmixError(f"covariates has {count} rows of {layout.sequence}={name}, but there are {steps} steps.")
+    codes, ids = pd.factorize(table[layout.sequence])
+    rows = xr.Variable((SEQUENCE_DIM, HORIZON), np.lexsort([horizons, codes]).reshape(len(ids), steps))
+    dataset = as_dataset(table.reset_index(drop=True), None, None)[0].reset_coords()
+    dataset = dataset.drop_vars([layout.sequence, *dataset.dims], errors="ignore")
+    return dataset.isel(dict.fromkeys(dataset.dims, rows)).assign_coords({SEQUENCE_DIM: np.asarray(ids)})
 
 
-def _levels(model: HMM, quantiles: Any) -> Floats:
+def _future(
+    model: HMM, observations: Observations, given: Any, like: xr.DataArray, steps: int
+) -> tuple[_Future, dict[str, xr.Variable]]:
+    """With the side columns, on some dimensions of `like` and the horizon."""
+    terms, layout, time = terms_of(model), observations.schema.layout, observations.clock_time
+    if isinstance(given, pd.DataFrame) and layout.sequence and layout.sequence in (*given.columns, *given.index.names):
+        given = _by_sequence(given if layout.sequence in given.columns else given.reset_index(), layout, steps)
+    elif isinstance(given, xr.Dataset | xr.DataArray) and layout.sequence in given.dims:
+        given = given.rename({layout.sequence: SEQUENCE_DIM}) if layout.sequence != SEQUENCE_DIM else given
+    sizes = {dim: like.sizes[dim] for dim in like.dims[:-1]} | {HORIZON: steps}
+    dataset = given_covariates(given, terms, sizes, like.indexes)
+    if observations.clock is not None and time not in dataset.variables:
+        own = [
+            tuple(term for term in each if term != time and period_in(term) is None) for each in terms.by_role.values()
+        ]
+        terms, clock = replace(terms, of_emission=own[0], of_classes=own[1]), observations.clock
+        if (interval := observations.schema.interval or ("1" if time not in observations.coords else None)) is None:
+            raise BigmixError(
+                "The future's times are not known, since the steps are uneven. Give step, or the times as covariates."
+            )
+        timing: tuple[Any, ...] = clock, Step.of(interval), time
+    else:
+        timing = ()
+    if lacking := [name for name in terms.variables if name not in dataset.variables]:
+        raise BigmixError(f"A forecast needs the future of {listing(lacking)}. Give it as covariates.")
+    columns = covariate_columns(dataset, terms, sizes, time)[0]
+    return _Future(model, steps, tuple(columns), *timing), columns
+
+
+def _levels(model: HMM, quantiles: Any, steps: int) -> Floats:
     levels = parameter(
         "quantiles", list(quantiles) if isinstance(quantiles, Iterable) else [quantiles], {"levels": None}
     )
     if not ((levels > 0) & (levels < 1)).all():
         raise BigmixError(f"quantiles must be between 0 and 1, not {levels.tolist()}.")
-    require_distribution(model)
+    require_diagnostics(model, ["residual"])
+    if terms_of(model).lags and steps > 1:
+        raise BigmixError("quantiles cannot be used with lags beyond one step, where they depend on the whole path.")
     return levels
 
 
@@ -65,10 +142,16 @@ def forecast(
     steps: int,
     *,
     quantiles: Iterable[float] | None = None,
+    covariates: Any = None,
     method: str = "scaled",
     **layout: Unpack[LayoutKeywords],
 ) -> xr.Dataset:
     """Each sequence's future, lazily, for 1 to `steps` steps after its last observed one.
+
+    Parameters
+    ----------
+    covariates : the future of those that the model needs, other than lags, cycles and the time: a Dataset, a mapping,
+        or a table with a row for each step, and perhaps for each sequence
 
     Returns
     -------
@@ -83,24 +166,30 @@ def forecast(
     require_number("steps", steps, 1, whole=True)
     limits.FORECAST_STEPS.require(steps)
     require_method(method)
-    levels = None if quantiles is None else _levels(model, quantiles)
-    observations, k, d = observe(data, layout, model), model.n_states, model.emission.n_features
-    first = next_states(model, observations.source.with_extra(WEIGHT, None), method)
-    labelled = label_results(model, observations, {FILTER_STATE: first}, Origin({}))[FILTER_STATE]
-    room = max(block_bytes() * k // (steps * (k + d * (1 if levels is None else 1 + len(levels)))), 8 * k)
-    if first.ndim > 1 and first.size and 8 * np.prod(first.chunksize) > room:
-        first = first.rechunk(dict.fromkeys(range(first.ndim - 1), "auto"), block_size_limit=room)
-    transition, lead = model.transition / model.transition.sum(axis=1, keepdims=True), first.chunks[:-1]
-    ahead = da.map_blocks(
-        _ahead,
-        first,
-        steps=steps,
-        transition=transition,
-        new_axis=first.ndim - 1,
-        chunks=(*lead, (steps,), (k,)),
-        dtype=float,
+    levels = None if quantiles is None else _levels(model, quantiles, steps)
+    observations, k, d = observe(data, layout, model, with_clock=True), model.n_states, model.emission.n_features
+    last = last_steps(model, observations.source.with_extra(WEIGHT, None), method)
+    labelled = label_results(model, observations, {FILTER_STATE: last}, Origin({}))[FILTER_STATE]
+    work, columns = _future(model, observations, covariates, labelled, steps)
+    width = (
+        k + d * (1 if levels is None else 1 + len(levels)) + (k * (2 * k + d) + len(columns)) * bool(observations.terms)
     )
-    expected = ahead.map_blocks(_expected, model.emission, chunks=(*lead, (steps,), (d,)), meta=ahead)
+    room = max(block_bytes() * last.shape[-1] // (steps * width), 8 * last.shape[-1])
+    if last.ndim > 1 and last.size and 8 * np.prod(last.chunksize) > room:
+        last = last.rechunk(dict.fromkeys(range(last.ndim - 1), "auto"), block_size_limit=room)
+    lead = last.chunks[:-1]
+    given = [
+        in_chunks_of(each, dict(zip((*labelled.dims[:-1], HORIZON), (*lead, (steps,)), strict=True)))
+        for each in columns.values()
+    ]
+
+    def on_blocks(function: Any, argument: Any, *sizes: int) -> da.Array:
+        chunks, axes = (*lead, (steps,), *((size,) for size in sizes)), list(range(last.ndim, last.ndim + len(sizes)))
+        return da.map_blocks(
+            partial(function, argument), last, *given, new_axis=axes, chunks=chunks, meta=np.empty((0,) * len(chunks))
+        )
+
+    ahead, expected = on_blocks(work.values, False, k), on_blocks(work.values, True, k + d)[..., k:]
     dims, feature_dims, features = (
         (*labelled.dims[:-1], HORIZON),
         observations.schema.layout.feature_dims,
@@ -112,10 +201,7 @@ def forecast(
     vocabularies, factors = model.emission.vocabularies, model.unit_factors(features)
     found = {"expected": as_variables(expected, dims, feature_dim, features, vocabularies, range(d), factors)}
     if levels is not None:
-        chunks, coords["quantile"] = (*lead, (steps,), (len(levels),), (d,)), levels
-        values = ahead.map_blocks(
-            partial(quantiles_of, model.emission, levels), new_axis=ahead.ndim, chunks=chunks, dtype=float
-        )
+        values, coords["quantile"] = on_blocks(work.quantiles, levels, len(levels), d), levels
         each = as_variables(values, (*dims, "quantile"), feature_dim, features, [None] * d, range(d), factors)
         numbers = {
             feature.variable for feature, vocabulary in zip(features, vocabularies, strict=True) if not vocabulary

@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bigmix.chunked.picking import values_at
 from bigmix.chunked.sorting import batches_of
 from bigmix.kernels.memory import Integers
 from bigmix.labelled.observations import Observations
 from bigmix.labelled.results import name_in
-from bigmix.labelled.time.ends import Ends, Keys, as_ids, is_ordered, late_step, values_at
+from bigmix.labelled.time.ends import Ends, Keys, as_ids, is_ordered, late_step
 from bigmix.labelled.time.overlap import are_old, new_rows
 from bigmix.labelled.time.timeline import DEFAULT_TIME, column_along, index_of_times, times_along, zone_in
 from bigmix.schema import INDEX, Layout

@@ -8,11 +8,12 @@ from bigmix.api.score import score
 from bigmix.chunked.blocks import Block
 from bigmix.errors import ObservationError
 from bigmix.inference.executor import InMemoryHmm, InMemoryMixture
-from bigmix.inference.rows import Rows
+from bigmix.inference.rows import WEIGHT, Rows
 from bigmix.kernels.memory import Array, Integers, kept_workspace
 from bigmix.labelled.containers import Data
 from bigmix.labelled.observations import LayoutKeywords, observe
 from bigmix.models import Model
+from bigmix.models.terms import terms_of
 
 _SMALL = 4096
 
@@ -34,6 +35,7 @@ def _needs_no_layout(model: Model, x: Data) -> bool:
         and x.size > 0
         and x.shape[-1] == model.emission.n_features
         and not any(model.emission.vocabularies)
+        and not terms_of(model)
         and not (model.schema and (model.schema.reading or model.schema.layout.sequence))
     )
 
@@ -45,10 +47,10 @@ def answer(model: Model, x: Data, output: str, layout: LayoutKeywords) -> Array:
         except ObservationError:
             pass  # The long way names its place.
     observations = observe(x, layout, model)
-    source, timeline = observations.source, observations.timeline
+    source, timeline = observations.source.with_extra(WEIGHT, None), observations.timeline
     if source.first_lazy is not None or not source.n_rows:
         return score(model, x, outputs=output, **layout)[output].values
-    block = Block(source.arrays, {}, (0,) * len(source.shape), source.places)
+    block = Block(source.arrays, source.extras, (0,) * len(source.shape), source.places)
     with block.naming_faults():
         values = _scored(model, block.rows(model.emission.vocabularies), output, source.shape, source.sequence_edges)
     if timeline is None:

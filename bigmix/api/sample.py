@@ -2,22 +2,34 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import dask.array as da
+import numpy as np
 import xarray as xr
 
 from bigmix import limits
-from bigmix.chunked.plan import block_bytes, edges_of, split
+from bigmix.chunked.plan import Grid, block_bytes, edges_of, sizes, split
 from bigmix.chunked.simulation import simulate
-from bigmix.errors import BigmixError
+from bigmix.emissions.effects import period_in
+from bigmix.emissions.regression import regressions_in
+from bigmix.errors import BigmixError, listing
 from bigmix.fitting.em import require_number
+from bigmix.kernels.memory import Array
 from bigmix.labelled.containers import DEFAULT_FEATURE_DIM
+from bigmix.labelled.covariates import covariate_columns, given_covariates, time_for_cycles
 from bigmix.labelled.features import as_variables
+from bigmix.labelled.side_columns import in_chunks_of
+from bigmix.labelled.time.cycles import Clock, period_of
+from bigmix.labelled.time.step import Step
 from bigmix.labelled.time.timeline import DEFAULT_TIME
 from bigmix.models import Model
 from bigmix.models.base import require_model
 from bigmix.models.maps import grid_of, on_grid
+from bigmix.models.terms import Terms, terms_of
 from bigmix.schema import Schema
+
+_START_OF_2000 = 946_684_800.0
 
 
 def _as_dataset(model: Model, dims: list[str], values: da.Array) -> xr.Dataset:
@@ -36,8 +48,40 @@ def _as_dataset(model: Model, dims: list[str], values: da.Array) -> xr.Dataset:
     return data
 
 
+def _times(model: Model, terms: Terms, length: int) -> Array:
+    """At the interval of the fit; failing that, one that shows the shortest cycle."""
+    periods = [period_of(term) for term in terms.of_emission + terms.of_classes if period_in(term) is not None]
+    clock, interval = Clock(None) if periods[0].unit == "number" else Clock(), model.schema and model.schema.interval
+    if clock.year is None:
+        return np.arange(length) * (Step.of(interval).size if interval else 1)
+    step = Step.of(interval) if interval else Step(min(86_400, min(map(clock.length, periods)) / 24), "second")
+    seconds = clock.later(np.array(_START_OF_2000), step, np.arange(length))
+    return np.round(seconds * 1000).astype("M8[ms]")
+
+
+def _covariates(model: Model, given: Any, shape: dict[str, int], grid: Grid) -> tuple[Any, dict[str, da.Array]]:
+    """As coordinates, and as side columns."""
+    terms, dataset = terms_of(model), given_covariates(given, terms_of(model), shape, {})  # type: ignore[arg-type]
+    name = (model.schema and model.schema.layout.time) or DEFAULT_TIME
+    if terms.has_cycles and time_for_cycles(dataset, name) not in dataset.variables:
+        dim = name if name in shape else list(shape)[-1]
+        dataset = dataset.assign_coords({name: (dim, _times(model, terms, shape[dim]))})
+    if lacking := [each for each in terms.variables if each not in dataset.variables]:
+        raise BigmixError(f"The model needs the covariates {listing(lacking)}. Give them as covariates.")
+    time, chunks = time_for_cycles(dataset, name), dict(zip(shape, map(sizes, grid), strict=True))
+    columns = covariate_columns(dataset, terms, shape, time)[0]
+    names = [each for each in (*terms.variables, time, *shape) if each in dataset.variables]
+    own = {each: dataset.variables[each] for each in names if {*dataset.variables[each].dims} <= {*shape}}
+    return own, {key: in_chunks_of(column, chunks) for key, column in columns.items()}
+
+
 def sample(
-    model: Model, size: int | Mapping[str, int], *, seed: int = 0, chunks: Mapping[str, int] | None = None
+    model: Model,
+    size: int | Mapping[str, int],
+    *,
+    seed: int = 0,
+    chunks: Mapping[str, int] | None = None,
+    covariates: Any = None,
 ) -> xr.Dataset:
     """Simulate data from a model, lazily.
 
@@ -47,10 +91,13 @@ def sample(
         runs along `time`
     seed : with the same seed and chunks, the data is the same
     chunks : the chunk length along some dimensions; the others are chosen to suit
+    covariates : those that the model needs: a Dataset, a table or a mapping. Lags begin at their centre. Cycles go by
+        the time there or, without one, by even steps from 2000.
 
     Returns
     -------
-    The model's variables, or one named `value`, with the coordinate `true_label`.
+    The model's variables, or one named `value`, with the coordinate `true_label`, and any covariates
+    as coordinates too.
     """
     require_model(model)
     require_number("seed", seed, 0, whole=True)
@@ -66,13 +113,17 @@ def sample(
         if dim not in shape:
             raise BigmixError(f"chunks names {dim!r}, which is not among the dimensions {list(shape)}.")
         require_number(f"The length of {dim!r}", length, 1, whole=True)
-    rows = max(1, block_bytes() // (16 * model.emission.n_features + 8))
+    effects = [model.effects, *(part.effects for part, _ in regressions_in(model.emission))]
+    n_more = sum(2 * len(each.centre) + 2 * model.n_components for each in effects if each)
+    rows = max(1, block_bytes() // (16 * model.emission.n_features + 8 + 8 * n_more))
     free = math.prod(length for dim, length in shape.items() if dim not in chunks)
     limits.SAMPLE_CHUNKS.require(-(-free // rows) * math.prod(-(-shape[dim] // n) for dim, n in chunks.items()))
     grid = tuple(
         edges_of(c) for c in da.core.normalize_chunks(tuple(chunks.get(d, -1) for d in shape), tuple(shape.values()))
     )
-    values, labels = simulate(model, split(grid, rows, [i for i, dim in enumerate(shape) if dim not in chunks]), seed)
-    data = _as_dataset(model, list(shape), values)
+    grid = split(grid, rows, [i for i, dim in enumerate(shape) if dim not in chunks])
+    given, extras = _covariates(model, covariates, shape, grid)
+    values, labels = simulate(model, grid, seed, extras)
+    data = _as_dataset(model, list(shape), values).assign_coords(given)
     data.coords["true_label"] = list(shape), labels, {"long_name": f"{model.class_dim} that was drawn"}
     return data.transpose(*dims, ...)

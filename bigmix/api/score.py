@@ -1,7 +1,7 @@
 """`score` and `log_likelihood`."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import dask.array as da
 import numpy as np
@@ -9,15 +9,17 @@ import xarray as xr
 
 from bigmix.chunked.executor import executor_for
 from bigmix.chunked.origin import Origin
+from bigmix.emissions.regression import regressions_in
 from bigmix.inference.hmm.forward import require_method
-from bigmix.inference.outputs import chosen_outputs
+from bigmix.inference.outputs import FILTER_STATE, chosen_outputs
 from bigmix.inference.rows import WEIGHT
 from bigmix.kernels.memory import Array, Floats
 from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import Data
 from bigmix.labelled.observations import LayoutKeywords, Observations, observe
 from bigmix.labelled.results import label_results, real_type, with_dtype
-from bigmix.models import Model
+from bigmix.labelled.time.past import entering, leaving
+from bigmix.models import HMM, Model
 from bigmix.models.base import require_model
 from bigmix.storage.absent_chunks import warn_of_absent_chunks
 
@@ -26,9 +28,13 @@ def _of_label(responsibility: Floats, label: Array) -> Floats:
     return np.where(label < 0, np.nan, np.take_along_axis(responsibility, label[..., None], -1)[..., 0])
 
 
-def require_distribution(model: Model) -> None:
+def require_diagnostics(model: Model, names: Sequence[str]) -> None:
     """Now, and not when the results are computed."""
-    model.emission.distribution(np.zeros((model.emission.n_features, 1)))
+    if "residual" in names:
+        model.emission.distribution(np.zeros((model.emission.n_features, 1)))
+    for part, own in regressions_in(model.emission) if "p_value" in names else ():
+        if len(own) < model.emission.n_features or len(own) > 1:
+            part.levels(0, np.ones(len(own), bool))
 
 
 def score_observations(
@@ -36,8 +42,8 @@ def score_observations(
 ) -> xr.Dataset:
     source, parts = observations.source.with_extra(WEIGHT, None), {"label_probability": ("responsibility", "label")}
     warn_of_absent_chunks(source.columns)
-    if "residual" in names:
-        require_distribution(model)
+    require_diagnostics(model, names)
+    states, (source, first_messages) = first_messages, entering(cast(HMM, model), source, first_messages)
     needed = list(dict.fromkeys(part for name in names for part in parts.get(name, [name])))
     arrays = executor_for(source, model, model.n_components, method, first_messages).scores(model, needed)
     if "label_probability" in names:
@@ -45,7 +51,9 @@ def score_observations(
         arrays["label_probability"] = da.blockwise(
             _of_label, axes[:-1], given[0], axes, given[1], axes[:-1], concatenate=True, dtype=float
         )
-    origin = Origin({"method": method}, (*source.inputs, first_messages))
+    if FILTER_STATE in names:
+        arrays[FILTER_STATE] = leaving(cast(HMM, model), source, arrays[FILTER_STATE])
+    origin = Origin({"method": method}, (*observations.source.with_extra(WEIGHT, None).inputs, states))
     return label_results(model, observations, {name: arrays[name] for name in names}, origin)
 
 

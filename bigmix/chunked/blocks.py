@@ -28,7 +28,7 @@ from bigmix.chunked.reading import Region, slab_reads
 from bigmix.chunked.source import Places, Source
 from bigmix.emissions.base import Vocabulary
 from bigmix.errors import ObservationError
-from bigmix.inference.categories import encoded
+from bigmix.inference.categories import columns_of, encoded, vocabulary_of
 from bigmix.inference.rows import Rows
 from bigmix.kernels.memory import Array
 
@@ -66,6 +66,11 @@ class Block:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.arrays[0].shape[:-1]
+
+    def vocabularies(self, is_categorical: Sequence[bool]) -> list[Vocabulary]:
+        """Of the categories in this block alone."""
+        columns = zip(columns_of(self.arrays), is_categorical, strict=True)
+        return [vocabulary_of(column) if flag else None for column, flag in columns]
 
     def rows(self, vocabularies: Sequence[Vocabulary]) -> Rows:
         return Rows(encoded(self.arrays, vocabularies), self.extras)

@@ -8,6 +8,7 @@ import numpy as np
 from bigmix.chunked.blocks import Block, Blocks
 from bigmix.chunked.graphs import add_constant, add_tree, compute, unique_name
 from bigmix.chunked.wide import rows_with_weights
+from bigmix.emissions.effects import LAGS, OF_EMISSION, Effects, design_of
 from bigmix.fitting.ppca import Factors
 from bigmix.inference.rows import Rows
 from bigmix.kernels.memory import Floats
@@ -82,3 +83,23 @@ def moments(blocks: Blocks, *groups: Mapping[int, Kind]) -> list[dict[int, Momen
     parts = [blocks.add_task(graph, name, index, _block_moments, wanted) for index in blocks.regions]
     found = iter(compute(graph, add_tree(graph, parts, _join_each)))
     return [{position: next(found) for position in group} for group in groups]
+
+
+def _of_covariates(block: Block, is_categorical: Sequence[bool], blanks: Mapping[str, Effects]) -> list[Moments]:
+    rows = block.rows(block.vocabularies(is_categorical))
+    kinds: list[tuple[str, Kind]] = [(role, kind) for role in blanks for kind in ("each", "complete")]
+    totals = [_of(np.empty((len(blanks[role].centre), 0)), np.empty((1, 0)), kind) for role, kind in kinds]
+    for tile in rows.tiles():
+        lags = {role: tile.extras.get(LAGS) if role == OF_EMISSION else None for role in blanks}
+        designs = {
+            role: design_of(each, role, tile.extras, tile.rows, lags[role], np.nan) for role, each in blanks.items()
+        }
+        totals = _join_each(totals, [_of(designs[role][1:], rows.weights_of(tile), kind) for role, kind in kinds])
+    return totals
+
+
+def covariate_moments(blocks: Blocks, is_categorical: Sequence[bool], blanks: Mapping[str, Effects]) -> list[Moments]:
+    """Over the observed rows, for each role: of each covariate by itself, and then of all in the complete rows."""
+    graph, name = blocks.new_graph(), unique_name("covariates")
+    parts = [blocks.add_task(graph, name, i, _of_covariates, tuple(is_categorical), blanks) for i in blocks.regions]
+    return compute(graph, add_tree(graph, parts, _join_each))

@@ -18,7 +18,7 @@ from bigmix.chunked.positions import salt_of, strides_of, uniforms
 from bigmix.emissions.base import Vocabulary
 from bigmix.emissions.projected import Projection
 from bigmix.fitting.subsample import WHOLE_ROWS, WINDOW, Reservoir
-from bigmix.inference.categories import columns_of, joined, recoded, vocabulary_of
+from bigmix.inference.categories import joined, recoded
 from bigmix.inference.rows import WEIGHT
 from bigmix.kernels.memory import Floats, Integers
 
@@ -123,10 +123,7 @@ def _extra_widths(extras: Mapping[str, Any]) -> dict[str, int]:
 
 
 def _draw_from_block(block: Block, design: _Design) -> _Draw:
-    vocabularies: Any = [
-        vocabulary_of(column) if flag else None
-        for column, flag in zip(columns_of(block.arrays), design.is_categorical, strict=True)
-    ]
+    vocabularies: Any = block.vocabularies(design.is_categorical)
     rows, projection = block.rows(vocabularies), design.projection
     vocabularies = projection.reduced(vocabularies) if projection else vocabularies
     widths = len(vocabularies), sum(_extra_widths(block.extras).values())

@@ -105,7 +105,7 @@ class Form:
 class Finding(NamedTuple):
     """Something that an M-step noticed about a component."""
 
-    kind: Literal["collapsed", "outlying", "empty"]
+    kind: Literal["collapsed", "outlying", "empty", "separated"]
     component: int
     text: str
 
@@ -264,6 +264,14 @@ class Emission(Parameterised, ABC):
         below = (np.array(ranks) + 1) / (2 * _MANY_DRAWS + 2)
         below[:, [vocabulary is not None for vocabulary in self.vocabularies]] = np.nan
         return below, 1 - below
+
+    def distribution_of(self, tile: Tile) -> tuple[Floats, Floats]:
+        """For a family whose `distribution` depends on side columns. This tile has no gap, and no padding."""
+        return self.distribution(tile.values)
+
+    def draw_given(self, labels: Integers, rng: np.random.Generator, extras: Mapping[str, Floats]) -> Floats:
+        """For a family whose `draw` depends on side columns."""
+        return self.draw(labels, rng)
 
     def log_densities_of(self, values: Floats) -> Floats:
         """(components, n), for any `values` (features, n)."""

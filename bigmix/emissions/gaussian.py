@@ -206,6 +206,15 @@ class Gaussian(Emission):
         """With means of zero."""
         return Gaussian(0 * self.means, self.covariances, self.covariance_type)
 
+    def _alone(self, k: int) -> "Gaussian":
+        """One component. It shares the factors, which `take` would work out again."""
+        alone, own = object.__new__(Gaussian), slice(k, k + 1)
+        names = ("means", "_constants") + ("covariances", "_stack", "_roots", "_packed") * (not self._type.is_tied)
+        vars(alone).update(vars(self), **{name: getattr(self, name)[own] for name in names})
+        for name in ("_incomplete", "centred", "_draws", "_sorted_draws"):
+            vars(alone).pop(name, None)
+        return alone
+
     def _at_the_mean(self, tile: Tile) -> Tile:
         """The same gaps, for `centred`."""
         if "zeros" not in tile.derived:

@@ -38,6 +38,11 @@ def log_peaks_of(tile: Tile) -> Floats:
     return tile.derived["log_peaks"]
 
 
+def distribution_at(rates: Floats, values: Floats) -> tuple[Floats, Floats]:
+    at_most, beyond = (lambda x: scipy.special.pdtr(x, rates)), (lambda x: scipy.special.pdtrc(x, rates))
+    return around_counts(at_most, beyond, np.minimum(values, 2.0**60))
+
+
 class Poisson(PerFeature):
     """Independent Poisson counts.
 
@@ -91,8 +96,7 @@ class Poisson(PerFeature):
         return {"rates": ratio(statistics["sums"], self.rates) - statistics["counts"][:, None]}
 
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:
-        rates, values = self.rates[..., None], np.minimum(values, 2.0**60)
-        return around_counts(lambda x: scipy.special.pdtr(x, rates), lambda x: scipy.special.pdtrc(x, rates), values)
+        return distribution_at(self.rates[..., None], values)
 
     def outcomes(self) -> tuple[Floats, Any, Any]:
         rate = self.rates.item()

@@ -8,6 +8,7 @@ import numpy as np
 
 from bigmix.emissions.base import Emission, Tile, Vocabulary
 from bigmix.emissions.composite import Composite
+from bigmix.emissions.effects import LAGS, Extras
 from bigmix.emissions.levels import Levels
 from bigmix.emissions.marginal import Marginal
 from bigmix.errors import BigmixError, ObservationError, listing
@@ -59,10 +60,21 @@ class Product(Composite):
     def with_members(self, members: Mapping[str, Emission]) -> Self:
         return type(self)(dict(zip(self.parts, members.values(), strict=True)))
 
+    def _extras_of(self, extras: Extras, span: slice) -> Extras:
+        """A part has only the lags of its own features."""
+        if (lags := extras.get(LAGS)) is None or not lags.size:
+            return extras
+        return {**extras, LAGS: lags.reshape(-1, self.n_features, lags.shape[1])[:, span].reshape(-1, lags.shape[1])}
+
+    def _part_of(self, tile: Tile, span: slice) -> Tile:
+        part = tile.with_values(tile.values[span], tile.measurement and tile.measurement.of(span))
+        part.extras = self._extras_of(tile.extras, span)
+        return part
+
     def member_tiles(self, tile: Tile) -> Mapping[str, Tile]:
-        seen, key = tile.measurement, tuple((name, span.stop) for name, _, span in self._spans())
+        key = tuple((name, span.stop) for name, _, span in self._spans())
         if key not in tile.derived:
-            tile.derived[key] = {n: tile.with_values(tile.values[s], seen and seen.of(s)) for n, _, s in self._spans()}
+            tile.derived[key] = {name: self._part_of(tile, span) for name, _, span in self._spans()}
         return tile.derived[key]
 
     @property
@@ -113,6 +125,11 @@ class Product(Composite):
         below, above = np.concatenate([part.distribution(values[span]) for _, part, span in self._spans()], axis=2)
         return below, above
 
+    def distribution_of(self, tile: Tile) -> tuple[Floats, Floats]:
+        each = [self._members[name].distribution_of(own) for name, own in self.member_tiles(tile).items()]
+        below, above = np.concatenate(each, axis=2)
+        return below, above
+
     def levels(self, k: int, is_seen: Array) -> list[Levels]:
         return [each for _, part, s in self._spans() if is_seen[s].any() for each in part.levels(k, is_seen[s])]
 
@@ -125,3 +142,6 @@ class Product(Composite):
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         return np.hstack([part.draw(labels, rng) for part in self.parts.values()])
+
+    def draw_given(self, labels: Integers, rng: np.random.Generator, extras: Extras) -> Floats:
+        return np.hstack([part.draw_given(labels, rng, self._extras_of(extras, s)) for _, part, s in self._spans()])

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from bigmix.constraints import parameter
 from bigmix.emissions.base import Emission, Statistics, Tile, Vocabulary
 from bigmix.emissions.composite import Composite
+from bigmix.emissions.effects import Extras
 from bigmix.emissions.levels import patterns_of
 from bigmix.emissions.marginal import Marginal
 from bigmix.emissions.measurement import UNSEEN, Measurement
@@ -233,6 +234,11 @@ class Projected(Composite):
             (values - self._projection.offsets[:, None]) / self._projection.scales[:, None]
         )
 
+    def distribution_of(self, tile: Tile) -> tuple[Floats, Floats]:
+        if self.principal_axes:
+            return self.distribution(tile.values)
+        return self.reduced.distribution_of(self.member_tiles(tile)["reduced"])
+
     def tail_probabilities(self, tile: Tile) -> Floats:
         return self.reduced.tail_probabilities(self.member_tiles(tile)["reduced"])
 
@@ -243,3 +249,6 @@ class Projected(Composite):
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         return self._projection.invert(self.reduced.draw(labels, rng))
+
+    def draw_given(self, labels: Integers, rng: np.random.Generator, extras: Extras) -> Floats:
+        return self._projection.invert(self.reduced.draw_given(labels, rng, extras))

@@ -7,12 +7,17 @@ import numpy as np
 import xarray as xr
 
 from bigmix.emissions.base import Emission, family_named
+from bigmix.emissions.effects import Effects
+from bigmix.emissions.regression import Regression
 
 
 def describe(emission: Emission, prefix: str, class_dim: str, arrays: dict[str, Any]) -> dict[str, Any]:
     """Move the emission's parameters into `arrays`, and give the rest. Inner emissions get a prefix."""
     for name, dims in emission.dimensions.items():
         arrays[prefix + name] = ([class_dim if d == "component" else prefix + d for d in dims], getattr(emission, name))
+    if isinstance(emission, Regression):  # Its parameters keep the names that they have without covariates.
+        inner = describe(emission.emission, prefix, class_dim, arrays)
+        return {"family": emission.family, "of": inner, "effects": emission.effects._record(), "lags": emission.lags}
     description: dict[str, Any] = {"family": emission.family, "options": {}}
     for name in (name for name in emission.argument_names if name not in emission.dimensions):
         value = getattr(emission, name)
@@ -30,6 +35,9 @@ def describe(emission: Emission, prefix: str, class_dim: str, arrays: dict[str, 
 
 
 def build(description: dict[str, Any], prefix: str, arrays: xr.Dataset) -> Emission:
+    if description["family"] == Regression.family:
+        effects = Effects(arrays[f"{prefix}slopes"].values, **description["effects"])
+        return Regression(build(description["of"], prefix, arrays), effects, description["lags"])  # type: ignore[abstract]
     family, arguments = family_named(description["family"]), dict(description["options"])
     for name, inner in description.get("inner", {}).items():
         if isinstance(inner, dict):

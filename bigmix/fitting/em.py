@@ -122,12 +122,8 @@ class EMRun:
 
     def _has_overshot(self, totals: Statistics) -> bool:
         """Whether a bold step lowered the likelihood. It is then taken again, more cautiously."""
-        rules = self.settings.rules
-        if (
-            not (self.history and self._boldness and self.pending.emission.takes_bold_steps)
-            or rules.reg_covar
-            or rules.pseudo_count
-        ):
+        rules, is_bold = self.settings.rules, self.pending.emission.takes_bold_steps or self.pending.effects
+        if not (self.history and self._boldness and is_bold) or rules.reg_covar or rules.pseudo_count:
             return False
         return totals["log_likelihood"] < self.history[-1] - 1e-3 * _ROUNDING * (
             totals["weight"] + abs(self.history[-1])

@@ -152,9 +152,10 @@ def standard_errors(model: Model, fixed: frozenset[str], evaluate: Evaluate) -> 
                 -1, array.size
             )
         found, is_flat = np.linalg.norm(root.T @ changes, axis=0), changes[are_flat].any(axis=0)
-        is_free = any(
-            np.shares_memory(array.values, own) and constraint.n_free(own) for own, constraint, _ in parameters.values()
-        )
+        is_free = np.zeros(array.size, bool)
+        for own, constraint, _ in parameters.values():
+            if np.shares_memory(array.values, own) and constraint.n_free(own):
+                is_free = ~constraint.is_given(own).ravel()
         is_on_edge = is_free & ~changes.any(axis=0)
         errors[name] = array.copy(
             data=np.where(is_on_edge | is_flat | np.isnan(array.values.ravel()), np.nan, found).reshape(array.shape)

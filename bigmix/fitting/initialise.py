@@ -1,20 +1,24 @@
 """Starting models of several kinds, each made from a guess at the responsibilities."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
-from bigmix.emissions.base import Emission, Rules, Statistics
+from bigmix.emissions.base import Emission, Rules, Statistics, Tile
+from bigmix.emissions.effects import Effects
 from bigmix.emissions.labelled import Labelled
+from bigmix.emissions.regression import regressions_in, tiles_of
 from bigmix.fitting import clusters
 from bigmix.fitting.em import weight_scale
 from bigmix.fitting.subsample import Sample
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
+
+_NEWTON_STEPS, _MOST_SCORES = 6, 64
 
 
 class Guess(NamedTuple):
@@ -39,6 +43,8 @@ class Initialiser:
     neutral: Emission
     fixed: Mapping[str, Any]
     latent_settings: Mapping[str, str] = field(default_factory=dict)
+    effects: Effects | None = None
+    """Of the latent process, with slopes of zero."""
 
     def _statistics(self, emission: Emission, sample: Sample, shares: Floats) -> Statistics:
         statistics = emission.empty_statistics()
@@ -61,6 +67,7 @@ class Initialiser:
             blur = blur * is_ordinary[:, None] * ~sample.has_outlier
         latent = self.kind.latent_type.from_responsibilities(guess.shares.T, weights, masses, sample.edges)
         latent = latent.replace(**self.latent_settings) if self.latent_settings else latent
+        latent = latent.with_effects(self.effects) if self.effects else latent
         emission, shares = self.neutral, (guess.shares + blur) * factor
         statistics = self._statistics(emission, sample, shares)
         if has_outliers and (recentred := emission.recentred(statistics, Rules())):
@@ -71,11 +78,29 @@ class Initialiser:
     @cached_property
     def untrained(self) -> Model:
         """Every component the same, and nothing impossible."""
-        return self.kind.of(self.kind.latent_type.uniform(self.neutral.n_components), self.neutral.softened())
+        latent = self.kind.latent_type.uniform(self.neutral.n_components)
+        return self.kind.of(latent.with_effects(self.effects) if self.effects else latent, self.neutral.softened())
+
+    def with_residuals(self, sample: Sample) -> Sample:
+        """Of one regression for all rows. Without it, starts would tell summer from winter."""
+        if not regressions_in(self.neutral):
+            return sample
+        pooled, n = self.neutral.take(np.zeros(1, np.int64)), len(sample.values)
+        shares = ~sample.has_outlier[None] * weight_scale(sample.mean_weight)
+        for _ in range(_NEWTON_STEPS if pooled.takes_bold_steps else 1):
+            pooled = pooled.updated(self._statistics(pooled, sample, shares), Rules())[0]
+        residuals, scores = sample.values.copy(), []
+        extras, rows = {name: column.T for name, column in sample.extras.items()}, np.arange(n)
+        tiles = dict(tiles_of(pooled, Tile(sample.values.T, rows, True, extras=extras)))
+        for part, own in regressions_in(pooled):
+            residuals[:, own] -= part._expected(tiles[part])[0].T
+            scores += [(residuals[:, own, None] * part._design(tiles[part].extras, rows)[1:].T[:, None]).reshape(n, -1)]
+        return replace(sample, residuals=residuals, scores=np.hstack(scores)[:, :_MOST_SCORES])
 
     def start(self, sample: Sample, number: int, rng: np.random.Generator) -> Guess:
         """Successive numbers vary the seeding, the softness and, for an HMM, how long states last."""
-        k, points, weights = self.neutral.n_components, sample.points, sample.observed_weights / sample.mean_weight
+        k, weights = self.neutral.n_components, sample.observed_weights / sample.mean_weight
+        points = sample.views[number % len(sample.views)]
         if self.fixed and number % 2 == 0:  # Fixed parameters may already tell the components apart.
             even = self.model_of(sample, Guess(np.full((k, len(weights)), 1 / k)))
             return Guess(sample.shares(even) + 0.01 * rng.random((k, len(weights))))

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from bigmix.emissions.base import Emission
+from bigmix.emissions.regression import regressions_in
 from bigmix.errors import BigmixError, DegenerateFitError, ObservationError
 from bigmix.fitting.acceleration import AcceleratedEM
 from bigmix.fitting.em import EMRun, Settings, collapsed, outlying, weight_scale
@@ -63,6 +64,8 @@ class Restarts:
         self.initialiser, self.sample, self.settings, self.may_stack = initialiser, sample, settings, may_stack
         self.collapse: str | None = None
         self.weight = float(sample.observed_weights.sum())
+        n_slopes = (len(part.effects.centre) for part, _ in regressions_in(initialiser.neutral))
+        self._least_rows = sample.values.shape[1] + 1.5 + max(n_slopes, default=0)
         self._failure: BigmixError | None = None
         self._best_unusual: list[Run] = []
         # Weakly, since a run of a large model holds much memory.
@@ -108,7 +111,7 @@ class Restarts:
             fewest, has_collapsed = ordinary.min(initial=np.inf), run.has_collapsed
         fewest /= min(1.0, self.sample.mean_weight)
         is_healthy = not (has_collapsed or fewest < 0.5 or self._has_duplicates.get(run, {}).get(len(run.history)))
-        return Rank(is_healthy, is_healthy and fewest >= self.sample.values.shape[1] + 1.5, run.history[-1])
+        return Rank(is_healthy, is_healthy and fewest >= self._least_rows, run.history[-1])
 
     def is_better(self, run: Run, other: Run, margin: float = 0.0) -> bool:
         *health, total = self.rank(other)

@@ -1,7 +1,7 @@
 """Data in memory that stands for the whole."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -39,6 +39,10 @@ class Sample:
     """For an HMM, the cuts between windows of steps."""
     extras: Mapping[str, Floats] = field(default_factory=dict)
     """Side columns other than the weights, each (rows, some numbers)."""
+    residuals: Floats | None = None
+    """Where there are covariates: the values, less what one regression for all rows expects."""
+    scores: Floats | None = None
+    """The residuals times the covariates, which tell the rows of a steeper slope from those of a gentler one."""
 
     @cached_property
     def rows(self) -> Rows:
@@ -89,6 +93,8 @@ class Sample:
     @cached_property
     def points(self) -> Floats:
         """The rows as k-means takes them, where distances mean something: numbers standardised, gaps at the mean."""
+        if self.residuals is not None:
+            return replace(self, values=self.residuals, residuals=None).points
         numbers, axes = _standardised(self._columns, self.without_outliers.T, self.weights), []
         if not any(self.vocabularies):
             return extended(numbers)
@@ -104,6 +110,15 @@ class Sample:
             )
             axes.extend(np.vstack([corners, corners.mean(axis=0)])[np.fmin(column, size).astype(np.intp)].T)
         return extended(np.array(axes))
+
+    @cached_property
+    def views(self) -> list[Floats]:
+        """The `points` for successive starts. Regressions may differ in level, in slope or in spread."""
+        if self.residuals is None or self.scores is None:
+            return [self.points]
+        plain, scores = replace(self, residuals=None).points, self.scores.T
+        slopes = extended(np.tanh(3 * _standardised(scores, scores, self.weights)))
+        return [self.points, plain, slopes, extended(np.log(np.abs(self.points[:-2]) + 0.01)), slopes]
 
     def shares(self, model: Model) -> Floats:
         """The responsibilities, (components, rows); zero where there are none."""

@@ -5,16 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 import scipy
 
-from bigmix.emissions.base import Emission
+from bigmix.emissions.base import Emission, Tile
 from bigmix.inference.rows import Rows
-from bigmix.kernels.memory import Array, Floats
+from bigmix.kernels.memory import Array, Floats, Integers
 
 _VALUES_AT_ONCE = 2**20
 
 
-def normal_quantiles(emission: Emission, values: Floats, weights: Floats) -> Floats:
-    """Of `values` (features, n), under the classes' `weights` (classes, n). Each comes from its nearer tail."""
-    below, above = (np.einsum("kn,kdn->dn", weights, each) for each in emission.distribution(np.nan_to_num(values)))
+def normal_quantiles(emission: Emission, tile: Tile, some: Integers, weights: Floats) -> Floats:
+    """Of some columns, under the classes' `weights` (classes, some). Each comes from its nearer tail."""
+    values, extras = tile.values[:, some], {name: each[:, some] for name, each in tile.extras.items()}
+    tails = emission.distribution_of(Tile(np.nan_to_num(values), tile.rows[some], extras=extras))
+    below, above = (np.einsum("kn,kdn->dn", weights, each) for each in tails)
     sizes = -scipy.special.ndtri(np.minimum(below, above).clip(1e-320, 0.5))
     return np.where(np.isnan(values), np.nan, np.where(below < above, -sizes, sizes))
 
@@ -31,9 +33,7 @@ def diagnostics(
             results["p_value"][tile.rows] = np.minimum(np.nansum(tails * posterior[tile.rows].T, axis=0), 1.0)
         n_parts = tile.values.size * emission.n_components // _VALUES_AT_ONCE + 1
         for some in np.array_split(np.arange(len(tile.rows)), n_parts) if "residual" in results else ():
-            results["residual"][tile.rows[some]] = normal_quantiles(
-                emission, tile.values[:, some], prior[tile.rows[some]].T
-            ).T
+            results["residual"][tile.rows[some]] = normal_quantiles(emission, tile, some, prior[tile.rows[some]].T).T
     if "p_value" in results:
         results["p_value"][np.isnan(prior[:, 0])] = np.nan
     return results

@@ -3,12 +3,12 @@
 import numpy as np
 
 from bigmix.emissions.base import Emission, Tile
-from bigmix.inference.rows import Rows, tile_rows
+from bigmix.inference.rows import Rows, blank_without_covariates, tile_rows
 from bigmix.kernels.memory import Floats
 
 
 def imputed(emission: Emission, rows: Rows, responsibility: Floats) -> Floats:
-    """(rows, features). A row with no responsibilities keeps its gaps."""
+    """(rows, features). A row with no responsibilities, or without its covariates, keeps its gaps."""
     result, width = np.empty((rows.n_rows, rows.n_features)), tile_rows(rows.n_features + emission.n_components)
     for start in range(0, rows.n_rows, width):
         index = np.arange(start, min(start + width, rows.n_rows))
@@ -18,6 +18,9 @@ def imputed(emission: Emission, rows: Rows, responsibility: Floats) -> Floats:
         is_filled = np.isnan(values) & ~np.isnan(weights[0])
         if is_filled.any():
             tile = Tile(values, index, True, extras=rows.extras_of(index))
-            values = np.where(is_filled, emission.estimates(tile, np.nan_to_num(weights)), values)
+            blank_without_covariates(
+                estimates := np.array(emission.estimates(tile, np.nan_to_num(weights))), tile.extras
+            )
+            values = np.where(is_filled, estimates, values)
         result[index] = values[:, :n].T
     return result

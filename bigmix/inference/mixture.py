@@ -6,6 +6,7 @@ import numpy as np
 import scipy
 
 from bigmix.emissions.base import Statistics, Tile
+from bigmix.emissions.effects import OF_CLASSES
 from bigmix.errors import ObservationError
 from bigmix.inference.diagnostics import diagnostics
 from bigmix.inference.imputation import imputed
@@ -21,10 +22,11 @@ ZERO_LIKELIHOOD = (
 )
 
 
-def _component_log_densities(model: Mixture, rows: Rows, tile: Tile) -> Floats:
+def _joint(model: Mixture, rows: Rows, tile: Tile) -> tuple[Floats, Floats]:
+    """The log of each weight times its density, as a tile and what is still to add to each of its rows."""
     out = rows.workspace.get("components", model.n_components, tile.values.shape[1])
     model.emission.log_density(tile, out)
-    return out
+    return out, model.latent.log_weights(tile, out)
 
 
 def _normalise(rows: Rows, tile: Tile, components: Floats, log_weights: Floats) -> Floats:
@@ -36,9 +38,8 @@ def _normalise(rows: Rows, tile: Tile, components: Floats, log_weights: Floats) 
 def totals(model: Mixture, rows: Rows, learn: bool) -> Statistics:
     """The block's likelihood and, to `learn`, its E-step."""
     sums = model.empty_totals(learn)
-    log_weights = model.latent.logs
     for tile in rows.tiles(model.emission):
-        components = _component_log_densities(model, rows, tile)
+        components, log_weights = _joint(model, rows, tile)
         log_density = _normalise(rows, tile, components, log_weights)
         weight = float(len(tile.rows))
         if rows.weights is not None:
@@ -52,6 +53,7 @@ def totals(model: Mixture, rows: Rows, learn: bool) -> Statistics:
             if log_likelihood == -np.inf:
                 raise ObservationError(ZERO_LIKELIHOOD, int(tile.rows[log_density.argmin()]))
             add_row_sums(components, sums["occupancy"])
+            model.latent.accumulate(tile, components, sums)
             model.emission.accumulate(tile, components, sums["emission"])
     sums["missing"] = rows.n_rows - sums["observed"]
     return sums
@@ -63,13 +65,12 @@ def scores(model: Mixture, rows: Rows, outputs: Sequence[str]) -> dict[str, Arra
         return {IMPUTED: imputed(model.emission, rows, scores(model, rows, ["responsibility"])["responsibility"])}
     if any(name in DIAGNOSTICS for name in outputs):
         found = scores(model, rows, [*{*outputs, "responsibility"}.difference(DIAGNOSTICS)])
-        prior = np.broadcast_to(model.weights / model.weights.sum(), found["responsibility"].shape)
+        prior = model.latent.given(rows.extras_of(np.arange(rows.n_rows), OF_CLASSES), rows.n_rows).T
         found |= diagnostics(model.emission, rows, outputs, found["responsibility"], prior)
         return {name: found[name] for name in outputs}
     results = {name: OUTPUTS[name].all_missing(rows.n_rows, model.n_components) for name in outputs}
-    log_weights = model.latent.logs
     for tile in rows.tiles(model.emission):
-        components = _component_log_densities(model, rows, tile)
+        components, log_weights = _joint(model, rows, tile)
         count = len(tile.rows)
         if "label" in results:
             labels = rows.workspace.get("labels", 1, components.shape[1])

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from bigmix.emissions.base import Emission
+from bigmix.emissions.base import Emission, Tile
+from bigmix.emissions.effects import Extras
 from bigmix.kernels.memory import Floats, Integers
 
 _VALUES_AT_ONCE = 2**18
@@ -13,26 +14,28 @@ def _as_floats(ranks: Integers) -> Floats:
     return np.copysign(np.abs(ranks).view(np.float64), ranks)
 
 
-def _bisected(emission: Emission, weights: Floats, levels: Floats) -> Floats:
+def _bisected(emission: Emission, weights: Floats, levels: Floats, extras: Extras) -> Floats:
     """Between neighbouring floats, so a jump of the distribution function is found exactly."""
     bounds = np.array([[emission.family_of(i)[0].most_value] for i in range(emission.n_features)])
     high = np.broadcast_to(bounds.view(np.int64), (len(bounds), len(levels)))
     low = -high
     for _ in range(64):
         middle = (low >> 1) + (high >> 1) + (low & high & 1)
-        below, above = (np.einsum("kn,kdn->dn", weights, each) for each in emission.distribution(_as_floats(middle)))
+        tails = emission.distribution_of(Tile(_as_floats(middle), np.arange(len(levels)), extras=extras))
+        below, above = (np.einsum("kn,kdn->dn", weights, each) for each in tails)
         is_past = np.where(levels < 0.5, below >= levels, above <= 1 - levels)
         low, high = np.where(is_past, low, middle), np.where(is_past, middle, high)
     short, past = _as_floats(low), _as_floats(high)
     return np.where(np.isnan(below), np.nan, np.where(short == np.floor(short), short, past))
 
 
-def quantiles_of(emission: Emission, levels: Floats, probabilities: Floats) -> Floats:
+def quantiles_of(emission: Emission, levels: Floats, probabilities: Floats, extras: Extras) -> Floats:
     """From (..., classes) to (..., levels, features): the least value with that much probability up to it."""
     k, d = emission.n_components, emission.n_features
     weights = probabilities.reshape(-1, k).repeat(len(levels), axis=0).T
     each, result = np.resize(levels, weights.shape[1]), np.full((weights.shape[1], d), np.nan)
     known = np.flatnonzero(~np.isnan(weights[0]))
     for some in np.array_split(known, len(known) * k * d // _VALUES_AT_ONCE + 1) if len(known) else ():
-        result[some] = _bisected(emission, weights[:, some], each[some]).T
+        own = {name: column[:, some // len(levels)] for name, column in extras.items()}
+        result[some] = _bisected(emission, weights[:, some], each[some], own).T
     return result.reshape(*probabilities.shape[:-1], len(levels), d)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from bigmix.emissions.base import Emission, Tile
+from bigmix.emissions.effects import OF_EMISSION, Extras
 from bigmix.errors import ObservationError
 from bigmix.kernels.memory import Array, Floats, Integers, Workspace, aligned, padded
 from bigmix.kernels.simd import TILE_STEP
@@ -44,6 +45,16 @@ def _lines(values: Array) -> Array:
             break
         length *= size
     return values.reshape(math.prod(values.shape[:-1]) // length, length, values.shape[-1])
+
+
+def blank_without_covariates(values: Floats, extras: Extras) -> None:
+    """A column that lacks a covariate of the emission is missing. An infinite value is still a fault."""
+    for name, column in extras.items():
+        if name.startswith(OF_EMISSION) and (
+            column.shape[1] % TILE_STEP or not column.flags.c_contiguous or not all_finite(column)
+        ):
+            lacking = np.flatnonzero(np.isnan(column).any(axis=0))
+            values[:, lacking] = np.where(np.isinf(values[:, lacking]), values[:, lacking], np.nan)
 
 
 class _Matrix:
@@ -130,21 +141,26 @@ class Rows:
     def gather(self, rows: Integers) -> Floats:
         return self._gathered("values", self._parts, rows)
 
-    def extras_of(self, rows: Integers) -> dict[str, Floats]:
-        return {
-            name: self._gathered(f"extra {name}", [each], rows) for name, each in self._extras.items() if name != WEIGHT
-        }
+    def extras_of(self, rows: Integers, start: str = "") -> dict[str, Floats]:
+        """Those whose names have that `start`."""
+        names = [name for name in self._extras if name != WEIGHT and name.startswith(start)]
+        return {name: self._gathered(f"extra {name}", [self._extras[name]], rows) for name in names}
 
-    def tile(self, rows: Integers, emission: Emission | None = None) -> tuple[Tile, Integers | None]:
+    def without_extras(self) -> "Rows":
+        return Rows([part.lines for part in self._parts])
+
+    def tile(self, rows: Integers, emission: Emission | None = None, start: str = "") -> tuple[Tile, Integers | None]:
         """The observed ones among `rows` that have weight, and their positions there if any were left out.
 
-        The tile is valid until the next call. It is checked against `emission`, if one is given.
+        The tile is valid until the next call. It is checked against `emission`, if one is given. `start` is
+        that of `extras_of`.
         """
         kept = None
         if self.weights is not None and not (self.weights[rows] > 0).all():
             kept = np.flatnonzero(self.weights[rows] != 0)
             rows = rows[kept]
-        tile = Tile(self.gather(rows), rows)
+        tile = Tile(self.gather(rows), rows, extras=self.extras_of(rows, start))
+        blank_without_covariates(tile.values, tile.extras)
         if not all_finite(tile.values):
             observed = np.empty(len(rows), np.int64)
             count, has_gaps, has_infinity = find_observed(tile.values, len(rows), observed)
@@ -155,14 +171,13 @@ class Rows:
             if count < len(rows):
                 observed = observed[:count]
                 rows, kept = rows[observed], observed if kept is None else kept[observed]
-                tile = Tile(self.gather(rows), rows)
+                tile = Tile(self.gather(rows), rows, extras=self.extras_of(rows, start))
             tile.has_gaps = has_gaps
         if self.weights is not None:
             for row in rows[~((self.weights[rows] > 0) & (self.weights[rows] < np.inf))][:1]:
                 raise ObservationError(
                     f"has sample_weight {self.weights[row]}, but it must be finite and not negative.", int(row)
                 )
-        tile.extras = self.extras_of(rows)
         if emission is not None:
             emission.check(tile)
         return tile, kept

@@ -133,7 +133,7 @@ class _Chains(StackedSteps):
 
 def stacked_steps(like: Model, rows: Rows, edges: Integers | None, reg_covar: float) -> StackedSteps | None:
     """For models of this form, if they have a stack. `edges` cut the rows into an HMM's sequences."""
-    if stack_type(like.emission) is None or like.latent.settings:
+    if stack_type(like.emission) is None or like.latent.settings or like.effects:
         return None
     if edges is None:
         return _Mixtures(like, rows, rows.tiles(like.emission), reg_covar)

@@ -117,6 +117,10 @@ class FitOptions(Section):
         "or an installed one; or by variable, as a+b=gaussian,c=poisson.",
     )
     labels: str | None = option(None, "The variable that holds the components or states that are known.")
+    covariates: Names = option(None, "What Gaussian means and Poisson rates depend on, as 'price,cycle(1 year)'.")
+    lags: int = option(0, "HMM: the earlier steps that Gaussian means depend on.", ge=0)
+    transition_covariates: Names = option(None, "HMM: what the transitions depend on, as a,b.")
+    weight_covariates: Names = option(None, "Mixture: what the weights depend on, as a,b.")
     n_mix: int = option(2, "The Gaussians in each component of gaussian_mixture.", ge=1)
     standardize: bool = option(False, "Give each real feature zero mean and unit variance first.")
     pca: Annotated[int | float | dict[str, int | float] | None, BeforeValidator(_shares)] = option(

@@ -5,16 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import dask
-import dask.array as da
 import numpy as np
 import xarray as xr
 
 from bigmix.chunked.source import Source
 from bigmix.errors import BigmixError, listing
-from bigmix.inference.categories import encoded, joined, vocabulary_of
+from bigmix.inference.categories import encoded
 from bigmix.kernels.memory import Array, Floats
-from bigmix.labelled.side_columns import aligned_with, as_labelled, spread_over
+from bigmix.labelled.side_columns import aligned_with, as_labelled, spread_over, vocabulary_in
 from bigmix.labelled.variables import cleaned
 from bigmix.schema import Label
 
@@ -43,11 +41,8 @@ def with_labels(
 ) -> tuple[Source, tuple[str, ...], int]:
     """With the classes' names, and the number of classes that the labels need. They are read here, once."""
     array = cleaned(as_labelled(labels, dataset, dims, "labels"), "labels", na_values, True)
-    if isinstance(values := array.data, da.Array):
-        parts = dask.compute(*map(dask.delayed(vocabulary_of), values.to_delayed().ravel()))
-        vocabulary = joined(label for part in parts for label in part)
-    else:
-        vocabulary = vocabulary_of(values := np.asarray(values))
+    values: Any = array.data if array.chunks else np.asarray(array.data)
+    vocabulary = vocabulary_in(values)
     classes, names = _classes([label for label in vocabulary if label not in _UNKNOWN], names)
     convert = partial(_numbers, vocabulary, tuple(classes.get(label, np.nan) for label in vocabulary))
     array = array.copy(data=values.map_blocks(convert, dtype=float) if array.chunks else convert(values))

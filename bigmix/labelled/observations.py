@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
 from typing import Any, TypedDict
@@ -14,6 +14,7 @@ import numpy as np
 import xarray as xr
 
 from bigmix import limits
+from bigmix.chunked.hmm.prediction import CLOCK
 from bigmix.chunked.source import Places, Source
 from bigmix.errors import BigmixError, listing
 from bigmix.inference.categories import without_unseen
@@ -29,6 +30,7 @@ from bigmix.labelled.containers import (
     is_table,
     joined_sequences,
 )
+from bigmix.labelled.covariates import covariate_columns, time_for_cycles, times_of, with_columns, with_unseen_missing
 from bigmix.labelled.features import (
     are_anonymous,
     features_of,
@@ -39,6 +41,8 @@ from bigmix.labelled.features import (
     warn_if_order_is_chance,
 )
 from bigmix.labelled.known_labels import with_labels
+from bigmix.labelled.time.cycles import Clock
+from bigmix.labelled.time.past import with_past
 from bigmix.labelled.time.step import Step
 from bigmix.labelled.time.timeline import (
     DEFAULT_TIME,
@@ -52,6 +56,7 @@ from bigmix.labelled.variables import arrays_of, cleaned, observation_dims, requ
 from bigmix.labelled.weights import weighted, weights_at
 from bigmix.models import Model
 from bigmix.models.spec import LABELS, ModelSpec
+from bigmix.models.terms import Terms, terms_of
 from bigmix.schema import INDEX, KEPT, READING, Feature, Layout, Schema, as_dims, as_feature_dim
 
 
@@ -81,6 +86,12 @@ class Observations:
     """The variables that hold them."""
     n_labelled: int = 0
     """The classes that known labels need. If there are any, the last feature is the label."""
+    terms: Terms = field(default_factory=Terms)
+    """With the categories of text covariates."""
+    clock_time: str | None = None
+    """The variable or the dimension whose times the cycles go by."""
+    clock: Clock | None = None
+    """If the source has those times as a side column."""
 
     def require_classes(self, count: int) -> None:
         if count < self.n_labelled:
@@ -100,7 +111,13 @@ class Observations:
             elif any(own):
                 array = without_unseen(own, array)
             arrays.append(array)
-        return replace(self, source=replace(self.source, arrays=tuple(arrays)))
+        source = replace(self.source, arrays=tuple(arrays))
+        return replace(self, source=with_unseen_missing(source, self.terms) if unseen == "missing" else source)
+
+    def require_times(self) -> None:
+        """For steps that go on from earlier ones, whose positions begin again."""
+        if self.terms.has_cycles and self.clock_time in self.dims and self.clock_time not in self.coords.variables:
+            raise BigmixError(f"A cycle needs the time of each step. Give {self.clock_time!r} a coordinate.")
 
     def with_features(self, are_kept: Array) -> "Observations":
         """Without the others, whose places its schema remembers."""
@@ -200,6 +217,7 @@ def columns_in_use(
         for key in ("time", "sequence", "sample_weight", "labels")
         if isinstance(keywords.get(key), str)
     ]
+    roles += terms_of(model).variables if model else keywords.get("covariates", ())
     if not names or not {*names, *roles, *keep} <= {*columns}:
         return list(columns)
     names |= {*roles, *keep, DEFAULT_TIME, remembered.time, remembered.sequence, remembered.sample_weight}
@@ -215,22 +233,29 @@ def observe(
     only: Mapping[Hashable, Any] | None = None,
     in_order: bool = True,
     labels: Any = None,
+    with_clock: bool = False,
 ) -> Observations:
     """Lay out `data` for a model, with its features in that model's order, or for one still to fit.
 
     `only` picks positions along some dimensions.
     Without `in_order`, a chain's rows are left as they are, and there is no timeline and no weight.
     Known `labels` become one more feature of the source, though not of the schema.
+    `with_clock` adds the times as a side column, if a covariate goes by them.
     """
     model, is_chain = subject if isinstance(subject, Model) else None, subject.kind == "hmm"
     known = model.schema if model and model.schema else Schema(())
+    terms = terms_of(subject) if isinstance(subject, Model) else subject.terms
     given, remembered, weights = _given_layout(keywords), known.layout, keywords.get("sample_weight")
     if (joined := joined_sequences(data, is_chain)) is not None:
         data, given = joined, replace(given, sequence=SEQUENCE_DIM)
         remembered = replace(remembered, sequence=None) if is_table(data) else Layout()
     bare_time = (given.time or remembered.time or DEFAULT_TIME) if is_chain else None
     if is_table(data) and dask.is_dask_collection(data):  # Dask then reads no other column of its files.
-        data = data[columns_in_use(list(data.columns), {**keywords, "labels": labels}, model, keep)]
+        data = data[
+            columns_in_use(
+                list(data.columns), {**keywords, "labels": labels, "covariates": terms.variables}, model, keep
+            )
+        ]
     whole, keys = as_dataset(data, model.emission.n_features if model else None, bare_time)
     dataset = whole.isel(only) if only else whole
     layout = choose_axes(dataset, given, remembered, is_chain)
@@ -240,7 +265,9 @@ def observe(
     variables = keywords.get("variables")
     chosen = subject.variables if variables is None and isinstance(subject, ModelSpec) else variables
     roles = {layout.time, layout.sequence, layout.sample_weight, labels if isinstance(labels, str) else None}
-    keys = _feature_keys(dataset, keys, chosen, roles, model)
+    clock, clock_time = None, time_for_cycles(dataset, layout.time) if terms else None
+    clock_time = clock_time if terms.has_cycles or clock_time in terms.variables else None
+    keys = _feature_keys(dataset, keys, chosen, roles | {*terms.variables, clock_time}, model)
     if model is None:
         limits.FEATURES.require(len(keys))
     feature_dims = _feature_dims(
@@ -253,6 +280,8 @@ def observe(
     if model and is_too_many and variables is None and are_anonymous(model.features):
         arrays = {name: array for name, array in arrays.items() if name not in keep}
     found, take_categories = _matched(arrays, feature_dims, subject)
+    if both := [name for name in terms.variables if any(feature.variable == name for feature in found)]:
+        raise BigmixError(f"{listing(both)} cannot be both a feature and a covariate. For earlier values, use lags.")
     if model is not None and variables is None:
         warn_if_order_is_chance(model.features, arrays)
     reading = dataset.attrs.get(READING, known.reading)
@@ -280,10 +309,20 @@ def observe(
     n_labelled = 0
     if labels is not None:
         source, names, n_labelled = with_labels(source, labels, dataset, dims, na_values, known.names)
+    if terms and in_order:
+        columns, terms = covariate_columns(
+            dataset, terms, {dim: dataset.sizes[dim] for dim in dims}, clock_time, na_values
+        )
+        if with_clock and clock_time:
+            clock, columns[CLOCK] = times_of(dataset, clock_time)
+        source = with_columns(source, columns)
+    if isinstance(subject, ModelSpec) and terms:
+        terms = replace(terms, lags_by_feature=subject.lags_by_feature(found))
     if is_chain and in_order:
         source, timeline = in_time_order(source, coords, order, layout, is_table(data) or hasattr(data, "to_frame"))
         warn_of_another_interval(known.interval or known.layout.step, timeline.interval)
         interval = known.interval if timeline.interval is None else str(timeline.interval)
+        source = with_past(source, terms)
     if (name := layout.sample_weight) in dataset.variables:
         weights = cleaned(dataset[name], name, na_values)
     elif only and weights is not None:
@@ -296,5 +335,15 @@ def observe(
     grid = known.grid if is_named or known.grid else grid_record(arrays.values(), feature_dims) if is_map else {}
     schema = Schema(known.features if is_named or known.grid else tuple(found), layout, interval, reading, grid, names)
     return Observations(
-        source, dims, coords, schema, timeline, [*found, *[LABELS] * (n_labelled > 0)], arrays, n_labelled
+        source,
+        dims,
+        coords,
+        schema,
+        timeline,
+        [*found, *[LABELS] * (n_labelled > 0)],
+        arrays,
+        n_labelled,
+        terms,
+        clock_time,
+        clock,
     )

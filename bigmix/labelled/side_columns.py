@@ -1,8 +1,9 @@
 """Values that a keyword gives for the observations, such as weights, lined up with them."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -10,7 +11,9 @@ import xarray as xr
 
 from bigmix.chunked.source import Source
 from bigmix.errors import BigmixError, listing
+from bigmix.inference.categories import joined, vocabulary_of
 from bigmix.labelled.containers import lazy_if_stored
+from bigmix.schema import Label
 
 
 def as_labelled(
@@ -35,6 +38,14 @@ def as_labelled(
     return array.squeeze()
 
 
+def vocabulary_in(values: Any) -> tuple[Label, ...]:
+    """It reads them, if they are lazy."""
+    if not isinstance(values, da.Array):
+        return vocabulary_of(values)
+    parts = dask.compute(*map(dask.delayed(vocabulary_of), values.to_delayed().ravel()))
+    return joined(label for part in parts for label in part)
+
+
 def aligned_with(
     values: xr.DataArray, sizes: dict[Any, int], indexes: Any, note: str, name: str = "sample_weight"
 ) -> xr.Variable:
@@ -53,11 +64,15 @@ def aligned_with(
     return lazy_if_stored(values.variable)
 
 
+def in_chunks_of(values: xr.Variable, chunks: Mapping[Any, Sequence[int]]) -> da.Array:
+    """Broadcast over those dimensions, without copies."""
+    own = tuple(cut if dim in values.dims else -1 for dim, cut in chunks.items())
+    data = da.asarray(values.set_dims(list(chunks)).data).rechunk(own)
+    return da.broadcast_to(data, tuple(map(sum, chunks.values())), tuple(chunks.values()))
+
+
 def spread_over(values: xr.Variable, dims: Sequence[Hashable], source: Source) -> Any:
     """On every observation, without copies."""
-    data = values.set_dims(list(dims)).data
-    like = source.first_lazy
-    if like is None:
-        return np.broadcast_to(np.asarray(data), source.shape)
-    chunks = [cut if dim in values.dims else -1 for dim, cut in zip(dims, like.chunks, strict=False)]
-    return da.broadcast_to(da.asarray(data).rechunk(tuple(chunks)), source.shape, like.chunks[:-1])
+    if (like := source.first_lazy) is None:
+        return np.broadcast_to(np.asarray(values.set_dims(list(dims)).data), source.shape)
+    return in_chunks_of(values, dict(zip(dims, like.chunks, strict=False)))

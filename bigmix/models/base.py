@@ -18,6 +18,7 @@ from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats
 from bigmix.models.latent import LatentProcess
 from bigmix.models.maps import on_feature_dims
+from bigmix.models.slopes import named_effects, slopes_table
 from bigmix.parameters import Nested
 from bigmix.schema import Feature, Schema
 
@@ -52,8 +53,8 @@ class Model(Nested):
             )
         limits.COMPONENTS.require(emission.n_components)
         limits.FEATURES.require(getattr(emission, "reduced", emission).n_features)
-        self._latent, self.emission, self.schema = latent, emission, schema
-        for name in latent.argument_names:
+        self._latent, self.emission, self.schema, self.effects = latent, emission, schema, latent.effects
+        for name in self.dimensions:
             setattr(self, name, getattr(latent, name))
 
     @classmethod
@@ -195,7 +196,11 @@ class Model(Nested):
 
     def _repr_html_(self) -> str:
         table = self.table().to_html(max_rows=24, max_cols=12, float_format="{:.4g}".format)
-        return f"<div><p>{html.escape(self._title())}</p>{table}</div>"
+        slopes = slopes_table(self.latent, self.emission, self.features, self.class_dim)
+        more = (
+            "" if slopes.empty else slopes.to_html(max_rows=24, max_cols=12, index=False, float_format="{:.4g}".format)
+        )
+        return f"<div><p>{html.escape(self._title())}</p>{table}{more}</div>"
 
     def _title(self) -> str:
         return (
@@ -204,10 +209,9 @@ class Model(Nested):
         )
 
     def __repr__(self) -> str:
-        table = (
-            self.table().reset_index().to_string(max_rows=24, max_cols=10, index=False, float_format="{:.4g}".format)
-        )
-        return f"{self._title()}\n{table}"
+        tables = self.table().reset_index(), slopes_table(self.latent, self.emission, self.features, self.class_dim)
+        style: Any = {"max_rows": 24, "max_cols": 10, "index": False, "float_format": "{:.4g}".format}
+        return f"{self._title()}\n" + "\n\n".join(table.to_string(**style) for table in tables if not table.empty)
 
 
 def emission_prefix(kind: type[Model], family: str) -> str:
@@ -217,11 +221,19 @@ def emission_prefix(kind: type[Model], family: str) -> str:
 
 def labelled_parameters(model: Model) -> tuple[xr.Dataset, dict[str, Any]]:
     """Every parameter array, and the description of the emission."""
-    arrays: dict[str, Any] = {name: (dims, getattr(model, name)) for name, dims in model.dimensions.items()}
+    arrays: dict[str, Any] = {
+        name: (dims, getattr(model.latent, name)) for name, dims in model.latent.dimensions.items()
+    }
     emission = describe(model.emission, emission_prefix(type(model), model.emission.family), model.class_dim, arrays)
     dataset = xr.Dataset(arrays, {model.class_dim: np.arange(model.n_components)})
     if dataset.sizes.get("feature") == len(model.features):
         dataset.coords["feature"] = [str(feature) for feature in model.features]
+    slopes = [array for array in dataset.values() if str(array.dims[-1]).endswith("covariate")]
+    for array, (effects, names) in zip(
+        slopes, named_effects(model.latent.effects, model.emission, model.features), strict=False
+    ):
+        dataset.coords[dim := array.dims[-1]] = names
+        dataset.coords[f"{dim}_centre"] = dim, effects.centre
     return dataset, emission
 
 

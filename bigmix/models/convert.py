@@ -99,6 +99,8 @@ def from_sklearn(estimator: Any) -> Mixture:
 
 
 def _require_kind(model: Any, kind: type[Model], families: tuple[type[Emission], ...], peer: str) -> None:
+    if isinstance(model, Model) and model.effects is not None:
+        raise BigmixError(f"{peer} has no covariates, so it cannot hold a model with effects.")
     if not isinstance(model, kind) or not isinstance(model.emission, families):
         found = (
             f"{type(model).__name__} of {type(model.emission).__name__}"

@@ -7,11 +7,18 @@ from typing import Self
 import numpy as np
 
 from bigmix.emissions.base import Finding, Rules, Statistics
+from bigmix.emissions.effects import Effects, Extras
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.parameters import Parameterised
 
 
 class LatentProcess(Parameterised, ABC):
+    effects: Effects | None = None
+
+    @abstractmethod
+    def with_effects(self, effects: Effects | None) -> "LatentProcess":
+        """With these probabilities at the centre of the covariates."""
+
     @property
     def settings(self) -> dict[str, str]:
         """The constructor's arguments that were given as words, which tie a parameter to the others."""
@@ -40,16 +47,16 @@ class LatentProcess(Parameterised, ABC):
         """The M-step."""
 
     @abstractmethod
-    def draw(self, shape: tuple[int, ...], rng: np.random.Generator, before: Integers | None) -> Array:
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator, before: Integers | None, extras: Extras) -> Array:
         """Classes, with time last. `before` holds each sequence's class at the step before, if there was one."""
 
     def notes(self, n_sequences: int, fixed: Collection[str]) -> list[str]:
         """Advice on fitted values."""
         return []
 
+    @abstractmethod
     def summary(self) -> dict[str, Floats]:
         """A few telling numbers of each class, by heading."""
-        return self._arguments()
 
     def softened(self) -> Self:
         return self.replace(**{name: (1 - 1e-7) * p + 1e-7 / p.shape[-1] for name, p, _ in self._declared()})

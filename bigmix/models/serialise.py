@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import xarray as xr
 
+from bigmix.emissions.effects import Effects
 from bigmix.emissions.serialise import build
 from bigmix.models import MODEL_KINDS
 from bigmix.models.base import Model, emission_prefix, labelled_parameters
@@ -19,6 +20,8 @@ _HASHES: WeakKeyDictionary[Model, str] = WeakKeyDictionary()
 def encode(model: Model) -> tuple[xr.Dataset, dict[str, Any]]:
     arrays, emission = labelled_parameters(model)
     description = {"kind": model.kind, "emission": emission, "schema": model.schema and model.schema.record()}
+    if model.effects is not None:
+        description["effects"] = model.effects._record()
     return arrays, description | model.latent.settings
 
 
@@ -27,6 +30,9 @@ def decode(arrays: xr.Dataset, description: dict[str, Any]) -> Model:
     emission = build(described, emission_prefix(kind, described["family"]), arrays)
     schema = description["schema"] and Schema.from_record(description["schema"])
     latent = {name: description.get(name, arrays[name].values) for name in kind.dimensions}
+    if "effects" in description:
+        slopes = arrays["transition_slopes" if "transition" in latent else "weight_slopes"].values
+        latent["effects"] = Effects(slopes, **description["effects"])
     return kind(**latent, emission=emission, schema=schema)
 
 

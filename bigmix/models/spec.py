@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -10,8 +10,10 @@ from typing import Any
 from bigmix.emissions.base import Emission, Form, Vocabulary, family_named
 from bigmix.emissions.labelled import Labelled
 from bigmix.emissions.product import Product
+from bigmix.emissions.regression import REGRESSIONS
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats
+from bigmix.models.terms import Terms
 from bigmix.schema import Feature
 
 Family = str | Mapping[Any, str]
@@ -25,11 +27,20 @@ class ModelSpec:
     kind: str
     family: Family
     has_pca: bool = False
+    terms: Terms = field(default_factory=Terms)
 
     def __post_init__(self) -> None:
         if self.kind not in ("mixture", "hmm"):
             raise BigmixError(f"kind must be 'mixture' or 'hmm', not {self.kind!r}.")
         self.named_families  # noqa: B018  It checks the names.
+        regressions = [REGRESSIONS[family] for family in self.named_families if family in REGRESSIONS]
+        for keyword, is_lacking in (
+            ("covariates", self.terms.of_emission and not regressions),
+            ("lags", self.terms.lags and not any(each.takes_lags for each in regressions)),
+        ):
+            if is_lacking:
+                able = "gaussian" if keyword == "lags" else "gaussian or poisson"
+                raise BigmixError(f"{keyword} cannot be used with family={self.family!r}: some part must be {able}.")
         if twice := [name for name, count in Counter(self.variables or ()).items() if count > 1]:
             raise BigmixError(f"family names {listing(twice)} twice.")
 
@@ -70,6 +81,10 @@ class ModelSpec:
         for feature in (feature for feature in features if feature.variable not in self._keys):
             raise BigmixError(f"family has no entry for the variable {feature.variable!r}.")
         return [family_named(self.family[self._keys[feature.variable]]) for feature in features]
+
+    def lags_by_feature(self, features: Sequence[Feature]) -> tuple[int, ...]:
+        each = (REGRESSIONS.get(family) for family in self.families(features))
+        return tuple(self.terms.lags if regression and regression.takes_lags else 0 for regression in each)
 
     def neutral(
         self, features: Sequence[Feature], values: Floats, vocabularies: Sequence[Vocabulary], form: Form

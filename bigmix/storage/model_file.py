@@ -15,6 +15,7 @@ from bigmix.fitting.fit import Fit
 from bigmix.models import Model
 from bigmix.models.base import require_model
 from bigmix.models.serialise import checksum, decode, encode
+from bigmix.models.terms import terms_of
 from bigmix.storage.location import Location, PathLike
 from bigmix.version import VERSION
 
@@ -59,7 +60,7 @@ def write_model_file(
     dataset = dataset.assign({f"{_ERROR}{name}": array.variable for name, array in (errors or {}).items()})
     dataset.attrs = {
         "bigmix_format": "model",
-        "bigmix_format_version": model.schema.version if model.schema else 1,
+        "bigmix_format_version": 2 if terms_of(model) else model.schema.version if model.schema else 1,
         "bigmix_version": VERSION,
         "description": json.dumps(description),
         "sha256": checksum(dataset, description),

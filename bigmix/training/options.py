@@ -1,6 +1,6 @@
 """The keywords of the fitting calls."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from bigmix import limits
 from bigmix.emissions.base import Rules
+from bigmix.emissions.effects import as_terms
 from bigmix.errors import BigmixError
 from bigmix.fitting.em import Settings, require_number
 from bigmix.fitting.fit import Fit
@@ -16,8 +17,12 @@ from bigmix.keywords import DEFAULT_MAX_ITER, DEFAULT_TOL
 from bigmix.labelled.observations import LayoutKeywords
 from bigmix.models import Model
 from bigmix.models.base import require_model
+from bigmix.models.mixture import NO_LAGS
 from bigmix.models.serialise import model_hash
+from bigmix.models.terms import NO_PROJECTED_LAGS, Terms
 from bigmix.storage.location import PathLike
+
+_COVARIATES = ("covariates", "transition_covariates", "weight_covariates")
 
 Callback = Callable[[Fit], object]
 
@@ -42,6 +47,10 @@ class FitKeywords(RefineKeywords, total=False):
     standardize: bool
     pca: int | float | Mapping[str, int | float] | None
     align_to: Model | None
+    covariates: str | Sequence[str] | None
+    lags: int
+    transition_covariates: str | Sequence[str] | None
+    weight_covariates: str | Sequence[str] | None
 
 
 @dataclass(frozen=True)
@@ -62,6 +71,10 @@ class Options:
     standardize: bool = False
     pca: Any = None
     align_to: Model | None = None
+    covariates: Any = None
+    lags: int = 0
+    transition_covariates: Any = None
+    weight_covariates: Any = None
     callback: Callback | None = None
     checkpoint: PathLike | None = None
 
@@ -83,6 +96,16 @@ class Options:
             raise BigmixError(f"fixed must name parameters, or map their names to values; not {self.fixed!r}.")
         if self.settings.rules.fixed & self.latent_settings.keys():  # Making the settings checks the rest.
             raise BigmixError(f"initial cannot be both fixed and {self.initial}.")
+
+    def terms(self, kind: str) -> Terms:
+        require_number("lags", self.lags, 0, whole=True)
+        limits.COVARIATES.require(self.lags)
+        own, other = ("transition_covariates", "weight_covariates")[:: 1 if kind == "hmm" else -1]
+        if as_terms(other, getattr(self, other)):
+            raise BigmixError(f"{other} cannot be used with {'an HMM' if kind == 'hmm' else 'a mixture'}. Use {own}.")
+        if self.lags and (kind != "hmm" or self.standardize or self.pca is not None):
+            raise BigmixError(NO_PROJECTED_LAGS if kind == "hmm" else NO_LAGS)
+        return Terms(as_terms("covariates", self.covariates), as_terms(own, getattr(self, own)), int(self.lags))
 
     @property
     def latent_settings(self) -> dict[str, str]:
@@ -113,4 +136,6 @@ class Options:
             "align_to": self.align_to and model_hash(self.align_to),
             **self.latent_settings,
             **({"n_init": self.n_init} if self.n_init else {}),
+            **({"lags": int(self.lags)} if self.lags else {}),
+            **{name: list(terms) for name in _COVARIATES if (terms := as_terms(name, getattr(self, name)))},
         }

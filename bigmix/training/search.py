@@ -24,6 +24,7 @@ from bigmix.models import MODEL_KINDS, Model
 from bigmix.models.serialise import model_hash
 from bigmix.models.spec import LABELS, ModelSpec
 from bigmix.schema import Feature
+from bigmix.training.covariates import Covariates
 from bigmix.training.options import Options
 
 _MOST_ROWS, _MOST_VALUES, _FEWEST_ROWS = 100_000, 2_500_000, 2000
@@ -55,6 +56,7 @@ class Search:
     options: Options
     reservoir: Reservoir
     projection: Projection | None
+    covariates: Covariates
 
     def _neutral(self, sample: Sample, form: Form) -> Emission:
         features = self.projection.reduced(self.features, lambda first, _: first) if self.projection else self.features
@@ -69,7 +71,8 @@ class Search:
                 f"There are more components ({form.n_components}) "
                 f"than distinct observations ({len(sample.values)}). Fit fewer."
             )
-        return self.spec.neutral(features, sample.without_outliers, self.reservoir.vocabularies, form)
+        neutral = self.spec.neutral(features, sample.without_outliers, self.reservoir.vocabularies, form)
+        return self.covariates.regressed(neutral) if self.spec.terms else neutral
 
     def _order(self, emission: Emission, sample: Sample) -> Integers:
         earlier, projection = self.options.align_to, self.projection
@@ -106,13 +109,18 @@ class Search:
         n_rows, size = self._n_rows, self._small_size(form)
         small = self.reservoir.sample(size)
         kind, options = MODEL_KINDS[self.spec.kind], self.options
-        initialiser = Initialiser(kind, self._neutral(small, form), options.fixed_values, options.latent_settings)
+        effects = self.covariates.of_classes((form.n_components,) * (2 if self.spec.kind == "hmm" else 1))
+        initialiser = Initialiser(
+            kind, self._neutral(small, form), options.fixed_values, options.latent_settings, effects
+        )
         large_size = int(np.clip(_LARGE_STEP // cost_per_row(initialiser.neutral, small), 2 * size, _MOST_ROWS))
         is_whole = self.reservoir.is_all_in(large_size)
         large_size = large_size if is_whole else int(min(large_size, max(n_rows / 4, size)))
         large = small if small.is_whole or options.n_init == 1 else self.reservoir.sample(large_size)
         if not _suits(initialiser.neutral, large):  # The first pass finds the value again, and can name its place.
             return [initialiser.untrained, [], 0]
+        is_one, small = large is small, initialiser.with_residuals(small)
+        large = small if is_one else initialiser.with_residuals(large)
         model, warnings = best_of_restarts(
             initialiser, (small, large), n_rows, options.settings, options.seed, options.n_init
         )

@@ -33,9 +33,11 @@ from bigmix.labelled.observations import LayoutKeywords, Observations, observe
 from bigmix.models import HMM, Model
 from bigmix.models.serialise import model_hash
 from bigmix.models.spec import ModelSpec
+from bigmix.models.terms import terms_of
 from bigmix.parameters import names_of
 from bigmix.storage.checkpoint import Checkpoint
 from bigmix.storage.location import Location
+from bigmix.training.covariates import Covariates, measure
 from bigmix.training.options import Options
 from bigmix.training.reduction import Reduction
 from bigmix.training.search import Search, reservoir_size
@@ -87,8 +89,13 @@ class Trainer:
             raise BigmixError("initial is the start of an HMM, and a mixture has none.")
         if options.initial is not None and isinstance(subject, HMM):
             subject = subject.replace(**{"initial": subject.initial} | options.latent_settings)
+        terms = options.terms(subject.kind)
         if isinstance(subject, ModelSpec):
-            subject = replace(subject, has_pca=options.pca is not None)
+            subject = replace(subject, has_pca=options.pca is not None, terms=terms)
+        elif terms and terms != replace(terms_of(subject), categories=None, lags_by_feature=()):
+            raise BigmixError(
+                "The model to start from has other covariates or lags than these. Leave them out, or fit afresh."
+            )
         forms = [Form(int(size), kind, options.n_mix, own | given) for size, kind in sizes_and_types]
         observations = observe(data, layout, subject, labels=options.labels)
         observations.require_classes(
@@ -148,9 +155,15 @@ class Trainer:
         )
         return {name: getattr(projection, name) for name in projection.argument_names}, n_passes
 
+    def _covariates(self, blocks: Blocks, is_categorical: Sequence[bool], checkpoint: Checkpoint) -> Covariates:
+        given = self.observations.terms, self.observations.features
+        measured = checkpoint.recall("covariates", partial(measure, blocks, is_categorical, *given)) if given[0] else ()
+        return Covariates.of(*given, measured)
+
     def _search(self, spec: ModelSpec, executor: Any, checkpoint: Checkpoint) -> list[_Candidate | BigmixError]:
         options, blocks, projection, n_passes = self.options, executor.blocks, None, 0
         is_categorical = [family.takes_categories for family in spec.families(self.observations.features)]
+        covariates = self._covariates(blocks, is_categorical, checkpoint)
         if self._reduction:
             arguments, n_passes = checkpoint.recall("projection", partial(self._projection, blocks, is_categorical))
             projection = Projection(**arguments)
@@ -159,7 +172,8 @@ class Trainer:
         reservoir = Reservoir.from_record(checkpoint.recall("sample", lambda: draw().record()))
         if not len(reservoir.values):
             raise BigmixError(NO_OBSERVATIONS)
-        search = Search(spec, self.observations.features, options, reservoir, projection)
+        search = Search(spec, self.observations.features, options, reservoir, projection, covariates)
+        n_passes += bool(spec.terms)
 
         def candidate(form: Form) -> _Candidate | BigmixError:
             try:
@@ -176,6 +190,16 @@ class Trainer:
             return found._replace(runs=[AcceleratedEM(each, options.settings, guide, not size) for each in starts])
 
         return [candidate(form) for form in self.forms]
+
+    def _from_model(self, model: Model, executor: Any, checkpoint: Checkpoint) -> _Candidate:
+        require_parameters(model, options := self.options)
+        start, has_labels = model.with_values(options.fixed_values), bool(self.observations.n_labelled)
+        if has_covariates := bool(self.observations.terms):
+            is_categorical = [each is not None for each in start.emission.vocabularies] + [False] * has_labels
+            covariates = self._covariates(executor.blocks, is_categorical, checkpoint)
+            start = covariates.suited(start, options.settings.rules.fixed)
+        start = start.of(start.latent, Labelled(start.emission)) if has_labels else start
+        return _Candidate([EMRun(start, options.settings)], n_earlier_passes=int(has_covariates))
 
     def _fit(self, candidate: _Candidate) -> Fit:
         run, options = best_of(candidate.runs), self.options
@@ -231,10 +255,7 @@ class Trainer:
             if isinstance(subject, ModelSpec):
                 candidates = self._search(subject, executor, checkpoint)
             else:
-                require_parameters(subject, options)
-                start = subject.with_values(options.fixed_values)
-                start = start.of(start.latent, Labelled(start.emission)) if self.observations.n_labelled else start
-                candidates = [_Candidate([EMRun(start, options.settings)])]
+                candidates = [self._from_model(subject, executor, checkpoint)]
             running = [each for each in candidates if isinstance(each, _Candidate)]
             if not running:
                 raise cast(BigmixError, candidates[0])

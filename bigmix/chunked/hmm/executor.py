@@ -19,6 +19,7 @@ from bigmix.chunked.plan import sizes
 from bigmix.chunked.scratch import InMemory
 from bigmix.chunked.source import Source
 from bigmix.emissions.base import Statistics
+from bigmix.emissions.effects import LAGS
 from bigmix.inference.executor import Executor
 from bigmix.inference.hmm import e_step
 from bigmix.inference.hmm.forward import Recursions
@@ -31,7 +32,9 @@ _MOST_SHARING_SLABS = 8
 
 
 def blocks_for(source: Source, strategy: Strategy) -> Blocks:
-    return Blocks(source, strategy.plan, 1 if strategy.join == "none" else _MOST_SHARING_SLABS)
+    return Blocks(
+        source, strategy.plan, 1 if strategy.join == "none" and LAGS not in source.extras else _MOST_SHARING_SLABS
+    )
 
 
 def _first_messages(kind: str, index: Index, states: Floats) -> SavedItems:

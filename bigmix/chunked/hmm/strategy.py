@@ -21,6 +21,7 @@ from bigmix.chunked.plan import (
     split,
 )
 from bigmix.chunked.source import Source
+from bigmix.emissions.effects import IS_FIRST
 from bigmix.inference.hmm.batched import can_batch
 from bigmix.inference.hmm.forward import cache_bytes
 from bigmix.inference.hmm.scores import SMOOTHED, need_no_cache
@@ -101,7 +102,9 @@ def choose_strategy(
         return Strategy("none", plan, sequences, (), False, needs_backward, False, 0)
     tries_boundaries = not outputs and is_mixing and min(lengths[:-1]) >= max(least, _STEPS_FOR_BOUNDARIES)
     saves_step_outputs = (
-        need_no_cache(outputs) and can_batch(k, method) and not {"label", "log_density"}.isdisjoint(outputs)
+        need_no_cache(outputs)
+        and can_batch(k, method, IS_FIRST in source.extras)
+        and not {"label", "log_density"}.isdisjoint(outputs)
     )
     if not least or (is_mixing and max(lengths) >= least):
         size = n_sequences * n_edges * 4 * _message_bytes(k)  # A transfer's two factors, and a message each way.

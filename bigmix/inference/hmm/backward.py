@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bigmix.inference.hmm.forward import NO_OUTPUTS, ForwardCache, ForwardPass, StepOutputs, TimeTile
+from bigmix.emissions.base import Statistics
+from bigmix.inference.hmm.forward import NO_OUTPUTS, ForwardPass, StepOutputs
 from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
-from bigmix.kernels.hmm.backward import backward_recursion
+from bigmix.inference.hmm.tiles import ForwardCache, TimeTile
 from bigmix.kernels.memory import Floats, Integers
 
 
@@ -34,11 +35,9 @@ def smooth(
     cache: ForwardCache,
     weights: Floats,
     backward: BackwardMessages,
-    counts: Floats | None,
+    sums: Statistics | None,
 ) -> Floats:
-    """Each step's posterior times its segment's weight. The expected transitions are added to `counts`, if given."""
+    """Each step's posterior times its segment's weight. The expected transitions are added to `sums`, if given."""
     posterior, steps = run.rows.workspace.get("posterior", len(tile.rows), run.width), tile.steps(len(run.recursions))
-    learn = counts is not None
-    tables = *cache.of(tile)[:3], posterior, counts if learn else np.zeros((run.width, run.width))
-    backward_recursion(run.transitions, *steps, weights, backward.flat, *tables, learn)
+    run.kernels.backward(tile, sums, *steps, weights, backward.flat, *cache.of(tile)[:3], posterior)
     return posterior

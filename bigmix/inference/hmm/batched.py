@@ -28,13 +28,17 @@ def _step_bytes(run: ForwardPass) -> int:
     return 8 * LANES * (run.rows.n_features + 3 * run.model.n_states + 2)
 
 
-def can_batch(n_states: int, method: str | None) -> bool:
-    return method != "log" and n_states <= _MOST_STATES
+def can_batch(n_states: int, method: str | None, is_varying: bool) -> bool:
+    return method != "log" and n_states <= _MOST_STATES and not is_varying
+
+
+def is_batched(run: ForwardPass) -> bool:
+    return can_batch(run.model.n_states, run.recursions.method, run.model.effects is not None)
 
 
 def most_steps(run: ForwardPass) -> int:
     """Of a segment that can run beside others."""
-    return _LARGEST_TILE_BYTES // _step_bytes(run) * can_batch(run.model.n_states, run.recursions.method)
+    return _LARGEST_TILE_BYTES // _step_bytes(run) * is_batched(run)
 
 
 def worth_batching(run: ForwardPass, lengths: Integers) -> Integers:

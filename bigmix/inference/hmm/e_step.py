@@ -6,10 +6,11 @@ from bigmix.emissions.base import Statistics
 from bigmix.errors import ObservationError
 from bigmix.inference.hmm.backward import after_forward, smooth
 from bigmix.inference.hmm.batched import BatchedPass, worth_batching
-from bigmix.inference.hmm.forward import ForwardCache, ForwardPass, TimeTile
+from bigmix.inference.hmm.forward import ForwardPass
 from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
 from bigmix.inference.hmm.pieces import Cuts, forward_with_cuts
 from bigmix.inference.hmm.segments import Segments
+from bigmix.inference.hmm.tiles import ForwardCache, TimeTile
 from bigmix.inference.mixture import ZERO_LIKELIHOOD
 from bigmix.kernels.hmm.steps import IMPOSSIBLE, OBSERVED, UNOBSERVED, to_columns
 from bigmix.kernels.memory import Array, Floats, Integers
@@ -31,7 +32,7 @@ def _one_at_a_time(
     sums: Statistics,
 ) -> None:
     k, weights, was_possible = run.model.n_states, run.weights_at(starts), forward.is_possible[:, 0]
-    counts, trim = np.zeros((run.width, run.width)), bool((backward.status == UNOBSERVED).all())
+    trim = bool((backward.status == UNOBSERVED).all())
     for tiles, cache in after_forward(run, starts, stops, forward, backward, trim):
         if tiles and (backward.status[tiles[0].pieces[:, 2]] == IMPOSSIBLE).any():
             for tile in tiles:  # If it is not here, the block that holds the step will say so.
@@ -40,13 +41,12 @@ def _one_at_a_time(
         for tile in reversed(tiles):
             if tile is not tiles[-1]:
                 run.load(tile)
-            posterior = smooth(run, tile, cache, weights, backward, counts)
+            posterior = smooth(run, tile, cache, weights, backward, sums)
             if len(tile.kept):
                 components = run.rows.workspace.get("components", k, tile.observations.values.shape[1])
                 to_columns(posterior, tile.kept, components)
                 add_row_sums(components, sums["occupancy"])
                 run.model.emission.accumulate(tile.observations, components, sums["emission"])
-    sums["transition"] += counts[:k, :k]
 
 
 def _in_batches(

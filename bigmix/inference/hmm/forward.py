@@ -6,20 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigmix.emissions.base import Tile
+from bigmix.emissions.effects import OF_EMISSION
 from bigmix.errors import BigmixError
 from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
 from bigmix.inference.hmm.segments import rows_between
+from bigmix.inference.hmm.tiles import ForwardCache, TimeTile
+from bigmix.inference.hmm.transitions import Constant, Varying
 from bigmix.inference.rows import Rows
-from bigmix.kernels.hmm.forward import forward_recursion
 from bigmix.kernels.hmm.steps import to_steps
-from bigmix.kernels.hmm.viterbi import find_pointers, viterbi_recursion
+from bigmix.kernels.hmm.viterbi import find_pointers
 from bigmix.kernels.memory import Array, Floats, Integers, padded
 from bigmix.kernels.simd import LANES, MAX_LANES, TILE_STEP
+from bigmix.models.chain import VaryingChain
 from bigmix.models.hmm import HMM
 
 _TILE_BYTES = 3_000_000
 _MIN_TILE_STEPS = 2048
+# Of a tile whose steps each have their own matrix.
+_MATRIX_ENTRIES = 2**17
 
 
 def require_method(method: str) -> None:
@@ -69,58 +73,21 @@ class StepOutputs(NamedTuple):
 NO_OUTPUTS = StepOutputs()
 
 
-@dataclass
-class TimeTile:
-    """The steps of one tile: whole segments, or a part of a long one."""
-
-    rows: Integers
-    pieces: Integers
-    """Of each segment in it: the first step, one past the last, and the segment's number."""
-    offset: int
-    """Its first step's place in the cache."""
-    observations: Tile = None  # type: ignore[assignment]
-    kept: Integers = None  # type: ignore[assignment]
-    """The steps that are observed."""
-    columns: Integers = None  # type: ignore[assignment]
-
-    @property
-    def span(self) -> slice:
-        """Its rows, where they are consecutive."""
-        return slice(self.rows[0], self.rows[-1] + 1)
-
-    def steps(self, each: int, first: int = 0, count: int = 1) -> tuple[Integers, int, Integers]:
-        """As the kernels take them, for `count` of the `each` messages that every segment has."""
-        pieces = self.pieces
-        if each > 1:
-            pieces = pieces.repeat(count, axis=0)
-            pieces[:, 2] = pieces[:, 2] * each + first + np.arange(len(pieces)) % count
-        return self.columns, len(self.kept), pieces
-
-
-class ForwardCache(NamedTuple):
-    """What the backward recursions need of each step. `kernels.hmm.forward` describes the first three."""
-
-    first: Floats
-    second: Floats
-    is_log: Array
-    log_density: Floats
-    scores: Floats
-    """Viterbi's."""
-
-    def of(self, tile: TimeTile) -> "ForwardCache":
-        return ForwardCache._make(table[tile.offset : tile.offset + len(tile.rows)] for table in self)
-
-
 class ForwardPass:
     """Recursions, set up on a block's rows."""
 
     def __init__(self, recursions: Recursions, rows: Rows) -> None:
         self.recursions, self.rows, self.model = recursions, rows, recursions.model
-        self.transitions = self.model.latent.packed(recursions.method == "scaled")
+        chain, is_scaled, k = self.model.latent, recursions.method == "scaled", self.model.n_states
+        self.transitions = chain.packed(is_scaled)
+        self.kernels = (
+            Varying(chain, rows, is_scaled) if isinstance(chain, VaryingChain) else Constant(self.transitions)
+        )
         self.width = padded(self.model.n_states, LANES)
         # Not from `width`: the tiles, and so the rounding, should not depend on the processor.
-        step_bytes = 8 * (rows.n_features + 5 * self.model.n_states + 6)
-        self.tile_steps = max(_TILE_BYTES // step_bytes, _MIN_TILE_STEPS)
+        self.tile_steps = max(_TILE_BYTES // (8 * (rows.n_features + 5 * k + 6)), _MIN_TILE_STEPS)
+        if chain.effects:  # An odd multiple puts one step's entries into different cache sets.
+            self.tile_steps = (min(self.tile_steps, _MATRIX_ENTRIES // k**2) // TILE_STEP | 1) * TILE_STEP
 
     def groups(self, starts: Integers, stops: Integers) -> Iterator[tuple[slice, list[TimeTile]]]:
         """Runs of segments that fill one tile, and long segments alone, each with its tiles."""
@@ -157,7 +124,7 @@ class ForwardPass:
 
     def load(self, tile: TimeTile) -> None:
         """Gather its observations, which are valid until the next tile's are."""
-        tile.observations, kept = self.rows.tile(tile.rows, self.model.emission)
+        tile.observations, kept = self.rows.tile(tile.rows, self.model.emission, OF_EMISSION)
         tile.kept = tile.columns = np.arange(len(tile.observations.rows))
         if kept is not None:
             tile.columns = np.full(len(tile.rows), len(kept))
@@ -179,14 +146,12 @@ class ForwardPass:
         each = len(forward.flat) // len(forward)
         copies = each // len(self.recursions)
         if self.recursions.method:
-            forward_recursion(
-                self.transitions, logs, peaks, *tile.steps(each, 0, copies), trim, forward.flat, *cache[:4]
-            )
+            self.kernels.forward(tile, logs, peaks, *tile.steps(each, 0, copies), trim, forward.flat, *cache[:4])
             if len(out.log_density):
                 out.log_density[tile.observations.rows] = cache.log_density[tile.kept]
         if self.recursions.has_viterbi:
             steps = tile.steps(each, each - copies, copies)
-            viterbi_recursion(self.transitions, logs, peaks, *steps, trim, forward.flat, cache.scores)
+            self.kernels.viterbi(tile, logs, peaks, *steps, trim, forward.flat, cache.scores)
             if len(out.pointers):
                 find_pointers(self.transitions, cache.scores, tile.rows, tile.kept, out.pointers)
 

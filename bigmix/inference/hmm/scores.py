@@ -8,19 +8,19 @@ import scipy
 
 from bigmix.inference.diagnostics import diagnostics
 from bigmix.inference.hmm.backward import after_forward, smooth
-from bigmix.inference.hmm.batched import BatchedPass, can_batch, worth_batching
-from bigmix.inference.hmm.forward import NO_OUTPUTS, ForwardCache, ForwardPass, Recursions, StepOutputs, TimeTile
+from bigmix.inference.hmm.batched import BatchedPass, is_batched, worth_batching
+from bigmix.inference.hmm.forward import NO_OUTPUTS, ForwardPass, Recursions, StepOutputs
 from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
 from bigmix.inference.hmm.pieces import forward_with_cuts
 from bigmix.inference.hmm.scan import after_missing_steps
 from bigmix.inference.hmm.segments import Segments, observed_stops, rows_between
+from bigmix.inference.hmm.tiles import ForwardCache, TimeTile
+from bigmix.inference.hmm.transitions import Varying
 from bigmix.inference.imputation import imputed
 from bigmix.inference.mixture import log_normalised
 from bigmix.inference.outputs import DIAGNOSTICS, FILTER_STATE, IMPUTED, OUTPUTS
-from bigmix.kernels.hmm.backward import backward_in_logs
-from bigmix.kernels.hmm.forward import copy_filtered
 from bigmix.kernels.hmm.steps import copy_normalised
-from bigmix.kernels.hmm.viterbi import backtrack, follow_pointers
+from bigmix.kernels.hmm.viterbi import follow_pointers
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import HMM
 
@@ -89,9 +89,9 @@ def from_step_outputs(
     return results | _of_sequences(forward[segments.ending], outputs)
 
 
-def _write_filtered(tile: TimeTile, cache: ForwardCache, seen: Array, out: Floats) -> None:
+def _write_filtered(run: ForwardPass, tile: TimeTile, cache: ForwardCache, seen: Array, out: Floats) -> None:
     """`seen` says of each segment whether anything was observed before this tile, and is updated."""
-    copy_filtered(*cache.of(tile)[:3], out)
+    run.kernels.copy_filtered(cache.of(tile), out)
     starts, stops, rows = tile.pieces.T
     counted = np.concatenate([[0], np.cumsum(tile.columns < len(tile.kept))])
     out[counted[1:] == np.repeat(np.where(seen[rows], -1, counted[starts]), stops - starts)] = np.nan
@@ -105,7 +105,7 @@ def _write_smoothed(
     posterior = results["responsibility"][span] if "responsibility" in results else get("shares", len(tile.rows), k)
     if "log_responsibility" in results:
         logs = get("posterior", len(tile.rows), run.width)
-        backward_in_logs(run.transitions, *tile.steps(len(run.recursions)), backward.flat, *cache.of(tile)[:2], logs)
+        run.kernels.backward_in_logs(tile, *tile.steps(len(run.recursions)), backward.flat, *cache.of(tile)[:2], logs)
         results["log_responsibility"][span] = logs[:, :k]
         np.exp(logs[:, :k], out=posterior)
     else:
@@ -121,7 +121,7 @@ def path_of_one_tile(run: ForwardPass) -> Array:
     forward, found = run.recursions.at_start(1), OUTPUTS["label"].all_missing(n, 0)
     run.forward_tile(tile, forward, cache, True)
     if forward.is_possible[0, 0]:
-        backtrack(run.transitions, *tile.steps(1), run.recursions.at_end(1).flat, cache.scores, found)
+        run.kernels.backtrack(*tile.steps(1), run.recursions.at_end(1).flat, cache.scores, found)
     return found
 
 
@@ -162,11 +162,11 @@ def _one_at_a_time(
     out = StepOutputs(results.get("log_density", NO_OUTPUTS.log_density))
     for tiles, cache in after_forward(run, *segments.bounds, forward, backward, trim, out):
         for tile in tiles if "filtered" in results else ():
-            _write_filtered(tile, cache, seen, results["filtered"][tile.span])
+            _write_filtered(run, tile, cache, seen, results["filtered"][tile.span])
         for tile in reversed(tiles):
             if "label" in results:
                 steps = tile.steps(count, count - 1)
-                backtrack(run.transitions, *steps, backward.flat, cache.of(tile).scores, results["label"][tile.span])
+                run.kernels.backtrack(*steps, backward.flat, cache.of(tile).scores, results["label"][tile.span])
             if not SMOOTHED.isdisjoint(results):
                 _write_smoothed(run, tile, cache, backward, results)
 
@@ -184,6 +184,12 @@ def _batched_run(run: ForwardPass, segments: Segments, outputs: Sequence[str]) -
 def _predicted(run: ForwardPass, segments: Segments, entering: Floats, filtered: Floats) -> Floats:
     """Each step's states given the steps before it. A segment's first observed step has them from its message."""
     transition, predicted = run.model.transition, np.full(filtered.shape, np.nan)
+    if isinstance(run.kernels, Varying):
+        forward = ForwardMessages(entering[:, None].repeat(len(run.recursions), axis=1))
+        for tiles, cache in after_forward(run, *segments.bounds, forward, run.recursions.at_end(len(segments)), False):
+            for tile in tiles:
+                predicted[tile.rows] = run.kernels.predicted(tile, cache.of(tile))
+        return predicted
     predicted[1:] = np.einsum("ni,ij->nj", filtered[:-1], transition / transition.sum(axis=1, keepdims=True))
     observed, (starts, stops) = np.append(run.rows.observed(np.arange(len(filtered))), len(filtered)), segments.bounds
     firsts = observed[observed.searchsorted(starts)]
@@ -205,7 +211,7 @@ def scores(
         prior = _predicted(run, segments, entering, found["filtered"])
         found |= diagnostics(run.model.emission, run.rows, outputs, found["filtered"], prior)
         return {name: found[name] for name in outputs}
-    if need_no_cache(outputs) and can_batch(run.model.n_states, run.recursions.method):
+    if need_no_cache(outputs) and is_batched(run):
         return from_step_outputs(step_outputs(run, segments, forward, outputs), segments, forward, backward, outputs)
     n_rows, k, batched = run.rows.n_rows, run.model.n_states, _batched_run(run, segments, outputs)
     results = {name: OUTPUTS[name].all_missing(n_rows, k) for name in outputs if OUTPUTS[name].per != "sequence"}

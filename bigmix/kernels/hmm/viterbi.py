@@ -99,7 +99,7 @@ def _best_sender(scores: Floats, t: int, into: Floats, state: int, n_states: int
 
 
 @step
-def _hand_back(state: int, messages: Floats, row: int) -> None:
+def hand_back(state: int, messages: Floats, row: int) -> None:
     for k in range(messages.shape[1]):
         messages[row, k] = 0.0 if k == state else -np.inf
     messages[row, STATUS] = OBSERVED
@@ -137,7 +137,7 @@ def backtrack(
                     t -= 1
             labels[np.uint64(t)] = state = _best_sender(scores, t, into, state, n_states)
             t -= 1
-        _hand_back(state, messages, row)
+        hand_back(state, messages, row)
 
 
 @kernel
@@ -166,4 +166,4 @@ def follow_pointers(pointers: Array, edges: Integers, messages: Floats, labels: 
         if t >= start and messages[row, STATUS] != IMPOSSIBLE:
             for each in range(t, start - 1, -1):
                 labels[np.uint64(each)] = state = pointers[np.uint64(each), np.uint64(state)]
-            _hand_back(state, messages, row)
+            hand_back(state, messages, row)

@@ -4,17 +4,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
-import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
 
 from bigmix.chunked.origin import Origin, with_origin
+from bigmix.chunked.picking import values_at
 from bigmix.chunked.sorting import batches_of
 from bigmix.errors import BigmixError
-from bigmix.inference.hmm.forward import Recursions
-from bigmix.inference.hmm.scan import after_missing_steps
 from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.labelled.time.past import states_after_gap, states_at_start
 from bigmix.labelled.time.step import Step, intervals
 from bigmix.labelled.time.timeline import Timeline
 from bigmix.models import HMM
@@ -141,7 +140,7 @@ class Ends:
 
     def first_messages(self, model: HMM, layout: Layout, timeline: Timeline, places: Integers) -> Floats:
         """For the sequences of some later steps, which have those `places`."""
-        messages = Recursions(model, "log").at_start(len(places)).flat
+        messages = states_at_start(model, len(places))
         known, times = np.flatnonzero(places >= 0), _times_at(timeline, timeline.input_edges[:-1], len(places))
         if len(self.ids) and (times is None) != (self.times is None):
             raise BigmixError("Either the earlier steps or the new ones have no time. Give it with both, or neither.")
@@ -149,7 +148,7 @@ class Ends:
             messages[known] = self.messages[places[known]]
         if len(known) and times is not None and self.times is not None:
             missed = steps_missed(layout, self.times[places[known]], times[known], lambda i: self.ids[places[known[i]]])
-            messages[known[missed > 0]] = after_missing_steps(model, missed[missed > 0], messages[known[missed > 0]])
+            messages[known[missed > 0]] = states_after_gap(model, missed[missed > 0], messages[known[missed > 0]])
         return messages
 
     def followed_by(self, later: Self) -> Self:
@@ -194,14 +193,3 @@ def is_ordered(times: Any) -> bool:
     return times.dtype.kind in "iufmM" or (
         times.dtype == object and any(hasattr(t, "month") for t in np.asarray(times[:1]))
     )
-
-
-def values_at(values: Any, rows: Integers) -> Array:
-    """`rows` rise. Dask's own indexing is slow for as many as a table has sequences."""
-    if not isinstance(values, da.Array):
-        return np.asarray(values)[rows]
-    edges = np.cumsum([0, *values.chunks[0]])
-    cuts = np.searchsorted(rows, edges)
-    blocks = values.rechunk(dict.fromkeys(range(1, values.ndim), -1)).to_delayed().ravel()
-    parts = [b[rows[cuts[i] : cuts[i + 1]] - edges[i]] for i, b in enumerate(blocks) if cuts[i] < cuts[i + 1]]
-    return np.concatenate([np.empty((0, *values.shape[1:]), values.dtype), *dask.compute(*parts)])

@@ -75,7 +75,7 @@ class Timeline:
         return values.rechunk({0: -1}).map_blocks(np.take, np.argsort(self.order), axis=0, meta=values)
 
 
-def _holds_times(variable: xr.Variable) -> bool:
+def holds_times(variable: xr.Variable) -> bool:
     if variable.chunks or (isinstance(variable.dtype, np.dtype) and variable.dtype.kind != "O"):
         return variable.dtype.kind in "mM"
     if not isinstance(variable, xr.IndexVariable) and variable.size and isinstance(variable.data[0], str):
@@ -87,7 +87,7 @@ def _holds_times(variable: xr.Variable) -> bool:
 def index_of_times(dataset: xr.Dataset) -> str | None:
     """The one coordinate that holds times, as a table's index may. It orders the rows where no `time` does."""
     given = (name for name in dataset.coords if name not in dataset.encoding.get(KEPT, ()))
-    names = [name for name in given if (each := dataset.variables[name]).ndim == 1 and _holds_times(each)]
+    names = [name for name in given if (each := dataset.variables[name]).ndim == 1 and holds_times(each)]
     return str(names[0]) if len(names) == 1 else None
 
 
@@ -138,7 +138,7 @@ def column_along(coords: xr.Dataset, name: str | None, dim: Hashable, in_memory:
     variable = coords.variables[name]
     if not variable.chunks and isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "mMUT":
         return variable.values
-    if not variable.chunks and _holds_times(variable) and (times := as_times(variable.to_index())) is not None:
+    if not variable.chunks and holds_times(variable) and (times := as_times(variable.to_index())) is not None:
         return times
     values = lazy_if_stored(variable).data
     return values if isinstance(values, da.Array) and not in_memory else np.asarray(values)

@@ -1,0 +1,51 @@
+"""Least squares and Newton steps from sums of products, for many small problems at once."""
+
+from functools import cache
+
+import numpy as np
+
+from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.parameters import ratio
+
+# Of a matrix with a unit diagonal. A smaller eigenvalue is rounding.
+_SINGULAR = 1e-12
+# How far one step may move a linear predictor, as a root mean square: this much, and half of what the slopes do.
+_REACH = 2.0
+
+
+@cache
+def _places(size: int) -> Integers:
+    places = np.zeros((size, size), np.int64)
+    places[np.triu_indices(size)] = np.arange(size * (size + 1) // 2)
+    return np.maximum(places, places.T)
+
+
+def unpacked(products: Floats, n_covariates: int) -> Floats:
+    """Sums of a design's products, along the last axis, as symmetric matrices."""
+    return products[..., _places(n_covariates + 1)]
+
+
+def inverse_roots(matrices: Floats, diagonals: Floats | None = None) -> Floats:
+    """R, where R @ R.T solves with each matrix, and leaves alone the directions of which it tells nothing.
+
+    Those are judged against `diagonals`, which are by default its own.
+    """
+    scales = np.sqrt(ratio(np.ones(1), matrices.diagonal(0, -2, -1) if diagonals is None else diagonals))[..., None]
+    spectrum, vectors = np.linalg.eigh(matrices * scales * scales.mT)
+    return vectors * scales / np.sqrt(np.where(spectrum > _SINGULAR, spectrum, np.inf))[..., None, :]
+
+
+def newton_step(gradient: Floats, information: Floats, moments: Floats, slopes: Floats, is_free: Array) -> Floats:
+    """For J linear predictors, each with an intercept and P slopes. Q is P + 1.
+
+    `gradient` is (..., J, Q), `information` (..., J, Q, J, Q), and `moments` (..., Q, Q) are the design's. A predictor
+    is damped in proportion to its gradient, which bounds its step, and leaves Newton's own near the maximum.
+    """
+    *lead, j, q = gradient.shape
+    moments, gradient = ratio(moments, moments[..., :1, :1]), gradient * is_free
+    steepness = np.hypot.reduce(gradient @ inverse_roots(moments), axis=-1)
+    sizes = np.sqrt(np.abs(np.vecdot(slopes @ moments[..., 1:, 1:], slopes)))
+    damping = np.einsum("...j,jl,...ab->...jalb", steepness / (_REACH + sizes / 2), np.eye(j), moments)
+    mask = np.broadcast_to(is_free, gradient.shape).reshape(*lead, j * q, 1)
+    roots = inverse_roots((information + damping).reshape(*lead, j * q, j * q) * mask * mask.mT) * mask
+    return (roots @ (roots.mT @ gradient.reshape(mask.shape))).reshape(gradient.shape)

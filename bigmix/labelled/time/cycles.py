@@ -1,0 +1,76 @@
+"""Times as plain numbers, and the sine and cosine of a cycle."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bigmix.emissions.effects import keys_of, period_in
+from bigmix.errors import BigmixError
+from bigmix.kernels.memory import Floats
+from bigmix.labelled.time.step import Step
+from bigmix.labelled.time.timeline import column_along, holds_times
+
+_DAY = 86_400
+_YEAR = 365.2425 * _DAY
+_DAYS_OF_A_YEAR = {"360_day": 360, "noleap": 365, "all_leap": 366, "julian": 365.25}
+_EPOCH = np.datetime64(0, "s")
+
+
+def period_of(term: str) -> Step:
+    try:
+        if (period := Step.of(period_in(term))).unit != "business day":
+            return period
+    except BigmixError:
+        pass
+    raise BigmixError(f"The period of {term!r} must be a positive number, or a duration such as 1 day or 1 year.")
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Dates and durations count in seconds, and dates from the start of 1970."""
+
+    year: float | None = _YEAR
+    """In seconds; None if times are plain numbers."""
+
+    @classmethod
+    def read(cls, dataset: xr.Dataset, name: Any) -> tuple["Clock", xr.Variable]:
+        """With a variable's times as numbers."""
+        variable = dataset.variables[name]
+        if variable.dtype.kind in "iuf":
+            return cls(None), variable.to_base_variable().astype(float)
+        if not holds_times(variable):
+            raise BigmixError(f"{name!r} must hold numbers or dates, not {variable.dtype} values. Convert it.")
+        times = column_along(dataset, name, variable.dims[0], False) if variable.ndim == 1 else variable.data
+        if times.dtype.kind in "mM":
+            spans = times - _EPOCH if times.dtype.kind == "M" else times
+            return cls(), xr.Variable(variable.dims, spans / np.timedelta64(1, "s"))
+        epoch = times.flat[0].replace(year=1970, month=1, day=1, hour=0, minute=0, second=0, microsecond=0)
+        seconds = (times - epoch).astype("m8[us]") / np.timedelta64(1, "s")
+        return cls(_DAYS_OF_A_YEAR.get(epoch.calendar, _YEAR / _DAY) * _DAY), xr.Variable(variable.dims, seconds)
+
+    def length(self, step: Step) -> float:
+        return step.size * (self.year or _YEAR) / 12 if step.unit == "month" else step.size
+
+    def waves(self, term: str, times: Any) -> dict[str, Any]:
+        """By their keys. They are rounded, so that a sine which is always zero is seen to be."""
+        period = period_of(term)
+        if (period.unit == "number") != (self.year is None):
+            kind, wanted = ("dates", "a duration such as 1 year") if self.year else ("plain numbers", "a plain number")
+            raise BigmixError(f"The times are {kind}, so the period of {term!r} must be {wanted}.")
+        angles = times % self.length(period) * (2 * np.pi / self.length(period))
+        return {key: wave(angles).round(15) for key, wave in zip(keys_of(term), (np.sin, np.cos), strict=True)}
+
+    def later(self, times: Floats, step: Step, counts: Any) -> Floats:
+        """So many steps on."""
+        if step.unit in ("number", "second") or self.year != _YEAR:
+            return times + counts * self.length(step)
+        days, counts = (np.nan_to_num(times) // _DAY).astype("M8[D]"), (counts * step.size).astype(np.int64)
+        if step.unit == "business day":
+            ahead = np.busday_offset(days, counts, "backward")
+        else:  # The last day of a month stays the last.
+            month = days.astype("M8[M]")
+            last, same = (month + counts + 1).astype("M8[D]") - 1, (month + counts).astype("M8[D]") + (days - month)
+            ahead = np.where((days + 1).astype("M8[M]") > month, last, np.minimum(same, last))
+        return times + (ahead - days) / np.timedelta64(1, "s")

@@ -1,0 +1,99 @@
+"""What a model, or one still to be fitted, needs of the data beside its features."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from bigmix.emissions.base import Emission
+from bigmix.emissions.effects import OF_CLASSES, OF_EMISSION, period_in
+from bigmix.emissions.projected import Projected
+from bigmix.emissions.regression import regressions_in
+from bigmix.errors import BigmixError
+from bigmix.kernels.memory import Floats
+from bigmix.models.base import Model
+from bigmix.schema import Label
+
+NO_PROJECTED_LAGS = "lags cannot be used with pca or standardize. Project the data first."
+
+
+@dataclass(frozen=True)
+class Terms:
+    of_emission: tuple[str, ...] = ()
+    of_classes: tuple[str, ...] = ()
+    lags: int = 0
+    categories: Mapping[str, Sequence[Label]] | None = field(default=None, hash=False)
+    """Of those that are text. None leaves it to the data."""
+    lags_by_feature: tuple[int, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.of_emission or self.of_classes or self.lags)
+
+    @property
+    def by_role(self) -> dict[str, tuple[str, ...]]:
+        return {OF_EMISSION: self.of_emission, OF_CLASSES: self.of_classes}
+
+    @property
+    def variables(self) -> list[str]:
+        return [term for term in dict.fromkeys(self.of_emission + self.of_classes) if period_in(term) is None]
+
+    @property
+    def need_the_past(self) -> bool:
+        """Whether an HMM's filter needs more than its forward message."""
+        return bool(self.lags or self.of_classes)
+
+    @property
+    def has_cycles(self) -> bool:
+        return any(period_in(term) is not None for term in self.of_emission + self.of_classes)
+
+
+_TERMS: WeakKeyDictionary[Model, Terms] = WeakKeyDictionary()
+
+
+def terms_of(model: Model) -> Terms:
+    if model not in _TERMS:
+        parts, lags, categories = (
+            regressions_in(model.emission),
+            [0] * model.emission.n_features,
+            dict[str, Sequence[Label]](),
+        )
+        for part, own in parts:
+            lags[own[0] : own[-1] + 1] = [part.lags] * len(own)
+        for effects in filter(None, [model.effects, *(part.effects for part, _ in parts)]):
+            for term, each in ((term, effects.categories.get(term, ())) for term in effects.covariates):
+                if categories.setdefault(term, each) != each:
+                    raise BigmixError(
+                        f"The covariate {term!r} must have the same categories wherever the model uses it."
+                    )
+        if any(lags) and isinstance(model.emission, Projected):
+            raise BigmixError(NO_PROJECTED_LAGS)
+        _TERMS[model] = Terms(
+            tuple(dict.fromkeys(term for part, _ in parts for term in part.effects.covariates)),
+            model.effects.covariates if model.effects else (),
+            max(lags) if parts else 0,
+            {term: each for term, each in categories.items() if each},
+            tuple(lags) if parts else (),
+        )
+    return _TERMS[model]
+
+
+class Autoregression(NamedTuple):
+    """The slopes of all features on all lags."""
+
+    slopes: Floats
+    """(classes, features, lags times features)"""
+    centre: Floats
+
+    @classmethod
+    def of(cls, emission: Emission) -> "Autoregression":
+        parts, k, d = regressions_in(emission), emission.n_components, emission.n_features
+        lags = max((part.lags for part, _ in parts), default=0)
+        slopes, centre = np.zeros((k, d, lags, d)), np.zeros((lags, d))
+        for part, own in parts:
+            span, first, shape = slice(own[0], own[-1] + 1), len(part.effects.columns), (part.lags, len(own))
+            if part.lags:
+                slopes[:, span, : part.lags, span] = part.slopes[..., first:].reshape(k, len(own), *shape)
+                centre[: part.lags, span] = part.effects.centre[first:].reshape(shape)
+        return cls(slopes.reshape(k, d, lags * d), centre.ravel())

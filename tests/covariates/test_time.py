@@ -1,0 +1,149 @@
+"""Covariates beyond one call's data: appends, filters, forecasts and samples."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import bigmix as bm
+from tests.builders import blocks_of, normals, random_hmm, sticky_hmm
+from tests.covariates.oracle import (
+    enumerated,
+    locations,
+    log_priors,
+    regression,
+    simulated,
+    varying_hmm,
+    varying_mixture,
+)
+
+OUTPUTS = ["log_density", "filtered", "residual"]
+KINDS = [(varying_hmm, 3), (varying_hmm, 0), (random_hmm, 1)]
+
+
+@pytest.mark.parametrize(("kind", "lags"), KINDS)
+def test_nights_of_a_table_equal_one_run(rng, tmp_path, kind, lags):
+    model = kind(rng, regression(rng, 2, 1, "diag", lags))
+    table = simulated(rng, model, {"id": 4, "time": 16}, 0.02).isel(feature=0).to_dataframe().reset_index()
+    table = table[(rng.random(64) > 0.1) & (table["time"] >= 2 * table["id"])].sort_values(["time", "id"])
+    layout = {"variables": "value", "sequence": "id", "time": "time", "step": 1, "outputs": OUTPUTS}
+    expected, state, updates = bm.to_table(bm.score(model, table, **layout)), None, []
+    for start, stop in itertools.pairwise([0, 1, 2, 6, 7, 9, 16]):
+        if len(night := table[table["time"].between(start, stop - 1)]):
+            bm.append(model, night, tmp_path / "new.parquet", **layout)
+            bm.append(model, table[table["time"] < stop], tmp_path / "whole.zarr", **layout)
+            updates.append(bm.to_table((live := bm.Filter(model, state)).update(night, **layout)))
+            state = live.state
+    stored = pd.read_parquet(tmp_path / "new.parquet"), bm.to_table(xr.open_zarr(tmp_path / "whole.zarr"))
+    for found in (pd.concat(updates), *stored):
+        assert_allclose(found[names := expected.filter(regex="log_d|filt|resid").columns], expected[names], atol=1e-11)
+
+
+@pytest.mark.parametrize(("kind", "lags"), KINDS)
+def test_days_of_a_grid_equal_one_run(rng, tmp_path, kind, lags):
+    model = kind(rng, regression(rng, 2, 2, "full", lags))
+    data = simulated(rng, model, {"time": 14, "y": 2, "x": 3}).assign_coords(time=range(14)).drop_sel(time=[6])
+    data["v"], layout = data["v"].isel(x=0, y=0), {"variables": "value", "step": 1, "outputs": OUTPUTS}
+    expected, live, updates = bm.score(model, data, **layout).compute(), bm.Filter(model), []
+    for start, stop in itertools.pairwise([0, 1, 3, 6, 7, 13]):
+        with blocks_of(200):
+            bm.append(model, data.isel(time=slice(start, stop)).chunk(time=2, x=2), tmp_path / "out.zarr", **layout)
+        updates.append(live.update(data.isel(time=slice(start, stop)), **layout))
+    xr.testing.assert_allclose(xr.open_zarr(tmp_path / "out.zarr").compute(), expected)
+    xr.testing.assert_allclose(xr.concat(updates, "time"), expected)
+
+
+def test_a_cycle_cannot_go_on_without_times():
+    model = sticky_hmm(bm.Regression(normals(0, 1), bm.Effects(np.ones((2, 1, 2)), "cycle(7)")))
+    with pytest.raises(bm.BigmixError, match="needs the time"):
+        bm.Filter(model).update(np.zeros((3, 1)))
+
+
+@pytest.mark.parametrize(("kind", "lags"), [*KINDS, (varying_hmm, 2)])
+def test_a_forecast_is_the_mean_over_future_paths(rng, kind, lags):
+    model = kind(rng, regression(rng, 2, 2, "diag", lags))
+    whole = simulated(rng, model, 9)
+    past, future = whole.isel(time=slice(6)), whole.drop_vars("value").isel(time=slice(6, None))
+    last, moves = enumerated(model, past)[0]["filtered"][-1], np.exp(log_priors(model, whole))
+    shares, means = np.zeros((3, 2)), np.zeros((3, 2))
+    for path in itertools.product(range(2), repeat=4):
+        chance, data = last[path[0]] * moves[[6, 7, 8], path[:-1], path[1:]].prod(), whole.copy(deep=True)
+        for t, state in enumerate(path[1:], 6):
+            data["value"][t] = locations(model.emission, data)[t, state]
+        shares[range(3), path[1:]] += chance
+        means += chance * data["value"].values[6:]
+    trailing = xr.concat([past, past.isel(time=[0, 1]) * np.nan], "time")
+    for data, given in (
+        (past, future),
+        (trailing.chunk(time=1), future.to_dataframe()),
+        (past, {n: future[n].values for n in "uvw"}),
+    ):
+        with blocks_of(1):
+            found = bm.forecast(model, data, 3, variables="value", covariates=given).compute()
+        assert_allclose(found["probability"], shares)
+        assert_allclose(found["expected_value"], means)
+    found = bm.forecast(model, past, 1, variables="value", covariates=future.isel(time=[0]), quantiles=[0.2, 0.9])
+    below = stats.norm.cdf(
+        found["quantile_value"][0].values[:, None], locations(model.emission, whole)[6], model.emission.covariances**0.5
+    )
+    assert_allclose(np.einsum("k,qkd->dq", shares[0], below), [[0.2, 0.9]] * 2)
+    with pytest.raises(bm.BigmixError, match="needs the future of 'u'"):
+        bm.forecast(model, past, 3, variables="value")
+    with pytest.raises(bm.BigmixError, match="3 values along 'horizon'"):
+        bm.forecast(model, past, 2, variables="value", covariates=future)
+
+
+def test_each_sequence_of_a_table_has_its_own_future(rng):
+    model = varying_hmm(rng, regression(rng, 2, 1, "diag", 1))
+    table = simulated(rng, model, {"id": 3, "time": 8}).isel(feature=0).to_dataframe().reset_index()
+    past, future = table[table["time"] < 6], table[table["time"] >= 6].sample(frac=1, random_state=1)
+    found = bm.forecast(model, past, 2, sequence="id", covariates=future)["expected_value"]
+    for name in range(3):
+        alone = (each[each["id"] == name].drop(columns="id").sort_values("time") for each in (past, future))
+        assert_allclose(
+            found.sel(sequence=name), bm.forecast(model, next(alone), 2, covariates=next(alone))["expected_value"]
+        )
+
+
+@pytest.mark.parametrize("frequency", ["D", "MS", "ME", "B", "6h"])
+def test_cycles_and_trends_go_on_by_themselves(frequency):
+    times = pd.date_range("2001-01-01", periods=30, freq=frequency)
+    effects = bm.Effects([[[2, 3, 1e-7]]], ["cycle(1 year)", "time"], [0, 0, 1e9])
+    model, seconds = (
+        bm.HMM([1], [[1]], bm.Regression(normals(0.0), effects)),
+        (times - pd.Timestamp(0)).total_seconds().values,
+    )
+    angles = seconds / (365.2425 * 86400) * 2 * np.pi
+    expected = 2 * np.sin(angles) + 3 * np.cos(angles) + 1e-7 * (seconds - 1e9)
+    found = bm.forecast(
+        model, xr.DataArray(np.zeros(10), {"time": times[:10]}), 20, step="B" if frequency == "B" else None
+    )
+    assert_allclose(found["expected"], expected[10:])
+
+
+@pytest.mark.parametrize("kind", [varying_hmm, varying_mixture])
+def test_a_sample_follows_its_model_across_chunks(rng, kind):
+    model = kind(rng, regression(rng, 3, 1, "diag", 2 * (kind is varying_hmm)))
+    given = xr.Dataset(
+        {"u": ("time", rng.normal(size=100)), "v": ("cell", rng.normal(size=200)), "w": ("time", rng.normal(size=100))}
+    )
+    data = bm.sample(model, {"cell": 200, "time": 100}, chunks={"time": 3}, covariates=given).compute()
+    residuals = bm.score(model, data, outputs="residual")["residual"].values.ravel()
+    assert stats.kstest(residuals[~np.isnan(residuals)], "norm").pvalue > 0.01
+    with pytest.raises(bm.BigmixError, match="needs the covariates 'u'"):
+        bm.sample(model, 5)
+
+
+def test_a_seasonal_grid_needs_its_cycle():
+    emission = bm.Regression(normals(-1.5, 1.5), bm.Effects(np.full((2, 1, 2), 6.0), "cycle(1 year)"))
+    data = bm.sample(sticky_hmm(emission, 0.97), {"time": 730, "y": 3, "x": 4}).compute()
+    right = [
+        (bm.fit_hmm(data, 2, covariates=terms).model.predict(data) == data["true_label"].values).mean()
+        for terms in (["cycle(1 year)"], None)
+    ]
+    assert right[0] > 0.95
+    assert right[1] < 0.75
