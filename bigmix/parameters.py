@@ -17,15 +17,11 @@ NO_COUNT = 1e-250
 _CLASS_DIMS = ("component", "state", "next_state")
 
 
-class Parameterised:
-    """Immutable once built, and rebuilt from its constructor's arguments when copied or pickled."""
+class Immutable:
+    """Unchanged once built, and rebuilt from its constructor's arguments when copied or pickled."""
 
     argument_names: ClassVar[tuple[str, ...]]
     """The constructor's arguments, each kept as an attribute of that name."""
-    dimensions: ClassVar[Any] = MappingProxyType({})
-    """The dimension names of each parameter array; `component` comes first where it occurs."""
-    constraints: ClassVar[Any] = MappingProxyType({})
-    """The `Constraint` of each parameter that has one."""
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in self.__dict__ or (name not in self.argument_names and not name.startswith("_")):
@@ -44,6 +40,13 @@ class Parameterised:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (type(self), self._arguments())
+
+
+class Parameterised(Immutable):
+    dimensions: ClassVar[Any] = MappingProxyType({})
+    """The dimension names of each parameter array; `component` comes first where it occurs."""
+    constraints: ClassVar[Any] = MappingProxyType({})
+    """The `Constraint` of each parameter that has one."""
 
     def _declared(self) -> list[tuple[str, Floats, Constraint]]:
         return [(name, getattr(self, name), self.constraints.get(name, Constraint())) for name in self.dimensions]

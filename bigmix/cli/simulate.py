@@ -27,6 +27,7 @@ def simulate(
     masked: Annotated[float, typer.Option(min=0, max=1, help="The share of cells left blank at all times.")] = 0.0,
     n_components: Annotated[int, typer.Option("--n-components", "-k", min=1, help="Of the random mixture.")] = 3,
     n_features: Annotated[int, typer.Option(min=1, help="Of the random mixture.")] = 4,
+    covariates: Annotated[str | None, typer.Option(help="An input that holds those that the model needs.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="The seed of every random choice.")] = 0,
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
@@ -40,10 +41,11 @@ def simulate(
     from bigmix.storage.lock import locked
     from bigmix.storage.model_file import load
     from bigmix.storage.results.plan import Content
-    from bigmix.storage.results.writer import Target, Writer
+    from bigmix.storage.results.writer import Target, Writer, open_result
 
     truth = load(model) if model else random_mixture(n_components, n_features, seed)
-    data = sample(truth, _lengths("--size", size), seed=seed, chunks=_lengths("--chunks", chunks))
+    given = open_result(covariates) if covariates else None
+    data = sample(truth, _lengths("--size", size), seed=seed, chunks=_lengths("--chunks", chunks), covariates=given)
     if masked:
         data = with_blank_cells(data, masked, seed)
     target = Target.of(output, overwrite)

@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 from bigmix import limits
 from bigmix.constraints import parameter
 from bigmix.errors import BigmixError, ObservationError, listing
+from bigmix.kernels.effects import centre_rows
 from bigmix.kernels.memory import Floats, Integers, lent
 from bigmix.kernels.simd import TILE_STEP
-from bigmix.kernels.tiles import all_finite
-from bigmix.parameters import Parameterised
+from bigmix.parameters import Immutable
 from bigmix.schema import Label, as_category
 
 OF_EMISSION, OF_CLASSES = "emission covariate ", "class covariate "
@@ -62,7 +62,7 @@ def columns_of(terms: Iterable[str], categories: Mapping[str, Sequence[Label]]) 
     return [name for names in each for name in names]
 
 
-class Effects(Parameterised):
+class Effects(Immutable):
     """How means, rates, transitions or weights move with covariates.
 
     Parameters
@@ -130,9 +130,15 @@ class Effects(Parameterised):
 
 
 def design_of(
-    effects: Effects, role: str, extras: Extras, rows: Integers, lags: Floats | None = None, missing: float = 0.0
+    effects: Effects,
+    role: str,
+    extras: Extras,
+    rows: Integers,
+    lags: Floats | None = None,
+    missing: float = 0.0,
+    out: Floats | None = None,
 ) -> Floats:
-    """A row of ones, and each covariate less its centre, in lent memory. By default a missing one is at its centre."""
+    """Ones, and each covariate less its centre, in `out` or lent memory. One that is NaN becomes `missing`."""
     parts = []
     for term in effects.covariates:
         if role + keys_of(term)[0] not in extras:
@@ -145,14 +151,15 @@ def design_of(
             own = [(own[0] == np.arange(1, len(categories))[:, None]) + 0 * own[0]]
         parts += own
     parts += [] if lags is None else [lags]
-    design, first = lent(f"{role}design", 1 + len(effects.centre), parts[0].shape[1]), 0
-    design[0] = 1.0
+    design = lent(f"{role}design", 1 + len(effects.centre), parts[0].shape[1]) if out is None else out
+    design[0], first, is_finite = 1.0, 0, True
     for part in parts:
-        np.subtract(
-            part, effects.centre[first : first + len(part), None], out=design[1 + first : 1 + first + len(part)]
-        )
+        if part.shape[1] % TILE_STEP or not part.flags.c_contiguous:
+            design[1 + first :][: len(part)], is_finite = part - effects.centre[first:][: len(part), None], False
+        else:
+            is_finite &= centre_rows(part, effects.centre, design, first)
         first += len(part)
-    if design.shape[1] % TILE_STEP or not all_finite(design):
+    if not is_finite:
         for column, p in np.argwhere(np.isinf(design[1:].T))[:1]:
             name = repr(effects.columns[p]) if p < len(effects.columns) else "a lag, which is an earlier value"
             raise ObservationError(f"has an infinite covariate, {name}. Set it to NaN.", int(rows[column]))

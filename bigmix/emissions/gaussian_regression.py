@@ -12,7 +12,8 @@ from bigmix.emissions.gaussian import Gaussian
 from bigmix.emissions.levels import Levels
 from bigmix.emissions.newton import inverse_roots
 from bigmix.emissions.regression import Regression
-from bigmix.kernels.effects import add_cross_products, subtract_effects
+from bigmix.kernels.effects import strips
+from bigmix.kernels.gaussian import sloped
 from bigmix.kernels.memory import Array, Floats, Integers, lent, padded
 from bigmix.parameters import ratio
 
@@ -28,11 +29,21 @@ class GaussianRegression(Regression, of=Gaussian):
     def _each(self) -> list[Gaussian]:
         return [self.emission._alone(k) for k in range(self.n_components)]
 
+    @cached_property
+    def _packed(self) -> tuple[Floats, Floats]:
+        """The slopes and the roots, as the kernels read them."""
+        slopes, roots = np.zeros((self.means.size, padded(self._n_slopes, 4))), self.emission._roots
+        slopes[:, : self._n_slopes] = self.slopes.reshape(len(slopes), -1)
+        return slopes, np.broadcast_to(roots, (self.n_components, *roots.shape[1:])).reshape(len(slopes), -1).copy()
+
+    def _is_small(self, tile: Tile) -> bool:
+        return self.n_features <= sloped.MOST_FEATURES and not tile.has_gaps
+
     def _residuals(self, tile: Tile, design: Floats) -> Iterator[tuple[slice, Gaussian, Tile]]:
         """For each component: its place, itself, and the values as they would be at the centre."""
         values = lent("residuals", *tile.values.shape)
         for k, gaussian in enumerate(self._each):
-            subtract_effects(tile.values, design, self.slopes[k], values)
+            sloped.subtract_effects(tile.values, design, self._packed[0], k, values)
             own = Tile(values, tile.rows, tile.has_gaps)
             yield slice(k, k + 1), gaussian, own
 
@@ -44,7 +55,11 @@ class GaussianRegression(Regression, of=Gaussian):
         return self.replace(effects=effects, means=self.means + shifts)
 
     def log_density(self, tile: Tile, out: Floats) -> None:
-        for k, gaussian, own in self._residuals(tile, self._design(tile.extras, tile.rows)):
+        if self._is_small(tile):
+            (slopes, roots), constants = self._packed, self.emission._constants
+            sloped.sloped_log_density(tile.values, self._design(tile), slopes, self.means, roots, constants, out)
+            return
+        for k, gaussian, own in self._residuals(tile, self._design(tile)):
             gaussian.log_density(own, out[k])
 
     def empty_statistics(self) -> Statistics:
@@ -52,13 +67,23 @@ class GaussianRegression(Regression, of=Gaussian):
         return super().empty_statistics() | self.emission.empty_statistics() | {"cross": cross}
 
     def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
-        self._add_moments(design := self._design(tile.extras, tile.rows), weights, statistics)
+        design = self._design(tile)
+        if self._is_small(tile):
+            sums = [
+                each.reshape(-1, each.shape[-1])
+                for each in map(statistics.__getitem__, ("first", "second", "cross", "products"))
+            ]
+            sloped.sloped_moments(
+                tile.values, design, self._packed[0], self.means, weights, *sums, *strips(self._n_slopes)
+            )
+            return
+        self._add_moments(design, weights, statistics)
         for k, gaussian, own in self._residuals(tile, design):
             gaussian.accumulate(own, weights[k], {name: statistics[name][k] for name in ("counts", "first", "second")})
             values = own.values
             if tile.has_gaps:
                 values = np.where(np.isnan(values), gaussian.estimates(own, np.ones(weights[k].shape)), values)
-            add_cross_products(values, gaussian.means, design, weights[k], statistics["cross"][k.start])
+            sloped.add_cross_products(values, gaussian.means, design, weights[k], statistics["cross"][k.start])
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         """Least squares for the slopes. The Gaussian does the rest, from the sums of the new residuals."""
@@ -73,7 +98,7 @@ class GaussianRegression(Regression, of=Gaussian):
         else:
             half = change @ (change @ products / 2 - cross).mT
             second[:, :d, :d] += _ROUNDING * second[:, :d, :d] * np.eye(d) + half + half.mT
-        left = {"counts": statistics["counts"], "first": (first - change @ sums)[..., 0], "second": second}
+        left = {"counts": moments[:, 0, 0], "first": (first - change @ sums)[..., 0], "second": second}
         emission, findings = self.emission.updated(left, rules)
         return self.replace(emission=emission, slopes=self.slopes + change), findings
 
@@ -82,29 +107,30 @@ class GaussianRegression(Regression, of=Gaussian):
         return scales | {"slopes": scales["means"][..., None] / self.effects.deviations}
 
     def gradient(self, statistics: Any) -> dict[str, Floats]:
+        statistics = statistics | {"counts": self._moments(statistics)[:, 0, 0]}
         crosses = np.moveaxis(statistics["cross"][..., : self._n_slopes], -1, 0)
         each = [self.emission.gradient(statistics | {"first": cross})["means"] for cross in crosses]
         return self.emission.gradient(statistics) | {"slopes": np.stack(each, axis=-1)}
 
     def estimates(self, tile: Tile, weights: Floats) -> Floats:
-        each = self._residuals(tile, self._design(tile.extras, tile.rows))
+        each = self._residuals(tile, self._design(tile))
         at_centre = sum(
             gaussian.estimates(own, weights[k]) - gaussian.means.T * weights[k] for k, gaussian, own in each
         )
         return at_centre + super().estimates(tile, weights)
 
     def distribution_of(self, tile: Tile) -> tuple[Floats, Floats]:
-        return self.emission.distribution(tile.values - self._shifts(tile.extras, tile.rows))
+        return self.emission.distribution(tile.values - self._shifts(tile))
 
     def levels(self, k: int, is_seen: Array) -> list[Levels]:
         return self.emission.levels(k, is_seen)
 
     def tail_probabilities(self, tile: Tile) -> Floats:
-        each = self._residuals(tile, self._design(tile.extras, tile.rows))
+        each = self._residuals(tile, self._design(tile))
         return np.vstack([gaussian.tail_probabilities(own) for _, gaussian, own in each])
 
     def draw_given(self, labels: Integers, rng: np.random.Generator, extras: Extras) -> Floats:
-        values, design = self.draw(labels, rng), self._design(extras, np.arange(len(labels)))
+        values, design = self.draw(labels, rng), self._design_of(extras, np.arange(len(labels)))
         for k, slopes in enumerate(self.slopes):
             values[labels == k] += (slopes @ design[1:, labels == k]).T
         return values

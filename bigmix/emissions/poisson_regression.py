@@ -49,7 +49,7 @@ class PoissonRegression(Regression, of=Poisson):
         return self.replace(effects=effects, rates=kept_positive(self._moved(self.rates, shifts), self.rates > 0))
 
     def _given(self, tile: Tile) -> tuple[Floats, ...]:
-        return tile.values, self._design(tile.extras, tile.rows), self.rates, self.slopes.reshape(self.rates.size, -1)
+        return tile.values, self._design(tile), self.rates, self.slopes.reshape(self.rates.size, -1)
 
     def log_density(self, tile: Tile, out: Floats) -> None:
         poisson_regression_log_density(*self._given(tile), log_peaks_of(tile), out)
@@ -102,5 +102,5 @@ class PoissonRegression(Regression, of=Poisson):
         return _no_more_probable(tile.values, self._expected(tile)[:, 0])
 
     def draw_given(self, labels: Integers, rng: np.random.Generator, extras: Extras) -> Floats:
-        shifts = np.einsum("ndp,pn->nd", self.slopes[labels], self._design(extras, np.arange(len(labels)))[1:])
+        shifts = np.einsum("ndp,pn->nd", self.slopes[labels], self._design_of(extras, np.arange(len(labels)))[1:])
         return rng.poisson(self._moved(self.rates[labels], shifts)).astype(np.float64)

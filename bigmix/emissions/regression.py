@@ -113,15 +113,21 @@ class Regression(Emission):
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         return self.emission.draw(labels, rng)
 
-    def _design(self, extras: Extras, rows: Integers) -> Floats:
+    def _design_of(self, extras: Extras, rows: Integers, out: Floats | None = None) -> Floats:
         if self.lags and LAGS not in extras:
             raise BigmixError("The model needs lags, which this call does not have.")
         lags = extras[LAGS][: self.lags * self.n_features] if self.lags else None
-        return design_of(self.effects, OF_EMISSION, extras, rows, lags)
+        return design_of(self.effects, OF_EMISSION, extras, rows, lags, out=out)
 
-    def _shifts(self, extras: Extras, rows: Integers) -> Floats:
+    def _design(self, tile: Tile) -> Floats:
+        def fill(design: Floats) -> None:
+            self._design_of(tile.extras, tile.rows, design)
+
+        return tile.worked_out("design", self.effects, 1 + self._n_slopes, fill)
+
+    def _shifts(self, tile: Tile) -> Floats:
         """(components, features, columns)"""
-        return self.slopes @ self._design(extras, rows)[1:]
+        return self.slopes @ self._design(tile)[1:]
 
     @abstractmethod
     def _moved(self, at_centre: Floats, shifts: Floats) -> Floats:
@@ -133,7 +139,7 @@ class Regression(Emission):
 
     def _expected(self, tile: Tile) -> Floats:
         """(components, features, columns)"""
-        return self._moved(self.expected_values[..., None], self._shifts(tile.extras, tile.rows))
+        return self._moved(self.expected_values[..., None], self._shifts(tile))
 
     def estimates(self, tile: Tile, weights: Floats) -> Floats:
         return np.einsum("kn,kdn->dn", weights, self._expected(tile))
@@ -170,6 +176,11 @@ def tiles_of(emission: Emission, tile: Tile) -> Iterator[tuple[Emission, Tile]]:
 
 def regressions_in(emission: Emission) -> list[tuple[Regression, Sequence[int]]]:
     return [(part, own) for part, own in parts_of(emission, range(emission.n_features)) if isinstance(part, Regression)]
+
+
+def most_slopes(emission: Emission) -> int:
+    """Of one feature."""
+    return max((len(part.effects.centre) for part, _ in regressions_in(emission)), default=0)
 
 
 def with_parts(emission: Emission, parts: Iterator[Emission]) -> Emission:

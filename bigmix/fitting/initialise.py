@@ -11,14 +11,14 @@ import scipy
 from bigmix.emissions.base import Emission, Rules, Statistics, Tile
 from bigmix.emissions.effects import Effects
 from bigmix.emissions.labelled import Labelled
-from bigmix.emissions.regression import regressions_in, tiles_of
+from bigmix.emissions.regression import most_slopes, regressions_in, tiles_of
 from bigmix.fitting import clusters
 from bigmix.fitting.em import weight_scale
 from bigmix.fitting.subsample import Sample
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
 
-_NEWTON_STEPS, _MOST_SCORES = 6, 64
+_NEWTON_STEPS, _MOST_SCORES = 3, 64
 
 
 class Guess(NamedTuple):
@@ -54,6 +54,12 @@ class Initialiser:
             emission.accumulate(tile, weights, statistics)
         return statistics
 
+    def _with_slopes(self, emission: Emission, sample: Sample, shares: Floats) -> Emission:
+        """Where they have no closed form."""
+        for _ in range(_NEWTON_STEPS * any(part.takes_bold_steps for part, _ in regressions_in(emission))):
+            emission = emission.updated(self._statistics(emission, sample, shares), Rules())[0]
+        return emission
+
     def model_of(self, sample: Sample, guess: Guess) -> Model:
         """The M-step from a guess."""
         factor, has_outliers = weight_scale(sample.mean_weight), sample.has_outlier.any()
@@ -72,7 +78,7 @@ class Initialiser:
         statistics = self._statistics(emission, sample, shares)
         if has_outliers and (recentred := emission.recentred(statistics, Rules())):
             emission, statistics = recentred, self._statistics(recentred, sample, shares)
-        emission = emission.updated(statistics, Rules(boldness=0.0))[0]
+        emission = self._with_slopes(emission.updated(statistics, Rules(boldness=0.0))[0], sample, shares)
         return self.kind.of(latent, emission.softened() if has_outliers else emission).with_values(self.fixed)
 
     @cached_property
@@ -87,20 +93,38 @@ class Initialiser:
             return sample
         pooled, n = self.neutral.take(np.zeros(1, np.int64)), len(sample.values)
         shares = ~sample.has_outlier[None] * weight_scale(sample.mean_weight)
-        for _ in range(_NEWTON_STEPS if pooled.takes_bold_steps else 1):
-            pooled = pooled.updated(self._statistics(pooled, sample, shares), Rules())[0]
+        pooled = pooled.updated(self._statistics(pooled, sample, shares), Rules())[0]
+        pooled = self._with_slopes(pooled, sample, shares)
         residuals, scores = sample.values.copy(), []
         extras, rows = {name: column.T for name, column in sample.extras.items()}, np.arange(n)
         tiles = dict(tiles_of(pooled, Tile(sample.values.T, rows, True, extras=extras)))
         for part, own in regressions_in(pooled):
             residuals[:, own] -= part._expected(tiles[part])[0].T
-            scores += [(residuals[:, own, None] * part._design(tiles[part].extras, rows)[1:].T[:, None]).reshape(n, -1)]
+            scores += [(residuals[:, own, None] * part._design(tiles[part])[1:].T[:, None]).reshape(n, -1)]
         return replace(sample, residuals=residuals, scores=np.hstack(scores)[:, :_MOST_SCORES])
+
+    def _from_few_rows(self, sample: Sample, in_runs: bool, rng: np.random.Generator) -> Guess:
+        """Each regression goes through a few rows of its own, which gives slopes that no clustering would."""
+        rows, shares = (
+            np.flatnonzero(sample.observed_weights),
+            np.zeros((self.neutral.n_components, len(sample.values))),
+        )
+        size = min(3 * (2 + most_slopes(self.neutral) + self.neutral.n_features), len(rows) // len(shares) + 1)
+        for own in shares:
+            is_run = in_runs and sample.edges is not None
+            own[
+                rows.take(rng.integers(len(rows)) + np.arange(2 * size), mode="wrap")
+                if is_run
+                else rng.choice(rows, size)
+            ] = 1.0
+        return Guess(sample.shares(self.model_of(sample, Guess(shares))), 0.2 * any(sample.vocabularies))
 
     def start(self, sample: Sample, number: int, rng: np.random.Generator) -> Guess:
         """Successive numbers vary the seeding, the softness and, for an HMM, how long states last."""
         k, weights = self.neutral.n_components, sample.observed_weights / sample.mean_weight
-        points = sample.views[number % len(sample.views)]
+        if sample.scores is not None and number % 2:
+            return self._from_few_rows(sample, number % 4 == 1, rng)
+        points = sample.views[number // 2 % len(sample.views)]
         if self.fixed and number % 2 == 0:  # Fixed parameters may already tell the components apart.
             even = self.model_of(sample, Guess(np.full((k, len(weights)), 1 / k)))
             return Guess(sample.shares(even) + 0.01 * rng.random((k, len(weights))))

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from bigmix.emissions.base import Emission
-from bigmix.emissions.regression import regressions_in
+from bigmix.emissions.regression import most_slopes
 from bigmix.errors import BigmixError, DegenerateFitError, ObservationError
 from bigmix.fitting.acceleration import AcceleratedEM
 from bigmix.fitting.em import EMRun, Settings, collapsed, outlying, weight_scale
@@ -64,8 +64,7 @@ class Restarts:
         self.initialiser, self.sample, self.settings, self.may_stack = initialiser, sample, settings, may_stack
         self.collapse: str | None = None
         self.weight = float(sample.observed_weights.sum())
-        n_slopes = (len(part.effects.centre) for part, _ in regressions_in(initialiser.neutral))
-        self._least_rows = sample.values.shape[1] + 1.5 + max(n_slopes, default=0)
+        self._least_rows = sample.values.shape[1] + 1.5 + most_slopes(initialiser.neutral)
         self._failure: BigmixError | None = None
         self._best_unusual: list[Run] = []
         # Weakly, since a run of a large model holds much memory.

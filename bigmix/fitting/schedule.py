@@ -17,6 +17,8 @@ from bigmix.models import Model
 _LEAST_WAVE, _MOST_STARTS = 3, 36
 # The multiply-adds of one EM step of every start together: those of a pass over the data, or else these.
 _LEAST_BUDGET, _MOST_BUDGET = 8e6, 4e8
+# A regression has no stack, so its steps are dear; and it is on few rows that it has many optima.
+_REGRESSION_BUDGET = 2e7
 # What a start costs beside its steps, in the same unit.
 _OVERHEAD = 1e5
 # An HMM's starts differ in how long states last, too.
@@ -80,6 +82,7 @@ def _best_starts(restarts: Restarts, n_rows: float, seed: int, n_init: int | Non
     cost = cost_per_row(initialiser.neutral, sample)
     budget = np.clip(n_rows * cost * (1 if sample.edges is None else _HMM_EFFORT), _LEAST_BUDGET, _MOST_BUDGET)
     budget = budget if stack_type(initialiser.neutral) else _MOST_BUDGET  # The other families have more optima.
+    budget = budget if sample.scores is None else _REGRESSION_BUDGET
     affordable = budget // (len(sample.values) * cost + _OVERHEAD)
     n_starts = n_init or int(np.clip(affordable, 2 * _LEAST_WAVE, _MOST_STARTS))
     n_starts = n_starts if initialiser.neutral.n_components > 1 else 1

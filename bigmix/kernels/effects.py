@@ -8,22 +8,23 @@ import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.elementary import exp, log
-from bigmix.kernels.loads import add_to, at, load, load_wide, store
+from bigmix.kernels.loads import add_to, at, load_wide, store
 from bigmix.kernels.memory import Floats, Integers, lent, padded
 from bigmix.kernels.products import add_block_products, add_row_products, row_total
-from bigmix.kernels.simd import LANES, WIDE, Lanes, fill, fill_wide, fma, four_totals, maximum, minimum, where
+from bigmix.kernels.simd import WIDE, Lanes, fill_wide, fma, maximum, minimum, total, where
 
-_STRIP = 9 * 32
+STRIP = 5 * 32
+"""The columns that a kernel keeps in the nearest cache."""
 
 
 def n_products(n_covariates: int) -> int:
-    """Rounded up to a multiple of four."""
-    return padded((n_covariates + 1) * (n_covariates + 2) // 2, 4)
+    """In fours, with room to read the covariates in fours too."""
+    return padded(max((n_covariates + 1) * (n_covariates + 2) // 2, 5), 4)
 
 
 def strips(n_covariates: int, n_rows: int = 4) -> tuple[Floats, Floats]:
     """Scratch for the products, and for the rows that weight them."""
-    return lent("products", n_products(n_covariates), _STRIP), lent("weighting", n_rows, _STRIP)
+    return lent("products", n_products(n_covariates), STRIP), lent("weighting", n_rows, STRIP)
 
 
 @step
@@ -35,9 +36,9 @@ def _effect(design: Floats, slopes: Floats, row: int, column: int) -> Lanes:
 
 
 @step
-def _fill_products(design: Floats, start: int, products: Floats) -> int:
+def fill_products(design: Floats, start: int, products: Floats) -> int:
     """Gives the strip's width."""
-    n, width = 0, min(_STRIP, design.shape[1] - start)
+    n, width = 0, min(STRIP, design.shape[1] - start)
     for a in range(len(design)):
         for b in range(a, len(design)):
             for c in range(0, width, WIDE):
@@ -48,39 +49,28 @@ def _fill_products(design: Floats, start: int, products: Floats) -> int:
 
 
 @kernel
+def centre_rows(values: Floats, centre: Floats, design: Floats, first: int) -> bool:
+    """Into the design, for the covariates from `first` on. Gives whether all are finite."""
+    probe = fill_wide(0.0)
+    for i in range(len(values)):
+        for column in range(0, values.shape[1], WIDE):
+            offset = load_wide(values, i, column) - centre[first + i]
+            store(design, 1 + first + i, column, offset)
+            probe = fma(offset, 0.0, probe)
+    return total(probe) == 0.0
+
+
+@kernel
 def add_weighted_products(design: Floats, weights: Floats, sums: Floats, products: Floats, own: Floats) -> None:
     """sums += weights @ products.T, where `sums` has its rows in fours."""
-    for start in range(0, design.shape[1], _STRIP):
-        width = _fill_products(design, start, products)
+    for start in range(0, design.shape[1], STRIP):
+        width = fill_products(design, start, products)
         for k in range(0, len(weights), 4):
             for i in range(4):
                 for c in range(0, width, WIDE):
                     store(own, i, c, load_wide(weights, min(k + i, len(weights) - 1), start + c))
             for j in range(0, len(products), 4):
                 add_block_products(own, 0, products, j, width, sums, k)
-
-
-@kernel
-def subtract_effects(values: Floats, design: Floats, slopes: Floats, out: Floats) -> None:
-    """out = values - slopes @ covariates"""
-    for column in range(0, values.shape[1], WIDE):
-        for i in range(len(values)):
-            store(out, i, column, load_wide(values, i, column) - _effect(design, slopes, i, column))
-
-
-@kernel
-def add_cross_products(values: Floats, means: Floats, design: Floats, weights: Floats, sums: Floats) -> None:
-    """sums += (weights * (values - means.T)) @ covariates.T, for one component. `sums` has its columns in fours."""
-    last = len(design) - 1
-    for i in range(len(values)):
-        for p in range(1, last + 1, 4):
-            a = b = c = d = fill(0.0)
-            q, r, s, mean = min(p + 1, last), min(p + 2, last), min(p + 3, last), at(means, 0, i)
-            for column in range(0, values.shape[1], LANES):
-                x = (load(values, i, column) - mean) * load(weights, 0, column)
-                a, b = fma(x, load(design, p, column), a), fma(x, load(design, q, column), b)
-                c, d = fma(x, load(design, r, column), c), fma(x, load(design, s, column), d)
-            add_to(sums, i, p - 1, four_totals((a, b, c, d)))
 
 
 @step
@@ -123,8 +113,8 @@ def add_poisson_sums(
     own: Floats,
 ) -> None:
     """For each component and feature: the design, weighted by the counts; and its products, by the rates."""
-    for start in range(0, design.shape[1], _STRIP):
-        width = _fill_products(design, start, products)
+    for start in range(0, design.shape[1], STRIP):
+        width = fill_products(design, start, products)
         for row in range(len(slopes)):
             k, i = divmod(row, len(tile))
             for c in range(0, width, WIDE):
@@ -177,8 +167,8 @@ def add_logit_sums(
     n_logits, k = counts.shape
     n_excesses, n_pairs = len(gradient) // n_logits, len(pairs) // n_logits
     own[:] = 0.0
-    for start in range(0, design.shape[1], _STRIP):
-        width = _fill_products(design, start, products)
+    for start in range(0, design.shape[1], STRIP):
+        width = fill_products(design, start, products)
         for i in range(n_logits):
             for c in range(0, width, WIDE):
                 n, row = fill_wide(0.0), n_excesses

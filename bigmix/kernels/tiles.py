@@ -18,6 +18,12 @@ def gather(
     Spare columns repeat the last row.
     """
     (n_features, width), count, per_row = tile.shape, rows.size, 1 / (length if length else 1)
+    if n_features == 1:  # A table's column, or a covariate.
+        for column in range(width):
+            row = rows[np.uint64(column if column < count else count - 1)]
+            line = np.int64((row + 0.5) * per_row) if length else 0
+            store(tile, 0, column, source[np.uint64(line * line_stride + (row - line * length) * row_stride)])
+        return
     for first in range(0, n_features, 8):  # A cache line of a row, and few enough lines of the tile.
         for column in range(width):
             row = rows[np.uint64(column if column < count else count - 1)]

@@ -130,5 +130,6 @@ def given_covariates(given: Any, terms: Terms, sizes: Mapping[Hashable, int], in
         places = xr.DataArray(
             np.arange(dataset.sizes[dim]), {d: i for d, i in dataset.indexes.items() if d == dim}, [dim]
         )
-        dataset = dataset.isel({dim: aligned_with(places, dict(sizes), indexes, "", "covariates").values})
+        order = aligned_with(places, dict(sizes), indexes, "", "covariates").values
+        dataset = dataset if np.array_equal(order, places) else dataset.isel({dim: order})
     return dataset

@@ -5,5 +5,6 @@ from bigmix.plot.distributions import components
 from bigmix.plot.fits import convergence, selection, transitions
 from bigmix.plot.maps import label_map
 from bigmix.plot.series import sequence
+from bigmix.plot.slopes import effects
 
-__all__ = ["colours", "components", "convergence", "label_map", "selection", "sequence", "transitions"]
+__all__ = ["colours", "components", "convergence", "effects", "label_map", "selection", "sequence", "transitions"]

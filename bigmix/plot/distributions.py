@@ -11,6 +11,7 @@ import xarray as xr
 
 from bigmix.emissions import Categorical, Gaussian, GaussianMixture, Poisson
 from bigmix.emissions.marginal import N_DRAWS
+from bigmix.emissions.regression import Regression
 from bigmix.errors import BigmixError, listing
 from bigmix.fitting.fit import Fit
 from bigmix.kernels.memory import Floats
@@ -194,6 +195,7 @@ def _categories(ax: Axes, emission: Categorical) -> None:
 def _one_feature(ax: Axes, model: Model, column: int, observations: Observations | None) -> list[Any]:
     """Gives the legend's further entries."""
     family, own = model.emission.family_of(column)
+    family = family.emission if isinstance(family, Regression) else family
     if isinstance(family, Categorical):
         _categories(ax, family)
         return []

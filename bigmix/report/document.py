@@ -13,6 +13,7 @@ from bigmix.labelled.observations import Observations, observe
 from bigmix.labelled.results import name_in
 from bigmix.models import Model
 from bigmix.models.serialise import encode, model_hash
+from bigmix.models.slopes import slopes_table
 from bigmix.plot.canvas import colours, matplotlib
 from bigmix.plot.maps import axis_named
 from bigmix.plot.thinning import layout_of
@@ -92,6 +93,8 @@ def _frame_of(array: xr.DataArray) -> pd.DataFrame:
 
 def _parameters(model: Model, errors: xr.Dataset | None) -> Iterator[str]:
     yield markup.table(model.table().reset_index(), colours(model.n_components))
+    if not (slopes := slopes_table(model.latent, model.emission, model.features, model.class_dim)).empty:
+        yield markup.table(slopes)
     for name, array in encode(model)[0].items():
         yield markup.folded(f"{name}: {' by '.join(map(str, array.dims))}", markup.table(_frame_of(array)))
         if errors is not None:

@@ -17,6 +17,7 @@ from bigmix.plot.canvas import matplotlib
 from bigmix.plot.distributions import draw_components, is_profile, names_of, numeric_variables, schema_of
 from bigmix.plot.maps import map_axes
 from bigmix.plot.mean_maps import is_map
+from bigmix.plot.slopes import effects_in
 from bigmix.plot.thinning import classes_of, has_classes
 from bigmix.report.residuals import draw_autocorrelations, draw_quantiles
 from bigmix.report.survey import feature_array
@@ -68,6 +69,10 @@ def of_model(model: Model, observations: Observations | None) -> Iterator[Pictur
         yield _picture("components", caption, partial(draw_components, model, observations, columns))
     if isinstance(model, HMM):
         yield _picture("transitions", "The probability of each next state.", partial(plot.transitions, model))
+    firsts = {(term, column is None): name for term, name, column, _ in reversed(list(effects_in(model)))}
+    for (term, _), name in islice(reversed(firsts.items()), _MOST_OF_A_KIND):
+        caption = f"The effect of {term} on {name}. Other covariates are at their centres, as in the plots above."
+        yield _picture("effects", caption, partial(plot.effects, model, term, name))
 
 
 def of_history(history: list[float]) -> Iterator[Picture]:

@@ -67,7 +67,7 @@ class Varying:
         return self._moves, self._logs
 
     def forward(self, tile: TimeTile, *arguments: Any) -> None:
-        varying.varying_forward(*self._matrices(tile), self._is_scaled, *arguments)
+        varying.varying_forward(varying.states_of(self._k), *self._matrices(tile), self._is_scaled, *arguments)
 
     def viterbi(self, tile: TimeTile, *arguments: Any) -> None:
         varying.varying_viterbi(self._matrices(tile)[1], *arguments)
@@ -77,7 +77,7 @@ class Varying:
 
     def backward(self, tile: TimeTile, sums: Statistics | None, *arguments: Any) -> None:
         moves, outcomes = self._matrices(tile)
-        varying.varying_backward(moves, outcomes, *arguments)
+        varying.varying_backward(varying.states_of(self._k), moves, outcomes, *arguments)
         self._tile = None
         if sums is not None:
             outcomes[:, self._firsts] = 0.0

@@ -8,6 +8,8 @@ As in `forward`, a step is scaled if all that it predicts is large, and is other
 its `entering` and its `filtered` weights for the smoother; after a log step, their logs.
 """
 
+from collections.abc import Sized
+
 import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
@@ -29,6 +31,11 @@ from bigmix.kernels.simd import LANES
 
 _WEIGHTS, _LOGS, _PREDICTED, _SPARE = 0, 1, 2, 3
 _NORMALISERS, _SHIFTS = 0, 1
+
+
+def states_of(count: int) -> Sized:
+    """A tuple's length is known to the compiler, which then unrolls the loops over a few states."""
+    return tuple(range(count)) if count <= 4 else np.arange(count)
 
 
 @step
@@ -105,6 +112,7 @@ def _log_step(
 
 @kernel
 def varying_forward(
+    states: Sized,
     moves: Floats,
     logs: Floats,
     is_scaled: bool,
@@ -121,7 +129,7 @@ def varying_forward(
     log_density: Floats,
 ) -> None:
     """As `forward_recursion`."""
-    k = messages.shape[1] + GIVEN_ENTRY
+    k = len(states)
     state, sums = scratch(4, k), scratch(2, len(columns) + LANES)
     for piece in range(len(pieces)):
         start, stop, row = pieces[piece, 0], pieces[piece, 1], pieces[piece, 2]
@@ -192,6 +200,7 @@ def _log_step_back(logs: Floats, t: int, k: int, entering: Floats, posterior: Fl
 
 @kernel
 def varying_backward(
+    states: Sized,
     moves: Floats,
     logs: Floats,
     columns: Integers,
@@ -205,7 +214,7 @@ def varying_backward(
     posterior: Floats,
 ) -> None:
     """As `backward_recursion`. Each move's expected count, times its piece's weight, replaces its log."""
-    k = messages.shape[1] + STATUS
+    k = len(states)
     state = scratch(4, k)
     fill_rows(posterior, 0, len(posterior), 0.0)
     logs[:, len(columns) :] = 0.0
