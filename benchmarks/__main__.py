@@ -18,6 +18,7 @@ SUITES = [
     "tables",
     "families",
     "covariates",
+    "groups",
     "memory",
     "scale",
     "faults",

@@ -32,8 +32,10 @@ if TYPE_CHECKING:
     )
     from bigmix.errors import BigmixError, BigmixWarning
     from bigmix.fitting.fit import Fit
+    from bigmix.fitting.group_fit import GroupFit
     from bigmix.labelled.tables import to_table
     from bigmix.models import HMM, Mixture
+    from bigmix.models.array import ModelArray
     from bigmix.models.convert import from_hmmlearn, from_sklearn, to_hmmlearn, to_sklearn
     from bigmix.storage.model_file import load, save
     from bigmix.storage.results.writer import write
@@ -65,8 +67,10 @@ _MODULES = {
     ],
     "errors": ["BigmixError", "BigmixWarning"],
     "fitting.fit": ["Fit"],
+    "fitting.group_fit": ["GroupFit"],
     "labelled.tables": ["to_table"],
     "models": ["HMM", "Mixture"],
+    "models.array": ["ModelArray"],
     "models.convert": ["from_hmmlearn", "from_sklearn", "to_hmmlearn", "to_sklearn"],
     "storage.model_file": ["load", "save"],
     "storage.results.writer": ["write"],
@@ -84,7 +88,9 @@ __all__ = [
     "Gamma",
     "Gaussian",
     "GaussianMixture",
+    "GroupFit",
     "Mixture",
+    "ModelArray",
     "NegativeBinomial",
     "Poisson",
     "Product",

@@ -31,6 +31,7 @@ COVARIATES = Limit("the columns of covariates, with lags and categories", 256, "
 LOGIT_ENTRIES = Limit(
     "the second derivatives of the transitions or weights", 2**24, "Use fewer covariates, or fewer classes."
 )
+GROUPS = Limit("the number of groups", 2**24, "Fit the groups in parts.")
 CHUNK_BYTES = Limit("the bytes of one source chunk", 2**31, "Store the data in smaller chunks.")
 CSV_BYTES = Limit(
     "the bytes of CSV read straight into memory", 2**31, "Convert it first: bigmix ingest INPUT -o data.zarr"

@@ -16,7 +16,8 @@ from bigmix.labelled.results import attributes_of, name_in
 from bigmix.labelled.time.ends import Ends, as_ids, in_chunks
 from bigmix.labelled.time.timeline import DEFAULT_TIME, Timeline, index_of_times, time_last
 from bigmix.models import HMM, Model
-from bigmix.models.base import require_model
+from bigmix.models.array import ModelArray
+from bigmix.models.grouped import as_one
 from bigmix.storage.inputs.tables import ROW
 from bigmix.storage.location import PathLike
 from bigmix.storage.lock import locked
@@ -108,7 +109,7 @@ class Appending:
     def _observed(self, rows: Any) -> Observations:
         only = {self.dim: rows, **self._across} if self._history else None
         model, unseen = self._scoring.model, self._scoring.unseen
-        return observe(self._data, self._layout, model, self._keep, only=only).given_unseen(model, unseen)
+        return observe(self._data, self._layout, model, self._keep, only=only, unseen=unseen)
 
     def _content(self) -> Content:
         gain, history, is_list = self._gain, self._history, len(self.whole.dims) == 1
@@ -168,7 +169,7 @@ class Appending:
 
 @shows_keywords()
 def append(
-    model: Model,
+    model: Model | ModelArray,
     data: Data,
     path: PathLike,
     *,
@@ -195,7 +196,7 @@ def append(
     overwrite : start again, and replace an earlier bigmix result
     method, keep, dtype, unseen, variables, feature_dim, time, sequence, step, sample_weight : as in `score`
     """
-    require_model(model)
+    model = as_one(model)
     scoring, target = Scoring.of(model, outputs, method, keep, dtype, unseen), Target.of(path, overwrite)
     require_extensible(target.format)
     with locked(target.location) as confirm:

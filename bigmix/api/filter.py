@@ -149,7 +149,7 @@ class Filter:
         model, names = self.model, causal_outputs(outputs)
         time = layout.get("time") or (model.schema and model.schema.layout.time) or DEFAULT_TIME
         data = with_time_dim(data.compute() if dask.is_dask_collection(data) else data, time)
-        observations = observe(data, layout, model).given_unseen(model, unseen)
+        observations = observe(data, layout, model, unseen=unseen)
         source, timeline, given = observations.source, cast(Timeline, observations.timeline), observations.schema.layout
         if not source.n_rows:
             widths = {"class": [model.n_states], "feature": [model.emission.n_features]}

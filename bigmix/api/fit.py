@@ -1,20 +1,21 @@
 """`fit_mixture`, `fit_hmm` and `refine`."""
 
 import warnings
-from typing import Unpack
+from typing import Any, Unpack
 
 from bigmix.errors import BigmixWarning
 from bigmix.fitting.fit import Fit
 from bigmix.keywords import require_known, shows_keywords
 from bigmix.labelled.containers import Data
 from bigmix.models import HMM, Mixture, Model
-from bigmix.models.base import require_model
+from bigmix.models.array import ModelArray
+from bigmix.models.grouped import as_one
 from bigmix.models.spec import Family, ModelSpec
+from bigmix.training.groups import trainer_for
 from bigmix.training.options import FitKeywords, Options, RefineKeywords
-from bigmix.training.trainer import Trainer
 
 
-def warn_of(fit: Fit) -> Fit:
+def warn_of(fit: Any) -> Any:
     for text in fit.warnings:
         warnings.warn(text, BigmixWarning, stacklevel=3)
     return fit
@@ -36,6 +37,7 @@ def fit_mixture(
     family : "gaussian", "student_t", "gaussian_mixture", "gamma", "von_mises", "poisson", "negative_binomial",
         "bernoulli" or "categorical"; or one for each variable or tuple of variables, by name
     covariance_type : "full", "tied", "diag" or "spherical"
+    by : dimensions, or one variable of a table. Each group is fitted by itself, and the result is a `GroupFit`.
     seed : chooses the sample and the starts
     n_init : the number of starts; by default as many as the problem needs. With 1 there is no search at all.
     n_mix : the Gaussians in each component of the family "gaussian_mixture"; by default 2
@@ -51,7 +53,7 @@ def fit_mixture(
     It also takes the `fit_options` of a family of your own.
     """
     return warn_of(
-        Trainer.of(ModelSpec("mixture", family), data, [(n_components, covariance_type)], keywords).fits()[0]
+        trainer_for(ModelSpec("mixture", family), data, [(n_components, covariance_type)], keywords).fits()[0]
     )
 
 
@@ -75,12 +77,12 @@ def fit_hmm(
     method : "scaled" or "log"; both are exact
     time, sequence, step : the layout
     """
-    return warn_of(Trainer.of(ModelSpec("hmm", family), data, [(n_states, covariance_type)], keywords).fits()[0])
+    return warn_of(trainer_for(ModelSpec("hmm", family), data, [(n_states, covariance_type)], keywords).fits()[0])
 
 
 @shows_keywords(Options)
 def refine(
-    model: Model,
+    model: Model | ModelArray,
     data: Data,
     **keywords: Unpack[RefineKeywords],
 ) -> Fit:
@@ -97,10 +99,12 @@ def refine(
     initial : for an HMM, as in `fit_hmm`; by default a tied start stays tied, and any other is free
     labels : a variable's name or an array, of the components or states that are known; -1, NaN and "" are unknown.
         Text numbers the components in sorted order. The likelihood is that of the data and the labels together.
-    callback : called after each pass with the fit so far, whose `stop_reason` is "running"
+    by : refit each group, from this one model; a `ModelArray` knows its own. A group that it lacks is fitted afresh.
+    callback : called after each pass with the fit so far, whose `stop_reason` is "running"; or with `by`, after each
+        block, with `n_done` and `n_groups`
     checkpoint : a folder in which each pass is kept until the fit ends, so that the same call resumes it
     variables, feature_dim, time, sequence, step, sample_weight : the layout; a fitted model remembers its own
     """
-    require_model(model)
+    as_one(model)
     require_known(keywords, RefineKeywords.__annotations__)
-    return warn_of(Trainer.of(model, data, [], keywords).fits()[0])
+    return warn_of(trainer_for(model, data, [], keywords).fits()[0])

@@ -13,11 +13,12 @@ from bigmix.labelled.containers import Data, is_table
 from bigmix.labelled.features import as_map, as_variables
 from bigmix.labelled.observations import LayoutKeywords, observe
 from bigmix.models import Model
-from bigmix.models.base import require_model
+from bigmix.models.array import ModelArray
+from bigmix.models.grouped import as_one
 
 
 @shows_keywords()
-def impute(model: Model, data: Data, *, method: str = "scaled", **layout: Unpack[LayoutKeywords]) -> Any:
+def impute(model: Model | ModelArray, data: Data, *, method: str = "scaled", **layout: Unpack[LayoutKeywords]) -> Any:
     """The model's features, lazily, with each missing value replaced by its posterior mean.
 
     A missing category becomes the most probable one. Where `responsibility` is NaN, such as on land,
@@ -27,7 +28,7 @@ def impute(model: Model, data: Data, *, method: str = "scaled", **layout: Unpack
     -------
     A Dataset for a Dataset or a table; otherwise a DataArray.
     """
-    require_model(model)
+    model = as_one(model)
     require_method(method)
     observations = observe(data, layout, model)
     filled = score_observations(model, observations, [IMPUTED], method)[IMPUTED]

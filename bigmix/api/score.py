@@ -20,7 +20,8 @@ from bigmix.labelled.observations import LayoutKeywords, Observations, observe
 from bigmix.labelled.results import label_results, real_type, with_dtype
 from bigmix.labelled.time.past import entering, leaving
 from bigmix.models import HMM, Model
-from bigmix.models.base import require_model
+from bigmix.models.array import ModelArray
+from bigmix.models.grouped import array_of, as_one
 from bigmix.storage.absent_chunks import warn_of_absent_chunks
 
 
@@ -30,6 +31,7 @@ def _of_label(responsibility: Floats, label: Array) -> Floats:
 
 def require_diagnostics(model: Model, names: Sequence[str]) -> None:
     """Now, and not when the results are computed."""
+    model = array._like if (array := array_of(model)) else model
     if "residual" in names:
         model.emission.distribution(np.zeros((model.emission.n_features, 1)))
     for part, own in regressions_in(model.emission) if "p_value" in names else ():
@@ -63,7 +65,7 @@ def names_in(keep: str | Iterable[str] | None) -> list[str]:
 
 @shows_keywords()
 def score(
-    model: Model,
+    model: Model | ModelArray,
     data: Data,
     *,
     outputs: str | Iterable[str] | None = None,
@@ -84,24 +86,26 @@ def score(
     method : for an HMM, "scaled" or "log"; both are exact
     keep : variables of the input to carry into the results, as coordinates; `sequence` and `time` always are
     dtype : "float32" halves the real outputs; arithmetic, and the totals of sequences, stay float64
-    unseen : with "missing", a category that the model lacks counts as missing
+    unseen : with "missing", a category or a group that the model lacks counts as missing
     variables, feature_dim, time, sequence, step, sample_weight : the layout; a fitted model remembers its own
 
     Returns
     -------
     A Dataset of Dask arrays on the input's dimensions and coordinates.
     """
-    require_model(model)
+    model = as_one(model)
     require_method(method)
     names, dtype = chosen_outputs(model.kind, outputs), real_type(dtype)
-    observations = observe(data, layout, model, names_in(keep)).given_unseen(model, unseen)
+    observations = observe(data, layout, model, names_in(keep), unseen=unseen)
     return with_dtype(score_observations(model, observations, names, method), dtype)
 
 
 @shows_keywords()
-def log_likelihood(model: Model, data: Data, *, method: str = "scaled", **layout: Unpack[LayoutKeywords]) -> float:
+def log_likelihood(
+    model: Model | ModelArray, data: Data, *, method: str = "scaled", **layout: Unpack[LayoutKeywords]
+) -> float:
     """The total log-likelihood, from partial sums. Missing observations are skipped; -inf is kept."""
-    require_model(model)
+    model = as_one(model)
     source = observe(data, layout, model).source
     warn_of_absent_chunks(source.columns)
     with source.places.naming_faults():

@@ -15,13 +15,14 @@ from bigmix.api.fit import warn_of
 from bigmix.chunked.executor import executor_for
 from bigmix.errors import BigmixError, BigmixWarning
 from bigmix.fitting.fit import Fit
+from bigmix.fitting.group_fit import CODES, GroupFit, Outcome
 from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import Data
 from bigmix.labelled.observations import LayoutKeywords, observe
 from bigmix.labelled.weights import held_apart
 from bigmix.models.spec import Family, ModelSpec
+from bigmix.training.groups import GroupTrainer, trainer_for
 from bigmix.training.options import FitKeywords, Options
-from bigmix.training.trainer import Trainer
 
 _COLUMNS = ("log_likelihood", "n_parameters", "aic", "bic", "n_passes")
 
@@ -33,17 +34,21 @@ class Selection:
     Attributes
     ----------
     table : a Dataset on `n_components` and `covariance_type`, with each fit's figures and its `model`
-    best : the `Fit` that `criterion` prefers; one that is not `healthy` only if none is
+    best : the `Fit` that `criterion` prefers; one that is not `healthy` only if none is. With `by`, the table has the
+        groups' dimensions first and no models, and `best` is a `GroupFit` with the best size for each group.
     """
 
     table: xr.Dataset
-    best: Fit
+    best: Any
     criterion: str
 
     def __getitem__(self, name: str) -> xr.DataArray:
         return self.table[name]
 
     def __repr__(self) -> str:
+        if isinstance(self.best, GroupFit):
+            counts = self.best.n_components.to_series().value_counts().sort_index().drop(0, errors="ignore")
+            return f"{self.criterion} chose\n{counts.rename('groups').to_frame().to_string()}\n\n{self.best!r}"
         shown = self.table[self.criterion].to_pandas().to_string(float_format="{:.2f}".format)
         heading = f"{self.criterion} of each candidate\n{shown}\n\nThe best is a {self.best.model!r}"
         return "\n".join([heading, *self.best.warnings, *self.best.notes])
@@ -61,6 +66,28 @@ def _table(fits: list[Any], sizes: list[int], types: list[str], held_out: dict[i
     if held_out:
         columns["held_out"] = column(held_out.get(i, np.nan) for i in range(len(fits)))
     return xr.Dataset(columns, {"n_components": sizes, "covariance_type": types})
+
+
+def _of_groups(trainer: GroupTrainer, sizes: list[int], types: list[str], criterion: str) -> Selection:
+    each = [found._outcome if isinstance(found, GroupFit) else found for found in trainer.fits()]
+    columns = {name: [one.column(name) for one in each] for name in ("log_likelihood", "n_parameters")}
+    columns |= {name: [one.criterion(name) for one in each] for name in ("aic", "bic")}
+    columns |= {name: [one.column("reason") == CODES[name] for one in each] for name in ("converged", "collapsed")}
+    # Where no size can be fitted, the smallest says best why.
+    keys = np.broadcast_arrays(
+        np.repeat(sizes, len(types))[:, None],
+        np.nan_to_num(columns[criterion], nan=np.inf),
+        columns["collapsed"],
+        np.isnan(columns[criterion]),
+    )
+    chosen = np.lexsort(keys, axis=0)[0]
+    best = trainer.fit_of(Outcome.joined(one.where(chosen == i) for i, one in enumerate(each)))
+    shaped = {name: np.transpose(values).reshape(-1, len(sizes), len(types)) for name, values in columns.items()}
+    table = xr.Dataset(
+        {name: trainer.groups.labelled(values, "n_components", "covariance_type") for name, values in shaped.items()}
+    )
+    table = table.assign_coords(n_components=sizes, covariance_type=types).assign_attrs(criterion=criterion)
+    return Selection(table, warn_of(best), criterion)
 
 
 @shows_keywords(Options)
@@ -100,7 +127,11 @@ def select(
     types = [covariance_type] if isinstance(covariance_type, str) else list(dict.fromkeys(covariance_type))
     if not sizes or not types:
         raise BigmixError("select needs at least one size and one covariance type.")
-    trainer, test = Trainer.of(spec, data, list(product(sizes, types)), keywords), None
+    if keywords.get("by") and (held_out is not None or criterion == "held_out"):
+        raise BigmixError("held_out cannot be used with by. Choose by bic or aic.")
+    trainer, test = trainer_for(spec, data, list(product(sizes, types)), keywords), None
+    if isinstance(trainer, GroupTrainer):
+        return _of_groups(trainer, sizes, types, criterion)
     held_out = 0.2 if held_out is None and criterion == "held_out" else held_out
     if isinstance(held_out, Real):
         train, test = held_apart(trainer.observations.source, float(held_out), trainer.options.seed, kind == "hmm")

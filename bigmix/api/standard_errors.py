@@ -45,7 +45,7 @@ def standard_errors(
     if isinstance(model, Fit):
         fixed, labels = fixed or model.fixed, model.labels if labels is None else labels
         return standard_errors(model.model, data, fixed=fixed, labels=labels, method=method, **layout)
-    require_model(model)
+    require_model(getattr(model, "model", model))
     options = Options(fixed=fixed, method=method)
     require_parameters(model, options)
     observations = observe(data, layout, model, labels=labels)

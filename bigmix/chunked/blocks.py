@@ -20,7 +20,7 @@ from bigmix.chunked.graphs import (
     add_call,
     add_constant,
     annotations_of,
-    is_forked,
+    is_serial,
     unique_name,
 )
 from bigmix.chunked.plan import Grid, Plan, block_bytes
@@ -148,7 +148,7 @@ class Blocks:
         """Read the data now and hold it on the workers, if it is small."""
         is_large = self.source.n_rows * self.source.bytes_per_row > _BLOCKS_WORTH_KEEPING * block_bytes()
         # Persisting would drop annotations.
-        if is_large or IN_MEMORY in self._outer or is_forked() or annotations_of(self.source.columns):
+        if is_large or IN_MEMORY in self._outer or is_serial() or annotations_of(self.source.columns):
             return
         name, graph = unique_name("slab"), self.new_graph()
         self.reads = {index: add_call(graph, (name, *index), _read_now, read) for index, read in self.reads.items()}

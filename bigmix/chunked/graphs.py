@@ -4,6 +4,7 @@ import os
 import sys
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import dask.array as da
@@ -80,9 +81,13 @@ def add_each(*lists: Sequence[Statistics]) -> list[Statistics]:
     return [add(*totals) for totals in zip(*lists, strict=True)]
 
 
-def is_forked() -> bool:
+IS_IN_TASK = ContextVar("is_in_task", default=False)
+"""Set by a task that computes graphs of its own, which must not wait for another thread."""
+
+
+def is_serial() -> bool:
     """A forked process has Dask's pool of threads, but none of the threads, and would wait for ever."""
-    return os.getpid() != _FIRST_PROCESS and active_client() is None
+    return IS_IN_TASK.get() or (os.getpid() != _FIRST_PROCESS and active_client() is None)
 
 
 def _evaluated(graph: Graph, key: Any, done: dict[Any, Any]) -> Any:
@@ -93,9 +98,9 @@ def _evaluated(graph: Graph, key: Any, done: dict[Any, Any]) -> Any:
 
 
 def compute(graph: Graph, result: TaskRef) -> Any:
-    if IN_MEMORY in graph and not Callback.active:
+    if IS_IN_TASK.get() or (IN_MEMORY in graph and not Callback.active):
         return _evaluated(graph, result.key, {})
-    if IN_MEMORY in graph or is_forked():
+    if IN_MEMORY in graph or is_serial():
         return dask.local.get_sync(graph, result.key)
     return Delayed(result.key, annotated(graph, result.key)).compute(optimize_graph=False)
 
@@ -104,29 +109,32 @@ def _listed(*results: Any) -> list[Any]:
     return list(results)
 
 
-def compute_each(graph: Graph, tasks: Sequence[TaskRef], progress: Callable[[int, int], None] | None) -> list[Any]:
-    """The small results of many tasks. `progress` hears how many of them are done."""
+def compute_each(
+    graph: Graph, tasks: Sequence[TaskRef], progress: Callable[[int, int], None] | None, sizes: Sequence[int] = ()
+) -> list[Any]:
+    """The small results of many tasks. `progress` hears how many of them are done, or how much of their `sizes`."""
     keys = [task.key for task in tasks]
+    waiting, done = dict(zip(keys, sizes or [1] * len(keys), strict=True)), 0
+    total = sum(waiting.values())
     graph = cull(graph, [*keys, *[ANNOTATIONS] * (ANNOTATIONS in graph)])[0]
     if progress is None:
         return compute(graph, add_call(graph, unique_name("results"), _listed, *tasks))
-    progress(0, len(keys))
+    progress(0, total)
+
+    def count(key: Any, *_: Any) -> None:
+        nonlocal done
+        if key in waiting:
+            progress(done := done + waiting.pop(key), total)
+
     client = active_client()
     if client is not None:
         from distributed import as_completed
 
         futures = client.get(annotated(graph, unique_name("tasks")), keys, sync=False)
-        for done, future in enumerate(as_completed(futures), 1):
+        for future in as_completed(futures):
             future.result()  # A failure should not wait for the rest.
-            progress(done, len(keys))
+            count(future.key)
         return client.gather(futures)
-    waiting = set(keys)
-
-    def count(key: Any, *_: Any) -> None:
-        if key in waiting:
-            waiting.remove(key)
-            progress(len(keys) - len(waiting), len(keys))
-
     with Callback(posttask=count):
         return compute_each(graph, tasks, None)
 

@@ -77,7 +77,7 @@ def sorted_batches(batches: Iterator[Any], keys: Sequence[int], folder: Path) ->
     file.unlink()
 
 
-class _Folder:
+class Folder:
     """Temporary. It goes with this object, which lazy arrays hold; a worker's copy is only the path."""
 
     def __init__(self) -> None:
@@ -91,33 +91,33 @@ class _Folder:
         return Path, (self._path,)
 
 
-def _in(folder: Any, name: str) -> str:
+def path_in(folder: Any, name: str) -> str:
     if not os.path.isdir(folder):
         raise BigmixError(
-            f"A worker cannot find the sorted table in {os.fspath(folder)}. Set Dask's temporary-directory to a "
-            "folder that all of them share, or sort the table first with bigmix ingest."
+            f"A worker cannot find the sorted rows in {os.fspath(folder)}. Set Dask's temporary-directory to a "
+            "folder that all of them share, or sort the table first with bigmix ingest, or rechunk the array."
         )
     return os.path.join(folder, name)
 
 
 def _read(folder: Any, number: int, columns: range, dtype: np.dtype, shape: tuple[int, ...]) -> Array:
-    table = _module("pyarrow.feather").read_table(_in(folder, f"{number}.arrow"), list(columns), use_threads=False)
+    table = _module("pyarrow.feather").read_table(path_in(folder, f"{number}.arrow"), list(columns), use_threads=False)
     return np.array([column.to_numpy() for column in table.columns], dtype).T.reshape(-1, *shape)
 
 
 def _save_by_place(folder: Any, name: str, cuts: Edges, values: Array, places: Integers) -> tuple[str, Integers]:
-    order, draft = np.argsort(places), _in(folder, f"{uuid.uuid4().hex}.npy")
+    order, draft = np.argsort(places), path_in(folder, f"{uuid.uuid4().hex}.npy")
     records = np.empty(len(values), [("place", np.int64), ("value", values.dtype, values.shape[1:])])
     records["place"], records["value"] = places[order], values[order]
     np.save(draft, records)
-    os.replace(draft, _in(folder, name))  # The same results may be computed twice at once.
+    os.replace(draft, path_in(folder, name))  # The same results may be computed twice at once.
     return name, np.searchsorted(records["place"], cuts)
 
 
 def _collect(folder: Any, files: Sequence[tuple[str, Integers]], i: int, cuts: Edges, like: Array) -> Array:
     result = np.empty((cuts[i + 1] - cuts[i], *like.shape[1:]), like.dtype)
     for name, ends in files:
-        records = np.load(_in(folder, name), mmap_mode="r")[ends[i] : ends[i + 1]]
+        records = np.load(path_in(folder, name), mmap_mode="r")[ends[i] : ends[i + 1]]
         result[records["place"] - cuts[i]] = records["value"]
     return result
 
@@ -137,7 +137,7 @@ class OrderOnDisk:
     @classmethod
     def sort(cls, ids: Any, times: Any, columns: Sequence[Any]) -> tuple["OrderOnDisk", Any, list[da.Array]]:
         """The order, and the sorted ids; and the sorted times and `columns`."""
-        folder, known, lengths = _Folder(), pd.Index([], object), list[int]()
+        folder, known, lengths = Folder(), pd.Index([], object), list[int]()
         widths = [1, 1, *(int(np.prod(column.shape[1:])) for column in columns), 1]
 
         def batches() -> Iterator[Any]:
@@ -150,7 +150,7 @@ class OrderOnDisk:
 
         for batch in sorted_batches(batches(), [0, 1], Path(folder)):
             table = _module("pyarrow").table(batch)
-            _module("pyarrow.feather").write_feather(table, _in(folder, f"{len(lengths)}.arrow"), "uncompressed")
+            _module("pyarrow.feather").write_feather(table, path_in(folder, f"{len(lengths)}.arrow"), "uncompressed")
             lengths.append(len(batch))
         arrays, number = [], np.empty(0, np.int64)
         for like, span in zip([number, times, *columns, number], pairwise(np.cumsum([0, *widths])), strict=True):

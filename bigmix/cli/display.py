@@ -29,15 +29,15 @@ def progress() -> Iterator[Callable[..., None]]:
         )
         with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
             task = bar.add_task("starting", total=None)
-            yield lambda text, done=0, total=None: bar.update(task, description=text, completed=done, total=total)
+            yield lambda text, done=0, total=None, _="": bar.update(task, description=text, completed=done, total=total)
         return
     last_line = -_SECONDS_BETWEEN_LINES
 
-    def report(text: str, done: int = 0, total: int | None = None) -> None:
+    def report(text: str, done: int = 0, total: int | None = None, unit: str = "blocks") -> None:
         nonlocal last_line
         if done in (0, total) or time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
             last_line = time.monotonic()
-            log(text if total is None else f"{text}: {done} of {total} blocks")
+            log(text if total is None else f"{text}: {done} of {total} {unit}")
 
     yield report
 

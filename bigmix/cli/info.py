@@ -22,6 +22,7 @@ def info(
     reading: dict[str, Any],
 ) -> None:
     """Describe a model, a result or an input."""
+    from bigmix.models.grouped import as_one
     from bigmix.models.serialise import model_hash
     from bigmix.storage.model_file import read_model_file
     from bigmix.storage.results.writer import open_result, summary_of
@@ -32,8 +33,8 @@ def info(
         summary = {
             "kind": file.model.kind,
             "n_components": file.model.n_components,
-            "features": list(map(str, file.model.features)),
-            "model_hash": model_hash(file.model),
+            "features": list(map(str, as_one(file.model).features)),
+            "model_hash": model_hash(as_one(file.model)),
             "log_likelihood": None,
             **(file.fit or {}),
             **file.errors_as_lists,

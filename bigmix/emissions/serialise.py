@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from bigmix.emissions.base import Emission, family_named
 from bigmix.emissions.effects import Effects
@@ -34,9 +33,9 @@ def describe(emission: Emission, prefix: str, class_dim: str, arrays: dict[str, 
     return description
 
 
-def build(description: dict[str, Any], prefix: str, arrays: xr.Dataset) -> Emission:
+def build(description: dict[str, Any], prefix: str, arrays: Any) -> Emission:
     if description["family"] == Regression.family:
-        effects = Effects(arrays[f"{prefix}slopes"].values, **description["effects"])
+        effects = Effects(arrays[f"{prefix}slopes"], **description["effects"])
         return Regression(build(description["of"], prefix, arrays), effects, description["lags"])  # type: ignore[abstract]
     family, arguments = family_named(description["family"]), dict(description["options"])
     for name, inner in description.get("inner", {}).items():
@@ -49,5 +48,5 @@ def build(description: dict[str, Any], prefix: str, arrays: xr.Dataset) -> Emiss
             }
     for name in family.argument_names:
         if name not in arguments:
-            arguments[name] = arrays[prefix + name].values
+            arguments[name] = np.asarray(arrays[prefix + name])
     return family(**arguments)

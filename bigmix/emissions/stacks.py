@@ -56,7 +56,7 @@ def _read_only(values: Floats) -> Floats:
 
 
 @lru_cache(8)
-def _tables(k: int, d: int, covariance_type: str, start: int) -> tuple[Any, ...]:
+def tables_of(k: int, d: int, covariance_type: str, start: int) -> tuple[Any, ...]:
     """Where the covariances lie in a vector, and the tables of `unpack` and of `estimate`."""
     kind = COVARIANCE_TYPES[covariance_type]
     shape = [k if dim == "component" else d for dim in kind.dimensions]
@@ -74,7 +74,7 @@ def _tables(k: int, d: int, covariance_type: str, start: int) -> tuple[Any, ...]
 class _Gaussians(Stack):
     def __init__(self, like: Gaussian, points: Floats, start: int, reg_covar: float) -> None:
         (k, d), kind = like.means.shape, COVARIANCE_TYPES[like.covariance_type]
-        self._places, to_unpack, to_estimate = _tables(k, d, like.covariance_type, start)
+        self._places, to_unpack, to_estimate = tables_of(k, d, like.covariance_type, start)
         self._storage, self._points, n = kind.storage, points, len(points) * k
         means, packed, constants = np.empty((n, d)), np.empty((n, len(to_unpack[1]) or d)), np.empty(n)
         self._means = _read_only(means)

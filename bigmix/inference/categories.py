@@ -90,3 +90,14 @@ def recoded(values: Floats, olds: Sequence[Vocabulary], news: Sequence[Vocabular
         table = np.array([*(positions.get(label, np.nan) for label in old), np.nan])
         values[:, i] = table[np.fmin(values[:, i], len(old)).astype(np.intp)]
     return values
+
+
+def decoded(values: Floats, vocabularies: Sequence[Vocabulary]) -> Array:
+    """The inverse of `encoded`, for one array (rows, some features)."""
+    result = values.astype(object) if any(vocabularies) else values
+    for i, vocabulary in enumerate(vocabularies):
+        if vocabulary:
+            result[:, i] = np.array([*vocabulary, np.nan], object)[
+                np.fmin(values[:, i], len(vocabulary)).astype(np.intp)
+            ]
+    return result

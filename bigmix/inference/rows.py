@@ -14,6 +14,7 @@ from bigmix.errors import ObservationError
 from bigmix.kernels.memory import Array, Floats, Integers, Workspace, aligned, padded
 from bigmix.kernels.simd import TILE_STEP
 from bigmix.kernels.tiles import all_finite, copy_rows, find_observed, gather
+from bigmix.models.groups import GROUP
 
 # With its responsibilities, a tile fits the second-level cache of a current core.
 _TILE_BYTES = 400_000
@@ -48,13 +49,16 @@ def _lines(values: Array) -> Array:
 
 
 def blank_without_covariates(values: Floats, extras: Extras) -> None:
-    """A column that lacks a covariate of the emission is missing. An infinite value is still a fault."""
+    """A column that lacks a covariate of the emission is missing. An infinite value is still a fault, but for
+    one in a group that has no model.
+    """
     for name, column in extras.items():
         if name.startswith(OF_EMISSION) and (
             column.shape[1] % TILE_STEP or not column.flags.c_contiguous or not all_finite(column)
         ):
             lacking = np.flatnonzero(np.isnan(column).any(axis=0))
-            values[:, lacking] = np.where(np.isinf(values[:, lacking]), values[:, lacking], np.nan)
+            is_fault = np.isinf(values[:, lacking]) & (name != GROUP)
+            values[:, lacking] = np.where(is_fault, values[:, lacking], np.nan)
 
 
 class _Matrix:
@@ -183,10 +187,12 @@ class Rows:
         return tile, kept
 
     def tiles(self, emission: Emission | None = None) -> Iterator[Tile]:
-        """Every observed row, in order."""
+        """Every observed row, in order; or group by group, so that a tile needs few of their models."""
         width = tile_rows(self.n_features + (emission.n_components if emission else 0))
+        order = self._extras[GROUP].lines.ravel().argsort(kind="stable") if GROUP in self._extras else None
         for start in range(0, self.n_rows, width):
-            tile, _ = self.tile(np.arange(start, min(start + width, self.n_rows)), emission)
+            rows = np.arange(start, min(start + width, self.n_rows))
+            tile, _ = self.tile(rows if order is None else order[rows], emission)
             if len(tile.rows):
                 yield tile
 

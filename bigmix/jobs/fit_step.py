@@ -12,14 +12,15 @@ from bigmix.errors import BigmixError
 from bigmix.fitting.fit import Fit
 from bigmix.jobs import spec
 from bigmix.models import Model
+from bigmix.models.grouped import as_one
 from bigmix.models.serialise import model_hash
 from bigmix.models.spec import ModelSpec
 from bigmix.storage.checkpoint import Checkpoint
 from bigmix.storage.location import Location
 from bigmix.storage.lock import Confirm
 from bigmix.storage.model_file import ModelFile, load, read_model_file, require_file_path, write_model_file
+from bigmix.training.groups import trainer_for
 from bigmix.training.options import Callback
-from bigmix.training.trainer import Trainer
 
 # A model file's fingerprint has these layout keys even if they are not given, and any other only if it is.
 _ALWAYS_HASHED = ("variables", "feature_dim", "time", "sequence", "step", "sample_weight")
@@ -65,7 +66,7 @@ class FitStep:
         family, start = keywords.pop("family"), earlier_model(options.start_from, self._target)
         if start is None:
             keywords["fixed"] = None if options.start_from else options.fixed
-            self.trainer = Trainer.of(
+            self.trainer = trainer_for(
                 ModelSpec(options.kind, family), data, [(options.size, options.covariance_type)], keywords
             )
         elif (start.kind, start.n_components) != (options.kind, options.size):
@@ -74,13 +75,19 @@ class FitStep:
                 f"but the fit is of a {options.kind} of size {options.size}."
             )
         else:
-            self.trainer = Trainer.of(start, data, [], keywords)
+            self.trainer = trainer_for(start, data, [], keywords)
+        if options.standard_errors and self.trainer.observations.groups:
+            raise BigmixError("standard_errors cannot be used with by. Choose a group with .sel, in Python.")
         # The last model is this job's own output, so it must not make a finished job look changed.
         earlier = (options.start_from, start), (options.align_to, keywords["align_to"])
         models = [model for path, model in earlier if path and Location.of(path) != self._target]
         given = {key: value for key, value in layout.items() if value is not None}
         layout = dict.fromkeys(_ALWAYS_HASHED) | given
-        facts = options.model_dump(exclude_defaults=True), layout, [model and model_hash(model) for model in models]
+        facts = (
+            options.model_dump(exclude_defaults=True),
+            layout,
+            [model and model_hash(as_one(model)) for model in models],
+        )
         # The model is to remember these, even if the input holds none.
         na_values = self.trainer.observations.schema.reading.get("na_values", ())
         self._facts = facts, sorted(map(str, self.trainer.observations.features)), *na_values
@@ -109,5 +116,5 @@ class FitStep:
             write_model_file(fit, self._target, self._identity, errors)
             stored = read_model_file(self._target)
         folder.remove()
-        summary = {**(stored.fit or {}), "model_hash": model_hash(stored.model), "output": self._target.url}
+        summary = {**(stored.fit or {}), "model_hash": model_hash(as_one(stored.model)), "output": self._target.url}
         return stored.model, {**summary, **stored.errors_as_lists, "status": "already done" if was_done else "written"}

@@ -18,7 +18,9 @@ from bigmix.api.select import Selection, select
 from bigmix.chunked.hmm.strategy import choose_strategy
 from bigmix.chunked.plan import block_bytes, largest_cell, plan_rows
 from bigmix.chunked.source import Source
+from bigmix.emissions.effects import period_in
 from bigmix.errors import BigmixError, listing, warn
+from bigmix.fitting.group_fit import Progress
 from bigmix.inference.hmm.forward import is_mixing
 from bigmix.inference.outputs import OUTPUTS, bytes_per_row
 from bigmix.jobs import spec
@@ -27,6 +29,7 @@ from bigmix.jobs.fit_step import FitStep, earlier_model, fitting_keywords
 from bigmix.jobs.score_step import ScoreStep
 from bigmix.labelled.observations import columns_in_use
 from bigmix.models import HMM, Model
+from bigmix.models.grouped import as_one
 from bigmix.models.spec import ModelSpec
 from bigmix.report.document import require_writable, write_report
 from bigmix.schema import PADDED, Schema
@@ -39,7 +42,7 @@ from bigmix.storage.results.writer import Target, Writer, open_result
 
 
 class Report(Protocol):
-    def __call__(self, text: str, done: int = 0, total: int | None = None) -> None: ...
+    def __call__(self, text: str, done: int = 0, total: int | None = None, unit: str = "blocks", /) -> None: ...
 
 
 def open_apart(
@@ -51,6 +54,7 @@ def open_apart(
         files = find_input(source)[1]
     for output, file in product(outputs, files):
         output.require_apart(file)
+    model = model and as_one(model)
     known = model.schema if model and model.schema else Schema(())
     feature_dim = options.feature_dim or known.layout.feature_dim
     in_use = partial(columns_in_use, keywords=options.keywords(spec.LayoutOptions), model=model, keep=keep)
@@ -59,6 +63,12 @@ def open_apart(
         if name in (options.sequence or known.layout.sequence, *keep):
             warn(f"{name!r} is read as numbers, so {cell!r} loses its leading zeros. Name it in --text-columns.")
     return data
+
+
+def _also_read(options: Any) -> list[str]:
+    """The variables that a fit needs beside the layout's."""
+    terms = [*(options.covariates or ()), *(options.transition_covariates or ()), *(options.weight_covariates or ())]
+    return [*filter(None, [options.labels]), *(options.by or ()), *(term for term in terms if period_in(term) is None)]
 
 
 def _open(job: spec.Job) -> tuple[xr.Dataset, Model | None]:
@@ -77,7 +87,7 @@ def _open(job: spec.Job) -> tuple[xr.Dataset, Model | None]:
         job,
         outputs,
         model,
-        [*((job.score and job.score.keep) or ()), *filter(None, [job.fit.labels] if job.fit else [])],
+        [*((job.score and job.score.keep) or ()), *(_also_read(job.fit) if job.fit else ())],
     )
     if unknown := [name for name in (job.score and job.score.keep) or () if name not in data.variables]:
         raise BigmixError(f"keep names {listing(unknown)}, but the data has {listing(list(data.variables))}.")
@@ -102,6 +112,13 @@ def _check_score_before_fit(options: spec.ScoreSection, fitting: FitStep) -> lis
     return output_names(trainer.kind, options.outputs, kind, along_time)
 
 
+def _report_fit(report: Report, fit: Any) -> None:
+    if isinstance(fit, Progress):
+        report("fitting", *fit, "groups")
+    else:
+        report(f"pass {fit.n_passes}: log-likelihood {fit.log_likelihood:.6f}")
+
+
 def run(job: spec.Job, report: Report, summary: dict[str, Any]) -> Model:
     """Do what is left of the job, and add to `summary` as each part ends."""
     (data, model), layout = _open(job), job.keywords(spec.LayoutOptions)
@@ -117,7 +134,7 @@ def run(job: spec.Job, report: Report, summary: dict[str, Any]) -> Model:
                 layout,
                 job.fit,
                 job.model,
-                lambda f: report(f"pass {f.n_passes}: log-likelihood {f.log_likelihood:.6f}"),
+                partial(_report_fit, report),
             )
             if job.score:
                 _check_score_before_fit(job.score, fitting)
@@ -129,7 +146,7 @@ def run(job: spec.Job, report: Report, summary: dict[str, Any]) -> Model:
             start, target = time.monotonic(), Target.of(job.score.output, job.score.overwrite)
             writer = Writer(target, store_lock, lambda done, total: report("scoring", done, total))
             writer.restore()
-            done = (scoring := ScoreStep(model, data, layout, job.score)).run(writer)
+            done = (scoring := ScoreStep(as_one(model), data, layout, job.score)).run(writer)
             summary.update(_headline(done), score={**done, "seconds": round(time.monotonic() - start, 3)})
         if job.report is not None:
             report("writing the report")
@@ -145,7 +162,7 @@ def run_selection(
     options: spec.Select, output: str | None, cluster: spec.Cluster, report: Report
 ) -> tuple[Selection, dict[str, Any]]:
     target = None if output is None else Location.of(output)
-    data = open_apart(options, [target] if target else [], None, [*filter(None, [options.labels])])
+    data = open_apart(options, [target] if target else [], None, _also_read(options))
     keywords = {
         **options.keywords(spec.LayoutOptions),
         **options.keywords(spec.SelectOptions),
@@ -159,12 +176,16 @@ def run_selection(
         selection = select(
             data,
             options.n_components,
-            callback=lambda f: report(f"pass {f.n_passes}"),
+            callback=partial(_report_fit, report),
             checkpoint=checkpoint,
             **keywords,
         )
         if output:
             save(selection.best, output)
+    if options.by:
+        sizes = selection.best.n_components.to_series().value_counts().sort_index().drop(0, errors="ignore")
+        counts = {"criterion": options.criterion, "groups_by_size": {str(k): int(n) for k, n in sizes.items()}}
+        return selection, {**counts, **selection.best.summary(), "output": output}
     rows = selection.table.to_dataframe().reset_index()
     best = rows[[model is selection.best.model for model in rows.pop("model")]].iloc[0]
     chosen = {
@@ -216,8 +237,8 @@ def dry_run(job: spec.Job) -> dict[str, Any]:
         else:
             assert job.score is not None
             assert model is not None
-            scoring = ScoreStep(model, data, layout, job.score)
-            source, subject, size = scoring.whole.source, model, model.n_components
+            scoring = ScoreStep(as_one(model), data, layout, job.score)
+            source, subject, size = scoring.whole.source, as_one(model), model.n_components
             names, appending = scoring.names, scoring.appending
     plan["input"] = {
         "path": job.input,

@@ -41,13 +41,17 @@ class ScoreStep:
         self.appending = (
             Appending(scoring, data, layout, self._target, along) if (along := options.append_along) else None
         )
-        self.whole = self.appending.whole if self.appending else observe(data, layout, model, scoring.keep)
+        self.whole = (
+            self.appending.whole
+            if self.appending
+            else observe(data, layout, model, scoring.keep, unseen=options.unseen)
+        )
         self.attributes = attributes_of(model, self.whole)
         if self.appending:
             self.names = self.appending.names
         else:
             self.names = output_names(model.kind, options.outputs, self._target.format, False)
-            content = scoring.content(self.whole.given_unseen(model, options.unseen), self.names)[0]
+            content = scoring.content(self.whole, self.names)[0]
             self._plan, self._sizes = self._target.format.plan(content), dict(content.results.sizes)
             self._target.require_replaceable(self._plan.fingerprint, self._refusal)
 

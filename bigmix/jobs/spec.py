@@ -116,6 +116,7 @@ class FitOptions(Section):
         "gaussian, student_t, gaussian_mixture, gamma, von_mises, poisson, negative_binomial, bernoulli, categorical "
         "or an installed one; or by variable, as a+b=gaussian,c=poisson.",
     )
+    by: Names = option(None, "Fit each group by itself: dimensions, as lat,lon, or one variable of a table.")
     labels: str | None = option(None, "The variable that holds the components or states that are known.")
     covariates: Names = option(None, "What Gaussian means and Poisson rates depend on, as 'price,cycle(1 year)'.")
     lags: int = option(0, "HMM: the earlier steps that Gaussian means depend on.", ge=0)

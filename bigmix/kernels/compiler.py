@@ -69,6 +69,11 @@ def kernel(function: Any) -> Callable[..., Any]:
     return call
 
 
+def as_step(wrapped: Any) -> Callable[..., Any]:
+    """A `kernel`, for another to call."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(wrapped.__wrapped__)
+
+
 def step(function: Callable[..., Any]) -> Callable[..., Any]:
     """A part of a kernel, merged into its caller."""
     return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)

@@ -7,11 +7,11 @@ from bigmix.kernels.compiler import kernel
 from bigmix.kernels.loads import at, store
 from bigmix.kernels.memory import Floats, Integers
 
-STOP, N_PASSES, N_KEPT, _WAS_SLOW = range(4)
+STOP, N_PASSES, N_KEPT, WAS_SLOW = range(4)
 """The columns of a run's state."""
 STATE_SIZE = 4
 RUNNING, CONVERGED, UNUSUAL = range(3)
-_LEAST_PROBABILITY = 1e-60
+LEAST_PROBABILITY = 1e-60
 
 
 @kernel
@@ -40,7 +40,7 @@ def receive(
         for p in range(images.shape[1]):
             probe += at(images, s, p) if p >= k or at(occupancy, s, p) > least_occupancy else math.nan
         gain = (totals[s] - at(figures, run, k + n_kept - 1) if n_kept else math.inf) + 0 * probe
-        is_jump, was_slow = at(mixers, top + STATE, HAS_GUESS) > 0, at(states, run, _WAS_SLOW) > 0
+        is_jump, was_slow = at(mixers, top + STATE, HAS_GUESS) > 0, at(states, run, WAS_SLOW) > 0
         store(states, run, N_PASSES, at(states, run, N_PASSES) + 1)
         if is_jump and not gain >= 0:
             store(mixers, top + STATE, N_STEPS, 0.0)
@@ -58,7 +58,7 @@ def receive(
             store(states, run, N_KEPT, n_kept + 1)
             # One small gain may be a poor jump's, or a slow plain step's.
             store(states, run, STOP, abs(gain) < (tol if was_slow else 1e-3 * tol))
-            store(states, run, _WAS_SLOW, abs(gain) < tol)
+            store(states, run, WAS_SLOW, abs(gain) < tol)
             kept[n], n = run, n + 1
     return n
 
@@ -89,6 +89,6 @@ def from_roots(points: Floats, k: int, probabilities: Floats, logs: Floats) -> N
             for p in range(first, first + k):
                 mass += at(points, s, p) * at(points, s, p)
             for p in range(first, first + k):
-                store(probabilities, s, p, at(points, s, p) * at(points, s, p) / mass + _LEAST_PROBABILITY)
+                store(probabilities, s, p, at(points, s, p) * at(points, s, p) / mass + LEAST_PROBABILITY)
                 if probabilities.shape[1] == k:
                     store(logs, s, p, math.log(at(probabilities, s, p)))

@@ -40,6 +40,7 @@ from bigmix.labelled.features import (
     n_features_of,
     warn_if_order_is_chance,
 )
+from bigmix.labelled.groups import groups_in, is_id, with_groups
 from bigmix.labelled.known_labels import with_labels
 from bigmix.labelled.time.cycles import Clock
 from bigmix.labelled.time.past import with_past
@@ -55,6 +56,8 @@ from bigmix.labelled.time.timeline import (
 from bigmix.labelled.variables import arrays_of, cleaned, observation_dims, require_numbers, source_of, taken
 from bigmix.labelled.weights import weighted, weights_at
 from bigmix.models import Model
+from bigmix.models.grouped import array_of
+from bigmix.models.groups import GROUP_OF_CLASSES, Groups
 from bigmix.models.spec import LABELS, ModelSpec
 from bigmix.models.terms import Terms, terms_of
 from bigmix.schema import INDEX, KEPT, READING, Feature, Layout, Schema, as_dims, as_feature_dim
@@ -92,17 +95,16 @@ class Observations:
     """The variable or the dimension whose times the cycles go by."""
     clock: Clock | None = None
     """If the source has those times as a side column."""
+    groups: Groups | None = None
+    """Of a fit with `by`."""
 
     def require_classes(self, count: int) -> None:
         if count < self.n_labelled:
             named = f": {listing(self.schema.names)}" if self.schema.names else ", counting from 0"
             raise BigmixError(f"The labels need {self.n_labelled} components or states{named}. The model has {count}.")
 
-    def given_unseen(self, model: Model, unseen: str) -> "Observations":
-        """With "missing", a category that the model lacks counts as missing."""
-        if unseen not in ("error", "missing"):
-            raise BigmixError(f'unseen must be "error" or "missing", not {unseen!r}.')
-        arrays, vocabularies = [], list(model.emission.vocabularies) if unseen == "missing" else []
+    def _with_unseen_missing(self, model: Model) -> "Observations":
+        arrays, vocabularies = [], list(model.emission.vocabularies)
         for array in self.source.arrays:
             own, vocabularies = vocabularies[: array.shape[-1]], vocabularies[array.shape[-1] :]
             if any(own) and isinstance(array, da.Array):
@@ -112,7 +114,7 @@ class Observations:
                 array = without_unseen(own, array)
             arrays.append(array)
         source = replace(self.source, arrays=tuple(arrays))
-        return replace(self, source=with_unseen_missing(source, self.terms) if unseen == "missing" else source)
+        return replace(self, source=with_unseen_missing(source, self.terms))
 
     def require_times(self) -> None:
         """For steps that go on from earlier ones, whose positions begin again."""
@@ -218,6 +220,7 @@ def columns_in_use(
         if isinstance(keywords.get(key), str)
     ]
     roles += terms_of(model).variables if model else keywords.get("covariates", ())
+    roles += array.by if model and (array := array_of(model)) else keywords.get("by", ())
     if not names or not {*names, *roles, *keep} <= {*columns}:
         return list(columns)
     names |= {*roles, *keep, DEFAULT_TIME, remembered.time, remembered.sequence, remembered.sample_weight}
@@ -234,6 +237,8 @@ def observe(
     in_order: bool = True,
     labels: Any = None,
     with_clock: bool = False,
+    unseen: str = "error",
+    by: tuple[str, ...] = (),
 ) -> Observations:
     """Lay out `data` for a model, with its features in that model's order, or for one still to fit.
 
@@ -241,10 +246,15 @@ def observe(
     Without `in_order`, a chain's rows are left as they are, and there is no timeline and no weight.
     Known `labels` become one more feature of the source, though not of the schema.
     `with_clock` adds the times as a side column, if a covariate goes by them.
+    With `unseen="missing"`, a category or a group that the model lacks counts as missing. `by` is that of a fit.
     """
+    if unseen not in ("error", "missing"):
+        raise BigmixError(f'unseen must be "error" or "missing", not {unseen!r}.')
     model, is_chain = subject if isinstance(subject, Model) else None, subject.kind == "hmm"
     known = model.schema if model and model.schema else Schema(())
     terms = terms_of(subject) if isinstance(subject, Model) else subject.terms
+    array = array_of(model) if model else None
+    by = array.by if array else by
     given, remembered, weights = _given_layout(keywords), known.layout, keywords.get("sample_weight")
     if (joined := joined_sequences(data, is_chain)) is not None:
         data, given = joined, replace(given, sequence=SEQUENCE_DIM)
@@ -253,11 +263,15 @@ def observe(
     if is_table(data) and dask.is_dask_collection(data):  # Dask then reads no other column of its files.
         data = data[
             columns_in_use(
-                list(data.columns), {**keywords, "labels": labels, "covariates": terms.variables}, model, keep
+                list(data.columns), {**keywords, "labels": labels, "covariates": terms.variables, "by": by}, model, keep
             )
         ]
     whole, keys = as_dataset(data, model.emission.n_features if model else None, bare_time)
     dataset = whole.isel(only) if only else whole
+    if array and remembered.sequence in by and not is_id(dataset, by):
+        remembered = replace(remembered, sequence=None)
+    if is_chain and not (given.sequence or remembered.sequence) and is_id(dataset, by):
+        given = replace(given, sequence=by[0])
     layout = choose_axes(dataset, given, remembered, is_chain)
     if weights is not None and given.sample_weight is None:
         layout = replace(layout, sample_weight=None)
@@ -267,7 +281,7 @@ def observe(
     roles = {layout.time, layout.sequence, layout.sample_weight, labels if isinstance(labels, str) else None}
     clock, clock_time = None, time_for_cycles(dataset, layout.time) if terms else None
     clock_time = clock_time if terms.has_cycles or clock_time in terms.variables else None
-    keys = _feature_keys(dataset, keys, chosen, roles | {*terms.variables, clock_time}, model)
+    keys = _feature_keys(dataset, keys, chosen, roles | {*terms.variables, clock_time, *by}, model)
     if model is None:
         limits.FEATURES.require(len(keys))
     feature_dims = _feature_dims(
@@ -293,7 +307,7 @@ def observe(
     has_dims = any(feature.index is not None for feature in found)
     layout = replace(layout, feature_dim=as_feature_dim(feature_dims) if has_dims else None)
 
-    coords = _coordinates(dataset, layout, dims, keep)
+    coords = _coordinates(dataset, layout, dims, [*keep, *(name for name in by if array and name in dataset.data_vars)])
     order = time_last(dims, layout, coords) if is_chain else dims
     indexes = {str(dim): index for dim, index in coords.indexes.items() if dim in dims}
     places, factors = Places(tuple(map(str, order)), indexes, tuple(map(str, found))), subject.unit_factors(found)
@@ -323,6 +337,12 @@ def observe(
         warn_of_another_interval(known.interval or known.layout.step, timeline.interval)
         interval = known.interval if timeline.interval is None else str(timeline.interval)
         source = with_past(source, terms)
+    groups = groups_in(dataset, by, dims, timeline) if by and not array else None
+    if array and in_order:
+        is_fitted = array._places[0] >= 0
+        source = with_groups(source, dataset, array._groups, timeline, layout.sequence, unseen == "error", is_fitted)
+    elif groups and len(dims) == 1:
+        source = with_groups(source, dataset, groups, timeline, layout.sequence).with_extra(GROUP_OF_CLASSES, None)
     if (name := layout.sample_weight) in dataset.variables:
         weights = cleaned(dataset[name], name, na_values)
     elif only and weights is not None:
@@ -334,7 +354,7 @@ def observe(
     is_map = len(layout.feature_dims) > 1
     grid = known.grid if is_named or known.grid else grid_record(arrays.values(), feature_dims) if is_map else {}
     schema = Schema(known.features if is_named or known.grid else tuple(found), layout, interval, reading, grid, names)
-    return Observations(
+    observations = Observations(
         source,
         dims,
         coords,
@@ -346,4 +366,6 @@ def observe(
         terms,
         clock_time,
         clock,
+        groups,
     )
+    return observations._with_unseen_missing(model) if model and unseen == "missing" and in_order else observations

@@ -40,7 +40,7 @@ def _of_each_row(weights: np.ndarray, edges: np.ndarray, block_info: Any = None)
     return weights[np.searchsorted(edges, np.arange(*block_info[None]["array-location"][0]), side="right") - 1]
 
 
-def _by_sequence(each: np.ndarray, source: Source) -> Any:
+def by_sequence(each: np.ndarray, source: Source) -> Any:
     edges: Any = source.sequence_edges
     like = source.first_lazy
     if like is None:
@@ -70,7 +70,7 @@ def _of_table(weights: xr.DataArray, source: Source, timeline: Timeline, id_name
         each = np.broadcast_to(
             aligned_with(weights, {SEQUENCE_DIM: len(ids)}, {SEQUENCE_DIM: ids}, "").values, len(ids)
         )
-    return _by_sequence(each, source)
+    return by_sequence(each, source)
 
 
 def _by_folded_sequence(weights: xr.DataArray, timeline: Timeline, id_name: str) -> xr.DataArray:
@@ -119,7 +119,7 @@ def held_apart(source: Source, share: float, seed: int, in_time: bool) -> tuple[
         raise BigmixError(f"held_out must be a share between 0 and 1, or data; not {share!r}.")
     salt, dims = salt_of(seed, 1), source.places.dims
     if source.sequence_edges is not None:
-        is_held = _by_sequence(uniforms(np.arange(len(source.sequence_edges) - 1), salt) < share, source)
+        is_held = by_sequence(uniforms(np.arange(len(source.sequence_edges) - 1), salt) < share, source)
     elif in_time and math.prod(source.shape[:-1]) == 1:
         raise BigmixError("A share of one sequence cannot be held out. Give held_out data of its own.")
     else:

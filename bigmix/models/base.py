@@ -63,6 +63,9 @@ class Model(Nested):
         Model.__init__(model, latent, emission, schema)
         return model
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).of, (self._latent, self.emission, self.schema)
+
     @property
     def latent(self) -> LatentProcess:
         return self._latent
@@ -240,5 +243,9 @@ def labelled_parameters(model: Model) -> tuple[xr.Dataset, dict[str, Any]]:
 def require_model(model: Any) -> None:
     if not isinstance(model, Model):
         hint = " Pass its .model." if hasattr(model, "model") else ""
+        if type(model).__name__ == "ModelArray":
+            raise BigmixError(
+                "This call cannot be used with by, which made a model for each group. Choose one with .sel."
+            )
         hint = " Convert it with from_sklearn or from_hmmlearn." if hasattr(model, "get_params") else hint
         raise BigmixError(f"model must be a Mixture or an HMM, not a {type(model).__name__}.{hint}")

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from bigmix.constraints import Constraint, Contrasts, Simplex, probabilities
 from bigmix.emissions.base import Finding, Rules, Statistics
-from bigmix.emissions.effects import Effects, Extras
+from bigmix.emissions.effects import IS_FIRST, Effects, Extras
 from bigmix.errors import BigmixError
 from bigmix.kernels.hmm.transitions import PackedTransitions, pack_transitions, walk
 from bigmix.kernels.hmm.varying import varying_walk
@@ -36,6 +36,9 @@ class MarkovChain(LatentProcess):
     argument_names: ClassVar[tuple[str, ...]] = ("initial", "transition")
     dimensions: ClassVar = {"initial": ("state",), "transition": ("state", "next_state")}
     constraints: ClassVar = {"initial": Simplex(), "transition": Simplex()}
+
+    is_varying: ClassVar[bool] = False
+    """Whether each step has a matrix of its own, which `fill_steps` gives."""
 
     def __init__(self, initial: ArrayLike, transition: ArrayLike, size: int | None = None) -> None:
         self._tie = initial if isinstance(initial, str) else None
@@ -146,6 +149,7 @@ class VaryingChain(Logits, MarkovChain):
     }
     constraints: ClassVar = MarkovChain.constraints | {"transition_slopes": Contrasts()}
     _at_centre, _slopes_name = "transition", "transition_slopes"
+    is_varying = True
 
     def __init__(self, initial: ArrayLike, transition: ArrayLike, effects: Effects) -> None:
         super().__init__(initial, transition)
@@ -157,6 +161,14 @@ class VaryingChain(Logits, MarkovChain):
 
     def softened(self) -> Self:
         return self.replace(initial=self._tie or _TIES["uniform"](self.transition))
+
+    def fill_steps(self, extras: Extras, rows: Integers, moves: Floats, logs: Floats) -> Floats:
+        """As `kernels.hmm.varying` takes them. It gives the design."""
+        self.fill(design := self.design(extras, rows), moves, logs)
+        if len(firsts := np.flatnonzero(extras[IS_FIRST][0] == 1)):
+            moves[:, firsts] = identity = np.eye(len(self.initial)).reshape(-1, 1)
+            logs[:, firsts] = log_of(identity)
+        return design
 
     def _derivatives(self, totals: Statistics, pseudo_count: float) -> tuple[Floats, Floats, Floats]:
         gradient, information, moments = super()._derivatives(totals, pseudo_count)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -25,13 +26,14 @@ def encode(model: Model) -> tuple[xr.Dataset, dict[str, Any]]:
     return arrays, description | model.latent.settings
 
 
-def decode(arrays: xr.Dataset, description: dict[str, Any]) -> Model:
+def decode(arrays: Any, description: dict[str, Any]) -> Model:
+    """`arrays` is a Dataset, or a mapping."""
     kind, described = MODEL_KINDS[description["kind"]], description["emission"]
     emission = build(described, emission_prefix(kind, described["family"]), arrays)
     schema = description["schema"] and Schema.from_record(description["schema"])
-    latent = {name: description.get(name, arrays[name].values) for name in kind.dimensions}
+    latent = {name: description.get(name, arrays[name]) for name in kind.dimensions}
     if "effects" in description:
-        slopes = arrays["transition_slopes" if "transition" in latent else "weight_slopes"].values
+        slopes = arrays["transition_slopes" if "transition" in latent else "weight_slopes"]
         latent["effects"] = Effects(slopes, **description["effects"])
     return kind(**latent, emission=emission, schema=schema)
 
@@ -47,5 +49,5 @@ def checksum(arrays: xr.Dataset, description: Any) -> str:
 def model_hash(model: Model) -> str:
     """It is kept, since it costs as much as scoring a thousand rows."""
     if model not in _HASHES:
-        _HASHES[model] = checksum(*encode(model))
+        _HASHES[model] = checksum(*getattr(model.emission, "encoded", partial(encode, model))())
     return _HASHES[model]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -10,10 +10,11 @@ from typing import Any
 from bigmix.emissions.base import Emission, Form, Vocabulary, family_named
 from bigmix.emissions.labelled import Labelled
 from bigmix.emissions.product import Product
-from bigmix.emissions.regression import REGRESSIONS
+from bigmix.emissions.projected import Projected
+from bigmix.emissions.regression import REGRESSIONS, parts_of
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats
-from bigmix.models.terms import Terms
+from bigmix.models.terms import Terms, terms_of
 from bigmix.schema import Feature
 
 Family = str | Mapping[Any, str]
@@ -109,3 +110,20 @@ class ModelSpec:
 
 def _names_in(key: Any) -> tuple[Any, ...]:
     return key if isinstance(key, tuple) else (key,)
+
+
+def spec_of(model: Any) -> tuple[ModelSpec, list[Form], dict[str, Any]]:
+    """How a model that has met data could have been fitted: with that form, and those options."""
+    emission, features, options = model.emission, model.features, dict[str, Any]()
+    if isinstance(emission, Projected):
+        firsts = {features[i].variable: len(axes) for i, axes in emission.principal_axes.items()}
+        options = {"pca": firsts or None, "standardize": bool((emission._projection.scales != 1).any())}
+    inner = [getattr(part, "emission", part) for part, _ in parts_of(emission, features)]
+    family: Any = inner[0].family
+    if isinstance(product := getattr(emission, "reduced", emission), Product) and not all(
+        p.takes_one_feature for p in inner
+    ):
+        family = {key: part.family for key, part in zip(product.parts, inner, strict=True)}
+    own = {name: getattr(part, name) for part in inner for name in ("covariance_type", "n_mix") if hasattr(part, name)}
+    spec = ModelSpec(model.kind, family, bool(options.get("pca")), replace(terms_of(model), is_grouped=False))
+    return spec, [Form(model.n_components, **own, options=spec.fit_options)], options | model.latent.settings

@@ -1,7 +1,7 @@
 """What a model, or one still to be fitted, needs of the data beside its features."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -14,6 +14,7 @@ from bigmix.emissions.regression import regressions_in
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats
 from bigmix.models.base import Model
+from bigmix.models.grouped import array_of
 from bigmix.schema import Label
 
 NO_PROJECTED_LAGS = "lags cannot be used with pca or standardize. Project the data first."
@@ -27,6 +28,8 @@ class Terms:
     categories: Mapping[str, Sequence[Label]] | None = field(default=None, hash=False)
     """Of those that are text. None leaves it to the data."""
     lags_by_feature: tuple[int, ...] = ()
+    is_grouped: bool = False
+    """Whether the model is a `ModelArray`."""
 
     def __bool__(self) -> bool:
         return bool(self.of_emission or self.of_classes or self.lags)
@@ -40,9 +43,13 @@ class Terms:
         return [term for term in dict.fromkeys(self.of_emission + self.of_classes) if period_in(term) is None]
 
     @property
+    def is_varying(self) -> bool:
+        return bool(self.of_classes) or self.is_grouped
+
+    @property
     def need_the_past(self) -> bool:
         """Whether an HMM's filter needs more than its forward message."""
-        return bool(self.lags or self.of_classes)
+        return bool(self.lags or self.is_varying)
 
     @property
     def has_cycles(self) -> bool:
@@ -53,6 +60,8 @@ _TERMS: WeakKeyDictionary[Model, Terms] = WeakKeyDictionary()
 
 
 def terms_of(model: Model) -> Terms:
+    if (array := array_of(model)) is not None:
+        return replace(terms_of(array._like), is_grouped=True)
     if model not in _TERMS:
         parts, lags, categories = (
             regressions_in(model.emission),

@@ -12,6 +12,7 @@ from bigmix.errors import BigmixError
 from bigmix.labelled.observations import Observations, observe
 from bigmix.labelled.results import name_in
 from bigmix.models import Model
+from bigmix.models.grouped import array_of, as_one
 from bigmix.models.serialise import encode, model_hash
 from bigmix.models.slopes import slopes_table
 from bigmix.plot.canvas import colours, matplotlib
@@ -124,12 +125,13 @@ def write_report(
 ) -> dict[str, Any]:
     """Replace the page in one step, and give its figures. If the scores are growing, the data may be a part."""
     require_writable(target)
-    model, fit = file.model, file.fit or {}
+    model, fit = as_one(file.model), file.fit or {}
+    array = array_of(model)
     if scores is not None:
         _require_made_by(model, scores)
         used = {key: layout_of(scores).get(key) for key in ("feature_dim", "time", "sequence")}
         layout = layout | {key: name for key, name in used.items() if layout.get(key) is None}
-    observations = None if data is None else observe(data, layout, model)  # type: ignore[arg-type]
+    observations = None if data is None else observe(data, layout, model, unseen="missing" if array else "error")  # type: ignore[arg-type]
     scored = None
     if scores is not None and data is not None and observations is not None:
         dim, is_table = _differing(scores, data, observations), len(observations.dims) == 1
@@ -138,15 +140,18 @@ def write_report(
         elif not is_growing and (is_table or ROW not in scores.dims):
             raise BigmixError(f"The input and the scores differ along {dim!r}. Give the input that was scored.")
     counts, least = ({}, None) if scores is None else survey(scores, scored)
-    of_model, of_fit = list(figures.of_model(model, observations)), list(figures.of_history(file.history))
+    of_model = list(figures.of_groups(array, file.of_groups) if array else figures.of_model(model, observations))
+    of_fit = list(figures.of_history(file.history))
     of_scores = [] if scores is None else list(figures.of_scores(model, scores, scored))
     of_residuals = list(figures.of_residuals(model, some_residuals(model, scores, observations)))
 
     texts = _warnings(fit, counts)
     parts = [markup.heading("Warnings"), markup.warnings(texts)] if texts else []
-    about = {"emission": model.emission.title, "features": len(model.features), "free parameters": model.n_parameters}
+    like = array._like if array else model
+    about = {"emission": like.emission.title, "features": len(like.features), "free parameters": like.n_parameters}
+    about |= {"groups": array._groups.size, "by": ", ".join(array.by), **fit.get("stop_reasons", {})} if array else {}
     parts += [markup.heading("Model"), markup.facts(about), markup.pictures(of_model)]
-    parts += [markup.heading("Parameters"), *_parameters(model, file.standard_errors)]
+    parts += [] if array else [markup.heading("Parameters"), *_parameters(model, file.standard_errors)]
     if scores is not None:
         sizes = ", ".join(f"{dim}: {size:,}" for dim, size in scores.sizes.items())
         parts += [markup.heading("Scores"), markup.note(sizes), _figures_of(counts), markup.pictures(of_scores)]

@@ -11,10 +11,13 @@ import pandas as pd
 import xarray as xr
 
 from bigmix import plot
+from bigmix.fitting.group_fit import REASONS
 from bigmix.labelled.observations import Observations
 from bigmix.models import HMM, Model
+from bigmix.models.array import ModelArray
 from bigmix.plot.canvas import matplotlib
 from bigmix.plot.distributions import draw_components, is_profile, names_of, numeric_variables, schema_of
+from bigmix.plot.groups import draw_groups
 from bigmix.plot.maps import map_axes
 from bigmix.plot.mean_maps import is_map
 from bigmix.plot.slopes import effects_in
@@ -73,6 +76,30 @@ def of_model(model: Model, observations: Observations | None) -> Iterator[Pictur
     for (term, _), name in islice(reversed(firsts.items()), _MOST_OF_A_KIND):
         caption = f"The effect of {term} on {name}. Other covariates are at their centres, as in the plots above."
         yield _picture("effects", caption, partial(plot.effects, model, term, name))
+
+
+def of_groups(array: ModelArray, figures: xr.Dataset | None) -> Iterator[Picture]:
+    if figures is not None:
+        reasons = array._groups.labelled(figures["stop_reason"].values.ravel()).rename("stop reason")
+        yield _picture("stop_reason", "Why each group's fit stopped.", partial(draw_groups, reasons, list(REASONS)))
+    parameters, like = array.to_dataset(), array._like
+    for k in range(min(array.n_components, _MOST_OF_A_KIND)):
+        own, is_chain = parameters.isel({like.class_dim: k}), like.kind == "hmm"
+        shown = [
+            own["transition"].isel(next_state=k).rename("probability of staying")
+            if is_chain
+            else own["weights"].rename("weight")
+        ]
+        numbers = [i for i, vocabulary in enumerate(like.emission.vocabularies) if vocabulary is None]
+        shown += [
+            own["expected_value"].isel(feature=i).rename(f"mean {like.features[i]}") for i in numbers[:_MOST_PAIRS]
+        ]
+        for values in shown:
+            yield _picture(
+                "parameters",
+                f"{like.class_dim.capitalize()} {k}: each group's {values.name}.",
+                partial(draw_groups, values),
+            )
 
 
 def of_history(history: list[float]) -> Iterator[Picture]:

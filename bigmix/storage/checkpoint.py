@@ -67,6 +67,10 @@ class Checkpoint:
         file.write(records.dumps([label, value]))
         return value
 
+    def file_for(self, name: str) -> Location | None:
+        """For a result that a worker stores."""
+        return None if self._folder is None else self._folder / f"{name}.npz"
+
     def remembering(self, evaluate: Evaluate, state: dict[str, bool]) -> Evaluate:
         """`state` is what `evaluate` carries from one pass to the next."""
 

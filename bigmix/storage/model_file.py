@@ -12,8 +12,10 @@ import xarray as xr
 from bigmix import limits
 from bigmix.errors import BigmixError, UnknownFamilyError
 from bigmix.fitting.fit import Fit
+from bigmix.fitting.group_fit import GroupFit
 from bigmix.models import Model
-from bigmix.models.base import require_model
+from bigmix.models.array import ModelArray
+from bigmix.models.grouped import as_one
 from bigmix.models.serialise import checksum, decode, encode
 from bigmix.models.terms import terms_of
 from bigmix.storage.location import Location, PathLike
@@ -25,13 +27,15 @@ _HISTORY, _ERROR = "history_log_likelihood", "standard_error_"
 
 @dataclass(frozen=True)
 class ModelFile:
-    model: Model
+    model: Any
     fit: dict[str, Any] | None
     """The `Fit.summary` of the fit that made the model."""
     history: list[float]
     fingerprint: str | None
     """Of the input and options of the job that made the model."""
     standard_errors: xr.Dataset | None = None
+    of_groups: xr.Dataset | None = None
+    """The figures of each group's fit."""
 
     @property
     def errors_as_lists(self) -> dict[str, Any]:
@@ -40,31 +44,37 @@ class ModelFile:
         return {"standard_errors": lists} if lists else {}
 
 
-def save(model_or_fit: Model | Fit, path: PathLike) -> None:
+def save(model_or_fit: Model | ModelArray | Fit | GroupFit, path: PathLike) -> None:
     """Write a model to one file, replacing it atomically. A `Fit` adds its figures and history."""
     write_model_file(model_or_fit, Location.of(path))
 
 
 def write_model_file(
-    model_or_fit: Model | Fit, location: Location, fingerprint: str | None = None, errors: xr.Dataset | None = None
+    model_or_fit: Model | ModelArray | Fit | GroupFit,
+    location: Location,
+    fingerprint: str | None = None,
+    errors: xr.Dataset | None = None,
 ) -> None:
-    fit = model_or_fit if isinstance(model_or_fit, Fit) else None
+    fit = model_or_fit if isinstance(model_or_fit, Fit | GroupFit) else None
     model: Any = fit.model if fit else model_or_fit
-    require_model(model)
+    is_new = isinstance(model, ModelArray) or terms_of(as_one(model))
     require_file_path(location)
-    dataset, description = encode(model)
+    dataset, description = model._encode() if isinstance(model, ModelArray) else encode(model)
     if fit:
-        dataset[_HISTORY] = fit.history["log_likelihood"]
+        dataset = dataset.assign(
+            fit._to_store() if isinstance(fit, GroupFit) else {_HISTORY: fit.history["log_likelihood"]}
+        )
         description["fit"] = fit.summary()
         description["fingerprint"] = fingerprint
     dataset = dataset.assign({f"{_ERROR}{name}": array.variable for name, array in (errors or {}).items()})
     dataset.attrs = {
         "bigmix_format": "model",
-        "bigmix_format_version": 2 if terms_of(model) else model.schema.version if model.schema else 1,
+        "bigmix_format_version": 2 if is_new else model.schema.version if model.schema else 1,
         "bigmix_version": VERSION,
         "description": json.dumps(description),
         "sha256": checksum(dataset, description),
     }
+    limits.MODEL_FILE_BYTES.require(dataset.nbytes)
     location.write(bytes(dataset.to_netcdf(engine="scipy")))
 
 
@@ -104,7 +114,7 @@ def read_model_file(path: PathLike | Location) -> ModelFile:
         description = json.loads(dataset.attrs["description"])
         if checksum(dataset, description) != dataset.attrs["sha256"]:
             raise ValueError("its checksum does not match its content")
-        model = decode(dataset, description)
+        model = (ModelArray._decode if "groups" in description else decode)(dataset, description)
     except UnknownFamilyError as error:
         raise UnknownFamilyError(f"Cannot load {location}. {error}") from None
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -114,9 +124,10 @@ def read_model_file(path: PathLike | Location) -> ModelFile:
         str(name).removeprefix(_ERROR): array.values for name, array in dataset.items() if str(name).startswith(_ERROR)
     }
     errors = model.to_dataset().copy(data=stored) if stored else None
-    return ModelFile(model, description.get("fit"), history, description.get("fingerprint"), errors)
+    of_groups = dataset[["log_likelihood", "stop_reason"]] if "groups" in description and "fit" in description else None
+    return ModelFile(model, description.get("fit"), history, description.get("fingerprint"), errors, of_groups)
 
 
 def load(path: PathLike) -> Any:
-    """Read the model, a `Mixture` or an `HMM`, from a file that `save` wrote."""
+    """Read the model, a `Mixture`, an `HMM` or a `ModelArray`, from a file that `save` wrote."""
     return read_model_file(path).model

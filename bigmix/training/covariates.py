@@ -48,8 +48,8 @@ class _Columns(NamedTuple):
             spectrum, vectors = np.linalg.eigh(scatter / np.outer(widths, widths))
             if len(involved := np.flatnonzero((np.abs(vectors[:, spectrum < _COLLINEAR]) > 1e-4).any(axis=1))):
                 raise BigmixError(
-                    f"The covariates {listing([names[i] for i in involved.tolist()])} are collinear: one follows from the "
-                    "others, so their slopes cannot be told apart. Leave one out."
+                    f"The covariates {listing([names[i] for i in involved.tolist()])} are collinear: one follows from "
+                    "the others, so their slopes cannot be told apart. Leave one out."
                 )
         return means, deviations
 

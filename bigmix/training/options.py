@@ -11,7 +11,6 @@ from bigmix.emissions.base import Rules
 from bigmix.emissions.effects import as_terms
 from bigmix.errors import BigmixError
 from bigmix.fitting.em import Settings, require_number
-from bigmix.fitting.fit import Fit
 from bigmix.inference.hmm.forward import require_method
 from bigmix.keywords import DEFAULT_MAX_ITER, DEFAULT_TOL
 from bigmix.labelled.observations import LayoutKeywords
@@ -24,7 +23,11 @@ from bigmix.storage.location import PathLike
 
 _COVARIATES = ("covariates", "transition_covariates", "weight_covariates")
 
-Callback = Callable[[Fit], object]
+Callback = Callable[[Any], object]
+
+
+def by_of(by: Any) -> tuple[str, ...]:
+    return as_terms("by", by)
 
 
 class RefineKeywords(LayoutKeywords, total=False):
@@ -36,6 +39,7 @@ class RefineKeywords(LayoutKeywords, total=False):
     method: str
     initial: str | None
     labels: Any
+    by: str | Sequence[str] | None
     callback: Callback | None
     checkpoint: PathLike | None
 
@@ -65,6 +69,7 @@ class Options:
     method: str = "scaled"
     initial: str | None = None
     labels: Any = None
+    by: Any = None
     seed: int = 0
     n_init: int | None = None
     n_mix: int = 2

@@ -14,7 +14,7 @@ from bigmix.chunked.executor import executor_for
 from bigmix.chunked.plan import plan_rows
 from bigmix.chunked.reservoir import draw_reservoir
 from bigmix.chunked.wide import observed_features
-from bigmix.emissions.base import Form
+from bigmix.emissions.base import Form, Vocabulary
 from bigmix.emissions.covariance import covariance_type_named
 from bigmix.emissions.labelled import Labelled, best_order
 from bigmix.emissions.projected import Projected, Projection
@@ -25,6 +25,7 @@ from bigmix.fitting.fit import Fit, fit_of_run
 from bigmix.fitting.ordering import fresh_order
 from bigmix.fitting.rivals import best_of, stop_the_beaten
 from bigmix.fitting.subsample import Reservoir
+from bigmix.inference.categories import recoded
 from bigmix.inference.executor import Executor
 from bigmix.keywords import require_known
 from bigmix.labelled.containers import Data
@@ -38,7 +39,7 @@ from bigmix.parameters import names_of
 from bigmix.storage.checkpoint import Checkpoint
 from bigmix.storage.location import Location
 from bigmix.training.covariates import Covariates, measure
-from bigmix.training.options import Options
+from bigmix.training.options import Options, by_of
 from bigmix.training.reduction import Reduction
 from bigmix.training.search import Search, reservoir_size
 
@@ -68,6 +69,11 @@ class Trainer:
     options: Options
     forms: Sequence[Form] = ()
     n_earlier_passes: int = 0
+    is_group: bool = False
+    """Whether the data is one of many groups, whose models must have the same features and `vocabularies`."""
+    vocabularies: Sequence[Vocabulary] = ()
+    is_polish: bool = False
+    """Whether the subject is what a search found, so that this is the end of a fresh fit."""
 
     @classmethod
     def of(
@@ -87,8 +93,7 @@ class Trainer:
             covariance_type_named(covariance_type)
         if options.initial is not None and subject.kind != "hmm":
             raise BigmixError("initial is the start of an HMM, and a mixture has none.")
-        if options.initial is not None and isinstance(subject, HMM):
-            subject = subject.replace(**{"initial": subject.initial} | options.latent_settings)
+        subject = _tied(subject, options)
         terms = options.terms(subject.kind)
         if isinstance(subject, ModelSpec):
             subject = replace(subject, has_pca=options.pca is not None, terms=terms)
@@ -97,7 +102,7 @@ class Trainer:
                 "The model to start from has other covariates or lags than these. Leave them out, or fit afresh."
             )
         forms = [Form(int(size), kind, options.n_mix, own | given) for size, kind in sizes_and_types]
-        observations = observe(data, layout, subject, labels=options.labels)
+        observations = observe(data, layout, subject, labels=options.labels, by=by_of(options.by))
         observations.require_classes(
             subject.n_components if isinstance(subject, Model) else max(size for size, _ in sizes_and_types)
         )
@@ -115,6 +120,9 @@ class Trainer:
     @property
     def kind(self) -> str:
         return self.subject.kind
+
+    def tied(self, model: Model) -> Model:
+        return _tied(model, self.options)
 
     @cached_property
     def _reduction(self) -> Reduction:
@@ -172,6 +180,11 @@ class Trainer:
         reservoir = Reservoir.from_record(checkpoint.recall("sample", lambda: draw().record()))
         if not len(reservoir.values):
             raise BigmixError(NO_OBSERVATIONS)
+        if any(self.vocabularies):
+            shared = projection.reduced(self.vocabularies) if projection else self.vocabularies
+            reservoir = replace(
+                reservoir, values=recoded(reservoir.values, reservoir.vocabularies, shared), vocabularies=shared
+            )
         search = Search(spec, self.observations.features, options, reservoir, projection, covariates)
         n_passes += bool(spec.terms)
 
@@ -199,13 +212,16 @@ class Trainer:
             covariates = self._covariates(executor.blocks, is_categorical, checkpoint)
             start = covariates.suited(start, options.settings.rules.fixed)
         start = start.of(start.latent, Labelled(start.emission)) if has_labels else start
-        return _Candidate([EMRun(start, options.settings)], n_earlier_passes=int(has_covariates))
+        settings = replace(options.settings, tol=options.tol / 100) if self.is_polish else options.settings
+        return _Candidate(
+            [(AcceleratedEM if self.is_polish else EMRun)(start, settings)], n_earlier_passes=int(has_covariates)
+        )
 
     def _fit(self, candidate: _Candidate) -> Fit:
         run, options = best_of(candidate.runs), self.options
         order = list(range(run.model.n_components))
         is_numbered = options.align_to is not None or options.fixed_values or self.observations.n_labelled
-        if isinstance(self.subject, ModelSpec) and not is_numbered:
+        if (isinstance(self.subject, ModelSpec) or self.is_polish) and not is_numbered:
             order = fresh_order(candidate.on_the_data(run.model).emission, self.observations.features).tolist()
         fit = fit_of_run(run, candidate.n_earlier_passes + candidate.n_passes - run.n_passes, order)
         model = fit.model.finished() if isinstance(self.subject, ModelSpec) else fit.model
@@ -225,7 +241,7 @@ class Trainer:
     @property
     def _may_have_land(self) -> bool:
         """Whether the features are the cells of maps, of which some may have no value at all."""
-        if not isinstance(self.subject, ModelSpec) or self.n_earlier_passes:
+        if not isinstance(self.subject, ModelSpec) or self.n_earlier_passes or self.is_group:
             return False
         is_stacked = self.subject.has_pca and len(self.observations.features[0].coordinates) > 1
         return bool(self.observations.schema.grid) or is_stacked or self._reduction.is_wide
@@ -276,6 +292,13 @@ class Trainer:
         fits = self.run(checkpoint)
         checkpoint.discard()
         return fits
+
+
+def _tied(subject: Any, options: Options) -> Any:
+    """With the start that the options ask for."""
+    if options.initial is None or not isinstance(subject, HMM):
+        return subject
+    return subject.replace(**{"initial": subject.initial} | options.latent_settings)
 
 
 def _matched_to_labels(starts: Sequence[Model], candidate: _Candidate, executor: Executor) -> list[Model]:

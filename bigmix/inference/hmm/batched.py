@@ -33,7 +33,7 @@ def can_batch(n_states: int, method: str | None, is_varying: bool) -> bool:
 
 
 def is_batched(run: ForwardPass) -> bool:
-    return can_batch(run.model.n_states, run.recursions.method, run.model.effects is not None)
+    return can_batch(run.model.n_states, run.recursions.method, run.model.latent.is_varying)
 
 
 def most_steps(run: ForwardPass) -> int:

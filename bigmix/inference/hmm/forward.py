@@ -17,7 +17,6 @@ from bigmix.kernels.hmm.steps import to_steps
 from bigmix.kernels.hmm.viterbi import find_pointers
 from bigmix.kernels.memory import Array, Floats, Integers, padded
 from bigmix.kernels.simd import LANES, MAX_LANES, TILE_STEP
-from bigmix.models.chain import VaryingChain
 from bigmix.models.hmm import HMM
 
 _TILE_BYTES = 3_000_000
@@ -80,13 +79,11 @@ class ForwardPass:
         self.recursions, self.rows, self.model = recursions, rows, recursions.model
         chain, is_scaled, k = self.model.latent, recursions.method == "scaled", self.model.n_states
         self.transitions = chain.packed(is_scaled)
-        self.kernels = (
-            Varying(chain, rows, is_scaled) if isinstance(chain, VaryingChain) else Constant(self.transitions)
-        )
+        self.kernels = Varying(chain, rows, is_scaled) if chain.is_varying else Constant(self.transitions)
         self.width = padded(self.model.n_states, LANES)
         # Not from `width`: the tiles, and so the rounding, should not depend on the processor.
         self.tile_steps = max(_TILE_BYTES // (8 * (rows.n_features + 5 * k + 6)), _MIN_TILE_STEPS)
-        if chain.effects:  # An odd multiple puts one step's entries into different cache sets.
+        if chain.is_varying:  # An odd multiple puts one step's entries into different cache sets.
             self.tile_steps = (min(self.tile_steps, _MATRIX_ENTRIES // k**2) // TILE_STEP | 1) * TILE_STEP
 
     def groups(self, starts: Integers, stops: Integers) -> Iterator[tuple[slice, list[TimeTile]]]:

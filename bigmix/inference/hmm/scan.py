@@ -72,15 +72,20 @@ def step_back(
     return result
 
 
-def after_missing_steps(model: HMM, counts: int | Integers, values: Floats) -> Floats:
-    """The values of forward messages, carried across steps with no observation: one count for all, or one each."""
-    result, power = values.copy(), log_of(model.transition / model.transition.sum(axis=1)[:, None])
+def after_missing_steps(model: HMM, counts: int | Integers, values: Floats, matrices: Floats | None = None) -> Floats:
+    """The values of forward messages, carried across steps with no observation: one count for all, or one each.
+
+    `matrices` are each message's own transitions, in the place of the model's.
+    """
+    result, k = values.copy(), model.n_states
+    powers = log_of((model.transition / model.transition.sum(axis=1)[:, None])[None] if matrices is None else matrices)
     weights = ForwardMessages(result.reshape(-1, values.shape[-1])).log_weights
     for bit in range(int(np.max(counts, initial=0)).bit_length()):
+        for some in np.array_split(np.arange(len(powers)), len(powers) * k**3 // 2**20 + 1) if bit else ():
+            powers[some] = _log_sum(powers[some, :, :, None] + powers[some, None], axis=2)
         moved = np.flatnonzero(np.broadcast_to(counts >> bit & 1, len(weights)))
-        for rows in np.array_split(moved, len(moved) * power.size // 2**20 + 1):
-            weights[rows] = _log_sum(weights[rows, :, None] + power, axis=1)
-        power = _log_sum(power[:, :, None] + power, axis=1)
+        for rows in np.array_split(moved, len(moved) * k**2 // 2**20 + 1):
+            weights[rows] = _log_sum(weights[rows, :, None] + (powers if matrices is None else powers[rows]), axis=1)
     return result
 
 

@@ -43,8 +43,8 @@ class Reduced(NamedTuple):
 
 def reduce_segments(run: ForwardPass, starts: Integers, stops: Integers, out: StepOutputs = NO_OUTPUTS) -> Reduced:
     """This costs K recursions only during the burn-ins. `out` is filled for the steps after them."""
-    # A segment with no observation never burns in, and all such of one length are alike, but for covariates.
-    is_empty = (observed_stops(run.rows, starts, stops) == starts) & (run.model.effects is None)
+    # A segment with no observation never burns in, and all such of one length are alike, if the chain is.
+    is_empty = (observed_stops(run.rows, starts, stops) == starts) & (not run.model.latent.is_varying)
     kinds = np.where(is_empty, starts - stops - 1, np.arange(len(starts)))
     _, distinct, kind = np.unique(kinds, return_index=True, return_inverse=True)
     found = burn_in(run, starts[distinct], stops[distinct])

@@ -13,9 +13,7 @@ from bigmix.kernels.hmm.backward import backward_in_logs, backward_recursion
 from bigmix.kernels.hmm.forward import copy_filtered, forward_recursion
 from bigmix.kernels.hmm.transitions import PackedTransitions
 from bigmix.kernels.hmm.viterbi import backtrack, viterbi_recursion
-from bigmix.kernels.memory import Floats, Integers
-from bigmix.models.chain import VaryingChain
-from bigmix.parameters import log_of
+from bigmix.kernels.memory import Floats
 
 
 class Constant:
@@ -50,20 +48,17 @@ class Constant:
 class Varying:
     """As `Constant`. Its messages are of the state before the next step, as `kernels.hmm.varying` explains."""
 
-    def __init__(self, chain: VaryingChain, rows: Rows, is_scaled: bool) -> None:
+    def __init__(self, chain: Any, rows: Rows, is_scaled: bool) -> None:
         self._chain, self._rows, self._is_scaled, self._k = chain, rows, is_scaled, len(chain.initial)
         self._tile: TimeTile | None = None
 
     def _matrices(self, tile: TimeTile) -> tuple[Floats, Floats]:
         """With their logs. The last tile's are kept."""
         if tile is not self._tile:
-            extras, identity = self._rows.extras_of(tile.rows, OF_CLASSES), np.eye(self._k).reshape(-1, 1)
-            self._tile, self._design = tile, self._chain.design(extras, tile.rows)
-            self._firsts: Integers = np.flatnonzero(extras[IS_FIRST][0] == 1)
-            self._moves, self._logs = self._rows.workspace.get("matrices", 2, len(identity), self._design.shape[1])
-            self._chain.fill(self._design, self._moves, self._logs)
-            if len(self._firsts):
-                self._moves[:, self._firsts], self._logs[:, self._firsts] = identity, log_of(identity)
+            self._tile, extras = tile, self._rows.extras_of(tile.rows, OF_CLASSES)
+            self._is_first = extras[IS_FIRST][0] == 1
+            self._moves, self._logs = self._rows.workspace.get("matrices", 2, self._k**2, len(self._is_first))
+            self._design = self._chain.fill_steps(extras, tile.rows, self._moves, self._logs)
         return self._moves, self._logs
 
     def forward(self, tile: TimeTile, *arguments: Any) -> None:
@@ -80,7 +75,7 @@ class Varying:
         varying.varying_backward(varying.states_of(self._k), moves, outcomes, *arguments)
         self._tile = None
         if sums is not None:
-            outcomes[:, self._firsts] = 0.0
+            outcomes[:, np.flatnonzero(self._is_first)] = 0.0
             self._chain.add_outcomes(self._design, moves, outcomes, sums)
 
     def backward_in_logs(self, tile: TimeTile, *arguments: Any) -> None:

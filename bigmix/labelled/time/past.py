@@ -1,7 +1,7 @@
 """The side columns that come from earlier steps: the lags, and whether there is an earlier step at all.
 
-A sequence's *past* is what later steps need of it for those: a one if it has begun, and then the next step's lags. It
-follows the forward message in a *filter state*, if the model needs it.
+A sequence's *past* is what later steps need of it for those: if it has begun, a one or its group's number; and then
+the next step's lags. It follows the forward message in a *filter state*, if the model needs it.
 """
 
 from dataclasses import replace
@@ -18,6 +18,8 @@ from bigmix.inference.hmm.forward import Recursions
 from bigmix.inference.hmm.scan import after_missing_steps
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import HMM
+from bigmix.models.grouped import GroupedChain
+from bigmix.models.groups import GROUP
 from bigmix.models.terms import Terms, terms_of
 
 
@@ -33,7 +35,10 @@ def states_at_start(model: HMM, count: int) -> Floats:
 def states_after_gap(model: HMM, counts: int | Integers, states: Floats) -> Floats:
     """Across steps with no row: one count for all, or one each."""
     size, d, result = model.n_states + 3, model.emission.n_features, states.copy()
-    result[..., :size] = after_missing_steps(model, counts, states[..., :size])
+    chain, matrices = model.latent, None
+    if isinstance(chain, GroupedChain):
+        matrices = np.moveaxis(chain.of_groups("transition", states[..., size].ravel()), -1, 0)
+    result[..., :size] = after_missing_steps(model, counts, states[..., :size], matrices)
     if (lags := states[..., size + 1 :]).size:
         places = np.broadcast_to(np.arange(lags.shape[-1]) - d * np.asarray(counts)[..., None], lags.shape)
         result[..., size + 1 :] = np.where(places < 0, np.nan, np.take_along_axis(lags, np.maximum(places, 0), -1))
@@ -106,9 +111,9 @@ def with_past(source: Source, terms: Terms, pasts: Floats | None = None) -> Sour
         orders = np.array(terms.lags_by_feature)
         source = source.with_extra(LAGS, _lag_column(_lagged_values(source, orders), orders, edges, pasts))
         source = replace(source, stored={})  # Or each chunk would be read once more.
-    if terms.of_classes and (like is None or not like.size):
+    if terms.is_varying and (like is None or not like.size):
         return source.with_extra(IS_FIRST, _are_first(source.shape, edges, pasts))
-    if terms.of_classes and like is not None:
+    if terms.is_varying and like is not None:
         given = {"shape": (), "edges": edges, "pasts": pasts, "chunks": (*like.chunks[:-1], (1,))}
         return source.with_extra(
             IS_FIRST, da.map_blocks(_are_first, **given, meta=np.empty((0,) * like.ndim, np.float32))
@@ -135,6 +140,8 @@ def leaving(model: HMM, source: Source, messages: Any) -> Any:
         return found.reshape(*messages.shape[:-1], found.shape[-1])
 
     parts = [messages, np.ones((*messages.shape[:-1], 1))]
+    if terms.is_grouped and source.n_rows:
+        parts[1] = last(source.extras[GROUP])
     if terms.lags and source.n_rows:
         values = last(_lagged_values(source, np.array(terms.lags_by_feature)))
         parts += [values, last(source.extras[LAGS])[..., : -values.shape[-1]]][: 1 + (terms.lags > 1)]

@@ -1,0 +1,1 @@
+"""Whole fits of many small groups, each by itself."""

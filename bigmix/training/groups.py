@@ -1,0 +1,173 @@
+"""A fit with `by`: one task for each block of whole groups, and the ordinary fit for each group that is too large."""
+
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bigmix.chunked.graphs import add_constant, compute_each, unique_name
+from bigmix.chunked.plan import rows_per_block
+from bigmix.chunked.regrouping import Regrouped, with_groups_first
+from bigmix.emissions.base import Vocabulary
+from bigmix.errors import BigmixError
+from bigmix.fitting.em import NO_OBSERVATIONS
+from bigmix.fitting.group_fit import GroupFit, Outcome, Progress, troubles
+from bigmix.inference.categories import columns_of
+from bigmix.labelled.containers import Data
+from bigmix.labelled.groups import numbers_in
+from bigmix.labelled.side_columns import vocabulary_in
+from bigmix.models import Model
+from bigmix.models.array import ModelArray
+from bigmix.models.batch import Batch
+from bigmix.models.grouped import as_one
+from bigmix.models.groups import GROUP, Groups
+from bigmix.models.serialise import model_hash
+from bigmix.models.spec import ModelSpec
+from bigmix.storage import records
+from bigmix.storage.checkpoint import Checkpoint
+from bigmix.storage.location import Location
+from bigmix.training.group_task import GroupTask, fit_block
+from bigmix.training.options import by_of
+from bigmix.training.trainer import Trainer, require_parameters
+
+# Whatever the size of a block, a group of so many rows is fitted within a task.
+_NEVER_LARGE = 100_000
+# Of one task, which is also what a rerun repeats: in compiled code, and otherwise.
+_MOST_GROUPS = 2048, 16
+
+
+def _stored(file: Location | None) -> list[Outcome] | None:
+    try:
+        return None if file is None else [Outcome.from_record(each) for each in records.loads(file.read())]
+    except (FileNotFoundError, EOFError, zipfile.BadZipFile):
+        return None
+
+
+@dataclass(frozen=True)
+class GroupTrainer(Trainer):
+    """With a `ModelArray` to start from, the subject is one of its models."""
+
+    array: ModelArray | None = None
+
+    @property
+    def groups(self) -> Groups:
+        assert self.observations.groups is not None
+        return self.observations.groups
+
+    def identity(self, *facts: Any) -> str | None:
+        labels = [each.values.tolist() for each in self.groups.coords.variables.values()]
+        return super().identity(*facts, self.groups.by, labels)
+
+    def fingerprint(self) -> str | None:
+        """The blocks are part of it, since the files are theirs."""
+        like = self.observations.source.first_lazy
+        plan = rows_per_block(self.observations.source, 0), None if like is None else like.chunks
+        return self.identity(super().fingerprint(), self.array and model_hash(as_one(self.array)), plan)
+
+    def _vocabularies(self) -> list[Vocabulary]:
+        """All groups have the same categories."""
+        subject, observations = self.subject, self.observations
+        if isinstance(subject, Model):
+            return [*subject.emission.vocabularies, *[None] * bool(observations.n_labelled)]
+        columns = zip(columns_of(observations.source.arrays), subject.families(observations.features), strict=True)
+        return [vocabulary_in(column) if family.takes_categories else None for column, family in columns]
+
+    def _starts(self) -> list[Batch]:
+        """With the numbers that their groups have in the data."""
+        if self.array is None:
+            return []
+        batches, owners = np.append(self.array._places, [[-1], [-1]], axis=1)[
+            :, numbers_in(self.groups, self.array._groups)
+        ]
+        each = ((batch, np.flatnonzero(batches == i)) for i, batch in enumerate(self.array._batches))
+        return [replace(batch.take(owners[own]), groups=own) for batch, own in each if len(own)]
+
+    def _task(self) -> GroupTask:
+        source, observations = self.observations.source, self.observations
+        empty = replace(
+            source,
+            arrays=tuple(np.empty((0, each.shape[-1])) for each in source.arrays),
+            extras={name: np.empty((0, each.shape[-1])) for name, each in source.extras.items()},
+            places=replace(source.places, labels={}, sequences=None),
+            sequence_edges=None,
+            stored={},
+        )
+        bare = replace(observations, source=empty, coords=xr.Dataset(), timeline=None, arrays={}, groups=None)
+        options = replace(self.options, callback=None, checkpoint=None, labels=None, by=None)
+        return GroupTask(Trainer(self.subject, bare, options, self.forms), self._vocabularies(), self.array is not None)
+
+    def outcomes(self, checkpoint: Checkpoint) -> list[Outcome]:
+        """For each form."""
+        source, groups, task, starts = self.observations.source, self.groups, self._task(), self._starts()
+        if not source.n_rows:
+            raise BigmixError(NO_OBSERVATIONS)
+        if isinstance(self.subject, Model):
+            require_parameters(self.subject, self.options)
+        is_table, is_general = GROUP in source.extras, any(task.like(form) is None for form in task.forms)
+        source = source if is_table else with_groups_first(source, groups.by)
+        most_rows = max(rows_per_block(source, 4 * source.bytes_per_row + 64), _NEVER_LARGE)
+        regrouped = Regrouped(source, task.vocabularies, self.kind == "hmm", most_rows, _MOST_GROUPS[is_general])
+        regrouped.of_table(groups.size) if is_table else regrouped.of_array(len(groups.by))
+
+        def report(n_left: int) -> None:
+            if self.options.callback is not None:
+                self.options.callback(Progress(groups.size - n_left, groups.size))
+
+        def own(numbers: Any) -> tuple[Batch, ...]:
+            each = (
+                (batch, batch.groups.searchsorted(np.sort(numbers)).clip(max=len(batch.groups) - 1)) for batch in starts
+            )
+            return tuple(
+                b.take(kept) for b, places in each if len(kept := places[b.groups[places] == np.sort(numbers)])
+            )
+
+        done, tasks, sizes, name = [], [], [], unique_name("groups")
+        shared = add_constant(regrouped.graph, "task", task)
+        for i, part in enumerate(regrouped.parts):
+            if (found := _stored(file := checkpoint.file_for(f"block-{i}"))) is not None:
+                done.append(found)
+                continue
+            given = (add_constant(regrouped.graph, "groups", each) for each in (part.members, own(part.members.groups)))
+            tasks.append(part.add_task(regrouped.graph, name, fit_block, shared, *given, file))
+            sizes.append(len(part.members.groups))
+        n_large = len(regrouped.large)
+        progress = (lambda n, total: report(total - n + n_large)) if self.options.callback else None
+        done += compute_each(regrouped.graph, tasks, progress, sizes) if tasks else []
+        for i, (group, whole) in enumerate(regrouped.large):
+            if (found := _stored(file := checkpoint.file_for(f"group-{group}"))) is None:
+                start = task.start_of(group, starts)
+                found = [task.alone(group, whole(), form, start, Checkpoint()) for form in task.forms]
+                if file is not None:
+                    file.write(records.dumps([each.record() for each in found]))
+            done.append(found)
+            report(n_large - i - 1)
+        return [Outcome.joined(each) for each in zip(*done, strict=True)]
+
+    def fit_of(self, outcome: Outcome) -> GroupFit:
+        if not outcome.batches:
+            raise BigmixError(f"No group could be fitted. {troubles(outcome, self.groups)}")
+        schema, k = self.observations.schema, max(batch.like.n_components for batch in outcome.batches)
+        schema = replace(schema, names=(*schema.names, *[""] * (k - len(schema.names)) * bool(schema.names)))
+        return GroupFit(ModelArray(self.groups, outcome.batches, schema), outcome)
+
+    def run(self, checkpoint: Checkpoint) -> list[Any]:
+        """For one form its fit; for several, their outcomes."""
+        outcomes = self.outcomes(checkpoint)
+        return [self.fit_of(outcomes[0])] if len(outcomes) == 1 else outcomes
+
+
+def trainer_for(
+    subject: Model | ModelArray | ModelSpec,
+    data: Data,
+    sizes_and_types: Sequence[tuple[int, str]],
+    keywords: Mapping[str, Any],
+) -> Trainer:
+    by = by_of(keywords.get("by"))
+    if not isinstance(subject, ModelArray):
+        return (GroupTrainer if by else Trainer).of(subject, data, list(sizes_and_types), keywords)
+    if by and {*by} != {*subject.by}:
+        raise BigmixError(f"The models go by {list(subject.by)}, not by {list(by)}.")
+    return replace(GroupTrainer.of(subject._like, data, [], {**keywords, "by": subject.by}), array=subject)  # type: ignore[call-arg]
