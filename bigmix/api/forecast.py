@@ -40,6 +40,7 @@ from bigmix.models.terms import terms_of
 from bigmix.schema import Layout
 
 HORIZON = "horizon"
+_GIVEN_TIMES = "times"
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,14 @@ class _Future:
         extras = {name: np.asarray(each, float).reshape(1, -1) for name, each in zip(self.names, columns, strict=True)}
         if self.clock and self.interval:
             times = self.clock.later(last[:, self.model.n_states, None], self.interval, np.arange(1, self.steps + 1))
+            if (given := extras.pop(_GIVEN_TIMES, None)) is not None:
+                is_off = np.abs(given.reshape(times.shape) - times) > self.clock.length(self.interval) / 2
+                if (is_off & ~np.isnan(last[:, :1])).any():
+                    raise BigmixError(
+                        f"The covariates' {self.time!r} is not that of the steps after a sequence's last observed one, "
+                        "where a forecast begins. Give them from there on, or drop their times to have them taken so."
+                    )
+                return extras
             for role, term in ((role, term) for role, own in terms_of(self.model).by_role.items() for term in own):
                 found = self.clock.waves(term, times) if period_in(term) else {term: times} if term == self.time else {}
                 extras |= {role + key: each.reshape(1, -1) for key, each in found.items()}
@@ -82,7 +91,6 @@ class _Future:
 
 def _by_sequence(table: pd.DataFrame, layout: Layout, steps: int) -> xr.Dataset:
     """A long table of the future, on the dimensions of a forecast."""
-    table = table.sort_values(layout.time, kind="stable") if layout.time in table.columns else table
     horizons = table.groupby(layout.sequence, observed=True).cumcount().to_numpy()
     for name, count in table.groupby(layout.sequence, observed=True).size().items():
         if count != steps:
@@ -99,13 +107,22 @@ def _future(
 ) -> tuple[_Future, dict[str, xr.Variable]]:
     """With the side columns, on some dimensions of `like` and the horizon."""
     terms, layout, time = terms_of(model), observations.schema.layout, observations.clock_time
-    if isinstance(given, pd.DataFrame) and layout.sequence and layout.sequence in (*given.columns, *given.index.names):
-        given = _by_sequence(given if layout.sequence in given.columns else given.reset_index(), layout, steps)
+    if isinstance(given, pd.DataFrame):
+        is_named = any(name in (layout.time, layout.sequence) for name in given.index.names if name is not None)
+        given = given.reset_index() if is_named and not {*given.index.names} & {*given.columns} else given
+        given = given.sort_index(kind="stable") if isinstance(given.index, pd.DatetimeIndex) else given
+        given = given.sort_values(layout.time, kind="stable") if layout.time in given.columns else given
+        given = _by_sequence(given, layout, steps) if layout.sequence in given.columns else given
     elif isinstance(given, xr.Dataset | xr.DataArray) and layout.sequence in given.dims:
         given = given.rename({layout.sequence: SEQUENCE_DIM}) if layout.sequence != SEQUENCE_DIM else given
     sizes = {dim: like.sizes[dim] for dim in like.dims[:-1]} | {HORIZON: steps}
     dataset = given_covariates(given, terms, sizes, like.indexes)
-    if observations.clock is not None and time not in dataset.variables:
+    timing: tuple[Any, ...] = ()
+    if (
+        observations.clock is not None
+        and time not in dataset.variables
+        and (terms.has_cycles or time in terms.variables)
+    ):
         own = [
             tuple(term for term in each if term != time and period_in(term) is None) for each in terms.by_role.values()
         ]
@@ -114,12 +131,19 @@ def _future(
             raise BigmixError(
                 "The future's times are not known, since the steps are uneven. Give step, or the times as covariates."
             )
-        timing: tuple[Any, ...] = clock, Step.of(interval), time
-    else:
-        timing = ()
+        timing = clock, Step.of(interval), time
     if lacking := [name for name in terms.variables if name not in dataset.variables]:
         raise BigmixError(f"A forecast needs the future of {listing(lacking)}. Give it as covariates.")
     columns = covariate_columns(dataset, terms, sizes, time)[0]
+    if (
+        observations.clock is not None
+        and time in dataset.variables
+        and observations.schema.interval
+        and terms.variables
+    ):
+        clock, times = Clock.read(dataset, time)
+        if clock.year == observations.clock.year and {*times.dims} <= {*sizes}:
+            columns[_GIVEN_TIMES], timing = times, (clock, Step.of(observations.schema.interval), time)
     return _Future(model, steps, tuple(columns), *timing), columns
 
 

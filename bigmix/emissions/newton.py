@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 
+from bigmix.emissions.effects import Effects
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.parameters import ratio
 
@@ -49,3 +50,9 @@ def newton_step(gradient: Floats, information: Floats, moments: Floats, slopes: 
     mask = np.broadcast_to(is_free, gradient.shape).reshape(*lead, j * q, 1)
     roots = inverse_roots((information + damping).reshape(*lead, j * q, j * q) * mask * mask.mT) * mask
     return (roots @ (roots.mT @ gradient.reshape(mask.shape))).reshape(gradient.shape)
+
+
+def tempered(step: Floats, effects: Effects) -> Floats:
+    """An indicator's slope moves its few rows far more than its deviation says, so a long step of it is shortened."""
+    is_indicator = np.isclose(effects.deviations**2, effects.centre * (1 - effects.centre), rtol=1e-6, atol=0)
+    return np.where(np.append(False, is_indicator), np.copysign(np.log1p(np.abs(step)), step), step)

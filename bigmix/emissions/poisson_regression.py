@@ -9,7 +9,7 @@ from bigmix.constraints import kept_positive
 from bigmix.emissions.base import Finding, Rules, Statistics, Tile
 from bigmix.emissions.effects import Extras
 from bigmix.emissions.levels import Levels
-from bigmix.emissions.newton import newton_step, unpacked
+from bigmix.emissions.newton import newton_step, tempered, unpacked
 from bigmix.emissions.poisson import Poisson, distribution_at, log_peaks_of
 from bigmix.emissions.regression import Regression
 from bigmix.errors import BigmixError
@@ -43,6 +43,9 @@ class PoissonRegression(Regression, of=Poisson):
 
     def _moved(self, at_centre: Floats, shifts: Floats) -> Floats:
         return at_centre * np.exp(np.minimum(shifts, 400))
+
+    def _unexplained(self, values: Floats, expected: Floats) -> Floats:
+        return np.log((values + 0.5) / (expected + 0.5))
 
     def _about(self, centre: Floats) -> Self:
         effects, shifts = self.effects._about(centre)
@@ -78,6 +81,7 @@ class PoissonRegression(Regression, of=Poisson):
         step = (
             newton_step(gradient, information[:, :, None, :, None], moments, slopes, is_free)[:, :, 0] * rules.boldness
         )
+        step = tempered(step, self.effects)
         rates = self._moved(self.rates * factors, step[..., 0])
         is_positive = (self.rates > 0) & observed[..., 0].any(axis=0)
         return self.replace(rates=kept_positive(rates, is_positive), slopes=self.slopes + step[..., 1:]), []

@@ -137,6 +137,10 @@ class Regression(Emission):
     def _about(self, centre: Floats) -> Self:
         """The same distributions, with another centre."""
 
+    def _unexplained(self, values: Floats, expected: Floats) -> Floats:
+        """On the scale on which the effects add."""
+        return values - expected
+
     def _expected(self, tile: Tile) -> Floats:
         """(components, features, columns)"""
         return self._moved(self.expected_values[..., None], self._shifts(tile))

@@ -1,6 +1,7 @@
 """Many groups of rows in memory, fitted at once in compiled code. That is for plain Gaussians and Poissons."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -38,13 +39,16 @@ class Observed:
     rows: Integers
     """Each one's place among all rows."""
 
-    @property
+    @cached_property
     def counts(self) -> Integers:
         return np.bincount(self.owners, minlength=self.n_groups)
 
     def sums(self, values: Any) -> Any:
-        """Row after row, so that no sum depends on the other groups."""
-        return np.bincount(self.owners, values, self.n_groups)
+        """Each by itself, so that no sum depends on the other groups."""
+        sums, counts = np.zeros(self.n_groups), self.counts
+        if len(values):
+            sums[counts > 0] = np.add.reduceat(values, (counts.cumsum() - counts)[counts > 0], dtype=float)
+        return sums
 
     def where(self, is_kept: Any) -> Self:
         if is_kept.all():
@@ -59,6 +63,8 @@ class Observed:
 
     def of_groups(self, is_chosen: Array) -> Self:
         """Numbered afresh."""
+        if is_chosen.all():
+            return self
         own = self.where(is_chosen[self.owners])
         return replace(own, owners=(is_chosen.cumsum() - 1)[own.owners], n_groups=int(is_chosen.sum()))
 
@@ -110,12 +116,12 @@ class _Units:
         self.values, self.widths[:] = observed.values.copy(), 1.0
         for i, column in enumerate(self.values if self._dims else ()):
             self.centres[:, i] = observed.sums(column * weights) / n
-            column -= self.centres[observed.owners, i]
+            column -= self.centres[:, i].repeat(n)
             self.widths[:, i] = np.sqrt(observed.sums(column**2 * weights) / n)
         if self._dims == ("component",):
             self.widths[:] = self.widths.max(axis=1, keepdims=True)
         if self._dims:
-            self.values /= self.widths.T.take(observed.owners, 1)
+            self.values /= self.widths.T.repeat(n, 1)
             self.offsets = -n * np.log(self.widths).sum(axis=1)
         else:
             self.offsets = -observed.sums(scipy.special.gammaln(self.values + 1).sum(axis=0) * weights)
@@ -178,7 +184,7 @@ def fit_at_once(
 ) -> Fitted:
     """Of groups that have rows, and no gaps. With `starts` it is plain EM, and otherwise a search."""
     mean_weights = observed.sums(observed.weights) / observed.counts
-    units = _Units(like, observed, weights := observed.weights / mean_weights[observed.owners])
+    units = _Units(like, observed, weights := observed.weights / mean_weights.repeat(observed.counts))
     n, chances = observed.n_groups, np.random.default_rng(seed).random((n_init or search.MOST_STARTS, N_CHANCES))
     points = np.zeros((n, len(like.to_vector()[0]))) if starts is None else units.points_of(starts)
     n_starts = int(n_init or 0) if starts is None else -1

@@ -99,7 +99,7 @@ class Initialiser:
         extras, rows = {name: column.T for name, column in sample.extras.items()}, np.arange(n)
         tiles = dict(tiles_of(pooled, Tile(sample.values.T, rows, True, extras=extras)))
         for part, own in regressions_in(pooled):
-            residuals[:, own] -= part._expected(tiles[part])[0].T
+            residuals[:, own] = part._unexplained(residuals[:, own], part._expected(tiles[part])[0].T)
             scores += [(residuals[:, own, None] * part._design(tiles[part])[1:].T[:, None]).reshape(n, -1)]
         return replace(sample, residuals=residuals, scores=np.hstack(scores)[:, :_MOST_SCORES])
 

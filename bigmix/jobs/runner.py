@@ -29,8 +29,9 @@ from bigmix.jobs.fit_step import FitStep, earlier_model, fitting_keywords
 from bigmix.jobs.score_step import ScoreStep
 from bigmix.labelled.observations import columns_in_use
 from bigmix.models import HMM, Model
-from bigmix.models.grouped import as_one
+from bigmix.models.grouped import array_of, as_one
 from bigmix.models.spec import ModelSpec
+from bigmix.models.terms import terms_of
 from bigmix.report.document import require_writable, write_report
 from bigmix.schema import PADDED, Schema
 from bigmix.storage.inputs.opening import find_input, open_input, opening
@@ -58,11 +59,26 @@ def open_apart(
     known = model.schema if model and model.schema else Schema(())
     feature_dim = options.feature_dim or known.layout.feature_dim
     in_use = partial(columns_in_use, keywords=options.keywords(spec.LayoutOptions), model=model, keep=keep)
-    data = open_input(source, feature_dim, known.reading, in_use, **options.keywords(spec.ReadingOptions))
+    # A night's text may all look like numbers.
+    reading = known.reading | ({"text_columns": text} if model and (text := _text_columns(model)) else {})
+    data = open_input(source, feature_dim, reading, in_use, **options.keywords(spec.ReadingOptions))
     for name, cell in data.encoding.get(PADDED, {}).items():
         if name in (options.sequence or known.layout.sequence, *keep):
             warn(f"{name!r} is read as numbers, so {cell!r} loses its leading zeros. Name it in --text-columns.")
     return data
+
+
+def _text_columns(model: Model) -> list[str]:
+    """Those that the model was read with, and its covariates and ids that are text."""
+    known: dict[str, Any] = dict(terms_of(model).categories or {})
+    if (array := array_of(model)) is not None:
+        known |= {
+            name: array._groups.coords[dim].values
+            for name, dim in zip(array.by, array._groups.dims, strict=True)
+            if dim in array._groups.coords
+        }
+    given = (model.schema.reading.get("text_columns") if model.schema else None) or []
+    return list(dict.fromkeys([*given, *(name for name, labels in known.items() if isinstance(labels[-1], str))]))
 
 
 def _also_read(options: Any) -> list[str]:

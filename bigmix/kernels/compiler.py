@@ -69,9 +69,14 @@ def kernel(function: Any) -> Callable[..., Any]:
     return call
 
 
-def as_step(wrapped: Any) -> Callable[..., Any]:
+def routine(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A part of a kernel that is too large to merge into each caller."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def as_routine(wrapped: Any) -> Callable[..., Any]:
     """A `kernel`, for another to call."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(wrapped.__wrapped__)
+    return routine(wrapped.__wrapped__)
 
 
 def step(function: Callable[..., Any]) -> Callable[..., Any]:

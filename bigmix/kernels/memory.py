@@ -28,6 +28,13 @@ def scratch(rows: int, columns: int) -> Floats:
     return memory[start : start + rows * columns].reshape(rows, columns)
 
 
+@step
+def copy(source: Floats, target: Floats) -> None:
+    """To the start of `target`. An assignment to a slice would take seconds to compile."""
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
 class Workspace:
     """Named buffers that one task reuses from tile to tile.
 

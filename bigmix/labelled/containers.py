@@ -56,6 +56,8 @@ def joined_sequences(data: Data, in_time: bool) -> Data | None:
         if any(set(part.columns) != set(data[0].columns) for part in data):
             raise BigmixError("The tables of a list must have the same features.")
         return pd.concat(data, keys=range(len(data)), names=[SEQUENCE_DIM])
+    if any(isinstance(part, xr.Dataset) for part in data):
+        raise BigmixError("A list holds arrays or tables, not Datasets. Join them with xr.concat, or use to_dataframe.")
     if not all((hasattr(part, "shape") and part.ndim) or isinstance(part, list | tuple) for part in data):
         return None
     if len({len(part) for part in data}) == 1 or not (in_time or np.ndim(data[0][:1]) == 2):

@@ -43,12 +43,24 @@ def times_of(dataset: xr.Dataset, time: str | None) -> tuple[Clock, xr.Variable]
 
 
 def _positions(categories: Sequence[Label], values: Array) -> Floats:
+    if {*categories} == {"False", "True"} and values.dtype.kind in "biufO":  # As Dask turns flags with gaps into text.
+        values = (
+            pd.Series(values.ravel(), dtype=object).replace({0: "False", 1: "True"}).to_numpy().reshape(values.shape)
+        )
     known = without_unseen([tuple(categories)], values[..., None])
     (positions,) = encoded([known], [tuple(categories)])
     is_missing = pd.isna(values)
     if values.dtype.kind in "OSTU":
         is_missing = is_missing | (np.where(is_missing, "", values) == "")
     return np.where(np.isnan(positions.reshape(values.shape)) & ~is_missing, UNSEEN, positions.reshape(values.shape))
+
+
+def _from_objects(name: str, values: Array) -> Floats:
+    try:
+        flags = pd.Series(values.ravel(), dtype=object).replace({"False": 0, "True": 1})
+        return pd.to_numeric(flags).to_numpy(float, na_value=np.nan).reshape(values.shape)
+    except (TypeError, ValueError) as error:
+        raise BigmixError(f"The covariate {name!r} must hold numbers: {error}. Convert it.") from None
 
 
 def _numbers(dataset: xr.Dataset, name: str, known: Any, na_values: Sequence[str]) -> tuple[xr.Variable, Any]:
@@ -63,6 +75,8 @@ def _numbers(dataset: xr.Dataset, name: str, known: Any, na_values: Sequence[str
         return lazy_if_stored(array.variable), None
     if not categories and FAULT in array.attrs:
         raise BigmixError(array.attrs[FAULT])
+    if not categories and known is not None and array.chunks and array.dtype.kind == "O":
+        return xr.Variable(array.dims, array.data.map_blocks(partial(_from_objects, name), dtype=float)), None
     if not categories and (known is not None or array.dtype.kind not in "OSTU"):
         raise BigmixError(
             f"The covariate {name!r} holds {array.dtype} values, but real numbers are needed. Convert it."

@@ -133,12 +133,16 @@ def _column_of(part: pd.DataFrame, name: Any, dtype: np.dtype) -> Array:
 def from_dask(frame: Any) -> xr.Dataset:
     """A Dask DataFrame does not know its partitions' lengths, so they are computed here."""
     _require_distinct(frame.columns)
-    nullable = [name for name, kind in frame.dtypes.items() if not isinstance(kind, np.dtype) and kind.kind in "iu"]
+    kinds = {
+        name: getattr(kind, "categories", kind) for name, kind in frame.dtypes.items() if not isinstance(kind, np.dtype)
+    }
+    nullable = [name for name, kind in kinds.items() if getattr(kind, "dtype", kind).kind in "iu"]
     lengths, n_present = dask.compute(frame.map_partitions(len), frame[nullable].count() if nullable else {})
     whole, parts = [name for name in nullable if n_present[name] == lengths.sum()], frame.to_delayed()
 
     def lazy(name: Any, kind: Any) -> da.Array:
-        may_have_gaps = not isinstance(kind, np.dtype) and kind.kind in "biuf"
+        values = kind.categories.dtype if isinstance(kind, pd.CategoricalDtype) else kind
+        may_have_gaps = not isinstance(kind, np.dtype) and values.kind in "biuf"
         dtype = (
             np.dtype(np.float64) if may_have_gaps and name not in whole else _values(pd.Series([], dtype=kind)).dtype
         )

@@ -280,7 +280,8 @@ def observe(
     chosen = subject.variables if variables is None and isinstance(subject, ModelSpec) else variables
     roles = {layout.time, layout.sequence, layout.sample_weight, labels if isinstance(labels, str) else None}
     clock, clock_time = None, time_for_cycles(dataset, layout.time) if terms else None
-    clock_time = clock_time if terms.has_cycles or clock_time in terms.variables else None
+    is_timed = with_clock and clock_time in dataset.variables and dataset.variables[clock_time].dtype.kind in "iufM"
+    clock_time = clock_time if terms.has_cycles or clock_time in terms.variables or is_timed else None
     keys = _feature_keys(dataset, keys, chosen, roles | {*terms.variables, clock_time, *by}, model)
     if model is None:
         limits.FEATURES.require(len(keys))

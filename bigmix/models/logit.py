@@ -15,7 +15,7 @@ from bigmix import limits
 from bigmix.constraints import Contrasts, kept_positive, require
 from bigmix.emissions.base import Finding, Rules, Statistics
 from bigmix.emissions.effects import OF_CLASSES, Effects, Extras, design_of
-from bigmix.emissions.newton import inverse_roots, newton_step, unpacked
+from bigmix.emissions.newton import inverse_roots, newton_step, tempered, unpacked
 from bigmix.errors import BigmixError
 from bigmix.kernels.effects import add_logit_sums, logit_probabilities, n_products, strips
 from bigmix.kernels.memory import Floats, Integers, padded
@@ -136,7 +136,9 @@ class Logits(LatentProcess):
         is_free = ~Contrasts().is_given(gradient) & (self._probabilities > 0)[..., None]
         is_free[..., 0] &= self._at_centre not in rules.fixed
         is_free[..., 1:] &= self._slopes_name not in rules.fixed
-        step = rules.boldness * newton_step(gradient, information, moments, self._slopes, is_free)
+        step = rules.boldness * tempered(
+            newton_step(gradient, information, moments, self._slopes, is_free), self.effects
+        )
         slopes = (self._slopes + step[..., 1:]).reshape(self.effects.slopes.shape)
         findings = self._separations(totals["outcomes"], information, moments) if is_free[..., 1:].any() else []
         return {self._at_centre: self._reweighted(step[..., 0]), self._slopes_name: slopes}, findings

@@ -31,6 +31,19 @@ class _Columns(NamedTuple):
     each: Moments
     complete: Moments
 
+    def require_rows(self, terms: Terms) -> None:
+        """Of each category of the text covariates."""
+        for term, categories in (terms.categories or {}).items():
+            if (own := columns_of([term], {term: categories}))[0] in self.names and self.each.weight[
+                self.names.index(own[0])
+            ]:
+                shares = self.each.mean[[self.names.index(name) for name in own]]
+                for category in compress(categories, np.append(1 - shares.sum(), shares) < 1e-14):
+                    raise BigmixError(
+                        f"No row that can be used has {term}={category}, so that category can have no slope. Set it to "
+                        "NaN, or join it to another. To refine a model without it, fix the slopes."
+                    )
+
     def checked(self, names: Sequence[str]) -> tuple[Floats, Floats]:
         """The means and deviations of some."""
         own = [self.names.index(name) for name in names]
@@ -91,6 +104,7 @@ class Covariates:
 
     def _no_effects(self, role: str, shape: tuple[int, ...], lagged: Sequence[str] = ()) -> Effects:
         terms, categories = self.terms.by_role[role], self.terms.categories or {}
+        self.by_role[role].require_rows(self.terms)
         means, deviations = self.by_role[role].checked([*columns_of(terms, categories), *lagged])
         return Effects(np.zeros((*shape, len(means))), terms, means, categories=categories, deviations=deviations)
 
@@ -113,6 +127,7 @@ class Covariates:
         return with_parts(emission, (change(*each) for each in parts_of(emission, self.features)))
 
     def _fit_for(self, holder: Any, role: str, lagged: Sequence[str], is_free: bool) -> Any:
+        self.by_role[role].require_rows(self.terms)
         means, deviations = self.by_role[role].checked([*holder.effects.columns, *lagged])
         is_far = np.abs(means - holder.effects.centre) > _FARTHEST_CENTRE * deviations
         holder = holder._about(np.where(is_far, means, holder.effects.centre)) if is_far.any() and is_free else holder

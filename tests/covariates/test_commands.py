@@ -18,7 +18,7 @@ def test_a_table_from_fit_to_report(rng, summary, command, tmp_path):
         {"day": pd.date_range("2020", periods=300), "price": rng.normal(9, 2, 300), "shop": rng.choice(["a", "b"], 300)}
     )
     table["sales"] = 8 * high - table["price"] + (table["shop"] == "b") + rng.normal(size=300)
-    table.to_csv("all.csv", index=False)
+    table.to_parquet("all.parquet")
     table[:200].to_parquet("first.parquet")
     terms, keywords = (
         ["price", "shop", "cycle(1 week)"],
@@ -61,3 +61,11 @@ def test_effects_are_drawn_in_the_covariates_own_units():
     assert_allclose([x[0], *y], [4, *special.expit(1.5 * (x - 10))])
     with pytest.raises(bm.BigmixError, match="u on weights"):
         line("v")
+
+
+def test_text_that_looks_like_numbers_tonight(rng, summary):
+    table = pd.DataFrame({"y": rng.normal(size=90), "z": ["1", "2", "3+"] * 30})
+    table.to_parquet("all.parquet")
+    table[table["z"] != "3+"].to_csv("night.csv", index=False)
+    summary("fit mixture all.parquet -k 1 --covariates z -o model.nc")
+    assert summary("score model.nc night.csv -o out.csv")["n_observations"] == 60

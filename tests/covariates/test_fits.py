@@ -1,5 +1,6 @@
 """Fits with covariates."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -225,3 +226,30 @@ def test_bad_covariates_are_named(rng, keywords, words):
     )
     with pytest.raises(bm.BigmixError, match=words):
         bm.fit_hmm(table, 2, variables="y", **keywords)
+
+
+@pytest.mark.parametrize("z", [pd.Categorical([1, 2, None, 1, 2, 3]), pd.Series([True, False, None] * 2, dtype=object)])
+def test_blanks_mean_the_same_in_pandas_and_dask(z):
+    table = pd.DataFrame({"y": [1.0, 2, 4, 3, 7, 5], "z": z})
+    both = table, dd.from_pandas(table, 2)
+    fits = [bm.fit_mixture(each, 1, covariates="z") for each in both]
+    assert_allclose([bm.log_likelihood(fit.model, each) for fit in fits for each in both], fits[0].log_likelihood)
+
+
+@pytest.mark.parametrize("blank", ["a", "c"])
+def test_a_category_with_no_usable_row_is_named(rng, blank):
+    table = pd.DataFrame({"g": list("abc") * 9, "y": rng.normal(size=27)})
+    with pytest.raises(bm.BigmixError, match=f"No row that can be used has g={blank}"):
+        bm.fit_mixture(table.assign(y=table["y"].where(table["g"] != blank)), 1, covariates="g")
+
+
+@pytest.mark.parametrize("n_rare", [20, 100])
+def test_a_rare_category_of_a_large_table(rng, n_rare):
+    n = 200_000
+    is_high, g = rng.random(n) < 0.4, rng.choice(list("bc"), n)
+    g[rng.choice(n, n_rare, replace=False)] = "r"
+    table = pd.DataFrame({"g": g, "y": rng.poisson(np.exp(1 + 2 * is_high + 3 * (g == "r")))})
+    fit = bm.fit_mixture(table, 2, family="poisson", covariates="g")
+    assert_allclose(
+        np.sort(fit.model.emission.slopes[:, 0, 1] + np.log(fit.model.emission.rates[:, 0])), [4, 6], atol=0.2
+    )

@@ -147,3 +147,15 @@ def test_a_seasonal_grid_needs_its_cycle():
     ]
     assert right[0] > 0.95
     assert right[1] < 0.75
+
+
+def test_the_future_goes_by_its_own_times():
+    model = bm.HMM([1], [[1]], bm.Regression(normals(0.0), bm.Effects([[[1]]], "x")))
+    table = pd.DataFrame({"t": pd.date_range("2020", periods=6), "y": 0.0, "x": np.arange(6.0)})
+    for future in (table[3:][::-1], table[3:][::-1].set_index("t")):
+        assert_allclose(
+            bm.forecast(model, table[:3], 3, covariates=future, time="t", variables="y")["expected_y"], [3, 4, 5]
+        )
+    late = bm.forecast(model, table[:3].assign(y=[1, 1, np.nan]), 3, covariates=table[3:], time="t", variables="y")
+    with pytest.raises(bm.BigmixError, match="not that of the steps after"):
+        late.compute()

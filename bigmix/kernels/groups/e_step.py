@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigmix.kernels.compiler import as_step, step
+from bigmix.kernels.compiler import as_routine, step
 from bigmix.kernels.elementary import exp, log
 from bigmix.kernels.gaussian import stacked
 from bigmix.kernels.hmm.stacked import forward_backward
@@ -14,8 +14,8 @@ from bigmix.kernels.products import add_row_products
 from bigmix.kernels.runs import from_roots
 from bigmix.kernels.simd import LANES, MAX_LANES, fill, fma, maximum, total, where
 
-_unpack, _estimate = as_step(stacked.unpack), as_step(stacked.estimate)
-_forward_backward, _from_roots = as_step(forward_backward), as_step(from_roots)
+_unpack, _estimate = as_routine(stacked.unpack), as_routine(stacked.estimate)
+_forward_backward, _from_roots = as_routine(forward_backward), as_routine(from_roots)
 
 
 class Form(NamedTuple):
@@ -35,6 +35,7 @@ class Form(NamedTuple):
 class Group(NamedTuple):
     values: Floats
     """(features, columns), padded."""
+    n_rows: int
     weights: Floats
     """(1, columns); zero for padding."""
     is_weighted: bool

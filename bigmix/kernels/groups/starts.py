@@ -5,7 +5,7 @@ import numpy as np
 from bigmix.kernels.compiler import step
 from bigmix.kernels.groups.e_step import Form
 from bigmix.kernels.loads import at
-from bigmix.kernels.memory import Floats
+from bigmix.kernels.memory import Floats, copy
 
 N_CHANCES = 128
 _MOST_POINTS = 96
@@ -66,7 +66,7 @@ def fresh_start(form: Form, points: Floats, number: int, chance: Floats, point: 
             for q in range(n if j else 0):
                 cost += min(nearest[q], _distance(points, q, points, p))
             least, best = (cost, p) if cost < least else (least, best)
-        centres[j] = points[best]
+        copy(points[best], centres[j])
         for q in range(n):
             nearest[q] = min(nearest[q], _distance(points, q, centres, j))
     counts, sums, squares = np.empty(k), np.empty((k, d)), np.empty((k, d))
@@ -99,7 +99,7 @@ def moved_start(
 ) -> None:
     """The best so far, with one component put somewhere else: on a row by chance, or on one that lies far out."""
     d, k, row, far = len(values), int(chance[0] * form.k), 0, -1.0
-    point[0] = best
+    copy(best, point[0])
     means = best[form.n_latent : form.n_latent + form.k * d].reshape(form.k, d)
     centre, variances, shares = np.empty((1, d)), np.full(d, (0.3, 0.02, 0.1, 0.004, 1.0)[number % 5]), occupancy.copy()
     for attempt in range((1, 1, 24)[number % 3]):
@@ -113,7 +113,7 @@ def moved_start(
         centre[0, i] = np.sqrt(values[i, row]) if form.is_poisson else values[i, row]
     is_shared = form.k > 1 and not form.is_poisson and form.places[0, 0] == form.places[1, 0]
     if is_shared:
-        point[0, form.n_latent + k * d : form.n_latent + (k + 1) * d] = centre[0]
+        copy(centre[0], point[0, form.n_latent + k * d :])
     else:
         _set_component(form, point, k, centre[0], variances)
     shares[k] = 0.3 * np.sqrt(variances[0]) * occupancy.sum()
