@@ -36,7 +36,8 @@ if TYPE_CHECKING:
     from bigmix.labelled.tables import to_table
     from bigmix.models import HMM, Mixture
     from bigmix.models.array import ModelArray
-    from bigmix.models.convert import from_hmmlearn, from_sklearn, to_hmmlearn, to_sklearn
+    from bigmix.models.convert.hmmlearn import from_hmmlearn, to_hmmlearn
+    from bigmix.models.convert.sklearn import from_sklearn, to_sklearn
     from bigmix.storage.model_file import load, save
     from bigmix.storage.results.writer import write
 
@@ -71,7 +72,8 @@ _MODULES = {
     "labelled.tables": ["to_table"],
     "models": ["HMM", "Mixture"],
     "models.array": ["ModelArray"],
-    "models.convert": ["from_hmmlearn", "from_sklearn", "to_hmmlearn", "to_sklearn"],
+    "models.convert.hmmlearn": ["from_hmmlearn", "to_hmmlearn"],
+    "models.convert.sklearn": ["from_sklearn", "to_sklearn"],
     "storage.model_file": ["load", "save"],
     "storage.results.writer": ["write"],
 }

@@ -15,7 +15,8 @@ Evaluate = Callable[[Sequence[Model], bool], list[Statistics]]
 """One read of the data: the totals of each model, with the E-step's sums if the flag is set."""
 
 NO_OBSERVATIONS = (
-    "There are no observations to fit: the data is empty, or all of it is missing or outside its valid_range."
+    "There are no observations to fit: the data is empty, or all of it is missing, "
+    "outside its valid_range or of zero weight."
 )
 
 # A smaller fall per observation, relative to the mean log-density, is rounding.

@@ -10,7 +10,7 @@ from sklearn.decomposition import PCA
 from sklearn.mixture import BayesianGaussianMixture, GaussianMixture
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, Normalizer, RobustScaler, StandardScaler
 
 import bigmix as bm
 from tests.builders import COVARIANCE_TYPES, draw, parameters, random_gaussian, random_mixture, sticky_hmm
@@ -75,6 +75,37 @@ def test_a_pipeline_scores_the_original_features(rng, tmp_path, steps):
     assert "mean w" in str(model)
 
 
+def assert_same_but_for_a_constant(peer, x):
+    model = bm.from_sklearn(peer)
+    assert_allclose(model.predict_proba(x), peer.predict_proba(x), atol=1e-9)
+    assert np.ptp(model.score_samples(x) - peer.score_samples(x)) < 1e-8
+
+
+@pytest.mark.parametrize("covariance_type", COVARIANCE_TYPES)
+@pytest.mark.parametrize("scaler", [MaxAbsScaler(), MinMaxScaler((-1, 3)), RobustScaler()])
+def test_other_scalers_and_whitening(rng, covariance_type, scaler):
+    x = draw(random_mixture(rng, 3, 4), 300).values * [1, 20, 0.1, 3] + 7
+    last = GaussianMixture(3, covariance_type=covariance_type, random_state=0)
+    assert_same_but_for_a_constant(make_pipeline(scaler, PCA(2, whiten=True), last).fit(x), x)
+
+
+@pytest.mark.parametrize("covariance_type", COVARIANCE_TYPES)
+@pytest.mark.parametrize("prior", ["dirichlet_process", "dirichlet_distribution"])
+def test_a_bayesian_mixture(rng, covariance_type, prior):
+    x = draw(random_mixture(rng, 3, 3), 60).values
+    options = {"covariance_type": covariance_type, "weight_concentration_prior_type": prior, "max_iter": 2000}
+    assert_same_but_for_a_constant(BayesianGaussianMixture(n_components=5, random_state=0, **options).fit(x), 2 * x)
+
+
+def test_a_bayesian_weight_that_underflows_is_refused(rng):
+    options = {"weight_concentration_prior_type": "dirichlet_distribution", "weight_concentration_prior": 1e-4}
+    peer = BayesianGaussianMixture(n_components=3, random_state=0, max_iter=999, **options).fit(
+        rng.normal(size=(99, 1))
+    )
+    with pytest.raises(bm.BigmixError, match="too small for a float"):
+        bm.from_sklearn(peer)
+
+
 def test_a_search_gives_its_best_estimator(rng):
     x = draw(random_mixture(rng, 2, 2), 100).values
     search = GridSearchCV(GaussianMixture(random_state=0), {"n_components": [1, 2]}).fit(x)
@@ -97,10 +128,11 @@ def test_unnamed_features_do_not_silently_take_the_order_of_a_store(rng, command
 def test_what_cannot_be_converted_is_refused():
     for call, argument, message in (
         (bm.from_sklearn, GaussianMixture(), "not fitted"),
-        (bm.from_sklearn, BayesianGaussianMixture(), "not a BayesianGaussianMixture"),
+        (bm.from_sklearn, BayesianGaussianMixture(), "BayesianGaussianMixture is not fitted"),
         (bm.from_sklearn, make_pipeline(StandardScaler(), GaussianMixture()), "not fitted"),
-        (bm.from_sklearn, make_pipeline(MinMaxScaler(), GaussianMixture().fit(np.eye(2))), "not 'MinMaxScaler"),
-        (bm.from_sklearn, make_pipeline(PCA(whiten=True), GaussianMixture().fit(np.eye(2))), "without whiten"),
+        (bm.from_sklearn, make_pipeline(Normalizer(), GaussianMixture().fit(np.eye(2))), "not 'Normalizer"),
+        (bm.from_sklearn, make_pipeline(MinMaxScaler(clip=True), GaussianMixture().fit(np.eye(2))), "not clip"),
+        (bm.from_sklearn, make_pipeline(PCA(), StandardScaler(), GaussianMixture().fit(np.eye(2))), "and then a PCA"),
         (lambda peer: bm.score(peer, np.eye(2)), GaussianMixture(), "Convert it with from_sklearn"),
         (bm.from_hmmlearn, hmm.GaussianHMM(), "not fitted"),
         (bm.to_sklearn, bm.Mixture([1], bm.Poisson([[1]])), "not a Mixture of Poisson"),
