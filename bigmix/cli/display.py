@@ -1,85 +1,91 @@
-"""Progress on standard error, and summaries on standard output."""
+"""Summaries on standard output: a few aligned lines for people, or all of it as JSON."""
 
 import json
-import sys
-import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-
-_SECONDS_BETWEEN_LINES = 5.0
-
-
-def log(text: str) -> None:
-    print(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}", file=sys.stderr, flush=True)
-
-
-@contextmanager
-def progress() -> Iterator[Callable[..., None]]:
-    """A bar on a terminal, and plain lines elsewhere."""
-    if sys.stderr.isatty():
-        columns = (
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            TaskProgressColumn(),
-            TimeElapsedColumn(),
-        )
-        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task("starting", total=None)
-            yield lambda text, done=0, total=None, _="": bar.update(task, description=text, completed=done, total=total)
-        return
-    last_line = -_SECONDS_BETWEEN_LINES
-
-    def report(text: str, done: int = 0, total: int | None = None, unit: str = "blocks") -> None:
-        nonlocal last_line
-        if done in (0, total) or time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-            last_line = time.monotonic()
-            log(text if total is None else f"{text}: {done} of {total} {unit}")
-
-    yield report
+_SECTIONS = ("input", "fit", "score")
+_NAMES = {"log_likelihood": "log-likelihood", "aic": "AIC", "bic": "BIC", "model_hash": "model", "n_bytes": "size"}
+# These join another's line, have a form of their own, or are in the heading.
+_FOLDED = {
+    "converged",
+    "n_passes",
+    "n_missing",
+    "n_impossible",
+    "status",
+    "seconds",
+    "notes",
+    "standard_errors",
+    "candidates",
+}
+_MOST_ERRORS, _HASH_DIGITS = 12, 8
 
 
-def _shown(value: Any) -> str:
+def _shown(value: Any, key: str = "") -> str:
     if isinstance(value, Mapping):
-        return ", ".join(f"{key}: {_shown(item)}" for key, item in value.items())
+        return ", ".join(f"{name}: {_shown(item, name)}" for name, item in value.items())
     if isinstance(value, list | tuple):
         return ", ".join(map(_shown, value))
     if isinstance(value, bool):
         return "yes" if value else "no"
+    if "bytes" in key.split("_") and isinstance(value, int):
+        from dask.utils import format_bytes
+
+        return format_bytes(value)
     if isinstance(value, int | float):
-        return f"{value:,}" if float(value).is_integer() else f"{value:,.6f}"
-    return str(value)
+        return f"{value:,.0f}" if float(value).is_integer() else f"{value:,.2f}" if abs(value) >= 1 else f"{value:.3g}"
+    return value[:_HASH_DIGITS] if key == "model_hash" else str(value)
 
 
 def _rounded(values: Any) -> str:
-    return (
-        f"[{', '.join(map(_rounded, values[:12]))}{', ...' * (len(values) > 12)}]"
-        if isinstance(values, list)
-        else f"{values:.3g}"
-    )
+    if not isinstance(values, list):
+        return f"{values:.3g}"
+    return f"[{', '.join(map(_rounded, values[:_MOST_ERRORS]))}{', ...' * (len(values) > _MOST_ERRORS)}]"
 
 
-def show(summary: Mapping[str, Any], as_json: bool, heading: object = None) -> None:
+def _beside(key: str, values: Mapping[str, Any]) -> str:
+    """What goes on the same line."""
+    if key == "n_observations":
+        return "".join(f", {n:,} {word}" for word in ("missing", "impossible") if (n := values.get(f"n_{word}")))
+    if key == "stop_reason" and (n := values.get("n_passes")):
+        return f" after {n} pass{'es' * (n > 1)}"
+    if key == "output" and "status" in values:
+        return f", {values['status']}" + (f" in {values['seconds']:.1f} s" if "seconds" in values else "")
+    return ""
+
+
+def _lines(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        is_plain_weight = key == "total_weight" and value == values.get("n_observations")
+        is_on_stderr = key == "warnings" and values.get("status") == "written"
+        if not (value in (None, [], {}) or key in _FOLDED or is_plain_weight or is_on_stderr):
+            yield _NAMES.get(key, key.removeprefix("n_").replace("_", " ")), _shown(value, key) + _beside(key, values)
+    yield from (("note", text) for text in values.get("notes", ()))
+    for name, errors in values.get("standard_errors", {}).items():
+        if name != "expected_value":  # It repeats the means or the rates.
+            yield f"standard error of {name}", _rounded(errors)
+
+
+def _aligned(values: Mapping[str, Any], indent: str = "") -> str:
+    lines = list(_lines(values))
+    width = max((len(name) for name, _ in lines), default=0)
+    return "\n".join(f"{indent}{name:<{width}}  {text}" for name, text in lines)
+
+
+def show(summary: Mapping[str, Any], as_json: bool, heading: object = None, then: Sequence[str] = ()) -> None:
+    """`then` is the arguments of the command to suggest next."""
+    from bigmix.jobs.outcome import without_secrets
     from bigmix.storage.results.encoding import json_safe
 
     if as_json:
         print(json.dumps(json_safe(dict(summary))))
         return
-    if heading is not None:
-        print(heading, end="\n\n")
-    sections = {key: value for key, value in summary.items() if key in ("input", "fit", "score") and value}
-    _print_lines({key: value for key, value in summary.items() if key not in sections}, "")
-    for key, section in sections.items():
-        print(key)
-        _print_lines(section, "  ")
-
-
-def _print_lines(values: Mapping[str, Any], indent: str) -> None:
-    errors = {f"standard error of {name}": _rounded(each) for name, each in values.get("standard_errors", {}).items()}
-    shown = {key: value for key, value in values.items() if value not in (None, [], {}) and key != "standard_errors"}
-    lines = {key.removeprefix("n_").replace("_", " "): _shown(value) for key, value in shown.items()} | errors
-    for key, text in lines.items():
-        print(f"{indent}{key:<{max(map(len, lines))}}  {text}")
+    sections = {key: value for key, value in summary.items() if key in _SECTIONS and value}
+    paragraphs = [
+        "" if heading is None else str(heading),
+        *(f"{key}\n{_aligned(section, '  ')}" for key, section in sections.items()),
+        _aligned({key: value for key, value in summary.items() if key not in sections}),
+        f"Next: {shlex.join(without_secrets(['bigmix', *then]))}" if then else "",
+    ]
+    print(*filter(None, paragraphs), sep="\n\n")

@@ -18,14 +18,28 @@ Json = Annotated[bool, Option("--json", help="Print the summary as one JSON obje
 
 Command = Callable[..., None]
 
+# The headings of --help: for a section's flags, or for one that belongs elsewhere.
+_HEADINGS = {
+    "Layout of the data": "Layout",
+    "Reading files": "Reading",
+    "Model": "Fit Start Chain",
+    "Covariates": "covariates lags transition_covariates weight_covariates",
+    "Search": "n_init seed max_iter tol start_from fixed align_to",
+    "Comparison": "Select",
+    "Results": "Score Inference Ingest",
+    "Cluster": "Cluster",
+}
+_PANELS = {name: heading for heading, names in _HEADINGS.items() for name in names.split()}
+
 
 def _flags(section: type[Section]) -> list[inspect.Parameter]:
-    flags, panel = [], section.__name__.removesuffix("Options")
+    flags = []
     for name, field in section.model_fields.items():
         kinds = set(get_args(field.annotation) or [field.annotation]) - {type(None)}
         kind: Any = kinds.pop() if len(kinds) == 1 and kinds <= {bool, int, float} else str
         flag = f"--{name.replace('_', '-')}"
         flag += f"/--no-{flag[2:]}" if field.default is True else ""
+        panel = _PANELS.get(name) or _PANELS[section.__name__.removesuffix("Options")]
         annotation = Annotated[kind | None, Option(flag, help=field.description, rich_help_panel=panel)]
         flags.append(
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=annotation)

@@ -5,6 +5,7 @@ import logging
 import signal
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -13,13 +14,29 @@ from bigmix.cli import info, report, simulate, work
 from bigmix.errors import BigmixWarning, Terminated
 from bigmix.version import VERSION
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    epilog="Each command's --help ends with an example. To begin: bigmix fit mixture --help",
+)
 fit = typer.Typer(no_args_is_help=True, help="Fit a model, and save it.")
-fit.command("mixture")(work.fit_mixture)
-fit.command("hmm")(work.fit_hmm)
-app.add_typer(fit, name="fit")
-for command in (work.score, work.run, work.select, work.ingest, simulate.simulate, info.info, report.report):
-    app.command()(command)
+app.add_typer(fit, name="fit", rich_help_panel="Work")
+
+
+def _add(group: typer.Typer, name: str, command: Callable[..., None], example: str, panel: str | None = None) -> None:
+    group.command(name, epilog=f"Example: bigmix {example}", rich_help_panel=panel)(command)
+
+
+_add(fit, "mixture", work.fit_mixture, "fit mixture ocean.zarr -k 3 -o model.nc")
+_add(fit, "hmm", work.fit_hmm, "fit hmm ocean.zarr -k 3 --time time -o model.nc")
+_add(app, "select", work.select, "select ocean.zarr -k 2-4 --covariance-type diag -o model.nc", "Work")
+_add(app, "score", work.score, "score model.nc ocean.zarr -o scores.zarr", "Work")
+_add(app, "run", work.run, "run job.yaml --dry-run", "Work")
+_add(app, "info", info.info, "info model.nc", "Inspect")
+_add(app, "report", report.report, "report model.nc scores.zarr --input ocean.zarr -o report.html", "Inspect")
+_add(app, "ingest", work.ingest, "ingest visits.csv --sequence shop --time day -o visits.zarr", "Make data")
+_add(app, "simulate", simulate.simulate, "simulate -k 3 --size time=20,lat=9,lon=18 -o ocean.zarr", "Make data")
 
 
 def _print_version(is_wanted: bool) -> None:

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 import typer
 
 from bigmix.cli import flags
-from bigmix.cli.display import progress, show
+from bigmix.cli.display import show
+from bigmix.cli.progress import progress
 from bigmix.errors import BigmixError
 from bigmix.jobs import spec
 
@@ -54,4 +55,4 @@ def simulate(
             target.format.plan(Content(data))
         )
     summary = {"log_likelihood": None, "variables": list(data.data_vars), "sizes": dict(data.sizes), "output": output}
-    show(summary, as_json, truth)
+    show(summary, as_json, truth, ["fit", truth.kind, output, "-k", str(truth.n_components), "-o", "model.nc"])

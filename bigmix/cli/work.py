@@ -6,12 +6,21 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from bigmix.cli import flags
-from bigmix.cli.display import progress, show
+from bigmix.cli.display import show
 from bigmix.cli.flags import with_flags
+from bigmix.cli.progress import progress
 from bigmix.jobs import spec
 
 Values = dict[str, Any]
 DATA = (spec.LayoutOptions, spec.ReadingOptions)
+
+
+def _scoring(model: str, values: Values) -> list[str]:
+    """The command that scores what was fitted."""
+    # A model remembers its layout.
+    given = [(name, values[name]) for name in spec.ReadingOptions.model_fields if values[name] is not None]
+    reading = [f"--{name.replace('_', '-')}={value}" for name, value in given]
+    return ["score", model, values["input"], "-o", "scores.zarr", *reading]
 
 
 def _do(values: Values, part: str, as_json: bool) -> None:
@@ -20,7 +29,11 @@ def _do(values: Values, part: str, as_json: bool) -> None:
     summary: Values = {}
     with progress() as report:
         model = runner.run(spec.checked(spec.Job, values), report, summary)
-    show(summary[part], as_json, model if part == "fit" else None)
+    if part == "fit":
+        show(summary[part], as_json, model, _scoring(values["model"], values))
+    else:
+        then = ["report", values["model"], values["score"]["output"], "-o", "report.html"]
+        show(summary[part], as_json, then=[] if then[2].endswith(".csv") else then)
 
 
 @with_flags(data=DATA, fit=(spec.StartOptions, spec.FitOptions, spec.InferenceOptions), cluster=(spec.Cluster,))
@@ -138,4 +151,4 @@ def select(
     checked = spec.checked(spec.Select, {**options, "input": input, "n_components": n_components})
     with progress() as report:
         selection, summary = runner.run_selection(checked, output, spec.checked(spec.Cluster, cluster), report)
-    show(summary if as_json else {**summary, "candidates": None}, as_json, selection)
+    show(summary, as_json, selection, _scoring(output, {**options, "input": input}) if output else ())

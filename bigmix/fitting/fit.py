@@ -75,7 +75,7 @@ class Fit(Generic[M]):
     def __repr__(self) -> str:
         return "\n".join(
             [
-                f"Fit: log-likelihood {self.log_likelihood:.6f} on {self.n_observations:,} observations, "
+                f"Fit: log-likelihood {self.log_likelihood:,.2f} on {self.n_observations:,} observations, "
                 f"{self.stop_reason} after {self.n_passes} passes",
                 repr(self.model),
                 *self.warnings,

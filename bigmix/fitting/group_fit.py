@@ -147,7 +147,7 @@ class GroupFit:
     def __repr__(self) -> str:
         figures = self.summary()
         counts = ", ".join(f"{count:,} {reason}" for reason, count in figures["stop_reasons"].items())
-        heading = f"Fit: log-likelihood {figures['log_likelihood']:.6f} on {figures['n_observations']:,} observations"
+        heading = f"Fit: log-likelihood {figures['log_likelihood']:,.2f} on {figures['n_observations']:,} observations"
         return f"{heading}; {counts}\n{self.model!r}"
 
     def _repr_html_(self) -> str:

@@ -132,7 +132,7 @@ def _report_fit(report: Report, fit: Any) -> None:
     if isinstance(fit, Progress):
         report("fitting", *fit, "groups")
     else:
-        report(f"pass {fit.n_passes}: log-likelihood {fit.log_likelihood:.6f}")
+        report(f"pass {fit.n_passes}: log-likelihood {fit.log_likelihood:,.2f}")
 
 
 def run(job: spec.Job, report: Report, summary: dict[str, Any]) -> Model:
