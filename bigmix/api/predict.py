@@ -13,6 +13,7 @@ from bigmix.kernels.memory import Array, Integers, kept_workspace
 from bigmix.labelled.containers import Data
 from bigmix.labelled.observations import LayoutKeywords, observe
 from bigmix.models import Model
+from bigmix.models.array import ModelArray
 from bigmix.models.terms import terms_of
 
 _SMALL = 4096
@@ -40,7 +41,9 @@ def _needs_no_layout(model: Model, x: Data) -> bool:
     )
 
 
-def answer(model: Model, x: Data, output: str, layout: LayoutKeywords) -> Array:
+def answer(model: Model | ModelArray, x: Data, output: str, layout: LayoutKeywords) -> Array:
+    if isinstance(model, ModelArray):
+        return score(model, x, outputs=output, **layout)[output].values
     if not layout and _needs_no_layout(model, x):
         try:
             return _scored(model, Rows([x], None, kept_workspace() if x.size < _SMALL else None), output, x.shape[:-1])

@@ -17,12 +17,13 @@ from bigmix.models.base import Model
 from bigmix.models.batch import EXPECTED, Batch
 from bigmix.models.groups import Groups, dim_of
 from bigmix.models.maps import on_feature_dims
+from bigmix.models.predictor import Predictor
 from bigmix.schema import Schema
 
 _FORM = "form"
 
 
-class ModelArray:
+class ModelArray(Predictor):
     """A model for each group, held as arrays. A fit with `by` makes one, and `load` reads one.
 
     `score`, `log_likelihood`, `impute`, `refine`, `append` and `save` take it in the place of a model.

@@ -1,10 +1,8 @@
 """What mixtures and HMMs have in common."""
 
 import html
-import importlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,9 +13,10 @@ from bigmix import limits
 from bigmix.emissions.base import Emission, Finding, Rules, Statistics, family_named
 from bigmix.emissions.serialise import describe
 from bigmix.errors import BigmixError
-from bigmix.kernels.memory import Array, Floats
+from bigmix.kernels.memory import Floats
 from bigmix.models.latent import LatentProcess
 from bigmix.models.maps import on_feature_dims
+from bigmix.models.predictor import Predictor
 from bigmix.models.slopes import named_effects, slopes_table
 from bigmix.parameters import Nested
 from bigmix.schema import Feature, Schema
@@ -26,19 +25,13 @@ from bigmix.schema import Feature, Schema
 _FEW_OBSERVATIONS = 1e-3
 
 
-@cache
-def _prediction() -> Any:
-    """The one call upwards: three methods that users expect on a model, and that need the layers above it."""
-    return importlib.import_module("bigmix.api.predict")
-
-
 def size_of(emission: Emission) -> int:
     if not isinstance(emission, Emission):
         raise BigmixError(f"emission must be a family such as Gaussian, not {type(emission).__name__}.")
     return emission.n_components
 
 
-class Model(Nested):
+class Model(Predictor, Nested):
     """A latent process of hidden classes, and an emission for each class. The process's parameters are attributes."""
 
     kind: ClassVar[str]
@@ -120,21 +113,6 @@ class Model(Nested):
         """Of the classes, if labels gave them some."""
         return {"name": list(self.schema.names)} if self.schema and self.schema.names else {}
 
-    def predict(self, x: Any, **layout: Any) -> Array:
-        """The `label` of data in memory: the most probable component, or the Viterbi path; -1 where there is none.
-
-        This and the next two take what `bigmix.score` takes, and give one of its outputs as a NumPy array.
-        """
-        return _prediction().answer(self, x, "label", layout)
-
-    def predict_proba(self, x: Any, **layout: Any) -> Floats:
-        """The `responsibility` of each component or state, in a last axis."""
-        return _prediction().answer(self, x, "responsibility", layout)
-
-    def score_samples(self, x: Any, **layout: Any) -> Floats:
-        """The `log_density` of each observation; for an HMM, given its past."""
-        return _prediction().answer(self, x, "log_density", layout)
-
     def empty_totals(self, learn: bool) -> Statistics:
         """The sums of a pass over no data: the likelihood and, to `learn`, what an M-step needs."""
         totals: Statistics = dict.fromkeys(("log_likelihood", "observed", "missing", "weight"), 0.0)
@@ -208,7 +186,7 @@ class Model(Nested):
     def _title(self) -> str:
         return (
             f"{type(self).__name__}: {self.n_components} {self.class_dim}s, "
-            f"{self.emission.n_features} features, {self.emission.title}"
+            f"{self.emission.n_features} feature{'s' * (self.emission.n_features > 1)}, {self.emission.title}"
         )
 
     def __repr__(self) -> str:
