@@ -2,34 +2,35 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-other-width lint benchmark
+.PHONY: demo test test-other-width lint docs benchmark
 
-$(VENV)/installed: pyproject.toml constraints.txt
+# Each target installs only the extra that it needs.
+$(VENV)/installed-%: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt --editable ".[$*]"
 	touch $@
 
-demo: $(VENV)/installed
-	$(BIN)/bigmix simulate -o demo/cube.zarr -k 4 --size time=24,lat=90,lon=180 --chunks time=6 --masked 0.3 --overwrite
+demo: $(VENV)/installed-plot
+	$(BIN)/python pipelines/demo_terrain.py
 	$(BIN)/bigmix run configs/demo.yaml
-	@echo
-	@echo "The fitted model is demo/model.nc; compare its table with the simulated one above."
-	@echo "Labels and responsibilities are in demo/scores.zarr: xr.open_zarr('demo/scores.zarr')"
-	@echo "The report is demo/report.html: open it in a browser."
+	@echo "The terrain is the Jacksboro fault in Tennessee, from matplotlib's sample data."
 
-test: $(VENV)/installed
+test: $(VENV)/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # The kernels once more, at the vector width that this processor does not use.
-test-other-width: $(VENV)/installed
+test-other-width: $(VENV)/installed-dev
 	BIGMIX_LANES=$$($(BIN)/python -c 'from bigmix.kernels.compiler import LANES; print(12 - LANES)') \
 		$(BIN)/pytest --numprocesses 2 --dist loadfile tests/kernels tests/emissions tests/inference tests/chunked/test_shortcuts.py
 
-lint: $(VENV)/installed
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: $(VENV)/installed
+docs: $(VENV)/installed-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/manual
+
+benchmark: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks

@@ -71,7 +71,8 @@ def _million_rows(folder: Path) -> Iterator[list[str]]:
     values = rng.standard_normal(shape, chunks=(1, -1, -1)) + 4 * is_high
     with threads(2):
         xr.Dataset({"x": (("time", "lat", "lon"), values.astype(np.float32))}).to_zarr(folder / "cells.zarr")
-    peak = "import atexit, resource; atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))"
+    # Not getrusage, whose peak a child inherits.
+    peak = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1]))"
     for kind in FITS:
         for line in (
             f"fit {kind} cells.zarr -k 2 --by lat,lon -o {kind}.nc",
@@ -80,7 +81,10 @@ def _million_rows(folder: Path) -> Iterator[list[str]]:
             program, start = f"{peak}; from bigmix.cli.main import main; main()", time.perf_counter()
             arguments = [sys.executable, "-c", program, *line.split(), "--workers", "2", "--memory-limit", "1GiB"]
             done = subprocess.run(arguments, cwd=folder, capture_output=True, text=True, check=True)
-            figures = f"{time.perf_counter() - start:.0f} s", f"{int(done.stdout.split()[-1]) / 1024:,.0f} MiB"
+            figures = (
+                f"{time.perf_counter() - start:.0f} s",
+                f"{int(done.stdout.split(' kB')[0].split()[-1]) / 1024:,.0f} MiB",
+            )
             yield [f"{line.split()[0]}, {kind}", *figures, str(done.stderr.count("Restarting worker"))]
 
 

@@ -1,11 +1,11 @@
-# What `make demo` runs, after it has simulated demo/cube.zarr. Paths are relative to this file.
+# What `make demo` runs: landforms from the height and shape of real terrain. Paths are relative to this file.
 version: 1
-input: ../demo/cube.zarr
+input: ../demo/terrain.zarr
 model: ../demo/model.nc
 fit:
   kind: mixture
-  n_components: 4
+  n_components: 5
 score:
-  output: ../demo/scores.zarr
+  output: ../demo/landforms.zarr
   overwrite: true
 report: ../demo/report.html
