@@ -50,7 +50,16 @@ def fit_mixture(
     max_iter, tol, reg_covar, fixed, pseudo_count, labels, callback, checkpoint : as in `refine`
     variables, feature_dim, sample_weight : the layout
 
+    Notes
+    -----
     It also takes the `fit_options` of a family of your own.
+
+    Examples
+    --------
+    >>> import bigmix as bm
+    >>> model = bm.fit_mixture([[0.0], [1.0], [2.0], [10.0], [11.0], [12.0]], 2).model
+    >>> model.emission.means.round(2).tolist()
+    [[1.0], [11.0]]
     """
     return warn_of(
         trainer_for(ModelSpec("mixture", family), data, [(n_components, covariance_type)], keywords).fits()[0]
@@ -76,6 +85,14 @@ def fit_hmm(
     lags : the earlier steps on which Gaussian means depend. A sequence's first so many count as missing.
     method : "scaled" or "log"; both are exact
     time, sequence, step : the layout
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import bigmix as bm
+    >>> calls = pd.DataFrame({"n": [1, 0, 2, 1, 21, 19, 24, 2, 0]})
+    >>> bm.fit_hmm(calls, 2, family="poisson").model.predict(calls).tolist()
+    [0, 0, 0, 0, 1, 1, 1, 0, 0]
     """
     return warn_of(trainer_for(ModelSpec("hmm", family), data, [(n_states, covariance_type)], keywords).fits()[0])
 

@@ -26,7 +26,7 @@ class Bernoulli(Linear):
     argument_names = ("probabilities",)
     dimensions: ClassVar = {"probabilities": ("component", "feature")}
     constraints: ClassVar = {"probabilities": Probability(step=1.0)}
-    starts_soft, n_terms, fill_terms = True, 2, staticmethod(bernoulli_terms)
+    starts_soft, _n_terms, _fill_terms = True, 2, staticmethod(bernoulli_terms)
 
     def __init__(self, probabilities: ArrayLike) -> None:
         self.probabilities = p = parameter("probabilities", probabilities, {"components": None, "features": None})
@@ -50,25 +50,25 @@ class Bernoulli(Linear):
     def check(self, tile: Tile) -> None:
         tile.require(0, 1, "a Bernoulli value is 0 or 1", whole=True)
 
-    def coefficients(self) -> list[Floats]:
+    def _coefficients(self) -> list[Floats]:
         with np.errstate(divide="ignore"):
             return [log_of(self.probabilities), np.log1p(-self.probabilities)]
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
-        (ones, zeros), p = self.sums(statistics), self.probabilities
+        (ones, zeros), p = self._sums(statistics), self.probabilities
         ones, zeros = ones + rules.pseudo_count * (p > 0), zeros + rules.pseudo_count * (p < 1)
         shares = kept_within(ratio(ones, ones + zeros, p), (p > 0) & ones.any(axis=0), (p < 1) & zeros.any(axis=0))
         return self.replace(probabilities=shares), []
 
     def gradient(self, statistics: Any) -> dict[str, Floats]:
-        ones, zeros = self.sums(statistics)
+        ones, zeros = self._sums(statistics)
         return {"probabilities": ratio(ones, self.probabilities) - ratio(zeros, 1 - self.probabilities)}
 
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:
         p = self.probabilities[..., None]
         return around_counts(lambda x: np.where(x < 1, 1 - p, 1.0), lambda x: np.where(x < 1, p, 0.0), values)
 
-    def outcomes(self) -> tuple[Floats, float, bool]:
+    def _outcomes(self) -> tuple[Floats, float, bool]:
         return np.arange(2.0), 0.0, True
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:

@@ -52,7 +52,7 @@ class Gamma(Linear):
 
     family = "gamma"
     argument_names = ("means", "deviations", "zero_probabilities")
-    n_terms, fill_terms = 4, staticmethod(gamma_terms)
+    _n_terms, _fill_terms = 4, staticmethod(gamma_terms)
 
     def __init__(self, means: ArrayLike, deviations: ArrayLike, zero_probabilities: ArrayLike | None = None) -> None:
         self.means = parameter("means", means, {"components": None, "features": None}, positive=True)
@@ -106,7 +106,7 @@ class Gamma(Linear):
     def _is_narrow(self) -> Any:
         return self._shapes * (1 + np.abs(np.log(self.means))) > 10 * MOST_CANCELLATION
 
-    def coefficients(self) -> list[Floats]:
+    def _coefficients(self) -> list[Floats]:
         linear = np.where(self._is_narrow, 0.0, self._shapes)
         peaks = log_of(1 - self._zeros) + 0.5 * np.log(self._shapes / (2 * np.pi)) - stirling_error(self._shapes)
         return [peaks + linear * (1 - np.log(self.means)), -linear / self.means, linear - 1, log_of(self._zeros)]
@@ -122,7 +122,7 @@ class Gamma(Linear):
 
     def _deviances(self, statistics: Any, means: Floats) -> Floats:
         """The mean of x/m - 1 - log(x/m)."""
-        counts, sums, logs, _ = self.sums(statistics)
+        counts, sums, logs, _ = self._sums(statistics)
         return (ratio(sums / means, counts) - 1) + (np.log(means) - ratio(logs, counts))
 
     def _means_given_deviations(self, statistics: Statistics, free: Floats) -> Floats:
@@ -142,7 +142,7 @@ class Gamma(Linear):
         return np.where(likelihood(found) > likelihood(self.means), found, self.means)
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
-        (counts, sums, _, zeros), p, findings = self.sums(statistics), self._zeros, []
+        (counts, sums, _, zeros), p, findings = self._sums(statistics), self._zeros, []
         is_used = (counts >= NO_COUNT) & (sums > 0)
         means = self.means if "means" in rules.fixed else np.where(is_used, ratio(sums, counts), self.means)
         if "deviations" in rules.fixed:
@@ -160,7 +160,7 @@ class Gamma(Linear):
         return self.with_values(changes | {"zero_probabilities": shares}), findings
 
     def gradient(self, statistics: Any) -> dict[str, Floats]:
-        (counts, sums, _, zeros), shapes = self.sums(statistics), self._shapes
+        (counts, sums, _, zeros), shapes = self._sums(statistics), self._shapes
         of_log_shape = counts * shapes * (_expected_deviance(shapes) - self._deviances(statistics, self.means))
         return {
             "means": (shapes * (sums / self.means - counts) + 2 * of_log_shape) / self.means,
@@ -178,7 +178,7 @@ class Gamma(Linear):
         below, above = scipy.special.gammainc(shapes, scaled), scipy.special.gammaincc(shapes, scaled)
         return zeros * share + (1 - zeros) * below, zeros * (1 - share) + (1 - zeros) * above
 
-    def outcomes(self) -> tuple[Floats, Floats, Any]:
+    def _outcomes(self) -> tuple[Floats, Floats, Any]:
         (masses, below, above), shape, zero = normal_scores(), self._shapes.item(), self._zeros.item()
         scaled = np.where(
             below < 0.5, scipy.special.gammaincinv(shape, below), scipy.special.gammainccinv(shape, above)

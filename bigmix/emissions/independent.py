@@ -23,13 +23,13 @@ class PerFeature(Emission):
         """(components, features)"""
 
     @abstractmethod
-    def outcomes(self) -> tuple[Floats, Any, Any]:
-        """Of one that is `alone`: values that cover it, the masses that they stand for, and which are atoms.
+    def _outcomes(self) -> tuple[Floats, Any, Any]:
+        """Of one that is `_alone`: values that cover it, the masses that they stand for, and which are atoms.
 
         An atom's mass is its probability, so what is given for it does not count.
         """
 
-    def alone(self, k: int, feature: int) -> Self:
+    def _alone(self, k: int, feature: int) -> Self:
         """One component's distribution of one feature."""
         return self.with_values({name: getattr(self, name)[k, feature].reshape(1, 1) for name in self.dimensions})
 
@@ -40,7 +40,7 @@ class PerFeature(Emission):
     def levels(self, k: int, is_seen: Array) -> list[Levels]:
         features = np.flatnonzero(is_seen).tolist()
         for i in (i for i in features if (k, i) not in self._levels):
-            values, masses, are_atoms = (alone := self.alone(k, i)).outcomes()
+            values, masses, are_atoms = (alone := self._alone(k, i))._outcomes()
             (logs,) = alone.log_densities_of(values[None])
             self._levels[k, i] = Levels(logs, np.where(are_atoms, np.exp(np.minimum(logs, 0)), masses), are_atoms)
         return [self._levels[k, i] for i in features]
@@ -50,7 +50,7 @@ class PerFeature(Emission):
 
 
 def counts_between(alone: PerFeature, low: float, high: float) -> tuple[Floats, Any, Any]:
-    """The `outcomes` of a count. If there are too many, they are taken in runs."""
+    """The `_outcomes` of a count. If there are too many, they are taken in runs."""
     if high - low < MOST_ATOMS:
         return np.arange(max(np.floor(low), 0), high + 1), 0.0, True
     edges = np.unique(np.round(np.geomspace(max(low, 1), high, 20_000))) - 1
@@ -69,39 +69,39 @@ def around_counts(at_most: Any, beyond: Any, values: Floats) -> tuple[Floats, Fl
 class Linear(PerFeature):
     """The log-density is linear in some terms of each value, and their sums are the statistics."""
 
-    n_terms: ClassVar[int]
+    _n_terms: ClassVar[int]
 
     @staticmethod
     @abstractmethod
-    def fill_terms(values: Floats, terms: Floats) -> None:
+    def _fill_terms(values: Floats, terms: Floats) -> None:
         """One row for each term of each feature, by term. All are zero where a value is missing."""
 
     @abstractmethod
-    def coefficients(self) -> list[Floats]:
+    def _coefficients(self) -> list[Floats]:
         """Of each term, (components, features)."""
 
     @cached_property
-    def _coefficients(self) -> Floats:
-        return np.maximum(np.hstack(self.coefficients()), IMPOSSIBLE)
+    def _matrix(self) -> Floats:
+        return np.maximum(np.hstack(self._coefficients()), IMPOSSIBLE)
 
     def _terms(self, tile: Tile) -> Floats:
-        n_rows = self.n_terms * len(tile.values)
+        n_rows = self._n_terms * len(tile.values)
 
         def fill(terms: Floats) -> None:
             terms[n_rows:] = 0.0
-            self.fill_terms(tile.values, terms)
+            self._fill_terms(tile.values, terms)
 
         return tile.worked_out(f"{self.family} terms", None, padded(n_rows, 4), fill)
 
     def log_density(self, tile: Tile, out: Floats) -> None:
-        linear_forms(self._terms(tile), self._coefficients, out)
+        linear_forms(self._terms(tile), self._matrix, out)
 
     def empty_statistics(self) -> Statistics:
-        return {"sums": np.zeros((self.n_components, padded(self.n_terms * self.n_features, 4)))}
+        return {"sums": np.zeros((self.n_components, padded(self._n_terms * self.n_features, 4)))}
 
     def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
         add_term_sums(self._terms(tile), weights, statistics["sums"])
 
-    def sums(self, statistics: Any) -> list[Floats]:
+    def _sums(self, statistics: Any) -> list[Floats]:
         """Of each term, (components, features)."""
-        return np.hsplit(statistics["sums"][:, : self.n_terms * self.n_features], self.n_terms)
+        return np.hsplit(statistics["sums"][:, : self._n_terms * self.n_features], self._n_terms)

@@ -129,7 +129,7 @@ class NegativeBinomial(PerFeature):
             np.minimum(values, 2.0**60),
         )
 
-    def outcomes(self) -> tuple[Floats, Any, Any]:
+    def _outcomes(self) -> tuple[Floats, Any, Any]:
         mean, width = self.means.item(), np.sqrt(self.variances.item())
         return counts_between(self, mean - 15 * width, mean + 15 * width + 60 * (1 + mean / self._sizes.item()))
 

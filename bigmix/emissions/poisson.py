@@ -98,7 +98,7 @@ class Poisson(PerFeature):
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:
         return distribution_at(self.rates[..., None], values)
 
-    def outcomes(self) -> tuple[Floats, Any, Any]:
+    def _outcomes(self) -> tuple[Floats, Any, Any]:
         rate = self.rates.item()
         return counts_between(self, rate - 15 * np.sqrt(rate), rate + 15 * np.sqrt(rate) + 60)
 

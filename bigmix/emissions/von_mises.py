@@ -57,7 +57,7 @@ class VonMises(Linear):
     argument_names = ("means", "concentrations")
     dimensions: ClassVar = dict.fromkeys(argument_names, ("component", "feature"))
     constraints: ClassVar = {"concentrations": _Concentration()}
-    n_terms, fill_terms, most_value = 3, staticmethod(von_mises_terms), np.pi
+    _n_terms, _fill_terms, most_value = 3, staticmethod(von_mises_terms), np.pi
 
     def __init__(self, means: ArrayLike, concentrations: ArrayLike) -> None:
         self.means = parameter("means", means, {"components": None, "features": None})
@@ -83,7 +83,7 @@ class VonMises(Linear):
             warn(f'Angles as large as {most:.0f} are taken as radians. Give degrees the units "degrees".')
         return cls(*np.zeros((2, form.n_components, values.shape[1])))
 
-    def coefficients(self) -> list[Floats]:
+    def _coefficients(self) -> list[Floats]:
         linear = np.where(self.concentrations > MOST_CANCELLATION, 0.0, self.concentrations)
         constants = -np.log(2 * np.pi * scipy.special.i0e(self.concentrations)) - linear
         return [constants, linear * np.cos(self.means), linear * np.sin(self.means)]
@@ -96,7 +96,7 @@ class VonMises(Linear):
             )
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
-        counts, cosines, sines = self.sums(statistics)
+        counts, cosines, sines = self._sums(statistics)
         is_used = counts >= NO_COUNT
         means = np.where(is_used & ("means" not in rules.fixed), np.arctan2(sines, cosines), self.means)
         found = _concentration(ratio(cosines * np.cos(means) + sines * np.sin(means), counts))
@@ -106,7 +106,7 @@ class VonMises(Linear):
         return self.replace(means=means, concentrations=np.where(is_used, found, self.concentrations)), findings
 
     def gradient(self, statistics: Any) -> dict[str, Floats]:
-        (counts, cosines, sines), cosine, sine = self.sums(statistics), np.cos(self.means), np.sin(self.means)
+        (counts, cosines, sines), cosine, sine = self._sums(statistics), np.cos(self.means), np.sin(self.means)
         return {
             "means": self.concentrations * (sines * cosine - cosines * sine),
             "concentrations": cosines * cosine + sines * sine - counts * _resultant(self.concentrations),
@@ -118,7 +118,7 @@ class VonMises(Linear):
     def estimates(self, tile: Tile, weights: Floats) -> Floats:
         return np.angle((_resultant(self.concentrations) * np.exp(1j * self.means)).T @ weights)
 
-    def outcomes(self) -> tuple[Floats, Floats, bool]:
+    def _outcomes(self) -> tuple[Floats, Floats, bool]:
         distances, tails = self._tails[0][0]
         return self.means.item() + (distances[1:] + distances[:-1]) / 2, -2 * np.diff(tails), False
 
