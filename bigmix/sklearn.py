@@ -5,6 +5,8 @@ from typing import Any, Self
 
 import dask.array as da
 import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 from sklearn import mixture
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
@@ -14,6 +16,7 @@ from bigmix.api.fit import fit_mixture, refine
 from bigmix.api.score import score
 from bigmix.emissions import Gaussian
 from bigmix.errors import BigmixError, BigmixWarning
+from bigmix.fitting.em import require_number
 from bigmix.fitting.fit import Fit
 from bigmix.models import Mixture
 from bigmix.models.convert.sklearn import fitted_attributes, from_sklearn, inverse_of
@@ -21,6 +24,20 @@ from bigmix.models.convert.sklearn import fitted_attributes, from_sklearn, inver
 __all__ = ["GaussianMixture"]
 
 _STARTS = ("kmeans", "k-means++", "random", "random_from_data")
+
+
+def _with_sizes(values: Any) -> Any:
+    """A Dask array that was filtered does not know its chunks' lengths."""
+    return values.copy().compute_chunk_sizes() if isinstance(values, da.Array) and np.isnan(values.size) else values
+
+
+def _weights_for(x: Any, weights: Any) -> Any:
+    if weights is None:
+        return None
+    weights = _with_sizes(weights) if isinstance(weights, da.Array) else np.asarray(weights, float)
+    if weights.shape != x.shape[:1]:
+        raise BigmixError(f"sample_weight must have the shape {x.shape[:1]}, not {weights.shape}.")
+    return weights
 
 
 class GaussianMixture(mixture.GaussianMixture):
@@ -54,26 +71,25 @@ class GaussianMixture(mixture.GaussianMixture):
             return validate_data(self, x, dtype=[np.float64, np.float32], ensure_all_finite="allow-nan", **options)
         if x.ndim != 2:
             raise BigmixError(f"X must have two dimensions, rows and features; not {x.ndim}.")
-        return validate_data(self, x, skip_check_array=True, reset=options["reset"])
+        return validate_data(self, _with_sizes(x), skip_check_array=True, reset=options["reset"])
 
     def _start(self, x: Any, keywords: dict[str, Any]) -> Mixture:
-        """The given parameters, and for the others those of a quick fit."""
-        k, kind = self.n_components, self.covariance_type
-        weights, means, covariances = self.weights_init, self.means_init, self.precisions_init
-        if covariances is not None:
-            shaped = np.zeros((k, x.shape[1]))
-            covariances = inverse_of(Gaussian(shaped, covariances, kind).covariances, kind)
-        if means is None or covariances is None:
-            found: Any = fit_mixture(x, k, covariance_type=kind, n_init=1, seed=self._seed(), **keywords).model
-            own = found.emission.covariances
-            if means is None:
-                means, weights = found.emission.means, found.weights if weights is None else weights
-            elif kind != "tied":  # Its components are not in the order of the given means.
-                own = np.broadcast_to(np.average(own, 0, found.weights), own.shape)
-            covariances = own if covariances is None else covariances
-        if np.shape(means) != (k, x.shape[1]):
+        """The given parameters, and for the others those of a short fit's nearest components."""
+        k, kind, means = self.n_components, self.covariance_type, self.means_init
+        if means is not None and np.shape(means) != (k, x.shape[1]):
             raise BigmixError(f"means_init must have the shape {k, x.shape[1]}, not {np.shape(means)}.")
-        return Mixture(np.full(k, 1 / k) if weights is None else weights, Gaussian(means, covariances, kind))
+        given = {"weights": self.weights_init, "means": means, "covariances": self.precisions_init}
+        if self.precisions_init is not None:
+            checked = Gaussian(np.zeros((k, x.shape[1])), self.precisions_init, kind)
+            given["covariances"] = inverse_of(checked.covariances, kind)
+        if any(each is None for each in given.values()):
+            found: Any = fit_mixture(
+                x, k, covariance_type=kind, n_init=1, max_iter=0, seed=self._seed(), **keywords
+            ).model
+            if means is not None:
+                found = found.take(linear_sum_assignment(cdist(means, found.emission.means, "sqeuclidean"))[1])
+            given = {name: found.to_dataset()[name].values if each is None else each for name, each in given.items()}
+        return Mixture(given["weights"], Gaussian(given["means"], given["covariances"], kind))
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -86,13 +102,13 @@ class GaussianMixture(mixture.GaussianMixture):
         """Estimate the parameters by EM. A weight of 2 counts a row twice."""
         if self.init_params not in _STARTS:
             raise BigmixError(f"init_params must be one of {_STARTS}, not {self.init_params!r}.")
+        require_number("verbose", int(self.verbose), 0, whole=True)
+        require_number("verbose_interval", self.verbose_interval, 1, whole=True)
+        if not isinstance(self.warm_start, bool | np.bool_):
+            raise BigmixError(f"warm_start must be True or False, not {self.warm_start!r}.")
         goes_on = self.warm_start and hasattr(self, "converged_")
         x = self._checked(X, reset=not goes_on, ensure_min_samples=2)
-        if not isinstance(sample_weight, da.Array | None):
-            sample_weight = np.asarray(sample_weight, float)
-            if sample_weight.shape != x.shape[:1]:
-                raise BigmixError(f"sample_weight must have the shape {x.shape[:1]}, not {sample_weight.shape}.")
-        keywords = {"reg_covar": self.reg_covar, "sample_weight": sample_weight, "tol": self.tol}
+        keywords = {"reg_covar": self.reg_covar, "sample_weight": _weights_for(x, sample_weight), "tol": self.tol}
         steps = {**keywords, "max_iter": self.max_iter, "callback": self._show if self.verbose else None}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", BigmixWarning)  # They come below, under scikit-learn's category.
@@ -105,9 +121,11 @@ class GaussianMixture(mixture.GaussianMixture):
         history = (fit.history.log_likelihood.values / fit.total_weight).tolist()
         self.lower_bounds_, self.lower_bound_ = (history[1:] or history)[: self.max_iter], history[-1]
         self.converged_, self.n_iter_ = fit.converged, len(self.lower_bounds_)
+        if self.verbose:
+            print(repr(fit).partition("\n")[0])
         is_cut = fit.stop_reason == "max_iter" and self.max_iter > 0
-        for text in (*fit.warnings, *["EM did not converge. Raise max_iter or tol."] * is_cut):
-            warnings.warn(text, ConvergenceWarning, stacklevel=2)
+        if texts := [*fit.warnings, *["EM did not converge. Raise max_iter or tol."] * is_cut]:
+            warnings.warn(" ".join(texts), ConvergenceWarning, stacklevel=2)
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -133,7 +151,8 @@ class GaussianMixture(mixture.GaussianMixture):
     def _totals(self, data: Any, sample_weight: Any) -> Fit:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", BigmixWarning)  # No fit is made.
-            return refine(self.model_, self._checked(data, reset=False), max_iter=0, sample_weight=sample_weight)
+            model, x = self.model_, self._checked(data, reset=False)
+            return refine(model, x, max_iter=0, sample_weight=_weights_for(x, sample_weight))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-density of the rows that have a value."""

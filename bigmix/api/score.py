@@ -102,11 +102,16 @@ def score(
 
 @shows_keywords()
 def log_likelihood(
-    model: Model | ModelArray, data: Data, *, method: str = "scaled", **layout: Unpack[LayoutKeywords]
+    model: Model | ModelArray,
+    data: Data,
+    *,
+    method: str = "scaled",
+    unseen: str = "error",
+    **layout: Unpack[LayoutKeywords],
 ) -> float:
-    """The total log-likelihood, from partial sums. Missing observations are skipped; -inf is kept."""
+    """The total log-likelihood, with the keywords of `score`. Missing observations are skipped; -inf is kept."""
     model = as_one(model)
-    source = observe(data, layout, model).source
+    source = observe(data, layout, model, unseen=unseen).source
     warn_of_absent_chunks(source.columns)
     with source.places.naming_faults():
         (totals,) = executor_for(source, model, model.n_components, method).totals([model], False)

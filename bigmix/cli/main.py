@@ -6,15 +6,25 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from bigmix.cli import info, report, simulate, work
 from bigmix.errors import BigmixWarning, Terminated
 from bigmix.version import VERSION
 
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        """Typer would list `fit` last, since it is a group."""
+        return sorted(super().list_commands(ctx), key=lambda name: name != "fit")
+
+
 app = typer.Typer(
+    cls=_Commands,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -54,8 +64,11 @@ def _bigmix(
     """Gaussian mixtures and hidden Markov models for data larger than memory."""
 
 
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+def _show_warning(shown: set[str], message: Any, *_: Any, **__: Any) -> None:
+    """Once, though an input may be opened twice."""
+    if str(message) not in shown:
+        shown.add(str(message))
+        print(f"warning: {message}", file=sys.stderr)
 
 
 def _terminate(number: int, _: Any) -> None:
@@ -69,7 +82,7 @@ def main(arguments: list[str] | None = None) -> None:
     # What Dask logs of a lost connection or a failed task comes back as the one error below.
     logging.disable(logging.ERROR)
     with warnings.catch_warnings():
-        warnings.showwarning = _show_warning
+        warnings.showwarning = partial(_show_warning, set())
         warnings.simplefilter("default", BigmixWarning)
         try:
             app(arguments, prog_name="bigmix")

@@ -1,6 +1,7 @@
 """`bigmix fit`, `score` and `run`: three ways to describe a job."""
 
 import datetime
+from pathlib import PurePosixPath
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -20,7 +21,7 @@ def _scoring(model: str, values: Values) -> list[str]:
     # A model remembers its layout.
     given = [(name, values[name]) for name in spec.ReadingOptions.model_fields if values[name] is not None]
     reading = [f"--{name.replace('_', '-')}={value}" for name, value in given]
-    return ["score", model, values["input"], "-o", "scores.zarr", *reading]
+    return ["score", model, values["input"], "-o", f"{PurePosixPath(model).stem}-scores.zarr", *reading]
 
 
 def _do(values: Values, part: str, as_json: bool) -> None:
@@ -32,7 +33,13 @@ def _do(values: Values, part: str, as_json: bool) -> None:
     if part == "fit":
         show(summary[part], as_json, model, _scoring(values["model"], values))
     else:
-        then = ["report", values["model"], values["score"]["output"], "-o", "report.html"]
+        then = [
+            "report",
+            values["model"],
+            values["score"]["output"],
+            "-o",
+            f"{PurePosixPath(values['model']).stem}.html",
+        ]
         show(summary[part], as_json, then=[] if then[2].endswith(".csv") else then)
 
 

@@ -62,9 +62,12 @@ def open_apart(
     # A night's text may all look like numbers.
     reading = known.reading | ({"text_columns": text} if model and (text := _text_columns(model)) else {})
     data = open_input(source, feature_dim, reading, in_use, **options.keywords(spec.ReadingOptions))
+    by = getattr(getattr(options, "fit", options), "by", None) or getattr(model and array_of(model), "by", ())
     for name, cell in data.encoding.get(PADDED, {}).items():
-        if name in (options.sequence or known.layout.sequence, *keep):
-            warn(f"{name!r} is read as numbers, so {cell!r} loses its leading zeros. Name it in --text-columns.")
+        is_leading = cell.startswith("0") and cell[1].isdigit()  # Trailing zeros matter only in an id.
+        if name in (options.sequence or known.layout.sequence, *by, *(keep if is_leading else ())):
+            zeros = "leading" if is_leading else "trailing"
+            warn(f"{name!r} is read as numbers, so {cell!r} loses its {zeros} zeros. Name it in --text-columns.")
     return data
 
 

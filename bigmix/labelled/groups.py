@@ -45,7 +45,7 @@ def groups_in(dataset: xr.Dataset, by: tuple[str, ...], dims: Sequence[Hashable]
         for start, (values,) in batches_of([_values(dataset, by[0])]) if dataset.sizes[dims[0]] else ():
             require_present(by[0], values, start)
             own = as_ids(pd.unique(values.astype(object) if values.dtype.kind in "SUT" else values))
-            ids = own if ids is None else ids.append(own).unique()
+            ids = (own if ids is None else ids.append(own)).unique()
             limits.GROUPS.require(len(ids))
         labels = np.empty(0) if ids is None else ids.sort_values().to_numpy()
         return Groups(by, labels.shape, xr.Dataset(coords={dim_of(by[0]): labels}))
@@ -56,11 +56,11 @@ def groups_in(dataset: xr.Dataset, by: tuple[str, ...], dims: Sequence[Hashable]
         )
     if timeline is not None and timeline.dims[-1] in by:
         raise BigmixError(f"by cannot name {timeline.dims[-1]!r}, along which the chain runs.")
-    for name in (name for name in by if name in dataset.indexes):
-        if isinstance(dataset.indexes[name], pd.MultiIndex) or not dataset.indexes[name].is_unique:
-            raise BigmixError(
-                f"The labels along {name!r} repeat or are stacked, so they cannot name groups. Drop them."
-            )
+    for name, index in ((name, dataset.indexes[name]) for name in by if name in dataset.indexes):
+        if isinstance(index, pd.MultiIndex):
+            raise BigmixError(f"{name!r} is stacked, so its labels cannot name groups. Unstack it, or use reset_index.")
+        if not index.is_unique or index.hasnans:
+            raise BigmixError(f"Labels along {name!r} repeat or are missing, so they cannot name groups. Mend them.")
     own = {
         n: c.variable.to_base_variable().compute() for n, c in dataset.coords.items() if c.ndim and {*c.dims} <= {*by}
     }
@@ -68,7 +68,7 @@ def groups_in(dataset: xr.Dataset, by: tuple[str, ...], dims: Sequence[Hashable]
         coords={
             name: (each.dims, np.asarray(each.values), each.attrs)
             for name, each in own.items()
-            if name in by or each.dtype.kind == "f"
+            if name in by or each.dtype.kind in "fiuOUM"
         }
     )
     renamed = {name: dim_of(name) for name in by if name != dim_of(name) and name in coords.dims}
@@ -82,14 +82,46 @@ def _positions(name: str, known: Array, is_strict: bool, values: Array) -> Float
     labels, ids = as_ids(known), as_ids(distinct)
     require_alike(name, labels, ids)
     places = labels.get_indexer(ids)
-    if labels.dtype.kind == ids.dtype.kind == "f" and (narrow := pd.Index(known.astype(np.float32))).is_unique:
-        places = np.where(places < 0, narrow.get_indexer(distinct.astype(np.float32)), places)  # It was once float32.
+    if (
+        labels.dtype.kind == ids.dtype.kind == "f"
+        and len(known)
+        and (narrow := pd.Index(known.astype(np.float32))).is_unique
+    ):
+        # One side may once have been float32. Above 2^23 that would make neighbouring whole numbers alike.
+        near = narrow.get_indexer(rounded := distinct.astype(np.float32))
+        was_narrow = ((rounded == distinct) | (narrow.values == known)[near]) & (np.abs(distinct) < 2**23)
+        places = np.where((places < 0) & was_narrow, near, places)
+    elif ids.dtype.kind == "f" and labels.dtype.kind in "iu":
+        places[np.abs(ids) >= 2**53] = -1  # It has lost its last digits.
     if is_strict and ((places < 0).any() or (codes < 0).any()):
         fault = (
             f"The model has no group {name}={ids[places < 0][0]}" if (places < 0).any() else f"A row has no {name!r}"
         )
         raise BigmixError(f'{fault}. Leave such rows out, fit again, or score with unseen="missing".')
     return np.append(np.where(places < 0, np.nan, places), np.nan)[codes].reshape(values.shape)
+
+
+def _require_same_places(dataset: xr.Dataset, groups: Groups, name: str) -> None:
+    """Along a dimension with no index, any other coordinates show whether the positions still mean the same."""
+    for key, known in groups.coords.variables.items():
+        key = key if key in dataset.variables else str(key).removeprefix("input_")
+        given = dataset.variables.get(key)
+        if given is None or name not in given.dims or {*given.dims} != {*known.dims}:
+            continue
+        # Where another dimension is indexed, the data may have it in another order.
+        if any(dim in groups.coords and dim in dataset.variables for dim in known.dims):
+            continue
+        a, b = known.values, given.transpose(*known.dims).values
+        if a.dtype.kind == "M" or b.dtype.kind == "M":
+            a, b = (each.astype("M8[s]") if each.dtype.kind == "M" else each for each in (a, b))
+        are_numbers = a.dtype.kind in "iuf" and b.dtype.kind in "iuf" and "f" in (a.dtype.kind, b.dtype.kind)
+        if a.shape != b.shape or not (
+            np.allclose(a, b, 2e-7, 0, equal_nan=True) if are_numbers else (a.astype(str) == b.astype(str)).all()
+        ):
+            raise BigmixError(
+                f"The groups along {name!r} are matched by position, but {key!r} differs from the model's. "
+                "Keep the fit's order, or give that dimension an index and fit again."
+            )
 
 
 def _numbers(dataset: xr.Dataset, groups: Groups, is_strict: bool) -> xr.Variable:
@@ -103,6 +135,7 @@ def _numbers(dataset: xr.Dataset, groups: Groups, is_strict: bool) -> xr.Variabl
             )
             numbers = numbers * size + xr.Variable(dataset.variables[name].dims, places)
         elif dataset.sizes.get(name) == size:
+            _require_same_places(dataset, groups, name)
             numbers = numbers * size + xr.Variable(name, np.arange(size, dtype=float))
         else:
             has = f"has {dataset.sizes[name]}" if name in dataset.dims else "lacks it"

@@ -268,6 +268,8 @@ def observe(
         ]
     whole, keys = as_dataset(data, model.emission.n_features if model else None, bare_time)
     dataset = whole.isel(only) if only else whole
+    if not array and (absent := [name for name in by if name not in dataset.variables and name not in dataset.dims]):
+        raise BigmixError(f"by names {listing(absent)}, but the data has {listing([*dataset.dims, *dataset])}.")
     if array and remembered.sequence in by and not is_id(dataset, by):
         remembered = replace(remembered, sequence=None)
     if is_chain and not (given.sequence or remembered.sequence) and is_id(dataset, by):

@@ -1,5 +1,6 @@
 """`ModelArray`: a model for each group."""
 
+import datetime
 import hashlib
 import html
 import json
@@ -9,13 +10,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Integers
 from bigmix.models.base import Model
 from bigmix.models.batch import EXPECTED, Batch
-from bigmix.models.groups import Groups, dim_of
+from bigmix.models.groups import TAKEN, Groups, dim_of
 from bigmix.models.maps import on_feature_dims
 from bigmix.models.predictor import Predictor
 from bigmix.schema import Schema
@@ -30,6 +32,9 @@ class ModelArray(Predictor):
     """
 
     def __init__(self, groups: Groups, batches: Sequence[Batch], schema: Schema) -> None:
+        taken = {*TAKEN, *(name for batch in batches for own in batch.dims.items() for name in (own[0], *own[1]))}
+        if clashing := [name for name in groups.coords.coords if name in taken and name not in groups.dims]:
+            groups = replace(groups, coords=groups.coords.rename({name: f"input_{name}" for name in clashing}))
         self._groups, self._batches, self.schema = groups, tuple(batches), schema
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -86,6 +91,7 @@ class ModelArray(Predictor):
     def sel(self, indexers: Mapping[str, Any] | None = None, method: str | None = None, **more: Any) -> Model:
         """One group's plain model, by its coordinates or its id. `method` is xarray's, such as "nearest"."""
         numbers, chosen = self._numbers({**(indexers or {}), **more})
+        chosen = {dim: _as_label(value, numbers[dim].dtype) for dim, value in chosen.items()}
         try:
             return self._model_of(numbers.sel(chosen, method=method))
         except KeyError:
@@ -177,6 +183,13 @@ class ModelArray(Predictor):
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def _as_label(value: Any, dtype: np.dtype) -> Any:
+    """As a fit stores it."""
+    if dtype.kind == "M" and isinstance(value, datetime.date | pd.Period):
+        return pd.Timestamp(value.start_time if isinstance(value, pd.Period) else value).to_datetime64()
+    return str(value) if isinstance(value, pd.Interval) else value
 
 
 def _digest(coords: Mapping[str, Any]) -> str:

@@ -14,12 +14,27 @@ from bigmix.kernels.memory import Array
 GROUP, GROUP_OF_CLASSES = f"{OF_EMISSION}\0group", f"{OF_CLASSES}\0group"
 """Two names for the side column of each row's group, by its number. It is NaN for a group with no model."""
 
-_TAKEN = ("component", "state", "next_state", "feature", "other_feature", "category", "covariate")
+TAKEN = (
+    *("component", "state", "next_state", "feature", "other_feature", "category", "covariate"),
+    *(
+        "form",
+        "stop_reason",
+        "log_likelihood",
+        "n_observations",
+        "aic",
+        "bic",
+        "weights",
+        "means",
+        "initial",
+        "transition",
+    ),
+)
+"""Names that a model's file uses."""
 
 
 def dim_of(name: str) -> str:
-    """As in results, one that clashes with a dimension of the parameters is renamed."""
-    return f"input_{name}" if name in _TAKEN else name
+    """As in results, one that clashes with a name of the model's is renamed."""
+    return f"input_{name}" if name in TAKEN else name
 
 
 @dataclass(frozen=True, eq=False)

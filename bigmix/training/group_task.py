@@ -173,12 +173,13 @@ class _Block:
         else:
             families = [getattr(part, "emission", part) for part, _ in parts_of(subject.emission, features)]
         is_real = all(family.is_continuous for family in families)
+        has_no_count = all(each.family == "poisson" for each in families) & (high[: len(features)] == 0).all(axis=0)
         faults = {
             "empty": self._counts == 0,
             "infinite": (np.isinf(low) | np.isinf(high)).any(axis=0),
             "invalid": self._any(~((weights > 0) & (weights < np.inf))),
             "too_few": self._counts < k,
-            "constant": is_real & ~(low < high)[: len(features)].any(axis=0),
+            "constant": (is_real | has_no_count) & ~(low < high)[: len(features)].any(axis=0),
         }
         return np.select(list(faults.values()), [CODES[name] for name in faults], _NO_REASON)
 

@@ -85,3 +85,16 @@ def test_edited_attributes_count(x):
     before = estimator.predict(x)
     estimator.means_ = estimator.means_[::-1]
     assert_array_equal(estimator.predict(x), 2 - before)
+
+
+def test_a_filtered_dask_array_takes_weights(x):
+    lazy, kept = da.from_array(x, (70, 1)), x[x[:, 0] > 0]
+    lazy = lazy[lazy[:, 0] > 0]
+    for weights in (lazy[:, 0], kept[:, 0]):
+        assert_allclose(GaussianMixture().fit(lazy, sample_weight=weights).means_[0], np.average(kept, 0, kept[:, 0]))
+
+
+def test_equal_given_means_come_apart(rng):
+    x = rng.normal(size=(2000, 1)) * rng.choice([1, 10], (2000, 1))
+    estimator = GaussianMixture(2, means_init=[[0], [0]], tol=1e-7, max_iter=999, random_state=0).fit(x)
+    assert_allclose(np.sort(estimator.covariances_.ravel()), [1, 100], rtol=0.25)

@@ -354,3 +354,61 @@ def test_a_grid_from_the_command_line_on_workers(rng, summary, command, tmp_path
 def test_refusals(rng, call, words):
     with pytest.raises(bm.BigmixError, match=words):
         call(grid(rng))
+
+
+def with_ids(rng, ids):
+    return pd.DataFrame({"id": pd.Series(ids).repeat(60).array, "x": rng.normal(4 * (np.arange(60 * len(ids)) % 2))})
+
+
+@pytest.mark.parametrize(
+    ("ids", "shift"), [([1e9, 2e9], 25), ([20240101.0, 20240201.0], -1), ([2**62, 2**62 + 1], 0.0)]
+)
+def test_an_id_that_is_only_near_is_unseen(rng, ids, shift):
+    rows = with_ids(rng, ids)
+    model, near = bm.fit_mixture(rows, 2, by="id").model, rows.assign(id=rows.id + shift)
+    with pytest.raises(bm.BigmixError, match="no group"):
+        model.predict(near)
+    assert bm.log_likelihood(model, near, unseen="missing") == 0
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        pd.interval_range(0, 2),
+        pd.period_range("2030-01", periods=2, freq="M"),
+        pd.date_range("2030", periods=2).date,
+        [1, "1", "a"],
+    ],
+)
+def test_unusual_ids(rng, ids):
+    rows = with_ids(rng, ids)
+    fit, own = bm.fit_mixture(rows, 2, by="id"), rows[rows.id == ids[-1]]
+    assert_allclose(fit.model.sel(id=ids[-1]).score_samples(own[["x"]]), fit.model.score_samples(own))
+
+
+@pytest.mark.parametrize("name", ["height", "name", "weights", "state"])
+def test_stations_in_another_order_are_refused(rng, tmp_path, name):
+    coords = {"height": [1.1, 2, 3], "name": list("abc"), "weights": [1.0, 2, 3], "state": list("xyz")}
+    data = (
+        grid(rng)[:, 0]
+        .rename(lon="station")
+        .drop_vars(["station", "lat"])
+        .assign_coords({name: ("station", coords[name])})
+    )
+    bm.save(fit := bm.fit_mixture(data, 2, by="station"), tmp_path / "model.nc")
+    model = bm.load(tmp_path / "model.nc")
+    assert bm.log_likelihood(model, data) == pytest.approx(fit.log_likelihood.sum())
+    with pytest.raises(bm.BigmixError, match=f"{name!r} differs"):
+        bm.score(model, data[:, ::-1])
+
+
+def test_bad_groups_are_named(rng, command):
+    with pytest.raises(bm.BigmixError, match="by names 'ID'"):
+        bm.fit_mixture(with_ids(rng, ["a", "b"]), 2, by="ID")
+    with pytest.raises(bm.BigmixError, match="are missing"):
+        bm.fit_mixture(grid(rng).assign_coords(lat=[1, np.nan]), 2, by=["lat", "lon"])
+    with_ids(rng, ["1.1", "1.10"]).to_csv("in.csv", index=False)
+    assert "'1.10' loses its trailing zeros" in command("fit mixture in.csv -k 2 --by id -o model.nc")[2]
+    counts = grid(rng, counts=True) * xr.DataArray([0, 1], dims="lat")
+    with pytest.warns(bm.BigmixWarning, match="constant"):
+        assert (bm.fit_mixture(counts, 2, family="poisson", by=["lat", "lon"]).stop_reason[0] == "constant").all()

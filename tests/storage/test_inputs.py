@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -127,3 +129,11 @@ def test_values_that_netcdf_never_wrote_are_missing(tmp_path, summary):
     )
     summary("ingest in.nc -o out.zarr")
     assert_array_equal(open_input("out.zarr").t, [1, np.nan])
+
+
+def test_quarters_are_times_and_inf_may_be_a_name(summary):
+    Path("in.csv").write_text("quarter,rate,inf\n1954Q4,1.5,\n1954Q3,1.0,2\n1955Q1,0.5,3\n")
+    summary("ingest in.csv --time quarter -o out.zarr")
+    table = xr.open_zarr("out.zarr")
+    assert table["quarter"].values.astype("M8[D]").astype(str).tolist() == ["1954-07-01", "1954-10-01", "1955-01-01"]
+    np.testing.assert_array_equal(table["inf"], [2, np.nan, 3])

@@ -34,7 +34,8 @@ def as_ids(values: Any) -> pd.Index:
     ids = pd.Index(values.astype(object, copy=False), object)
     if ids.inferred_type in ("string", "empty"):
         return ids
-    return pd.Index(ids.map(str), object) if ids.infer_objects().dtype == object else as_ids(ids.infer_objects())
+    inferred = np.asarray(ids.infer_objects())
+    return pd.Index(ids.map(str), object) if inferred.dtype == object else as_ids(inferred)
 
 
 def _joined(first: pd.Index, second: pd.Index) -> pd.Index:
@@ -53,7 +54,8 @@ def require_alike(name: Any, earlier: Any, later: Any) -> None:
         and (kinds[0] != kinds[1] or (kinds[0] == "O" and type(earlier[0]) is not type(later[0])))
     ):
         hint = " In CSV, --text-columns keeps digits as text." * isinstance(earlier[0], str)
-        raise BigmixError(f"{name!r} held values like {earlier[0]!r}, but now holds {later[0]!r}. Convert them.{hint}")
+        old, new = (repr(str(each[0])) if isinstance(each[0], str) else each[0] for each in (earlier, later))
+        raise BigmixError(f"{name!r} held values like {old}, but now holds {new}. Convert them.{hint}")
 
 
 def late_step(layout: Layout, owner: Any, time: Any, last: Any, fault: str = "") -> BigmixError:

@@ -69,7 +69,10 @@ def require_present(name: str | None, values: Array | None, first_row: int) -> N
         if values.dtype.kind in "OUT" and not is_missing.any():
             is_missing = values == ""
         for row in np.flatnonzero(is_missing)[:1]:
-            raise BigmixError(f"{name!r} is missing in row {first_row + row}. Fill it in, or drop the row.")
+            raise BigmixError(
+                f"{name!r} is missing in row {first_row + row}. Fill it in, or drop the row. "
+                "In CSV, --text-columns keeps NA as text."
+            )
 
 
 def _hashable(ids: Array) -> Array:

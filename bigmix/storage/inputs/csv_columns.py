@@ -18,7 +18,9 @@ BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
 ANY_BLANKS = (*BLANKS, *"none nil nat missing - -- \u2013 \u2014 . .. ? n.a. \\n".split())  # noqa: SIM905
 # Digits with what people put around and between them: signs, currencies, marks and spaces.
 NUMBER_LIKE = "[-+\u2212(<>~$€£ ]*[.,]?[0-9][0-9.,'\u2019 \u00a0\u202f]*([eE][-+]?[0-9]+)?[ \u00a0]?[-%$€£)*]?"
+_PADDING = (r"^0\d", r"\.\d*[1-9]0+$")
 _NUMBERS = ("int64", "float64")
+_QUARTER = r"(\d{4})[- ]?[Qq]([1-4])"
 _MONTH = r"[A-Za-z]{3,9}\.?"
 DATE_LIKE = rf"\d{{1,4}}([-/.])\d\d?\1\d.*|\d{{4}}-\d\d|\d\d?[- ]{_MONTH}[- ]\d\d.*|{_MONTH} \d\d?,? \d{{4}}.*"
 
@@ -44,7 +46,7 @@ class Column:
         self._kinds = [] if self._is_text else [*_NUMBERS]  # Arrow's types, or formats of dates, that still fit.
         self._own_blanks = [value.lower() for value in options.na_values or ()]
         self._n_present, self._n_number_like, self._first, self._odd, self._has_gaps = 0, 0, "", "", False
-        self._padded = ""
+        self._padded = dict.fromkeys(_PADDING, "")
 
     def _without(self, cells: Any, blanks: tuple[str, ...]) -> Any:
         pa, pc = arrow()
@@ -61,6 +63,8 @@ class Column:
         return pc.replace_substring(pc.replace_substring(cells, ".", "!"), ",", ".") if decimal == "," else cells
 
     def _date_formats(self) -> list[str]:
+        if not self._options.date_format and re.fullmatch(_QUARTER, self._first):
+            return ["quarter"]
         cell, orders = self._first, {"dmy": [True], "mdy": [False], None: [False, True]}[self._options.date_order]
         if self._options.date_format or not re.fullmatch(DATE_LIKE, cell):
             return [self._options.date_format] if self._options.date_format else []
@@ -75,7 +79,13 @@ class Column:
                 return arrow()[1].utf8_lower(cells).cast(kind).cast("float64" if self._has_gaps else "int64")
             if kind in _NUMBERS:
                 return self._digits(cells).cast(kind)
-            dates = pd.to_datetime(cells.to_pandas(), format=kind, utc=True)
+            text = cells.to_pandas()
+            if kind == "quarter":
+                parts, kind = text.str.extract(f"^{_QUARTER}$"), "%Y-%m"
+                text = (
+                    parts[0] + parts[1].map({"1": "-01", "2": "-04", "3": "-07", "4": "-10"}).astype(parts[0].dtype)
+                ).fillna(text)
+            dates = pd.to_datetime(text, format=kind, utc=True)
             return arrow()[0].array(dates.dt.tz_convert(None).dt.as_unit("us"))
         return None
 
@@ -99,8 +109,8 @@ class Column:
         others = {"int64": [each for each in self._kinds if each == "float64"], "float64": []}.get(kind or "", fitting)
         self._kinds = [kind, *others] if kind else []
         self._n_number_like += len(present) * (kind in _NUMBERS)
-        if kind in _NUMBERS and not self._padded:
-            self._padded = "".join(present.filter(pc.match_substring_regex(present, r"^0\d"))[:1].to_pylist())
+        for pattern in (each for each in _PADDING if kind in _NUMBERS and not self._padded[each]):
+            self._padded[pattern] = "".join(present.filter(pc.match_substring_regex(present, pattern))[:1].to_pylist())
         if kind is None:
             self._n_number_like += pc.match_substring_regex(present, f"^(?:{NUMBER_LIKE})$").true_count
             is_number = pc.match_substring_regex(self._digits(present), r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
@@ -108,8 +118,8 @@ class Column:
 
     @property
     def padded(self) -> str:
-        """A cell that loses leading zeros, if the column is read as numbers."""
-        return self._padded if self._kinds else ""
+        """A cell that loses leading zeros, or else trailing ones, if the column is read as numbers."""
+        return next(filter(None, self._padded.values()), "") if self._kinds else ""
 
     @property
     def fault(self) -> str | None:

@@ -48,6 +48,10 @@ class _Split:
         found, missing = [], self.blanks - {*ANY_BLANKS} | {*BLANKS}
         for line, row in self.table.items():
             cells = self.numbers(line)
+            if (others := [c for c in cells if c != "inf"]) and not any(
+                _is_number(c) or c in self.blanks for c in others
+            ):
+                cells = others  # Among names, it is short for inflation.
             if all(row[i] for i in used[1:] or used) and not any(_is_number(c) or c in missing for c in cells):
                 found.append(line)
             is_data = any(map(_is_number, cells)) and all(_is_number(c) or c in self.blanks for c in cells)
