@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from bigmix.emissions.base import Emission, Tile
-from bigmix.emissions.effects import OF_EMISSION, Extras
+from bigmix.emissions.effects import OF_CLASSES, OF_EMISSION, Extras
 from bigmix.errors import ObservationError
 from bigmix.kernels.memory import Array, Floats, Integers, Workspace, aligned, padded
 from bigmix.kernels.simd import TILE_STEP
@@ -145,25 +145,27 @@ class Rows:
     def gather(self, rows: Integers) -> Floats:
         return self._gathered("values", self._parts, rows)
 
-    def extras_of(self, rows: Integers, start: str = "") -> dict[str, Floats]:
-        """Those whose names have that `start`."""
-        names = [name for name in self._extras if name != WEIGHT and name.startswith(start)]
+    def extras_of(self, rows: Integers, of_classes: bool | None = None) -> dict[str, Floats]:
+        """Those of the latent process, or all others; by default both."""
+        names = [name for name in self._extras if name != WEIGHT and of_classes in (None, name.startswith(OF_CLASSES))]
         return {name: self._gathered(f"extra {name}", [self._extras[name]], rows) for name in names}
 
     def without_extras(self) -> "Rows":
         return Rows([part.lines for part in self._parts])
 
-    def tile(self, rows: Integers, emission: Emission | None = None, start: str = "") -> tuple[Tile, Integers | None]:
+    def tile(
+        self, rows: Integers, emission: Emission | None = None, of_classes: bool | None = None
+    ) -> tuple[Tile, Integers | None]:
         """The observed ones among `rows` that have weight, and their positions there if any were left out.
 
-        The tile is valid until the next call. It is checked against `emission`, if one is given. `start` is
+        The tile is valid until the next call. It is checked against `emission`, if one is given. `of_classes` is
         that of `extras_of`.
         """
         kept = None
         if self.weights is not None and not (self.weights[rows] > 0).all():
             kept = np.flatnonzero(self.weights[rows] != 0)
             rows = rows[kept]
-        tile = Tile(self.gather(rows), rows, extras=self.extras_of(rows, start))
+        tile = Tile(self.gather(rows), rows, extras=self.extras_of(rows, of_classes))
         blank_without_covariates(tile.values, tile.extras)
         if not all_finite(tile.values):
             observed = np.empty(len(rows), np.int64)
@@ -175,7 +177,7 @@ class Rows:
             if count < len(rows):
                 observed = observed[:count]
                 rows, kept = rows[observed], observed if kept is None else kept[observed]
-                tile = Tile(self.gather(rows), rows, extras=self.extras_of(rows, start))
+                tile = Tile(self.gather(rows), rows, extras=self.extras_of(rows, of_classes))
             tile.has_gaps = has_gaps
         if self.weights is not None:
             for row in rows[~((self.weights[rows] > 0) & (self.weights[rows] < np.inf))][:1]:

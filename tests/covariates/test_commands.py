@@ -18,7 +18,7 @@ def test_a_table_from_fit_to_report(rng, summary, command, tmp_path):
         {"day": pd.date_range("2020", periods=300), "price": rng.normal(9, 2, 300), "shop": rng.choice(["a", "b"], 300)}
     )
     table["sales"] = 8 * high - table["price"] + (table["shop"] == "b") + rng.normal(size=300)
-    table.to_parquet("all.parquet")
+    table.to_csv("all.csv", index=False)
     table[:200].to_parquet("first.parquet")
     terms, keywords = (
         ["price", "shop", "cycle(1 week)"],

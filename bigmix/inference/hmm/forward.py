@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigmix.emissions.effects import OF_EMISSION
 from bigmix.errors import BigmixError
 from bigmix.inference.hmm.messages import BackwardMessages, ForwardMessages
 from bigmix.inference.hmm.segments import rows_between
@@ -121,7 +120,7 @@ class ForwardPass:
 
     def load(self, tile: TimeTile) -> None:
         """Gather its observations, which are valid until the next tile's are."""
-        tile.observations, kept = self.rows.tile(tile.rows, self.model.emission, OF_EMISSION)
+        tile.observations, kept = self.rows.tile(tile.rows, self.model.emission, of_classes=False)
         tile.kept = tile.columns = np.arange(len(tile.observations.rows))
         if kept is not None:
             tile.columns = np.full(len(tile.rows), len(kept))

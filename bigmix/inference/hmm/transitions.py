@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bigmix.emissions.base import Statistics
-from bigmix.emissions.effects import IS_FIRST, OF_CLASSES
+from bigmix.emissions.effects import IS_FIRST
 from bigmix.inference.hmm.tiles import ForwardCache, TimeTile
 from bigmix.inference.rows import Rows
 from bigmix.kernels.hmm import varying
@@ -55,7 +55,7 @@ class Varying:
     def _matrices(self, tile: TimeTile) -> tuple[Floats, Floats]:
         """With their logs. The last tile's are kept."""
         if tile is not self._tile:
-            self._tile, extras = tile, self._rows.extras_of(tile.rows, OF_CLASSES)
+            self._tile, extras = tile, self._rows.extras_of(tile.rows, of_classes=True)
             self._is_first = extras[IS_FIRST][0] == 1
             self._moves, self._logs = self._rows.workspace.get("matrices", 2, self._k**2, len(self._is_first))
             self._design = self._chain.fill_steps(extras, tile.rows, self._moves, self._logs)
