@@ -6,7 +6,6 @@ import numpy as np
 import scipy
 
 from bigmix.emissions.base import Statistics, Tile
-from bigmix.emissions.effects import OF_CLASSES
 from bigmix.errors import ObservationError
 from bigmix.inference.diagnostics import diagnostics
 from bigmix.inference.imputation import imputed
@@ -65,7 +64,7 @@ def scores(model: Mixture, rows: Rows, outputs: Sequence[str]) -> dict[str, Arra
         return {IMPUTED: imputed(model.emission, rows, scores(model, rows, ["responsibility"])["responsibility"])}
     if any(name in DIAGNOSTICS for name in outputs):
         found = scores(model, rows, [*{*outputs, "responsibility"}.difference(DIAGNOSTICS)])
-        prior = model.latent.given(rows.extras_of(np.arange(rows.n_rows), OF_CLASSES), rows.n_rows).T
+        prior = model.latent.given(rows.extras_of(np.arange(rows.n_rows), of_classes=True), rows.n_rows).T
         found |= diagnostics(model.emission, rows, outputs, found["responsibility"], prior)
         return {name: found[name] for name in outputs}
     results = {name: OUTPUTS[name].all_missing(rows.n_rows, model.n_components) for name in outputs}
