@@ -88,7 +88,8 @@ class GaussianMixture(mixture.GaussianMixture):
             ).model
             if means is not None:
                 found = found.take(linear_sum_assignment(cdist(means, found.emission.means, "sqeuclidean"))[1])
-            given = {name: found.to_dataset()[name].values if each is None else each for name, each in given.items()}
+            own = found.to_dataset()
+            given = {name: own[name].values if each is None else each for name, each in given.items()}
         return Mixture(given["weights"], Gaussian(given["means"], given["covariances"], kind))
 
     def _seed(self) -> int:

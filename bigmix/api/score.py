@@ -21,7 +21,7 @@ from bigmix.labelled.results import label_results, real_type, with_dtype
 from bigmix.labelled.time.past import entering, leaving
 from bigmix.models import HMM, Model
 from bigmix.models.array import ModelArray
-from bigmix.models.grouped import array_of, as_one
+from bigmix.models.grouped import as_one, like_of
 from bigmix.storage.absent_chunks import warn_of_absent_chunks
 
 
@@ -31,7 +31,7 @@ def _of_label(responsibility: Floats, label: Array) -> Floats:
 
 def require_diagnostics(model: Model, names: Sequence[str]) -> None:
     """Now, and not when the results are computed."""
-    model = array._like if (array := array_of(model)) else model
+    model = like_of(model)
     if "residual" in names:
         model.emission.distribution(np.zeros((model.emission.n_features, 1)))
     for part, own in regressions_in(model.emission) if "p_value" in names else ():

@@ -47,7 +47,7 @@ class Selection:
 
     def __repr__(self) -> str:
         if isinstance(self.best, GroupFit):
-            counts = self.best.n_components.to_series().value_counts().sort_index().drop(0, errors="ignore")
+            counts = self.best._count_by_size()
             return f"{self.criterion} chose\n{counts.rename('groups').to_frame().to_string()}\n\n{self.best!r}"
         shown = self.table[self.criterion].to_pandas().to_string(float_format="{:.2f}".format)
         heading = f"{self.criterion} of each candidate\n{shown}\n\nThe best is a {self.best.model!r}"

@@ -73,9 +73,14 @@ def _aligned(values: Mapping[str, Any], indent: str = "") -> str:
     return "\n".join(f"{indent}{name:<{width}}  {text}" for name, text in lines)
 
 
+def _suggestion(arguments: Sequence[str]) -> str:
+    from bigmix.jobs.outcome import without_secrets  # It imports distributed, which `info` does not need.
+
+    return f"Next: {shlex.join(without_secrets(['bigmix', *arguments]))}"
+
+
 def show(summary: Mapping[str, Any], as_json: bool, heading: object = None, then: Sequence[str] = ()) -> None:
     """`then` is the arguments of the command to suggest next."""
-    from bigmix.jobs.outcome import without_secrets
     from bigmix.storage.results.encoding import json_safe
 
     if as_json:
@@ -86,6 +91,6 @@ def show(summary: Mapping[str, Any], as_json: bool, heading: object = None, then
         "" if heading is None else str(heading),
         *(f"{key}\n{_aligned(section, '  ')}" for key, section in sections.items()),
         _aligned({key: value for key, value in summary.items() if key not in sections}),
-        f"Next: {shlex.join(without_secrets(['bigmix', *then]))}" if then else "",
+        _suggestion(then) if then else "",
     ]
     print(*filter(None, paragraphs), sep="\n\n")

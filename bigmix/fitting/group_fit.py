@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bigmix.kernels.memory import Array, Floats, Integers
@@ -120,6 +121,10 @@ class GroupFit:
         """0 for a group with no model."""
         sizes = np.array([*(batch.like.n_components for batch in self.model._batches), 0])
         return self._labelled("n_components", sizes[self.model._places[0]])
+
+    def _count_by_size(self) -> pd.Series:
+        """Of the groups that have a model."""
+        return self.n_components.to_series().value_counts().sort_index().drop(0, errors="ignore")
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:

@@ -27,7 +27,7 @@ from bigmix.jobs import spec
 from bigmix.jobs.cluster import scheduling
 from bigmix.jobs.fit_step import FitStep, earlier_model, fitting_keywords
 from bigmix.jobs.score_step import ScoreStep
-from bigmix.labelled.observations import columns_in_use
+from bigmix.labelled.columns import columns_in_use
 from bigmix.models import HMM, Model
 from bigmix.models.grouped import array_of, as_one
 from bigmix.models.spec import ModelSpec
@@ -202,7 +202,7 @@ def run_selection(
         if output:
             save(selection.best, output)
     if options.by:
-        sizes = selection.best.n_components.to_series().value_counts().sort_index().drop(0, errors="ignore")
+        sizes = selection.best._count_by_size()
         counts = {"criterion": options.criterion, "groups_by_size": {str(k): int(n) for k, n in sizes.items()}}
         return selection, {**counts, **selection.best.summary(), "output": output}
     rows = selection.table.to_dataframe().reset_index()

@@ -20,6 +20,7 @@ from bigmix.errors import BigmixError, listing
 from bigmix.inference.categories import without_unseen
 from bigmix.kernels.memory import Array
 from bigmix.keywords import require_known
+from bigmix.labelled.columns import columns_in_use
 from bigmix.labelled.containers import (
     DEFAULT_FEATURE_DIM,
     SEQUENCE_DIM,
@@ -205,26 +206,6 @@ def _coordinates(dataset: xr.Dataset, layout: Layout, dims: Sequence[Hashable], 
         kept = kept.drop_vars(others)
     kept.encoding = {KEPT: only_kept} | ({INDEX: dataset.encoding[INDEX]} if INDEX in dataset.encoding else {})
     return kept
-
-
-def columns_in_use(
-    columns: Sequence[Any], keywords: Mapping[str, Any], model: Model | None, keep: Sequence[str] = ()
-) -> list[Any]:
-    """Those of a table that may be needed. All of them, unless the features are named and are there."""
-    named = keywords.get("variables") or [feature.variable for feature in (model.features if model else ())]
-    names = {named} if isinstance(named, str) else {*named}
-    remembered = model.schema.layout if model and model.schema else Layout()
-    roles = [
-        keywords.get(key)
-        for key in ("time", "sequence", "sample_weight", "labels")
-        if isinstance(keywords.get(key), str)
-    ]
-    roles += terms_of(model).variables if model else keywords.get("covariates", ())
-    roles += array.by if model and (array := array_of(model)) else keywords.get("by", ())
-    if not names or not {*names, *roles, *keep} <= {*columns}:
-        return list(columns)
-    names |= {*roles, *keep, DEFAULT_TIME, remembered.time, remembered.sequence, remembered.sample_weight}
-    return [name for name in columns if name in names]
 
 
 def observe(

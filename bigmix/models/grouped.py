@@ -283,3 +283,8 @@ def as_one(model: Any) -> Model:
 def array_of(model: Model) -> ModelArray | None:
     """The inverse of `as_one`."""
     return model.emission.array if isinstance(model.emission, GroupedEmission) else None
+
+
+def like_of(model: Model) -> Model:
+    """One group's model, for what all share; a plain model is left as it is."""
+    return array._like if (array := array_of(model)) else model

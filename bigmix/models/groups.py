@@ -14,21 +14,9 @@ from bigmix.kernels.memory import Array
 GROUP, GROUP_OF_CLASSES = f"{OF_EMISSION}\0group", f"{OF_CLASSES}\0group"
 """Two names for the side column of each row's group, by its number. It is NaN for a group with no model."""
 
-TAKEN = (
-    *("component", "state", "next_state", "feature", "other_feature", "category", "covariate"),
-    *(
-        "form",
-        "stop_reason",
-        "log_likelihood",
-        "n_observations",
-        "aic",
-        "bic",
-        "weights",
-        "means",
-        "initial",
-        "transition",
-    ),
-)
+_DIMS = ("component", "state", "next_state", "feature", "other_feature", "category", "covariate")
+_FIGURES = ("form", "stop_reason", "log_likelihood", "n_observations", "aic", "bic")
+TAKEN = (*_DIMS, *_FIGURES, "weights", "means", "initial", "transition")
 """Names that a model's file uses."""
 
 

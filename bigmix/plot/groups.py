@@ -6,10 +6,8 @@ import numpy as np
 import xarray as xr
 
 from bigmix.plot.canvas import Axes, colours, fit_ticks, literal, patch
-from bigmix.plot.maps import map_axes
+from bigmix.plot.maps import MOST_CELLS, map_axes
 from bigmix.plot.thinning import axis_of, stride
-
-_MOST_CELLS = 600
 
 
 def draw_groups(values: xr.DataArray, names: Sequence[str] = (), *, ax: Axes) -> None:
@@ -23,10 +21,10 @@ def draw_groups(values: xr.DataArray, names: Sequence[str] = (), *, ax: Axes) ->
             ax.hist(flat, 40 if np.ptp(flat) > 1e-12 * np.abs(flat).max() else 1, color="0.45")
         ax.set(xlabel=literal(values.name), ylabel="groups")
         return
-    steps = {dim: slice(None, None, stride(values.sizes[dim], _MOST_CELLS)) for dim in dims}
+    steps = {dim: slice(None, None, stride(values.sizes[dim], MOST_CELLS)) for dim in dims}
     thin = values.isel(dict.fromkeys(values.dims, 0) | steps).transpose(*dims[::-1])
     axes = [
-        axis_of(thin.coords.get(dim) if dim in thin.coords else None, dim, np.arange(values.sizes[dim])[steps[dim]])
+        axis_of(thin[dim] if dim in thin.coords else None, dim, np.arange(values.sizes[dim])[steps[dim]])
         for dim in dims
     ]
     mesh = ax.pcolormesh(

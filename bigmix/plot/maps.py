@@ -11,7 +11,7 @@ from bigmix.kernels.memory import Floats
 from bigmix.plot.canvas import Axes, axes_or_new, class_legend, colours, fit_ticks, patch, with_units
 from bigmix.plot.thinning import axis_of, class_dim, classes_of, place_text, positions_of, stride
 
-_MOST_CELLS, _MOST_POINTS = 600, 20_000
+MOST_CELLS, _MOST_POINTS = 600, 20_000
 _NAMES = {"X": ("lon", "longitude", "x"), "Y": ("lat", "latitude", "y")}
 
 
@@ -80,7 +80,7 @@ def label_map(
     dims = list(dict.fromkeys(label[name].dims[0] for name in names[::-1]))
     others = [dim for dim in label.dims if dim not in dims]
     place = dict.fromkeys(others, 0) | positions_of(label, at or {}, others)
-    steps = {dim: stride(label.sizes[dim], _MOST_CELLS if len(dims) == 2 else _MOST_POINTS) for dim in dims}
+    steps = {dim: stride(label.sizes[dim], MOST_CELLS if len(dims) == 2 else _MOST_POINTS) for dim in dims}
     thin = classes.isel({**place, **{dim: slice(None, None, step) for dim, step in steps.items()}})
     thin = thin.drop_vars([name for name in thin.coords if name not in names]).transpose(*dims, ...).compute()
     ax, (rgba, k) = axes_or_new(ax), _painted(thin)

@@ -12,7 +12,7 @@ from bigmix.errors import BigmixError
 from bigmix.labelled.observations import Observations, observe
 from bigmix.labelled.results import name_in
 from bigmix.models import Model
-from bigmix.models.grouped import array_of, as_one
+from bigmix.models.grouped import array_of, as_one, like_of
 from bigmix.models.serialise import encode, model_hash
 from bigmix.models.slopes import slopes_table
 from bigmix.plot.canvas import colours, matplotlib
@@ -147,7 +147,7 @@ def write_report(
 
     texts = _warnings(fit, counts)
     parts = [markup.heading("Warnings"), markup.warnings(texts)] if texts else []
-    like = array._like if array else model
+    like = like_of(model)
     about = {"emission": like.emission.title, "features": len(like.features), "free parameters": like.n_parameters}
     about |= {"groups": array._groups.size, "by": ", ".join(array.by), **fit.get("stop_reasons", {})} if array else {}
     parts += [markup.heading("Model"), markup.facts(about), markup.pictures(of_model)]

@@ -13,7 +13,7 @@ from bigmix.labelled.observations import Observations
 from bigmix.labelled.results import name_in
 from bigmix.labelled.tables import to_table
 from bigmix.models import Model
-from bigmix.models.grouped import array_of
+from bigmix.models.grouped import like_of
 from bigmix.plot.canvas import Axes, colours, literal, whole_ticks
 from bigmix.plot.thinning import layout_of, stride
 
@@ -41,9 +41,7 @@ def some_residuals(model: Model, scores: xr.Dataset | None, observations: Observ
     """A column for each of the first few numbers. An HMM's rows are in time order, with the sequence as the index."""
     numbers = [i for i, vocabulary in enumerate(model.emission.vocabularies) if vocabulary is None][:_MOST_FEATURES]
     if scores is None or "residual" not in scores:
-        if observations is None or getattr(
-            (array._like if (array := array_of(model)) else model).emission, "principal_axes", None
-        ):
+        if observations is None or getattr(like_of(model).emission, "principal_axes", None):
             return None
         scores = score_observations(model, observations, ["residual"], "scaled")
     if not numbers or not scores["residual"].size or scores["residual"].ndim < 2:

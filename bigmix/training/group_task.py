@@ -1,5 +1,6 @@
 """The fits of the groups of one block, to the end."""
 
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -126,12 +127,23 @@ class GroupTask:
             IS_IN_TASK.reset(token)
 
 
+def read_outcomes(file: Location | None) -> list[Outcome] | None:
+    try:
+        return None if file is None else [Outcome.from_record(each) for each in records.loads(file.read())]
+    except (FileNotFoundError, EOFError, zipfile.BadZipFile):
+        return None
+
+
+def write_outcomes(file: Location | None, outcomes: Sequence[Outcome]) -> None:
+    if file is not None:
+        file.write(records.dumps([each.record() for each in outcomes]))
+
+
 def fit_block(
     columns: Sequence[Array], task: GroupTask, members: Members, starts: Sequence[Batch], file: Location | None
 ) -> list[Outcome]:
     outcomes = task.run(columns, members, starts)
-    if file is not None:
-        file.write(records.dumps([each.record() for each in outcomes]))
+    write_outcomes(file, outcomes)
     return outcomes
 
 

@@ -1,6 +1,5 @@
 """A fit with `by`: one task for each block of whole groups, and the ordinary fit for each group that is too large."""
 
-import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,10 +25,8 @@ from bigmix.models.grouped import as_one
 from bigmix.models.groups import GROUP, Groups
 from bigmix.models.serialise import model_hash
 from bigmix.models.spec import ModelSpec
-from bigmix.storage import records
 from bigmix.storage.checkpoint import Checkpoint
-from bigmix.storage.location import Location
-from bigmix.training.group_task import GroupTask, fit_block
+from bigmix.training.group_task import GroupTask, fit_block, read_outcomes, write_outcomes
 from bigmix.training.options import by_of
 from bigmix.training.trainer import Trainer, require_parameters
 
@@ -37,13 +34,6 @@ from bigmix.training.trainer import Trainer, require_parameters
 _NEVER_LARGE = 100_000
 # Of one task, which is also what a rerun repeats: in compiled code, and otherwise.
 _MOST_GROUPS = 2048, 16
-
-
-def _stored(file: Location | None) -> list[Outcome] | None:
-    try:
-        return None if file is None else [Outcome.from_record(each) for each in records.loads(file.read())]
-    except (FileNotFoundError, EOFError, zipfile.BadZipFile):
-        return None
 
 
 @dataclass(frozen=True)
@@ -117,17 +107,14 @@ class GroupTrainer(Trainer):
                 self.options.callback(Progress(groups.size - n_left, groups.size))
 
         def own(numbers: Any) -> tuple[Batch, ...]:
-            each = (
-                (batch, batch.groups.searchsorted(np.sort(numbers)).clip(max=len(batch.groups) - 1)) for batch in starts
-            )
-            return tuple(
-                b.take(kept) for b, places in each if len(kept := places[b.groups[places] == np.sort(numbers)])
-            )
+            numbers = np.sort(numbers)
+            each = ((batch, batch.groups.searchsorted(numbers).clip(max=len(batch.groups) - 1)) for batch in starts)
+            return tuple(b.take(kept) for b, places in each if len(kept := places[b.groups[places] == numbers]))
 
         done, tasks, sizes, name = [], [], [], unique_name("groups")
         shared = add_constant(regrouped.graph, "task", task)
         for i, part in enumerate(regrouped.parts):
-            if (found := _stored(file := checkpoint.file_for(f"block-{i}"))) is not None:
+            if (found := read_outcomes(file := checkpoint.file_for(f"block-{i}"))) is not None:
                 done.append(found)
                 continue
             given = (add_constant(regrouped.graph, "groups", each) for each in (part.members, own(part.members.groups)))
@@ -137,11 +124,10 @@ class GroupTrainer(Trainer):
         progress = (lambda n, total: report(total - n + n_large)) if self.options.callback else None
         done += compute_each(regrouped.graph, tasks, progress, sizes) if tasks else []
         for i, (group, whole) in enumerate(regrouped.large):
-            if (found := _stored(file := checkpoint.file_for(f"group-{group}"))) is None:
+            if (found := read_outcomes(file := checkpoint.file_for(f"group-{group}"))) is None:
                 start = task.start_of(group, starts)
                 found = [task.alone(group, whole(), form, start, Checkpoint()) for form in task.forms]
-                if file is not None:
-                    file.write(records.dumps([each.record() for each in found]))
+                write_outcomes(file, found)
             done.append(found)
             report(n_large - i - 1)
         return [Outcome.joined(each) for each in zip(*done, strict=True)]
