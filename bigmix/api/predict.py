@@ -11,7 +11,8 @@ from bigmix.inference.executor import InMemoryHmm, InMemoryMixture
 from bigmix.inference.rows import WEIGHT, Rows
 from bigmix.kernels.memory import Array, Integers, kept_workspace
 from bigmix.labelled.containers import Data
-from bigmix.labelled.observations import LayoutKeywords, observe
+from bigmix.labelled.observations import LayoutKeywords
+from bigmix.labelled.observe import observe
 from bigmix.models import Model
 from bigmix.models.array import ModelArray
 from bigmix.models.terms import terms_of
@@ -37,7 +38,7 @@ def _needs_no_layout(model: Model, x: Data) -> bool:
         and x.shape[-1] == model.emission.n_features
         and not any(model.emission.vocabularies)
         and not terms_of(model)
-        and not (model.schema and (model.schema.reading or model.schema.layout.sequence))
+        and not (model.schema and (model.schema.reading or model.schema.layout.sequence or model.unit_factors()))
     )
 
 

@@ -182,6 +182,7 @@ def test_degrees_give_what_radians_do(rng):
     plain, fit = bm.fit_hmm(x, 2, family="von_mises"), bm.fit_hmm(degrees.chunk(150), 2, family="von_mises")
     assert fit.log_likelihood == pytest.approx(plain.log_likelihood) == bm.log_likelihood(plain.model, degrees)
     assert_allclose(fit.model.parameters.expected_value, np.degrees(plain.model.emission.means), rtol=1e-5)
+    assert_allclose(fit.model.score_samples(degrees.values[:, None]), plain.model.score_samples(x), atol=1e-3)
     filled = bm.impute(fit.model, degrees)
     assert (filled.drop_isel(time=5) == degrees.drop_isel(time=5)).all()
     assert filled[5].compute().item() == pytest.approx(57, abs=5)
