@@ -15,8 +15,9 @@ demo: $(VENV)/installed-plot
 	$(BIN)/bigmix run configs/demo.yaml
 	@echo "The terrain is the Jacksboro fault in Tennessee, from matplotlib's sample data."
 
+# Idle BLAS threads would take time from the other process.
 test: $(VENV)/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # The kernels once more, at the vector width that this processor does not use.
 test-other-width: $(VENV)/installed-dev

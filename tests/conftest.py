@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import uuid
@@ -11,6 +12,12 @@ from distributed import Client, LocalCluster
 from bigmix.cli.main import main
 from tests.builders import THE_FIT, own_total
 from tests.rigs import s3_server
+
+
+def pytest_collection_finish():
+    """Searching all that was imported for cycles, again and again, would take a twentieth of the time."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import fsspec
 
@@ -44,7 +45,7 @@ def stop(process):
 def s3_server():
     """moto, with the bucket s3://bucket. This process and its children are pointed at it."""
     port, before = free_port(), dict(os.environ)
-    server = start("moto.server", "-H", "127.0.0.1", "-p", port)
+    server = start("tests.s3_server", port, cwd=Path(__file__).parents[1])
     os.environ.update(
         AWS_ENDPOINT_URL=f"http://127.0.0.1:{port}",
         AWS_ACCESS_KEY_ID="dummy-key",

@@ -38,7 +38,9 @@ def has_finished_a_block(target):
 def test_a_killed_run_is_finished_by_the_next(rng, processes, tmp_path, folder, victim):
     model = sticky_hmm(random_gaussian(rng, 2, 2))
     bm.save(model, f"{folder}/model.nc")
-    draw(model, 40_000).chunk(time=1000).to_dataset().to_zarr(f"{folder}/in.zarr")
+    draw(model, 20_000 if folder.startswith("s3") else 40_000).chunk(time=1000).to_dataset().to_zarr(
+        f"{folder}/in.zarr"
+    )
     processes.revive()
     target = Location.of(f"{folder}/out.zarr")
     line = (
