@@ -51,10 +51,8 @@ def _pass_rows() -> Iterator[list[str]]:
         ("mixture, full, D=4", overlapping_mixture(4, 4), N_ROWS),
     ]
     for name, plain, length in cases:
-        size, models = (
-            {"cell": N_ROWS // length, "time": length},
-            [_with_slopes(plain, w) for w in ("emission", "classes")],
-        )
+        size = {"cell": N_ROWS // length, "time": length}
+        models = [_with_slopes(plain, w) for w in ("emission", "classes")]
         given = xr.Dataset(
             {n: (list(size), np.random.default_rng(i).normal(size=[*size.values()])) for i, n in enumerate(NAMES)}
         )

@@ -132,16 +132,12 @@ def _em_rows(data: xr.Dataset) -> Iterator[list[str]]:
         health: list[str] = []
         with _watched(health):
             _pass_seconds(model, data.isel(time=slice(8 * CHUNK_STEPS)))  # The workers load their kernels.
-            before, one_pass, after = (
-                _seconds(lambda: _read(data)),
-                _pass_seconds(model, data),
-                _seconds(lambda: _read(data)),
-            )
+            before = _seconds(lambda: _read(data))
+            one_pass = _pass_seconds(model, data)
+            after = _seconds(lambda: _read(data))
         with threads(1):
-            reading, kernel = (
-                (before + after) / 2,
-                _pass_seconds(model, chunk, 4) * data.sizes["time"] / CHUNK_STEPS / 2,
-            )
+            reading = (before + after) / 2
+            kernel = _pass_seconds(model, chunk, 4) * data.sizes["time"] / CHUNK_STEPS / 2
         yield [
             name,
             *(f"{each:.0f} s" for each in (reading, kernel, one_pass)),

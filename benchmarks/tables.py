@@ -33,11 +33,9 @@ def _night_rows(folder: Path) -> Iterator[list[str]]:
     """Each night, nine in ten of the ids have a row."""
     model, numbers = sticky_hmm(4, 4), np.arange(N_IDS)
     for suffix, kind in (("zarr", "numbers"), ("parquet", "numbers"), ("parquet", "text")):
-        ids, path, seconds = (
-            numbers if kind == "numbers" else np.char.add("c", numbers.astype(str)),
-            folder / f"out.{suffix}",
-            {},
-        )
+        ids = numbers if kind == "numbers" else np.char.add("c", numbers.astype(str))
+        path = folder / f"out.{suffix}"
+        seconds = {}
         for night in range(1, 31):
             table = _night(night, ids[np.random.default_rng(night).random(N_IDS) < 0.9])
             for trial in [folder / f"trial.{suffix}"] * 3 * (night in (2, 30)):

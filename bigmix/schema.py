@@ -3,7 +3,7 @@
 The keys of a `record` are file format, and are hashed. So a new key is left out while it has its default.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -122,6 +122,10 @@ class Schema:
     def version(self) -> int:
         """The first version of the model file whose reader would treat data as this says."""
         return 2 if self.reading or self.grid or any(feature.coordinates for feature in self.features) else 1
+
+    def for_size(self, n_classes: int) -> "Schema":
+        """If some classes have names, those that no label named get empty ones."""
+        return replace(self, names=(*self.names, *[""] * (n_classes - len(self.names)))) if self.names else self
 
     def record(self, version: int = 2) -> dict[str, Any]:
         features = [

@@ -83,9 +83,8 @@ class GaussianMixture(mixture.GaussianMixture):
             checked = Gaussian(np.zeros((k, x.shape[1])), self.precisions_init, kind)
             given["covariances"] = inverse_of(checked.covariances, kind)
         if any(each is None for each in given.values()):
-            found: Any = fit_mixture(
-                x, k, covariance_type=kind, n_init=1, max_iter=0, seed=self._seed(), **keywords
-            ).model
+            short = {"covariance_type": kind, "n_init": 1, "max_iter": 0, "seed": self._seed(), **keywords}
+            found: Any = fit_mixture(x, k, **short).model
             if means is not None:
                 found = found.take(linear_sum_assignment(cdist(means, found.emission.means, "sqeuclidean"))[1])
             own = found.to_dataset()

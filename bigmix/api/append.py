@@ -11,7 +11,8 @@ from bigmix.chunked.plan import block_bytes
 from bigmix.errors import BigmixError, listing
 from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import Data, is_table, with_time_dim
-from bigmix.labelled.observations import LayoutKeywords, Observations, observe
+from bigmix.labelled.observations import LayoutKeywords, Observations
+from bigmix.labelled.observe import observe
 from bigmix.labelled.results import attributes_of, name_in
 from bigmix.labelled.time.ends import Ends, as_ids, in_chunks
 from bigmix.labelled.time.timeline import DEFAULT_TIME, Timeline, index_of_times, time_last
@@ -85,10 +86,8 @@ class Appending:
     def _checked_history(self, root: Root) -> History:
         """Refuse a stored result that is not of the same kind as this one."""
         outline = self._format.outline(root)
-        dim, taken = (
-            name_in(outline.sizes, self.dim),
-            (self._scoring.model.class_dim, "feature", *self.whole.coords.dims),
-        )
+        dim = name_in(outline.sizes, self.dim)
+        taken = (self._scoring.model.class_dim, "feature", *self.whole.coords.dims)
         others = [each for each in outline.sizes if each not in taken]
         if dim not in outline.sizes and len(others) == len(self.whole.dims) == 1:
             dim = others[0]  # The rows of a DataFrame and of a file go by different names.

@@ -18,7 +18,8 @@ from bigmix.inference.outputs import FILTER_STATE, OUTPUTS, causal_outputs
 from bigmix.inference.rows import WEIGHT
 from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import SEQUENCE_DIM, Data, with_time_dim
-from bigmix.labelled.observations import LayoutKeywords, Observations, observe
+from bigmix.labelled.observations import LayoutKeywords, Observations
+from bigmix.labelled.observe import observe
 from bigmix.labelled.results import label_results
 from bigmix.labelled.time.ends import Ends, as_ids
 from bigmix.labelled.time.past import entering, leaving

@@ -1,10 +1,12 @@
 """`fit_mixture`, `fit_hmm` and `refine`."""
 
 import warnings
-from typing import Any, Unpack
+from collections.abc import Sequence
+from typing import Any, Unpack, overload
 
 from bigmix.errors import BigmixWarning
 from bigmix.fitting.fit import Fit
+from bigmix.fitting.group_fit import GroupFit
 from bigmix.keywords import require_known, shows_keywords
 from bigmix.labelled.containers import Data
 from bigmix.models import HMM, Mixture, Model
@@ -21,7 +23,13 @@ def warn_of(fit: Any) -> Any:
     return fit
 
 
-@shows_keywords(Options)
+@overload
+def fit_mixture(data: Data, n_components: int, *, by: str | Sequence[str], **keywords: Any) -> GroupFit: ...
+@overload
+def fit_mixture(
+    data: Data, n_components: int, *, family: Family = ..., covariance_type: str = ..., **keywords: Unpack[FitKeywords]
+) -> Fit[Mixture]: ...
+@shows_keywords(Options)  # type: ignore[misc]
 def fit_mixture(
     data: Data,
     n_components: int,
@@ -29,7 +37,7 @@ def fit_mixture(
     family: Family = "gaussian",
     covariance_type: str = "full",
     **keywords: Unpack[FitKeywords],
-) -> Fit[Mixture]:
+) -> Fit[Mixture] | GroupFit:
     """Fit a mixture from scratch: many restarts on a sample, then accelerated EM on all of the data.
 
     Parameters
@@ -66,7 +74,13 @@ def fit_mixture(
     )
 
 
-@shows_keywords(Options)
+@overload
+def fit_hmm(data: Data, n_states: int, *, by: str | Sequence[str], **keywords: Any) -> GroupFit: ...
+@overload
+def fit_hmm(
+    data: Data, n_states: int, *, family: Family = ..., covariance_type: str = ..., **keywords: Unpack[FitKeywords]
+) -> Fit[HMM]: ...
+@shows_keywords(Options)  # type: ignore[misc]
 def fit_hmm(
     data: Data,
     n_states: int,
@@ -74,7 +88,7 @@ def fit_hmm(
     family: Family = "gaussian",
     covariance_type: str = "full",
     **keywords: Unpack[FitKeywords],
-) -> Fit[HMM]:
+) -> Fit[HMM] | GroupFit:
     """Fit an HMM from scratch. It takes all that `fit_mixture` does, and more.
 
     Parameters
@@ -97,12 +111,18 @@ def fit_hmm(
     return warn_of(trainer_for(ModelSpec("hmm", family), data, [(n_states, covariance_type)], keywords).fits()[0])
 
 
-@shows_keywords(Options)
+@overload
+def refine(model: ModelArray, data: Data, **keywords: Unpack[RefineKeywords]) -> GroupFit: ...
+@overload
+def refine(model: Model, data: Data, *, by: str | Sequence[str], **keywords: Any) -> GroupFit: ...
+@overload
+def refine(model: Model, data: Data, **keywords: Unpack[RefineKeywords]) -> Fit: ...
+@shows_keywords(Options)  # type: ignore[misc]
 def refine(
     model: Model | ModelArray,
     data: Data,
     **keywords: Unpack[RefineKeywords],
-) -> Fit:
+) -> Fit | GroupFit:
     """Plain EM from the given parameters; for an HMM, Baum-Welch.
 
     Parameters

@@ -29,7 +29,8 @@ from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import SEQUENCE_DIM, Data, as_dataset
 from bigmix.labelled.covariates import covariate_columns, given_covariates
 from bigmix.labelled.features import as_map, as_variables
-from bigmix.labelled.observations import LayoutKeywords, Observations, observe
+from bigmix.labelled.observations import LayoutKeywords, Observations
+from bigmix.labelled.observe import observe
 from bigmix.labelled.results import label_results
 from bigmix.labelled.side_columns import in_chunks_of
 from bigmix.labelled.time.cycles import Clock
@@ -214,11 +215,9 @@ def forecast(
         )
 
     ahead, expected = on_blocks(work.values, False, k), on_blocks(work.values, True, k + d)[..., k:]
-    dims, feature_dims, features = (
-        (*labelled.dims[:-1], HORIZON),
-        observations.schema.layout.feature_dims,
-        observations.features,
-    )
+    dims = (*labelled.dims[:-1], HORIZON)
+    feature_dims = observations.schema.layout.feature_dims
+    features = observations.features
     feature_dim = next(iter(feature_dims), "")
     variables = {"probability": xr.Variable((*dims, "state"), ahead, {"long_name": "probability of the state"})}
     coords = {**labelled.coords, HORIZON: np.arange(1, steps + 1), "state": np.arange(k)}

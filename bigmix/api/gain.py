@@ -80,10 +80,8 @@ class Gain:
 
     def keys_in(self, coords: xr.Dataset, dim: Hashable) -> Keys:
         time, sequence = (name_in(coords.variables, name) for name in (self.layout.time, self.layout.sequence))
-        ids, times = (
-            column_along(coords, sequence, dim, False),
-            times_along(coords, replace(self.layout, time=time), dim, False),
-        )
+        ids = column_along(coords, sequence, dim, False)
+        times = times_along(coords, replace(self.layout, time=time), dim, False)
         return Keys(coords.sizes.get(dim, 0), ids, times)
 
     def stored_keys(self) -> Keys:
@@ -176,9 +174,8 @@ class Gain:
     def _require_in_time(self, history: History) -> None:
         """Of the rows after the stored ones. A chain's are checked as it goes on."""
         assert self.ends.times is not None
-        for _, ids, times in self.keys_in(
-            self.coords.isel({self.dim: slice(history.length, None)}), self.dim
-        ).batches():
+        later = self.keys_in(self.coords.isel({self.dim: slice(history.length, None)}), self.dim)
+        for _, ids, times in later.batches():
             places, old = are_old(self.layout, self.ends, ids, times)
             for i in np.flatnonzero(old & (times < self.ends.times[places]))[:1]:
                 raise late_step(self.layout, ids[i], times[i], self.ends.times[places[i]])

@@ -11,7 +11,8 @@ from bigmix.inference.outputs import IMPUTED
 from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import Data, is_table
 from bigmix.labelled.features import as_map, as_variables
-from bigmix.labelled.observations import LayoutKeywords, observe
+from bigmix.labelled.observations import LayoutKeywords
+from bigmix.labelled.observe import observe
 from bigmix.models import Model
 from bigmix.models.array import ModelArray
 from bigmix.models.grouped import as_one
@@ -41,10 +42,8 @@ def impute(model: Model | ModelArray, data: Data, *, method: str = "scaled", **l
     )
     for name, variable in arrays.items():
         original = observations.arrays[name]
-        own, array = (
-            [observations.features[i] for i in order if observations.features[i].variable == name],
-            xr.DataArray(variable),
-        )
+        own = [observations.features[i] for i in order if observations.features[i].variable == name]
+        array = xr.DataArray(variable)
         if len(feature_dims) > 1 and own[0].index is not None:
             array = as_map(variable, own, original)
         elif feature_dim in original.coords and feature_dim in array.dims:

@@ -35,9 +35,9 @@ _START_OF_2000 = 946_684_800.0
 def _as_dataset(model: Model, dims: list[str], values: da.Array) -> xr.Dataset:
     schema, features, data = model.schema or Schema(()), model.features, xr.Dataset()
     feature_dim = next(iter(schema.layout.feature_dims), DEFAULT_FEATURE_DIM)
-    for name, variable in as_variables(
-        values, dims, feature_dim, features, model.emission.vocabularies, range(len(features)), model.unit_factors()
-    ).items():
+    vocabularies, order = model.emission.vocabularies, range(len(features))
+    variables = as_variables(values, dims, feature_dim, features, vocabularies, order, model.unit_factors())
+    for name, variable in variables.items():
         own = [feature for feature in features if feature.variable == name]
         coords = {} if own[0].label is None else {feature_dim: [feature.label for feature in own]}
         if schema.grid and own[0].index is not None:

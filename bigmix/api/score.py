@@ -16,7 +16,8 @@ from bigmix.inference.rows import WEIGHT
 from bigmix.kernels.memory import Array, Floats
 from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import Data
-from bigmix.labelled.observations import LayoutKeywords, Observations, observe
+from bigmix.labelled.observations import LayoutKeywords, Observations
+from bigmix.labelled.observe import observe
 from bigmix.labelled.results import label_results, real_type, with_dtype
 from bigmix.labelled.time.past import entering, leaving
 from bigmix.models import HMM, Model
@@ -36,7 +37,7 @@ def require_diagnostics(model: Model, names: Sequence[str]) -> None:
         model.emission.distribution(np.zeros((model.emission.n_features, 1)))
     for part, own in regressions_in(model.emission) if "p_value" in names else ():
         if len(own) < model.emission.n_features or len(own) > 1:
-            part.levels(0, np.ones(len(own), bool))
+            part._levels(0, np.ones(len(own), bool))
 
 
 def score_observations(

@@ -18,7 +18,8 @@ from bigmix.fitting.fit import Fit
 from bigmix.fitting.group_fit import CODES, GroupFit, Outcome
 from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import Data
-from bigmix.labelled.observations import LayoutKeywords, observe
+from bigmix.labelled.observations import LayoutKeywords
+from bigmix.labelled.observe import observe
 from bigmix.labelled.weights import held_apart
 from bigmix.models.spec import Family, ModelSpec
 from bigmix.training.groups import GroupTrainer, trainer_for

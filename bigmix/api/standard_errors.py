@@ -13,7 +13,8 @@ from bigmix.fitting import information
 from bigmix.fitting.fit import Fit
 from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import Data
-from bigmix.labelled.observations import LayoutKeywords, observe
+from bigmix.labelled.observations import LayoutKeywords
+from bigmix.labelled.observe import observe
 from bigmix.models import Model
 from bigmix.models.base import require_model
 from bigmix.training.options import Options

@@ -223,12 +223,8 @@ class Regrouped:
         for i, (first, stop) in enumerate(pairwise(cuts)):
             own = None
             if sequence_edges is not None:
-                own = (
-                    sequence_edges[
-                        sequence_edges.searchsorted(edges[first]) : sequence_edges.searchsorted(edges[stop]) + 1
-                    ]
-                    - edges[first]
-                )
+                start, end = sequence_edges.searchsorted(edges[[first, stop]])
+                own = sequence_edges[start : end + 1] - edges[first]
             members = Members(groups[first:stop], edges[first : stop + 1] - edges[first], own)
             if members.edges[-1] > self._most_rows:
                 self.large.append((int(groups[first]), partial(whole, i, members)))

@@ -178,10 +178,8 @@ class OrderOnDisk:
         for i in range(values.numblocks[0]):
             given = f"{name}-{i}", self.cuts, TaskRef((values.name, i, *rest)), TaskRef((places.name, i))
             saved.append(add_call(graph, (f"save-{name}", i), _save_by_place, folder, *given))
-        files, like = (
-            add_call(graph, f"files-{name}", list, List(*saved)),
-            np.empty((0, *values.shape[1:]), values.dtype),
-        )
+        files = add_call(graph, f"files-{name}", list, List(*saved))
+        like = np.empty((0, *values.shape[1:]), values.dtype)
         for i in range(len(self.cuts) - 1):
             add_call(graph, (name, i, *rest), _collect, folder, files, i, self.cuts, like)
         return da.Array(graph, name, (sizes(self.cuts), *values.chunks[1:]), values.dtype)

@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 _SECTIONS = ("input", "fit", "score")
@@ -38,10 +38,19 @@ def _shown(value: Any, key: str = "") -> str:
     return value[:_HASH_DIGITS] if key == "model_hash" else str(value)
 
 
-def _rounded(values: Any) -> str:
-    if not isinstance(values, list):
-        return f"{values:.3g}"
-    return f"[{', '.join(map(_rounded, values[:_MOST_ERRORS]))}{', ...' * (len(values) > _MOST_ERRORS)}]"
+def _errors(model: Any, errors: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """The first entries of each parameter, by their coordinates."""
+    import numpy as np
+
+    for name, array in model.to_dataset().drop_vars(["expected_value"], errors="ignore").items():
+        is_symmetric = str(array.dims[-1]).endswith("other_feature")
+        entries = [i for i in np.ndindex(array.shape) if not (is_symmetric and i[-1] < i[-2])]
+        labels, own = [array[dim].values for dim in array.dims], np.array(errors[name], float)
+        for index in entries[:_MOST_ERRORS]:
+            place = ", ".join(str(each[i]) for each, i in zip(labels, index, strict=True))
+            yield f"{name}[{place}]", f"{array.values[index]:10.4g} +/- {own[index]:.2g}"
+        if len(entries) > _MOST_ERRORS:
+            yield f"{name}[...]", f"{len(entries) - _MOST_ERRORS:10,} more, with --json"
 
 
 def _beside(key: str, values: Mapping[str, Any]) -> str:
@@ -62,13 +71,10 @@ def _lines(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         if not (value in (None, [], {}) or key in _FOLDED or is_plain_weight or is_on_stderr):
             yield _NAMES.get(key, key.removeprefix("n_").replace("_", " ")), _shown(value, key) + _beside(key, values)
     yield from (("note", text) for text in values.get("notes", ()))
-    for name, errors in values.get("standard_errors", {}).items():
-        if name != "expected_value":  # It repeats the means or the rates.
-            yield f"standard error of {name}", _rounded(errors)
 
 
-def _aligned(values: Mapping[str, Any], indent: str = "") -> str:
-    lines = list(_lines(values))
+def _aligned(pairs: Iterable[tuple[str, str]], indent: str = "") -> str:
+    lines = list(pairs)
     width = max((len(name) for name, _ in lines), default=0)
     return "\n".join(f"{indent}{name:<{width}}  {text}" for name, text in lines)
 
@@ -80,17 +86,19 @@ def _suggestion(arguments: Sequence[str]) -> str:
 
 
 def show(summary: Mapping[str, Any], as_json: bool, heading: object = None, then: Sequence[str] = ()) -> None:
-    """`then` is the arguments of the command to suggest next."""
+    """`heading` is the model, if there are standard errors. `then` is the arguments of the command to suggest next."""
     from bigmix.storage.results.encoding import json_safe
 
     if as_json:
         print(json.dumps(json_safe(dict(summary))))
         return
     sections = {key: value for key, value in summary.items() if key in _SECTIONS and value}
+    errors = sections.get("fit", summary).get("standard_errors")
     paragraphs = [
         "" if heading is None else str(heading),
-        *(f"{key}\n{_aligned(section, '  ')}" for key, section in sections.items()),
-        _aligned({key: value for key, value in summary.items() if key not in sections}),
+        *(f"{key}\n{_aligned(_lines(section), '  ')}" for key, section in sections.items()),
+        _aligned(_lines({key: value for key, value in summary.items() if key not in sections})),
+        f"standard errors\n{_aligned(_errors(heading, errors), '  ')}" if errors else "",
         _suggestion(then) if then else "",
     ]
     print(*filter(None, paragraphs), sep="\n\n")

@@ -16,12 +16,9 @@ Values = dict[str, Any]
 DATA = (spec.LayoutOptions, spec.ReadingOptions)
 
 
-def _scoring(model: str, values: Values) -> list[str]:
-    """The command that scores what was fitted."""
-    # A model remembers its layout.
-    given = [(name, values[name]) for name in spec.ReadingOptions.model_fields if values[name] is not None]
-    reading = [f"--{name.replace('_', '-')}={value}" for name, value in given]
-    return ["score", model, values["input"], "-o", f"{PurePosixPath(model).stem}-scores.zarr", *reading]
+def _scoring(model: str, input: str) -> list[str]:
+    """The command that scores what was fitted. The model remembers its layout and how its files are read."""
+    return ["score", model, input, "-o", f"{PurePosixPath(model).stem}-scores.zarr"]
 
 
 def _do(values: Values, part: str, as_json: bool) -> None:
@@ -31,16 +28,11 @@ def _do(values: Values, part: str, as_json: bool) -> None:
     with progress() as report:
         model = runner.run(spec.checked(spec.Job, values), report, summary)
     if part == "fit":
-        show(summary[part], as_json, model, _scoring(values["model"], values))
+        show(summary[part], as_json, model, _scoring(values["model"], values["input"]))
     else:
-        then = [
-            "report",
-            values["model"],
-            values["score"]["output"],
-            "-o",
-            f"{PurePosixPath(values['model']).stem}.html",
-        ]
-        show(summary[part], as_json, then=[] if then[2].endswith(".csv") else then)
+        path, scores = values["model"], values["score"]["output"]
+        then = ["report", path, scores, "-o", f"{PurePosixPath(path).stem}.html"]
+        show(summary[part], as_json, then=[] if scores.endswith(".csv") else then)
 
 
 @with_flags(data=DATA, fit=(spec.StartOptions, spec.FitOptions, spec.InferenceOptions), cluster=(spec.Cluster,))
@@ -158,4 +150,4 @@ def select(
     checked = spec.checked(spec.Select, {**options, "input": input, "n_components": n_components})
     with progress() as report:
         selection, summary = runner.run_selection(checked, output, spec.checked(spec.Cluster, cluster), report)
-    show(summary, as_json, selection, _scoring(output, {**options, "input": input}) if output else ())
+    show(summary, as_json, selection, _scoring(output, input) if output else ())

@@ -55,14 +55,6 @@ class Tile:
         has_gaps = self.has_gaps and bool(np.isnan(values).any())
         return Tile(values, self.rows, has_gaps, extras=self.extras, measurement=measurement)
 
-    def worked_out(self, name: str, owner: Any, n_rows: int, fill: Callable[[Floats], object]) -> Floats:
-        """Rows that the densities and then the sums need. They are in lent memory, so only the latest are kept."""
-        rows, key = lent(name, n_rows, self.values.shape[1]), (owner, self.derived.setdefault("identity", object()))
-        if getattr(_latest, name, None) != key:
-            fill(rows)
-            setattr(_latest, name, key)
-        return rows
-
     def require(self, least: float, most: float, kind: str, *, whole: bool = False) -> None:
         """For a family's `check`. `kind` says what a value must be."""
         if not all_within(self.values, float(least), float(most), whole):
@@ -77,6 +69,15 @@ class Tile:
         keys = np.empty(self.values.shape[1], np.uint16)
         pattern_keys(self.values, keys)
         return np.argsort(keys, kind="stable")[len(keys) - np.count_nonzero(keys) :]
+
+
+def worked_out(tile: Tile, name: str, owner: Any, n_rows: int, fill: Callable[[Floats], object]) -> Floats:
+    """Rows that the densities and then the sums need. They are in lent memory, so only the latest are kept."""
+    rows, key = lent(name, n_rows, tile.values.shape[1]), (owner, tile.derived.setdefault("identity", object()))
+    if getattr(_latest, name, None) != key:
+        fill(rows)
+        setattr(_latest, name, key)
+    return rows
 
 
 @dataclass(frozen=True)
@@ -273,16 +274,16 @@ class Emission(Parameterised, ABC):
         """For a family whose `draw` depends on side columns."""
         return self.draw(labels, rng)
 
-    def log_densities_of(self, values: Floats) -> Floats:
+    def _log_densities_of(self, values: Floats) -> Floats:
         """(components, n), for any `values` (features, n)."""
         tile = np.ascontiguousarray(np.pad(values, [(0, 0), (0, -values.shape[1] % TILE_STEP)], "edge"))
         out = np.empty((self.n_components, tile.shape[1]))
         self.log_density(Tile(tile, np.arange(values.shape[1]), bool(np.isnan(values).any())), out)
         return out[:, : values.shape[1]]
 
-    def levels(self, k: int, is_seen: Array) -> list[Levels]:
+    def _levels(self, k: int, is_seen: Array) -> list[Levels]:
         """The distribution of component k's log-density of some features, as independent terms. This one simulates."""
-        return [by_simulation(self.log_densities_of(np.where(is_seen[:, None], self._draws[k], np.nan))[k])]
+        return [by_simulation(self._log_densities_of(np.where(is_seen[:, None], self._draws[k], np.nan))[k])]
 
     def tail_probabilities(self, tile: Tile) -> Floats:
         """(components, columns): of a value no more probable than each, given which features are observed."""

@@ -116,7 +116,7 @@ class Categorical(Emission):
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:
         return (np.full((self.n_components, *values.shape), np.nan),) * 2
 
-    def levels(self, k: int, is_seen: Array) -> list[Levels]:
+    def _levels(self, k: int, is_seen: Array) -> list[Levels]:
         return [Levels(self._logs[k, :-1], self.probabilities[k], True)]
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:

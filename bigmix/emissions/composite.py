@@ -45,9 +45,8 @@ class Composite(Nested, Emission):
             self.members[name].accumulate(part, weights, self.member_statistics(statistics)[name])
 
     def _arguments_for(self, name: str, statistics: Statistics, rules: Rules) -> tuple[Statistics, Rules]:
-        return self.member_statistics(statistics)[name], replace(
-            rules, fixed=frozenset(self._names_in(name, rules.fixed))
-        )
+        fixed = frozenset(self._names_in(name, rules.fixed))
+        return self.member_statistics(statistics)[name], replace(rules, fixed=fixed)
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         steps = {

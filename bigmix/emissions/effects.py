@@ -42,13 +42,8 @@ def keys_of(term: str) -> list[str]:
 
 
 def as_terms(keyword: str, names: Any) -> tuple[str, ...]:
-    terms = (
-        (names,)
-        if isinstance(names, str)
-        else tuple(names)
-        if isinstance(names, Iterable)
-        else (names,) * (names is not None)
-    )
+    is_one = isinstance(names, str) or not isinstance(names, Iterable)
+    terms = () if names is None else (names,) if is_one else tuple(names)
     if isinstance(names, Mapping) or hasattr(names, "columns") or not all(isinstance(term, str) for term in terms):
         raise BigmixError(f"{keyword} must name variables or coordinates of the data; not {names!r:.60}.")
     if twice := [term for term, count in Counter(terms).items() if count > 1]:

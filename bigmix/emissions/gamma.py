@@ -198,10 +198,8 @@ class Gamma(Linear):
             return at_mean - shapes * (np.expm1(logs) - logs) - logs > levels
 
         mode = np.log(np.maximum(1 - 1 / shapes, 1e-300)) + np.zeros(levels.shape)
-        low, high = (
-            bisected(is_higher, np.full(mode.shape, -691.0), mode),
-            bisected(lambda x: ~is_higher(x), mode, mode * 0 + 300),
-        )
+        low = bisected(is_higher, np.full(mode.shape, -691.0), mode)
+        high = bisected(lambda x: ~is_higher(x), mode, mode * 0 + 300)
         below = np.where(shapes > 1, scipy.special.gammainc(shapes, shapes * np.exp(low)), 0.0)
         tails = (1 - zeros) * (below + scipy.special.gammaincc(shapes, shapes * np.exp(high)))
         return np.minimum(tails + zeros * (log_of(zeros) <= levels + 1e-12), 1.0)

@@ -160,10 +160,9 @@ class Gaussian(Emission):
         is_empty = counts < NO_COUNT
         if "means" in rules.fixed:  # The spread is then about those means, not about the data's.
             stack = stack + self._storage.outer(self._centres + shifts - self.means)
+        means = np.where(is_empty[:, None], self.means, self._centres + shifts)
         if "covariances" in rules.fixed:
-            return Gaussian(
-                np.where(is_empty[:, None], self.means, self._centres + shifts), self.covariances, self.covariance_type
-            ), []
+            return Gaussian(means, self.covariances, self.covariance_type), []
         stack = self._type.pooled(stack, counts)
         if self._type.is_spherical:
             floor = np.broadcast_to(floor.mean(axis=1, keepdims=True), floor.shape)
@@ -174,7 +173,6 @@ class Gaussian(Emission):
             stack = stack + self._storage.from_diagonals(np.full((1, self.n_features), rules.reg_covar))
         if not self._type.is_tied:
             stack[is_empty] = self._stack[is_empty]
-        means = np.where(is_empty[:, None], self.means, self._centres + shifts)
         try:
             successor = Gaussian(means, self._type.unstacked(stack), self.covariance_type)
         except BigmixError as error:
@@ -202,7 +200,7 @@ class Gaussian(Emission):
         return {"means": of_means.reshape(self.means.shape), "covariances": of_stack.sum(axis=shared)}
 
     @cached_property
-    def centred(self) -> "Gaussian":
+    def _centred(self) -> "Gaussian":
         """With means of zero."""
         return Gaussian(0 * self.means, self.covariances, self.covariance_type)
 
@@ -211,51 +209,51 @@ class Gaussian(Emission):
         alone, own = object.__new__(Gaussian), slice(k, k + 1)
         names = ("means", "_constants") + ("covariances", "_stack", "_roots", "_packed") * (not self._type.is_tied)
         vars(alone).update(vars(self), **{name: getattr(self, name)[own] for name in names})
-        for name in ("_incomplete", "centred", "_draws", "_sorted_draws"):
+        for name in ("_incomplete", "_centred", "_draws", "_sorted_draws"):
             vars(alone).pop(name, None)
         return alone
 
     def _at_the_mean(self, tile: Tile) -> Tile:
-        """The same gaps, for `centred`."""
+        """The same gaps, for `_centred`."""
         if "zeros" not in tile.derived:
             tile.derived["zeros"] = Tile(tile.values * 0, tile.rows, True)
         return tile.derived["zeros"]
 
-    def log_peaks(self, tile: Tile) -> Floats:
+    def _log_peaks(self, tile: Tile) -> Floats:
         """The log-density at the mean, of each column's observed features; one column if there is no gap."""
         if not tile.has_gaps:
             return self._constants[:, None]
         if (key := (weakref.ref(self), "peaks")) not in tile.derived:
             tile.derived[key] = np.empty((len(self.means), tile.values.shape[1]))
-            self.centred.log_density(self._at_the_mean(tile), tile.derived[key])
+            self._centred.log_density(self._at_the_mean(tile), tile.derived[key])
         return tile.derived[key]
 
-    def exponents(self, tile: Tile, out: Floats) -> None:
+    def _exponents(self, tile: Tile, out: Floats) -> None:
         """Half the squared Mahalanobis distance of the observed features, negated."""
         if tile.has_gaps:
             self._incomplete.log_density(tile, out)
-            out -= self.log_peaks(tile)
+            out -= self._log_peaks(tile)
         else:
             self._storage.log_density(tile.values, self.means, self._packed, np.zeros(len(self.means)), out)
 
-    def unseen_moments(self, tile: Tile, weights: Floats) -> Floats:
+    def _unseen_moments(self, tile: Tile, weights: Floats) -> Floats:
         """The weighted sum of the missing features' conditional covariances, as `second` holds it."""
-        self.centred.accumulate(self._at_the_mean(tile), weights, sums := self.empty_statistics())
+        self._centred.accumulate(self._at_the_mean(tile), weights, sums := self.empty_statistics())
         return sums["second"]
 
-    def standard_scores(self, values: Floats) -> Floats:
+    def _standard_scores(self, values: Floats) -> Floats:
         with np.errstate(over="ignore"):
             return (values - self.means[..., None]) / np.sqrt(self._storage.diagonals(self._stack))[..., None]
 
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:
-        return scipy.special.ndtr(scores := self.standard_scores(values)), scipy.special.ndtr(-scores)
+        return scipy.special.ndtr(scores := self._standard_scores(values)), scipy.special.ndtr(-scores)
 
-    def levels(self, k: int, is_seen: Array) -> list[Levels]:
-        (peak,) = self.log_densities_of(np.where(is_seen, self.means[k], np.nan)[:, None])[k]
+    def _levels(self, k: int, is_seen: Array) -> list[Levels]:
+        (peak,) = self._log_densities_of(np.where(is_seen, self.means[k], np.nan)[:, None])[k]
         return [Levels(peak - _halves_of_chi_squared(int(is_seen.sum())), normal_scores()[0])]
 
     def tail_probabilities(self, tile: Tile) -> Floats:
-        self.exponents(tile, exponents := np.empty((len(self.means), tile.values.shape[1])))
+        self._exponents(tile, exponents := np.empty((len(self.means), tile.values.shape[1])))
         sizes = (~np.isnan(tile.values)).sum(axis=0)
         if (seen := tile.measurement) is not None:
             exponents[:, seen.columns], sizes[seen.columns] = seen.exponents(self.means, self._stack)

@@ -122,8 +122,8 @@ class GaussianRegression(Regression, of=Gaussian):
     def distribution_of(self, tile: Tile) -> tuple[Floats, Floats]:
         return self.emission.distribution(tile.values - self._shifts(tile))
 
-    def levels(self, k: int, is_seen: Array) -> list[Levels]:
-        return self.emission.levels(k, is_seen)
+    def _levels(self, k: int, is_seen: Array) -> list[Levels]:
+        return self.emission._levels(k, is_seen)
 
     def tail_probabilities(self, tile: Tile) -> Floats:
         each = self._residuals(tile, self._design(tile))

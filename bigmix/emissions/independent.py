@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bigmix.emissions.base import Emission, Statistics, Tile
+from bigmix.emissions.base import Emission, Statistics, Tile, worked_out
 from bigmix.emissions.levels import MOST_ATOMS, Levels
 from bigmix.emissions.marginal import Marginal
 from bigmix.kernels.linear import IMPOSSIBLE, add_term_sums, linear_forms
@@ -34,16 +34,16 @@ class PerFeature(Emission):
         return self.with_values({name: getattr(self, name)[k, feature].reshape(1, 1) for name in self.dimensions})
 
     @cached_property
-    def _levels(self) -> dict[tuple[int, int], Levels]:
+    def _known_levels(self) -> dict[tuple[int, int], Levels]:
         return {}
 
-    def levels(self, k: int, is_seen: Array) -> list[Levels]:
+    def _levels(self, k: int, is_seen: Array) -> list[Levels]:
         features = np.flatnonzero(is_seen).tolist()
-        for i in (i for i in features if (k, i) not in self._levels):
+        for i in (i for i in features if (k, i) not in self._known_levels):
             values, masses, are_atoms = (alone := self._alone(k, i))._outcomes()
-            (logs,) = alone.log_densities_of(values[None])
-            self._levels[k, i] = Levels(logs, np.where(are_atoms, np.exp(np.minimum(logs, 0)), masses), are_atoms)
-        return [self._levels[k, i] for i in features]
+            (logs,) = alone._log_densities_of(values[None])
+            self._known_levels[k, i] = Levels(logs, np.where(are_atoms, np.exp(np.minimum(logs, 0)), masses), are_atoms)
+        return [self._known_levels[k, i] for i in features]
 
     def marginal(self, first: Floats, second: Floats) -> Marginal:
         return Marginal.of_one_part(self.expected_values @ first.T, self.variances @ (first * second).T)
@@ -55,7 +55,7 @@ def counts_between(alone: PerFeature, low: float, high: float) -> tuple[Floats, 
         return np.arange(max(np.floor(low), 0), high + 1), 0.0, True
     edges = np.unique(np.round(np.geomspace(max(low, 1), high, 20_000))) - 1
     middles = np.floor((edges[1:] + edges[:-1]) / 2)
-    masses = np.exp(alone.log_densities_of(middles[None])[0]) * np.diff(edges)
+    masses = np.exp(alone._log_densities_of(middles[None])[0]) * np.diff(edges)
     return middles, masses, np.diff(edges) == 1
 
 
@@ -91,7 +91,7 @@ class Linear(PerFeature):
             terms[n_rows:] = 0.0
             self._fill_terms(tile.values, terms)
 
-        return tile.worked_out(f"{self.family} terms", None, padded(n_rows, 4), fill)
+        return worked_out(tile, f"{self.family} terms", None, padded(n_rows, 4), fill)
 
     def log_density(self, tile: Tile, out: Floats) -> None:
         linear_forms(self._terms(tile), self._matrix, out)

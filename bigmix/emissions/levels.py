@@ -71,15 +71,14 @@ def _sum_of(terms: list[Levels]) -> tuple[Levels, Levels]:
         return _atoms(terms, places, 0.0)[0], Levels(np.empty(0), np.empty(0))
     atoms, cells = _atoms(terms, places, _LEAST_ATOM)
     spectra = (scipy.fft.rfft(np.bincount(p, each.probabilities, size)) for p, each in zip(places, terms, strict=True))
-    rest = scipy.fft.irfft(reduce(np.multiply, spectra, np.ones(size // 2 + 1))) - np.bincount(
-        cells, atoms.probabilities, size
-    )
+    whole = scipy.fft.irfft(reduce(np.multiply, spectra, np.ones(size // 2 + 1)))
+    rest = whole - np.bincount(cells, atoms.probabilities, size)
     return atoms, Levels(sum(each.log_densities.max() for each in terms) - step * np.arange(size)[::-1], rest[::-1])
 
 
 @lru_cache(128)
 def _cumulative(emission: Any, k: int, pattern: bytes) -> tuple[Levels, Levels]:
-    atoms, rest = _sum_of(emission.levels(k, np.frombuffer(pattern, bool)))
+    atoms, rest = _sum_of(emission._levels(k, np.frombuffer(pattern, bool)))
     sums = rest.probabilities.cumsum() - rest.probabilities / 2
     smooth = Levels(rest.log_densities, sums).where(np.maximum.accumulate(sums > _LEAST_CONVOLVED))
     return Levels(atoms.log_densities, np.append(0, atoms.probabilities.cumsum())), smooth

@@ -97,7 +97,7 @@ class PoissonRegression(Regression, of=Poisson):
     def distribution_of(self, tile: Tile) -> tuple[Floats, Floats]:
         return distribution_at(self._expected(tile), tile.values)
 
-    def levels(self, k: int, is_seen: Array) -> list[Levels]:
+    def _levels(self, k: int, is_seen: Array) -> list[Levels]:
         raise BigmixError(_NO_P_VALUE)
 
     def tail_probabilities(self, tile: Tile) -> Floats:

@@ -130,8 +130,8 @@ class Product(Composite):
         below, above = np.concatenate(each, axis=2)
         return below, above
 
-    def levels(self, k: int, is_seen: Array) -> list[Levels]:
-        return [each for _, part, s in self._spans() if is_seen[s].any() for each in part.levels(k, is_seen[s])]
+    def _levels(self, k: int, is_seen: Array) -> list[Levels]:
+        return [each for _, part, s in self._spans() if is_seen[s].any() for each in part._levels(k, is_seen[s])]
 
     def tail_probabilities(self, tile: Tile) -> Floats:
         (name, first), *others = self.member_tiles(tile).items()

@@ -107,11 +107,9 @@ class Projection(Parameterised):
         values = (values[:, columns].T - self.offsets) / self.scales
         are_seen, patterns = patterns_of(~np.isnan(values))
         values, n = np.nan_to_num(values), self.n_reduced
-        matrices, noise, seen = (
-            np.zeros((len(are_seen), n, n)),
-            np.zeros((len(are_seen), n)),
-            np.empty((len(values), n)),
-        )
+        matrices = np.zeros((len(are_seen), n, n))
+        noise = np.zeros((len(are_seen), n))
+        seen = np.empty((len(values), n))
         for x, z, axes, variances in self._each():
             if not len(axes):
                 matrices[:, z, z], seen[:, z] = are_seen[:, None, x] * np.eye(x.stop - x.start), values[:, x]

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from bigmix.constraints import Constraint
-from bigmix.emissions.base import Emission, Statistics, Tile
+from bigmix.emissions.base import Emission, Statistics, Tile, worked_out
 from bigmix.emissions.composite import Composite
 from bigmix.emissions.effects import LAGS, OF_EMISSION, Effects, Extras, design_of
 from bigmix.emissions.marginal import Marginal
@@ -123,7 +123,7 @@ class Regression(Emission):
         def fill(design: Floats) -> None:
             self._design_of(tile.extras, tile.rows, design)
 
-        return tile.worked_out("design", self.effects, 1 + self._n_slopes, fill)
+        return worked_out(tile, "design", self.effects, 1 + self._n_slopes, fill)
 
     def _shifts(self, tile: Tile) -> Floats:
         """(components, features, columns)"""

@@ -11,7 +11,7 @@ import scipy
 from numpy.typing import ArrayLike
 
 from bigmix.constraints import Constraint, Reciprocal, parameter
-from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
+from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary, worked_out
 from bigmix.emissions.gaussian import Gaussian
 from bigmix.emissions.levels import Levels, normal_scores
 from bigmix.emissions.marginal import Marginal
@@ -103,15 +103,15 @@ class StudentT(Emission):
         k = self.n_components
 
         def fill(rows: Floats) -> None:
-            self._normal.exponents(tile, rows[:k])
+            self._normal._exponents(tile, rows[:k])
             t_terms(rows[:k], self._degrees, rows[k:-1])
             rows[-1] = (~np.isnan(tile.values)).sum(axis=0) if tile.has_gaps else self.n_features
 
-        rows = tile.worked_out("t terms", weakref.ref(self), 2 * k + 1, fill)
+        rows = worked_out(tile, "t terms", weakref.ref(self), 2 * k + 1, fill)
         return rows[:k], rows[k:-1], rows[-1:]
 
     def log_density(self, tile: Tile, out: Floats) -> None:
-        (_, logs, sizes), peaks = self._terms(tile), self._normal.log_peaks(tile)
+        (_, logs, sizes), peaks = self._terms(tile), self._normal._log_peaks(tile)
         t_log_density(logs, sizes, self._degrees, (peaks[:, 0] + self._constants[:, -1]) * (not tile.has_gaps), out)
         if tile.has_gaps:
             out += peaks + self._constants[:, sizes[0].astype(np.intp)]
@@ -131,8 +131,8 @@ class StudentT(Emission):
         if tile.has_gaps:
             statistics["sizes"] += weights @ (np.arange(self.n_features) == sizes.T)
             # The spread of what is missing does not grow with the precision.
-            statistics["normal"]["second"] += self._normal.unseen_moments(tile, weights)
-            statistics["normal"]["second"] -= self._normal.unseen_moments(tile, scaled)
+            statistics["normal"]["second"] += self._normal._unseen_moments(tile, weights)
+            statistics["normal"]["second"] -= self._normal._unseen_moments(tile, scaled)
 
     def _derivatives(self, statistics: Any) -> tuple[Floats, Floats]:
         """The first and the second, in the inverse of the degrees."""
@@ -175,17 +175,15 @@ class StudentT(Emission):
         return self._normal.marginal(first, second)
 
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:
-        scores, degrees = self._normal.standard_scores(values), self._degrees[:, None, None]
+        scores, degrees = self._normal._standard_scores(values), self._degrees[:, None, None]
         return scipy.special.stdtr(degrees, scores), scipy.special.stdtr(degrees, -scores)
 
-    def levels(self, k: int, is_seen: Array) -> list[Levels]:
+    def _levels(self, k: int, is_seen: Array) -> list[Levels]:
         (masses, below, above), d, nu = normal_scores(), is_seen.sum(), min(self._degrees[k], 1e12)
-        (peak,) = self.log_densities_of(np.where(is_seen, self.means[k], np.nan)[:, None])[k]
+        (peak,) = self._log_densities_of(np.where(is_seen, self.means[k], np.nan)[:, None])[k]
         with np.errstate(divide="ignore"):
-            near, far = (
-                np.log1p(-scipy.special.betaincinv(d / 2, nu / 2, below)),
-                np.log(scipy.special.betaincinv(nu / 2, d / 2, above)),
-            )
+            near = np.log1p(-scipy.special.betaincinv(d / 2, nu / 2, below))
+            far = np.log(scipy.special.betaincinv(nu / 2, d / 2, above))
         return [Levels(peak + (nu + d) / 2 * np.where(near > -1, near, np.maximum(far, -700)), masses)]
 
     def tail_probabilities(self, tile: Tile) -> Floats:
@@ -199,4 +197,4 @@ class StudentT(Emission):
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         precisions = np.maximum(rng.gamma(self._degrees[labels] / 2, 2 / self._degrees[labels]), 1e-200)
-        return self.means[labels] + self._normal.centred.draw(labels, rng) / np.sqrt(precisions)[:, None]
+        return self.means[labels] + self._normal._centred.draw(labels, rng) / np.sqrt(precisions)[:, None]

@@ -41,9 +41,8 @@ def weight_scale(mean_weight: float) -> float:
 def at_unit_weight(totals: Statistics, rules: Rules) -> tuple[Statistics, Rules]:
     if (factor := weight_scale(totals["weight"] / totals["observed"])) == 1:
         return totals, rules
-    return scaled(totals, factor) | {"observed": totals["observed"]}, replace(
-        rules, pseudo_count=rules.pseudo_count * factor
-    )
+    rules = replace(rules, pseudo_count=rules.pseudo_count * factor)
+    return scaled(totals, factor) | {"observed": totals["observed"]}, rules
 
 
 @dataclass(frozen=True)
@@ -126,9 +125,8 @@ class EMRun:
         rules, is_bold = self.settings.rules, self.pending.emission.takes_bold_steps or self.pending.effects
         if not (self.history and self._boldness and is_bold) or rules.reg_covar or rules.pseudo_count:
             return False
-        return totals["log_likelihood"] < self.history[-1] - 1e-3 * _ROUNDING * (
-            totals["weight"] + abs(self.history[-1])
-        )
+        noise = 1e-3 * _ROUNDING * (totals["weight"] + abs(self.history[-1]))
+        return totals["log_likelihood"] < self.history[-1] - noise
 
     def _m_step(self, totals: Statistics) -> None:
         totals, rules = at_unit_weight(totals, replace(self.settings.rules, boldness=self._boldness))

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from bigmix.kernels.memory import Array, Floats, Integers
-from bigmix.models.array import ModelArray
+from bigmix.models.array import ModelArray, models_of
 from bigmix.models.batch import Batch, joined
 
 REASONS = {
@@ -96,10 +96,10 @@ class GroupFit:
     """
 
     def __init__(self, model: ModelArray, outcome: Outcome) -> None:
-        self.model, self._outcome = model, outcome
+        self.model, self._models, self._outcome = model, models_of(model), outcome
 
     def _labelled(self, name: str, values: Array) -> xr.DataArray:
-        return self.model._groups.labelled(values).rename(name)
+        return self._models.groups.labelled(values).rename(name)
 
     def _figure(self, name: str, dtype: type = float) -> xr.DataArray:
         return self._labelled(name, self._outcome.column(name).astype(dtype))
@@ -119,8 +119,8 @@ class GroupFit:
     @cached_property
     def n_components(self) -> xr.DataArray:
         """0 for a group with no model."""
-        sizes = np.array([*(batch.like.n_components for batch in self.model._batches), 0])
-        return self._labelled("n_components", sizes[self.model._places[0]])
+        sizes = np.array([*(batch.like.n_components for batch in self._models.batches), 0])
+        return self._labelled("n_components", sizes[self._models.places[0]])
 
     def _count_by_size(self) -> pd.Series:
         """Of the groups that have a model."""
@@ -128,7 +128,7 @@ class GroupFit:
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:
-        return tuple(filter(None, [troubles(self._outcome, self.model._groups)]))
+        return tuple(filter(None, [troubles(self._outcome, self._models.groups)]))
 
     def summary(self) -> dict[str, Any]:
         """The figures of all groups together, as plain values."""

@@ -152,10 +152,8 @@ class _Units:
             arrays[name] = arrays[name] ** 2 / (arrays[name] ** 2).sum(axis=-1, keepdims=True) + runs.LEAST_PROBABILITY
         if not self._dims:
             return arrays | dict.fromkeys(["rates", EXPECTED], arrays["rates"] ** 2)
-        means, covariances = (
-            arrays["means"] * self.widths[:, None] + self.centres[:, None],
-            arrays["covariances"] * self._squares,
-        )
+        means = arrays["means"] * self.widths[:, None] + self.centres[:, None]
+        covariances = arrays["covariances"] * self._squares
         covariances = (covariances + covariances.mT) / 2 if "other_feature" in self._dims else covariances
         return arrays | {"means": means, EXPECTED: means, "covariances": covariances}
 

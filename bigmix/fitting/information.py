@@ -124,9 +124,8 @@ def _covariance(information: Floats) -> tuple[Floats, Array]:
     scales = np.sqrt(np.where(bends > 1e-10 * bends.max(initial=0), bends, np.inf))[:, None]
     spectrum, vectors = np.linalg.eigh(information / scales / scales.T)
     is_flat = spectrum < _FLAT
-    return (vectors / scales)[:, ~is_flat] / np.sqrt(spectrum[~is_flat]), np.abs(vectors[:, is_flat]).max(
-        axis=1, initial=0
-    ) > 0.01
+    root = (vectors / scales)[:, ~is_flat] / np.sqrt(spectrum[~is_flat])
+    return root, np.abs(vectors[:, is_flat]).max(axis=1, initial=0) > 0.01
 
 
 def standard_errors(model: Model, fixed: frozenset[str], evaluate: Evaluate) -> tuple[xr.Dataset, list[str]]:
@@ -148,9 +147,8 @@ def standard_errors(model: Model, fixed: frozenset[str], evaluate: Evaluate) -> 
     errors, on_edge, flat = table.copy(), list[str](), list[str]()
     for name, array in table.items():
         with np.errstate(invalid="ignore"):
-            changes = np.array([np.nan_to_num(up[name].values - down[name].values) / 2 for up, down in moved]).reshape(
-                -1, array.size
-            )
+            halves = [np.nan_to_num(up[name].values - down[name].values) / 2 for up, down in moved]
+        changes = np.reshape(halves, (-1, array.size))
         found, is_flat = np.linalg.norm(root.T @ changes, axis=0), changes[are_flat].any(axis=0)
         is_free = np.zeros(array.size, bool)
         for own, constraint, _ in parameters.values():

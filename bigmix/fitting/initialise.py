@@ -105,18 +105,14 @@ class Initialiser:
 
     def _from_few_rows(self, sample: Sample, in_runs: bool, rng: np.random.Generator) -> Guess:
         """Each regression goes through a few rows of its own, which gives slopes that no clustering would."""
-        rows, shares = (
-            np.flatnonzero(sample.observed_weights),
-            np.zeros((self.neutral.n_components, len(sample.values))),
-        )
+        rows = np.flatnonzero(sample.observed_weights)
+        shares = np.zeros((self.neutral.n_components, len(sample.values)))
         size = min(3 * (2 + most_slopes(self.neutral) + self.neutral.n_features), len(rows) // len(shares) + 1)
         for own in shares:
-            is_run = in_runs and sample.edges is not None
-            own[
-                rows.take(rng.integers(len(rows)) + np.arange(2 * size), mode="wrap")
-                if is_run
-                else rng.choice(rows, size)
-            ] = 1.0
+            if in_runs and sample.edges is not None:
+                own[rows.take(rng.integers(len(rows)) + np.arange(2 * size), mode="wrap")] = 1.0
+            else:
+                own[rng.choice(rows, size)] = 1.0
         return Guess(sample.shares(self.model_of(sample, Guess(shares))), 0.2 * any(sample.vocabularies))
 
     def start(self, sample: Sample, number: int, rng: np.random.Generator) -> Guess:

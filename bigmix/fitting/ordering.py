@@ -13,10 +13,14 @@ from bigmix.models import Mixture
 from bigmix.schema import Feature
 
 
+def feature_ranks(features: Sequence[Feature]) -> list[int]:
+    """Variables count in alphabetical order."""
+    return sorted(range(len(features)), key=lambda i: features[i].variable or "")
+
+
 def fresh_order(emission: Emission, features: Sequence[Feature]) -> Integers:
-    """By the mean of the first feature, then of the next. Variables count in alphabetical order."""
-    ranks = sorted(range(len(features)), key=lambda i: features[i].variable or "")
-    means = emission.sort_keys[:, ranks]
+    """By the mean of the first feature, then of the next."""
+    means = emission.sort_keys[:, feature_ranks(features)]
     # Differences of rounding, as in a constant feature, must not decide.
     middle = np.sort(means, axis=0)[(len(means) - 1) // 2]
     typical = np.sort(np.abs(means - middle), axis=0)[len(means) // 2]  # An outlier's component has no say in it.

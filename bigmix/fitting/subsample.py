@@ -243,8 +243,6 @@ class Reservoir:
             result[steps] = columns
             return result
 
-        weights, extras = (
-            np.repeat(weights[np.append(True, is_new)], np.diff(edges)),
-            {k: filled(v) for k, v in extras.items()},
-        )
+        weights = np.repeat(weights[np.append(True, is_new)], np.diff(edges))
+        extras = {k: filled(v) for k, v in extras.items()}
         return Sample(filled(values), weights, self.vocabularies, is_whole, edges, extras)

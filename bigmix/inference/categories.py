@@ -97,7 +97,6 @@ def decoded(values: Floats, vocabularies: Sequence[Vocabulary]) -> Array:
     result = values.astype(object) if any(vocabularies) else values
     for i, vocabulary in enumerate(vocabularies):
         if vocabulary:
-            result[:, i] = np.array([*vocabulary, np.nan], object)[
-                np.fmin(values[:, i], len(vocabulary)).astype(np.intp)
-            ]
+            positions = np.fmin(values[:, i], len(vocabulary)).astype(np.intp)
+            result[:, i] = np.array([*vocabulary, np.nan], object)[positions]
     return result

@@ -133,10 +133,8 @@ class Rows:
         return np.concatenate([self.tile(rows[i : i + width])[0].rows for i in range(0, len(rows) + 1, width)])
 
     def _gathered(self, name: str, parts: Sequence[_Matrix], rows: Integers) -> Floats:
-        values, first = (
-            self.workspace.get(name, sum(part.n_features for part in parts), padded(len(rows), TILE_STEP)),
-            0,
-        )
+        values = self.workspace.get(name, sum(part.n_features for part in parts), padded(len(rows), TILE_STEP))
+        first = 0
         for part in parts if len(rows) else ():
             gather(part.flat, *part.layout, rows, values[first : first + part.n_features])
             first += part.n_features

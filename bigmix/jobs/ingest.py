@@ -42,10 +42,8 @@ def _require_names(names: Sequence[Any], offered: Sequence[Any]) -> None:
 
 
 def _sorted_to_parquet(batches: Iterator[Any], keys: Sequence[int], folder: Path) -> xr.Dataset:
-    ordered, file = (
-        (batch.drop_columns("position") for batch in sorted_batches(batches, keys, folder)),
-        folder / "table",
-    )
+    ordered = (batch.drop_columns("position") for batch in sorted_batches(batches, keys, folder))
+    file = folder / "table"
     first = next(ordered)
     with parquet().ParquetWriter(file, first.schema, compression="lz4", use_dictionary=False) as out:
         for batch in chain([first], ordered):

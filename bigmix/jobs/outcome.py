@@ -47,10 +47,8 @@ def without_secrets(value: Any) -> Any:
 def exit_code_and_message(error: BaseException) -> tuple[int, str]:
     resume = "Run the same command again to resume."
     if isinstance(error, Terminated | KeyboardInterrupt):
-        code, text = (
-            EXIT_TERMINATED if signal.SIGTERM in error.args else EXIT_INTERRUPTED,
-            f"Stopped by a signal. {resume}",
-        )
+        code = EXIT_TERMINATED if signal.SIGTERM in error.args else EXIT_INTERRUPTED
+        text = f"Stopped by a signal. {resume}"
     elif isinstance(error, BigmixError | PermissionError | NotADirectoryError):
         code = _REFUSALS.get(type(error), EXIT_BAD_INPUT)
         text = str(error)

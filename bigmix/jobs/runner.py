@@ -47,7 +47,11 @@ class Report(Protocol):
 
 
 def open_apart(
-    options: spec.Input, outputs: Sequence[Location], model: Model | None = None, keep: Sequence[str] = ()
+    options: spec.Input,
+    outputs: Sequence[Location],
+    model: Model | None = None,
+    keep: Sequence[str] = (),
+    by: Sequence[str] | None = None,
 ) -> xr.Dataset:
     """The input, read as `model`'s was where the options do not say otherwise."""
     source = Location.of(options.input)
@@ -62,7 +66,7 @@ def open_apart(
     # A night's text may all look like numbers.
     reading = known.reading | ({"text_columns": text} if model and (text := _text_columns(model)) else {})
     data = open_input(source, feature_dim, reading, in_use, **options.keywords(spec.ReadingOptions))
-    by = getattr(getattr(options, "fit", options), "by", None) or getattr(model and array_of(model), "by", ())
+    by = by or (array.groups.by if model and (array := array_of(model)) else ())
     for name, cell in data.encoding.get(PADDED, {}).items():
         is_leading = cell.startswith("0") and cell[1].isdigit()  # Trailing zeros matter only in an id.
         if name in (options.sequence or known.layout.sequence, *by, *(keep if is_leading else ())):
@@ -76,9 +80,9 @@ def _text_columns(model: Model) -> list[str]:
     known: dict[str, Any] = dict(terms_of(model).categories or {})
     if (array := array_of(model)) is not None:
         known |= {
-            name: array._groups.coords[dim].values
-            for name, dim in zip(array.by, array._groups.dims, strict=True)
-            if dim in array._groups.coords
+            name: array.groups.coords[dim].values
+            for name, dim in zip(array.groups.by, array.groups.dims, strict=True)
+            if dim in array.groups.coords
         }
     given = (model.schema.reading.get("text_columns") if model.schema else None) or []
     return list(dict.fromkeys([*given, *(name for name, labels in known.items() if isinstance(labels[-1], str))]))
@@ -102,13 +106,11 @@ def _open(job: spec.Job) -> tuple[xr.Dataset, Model | None]:
         if job.score:
             outputs[-1].require_apart(Location.of(job.score.output), "the scores")
     model = earlier_model(job.fit.start_from, Location.of(job.model)) if job.fit else load(job.model)
+    keep = (job.score and job.score.keep) or []
     data = open_apart(
-        job,
-        outputs,
-        model,
-        [*((job.score and job.score.keep) or ()), *(_also_read(job.fit) if job.fit else ())],
+        job, outputs, model, [*keep, *(_also_read(job.fit) if job.fit else ())], job.fit.by if job.fit else None
     )
-    if unknown := [name for name in (job.score and job.score.keep) or () if name not in data.variables]:
+    if unknown := [name for name in keep if name not in data.variables]:
         raise BigmixError(f"keep names {listing(unknown)}, but the data has {listing(list(data.variables))}.")
     if job.report is not None:
         require_writable(outputs[-1])
@@ -148,13 +150,7 @@ def run(job: spec.Job, report: Report, summary: dict[str, Any]) -> Model:
         summary["input"] = {"path": job.input, "sizes": dict(data.sizes)}
         if job.fit and model_lock:
             start = time.monotonic()
-            fitting = FitStep(
-                data,
-                layout,
-                job.fit,
-                job.model,
-                partial(_report_fit, report),
-            )
+            fitting = FitStep(data, layout, job.fit, job.model, partial(_report_fit, report))
             if job.score:
                 _check_score_before_fit(job.score, fitting)
             report("sampling, and choosing a start")
@@ -171,9 +167,8 @@ def run(job: spec.Job, report: Report, summary: dict[str, Any]) -> Model:
             report("writing the report")
             scores = open_result(job.score.output).assign_attrs(scoring.attributes) if job.score else None
             page, is_growing = Location.of(job.report), bool(job.score and job.score.append_along)
-            summary["report"] = write_report(read_model_file(job.model), scores, data, layout, page, is_growing)[
-                "output"
-            ]
+            written = write_report(read_model_file(job.model), scores, data, layout, page, is_growing)
+            summary["report"] = written["output"]
     return model
 
 
@@ -181,7 +176,7 @@ def run_selection(
     options: spec.Select, output: str | None, cluster: spec.Cluster, report: Report
 ) -> tuple[Selection, dict[str, Any]]:
     target = None if output is None else Location.of(output)
-    data = open_apart(options, [target] if target else [], None, _also_read(options))
+    data = open_apart(options, [target] if target else [], None, _also_read(options), options.by)
     keywords = {
         **options.keywords(spec.LayoutOptions),
         **options.keywords(spec.SelectOptions),

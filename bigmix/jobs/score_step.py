@@ -11,7 +11,7 @@ from bigmix.api.append import Appending
 from bigmix.api.scoring import Scoring, output_names
 from bigmix.errors import RejectedError
 from bigmix.jobs import spec
-from bigmix.labelled.observations import observe
+from bigmix.labelled.observe import observe
 from bigmix.labelled.results import attributes_of
 from bigmix.models import Model
 from bigmix.storage.results.chunk_tasks import Summary

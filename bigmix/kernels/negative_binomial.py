@@ -167,13 +167,10 @@ def improve_sizes(counts: Floats, weights: Floats, means: Floats, sizes: Floats)
         best = _total(counts, weights[n], mean, t) if mean > 1e-200 else np.inf
         for _ in range(50 if best < np.inf else 0):
             middle, spacing = max(t, 2 * h * min(1.0, mean)), h * min(1.0, mean)
-            below, above = (
-                _total(counts, weights[n], mean, middle - spacing),
-                _total(counts, weights[n], mean, middle + spacing),
-            )
-            bend = (
-                above + below - 2 * (best if middle == t else _total(counts, weights[n], mean, middle))
-            ) / spacing**2
+            below = _total(counts, weights[n], mean, middle - spacing)
+            above = _total(counts, weights[n], mean, middle + spacing)
+            here = best if middle == t else _total(counts, weights[n], mean, middle)
+            bend = (above + below - 2 * here) / spacing**2
             slope = (above - below) / (2 * spacing) + bend * (t - middle)
             move = -slope / bend if bend < 0 else math.copysign(2.0, slope)
             move, found = min(max(move, max(-2.0, least - t)), min(2.0, 60 - t)) * 2, best

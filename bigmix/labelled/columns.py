@@ -23,7 +23,7 @@ def columns_in_use(
         if isinstance(keywords.get(key), str)
     ]
     roles += terms_of(model).variables if model else keywords.get("covariates", ())
-    roles += array.by if model and (array := array_of(model)) else keywords.get("by", ())
+    roles += array.groups.by if model and (array := array_of(model)) else keywords.get("by", ())
     if not names or not {*names, *roles, *keep} <= {*columns}:
         return list(columns)
     names |= {*roles, *keep, DEFAULT_TIME, remembered.time, remembered.sequence, remembered.sample_weight}

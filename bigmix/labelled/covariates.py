@@ -85,9 +85,8 @@ def _numbers(dataset: xr.Dataset, name: str, known: Any, na_values: Sequence[str
     if len(categories := categories or vocabulary_in(values)) < 2:
         raise BigmixError(f"The covariate {name!r} does not vary, so it can have no slope. Leave it out.")
     convert = partial(_positions, categories)
-    return xr.Variable(
-        array.dims, values.map_blocks(convert, dtype=float) if array.chunks else convert(values)
-    ), categories
+    positions = values.map_blocks(convert, dtype=float) if array.chunks else convert(values)
+    return xr.Variable(array.dims, positions), categories
 
 
 def covariate_columns(

@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +14,7 @@ import pandas as pd
 import xarray as xr
 
 from bigmix.emissions.base import Vocabulary
-from bigmix.errors import BigmixError, BigmixWarning, import_extra, listing
+from bigmix.errors import BigmixError, import_extra, listing, warn
 from bigmix.models.maps import on_grid
 from bigmix.schema import Feature, Label, Schema, as_category, as_label
 
@@ -214,11 +213,9 @@ def match_by_position(schema: Schema, found: Sequence[Feature], grid: Mapping[st
 def warn_if_order_is_chance(wanted: Sequence[Feature], arrays: Mapping[str | None, xr.DataArray]) -> None:
     """A Zarr store lists its variables in any order. Only xarray's reader of Zarr sets the encoding `chunks`."""
     if are_anonymous(wanted) and len(arrays) > 1 and any("chunks" in array.encoding for array in arrays.values()):
-        warnings.warn(
+        warn(
             f"The model's features have no names, so they are taken to be {listing(list(arrays))}, in this order. "
-            "A store does not keep the order of its variables: give variables, in the model's order.",
-            BigmixWarning,
-            stacklevel=4,
+            "A store does not keep the order of its variables: give variables, in the model's order."
         )
 
 

@@ -136,6 +136,5 @@ def held_apart(source: Source, share: float, seed: int, in_time: bool) -> tuple[
         )
         is_held = spread_over(xr.Variable(positions.dims, draws < share), dims, source)
     weights = 1.0 if source.weights is None else source.weights
-    return source.with_extra(WEIGHT, weights * ~is_held[..., None]), source.with_extra(
-        WEIGHT, weights * is_held[..., None]
-    )
+    train, test = (source.with_extra(WEIGHT, weights * is_in[..., None]) for is_in in (~is_held, is_held))
+    return train, test

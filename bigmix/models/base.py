@@ -185,7 +185,7 @@ class Model(Predictor, Nested):
 
     def _title(self) -> str:
         return (
-            f"{type(self).__name__}: {self.n_components} {self.class_dim}s, "
+            f"{type(self).__name__}: {self.n_components} {self.class_dim}{'s' * (self.n_components > 1)}, "
             f"{self.emission.n_features} feature{'s' * (self.emission.n_features > 1)}, {self.emission.title}"
         )
 
@@ -221,7 +221,7 @@ def labelled_parameters(model: Model) -> tuple[xr.Dataset, dict[str, Any]]:
 def require_model(model: Any) -> None:
     if not isinstance(model, Model):
         hint = " Pass its .model." if hasattr(model, "model") else ""
-        if type(model).__name__ == "ModelArray":
+        if isinstance(model, Predictor):
             raise BigmixError(
                 "This call cannot be used with by, which made a model for each group. Choose one with .sel."
             )

@@ -15,19 +15,20 @@ from bigmix.emissions.poisson import Poisson, distribution_at, log_peaks_of
 from bigmix.kernels.gaussian.grouped import grouped_exponents
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.kernels.simd import TILE_STEP
-from bigmix.models.array import ModelArray
+from bigmix.models.array import ModelArray, models_of
 from bigmix.models.base import Model, require_model
 from bigmix.models.batch import Batch
 from bigmix.models.chain import MarkovChain
+from bigmix.models.group_models import GroupModels
 from bigmix.models.groups import GROUP, GROUP_OF_CLASSES
 from bigmix.models.mixture import Weights
 from bigmix.parameters import log_of
 
 
-def _by_batch(array: ModelArray, numbers: Floats) -> Iterator[tuple[int, Integers, Integers]]:
+def _by_batch(array: GroupModels, numbers: Floats) -> Iterator[tuple[int, Integers, Integers]]:
     """Each batch's number, with the columns that are its own, and their models' positions in it."""
-    batches, owners = array._places[:, np.nan_to_num(numbers).astype(np.int64)]
-    for i in range(len(array._batches)):
+    batches, owners = array.places[:, np.nan_to_num(numbers).astype(np.int64)]
+    for i in range(len(array.batches)):
         if len(columns := np.flatnonzero((batches == i) & ~np.isnan(numbers))):
             yield i, columns, owners[columns]
 
@@ -132,12 +133,12 @@ class GroupedEmission(Emission):
 
     argument_names = ("array",)
 
-    def __init__(self, array: ModelArray) -> None:
-        self.array, self._like = array, array._like.emission
-        self._each = [_AT_ONCE.get(type(batch.like.emission), _Emissions)(batch) for batch in array._batches]
+    def __init__(self, array: GroupModels) -> None:
+        self.array, self._like = array, array.like.emission
+        self._each = [_AT_ONCE.get(type(batch.like.emission), _Emissions)(batch) for batch in array.batches]
 
     def encoded(self) -> Any:
-        return self.array._encode()
+        return self.array.encode()
 
     @property
     def expected_values(self) -> Floats:
@@ -191,7 +192,7 @@ class GroupedEmission(Emission):
 class _OfGroups:
     """What a latent process does for all groups."""
 
-    array: ModelArray
+    array: GroupModels
 
     @cached_property
     def _tables(self) -> dict[str, Floats]:
@@ -200,10 +201,10 @@ class _OfGroups:
     def _table(self, name: str) -> Floats:
         """(..., classes, groups and one more). What a group lacks leads to its first class."""
         if name not in self._tables:
-            k, n_axes = self.array.n_components, self.array._batches[0].arrays[name].ndim - 1
-            table: Any = np.zeros((*[k] * n_axes, self.array._groups.size + 1))
+            k, n_axes = self.array.like.n_components, self.array.batches[0].arrays[name].ndim - 1
+            table: Any = np.zeros((*[k] * n_axes, self.array.groups.size + 1))
             table[..., 0, :] = 1.0
-            for batch in self.array._batches:
+            for batch in self.array.batches:
                 values = batch.arrays[name] / batch.arrays[name].sum(axis=-1, keepdims=True)
                 table[*map(slice, values.shape[1:]), batch.groups] = np.moveaxis(values, 0, -1)
             self._tables[name] = table
@@ -211,19 +212,19 @@ class _OfGroups:
 
     def of_groups(self, name: str, numbers: Floats) -> Floats:
         """(..., classes, columns), at the centre of any covariates."""
-        return self._table(name).take(np.fmin(numbers, self.array._groups.size).astype(np.int64), -1)
+        return self._table(name).take(np.fmin(numbers, self.array.groups.size).astype(np.int64), -1)
 
     def _given(self, name: str, extras: Extras, rows: Integers) -> tuple[Floats, Floats]:
         """With their logs."""
         shares, numbers = self.of_groups(name, extras[GROUP_OF_CLASSES][0]), extras[GROUP_OF_CLASSES][0]
-        if (effects := self.array._like.effects) is None:
+        if (effects := self.array.like.effects) is None:
             return shares, log_of(shares)
         logs: Any = log_of(shares)
         blank = effects.replace(centre=None)
         known = {key: np.where(np.isnan(numbers), np.nan, each) for key, each in extras.items()}
         values, stem = design_of(blank, OF_CLASSES, known, rows, missing=np.nan)[1:], name.removesuffix("s")
         for i, columns, owners in _by_batch(self.array, numbers):
-            arrays = self.array._batches[i].arrays
+            arrays = self.array.batches[i].arrays
             offsets = np.nan_to_num(values[:, columns].T - arrays[f"{stem}_covariate_centre"][owners])
             shifts = np.einsum("n...p,np->...n", arrays[f"{stem}_slopes"][owners], offsets)
             logs[*map(slice, shifts.shape[:-1]), columns] += shifts
@@ -234,7 +235,7 @@ class _OfGroups:
 class GroupedWeights(_OfGroups, Weights):
     argument_names = ("weights", "array")
 
-    def __init__(self, weights: Any, array: ModelArray) -> None:
+    def __init__(self, weights: Any, array: GroupModels) -> None:
         super().__init__(weights)
         self.array = array
 
@@ -252,7 +253,7 @@ class GroupedChain(_OfGroups, MarkovChain):
     argument_names = ("initial", "transition", "array")
     is_varying = True
 
-    def __init__(self, initial: Any, transition: Any, array: ModelArray) -> None:
+    def __init__(self, initial: Any, transition: Any, array: GroupModels) -> None:
         super().__init__(initial, transition)
         self.array = array
 
@@ -263,28 +264,29 @@ class GroupedChain(_OfGroups, MarkovChain):
         moves[:, firsts], logs[:, firsts] = starts, log_of(starts)
 
 
+def _joined(array: GroupModels) -> Model:
+    k, emission = array.like.n_components, GroupedEmission(array)
+    even = np.full(k, 1 / k)
+    if array.like.kind == "hmm":
+        return array.like.of(GroupedChain(np.eye(k)[0], np.tile(even, (k, 1)), array), emission, array.schema)
+    return array.like.of(GroupedWeights(even, array), emission, array.schema)
+
+
 def as_one(model: Any) -> Model:
     """A plain model is left as it is."""
     if not isinstance(model, ModelArray):
         require_model(model)
         return model
     if "_as_one" not in vars(model):
-        k = model.n_components
-        even = np.full(k, 1 / k)
-        latent = (
-            GroupedChain(np.eye(k)[0], np.tile(even, (k, 1)), model)
-            if model.kind == "hmm"
-            else GroupedWeights(even, model)
-        )
-        vars(model)["_as_one"] = model._like.of(latent, GroupedEmission(model), model.schema)
+        vars(model)["_as_one"] = _joined(models_of(model))
     return vars(model)["_as_one"]
 
 
-def array_of(model: Model) -> ModelArray | None:
-    """The inverse of `as_one`."""
+def array_of(model: Model) -> GroupModels | None:
+    """What `as_one` made it of."""
     return model.emission.array if isinstance(model.emission, GroupedEmission) else None
 
 
 def like_of(model: Model) -> Model:
     """One group's model, for what all share; a plain model is left as it is."""
-    return array._like if (array := array_of(model)) else model
+    return array.like if (array := array_of(model)) else model

@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from bigmix.emissions.base import Emission, Form, Vocabulary, family_named
+from bigmix.emissions.gaussian_mixture import GaussianMixture
 from bigmix.emissions.labelled import Labelled
 from bigmix.emissions.product import Product
 from bigmix.emissions.projected import Projected
@@ -118,12 +119,14 @@ def spec_of(model: Any) -> tuple[ModelSpec, list[Form], dict[str, Any]]:
     if isinstance(emission, Projected):
         firsts = {features[i].variable: len(axes) for i, axes in emission.principal_axes.items()}
         options = {"pca": firsts or None, "standardize": bool((emission._projection.scales != 1).any())}
-    inner = [getattr(part, "emission", part) for part, _ in parts_of(emission, features)]
+    inner: list[Any] = [getattr(part, "emission", part) for part, _ in parts_of(emission, features)]
     family: Any = inner[0].family
-    if isinstance(product := getattr(emission, "reduced", emission), Product) and not all(
-        p.takes_one_feature for p in inner
-    ):
+    product = getattr(emission, "reduced", emission)
+    if isinstance(product, Product) and not all(part.takes_one_feature for part in inner):
         family = {key: part.family for key, part in zip(product.parts, inner, strict=True)}
-    own = {name: getattr(part, name) for part in inner for name in ("covariance_type", "n_mix") if hasattr(part, name)}
+    own: dict[str, Any] = {}
+    for part in (part for part in inner if hasattr(part, "covariance_type")):
+        own["covariance_type"] = part.covariance_type
+        own |= {"n_mix": part.weights.shape[1]} if isinstance(part, GaussianMixture) else {}
     spec = ModelSpec(model.kind, family, bool(options.get("pca")), replace(terms_of(model), is_grouped=False))
     return spec, [Form(model.n_components, **own, options=spec.fit_options)], options | model.latent.settings

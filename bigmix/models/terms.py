@@ -61,13 +61,11 @@ _TERMS: WeakKeyDictionary[Model, Terms] = WeakKeyDictionary()
 
 def terms_of(model: Model) -> Terms:
     if (array := array_of(model)) is not None:
-        return replace(terms_of(array._like), is_grouped=True)
+        return replace(terms_of(array.like), is_grouped=True)
     if model not in _TERMS:
-        parts, lags, categories = (
-            regressions_in(model.emission),
-            [0] * model.emission.n_features,
-            dict[str, Sequence[Label]](),
-        )
+        parts = regressions_in(model.emission)
+        lags = [0] * model.emission.n_features
+        categories = dict[str, Sequence[Label]]()
         for part, own in parts:
             lags[own[0] : own[-1] + 1] = [part.lags] * len(own)
         for effects in filter(None, [model.effects, *(part.effects for part, _ in parts)]):

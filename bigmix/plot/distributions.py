@@ -17,7 +17,8 @@ from bigmix.fitting.fit import Fit
 from bigmix.kernels.memory import Floats
 from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import Data
-from bigmix.labelled.observations import LayoutKeywords, Observations, observe
+from bigmix.labelled.observations import LayoutKeywords, Observations
+from bigmix.labelled.observe import observe
 from bigmix.models import HMM, Model
 from bigmix.models.base import require_model
 from bigmix.models.maps import dims_of
@@ -157,9 +158,8 @@ def _curves(ax: Axes, model: Model, column: int, shares: Floats, sample: Floats)
         total += density
     ax.plot(x, total, color="0.15", linewidth=0.9, linestyle="--")
     if len(sample):
-        tallest = ax.hist(sample, int(np.clip(len(sample) ** 0.5 * 1.5, 5, 60)), density=True, color=_DATA_GREY)[
-            0
-        ].max()
+        n_bins = int(np.clip(len(sample) ** 0.5 * 1.5, 5, 60))
+        tallest = ax.hist(sample, n_bins, density=True, color=_DATA_GREY)[0].max()
     # A collapsed component's spike would flatten everything else.
     ax.set_ylim(0, 1.05 * max(tallest, min(total.max(), 3 * tallest) if tallest else total.max()))
     ax.set_ylabel("density")
@@ -268,7 +268,7 @@ def draw_components(model: Model, observations: Observations | None, columns: li
     else:
         _profiles(ax, model, columns, observations)
     if isinstance(ax.xaxis.get_major_formatter(), matplotlib("ticker").ScalarFormatter):  # Long numbers would touch.
-        ax.locator_params(axis="x", nbins=6)
+        ax.locator_params(axis="x", nbins=np.clip(ax.xaxis.get_tick_space() * 2 // 3, 3, 6))
         ax.ticklabel_format(axis="x", scilimits=(-3, 6))
     class_legend(ax, model.class_dim, model.n_components, more)
 

@@ -9,7 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from bigmix.errors import BigmixError
-from bigmix.labelled.observations import Observations, observe
+from bigmix.labelled.observations import Observations
+from bigmix.labelled.observe import observe
 from bigmix.labelled.results import name_in
 from bigmix.models import Model
 from bigmix.models.grouped import array_of, as_one, like_of
@@ -149,7 +150,9 @@ def write_report(
     parts = [markup.heading("Warnings"), markup.warnings(texts)] if texts else []
     like = like_of(model)
     about = {"emission": like.emission.title, "features": len(like.features), "free parameters": like.n_parameters}
-    about |= {"groups": array._groups.size, "by": ", ".join(array.by), **fit.get("stop_reasons", {})} if array else {}
+    about |= (
+        {"groups": array.groups.size, "by": ", ".join(array.groups.by), **fit.get("stop_reasons", {})} if array else {}
+    )
     parts += [markup.heading("Model"), markup.facts(about), markup.pictures(of_model)]
     parts += [] if array else [markup.heading("Parameters"), *_parameters(model, file.standard_errors)]
     if scores is not None:

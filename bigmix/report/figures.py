@@ -14,7 +14,7 @@ from bigmix import plot
 from bigmix.fitting.group_fit import REASONS
 from bigmix.labelled.observations import Observations
 from bigmix.models import HMM, Model
-from bigmix.models.array import ModelArray
+from bigmix.models.group_models import GroupModels
 from bigmix.plot.canvas import matplotlib
 from bigmix.plot.distributions import draw_components, is_profile, names_of, numeric_variables, schema_of
 from bigmix.plot.groups import draw_groups
@@ -78,12 +78,12 @@ def of_model(model: Model, observations: Observations | None) -> Iterator[Pictur
         yield _picture("effects", caption, partial(plot.effects, model, term, name))
 
 
-def of_groups(array: ModelArray, figures: xr.Dataset | None) -> Iterator[Picture]:
+def of_groups(array: GroupModels, figures: xr.Dataset | None) -> Iterator[Picture]:
     if figures is not None:
-        reasons = array._groups.labelled(figures["stop_reason"].values.ravel()).rename("stop reason")
+        reasons = array.groups.labelled(figures["stop_reason"].values.ravel()).rename("stop reason")
         yield _picture("stop_reason", "Why each group's fit stopped.", partial(draw_groups, reasons, list(REASONS)))
-    parameters, like = array.to_dataset(), array._like
-    for k in range(min(array.n_components, _MOST_OF_A_KIND)):
+    parameters, like = array.to_dataset(), array.like
+    for k in range(min(like.n_components, _MOST_OF_A_KIND)):
         own, is_chain = parameters.isel({like.class_dim: k}), like.kind == "hmm"
         shown = [
             own["transition"].isel(next_state=k).rename("probability of staying")

@@ -14,7 +14,8 @@ from bigmix.errors import BigmixError, UnknownFamilyError
 from bigmix.fitting.fit import Fit
 from bigmix.fitting.group_fit import GroupFit
 from bigmix.models import Model
-from bigmix.models.array import ModelArray
+from bigmix.models.array import ModelArray, models_of
+from bigmix.models.group_models import GroupModels
 from bigmix.models.grouped import as_one
 from bigmix.models.serialise import checksum, decode, encode
 from bigmix.models.terms import terms_of
@@ -59,7 +60,7 @@ def write_model_file(
     model: Any = fit.model if fit else model_or_fit
     is_new = isinstance(model, ModelArray) or terms_of(as_one(model))
     require_file_path(location)
-    dataset, description = model._encode() if isinstance(model, ModelArray) else encode(model)
+    dataset, description = models_of(model).encode() if isinstance(model, ModelArray) else encode(model)
     if fit:
         dataset = dataset.assign(
             fit._to_store() if isinstance(fit, GroupFit) else {_HISTORY: fit.history["log_likelihood"]}
@@ -114,7 +115,8 @@ def read_model_file(path: PathLike | Location) -> ModelFile:
         description = json.loads(dataset.attrs["description"])
         if checksum(dataset, description) != dataset.attrs["sha256"]:
             raise ValueError("its checksum does not match its content")
-        model = (ModelArray._decode if "groups" in description else decode)(dataset, description)
+        has_groups = "groups" in description
+        model = ModelArray(GroupModels.decode(dataset, description)) if has_groups else decode(dataset, description)
     except UnknownFamilyError as error:
         raise UnknownFamilyError(f"Cannot load {location}. {error}") from None
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -124,7 +126,7 @@ def read_model_file(path: PathLike | Location) -> ModelFile:
         str(name).removeprefix(_ERROR): array.values for name, array in dataset.items() if str(name).startswith(_ERROR)
     }
     errors = model.to_dataset().copy(data=stored) if stored else None
-    of_groups = dataset[["log_likelihood", "stop_reason"]] if "groups" in description and "fit" in description else None
+    of_groups = dataset[["log_likelihood", "stop_reason"]] if has_groups and "fit" in description else None
     return ModelFile(model, description.get("fit"), history, description.get("fingerprint"), errors, of_groups)
 
 

@@ -34,9 +34,8 @@ class _Columns(NamedTuple):
     def require_rows(self, terms: Terms) -> None:
         """Of each category of the text covariates."""
         for term, categories in (terms.categories or {}).items():
-            if (own := columns_of([term], {term: categories}))[0] in self.names and self.each.weight[
-                self.names.index(own[0])
-            ]:
+            own = columns_of([term], {term: categories})
+            if own[0] in self.names and self.each.weight[self.names.index(own[0])]:
                 shares = self.each.mean[[self.names.index(name) for name in own]]
                 for category in compress(categories, np.append(1 - shares.sum(), shares) < 1e-14):
                     raise BigmixError(

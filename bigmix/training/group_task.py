@@ -18,6 +18,7 @@ from bigmix.errors import BigmixError, ObservationError
 from bigmix.fitting.fit import Fit
 from bigmix.fitting.group_fit import CODES, FIGURES, Outcome
 from bigmix.fitting.groups import Observed, can_fit_at_once, fit_at_once, in_order
+from bigmix.fitting.ordering import feature_ranks
 from bigmix.inference.categories import decoded
 from bigmix.inference.rows import WEIGHT
 from bigmix.kernels.memory import Array, Floats, Integers
@@ -158,9 +159,8 @@ class _Block:
         for column in (column for name, column in self._extras.items() if name.startswith(OF_EMISSION)):
             is_seen &= ~np.isnan(column).any(axis=1) | np.isinf(values).any(axis=0)
         owners = np.repeat(np.arange(n), np.diff(members.edges))
-        self._observed = Observed(np.ascontiguousarray(values), weights, owners, n, np.arange(len(weights))).where(
-            is_seen
-        )
+        every = Observed(np.ascontiguousarray(values), weights, owners, n, np.arange(len(weights)))
+        self._observed = every.where(is_seen)
         self._counts = self._observed.counts
 
     def _any(self, holds: Any) -> Array:
@@ -237,10 +237,7 @@ class _Block:
         batch = replace(
             template, arrays={name: fitted.arrays[name] for name in template.dims}, groups=self._members.groups[chosen]
         )
-        features = trainer.observations.features
-        batch = (
-            batch if starts else in_order(batch, sorted(range(len(features)), key=lambda i: features[i].variable or ""))
-        )
+        batch = batch if starts else in_order(batch, feature_ranks(trainer.observations.features))
         reasons = np.where(fitted.is_converged, CODES["converged"], CODES["max_iter"])
         figures = np.column_stack(
             [reasons, fitted.log_likelihood, own.counts, own.sums(own.weights), np.full(len(chosen), like.n_parameters)]

@@ -19,11 +19,11 @@ from bigmix.labelled.containers import Data
 from bigmix.labelled.groups import numbers_in
 from bigmix.labelled.side_columns import vocabulary_in
 from bigmix.models import Model
-from bigmix.models.array import ModelArray
+from bigmix.models.array import ModelArray, models_of
 from bigmix.models.batch import Batch
-from bigmix.models.grouped import as_one
+from bigmix.models.group_models import GroupModels
 from bigmix.models.groups import GROUP, Groups
-from bigmix.models.serialise import model_hash
+from bigmix.models.serialise import checksum
 from bigmix.models.spec import ModelSpec
 from bigmix.storage.checkpoint import Checkpoint
 from bigmix.training.group_task import GroupTask, fit_block, read_outcomes, write_outcomes
@@ -40,7 +40,7 @@ _MOST_GROUPS = 2048, 16
 class GroupTrainer(Trainer):
     """With a `ModelArray` to start from, the subject is one of its models."""
 
-    array: ModelArray | None = None
+    array: GroupModels | None = None
 
     @property
     def groups(self) -> Groups:
@@ -55,7 +55,7 @@ class GroupTrainer(Trainer):
         """The blocks are part of it, since the files are theirs."""
         like = self.observations.source.first_lazy
         plan = rows_per_block(self.observations.source, 0), None if like is None else like.chunks
-        return self.identity(super().fingerprint(), self.array and model_hash(as_one(self.array)), plan)
+        return self.identity(super().fingerprint(), self.array and checksum(*self.array.encode()), plan)
 
     def _vocabularies(self) -> list[Vocabulary]:
         """All groups have the same categories."""
@@ -69,10 +69,9 @@ class GroupTrainer(Trainer):
         """With the numbers that their groups have in the data."""
         if self.array is None:
             return []
-        batches, owners = np.append(self.array._places, [[-1], [-1]], axis=1)[
-            :, numbers_in(self.groups, self.array._groups)
-        ]
-        each = ((batch, np.flatnonzero(batches == i)) for i, batch in enumerate(self.array._batches))
+        numbers = numbers_in(self.groups, self.array.groups)
+        batches, owners = np.where(numbers < 0, -1, self.array.places[:, numbers])
+        each = ((batch, np.flatnonzero(batches == i)) for i, batch in enumerate(self.array.batches))
         return [replace(batch.take(owners[own]), groups=own) for batch, own in each if len(own)]
 
     def _task(self) -> GroupTask:
@@ -135,9 +134,8 @@ class GroupTrainer(Trainer):
     def fit_of(self, outcome: Outcome) -> GroupFit:
         if not outcome.batches:
             raise BigmixError(f"No group could be fitted. {troubles(outcome, self.groups)}")
-        schema, k = self.observations.schema, max(batch.like.n_components for batch in outcome.batches)
-        schema = replace(schema, names=(*schema.names, *[""] * (k - len(schema.names)) * bool(schema.names)))
-        return GroupFit(ModelArray(self.groups, outcome.batches, schema), outcome)
+        schema = self.observations.schema.for_size(max(batch.like.n_components for batch in outcome.batches))
+        return GroupFit(ModelArray(GroupModels(self.groups, outcome.batches, schema)), outcome)
 
     def run(self, checkpoint: Checkpoint) -> list[Any]:
         """For one form its fit; for several, their outcomes."""
@@ -156,4 +154,5 @@ def trainer_for(
         return (GroupTrainer if by else Trainer).of(subject, data, list(sizes_and_types), keywords)
     if by and {*by} != {*subject.by}:
         raise BigmixError(f"The models go by {list(subject.by)}, not by {list(by)}.")
-    return replace(GroupTrainer.of(subject._like, data, [], {**keywords, "by": subject.by}), array=subject)  # type: ignore[call-arg]
+    array = models_of(subject)
+    return replace(GroupTrainer.of(array.like, data, [], {**keywords, "by": subject.by}), array=array)

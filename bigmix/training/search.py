@@ -60,9 +60,8 @@ class Search:
 
     def _neutral(self, sample: Sample, form: Form) -> Emission:
         features = self.projection.reduced(self.features, lambda first, _: first) if self.projection else self.features
-        for i in np.flatnonzero(np.isnan(sample.values).all(axis=0) & np.array([each != LABELS for each in features]))[
-            :1
-        ]:
+        is_empty = np.isnan(sample.values).all(axis=0) & np.array([each != LABELS for each in features])
+        for i in np.flatnonzero(is_empty)[:1]:
             raise BigmixError(
                 f"The feature {str(features[i])!r} has no observed value. Leave it out, with variables or a selection."
             )

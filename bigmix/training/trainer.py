@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from itertools import compress
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Self, cast
 
 import dask
 
@@ -30,7 +30,8 @@ from bigmix.inference.executor import Executor
 from bigmix.keywords import require_known
 from bigmix.labelled.containers import Data
 from bigmix.labelled.features import match_features
-from bigmix.labelled.observations import LayoutKeywords, Observations, observe
+from bigmix.labelled.observations import LayoutKeywords, Observations
+from bigmix.labelled.observe import observe
 from bigmix.models import HMM, Model
 from bigmix.models.serialise import model_hash
 from bigmix.models.spec import ModelSpec
@@ -78,7 +79,7 @@ class Trainer:
     @classmethod
     def of(
         cls, subject: Model | ModelSpec, data: Data, sizes_and_types: list[tuple[int, str]], keywords: Mapping[str, Any]
-    ) -> "Trainer":
+    ) -> Self:
         """A keyword is a layout's, one of the `Options`, or a family's own."""
         own = subject.fit_options if isinstance(subject, ModelSpec) else {}
         groups = LayoutKeywords.__annotations__, [field.name for field in fields(Options)], own
@@ -228,11 +229,7 @@ class Trainer:
         if isinstance(model.emission, Labelled):
             model, projection = model.replace(emission=model.emission.inner), candidate.projection
             candidate = candidate._replace(projection=projection and projection.without_last())
-        schema = self.observations.schema
-        schema = replace(
-            schema, names=(*schema.names, *[""] * (model.n_components - len(schema.names)) * bool(schema.names))
-        )
-        model = candidate.on_the_data(model).replace(schema=schema)
+        model = candidate.on_the_data(model).replace(schema=self.observations.schema.for_size(model.n_components))
         notes = model.latent.notes(self.observations.source.n_sequences, options.settings.rules.fixed)
         return replace(
             fit, model=model, warnings=(*fit.warnings, *candidate.warnings), notes=tuple(notes), labels=options.labels
@@ -249,9 +246,8 @@ class Trainer:
     def _without_land(self, checkpoint: Checkpoint) -> "Trainer":
         source = self.observations.source
         are_observed = checkpoint.recall("observed", lambda: observed_features(Blocks(source, plan_rows(source, 0))))
-        for name in self.observations.arrays.keys() - {
-            f.variable for f in compress(self.observations.features, are_observed)
-        }:
+        with_values = {feature.variable for feature in compress(self.observations.features, are_observed)}
+        for name in self.observations.arrays.keys() - with_values:
             raise BigmixError(f"There are no values of {name!r}. Leave it out." if name else NO_OBSERVATIONS)
         return replace(self, observations=self.observations.with_features(are_observed), n_earlier_passes=1)
 

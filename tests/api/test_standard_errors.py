@@ -62,8 +62,11 @@ def test_it_reads_the_data_once_and_follows_a_projection(tmp_path):
 
 def test_commands_store_and_show_them(command, summary):
     draw(two_components(), 300).to_netcdf("in.nc")
-    summary("fit mixture in.nc -k 2 -o m.nc --standard-errors")
-    assert "standard error of means" in command("info m.nc")[1]
+    error = summary("fit mixture in.nc -k 2 -o m.nc --standard-errors")["standard_errors"]["means"][1][0]
+    mean = bm.load("m.nc").to_dataset().means[1, 0]
+    line = f"means[1, {mean.feature.item()}] {mean.item():.4g} +/- {error:.2g}"
+    for again in "info m.nc", "fit mixture in.nc -k 2 -o m.nc --standard-errors":
+        assert line in " ".join(command(again)[1].split())
     summary("report m.nc -o out.html")
     assert "standard errors of means" in Path("out.html").read_text()
 

@@ -14,7 +14,7 @@ from bigmix.inference.hmm.batched import BatchedPass
 from bigmix.inference.hmm.forward import ForwardPass, Recursions, cache_bytes
 from bigmix.inference.hmm.pieces import Cuts
 from bigmix.inference.rows import Rows
-from bigmix.labelled.observations import observe
+from bigmix.labelled.observe import observe
 from tests.builders import (
     blocks_of,
     counted,

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import bigmix as bm
 from bigmix.chunked.executor import executor_for
 from bigmix.chunked.reservoir import draw_reservoir
-from bigmix.labelled.observations import observe
+from bigmix.labelled.observe import observe
 from tests.builders import blocks_of, draw, normals, sticky_hmm, uniform_mixture
 
 

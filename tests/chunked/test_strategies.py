@@ -14,7 +14,7 @@ from bigmix.chunked.hmm.strategy import choose_strategy
 from bigmix.inference.hmm.forward import ForwardPass, Recursions, is_mixing
 from bigmix.inference.hmm.transfers import reduce_segments
 from bigmix.inference.rows import Rows
-from bigmix.labelled.observations import observe
+from bigmix.labelled.observe import observe
 from tests.builders import blocks_of, counted, draw, normals, parameters, random_gaussian, random_hmm, sticky_hmm
 from tests.storage.test_resume import stop_after
 

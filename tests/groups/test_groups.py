@@ -215,6 +215,13 @@ def test_refine_is_plain_em_in_each_group(rng, kind):
         assert float(second.log_likelihood.sel(place)) == pytest.approx(expected.log_likelihood, abs=1e-6)
 
 
+def test_a_new_group_is_fitted_in_the_form_of_the_others(rng):
+    table = pd.DataFrame({"shop": np.repeat(["a", "b"], 90), "x": rng.normal(size=180) + np.arange(180) % 3 * 9})
+    first = bm.fit_mixture(table[:90], 1, by="shop", family="gaussian_mixture", n_mix=3, covariance_type="diag")
+    new = bm.refine(first.model, table).model.sel(shop="b").emission
+    assert (new.covariance_type, np.sort(new.means.ravel() / 9).round().tolist()) == ("diag", [0, 1, 2])
+
+
 def test_groups_are_matched_by_coordinate_or_id(rng):
     data = grid(rng)
     model = bm.fit_mixture(data, 2, by=["lat", "lon"]).model

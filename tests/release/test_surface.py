@@ -52,6 +52,7 @@ def surface(bases=(emissions.Emission, Model)):
             yield from arguments(name, item)
         if inspect.isclass(item) and not issubclass(item, Exception):
             yield from members(name, item, bases)
+    yield from (f"sklearn.GaussianMixture.{name}" for name in vars(bm.sklearn.GaussianMixture) if name[0] != "_")
     yield from flags("bigmix", typer.main.get_command(app))
 
 

@@ -119,9 +119,8 @@ def _add_scans(built: MessageGraph, indices: Sequence[Index]) -> None:
     length = max(1, block_bytes() // (size + 1))
 
     def add(function: Any, group: Sequence[Index], *arguments: Any) -> Any:
-        given = built.producers_of(["transfers", "forward"], group) + built.producers_of(
-            ["backward"] * len(arguments), group[-1:]
-        )
+        given = built.producers_of(["transfers", "forward"], group)
+        given += built.producers_of(["backward"] * len(arguments), group[-1:])
         return add_call(built.graph, unique_name("scan"), function, tuple(group), *arguments, *built.constants, *given)
 
     for first in range(0, len(indices) - 1, length):

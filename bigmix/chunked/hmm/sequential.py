@@ -160,10 +160,8 @@ def add_sequential(built: MessageGraph) -> None:
     for number, (stage, reads) in enumerate(stages[::step]):
         if not (blocks := [block for block in stage.blocks[::step] if block.has_ends or not work.only_ends]):
             continue
-        indices, is_saved = (
-            [b.index for b in blocks],
-            all(item_name("pointers", b.index) in built.producers for b in blocks),
-        )
+        indices = [b.index for b in blocks]
+        is_saved = all(item_name("pointers", b.index) in built.producers for b in blocks)
         kinds = ["backward", "pointers", *["forward"] * (not is_saved)]
         both = add((finishes, number), _finish, stage, [] if is_saved else reads, blocks, kinds)
         handed, results = (add_call(built.graph, (f"{finishes}-{i}", number), getitem, both, i) for i in (0, 1))

@@ -105,12 +105,8 @@ def _full_moments(
                 j = i + (i < last)
                 m = j + (j < last)
                 n = m + (m < last)
-                mean_a, mean_b, mean_c, mean_d = (
-                    at(centres, k, i),
-                    at(centres, k, j),
-                    at(centres, k, m),
-                    at(centres, k, n),
-                )
+                mean_a, mean_b = at(centres, k, i), at(centres, k, j)
+                mean_c, mean_d = at(centres, k, m), at(centres, k, n)
                 sum_a = sum_b = sum_c = sum_d = aa = ba = bb = ca = cb = cc = da = db = dc = dd = zero
                 for to in range(0, width, LANES):
                     column = start + to

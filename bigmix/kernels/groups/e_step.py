@@ -168,10 +168,8 @@ def em_step(form: Form, group: Group, work: Work, point: Floats, image: Floats, 
     if form.is_poisson:
         for j in range(k):
             for i in range(d):
-                image[0, start + j * d + i], scales[0, start + j * d + i] = (
-                    np.sqrt(work.first[j, i] / work.counts[j]),
-                    0.5,
-                )
+                image[0, start + j * d + i] = np.sqrt(work.first[j, i] / work.counts[j])
+                scales[0, start + j * d + i] = 0.5
     else:
         sums = work.counts, work.first, work.second, work.means, work.constants
         _estimate(*sums, form.entries, form.entry_places, form.least, 0.0, start, image, scales)

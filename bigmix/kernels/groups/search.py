@@ -63,10 +63,8 @@ class _Run(NamedTuple):
 @step
 def _group(data: Data, g: int) -> Group:
     start, stop = data.edges[g], data.edges[g + 1]
-    width, spans = (
-        (stop - start + MAX_LANES - 1) // MAX_LANES * MAX_LANES,
-        data.spans[data.span_edges[g] : data.span_edges[g + 1]],
-    )
+    width = (stop - start + MAX_LANES - 1) // MAX_LANES * MAX_LANES
+    spans = data.spans[data.span_edges[g] : data.span_edges[g + 1]]
     values, weights, is_weighted = scratch(len(data.values), width), scratch(1, width), False
     steps = data.steps[start:stop]
     step_weights = np.ones(spans[-1, 1] if len(spans) else 0)

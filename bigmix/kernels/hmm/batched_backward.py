@@ -81,12 +81,10 @@ def _log_step(
     sent: Floats,
     counts: Floats,
 ) -> None:
-    n_states, logs, senders, is_last = (
-        transitions.n_states,
-        transitions.logs,
-        transitions.senders,
-        load(lanes, _LAST, 0) == t,
-    )
+    n_states = transitions.n_states
+    logs = transitions.logs
+    senders = transitions.senders
+    is_last = load(lanes, _LAST, 0) == t
     counted = where(is_last, load(lanes, _MOVES_ON, 0), 1.0)
     for j in range(n_states):
         store(state, _SPARE, j * LANES, _next_posterior(state, j, is_last))

@@ -36,10 +36,8 @@ class MissingSteps:
     def _apply(self, function: Any, values: Any, axis: int, before: Sequence[int], after: Sequence[int]) -> Any:
         if not isinstance(values, da.Array):
             return function(values, np.asarray(self.advances), axis)
-        shape = (1,) * axis + (-1,) + (1,) * (values.ndim - axis - 1)
-        advances = da.asarray(self.advances).rechunk((tuple(self.row_chunks),))[
-            tuple(None if n > 0 else slice(None) for n in shape)
-        ]
+        along = (None,) * axis + (slice(None),) + (None,) * (values.ndim - axis - 1)
+        advances = da.asarray(self.advances).rechunk((tuple(self.row_chunks),))[along]
         values = values.rechunk({axis: tuple(before)})
         meta = function(np.empty((0,) * values.ndim, values.dtype), np.empty(0, np.int64), axis)
         chunks = (*values.chunks[:axis], tuple(after), *values.chunks[axis + 1 :])

@@ -149,6 +149,5 @@ def leaving(model: HMM, source: Source, messages: Any) -> Any:
         parts[1] = np.full((*messages.shape[:-1], _past_size(terms)), np.nan)
     if not isinstance(messages, da.Array):
         return np.concatenate(parts, axis=-1)
-    return da.concatenate([da.asarray(part).rechunk((*messages.chunks[:-1], -1)) for part in parts], -1).rechunk(
-        {-1: -1}
-    )
+    alike = [da.asarray(part).rechunk((*messages.chunks[:-1], -1)) for part in parts]
+    return da.concatenate(alike, -1).rechunk({-1: -1})

@@ -1,7 +1,6 @@
 """Finding the sequences of a long table, and checking the order and spacing of its rows."""
 
 import shlex
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -15,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from bigmix.chunked.plan import Edges, edges_of, merged, sizes
-from bigmix.errors import BigmixError, BigmixWarning
+from bigmix.errors import BigmixError, warn
 from bigmix.kernels.memory import Array, Integers
 from bigmix.labelled.time.gaps import MissingSteps
 from bigmix.labelled.time.step import Spacing, Step, intervals
@@ -136,9 +135,8 @@ def _stepped(layout: Layout, cuts: Edges, parts: Any, surveys: Any, joints: Any)
     origins = np.cumsum([0, *lengths[:-1]]) + firsts - 1
     edges = [[0], *([origin] * len(joint.starts) for origin, joint in zip(origins[1:], joints, strict=True))]
     edges += [origin + survey.steps[:-1] for origin, survey in zip(origins, surveys, strict=True)]
-    return MissingSteps(advances, sizes(cuts), lengths), np.sort(np.concatenate([*edges, [sum(lengths)]])).astype(
-        np.int64
-    )
+    step_edges = np.sort(np.concatenate([*edges, [sum(lengths)]])).astype(np.int64)
+    return MissingSteps(advances, sizes(cuts), lengths), step_edges
 
 
 def _require_together(layout: Layout, names: Array, rows: Integers) -> None:
@@ -194,11 +192,9 @@ def find_sequences(
 def warn_if_uneven(layout: Layout, spacing: Spacing, times: Any) -> None:
     if layout.step is None and not spacing.is_even:
         unit = "" if times.dtype.kind in "iuf" else " s"
-        warnings.warn(
+        warn(
             f"{layout.time!r} is unevenly spaced: its intervals run from {spacing.plain[0]:g}{unit} to "
-            f"{spacing.plain[1]:g}{unit}, and each counts as one step. Give step to turn gaps into missing steps.",
-            BigmixWarning,
-            stacklevel=5,
+            f"{spacing.plain[1]:g}{unit}, and each counts as one step. Give step to turn gaps into missing steps."
         )
 
 

@@ -1,7 +1,6 @@
 """Where time runs in labelled data, and the way to and from rows in time order."""
 
 import math
-import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +13,7 @@ import xarray as xr
 from bigmix.chunked.origin import Origin, with_origin
 from bigmix.chunked.sorting import OrderOnDisk, batches_of
 from bigmix.chunked.source import Source
-from bigmix.errors import BigmixError, BigmixWarning, listing
+from bigmix.errors import BigmixError, listing, warn
 from bigmix.kernels.memory import Array, Integers
 from bigmix.labelled.containers import lazy_if_stored
 from bigmix.labelled.frames import as_times
@@ -172,8 +171,7 @@ def _array_spacing(layout: Layout, times: Any) -> Spacing:
     spans = intervals(times, layout.time)
     if (spans > 0).all():
         return Spacing.of(times, spans)
-    text = f"{layout.time!r} is not increasing, and the chain runs in the stored order. Sort it if that is not meant."
-    warnings.warn(text, BigmixWarning, stacklevel=5)
+    warn(f"{layout.time!r} is not increasing, and the chain runs in the stored order. Sort it if that is not meant.")
     return Spacing()
 
 
@@ -241,22 +239,18 @@ def in_time_order(
         columns, n_padded = [folding.folded(each) for each in columns], folding.n_padded * math.prod(source.shape[:-1])
         places = replace(places, dims=(*places.dims[:-1], layout.sequence, places.dims[-1]), labels=labels)
     elif layout.sequence is not None:
-        places, source = (
-            replace(places, sequences=(layout.sequence, edges, found.ids)),
-            replace(source, sequence_edges=edges),
-        )
+        places = replace(places, sequences=(layout.sequence, edges, found.ids))
+        source = replace(source, sequence_edges=edges)
     names, n = None if layout.sequence is None else found.ids, len(source.arrays)
     extras = dict(zip(source.extras, columns[n:], strict=True))
-    return replace(source, arrays=tuple(columns[:n]), extras=extras, places=places, n_padded=n_padded), Timeline(
-        tuple(dims), found.edges, names, order, found.missing_steps, interval(found.spacing), ordered_times, folding
-    )
+    source = replace(source, arrays=tuple(columns[:n]), extras=extras, places=places, n_padded=n_padded)
+    step = interval(found.spacing)
+    return source, Timeline(tuple(dims), found.edges, names, order, found.missing_steps, step, ordered_times, folding)
 
 
 def warn_of_another_interval(fitted: str | None, found: Step | None) -> None:
     if fitted is not None and found is not None and found.differs_from(Step.of(fitted)):
-        warnings.warn(
+        warn(
             f"The model was fitted at a time step of {Step.of(fitted).in_words()}, but the data's is "
-            f"{found.in_words()}, so its transitions do not suit. Resample the data, give step, or fit again.",
-            BigmixWarning,
-            stacklevel=4,
+            f"{found.in_words()}, so its transitions do not suit. Resample the data, give step, or fit again."
         )

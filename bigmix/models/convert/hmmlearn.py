@@ -44,11 +44,9 @@ def from_hmmlearn(estimator: Any) -> HMM:
 def to_hmmlearn(model: HMM) -> Any:
     """A fitted hmmlearn model with the same parameters. Its `fit` goes on from them."""
     require_kind(model, HMM, (Gaussian, GaussianMixture, Poisson, Categorical), "hmmlearn")
-    hmm, emission, options = (
-        peer_module("hmmlearn.hmm", "hmmlearn"),
-        model.emission,
-        {"n_components": model.n_states, "init_params": ""},
-    )
+    hmm = peer_module("hmmlearn.hmm", "hmmlearn")
+    emission = model.emission
+    options = {"n_components": model.n_states, "init_params": ""}
     if isinstance(emission, Categorical):
         peer = hmm.CategoricalHMM(n_features=len(emission.categories), **options)
         peer.emissionprob_, peer.categories_ = emission.probabilities.copy(), emission.categories.copy()
@@ -64,10 +62,8 @@ def to_hmmlearn(model: HMM) -> Any:
         else:
             peer = hmm.GMMHMM(n_mix=emission.weights.shape[1], covariance_type=emission.covariance_type, **options)
             peer.weights_ = emission.weights.copy()
-        peer.n_features, peer.means_, peer.covars_ = (
-            emission.n_features,
-            emission.means.copy(),
-            emission.covariances.copy(),
-        )
+        peer.n_features = emission.n_features
+        peer.means_ = emission.means.copy()
+        peer.covars_ = emission.covariances.copy()
     peer.startprob_, peer.transmat_ = model.initial.copy(), model.transition.copy()
     return with_names(peer, model)

@@ -69,10 +69,8 @@ def _share_a_place(parts: Sequence[xr.Dataset], dims: Sequence[Hashable]) -> boo
 def combined(parts: Sequence[xr.Dataset], feature_dim: Any, na_values: Sequence[str]) -> xr.Dataset:
     """By their coordinates or, where those are the same, one after another."""
     _require_same_units(parts)
-    parts, feature_dims = (
-        [_like(parts[0], _masked(part, na_values)) for part in parts],
-        as_dims(feature_dim or "feature"),
-    )
+    parts = [_like(parts[0], _masked(part, na_values)) for part in parts]
+    feature_dims = as_dims(feature_dim or "feature")
     scalars = _differing(parts, [name for name, coord in parts[0].coords.items() if not coord.ndim])
     for dim in _overlapping(parts):
         if dim not in feature_dims and not scalars:

@@ -82,9 +82,8 @@ class Column:
             text = cells.to_pandas()
             if kind == "quarter":
                 parts, kind = text.str.extract(f"^{_QUARTER}$"), "%Y-%m"
-                text = (
-                    parts[0] + parts[1].map({"1": "-01", "2": "-04", "3": "-07", "4": "-10"}).astype(parts[0].dtype)
-                ).fillna(text)
+                months = parts[1].map({"1": "-01", "2": "-04", "3": "-07", "4": "-10"}).astype(parts[0].dtype)
+                text = (parts[0] + months).fillna(text)
             dates = pd.to_datetime(text, format=kind, utc=True)
             return arrow()[0].array(dates.dt.tz_convert(None).dt.as_unit("us"))
         return None

@@ -42,11 +42,8 @@ def _found_at(location: Location) -> list[tuple[str, Location]]:
         return []
     # Writers of tables leave markers and checksums beside them, under names that start so.
     files = [file for file in location.files() if not re.search(r"/[._]", file.url.removeprefix(location.url))]
-    if not (
-        tables := [
-            file for file in files if re.search(r"\.parquet$|\.pq$|=[^/]*/[^/]*$", file.url[len(location.url) :])
-        ]
-    ):
+    tables = [file for file in files if re.search(r"\.parquet$|\.pq$|=[^/]*/[^/]*$", file.url[len(location.url) :])]
+    if not tables:
         raise BigmixError(f"{location} is a folder, but not a finished Zarr store: it has no zarr.json or .zgroup.")
     return [each for file in tables for each in _found_at(file)]
 

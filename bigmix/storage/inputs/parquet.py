@@ -59,9 +59,8 @@ def _read_group(file: Location, number: int, name: str, dtype: np.dtype, *width:
     column = _cells(file, number, name)
     if dtype.kind == "O" and arrow()[0].types.is_dictionary(column.type):  # Each distinct id becomes an object once.
         column = column.combine_chunks()
-        return np.append(to_numpy(column.dictionary), np.array([None]))[
-            column.indices.cast("int32").fill_null(-1).to_numpy()
-        ]
+        positions = column.indices.cast("int32").fill_null(-1).to_numpy()
+        return np.append(to_numpy(column.dictionary), np.array([None]))[positions]
     values = (
         padded_lists(_lengths(column), to_numpy(arrow()[1].list_flatten(column)), *width) if width else to_numpy(column)
     )

@@ -95,10 +95,8 @@ class Ledger:
         """Have the graph save in the ledger what a rerun needs, and skip the tasks that have done so."""
         scratch: Scratch = graph[key].value
         folder = self.folder / f"scratch-{number}-{scratch.plan}"
-        graph[key], stored = (
-            DataNode(key, replace(scratch, durable=partial(_InLedger.save, folder))),
-            set(folder.names()),
-        )
+        graph[key] = DataNode(key, replace(scratch, durable=partial(_InLedger.save, folder)))
+        stored = set(folder.names())
         for i, task in enumerate(scratch.resumable):
             file = folder / f"{i}.json"
             if task in graph:

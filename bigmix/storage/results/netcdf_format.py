@@ -66,10 +66,8 @@ class NetCdf(Format):
         return {"attributes": attributes} if attributes.get("bigmix_format") == "result" else None
 
     def finish(self, plan: WritePlan, ledger: Ledger, root: Root) -> Location:
-        store, result = (
-            Zarr().finish(plan, ledger, root).zarr_store(read_only=True),
-            ledger.store / "_bigmix" / "result",
-        )
+        store = Zarr().finish(plan, ledger, root).zarr_store(read_only=True)
+        result = ledger.store / "_bigmix" / "result"
         with result.drafting() as path, _new_file(path, root) as file:
             for name, variable in file.variables.items():
                 array = zarr.open_array(store, path=name, mode="r")

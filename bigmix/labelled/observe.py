@@ -1,0 +1,332 @@
+"""From labelled data and the layout keywords to `Observations`, a step at a time."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import dask
+import numpy as np
+import xarray as xr
+
+from bigmix import limits
+from bigmix.chunked.hmm.prediction import CLOCK
+from bigmix.chunked.source import Places
+from bigmix.errors import BigmixError, listing
+from bigmix.keywords import require_known
+from bigmix.labelled.columns import columns_in_use
+from bigmix.labelled.containers import (
+    DEFAULT_FEATURE_DIM,
+    SEQUENCE_DIM,
+    Data,
+    as_dataset,
+    chosen_variables,
+    is_bare,
+    is_table,
+    joined_sequences,
+)
+from bigmix.labelled.covariates import covariate_columns, time_for_cycles, times_of, with_columns
+from bigmix.labelled.features import (
+    are_anonymous,
+    features_of,
+    grid_record,
+    match_by_position,
+    match_features,
+    n_features_of,
+    warn_if_order_is_chance,
+)
+from bigmix.labelled.groups import groups_in, is_id, with_groups
+from bigmix.labelled.known_labels import with_labels
+from bigmix.labelled.observations import LayoutKeywords, Observations
+from bigmix.labelled.time.past import with_past
+from bigmix.labelled.time.step import Step
+from bigmix.labelled.time.timeline import (
+    DEFAULT_TIME,
+    choose_axes,
+    in_time_order,
+    time_last,
+    warn_of_another_interval,
+)
+from bigmix.labelled.variables import arrays_of, cleaned, observation_dims, require_numbers, source_of
+from bigmix.labelled.weights import weighted, weights_at
+from bigmix.models import Model
+from bigmix.models.grouped import array_of
+from bigmix.models.groups import GROUP_OF_CLASSES
+from bigmix.models.spec import LABELS, ModelSpec
+from bigmix.models.terms import terms_of
+from bigmix.schema import INDEX, KEPT, READING, Feature, Layout, Schema, as_dims, as_feature_dim
+
+
+def _feature_dims(dataset: xr.Dataset, keys: Iterable[Any], given: Any, remembered: Any) -> tuple[str, ...]:
+    for dim, count in Counter(as_dims(given)).items():
+        if dim not in dataset.dims or count > 1:
+            fault = "is named twice among the dimensions" if count > 1 else "is not a dimension"
+            raise BigmixError(f"feature_dim={dim!r} {fault} of the data, which has {listing(list(dataset.dims))}.")
+    own = dict.fromkeys(str(dim) for key in keys for dim in dataset.variables[key].dims)
+    defaults = [dim for dim in own if re.fullmatch(rf"{DEFAULT_FEATURE_DIM}(_\d+)?", dim)]
+    choices = (tuple(dim for dim in as_dims(each) if dim in own) for each in (given, remembered, *defaults))
+    return next(filter(None, choices), ())
+
+
+def _feature_keys(
+    dataset: xr.Dataset, keys: dict[str | None, Any], variables: Any, roles: set[str | None], model: Model | None
+) -> dict[str | None, Any]:
+    if variables is not None:
+        return chosen_variables(dataset, keys, [variables] if isinstance(variables, str) else list(variables))
+    if model is not None and None not in keys:
+        named = [feature.variable for feature in model.features if feature.variable in dataset.coords]
+        keys = {**keys, **chosen_variables(dataset, keys, named)}  # type: ignore[arg-type]
+    return {name: key for name, key in keys.items() if name is None or name not in roles}
+
+
+def _matched(
+    arrays: dict[str | None, xr.DataArray], feature_dims: Sequence[str], subject: Model | ModelSpec
+) -> tuple[list[Feature], list[bool]]:
+    """The data's features in the subject's order, and whether each takes categories."""
+    counts = [n_features_of(array, feature_dims) for array in arrays.values()]
+    if isinstance(subject, Model):
+        limit = limits.FEATURES_BEFORE_PCA if hasattr(subject.emission, "reduced") else limits.FEATURES
+        limit.require(max(counts, default=0))
+    else:
+        (limits.FEATURES_BEFORE_PCA if subject.has_pca else limits.FEATURES).require(sum(counts))
+    if not (found := features_of(arrays, feature_dims)):
+        raise BigmixError("The data has no features: it holds no variables, or its feature dimension is empty.")
+    if not isinstance(subject, Model):
+        return found, [family.takes_categories for family in subject.families(found)]
+    order = None
+    if subject.schema and subject.schema.grid:
+        order = match_by_position(subject.schema, found, grid_record(arrays.values(), feature_dims))
+    order = order or match_features(subject.features, found, as_feature_dim(feature_dims))
+    return [found[i] for i in order], [vocabulary is not None for vocabulary in subject.emission.vocabularies]
+
+
+def _given_layout(keywords: LayoutKeywords) -> Layout:
+    require_known(keywords, LayoutKeywords.__annotations__)
+    step, weights = keywords.get("step"), keywords.get("sample_weight")
+    return Layout(
+        as_feature_dim(keywords.get("feature_dim")),
+        keywords.get("time"),
+        keywords.get("sequence"),
+        None if step is None else str(Step.of(step)),
+        weights if isinstance(weights, str) else None,
+    )
+
+
+def _coordinates(dataset: xr.Dataset, layout: Layout, dims: Sequence[Hashable], keep: Sequence[str]) -> xr.Dataset:
+    """Those on the observations' dimensions, with the ids, the times and the variables to keep."""
+    if unknown := [name for name in keep if name not in dataset.variables]:
+        raise BigmixError(f"keep names {listing(unknown)}, but the data has {listing(list(dataset.variables))}.")
+    only_kept = [name for name in keep if name not in dataset.coords]
+    dataset = dataset.set_coords([name for name in (layout.time, layout.sequence, *keep) if name in dataset])
+    wider, coords = {*keep, *(dim for name in keep for dim in dataset.variables[name].dims)}, dataset.coords
+    kept = coords.to_dataset()
+    if others := [name for name in coords if name not in wider and not {*dataset.variables[name].dims} <= {*dims}]:
+        kept = kept.drop_vars(others)
+    kept.encoding = {KEPT: only_kept} | ({INDEX: dataset.encoding[INDEX]} if INDEX in dataset.encoding else {})
+    return kept
+
+
+class _Request:
+    """The arguments of `observe`, the data as a Dataset, and the layout that holds for it."""
+
+    def __init__(
+        self,
+        data: Data,
+        keywords: LayoutKeywords,
+        subject: Model | ModelSpec,
+        keep: Sequence[str],
+        only: Mapping[Hashable, Any] | None,
+        labels: Any,
+        by: tuple[str, ...],
+    ) -> None:
+        self.keywords, self.subject, self.keep, self.only, self.labels = keywords, subject, keep, only, labels
+        self.model = model = subject if isinstance(subject, Model) else None
+        self.is_chain, self.known = subject.kind == "hmm", model.schema if model and model.schema else Schema(())
+        self.terms = terms_of(subject) if isinstance(subject, Model) else subject.terms
+        self.array = array_of(model) if model else None
+        self.by = self.array.groups.by if self.array else by
+        self.given, self.remembered = _given_layout(keywords), self.known.layout
+        joined = joined_sequences(data, self.is_chain)
+        self.is_list = joined is not None
+        if self.is_list:
+            data, self.given = joined, replace(self.given, sequence=SEQUENCE_DIM)
+            self.remembered = replace(self.remembered, sequence=None) if is_table(data) else Layout()
+        self.is_bare, self.is_frame = is_bare(data), is_table(data) or hasattr(data, "to_frame")
+        self.whole, self.keys = self._opened(data)
+        self.dataset = self.whole.isel(only) if only else self.whole
+        self.layout = self._chosen_layout()
+        self.reading = self.dataset.attrs.get(READING, self.known.reading)
+        self.na_values = self.reading.get("na_values", ())
+
+    def _opened(self, data: Data) -> tuple[xr.Dataset, dict[str | None, Any]]:
+        if is_table(data) and dask.is_dask_collection(data):  # Dask then reads no other column of its files.
+            roles = {**self.keywords, "labels": self.labels, "covariates": self.terms.variables, "by": self.by}
+            data = data[columns_in_use(list(data.columns), roles, self.model, self.keep)]
+        time = (self.given.time or self.remembered.time or DEFAULT_TIME) if self.is_chain else None
+        return as_dataset(data, self.model.emission.n_features if self.model else None, time)
+
+    def _chosen_layout(self) -> Layout:
+        dataset, by, given, remembered = self.dataset, self.by, self.given, self.remembered
+        absent = [name for name in by if name not in dataset.variables and name not in dataset.dims]
+        if absent and not self.array:
+            raise BigmixError(f"by names {listing(absent)}, but the data has {listing([*dataset.dims, *dataset])}.")
+        if self.array and remembered.sequence in by and not is_id(dataset, by):
+            remembered = replace(remembered, sequence=None)
+        if self.is_chain and not (given.sequence or remembered.sequence) and is_id(dataset, by):
+            given = replace(given, sequence=by[0])
+        layout = choose_axes(dataset, given, remembered, self.is_chain)
+        has_own_weights = self.keywords.get("sample_weight") is not None and given.sample_weight is None
+        return replace(layout, sample_weight=None) if has_own_weights else layout
+
+    def _clock_time(self, with_clock: bool) -> str | None:
+        dataset, terms = self.dataset, self.terms
+        time = time_for_cycles(dataset, self.layout.time) if terms else None
+        is_timed = with_clock and time in dataset.variables and dataset.variables[time].dtype.kind in "iufM"
+        return time if terms.has_cycles or time in terms.variables or is_timed else None
+
+    def _offered(self, clock_time: str | None) -> tuple[dict[str | None, xr.DataArray], tuple[str, ...]]:
+        """The variables that may hold features, and the dimensions along which those lie."""
+        model, layout, variables = self.model, self.layout, self.keywords.get("variables")
+        chosen = self.subject.variables if variables is None and isinstance(self.subject, ModelSpec) else variables
+        roles = {layout.time, layout.sequence, layout.sample_weight, clock_time, *self.terms.variables, *self.by}
+        roles |= {self.labels} if isinstance(self.labels, str) else set()
+        keys = _feature_keys(self.dataset, self.keys, chosen, roles, model)
+        if model is None:
+            limits.FEATURES.require(len(keys))
+        remembered = None if self.is_bare else self.remembered.feature_dim
+        feature_dims = _feature_dims(self.dataset, keys.values(), self.given.feature_dim, remembered)
+        arrays = arrays_of(self.dataset, keys)
+        may_hold_kept = model and self.keep and variables is None and are_anonymous(model.features)
+        if (
+            model
+            and may_hold_kept
+            and sum(n_features_of(a, feature_dims) for a in arrays.values()) > len(model.features)
+        ):
+            arrays = {name: array for name, array in arrays.items() if name not in self.keep}
+        return arrays, feature_dims
+
+    def _schema(self, found: Sequence[Feature], arrays: Iterable[xr.DataArray], feature_dims: Sequence[str]) -> Schema:
+        known, has_dims = self.known, any(feature.index is not None for feature in found)
+        layout = replace(
+            self.layout,
+            feature_dim=as_feature_dim(feature_dims) if has_dims else None,
+            sequence=None if self.is_list else self.layout.sequence,
+        )
+        if known.grid or not are_anonymous(known.features):
+            return Schema(known.features, layout, None, self.reading, known.grid, known.names)
+        grid = grid_record(arrays, feature_dims) if len(layout.feature_dims) > 1 else {}
+        return Schema(tuple(found), layout, None, self.reading, grid, known.names)
+
+    def features(self, with_clock: bool) -> Observations:
+        """With no side column yet, and the rows as they are."""
+        clock_time, subject = self._clock_time(with_clock), self.subject
+        arrays, feature_dims = self._offered(clock_time)
+        found, take_categories = _matched(arrays, feature_dims, subject)
+        if both := [name for name in self.terms.variables if any(feature.variable == name for feature in found)]:
+            raise BigmixError(
+                f"{listing(both)} cannot be both a feature and a covariate. For earlier values, use lags."
+            )
+        if self.model is not None and self.keywords.get("variables") is None:
+            warn_if_order_is_chance(self.model.features, arrays)
+        used = dict(zip((feature.variable for feature in found), take_categories, strict=True))
+        arrays = {name: cleaned(arrays[name], name, self.na_values, flag) for name, flag in used.items()}
+        require_numbers(arrays, found, take_categories)
+
+        dims = observation_dims(arrays, feature_dims)
+        ids = [name for name in self.by if self.array and name in self.dataset.data_vars]
+        coords = _coordinates(self.dataset, self.layout, dims, [*self.keep, *ids])
+        order = time_last(dims, self.layout, coords) if self.is_chain else dims
+        indexes = {str(dim): index for dim, index in coords.indexes.items() if dim in dims}
+        places, factors = Places(tuple(map(str, order)), indexes, tuple(map(str, found))), subject.unit_factors(found)
+        converted = {name: a * np.float64(factors[name]) if name in factors else a for name, a in arrays.items()}
+        source = source_of(converted, found, order, feature_dims, places)
+        schema = self._schema(found, arrays.values(), feature_dims)
+        return Observations(source, dims, coords, schema, None, found, arrays, terms=self.terms, clock_time=clock_time)
+
+    def with_labels(self, seen: Observations) -> Observations:
+        if self.labels is None:
+            return seen
+        source, names, n = with_labels(
+            seen.source, self.labels, self.dataset, seen.dims, self.na_values, self.known.names
+        )
+        features = [*seen.features, *[LABELS] * (n > 0)]
+        return replace(seen, source=source, schema=replace(seen.schema, names=names), features=features, n_labelled=n)
+
+    def with_covariates(self, seen: Observations, with_clock: bool) -> Observations:
+        if not self.terms:
+            return seen
+        sizes, clock = {dim: self.dataset.sizes[dim] for dim in seen.dims}, None
+        columns, terms = covariate_columns(self.dataset, self.terms, sizes, seen.clock_time, self.na_values)
+        if with_clock and seen.clock_time:
+            clock, columns[CLOCK] = times_of(self.dataset, seen.clock_time)
+        if isinstance(self.subject, ModelSpec):
+            features = [feature for feature in seen.features if feature != LABELS]
+            terms = replace(terms, lags_by_feature=self.subject.lags_by_feature(features))
+        return replace(seen, source=with_columns(seen.source, columns), terms=terms, clock=clock)
+
+    def in_time_order(self, seen: Observations) -> Observations:
+        if not self.is_chain:
+            return seen
+        order, known = time_last(seen.dims, self.layout, seen.coords), self.known
+        source, timeline = in_time_order(seen.source, seen.coords, order, self.layout, self.is_frame)
+        warn_of_another_interval(known.interval or known.layout.step, timeline.interval)
+        schema = replace(seen.schema, interval=known.interval if timeline.interval is None else str(timeline.interval))
+        return replace(seen, source=with_past(source, seen.terms), schema=schema, timeline=timeline)
+
+    def with_groups(self, seen: Observations, is_strict: bool) -> Observations:
+        if not self.by:
+            return seen
+        dataset, timeline, sequence = self.dataset, seen.timeline, self.layout.sequence
+        if self.array:
+            groups, is_fitted = self.array.groups, self.array.places[0] >= 0
+            source = with_groups(seen.source, dataset, groups, timeline, sequence, is_strict, is_fitted)
+            return replace(seen, source=source)
+        source, groups = seen.source, groups_in(dataset, self.by, seen.dims, timeline)
+        if len(seen.dims) == 1:
+            source = with_groups(source, dataset, groups, timeline, sequence).with_extra(GROUP_OF_CLASSES, None)
+        return replace(seen, source=source, groups=groups)
+
+    def with_weights(self, seen: Observations) -> Observations:
+        dataset, name, weights = self.dataset, self.layout.sample_weight, self.keywords.get("sample_weight")
+        if name in dataset.variables:
+            weights = cleaned(dataset[name], name, self.na_values)
+        elif self.only and weights is not None:
+            weights = weights_at(weights, self.whole, seen.dims, seen.timeline, self.only)
+        if (weights := name if weights is None else weights) is None:
+            return seen
+        return replace(
+            seen, source=weighted(seen.source, weights, dataset, seen.dims, seen.timeline, self.layout.sequence)
+        )
+
+
+def observe(
+    data: Data,
+    keywords: LayoutKeywords,
+    subject: Model | ModelSpec,
+    keep: Sequence[str] = (),
+    *,
+    only: Mapping[Hashable, Any] | None = None,
+    in_order: bool = True,
+    labels: Any = None,
+    with_clock: bool = False,
+    unseen: str = "error",
+    by: tuple[str, ...] = (),
+) -> Observations:
+    """Lay out `data` for a model, with its features in that model's order, or for one still to fit.
+
+    `only` picks positions along some dimensions.
+    Without `in_order`, a chain's rows are left as they are, and there is no timeline and no side column.
+    Known `labels` become one more feature of the source, though not of the schema.
+    `with_clock` adds the times as a side column, if a covariate goes by them.
+    With `unseen="missing"`, a category or a group that the model lacks counts as missing. `by` is that of a fit.
+    """
+    if unseen not in ("error", "missing"):
+        raise BigmixError(f'unseen must be "error" or "missing", not {unseen!r}.')
+    request = _Request(data, keywords, subject, keep, only, labels, by)
+    seen = request.with_labels(request.features(with_clock))
+    if not in_order:
+        return seen
+    seen = request.in_time_order(request.with_covariates(seen, with_clock))
+    seen = request.with_weights(request.with_groups(seen, unseen == "error"))
+    return seen.with_unseen_missing(request.model) if request.model and unseen == "missing" else seen
