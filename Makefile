@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# pip compiles nothing here, so each new process would compile all that it imports, unless Python may keep it.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-other-width lint docs benchmark
 
 # Each target installs only the extra that it needs.

@@ -15,9 +15,8 @@ from tests.rigs import s3_server
 
 
 def pytest_collection_finish():
-    """Searching all that was imported for cycles, again and again, would take a twentieth of the time."""
+    """Searching all that was imported for cycles, again and again, would be a waste."""
     gc.freeze()
-    gc.set_threshold(20_000)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Inputs as people keep them."""
 
 import functools
+import gc
 import http.server
 import shutil
 import threading
@@ -81,6 +82,7 @@ def test_groups(x, reads_right, command, summary, path, method):
     getattr(xr.Dataset({"version": 2}, {"row": range(60)}), method)(path)
     getattr(as_dataset(x), method)(path, group="science", mode="a")
     reads_right(path, x)
+    gc.collect()  # The command's own process would have ended, and closed the file.
     getattr(as_dataset(2 * x), method)(path, group="raw/second", mode="a")
     for line in (path, f"{path} --group other"):
         assert all(word in refusal(command, f"{THE_FIT} {line}") for word in ("--group", "science", "raw/second"))
