@@ -15,7 +15,7 @@ from bigmix.api.fit import warn_of
 from bigmix.chunked.executor import executor_for
 from bigmix.errors import BigmixError, BigmixWarning
 from bigmix.fitting.fit import Fit
-from bigmix.fitting.group_fit import CODES, GroupFit, Outcome
+from bigmix.fitting.group_fit import CODES, GroupFit, Outcome, count_by_size
 from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import Data
 from bigmix.labelled.observations import LayoutKeywords
@@ -48,7 +48,7 @@ class Selection:
 
     def __repr__(self) -> str:
         if isinstance(self.best, GroupFit):
-            counts = self.best._count_by_size()
+            counts = count_by_size(self.best)
             return f"{self.criterion} chose\n{counts.rename('groups').to_frame().to_string()}\n\n{self.best!r}"
         shown = self.table[self.criterion].to_pandas().to_string(float_format="{:.2f}".format)
         heading = f"{self.criterion} of each candidate\n{shown}\n\nThe best is a {self.best.model!r}"

@@ -122,10 +122,6 @@ class GroupFit:
         sizes = np.array([*(batch.like.n_components for batch in self._models.batches), 0])
         return self._labelled("n_components", sizes[self._models.places[0]])
 
-    def _count_by_size(self) -> pd.Series:
-        """Of the groups that have a model."""
-        return self.n_components.to_series().value_counts().sort_index().drop(0, errors="ignore")
-
     @cached_property
     def warnings(self) -> tuple[str, ...]:
         return tuple(filter(None, [troubles(self._outcome, self._models.groups)]))
@@ -157,6 +153,11 @@ class GroupFit:
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def count_by_size(fit: GroupFit) -> pd.Series:
+    """Of the groups that have a model."""
+    return fit.n_components.to_series().value_counts().sort_index().drop(0, errors="ignore")
 
 
 def troubles(outcome: Outcome, groups: Any) -> str:

@@ -19,8 +19,8 @@ from bigmix.chunked.hmm.strategy import choose_strategy
 from bigmix.chunked.plan import block_bytes, largest_cell, plan_rows
 from bigmix.chunked.source import Source
 from bigmix.emissions.effects import period_in
-from bigmix.errors import BigmixError, listing, warn
-from bigmix.fitting.group_fit import Progress
+from bigmix.errors import warn
+from bigmix.fitting.group_fit import Progress, count_by_size
 from bigmix.inference.hmm.forward import is_mixing
 from bigmix.inference.outputs import OUTPUTS, bytes_per_row
 from bigmix.jobs import spec
@@ -28,6 +28,7 @@ from bigmix.jobs.cluster import scheduling
 from bigmix.jobs.fit_step import FitStep, earlier_model, fitting_keywords
 from bigmix.jobs.score_step import ScoreStep
 from bigmix.labelled.columns import columns_in_use
+from bigmix.labelled.observe import require_kept
 from bigmix.models import HMM, Model
 from bigmix.models.grouped import array_of, as_one
 from bigmix.models.spec import ModelSpec
@@ -110,8 +111,7 @@ def _open(job: spec.Job) -> tuple[xr.Dataset, Model | None]:
     data = open_apart(
         job, outputs, model, [*keep, *(_also_read(job.fit) if job.fit else ())], job.fit.by if job.fit else None
     )
-    if unknown := [name for name in keep if name not in data.variables]:
-        raise BigmixError(f"keep names {listing(unknown)}, but the data has {listing(list(data.variables))}.")
+    require_kept(data, keep)  # Before a fit, which may be long.
     if job.report is not None:
         require_writable(outputs[-1])
     return data, model
@@ -197,7 +197,7 @@ def run_selection(
         if output:
             save(selection.best, output)
     if options.by:
-        sizes = selection.best._count_by_size()
+        sizes = count_by_size(selection.best)
         counts = {"criterion": options.criterion, "groups_by_size": {str(k): int(n) for k, n in sizes.items()}}
         return selection, {**counts, **selection.best.summary(), "output": output}
     rows = selection.table.to_dataframe().reset_index()

@@ -15,13 +15,9 @@ from bigmix.errors import BigmixError, listing
 from bigmix.inference.categories import without_unseen
 from bigmix.kernels.memory import Array
 from bigmix.labelled.covariates import with_unseen_missing
-from bigmix.labelled.features import (
-    grid_record,
-)
+from bigmix.labelled.features import grid_record
 from bigmix.labelled.time.cycles import Clock
-from bigmix.labelled.time.timeline import (
-    Timeline,
-)
+from bigmix.labelled.time.timeline import Timeline
 from bigmix.labelled.variables import taken
 from bigmix.models import Model
 from bigmix.models.groups import Groups

@@ -41,13 +41,7 @@ from bigmix.labelled.known_labels import with_labels
 from bigmix.labelled.observations import LayoutKeywords, Observations
 from bigmix.labelled.time.past import with_past
 from bigmix.labelled.time.step import Step
-from bigmix.labelled.time.timeline import (
-    DEFAULT_TIME,
-    choose_axes,
-    in_time_order,
-    time_last,
-    warn_of_another_interval,
-)
+from bigmix.labelled.time.timeline import DEFAULT_TIME, choose_axes, in_time_order, time_last, warn_of_another_interval
 from bigmix.labelled.variables import arrays_of, cleaned, observation_dims, require_numbers, source_of
 from bigmix.labelled.weights import weighted, weights_at
 from bigmix.models import Model
@@ -113,10 +107,14 @@ def _given_layout(keywords: LayoutKeywords) -> Layout:
     )
 
 
-def _coordinates(dataset: xr.Dataset, layout: Layout, dims: Sequence[Hashable], keep: Sequence[str]) -> xr.Dataset:
-    """Those on the observations' dimensions, with the ids, the times and the variables to keep."""
+def require_kept(dataset: xr.Dataset, keep: Sequence[str]) -> None:
     if unknown := [name for name in keep if name not in dataset.variables]:
         raise BigmixError(f"keep names {listing(unknown)}, but the data has {listing(list(dataset.variables))}.")
+
+
+def _coordinates(dataset: xr.Dataset, layout: Layout, dims: Sequence[Hashable], keep: Sequence[str]) -> xr.Dataset:
+    """Those on the observations' dimensions, with the ids, the times and the variables to keep."""
+    require_kept(dataset, keep)
     only_kept = [name for name in keep if name not in dataset.coords]
     dataset = dataset.set_coords([name for name in (layout.time, layout.sequence, *keep) if name in dataset])
     wider, coords = {*keep, *(dim for name in keep for dim in dataset.variables[name].dims)}, dataset.coords

@@ -15,9 +15,7 @@ from bigmix.chunked.source import Places, Source
 from bigmix.chunked.stored import Stored
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Integers
-from bigmix.labelled.containers import (
-    lazy_if_stored,
-)
+from bigmix.labelled.containers import lazy_if_stored
 from bigmix.labelled.conventions import masked
 from bigmix.labelled.frames import as_numbers
 from bigmix.schema import FAULT, Feature

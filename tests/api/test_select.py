@@ -1,14 +1,7 @@
 import pytest
 
 import bigmix as bm
-from tests.builders import (
-    blocks_of,
-    counted,
-    draw,
-    normals,
-    random_mixture,
-    sticky_hmm,
-)
+from tests.builders import blocks_of, counted, draw, normals, random_mixture, sticky_hmm
 
 
 def test_bic_picks_the_published_model_of_old_faithful(real_data, summary):

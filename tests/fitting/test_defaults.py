@@ -6,13 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bigmix as bm
 from benchmarks.defaults import problem
-from tests.builders import (
-    draw,
-    normals,
-    random_mixture,
-    sticky_hmm,
-    uniform_mixture,
-)
+from tests.builders import draw, normals, random_mixture, sticky_hmm, uniform_mixture
 from tests.real_cases import HMM_CASES, MIXTURE_CASES, read
 
 

@@ -5,12 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigmix as bm
-from tests.builders import (
-    draw,
-    normals,
-    sticky_hmm,
-    uniform_mixture,
-)
+from tests.builders import draw, normals, sticky_hmm, uniform_mixture
 
 
 def test_labels_follow_the_means_or_an_earlier_model(rng, summary):

@@ -8,13 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import bigmix as bm
-from tests.builders import (
-    blocks_of,
-    draw,
-    random_gaussian,
-    random_mixture,
-    uniform_mixture,
-)
+from tests.builders import blocks_of, draw, random_gaussian, random_mixture, uniform_mixture
 
 
 def test_pca_by_variable_equals_scikit_learn_before_the_fit(rng, tmp_path):
