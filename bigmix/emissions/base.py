@@ -194,6 +194,7 @@ class Emission(Parameterised, ABC):
 
     @property
     def default_features(self) -> tuple[Feature, ...]:
+        """Those of a model that has no schema."""
         return tuple(Feature(index=i) for i in range(self.n_features))
 
     @property
@@ -206,10 +207,12 @@ class Emission(Parameterised, ABC):
 
     @property
     def vocabularies(self) -> Sequence[Vocabulary]:
+        """Each feature's categories, or None for a number."""
         return (None,) * self.n_features
 
     @property
     def title(self) -> str:
+        """Its name where a model is printed."""
         return self.family
 
     def summary(self, features: Sequence[str]) -> dict[str, Floats]:
