@@ -117,6 +117,7 @@ class Schema:
     """Of maps, or where cells were left out: each feature dimension's `size`, and any `labels` and their `dtype`."""
     names: tuple[str, ...] = ()
     """Of the components or states, from text labels."""
+    covariate_units: dict[str, str] = field(default_factory=dict, hash=False)
 
     @property
     def version(self) -> int:
@@ -137,7 +138,7 @@ class Schema:
             "reading": self.reading,
             "coordinates": any(coordinates) and coordinates,
         }
-        later |= {"grid": self.grid, "names": list(self.names)}
+        later |= {"grid": self.grid, "names": list(self.names), "covariate_units": self.covariate_units}
         return {"features": features, "layout": self.layout.record()} | {
             key: value for key, value in later.items() if value and version > 1
         }
@@ -159,4 +160,5 @@ class Schema:
             dict(record.get("reading", {})),
             grid,
             tuple(record.get("names", ())),
+            dict(record.get("covariate_units", {})),
         )

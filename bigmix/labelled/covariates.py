@@ -16,6 +16,7 @@ from bigmix.errors import BigmixError, listing
 from bigmix.inference.categories import encoded, without_unseen
 from bigmix.kernels.memory import Array, Floats
 from bigmix.labelled.containers import as_dataset, lazy_if_stored
+from bigmix.labelled.features import require_units
 from bigmix.labelled.side_columns import aligned_with, as_labelled, spread_over, vocabulary_in
 from bigmix.labelled.time.cycles import Clock
 from bigmix.labelled.time.timeline import DEFAULT_TIME, holds_times, index_of_times
@@ -92,11 +93,13 @@ def _numbers(dataset: xr.Dataset, name: str, known: Any, na_values: Sequence[str
 def covariate_columns(
     dataset: xr.Dataset, terms: Terms, sizes: Mapping[Any, int], time: str | None, na_values: Sequence[str] = ()
 ) -> tuple[dict[str, xr.Variable], Terms]:
-    """Each side column by name, on some of the dimensions in `sizes`; and the terms, with their categories."""
-    found, categories = dict[str, dict[str, xr.Variable]](), dict[str, Any]()
+    """Each side column by name, on some of the dimensions in `sizes`; and the terms, as the data completes them."""
+    found, categories, units = dict[str, dict[str, xr.Variable]](), dict[str, Any](), dict(terms.units)
     for name in terms.variables:
         values, own = _numbers(dataset, name, terms.categories, na_values)
         found[name], categories = {name: values}, categories | ({name: own} if own else {})
+        if (given := dataset.variables[name].attrs.get("units")) is not None:
+            require_units(name, units.setdefault(name, str(given)), str(given))
     if terms.has_cycles:
         clock, times = times_of(dataset, time)
         cycles = (term for term in terms.of_emission + terms.of_classes if period_in(term) is not None)
@@ -106,7 +109,7 @@ def covariate_columns(
         limits.COVARIATES.require(len(columns_of(own, categories)))
         for term, key, values in ((each, *pair) for each in own for pair in found[each].items()):
             columns[role + key] = aligned_with(xr.DataArray(values), dict(sizes), {}, "", f"The covariate {term!r}")
-    return columns, replace(terms, categories=categories)
+    return columns, replace(terms, categories=categories, units=units)
 
 
 def with_columns(source: Source, columns: Mapping[str, xr.Variable]) -> Source:

@@ -155,6 +155,14 @@ def _are_one_unit(first: str, second: str) -> bool:
         return False
 
 
+def require_units(name: Feature | str, fitted: str | None, found: str | None) -> None:
+    if fitted is not None and found is not None and not _are_one_unit(str(fitted), str(found)):
+        raise BigmixError(
+            f"{str(name)!r} has units {found!r}, but the model was fitted in {fitted!r}. "
+            "Convert it, or correct its units attribute."
+        )
+
+
 def match_features(wanted: Sequence[Feature], found: Sequence[Feature], feature_dim: Any = None) -> list[int]:
     """For each of a model's features, its position among the data's."""
     if wanted[0].coordinates and wanted[0].label is not None:  # The usual case of wide maps, at a tenth of the cost.
@@ -185,11 +193,7 @@ def match_features(wanted: Sequence[Feature], found: Sequence[Feature], feature_
         )
     order = [i for i in matches if i is not None]
     for feature, i in zip(wanted, order, strict=True):
-        if None not in (feature.units, found[i].units) and not _are_one_unit(str(feature.units), str(found[i].units)):
-            raise BigmixError(
-                f"{str(feature)!r} has units {found[i].units!r}, but the model was fitted in {feature.units!r}. "
-                "Convert it, or correct its units attribute."
-            )
+        require_units(feature, feature.units, found[i].units)
     return order
 
 

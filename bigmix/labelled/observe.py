@@ -261,7 +261,8 @@ class _Request:
         if isinstance(self.subject, ModelSpec):
             features = [feature for feature in seen.features if feature != LABELS]
             terms = replace(terms, lags_by_feature=self.subject.lags_by_feature(features))
-        return replace(seen, source=with_columns(seen.source, columns), terms=terms, clock=clock)
+        schema = replace(seen.schema, covariate_units=dict(terms.units))
+        return replace(seen, source=with_columns(seen.source, columns), schema=schema, terms=terms, clock=clock)
 
     def in_time_order(self, seen: Observations) -> Observations:
         if not self.is_chain:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import special
@@ -69,3 +70,11 @@ def test_text_that_looks_like_numbers_tonight(rng, summary):
     table[table["z"] != "3+"].to_csv("night.csv", index=False)
     summary("fit mixture all.parquet -k 1 --covariates z -o model.nc")
     assert summary("score model.nc night.csv -o out.csv")["n_observations"] == 60
+
+
+def test_a_job_starts_from_a_model_whose_covariate_has_units(rng, summary):
+    heat = xr.Variable("row", rng.normal(size=200), {"units": "K"})
+    xr.Dataset({"y": ("row", 2 * heat.values + rng.normal(size=200)), "heat": heat}).to_netcdf("in.nc")
+    first = summary("fit mixture in.nc -k 1 --covariates heat -o first.nc")
+    again = summary("fit mixture in.nc -k 1 --covariates heat --start-from first.nc -o again.nc")
+    assert again["log_likelihood"] == pytest.approx(first["log_likelihood"])

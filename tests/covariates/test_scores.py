@@ -1,5 +1,7 @@
 """Scores with covariates, against their definitions and statsmodels."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -208,3 +210,28 @@ def test_imputed_values_follow_the_covariates(rng):
 def test_bad_effects_are_refused(build, words):
     with pytest.raises(bm.BigmixError, match=words):
         build()
+
+
+def _in_units(data, units):
+    return data.assign(heat=data["heat"].assign_attrs(units=units))
+
+
+@pytest.mark.parametrize("by", [None, "site"])
+@pytest.mark.parametrize("keyword", ["covariates", "transition_covariates"])
+def test_a_covariate_in_other_units_is_refused(rng, tmp_path, keyword, by):
+    bare = xr.Dataset({"y": (("site", "time"), rng.normal(size=(2, 80))), "heat": ("time", rng.normal(size=80))})
+    with warnings.catch_warnings(action="ignore", category=bm.BigmixWarning):
+        fit = bm.fit_hmm(_in_units(bare, "degC"), 2, by=by, n_init=1, max_iter=2, **{keyword: "heat"})
+        refined = bm.refine(fit.model, bare, max_iter=1)
+    bm.save(refined, tmp_path / "model.nc")
+    model, kelvin = bm.load(tmp_path / "model.nc"), _in_units(bare, "K")
+    assert np.array_equal(model.score_samples(_in_units(bare, "Celsius")), model.score_samples(bare))
+    one, future = model.sel(site=0) if by else model, kelvin[["heat"]].isel(time=slice(3))
+    for call in (
+        lambda: bm.score(model, kelvin),
+        lambda: bm.refine(model, kelvin),
+        lambda: bm.forecast(one, bare.isel(site=0), 3, covariates=future),
+        lambda: bm.sample(one, 3, covariates=future),
+    ):
+        with pytest.raises(bm.BigmixError, match="'heat' has units 'K', but the model was fitted in 'degC'"):
+            call()
