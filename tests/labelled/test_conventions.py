@@ -142,6 +142,7 @@ def test_a_model_reads_a_csv_as_its_fit_did(rng, tmp_path, reads_right, summary,
         assert summary(f"score m.nc {line} -o {i}.zarr")["log_likelihood"] == pytest.approx(own_total(values))
     reads_right("in.csv --start-from m.nc", values)
     assert xr.load_dataset("m.nc").bigmix_format_version == 2  # Version 1's reader would ignore the options.
+    assert "It was read with a decimal comma" in command("score m.nc plain.csv -o refused.zarr")[2]
     code, _, err = command(f"{THE_FIT} in.parquet --decimal ,")
     assert (code, "--decimal" in err) == (2, True)
 

@@ -135,6 +135,8 @@ class Column:
             return None
         has_marks = re.fullmatch(r"[-+]?\d[\d.,'\u2019\s]+", self._odd)
         remedy = "Give --decimal or --thousands." if has_marks else "If that means missing, add it to --na-values."
+        if has_marks and self._options.decimal == ",":  # A model may have remembered it.
+            remedy = f"It was read with a decimal comma. {remedy}"
         return f"{start} holds numbers, but also {self._odd!r}. {remedy} {as_text}"
 
     def convert(self, cells: Any) -> Any:
