@@ -166,7 +166,7 @@ class Model(Predictor, Nested):
         """`to_dataset`, on the input's own feature dimensions and coordinates: `means` are profiles or maps.
 
         They are in the original units, even after `pca`, and NaN in cells that had no value. With several such
-        variables, each has its own, as in `means_temp`.
+        variables, each has its own, as in `means_temp`. Only what is named `reduced_...` is standardised or projected.
         """
         dataset = self.to_dataset()
         if "expected_value" in dataset and "means" not in dataset:
