@@ -4,7 +4,7 @@ The keys of a `record` are file format, and are hashed. So a new key is left out
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -105,6 +105,14 @@ class Layout:
         }
 
 
+class Quantity(NamedTuple):
+    """What a covariate's values stand for."""
+
+    kind: str
+    """"numbers", "dates" or "durations"; or "positions", for times that are 0, 1, 2 and so on."""
+    units: str | None = None
+
+
 @dataclass(frozen=True)
 class Schema:
     features: tuple[Feature, ...]
@@ -117,7 +125,8 @@ class Schema:
     """Of maps, or where cells were left out: each feature dimension's `size`, and any `labels` and their `dtype`."""
     names: tuple[str, ...] = ()
     """Of the components or states, from text labels."""
-    covariate_units: dict[str, str] = field(default_factory=dict, hash=False)
+    covariates: dict[str, Quantity] = field(default_factory=dict, hash=False)
+    """Of each that is not text. A cycle's is that of its times."""
 
     @property
     def version(self) -> int:
@@ -138,7 +147,8 @@ class Schema:
             "reading": self.reading,
             "coordinates": any(coordinates) and coordinates,
         }
-        later |= {"grid": self.grid, "names": list(self.names), "covariate_units": self.covariate_units}
+        covariates = {term: each._asdict() for term, each in self.covariates.items()}
+        later |= {"grid": self.grid, "names": list(self.names), "covariates": covariates}
         return {"features": features, "layout": self.layout.record()} | {
             key: value for key, value in later.items() if value and version > 1
         }
@@ -160,5 +170,5 @@ class Schema:
             dict(record.get("reading", {})),
             grid,
             tuple(record.get("names", ())),
-            dict(record.get("covariate_units", {})),
+            {term: Quantity(**each) for term, each in dict(record.get("covariates", {})).items()},
         )

@@ -109,13 +109,16 @@ def _future(
     """With the side columns, on some dimensions of `like` and the horizon."""
     terms, layout, time = terms_of(model), observations.schema.layout, observations.clock_time
     if isinstance(given, pd.DataFrame):
-        is_named = any(name in (layout.time, layout.sequence) for name in given.index.names if name is not None)
+        is_named = {*given.index.names} & ({layout.time, layout.sequence, HORIZON} - {None})
         given = given.reset_index() if is_named and not {*given.index.names} & {*given.columns} else given
         given = given.sort_index(kind="stable") if isinstance(given.index, pd.DatetimeIndex) else given
-        given = given.sort_values(layout.time, kind="stable") if layout.time in given.columns else given
+        for name in (name for name in (HORIZON, layout.time) if name in given.columns):
+            given = given.sort_values(name, kind="stable")
         given = _by_sequence(given, layout, steps) if layout.sequence in given.columns else given
     elif isinstance(given, xr.Dataset | xr.DataArray) and layout.sequence in given.dims:
         given = given.rename({layout.sequence: SEQUENCE_DIM}) if layout.sequence != SEQUENCE_DIM else given
+    if isinstance(given, xr.Dataset | xr.DataArray) and HORIZON in given.indexes:
+        given = given.sortby(HORIZON)
     sizes = {dim: like.sizes[dim] for dim in like.dims[:-1]} | {HORIZON: steps}
     dataset = given_covariates(given, terms, sizes, like.indexes)
     timing: tuple[Any, ...] = ()
@@ -144,7 +147,7 @@ def _future(
     ):
         clock, times = Clock.read(dataset, time)
         if clock.year == observations.clock.year and {*times.dims} <= {*sizes}:
-            columns[_GIVEN_TIMES], timing = times, (clock, Step.of(observations.schema.interval), time)
+            columns[_GIVEN_TIMES], timing = times, (observations.clock, Step.of(observations.schema.interval), time)
     return _Future(model, steps, tuple(columns), *timing), columns
 
 

@@ -56,7 +56,9 @@ def _times(model: Model, terms: Terms, length: int) -> Array:
         return np.arange(length) * (Step.of(interval).size if interval else 1)
     step = Step.of(interval) if interval else Step(min(86_400, min(map(clock.length, periods)) / 24), "second")
     seconds = clock.later(np.array(_START_OF_2000), step, np.arange(length))
-    return np.round(seconds * 1000).astype("M8[ms]")
+    dates = np.round(seconds * 1000).astype("M8[ms]")
+    has_durations = any(period_in(term) and each.kind == "durations" for term, each in terms.quantities.items())
+    return dates - dates[:1] if has_durations else dates
 
 
 def _covariates(model: Model, given: Any, shape: dict[str, int], grid: Grid) -> tuple[Any, dict[str, da.Array]]:

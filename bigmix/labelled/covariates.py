@@ -22,7 +22,7 @@ from bigmix.labelled.time.cycles import Clock
 from bigmix.labelled.time.timeline import DEFAULT_TIME, holds_times, index_of_times
 from bigmix.labelled.variables import cleaned
 from bigmix.models.terms import Terms
-from bigmix.schema import FAULT, Label
+from bigmix.schema import FAULT, Label, Quantity
 
 
 def time_for_cycles(dataset: xr.Dataset, time: str | None) -> str | None:
@@ -64,20 +64,22 @@ def _from_objects(name: str, values: Array) -> Floats:
         raise BigmixError(f"The covariate {name!r} must hold numbers: {error}. Convert it.") from None
 
 
-def _numbers(dataset: xr.Dataset, name: str, known: Any, na_values: Sequence[str]) -> tuple[xr.Variable, Any]:
+def _numbers(dataset: xr.Dataset, name: str, known: Any, na_values: Sequence[str]) -> tuple[xr.Variable, Any, Clock]:
     """With its categories, if it is text. `known` are the model's, unless there is no model yet."""
     if name not in dataset.variables:
         raise BigmixError(f"The covariate {name!r} is not in the data, which has {listing(list(dataset.variables))}.")
     categories = known.get(name) if known else None
     if not categories and holds_times(dataset.variables[name]):
-        return Clock.read(dataset, name)[1], None
+        clock, times = Clock.read(dataset, name)
+        return times, None, clock
     array = cleaned(dataset[name], name, na_values, bool(categories))
     if not categories and array.dtype.kind in "biuf":
-        return lazy_if_stored(array.variable), None
+        return lazy_if_stored(array.variable), None, Clock(None)
     if not categories and FAULT in array.attrs:
         raise BigmixError(array.attrs[FAULT])
     if not categories and known is not None and array.chunks and array.dtype.kind == "O":
-        return xr.Variable(array.dims, array.data.map_blocks(partial(_from_objects, name), dtype=float)), None
+        numbers = array.data.map_blocks(partial(_from_objects, name), dtype=float)
+        return xr.Variable(array.dims, numbers), None, Clock(None)
     if not categories and (known is not None or array.dtype.kind not in "OSTU"):
         raise BigmixError(
             f"The covariate {name!r} holds {array.dtype} values, but real numbers are needed. Convert it."
@@ -87,29 +89,59 @@ def _numbers(dataset: xr.Dataset, name: str, known: Any, na_values: Sequence[str
         raise BigmixError(f"The covariate {name!r} does not vary, so it can have no slope. Leave it out.")
     convert = partial(_positions, categories)
     positions = values.map_blocks(convert, dtype=float) if array.chunks else convert(values)
-    return xr.Variable(array.dims, positions), categories
+    return xr.Variable(array.dims, positions), categories, Clock(None)
+
+
+def _quantity(dataset: xr.Dataset, name: Any, clock: Clock) -> Quantity:
+    attrs = dataset.variables[name].attrs if name in dataset.variables and clock.kind == "numbers" else {}
+    units = attrs.get("units", attrs.get("time_units"))
+    return Quantity(clock.kind, None if units is None else str(units))
+
+
+def _as_fitted(name: str, fitted: Quantity | None, found: Quantity) -> Quantity:
+    """Slopes and phases hold only for the same kind of values, in the same units."""
+    if fitted is None:
+        return found
+    if fitted.kind != found.kind and (fitted.kind, found.kind) != ("positions", "numbers"):
+        raise BigmixError(f"{name!r} holds {found.kind}, but the model was fitted on {fitted.kind}. Convert it.")
+    require_units(name, fitted.units, found.units)
+    return fitted if fitted.units else fitted._replace(units=found.units)
+
+
+def _of_cycles(dataset: xr.Dataset, time: Any, clock: Clock, fitted: Quantity | None) -> Quantity:
+    found = _quantity(dataset, time, clock)
+    if fitted is None and clock.kind == "numbers":
+        index = dataset.indexes.get(time)
+        is_counted = time not in dataset.variables or (index is not None and index.equals(pd.RangeIndex(len(index))))
+        return found._replace(kind="positions") if is_counted else found
+    if fitted is not None and fitted.kind == "numbers" and time not in dataset.variables:
+        raise BigmixError("A cycle needs the time of each observation, as in the fit, but the data has none. Add it.")
+    return _as_fitted(time, fitted, found)
 
 
 def covariate_columns(
     dataset: xr.Dataset, terms: Terms, sizes: Mapping[Any, int], time: str | None, na_values: Sequence[str] = ()
 ) -> tuple[dict[str, xr.Variable], Terms]:
     """Each side column by name, on some of the dimensions in `sizes`; and the terms, as the data completes them."""
-    found, categories, units = dict[str, dict[str, xr.Variable]](), dict[str, Any](), dict(terms.units)
+    found, categories, quantities = dict[str, dict[str, xr.Variable]](), dict[str, Any](), dict(terms.quantities)
     for name in terms.variables:
-        values, own = _numbers(dataset, name, terms.categories, na_values)
-        found[name], categories = {name: values}, categories | ({name: own} if own else {})
-        if (given := dataset.variables[name].attrs.get("units")) is not None:
-            require_units(name, units.setdefault(name, str(given)), str(given))
+        values, own, clock = _numbers(dataset, name, terms.categories, na_values)
+        found[name] = {name: values}
+        if own:
+            categories[name] = own
+        else:
+            quantities[name] = _as_fitted(name, quantities.get(name), _quantity(dataset, name, clock))
     if terms.has_cycles:
         clock, times = times_of(dataset, time)
-        cycles = (term for term in terms.of_emission + terms.of_classes if period_in(term) is not None)
-        found |= {term: clock.waves(term, times) for term in cycles}
+        for term in (term for term in terms.of_emission + terms.of_classes if period_in(term) is not None):
+            found[term] = clock.waves(term, times)
+            quantities[term] = _of_cycles(dataset, time, clock, terms.quantities.get(term))
     columns = {}
     for role, own in terms.by_role.items():
         limits.COVARIATES.require(len(columns_of(own, categories)))
         for term, key, values in ((each, *pair) for each in own for pair in found[each].items()):
             columns[role + key] = aligned_with(xr.DataArray(values), dict(sizes), {}, "", f"The covariate {term!r}")
-    return columns, replace(terms, categories=categories, units=units)
+    return columns, replace(terms, categories=categories, quantities=quantities)
 
 
 def with_columns(source: Source, columns: Mapping[str, xr.Variable]) -> Source:

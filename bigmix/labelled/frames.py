@@ -87,6 +87,16 @@ def _lists(column: Array) -> Array:
     return padded_lists(lengths, values, lengths.max()) if is_flat else column
 
 
+def zone_of(variable: xr.Variable) -> Any:
+    """Of times that were turned into UTC. They stay so if the zone's name cannot be read back."""
+    if TIME_ZONE not in variable.attrs or variable.dtype.kind != "M":
+        return None
+    try:
+        return pd.DatetimeTZDtype(tz=variable.attrs[TIME_ZONE]).tz
+    except (KeyError, TypeError, ValueError):
+        return "UTC"
+
+
 def table_variables(dim: str, columns: Mapping[str, Any], zones: Mapping[str, Any]) -> dict[str, xr.Variable]:
     """A matrix's columns are features, along a dimension that is named by their number if there are several such."""
     is_plain = (

@@ -261,7 +261,7 @@ class _Request:
         if isinstance(self.subject, ModelSpec):
             features = [feature for feature in seen.features if feature != LABELS]
             terms = replace(terms, lags_by_feature=self.subject.lags_by_feature(features))
-        schema = replace(seen.schema, covariate_units=dict(terms.units))
+        schema = replace(seen.schema, covariates=dict(terms.quantities))
         return replace(seen, source=with_columns(seen.source, columns), schema=schema, terms=terms, clock=clock)
 
     def in_time_order(self, seen: Observations) -> Observations:

@@ -17,8 +17,8 @@ from bigmix.errors import BigmixError, listing
 from bigmix.inference.outputs import OUTPUTS
 from bigmix.kernels.memory import Array
 from bigmix.labelled.containers import SEQUENCE_DIM
-from bigmix.labelled.frames import DEFAULT_FEATURE_DIM
-from bigmix.schema import INDEX, RENAMED, TIME_ZONE
+from bigmix.labelled.frames import DEFAULT_FEATURE_DIM, zone_of
+from bigmix.schema import INDEX, RENAMED
 
 _CLASS_DIMS = ("component", "state")
 _ACROSS = {"class": _CLASS_DIMS, "feature": (DEFAULT_FEATURE_DIM,)}
@@ -34,16 +34,6 @@ def as_results(results: Any) -> xr.Dataset:
 
 def is_per_sequence(name: Hashable) -> bool:
     return name in OUTPUTS and OUTPUTS[str(name)].per == "sequence"
-
-
-def zone_of(variable: xr.Variable) -> Any:
-    """Of times that were turned into UTC. They stay so if the zone's name cannot be read back."""
-    if TIME_ZONE not in variable.attrs or variable.dtype.kind != "M":
-        return None
-    try:
-        return pd.DatetimeTZDtype(tz=variable.attrs[TIME_ZONE]).tz
-    except (KeyError, TypeError, ValueError):
-        return "UTC"
 
 
 def flat_columns(values: Array, dims: Sequence[Hashable], sizes: Mapping[Hashable, int]) -> Array:

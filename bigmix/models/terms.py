@@ -15,7 +15,7 @@ from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats
 from bigmix.models.base import Model
 from bigmix.models.grouped import array_of
-from bigmix.schema import Label
+from bigmix.schema import Label, Quantity
 
 NO_PROJECTED_LAGS = "lags cannot be used with pca or standardize. Project the data first."
 
@@ -30,8 +30,8 @@ class Terms:
     lags_by_feature: tuple[int, ...] = ()
     is_grouped: bool = False
     """Whether the model is a `ModelArray`."""
-    units: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """Of those that had any in the fit."""
+    quantities: Mapping[str, Quantity] = field(default_factory=dict, compare=False)
+    """As they were in the fit."""
 
     def __bool__(self) -> bool:
         return bool(self.of_emission or self.of_classes or self.lags)
@@ -62,9 +62,9 @@ _TERMS: WeakKeyDictionary[Model, Terms] = WeakKeyDictionary()
 
 
 def terms_of(model: Model) -> Terms:
-    units = model.schema.covariate_units if model.schema else {}
+    quantities = model.schema.covariates if model.schema else {}
     if (array := array_of(model)) is not None:
-        return replace(terms_of(array.like), is_grouped=True, units=units)
+        return replace(terms_of(array.like), is_grouped=True, quantities=quantities)
     if model not in _TERMS:
         parts = regressions_in(model.emission)
         lags = [0] * model.emission.n_features
@@ -85,7 +85,7 @@ def terms_of(model: Model) -> Terms:
             max(lags) if parts else 0,
             {term: each for term, each in categories.items() if each},
             tuple(lags) if parts else (),
-            units=units,
+            quantities=quantities,
         )
     return _TERMS[model]
 

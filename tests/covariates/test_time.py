@@ -125,6 +125,88 @@ def test_cycles_and_trends_go_on_by_themselves(frequency):
     assert_allclose(found["expected"], expected[10:])
 
 
+@pytest.mark.parametrize(
+    ("frequency", "keywords"),
+    [
+        *((each, {"tz": zone}) for each in ("B", "D", "7D", "MS", "ME", "6h") for zone in ("CET", "America/Santiago")),
+        *((each, {"calendar": name}) for each in ("MS", "ME", "QS") for name in ("noleap", "all_leap", "360_day")),
+        *(("ME", {"calendar": name}) for name in ("julian", "standard")),
+    ],
+)
+def test_the_future_keeps_the_zone_and_the_calendar(frequency, keywords):
+    if "tz" in keywords:
+        start = "2021-03-01 01:30" if frequency != "6h" else "2021-03-24"
+        times = pd.date_range(start, periods=60, freq=frequency, **keywords)
+        seconds, data = (times - pd.Timestamp(0, tz="UTC")).total_seconds(), pd.DataFrame({"y": 0.0}, times[:10])
+        data = data.rename_axis("time")
+    else:
+        times = xr.date_range("1968-01-01", periods=60, freq=frequency, use_cftime=True, **keywords)
+        seconds = (times - times[0].replace(year=1970, month=1, day=1)).total_seconds()
+        data = xr.Dataset({"y": ("time", np.zeros(10))}, {"time": times[:10]})
+    model = bm.HMM([1], [[1]], bm.Regression(normals(0.0), bm.Effects([[[1]]], "time")))
+    found = bm.forecast(model, data, 50, step="B" if frequency == "B" else None)
+    assert_allclose(found["expected_y"], seconds[10:], rtol=0, atol=1e-3)
+
+
+def test_the_future_takes_the_times_that_are_given():
+    times = pd.date_range("2020-11-01", periods=7, freq="MS") + pd.Timedelta("27D")
+    model = bm.HMM([1], [[1]], bm.Regression(normals(0.0), bm.Effects([[[1, 0]]], "cycle(1 year)")))
+    found = bm.forecast(model, xr.DataArray(np.zeros(4), {"time": times[:4]}), 3, covariates={"time": times[4:]})
+    years = (times[4:] - pd.Timestamp(0)).days / 365.2425
+    assert_allclose(found["expected"], np.sin(2 * np.pi * years))
+
+
+def _seasonal(rng, times):
+    values = 6 * np.sin(np.arange(60) * np.pi / 6) + rng.normal(size=60)
+    return xr.DataArray(values[:, None], {} if times is None else {"time": times}, ("time", "feature"))
+
+
+def test_a_cycle_keeps_the_times_of_its_fit(rng):
+    months = xr.Variable("time", np.arange(4, 64), {"units": "months since 2000-01-01"})
+    data = _seasonal(rng, months)
+    model = bm.fit_hmm(data, 1, covariates="cycle(12)").model
+    with pytest.raises(bm.BigmixError, match="needs the time of each observation, as in the fit"):
+        model.predict(data.values)
+    with pytest.raises(bm.BigmixError, match="'time' has units 'months since 2000-05-01'"):
+        model.predict(data.assign_coords(time=("time", np.arange(60), {"units": "months since 2000-05-01"})))
+    counted = data.assign_coords(time=np.arange(60))
+    for fitted in (counted, data.values):
+        model = bm.fit_hmm(fitted, 1, covariates="cycle(12)").model
+        assert_allclose(model.score_samples(counted[7:]), model.score_samples(data.values)[7:])
+
+
+def test_a_cycle_of_durations_is_sampled_in_durations(rng):
+    spans = pd.to_timedelta(2 * np.arange(60), "h")
+    model = bm.fit_hmm(_seasonal(rng, spans), 1, covariates="cycle(1 day)").model
+    assert np.array_equal(bm.sample(model, 60)["time"], spans)
+    with pytest.raises(bm.BigmixError, match="'time' holds dates, but the model was fitted on durations"):
+        bm.score(model, _seasonal(rng, pd.Timestamp("2020-01-01 05:00") + spans))
+
+
+@pytest.mark.parametrize(("fitted", "given"), [*itertools.permutations(["numbers", "durations", "dates"], 2)])
+def test_a_covariate_keeps_its_kind(rng, fitted, given):
+    days, y = rng.integers(0, 300, 50), rng.normal(size=50)
+    ages = {"numbers": days, "durations": pd.to_timedelta(days, "D"), "dates": pd.to_datetime(days, unit="D")}
+    model = bm.fit_mixture(pd.DataFrame({"y": y, "age": ages[fitted]}), 1, covariates="age").model
+    with pytest.raises(bm.BigmixError, match=f"'age' holds {given}, but the model was fitted on {fitted}"):
+        model.predict(pd.DataFrame({"y": y, "age": ages[given]}))
+
+
+def test_a_long_future_with_dates_text_or_horizons():
+    effects = bm.Effects([[[1, 10]]], ["x", "plan"], categories={"plan": ["a", "b"]})
+    model = bm.HMM([1], [[1]], bm.Regression(normals(0.0), effects))
+    rows = pd.MultiIndex.from_product([["p", "q"], pd.date_range("2030", periods=5)], names=["id", "time"])
+    table = pd.DataFrame({"y": 0.0, "x": np.arange(10.0), "plan": ["a", "b"] * 5}, rows).reset_index()
+    past, future = table[table["time"] < "2030-01-03"], table[table["time"] >= "2030-01-03"].drop(columns="y")
+    by_horizon = future.drop(columns="time").assign(horizon=[1, 2, 3] * 2)[::-1].set_index(["id", "horizon"])
+    backwards = by_horizon.to_xarray().sel(horizon=[3, 2, 1])
+    for given in (future.assign(time=future["time"].dt.date), by_horizon, backwards):
+        found = bm.forecast(model, past, 3, sequence="id", covariates=given)["expected_y"]
+        assert_allclose(found, [[2, 13, 4], [17, 8, 19]])
+    with pytest.raises(bm.BigmixError, match="'time' must hold numbers or dates"):
+        bm.forecast(model, past, 3, sequence="id", covariates=future.astype({"time": str}))
+
+
 @pytest.mark.parametrize("kind", [varying_hmm, varying_mixture])
 def test_a_sample_follows_its_model_across_chunks(rng, kind):
     model = kind(rng, regression(rng, 3, 1, "diag", 2 * (kind is varying_hmm)))

@@ -16,7 +16,7 @@ from bigmix.chunked.source import Source
 from bigmix.errors import BigmixError, listing, warn
 from bigmix.kernels.memory import Array, Integers
 from bigmix.labelled.containers import lazy_if_stored
-from bigmix.labelled.frames import as_times
+from bigmix.labelled.frames import as_times, zone_of
 from bigmix.labelled.time.folding import Folding
 from bigmix.labelled.time.gaps import MissingSteps
 from bigmix.labelled.time.sequences import (
@@ -28,7 +28,7 @@ from bigmix.labelled.time.sequences import (
     warn_if_uneven,
 )
 from bigmix.labelled.time.step import Spacing, Step, intervals
-from bigmix.schema import FAULT, KEPT, TIME_ZONE, Layout
+from bigmix.schema import FAULT, KEPT, Layout
 
 DEFAULT_TIME = "time"
 
@@ -77,6 +77,7 @@ class Timeline:
 def holds_times(variable: xr.Variable) -> bool:
     if variable.chunks or (isinstance(variable.dtype, np.dtype) and variable.dtype.kind != "O"):
         return variable.dtype.kind in "mM"
+    variable = variable if variable.ndim == 1 else xr.Variable("row", variable.values.flat[:1])
     if not isinstance(variable, xr.IndexVariable) and variable.size and isinstance(variable.data[0], str):
         return False
     first = variable[:1].to_index()
@@ -145,10 +146,10 @@ def column_along(coords: xr.Dataset, name: str | None, dim: Hashable, in_memory:
 
 def zone_in(coords: xr.Dataset, name: Hashable | None) -> Any:
     variable = coords.variables.get(name)
-    return None if variable is None else getattr(variable.dtype, "tz", None) or variable.attrs.get(TIME_ZONE)
+    return None if variable is None else getattr(variable.dtype, "tz", None) or zone_of(variable)
 
 
-def _on_the_wall(times: Array, zone: Any) -> Array:
+def on_the_wall(times: Array, zone: Any) -> Array:
     return pd.DatetimeIndex(times, tz="UTC").tz_convert(zone).tz_localize(None).to_numpy()
 
 
@@ -159,9 +160,7 @@ def times_along(coords: xr.Dataset, layout: Layout, dim: Hashable, in_memory: bo
         return times
     if (zone := zone_in(coords, layout.time)) is None:
         return times
-    return (
-        times.map_blocks(_on_the_wall, zone, meta=times) if isinstance(times, da.Array) else _on_the_wall(times, zone)
-    )
+    return times.map_blocks(on_the_wall, zone, meta=times) if isinstance(times, da.Array) else on_the_wall(times, zone)
 
 
 def _array_spacing(layout: Layout, times: Any) -> Spacing:

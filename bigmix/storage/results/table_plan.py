@@ -12,7 +12,8 @@ import xarray as xr
 
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
-from bigmix.labelled.tables import Table, flat_columns, zone_of
+from bigmix.labelled.frames import zone_of
+from bigmix.labelled.tables import Table, flat_columns
 from bigmix.storage.inputs.parquet import parquet
 from bigmix.storage.inputs.tables import arrow
 from bigmix.storage.location import Location
