@@ -4,22 +4,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from bigmix.emissions.effects import keys_of, period_in
 from bigmix.errors import BigmixError
-from bigmix.kernels.memory import Floats, Integers
+from bigmix.kernels.memory import Floats
 from bigmix.labelled.frames import as_times
+from bigmix.labelled.time.calendars import months_later, zone_offsets
 from bigmix.labelled.time.step import Step
-from bigmix.labelled.time.timeline import column_along, holds_times, on_the_wall, zone_in
+from bigmix.labelled.time.timeline import column_along, holds_times, zone_in
 
 _DAY = 86_400
 _YEAR = 365.2425 * _DAY
 _DAYS_OF_A_YEAR = {"360_day": 360, "noleap": 365, "all_leap": 366, "julian": 365.25}
 _EPOCH = np.datetime64(0, "s")
-# In seconds from 1970. Farther off, pandas may not know a zone's offset, which is then taken to stay as it is.
-_FARTHEST_ZONED = 9e9
 
 
 def period_of(term: str) -> Step:
@@ -29,41 +27,6 @@ def period_of(term: str) -> Step:
     except BigmixError:
         pass
     raise BigmixError(f"The period of {term!r} must be a positive number, or a duration such as 1 day or 1 year.")
-
-
-def _month_starts(year: float) -> Integers:
-    """In days from the start of 1970, until the calendar whose mean `year` this is repeats; and then its end."""
-    if year == 360 * _DAY:
-        return 30 * np.arange(13)
-    first, n_years = {365: ("1970", 1), 366: ("1972", 1), 365.25: ("1970", 4)}.get(year / _DAY, ("1970", 400))
-    days = (np.datetime64(first, "M") + np.arange(12 * n_years + 1)).astype("M8[D]").astype(np.int64)
-    return days - days[0]
-
-
-def _months_later(days: Integers, counts: Integers, year: float) -> Integers:
-    """The last day of a month stays the last."""
-    starts = _month_starts(year)
-    n_months, n_days = len(starts) - 1, starts[-1]
-
-    def start_of(month: Integers) -> Integers:
-        return month // n_months * n_days + starts[month % n_months]
-
-    month = days // n_days * n_months + np.searchsorted(starts, days % n_days, "right") - 1
-    last, same = start_of(month + counts + 1) - 1, start_of(month + counts) + days - start_of(month)
-    return np.where(days + 1 == start_of(month + 1), last, np.minimum(same, last))
-
-
-def _offsets(seconds: Floats, zone: Any, *, are_local: bool) -> Floats:
-    """How far a zone is ahead of UTC. Of a repeated local time the first counts, and of a skipped one the next."""
-    times = np.nan_to_num(seconds).clip(-_FARTHEST_ZONED, _FARTHEST_ZONED).astype("M8[s]").ravel()
-    if are_local:
-        zoned = pd.DatetimeIndex(times).tz_localize(
-            zone, ambiguous=np.ones(len(times), bool), nonexistent="shift_forward"
-        )
-        spans = times - zoned.tz_convert(None).to_numpy()
-    else:
-        spans = on_the_wall(times, zone) - times
-    return (spans / np.timedelta64(1, "s")).reshape(np.shape(seconds))
 
 
 @dataclass(frozen=True)
@@ -115,13 +78,13 @@ class Clock:
         is_in_days = self.zone is not None and step.size % _DAY == 0
         if self.year is None or step.unit == "number" or (step.unit == "second" and not is_in_days):
             return times + counts * self.length(step)
-        local = times if self.zone is None else times + _offsets(times, self.zone, are_local=False)
+        local = times if self.zone is None else times + zone_offsets(times, self.zone, are_local=False)
         days, counts = (np.nan_to_num(local) // _DAY).astype(np.int64), (counts * step.size).astype(np.int64)
         if step.unit == "second":
             ahead = days + counts // _DAY
         elif step.unit == "month":
-            ahead = _months_later(days, counts, self.year)
+            ahead = months_later(days, counts, self.year / _DAY)
         else:
             ahead = np.busday_offset(days.astype("M8[D]"), counts, "backward").astype(np.int64)
         local = local + (ahead - days) * _DAY
-        return local if self.zone is None else local - _offsets(local, self.zone, are_local=True)
+        return local if self.zone is None else local - zone_offsets(local, self.zone, are_local=True)
