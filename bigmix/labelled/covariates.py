@@ -64,22 +64,22 @@ def _from_objects(name: str, values: Array) -> Floats:
         raise BigmixError(f"The covariate {name!r} must hold numbers: {error}. Convert it.") from None
 
 
-def _numbers(dataset: xr.Dataset, name: str, known: Any, na_values: Sequence[str]) -> tuple[xr.Variable, Any, Clock]:
-    """With its categories, if it is text. `known` are the model's, unless there is no model yet."""
+def _numbers(dataset: xr.Dataset, name: str, known: Any, na_values: Sequence[str]) -> tuple[xr.Variable, Any, str]:
+    """With its categories, if it is text, and its kind. `known` are the model's, unless there is no model yet."""
     if name not in dataset.variables:
         raise BigmixError(f"The covariate {name!r} is not in the data, which has {listing(list(dataset.variables))}.")
     categories = known.get(name) if known else None
     if not categories and holds_times(dataset.variables[name]):
         clock, times = Clock.read(dataset, name)
-        return times, None, clock
+        return times, None, clock.kind
     array = cleaned(dataset[name], name, na_values, bool(categories))
     if not categories and array.dtype.kind in "biuf":
-        return lazy_if_stored(array.variable), None, Clock(None)
+        return lazy_if_stored(array.variable), None, "numbers"
     if not categories and FAULT in array.attrs:
         raise BigmixError(array.attrs[FAULT])
     if not categories and known is not None and array.chunks and array.dtype.kind == "O":
         numbers = array.data.map_blocks(partial(_from_objects, name), dtype=float)
-        return xr.Variable(array.dims, numbers), None, Clock(None)
+        return xr.Variable(array.dims, numbers), None, "numbers"
     if not categories and (known is not None or array.dtype.kind not in "OSTU"):
         raise BigmixError(
             f"The covariate {name!r} holds {array.dtype} values, but real numbers are needed. Convert it."
@@ -89,13 +89,13 @@ def _numbers(dataset: xr.Dataset, name: str, known: Any, na_values: Sequence[str
         raise BigmixError(f"The covariate {name!r} does not vary, so it can have no slope. Leave it out.")
     convert = partial(_positions, categories)
     positions = values.map_blocks(convert, dtype=float) if array.chunks else convert(values)
-    return xr.Variable(array.dims, positions), categories, Clock(None)
+    return xr.Variable(array.dims, positions), categories, "text"
 
 
-def _quantity(dataset: xr.Dataset, name: Any, clock: Clock) -> Quantity:
-    attrs = dataset.variables[name].attrs if name in dataset.variables and clock.kind == "numbers" else {}
+def _quantity(dataset: xr.Dataset, name: Any, kind: str) -> Quantity:
+    attrs = dataset.variables[name].attrs if name in dataset.variables and kind == "numbers" else {}
     units = attrs.get("units", attrs.get("time_units"))
-    return Quantity(clock.kind, None if units is None else str(units))
+    return Quantity(kind, None if units is None else str(units))
 
 
 def _as_fitted(name: str, fitted: Quantity | None, found: Quantity) -> Quantity:
@@ -108,9 +108,9 @@ def _as_fitted(name: str, fitted: Quantity | None, found: Quantity) -> Quantity:
     return fitted if fitted.units else fitted._replace(units=found.units)
 
 
-def _of_cycles(dataset: xr.Dataset, time: Any, clock: Clock, fitted: Quantity | None) -> Quantity:
-    found = _quantity(dataset, time, clock)
-    if fitted is None and clock.kind == "numbers":
+def _of_cycles(dataset: xr.Dataset, time: Any, kind: str, fitted: Quantity | None) -> Quantity:
+    found = _quantity(dataset, time, kind)
+    if fitted is None and kind == "numbers":
         index = dataset.indexes.get(time)
         is_counted = time not in dataset.variables or (index is not None and index.equals(pd.RangeIndex(len(index))))
         return found._replace(kind="positions") if is_counted else found
@@ -125,17 +125,17 @@ def covariate_columns(
     """Each side column by name, on some of the dimensions in `sizes`; and the terms, as the data completes them."""
     found, categories, quantities = dict[str, dict[str, xr.Variable]](), dict[str, Any](), dict(terms.quantities)
     for name in terms.variables:
-        values, own, clock = _numbers(dataset, name, terms.categories, na_values)
+        values, own, kind = _numbers(dataset, name, terms.categories, na_values)
         found[name] = {name: values}
         if own:
             categories[name] = own
         else:
-            quantities[name] = _as_fitted(name, quantities.get(name), _quantity(dataset, name, clock))
+            quantities[name] = _as_fitted(name, quantities.get(name), _quantity(dataset, name, kind))
     if terms.has_cycles:
         clock, times = times_of(dataset, time)
         for term in (term for term in terms.of_emission + terms.of_classes if period_in(term) is not None):
             found[term] = clock.waves(term, times)
-            quantities[term] = _of_cycles(dataset, time, clock, terms.quantities.get(term))
+            quantities[term] = _of_cycles(dataset, time, clock.kind, terms.quantities.get(term))
     columns = {}
     for role, own in terms.by_role.items():
         limits.COVARIATES.require(len(columns_of(own, categories)))
