@@ -12,6 +12,12 @@ Label = str | int | float
 
 FAULT = "bigmix_fault"
 """The attribute that says why a column of a file could not be read as numbers or dates."""
+NUMBERS = "bigmix_numbers"
+"""The attribute that marks text or objects as numbers that no float holds as they are, such as 007 or long decimals."""
+BLANK_WORDS = "bigmix_blank_words"
+"""The attribute of a column of text that lists, between tabs, its cells that mean a gap in a feature, such as NA."""
+RESPELLED = "bigmix_respelled"
+"""The attribute of a column of numbers that gives a cell of its text which the number does not keep, such as 1.10."""
 READING = "bigmix_reading"
 """The attribute of an opened input that holds its reading options."""
 INDEX = "bigmix_index"

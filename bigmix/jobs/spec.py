@@ -76,6 +76,12 @@ class LayoutOptions(Section):
 class ReadingOptions(Section):
     na_values: Names = option(None, "More words or numbers that mean a missing value, as a,b.")
     group: str | None = option(None, "NetCDF and Zarr: the group that holds the variables.")
+    units: Annotated[dict[str, str] | None, BeforeValidator(_pairs)] = option(
+        None, "The units of variables whose file gives none, as wind=degrees."
+    )
+    absent_chunks: Literal["missing", "data"] | None = option(
+        None, "Zarr: missing or data, for what a chunk that is not there means."
+    )
     separator: str | None = option(None, "CSV: the character between cells, or tab or space.")
     header_line: int | None = option(None, "CSV: the line that holds the names, or 0 if none does.", ge=0)
     encoding: str | None = option(None, "CSV: the encoding, if it is not UTF-8.")

@@ -6,9 +6,11 @@ so infinities and NaN keep their meaning and a result does not depend on the opt
 
 import hashlib
 import os
+import pickle
 import sys
-from collections.abc import Callable
-from functools import wraps
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +52,32 @@ class _Notice(event.Listener):
 event.register("numba:compile", _Notice())
 
 
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Among processes. Where the system has no such lock, or no room for its file, the work goes on without."""
+    with ExitStack() as stack:
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            file = stack.enter_context(path.open("a"))
+            fcntl.flock(file, fcntl.LOCK_EX)
+            stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # Closing would leave it to a child forked meanwhile.
+        yield
+
+
+def _compile_in_turn(
+    compile_cached: Callable[[object], object], cache: Path, function: Callable[..., object], signature: object
+) -> object:
+    """Numba takes no lock on its cache, so two first runs could each list the other's code as their own."""
+    with _locked(cache / f"{function.__module__}.{function.__name__}.lock"):
+        try:
+            return compile_cached(signature)
+        except (EOFError, pickle.UnpicklingError):  # A power cut has emptied or shortened one of its files.
+            for file in cache.glob(f"*.{function.__qualname__}-*"):
+                file.unlink(missing_ok=True)
+            return compile_cached(signature)
+
+
 def kernel(function: Any) -> Callable[..., Any]:
     """A function called from Python: compiled at first use, and cached on disk."""
     name, function.__qualname__ = function.__qualname__, f"{function.__qualname__}_{_CACHE_KEY}"  # It names the files.
@@ -57,6 +85,8 @@ def kernel(function: Any) -> Callable[..., Any]:
         compiled = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # No cache folder is writable.
         compiled = numba.njit(**_OPTIONS)(function)
+    else:
+        compiled.compile = partial(_compile_in_turn, compiled.compile, Path(compiled.stats.cache_path), function)
 
     @wraps(function)
     def call(*arguments: Any) -> Any:

@@ -4,8 +4,10 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from llvmlite.binding import get_host_cpu_name as host_cpu_name
 
 from tests.builders import REPOSITORY
 
@@ -57,3 +59,28 @@ def test_only_a_terminal_is_told_of_compiling(run, capfd):
         assert run(before, BIGMIX_LANES=lanes) == RIGHT
         notices.append(capfd.readouterr().err.count("compiling"))
     assert notices == [0, 0, 1]
+
+
+# Holds each process between reading the index and writing it, so that two without a lock would take one file.
+SLOW_INDEX = """
+import time
+from numba.core.caching import IndexDataCacheFile as File
+save = File._save_index
+File._save_index = lambda *given: time.sleep(3) or save(*given)
+"""
+
+
+def test_first_runs_at_once_each_keep_their_code(run, tmp_path):
+    with ThreadPoolExecutor(2) as pool:
+        runs = [pool.submit(run, SLOW_INDEX, NUMBA_CPU_NAME=name) for name in ("generic", host_cpu_name())]
+    assert [each.result() for each in runs] == [RIGHT, RIGHT]
+    assert len(list((tmp_path / "cache").rglob("*.nbc"))) == 2
+
+
+@pytest.mark.parametrize("emptied", ["*.nbi", "*.nbc"])
+def test_a_cache_that_a_power_cut_emptied_is_made_again(run, tmp_path, emptied):
+    run()
+    (file,) = (tmp_path / "cache").rglob(emptied)
+    file.write_bytes(b"")
+    assert run() == RIGHT
+    assert file.stat().st_size

@@ -20,7 +20,12 @@ from bigmix.storage.inputs.zarr_stores import is_zarr, open_zarr, zipped_zarr
 from bigmix.storage.location import Location, PathLike
 
 # The reading options of each format. `na_values` is applied to the variables in use, whatever their format.
-_OPTIONS = {"CSV": [field.name for field in fields(CsvOptions)], "Parquet": [], "NetCDF": ["group"], "Zarr": ["group"]}
+_OPTIONS = {
+    "CSV": [field.name for field in fields(CsvOptions)],
+    "Parquet": [],
+    "NetCDF": ["group"],
+    "Zarr": ["group", "absent_chunks"],
+}
 # Giving one of a pair sets aside what a model remembers of both.
 _PAIRS = ({"decimal", "thousands"}, {"date_order", "date_format"})
 
@@ -61,7 +66,7 @@ def find_input(location: Location) -> tuple[str, list[Location]]:
 def options_for(kind: str, given: Mapping[str, Any], remembered: Mapping[str, Any]) -> dict[str, Any]:
     """All that hold. One that is given must apply to the format; one that is remembered is kept for its own."""
     given = {name: value for name, value in given.items() if value is not None}
-    for name in given.keys() - {"na_values", *_OPTIONS[kind]}:
+    for name in given.keys() - {"na_values", "units", *_OPTIONS[kind]}:
         raise BigmixError(f"--{name.replace('_', '-')} does not apply to {kind} input. Leave it out.")
     outdated = {name for pair in _PAIRS if pair & given.keys() for name in pair}
     return {name: value for name, value in remembered.items() if name not in outdated} | given
