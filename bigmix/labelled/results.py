@@ -18,7 +18,7 @@ from bigmix.labelled.frames import DEFAULT_FEATURE_DIM
 from bigmix.labelled.observations import Observations
 from bigmix.models import Model
 from bigmix.models.serialise import model_hash
-from bigmix.schema import INDEX, RENAMED
+from bigmix.schema import DTYPE, INDEX, RENAMED
 
 
 def name_in(names: Container[Hashable], name: Any) -> Any:
@@ -75,8 +75,9 @@ def label_results(
     results = xr.Dataset(variables, joined, attrs)
     if model.schema and model.schema.names and model.class_dim in used:
         results.coords[f"{model.class_dim}_name"] = model.class_dim, list(model.schema.names)
-    for key in joined:
-        results.variables[key].encoding = {}  # A source's packing or codecs would ruin a result.
+    for key in joined:  # A source's packing or codecs would ruin a result.
+        encoding = results.variables[key].encoding
+        results.variables[key].encoding = {DTYPE: encoding[DTYPE]} if DTYPE in encoding else {}
     if renames:
         results.encoding[RENAMED] = {new: old for old, new in renames.items()}
     if INDEX in observations.coords.encoding:

@@ -2,8 +2,9 @@
 
 import json
 import math
+import re
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, product, takewhile
 from typing import Any
@@ -63,6 +64,29 @@ def _index_levels(results: xr.Dataset, dims: Sequence[Hashable]) -> dict[Hashabl
     return {name: name for name in levels if name in results.coords or len(dims) > 1}
 
 
+def _feature_suffixes(features: Iterable[object]) -> list[str]:
+    """What follows `residual_` in a column's name: the feature's name, or its number if it has none."""
+    names = [str(feature) for feature in features]
+    if all(re.fullmatch(r"feature \d+", name) for name in names):
+        return [name.removeprefix("feature ") for name in names]
+    if len({name.casefold() for name in names}) < len(names):  # Spark and SQL would take two of them for one.
+        return [str(number) for number in range(len(names))]
+    return names
+
+
+def _suffixes(results: xr.Dataset, title: Hashable, dim: Hashable, stored: Container[str]) -> list[str]:
+    """What tells apart the columns that a variable has along `dim`."""
+    if dim in _CLASS_DIMS:
+        return [str(label) for label in results[dim].values]
+    numbers = [str(number) for number in range(results.sizes[dim])]
+    if dim != DEFAULT_FEATURE_DIM or dim not in results.coords:
+        return numbers
+    names = _feature_suffixes(results[dim].values)
+    is_stored_by_number = all(f"{title}_{number}" in stored for number in numbers)
+    is_stored_by_name = all(f"{title}_{name}" in stored for name in names)
+    return numbers if is_stored_by_number and not is_stored_by_name else names
+
+
 @dataclass(frozen=True)
 class Table:
     sizes: dict[Hashable, int]
@@ -74,7 +98,8 @@ class Table:
     index: dict[Hashable, Hashable | None]
 
     @classmethod
-    def of(cls, results: xr.Dataset, per: str = "observation") -> "Table":
+    def of(cls, results: xr.Dataset, per: str = "observation", stored: Container[str] = ()) -> "Table":
+        """`stored` has the columns of a result that this table is to extend."""
         if per not in ("observation", "sequence"):
             raise BigmixError(f'per must be "observation" or "sequence", not {per!r}.')
         if not (names := [name for name in results.data_vars if is_per_sequence(name) == (per == "sequence")]):
@@ -97,8 +122,8 @@ class Table:
             variable = results[name].variable
             across = [dim for dim in variable.dims if dim not in dims]
             variables[name] = variable.transpose(*(dim for dim in dims if dim in variable.dims), *across)
-            labels = [results[dim].values if dim in _CLASS_DIMS else range(results.sizes[dim]) for dim in across]
             title = name if given.get(name) in names else given.get(name, name)
+            labels = [_suffixes(results, title, dim, stored) for dim in across]
             columns[name] = ["_".join(map(str, (title, *each))) for each in product(*labels)]
         counts = Counter(title for titles in columns.values() for title in titles)
         if twice := [title for title, n in counts.items() if n > 1]:
@@ -106,19 +131,35 @@ class Table:
         return cls({dim: results.sizes[dim] for dim in dims}, variables, columns, index)
 
 
+def _stacked(table: xr.Dataset, name: str, titles: Sequence[str], dim: str) -> xr.Dataset:
+    values = xr.Variable.concat([table.variables[title] for title in titles], dim)
+    return table.drop_vars(titles).assign({name: values.T})
+
+
+def _numbered_columns(table: xr.Dataset, name: str) -> list[str]:
+    return list(takewhile(table.__contains__, (f"{name}_{number}" for number in count())))
+
+
 def stacked_again(table: xr.Dataset) -> xr.Dataset:
-    """A stored table of scores, with the columns of each output as one variable, and all others as coordinates."""
+    """A stored table of scores, with an output's columns of classes as one variable, and all others as coordinates."""
     table = table.rename(
         {name: f"input_{name}" for name in (*_CLASS_DIMS, DEFAULT_FEATURE_DIM) if name in table.variables}
     )
-    for name in (name for name, output in OUTPUTS.items() if output.per in _ACROSS and f"{name}_0" in table):
-        titles = list(takewhile(table.__contains__, (f"{name}_{i}" for i in count())))
-        values = xr.Variable.concat(
-            [table.variables[title] for title in titles], _ACROSS[OUTPUTS[name].per][name == "filtered"]
-        )
-        table = table.drop_vars(titles).assign({name: values.T})
+    for name, output in OUTPUTS.items():
+        titles = _numbered_columns(table, name)
+        if titles and output.per == "class":
+            table = _stacked(table, name, titles, "state" if name == "filtered" else "component")
     others = [name for name in table.data_vars if name not in OUTPUTS]
     return table.set_coords(others) if len(others) < len(table.data_vars) else table
+
+
+def with_stacked_residuals(table: xr.Dataset, features: Sequence[object]) -> xr.Dataset:
+    """With `residual` as one variable. Only the features' names tell its columns from a kept `residual_sugar`."""
+    named = [f"residual_{suffix}" for suffix in _feature_suffixes(features)]
+    for titles in (named, _numbered_columns(table, "residual")):
+        if len(titles) == len(features) and all(title in table for title in titles):
+            return _stacked(table, "residual", titles, DEFAULT_FEATURE_DIM)
+    return table
 
 
 def _in_zone(values: Any, zone: Any) -> Any:
@@ -139,7 +180,7 @@ def to_table(results: xr.Dataset | xr.DataArray, *, per: str = "observation") ->
     """Compute `results` as a DataFrame with one row for each observation, and the input's index.
 
     Ids, times and kept variables come first. A variable with one more dimension becomes several columns, such as
-    `responsibility_0` and `responsibility_1`.
+    `responsibility_0` and `responsibility_1`, or `residual_volts` and `residual_amps`.
 
     Parameters
     ----------

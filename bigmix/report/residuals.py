@@ -11,7 +11,7 @@ from bigmix.api.score import score_observations
 from bigmix.kernels.memory import Floats
 from bigmix.labelled.observations import Observations
 from bigmix.labelled.results import name_in
-from bigmix.labelled.tables import to_table
+from bigmix.labelled.tables import to_table, with_stacked_residuals
 from bigmix.models import Model
 from bigmix.models.grouped import like_of
 from bigmix.plot.canvas import Axes, colours, literal, whole_ticks
@@ -40,6 +40,9 @@ def _part(residuals: xr.DataArray, time: object, is_chain: bool) -> xr.DataArray
 def some_residuals(model: Model, scores: xr.Dataset | None, observations: Observations | None) -> pd.DataFrame | None:
     """A column for each of the first few numbers. An HMM's rows are in time order, with the sequence as the index."""
     numbers = [i for i, vocabulary in enumerate(model.emission.vocabularies) if vocabulary is None][:_MOST_FEATURES]
+    if scores is not None and "residual" not in scores:
+        scored = layout_of(scores).get("features")
+        scores = with_stacked_residuals(scores, scored if isinstance(scored, list) else model.features)
     if scores is None or "residual" not in scores:
         if observations is None or getattr(like_of(model).emission, "principal_axes", None):
             return None

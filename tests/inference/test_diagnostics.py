@@ -88,7 +88,7 @@ def test_far_tails_keep_their_digits():
 def test_appends_and_the_filter_give_them(rng, tmp_path, suffix):
     table, path, live = nightly_table(rng, 3).sort_values("night"), tmp_path / f"out.{suffix}", bm.Filter(two_states())
     layout = {"variables": "x", "sequence": "id", "time": "time", "step": "8h", "outputs": BOTH}
-    expected, parts = bm.to_table(bm.score(two_states(), table, **layout))[["p_value", "residual_0"]], []
+    expected, parts = bm.to_table(bm.score(two_states(), table, **layout))[["p_value", "residual_x"]], []
     for night, rows in table.groupby("night"):
         bm.append(two_states(), table[table.night <= night], path, **layout)
         parts.append(bm.to_table(live.update(rows, **layout)))

@@ -18,7 +18,7 @@ from bigmix.storage.results.table_plan import TableSink, plan_table, read_blocks
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 # The file has no room for a mark, so it is known by its header: all in quotes, with one of our variables.
 _NAMES = "|".join([*OUTPUTS, "true_label", "probability"])
-_HEADER = re.compile(rf'("[^"]*(""[^"]*)*",)*"({_NAMES})(_\d+)?"[,\n]'.encode())
+_HEADER = re.compile(rf'("[^"]*(""[^"]*)*",)*("({_NAMES})(_\d+)?"[,\n]|"residual_[^"]+"\n)'.encode())
 
 
 def _coarsest(ledger: Ledger, field: Any) -> Any:

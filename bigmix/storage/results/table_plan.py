@@ -148,7 +148,8 @@ def _without_row_numbers(table: Table) -> Table:
 
 def plan_table(content: Content, stored_schema: Any = None) -> WritePlan:
     """A batch takes the columns and the types of `stored_schema`."""
-    table, pa = _without_row_numbers(Table.of(content.results)), arrow()[0]
+    stored_columns = set(stored_schema.names if stored_schema else ())
+    table, pa = _without_row_numbers(Table.of(content.results, stored=stored_columns)), arrow()[0]
     variables = {str(name): _in_numpy(variable) for name, variable in table.variables.items()}
     described = {str(name): (variable.dims, table.columns[name]) for name, variable in table.variables.items()}
     types = {name: _arrow_type(name, variable) for name, variable in variables.items()}
