@@ -6,9 +6,17 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
+from bigmix.redaction import redacted
+
 
 class BigmixError(ValueError):
     """Bad input. The message names the cause, the place and the remedy."""
+
+    def __str__(self) -> str:
+        return redacted(super().__str__())  # It may quote a library's error, which quotes a URL.
+
+    def __repr__(self) -> str:
+        return redacted(super().__repr__())
 
 
 class BigmixWarning(UserWarning):
@@ -55,7 +63,7 @@ class ObservationError(BigmixError):
 
 def warn(text: str) -> None:
     """Of the data, so that no line of the caller's is to blame."""
-    warnings.warn(text, BigmixWarning, stacklevel=2)
+    warnings.warn(redacted(text), BigmixWarning, stacklevel=2)
 
 
 def listing(items: Sequence[Any], most: int = 8) -> str:

@@ -25,14 +25,6 @@ def http_status(error: BaseException) -> int | None:
     return status if isinstance(status, int) and status >= 400 else None
 
 
-def is_out_of_room(error: BaseException) -> bool:
-    """Whether DuckDB's disk or memory is full."""
-    return _package(type(error).__module__).endswith("duckdb") and type(error).__name__ in (
-        "IOException",
-        "OutOfMemoryException",
-    )
-
-
 def is_transient(error: BaseException) -> bool:
     """Whether the same call may well work in a moment."""
     if (status := http_status(error)) is not None:

@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from bigmix.redaction import redacted_url, without_secrets
+
 _SECTIONS = ("input", "fit", "score")
 _NAMES = {"log_likelihood": "log-likelihood", "aic": "AIC", "bic": "BIC", "model_hash": "model", "n_bytes": "size"}
 # These join another's line, have a form of their own, or are in the heading.
@@ -19,7 +21,9 @@ _FOLDED = {
     "standard_errors",
     "candidates",
 }
-_MOST_ERRORS, _HASH_DIGITS = 12, 8
+_MOST_ERRORS = 12
+_HASH_DIGITS = 8
+_SUGGESTED_OPTIONS = ("-o", "-k")
 
 
 def _shown(value: Any, key: str = "") -> str:
@@ -80,15 +84,19 @@ def _aligned(pairs: Iterable[tuple[str, str]], indent: str = "") -> str:
 
 
 def _suggestion(arguments: Sequence[str]) -> str:
-    from bigmix.jobs.outcome import without_secrets  # It imports distributed, which `info` does not need.
-
-    return f"Next: {shlex.join(without_secrets(['bigmix', *arguments]))}"
+    """A path that begins with a dash would be taken for an option."""
+    words = ["bigmix"]
+    for argument in map(redacted_url, arguments):
+        is_dashed_path = argument.startswith("-") and argument not in _SUGGESTED_OPTIONS
+        words.append(f"./{argument}" if is_dashed_path else argument)
+    return f"Next: {shlex.join(words)}"
 
 
 def show(summary: Mapping[str, Any], as_json: bool, heading: object = None, then: Sequence[str] = ()) -> None:
     """`heading` is the model, if there are standard errors. `then` is the arguments of the command to suggest next."""
     from bigmix.storage.results.encoding import json_safe
 
+    summary = without_secrets(dict(summary))
     if as_json:
         print(json.dumps(json_safe(dict(summary))))
         return

@@ -4,6 +4,7 @@ import io
 import logging
 import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -14,6 +15,7 @@ from typer.core import TyperGroup
 
 from bigmix.cli import info, report, simulate, work
 from bigmix.errors import BigmixWarning, Terminated
+from bigmix.redaction import redacted
 from bigmix.version import VERSION
 
 
@@ -21,6 +23,15 @@ class _Commands(TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
         """Typer would list `fit` last, since it is a group."""
         return sorted(super().list_commands(ctx), key=lambda name: name != "fit")
+
+    def invoke(self, ctx: Any) -> Any:
+        """Typer prints a usage error itself, and quotes the argument at fault."""
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if isinstance(message := vars(error).get("message"), str):
+                vars(error)["message"] = redacted(message)
+            raise
 
 
 app = typer.Typer(
@@ -68,7 +79,7 @@ def _show_warning(shown: set[str], message: Any, *_: Any, **__: Any) -> None:
     """Once, though an input may be opened twice."""
     if str(message) not in shown:
         shown.add(str(message))
-        print(f"warning: {message}", file=sys.stderr)
+        print(f"warning: {redacted(str(message))}", file=sys.stderr)
 
 
 def _terminate(number: int, _: Any) -> None:
@@ -91,8 +102,9 @@ def main(arguments: list[str] | None = None) -> None:
 
             code, message = exit_code_and_message(error)
             if code == EXIT_DEFECT:
-                raise
-            print(f"error: {message}", file=sys.stderr)
+                print(redacted(traceback.format_exc()), file=sys.stderr)
+            else:
+                print(f"error: {message}", file=sys.stderr)
             sys.exit(code)
         finally:
             for number, handler in handlers.items():

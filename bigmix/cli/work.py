@@ -11,14 +11,20 @@ from bigmix.cli.display import show
 from bigmix.cli.flags import with_flags
 from bigmix.cli.progress import progress
 from bigmix.jobs import spec
+from bigmix.redaction import redacted_url
 
 Values = dict[str, Any]
 DATA = (spec.LayoutOptions, spec.ReadingOptions)
 
 
+def _stem(path: str) -> str:
+    """For the name of a suggested output, into which no part of a query may get."""
+    return PurePosixPath(redacted_url(path)).stem
+
+
 def _scoring(model: str, input: str) -> list[str]:
     """The command that scores what was fitted. The model remembers its layout and how its files are read."""
-    return ["score", model, input, "-o", f"{PurePosixPath(model).stem}-scores.zarr"]
+    return ["score", model, input, "-o", f"{_stem(model)}-scores.zarr"]
 
 
 def _do(values: Values, part: str, as_json: bool) -> None:
@@ -31,7 +37,7 @@ def _do(values: Values, part: str, as_json: bool) -> None:
         show(summary[part], as_json, model, _scoring(values["model"], values["input"]))
     else:
         path, scores = values["model"], values["score"]["output"]
-        then = ["report", path, scores, "-o", f"{PurePosixPath(path).stem}.html"]
+        then = ["report", path, scores, "-o", f"{_stem(path)}.html"]
         show(summary[part], as_json, then=[] if scores.endswith(".csv") else then)
 
 
@@ -101,12 +107,12 @@ def run(
     """Run a job file. Whatever stops it, the same command finishes the work."""
     from bigmix.jobs import runner
     from bigmix.jobs.job_file import read_job
-    from bigmix.jobs.outcome import recorded, without_secrets
+    from bigmix.jobs.outcome import recorded
     from bigmix.storage.location import Location
 
     job = read_job(job_file, (date or datetime.datetime.now(datetime.UTC)).date())
     if dry_run:
-        show(without_secrets(runner.dry_run(job)), as_json)
+        show(runner.dry_run(job), as_json)
         return
     folder = (
         Location.of(job.records)
@@ -116,7 +122,7 @@ def run(
     with recorded(folder, job.model_dump(exclude_defaults=True)) as record, progress() as report:
         model = runner.run(job, report, record)
     shown = record if as_json else {key: record.get(key) for key in ("input", "fit", "score", "report", "record")}
-    show(without_secrets(shown), as_json, model)
+    show(shown, as_json, model)
 
 
 @with_flags(options=(spec.IngestOptions, spec.ReadingOptions))

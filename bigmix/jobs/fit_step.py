@@ -116,5 +116,5 @@ class FitStep:
             write_model_file(fit, self._target, self._identity, errors)
             stored = read_model_file(self._target)
         folder.remove()
-        summary = {**(stored.fit or {}), "model_hash": model_hash(as_one(stored.model)), "output": self._target.url}
+        summary = {**(stored.fit or {}), "model_hash": model_hash(as_one(stored.model)), "output": str(self._target)}
         return stored.model, {**summary, **stored.errors_as_lists, "status": "already done" if was_done else "written"}

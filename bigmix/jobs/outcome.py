@@ -4,7 +4,6 @@ import datetime
 import importlib.metadata
 import json
 import platform
-import re
 import signal
 import time
 import uuid
@@ -16,7 +15,8 @@ from typing import Any
 from distributed import KilledWorker
 
 from bigmix.errors import BigmixError, BusyError, RejectedError, Terminated
-from bigmix.faults import http_status, is_corruption, is_out_of_room, is_transient
+from bigmix.faults import http_status, is_corruption, is_transient
+from bigmix.redaction import redacted, without_secrets
 from bigmix.storage.location import Location
 from bigmix.storage.results.encoding import json_safe
 from bigmix.version import VERSION
@@ -32,16 +32,6 @@ EXIT_INTERRUPTED = 130
 EXIT_TERMINATED = 143
 
 _REFUSALS: dict[type, int] = {BusyError: EXIT_BUSY, RejectedError: EXIT_REJECTED}
-_URL_SECRETS = re.compile(r"(?<=://)[^\s/]*@|(://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*")
-
-
-def without_secrets(value: Any) -> Any:
-    """URLs lose their user, password and query."""
-    if isinstance(value, dict):
-        return {key: without_secrets(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [without_secrets(item) for item in value]
-    return _URL_SECRETS.sub(lambda match: match[1] or "", value) if isinstance(value, str) else value
 
 
 def exit_code_and_message(error: BaseException) -> tuple[int, str]:
@@ -52,11 +42,7 @@ def exit_code_and_message(error: BaseException) -> tuple[int, str]:
     elif isinstance(error, BigmixError | PermissionError | NotADirectoryError):
         code = _REFUSALS.get(type(error), EXIT_BAD_INPUT)
         text = str(error)
-    elif (
-        isinstance(error, OSError | CancelledError | KilledWorker | MemoryError)
-        or is_transient(error)
-        or is_out_of_room(error)
-    ):
+    elif isinstance(error, OSError | CancelledError | KilledWorker | MemoryError) or is_transient(error):
         code, text = EXIT_RETRY, f"{type(error).__name__}: {str(error).rstrip('.')}. {resume}"
     elif type(error).__module__.startswith("botocore"):
         code, text = EXIT_BAD_INPUT, f"Cannot use S3: {error}"
@@ -66,7 +52,7 @@ def exit_code_and_message(error: BaseException) -> tuple[int, str]:
         code, text = EXIT_BAD_INPUT, f"A stored chunk is corrupt: {error}"
     else:
         code, text = EXIT_DEFECT, f"{type(error).__name__}: {error}"
-    return code, without_secrets(" ".join(text.split()))
+    return code, redacted(" ".join(text.split()))
 
 
 @contextmanager
@@ -94,7 +80,7 @@ def recorded(folder: Location, job: dict[str, Any]) -> Iterator[dict[str, Any]]:
         file = folder / f"{started:%Y%m%dT%H%M%SZ}-{uuid.uuid4().hex[:8]}.json"
         try:
             file.write(json.dumps(without_secrets(json_safe(record)), indent=2).encode())
-            record["record"] = file.url
+            record["record"] = str(file)
         except Exception:
             if not record["exit_code"]:  # Otherwise the first error says more.
                 raise

@@ -76,6 +76,6 @@ class ScoreStep:
             "variables": self.names,
             "sizes": self.appending.stored_sizes() if self.appending else self._sizes,
             "model_hash": self.attributes["bigmix_model_hash"],
-            "output": self._target.location.url,
+            "output": str(self._target.location),
             "status": "written" if was_written else "already done",
         }

@@ -182,5 +182,5 @@ def write_report(
         "plots": list(dict.fromkeys(picture.name for picture in (*of_model, *of_scores, *of_residuals, *of_fit))),
         "warnings": texts,
         "model_hash": model_hash(model),
-        "output": target.url,
+        "output": str(target),
     }

@@ -58,7 +58,9 @@ def folder_of(store: Any, path: str) -> tuple[Any, str]:
 
 def _listing(fs: Any, path: str) -> str:
     files = files_below(fs, path)
-    stamps = [(name, info["size"], next((info[s] for s in _STAMPS if s in info), None)) for name, info in files.items()]
+    stamps = [
+        (name, info.get("size"), next((info[s] for s in _STAMPS if s in info), None)) for name, info in files.items()
+    ]
     if not stamps or any(stamp is None for _, _, stamp in stamps):
         raise _UnknownError
     return digest(sorted(stamps))

@@ -18,6 +18,7 @@ import fsspec
 
 from bigmix.errors import BigmixError, import_extra
 from bigmix.faults import with_retries
+from bigmix.redaction import redacted_url
 
 PathLike = str | os.PathLike[str]
 
@@ -45,10 +46,17 @@ class Location:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise BigmixError(f"Expected a path or a URL, not {path!r}.")
         text = os.fspath(path).removeprefix("file://")
-        return cls(str(Path(text).expanduser().resolve()) if cls(text).is_local else text.rstrip("/"))
+        if not cls(text).is_local:
+            return cls(text.rstrip("/"))
+        # Unlike pathlib, this leaves a name such as ~draft.nc alone, as a shell does.
+        return cls(os.path.realpath(os.path.expanduser(text)))
 
     def __str__(self) -> str:
-        return self.url
+        """The one place where a location becomes text for people. `url` is for libraries alone."""
+        return redacted_url(self.url)
+
+    def __repr__(self) -> str:
+        return f"Location({str(self)!r})"
 
     def __truediv__(self, name: str) -> "Location":
         inner, colons, outer = self.url.partition("::") if self._is_in_archive else (self.url, "", "")

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 import bigmix as bm
-from bigmix.jobs.outcome import without_secrets
+from bigmix.redaction import without_secrets
 from bigmix.storage.location import Location
 from bigmix.storage.lock import locked
 from tests.builders import blocks_of, draw, normals, random_mixture, sticky_hmm

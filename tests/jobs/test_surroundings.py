@@ -7,7 +7,6 @@ import signal
 import subprocess
 
 import dask
-import duckdb
 import numpy as np
 import pytest
 import s3fs
@@ -125,9 +124,6 @@ def test_exit_codes(data, command, monkeypatch):
     for status, code in ((503, 75), (429, 75), (403, 2)):  # As gcsfs raises them.
         error = type("HttpError", (Exception,), {"__module__": "gcsfs.retry", "code": status})()
         assert exit_code_and_message(error)[0] == code
-    with pytest.raises(duckdb.Error) as full:
-        duckdb.sql("COPY (FROM range(100000)) TO '/dev/full' (FORMAT csv, USE_TMP_FILE false)")
-    assert exit_code_and_message(full.value)[0] == 75
 
 
 def test_ctrl_c_with_workers_gives_one_line(data, tmp_path):
