@@ -36,6 +36,7 @@ CHUNK_BYTES = Limit("the bytes of one source chunk", 2**31, "Store the data in s
 CSV_BYTES = Limit(
     "the bytes of CSV read straight into memory", 2**31, "Convert it first: bigmix ingest INPUT -o data.zarr"
 )
+CSV_LINE = Limit("the characters of one row of CSV", 2**24, "Is it a text table?")
 MISSING_STEPS = Limit(
     "the steps that `step` makes of one chunk's rows", 10**8, "Use a longer step, or split the sequences."
 )

@@ -20,14 +20,14 @@ from bigmix.errors import BigmixError, listing
 from bigmix.jobs import spec
 from bigmix.labelled.conventions import is_packed, masked, with_doubtful_ranges
 from bigmix.labelled.time.sequences import find_sequences
-from bigmix.schema import READING, Layout, as_dims
+from bigmix.schema import FAULT, READING, Layout, as_dims
 from bigmix.storage.absent_chunks import warn_of_absent_chunks
 from bigmix.storage.fingerprint import fingerprint
-from bigmix.storage.inputs.csv_columns import CsvOptions
-from bigmix.storage.inputs.csv_files import CsvTable
 from bigmix.storage.inputs.opening import find_input, open_input, opening, options_for
 from bigmix.storage.inputs.parquet import open_parquet, parquet
 from bigmix.storage.inputs.tables import row_dim
+from bigmix.storage.inputs.text.options import CsvOptions
+from bigmix.storage.inputs.text.table import TextTable
 from bigmix.storage.location import Location
 from bigmix.storage.results.encoding import encoded
 from bigmix.storage.results.plan import Content
@@ -52,17 +52,21 @@ def _sorted_to_parquet(batches: Iterator[Any], keys: Sequence[int], folder: Path
 
 
 def _from_csv(files: Sequence[Location], options: spec.Ingest, keys: Sequence[str], folder: Path) -> xr.Dataset:
-    table = CsvTable(files, CsvOptions(**options_for("CSV", options.keywords(spec.ReadingOptions), {})))
-    offered = [column.name for column in table.columns]
+    table = TextTable(files, CsvOptions(**options_for("CSV", options.keywords(spec.ReadingOptions), {})))
+    offered = table.names
     names = list(dict.fromkeys([*(options.variables or offered), *keys]))
     _require_names(names, offered)
-    for column in table.columns:
-        if column.fault and column.name in names:
-            raise BigmixError(column.fault)
+    if options.time is not None:
+        table.read_as_time(options.time)
+    for name in names:
+        if FAULT in table.attributes[name]:
+            raise BigmixError(table.attributes[name][FAULT])
     stored = _sorted_to_parquet(
-        (batch.select(names) for batch in table.batches()), [names.index(k) for k in keys], folder
+        (batch.values for batch in table.batches(names)), [names.index(k) for k in keys], folder
     )
     data = xr.Dataset({name: (row_dim(names), stored[f"c{i}"].data) for i, name in enumerate(names)})
+    for name in names:
+        data[name].attrs.update(table.attributes[name])
     return data if options.variables else data.set_coords(table.index)
 
 

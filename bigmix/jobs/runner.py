@@ -19,7 +19,6 @@ from bigmix.chunked.hmm.strategy import choose_strategy
 from bigmix.chunked.plan import block_bytes, largest_cell, plan_rows
 from bigmix.chunked.source import Source
 from bigmix.emissions.effects import period_in
-from bigmix.errors import warn
 from bigmix.fitting.group_fit import Progress, count_by_size
 from bigmix.inference.hmm.forward import is_mixing
 from bigmix.inference.outputs import OUTPUTS, bytes_per_row
@@ -34,7 +33,7 @@ from bigmix.models.grouped import array_of, as_one
 from bigmix.models.spec import ModelSpec
 from bigmix.models.terms import terms_of
 from bigmix.report.document import require_writable, write_report
-from bigmix.schema import PADDED, Schema
+from bigmix.schema import Schema
 from bigmix.storage.inputs.opening import find_input, open_input, opening
 from bigmix.storage.location import Location
 from bigmix.storage.lock import locked
@@ -66,14 +65,7 @@ def open_apart(
     in_use = partial(columns_in_use, keywords=options.keywords(spec.LayoutOptions), model=model, keep=keep)
     # A night's text may all look like numbers.
     reading = known.reading | ({"text_columns": text} if model and (text := _text_columns(model)) else {})
-    data = open_input(source, feature_dim, reading, in_use, **options.keywords(spec.ReadingOptions))
-    by = by or (array.groups.by if model and (array := array_of(model)) else ())
-    for name, cell in data.encoding.get(PADDED, {}).items():
-        is_leading = cell.startswith("0") and cell[1].isdigit()  # Trailing zeros matter only in an id.
-        if name in (options.sequence or known.layout.sequence, *by, *(keep if is_leading else ())):
-            zeros = "leading" if is_leading else "trailing"
-            warn(f"{name!r} is read as numbers, so {cell!r} loses its {zeros} zeros. Name it in --text-columns.")
-    return data
+    return open_input(source, feature_dim, reading, in_use, **options.keywords(spec.ReadingOptions))
 
 
 def _text_columns(model: Model) -> list[str]:

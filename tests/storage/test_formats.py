@@ -197,11 +197,9 @@ def test_a_table_has_no_place_for_whole_sequences(rng, command):
     assert "cannot be appended to" in command(line, "--append-along", "row")[2]
 
 
-@pytest.mark.filterwarnings("default::bigmix.BigmixWarning")
-def test_ids_that_lose_their_zeros_are_named(command):
+def test_ids_keep_their_zeros(command):
     Path("in.csv").write_text("id,x\n007,1\n8,2\n")
     bm.save(two_states(), "model.nc")
     line = "score model.nc in.csv --variables x --sequence id -o out.parquet --overwrite"
-    assert "'007' loses its leading zeros" in command(line)[2]
-    assert "zeros" not in command(line, "--text-columns", "id")[2]
+    assert command(line)[0] == 0
     assert pd.read_parquet("out.parquet").id.tolist() == ["007", "8"]

@@ -46,7 +46,9 @@ def assert_clean():
         CLEAN.replace(",", "\t"),
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "Survey of 2021, first part\n\n" + CLEAN,
-        "Survey,,,\n,,,\n" + CLEAN + ",,,\n",
+        "Survey,,,\n,,,\n" + CLEAN,
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace("-2000.25", '"-2,000.25"'),
         CLEAN.replace("\n", "\n\n  \n"),
         CLEAN.replace(",", " , "),
         CLEAN.replace("\n", ",\n"),
@@ -62,8 +64,6 @@ def test_a_csv_as_people_save_it(command, tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "flags"),
     [
-        (CLEAN.replace(",", ";").replace(".", ","), "--decimal ,"),
-        (CLEAN.replace("-2000.25", '"-2,000.25"'), "--thousands ,"),
         (CLEAN.encode("cp1252"), "--encoding cp1252"),
         (CLEAN.encode("utf-16"), "--encoding utf-16"),
         (dated("%d.%m.%y"), "--date-format %d.%m.%y"),

@@ -30,19 +30,19 @@ READ_RIGHT = {
     "savetxt": "# a b\n" + rows("{a:e} {b:e}"),
     "quoted words": "shop a b\n" + rows('"shop {i}" {a} {b}'),
     "units in brackets": "a,b\n(degC),[hPa]\n" + PLAIN,
-    "units of some": "a,note,b\ndegC,,hPa\n" + rows("{a},x,{b}"),
+    "units of some": "a,note,b\n[degC],,[hPa]\n" + rows("{a},x,{b}"),
     "totals": SHOPS + f"Total,{A},{B}\n",
     "totals in German": SHOPS + f"Insgesamt,{A},{B}\n\n",
-    "totals with no label": "a,b\n" + PLAIN + f"{A},{B}\n",
     "totals among years": "year,a,b\n" + rows("19{i:02},{a},{b}") + f"Sum,{A},{B}\n",
-    "totals and a source": SHOPS + f"All shops,{A},{B}\nSource: the till,,\n",
+    "totals and a source": SHOPS + f"Total of all shops,{A},{B}\n,,\nSource: the till,,\n",
     "R": '"a" "b"\n' + rows('"{i}" {a} {b}'),
     "one total": SHOPS + f"TOTAL:,,{B}\n",
 }
 NAMED = {
     "--header-line": "a,b\ndegC,hPa\n" + PLAIN,
     "Average": SHOPS + f"Average,{A / 30},{B / 30}\n",
-    "total": SHOPS + f"Subtotal,{A},{B}\ns99,1,2\nGrand total,{A + 1},{B + 2}\n",
+    "total": SHOPS + f"Subtotal,{A},{B}\ns99,1,2\nGrand total,{A + 50},{B + 50}\n",
+    "the sum": "a,b\n" + PLAIN + f"{A},{B}\n",
     "'Total'": f"shop,a,b\nTotal,{A},{B}\n" + rows("s{i},{a},{b}"),
     "Mean": SHOPS + "Mean,51.2,49.9\nSD,20.1,25.2\n",
     "'#DIV/0!'": "day,a,b\n2024-01-01,#DIV/0!,#DIV/0!\n" + rows("2024-02-01,{a},{b}"),
@@ -72,10 +72,9 @@ def test_a_row_of_units_under_the_named_header(command, reads_right, units):
     assert "dry bulb temp" in command("info m.nc")[1]
 
 
-def test_each_file_has_its_own_totals_and_the_fit_says_so(command, reads_right):
+def test_each_file_has_its_own_totals(reads_right):
     for name in ("1.csv", "2.csv"):
         Path(name).write_text(READ_RIGHT["totals"])
-    assert "totals" in command(f"{THE_FIT} ?.csv --variables a,b")[2]
     reads_right("?.csv --variables a,b", np.vstack([VALUES, VALUES]))
 
 

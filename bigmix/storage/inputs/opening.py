@@ -12,10 +12,10 @@ from bigmix.errors import BigmixError
 from bigmix.faults import is_transient, with_retries
 from bigmix.schema import READING
 from bigmix.storage.inputs.combining import combined
-from bigmix.storage.inputs.csv_columns import CsvOptions
-from bigmix.storage.inputs.csv_files import read_csv
 from bigmix.storage.inputs.netcdf import SIGNATURES, open_netcdf
 from bigmix.storage.inputs.parquet import InUse, open_parquet
+from bigmix.storage.inputs.text.options import CsvOptions
+from bigmix.storage.inputs.text.table import read_csv
 from bigmix.storage.inputs.zarr_stores import is_zarr, open_zarr, zipped_zarr
 from bigmix.storage.location import Location, PathLike
 

@@ -1,0 +1,72 @@
+"""What a cell looks like. The patterns mean the same to Python and to Arrow."""
+
+import re
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bigmix.storage.inputs.text.options import CsvOptions
+
+BLANKS = ("na", "n/a", "#n/a", "nan", "null", "<na>")
+"""Words for a missing value in a feature of any type."""
+GAPS = (*BLANKS, "none", "nil", "nat", "missing", "-", "--", "\u2013", "\u2014", ".", "..", "?", "n.a.", "\\n")
+"""The same, among numbers and dates. In text, the further ones may be values."""
+
+# Digits with what people put around and between them: signs, currencies, marks and spaces.
+NUMBER_LIKE = "[-+\u2212(<>~$€£ ]*[.,]?[0-9][0-9.,'\u2019 \u00a0\u202f]*([eE][-+]?[0-9]+)?[ \u00a0]?[-%$€£)*]?"
+QUARTER = r"(\d{4})[- ]?[Qq]([1-4])"
+_MONTH = r"[A-Za-z]{3,9}\.?"
+_DAYS = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?",
+    r"\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?",
+    rf"\d\d?[- ]{_MONTH}[- ]\d\d(\d\d)?",
+    rf"{_MONTH} \d\d?,? \d{{4}}",
+)
+DATE_LIKE = rf"({'|'.join(_DAYS)})([T ,_].*)?|\d{{4}}-\d\d|{QUARTER}"
+
+_NUMBER = re.compile(NUMBER_LIKE)
+_DATE = re.compile(DATE_LIKE)
+
+
+class Cell(NamedTuple):
+    """A cell that a message may have to point to."""
+
+    text: str
+    place: str
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def is_date(cell: str) -> bool:
+    return _DATE.fullmatch(cell) is not None
+
+
+def is_value(cell: str) -> bool:
+    """A number or a date."""
+    return is_number(cell) or is_date(cell)
+
+
+def is_gap(cell: str, options: CsvOptions) -> bool:
+    return not cell or cell.lower() in GAPS or cell.lower() in options.missing_words
+
+
+def is_word(cell: str, options: CsvOptions) -> bool:
+    """Something that a column of numbers or dates cannot hold."""
+    return not (is_value(cell) or is_gap(cell, options) or cell.lower().lstrip("+-") in ("inf", "infinity"))
+
+
+def matching(cells: pa.Array, pattern: str) -> pa.Array:
+    """For each cell, whether all of it matches."""
+    return pc.match_substring_regex(cells, f"^(?:{pattern})$")
+
+
+def all_match(cells: pa.Array, pattern: str) -> bool:
+    return matching(cells, pattern).false_count == 0
+
+
+def among(cells: pa.Array, words: list[str]) -> pa.Array:
+    """For each cell, whether it is one of these lower-case words, in any case."""
+    return pc.is_in(pc.utf8_lower(cells), pa.array(words, pa.string()))

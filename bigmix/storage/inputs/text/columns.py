@@ -1,0 +1,175 @@
+"""What a column holds, judged from all of its cells, and its values."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bigmix.errors import BigmixError
+from bigmix.schema import BLANK_WORDS, FAULT, NUMBERS, RESPELLED
+from bigmix.storage.inputs.text.cells import BLANKS, GAPS, NUMBER_LIKE, Cell, all_match, among, is_date, matching
+from bigmix.storage.inputs.text.dates import Dates, first_misfit
+from bigmix.storage.inputs.text.numbers import Numbers, Style, TableMarks, as_numbers
+from bigmix.storage.inputs.text.options import CsvOptions
+from bigmix.storage.inputs.text.rows import Rows
+
+_FLAG = "(?i:true|false|0|1)"
+_IF_TEXT = "If it is text, name it in --text-columns."
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column whose type is settled."""
+
+    name: str
+    gaps: list[str]
+    """The words that become null, in lower case."""
+    read: Callable[[pa.Array], pa.Array | None] = lambda cells: cells
+    attributes: dict[str, str | int] = field(default_factory=dict)
+    style: Style | None = None
+    """If it holds numbers."""
+
+    def without_gaps(self, cells: pa.Array) -> pa.Array:
+        if not self.gaps:
+            return cells
+        return pc.if_else(among(cells, self.gaps), None, cells)
+
+    def values(self, cells: pa.Array) -> pa.Array:
+        try:
+            values = self.read(self.without_gaps(cells))
+        except pa.ArrowInvalid:
+            values = None
+        if values is None:
+            raise BigmixError(f"The column {self.name!r} changed while it was read. Run again once its file is whole.")
+        return values
+
+
+class ColumnSurvey:
+    """It is shown every row once, and then says what the column is."""
+
+    def __init__(self, name: str, options: CsvOptions) -> None:
+        self.name = name
+        self.numbers = Numbers(options)
+        self._options = options
+        self._dates: Dates | None = None
+        self._is_flags = True
+        self._has_gaps = False
+        self._gap_words: set[str] = set()
+        self._n_present = 0
+        self._n_number_like = 0
+        self._first: Cell | None = None
+        self._first_with_mark: Cell | None = None
+        self._no_number: Cell | None = None
+        self._no_date: Cell | None = None
+
+    def survey(self, rows: Rows) -> None:
+        if self._options.is_text(self.name):
+            return
+        cells = rows.columns[self.name]
+        is_word_for_gap = among(cells, [*GAPS, *self._options.missing_words])
+        self._gap_words.update(cells.filter(is_word_for_gap).unique().to_pylist())
+        is_present = pc.and_not(cells.is_valid(), is_word_for_gap)
+        self._has_gaps |= is_present.false_count > 0
+        if not is_present.true_count:
+            return
+        present = Rows(rows.file, rows.lines, {self.name: cells}).where(is_present.to_numpy(zero_copy_only=False))
+        self._n_present += len(present)
+        self._first = self._first or present.cell(self.name, 0)
+        self._is_flags = self._is_flags and all_match(present.columns[self.name], _FLAG)
+        self._survey_numbers(present)
+        self._survey_dates(present)
+
+    def _survey_numbers(self, present: Rows) -> None:
+        cells = present.columns[self.name]
+        styles = self.numbers.styles
+        self.numbers.survey(cells)
+        if self.numbers.styles:
+            self._n_number_like += len(cells)
+            if self._first_with_mark is None and self.numbers.has_marks:
+                row = pc.index(pc.match_substring_regex(cells, "[.,]"), True).as_py()
+                self._first_with_mark = present.cell(self.name, row)
+            return
+        self._n_number_like += matching(cells, NUMBER_LIKE).true_count
+        if styles:
+            row = max(pc.index(matching(cells, style.pattern), False).as_py() for style in styles)
+            self._no_number = present.cell(self.name, row)
+
+    def _survey_dates(self, present: Rows) -> None:
+        cells = present.columns[self.name]
+        if self._dates is None:
+            self._dates = Dates(cells[0].as_py(), self._options)
+        formats = self._dates.formats
+        self._dates.survey(cells)
+        if formats and not self._dates.formats and not self.numbers.styles:
+            self._no_date = present.cell(self.name, first_misfit(cells, formats))
+
+    def settle(self, marks: TableMarks, is_time: bool = False) -> Column:
+        """Digits such as 20240120 are a date if a format says so, or if the column `is_time`."""
+        if self._options.is_text(self.name):
+            return Column(self.name, self._options.missing_words)
+        gaps = sorted({word.lower() for word in self._gap_words})
+        style = self.numbers.style_in(marks)
+        dates = self._dates
+        if dates and dates.is_settled and (is_time or self._options.date_format or not self.numbers.styles):
+            return Column(self.name, gaps, partial(dates.convert, kind=dates.arrow_type()))
+        if style:
+            return self._of_numbers(style, gaps)
+        if self._is_flags:
+            kind = pa.float64() if self._has_gaps else pa.int64()
+            return Column(self.name, gaps, lambda cells: pc.utf8_lower(cells).cast(pa.bool_()).cast(kind))
+        return self._of_text()
+
+    def _of_numbers(self, style: Style, gaps: list[str]) -> Column:
+        kind = self.numbers.type_in(style, self._has_gaps)
+        attributes: dict[str, str | int] = {}
+        if kind == pa.string():
+            attributes[NUMBERS] = 1
+        elif self.numbers.respelled:
+            attributes[RESPELLED] = self.numbers.respelled
+        return Column(self.name, gaps, partial(as_numbers, style=style, kind=kind), attributes, style)
+
+    def _of_text(self) -> Column:
+        missing = self._options.missing_words
+        attributes: dict[str, str | int] = {}
+        blanks = sorted(word for word in self._gap_words if word.lower() in BLANKS and word.lower() not in missing)
+        if blanks:
+            attributes[BLANK_WORDS] = "\t".join(blanks)
+        fault = self._fault_of_dates() or self._fault_of_numbers()
+        if fault:
+            attributes[FAULT] = f"The column {self.name!r} {fault}"
+        return Column(self.name, missing, attributes=attributes)
+
+    def _fault_of_dates(self) -> str | None:
+        if self._dates is None or self._first is None or not is_date(self._first.text):
+            return None
+        dates = f"has dates such as {self._first.text!r} ({self._first.place})"
+        if self._dates.is_ambiguous:
+            return f"{dates}, with the day or the month first. Give --date-order dmy or mdy."
+        if self._dates.mixes_zones:
+            return f"{dates}, some with an offset from UTC and some without. Give each one, or none. {_IF_TEXT}"
+        if self._no_date is None or self._no_date == self._first:
+            return f"{dates}, in a form that may be read in several ways. Give it with --date-format. {_IF_TEXT}"
+        return (
+            f"{dates}, but also {self._no_date.text!r} ({self._no_date.place}). Write them in one form, and give it "
+            f"with --date-format; or, if that means missing, add it to --na-values. {_IF_TEXT}"
+        )
+
+    def _fault_of_numbers(self) -> str | None:
+        odd = self._first_with_mark if self.numbers.styles else self._no_number
+        if odd is None or 2 * self._n_number_like < self._n_present or re.fullmatch("0[xX][0-9a-fA-F]+", odd.text):
+            return None
+        where = f"{odd.text!r} ({odd.place})"
+        as_read = "It was read with a decimal comma. " if self._options.decimal == "," else ""
+        if self.numbers.styles:
+            doubt = "whose mark may stand before decimals or between thousands"
+            return f"holds numbers such as {where}, {doubt}. {as_read}Give --decimal or --thousands. {_IF_TEXT}"
+        if re.fullmatch(r"[-+]?\d[\d.,'\u2019\s]+", odd.text):
+            remedy = f"{as_read}Write them all alike, or give --decimal or --thousands."
+        elif re.fullmatch(NUMBER_LIKE, odd.text):
+            remedy = "Save them as plain numbers; or, if that means missing, add it to --na-values."
+        else:
+            remedy = "If that means missing, add it to --na-values."
+        return f"holds numbers, but also {where}. {remedy} {_IF_TEXT}"

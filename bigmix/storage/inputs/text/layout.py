@@ -1,0 +1,164 @@
+"""Where in a file its table is: the separator, the header, and a row of units."""
+
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+
+from bigmix.errors import BigmixError, listing
+from bigmix.storage.inputs.text import units
+from bigmix.storage.inputs.text.cells import is_value
+from bigmix.storage.inputs.text.options import CsvOptions
+from bigmix.storage.inputs.text.records import Record, blocks_of_lines
+from bigmix.storage.inputs.text.sample import Sample, best_sample
+from bigmix.storage.location import Location
+
+# The table must begin within this many characters, and some lines more.
+_FIRST_CHARACTERS = 2**17
+_MORE_LINES = 500
+_ROWS_OF_ANOTHER_TABLE = 3
+
+
+@dataclass(frozen=True)
+class TableLayout:
+    separator: str
+    names: list[str]
+    """One for each cell of a row. Empty for a column with no name and no values."""
+    units: dict[str, str]
+    first_line: int
+    """The first that may hold data."""
+    typed: list[int]
+    """The columns that hold numbers or dates in the first rows."""
+
+
+def find_layout(file: Location, options: CsvOptions) -> TableLayout:
+    sample = best_sample(_first_lines(file, options), options)
+    if options.header_line == 0:
+        return TableLayout(sample.separator, _names([""] * sample.width, sample.records), {}, 1, sample.typed)
+    header = _named_header(sample) if options.header_line else _found_header(sample)
+    below = [record for record in sample.records if record.line > header.line]
+    unit_rows = _unit_rows(below, sample)
+    last = unit_rows[-1] if unit_rows else header
+    data = [record for record in below if record.line > last.line]
+    names = _names(sample.as_names(header) or header.cells, data)
+    by_column = units.units_by_column(unit_rows[0], sample) if unit_rows else {}
+    return TableLayout(
+        separator=sample.separator,
+        names=names,
+        units={name: by_column[i] for i, name in enumerate(names) if i in by_column},
+        first_line=last.line + last.n_lines,
+        typed=[i for i in sample.typed if i < len(names)],
+    )
+
+
+def _first_lines(file: Location, options: CsvOptions) -> list[str]:
+    lines: list[str] = []
+    n_wanted = None
+    with closing(blocks_of_lines(file, options, _FIRST_CHARACTERS)) as blocks:
+        for block in blocks:
+            lines += block
+            n_wanted = n_wanted or len(lines) + _MORE_LINES + (options.header_line or 0)
+            if len(lines) >= n_wanted:
+                break
+    if not any(line.strip() for line in lines):
+        raise BigmixError("it is empty")
+    if "\0" in lines[0]:
+        raise UnicodeError
+    return lines[:n_wanted]
+
+
+def _named_header(sample: Sample) -> Record:
+    if not sample.records or sample.records[0].is_empty:
+        raise BigmixError(f"line {sample.options.header_line}, which --header-line names, is empty")
+    return sample.records[0]
+
+
+def _found_header(sample: Sample) -> Record:
+    headers = sample.possible_headers()
+    if len(headers) > 1 and units.is_bracketed_units(headers[-1], sample):
+        headers.pop()
+    if not headers:
+        raise BigmixError("no line looks like a header. Give its number with --header-line, or 0 if there is none")
+    header = headers[-1]
+    rivals = [record for record in headers[:-1] if not _is_title_of(record, header, sample)]
+    rivals = rivals[-1:] or _later_headers(header, sample)
+    if rivals:
+        first, second = sorted([rivals[0], header])
+        raise BigmixError(
+            f"lines {first.line} ({listing(first.cells, 3)}) and {second.line} ({listing(second.cells, 3)}) both look "
+            "like the header. Choose with --header-line"
+        )
+    _require_no_data_above(header, sample)
+    return header
+
+
+def _is_title_of(record: Record, header: Record, sample: Sample) -> bool:
+    if header.is_comment:  # Of two comments in a row, the second may be the units.
+        return record.is_comment and record.line < header.line - 1
+    if sample.width == 1 and sample.typed:
+        return record.is_comment or _is_sentence(record)
+    return sample.is_title(record)
+
+
+def _is_sentence(record: Record) -> bool:
+    return len(record.text.split()) > 3 or ": " in record.text
+
+
+def _later_headers(header: Record, sample: Sample) -> list[Record]:
+    """What follows a blank line and has values below it may be the table, and all before it keys and values."""
+    below = [record for record in sample.records if record.line > header.line]
+    starts = [
+        record
+        for previous, record in pairwise(below)
+        if previous.is_empty and sample.may_be_header(record) and not record.is_comment
+    ]
+    last_values = next((record.line for record in reversed(below) if sample.has_values(record)), 0)
+    first_values = next((record.line for record in below if sample.has_values(record)), 0)
+    return [record for record in starts if first_values < record.line < last_values and sample.width > 1]
+
+
+def _require_no_data_above(header: Record, sample: Sample) -> None:
+    """A key with its value is a note. Several like rows with more values than that are a table."""
+
+    def width_as_data(record: Record) -> int:
+        n_values = sum(map(is_value, record.cells))
+        is_data = n_values > 1 or (n_values == 1 and is_value(record.cells[0]))
+        return len(record.cells) if is_data and not record.is_comment else 0
+
+    above = [record for record in sample.records if record.line < header.line and not record.is_empty]
+    for width, run in groupby(above, width_as_data):
+        lines = [record.line for record in run]
+        if width and len(lines) >= _ROWS_OF_ANOTHER_TABLE:
+            raise BigmixError(
+                f"lines {lines[0]} to {lines[-1]} look like data, but the header seems to be line {header.line}. "
+                "Name the header with --header-line, or give each table a file"
+            )
+
+
+def _unit_rows(below: list[Record], sample: Sample) -> list[Record]:
+    rows = [record for record in below if not record.is_blank][:2]
+    if not rows:
+        return []
+    if not units.is_bracketed_units(rows[0], sample):
+        if not units.is_bare_units(rows[0], sample):
+            return []
+        if not sample.options.header_line:
+            raise BigmixError(
+                f"line {rows[0].line} ({listing(rows[0].cells, 3)}) may hold units or names. "
+                "Say which line has the names with --header-line"
+            )
+    return rows if units.is_sampling_row(rows[-1]) else rows[:1]
+
+
+def _names(header: list[str], data: list[Record]) -> list[str]:
+    rows = [record.cells for record in data if len(record.cells) == len(header)]
+    names = list(header)
+    for i, name in enumerate(header):
+        if not name and any(row[i] for row in rows):
+            names[i] = f"column_{i}"
+    repeated = [name for name, count in Counter(names).items() if name and count > 1]
+    if repeated:
+        raise BigmixError(f"its header repeats {listing(repeated)}. Give each column its own name")
+    if not any(names):
+        raise BigmixError("it has only empty cells")
+    return names
