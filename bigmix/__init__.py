@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from bigmix.api.fit import fit_hmm, fit_mixture, refine
     from bigmix.api.forecast import forecast
     from bigmix.api.impute import impute
+    from bigmix.api.open_data import open_data
     from bigmix.api.sample import sample
     from bigmix.api.score import log_likelihood, score
     from bigmix.api.select import Selection, select
@@ -48,6 +49,7 @@ _MODULES = {
     "api.fit": ["fit_hmm", "fit_mixture", "refine"],
     "api.forecast": ["forecast"],
     "api.impute": ["impute"],
+    "api.open_data": ["open_data"],
     "api.sample": ["sample"],
     "api.score": ["log_likelihood", "score"],
     "api.select": ["Selection", "select"],
@@ -110,6 +112,7 @@ __all__ = [
     "impute",
     "load",
     "log_likelihood",
+    "open_data",
     "plot",
     "refine",
     "sample",

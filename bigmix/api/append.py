@@ -14,12 +14,12 @@ from bigmix.labelled.containers import Data, is_table, with_time_dim
 from bigmix.labelled.observations import LayoutKeywords, Observations
 from bigmix.labelled.observe import observe
 from bigmix.labelled.results import attributes_of, name_in
+from bigmix.labelled.tabular.table import ROW
 from bigmix.labelled.time.ends import Ends, as_ids, in_chunks
 from bigmix.labelled.time.timeline import DEFAULT_TIME, Timeline, index_of_times, time_last
 from bigmix.models import HMM, Model
 from bigmix.models.array import ModelArray
 from bigmix.models.grouped import as_one
-from bigmix.storage.inputs.tables import ROW
 from bigmix.storage.location import PathLike
 from bigmix.storage.lock import locked
 from bigmix.storage.results.batch import all_coordinates, conformed, without_numbering

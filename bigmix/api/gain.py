@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bigmix.chunked.batches import batches_of
 from bigmix.chunked.picking import values_at
-from bigmix.chunked.sorting import batches_of
 from bigmix.kernels.memory import Integers
 from bigmix.labelled.observations import Observations
 from bigmix.labelled.results import name_in

@@ -10,7 +10,8 @@ from bigmix.errors import ObservationError
 from bigmix.inference.executor import InMemoryHmm, InMemoryMixture
 from bigmix.inference.rows import WEIGHT, Rows
 from bigmix.kernels.memory import Array, Integers, kept_workspace
-from bigmix.labelled.containers import Data
+from bigmix.labelled.columns import Roles
+from bigmix.labelled.containers import Data, read_once
 from bigmix.labelled.observations import LayoutKeywords
 from bigmix.labelled.observe import observe
 from bigmix.models import Model
@@ -50,6 +51,7 @@ def answer(model: Model | ModelArray, x: Data, output: str, layout: LayoutKeywor
             return _scored(model, Rows([x], None, kept_workspace() if x.size < _SMALL else None), output, x.shape[:-1])
         except ObservationError:
             pass  # The long way names its place.
+    x = read_once(x, Roles.of(layout, model).use)
     observations = observe(x, layout, model)
     source, timeline = observations.source.with_extra(WEIGHT, None), observations.timeline
     if source.first_lazy is not None or not source.n_rows:

@@ -175,7 +175,7 @@ class Blocks:
         region, slab = self.regions[index], self.slab_of(index)
         read = self.reads[slab]
         if region != self.slabs[slab] and not self._is_in_memory:
-            if (key := (f"read-{name}", *slab)) not in graph:
+            if (key := (f"{name}-slab", *slab)) not in graph:
                 add_call(graph, key, _read_now, read, *read_after)
             read = TaskRef(key)
         return add_call(graph, (name, *index), _run_on_block, function, read, region, *arguments)

@@ -3,7 +3,7 @@
 import os
 import sys
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -31,6 +31,7 @@ ANNOTATIONS = "bigmix-annotations"
 IN_MEMORY = "bigmix-in-memory"
 """The key that marks a graph of one block in this process's memory, which needs no scheduler."""
 
+READ = "bigmix-read"
 _FIRST_PROCESS = os.getpid()
 
 
@@ -51,7 +52,19 @@ def annotated(graph: Graph, name: Any) -> Any:
 
 
 def unique_name(purpose: str) -> str:
-    return f"{purpose}-{uuid.uuid4().hex}"
+    """Dask's dashboard shows the words before the number."""
+    return f"bigmix-{purpose.replace('_', '-')}-{uuid.uuid4().hex}"
+
+
+def read_name(token: str | None = None) -> str:
+    """For a layer of tasks that only read, and give the same at each run, so that any task may repeat them."""
+    return f"{READ}-{token or uuid.uuid4().hex}"
+
+
+def culled(graph: Graph, keys: Sequence[Hashable]) -> Graph:
+    """The part that those keys need, with the annotations."""
+    wanted = [*keys, ANNOTATIONS] if ANNOTATIONS in graph else list(keys)
+    return cull(graph, wanted)[0]
 
 
 def add_constant(graph: Graph, purpose: str, value: Any) -> TaskRef:
@@ -116,7 +129,7 @@ def compute_each(
     keys = [task.key for task in tasks]
     waiting, done = dict(zip(keys, sizes or [1] * len(keys), strict=True)), 0
     total = sum(waiting.values())
-    graph = cull(graph, [*keys, *[ANNOTATIONS] * (ANNOTATIONS in graph)])[0]
+    graph = culled(graph, keys)
     if progress is None:
         return compute(graph, add_call(graph, unique_name("results"), _listed, *tasks))
     progress(0, total)

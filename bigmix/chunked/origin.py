@@ -20,14 +20,25 @@ class Origin:
         return Origin, ()  # Workers have no use for it.
 
 
+def origin_layer(name: str, origin: Origin) -> dict[str, dict[str, DataNode]]:
+    """For a graph that has the layer `name`. No task needs it."""
+    key = f"origin-{name}"
+    return {key: {key: DataNode(key, origin)}}
+
+
 def with_origin(array: da.Array, origin: Origin) -> da.Array:
-    key, graph = f"origin-{array.name}", array.__dask_graph__()
-    layers = {**graph.layers, key: {key: DataNode(key, origin)}}
-    return da.Array(HighLevelGraph(layers, {**graph.dependencies, key: set()}), array.name, array.chunks, meta=array)
+    graph = array.__dask_graph__()
+    added = origin_layer(array.name, origin)
+    dependencies = {**graph.dependencies, **{key: set() for key in added}}
+    return da.Array(HighLevelGraph({**graph.layers, **added}, dependencies), array.name, array.chunks, meta=array)
+
+
+def origin_in(graph: HighLevelGraph, name: str) -> Origin | None:
+    """Of one of its layers."""
+    key = f"origin-{name}"
+    origin = graph.layers[key][key].value if key in graph.layers else None
+    return origin if origin is not None and origin.recipe is not None else None
 
 
 def origin_of(array: da.Array) -> Origin | None:
-    key = f"origin-{array.name}"
-    layer = array.__dask_graph__().layers.get(key)
-    origin = None if layer is None else layer[key].value
-    return origin if origin is not None and origin.recipe is not None else None
+    return origin_in(array.__dask_graph__(), array.name)

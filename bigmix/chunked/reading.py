@@ -1,9 +1,11 @@
 """Reads that run inside the task that needs them.
 
-A slab's chunks are computed by a private copy of their part of the input's graph. So a thousand
-small chunks cost the scheduler one task, a read never runs ahead of its use, and reading a slab
-twice does not make Dask hold it in between. What many slabs need, such as an open store, a
-persisted chunk or a mean over all time, stays in the outer graph and is computed once.
+A slab's chunks are computed by a private copy of their part of the input's graph. So a thousand small chunks cost the
+scheduler one task, a read never runs ahead of its use, and reading a slab twice does not make Dask hold it in between.
+
+Only reads of a store, and the slicing and arithmetic on their chunks, are copied. Any other task is the scheduler's,
+and runs once: it may need its peers, as a shuffle does, or give its rows in another order each time. So is what many
+slabs need, such as an open store or a mean over all time.
 """
 
 import sys
@@ -12,16 +14,18 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, product
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
 import dask.core
 import numpy as np
+from dask.blockwise import Blockwise
+from dask.highlevelgraph import Layer
 from dask.optimization import cull
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
-from bigmix.chunked.graphs import Graph, unique_name
+from bigmix.chunked.graphs import READ, Graph, unique_name
 from bigmix.chunked.source import Source
 from bigmix.chunked.stored import Stored, plain
 from bigmix.errors import BigmixError
@@ -29,6 +33,22 @@ from bigmix.faults import is_corruption, with_retries
 from bigmix.kernels.memory import Array
 
 Region = tuple[slice, ...]
+
+# How the names begin of the layers, beside the blockwise ones, that open an array or only rearrange its chunks.
+_COPIED_LAYERS = (
+    READ,
+    "array-",
+    "broadcast_to-",
+    "concatenate-",
+    "getitem-",
+    "origin-",
+    "original-",
+    "overlap-",
+    "rechunk-merge-",
+    "reshape-",
+    "stack-",
+)
+_MOST_FUSED_ARRAYS = 64
 
 
 @dataclass(frozen=True)
@@ -111,8 +131,44 @@ def _read(
         raise
 
 
-def _private_keys(graph: Graph, needs: Mapping[Any, Any], wanted: list[set[Any]], reach: int) -> set[Any]:
-    """The tasks that at most `reach` slabs need, and the chunks themselves."""
+def _may_be_copied(name: str, layer: Layer) -> bool:
+    return isinstance(layer, Blockwise) or name.startswith(_COPIED_LAYERS)
+
+
+class _InputGraph(NamedTuple):
+    arrays: Sequence[da.Array]
+    tasks: Graph
+    scheduled: set[Hashable]
+    """The keys that must not be copied."""
+
+
+def _layers_of(arrays: Sequence[da.Array]) -> dict[str, Layer]:
+    return {name: layer for array in arrays for name, layer in array.__dask_graph__().layers.items()}
+
+
+def _input_graph(arrays: Sequence[da.Array]) -> _InputGraph:
+    layers = _layers_of(arrays)
+    scheduled = {key for name, layer in layers.items() if not _may_be_copied(name, layer) for key in layer}
+    tasks: Graph = {}
+
+    # Fusing would hide the scheduler's tasks within others. Its time also grows with the square of the arrays.
+    if not scheduled and len(arrays) <= _MOST_FUSED_ARRAYS:
+        # It drops the futures of a persisted array, though its tasks still refer to them.
+        if distributed := sys.modules.get("distributed"):
+            tasks = {future.key: future for array in arrays for future in distributed.futures_of(array)}
+        arrays = dask.optimize(*arrays)
+        for graph in {id(array.dask): array.dask for array in arrays}.values():
+            tasks.update(graph)
+    else:
+        for layer in layers.values():
+            tasks.update(layer)
+    return _InputGraph(arrays, tasks, scheduled)
+
+
+def _private_keys(
+    graph: Graph, needs: Mapping[Any, Any], scheduled: set[Hashable], wanted: list[set[Any]], reach: int
+) -> set[Any]:
+    """Of the tasks that may be copied: those that at most `reach` slabs need, and the chunks themselves."""
     users: dict[Any, set[int]] = {}
     for slab, keys in enumerate(wanted):
         for key in keys:
@@ -120,21 +176,12 @@ def _private_keys(graph: Graph, needs: Mapping[Any, Any], wanted: list[set[Any]]
     chunks, private = set(users), set()
     for key in reversed(dask.core.toposort(graph, dependencies=needs)):
         slabs = users.pop(key, None)
-        if slabs and dask.core.istask(graph[key]) and (len(slabs) <= reach or key in chunks):
+        may_be_copied = key not in scheduled and dask.core.istask(graph[key])
+        if slabs and may_be_copied and (len(slabs) <= reach or key in chunks):
             private.add(key)
             for dependency in needs[key]:
                 users.setdefault(dependency, set()).update(slabs)
     return private
-
-
-def _joint_graph(optimised: Sequence[da.Array], originals: Sequence[da.Array]) -> Graph:
-    graph: Graph = {}
-    # Optimising drops the futures of a persisted array, though its tasks still refer to them.
-    if distributed := sys.modules.get("distributed"):
-        graph.update({future.key: future for array in originals for future in distributed.futures_of(array)})
-    for layers in {id(array.dask): array.dask for array in optimised}.values():
-        graph.update(layers)
-    return graph
 
 
 def slab_reads(source: Source, regions: Sequence[Region], reach: int) -> tuple[Graph, list[GraphNode]]:
@@ -142,9 +189,11 @@ def slab_reads(source: Source, regions: Sequence[Region], reach: int) -> tuple[G
 
     Work that up to `reach` regions share is repeated in each, rather than held for them.
     """
-    places, stored = list(source.stored), DataNode(unique_name("stored"), tuple(source.stored.values()))
-    arrays = [array for array in source.columns if isinstance(array, da.Array) and array.name not in places]
-    lazy = dask.optimize(*arrays)
+    places = {name: i for i, name in enumerate(source.stored)}
+    stored = DataNode(unique_name("stored"), tuple(source.stored.values()))
+    lazy, tasks, scheduled = _input_graph(
+        [array for array in source.columns if isinstance(array, da.Array) and array.name not in places]
+    )
     edges = [[(0, *accumulate(chunks)) for chunks in array.chunks] for array in lazy]
     layouts = [
         tuple(
@@ -158,10 +207,10 @@ def slab_reads(source: Source, regions: Sequence[Region], reach: int) -> tuple[G
         for region in regions
     ]
     wanted = [{piece.key for _, _, pieces in layout for piece in pieces} for layout in layouts]
-    graph, needs = cull(_joint_graph(lazy, arrays), list(set().union(*wanted)))
+    graph, needs = cull(tasks, list(set().union(*wanted)))
     # A future stands in the graph as a reference to itself.
     needs = {key: [other for other in others if other != key] for key, others in needs.items()}
-    private = _private_keys(graph, needs, wanted, reach)
+    private = _private_keys(graph, needs, scheduled, wanted, reach)
 
     reads, all_outer = [], set[Hashable]()
     for region, layout, keys in zip(regions, layouts, wanted, strict=True):
@@ -174,14 +223,7 @@ def slab_reads(source: Source, regions: Sequence[Region], reach: int) -> tuple[G
                 inner[key] = graph[key]
                 pending.extend(needs[key])
         all_outer.update(outer)
-        columns = [
-            array[region]
-            if not isinstance(array, da.Array)
-            else places.index(array.name)
-            if array.name in places
-            else None
-            for array in source.columns
-        ]
+        columns = [places.get(array.name) if isinstance(array, da.Array) else array[region] for array in source.columns]
         where = ", ".join(
             f"{dim}={span.start}:{span.stop}" for dim, span in zip(source.places.dims, region, strict=True)
         )

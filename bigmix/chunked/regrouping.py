@@ -1,31 +1,37 @@
-"""Blocks that hold whole groups.
+"""Blocks that hold whole groups, in bounded memory whatever the chunks.
 
-If the chunks cut the groups, one read saves each slab in scratch, in the groups' order; a block then takes its part of
-every file. So memory is bounded, whatever the chunks.
+A table whose groups are mixed is sorted. An array whose chunks cut its groups is rechunked by Dask on a cluster, and
+otherwise shuffled through scratch files, since Dask's threads would hold all of it at once.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import dask
 import dask.array as da
 import numpy as np
+from dask.task_spec import TaskRef
 
+from bigmix.chunked.batches import Column, batches_of
 from bigmix.chunked.blocks import Block, Blocks, cells
-from bigmix.chunked.graphs import Graph, add_call, add_constant, compute_each, unique_name
+from bigmix.chunked.graphs import Graph, Index, active_client, add_call, add_constant, unique_name
 from bigmix.chunked.picking import values_at
-from bigmix.chunked.plan import Plan, plan_rows, read_grid, rows_per_block, split
+from bigmix.chunked.plan import Grid, Plan, plan_rows, read_grid, rows_per_block, sizes, split
 from bigmix.chunked.reading import Region
-from bigmix.chunked.sorting import Folder, batches_of, path_in
+from bigmix.chunked.scratch import Arrays
+from bigmix.chunked.shuffle import add_shuffle
+from bigmix.chunked.sorting import Sorted
 from bigmix.chunked.source import Source
 from bigmix.emissions.base import Vocabulary
-from bigmix.inference.categories import decoded, encoded
+from bigmix.inference.categories import encoded
 from bigmix.kernels.memory import Array, Integers
 from bigmix.models.groups import GROUP
+
+# The source's chunks that two blocks share are read by both.
+_REACH = 2
 
 
 class Members(NamedTuple):
@@ -40,236 +46,265 @@ class Part(NamedTuple):
     """The work of one task."""
 
     members: Members
-    add_task: Callable[..., Any]
+    add_task: Callable[..., TaskRef]
     """Given a graph, a key's name, a function and its further arguments. The function gets the flat columns first."""
 
 
-def _flat(block: Block, vocabularies: Sequence[Vocabulary]) -> list[Array]:
-    """The features as numbers, and then the side columns; each with the block's shape."""
-    arrays = [each.reshape(*block.shape, -1) for each in encoded(block.arrays, vocabularies)]
-    return [*arrays, *block.extras.values()]
+class LargeGroup(NamedTuple):
+    """One that no task could hold."""
+
+    number: int
+    source: Callable[[], Source]
 
 
-def _on_block(block: Block, vocabularies: Sequence[Vocabulary], function: Any, *arguments: Any) -> Any:
-    return function([each.reshape(-1, each.shape[-1]) for each in _flat(block, vocabularies)], *arguments)
-
-
-def _save(block: Block, folder: Any, number: int, vocabularies: Sequence[Vocabulary], cuts: Integers | None) -> Any:
-    """A table's rows are sorted by their blocks, which begin at the groups `cuts`. It gives where each begins."""
-    columns, ends = _flat(block, vocabularies), None
-    if cuts is not None:
-        order = block.extras[GROUP][:, 0].argsort(kind="stable")
-        columns, ends = [each[order] for each in columns], block.extras[GROUP][order, 0].searchsorted(cuts)
-    for i, column in enumerate(columns):
-        np.save(path_in(folder, f"{number}-{i}.npy"), np.ascontiguousarray(column))
-    return ends
-
-
-def _saved(folder: Any, number: int, i: int, part: Any) -> Array:
-    return np.array(np.load(path_in(folder, f"{number}-{i}.npy"), mmap_mode="r")[part])
-
-
-def _gather_array(
-    folder: Any, slabs: Sequence[Region], region: Region, likes: Sequence[Array], function: Any, *arguments: Any
-) -> Any:
-    columns = [np.empty((*(span.stop - span.start for span in region), like.shape[-1]), like.dtype) for like in likes]
-    for number, slab in enumerate(slabs):
-        both = [(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(slab, region, strict=True)]
-        if all(start < stop for start, stop in both):
-            there, here = (
-                tuple(slice(a - s.start, b - s.start) for (a, b), s in zip(both, each, strict=True))
-                for each in (slab, region)
-            )
-            for i, column in enumerate(columns):
-                column[here] = _saved(folder, number, i, there)
-    return function([each.reshape(-1, each.shape[-1]) for each in columns], *arguments)
-
-
-def _gather_table(folder: Any, ends: Integers, place: int, n_columns: int, function: Any, *arguments: Any) -> Any:
-    """`ends` has the block's rows in each file. `place` is that of the groups' numbers among the columns."""
-    parts = [(number, slice(*pair)) for number, pair in enumerate(ends) if pair[0] < pair[1]]
-    columns = [np.concatenate([_saved(folder, number, i, part) for number, part in parts]) for i in range(n_columns)]
-    order = columns[place][:, 0].argsort(kind="stable")
-    return function([each[order] for each in columns], *arguments)
-
-
+@dataclass(frozen=True)
 class Regrouped:
-    """The parts of a source, and the groups that are too large for one."""
-
-    def __init__(
-        self, source: Source, vocabularies: Sequence[Vocabulary], in_time: bool, most_rows: int, most_groups: int
-    ) -> None:
-        self._source, self._vocabularies, self._in_time = source, tuple(vocabularies), in_time
-        self._most_rows, self._most_groups = most_rows, most_groups
-        self.parts: list[Part] = []
-        self.large: list[tuple[int, Callable[[], Source]]] = []
-        self.graph: Graph = {}
-        self._folder: Any = None
-
-    def _direct(self, blocks: Blocks, index: Any) -> Callable[..., Any]:
-        return lambda graph, name, *rest: blocks.add_task(graph, name, index, _on_block, self._vocabularies, *rest)
-
-    def _spill(self, cuts: Integers | None) -> tuple[Any, list[Region], list[Any]]:
-        """The folder's node, each file's region, and what saving it gave. The first task to be added does this."""
-        if self._folder is None:
-            blocks, self._folder = Blocks(self._source, plan_rows(self._source, self._source.bytes_per_row)), Folder()
-            graph, name = blocks.new_graph(), unique_name("regroup")
-            folder, shared = add_constant(graph, "folder", self._folder), add_constant(graph, "cuts", cuts)
-            tasks = [
-                blocks.add_task(graph, name, i, _save, folder, n, self._vocabularies, shared)
-                for n, i in enumerate(blocks.regions)
-            ]
-            self._spilled = (
-                add_constant(self.graph, "folder", self._folder),
-                list(blocks.regions.values()),
-                compute_each(graph, tasks, None),
-            )
-        return self._spilled
-
-    def of_array(self, n_dims: int) -> None:
-        """Its first `n_dims` dimensions are the groups'."""
-        source, axes = self._source, range(n_dims)
-        shape, inner = source.shape[:n_dims], source.shape[n_dims:]
-        n_rows, numbers = math.prod(inner), np.arange(math.prod(shape)).reshape(shape)
-        if n_rows > self._most_rows:
-            self.large = [(int(numbers[i]), lambda i=i: _taken(source, i, n_dims)) for i in np.ndindex(shape)]  # type: ignore[misc]
-            return
-        per_block = max(1, min(self._most_groups, self._most_rows // max(n_rows, 1))) * max(n_rows, 1)
-        slabs = read_grid(source, max(rows_per_block(source, 0), n_rows), range(len(source.shape))[::-1], axes)
-        is_whole = all(len(edges) == 2 for edges in slabs[n_dims:])
-        grid = split(slabs if is_whole else tuple((0, size) for size in source.shape), per_block, axes)
-        blocks = Blocks(source, Plan(slabs, grid)) if is_whole else None
-        self.graph = blocks.new_graph() if blocks else {}
-        likes = [
-            np.empty((0, each.shape[-1]), "f4" if each.dtype == np.float32 and not any(self._vocabularies) else "f8")
-            for each in source.columns
-        ]
-
-        def through_scratch(region: Region) -> Callable[..., Any]:
-            def add(graph: Graph, name: str, *rest: Any) -> Any:
-                folder, files, _ = self._spill(None)
-                return add_call(
-                    graph,
-                    (name, *(s.start for s in region)),
-                    _gather_array,
-                    folder,
-                    tuple(files),
-                    region,
-                    tuple(likes),
-                    *rest,
-                )
-
-            return add
-
-        for index, region in cells(grid):
-            own = numbers[region[:n_dims]].ravel()
-            edges = np.arange(len(own) + 1) * n_rows
-            members = Members(own, edges, np.arange(0, edges[-1] + 1, max(inner[-1], 1)) if self._in_time else None)
-            self.parts.append(Part(members, self._direct(blocks, index) if blocks else through_scratch(region)))
-
-    def of_table(self, n_groups: int) -> None:
-        """It has the side column of the groups' numbers."""
-        source, counts, runs, last = self._source, np.zeros(n_groups, np.int64), list[Integers](), -1
-        for _, (numbers,) in batches_of([source.extras[GROUP][:, 0]]):
-            numbers = numbers.astype(np.int64)
-            counts += np.bincount(numbers, minlength=n_groups)
-            if sum(map(len, runs)) <= n_groups:
-                runs.append(numbers[np.append(numbers[0] != last, numbers[1:] != numbers[:-1])])
-            last = numbers[-1]
-        is_together = sum(map(len, runs)) == n_groups
-        groups = np.concatenate(runs) if is_together else np.arange(n_groups)
-        edges, sequence_edges = np.append(0, counts[groups].cumsum()), source.sequence_edges
-        if not is_together and sequence_edges is not None:
-            owners = values_at(source.extras[GROUP][:, 0], sequence_edges[:-1])
-            sequence_edges = np.append(0, np.diff(sequence_edges)[owners.argsort(kind="stable")].cumsum())
-        if not is_together and source.first_lazy is None:
-            order = np.asarray(source.extras[GROUP])[:, 0].argsort(kind="stable")
-            source, is_together = _with_columns(source, [np.asarray(each)[order] for each in source.columns]), True
-        cuts = [0]
-        while cuts[-1] < n_groups:
-            most = min(
-                int(edges.searchsorted(edges[cuts[-1]] + self._most_rows, "right")) - 1, cuts[-1] + self._most_groups
-            )
-            cuts.append(max(most, cuts[-1] + 1))
-        blocks = None
-        if is_together:
-            rows, is_large = edges[cuts], np.diff(edges[cuts]) > self._most_rows
-            # Blocks that begin within the same stretch of rows share a read.
-            stretches = rows[:-1] // max(
-                rows_per_block(source, 0), source.first_lazy.chunksize[0] if source.first_lazy is not None else 0
-            )
-            is_first = np.append(True, (np.diff(stretches) > 0) | is_large[1:] | is_large[:-1])
-            blocks = Blocks(source, Plan(((*rows[:-1][is_first].tolist(), int(rows[-1])),), (tuple(rows.tolist()),)), 2)
-            self.graph = blocks.new_graph()
-
-        def ends_of(i: int) -> Integers:
-            return np.array([each[i : i + 2] for each in self._spill(np.array(cuts))[2]])
-
-        def through_scratch(i: int) -> Callable[..., Any]:
-            place, n = len(source.arrays) + list(source.extras).index(GROUP), len(source.columns)
-            return lambda graph, name, *rest: add_call(
-                graph, (name, i), _gather_table, self._spill(np.array(cuts))[0], ends_of(i), place, n, *rest
-            )
-
-        def whole(i: int, members: Members) -> Source:
-            start = edges[cuts[i]]
-            if is_together:
-                columns = [each[start : start + members.edges[-1]] for each in source.columns]
-            else:
-                columns = _lazy_columns(ends_of(i), self._folder, source, self._vocabularies)
-            places = replace(source.places, labels={}, sequences=None, is_rearranged=True)
-            return replace(_with_columns(source, columns), sequence_edges=members.sequence_edges, places=places)
-
-        for i, (first, stop) in enumerate(pairwise(cuts)):
-            own = None
-            if sequence_edges is not None:
-                start, end = sequence_edges.searchsorted(edges[[first, stop]])
-                own = sequence_edges[start : end + 1] - edges[first]
-            members = Members(groups[first:stop], edges[first : stop + 1] - edges[first], own)
-            if members.edges[-1] > self._most_rows:
-                self.large.append((int(groups[first]), partial(whole, i, members)))
-            else:
-                self.parts.append(Part(members, self._direct(blocks, (i,)) if blocks else through_scratch(i)))
+    graph: Graph = field(default_factory=dict)
+    """What the parts' tasks need."""
+    parts: Sequence[Part] = ()
+    large: Sequence[LargeGroup] = ()
 
 
-def _with_columns(source: Source, columns: Sequence[Any]) -> Source:
-    n = len(source.arrays)
-    return replace(
-        source, arrays=tuple(columns[:n]), extras=dict(zip(source.extras, columns[n:], strict=True)), stored={}
-    )
+class Capacity(NamedTuple):
+    """The most that one block holds."""
+
+    n_rows: int
+    n_groups: int
 
 
-def _taken(source: Source, index: tuple[int, ...], n_dims: int) -> Source:
-    places = replace(source.places, dims=source.places.dims[n_dims:])
-    return replace(_with_columns(source, [each[index] for each in source.columns]), places=places, n_padded=0)
+def _numeric_columns(block: Block, vocabularies: Sequence[Vocabulary]) -> list[Array]:
+    """The features as numbers, and then the side columns; each with the block's shape."""
+    features = [array.reshape(*block.shape, -1) for array in encoded(block.arrays, vocabularies)]
+    return [*features, *block.extras.values()]
 
 
-def _lazy_columns(ends: Integers, folder: Any, source: Source, vocabularies: Sequence[Vocabulary]) -> list[da.Array]:
-    """A block that is one group, from scratch."""
-    parts, columns = [(number, slice(*pair)) for number, pair in enumerate(ends.tolist()) if pair[0] < pair[1]], []
-    for i, like in enumerate(source.columns):
-        own, vocabularies = vocabularies[: like.shape[-1]], vocabularies[like.shape[-1] :]
-        read = dask.delayed(lambda *given, own=own: decoded(_saved(*given).astype(float), own))
-        dtype = object if any(own) else float
-        columns.append(
-            da.concatenate(
-                [da.from_delayed(read(folder, n, i, s), (s.stop - s.start, like.shape[-1]), dtype) for n, s in parts]
-            )
-        )
-    return columns
+def _on_flat(columns: Sequence[Array], function: Callable[..., object], *arguments: object) -> object:
+    return function([column.reshape(-1, column.shape[-1]) for column in columns], *arguments)
+
+
+def _on_block(block: Block, vocabularies: Sequence[Vocabulary], *call: Callable[..., object]) -> object:
+    return _on_flat(_numeric_columns(block, vocabularies), *call)
+
+
+def _add_on_block(
+    blocks: Blocks, index: Index, vocabularies: Sequence[Vocabulary], graph: Graph, name: str, *call: object
+) -> TaskRef:
+    return blocks.add_task(graph, name, index, _on_block, tuple(vocabularies), *call)
+
+
+def _with_columns(source: Source, columns: Sequence[Column]) -> Source:
+    n_arrays = len(source.arrays)
+    extras = dict(zip(source.extras, columns[n_arrays:], strict=True))
+    return replace(source, arrays=tuple(columns[:n_arrays]), extras=extras, stored={})
+
+
+def _shared(region: Region, other: Region) -> Region | None:
+    """The part of `region` that lies in `other`, counted from the start of `region`."""
+    spans = [
+        slice(max(span.start, bounds.start) - span.start, min(span.stop, bounds.stop) - span.start)
+        for span, bounds in zip(region, other, strict=True)
+    ]
+    return tuple(spans) if all(span.start < span.stop for span in spans) else None
+
+
+def _send(block: Block, region: Region, vocabularies: Sequence[Vocabulary], targets: Sequence[Region]) -> list[Arrays]:
+    columns = _numeric_columns(block, vocabularies)
+    parts = (_shared(region, target) for target in targets)
+    return [{} if part is None else {str(i): column[part] for i, column in enumerate(columns)} for part in parts]
+
+
+def _on_pieces(pieces: Sequence[Arrays], senders: Sequence[Region], region: Region, *call: Callable) -> object:
+    shape = [span.stop - span.start for span in region]
+    like = next(piece for piece in pieces if piece)
+    columns = {name: np.empty((*shape, column.shape[-1]), column.dtype) for name, column in like.items()}
+    for piece, sender in zip(pieces, senders, strict=True):
+        for name, values in piece.items():
+            columns[name][_shared(region, sender)] = values
+    return _on_flat(list(columns.values()), *call)
+
+
+def _add_on_pieces(
+    pieces: TaskRef, senders: TaskRef, region: Region, graph: Graph, name: str, *call: object
+) -> TaskRef:
+    return add_call(graph, (name, *(span.start for span in region)), _on_pieces, pieces, senders, region, *call)
+
+
+_TaskAdders = tuple[Graph, list[Callable[..., TaskRef]]]
+
+
+def _shuffled(source: Source, grid: Grid, vocabularies: Sequence[Vocabulary]) -> _TaskAdders:
+    blocks = Blocks(source, plan_rows(source, source.bytes_per_row))
+    graph = blocks.new_graph()
+    regions = [region for _, region in cells(grid)]
+    targets = add_constant(graph, "regions", regions)
+    name = unique_name("regroup-split")
+    senders = [
+        blocks.add_task(graph, name, index, _send, region, tuple(vocabularies), targets)
+        for index, region in blocks.regions.items()
+    ]
+
+    receivers = add_shuffle(graph, "regroup", senders, len(regions))
+    origins = add_constant(graph, "regions", list(blocks.regions.values()))
+    pairs = zip(receivers, regions, strict=True)
+    return graph, [partial(_add_on_pieces, pieces, origins, region) for pieces, region in pairs]
+
+
+def _read_directly(blocks: Blocks, vocabularies: Sequence[Vocabulary]) -> _TaskAdders:
+    return blocks.new_graph(), [partial(_add_on_block, blocks, index, vocabularies) for index in blocks.regions]
+
+
+def _rechunked(source: Source, grid: Grid) -> Source:
+    chunks = (*map(sizes, grid), -1)
+    # Only a peer-to-peer rechunk is sure not to hold the whole array.
+    columns = [
+        column.rechunk(chunks, method="p2p") if isinstance(column, da.Array) else column for column in source.columns
+    ]
+    return _with_columns(source, columns)
+
+
+def _one_group(source: Source, index: Index) -> Source:
+    places = replace(source.places, dims=source.places.dims[len(index) :])
+    return replace(_with_columns(source, [column[index] for column in source.columns]), places=places, n_padded=0)
+
+
+def regrouped_array(
+    source: Source, n_dims: int, vocabularies: Sequence[Vocabulary], in_time: bool, capacity: Capacity
+) -> Regrouped:
+    """Its first `n_dims` dimensions are the groups'."""
+    shape = source.shape[:n_dims]
+    numbers = np.arange(math.prod(shape)).reshape(shape)
+    rows_per_group = math.prod(source.shape[n_dims:])
+    if rows_per_group > capacity.n_rows:
+        large = [LargeGroup(int(numbers[index]), partial(_one_group, source, index)) for index in np.ndindex(shape)]
+        return Regrouped(large=large)
+
+    group_axes = range(n_dims)
+    all_axes = range(len(source.shape))
+    n_rows = min(capacity.n_groups, capacity.n_rows // rows_per_group) * rows_per_group
+    slabs = read_grid(source, max(rows_per_block(source, 0), rows_per_group), all_axes[::-1], group_axes)
+    are_groups_whole = all(len(edges) == 2 for edges in slabs[n_dims:])
+    grid = split(slabs if are_groups_whole else tuple((0, size) for size in source.shape), n_rows, group_axes)
+
+    if are_groups_whole:
+        graph, adders = _read_directly(Blocks(source, Plan(slabs, grid)), vocabularies)
+    elif active_client() is not None:
+        graph, adders = _read_directly(Blocks(_rechunked(source, grid), Plan(grid, grid)), vocabularies)
+    else:
+        graph, adders = _shuffled(source, grid, vocabularies)
+
+    parts = []
+    for (_, region), add_task in zip(cells(grid), adders, strict=True):
+        groups = numbers[region[:n_dims]].ravel()
+        edges = np.arange(len(groups) + 1) * rows_per_group
+        sequence_edges = np.arange(0, edges[-1] + 1, source.shape[-1]) if in_time else None
+        parts.append(Part(Members(groups, edges, sequence_edges), add_task))
+    return Regrouped(graph, parts)
+
+
+class _Census(NamedTuple):
+    counts: Integers
+    """Of each group's rows."""
+    order: Integers | None
+    """The groups as they follow each other, or None if their rows are mixed."""
+
+
+def _census(numbers: Column, n_groups: int) -> _Census:
+    counts = np.zeros(n_groups, np.int64)
+    runs: list[Integers] = []
+    last = -1
+    for _, (batch,) in batches_of([numbers]):
+        batch = batch.astype(np.int64)
+        counts += np.bincount(batch, minlength=n_groups)
+        if sum(map(len, runs)) <= n_groups:
+            runs.append(batch[np.diff(batch, prepend=last) != 0])
+        last = batch[-1]
+    is_together = sum(map(len, runs)) == n_groups
+    return _Census(counts, np.concatenate(runs) if is_together else None)
+
+
+def _sorted_by_group(source: Source) -> Source:
+    numbers = source.extras[GROUP][:, 0]
+    if source.first_lazy is None:
+        order = np.asarray(numbers).argsort(kind="stable")
+        columns = [np.asarray(column)[order] for column in source.columns]
+    else:
+        columns = Sorted.of(numbers, None, source.columns, by_value=True).columns
+
+    sequence_edges = source.sequence_edges
+    if sequence_edges is not None:
+        owners = values_at(numbers, sequence_edges[:-1])
+        lengths = np.diff(sequence_edges)[owners.argsort(kind="stable")]
+        sequence_edges = np.append(0, lengths.cumsum())
+    return replace(_with_columns(source, columns), sequence_edges=sequence_edges, places=_unplaced(source).places)
+
+
+def _unplaced(source: Source) -> Source:
+    """Its rows are no longer where the input's labels say."""
+    return replace(source, places=replace(source.places, labels={}, sequences=None, is_rearranged=True))
+
+
+def _block_cuts(edges: Integers, capacity: Capacity) -> list[int]:
+    """The first group of each block, and the number of groups. `edges` are the groups' first rows."""
+    cuts = [0]
+    while cuts[-1] < len(edges) - 1:
+        first = cuts[-1]
+        fitting = int(edges.searchsorted(edges[first] + capacity.n_rows, "right")) - 1
+        cuts.append(max(first + 1, min(fitting, first + capacity.n_groups)))
+    return cuts
+
+
+def _table_blocks(source: Source, rows: Integers, capacity: Capacity) -> Blocks:
+    """Blocks that begin within the same stretch of rows share a read, unless one of them is a large group."""
+    chunk_rows = 0 if source.first_lazy is None else source.first_lazy.chunksize[0]
+    stretches = rows[:-1] // max(rows_per_block(source, 0), chunk_rows)
+    is_large = np.diff(rows) > capacity.n_rows
+    begins_slab = np.append(True, (np.diff(stretches) > 0) | is_large[1:] | is_large[:-1])
+    slab_edges = (*rows[:-1][begins_slab].tolist(), int(rows[-1]))
+    return Blocks(source, Plan((slab_edges,), (tuple(rows.tolist()),)), _REACH)
+
+
+def _some_rows(source: Source, start: int, members: Members) -> Source:
+    columns = [column[start : start + members.edges[-1]] for column in source.columns]
+    return replace(_unplaced(_with_columns(source, columns)), sequence_edges=members.sequence_edges)
+
+
+def regrouped_table(source: Source, n_groups: int, vocabularies: Sequence[Vocabulary], capacity: Capacity) -> Regrouped:
+    """It has the side column of the groups' numbers."""
+    counts, groups = _census(source.extras[GROUP][:, 0], n_groups)
+    if groups is None:
+        source = _sorted_by_group(source)
+        groups = np.arange(n_groups)
+    edges = np.append(0, counts[groups].cumsum())
+    cuts = _block_cuts(edges, capacity)
+    graph, adders = _read_directly(_table_blocks(source, edges[cuts], capacity), vocabularies)
+
+    parts = []
+    large = []
+    for (first, stop), add_task in zip(pairwise(cuts), adders, strict=True):
+        sequence_edges = None
+        if source.sequence_edges is not None:
+            start, end = source.sequence_edges.searchsorted(edges[[first, stop]])
+            sequence_edges = source.sequence_edges[start : end + 1] - edges[first]
+        members = Members(groups[first:stop], edges[first : stop + 1] - edges[first], sequence_edges)
+        if members.edges[-1] > capacity.n_rows:
+            large.append(LargeGroup(int(groups[first]), partial(_some_rows, source, edges[first], members)))
+        else:
+            parts.append(Part(members, add_task))
+    return Regrouped(graph, parts, large)
 
 
 def with_groups_first(source: Source, dims: Sequence[str]) -> Source:
     """The other dimensions keep their order."""
-    order = [*map(source.places.dims.index, dims), *(i for i, dim in enumerate(source.places.dims) if dim not in dims)]
+    group_axes = [source.places.dims.index(dim) for dim in dims]
+    order = [*group_axes, *(axis for axis in range(len(source.shape)) if axis not in group_axes)]
     if order == sorted(order):
         return source
-    columns: Any = [each.transpose(*order, len(order)) for each in source.columns]
-    names = {old.name: new.name for old, new in zip(source.columns, columns, strict=True) if isinstance(old, da.Array)}
-    stored = {
-        names[name]: replace(each, axes=[*(each.axes[i] for i in order), *each.axes[len(order) :]])
-        for name, each in source.stored.items()
-        if name in names
-    }
+
+    columns = [column.transpose(*order, len(order)) for column in source.columns]
+    stored = {}
+    for old, new in zip(source.columns, columns, strict=True):
+        if isinstance(old, da.Array) and old.name in source.stored:
+            axes = source.stored[old.name].axes
+            stored[new.name] = replace(source.stored[old.name], axes=[*(axes[i] for i in order), *axes[len(order) :]])
     places = replace(source.places, dims=tuple(source.places.dims[i] for i in order))
     return replace(_with_columns(source, columns), places=places, stored=stored)

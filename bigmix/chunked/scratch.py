@@ -6,13 +6,16 @@ import tempfile
 import weakref
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, BinaryIO, Protocol
 
 import dask
 import numpy as np
+import pandas as pd
 
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
+from bigmix.schema import Label, as_category
 
 Arrays = Mapping[str, Array]
 
@@ -22,23 +25,62 @@ class Saved(Protocol):
         """New arrays, which the caller may change."""
 
 
-def save_arrays(file: Any, arrays: Arrays) -> None:
-    """A line of JSON, then the bytes. NumPy's own formats copy each array on its way to any but a plain file."""
-    file.write(json.dumps([(name, each.dtype.str, each.shape) for name, each in arrays.items()]).encode() + b"\n")
-    for array in arrays.values():
-        file.write(array.ravel().view(np.uint8).data)
+def _is_plain(dtype: np.dtype) -> bool:
+    """Whether an array's bytes are its values."""
+    return dtype.kind not in "OT"
 
 
-def load_arrays(file: Any) -> dict[str, Array]:
-    arrays = {name: np.empty(shape, dtype) for name, dtype, shape in json.loads(file.readline())}
+def _as_json(value: object) -> Label | None:
+    return None if pd.isna(value) else as_category(value)
+
+
+def save_arrays(file: BinaryIO, arrays: Arrays) -> None:
+    """A line of JSON, then the bytes. NumPy's own formats copy each array on its way to any but a plain file.
+
+    Objects go into the JSON, as the categories that they stand for.
+    """
+    entries = [
+        (name, array.dtype.str if _is_plain(array.dtype) else array.ravel().tolist(), array.shape)
+        for name, array in arrays.items()
+    ]
+    file.write(json.dumps(entries, default=_as_json).encode() + b"\n")
     for array in arrays.values():
-        if file.readinto(array.ravel().view(np.uint8).data) != array.nbytes:
+        if _is_plain(array.dtype):
+            file.write(array.ravel().view(np.uint8).data)
+
+
+def load_arrays(file: BinaryIO) -> dict[str, Array]:
+    arrays = {}
+    for name, dtype_or_objects, shape in json.loads(file.readline()):
+        if isinstance(dtype_or_objects, list):
+            arrays[name] = np.array(dtype_or_objects, object).reshape(shape)
+            continue
+        arrays[name] = array = np.empty(shape, dtype_or_objects)
+        if file.readinto(array.ravel().view(np.uint8).data) != array.nbytes:  # type: ignore[attr-defined]
             raise BigmixError(f"The scratch file {file} is cut short. Delete its folder, and run this again.")
     return arrays
 
 
 def temporary_folder() -> str | None:
-    return dask.config.get("temporary-directory", None)
+    """Dask's, or None for the system's."""
+    folder = dask.config.get("temporary-directory", None)
+    if folder:
+        os.makedirs(folder, exist_ok=True)
+    return folder or None
+
+
+def _remove_own(path: str, owner: int) -> None:
+    """A forked process has a copy of the object, but the file is still its parent's."""
+    if os.getpid() == owner:
+        Path(path).unlink(missing_ok=True)
+
+
+def scratch_file(holder: object) -> str:
+    """The path of a new file that only this user can read, and that goes when `holder` does."""
+    descriptor, path = tempfile.mkstemp(prefix="bigmix-", dir=temporary_folder())
+    os.close(descriptor)
+    weakref.finalize(holder, _remove_own, path, os.getpid())
+    return path
 
 
 @dataclass(frozen=True)
@@ -50,20 +92,26 @@ class InMemory:
 
 
 class OnLocalDisk:
-    """The file goes with the object, and another worker gets one of its own."""
+    """Some parts, which are read one at a time. The file goes with the object, and another worker gets its own."""
 
-    def __init__(self, arrays: Arrays) -> None:
-        descriptor, self._path = tempfile.mkstemp(prefix="bigmix-", dir=temporary_folder())
-        weakref.finalize(self, os.remove, self._path)
-        with open(descriptor, "wb") as file:
-            save_arrays(file, arrays)
+    def __init__(self, *parts: Arrays) -> None:
+        self._path = scratch_file(self)
+        self._offsets = []
+        with open(self._path, "wb") as file:
+            for arrays in parts:
+                self._offsets.append(file.tell())
+                save_arrays(file, arrays)
 
-    def load(self) -> dict[str, Array]:
+    def __getitem__(self, part: int) -> dict[str, Array]:
         with open(self._path, "rb") as file:
+            file.seek(self._offsets[part])
             return load_arrays(file)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return OnLocalDisk, (self.load(),)
+    def load(self) -> dict[str, Array]:
+        return self[0]
+
+    def __reduce__(self) -> tuple[type, tuple[Arrays, ...]]:
+        return OnLocalDisk, tuple(self[part] for part in range(len(self._offsets)))
 
 
 @dataclass(frozen=True)

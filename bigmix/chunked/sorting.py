@@ -1,185 +1,250 @@
-"""Sorting more rows than memory holds, by DuckDB, and putting results back into the first order."""
+"""Sorting more rows than memory holds, and putting results back into the first order.
 
-import os
-import shutil
-import tempfile
-import uuid
-import weakref
-from collections.abc import Iterable, Iterator, Sequence
+A sample of the keys gives the first key of each sorted block. A shuffle brings each row to its block, which is then
+sorted by itself, and kept: by Dask on a cluster, and otherwise in a scratch file.
+"""
+
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise
-from pathlib import Path
-from typing import Any
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple, Self
 
-import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
-from dask.task_spec import List, TaskRef
+from dask.task_spec import TaskRef
 
-from bigmix.chunked.graphs import Graph, add_call, add_constant, unique_name
-from bigmix.chunked.plan import Edges, edges_of, merged, sizes, split
-from bigmix.chunked.scratch import temporary_folder
-from bigmix.errors import BigmixError, import_extra
+from bigmix.chunked.batches import Column
+from bigmix.chunked.blocks import Block, Blocks
+from bigmix.chunked.graphs import Graph, active_client, add_call, add_constant, add_tree, compute, unique_name
+from bigmix.chunked.keeping import kept, lazy_part
+from bigmix.chunked.plan import Edges, block_bytes, edges_of, plan_rows, sizes
+from bigmix.chunked.positions import uniforms
+from bigmix.chunked.scratch import Arrays, OnLocalDisk
+from bigmix.chunked.shuffle import add_shuffle
+from bigmix.chunked.source import Places, Source
 from bigmix.kernels.memory import Array, Integers
 
-_SORT_MEMORY = "640MB"
-_BATCH_BYTES = 64_000_000
+_SAMPLED_PER_BLOCK = 256
+# A block is held in this many forms at once on its way through a shuffle.
+_COPIES = 2
+_CODES, _TIMES, _POSITIONS = range(3)
 
 
-def _module(name: str) -> Any:
-    return import_extra(name, "tables", "Sorting a table")
+def _as_matrix(column: Column) -> Column:
+    return column.reshape(len(column), math.prod(column.shape[1:])) if column.ndim != 2 else column
 
 
-def rows_per_batch(n_columns: int) -> int:
-    return min(max(_BATCH_BYTES // (8 * n_columns), 4096), 1_000_000)
+def _blocks_of(columns: Sequence[Column]) -> Blocks:
+    source = Source(tuple(map(_as_matrix, columns)), Places(("row",), {}, ()))
+    return Blocks(source, plan_rows(source, (_COPIES - 1) * source.bytes_per_row))
 
 
-def batches_of(columns: Sequence[Any], n_columns: int = 1) -> Iterator[tuple[int, Sequence[Any]]]:
-    """Each run of rows in memory, with its first row. A column may be lazy, or None."""
-    present = [column for column in columns if column is not None]
-    chunks = next((column.chunks[0] for column in present if isinstance(column, da.Array)), [len(present[0])])
-    rows = rows_per_batch(n_columns)
-    (cuts,) = merged((edges_of(chunks),), rows, [0])
-    for start, stop in pairwise(cuts):
-        parts = dask.compute(*(None if column is None else column[start:stop] for column in columns))
-        for first, last in pairwise(split(((0, stop - start),), rows, [0])[0]):
-            yield start + first, [None if part is None else part[first:last] for part in parts]
+def _positions_in(block: Block) -> Integers:
+    return block.origin[0] + np.arange(block.shape[0])
 
 
-def record_batch(arrays: Iterable[Array]) -> Any:
-    """With a column for each value of a row."""
-    pa = _module("pyarrow")
-    columns: list[Any] = [column for each in arrays for column in each.reshape(len(each), -1).T]
-    columns = [pa.array(c.astype(object), from_pandas=True) if c.dtype.kind in "OUT" else c for c in columns]
-    columns = [c.cast("string") if getattr(c, "type", None) == pa.null() else c for c in columns]
-    return pa.record_batch(columns, list(map(str, range(len(columns)))))
+def _index(ids: Array) -> pd.Index:
+    """Objects stay as they are: pandas would turn whole numbers beside a gap into floats."""
+    return pd.Index(ids.astype(object), object) if ids.dtype.kind in "OSTU" else pd.Index(ids)
 
 
-def sorted_batches(batches: Iterator[Any], keys: Sequence[int], folder: Path) -> Iterator[Any]:
-    """Arrow's batches in a stable order, with each row's first position as one more column.
-
-    Columns go by number, so that no name of the user's is part of a query.
-    """
-    pa, first, file = _module("pyarrow"), next(batches), folder / "unsorted.parquet"
-    names = [*(f"c{i}" for i in range(first.num_columns)), "position"]
-    schema, start = pa.schema(zip(names, [*first.schema.types, pa.int64()], strict=True)), 0
-    with _module("pyarrow.parquet").ParquetWriter(file, schema, compression="lz4", use_dictionary=False) as out:
-        for batch in chain([first], batches):
-            out.write_batch(
-                pa.record_batch([*batch.columns, np.arange(start, start := start + len(batch))], schema), 2**17
-            )
-    settings = {"memory_limit": _SORT_MEMORY, "temp_directory": str(folder), "threads": 2}
-    with _module("duckdb").connect(config=settings) as database:
-        table = database.read_parquet(str(file))
-        table = table.order(", ".join([*(names[key] for key in keys), "position"])) if keys else table
-        yield from table.to_arrow_reader(rows_per_batch(len(names) - 1))
-    file.unlink()
+class _Survey(NamedTuple):
+    ids: pd.Index
+    """Each once, in the order of their first rows."""
+    sampled_ids: Array
+    sampled_times: Array
 
 
-class Folder:
-    """Temporary. It goes with this object, which lazy arrays hold; a worker's copy is only the path."""
-
-    def __init__(self) -> None:
-        self._path = tempfile.mkdtemp(prefix="bigmix-sort-", dir=temporary_folder())
-        weakref.finalize(self, shutil.rmtree, self._path, ignore_errors=True)
-
-    def __fspath__(self) -> str:
-        return self._path
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Path, (self._path,)
+def _survey(block: Block, share: float) -> _Survey:
+    ids, times = (array[:, 0] for array in block.arrays)
+    is_sampled = uniforms(_positions_in(block), 0) <= share
+    return _Survey(_index(ids).unique(), ids[is_sampled], times[is_sampled])
 
 
-def path_in(folder: Any, name: str) -> str:
-    if not os.path.isdir(folder):
-        raise BigmixError(
-            f"A worker cannot find the sorted rows in {os.fspath(folder)}. Set Dask's temporary-directory to a "
-            "folder that all of them share, or sort the table first with bigmix ingest, or rechunk the array."
-        )
-    return os.path.join(folder, name)
+def _joined_surveys(*surveys: _Survey) -> _Survey:
+    return _Survey(
+        surveys[0].ids.append([survey.ids for survey in surveys[1:]]).unique(),
+        np.concatenate([survey.sampled_ids for survey in surveys]),
+        np.concatenate([survey.sampled_times for survey in surveys]),
+    )
 
 
-def _read(folder: Any, number: int, columns: range, dtype: np.dtype, shape: tuple[int, ...]) -> Array:
-    table = _module("pyarrow.feather").read_table(path_in(folder, f"{number}.arrow"), list(columns), use_threads=False)
-    return np.array([column.to_numpy() for column in table.columns], dtype).T.reshape(-1, *shape)
+@dataclass(frozen=True)
+class _Splitters:
+    """The key at which each sorted block but the first begins. An id's code is its place in `ids`."""
+
+    ids: pd.Index
+    codes: Integers
+    times: Array
+
+    @classmethod
+    def of(cls, ids: Column, times: Column, rows_per_block: int, by_value: bool) -> Self:
+        blocks = _blocks_of([ids, times])
+        graph = blocks.new_graph()
+        name = unique_name("sort-survey")
+        share = _SAMPLED_PER_BLOCK / rows_per_block
+        surveys = [blocks.add_task(graph, name, index, _survey, share) for index in blocks.regions]
+        survey = compute(graph, add_tree(graph, surveys, _joined_surveys))
+
+        known = survey.ids.sort_values() if by_value else survey.ids
+        codes = known.get_indexer(_index(survey.sampled_ids))
+        order = np.lexsort([survey.sampled_times, codes])
+        n_blocks = min(math.ceil(len(ids) / rows_per_block), len(order))
+        chosen = order[np.arange(1, n_blocks) * len(order) // max(n_blocks, 1)]
+        return cls(known, codes[chosen], survey.sampled_times[chosen])
+
+    @property
+    def n_blocks(self) -> int:
+        return len(self.codes) + 1
+
+    def block_of(self, codes: Integers, times: Array) -> Integers:
+        """A time's rank among the splitters' own is all that matters, so a code and a time fit into one integer."""
+        levels = np.unique(self.times)
+
+        def joint_key(codes: Integers, times: Array) -> Integers:
+            return codes * (len(levels) + 1) + levels.searchsorted(times, "right")
+
+        return joint_key(self.codes, self.times).searchsorted(joint_key(codes, times), "right")
 
 
-def _save_by_place(folder: Any, name: str, cuts: Edges, values: Array, places: Integers) -> tuple[str, Integers]:
-    order, draft = np.argsort(places), path_in(folder, f"{uuid.uuid4().hex}.npy")
-    records = np.empty(len(values), [("place", np.int64), ("value", values.dtype, values.shape[1:])])
-    records["place"], records["value"] = places[order], values[order]
-    np.save(draft, records)
-    os.replace(draft, path_in(folder, name))  # The same results may be computed twice at once.
-    return name, np.searchsorted(records["place"], cuts)
+def _pieces(columns: Sequence[Array], receivers: Integers, n_receivers: int) -> list[Arrays]:
+    """For each receiver its rows, in their order."""
+    order = receivers.astype(np.min_scalar_type(n_receivers)).argsort(kind="stable")  # Narrow integers sort by radix.
+    ordered = [column[order] for column in columns]
+    cuts = [0, *np.bincount(receivers, minlength=n_receivers).cumsum()]
+    return [{str(i): column[start:stop] for i, column in enumerate(ordered)} for start, stop in pairwise(cuts)]
 
 
-def _collect(folder: Any, files: Sequence[tuple[str, Integers]], i: int, cuts: Edges, like: Array) -> Array:
-    result = np.empty((cuts[i + 1] - cuts[i], *like.shape[1:]), like.dtype)
-    for name, ends in files:
-        records = np.load(path_in(folder, name), mmap_mode="r")[ends[i] : ends[i + 1]]
-        result[records["place"] - cuts[i]] = records["value"]
+def _joined_pieces(pieces: Sequence[Arrays]) -> list[Array]:
+    return [np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]]
+
+
+def _send_to_sort(block: Block, splitters: _Splitters, bundles: Sequence[Sequence[int]]) -> list[Arrays]:
+    ids, times, *columns = block.arrays
+    codes = splitters.ids.get_indexer(_index(ids[:, 0]))
+    matrices = [np.concatenate([columns[i] for i in bundle], axis=1) for bundle in bundles]
+    receivers = splitters.block_of(codes, times[:, 0])
+    return _pieces([codes, times[:, 0], _positions_in(block), *matrices], receivers, splitters.n_blocks)
+
+
+def _sorted_block(is_on_cluster: bool, pieces: Sequence[Arrays]) -> Sequence[Arrays] | OnLocalDisk:
+    columns = _joined_pieces(pieces)
+    order = np.lexsort([columns[_TIMES], columns[_CODES]])
+    parts = [{"values": column[order]} for column in columns]
+    return parts if is_on_cluster else OnLocalDisk(*parts)
+
+
+def _length(block: Sequence[Arrays]) -> int:
+    return len(block[_CODES]["values"])
+
+
+def _values(part: int, block: Sequence[Arrays]) -> Array:
+    return block[part]["values"]
+
+
+def _bundles(columns: Sequence[Column]) -> list[list[int]]:
+    """The columns of each type travel as one matrix, or a wide table would be countless tiny pieces."""
+    by_type: dict[np.dtype, list[int]] = {}
+    for i, column in enumerate(columns):
+        by_type.setdefault(column.dtype, []).append(i)
+    return list(by_type.values())
+
+
+def _kept_type(column: Column) -> np.dtype:
+    """Text of no fixed width comes back from scratch as objects."""
+    return np.dtype(object) if column.dtype.kind == "T" else column.dtype
+
+
+def _send_back(cuts: Edges, values: Array, positions: Integers) -> list[Arrays]:
+    receivers = np.searchsorted(cuts, positions, "right") - 1
+    return _pieces([positions, values], receivers, len(cuts) - 1)
+
+
+def _placed(first_row: int, pieces: Sequence[Arrays]) -> Array:
+    positions, values = _joined_pieces(pieces)
+    result = np.empty_like(values)
+    result[positions - first_row] = values
     return result
 
 
 @dataclass(frozen=True)
-class OrderOnDisk:
-    """The rows of a lazy table by sequence, as those first appear, and then by time."""
+class Sorted:
+    """The rows of a lazy table, by id and then by time. Rows with equal keys keep their order."""
 
-    ids: Any
-    times: Any
-    """As they were given."""
-    cuts: Edges
-    """Of the given rows, and so of restored results."""
+    ids: da.Array
+    times: da.Array
+    columns: list[da.Array]
     positions: da.Array
-    folder: Any
+    """Of each row in the input."""
+    input_ids: Column
+    input_times: Column
 
     @classmethod
-    def sort(cls, ids: Any, times: Any, columns: Sequence[Any]) -> tuple["OrderOnDisk", Any, list[da.Array]]:
-        """The order, and the sorted ids; and the sorted times and `columns`."""
-        folder, known, lengths = Folder(), pd.Index([], object), list[int]()
-        widths = [1, 1, *(int(np.prod(column.shape[1:])) for column in columns), 1]
+    def of(cls, ids: Column | None, times: Column | None, columns: Sequence[Column], *, by_value: bool = False) -> Self:
+        """Ids go by their first rows, unless they go `by_value`. No key may be missing."""
+        like = da.asarray(times if ids is None else ids)
+        ids = da.zeros(like.shape, dtype=np.int8, chunks=like.chunks) if ids is None else ids
+        times = da.arange(len(like), chunks=like.chunks) if times is None else times
+        blocks = _blocks_of([ids, times, *columns])
+        rows_per_block = max(1, block_bytes() // (_COPIES * blocks.source.bytes_per_row))
+        splitters = _Splitters.of(ids, times, rows_per_block, by_value)
 
-        def batches() -> Iterator[Any]:
-            nonlocal known
-            for _, (own, *rest) in batches_of([ids, times, *columns], sum(widths)):
-                codes, names = pd.factorize(np.zeros(len(rest[0])) if own is None else own)
-                if (are_new := known.get_indexer(names) < 0).any():
-                    known = known.append(pd.Index(names[are_new])) if len(known) else pd.Index(names)
-                yield record_batch([known.get_indexer(names)[codes], *rest])
+        graph = blocks.new_graph()
+        bundles = _bundles(columns)
+        shared = add_constant(graph, "splitters", splitters), add_constant(graph, "bundles", bundles)
+        name = unique_name("sort-split")
+        senders = [blocks.add_task(graph, name, index, _send_to_sort, *shared) for index in blocks.regions]
+        receivers = add_shuffle(graph, "sort", senders, splitters.n_blocks)
 
-        for batch in sorted_batches(batches(), [0, 1], Path(folder)):
-            table = _module("pyarrow").table(batch)
-            _module("pyarrow.feather").write_feather(table, path_in(folder, f"{len(lengths)}.arrow"), "uncompressed")
-            lengths.append(len(batch))
-        arrays, number = [], np.empty(0, np.int64)
-        for like, span in zip([number, times, *columns, number], pairwise(np.cumsum([0, *widths])), strict=True):
-            graph, name, shape = Graph(), unique_name("sorted"), like.shape[1:]
-            dtype, held = np.dtype(object) if like.dtype.kind in "UT" else like.dtype, add_constant(graph, "in", folder)
-            for i in range(len(lengths)):
-                add_call(graph, (name, i, *[0] * len(shape)), _read, held, i, range(*span), dtype, shape)
-            arrays.append(da.Array(graph, name, (tuple(lengths), *((n,) for n in shape)), dtype))
-        codes, *arrays, positions = arrays
-        names = None if ids is None else da.from_array(known.to_numpy(), -1, name=False)
-        if names is not None:
-            names = da.blockwise(np.take, "i", names, "j", codes, "i", concatenate=True, dtype=names.dtype)
-        (cuts,) = split(((0, len(times)),), max(lengths), [0])
-        return cls(ids, times, cuts, positions, folder), names, arrays
+        name = unique_name("sort")
+        is_on_cluster = active_client() is not None
+        tasks = [add_call(graph, (name, i), _sorted_block, is_on_cluster, each) for i, each in enumerate(receivers)]
+        held, lengths = kept(graph, tasks, _length)
 
-    def sorted(self, column: Any) -> da.Array:
-        return self.sort(self.ids, self.times, [column])[2][-1]
+        def part(number: int, dtype: np.dtype, *widths: int) -> da.Array:
+            return lazy_part(held, tasks, lengths, partial(_values, number), dtype, widths)
+
+        sorted_columns = dict[int, da.Array]()
+        for number, bundle in enumerate(bundles, _POSITIONS + 1):
+            edges = edges_of([math.prod(columns[i].shape[1:]) for i in bundle])
+            matrix = part(number, _kept_type(columns[bundle[0]]), edges[-1])
+            for i, (start, stop) in zip(bundle, pairwise(edges), strict=True):
+                sorted_columns[i] = matrix[:, start:stop].reshape(columns[i].shape)
+
+        known = da.from_array(splitters.ids.to_numpy(), -1, name=False)
+        codes = part(_CODES, np.dtype(np.int64))
+        return cls(
+            ids=da.blockwise(np.take, "i", known, "j", codes, "i", concatenate=True, dtype=known.dtype),
+            times=part(_TIMES, times.dtype),
+            columns=[sorted_columns[i] for i in range(len(columns))],
+            positions=part(_POSITIONS, np.dtype(np.int64)),
+            input_ids=ids,
+            input_times=times,
+        )
+
+    def alike(self, column: Column) -> da.Array:
+        """One more column of the input, in the same order."""
+        return self.of(self.input_ids, self.input_times, [column]).columns[0]
 
     def restored(self, values: da.Array) -> da.Array:
-        """Each chunk is saved in the order of its rows' places, and then each result reads its part of every file."""
+        """A value for each sorted row, in the input's order."""
         values = values.rechunk(dict.fromkeys(range(1, values.ndim), -1))
-        places, name, rest = self.positions.rechunk(values.chunks[:1]), unique_name("restored"), [0] * (values.ndim - 1)
-        graph = {**values.__dask_graph__(), **places.__dask_graph__()}
-        folder, saved = add_constant(graph, "in", self.folder), []
-        for i in range(values.numblocks[0]):
-            given = f"{name}-{i}", self.cuts, TaskRef((values.name, i, *rest)), TaskRef((places.name, i))
-            saved.append(add_call(graph, (f"save-{name}", i), _save_by_place, folder, *given))
-        files = add_call(graph, f"files-{name}", list, List(*saved))
-        like = np.empty((0, *values.shape[1:]), values.dtype)
-        for i in range(len(self.cuts) - 1):
-            add_call(graph, (name, i, *rest), _collect, folder, files, i, self.cuts, like)
-        return da.Array(graph, name, (sizes(self.cuts), *values.chunks[1:]), values.dtype)
+        positions = self.positions.rechunk(values.chunks[:1])
+        graph: Graph = {**values.__dask_graph__(), **positions.__dask_graph__()}
+        other_axes = [0] * (values.ndim - 1)
+        cuts = (*range(0, len(values), max(values.chunks[0])), len(values))
+
+        name = unique_name("unsort-split")
+        senders = [
+            add_call(
+                graph, (name, i), _send_back, cuts, TaskRef((values.name, i, *other_axes)), TaskRef((positions.name, i))
+            )
+            for i in range(values.numblocks[0])
+        ]
+        name = unique_name("unsort")
+        for i, receiver in enumerate(add_shuffle(graph, "unsort", senders, len(cuts) - 1)):
+            add_call(graph, (name, i, *other_axes), _placed, cuts[i], receiver)
+        return da.Array(graph, name, (sizes(cuts), *values.chunks[1:]), values.dtype)

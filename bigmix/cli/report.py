@@ -23,8 +23,8 @@ def report(
     cluster: dict[str, Any],
 ) -> None:
     """Write one self-contained HTML page about a model and its scores."""
-    from bigmix.jobs import runner
     from bigmix.jobs.cluster import scheduling
+    from bigmix.jobs.inputs import open_apart
     from bigmix.report.document import require_writable, write_report
     from bigmix.storage.location import Location
     from bigmix.storage.model_file import read_model_file
@@ -39,7 +39,8 @@ def report(
     file, data, layout = read_model_file(model), None, {}
     if input is not None:
         checked = spec.checked(spec.Input, {**options, "input": input})
-        data, layout = runner.open_apart(checked, [target], file.model), checked.keywords(spec.LayoutOptions)
+        checked, data = open_apart(checked, [target], file.model)
+        layout = checked.keywords(spec.LayoutOptions)
     require_writable(target)
     results = None if scores is None else open_result(scores)
     with scheduling(spec.checked(spec.Cluster, cluster)):

@@ -2,95 +2,146 @@
 
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import dask
-import dask.array as da
-import numpy as np
+import pyarrow as pa
 import xarray as xr
 
 from bigmix import limits
+from bigmix.chunked.batches import rows_per_batch
 from bigmix.chunked.plan import edges_of, merged, sizes, split
-from bigmix.chunked.sorting import batches_of, record_batch, rows_per_batch, sorted_batches
+from bigmix.chunked.sorting import Sorted
 from bigmix.errors import BigmixError, listing
 from bigmix.jobs import spec
+from bigmix.jobs.inputs import find_apart, with_whole_names
+from bigmix.labelled.columns import with_wanted_case
 from bigmix.labelled.conventions import is_packed, masked, with_doubtful_ranges
+from bigmix.labelled.reading_options import with_units
+from bigmix.labelled.tabular.streams import from_stream
+from bigmix.labelled.tabular.text import exact_cells, filled_rows
+from bigmix.labelled.tabular.use import ALL_COLUMNS, ColumnUse, in_their_case
 from bigmix.labelled.time.sequences import find_sequences
+from bigmix.labelled.time.timeline import require_keys
 from bigmix.schema import FAULT, READING, Layout, as_dims
 from bigmix.storage.absent_chunks import warn_of_absent_chunks
 from bigmix.storage.fingerprint import fingerprint
-from bigmix.storage.inputs.opening import find_input, open_input, opening, options_for
-from bigmix.storage.inputs.parquet import open_parquet, parquet
-from bigmix.storage.inputs.tables import row_dim
-from bigmix.storage.inputs.text.options import CsvOptions
+from bigmix.storage.inputs.finding import Found
+from bigmix.storage.inputs.opening import csv_options, open_found, open_input, opening, options_for
 from bigmix.storage.inputs.text.table import TextTable
 from bigmix.storage.location import Location
-from bigmix.storage.results.encoding import encoded
+from bigmix.storage.results.encoding import encoded, with_plain_coordinates
 from bigmix.storage.results.plan import Content
 from bigmix.storage.results.writer import Writer
 
 _CHUNK_BYTES = 32_000_000
 
 
-def _require_names(names: Sequence[Any], offered: Sequence[Any]) -> None:
-    if unknown := [name for name in names if name not in offered]:
+def _require_names(names: Sequence[str], offered: Sequence[Hashable], matched: Container[Hashable]) -> None:
+    if unknown := [name for name in names if name not in matched]:
         raise BigmixError(f"The data has no variable {listing(unknown)}; it has {listing(offered)}.")
 
 
-def _sorted_to_parquet(batches: Iterator[Any], keys: Sequence[int], folder: Path) -> xr.Dataset:
-    ordered = (batch.drop_columns("position") for batch in sorted_batches(batches, keys, folder))
-    file = folder / "table"
-    first = next(ordered)
-    with parquet().ParquetWriter(file, first.schema, compression="lz4", use_dictionary=False) as out:
-        for batch in chain([first], ordered):
-            out.write_batch(batch)
-    return open_parquet([Location.of(file)], lazily=True)
+def _keys(options: spec.Ingest) -> list[str]:
+    return [key for key in (options.sequence, options.time) if key is not None]
 
 
-def _from_csv(files: Sequence[Location], options: spec.Ingest, keys: Sequence[str], folder: Path) -> xr.Dataset:
-    table = TextTable(files, CsvOptions(**options_for("CSV", options.keywords(spec.ReadingOptions), {})))
-    offered = table.names
-    names = list(dict.fromkeys([*(options.variables or offered), *keys]))
-    _require_names(names, offered)
-    if options.time is not None:
-        table.read_as_time(options.time)
-    for name in names:
-        if FAULT in table.attributes[name]:
-            raise BigmixError(table.attributes[name][FAULT])
-    stored = _sorted_to_parquet(
-        (batch.values for batch in table.batches(names)), [names.index(k) for k in keys], folder
-    )
-    data = xr.Dataset({name: (row_dim(names), stored[f"c{i}"].data) for i, name in enumerate(names)})
-    for name in names:
-        data[name].attrs.update(table.attributes[name])
+def _id_type(table: TextTable, name: str) -> pa.DataType:
+    """Ids are text, unless every one is a whole number that is written back the same."""
+    parts = (batch.cells[name].drop_null() for batch in table.batches([name]))
+    are_whole = all(exact_cells(pa.chunked_array([cells])).type == pa.int64() for cells in parts if len(cells))
+    return pa.int64() if are_whole else pa.string()
+
+
+def _from_text(found: Found, options: spec.Ingest) -> xr.Dataset:
+    """In bounded memory, unlike the text of any other command."""
+    reading = options_for("CSV", options.keywords(spec.ReadingOptions), {})
+    table = TextTable(found.files, csv_options(reading))
+    options = with_whole_names(options, table.names)
+    wanted = [*(options.variables or table.names), *_keys(options)]
+    columns = in_their_case(wanted, table.names) | in_their_case(_keys(options), table.names)
+    _require_names(wanted, table.names, columns)
+    names = list(dict.fromkeys(columns[name] for name in wanted))
+    id_name = columns.get(options.sequence or "")
+    attributes = {name: table.attributes[name] for name in names if name != id_name}
+    faults = [attrs[FAULT] for attrs in attributes.values() if FAULT in attrs]
+    if faults:
+        raise BigmixError(faults[0])
+    id_type = None if id_name is None else _id_type(table, id_name)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for values, cells in table.batches(table.names if _keys(options) else names):
+            batch = values.select(names)
+            if id_name is not None:
+                batch = batch.set_column(names.index(id_name), id_name, cells[id_name].cast(id_type))
+            # A row with no cell has no id and no time, and so no place among the others.
+            yield batch.filter(filled_rows(cells.columns)) if _keys(options) else batch
+
+    stream = batches()
+    first = next(stream)
+    data = from_stream(pa.RecordBatchReader.from_batches(first.schema, chain([first], stream)), ALL_COLUMNS)
+    for name, attrs in attributes.items():
+        data.variables[name].attrs.update(attrs)
+    data = with_units(data, reading.get("units", {}), are_required=True)
     return data if options.variables else data.set_coords(table.index)
 
 
-def _sorted_dataset(data: xr.Dataset, keys: Sequence[str], folder: Path) -> xr.Dataset:
-    """Variables with more dimensions than the rows' are sorted as several columns."""
-    (dim,) = data[keys[0]].dims
-    moved = {name: each.to_base_variable() for name, each in data.variables.items() if dim in each.dims}
-    # Calendar dates sort as the numbers that they are stored as, and other objects are refused.
-    moved = {
-        n: (encoded(str(n), each) if each.dtype == object else each).transpose(dim, ...) for n, each in moved.items()
-    }
-    widths = {name: math.prod(each.shape[1:]) for name, each in moved.items()}
-    firsts = dict(zip(moved, np.cumsum([0, *widths.values()]).tolist(), strict=False))
-    parts = batches_of([each.data for each in moved.values()], sum(widths.values()))
-    with dask.config.set(scheduler="synchronous"):
-        stored = _sorted_to_parquet(
-            (record_batch(arrays) for _, arrays in parts), [firsts[key] for key in keys], folder
-        )
-    result = data.drop_dims([dim])
-    for name, each in moved.items():
-        values = da.stack([stored[f"c{firsts[name] + i}"].data for i in range(widths[name])], axis=1).rechunk({1: -1})
-        values = values.reshape(each.shape).astype(each.dtype if each.dtype.kind not in "UT" else object)
-        result[name] = xr.Variable(each.dims, values, each.attrs)
-    return result.set_coords(list(data.coords))
+def _opened(found: Found, options: spec.Ingest) -> xr.Dataset:
+    """With only the variables that are asked for."""
+    if found.format == "CSV":
+        data = _from_text(found, options)
+    else:
+        use = ColumnUse(frozenset([*options.variables, *_keys(options)])) if options.variables else ALL_COLUMNS
+        data = open_found(found, options.keywords(spec.ReadingOptions), {}, options.feature_dim, use)
+    options = with_whole_names(options, data.variables)
+    wanted = list(dict.fromkeys([*(options.variables or ()), *_keys(options)]))
+    data = with_wanted_case(data, wanted)
+    _require_names(wanted, list(data.variables), data.variables)
+    data = data[wanted] if options.variables else data
+
+    for variable in data.variables.values():
+        variable.attrs.pop(READING, None)
+        if FAULT in variable.attrs:
+            raise BigmixError(variable.attrs[FAULT])
+    return data
+
+
+def _sorted_rows(data: xr.Dataset, layout: Layout) -> xr.Dataset:
+    (dim,) = data[layout.sequence or layout.time].dims
+    moved = {}
+    for name, variable in with_plain_coordinates(data).variables.items():
+        if dim in variable.dims:
+            # Calendar dates sort as the numbers that they are stored as, and other objects are text or are refused.
+            plain = encoded(str(name), variable) if variable.dtype == object else variable.to_base_variable()
+            moved[name] = plain.transpose(dim, ...)
+    ids, times = (None if key is None else moved[key].data for key in (layout.sequence, layout.time))
+    require_keys(layout, ids, times)
+    if times is not None and times.dtype.kind not in "iufmM":
+        raise BigmixError(f"{layout.time!r} must hold numbers or dates to order the rows. Convert it.")
+
+    rows = Sorted.of(ids, times, [variable.data for variable in moved.values()], by_value=True)
+    columns = zip(moved.items(), rows.columns, strict=True)
+    variables = {name: xr.Variable(variable.dims, values, variable.attrs) for (name, variable), values in columns}
+    return data.drop_dims([dim]).assign(variables).set_coords(list(data.coords))
+
+
+def _sorted(data: xr.Dataset, options: spec.Ingest) -> xr.Dataset:
+    """And checked, as a fit would check it."""
+    keys = _keys(options)
+    if len({data[key].dims for key in keys}) > 1 or any(data[key].ndim != 1 for key in keys):
+        raise BigmixError(f"To sort by {listing(keys)}, each must have one value for each row of a table.")
+    layout = Layout(time=options.time, sequence=options.sequence)
+    if options.sequence is not None or options.time not in data.dims:
+        data = _sorted_rows(data, layout)
+    elif not data.indexes[options.time].is_monotonic_increasing:
+        data = data.sortby(options.time)
+    ids, times = (None if key is None else data[key].data for key in (options.sequence, options.time))
+    find_sequences(layout, data[keys[0]].size, ids, times)
+    return data
 
 
 def _well_chunked(data: xr.Dataset, feature_dim: Any) -> xr.Dataset:
@@ -127,37 +178,23 @@ def _masked(data: xr.Dataset, na_values: Sequence[str]) -> xr.Dataset:
     return data.assign(variables)
 
 
-def _prepared(options: spec.Ingest, kind: str, files: Sequence[Location], folder: Path) -> xr.Dataset:
-    keys = [key for key in (options.sequence, options.time) if key is not None]
-    if kind == "CSV":
-        data = _masked(_from_csv(files, options, keys, folder), options.na_values or ())
-    else:
-        data = open_input(options.input, options.feature_dim, **options.keywords(spec.ReadingOptions))
-        data.attrs.pop(READING, None)
-        _require_names([*(options.variables or ()), *keys], list(data.variables))
-        data = data[list(dict.fromkeys([*options.variables, *keys]))] if options.variables else data
-        data = _masked(with_doubtful_ranges(data), options.na_values or ())
-        if len({data[key].dims for key in keys}) > 1 or any(data[key].ndim != 1 for key in keys):
-            raise BigmixError(f"To sort by {listing(keys)}, each must have one value for each row of a table.")
-        if options.sequence is None and options.time in data.dims:
-            data = data.sortby(options.time) if not data.indexes[options.time].is_monotonic_increasing else data
-        elif keys:
-            data = _sorted_dataset(data, keys, folder)
-    if keys:
-        ids, times = (None if key is None else data[key].data for key in (options.sequence, options.time))
-        find_sequences(Layout(time=options.time, sequence=options.sequence), data[keys[0]].size, ids, times)
-    return _well_chunked(data, options.feature_dim)
+def _prepared(found: Found, options: spec.Ingest) -> xr.Dataset:
+    with opening(Location.of(options.input)):
+        data = _opened(found, options)
+    ids = [] if options.sequence is None else [options.sequence]
+    features = _masked(with_doubtful_ranges(data).drop_vars(ids), options.na_values or ())
+    data = data.assign({name: features.variables[name] for name in features.data_vars})
+    return _well_chunked(_sorted(data, options) if _keys(options) else data, options.feature_dim)
 
 
 def ingest(options: spec.Ingest, writer: Writer) -> dict[str, Any]:
     source, target = Location.of(options.input), writer.target.location
-    with opening(source):
-        kind, files = find_input(source)
-    for file in files:
-        target.require_apart(file)
+    found = find_apart(source, [target])
     if options.scratch and not Path(options.scratch).is_dir():
         raise BigmixError(f"There is no folder at {options.scratch}, which --scratch names. Make it first.")
-    identity = fingerprint(files, options.model_dump(exclude={"overwrite", "scratch", "output"}, exclude_defaults=True))
+    identity = fingerprint(
+        found.files, options.model_dump(exclude={"overwrite", "scratch", "output"}, exclude_defaults=True)
+    )
     writer.restore()
     was_done = writer.target.require_replaceable(identity) is not None
     if not was_done:
@@ -166,8 +203,11 @@ def ingest(options: spec.Ingest, writer: Writer) -> dict[str, Any]:
         for stale in target.neighbours("sorting-"):
             stale.remove()
         prefix = target.beside("sorting-").url.rpartition("/")[2]
-        with tempfile.TemporaryDirectory(prefix=prefix, dir=scratch) as folder, dask.config.set(num_workers=2):
-            plan = writer.target.format.plan(Content(_prepared(options, kind, files, Path(folder))))
+        with (
+            tempfile.TemporaryDirectory(prefix=prefix, dir=scratch) as folder,
+            dask.config.set({"num_workers": 2, "temporary-directory": folder}),
+        ):
+            plan = writer.target.format.plan(Content(_prepared(found, options)))
             writer.publish(replace(plan, fingerprint=identity))
     stored = open_input(target)
     return {

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import product
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import dask.array as da
 import xarray as xr
@@ -18,23 +17,19 @@ from bigmix.api.select import Selection, select
 from bigmix.chunked.hmm.strategy import choose_strategy
 from bigmix.chunked.plan import block_bytes, largest_cell, plan_rows
 from bigmix.chunked.source import Source
-from bigmix.emissions.effects import period_in
 from bigmix.fitting.group_fit import Progress, count_by_size
 from bigmix.inference.hmm.forward import is_mixing
 from bigmix.inference.outputs import OUTPUTS, bytes_per_row
 from bigmix.jobs import spec
 from bigmix.jobs.cluster import scheduling
 from bigmix.jobs.fit_step import FitStep, earlier_model, fitting_keywords
+from bigmix.jobs.inputs import open_apart
 from bigmix.jobs.score_step import ScoreStep
-from bigmix.labelled.columns import columns_in_use
 from bigmix.labelled.observe import require_kept
 from bigmix.models import HMM, Model
-from bigmix.models.grouped import array_of, as_one
+from bigmix.models.grouped import as_one
 from bigmix.models.spec import ModelSpec
-from bigmix.models.terms import terms_of
 from bigmix.report.document import require_writable, write_report
-from bigmix.schema import Schema
-from bigmix.storage.inputs.opening import find_input, open_input, opening
 from bigmix.storage.location import Location
 from bigmix.storage.lock import locked
 from bigmix.storage.model_file import load, read_model_file, require_file_path, save
@@ -46,49 +41,15 @@ class Report(Protocol):
     def __call__(self, text: str, done: int = 0, total: int | None = None, unit: str = "blocks", /) -> None: ...
 
 
-def open_apart(
-    options: spec.Input,
-    outputs: Sequence[Location],
-    model: Model | None = None,
-    keep: Sequence[str] = (),
-    by: Sequence[str] | None = None,
-) -> xr.Dataset:
-    """The input, read as `model`'s was where the options do not say otherwise."""
-    source = Location.of(options.input)
-    with opening(source):
-        files = find_input(source)[1]
-    for output, file in product(outputs, files):
-        output.require_apart(file)
-    model = model and as_one(model)
-    known = model.schema if model and model.schema else Schema(())
-    feature_dim = options.feature_dim or known.layout.feature_dim
-    in_use = partial(columns_in_use, keywords=options.keywords(spec.LayoutOptions), model=model, keep=keep)
-    # A night's text may all look like numbers.
-    reading = known.reading | ({"text_columns": text} if model and (text := _text_columns(model)) else {})
-    return open_input(source, feature_dim, reading, in_use, **options.keywords(spec.ReadingOptions))
+class _Opened(NamedTuple):
+    job: spec.Job
+    """With its names as the input has them."""
+    data: xr.Dataset
+    model: Model | None
+    """To score with, or to start from."""
 
 
-def _text_columns(model: Model) -> list[str]:
-    """Those that the model was read with, and its covariates and ids that are text."""
-    known: dict[str, Any] = dict(terms_of(model).categories or {})
-    if (array := array_of(model)) is not None:
-        known |= {
-            name: array.groups.coords[dim].values
-            for name, dim in zip(array.groups.by, array.groups.dims, strict=True)
-            if dim in array.groups.coords
-        }
-    given = (model.schema.reading.get("text_columns") if model.schema else None) or []
-    return list(dict.fromkeys([*given, *(name for name, labels in known.items() if isinstance(labels[-1], str))]))
-
-
-def _also_read(options: Any) -> list[str]:
-    """The variables that a fit needs beside the layout's."""
-    terms = [*(options.covariates or ()), *(options.transition_covariates or ()), *(options.weight_covariates or ())]
-    return [*filter(None, [options.labels]), *(options.by or ()), *(term for term in terms if period_in(term) is None)]
-
-
-def _open(job: spec.Job) -> tuple[xr.Dataset, Model | None]:
-    """The input, and the model to score with or to start from."""
+def _open(job: spec.Job) -> _Opened:
     outputs = [Location.of(job.model)] * bool(job.fit)
     if job.score:
         outputs.append(Location.of(job.score.output))
@@ -99,14 +60,11 @@ def _open(job: spec.Job) -> tuple[xr.Dataset, Model | None]:
         if job.score:
             outputs[-1].require_apart(Location.of(job.score.output), "the scores")
     model = earlier_model(job.fit.start_from, Location.of(job.model)) if job.fit else load(job.model)
-    keep = (job.score and job.score.keep) or []
-    data = open_apart(
-        job, outputs, model, [*keep, *(_also_read(job.fit) if job.fit else ())], job.fit.by if job.fit else None
-    )
-    require_kept(data, keep)  # Before a fit, which may be long.
+    job, data = open_apart(job, outputs, model)
+    require_kept(data, (job.score and job.score.keep) or [])  # Before a fit, which may be long.
     if job.report is not None:
         require_writable(outputs[-1])
-    return data, model
+    return _Opened(job, data, model)
 
 
 def _check_score_before_fit(options: spec.ScoreSection, fitting: FitStep) -> list[str]:
@@ -134,7 +92,8 @@ def _report_fit(report: Report, fit: Any) -> None:
 
 def run(job: spec.Job, report: Report, summary: dict[str, Any]) -> Model:
     """Do what is left of the job, and add to `summary` as each part ends."""
-    (data, model), layout = _open(job), job.keywords(spec.LayoutOptions)
+    job, data, model = _open(job)
+    layout = job.keywords(spec.LayoutOptions)
     with ExitStack() as stack:
         model_lock = job.fit and stack.enter_context(locked(Location.of(job.model)))
         store_lock = job.score and stack.enter_context(locked(Location.of(job.score.output)))
@@ -168,7 +127,7 @@ def run_selection(
     options: spec.Select, output: str | None, cluster: spec.Cluster, report: Report
 ) -> tuple[Selection, dict[str, Any]]:
     target = None if output is None else Location.of(output)
-    data = open_apart(options, [target] if target else [], None, _also_read(options), options.by)
+    options, data = open_apart(options, [target] if target else [])
     keywords = {
         **options.keywords(spec.LayoutOptions),
         **options.keywords(spec.SelectOptions),
@@ -232,7 +191,8 @@ def _blocks(
 
 def dry_run(job: spec.Job) -> dict[str, Any]:
     """Check all that can be checked without reading observations, and give the plan."""
-    (data, model), layout = _open(job), job.keywords(spec.LayoutOptions)
+    job, data, model = _open(job)
+    layout = job.keywords(spec.LayoutOptions)
     plan: dict[str, Any] = {"log_likelihood": None}
     appending = None
     with scheduling(job.cluster if job.cluster.workers is None else spec.Cluster()):

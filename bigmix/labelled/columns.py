@@ -1,30 +1,228 @@
-"""Which columns of a table a call must read."""
+"""The roles that a call gives to a table's columns, and each column in the view that its role needs."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from bigmix.labelled.time.timeline import DEFAULT_TIME
+import pandas as pd
+import xarray as xr
+
+from bigmix.errors import BigmixError
+from bigmix.kernels.memory import Array
+from bigmix.labelled.frames import DEFAULT_TIME
+from bigmix.labelled.tabular.table import ROW, column_origin, column_type, exact_view, number_views
+from bigmix.labelled.tabular.text import text_origin, without_empty_rows
+from bigmix.labelled.tabular.use import ColumnUse, in_their_case
+from bigmix.labelled.time.step import Step
 from bigmix.models import Model
 from bigmix.models.grouped import array_of
+from bigmix.models.spec import ModelSpec
 from bigmix.models.terms import terms_of
-from bigmix.schema import Layout
+from bigmix.schema import BLANK_WORDS, FAULT, INDEX, NUMBERS, RESPELLED, Label, Layout
 
 
-def columns_in_use(
-    columns: Sequence[Any], keywords: Mapping[str, Any], model: Model | None, keep: Sequence[str] = ()
-) -> list[Any]:
-    """Those of a table that may be needed. All of them, unless the features are named and are there."""
-    named = keywords.get("variables") or [feature.variable for feature in (model.features if model else ())]
-    names = {named} if isinstance(named, str) else {*named}
-    remembered = model.schema.layout if model and model.schema else Layout()
-    roles = [
-        keywords.get(key)
-        for key in ("time", "sequence", "sample_weight", "labels")
-        if isinstance(keywords.get(key), str)
-    ]
-    roles += terms_of(model).variables if model else keywords.get("covariates", ())
-    roles += array.groups.by if model and (array := array_of(model)) else keywords.get("by", ())
-    if not names or not {*names, *roles, *keep} <= {*columns}:
-        return list(columns)
-    names |= {*roles, *keep, DEFAULT_TIME, remembered.time, remembered.sequence, remembered.sample_weight}
-    return [name for name in columns if name in names]
+def _names(*given: object) -> frozenset[str]:
+    """Those that are text. A keyword may also be None, or an array."""
+    return frozenset(name for name in given if isinstance(name, str))
+
+
+def _known_labels(model: Model) -> dict[str, Sequence[Label]]:
+    """The categories and the groups' ids that the model has, by variable."""
+    known = dict(terms_of(model).categories or {})
+    for feature, vocabulary in zip(model.features, model.emission.vocabularies, strict=True):
+        if vocabulary and feature.variable is not None:
+            known[feature.variable] = vocabulary
+    if (array := array_of(model)) is not None:
+        for name, dim in zip(array.groups.by, array.groups.dims, strict=True):
+            if dim in array.groups.coords:
+                known[name] = array.groups.coords[dim].values
+    return {name: labels for name, labels in known.items() if len(labels)}
+
+
+@dataclass(frozen=True)
+class Roles:
+    features: frozenset[str] | None = None
+    """None if they are not named."""
+    others: frozenset[str] = frozenset()
+    """Covariates, labels and whatever else is named and must be there."""
+    remembered: frozenset[str] = frozenset()
+    """What a model was fitted with, and uses where the data has it."""
+    ids: frozenset[str] = frozenset()
+    time: str | None = None
+    step: object = None
+    kept: frozenset[str] = frozenset()
+    is_chain: bool = False
+    known: Mapping[str, Sequence[Label]] = field(default_factory=dict)
+    """The values that a model has seen in some columns."""
+
+    @classmethod
+    def of(
+        cls,
+        keywords: Mapping[str, object],
+        subject: Model | ModelSpec | None,
+        keep: Iterable[str] = (),
+        by: Iterable[str] = (),
+        also: Iterable[object] = (),
+    ) -> "Roles":
+        """`keywords` are the layout's."""
+        model = subject if isinstance(subject, Model) else None
+        remembered = model.schema.layout if model and model.schema else Layout()
+        array = array_of(model) if model else None
+        by = array.groups.by if array else tuple(by)
+
+        variables = keywords.get("variables")
+        features: Iterable[object] = [variables] if isinstance(variables, str) else variables or ()  # type: ignore[assignment]
+        covariates: Sequence[str] = ()
+        if model is not None:
+            features = features or [feature.variable for feature in model.features]
+            covariates = terms_of(model).variables
+        elif isinstance(subject, ModelSpec):
+            features = features or subject.variables or ()
+            covariates = subject.terms.variables
+
+        given = [keywords.get(key) for key in ("time", "sequence", "sample_weight")]
+        time = keywords.get("time") or remembered.time
+        return cls(
+            features=_names(*features) or None,
+            others=_names(*given, *covariates, *by, *keep, *also),
+            remembered=_names(remembered.time, remembered.sequence, remembered.sample_weight),
+            ids=_names(keywords.get("sequence") or remembered.sequence, *by),
+            time=time if isinstance(time, str) else None,
+            step=remembered.step if keywords.get("step") is None else keywords["step"],
+            kept=frozenset(keep),
+            is_chain=subject is not None and subject.kind == "hmm",
+            known=_known_labels(model) if model else {},
+        )
+
+    @property
+    def use(self) -> ColumnUse:
+        required = None if self.features is None else self.features | self.others
+        exact = self.ids | self.kept | {self.time or DEFAULT_TIME}
+        return ColumnUse(required, self.remembered | {DEFAULT_TIME}, exact)
+
+    @property
+    def named(self) -> frozenset[str]:
+        return (self.features or frozenset()) | self.others | self.remembered
+
+
+def _is_a_table(dataset: xr.Dataset) -> bool:
+    return ROW in dataset.dims or INDEX in dataset.encoding or any(map(column_origin, dataset.variables.values()))
+
+
+def with_wanted_case(dataset: xr.Dataset, names: Collection[str]) -> xr.Dataset:
+    """With a table's columns called as `names` has them. In a grid, `t` and `T` may well be different things."""
+    if all(name in dataset.variables for name in names) or not _is_a_table(dataset):
+        return dataset
+    offered = [name for name in dataset.variables if isinstance(name, str)]
+    renames = {column: name for name, column in in_their_case(names, offered).items() if column != name}
+    renamed = dataset.rename(renames)
+    if INDEX in dataset.encoding:
+        index = {renames.get(key, key): renames.get(title, title) for key, title in dataset.encoding[INDEX].items()}
+        renamed.encoding = {**dataset.encoding, INDEX: index}
+    return renamed
+
+
+def settled(variable: xr.Variable, as_text: bool) -> xr.Variable:
+    """A text table's column as text or not, as a model or a result has it, whatever its cells look like tonight."""
+    origin = text_origin(variable)
+    if origin is None:
+        return variable
+    table, name = origin
+    if as_text:
+        return table.text(name, variable.dims[0])
+    exact = exact_view(variable)
+    if column_type(exact).is_whole:
+        return exact
+    attrs = {key: value for key, value in variable.attrs.items() if key not in (RESPELLED, NUMBERS, BLANK_WORDS)}
+    if NUMBERS not in variable.attrs:
+        return xr.Variable(variable.dims, variable.data, attrs)
+    blanks = set(variable.attrs.get(BLANK_WORDS, "").split("\t"))
+    numbers = pd.to_numeric([None if cell in blanks else cell for cell in variable.data])
+    return xr.Variable(variable.dims, numbers, attrs)
+
+
+def _like_known(variable: xr.Variable, labels: Sequence[Label]) -> xr.Variable:
+    """A word such as NA is no gap where the model has it as a category."""
+    variable = settled(variable, isinstance(labels[-1], str))
+    if BLANK_WORDS not in variable.attrs:
+        return variable
+    words = set(variable.attrs[BLANK_WORDS].split("\t")) - set(labels)
+    attrs = {**variable.attrs, BLANK_WORDS: "\t".join(sorted(words))}
+    return xr.Variable(variable.dims, variable.data, attrs, variable.encoding, fastpath=True)
+
+
+def _exact_id(name: str, variable: xr.Variable) -> xr.Variable:
+    variable = exact_view(variable)
+    if RESPELLED in variable.attrs:
+        raise BigmixError(
+            f"{name!r} was read from text as numbers, so ids such as {variable.attrs[RESPELLED]!r} may have merged "
+            "with others. Read the text again with that column in text_columns, or --text-columns."
+        )
+    return variable
+
+
+def _exact_time(variable: xr.Variable, step: object) -> xr.Variable:
+    """In text, dates and fractions are what they look like. Digits are dates if the step is a duration."""
+    exact = exact_view(variable)
+    origin = text_origin(variable)
+    if origin is None:
+        return exact
+    if step is not None and Step.of(step).unit != "number" and variable.dtype.kind in "if":
+        table, name = origin
+        return table.times(name, variable.dims[0])
+    return exact if column_type(exact).is_whole else variable
+
+
+def _is_numpys_number(variable: xr.Variable) -> bool:
+    return variable.chunks is None and variable.dtype.kind in "biuf"
+
+
+@dataclass(frozen=True)
+class Columns:
+    dataset: xr.Dataset
+    """With ids and times exact, and features and covariates as numbers."""
+    exact: Mapping[Hashable, xr.Variable]
+    """Of the columns that are carried into the results, where `dataset` has them otherwise."""
+    given: xr.Dataset
+    """With the same rows, and each column as it came."""
+
+    @classmethod
+    def of(cls, dataset: xr.Dataset, roles: Roles) -> "Columns":
+        time = roles.time or (DEFAULT_TIME if roles.is_chain or DEFAULT_TIME in roles.kept else None)
+        if any(name in dataset.variables for name in (*roles.ids, time)):
+            dataset = without_empty_rows(dataset)
+        variables = dataset.variables
+
+        views: dict[Hashable, xr.Variable] = {}
+        for name in roles.ids & variables.keys():
+            is_known = name in roles.known and text_origin(variables[name]) is not None
+            views[name] = (
+                _like_known(variables[name], roles.known[name]) if is_known else _exact_id(name, variables[name])
+            )
+        if time in variables and time not in views:
+            views[time] = _exact_time(variables[time], roles.step)
+        indexes = [name for name in dataset.coords if variables[name].dtype.kind not in "mM"]
+        carried = ({*roles.kept, *indexes} & variables.keys()) - views.keys()
+        exact = {name: exact_view(variables[name]) for name in carried}
+
+        for name in (roles.known.keys() & variables.keys()) - views.keys():
+            if text_origin(variables[name]) or BLANK_WORDS in variables[name].attrs:
+                views[name] = _like_known(variables[name], roles.known[name])
+        needed = roles.use.needed([name for name in variables if isinstance(name, str)])
+        unread = [name for name in needed if name not in views and not _is_numpys_number(variables[name])]
+        views |= number_views({name: variables[name] for name in unread if FAULT not in variables[name].attrs})
+
+        changed = {name: view for name, view in views.items() if view is not variables[name]}
+        exact = {name: view for name, view in exact.items() if view is not changed.get(name, variables[name])}
+        return cls(dataset.assign(changed) if changed else dataset, exact, dataset)
+
+    def only(self, positions: Mapping[Hashable, Array | slice]) -> "Columns":
+        exact = {name: variable.isel(positions, missing_dims="ignore") for name, variable in self.exact.items()}
+        return Columns(self.dataset.isel(positions), exact, self.given)
+
+    def whole_numbers(self, name: Hashable) -> xr.Variable | None:
+        """Of all rows, if a gap made floats of them. As categories, long ones would then merge."""
+        variable = self.given.variables[name]
+        if self.dataset.variables[name].dtype.kind != "f" or variable.ndim != 1 or text_origin(variable):
+            return None
+        exact = exact_view(variable)
+        return exact if NUMBERS in exact.attrs and column_type(exact).is_whole else None

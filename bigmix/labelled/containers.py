@@ -12,10 +12,14 @@ import xarray as xr
 from bigmix.chunked.stored import plain
 from bigmix.errors import BigmixError, listing
 from bigmix.labelled.conventions import auxiliaries, with_doubtful_ranges
-from bigmix.labelled.frames import DEFAULT_FEATURE_DIM, from_dask, from_pandas
+from bigmix.labelled.frames import DEFAULT_FEATURE_DIM
+from bigmix.labelled.tabular.dask_frames import from_dask
+from bigmix.labelled.tabular.pandas_frames import from_pandas
+from bigmix.labelled.tabular.streams import from_stream, is_stream
+from bigmix.labelled.tabular.use import AS_NUMBERS, ColumnUse
 
 Data = Any
-"""A DataArray, a Dataset, a pandas or Dask DataFrame, a NumPy or Dask array, or a list of sequences."""
+"""A DataArray, a Dataset, any library's table, a NumPy or Dask array, or a list of sequences."""
 
 SEQUENCE_DIM = "sequence"
 _UNNAMED = "__unnamed__"
@@ -25,7 +29,9 @@ def _bare_array(data: Any, n_features: int | None, time: str | None) -> xr.DataA
     if isinstance(data, da.Array):
         data = data.copy().compute_chunk_sizes() if np.isnan(data.shape).any() else data
     elif isinstance(data, str | bytes | dict) or hasattr(data, "__fspath__"):
-        raise BigmixError(f"data must be an array or a Dataset, not a {type(data).__name__}. Open it with xarray.")
+        raise BigmixError(
+            f"data must be an array or a Dataset, not a {type(data).__name__}. Open a path with bm.open_data."
+        )
     else:
         try:
             has_masks = isinstance(data, list | tuple) and any(map(np.ma.is_masked, data))
@@ -72,21 +78,32 @@ def joined_sequences(data: Data, in_time: bool) -> Data | None:
 
 
 def is_table(data: Data) -> bool:
-    """A pandas or Dask DataFrame, or a table of another library that can become one."""
-    return not isinstance(data, xr.DataArray | xr.Dataset) and hasattr(data, "columns")
+    """A pandas or Dask DataFrame, or a table of any library that gives a stream of Arrow's batches."""
+    if isinstance(data, xr.DataArray | xr.Dataset) or hasattr(type(data), "to_frame"):
+        return False
+    return hasattr(type(data), "columns") or is_stream(data)
 
 
-def _from_table(table: Any) -> xr.Dataset:
+def _from_table(table: Data, use: ColumnUse) -> xr.Dataset:
+    if isinstance(table, pd.DataFrame):
+        return from_pandas(table, use)
     if dask.is_dask_collection(table):
-        return from_dask(table)
-    return from_pandas(table if isinstance(table, pd.DataFrame) else table.to_pandas())
+        return from_dask(table, use)
+    return from_stream(table, use) if is_stream(table) else from_pandas(table.to_pandas(), use)
+
+
+def read_once(data: Data, use: ColumnUse) -> Data:
+    """For a call that looks at its data more than once. A stream would be used up, and a merge in another order."""
+    return _from_table(data, use) if is_table(data) and not isinstance(data, pd.DataFrame) else data
 
 
 def is_bare(data: Data) -> bool:
-    return not (isinstance(data, xr.DataArray | xr.Dataset) or hasattr(data, "columns") or hasattr(data, "to_frame"))
+    return not (isinstance(data, xr.DataArray | xr.Dataset) or is_table(data) or hasattr(data, "to_frame"))
 
 
-def as_dataset(data: Data, n_features: int | None, time: str | None) -> tuple[xr.Dataset, dict[str | None, Any]]:
+def as_dataset(
+    data: Data, n_features: int | None, time: str | None, use: ColumnUse = AS_NUMBERS
+) -> tuple[xr.Dataset, dict[str | None, Any]]:
     """The data as a Dataset, and the key there of each variable by its feature name.
 
     `time` names the axis before the features of a bare array, if it is one of sequences.
@@ -94,9 +111,9 @@ def as_dataset(data: Data, n_features: int | None, time: str | None) -> tuple[xr
     if is_bare(data):
         data = _bare_array(data, n_features, time)
     elif is_table(data):
-        data = _from_table(data)
+        data = _from_table(data, use)
     elif not isinstance(data, xr.DataArray | xr.Dataset):
-        data = _from_table(data.to_frame(_UNNAMED))[_UNNAMED].rename(data.name)
+        data = _from_table(data.to_frame(_UNNAMED), AS_NUMBERS)[_UNNAMED].rename(data.name)
     if isinstance(data, xr.Dataset):
         data = with_doubtful_ranges(data.set_coords(names) if (names := auxiliaries(data)) else data)
         return data, {str(key): key for key in data.data_vars}

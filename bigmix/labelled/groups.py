@@ -10,8 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from bigmix import limits
+from bigmix.chunked.batches import batches_of
 from bigmix.chunked.picking import values_at
-from bigmix.chunked.sorting import batches_of
 from bigmix.chunked.source import Source
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array, Floats, Integers

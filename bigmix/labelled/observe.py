@@ -6,7 +6,6 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import dask
 import numpy as np
 import xarray as xr
 
@@ -15,7 +14,7 @@ from bigmix.chunked.hmm.prediction import CLOCK
 from bigmix.chunked.source import Places
 from bigmix.errors import BigmixError, listing
 from bigmix.keywords import require_known
-from bigmix.labelled.columns import columns_in_use
+from bigmix.labelled.columns import Columns, Roles, with_wanted_case
 from bigmix.labelled.containers import (
     DEFAULT_FEATURE_DIM,
     SEQUENCE_DIM,
@@ -39,6 +38,7 @@ from bigmix.labelled.features import (
 from bigmix.labelled.groups import groups_in, is_id, with_groups
 from bigmix.labelled.known_labels import with_labels
 from bigmix.labelled.observations import LayoutKeywords, Observations
+from bigmix.labelled.reading_options import reading_of
 from bigmix.labelled.time.past import with_past
 from bigmix.labelled.time.step import Step
 from bigmix.labelled.time.timeline import DEFAULT_TIME, choose_axes, in_time_order, time_last, warn_of_another_interval
@@ -49,7 +49,7 @@ from bigmix.models.grouped import array_of
 from bigmix.models.groups import GROUP_OF_CLASSES
 from bigmix.models.spec import LABELS, ModelSpec
 from bigmix.models.terms import terms_of
-from bigmix.schema import INDEX, KEPT, READING, Feature, Layout, Schema, as_dims, as_feature_dim
+from bigmix.schema import INDEX, KEPT, Feature, Layout, Schema, as_dims, as_feature_dim
 
 
 def _feature_dims(dataset: xr.Dataset, keys: Iterable[Any], given: Any, remembered: Any) -> tuple[str, ...]:
@@ -112,17 +112,19 @@ def require_kept(dataset: xr.Dataset, keep: Sequence[str]) -> None:
         raise BigmixError(f"keep names {listing(unknown)}, but the data has {listing(list(dataset.variables))}.")
 
 
-def _coordinates(dataset: xr.Dataset, layout: Layout, dims: Sequence[Hashable], keep: Sequence[str]) -> xr.Dataset:
+def _coordinates(columns: Columns, layout: Layout, dims: Sequence[Hashable], keep: Sequence[str]) -> xr.Dataset:
     """Those on the observations' dimensions, with the ids, the times and the variables to keep."""
+    dataset = columns.dataset.assign(columns.exact) if columns.exact else columns.dataset
     require_kept(dataset, keep)
     only_kept = [name for name in keep if name not in dataset.coords]
     dataset = dataset.set_coords([name for name in (layout.time, layout.sequence, *keep) if name in dataset])
-    wider, coords = {*keep, *(dim for name in keep for dim in dataset.variables[name].dims)}, dataset.coords
-    kept = coords.to_dataset()
-    if others := [name for name in coords if name not in wider and not {*dataset.variables[name].dims} <= {*dims}]:
-        kept = kept.drop_vars(others)
-    kept.encoding = {KEPT: only_kept} | ({INDEX: dataset.encoding[INDEX]} if INDEX in dataset.encoding else {})
-    return kept
+
+    of_kept = {*keep, *(dim for name in keep for dim in dataset.variables[name].dims)}
+    others = [name for name in dataset.coords if name not in of_kept and not {*dataset.variables[name].dims} <= {*dims}]
+    coords = dataset.coords.to_dataset()
+    coords = coords.drop_vars(others) if others else coords
+    coords.encoding = {KEPT: only_kept} | ({INDEX: dataset.encoding[INDEX]} if INDEX in dataset.encoding else {})
+    return coords
 
 
 class _Request:
@@ -151,18 +153,31 @@ class _Request:
             data, self.given = joined, replace(self.given, sequence=SEQUENCE_DIM)
             self.remembered = replace(self.remembered, sequence=None) if is_table(data) else Layout()
         self.is_bare, self.is_frame = is_bare(data), is_table(data) or hasattr(data, "to_frame")
-        self.whole, self.keys = self._opened(data)
-        self.dataset = self.whole.isel(only) if only else self.whole
+        columns, self.keys = self._opened(data)
+        self.whole = columns.dataset
+        self.columns = columns.only(only) if only else columns
+        self.dataset = self.columns.dataset
         self.layout = self._chosen_layout()
-        self.reading = self.dataset.attrs.get(READING, self.known.reading)
+        self.reading = reading_of(self.dataset, self.known.reading)
         self.na_values = self.reading.get("na_values", ())
 
-    def _opened(self, data: Data) -> tuple[xr.Dataset, dict[str | None, Any]]:
-        if is_table(data) and dask.is_dask_collection(data):  # Dask then reads no other column of its files.
-            roles = {**self.keywords, "labels": self.labels, "covariates": self.terms.variables, "by": self.by}
-            data = data[columns_in_use(list(data.columns), roles, self.model, self.keep)]
+    def _opened(self, data: Data) -> tuple[Columns, dict[str | None, Any]]:
+        keywords = {**self.keywords, "sequence": self.given.sequence}
+        roles = Roles.of(keywords, self.subject, self.keep, self.by, [self.labels])
+        if isinstance(data, xr.Dataset):
+            data = with_wanted_case(data, roles.named)
         time = (self.given.time or self.remembered.time or DEFAULT_TIME) if self.is_chain else None
-        return as_dataset(data, self.model.emission.n_features if self.model else None, time)
+        dataset, keys = as_dataset(data, self.model.emission.n_features if self.model else None, time, roles.use)
+        if is_table(data):
+            dataset = with_wanted_case(dataset, roles.named)
+            keys = {str(key): key for key in dataset.data_vars}
+        return Columns.of(dataset, roles), keys
+
+    def _as_categories(self, array: xr.DataArray) -> xr.DataArray:
+        exact = self.columns.whole_numbers(array.name)
+        if exact is None:
+            return array
+        return array.copy(deep=False, data=exact.isel(self.only or {}, missing_dims="ignore").data)
 
     def _chosen_layout(self) -> Layout:
         dataset, by, given, remembered = self.dataset, self.by, self.given, self.remembered
@@ -228,12 +243,13 @@ class _Request:
         if self.model is not None and self.keywords.get("variables") is None:
             warn_if_order_is_chance(self.model.features, arrays)
         used = dict(zip((feature.variable for feature in found), take_categories, strict=True))
+        arrays |= {name: self._as_categories(arrays[name]) for name, is_categorical in used.items() if is_categorical}
         arrays = {name: cleaned(arrays[name], name, self.na_values, flag) for name, flag in used.items()}
         require_numbers(arrays, found, take_categories)
 
         dims = observation_dims(arrays, feature_dims)
         ids = [name for name in self.by if self.array and name in self.dataset.data_vars]
-        coords = _coordinates(self.dataset, self.layout, dims, [*self.keep, *ids])
+        coords = _coordinates(self.columns, self.layout, dims, [*self.keep, *ids])
         order = time_last(dims, self.layout, coords) if self.is_chain else dims
         indexes = {str(dim): index for dim, index in coords.indexes.items() if dim in dims}
         places, factors = Places(tuple(map(str, order)), indexes, tuple(map(str, found))), subject.unit_factors(found)

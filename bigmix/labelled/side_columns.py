@@ -13,6 +13,7 @@ from bigmix.chunked.source import Source
 from bigmix.errors import BigmixError, listing
 from bigmix.inference.categories import joined, vocabulary_of
 from bigmix.labelled.containers import lazy_if_stored
+from bigmix.labelled.tabular.dask_frames import is_partitionwise
 from bigmix.schema import Label
 
 
@@ -26,6 +27,11 @@ def as_labelled(
         return dataset[values]
     if isinstance(values, xr.DataArray):
         return values
+    if hasattr(values, "npartitions") and hasattr(values, "to_frame") and not is_partitionwise(values):
+        raise BigmixError(
+            f"{name} is a Dask Series whose rows may come in another order than the data's, as after a merge. "
+            "Make it a column of the data, and give that column's name."
+        )
     bare = values if isinstance(values, da.Array) else np.asarray(values)
     if bare.ndim > len(dims):
         raise BigmixError(

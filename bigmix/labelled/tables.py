@@ -12,13 +12,17 @@ from typing import Any
 import dask
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import xarray as xr
+from pandas.api.extensions import ExtensionArray
 
 from bigmix.errors import BigmixError, listing
 from bigmix.inference.outputs import OUTPUTS
 from bigmix.kernels.memory import Array
 from bigmix.labelled.containers import SEQUENCE_DIM
 from bigmix.labelled.frames import DEFAULT_FEATURE_DIM, zone_of
+from bigmix.labelled.tabular.forms import is_bytes, is_text, stored_type, to_cells
+from bigmix.labelled.tabular.table import column_type
 from bigmix.schema import INDEX, RENAMED
 
 _CLASS_DIMS = ("component", "state")
@@ -162,8 +166,32 @@ def with_stacked_residuals(table: xr.Dataset, features: Sequence[object]) -> xr.
     return table
 
 
-def _in_zone(values: Any, zone: Any) -> Any:
-    return values if zone is None else pd.DatetimeIndex(values, tz="UTC").tz_convert(zone)
+def _as_it_came(values: Array, variable: xr.Variable) -> Array | ExtensionArray | pd.Index:
+    """In the dtype that it had in a DataFrame; or else in NumPy's, if that tells as much as Arrow's."""
+    came_as = column_type(variable)
+    dtype = came_as.pandas if isinstance(variable.dtype, np.dtype) else variable.dtype
+    if zone := zone_of(variable):
+        values = pd.DatetimeIndex(values, tz="UTC").tz_convert(zone)
+    elif values.dtype.kind == "T":
+        values = values.astype(object)
+
+    if isinstance(dtype, pd.CategoricalDtype):
+        return pd.Categorical(pd.Index(values, dtype=values.dtype), dtype=dtype)
+    if isinstance(dtype, pd.PeriodDtype) and values.dtype.kind == "M":
+        return pd.DatetimeIndex(values).to_period(dtype.freq)
+    if dtype is not None and not isinstance(dtype, pd.ArrowDtype):
+        return pd.array(values, dtype)
+    kind = came_as.arrow
+    if kind is None or zone or (dtype is None and _is_numpys(kind, values)):
+        return values if dtype is None else pd.array(values, dtype)
+    cells = to_cells(np.asarray(values), kind)
+    return pd.arrays.ArrowExtensionArray(cells if dtype is None else cells.cast(dtype.pyarrow_dtype))
+
+
+def _is_numpys(kind: pa.DataType, values: Array) -> bool:
+    if values.dtype == object:
+        return is_text(stored_type(kind)) or is_bytes(stored_type(kind))
+    return not pa.types.is_date(kind)
 
 
 def _index(results: xr.Dataset, table: Table, columns: Mapping[Hashable, Any]) -> pd.Index:
@@ -187,15 +215,12 @@ def to_table(results: xr.Dataset | xr.DataArray, *, per: str = "observation") ->
     per : "sequence" gives the results of whole sequences instead
     """
     results = as_results(results)
-    table, columns = Table.of(results, per), {}
-    for name, variable in dask.compute(table.variables)[0].items():
-        values = variable.values if isinstance(variable.dtype, np.dtype) else np.asarray(variable.data, object)
-        flat = flat_columns(values, variable.dims, table.sizes)
-        if not isinstance(variable.dtype, np.dtype):
-            columns[name] = [pd.array(column, variable.dtype) for column in flat]
-        else:
-            flat = flat.astype(object) if flat.dtype.kind == "T" else flat
-            columns[name] = [_in_zone(column, zone_of(variable)) for column in flat]
+    table = Table.of(results, per)
+    columns = {}
+    (computed,) = dask.compute({name: variable.data for name, variable in table.variables.items()})
+    for name, variable in table.variables.items():
+        values = np.asarray(computed[name], None if isinstance(variable.dtype, np.dtype) else object)
+        columns[name] = [_as_it_came(flat, variable) for flat in flat_columns(values, variable.dims, table.sizes)]
     rest = [name for name in columns if name not in table.index]
     cells = {title: column for name in rest for title, column in zip(table.columns[name], columns[name], strict=True)}
     return pd.DataFrame(cells, _index(results, table, columns))

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bigmix import limits
@@ -14,11 +16,11 @@ from bigmix.chunked.plan import block_bytes
 from bigmix.chunked.source import Places, Source
 from bigmix.chunked.stored import Stored
 from bigmix.errors import BigmixError
-from bigmix.kernels.memory import Integers
+from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.labelled.containers import lazy_if_stored
 from bigmix.labelled.conventions import masked
 from bigmix.labelled.frames import as_numbers
-from bigmix.schema import FAULT, Feature
+from bigmix.schema import BLANK_WORDS, FAULT, NUMBERS, Feature
 
 
 def taken(values: Any, order: Integers) -> Any:
@@ -56,6 +58,23 @@ def arrays_of(dataset: xr.Dataset, keys: Mapping[str | None, Any]) -> dict[str |
     }
 
 
+def _parsed(blanks: Sequence[str], values: Array) -> Floats:
+    """Of numbers that are held as text or objects."""
+    objects = values.astype(object)
+    is_missing = pd.isna(objects) | pd.Series(objects.ravel()).isin(["", *blanks]).to_numpy().reshape(values.shape)
+    return np.where(is_missing, np.nan, objects).astype(np.float64)
+
+
+def _as_numbers(variable: xr.Variable, blanks: Sequence[str]) -> xr.Variable:
+    """It stays as it is, if it holds anything else."""
+    if NUMBERS in variable.attrs and variable.dtype.kind in "OTU":
+        parse = partial(_parsed, blanks)
+        numbers = variable.data.map_blocks(parse, dtype=float) if variable.chunks else parse(variable.values)
+    else:
+        numbers = as_numbers(variable.values) if variable.dtype == object and not variable.chunks else None
+    return variable if numbers is None else variable.copy(data=numbers)
+
+
 def cleaned(
     array: xr.DataArray, name: str | None, na_values: Sequence[str], takes_categories: bool = False
 ) -> xr.DataArray:
@@ -63,10 +82,11 @@ def cleaned(
     if array.dtype.kind == "f" and not (array.attrs or array.encoding or na_values) and array.dims != (array.name,):
         return array
     variable = lazy_if_stored(array.variable)
-    holds_objects = variable.dtype == object and not variable.chunks and not takes_categories
-    if holds_objects and (numbers := as_numbers(variable.values)) is not None:
-        variable = variable.copy(data=numbers)
-    variable = masked(variable, name or "The data", na_values)
+    blanks = [word for word in variable.attrs.get(BLANK_WORDS, "").split("\t") if word]
+    if not takes_categories:
+        variable = _as_numbers(variable, [*blanks, *na_values])
+    is_text = variable.dtype.kind in "OTU"
+    variable = masked(variable, name or "The data", [*na_values, *blanks] if is_text else na_values)
     result = array.copy(deep=False, data=variable.data) if variable.dims != (array.name,) else xr.DataArray(variable)
     result.attrs = variable.attrs
     return result

@@ -12,6 +12,7 @@ from bigmix.errors import BigmixError
 from bigmix.labelled.observations import Observations
 from bigmix.labelled.observe import observe
 from bigmix.labelled.results import name_in
+from bigmix.labelled.tabular.table import ROW
 from bigmix.models import Model
 from bigmix.models.grouped import array_of, as_one, like_of
 from bigmix.models.serialise import encode, model_hash
@@ -22,7 +23,6 @@ from bigmix.plot.thinning import layout_of
 from bigmix.report import figures, markup
 from bigmix.report.residuals import some_residuals
 from bigmix.report.survey import survey
-from bigmix.storage.inputs.tables import ROW
 from bigmix.storage.location import Location
 from bigmix.storage.model_file import ModelFile
 from bigmix.version import VERSION

@@ -9,7 +9,7 @@ import xarray as xr
 
 from bigmix.chunked.graphs import add_constant, compute_each, unique_name
 from bigmix.chunked.plan import rows_per_block
-from bigmix.chunked.regrouping import Regrouped, with_groups_first
+from bigmix.chunked.regrouping import Capacity, regrouped_array, regrouped_table, with_groups_first
 from bigmix.emissions.base import Vocabulary
 from bigmix.errors import BigmixError
 from bigmix.fitting.em import NO_OBSERVATIONS
@@ -98,8 +98,11 @@ class GroupTrainer(Trainer):
         is_table, is_general = GROUP in source.extras, any(task.like(form) is None for form in task.forms)
         source = source if is_table else with_groups_first(source, groups.by)
         most_rows = max(rows_per_block(source, 4 * source.bytes_per_row + 64), _NEVER_LARGE)
-        regrouped = Regrouped(source, task.vocabularies, self.kind == "hmm", most_rows, _MOST_GROUPS[is_general])
-        regrouped.of_table(groups.size) if is_table else regrouped.of_array(len(groups.by))
+        capacity = Capacity(most_rows, _MOST_GROUPS[is_general])
+        if is_table:
+            regrouped = regrouped_table(source, groups.size, task.vocabularies, capacity)
+        else:
+            regrouped = regrouped_array(source, len(groups.by), task.vocabularies, self.kind == "hmm", capacity)
 
         def report(n_left: int) -> None:
             if self.options.callback is not None:

@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 import bigmix as bm
-from bigmix.chunked import sorting
-from bigmix.storage.inputs import parquet
+from bigmix.chunked import batches
+from bigmix.labelled.tabular import partitions
+from bigmix.storage.inputs.parquet_files import ParquetFile
 from tests.builders import blocks_of, nightly_table, two_states
 
 LAYOUT = {"variables": "x", "sequence": "id", "time": "time", "step": "8h"}
@@ -16,8 +17,8 @@ LAYOUT = {"variables": "x", "sequence": "id", "time": "time", "step": "8h"}
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(sorting, "rows_per_batch", lambda _: 70)
-    monkeypatch.setattr(parquet, "_CELLS_IN_MEMORY", 0)
+    monkeypatch.setattr(batches, "rows_per_batch", lambda _: 70)
+    monkeypatch.setattr(partitions, "CELLS_IN_MEMORY", 0)
 
 
 def test_an_unsorted_lazy_table_comes_back_in_its_order(rng, tmp_path, cluster):
@@ -33,17 +34,17 @@ def test_an_unsorted_lazy_table_comes_back_in_its_order(rng, tmp_path, cluster):
     assert totals[0].log_likelihood == pytest.approx(totals[1].log_likelihood)
     del scores, totals
     gc.collect()
-    assert not list(tmp_path.glob("bigmix-sort*"))
+    assert not list(tmp_path.glob("bigmix-*"))
 
 
 def test_the_command_reads_only_the_columns_in_use(rng, summary, monkeypatch):
-    table, read, cells = nightly_table(rng, 20), set(), parquet._cells
+    table, read, real = nightly_table(rng, 20), set(), ParquetFile.read
     table.assign(other=[[1.0, 2]] * len(table)).to_parquet("in.parquet", row_group_size=50)
-    monkeypatch.setattr(parquet, "_cells", lambda *given: read.add(given[2]) or cells(*given))
+    monkeypatch.setattr(ParquetFile, "read", lambda *given: read.update(given[2]) or real(*given))
     bm.save(two_states(), "model.nc")
     line = "score model.nc in.parquet --variables x --sequence id --time time --step 8h -o"
     assert [summary(line, "out.parquet")["status"] for _ in range(2)] == ["written", "already done"]
-    monkeypatch.setattr(parquet, "_CELLS_IN_MEMORY", 10**6)
+    monkeypatch.setattr(partitions, "CELLS_IN_MEMORY", 10**6)
     summary(line, "small.parquet")
     assert read == {"id", "time", "x"}
     for name in ("out", "small"):

@@ -18,7 +18,7 @@ from pyftpdlib.handlers import FTPHandler
 from pyftpdlib.servers import FTPServer
 
 import bigmix as bm
-from bigmix.storage.inputs import parquet
+from bigmix.labelled.tabular import partitions
 from tests.builders import THE_FIT, own_total, two_states
 
 
@@ -53,7 +53,7 @@ def test_hive_folders(x, reads_right, summary, by):
 
 @pytest.mark.parametrize("cells", [0, 10**6])
 def test_list_columns(x, reads_right, summary, monkeypatch, cells):
-    monkeypatch.setattr(parquet, "_CELLS_IN_MEMORY", cells)
+    monkeypatch.setattr(partitions, "CELLS_IN_MEMORY", cells)
     ragged = [None if i == 4 else list(row[: 1 + (i > 30)]) for i, row in enumerate(x)]
     table = pd.DataFrame({"id": np.arange(60)[::-1], "embedding": list(x), "profile": ragged, "tags": [["a"]] * 60})
     table.to_parquet("in.parquet", row_group_size=25)

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
-from bigmix.storage.inputs import parquet
+from bigmix.labelled.tabular import partitions
 from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import Location
 
@@ -88,7 +88,7 @@ def test_a_doubtful_column_matters_only_if_it_is_used(command, tmp_path):
 @pytest.mark.parametrize("form", ["csv", "parquet", "zarr"])
 @pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
 def test_ingest_sorts_a_table(rng, summary, monkeypatch, form):
-    monkeypatch.setattr(parquet, "_CELLS_IN_MEMORY", 0)
+    monkeypatch.setattr(partitions, "CELLS_IN_MEMORY", 0)
     ids, times = np.repeat(["a", "b'); --", "c"], 40), np.tile(pd.date_range("2020", periods=40), 3)
     table = pd.DataFrame({'the "id"': ids, "time": times, "x": rng.normal(size=120)})
     shuffled = table.sample(frac=1, random_state=1).reset_index(drop=True)

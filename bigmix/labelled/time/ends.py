@@ -8,9 +8,9 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
+from bigmix.chunked.batches import batches_of
 from bigmix.chunked.origin import Origin, with_origin
 from bigmix.chunked.picking import values_at
-from bigmix.chunked.sorting import batches_of
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.labelled.time.past import states_after_gap, states_at_start

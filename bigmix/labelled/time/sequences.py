@@ -12,7 +12,9 @@ import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
+from dask.delayed import Delayed
 
+from bigmix.chunked.graphs import unique_name
 from bigmix.chunked.plan import Edges, edges_of, merged, sizes
 from bigmix.errors import BigmixError, warn
 from bigmix.kernels.memory import Array, Integers
@@ -117,6 +119,26 @@ def _survey(layout: Layout, may_repeat: bool, first_row: int, ids: Array | None,
     return _Survey(starts, np.zeros(1) if ids is None else ids[np.append(0, starts)], ends, spacing, steps)
 
 
+def _survey_or_disorder(*arguments: Any) -> _Survey | UnsortedError:
+    """An unsorted table is no failure, for a cluster to log."""
+    try:
+        return _survey(*arguments)
+    except UnsortedError as error:
+        return error
+
+
+def _survey_task(*arguments: Any) -> Delayed:
+    return dask.delayed(_survey_or_disorder)(*arguments, dask_key_name=unique_name("find-sequences"))
+
+
+def _surveys_of(tasks: Sequence[Delayed]) -> list[_Survey]:
+    surveys = dask.compute(*tasks)
+    disorder = next((survey for survey in surveys if isinstance(survey, UnsortedError)), None)
+    if disorder is not None:
+        raise disorder
+    return list(surveys)
+
+
 def _parts(column: Any, cuts: Edges) -> Any:
     if isinstance(column, da.Array):
         return column.rechunk((sizes(cuts),)).to_delayed()
@@ -149,11 +171,11 @@ def _require_together(layout: Layout, names: Array, rows: Integers) -> None:
 
 def _computed(layout: Layout, tasks: Sequence[Any], cuts: Edges) -> list[_Survey]:
     """In ever larger groups. In an unsorted table every row may begin a run, and those must not all be gathered."""
-    done = list(dask.compute(*tasks[:4]))
+    done = _surveys_of(tasks[:4])
     while len(done) < len(tasks):
         rows = np.concatenate([survey.starts + cut for survey, cut in zip(done, cuts, strict=False)])
         _require_together(layout, np.concatenate([survey.names[1:] for survey in done]), rows)
-        done += dask.compute(*tasks[len(done) : 4 * len(done)])
+        done += _surveys_of(tasks[len(done) : 4 * len(done)])
     return done
 
 
@@ -168,7 +190,7 @@ def find_sequences(
     (cuts,) = merged((cuts,), _ROWS_PER_TASK if chunks is None or layout.step is None else 1, [0])
     parts = list(zip(_parts(ids, cuts), _parts(times, cuts), strict=True))
     surveys = [
-        (dask.delayed(_survey) if lazy else _survey)(layout, may_repeat, cut, *part)
+        (_survey_task if lazy else _survey)(layout, may_repeat, cut, *part)
         for cut, part in zip(cuts, parts, strict=False)
     ]
     surveys, joints = _computed(layout, surveys, cuts) if lazy else surveys, []

@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bigmix.chunked.batches import Column, batches_of
 from bigmix.chunked.origin import Origin, with_origin
-from bigmix.chunked.sorting import OrderOnDisk, batches_of
+from bigmix.chunked.sorting import Sorted
 from bigmix.chunked.source import Source
 from bigmix.errors import BigmixError, listing, warn
 from bigmix.kernels.memory import Array, Integers
 from bigmix.labelled.containers import lazy_if_stored
-from bigmix.labelled.frames import as_times, zone_of
+from bigmix.labelled.frames import DEFAULT_TIME, as_times, zone_of
 from bigmix.labelled.time.folding import Folding
 from bigmix.labelled.time.gaps import MissingSteps
 from bigmix.labelled.time.sequences import (
@@ -30,8 +31,6 @@ from bigmix.labelled.time.sequences import (
 from bigmix.labelled.time.step import Spacing, Step, intervals
 from bigmix.schema import FAULT, KEPT, Layout
 
-DEFAULT_TIME = "time"
-
 
 @dataclass(frozen=True)
 class Timeline:
@@ -40,7 +39,7 @@ class Timeline:
     input_edges: Integers
     """Where sequences begin and end along it, before any missing steps are put in."""
     sequence_ids: Array | None = None
-    order: Integers | OrderOnDisk | None = None
+    order: Integers | Sorted | None = None
     """The input's rows in time order, if they were not."""
     missing_steps: MissingSteps | None = None
     interval: Step | None = None
@@ -55,8 +54,8 @@ class Timeline:
         return int(self.input_edges[-1])
 
     def sorted(self, column: Any) -> Any:
-        if isinstance(self.order, OrderOnDisk):
-            return self.order.sorted(column)
+        if isinstance(self.order, Sorted):
+            return self.order.alike(column)
         return column if self.order is None else np.asarray(column)[self.order]
 
     def restored(self, values: Any) -> Any:
@@ -67,7 +66,7 @@ class Timeline:
             values = self.missing_steps.picked(values, len(self.dims) - 1)
         if self.order is None:
             return values
-        if isinstance(self.order, OrderOnDisk):
+        if isinstance(self.order, Sorted):
             return self.order.restored(values)
         if not isinstance(values, da.Array):
             return values[np.argsort(self.order)]
@@ -174,11 +173,11 @@ def _array_spacing(layout: Layout, times: Any) -> Spacing:
     return Spacing()
 
 
-def _sorted_on_disk(layout: Layout, ids: Any, times: Any, columns: Sequence[Any]) -> tuple[OrderOnDisk, Any, Any]:
-    for start, keys in batches_of([ids, times]):
-        for name, values in zip((layout.sequence, layout.time), keys, strict=True):
-            require_present(name, values, start)
-    return OrderOnDisk.sort(ids, times, columns)
+def require_keys(layout: Layout, ids: Column | None, times: Column | None) -> None:
+    """Every row needs its id and its time, to be sorted by them."""
+    for start, (some_ids, some_times) in batches_of([ids, times]):
+        require_present(layout.sequence, some_ids, start)
+        require_present(layout.time, some_times, start)
 
 
 def _in_sequences(
@@ -195,8 +194,10 @@ def _in_sequences(
     except UnsortedError:
         if not may_sort or times.dtype.kind not in "iufmM":
             raise
-    on_disk, ids, (times, *rest) = _sorted_on_disk(layout, ids, times, columns)
-    return find_sequences(layout, n_rows, ids, times, times.chunks[0]), on_disk, times, rest
+    require_keys(layout, ids, times)
+    rows = Sorted.of(ids, times, columns)
+    sequences = find_sequences(layout, n_rows, None if ids is None else rows.ids, rows.times, rows.times.chunks[0])
+    return sequences, rows, rows.times, rows.columns
 
 
 def in_time_order(
@@ -221,7 +222,7 @@ def in_time_order(
         raise BigmixError(coords[layout.time].attrs[FAULT])
     may_sort, may_repeat = times is not None and not is_array and len(dims) == 1, not is_named and layout.step is None
     found, order, ordered_times, columns = _in_sequences(source, layout, ids, times, may_sort, may_repeat)
-    places, is_moved = source.places, found.missing_steps is not None or isinstance(order, OrderOnDisk)
+    places, is_moved = source.places, found.missing_steps is not None or isinstance(order, Sorted)
     if is_moved or (ids is not None and len(dims) > 1):
         places = replace(places, labels={d: v for d, v in places.labels.items() if d != dims[-1]}, is_rearranged=True)
     elif order is not None:
@@ -229,7 +230,7 @@ def in_time_order(
         places = replace(places, labels=labels, is_rearranged=True)
     if found.missing_steps is not None:
         columns = [found.missing_steps.spread(array, len(dims) - 1) for array in columns]
-    if isinstance(order, OrderOnDisk):  # Its files are new each time, so the input must identify the work.
+    if isinstance(order, Sorted):  # Its tasks have new names each time, so the input must identify the work.
         pairs = zip(columns, source.columns, strict=True)
         columns = [with_origin(new, Origin({"sorted": layout.step}, (old, ids, times))) for new, old in pairs]
     edges, folding, n_padded = found.edges if found.step_edges is None else found.step_edges, None, 0

@@ -1,169 +1,192 @@
-"""Parquet files as Datasets along `row`."""
+"""Parquet files as one Dataset along `row`."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
-from urllib.parse import unquote
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
-import dask.array as da
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 import xarray as xr
 from dask.base import tokenize
-from dask.task_spec import Task
+from dask.task_spec import DataNode, Task, TaskRef
 
-from bigmix.errors import BigmixError, import_extra, listing
-from bigmix.kernels.memory import Array
-from bigmix.labelled.frames import as_times, padded_lists, table_variables
-from bigmix.storage.inputs.tables import arrow, row_dim, to_numpy
-from bigmix.storage.location import Location
+from bigmix.chunked.graphs import read_name
+from bigmix.chunked.origin import Origin
+from bigmix.chunked.plan import block_bytes
+from bigmix.errors import BigmixError, listing
+from bigmix.labelled.tabular import partitions
+from bigmix.labelled.tabular.forms import Form, is_list_of_numbers, stored, stored_type
+from bigmix.labelled.tabular.partitions import LazyTable, Partitions
+from bigmix.labelled.tabular.survey import common_form
+from bigmix.labelled.tabular.table import UNNAMED_INDEX, MemoryTable, dataset_of, require_distinct, row_dim
+from bigmix.labelled.tabular.use import ALL_COLUMNS, ColumnUse
+from bigmix.storage.inputs.finding import Found
+from bigmix.storage.inputs.parquet_files import ParquetFile, RowGroups
+from bigmix.storage.location import in_parallel
 
-_UNNAMED = ("__index_level_", "__null_dask_index__")
-# A Parquet table of up to this many cells is read into memory, where its rows may come in any order.
-_CELLS_IN_MEMORY = 8_000_000
-
-InUse = Callable[[list[str]], list[str]]
-"""Picks among the names of a table's columns."""
-
-
-def parquet() -> Any:
-    return import_extra("pyarrow.parquet", "tables", "Reading Parquet")
-
-
-@dataclass(frozen=True)
-class _RowGroup:
-    file: Location
-    number: int
-    metadata: Any
-
-    def has_nulls(self, name: str) -> bool:
-        columns = (self.metadata.column(i) for i in range(self.metadata.num_columns))
-        statistics = next(column.statistics for column in columns if column.path_in_schema == name)
-        return statistics is None or not statistics.has_null_count or statistics.null_count > 0
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_MOST_ROWS = 2**20
 
 
-def _cells(file: Location, number: int, name: str) -> Any:
-    with file.open() as stream:
-        opened = parquet().ParquetFile(stream)
-        if opened.schema_arrow.field(name).type in ("string", "large_string"):
-            opened = parquet().ParquetFile(stream, metadata=opened.metadata, read_dictionary=[name])
-        return opened.read_row_group(number, [name], use_threads=False)[name]
+def _stored_names(file: ParquetFile) -> list[str]:
+    """pandas stores an index of plain numbers in some files and not in others, and it means nothing across them."""
+    require_distinct(file.schema.names)
+    names = [name for name, kind in file.types.items() if not (UNNAMED_INDEX.fullmatch(name) and kind == pa.int64())]
+    return names if file.index.counted is None else [*names, file.index.counted[0]]
 
 
-def _lengths(lists: Any) -> Array:
-    return arrow()[1].list_value_length(lists).fill_null(0).to_numpy()
+def _form_in(file: ParquetFile, name: str) -> Form:
+    """As far as the schema tells."""
+    if name in file.types:
+        return Form(name, file.types[name], has_nulls=False)
+    return Form(name, pa.int64(), has_nulls=False)
 
 
-def _read_group(file: Location, number: int, name: str, dtype: np.dtype, *width: int) -> Array:
-    column = _cells(file, number, name)
-    if dtype.kind == "O" and arrow()[0].types.is_dictionary(column.type):  # Each distinct id becomes an object once.
-        column = column.combine_chunks()
-        positions = column.indices.cast("int32").fill_null(-1).to_numpy()
-        return np.append(to_numpy(column.dictionary), np.array([None]))[positions]
-    values = (
-        padded_lists(_lengths(column), to_numpy(arrow()[1].list_flatten(column)), *width) if width else to_numpy(column)
-    )
-    return values.astype(dtype, copy=False)
-
-
-def _lazy_column(groups: Sequence[_RowGroup], field: Any) -> da.Array:
-    """Lists of numbers become a matrix. Unless their length is fixed, they are read here to find the longest."""
-    pa, kind, width = arrow()[0], field.type, []
-    if (
-        pa.types.is_nested(kind)
-        and (inner := getattr(kind, "value_type", None))
-        and (pa.types.is_floating(inner) or pa.types.is_integer(inner))
-    ):
-        most = getattr(kind, "list_size", 0) or max(
-            _lengths(_cells(g.file, g.number, field.name)).max() for g in groups
-        )
-        kind, width = pa.float32() if inner == pa.float32() else pa.float64(), [max(int(most), 1)]
-    dtype = to_numpy(pa.array([], kind)).dtype
-    if dtype.kind in "biu" and any(group.has_nulls(field.name) for group in groups):
-        dtype = np.dtype(np.float64)
-    name = f"parquet-{tokenize([(group.file.url, group.number) for group in groups], field.name)}"
-    keys = [(name, i, *[0] * len(width)) for i in range(len(groups))]
-    graph = {
-        key: Task(key, _read_group, each.file, each.number, field.name, dtype, *width)
-        for key, each in zip(keys, groups, strict=True)
-    }
-    chunks = (tuple(group.metadata.num_rows for group in groups), *((n,) for n in width))
-    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
-
-
-def _partitions(groups: Sequence[_RowGroup]) -> dict[str, da.Array]:
-    """The columns that Hive's layout keeps in the names of folders."""
-    folders = [dict(re.findall(r"/([^/=]+)=([^/]*)(?=/)", group.file.url)) for group in groups]
-    table = pd.DataFrame(folders).map(unquote, na_action="ignore").replace("__HIVE_DEFAULT_PARTITION__", None)
-    columns = {}
-    for name, column in table.items():
-        is_whole = column.dropna().str.fullmatch(r"-?(0|[1-9]\d{0,17})").all()
-        values = pd.to_numeric(column).to_numpy() if is_whole else column.to_numpy(object, na_value=None)
-        parts = [np.broadcast_to(values[i : i + 1], group.metadata.num_rows) for i, group in enumerate(groups)]
-        name = unquote(str(name))
-        token = f"partition-{tokenize(values.tolist(), [len(part) for part in parts])}"
-        graph = {(token, i): part for i, part in enumerate(parts)}
-        columns[name] = da.Array(graph, token, (tuple(map(len, parts)),), meta=values[:0])
-    return columns
-
-
-def _period_starts(ordinals: Array, frequency: str) -> Any:
-    return as_times(pd.PeriodIndex.from_ordinals(ordinals, freq=frequency))
-
-
-def _indexes(columns: dict[str, da.Array], described: dict[str, Any]) -> dict[str, tuple[str, da.Array]]:
-    """Take pandas' index out of `columns`, by its stored name. One with no name is kept only if it holds times."""
-    types = {each["field_name"]: each["numpy_type"] for each in described.get("columns", ())}
-    found: dict[str, tuple[str, da.Array]] = {}
-    for stored in (name for name in described.get("index_columns", ()) if isinstance(name, str) and name in columns):
-        values, name = columns.pop(stored), stored
-        if period := re.fullmatch(r"period\[(.*)\]", types.get(stored, "")):
-            values = values.map_blocks(_period_starts, period[1], meta=_period_starts(np.empty(0, int), period[1]))
-        if stored.startswith(_UNNAMED):
-            name = "index" if "index" not in {*columns, *dict(found.values())} else stored.strip("_")
-        if name == stored or values.dtype.kind in "mM":
-            found[stored] = name, values
-    return found
-
-
-def open_parquet(files: Sequence[Location], in_use: InUse = list, *, lazily: bool = False) -> xr.Dataset:
-    """Of a small table, the columns that are `in_use` are read now. No other is, unless it is computed."""
-    groups: list[_RowGroup] = []
-    fields: dict[str, Any] = {}
+def _stored_forms(files: Sequence[ParquetFile]) -> dict[str, Form]:
+    holders: dict[str, list[ParquetFile]] = {}
     for file in files:
-        with file.open() as stream:
-            opened = parquet().ParquetFile(stream)
-        groups += [_RowGroup(file, i, opened.metadata.row_group(i)) for i in range(opened.num_row_groups)]
-        # pandas stores an index of plain numbers in some files and not in others.
-        own = {
-            field.name: field
-            for field in opened.schema_arrow
-            if not (field.name.startswith(_UNNAMED) and field.type == "int64" and not field.metadata)
-        }
-        if fields and own.keys() != fields.keys():
-            raise BigmixError(
-                f"{file} has the columns {listing(list(own))}, but {files[0]} has {listing(list(fields))}."
+        for name in _stored_names(file):
+            holders.setdefault(name, []).append(file)
+
+    forms = {}
+    for name, holding in holders.items():
+        forms[name] = common_form([_form_in(file, name) for file in holding])
+        if len(holding) < len(files):
+            lacking = next(file for file in files if file not in holding)
+            fault = (
+                f"{lacking.location} has the columns {listing(_stored_names(lacking))}, and lacks {name!r}, which "
+                f"{holding[0].location} has. Give all files that column, or do not use it."
             )
-        both = [arrow()[0].schema(each.values()) for each in (fields or own, own)]
-        fields = {field.name: field for field in arrow()[0].unify_schemas(both, promote_options="permissive")}
-    if not (groups := [group for group in groups if group.metadata.num_rows]):
-        raise BigmixError(f"{files[0]} has no rows.")
-    partitions = {name: each for name, each in _partitions(groups).items() if name not in fields and len(files) > 1}
-    wanted = {*in_use([*fields, *partitions])}
-    # Finding the width of a column of lists would read it.
-    fields = {
-        name: field for name, field in fields.items() if name in wanted or not arrow()[0].types.is_nested(field.type)
-    }
-    columns = {name: _lazy_column(groups, field) for name, field in fields.items()}
-    zones = {name: getattr(field.type, "tz", None) for name, field in fields.items()}
-    indexes = _indexes(columns, opened.schema_arrow.pandas_metadata or {})
-    zones |= {name: zones[stored] for stored, (name, _) in indexes.items()}
-    coords = partitions | dict(indexes.values())
-    dim = row_dim([*columns, *coords])
-    dataset = xr.Dataset(table_variables(dim, columns, zones), table_variables(dim, coords, zones))
-    if lazily or sum(variable.size for variable in dataset.variables.values()) > _CELLS_IN_MEMORY:
-        return dataset
-    for name in wanted & columns.keys() | coords.keys():
-        dataset.variables[name].load(scheduler="synchronous")
-    return dataset
+            forms[name] = Form(name, pa.null(), fault=fault)
+    return forms
+
+
+def _folder_forms(files: Sequence[ParquetFile]) -> dict[str, Form]:
+    """They are text, unless each is a whole number that is written back the same."""
+    forms = {}
+    for name in dict.fromkeys(name for file in files for name in file.folder_values):
+        values = {file.folder_values.get(name) for file in files}
+        are_whole = all(_WHOLE_NUMBER.fullmatch(value) for value in values if value is not None)
+        forms[name] = Form(name, pa.int64() if are_whole else pa.string(), has_nulls=None in values)
+    return forms
+
+
+def _partitions_of(file: ParquetFile, most_rows: int) -> Iterator[RowGroups]:
+    """Small row groups are read together."""
+    lengths = file.group_lengths
+    edges = np.cumsum([0, *lengths]).tolist()
+    first = 0
+    for stop in range(1, len(edges)):
+        is_full = stop == len(lengths) or edges[stop + 1] - edges[first] > most_rows
+        if is_full and edges[stop] > edges[first]:
+            yield RowGroups(file, range(first, stop), range(edges[first], edges[stop]))
+            first = stop
+
+
+def _needs_nanoseconds(name: str, parts: Sequence[RowGroups]) -> bool:
+    """Of INT96 times, which have both nanoseconds and a range that no 64 bits hold with them."""
+    has_nanoseconds = False
+    is_far = False
+    for part in parts:
+        micro, nano = (
+            part.file.read(part.numbers, [name], unit)[name].drop_null().cast(pa.int64()).to_numpy()
+            for unit in ("us", "ns")
+        )
+        has_nanoseconds |= bool((nano != micro * 1000).any())  # Where they overflow, both wrap around alike.
+        is_far |= bool((np.abs(micro) > np.iinfo(np.int64).max // 1000).any())
+    if has_nanoseconds and is_far:
+        raise BigmixError(
+            f"The times of {name!r} have nanoseconds, and also dates outside 1678 to 2261. No type holds both. "
+            "Round them, or do not use that column."
+        )
+    return has_nanoseconds
+
+
+def _completed(form: Form, files: Sequence[ParquetFile], parts: Sequence[RowGroups], may_read: bool) -> Form:
+    """With what its values' NumPy type depends on. The column is read for that, if the footers do not tell."""
+    kind = stored_type(form.type)
+    has_lists = is_list_of_numbers(kind)
+    if has_lists and pa.types.is_fixed_size_list(kind):
+        return replace(form, width=max(kind.list_size, 1))
+    if not (has_lists or pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
+        return form
+
+    answers = {file.facts(form.name).has_nulls for file in files if form.name in file.types}
+    if not has_lists and (True in answers or None not in answers):
+        return replace(form, has_nulls=form.has_nulls or True in answers)
+    if not may_read:
+        return replace(form, has_nulls=True)
+    seen = common_form([Form.of(form.name, part.select([form.name])[form.name]) for part in parts])
+    return replace(form, has_nulls=seen.has_nulls, width=seen.width)
+
+
+def _lazy_table(parts: Sequence[RowGroups], forms: Sequence[Form]) -> LazyTable:
+    files = list(dict.fromkeys(part.file for part in parts))
+    # A footer's size, and its rows, nearly always change with its file. The stamps are for the writer to compare.
+    places = [(file.location.url, file.metadata.serialized_size, file.folder_values) for file in files]
+    cuts = [(part.numbers.start, part.rows.stop) for part in parts]
+    name = read_name(tokenize(places, cuts, sorted(parts[0].in_nanoseconds)))
+
+    footers = {file: f"{name}-footer-{i}" for i, file in enumerate(files)}
+    layer: dict[object, object] = {key: DataNode(key, file) for file, key in footers.items()}
+    for i, part in enumerate(parts):
+        given = DataNode(None, part.numbers), DataNode(None, part.rows), DataNode(None, part.in_nanoseconds)
+        layer[name, i] = Task((name, i), RowGroups, TaskRef(footers[part.file]), *given)
+    origin = Origin("Parquet", [file.location for file in files])
+    return LazyTable(Partitions({name: layer}, name, tuple(len(part.rows) for part in parts), origin), forms)
+
+
+def _read_now(parts: Sequence[RowGroups], forms: Sequence[Form]) -> MemoryTable:
+    tables = in_parallel(partial(RowGroups.select, names=[form.name for form in forms]), parts)
+    columns = {}
+    completed = []
+    for form in forms:
+        chunks = [chunk for table in tables for chunk in form.conformed(table[form.name]).chunks]
+        columns[form.name] = cells = pa.chunked_array(chunks, stored_type(form.type))
+        completed.append(replace(Form.of(form.name, stored(cells)), type=form.type))
+    return MemoryTable(columns, completed)
+
+
+def _with_int96(
+    forms: Mapping[str, Form], needed: Sequence[str], parts: Sequence[RowGroups]
+) -> tuple[dict[str, Form], list[RowGroups]]:
+    files = list(dict.fromkeys(part.file for part in parts))
+    times = [name for name in needed if pa.types.is_timestamp(forms[name].type)]
+    int96 = [name for name in times if any(file.facts(name).is_int96 for file in files)]
+    fine = frozenset(name for name in int96 if _needs_nanoseconds(name, parts))
+    changed = {name: replace(forms[name], type=pa.timestamp("ns", forms[name].zone)) for name in fine}
+    return {**forms, **changed}, [replace(part, in_nanoseconds=fine) for part in parts]
+
+
+def open_parquet(found: Found, use: ColumnUse = ALL_COLUMNS, *, lazily: bool = False) -> xr.Dataset:
+    """If the columns in use are small, they are read now. No other is, unless it is computed."""
+    every_file = in_parallel(partial(ParquetFile.at, root=found.root), found.files)
+    files = [file for file in every_file if file.metadata.num_rows]
+    if not files:
+        raise BigmixError(f"{found.files[0]} has no rows.")
+    forms = _stored_forms(files)
+    in_folders = {name: form for name, form in _folder_forms(files).items() if name not in forms}
+    forms |= in_folders
+
+    indexes = [*files[0].index.columns, *(file.index.counted[0] for file in files if file.index.counted)]
+    coordinates = {name for name in (*indexes, *in_folders) if name in forms and not forms[name].fault}
+    used = {*use.needed(forms), *coordinates}
+    needed = [name for name, form in forms.items() if name in used and not form.fault]
+    n_rows = sum(file.metadata.num_rows for file in files)
+    nested = [name for name in needed if pa.types.is_nested(stored_type(forms[name].type))]
+    n_cells = n_rows * len(needed) + sum(file.facts(name).n_values for file in files for name in nested)
+
+    most_rows = min(_MOST_ROWS, block_bytes() * n_rows // (32 * max(n_cells, 1)))
+    parts = [part for file in files for part in _partitions_of(file, most_rows)]
+    forms, parts = _with_int96(forms, needed, parts)
+
+    dim = row_dim(forms)
+    exact = use.exact_among(forms)
+    exact = None if exact is None else exact | coordinates
+    variables = {}
+    if not lazily and n_cells <= partitions.CELLS_IN_MEMORY:
+        variables = _read_now(parts, [forms[name] for name in needed]).variables(dim, exact)
+    rest = [_completed(form, files, parts, name in used) for name, form in forms.items() if name not in variables]
+    variables |= _lazy_table(parts, rest).variables(dim, None)
+    return dataset_of({name: variables[name] for name in forms}, coordinates)

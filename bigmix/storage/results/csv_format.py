@@ -1,33 +1,38 @@
 """Results as one CSV file, joined from the blocks that the workers stored."""
 
 import re
-from typing import Any, cast
+from typing import cast
 
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 import xarray as xr
 
+from bigmix.errors import BigmixError, listing
 from bigmix.inference.outputs import OUTPUTS
 from bigmix.labelled.tables import stacked_again
+from bigmix.labelled.tabular.forms import Cells, Form, is_bytes, is_text, is_uuid, stored, stored_type
 from bigmix.storage.inputs.opening import open_input
-from bigmix.storage.inputs.tables import arrow
 from bigmix.storage.location import Location
 from bigmix.storage.results.format import Format, Root
 from bigmix.storage.results.ledger import Ledger
+from bigmix.storage.results.objects import bytes_as_text
 from bigmix.storage.results.plan import Content, WritePlan
 from bigmix.storage.results.table_plan import TableSink, plan_table, read_blocks
 
+_NUMBER = r"^[-+][0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?$"
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 # The file has no room for a mark, so it is known by its header: all in quotes, with one of our variables.
 _NAMES = "|".join([*OUTPUTS, "true_label", "probability"])
 _HEADER = re.compile(rf'("[^"]*(""[^"]*)*",)*("({_NAMES})(_\d+)?"[,\n]|"residual_[^"]+"\n)'.encode())
 
 
-def _coarsest(ledger: Ledger, field: Any) -> Any:
+def _coarsest(ledger: Ledger, field: pa.Field) -> pa.DataType:
     """The type that shows a column of times with no needless zeros."""
-    pa, compute = arrow()
     units = ["day", "second", "millisecond"][bool(field.type.tz) :]
     for block in read_blocks(ledger, [field.name]):
         times = block[0].cast(pa.timestamp(field.type.unit)).drop_null()
-        units = [unit for unit in units if compute.floor_temporal(times, unit=unit).equals(times)]
+        units = [unit for unit in units if pc.floor_temporal(times, unit=unit).equals(times)]
     types = {
         "day": pa.date32(),
         "second": pa.timestamp("s", field.type.tz),
@@ -36,14 +41,20 @@ def _coarsest(ledger: Ledger, field: Any) -> Any:
     return types[units[0]] if units else field.type
 
 
-def _as_text(column: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
-    pa, compute = arrow()
-    if pa.types.is_binary(column.type):
-        column = pa.array([cell and cell.decode(errors="backslashreplace") for cell in column.to_pylist()], pa.string())
+def _as_text(column: Cells) -> Cells:
+    """An apostrophe keeps a spreadsheet from running text as a formula. A number with a sign is none."""
+    if is_uuid(column.type):
+        column = pa.array(Form("", column.type).exact(column), pa.string())
+    column = stored(column)
+    if is_bytes(column.type):
+        column = pa.array([None if cell is None else bytes_as_text(cell) for cell in column.to_pylist()], pa.string())
     elif pa.types.is_duration(column.type):
         column = pa.array(column.to_pandas().map(str, na_action="ignore"), pa.string(), from_pandas=True)
-    return compute.replace_substring_regex(column, _FORMULA, r"'\1") if pa.types.is_string(column.type) else column
+    if not is_text(column.type):
+        return column
+    return pc.if_else(
+        pc.match_substring_regex(column, _NUMBER), column, pc.replace_substring_regex(column, _FORMULA, r"'\1")
+    )
 
 
 class Csv(Format):
@@ -52,17 +63,22 @@ class Csv(Format):
     keeps_attributes = False
 
     def plan(self, content: Content) -> WritePlan:
-        return plan_table(content)
+        plan = plan_table(content)
+        schema = cast(TableSink, plan.parts[0].sink).schema
+        nested = [field.name for field in schema if pa.types.is_nested(stored_type(field.type))]
+        if nested:
+            raise BigmixError(
+                f"CSV cannot hold {listing(nested)}, whose cells have parts. Write to Parquet, or drop it."
+            )
+        return plan
 
     def root(self, target: Location) -> Root | None:
         is_ours = target.exists() and not target.is_folder() and _HEADER.match(target.read(2**16))
         return {"attributes": {}} if is_ours else None
 
     def finish(self, plan: WritePlan, ledger: Ledger, root: Root) -> Location:
-        import pyarrow.csv
-
         sink = cast(TableSink, plan.parts[0].sink)
-        pa, file = arrow()[0], ledger.store / "result"
+        file = ledger.store / "result"
         types = [_coarsest(ledger, each) if pa.types.is_timestamp(each.type) else each.type for each in sink.schema]
         names = _as_text(pa.array(sink.schema.names)).to_pylist()
         with file.drafting() as path, path.open("wb") as out:

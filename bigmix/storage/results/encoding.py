@@ -5,6 +5,7 @@ Times get fixed, fine units, and text has no fixed width, so that whatever is ap
 
 import math
 import re
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ import xarray as xr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 from bigmix.errors import BigmixError
-from bigmix.labelled.frames import as_numbers, as_times
+from bigmix.labelled.frames import as_numbers, as_times, zone_name
 from bigmix.schema import TIME_ZONE
 from bigmix.storage.results.ledger import PRIVATE
+from bigmix.storage.results.objects import without_objects
 
 _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 # Responsibilities hardly compress, so the fastest codec does as well as any.
@@ -58,17 +60,30 @@ def _of_objects(name: str, variable: xr.Variable) -> xr.Variable:
     return variable
 
 
+def _exact_numbers(objects: np.ndarray, floats: np.ndarray) -> np.ndarray | None:
+    """None if neither integers nor floats hold them."""
+    if pd.api.types.infer_dtype(objects, skipna=False) in ("integer", "boolean", "floating"):
+        numbers = np.array(objects.tolist())
+        return numbers if (numbers.astype(object) == objects)[~np.isnan(floats)].all() else None
+    pairs = zip(objects[~np.isnan(floats)], floats[~np.isnan(floats)].tolist(), strict=True)
+    is_exact = all(abs(near) <= 2**53 and exact in (near, Decimal(repr(near))) for exact, near in pairs)
+    return floats if is_exact else None
+
+
 def plain(index: pd.Index, variable: xr.Variable) -> xr.Variable:
     """A coordinate of one of pandas' types as times, numbers or text."""
     values, zone = np.asarray(index, object), getattr(index.dtype, "tz", None)
     if any(hasattr(value, "calendar") for value in values[:1]):
         return variable
     if (found := as_times(index)) is None and (found := as_numbers(values)) is not None:
-        is_exact = not (np.abs(found) > 2**53).any()
-        found = np.array(values.tolist()) if not np.isnan(found).any() else found if is_exact else None
+        found = _exact_numbers(values, found)
     if found is None or found.dtype == object:
+        if any(isinstance(value, list | dict | np.ndarray) for value in values):
+            raise BigmixError(
+                f"Zarr and NetCDF cannot hold lists, as in {values[0]!r}. Write to Parquet, or drop them."
+            )
         found = np.array([str(value) for value in np.where(pd.isna(values), "", values)], object)
-    return xr.Variable(variable.dims, found, variable.attrs | ({TIME_ZONE: str(zone)} if zone else {}))
+    return xr.Variable(variable.dims, found, variable.attrs | ({TIME_ZONE: zone_name(zone)} if zone else {}))
 
 
 def with_plain_coordinates(dataset: xr.Dataset) -> xr.Dataset:
@@ -77,6 +92,8 @@ def with_plain_coordinates(dataset: xr.Dataset) -> xr.Dataset:
         index = dataset.indexes[dim]
         levels = {name: plain(index.get_level_values(name), dataset.variables[name]) for name in index.names}
         dataset = dataset.drop_vars([dim, *levels]).assign_coords(levels)
+    columns = {name: without_objects(str(name), variable) for name, variable in dataset.variables.items()}
+    dataset = dataset.assign({name: each for name, each in columns.items() if each is not dataset.variables[name]})
     for name, variable in dataset.variables.items():
         is_list = name in dataset.coords and variable.ndim == 1 and not variable.chunks
         is_text = is_list and variable.dtype == object and pd.api.types.infer_dtype(variable.values, False) == "string"

@@ -11,13 +11,14 @@ from dataclasses import replace
 from itertools import chain
 from typing import cast
 
+import pyarrow.parquet as pq
 import xarray as xr
 
 from bigmix.errors import BigmixError, listing
 from bigmix.faults import with_retries
 from bigmix.labelled.tables import stacked_again
-from bigmix.storage.inputs.opening import find_input
-from bigmix.storage.inputs.parquet import open_parquet, parquet
+from bigmix.storage.inputs.finding import find_input
+from bigmix.storage.inputs.parquet import open_parquet
 from bigmix.storage.location import Location
 from bigmix.storage.results.format import Extensible, Outline, Root, write_files
 from bigmix.storage.results.ledger import PRIVATE, Ledger
@@ -40,7 +41,7 @@ def _root_file(folder: Location, commit: int) -> Location:
 def _joined(ledger: Ledger, file: Location) -> None:
     blocks = read_blocks(ledger)
     first = next(blocks)
-    with file.drafting() as path, parquet().ParquetWriter(path, first.schema, **parquet_options(first.schema)) as out:
+    with file.drafting() as path, pq.ParquetWriter(path, first.schema, **parquet_options(first.schema)) as out:
         for block in chain([first], blocks):
             out.write_table(block)
 
@@ -61,7 +62,7 @@ class Parquet(Extensible):
 
     def plan_extension(self, target: Location, root: Root, content: Content, dim: Hashable, offset: int) -> WritePlan:
         with (target / _parts(target)[-1]).open() as stream:
-            plan = plan_table(content, schema := parquet().read_schema(stream))
+            plan = plan_table(content, schema := pq.read_schema(stream))
         sink = cast(TableSink, plan.parts[0].sink)
         offered = {title for _, titles in sink.variables.values() for title in titles}
         if lacking := [name for name in schema.names if name not in offered]:
@@ -102,4 +103,4 @@ class Parquet(Extensible):
 
     def open(self, target: Location) -> xr.Dataset:
         root = self.root(target) or {}
-        return stacked_again(open_parquet(find_input(target)[1], lazily=True)).assign_attrs(root.get("attributes", {}))
+        return stacked_again(open_parquet(find_input(target), lazily=True)).assign_attrs(root.get("attributes", {}))

@@ -7,20 +7,17 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import xarray as xr
 
-from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
-from bigmix.labelled.frames import zone_of
 from bigmix.labelled.tables import Table, flat_columns
-from bigmix.storage.inputs.parquet import parquet
-from bigmix.storage.inputs.tables import arrow
 from bigmix.storage.location import Location
-from bigmix.storage.results.encoding import json_safe, plain
+from bigmix.storage.results.encoding import json_safe
 from bigmix.storage.results.ledger import Ledger
 from bigmix.storage.results.plan import Content, Part, Unit, WritePlan, identity
-from bigmix.storage.results.zarr_extension import misfit
+from bigmix.storage.results.table_columns import TableColumn, cells_for
 from bigmix.storage.results.zarr_plan import plan_zarr
 
 _MOST_CELLS = 2**23
@@ -29,9 +26,9 @@ _SUFFIX = ".rows"
 """Not .parquet, so that no reader takes a block for a part of the result."""
 
 
-def parquet_options(schema: Any) -> dict[str, Any]:
+def parquet_options(schema: pa.Schema) -> dict[str, Any]:
     """Real numbers hardly repeat or compress, and trying would take most of the time."""
-    others = [field.name for field in schema if not arrow()[0].types.is_floating(field.type)]
+    others = [field.name for field in schema if not pa.types.is_floating(field.type)]
     return {"use_dictionary": others, "compression": dict.fromkeys(others, "snappy")}
 
 
@@ -39,79 +36,31 @@ def blocks_in(ledger: Ledger) -> list[Location]:
     return [ledger.folder / name for name in ledger.folder.names() if name.endswith(_SUFFIX)]
 
 
-def read_blocks(ledger: Ledger, columns: list[str] | None = None) -> Iterator[Any]:
-    pa, _ = arrow()
-    return (parquet().ParquetFile(pa.BufferReader(file.read())).read(columns) for file in blocks_in(ledger))
-
-
-def _to_arrow(values: Array, field: Any) -> Any:
-    """NaN becomes null, which is what the sums and counts of other programs skip."""
-    pa, _ = arrow()
-    values = values.astype(object) if values.dtype.kind in "TU" else np.ascontiguousarray(values)
-    try:
-        if values.dtype.kind == "f":
-            column = pa.array(values, mask=gaps if (gaps := np.isnan(values)).any() else None)
-        else:
-            column = pa.array(values, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):  # Calendar dates, or objects of several types.
-        column = pa.array([None if pd.isna(value) is True else str(value) for value in values], pa.string())
-    try:
-        kinds = [(pa.types.is_string(each), pa.types.is_temporal(each)) for each in (column.type, field.type)]
-        if column.null_count == len(column):
-            return pa.nulls(len(column), field.type)
-        if kinds[0] == kinds[1]:
-            result = column.cast(field.type)
-            # Arrow does not mind what a cast to these loses.
-            if field.type not in (pa.float32(), pa.bool_()) or result.cast(column.type).equals(column):
-                return result
-    except pa.ArrowException:
-        pass
-    raise misfit(field.name, field.type, column.type)
+def read_blocks(ledger: Ledger, columns: list[str] | None = None) -> Iterator[pa.Table]:
+    return (pq.ParquetFile(pa.BufferReader(file.read())).read(columns) for file in blocks_in(ledger))
 
 
 @dataclass(frozen=True)
 class TableSink:
-    schema: Any
+    schema: pa.Schema
     rows: tuple[Hashable, ...]
     """The dimensions of the rows."""
     variables: Mapping[str, tuple[tuple[Hashable, ...], list[str]]]
     """The dimensions and the columns of each."""
+    source_types: Mapping[str, pa.DataType | None]
+    """Of the columns that came from a table."""
 
     def __call__(self, ledger: Ledger, unit: Unit, values: Mapping[str, Array]) -> None:
-        pa, sizes, columns = arrow()[0], dict.fromkeys(self.rows, 0), dict[str, Array]()
+        sizes = dict.fromkeys(self.rows, 0)
         for name, (dims, _) in self.variables.items():
             sizes |= {dim: size for dim, size in zip(dims, np.shape(values[name]), strict=True) if dim in sizes}
+        columns: dict[str, Array] = {}
         for name, (dims, titles) in self.variables.items():
             columns |= dict(zip(titles, flat_columns(np.asarray(values[name]), dims, sizes), strict=True))
-        table = pa.table([_to_arrow(columns[field.name], field) for field in self.schema], schema=self.schema)
+        cells = [cells_for(field, columns[field.name], self.source_types.get(field.name)) for field in self.schema]
+        table = pa.table(cells, schema=self.schema)
         with (ledger.folder / f"{unit.number:06}{_SUFFIX}").drafting() as path:
-            parquet().write_table(table, path, **parquet_options(self.schema))
-
-
-def _in_numpy(variable: xr.Variable) -> xr.Variable:
-    """With pandas' own types, such as periods and categories, as times, numbers or text."""
-    is_numpys = isinstance(variable.dtype, np.dtype)
-    if variable.chunks is None and variable.ndim == 1 and (not is_numpys or variable.dtype == object):
-        if pd.api.types.infer_dtype(values := np.asarray(variable.data, object)) in ("string", "bytes", "empty"):
-            return xr.Variable(variable.dims, values)
-        found = plain(variable.to_index(), variable).to_base_variable()
-        return (
-            found.copy(data=np.where(pd.isna(values), np.array(None), found.values)) if found.dtype == object else found
-        )
-    return variable.to_base_variable()
-
-
-def _arrow_type(name: Hashable, variable: xr.Variable) -> Any:
-    pa, dtype = arrow()[0], variable.dtype
-    if dtype.kind in "mM":  # Fine enough for whatever is appended later.
-        unit = "ns" if np.datetime_data(dtype)[0] == "ns" else "us"
-        return pa.timestamp(unit, zone_of(variable)) if dtype.kind == "M" else pa.duration(unit)
-    if dtype.kind in "biuf":
-        return pa.from_numpy_dtype(dtype)
-    if dtype.kind not in "OSTU":
-        raise BigmixError(f"A table cannot hold {name!r}, which is of type {dtype}. Convert it, or drop it.")
-    first = np.ravel(variable.data.blocks[(0,) * variable.ndim].compute() if variable.chunks else variable.values)
-    return pa.binary() if dtype.kind == "S" or pd.api.types.infer_dtype(first) == "bytes" else pa.string()
+            pq.write_table(table, path, **parquet_options(self.schema))
 
 
 def _row_chunks(table: Table) -> dict[Hashable, tuple[int, ...]]:
@@ -146,14 +95,17 @@ def _without_row_numbers(table: Table) -> Table:
     return table
 
 
-def plan_table(content: Content, stored_schema: Any = None) -> WritePlan:
+def plan_table(content: Content, stored_schema: pa.Schema | None = None) -> WritePlan:
     """A batch takes the columns and the types of `stored_schema`."""
     stored_columns = set(stored_schema.names if stored_schema else ())
-    table, pa = _without_row_numbers(Table.of(content.results, stored=stored_columns)), arrow()[0]
-    variables = {str(name): _in_numpy(variable) for name, variable in table.variables.items()}
+    table = _without_row_numbers(Table.of(content.results, stored=stored_columns))
+    columns = {str(name): TableColumn.of(name, variable) for name, variable in table.variables.items()}
     described = {str(name): (variable.dims, table.columns[name]) for name, variable in table.variables.items()}
-    types = {name: _arrow_type(name, variable) for name, variable in variables.items()}
-    schema = stored_schema or pa.schema((title, types[n]) for n, (_, titles) in described.items() for title in titles)
+    by_title = {title: columns[name] for name, (_, titles) in described.items() for title in titles}
+    schema = stored_schema or pa.schema((title, column.type) for title, column in by_title.items())
+    source_types = {title: column.source_type for title, column in by_title.items()}
+
+    variables = {name: column.variable for name, column in columns.items()}
     variables |= {name: each.transpose(*table.sizes) for name, each in content.for_summary.items()}
     chunks, private = _row_chunks(table), plan_zarr(Content(xr.Dataset(), private=content.private))
     lazy = {name: _cut(variable, chunks) for name, variable in variables.items()}
@@ -166,7 +118,10 @@ def plan_table(content: Content, stored_schema: Any = None) -> WritePlan:
     }
     eager = [each.values for _, each in sorted(variables.items()) if each.chunks is None]
     fingerprint, sources = identity(variables, eager, root, str(schema), private.fingerprint)
-    parts = [Part(lazy, TableSink(schema, tuple(table.sizes), described), shared_chunks=chunks), *private.parts]
+    parts = [
+        Part(lazy, TableSink(schema, tuple(table.sizes), described, source_types), shared_chunks=chunks),
+        *private.parts,
+    ]
     return WritePlan(
         parts, private.files if content.private else {}, root, private.fingerprint and fingerprint, sources
     )

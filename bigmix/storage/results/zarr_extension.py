@@ -16,6 +16,7 @@ import zarr
 from zarr.storage import MemoryStore, StorePath
 
 from bigmix.errors import BigmixError
+from bigmix.schema import NUMBERS
 from bigmix.storage.results.encoding import encoded, storable
 from bigmix.storage.results.ledger import PRIVATE
 from bigmix.storage.results.plan import SUMMARISED, Content, Part, WritePlan
@@ -41,6 +42,11 @@ def _converted(name: str, dtype: np.dtype, factor: tuple[int, int], values: np.n
     return result
 
 
+def _as_digits(numbers: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    digits = ["" if number != number else repr(number).removesuffix(".0") for number in numbers.ravel().tolist()]
+    return np.array(digits, dtype).reshape(numbers.shape)
+
+
 def _like_stored(name: str, variable: xr.Variable, array: zarr.Array, offset: int, dim: Hashable) -> xr.Variable:
     """An encoded variable in the stored array's order, type, time units and chunks."""
     variable = variable.transpose(*array.metadata.dimension_names)  # type: ignore[union-attr, misc]
@@ -48,6 +54,8 @@ def _like_stored(name: str, variable: xr.Variable, array: zarr.Array, offset: in
     kinds = [(each.dtype.kind in "OTU", " since " in str(each.attrs.get("units"))) for each in (variable, array)]
     if kinds[1][0] and not kinds[0][0] and bool(variable.isnull().all()):  # An empty column has no type.
         values = da.from_array(np.full(variable.shape, "", array.dtype), -1, name=False)
+    elif kinds[1][0] and NUMBERS in array.attrs and variable.dtype.kind in "iuf":  # Earlier ones needed text.
+        values = values.map_blocks(_as_digits, array.dtype, meta=np.empty((0,) * values.ndim, array.dtype))
     elif kinds[0] != kinds[1]:
         raise misfit(name, array.dtype, variable.dtype)
     units = [str(each.attrs.get("units")).partition(" ")[0] for each in (variable, array)]

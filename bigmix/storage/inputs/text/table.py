@@ -6,16 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import xarray as xr
 
 from bigmix.errors import BigmixError, listing
-from bigmix.schema import TIME_ZONE
 from bigmix.storage.inputs.names import rejoined
-from bigmix.storage.inputs.tables import row_dim, to_numpy
 from bigmix.storage.inputs.text.columns import Column, ColumnSurvey
 from bigmix.storage.inputs.text.numbers import TableMarks
 from bigmix.storage.inputs.text.options import CsvOptions
-from bigmix.storage.inputs.text.records import require_fits_in_memory
 from bigmix.storage.inputs.text.rows import Rows, TextFile
 from bigmix.storage.inputs.text.totals import Summaries, labelled
 from bigmix.storage.location import Location
@@ -75,10 +71,9 @@ class TextTable:
         has_units = name in self._units and column.style is not None
         return column.attributes | ({"units": self._units[name]} if has_units else {})
 
-    def read_as_time(self, name: str) -> None:
-        """Say that a column orders the rows. If its numbers are all dates such as 20240120, it then holds dates."""
-        self._columns[name] = self._surveys[name].settle(self._marks(), is_time=True)
-        self.attributes[name] = self._attributes_of(name)
+    def as_times(self, name: str, cells: pa.Array) -> pa.Array:
+        """A column's cells as dates, if all of its numbers are dates such as 20240120; otherwise as its `values`."""
+        return self._surveys[name].settle(self._marks(), is_time=True).values(cells)
 
     def batches(self, names: Sequence[str]) -> Iterator[TextBatch]:
         for file, totals in zip(self._files, self._totals, strict=True):
@@ -122,16 +117,3 @@ def _common_units(files: Sequence[TextFile]) -> dict[str, str]:
                     "Convert one, or spell the units alike."
                 )
     return units
-
-
-def read_csv(files: Sequence[Location], options: CsvOptions) -> xr.Dataset:
-    require_fits_in_memory(files)
-    table = TextTable(files, options)
-    values = pa.Table.from_batches(batch.values for batch in table.batches(table.names))
-    dim = row_dim(table.names)
-    variables = {}
-    for name, column in zip(table.names, values.columns, strict=True):
-        zone = getattr(column.type, "tz", None)
-        attributes = table.attributes[name] | ({TIME_ZONE: zone} if zone else {})
-        variables[name] = xr.Variable(dim, to_numpy(column), attributes)
-    return xr.Dataset(variables).set_coords(table.index)

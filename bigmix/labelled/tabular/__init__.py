@@ -1,0 +1,1 @@
+"""Tables of any library as Datasets. Each column keeps its type and every digit, and only features become floats."""

@@ -1,0 +1,150 @@
+"""A table that is read a partition at a time, as Dask arrays."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import dask.array as da
+import pyarrow as pa
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, Task, TaskRef
+
+from bigmix.chunked.batches import Column
+from bigmix.chunked.graphs import Graph, read_name
+from bigmix.chunked.origin import Origin, origin_layer
+from bigmix.chunked.plan import block_bytes
+from bigmix.chunked.scratch import scratch_file
+from bigmix.kernels.memory import Array
+from bigmix.labelled.tabular.forms import Cells, Form
+from bigmix.labelled.tabular.table import ArrowTable
+
+CELLS_IN_MEMORY = 8_000_000
+"""A table of up to this many, in the columns in use, is held in memory."""
+
+
+class Partition(Protocol):
+    """Some consecutive rows. Arrow's own table is one."""
+
+    def select(self, names: list[str]) -> pa.Table: ...
+
+
+class PartitionOnDisk:
+    """In a scratch file that goes with this object. The table must have no dictionaries."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._path = scratch_file(self)
+        self._positions = {name: i for i, name in enumerate(table.column_names)}
+        with pa.OSFile(self._path, "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
+            writer.write_table(table)
+
+    def select(self, names: list[str]) -> pa.Table:
+        positions = sorted(self._positions[name] for name in names)
+        options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=positions)
+        with pa.OSFile(self._path) as file:
+            return pa.ipc.open_file(file, options=options).read_all()
+
+    def __reduce__(self) -> tuple[type, tuple[pa.Table]]:
+        return PartitionOnDisk, (self.select(list(self._positions)),)
+
+
+@dataclass(frozen=True)
+class Partitions:
+    layers: Mapping[str, Graph]
+    """All that the keys need."""
+    name: str
+    """The value of the key (name, i) is the i-th `Partition`. The name tells the content."""
+    lengths: tuple[int, ...]
+    origin: Origin
+    """What tells whether they hold the same as in an earlier run."""
+
+
+class _TaskForEach(Mapping[Hashable, Task]):
+    """A layer with one task for each partition. They are made on demand, since a table may have thousands of layers."""
+
+    def __init__(self, name: str, n_tasks: int, ndim: int, make: Callable[[Hashable, int], Task]) -> None:
+        self._name = name
+        self._n_tasks = n_tasks
+        self._other_axes = (0,) * (ndim - 1)
+        self._make = make
+
+    def __len__(self) -> int:
+        return self._n_tasks
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return ((self._name, i, *self._other_axes) for i in range(self._n_tasks))
+
+    def __getitem__(self, key: Hashable) -> Task:
+        if not isinstance(key, tuple) or key[0] != self._name:
+            raise KeyError(key)
+        return self._make(key, key[1])
+
+
+def _select(partition: Partition, names: Sequence[str]) -> pa.Table:
+    return partition.select(list(names))
+
+
+def _convert(convert: Callable[[Cells], Array], name: str, selection: pa.Table) -> Array:
+    return convert(selection[name])
+
+
+class LazyTable(ArrowTable):
+    def __init__(
+        self, partitions: Partitions, forms: Iterable[Form], dtypes: Mapping[str, object] | None = None
+    ) -> None:
+        super().__init__(forms, dtypes)
+        self._partitions = partitions
+
+    def _arrays(self, converters: Mapping[str, Callable[[Cells], Array]], view: str) -> dict[str, da.Array]:
+        """Some columns that each partition reads in one go."""
+        partitions = self._partitions
+        n_partitions = len(partitions.lengths)
+        selection = read_name(tokenize(partitions.name, list(converters)))
+        names = DataNode(None, list(converters))
+        select = _TaskForEach(
+            selection, n_partitions, 1, lambda key, i: Task(key, _select, TaskRef((partitions.name, i)), names)
+        )
+        layers = {**partitions.layers, **origin_layer(partitions.name, partitions.origin), selection: select}
+        dependencies: dict[str, set[str]] = {layer: set() for layer in layers}
+        dependencies[partitions.name] = set(partitions.layers) - {partitions.name}
+        dependencies[selection] = {partitions.name}
+
+        def array(column: str, convert: Callable[[Cells], Array]) -> da.Array:
+            form = self.forms[column]
+            empty = Form(column, pa.null()).exact(form.no_cells) if form.fault else convert(form.no_cells)
+            name = read_name(tokenize(selection, column, view, str(form)))
+            tasks = _TaskForEach(
+                name,
+                n_partitions,
+                empty.ndim,
+                lambda key, i: Task(key, _convert, convert, column, TaskRef((selection, i))),
+            )
+            graph = HighLevelGraph({**layers, name: tasks}, {**dependencies, name: {selection}})
+            chunks = (partitions.lengths, *((width,) for width in empty.shape[1:]))
+            return da.Array(graph, name, chunks, meta=empty[(slice(0),) * empty.ndim])
+
+        return {column: array(column, convert) for column, convert in converters.items()}
+
+    def _exact_values(self, name: str) -> Column:
+        return self._arrays({name: self.forms[name].exact}, "exact")[name]
+
+    def _batches(self, forms: Iterable[Form]) -> Iterator[list[Form]]:
+        """As many columns as a block has room for, even of the longest partition."""
+        room = block_bytes() // (8 * max(1, *self._partitions.lengths))
+        batch: list[Form] = []
+        width = 0
+        for form in forms:
+            if batch and width + (form.width or 1) > room:
+                yield batch
+                batch = []
+                width = 0
+            batch.append(form)
+            width += form.width or 1
+        if batch:
+            yield batch
+
+    def numbers(self, names: Sequence[str]) -> dict[str, Column]:
+        arrays: dict[str, Column] = {}
+        for batch in self._batches(self.forms[name] for name in names if self.forms[name].holds_numbers):
+            arrays |= self._arrays({form.name: form.numbers for form in batch}, "numbers")
+        return arrays

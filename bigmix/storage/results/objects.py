@@ -1,0 +1,103 @@
+"""Columns of Python's objects in the types that Zarr and NetCDF have: numbers where those are exact, or else text."""
+
+from decimal import Decimal
+from enum import IntEnum
+from functools import partial
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import xarray as xr
+
+from bigmix.errors import BigmixError
+from bigmix.kernels.memory import Array
+from bigmix.labelled.tabular.forms import is_bytes, is_number, is_text, is_uuid, stored_type, to_cells
+from bigmix.labelled.tabular.table import column_type
+from bigmix.schema import NUMBERS
+
+
+class _Holder(IntEnum):
+    """What can hold some numbers exactly. The flags of a column's parts combine by `and`."""
+
+    TEXT = 0
+    INTEGER = 1
+    FLOAT = 2
+    EITHER = 3
+
+
+def _holder_of(number: int | Decimal | None) -> int:
+    if number is None:
+        return _Holder.FLOAT
+    if isinstance(number, Decimal) and number.as_tuple().exponent != 0:
+        return _Holder.FLOAT if Decimal(repr(float(number))) == number else _Holder.TEXT
+    if abs(number) <= 2**53:
+        return _Holder.EITHER
+    return _Holder.INTEGER if -(2**63) <= number < 2**63 else _Holder.TEXT
+
+
+def _holder_of_all(numbers: Array) -> Array:
+    holders = np.array([_holder_of(number) for number in set(numbers.ravel().tolist())], np.int8)
+    return np.bitwise_and.reduce(holders, initial=_Holder.EITHER, keepdims=True)
+
+
+def _as_numbers(dtype: type, numbers: Array) -> Array:
+    return np.where(pd.isna(numbers), np.nan, numbers).astype(dtype)
+
+
+def _digits(numbers: Array) -> Array:
+    return np.array([None if number is None else str(number) for number in numbers], object)
+
+
+def _as_text(name: str, kind: pa.DataType, values: Array) -> Array:
+    if is_bytes(stored_type(kind)):
+        return np.array([cell if cell is None else bytes_as_text(cell) for cell in values], object)
+    try:
+        return to_cells(values, kind).cast(pa.string()).to_numpy(zero_copy_only=False)
+    except pa.ArrowException:
+        raise BigmixError(
+            f"Zarr and NetCDF cannot hold {name!r}, which is of type {kind}. Write to Parquet, or drop it."
+        ) from None
+
+
+def bytes_as_text(value: bytes) -> str:
+    """Those that are no UTF-8 are spelled as Python spells them."""
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return str(value)
+
+
+def _converted(variable: xr.Variable, convert: partial, dtype: type) -> xr.Variable:
+    values = variable.data
+    values = values.map_blocks(convert, meta=np.empty(0, dtype)) if isinstance(values, da.Array) else convert(values)
+    attrs = {key: value for key, value in variable.attrs.items() if key != NUMBERS}
+    return xr.Variable(variable.dims, values, attrs, fastpath=True)
+
+
+def _of_numbers(variable: xr.Variable) -> xr.Variable:
+    """This reads them. As text they are marked, so that they can still be features."""
+    values = variable.data
+    holders = (
+        values.map_blocks(_holder_of_all, chunks=(1,), dtype=np.int8) if variable.chunks else _holder_of_all(values)
+    )
+    holder = np.bitwise_and.reduce(np.asarray(holders))
+    if holder != _Holder.TEXT:
+        dtype = np.int64 if holder & _Holder.INTEGER else np.float64
+        return _converted(variable, partial(_as_numbers, dtype), dtype)
+    text = _converted(variable, partial(_digits), object)
+    text.attrs[NUMBERS] = 1
+    return text
+
+
+def without_objects(name: str, variable: xr.Variable) -> xr.Variable:
+    """Of a table's column. Any other variable stays as it is, and so does text."""
+    kind = column_type(variable).arrow
+    if kind is None or variable.dtype != object or variable.ndim != 1:
+        return variable
+    if is_text(stored_type(kind)) or is_uuid(kind):
+        return variable
+    if is_number(stored_type(kind)):
+        return _of_numbers(variable)
+    _as_text(name, kind, np.empty(0, object))  # So that it is refused before the work starts.
+    return _converted(variable, partial(_as_text, name, kind), object)
