@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,9 @@ from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats
 
 _MONTHS = {"M": 1, "MS": 1, "ME": 1, "Q": 3, "QS": 3, "QE": 3, "Y": 12, "YS": 12, "YE": 12}
+_MONTHS |= {"HYS": 6, "HYE": 6}
 _MONTHS |= {f"B{word}": n for word, n in _MONTHS.items()}
+_MONTHS |= {"CBMS": 1, "CBME": 1, "WOM": 1, "LWOM": 1}
 _MONTHS |= {f"{word}{s}": n for word, n in (("month", 1), ("quarter", 3), ("year", 12)) for s in ("", "s")}
 # Times kept as float32, or as rounded fractions of a year, are this far from their grid.
 TOLERANCE = 0.02
@@ -70,29 +73,15 @@ class Step:
 
     @classmethod
     def of(cls, value: Any) -> "Step":
-        value = getattr(value, "freqstr", value)
         if isinstance(value, str) and value.endswith(" s") and value[:-2].isdecimal() and int(value[:-2]):
             return cls(float(value[:-2]), "second")  # As a layout holds it; pandas takes twenty times as long.
-        try:
-            if isinstance(value, np.timedelta64) and np.datetime_data(value.dtype)[0] in "MY":
-                step = cls(value / np.timedelta64(1, "M"), "month")
-            elif isinstance(value, datetime.timedelta | np.timedelta64):
-                step = cls(pd.Timedelta(value).total_seconds(), "second")
-            elif (found := re.fullmatch(r"([\d.]*(?:e[-+]\d+)?)\s*([A-Za-z ]+)", str(value).strip())) is None:
-                step = cls(float(value), "number")
-            elif found[2] in _MONTHS:
-                step = cls(float(found[1] or 1) * _MONTHS[found[2]], "month")
-            elif found[2] in ("B", "business day", "business days"):
-                step = cls(float(found[1] or 1), "business day")
-            else:
-                unit = {"d": "D", "H": "h", "week": "W", "weeks": "W"}.get(found[2], found[2])
-                step = cls(float(found[1] or 1) * (pd.Timedelta(1, unit) / pd.Timedelta(1, "s")), "second")
+        with suppress(TypeError, ValueError):
+            step = _step_of(value)
             if 0 < step.size < np.inf:
                 return step
-        except (TypeError, ValueError):
-            pass
         raise BigmixError(
-            f"step must be a positive number, or a duration such as 15min, 1D, B or 1 month; not {value!r}."
+            "step must be a positive number, a duration such as 15min, 1D or 1 month, or a frequency of pandas that "
+            f"counts time, months or plain business days, such as W-SUN, QE or B; not {value!r}."
         )
 
     def __str__(self) -> str:
@@ -125,6 +114,47 @@ class Step:
             spans = _without_clock_changes(spans)
         steps = spans / self.size
         return np.where((np.abs(steps - np.round(steps)) <= TOLERANCE) & (steps > 0.5), np.round(steps), np.nan)
+
+
+def _step_of_offset(offset: pd.offsets.BaseOffset) -> Step:
+    """Its anchor, as in W-SUN, says where the steps lie. The times say that too."""
+    if type(offset) is pd.DateOffset:
+        parts = dict(offset.kwds)
+        months = 12 * parts.pop("years", 0) + parts.pop("months", 0)
+        if months and not parts:
+            return Step(float(offset.n * months), "month")
+        return Step(offset.n * datetime.timedelta(**offset.kwds or {"days": 1}).total_seconds(), "second")
+    if isinstance(offset, pd.offsets.CustomBusinessDay):
+        if offset.holidays or not np.array_equal(offset.calendar.weekmask, np.busdaycalendar().weekmask):
+            raise ValueError("Only plain business days can be counted.")
+        return Step(float(offset.n), "business day")
+    return _step_of_count(offset.n, offset.rule_code.partition("-")[0])
+
+
+def _step_of_count(count: float, word: str) -> Step:
+    if word in _MONTHS:
+        return Step(float(count) * _MONTHS[word], "month")
+    if word in ("B", "business day", "business days"):
+        return Step(float(count), "business day")
+    unit = {"d": "D", "H": "h", "week": "W", "weeks": "W"}.get(word, word)
+    return Step(count * (pd.Timedelta(1, unit) / pd.Timedelta(1, "s")), "second")
+
+
+def _step_of(value: Any) -> Step:
+    """Raises a TypeError or a ValueError for what is no step."""
+    if isinstance(value, pd.offsets.BaseOffset):
+        return _step_of_offset(value)
+    if isinstance(value, np.timedelta64) and np.datetime_data(value.dtype)[0] in "MY":
+        return Step(value / np.timedelta64(1, "M"), "month")
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return Step(pd.Timedelta(value).total_seconds(), "second")
+    text = str(getattr(value, "freqstr", value)).strip()
+    counted = re.fullmatch(r"([\d.]*(?:e[-+]\d+)?)\s*([A-Za-z ]+)(-\d?[A-Z]{3})?", text)
+    if counted and counted[2] != "C":
+        return _step_of_count(float(counted[1] or 1), counted[2])
+    with suppress(ValueError):
+        return Step(float(text), "number")
+    return _step_of_offset(pd.tseries.frequencies.to_offset(text))
 
 
 @dataclass(frozen=True)
