@@ -75,6 +75,8 @@ class Feature:
     label: Label | None = None
     units: str | None = None
     coordinates: tuple[tuple[str, Label], ...] = ()
+    coordinate_units: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    """Of the coordinates that identify features, by name. They are the same for all features of a model."""
 
     def __str__(self) -> str:
         if self.index is None:
@@ -147,6 +149,8 @@ class Schema:
         features = [
             {"variable": f.variable, "index": f.index, "label": f.label, "units": f.units} for f in self.features
         ]
+        if self.features and self.features[0].coordinate_units:
+            features[0]["coordinate_units"] = dict(self.features[0].coordinate_units)  # type: ignore[assignment]
         coordinates = [dict(f.coordinates) for f in self.features]
         later: dict[str, Any] = {
             "interval": self.interval,
@@ -162,8 +166,9 @@ class Schema:
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Schema":
         coordinates = record.get("coordinates", [{}] * len(record["features"]))
+        units = tuple(dict(record["features"][0].get("coordinate_units", {})).items()) if record["features"] else ()
         features = tuple(
-            Feature(f["variable"], f["index"], f["label"], f["units"], tuple(own.items()))
+            Feature(f["variable"], f["index"], f["label"], f["units"], tuple(own.items()), units)
             for f, own in zip(record["features"], coordinates, strict=True)
         )
         hash(features)  # A damaged file may hold a list where a name should be.

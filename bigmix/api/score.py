@@ -23,7 +23,6 @@ from bigmix.labelled.time.past import entering, leaving
 from bigmix.models import HMM, Model
 from bigmix.models.array import ModelArray
 from bigmix.models.grouped import as_one, like_of
-from bigmix.storage.absent_chunks import warn_of_absent_chunks
 
 
 def _of_label(responsibility: Floats, label: Array) -> Floats:
@@ -44,7 +43,6 @@ def score_observations(
     model: Model, observations: Observations, names: Sequence[str], method: str, first_messages: da.Array | None = None
 ) -> xr.Dataset:
     source, parts = observations.source.with_extra(WEIGHT, None), {"label_probability": ("responsibility", "label")}
-    warn_of_absent_chunks(source.columns)
     require_diagnostics(model, names)
     states, (source, first_messages) = first_messages, entering(cast(HMM, model), source, first_messages)
     needed = list(dict.fromkeys(part for name in names for part in parts.get(name, [name])))
@@ -113,7 +111,6 @@ def log_likelihood(
     """The total log-likelihood, with the keywords of `score`. Missing observations are skipped; -inf is kept."""
     model = as_one(model)
     source = observe(data, layout, model, unseen=unseen).source
-    warn_of_absent_chunks(source.columns)
     with source.places.naming_faults():
         (totals,) = executor_for(source, model, model.n_components, method).totals([model], False)
     return float(totals["log_likelihood"])

@@ -20,7 +20,8 @@ from bigmix.errors import BigmixError, listing
 from bigmix.jobs import spec
 from bigmix.jobs.inputs import find_apart, with_whole_names
 from bigmix.labelled.columns import with_wanted_case
-from bigmix.labelled.conventions import is_packed, masked, with_doubtful_ranges
+from bigmix.labelled.conventions import masked, with_doubtful_ranges
+from bigmix.labelled.marks import is_packed
 from bigmix.labelled.reading_options import with_units
 from bigmix.labelled.tabular.streams import from_stream
 from bigmix.labelled.tabular.text import exact_cells, filled_rows
@@ -28,7 +29,6 @@ from bigmix.labelled.tabular.use import ALL_COLUMNS, ColumnUse, in_their_case
 from bigmix.labelled.time.sequences import find_sequences
 from bigmix.labelled.time.timeline import require_keys
 from bigmix.schema import FAULT, READING, Layout, as_dims
-from bigmix.storage.absent_chunks import warn_of_absent_chunks
 from bigmix.storage.fingerprint import fingerprint
 from bigmix.storage.inputs.finding import Found
 from bigmix.storage.inputs.opening import csv_options, open_found, open_input, opening, options_for
@@ -166,7 +166,6 @@ def _well_chunked(data: xr.Dataset, feature_dim: Any) -> xr.Dataset:
 
 def _masked(data: xr.Dataset, na_values: Sequence[str]) -> xr.Dataset:
     """The store keeps no convention but NaN. Whole numbers stay so, if none is missing."""
-    warn_of_absent_chunks(variable.data for variable in data.variables.values() if variable.chunks)
     variables = {}
     for name in data.data_vars:
         before = data.variables[name]

@@ -1,205 +1,209 @@
-"""The marks of a missing value that xarray leaves in: CF's valid range, default fills, and `na_values`."""
+"""Making NaN of the missing values that xarray leaves in, and refusing those that may as well be data."""
 
-import re
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from bigmix.errors import BigmixError, warn
+from bigmix.chunked.stored import plain
+from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
-
-# What netCDF leaves where nothing was written. Its guide advises against assuming one for bytes.
-_DEFAULT_FILLS = {
-    **dict.fromkeys(("f4", "f8"), 9.969209968386869e36),
-    "i2": 1 - 2**15,
-    "i4": 1 - 2**31,
-    "i8": 2 - 2**63,
-    "u2": 2**16 - 1,
-    "u4": 2**32 - 1,
-    "u8": 2**64 - 2,
-}
-_RANGES, _FILLS = ("valid_range", "valid_min", "valid_max"), ("_FillValue", "missing_value")
-_PACKING = ("scale_factor", "add_offset")
-
-
-def numbers_among(texts: Sequence[Any]) -> list[float]:
-    numbers = []
-    for text in texts:
-        with suppress(ValueError):
-            numbers.append(float(text))
-    return numbers
+from bigmix.labelled.absent_chunks import arrays_in_doubt, require_chunks, with_store_noted
+from bigmix.labelled.marks import (
+    FILLS,
+    PACKING,
+    RANGES,
+    REAL_DEFAULT_FILL,
+    Doubt,
+    Marks,
+    Storage,
+    declared_gaps,
+    has_zero_fill,
+    is_packed,
+    numbers_among,
+    numbers_in,
+    valid_range,
+    whole_default_fill,
+)
+from bigmix.labelled.opened import Region, filtered, is_as_opened, opened_behind
 
 
-def _numbers_of(attribute: Any) -> Array:
-    """Some writers give them as text."""
-    values = np.ravel(attribute)
+@dataclass(frozen=True)
+class _Cleaning:
+    """What is done to each block of a variable."""
+
+    gaps: Marks
+    doubts: tuple[Doubt, ...] = ()
+    refusal_of_nan: str | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.gaps or self.doubts or self.refusal_of_nan)
+
+    def check(self, values: Array) -> None:
+        if self.refusal_of_nan and np.isnan(values).any():
+            raise BigmixError(self.refusal_of_nan)
+        for doubt in self.doubts:
+            doubt.require_none(values, self.gaps)
+
+    def __call__(self, values: Array, region: Region = ()) -> Array:
+        values = plain(values)
+        self.check(values)
+        return self.gaps.masked(values) if self.gaps else values
+
+
+def _zero_refusal(name: str) -> str:
     return (
-        values
-        if values.dtype.kind in "iuf"
-        else np.array(numbers_among(re.split(r"[\s,]+", " ".join(map(str, values)))))
+        f"{name!r} has zeros and the fill value 0, which in version 2 of Zarr is either the default or the mark of a "
+        "gap. If they are data, give --absent-chunks data; if they are gaps, --na-values 0. In Python, open the store "
+        'with bm.open_data(path, absent_chunks="data") or with na_values=["0"].'
     )
 
 
-class _Marks(NamedTuple):
-    values: Sequence[Any]
-    low: float
-    high: float
-    slack: float
-    """Half a step of packed values, which unpacking has rounded."""
-
-    def found_in(self, x: Array) -> Array:
-        if x.dtype.kind not in "iuf":
-            return pd.Series(x.ravel()).isin(self.values).to_numpy().reshape(x.shape)
-        with np.errstate(over="ignore"):  # Python's numbers are rounded to the array's type, as the file's were.
-            found = (x < self.low - self.slack) | (x > self.high + self.slack)
-            for value in self.values:
-                found |= np.abs(x - value) < self.slack if self.slack else x == value
-        return found
-
-    def masked(self, x: Array) -> Array:
-        if x.dtype.kind not in "iuf":
-            return np.where(self.found_in(x), np.array(None), x)
-        return np.where(self.found_in(x), np.nan, x.astype(np.result_type(x.dtype, np.float32), copy=False))
+def _range_refusal(name: str, outside: Marks) -> str:
+    return (
+        f"{name!r} has the value <value>, outside its valid range of {outside.low:g} to {outside.high:g}. But it is "
+        "not as a file gave it, and arithmetic may have outdated the range. If it has, delete the attribute "
+        "valid_range, valid_min or valid_max, as with .drop_attrs(); if not, make such values NaN with .where()."
+    )
 
 
-def is_packed(variable: xr.Variable) -> bool:
-    return any(key in variable.attrs or key in variable.encoding for key in _PACKING)
-
-
-def has_zero_fill(variable: xr.Variable) -> bool:
-    """Version 2 of Zarr gives every array this fill value by default, and xarray takes it for a missing value."""
-    facts = {**variable.attrs, **variable.encoding}
-    is_chosen = is_packed(variable) or "missing_value" in facts
-    return "compressors" in facts and "serializer" not in facts and facts.get("_FillValue") == 0 and not is_chosen
-
-
-def _without_nan(values: Array, name: str) -> Array:
-    if np.isnan(values).any():
-        raise BigmixError(
-            f"{name!r} has Zarr's fill value 0, so xarray has made its zeros look like missing values. Open it with "
-            "mask_and_scale=False to keep them or, if they are missing, clear its encoding."
-        )
-    return values
-
-
-def _with_zeros(variable: xr.Variable, name: str) -> xr.Variable:
-    is_masked = "_FillValue" in variable.encoding
-    if is_masked and np.dtype(variable.encoding.get("dtype", float)).kind == "f":
-        data = variable.data
-        return variable.copy(
-            data=data.map_blocks(_without_nan, name, meta=data) if variable.chunks else _without_nan(data, name)
-        )
-    warn(f"{name!r} has Zarr's default fill value, 0, and its zeros are taken as data. If not, give --na-values 0.")
-    attrs = {key: value for key, value in variable.attrs.items() if key != "_FillValue"}
-    return xr.Variable(variable.dims, (variable.fillna(0) if is_masked else variable).data, attrs, variable.encoding)
+def _default_fill_refusal(name: str) -> str:
+    return (
+        f"{name!r} has the value <value>, netCDF's default fill value, which in Zarr may be a gap or data. If it is a "
+        "gap, give --na-values=<value>; if it is data, --na-values nan. In Python, give bm.open_data those na_values."
+    )
 
 
 def _decoded(variable: xr.Variable) -> xr.Variable:
     """Of a variable that was opened without decoding."""
     is_raw = variable.dtype.kind != "f" or bool(variable.encoding)
-    keys = [key for key in (*_FILLS, *_PACKING * is_raw) if np.asarray(variable.attrs.get(key)).dtype.kind in "iuf"]
-    if not keys:
+    keys = (*FILLS, *PACKING) if is_raw else FILLS
+    coding = {key: variable.attrs[key] for key in keys if np.asarray(variable.attrs.get(key)).dtype.kind in "iuf"}
+    if not coding:
         return variable
-    own = {key: variable.attrs[key] for key in (*keys, "_Unsigned") if key in variable.attrs}
-    raw = xr.Dataset({"x": ([f"dim_{i}" for i in range(variable.ndim)], variable.data, own)})
-    result, attrs = xr.decode_cf(raw)["x"], {key: value for key, value in variable.attrs.items() if key not in own}
-    return xr.Variable(variable.dims, result.data, attrs, variable.encoding and variable.encoding | result.encoding)
+    if "_Unsigned" in variable.attrs:
+        coding["_Unsigned"] = variable.attrs["_Unsigned"]
+    raw = xr.Dataset({"x": ([f"dim_{axis}" for axis in range(variable.ndim)], variable.data, coding)})
+    decoded = xr.decode_cf(raw)["x"]
+    attrs = {key: value for key, value in variable.attrs.items() if key not in coding}
+    is_as_stored = bool(variable.encoding) or is_packed(decoded.variable)
+    encoding = variable.encoding | decoded.encoding if is_as_stored else {}
+    return xr.Variable(variable.dims, decoded.data, attrs, encoding)
 
 
-def _marks(variable: xr.Variable, na_values: Sequence[str]) -> _Marks:
-    encoding = variable.encoding
-    stored = np.dtype(encoding.get("dtype", variable.dtype))
-    scale, offset = (
-        np.asarray(encoding.get(key, default)).item() for key, default in zip(_PACKING, (1, 0), strict=True)
-    )
-    fills, limits = [], [-np.inf, np.inf]
-    if abs(encoding.get("fill_value") or 0) > 1:  # Zarr's. Others are defaults, or labels.
-        fills.append(np.asarray(encoding["fill_value"]).item())
-    elif "dtype" in encoding and not {"_FillValue", "_Unsigned"} & encoding.keys():
-        is_from_netcdf = "chunks" not in encoding or is_packed(variable)
-        fills += [_DEFAULT_FILLS[code] for code in [stored.str[1:]] if code in _DEFAULT_FILLS and is_from_netcdf]
-    # xarray misses one that is text, or is not rounded to the stored type.
-    declared = (encoding | variable.attrs).get("missing_value", ())
-    fills += (
-        _numbers_of(declared).tolist()
-        if np.asarray(declared).dtype != stored or "missing_value" in variable.attrs
-        else []
-    )
-    marks = numbers_among(na_values)
-    if is_packed(variable) and stored.kind != "f":  # One that no value could be unpacked to is a stored number.
-        fills += [mark for mark in marks if not np.iinfo(stored).min <= (mark - offset) / scale <= np.iinfo(stored).max]
-    for key, sides in zip(_RANGES, ((0, 1), (0,), (1,)), strict=True):
-        given = _numbers_of(variable.attrs.get(key, ()))
-        if len(given) != len(sides):
-            continue
-        # A limit is in the stored numbers, unless it is real and those are whole.
-        is_stored = given.dtype.kind != "f" or stored.kind == "f"
-        if encoding.get("_Unsigned") == "true" and given.dtype.kind == "i":
-            given = given.astype(f"u{stored.itemsize}")
-        for side, limit in zip(sides, given.tolist(), strict=True):
-            limits[side ^ (is_stored and scale < 0)] = limit * scale + offset if is_stored else limit
-    slack = abs(scale) / 2 if is_packed(variable) and stored.kind != "f" else 0
-    return _Marks([*(fill * scale + offset for fill in fills), *marks], limits[0], limits[1], slack)
+def may_hold_default_fills(variable: xr.Variable) -> bool:
+    """Of real numbers. They outlast the encoding, in a cast or a copy."""
+    if variable.dtype.kind != "f":
+        return False
+    if variable.chunks is None:
+        return bool(Marks((REAL_DEFAULT_FILL,)).found_in(variable.values).any())
+    return "dtype" in variable.encoding or bool(opened_behind(variable.data))
 
 
-def _is_range_current(variable: xr.Variable, marks: _Marks, name: str) -> bool:
-    """Arithmetic keeps a variable's attributes and drops its encoding, so without one the range may be out of date."""
-    is_current = False
-    if not variable.chunks:
-        x = variable.values[np.isfinite(variable.values)].astype(float)
-        is_outside = marks._replace(values=()).found_in(x)
-        if not is_outside.any():
-            return False
-        # Bad values are few, and stand apart from the rest.
-        if len(inside := x[~is_outside]) > len(x) / 2:
-            is_current = np.abs(x[is_outside] - x[is_outside].clip(inside.min(), inside.max())).min() > inside.std() / 2
-    warn(
-        f"{name!r} has a valid_range, valid_min or valid_max, but is not as a file gave it. Values outside that "
-        f"range are taken as {'missing' if is_current else 'data'}. Use NaN, and drop the attribute."
-    )
-    return bool(is_current)
+def _cleaning_of_numbers(variable: xr.Variable, name: str, na_values: Sequence[str]) -> _Cleaning:
+    storage = Storage.of(variable)
+    gaps = declared_gaps(variable, na_values)
+    doubts = []
+    if not storage.is_whole and may_hold_default_fills(variable):
+        gaps.append(REAL_DEFAULT_FILL)
+    if storage.is_packed and storage.dtype.kind == "f":
+        gaps.append(storage.unpacked(REAL_DEFAULT_FILL))
+
+    default_fill = whole_default_fill(variable)
+    if default_fill is not None:
+        is_from_zarr = "chunks" in variable.encoding
+        # Measurements do reach the ends of 16 bits, and no float holds every number of 64.
+        if not is_from_zarr or storage.is_packed or storage.dtype.itemsize == 4:
+            gaps.append(storage.unpacked(default_fill))
+        elif not np.isnan(numbers_among(na_values)).any():
+            doubts.append(Doubt(Marks((default_fill,)), _default_fill_refusal(name)))
+
+    outside = valid_range(variable)
+    # Arithmetic keeps a variable's attributes and drops its encoding.
+    if outside and "dtype" not in variable.encoding:
+        doubts.append(Doubt(outside, _range_refusal(name, outside)))
+        outside = Marks()
+    return _Cleaning(replace(outside, values=tuple(gaps)), tuple(doubts))
+
+
+def _cleaned(variable: xr.Variable, cleaning: _Cleaning, settles_absent_chunks: bool) -> xr.Variable:
+    if not cleaning:
+        return variable
+    if variable.chunks is None:
+        data = variable.values
+        cleaning.check(data)
+        if cleaning.gaps.found_in(data).any():
+            data = cleaning.gaps.masked(data)
+    else:
+        meta = cleaning(np.empty((0,) * max(variable.ndim, 1), variable.dtype))
+        if variable.ndim and is_as_opened(variable.data):
+            data = filtered(variable.data, cleaning, meta.dtype, settles_absent_chunks)
+        else:
+            data = variable.data.map_blocks(cleaning, meta=meta, token="bigmix-marks")
+    return xr.Variable(variable.dims, data, {key: value for key, value in variable.attrs.items() if key not in RANGES})
+
+
+def with_gaps(variable: xr.Variable, name: str, na_values: Sequence[str] = ()) -> xr.Variable:
+    """`masked`, for a variable that may never be used: a lazy one is refused only when it is read."""
+    if variable.dtype.kind in "OUT":
+        return _cleaned(variable, _Cleaning(Marks(tuple(na_values))), False)
+    if variable.dtype.kind not in "iuf":
+        return variable
+    is_settled = not arrays_in_doubt(variable, numbers_among(na_values))
+    are_zeros_in_doubt = has_zero_fill(variable) and 0 not in numbers_among(na_values)
+    if are_zeros_in_doubt and "_FillValue" in variable.attrs:
+        attrs = {key: value for key, value in variable.attrs.items() if key != "_FillValue"}
+        variable = xr.Variable(variable.dims, variable.data, attrs, variable.encoding)
+    variable = _decoded(variable)
+
+    cleaning = _cleaning_of_numbers(variable, name, na_values)
+    if are_zeros_in_doubt and "_FillValue" in variable.encoding:  # xarray has made NaN of them.
+        cleaning = replace(cleaning, refusal_of_nan=_zero_refusal(name))
+    elif are_zeros_in_doubt:
+        cleaning = replace(cleaning, doubts=(*cleaning.doubts, Doubt(Marks((0,)), _zero_refusal(name))))
+    return _cleaned(variable, cleaning, is_settled)
 
 
 def masked(variable: xr.Variable, name: str, na_values: Sequence[str] = ()) -> xr.Variable:
-    """With NaN for every missing value. It is the same variable if there can be none, or in memory if there is none."""
-    if variable.dtype.kind in "OUT":
-        marks = _Marks([*na_values], -np.inf, np.inf, 0)
-    elif variable.dtype.kind in "iuf":
-        if has_zero_fill(variable) and 0 not in numbers_among(na_values):
-            variable = _with_zeros(variable, name)
-        variable = _decoded(variable)
-        marks = _marks(variable, na_values)
-    else:
-        return variable
-    has_range = (marks.low, marks.high) != (-np.inf, np.inf)
-    if has_range and "dtype" not in variable.encoding and not _is_range_current(variable, marks, name):
-        marks, has_range = marks._replace(low=-np.inf, high=np.inf), False
-    if not (marks.values or has_range):
-        return variable
-    if variable.chunks:
-        data = variable.data.map_blocks(marks.masked, meta=marks.masked(np.empty((0,) * variable.ndim, variable.dtype)))
-    else:
-        data = marks.masked(variable.values) if marks.found_in(variable.values).any() else variable.values
-    return xr.Variable(variable.dims, data, {key: value for key, value in variable.attrs.items() if key not in _RANGES})
+    """With NaN for every missing value. In memory, whole numbers stay so if none is missing."""
+    require_chunks(variable, name, () if is_packed(variable) else numbers_among(na_values))
+    return with_gaps(variable, name, na_values)
+
+
+def _has_packed_range(variable: xr.Variable) -> bool:
+    limits = [numbers_in(variable.attrs[key]) for key in RANGES if key in variable.attrs]
+    return variable.dtype.kind == "f" and any(limit.dtype.kind in "iu" for limit in limits)
 
 
 def with_doubtful_ranges(dataset: xr.Dataset) -> xr.Dataset:
-    """Version 0.1's `ingest` unpacked the values, and kept a range that was of the packed ones."""
+    """With what only the Dataset knows noted on its variables. One of bigmix's loses the ranges that do not hold.
+
+    Version 0.1's `ingest` unpacked the values and kept the range of the packed ones. Later ones apply a true range.
+    """
     if dataset.attrs.get("bigmix_format") != "result":
-        return dataset
+        return with_store_noted(dataset)
+    applies_ranges = not str(dataset.attrs.get("bigmix_version")).startswith("0.1.")
     dataset = dataset.copy()
     for variable in dataset.variables.values():
-        variable.encoding.pop("dtype", None)
+        if applies_ranges or _has_packed_range(variable):
+            variable.attrs = {key: value for key, value in variable.attrs.items() if key not in RANGES}
+        if not any(key in variable.attrs for key in RANGES):
+            variable.encoding.pop("dtype", None)  # Nor is a whole number here a default fill.
     return dataset
 
 
 def auxiliaries(dataset: xr.Dataset) -> list[str]:
     """The variables that others name as their bounds or projection."""
-    keys = ("bounds", "climatology", "grid_mapping")
-    facts = (each.encoding | each.attrs for each in dataset.variables.values())
-    named = (str(own[key]) for own in facts for key in keys if key in own)
-    return [name for name in dict.fromkeys(named) if name in dataset.data_vars]
+    names = []
+    for variable in dataset.variables.values():
+        facts = variable.encoding | variable.attrs
+        names += [str(facts[key]) for key in ("bounds", "climatology") if key in facts]
+        names += projections_in(str(facts.get("grid_mapping", "")))
+    return [name for name in dict.fromkeys(names) if name in dataset.data_vars]
+
+
+def projections_in(grid_mapping: str) -> list[str]:
+    """The attribute is a variable's name, or has the form `crs: x y other_crs: lat lon`."""
+    words = grid_mapping.replace(":", ": ").split()
+    return [word.removesuffix(":") for word in words if word.endswith(":")] or words

@@ -16,10 +16,10 @@ from bigmix.errors import BigmixError, listing
 from bigmix.inference.categories import encoded, without_unseen
 from bigmix.kernels.memory import Array, Floats
 from bigmix.labelled.containers import as_dataset, lazy_if_stored
-from bigmix.labelled.features import require_units
 from bigmix.labelled.side_columns import aligned_with, as_labelled, spread_over, vocabulary_in
 from bigmix.labelled.time.cycles import Clock
 from bigmix.labelled.time.timeline import DEFAULT_TIME, holds_times, index_of_times
+from bigmix.labelled.units import require_units
 from bigmix.labelled.variables import cleaned
 from bigmix.models.terms import Terms
 from bigmix.schema import FAULT, Label, Quantity

@@ -1,7 +1,6 @@
 """Naming the features of data, and matching them to a model's."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +13,9 @@ import pandas as pd
 import xarray as xr
 
 from bigmix.emissions.base import Vocabulary
-from bigmix.errors import BigmixError, import_extra, listing, warn
+from bigmix.errors import BigmixError, listing
+from bigmix.labelled.absent_chunks import zarr_arrays_behind
+from bigmix.labelled.units import require_units
 from bigmix.models.maps import on_grid
 from bigmix.schema import Feature, Label, Schema, as_category, as_label
 
@@ -45,23 +46,41 @@ def grid_record(arrays: Iterable[xr.DataArray], feature_dims: Sequence[str]) -> 
     return grid
 
 
+def _coordinate_units(arrays: Iterable[xr.DataArray], feature_dims: Sequence[str]) -> tuple[tuple[str, str], ...]:
+    """Of the coordinates that identify features."""
+    units = {}
+    for array in arrays:
+        for dim in (dim for dim in feature_dims if dim in array.dims):
+            names = [dim] if dim in array.coords else []
+            if len(feature_dims) == 1:
+                names += _other_coordinates(array, dim)
+            units |= {name: str(array[name].attrs["units"]) for name in names if "units" in array[name].attrs}
+    return tuple(sorted(units.items()))
+
+
+def _cells(array: xr.DataArray, dims: Sequence[str]) -> Iterator[tuple[tuple[str, Label], ...]]:
+    """Each one's label along each dimension, or its position where there is no coordinate."""
+    axes = [[(dim, i if label is None else label) for i, label in enumerate(_labels(array, dim))] for dim in dims]
+    return product(*axes)
+
+
 def features_of(variables: Mapping[str | None, xr.DataArray], feature_dims: Sequence[str]) -> list[Feature]:
     features = []
+    coordinate_units = _coordinate_units(variables.values(), feature_dims)
     for name, array in variables.items():
         units = str(array.attrs["units"]) if "units" in array.attrs else None
-        if not (dims := [dim for dim in feature_dims if dim in array.dims]):
-            features.append(Feature(name, units=units))
+        dims = [dim for dim in feature_dims if dim in array.dims]
+        if not dims:
+            features.append(Feature(name, units=units, coordinate_units=coordinate_units))
         elif len(feature_dims) > 1:
-            axes = [[(dim, i if each is None else each) for i, each in enumerate(_labels(array, dim))] for dim in dims]
-            labels = map(", ".join, product(*([str(label) for _, label in axis] for axis in axes)))
-            cells = enumerate(zip(labels, product(*axes), strict=True))
-            features += [Feature(name, i, label, units, cell) for i, (label, cell) in cells]
+            for i, cell in enumerate(_cells(array, dims)):
+                label = ", ".join([str(part) for _, part in cell])
+                features.append(Feature(name, i, label, units, cell, coordinate_units))
         else:
             others = _other_coordinates(array, dims[0])
-            features += [
-                Feature(name, i, label, units, tuple((key, values[i]) for key, values in others.items()))
-                for i, label in enumerate(_labels(array, dims[0]))
-            ]
+            for i, label in enumerate(_labels(array, dims[0])):
+                coordinates = tuple((key, values[i]) for key, values in others.items())
+                features.append(Feature(name, i, label, units, coordinates, coordinate_units))
     return features
 
 
@@ -144,27 +163,15 @@ def _shown(label: Label) -> str:
     return str(np.float32(label)) if isinstance(label, float) and not label.is_integer() else str(as_category(label))
 
 
-def _are_one_unit(first: str, second: str) -> bool:
-    if first == second:
-        return True
-    unit = import_extra("cf_units", "netcdf", f"Comparing the units {first!r} and {second!r}").Unit
-    first, second = (re.sub(r"\b(deg|degrees?) (?=[CFK])", r"\1_", each) for each in (first, second))
-    try:
-        return unit(first) == unit(second) and not unit(first).is_unknown()
-    except ValueError:
-        return False
-
-
-def require_units(name: Feature | str, fitted: str | None, found: str | None) -> None:
-    if fitted is not None and found is not None and not _are_one_unit(str(fitted), str(found)):
-        raise BigmixError(
-            f"{str(name)!r} has units {found!r}, but the model was fitted in {fitted!r}. "
-            "Convert it, or correct its units attribute."
-        )
+def _require_coordinate_units(fitted: Feature, given: Feature) -> None:
+    given_units = dict(given.coordinate_units)
+    for coordinate, units in fitted.coordinate_units:
+        require_units(coordinate, units, given_units.get(coordinate))
 
 
 def match_features(wanted: Sequence[Feature], found: Sequence[Feature], feature_dim: Any = None) -> list[int]:
     """For each of a model's features, its position among the data's."""
+    _require_coordinate_units(wanted[0], found[0])
     if wanted[0].coordinates and wanted[0].label is not None:  # The usual case of wide maps, at a tenth of the cost.
         same = {feature: i for i, feature in enumerate(found)}
         if all(feature in same for feature in wanted):
@@ -199,6 +206,7 @@ def match_features(wanted: Sequence[Feature], found: Sequence[Feature], feature_
 
 def match_by_position(schema: Schema, found: Sequence[Feature], grid: Mapping[str, Any]) -> list[int] | None:
     """Of a model that left cells out, where it or the data has no coordinate to find the others by."""
+    _require_coordinate_units(schema.features[0], found[0])
     for dim, axis in schema.grid.items():
         if dim in grid and not ("labels" in axis and "labels" in grid[dim]) and axis["size"] != grid[dim]["size"]:
             raise BigmixError(
@@ -214,12 +222,17 @@ def match_by_position(schema: Schema, found: Sequence[Feature], grid: Mapping[st
     return None if None in order else order  # type: ignore[return-value]
 
 
-def warn_if_order_is_chance(wanted: Sequence[Feature], arrays: Mapping[str | None, xr.DataArray]) -> None:
-    """A Zarr store lists its variables in any order. Only xarray's reader of Zarr sets the encoding `chunks`."""
-    if are_anonymous(wanted) and len(arrays) > 1 and any("chunks" in array.encoding for array in arrays.values()):
-        warn(
-            f"The model's features have no names, so they are taken to be {listing(list(arrays))}, in this order. "
-            "A store does not keep the order of its variables: give variables, in the model's order."
+def _is_from_zarr(variable: xr.Variable) -> bool:
+    """Only xarray's reader of Zarr sets the encoding `chunks`, which arithmetic drops."""
+    return "chunks" in variable.encoding or bool(zarr_arrays_behind(variable))
+
+
+def require_known_order(wanted: Sequence[Feature], arrays: Mapping[str | None, xr.DataArray]) -> None:
+    """A Zarr store lists its variables in any order."""
+    if are_anonymous(wanted) and len(arrays) > 1 and any(_is_from_zarr(array.variable) for array in arrays.values()):
+        raise BigmixError(
+            "The model's features have no names, and a Zarr store does not keep the order of its variables. Name "
+            f"{listing(list(arrays))} in variables, in the model's order."
         )
 
 

@@ -33,7 +33,7 @@ from bigmix.labelled.features import (
     match_by_position,
     match_features,
     n_features_of,
-    warn_if_order_is_chance,
+    require_known_order,
 )
 from bigmix.labelled.groups import groups_in, is_id, with_groups
 from bigmix.labelled.known_labels import with_labels
@@ -241,7 +241,7 @@ class _Request:
                 f"{listing(both)} cannot be both a feature and a covariate. For earlier values, use lags."
             )
         if self.model is not None and self.keywords.get("variables") is None:
-            warn_if_order_is_chance(self.model.features, arrays)
+            require_known_order(self.model.features, arrays)
         used = dict(zip((feature.variable for feature in found), take_categories, strict=True))
         arrays |= {name: self._as_categories(arrays[name]) for name, is_categorical in used.items() if is_categorical}
         arrays = {name: cleaned(arrays[name], name, self.na_values, flag) for name, flag in used.items()}

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import xarray as xr
 
 from bigmix.errors import BigmixError, listing
-from bigmix.labelled.features import require_units
 from bigmix.labelled.tabular.use import in_their_case
+from bigmix.labelled.units import require_units
 from bigmix.schema import READING
 
 

@@ -14,6 +14,7 @@ from bigmix.errors import BigmixError
 from bigmix.inference.outputs import FILTER_STATE, OUTPUTS
 from bigmix.kernels.memory import Array, Floats
 from bigmix.labelled.containers import SEQUENCE_DIM
+from bigmix.labelled.conventions import projections_in
 from bigmix.labelled.frames import DEFAULT_FEATURE_DIM
 from bigmix.labelled.observations import Observations
 from bigmix.models import Model
@@ -30,6 +31,18 @@ def attributes_of(model: Model, observations: Observations) -> dict[str, str]:
     features, layout = observations.source.places.features, observations.schema.layout.record()
     layout["features"] = features if len(features) <= limits.FEATURES.most else len(features)
     return {"bigmix_model_hash": model_hash(model), "bigmix_layout": json.dumps(layout)}
+
+
+def _grid_mapping(observations: Observations) -> str | None:
+    """The CF attribute by which GDAL and others find the projection, which the coordinates hold."""
+    coords = observations.coords.variables
+    for array in observations.arrays.values():
+        declared = str((array.encoding | array.attrs).get("grid_mapping", ""))
+        if declared and all(name in coords for name in projections_in(declared)):
+            return declared
+    # Arithmetic drops the encoding, and keeps the coordinate.
+    projections = [name for name, coord in coords.items() if coord.attrs.keys() & {"grid_mapping_name", "crs_wkt"}]
+    return str(projections[0]) if len(projections) == 1 else None
 
 
 def label_results(
@@ -55,12 +68,15 @@ def label_results(
         "sequence": [*dims[:-1], *[SEQUENCE_DIM] * (SEQUENCE_DIM in own)],
     }
     variables, attrs = {}, attributes_of(model, observations)
+    grid_mapping = _grid_mapping(observations)
     for name, values in arrays.items():
         output = OUTPUTS[name]
         if timeline is not None and output.per != "sequence":
             values = timeline.restored(values)
         own_dims = [*shapes[output.per], *["filter_entry"] * (name == FILTER_STATE)]
         variable = xr.Variable(own_dims, values, {"long_name": output.descriptions.get(model.kind, name)})
+        if grid_mapping and own_dims and name != FILTER_STATE:
+            variable.attrs["grid_mapping"] = grid_mapping
         if name != FILTER_STATE and len(dims) > 1:
             variable = variable.transpose(*(renames.get(d, d) for d in observations.dims), ..., missing_dims="ignore")
         if origin is not None:

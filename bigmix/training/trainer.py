@@ -6,8 +6,6 @@ from functools import cached_property, partial
 from itertools import compress
 from typing import Any, NamedTuple, Self, cast
 
-import dask
-
 from bigmix import limits
 from bigmix.chunked.blocks import Blocks
 from bigmix.chunked.executor import executor_for
@@ -257,10 +255,6 @@ class Trainer:
             return self._without_land(checkpoint).run(checkpoint)
         source, subject, options = self.observations.source, self.subject, self.options
         size = subject.n_components if isinstance(subject, Model) else max(form.n_components for form in self.forms)
-        if any(map(dask.is_dask_collection, source.columns)):
-            from bigmix.storage.absent_chunks import warn_of_absent_chunks
-
-            warn_of_absent_chunks(source.columns)
         with source.places.naming_faults():
             executor = executor_for(source, subject, size, options.method)
             executor.blocks.keep_if_small()

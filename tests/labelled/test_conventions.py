@@ -1,6 +1,5 @@
 """What marks a value as missing means the same from a file and from Python."""
 
-import shutil
 import warnings
 
 import netCDF4
@@ -66,13 +65,37 @@ def test_each_file_of_a_glob_has_its_own_conventions(reads_right):
     reads_right("?.nc", [*first, *second])
 
 
-def test_a_range_that_arithmetic_has_outdated_masks_nothing(tmp_path):
-    write_netcdf(tmp_path / "in.nc", "f4", {"valid_range": [90, 400]}, [], 0)
-    kelvin = xr.load_dataset(tmp_path / "in.nc").x
-    with pytest.warns(bm.BigmixWarning, match="valid_range"):
-        assert total_of((kelvin - 273).assign_attrs(kelvin.attrs)) == pytest.approx(own_total(VALUES))
-    with pytest.warns(bm.BigmixWarning, match="valid_range"):
-        assert total_of(xr.DataArray([*VALUES, -1], attrs=kelvin.attrs)) == pytest.approx(own_total(VALUES))
+@pytest.mark.parametrize("chunks", [None, 20])
+def test_a_range_that_arithmetic_may_have_outdated_is_refused_only_if_a_value_is_outside(tmp_path, chunks):
+    write_netcdf(tmp_path / "in.nc", "f4", {"valid_range": [90, 400]}, [], 3)
+    with xr.open_dataset(tmp_path / "in.nc", chunks=chunks) as data:
+        assert total_of((data.x + 1).assign_attrs(data.x.attrs)) == pytest.approx(own_total(VALUES))
+        shifted = (data.x - 100).assign_attrs(data.x.attrs)
+        with pytest.raises(bm.BigmixError, match="valid range of 90 to 400"):
+            total_of(shifted)
+        assert total_of(shifted.drop_attrs().assign_attrs(units="K")) == pytest.approx(own_total(VALUES))
+        assert total_of(shifted.where(shifted >= 90)) == pytest.approx(own_total(VALUES[VALUES >= 190]))
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4", "u4"])
+def test_default_fills_are_missing_in_a_zarr_copy(reads_right, summary, dtype, zarr_format):
+    expected = write_netcdf("in.nc", dtype, {}, [], 5)
+    xr.load_dataset("in.nc").to_zarr("in.zarr", zarr_format=zarr_format)
+    reads_right("in.zarr", expected)
+    summary("ingest in.zarr -o clean.zarr")
+    assert np.array_equal(xr.open_zarr("clean.zarr").x, expected, equal_nan=True)
+    assert total_of(xr.open_zarr("in.zarr")) == pytest.approx(total_of(xr.open_zarr("in.zarr").load()))
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [("i2", -32767), ("u2", 65535), ("i8", 2 - 2**63)])
+def test_a_default_fill_that_may_be_data_in_zarr_is_refused(reads_right, command, dtype, fill):
+    expected = write_netcdf("in.nc", dtype, {}, [], 2)
+    xr.load_dataset("in.nc").to_zarr("in.zarr")
+    code, _, err = command(f"{THE_FIT} in.zarr")
+    assert (code, f"--na-values={fill}" in err) == (2, True)
+    reads_right(f"in.zarr --na-values={fill}", expected)
+    reads_right("in.zarr --na-values nan", np.nan_to_num(expected, nan=fill))
 
 
 def write_zarr(values, zarr_format, **options):
@@ -82,17 +105,17 @@ def write_zarr(values, zarr_format, **options):
     return xr.open_zarr("in.zarr", consolidated=False)
 
 
-def test_zeros_are_data_under_zarrs_default_fill_value(rng, reads_right):
+@pytest.mark.parametrize("dtype", ["i4", "f4"])
+def test_the_user_says_what_zeros_mean_under_version_2s_fill_value(rng, reads_right, command, dtype):
     counts = rng.poisson(1, 60)
-    data = write_zarr(counts.astype("i4"), 2, fill_value=0)
-    reads_right("in.zarr", counts)
-    with pytest.warns(bm.BigmixWarning, match="fill value"):
-        assert total_of(data) == pytest.approx(own_total(counts))
-    data = write_zarr(counts.astype("f4"), 2, fill_value=0)
-    reads_right("in.zarr", counts)
-    reads_right("in.zarr --na-values 0", counts[counts > 0])
-    with pytest.raises(bm.BigmixError, match="fill value"):
+    data = write_zarr(counts.astype(dtype), 2, fill_value=0)
+    code, _, err = command(f"{THE_FIT} in.zarr")
+    assert (code, "fill value 0" in err) == (2, True)
+    with pytest.raises(bm.BigmixError, match="fill value 0"):
         total_of(data)
+    reads_right("in.zarr --absent-chunks data", counts)
+    reads_right("in.zarr --absent-chunks missing", counts)
+    reads_right("in.zarr --na-values 0", counts[counts > 0])
     assert total_of(write_zarr(counts + 1.0, 2, fill_value=0)) == pytest.approx(own_total(counts))
 
 
@@ -101,15 +124,6 @@ def test_a_chosen_fill_value_is_missing_in_both_zarr_formats(reads_right, zarr_f
     data = write_zarr(np.int16([*VALUES, -9999]), zarr_format, fill_value=-9999)
     reads_right("in.zarr", VALUES)
     assert total_of(data) == pytest.approx(own_total(VALUES))
-
-
-def test_absent_chunks_that_read_as_data_are_counted(rng, command):
-    data = write_zarr(rng.poisson(20, 60), 3)
-    assert "absent" not in command(f"{THE_FIT} in.zarr")[2]
-    shutil.move("in.zarr/x/c/2", "lost")
-    assert "1 of its 4 chunks" in command(f"{THE_FIT} in.zarr")[2]
-    with pytest.warns(bm.BigmixWarning, match="1 of its 4 chunks"):
-        bm.fit_mixture(data, 1, family="poisson")
 
 
 @pytest.mark.parametrize("form", ["csv", "parquet", "nc", "zarr"])
@@ -147,9 +161,10 @@ def test_a_model_reads_a_csv_as_its_fit_did(rng, tmp_path, reads_right, summary,
     assert (code, "--decimal" in err) == (2, True)
 
 
-def test_a_packed_range_in_an_early_store_masks_nothing(reads_right, command):
-    bm.write(xr.Dataset({"x": ("row", VALUES / 100, {"valid_range": [2, 400]})}), "in.zarr")
-    assert "valid_range" in command(f"{THE_FIT} in.zarr")[2]
+@pytest.mark.parametrize(("valid_range", "odd"), [([2, 400], []), ([0.0, 4.0], [-999.0])])
+def test_a_store_of_the_first_ingest_keeps_a_true_range_and_not_a_packed_one(reads_right, valid_range, odd):
+    data = xr.Dataset({"x": ("row", [*VALUES / 100, *odd], {"valid_range": valid_range})})
+    data.assign_attrs(bigmix_format="result", bigmix_version="0.1.0").to_zarr("in.zarr")
     reads_right("in.zarr", VALUES / 100)
 
 
@@ -172,9 +187,3 @@ def test_packed_marks_by_either_number_and_in_a_zarr_copy(reads_right):
         xr.load_dataset("in.nc").to_zarr("in.zarr")
     for line in ("in.nc --na-values=-9999", "in.nc --na-values=-999.9", "in.zarr --na-values=-9999"):
         reads_right(line, VALUES / 10)
-
-
-def test_anomalies_keep_the_values_just_outside_an_old_range(rng):
-    x = rng.normal(0, 3, 200)
-    with pytest.warns(bm.BigmixWarning, match="taken as data"):
-        assert total_of(xr.DataArray(x, attrs={"valid_range": [-2.5, 40]})) == pytest.approx(own_total(x))

@@ -1,23 +1,57 @@
 """Several NetCDF files or Zarr stores as one Dataset."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from bigmix.errors import BigmixError, listing
-from bigmix.labelled.conventions import auxiliaries, masked
+from bigmix.kernels.memory import Array
+from bigmix.labelled.conventions import auxiliaries, with_doubtful_ranges, with_gaps
+from bigmix.labelled.marks import FILLS, PACKING, RANGES, has_zero_fill
+from bigmix.labelled.units import are_one_unit
 from bigmix.schema import as_dims
 
 
-def _require_same_units(parts: Sequence[xr.Dataset]) -> None:
-    known: dict[Hashable, Any] = {}
-    for part in parts:
-        for name, variable in part.variables.items():
-            units = variable.attrs.get("time_units", variable.attrs.get("units") if name in part.data_vars else None)
-            if known.setdefault(name, str(units)) != str(units):
-                raise BigmixError(f"The files give {name!r} in different units: {known[name]!r} and {units!r}.")
+def _units(variable: xr.Variable) -> str | None:
+    units = variable.attrs.get("time_units", variable.attrs.get("units"))
+    return None if units is None else str(units)
+
+
+def _conflict_of_units(parts: Sequence[xr.Dataset], name: Hashable) -> str | None:
+    """A coordinate without units is taken to have those of the other files."""
+    spellings = dict.fromkeys(_units(part.variables[name]) for part in parts if name in part.variables)
+    if any(name in part.coords for part in parts):
+        spellings.pop(None, None)
+    for first, second in pairwise(spellings):
+        if first is None or second is None or not are_one_unit(first, second):
+            return (
+                f"The files give {name!r} in different units: {first!r} and {second!r}. Convert it, or correct its "
+                "units attribute."
+            )
+    return None
+
+
+def _refuse(values: Array, refusal: str) -> Array:
+    raise BigmixError(refusal)
+
+
+def _in_common_units(parts: Sequence[xr.Dataset]) -> list[xr.Dataset]:
+    """Each unit gets one spelling. A variable in different units is refused when it is read, and so only if in use."""
+    parts = [part.copy() for part in parts]
+    for name in dict.fromkeys(name for part in parts for name in part.variables):
+        variables = [part.variables[name] for part in parts if name in part.variables]
+        conflict = _conflict_of_units(parts, name)
+        if conflict and any(name in part.coords for part in parts):
+            raise BigmixError(conflict)
+        for variable in variables:
+            if conflict:
+                variable.data = variable.chunk().data.map_blocks(_refuse, conflict, meta=variable.chunk().data)
+            for key in variable.attrs.keys() & variables[0].attrs.keys() & {"units", "time_units"}:
+                variable.attrs[key] = variables[0].attrs[key]
+    return parts
 
 
 def _like(first: xr.Dataset, part: xr.Dataset) -> xr.Dataset:
@@ -53,11 +87,28 @@ def _padded(parts: Sequence[xr.Dataset], but: Hashable) -> list[xr.Dataset]:
     return [part.pad(lack, keep_attrs=True) if lack else part for part, lack in zip(parts, lacks, strict=True)]
 
 
-def _masked(part: xr.Dataset, na_values: Sequence[str]) -> xr.Dataset:
-    """Each file has its own marks of missing values. No float holds every 64-bit id, so those are left."""
-    part = part.set_coords(auxiliaries(part))
-    names = [name for name in part.data_vars if part.variables[name].dtype.str[1:] not in ("i8", "u8")]
-    return part.assign({name: masked(part.variables[name], str(name), na_values) for name in names})
+def _conventions(variable: xr.Variable) -> str:
+    """All that decides which of its values are missing."""
+    keys = (*RANGES, *FILLS, *PACKING, "_Unsigned", "fill_value", "dtype")
+    facts = [(variable.attrs.get(key), variable.encoding.get(key)) for key in keys]
+    return repr([facts, has_zero_fill(variable)])
+
+
+def _shared_encodings(parts: Sequence[xr.Dataset]) -> dict[Hashable, dict[Hashable, Any]]:
+    """Of the variables whose missing values are marked alike in every file."""
+    encodings = {}
+    for name in dict.fromkeys(name for part in parts for name in part.data_vars):
+        variables = [part.variables[name] for part in parts if name in part.variables]
+        if len({_conventions(variable) for variable in variables}) == 1:
+            encodings[name] = variables[0].encoding
+    return encodings
+
+
+def _with_gaps(part: xr.Dataset, but: Container[Hashable], na_values: Sequence[str]) -> xr.Dataset:
+    """No float holds every 64-bit id, so those are left."""
+    part = with_doubtful_ranges(part)
+    names = [name for name in part.data_vars if name not in but and part[name].dtype.str[1:] not in ("i8", "u8")]
+    return part.assign({name: with_gaps(part.variables[name], str(name), na_values) for name in names})
 
 
 def _share_a_place(parts: Sequence[xr.Dataset], dims: Sequence[Hashable]) -> bool:
@@ -66,10 +117,7 @@ def _share_a_place(parts: Sequence[xr.Dataset], dims: Sequence[Hashable]) -> boo
     return len(places) < len(parts)
 
 
-def combined(parts: Sequence[xr.Dataset], feature_dim: Any, na_values: Sequence[str]) -> xr.Dataset:
-    """By their coordinates or, where those are the same, one after another."""
-    _require_same_units(parts)
-    parts = [_like(parts[0], _masked(part, na_values)) for part in parts]
+def _joined(parts: Sequence[xr.Dataset], feature_dim: Any) -> xr.Dataset:
     feature_dims = as_dims(feature_dim or "feature")
     scalars = _differing(parts, [name for name, coord in parts[0].coords.items() if not coord.ndim])
     for dim in _overlapping(parts):
@@ -99,3 +147,15 @@ def combined(parts: Sequence[xr.Dataset], feature_dim: Any, na_values: Sequence[
             f"The files differ in {listing(differing or list(first.data_vars))}, and do not fit together along those: "
             f"{str(error).rstrip('.')}. Give them the same coordinates but for the one that they follow."
         ) from None
+
+
+def combined(parts: Sequence[xr.Dataset], feature_dim: Any, na_values: Sequence[str]) -> xr.Dataset:
+    """By their coordinates or, where those are the same, one after another."""
+    parts = _in_common_units([part.set_coords(auxiliaries(part)) for part in parts])
+    # Masking makes floats of ids, so it waits until a variable is used, unless the files' marks differ.
+    encodings = _shared_encodings(parts)
+    parts = [_like(parts[0], _with_gaps(part, encodings, na_values)) for part in parts]
+    dataset = _joined(parts, feature_dim)
+    for name in dataset.data_vars:
+        dataset.variables[name].encoding = dict(encodings.get(name, {}))
+    return dataset

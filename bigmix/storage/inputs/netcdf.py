@@ -1,5 +1,6 @@
 """NetCDF files."""
 
+import threading
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,8 @@ from bigmix.storage.inputs.datasets import chosen_group, with_any_times
 from bigmix.storage.location import Location
 
 SIGNATURES = {b"CDF\x01": "scipy", b"CDF\x02": "scipy", b"CDF\x05": "netCDF4", b"\x89HDF": "netCDF4"}
+_OPENING = threading.Lock()
+"""netCDF-C is not safe among threads, and xarray reads a file's metadata without its own lock."""
 
 
 def _well_cut(open_with: Any, **options: Any) -> xr.Dataset:
@@ -28,7 +31,7 @@ def _holds_data(dataset: xr.Dataset) -> bool:
     return any(array.ndim for array in dataset.values())
 
 
-def open_netcdf(file: Location, group: str | None) -> xr.Dataset:
+def _opened(file: Location, group: str | None) -> xr.Dataset:
     """Classic files cannot be read in parts from a server, and so are fetched whole."""
     start = file.read(4)
     module = "h5netcdf" if start == b"\x89HDF" and not file.is_local else SIGNATURES[start]
@@ -51,4 +54,13 @@ def open_netcdf(file: Location, group: str | None) -> xr.Dataset:
                 dim for dim in root.indexes if dim not in dataset.coords and dataset.sizes.get(dim) == root.sizes[dim]
             ]
             dataset = dataset.assign_coords({dim: root.variables[dim] for dim in shared})
+    return dataset
+
+
+def open_netcdf(file: Location, group: str | None) -> xr.Dataset:
+    with _OPENING:
+        dataset = _opened(file, group)
+    for variable in dataset.variables.values():
+        if "grid_mapping" in variable.encoding:  # As an attribute, it outlasts joining, masking and storing.
+            variable.attrs["grid_mapping"] = variable.encoding.pop("grid_mapping")
     return dataset

@@ -58,7 +58,8 @@ def opening(location: Location) -> Iterator[None]:
 
 
 def _open_arrays(found: Found, feature_dim: FeatureDim, options: Mapping[str, Any]) -> xr.Dataset:
-    open_one = open_zarr if found.format == "Zarr" else open_netcdf
+    open_store = partial(open_zarr, absent_chunks=options.get("absent_chunks"))
+    open_one = open_store if found.format == "Zarr" else open_netcdf
     parts = [with_retries(partial(open_one, file, options.get("group"))) for file in found.files]
     return parts[0] if len(parts) == 1 else combined(parts, feature_dim, options.get("na_values", ()))
 

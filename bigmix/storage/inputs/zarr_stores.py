@@ -9,8 +9,10 @@ import dask.array as da
 import xarray as xr
 import zarr
 
-from bigmix.labelled.conventions import has_zero_fill
+from bigmix.labelled.absent_chunks import with_absent_chunks_as
+from bigmix.labelled.conventions import auxiliaries
 from bigmix.labelled.frames import DEFAULT_FEATURE_DIM
+from bigmix.labelled.marks import has_zero_fill
 from bigmix.storage.inputs.datasets import chosen_group, with_any_times
 from bigmix.storage.location import Location, in_parallel
 
@@ -85,12 +87,17 @@ def _open_group(location: Location, node: Any, group: str | None) -> xr.Dataset:
     return with_any_times(partial(xr.open_zarr, store, **options))
 
 
-def open_zarr(location: Location, group: str | None) -> xr.Dataset:
+def _open_node(location: Location, group: str | None) -> xr.Dataset:
     node = zarr.open(location.zarr_store(read_only=True), mode="r")
     if isinstance(node, zarr.Group):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated|Object at .* not recognized")
             return _open_group(location, node, group)
     if node.ndim and _dims(node) and is_zarr(location.parent):
-        return open_zarr(location.parent, None)[[location.url.rpartition("/")[2]]]
+        return _open_node(location.parent, None)[[location.url.rpartition("/")[2]]]
     return _without_names({"value": node})
+
+
+def open_zarr(location: Location, group: str | None, absent_chunks: str | None = None) -> xr.Dataset:
+    dataset = _open_node(location, group)
+    return with_absent_chunks_as(dataset.set_coords(auxiliaries(dataset)), absent_chunks)

@@ -1,0 +1,122 @@
+"""Which chunks of a Zarr array are not in its store. Zarr's own count takes time with the square of the chunks."""
+
+import json
+import math
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import fsspec
+import fsspec.asyn
+import numpy as np
+import zarr
+from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
+from zarr.buffer import default_buffer_prototype
+from zarr.storage import FsspecStore, LocalStore
+
+from bigmix.faults import with_retries
+from bigmix.kernels.memory import Array
+
+_NO_OFFSET = 2**64 - 1
+"""What a shard's index has for a chunk that the shard lacks."""
+_CHECKSUM_BYTES = 4
+_N_THREADS = 16
+
+
+class _Files:
+    """A store that is a folder of a file system."""
+
+    def __init__(self, fs: fsspec.AbstractFileSystem, root: str) -> None:
+        self.fs = fs
+        self.root = root.rstrip("/")
+
+    def present(self, folder: str, keys: Iterable[str]) -> set[str]:
+        self.fs.invalidate_cache()
+        listed = {path.removeprefix(f"{self.root}/") for path in self.fs.find(f"{self.root}/{folder}".rstrip("/"))}
+        # A web server may list nothing or some, and a disk's listing does not enter linked folders.
+        if listed and not {"file", "http"} & {*np.ravel(self.fs.protocol)}:
+            return listed
+        unlisted = [key for key in keys if key not in listed]
+        with ThreadPoolExecutor(_N_THREADS) as pool:
+            are_there = pool.map(self.fs.exists, [f"{self.root}/{key}" for key in unlisted])
+            return listed | {key for key, is_there in zip(unlisted, are_there, strict=True) if is_there}
+
+    def read(self, key: str, n_bytes: int | None = None, from_end: bool = False) -> bytes | None:
+        try:
+            if n_bytes is not None and from_end:
+                return self.fs.cat_file(f"{self.root}/{key}", start=-n_bytes)[-n_bytes:]
+            return self.fs.cat_file(f"{self.root}/{key}", end=n_bytes)[:n_bytes]
+        except FileNotFoundError:
+            return None
+
+
+class _Keys:
+    """Any other store, such as an archive or one in memory."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    async def _listing(self, folder: str) -> set[str]:
+        return {key async for key in self.store.list_prefix(f"{folder}/".lstrip("/"))}
+
+    def present(self, folder: str, keys: Iterable[str]) -> set[str]:
+        return fsspec.asyn.sync(fsspec.asyn.get_loop(), self._listing, folder)
+
+    def read(self, key: str, n_bytes: int | None = None, from_end: bool = False) -> bytes | None:
+        span = None if n_bytes is None else SuffixByteRequest(n_bytes) if from_end else RangeByteRequest(0, n_bytes)
+        content = fsspec.asyn.sync(fsspec.asyn.get_loop(), self.store.get, key, default_buffer_prototype(), span)
+        return None if content is None else content.to_bytes()
+
+
+def _contents(store: Store) -> _Files | _Keys:
+    if isinstance(store, LocalStore):
+        return _Files(fsspec.filesystem("file"), store.root.resolve().as_posix())
+    if not isinstance(store, FsspecStore):
+        return _Keys(store)
+    fs = getattr(store.fs, "sync_fs", store.fs)
+    if fs.async_impl:  # Zarr's instance belongs to Zarr's event loop.
+        fs = type(fs)(*fs.storage_args, **{**fs.storage_options, "asynchronous": False})
+    return _Files(fs, store.path)
+
+
+def _grid(shape: Iterable[int], chunk_shape: Iterable[int]) -> tuple[int, ...]:
+    return tuple(math.ceil(size / length) for size, length in zip(shape, chunk_shape, strict=True))
+
+
+def _absent_from_shard(contents: _Files | _Keys, key: str, array: zarr.Array) -> Array:
+    grid = _grid(array.shards or (), array.chunks)
+    (sharding,) = [codec.to_dict() for codec in array.metadata.codecs]  # type: ignore[union-attr]
+    settings: Any = sharding["configuration"]
+    byte_order, *checksums = settings["index_codecs"]
+    entry_type = ">u8" if byte_order.get("configuration", {}).get("endian") == "big" else "<u8"
+    n_entries = 2 * math.prod(grid)  # An offset and a length for each chunk.
+    n_bytes = 8 * n_entries + _CHECKSUM_BYTES * len(checksums)
+    index = with_retries(lambda: contents.read(key, n_bytes, from_end=settings["index_location"] == "end"))
+    if index is None or len(index) < n_bytes:  # Zarr reports the damage when it reads the shard.
+        return np.zeros(grid, bool)
+    return np.frombuffer(index, entry_type, n_entries)[::2].reshape(grid) == _NO_OFFSET
+
+
+def absent_chunks_of(array: zarr.Array) -> Array:
+    """Whether each chunk is absent, on the grid of chunks."""
+    contents = _contents(array.store)
+    file_grid = _grid(array.shape, array.shards or array.chunks)
+    keys = [f"{array.path}/{array.metadata.encode_chunk_key(cell)}".lstrip("/") for cell in np.ndindex(file_grid)]
+    present = with_retries(lambda: contents.present(array.path, keys))
+    if not array.shards:
+        return np.array([key not in present for key in keys], bool).reshape(file_grid)
+
+    in_shard = _grid(array.shards, array.chunks)
+    absent = np.ones(np.multiply(file_grid, in_shard), bool)
+    shards = {cell: key for cell, key in zip(np.ndindex(file_grid), keys, strict=True) if key in present}
+    with ThreadPoolExecutor(_N_THREADS) as pool:
+        indexes = pool.map(lambda key: _absent_from_shard(contents, key, array), shards.values())
+        for cell, index in zip(shards, indexes, strict=True):
+            absent[tuple(slice(i * n, (i + 1) * n) for i, n in zip(cell, in_shard, strict=True))] = index
+    return absent[tuple(map(slice, _grid(array.shape, array.chunks)))]
+
+
+def is_in_a_result(array: zarr.Array) -> bool:
+    """Whether bigmix wrote its store."""
+    root = with_retries(lambda: _contents(array.store).read("zarr.json"))
+    return root is not None and json.loads(root).get("attributes", {}).get("bigmix_format") == "result"
