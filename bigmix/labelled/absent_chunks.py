@@ -34,26 +34,27 @@ _PATH = "bigmix_zarr_path"
 class _Search(cloudpickle.Pickler):
     """Pickling is the one public way to visit all that an opened array holds."""
 
-    def __init__(self) -> None:
+    def __init__(self, with_settled: bool) -> None:
         super().__init__(io.BytesIO())
+        self.with_settled = with_settled
         self.arrays: list[zarr.Array] = []
 
     def persistent_id(self, item: object) -> int | None:
         if isinstance(item, sys.modules["zarr"].Array):
             self.arrays.append(item)
             return 0
-        is_settled = isinstance(item, Filtered) and item.settles_absent_chunks
+        is_settled = isinstance(item, Filtered) and item.settles_absent_chunks and not self.with_settled
         is_file = isinstance(item, xr.backends.FileManager | io.IOBase)
         return 0 if is_settled or is_file or isinstance(item, np.ndarray) else None
 
 
-def zarr_arrays_behind(variable: xr.Variable) -> list[zarr.Array]:
-    """Those that a variable is read from, unless their absent chunks are settled."""
+def zarr_arrays_behind(variable: xr.Variable, *, with_settled: bool = True) -> list[zarr.Array]:
+    """Those that a variable is read from. One is settled once its absent chunks have a meaning."""
     if "zarr" not in sys.modules:
         return []
     import zarr
 
-    search = _Search()
+    search = _Search(with_settled)
     if variable.chunks is not None:
         search.dump(opened_behind(variable.data))
     elif "chunks" in variable.encoding:  # Only xarray's reader of Zarr sets this.
@@ -94,7 +95,8 @@ def arrays_in_doubt(variable: xr.Variable, gaps: Collection[float] = ()) -> list
     """Those behind a variable whose absent chunks, if they have any, would be read as data."""
     if variable.encoding.get(_SETTLED):
         return []
-    numeric = [array for array in zarr_arrays_behind(variable) if array.dtype.kind in "biuf" and array.ndim]
+    unsettled = zarr_arrays_behind(variable, with_settled=False)
+    numeric = [array for array in unsettled if array.dtype.kind in "biuf" and array.ndim]
     return [array for array in numeric if not _fill_is_a_gap(array, variable, gaps)]
 
 

@@ -76,7 +76,7 @@ def test_features_without_names_are_not_matched_to_a_store_by_chance(rng, tmp_pa
     model = bm.fit_mixture(values, 1).model
     xr.Dataset({"z": ("row", values[:, 0]), "a": ("row", values[:, 1])}).to_zarr(tmp_path / "in.zarr")
     store = xr.open_zarr(tmp_path / "in.zarr")
-    for data in (store, store.compute(), store * 1):
+    for data in (store, store.compute(), store * 1, bm.open_data(tmp_path / "in.zarr", na_values=-1)):
         with pytest.raises(bm.BigmixError, match="order"):
             bm.log_likelihood(model, data)
     assert bm.log_likelihood(model, store, variables=["z", "a"]) == pytest.approx(bm.log_likelihood(model, values))

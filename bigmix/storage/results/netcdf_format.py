@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import zarr
+from zarr.abc.store import Store
 
 from bigmix.chunked.blocks import cells
 from bigmix.chunked.reading import Region
@@ -146,7 +147,7 @@ class _Output(io.FileIO):
             raise self.error
 
 
-def _copy(store: zarr.abc.store.Store, root: Root, path: Path) -> None:
+def _copy(store: Store, root: Root, path: Path) -> None:
     with _Output(path, "w+") as output:
         try:
             with _h5netcdf().File(output, "w") as file:
