@@ -33,6 +33,7 @@ def damaged(content, rng):
 
 def test_csv(tmp_path):
     rng, text = random.Random(0), b"Title\n\nsite,day,x,n\n" + b"a,2021-03-04,1.5,1\nb,2021-03-25,,2\n" * 3
+    text = text.replace(b"n\n", b"n\n,,[m],[s]\n", 1) + b"Total,,4.5,9\n\nx: a note\n"
     options = [{}, {}, {"header_line": 0}, {"header_line": 3}, {"decimal": ","}, {"separator": " "}, {"thousands": "."}]
     for _ in range(400):
         (tmp_path / "in.csv").write_bytes(damaged(text.replace(b",", rng.choice([b",", b";", b" "])), rng))

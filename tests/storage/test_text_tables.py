@@ -1,13 +1,28 @@
 """Tables as people save them."""
 
+import csv
+import gzip
+import io
 import os
+import random
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
+import xarray as xr
 
+from bigmix import BigmixError, limits
+from bigmix.jobs import spec
+from bigmix.schema import BLANK_WORDS, FAULT, NUMBERS, RESPELLED
+from bigmix.storage.inputs.names import rejoined
+from bigmix.storage.inputs.text import rows as text_rows
+from bigmix.storage.inputs.text.options import CsvOptions
+from bigmix.storage.inputs.text.table import TextTable, read_csv
+from bigmix.storage.location import Location
 from tests.builders import THE_FIT
 
 VALUES = np.random.default_rng(0).integers(10, 99, (30, 2))
@@ -36,6 +51,12 @@ READ_RIGHT = {
     "totals among years": "year,a,b\n" + rows("19{i:02},{a},{b}") + f"Sum,{A},{B}\n",
     "totals and a source": SHOPS + f"Total of all shops,{A},{B}\n,,\nSource: the till,,\n",
     "R": '"a" "b"\n' + rows('"{i}" {a} {b}'),
+    "a legend": "a,b\n" + PLAIN + "\nLegend\na: metres, rounded\nb: 1 = low, 2 = high, 3 = unknown\n",
+    "a key above tabs": "Station\tOslo\nshop\ta\tb\n" + rows("s{i}\t{a}\t{b}"),
+    "a line for Excel": "sep=;\na;b\n" + rows("{a};{b}"),
+    "a separator after each row": "a,b\n" + rows("{a},{b},"),
+    "a separator after the header": "a,b,\n" + PLAIN,
+    "double spacing": "a,b\r\r\n" + rows("{a},{b}\r\r"),
     "one total": SHOPS + f"TOTAL:,,{B}\n",
 }
 NAMED = {
@@ -46,6 +67,14 @@ NAMED = {
     "'Total'": f"shop,a,b\nTotal,{A},{B}\n" + rows("s{i},{a},{b}"),
     "Mean": SHOPS + "Mean,51.2,49.9\nSD,20.1,25.2\n",
     "'#DIV/0!'": "day,a,b\n2024-01-01,#DIV/0!,#DIV/0!\n" + rows("2024-02-01,{a},{b}"),
+    "line 32 opens a quote": "a,b,note\n" + rows("{a},{b},x") + '1,2,"oops\n' + rows("{a},{b},x"),
+    "line 2 opens a quote": 'a,b,note\n1,2,"oops\n' + rows('{a},{b},"x"'),
+    "line 33": "a,b\n" + PLAIN + "\n7\n",
+    "'pending'": "a,b\nx,\ny,pending\n" + rows("s{i},{b}"),
+    "look like data": "a,b\n" + PLAIN + "\nshop,a,b\n" + rows("s{i},{a},{b}"),
+    "both look like": "Station,Oslo\nHeight,12\n\na,b\n" + rows("s{i},{b}"),
+    "may hold units": "a,note,b\ndegC,,hPa\n" + rows("{a},x,{b}"),
+    "no line looks like a header": rows("{a} {b} C {i}"),
     "columns": "a b\n" + rows("{a} {b}") + "7\n" + rows("{a} {b}"),
 }
 
@@ -101,3 +130,258 @@ def test_an_index_with_no_name_is_no_feature(reads_right, summary):
 def test_decimal_commas_between_spaces(reads_right):
     Path("in.txt").write_text("a b\n" + rows("{a},5 {b},5"))
     reads_right("in.txt --decimal ,", VALUES + 0.5)
+
+
+def table_of(folder, *texts, **options):
+    files = [folder / f"{i}.csv" for i in range(len(texts))]
+    for file, text in zip(files, texts, strict=True):
+        file.write_bytes(text.encode())
+    return TextTable([Location.of(file) for file in files], CsvOptions(**options))
+
+
+def values_of(table):
+    return pa.Table.from_batches(batch.values for batch in table.batches(table.names))
+
+
+def cells_of(table):
+    return pa.Table.from_batches(batch.cells for batch in table.batches(table.names))
+
+
+@pytest.fixture(params=["one block", "many blocks"])
+def blocks(request, monkeypatch):
+    if request.param == "many blocks":
+        monkeypatch.setattr(text_rows, "_MOST_BLOCK", 120)
+        monkeypatch.setattr(text_rows, "_LAST_LINES", 4)
+
+
+AWKWARD = ['12"', 'say "hi"', '"', "a,b;c", "two\nlines", "x\r\n\r\ny", "NA", "007", "1.10", "0x1F", "ö", ""]
+
+
+@pytest.mark.usefixtures("blocks")
+@pytest.mark.parametrize("seed", range(12))
+def test_every_cell_that_a_writer_wrote_comes_back(tmp_path, seed):
+    rng = random.Random(seed)
+    written = []
+    for i in range(80):
+        words = [rng.choice(AWKWARD) if rng.random() < 0.15 else "plain" for _ in range(2)]
+        written.append(["", "", ""] if rng.random() < 0.1 else [words[0], str(i + 0.5), words[1]])
+    text = io.StringIO(newline="")
+    quoting = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+    writer = csv.writer(text, delimiter=",;\t|"[seed % 4], quoting=quoting)
+    writer.writerow(["id", "x", "note"])
+    for row in written:
+        writer.writerow(row)
+        text.write("\r\n" if rng.random() < 0.05 else "")
+    table = table_of(tmp_path, text.getvalue())
+    assert [[cell or "" for cell in row.values()] for row in cells_of(table).to_pylist()] == written
+    assert values_of(table)["x"].to_pylist() == [float(row[1]) if row[1] else None for row in written]
+
+
+@pytest.mark.usefixtures("blocks")
+def test_a_fault_names_its_line(tmp_path):
+    lines = ["A title", "", "note,x", '"two', 'lines",1', "", *["a,1.5"] * 90, "a,oops", *["a,2"] * 40]
+    fault = table_of(tmp_path, "\n".join(lines)).attributes["x"][FAULT]
+    assert f"'oops' (line {lines.index('a,oops') + 1} of" in fault
+
+
+@pytest.mark.usefixtures("blocks")
+@pytest.mark.parametrize(
+    ("decimal", "thousands"), [(".", ""), (",", ""), (".", ","), (",", "."), (",", " "), (".", "'")]
+)
+@pytest.mark.parametrize("separator", ",;\t")
+def test_numbers_in_the_style_of_any_country(tmp_path, rng, decimal, thousands, separator):
+    frame = pd.DataFrame({"x": np.round(rng.normal(0, 3000, 40), 2), "n": np.sort(rng.integers(0, 5000, 40))})
+    marks = str.maketrans({".": decimal, ",": thousands})
+    text = frame.assign(x=frame.x.map("{:,.2f}".format), n=frame.n.map("{:,}".format))
+    text = text.map(lambda cell: cell.translate(marks)).to_csv(sep=separator, index=False)
+    if (decimal, thousands) == (",", ".") and separator != ";":  # Only `x` says that 1.200 is no fraction.
+        assert "--thousands" in table_of(tmp_path, text).attributes["n"][FAULT]
+        table = table_of(tmp_path, text, thousands=".")
+    else:
+        table = table_of(tmp_path, text)
+    pd.testing.assert_frame_equal(values_of(table).to_pandas(), frame)
+
+
+@pytest.mark.parametrize(
+    ("texts", "options", "remedy", "expected"),
+    [
+        (["k;x\na;1,200\nb;3\n"], {}, {"decimal": ","}, [1.2, 3]),
+        (["k;x\na;1,200\nb;3\n"], {}, {"thousands": ","}, [1200, 3]),
+        (["k;x\na;1.200\nb;3\n"], {}, {"decimal": "."}, [1.2, 3]),
+        (["k,x\na,1.200\nb,3\n"], {"decimal": ","}, {"thousands": "."}, [1200, 3]),
+        (['k,x\n0.5,"1,2"\n0.5,3\n'], {}, {"decimal": ","}, [1.2, 3]),
+        (["k,x\na,1.200\n", "k;x\nb;3,5\n"], {}, {"thousands": "."}, [1200, 3.5]),
+    ],
+)
+def test_a_mark_that_may_be_either_is_not_guessed(tmp_path, texts, options, remedy, expected):
+    assert "--decimal or --thousands" in table_of(tmp_path, *texts, **options).attributes["x"][FAULT]
+    assert values_of(table_of(tmp_path, *texts, **remedy))["x"].to_pylist() == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "values", "attributes"),
+    [
+        (["7", "-8", str(2**63 - 1)], [7, -8, 2**63 - 1], {}),
+        (["7", "NA", ""], [7.0, None, None], {}),
+        (["0.1", "0.30000000000000004", "-inf"], [0.1, 0.1 + 0.2, -np.inf], {RESPELLED: "-inf"}),
+        (["007", "7", "NA"], ["007", "7", None], {NUMBERS: 1}),
+        (["1", str(2**63)], ["1", str(2**63)], {NUMBERS: 1}),
+        ([str(2**53 + 1), ""], [str(2**53 + 1), None], {NUMBERS: 1}),
+        (["1.1", "1.10"], [1.1, 1.1], {RESPELLED: "1.10"}),
+        (["2000", "2E3"], [2000.0, 2000.0], {RESPELLED: "2E3"}),
+        (["7", "+7"], [7, 7], {RESPELLED: "+7"}),
+        (["0.1", "0.10000000000000001"], [0.1, 0.1], {RESPELLED: "0.10000000000000001"}),
+        (["31", "0x1F"], ["31", "0x1F"], {}),
+        (["10.0.0.1", "10.0.0.2"], ["10.0.0.1", "10.0.0.2"], {}),
+        (["ZA", "NA", "null", "None", ""], ["ZA", "NA", "null", "None", None], {BLANK_WORDS: "NA\tnull"}),
+        (["True", "FALSE"], [1, 0], {}),
+        (["True", ""], [1.0, None], {}),
+    ],
+)
+def test_a_value_never_hides_what_its_cell_was(tmp_path, cells, values, attributes):
+    table = table_of(tmp_path, "id,x\n" + "".join(f"{cell},1\n" for cell in cells))
+    assert values_of(table)["id"].combine_chunks().equals(pa.array(values))
+    assert cells_of(table)["id"].to_pylist() == [cell or None for cell in cells]
+    assert table.attributes["id"] == attributes
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x\n1\n\n2\n  \n3\n\n", [1, None, 2, None, 3, None]),
+        ("x\n1\n\n2\n\nSource: the till\n", [1, None, 2]),
+        ("x,y\n1,1\n\n,\n2,1\n,\n\n", [1, None, 2, None]),
+        ("k,x\na,1\nb,2\n\nNew York,\n", [1, 2, None]),
+        ("k,x\nUS: east,1\nb,2\n\nUS: west,\n", [1, 2, None]),
+        ("k,x\na,1\nb,2\n,\nSource: the till,\n", [1, 2]),
+        ("k,x\n# 4,1\nb,2\n", [1, 2]),
+        ("k,x\nTotal nitrogen,4\nb,2\nTotal nitrogen,3\n", [4, 2, 3]),
+        ("k,x\naverage,4\ngood,2\naverage,3\n", [4, 2, 3]),
+        ("k,x\n" + "a,1\n" * 12 + "a,12\n", [1] * 12 + [12]),
+        ("Station,Oslo\n\ndate,x\n2024-01-01,1\n2024-01-02,2\n", [1, 2]),
+    ],
+)
+def test_which_lines_are_rows(tmp_path, text, expected):
+    assert values_of(table_of(tmp_path, text))["x"].to_pylist() == expected
+
+
+@pytest.mark.usefixtures("blocks")
+@pytest.mark.parametrize("label", ["Subtotal", "region {} total"])
+def test_subtotals_go_only_if_all_of_them_add_up(tmp_path, rng, label):
+    groups = [rng.integers(1, 9000, rng.integers(1, 20)) for _ in range(6)]
+    lines = ["shop;x"]
+    for i, group in enumerate(groups):
+        lines += [*(f"s;{value},5" for value in group), f"{label.format(i)};{group.sum() + len(group) / 2}"]
+    values = np.concatenate(groups) + 0.5
+    text = "\n".join([*lines, f"Grand total;{values.sum()}"]).replace(".", ",")
+    assert values_of(table_of(tmp_path, text))["x"].to_pylist() == values.tolist()
+    with pytest.raises(BigmixError, match=r"total' \(line \d+"):
+        table_of(tmp_path, text.replace("\ns;", "\ns;9", 1))
+
+
+def test_a_category_named_total_can_be_declared(tmp_path):
+    text = "Eclipse,x\npartial,1\ntotal,5\nannular,2\ntotal,4\n"
+    with pytest.raises(BigmixError, match="--text-columns"):
+        table_of(tmp_path, text)
+    assert values_of(table_of(tmp_path, text, text_columns=["eclipse"]))["x"].to_pylist() == [1, 5, 2, 4]
+
+
+@pytest.mark.parametrize(
+    ("second", "header_line", "units"),
+    [
+        (",[m/s],(degrees)", None, ["m/s", "degrees"]),
+        (",m s-1,°C", 1, ["m s-1", "°C"]),
+        ("units,kWh,-", 1, ["kWh", None]),
+        (",offline,offline", 1, None),
+        ("a,m,m", 1, None),
+        (",(null),(null)", 1, None),
+    ],
+)
+def test_units_or_a_row_with_words(tmp_path, second, header_line, units):
+    table = table_of(tmp_path, f"site,a,b\n{second}\n" + rows("s,{a},{b}"), header_line=header_line)
+    if units:
+        assert [table.attributes[name].get("units") for name in "ab"] == units
+    else:
+        assert "line 2" in table.attributes["a"][FAULT]
+    assert len(values_of(table)) == (30 if units else 31)
+
+
+def test_files_in_other_units_are_refused(tmp_path):
+    with pytest.raises(BigmixError, match="'ft'.*'m'"):
+        table_of(tmp_path, "a,b\n[m],[s]\n" + PLAIN, "a,b\n[ft],[s]\n" + PLAIN)
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Tokyo", "Asia/Kolkata", "Europe/Paris", "America/Santiago"])
+def test_times_keep_their_instants_and_their_clocks(tmp_path, zone):
+    times = pd.bdate_range("2024-02-05", "2024-11-20", tz=zone)
+    read = values_of(table_of(tmp_path, pd.DataFrame({"time": times, "x": 1}).to_csv(index=False)))["time"].to_pandas()
+    assert list(read) == list(times)
+    assert list(read.dt.tz_localize(None)) == list(times.tz_localize(None))
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d %b %Y %H:%M", "%Y-%m-%dT%H:%M:%S.%f"])
+@pytest.mark.parametrize("start", ["2024-05-01 00:00", "2024-12-11 15:30"])
+def test_forms_of_times(tmp_path, form, start):
+    times = pd.date_range(start, periods=40, freq="29h")
+    text = pd.DataFrame({"time": times, "x": 1}).to_csv(index=False, date_format=form)
+    assert values_of(table_of(tmp_path, text))["time"].to_pylist() == list(times)
+
+
+@pytest.mark.parametrize(
+    ("odd", "words"), [("2024-01-03 10:00+02:00", "some with an offset"), ("now", "'now' (line 4"), ("2024", "line 4")]
+)
+def test_doubtful_times(tmp_path, odd, words):
+    table = table_of(tmp_path, f"time,x\n2024-01-01 10:00,1\n2024-01-02 10:00,1\n{odd},1\n2024-01-04 10:00,1\n")
+    assert words in table.attributes["time"][FAULT]
+
+
+def test_digits_are_dates_only_by_their_format_or_their_role(tmp_path):
+    text = "day,x\n20240131,202411\n20240201,202412\n"
+    days = list(pd.to_datetime(["2024-01-31", "2024-02-01"]))
+    assert values_of(table_of(tmp_path, text, date_format="%Y%m%d")).to_pydict() == {"day": days, "x": [202411, 202412]}
+    table = table_of(tmp_path, text)
+    assert values_of(table)["day"].to_pylist() == [20240131, 20240201]
+    table.read_as_time("day")
+    table.read_as_time("x")
+    assert values_of(table).to_pydict() == {"day": days, "x": [202411, 202412]}
+
+
+def test_ingest_stores_the_units(summary):
+    Path("in.csv").write_text("a,b\n[degrees],[m]\n" + PLAIN)
+    summary("ingest in.csv -o out.zarr")
+    assert xr.open_zarr("out.zarr").a.attrs["units"] == "degrees"
+
+
+def test_the_limit_counts_text_before_any_is_parsed(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "CSV_BYTES", limits.CSV_BYTES._replace(most=10_000))
+    (tmp_path / "in.csv.gz").write_bytes(gzip.compress(b"no table\xff" * 2000))
+    with pytest.raises(BigmixError, match="ingest"):
+        read_csv([Location.of(tmp_path / "in.csv.gz")], CsvOptions())
+
+
+def test_a_compressed_file_that_is_cut_short_is_refused(command):
+    Path("in.csv.gz").write_bytes(gzip.compress(("a,b\n" + PLAIN).encode())[:-12])
+    code, _, err = command("ingest in.csv.gz -o out.zarr")
+    assert (code, "decompress" in err) == (2, True), err
+
+
+@pytest.mark.parametrize(
+    ("pieces", "columns", "expected"),
+    [
+        (["Temp", "C", "x"], ["Temp, C", "x"], ["Temp, C", "x"]),
+        (["x", "a", "b", "c"], ["a,b", "a, b, c", "x"], ["x", "a, b, c"]),
+        (["a", "b"], ["a", "b", "a,b"], ["a", "b"]),
+        (["a", "b"], ["a", "a,b"], ["a,b"]),
+        (["a", "typo"], ["a", "a,b"], ["a", "typo"]),
+    ],
+)
+def test_a_name_that_a_flag_cut_apart_is_joined_again(pieces, columns, expected):
+    assert rejoined(pieces, columns) == expected
+
+
+def test_names_with_commas_in_a_job():
+    values = {"input": "i", "model": "m", "variables": "Temp, C,x", "units": "Temp, C=degC,x=m"}
+    job = spec.checked(spec.Job, values | {"score": {"output": "o", "keep": "Site, town"}})
+    job = spec.with_whole_names(job, ["Site, town", "Temp, C", "x"])
+    assert (job.variables, job.score.keep) == (["Temp, C", "x"], ["Site, town"])
+    assert job.units == {"Temp, C": "degC", "x": "m"}

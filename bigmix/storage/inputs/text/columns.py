@@ -17,6 +17,8 @@ from bigmix.storage.inputs.text.options import CsvOptions
 from bigmix.storage.inputs.text.rows import Rows
 
 _FLAG = "(?i:true|false|0|1)"
+_HEXADECIMAL = re.compile("0[xX][0-9a-fA-F]+")
+_ADDRESS = re.compile(r"\d+(\.\d+){2,}")
 _IF_TEXT = "If it is text, name it in --text-columns."
 
 
@@ -159,8 +161,10 @@ class ColumnSurvey:
 
     def _fault_of_numbers(self) -> str | None:
         odd = self._first_with_mark if self.numbers.styles else self._no_number
-        if odd is None or 2 * self._n_number_like < self._n_present or re.fullmatch("0[xX][0-9a-fA-F]+", odd.text):
+        if odd is None or 2 * self._n_number_like < self._n_present:
             return None
+        if _HEXADECIMAL.fullmatch(odd.text) or (odd == self._first and _ADDRESS.fullmatch(odd.text)):
+            return None  # These are codes, not misspelled numbers.
         where = f"{odd.text!r} ({odd.place})"
         as_read = "It was read with a decimal comma. " if self._options.decimal == "," else ""
         if self.numbers.styles:

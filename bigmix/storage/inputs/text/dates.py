@@ -31,7 +31,7 @@ def _formats(first: str, options: CsvOptions) -> list[str]:
     given = [options.date_format] if options.date_format else []
     if re.fullmatch("[0-9]+", first):
         if given:
-            return given if len(first) >= _LEAST_DIGITS_OF_A_DATE else []
+            return given if _LEAST_DIGITS_OF_A_DATE <= len(first) == _full_length(given[0]) else []
         return [_COMPACT[len(first)]] if len(first) in _COMPACT and first[:2] in ("19", "20") else []
     if re.fullmatch(QUARTER, first):
         return [*given, _QUARTERS]
@@ -39,11 +39,22 @@ def _formats(first: str, options: CsvOptions) -> list[str]:
         return [*given, _ISO]
     if given or not is_date(first):
         return given
-    day_first = {"dmy": [True], "mdy": [False], None: [False, True]}[options.date_order]
-    if first[:4].isdigit():
+    return _guessed_formats(first, options.date_order)
+
+
+def _full_length(form: str) -> int:
+    """A parser lets months and days have one digit, and so would take 202411 for the first of January."""
+    return len(re.sub("%.", "00", form.replace("%Y", "0000").replace("%j", "000")))
+
+
+def _guessed_formats(cell: str, date_order: str | None) -> list[str]:
+    day_first = {"dmy": [True], "mdy": [False], None: [False, True]}[date_order]
+    if cell[:4].isdigit():
         day_first = [False]
-    with warnings.catch_warnings(action="ignore"):  # pandas warns where the cell allows only the other order.
-        guesses = {guess_datetime_format(first, dayfirst=choice) for choice in day_first} - {None}
+    # pandas finds a twelve-hour clock only where it agrees with the other.
+    morning = re.sub(r"(?i)\d\d?((:\d\d)+ ?)[AP]M", r"11\1AM", cell)
+    with warnings.catch_warnings(action="ignore"):  # It warns where the cell allows only the other order.
+        guesses = {guess_datetime_format(morning, dayfirst=choice) for choice in day_first} - {None}
     # "May" is a month's short name and its long one.
     return sorted(guesses | {guess.replace("%B", "%b") for guess in guesses})
 

@@ -1,5 +1,6 @@
 """Where in a file its table is: the separator, the header, and a row of units."""
 
+import re
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from bigmix.storage.location import Location
 _FIRST_CHARACTERS = 2**17
 _MORE_LINES = 500
 _ROWS_OF_ANOTHER_TABLE = 3
+_NAME_OF_A_DATE = re.compile("(?i)dat[eu]|time|day|month|quarter|period")
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def _first_lines(file: Location, options: CsvOptions) -> list[str]:
     if not any(line.strip() for line in lines):
         raise BigmixError("it is empty")
     if "\0" in lines[0]:
-        raise UnicodeError
+        raise UnicodeError("Text has no NUL.")
     return lines[:n_wanted]
 
 
@@ -95,9 +97,15 @@ def _found_header(sample: Sample) -> Record:
 def _is_title_of(record: Record, header: Record, sample: Sample) -> bool:
     if header.is_comment:  # Of two comments in a row, the second may be the units.
         return record.is_comment and record.line < header.line - 1
-    if sample.width == 1 and sample.typed:
-        return record.is_comment or _is_sentence(record)
-    return sample.is_title(record)
+    if sample.is_title(record) or len(record.cells) < len(header.cells) == sample.width:
+        return True
+    if sample.width == 1:
+        return _is_sentence(record)
+    # A key and its value, set off from the table. No row of data or of units would have a name for its date.
+    is_set_off = any(between.is_empty for between in sample.records if record.line < between.line < header.line)
+    names = sample.as_names(header) or []
+    names_a_date = any(_NAME_OF_A_DATE.search(names[i]) for i in sample.typed if i not in sample.numeric)
+    return is_set_off and names_a_date
 
 
 def _is_sentence(record: Record) -> bool:

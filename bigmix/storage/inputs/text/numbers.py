@@ -36,6 +36,9 @@ class Style:
         point = re.escape(self.decimal)
         return f"{_SIGN}((({whole})({point}[0-9]*)?|{point}[0-9]+)([eE][-+]?[0-9]+)?|(?i:inf|infinity))"
 
+    def with_groups(self) -> "Style":
+        return Style(self.decimal, self.thousands or {".": ",", ",": "."}[self.decimal])
+
     def plain(self, cells: pa.Array) -> pa.Array:
         """As Arrow and Python read numbers."""
         if self.thousands:

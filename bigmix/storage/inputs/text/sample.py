@@ -10,6 +10,7 @@ from bigmix.storage.inputs.text.options import CsvOptions
 from bigmix.storage.inputs.text.records import Record, parse
 
 _SEPARATORS = "\t;|,"  # A comma may be a decimal mark, so it comes last.
+_SEPARATOR_LINE = re.compile(r"sep=.\s*")  # For Excel.
 _TYPICAL_ROWS = 30
 _AGREEING_ROWS = 3
 
@@ -84,7 +85,7 @@ class Sample:
 
     def is_title(self, record: Record) -> bool:
         """A comment, or a sentence: its commas are followed by spaces, and those of the table are not."""
-        if record.is_comment:
+        if record.is_comment or _SEPARATOR_LINE.fullmatch(record.text):
             return True
         if self.separator not in ",;" or self.width == 1:
             return False

@@ -49,9 +49,11 @@ def _numbers(rows: Rows, columns: Sequence[Column]) -> Floats:
     table = []
     for column in columns:
         assert column.style is not None
+        # A sum may be the first number that is large enough for a mark between thousands.
+        style = column.style.with_groups()
         cells = column.without_gaps(rows.columns[column.name])
-        cells = pc.if_else(matching(cells, column.style.pattern), cells, None)
-        table.append(column.style.plain(cells).cast(pa.float64()).to_numpy(zero_copy_only=False))
+        cells = pc.if_else(matching(cells, style.pattern), cells, None)
+        table.append(style.plain(cells).cast(pa.float64()).to_numpy(zero_copy_only=False))
     return np.column_stack(table).clip(-1e290, 1e290)
 
 
