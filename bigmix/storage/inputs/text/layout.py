@@ -97,12 +97,13 @@ def _found_header(sample: Sample) -> Record:
 def _is_title_of(record: Record, header: Record, sample: Sample) -> bool:
     if header.is_comment:  # Of two comments in a row, the second may be the units.
         return record.is_comment and record.line < header.line - 1
-    if sample.is_title(record) or len(record.cells) < len(header.cells) == sample.width:
+    is_narrower = len(record.cells) < len(header.cells) and bool(header.cells[-1])
+    if is_narrower or sample.is_title(record):
         return True
-    if sample.width == 1:
-        return _is_sentence(record)
-    # A key and its value, set off from the table. No row of data or of units would have a name for its date.
     is_set_off = any(between.is_empty for between in sample.records if record.line < between.line < header.line)
+    if sample.width == 1:
+        return is_set_off and _is_sentence(record)
+    # A key and its value, set off from the table. No row of data or of units would have a name for its date.
     names = sample.as_names(header) or []
     names_a_date = any(_NAME_OF_A_DATE.search(names[i]) for i in sample.typed if i not in sample.numeric)
     return is_set_off and names_a_date

@@ -13,6 +13,7 @@ _SEPARATORS = "\t;|,"  # A comma may be a decimal mark, so it comes last.
 _SEPARATOR_LINE = re.compile(r"sep=.\s*")  # For Excel.
 _TYPICAL_ROWS = 30
 _AGREEING_ROWS = 3
+_WORDS_OF_A_PHRASE = 3
 
 
 class Sample:
@@ -90,7 +91,8 @@ class Sample:
         if self.separator not in ",;" or self.width == 1:
             return False
         in_prose = self.separator + " "
-        if record.text.count(in_prose) < self.width - 1:
+        has_a_phrase = any(len(cell.split()) >= _WORDS_OF_A_PHRASE for cell in record.cells)
+        if not has_a_phrase or record.text.count(in_prose) < self.width - 1:
             return False
         rows = [row for row in self.records if self.has_values(row)] or self.records[-1:]
         return not any(in_prose in row.text for row in rows[:_AGREEING_ROWS])
