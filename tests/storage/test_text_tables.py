@@ -19,9 +19,10 @@ from bigmix import BigmixError, limits
 from bigmix.jobs import spec
 from bigmix.schema import BLANK_WORDS, FAULT, NUMBERS, RESPELLED
 from bigmix.storage.inputs.names import rejoined
+from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.inputs.text import rows as text_rows
 from bigmix.storage.inputs.text.options import CsvOptions
-from bigmix.storage.inputs.text.table import TextTable, read_csv
+from bigmix.storage.inputs.text.table import TextTable
 from bigmix.storage.location import Location
 from tests.builders import THE_FIT
 
@@ -359,7 +360,7 @@ def test_the_limit_counts_text_before_any_is_parsed(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "CSV_BYTES", limits.CSV_BYTES._replace(most=10_000))
     (tmp_path / "in.csv.gz").write_bytes(gzip.compress(b"no table\xff" * 2000))
     with pytest.raises(BigmixError, match="ingest"):
-        read_csv([Location.of(tmp_path / "in.csv.gz")], CsvOptions())
+        open_input(tmp_path / "in.csv.gz")
 
 
 def test_a_compressed_file_that_is_cut_short_is_refused(command):
