@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -10,10 +10,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from bigmix import limits
 from bigmix.errors import BigmixError
 from bigmix.keywords import DEFAULT_MAX_ITER, DEFAULT_TOL
-from bigmix.storage.inputs.names import rejoined
 
 FORMAT_VERSION = 1
-_LISTS_OF_COLUMNS = ("variables", "keep", "by", "covariates", "transition_covariates", "weight_covariates")
 
 
 def _split(value: Any) -> Any:
@@ -251,17 +249,6 @@ class Job(Input):
 
 
 S = TypeVar("S", bound=Section)
-
-
-def with_whole_names(options: S, columns: Sequence[str]) -> S:
-    """A job or a command's options, with each list of columns `rejoined`, in its sections too."""
-    changes: dict[str, object] = {}
-    for key, value in options:
-        if isinstance(value, Section):
-            changes[key] = with_whole_names(value, columns)
-        elif key in _LISTS_OF_COLUMNS and value:
-            changes[key] = rejoined(value, columns)
-    return options.model_copy(update=changes)
 
 
 def _in_words(fault: Mapping[str, Any]) -> str:

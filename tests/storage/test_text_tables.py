@@ -17,6 +17,7 @@ import xarray as xr
 
 from bigmix import BigmixError, limits
 from bigmix.jobs import spec
+from bigmix.jobs.inputs import with_whole_names
 from bigmix.schema import BLANK_WORDS, FAULT, NUMBERS, RESPELLED
 from bigmix.storage.inputs.names import rejoined
 from bigmix.storage.inputs.opening import open_input
@@ -345,9 +346,9 @@ def test_digits_are_dates_only_by_their_format_or_their_role(tmp_path):
     assert values_of(table_of(tmp_path, text, date_format="%Y%m%d")).to_pydict() == {"day": days, "x": [202411, 202412]}
     table = table_of(tmp_path, text)
     assert values_of(table)["day"].to_pylist() == [20240131, 20240201]
-    table.read_as_time("day")
-    table.read_as_time("x")
-    assert values_of(table).to_pydict() == {"day": days, "x": [202411, 202412]}
+    (batch,) = table.batches(table.names)
+    assert table.as_times("day", batch.cells["day"]).to_pylist() == days
+    assert table.as_times("x", batch.cells["x"]).to_pylist() == [202411, 202412]
 
 
 def test_ingest_stores_the_units(summary):
@@ -386,6 +387,6 @@ def test_a_name_that_a_flag_cut_apart_is_joined_again(pieces, columns, expected)
 def test_names_with_commas_in_a_job():
     values = {"input": "i", "model": "m", "variables": "Temp, C,x", "units": "Temp, C=degC,x=m"}
     job = spec.checked(spec.Job, values | {"score": {"output": "o", "keep": "Site, town"}})
-    job = spec.with_whole_names(job, ["Site, town", "Temp, C", "x"])
+    job = with_whole_names(job, ["Site, town", "Temp, C", "x"])
     assert (job.variables, job.score.keep) == (["Temp, C", "x"], ["Site, town"])
     assert job.units == {"Temp, C": "degC", "x": "m"}
