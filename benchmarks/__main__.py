@@ -26,7 +26,12 @@ SUITES = [
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", default=SUITES, help=f"by default: {' '.join(SUITES)}")
+    parser.add_argument(
+        "suites",
+        nargs="*",
+        default=SUITES,
+        help=f"by default: {' '.join(SUITES)}; power_cuts is the first part of faults",
+    )
     suites = parser.parse_args().suites
     print(describe_blas())
     for suite in suites:

@@ -2,7 +2,7 @@
 
 After each kill a plain reader must see nothing, the old result or the new one, and the same command
 must then end with the bits of an undisturbed run. Clients are forked from a server that has done
-the imports, so that every kill falls in the work.
+the imports, so that every kill falls in the work. The suite begins with the power cuts of `power_cuts.py`.
 """
 
 import multiprocessing
@@ -18,6 +18,7 @@ import pandas as pd
 import xarray as xr
 
 import bigmix as bm
+from benchmarks import power_cuts
 from benchmarks.harness import print_table, sticky_hmm
 from bigmix.cli.main import main
 from bigmix.models.serialise import model_hash
@@ -111,6 +112,7 @@ def _trials(folders: dict[str, str], cluster: DaskProcesses) -> Counter:
 
 
 def run(folder: Path) -> None:
+    power_cuts.run(folder / "power cuts")
     warnings.simplefilter("ignore")
     os.environ["DASK_BIGMIX__BLOCK_SIZE"] = "150kB"
     multiprocessing.set_forkserver_preload(["bigmix.jobs.runner", "bigmix.jobs.outcome", "s3fs", "benchmarks.faults"])

@@ -31,6 +31,10 @@ class RejectedError(BigmixError):
     """A batch passed a limit on its quality, and was not published."""
 
 
+class InputChangedError(BigmixError):
+    """An input changed while it was being read, so the work may mix two versions of it."""
+
+
 class UnknownFamilyError(BigmixError):
     """No imported module or installed package has a family of that name."""
 

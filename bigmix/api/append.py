@@ -56,7 +56,7 @@ class Appending:
 
     def __init__(self, scoring: Scoring, data: Data, layout: Any, target: Target, along: str | None) -> None:
         self._format, self._target, self._layout = require_extensible(target.format), target, layout
-        model, root = scoring.model, None if target.overwrite else target.root()
+        model, root = scoring.model, None if target.overwrite else target.root_to_extend()
         remembered = model.schema.layout.time if model.schema else None
         self._data = with_time_dim(data, along or layout.get("time") or remembered or DEFAULT_TIME)
         self._scoring, self._keep = scoring, [*scoring.keep, *self._unnamed_time(model)]

@@ -23,6 +23,7 @@ from bigmix.labelled.time.past import entering, leaving
 from bigmix.models import HMM, Model
 from bigmix.models.array import ModelArray
 from bigmix.models.grouped import as_one, like_of
+from bigmix.storage.fingerprint import snapshot_of
 
 
 def _of_label(responsibility: Floats, label: Array) -> Floats:
@@ -54,7 +55,8 @@ def score_observations(
         )
     if FILTER_STATE in names:
         arrays[FILTER_STATE] = leaving(cast(HMM, model), source, arrays[FILTER_STATE])
-    origin = Origin({"method": method}, (*observations.source.with_extra(WEIGHT, None).inputs, states))
+    inputs = (*observations.source.with_extra(WEIGHT, None).inputs, states)
+    origin = Origin({"method": method}, (*inputs, snapshot_of(inputs)))
     return label_results(model, observations, {name: arrays[name] for name in names}, origin)
 
 

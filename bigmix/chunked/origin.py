@@ -42,3 +42,9 @@ def origin_in(graph: HighLevelGraph, name: str) -> Origin | None:
 
 def origin_of(array: da.Array) -> Origin | None:
     return origin_in(array.__dask_graph__(), array.name)
+
+
+def origins_in(array: da.Array) -> list[Origin]:
+    """Its own, and those of the arrays that it was computed from."""
+    layers = array.__dask_graph__().layers
+    return [layer[key].value for key, layer in layers.items() if str(key).startswith("origin-") and key in layer]

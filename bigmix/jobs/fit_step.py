@@ -15,10 +15,10 @@ from bigmix.models import Model
 from bigmix.models.grouped import as_one
 from bigmix.models.serialise import model_hash
 from bigmix.models.spec import ModelSpec
-from bigmix.storage.checkpoint import Checkpoint
+from bigmix.storage.checkpoint import Checkpoint, remove_checkpoint
 from bigmix.storage.location import Location
 from bigmix.storage.lock import Confirm
-from bigmix.storage.model_file import ModelFile, load, read_model_file, require_file_path, write_model_file
+from bigmix.storage.model_file import ModelFile, load, read_model_file, require_model_path, write_model_file
 from bigmix.training.groups import trainer_for
 from bigmix.training.options import Callback
 
@@ -56,7 +56,7 @@ class FitStep:
         self._errors_of: Any = (
             partial(standard_errors, data=data, method=options.method, **layout) if options.standard_errors else None
         )
-        require_file_path(self._target)
+        require_model_path(self._target)
         keywords = {
             **fitting_keywords(options, self._target, data),
             **layout,
@@ -107,14 +107,17 @@ class FitStep:
         return self._stored is not None and (self._identity is None or self._stored.fingerprint != self._identity)
 
     def run(self, confirm: Confirm) -> tuple[Model, dict[str, Any]]:
-        folder, stored = self._target.beside("checkpoint"), self._stored
+        folder = self._target.beside("checkpoint")
+        stored = self._stored
         was_done = stored is not None and not self.replaces_a_model
         if stored is None or not was_done:
-            fit = warn_of(cast(Fit, self.trainer.run(Checkpoint(folder, self.trainer.fingerprint()))[0]))
-            errors = self._errors_of(fit) if self._errors_of else None
+            checkpoint = Checkpoint(folder, self.trainer.fingerprint())
+            with self.trainer.snapshot.watching(checkpoint.discard):
+                fit = warn_of(cast(Fit, self.trainer.run(checkpoint)[0]))
+                errors = self._errors_of(fit) if self._errors_of else None
             confirm()
             write_model_file(fit, self._target, self._identity, errors)
             stored = read_model_file(self._target)
-        folder.remove()
+        remove_checkpoint(folder)
         summary = {**(stored.fit or {}), "model_hash": model_hash(as_one(stored.model)), "output": str(self._target)}
         return stored.model, {**summary, **stored.errors_as_lists, "status": "already done" if was_done else "written"}

@@ -29,7 +29,7 @@ from bigmix.labelled.tabular.use import ALL_COLUMNS, ColumnUse, in_their_case
 from bigmix.labelled.time.sequences import find_sequences
 from bigmix.labelled.time.timeline import require_keys
 from bigmix.schema import FAULT, READING, Layout, as_dims
-from bigmix.storage.fingerprint import fingerprint
+from bigmix.storage.fingerprint import fingerprint, snapshot_of
 from bigmix.storage.inputs.finding import Found
 from bigmix.storage.inputs.opening import csv_options, open_found, open_input, opening, options_for
 from bigmix.storage.inputs.text.table import TextTable
@@ -191,9 +191,9 @@ def ingest(options: spec.Ingest, writer: Writer) -> dict[str, Any]:
     found = find_apart(source, [target])
     if options.scratch and not Path(options.scratch).is_dir():
         raise BigmixError(f"There is no folder at {options.scratch}, which --scratch names. Make it first.")
-    identity = fingerprint(
-        found.files, options.model_dump(exclude={"overwrite", "scratch", "output"}, exclude_defaults=True)
-    )
+    snapshot = snapshot_of(found.files)
+    facts = options.model_dump(exclude={"overwrite", "scratch", "output"}, exclude_defaults=True)
+    identity = fingerprint(found.files, facts, snapshot=snapshot)
     writer.restore()
     was_done = writer.target.require_replaceable(identity) is not None
     if not was_done:
@@ -207,12 +207,14 @@ def ingest(options: spec.Ingest, writer: Writer) -> dict[str, Any]:
             dask.config.set({"num_workers": 2, "temporary-directory": folder}),
         ):
             plan = writer.target.format.plan(Content(_prepared(found, options)))
-            writer.publish(replace(plan, fingerprint=identity))
+            # A store that is only copied is watched through its arrays, which lets it grow meanwhile.
+            sources = plan.sources if found.format == "Zarr" and not _keys(options) else snapshot
+            writer.publish(replace(plan, fingerprint=identity, sources=sources))
     stored = open_input(target)
     return {
         "log_likelihood": None,
         "variables": list(stored.data_vars),
         "sizes": dict(stored.sizes),
-        "output": target.url,
+        "output": str(target),
         "status": "already done" if was_done else "written",
     }

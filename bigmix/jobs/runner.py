@@ -32,7 +32,7 @@ from bigmix.models.spec import ModelSpec
 from bigmix.report.document import require_writable, write_report
 from bigmix.storage.location import Location
 from bigmix.storage.lock import locked
-from bigmix.storage.model_file import load, read_model_file, require_file_path, save
+from bigmix.storage.model_file import load, read_model_file, require_model_path, save
 from bigmix.storage.results.format import require_extensible
 from bigmix.storage.results.writer import Target, Writer, open_result
 
@@ -134,7 +134,7 @@ def run_selection(
         **fitting_keywords(options, target, data),
     }
     if target:
-        require_file_path(target)
+        require_model_path(target)
     with locked(target) if target else nullcontext(), scheduling(cluster):
         report("sampling, and choosing starts")
         checkpoint = target.beside("checkpoint").url if target else None

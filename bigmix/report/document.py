@@ -1,6 +1,7 @@
 """What a report says, and where it may be written."""
 
 import math
+import re
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -39,10 +40,21 @@ _FIGURES = {
     "n_labelled": "labelled observations",
     "n_unlabelled": "missing or impossible observations",
 }
+_SIGNATURE = re.compile(rb"<p>bigmix [^;<]+; model \w+</p>")
 _STOPS = {
     "max_iter": "The fit stopped at max_iter before it converged. Raise max_iter, or refine the model.",
     "decreased": "A step lowered the likelihood, so the fit stopped at the model before that step.",
 }
+
+
+def _is_report(file: Location) -> bool:
+    """Or an empty file. A report of any release begins alike, and is signed at its end."""
+    if not file.is_file():
+        return False
+    if not file.size():
+        return True
+    start = markup.START.encode()
+    return file.read(len(start)) == start and _SIGNATURE.search(file.read_end(512)) is not None
 
 
 def require_writable(target: Location) -> None:
@@ -50,10 +62,10 @@ def require_writable(target: Location) -> None:
     matplotlib("figure")
     if target.is_folder():
         raise BigmixError(f"{target} is a folder. Give the name of a file, such as report.html.")
-    if target.exists() and not target.url.lower().endswith((".html", ".htm")):
-        start = markup.DOCTYPE.encode()
-        if target.read(len(start)) not in (start, b""):
-            raise BigmixError(f"{target} exists and is not an HTML page, so it is never replaced. Choose another path.")
+    if target.exists() and not _is_report(target):
+        raise BigmixError(
+            f"{target} exists and is not a bigmix report, so it is never replaced. Choose another path, or delete it."
+        )
 
 
 def _require_made_by(model: Model, scores: xr.Dataset) -> None:

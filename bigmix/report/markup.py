@@ -12,10 +12,13 @@ import pandas as pd
 from bigmix.kernels.memory import Floats
 from bigmix.report.figures import Picture
 
-DOCTYPE = "<!doctype html>"
 _MOST_ROWS, _MOST_COLUMNS = 256, 128
 # Even if a name were to escape, the browser would run and fetch nothing.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+START = (
+    '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+    f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+)
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2126; background: white; max-width: 1100px;
   margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
@@ -89,9 +92,6 @@ def pictures(items: Iterable[Picture]) -> str:
 
 
 def page(title: str, parts: Iterable[str]) -> str:
-    head = (
-        f'<meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-        f'<meta name="viewport" content="width=device-width"><title>{escape(title)}</title><style>{_STYLE}</style>'
-    )
+    head = f'<meta name="viewport" content="width=device-width"><title>{escape(title)}</title><style>{_STYLE}</style>'
     body = "\n".join(parts)
-    return f'{DOCTYPE}\n<html lang="en"><head>{head}</head><body>\n<h1>{escape(title)}</h1>\n{body}\n</body></html>\n'
+    return f"{START}{head}</head><body>\n<h1>{escape(title)}</h1>\n{body}\n</body></html>\n"

@@ -5,7 +5,7 @@ whatever state the optimiser keeps.
 """
 
 import json
-import zipfile
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +21,7 @@ from bigmix.storage.location import Location
 
 FORMAT_VERSION = 1
 _HEADER = "checkpoint.json"
+_ENTRY = re.compile(r"(block-|group-)?\d+\.npz")
 # What the files call each part of an executor's state.
 _STATE_KEYS = {"tries_boundaries": "tries_seams"}
 
@@ -29,41 +30,61 @@ def _parameters(models: Sequence[Model]) -> np.ndarray:
     return np.concatenate([array.values.ravel() for model in models for array in encode(model)[0].values()])
 
 
+def _is_free(folder: Location) -> bool:
+    """Whether a folder with no readable header is vacant, or is a checkpoint all the same."""
+    if folder.is_vacant():
+        return True
+    names = set(folder.names())
+    entries = names - {_HEADER}
+    if _HEADER not in names or not all(_ENTRY.fullmatch(name) for name in entries):
+        return False
+    return bool(entries) or not (folder / _HEADER).size()
+
+
+def _empty(folder: Location) -> None:
+    """The header goes or changes only after this, so that what a power cut leaves is still under its own."""
+    entries = [name for name in folder.names() if name != _HEADER]
+    for name in entries:
+        (folder / name).remove()
+    folder.sync_folders(entries)
+
+
+def remove_checkpoint(folder: Location) -> None:
+    _empty(folder)
+    folder.remove()
+
+
 class Checkpoint:
     """With no folder or no fingerprint, it keeps nothing."""
 
     def __init__(self, folder: Location | None = None, fingerprint: str | None = None) -> None:
-        self._folder = folder if fingerprint else None
-        self._count, self._is_replaying = 0, True
+        self._folder = folder.private() if folder and fingerprint else None  # It holds a sample of the rows.
+        self._count = 0
+        self._is_replaying = True
         if self._folder is None:
             return
         header = {"bigmix_format": "checkpoint", "bigmix_format_version": FORMAT_VERSION, "fingerprint": fingerprint}
-        found = (self._folder / _HEADER).read_json()
-        if found == header:
-            return
-        if found is None and not self._folder.is_vacant():
+        stored_header = (self._folder / _HEADER).read_json()
+        if stored_header is None and not _is_free(self._folder):
             raise BigmixError(f"{folder} exists and is not a bigmix checkpoint. Choose another path.")
-        self._empty()
-        (self._folder / _HEADER).write(json.dumps(header).encode())
-
-    def _empty(self) -> None:
-        assert self._folder is not None
-        for name in set(self._folder.names()) - {_HEADER}:
-            (self._folder / name).remove()
+        self._folder.make_folder()
+        if stored_header != header:
+            _empty(self._folder)
+            (self._folder / _HEADER).write(json.dumps(header).encode())
 
     def recall(self, label: str, compute: Callable[[], Any], holds: Callable[[Any], bool] = lambda _: True) -> Any:
         """The next stored result if it is this one and `holds`; otherwise compute it, and store it."""
         if self._folder is None:
             return compute()
-        file, self._count = self._folder / f"{self._count}.npz", self._count + 1
-        if self._is_replaying:
-            try:
-                stored_label, value = records.loads(file.read())
-                if stored_label == label and holds(value):
-                    return value
-            except (FileNotFoundError, EOFError, zipfile.BadZipFile):
-                pass
-        self._is_replaying, value = False, compute()
+        file = self._folder / f"{self._count}.npz"
+        self._count += 1
+        stored = records.read(file) if self._is_replaying else None
+        if stored is not None:
+            stored_label, value = stored
+            if stored_label == label and holds(value):
+                return value
+        self._is_replaying = False
+        value = compute()
         file.write(records.dumps([label, value]))
         return value
 
@@ -92,5 +113,4 @@ class Checkpoint:
 
     def discard(self) -> None:
         if self._folder is not None:
-            self._empty()  # The header goes last, so that what is left is always known as ours.
-            self._folder.remove()
+            remove_checkpoint(self._folder)

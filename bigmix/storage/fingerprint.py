@@ -9,7 +9,8 @@ import hashlib
 import json
 import os
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import cloudpickle
@@ -20,50 +21,15 @@ from dask.optimization import cull
 from fsspec.spec import AbstractBufferedFile
 from zarr.storage import FsspecStore, LocalStore
 
-from bigmix.chunked.origin import origin_of
-from bigmix.faults import with_retries
+from bigmix.chunked.origin import origin_of, origins_in
 from bigmix.storage.location import Location
+from bigmix.storage.snapshot import Snapshot, Source, folder_of
 
-# The first of these that a file system gives tells one version of a file from another.
-_STAMPS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created", "CRC", "modify")
-
-
-class _UnknownError(Exception):
-    """The content of some source cannot be told."""
+_UNKNOWN = "unknown"
 
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
-
-
-def files_below(fs: Any, path: str) -> dict[str, Any]:
-    """With those in linked folders. There are none if the server gives no listing."""
-    fs.invalidate_cache()
-    files, seen = with_retries(lambda: fs.find(path, detail=True)), {os.path.realpath(path)}
-    links = [name for name, info in files.items() if info.get("islink")]
-    for link in links:  # It grows.
-        if os.path.isdir(link) and (real := os.path.realpath(link)) not in seen:
-            seen.add(real)
-            files |= (inner := fs.find(real, detail=True))
-            links += [name for name, info in inner.items() if info.get("islink")]
-    return files
-
-
-def folder_of(store: Any, path: str) -> tuple[Any, str]:
-    """The file system and the path of a node of a `LocalStore` or an `FsspecStore`."""
-    if isinstance(store, LocalStore):
-        return Location.of(store.root).fs, str((store.root / path).resolve())
-    return Location.synchronous(store.fs), f"{store.path}/{path}".rstrip("/")
-
-
-def _listing(fs: Any, path: str) -> str:
-    files = files_below(fs, path)
-    stamps = [
-        (name, info.get("size"), next((info[s] for s in _STAMPS if s in info), None)) for name, info in files.items()
-    ]
-    if not stamps or any(stamp is None for _, _, stamp in stamps):
-        raise _UnknownError
-    return digest(sorted(stamps))
 
 
 def _content(values: np.ndarray) -> str:
@@ -76,35 +42,37 @@ def _content(values: np.ndarray) -> str:
 
 
 class _Search(cloudpickle.Pickler):
-    """Pickling is the one public way to visit everything that a task holds."""
+    """Finds the sources of a task. Pickling is the one public way to visit everything that it holds."""
 
-    def __init__(self, listings: dict[Any, str], path: str = "") -> None:
+    def __init__(self, array: zarr.Array | None = None) -> None:
         super().__init__(self)
-        self.listings, self.path = listings, path
-        self.stores: set[str] = set()
+        self._array = array
+        self.sources: dict[Source, zarr.Array | None] = {}
         self.holds_array = False
+        self.is_complete = True
 
     def write(self, _: bytes) -> None:
         """The bytes are not wanted."""
 
-    def _list(self, fs: Any, path: str) -> None:
-        if (fs, path) not in self.listings:
-            self.listings[fs, path] = _listing(fs, path)
-        self.stores.add(self.listings[fs, path])
+    def visit(self, item: object) -> None:
+        try:
+            self.dump(item)
+        except (pickle.PicklingError, TypeError):
+            self.is_complete = False
 
     def persistent_id(self, item: Any) -> int | None:
         if isinstance(item, zarr.Array):
-            inner = _Search(self.listings, item.path)
-            inner.dump(item.store)
-            if not inner.stores:
-                raise _UnknownError
-            self.stores |= inner.stores
+            inner = _Search(item)
+            inner.visit(item.store)
+            self.sources |= inner.sources
+            self.is_complete &= inner.is_complete and bool(inner.sources)
         elif isinstance(item, LocalStore | FsspecStore):
-            self._list(*folder_of(item, self.path))
+            path = "" if self._array is None else self._array.path
+            self.sources[Source(*folder_of(item, path))] = self._array
         elif isinstance(item, AbstractBufferedFile | Location):
-            self._list(item.fs, item.path)
+            self.sources[Source(item.fs, item.path)] = None
         elif isinstance(item, str) and os.path.isabs(item) and os.path.isfile(item) and not item.endswith(".py"):
-            self._list(Location.of(item).fs, item)
+            self.sources[Source(Location.of(item).fs, item)] = None
         elif isinstance(item, np.ndarray):
             self.holds_array = True
         else:
@@ -112,38 +80,87 @@ class _Search(cloudpickle.Pickler):
         return 0
 
 
-def _identity(array: Any, known: dict[Any, Any]) -> Any:
-    if isinstance(array, Location):
-        return _listing(array.fs, array.path)
-    if not isinstance(array, da.Array):
-        if id(array) not in known:
-            known[id(array)] = None if array is None else _content(array)
-        return known[id(array)]
-    if (origin := origin_of(array)) is not None:
-        return [origin.recipe, [_identity(each, known) for each in origin.inputs]]
-    if array.name not in known:
-        graph, needs = cull(dict(array.__dask_graph__()), array.__dask_keys__())
-        stores: set[str] = set()
-        for key in (key for key, others in needs.items() if not set(others) - {key}):
-            search = _Search(known)
-            search.dump(graph[key])
-            if not search.stores and not (search.holds_array and not callable(getattr(graph[key], "func", None))):
-                raise _UnknownError
-            stores |= search.stores
-        known[array.name] = [array.name, sorted(stores)]
-    return known[array.name]
+class _Identities:
+    """JSON values that stand for arrays. The stores and files that it meets are listed in the snapshot."""
+
+    def __init__(self, snapshot: Snapshot, *, reads_memory: bool) -> None:
+        self._snapshot = snapshot
+        self._reads_memory = reads_memory
+        self._contents: dict[int, str] = {}
+        self._digests: dict[Source, str] = {}
+        self._of_locations: dict[Location, str] = {}
+        self.are_known = True
+
+    def _of_source(self, source: Source, array: zarr.Array | None = None) -> str:
+        if source not in self._digests:
+            listing = self._snapshot.add(source, array)
+            is_known = bool(listing) and all(stamp.version is not None for stamp in listing.values())
+            stamps = sorted((name, *stamp) for name, stamp in listing.items())
+            self._digests[source] = digest(stamps) if is_known else _UNKNOWN
+        return self._digests[source]
+
+    def _of_graph(self, array: da.Array) -> object:
+        graph, dependencies = cull(dict(array.__dask_graph__()), array.__dask_keys__())
+        roots = [graph[key] for key, others in dependencies.items() if not set(others) - {key}]
+        digests: set[str] = set()
+        for root in roots:
+            search = _Search()
+            search.visit(root)
+            digests.update(self._of_source(source, stored) for source, stored in search.sources.items())
+            is_in_memory = search.holds_array and not callable(getattr(root, "func", None))
+            if not search.is_complete or not (search.sources or is_in_memory):
+                digests.add(_UNKNOWN)
+        return _UNKNOWN if _UNKNOWN in digests else [array.name, sorted(digests)]
+
+    def of(self, array: Any) -> object:
+        if isinstance(array, Location):
+            if array not in self._of_locations:  # Each column of a wide table names all its files.
+                self._of_locations[array] = self._of_source(Source(array.fs, array.path))
+            identity: object = self._of_locations[array]
+        elif not isinstance(array, da.Array):
+            if array is not None and self._reads_memory and id(array) not in self._contents:
+                self._contents[id(array)] = _content(array)
+            identity = self._contents.get(id(array))
+        elif (origin := origin_of(array)) is not None:
+            inputs = [each for each in origin.inputs if not isinstance(each, Snapshot)]
+            identity = [origin.recipe, [self.of(each) for each in inputs]]
+        else:
+            if array.name not in self._snapshot.identities:
+                self._snapshot.identities[array.name] = self._of_graph(array)
+            identity = self._snapshot.identities[array.name]
+        self.are_known &= identity != _UNKNOWN
+        return identity
 
 
-def fingerprint(arrays: Iterable[Any], *facts: Any, sources: list[Location] | None = None) -> str | None:
+def _snapshots_in(arrays: Iterable[Any]) -> Iterator[Snapshot]:
+    for array in arrays:
+        for origin in origins_in(array) if isinstance(array, da.Array) else ():
+            yield from (each for each in origin.inputs if isinstance(each, Snapshot))
+
+
+def snapshot_of(arrays: Iterable[Any]) -> Snapshot:
+    """Of the stores and files behind locations and lazy arrays. Scores keep the one of the call that made them."""
+    arrays = list(arrays)
+    snapshot = Snapshot()
+    earlier = {id(each): each for each in _snapshots_in(arrays)}
+    for each in sorted(earlier.values(), key=lambda each: each.taken_at):
+        snapshot.take_over(each)
+    snapshot.add_all([Source(each.fs, each.path) for each in arrays if isinstance(each, Location)])
+    identities = _Identities(snapshot, reads_memory=False)
+    for array in arrays:
+        identities.of(array)
+    return snapshot
+
+
+def fingerprint(arrays: Iterable[Any], *facts: Any, snapshot: Snapshot | None = None) -> str | None:
     """Of locations, lazy or NumPy arrays, and some JSON values, or None if an array's content cannot be told.
 
-    The stores and files that were met are added to `sources`.
+    The stores and files count as they were in `snapshot`, which spares a second listing.
     """
-    known: dict[Any, Any] = {}
-    try:
-        return digest([[_identity(array, known) for array in list(arrays)], facts])
-    except (_UnknownError, pickle.PicklingError, TypeError):
-        return None
-    finally:
-        if sources is not None:
-            sources += [Location.of(key[0].unstrip_protocol(key[1])) for key in known if isinstance(key, tuple)]
+    arrays = list(arrays)
+    identities = _Identities(snapshot or snapshot_of(arrays), reads_memory=True)
+    with suppress(TypeError):  # An array holds something that JSON cannot sort.
+        described = [identities.of(array) for array in arrays]
+        if identities.are_known:
+            return digest([described, facts])
+    return None

@@ -1,15 +1,21 @@
-"""A path or an fsspec URL."""
+"""A path or an fsspec URL. Every file that bigmix keeps is written or moved by a `Location`.
 
+On a disk, content is synced before it gets its name, and the name before the call returns. So whatever is written
+later, such as a commit, cannot outlast it in a power cut. Object storage does the same by itself.
+"""
+
+import errno
 import json
 import os
 import re
 import shutil
+import stat
 import tempfile
-import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,17 +25,29 @@ import fsspec
 from bigmix.errors import BigmixError, import_extra
 from bigmix.faults import with_retries
 from bigmix.redaction import redacted_url
+from bigmix.storage import disk
 
 PathLike = str | os.PathLike[str]
 
-_DRAFT = ".draft"
 _CACHES = ("simplecache::", "filecache::", "blockcache::")
 
 
-def in_parallel(action: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+def in_parallel(action: Callable[[Any], Any], items: Sequence[Any], n_threads: int = 32) -> list[Any]:
     """For requests to a store, which mostly wait."""
-    with ThreadPoolExecutor(32) as pool:
+    if len(items) < 2:
+        return [action(item) for item in items]
+    with ThreadPoolExecutor(n_threads) as pool:
         return list(pool.map(action, items))
+
+
+class Sync(Enum):
+    """How much of a write is on the disk when it returns."""
+
+    ALL = auto()
+    CONTENT = auto()
+    """For one of many files. Its name lasts after `sync_folders`, or when its whole folder is moved into place."""
+    NOTHING = auto()
+    """For scratch whose reader checks it."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +56,8 @@ class Location:
 
     url: str
     """A URL, or an absolute path with its links resolved."""
+    is_private: bool = field(default=False, compare=False)
+    """Whether the files and folders that are made here, and below, are for their owner alone."""
 
     @classmethod
     def of(cls, path: "PathLike | Location") -> "Location":
@@ -60,7 +80,14 @@ class Location:
 
     def __truediv__(self, name: str) -> "Location":
         inner, colons, outer = self.url.partition("::") if self._is_in_archive else (self.url, "", "")
-        return Location(f"{inner}/{name}{colons}{outer}")
+        return Location(f"{inner}/{name}{colons}{outer}", self.is_private)
+
+    def private(self) -> "Location":
+        return replace(self, is_private=True)
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
 
     @property
     def _is_in_archive(self) -> bool:
@@ -107,7 +134,7 @@ class Location:
 
     @property
     def parent(self) -> "Location":
-        return Location(self.url.rpartition("/")[0])
+        return Location(self.url.rpartition("/")[0] or "/")
 
     def names(self) -> list[str]:
         """What a folder holds, but for drafts that a kill left; nothing, if there is no folder."""
@@ -116,14 +143,14 @@ class Location:
         except (FileNotFoundError, NotADirectoryError):
             return []
         inner = {path.rstrip("/") for path in paths} - {self.path}  # Object storage may list a folder's own marker.
-        return [path.rpartition("/")[2] for path in sorted(inner) if not path.endswith(_DRAFT)]
+        return [path.rpartition("/")[2] for path in sorted(inner) if not path.endswith(disk.DRAFT_SUFFIX)]
 
     def is_vacant(self) -> bool:
         return not self.exists() or (self.is_folder() and not self.names())
 
     def neighbours(self, suffix: str) -> list["Location"]:
         """The hidden neighbours whose suffix starts so."""
-        start = self.beside(suffix).url.rpartition("/")[2]
+        start = self.beside(suffix).name
         return [
             self.parent / name
             for name in self.parent.names()
@@ -146,11 +173,31 @@ class Location:
     def is_folder(self) -> bool:
         return with_retries(lambda: self.fs.isdir(self.path))
 
+    def is_file(self) -> bool:
+        """An ordinary one, and not a device or a pipe."""
+        return with_retries(lambda: self.fs.isfile(self.path))
+
     def size(self) -> int:
         return with_retries(lambda: self.fs.size(self.path)) or 0
 
     def read(self, most: int | None = None) -> bytes:
         return with_retries(lambda: self.fs.cat_file(self.path, start=most and 0, end=most))[:most]
+
+    def read_end(self, length: int) -> bytes:
+        start = max(self.size() - length, 0)
+        return with_retries(lambda: self.fs.cat_file(self.path, start=start))
+
+    def modified(self) -> int | None:
+        """In nanoseconds, on disk."""
+        return os.stat(self.url).st_mtime_ns if self.is_local else None
+
+    def sizes(self) -> dict[str, int]:
+        """Of all files below a folder, by their paths within it. Nothing, if there is no folder."""
+        if self.is_local:
+            return disk.sizes_below(self.url)
+        files = with_retries(lambda: self.fs.find(self.path, detail=True))
+        start = len(self.path) + 1
+        return {path[start:]: info["size"] for path, info in files.items() if path[start:] and not path.endswith("/")}
 
     def open(self, mode: str = "rb", **options: Any) -> Any:
         return with_retries(lambda: self.fs.open(self.path, mode, **options))
@@ -163,32 +210,85 @@ class Location:
             return None
         return value if isinstance(value, dict) else None
 
-    def write(self, content: bytes, *, durable: bool = True) -> None:
-        """Replace the file in one step. A `durable` one is on the disk first."""
+    def make_folder(self) -> None:
+        """A private one that exists is closed to others. Object storage has no folders."""
         if not self.is_local:
-            with_retries(lambda: self.fs.pipe_file(self.path, content))
             return
-        with self.drafting() as draft, draft.open("wb") as file:
-            file.write(content)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
+        folder = Path(self.url)
+        disk.make_folder(folder, is_private=self.is_private, is_synced=True)
+        if self.is_private:
+            disk.set_mode(folder, (folder.stat().st_mode & stat.S_ISGID) | disk.PRIVATE_FOLDER)
+
+    def write(self, content: bytes | memoryview, *, sync: Sync = Sync.ALL, like: "Location | None" = None) -> None:
+        """Replace the file in one step, as `drafting` does."""
+        if not self.is_local:
+            with_retries(lambda: self.fs.pipe_file(self.path, bytes(content)))
+            return
+        with self.drafting(sync=sync, like=like) as draft:
+            draft.write_bytes(content)
 
     @contextmanager
-    def drafting(self) -> Iterator[Path]:
-        """A path on disk to write to, whose content then replaces this file in one step."""
+    def drafting(self, *, sync: Sync = Sync.ALL, like: "Location | None" = None) -> Iterator[Path]:
+        """A private path on disk to write to, whose content then replaces this file in one step.
+
+        The file gets the permissions of `like`, which by default is the file that it replaces.
+        """
         if not self.is_local:
             with tempfile.TemporaryDirectory() as folder:
-                yield (draft := Path(folder, "draft"))
+                draft = Path(folder, "draft")
+                draft.touch(disk.PRIVATE_FILE)
+                yield draft
                 with_retries(lambda: self.fs.put_file(str(draft), self.path))
             return
-        draft = Path(self.beside(uuid.uuid4().hex + _DRAFT).url)
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        file = Path(self.url)
+        disk.make_folder(file.parent, is_private=self.is_private, is_synced=sync is Sync.ALL)
+        example = Path((like or self).url)
+        with disk.drafted(file, example, is_private=self.is_private, is_synced=sync is not Sync.NOTHING) as draft:
             yield draft
-            draft.replace(self.url)
-        finally:
-            draft.unlink(missing_ok=True)
+        if sync is Sync.ALL:
+            disk.sync_folder(file.parent)
+
+    def sync_folders(self, files: Iterable[str]) -> None:
+        """Make the names of these files, given by their paths within this folder, last."""
+        if self.is_local:
+            folders = {parent for file in files for parent in Path(file).parents}
+            in_parallel(disk.sync_folder, [self.url / folder for folder in folders])
+
+    def move_file(self, place: "Location", *, sync: Sync = Sync.ALL, like: "Location | None" = None) -> None:
+        """As `place.write` of this file's content. On object storage, which cannot rename, it is a copy."""
+        if not self.is_local:
+            with_retries(lambda: place.fs.cp_file(self.path, place.path))
+            return
+        file = Path(self.url)
+        folder = Path(place.url).parent
+        disk.make_folder(folder, is_private=False, is_synced=sync is Sync.ALL)
+        disk.permissions_for(Path((like or place).url), folder, is_folder=False).give_to(file)
+        try:
+            os.replace(file, place.url)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            with place.drafting(sync=Sync.CONTENT, like=like) as draft:  # The folder is a mount of its own.
+                shutil.copyfile(file, draft)
+        if sync is Sync.ALL:
+            disk.sync_folder(folder)
+
+    def move_folder(self, place: "Location", aside: "Location") -> None:
+        """On disk. What was at `place` goes `aside`, and this folder takes its permissions."""
+        folder = Path(self.url)
+        old = Path(place.url)
+        if old.is_dir():
+            disk.copy_inner_permissions(old, folder)
+        disk.permissions_for(old, old.parent, is_folder=True).give_to(folder)
+        in_parallel(disk.sync_folder, [Path(inner) for inner, _, _ in os.walk(folder)])
+        if old.exists():
+            place.rename(aside)
+        self.rename(place)
+
+    def rename(self, place: "Location") -> None:
+        """On disk, and to a name that is free."""
+        os.replace(self.url, place.url)
+        disk.sync_folder(Path(place.url).parent)
 
     def _objects(self, but: str | tuple[str, ...]) -> list[str]:
         """The paths below a folder, relative to it, except those that start with `but`."""

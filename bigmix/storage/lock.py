@@ -34,7 +34,7 @@ def _file_lock(target: Location) -> Iterator[Confirm]:
     import fcntl
 
     path = Path(target.beside("lock").url)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    target.parent.make_folder()
     while True:
         with path.open("a") as file:
             try:

@@ -23,7 +23,12 @@ from bigmix.storage.location import Location, PathLike
 from bigmix.version import VERSION
 
 FORMAT_VERSION = 2
-_HISTORY, _ERROR = "history_log_likelihood", "standard_error_"
+_HISTORY = "history_log_likelihood"
+_ERROR = "standard_error_"
+# The attribute bigmix_format="model" as classic netCDF lays it out. It is sought in bytes, since a damaged file
+# does not parse.
+_MARK = re.compile(rb"\x0dbigmix_format\0{6}\x02\0{3}\x05model")
+_HEADER_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,10 @@ class ModelFile:
 
 
 def save(model_or_fit: Model | ModelArray | Fit | GroupFit, path: PathLike) -> None:
-    """Write a model to one file, replacing it atomically. A `Fit` adds its figures and history."""
+    """Write a model to one file, in one step. A `Fit` adds its figures and history.
+
+    Only an earlier model is ever replaced, and the file keeps its permissions.
+    """
     write_model_file(model_or_fit, Location.of(path))
 
 
@@ -59,7 +67,7 @@ def write_model_file(
     fit = model_or_fit if isinstance(model_or_fit, Fit | GroupFit) else None
     model: Any = fit.model if fit else model_or_fit
     is_new = isinstance(model, ModelArray) or terms_of(as_one(model))
-    require_file_path(location)
+    require_model_path(location)
     dataset, description = models_of(model).encode() if isinstance(model, ModelArray) else encode(model)
     if fit:
         dataset = dataset.assign(
@@ -79,9 +87,19 @@ def write_model_file(
     location.write(bytes(dataset.to_netcdf(engine="scipy")))
 
 
-def require_file_path(location: Location) -> None:
+def require_model_path(location: Location) -> None:
+    """Refuse to replace anything but a model, even a damaged one, or an empty file."""
+    if not location.exists():
+        return
     if location.is_folder():
         raise BigmixError(f"{location} is a folder. Give the name of a file, such as model.nc.")
+    if location.is_file():
+        header = location.read(_HEADER_BYTES) if location.size() else b""
+        if not header or (header.startswith(b"CDF") and _MARK.search(header)):
+            return
+    raise BigmixError(
+        f"{location} exists and is not a bigmix model, so it is never replaced. Choose another path, or delete it."
+    )
 
 
 def _depth(text: str) -> int:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import zipfile
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import xarray as xr
 
 from bigmix.models import Model
 from bigmix.models.serialise import decode, encode
+from bigmix.storage.location import Location
 
 
 def dumps(value: Any) -> bytes:
@@ -38,3 +40,11 @@ def loads(content: bytes) -> Any:
             return arrays[item["$array"]] if "$array" in item else item
 
         return json.loads(arrays["json"].tobytes(), object_hook=special)
+
+
+def read(file: Location) -> Any:
+    """None if the file is gone or damaged. The archive has a checksum of each array."""
+    try:
+        return loads(file.read())
+    except (FileNotFoundError, EOFError, zipfile.BadZipFile, ValueError, KeyError):
+        return None

@@ -1,6 +1,5 @@
 """The fits of the groups of one block, to the end."""
 
-import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -129,10 +128,8 @@ class GroupTask:
 
 
 def read_outcomes(file: Location | None) -> list[Outcome] | None:
-    try:
-        return None if file is None else [Outcome.from_record(each) for each in records.loads(file.read())]
-    except (FileNotFoundError, EOFError, zipfile.BadZipFile):
-        return None
+    stored = None if file is None else records.read(file)
+    return None if stored is None else [Outcome.from_record(record) for record in stored]
 
 
 def write_outcomes(file: Location | None, outcomes: Sequence[Outcome]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from itertools import compress
-from typing import Any, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 from bigmix import limits
 from bigmix.chunked.blocks import Blocks
@@ -40,6 +40,9 @@ from bigmix.storage.location import Location
 from bigmix.training.covariates import Covariates, measure
 from bigmix.training.options import Options, by_of
 from bigmix.training.reduction import Reduction
+
+if TYPE_CHECKING:
+    from bigmix.storage.snapshot import Snapshot
 from bigmix.training.search import Search, reservoir_size
 
 
@@ -131,10 +134,16 @@ class Trainer:
         return Reduction(features, is_real, self.options.standardize, self.options.pca)
 
     @cached_property
-    def _input_identity(self) -> str | None:
-        from bigmix.storage.fingerprint import fingerprint  # It imports Zarr, which a fit in memory need not wait for.
+    def snapshot(self) -> "Snapshot":
+        from bigmix.storage.fingerprint import snapshot_of  # It imports Zarr, which a fit in memory need not wait for.
 
-        return fingerprint(self.observations.source.inputs)
+        return snapshot_of(self.observations.source.inputs)
+
+    @cached_property
+    def _input_identity(self) -> str | None:
+        from bigmix.storage.fingerprint import fingerprint
+
+        return fingerprint(self.observations.source.inputs, snapshot=self.snapshot)
 
     def identity(self, *facts: Any) -> str | None:
         """Of the input, whose stores are listed once, and of some JSON values; None if the input cannot be told."""
@@ -278,8 +287,11 @@ class Trainer:
     def fits(self) -> list[Any]:
         """`run`, with the checkpoint that the options name."""
         folder = self.options.checkpoint
-        checkpoint = Checkpoint() if folder is None else Checkpoint(Location.of(folder), self.fingerprint())
-        fits = self.run(checkpoint)
+        if folder is None:
+            return self.run(Checkpoint())
+        checkpoint = Checkpoint(Location.of(folder), self.fingerprint())
+        with self.snapshot.watching(checkpoint.discard):
+            fits = self.run(checkpoint)
         checkpoint.discard()
         return fits
 

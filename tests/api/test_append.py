@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+import zarr
 
 import bigmix as bm
 from bigmix.storage.location import Location
@@ -214,8 +215,7 @@ def test_only_new_rows_read_none_of_the_stored_ones(rng, tmp_path):
     table, path = nightly_table(rng, 2), tmp_path / "out.zarr"
     bm.append(two_states(), INPUTS["new"](table, 0), path, **LAYOUT)
     shutil.copytree(path, tmp_path / "whole.zarr")
-    for file in path.glob("time/c/*"):
-        file.unlink()
+    zarr.open_array(path / "time")[:] = 1
     for each in (path, tmp_path / "whole.zarr"):
         bm.append(two_states(), INPUTS["new"](table, 1), each, **LAYOUT)
     np.testing.assert_array_equal(

@@ -21,6 +21,7 @@ from bigmix.labelled.tabular.partitions import LazyTable, Partitions
 from bigmix.labelled.tabular.survey import common_form
 from bigmix.labelled.tabular.table import UNNAMED_INDEX, MemoryTable, dataset_of, require_distinct, row_dim
 from bigmix.labelled.tabular.use import ALL_COLUMNS, ColumnUse
+from bigmix.storage.fingerprint import snapshot_of
 from bigmix.storage.inputs.finding import Found
 from bigmix.storage.inputs.parquet_files import ParquetFile, RowGroups
 from bigmix.storage.location import in_parallel
@@ -133,7 +134,8 @@ def _lazy_table(parts: Sequence[RowGroups], forms: Sequence[Form]) -> LazyTable:
     for i, part in enumerate(parts):
         given = DataNode(None, part.numbers), DataNode(None, part.rows), DataNode(None, part.in_nanoseconds)
         layer[name, i] = Task((name, i), RowGroups, TaskRef(footers[part.file]), *given)
-    origin = Origin("Parquet", [file.location for file in files])
+    locations = [file.location for file in files]
+    origin = Origin("Parquet", [*locations, snapshot_of(locations)])  # The footers hold only for these versions.
     return LazyTable(Partitions({name: layer}, name, tuple(len(part.rows) for part in parts), origin), forms)
 
 

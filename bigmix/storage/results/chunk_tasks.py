@@ -13,7 +13,7 @@ from bigmix.chunked.scratch import Scratch
 from bigmix.errors import BigmixError
 from bigmix.faults import with_retries
 from bigmix.kernels.memory import Array
-from bigmix.storage.results.ledger import Ledger
+from bigmix.storage.results.ledger import Entry, Ledger
 from bigmix.storage.results.plan import EXACT, SUMMARISED, WEIGHTS, Sink, Unit, WritePlan
 
 Summary = dict[str, float]
@@ -54,8 +54,7 @@ def _write_unit(ledger: Ledger, sink: Sink, unit: Unit, *chunks: Array) -> Summa
 
     def store() -> None:
         ledger.require_open()
-        sink(ledger, unit, values)
-        ledger.record(unit.number, summary)
+        ledger.record(unit.number, Entry(summary, sink(ledger, unit, values)))
 
     with_retries(store)
     return summary

@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 import xarray as xr
 
 from bigmix.errors import BigmixError
-from bigmix.faults import with_retries
 from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import Location
 from bigmix.storage.results.ledger import Ledger
 from bigmix.storage.results.plan import Content, WritePlan
+
+STAGE = "partial-"
+BATCH_STAGE = "batch-"
+"""The names of a result's hidden neighbours go on so."""
 
 Root = dict[str, Any]
 """The document that describes a stored result. It has `attributes`."""
@@ -25,10 +28,26 @@ class Outline(NamedTuple):
     coordinates: list[Hashable]
 
 
+class Damage(NamedTuple):
+    """Of a result that no longer has the parts that it was committed with."""
+
+    cause: str
+    """It follows "it", as in "lacks 2 chunks"."""
+    has_foreign_files: bool = False
+
+
+def new_stage(target: Location, kind: str, work: str) -> Ledger:
+    """The folder is private, so what is made in it can have the permissions that it will keep."""
+    folder = target.beside(f"{kind}{work}")
+    folder.private().make_folder()
+    return Ledger(folder, work)
+
+
 class Format(ABC):
     """Workers fill a hidden stage. `finish` makes a whole result of it, which is then moved into place."""
 
     name: str
+    version = 1
     is_table = False
     keeps_attributes = True
 
@@ -45,29 +64,39 @@ class Format(ABC):
 
     def upload(self, finished: Location, target: Location, work: str) -> None:
         """Move it into place on object storage, which cannot rename."""
-        with_retries(lambda: target.fs.cp_file(finished.path, target.path))
+        finished.move_file(target)
+
+    def damage(self, target: Location, root: Root, *, is_quick: bool = False) -> Damage | None:
+        """A quick look does not open more files as the result grows. A single file has no parts to lose."""
+        return None
+
+    def tidy(self, target: Location) -> None:
+        """Remove from a committed result what a write has left in it."""
+        if target.is_folder():
+            Ledger(target, "").close()
 
     def stage(self, target: Location, work: str) -> Ledger:
-        return Ledger(target.beside(f"partial-{work}"), work)
+        return new_stage(target, STAGE, work)
 
     def open(self, target: Location) -> xr.Dataset:
         return open_input(target)
 
 
 class Extensible(Format):
-    """`finish` also commits an extension, in place."""
+    """A result that can grow in place."""
 
     @abstractmethod
     def plan_extension(self, target: Location, root: Root, content: Content, dim: Hashable, offset: int) -> WritePlan:
         """`content` is a batch that follows the first `offset` entries along `dim`."""
 
     @abstractmethod
+    def stage_extension(self, target: Location, work: str) -> Ledger: ...
+
+    @abstractmethod
+    def commit_extension(self, plan: WritePlan, ledger: Ledger, root: Root, target: Location) -> None: ...
+
+    @abstractmethod
     def outline(self, root: Root) -> Outline: ...
-
-
-def write_files(plan: WritePlan, store: Location) -> None:
-    for key, content in plan.files.items():
-        (store / key).write(content)
 
 
 def require_extensible(kind: Format) -> Extensible:

@@ -10,9 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import dask.array as da
 import xarray as xr
-import zarr
 
 from bigmix.errors import BigmixError
 from bigmix.inference.outputs import FILTER_STATE
@@ -21,8 +19,7 @@ from bigmix.labelled.time.ends import Ends, as_ids
 from bigmix.storage.location import Location
 from bigmix.storage.results.format import Extensible, Outline, Root
 from bigmix.storage.results.ledger import PRIVATE
-from bigmix.storage.results.zarr_format import open_group
-from bigmix.storage.results.zarr_plan import ROOT
+from bigmix.storage.results.private import PrivateState
 
 _ENDS, _COORDINATES = "ends", "coordinates"
 
@@ -49,10 +46,11 @@ def private_groups(
 
 
 def remove_other_lengths(location: Location, length: int) -> None:
-    for name in (location / PRIVATE).names():
-        found = re.fullmatch(rf"({FILTER_STATE}|{_ENDS}|{_COORDINATES})_(\d+)", name)
-        if found and int(found[2]) != length:
-            (location / PRIVATE / name).remove()
+    private = PrivateState(location)
+    for name in private.names():
+        match = re.fullmatch(rf"({FILTER_STATE}|{_ENDS}|{_COORDINATES})_(\d+)", name)
+        if match and int(match[2]) != length:
+            private.remove(name)
 
 
 @dataclass(frozen=True)
@@ -73,9 +71,13 @@ class History:
     def refusal(self, cause: str) -> BigmixError:
         return BigmixError(f"Cannot append to {self.location}{cause}")
 
-    def _path(self, name: str) -> str | None:
-        path = f"{PRIVATE}/{name}_{self.length}"
-        return path if (self.location / path / ROOT).exists() else None
+    @property
+    def _private(self) -> PrivateState:
+        return PrivateState(self.location)
+
+    def _stored_name(self, kind: str) -> str | None:
+        name = f"{kind}_{self.length}"
+        return name if self._private.has(name) else None
 
     @cached_property
     def results(self) -> xr.Dataset:
@@ -84,8 +86,8 @@ class History:
     @cached_property
     def coords(self) -> xr.Dataset:
         """A table of a grid no longer shows the grid, so its coordinates are kept beside it."""
-        if path := self._path(_COORDINATES):
-            return open_group(self.location, path)
+        if name := self._stored_name(_COORDINATES):
+            return self._private.group(name)
         if self.format.is_table and len(self.outline.sizes) > 1:
             raise self.refusal(", which an append did not begin. Use overwrite to start again.")
         coords = self.results.drop_vars(self.outline.variables, errors="ignore")
@@ -99,7 +101,8 @@ class History:
 
     @cached_property
     def _ends(self) -> xr.Dataset:
-        return open_group(self.location, path).load() if (path := self._path(_ENDS)) else xr.Dataset()
+        name = self._stored_name(_ENDS)
+        return self._private.group(name).load() if name else xr.Dataset()
 
     @property
     def notes(self) -> Mapping[str, Any]:
@@ -118,7 +121,5 @@ class History:
 
     def messages(self) -> xr.Variable | None:
         """Each of an array's sequences' forward message after the stored steps."""
-        if (path := self._path(FILTER_STATE)) is None:
-            return None
-        array: Any = zarr.open_array(self.location.zarr_store(read_only=True), path=path, mode="r")
-        return xr.Variable(array.metadata.dimension_names, da.from_zarr(array))
+        name = self._stored_name(FILTER_STATE)
+        return self._private.array(name) if name else None

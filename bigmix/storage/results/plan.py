@@ -12,10 +12,10 @@ from dask.task_spec import TaskRef
 from bigmix.chunked.reading import Region
 from bigmix.kernels.memory import Array
 from bigmix.labelled.results import before_narrowing
-from bigmix.storage.fingerprint import digest, fingerprint
-from bigmix.storage.location import Location
+from bigmix.storage.fingerprint import digest, fingerprint, snapshot_of
 from bigmix.storage.results.encoding import json_safe
-from bigmix.storage.results.ledger import Ledger
+from bigmix.storage.results.ledger import Ledger, Written
+from bigmix.storage.snapshot import Snapshot
 
 SUMMARISED = "log_density"
 EXACT = "_bigmix_log_density"
@@ -48,8 +48,8 @@ class Unit:
     regions: dict[str, Region]
 
 
-Sink = Callable[[Ledger, Unit, Mapping[str, Array]], None]
-"""Stores a unit's values, on a worker."""
+Sink = Callable[[Ledger, Unit, Mapping[str, Array]], list[Written]]
+"""Stores a unit's values, on a worker, and gives the files."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class WritePlan:
     """The document that describes the whole. It has `attributes`."""
     fingerprint: str | None
     """Of the values, if their source can be told."""
-    sources: Sequence[Location]
+    sources: Snapshot
     """The stores and files that the values are read from."""
 
     @property
@@ -100,11 +100,10 @@ class WritePlan:
         return digest([self.fingerprint, cuts, 0, self.parts[0].offsets])[:20]
 
 
-def identity(
-    variables: Mapping[str, xr.Variable], eager: Sequence[Array], *facts: Any
-) -> tuple[str | None, list[Location]]:
+def identity(variables: Mapping[str, xr.Variable], eager: Sequence[Array], *facts: Any) -> tuple[str | None, Snapshot]:
     """The fingerprint and the sources. `eager` holds the values that are in memory, as they are stored."""
-    arrays = [each.data for _, each in sorted(variables.items()) if isinstance(each.data, da.Array)]
-    own = [(name, each.dims, each.shape, json_safe(each.attrs)) for name, each in sorted(variables.items())]
-    sources: list[Location] = []
-    return fingerprint([*arrays, *eager], own, *facts, sources=sources), sources
+    ordered = sorted(variables.items())
+    arrays = [variable.data for _, variable in ordered if isinstance(variable.data, da.Array)]
+    described = [(name, variable.dims, variable.shape, json_safe(variable.attrs)) for name, variable in ordered]
+    sources = snapshot_of(arrays)
+    return fingerprint([*arrays, *eager], described, *facts, snapshot=sources), sources

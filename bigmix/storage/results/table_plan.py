@@ -13,9 +13,9 @@ import xarray as xr
 
 from bigmix.kernels.memory import Array
 from bigmix.labelled.tables import Table, flat_columns
-from bigmix.storage.location import Location
+from bigmix.storage.location import Location, Sync
 from bigmix.storage.results.encoding import json_safe
-from bigmix.storage.results.ledger import Ledger
+from bigmix.storage.results.ledger import Ledger, Written
 from bigmix.storage.results.plan import Content, Part, Unit, WritePlan, identity
 from bigmix.storage.results.table_columns import TableColumn, cells_for
 from bigmix.storage.results.zarr_plan import plan_zarr
@@ -50,7 +50,7 @@ class TableSink:
     source_types: Mapping[str, pa.DataType | None]
     """Of the columns that came from a table."""
 
-    def __call__(self, ledger: Ledger, unit: Unit, values: Mapping[str, Array]) -> None:
+    def __call__(self, ledger: Ledger, unit: Unit, values: Mapping[str, Array]) -> list[Written]:
         sizes = dict.fromkeys(self.rows, 0)
         for name, (dims, _) in self.variables.items():
             sizes |= {dim: size for dim, size in zip(dims, np.shape(values[name]), strict=True) if dim in sizes}
@@ -59,8 +59,11 @@ class TableSink:
             columns |= dict(zip(titles, flat_columns(np.asarray(values[name]), dims, sizes), strict=True))
         cells = [cells_for(field, columns[field.name], self.source_types.get(field.name)) for field in self.schema]
         table = pa.table(cells, schema=self.schema)
-        with (ledger.folder / f"{unit.number:06}{_SUFFIX}").drafting() as path:
+        block = ledger.folder / f"{unit.number:06}{_SUFFIX}"
+        with block.drafting(sync=Sync.CONTENT) as path:
             pq.write_table(table, path, **parquet_options(self.schema))
+            size = path.stat().st_size
+        return [ledger.written(block, size)]
 
 
 def _row_chunks(table: Table) -> dict[Hashable, tuple[int, ...]]:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,19 +15,14 @@ from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import Location, PathLike
 from bigmix.storage.lock import Confirm, locked
 from bigmix.storage.results.chunk_tasks import Progress, Summary, added, write_chunks
-from bigmix.storage.results.csv_format import Csv
 from bigmix.storage.results.encoding import json_safe
-from bigmix.storage.results.format import Format, Root
-from bigmix.storage.results.ledger import Ledger, is_being_written
-from bigmix.storage.results.netcdf_format import NetCdf
-from bigmix.storage.results.parquet_format import Parquet
+from bigmix.storage.results.format import BATCH_STAGE, STAGE, Format, Root, require_extensible
+from bigmix.storage.results.ledger import Ledger
 from bigmix.storage.results.plan import Content, WritePlan
-from bigmix.storage.results.zarr_format import Zarr
-from bigmix.storage.results.zarr_plan import ROOT
+from bigmix.storage.results.target import Target
 from bigmix.version import VERSION
 
-FORMAT_VERSION = 1
-FORMATS: dict[str, Format] = {".parquet": Parquet(), ".csv": Csv(), ".nc": NetCdf()}
+_ASIDE = "replaced"
 
 
 def summary_of(attributes: dict[str, Any]) -> Summary:
@@ -36,59 +30,11 @@ def summary_of(attributes: dict[str, Any]) -> Summary:
     return {key: float(value) if isinstance(value, str) else value for key, value in stored.items()}
 
 
-@dataclass(frozen=True)
-class Target:
-    location: Location
-    format: Format
-    overwrite: bool
-
-    @classmethod
-    def of(cls, path: PathLike | Location, overwrite: bool = False) -> "Target":
-        """The suffix chooses the format. But Zarr once went under any name, and such a store stays what it is."""
-        location = Location.of(path)
-        name = location.url if isinstance(path, Location) else os.fspath(path).rstrip("/")
-        named = FORMATS.get(os.path.splitext(name)[1].lower())
-        return cls(location, named if named and (overwrite or not Zarr().root(location)) else Zarr(), overwrite)
-
-    def root(self) -> Root | None:
-        root = self.format.root(self.location)
-        if root and (version := root["attributes"].get("bigmix_format_version", FORMAT_VERSION)) != FORMAT_VERSION:
-            raise BigmixError(
-                f"{self.location} has result format version {version}, which bigmix {VERSION} cannot change. Upgrade."
-            )
-        return root
-
-    def refusal(self, cause: str = "from another model, other options or other input") -> str:
-        return f"{self.location} already holds a result {cause}. Use overwrite to replace it."
-
-    def require_replaceable(
-        self, fingerprint: str | None, refusal: Callable[[dict[str, Any]], str] | None = None
-    ) -> Root | None:
-        """Refuse a path that holds anything else. Gives the root of a result that is this one already.
-
-        `refusal` makes the message for another result, from that result's attributes.
-        """
-        place, root = self.location, self.root()
-        if root is None:
-            if not (
-                place.is_vacant() or Zarr().root(place) or (is_being_written(place) and not (place / ROOT).exists())
-            ):
-                raise BigmixError(
-                    f"{place} exists and is not a bigmix result, so it is never replaced. Choose another path."
-                )
-        elif fingerprint is not None and root["attributes"].get("bigmix_fingerprint") == fingerprint:
-            return root
-        elif not self.overwrite and (self.format.keeps_attributes or fingerprint is None):
-            plain = self.refusal() if fingerprint else self.refusal("that may be of other input")
-            raise BigmixError(refusal(root["attributes"]) if refusal else plain)
-        return None
-
-
-def _root_of(plan: WritePlan, summary: Summary, fingerprint: str | None) -> Root:
+def _root_of(kind: Format, plan: WritePlan, summary: Summary, fingerprint: str | None) -> Root:
     attributes = {
         **plan.root["attributes"],
         "bigmix_format": "result",
-        "bigmix_format_version": FORMAT_VERSION,
+        "bigmix_format_version": kind.version,
         "bigmix_version": VERSION,
         "bigmix_fingerprint": fingerprint or "",
         "bigmix_summary": json.dumps(json_safe(summary)),
@@ -116,11 +62,12 @@ class Writer:
     approve: Callable[[Summary], None] = lambda _: None
     """Raises to keep a batch from being published."""
 
-    def _fill(self, plan: WritePlan, ledger: Ledger) -> Summary:
-        """Store every chunk that is not yet there."""
+    def _fill(self, plan: WritePlan, ledger: Ledger, discard: Callable[[], None]) -> Summary:
+        """Store every chunk that is not yet there, and check all that must hold before a commit."""
         if not ledger.is_open():
             ledger.open()
-        summary = write_chunks(plan, ledger, self.progress)
+        with plan.sources.watching(discard):
+            summary = write_chunks(plan, ledger, self.progress)
         self.approve(summary)
         self.confirm()
         return summary
@@ -128,18 +75,20 @@ class Writer:
     def restore(self) -> None:
         """Put back a result that a killed run had moved aside."""
         place = self.target.location
-        if place.is_local and place.beside("replaced").exists() and not place.exists():
-            os.rename(place.beside("replaced").url, place.url)
+        if place.is_local and place.beside(_ASIDE).exists() and not place.exists():
+            place.beside(_ASIDE).rename(place)
 
-    def tidy(self, keep: str | None = None) -> None:
-        """Remove what earlier runs left, but for the stage of the work to `keep`."""
+    def _remove_neighbours(self, keep: Location | None = None) -> None:
         place = self.target.location
-        if keep is None and place.is_folder():
-            Ledger(place, "").close()
-        place.beside("replaced").remove()
-        for stage in place.neighbours("partial-"):
-            if stage != place.beside(f"partial-{keep}"):
+        place.beside(_ASIDE).remove()
+        for stage in [*place.neighbours(STAGE), *place.neighbours(BATCH_STAGE)]:
+            if stage != keep:
                 stage.remove()
+
+    def tidy(self) -> None:
+        """Remove what this run and earlier ones have left in the result, and beside it."""
+        self.target.format.tidy(self.target.location)
+        self._remove_neighbours()
 
     def _move_into_place(self, finished: Location, work: str) -> bool:
         """Whether it was needed. A file that keeps no fingerprint shows only now if it is this result."""
@@ -149,53 +98,69 @@ class Writer:
                 self.tidy()
                 raise BigmixError(self.target.refusal())
             return False
-        if place.is_local:
-            if place.is_folder():
-                os.rename(place.url, place.beside("replaced").url)
-            os.replace(finished.url, place.url)
-        elif finished != place:
-            self.target.format.upload(finished, place, work)
+        if not place.is_local:
+            if finished != place:
+                self.target.format.upload(finished, place, work)
+        elif finished.is_folder():
+            finished.move_folder(place, place.beside(_ASIDE))
+        else:
+            replaced = place.beside(_ASIDE) if place.is_folder() else place
+            if replaced != place:
+                place.rename(replaced)
+            finished.move_file(place, like=replaced)
         return True
 
     def publish(self, plan: WritePlan) -> tuple[Summary, bool]:
         """The result's summary, and whether anything had to be written."""
-        fingerprint, plan = plan.fingerprint, _identified(plan)
+        kind = self.target.format
+        place = self.target.location
+        fingerprint = plan.fingerprint
+        plan = _identified(plan)
         self.restore()
         root = self.target.require_replaceable(fingerprint)
-        self.tidy(keep=plan.work)
         if root is not None:
-            summary, was_written = summary_of(root["attributes"]), False
-        else:
-            ledger = self.target.format.stage(self.target.location, plan.work)
-            try:
-                summary = self._fill(plan, ledger)
-            except Exception:
-                if fingerprint is None:
-                    self.tidy(keep="")
-                raise
-            finished = self.target.format.finish(plan, ledger, _root_of(plan, summary, fingerprint))
-            was_written = self._move_into_place(finished, plan.work)
+            plan.sources.require_unchanged()
+            self.tidy()
+            return summary_of(root["attributes"]), False
+
+        self._remove_neighbours(keep=place.beside(f"{STAGE}{plan.work}"))
+        ledger = kind.stage(place, plan.work)
+        try:
+            summary = self._fill(plan, ledger, ledger.discard_store)
+        except Exception:
+            if fingerprint is None:  # No rerun could go on from it.
+                self._remove_neighbours()
+            raise
+        finished = kind.finish(plan, ledger, _root_of(kind, plan, summary, fingerprint))
+        was_written = self._move_into_place(finished, plan.work)
         self.tidy()
         return summary, was_written
 
     def extend(self, plan: WritePlan) -> tuple[Summary, Summary]:
         """Carry out a format's `plan_extension`. Gives the summaries of the whole result and of the batch."""
+        kind = require_extensible(self.target.format)
         plan = _identified(plan)
-        of_batch = self._fill(plan, ledger := Ledger(self.target.location, plan.work))
+        ledger = kind.stage_extension(self.target.location, plan.work)
+        self._remove_neighbours(keep=ledger.store)
+        of_batch = self._fill(plan, ledger, self.tidy)
         summary = added([summary_of(plan.root["attributes"]), of_batch])
-        self.target.format.finish(plan, ledger, _root_of(plan, summary, None))
+        kind.commit_extension(plan, ledger, _root_of(kind, plan, summary, None), self.target.location)
         return summary, of_batch
 
 
 def open_result(path: PathLike | Location, **reading: Any) -> xr.Dataset:
     """A table of ours with its attributes and its variables as they were, or anything else as an input."""
-    target = Target.of(path)
-    is_table = target.format.is_table and target.format.root(target.location) and not any(reading.values())
-    return target.format.open(target.location) if is_table else open_input(path, **reading)
+    target = Target.to_read(path)
+    root = target.format.root(target.location)
+    if root is not None:
+        target.require_whole(root)
+    if root is not None and target.format.is_table and not any(reading.values()):
+        return target.format.open(target.location)
+    return open_input(path, **reading)
 
 
 def require_apart(target: Target, plan: WritePlan) -> None:
-    for source in plan.sources:
+    for source in plan.sources.locations:
         target.location.require_apart(source)
 
 
@@ -207,10 +172,11 @@ def write(results: xr.Dataset | xr.DataArray, path: PathLike, *, overwrite: bool
     Parameters
     ----------
     path : its suffix chooses. `.parquet` and `.csv` hold the columns of `to_table`, after those of its index; `.nc` is
-        NetCDF; anything else is Zarr
+        NetCDF; that of another known format is refused; anything else is Zarr
     overwrite : replace an earlier bigmix result; nothing else is ever replaced
     """
-    content, target = Content(as_results(results)), Target.of(path, overwrite)
-    require_apart(target, plan := target.format.plan(content))
+    target = Target.of(path, overwrite)
+    plan = target.format.plan(Content(as_results(results)))
+    require_apart(target, plan)
     with locked(target.location) as confirm:
         Writer(target, confirm).publish(plan)

@@ -2,13 +2,14 @@
 
 import json
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 import xarray as xr
 
 from bigmix.inference.outputs import OUTPUTS
-from bigmix.storage.location import Location
-from bigmix.storage.results.format import Extensible, Outline, Root, write_files
+from bigmix.storage.location import Location, Sync, in_parallel
+from bigmix.storage.results import zarr_parts
+from bigmix.storage.results.format import Damage, Extensible, Outline, Root
 from bigmix.storage.results.ledger import PRIVATE, Ledger
 from bigmix.storage.results.plan import Content, WritePlan
 from bigmix.storage.results.zarr_extension import plan_extension
@@ -28,6 +29,10 @@ def _empty(ledger: Ledger) -> None:
     ledger.open()
     (ledger.store / ROOT).remove()
     ledger.store.remove(but=f"{PRIVATE}/writing.json")
+
+
+def _write_files(files: Mapping[str, bytes], store: Location) -> None:
+    in_parallel(lambda key: (store / key).write(files[key], sync=Sync.CONTENT, like=store / ROOT), list(files))
 
 
 class Zarr(Extensible):
@@ -62,14 +67,35 @@ class Zarr(Extensible):
         staged = super().stage(target, work)
         if target.is_local or (target / ROOT).exists() or staged.store.exists():
             return staged
-        if not (ledger := Ledger(target, work)).is_open():
+        ledger = Ledger(target, work)
+        if not ledger.is_open():
             _empty(ledger)
         return ledger
 
+    def stage_extension(self, target: Location, work: str) -> Ledger:
+        return Ledger(target, work)
+
     def finish(self, plan: WritePlan, ledger: Ledger, root: Root) -> Location:
-        write_files(plan, ledger.store)
-        (ledger.store / ROOT).write(json.dumps(root).encode())
-        return ledger.store
+        store = ledger.store
+        _write_files(plan.files, store)
+        inventory = zarr_parts.inventory(store, root, plan.files)
+        _write_files(inventory, store)
+        store.sync_folders([*plan.files, *inventory])
+        (store / ROOT).write(json.dumps(root).encode())
+        return store
+
+    def commit_extension(self, plan: WritePlan, ledger: Ledger, root: Root, target: Location) -> None:
+        # The chunks go first, since a reader that passes over the root takes each array's shape from its own document.
+        ledger.sync_folders()
+        self.finish(plan, ledger, root)
+
+    def damage(self, target: Location, root: Root, *, is_quick: bool = False) -> Damage | None:
+        return zarr_parts.damage(target, root)
+
+    def tidy(self, target: Location) -> None:
+        super().tidy(target)
+        if root := self.root(target):
+            zarr_parts.remove_other_inventories(target, root)
 
     def open(self, target: Location) -> xr.Dataset:
         return open_group(target)

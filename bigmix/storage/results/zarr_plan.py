@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +11,15 @@ import dask
 import pandas as pd
 import xarray as xr
 import zarr
+from zarr.buffer.cpu import Buffer
 from zarr.storage import MemoryStore, StorePath
 
+from bigmix.chunked.reading import Region
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
+from bigmix.storage.location import Sync
 from bigmix.storage.results.encoding import encoded, json_safe, storable
-from bigmix.storage.results.ledger import PRIVATE, Ledger
+from bigmix.storage.results.ledger import PRIVATE, Ledger, Written
 from bigmix.storage.results.plan import Content, Part, Unit, WritePlan, identity
 
 ROOT = "zarr.json"
@@ -29,11 +33,25 @@ class ZarrSink:
     metadata: Mapping[str, Any]
     """Zarr's metadata object of each variable that is stored."""
 
-    def __call__(self, ledger: Ledger, unit: Unit, values: Mapping[str, Array]) -> None:
-        for name in values.keys() & self.metadata.keys():
-            path = StorePath(ledger.store.zarr_store(), name)
-            array = zarr.Array(zarr.AsyncArray(self.metadata[name], path, {"write_empty_chunks": True}))
-            array[unit.regions[name]] = values[name]
+    def _write_chunk(self, ledger: Ledger, name: str, region: Region, values: Array) -> Written:
+        """Zarr only encodes it, in memory. So a chunk that holds committed rows is replaced whole, and synced first."""
+        encoded_chunks: dict[str, Buffer] = {}
+        path = StorePath(MemoryStore(encoded_chunks))
+        array = zarr.Array(zarr.AsyncArray(self.metadata[name], path, {"write_empty_chunks": True}))
+        places = [divmod(span.start or 0, length) for span, length in zip(region, array.chunks, strict=True)]
+        key = array.metadata.encode_chunk_key(tuple(index for index, _ in places))
+        file = ledger.store / name / key
+        if any(offset for _, offset in places):
+            with suppress(FileNotFoundError):  # Zarr leaves out a chunk that holds only its fill value.
+                encoded_chunks[key] = Buffer.from_bytes(file.read())
+        array[region] = values
+        (chunk,) = encoded_chunks.values()
+        file.write(chunk.as_numpy_array().data, sync=Sync.CONTENT, like=ledger.store / ROOT)
+        return ledger.written(file, len(chunk))
+
+    def __call__(self, ledger: Ledger, unit: Unit, values: Mapping[str, Array]) -> list[Written]:
+        names = sorted(values.keys() & self.metadata.keys())
+        return [self._write_chunk(ledger, name, unit.regions[name], values[name]) for name in names]
 
 
 def _chunked(variable: xr.Variable, least: Mapping[Hashable, int]) -> xr.Variable:
