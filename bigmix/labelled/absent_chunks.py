@@ -8,7 +8,7 @@ from __future__ import annotations
 import io
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -65,14 +65,19 @@ def zarr_arrays_behind(variable: xr.Variable, *, with_settled: bool = True) -> l
     return search.arrays
 
 
+def _but_indexes(dataset: xr.Dataset) -> dict[Hashable, xr.Variable]:
+    """An index lacks a chunk whenever it is a single 0, as a daily store's time is."""
+    indexes = set(dataset.xindexes)
+    return {name: variable for name, variable in dataset.variables.items() if name not in indexes}
+
+
 def with_store_noted(dataset: xr.Dataset) -> xr.Dataset:
     """Once its variables are loaded, only the Dataset knows which store they came from."""
-    store = str(dataset.encoding.get("source"))
-    loaded = [
-        name for name, variable in dataset.variables.items() if "chunks" in variable.encoding and not variable.chunks
-    ]
-    if not loaded or not os.path.isdir(store):
+    store = str(dataset.encoding.get("source", ""))
+    if not os.path.isdir(store):
         return dataset
+    variables = _but_indexes(dataset)
+    loaded = [name for name, variable in variables.items() if "chunks" in variable.encoding and not variable.chunks]
     dataset = dataset.copy()
     for name in loaded:
         dataset.variables[name].encoding |= {"source": store, _PATH: str(name)}
@@ -207,6 +212,6 @@ def with_absent_chunks_as(dataset: xr.Dataset, meaning: str | None) -> xr.Datase
         return dataset
     if meaning not in ("missing", "data"):
         raise BigmixError(f'absent_chunks must be "missing" or "data", not {meaning!r}.')
-    variables = {name: variable for name, variable in dataset.variables.items() if name not in dataset.xindexes}
+    variables = _but_indexes(dataset)
     settled = {name: _settled(variable, meaning) for name, variable in variables.items()}
     return dataset.assign({name: variable for name, variable in settled.items() if variable is not variables[name]})

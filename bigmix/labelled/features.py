@@ -48,7 +48,7 @@ def grid_record(arrays: Iterable[xr.DataArray], feature_dims: Sequence[str]) -> 
 
 def _coordinate_units(arrays: Iterable[xr.DataArray], feature_dims: Sequence[str]) -> tuple[tuple[str, str], ...]:
     """Of the coordinates that identify features."""
-    units = {}
+    units: dict[str, str] = {}
     for array in arrays:
         for dim in (dim for dim in feature_dims if dim in array.dims):
             names = [dim] if dim in array.coords else []
