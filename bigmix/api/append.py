@@ -1,13 +1,17 @@
 """`append`: scoring only what an input has gained."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import replace
 from typing import Any, Unpack, cast
 
-from bigmix.api.continuation import Continuation
-from bigmix.api.gain import Gain
+import pyarrow as pa
+
+from bigmix.api.appending.content import content_of
+from bigmix.api.appending.given import Given
+from bigmix.api.appending.new_rows import NewRows
+from bigmix.api.appending.other_dims import order_across
+from bigmix.api.appending.rejects import refusal_of
+from bigmix.api.score import names_in
 from bigmix.api.scoring import Scoring, output_names
-from bigmix.chunked.plan import block_bytes
 from bigmix.errors import BigmixError, listing
 from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import Data, is_table, with_time_dim
@@ -15,26 +19,25 @@ from bigmix.labelled.observations import LayoutKeywords, Observations
 from bigmix.labelled.observe import observe
 from bigmix.labelled.results import attributes_of, name_in
 from bigmix.labelled.tabular.table import ROW
-from bigmix.labelled.time.ends import Ends, as_ids, in_chunks
-from bigmix.labelled.time.timeline import DEFAULT_TIME, Timeline, index_of_times, time_last
-from bigmix.models import HMM, Model
+from bigmix.labelled.time.timeline import DEFAULT_TIME, index_of_times, time_last
+from bigmix.models import Model
 from bigmix.models.array import ModelArray
 from bigmix.models.grouped import as_one
 from bigmix.storage.location import PathLike
 from bigmix.storage.lock import locked
-from bigmix.storage.results.batch import all_coordinates, conformed, without_numbering
 from bigmix.storage.results.chunk_tasks import Summary
-from bigmix.storage.results.encoding import with_plain_coordinates
-from bigmix.storage.results.format import Root, require_extensible
-from bigmix.storage.results.history import History, difference, private_groups, remove_other_lengths
+from bigmix.storage.results.format import Outline, Root, require_extensible
+from bigmix.storage.results.history import History, difference, remove_other_lengths
 from bigmix.storage.results.ledger import Ledger
-from bigmix.storage.results.plan import Content, WritePlan
+from bigmix.storage.results.plan import WritePlan
 from bigmix.storage.results.writer import Target, Writer, require_apart, summary_of
 
 
 def growing_dim(observations: Observations, kind: str, along: str | None) -> tuple[Hashable, bool]:
     """The dimension that `along` means, and whether an HMM's chain runs along it."""
-    dims, coords, layout = observations.dims, observations.coords, observations.schema.layout
+    dims = observations.dims
+    coords = observations.coords
+    layout = observations.schema.layout
     chain = time_last(dims, layout, coords)[-1] if kind == "hmm" else None
     name = along or chain or layout.time or (DEFAULT_TIME if DEFAULT_TIME in dims else index_of_times(coords))
     if name not in dims and name in coords.variables and coords.variables[name].ndim == 1:
@@ -51,47 +54,62 @@ def growing_dim(observations: Observations, kind: str, along: str | None) -> tup
     return name, name == chain
 
 
+def column_names(data: Data) -> list[Hashable]:
+    """Of a table, or of a Dataset's variables. Arrow's `columns` are the values, and not their names."""
+    if not is_table(data):
+        return list(getattr(data, "data_vars", ()))
+    return list(data.column_names if isinstance(data, pa.Table | pa.RecordBatch) else data.columns)
+
+
+def _names_to_keep(scoring: Scoring, data: Data, layout: LayoutKeywords) -> list[str]:
+    """A mixture needs no time, but a column of that name tells the rows of one night from those of the next."""
+    model = scoring.model
+    if model.kind == "hmm" or layout.get("time") or DEFAULT_TIME not in column_names(data):
+        return list(scoring.keep)
+    features = [*(feature.variable for feature in model.features), *names_in(layout.get("variables"))]
+    return list(scoring.keep) if DEFAULT_TIME in features else [*scoring.keep, DEFAULT_TIME]
+
+
 class Appending:
     """The checked plan of one append. Making it writes nothing."""
 
-    def __init__(self, scoring: Scoring, data: Data, layout: Any, target: Target, along: str | None) -> None:
-        self._format, self._target, self._layout = require_extensible(target.format), target, layout
-        model, root = scoring.model, None if target.overwrite else target.root_to_extend()
-        remembered = model.schema.layout.time if model.schema else None
-        self._data = with_time_dim(data, along or layout.get("time") or remembered or DEFAULT_TIME)
-        self._scoring, self._keep = scoring, [*scoring.keep, *self._unnamed_time(model)]
-        self.whole = observe(self._data, layout, model, self._keep, in_order=False)
+    def __init__(self, scoring: Scoring, data: Data, layout: LayoutKeywords, target: Target, along: str | None) -> None:
+        model = scoring.model
+        self._scoring = scoring
+        self._target = target
+        self._format = require_extensible(target.format)
+        root = None if target.overwrite else target.root_to_extend()
+
+        remembered_time = model.schema.layout.time if model.schema else None
+        data = with_time_dim(data, along or layout.get("time") or remembered_time or DEFAULT_TIME)
+        keep = _names_to_keep(scoring, data, layout)
+        self.whole = observe(data, layout, model, keep, in_order=False)
         self.whole.require_times()
-        self.dim, self._is_chain = growing_dim(self.whole, model.kind, along)
-        if self._is_chain and isinstance(data, list | tuple):
+        self.dim, is_chain = growing_dim(self.whole, model.kind, along)
+        if is_chain and isinstance(data, list | tuple):
             raise BigmixError("The sequences of a list have no ids to go on by. Append a table or an array.")
-        self.names = output_names(model.kind, scoring.outputs, self._format, self._is_chain)
-        self._history = None if root is None else self._checked_history(root)
-        self._gain = Gain(self.whole, self.dim, self._history, self._is_chain)
-        self._across, self.n_new = self._gain.order_across(), self._gain.n_new
+        self.names = output_names(model.kind, scoring.outputs, self._format, is_chain)
+
+        self._history = None if root is None else self._checked_history(root, is_chain)
+        across = order_across(self.whole, self.dim, self._history) if self._history else {}
+        new = NewRows(Given(data, layout, scoring, keep, self.whole, self.dim, is_chain, across), self._history)
+        if new.rejects:
+            raise refusal_of(new.rejects[0], new.identity)
+        self.n_new = new.count
         self._length = self.n_new + (self._history.length if self._history else 0)
-        self.plan = self._plan() if self.n_new or not self._history else None
-        if self.plan is not None and not self._history:
-            require_apart(target, self.plan)
-            target.require_replaceable(self.plan.fingerprint)
+        self.plan = self._plan(new) if self.n_new or not self._history else None
 
-    def _unnamed_time(self, model: Model) -> list[str]:
-        """A mixture needs no time, but a column of that name tells the rows of one night from those of the next."""
-        names = self._data.columns if is_table(self._data) else getattr(self._data, "data_vars", ())
-        if model.kind == "hmm" or DEFAULT_TIME not in names or self._layout.get("time"):
-            return []
-        is_feature = any(feature.variable == DEFAULT_TIME for feature in model.features)
-        return [DEFAULT_TIME] * (not is_feature and DEFAULT_TIME not in (self._layout.get("variables") or ()))
-
-    def _checked_history(self, root: Root) -> History:
-        """Refuse a stored result that is not of the same kind as this one."""
-        outline = self._format.outline(root)
+    def _stored_dim(self, outline: Outline) -> Hashable:
+        """The rows of a DataFrame and of a file go by different names."""
         dim = name_in(outline.sizes, self.dim)
         taken = (self._scoring.model.class_dim, "feature", *self.whole.coords.dims)
-        others = [each for each in outline.sizes if each not in taken]
-        if dim not in outline.sizes and len(others) == len(self.whole.dims) == 1:
-            dim = others[0]  # The rows of a DataFrame and of a file go by different names.
-        history = History(self._target.location, self._format, root, dim)
+        others = [name for name in outline.sizes if name not in taken]
+        return others[0] if dim not in outline.sizes and len(others) == len(self.whole.dims) == 1 else dim
+
+    def _checked_history(self, root: Root, is_chain: bool) -> History:
+        """Refuse a stored result that is not of the same kind as this one."""
+        outline = self._format.outline(root)
+        history = History(self._target.location, self._format, root, self._stored_dim(outline))
         if cause := difference(root["attributes"], attributes_of(self._scoring.model, self.whole)):
             raise history.refusal(f", which was made with {cause}. Use overwrite to start again.")
         if {*outline.variables} != {*self.names} or history.dim not in outline.sizes:
@@ -100,55 +118,23 @@ class Appending:
                 f"this run, along {self.dim!r}, gives {listing(self.names)}. Check append_along and outputs, or use "
                 "overwrite to start again."
             )
-        needed = [*self._scoring.keep, *filter(None, [self._is_chain and self.whole.schema.layout.sequence])]
-        if lacking := [n for n in needed if name_in(outline.coordinates, n) not in outline.coordinates]:
+        needed = list(self._scoring.keep)
+        if is_chain and self.whole.schema.layout.sequence:
+            needed.append(self.whole.schema.layout.sequence)
+        lacking = [name for name in needed if name_in(outline.coordinates, name) not in outline.coordinates]
+        if lacking:
             raise history.refusal(f", which was made without keeping {listing(lacking)}. Use overwrite to start again.")
         return history
 
-    def _observed(self, rows: Any) -> Observations:
-        only = {self.dim: rows, **self._across} if self._history else None
-        model, unseen = self._scoring.model, self._scoring.unseen
-        return observe(self._data, self._layout, model, self._keep, only=only, unseen=unseen)
-
-    def _content(self) -> Content:
-        gain, history, is_list = self._gain, self._history, len(self.whole.dims) == 1
-        batch, model, first, ends = self._observed(gain.rows), cast(HMM, self._scoring.model), None, None
-        timeline, goes_on = cast(Timeline, batch.timeline), history is not None and history.length > 0
-        ids = as_ids(timeline.sequence_ids) if self._is_chain and gain.layout.sequence else None
-        if history and goes_on and self._is_chain:
-            earlier = Continuation(model, self._scoring.method, history, gain, self._observed)
-            if ids is None:
-                first = earlier.of_array(timeline)
-            else:
-                ends = earlier.of_table()
-                first = in_chunks(ends.first_messages(model, gain.layout, timeline, ends.places(gain.layout, ids)))
-        content, leaving = self._scoring.content(batch, self.names, self._is_chain, first)
-        coords = with_plain_coordinates(batch.coords)
-        if ids is not None:
-            later = Ends.of_timeline(timeline, ids, leaving.data)
-            ends, leaving = ends.followed_by(later) if ends else later, None
-        elif is_list and gain.layout.time:
-            later = Ends.of_keys(gain.keys_in(coords, self.dim))
-            ends = gain.ends.furthest(later) if goes_on else later
-        has_calendar = gain.layout.time is not None and coords[gain.layout.time].dtype.kind == "O"
-        # A table could not give these coordinates back.
-        grid = (
-            all_coordinates(history, coords, self.dim)
-            if self._format.is_table and (has_calendar or not is_list)
-            else None
-        )
-        private = private_groups(self._length, leaving, ends, gain.notes(), grid)
-        dim = name_in(content.results.dims, self.dim)
-        content = replace(content, private=private, least_chunks={dim: block_bytes() // 1000} if is_list else {})
-        if self._format.is_table and not (history and dim in history.outline.coordinates):
-            content = without_numbering(content, dim) if gain.layout.time not in (None, self.dim) else content
-        return conformed(content, dim, history)
-
-    def _plan(self) -> WritePlan:
-        content, history = self._content(), self._history
-        if history is None:
-            return self._format.plan(content)
-        return self._format.plan_extension(history.location, history.root, content, history.dim, history.length)
+    def _plan(self, new: NewRows) -> WritePlan:
+        history = self._history
+        content = content_of(new, self.names, self._format)
+        if history is not None:
+            return self._format.plan_extension(history.location, history.root, content, history.dim, history.length)
+        plan = self._format.plan(content)
+        require_apart(self._target, plan)
+        self._target.require_replaceable(plan.fingerprint)
+        return plan
 
     def stored_sizes(self) -> dict[Hashable, int]:
         return self._format.outline(cast(Root, self._target.root())).sizes
@@ -160,7 +146,11 @@ class Appending:
             return summary, None, was_written
         if self.plan and not Ledger(self._history.location, self.plan.work).is_open():
             remove_other_lengths(self._history.location, self._history.length)  # Another batch's, which was killed.
-        summary, batch = writer.extend(self.plan) if self.plan else (summary_of(self._history.root["attributes"]), None)
+        if self.plan:
+            summary, batch = writer.extend(self.plan)
+        else:
+            summary = summary_of(self._history.root["attributes"])
+            batch = None
         writer.tidy()
         remove_other_lengths(self._history.location, self._length)
         return summary, batch, self.plan is not None
@@ -184,8 +174,8 @@ def append(
     """Score what the result at `path` still lacks, and add it there. The first call creates the result.
 
     `data` may be the whole history, an overlap, or only new steps. An HMM goes on from each sequence's stored filter.
-    A step that is neither stored nor later than its sequence's last is refused. If the call is cut short, the same
-    call finishes it; if it is done, the same call changes nothing.
+    A step that is neither stored nor later than its sequence's last is refused, as is a stored one that comes again
+    with other values. If the call is cut short, the same call finishes it; if it is done, it changes nothing.
 
     Parameters
     ----------
@@ -196,8 +186,10 @@ def append(
     method, keep, dtype, unseen, variables, feature_dim, time, sequence, step, sample_weight : as in `score`
     """
     model = as_one(model)
-    scoring, target = Scoring.of(model, outputs, method, keep, dtype, unseen), Target.of(path, overwrite)
+    scoring = Scoring.of(model, outputs, method, keep, dtype, unseen)
+    target = Target.of(path, overwrite)
     require_extensible(target.format)
     with locked(target.location) as confirm:
-        (writer := Writer(target, confirm)).restore()
+        writer = Writer(target, confirm)
+        writer.restore()
         Appending(scoring, data, layout, target, along).run(writer)

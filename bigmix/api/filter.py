@@ -2,7 +2,9 @@
 
 import json
 import math
-from collections.abc import Hashable, Iterable
+import threading
+from collections.abc import Hashable, Iterable, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Unpack, cast
 
@@ -16,12 +18,14 @@ from bigmix.errors import BigmixError, listing
 from bigmix.inference.executor import InMemoryHmm
 from bigmix.inference.outputs import FILTER_STATE, OUTPUTS, causal_outputs
 from bigmix.inference.rows import WEIGHT
+from bigmix.kernels.memory import Array, Floats
 from bigmix.keywords import shows_keywords
 from bigmix.labelled.containers import SEQUENCE_DIM, Data, with_time_dim
 from bigmix.labelled.observations import LayoutKeywords, Observations
 from bigmix.labelled.observe import observe
 from bigmix.labelled.results import label_results
-from bigmix.labelled.time.ends import Ends, as_ids
+from bigmix.labelled.time.ends import Ends
+from bigmix.labelled.time.ids import as_ids, places_among, stored_ids
 from bigmix.labelled.time.past import entering, leaving
 from bigmix.labelled.time.timeline import DEFAULT_TIME, Timeline, index_of_times, zone_in
 from bigmix.models import HMM
@@ -53,7 +57,7 @@ def _cells(known: Axes, axes: Axes) -> pd.Index:
     for (dim, axis), size in zip(axes.items(), _shape(axes), strict=True):
         old = known[dim]
         is_labelled = not isinstance(axis, int) and not isinstance(old, int)
-        order[dim] = old.get_indexer(axis) if is_labelled else np.arange(size)  # type: ignore[union-attr]
+        order[dim] = places_among(old, axis) if is_labelled else np.arange(size)
         if (type(old) is not type(axis) and not is_labelled) or [size] != _shape({dim: old}) or (order[dim] < 0).any():
             raise BigmixError(
                 f"The filter's grid and the data's differ along {dim!r}. Give every cell, with NaN if need be."
@@ -62,8 +66,28 @@ def _cells(known: Axes, axes: Axes) -> pd.Index:
     return pd.Index(numbers.isel(order).transpose(*axes).values.ravel())
 
 
+def _scores(model: HMM, observations: Observations, names: Sequence[str], first: Floats) -> dict[str, Array]:
+    """With the messages that leave the sequences. `first` are those that enter."""
+    source = observations.source.with_extra(WEIGHT, None)
+    if cast(Timeline, observations.timeline).sequence_ids is None:
+        first = first.reshape(*source.shape[:-1], -1)
+        edges = np.arange(0, source.n_rows + 1, source.shape[-1])
+    else:
+        edges = np.asarray(source.sequence_edges)
+    source, first = entering(model, source, first)
+    extras = {name: np.asarray(column) for name, column in source.extras.items()}
+    block = Block([np.asarray(array) for array in source.arrays], extras, (0,) * len(source.shape), source.places)
+    with block.naming_faults():
+        rows = block.rows(model.emission.vocabularies)
+        flat = InMemoryHmm(rows, edges, first_messages=first).scores(model, (*names, FILTER_STATE))
+    scores = {name: flat[name].reshape(source.shape + flat[name].shape[1:]) for name in names}
+    return scores | {FILTER_STATE: np.asarray(leaving(model, source, flat[FILTER_STATE]))}
+
+
 class Filter:
     """An HMM's filter, which takes the steps of any number of sequences as they arrive.
+
+    Threads may share one: their updates take turns.
 
     Parameters
     ----------
@@ -74,11 +98,24 @@ class Filter:
         require_model(model)
         if not isinstance(model, HMM):
             raise BigmixError("Only an HMM has a filter. A mixture scores each row by itself: use predict_proba.")
-        self.model, self._ends = model, Ends(pd.Index([]), None)
+        self.model = model
+        self._lock = threading.Lock()
+        self._ends = Ends(pd.Index([]), None)
         self._axes: Axes | None = None
         self._layout: dict[str, Any] = {}
         if state is not None:
             self._restore(state)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A lock cannot be copied, and a later update would change the ends in place."""
+        with self._lock:
+            fields = {**vars(self), "_ends": deepcopy(self._ends)}
+        del fields["_lock"]
+        return fields
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        self._lock = threading.Lock()
 
     def _restore(self, state: xr.Dataset) -> None:
         if not isinstance(state, xr.Dataset) or state.attrs.get("bigmix_format") != "filter":
@@ -100,16 +137,22 @@ class Filter:
     @property
     def state(self) -> xr.Dataset:
         """All that the filter knows, by sequence id or grid coordinates. `to_netcdf` stores it."""
+        with self._lock:
+            return self._as_dataset()
+
+    def _as_dataset(self) -> xr.Dataset:
         attrs = {
             "bigmix_format": "filter",
             "bigmix_format_version": FORMAT_VERSION,
             "bigmix_layout": json.dumps(self._layout),
+            "bigmix_model_hash": model_hash(self.model),
         }
-        state, ends = xr.Dataset(attrs={**attrs, "bigmix_model_hash": model_hash(self.model)}), self._ends
         if self._axes is None:
-            return state
+            return xr.Dataset(attrs=attrs)
+        ends = self._ends
         axes = self._axes if _only_ids(self._axes) is None else dict.fromkeys(self._axes, ends.ids)
-        state = state.assign_coords({dim: axis.to_numpy() for dim, axis in axes.items() if not isinstance(axis, int)})
+        coords = {dim: stored_ids(dim, axis) for dim, axis in axes.items() if not isinstance(axis, int)}
+        state = xr.Dataset(coords=coords, attrs=attrs)
         state[FILTER_STATE] = [*axes, "filter_entry"], ends.messages.reshape(*_shape(axes), -1).copy()
         if ends.times is not None:
             state["last_time"] = list(axes), ends.times.reshape(_shape(axes)).copy()
@@ -147,43 +190,41 @@ class Filter:
         Each step must come after the last of its sequence. With `step`, the time between counts as missing steps.
         `outputs` may also name `p_value` and `residual`; `unseen` is as in `score`.
         """
-        model, names = self.model, causal_outputs(outputs)
+        model = self.model
+        names = causal_outputs(outputs)
         time = layout.get("time") or (model.schema and model.schema.layout.time) or DEFAULT_TIME
         data = with_time_dim(data.compute() if dask.is_dask_collection(data) else data, time)
         observations = observe(data, layout, model, unseen=unseen)
-        source, timeline, given = observations.source, cast(Timeline, observations.timeline), observations.schema.layout
-        if not source.n_rows:
+        if not observations.source.n_rows:
             widths = {"class": [model.n_states], "feature": [model.emission.n_features]}
-            shapes = {name: (*source.shape, *widths.get(OUTPUTS[name].per, ())) for name in names}
+            shapes = {name: (*observations.source.shape, *widths.get(OUTPUTS[name].per, ())) for name in names}
             return label_results(model, observations, {name: np.empty(shape) for name, shape in shapes.items()})
         observations.require_times()
+        with self._lock:
+            return self._advance(observations, names)
+
+    def _advance(self, observations: Observations, names: Sequence[str]) -> xr.Dataset:
+        timeline = cast(Timeline, observations.timeline)
         axes, ids = self._sequences(observations)
-        named = replace(given, time=given.time or index_of_times(observations.coords))
-        own = {
-            "sequence": named.sequence,
-            "step": named.step,
-            "time zone": zone_in(observations.coords, named.time) is not None,
+        layout = observations.schema.layout
+        layout = replace(layout, time=layout.time or index_of_times(observations.coords))
+        settings = {
+            "sequence": layout.sequence,
+            "step": layout.step,
+            "time zone": zone_in(observations.coords, layout.time) is not None,
         }
-        for key in (key for key, value in self._layout.items() if value != own[key]):
-            raise BigmixError(
-                f"The filter's earlier steps had {key}={self._layout[key]!r}, and these have {own[key]!r}."
-            )
-        first = self._ends.first_messages(model, named, timeline, places := self._ends.places(named, ids))
-        first = first.reshape(*source.shape[:-1], -1) if timeline.sequence_ids is None else first
-        source, first = entering(model, source.with_extra(WEIGHT, None), first)
-        extras = {name: np.asarray(column) for name, column in source.extras.items()}
-        block = Block([np.asarray(array) for array in source.arrays], extras, (0,) * len(source.shape), source.places)
-        edges = (
-            np.arange(0, source.n_rows + 1, source.shape[-1])
-            if timeline.sequence_ids is None
-            else source.sequence_edges
-        )
-        with block.naming_faults():
-            rows = block.rows(model.emission.vocabularies)
-            found = InMemoryHmm(rows, np.asarray(edges), first_messages=first).scores(model, (*names, FILTER_STATE))
-        results = label_results(
-            model, observations, {n: found[n].reshape(source.shape + found[n].shape[1:]) for n in names}
-        )
-        later = Ends.of_timeline(timeline, ids, np.asarray(leaving(model, source, found[FILTER_STATE])))
-        self._axes, self._layout, self._ends = axes, own, self._ends.moved_on(later, places)
+        for key, earlier in self._layout.items():
+            if earlier != settings[key]:
+                raise BigmixError(
+                    f"The filter's earlier steps had {key}={earlier!r}, and these have {settings[key]!r}."
+                )
+        places = self._ends.places(layout, ids)
+        first = self._ends.first_messages(self.model, layout, timeline, places)
+        scores = _scores(self.model, observations, names, first)
+        messages = scores.pop(FILTER_STATE)
+        results = label_results(self.model, observations, scores)
+
+        self._ends = self._ends.moved_on(Ends.of_timeline(timeline, ids, messages), places)
+        self._axes = axes
+        self._layout = settings
         return results

@@ -16,7 +16,7 @@ from bigmix.chunked.source import Source
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.labelled.side_columns import spread_over
-from bigmix.labelled.time.ends import as_ids, require_alike
+from bigmix.labelled.time.ids import as_ids, places_among, require_alike
 from bigmix.labelled.time.sequences import require_present
 from bigmix.labelled.time.timeline import Timeline, column_along
 from bigmix.labelled.weights import by_sequence
@@ -81,7 +81,7 @@ def _positions(name: str, known: Array, is_strict: bool, values: Array) -> Float
     codes, distinct = pd.factorize(values.ravel().astype(object) if values.dtype.kind in "SUT" else values.ravel())
     labels, ids = as_ids(known), as_ids(distinct)
     require_alike(name, labels, ids)
-    places = labels.get_indexer(ids)
+    places = places_among(labels, ids)
     if (
         labels.dtype.kind == ids.dtype.kind == "f"
         and len(known)

@@ -45,15 +45,15 @@ def test_appending_equals_one_run(rng, summary, folder, kind, n_cells):
 
 
 @pytest.mark.parametrize("kind", [uniform_mixture, sticky_hmm])
-def test_appending_a_hundredth_reads_a_hundredth(rng, summary, monkeypatch, kind):
+def test_appending_only_new_steps_reads_no_old_ones(rng, summary, monkeypatch, kind):
     _, data = prepare(rng, kind, 5, 200)
     grow(data, 198, chunk=2)
     summary(APPEND, "out.zarr")
-    grow(data, 200, chunk=2)
+    grow(data.isel(time=slice(198, None)), 2, chunk=2)
     reads, get = Counter(), LocalStore.get
     monkeypatch.setattr(LocalStore, "get", lambda s, key, *a, **k: reads.update([key]) or get(s, key, *a, **k))
     summary(APPEND, "out.zarr")
-    assert [key for key in reads if key.startswith("value/c")] == ["value/c/99/0/0"]
+    assert {key for key in reads if "/c/" in key and key.startswith(("value", "log_density"))} == {"value/c/0/0/0"}
 
 
 def test_a_plain_result_and_new_sequences_can_be_appended_to(rng, summary):
@@ -90,8 +90,9 @@ def test_a_table_goes_on_with_its_last_sequence(rng, summary):
         (lambda data: data.isel(cell=slice(5)), "", 2, "20 along 'cell', and the input has 5"),
         (lambda data: data.assign_coords(cell=data.cell + 1), "", 2, "'cell' have changed"),
         (lambda data: data.isel(time=[*range(40), 3]), "", 2, "does not come after"),
-        (lambda data: data + 50, "--min-mean-log-density -10", 3, "mean log-density"),
-        (lambda data: data.where(data.cell > 9), "--max-missing-share 0.3", 3, "is missing"),
+        (lambda data: data + 50, "", 2, "time=2020-01-02.* has changed"),
+        (lambda data: data.isel(time=slice(40, None)) + 50, "--min-mean-log-density -10", 3, "mean log-density"),
+        (lambda data: data.isel(time=slice(40, None)).where(data.cell > 9), "--max-missing-share 0.3", 3, "is missing"),
     ],
 )
 def test_a_refused_append_changes_nothing(rng, command, summary, change, flags, code, message):

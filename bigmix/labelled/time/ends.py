@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import dask.array as da
 import numpy as np
@@ -13,6 +13,7 @@ from bigmix.chunked.origin import Origin, with_origin
 from bigmix.chunked.picking import values_at
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.labelled.time.ids import as_ids, joined_ids, places_among, require_alike, require_same_ids
 from bigmix.labelled.time.past import states_after_gap, states_at_start
 from bigmix.labelled.time.step import Step, intervals
 from bigmix.labelled.time.timeline import Timeline
@@ -20,42 +21,6 @@ from bigmix.models import HMM
 from bigmix.schema import Layout
 
 _ROWS_PER_CHUNK = 2**18
-
-
-def as_ids(values: Any) -> pd.Index:
-    """In one form, whether they were given or stored: numbers, times or text."""
-    values = np.asarray(values)
-    if values.dtype == np.float32:  # So that its 0.1 is that of a float64.
-        values = values.astype(str).astype(float)
-    if values.dtype.kind in "iu" and values.max(initial=0) < 2**63:
-        values = values.astype(np.int64, copy=False)
-    if values.dtype.kind not in "OSTU":
-        return pd.Index(values)
-    ids = pd.Index(values.astype(object, copy=False), object)
-    if ids.inferred_type in ("string", "empty"):
-        return ids
-    inferred = np.asarray(ids.infer_objects())
-    return pd.Index(ids.map(str), object) if inferred.dtype == object else as_ids(inferred)
-
-
-def _joined(first: pd.Index, second: pd.Index) -> pd.Index:
-    """pandas would make floats of signed and unsigned integers together, and merge neighbours."""
-    if {first.dtype.kind, second.dtype.kind} == {"i", "u"}:
-        return first.astype(np.uint64).append(second.astype(np.uint64))
-    return first.append(second)
-
-
-def require_alike(name: Any, earlier: Any, later: Any) -> None:
-    """Or else 7 would be another id than "7", and would begin afresh."""
-    kinds = [{"u": "i", "f": "i", "b": "i"}.get(each.dtype.kind, each.dtype.kind) for each in (earlier, later)]
-    if (
-        len(earlier)
-        and len(later)
-        and (kinds[0] != kinds[1] or (kinds[0] == "O" and type(earlier[0]) is not type(later[0])))
-    ):
-        hint = " In CSV, --text-columns keeps digits as text." * isinstance(earlier[0], str)
-        old, new = (repr(str(each[0])) if isinstance(each[0], str) else each[0] for each in (earlier, later))
-        raise BigmixError(f"{name!r} held values like {old}, but now holds {new}. Convert them.{hint}")
 
 
 def late_step(layout: Layout, owner: Any, time: Any, last: Any, fault: str = "") -> BigmixError:
@@ -88,23 +53,45 @@ def in_chunks(values: Any) -> da.Array:
     return values if isinstance(values, da.Array) else da.from_array(values, (_ROWS_PER_CHUNK, -1))
 
 
+class KeyBatch(NamedTuple):
+    start: int
+    """The position of its first row."""
+    ids: pd.Index
+    times: Array
+
+
 @dataclass(frozen=True)
 class Keys:
-    """What tells the entries along one dimension apart. Either may be None, or lazy."""
+    """What tells the entries along one dimension apart."""
 
     length: int
-    ids: Any
-    times: Any
+    ids: Array | da.Array | None
+    times: Array | da.Array | None
 
-    def batches(self) -> Iterator[tuple[int, pd.Index, Array]]:
-        """With the first position of each. No ids make one sequence, and positions stand in for no times."""
-        for start, (ids, times) in batches_of([self.ids, self.times]) if self.length else ():
-            n = len(times if ids is None else ids)
-            yield (
-                start,
-                as_ids(np.zeros(n, int) if ids is None else ids),
-                start + np.arange(n) if times is None else times,
-            )
+    def batches(self) -> Iterator[KeyBatch]:
+        """No ids make one sequence, and no times make one moment."""
+        if not self.length:
+            return
+        for start, (ids, times) in batches_of([self.ids, self.times]):
+            zeros = np.zeros(len(times if ids is None else ids), int)
+            yield KeyBatch(start, as_ids(zeros if ids is None else ids), zeros if times is None else times)
+
+    def between(self, start: int, stop: int) -> "Keys":
+        ids = None if self.ids is None else self.ids[start:stop]
+        times = None if self.times is None else self.times[start:stop]
+        return Keys(len(range(self.length)[start:stop]), ids, times)
+
+    def at(self, rows: Integers) -> "Keys":
+        """In memory. `rows` rise."""
+        ids = None if self.ids is None else values_at(self.ids, rows)
+        times = None if self.times is None else values_at(self.times, rows)
+        return Keys(len(rows), ids, times)
+
+
+def last_of_each(ids: pd.Index, times: Array) -> Integers:
+    """The positions, rising, of each id's latest row."""
+    in_time = pd.Series(times, dtype=times.dtype).sort_values(kind="stable", na_position="first").index.to_numpy()
+    return np.sort(in_time[~ids[in_time].duplicated(keep="last")])
 
 
 @dataclass
@@ -117,18 +104,19 @@ class Ends:
 
     @classmethod
     def of_keys(cls, keys: Keys, messages_at: Callable[[Integers], Floats] | None = None) -> Self:
-        last = None
-        for start, ids, times in keys.batches():
-            rows = pd.DataFrame(
-                {"id": ids, "time": pd.Series(times, dtype=times.dtype), "row": start + np.arange(len(ids))}
-            )
-            rows = rows if last is None else pd.concat([last, rows])
-            last = rows.sort_values("time", kind="stable", na_position="first").drop_duplicates("id", keep="last")
-        if last is None:
-            return cls(pd.Index([]), None if keys.times is None else np.empty(0, keys.times.dtype))
-        last = last.sort_values("row")
-        messages = messages_at and messages_at(last["row"].to_numpy())
-        return cls(as_ids(last["id"]), None if keys.times is None else last["time"].to_numpy(), messages)
+        ids = pd.Index([])
+        times = np.empty(0, int if keys.times is None else keys.times.dtype)
+        rows = np.empty(0, np.int64)
+        for batch in keys.batches():
+            ids = joined_ids(ids, batch.ids)
+            times = np.concatenate([times, batch.times])
+            rows = np.concatenate([rows, batch.start + np.arange(len(batch.ids))])
+            last = last_of_each(ids, times)
+            ids = ids[last]
+            times = times[last]
+            rows = rows[last]
+        messages = messages_at(rows) if messages_at and len(rows) else None
+        return cls(ids, None if keys.times is None else times, messages)
 
     @classmethod
     def of_timeline(cls, timeline: Timeline, ids: pd.Index, messages: Any) -> Self:
@@ -137,8 +125,8 @@ class Ends:
 
     def places(self, layout: Layout, ids: pd.Index) -> Integers:
         """-1 for a sequence that is new."""
-        require_alike(layout.sequence, self.ids, ids)
-        return self.ids.get_indexer(ids)
+        require_same_ids(layout.sequence, self.ids, ids)
+        return places_among(self.ids, ids)
 
     def first_messages(self, model: HMM, layout: Layout, timeline: Timeline, places: Integers) -> Floats:
         """For the sequences of some later steps, which have those `places`."""
@@ -155,22 +143,25 @@ class Ends:
 
     def followed_by(self, later: Self) -> Self:
         """The sequences that did not go on, and then those of `later`."""
-        idle = np.flatnonzero(~self.ids.isin(later.ids))
+        idle = np.flatnonzero(places_among(later.ids, self.ids) < 0)
         if not len(idle):
             return later
+        ids = joined_ids(self.ids[idle], later.ids)
         times = None if self.times is None or later.times is None else np.concatenate([self.times[idle], later.times])
         if later.messages is None:
-            return type(self)(_joined(self.ids[idle], later.ids), times)
-        parts = self.messages[idle], later.messages
+            return type(self)(ids, times)
+        parts = (self.messages[idle], later.messages)
         if not isinstance(later.messages, da.Array):
-            return type(self)(_joined(self.ids[idle], later.ids), times, np.concatenate(parts))
-        messages = da.concatenate([in_chunks(parts[0]), parts[1]]).rechunk((_ROWS_PER_CHUNK, -1))
-        return type(self)(_joined(self.ids[idle], later.ids), times, with_origin(messages, Origin({}, parts)))
+            return type(self)(ids, times, np.concatenate(parts))
+        messages = da.concatenate([in_chunks(part) for part in parts]).rechunk((_ROWS_PER_CHUNK, -1))
+        return type(self)(ids, times, with_origin(messages, Origin({}, parts)))
 
     def furthest(self, other: Self) -> Self:
         """The later end of each sequence."""
-        ids, times = _joined(self.ids, other.ids), np.concatenate([np.asarray(self.times), np.asarray(other.times)])
-        return self.of_keys(Keys(len(ids), ids.to_numpy(), times))
+        ids = joined_ids(self.ids, other.ids)
+        times = np.concatenate([np.asarray(self.times), np.asarray(other.times)])
+        last = last_of_each(ids, times)
+        return type(self)(ids[last], times[last])
 
     def moved_on(self, later: Self, places: Integers) -> Self:
         """`followed_by`, but in place where no sequence is new, so that its time does not grow with the idle ones."""

@@ -1,89 +1,70 @@
-"""Which rows of an input are new, by their ids and times, and the proof that all others are stored already."""
+"""Finding the stored row that each old row of an input repeats, by their ids and times."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from bigmix.kernels.memory import Array, Integers
-from bigmix.labelled.time.ends import Ends, Keys, late_step, require_alike
-from bigmix.labelled.time.sequences import require_present
-from bigmix.schema import Layout
-
-Steps = Iterator[tuple[Integers, Array]]
-"""Batches of rows, each with its sequence's place among the ends, and its time."""
+from bigmix.labelled.time.ends import Keys
+from bigmix.labelled.time.ids import joined_ids, places_among
 
 
-def are_old(layout: Layout, ends: Ends, ids: pd.Index, times: Array) -> tuple[Integers, Array]:
-    """The places of the rows' sequences, and whether each row is no later than its sequence's last."""
-    assert ends.times is not None
-    require_alike(layout.time, ends.times, times)
-    places = ends.places(layout, ids)
-    old = places >= 0
-    old[old] = ~(times[old] > ends.times[places[old]])
-    return places, old
+@dataclass(frozen=True)
+class Namesakes:
+    """The stored rows that have the id and the time of some given row. Each such key has a number."""
+
+    given_keys: Integers
+    """For each given row."""
+    stored_keys: Integers
+    """For each of `positions`."""
+    positions: Integers
+    """In the store, rising."""
 
 
-def _checksums(steps: Steps, count: int, dtype: np.dtype) -> Array:
-    """For each sequence, a sum of hashes, which no order of its rows changes."""
-    sums = np.zeros(count, np.uint64)
-    for places, times in steps:
-        # The hash of zero is zero, which would count for nothing.
-        np.add.at(sums, places, pd.util.hash_array(times.astype(dtype)) | np.uint64(1))
-    return sums
+def _distinct_ids(keys: Keys) -> pd.Index:
+    ids = pd.Index([])
+    for batch in keys.batches():
+        ids = joined_ids(ids, batch.ids).unique()
+    return ids
 
 
-def _require_stored(layout: Layout, ends: Ends, old: Callable[[], Steps], stored: Keys, firsts: Array) -> None:
-    """`firsts` has the time of each sequence's first old row. Rows are compared only where the sums differ."""
-    assert ends.times is not None
-    count, are_given = len(ends.ids), np.zeros(len(ends.ids), bool)
-
-    def marked() -> Steps:
-        for places, times in old():
-            are_given[places] = True
-            yield places, times
-
-    def in_store(wanted: Array) -> Steps:
-        for _, ids, times in stored.batches():
-            places = ends.places(layout, ids)
-            rows = np.flatnonzero(wanted[places] & (times >= firsts[places]))
-            yield places[rows], times[rows]
-
-    given = _checksums(marked(), count, firsts.dtype)
-    if not (differ := given != _checksums(in_store(are_given), count, firsts.dtype)).any():
-        return
-    left: Counter[tuple[int, object]] = Counter()
-    for places, times in in_store(differ):
-        left.update(zip(places.tolist(), times.astype(firsts.dtype).tolist(), strict=True))
-    known = set(left)
-    for places, times in old():
-        places, times = places[differ[places]], times[differ[places]].astype(firsts.dtype)
-        for row, step in enumerate(zip(places.tolist(), times.tolist(), strict=True)):
-            left[step] -= 1
-            if left[step] < 0:
-                fault = ", and is in the input twice" if step in known else ", and is not in the store"
-                raise late_step(layout, ends.ids[places[row]], times[row], ends.times[places[row]], fault)
+def _as_index(times: Array) -> pd.Index:
+    return pd.Index(times, times.dtype)
 
 
-def new_rows(layout: Layout, ends: Ends, given: Keys, stored: Callable[[], Keys]) -> Integers:
-    """The store is read only if the input has old rows."""
-    assert ends.times is not None
-    found, firsts = [np.empty(0, np.int64)], None
-    for start, ids, times in given.batches():
-        require_present(layout.sequence, ids.to_numpy(), start)
-        require_present(layout.time, times, start)
-        places, old = are_old(layout, ends, ids, times)
-        found.append(start + np.flatnonzero(~old))
-        if old.any():
-            firsts = ends.times.astype(np.result_type(ends.times, times)) if firsts is None else firsts
-            np.minimum.at(firsts, places[old], times[old])
+def find_namesakes(given: Keys, stored: Keys) -> Namesakes:
+    """`given` is in memory. Of `stored`, only a batch and the namesakes ever are."""
+    ids = _distinct_ids(given)
+    times = _as_index(np.zeros(1, int) if given.times is None else given.times).unique()
 
-    def old_steps() -> Steps:
-        for _, ids, times in given.batches():
-            places, old = are_old(layout, ends, ids, times)
-            yield places[old], times[old]
+    def numbered(keys: Keys) -> tuple[Integers, Integers]:
+        """The positions of the rows whose id and time are both given, and the numbers of their keys."""
+        positions = [np.empty(0, np.int64)]
+        numbers = [np.empty(0, np.int64)]
+        for batch in keys.batches():
+            of_times = times.get_indexer(_as_index(batch.times))
+            rows = np.flatnonzero(of_times >= 0)
+            of_ids = places_among(ids, batch.ids[rows])
+            rows = rows[of_ids >= 0]
+            positions.append(batch.start + rows)
+            numbers.append(of_ids[of_ids >= 0] * len(times) + of_times[rows])
+        return np.concatenate(positions), np.concatenate(numbers)
 
-    if firsts is not None:
-        _require_stored(layout, ends, old_steps, stored(), firsts)
-    return np.concatenate(found)
+    positions, stored_keys = numbered(stored)
+    return Namesakes(numbered(given)[1], stored_keys, positions)
+
+
+def _with_repeats_counted(columns: list[Array]) -> pd.DataFrame:
+    table = pd.DataFrame(dict(enumerate(columns)))
+    return table.assign(repeat=table.groupby(list(table.columns), sort=False).cumcount())
+
+
+def partners(given: list[Array], stored: list[Array]) -> Integers:
+    """For each row of the `given` columns, the place of an equal row of the `stored` ones, or -1.
+
+    No stored row is used twice. Equal rows pair off in their order.
+    """
+    wanted = _with_repeats_counted(given)
+    offered = _with_repeats_counted(stored).assign(place=np.arange(len(stored[0])))
+    return wanted.merge(offered, "left", on=list(wanted.columns))["place"].fillna(-1).to_numpy(np.int64, copy=True)

@@ -5,23 +5,34 @@ Each private group has the result's length in its name, so the commit that chang
 
 import json
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
+from bigmix.chunked.picking import values_at
 from bigmix.errors import BigmixError
 from bigmix.inference.outputs import FILTER_STATE
+from bigmix.kernels.memory import Array, Integers
+from bigmix.labelled.checksums import Checksums, checksums_between, joined_checksums, no_checksums
 from bigmix.labelled.containers import SEQUENCE_DIM
-from bigmix.labelled.time.ends import Ends, as_ids
+from bigmix.labelled.time.ends import Ends
+from bigmix.labelled.time.ids import as_ids, stored_ids
 from bigmix.storage.location import Location
 from bigmix.storage.results.format import Extensible, Outline, Root
 from bigmix.storage.results.ledger import PRIVATE
 from bigmix.storage.results.private import PrivateState
 
-_ENDS, _COORDINATES = "ends", "coordinates"
+_ENDS = "ends"
+_COORDINATES = "coordinates"
+_CHECKSUMS = "checksums"
+_LONGEST_RUN = 2**20
+"""A run is read whole."""
+_SHORT_RUN = 2**16
+"""A run of fewer entries is written again with the next batch, so that small nights leave no files behind."""
 
 
 def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
@@ -33,23 +44,83 @@ def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
     return f"another layout ({'; '.join(changes)})" if changes else None
 
 
-def private_groups(
-    length: int, messages: xr.Variable | None, ends: Ends | None, notes: Mapping[str, Any], coords: xr.Dataset | None
-) -> dict[str, xr.Dataset]:
-    """`messages` are an array's; those of a table's sequences are part of `ends`."""
-    groups = {} if messages is None else {PRIVATE: xr.Dataset({f"{FILTER_STATE}_{length}": messages})}
-    if ends is not None or notes:
-        arrays = {} if ends is None else {"id": ends.ids.to_numpy(), "time": ends.times, FILTER_STATE: ends.messages}
-        variables = {n: ((SEQUENCE_DIM, "filter_entry")[: a.ndim], a) for n, a in arrays.items() if a is not None}
-        groups[f"{PRIVATE}/{_ENDS}_{length}"] = xr.Dataset(variables, attrs=notes)
-    return groups | ({} if coords is None else {f"{PRIVATE}/{_COORDINATES}_{length}": coords})
+@dataclass(frozen=True)
+class Run:
+    """Entries along the growing dimension whose checksums are stored together."""
+
+    start: int
+    stop: int
+
+    @property
+    def name(self) -> str:
+        return f"{_CHECKSUMS}_{self.start}_{self.stop}"
+
+
+def _runs_up_to(names: Iterable[str], length: int) -> list[Run]:
+    """Those that lead without a gap to the end of the result. A killed append may have left others."""
+    starts: dict[int, int] = {}
+    for name in names:
+        if match := re.fullmatch(rf"{_CHECKSUMS}_(\d+)_(\d+)", name):
+            stop = int(match[2])
+            starts[stop] = min(int(match[1]), starts.get(stop, stop))
+    runs = []
+    while length in starts:
+        runs.append(Run(starts.pop(length), length))
+        length = runs[-1].start
+    return runs[::-1]
+
+
+@dataclass(frozen=True)
+class Handover:
+    """What one append keeps for the next."""
+
+    length: int
+    """Of the result, once the batch is in it."""
+    checksums: Checksums
+    """Of the last entries, up to that length."""
+    notes: Mapping[str, Any]
+    ends: Ends | None
+    messages: xr.Variable | None
+    """An array's. Those of a table's sequences are part of `ends`."""
+    coords: xr.Dataset | None
+
+    def _ends_group(self) -> xr.Dataset:
+        group = xr.Dataset(attrs=self.notes)
+        if self.ends is None:
+            return group
+        group["id"] = stored_ids(SEQUENCE_DIM, self.ends.ids)
+        if self.ends.times is not None:
+            group["time"] = SEQUENCE_DIM, self.ends.times
+        if self.ends.messages is not None:
+            group[FILTER_STATE] = (SEQUENCE_DIM, "filter_entry"), self.ends.messages
+        return group
+
+    def groups(self) -> dict[str, xr.Dataset]:
+        """As `Content.private`."""
+        arrays = {}
+        if self.messages is not None:
+            arrays[f"{FILTER_STATE}_{self.length}"] = self.messages
+        first = self.length - len(self.checksums)
+        for start in range(first, self.length, _LONGEST_RUN):
+            run = Run(start, min(start + _LONGEST_RUN, self.length))
+            checksums = checksums_between(self.checksums, run.start - first, run.stop - first)
+            arrays[run.name] = xr.Variable((f"entry_from_{start}", "checksum_part"), checksums)
+        groups = {PRIVATE: xr.Dataset(arrays)} if arrays else {}
+        if self.ends is not None or self.notes:
+            groups[f"{PRIVATE}/{_ENDS}_{self.length}"] = self._ends_group()
+        if self.coords is not None:
+            groups[f"{PRIVATE}/{_COORDINATES}_{self.length}"] = self.coords
+        return groups
 
 
 def remove_other_lengths(location: Location, length: int) -> None:
+    """Remove what was kept for an earlier commit, or for one that never came."""
     private = PrivateState(location)
-    for name in private.names():
-        match = re.fullmatch(rf"({FILTER_STATE}|{_ENDS}|{_COORDINATES})_(\d+)", name)
-        if match and int(match[2]) != length:
+    names = private.names()
+    in_use = {f"{kind}_{length}" for kind in (FILTER_STATE, _ENDS, _COORDINATES)}
+    in_use |= {run.name for run in _runs_up_to(names, length)}
+    for name in names:
+        if name not in in_use and re.fullmatch(rf"({FILTER_STATE}|{_ENDS}|{_COORDINATES}|{_CHECKSUMS}_\d+)_\d+", name):
             private.remove(name)
 
 
@@ -75,9 +146,11 @@ class History:
     def _private(self) -> PrivateState:
         return PrivateState(self.location)
 
-    def _stored_name(self, kind: str) -> str | None:
-        name = f"{kind}_{self.length}"
-        return name if self._private.has(name) else None
+    def _has(self, kind: str) -> bool:
+        return self._private.has(f"{kind}_{self.length}")
+
+    def _group(self, kind: str) -> xr.Dataset:
+        return self._private.group(f"{kind}_{self.length}")
 
     @cached_property
     def results(self) -> xr.Dataset:
@@ -86,8 +159,8 @@ class History:
     @cached_property
     def coords(self) -> xr.Dataset:
         """A table of a grid no longer shows the grid, so its coordinates are kept beside it."""
-        if name := self._stored_name(_COORDINATES):
-            return self._private.group(name)
+        if self._has(_COORDINATES):
+            return self._group(_COORDINATES)
         if self.format.is_table and len(self.outline.sizes) > 1:
             raise self.refusal(", which an append did not begin. Use overwrite to start again.")
         coords = self.results.drop_vars(self.outline.variables, errors="ignore")
@@ -101,8 +174,7 @@ class History:
 
     @cached_property
     def _ends(self) -> xr.Dataset:
-        name = self._stored_name(_ENDS)
-        return self._private.group(name).load() if name else xr.Dataset()
+        return self._group(_ENDS).load() if self._has(_ENDS) else xr.Dataset()
 
     @property
     def notes(self) -> Mapping[str, Any]:
@@ -116,10 +188,36 @@ class History:
     def ends(self) -> Ends | None:
         if "id" not in self._ends:
             return None
-        ids, times, messages = (self._ends[n].values if n in self._ends else None for n in ("id", "time", FILTER_STATE))
-        return Ends(as_ids(ids), times, messages)
+        times = self._ends["time"].values if "time" in self._ends else None
+        messages = self._ends[FILTER_STATE].values if FILTER_STATE in self._ends else None
+        return Ends(as_ids(self._ends["id"]), times, messages)
 
     def messages(self) -> xr.Variable | None:
         """Each of an array's sequences' forward message after the stored steps."""
-        name = self._stored_name(FILTER_STATE)
-        return self._private.array(name) if name else None
+        return self._private.array(f"{FILTER_STATE}_{self.length}") if self._has(FILTER_STATE) else None
+
+    @cached_property
+    def _runs(self) -> list[Run]:
+        return _runs_up_to(self._private.names(), self.length)
+
+    @property
+    def n_without_checksums(self) -> int:
+        """The first entries have none if a plain `score` or an earlier bigmix stored them."""
+        return self._runs[0].start if self._runs else self.length
+
+    def checksums_at(self, positions: Integers) -> Array:
+        """The positions are in any order, and none is that of an entry without a checksum."""
+        order = np.argsort(positions, kind="stable")
+        rising = positions[order]
+        checksums = no_checksums(len(positions))
+        for run in self._runs:
+            first, last = np.searchsorted(rising, [run.start, run.stop])
+            if first < last:
+                stored = self._private.array(run.name).data
+                checksums[order[first:last]] = values_at(stored, rising[first:last] - run.start)
+        return checksums
+
+    def checksums_to_store(self, of_batch: Checksums) -> Checksums:
+        if not self._runs or self.length - self._runs[-1].start >= _SHORT_RUN:
+            return of_batch
+        return joined_checksums(self._private.array(self._runs[-1].name).values, of_batch)

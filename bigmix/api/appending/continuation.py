@@ -3,21 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 
-from bigmix.api.gain import Gain
+from bigmix.api.appending.new_rows import NewRows
 from bigmix.api.score import score_observations
 from bigmix.chunked.picking import values_at
 from bigmix.inference.hmm.scan import after_filtered
 from bigmix.inference.outputs import FILTER_STATE
 from bigmix.kernels.memory import Array, Floats
-from bigmix.labelled.observations import Observations
 from bigmix.labelled.results import name_in
-from bigmix.labelled.time.ends import Ends, as_ids, steps_missed
+from bigmix.labelled.time.ends import Ends, steps_missed
+from bigmix.labelled.time.ids import as_ids
 from bigmix.labelled.time.past import states_after_gap
 from bigmix.labelled.time.timeline import Timeline
 from bigmix.models import HMM
@@ -30,15 +30,13 @@ class Continuation:
     model: HMM
     method: str
     history: History
-    gain: Gain
-    observed: Callable[[slice], Observations]
-    """Lays out a part of the input."""
+    new: NewRows
 
     def _rescored(self) -> tuple[Timeline, xr.Variable] | None:
         """The stored steps, and the messages that leave them, if the input begins with those steps."""
-        if not isinstance(self.gain.rows, slice) or self.gain.rows != slice(self.history.length, None):
+        if not isinstance(self.new.rows, slice) or self.new.rows != slice(self.history.length, None):
             return None
-        before = self.observed(slice(self.history.length))
+        before = self.new.given.observed(slice(self.history.length))
         scores = score_observations(self.model, before, [FILTER_STATE], self.method)
         return cast(Timeline, before.timeline), scores.variables[FILTER_STATE]
 
@@ -57,7 +55,8 @@ class Continuation:
             return ends
         if (rescored := self._rescored()) is not None:
             return Ends.of_timeline(rescored[0], as_ids(rescored[0].sequence_ids), rescored[1].values)
-        keys = self.gain.stored_keys()
+        history = self.history
+        keys = self.new.identity.keys_in(history.coords, history.dim, history.length)
         return Ends.of_keys(keys, lambda rows: self._after_stored(lambda filtered: values_at(filtered.data, rows)))
 
     def of_array(self, timeline: Timeline) -> da.Array:
@@ -71,9 +70,10 @@ class Continuation:
             messages = da.asarray(
                 self._after_stored(lambda filtered: filtered.transpose(*dims, ..., "state")[..., -1, :].values)
             )
-        if self.gain.layout.time is None:
+        if self.new.identity.layout.time is None:
             return messages
-        last, first = cast(Any, self.gain.ends.times), values_at(timeline.times, np.zeros(1, int))
-        if missed := steps_missed(self.gain.layout, last, first, str)[0]:
+        last = cast(Array, self.new.identity.ends.times)
+        first = values_at(timeline.times, np.zeros(1, int))
+        if missed := steps_missed(self.new.identity.layout, last, first, str)[0]:
             return messages.rechunk({-1: -1}).map_blocks(partial(states_after_gap, self.model, missed), meta=messages)
         return messages
