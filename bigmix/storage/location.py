@@ -82,6 +82,15 @@ class Location:
         inner, colons, outer = self.url.partition("::") if self._is_in_archive else (self.url, "", "")
         return Location(f"{inner}/{name}{colons}{outer}", self.is_private)
 
+    @property
+    def has_secrets(self) -> bool:
+        return str(self) != self.url
+
+    @property
+    def is_on_web(self) -> bool:
+        """A web server gives no listing that can be relied on."""
+        return re.search(r"(^|::)https?://", self.url) is not None
+
     def private(self) -> "Location":
         return replace(self, is_private=True)
 

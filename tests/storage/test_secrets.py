@@ -2,6 +2,7 @@ import functools
 import http.server
 import shlex
 import threading
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -97,3 +98,21 @@ def test_odd_names_are_saved_and_suggested_as_they_are(command):
     suggestion = command("fit mixture -k 1 -o ~draft.nc -- -x.csv")[1].split("Next: ")[1]
     assert Path("./~draft.nc").exists()
     assert command("", *shlex.split(suggestion)[1:])[0] == 0
+
+
+def test_a_traceback_in_python_holds_no_secret(host):
+    url = f"http://{host}/broken.nc?HUSH"
+    with pytest.raises(bm.BigmixError) as refusal:
+        bm.open_data(url)
+    assert "HUSH" not in "".join(traceback.format_exception(refusal.value))
+
+
+@pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
+def test_a_plain_web_server_gives_inputs_and_results(summary, host):
+    data = pd.read_csv("served/in.csv")
+    data.to_xarray().to_zarr("served/in.zarr")
+    data.to_xarray().to_netcdf("served/in.nc", engine="h5netcdf")
+    expected = bm.log_likelihood(bm.load("served/model.nc"), data)
+    for name in ("in.zarr", "in.nc"):
+        summary(f"score served/model.nc http://{host}/{name} -o served/out.zarr --overwrite")
+        assert summary(f"info http://{host}/out.zarr")["log_likelihood"] == pytest.approx(expected)

@@ -54,7 +54,8 @@ def opening(location: Location) -> Iterator[None]:
     except Exception as error:  # Each backend has its own ways to fail.
         if is_transient(error):
             raise
-        raise BigmixError(f"Cannot open {location}: {error}") from error
+        cause = None if location.has_secrets else error  # A traceback would print the URL that the cause quotes.
+        raise BigmixError(f"Cannot open {location}: {error}") from cause
 
 
 def _open_arrays(found: Found, feature_dim: FeatureDim, options: Mapping[str, Any]) -> xr.Dataset:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -152,8 +153,9 @@ def open_result(path: PathLike | Location, **reading: Any) -> xr.Dataset:
     """A table of ours with its attributes and its variables as they were, or anything else as an input."""
     target = Target.to_read(path)
     root = target.format.root(target.location)
-    if root is not None:
-        target.require_whole(root)
+    if root is not None and not target.location.is_on_web:
+        with suppress(PermissionError):  # A reader may have the right to get objects, and none to list them.
+            target.require_whole(root)
     if root is not None and target.format.is_table and not any(reading.values()):
         return target.format.open(target.location)
     return open_input(path, **reading)

@@ -11,6 +11,7 @@ import dask
 import pandas as pd
 import xarray as xr
 import zarr
+from zarr.abc.buffer import Buffer as AnyBuffer
 from zarr.buffer.cpu import Buffer
 from zarr.storage import MemoryStore, StorePath
 
@@ -35,7 +36,7 @@ class ZarrSink:
 
     def _write_chunk(self, ledger: Ledger, name: str, region: Region, values: Array) -> Written:
         """Zarr only encodes it, in memory. So a chunk that holds committed rows is replaced whole, and synced first."""
-        encoded_chunks: dict[str, Buffer] = {}
+        encoded_chunks: dict[str, AnyBuffer] = {}
         path = StorePath(MemoryStore(encoded_chunks))
         array = zarr.Array(zarr.AsyncArray(self.metadata[name], path, {"write_empty_chunks": True}))
         places = [divmod(span.start or 0, length) for span, length in zip(region, array.chunks, strict=True)]
