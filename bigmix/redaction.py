@@ -8,8 +8,9 @@ _USER = re.compile(r"(?<=://)(?:[^/:?@\[]*:(?!\d*(?:/|$)|:)[^@]*@(?:[^/?]*@)?|[^
 # Azure's URLs have the container there, which is part of the address.
 _CONTAINER = re.compile(r"(?:abfss?|wasbs?)://[^/:@]*@[^/@]*(?:/|$)")
 # In a store's URL a question mark can also be a wildcard, as in s3://bucket/day-??.nc.
-_PATTERN = re.compile(r"(?!.*https?://)[^?]*\?[^=]*\.\w{1,7}", re.IGNORECASE)
-_URL_IN_TEXT = re.compile(r"""\b\w+://\S*[^\s'"`,.:;)>\]]""")
+_PATTERN = re.compile(r"(?!.*https?://)[^?]*\?[^=]*\.\w{1,7}\.?", re.IGNORECASE)
+# A full stop at the end counts as a part of it, since a token may end so.
+_URL_IN_TEXT = re.compile(r"""\b\w+://\S*[^\s'"`,:;)>\]]""")
 
 
 def redacted_url(url: str) -> str:

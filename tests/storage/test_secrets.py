@@ -40,7 +40,7 @@ def test_a_location_is_shown_without_credentials(url, shown):
     location = Location.of(url)
     assert (location.url, f"{location}") == (url, shown)
     assert "HUSH" not in repr([location])
-    assert redacted(f"404, url='{url}', at {url}.") == f"404, url='{shown}', at {shown}."
+    assert redacted(f"404, url='{url}', at {url}: gone") == f"404, url='{shown}', at {shown}: gone"
 
 
 class Quiet(http.server.SimpleHTTPRequestHandler):
