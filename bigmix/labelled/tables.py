@@ -21,7 +21,7 @@ from bigmix.inference.outputs import OUTPUTS
 from bigmix.kernels.memory import Array
 from bigmix.labelled.containers import SEQUENCE_DIM
 from bigmix.labelled.frames import DEFAULT_FEATURE_DIM, zone_of
-from bigmix.labelled.tabular.forms import is_bytes, is_text, stored_type, to_cells
+from bigmix.labelled.tabular.forms import decoded_type, is_bytes, is_text, to_cells
 from bigmix.labelled.tabular.table import column_type
 from bigmix.schema import INDEX, RENAMED
 
@@ -185,12 +185,14 @@ def _as_it_came(values: Array, variable: xr.Variable) -> Array | ExtensionArray 
     if kind is None or zone or (dtype is None and _is_numpys(kind, values)):
         return values if dtype is None else pd.array(values, dtype)
     cells = to_cells(np.asarray(values), kind)
-    return pd.arrays.ArrowExtensionArray(cells if dtype is None else cells.cast(dtype.pyarrow_dtype))
+    if dtype is not None:
+        cells = (cells.dictionary_encode() if pa.types.is_dictionary(kind) else cells).cast(kind)
+    return pd.arrays.ArrowExtensionArray(cells)
 
 
 def _is_numpys(kind: pa.DataType, values: Array) -> bool:
     if values.dtype == object:
-        return is_text(stored_type(kind)) or is_bytes(stored_type(kind))
+        return is_text(decoded_type(kind)) or is_bytes(decoded_type(kind))
     return not pa.types.is_date(kind)
 
 

@@ -410,8 +410,8 @@ def test_stations_in_another_order_are_refused(rng, tmp_path, name):
 
 
 def test_bad_groups_are_named(rng, command):
-    with pytest.raises(bm.BigmixError, match="by names 'ID'"):
-        bm.fit_mixture(with_ids(rng, ["a", "b"]), 2, by="ID")
+    with pytest.raises(bm.BigmixError, match="by names 'ident'"):
+        bm.fit_mixture(with_ids(rng, ["a", "b"]), 2, by="ident")
     with pytest.raises(bm.BigmixError, match="are missing"):
         bm.fit_mixture(grid(rng).assign_coords(lat=[1, np.nan]), 2, by=["lat", "lon"])
     with_ids(rng, ["1.1", "1.10"]).to_csv("in.csv", index=False)

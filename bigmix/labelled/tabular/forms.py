@@ -168,11 +168,13 @@ class Form:
         """The files of a table may each have a narrower type."""
         if self.fault:
             raise BigmixError(self.fault)
+        return self._cast(stored(cells), stored_type(self.type))
+
+    def _cast(self, cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
         try:
-            cells = stored(cells).cast(stored_type(self.type))
-            return cells.cast(pa.timestamp("us")) if pa.types.is_date(cells.type) else cells
+            return cells.cast(kind)
         except pa.ArrowInvalid as error:
-            raise BigmixError(f"The column {self.name!r} has a value that its type cannot hold: {error}.") from None
+            raise BigmixError(f"The column {self.name!r} has a value that {kind} cannot hold: {error}.") from None
 
     def exact(self, cells: Cells) -> Array:
         """One value for each row."""
@@ -190,6 +192,8 @@ class Form:
             return _with_none(cells) if self.has_nulls else cells.to_numpy()
         if pa.types.is_floating(kind):
             return _exact_floats(cells)
+        if pa.types.is_date(kind):
+            return self._cast(cells, pa.timestamp("us")).to_numpy()
         if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
             return cells.to_numpy()
         if is_text(kind) or is_bytes(kind):

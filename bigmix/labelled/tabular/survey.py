@@ -9,23 +9,48 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bigmix.errors import listing
-from bigmix.labelled.tabular.forms import Form, decoded_type, is_bytes, is_text, stored
+from bigmix.labelled.tabular.forms import (
+    Form,
+    decoded_type,
+    is_bytes,
+    is_list_of_numbers,
+    is_number,
+    is_text,
+    list_lengths,
+    stored,
+)
+
+
+def _checksum_of_words(words: pa.ChunkedArray) -> int:
+    encoded = words.dictionary_encode().combine_chunks()
+    distinct = encoded.dictionary.cast(pa.large_binary())
+    as_one_list = pa.LargeListArray.from_arrays([0, len(distinct)], distinct)
+    joined = pc.binary_join(as_one_list, pa.scalar(b"\0", distinct.type))[0].as_buffer()
+    return zlib.crc32(encoded.indices.to_numpy().data, zlib.crc32(joined))
+
+
+def _checksum_of_present(cells: pa.ChunkedArray) -> int:
+    kind = cells.type
+    if is_text(kind) or is_bytes(kind):
+        return _checksum_of_words(cells)
+    if pa.types.is_decimal(kind):
+        return _checksum_of_words(cells.cast(pa.string()))
+    if pa.types.is_time(kind) or pa.types.is_date(kind):
+        return _checksum_of_present(cells.cast(f"int{kind.bit_width}"))
+    if is_number(kind) or pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
+        return zlib.crc32(cells.to_numpy().view(np.uint8).data)
+    if is_list_of_numbers(kind):
+        return zlib.crc32(list_lengths(cells).data, checksum(pc.list_flatten(cells)))
+    unabridged = cells.combine_chunks().to_string(window=2**29, container_window=2**29)
+    return zlib.crc32(unabridged.encode())
 
 
 def checksum(cells: pa.ChunkedArray) -> int:
     """Of the values in their order, however Arrow has laid them out."""
-    present = stored(cells).drop_null()
-    total = zlib.crc32(np.packbits(cells.is_null().to_numpy()).data if cells.null_count else b"")
-    if is_text(present.type) or is_bytes(present.type):
-        encoded = present.dictionary_encode().combine_chunks()
-        words = encoded.dictionary.cast(pa.large_binary())
-        joined = pc.binary_join(pa.LargeListArray.from_arrays([0, len(words)], words), pa.scalar(b"\0", words.type))
-        return zlib.crc32(encoded.indices.to_numpy().data, zlib.crc32(joined[0].as_buffer(), total))
-    if pa.types.is_primitive(present.type) and (values := present.to_numpy()).dtype != object:
-        return zlib.crc32(values.view(np.uint8).data, total)
-    if pa.types.is_list(present.type) or pa.types.is_large_list(present.type):
-        return zlib.crc32(pc.list_value_length(present).to_numpy().data, total ^ checksum(pc.list_flatten(present)))
-    return zlib.crc32(repr(present.to_pylist()).encode(), total)
+    cells = stored(cells)
+    if not cells.null_count:
+        return _checksum_of_present(cells) if len(cells) else 0
+    return zlib.crc32(np.packbits(cells.is_null().to_numpy()).data, checksum(cells.drop_null()))
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import re
 from typing import cast
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -27,18 +28,23 @@ _NAMES = "|".join([*OUTPUTS, "true_label", "probability"])
 _HEADER = re.compile(rf'("[^"]*(""[^"]*)*",)*("({_NAMES})(_\d+)?"[,\n]|"residual_[^"]+"\n)'.encode())
 
 
+def _has_whole_minutes(times: pa.ChunkedArray) -> bool:
+    """Whether their offsets from UTC have. Arrow writes no seconds of one, though old local times have them."""
+    offsets = pc.subtract(pc.local_timestamp(times), times.cast(pa.timestamp(times.type.unit)))
+    return not (offsets.to_numpy() % np.timedelta64(1, "m")).astype(bool).any()
+
+
 def _coarsest(ledger: Ledger, field: pa.Field) -> pa.DataType:
     """The type that shows a column of times with no needless zeros."""
-    units = ["day", "second", "millisecond"][bool(field.type.tz) :]
+    zone = field.type.tz
+    units = ["second", "millisecond"] if zone else ["day", "second", "millisecond"]
     for block in read_blocks(ledger, [field.name]):
-        times = block[0].cast(pa.timestamp(field.type.unit)).drop_null()
+        if zone and not _has_whole_minutes(block[0].drop_null()):
+            zone = "UTC"
+        times = block[0].cast(pa.timestamp(block[0].type.unit)).drop_null()
         units = [unit for unit in units if pc.floor_temporal(times, unit=unit).equals(times)]
-    types = {
-        "day": pa.date32(),
-        "second": pa.timestamp("s", field.type.tz),
-        "millisecond": pa.timestamp("ms", field.type.tz),
-    }
-    return types[units[0]] if units else field.type
+    types = {"day": pa.date32(), "second": pa.timestamp("s", zone), "millisecond": pa.timestamp("ms", zone)}
+    return types[units[0]] if units else pa.timestamp(field.type.unit, zone)
 
 
 def _as_text(column: Cells) -> Cells:
@@ -49,7 +55,7 @@ def _as_text(column: Cells) -> Cells:
     if is_bytes(column.type):
         column = pa.array([None if cell is None else bytes_as_text(cell) for cell in column.to_pylist()], pa.string())
     elif pa.types.is_duration(column.type):
-        column = pa.array(column.to_pandas().map(str, na_action="ignore"), pa.string(), from_pandas=True)
+        return pa.array(column.to_pandas().map(str, na_action="ignore"), pa.string(), from_pandas=True)
     if not is_text(column.type):
         return column
     return pc.if_else(
