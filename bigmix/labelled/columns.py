@@ -169,7 +169,7 @@ def _exact_time(variable: xr.Variable, step: object) -> xr.Variable:
     if step is not None and Step.of(step).unit != "number" and variable.dtype.kind in "if":
         table, name = origin
         return table.times(name, variable.dims[0])
-    return exact if column_type(exact).is_whole else variable
+    return exact if column_type(exact).is_whole and variable.dtype.kind != "M" else variable
 
 
 def _is_numpys_number(variable: xr.Variable) -> bool:

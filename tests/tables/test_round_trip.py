@@ -117,6 +117,11 @@ def plain(column):
     return column.cast(same.get(column.type, column.type))
 
 
+def spelled(kind):
+    """Without what only says how the values are laid out. Times may come in a unit that Spark reads."""
+    return re.sub(r"large_|_view|item: |element: |(?<=timestamp\[)\w+| \('\w+'\)", "", str(kind))
+
+
 def comparable(column):
     """Python's values, with nothing rounded, and with a NaN that equals itself."""
     column = plain(column)
@@ -229,7 +234,7 @@ def test_ids_and_kept_columns_come_back_beside_their_scores(round_number, route,
             expected = comparable(given[field.name])
             column = plain(found[field.name])
             if form == "parquet" and not pa.types.is_null(field.type):
-                assert column.type == field.type, form
+                assert spelled(column.type) == spelled(field.type)
             values = comparable(column.cast(field.type) if column.null_count < N_ROWS else column)
             if form not in ("parquet", "csv"):  # NumPy has one mark for a null and for NaN.
                 expected, values = ([None if cell == "nan" else cell for cell in each] for each in (expected, values))

@@ -5,6 +5,7 @@ Times get fixed, fine units, and text has no fixed width, so that whatever is ap
 
 import math
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -17,7 +18,7 @@ from bigmix.errors import BigmixError
 from bigmix.labelled.frames import as_numbers, as_times, zone_name
 from bigmix.schema import TIME_ZONE
 from bigmix.storage.results.ledger import PRIVATE
-from bigmix.storage.results.objects import without_objects
+from bigmix.storage.results.objects import with_readable_times, without_objects
 
 _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 # Responsibilities hardly compress, so the fastest codec does as well as any.
@@ -86,14 +87,19 @@ def plain(index: pd.Index, variable: xr.Variable) -> xr.Variable:
     return xr.Variable(variable.dims, found, variable.attrs | ({TIME_ZONE: zone_name(zone)} if zone else {}))
 
 
+def _changed(dataset: xr.Dataset, change: Callable[[str, xr.Variable], xr.Variable]) -> xr.Dataset:
+    variables = {name: change(str(name), variable) for name, variable in dataset.variables.items()}
+    changed = {name: variable for name, variable in variables.items() if variable is not dataset.variables[name]}
+    return dataset.assign(changed) if changed else dataset
+
+
 def with_plain_coordinates(dataset: xr.Dataset) -> xr.Dataset:
     """With each level of a MultiIndex as a coordinate, and all of those in types that Zarr has."""
     for dim in [dim for dim in dataset.dims if isinstance(dataset.indexes.get(dim), pd.MultiIndex)]:
         index = dataset.indexes[dim]
         levels = {name: plain(index.get_level_values(name), dataset.variables[name]) for name in index.names}
         dataset = dataset.drop_vars([dim, *levels]).assign_coords(levels)
-    columns = {name: without_objects(str(name), variable) for name, variable in dataset.variables.items()}
-    dataset = dataset.assign({name: each for name, each in columns.items() if each is not dataset.variables[name]})
+    dataset = _changed(dataset, without_objects)
     for name, variable in dataset.variables.items():
         is_list = name in dataset.coords and variable.ndim == 1 and not variable.chunks
         is_text = is_list and variable.dtype == object and pd.api.types.infer_dtype(variable.values, False) == "string"
@@ -103,7 +109,8 @@ def with_plain_coordinates(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def storable(dataset: xr.Dataset) -> xr.Dataset:
-    for name, variable in (dataset := with_plain_coordinates(dataset)).variables.items():
+    dataset = _changed(with_plain_coordinates(dataset), lambda _, variable: with_readable_times(variable))
+    for name, variable in dataset.variables.items():
         if not isinstance(variable.dtype, np.dtype | pd.StringDtype):
             raise BigmixError(
                 f"Zarr cannot hold {name!r}, which is of type {variable.dtype}. Convert it to plain numbers, text or "

@@ -91,7 +91,7 @@ def _define(file: Any, name: str, document: Mapping[str, Any], times: _Times | N
     if not _NAME.fullmatch(name):
         raise ValueError(f"{name!r} is not a name that NetCDF allows. Rename it.")
     kind = "string" if isinstance(document["data_type"], dict) else document["data_type"]
-    if kind.startswith("complex") or kind == "float16":
+    if kind.startswith("complex"):
         raise TypeError(f"{name!r} is of type {kind}. Convert it, or drop it.")
     attributes = dict(document["attributes"])
     fill_value = np.nan if kind.startswith("float") else None
@@ -101,7 +101,7 @@ def _define(file: Any, name: str, document: Mapping[str, Any], times: _Times | N
         attributes["units"] = times.units
         fill_value = _NO_TIME if times.has_gaps else None
     text = import_extra("h5py", "netcdf", "Writing NetCDF").string_dtype()
-    dtype = np.dtype({"string": text, "bool": "i1"}.get(kind, kind))
+    dtype = np.dtype({"string": text, "bool": "i1", "float16": "f4"}.get(kind, kind))
     variable = file.create_variable(name, tuple(document.get("dimension_names") or ()), dtype, fillvalue=fill_value)
     _set_attributes(variable, attributes)
     return variable
@@ -117,6 +117,8 @@ def _storable(values: Array) -> Array:
         values = np.strings.decode(values, "utf-8", "backslashreplace")
     if values.dtype.kind in "UT":
         return values.astype(object)
+    if values.dtype == np.float16:
+        return values.astype(np.float32)
     return values.astype("i1") if values.dtype.kind == "b" else values
 
 

@@ -1,4 +1,4 @@
-"""Columns of Python's objects in the types that Zarr and NetCDF have: numbers where those are exact, or else text."""
+"""A table's columns in the types that Zarr and NetCDF have: numbers where those are exact, or else text."""
 
 from decimal import Decimal
 from enum import IntEnum
@@ -88,6 +88,22 @@ def _of_numbers(variable: xr.Variable) -> xr.Variable:
     text = _converted(variable, partial(_digits), object)
     text.attrs[NUMBERS] = 1
     return text
+
+
+def as_iso_text(times: Array) -> Array:
+    return np.where(np.isnat(times), None, np.datetime_as_string(times, "auto").astype(object))
+
+
+def with_readable_times(variable: xr.Variable) -> xr.Variable:
+    """xarray cannot open dates that nanoseconds do not reach, such as 9999-12-31, beside a gap. They become text."""
+    is_column = variable.ndim == 1 and (variable.chunks is None or column_type(variable).arrow is not None)
+    if not is_column or variable.dtype.kind != "M" or np.datetime_data(variable.dtype)[0] == "ns":
+        return variable
+    times = variable.data
+    are_far = (times < np.datetime64("1678")) | (times >= np.datetime64("2262"))
+    if not bool(are_far.any() & np.isnan(times).any()):
+        return variable
+    return _converted(variable, partial(as_iso_text), object)
 
 
 def without_objects(name: str, variable: xr.Variable) -> xr.Variable:

@@ -90,16 +90,15 @@ class TableColumn:
 
     @classmethod
     def of(cls, name: Hashable, variable: xr.Variable) -> "TableColumn":
-        came_as = column_type(variable)
-        kind = came_as.arrow
+        kind = column_type(variable).arrow
         is_pandas_own = not isinstance(variable.dtype, np.dtype) or variable.dtype == object
         if kind is None and is_pandas_own and variable.chunks is None and variable.ndim == 1:
             variable, kind = _from_pandas(variable)
         variable = variable.to_base_variable()
 
-        # Arrow's own times keep their unit, but pandas may have made nanoseconds of any.
-        are_pandas_times = variable.dtype.kind in "mM" and (came_as.arrow is None or came_as.pandas is not None)
-        if kind is None or is_period(kind) or (are_pandas_times and not pa.types.is_date(kind)):
+        # Parquet has no seconds, and nanoseconds are only for times that need them.
+        changes_unit = variable.dtype.kind == "M" and np.datetime_data(variable.dtype)[0] in ("s", "ns")
+        if kind is None or is_period(kind) or changes_unit:
             return cls(variable, None, _type_of_values(name, variable))
         return cls(variable, kind, _written_type(kind))
 
