@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import xarray as xr
 
 from bigmix.errors import BigmixError
-from bigmix.labelled.conventions import masked
+from bigmix.labelled.conventions import with_doubtful_ranges, with_gaps
 from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import PathLike
 
@@ -18,8 +18,9 @@ def _words(given: object) -> list[str] | None:
 
 def _with_gaps(dataset: xr.Dataset, na_values: Sequence[str]) -> xr.Dataset:
     """Of real numbers. Any other variable may be an id, so its marks count only once it is a feature."""
+    dataset = with_doubtful_ranges(dataset)
     real = {name: array.variable for name, array in dataset.items() if array.dtype.kind == "f"}
-    marked = {name: masked(variable, str(name), na_values) for name, variable in real.items()}
+    marked = {name: with_gaps(variable, str(name), na_values) for name, variable in real.items()}
     return dataset.assign({name: each for name, each in marked.items() if each.data is not real[name].data})
 
 

@@ -206,12 +206,12 @@ def _settled(variable: xr.Variable, meaning: str) -> xr.Variable:
     return xr.Variable(variable.dims, data, attrs, encoding)
 
 
-def with_absent_chunks_as(dataset: xr.Dataset, meaning: str | None) -> xr.Dataset:
+def with_absent_chunks_as(dataset: xr.Dataset, meaning: object) -> xr.Dataset:
     """`meaning` is the reading option `absent_chunks`."""
     if meaning is None:
         return dataset
     if meaning not in ("missing", "data"):
         raise BigmixError(f'absent_chunks must be "missing" or "data", not {meaning!r}.')
     variables = _but_indexes(dataset)
-    settled = {name: _settled(variable, meaning) for name, variable in variables.items()}
+    settled = {name: _settled(variable, str(meaning)) for name, variable in variables.items()}
     return dataset.assign({name: variable for name, variable in settled.items() if variable is not variables[name]})

@@ -14,6 +14,7 @@ from bigmix.chunked.hmm.prediction import CLOCK
 from bigmix.chunked.source import Places
 from bigmix.errors import BigmixError, listing
 from bigmix.keywords import require_known
+from bigmix.labelled.absent_chunks import require_chunks, with_absent_chunks_as
 from bigmix.labelled.columns import Columns, Roles, with_wanted_case
 from bigmix.labelled.containers import (
     DEFAULT_FEATURE_DIM,
@@ -171,6 +172,9 @@ class _Request:
         if is_table(data):
             dataset = with_wanted_case(dataset, roles.named)
             keys = {str(key): key for key in dataset.data_vars}
+        dataset = with_absent_chunks_as(dataset, reading_of(dataset, self.known.reading).get("absent_chunks"))
+        for name in {*roles.ids, *roles.kept, roles.time or time} & dataset.variables.keys():
+            require_chunks(dataset.variables[name], str(name))  # Features are checked as they are masked.
         return Columns.of(dataset, roles), keys
 
     def _as_categories(self, array: xr.DataArray) -> xr.DataArray:

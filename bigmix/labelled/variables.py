@@ -18,7 +18,7 @@ from bigmix.chunked.stored import Stored
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.labelled.containers import lazy_if_stored
-from bigmix.labelled.conventions import masked
+from bigmix.labelled.conventions import masked, may_hold_default_fills
 from bigmix.labelled.frames import as_numbers
 from bigmix.schema import BLANK_WORDS, FAULT, NUMBERS, Feature
 
@@ -79,7 +79,8 @@ def cleaned(
     array: xr.DataArray, name: str | None, na_values: Sequence[str], takes_categories: bool = False
 ) -> xr.DataArray:
     """Lazy if it is stored, with numbers as numbers, and NaN for what is missing."""
-    if array.dtype.kind == "f" and not (array.attrs or array.encoding or na_values) and array.dims != (array.name,):
+    is_plain = array.dtype.kind == "f" and not (array.attrs or array.encoding or na_values)
+    if is_plain and array.dims != (array.name,) and not may_hold_default_fills(array.variable):
         return array
     variable = lazy_if_stored(array.variable)
     blanks = [word for word in variable.attrs.get(BLANK_WORDS, "").split("\t") if word]

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 import bigmix as bm
 from bigmix.labelled.observe import observe
 from bigmix.storage.inputs.opening import open_input
-from tests.builders import THE_FIT, own_total, two_components
+from tests.builders import THE_FIT, own_total, two_components, two_states
 
 LAYOUTS = {
     "plain": {"zarr_format": 3},
@@ -140,3 +140,36 @@ def test_bigmixs_own_stores_are_refused_only_if_damaged(rng, command, summary):
 def test_a_whole_store_is_still_read_many_chunks_at_a_time(rng, tmp_path, dtype):
     write_partly(tmp_path / "in.zarr", rng, dtype=dtype)
     assert observe(xr.open_zarr(tmp_path / "in.zarr"), {"variables": "y"}, two_components()).source.stored
+
+
+@pytest.mark.parametrize("chunks", [None, {}])
+@pytest.mark.parametrize("layout", ["plain", "shards"])
+def test_a_model_remembers_the_meaning(rng, tmp_path, layout, chunks):
+    path = tmp_path / "in.zarr"
+    values = write_partly(path, rng, layout)
+    for meaning, expected in (("data", np.nan_to_num(values)), ("missing", values)):
+        bm.save(bm.fit_mixture(bm.open_data(path, absent_chunks=meaning).x, 1).model, tmp_path / "m.nc")
+        model = bm.load(tmp_path / "m.nc")
+        data = xr.open_zarr(path, chunks=chunks)
+        assert bm.log_likelihood(model, data) == pytest.approx(own_total(column(expected)))
+    with pytest.raises(bm.BigmixError, match="open_data"):
+        bm.log_likelihood(model, data.isel(row=slice(None, None, -1)))
+
+
+def test_arithmetic_does_not_hide_them(rng, tmp_path):
+    write_partly(tmp_path / "in.zarr", rng)
+    with pytest.raises(bm.BigmixError, match="absent_chunks"):
+        total_of(xr.open_zarr(tmp_path / "in.zarr").x / 2)
+
+
+def test_only_a_variable_in_use_is_refused(rng, tmp_path):
+    write_partly(tmp_path / "in.zarr", rng, dtype="f8")
+    data = bm.open_data(tmp_path / "in.zarr", na_values=-1)
+    assert bm.score(two_components(), data, variables="y").log_density.notnull().all()
+    with pytest.raises(bm.BigmixError, match="'x' lacks"):
+        bm.score(two_components(), data, variables="y", keep="x")
+
+
+def test_a_daily_store_needs_no_option(rng, tmp_path):
+    xr.Dataset({"x": (("time", "site"), rng.normal(size=(1, 9)))}, {"time": [0]}).to_zarr(tmp_path / "in.zarr")
+    assert np.isfinite(bm.log_likelihood(two_states(), xr.open_zarr(tmp_path / "in.zarr")))

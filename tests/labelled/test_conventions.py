@@ -187,3 +187,11 @@ def test_packed_marks_by_either_number_and_in_a_zarr_copy(reads_right):
         xr.load_dataset("in.nc").to_zarr("in.zarr")
     for line in ("in.nc --na-values=-9999", "in.nc --na-values=-999.9", "in.zarr --na-values=-9999"):
         reads_right(line, VALUES / 10)
+
+
+@pytest.mark.parametrize("chunks", [None, 20])
+def test_the_default_fill_of_real_numbers_outlasts_the_encoding(tmp_path, chunks):
+    expected = own_total(write_netcdf(tmp_path / "in.nc", "f4", {}, [], 5))
+    with xr.open_dataset(tmp_path / "in.nc", chunks=chunks) as data:
+        for copy in (data.x.astype("f8"), data.x - 273, data.x.values, data.to_dataframe()):
+            assert total_of(copy) == pytest.approx(expected, rel=1e-6)
