@@ -21,7 +21,8 @@ from dask.optimization import cull
 from fsspec.spec import AbstractBufferedFile
 from zarr.storage import FsspecStore, LocalStore
 
-from bigmix.chunked.origin import origin_of, origins_in
+from bigmix.chunked.graphs import READ
+from bigmix.chunked.origin import Origin, origin_in, origin_of, origins_in
 from bigmix.storage.location import Location
 from bigmix.storage.snapshot import Snapshot, Source, folder_of
 
@@ -99,10 +100,20 @@ class _Identities:
             self._digests[source] = digest(stamps) if is_known else _UNKNOWN
         return self._digests[source]
 
+    def _of_table(self, name: str, origin: Origin) -> str:
+        if name not in self._snapshot.identities:
+            files = [self.of(file) for file in origin.inputs]
+            self._snapshot.identities[name] = _UNKNOWN if _UNKNOWN in files else digest([origin.recipe, files])
+        return str(self._snapshot.identities[name])
+
     def _of_graph(self, array: da.Array) -> object:
-        graph, dependencies = cull(dict(array.__dask_graph__()), array.__dask_keys__())
-        roots = [graph[key] for key, others in dependencies.items() if not set(others) - {key}]
-        digests: set[str] = set()
+        # A table's partitions say where they are from. Searching them would take as long for each of its columns.
+        whole = array.__dask_graph__()
+        tables = {name: origin for name in whole.layers if name.startswith(READ) and (origin := origin_in(whole, name))}
+        digests = {self._of_table(name, origin) for name, origin in tables.items()}
+        graph, dependencies = cull(dict(whole), array.__dask_keys__())
+        root_keys = [key for key, others in dependencies.items() if not set(others) - {key}]
+        roots = [graph[key] for key in root_keys if not any(key in whole.layers[name] for name in tables)]
         for root in roots:
             search = _Search()
             search.visit(root)

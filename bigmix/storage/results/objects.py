@@ -1,9 +1,11 @@
 """A table's columns in the types that Zarr and NetCDF have: numbers where those are exact, or else text."""
 
+import warnings
 from decimal import Decimal
 from enum import IntEnum
 from functools import partial
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -14,7 +16,7 @@ from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
 from bigmix.labelled.tabular.forms import is_bytes, is_number, is_text, is_uuid, stored_type, to_cells
 from bigmix.labelled.tabular.table import column_type
-from bigmix.schema import NUMBERS
+from bigmix.schema import NUMBERS, TIME_ZONE
 
 
 class _Holder(IntEnum):
@@ -90,20 +92,41 @@ def _of_numbers(variable: xr.Variable) -> xr.Variable:
     return text
 
 
-def as_iso_text(times: Array) -> Array:
-    return np.where(np.isnat(times), None, np.datetime_as_string(times, "auto").astype(object))
+def _as_iso_text(is_utc: bool, times: Array) -> Array:
+    text = np.datetime_as_string(times, timezone="UTC" if is_utc else "naive")
+    return np.where(np.isnat(times), np.array(None), text.astype(object))
+
+
+def _are_readable(times: Array) -> bool:
+    """By xarray, with its defaults."""
+    encoding = {"units": "microseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
+    numbers = xr.Variable("row", times.astype("M8[us]").view(np.int64), encoding)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            xr.coders.CFDatetimeCoder().decode(numbers).load()
+    except (OverflowError, TypeError, ValueError):
+        return False
+    return True
+
+
+def _extremes(times: Array) -> Array:
+    """The first, the last, and a gap if there is one."""
+    present = times[~np.isnat(times)]
+    ends = present[[present.argmin(), present.argmax()]] if len(present) else present
+    return np.concatenate([ends, times[np.isnat(times)][:1]])
 
 
 def with_readable_times(variable: xr.Variable) -> xr.Variable:
-    """xarray cannot open dates that nanoseconds do not reach, such as 9999-12-31, beside a gap. They become text."""
+    """xarray cannot open some dates that nanoseconds do not reach, such as 9999-12-31 beside a gap. They become text."""
     is_column = variable.ndim == 1 and (variable.chunks is None or column_type(variable).arrow is not None)
     if not is_column or variable.dtype.kind != "M" or np.datetime_data(variable.dtype)[0] == "ns":
         return variable
     times = variable.data
-    are_far = (times < np.datetime64("1678")) | (times >= np.datetime64("2262"))
-    if not bool(are_far.any() & np.isnan(times).any()):
+    if variable.chunks:
+        times = np.concatenate(dask.compute(*map(dask.delayed(_extremes), times.to_delayed())))
+    if _are_readable(_extremes(np.asarray(times))):
         return variable
-    return _converted(variable, partial(as_iso_text), object)
+    return _converted(variable, partial(_as_iso_text, TIME_ZONE in variable.attrs), object)
 
 
 def without_objects(name: str, variable: xr.Variable) -> xr.Variable:

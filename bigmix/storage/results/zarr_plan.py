@@ -87,13 +87,16 @@ def _template(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", zarr.errors.ZarrUserWarning)
         warnings.simplefilter("ignore", zarr.errors.UnstableSpecificationWarning)
-        template.to_zarr(store, group=group, compute=False, zarr_format=3, consolidated=group is None)
+        # A chunk that is left out could not be told from one that is lost.
+        options: dict[str, Any] = {"zarr_format": 3, "write_empty_chunks": True}
+        template.to_zarr(store, group=group, compute=False, consolidated=group is None, **options)
     return {f"{group}/{name}" if group else name: each for name, each in variables.items() if each.chunks}
 
 
 def _require_round_trip(results: xr.Dataset, store: MemoryStore) -> None:
     unusual = [name for name, c in results.coords.items() if c.dtype.kind not in "biuf" and not c.chunks]
-    stored = xr.open_zarr(store, chunks=None) if unusual else results
+    in_own_unit = xr.coders.CFDatetimeCoder(time_unit="s")  # Nanoseconds do not reach far dates.
+    stored = xr.open_zarr(store, chunks=None, decode_times=in_own_unit) if unusual else results
     for name in unusual:
         found, given = stored.variables[name].values, results.variables[name].values
         if not ((found == given) | (pd.isna(found) & pd.isna(given))).all():
