@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Iterable
 from typing import Any, Unpack, cast
 
-import pyarrow as pa
+import pandas as pd
+import xarray as xr
 
 from bigmix.api.appending.content import content_of
 from bigmix.api.appending.given import Given
@@ -14,19 +15,22 @@ from bigmix.api.score import names_in
 from bigmix.api.scoring import Scoring, output_names
 from bigmix.errors import BigmixError, listing
 from bigmix.keywords import shows_keywords
-from bigmix.labelled.containers import Data, is_table, with_time_dim
+from bigmix.labelled.columns import Roles, with_wanted_case
+from bigmix.labelled.containers import Data, read_once, with_time_dim
 from bigmix.labelled.observations import LayoutKeywords, Observations
 from bigmix.labelled.observe import observe
 from bigmix.labelled.results import attributes_of, name_in
 from bigmix.labelled.tabular.table import ROW
+from bigmix.labelled.tabular.text import Kind, text_columns_in, with_kinds
 from bigmix.labelled.time.timeline import DEFAULT_TIME, index_of_times, time_last
 from bigmix.models import Model
 from bigmix.models.array import ModelArray
 from bigmix.models.grouped import as_one
+from bigmix.schema import EXACT_COLUMNS
 from bigmix.storage.location import PathLike
 from bigmix.storage.lock import locked
 from bigmix.storage.results.chunk_tasks import Summary
-from bigmix.storage.results.format import Outline, Root, require_extensible
+from bigmix.storage.results.format import Extensible, Outline, Root, require_extensible
 from bigmix.storage.results.history import History, difference, remove_other_lengths
 from bigmix.storage.results.ledger import Ledger
 from bigmix.storage.results.plan import WritePlan
@@ -54,17 +58,22 @@ def growing_dim(observations: Observations, kind: str, along: str | None) -> tup
     return name, name == chain
 
 
-def column_names(data: Data) -> list[Hashable]:
-    """Of a table, or of a Dataset's variables. Arrow's `columns` are the values, and not their names."""
-    if not is_table(data):
-        return list(getattr(data, "data_vars", ()))
-    return list(data.column_names if isinstance(data, pa.Table | pa.RecordBatch) else data.columns)
+def _settled(data: xr.Dataset, stored_as: Extensible, target: Target, root: Root | None) -> xr.Dataset:
+    """Text has no types of its own, so the stored result's hold for it."""
+    if root is None or not text_columns_in(data):
+        return data
+    stored = stored_as.kinds(target.location, root)
+    kinds = {name: stored[name_in(stored, name)] for name in data.variables if name_in(stored, name) in stored}
+    # An exact result refuses a zone after none, and 007 after 7. Any other was made by reading both so.
+    unsettled = Kind.TIMES_WITH_NO_ZONE if EXACT_COLUMNS in root["attributes"] else Kind.WHOLE_NUMBERS
+    return with_kinds(data, {name: Kind.OTHER if kind is unsettled else kind for name, kind in kinds.items()})
 
 
 def _names_to_keep(scoring: Scoring, data: Data, layout: LayoutKeywords) -> list[str]:
     """A mixture needs no time, but a column of that name tells the rows of one night from those of the next."""
     model = scoring.model
-    if model.kind == "hmm" or layout.get("time") or DEFAULT_TIME not in column_names(data):
+    names = data.columns if isinstance(data, pd.DataFrame) else getattr(data, "data_vars", ())
+    if model.kind == "hmm" or layout.get("time") or DEFAULT_TIME not in names:
         return list(scoring.keep)
     features = [*(feature.variable for feature in model.features), *names_in(layout.get("variables"))]
     return list(scoring.keep) if DEFAULT_TIME in features else [*scoring.keep, DEFAULT_TIME]
@@ -80,6 +89,10 @@ class Appending:
         self._format = require_extensible(target.format)
         root = None if target.overwrite else target.root_to_extend()
 
+        roles = Roles.of(layout, model, scoring.keep)
+        data = read_once(data, roles.use)
+        if isinstance(data, xr.Dataset):
+            data = _settled(with_wanted_case(data, roles.named), self._format, target, root)
         remembered_time = model.schema.layout.time if model.schema else None
         data = with_time_dim(data, along or layout.get("time") or remembered_time or DEFAULT_TIME)
         keep = _names_to_keep(scoring, data, layout)

@@ -3,14 +3,13 @@
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-import pandas as pd
 import xarray as xr
 
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
 from bigmix.labelled.frames import DEFAULT_TIME
 from bigmix.labelled.tabular.table import ROW, column_origin, column_type, exact_view, number_views
-from bigmix.labelled.tabular.text import text_origin, without_empty_rows
+from bigmix.labelled.tabular.text import Kind, text_origin, without_empty_rows
 from bigmix.labelled.tabular.use import ColumnUse, in_their_case
 from bigmix.labelled.time.step import Step
 from bigmix.models import Model
@@ -121,28 +120,11 @@ def with_wanted_case(dataset: xr.Dataset, names: Collection[str]) -> xr.Dataset:
     return renamed
 
 
-def settled(variable: xr.Variable, as_text: bool) -> xr.Variable:
-    """A text table's column as text or not, as a model or a result has it, whatever its cells look like tonight."""
-    origin = text_origin(variable)
-    if origin is None:
-        return variable
-    table, name = origin
-    if as_text:
-        return table.text(name, variable.dims[0])
-    exact = exact_view(variable)
-    if column_type(exact).is_whole:
-        return exact
-    attrs = {key: value for key, value in variable.attrs.items() if key not in (RESPELLED, NUMBERS, BLANK_WORDS)}
-    if NUMBERS not in variable.attrs:
-        return xr.Variable(variable.dims, variable.data, attrs)
-    blanks = set(variable.attrs.get(BLANK_WORDS, "").split("\t"))
-    numbers = pd.to_numeric([None if cell in blanks else cell for cell in variable.data])
-    return xr.Variable(variable.dims, numbers, attrs)
-
-
 def _like_known(variable: xr.Variable, labels: Sequence[Label]) -> xr.Variable:
-    """A word such as NA is no gap where the model has it as a category."""
-    variable = settled(variable, isinstance(labels[-1], str))
+    """Text or not, as the model has it. A word such as NA is no gap where it is one of the model's categories."""
+    if column := text_origin(variable):
+        kind = Kind.TEXT if isinstance(labels[-1], str) else Kind.OTHER
+        variable = column.table.as_kind(column.name, variable.dims[0], kind)
     if BLANK_WORDS not in variable.attrs:
         return variable
     words = set(variable.attrs[BLANK_WORDS].split("\t")) - set(labels)
@@ -161,15 +143,11 @@ def _exact_id(name: str, variable: xr.Variable) -> xr.Variable:
 
 
 def _exact_time(variable: xr.Variable, step: object) -> xr.Variable:
-    """In text, dates and fractions are what they look like. Digits are dates if the step is a duration."""
-    exact = exact_view(variable)
-    origin = text_origin(variable)
-    if origin is None:
-        return exact
-    if step is not None and Step.of(step).unit != "number" and variable.dtype.kind in "if":
-        table, name = origin
-        return table.times(name, variable.dims[0])
-    return exact if column_type(exact).is_whole and variable.dtype.kind != "M" else variable
+    column = text_origin(variable)
+    if column is None:
+        return exact_view(variable)
+    is_duration = step is not None and Step.of(step).unit != "number"
+    return column.table.times(column.name, variable.dims[0], is_duration and variable.dtype.kind in "if")
 
 
 def _is_numpys_number(variable: xr.Variable) -> bool:

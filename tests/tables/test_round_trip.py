@@ -148,11 +148,13 @@ def from_cells(cells, kind):
         per_tick = {"ms": 10**6, "us": 10**3, "ns": 1}[kind.unit]
         ticks = [cell and nanoseconds_in(cell) // per_tick for cell in cells]
         return pa.array(ticks, f"int{kind.bit_width}").view(kind)
+    if pa.types.is_date(kind):
+        cells = [cell and cell.removesuffix("T00:00:00.000000") for cell in cells]
     return pa.array(cells).cast(kind) if any(cell is not None for cell in cells) else pa.nulls(len(cells), kind)
 
 
 def read_store(path, schema):
-    times = xr.coders.CFDatetimeCoder(time_unit="s")
+    times = {field.name: xr.coders.CFDatetimeCoder(time_unit=getattr(field.type, "unit", "us")) for field in schema}
     with xr.open_dataset(path, engine="zarr" if path.endswith("zarr") else None, decode_times=times) as store:
         columns = {name: store[name].values for name in ["log_density", *schema.names]}
     for field in schema:

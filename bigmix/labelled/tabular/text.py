@@ -1,7 +1,11 @@
 """The columns of a text table, which have no type but what their use gives them."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +14,9 @@ import xarray as xr
 
 from bigmix.chunked.batches import Column
 from bigmix.kernels.memory import Array
-from bigmix.labelled.tabular.forms import Cells, Form
-from bigmix.labelled.tabular.table import ColumnType, MemoryTable, Table, column_origin, with_column_origin
-from bigmix.schema import BLANK_WORDS, DTYPE, FAULT, NUMBERS, RESPELLED
+from bigmix.labelled.tabular.forms import Cells
+from bigmix.labelled.tabular.table import MemoryTable, Table, column_origin, with_column_origin
+from bigmix.schema import BLANK_WORDS, FAULT, NUMBERS, RESPELLED, TIME_ZONE
 
 _OF_THE_GUESS = (FAULT, NUMBERS, RESPELLED)
 
@@ -35,48 +39,75 @@ def filled_rows(columns: Sequence[Cells]) -> Array:
     return are_filled
 
 
-class TextColumns(Table):
-    """`values` are what the `cells` look like: numbers, dates or text."""
+class Kind(Enum):
+    """Of a column in a stored result or a model, which settles that of a later text file."""
 
-    def __init__(
-        self,
-        values: pa.Table,
-        cells: pa.Table,
-        attributes: Mapping[str, Mapping[str, object]],
-        as_times: Callable[[str, pa.Array], pa.Array],
-    ) -> None:
-        self._values = dict(zip(values.column_names, values.columns, strict=True))
-        self._cells = dict(zip(cells.column_names, cells.columns, strict=True))
-        self._attributes = attributes
-        self._as_times = as_times
+    TEXT = auto()
+    WHOLE_NUMBERS = auto()
+    TIMES_WITH_NO_ZONE = auto()
+    OTHER = auto()
+    """It is whatever it looks like."""
+
+
+@dataclass(frozen=True, eq=False)
+class TextColumns(Table):
+    values: Mapping[str, pa.ChunkedArray]
+    """What the `cells` look like: numbers, dates or text."""
+    cells: Mapping[str, pa.ChunkedArray]
+    attributes: Mapping[str, Mapping[str, object]]
+    as_times: Callable[[str, pa.Array], pa.Array]
+    settled: Mapping[str, Kind] = field(default_factory=dict)
+
+    def _plain_attributes(self, name: str) -> dict[str, object]:
+        return {key: value for key, value in self.attributes.get(name, {}).items() if key not in _OF_THE_GUESS}
+
+    def _variable(self, name: str, dim: Hashable, cells: Cells) -> xr.Variable:
+        variable = MemoryTable({name: cells}).exact(name, dim)
+        variable.attrs |= self._plain_attributes(name)
+        if self.settled.get(name) is Kind.TIMES_WITH_NO_ZONE and variable.attrs.pop(TIME_ZONE, None):
+            variable.encoding = {}
+        return variable
 
     def variables(self, dim: str) -> dict[str, xr.Variable]:
-        variables = MemoryTable(self._values).variables(dim, exact=())
+        variables = MemoryTable(self.values).variables(dim, exact=())
         for name, variable in variables.items():
-            variable.attrs |= self._attributes.get(name, {})
+            variable.attrs |= self.attributes.get(name, {})
             variable.encoding = {}
             with_column_origin(variable, self, name)
         return variables
 
-    def _variable(self, name: str, dim: Hashable, cells: pa.ChunkedArray) -> xr.Variable:
-        values = Form.of(name, cells).exact(cells)
-        attrs = {key: value for key, value in self._attributes.get(name, {}).items() if key not in _OF_THE_GUESS}
-        return xr.Variable((dim,), values, attrs, {DTYPE: ColumnType(cells.type)}, fastpath=True)
-
     def exact(self, name: str, dim: Hashable) -> xr.Variable:
-        return self._variable(name, dim, exact_cells(self._cells[name]))
+        if name in self.settled:
+            return self.as_kind(name, dim, self.settled[name])
+        return self._variable(name, dim, exact_cells(self.cells[name]))
 
-    def text(self, name: str, dim: Hashable) -> xr.Variable:
-        """The cells as they are, with the words among them that were taken for gaps."""
-        variable = self._variable(name, dim, self._cells[name])
-        blanks = self._cells[name].filter(self._values[name].is_null()).drop_null().unique().to_pylist()
-        if blanks:
-            variable.attrs[BLANK_WORDS] = "\t".join(blanks)
+    def as_kind(self, name: str, dim: Hashable, kind: Kind) -> xr.Variable:
+        cells = self.cells[name]
+        values = self.values[name]
+        if kind is Kind.TEXT:
+            variable = self._variable(name, dim, cells)
+            blanks = cells.filter(values.is_null()).drop_null().unique().to_pylist()
+            if blanks:
+                variable.attrs[BLANK_WORDS] = "\t".join(blanks)
+            return variable
+
+        exact = exact_cells(cells)
+        if kind is Kind.WHOLE_NUMBERS or (exact.type == pa.int64() and not pa.types.is_timestamp(values.type)):
+            return self._variable(name, dim, exact)
+        if NUMBERS in self.attributes.get(name, {}):  # Such as 007.
+            blanks = str(self.attributes[name].get(BLANK_WORDS, "")).split("\t")
+            with suppress(pa.ArrowInvalid):
+                values = pc.if_else(pc.is_in(values, pa.array(blanks)), None, values).cast(pa.int64())
+        return self._variable(name, dim, values)
+
+    def times(self, name: str, dim: Hashable, are_dates: bool) -> xr.Variable:
+        """Dates and fractions are what they look like. If they `are_dates`, so is 20240120."""
+        if are_dates:
+            return self._variable(name, dim, self.as_times(name, self.cells[name].combine_chunks()))
+        variable = self.as_kind(name, dim, Kind.OTHER)
+        if FAULT in self.attributes.get(name, {}):
+            variable.attrs[FAULT] = self.attributes[name][FAULT]
         return variable
-
-    def times(self, name: str, dim: Hashable) -> xr.Variable:
-        """As dates, even where they look like numbers, as 20240120 does."""
-        return MemoryTable({name: self._as_times(name, self._cells[name].combine_chunks())}).exact(name, dim)
 
     def numbers(self, names: Sequence[str]) -> dict[str, Column]:
         """They are shown already."""
@@ -84,30 +115,52 @@ class TextColumns(Table):
 
     @cached_property
     def are_filled(self) -> Array:
-        return filled_rows(list(self._cells.values()))
+        return filled_rows(list(self.cells.values()))
 
     def only(self, rows: Array) -> "TextColumns":
-        values = pa.table(self._values).filter(rows)
-        return TextColumns(values, pa.table(self._cells).filter(rows), self._attributes, self._as_times)
+        values = {name: column.filter(rows) for name, column in self.values.items()}
+        return replace(self, values=values, cells={name: column.filter(rows) for name, column in self.cells.items()})
 
 
-def text_origin(variable: xr.Variable) -> tuple[TextColumns, str] | None:
+class TextColumn(NamedTuple):
+    table: TextColumns
+    name: str
+
+
+def text_origin(variable: xr.Variable) -> TextColumn | None:
     origin = column_origin(variable)
-    return (origin.table, origin.name) if origin and isinstance(origin.table, TextColumns) else None
+    return TextColumn(origin.table, origin.name) if origin and isinstance(origin.table, TextColumns) else None
+
+
+def text_columns_in(dataset: xr.Dataset) -> dict[Hashable, TextColumn]:
+    """Those of one table: the first."""
+    columns = {key: column for key, variable in dataset.variables.items() if (column := text_origin(variable))}
+    first = next(iter(columns.values()), None)
+    return {key: column for key, column in columns.items() if first and column.table is first.table}
 
 
 def without_empty_rows(dataset: xr.Dataset) -> xr.Dataset:
     """Of a text table. A row with no cell has no id and no time, and so no place among the others."""
-    origins = {key: origin for key, variable in dataset.variables.items() if (origin := text_origin(variable))}
-    if not origins:
+    columns = text_columns_in(dataset)
+    if not columns:
         return dataset
-    first_key, (table, _) = next(iter(origins.items()))
-    is_filled = table.are_filled
-    if is_filled.all():
+    first_key, (table, _) = next(iter(columns.items()))
+    if table.are_filled.all():
         return dataset
 
-    dim = str(dataset.variables[first_key].dims[0])
-    shorter = table.only(is_filled).variables(dim)
-    return dataset.isel({dim: is_filled}).assign(
-        {key: shorter[name] for key, (holder, name) in origins.items() if holder is table}
-    )
+    shorter = dataset.isel({dataset.variables[first_key].dims[0]: table.are_filled}).copy()
+    filled = table.only(table.are_filled)
+    for key, column in columns.items():
+        with_column_origin(shorter.variables[key], filled, column.name)
+    return shorter
+
+
+def with_kinds(dataset: xr.Dataset, kinds: Mapping[Hashable, Kind]) -> xr.Dataset:
+    """A text table whose ids, times and kept columns will be of those kinds, whatever they look like tonight."""
+    columns = text_columns_in(dataset)
+    table = next(iter(columns.values())).table
+    settled = replace(table, settled={column.name: kinds[key] for key, column in columns.items() if key in kinds})
+    dataset = dataset.copy()
+    for key, column in columns.items():
+        with_column_origin(dataset.variables[key], settled, column.name)
+    return dataset

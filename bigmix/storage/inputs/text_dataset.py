@@ -13,11 +13,15 @@ from bigmix.storage.inputs.text.table import TextTable
 from bigmix.storage.location import Location
 
 
+def _by_name(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    return dict(zip(table.column_names, table.columns, strict=True))
+
+
 def read_csv(files: Sequence[Location], options: CsvOptions) -> xr.Dataset:
     require_fits_in_memory(files)
     table = TextTable(files, options)
     batches = list(table.batches(table.names))
     values = pa.Table.from_batches(batch.values for batch in batches)
     cells = pa.Table.from_batches(batch.cells for batch in batches)
-    columns = TextColumns(values, cells, table.attributes, table.as_times)
+    columns = TextColumns(_by_name(values), _by_name(cells), table.attributes, table.as_times)
     return dataset_of(columns.variables(row_dim(table.names)), table.index)

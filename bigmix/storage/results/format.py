@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import xarray as xr
 
 from bigmix.errors import BigmixError
+from bigmix.labelled.tabular.text import Kind
 from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import Location
 from bigmix.storage.results.ledger import Ledger
@@ -97,6 +98,10 @@ class Extensible(Format):
 
     @abstractmethod
     def outline(self, root: Root) -> Outline: ...
+
+    @abstractmethod
+    def kinds(self, target: Location, root: Root) -> dict[Hashable, Kind]:
+        """Of its variables or columns."""
 
 
 def require_extensible(kind: Format) -> Extensible:

@@ -117,7 +117,7 @@ def _extremes(times: Array) -> Array:
 
 
 def with_readable_times(variable: xr.Variable) -> xr.Variable:
-    """xarray cannot open some dates that nanoseconds do not reach, such as 9999-12-31 beside a gap. They become text."""
+    """xarray cannot open some dates that nanoseconds do not reach, as 9999-12-31 beside a gap. They become text."""
     is_column = variable.ndim == 1 and (variable.chunks is None or column_type(variable).arrow is not None)
     if not is_column or variable.dtype.kind != "M" or np.datetime_data(variable.dtype)[0] == "ns":
         return variable

@@ -11,11 +11,14 @@ from dataclasses import replace
 from itertools import chain
 from typing import cast
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import xarray as xr
 
 from bigmix.errors import BigmixError, listing
 from bigmix.labelled.tables import stacked_again
+from bigmix.labelled.tabular.forms import decoded_type, is_text
+from bigmix.labelled.tabular.text import Kind
 from bigmix.storage.inputs.finding import find_input
 from bigmix.storage.inputs.parquet import open_parquet
 from bigmix.storage.location import Location, Sync
@@ -106,6 +109,14 @@ def _deliver(plan: WritePlan, ledger: Ledger, root: Root, parts: dict[str, Locat
     folder.sync_folders(parts)
 
 
+def _kind_of(kind: pa.DataType) -> Kind:
+    if is_text(decoded_type(kind)):
+        return Kind.TEXT
+    if pa.types.is_timestamp(kind) and kind.tz is None:
+        return Kind.TIMES_WITH_NO_ZONE
+    return Kind.WHOLE_NUMBERS if pa.types.is_integer(kind) else Kind.OTHER
+
+
 class Parquet(Extensible):
     name = "Parquet"
     version = 2
@@ -137,6 +148,9 @@ class Parquet(Extensible):
 
     def outline(self, root: Root) -> Outline:
         return Outline(root["sizes"], root["variables"], root["coordinates"])
+
+    def kinds(self, target: Location, root: Root) -> dict[Hashable, Kind]:
+        return {field.name: _kind_of(field.type) for field in schema_of(target / parts_in(target)[-1])}
 
     def damage(self, target: Location, root: Root, *, is_quick: bool = False) -> Damage | None:
         return parquet_parts.damage(target, root, is_quick=is_quick)

@@ -12,6 +12,7 @@ import xarray as xr
 
 from bigmix.errors import BigmixError
 from bigmix.labelled.tables import as_results
+from bigmix.schema import EXACT_COLUMNS
 from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import Location, PathLike
 from bigmix.storage.lock import Confirm, locked
@@ -132,7 +133,9 @@ class Writer:
             if fingerprint is None:  # No rerun could go on from it.
                 self._remove_neighbours()
             raise
-        finished = kind.finish(plan, ledger, _root_of(kind, plan, summary, fingerprint))
+        root = _root_of(kind, plan, summary, fingerprint)
+        root["attributes"][EXACT_COLUMNS] = 1
+        finished = kind.finish(plan, ledger, root)
         was_written = self._move_into_place(finished, plan.work)
         self.tidy()
         return summary, was_written

@@ -3,10 +3,13 @@
 import json
 import warnings
 from collections.abc import Hashable, Mapping
+from typing import Any
 
 import xarray as xr
 
 from bigmix.inference.outputs import OUTPUTS
+from bigmix.labelled.tabular.text import Kind
+from bigmix.schema import TIME_ZONE
 from bigmix.storage.location import Location, Sync, in_parallel
 from bigmix.storage.results import zarr_parts
 from bigmix.storage.results.format import Damage, Extensible, Outline, Root
@@ -35,6 +38,15 @@ def _write_files(files: Mapping[str, bytes], store: Location) -> None:
     in_parallel(lambda key: (store / key).write(files[key], sync=Sync.CONTENT, like=store / ROOT), list(files))
 
 
+def _kind_of(array: Mapping[str, Any]) -> Kind:
+    """From its metadata."""
+    if " since " in str(array["attributes"].get("units")):
+        return Kind.OTHER if TIME_ZONE in array["attributes"] else Kind.TIMES_WITH_NO_ZONE
+    if array["data_type"] == "string":
+        return Kind.TEXT
+    return Kind.WHOLE_NUMBERS if str(array["data_type"]).startswith(("int", "uint")) else Kind.OTHER
+
+
 class Zarr(Extensible):
     name = "Zarr"
 
@@ -61,6 +73,10 @@ class Zarr(Extensible):
         sizes = {dim: size for own in pairs for dim, size in own}
         variables = [name for name in arrays if name in OUTPUTS and name not in {*coordinates, *sizes}]
         return Outline(sizes, variables, [name for name in arrays if name not in variables])
+
+    def kinds(self, target: Location, root: Root) -> dict[Hashable, Kind]:
+        documents = root["consolidated_metadata"]["metadata"]
+        return {name: _kind_of(document) for name, document in documents.items() if "shape" in document}
 
     def stage(self, target: Location, work: str) -> Ledger:
         """Object storage cannot rename, so there a stage is used only to spare an old result."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import dask
+import numpy as np
 import pandas as pd
 import xarray as xr
 import zarr
@@ -95,8 +96,10 @@ def _template(
 
 def _require_round_trip(results: xr.Dataset, store: MemoryStore) -> None:
     unusual = [name for name, c in results.coords.items() if c.dtype.kind not in "biuf" and not c.chunks]
-    in_own_unit = xr.coders.CFDatetimeCoder(time_unit="s")  # Nanoseconds do not reach far dates.
-    stored = xr.open_zarr(store, chunks=None, decode_times=in_own_unit) if unusual else results
+    # Nanoseconds, xarray's default, do not reach far dates.
+    units = {name: np.datetime_data(c.dtype)[0] for name, c in results.coords.items() if c.dtype.kind == "M"}
+    decoders: Any = {name: xr.coders.CFDatetimeCoder(time_unit=unit) for name, unit in units.items()}  # type: ignore[arg-type]
+    stored = xr.open_zarr(store, chunks=None, decode_times=decoders) if unusual else results
     for name in unusual:
         found, given = stored.variables[name].values, results.variables[name].values
         if not ((found == given) | (pd.isna(found) & pd.isna(given))).all():
