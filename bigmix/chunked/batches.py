@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import TypeAlias
 
 import dask
 import dask.array as da
@@ -11,7 +12,7 @@ from bigmix.kernels.memory import Array
 
 _BATCH_BYTES = 64_000_000
 
-Column = Array | da.Array
+Column: TypeAlias = Array | da.Array
 
 
 def rows_per_batch(n_columns: int) -> int:

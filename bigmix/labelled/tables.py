@@ -179,6 +179,8 @@ def _as_it_came(values: Array, variable: xr.Variable) -> Array | ExtensionArray 
         return pd.Categorical(pd.Index(values, dtype=values.dtype), dtype=dtype)
     if isinstance(dtype, pd.PeriodDtype) and values.dtype.kind == "M":
         return pd.DatetimeIndex(values).to_period(dtype.freq)
+    if isinstance(dtype, np.dtype):  # Lists.
+        return to_cells(values, came_as.arrow).to_numpy(zero_copy_only=False)
     if dtype is not None and not isinstance(dtype, pd.ArrowDtype):
         return pd.array(values, dtype)
     kind = came_as.arrow

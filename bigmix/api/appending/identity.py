@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import dask.array as da
 import xarray as xr
 
 from bigmix.api.appending.given import Given
@@ -11,9 +12,10 @@ from bigmix.api.appending.other_dims import are_equal
 from bigmix.labelled.results import name_in
 from bigmix.labelled.time.ends import Ends, Keys, is_ordered
 from bigmix.labelled.time.timeline import DEFAULT_TIME, column_along, index_of_times, times_along, zone_in
-from bigmix.schema import INDEX, Layout
+from bigmix.schema import BYTES, INDEX, Layout
 from bigmix.storage.results.encoding import with_plain_coordinates
 from bigmix.storage.results.history import History
+from bigmix.storage.results.objects import spelled_as_bytes
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,10 @@ class Identity:
 
     def keys_in(self, coords: xr.Dataset, dim: Hashable, length: int) -> Keys:
         """The ids keep their own type, which the form that is stored may not show."""
-        ids = column_along(coords, name_in(coords.variables, self.layout.sequence), dim, False)
+        name = name_in(coords.variables, self.layout.sequence)
+        ids = column_along(coords, name, dim, False)
+        if ids is not None and BYTES in coords.variables[name].attrs:
+            ids = ids.map_blocks(spelled_as_bytes, meta=ids) if isinstance(ids, da.Array) else spelled_as_bytes(ids)
         if self.layout.time is None:
             return Keys(length, ids, None)
         time = name_in(coords.variables, self.layout.time)

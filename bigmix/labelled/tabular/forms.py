@@ -6,6 +6,7 @@ objects. What Python has no exact object for stays one of Arrow's scalars.
 
 import uuid
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
 from bigmix.schema import FAULT, TIME_ZONE
 
-Cells = pa.Array | pa.ChunkedArray
+Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 _PERIOD = "pandas.period"
 _UUID = "arrow.uuid"

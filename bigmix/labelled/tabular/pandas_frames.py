@@ -10,12 +10,11 @@ import xarray as xr
 from bigmix.chunked.batches import Column
 from bigmix.kernels.memory import Array
 from bigmix.labelled.frames import as_numbers, zone_name
-from bigmix.labelled.tabular.forms import Form, is_list_of_numbers
+from bigmix.labelled.tabular.forms import is_list_of_numbers
 from bigmix.labelled.tabular.table import (
     ColumnType,
     MemoryTable,
     Table,
-    list_dims,
     require_distinct,
     with_column_origin,
 )
@@ -51,8 +50,8 @@ def _exact_objects(column: pd.Series) -> Array:
     return (inferred if is_exact and isinstance(inferred.dtype, np.dtype) else column).to_numpy()
 
 
-def _matrix(objects: Array) -> Array | None:
-    """Of lists of numbers."""
+def _lists(objects: Array) -> pa.Array | None:
+    """None unless they are lists of numbers."""
     first = next((cell for cell in objects if pd.isna(cell) is not True), None)
     if not isinstance(first, list | np.ndarray):
         return None
@@ -60,7 +59,7 @@ def _matrix(objects: Array) -> Array | None:
         cells = pa.array(objects, from_pandas=True)
     except (pa.ArrowException, OverflowError):
         return None
-    return Form.of("", cells).numbers(cells) if is_list_of_numbers(cells.type) else None
+    return cells if is_list_of_numbers(cells.type) else None
 
 
 class _ObjectTable(Table):
@@ -72,21 +71,20 @@ class _ObjectTable(Table):
 
     def exact(self, name: str, dim: Hashable) -> xr.Variable:
         dtype = self._dtypes[name]
-        encoding = (
-            {DTYPE: ColumnType(pandas=dtype)} if isinstance(dtype, pd.StringDtype | pd.CategoricalDtype) else None
-        )
-        return xr.Variable((dim,), self._values[name], encoding=encoding, fastpath=True)
+        values = self._values[name]
+        encoding = {}
+        if isinstance(dtype, pd.StringDtype | pd.CategoricalDtype):
+            encoding[DTYPE] = ColumnType(pandas=dtype)
+        elif values.dtype == object and pd.api.types.infer_dtype(values) == "bytes":
+            encoding[DTYPE] = ColumnType(pa.binary())
+        return xr.Variable((dim,), values, encoding=encoding, fastpath=True)
 
     def numbers(self, names: Sequence[str]) -> dict[str, Column]:
         converted = {name: as_numbers(self._values[name]) for name in names if self._values[name].dtype == object}
         return {name: values for name, values in converted.items() if values is not None}
 
-    def variables(self, dim: str, others: Sequence[str]) -> dict[str, xr.Variable]:
-        matrices = {name: matrix for name, values in self._values.items() if (matrix := _matrix(values)) is not None}
-        dims = list_dims([matrix.shape[1] for matrix in matrices.values()], others)
-        variables = {name: self.exact(name, dim) for name in self._values}
-        variables |= {name: xr.Variable([dim, dims[matrix.shape[1]]], matrix) for name, matrix in matrices.items()}
-        return {name: with_column_origin(variable, self, name) for name, variable in variables.items()}
+    def variables(self, dim: str) -> dict[str, xr.Variable]:
+        return {name: with_column_origin(self.exact(name, dim), self, name) for name in self._values}
 
 
 def _index_coordinates(frame: pd.DataFrame) -> xr.Coordinates:
@@ -108,7 +106,8 @@ def from_pandas(frame: pd.DataFrame, use: ColumnUse) -> xr.Dataset:
     needed = set(use.needed(names + [str(name) for name in coords]))
 
     variables = {}
-    arrows = {}
+    cells = {}
+    dtypes = {}
     objects = {}
     for name, (_, column) in zip(names, frame.items(), strict=True):
         if name not in needed:
@@ -117,13 +116,13 @@ def from_pandas(frame: pd.DataFrame, use: ColumnUse) -> xr.Dataset:
             column = column.sparse.to_dense()
         if isinstance(column.dtype, np.dtype) and column.dtype != object:
             variables[name] = xr.Variable((dim,), column.to_numpy(), fastpath=True)
+        elif (in_arrow := _lists(column.to_numpy()) if column.dtype == object else arrow_cells(column)) is not None:
+            cells[name] = in_arrow
+            dtypes[name] = column.dtype
         else:
-            (arrows if _is_arrows(column.dtype) else objects)[name] = column
-
-    cells = {name: arrow_cells(column) for name, column in arrows.items()}
-    dtypes = {name: column.dtype for name, column in arrows.items()}
+            objects[name] = column
     variables |= MemoryTable(cells, dtypes=dtypes).variables(dim, use.exact_among(names))
-    variables |= _ObjectTable(objects).variables(dim, names)
+    variables |= _ObjectTable(objects).variables(dim)
 
     dataset = xr.Dataset({name: variables[name] for name in names if name in variables}, coords)
     dataset.encoding[INDEX] = dict(zip(list(coords)[-frame.index.nlevels :], frame.index.names, strict=True))

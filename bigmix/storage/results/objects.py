@@ -14,9 +14,19 @@ import xarray as xr
 
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
-from bigmix.labelled.tabular.forms import is_bytes, is_number, is_text, is_uuid, stored_type, to_cells
+from bigmix.labelled.tabular.forms import (
+    Form,
+    is_bytes,
+    is_list_of_numbers,
+    is_number,
+    is_text,
+    is_uuid,
+    list_lengths,
+    stored_type,
+    to_cells,
+)
 from bigmix.labelled.tabular.table import column_type
-from bigmix.schema import NUMBERS, TIME_ZONE
+from bigmix.schema import BYTES, NUMBERS, TIME_ZONE
 
 
 class _Holder(IntEnum):
@@ -63,11 +73,17 @@ def _as_text(name: str, kind: pa.DataType, values: Array) -> Array:
 
 
 def bytes_as_text(value: bytes) -> str:
-    """Those that are no UTF-8 are spelled as Python spells them."""
+    """Those that are no UTF-8, or would look like such, are spelled as Python spells them."""
     try:
-        return value.decode()
+        return str(value) if value.startswith((b"b'", b'b"')) else value.decode()
     except UnicodeDecodeError:
         return str(value)
+
+
+def spelled_as_bytes(texts: Array) -> Array:
+    """Text that `bytes_as_text` gave, as Python spells its bytes. That is their form as ids, and in older stores."""
+    spelled = [text if not text or text.startswith(("b'", 'b"')) else str(text.encode()) for text in texts.tolist()]
+    return np.array(spelled, texts.dtype)
 
 
 def _converted(variable: xr.Variable, convert: partial, dtype: type) -> xr.Variable:
@@ -94,7 +110,7 @@ def _of_numbers(variable: xr.Variable) -> xr.Variable:
 
 def _as_iso_text(is_utc: bool, times: Array) -> Array:
     text = np.datetime_as_string(times, timezone="UTC" if is_utc else "naive")
-    return np.where(np.isnat(times), np.array(None), text.astype(object))
+    return np.where(np.isnat(times), "", text).astype(object)
 
 
 def _are_readable(times: Array) -> bool:
@@ -126,7 +142,28 @@ def with_readable_times(variable: xr.Variable) -> xr.Variable:
         times = np.concatenate(dask.compute(*map(dask.delayed(_extremes), times.to_delayed())))
     if _are_readable(_extremes(np.asarray(times))):
         return variable
+    return times_as_text(variable)
+
+
+def times_as_text(variable: xr.Variable) -> xr.Variable:
     return _converted(variable, partial(_as_iso_text, TIME_ZONE in variable.attrs), object)
+
+
+def _longest(kind: pa.DataType, lists: Array) -> int:
+    return int(list_lengths(to_cells(lists, kind)).max(initial=1))
+
+
+def _padded(form: Form, lists: Array) -> Array:
+    return form.numbers(to_cells(lists, form.type))
+
+
+def _of_lists(name: str, kind: pa.DataType, variable: xr.Variable) -> xr.Variable:
+    """Of real numbers, as a matrix with NaN after each one's end. This reads them."""
+    lists = variable.data if variable.chunks else da.from_array(variable.data, -1, name=False)
+    width = max(dask.compute(*(dask.delayed(_longest)(kind, block) for block in lists.to_delayed())))
+    pad = partial(_padded, Form(name, kind, width=width))
+    matrix = lists.map_blocks(pad, new_axis=1, chunks=(*lists.chunks, (width,)), meta=pad(np.empty(0, object))[:, :0])
+    return xr.Variable([*variable.dims, f"{name}_item"], matrix if variable.chunks else matrix.compute())
 
 
 def without_objects(name: str, variable: xr.Variable) -> xr.Variable:
@@ -138,5 +175,10 @@ def without_objects(name: str, variable: xr.Variable) -> xr.Variable:
         return variable
     if is_number(stored_type(kind)):
         return _of_numbers(variable)
+    if is_list_of_numbers(stored_type(kind)) and pa.types.is_floating(stored_type(kind).value_type):
+        return _of_lists(name, kind, variable)
     _as_text(name, kind, np.empty(0, object))  # So that it is refused before the work starts.
-    return _converted(variable, partial(_as_text, name, kind), object)
+    text = _converted(variable, partial(_as_text, name, kind), object)
+    if is_bytes(stored_type(kind)):
+        text.attrs[BYTES] = 1
+    return text

@@ -20,6 +20,7 @@ from bigmix.labelled.tabular.forms import (
     is_number,
     is_period,
     is_text,
+    is_uuid,
     stored,
     stored_type,
     to_cells,
@@ -142,6 +143,8 @@ def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
         return None if words is None else words.dictionary_encode().cast(kind)
     if cells.null_count == len(cells):
         return pa.nulls(len(cells), kind)
+    if is_text(kind) and (is_number(cells.type) or is_uuid(cells.type) or pa.types.is_time(cells.type)):
+        return pa.array(_text_of(Form.of("", cells).exact(cells)), kind)  # Text loses nothing of them.
     if _family(cells.type) != _family(kind):
         return None
     if pa.types.is_decimal(cells.type) and pa.types.is_floating(kind):  # Arrow's own cast may miss the nearest float.

@@ -16,9 +16,10 @@ import zarr
 from zarr.storage import MemoryStore, StorePath
 
 from bigmix.errors import BigmixError
-from bigmix.schema import NUMBERS
+from bigmix.schema import BYTES
 from bigmix.storage.results.encoding import encoded, storable
 from bigmix.storage.results.ledger import PRIVATE
+from bigmix.storage.results.objects import spelled_as_bytes, times_as_text
 from bigmix.storage.results.plan import SUMMARISED, Content, Part, WritePlan
 from bigmix.storage.results.zarr_plan import ROOT, ZarrSink, plan_zarr
 
@@ -52,9 +53,11 @@ def _like_stored(name: str, variable: xr.Variable, array: zarr.Array, offset: in
     variable = variable.transpose(*array.metadata.dimension_names)  # type: ignore[union-attr, misc]
     values = variable.data if variable.chunks else da.from_array(variable.data, -1, name=False)
     kinds = [(each.dtype.kind in "OTU", " since " in str(each.attrs.get("units"))) for each in (variable, array)]
+    if BYTES in variable.attrs and BYTES not in array.attrs:
+        values = values.map_blocks(spelled_as_bytes, meta=values)
     if kinds[1][0] and not kinds[0][0] and bool(variable.isnull().all()):  # An empty column has no type.
         values = da.from_array(np.full(variable.shape, "", array.dtype), -1, name=False)
-    elif kinds[1][0] and NUMBERS in array.attrs and variable.dtype.kind in "iuf":  # Earlier ones needed text.
+    elif kinds[1][0] and kinds[0] == (False, False) and variable.dtype.kind in "iuf":  # Earlier ones needed text.
         values = values.map_blocks(_as_digits, array.dtype, meta=np.empty((0,) * values.ndim, array.dtype))
     elif kinds[0] != kinds[1]:
         raise misfit(name, array.dtype, variable.dtype)
@@ -87,7 +90,10 @@ def plan_extension(root: dict[str, Any], content: Content, dim: Hashable, offset
         if dim in (document.get("dimension_names") or ()):
             document["shape"][document["dimension_names"].index(dim)] = offset + batch.sizes[dim]
             array = _as_array(document)
-            lazy[name] = _like_stored(name, encoded(name, batch.variables[name]), array, offset, dim)
+            variable = batch.variables[name]
+            if variable.dtype.kind == "M" and array.dtype.kind == "T":  # Earlier ones needed text.
+                variable = times_as_text(variable)
+            lazy[name] = _like_stored(name, encoded(name, variable), array, offset, dim)
             metadata[name], files[f"{name}/{ROOT}"] = array.metadata, json.dumps(document).encode()
     like = lazy.get(SUMMARISED)
     for name, variable in content.for_summary.items():  # One task must have the values and their weights.
