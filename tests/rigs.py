@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -65,11 +66,28 @@ def s3_server():
         os.environ.update(before)
 
 
+def bytes_sent(prefix):
+    """By the S3 server, of the objects whose URL begins so, since this was last asked."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"{os.environ['AWS_ENDPOINT_URL']}/_sent/{prefix.removeprefix('s3://')}") as answer:
+        return int(answer.read())
+
+
+def with_own_disk(folder, line):
+    """The command, in a process that sees an empty file system at `folder`, and takes it for its temporary one."""
+    script = 'mount -t tmpfs tmpfs "$0" && TMPDIR="$0" DASK_TEMPORARY_DIRECTORY="$0" exec "$@"'
+    return ["unshare", "--map-root-user", "--mount", "sh", "-c", script, str(folder), *line]
+
+
 class DaskProcesses:
     """`dask scheduler` and two `dask worker`s, which `revive` starts again after a kill."""
 
-    def __init__(self, folder):
-        self.file, self.scheduler, self.workers = folder / "scheduler.json", None, []
+    def __init__(self, folder, private_folder=None):
+        """Each worker has a disk of its own at `private_folder`, and keeps its temporary files there."""
+        self.file = folder / "scheduler.json"
+        self.scheduler = None
+        self.workers = []
+        self._private_folder = private_folder
 
     @property
     def address(self):
@@ -77,7 +95,10 @@ class DaskProcesses:
 
     def start_worker(self, **options):
         flags = "--nthreads 1 --no-nanny --no-dashboard --host 127.0.0.1 --dashboard-address 127.0.0.1:0"
-        self.workers.append(start("dask", "worker", self.address, *flags.split(), **options))
+        line = [sys.executable, "-m", "dask", "worker", self.address, *flags.split()]
+        if self._private_folder is not None:
+            line = with_own_disk(self._private_folder, line)
+        self.workers.append(subprocess.Popen(line, **{**DEVNULL, **options}))
 
     def revive(self):
         if self.scheduler is None or self.scheduler.poll() is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import dask
 import dask.array as da
@@ -19,7 +19,7 @@ def rows_per_batch(n_columns: int) -> int:
     return min(max(_BATCH_BYTES // (8 * n_columns), 4096), 1_000_000)
 
 
-def batches_of(columns: Sequence[Column | None], n_columns: int = 1) -> Iterator[tuple[int, list[Array]]]:
+def batches_of(columns: Sequence[Column | None], n_columns: int = 1) -> Iterator[tuple[int, list[Any]]]:
     """Each run of rows in memory, with its first row. A column that is None stays so."""
     present = [column for column in columns if column is not None]
     lazy = [column for column in present if isinstance(column, da.Array)]

@@ -303,7 +303,7 @@ def with_groups_first(source: Source, dims: Sequence[str]) -> Source:
     columns = [column.transpose(*order, len(order)) for column in source.columns]
     stored = {}
     for old, new in zip(source.columns, columns, strict=True):
-        if isinstance(old, da.Array) and old.name in source.stored:
+        if isinstance(old, da.Array) and isinstance(new, da.Array) and old.name in source.stored:
             axes = source.stored[old.name].axes
             stored[new.name] = replace(source.stored[old.name], axes=[*(axes[i] for i in order), *axes[len(order) :]])
     places = replace(source.places, dims=tuple(source.places.dims[i] for i in order))

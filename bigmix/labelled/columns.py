@@ -33,7 +33,7 @@ def _known_labels(model: Model) -> dict[str, Sequence[Label]]:
     if (array := array_of(model)) is not None:
         for name, dim in zip(array.groups.by, array.groups.dims, strict=True):
             if dim in array.groups.coords:
-                known[name] = array.groups.coords[dim].values
+                known[name] = array.groups.coords[dim].values[-1:].tolist()  # One shows their type.
     return {name: labels for name, labels in known.items() if len(labels)}
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from typing import Any
 
 import xarray as xr
 
@@ -41,7 +42,7 @@ def with_reading(dataset: xr.Dataset, options: Mapping[str, object]) -> xr.Datas
     return dataset
 
 
-def reading_of(dataset: xr.Dataset, remembered: dict[str, object]) -> dict[str, object]:
+def reading_of(dataset: xr.Dataset, remembered: dict[str, Any]) -> dict[str, Any]:
     """Those that the data was opened with, and a model's for the rest."""
     for variable in dataset.variables.values():
         if READING in variable.attrs:

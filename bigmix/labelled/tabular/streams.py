@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -79,7 +80,7 @@ def _kept(tables: Iterator[pa.Table]) -> LazyTable:
     """A stream can be read only once, so it goes to the cluster's workers or else to scratch files."""
     client = active_client()
     surveys = []
-    held = []
+    held: list[Any] = []  # Partitions, or futures of them.
     for table in tables:
         surveys.append(Survey.of(table))
         table = without_encodings(table)

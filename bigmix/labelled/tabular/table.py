@@ -213,8 +213,8 @@ class PandasIndex:
 
 def dataset_of(variables: Mapping[str, xr.Variable], coordinates: Collection[str] = ()) -> xr.Dataset:
     """An index with no name is kept only if it holds times, and is then called `index`."""
-    data = {}
-    coords = {}
+    data: dict[str, xr.Variable] = {}
+    coords: dict[str, xr.Variable] = {}
     for name, variable in variables.items():
         if not UNNAMED_INDEX.fullmatch(name):
             (coords if name in coordinates else data)[name] = variable

@@ -71,7 +71,7 @@ class TextColumns(Table):
     def variables(self, dim: str) -> dict[str, xr.Variable]:
         variables = MemoryTable(self.values).variables(dim, exact=())
         for name, variable in variables.items():
-            variable.attrs |= self.attributes.get(name, {})
+            variable.attrs.update(self.attributes.get(name, {}))
             variable.encoding = {}
             with_column_origin(variable, self, name)
         return variables

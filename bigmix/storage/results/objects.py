@@ -43,7 +43,7 @@ def _holder_of(number: int | Decimal | None) -> int:
         return _Holder.FLOAT
     if isinstance(number, Decimal) and number.as_tuple().exponent != 0:
         return _Holder.FLOAT if Decimal(repr(float(number))) == number else _Holder.TEXT
-    if abs(number) <= 2**53:
+    if -(2**53) <= number <= 2**53:
         return _Holder.EITHER
     return _Holder.INTEGER if -(2**63) <= number < 2**63 else _Holder.TEXT
 
