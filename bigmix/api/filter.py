@@ -20,10 +20,12 @@ from bigmix.inference.outputs import FILTER_STATE, OUTPUTS, causal_outputs
 from bigmix.inference.rows import WEIGHT
 from bigmix.kernels.memory import Array, Floats
 from bigmix.keywords import shows_keywords
-from bigmix.labelled.containers import SEQUENCE_DIM, Data, with_time_dim
+from bigmix.labelled.columns import Roles
+from bigmix.labelled.containers import SEQUENCE_DIM, Data, read_once, with_time_dim
 from bigmix.labelled.observations import LayoutKeywords, Observations
 from bigmix.labelled.observe import observe
 from bigmix.labelled.results import label_results
+from bigmix.labelled.tabular.streams import is_stream
 from bigmix.labelled.time.ends import Ends
 from bigmix.labelled.time.ids import as_ids, places_among, stored_ids
 from bigmix.labelled.time.past import entering, leaving
@@ -193,6 +195,11 @@ class Filter:
         model = self.model
         names = causal_outputs(outputs)
         time = layout.get("time") or (model.schema and model.schema.layout.time) or DEFAULT_TIME
+        data = (
+            read_once(data, Roles.of(layout, model).use)
+            if is_stream(data) and not isinstance(data, pd.DataFrame)
+            else data
+        )
         data = with_time_dim(data.compute() if dask.is_dask_collection(data) else data, time)
         observations = observe(data, layout, model, unseen=unseen)
         if not observations.source.n_rows:

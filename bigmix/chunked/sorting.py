@@ -185,9 +185,10 @@ class Sorted:
     @classmethod
     def of(cls, ids: Column | None, times: Column | None, columns: Sequence[Column], *, by_value: bool = False) -> Self:
         """Ids go by their first rows, unless they go `by_value`. No key may be missing."""
-        like = da.asarray(times if ids is None else ids)
-        ids = da.zeros(like.shape, dtype=np.int8, chunks=like.chunks) if ids is None else ids
-        times = da.arange(len(like), chunks=like.chunks) if times is None else times
+        like = columns[0]
+        chunks = like.chunks[:1] if isinstance(like, da.Array) else "auto"
+        ids = da.zeros(len(like), dtype=np.int8, chunks=chunks) if ids is None else ids
+        times = da.arange(len(like), chunks=chunks) if times is None else times
         blocks = _blocks_of([ids, times, *columns])
         rows_per_block = max(1, block_bytes() // (_COPIES * blocks.source.bytes_per_row))
         splitters = _Splitters.of(ids, times, rows_per_block, by_value)

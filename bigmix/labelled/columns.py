@@ -42,7 +42,9 @@ class Roles:
     features: frozenset[str] | None = None
     """None if they are not named."""
     others: frozenset[str] = frozenset()
-    """Covariates, labels and whatever else is named and must be there."""
+    """The covariates, weights and labels that are named."""
+    keys: frozenset[str] = frozenset()
+    """The ids and the time that are named."""
     remembered: frozenset[str] = frozenset()
     """What a model was fitted with, and uses where the data has it."""
     ids: frozenset[str] = frozenset()
@@ -78,11 +80,11 @@ class Roles:
             features = features or subject.variables or ()
             covariates = subject.terms.variables
 
-        given = [keywords.get(key) for key in ("time", "sequence", "sample_weight")]
         time = keywords.get("time") or remembered.time
         return cls(
             features=_names(*features) or None,
-            others=_names(*given, *covariates, *by, *keep, *also),
+            others=_names(keywords.get("sample_weight"), *covariates, *also),
+            keys=_names(keywords.get("time"), keywords.get("sequence"), *by),
             remembered=_names(remembered.time, remembered.sequence, remembered.sample_weight),
             ids=_names(keywords.get("sequence") or remembered.sequence, *by),
             time=time if isinstance(time, str) else None,
@@ -94,13 +96,13 @@ class Roles:
 
     @property
     def use(self) -> ColumnUse:
-        required = None if self.features is None else self.features | self.others
+        required = None if self.features is None else self.features | self.others | self.keys | self.kept
         exact = self.ids | self.kept | {self.time or DEFAULT_TIME}
         return ColumnUse(required, self.remembered | {DEFAULT_TIME}, exact)
 
     @property
     def named(self) -> frozenset[str]:
-        return (self.features or frozenset()) | self.others | self.remembered
+        return (self.features or frozenset()) | self.others | self.keys | self.kept | self.remembered
 
 
 def _is_a_table(dataset: xr.Dataset) -> bool:
@@ -185,7 +187,8 @@ class Columns:
         for name in (roles.known.keys() & variables.keys()) - views.keys():
             if text_origin(variables[name]) or BLANK_WORDS in variables[name].attrs:
                 views[name] = _like_known(variables[name], roles.known[name])
-        needed = roles.use.needed([name for name in variables if isinstance(name, str)])
+        as_numbers = ColumnUse(roles.features, roles.others | roles.remembered)
+        needed = as_numbers.needed([name for name in variables if isinstance(name, str)])
         unread = [name for name in needed if name not in views and not _is_numpys_number(variables[name])]
         views |= number_views({name: variables[name] for name in unread if FAULT not in variables[name].attrs})
 

@@ -111,7 +111,8 @@ def test_a_merged_frame(rng, tmp_path, on_cluster, model):
     table = nightly_table(rng, 20).reset_index(drop=True).assign(serial=lambda frame: frame.index)
     owners = pd.DataFrame({"id": table.id.unique()}).assign(owner=lambda frame: frame.id.str.upper())
     layout = LAYOUT if model.kind == "hmm" else {"variables": "x"}
-    with on_cluster(), blocks_of(12_000):
+    # Dask chooses this by itself only for its default client, and would otherwise merge through one shared disk.
+    with on_cluster(), blocks_of(12_000), dask.config.set({"dataframe.shuffle.method": "p2p"}):
         merged = dd.from_pandas(table, 4).merge(dd.from_pandas(owners, 3), on="id", broadcast=False)
         bm.write(bm.score(model, merged, keep=["serial", "owner"], **layout), tmp_path / "out.parquet")
     written = pd.read_parquet(tmp_path / "out.parquet").sort_values("serial")

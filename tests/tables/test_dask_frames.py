@@ -1,7 +1,6 @@
 """A row's features and its ids come from one evaluation of its partition."""
 
 import gc
-import itertools
 import os
 import stat
 
@@ -84,16 +83,13 @@ def test_a_frame_that_only_reads_is_not_copied_and_any_other_is_private(table, t
 
 @MODELS
 def test_a_partition_that_changes_later_is_refused(table, tmp_path, model):
-    calls = itertools.count()
-    is_armed = []
-
-    def read(start):
+    def read(start, marker):
         rows = table[start : start + 200]
-        return rows[::-1] if is_armed and start and next(calls) >= 0 else rows
+        return rows[::-1] if start and marker.exists() else rows
 
-    frame = dd.from_map(read, [0, 200, 400], meta=table[:0])
+    frame = dd.from_map(read, [0, 200, 400], marker=tmp_path / "changed", meta=table[:0])
     scores = bm.score(model, frame, keep="serial", **LAYOUT)
-    is_armed.append(True)
+    (tmp_path / "changed").touch()
     with pytest.raises(bm.BigmixError, match="has changed since it was first read"):
         bm.write(scores, tmp_path / "out.parquet")
     assert not os.path.exists(tmp_path / "out.parquet")

@@ -119,7 +119,7 @@ def plain(column):
 
 def spelled(kind):
     """Without what only says how the values are laid out. Times may come in a unit that Spark reads."""
-    return re.sub(r"large_|_view|item: |element: |(?<=timestamp\[)\w+| \('\w+'\)", "", str(kind))
+    return re.sub(r"large_|_view|(?<=list<)\w*: |(?<=timestamp\[)\w+| \('\w+'\)", "", str(kind))
 
 
 def comparable(column):

@@ -29,7 +29,7 @@ from bigmix.labelled.time.sequences import (
     warn_if_uneven,
 )
 from bigmix.labelled.time.step import Spacing, Step, intervals
-from bigmix.schema import FAULT, KEPT, Layout
+from bigmix.schema import FAULT, KEPT, NUMBERS, Layout
 
 
 @dataclass(frozen=True)
@@ -155,6 +155,8 @@ def on_the_wall(times: Array, zone: Any) -> Array:
 def times_along(coords: xr.Dataset, layout: Layout, dim: Hashable, in_memory: bool) -> Any:
     """As numbers, NumPy's times or calendar dates. Business days are those of the times' own zone."""
     times = column_along(coords, layout.time, dim, in_memory)
+    if times is not None and times.dtype == object and NUMBERS in coords.variables[layout.time].attrs:
+        return times.astype(float)  # Decimals. Two that a float would merge are then refused as duplicates.
     if times is None or layout.step is None or Step.of(layout.step).unit != "business day":
         return times
     if (zone := zone_in(coords, layout.time)) is None:

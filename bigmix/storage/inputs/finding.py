@@ -1,5 +1,6 @@
 """Finding the stores or files that a path or a pattern names, and their format."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator
@@ -119,6 +120,8 @@ def _found_at(location: Location) -> list[_File]:
 
 def _matches(pattern: Location) -> list[Location]:
     """With their links as they are, since the names give the order and a partition's values."""
+    if pattern.is_local:  # fsspec would not enter a linked folder.
+        return [Location(path) for path in glob.glob(pattern.url, recursive=True)]
     paths = with_retries(lambda: pattern.fs.glob(pattern.path))
     return [Location(pattern.url.replace(pattern.path, path, 1)) for path in paths]
 
