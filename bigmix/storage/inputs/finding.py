@@ -36,9 +36,10 @@ class _File(NamedTuple):
     location: Location
 
 
-def _natural(file: Location) -> list[int | str]:
-    """So that part-10 follows part-9."""
-    return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split(r"([0-9]+)", file.url))]
+def _natural(file: Location) -> tuple[list[int | str], str]:
+    """So that part-10 follows part-9. The name itself decides between 007 and 7."""
+    pieces = re.split(r"([0-9]+)", file.url)
+    return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], file.url
 
 
 def _identified(file: Location) -> _File:
