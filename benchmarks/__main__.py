@@ -15,6 +15,7 @@ SUITES = [
     "baseline",
     "defaults",
     "inputs",
+    "reading",
     "tables",
     "families",
     "covariates",

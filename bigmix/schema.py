@@ -143,6 +143,8 @@ class Schema:
     @property
     def version(self) -> int:
         """The first version of the model file whose reader would treat data as this says."""
+        if self.reading.keys() & {"units", "absent_chunks"}:
+            return 3
         return 2 if self.reading or self.grid or any(feature.coordinates for feature in self.features) else 1
 
     def for_size(self, n_classes: int) -> "Schema":

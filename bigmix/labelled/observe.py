@@ -39,7 +39,7 @@ from bigmix.labelled.features import (
 from bigmix.labelled.groups import groups_in, is_id, with_groups
 from bigmix.labelled.known_labels import with_labels
 from bigmix.labelled.observations import LayoutKeywords, Observations
-from bigmix.labelled.reading_options import reading_of
+from bigmix.labelled.reading_options import reading_of, with_units
 from bigmix.labelled.time.past import with_past
 from bigmix.labelled.time.step import Step
 from bigmix.labelled.time.timeline import DEFAULT_TIME, choose_axes, in_time_order, time_last, warn_of_another_interval
@@ -172,7 +172,9 @@ class _Request:
         if is_table(data):
             dataset = with_wanted_case(dataset, roles.named)
             keys = {str(key): key for key in dataset.data_vars}
-        dataset = with_absent_chunks_as(dataset, reading_of(dataset, self.known.reading).get("absent_chunks"))
+        reading = reading_of(dataset, self.known.reading)
+        dataset = with_absent_chunks_as(dataset, reading.get("absent_chunks"))
+        dataset = with_units(dataset, reading.get("units", {}), are_required=False)
         for name in {*roles.ids, *roles.kept, roles.time or time} & dataset.variables.keys():
             require_chunks(dataset.variables[name], str(name))  # Features are checked as they are masked.
         return Columns.of(dataset, roles), keys

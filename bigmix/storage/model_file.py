@@ -15,14 +15,14 @@ from bigmix.fitting.fit import Fit
 from bigmix.fitting.group_fit import GroupFit
 from bigmix.models import Model
 from bigmix.models.array import ModelArray, models_of
+from bigmix.models.base import require_model
 from bigmix.models.group_models import GroupModels
-from bigmix.models.grouped import as_one
 from bigmix.models.serialise import checksum, decode, encode
 from bigmix.models.terms import terms_of
 from bigmix.storage.location import Location, PathLike
 from bigmix.version import VERSION
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _HISTORY = "history_log_likelihood"
 _ERROR = "standard_error_"
 # The attribute bigmix_format="model" as classic netCDF lays it out. It is sought in bytes, since a damaged file
@@ -58,6 +58,13 @@ def save(model_or_fit: Model | ModelArray | Fit | GroupFit, path: PathLike) -> N
     write_model_file(model_or_fit, Location.of(path))
 
 
+def _version_of(model: Model | ModelArray) -> int:
+    """The first version whose reader would treat the model rightly."""
+    if isinstance(model, ModelArray):
+        return max(2, models_of(model).schema.version)
+    return max(2 if terms_of(model) else 1, model.schema.version if model.schema else 1)
+
+
 def write_model_file(
     model_or_fit: Model | ModelArray | Fit | GroupFit,
     location: Location,
@@ -66,7 +73,8 @@ def write_model_file(
 ) -> None:
     fit = model_or_fit if isinstance(model_or_fit, Fit | GroupFit) else None
     model: Any = fit.model if fit else model_or_fit
-    is_new = isinstance(model, ModelArray) or terms_of(as_one(model))
+    if not isinstance(model, ModelArray):
+        require_model(model)
     require_model_path(location)
     dataset, description = models_of(model).encode() if isinstance(model, ModelArray) else encode(model)
     if fit:
@@ -78,7 +86,7 @@ def write_model_file(
     dataset = dataset.assign({f"{_ERROR}{name}": array.variable for name, array in (errors or {}).items()})
     dataset.attrs = {
         "bigmix_format": "model",
-        "bigmix_format_version": 2 if is_new else model.schema.version if model.schema else 1,
+        "bigmix_format_version": _version_of(model),
         "bigmix_version": VERSION,
         "description": json.dumps(description),
         "sha256": checksum(dataset, description),

@@ -169,6 +169,7 @@ def test_a_model_remembers_the_options_of_open_data(summary):
     model = bm.fit_mixture(data["wind"], 1, family="von_mises").model
     assert np.cos(model.emission.means.item()) == pytest.approx(1)
     bm.save(model, "m.nc")
+    assert xr.load_dataset("m.nc").attrs["bigmix_format_version"] == 3
     done = summary("score m.nc in.csv -o out.zarr")
     assert (done["n_missing"], done["log_likelihood"]) == (1, pytest.approx(bm.log_likelihood(model, data)))
 
