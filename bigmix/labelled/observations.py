@@ -50,6 +50,8 @@ class Observations:
     """The data's own features, in the source's order."""
     arrays: Mapping[str | None, xr.DataArray]
     """The variables that hold them."""
+    dataset: xr.Dataset
+    """All variables, in the input's order. Unlike `coords`, it has covariates and weights as numbers."""
     n_labelled: int = 0
     """The classes that known labels need. If there are any, the last feature is the label."""
     terms: Terms = field(default_factory=Terms)

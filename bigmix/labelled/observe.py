@@ -262,7 +262,9 @@ class _Request:
         converted = {name: a * np.float64(factors[name]) if name in factors else a for name, a in arrays.items()}
         source = source_of(converted, found, order, feature_dims, places)
         schema = self._schema(found, arrays.values(), feature_dims)
-        return Observations(source, dims, coords, schema, None, found, arrays, terms=self.terms, clock_time=clock_time)
+        return Observations(
+            source, dims, coords, schema, None, found, arrays, self.dataset, terms=self.terms, clock_time=clock_time
+        )
 
     def with_labels(self, seen: Observations) -> Observations:
         if self.labels is None:

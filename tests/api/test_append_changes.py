@@ -187,6 +187,18 @@ def test_weights_that_are_given_apart_count(shop, tmp_path, model, weights):
     bm.append(model, rows, path, sample_weight=weights(rows), **LAYOUT)
 
 
+@pytest.mark.parametrize("keep", ["", "--keep price,w,visits"])
+def test_covariates_and_weights_are_compared_as_numbers_from_any_route(shop, summary, keep):
+    table = shop.assign(w=shop.w / 4, visits=changed(shop, 2, "visits", np.nan).visits.astype("Int64"))
+    model = bm.fit_mixture(table, 1, variables="x", covariates=["price", "visits"], sample_weight="w", **LAYOUT).model
+    bm.save(model, "model.nc")
+    table[:40].to_csv("first.csv", index=False)
+    table.to_parquet("all.parquet")
+    for name in ("first.csv", "all.parquet"):
+        found = summary(f"score model.nc {name} -o out.parquet --append-along row {keep}")
+    assert found["log_likelihood"] == pytest.approx(bm.log_likelihood(model, table))
+
+
 @both_formats
 def test_another_route_is_no_change(shop, summary, suffix):
     table = changed(shop, 2, value=np.nan)[["id", "time", "x", "visits", "price"]]

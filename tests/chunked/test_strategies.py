@@ -99,7 +99,11 @@ def test_chunks_are_decoded_once_a_sweep(rng, tmp_path, join, cells, steps, bloc
     with blocks_of(block_size * n_reads):
         strategy = strategy_of(model, data, outputs)
         bm.write(bm.score(model, data, outputs=outputs), tmp_path / "out.zarr")
-        assert (strategy.join, strategy.n_reads, max(reads.values())) == (join, n_reads, n_reads)
+        # A write also reads a partly filled last chunk beforehand, to tell growth from a change.
+        n_whole = whole.sizes["time"] // steps
+        of_whole_chunks = {count for key, count in reads.items() if str(n_whole) not in key.split("/")}
+        assert (strategy.join, strategy.n_reads, max(of_whole_chunks)) == (join, n_reads, n_reads)
+        assert max(reads.values()) <= n_reads + 1
         reads.clear()
         computed = bm.score(model, data, outputs=outputs).load()
         assert max(reads.values()) == n_reads
@@ -140,7 +144,7 @@ def test_a_table_is_read_once_for_its_labels(tmp_path, seed):
     lengths = rng.choice([1, 30, 500, 1001, 2600], 10)
     x = np.concatenate([draw(model, int(length), i).values for i, length in enumerate(lengths)])
     x[rng.random(len(x)) < 0.1], x[900:1700] = np.nan, np.nan
-    whole = xr.Dataset({"x": (("row", "feature"), x), "id": ("row", np.repeat(np.arange(10), lengths))})
+    whole = xr.Dataset({"x": (("row", "feature"), x), "id": ("row", np.repeat(np.arange(1, 11), lengths))})
     data, reads = counted(whole.chunk(row=500), tmp_path / "in.zarr")
     with blocks_of(40_000):
         found = bm.score(model, data, outputs=ONE_READ, sequence="id").load()

@@ -40,7 +40,8 @@ def succeeds(process):
 
 
 def write_sensors(folder, length, shift=0):
-    data = draw(SENSORS, {"time": 300, "cell": 4}).assign_coords(time=np.arange(300)) + shift
+    data = draw(SENSORS, {"time": 300, "cell": 4}).assign_coords(time=np.arange(300))
+    data[200:] += shift
     data.isel(time=slice(length)).chunk(time=100).to_dataset().to_zarr(f"{folder}/sensors.zarr", mode="w")
 
 

@@ -415,7 +415,8 @@ def test_bad_groups_are_named(rng, command):
     with pytest.raises(bm.BigmixError, match="are missing"):
         bm.fit_mixture(grid(rng).assign_coords(lat=[1, np.nan]), 2, by=["lat", "lon"])
     with_ids(rng, ["1.1", "1.10"]).to_csv("in.csv", index=False)
-    assert "'1.10' loses its trailing zeros" in command("fit mixture in.csv -k 2 --by id -o model.nc")[2]
+    assert command("fit mixture in.csv -k 2 --by id -o model.nc")[0] == 0
+    assert xr.load_dataset("model.nc")["id"].values.tolist() == ["1.1", "1.10"]
     counts = grid(rng, counts=True) * xr.DataArray([0, 1], dims="lat")
     with pytest.warns(bm.BigmixWarning, match="constant"):
         assert (bm.fit_mixture(counts, 2, family="poisson", by=["lat", "lon"]).stop_reason[0] == "constant").all()

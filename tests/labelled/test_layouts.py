@@ -56,7 +56,7 @@ def test_features_match_by_name_and_coordinate(model, profiles, variant):
         (lambda a: a.assign_attrs(units="degC"), "units 'degC', but the model was fitted in 'K'"),
         (lambda a: a.values[..., :2], "model has 3 features, but the data has 2"),
         (lambda a: a.astype(complex), "complex128 values"),
-        (lambda a: "ocean.zarr", "Open it with xarray"),
+        (lambda a: "ocean.zarr", "Open a path with bm.open_data"),
     ],
 )
 def test_other_features_are_refused(model, profiles, variant, message):

@@ -1,5 +1,3 @@
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -118,10 +116,9 @@ def test_unnamed_features_do_not_silently_take_the_order_of_a_store(rng, command
     table.to_xarray().to_zarr("in.zarr")
     model, stored = bm.from_sklearn(peer), xr.open_zarr("in.zarr")
     bm.save(model, "model.nc")
-    with pytest.warns(bm.BigmixWarning, match=f"taken to be {next(iter(stored))!r}"):
+    with pytest.raises(bm.BigmixError, match="does not keep the order"):
         bm.score(model, stored)
-    with warnings.catch_warnings(action="default"):
-        assert "give variables" in command("score model.nc in.zarr -o out.zarr")[2]
+    assert command("score model.nc in.zarr -o out.zarr")[0] == 2
     assert_allclose(bm.score(model, stored, variables=list(table)).log_density, peer.score_samples(table.values))
 
 

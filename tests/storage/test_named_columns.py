@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bigmix as bm
+from bigmix.labelled import tables
 from bigmix.report.residuals import some_residuals
 from bigmix.storage.results.writer import open_result
 
@@ -43,12 +44,11 @@ def test_a_report_finds_them_beside_a_kept_column_of_a_like_name(table, model, t
     assert_allclose(some_residuals(model, open_result(path), None), standardised(table), atol=1e-3)
 
 
-def test_a_stored_result_keeps_its_numbered_columns(table, model, tmp_path):
+def test_a_stored_result_keeps_its_numbered_columns(table, model, tmp_path, monkeypatch):
     path = tmp_path / "scores.parquet"
-    bm.append(model, table[:40], path, outputs="residual")
-    for part in path.glob("part-*.parquet"):
-        numbered = pd.read_parquet(part).rename(columns={"residual_volts": "residual_0", "residual_amps": "residual_1"})
-        numbered.to_parquet(part)
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(tables, "_feature_suffixes", lambda features: list(map(str, range(len(features)))))
+        bm.append(model, table[:40], path, outputs="residual")
     bm.append(model, table[40:], path, outputs="residual")
     stored = pd.read_parquet(path)
     assert "residual_volts" not in stored

@@ -73,12 +73,7 @@ class Given:
     def checksums(self, rows: Rows) -> Checksums:
         """Of all that decides the scores of those rows: their features, covariates, groups and weights."""
         model = self.scoring.model
-        side_names = list(self.whole.terms.variables)
-        if self.whole.schema.layout.sample_weight:
-            side_names.append(self.whole.schema.layout.sample_weight)
-        part = observe(
-            self.data, self.keywords, model, [*self.keep, *side_names], only=self._only(rows), in_order=False
-        )
+        part = observe(self.data, self.keywords, model, self.keep, only=self._only(rows), in_order=False)
         source = self._with_groups(self._with_covariates(part), part.coords)
         source = source.with_extra(
             WEIGHT, spread_over(self._weights(part, rows), source.places.dims, source)[..., None]
@@ -96,7 +91,7 @@ class Given:
             of_classes=tuple(term for term in part.terms.of_classes if term in names),
         )
         sizes = dict(zip(part.source.places.dims, part.source.shape, strict=True))
-        columns, _ = covariate_columns(part.coords, terms, sizes, None, part.schema.reading.get("na_values", ()))
+        columns, _ = covariate_columns(part.dataset, terms, sizes, None, part.schema.reading.get("na_values", ()))
         return with_columns(part.source, columns)
 
     def _with_groups(self, source: Source, coords: xr.Dataset) -> Source:
@@ -112,7 +107,7 @@ class Given:
         weights = self.keywords.get("sample_weight")
         if layout.sample_weight:
             na_values = part.schema.reading.get("na_values", ())
-            return cleaned(part.coords[layout.sample_weight], layout.sample_weight, na_values).variable
+            return cleaned(part.dataset[layout.sample_weight], layout.sample_weight, na_values).variable
         if weights is None:
             return xr.Variable((), 1.0)
         dims = list(part.dims)

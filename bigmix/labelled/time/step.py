@@ -75,7 +75,7 @@ class Step:
     def of(cls, value: Any) -> "Step":
         if isinstance(value, str) and value.endswith(" s") and value[:-2].isdecimal() and int(value[:-2]):
             return cls(float(value[:-2]), "second")  # As a layout holds it; pandas takes twenty times as long.
-        with suppress(TypeError, ValueError):
+        with suppress(OverflowError, TypeError, ValueError):
             step = _step_of(value)
             if 0 < step.size < np.inf:
                 return step

@@ -73,9 +73,9 @@ def _as_text(name: str, kind: pa.DataType, values: Array) -> Array:
 
 
 def bytes_as_text(value: bytes) -> str:
-    """Those that are no UTF-8, or would look like such, are spelled as Python spells them."""
+    """They are spelled as Python spells them if they are no UTF-8, or would look like such or like a gap."""
     try:
-        return str(value) if value.startswith((b"b'", b'b"')) else value.decode()
+        return str(value) if not value or value.startswith((b"b'", b'b"')) else value.decode()
     except UnicodeDecodeError:
         return str(value)
 
