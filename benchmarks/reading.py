@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,7 @@ from distributed import Client, LocalCluster
 import bigmix as bm
 from benchmarks.harness import best_times, overlapping_mixture, print_table, sticky_hmm, store_sample, threads
 from bigmix.cli.main import app
+from bigmix.labelled.tabular import partitions
 from bigmix.storage.location import Location
 from tests.rigs import bytes_sent, s3_server
 
@@ -39,14 +41,14 @@ def _command(line: str) -> None:
 
 
 def _long_table(file: Path, n_rows: int, unused: int = 0) -> None:
-    """Sequences of 1,000 rows, in order."""
+    """Sequences of 1,000 rows, in order. No two rows have one time, so that the times take room too."""
     rng = np.random.default_rng(0)
     names = [*FEATURES, *(f"unused{i}" for i in range(unused))]
-    schema = pa.schema({"id": pa.int64(), "time": pa.int64(), **dict.fromkeys(names, pa.float64())})
-    with pq.ParquetWriter(file, schema, use_dictionary=["id", "time"]) as writer:
+    schema = pa.schema({"id": pa.int64(), "time": pa.timestamp("us"), **dict.fromkeys(names, pa.float64())})
+    with pq.ParquetWriter(file, schema, use_dictionary=["id"]) as writer:
         for start in range(0, n_rows, GROUP):
             rows = np.arange(start, min(start + GROUP, n_rows))
-            columns = [rows // 1000, rows % 1000, *rng.normal(size=(len(names), len(rows)))]
+            columns = [rows // 1000, rows * 10**6, *rng.normal(size=(len(names), len(rows)))]
             writer.write_table(pa.table(columns, schema=schema))
 
 
@@ -89,12 +91,16 @@ def _scoring_of(width: int, n_rows: int, in_parquet: bool, folder: Path) -> Call
 
 
 def _width_rows(folder: Path) -> Iterator[list[str]]:
-    """The widest table of 2,000 rows is read lazily."""
-    for name, n_rows, in_parquet in (("DataFrame", 20, False), ("Parquet", 20, True), ("Parquet", 2000, True)):
-        with threads(1):
-            seconds = best_times(*(_scoring_of(width, n_rows, in_parquet, folder) for width in WIDTHS))
+    for name, in_parquet, most_cells in (
+        ("DataFrame", False, 0),
+        ("Parquet", True, 10**9),
+        ("Parquet, lazily", True, 0),
+    ):
+        # A table's size chooses how it is read, which must be the same at each width.
+        with threads(1), mock.patch.object(partitions, "CELLS_IN_MEMORY", most_cells):
+            seconds = best_times(*(_scoring_of(width, 500, in_parquet, folder) for width in WIDTHS))
         growth = seconds[2] / seconds[1]
-        yield [f"{name}, {n_rows:,} rows", *(f"{each:.2f} s" for each in seconds), f"{growth:.1f}"]
+        yield [name, *(f"{each:.2f} s" for each in seconds), f"{growth:.1f}"]
 
 
 def _sort_row(folder: Path) -> list[str]:
@@ -162,7 +168,7 @@ def run(folder: Path) -> None:
         print_table("Scoring six of ten columns of Parquet on S3", header, _fetch_rows(folder))
     if "width" in parts:
         header = ["Input", *(f"{width:,} columns" for width in WIDTHS), "Last over second"]
-        print_table("Scoring a wide table", header, _width_rows(folder))
+        print_table("Scoring a wide table of 500 rows", header, _width_rows(folder))
     if "sort" in parts:
         header = ["Rows x features", "Size", "Time"]
         print_table("Scoring an unsorted table on two workers of 1 GiB", header, [_sort_row(folder)])

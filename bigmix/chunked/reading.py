@@ -21,7 +21,7 @@ import dask.array as da
 import dask.core
 import numpy as np
 from dask.blockwise import Blockwise
-from dask.highlevelgraph import Layer
+from dask.highlevelgraph import HighLevelGraph, Layer
 from dask.optimization import cull
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
@@ -136,33 +136,31 @@ def _may_be_copied(name: str, layer: Layer) -> bool:
 
 
 class _InputGraph(NamedTuple):
-    arrays: Sequence[da.Array]
     tasks: Graph
     scheduled: set[Hashable]
     """The keys that must not be copied."""
 
 
-def _layers_of(arrays: Sequence[da.Array]) -> dict[str, Layer]:
-    return {name: layer for array in arrays for name, layer in array.__dask_graph__().layers.items()}
+def _fused(arrays: Sequence[da.Array]) -> Graph:
+    """As one graph. `dask.optimize` takes each array alone, and so repeats a read that several of them share."""
+    merged = HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays))
+    fused = da.Array.__dask_optimize__(merged, [array.__dask_keys__() for array in arrays])
+    # That drops the futures of a persisted array, though its tasks still refer to them.
+    distributed = sys.modules.get("distributed")
+    futures = [future for array in arrays for future in distributed.futures_of(array)] if distributed else []
+    return {**{future.key: future for future in futures}, **fused}
 
 
 def _input_graph(arrays: Sequence[da.Array]) -> _InputGraph:
-    layers = _layers_of(arrays)
+    layers: dict[str, Layer] = {}
+    for array in arrays:
+        layers.update(array.__dask_graph__().layers)
     scheduled = {key for name, layer in layers.items() if not _may_be_copied(name, layer) for key in layer}
-    tasks: Graph = {}
 
     # Fusing would hide the scheduler's tasks within others. Its time also grows with the square of the arrays.
-    if not scheduled and len(arrays) <= _MOST_FUSED_ARRAYS:
-        # It drops the futures of a persisted array, though its tasks still refer to them.
-        if distributed := sys.modules.get("distributed"):
-            tasks = {future.key: future for array in arrays for future in distributed.futures_of(array)}
-        arrays = dask.optimize(*arrays)
-        for graph in {id(array.dask): array.dask for array in arrays}.values():
-            tasks.update(graph)
-    else:
-        for layer in layers.values():
-            tasks.update(layer)
-    return _InputGraph(arrays, tasks, scheduled)
+    if not scheduled and 0 < len(arrays) <= _MOST_FUSED_ARRAYS:
+        return _InputGraph(_fused(arrays), scheduled)
+    return _InputGraph({key: task for layer in layers.values() for key, task in layer.items()}, scheduled)
 
 
 def _private_keys(
@@ -191,9 +189,8 @@ def slab_reads(source: Source, regions: Sequence[Region], reach: int) -> tuple[G
     """
     places = {name: i for i, name in enumerate(source.stored)}
     stored = DataNode(unique_name("stored"), tuple(source.stored.values()))
-    lazy, tasks, scheduled = _input_graph(
-        [array for array in source.columns if isinstance(array, da.Array) and array.name not in places]
-    )
+    lazy = [array for array in source.columns if isinstance(array, da.Array) and array.name not in places]
+    tasks, scheduled = _input_graph(lazy)
     edges = [[(0, *accumulate(chunks)) for chunks in array.chunks] for array in lazy]
     layouts = [
         tuple(

@@ -190,7 +190,7 @@ def test_weights_that_are_given_apart_count(shop, tmp_path, model, weights):
 @pytest.mark.parametrize("keep", ["", "--keep price,w,visits"])
 def test_covariates_and_weights_are_compared_as_numbers_from_any_route(shop, summary, keep):
     table = shop.assign(w=shop.w / 4, visits=changed(shop, 2, "visits", np.nan).visits.astype("Int64"))
-    model = bm.fit_mixture(table, 1, variables="x", covariates=["price", "visits"], sample_weight="w", **LAYOUT).model
+    model = bm.fit_mixture(table, 1, covariates=["price", "visits"], sample_weight="w", **LAYOUT).model
     bm.save(model, "model.nc")
     table[:40].to_csv("first.csv", index=False)
     table.to_parquet("all.parquet")
@@ -329,7 +329,7 @@ def test_an_early_night_again_needs_no_object_for_each_stored_row(rng, tmp_path)
 
 def test_decimals_and_nullable_integers_are_the_numbers_that_they_hold(shop, tmp_path):
     table = changed(shop.assign(price=shop.price.round(2)), 3, "visits", np.nan)
-    model = bm.fit_mixture(table, 1, variables="x", covariates=["price", "visits"]).model
+    model = bm.fit_mixture(table, 1, covariates=["price", "visits"]).model
     options = {"sequence": "id", "time": "time", "sample_weight": "w"}
     path = tmp_path / "out.parquet"
     bm.append(model, table, path, **options)

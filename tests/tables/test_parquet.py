@@ -202,10 +202,11 @@ def test_ingest_keeps_every_digit_and_its_features_stay_numbers(summary):
 @pytest.mark.usefixtures("either_way")
 def test_each_byte_in_use_is_fetched_about_once(rng, s3, summary):
     table = pa.table({name: rng.normal(size=100_000) for name in ("x", "y", "unused", "key")})
+    model = bm.Mixture([1.0], bm.Gaussian([[0.0, 0.0]], [1.0], "spherical"))
     pq.write_table(table, "in.parquet", row_group_size=10_000, use_dictionary=False)
     Location.of(f"{s3}/once.parquet").write(Path("in.parquet").read_bytes())
-    bm.save(two_components(), "m.nc")
+    bm.save(model, "m.nc")
     bytes_sent(f"{s3}/once")
     with blocks_of(1e6):
-        summary(f"score m.nc {s3}/once.parquet --variables x --keep key -o out.parquet")
-    assert 1 < bytes_sent(f"{s3}/once") / table.select(["x", "key"]).nbytes < 1.1
+        summary(f"score m.nc {s3}/once.parquet --variables x,y --keep key -o out.parquet")
+    assert 1 < bytes_sent(f"{s3}/once") / table.select(["x", "y", "key"]).nbytes < 1.1
