@@ -67,6 +67,15 @@ class Block:
     def shape(self) -> tuple[int, ...]:
         return self.arrays[0].shape[:-1]
 
+    def variable(self, features: range) -> Array:
+        """The values of one variable's features. Several variables may share an array."""
+        start = features.start
+        for array in self.arrays:
+            if start < array.shape[-1]:
+                break
+            start -= array.shape[-1]
+        return array[..., start : start + len(features)]
+
     def vocabularies(self, is_categorical: Sequence[bool]) -> list[Vocabulary]:
         """Of the categories in this block alone."""
         columns = zip(columns_of(self.arrays), is_categorical, strict=True)

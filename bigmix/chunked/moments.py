@@ -58,12 +58,12 @@ def _of(values: Floats, weights: Floats, kind: Kind) -> Moments:
     return Moments(weight, mean, scatter, np.abs(values).max(axis=1, initial=0.0))
 
 
-def _block_moments(block: Block, wanted: Sequence[tuple[int, Kind]]) -> list[Moments]:
+def _block_moments(block: Block, wanted: Sequence[tuple[range, Kind]]) -> list[Moments]:
     results = []
-    for position, kind in wanted:
-        rows = Rows([block.arrays[position]], block.extras)
+    for features, kind in wanted:
+        rows = Rows([block.variable(features)], block.extras)
         total = _of(np.zeros((rows.n_features, 0)), np.zeros((1, 0)), kind)
-        for values, weights in rows_with_weights(block, position) if rows.n_features > WIDE else ():
+        for values, weights in rows_with_weights(block, features) if rows.n_features > WIDE else ():
             total = _joined(total, _of(values.T, weights[None], kind))
         for start in range(0, rows.n_rows, _ROWS_AT_ONCE) if rows.n_features <= WIDE else ():
             tile, _ = rows.tile(np.arange(start, min(start + _ROWS_AT_ONCE, rows.n_rows)))
@@ -76,10 +76,10 @@ def _join_each(*lists: Sequence[Moments]) -> list[Moments]:
     return [_joined(*each) for each in zip(*lists, strict=True)]
 
 
-def moments(blocks: Blocks, *groups: Mapping[int, Kind]) -> list[dict[int, Moments]]:
-    """Each group asks for some arrays of the source, by their positions."""
+def moments(blocks: Blocks, variables: Sequence[range], *groups: Mapping[int, Kind]) -> list[dict[int, Moments]]:
+    """Each group asks for some of the `variables`, by their positions. Those are ranges of the source's features."""
     graph, name = blocks.new_graph(), unique_name("moments")
-    wanted = add_constant(graph, "wanted", [pair for group in groups for pair in group.items()])
+    wanted = add_constant(graph, "wanted", [(variables[i], kind) for group in groups for i, kind in group.items()])
     parts = [blocks.add_task(graph, name, index, _block_moments, wanted) for index in blocks.regions]
     found = iter(compute(graph, add_tree(graph, parts, _join_each)))
     return [{position: next(found) for position in group} for group in groups]

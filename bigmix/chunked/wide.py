@@ -13,9 +13,9 @@ from bigmix.kernels.memory import Array, Floats
 _VALUES_AT_ONCE = 2**22
 
 
-def rows_with_weights(block: Block, position: int) -> Iterator[tuple[Floats, Floats]]:
+def rows_with_weights(block: Block, features: range) -> Iterator[tuple[Floats, Floats]]:
     """Of one array: a few rows at a time, as (rows, features), leaving out those with no weight."""
-    values = block.arrays[position].reshape(-1, block.arrays[position].shape[-1])
+    values = block.variable(features).reshape(-1, len(features))
     rows, count = Rows([values], block.extras), max(1, _VALUES_AT_ONCE // values.shape[1])
     weights = np.ones(len(values)) if rows.weights is None else rows.weights
     for start in range(0, len(values), count):
@@ -52,15 +52,15 @@ def observed_features(blocks: Blocks) -> Array:
     return _total(blocks, _are_observed)
 
 
-def _scatter_times(block: Block, position: int, mean: Floats, vectors: Floats) -> Floats:
+def _scatter_times(block: Block, features: range, mean: Floats, vectors: Floats) -> Floats:
     result = np.zeros(vectors.shape)
-    for values, weights in rows_with_weights(block, position):
+    for values, weights in rows_with_weights(block, features):
         values -= mean
         values[np.isnan(values)] = 0.0
         result += (vectors @ values.T * weights) @ values
     return result
 
 
-def scatter_times(blocks: Blocks, position: int, mean: Floats, vectors: Floats) -> Floats:
+def scatter_times(blocks: Blocks, features: range, mean: Floats, vectors: Floats) -> Floats:
     """Each row of `vectors` times the scatter matrix of one array, whose gaps count as the mean."""
-    return _total(blocks, _scatter_times, position, mean, vectors)
+    return _total(blocks, _scatter_times, features, mean, vectors)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from bigmix import limits
+from bigmix.chunked.batches import Column
 from bigmix.chunked.plan import block_bytes
 from bigmix.chunked.source import Places, Source
 from bigmix.chunked.stored import Stored
@@ -20,6 +21,7 @@ from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.labelled.containers import lazy_if_stored
 from bigmix.labelled.conventions import masked, may_hold_default_fills
 from bigmix.labelled.frames import as_numbers
+from bigmix.labelled.tabular.table import Table, column_origin
 from bigmix.schema import BLANK_WORDS, FAULT, NUMBERS, Feature
 
 
@@ -105,6 +107,39 @@ def observation_dims(arrays: dict[str | None, xr.DataArray], feature_dims: Seque
     return wanted
 
 
+class _Run(NamedTuple):
+    """Features that follow each other in one variable."""
+
+    variable: xr.Variable
+    order: list[int]
+    """Their places among the variable's own."""
+
+
+def _shared_table(run: _Run) -> tuple[Table, np.dtype] | None:
+    """The same for the plain columns of numbers that one table can put into one matrix."""
+    origin = column_origin(run.variable)
+    is_plain = origin is not None and run.variable.ndim == 1 and run.variable.dtype.kind in "biuf"
+    return (origin.table, run.variable.dtype) if origin and is_plain else None
+
+
+def _with_features_last(
+    run: _Run, dims: Sequence[Hashable], feature_dims: Sequence[str]
+) -> tuple[Column, Stored | None]:
+    """With the way to read it straight from its store, if there is one."""
+    variable = run.variable.to_base_variable()
+    own = [*dims, *(dim for dim in feature_dims if dim in variable.dims)]
+    values = variable.transpose(*own).data
+    index = None
+    if len(own) == len(dims):
+        values = values[..., None]
+    elif len(own) > len(dims) + 1 or values.shape[-1] > limits.FEATURES.most:
+        return taken(_flattened(values, len(own) - len(dims)), np.array(run.order)), None
+    elif run.order != list(range(values.shape[-1])):
+        values = values[..., run.order]
+        index = run.order
+    return values, Stored.behind(variable.data, variable.get_axis_num(own), index)
+
+
 def source_of(
     arrays: dict[str | None, xr.DataArray],
     features: Sequence[Feature],
@@ -112,22 +147,24 @@ def source_of(
     feature_dims: Sequence[str],
     places: Places,
 ) -> Source:
-    """One array (*dims, some features) for each run of features from one variable."""
-    bare, stored = [], {}
-    for name, run in groupby(features, key=lambda feature: feature.variable):
-        variable, index = arrays[name].variable.to_base_variable(), None
-        own = [*dims, *(dim for dim in feature_dims if dim in variable.dims)]
-        values, order = variable.transpose(*own).data, [feature.index or 0 for feature in run]
-        if len(own) == len(dims):
-            values = values[..., None]
-        elif len(own) > len(dims) + 1 or values.shape[-1] > limits.FEATURES.most:
-            bare.append(taken(_flattened(values, len(own) - len(dims)), np.array(order)))
+    """One array (*dims, some features) for each run of features from one variable, or from a wide table."""
+    runs = [
+        _Run(arrays[name].variable, [feature.index or 0 for feature in own])
+        for name, own in groupby(features, key=lambda feature: feature.variable)
+    ]
+    bare = []
+    stored = {}
+    for shared, group in groupby(runs, key=_shared_table):
+        alike = list(group)
+        names = [origin.name for run in alike if (origin := column_origin(run.variable))]
+        if shared and (matrices := shared[0].matrices(names)):
+            bare += matrices
             continue
-        elif order != list(range(values.shape[-1])):
-            values, index = values[..., order], order
-        if direct := Stored.behind(variable.data, variable.get_axis_num(own), index):
-            stored[values.name] = direct
-        bare.append(values)
+        for run in alike:
+            values, direct = _with_features_last(run, dims, feature_dims)
+            if direct and isinstance(values, da.Array):
+                stored[values.name] = direct
+            bare.append(values)
     return Source(tuple(bare), places, stored=stored)
 
 

@@ -1,7 +1,7 @@
 """Standardising and PCA: from the options and the data's moments to a `Projection`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -69,7 +69,7 @@ class _Variable(NamedTuple):
         spectrum = np.maximum(spectrum[::-1], 0.0)
         return self._kept(spectrum, vectors[:, ::-1].T, self.n_axes(spectrum))
 
-    def principal_by_products(self, blocks: Blocks, position: int, each: Moments) -> tuple[tuple[Floats, Floats], int]:
+    def principal_by_products(self, blocks: Blocks, span: range, each: Moments) -> tuple[tuple[Floats, Floats], int]:
         """With the number of passes. There is no matrix, and a gap counts as its feature's mean."""
         scales, weight = self.scales(each), each.weight.max()
         total = (each.scatter / scales**2).sum() / weight
@@ -81,7 +81,7 @@ class _Variable(NamedTuple):
             return enough if enough <= len(leading) else 2 * len(leading) + 6
 
         def times(vectors: Floats) -> Floats:
-            return scatter_times(blocks, position, each.mean, vectors / scales) / (scales * weight)
+            return scatter_times(blocks, span, each.mean, vectors / scales) / (scales * weight)
 
         leading, axes, n_passes = leading_eigenvectors(times, self.size, n_wanted)
         n = min(n_wanted(leading), len(leading))
@@ -135,8 +135,9 @@ class Reduction:
 
     def projection(self, blocks: Blocks, draw: Callable[[int], Reservoir]) -> tuple[Projection, int]:
         """With the number of passes that it took. Gaps in a variable with `pca` take a sample and one more."""
+        spans = [range(*ends) for ends in pairwise([0, *accumulate(variable.size for variable in self._variables)])]
         narrow = [i for i, variable in self._rotated.items() if not variable.is_wide]
-        each, joint = moments(blocks, dict.fromkeys(self._changed, "each"), dict.fromkeys(narrow, "complete"))
+        each, joint = moments(blocks, spans, dict.fromkeys(self._changed, "each"), dict.fromkeys(narrow, "complete"))
         scales, n_passes = {i: variable.scales(each[i]) for i, variable in self._changed.items()}, 1
         if gappy := [i for i in joint if (each[i].weight > joint[i].weight * (1 + 1e-12)).any()]:
             reservoir = draw(_ROWS_FOR_FACTORS)
@@ -146,13 +147,13 @@ class Reduction:
                 i: fit_factors(parts[i], sample.weights, each[i].mean, scales[i], self._rotated[i].n_axes)
                 for i in gappy
             }
-            joint, n_passes = joint | moments(blocks, factors)[0], 2 + reservoir.n_passes
+            joint, n_passes = joint | moments(blocks, spans, factors)[0], 2 + reservoir.n_passes
         principal = {
             i: self._rotated[i].principal(found.scatter / found.weight / np.outer(scales[i], scales[i]))
             for i, found in joint.items()
         }
         for i in self._rotated.keys() - narrow:
-            principal[i], more = self._rotated[i].principal_by_products(blocks, i, each[i])
+            principal[i], more = self._rotated[i].principal_by_products(blocks, spans[i], each[i])
             principal, n_passes = dict(sorted(principal.items())), n_passes + more
         means, sizes = {i: found.mean for i, found in (each | joint).items()}, [v.size for v in self._variables]
         return Projection(

@@ -329,7 +329,7 @@ def test_an_early_night_again_needs_no_object_for_each_stored_row(rng, tmp_path)
 
 def test_decimals_and_nullable_integers_are_the_numbers_that_they_hold(shop, tmp_path):
     table = changed(shop.assign(price=shop.price.round(2)), 3, "visits", np.nan)
-    model = bm.fit_mixture(table, 1, covariates=["price", "visits"]).model
+    model = bm.fit_mixture(table, 1, variables="x", covariates=["price", "visits"]).model
     options = {"sequence": "id", "time": "time", "sample_weight": "w"}
     path = tmp_path / "out.parquet"
     bm.append(model, table, path, **options)

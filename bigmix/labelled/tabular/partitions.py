@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from functools import partial
+from typing import Protocol, TypeAlias
 
 import dask.array as da
+import numpy as np
 import pyarrow as pa
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
@@ -21,6 +23,8 @@ from bigmix.labelled.tabular.table import ArrowTable
 
 CELLS_IN_MEMORY = 8_000_000
 """A table of up to this many, in the columns in use, is held in memory."""
+_FEWEST_JOINED = 16
+"""To join fewer columns, the copy would cost more than their tasks."""
 
 
 class Partition(Protocol):
@@ -84,8 +88,48 @@ def _select(partition: Partition, names: Sequence[str]) -> pa.Table:
     return partition.select(list(names))
 
 
-def _convert(convert: Callable[[Cells], Array], name: str, selection: pa.Table) -> Array:
+Converter: TypeAlias = Callable[[pa.Table], Array]
+"""It makes one array of some columns."""
+
+
+def _of_column(convert: Callable[[Cells], Array], name: str, selection: pa.Table) -> Array:
     return convert(selection[name])
+
+
+def _side_by_side(forms: Sequence[Form], selection: pa.Table) -> Array:
+    return np.stack([form.numbers(selection[form.name]) for form in forms]).T
+
+
+@dataclass(frozen=True)
+class _Selection:
+    """Some columns that each partition reads in one go."""
+
+    name: str
+    graph: HighLevelGraph
+    lengths: tuple[int, ...]
+
+    @classmethod
+    def of(cls, partitions: Partitions, columns: Sequence[str]) -> "_Selection":
+        name = read_name(tokenize(partitions.name, columns))
+        names = DataNode(None, columns)
+        select = _TaskForEach(
+            name, len(partitions.lengths), 1, lambda key, i: Task(key, _select, TaskRef((partitions.name, i)), names)
+        )
+        layers = {**partitions.layers, **origin_layer(partitions.name, partitions.origin), name: select}
+        dependencies: dict[str, set[str]] = {layer: set() for layer in layers}
+        dependencies[partitions.name] = set(partitions.layers) - {partitions.name}
+        dependencies[name] = {partitions.name}
+        return cls(name, HighLevelGraph(layers, dependencies), partitions.lengths)
+
+    def array(self, view: str, convert: Converter, empty: Array) -> da.Array:
+        """`view` tells what `convert` does, and `empty` is what it makes of no rows."""
+        name = read_name(tokenize(self.name, view))
+        tasks = _TaskForEach(
+            name, len(self.lengths), empty.ndim, lambda key, i: Task(key, convert, TaskRef((self.name, i)))
+        )
+        graph = HighLevelGraph({**self.graph.layers, name: tasks}, {**self.graph.dependencies, name: {self.name}})
+        chunks = (self.lengths, *((width,) for width in empty.shape[1:]))
+        return da.Array(graph, name, chunks, meta=empty[(slice(0),) * empty.ndim])
 
 
 class LazyTable(ArrowTable):
@@ -95,38 +139,11 @@ class LazyTable(ArrowTable):
         super().__init__(forms, dtypes)
         self._partitions = partitions
 
-    def _arrays(self, converters: Mapping[str, Callable[[Cells], Array]], view: str) -> dict[str, da.Array]:
-        """Some columns that each partition reads in one go."""
-        partitions = self._partitions
-        n_partitions = len(partitions.lengths)
-        selection = read_name(tokenize(partitions.name, list(converters)))
-        names = DataNode(None, list(converters))
-        select = _TaskForEach(
-            selection, n_partitions, 1, lambda key, i: Task(key, _select, TaskRef((partitions.name, i)), names)
-        )
-        layers = {**partitions.layers, **origin_layer(partitions.name, partitions.origin), selection: select}
-        dependencies: dict[str, set[str]] = {layer: set() for layer in layers}
-        dependencies[partitions.name] = set(partitions.layers) - {partitions.name}
-        dependencies[selection] = {partitions.name}
-
-        def array(column: str, convert: Callable[[Cells], Array]) -> da.Array:
-            form = self.forms[column]
-            empty = Form(column, pa.null()).exact(form.no_cells) if form.fault else convert(form.no_cells)
-            name = read_name(tokenize(selection, column, view, str(form)))
-            tasks = _TaskForEach(
-                name,
-                n_partitions,
-                empty.ndim,
-                lambda key, i: Task(key, _convert, convert, column, TaskRef((selection, i))),
-            )
-            graph = HighLevelGraph({**layers, name: tasks}, {**dependencies, name: {selection}})
-            chunks = (partitions.lengths, *((width,) for width in empty.shape[1:]))
-            return da.Array(graph, name, chunks, meta=empty[(slice(0),) * empty.ndim])
-
-        return {column: array(column, convert) for column, convert in converters.items()}
-
     def _exact_values(self, name: str) -> Column:
-        return self._arrays({name: self.forms[name].exact}, "exact")[name]
+        form = self.forms[name]
+        empty = (Form(name, pa.null()) if form.fault else form).exact(form.no_cells)
+        convert = partial(_of_column, form.exact, name)
+        return _Selection.of(self._partitions, [name]).array(f"exact {form}", convert, empty)
 
     def _batches(self, forms: Iterable[Form]) -> Iterator[list[Form]]:
         """As many columns as a block has room for, even of the longest partition."""
@@ -146,5 +163,19 @@ class LazyTable(ArrowTable):
     def numbers(self, names: Sequence[str]) -> dict[str, Column]:
         arrays: dict[str, Column] = {}
         for batch in self._batches(self.forms[name] for name in names if self.forms[name].holds_numbers):
-            arrays |= self._arrays({form.name: form.numbers for form in batch}, "numbers")
+            selection = _Selection.of(self._partitions, [form.name for form in batch])
+            for form in batch:
+                convert = partial(_of_column, form.numbers, form.name)
+                arrays[form.name] = selection.array(f"numbers {form}", convert, form.numbers(form.no_cells))
+        return arrays
+
+    def matrices(self, names: Sequence[str]) -> list[Column] | None:
+        """With an array for each column, a wide table's graphs would fill the workers' memory."""
+        if len(names) < _FEWEST_JOINED:
+            return None
+        arrays = []
+        for batch in self._batches(self.forms[name] for name in names):
+            selection = _Selection.of(self._partitions, [form.name for form in batch])
+            empty = np.stack([form.numbers(form.no_cells) for form in batch]).T
+            arrays.append(selection.array(f"matrix {batch}", partial(_side_by_side, batch), empty))
         return arrays

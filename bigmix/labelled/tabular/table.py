@@ -53,6 +53,10 @@ class Table(ABC):
     def numbers(self, names: Sequence[str]) -> dict[str, Column]:
         """Of those that hold numbers. They are asked for together, so that they can be read together."""
 
+    def matrices(self, names: Sequence[str]) -> list[Column] | None:
+        """The numbers of columns of one type, side by side in few arrays. None if that would gain nothing."""
+        return None
+
 
 @dataclass(frozen=True, eq=False)
 class ColumnOrigin:
@@ -101,7 +105,7 @@ def number_views(variables: Mapping[Hashable, xr.Variable]) -> dict[Hashable, xr
         for key, name in names.items():
             if name in numbers and numbers[name].ndim == variables[key].ndim:
                 attrs = {word: value for word, value in variables[key].attrs.items() if word != NUMBERS}
-                views[key] = xr.Variable(variables[key].dims, numbers[name], attrs)
+                views[key] = with_column_origin(xr.Variable(variables[key].dims, numbers[name], attrs), table, name)
     return views
 
 

@@ -141,7 +141,7 @@ def _surveys_of(tasks: Sequence[Delayed]) -> list[_Survey]:
 
 def _parts(column: Any, cuts: Edges) -> Any:
     if isinstance(column, da.Array):
-        return column.rechunk((sizes(cuts),)).to_delayed()
+        return column.rechunk((sizes(cuts),)).to_delayed(optimize_graph=False)
     return [None if column is None else column[start:stop] for start, stop in pairwise(cuts)]
 
 
