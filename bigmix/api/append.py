@@ -34,7 +34,8 @@ from bigmix.storage.results.format import Extensible, Outline, Root, require_ext
 from bigmix.storage.results.history import History, difference, remove_other_lengths
 from bigmix.storage.results.ledger import Ledger
 from bigmix.storage.results.plan import WritePlan
-from bigmix.storage.results.writer import Target, Writer, require_apart, summary_of
+from bigmix.storage.results.target import Target
+from bigmix.storage.results.writer import Writer, require_apart, summary_of
 
 
 def growing_dim(observations: Observations, kind: str, along: str | None) -> tuple[Hashable, bool]:

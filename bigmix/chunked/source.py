@@ -1,7 +1,7 @@
 """Observations as bare arrays, and words for a place among them."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -101,6 +101,10 @@ class Source:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.arrays[0].shape[:-1]
+
+    @property
+    def sizes(self) -> dict[Hashable, int]:
+        return dict(zip(self.places.dims, self.shape, strict=True))
 
     @property
     def inputs(self) -> tuple[Any, ...]:

@@ -42,7 +42,8 @@ def simulate(
     from bigmix.storage.lock import locked
     from bigmix.storage.model_file import load
     from bigmix.storage.results.plan import Content
-    from bigmix.storage.results.writer import Target, Writer, open_result
+    from bigmix.storage.results.target import Target
+    from bigmix.storage.results.writer import Writer, open_result
 
     truth = load(model) if model else random_mixture(n_components, n_features, seed)
     given = open_result(covariates) if covariates else None

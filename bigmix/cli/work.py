@@ -130,7 +130,8 @@ def ingest(input: flags.Input, output: flags.StoreOutput, *, as_json: flags.Json
     """Convert any input to well-chunked Zarr, sorting a long table on the way."""
     from bigmix.jobs import ingest as ingesting
     from bigmix.storage.lock import locked
-    from bigmix.storage.results.writer import Target, Writer
+    from bigmix.storage.results.target import Target
+    from bigmix.storage.results.writer import Writer
 
     checked = spec.checked(spec.Ingest, {**options, "input": input, "output": output})
     target = Target.of(output, checked.overwrite)

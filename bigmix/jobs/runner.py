@@ -34,7 +34,8 @@ from bigmix.storage.location import Location
 from bigmix.storage.lock import locked
 from bigmix.storage.model_file import load, read_model_file, require_model_path, save
 from bigmix.storage.results.format import require_extensible
-from bigmix.storage.results.writer import Target, Writer, open_result
+from bigmix.storage.results.target import Target
+from bigmix.storage.results.writer import Writer, open_result
 
 
 class Report(Protocol):

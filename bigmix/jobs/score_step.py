@@ -16,7 +16,8 @@ from bigmix.labelled.results import attributes_of
 from bigmix.models import Model
 from bigmix.storage.results.chunk_tasks import Summary
 from bigmix.storage.results.history import difference
-from bigmix.storage.results.writer import Target, Writer
+from bigmix.storage.results.target import Target
+from bigmix.storage.results.writer import Writer
 
 
 def require_quality(options: spec.ScoreOptions, summary: Summary) -> None:

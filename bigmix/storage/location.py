@@ -127,10 +127,6 @@ class Location:
         """What `fs` calls it."""
         return self.url if self.is_local else fsspec.url_to_fs(self.url, use_listings_cache=False)[1]
 
-    def glob(self) -> list["Location"]:
-        found = with_retries(lambda: self.fs.glob(self.path))
-        return [Location.of(self.url.replace(self.path, path, 1)) for path in found]
-
     def files(self) -> list["Location"]:
         """All below a folder."""
         return [self / name for name in self._objects(())]

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import xarray as xr
@@ -50,13 +49,9 @@ class Given:
     across: Mapping[Hashable, Integers]
     """The orders that put the other dimensions as the store has them."""
 
-    @cached_property
-    def sizes(self) -> dict[Hashable, int]:
-        return dict(zip(self.whole.source.places.dims, self.whole.source.shape, strict=True))
-
     @property
     def length(self) -> int:
-        return self.sizes[str(self.dim)]
+        return self.whole.source.sizes[str(self.dim)]
 
     @property
     def values_per_entry(self) -> int:
@@ -75,9 +70,8 @@ class Given:
         model = self.scoring.model
         part = observe(self.data, self.keywords, model, self.keep, only=self._only(rows), in_order=False)
         source = self._with_groups(self._with_covariates(part), part.coords)
-        source = source.with_extra(
-            WEIGHT, spread_over(self._weights(part, rows), source.places.dims, source)[..., None]
-        )
+        weights = spread_over(self._weights(part, rows), source.places.dims, source)
+        source = source.with_extra(WEIGHT, weights[..., None])
         return checksums_along(source, str(self.dim), model.emission.vocabularies)
 
     def _with_covariates(self, part: Observations) -> Source:
@@ -90,8 +84,8 @@ class Given:
             of_emission=tuple(term for term in part.terms.of_emission if term in names),
             of_classes=tuple(term for term in part.terms.of_classes if term in names),
         )
-        sizes = dict(zip(part.source.places.dims, part.source.shape, strict=True))
-        columns, _ = covariate_columns(part.dataset, terms, sizes, None, part.schema.reading.get("na_values", ()))
+        na_values = part.schema.reading.get("na_values", ())
+        columns, _ = covariate_columns(part.dataset, terms, part.source.sizes, None, na_values)
         return with_columns(part.source, columns)
 
     def _with_groups(self, source: Source, coords: xr.Dataset) -> Source:
@@ -118,8 +112,7 @@ class Given:
         labelled = as_labelled(weights, part.coords, dims)
         unlabelled = {dim: taken for dim, taken in self._only(rows).items() if dim not in labelled.indexes}
         labelled = labelled.isel(unlabelled, missing_dims="ignore")
-        sizes = dict(zip(part.source.places.dims, part.source.shape, strict=True))
-        return aligned_with(labelled, sizes, part.coords.indexes, "")
+        return aligned_with(labelled, part.source.sizes, part.coords.indexes, "")
 
     def _are_by_row(self, weights: Data) -> bool:
         if isinstance(weights, xr.DataArray):

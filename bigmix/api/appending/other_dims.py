@@ -59,8 +59,7 @@ def _order_of(labels: xr.Variable, stored: xr.Variable) -> Integers | None:
 
 def order_across(whole: Observations, dim: Hashable, history: History) -> dict[Hashable, Integers]:
     """Along each other dimension that needs it, the order that puts the input's labels as the store has them."""
-    sizes = dict(zip(whole.source.places.dims, whole.source.shape, strict=True))
-    del sizes[str(dim)]
+    sizes = {name: size for name, size in whole.source.sizes.items() if name != str(dim)}
     for name, size in sizes.items():
         stored_size = history.outline.sizes.get(name_in(history.outline.sizes, name), 0)
         if stored_size != size:

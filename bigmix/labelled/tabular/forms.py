@@ -101,6 +101,10 @@ def stored(cells: Cells) -> pa.ChunkedArray:
     return pa.chunked_array(map(_stored, chunks), stored_type(cells.type))
 
 
+def columns_of(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    return dict(zip(table.column_names, table.columns, strict=True))
+
+
 def _objects(values: list[object]) -> Array:
     return np.fromiter(values, object, len(values))
 

@@ -15,7 +15,7 @@ from bigmix.chunked.origin import Origin
 from bigmix.chunked.plan import block_bytes
 from bigmix.errors import BigmixError
 from bigmix.labelled.tabular import partitions
-from bigmix.labelled.tabular.forms import Form, stored
+from bigmix.labelled.tabular.forms import Form, columns_of, stored
 from bigmix.labelled.tabular.partitions import LazyTable, PartitionOnDisk, Partitions
 from bigmix.labelled.tabular.survey import Survey, common_forms
 from bigmix.labelled.tabular.table import (
@@ -117,7 +117,7 @@ def _table(data: object, reader: pa.RecordBatchReader, names: list[str]) -> Arro
     if not first:
         forms = [Form(name, reader.schema.field(name).type, False) for name in names]
         return MemoryTable({form.name: form.no_cells for form in forms}, forms)
-    return MemoryTable(dict(zip(names, pa.concat_tables(first).columns, strict=True)))
+    return MemoryTable(columns_of(pa.concat_tables(first)))
 
 
 def from_stream(data: object, use: ColumnUse) -> xr.Dataset:

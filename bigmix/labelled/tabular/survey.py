@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from bigmix.errors import listing
 from bigmix.labelled.tabular.forms import (
     Form,
+    columns_of,
     decoded_type,
     is_bytes,
     is_list_of_numbers,
@@ -63,7 +64,7 @@ class Survey:
 
     @classmethod
     def of(cls, table: pa.Table) -> "Survey":
-        columns = dict(zip(table.column_names, table.columns, strict=True))
+        columns = columns_of(table)
         forms = [Form.of(name, cells) for name, cells in columns.items()]
         return cls(table.num_rows, forms, {name: checksum(cells) for name, cells in columns.items()})
 

@@ -76,12 +76,17 @@ def _require_no_log(folder: Location) -> None:
             )
 
 
+def _broken_link(path: str | Location) -> BigmixError:
+    return BigmixError(f"{path} is a link to nothing. Mend it, or remove it.")
+
+
 def _require_no_broken_link(folder: Location) -> None:
     """Arrow would pass over it, and so over a partition on a disk that is not mounted."""
     for parent, _, names in os.walk(folder.url, followlinks=True):
         for name in names:
-            if not name.startswith((".", "_")) and not os.path.exists(os.path.join(parent, name)):
-                raise BigmixError(f"{os.path.join(parent, name)} is a link to nothing. Mend it, or remove it.")
+            path = os.path.join(parent, name)
+            if not name.startswith((".", "_")) and not os.path.exists(path):
+                raise _broken_link(path)
 
 
 def _listed(folder: Location) -> list[Location]:
@@ -134,7 +139,7 @@ def find_input(location: Location) -> Found:
         root = Location(location.url[: wildcard.start()]).parent
         for match in _matches(location):
             if match.is_local and not os.path.exists(match.url):
-                raise BigmixError(f"{match} is a link to nothing. Mend it, or remove it.")
+                raise _broken_link(match)
             files += _found_at(match)
         for folder in {file.location.parent for file in files if file.format == "Parquet"}:
             _require_no_log(folder)

@@ -39,9 +39,8 @@ def _stored_names(file: ParquetFile) -> list[str]:
 
 def _form_in(file: ParquetFile, name: str) -> Form:
     """As far as the schema tells."""
-    if name in file.types:
-        return Form(name, file.types[name], has_nulls=False)
-    return Form(name, pa.int64(), has_nulls=False)
+    kind = file.types.get(name, pa.int64())  # An index that only counts is not stored.
+    return Form(name, kind, has_nulls=False)
 
 
 def _stored_forms(files: Sequence[ParquetFile]) -> dict[str, Form]:

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from bigmix.errors import BigmixError
 from bigmix.faults import with_retries
+from bigmix.labelled.tabular.forms import columns_of
 from bigmix.labelled.tabular.table import PandasIndex
 from bigmix.storage.location import Location
 
@@ -141,6 +142,5 @@ class RowGroups:
                 name for name in names if name in self.file.types and (name in self.in_nanoseconds) == (unit == "ns")
             ]
             if stored:
-                table = self.file.read(self.numbers, stored, unit)
-                columns |= dict(zip(table.column_names, table.columns, strict=True))
+                columns |= columns_of(self.file.read(self.numbers, stored, unit))
         return pa.table(columns)

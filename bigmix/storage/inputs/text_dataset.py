@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import xarray as xr
 
+from bigmix.labelled.tabular.forms import columns_of
 from bigmix.labelled.tabular.table import dataset_of, row_dim
 from bigmix.labelled.tabular.text import TextColumns
 from bigmix.storage.inputs.text.options import CsvOptions
@@ -13,15 +14,11 @@ from bigmix.storage.inputs.text.table import TextTable
 from bigmix.storage.location import Location
 
 
-def _by_name(table: pa.Table) -> dict[str, pa.ChunkedArray]:
-    return dict(zip(table.column_names, table.columns, strict=True))
-
-
 def read_csv(files: Sequence[Location], options: CsvOptions) -> xr.Dataset:
     require_fits_in_memory(files)
     table = TextTable(files, options)
     batches = list(table.batches(table.names))
     values = pa.Table.from_batches(batch.values for batch in batches)
     cells = pa.Table.from_batches(batch.cells for batch in batches)
-    columns = TextColumns(_by_name(values), _by_name(cells), table.attributes, table.as_times)
+    columns = TextColumns(columns_of(values), columns_of(cells), table.attributes, table.as_times)
     return dataset_of(columns.variables(row_dim(table.names)), table.index)

@@ -22,7 +22,7 @@ from bigmix.errors import BigmixError, import_extra
 from bigmix.kernels.memory import Array
 from bigmix.storage.location import Location
 from bigmix.storage.results.format import Format, Root
-from bigmix.storage.results.ledger import Ledger
+from bigmix.storage.results.ledger import PRIVATE, Ledger
 from bigmix.storage.results.plan import Content, WritePlan
 from bigmix.storage.results.zarr_format import Zarr
 
@@ -197,7 +197,7 @@ class NetCdf(Format):
 
     def finish(self, plan: WritePlan, ledger: Ledger, root: Root) -> Location:
         store = Zarr().finish(plan, ledger, root).zarr_store(read_only=True)
-        result = ledger.store / "_bigmix" / "result"
+        result = ledger.store / PRIVATE / "result"
         with result.drafting() as path:
             _copy(store, root, path)
         return result

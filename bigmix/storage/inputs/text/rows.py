@@ -12,7 +12,7 @@ from bigmix import limits
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Integers
 from bigmix.storage.inputs.text.cells import Cell
-from bigmix.storage.inputs.text.layout import TableLayout, find_layout
+from bigmix.storage.inputs.text.layout import find_layout
 from bigmix.storage.inputs.text.notes import without_notes
 from bigmix.storage.inputs.text.options import CsvOptions
 from bigmix.storage.inputs.text.records import (
@@ -61,7 +61,7 @@ class TextFile:
         self.location = location
         self._options = options
         with naming_faults(location, options):
-            self.layout: TableLayout = find_layout(location, options)
+            self.layout = find_layout(location, options)
         self.names = [name for name in self.layout.names if name]
         self._width = len(self.layout.names)
 
