@@ -1,7 +1,7 @@
 """`append`: scoring only what an input has gained."""
 
 from collections.abc import Hashable, Iterable
-from typing import Any, Unpack, cast
+from typing import Any, NamedTuple, Unpack, cast
 
 import pandas as pd
 import xarray as xr
@@ -29,17 +29,22 @@ from bigmix.models.grouped import as_one
 from bigmix.schema import EXACT_COLUMNS
 from bigmix.storage.location import PathLike
 from bigmix.storage.lock import locked
-from bigmix.storage.results.chunk_tasks import Summary
 from bigmix.storage.results.format import Extensible, Outline, Root, require_extensible
 from bigmix.storage.results.history import History, difference, remove_other_lengths
 from bigmix.storage.results.ledger import Ledger
 from bigmix.storage.results.plan import WritePlan
 from bigmix.storage.results.target import Target
-from bigmix.storage.results.writer import Writer, require_apart, summary_of
+from bigmix.storage.results.writer import Publication, Writer, require_apart, summary_of
 
 
-def growing_dim(observations: Observations, kind: str, along: str | None) -> tuple[Hashable, bool]:
-    """The dimension that `along` means, and whether an HMM's chain runs along it."""
+class GrowingDim(NamedTuple):
+    name: Hashable
+    is_chain: bool
+    """Whether an HMM's chain runs along it."""
+
+
+def growing_dim(observations: Observations, kind: str, along: str | None) -> GrowingDim:
+    """The dimension that `along` means."""
     dims = observations.dims
     coords = observations.coords
     layout = observations.schema.layout
@@ -56,7 +61,7 @@ def growing_dim(observations: Observations, kind: str, along: str | None) -> tup
         raise BigmixError(
             "An append along time cannot be used with sequence beside other dimensions. Stack them into a long table."
         )
-    return name, name == chain
+    return GrowingDim(name, is_chain=name == chain)
 
 
 def _settled(data: xr.Dataset, stored_as: Extensible, target: Target, root: Root | None) -> xr.Dataset:
@@ -153,21 +158,19 @@ class Appending:
     def stored_sizes(self) -> dict[Hashable, int]:
         return self._format.outline(cast(Root, self._target.root())).sizes
 
-    def run(self, writer: Writer) -> tuple[Summary, Summary | None, bool]:
-        """The summaries of the whole result and of a batch that extended it, and whether anything was written."""
-        if self._history is None:
-            summary, was_written = writer.publish(cast(WritePlan, self.plan))
-            return summary, None, was_written
-        if self.plan and not Ledger(self._history.location, self.plan.work).is_open():
-            remove_other_lengths(self._history.location, self._history.length)  # Another batch's, which was killed.
-        if self.plan:
-            summary, batch = writer.extend(self.plan)
+    def run(self, writer: Writer) -> Publication:
+        history = self._history
+        if history is None:
+            return writer.publish(cast(WritePlan, self.plan))
+        if self.plan is None:
+            publication = Publication(summary_of(history.root["attributes"]), was_written=False)
         else:
-            summary = summary_of(self._history.root["attributes"])
-            batch = None
+            if not Ledger(history.location, self.plan.work).is_open():
+                remove_other_lengths(history.location, history.length)  # Another batch's, which was killed.
+            publication = writer.extend(self.plan)
         writer.tidy()
-        remove_other_lengths(self._history.location, self._length)
-        return summary, batch, self.plan is not None
+        remove_other_lengths(history.location, self._length)
+        return publication
 
 
 @shows_keywords()

@@ -73,6 +73,18 @@ def _pieces(name: str, edges: Sequence[Sequence[int]], region: Region) -> Iterat
         yield _Piece((name, *index), in_chunk, in_slab)
 
 
+class _SlabArray(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    pieces: tuple[_Piece, ...]
+
+    @classmethod
+    def of(cls, array: da.Array, edges: Sequence[Sequence[int]], region: Region) -> "_SlabArray":
+        with_features = (*region, slice(0, array.shape[-1]))
+        shape = tuple(span.stop - span.start for span in with_features)
+        return cls(shape, array.dtype, tuple(_pieces(array.name, edges, with_features)))
+
+
 class _Assembly:
     """One array of a slab, filled as its chunks arrive so that each can be dropped at once."""
 
@@ -92,15 +104,17 @@ class _Assembly:
 class _ChunkReader:
     graph: Graph
     outer_keys: tuple[Hashable, ...]
-    arrays: tuple[tuple[tuple[int, ...], np.dtype, tuple[_Piece, ...]], ...]
+    arrays: tuple[_SlabArray, ...]
 
     def __call__(self, outer_values: Sequence[Any]) -> list[Array]:
-        steps, assemblies = {}, []
-        for number, (shape, dtype, pieces) in enumerate(self.arrays):
-            assemblies.append(_Assembly(shape, dtype))
-            for i, piece in enumerate(pieces):
+        steps = {}
+        assemblies = []
+        for number, array in enumerate(self.arrays):
+            assembly = _Assembly(array.shape, array.dtype)
+            assemblies.append(assembly)
+            for i, piece in enumerate(array.pieces):
                 key = ("bigmix-place", number, i)
-                steps[key] = Task(key, assemblies[-1].place, piece, TaskRef(piece.key))
+                steps[key] = Task(key, assembly.place, piece, TaskRef(piece.key))
         known = {key: DataNode(key, value) for key, value in zip(self.outer_keys, outer_values, strict=True)}
         dask.core.get({**self.graph, **known, **steps}, list(steps))
         return [assembly.values for assembly in assemblies]
@@ -193,17 +207,9 @@ def slab_reads(source: Source, regions: Sequence[Region], reach: int) -> tuple[G
     tasks, scheduled = _input_graph(lazy)
     edges = [[(0, *accumulate(chunks)) for chunks in array.chunks] for array in lazy]
     layouts = [
-        tuple(
-            (
-                (*(span.stop - span.start for span in region), array.shape[-1]),
-                array.dtype,
-                tuple(_pieces(array.name, cuts, (*region, slice(0, array.shape[-1])))),
-            )
-            for array, cuts in zip(lazy, edges, strict=True)
-        )
-        for region in regions
+        tuple(_SlabArray.of(array, cuts, region) for array, cuts in zip(lazy, edges, strict=True)) for region in regions
     ]
-    wanted = [{piece.key for _, _, pieces in layout for piece in pieces} for layout in layouts]
+    wanted = [{piece.key for array in layout for piece in array.pieces} for layout in layouts]
     graph, needs = cull(tasks, list(set().union(*wanted)))
     # A future stands in the graph as a reference to itself.
     needs = {key: [other for other in others if other != key] for key, others in needs.items()}
@@ -224,6 +230,8 @@ def slab_reads(source: Source, regions: Sequence[Region], reach: int) -> tuple[G
         where = ", ".join(
             f"{dim}={span.start}:{span.stop}" for dim, span in zip(source.places.dims, region, strict=True)
         )
-        given = where, region, DataNode(None, columns), _ChunkReader(inner, tuple(outer), layout), stored.ref()
-        reads.append(Task(None, partial, _read, *given, *outer.values()))
-    return {**cull(graph, list(all_outer))[0], stored.key: stored}, reads
+        reader = _ChunkReader(inner, tuple(outer), layout)
+        arguments = (where, region, DataNode(None, columns), reader, stored.ref(), *outer.values())
+        reads.append(Task(None, partial, _read, *arguments))
+    outer_graph, _ = cull(graph, list(all_outer))
+    return {**outer_graph, stored.key: stored}, reads

@@ -129,7 +129,10 @@ def _add_on_pieces(
     return add_call(graph, (name, *(span.start for span in region)), _on_pieces, pieces, senders, region, *call)
 
 
-_TaskAdders = tuple[Graph, list[Callable[..., TaskRef]]]
+class _TaskAdders(NamedTuple):
+    graph: Graph
+    adders: Sequence[Callable[..., TaskRef]]
+    """For each block, its `Part.add_task`."""
 
 
 def _shuffled(source: Source, grid: Grid, vocabularies: Sequence[Vocabulary]) -> _TaskAdders:
@@ -146,11 +149,12 @@ def _shuffled(source: Source, grid: Grid, vocabularies: Sequence[Vocabulary]) ->
     receivers = add_shuffle(graph, "regroup", senders, len(regions))
     origins = add_constant(graph, "regions", list(blocks.regions.values()))
     pairs = zip(receivers, regions, strict=True)
-    return graph, [partial(_add_on_pieces, pieces, origins, region) for pieces, region in pairs]
+    return _TaskAdders(graph, [partial(_add_on_pieces, pieces, origins, region) for pieces, region in pairs])
 
 
 def _read_directly(blocks: Blocks, vocabularies: Sequence[Vocabulary]) -> _TaskAdders:
-    return blocks.new_graph(), [partial(_add_on_block, blocks, index, vocabularies) for index in blocks.regions]
+    adders = [partial(_add_on_block, blocks, index, vocabularies) for index in blocks.regions]
+    return _TaskAdders(blocks.new_graph(), adders)
 
 
 def _rechunked(source: Source, grid: Grid) -> Source:

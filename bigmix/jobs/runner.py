@@ -80,7 +80,7 @@ def _check_score_before_fit(options: spec.ScoreSection, fitting: FitStep) -> lis
     )
     trainer, along = fitting.trainer, options.append_along
     kind = require_extensible(target.format) if along else target.format
-    along_time = bool(along) and growing_dim(trainer.observations, trainer.kind, along)[1]
+    along_time = bool(along) and growing_dim(trainer.observations, trainer.kind, along).is_chain
     return output_names(trainer.kind, options.outputs, kind, along_time)
 
 

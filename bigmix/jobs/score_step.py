@@ -66,17 +66,14 @@ class ScoreStep:
 
     def run(self, writer: Writer) -> dict[str, Any]:
         writer = replace(writer, approve=lambda summary: require_quality(self._options, summary))
-        if self.appending:
-            summary, batch, was_written = self.appending.run(writer)
-        else:
-            (summary, was_written), batch = writer.publish(self._plan), None
+        publication = self.appending.run(writer) if self.appending else writer.publish(self._plan)
         return {
             "log_likelihood": 0.0,
-            **summary,
-            "appended": batch,
+            **publication.summary,
+            "appended": publication.batch,
             "variables": self.names,
             "sizes": self.appending.stored_sizes() if self.appending else self._sizes,
             "model_hash": self.attributes["bigmix_model_hash"],
             "output": str(self._target.location),
-            "status": "written" if was_written else "already done",
+            "status": "written" if publication.was_written else "already done",
         }

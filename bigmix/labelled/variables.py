@@ -37,11 +37,12 @@ def taken(values: Any, order: Integers) -> Any:
 
 def _with_whole_rows(values: da.Array, n_axes: int) -> da.Array:
     """With the last `n_axes` in one chunk, and fewer rows in it if it would be too large."""
-    lead, whole = range(values.ndim - n_axes), dict.fromkeys(range(values.ndim - n_axes, values.ndim), -1)
+    n_leading = values.ndim - n_axes
+    whole = dict.fromkeys(range(n_leading, values.ndim), -1)
     joined = values.rechunk(whole)
     if joined is values or math.prod(joined.chunksize) * values.itemsize <= block_bytes():
         return joined
-    return values.rechunk(dict.fromkeys(lead, "auto") | whole, block_size_limit=block_bytes())
+    return values.rechunk(dict.fromkeys(range(n_leading), "auto") | whole, block_size_limit=block_bytes())
 
 
 def _flattened(values: Any, n_axes: int) -> Any:
@@ -115,11 +116,16 @@ class _Run(NamedTuple):
     """Their places among the variable's own."""
 
 
-def _shared_table(run: _Run) -> tuple[Table, np.dtype] | None:
+class _SharedTable(NamedTuple):
+    table: Table
+    dtype: np.dtype
+
+
+def _shared_table(run: _Run) -> _SharedTable | None:
     """The same for the plain columns of numbers that one table can put into one matrix."""
     origin = column_origin(run.variable)
-    is_plain = origin is not None and run.variable.ndim == 1 and run.variable.dtype.kind in "biuf"
-    return (origin.table, run.variable.dtype) if origin and is_plain else None
+    is_plain = run.variable.ndim == 1 and run.variable.dtype.kind in "biuf"
+    return _SharedTable(origin.table, run.variable.dtype) if origin and is_plain else None
 
 
 def _with_features_last(
@@ -157,7 +163,7 @@ def source_of(
     for shared, group in groupby(runs, key=_shared_table):
         alike = list(group)
         names = [origin.name for run in alike if (origin := column_origin(run.variable))]
-        if shared and (matrices := shared[0].matrices(names)):
+        if shared and (matrices := shared.table.matrices(names)):
             bare += matrices
             continue
         for run in alike:

@@ -24,7 +24,7 @@ from zarr.storage import FsspecStore, LocalStore
 from bigmix.chunked.graphs import READ
 from bigmix.chunked.origin import Origin, origin_in, origin_of, origins_in
 from bigmix.storage.location import Location
-from bigmix.storage.snapshot import Snapshot, Source, folder_of
+from bigmix.storage.snapshot import Snapshot, Source
 
 _UNKNOWN = "unknown"
 
@@ -69,7 +69,7 @@ class _Search(cloudpickle.Pickler):
             self.is_complete &= inner.is_complete and bool(inner.sources)
         elif isinstance(item, LocalStore | FsspecStore):
             path = "" if self._array is None else self._array.path
-            self.sources[Source(*folder_of(item, path))] = self._array
+            self.sources[Source.of_node(item, path)] = self._array
         elif isinstance(item, AbstractBufferedFile | Location):
             self.sources[Source(item.fs, item.path)] = None
         elif isinstance(item, str) and os.path.isabs(item) and os.path.isfile(item) and not item.endswith(".py"):

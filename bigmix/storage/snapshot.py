@@ -26,7 +26,7 @@ _MOST_GROWING_ARRAYS = 16
 _SMALL_EDGE_BYTES = 2**25
 
 
-def files_below(fs: Any, path: str) -> dict[str, Any]:
+def _files_below(fs: AbstractFileSystem, path: str) -> dict[str, Any]:
     """With those in linked folders. There are none if the server gives no listing."""
     fs.invalidate_cache()
     files = with_retries(lambda: fs.find(path, detail=True))
@@ -40,13 +40,6 @@ def files_below(fs: Any, path: str) -> dict[str, Any]:
             files |= inner
             links += [name for name, info in inner.items() if info.get("islink")]
     return files
-
-
-def folder_of(store: LocalStore | FsspecStore, path: str) -> tuple[Any, str]:
-    """The file system and the path of a store's node."""
-    if isinstance(store, LocalStore):
-        return Location.of(store.root).fs, str((store.root / path).resolve())
-    return Location.synchronous(store.fs), f"{store.path}/{path}".rstrip("/")
 
 
 class Stamp(NamedTuple):
@@ -67,6 +60,12 @@ class Source(NamedTuple):
     fs: AbstractFileSystem
     path: str
 
+    @classmethod
+    def of_node(cls, store: LocalStore | FsspecStore, path: str) -> Self:
+        if isinstance(store, LocalStore):
+            return cls(Location.of(store.root).fs, str((store.root / path).resolve()))
+        return cls(Location.synchronous(store.fs), f"{store.path}/{path}".rstrip("/"))
+
     @property
     def location(self) -> Location:
         return Location.of(self.fs.unstrip_protocol(self.path))
@@ -75,7 +74,7 @@ class Source(NamedTuple):
         """Empty if the server will not tell."""
         try:
             if "http" not in self.fs.protocol:
-                return {name: Stamp.of(info) for name, info in files_below(self.fs, self.path).items()}
+                return {name: Stamp.of(info) for name, info in _files_below(self.fs, self.path).items()}
             # A web server has no listing: fsspec would fetch the whole file, and search it for links.
             info = with_retries(lambda: self.fs.info(self.path))
             return {} if info.get("mimetype") == "text/html" else {self.path: Stamp.of(info)}

@@ -8,7 +8,7 @@ checksums prove that what a task gets is what was first seen.
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import dask.core
 import numpy as np
@@ -143,9 +143,17 @@ def _surveys(graph: Graph, frames: Sequence[TaskRef], columns: _Columns) -> list
     return compute_each(graph, tasks, None)
 
 
-def _evaluated_again(
-    graph: Graph, frames: Sequence[TaskRef], columns: _Columns
-) -> tuple[Partitions, list[Survey]] | None:
+class _Surveyed(NamedTuple):
+    partitions: Partitions
+    surveys: list[Survey]
+
+    @classmethod
+    def of(cls, graph: Graph, name: str, surveys: list[Survey], content: str) -> "_Surveyed":
+        lengths = tuple(survey.n_rows for survey in surveys)
+        return cls(Partitions({name: graph}, name, lengths, Origin(content)), surveys)
+
+
+def _evaluated_again(graph: Graph, frames: Sequence[TaskRef], columns: _Columns) -> _Surveyed | None:
     """None if a second look at the longest partition shows that it does not repeat."""
     surveys = _surveys(graph, frames, columns)
     longest = int(np.argmax([survey.n_rows for survey in surveys]))
@@ -158,10 +166,10 @@ def _evaluated_again(
         (name, i): Task((name, i), _Evaluated, columns, DataNode(None, survey.checksums), frame)
         for i, (frame, survey) in enumerate(zip(frames, surveys, strict=True))
     }
-    return Partitions({name: graph | tasks}, name, tuple(survey.n_rows for survey in surveys), Origin(content)), surveys
+    return _Surveyed.of(graph | tasks, name, surveys, content)
 
 
-def _evaluated_once(graph: Graph, frames: Sequence[TaskRef], columns: _Columns) -> tuple[Partitions, list[Survey]]:
+def _evaluated_once(graph: Graph, frames: Sequence[TaskRef], columns: _Columns) -> _Surveyed:
     graph = dict(graph)
     held_name = unique_name("hold")
     is_on_cluster = active_client() is not None
@@ -174,7 +182,7 @@ def _evaluated_once(graph: Graph, frames: Sequence[TaskRef], columns: _Columns) 
         (name, i): Task((name, i), _as_first_seen, DataNode(None, survey.checksums), hold)
         for i, (hold, survey) in enumerate(zip(holds, surveys, strict=True))
     }
-    return Partitions({name: held | tasks}, name, tuple(survey.n_rows for survey in surveys), Origin(content)), surveys
+    return _Surveyed.of(held | tasks, name, surveys, content)
 
 
 def from_dask(frame: "dd.DataFrame", use: ColumnUse) -> xr.Dataset:
@@ -189,8 +197,8 @@ def from_dask(frame: "dd.DataFrame", use: ColumnUse) -> xr.Dataset:
 
     graph = _graph_of(frame)
     frames = [TaskRef(key) for key in frame.__dask_keys__()]
-    found = _evaluated_again(graph, frames, columns) if is_partitionwise(frame) else None
-    partitions, surveys = found or _evaluated_once(graph, frames, columns)
+    repeatable = _evaluated_again(graph, frames, columns) if is_partitionwise(frame) else None
+    partitions, surveys = repeatable or _evaluated_once(graph, frames, columns)
 
     # A partition with no rows may have any types.
     forms = common_forms([survey for survey in surveys if survey.n_rows] or surveys)

@@ -9,6 +9,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import dask.array as da
 import pandas as pd
@@ -194,12 +195,17 @@ class MemoryTable(ArrowTable):
         return {form.name: form.numbers(self._columns[form.name]) for form in forms if form.holds_numbers}
 
 
+class CountedIndex(NamedTuple):
+    name: str
+    numbers: range
+
+
 @dataclass(frozen=True)
 class PandasIndex:
     """What Arrow's schema says of the index of the DataFrame that a table was."""
 
     columns: tuple[str, ...] = ()
-    counted: tuple[str, range] | None = None
+    counted: CountedIndex | None = None
     """A named one that counts evenly is in the schema alone."""
 
     @classmethod
@@ -211,7 +217,7 @@ class PandasIndex:
                 numbers = range(entry["start"], entry["stop"], entry["step"])
                 # A table keeps this entry when its rows are cut or joined, and it is then of other rows.
                 if len(numbers) == n_rows:
-                    return cls(columns, (str(entry["name"]), numbers))
+                    return cls(columns, CountedIndex(str(entry["name"]), numbers))
         return cls(columns)
 
 

@@ -34,7 +34,7 @@ def _stored_names(file: ParquetFile) -> list[str]:
     """pandas stores an index of plain numbers in some files and not in others, and it means nothing across them."""
     require_distinct(file.schema.names)
     names = [name for name, kind in file.types.items() if not (UNNAMED_INDEX.fullmatch(name) and kind == pa.int64())]
-    return names if file.index.counted is None else [*names, file.index.counted[0]]
+    return names if file.index.counted is None else [*names, file.index.counted.name]
 
 
 def _form_in(file: ParquetFile, name: str) -> Form:
@@ -170,7 +170,7 @@ def open_parquet(found: Found, use: ColumnUse = ALL_COLUMNS, *, lazily: bool = F
     in_folders = {name: form for name, form in _folder_forms(files).items() if name not in forms}
     forms |= in_folders
 
-    indexes = [*files[0].index.columns, *(file.index.counted[0] for file in files if file.index.counted)]
+    indexes = [*files[0].index.columns, *(file.index.counted.name for file in files if file.index.counted)]
     coordinates = {name for name in (*indexes, *in_folders) if name in forms and not forms[name].fault}
     used = {*use.needed(forms), *coordinates}
     needed = [name for name, form in forms.items() if name in used and not form.fault]

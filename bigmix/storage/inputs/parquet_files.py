@@ -130,8 +130,8 @@ class RowGroups:
     def _implied(self, name: str) -> pa.Array:
         """A column that the file does not hold: pandas' counting index, or a folder's value."""
         counted = self.file.index.counted
-        if counted is not None and counted[0] == name:
-            numbers = counted[1][self.rows.start : self.rows.stop]
+        if counted is not None and counted.name == name:
+            numbers = counted.numbers[self.rows.start : self.rows.stop]
             return pa.array(np.arange(numbers.start, numbers.stop, numbers.step))
         return pa.repeat(pa.scalar(self.file.folder_values.get(name), pa.string()), len(self.rows))
 

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import xarray as xr
 
@@ -25,6 +25,15 @@ from bigmix.storage.results.target import Target
 from bigmix.version import VERSION
 
 _ASIDE = "replaced"
+
+
+class Publication(NamedTuple):
+    summary: Summary
+    """Of the whole result."""
+    was_written: bool
+    """False if it was all there already."""
+    batch: Summary | None = None
+    """The summary of what extended an earlier result."""
 
 
 def summary_of(attributes: dict[str, Any]) -> Summary:
@@ -112,8 +121,7 @@ class Writer:
             finished.move_file(place, like=replaced)
         return True
 
-    def publish(self, plan: WritePlan) -> tuple[Summary, bool]:
-        """The result's summary, and whether anything had to be written."""
+    def publish(self, plan: WritePlan) -> Publication:
         kind = self.target.format
         place = self.target.location
         fingerprint = plan.fingerprint
@@ -123,7 +131,7 @@ class Writer:
         if root is not None:
             plan.sources.require_unchanged()
             self.tidy()
-            return summary_of(root["attributes"]), False
+            return Publication(summary_of(root["attributes"]), was_written=False)
 
         self._remove_neighbours(keep=place.beside(f"{STAGE}{plan.work}"))
         ledger = kind.stage(place, plan.work)
@@ -138,10 +146,10 @@ class Writer:
         finished = kind.finish(plan, ledger, root)
         was_written = self._move_into_place(finished, plan.work)
         self.tidy()
-        return summary, was_written
+        return Publication(summary, was_written)
 
-    def extend(self, plan: WritePlan) -> tuple[Summary, Summary]:
-        """Carry out a format's `plan_extension`. Gives the summaries of the whole result and of the batch."""
+    def extend(self, plan: WritePlan) -> Publication:
+        """Carry out a format's `plan_extension`."""
         kind = require_extensible(self.target.format)
         plan = _identified(plan)
         ledger = kind.stage_extension(self.target.location, plan.work)
@@ -149,7 +157,7 @@ class Writer:
         of_batch = self._fill(plan, ledger, self.tidy)
         summary = added([summary_of(plan.root["attributes"]), of_batch])
         kind.commit_extension(plan, ledger, _root_of(kind, plan, summary, None), self.target.location)
-        return summary, of_batch
+        return Publication(summary, was_written=True, batch=of_batch)
 
 
 def open_result(path: PathLike | Location, **reading: Any) -> xr.Dataset:
