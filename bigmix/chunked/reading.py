@@ -185,7 +185,8 @@ def _private_keys(
     for slab, keys in enumerate(wanted):
         for key in keys:
             users.setdefault(key, set()).add(slab)
-    chunks, private = set(users), set()
+    chunks = set(users)
+    private = set()
     for key in reversed(dask.core.toposort(graph, dependencies=needs)):
         slabs = users.pop(key, None)
         may_be_copied = key not in scheduled and dask.core.istask(graph[key])
@@ -215,9 +216,12 @@ def slab_reads(source: Source, regions: Sequence[Region], reach: int) -> tuple[G
     needs = {key: [other for other in others if other != key] for key, others in needs.items()}
     private = _private_keys(graph, needs, scheduled, wanted, reach)
 
-    reads, all_outer = [], set[Hashable]()
+    reads = []
+    all_outer = set[Hashable]()
     for region, layout, keys in zip(regions, layouts, wanted, strict=True):
-        inner, outer, pending = {}, {}, list(keys)
+        inner = {}
+        outer = {}
+        pending = list(keys)
         while pending:
             key = pending.pop()
             if key not in private:

@@ -30,7 +30,10 @@ from bigmix.kernels.memory import Array, Integers
 _SAMPLED_PER_BLOCK = 256
 # A block is held in this many forms at once on its way through a shuffle.
 _COPIES = 2
-_CODES, _TIMES, _POSITIONS = range(3)
+# The first parts of a sorted block. The bundles of columns follow them.
+_CODES = 0
+_TIMES = 1
+_POSITIONS = 2
 
 
 def _as_matrix(column: Column) -> Column:
@@ -195,7 +198,7 @@ class Sorted:
 
         graph = blocks.new_graph()
         bundles = _bundles(columns)
-        shared = add_constant(graph, "splitters", splitters), add_constant(graph, "bundles", bundles)
+        shared = [add_constant(graph, "splitters", splitters), add_constant(graph, "bundles", bundles)]
         name = unique_name("sort-split")
         senders = [blocks.add_task(graph, name, index, _send_to_sort, *shared) for index in blocks.regions]
         receivers = add_shuffle(graph, "sort", senders, splitters.n_blocks)
@@ -239,12 +242,10 @@ class Sorted:
         cuts = (*range(0, len(values), max(values.chunks[0])), len(values))
 
         name = unique_name("unsort-split")
-        senders = [
-            add_call(
-                graph, (name, i), _send_back, cuts, TaskRef((values.name, i, *other_axes)), TaskRef((positions.name, i))
-            )
-            for i in range(values.numblocks[0])
-        ]
+        senders = []
+        for i in range(values.numblocks[0]):
+            block = TaskRef((values.name, i, *other_axes))
+            senders.append(add_call(graph, (name, i), _send_back, cuts, block, TaskRef((positions.name, i))))
         name = unique_name("unsort")
         for i, receiver in enumerate(add_shuffle(graph, "unsort", senders, len(cuts) - 1)):
             add_call(graph, (name, i, *other_axes), _placed, cuts[i], receiver)

@@ -31,7 +31,7 @@ from bigmix.labelled.time.timeline import require_keys
 from bigmix.schema import FAULT, READING, Layout, as_dims
 from bigmix.storage.fingerprint import fingerprint, snapshot_of
 from bigmix.storage.inputs.finding import Found
-from bigmix.storage.inputs.opening import csv_options, open_found, open_input, opening, options_for
+from bigmix.storage.inputs.opening import FeatureDim, csv_options, open_found, open_input, opening, options_for
 from bigmix.storage.inputs.text.table import TextTable
 from bigmix.storage.location import Location
 from bigmix.storage.results.encoding import encoded, with_plain_coordinates
@@ -144,7 +144,7 @@ def _sorted(data: xr.Dataset, options: spec.Ingest) -> xr.Dataset:
     return data
 
 
-def _well_chunked(data: xr.Dataset, feature_dim: Any) -> xr.Dataset:
+def _well_chunked(data: xr.Dataset, feature_dim: FeatureDim) -> xr.Dataset:
     """Neighbouring chunks are joined and large ones cut; nothing is shuffled, so memory stays bounded."""
     largest = max(data.variables.values(), key=lambda variable: variable.size)
     for variable in data.variables.values():
@@ -152,16 +152,16 @@ def _well_chunked(data: xr.Dataset, feature_dim: Any) -> xr.Dataset:
             limits.CHUNK_BYTES.require(math.prod(variable.data.chunksize) * variable.dtype.itemsize)
     dims = [dim for dim in largest.dims if dim not in as_dims(feature_dim or "feature")]
     width = largest.size // max(1, math.prod(largest.sizes[dim] for dim in dims))
-    rows = (
-        rows_per_batch(len(data.variables))
-        if largest.ndim == 1
-        else max(1, _CHUNK_BYTES // (width * largest.dtype.itemsize))
-    )
+    if largest.ndim == 1:
+        rows = rows_per_batch(len(data.variables))
+    else:
+        rows = max(1, _CHUNK_BYTES // (width * largest.dtype.itemsize))
     grid = tuple(edges_of(largest.chunksizes.get(dim, [largest.sizes[dim]])) for dim in dims)
-    grid = merged(split(grid, rows, range(len(dims))), rows, range(len(dims))[::-1])
-    return data.chunk(
-        {**dict.fromkeys(data.dims, -1), **{d: max(1, *sizes(e)) for d, e in zip(dims, grid, strict=True)}}
-    )
+    axes = range(len(dims))
+    grid = split(grid, rows, axes)
+    grid = merged(grid, rows, axes[::-1])
+    lengths = {dim: max(1, *sizes(edges)) for dim, edges in zip(dims, grid, strict=True)}
+    return data.chunk(dict.fromkeys(data.dims, -1) | lengths)
 
 
 def _masked(data: xr.Dataset, na_values: Sequence[str]) -> xr.Dataset:
@@ -187,7 +187,8 @@ def _prepared(found: Found, options: spec.Ingest) -> xr.Dataset:
 
 
 def ingest(options: spec.Ingest, writer: Writer) -> dict[str, Any]:
-    source, target = Location.of(options.input), writer.target.location
+    source = Location.of(options.input)
+    target = writer.target.location
     found = find_apart(source, [target])
     if options.scratch and not Path(options.scratch).is_dir():
         raise BigmixError(f"There is no folder at {options.scratch}, which --scratch names. Make it first.")
@@ -201,7 +202,7 @@ def ingest(options: spec.Ingest, writer: Writer) -> dict[str, Any]:
         scratch = options.scratch or (target.parent.url if target.is_local else None)
         for stale in target.neighbours("sorting-"):
             stale.remove()
-        prefix = target.beside("sorting-").url.rpartition("/")[2]
+        prefix = target.beside("sorting-").name
         with (
             tempfile.TemporaryDirectory(prefix=prefix, dir=scratch) as folder,
             dask.config.set({"num_workers": 2, "temporary-directory": folder}),

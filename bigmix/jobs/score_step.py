@@ -21,7 +21,8 @@ from bigmix.storage.results.writer import Writer
 
 
 def require_quality(options: spec.ScoreOptions, summary: Summary) -> None:
-    observed, missing = summary.get("n_observations", 0), summary.get("n_missing", 0)
+    observed = summary.get("n_observations", 0)
+    missing = summary.get("n_missing", 0)
     share = missing / max(observed + missing, 1)
     mean = summary["log_likelihood"] / summary["total_weight"] if summary.get("total_weight") else math.nan
     if options.max_missing_share is not None and share > options.max_missing_share:
@@ -37,7 +38,8 @@ class ScoreStep:
     """The checked plan for one result. Making it writes nothing."""
 
     def __init__(self, model: Model, data: xr.Dataset, layout: Any, options: spec.ScoreSection) -> None:
-        self._options, self._target = options, Target.of(options.output, options.overwrite)
+        self._options = options
+        self._target = Target.of(options.output, options.overwrite)
         scoring = Scoring.of(model, options.outputs, options.method, options.keep, options.dtype, options.unseen)
         self.appending = (
             Appending(scoring, data, layout, self._target, along) if (along := options.append_along) else None
@@ -53,7 +55,8 @@ class ScoreStep:
         else:
             self.names = output_names(model.kind, options.outputs, self._target.format, False)
             content = scoring.content(self.whole, self.names)[0]
-            self._plan, self._sizes = self._target.format.plan(content), dict(content.results.sizes)
+            self._plan = self._target.format.plan(content)
+            self._sizes = dict(content.results.sizes)
             self._target.require_replaceable(self._plan.fingerprint, self._refusal)
 
     def _refusal(self, stored: Mapping[str, Any]) -> str:

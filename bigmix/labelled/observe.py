@@ -84,21 +84,24 @@ def _matched(
         limit = limits.FEATURES_BEFORE_PCA if hasattr(subject.emission, "reduced") else limits.FEATURES
         limit.require(max(counts, default=0))
     else:
-        (limits.FEATURES_BEFORE_PCA if subject.has_pca else limits.FEATURES).require(sum(counts))
-    if not (found := features_of(arrays, feature_dims)):
+        limit = limits.FEATURES_BEFORE_PCA if subject.has_pca else limits.FEATURES
+        limit.require(sum(counts))
+    features = features_of(arrays, feature_dims)
+    if not features:
         raise BigmixError("The data has no features: it holds no variables, or its feature dimension is empty.")
     if not isinstance(subject, Model):
-        return found, [family.takes_categories for family in subject.families(found)]
+        return features, [family.takes_categories for family in subject.families(features)]
     order = None
     if subject.schema and subject.schema.grid:
-        order = match_by_position(subject.schema, found, grid_record(arrays.values(), feature_dims))
-    order = order or match_features(subject.features, found, as_feature_dim(feature_dims))
-    return [found[i] for i in order], [vocabulary is not None for vocabulary in subject.emission.vocabularies]
+        order = match_by_position(subject.schema, features, grid_record(arrays.values(), feature_dims))
+    order = order or match_features(subject.features, features, as_feature_dim(feature_dims))
+    return [features[i] for i in order], [vocabulary is not None for vocabulary in subject.emission.vocabularies]
 
 
 def _given_layout(keywords: LayoutKeywords) -> Layout:
     require_known(keywords, LayoutKeywords.__annotations__)
-    step, weights = keywords.get("step"), keywords.get("sample_weight")
+    step = keywords.get("step")
+    weights = keywords.get("sample_weight")
     return Layout(
         as_feature_dim(keywords.get("feature_dim")),
         keywords.get("time"),
@@ -141,19 +144,28 @@ class _Request:
         labels: Any,
         by: tuple[str, ...],
     ) -> None:
-        self.keywords, self.subject, self.keep, self.only, self.labels = keywords, subject, keep, only, labels
-        self.model = model = subject if isinstance(subject, Model) else None
-        self.is_chain, self.known = subject.kind == "hmm", model.schema if model and model.schema else Schema(())
+        self.keywords = keywords
+        self.subject = subject
+        self.keep = keep
+        self.only = only
+        self.labels = labels
+        model = subject if isinstance(subject, Model) else None
+        self.model = model
+        self.is_chain = subject.kind == "hmm"
+        self.known = model.schema if model and model.schema else Schema(())
         self.terms = terms_of(subject) if isinstance(subject, Model) else subject.terms
         self.array = array_of(model) if model else None
         self.by = self.array.groups.by if self.array else by
-        self.given, self.remembered = _given_layout(keywords), self.known.layout
+        self.given = _given_layout(keywords)
+        self.remembered = self.known.layout
         joined = joined_sequences(data, self.is_chain)
         self.is_list = joined is not None
         if self.is_list:
-            data, self.given = joined, replace(self.given, sequence=SEQUENCE_DIM)
+            data = joined
+            self.given = replace(self.given, sequence=SEQUENCE_DIM)
             self.remembered = replace(self.remembered, sequence=None) if is_table(data) else Layout()
-        self.is_bare, self.is_frame = is_bare(data), is_table(data) or hasattr(data, "to_frame")
+        self.is_bare = is_bare(data)
+        self.is_frame = is_table(data) or hasattr(data, "to_frame")
         columns, self.keys = self._opened(data)
         self.whole = columns.dataset
         self.columns = columns.only(only) if only else columns
@@ -186,7 +198,10 @@ class _Request:
         return array.copy(deep=False, data=exact.isel(self.only or {}, missing_dims="ignore").data)
 
     def _chosen_layout(self) -> Layout:
-        dataset, by, given, remembered = self.dataset, self.by, self.given, self.remembered
+        dataset = self.dataset
+        by = self.by
+        given = self.given
+        remembered = self.remembered
         absent = [name for name in by if name not in dataset.variables and name not in dataset.dims]
         if absent and not self.array:
             raise BigmixError(f"by names {listing(absent)}, but the data has {listing([*dataset.dims, *dataset])}.")
@@ -199,34 +214,38 @@ class _Request:
         return replace(layout, sample_weight=None) if has_own_weights else layout
 
     def _clock_time(self, with_clock: bool) -> str | None:
-        dataset, terms = self.dataset, self.terms
+        dataset = self.dataset
+        terms = self.terms
         time = time_for_cycles(dataset, self.layout.time) if terms else None
         is_timed = with_clock and time in dataset.variables and dataset.variables[time].dtype.kind in "iufM"
         return time if terms.has_cycles or time in terms.variables or is_timed else None
 
     def _offered(self, clock_time: str | None) -> tuple[dict[str | None, xr.DataArray], tuple[str, ...]]:
         """The variables that may hold features, and the dimensions along which those lie."""
-        model, layout, variables = self.model, self.layout, self.keywords.get("variables")
+        model = self.model
+        layout = self.layout
+        variables = self.keywords.get("variables")
         chosen = self.subject.variables if variables is None and isinstance(self.subject, ModelSpec) else variables
         roles = {layout.time, layout.sequence, layout.sample_weight, clock_time, *self.terms.variables, *self.by}
-        roles |= {self.labels} if isinstance(self.labels, str) else set()
+        if isinstance(self.labels, str):
+            roles.add(self.labels)
         keys = _feature_keys(self.dataset, self.keys, chosen, roles, model)
         if model is None:
             limits.FEATURES.require(len(keys))
         remembered = None if self.is_bare else self.remembered.feature_dim
         feature_dims = _feature_dims(self.dataset, keys.values(), self.given.feature_dim, remembered)
         arrays = arrays_of(self.dataset, keys)
-        may_hold_kept = model and self.keep and variables is None and are_anonymous(model.features)
-        if (
-            model
-            and may_hold_kept
-            and sum(n_features_of(a, feature_dims) for a in arrays.values()) > len(model.features)
-        ):
-            arrays = {name: array for name, array in arrays.items() if name not in self.keep}
+        if model and self.keep and variables is None and are_anonymous(model.features):
+            n_offered = sum(n_features_of(array, feature_dims) for array in arrays.values())
+            if n_offered > len(model.features):
+                arrays = {name: array for name, array in arrays.items() if name not in self.keep}
         return arrays, feature_dims
 
-    def _schema(self, found: Sequence[Feature], arrays: Iterable[xr.DataArray], feature_dims: Sequence[str]) -> Schema:
-        known, has_dims = self.known, any(feature.index is not None for feature in found)
+    def _schema(
+        self, features: Sequence[Feature], arrays: Iterable[xr.DataArray], feature_dims: Sequence[str]
+    ) -> Schema:
+        known = self.known
+        has_dims = any(feature.index is not None for feature in features)
         layout = replace(
             self.layout,
             feature_dim=as_feature_dim(feature_dims) if has_dims else None,
@@ -235,92 +254,112 @@ class _Request:
         if known.grid or not are_anonymous(known.features):
             return Schema(known.features, layout, None, self.reading, known.grid, known.names)
         grid = grid_record(arrays, feature_dims) if len(layout.feature_dims) > 1 else {}
-        return Schema(tuple(found), layout, None, self.reading, grid, known.names)
+        return Schema(tuple(features), layout, None, self.reading, grid, known.names)
 
     def features(self, with_clock: bool) -> Observations:
         """With no side column yet, and the rows as they are."""
-        clock_time, subject = self._clock_time(with_clock), self.subject
+        clock_time = self._clock_time(with_clock)
+        subject = self.subject
         arrays, feature_dims = self._offered(clock_time)
-        found, take_categories = _matched(arrays, feature_dims, subject)
-        if both := [name for name in self.terms.variables if any(feature.variable == name for feature in found)]:
+        features, take_categories = _matched(arrays, feature_dims, subject)
+        if both := [name for name in self.terms.variables if any(feature.variable == name for feature in features)]:
             raise BigmixError(
                 f"{listing(both)} cannot be both a feature and a covariate. For earlier values, use lags."
             )
         if self.model is not None and self.keywords.get("variables") is None:
             require_known_order(self.model.features, arrays)
-        used = dict(zip((feature.variable for feature in found), take_categories, strict=True))
+        used = dict(zip((feature.variable for feature in features), take_categories, strict=True))
         arrays |= {name: self._as_categories(arrays[name]) for name, is_categorical in used.items() if is_categorical}
         arrays = {name: cleaned(arrays[name], name, self.na_values, flag) for name, flag in used.items()}
-        require_numbers(arrays, found, take_categories)
+        require_numbers(arrays, features, take_categories)
 
         dims = observation_dims(arrays, feature_dims)
         ids = [name for name in self.by if self.array and name in self.dataset.data_vars]
         coords = _coordinates(self.columns, self.layout, dims, [*self.keep, *ids])
         order = time_last(dims, self.layout, coords) if self.is_chain else dims
         indexes = {str(dim): index for dim, index in coords.indexes.items() if dim in dims}
-        places, factors = Places(tuple(map(str, order)), indexes, tuple(map(str, found))), subject.unit_factors(found)
+        places = Places(tuple(map(str, order)), indexes, tuple(map(str, features)))
+        factors = subject.unit_factors(features)
         converted = {name: a * np.float64(factors[name]) if name in factors else a for name, a in arrays.items()}
-        source = source_of(converted, found, order, feature_dims, places)
-        schema = self._schema(found, arrays.values(), feature_dims)
+        source = source_of(converted, features, order, feature_dims, places)
+        schema = self._schema(features, arrays.values(), feature_dims)
         return Observations(
-            source, dims, coords, schema, None, found, arrays, self.dataset, terms=self.terms, clock_time=clock_time
+            source, dims, coords, schema, None, features, arrays, self.dataset, terms=self.terms, clock_time=clock_time
         )
 
-    def with_labels(self, seen: Observations) -> Observations:
+    def with_labels(self, observations: Observations) -> Observations:
         if self.labels is None:
-            return seen
-        source, names, n = with_labels(
-            seen.source, self.labels, self.dataset, seen.dims, self.na_values, self.known.names
+            return observations
+        source, names, n_labelled = with_labels(
+            observations.source, self.labels, self.dataset, observations.dims, self.na_values, self.known.names
         )
-        features = [*seen.features, *[LABELS] * (n > 0)]
-        return replace(seen, source=source, schema=replace(seen.schema, names=names), features=features, n_labelled=n)
+        features = list(observations.features)
+        if n_labelled:
+            features.append(LABELS)
+        schema = replace(observations.schema, names=names)
+        return replace(observations, source=source, schema=schema, features=features, n_labelled=n_labelled)
 
-    def with_covariates(self, seen: Observations, with_clock: bool) -> Observations:
+    def with_covariates(self, observations: Observations, with_clock: bool) -> Observations:
         if not self.terms:
-            return seen
-        sizes, clock = {dim: self.dataset.sizes[dim] for dim in seen.dims}, None
-        columns, terms = covariate_columns(self.dataset, self.terms, sizes, seen.clock_time, self.na_values)
-        if with_clock and seen.clock_time:
-            clock, columns[CLOCK] = times_of(self.dataset, seen.clock_time)
+            return observations
+        sizes = {dim: self.dataset.sizes[dim] for dim in observations.dims}
+        clock = None
+        columns, terms = covariate_columns(self.dataset, self.terms, sizes, observations.clock_time, self.na_values)
+        if with_clock and observations.clock_time:
+            clock, columns[CLOCK] = times_of(self.dataset, observations.clock_time)
         if isinstance(self.subject, ModelSpec):
-            features = [feature for feature in seen.features if feature != LABELS]
+            features = [feature for feature in observations.features if feature != LABELS]
             terms = replace(terms, lags_by_feature=self.subject.lags_by_feature(features))
-        schema = replace(seen.schema, covariates=dict(terms.quantities))
-        return replace(seen, source=with_columns(seen.source, columns), schema=schema, terms=terms, clock=clock)
+        schema = replace(observations.schema, covariates=dict(terms.quantities))
+        return replace(
+            observations, source=with_columns(observations.source, columns), schema=schema, terms=terms, clock=clock
+        )
 
-    def in_time_order(self, seen: Observations) -> Observations:
+    def in_time_order(self, observations: Observations) -> Observations:
         if not self.is_chain:
-            return seen
-        order, known = time_last(seen.dims, self.layout, seen.coords), self.known
-        source, timeline = in_time_order(seen.source, seen.coords, order, self.layout, self.is_frame)
+            return observations
+        order = time_last(observations.dims, self.layout, observations.coords)
+        known = self.known
+        source, timeline = in_time_order(observations.source, observations.coords, order, self.layout, self.is_frame)
         warn_of_another_interval(known.interval or known.layout.step, timeline.interval)
-        schema = replace(seen.schema, interval=known.interval if timeline.interval is None else str(timeline.interval))
-        return replace(seen, source=with_past(source, seen.terms), schema=schema, timeline=timeline)
+        schema = replace(
+            observations.schema, interval=known.interval if timeline.interval is None else str(timeline.interval)
+        )
+        return replace(observations, source=with_past(source, observations.terms), schema=schema, timeline=timeline)
 
-    def with_groups(self, seen: Observations, is_strict: bool) -> Observations:
+    def with_groups(self, observations: Observations, is_strict: bool) -> Observations:
         if not self.by:
-            return seen
-        dataset, timeline, sequence = self.dataset, seen.timeline, self.layout.sequence
+            return observations
+        dataset = self.dataset
+        timeline = observations.timeline
+        sequence = self.layout.sequence
         if self.array:
-            groups, is_fitted = self.array.groups, self.array.places[0] >= 0
-            source = with_groups(seen.source, dataset, groups, timeline, sequence, is_strict, is_fitted)
-            return replace(seen, source=source)
-        source, groups = seen.source, groups_in(dataset, self.by, seen.dims, timeline)
-        if len(seen.dims) == 1:
+            groups = self.array.groups
+            is_fitted = self.array.places[0] >= 0
+            source = with_groups(observations.source, dataset, groups, timeline, sequence, is_strict, is_fitted)
+            return replace(observations, source=source)
+        source = observations.source
+        groups = groups_in(dataset, self.by, observations.dims, timeline)
+        if len(observations.dims) == 1:
             source = with_groups(source, dataset, groups, timeline, sequence).with_extra(GROUP_OF_CLASSES, None)
-        return replace(seen, source=source, groups=groups)
+        return replace(observations, source=source, groups=groups)
 
-    def with_weights(self, seen: Observations) -> Observations:
-        dataset, name, weights = self.dataset, self.layout.sample_weight, self.keywords.get("sample_weight")
+    def with_weights(self, observations: Observations) -> Observations:
+        dataset = self.dataset
+        name = self.layout.sample_weight
+        weights = self.keywords.get("sample_weight")
         if name in dataset.variables:
             weights = cleaned(dataset[name], name, self.na_values)
         elif self.only and weights is not None:
-            weights = weights_at(weights, self.whole, seen.dims, seen.timeline, self.only)
-        if (weights := name if weights is None else weights) is None:
-            return seen
-        return replace(
-            seen, source=weighted(seen.source, weights, dataset, seen.dims, seen.timeline, self.layout.sequence)
+            weights = weights_at(weights, self.whole, observations.dims, observations.timeline, self.only)
+        if weights is None:
+            weights = name
+        if weights is None:
+            return observations
+        source = weighted(
+            observations.source, weights, dataset, observations.dims, observations.timeline, self.layout.sequence
         )
+        return replace(observations, source=source)
 
 
 def observe(
@@ -347,9 +386,14 @@ def observe(
     if unseen not in ("error", "missing"):
         raise BigmixError(f'unseen must be "error" or "missing", not {unseen!r}.')
     request = _Request(data, keywords, subject, keep, only, labels, by)
-    seen = request.with_labels(request.features(with_clock))
+    observations = request.features(with_clock)
+    observations = request.with_labels(observations)
     if not in_order:
-        return seen
-    seen = request.in_time_order(request.with_covariates(seen, with_clock))
-    seen = request.with_weights(request.with_groups(seen, unseen == "error"))
-    return seen.with_unseen_missing(request.model) if request.model and unseen == "missing" else seen
+        return observations
+    observations = request.with_covariates(observations, with_clock)
+    observations = request.in_time_order(observations)
+    observations = request.with_groups(observations, is_strict=unseen == "error")
+    observations = request.with_weights(observations)
+    if request.model and unseen == "missing":
+        return observations.with_unseen_missing(request.model)
+    return observations

@@ -28,7 +28,8 @@ def name_in(names: Container[Hashable], name: Any) -> Any:
 
 
 def attributes_of(model: Model, observations: Observations) -> dict[str, str]:
-    features, layout = observations.source.places.features, observations.schema.layout.record()
+    features = observations.source.places.features
+    layout = observations.schema.layout.record()
     layout["features"] = features if len(features) <= limits.FEATURES.most else len(features)
     return {"bigmix_model_hash": model_hash(model), "bigmix_layout": json.dumps(layout)}
 
@@ -49,7 +50,8 @@ def label_results(
     model: Model, observations: Observations, arrays: Mapping[str, Any], origin: Origin | None = None
 ) -> xr.Dataset:
     """Lazy arrays need their `origin`."""
-    coords, timeline = observations.coords, observations.timeline
+    coords = observations.coords
+    timeline = observations.timeline
     own: dict[str, np.ndarray] = {model.class_dim: np.arange(model.n_components)}
     if timeline is not None and timeline.sequence_ids is not None:
         own[SEQUENCE_DIM] = timeline.sequence_ids
@@ -67,7 +69,8 @@ def label_results(
         "class": [*dims, model.class_dim],
         "sequence": [*dims[:-1], *[SEQUENCE_DIM] * (SEQUENCE_DIM in own)],
     }
-    variables, attrs = {}, attributes_of(model, observations)
+    variables = {}
+    attrs = attributes_of(model, observations)
     grid_mapping = _grid_mapping(observations)
     for name, values in arrays.items():
         output = OUTPUTS[name]

@@ -52,7 +52,8 @@ def flat_columns(values: Array, dims: Sequence[Hashable], sizes: Mapping[Hashabl
 def _row_dims(results: xr.Dataset, names: Sequence[Hashable]) -> list[Hashable]:
     each = []
     for name in names:
-        dims, output = results.variables[name].dims, OUTPUTS.get(str(name))
+        dims = results.variables[name].dims
+        output = OUTPUTS.get(str(name))
         across = (*_CLASS_DIMS, DEFAULT_FEATURE_DIM) if output is None else _ACROSS.get(output.per, ())
         last = [dim for dim in dims if dim in across][-1:]
         each.append([dim for dim in dims if dim not in last])
@@ -109,7 +110,8 @@ class Table:
         if not (names := [name for name in results.data_vars if is_per_sequence(name) == (per == "sequence")]):
             hint = ' bm.to_table(results, per="sequence") gives those of whole sequences.' * (per != "sequence")
             raise BigmixError(f"The results hold nothing for each {per}, but only {listing(list(results))}.{hint}")
-        dims, given = _row_dims(results, names), dict(results.encoding.get(RENAMED, {}))
+        dims = _row_dims(results, names)
+        given = dict(results.encoding.get(RENAMED, {}))
         index = _index_levels(results, dims)
         if per == "sequence" and SEQUENCE_DIM in index:
             own = json.loads(results.attrs.get("bigmix_layout", "{}")).get("sequence") or SEQUENCE_DIM
@@ -121,7 +123,8 @@ class Table:
         ]
         if per == "sequence":
             carried = [name for name in carried if {*results.variables[name].dims} <= {*dims}]
-        variables, columns = {}, {}
+        variables = {}
+        columns = {}
         for name in dict.fromkeys([*index, *carried, *names]):
             variable = results[name].variable
             across = [dim for dim in variable.dims if dim not in dims]

@@ -186,7 +186,8 @@ class Location:
         return with_retries(lambda: self.fs.size(self.path)) or 0
 
     def read(self, most: int | None = None) -> bytes:
-        return with_retries(lambda: self.fs.cat_file(self.path, start=most and 0, end=most))[:most]
+        start = None if most is None else 0
+        return with_retries(lambda: self.fs.cat_file(self.path, start=start, end=most))[:most]
 
     def read_end(self, length: int) -> bytes:
         start = max(self.size() - length, 0)
@@ -297,7 +298,8 @@ class Location:
 
     def _objects(self, but: str | tuple[str, ...]) -> list[str]:
         """The paths below a folder, relative to it, except those that start with `but`."""
-        start, paths = len(self.path) + 1, with_retries(lambda: self.fs.find(self.path))
+        start = len(self.path) + 1
+        paths = with_retries(lambda: self.fs.find(self.path))
         return [path[start:] for path in paths if not path[start:].startswith(but)]
 
     def remove(self, but: str | tuple[str, ...] = ()) -> None:

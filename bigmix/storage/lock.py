@@ -83,9 +83,11 @@ class _Lease:
     """
 
     def __init__(self, target: Location) -> None:
-        self._target, self._folder = target, target.beside("lock")
+        self._target = target
+        self._folder = target.beside("lock")
         self._me = {"space": _process_space(), "pid": os.getpid(), "started": psutil.Process().create_time()}
-        self._number, self._token = -1, uuid.uuid4().hex
+        self._number = -1
+        self._token = uuid.uuid4().hex
         self._released = threading.Event()
         self._heart = threading.Thread(target=self._beat, daemon=True)
 

@@ -25,7 +25,8 @@ def dumps(value: Any) -> bytes:
         arrays[str(len(arrays))] = item
         return {"$array": str(len(arrays) - 1)}
 
-    text, buffer = json.dumps(value, default=special), io.BytesIO()
+    text = json.dumps(value, default=special)
+    buffer = io.BytesIO()
     np.savez(buffer, json=np.frombuffer(text.encode(), np.uint8), **arrays)
     return buffer.getvalue()
 

@@ -54,7 +54,8 @@ class _Variable(NamedTuple):
         if empty := [self.features[i] for i in np.flatnonzero(each.weight == 0).tolist()]:
             raise BigmixError(f"There are no values of {listing(empty)}. Leave those features out.")
         require_squares(each.largest)
-        widths, sizes = np.sqrt(each.scatter / each.weight), np.abs(each.mean)
+        widths = np.sqrt(each.scatter / each.weight)
+        sizes = np.abs(each.mean)
         scales = np.where(widths > 1e-15 * sizes, widths, np.where(sizes == 0, 1.0, sizes))
         return scales if self.standardize else np.ones(self.size)
 
@@ -71,7 +72,8 @@ class _Variable(NamedTuple):
 
     def principal_by_products(self, blocks: Blocks, span: range, each: Moments) -> tuple[tuple[Floats, Floats], int]:
         """With the number of passes. There is no matrix, and a gap counts as its feature's mean."""
-        scales, weight = self.scales(each), each.weight.max()
+        scales = self.scales(each)
+        weight = each.weight.max()
         total = (each.scatter / scales**2).sum() / weight
 
         def n_wanted(leading: Floats) -> int:
@@ -138,7 +140,8 @@ class Reduction:
         spans = [range(*ends) for ends in pairwise([0, *accumulate(variable.size for variable in self._variables)])]
         narrow = [i for i, variable in self._rotated.items() if not variable.is_wide]
         each, joint = moments(blocks, spans, dict.fromkeys(self._changed, "each"), dict.fromkeys(narrow, "complete"))
-        scales, n_passes = {i: variable.scales(each[i]) for i, variable in self._changed.items()}, 1
+        scales = {i: variable.scales(each[i]) for i, variable in self._changed.items()}
+        n_passes = 1
         if gappy := [i for i in joint if (each[i].weight > joint[i].weight * (1 + 1e-12)).any()]:
             reservoir = draw(_ROWS_FOR_FACTORS)
             sample = reservoir.sample(_ROWS_FOR_FACTORS)
@@ -147,15 +150,18 @@ class Reduction:
                 i: fit_factors(parts[i], sample.weights, each[i].mean, scales[i], self._rotated[i].n_axes)
                 for i in gappy
             }
-            joint, n_passes = joint | moments(blocks, spans, factors)[0], 2 + reservoir.n_passes
+            joint = joint | moments(blocks, spans, factors)[0]
+            n_passes = 2 + reservoir.n_passes
         principal = {
             i: self._rotated[i].principal(found.scatter / found.weight / np.outer(scales[i], scales[i]))
             for i, found in joint.items()
         }
         for i in self._rotated.keys() - narrow:
             principal[i], more = self._rotated[i].principal_by_products(blocks, spans[i], each[i])
-            principal, n_passes = dict(sorted(principal.items())), n_passes + more
-        means, sizes = {i: found.mean for i, found in (each | joint).items()}, [v.size for v in self._variables]
+            principal = dict(sorted(principal.items()))
+            n_passes = n_passes + more
+        means = {i: found.mean for i, found in (each | joint).items()}
+        sizes = [v.size for v in self._variables]
         return Projection(
             np.concatenate([means.get(i, np.zeros(size)) for i, size in enumerate(sizes)]),
             np.concatenate([scales.get(i, np.ones(size)) for i, size in enumerate(sizes)]),

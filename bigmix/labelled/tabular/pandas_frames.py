@@ -116,11 +116,13 @@ def from_pandas(frame: pd.DataFrame, use: ColumnUse) -> xr.Dataset:
             column = column.sparse.to_dense()
         if isinstance(column.dtype, np.dtype) and column.dtype != object:
             variables[name] = xr.Variable((dim,), column.to_numpy(), fastpath=True)
-        elif (in_arrow := _lists(column.to_numpy()) if column.dtype == object else arrow_cells(column)) is not None:
+            continue
+        in_arrow = _lists(column.to_numpy()) if column.dtype == object else arrow_cells(column)
+        if in_arrow is None:
+            objects[name] = column
+        else:
             cells[name] = in_arrow
             dtypes[name] = column.dtype
-        else:
-            objects[name] = column
     variables |= MemoryTable(cells, dtypes=dtypes).variables(dim, use.exact_among(names))
     variables |= _ObjectTable(objects).variables(dim)
 

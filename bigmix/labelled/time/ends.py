@@ -131,7 +131,8 @@ class Ends:
     def first_messages(self, model: HMM, layout: Layout, timeline: Timeline, places: Integers) -> Floats:
         """For the sequences of some later steps, which have those `places`."""
         messages = states_at_start(model, len(places))
-        known, times = np.flatnonzero(places >= 0), _times_at(timeline, timeline.input_edges[:-1], len(places))
+        known = np.flatnonzero(places >= 0)
+        times = _times_at(timeline, timeline.input_edges[:-1], len(places))
         if len(self.ids) and (times is None) != (self.times is None):
             raise BigmixError("Either the earlier steps or the new ones have no time. Give it with both, or neither.")
         if len(known):

@@ -99,7 +99,9 @@ def _advances(layout: Layout, first: int, ids: Array | None, times: Array) -> In
 def _survey(layout: Layout, may_repeat: bool, first_row: int, ids: Array | None, times: Array | None) -> _Survey:
     require_present(layout.sequence, ids, first_row)
     require_present(layout.time, times, first_row)
-    starts, spacing, steps = _starts(ids), Spacing(), np.empty(0, np.int64)
+    starts = _starts(ids)
+    spacing = Spacing()
+    steps = np.empty(0, np.int64)
     if times is not None:
         gaps = intervals(times, layout.time)
         gaps[starts - 1] = np.nan
@@ -193,8 +195,10 @@ def find_sequences(
         (_survey_task if lazy else _survey)(layout, may_repeat, cut, *part)
         for cut, part in zip(cuts, parts, strict=False)
     ]
-    surveys, joints = _computed(layout, surveys, cuts) if lazy else surveys, []
-    starts, names = [np.zeros(1, np.int64), surveys[0].starts], [surveys[0].names]
+    surveys = _computed(layout, surveys, cuts) if lazy else surveys
+    joints = []
+    starts = [np.zeros(1, np.int64), surveys[0].starts]
+    names = [surveys[0].names]
     for cut, (before, survey) in zip(cuts[1:], pairwise(surveys), strict=False):
         pairs = [
             None if a is None else np.concatenate([a[1:], b[:1]]) for a, b in zip(before.ends, survey.ends, strict=True)
@@ -202,7 +206,8 @@ def find_sequences(
         joints.append(_survey(layout, may_repeat, cut - 1, *pairs))
         starts += [joints[-1].starts + cut - 1, survey.starts + cut]
         names.append(survey.names[1 - len(joints[-1].starts) :])
-    edges, found = np.concatenate([*starts, [n_rows]]), np.concatenate(names)
+    edges = np.concatenate([*starts, [n_rows]])
+    found = np.concatenate(names)
     _require_together(layout, found, edges)
     spacing = reduce(or_, (survey.spacing for survey in (*surveys, *joints)))
     if layout.step is None or spacing.plain[0] == np.inf:

@@ -186,7 +186,9 @@ def _in_sequences(
     source: Source, layout: Layout, ids: Any, times: Any, may_sort: bool, may_repeat: bool
 ) -> tuple[Sequences, Any, Any, Sequence[Any]]:
     """With the order that sorts the rows, if they need it; and then the times and the source's columns."""
-    like, n_rows, columns = source.first_lazy, source.shape[-1], source.columns
+    like = source.first_lazy
+    n_rows = source.shape[-1]
+    columns = source.columns
     if like is None and may_sort and (order := time_order(layout, ids, times)) is not None:
         ids, times, *rest = (None if each is None else each[order] for each in (ids, times, *columns))
         return find_sequences(layout, n_rows, ids, times), order, times, rest
@@ -206,7 +208,8 @@ def in_time_order(
     source: Source, coords: xr.Dataset, dims: Sequence[Hashable], layout: Layout, is_frame: bool
 ) -> tuple[Source, Timeline]:
     """The rows of a long table are sorted; those of a table or an array are checked, and cut into sequences."""
-    in_memory, is_named = source.first_lazy is None, layout.time is not None
+    in_memory = source.first_lazy is None
+    is_named = layout.time is not None
     layout = layout if is_named else replace(layout, time=index_of_times(coords))
     ids = column_along(coords, layout.sequence, dims[-1], in_memory)
     times = times_along(coords, layout, dims[-1], in_memory)
@@ -222,9 +225,11 @@ def in_time_order(
         return source, Timeline(tuple(dims), whole, interval=interval(_array_spacing(layout, times)), times=times)
     if times is not None and FAULT in coords.variables[layout.time].attrs:
         raise BigmixError(coords[layout.time].attrs[FAULT])
-    may_sort, may_repeat = times is not None and not is_array and len(dims) == 1, not is_named and layout.step is None
+    may_sort = times is not None and not is_array and len(dims) == 1
+    may_repeat = not is_named and layout.step is None
     found, order, ordered_times, columns = _in_sequences(source, layout, ids, times, may_sort, may_repeat)
-    places, is_moved = source.places, found.missing_steps is not None or isinstance(order, Sorted)
+    places = source.places
+    is_moved = found.missing_steps is not None or isinstance(order, Sorted)
     if is_moved or (ids is not None and len(dims) > 1):
         places = replace(places, labels={d: v for d, v in places.labels.items() if d != dims[-1]}, is_rearranged=True)
     elif order is not None:
@@ -235,15 +240,20 @@ def in_time_order(
     if isinstance(order, Sorted):  # Its tasks have new names each time, so the input must identify the work.
         pairs = zip(columns, source.columns, strict=True)
         columns = [with_origin(new, Origin({"sorted": layout.step}, (old, ids, times))) for new, old in pairs]
-    edges, folding, n_padded = found.edges if found.step_edges is None else found.step_edges, None, 0
+    edges = found.edges if found.step_edges is None else found.step_edges
+    folding = None
+    n_padded = 0
     if layout.sequence is not None and len(dims) > 1:
-        folding, labels = Folding(edges), {**places.labels, layout.sequence: found.ids}
-        columns, n_padded = [folding.folded(each) for each in columns], folding.n_padded * math.prod(source.shape[:-1])
+        folding = Folding(edges)
+        labels = {**places.labels, layout.sequence: found.ids}
+        columns = [folding.folded(each) for each in columns]
+        n_padded = folding.n_padded * math.prod(source.shape[:-1])
         places = replace(places, dims=(*places.dims[:-1], layout.sequence, places.dims[-1]), labels=labels)
     elif layout.sequence is not None:
         places = replace(places, sequences=(layout.sequence, edges, found.ids))
         source = replace(source, sequence_edges=edges)
-    names, n = None if layout.sequence is None else found.ids, len(source.arrays)
+    names = None if layout.sequence is None else found.ids
+    n = len(source.arrays)
     extras = dict(zip(source.extras, columns[n:], strict=True))
     source = replace(source, arrays=tuple(columns[:n]), extras=extras, places=places, n_padded=n_padded)
     step = interval(found.spacing)

@@ -57,7 +57,8 @@ def _in_common_units(parts: Sequence[xr.Dataset]) -> list[xr.Dataset]:
 def _like(first: xr.Dataset, part: xr.Dataset) -> xr.Dataset:
     """A coordinate that was once float32 is still the same coordinate."""
     for name in first.indexes.keys() & part.indexes.keys():
-        a, b = first[name].values, part[name].values
+        a = first[name].values
+        b = part[name].values
         if {a.dtype.str[1:], b.dtype.str[1:]} == {"f4", "f8"} and np.array_equal(np.float32(a), np.float32(b)):
             part = part.assign_coords({name: first.variables[name]})
     return part
@@ -127,13 +128,15 @@ def _joined(parts: Sequence[xr.Dataset], feature_dim: Any) -> xr.Dataset:
                 "name it in --feature-dim if it holds the features."
             )
         parts = xr.align(*parts, join="outer", exclude={other for part in parts for other in part.dims} - {dim})
-    first, differing = parts[0], _differing(parts, parts[0].indexes)
+    first = parts[0]
+    differing = _differing(parts, parts[0].indexes)
     largest = max(first.values(), key=lambda array: array.size * (array.dtype.kind in "biuf"))
     unlabelled = [dim for dim in largest.dims if dim not in {*first.indexes, *feature_dims}]
     for name in scalars:  # As many as it takes to tell the files apart become dimensions.
         is_time = name == "time" or first[name].dtype.kind == "M"
         if (differing or is_time or not unlabelled) and _share_a_place(parts, differing):
-            parts, differing = [part.expand_dims([name]) for part in parts], [*differing, name]
+            parts = [part.expand_dims([name]) for part in parts]
+            differing = [*differing, name]
     options: Any = {"coords": "different", "compat": "equals", "join": "exact", "combine_attrs": "drop_conflicts"}
     if not differing and all(part.data_vars.keys() == first.data_vars.keys() for part in parts):
         dim = next(iter(unlabelled), "file")

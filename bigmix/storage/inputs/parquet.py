@@ -144,7 +144,8 @@ def _read_now(parts: Sequence[RowGroups], forms: Sequence[Form]) -> MemoryTable:
     completed = []
     for form in forms:
         chunks = [chunk for table in tables for chunk in form.conformed(table[form.name]).chunks]
-        columns[form.name] = cells = pa.chunked_array(chunks, stored_type(form.type))
+        cells = pa.chunked_array(chunks, stored_type(form.type))
+        columns[form.name] = cells
         completed.append(replace(Form.of(form.name, stored(cells)), type=form.type))
     return MemoryTable(columns, completed)
 

@@ -70,11 +70,13 @@ def _open_group(location: Location, node: Any, group: str | None) -> xr.Dataset:
     options: dict[str, Any] = {}  # No more than is needed: they are part of the Dask names by which work is recognised.
     is_result = node.attrs.get("bigmix_format") == "result"  # Its root is the commit, so that alone counts.
     if node.metadata.consolidated_metadata and not is_result and _is_stale(store, _arrays_below(node)):
-        node, options["consolidated"] = zarr.open_group(store, mode="r", use_consolidated=False), False
+        node = zarr.open_group(store, mode="r", use_consolidated=False)
+        options["consolidated"] = False
     if group is not None or not (is_result or any(map(_holds_data, node.array_values()))):
         filled = {each.path.rpartition("/")[0] or "/" for each in _arrays_below(node) if _holds_data(each)}
         if path := chosen_group(location, group, sorted(filled)):
-            node, options["group"] = node[path], path
+            node = node[path]
+            options["group"] = path
     if any(_dims(array) is None for array in node.array_values()):
         try:
             return xr.open_zarr(store, **options)  # NCZarr keeps the names elsewhere.

@@ -30,7 +30,8 @@ def _summary_of(log_density: Array, weights: Array | None) -> Summary:
         counts = ~np.isnan(log_density) & (weights != 0)
         if not (np.isfinite(weights[counts]) & (weights[counts] > 0)).all():
             raise BigmixError("sample_weight must be finite and not negative wherever there is an observation.")
-        total, weight = float((log_density[counts] * weights[counts]).sum()), float(weights[counts].sum())
+        total = float((log_density[counts] * weights[counts]).sum())
+        weight = float(weights[counts].sum())
     return {
         "log_likelihood": total,
         "total_weight": weight,
@@ -68,7 +69,9 @@ def _hold_sweeps_for_writes(graph: Graph, resumable: Mapping[Any, Any], writes: 
     """Dask favours a long chain, and would leave finished blocks in scratch until the sweep ends."""
     relays = {block: (rank, message) for rank, (message, block) in enumerate(resumable.items()) if block}
     for write in writes if relays else ():
-        found, seen, pending = [], set(), [write.key]
+        found = []
+        seen = set()
+        pending = [write.key]
         while pending:
             if (key := pending.pop()) in relays:
                 found.append(relays[key])
@@ -83,10 +86,14 @@ def _hold_sweeps_for_writes(graph: Graph, resumable: Mapping[Any, Any], writes: 
 def write_chunks(plan: WritePlan, ledger: Ledger, progress: Progress | None) -> Summary:
     """Compute and store what the ledger lacks. Returns the summary of `log_density`, if there is one."""
     variables = sorted((name, each) for part in plan.parts for name, each in part.lazy.items())
-    graph, summaries = annotations_of(variable.data for _, variable in variables), ledger.finished()
+    graph = annotations_of(variable.data for _, variable in variables)
+    summaries = ledger.finished()
     for _, variable in variables:
         graph.update(variable.data.__dask_graph__())
-    name, to, tasks, n_units = unique_name("write"), add_constant(graph, "to", ledger), {}, 0
+    name = unique_name("write")
+    to = add_constant(graph, "to", ledger)
+    tasks = {}
+    n_units = 0
     for part in plan.parts:
         sink = add_constant(graph, "sink", part.sink)
         for unit, chunks in part.units(n_units):

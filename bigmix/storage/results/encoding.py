@@ -73,7 +73,8 @@ def _exact_numbers(objects: np.ndarray, floats: np.ndarray) -> np.ndarray | None
 
 def plain(index: pd.Index, variable: xr.Variable) -> xr.Variable:
     """A coordinate of one of pandas' types as times, numbers or text."""
-    values, zone = np.asarray(index, object), getattr(index.dtype, "tz", None)
+    values = np.asarray(index, object)
+    zone = getattr(index.dtype, "tz", None)
     if any(hasattr(value, "calendar") for value in values[:1]):
         return variable
     if (found := as_times(index)) is None and (found := as_numbers(values)) is not None:
@@ -130,7 +131,8 @@ def encoded(name: str, variable: xr.Variable) -> xr.Variable:
     }
     variable = xr.Variable(variable.dims, variable.data if variable.chunks else variable.values, attrs)
     if variable.dtype.kind in "mM":
-        unit, is_date = _UNITS[np.datetime_data(variable.dtype)[0]], variable.dtype.kind == "M"
+        unit = _UNITS[np.datetime_data(variable.dtype)[0]]
+        is_date = variable.dtype.kind == "M"
         variable.attrs = {key: value for key, value in attrs.items() if key not in ("units", "calendar")}
         variable.encoding = {"units": f"{unit} since 1970-01-01" if is_date else unit, "dtype": np.int64}
         variable = (xr.coders.CFDatetimeCoder() if is_date else xr.coders.CFTimedeltaCoder()).encode(variable, name)

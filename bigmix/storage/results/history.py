@@ -39,7 +39,8 @@ def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
     """How the model or the layout of a stored result differs, given the attributes of both."""
     if old.get("bigmix_model_hash") != new["bigmix_model_hash"]:
         return "another model"
-    was, now = json.loads(old.get("bigmix_layout", "{}")), json.loads(new["bigmix_layout"])
+    was = json.loads(old.get("bigmix_layout", "{}"))
+    now = json.loads(new["bigmix_layout"])
     changes = [f"{key}={was.get(key)!r:.200}, not {now[key]!r:.200}" for key in now if was.get(key) != now[key]]
     return f"another layout ({'; '.join(changes)})" if changes else None
 

@@ -133,7 +133,9 @@ def _family(kind: pa.DataType) -> str:
     kind = stored_type(kind)
     if is_text(kind) or is_bytes(kind):
         return "text"
-    return "number" if is_number(kind) else "time" if pa.types.is_temporal(kind) else "other"
+    if is_number(kind):
+        return "number"
+    return "time" if pa.types.is_temporal(kind) else "other"
 
 
 def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:

@@ -68,7 +68,8 @@ class TableSink:
 
 def _row_chunks(table: Table) -> dict[Hashable, tuple[int, ...]]:
     """Those of the largest lazy variable. A grid's are joined where that is cheap, which keeps its rows in order."""
-    n_columns, shape = sum(map(len, table.columns.values())), tuple(table.sizes.values())
+    n_columns = sum(map(len, table.columns.values()))
+    shape = tuple(table.sizes.values())
     lazy = [each for each in table.variables.values() if each.chunks and {*table.sizes} <= {*each.dims}]
     if not math.prod(shape) or not shape:
         return {dim: (size,) for dim, size in table.sizes.items()}
@@ -110,7 +111,8 @@ def plan_table(content: Content, stored_schema: pa.Schema | None = None) -> Writ
 
     variables = {name: column.variable for name, column in columns.items()}
     variables |= {name: each.transpose(*table.sizes) for name, each in content.for_summary.items()}
-    chunks, private = _row_chunks(table), plan_zarr(Content(xr.Dataset(), private=content.private))
+    chunks = _row_chunks(table)
+    private = plan_zarr(Content(xr.Dataset(), private=content.private))
     lazy = {name: _cut(variable, chunks) for name, variable in variables.items()}
     root = {
         "attributes": json_safe(content.results.attrs),

@@ -80,7 +80,9 @@ def _as_array(document: dict[str, Any]) -> zarr.Array:
 
 def plan_extension(root: dict[str, Any], content: Content, dim: Hashable, offset: int) -> WritePlan:
     """The plan of the batch alone, moved to the end of the stored result."""
-    root, batch, fresh = copy.deepcopy(root), storable(content.results), plan_zarr(content)
+    root = copy.deepcopy(root)
+    batch = storable(content.results)
+    fresh = plan_zarr(content)
     (own,) = fresh.parts
     assert isinstance(own.sink, ZarrSink)
     lazy = {name: variable for name, variable in own.lazy.items() if name.startswith(f"{PRIVATE}/")}
@@ -94,7 +96,8 @@ def plan_extension(root: dict[str, Any], content: Content, dim: Hashable, offset
             if variable.dtype.kind == "M" and array.dtype.kind == "T":  # Earlier ones needed text.
                 variable = times_as_text(variable)
             lazy[name] = _like_stored(name, encoded(name, variable), array, offset, dim)
-            metadata[name], files[f"{name}/{ROOT}"] = array.metadata, json.dumps(document).encode()
+            metadata[name] = array.metadata
+            files[f"{name}/{ROOT}"] = json.dumps(document).encode()
     like = lazy.get(SUMMARISED)
     for name, variable in content.for_summary.items():  # One task must have the values and their weights.
         lazy[name] = own.lazy[name] if like is None else variable.transpose(*like.dims).chunk(like.chunksizes)

@@ -23,7 +23,8 @@ def open_group(location: Location, group: str | None = None) -> xr.Dataset:
     """Lazily, even the coordinates, which are as long as a table."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated|Object at .* not recognized")
-        store, consolidated = location.zarr_store(read_only=True), False if group else None
+        store = location.zarr_store(read_only=True)
+        consolidated = False if group else None
         return xr.open_zarr(store, group=group, create_default_indexes=False, consolidated=consolidated)
 
 

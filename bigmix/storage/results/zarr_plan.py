@@ -101,7 +101,8 @@ def _require_round_trip(results: xr.Dataset, store: MemoryStore) -> None:
     decoders: Any = {name: xr.coders.CFDatetimeCoder(time_unit=unit) for name, unit in units.items()}  # type: ignore[arg-type]
     stored = xr.open_zarr(store, chunks=None, decode_times=decoders) if unusual else results
     for name in unusual:
-        found, given = stored.variables[name].values, results.variables[name].values
+        found = stored.variables[name].values
+        given = results.variables[name].values
         if not ((found == given) | (pd.isna(found) & pd.isna(given))).all():
             raise BigmixError(
                 f"The coordinate {name!r} would not come back from Zarr as it is. Fill its gaps, convert it or drop it."
@@ -110,7 +111,8 @@ def _require_round_trip(results: xr.Dataset, store: MemoryStore) -> None:
 
 def plan_zarr(content: Content) -> WritePlan:
     memory: dict[str, Any] = {}
-    store, given = MemoryStore(memory), storable(content.results)
+    store = MemoryStore(memory)
+    given = storable(content.results)
     # A single number has no chunks to write, so it is computed here, once. Optimising would drop annotations.
     scalars = {str(name): given.variables[name] for name in given.data_vars if given.variables[name].chunks == ()}
     results = given.assign(dask.compute(scalars, optimize_graph=False)[0]) if scalars else given
