@@ -1,4 +1,4 @@
-"""Sorting an input's rows into new ones, stored ones and rejects. Nothing here refuses a row."""
+"""Sorting an input's rows into new ones, stored ones and rejects. The caller refuses the rejects."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
