@@ -34,6 +34,7 @@ from bigmix.storage.inputs.finding import Found
 from bigmix.storage.inputs.opening import FeatureDim, csv_options, open_found, open_input, opening, options_for
 from bigmix.storage.inputs.text.table import TextTable
 from bigmix.storage.location import Location
+from bigmix.storage.names import with_escaped_names
 from bigmix.storage.results.encoding import encoded, with_plain_coordinates
 from bigmix.storage.results.plan import Content
 from bigmix.storage.results.writer import Writer
@@ -207,7 +208,7 @@ def ingest(options: spec.Ingest, writer: Writer) -> dict[str, Any]:
             tempfile.TemporaryDirectory(prefix=prefix, dir=scratch) as folder,
             dask.config.set({"num_workers": 2, "temporary-directory": folder}),
         ):
-            plan = writer.target.format.plan(Content(_prepared(found, options)))
+            plan = writer.target.format.plan(Content(with_escaped_names(_prepared(found, options))))
             # A store that is only copied is watched through its arrays, which lets it grow meanwhile.
             sources = plan.sources if found.format == "Zarr" and not _keys(options) else snapshot
             writer.publish(replace(plan, fingerprint=identity, sources=sources))

@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
+import bigmix as bm
 from bigmix.labelled.tabular import partitions
 from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import Location
@@ -137,3 +138,14 @@ def test_quarters_are_times_and_inf_may_be_a_name(summary):
     table = xr.open_zarr("out.zarr")
     assert table["quarter"].values.astype("M8[D]").astype(str).tolist() == ["1954-07-01", "1954-10-01", "1955-01-01"]
     np.testing.assert_array_equal(table["inf"], [2, np.nan, 3])
+
+
+@pytest.mark.parametrize("names", [["wind (m/s)", "a\\b"], ["%/h", "%2F"]])
+def test_ingest_keeps_names_with_slashes(summary, names):
+    table = pd.DataFrame({names[0]: [1.5, 2.5, 5.0], names[1]: [3.0, 4.0, 8.0]})
+    table.to_csv("in.csv", index=False)
+
+    summary("ingest in.csv -o in.zarr")
+
+    stored = bm.open_data("in.zarr")
+    assert {name: stored[name].values.tolist() for name in stored.data_vars} == table.to_dict("list")

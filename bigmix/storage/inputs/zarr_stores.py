@@ -15,6 +15,7 @@ from bigmix.labelled.frames import DEFAULT_FEATURE_DIM
 from bigmix.labelled.marks import has_zero_fill
 from bigmix.storage.inputs.datasets import chosen_group, with_any_times
 from bigmix.storage.location import Location, in_parallel
+from bigmix.storage.names import with_true_names
 
 _ROOTS = ("zarr.json", ".zgroup", ".zarray")
 
@@ -101,5 +102,5 @@ def _open_node(location: Location, group: str | None) -> xr.Dataset:
 
 
 def open_zarr(location: Location, group: str | None, absent_chunks: str | None = None) -> xr.Dataset:
-    dataset = _open_node(location, group)
+    dataset = with_true_names(_open_node(location, group))
     return with_absent_chunks_as(dataset.set_coords(auxiliaries(dataset)), absent_chunks)
