@@ -79,7 +79,8 @@ def _scoring_of(width: int, n_rows: int, in_parquet: bool, folder: Path) -> Call
     table = pd.DataFrame(rng.normal(size=(n_rows, width))).add_prefix("c")
     model = bm.fit_mixture(table[:20], 1, covariance_type="diag").model
     if not in_parquet:
-        return lambda: bm.score(model, table).compute()
+        unnamed = bm.Mixture(model.weights, model.emission)
+        return lambda: [bm.score(each, table).compute() for each in (model, unnamed)]
     table.to_parquet(folder / f"{width}.parquet", use_dictionary=False)
     bm.save(model, folder / f"{width}.nc")
 
@@ -92,7 +93,7 @@ def _scoring_of(width: int, n_rows: int, in_parquet: bool, folder: Path) -> Call
 
 def _width_rows(folder: Path) -> Iterator[list[str]]:
     for name, in_parquet, most_cells in (
-        ("DataFrame", False, 0),
+        ("DataFrame, by a fitted and a hand-built model", False, 0),
         ("Parquet", True, 10**9),
         ("Parquet, lazily", True, 0),
     ):

@@ -192,7 +192,7 @@ class Emission(Parameterised, ABC):
         """(components, features), by which a fresh fit orders its components."""
         return self.expected_values
 
-    @property
+    @cached_property
     def default_features(self) -> tuple[Feature, ...]:
         """Those of a model that has no schema."""
         return tuple(Feature(index=i) for i in range(self.n_features))

@@ -1,6 +1,7 @@
 """A family for each variable."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -89,7 +90,7 @@ class Product(Composite):
     def vocabularies(self) -> Sequence[Vocabulary]:
         return [vocabulary for part in self.parts.values() for vocabulary in part.vocabularies]
 
-    @property
+    @cached_property
     def default_features(self) -> tuple[Feature, ...]:
         pairs = [((key,) if isinstance(key, str) else key, part.n_features) for key, part in self.parts.items()]
         sizes = {name: size // len(names) for names, size in pairs for name in names}
