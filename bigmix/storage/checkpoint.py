@@ -30,8 +30,10 @@ def _parameters(models: Sequence[Model]) -> np.ndarray:
     return np.concatenate([array.values.ravel() for model in models for array in encode(model)[0].values()])
 
 
-def _is_free(folder: Location) -> bool:
-    """Whether a folder with no readable header is vacant, or is a checkpoint all the same."""
+def _is_free(folder: Location, header: dict[str, Any] | None) -> bool:
+    """Whether a folder is vacant or is a checkpoint, even one whose header cannot be read."""
+    if header is not None:  # Other programs have files of that name too.
+        return header.get("bigmix_format") == "checkpoint"
     if folder.is_vacant():
         return True
     names = set(folder.names())
@@ -43,15 +45,17 @@ def _is_free(folder: Location) -> bool:
 
 def _empty(folder: Location) -> None:
     """The header goes or changes only after this, so that what a power cut leaves is still under its own."""
-    entries = [name for name in folder.names() if name != _HEADER]
+    entries = [name for name in folder.names() if _ENTRY.fullmatch(name)]
     for name in entries:
         (folder / name).remove()
     folder.sync_folders(entries)
 
 
 def remove_checkpoint(folder: Location) -> None:
+    """What someone else has put into the folder stays, and the folder with it."""
     _empty(folder)
-    folder.remove()
+    has_other_files = bool(set(folder.names()) - {_HEADER})
+    (folder / _HEADER if has_other_files else folder).remove()
 
 
 class Checkpoint:
@@ -65,7 +69,7 @@ class Checkpoint:
             return
         header = {"bigmix_format": "checkpoint", "bigmix_format_version": FORMAT_VERSION, "fingerprint": fingerprint}
         stored_header = (self._folder / _HEADER).read_json()
-        if stored_header is None and not _is_free(self._folder):
+        if not _is_free(self._folder, stored_header):
             raise BigmixError(f"{folder} exists and is not a bigmix checkpoint. Choose another path.")
         self._folder.make_folder()
         if stored_header != header:

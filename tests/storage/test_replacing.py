@@ -116,6 +116,23 @@ def test_an_empty_folder_keeps_its_mode_and_appended_files_take_the_others(tmp_p
     assert modes(path) == ({0o750}, {0o600})
 
 
+def test_the_checkpoint_of_another_program_is_left_alone(tmp_path):
+    contents = {"checkpoint.json": '{"epoch": 3}', "0.npz": "theirs", "weights.pt": "theirs"}
+    for name, content in contents.items():
+        (tmp_path / name).write_text(content)
+    with pytest.raises(bm.BigmixError, match="not a bigmix checkpoint"):
+        bm.fit_mixture(rows(), 2, variables="x", checkpoint=tmp_path)
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == contents
+
+
+def test_a_file_that_was_put_into_a_checkpoint_outlasts_it(tmp_path):
+    def take_notes(_):
+        (tmp_path / "notes.txt").write_text("mine")
+
+    bm.fit_mixture(rows(), 2, variables="x", checkpoint=tmp_path, callback=take_notes)
+    assert [file.name for file in tmp_path.iterdir()] == ["notes.txt"]
+
+
 def test_a_checkpoint_is_private_and_its_damaged_entries_are_made_again(tmp_path):
     folder = tmp_path / "kept"
 
