@@ -61,6 +61,13 @@ def test_every_file_is_found_under_any_name_and_through_links():
         assert column(path, "a") == [1, 1, 2, 3]
 
 
+def test_a_part_whose_name_begins_like_a_note_is_read():
+    for number, name in enumerate(["License_plates", "licenses-2020.parquet", "permits.parquet", "readmes.parq"]):
+        write(f"in/{name}", x=[float(number)])
+    Path("in/LICENSE").write_text("no table")
+    assert column("in") == [0, 1, 2, 3]
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [

@@ -17,7 +17,9 @@ from bigmix.storage.inputs.zarr_stores import is_zarr, zipped_zarr
 from bigmix.storage.location import Location, in_parallel
 
 # What people keep beside a table's files. Any other file there may be a part of it.
-_NOTES = re.compile(r"(?i)/(readme|licen[cs]e)[^/]*$|\.(md|rst|html|pdf|json|ya?ml|toml|crc|log)$")
+_NOTE_SUFFIX = re.compile(r"(?i)\.(md|rst|html|pdf|json|ya?ml|toml|crc|log)$")
+# A part may begin so too, as licenses-2020.parquet does. So this counts only for a file that is not Parquet.
+_NOTE = re.compile(r"(?i)readme|licen[cs]e")
 _WILDCARD = re.compile(r"[*?[]")
 # These tables have a log, by which some of the files in their folders are no longer, or not yet, a part of them.
 _LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "_spark_metadata": "Spark streaming"}
@@ -100,11 +102,12 @@ def _listed(folder: Location) -> list[Location]:
 
 def _parquet_files(folder: Location) -> list[_File]:
     _require_no_log(folder)
-    files = [file for file in _listed(folder) if not _NOTES.search(file.url)]
-    named = [file for file in files if file.url.endswith(".parquet")]
-    others = in_parallel(_identified, [file for file in files if not file.url.endswith(".parquet")])
-    foreign = [file.location for file in others if file.format != "Parquet"]
-    if len(foreign) == len(files):
+    files = [file for file in _listed(folder) if not _NOTE_SUFFIX.search(file.name)]
+    parts = [_File("Parquet", file) for file in files if file.name.endswith(".parquet")]
+    others = in_parallel(_identified, [file for file in files if not file.name.endswith(".parquet")])
+    parts += [file for file in others if file.format == "Parquet"]
+    foreign = [file.location for file in others if file.format != "Parquet" and not _NOTE.match(file.location.name)]
+    if not parts:
         raise BigmixError(
             f"{folder} is a folder, but not a finished Zarr store: it has no zarr.json or .zgroup, and no Parquet "
             "file. For other files in it, give a pattern such as '*.csv'."
@@ -113,7 +116,7 @@ def _parquet_files(folder: Location) -> list[_File]:
         raise BigmixError(
             f"{foreign[0]} is not Parquet, but lies among a table's files. Move it, or give a pattern without it."
         )
-    return [_File("Parquet", file) for file in named] + others
+    return parts
 
 
 def _found_at(location: Location) -> list[_File]:
