@@ -120,8 +120,16 @@ def test_files_may_differ_in_what_is_not_used(summary, command):
 
 
 @pytest.mark.usefixtures("either_way")
-def test_a_long_id_is_not_rounded_to_suit_another_file():
-    write("in/1.parquet", x=[1.0], order=[2**60 + 1])
+def test_decimals_that_floats_hold_go_with_the_floats_of_another_file():
+    write("in/1.parquet", x=[1.0] * 3, price=[Decimal("1.10"), None, Decimal("100000000000000000000.00")])
+    write("in/2.parquet", x=[1.0], price=[0.5])
+    assert kept("in", "price").to_pylist() == [1.1, None, 1e20, 0.5]
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize("kind", [int, Decimal])
+def test_a_long_id_is_not_rounded_to_suit_another_file(kind):
+    write("in/1.parquet", x=[1.0], order=[kind(2**60 + 1)])
     write("in/2.parquet", x=[1.0], order=[0.5])
     with pytest.raises(bm.BigmixError, match="'order' has a value that double cannot hold"):
         kept("in", "order")

@@ -138,6 +138,14 @@ def _floats(cells: pa.ChunkedArray) -> Array:
     return cells.cast(pa.float32() if cells.type == pa.float32() else pa.float64(), safe=False).to_numpy()
 
 
+def decimals_as_floats(cells: Cells, kind: pa.DataType) -> Cells:
+    """It raises if digits would be lost. Arrow's own cast does not, and may even miss the nearest float."""
+    floats = cells.cast(pa.string()).cast(kind)
+    if not floats.cast(pa.string()).cast(cells.type).equals(cells):
+        raise pa.ArrowInvalid("it has too many digits")
+    return floats
+
+
 def list_lengths(cells: Cells) -> Array:
     return pc.list_value_length(stored(cells)).fill_null(0).to_numpy()
 
@@ -192,6 +200,8 @@ class Form:
 
     def _cast(self, cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
         try:
+            if pa.types.is_decimal(cells.type) and pa.types.is_floating(kind):
+                return decimals_as_floats(cells, kind)
             return cells.cast(kind)
         except pa.ArrowInvalid as error:
             raise BigmixError(f"The column {self.name!r} has a value that {kind} cannot hold: {error}.") from None
