@@ -8,6 +8,7 @@ import dask.array as da
 import xarray as xr
 
 from bigmix.api.appending.continuation import Continuation
+from bigmix.api.appending.identity import comparable
 from bigmix.api.appending.new_rows import NewRows
 from bigmix.api.appending.rescoring import EARLIER_TAIL, tail_of
 from bigmix.chunked.plan import block_bytes
@@ -18,7 +19,6 @@ from bigmix.labelled.time.ids import as_ids
 from bigmix.labelled.time.timeline import Timeline
 from bigmix.models import HMM
 from bigmix.storage.results.batch import all_coordinates, conformed, without_numbering
-from bigmix.storage.results.encoding import with_plain_coordinates
 from bigmix.storage.results.format import Format
 from bigmix.storage.results.history import Handover
 from bigmix.storage.results.plan import Content
@@ -77,7 +77,7 @@ def _scored(new: NewRows, batch: Observations, names: Sequence[str]) -> _Scored:
 
 def _coordinates_beside_table(new: NewRows, batch: Observations) -> xr.Dataset | None:
     """A table could give back neither a grid nor the dates of another calendar."""
-    coords = with_plain_coordinates(batch.coords)
+    coords = comparable(batch.coords, new.identity.layout)
     time = new.identity.layout.time
     has_calendar = time is not None and coords[time].dtype.kind == "O"
     return all_coordinates(new.history, coords, new.given.dim) if has_calendar or len(batch.dims) > 1 else None

@@ -5,17 +5,31 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import dask.array as da
+import pyarrow as pa
 import xarray as xr
 
 from bigmix.api.appending.given import Given
 from bigmix.api.appending.other_dims import are_equal
 from bigmix.labelled.results import name_in
+from bigmix.labelled.tabular.forms import stored_type
+from bigmix.labelled.tabular.table import column_type
 from bigmix.labelled.time.ends import Ends, Keys, is_ordered
 from bigmix.labelled.time.timeline import DEFAULT_TIME, column_along, index_of_times, times_along, zone_in
 from bigmix.schema import BYTES, INDEX, Layout
 from bigmix.storage.results.encoding import with_plain_coordinates
 from bigmix.storage.results.history import History
 from bigmix.storage.results.objects import spelled_as_bytes
+
+
+def _is_nested(variable: xr.Variable) -> bool:
+    kind = column_type(variable).arrow
+    return kind is not None and pa.types.is_nested(stored_type(kind))
+
+
+def comparable(coords: xr.Dataset, layout: Layout) -> xr.Dataset:
+    """In their plain form. Kept lists and structs have none, and tell no rows apart, so they are left out."""
+    kept = [name for name in coords.variables if name not in (layout.sequence, layout.time)]
+    return with_plain_coordinates(coords.drop_vars([name for name in kept if _is_nested(coords.variables[name])]))
 
 
 @dataclass(frozen=True)
@@ -26,7 +40,7 @@ class Identity:
     @cached_property
     def coords(self) -> xr.Dataset:
         """The input's, as they would be stored."""
-        return with_plain_coordinates(self.given.whole.coords)
+        return comparable(self.given.whole.coords, self.given.whole.schema.layout)
 
     @property
     def _index(self) -> dict[Hashable, Hashable | None]:
@@ -94,10 +108,8 @@ class Identity:
             ids = ids.map_blocks(spelled_as_bytes, meta=ids) if isinstance(ids, da.Array) else spelled_as_bytes(ids)
         if self.layout.time is None:
             return Keys(length, ids, None)
-        time = name_in(coords.variables, self.layout.time)
-        return Keys(
-            length, ids, times_along(with_plain_coordinates(coords), replace(self.layout, time=time), dim, False)
-        )
+        layout = replace(self.layout, time=name_in(coords.variables, self.layout.time))
+        return Keys(length, ids, times_along(comparable(coords, layout), layout, dim, False))
 
     def _labels_in(self, coords: xr.Dataset, dim: Hashable, length: int) -> Keys:
         return Keys(length, column_along(coords, name_in(coords.variables, self.given.dim), dim, False), None)

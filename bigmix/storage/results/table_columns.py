@@ -15,6 +15,7 @@ from bigmix.kernels.memory import Array
 from bigmix.labelled.frames import zone_of
 from bigmix.labelled.tabular.forms import (
     Form,
+    decimals_as_floats,
     decoded_type,
     is_bytes,
     is_number,
@@ -56,6 +57,12 @@ def _type_of_times(variable: xr.Variable) -> pa.DataType:
     return pa.timestamp(unit, zone_of(variable)) if variable.dtype.kind == "M" else pa.duration(unit)
 
 
+def _own_type_of_times(variable: xr.Variable) -> pa.DataType | None:
+    """None for other values."""
+    is_time = variable.dtype.kind == "M"
+    return pa.timestamp(np.datetime_data(variable.dtype)[0], zone_of(variable)) if is_time else None
+
+
 def _type_of_values(name: Hashable, variable: xr.Variable) -> pa.DataType:
     dtype = variable.dtype
     if dtype.kind in "mM":
@@ -86,7 +93,7 @@ class TableColumn:
 
     variable: xr.Variable
     source_type: pa.DataType | None
-    """The type that its values had as a table's column."""
+    """The type that its values had as a table's column. Times always have one, which tells their zone."""
     type: pa.DataType
 
     @classmethod
@@ -100,7 +107,7 @@ class TableColumn:
         # Parquet has no seconds, and nanoseconds are only for times that need them.
         changes_unit = variable.dtype.kind == "M" and np.datetime_data(variable.dtype)[0] in ("s", "ns")
         if kind is None or is_period(kind) or changes_unit:
-            return cls(variable, None, _type_of_values(name, variable))
+            return cls(variable, _own_type_of_times(variable), _type_of_values(name, variable))
         return cls(variable, kind, _written_type(kind))
 
 
@@ -135,7 +142,31 @@ def _family(kind: pa.DataType) -> str:
         return "text"
     if is_number(kind):
         return "number"
-    return "time" if pa.types.is_temporal(kind) else "other"
+    if pa.types.is_time(kind):  # Arrow would cast a timestamp to it, and drop the date.
+        return "time of day"
+    if pa.types.is_temporal(kind):
+        return "time"
+    if pa.types.is_struct(kind):
+        return "struct"
+    if pa.types.is_map(kind):
+        return "map"
+    return "list" if pa.types.is_nested(kind) and hasattr(kind, "value_type") else "other"
+
+
+def _parts_fit(cells: pa.Array, kind: pa.DataType) -> bool:
+    """Of nested cells, within which Arrow's cast would drop fields, round numbers and parse text."""
+
+    def fits(part: pa.Array, part_kind: pa.DataType) -> bool:
+        return part.type == part_kind or _cast(part, part_kind) is not None
+
+    family = _family(kind)
+    if family == "struct":
+        kinds = {field.name: field.type for field in kind}
+        parts = zip(cells.type, cells.flatten(), strict=True)
+        return all(field.name in kinds and fits(part, kinds[field.name]) for field, part in parts)
+    if family == "map":
+        return fits(cells.keys, kind.key_type) and fits(cells.items, kind.item_type)
+    return family != "list" or fits(cells.flatten(), kind.value_type)
 
 
 def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
@@ -149,10 +180,15 @@ def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
         return pa.array(_text_of(Form.of("", cells).exact(cells)), kind)  # Text loses nothing of them.
     if _family(cells.type) != _family(kind):
         return None
-    if pa.types.is_decimal(cells.type) and pa.types.is_floating(kind):  # Arrow's own cast may miss the nearest float.
-        result = cells.cast(pa.string()).cast(kind)
-        return result if result.cast(pa.string()).cast(cells.type).equals(cells) else None
-    result = stored(cells).combine_chunks().cast(kind)
+    # Arrow would take a local time for UTC. The other way is allowed, since older results hold UTC with no zone.
+    if getattr(kind, "tz", None) and not getattr(cells.type, "tz", None):
+        return None
+    if pa.types.is_decimal(cells.type) and pa.types.is_floating(kind):
+        return decimals_as_floats(cells, kind)
+    plain = stored(cells).combine_chunks()
+    if not _parts_fit(plain, stored_type(kind)):
+        return None
+    result = plain.cast(kind)
     # Arrow does not mind what a cast to these loses.
     may_lose = kind in (pa.float16(), pa.float32(), pa.bool_()) or pa.types.is_date(kind) or pa.types.is_decimal(kind)
     return None if may_lose and not result.cast(cells.type).equals(cells) else result

@@ -16,7 +16,7 @@ import zarr
 from zarr.storage import MemoryStore, StorePath
 
 from bigmix.errors import BigmixError
-from bigmix.schema import BYTES
+from bigmix.schema import BYTES, TIME_ZONE
 from bigmix.storage.results.encoding import encoded, storable
 from bigmix.storage.results.ledger import PRIVATE
 from bigmix.storage.results.objects import spelled_as_bytes, times_as_text
@@ -74,6 +74,12 @@ def _like_stored(name: str, variable: xr.Variable, array: zarr.Array, offset: in
     return xr.Variable(variable.dims, values.rechunk(tuple(chunks)))
 
 
+def _require_zone(name: str, times: xr.Variable, array: zarr.Array) -> None:
+    """A local time would be taken for UTC. The other way is allowed, since older results hold UTC with no zone."""
+    if TIME_ZONE in array.attrs and TIME_ZONE not in times.attrs and not bool(times.isnull().all()):
+        raise misfit(name, f"times in {array.attrs[TIME_ZONE]}", "times with no zone")
+
+
 def _as_array(document: dict[str, Any]) -> zarr.Array:
     return zarr.Array(zarr.AsyncArray(document, StorePath(MemoryStore())))  # type: ignore[call-overload]
 
@@ -93,6 +99,8 @@ def plan_extension(root: dict[str, Any], content: Content, dim: Hashable, offset
             document["shape"][document["dimension_names"].index(dim)] = offset + batch.sizes[dim]
             array = _as_array(document)
             variable = batch.variables[name]
+            if variable.dtype.kind == "M":
+                _require_zone(name, variable, array)
             if variable.dtype.kind == "M" and array.dtype.kind == "T":  # Earlier ones needed text.
                 variable = times_as_text(variable)
             lazy[name] = _like_stored(name, encoded(name, variable), array, offset, dim)

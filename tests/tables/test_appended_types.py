@@ -1,0 +1,89 @@
+"""A batch's kept column takes the stored type only if none of its values changes."""
+
+import datetime
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import bigmix as bm
+from tests.builders import two_components, two_states
+
+NOON = datetime.datetime(2020, 1, 2, 12)
+
+
+def noon(unit, zone=None):
+    return pa.array([NOON], pa.timestamp(unit, zone))
+
+
+def pairs(value, kind):
+    return pa.array([[("a", value)]], pa.map_(pa.string(), kind))
+
+
+def append(path, night, cells):
+    table = pa.table({"time": [night], "x": [0.5], "note": cells})
+    bm.append(two_components(), table, path, variables="x", time="time", keep="note")
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        ([{"a": 1}], [{"a": 1, "b": 2}]),
+        ([[{"a": 1}]], [[{"b": 2}]]),
+        (pa.array([[0.5]], pa.list_(pa.float32())), [[0.1]]),
+        ([{"code": 7}], [{"code": "007"}]),
+        (pairs(True, pa.bool_()), pairs(5, pa.int64())),
+        ([NOON.time()], noon("us")),
+        (noon("us", "Asia/Tokyo"), noon("us")),
+        (noon("ns", "Asia/Tokyo"), noon("ns")),
+    ],
+)
+def test_a_value_that_would_change_is_refused(tmp_path, first, later):
+    path = tmp_path / "out.parquet"
+    append(path, 0, first)
+    with pytest.raises(bm.BigmixError, match="'note' do not fit"):
+        append(path, 1, later)
+    assert pq.read_table(path).num_rows == 1
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "expected"),
+    [
+        ([{"a": 1, "b": 2}], [{"a": 3}], {"a": 3, "b": None}),
+        ([[0.1]], pa.array([[0.5, None]], pa.large_list(pa.float32())), [0.5, None]),
+        (pairs(1, pa.int64()), pairs(5, pa.int8()), [("a", 5)]),
+        (noon("ns", "Asia/Tokyo"), noon("s", "UTC"), NOON.replace(tzinfo=datetime.UTC)),
+        (noon("ns", "Asia/Tokyo"), pa.nulls(1, pa.timestamp("ns")), None),
+    ],
+)
+def test_a_value_that_stays_the_same_is_converted(tmp_path, first, later, expected):
+    path = tmp_path / "out.parquet"
+    append(path, 0, first)
+    append(path, 1, later)
+    assert pq.read_table(path)["note"].to_pylist()[1] == expected
+
+
+@pytest.mark.parametrize("model", [two_components(), two_states()], ids=["mixture", "hmm"])
+@pytest.mark.parametrize("note", [{"a": 1}, ["a", "b"], [1, 2]], ids=str)
+def test_parquet_takes_nested_columns_with_the_history_or_without(tmp_path, model, note):
+    table = pa.table({"id": [7] * 3, "time": [0, 1, 2], "x": [0.5] * 3, "note": [note] * 3})
+    path = tmp_path / "out.parquet"
+    for batch in (table[:1], table[:2], table[2:], table[1:]):
+        bm.append(model, batch, path, variables="x", sequence="id", time="time", keep="note")
+    assert pq.read_table(path)["note"].to_pylist() == [note] * 3
+
+
+def test_zarr_still_refuses_structs(tmp_path):
+    with pytest.raises(bm.BigmixError, match="Write to Parquet"):
+        append(tmp_path / "out.zarr", 0, [{"a": 1}])
+    assert not list(tmp_path.iterdir())
+
+
+def test_zarr_takes_no_local_time_for_utc(tmp_path):
+    path = tmp_path / "out.zarr"
+    append(path, 0, noon("us", "Asia/Tokyo"))
+    with pytest.raises(bm.BigmixError, match="'note' do not fit"):
+        append(path, 1, noon("us"))
+    append(path, 1, noon("us", "UTC"))
+    append(path, 2, pa.nulls(1, pa.timestamp("us")))
+    assert bm.open_data(path).sizes["row"] == 3
