@@ -1,7 +1,8 @@
-"""Rows of totals. One is left out only if its label and its arithmetic agree; a doubtful one is refused."""
+"""Rows of totals. One is left out only if its arithmetic proves its label; a doubtful one is refused."""
 
 from collections import Counter
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -57,43 +58,91 @@ def _numbers(rows: Rows, columns: Sequence[Column]) -> Floats:
     return np.column_stack(table).clip(-1e290, 1e290)
 
 
-def _adds_up(row: Floats, sums: Floats) -> bool:
-    """Some columns, such as years and shares, may hold something other than their sum."""
-    agrees = np.isclose(row, sums, rtol=_ROUNDING, atol=1e-9)
-    n_filled = np.count_nonzero(~np.isnan(row))
-    if 0 < n_filled == agrees.sum():
-        return True
-    return bool((agrees & (sums != 0)).any() and 2 * agrees.sum() >= n_filled)
+class _Evidence(IntEnum):
+    """That a labelled row is a total."""
+
+    NONE = 0
+    """It does not add up."""
+    CHANCE = 1
+    """It adds up as an observation might: to zero, or in only some columns of a few rows."""
+    COPY = 2
+    """It repeats the one row that it would be the total of."""
+    PROOF = 3
+
+
+class _Sums:
+    """Of each column, over some rows."""
+
+    def __init__(self, n_columns: int) -> None:
+        self._sums = np.zeros(n_columns)
+        self._n_terms = np.zeros(n_columns, np.int64)
+
+    def add(self, numbers: Floats) -> None:
+        self._sums += np.nansum(numbers, axis=0)
+        self._n_terms += np.count_nonzero(np.nan_to_num(numbers), axis=0)
+
+    def evidence_for(self, row: Floats) -> _Evidence:
+        """Some columns, such as years and shares, may hold something other than their sum."""
+        agrees = np.isclose(row, self._sums, rtol=_ROUNDING, atol=1e-9)
+        n_filled = np.count_nonzero(~np.isnan(row))
+        n_terms = self._n_terms[agrees & (self._sums != 0)]
+        if 0 < n_filled == agrees.sum():
+            if not len(n_terms):
+                return _Evidence.CHANCE
+            return _Evidence.PROOF if n_terms.max() > 1 else _Evidence.COPY
+        if not len(n_terms) or 2 * agrees.sum() < n_filled:
+            return _Evidence.NONE
+        return _Evidence.PROOF if n_terms.sum() >= _ROWS_BEYOND_CHANCE and n_terms.max() > 1 else _Evidence.CHANCE
+
+
+class _Candidate(NamedTuple):
+    line: int
+    label: Label
+    evidence: _Evidence
 
 
 class _Checked(NamedTuple):
-    lines: list[int]
-    misfit: Label | None
-    """The first labelled row that does not add up."""
+    candidates: list[_Candidate]
+    """The labelled rows, up to the first that does not add up."""
+    has_rows_below: bool
+
+    @property
+    def misfit(self) -> Label | None:
+        return next((row.label for row in self.candidates if row.evidence is _Evidence.NONE), None)
+
+    @property
+    def unproven(self) -> Label | None:
+        """Several proven totals show a table of sections, and one of those may have a single row."""
+        if len(self.candidates) == 1 and self.has_rows_below:
+            return self.candidates[0].label
+        n_proven = sum(row.evidence is _Evidence.PROOF for row in self.candidates)
+        needed = _Evidence.COPY if n_proven > 1 else _Evidence.PROOF
+        return next((row.label for row in self.candidates if row.evidence < needed), None)
 
 
 def _check_sums(file: TextFile, columns: Sequence[Column], pattern: str) -> _Checked:
     """A total is of the rows since the last one, or of all rows so far."""
-    lines = []
-    whole = np.zeros(len(columns))
-    section = np.zeros(len(columns))
-    has_rows = False
+    candidates = []
+    whole = _Sums(len(columns))
+    section = _Sums(len(columns))
+    has_rows_below = False
     for rows in file.rows():
         numbers = _numbers(rows, columns)
         start = 0
         for stop in [*np.flatnonzero(labelled(rows, pattern)).tolist(), len(rows)]:
-            sums = np.nansum(numbers[start:stop], axis=0)
-            whole += sums
-            section += sums
-            has_rows |= stop > start
+            whole.add(numbers[start:stop])
+            section.add(numbers[start:stop])
+            has_rows_below |= not np.isnan(numbers[start:stop]).all()
             if stop == len(rows):
                 break
-            if not (has_rows and (_adds_up(numbers[stop], section) or _adds_up(numbers[stop], whole))):
-                return _Checked([], _label(rows, stop, pattern))
-            lines.append(int(rows.lines[stop]))
-            section[:] = 0
+            evidence = max(section.evidence_for(numbers[stop]), whole.evidence_for(numbers[stop]))
+            candidates.append(_Candidate(int(rows.lines[stop]), _label(rows, stop, pattern), evidence))
+            if evidence is _Evidence.NONE:
+                return _Checked(candidates, has_rows_below)
+            section = _Sums(len(columns))
+            has_rows_below = False
             start = stop + 1
-    return _Checked(lines, None)
+    return _Checked(candidates, has_rows_below)
 
 
 class Summaries:
@@ -134,9 +183,14 @@ class Summaries:
         checked = _check_sums(self._file, numeric, _TOTAL_OF_SOMETHING)
         if checked.misfit:
             checked = _check_sums(self._file, numeric, _TOTAL)
-        if checked.misfit and not self._options.is_text(checked.misfit.column):
-            raise _doubtful(checked.misfit, "is not the sum of the rows above it")
-        return checked.lines
+        doubtful = checked.misfit or checked.unproven
+        if doubtful is None:
+            return [row.line for row in checked.candidates]
+        if self._options.is_text(doubtful.column):
+            return []
+        if checked.misfit:
+            raise _doubtful(doubtful, "is not the sum of the rows above it")
+        raise _doubtful(doubtful, "agrees with the sum of the rows above it, but that may be chance")
 
     def _refuse_a_last_mean(self, rows: Rows) -> None:
         """A word such as "average" is a category, if other rows have it too."""
