@@ -11,6 +11,7 @@ from bigmix.storage.inputs.text.records import Record, parse
 
 _SEPARATORS = "\t;|,"  # A comma may be a decimal mark, so it comes last.
 _SEPARATOR_LINE = re.compile(r"sep=.\s*")  # For Excel.
+_COMMENTED_NAME = re.compile(r"# (\S+)")  # In "# of visits", the sign is a word.
 _TYPICAL_ROWS = 30
 _AGREEING_ROWS = 3
 _WORDS_OF_A_PHRASE = 3
@@ -31,7 +32,7 @@ class Sample:
         self.typed = self._columns_of(is_value)
         """The columns of numbers or dates."""
         self.used = {i for cells in self._typical for i, cell in enumerate(cells) if cell}
-        self._has_row_names = separator in " \t" and self._first_cells_are_names()
+        self._has_row_names = self._first_cells_are_names(filled)
 
     def _columns_of(self, fits: Callable[[str], bool]) -> list[int]:
         columns = []
@@ -42,15 +43,24 @@ class Sample:
                 columns.append(i)
         return columns
 
-    def _first_cells_are_names(self) -> bool:
-        firsts = [cells[0] for cells in self._typical]
-        return self.width > 2 and len(set(firsts)) == len(firsts) and not any(map(is_date, firsts))
+    def _first_cells_are_names(self, records: list[Record]) -> bool:
+        """R quotes them. Without quotes, a further comma in each row may as well be a decimal mark."""
+        rows = [record for record in records if len(record.cells) == self.width][-_TYPICAL_ROWS:]
+        firsts = [row.cells[0] for row in rows]
+        if len(set(firsts)) < len(firsts):
+            return False
+        is_all_quoted = all(record.text.startswith('"') for record in [*records[:1], *rows])
+        if is_all_quoted and len(rows) == min(len(records) - 1, _TYPICAL_ROWS) and len(records[0].cells) < self.width:
+            return True
+        return self.separator != "," and self.width > 2 and not any(map(is_date, firsts))
 
     def as_names(self, record: Record) -> list[str] | None:
         """One for each column, if the record is as wide as the table."""
         cells = record.cells
         if self.separator == " " and record.text.startswith("#") and len(cells) > self.width:
             cells = cells[1:]  # NumPy writes its header as a comment.
+        elif record.is_comment and (commented := _COMMENTED_NAME.fullmatch(cells[0])):
+            cells = [commented[1], *cells[1:]]
         if len(cells) == self.width - 1 and self._has_row_names and self.width - 1 in self.used:
             return ["", *cells]  # R writes no name above the names of rows.
         n_needed = max(self.used, default=0) + 1
