@@ -239,8 +239,9 @@ def test_a_mark_that_may_be_either_is_not_guessed(tmp_path, texts, options, reme
         (["31", "0x1F"], ["31", "0x1F"], {}),
         (["10.0.0.1", "10.0.0.2"], ["10.0.0.1", "10.0.0.2"], {}),
         (["ZA", "NA", "null", "None", ""], ["ZA", "NA", "null", "None", None], {BLANK_WORDS: "NA\tnull"}),
-        (["True", "FALSE"], [1, 0], {}),
-        (["True", ""], [1.0, None], {}),
+        (["True", "FALSE"], [1, 0], {RESPELLED: "True"}),
+        (["True", ""], [1.0, None], {RESPELLED: "True"}),
+        (["+007", "007"], ["007", "007"], {NUMBERS: 1, RESPELLED: "+007"}),
     ],
 )
 def test_a_value_never_hides_what_its_cell_was(tmp_path, cells, values, attributes):
@@ -282,6 +283,77 @@ def test_subtotals_go_only_if_all_of_them_add_up(tmp_path, rng, label):
     assert values_of(table_of(tmp_path, text))["x"].to_pylist() == values.tolist()
     with pytest.raises(BigmixError, match=r"total' \(line \d+"):
         table_of(tmp_path, text.replace("\ns;", "\ns;9", 1))
+
+
+@pytest.mark.parametrize(
+    ("lines", "line"),
+    [
+        ("Lee,0,0 Wong,0,0 Sum,0,0 Chan,1,2", 4),
+        ("Lee,0,0 Wong,0,0 Sum,0,0", 4),
+        ("Shell,1,2 Total,1,2 Eni,4,4", 3),
+        ("Shell,1,0 BP,0,2 Total,1,2", 4),
+        ("Shell,1,2 BP,2,3 Total,3,5 Eni,7,1", 4),
+        ("Shell,1,2 BP,2,3 Total,3,9", 4),
+    ],
+)
+def test_a_row_that_may_add_up_by_chance_is_never_dropped(tmp_path, lines, line):
+    text = "\n".join(["id,x,y", *lines.split()])
+    with pytest.raises(BigmixError, match=f"line {line} .*--text-columns"):
+        table_of(tmp_path, text)
+    ids = values_of(table_of(tmp_path, text, text_columns=["id"]))["id"].to_pylist()
+    assert ids == [row.split(",")[0] for row in lines.split()]
+
+
+@pytest.mark.usefixtures("blocks")
+@pytest.mark.parametrize(
+    ("text", "ids"),
+    [
+        ('id,x\n" a",1\n"a ",2\na,3\n" ",4\n', [" a", "a ", "a", " "]),
+        ('id x\n" a" 1\n"a\t" 2\na 3\n', [" a", "a\t", "a"]),
+        ('x, id\n1, " a" \n2, b\n3, "c,""d"\n', [" a", "b", 'c,"d']),
+        ('id,x\n" 7",1\n7,2\n', [" 7", "7"]),
+        ("id,x\n a,1\na ,2\na,3\n", [" a", "a ", "a"]),
+        ("x, id\n1, a\n22, bb\n", ["a", "bb"]),
+        ("id  | x\na   | 1\nbbb | 2\n", ["a", "bbb"]),
+        (" id,x\n  a,1\nbbb,2\n", ["a", "bbb"]),
+        ("x,   id\n1,   a\n222, a\n3,   bb\n", ["a", "a", "bb"]),
+        ("id,x\n 7,1\n7 ,2\n", ["7", "7"]),
+    ],
+)
+def test_only_the_spaces_of_a_layout_are_dropped(tmp_path, text, ids):
+    header, body = text.split("\n", 1)
+    table = table_of(tmp_path, f"{header}\n{body * 20}")
+    assert cells_of(table)["id"].to_pylist() == ids * 20
+    if "7" not in ids:
+        assert values_of(table)["id"].to_pylist() == ids * 20
+
+
+@pytest.mark.parametrize("ids", [["1.10", "1.1"], ["TRUE", "true"], ["+007", "007"], [" 7", "7"]])
+def test_ingested_ids_do_not_merge_in_silence(command, summary, ids):
+    Path("in.csv").write_text("id,x\n" + "".join(f'"{ids[i % 2]}",{a}\n' for i, a in enumerate(VALUES[:, 0])))
+    summary("ingest in.csv -o numbers.zarr")
+    for line in (f"{THE_FIT} numbers.zarr --by id", "fit hmm -k 1 -o m.nc numbers.zarr --sequence id"):
+        code, _, err = command(f"{line} --variables x")
+        assert (code, "--text-columns" in err) == (2, True), err
+    summary("ingest in.csv -o text.zarr --text-columns id")
+    assert xr.open_zarr("text.zarr").id.values.tolist() == ids * 15
+
+
+@pytest.mark.parametrize("separator", ",;\t ")
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("# id,x\n1,3\n2,4\n", {"id": [1, 2], "x": [3, 4]}),
+        ('"id","x"\n"1","a",3\n"2","b",4\n', {"column_0": [1, 2], "id": ["a", "b"], "x": [3, 4]}),
+    ],
+)
+def test_the_headers_of_numpy_and_r(tmp_path, separator, text, expected):
+    assert values_of(table_of(tmp_path, text.replace(",", separator))).to_pydict() == expected
+
+
+def test_a_decimal_comma_makes_no_row_names(tmp_path):
+    with pytest.raises(BigmixError):
+        table_of(tmp_path, "id,x\na,1,5\nb,2,5\n")
 
 
 def test_a_category_named_total_can_be_declared(tmp_path):

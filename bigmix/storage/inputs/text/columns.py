@@ -14,7 +14,7 @@ from bigmix.storage.inputs.text.cells import BLANKS, GAPS, NUMBER_LIKE, Cell, al
 from bigmix.storage.inputs.text.dates import Dates, first_misfit
 from bigmix.storage.inputs.text.numbers import Numbers, Style, TableMarks, as_numbers
 from bigmix.storage.inputs.text.options import CsvOptions
-from bigmix.storage.inputs.text.rows import Rows
+from bigmix.storage.inputs.text.rows import Rows, Written
 
 _FLAG = "(?i:true|false|0|1)"
 _HEXADECIMAL = re.compile("0[xX][0-9a-fA-F]+")
@@ -33,6 +33,7 @@ class Column:
     attributes: dict[str, str | int] = field(default_factory=dict)
     style: Style | None = None
     """If it holds numbers."""
+    is_text: bool = False
 
     def without_gaps(self, cells: pa.Array) -> pa.Array:
         if not self.gaps:
@@ -40,8 +41,11 @@ class Column:
         return pc.if_else(among(cells, self.gaps), None, cells)
 
     def values(self, cells: pa.Array) -> pa.Array:
+        trimmed = pc.utf8_trim_whitespace(cells)
+        if self.is_text:
+            return pc.if_else(among(trimmed, self.gaps), None, cells) if self.gaps else cells
         try:
-            values = self.read(self.without_gaps(cells))
+            values = self.read(self.without_gaps(trimmed))
         except pa.ArrowInvalid:
             values = None
         if values is None:
@@ -60,6 +64,7 @@ class ColumnSurvey:
         self._is_flags = True
         self._has_gaps = False
         self._gap_words: set[str] = set()
+        self._respelled: str | None = None
         self._n_present = 0
         self._n_number_like = 0
         self._first: Cell | None = None
@@ -73,6 +78,8 @@ class ColumnSurvey:
         cells = rows.columns[self.name]
         is_word_for_gap = among(cells, [*GAPS, *self._options.missing_words])
         self._gap_words.update(cells.filter(is_word_for_gap).unique().to_pylist())
+        if self.name in rows.padded:
+            self._survey_padding(rows.written[self.name], is_word_for_gap)
         is_present = pc.and_not(cells.is_valid(), is_word_for_gap)
         self._has_gaps |= is_present.false_count > 0
         if not is_present.true_count:
@@ -83,6 +90,16 @@ class ColumnSurvey:
         self._is_flags = self._is_flags and all_match(present.columns[self.name], _FLAG)
         self._survey_numbers(present)
         self._survey_dates(present)
+
+    def _survey_padding(self, written: Written, is_word_for_gap: pa.Array) -> None:
+        self._gap_words.update(written.cells.filter(is_word_for_gap).unique().to_pylist())
+        quoted = written.cells.filter(written.is_quoted)
+        trimmed = pc.utf8_trim_whitespace(quoted)
+        if pc.equal(trimmed, "").true_count:
+            self._gap_words.add("")
+        padded = quoted.filter(pc.not_equal(quoted, trimmed))
+        if len(padded):
+            self._respelled = self._respelled or padded[0].as_py()
 
     def _survey_numbers(self, present: Rows) -> None:
         cells = present.columns[self.name]
@@ -111,8 +128,8 @@ class ColumnSurvey:
     def settle(self, marks: TableMarks, is_time: bool = False) -> Column:
         """Digits such as 20240120 are a date if a format says so, or if the column `is_time`."""
         if self._options.is_text(self.name):
-            return Column(self.name, self._options.missing_words)
-        gaps = sorted({word.lower() for word in self._gap_words})
+            return Column(self.name, self._options.missing_words, is_text=True)
+        gaps = sorted({word.strip().lower() for word in self._gap_words})
         style = self.numbers.style_in(marks)
         dates = self._dates
         if dates and dates.is_settled and (is_time or self._options.date_format or not self.numbers.styles):
@@ -120,29 +137,38 @@ class ColumnSurvey:
         if style:
             return self._of_numbers(style, gaps)
         if self._is_flags:
-            kind = pa.float64() if self._has_gaps else pa.int64()
-            return Column(self.name, gaps, lambda cells: pc.utf8_lower(cells).cast(pa.bool_()).cast(kind))
+            return self._of_flags(gaps)
         return self._of_text()
+
+    def _of_flags(self, gaps: list[str]) -> Column:
+        kind = pa.float64() if self._has_gaps else pa.int64()
+        attributes: dict[str, str | int] = {}
+        if word := self._no_number or self._first:
+            attributes[RESPELLED] = word.text
+        return Column(self.name, gaps, lambda cells: pc.utf8_lower(cells).cast(pa.bool_()).cast(kind), attributes)
 
     def _of_numbers(self, style: Style, gaps: list[str]) -> Column:
         kind = self.numbers.type_in(style, self._has_gaps)
         attributes: dict[str, str | int] = {}
+        respelled = self.numbers.respelled
         if kind == pa.string():
             attributes[NUMBERS] = 1
-        elif self.numbers.respelled:
-            attributes[RESPELLED] = self.numbers.respelled
+            respelled = self.numbers.not_digits
+        if cell := respelled or self._respelled:
+            attributes[RESPELLED] = cell
         return Column(self.name, gaps, partial(as_numbers, style=style, kind=kind), attributes, style)
 
     def _of_text(self) -> Column:
         missing = self._options.missing_words
         attributes: dict[str, str | int] = {}
-        blanks = sorted(word for word in self._gap_words if word.lower() in BLANKS and word.lower() not in missing)
+        blank_words = set(BLANKS) - set(missing)
+        blanks = sorted(word for word in self._gap_words if word.strip().lower() in blank_words)
         if blanks:
             attributes[BLANK_WORDS] = "\t".join(blanks)
         fault = self._fault_of_dates() or self._fault_of_numbers()
         if fault:
             attributes[FAULT] = f"The column {self.name!r} {fault}"
-        return Column(self.name, missing, attributes=attributes)
+        return Column(self.name, missing, attributes=attributes, is_text=True)
 
     def _fault_of_dates(self) -> str | None:
         if self._dates is None or self._first is None or not is_date(self._first.text):

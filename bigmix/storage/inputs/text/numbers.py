@@ -82,6 +82,8 @@ class Numbers:
         self.styles = _styles(options)
         self.is_whole = True
         self.respelled: str | None = None
+        self.not_digits: str | None = None
+        """A whole number with a plus or a mark, which even its digits as text would not keep."""
         self._marks: set[str] = set()
         self._fits_integer = True
         self._fits_float = True
@@ -108,6 +110,9 @@ class Numbers:
         if digits is None:
             self.is_whole = False
             return
+        changed = cells.filter(pc.not_equal(cells, digits))
+        if len(changed):
+            self.not_digits = self.not_digits or changed[0].as_py()
         values = _cast(digits, pa.int64())
         if values is None or matching(digits, "-?0[0-9]+").true_count:
             self._fits_integer = False

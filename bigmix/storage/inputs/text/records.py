@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Generator, Iterator, Sequence
@@ -108,6 +109,36 @@ def parse(lines: list[str], first_line: int, separator: str) -> Parsed:
         records.append(Record(first_line + start, [cell.strip() for cell in cells], text, reader.line_num - start))
         start = reader.line_num
     return Parsed(records, lines[start:])
+
+
+class Field(NamedTuple):
+    text: str
+    """With its spaces, and its quoting undone."""
+    is_quoted: bool
+
+
+def has_padding(records: Sequence[Record], separator: str) -> bool:
+    """False only if no cell has a space at either end."""
+    if separator == " ":
+        return any('"' in record.text for record in records)
+    mark = re.escape(separator)
+    padding = re.compile(rf'(?:^|["{mark}])[^\S{mark}]|[^\S{mark}](?:["{mark}]|$)')
+    return any(padding.search(record.text.rstrip("\r\n")) for record in records)
+
+
+def fields_of(record: Record, separator: str) -> list[Field]:
+    """The csv module does not tell which cells were in quotes."""
+    quoted = r'"((?:[^"]|"")*)"'
+    mark = re.escape(separator)
+    pattern = rf"{quoted}(\S*)|(\S+)" if separator == " " else rf"(?: *{quoted}([^{mark}]*)|([^{mark}]*)){mark}"
+    fields = []
+    for match in re.finditer(pattern, record.text.rstrip("\r\n") + separator):
+        inside, rest, bare = match.groups()
+        if inside is None:
+            fields.append(Field(bare, is_quoted=False))
+        else:
+            fields.append(Field(inside.replace('""', '"') + rest.rstrip(), is_quoted=True))
+    return fields
 
 
 def require_paired_quotes(record: Record, separator: str) -> None:

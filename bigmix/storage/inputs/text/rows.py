@@ -1,7 +1,8 @@
 """The rows of one file as batches of trimmed text, each row with its line."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +17,11 @@ from bigmix.storage.inputs.text.layout import find_layout
 from bigmix.storage.inputs.text.notes import without_notes
 from bigmix.storage.inputs.text.options import CsvOptions
 from bigmix.storage.inputs.text.records import (
+    Field,
     Record,
     blocks_of_lines,
+    fields_of,
+    has_padding,
     naming_faults,
     parse,
     require_paired_quotes,
@@ -31,12 +35,32 @@ _BLOCK_PER_COLUMN = 2**14  # Each column of each batch has a fixed cost, so wide
 _LAST_LINES = 200  # Notes below the table must begin within these.
 
 
+class Written(NamedTuple):
+    """A column's cells before they are trimmed."""
+
+    cells: pa.Array
+    is_quoted: Array
+    """It may be false for all, where no cell has padding."""
+
+    @classmethod
+    def bare(cls, cells: pa.Array) -> "Written":
+        return cls(cells, np.zeros(len(cells), bool))
+
+    @classmethod
+    def of(cls, fields: list[Field]) -> "Written":
+        cells = pa.array([cell.text for cell in fields], pa.string())
+        return cls(cells, np.array([cell.is_quoted for cell in fields], bool))
+
+
 @dataclass(frozen=True)
 class Rows:
     file: Location
     lines: Integers
     columns: dict[str, pa.Array]
     """Text, which is null where a cell is empty."""
+    written: dict[str, Written] = field(default_factory=dict)
+    padded: frozenset[str] = frozenset()
+    """The columns that trimming changed."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -45,9 +69,11 @@ class Rows:
         if is_chosen.all():
             return self
         mask = pa.array(is_chosen)
-        return Rows(
-            self.file, self.lines[is_chosen], {name: cells.filter(mask) for name, cells in self.columns.items()}
-        )
+        columns = {name: cells.filter(mask) for name, cells in self.columns.items()}
+        written = {
+            name: Written(cells.filter(mask), is_quoted[is_chosen]) for name, (cells, is_quoted) in self.written.items()
+        }
+        return Rows(self.file, self.lines[is_chosen], columns, written, self.padded)
 
     def cell(self, name: str, row: int) -> Cell:
         return Cell(self.columns[name][row].as_py(), self.place(row))
@@ -117,20 +143,32 @@ class TextFile:
             return None
         if len(table) != len(lines) + 1:
             return None
-        columns = [pc.utf8_trim_whitespace(column.combine_chunks()[:-1]) for column in table.columns]
-        return self._named(np.arange(first_line, first_line + len(lines)), columns)
+        columns = [Written.bare(column.combine_chunks()[:-1]) for column in table.columns]
+        rows = self._named(np.arange(first_line, first_line + len(lines)), columns)
+        # Arrow does not tell whether spaces were inside quotes.
+        return None if rows.padded and '"' in text else rows
 
     def _from_records(self, records: list[Record]) -> Rows:
-        lines = []
+        rows = []
         cells: list[str] = []
         for record in records:
             if record.n_lines > 1:
                 require_paired_quotes(record, self.layout.separator)
             if self._is_row(record):
-                lines.append(record.line)
+                rows.append(record)
                 cells += self._cells_of(record)
-        columns = [pa.array(cells[i :: self._width], pa.string()) for i in range(self._width)]
-        return self._named(np.array(lines, np.int64), columns)
+        if has_padding(rows, self.layout.separator):
+            fields = [cell for record in rows for cell in self._fields_of(record)]
+            columns = [Written.of(fields[i :: self._width]) for i in range(self._width)]
+        else:
+            columns = [Written.bare(pa.array(cells[i :: self._width], pa.string())) for i in range(self._width)]
+        return self._named(np.array([record.line for record in rows], np.int64), columns)
+
+    def _fields_of(self, record: Record) -> list[Field]:
+        """Of a record whose length `_cells_of` has accepted."""
+        fields = [] if record.cells == ["\x1a"] else fields_of(record, self.layout.separator)
+        empty = [Field("", is_quoted=False)] * (self._width - len(fields))
+        return [*fields, *empty][: self._width]
 
     def _is_row(self, record: Record) -> bool:
         if record.is_blank:
@@ -158,13 +196,19 @@ class TextFile:
             f"but the table has {self._width} columns. {remedy}"
         )
 
-    def _named(self, lines: Integers, columns: list[pa.Array]) -> Rows:
+    def _named(self, lines: Integers, columns: list[Written]) -> Rows:
         named = {}
-        for name, cells in zip(self.layout.names, columns, strict=True):
+        written = {}
+        padded = set()
+        for name, column in zip(self.layout.names, columns, strict=True):
+            cells = pc.utf8_trim_whitespace(column.cells)
             is_empty = pc.equal(cells, "")
             if name:
                 named[name] = pc.if_else(is_empty, None, cells) if is_empty.true_count else cells
+                written[name] = column
+                if not cells.equals(column.cells):
+                    padded.add(name)
             elif is_empty.false_count:
                 row = pc.index(is_empty, False).as_py()
                 raise BigmixError(f"line {lines[row]} has {cells[row].as_py()!r} in a column with no name. Give it one")
-        return Rows(self.location, lines, named)
+        return Rows(self.location, lines, named, written, frozenset(padded))

@@ -12,6 +12,7 @@ from bigmix.storage.inputs.names import rejoined
 from bigmix.storage.inputs.text.columns import Column, ColumnSurvey
 from bigmix.storage.inputs.text.numbers import TableMarks
 from bigmix.storage.inputs.text.options import CsvOptions
+from bigmix.storage.inputs.text.padding import as_spelled, columns_with_own_spaces
 from bigmix.storage.inputs.text.rows import Rows, TextFile
 from bigmix.storage.inputs.text.totals import Summaries, labelled
 from bigmix.storage.location import Location
@@ -21,7 +22,7 @@ class TextBatch(NamedTuple):
     values: pa.RecordBatch
     """Numbers, times or text, as each column's cells allow."""
     cells: pa.RecordBatch
-    """The same rows as the file spells them, trimmed; null where a cell is empty."""
+    """The same rows as the file spells them, less the padding of its layout; null where a cell is empty."""
 
 
 class TextTable:
@@ -37,6 +38,7 @@ class TextTable:
         self._units = _common_units(self._files)
         self._surveys = {name: ColumnSurvey(name, options) for name in self.names}
         self._n_rows = 0
+        self._padded: set[str] = set()
         summaries = [Summaries(file, options) for file in self._files]
         for file, summary in zip(self._files, summaries, strict=True):
             for rows in file.rows():
@@ -51,8 +53,19 @@ class TextTable:
             raise BigmixError(f"{files[0]} has a header, but no rows.")
         self._columns = self._settled()
         self.attributes = {name: self._attributes_of(name) for name in self.names}
+        self._own_spaces = [self._with_own_spaces(i) for i in range(len(self._files))]
+
+    def _observations(self, i_file: int) -> Iterator[Rows]:
+        for rows in self._files[i_file].rows():
+            yield rows.where(~np.isin(rows.lines, self._totals[i_file]))
+
+    def _with_own_spaces(self, i_file: int) -> set[str]:
+        """Each file has its own layout. Around a number or a date, bare spaces mean nothing."""
+        names = [name for name in self._padded if self._columns[name].is_text]
+        return columns_with_own_spaces(self._observations(i_file), names) if names else set()
 
     def _survey(self, rows: Rows) -> None:
+        self._padded |= rows.padded
         self._n_rows += len(rows)
         for survey in self._surveys.values():
             survey.survey(rows)
@@ -76,10 +89,9 @@ class TextTable:
         return self._surveys[name].settle(self._marks(), is_time=True).values(cells)
 
     def batches(self, names: Sequence[str]) -> Iterator[TextBatch]:
-        for file, totals in zip(self._files, self._totals, strict=True):
-            for rows in file.rows():
-                observations = rows.where(~np.isin(rows.lines, totals))
-                cells = {name: observations.columns[name] for name in names}
+        for i_file, own_spaces in enumerate(self._own_spaces):
+            for observations in self._observations(i_file):
+                cells = {name: as_spelled(observations, name, name in own_spaces) for name in names}
                 values = {name: self._columns[name].values(cells[name]) for name in names}
                 if len(observations):
                     yield TextBatch(pa.record_batch(values), pa.record_batch(cells))
