@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigmix as bm
-from tests.builders import blocks_of, draw, normals, parameters, random_gaussian, sticky_hmm
+from tests.builders import blocks_of, draw, normals, parameters, random_gaussian, sticky_hmm, two_components
 
 MODEL = sticky_hmm(normals(0, 3))
 
@@ -158,3 +158,11 @@ def test_weights_are_broadcast_by_name(rng, summary):
 def test_limits_are_named(call, what):
     with pytest.raises(bm.BigmixError, match=f"The limit on .*{what}"):
         call()
+
+
+@pytest.mark.parametrize("index", [["id"], ["id", "x"], []])
+def test_ids_that_differ_only_in_type_are_refused(index):
+    frame = pd.DataFrame({"id": [1, "1", "a"], "x": [0.0, 1.0, 2.0], "y": [1.0, 3.0, 2.0]})
+    model = two_components()
+    with pytest.raises(bm.BigmixError, match="both 1 and '1'"):
+        bm.score(model, frame.set_index(index) if index else frame, variables="y", keep=["id"])

@@ -88,3 +88,14 @@ def test_an_index_of_times_that_pandas_left_orders_the_rows(rng):
 def test_two_columns_of_one_name_are_refused():
     with pytest.raises(bm.BigmixError, match="two columns named 'x'"):
         bm.score(two_components(), pa.table([[1.0], [2.0]], names=["x", "x"]))
+
+
+@pytest.mark.parametrize("kind", [pl.DataFrame, pl.LazyFrame])
+def test_a_type_that_arrow_lacks_matters_only_if_it_is_used(kind):
+    x = [0.5, 2.0]
+    frame = kind({"x": x, "wide": pl.Series([2**100, 1], dtype=pl.Int128)})
+    model = two_states()
+    expected = model.score_samples(pd.DataFrame({"x": x}), variables="x")
+    assert_allclose(model.score_samples(frame, variables="x"), expected)
+    with pytest.raises(bm.BigmixError, match="'wide', of type Int128"):
+        bm.score(model, frame, variables="x", keep=["wide"])

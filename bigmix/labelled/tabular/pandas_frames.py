@@ -8,6 +8,7 @@ import pyarrow as pa
 import xarray as xr
 
 from bigmix.chunked.batches import Column
+from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
 from bigmix.labelled.frames import as_numbers, zone_name
 from bigmix.labelled.tabular.forms import is_list_of_numbers
@@ -87,6 +88,20 @@ class _ObjectTable(Table):
         return {name: with_column_origin(self.exact(name, dim), self, name) for name in self._values}
 
 
+def _require_distinct_as_text(ids: pd.Index | pd.Series, title: str) -> None:
+    """Files hold ids of several types as text, in which 1 and "1" would be one."""
+    values = ids.dtype.categories if isinstance(ids.dtype, pd.CategoricalDtype) else ids
+    if values.dtype != object or not pd.api.types.infer_dtype(values).startswith("mixed"):
+        return
+    words = {value for value in values if isinstance(value, str)}
+    for value in values.dropna():
+        if not isinstance(value, str) and str(value) in words:
+            raise BigmixError(
+                f"{title} has both {value!r} and {str(value)!r}, which would become one id. "
+                "Give all its values one type, and rename those that are different ids."
+            )
+
+
 def _index_coordinates(frame: pd.DataFrame) -> xr.Coordinates:
     index = frame.index
     dim = "index" if index.name is None or index.name in frame.columns else str(index.name)
@@ -100,10 +115,13 @@ def _index_coordinates(frame: pd.DataFrame) -> xr.Coordinates:
 
 def from_pandas(frame: pd.DataFrame, use: ColumnUse) -> xr.Dataset:
     require_distinct(frame.columns)
+    for level in getattr(frame.index, "levels", [frame.index]):
+        _require_distinct_as_text(level, "The index" if level.name is None else f"The index {level.name!r}")
     coords = _index_coordinates(frame)
     (dim,) = map(str, coords.dims)
     names = [str(label) for label in frame.columns]
     needed = set(use.needed(names + [str(name) for name in coords]))
+    exact = use.exact_among(names)
 
     variables = {}
     cells = {}
@@ -112,6 +130,8 @@ def from_pandas(frame: pd.DataFrame, use: ColumnUse) -> xr.Dataset:
     for name, (_, column) in zip(names, frame.items(), strict=True):
         if name not in needed:
             continue
+        if exact is not None and name in exact:
+            _require_distinct_as_text(column, f"The column {name!r}")
         if isinstance(column.dtype, pd.SparseDtype):
             column = column.sparse.to_dense()
         if isinstance(column.dtype, np.dtype) and column.dtype != object:
@@ -123,7 +143,7 @@ def from_pandas(frame: pd.DataFrame, use: ColumnUse) -> xr.Dataset:
         else:
             cells[name] = in_arrow
             dtypes[name] = column.dtype
-    variables |= MemoryTable(cells, dtypes=dtypes).variables(dim, use.exact_among(names))
+    variables |= MemoryTable(cells, dtypes=dtypes).variables(dim, exact)
     variables |= _ObjectTable(objects).variables(dim)
 
     dataset = xr.Dataset({name: variables[name] for name in names if name in variables}, coords)

@@ -40,6 +40,31 @@ def is_stream(data: object) -> bool:
     return any(hasattr(type(data), method) for method in ("__arrow_c_stream__", *_STARTERS))
 
 
+def _is_readable(table: object) -> bool:
+    try:
+        pa.RecordBatchReader.from_stream(table)
+    except pa.ArrowException:
+        return False
+    return True
+
+
+def _without_foreign_columns(data: Any, use: ColumnUse) -> object:
+    """Polars has types that Arrow lacks, such as Int128, and one such column would block the whole stream."""
+    if not hasattr(type(data), "collect_schema"):
+        return data
+    empty = data.collect_schema().to_frame()
+    if _is_readable(empty):
+        return data
+    foreign = {column.name: column.dtype for column in empty.get_columns() if not _is_readable(column.to_frame())}
+    for name in use.needed(empty.columns):
+        if name in foreign:
+            raise BigmixError(
+                f"Arrow cannot read the column {name!r}, of type {foreign[name]}. "
+                "Cast it to String or Int64, or drop it."
+            )
+    return data.drop(list(foreign))
+
+
 def _reader(data: object) -> pa.RecordBatchReader:
     for method in _STARTERS:
         if not hasattr(data, "__arrow_c_stream__") and hasattr(data, method):
@@ -122,7 +147,7 @@ def _table(data: object, reader: pa.RecordBatchReader, names: list[str]) -> Arro
 
 def from_stream(data: object, use: ColumnUse) -> xr.Dataset:
     """This reads all of it, once, and keeps the columns in use."""
-    reader = _reader(data)
+    reader = _reader(_without_foreign_columns(data, use))
     require_distinct(reader.schema.names)
     index = PandasIndex.of(reader.schema, getattr(data, "num_rows", None))
     names = list(dict.fromkeys([*use.needed(reader.schema.names), *index.columns]))
