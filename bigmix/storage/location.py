@@ -176,6 +176,8 @@ class Location:
         return with_retries(lambda: self.fs.exists(self.path))
 
     def is_folder(self) -> bool:
+        if self.is_on_web and self.url.startswith(_CACHES):  # A cache takes the page that lists a folder for a file.
+            return Location(self.url.partition("::")[2]).is_folder()
         return with_retries(lambda: self.fs.isdir(self.path))
 
     def is_file(self) -> bool:
@@ -207,6 +209,14 @@ class Location:
 
     def open(self, mode: str = "rb", **options: Any) -> Any:
         return with_retries(lambda: self.fs.open(self.path, mode, **options))
+
+    def require_ranges(self, error: Exception) -> None:
+        """Refuse if that error is fsspec's for a server with no range requests, whose remedy is no option of ours."""
+        if self.is_on_web and "range requests" in str(error):
+            raise BigmixError(
+                f"The server of {self} does not send parts of a file (range requests). "
+                "Put simplecache:: before the URL, to download the file first."
+            ) from None
 
     def read_json(self) -> dict[str, Any] | None:
         """The JSON object there, if there is one."""

@@ -230,6 +230,39 @@ def test_inputs_by_url(x, reads_right, url, tmp_path):
         reads_right(f"{url}/{name} -o {tmp_path}/m.nc", factor * x)
 
 
+@pytest.fixture
+def plain_server(tmp_path):
+    """It lists its folders as pages, and knows no range requests."""
+    handler = type("Listing", (http.server.SimpleHTTPRequestHandler,), {"log_message": NoListing.log_message})
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(handler, directory=tmp_path))
+    thread = threading.Thread(target=server.serve_forever)
+    thread.start()
+    yield f"http://127.0.0.1:{server.server_port}"
+    server.shutdown()
+    thread.join()
+
+
+def test_a_cached_store_is_not_the_page_that_lists_it(x, reads_right, plain_server, tmp_path):
+    as_dataset(x).to_zarr(tmp_path / "in.zarr")
+    reads_right(f"simplecache::{plain_server}/in.zarr", x)
+
+
+@pytest.mark.parametrize("n_rows", [60, 20_000])
+def test_parquet_on_a_server_with_no_ranges(rng, command, reads_right, plain_server, tmp_path, n_rows):
+    x = rng.normal(size=(n_rows, 2))
+    pd.DataFrame(x, columns=["a", "b"]).to_parquet(tmp_path / "in.parquet")
+    assert "simplecache::" in refusal(command, f"{THE_FIT} {plain_server}/in.parquet")
+    reads_right(f"simplecache::{plain_server}/in.parquet", x)
+
+
+def test_files_that_differ_in_a_type_are_named(command):
+    Path("in").mkdir()
+    pd.DataFrame({"id": [7], "x": [1.0]}).to_parquet("in/a.parquet")
+    pd.DataFrame({"id": ["007"], "x": [2.0]}).to_parquet("in/b.parquet")
+    message = refusal(command, "ingest in -o out.zarr")
+    assert all(word in message for word in ("'id'", "int64", "a.parquet", "string", "b.parquet"))
+
+
 def test_files_whose_coordinates_overlap_lose_nothing(x, reads_right, command):
     data = xr.DataArray(x, {"depth": [0, 10, 20]}, ("row", "depth"), "x")
     data[:15, :2].to_netcdf("levels1.nc")

@@ -43,6 +43,17 @@ def _form_in(file: ParquetFile, name: str) -> Form:
     return Form(name, kind, has_nulls=False)
 
 
+def _common_form_in(files: Sequence[ParquetFile], name: str) -> Form:
+    form = common_form([_form_in(file, name) for file in files])
+    if not form.fault:
+        return form
+    examples: dict[str, ParquetFile] = {}
+    for file in files:
+        examples.setdefault(str(_form_in(file, name).type), file)
+    types = ", and ".join(f"{kind} in {file.location}" for kind, file in examples.items())
+    return replace(form, fault=f"The column {name!r} has different types: {types}. Give it one in all files.")
+
+
 def _stored_forms(files: Sequence[ParquetFile]) -> dict[str, Form]:
     holders: dict[str, list[ParquetFile]] = {}
     for file in files:
@@ -51,7 +62,7 @@ def _stored_forms(files: Sequence[ParquetFile]) -> dict[str, Form]:
 
     forms = {}
     for name, holding in holders.items():
-        forms[name] = common_form([_form_in(file, name) for file in holding])
+        forms[name] = _common_form_in(holding, name)
         if len(holding) < len(files):
             lacking = next(file for file in files if file not in holding)
             fault = (

@@ -38,6 +38,9 @@ def _opened(
         if isinstance(error, OSError) and (error.errno is not None or type(error) is not OSError):
             raise
         raise BigmixError(f"{file} is damaged, cut short or not Parquet: {error}. Restore it.") from None
+    except ValueError as error:
+        file.require_ranges(error)
+        raise
 
 
 def _n_leaves(kind: pa.DataType) -> int:
