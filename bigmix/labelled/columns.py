@@ -183,6 +183,7 @@ class Columns:
         indexes = [name for name in dataset.coords if variables[name].dtype.kind not in "mM"]
         carried = ({*roles.kept, *indexes} & variables.keys()) - views.keys()
         exact = {name: exact_view(variables[name]) for name in carried}
+        exact |= {name: _exact_id(name, exact[name]) for name in carried if name in roles.kept}
 
         for name in (roles.known.keys() & variables.keys()) - views.keys():
             if text_origin(variables[name]) or BLANK_WORDS in variables[name].attrs:

@@ -332,7 +332,12 @@ def test_only_the_spaces_of_a_layout_are_dropped(tmp_path, text, ids):
 def test_ingested_ids_do_not_merge_in_silence(command, summary, ids):
     Path("in.csv").write_text("id,x\n" + "".join(f'"{ids[i % 2]}",{a}\n' for i, a in enumerate(VALUES[:, 0])))
     summary("ingest in.csv -o numbers.zarr")
-    for line in (f"{THE_FIT} numbers.zarr --by id", "fit hmm -k 1 -o m.nc numbers.zarr --sequence id"):
+    summary("fit mixture -k 1 -o plain.nc numbers.zarr --variables x")
+    for line in (
+        f"{THE_FIT} numbers.zarr --by id",
+        "fit hmm -k 1 -o m.nc numbers.zarr --sequence id",
+        "score plain.nc numbers.zarr -o out.parquet --keep id",
+    ):
         code, _, err = command(f"{line} --variables x")
         assert (code, "--text-columns" in err) == (2, True), err
     summary("ingest in.csv -o text.zarr --text-columns id")

@@ -26,7 +26,9 @@ def commit_of(part: str) -> int:
 
 
 def parts_in(folder: Location) -> list[str]:
-    return [name for name in folder.names() if _PART.fullmatch(name)]
+    """In the order of their rows."""
+    parts = [name for name in folder.names() if _PART.fullmatch(name)]
+    return sorted(parts, key=lambda part: [int(number) for number in re.findall(r"\d+", part)])
 
 
 def schema_of(file: Location) -> pa.Schema:

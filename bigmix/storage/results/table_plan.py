@@ -33,7 +33,8 @@ def parquet_options(schema: pa.Schema) -> dict[str, Any]:
 
 
 def blocks_in(ledger: Ledger) -> list[Location]:
-    return [ledger.folder / name for name in ledger.folder.names() if name.endswith(_SUFFIX)]
+    names = [name for name in ledger.folder.names() if name.endswith(_SUFFIX)]
+    return [ledger.folder / name for name in sorted(names, key=lambda name: int(name.removesuffix(_SUFFIX)))]
 
 
 def read_blocks(ledger: Ledger, columns: list[str] | None = None) -> Iterator[pa.Table]:
