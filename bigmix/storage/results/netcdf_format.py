@@ -112,11 +112,16 @@ def _begin(file: Any, root: Root) -> None:
     file.dimensions = dict(Zarr().outline(root).sizes)
 
 
-def _storable(values: Array) -> Array:
+def _storable(name: str, values: Array) -> Array:
     if values.dtype.kind == "S":
         values = np.strings.decode(values, "utf-8", "backslashreplace")
     if values.dtype.kind in "UT":
-        return values.astype(object)
+        texts = values.astype(object)
+        if any("\0" in text for text in texts.flat):
+            raise BigmixError(
+                f"NetCDF cannot hold {name!r}, which has a NUL character. Write to Parquet or Zarr, or drop it."
+            )
+        return texts
     if values.dtype == np.float16:
         return values.astype(np.float32)
     return values.astype("i1") if values.dtype.kind == "b" else values
@@ -159,7 +164,7 @@ def _copy(store: Store, root: Root, path: Path) -> None:
                     times = _Times.of(array)
                     variable = _define(file, name, document, times)
                     for region, values in _chunks(array):
-                        variable[region or ...] = times.converted(values) if times else _storable(values)
+                        variable[region or ...] = times.converted(values) if times else _storable(name, values)
                         output.require_no_error()
         finally:
             output.require_no_error()

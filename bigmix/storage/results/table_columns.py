@@ -95,10 +95,14 @@ class TableColumn:
     source_type: pa.DataType | None
     """The type that its values had as a table's column. Times always have one, which tells their zone."""
     type: pa.DataType
+    may_have_gaps: bool = False
+    """Of whole numbers: whether they have a gap, or came in a type of pandas that allows one."""
 
     @classmethod
     def of(cls, name: Hashable, variable: xr.Variable) -> "TableColumn":
         kind = column_type(variable).arrow
+        came_as = column_type(variable).pandas or variable.dtype
+        is_nullable = pd.api.types.is_extension_array_dtype(came_as) and pd.api.types.is_integer_dtype(came_as)
         is_pandas_own = not isinstance(variable.dtype, np.dtype) or variable.dtype == object
         if kind is None and is_pandas_own and variable.chunks is None and variable.ndim == 1:
             variable, kind = _from_pandas(variable)
@@ -108,7 +112,8 @@ class TableColumn:
         changes_unit = variable.dtype.kind == "M" and np.datetime_data(variable.dtype)[0] in ("s", "ns")
         if kind is None or is_period(kind) or changes_unit:
             return cls(variable, _own_type_of_times(variable), _type_of_values(name, variable))
-        return cls(variable, kind, _written_type(kind))
+        may_have_gaps = pa.types.is_integer(decoded_type(kind)) and (variable.dtype == object or is_nullable)
+        return cls(variable, kind, _written_type(kind), may_have_gaps)
 
 
 def _from_pandas(variable: xr.Variable) -> tuple[xr.Variable, pa.DataType | None]:
@@ -203,4 +208,4 @@ def cells_for(field: pa.Field, values: Array, source_type: pa.DataType | None) -
     with suppress(pa.ArrowException):
         if (result := _cast(cells, field.type)) is not None:
             return result
-    raise misfit(field.name, field.type, cells.type)
+    raise misfit(field.name, field.type, cells.type, is_text=is_text(decoded_type(cells.type)))

@@ -7,10 +7,12 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import xarray as xr
 
+from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
 from bigmix.labelled.tables import Table, flat_columns
 from bigmix.storage.location import Location, Sync
@@ -100,6 +102,32 @@ def _without_row_numbers(table: Table) -> Table:
     return table
 
 
+def _require_storable(field: pa.Field) -> None:
+    """Arrow has types that Parquet lacks, and the blocks of a CSV file are Parquet too."""
+    try:
+        pq.ParquetWriter(pa.BufferOutputStream(), pa.schema([field])).close()
+    except pa.ArrowException:
+        raise BigmixError(
+            f"Parquet and CSV cannot hold {field.name!r}, which is of type {field.type}. Cast it to text, or drop it."
+        ) from None
+
+
+def _schema_of(columns: Mapping[str, TableColumn]) -> pa.Schema:
+    """pandas reads whole numbers beside a gap as floats, which rounds them, unless its metadata says otherwise."""
+    schema = pa.schema((title, column.type) for title, column in columns.items())
+    for field in schema:
+        if not pa.types.is_floating(field.type):
+            _require_storable(field)
+    nullable = {
+        title: pd.array(np.empty(0, column.type.to_pandas_dtype()))
+        for title, column in columns.items()
+        if column.may_have_gaps
+    }
+    if not nullable:
+        return schema
+    return schema.with_metadata(pa.Schema.from_pandas(pd.DataFrame(nullable), preserve_index=False).metadata)
+
+
 def plan_table(content: Content, stored_schema: pa.Schema | None = None) -> WritePlan:
     """A batch takes the columns and the types of `stored_schema`."""
     stored_columns = set(stored_schema.names if stored_schema else ())
@@ -107,7 +135,7 @@ def plan_table(content: Content, stored_schema: pa.Schema | None = None) -> Writ
     columns = {str(name): TableColumn.of(name, variable) for name, variable in table.variables.items()}
     described = {str(name): (variable.dims, table.columns[name]) for name, variable in table.variables.items()}
     by_title = {title: columns[name] for name, (_, titles) in described.items() for title in titles}
-    schema = stored_schema or pa.schema((title, column.type) for title, column in by_title.items())
+    schema = stored_schema or _schema_of(by_title)
     source_types = {title: column.source_type for title, column in by_title.items()}
 
     variables = {name: column.variable for name, column in columns.items()}

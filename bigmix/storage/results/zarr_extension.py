@@ -6,7 +6,7 @@ New values lie beyond the shape that the root gives, so readers see none of them
 import copy
 import json
 from collections.abc import Hashable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.array as da
@@ -24,23 +24,64 @@ from bigmix.storage.results.plan import SUMMARISED, Content, Part, WritePlan
 from bigmix.storage.results.zarr_plan import ROOT, ZarrSink, plan_zarr
 
 _TICKS = {"seconds": 10**9, "milliseconds": 10**6, "microseconds": 10**3, "nanoseconds": 1}
+_NO_TIME = np.iinfo(np.int64).min
 
 
-def misfit(name: str, stored: Any, new: Any) -> BigmixError:
+def misfit(name: str, stored: Any, new: Any, *, is_text: bool = False) -> BigmixError:
+    advice = f" A text file's column is text from the first batch on with --text-columns {name}." if is_text else ""
     return BigmixError(
         f"The new values of {name!r} do not fit its stored type or units: they are {new}, and the first batch's were "
-        f"{stored}. Convert them, or start again with a type that suits every batch."
+        f"{stored}. Convert them, or start again with a type that suits every batch.{advice}"
     )
 
 
-def _converted(name: str, dtype: np.dtype, factor: tuple[int, int], values: np.ndarray) -> np.ndarray:
-    scaled = values if factor[0] == factor[1] else values.astype(object) * factor[0] // factor[1]
-    with np.errstate(invalid="ignore"):
-        result = scaled.astype(dtype)
-    back = result if factor[0] == factor[1] else result.astype(object) * factor[1] // factor[0]
-    if not ((back == values) | ((values != values) & (back != back))).all():
-        raise misfit(name, dtype, values.dtype)
-    return result
+def _type_of(encoded: xr.Variable | zarr.Array) -> str:
+    """As the user knows it. Times are stored as integers."""
+    unit, since, _ = str(encoded.attrs.get("units")).partition(" since ")
+    if unit in _TICKS and encoded.dtype.kind == "i":
+        return f"{'times' if since else 'durations'} in {unit}"
+    return "text" if encoded.dtype.kind in "OTU" else str(encoded.dtype)
+
+
+@dataclass(frozen=True)
+class _Conversion:
+    """Of a batch's values to the stored type and units."""
+
+    name: str
+    dtype: np.dtype
+    new_tick: int
+    stored_tick: int
+    new_type: str
+    stored_type: str
+
+    def _misfit(self, value: Any) -> BigmixError:
+        if self.new_tick != self.stored_tick:
+            return misfit(self.name, self.stored_type, self.new_type)
+        if value != value:
+            return misfit(self.name, f"{self.stored_type}, which Zarr stores with no gaps", "numbers with a gap")
+        return misfit(self.name, self.stored_type, f"{self.new_type}, such as {value}")
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        if self.new_tick != self.stored_tick:
+            return self._in_stored_unit(values)
+        with np.errstate(invalid="ignore", over="ignore"):
+            result = values.astype(self.dtype)
+        # NumPy would compare an integer with a float as two floats, and Python does so exactly.
+        is_mixed = (values.dtype.kind == "f") != (result.dtype.kind == "f")
+        is_same = result.astype(object) == values.astype(object) if is_mixed else result == values
+        is_same |= (values != values) & (result != result)
+        if not is_same.all():
+            raise self._misfit(values[~is_same][0])
+        return result
+
+    def _in_stored_unit(self, ticks: np.ndarray) -> np.ndarray:
+        is_gap = (ticks == _NO_TIME) | (ticks != ticks)
+        nanoseconds = np.where(is_gap, 0, ticks).astype(object) * self.new_tick
+        scaled = nanoseconds // self.stored_tick
+        fits = (scaled * self.stored_tick == nanoseconds) & (abs(scaled) < 2**63)
+        if not fits.all():
+            raise self._misfit(ticks[~fits][0])
+        return np.where(is_gap, _NO_TIME, scaled).astype(self.dtype)
 
 
 def _as_digits(numbers: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -60,13 +101,13 @@ def _like_stored(name: str, variable: xr.Variable, array: zarr.Array, offset: in
     elif kinds[1][0] and kinds[0] == (False, False) and variable.dtype.kind in "iuf":  # Earlier ones needed text.
         values = values.map_blocks(_as_digits, array.dtype, meta=np.empty((0,) * values.ndim, array.dtype))
     elif kinds[0] != kinds[1]:
-        raise misfit(name, array.dtype, variable.dtype)
-    units = [str(each.attrs.get("units")).partition(" ")[0] for each in (variable, array)]
-    factor = (_TICKS.get(units[0], 1), _TICKS.get(units[1], 1))
-    if values.dtype != array.dtype or factor[0] != factor[1]:
-        values = da.map_blocks(
-            _converted, name, array.dtype, factor, values, meta=np.empty((0,) * values.ndim, array.dtype)
-        )
+        raise misfit(name, _type_of(array), _type_of(variable), is_text=kinds[0][0])
+    new_tick, stored_tick = (
+        _TICKS.get(str(each.attrs.get("units")).partition(" ")[0], 1) for each in (variable, array)
+    )
+    if values.dtype != array.dtype or new_tick != stored_tick:
+        convert = _Conversion(name, array.dtype, new_tick, stored_tick, _type_of(variable), _type_of(array))
+        values = values.map_blocks(convert, meta=np.empty((0,) * values.ndim, array.dtype))
     chunks: list[Any] = list(array.chunks)
     axis = variable.get_axis_num(dim)
     cuts = [0, *range(-offset % chunks[axis] or chunks[axis], values.shape[axis], chunks[axis]), values.shape[axis]]
