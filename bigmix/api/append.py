@@ -34,7 +34,7 @@ from bigmix.storage.results.history import History, difference, remove_other_len
 from bigmix.storage.results.ledger import Ledger
 from bigmix.storage.results.plan import WritePlan
 from bigmix.storage.results.target import Target
-from bigmix.storage.results.writer import Publication, Writer, require_apart, summary_of
+from bigmix.storage.results.writer import Publication, Writer, require_apart, summary_of, undone_if_refused
 
 
 class GrowingDim(NamedTuple):
@@ -167,7 +167,8 @@ class Appending:
         else:
             if not Ledger(history.location, self.plan.work).is_open():
                 remove_other_lengths(history.location, history.length)  # Another batch's, which was killed.
-            publication = writer.extend(self.plan)
+            with undone_if_refused(lambda: remove_other_lengths(history.location, history.length)):
+                publication = writer.extend(self.plan)
         writer.tidy()
         remove_other_lengths(history.location, self._length)
         return publication

@@ -57,7 +57,8 @@ def _write_unit(ledger: Ledger, sink: Sink, unit: Unit, *chunks: Array) -> Summa
         ledger.require_open()
         ledger.record(unit.number, Entry(summary, sink(ledger, unit, values)))
 
-    with_retries(store)
+    with ledger.gate.entered():
+        with_retries(store)
     return summary
 
 
@@ -105,5 +106,9 @@ def write_chunks(plan: WritePlan, ledger: Ledger, progress: Progress | None) -> 
         _hold_sweeps_for_writes(graph, graph[key].value.resumable, tasks.values())
         ledger.hold_scratch(graph, key, number)
     report = progress and (lambda done, total: progress(n_units - total + done, n_units))
-    summaries.update(zip(tasks, compute_each(graph, list(tasks.values()), report), strict=True))
+    try:
+        summaries.update(zip(tasks, compute_each(graph, list(tasks.values()), report), strict=True))
+    except BigmixError:
+        ledger.gate.close()  # The stage is about to be removed, and a late task would make it again.
+        raise
     return added(summaries[number] for number in range(n_units))

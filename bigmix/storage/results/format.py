@@ -96,6 +96,9 @@ class Extensible(Format):
     @abstractmethod
     def commit_extension(self, plan: WritePlan, ledger: Ledger, root: Root, target: Location) -> None: ...
 
+    def remove_uncommitted(self, target: Location) -> None:
+        """Remove the values of a batch that was staged inside the result."""
+
     @abstractmethod
     def outline(self, root: Root) -> Outline: ...
 

@@ -8,7 +8,7 @@ import json
 import uuid
 import zlib
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from io import BytesIO
 from typing import NamedTuple, Self
@@ -21,6 +21,7 @@ from bigmix.errors import BusyError
 from bigmix.faults import with_retries
 from bigmix.kernels.memory import Array
 from bigmix.storage.location import Location, Sync, in_parallel
+from bigmix.storage.results.gate import Gate
 
 PRIVATE = "_bigmix"
 """The group of a result that holds what is not for readers."""
@@ -53,11 +54,12 @@ class _InLedger:
     checksum: int
 
     @classmethod
-    def save(cls, folder: Location, arrays: Arrays) -> Self:
+    def save(cls, folder: Location, gate: Gate, arrays: Arrays) -> Self:
         content = BytesIO()
         save_arrays(content, arrays)
         file = folder / f"{uuid.uuid4().hex}.arrays"
-        file.write(content.getbuffer(), sync=Sync.NOTHING)
+        with gate.entered():
+            file.write(content.getbuffer(), sync=Sync.NOTHING)
         return cls(file, zlib.crc32(content.getbuffer()))
 
     def is_whole(self) -> bool:
@@ -74,9 +76,10 @@ class _InLedger:
         return with_retries(attempt)
 
 
-def _listed(file: Location, entries: Mapping[str, _InLedger]) -> Mapping[str, _InLedger]:
+def _listed(file: Location, gate: Gate, entries: Mapping[str, _InLedger]) -> Mapping[str, _InLedger]:
     described = {key: [saved.file.name, saved.checksum] for key, saved in entries.items()}
-    file.write(json.dumps(described).encode(), sync=Sync.NOTHING)
+    with gate.entered():
+        file.write(json.dumps(described).encode(), sync=Sync.NOTHING)
     return entries
 
 
@@ -98,6 +101,8 @@ class Ledger:
     store: Location
     work: str
     """Names the values being written, and their chunks."""
+    gate: Gate = field(default_factory=Gate, compare=False, repr=False)
+    """Tasks write only inside it."""
 
     @property
     def folder(self) -> Location:
@@ -156,14 +161,16 @@ class Ledger:
         scratch: Scratch = graph[key].value
         self.folder.make_folder()
         folder = self.folder / f"scratch-{number}-{scratch.plan}"
-        graph[key] = DataNode(key, replace(scratch, durable=partial(_InLedger.save, folder)))
+        graph[key] = DataNode(key, replace(scratch, durable=partial(_InLedger.save, folder, self.gate)))
         stored = set(folder.names())
         lists = {task: folder / f"{i}.json" for i, task in enumerate(scratch.resumable) if task in graph}
         earlier = [task for task, file in lists.items() if file.name in stored]
         saved = dict(zip(earlier, in_parallel(lambda task: _from_list(lists[task]), earlier, n_threads=4), strict=True))
         for task, file in lists.items():
             entries = saved.get(task)
-            graph[task] = Task(task, _listed, file, graph[task]) if entries is None else DataNode(task, entries)
+            graph[task] = (
+                Task(task, _listed, file, self.gate, graph[task]) if entries is None else DataNode(task, entries)
+            )
 
     def close(self) -> None:
         (self.store / LEDGERS).remove()

@@ -3,14 +3,14 @@
 import hashlib
 import json
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import xarray as xr
 
-from bigmix.errors import BigmixError
+from bigmix.errors import BigmixError, BusyError
 from bigmix.labelled.tables import as_results
 from bigmix.schema import EXACT_COLUMNS
 from bigmix.storage.inputs.opening import open_input
@@ -63,6 +63,17 @@ def _identified(plan: WritePlan) -> WritePlan:
     return plan if plan.fingerprint else replace(plan, fingerprint=uuid.uuid4().hex)
 
 
+@contextmanager
+def undone_if_refused(discard: Callable[[], None]) -> Iterator[None]:
+    """A rerun would be refused again, so there is nothing to keep for it. But a busy output is another run's."""
+    try:
+        yield
+    except BigmixError as error:
+        if not isinstance(error, BusyError):
+            discard()
+        raise
+
+
 @dataclass(frozen=True)
 class Writer:
     """Writes to one target, whose lock is held."""
@@ -101,6 +112,10 @@ class Writer:
         self.target.format.tidy(self.target.location)
         self._remove_neighbours()
 
+    def _discard_batch(self) -> None:
+        self.tidy()
+        require_extensible(self.target.format).remove_uncommitted(self.target.location)
+
     def _move_into_place(self, finished: Location, work: str) -> bool:
         """Whether it was needed. A file that keeps no fingerprint shows only now if it is this result."""
         place = self.target.location
@@ -136,14 +151,16 @@ class Writer:
         self._remove_neighbours(keep=place.beside(f"{STAGE}{plan.work}"))
         ledger = kind.stage(place, plan.work)
         try:
-            summary = self._fill(plan, ledger, ledger.discard_store)
+            with undone_if_refused(ledger.discard_store):
+                summary = self._fill(plan, ledger, ledger.discard_store)
         except Exception:
             if fingerprint is None:  # No rerun could go on from it.
                 self._remove_neighbours()
             raise
         root = _root_of(kind, plan, summary, fingerprint)
         root["attributes"][EXACT_COLUMNS] = 1
-        finished = kind.finish(plan, ledger, root)
+        with undone_if_refused(ledger.discard_store):
+            finished = kind.finish(plan, ledger, root)
         was_written = self._move_into_place(finished, plan.work)
         self.tidy()
         return Publication(summary, was_written)
@@ -154,7 +171,8 @@ class Writer:
         plan = _identified(plan)
         ledger = kind.stage_extension(self.target.location, plan.work)
         self._remove_neighbours(keep=ledger.store)
-        of_batch = self._fill(plan, ledger, self.tidy)
+        with undone_if_refused(self._discard_batch):
+            of_batch = self._fill(plan, ledger, self.tidy)
         summary = added([summary_of(plan.root["attributes"]), of_batch])
         kind.commit_extension(plan, ledger, _root_of(kind, plan, summary, None), self.target.location)
         return Publication(summary, was_written=True, batch=of_batch)

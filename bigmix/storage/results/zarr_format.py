@@ -48,6 +48,17 @@ def _kind_of(array: Mapping[str, Any]) -> Kind:
     return Kind.WHOLE_NUMBERS if str(array["data_type"]).startswith(("int", "uint")) else Kind.OTHER
 
 
+def _chunks_beyond(folder: Location, array: Mapping[str, Any]) -> list[str]:
+    """The keys of those that lie wholly outside the shape which its metadata gives."""
+    steps = array["chunk_grid"]["configuration"]["chunk_shape"]
+
+    def is_beyond(key: str) -> bool:
+        places = zip(key.split("/"), steps, array["shape"], strict=False)
+        return any(number.isdigit() and int(number) * step >= size for number, step, size in places)
+
+    return [key for key in folder.sizes() if is_beyond(key)]
+
+
 class Zarr(Extensible):
     name = "Zarr"
 
@@ -105,6 +116,14 @@ class Zarr(Extensible):
         # The chunks go first, since a reader that passes over the root takes each array's shape from its own document.
         ledger.sync_folders()
         self.finish(plan, ledger, root)
+
+    def remove_uncommitted(self, target: Location) -> None:
+        root = self.root(target)
+        documents = root["consolidated_metadata"]["metadata"] if root else {}
+        for name, document in documents.items():
+            if document.get("shape"):
+                for key in _chunks_beyond(target / name / "c", document):
+                    (target / name / "c" / key).remove()
 
     def damage(self, target: Location, root: Root, *, is_quick: bool = False) -> Damage | None:
         return zarr_parts.damage(target, root)
