@@ -60,6 +60,7 @@ def _is_report(file: Location) -> bool:
 def require_writable(target: Location) -> None:
     """Matplotlib is there, and a slip in the path costs no data."""
     matplotlib("figure")
+    target.require_no_file_above()
     if target.is_folder():
         raise BigmixError(f"{target} is a folder. Give the name of a file, such as report.html.")
     if target.exists() and not _is_report(target):
@@ -73,6 +74,21 @@ def _require_made_by(model: Model, scores: xr.Dataset) -> None:
         raise BigmixError("The scores are not a result of bigmix score. Give the data as the input instead.")
     if scores.attrs["bigmix_model_hash"] != model_hash(model):
         raise BigmixError("The scores were made by another model. Give that model, or score again with this one.")
+
+
+def _along_the_input(scores: xr.Dataset, data: xr.Dataset, observations: Observations) -> xr.Dataset:
+    """A stored table has only rows, and the dimension of an input with one is at most a column of it."""
+    if len(observations.dims) > 1 or ROW not in scores.dims or ROW in observations.dims:
+        return scores
+    (dim,) = observations.dims
+    own = name_in(scores.variables, dim)
+    if own not in scores.variables:
+        return scores.rename_dims({ROW: own})
+    scores = scores.assign_coords({own: (ROW, scores[own].values)}).swap_dims({ROW: own})
+    labels = data.indexes.get(dim)
+    # A table has the dates of another calendar as text.
+    is_spelled = labels is not None and labels.dtype == object and list(map(str, labels)) == list(scores[own].values)
+    return scores.assign_coords({own: data[dim].values}) if is_spelled else scores
 
 
 def _differing(scores: xr.Dataset, data: xr.Dataset, observations: Observations) -> Hashable | None:
@@ -147,6 +163,7 @@ def write_report(
     observations = None if data is None else observe(data, layout, model, unseen="missing" if array else "error")  # type: ignore[arg-type]
     scored = None
     if scores is not None and data is not None and observations is not None:
+        scores = scores if is_growing else _along_the_input(scores, data, observations)
         dim, is_table = _differing(scores, data, observations), len(observations.dims) == 1
         if dim is None and not (is_growing and is_table):  # Appended rows need not be in the input's order.
             scores, scored = _with_places(scores, data, observations), observations

@@ -172,6 +172,12 @@ class Location:
         if f"{self.url}/".startswith(f"{other.url}/") or other.url.startswith(f"{self.url}/"):
             raise BigmixError(f"The output {self} would replace or change {role}. Choose another path.")
 
+    def require_no_file_above(self) -> None:
+        """Of an output, whose folders may have to be made."""
+        for above in Path(self.url).parents if self.is_local else ():
+            if os.path.isfile(above):
+                raise BigmixError(f"Cannot write {self}: {above} is a file, and not a folder. Choose another path.")
+
     def exists(self) -> bool:
         return with_retries(lambda: self.fs.exists(self.path))
 

@@ -34,6 +34,7 @@ def _file_lock(target: Location) -> Iterator[Confirm]:
     import fcntl
 
     path = Path(target.beside("lock").url)
+    target.require_no_file_above()
     target.parent.make_folder()
     while True:
         with path.open("a") as file:

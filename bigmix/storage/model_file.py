@@ -97,6 +97,7 @@ def write_model_file(
 
 def require_model_path(location: Location) -> None:
     """Refuse to replace anything but a model, even a damaged one, or an empty file."""
+    location.require_no_file_above()
     if not location.exists():
         return
     if location.is_folder():

@@ -102,3 +102,27 @@ def test_a_job_ends_with_a_report_of_its_warnings(command, summary, monkeypatch)
         assert "'plot' extra" in command("run job.yaml --dry-run")[2]
     assert summary("run job.yaml")["report"] == str(Path("r.html").resolve())
     assert "Component 0 has collapsed" in Path("r.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        None,
+        [7, 3, 5],
+        ["c", "a", "b"],
+        xr.date_range("2030", periods=3),
+        xr.date_range("2030", periods=3, calendar="noleap"),
+    ],
+    ids=["none", "numbers", "text", "times", "calendar"],
+)
+def test_a_table_of_scores_is_matched_with_an_input_of_one_dimension(command, summary, labels):
+    data = xr.Dataset({"n": ("station", [0.0, 1.0, 4.0])}, {} if labels is None else {"station": labels})
+    data.to_netcdf("in.nc")
+    data.isel(station=[0, 1] if labels is None else [2, 1, 0]).to_netcdf("other.nc")
+    bm.save(uniform_mixture(bm.Poisson([[1], [3]])), "model.nc")
+    Path("job.yaml").write_text(
+        "version: 1\ninput: in.nc\nmodel: model.nc\nscore:\n  output: s.parquet\nreport: r.html\n"
+    )
+    assert Path(summary("run job.yaml")["report"]).exists()
+    code, _, error = command("report model.nc s.parquet --input other.nc -o other.html")
+    assert (code, "differ along 'station'" in error) == (2, True)

@@ -51,6 +51,7 @@ class Target:
     def of(cls, path: PathLike | Location, overwrite: bool = False) -> Self:
         """To write to."""
         location = Location.of(path)
+        location.require_no_file_above()
         suffix = _suffix(path)
         if suffix in _OTHER_SUFFIXES and location.is_vacant():  # What is there already is checked as anywhere.
             raise BigmixError(
