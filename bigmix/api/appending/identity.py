@@ -75,6 +75,14 @@ class Identity:
             sequence = str(named_levels[0])
         return replace(layout, time=time, sequence=sequence if self.is_shared(sequence) else None)
 
+    @cached_property
+    def kept_names(self) -> list[Hashable]:
+        """The columns that go with each row, and are not what it is found by."""
+        named_levels = [key for key, name in self._index.items() if name is not None]
+        finders = (self.layout.sequence, self.layout.time) if self.layout.time else (self.given.dim,)
+        names = dict.fromkeys([*self.given.keep, *named_levels])
+        return [name for name in names if name in self.coords.variables and name not in finders]
+
     @property
     def has_zone(self) -> bool:
         return zone_in(self.coords, self.layout.time) is not None
@@ -137,7 +145,8 @@ class Identity:
         assert self.history is not None
         if self.given.length < self.history.length:
             return False
-        names = [self.layout.sequence, self.layout.time] if self.layout.time else list(self.coords.variables)
+        others = [name for name in self.coords.variables if name not in self.kept_names]
+        names = [self.layout.sequence, self.layout.time] if self.layout.time else others
         stored = self.history.coords.variables
         return all(
             are_equal(stored[name_in(stored, name)].data, self.coords.variables[name].data[: self.history.length])

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from bigmix.api.appending.identity import Identity
+from bigmix.api.appending.kept import KeptColumn, kept_columns
 from bigmix.api.appending.rejects import Reason, Rejects
 from bigmix.api.appending.rescoring import changed_without_checksums
 from bigmix.chunked.batches import batches_of
@@ -34,21 +36,29 @@ class _Pass:
     stored_keys: Integers
     stored_checksums: Array
 
-    def pair_off(self) -> Integers:
+    @cached_property
+    def has_namesakes(self) -> bool:
+        """Whether several rows share an id and a time."""
+        return not (pd.Index(self.stored_keys).is_unique and pd.Index(self.keys).is_unique)
+
+    def pair_off(self, kept_codes: list[Integers]) -> Integers:
         """For each row, the place of its partner among the stored ones, or -1.
 
-        Where several rows share an id and a time, those with equal values go together.
+        Among namesakes, those with equal values go together, and first of all those with equal kept columns too.
         """
-        stored = pd.Index(self.stored_keys)
-        if stored.is_unique and pd.Index(self.keys).is_unique:
-            return stored.get_indexer(self.keys)
-        places = partners(
-            [self.keys, in_single_precision(self.checksums)],
-            [self.stored_keys, in_single_precision(self.stored_checksums)],
-        )
-        lonely = np.flatnonzero(places < 0)
-        free = np.setdiff1d(np.arange(len(stored)), places)
-        places[lonely] = np.append(free, -1)[partners([self.keys[lonely]], [self.stored_keys[free]])]
+        if not self.has_namesakes:
+            return pd.Index(self.stored_keys).get_indexer(self.keys)
+        n_stored = len(self.stored_keys)
+        given = [self.keys, in_single_precision(self.checksums), *(codes[n_stored:] for codes in kept_codes)]
+        stored = [self.stored_keys, in_single_precision(self.stored_checksums)]
+        stored += [codes[:n_stored] for codes in kept_codes]
+        places = partners(given, stored)
+        for n_columns in (2, 1):
+            lonely = np.flatnonzero(places < 0)
+            free = np.setdiff1d(np.arange(n_stored), places)
+            wanted = [column[lonely] for column in given[:n_columns]]
+            offered = [column[free] for column in stored[:n_columns]]
+            places[lonely] = np.append(free, -1)[partners(wanted, offered)]
         return places
 
     def have_changed(self, rows: Integers, places: Integers, n_values: int) -> Array:
@@ -65,8 +75,19 @@ class OldRows:
     identity: Identity
     history: History
 
+    @cached_property
+    def _kept(self) -> list[KeptColumn]:
+        return kept_columns(self.identity, self.history)
+
     def rejects_in_place(self) -> Iterator[Rejects]:
         """Of an input that begins with the stored rows, in their order."""
+        yield from self._changed_in_place()
+        for start in range(0, self.history.length, _ROWS_PER_PASS):
+            rows = np.arange(start, min(start + _ROWS_PER_PASS, self.history.length))
+            for column in self._kept:
+                yield from column.rejects(rows, rows)
+
+    def _changed_in_place(self) -> Iterator[Rejects]:
         given = self.identity.given
         first = self.history.n_without_checksums
         if first:
@@ -102,7 +123,8 @@ class OldRows:
             is_free = ~is_taken[namesakes.positions]
             positions = namesakes.positions[is_free]
             comparison = self._pass(rows, namesakes, positions, is_free)
-            places = comparison.pair_off()
+            telling = [column for column in self._kept if comparison.has_namesakes and column.given.ndim == 1]
+            places = comparison.pair_off([column.codes(rows, positions) for column in telling])
 
             lonely = np.flatnonzero(places < 0)
             is_stored = np.isin(namesakes.given_keys[lonely], namesakes.stored_keys)
@@ -116,6 +138,8 @@ class OldRows:
             checked = paired[has_checksum]
             have_changed = comparison.have_changed(checked, places[checked], self.identity.given.values_per_entry)
             yield Rejects(Reason.CHANGED, rows[checked[have_changed]])
+            for column in self._kept:
+                yield from column.rejects(rows[paired], stored_at)
             unchecked_rows.append(rows[paired[~has_checksum]])
             unchecked_positions.append(stored_at[~has_checksum])
 

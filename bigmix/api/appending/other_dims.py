@@ -57,6 +57,19 @@ def _order_of(labels: xr.Variable, stored: xr.Variable) -> Integers | None:
     return places if (places >= 0).all() and (np.diff(places) < 0).any() else None
 
 
+def _first_change(stored: xr.Variable, given: xr.Variable) -> str:
+    """With the types, since 50.1 in float32 is another number than 50.1 in float64."""
+    old = np.ravel(stored.values)
+    new = np.ravel(given.values)
+    for place in range(min(len(old), len(new))):
+        if not _are_equal_in_memory(old[place : place + 1], new[place : place + 1]):
+            before, after = (
+                values[place] if values.dtype.kind in "mM" else values.item(place) for values in (old, new)
+            )
+            return f": {before} ({old.dtype}) is stored where the input has {after} ({new.dtype})"
+    return ""
+
+
 def order_across(whole: Observations, dim: Hashable, history: History) -> dict[Hashable, Integers]:
     """Along each other dimension that needs it, the order that puts the input's labels as the store has them."""
     sizes = {name: size for name, size in whole.source.sizes.items() if name != str(dim)}
@@ -84,6 +97,7 @@ def order_across(whole: Observations, dim: Hashable, history: History) -> dict[H
             given = given.transpose(*stored.dims)
         if not are_equal(np.ravel(stored.data), np.ravel(given.data)):
             raise history.refusal(
-                f": values of the coordinate {key!r} have changed. Drop it, or use overwrite to start again."
+                f": values of the coordinate {key!r} have changed{_first_change(stored, given)}. Give it the stored "
+                "values and type, drop it, or use overwrite to start again."
             )
     return orders

@@ -1,0 +1,131 @@
+"""Whether the cells of a stored column and of a given one hold the same values, in whatever types they come."""
+
+import math
+import re
+import warnings
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+from enum import Enum, auto
+
+import numpy as np
+import pandas as pd
+
+from bigmix.kernels.memory import Array, Integers
+
+_GAPS = ("", "na", "n/a", "nan", "nat", "none", "null")
+"""In text that stands for numbers or times."""
+_FLAGS = {"true": 1, "false": 0}
+_NUMBER = re.compile(r"-?(inf|(0|[1-9]\d*)?(\.\d*)?(e[-+]?\d+)?)")
+"""Not 007 or +44, which are other ids than 7 and 44."""
+_TEXT_PRECISION = 1e-14
+"""Of 15 digits."""
+
+
+class Meaning(Enum):
+    """Text may stand for any of the others."""
+
+    TEXT = auto()
+    NUMBER = auto()
+    TIME = auto()
+    DURATION = auto()
+
+    @classmethod
+    def of(cls, dtype: np.dtype) -> "Meaning":
+        if dtype.kind in "biuf":
+            return cls.NUMBER
+        return {"M": cls.TIME, "m": cls.DURATION}.get(dtype.kind, cls.TEXT)
+
+
+def _number(text: str) -> Hashable:
+    """Python compares its integers, floats and decimals with each other exactly."""
+    if text.lower() in _FLAGS:
+        return _FLAGS[text.lower()]
+    if _NUMBER.fullmatch(text.lower()):
+        with suppress(InvalidOperation):
+            exact = Decimal(text)
+            near = float(exact)
+            return near if Decimal(repr(near)) == exact else exact
+    return text
+
+
+def _nanoseconds(value: np.datetime64 | np.timedelta64) -> int:
+    """As one of Python's integers, which no date overflows."""
+    unit, _ = np.datetime_data(value.dtype)
+    tick = np.ones((), f"m8[{unit}]").astype("m8[ns]").astype(np.int64)
+    return int(value.astype(np.int64)) * int(tick)
+
+
+def _value(cell: object, meaning: Meaning) -> Hashable:
+    """Of a cell that is not null."""
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        return _nanoseconds(cell)
+    if isinstance(cell, np.number | np.bool_):
+        return cell.item()
+    text = str(cell)
+    if meaning is Meaning.TEXT:
+        return text or None  # Zarr stores a gap as empty text.
+    if text.strip().lower() in _GAPS:
+        return None
+    if meaning is Meaning.NUMBER:
+        return _number(text.strip())
+    with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
+        return _nanoseconds((pd.Timestamp(text) if meaning is Meaning.TIME else pd.Timedelta(text)).asm8)
+    return text
+
+
+def _values(cells: Array, meaning: Meaning) -> Array:
+    """As objects, with None for a gap. Each distinct cell is converted once."""
+    if cells.dtype.kind in "STU":
+        cells = cells.astype(object)
+    codes, distinct = pd.factorize(cells.astype(np.float32) if cells.dtype == np.float16 else cells)
+    values = [_value(cell, meaning) for cell in distinct]
+    return np.array([*values, None], object)[codes]
+
+
+def _is_fraction(value: object) -> bool:
+    return isinstance(value, float) and not value.is_integer()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Of the cells of two columns."""
+
+    meaning: Meaning
+    is_exact: bool
+    """False if an earlier bigmix stored them, which rounded long numbers and took some words for gaps."""
+
+    def _are_alike(self, stored: object, given: object, precision: float) -> bool:
+        """Of values that are not equal."""
+        if not self.is_exact and (stored is None or isinstance(stored, str) != isinstance(given, str)):
+            return True
+        if not isinstance(stored, int | float | Decimal) or not isinstance(given, int | float | Decimal):
+            return False
+        may_be_rounded = not self.is_exact and isinstance(stored, float)
+        if may_be_rounded or _is_fraction(stored) or _is_fraction(given):
+            return math.isclose(stored, given, rel_tol=precision)
+        return False
+
+    def differ(self, stored: Array, given: Array) -> Array:
+        """For each pair of cells."""
+        is_different = np.ones(len(stored), bool)
+        if stored.dtype == given.dtype:
+            is_different = np.asarray(stored != given)
+        doubtful = np.flatnonzero(is_different)
+        old = _values(stored[doubtful], self.meaning)
+        new = _values(given[doubtful], self.meaning)
+        is_different[doubtful] = old != new
+
+        epsilons = [float(np.finfo(cells.dtype).eps) for cells in (stored, given) if cells.dtype.kind == "f"]
+        precision = max([_TEXT_PRECISION, *epsilons])
+        for place in np.flatnonzero(is_different[doubtful]):
+            is_different[doubtful[place]] = not self._are_alike(old[place], new[place], precision)
+        return is_different
+
+    def codes(self, stored: Array, given: Array) -> Integers:
+        """For the stored cells and then the given ones, a number that those share which may be the same."""
+        values = np.concatenate([_values(stored, self.meaning), _values(given, self.meaning)])
+        with np.errstate(over="ignore"):
+            coarse = [float(np.float32(value)) if _is_fraction(value) else value for value in values]
+        return pd.factorize(np.array(coarse, object))[0]
