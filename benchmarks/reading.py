@@ -158,7 +158,7 @@ def _baseline_rows(folder: Path, baseline: Path) -> Iterator[list[str]]:
             line = f"score {folder}/model.nc {folder}/in.{suffix} {layout}"
             output = folder / f"out.{suffix}"
             runs = [partial(_run_in, checkout, line, output) for checkout in (REPOSITORY, baseline)]
-            own, other = np.min([[_timed(run, output) for run in runs] for _ in range(4)], axis=0)
+            own, other = np.min([[_timed(run, output) for run in runs] for _ in range(5)], axis=0)
             yield [suffix, model.kind, f"{own:.1f} s", f"{other:.1f} s", f"{own / other:.2f}"]
 
 
