@@ -87,3 +87,11 @@ def test_zarr_takes_no_local_time_for_utc(tmp_path):
     append(path, 1, noon("us", "UTC"))
     append(path, 2, pa.nulls(1, pa.timestamp("us")))
     assert bm.open_data(path).sizes["row"] == 3
+
+
+@pytest.mark.parametrize("name", ["out.zarr", "out.parquet"])
+def test_no_utc_is_put_among_local_times(tmp_path, name):
+    append(tmp_path / name, 0, noon("us"))
+    with pytest.raises(bm.BigmixError, match="'note' have a zone"):
+        append(tmp_path / name, 1, noon("us", "Asia/Tokyo"))
+    assert bm.open_data(tmp_path / name).sizes["row"] == 1

@@ -7,7 +7,8 @@ import numpy as np
 import xarray as xr
 
 from bigmix.errors import listing
-from bigmix.schema import INDEX
+from bigmix.labelled.tabular.text import Kind
+from bigmix.schema import EXACT_COLUMNS, INDEX, TIME_ZONE
 from bigmix.storage.results.history import History
 from bigmix.storage.results.plan import Content
 
@@ -16,6 +17,19 @@ def without_numbering(content: Content, dim: Hashable) -> Content:
     """An index with no name means nothing across batches."""
     is_unnamed = content.results.encoding.get(INDEX) == {dim: None}
     return replace(content, results=content.results.drop_vars([dim])) if is_unnamed else content
+
+
+def _require_no_new_zone(results: xr.Dataset, history: History) -> None:
+    """Its times would stand as UTC among local ones. An older result holds UTC with no zone, so it takes any."""
+    zoned = [name for name, variable in results.variables.items() if TIME_ZONE in variable.attrs]
+    if not zoned or EXACT_COLUMNS not in history.root["attributes"]:
+        return
+    kinds = history.format.kinds(history.location, history.root)
+    misfits = [name for name in zoned if kinds.get(name) is Kind.TIMES_WITH_NO_ZONE]
+    if misfits:
+        raise history.refusal(
+            f": the new times of {listing(misfits)} have a zone, and the stored ones have none. Remove the zone."
+        )
 
 
 def conformed(content: Content, dim: Hashable, history: History | None) -> Content:
@@ -33,6 +47,7 @@ def conformed(content: Content, dim: Hashable, history: History | None) -> Conte
         results = results.assign_coords({dim: history.length + np.arange(results.sizes[dim])})
     if lacking := [name for name in stored.coordinates if name not in results.variables]:
         raise history.refusal(f": it has {listing(lacking)}, and the input has not. Add it, or name it in keep.")
+    _require_no_new_zone(results, history)
     if history.format.is_table:
         results = results.transpose(*stored.sizes, ...)
     return replace(content, results=results, summarised=summarised)

@@ -185,7 +185,7 @@ def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
         return pa.array(_text_of(Form.of("", cells).exact(cells)), kind)  # Text loses nothing of them.
     if _family(cells.type) != _family(kind):
         return None
-    # Arrow would take a local time for UTC. The other way is allowed, since older results hold UTC with no zone.
+    # Arrow would take a local time for UTC.
     if getattr(kind, "tz", None) and not getattr(cells.type, "tz", None):
         return None
     if pa.types.is_decimal(cells.type) and pa.types.is_floating(kind):

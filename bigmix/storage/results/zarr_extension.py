@@ -116,7 +116,7 @@ def _like_stored(name: str, variable: xr.Variable, array: zarr.Array, offset: in
 
 
 def _require_zone(name: str, times: xr.Variable, array: zarr.Array) -> None:
-    """A local time would be taken for UTC. The other way is allowed, since older results hold UTC with no zone."""
+    """A local time would be taken for UTC."""
     if TIME_ZONE in array.attrs and TIME_ZONE not in times.attrs and not bool(times.isnull().all()):
         raise misfit(name, f"times in {array.attrs[TIME_ZONE]}", "times with no zone")
 
