@@ -25,7 +25,7 @@ test: $(VENV)/installed-dev
 # The kernels once more, at the vector width that this processor does not use.
 test-other-width: $(VENV)/installed-dev
 	BIGMIX_LANES=$$($(BIN)/python -c 'from bigmix.kernels.compiler import LANES; print(12 - LANES)') \
-		$(BIN)/pytest --numprocesses 2 --dist loadfile tests/kernels tests/emissions tests/inference tests/chunked/test_shortcuts.py
+		$(BIN)/pytest --numprocesses 2 --dist loadfile tests/kernels tests/emissions tests/posterior tests/blocks/test_shortcuts.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

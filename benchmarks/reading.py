@@ -24,7 +24,7 @@ from distributed import Client, LocalCluster
 import bigmix as bm
 from benchmarks.harness import best_times, overlapping_mixture, print_table, sticky_hmm, store_sample, threads
 from bigmix.cli.main import app
-from bigmix.labelled.tabular import partitions
+from bigmix.data.tabular import partitions
 from bigmix.storage.location import Location
 from tests.rigs import bytes_sent, s3_server
 

@@ -7,8 +7,6 @@ from bigmix.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from bigmix import plot
-    from bigmix.api.append import append
-    from bigmix.api.filter import Filter
     from bigmix.api.fit import fit_hmm, fit_mixture, refine
     from bigmix.api.forecast import forecast
     from bigmix.api.impute import impute
@@ -17,6 +15,9 @@ if TYPE_CHECKING:
     from bigmix.api.score import log_likelihood, score
     from bigmix.api.select import Selection, select
     from bigmix.api.standard_errors import standard_errors
+    from bigmix.data.tables import to_table
+    from bigmix.em.fit import Fit
+    from bigmix.em.group_fit import GroupFit
     from bigmix.emissions import (
         Bernoulli,
         Categorical,
@@ -32,20 +33,19 @@ if TYPE_CHECKING:
         VonMises,
     )
     from bigmix.errors import BigmixError, BigmixWarning
-    from bigmix.fitting.fit import Fit
-    from bigmix.fitting.group_fit import GroupFit
-    from bigmix.labelled.tables import to_table
     from bigmix.models import HMM, Mixture
     from bigmix.models.array import ModelArray
     from bigmix.models.convert.hmmlearn import from_hmmlearn, to_hmmlearn
     from bigmix.models.convert.sklearn import from_sklearn, to_sklearn
     from bigmix.storage.model_file import load, save
     from bigmix.storage.results.writer import write
+    from bigmix.streaming.append import append
+    from bigmix.streaming.filter import Filter
 
 # Each is imported at its first use, since Dask, xarray and Numba take over a second.
 _MODULES = {
-    "api.append": ["append"],
-    "api.filter": ["Filter"],
+    "streaming.append": ["append"],
+    "streaming.filter": ["Filter"],
     "api.fit": ["fit_hmm", "fit_mixture", "refine"],
     "api.forecast": ["forecast"],
     "api.impute": ["impute"],
@@ -69,9 +69,9 @@ _MODULES = {
         "VonMises",
     ],
     "errors": ["BigmixError", "BigmixWarning"],
-    "fitting.fit": ["Fit"],
-    "fitting.group_fit": ["GroupFit"],
-    "labelled.tables": ["to_table"],
+    "em.fit": ["Fit"],
+    "em.group_fit": ["GroupFit"],
+    "data.tables": ["to_table"],
     "models": ["HMM", "Mixture"],
     "models.array": ["ModelArray"],
     "models.convert.hmmlearn": ["from_hmmlearn", "to_hmmlearn"],

@@ -50,7 +50,7 @@ class Terminated(BaseException):
 class ObservationError(BigmixError):
     """A fault in one observation.
 
-    The layers that see only arrays know its row; `chunked` turns that into a `position` in the
+    The layers that see only arrays know its row; `blocks` turns that into a `position` in the
     whole data, and a `Places` into words.
     """
 

@@ -14,10 +14,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bigmix.api.fit import fit_mixture, refine
 from bigmix.api.score import score
+from bigmix.em.em import require_number
+from bigmix.em.fit import Fit
 from bigmix.emissions import Gaussian
 from bigmix.errors import BigmixError, BigmixWarning
-from bigmix.fitting.em import require_number
-from bigmix.fitting.fit import Fit
 from bigmix.models import Mixture
 from bigmix.models.convert.sklearn import fitted_attributes, from_sklearn, inverse_of
 

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 
 import bigmix as bm
-from bigmix.inference.outputs import OUTPUTS
+from bigmix.posterior.outputs import OUTPUTS
 
 MEANS = np.array([[1.0, 2.0], [9.0, 7.0]])
 EMISSIONS = [

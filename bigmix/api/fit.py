@@ -4,17 +4,17 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, Unpack, overload
 
+from bigmix.data.containers import Data
+from bigmix.em.fit import Fit
+from bigmix.em.group_fit import GroupFit
 from bigmix.errors import BigmixWarning
-from bigmix.fitting.fit import Fit
-from bigmix.fitting.group_fit import GroupFit
+from bigmix.fitting.groups import trainer_for
+from bigmix.fitting.options import FitKeywords, Options, RefineKeywords
 from bigmix.keywords import require_known, shows_keywords
-from bigmix.labelled.containers import Data
 from bigmix.models import HMM, Mixture, Model
 from bigmix.models.array import ModelArray
 from bigmix.models.grouped import as_one
 from bigmix.models.spec import Family, ModelSpec
-from bigmix.training.groups import trainer_for
-from bigmix.training.options import FitKeywords, Options, RefineKeywords
 
 
 def warn_of(fit: Any) -> Any:

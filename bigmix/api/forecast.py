@@ -12,32 +12,32 @@ import xarray as xr
 
 from bigmix import limits
 from bigmix.api.score import require_diagnostics
-from bigmix.chunked.hmm.prediction import last_steps
-from bigmix.chunked.origin import Origin
-from bigmix.chunked.plan import block_bytes
+from bigmix.blocks.hmm.prediction import last_steps
+from bigmix.blocks.origin import Origin
+from bigmix.blocks.plan import block_bytes
 from bigmix.constraints import parameter
+from bigmix.data.containers import SEQUENCE_DIM, Data, as_dataset
+from bigmix.data.covariates import covariate_columns, given_covariates
+from bigmix.data.features import as_map, as_variables
+from bigmix.data.observations import LayoutKeywords, Observations
+from bigmix.data.observe import observe
+from bigmix.data.results import label_results
+from bigmix.data.side_columns import in_chunks_of
+from bigmix.data.time.cycles import Clock
+from bigmix.data.time.step import Step
+from bigmix.em.em import require_number
 from bigmix.emissions.effects import LAGS, period_in
 from bigmix.errors import BigmixError, listing
-from bigmix.fitting.em import require_number
-from bigmix.inference.hmm.forward import require_method
-from bigmix.inference.hmm.future import future
-from bigmix.inference.outputs import FILTER_STATE
-from bigmix.inference.quantiles import quantiles_of
-from bigmix.inference.rows import WEIGHT, blank_without_covariates
 from bigmix.kernels.memory import Array, Floats
 from bigmix.keywords import shows_keywords
-from bigmix.labelled.containers import SEQUENCE_DIM, Data, as_dataset
-from bigmix.labelled.covariates import covariate_columns, given_covariates
-from bigmix.labelled.features import as_map, as_variables
-from bigmix.labelled.observations import LayoutKeywords, Observations
-from bigmix.labelled.observe import observe
-from bigmix.labelled.results import label_results
-from bigmix.labelled.side_columns import in_chunks_of
-from bigmix.labelled.time.cycles import Clock
-from bigmix.labelled.time.step import Step
 from bigmix.models import HMM
 from bigmix.models.base import require_model
 from bigmix.models.terms import terms_of
+from bigmix.posterior.hmm.forward import require_method
+from bigmix.posterior.hmm.future import future
+from bigmix.posterior.outputs import FILTER_STATE
+from bigmix.posterior.quantiles import quantiles_of
+from bigmix.posterior.rows import WEIGHT, blank_without_covariates
 from bigmix.schema import Layout
 
 HORIZON = "horizon"

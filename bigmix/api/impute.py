@@ -6,16 +6,16 @@ import numpy as np
 import xarray as xr
 
 from bigmix.api.score import score_observations
-from bigmix.inference.hmm.forward import require_method
-from bigmix.inference.outputs import IMPUTED
+from bigmix.data.containers import Data, is_table
+from bigmix.data.features import as_map, as_variables
+from bigmix.data.observations import LayoutKeywords
+from bigmix.data.observe import observe
 from bigmix.keywords import shows_keywords
-from bigmix.labelled.containers import Data, is_table
-from bigmix.labelled.features import as_map, as_variables
-from bigmix.labelled.observations import LayoutKeywords
-from bigmix.labelled.observe import observe
 from bigmix.models import Model
 from bigmix.models.array import ModelArray
 from bigmix.models.grouped import as_one
+from bigmix.posterior.hmm.forward import require_method
+from bigmix.posterior.outputs import IMPUTED
 
 
 @shows_keywords()

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import xarray as xr
 
+from bigmix.data.conventions import with_doubtful_ranges, with_gaps
 from bigmix.errors import BigmixError
-from bigmix.labelled.conventions import with_doubtful_ranges, with_gaps
 from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import PathLike
 

@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 
 from bigmix.api.score import score
-from bigmix.chunked.blocks import Block
+from bigmix.blocks.blocks import Block
+from bigmix.data.columns import Roles
+from bigmix.data.containers import Data, read_once
+from bigmix.data.observations import LayoutKeywords
+from bigmix.data.observe import observe
 from bigmix.errors import ObservationError
-from bigmix.inference.executor import InMemoryHmm, InMemoryMixture
-from bigmix.inference.rows import WEIGHT, Rows
 from bigmix.kernels.memory import Array, Integers, kept_workspace
-from bigmix.labelled.columns import Roles
-from bigmix.labelled.containers import Data, read_once
-from bigmix.labelled.observations import LayoutKeywords
-from bigmix.labelled.observe import observe
 from bigmix.models import Model
 from bigmix.models.array import ModelArray
 from bigmix.models.terms import terms_of
+from bigmix.posterior.executor import InMemoryHmm, InMemoryMixture
+from bigmix.posterior.rows import WEIGHT, Rows
 
 _SMALL = 4096
 

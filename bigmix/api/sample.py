@@ -9,20 +9,20 @@ import numpy as np
 import xarray as xr
 
 from bigmix import limits
-from bigmix.chunked.plan import Grid, block_bytes, edges_of, sizes, split
-from bigmix.chunked.simulation import simulate
+from bigmix.blocks.plan import Grid, block_bytes, edges_of, sizes, split
+from bigmix.blocks.simulation import simulate
+from bigmix.data.containers import DEFAULT_FEATURE_DIM
+from bigmix.data.covariates import covariate_columns, given_covariates, time_for_cycles
+from bigmix.data.features import as_variables
+from bigmix.data.side_columns import in_chunks_of
+from bigmix.data.time.cycles import Clock, period_of
+from bigmix.data.time.step import Step
+from bigmix.data.time.timeline import DEFAULT_TIME
+from bigmix.em.em import require_number
 from bigmix.emissions.effects import period_in
 from bigmix.emissions.regression import regressions_in
 from bigmix.errors import BigmixError, listing
-from bigmix.fitting.em import require_number
 from bigmix.kernels.memory import Array
-from bigmix.labelled.containers import DEFAULT_FEATURE_DIM
-from bigmix.labelled.covariates import covariate_columns, given_covariates, time_for_cycles
-from bigmix.labelled.features import as_variables
-from bigmix.labelled.side_columns import in_chunks_of
-from bigmix.labelled.time.cycles import Clock, period_of
-from bigmix.labelled.time.step import Step
-from bigmix.labelled.time.timeline import DEFAULT_TIME
 from bigmix.models import Model
 from bigmix.models.base import require_model
 from bigmix.models.maps import grid_of, on_grid

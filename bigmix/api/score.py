@@ -7,22 +7,22 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from bigmix.chunked.executor import executor_for
-from bigmix.chunked.origin import Origin
+from bigmix.blocks.executor import executor_for
+from bigmix.blocks.origin import Origin
+from bigmix.data.containers import Data
+from bigmix.data.observations import LayoutKeywords, Observations
+from bigmix.data.observe import observe
+from bigmix.data.results import label_results, real_type, with_dtype
+from bigmix.data.time.past import entering, leaving
 from bigmix.emissions.regression import regressions_in
-from bigmix.inference.hmm.forward import require_method
-from bigmix.inference.outputs import FILTER_STATE, chosen_outputs
-from bigmix.inference.rows import WEIGHT
 from bigmix.kernels.memory import Array, Floats
 from bigmix.keywords import shows_keywords
-from bigmix.labelled.containers import Data
-from bigmix.labelled.observations import LayoutKeywords, Observations
-from bigmix.labelled.observe import observe
-from bigmix.labelled.results import label_results, real_type, with_dtype
-from bigmix.labelled.time.past import entering, leaving
 from bigmix.models import HMM, Model
 from bigmix.models.array import ModelArray
 from bigmix.models.grouped import as_one, like_of
+from bigmix.posterior.hmm.forward import require_method
+from bigmix.posterior.outputs import FILTER_STATE, chosen_outputs
+from bigmix.posterior.rows import WEIGHT
 from bigmix.storage.fingerprint import snapshot_of
 
 

@@ -9,13 +9,13 @@ import numpy as np
 import xarray as xr
 
 from bigmix.api.score import names_in, score_observations
+from bigmix.data.observations import Observations
+from bigmix.data.results import real_type, with_dtype
+from bigmix.data.tables import is_per_sequence
 from bigmix.errors import BigmixError, listing
-from bigmix.inference.hmm.forward import require_method
-from bigmix.inference.outputs import FILTER_STATE, causal_outputs, chosen_outputs
-from bigmix.labelled.observations import Observations
-from bigmix.labelled.results import real_type, with_dtype
-from bigmix.labelled.tables import is_per_sequence
 from bigmix.models import Model
+from bigmix.posterior.hmm.forward import require_method
+from bigmix.posterior.outputs import FILTER_STATE, causal_outputs, chosen_outputs
 from bigmix.storage.results.format import Format
 from bigmix.storage.results.plan import SUMMARISED, WEIGHTS, Content
 

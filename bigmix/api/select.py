@@ -12,18 +12,18 @@ import xarray as xr
 
 from bigmix import limits
 from bigmix.api.fit import warn_of
-from bigmix.chunked.executor import executor_for
+from bigmix.blocks.executor import executor_for
+from bigmix.data.containers import Data
+from bigmix.data.observations import LayoutKeywords
+from bigmix.data.observe import observe
+from bigmix.data.weights import held_apart
+from bigmix.em.fit import Fit
+from bigmix.em.group_fit import CODES, GroupFit, Outcome, count_by_size
 from bigmix.errors import BigmixError, BigmixWarning
-from bigmix.fitting.fit import Fit
-from bigmix.fitting.group_fit import CODES, GroupFit, Outcome, count_by_size
+from bigmix.fitting.groups import GroupTrainer, trainer_for
+from bigmix.fitting.options import FitKeywords, Options
 from bigmix.keywords import shows_keywords
-from bigmix.labelled.containers import Data
-from bigmix.labelled.observations import LayoutKeywords
-from bigmix.labelled.observe import observe
-from bigmix.labelled.weights import held_apart
 from bigmix.models.spec import Family, ModelSpec
-from bigmix.training.groups import GroupTrainer, trainer_for
-from bigmix.training.options import FitKeywords, Options
 
 _COLUMNS = ("log_likelihood", "n_parameters", "aic", "bic", "n_passes")
 

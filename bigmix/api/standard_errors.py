@@ -6,19 +6,19 @@ from typing import Any, Unpack
 
 import xarray as xr
 
-from bigmix.chunked.executor import executor_for
+from bigmix.blocks.executor import executor_for
+from bigmix.data.containers import Data
+from bigmix.data.observations import LayoutKeywords
+from bigmix.data.observe import observe
+from bigmix.em import information
+from bigmix.em.fit import Fit
 from bigmix.emissions.labelled import Labelled
 from bigmix.errors import BigmixWarning
-from bigmix.fitting import information
-from bigmix.fitting.fit import Fit
+from bigmix.fitting.options import Options
+from bigmix.fitting.trainer import require_parameters
 from bigmix.keywords import shows_keywords
-from bigmix.labelled.containers import Data
-from bigmix.labelled.observations import LayoutKeywords
-from bigmix.labelled.observe import observe
 from bigmix.models import Model
 from bigmix.models.base import require_model
-from bigmix.training.options import Options
-from bigmix.training.trainer import require_parameters
 
 
 @shows_keywords()

@@ -1,1 +1,1 @@
-"""EM and its starts. Data is only ever seen as a sample in memory, or through total statistics."""
+"""A whole fit of labelled data: what joins the search for a start, the passes and the checkpoint."""

@@ -8,8 +8,10 @@ import xarray as xr
 
 from bigmix.api.fit import warn_of
 from bigmix.api.standard_errors import standard_errors
+from bigmix.em.fit import Fit
 from bigmix.errors import BigmixError
-from bigmix.fitting.fit import Fit
+from bigmix.fitting.groups import trainer_for
+from bigmix.fitting.options import Callback
 from bigmix.jobs import spec
 from bigmix.models import Model
 from bigmix.models.grouped import as_one
@@ -19,8 +21,6 @@ from bigmix.storage.checkpoint import Checkpoint, remove_checkpoint
 from bigmix.storage.location import Location
 from bigmix.storage.lock import Confirm
 from bigmix.storage.model_file import ModelFile, load, read_model_file, require_model_path, write_model_file
-from bigmix.training.groups import trainer_for
-from bigmix.training.options import Callback
 
 # A model file's fingerprint has these layout keys even if they are not given, and any other only if it is.
 _ALWAYS_HASHED = ("variables", "feature_dim", "time", "sequence", "step", "sample_weight")

@@ -13,21 +13,21 @@ import pyarrow as pa
 import xarray as xr
 
 from bigmix import limits
-from bigmix.chunked.batches import rows_per_batch
-from bigmix.chunked.plan import edges_of, merged, sizes, split
-from bigmix.chunked.sorting import Sorted
+from bigmix.blocks.batches import rows_per_batch
+from bigmix.blocks.plan import edges_of, merged, sizes, split
+from bigmix.blocks.sorting import Sorted
+from bigmix.data.columns import with_wanted_case
+from bigmix.data.conventions import masked, with_doubtful_ranges
+from bigmix.data.marks import is_packed
+from bigmix.data.reading_options import with_units
+from bigmix.data.tabular.streams import from_stream
+from bigmix.data.tabular.text import exact_cells, filled_rows
+from bigmix.data.tabular.use import ALL_COLUMNS, ColumnUse, in_their_case
+from bigmix.data.time.sequences import find_sequences
+from bigmix.data.time.timeline import require_keys
 from bigmix.errors import BigmixError, listing
 from bigmix.jobs import spec
 from bigmix.jobs.inputs import find_apart, with_whole_names
-from bigmix.labelled.columns import with_wanted_case
-from bigmix.labelled.conventions import masked, with_doubtful_ranges
-from bigmix.labelled.marks import is_packed
-from bigmix.labelled.reading_options import with_units
-from bigmix.labelled.tabular.streams import from_stream
-from bigmix.labelled.tabular.text import exact_cells, filled_rows
-from bigmix.labelled.tabular.use import ALL_COLUMNS, ColumnUse, in_their_case
-from bigmix.labelled.time.sequences import find_sequences
-from bigmix.labelled.time.timeline import require_keys
 from bigmix.schema import FAULT, READING, Layout, as_dims
 from bigmix.storage.fingerprint import fingerprint, snapshot_of
 from bigmix.storage.inputs.finding import Found

@@ -5,9 +5,9 @@ from typing import NamedTuple, TypeVar
 
 import xarray as xr
 
+from bigmix.data.columns import Roles, with_wanted_case
 from bigmix.emissions.effects import period_in
 from bigmix.jobs import spec
-from bigmix.labelled.columns import Roles, with_wanted_case
 from bigmix.models import Model
 from bigmix.models.array import ModelArray
 from bigmix.models.grouped import as_one

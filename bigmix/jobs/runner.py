@@ -11,24 +11,23 @@ from typing import Any, NamedTuple, Protocol
 import dask.array as da
 import xarray as xr
 
-from bigmix.api.append import growing_dim
 from bigmix.api.scoring import output_names
 from bigmix.api.select import Selection, select
-from bigmix.chunked.hmm.strategy import choose_strategy
-from bigmix.chunked.plan import block_bytes, largest_cell, plan_rows
-from bigmix.chunked.source import Source
-from bigmix.fitting.group_fit import Progress, count_by_size
-from bigmix.inference.hmm.forward import is_mixing
-from bigmix.inference.outputs import OUTPUTS, bytes_per_row
+from bigmix.blocks.hmm.strategy import choose_strategy
+from bigmix.blocks.plan import block_bytes, largest_cell, plan_rows
+from bigmix.blocks.source import Source
+from bigmix.data.observe import require_kept
+from bigmix.em.group_fit import Progress, count_by_size
 from bigmix.jobs import spec
 from bigmix.jobs.cluster import scheduling
 from bigmix.jobs.fit_step import FitStep, earlier_model, fitting_keywords
 from bigmix.jobs.inputs import open_apart
 from bigmix.jobs.score_step import ScoreStep
-from bigmix.labelled.observe import require_kept
 from bigmix.models import HMM, Model
 from bigmix.models.grouped import as_one
 from bigmix.models.spec import ModelSpec
+from bigmix.posterior.hmm.forward import is_mixing
+from bigmix.posterior.outputs import OUTPUTS, bytes_per_row
 from bigmix.report.document import require_writable, write_report
 from bigmix.storage.location import Location
 from bigmix.storage.lock import locked
@@ -36,6 +35,7 @@ from bigmix.storage.model_file import load, read_model_file, require_model_path,
 from bigmix.storage.results.format import require_extensible
 from bigmix.storage.results.target import Target
 from bigmix.storage.results.writer import Writer, open_result
+from bigmix.streaming.append import growing_dim
 
 
 class Report(Protocol):

@@ -7,17 +7,17 @@ from typing import Any
 
 import xarray as xr
 
-from bigmix.api.append import Appending
 from bigmix.api.scoring import Scoring, output_names
+from bigmix.data.observe import observe
+from bigmix.data.results import attributes_of
 from bigmix.errors import RejectedError
 from bigmix.jobs import spec
-from bigmix.labelled.observe import observe
-from bigmix.labelled.results import attributes_of
 from bigmix.models import Model
 from bigmix.storage.results.chunk_tasks import Summary
 from bigmix.storage.results.history import difference
 from bigmix.storage.results.target import Target
 from bigmix.storage.results.writer import Writer
+from bigmix.streaming.append import Appending
 
 
 def require_quality(options: spec.ScoreOptions, summary: Summary) -> None:

@@ -1,4 +1,4 @@
-"""The models: a latent process and an emission. They hold parameters, and `inference` runs them on data."""
+"""The models: a latent process and an emission. They hold parameters, and `posterior` runs them on data."""
 
 from bigmix.models.base import Model
 from bigmix.models.hmm import HMM

@@ -9,16 +9,16 @@ import numpy as np
 import scipy
 import xarray as xr
 
+from bigmix.data.containers import Data
+from bigmix.data.observations import LayoutKeywords, Observations
+from bigmix.data.observe import observe
+from bigmix.em.fit import Fit
 from bigmix.emissions import Categorical, Gaussian, GaussianMixture, Poisson
 from bigmix.emissions.marginal import N_DRAWS
 from bigmix.emissions.regression import Regression
 from bigmix.errors import BigmixError, listing
-from bigmix.fitting.fit import Fit
 from bigmix.kernels.memory import Floats
 from bigmix.keywords import shows_keywords
-from bigmix.labelled.containers import Data
-from bigmix.labelled.observations import LayoutKeywords, Observations
-from bigmix.labelled.observe import observe
 from bigmix.models import HMM, Model
 from bigmix.models.base import require_model
 from bigmix.models.maps import dims_of

@@ -8,10 +8,10 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from bigmix.data.containers import DEFAULT_FEATURE_DIM
+from bigmix.data.results import name_in
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array
-from bigmix.labelled.containers import DEFAULT_FEATURE_DIM
-from bigmix.labelled.results import name_in
 from bigmix.plot import thinning
 from bigmix.plot.canvas import (
     Axes,

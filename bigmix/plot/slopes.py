@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from bigmix.data.time.cycles import Clock, period_of
+from bigmix.em.fit import Fit
 from bigmix.emissions.effects import LAGS, OF_CLASSES, OF_EMISSION, Effects, columns_of, keys_of, period_in
 from bigmix.emissions.regression import regressions_in
 from bigmix.errors import BigmixError, listing
-from bigmix.fitting.fit import Fit
-from bigmix.inference.imputation import imputed
-from bigmix.inference.rows import Rows
 from bigmix.kernels.memory import Floats
-from bigmix.labelled.time.cycles import Clock, period_of
 from bigmix.models import Model
 from bigmix.models.base import require_model
 from bigmix.models.terms import Autoregression
 from bigmix.plot.canvas import Axes, axes_or_new, class_legend, colours, literal, named_ticks, with_units
+from bigmix.posterior.imputation import imputed
+from bigmix.posterior.rows import Rows
 
 _N_POINTS = 101
 

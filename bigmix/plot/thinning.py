@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from bigmix.chunked.source import Source
+from bigmix.blocks.source import Source
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array, Floats
 from bigmix.plot.canvas import literal, with_units

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bigmix.data.observations import Observations
+from bigmix.data.observe import observe
+from bigmix.data.results import name_in
+from bigmix.data.tabular.table import ROW
 from bigmix.errors import BigmixError
-from bigmix.labelled.observations import Observations
-from bigmix.labelled.observe import observe
-from bigmix.labelled.results import name_in
-from bigmix.labelled.tabular.table import ROW
 from bigmix.models import Model
 from bigmix.models.grouped import array_of, as_one, like_of
 from bigmix.models.serialise import encode, model_hash

@@ -11,8 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from bigmix import plot
-from bigmix.fitting.group_fit import REASONS
-from bigmix.labelled.observations import Observations
+from bigmix.data.observations import Observations
+from bigmix.em.group_fit import REASONS
 from bigmix.models import HMM, Model
 from bigmix.models.group_models import GroupModels
 from bigmix.plot.canvas import matplotlib

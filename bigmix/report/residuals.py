@@ -8,10 +8,10 @@ import scipy
 import xarray as xr
 
 from bigmix.api.score import score_observations
+from bigmix.data.observations import Observations
+from bigmix.data.results import name_in
+from bigmix.data.tables import to_table, with_stacked_residuals
 from bigmix.kernels.memory import Floats
-from bigmix.labelled.observations import Observations
-from bigmix.labelled.results import name_in
-from bigmix.labelled.tables import to_table, with_stacked_residuals
 from bigmix.models import Model
 from bigmix.models.grouped import like_of
 from bigmix.plot.canvas import Axes, colours, literal, whole_ticks

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bigmix.data.observations import Observations
+from bigmix.data.results import name_in
 from bigmix.kernels.memory import Floats, Integers
-from bigmix.labelled.observations import Observations
-from bigmix.labelled.results import name_in
 from bigmix.models.maps import dims_of
 from bigmix.plot.thinning import classes_of, coordinate_text, has_classes
 from bigmix.storage.results.chunk_tasks import Summary, added

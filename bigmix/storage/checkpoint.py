@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from bigmix.em.em import Evaluate
 from bigmix.emissions.base import Statistics
 from bigmix.errors import BigmixError
-from bigmix.fitting.em import Evaluate
 from bigmix.models import Model
 from bigmix.models.serialise import encode
 from bigmix.storage import records

@@ -21,8 +21,8 @@ from dask.optimization import cull
 from fsspec.spec import AbstractBufferedFile
 from zarr.storage import FsspecStore, LocalStore
 
-from bigmix.chunked.graphs import READ
-from bigmix.chunked.origin import Origin, origin_in, origin_of, origins_in
+from bigmix.blocks.graphs import READ
+from bigmix.blocks.origin import Origin, origin_in, origin_of, origins_in
 from bigmix.storage.location import Location
 from bigmix.storage.snapshot import Snapshot, Source
 

@@ -10,9 +10,9 @@ from typing import Any
 import xarray as xr
 
 from bigmix import limits
+from bigmix.em.fit import Fit
+from bigmix.em.group_fit import GroupFit
 from bigmix.errors import BigmixError, UnknownFamilyError
-from bigmix.fitting.fit import Fit
-from bigmix.fitting.group_fit import GroupFit
 from bigmix.models import Model
 from bigmix.models.array import ModelArray, models_of
 from bigmix.models.base import require_model

@@ -14,11 +14,11 @@ import pytest
 import xarray as xr
 
 import bigmix as bm
-from bigmix.api.appending import old_rows
-from bigmix.api.appending.given import Given
-from bigmix.labelled.checksums import no_checksums
+from bigmix.data.checksums import no_checksums
 from bigmix.storage.location import Location
 from bigmix.storage.results import history
+from bigmix.streaming import old_rows
+from bigmix.streaming.given import Given
 from tests.api.test_append import CAUSAL, LAYOUT, assert_one_run, both_formats, files, stored
 from tests.builders import blocks_of, two_components, two_states
 

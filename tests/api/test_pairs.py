@@ -76,7 +76,7 @@ CASES = covering_cases()
 def grid_of(case, rng):
     high = np.cumsum(rng.random((N_STEPS, N_SITES)) < 0.2, axis=0) % 2
     x = DRAWS[case["family"]](rng, np.stack([high, high], -1)).astype(float)
-    if case["gaps"]:  # A partly observed profile has a density of its own, which tests/fitting checks.
+    if case["gaps"]:  # A partly observed profile has a density of its own, which tests/em checks.
         x[np.broadcast_to(rng.random((*high.shape, 1 if case["projection"] == "pca" else 2)) < 0.08, x.shape)] = np.nan
     dims = ("time", "site")
     variables = {

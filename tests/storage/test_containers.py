@@ -18,7 +18,7 @@ from pyftpdlib.handlers import FTPHandler
 from pyftpdlib.servers import FTPServer
 
 import bigmix as bm
-from bigmix.labelled.tabular import partitions
+from bigmix.data.tabular import partitions
 from tests.builders import THE_FIT, own_total, two_states
 
 

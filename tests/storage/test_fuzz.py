@@ -9,8 +9,8 @@ import pytest
 import xarray as xr
 
 import bigmix as bm
+from bigmix.data.time.step import Step
 from bigmix.jobs.job_file import read_job
-from bigmix.labelled.time.step import Step
 from bigmix.models.serialise import checksum
 from bigmix.storage.inputs.opening import open_input
 from tests.builders import REPOSITORY

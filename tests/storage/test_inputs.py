@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigmix as bm
-from bigmix.labelled.tabular import partitions
+from bigmix.data.tabular import partitions
 from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import Location
 

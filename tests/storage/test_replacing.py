@@ -58,7 +58,7 @@ def test_another_kind_of_file_is_refused_before_the_work(command, monkeypatch, k
     bm.save(MODEL, "model.nc")
     FOREIGN[kind](Path("out.html"))
     before = Path("out.html").stat()
-    monkeypatch.setattr("bigmix.training.trainer.Trainer.run", None)
+    monkeypatch.setattr("bigmix.fitting.trainer.Trainer.run", None)
     for line in ("fit hmm in.parquet -k 1", "select in.parquet -k 1", "report model.nc"):
         code, _, err = command(f"{line} -o out.html")
         assert (code, "never replaced" in err) == (2, True), err

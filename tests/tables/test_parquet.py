@@ -13,7 +13,7 @@ import pytest
 import xarray as xr
 
 import bigmix as bm
-from bigmix.labelled.tabular import partitions
+from bigmix.data.tabular import partitions
 from bigmix.storage.location import Location
 from tests.builders import THE_FIT, blocks_of, two_components, two_states
 from tests.rigs import bytes_sent

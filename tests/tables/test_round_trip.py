@@ -22,7 +22,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import bigmix as bm
-from bigmix.labelled.tabular import partitions
+from bigmix.data.tabular import partitions
 from tests.builders import blocks_of, two_components, two_states
 from tests.tables.random_tables import IDS, NESTED, OTHERS, random_table
 

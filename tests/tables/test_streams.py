@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bigmix as bm
-from bigmix.labelled.tabular import partitions
+from bigmix.data.tabular import partitions
 from tests.builders import blocks_of, nightly_table, two_components, two_states
 
 LAYOUT = {"variables": "x", "sequence": "id", "time": "time", "step": "8h"}

@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bigmix as bm
-from bigmix.labelled.observe import observe
-from bigmix.labelled.tabular import partitions
+from bigmix.data.observe import observe
+from bigmix.data.tabular import partitions
 from tests.builders import blocks_of
 
 REALS = [f"x{i}" for i in range(40)]

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bigmix.data.conventions import auxiliaries, with_doubtful_ranges, with_gaps
+from bigmix.data.marks import FILLS, PACKING, RANGES, has_zero_fill
+from bigmix.data.units import are_one_unit
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array
-from bigmix.labelled.conventions import auxiliaries, with_doubtful_ranges, with_gaps
-from bigmix.labelled.marks import FILLS, PACKING, RANGES, has_zero_fill
-from bigmix.labelled.units import are_one_unit
 from bigmix.schema import as_dims
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import xarray as xr
 
+from bigmix.data.reading_options import merged_options, with_reading, with_units
+from bigmix.data.tabular.use import ALL_COLUMNS, ColumnUse
 from bigmix.errors import BigmixError
 from bigmix.faults import is_transient, with_retries
-from bigmix.labelled.reading_options import merged_options, with_reading, with_units
-from bigmix.labelled.tabular.use import ALL_COLUMNS, ColumnUse
 from bigmix.storage.inputs.combining import combined
 from bigmix.storage.inputs.finding import Found, find_input
 from bigmix.storage.inputs.netcdf import open_netcdf

@@ -11,16 +11,16 @@ import xarray as xr
 from dask.base import tokenize
 from dask.task_spec import DataNode, Task, TaskRef
 
-from bigmix.chunked.graphs import read_name
-from bigmix.chunked.origin import Origin
-from bigmix.chunked.plan import block_bytes
+from bigmix.blocks.graphs import read_name
+from bigmix.blocks.origin import Origin
+from bigmix.blocks.plan import block_bytes
+from bigmix.data.tabular import partitions
+from bigmix.data.tabular.forms import Form, is_list_of_numbers, stored, stored_type
+from bigmix.data.tabular.partitions import LazyTable, Partitions
+from bigmix.data.tabular.survey import common_form
+from bigmix.data.tabular.table import UNNAMED_INDEX, MemoryTable, dataset_of, require_distinct, row_dim
+from bigmix.data.tabular.use import ALL_COLUMNS, ColumnUse
 from bigmix.errors import BigmixError, listing
-from bigmix.labelled.tabular import partitions
-from bigmix.labelled.tabular.forms import Form, is_list_of_numbers, stored, stored_type
-from bigmix.labelled.tabular.partitions import LazyTable, Partitions
-from bigmix.labelled.tabular.survey import common_form
-from bigmix.labelled.tabular.table import UNNAMED_INDEX, MemoryTable, dataset_of, require_distinct, row_dim
-from bigmix.labelled.tabular.use import ALL_COLUMNS, ColumnUse
 from bigmix.storage.fingerprint import snapshot_of
 from bigmix.storage.inputs.finding import Found
 from bigmix.storage.inputs.parquet_files import ParquetFile, RowGroups

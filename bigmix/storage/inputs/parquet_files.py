@@ -13,10 +13,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from bigmix.data.tabular.forms import columns_of
+from bigmix.data.tabular.table import PandasIndex
 from bigmix.errors import BigmixError
 from bigmix.faults import with_retries
-from bigmix.labelled.tabular.forms import columns_of
-from bigmix.labelled.tabular.table import PandasIndex
 from bigmix.storage.location import Location
 
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"

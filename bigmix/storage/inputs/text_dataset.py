@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 import xarray as xr
 
-from bigmix.labelled.tabular.forms import columns_of
-from bigmix.labelled.tabular.table import dataset_of, row_dim
-from bigmix.labelled.tabular.text import TextColumns
+from bigmix.data.tabular.forms import columns_of
+from bigmix.data.tabular.table import dataset_of, row_dim
+from bigmix.data.tabular.text import TextColumns
 from bigmix.storage.inputs.text.options import CsvOptions
 from bigmix.storage.inputs.text.records import require_fits_in_memory
 from bigmix.storage.inputs.text.table import TextTable

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from bigmix.data.tabular.text import Kind
 from bigmix.errors import listing
-from bigmix.labelled.tabular.text import Kind
 from bigmix.schema import EXACT_COLUMNS, INDEX, TIME_ZONE
 from bigmix.storage.results.history import History
 from bigmix.storage.results.plan import Content

@@ -8,8 +8,8 @@ import numpy as np
 from dask.core import get_dependencies
 from dask.task_spec import DataNode, Task, TaskRef
 
-from bigmix.chunked.graphs import Graph, add_call, add_constant, annotations_of, compute_each, unique_name
-from bigmix.chunked.scratch import Scratch
+from bigmix.blocks.graphs import Graph, add_call, add_constant, annotations_of, compute_each, unique_name
+from bigmix.blocks.scratch import Scratch
 from bigmix.errors import BigmixError
 from bigmix.faults import with_retries
 from bigmix.kernels.memory import Array

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import xarray as xr
 
+from bigmix.data.tables import stacked_again
+from bigmix.data.tabular.forms import Cells, Form, is_bytes, is_text, is_uuid, stored, stored_type
 from bigmix.errors import BigmixError, listing
-from bigmix.inference.outputs import OUTPUTS
-from bigmix.labelled.tables import stacked_again
-from bigmix.labelled.tabular.forms import Cells, Form, is_bytes, is_text, is_uuid, stored, stored_type
+from bigmix.posterior.outputs import OUTPUTS
 from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import Location
 from bigmix.storage.results.format import Format, Root

@@ -14,8 +14,8 @@ import pandas as pd
 import xarray as xr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
+from bigmix.data.frames import as_numbers, as_times, zone_name
 from bigmix.errors import BigmixError
-from bigmix.labelled.frames import as_numbers, as_times, zone_name
 from bigmix.schema import TIME_ZONE
 from bigmix.storage.results.ledger import PRIVATE
 from bigmix.storage.results.objects import with_readable_times, without_objects

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
+from bigmix.data.tabular.text import Kind
 from bigmix.errors import BigmixError
-from bigmix.labelled.tabular.text import Kind
 from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import Location
 from bigmix.storage.results.ledger import Ledger

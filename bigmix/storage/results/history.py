@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bigmix.chunked.picking import values_at
+from bigmix.blocks.picking import values_at
+from bigmix.data.checksums import Checksums, checksums_between, joined_checksums, no_checksums
+from bigmix.data.containers import SEQUENCE_DIM
+from bigmix.data.time.ends import Ends
+from bigmix.data.time.ids import as_ids, stored_ids
 from bigmix.errors import BigmixError
-from bigmix.inference.outputs import FILTER_STATE
 from bigmix.kernels.memory import Array, Integers
-from bigmix.labelled.checksums import Checksums, checksums_between, joined_checksums, no_checksums
-from bigmix.labelled.containers import SEQUENCE_DIM
-from bigmix.labelled.time.ends import Ends
-from bigmix.labelled.time.ids import as_ids, stored_ids
+from bigmix.posterior.outputs import FILTER_STATE
 from bigmix.storage.location import Location
 from bigmix.storage.results.format import Extensible, Outline, Root
 from bigmix.storage.results.ledger import PRIVATE

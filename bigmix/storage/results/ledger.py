@@ -15,8 +15,8 @@ from typing import NamedTuple, Self
 
 from dask.task_spec import DataNode, Task
 
-from bigmix.chunked.graphs import Graph
-from bigmix.chunked.scratch import Arrays, Scratch, load_arrays, save_arrays
+from bigmix.blocks.graphs import Graph
+from bigmix.blocks.scratch import Arrays, Scratch, load_arrays, save_arrays
 from bigmix.errors import BusyError
 from bigmix.faults import with_retries
 from bigmix.kernels.memory import Array

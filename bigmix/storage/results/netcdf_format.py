@@ -16,8 +16,8 @@ import numpy as np
 import zarr
 from zarr.abc.store import Store
 
-from bigmix.chunked.blocks import cells
-from bigmix.chunked.reading import Region
+from bigmix.blocks.blocks import cells
+from bigmix.blocks.reading import Region
 from bigmix.errors import BigmixError, import_extra
 from bigmix.kernels.memory import Array
 from bigmix.storage.location import Location

@@ -12,9 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
-from bigmix.errors import BigmixError
-from bigmix.kernels.memory import Array
-from bigmix.labelled.tabular.forms import (
+from bigmix.data.tabular.forms import (
     Form,
     is_bytes,
     is_list_of_numbers,
@@ -25,7 +23,9 @@ from bigmix.labelled.tabular.forms import (
     stored_type,
     to_cells,
 )
-from bigmix.labelled.tabular.table import column_type
+from bigmix.data.tabular.table import column_type
+from bigmix.errors import BigmixError
+from bigmix.kernels.memory import Array
 from bigmix.schema import BYTES, NUMBERS, TIME_ZONE
 
 

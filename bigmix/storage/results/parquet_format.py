@@ -15,10 +15,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xarray as xr
 
+from bigmix.data.tables import stacked_again
+from bigmix.data.tabular.forms import decoded_type, is_text
+from bigmix.data.tabular.text import Kind
 from bigmix.errors import BigmixError, listing
-from bigmix.labelled.tables import stacked_again
-from bigmix.labelled.tabular.forms import decoded_type, is_text
-from bigmix.labelled.tabular.text import Kind
 from bigmix.storage.inputs.finding import find_input
 from bigmix.storage.inputs.parquet import open_parquet
 from bigmix.storage.location import Location, Sync

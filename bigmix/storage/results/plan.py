@@ -9,9 +9,9 @@ import dask.array as da
 import xarray as xr
 from dask.task_spec import TaskRef
 
-from bigmix.chunked.reading import Region
+from bigmix.blocks.reading import Region
+from bigmix.data.results import before_narrowing
 from bigmix.kernels.memory import Array
-from bigmix.labelled.results import before_narrowing
 from bigmix.storage.fingerprint import digest, fingerprint, snapshot_of
 from bigmix.storage.results.encoding import json_safe
 from bigmix.storage.results.ledger import Ledger, Written

@@ -10,10 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
-from bigmix.errors import BigmixError
-from bigmix.kernels.memory import Array
-from bigmix.labelled.frames import zone_of
-from bigmix.labelled.tabular.forms import (
+from bigmix.data.frames import zone_of
+from bigmix.data.tabular.forms import (
     Form,
     decimals_as_floats,
     decoded_type,
@@ -26,8 +24,10 @@ from bigmix.labelled.tabular.forms import (
     stored_type,
     to_cells,
 )
-from bigmix.labelled.tabular.pandas_frames import arrow_cells
-from bigmix.labelled.tabular.table import column_type
+from bigmix.data.tabular.pandas_frames import arrow_cells
+from bigmix.data.tabular.table import column_type
+from bigmix.errors import BigmixError
+from bigmix.kernels.memory import Array
 from bigmix.storage.results.zarr_extension import misfit
 
 

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xarray as xr
 
+from bigmix.data.tables import Table, flat_columns
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
-from bigmix.labelled.tables import Table, flat_columns
 from bigmix.storage.location import Location, Sync
 from bigmix.storage.results.encoding import json_safe
 from bigmix.storage.results.ledger import Ledger, Written

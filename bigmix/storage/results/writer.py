@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
+from bigmix.data.tables import as_results
 from bigmix.errors import BigmixError, BusyError
-from bigmix.labelled.tables import as_results
 from bigmix.schema import EXACT_COLUMNS
 from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import Location, PathLike

@@ -7,8 +7,8 @@ from typing import Any
 
 import xarray as xr
 
-from bigmix.inference.outputs import OUTPUTS
-from bigmix.labelled.tabular.text import Kind
+from bigmix.data.tabular.text import Kind
+from bigmix.posterior.outputs import OUTPUTS
 from bigmix.schema import TIME_ZONE
 from bigmix.storage.location import Location, Sync, in_parallel
 from bigmix.storage.results import zarr_parts

@@ -16,7 +16,7 @@ from zarr.abc.buffer import Buffer as AnyBuffer
 from zarr.buffer.cpu import Buffer
 from zarr.storage import MemoryStore, StorePath
 
-from bigmix.chunked.reading import Region
+from bigmix.blocks.reading import Region
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
 from bigmix.storage.location import Sync

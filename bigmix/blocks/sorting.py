@@ -1,0 +1,252 @@
+"""Sorting more rows than memory holds, and putting results back into the first order.
+
+A sample of the keys gives the first key of each sorted block. A shuffle brings each row to its block, which is then
+sorted by itself, and kept: by Dask on a cluster, and otherwise in a scratch file.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple, Self
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+from dask.task_spec import TaskRef
+
+from bigmix.blocks.batches import Column
+from bigmix.blocks.blocks import Block, Blocks
+from bigmix.blocks.graphs import Graph, active_client, add_call, add_constant, add_tree, compute, unique_name
+from bigmix.blocks.keeping import kept, lazy_part
+from bigmix.blocks.plan import Edges, block_bytes, edges_of, plan_rows, sizes
+from bigmix.blocks.positions import uniforms
+from bigmix.blocks.scratch import Arrays, OnLocalDisk
+from bigmix.blocks.shuffle import add_shuffle
+from bigmix.blocks.source import Places, Source
+from bigmix.kernels.memory import Array, Integers
+
+_SAMPLED_PER_BLOCK = 256
+# A block is held in this many forms at once on its way through a shuffle.
+_COPIES = 2
+# The first parts of a sorted block. The bundles of columns follow them.
+_CODES = 0
+_TIMES = 1
+_POSITIONS = 2
+
+
+def _as_matrix(column: Column) -> Column:
+    return column.reshape(len(column), math.prod(column.shape[1:])) if column.ndim != 2 else column
+
+
+def _blocks_of(columns: Sequence[Column]) -> Blocks:
+    source = Source(tuple(map(_as_matrix, columns)), Places(("row",), {}, ()))
+    return Blocks(source, plan_rows(source, (_COPIES - 1) * source.bytes_per_row))
+
+
+def _positions_in(block: Block) -> Integers:
+    return block.origin[0] + np.arange(block.shape[0])
+
+
+def _index(ids: Array) -> pd.Index:
+    """Objects stay as they are: pandas would turn whole numbers beside a gap into floats."""
+    return pd.Index(ids.astype(object), object) if ids.dtype.kind in "OSTU" else pd.Index(ids)
+
+
+class _Survey(NamedTuple):
+    ids: pd.Index
+    """Each once, in the order of their first rows."""
+    sampled_ids: Array
+    sampled_times: Array
+
+
+def _survey(block: Block, share: float) -> _Survey:
+    ids, times = (array[:, 0] for array in block.arrays)
+    is_sampled = uniforms(_positions_in(block), 0) <= share
+    return _Survey(_index(ids).unique(), ids[is_sampled], times[is_sampled])
+
+
+def _joined_surveys(*surveys: _Survey) -> _Survey:
+    return _Survey(
+        surveys[0].ids.append([survey.ids for survey in surveys[1:]]).unique(),
+        np.concatenate([survey.sampled_ids for survey in surveys]),
+        np.concatenate([survey.sampled_times for survey in surveys]),
+    )
+
+
+@dataclass(frozen=True)
+class _Splitters:
+    """The key at which each sorted block but the first begins. An id's code is its place in `ids`."""
+
+    ids: pd.Index
+    codes: Integers
+    times: Array
+
+    @classmethod
+    def of(cls, ids: Column, times: Column, rows_per_block: int, by_value: bool) -> Self:
+        blocks = _blocks_of([ids, times])
+        graph = blocks.new_graph()
+        name = unique_name("sort-survey")
+        share = _SAMPLED_PER_BLOCK / rows_per_block
+        surveys = [blocks.add_task(graph, name, index, _survey, share) for index in blocks.regions]
+        survey = compute(graph, add_tree(graph, surveys, _joined_surveys))
+
+        known = survey.ids.sort_values() if by_value else survey.ids
+        codes = known.get_indexer(_index(survey.sampled_ids))
+        order = np.lexsort([survey.sampled_times, codes])
+        n_blocks = min(math.ceil(len(ids) / rows_per_block), len(order))
+        chosen = order[np.arange(1, n_blocks) * len(order) // max(n_blocks, 1)]
+        return cls(known, codes[chosen], survey.sampled_times[chosen])
+
+    @property
+    def n_blocks(self) -> int:
+        return len(self.codes) + 1
+
+    def block_of(self, codes: Integers, times: Array) -> Integers:
+        """A time's rank among the splitters' own is all that matters, so a code and a time fit into one integer."""
+        levels = np.unique(self.times)
+
+        def joint_key(codes: Integers, times: Array) -> Integers:
+            return codes * (len(levels) + 1) + levels.searchsorted(times, "right")
+
+        return joint_key(self.codes, self.times).searchsorted(joint_key(codes, times), "right")
+
+
+def _pieces(columns: Sequence[Array], receivers: Integers, n_receivers: int) -> list[Arrays]:
+    """For each receiver its rows, in their order."""
+    order = receivers.astype(np.min_scalar_type(n_receivers)).argsort(kind="stable")  # Narrow integers sort by radix.
+    ordered = [column[order] for column in columns]
+    cuts = [0, *np.bincount(receivers, minlength=n_receivers).cumsum()]
+    return [{str(i): column[start:stop] for i, column in enumerate(ordered)} for start, stop in pairwise(cuts)]
+
+
+def _joined_pieces(pieces: Sequence[Arrays]) -> list[Array]:
+    return [np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]]
+
+
+def _send_to_sort(block: Block, splitters: _Splitters, bundles: Sequence[Sequence[int]]) -> list[Arrays]:
+    ids, times, *columns = block.arrays
+    codes = splitters.ids.get_indexer(_index(ids[:, 0]))
+    matrices = [np.concatenate([columns[i] for i in bundle], axis=1) for bundle in bundles]
+    receivers = splitters.block_of(codes, times[:, 0])
+    return _pieces([codes, times[:, 0], _positions_in(block), *matrices], receivers, splitters.n_blocks)
+
+
+def _sorted_block(is_on_cluster: bool, pieces: Sequence[Arrays]) -> Sequence[Arrays] | OnLocalDisk:
+    columns = _joined_pieces(pieces)
+    order = np.lexsort([columns[_TIMES], columns[_CODES]])
+    parts = [{"values": column[order]} for column in columns]
+    return parts if is_on_cluster else OnLocalDisk(*parts)
+
+
+def _length(block: Sequence[Arrays]) -> int:
+    return len(block[_CODES]["values"])
+
+
+def _values(part: int, block: Sequence[Arrays]) -> Array:
+    return block[part]["values"]
+
+
+def _bundles(columns: Sequence[Column]) -> list[list[int]]:
+    """The columns of each type travel as one matrix, or a wide table would be countless tiny pieces."""
+    by_type: dict[np.dtype, list[int]] = {}
+    for i, column in enumerate(columns):
+        by_type.setdefault(column.dtype, []).append(i)
+    return list(by_type.values())
+
+
+def _kept_type(column: Column) -> np.dtype:
+    """Text of no fixed width comes back from scratch as objects."""
+    return np.dtype(object) if column.dtype.kind == "T" else column.dtype
+
+
+def _send_back(cuts: Edges, values: Array, positions: Integers) -> list[Arrays]:
+    receivers = np.searchsorted(cuts, positions, "right") - 1
+    return _pieces([positions, values], receivers, len(cuts) - 1)
+
+
+def _placed(first_row: int, pieces: Sequence[Arrays]) -> Array:
+    positions, values = _joined_pieces(pieces)
+    result = np.empty_like(values)
+    result[positions - first_row] = values
+    return result
+
+
+@dataclass(frozen=True)
+class Sorted:
+    """The rows of a lazy table, by id and then by time. Rows with equal keys keep their order."""
+
+    ids: da.Array
+    times: da.Array
+    columns: list[da.Array]
+    positions: da.Array
+    """Of each row in the input."""
+    input_ids: Column
+    input_times: Column
+
+    @classmethod
+    def of(cls, ids: Column | None, times: Column | None, columns: Sequence[Column], *, by_value: bool = False) -> Self:
+        """Ids go by their first rows, unless they go `by_value`. No key may be missing."""
+        like = columns[0]
+        chunks = like.chunks[:1] if isinstance(like, da.Array) else "auto"
+        ids = da.zeros(len(like), dtype=np.int8, chunks=chunks) if ids is None else ids
+        times = da.arange(len(like), chunks=chunks) if times is None else times
+        blocks = _blocks_of([ids, times, *columns])
+        rows_per_block = max(1, block_bytes() // (_COPIES * blocks.source.bytes_per_row))
+        splitters = _Splitters.of(ids, times, rows_per_block, by_value)
+
+        graph = blocks.new_graph()
+        bundles = _bundles(columns)
+        shared = [add_constant(graph, "splitters", splitters), add_constant(graph, "bundles", bundles)]
+        name = unique_name("sort-split")
+        senders = [blocks.add_task(graph, name, index, _send_to_sort, *shared) for index in blocks.regions]
+        receivers = add_shuffle(graph, "sort", senders, splitters.n_blocks)
+
+        name = unique_name("sort")
+        is_on_cluster = active_client() is not None
+        tasks = [add_call(graph, (name, i), _sorted_block, is_on_cluster, each) for i, each in enumerate(receivers)]
+        held, lengths = kept(graph, tasks, _length)
+
+        def part(number: int, dtype: np.dtype, *widths: int) -> da.Array:
+            return lazy_part(held, tasks, lengths, partial(_values, number), dtype, widths)
+
+        sorted_columns = dict[int, da.Array]()
+        for number, bundle in enumerate(bundles, _POSITIONS + 1):
+            edges = edges_of([math.prod(columns[i].shape[1:]) for i in bundle])
+            matrix = part(number, _kept_type(columns[bundle[0]]), edges[-1])
+            for i, (start, stop) in zip(bundle, pairwise(edges), strict=True):
+                sorted_columns[i] = matrix[:, start:stop].reshape(columns[i].shape)
+
+        known = da.from_array(splitters.ids.to_numpy(), -1, name=False)
+        codes = part(_CODES, np.dtype(np.int64))
+        return cls(
+            ids=da.blockwise(np.take, "i", known, "j", codes, "i", concatenate=True, dtype=known.dtype),
+            times=part(_TIMES, times.dtype),
+            columns=[sorted_columns[i] for i in range(len(columns))],
+            positions=part(_POSITIONS, np.dtype(np.int64)),
+            input_ids=ids,
+            input_times=times,
+        )
+
+    def alike(self, column: Column) -> da.Array:
+        """One more column of the input, in the same order."""
+        return self.of(self.input_ids, self.input_times, [column]).columns[0]
+
+    def restored(self, values: da.Array) -> da.Array:
+        """A value for each sorted row, in the input's order."""
+        values = values.rechunk(dict.fromkeys(range(1, values.ndim), -1))
+        positions = self.positions.rechunk(values.chunks[:1])
+        graph: Graph = {**values.__dask_graph__(), **positions.__dask_graph__()}
+        other_axes = [0] * (values.ndim - 1)
+        cuts = (*range(0, len(values), max(values.chunks[0])), len(values))
+
+        name = unique_name("unsort-split")
+        senders = []
+        for i in range(values.numblocks[0]):
+            block = TaskRef((values.name, i, *other_axes))
+            senders.append(add_call(graph, (name, i), _send_back, cuts, block, TaskRef((positions.name, i))))
+        name = unique_name("unsort")
+        for i, receiver in enumerate(add_shuffle(graph, "unsort", senders, len(cuts) - 1)):
+            add_call(graph, (name, i, *other_axes), _placed, cuts[i], receiver)
+        return da.Array(graph, name, (sizes(cuts), *values.chunks[1:]), values.dtype)

@@ -1,0 +1,216 @@
+"""Dask DataFrames, such that a row's features and its ids always come from one evaluation of its partition.
+
+A frame that only reads and changes each partition by itself is evaluated again wherever it is needed. Any other, such
+as a merge, gives its rows in another order each time: it is computed once, by the scheduler, and kept. Either way,
+checksums prove that what a task gets is what was first seen.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import dask.core
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import xarray as xr
+from dask.base import tokenize
+from dask.task_spec import DataNode, Task, TaskRef
+
+from bigmix.blocks.graphs import Graph, active_client, add_call, compute_each, culled, read_name, unique_name
+from bigmix.blocks.keeping import kept
+from bigmix.blocks.origin import Origin
+from bigmix.data.tabular.partitions import LazyTable, Partition, PartitionOnDisk, Partitions
+from bigmix.data.tabular.streams import without_encodings
+from bigmix.data.tabular.survey import Survey, checksum, common_forms
+from bigmix.data.tabular.table import require_distinct, row_dim
+from bigmix.data.tabular.use import ColumnUse
+from bigmix.errors import BigmixError
+from bigmix.schema import INDEX
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+
+_LARGEST_EXACT = 2**53
+
+
+def _changed() -> BigmixError:
+    return BigmixError(
+        "A partition of the Dask DataFrame has changed since it was first read, so its rows no longer go with their "
+        "ids. If its files were replaced, or a worker was lost, run again. Otherwise persist it first."
+    )
+
+
+def _cells(name: str, column: pd.Series, declared: object) -> pa.Array:
+    """pandas makes floats of whole numbers wherever a partition has a gap, whatever the frame declares."""
+    try:
+        cells = pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError) as error:
+        raise BigmixError(f"The column {name!r} has no one type: {error}. Convert it, or leave it out.") from None
+    if not (pd.api.types.is_integer_dtype(declared) and column.dtype.kind == "f" and (column.dropna() % 1 == 0).all()):
+        return cells
+    if (column.abs() >= _LARGEST_EXACT).any():
+        raise BigmixError(
+            f"The whole numbers of {name!r} have lost digits in the Dask DataFrame, where a gap made floats of them. "
+            'Give that column the type Int64 from the start, as dtype_backend="pyarrow" does, or use bm.open_data.'
+        )
+    return cells.cast(pa.array(pd.Series([], dtype=declared)).type)
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """Makes Arrow's table of a partition."""
+
+    dtypes: Mapping[str, object]
+    index: str | None
+
+    def __call__(self, frame: pd.DataFrame, names: Sequence[str] | None = None) -> pa.Table:
+        labels = {str(label): label for label in frame.columns}
+        columns = {}
+        for name in self.dtypes if names is None else names:
+            column = frame.index.to_series() if name == self.index else frame[labels[name]]
+            columns[name] = _cells(name, column, self.dtypes[name])
+        return pa.table(columns)
+
+
+def _survey(columns: _Columns, frame: pd.DataFrame) -> Survey:
+    return Survey.of(columns(frame))
+
+
+@dataclass(frozen=True)
+class _Evaluated:
+    """A partition that was evaluated again."""
+
+    columns: _Columns
+    checksums: Mapping[str, int]
+    frame: pd.DataFrame
+
+    def select(self, names: list[str]) -> pa.Table:
+        table = self.columns(self.frame, names)
+        if any(checksum(table[name]) != self.checksums[name] for name in names):
+            raise _changed()
+        return table
+
+    def __sizeof__(self) -> int:
+        return int(self.frame.memory_usage().sum())
+
+
+@dataclass(frozen=True)
+class _Held:
+    partition: Partition
+    survey: Survey
+    n_bytes: int
+
+    def __sizeof__(self) -> int:
+        """For Dask, which places and spills values by their size."""
+        return self.n_bytes
+
+
+def _hold(columns: _Columns, is_on_cluster: bool, frame: pd.DataFrame) -> _Held:
+    table = columns(frame)
+    plain = without_encodings(table)
+    return _Held(plain if is_on_cluster else PartitionOnDisk(plain), Survey.of(table), table.nbytes)
+
+
+def _survey_of(held: _Held) -> Survey:
+    return held.survey
+
+
+def _as_first_seen(checksums: Mapping[str, int], held: _Held) -> Partition:
+    """The scheduler computes again what a lost worker held."""
+    if held.survey.checksums != checksums:
+        raise _changed()
+    return held.partition
+
+
+def _graph_of(optimised: "dd.DataFrame | dd.Series") -> Graph:
+    return culled(dict(optimised.__dask_graph__()), optimised.__dask_keys__())
+
+
+def is_partitionwise(frame: "dd.DataFrame | dd.Series") -> bool:
+    """Whether each partition is a chain of tasks of its own."""
+    graph = _graph_of(frame.optimize())
+    needs = [dask.core.get_dependencies(graph, key) - {key} for key in graph]
+    n_users = Counter(key for keys in needs for key in keys)
+    return all(len(keys) <= 1 for keys in needs) and all(count == 1 for count in n_users.values())
+
+
+def _surveys(graph: Graph, frames: Sequence[TaskRef], columns: _Columns) -> list[Survey]:
+    graph = dict(graph)
+    name = unique_name("survey")
+    tasks = [add_call(graph, (name, i), _survey, columns, frame) for i, frame in enumerate(frames)]
+    return compute_each(graph, tasks, None)
+
+
+class _Surveyed(NamedTuple):
+    partitions: Partitions
+    surveys: list[Survey]
+
+    @classmethod
+    def of(cls, graph: Graph, name: str, surveys: list[Survey], content: str) -> "_Surveyed":
+        lengths = tuple(survey.n_rows for survey in surveys)
+        return cls(Partitions({name: graph}, name, lengths, Origin(content)), surveys)
+
+
+def _evaluated_again(graph: Graph, frames: Sequence[TaskRef], columns: _Columns) -> _Surveyed | None:
+    """None if a second look at the longest partition shows that it does not repeat."""
+    surveys = _surveys(graph, frames, columns)
+    longest = int(np.argmax([survey.n_rows for survey in surveys]))
+    if _surveys(graph, [frames[longest]], columns)[0].checksums != surveys[longest].checksums:
+        return None
+
+    content = tokenize([survey.checksums for survey in surveys])
+    name = read_name(tokenize(content, frames[0].key))
+    tasks = {
+        (name, i): Task((name, i), _Evaluated, columns, DataNode(None, survey.checksums), frame)
+        for i, (frame, survey) in enumerate(zip(frames, surveys, strict=True))
+    }
+    return _Surveyed.of(graph | tasks, name, surveys, content)
+
+
+def _evaluated_once(graph: Graph, frames: Sequence[TaskRef], columns: _Columns) -> _Surveyed:
+    graph = dict(graph)
+    held_name = unique_name("hold")
+    is_on_cluster = active_client() is not None
+    holds = [add_call(graph, (held_name, i), _hold, columns, is_on_cluster, frame) for i, frame in enumerate(frames)]
+    held, surveys = kept(graph, holds, _survey_of)
+
+    content = tokenize([survey.checksums for survey in surveys])
+    name = read_name(tokenize(content, held_name) if is_on_cluster else content)
+    tasks = {
+        (name, i): Task((name, i), _as_first_seen, DataNode(None, survey.checksums), hold)
+        for i, (hold, survey) in enumerate(zip(holds, surveys, strict=True))
+    }
+    return _Surveyed.of(held | tasks, name, surveys, content)
+
+
+def from_dask(frame: "dd.DataFrame", use: ColumnUse) -> xr.Dataset:
+    """This reads the columns in use once, since a frame does not know its partitions' lengths or types."""
+    require_distinct(frame.columns)
+    labels = {str(label): label for label in frame.columns}
+    frame = frame[[labels[name] for name in use.needed(labels)]].optimize()
+    dtypes = {str(label): dtype for label, dtype in frame.dtypes.items()}
+    index = str(frame.index.name or "index")
+    has_index = index not in dtypes
+    columns = _Columns(dtypes | {index: frame.index.dtype}, index) if has_index else _Columns(dtypes, None)
+
+    graph = _graph_of(frame)
+    frames = [TaskRef(key) for key in frame.__dask_keys__()]
+    repeatable = _evaluated_again(graph, frames, columns) if is_partitionwise(frame) else None
+    partitions, surveys = repeatable or _evaluated_once(graph, frames, columns)
+
+    # A partition with no rows may have any types.
+    forms = common_forms([survey for survey in surveys if survey.n_rows] or surveys)
+    own_dtypes = {
+        # Dask may not know the categories.
+        name: pd.CategoricalDtype() if isinstance(dtype, pd.CategoricalDtype) else dtype
+        for name, dtype in columns.dtypes.items()
+        if not isinstance(dtype, np.dtype | pd.StringDtype)  # Dask chooses the dtype of text, and not its user.
+    }
+    dim = row_dim(columns.dtypes)
+    variables = LazyTable(partitions, forms, own_dtypes).variables(dim, None)
+    coords = {index: variables.pop(index)} if has_index else {}
+    dataset = xr.Dataset(variables, xr.Coordinates(coords, indexes={}))
+    dataset.encoding[INDEX] = dict.fromkeys(coords, frame.index.name)
+    return dataset

@@ -1,0 +1,151 @@
+"""pandas DataFrames. Columns of NumPy's types are used as they are, and all others go through Arrow."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import xarray as xr
+
+from bigmix.blocks.batches import Column
+from bigmix.data.frames import as_numbers, zone_name
+from bigmix.data.tabular.forms import is_list_of_numbers
+from bigmix.data.tabular.table import (
+    ColumnType,
+    MemoryTable,
+    Table,
+    require_distinct,
+    with_column_origin,
+)
+from bigmix.data.tabular.use import ColumnUse
+from bigmix.errors import BigmixError
+from bigmix.kernels.memory import Array
+from bigmix.schema import DTYPE, INDEX
+
+
+def _is_arrows(dtype: object) -> bool:
+    """Whether Arrow has the same type. Text is quicker straight from pandas."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        values = dtype.categories.dtype
+        return _is_arrows(values) or (isinstance(values, np.dtype) and values.kind in "biufmM")
+    if isinstance(dtype, pd.ArrowDtype | pd.DatetimeTZDtype | pd.PeriodDtype):
+        return True
+    return not isinstance(dtype, np.dtype | pd.SparseDtype) and pd.api.types.is_numeric_dtype(dtype)
+
+
+def arrow_cells(column: pd.Series) -> pa.Array | None:
+    """None unless its dtype is one of Arrow's."""
+    if not _is_arrows(column.dtype):
+        return None
+    if isinstance(column.dtype, pd.DatetimeTZDtype):
+        return pa.array(column.dt.tz_convert("UTC")).cast(pa.timestamp(column.dt.unit, zone_name(column.dt.tz)))
+    return pa.array(column)
+
+
+def _exact_objects(column: pd.Series) -> Array:
+    """Objects get NumPy's type where all have it; but whole numbers beside a gap or a fraction are no floats."""
+    if column.dtype != object:
+        return column.to_numpy(object, na_value=None)
+    inferred = column.infer_objects()
+    is_exact = inferred.dtype.kind in "biumM" or pd.api.types.infer_dtype(column) == "floating"
+    return (inferred if is_exact and isinstance(inferred.dtype, np.dtype) else column).to_numpy()
+
+
+def _lists(objects: Array) -> pa.Array | None:
+    """None unless they are lists of numbers."""
+    first = next((cell for cell in objects if pd.isna(cell) is not True), None)
+    if not isinstance(first, list | np.ndarray):
+        return None
+    try:
+        cells = pa.array(objects, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return None
+    return cells if is_list_of_numbers(cells.type) else None
+
+
+class _ObjectTable(Table):
+    """The columns that only Python's objects hold."""
+
+    def __init__(self, columns: dict[str, pd.Series]) -> None:
+        self._dtypes = {name: column.dtype for name, column in columns.items()}
+        self._values = {name: _exact_objects(column) for name, column in columns.items()}
+
+    def exact(self, name: str, dim: Hashable) -> xr.Variable:
+        dtype = self._dtypes[name]
+        values = self._values[name]
+        encoding = {}
+        if isinstance(dtype, pd.StringDtype | pd.CategoricalDtype):
+            encoding[DTYPE] = ColumnType(pandas=dtype)
+        elif values.dtype == object and pd.api.types.infer_dtype(values) == "bytes":
+            encoding[DTYPE] = ColumnType(pa.binary())
+        return xr.Variable((dim,), values, encoding=encoding, fastpath=True)
+
+    def numbers(self, names: Sequence[str]) -> dict[str, Column]:
+        converted = {name: as_numbers(self._values[name]) for name in names if self._values[name].dtype == object}
+        return {name: values for name, values in converted.items() if values is not None}
+
+    def variables(self, dim: str) -> dict[str, xr.Variable]:
+        return {name: with_column_origin(self.exact(name, dim), self, name) for name in self._values}
+
+
+def _require_distinct_as_text(ids: pd.Index | pd.Series, title: str) -> None:
+    """Files hold ids of several types as text, in which 1 and "1" would be one."""
+    values = ids.dtype.categories if isinstance(ids.dtype, pd.CategoricalDtype) else ids
+    if values.dtype != object or not pd.api.types.infer_dtype(values).startswith("mixed"):
+        return
+    words = {value for value in values if isinstance(value, str)}
+    for value in values.dropna():
+        if not isinstance(value, str) and str(value) in words:
+            raise BigmixError(
+                f"{title} has both {value!r} and {str(value)!r}, which would become one id. "
+                "Give all its values one type, and rename those that are different ids."
+            )
+
+
+def _index_coordinates(frame: pd.DataFrame) -> xr.Coordinates:
+    index = frame.index
+    dim = "index" if index.name is None or index.name in frame.columns else str(index.name)
+    while dim in frame.columns or (isinstance(index, pd.MultiIndex) and dim in index.names):
+        dim += "_"
+    if not isinstance(index, pd.MultiIndex):
+        return xr.Coordinates({dim: index.rename(dim)})
+    names = [None if name is None or name in frame.columns else str(name) for name in index.names]
+    return xr.Coordinates.from_pandas_multiindex(index.set_names(names), dim)
+
+
+def from_pandas(frame: pd.DataFrame, use: ColumnUse) -> xr.Dataset:
+    require_distinct(frame.columns)
+    for level in getattr(frame.index, "levels", [frame.index]):
+        _require_distinct_as_text(level, "The index" if level.name is None else f"The index {level.name!r}")
+    coords = _index_coordinates(frame)
+    (dim,) = map(str, coords.dims)
+    names = [str(label) for label in frame.columns]
+    needed = set(use.needed(names + [str(name) for name in coords]))
+    exact = use.exact_among(names)
+
+    variables = {}
+    cells = {}
+    dtypes = {}
+    objects = {}
+    for name, (_, column) in zip(names, frame.items(), strict=True):
+        if name not in needed:
+            continue
+        if exact is not None and name in exact:
+            _require_distinct_as_text(column, f"The column {name!r}")
+        if isinstance(column.dtype, pd.SparseDtype):
+            column = column.sparse.to_dense()
+        if isinstance(column.dtype, np.dtype) and column.dtype != object:
+            variables[name] = xr.Variable((dim,), column.to_numpy(), fastpath=True)
+            continue
+        in_arrow = _lists(column.to_numpy()) if column.dtype == object else arrow_cells(column)
+        if in_arrow is None:
+            objects[name] = column
+        else:
+            cells[name] = in_arrow
+            dtypes[name] = column.dtype
+    variables |= MemoryTable(cells, dtypes=dtypes).variables(dim, exact)
+    variables |= _ObjectTable(objects).variables(dim)
+
+    dataset = xr.Dataset({name: variables[name] for name in names if name in variables}, coords)
+    dataset.encoding[INDEX] = dict(zip(list(coords)[-frame.index.nlevels :], frame.index.names, strict=True))
+    return dataset

@@ -1,0 +1,124 @@
+"""The outcome of a fit."""
+
+import html
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from bigmix.em.em import EMRun
+from bigmix.models import Model
+from bigmix.parameters import names_of
+
+M = TypeVar("M", bound=Model)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Generic[M]):
+    """A fitted model, and how the fit went.
+
+    Attributes
+    ----------
+    model : the parameters
+    log_likelihood : the total over the data, of that very model
+    history : `log_likelihood` by `iteration` on the whole data; iteration 0 is the start
+    stop_reason : "converged", "max_iter", or "decreased" if a step lowered the likelihood, in
+        which case `model` is the one before that step
+    n_passes : reads of the whole data
+    n_observations, n_missing : observations used, and skipped for having no value
+    total_weight : the sum of the observations' weights; the sample size in `bic`
+    n_parameters : the free parameters, without those that were fixed
+    collapsed : whether a component has collapsed
+    warnings : collapsed and empty components, in words
+    healthy : whether no component has collapsed, except onto outliers
+    notes : advice that is no warning
+    fixed, labels : as the fit was given them; `standard_errors` goes by these
+    """
+
+    model: M
+    log_likelihood: float
+    history: xr.Dataset
+    stop_reason: str
+    n_passes: int
+    n_observations: int
+    n_missing: int
+    total_weight: float
+    n_parameters: int
+    collapsed: bool
+    warnings: tuple[str, ...]
+    healthy: bool = True
+    notes: tuple[str, ...] = ()
+    fixed: frozenset[str] = frozenset()
+    labels: Any = None
+
+    @property
+    def converged(self) -> bool:
+        return self.stop_reason == "converged"
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.n_parameters - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> float:
+        return self.n_parameters * math.log(self.total_weight) - 2 * self.log_likelihood
+
+    def summary(self) -> dict[str, Any]:
+        """The figures of the fit, as plain values."""
+        names = "log_likelihood aic bic stop_reason converged n_passes n_observations n_missing total_weight"
+        figures = {name: getattr(self, name) for name in names.split()}
+        return figures | {"warnings": list(self.warnings)} | ({"notes": list(self.notes)} if self.notes else {})
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            [
+                f"Fit: log-likelihood {self.log_likelihood:,.2f} on {self.n_observations:,} observations, "
+                f"{self.stop_reason} after {self.n_passes} passes",
+                repr(self.model),
+                *self.warnings,
+                *self.notes,
+            ]
+        )
+
+    def _repr_html_(self) -> str:
+        lines = repr(self).partition("\n")[0], *self.warnings, *self.notes
+        heading, *notes = (f"<p>{html.escape(line)}</p>" for line in lines)
+        return heading + self.model._repr_html_() + "".join(notes)
+
+
+def is_fixed(model: Model, fixed: frozenset[str], path: str) -> bool:
+    return path in fixed or not names_of(path).isdisjoint(fixed - model.dimensions.keys())
+
+
+@lru_cache(16)
+def _blank_history(length: int) -> xr.Dataset:
+    """Building a Dataset takes ten times as long as copying one, which a small fit would notice."""
+    return xr.Dataset({"log_likelihood": ("iteration", np.zeros(length))}, {"iteration": np.arange(length)})
+
+
+def fit_of_run(run: EMRun, other_passes: int, order: list[int]) -> Fit:
+    """`order` lists the run's components as the fit numbers them."""
+    history = _blank_history(len(run.history)).copy(data={"log_likelihood": run.history})
+    noun = run.model.class_dim.capitalize()
+    return Fit(
+        model=run.model if order == sorted(order) else run.model.take(np.array(order)),
+        log_likelihood=run.history[-1],
+        history=history,
+        stop_reason=run.stop_reason or "running",
+        n_passes=run.n_passes + other_passes,
+        n_observations=int(run.totals["observed"]),
+        n_missing=int(run.totals["missing"]),
+        total_weight=float(run.totals["weight"]),
+        n_parameters=sum(
+            n
+            for path, n in run.model.parameter_counts.items()
+            if not is_fixed(run.model, run.settings.rules.fixed, path)
+        ),
+        collapsed=any(finding.kind == "collapsed" for finding in run.findings),
+        healthy=not run.has_collapsed,
+        fixed=run.settings.rules.fixed,
+        warnings=tuple(f"{noun} {order.index(finding.component)} {finding.text}." for finding in run.findings),
+    )

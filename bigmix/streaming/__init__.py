@@ -1,0 +1,1 @@
+"""Scoring data as it arrives: `append` to a stored result, and a live `Filter`."""

@@ -1,0 +1,134 @@
+"""The input of an append, and any part of it: laid out for scoring, or as checksums."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xarray as xr
+
+from bigmix.api.scoring import Scoring
+from bigmix.blocks.source import Source
+from bigmix.data.checksums import Checksums, checksums_along
+from bigmix.data.containers import SEQUENCE_DIM, Data
+from bigmix.data.covariates import covariate_columns, with_columns
+from bigmix.data.groups import is_id, with_groups
+from bigmix.data.observations import LayoutKeywords, Observations
+from bigmix.data.observe import observe
+from bigmix.data.side_columns import aligned_with, as_labelled, spread_over
+from bigmix.data.time.ids import as_ids, places_among
+from bigmix.data.time.timeline import time_last
+from bigmix.data.variables import cleaned
+from bigmix.kernels.memory import Integers
+from bigmix.models.grouped import array_of
+from bigmix.models.groups import GROUP_OF_CLASSES
+from bigmix.posterior.rows import WEIGHT
+
+Rows = Integers | slice
+"""Positions along the growing dimension."""
+
+
+def as_run(positions: Integers) -> Rows:
+    """Rising positions as a slice, if they are one: that is much cheaper to take from a lazy array."""
+    if len(positions) and positions[-1] - positions[0] == len(positions) - 1:
+        return slice(int(positions[0]), int(positions[-1]) + 1)
+    return positions
+
+
+@dataclass(frozen=True)
+class Given:
+    data: Data
+    keywords: LayoutKeywords
+    scoring: Scoring
+    keep: Sequence[str]
+    whole: Observations
+    """All of the data, in its own order and with no side column."""
+    dim: Hashable
+    """The dimension that grows."""
+    is_chain: bool
+    """Whether an HMM's chain runs along it."""
+    across: Mapping[Hashable, Integers]
+    """The orders that put the other dimensions as the store has them."""
+
+    @property
+    def length(self) -> int:
+        return self.whole.source.sizes[str(self.dim)]
+
+    @property
+    def values_per_entry(self) -> int:
+        return len(self.whole.features) * self.whole.source.n_rows // max(self.length, 1)
+
+    def _only(self, rows: Rows) -> dict[Hashable, Rows]:
+        is_all = isinstance(rows, slice) and range(self.length)[rows] == range(self.length)
+        return dict(self.across) if is_all else {self.dim: rows, **self.across}
+
+    def observed(self, rows: Rows) -> Observations:
+        scoring = self.scoring
+        return observe(self.data, self.keywords, scoring.model, self.keep, only=self._only(rows), unseen=scoring.unseen)
+
+    def checksums(self, rows: Rows) -> Checksums:
+        """Of all that decides the scores of those rows: their features, covariates, groups and weights."""
+        model = self.scoring.model
+        part = observe(self.data, self.keywords, model, self.keep, only=self._only(rows), in_order=False)
+        source = self._with_groups(self._with_covariates(part), part.coords)
+        weights = spread_over(self._weights(part, rows), source.places.dims, source)
+        source = source.with_extra(WEIGHT, weights[..., None])
+        return checksums_along(source, str(self.dim), model.emission.vocabularies)
+
+    def _with_covariates(self, part: Observations) -> Source:
+        """But for cycles, which follow from the times."""
+        names = part.terms.variables
+        if not names:
+            return part.source
+        terms = replace(
+            part.terms,
+            of_emission=tuple(term for term in part.terms.of_emission if term in names),
+            of_classes=tuple(term for term in part.terms.of_classes if term in names),
+        )
+        na_values = part.schema.reading.get("na_values", ())
+        columns, _ = covariate_columns(part.dataset, terms, part.source.sizes, None, na_values)
+        return with_columns(part.source, columns)
+
+    def _with_groups(self, source: Source, coords: xr.Dataset) -> Source:
+        """Those of ids. The groups of dimensions are told by coordinates, which are compared themselves."""
+        array = array_of(self.scoring.model)
+        if array is None or not is_id(coords, array.groups.by):
+            return source
+        return with_groups(source, coords, array.groups, None, None, is_strict=False).with_extra(GROUP_OF_CLASSES, None)
+
+    def _weights(self, part: Observations, rows: Rows) -> xr.Variable:
+        """On some of the dimensions of `part`, which holds those rows."""
+        layout = part.schema.layout
+        weights = self.keywords.get("sample_weight")
+        if layout.sample_weight:
+            na_values = part.schema.reading.get("na_values", ())
+            return cleaned(part.dataset[layout.sample_weight], layout.sample_weight, na_values).variable
+        if weights is None:
+            return xr.Variable((), 1.0)
+        dims = list(part.dims)
+        if self.scoring.model.kind == "hmm" and layout.sequence is None:
+            dims.remove(time_last(dims, layout, part.coords)[-1])
+        elif self.scoring.model.kind == "hmm" and not self._are_by_row(weights):
+            return _weights_by_id(as_labelled(weights, part.coords, [SEQUENCE_DIM]), part)
+        labelled = as_labelled(weights, part.coords, dims)
+        unlabelled = {dim: taken for dim, taken in self._only(rows).items() if dim not in labelled.indexes}
+        labelled = labelled.isel(unlabelled, missing_dims="ignore")
+        return aligned_with(labelled, part.source.sizes, part.coords.indexes, "")
+
+    def _are_by_row(self, weights: Data) -> bool:
+        if isinstance(weights, xr.DataArray):
+            return {*weights.dims} <= {*self.whole.dims}
+        return len(self.whole.dims) == 1 and np.shape(weights) == (self.length,)
+
+
+def _weights_by_id(weights: xr.DataArray, part: Observations) -> xr.Variable:
+    """Weights with no ids are in the order of one batch's sequences, and say nothing of another's."""
+    if not weights.ndim:
+        return weights.variable
+    if weights.ndim > 1 or weights.dims[0] not in weights.indexes:
+        return xr.Variable((), 1.0)
+    known = as_ids(weights[weights.dims[0]])
+    values = np.append(weights.values, np.nan)
+    ids = part.coords.variables[part.schema.layout.sequence].to_base_variable()
+    return xr.apply_ufunc(
+        lambda block: values[places_among(known, as_ids(block))], ids, dask="parallelized", output_dtypes=[float]
+    )

@@ -1,0 +1,82 @@
+"""Stacked steps against the general ones, which other tests hold to the textbook."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import bigmix as bm
+from bigmix.em.acceleration import AcceleratedEM
+from bigmix.em.em import Settings
+from bigmix.em.initialise import Guess, Initialiser
+from bigmix.em.restarts import Restarts
+from bigmix.em.stacked import StackedRun
+from bigmix.em.subsample import Sample
+from bigmix.emissions.base import Rules
+from bigmix.posterior.stacked import stacked_steps
+from tests.builders import COVARIANCE_TYPES, draw, random_gaussian, random_hmm, random_mixture, uniform_mixture
+
+
+def models_and_sample(rng, family, is_chain, k, d, n=300, gaps=0.0):
+    def one():
+        emission = bm.Poisson(rng.uniform(1, 9, (k, d))) if family == "poisson" else random_gaussian(rng, k, d, family)
+        return random_hmm(rng, emission) if is_chain else bm.Mixture(rng.dirichlet(np.full(k, 5)), emission)
+
+    models = [one() for _ in range(3)]
+    x = np.vstack([draw(model, n // 3).values for model in models])
+    x[rng.random(x.shape) < gaps] = np.nan
+    edges = np.array([0, 1, 40, 41 + n // 2, n])
+    weights = np.repeat([1.0, 2.5, 0.5, 1.0], np.diff(edges))
+    return models, Sample(x, weights, [None] * d, True, edges if is_chain else None)
+
+
+@pytest.mark.parametrize(("k", "d", "gaps", "reg_covar"), [(2, 1, 0.1, None), (3, 2, 0.0, 1e-3), (9, 5, 0.2, None)])
+@pytest.mark.parametrize("is_chain", [False, True])
+@pytest.mark.parametrize("family", [*COVARIANCE_TYPES, "poisson"])
+def test_a_step_is_that_of_each_model_alone(rng, family, is_chain, k, d, gaps, reg_covar):
+    models, sample = models_and_sample(rng, family, is_chain, k, d, gaps=gaps)
+    steps = stacked_steps(models[0], sample.rows, sample.edges, reg_covar or 0.0)
+    steps.points[:3] = [model.to_vector()[0] for model in models]
+    batch = steps.step(3)
+    for s, (model, totals) in enumerate(zip(models, sample.executor.totals(models, True), strict=True)):
+        image, scales = model.updated(totals, Rules(reg_covar))[0].to_vector()
+        assert batch.totals[s] == pytest.approx(totals["log_likelihood"], rel=1e-12)
+        assert_allclose(batch.occupancy[s], totals["occupancy"], rtol=1e-9)
+        assert_allclose(batch.images[s], image, rtol=1e-8, atol=1e-10)
+        assert_allclose(batch.scales[s], scales, rtol=1e-8)
+
+
+@pytest.mark.parametrize("is_chain", [False, True])
+def test_a_stacked_run_goes_the_way_of_a_general_one(rng, is_chain):
+    models, sample = models_and_sample(rng, "full", is_chain, 2, 2, n=600)
+    initialiser = Initialiser(type(models[0]), models[0].emission, {})
+    guesses = [Guess(sample.shares(model), softness) for model, softness in zip(models, (0, 0.1, 0.2), strict=True)]
+    both = []
+    for may_stack, kind in (True, StackedRun), (False, AcceleratedEM):
+        restarts = Restarts(initialiser, sample, Settings(), may_stack)
+        both.append(restarts.advance(restarts.begin(guesses, 1e-6), 200))
+        assert [(type(run), run.stop_reason) for run in both[-1]] == [(kind, "converged")] * 3
+    for stacked, general in zip(*both, strict=True):
+        assert_allclose(stacked.history[:3], general.history[:3], rtol=1e-9)  # The third is a jump.
+        assert stacked.history[-1] == pytest.approx(general.history[-1], abs=0.01)
+        assert (np.diff(stacked.history) > -1e-9).all()
+        total = sample.executor.totals([stacked.model], False)[0]["log_likelihood"]
+        assert stacked.history[-1] == pytest.approx(total, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    "fault", [lambda x: x * [1, 0], lambda x: x[:, [0, 0]], lambda x: x + 1e9], ids=["constant", "collinear", "far"]
+)
+def test_a_step_that_needs_care_ends_the_run(rng, fault):
+    model = random_mixture(rng, 2, 2)
+    sample = Sample(fault(draw(model, 200).values), np.ones(200), [None] * 2, True)
+    restarts = Restarts(Initialiser(bm.Mixture, model.emission, {}), sample, Settings(), True)
+    (run,) = restarts.resume([model], 1e-6)
+    assert (restarts.advance([run], 5), run.stop_reason) == ([], "unusual")
+
+
+def test_a_subclass_keeps_its_own_density(rng):
+    class Wider(bm.Gaussian):
+        pass
+
+    rows = Sample(rng.normal(size=(50, 1)), np.ones(50), [None], True).rows
+    assert stacked_steps(uniform_mixture(Wider([[0.0]], [1.0], "spherical")), rows, None, 0.0) is None
