@@ -5,18 +5,23 @@ so infinities and NaN keep their meaning and a result does not depend on the opt
 """
 
 import hashlib
+import inspect
 import os
 import pickle
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from pathlib import Path
 from typing import Any
 
 import numba
 from llvmlite import binding
 from numba.core import event
+
+Compiled = Callable[..., Any]
+"""Numba infers a kernel's types from its arguments, and many, such as a vector of lanes, have no Python type."""
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
@@ -29,9 +34,32 @@ def _target_has_avx512() -> bool:
 LANES = {"4": 4, "8": 8}.get(os.environ.get("BIGMIX_LANES", ""), 8 if _target_has_avx512() else 4)
 """The float64 lanes of one register. Either width runs on any processor, so that both can be tested there."""
 
-# Numba notices a change only in a kernel's own file, and not in its helpers or in `LANES`.
-_SOURCES = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.rglob("*.py")))
-_CACHE_KEY = f"{hashlib.sha256(_SOURCES).hexdigest()[:12]}_{LANES}"
+_ROOT = Path(__file__).parents[2]
+_IMPORT = re.compile(r"^from (bigmix\.kernels[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+@cache
+def _imported_files(file: Path) -> frozenset[Path]:
+    """The files of kernels that one imports directly."""
+    modules = set()
+    for package, names in _IMPORT.findall(file.read_text("utf-8")):
+        modules.add(package)
+        modules.update(f"{package}.{name}" for name in re.findall(r"\w+", names))
+    paths = (_ROOT.joinpath(*module.split(".")).with_suffix(".py") for module in modules)
+    return frozenset(path for path in paths if path.is_file())
+
+
+@cache
+def _cache_key(file: Path) -> str:
+    """Numba notices a change only in a kernel's own file, and not in the files that it imports or in `LANES`."""
+    sources = {file}
+    waiting = [file]
+    while waiting:
+        unread = _imported_files(waiting.pop()) - sources
+        sources |= unread
+        waiting.extend(unread)
+    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sorted(sources)))
+    return f"{digest.hexdigest()[:12]}_{LANES}"
 
 
 class _Notice(event.Listener):
@@ -39,13 +67,13 @@ class _Notice(event.Listener):
 
     is_due = True
 
-    def on_start(self, started: Any) -> None:
+    def on_start(self, started: event.Event) -> None:
         is_ours = started.data["dispatcher"].py_func.__module__.startswith("bigmix.")
         if self.is_due and is_ours and sys.stderr is not None and sys.stderr.isatty():
             self.is_due = False
             print("bigmix is compiling kernels for this machine. They are kept for next time.", file=sys.stderr)
 
-    def on_end(self, ended: Any) -> None:
+    def on_end(self, ended: event.Event) -> None:
         pass
 
 
@@ -66,21 +94,23 @@ def _locked(path: Path) -> Iterator[None]:
 
 
 def _compile_in_turn(
-    compile_cached: Callable[[object], object], cache: Path, function: Callable[..., object], signature: object
+    compile_cached: Callable[[object], object], folder: Path, function: Callable[..., object], signature: object
 ) -> object:
     """Numba takes no lock on its cache, so two first runs could each list the other's code as their own."""
-    with _locked(cache / f"{function.__module__}.{function.__name__}.lock"):
+    with _locked(folder / f"{function.__module__}.{function.__name__}.lock"):
         try:
             return compile_cached(signature)
         except (EOFError, pickle.UnpicklingError):  # A power cut has emptied or shortened one of its files.
-            for file in cache.glob(f"*.{function.__qualname__}-*"):
+            for file in folder.glob(f"*.{function.__qualname__}-*"):
                 file.unlink(missing_ok=True)
             return compile_cached(signature)
 
 
-def kernel(function: Any) -> Callable[..., Any]:
+def kernel(function: Callable[..., object]) -> Compiled:
     """A function called from Python: compiled at first use, and cached on disk."""
-    name, function.__qualname__ = function.__qualname__, f"{function.__qualname__}_{_CACHE_KEY}"  # It names the files.
+    name = function.__qualname__
+    key = _cache_key(Path(inspect.getfile(function)))
+    function.__qualname__ = f"{name}_{key}"  # Numba names the cache's files by it.
     try:
         compiled = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # No cache folder is writable.
@@ -89,7 +119,7 @@ def kernel(function: Any) -> Callable[..., Any]:
         compiled.compile = partial(_compile_in_turn, compiled.compile, Path(compiled.stats.cache_path), function)
 
     @wraps(function)
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: object) -> object:
         try:
             return compiled(*arguments)
         except OSError:  # It was compiled, but there is no room to store it.
@@ -99,16 +129,16 @@ def kernel(function: Any) -> Callable[..., Any]:
     return call
 
 
-def routine(function: Callable[..., Any]) -> Callable[..., Any]:
+def routine(function: Callable[..., object]) -> Compiled:
     """A part of a kernel that is too large to merge into each caller."""
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
-def as_routine(wrapped: Any) -> Callable[..., Any]:
+def as_routine(wrapped: Compiled) -> Compiled:
     """A `kernel`, for another to call."""
-    return routine(wrapped.__wrapped__)
+    return routine(inspect.unwrap(wrapped))
 
 
-def step(function: Callable[..., Any]) -> Callable[..., Any]:
+def step(function: Callable[..., object]) -> Compiled:
     """A part of a kernel, merged into its caller."""
     return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)

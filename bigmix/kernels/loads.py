@@ -1,16 +1,21 @@
 """Loads and stores of numbers and vectors, at a row and column of a matrix. Nothing is checked."""
 
-from typing import Any
-
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Context as TypingContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-from bigmix.kernels.simd import LANES, WIDE, Vector
+from bigmix.kernels.compiler import Compiled
+from bigmix.kernels.simd import LANES, WIDE, Lowering, Values, Vector
 
 
-def _pointer(context: Any, builder: Any, signature: Any, values: Any, to: Any, down: int = 0) -> Any:
-    """Of a number or a vector, at the matrix, row and column that are the first three arguments."""
+def _pointer(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values, to: types.Type, down: int = 0
+) -> ir.Value:
+    """Point to a number or a vector, at the matrix, row and column that are the first three arguments."""
     kind = signature.args[0]
     array = context.make_array(kind)(context, builder, values[0])
     row, column = (context.cast(builder, values[i], signature.args[i], types.intp) for i in (1, 2))
@@ -23,19 +28,19 @@ def _pointer(context: Any, builder: Any, signature: Any, values: Any, to: Any, d
 
 
 @intrinsic
-def at(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+def at(_: TypingContext, matrix: types.Type, row: types.Type, column: types.Type) -> Lowering:
     """matrix[row, column], without the test for a negative index."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
         return builder.load(_pointer(context, builder, signature, values, matrix.dtype))
 
     return matrix.dtype(matrix, row, column), generate
 
 
-def _loader(vector: Vector) -> Any:
+def _loader(vector: Vector) -> Compiled:
     @intrinsic
-    def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def load(_: TypingContext, matrix: types.Type, row: types.Type, column: types.Type) -> Lowering:
+        def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
             return builder.load(_pointer(context, builder, signature, values, vector), align=8)
 
         return vector(matrix, row, column), generate
@@ -43,34 +48,38 @@ def _loader(vector: Vector) -> Any:
     return load
 
 
-load, load_wide = _loader(Vector(LANES)), _loader(Vector(WIDE))
+load = _loader(Vector(LANES))
+load_wide = _loader(Vector(WIDE))
 
 
 @intrinsic
-def load_four(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+def load_four(_: TypingContext, matrix: types.Type, row: types.Type, column: types.Type) -> Lowering:
     """A vector from this row, and from each of the next three."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
         pointers = (_pointer(context, builder, signature, values, Vector(LANES), down) for down in range(4))
-        return context.make_tuple(builder, signature.return_type, [builder.load(each, align=8) for each in pointers])
+        vectors = [builder.load(pointer, align=8) for pointer in pointers]
+        return context.make_tuple(builder, signature.return_type, vectors)
 
     return types.UniTuple(Vector(LANES), 4)(matrix, row, column), generate
 
 
-def _writer(is_added: bool) -> Any:
+def _writer(is_added: bool) -> Compiled:
     @intrinsic
-    def write(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
+    def write(_: TypingContext, matrix: types.Type, row: types.Type, column: types.Type, value: types.Type) -> Lowering:
         is_tuple = isinstance(value, types.UniTuple)
         kind = value.dtype if is_tuple else value
 
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            for down, new in enumerate(cgutils.unpack_tuple(builder, values[3]) if is_tuple else values[3:]):
+        def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+            size = matrix.dtype.bitwidth // 8
+            items = cgutils.unpack_tuple(builder, values[3]) if is_tuple else values[3:]
+            for down, item in enumerate(items):
                 pointer = _pointer(context, builder, signature, values, kind, down)
-                new = new if isinstance(kind, Vector) else context.cast(builder, new, kind, matrix.dtype)
-                size = matrix.dtype.bitwidth // 8
-                builder.store(
-                    builder.fadd(builder.load(pointer, align=size), new) if is_added else new, pointer, align=size
-                )
+                if not isinstance(kind, Vector):
+                    item = context.cast(builder, item, kind, matrix.dtype)
+                if is_added:
+                    item = builder.fadd(builder.load(pointer, align=size), item)
+                builder.store(item, pointer, align=size)
             return context.get_dummy_value()
 
         return types.none(matrix, row, column, value), generate
@@ -79,4 +88,5 @@ def _writer(is_added: bool) -> Any:
 
 
 # Each takes a number, a vector, or a tuple of them for successive rows.
-store, add_to = _writer(False), _writer(True)
+store = _writer(is_added=False)
+add_to = _writer(is_added=True)

@@ -50,7 +50,8 @@ class Workspace:
         latest = self._latest.get(name)
         if latest is not None and latest.shape == shape:
             return latest
-        size, buffer = math.prod(shape), self._buffers.get(name)
+        size = math.prod(shape)
+        buffer = self._buffers.get(name)
         if buffer is None or buffer.size < size:
             memory = np.empty(size + _LINE)
             buffer = self._buffers[name] = memory[-(memory.ctypes.data // 8) % _LINE :]
@@ -65,17 +66,18 @@ def aligned(values: Floats) -> Floats:
     return copy
 
 
-class _ThreadsOwn(threading.local):
+class _ThreadWorkspaces(threading.local):
     def __init__(self) -> None:
-        self.workspace, self.for_small_calls = Workspace(), Workspace()
+        self.workspace = Workspace()
+        self.for_small_calls = Workspace()
 
 
-_own = _ThreadsOwn()
+_of_thread = _ThreadWorkspaces()
 
 
 def kept_workspace() -> Workspace:
     """For a call so small that making its buffers would take longer than its work."""
-    return _own.for_small_calls
+    return _of_thread.for_small_calls
 
 
 def lent(name: str, *shape: int) -> Floats:
@@ -84,4 +86,4 @@ def lent(name: str, *shape: int) -> Floats:
     Dask's workers give freed memory straight back to the system, so a large allocation for each tile
     would cost more in page faults than the kernel does in arithmetic.
     """
-    return _own.workspace.get(name, *shape)
+    return _of_thread.workspace.get(name, *shape)
