@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from bigmix.constraints import Probability, kept_within, parameter, require
 from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Vocabulary
-from bigmix.emissions.independent import Linear, around_counts
+from bigmix.emissions.support.independent import Linear, around_counts
 from bigmix.kernels.linear import bernoulli_terms
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.parameters import log_of, ratio

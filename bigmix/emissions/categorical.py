@@ -11,7 +11,7 @@ from bigmix import limits, parameters
 from bigmix.constraints import Simplex
 from bigmix.constraints import probabilities as checked
 from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
-from bigmix.emissions.levels import Levels
+from bigmix.emissions.base.log_densities import Levels
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.schema import Label, as_category

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from bigmix.constraints import Constraint, Positive, Probability, kept_within, parameter, require
 from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Vocabulary
-from bigmix.emissions.independent import MOST_CANCELLATION, Linear
-from bigmix.emissions.levels import normal_scores
-from bigmix.emissions.special import bisected, log1p_deficit, stirling_error, stirling_slope
+from bigmix.emissions.base.log_densities import normal_scores
+from bigmix.emissions.support.independent import MOST_CANCELLATION, Linear
+from bigmix.emissions.support.special import bisected, log1p_deficit, stirling_error, stirling_slope
 from bigmix.kernels.linear import gamma_terms
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.parameters import NO_COUNT, log_of, ratio

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 
 from bigmix.constraints import Constraint, parameter
 from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
+from bigmix.emissions.base.log_densities import Levels, normal_scores
+from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.covariance import COVARIANCE_TYPES, covariance_type_named
-from bigmix.emissions.floor import OVERFLOW, findings_of, least_variances, require_squares
-from bigmix.emissions.incomplete import Correlated, Independent
-from bigmix.emissions.levels import Levels, normal_scores
-from bigmix.emissions.marginal import Marginal
+from bigmix.emissions.covariance.floor import OVERFLOW, findings_of, least_variances, require_squares
+from bigmix.emissions.covariance.gaps import Correlated, Independent
 from bigmix.errors import BigmixError, DegenerateFitError
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.parameters import NO_COUNT

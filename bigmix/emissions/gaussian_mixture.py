@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from bigmix.constraints import Constraint, Simplex, parameter, probabilities
 from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
+from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.covariance import covariance_type_named
 from bigmix.emissions.gaussian import Gaussian
-from bigmix.emissions.marginal import Marginal
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.kernels.normalise import normalise

@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from bigmix.emissions.base import Finding, Rules, Statistics, Tile
+from bigmix.emissions.base.log_densities import Levels
 from bigmix.emissions.effects import Extras
 from bigmix.emissions.gaussian import Gaussian
-from bigmix.emissions.levels import Levels
-from bigmix.emissions.newton import inverse_roots
 from bigmix.emissions.regression import Regression
+from bigmix.emissions.support.newton import inverse_roots
 from bigmix.kernels.effects import strips
 from bigmix.kernels.gaussian import sloped
 from bigmix.kernels.memory import Array, Floats, Integers, lent, padded

@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from bigmix.emissions.base import Emission, Statistics, Tile, Vocabulary
-from bigmix.emissions.composite import Composite
+from bigmix.emissions.support.composite import Composite
 from bigmix.kernels.memory import Floats, Integers
 
 

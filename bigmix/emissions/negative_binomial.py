@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from bigmix.constraints import Constraint, NonNegative, Reciprocal, kept_positive, parameter, require
 from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Vocabulary
-from bigmix.emissions.independent import PerFeature, around_counts, counts_between
+from bigmix.emissions.support.independent import PerFeature, around_counts, counts_between
 from bigmix.kernels import negative_binomial as kernels
 from bigmix.kernels.memory import Floats, Integers, aligned, padded
 from bigmix.kernels.negative_binomial import CELLS_PER_OCTAVE, N_BINS, NODES, SMALL

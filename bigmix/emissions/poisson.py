@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from bigmix.constraints import NonNegative, kept_positive, parameter, require
 from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Vocabulary
-from bigmix.emissions.independent import PerFeature, around_counts, counts_between
+from bigmix.emissions.support.independent import PerFeature, around_counts, counts_between
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.kernels.poisson import poisson_log_density, weighted_sums
 from bigmix.parameters import NO_COUNT, ratio

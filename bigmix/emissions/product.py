@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from bigmix.emissions.base import Emission, Tile, Vocabulary
-from bigmix.emissions.composite import Composite
+from bigmix.emissions.base.log_densities import Levels
+from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.effects import LAGS, Extras
-from bigmix.emissions.levels import Levels
-from bigmix.emissions.marginal import Marginal
+from bigmix.emissions.support.composite import Composite
 from bigmix.errors import BigmixError, ObservationError, listing
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.schema import Feature

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 
 from bigmix.constraints import parameter
 from bigmix.emissions.base import Emission, Statistics, Tile, Vocabulary
-from bigmix.emissions.composite import Composite
+from bigmix.emissions.base.log_densities import patterns_of
+from bigmix.emissions.base.marginal import Marginal
+from bigmix.emissions.base.measurement import UNSEEN, Measurement
 from bigmix.emissions.effects import Extras
-from bigmix.emissions.levels import patterns_of
-from bigmix.emissions.marginal import Marginal
-from bigmix.emissions.measurement import UNSEEN, Measurement
+from bigmix.emissions.support.composite import Composite
 from bigmix.errors import BigmixError, ObservationError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.kernels.projection import project

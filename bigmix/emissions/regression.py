@@ -9,10 +9,10 @@ import numpy as np
 
 from bigmix.constraints import Constraint
 from bigmix.emissions.base import Emission, Statistics, Tile, worked_out
-from bigmix.emissions.composite import Composite
+from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.effects import LAGS, OF_EMISSION, Effects, Extras, design_of
-from bigmix.emissions.marginal import Marginal
-from bigmix.emissions.newton import unpacked
+from bigmix.emissions.support.composite import Composite
+from bigmix.emissions.support.newton import unpacked
 from bigmix.errors import BigmixError
 from bigmix.kernels.effects import add_weighted_products, n_products, strips
 from bigmix.kernels.memory import Floats, Integers, padded

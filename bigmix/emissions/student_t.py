@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 
 from bigmix.constraints import Constraint, Reciprocal, parameter
 from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary, worked_out
+from bigmix.emissions.base.log_densities import Levels, normal_scores
+from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.gaussian import Gaussian
-from bigmix.emissions.levels import Levels, normal_scores
-from bigmix.emissions.marginal import Marginal
-from bigmix.emissions.special import log1p_deficit, stirling_error, stirling_slope
+from bigmix.emissions.support.special import log1p_deficit, stirling_error, stirling_slope
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers, lent
 from bigmix.kernels.student_t import t_log_density, t_terms, t_weights

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from bigmix.constraints import NonNegative, parameter, require
 from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Vocabulary
-from bigmix.emissions.independent import MOST_CANCELLATION, Linear
+from bigmix.emissions.support.independent import MOST_CANCELLATION, Linear
 from bigmix.errors import warn
 from bigmix.kernels.linear import von_mises_terms
 from bigmix.kernels.memory import Floats, Integers

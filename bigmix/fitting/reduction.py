@@ -14,7 +14,7 @@ from bigmix.blocks.wide import scatter_times
 from bigmix.em.eigenvectors import leading_eigenvectors
 from bigmix.em.ppca import fit_factors
 from bigmix.em.subsample import Reservoir
-from bigmix.emissions.floor import require_squares
+from bigmix.emissions.covariance.floor import require_squares
 from bigmix.emissions.projected import Projection
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats

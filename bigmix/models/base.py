@@ -11,9 +11,9 @@ import xarray as xr
 
 from bigmix import limits
 from bigmix.emissions.base import Emission, Finding, Rules, Statistics, family_named
-from bigmix.emissions.serialise import describe
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats
+from bigmix.models.emission_record import describe
 from bigmix.models.latent import LatentProcess
 from bigmix.models.maps import on_feature_dims
 from bigmix.models.predictor import Predictor

@@ -15,7 +15,7 @@ from bigmix import limits
 from bigmix.constraints import Contrasts, kept_positive, require
 from bigmix.emissions.base import Finding, Rules, Statistics
 from bigmix.emissions.effects import OF_CLASSES, Effects, Extras, design_of
-from bigmix.emissions.newton import inverse_roots, newton_step, tempered, unpacked
+from bigmix.emissions.support.newton import inverse_roots, newton_step, tempered, unpacked
 from bigmix.errors import BigmixError
 from bigmix.kernels.effects import add_logit_sums, logit_probabilities, n_products, strips
 from bigmix.kernels.memory import Floats, Integers, padded

@@ -10,9 +10,9 @@ import numpy as np
 import xarray as xr
 
 from bigmix.emissions.effects import Effects
-from bigmix.emissions.serialise import build
 from bigmix.models import MODEL_KINDS
 from bigmix.models.base import Model, emission_prefix, labelled_parameters
+from bigmix.models.emission_record import build
 from bigmix.schema import Schema
 
 _HASHES: WeakKeyDictionary[Model, str] = WeakKeyDictionary()

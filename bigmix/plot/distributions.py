@@ -14,7 +14,7 @@ from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
 from bigmix.em.fit import Fit
 from bigmix.emissions import Categorical, Gaussian, GaussianMixture, Poisson
-from bigmix.emissions.marginal import N_DRAWS
+from bigmix.emissions.base.marginal import N_DRAWS
 from bigmix.emissions.regression import Regression
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats

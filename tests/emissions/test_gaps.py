@@ -64,7 +64,7 @@ def test_a_table_of_patterns_that_grows_or_fills_up_changes_nothing(rng, monkeyp
     model = random_mixture(rng, 3, 12, spread=0.3)
     x = with_gaps(rng, draw(model, 12_000).values, 0.4)
     x = x[np.isnan(x).sum(axis=1).argsort()]  # So that later tiles bring new patterns.
-    monkeypatch.setattr("bigmix.emissions.patterns._MOST_ENTRIES", most_entries)
+    monkeypatch.setattr("bigmix.emissions.covariance.patterns._MOST_ENTRIES", most_entries)
     tabled = bm.refine(model, x, max_iter=1, tol=0)
     monkeypatch.setattr("bigmix.kernels.gaussian.regressions.MOST_FEATURES", 0)
     factored = bm.refine(model.take(np.arange(3)), x, max_iter=1, tol=0)

@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 
 from bigmix.emissions.base import Statistics, Tile
-from bigmix.emissions.patterns import Filled, Patterns
+from bigmix.emissions.covariance.patterns import Filled, Patterns
 from bigmix.kernels.gaussian import missing, regressions
 from bigmix.kernels.gaussian.density import triangular_log_density
 from bigmix.kernels.gaussian.moments import full_moments

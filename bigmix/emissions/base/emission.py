@@ -11,9 +11,9 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
-from bigmix.emissions.levels import Levels, by_simulation, tail_probabilities
-from bigmix.emissions.marginal import N_DRAWS, Marginal
-from bigmix.emissions.measurement import Measurement
+from bigmix.emissions.base.log_densities import Levels, by_simulation, tail_probabilities
+from bigmix.emissions.base.marginal import N_DRAWS, Marginal
+from bigmix.emissions.base.measurement import Measurement
 from bigmix.errors import ObservationError, UnknownFamilyError
 from bigmix.kernels.gaussian.missing import pattern_keys
 from bigmix.kernels.memory import Array, Floats, Integers, lent

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from bigmix.emissions.base import Emission, Statistics, Tile, worked_out
-from bigmix.emissions.levels import MOST_ATOMS, Levels
-from bigmix.emissions.marginal import Marginal
+from bigmix.emissions.base.log_densities import MOST_ATOMS, Levels
+from bigmix.emissions.base.marginal import Marginal
 from bigmix.kernels.linear import IMPOSSIBLE, add_term_sums, linear_forms
 from bigmix.kernels.memory import Array, Floats, padded
 

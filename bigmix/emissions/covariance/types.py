@@ -9,7 +9,7 @@ import numpy as np
 
 from bigmix import limits
 from bigmix.constraints import Constraint, Symmetric, require
-from bigmix.emissions.incomplete import Correlated, Independent
+from bigmix.emissions.covariance.gaps import Correlated, Independent
 from bigmix.errors import BigmixError
 from bigmix.kernels.gaussian.density import diagonal_log_density, pack_factors, triangular_log_density
 from bigmix.kernels.gaussian.moments import diagonal_moments, full_moments
