@@ -23,7 +23,7 @@ from tests.oracles import component_log_densities
 
 def documented_family():
     """The class on the manual's page, defined here so that it can be pickled."""
-    exec(python_blocks("families.md")[0], globals())
+    exec(python_blocks("extending.md")[0], globals())
     return globals()["Exponential"]
 
 

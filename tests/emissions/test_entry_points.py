@@ -12,7 +12,7 @@ def test_an_installed_family_works_from_the_command_line_and_on_workers(rng, tmp
     (package := tmp_path / "site" / "waits-1.dist-info").mkdir(parents=True)
     (package / "METADATA").write_text("Metadata-Version: 2.1\nName: waits\nVersion: 1\n")
     (package / "entry_points.txt").write_text("[bigmix.families]\nexponential = waits:Exponential\n")
-    (package.parent / "waits.py").write_text(python_blocks("families.md")[0])
+    (package.parent / "waits.py").write_text(python_blocks("extending.md")[0])
     xr.Dataset({"x": ("row", rng.exponential(np.tile([1, 30], 300)))}).to_netcdf(tmp_path / "in.nc")
 
     def run(line, **settings):

@@ -13,8 +13,8 @@ from tests.builders import REPOSITORY, python_blocks
 
 DOCS = REPOSITORY / "docs"
 NAMES = sorted(str(page.relative_to(DOCS)) for page in DOCS.rglob("*.md"))
-# The conformance suite runs the family of families.md, which may be defined only once.
-PAGES = [name for name in NAMES if python_blocks(name) and name != "families.md"]
+# The conformance suite runs the family of extending.md, which may be defined only once.
+PAGES = [name for name in NAMES if python_blocks(name) and name != "extending.md"]
 # The other pages' commands are of files that the reader brings.
 WITH_COMMANDS = ("tutorial.md", "examples/cells.md")
 SOURCES = sorted(file for file in (REPOSITORY / "bigmix").rglob("*.py") if ">>>" in file.read_text())

@@ -1,6 +1,7 @@
-"""The public names, members, arguments and flags. surface.txt may gain lines, but never change or lose one."""
+"""The names, members and arguments that docs/api.md shows, and the commands' flags. surface.txt pins them."""
 
 import inspect
+import pkgutil
 import pydoc
 import re
 from pathlib import Path
@@ -9,30 +10,29 @@ import pytest
 import typer
 
 import bigmix as bm
-from bigmix import emissions
 from bigmix.cli.main import app
-from bigmix.models import Model
+from tests.builders import REPOSITORY
+
+DIRECTIVE = re.compile(r"^\.\. auto(\w+):: bigmix\.([\w.]+)\n(?:   :members: (.+(?:\n      .+)*))?", re.MULTILINE)
+PINNED = set(Path(__file__).with_name("surface.txt").read_text().splitlines())
 
 
 def arguments(name, function):
     for position, parameter in enumerate(inspect.signature(function).parameters.values()):
         if parameter.kind is parameter.VAR_KEYWORD:
             yield f"{name}(**=)"
-        else:
+        elif parameter.name != "self":
             place = "*" if parameter.kind is parameter.KEYWORD_ONLY else position
             default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
             yield f"{name}({place}: {parameter.name}{default})"
 
 
-def members(name, kind, bases):
-    """Without those that one of `bases` gives it."""
-    pinned = [base for base in bases if base is not kind and issubclass(kind, base)]
-    for member in (member for member in dir(kind) if not member.startswith("_")):
-        item = getattr(kind, member)
-        if not any(hasattr(base, member) for base in (*pinned, tuple)):
-            yield f"{name}.{member}"
-            if inspect.isfunction(item) or inspect.ismethod(item):
-                yield from (line for line in arguments(f"{name}.{member}", item) if not line.endswith(": self)"))
+def members(name, kind, listed):
+    for member in listed:
+        assert hasattr(kind, member) or any(member in inspect.get_annotations(base) for base in kind.__mro__)
+        yield f"{name}.{member}"
+        if inspect.isroutine(getattr(kind, member, None)):
+            yield from arguments(f"{name}.{member}", getattr(kind, member))
 
 
 def flags(name, command):
@@ -41,30 +41,29 @@ def flags(name, command):
         yield from flags(f"{name} {word}", inner)
 
 
-def surface(bases=(emissions.Emission, Model)):
-    public = {name: getattr(bm, name) for name in bm.__all__} | {"models.Model": Model}
-    public |= {f"plot.{name}": getattr(bm.plot, name) for name in bm.plot.__all__}
-    yield from public
-    yield from (f"emissions.{name}" for name in emissions.__all__)
-    public |= {f"emissions.{name}": getattr(emissions, name) for name in emissions.__all__ if name not in public}
-    for name, item in public.items():
-        if callable(item) and item not in (bm.BigmixError, bm.BigmixWarning, emissions.Emission, Model):
+def is_built_by_users(name):
+    """The other classes come from bigmix, so their constructors are no part of the surface."""
+    is_result = name in ("Fit", "GroupFit", "Selection", "ModelArray")
+    return name in ("emissions.Finding", "sklearn.GaussianMixture") or (name in bm.__all__ and not is_result)
+
+
+def surface():
+    for directive, name, listed in DIRECTIVE.findall((REPOSITORY / "docs/api.md").read_text()):
+        item = pkgutil.resolve_name(f"bigmix.{name}")
+        yield name
+        if directive == "module":
+            yield from members(name, item, item.__all__)
+        elif directive == "function" or (directive == "class" and is_built_by_users(name)):
             yield from arguments(name, item)
-        if inspect.isclass(item) and not issubclass(item, Exception):
-            yield from members(name, item, bases)
-    yield from (f"sklearn.GaussianMixture.{name}" for name in vars(bm.sklearn.GaussianMixture) if name[0] != "_")
+        yield from members(name, item, re.findall(r"\w+", listed))
     yield from flags("bigmix", typer.main.get_command(app))
 
 
-PINNED = set(Path(__file__).with_name("surface.txt").read_text().splitlines())
-
-
 def test_all_that_is_pinned_is_still_there():
-    found = set(surface(bases=()))
-    assert not PINNED - found - {re.sub(r"\(\*: (\w+)=.*", r"(\1=)", line) for line in found}
+    assert not PINNED - set(surface())
 
 
-def test_all_that_is_public_is_pinned():
+def test_all_that_the_reference_shows_is_pinned():
     assert not set(surface()) - PINNED
 
 
