@@ -22,6 +22,7 @@ from bigmix.em.group_fit import CODES, GroupFit, Outcome, count_by_size
 from bigmix.errors import BigmixError, BigmixWarning
 from bigmix.fitting.groups import GroupTrainer, trainer_for
 from bigmix.fitting.options import FitKeywords, Options
+from bigmix.fitting.trainer import Trainer
 from bigmix.keywords import shows_keywords
 from bigmix.models.spec import Family, ModelSpec
 
@@ -135,11 +136,15 @@ def select(
         return _of_groups(trainer, sizes, types, criterion)
     held_out = 0.2 if held_out is None and criterion == "held_out" else held_out
     if isinstance(held_out, Real):
-        train, test = held_apart(trainer.observations.source, float(held_out), trainer.options.seed, kind == "hmm")
-        trainer = replace(trainer, observations=replace(trainer.observations, source=train))
+        train, test = held_apart(
+            trainer.problem.observations.source, float(held_out), trainer.problem.options.seed, kind == "hmm"
+        )
+        trainer = Trainer(replace(trainer.problem, observations=replace(trainer.problem.observations, source=train)))
     fits = trainer.fits()
     done = {i: fit for i, fit in enumerate(fits) if isinstance(fit, Fit)}
-    for form, error in ((form, fit) for form, fit in zip(trainer.forms, fits, strict=True) if not isinstance(fit, Fit)):
+    for form, error in (
+        (form, fit) for form, fit in zip(trainer.problem.forms, fits, strict=True) if not isinstance(fit, Fit)
+    ):
         warnings.warn(
             f"{form.n_components} components, {form.covariance_type}, was left out: {error}",
             BigmixWarning,
@@ -148,11 +153,11 @@ def select(
     scores, models = {}, [fit.model for fit in done.values()]
     if held_out is not None:
         layout: Any = {key: keywords.get(key) for key in LayoutKeywords.__annotations__ if key != "sample_weight"}
-        if test is not None and trainer.observations.n_labelled:
+        if test is not None and trainer.problem.observations.n_labelled:
             test = replace(test, arrays=test.arrays[:-1])
         test = test or observe(held_out, layout, models[0]).source
         with test.places.naming_faults():
-            totals = executor_for(test, spec, max(sizes), trainer.options.method).totals(models, False)
+            totals = executor_for(test, spec, max(sizes), trainer.problem.options.method).totals(models, False)
         if not totals[0]["observed"]:
             raise BigmixError("No observation was held out. Raise held_out, or give it data of its own.")
         scores = {i: float(each["log_likelihood"]) for i, each in zip(done, totals, strict=True)}

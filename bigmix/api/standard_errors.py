@@ -15,7 +15,7 @@ from bigmix.em.fit import Fit
 from bigmix.emissions.labelled import Labelled
 from bigmix.errors import BigmixWarning
 from bigmix.fitting.options import Options
-from bigmix.fitting.trainer import require_parameters
+from bigmix.fitting.problem import require_parameters
 from bigmix.keywords import shows_keywords
 from bigmix.models import Model
 from bigmix.models.base import require_model

@@ -18,7 +18,10 @@ from bigmix.emissions.base import Form, Vocabulary
 from bigmix.emissions.effects import OF_EMISSION
 from bigmix.emissions.regression import parts_of
 from bigmix.errors import BigmixError, ObservationError
-from bigmix.fitting.trainer import Trainer
+from bigmix.fitting.prepare import prepare_with_all_features
+from bigmix.fitting.problem import FitProblem, with_initial
+from bigmix.fitting.search import Candidate, polish, search
+from bigmix.fitting.trainer import fit_candidates
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import MODEL_KINDS, Model
 from bigmix.models.batch import Batch
@@ -58,29 +61,29 @@ def _outcome(group: int, result: Fit | BigmixError) -> Outcome:
 
 @dataclass(frozen=True)
 class GroupTask:
-    """What all groups share. The trainer's source has no rows."""
+    """What all groups share. The problem's source has no rows."""
 
-    trainer: Trainer
+    problem: FitProblem
     vocabularies: Sequence[Vocabulary]
     is_from_array: bool
     """Whether each group has a start of its own. One that lacks it is fitted afresh."""
 
     @property
     def forms(self) -> Sequence[Form | None]:
-        return self.trainer.forms or [None]
+        return self.problem.forms or [None]
 
     def like(self, form: Form | None) -> Model | None:
         """A model of that form, if the compiled search serves."""
-        trainer, subject, options = self.trainer, self.trainer.subject, self.trainer.options
+        problem, subject, options = self.problem, self.problem.subject, self.problem.options
         is_plain = not (
-            options.fixed or options.align_to or trainer.observations.terms or trainer.observations.n_labelled
+            options.fixed or options.align_to or problem.observations.terms or problem.observations.n_labelled
         )
         if not is_plain or options.standardize or options.pca is not None:
             return None
         if isinstance(subject, ModelSpec):
             if subject.family not in ("gaussian", "poisson") or form is None:
                 return None
-            features = trainer.observations.features
+            features = problem.observations.features
             emission = subject.neutral(features, np.ones((1, len(features))), self.vocabularies, form)
             kind = MODEL_KINDS[subject.kind]
             subject = kind.of(kind.latent_type.uniform(form.n_components), emission)
@@ -88,7 +91,7 @@ class GroupTask:
 
     def start_of(self, group: int, starts: Sequence[Batch]) -> Model | None:
         if not self.is_from_array:
-            return self.trainer.subject if isinstance(self.trainer.subject, Model) else None
+            return self.problem.subject if isinstance(self.problem.subject, Model) else None
         found = ((batch, int(batch.groups.searchsorted(group))) for batch in starts)
         return next((batch.model(i) for batch, i in found if group in batch.groups[i : i + 1]), None)
 
@@ -96,25 +99,21 @@ class GroupTask:
         self, group: int, source: Source, form: Form | None, start: Model | None, checkpoint: Checkpoint
     ) -> Outcome:
         """The ordinary fit; from `start`, if there is one."""
-        trainer, observations = self.trainer, replace(self.trainer.observations, source=source.with_extra(GROUP, None))
-        subject, options, forms = start or trainer.subject, trainer.options, [form] if form else []
+        problem, observations = self.problem, replace(self.problem.observations, source=source.with_extra(GROUP, None))
+        subject, options, forms = start or problem.subject, problem.options, [form] if form else []
         if start is not None:
-            subject, forms = trainer.tied(start), []
+            subject, forms = with_initial(start, options), []
         elif self.is_from_array:
             subject, forms, found = spec_of(subject)
             options = replace(options, **found, fixed=options.fixed_values or None)
         try:
-            own = replace(
-                trainer,
-                subject=subject,
-                observations=observations,
-                options=options,
-                forms=forms,
-                is_group=True,
-                vocabularies=self.vocabularies,
-                is_polish=start is not None and form is not None,
-            )
-            return _outcome(group, own.run(checkpoint)[0])
+            prepared = prepare_with_all_features(FitProblem(subject, observations, options, forms), checkpoint)
+            candidates: list[Candidate | BigmixError]
+            if start is not None and form is not None:
+                candidates = [polish(prepared)]
+            else:
+                candidates = search(prepared, self.vocabularies)
+            return _outcome(group, fit_candidates(prepared, candidates)[0])
         except BigmixError as error:
             return _outcome(group, error)
 
@@ -147,7 +146,7 @@ def fit_block(
 
 class _Block:
     def __init__(self, task: GroupTask, columns: Sequence[Array], members: Members, starts: Sequence[Batch]) -> None:
-        self._task, self._members, self._starts, self._like = task, members, starts, task.trainer.observations.source
+        self._task, self._members, self._starts, self._like = task, members, starts, task.problem.observations.source
         self._arrays = columns[: len(self._like.arrays)]
         self._extras = dict(zip(self._like.extras, columns[len(self._arrays) :], strict=True))
         n, values = len(members.groups), np.vstack([each.T for each in self._arrays], dtype=float)
@@ -175,8 +174,8 @@ class _Block:
 
     def _reasons(self, k: Integers) -> Integers:
         """Why a group cannot be fitted, where that is plain to see."""
-        (low, high), weights, subject = self._ranges, self._observed.weights, self._task.trainer.subject
-        features = [each for each in self._task.trainer.observations.features if each != LABELS]
+        (low, high), weights, subject = self._ranges, self._observed.weights, self._task.problem.subject
+        features = [each for each in self._task.problem.observations.features if each != LABELS]
         if isinstance(subject, ModelSpec):
             families: Sequence[Any] = subject.families(features)
         else:
@@ -206,11 +205,11 @@ class _Block:
         self, like: Model, form: Form | None, starts: Batch | None, is_open: Array
     ) -> tuple[list[Outcome], Array]:
         """Of those open groups that the compiled search serves; and which they are."""
-        trainer, options, observed = self._task.trainer, self._task.trainer.options, self._observed
+        problem, options, observed = self._task.problem, self._task.problem.options, self._observed
         is_complete, (low, high) = ~np.isnan(observed.values).any(axis=0), self._ranges
         # It has a free start, no penalty and no gaps. Then it finds only the start of the ordinary fit.
         is_rough = self._any(~is_complete) | bool(
-            options.reg_covar or options.pseudo_count or trainer.tied(like).latent.settings
+            options.reg_covar or options.pseudo_count or with_initial(like, options).latent.settings
         )
         is_open = is_open & (2 * observed.sums(is_complete) > self._counts)
         if hasattr(like.emission, "rates"):
@@ -234,7 +233,7 @@ class _Block:
         batch = replace(
             template, arrays={name: fitted.arrays[name] for name in template.dims}, groups=self._members.groups[chosen]
         )
-        batch = batch if starts else in_order(batch, feature_ranks(trainer.observations.features))
+        batch = batch if starts else in_order(batch, feature_ranks(problem.observations.features))
         reasons = np.where(fitted.is_converged, CODES["converged"], CODES["max_iter"])
         figures = np.column_stack(
             [reasons, fitted.log_likelihood, own.counts, own.sums(own.weights), np.full(len(chosen), like.n_parameters)]
@@ -251,7 +250,7 @@ class _Block:
         return outcomes, is_open
 
     def fit(self, form: Form | None) -> Outcome:
-        task, groups, subject = self._task, self._members.groups, self._task.trainer.subject
+        task, groups, subject = self._task, self._members.groups, self._task.problem.subject
         sizes = np.full(len(groups), form.n_components if form else subject.n_components)  # type: ignore[union-attr]
         for batch in self._starts:
             sizes[np.isin(groups, batch.groups)] = batch.like.n_components

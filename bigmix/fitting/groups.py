@@ -19,7 +19,8 @@ from bigmix.emissions.base import Vocabulary
 from bigmix.errors import BigmixError
 from bigmix.fitting.group_task import GroupTask, fit_block, read_outcomes, write_outcomes
 from bigmix.fitting.options import by_of
-from bigmix.fitting.trainer import Trainer, require_parameters
+from bigmix.fitting.problem import FitProblem, require_parameters
+from bigmix.fitting.trainer import Trainer
 from bigmix.models import Model
 from bigmix.models.array import ModelArray, models_of
 from bigmix.models.batch import Batch
@@ -44,8 +45,8 @@ class GroupTrainer(Trainer):
 
     @property
     def groups(self) -> Groups:
-        assert self.observations.groups is not None
-        return self.observations.groups
+        assert self.problem.observations.groups is not None
+        return self.problem.observations.groups
 
     def identity(self, *facts: Any) -> str | None:
         labels = [each.values.tolist() for each in self.groups.coords.variables.values()]
@@ -53,13 +54,13 @@ class GroupTrainer(Trainer):
 
     def fingerprint(self) -> str | None:
         """The blocks are part of it, since the files are theirs."""
-        like = self.observations.source.first_lazy
-        plan = rows_per_block(self.observations.source, 0), None if like is None else like.chunks
+        like = self.problem.observations.source.first_lazy
+        plan = rows_per_block(self.problem.observations.source, 0), None if like is None else like.chunks
         return self.identity(super().fingerprint(), self.array and checksum(*self.array.encode()), plan)
 
     def _vocabularies(self) -> list[Vocabulary]:
         """All groups have the same categories."""
-        subject, observations = self.subject, self.observations
+        subject, observations = self.problem.subject, self.problem.observations
         if isinstance(subject, Model):
             return [*subject.emission.vocabularies, *[None] * bool(observations.n_labelled)]
         columns = zip(columns_of(observations.source.arrays), subject.families(observations.features), strict=True)
@@ -75,7 +76,7 @@ class GroupTrainer(Trainer):
         return [replace(batch.take(owners[own]), groups=own) for batch, own in each if len(own)]
 
     def _task(self) -> GroupTask:
-        source, observations = self.observations.source, self.observations
+        source, observations = self.problem.observations.source, self.problem.observations
         empty = replace(
             source,
             arrays=tuple(np.empty((0, each.shape[-1])) for each in source.arrays),
@@ -85,16 +86,20 @@ class GroupTrainer(Trainer):
             stored={},
         )
         bare = replace(observations, source=empty, coords=xr.Dataset(), timeline=None, arrays={}, groups=None)
-        options = replace(self.options, callback=None, checkpoint=None, labels=None, by=None)
-        return GroupTask(Trainer(self.subject, bare, options, self.forms), self._vocabularies(), self.array is not None)
+        options = replace(self.problem.options, callback=None, checkpoint=None, labels=None, by=None)
+        return GroupTask(
+            FitProblem(self.problem.subject, bare, options, self.problem.forms),
+            self._vocabularies(),
+            self.array is not None,
+        )
 
     def outcomes(self, checkpoint: Checkpoint) -> list[Outcome]:
         """For each form."""
-        source, groups, task, starts = self.observations.source, self.groups, self._task(), self._starts()
+        source, groups, task, starts = self.problem.observations.source, self.groups, self._task(), self._starts()
         if not source.n_rows:
             raise BigmixError(NO_OBSERVATIONS)
-        if isinstance(self.subject, Model):
-            require_parameters(self.subject, self.options)
+        if isinstance(self.problem.subject, Model):
+            require_parameters(self.problem.subject, self.problem.options)
         is_table, is_general = GROUP in source.extras, any(task.like(form) is None for form in task.forms)
         source = source if is_table else with_groups_first(source, groups.by)
         most_rows = max(rows_per_block(source, 4 * source.bytes_per_row + 64), _NEVER_LARGE)
@@ -102,11 +107,11 @@ class GroupTrainer(Trainer):
         if is_table:
             regrouped = regrouped_table(source, groups.size, task.vocabularies, capacity)
         else:
-            regrouped = regrouped_array(source, len(groups.by), task.vocabularies, self.kind == "hmm", capacity)
+            regrouped = regrouped_array(source, len(groups.by), task.vocabularies, self.problem.kind == "hmm", capacity)
 
         def report(n_left: int) -> None:
-            if self.options.callback is not None:
-                self.options.callback(Progress(groups.size - n_left, groups.size))
+            if self.problem.options.callback is not None:
+                self.problem.options.callback(Progress(groups.size - n_left, groups.size))
 
         def own(numbers: Any) -> tuple[Batch, ...]:
             numbers = np.sort(numbers)
@@ -123,7 +128,7 @@ class GroupTrainer(Trainer):
             tasks.append(part.add_task(regrouped.graph, name, fit_block, shared, *given, file))
             sizes.append(len(part.members.groups))
         n_large = len(regrouped.large)
-        progress = (lambda n, total: report(total - n + n_large)) if self.options.callback else None
+        progress = (lambda n, total: report(total - n + n_large)) if self.problem.options.callback else None
         done += compute_each(regrouped.graph, tasks, progress, sizes) if tasks else []
         for i, (group, whole) in enumerate(regrouped.large):
             if (found := read_outcomes(file := checkpoint.file_for(f"group-{group}"))) is None:
@@ -137,7 +142,7 @@ class GroupTrainer(Trainer):
     def fit_of(self, outcome: Outcome) -> GroupFit:
         if not outcome.batches:
             raise BigmixError(f"No group could be fitted. {troubles(outcome, self.groups)}")
-        schema = self.observations.schema.for_size(max(batch.like.n_components for batch in outcome.batches))
+        schema = self.problem.observations.schema.for_size(max(batch.like.n_components for batch in outcome.batches))
         return GroupFit(ModelArray(GroupModels(self.groups, outcome.batches, schema)), outcome)
 
     def run(self, checkpoint: Checkpoint) -> list[Any]:
@@ -154,8 +159,8 @@ def trainer_for(
 ) -> Trainer:
     by = by_of(keywords.get("by"))
     if not isinstance(subject, ModelArray):
-        return (GroupTrainer if by else Trainer).of(subject, data, list(sizes_and_types), keywords)
+        return (GroupTrainer if by else Trainer)(FitProblem.of(subject, data, sizes_and_types, keywords))
     if by and {*by} != {*subject.by}:
         raise BigmixError(f"The models go by {list(subject.by)}, not by {list(by)}.")
     array = models_of(subject)
-    return replace(GroupTrainer.of(array.like, data, [], {**keywords, "by": subject.by}), array=array)
+    return GroupTrainer(FitProblem.of(array.like, data, [], {**keywords, "by": subject.by}), array)

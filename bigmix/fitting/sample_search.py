@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,6 +45,17 @@ def _suits(emission: Emission, sample: Sample) -> bool:
     except ObservationError:
         return False
     return True
+
+
+class Start(NamedTuple):
+    """What the search on a sample hands to EM on the whole data."""
+
+    model: Model
+    alternatives: Sequence[Model] = ()
+    """Models that the sample cannot tell from the best."""
+    warnings: Sequence[str] = ()
+    surrogate_size: int | None = None
+    """The size of the sample that stands in for the data between passes, or None if the search saw all of it."""
 
 
 @dataclass(frozen=True)
@@ -103,8 +114,8 @@ class Search:
         size = int(max(min(max(n_rows / 10, least, for_covariances), most), 40 * k))
         return size if n_rows > max(2 * size, WHOLE_ROWS) else max(2 * size, WHOLE_ROWS)
 
-    def start(self, form: Form) -> list[Any]:
-        """The best restart, its warnings, the size of the sample that is to guide it, and then any rivals."""
+    def start(self, form: Form) -> Start:
+        """Run the restarts for one form, and return the best."""
         n_rows, size = self._n_rows, self._small_size(form)
         small = self.reservoir.sample(size)
         kind, options = MODEL_KINDS[self.spec.kind], self.options
@@ -117,7 +128,7 @@ class Search:
         large_size = large_size if is_whole else int(min(large_size, max(n_rows / 4, size)))
         large = small if small.is_whole or options.n_init == 1 else self.reservoir.sample(large_size)
         if not _suits(initialiser.neutral, large):  # The first pass finds the value again, and can name its place.
-            return [initialiser.untrained, [], 0]
+            return Start(initialiser.untrained)
         is_one, small = large is small, initialiser.with_residuals(small)
         large = small if is_one else initialiser.with_residuals(large)
         model, warnings = best_of_restarts(
@@ -126,4 +137,4 @@ class Search:
         is_decided = options.n_init == 1 or small.speaks_for(n_rows)
         rivals = [] if is_decided else rivals_of(initialiser, large, model, options.settings)
         first, *others = (self._numbered(each, small) for each in (model, *rivals))
-        return [first, warnings, 0 if is_whole else large_size, *others]
+        return Start(first, others, warnings, None if is_whole else large_size)

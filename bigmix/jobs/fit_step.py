@@ -76,7 +76,7 @@ class FitStep:
             )
         else:
             self.trainer = trainer_for(start, data, [], keywords)
-        if options.standard_errors and self.trainer.observations.groups:
+        if options.standard_errors and self.trainer.problem.observations.groups:
             raise BigmixError("standard_errors cannot be used with by. Choose a group with .sel, in Python.")
         # The last model is this job's own output, so it must not make a finished job look changed.
         earlier = (options.start_from, start), (options.align_to, keywords["align_to"])
@@ -89,8 +89,8 @@ class FitStep:
             [model and model_hash(as_one(model)) for model in models],
         )
         # The model is to remember these, even if the input holds none.
-        na_values = self.trainer.observations.schema.reading.get("na_values", ())
-        self._facts = facts, sorted(map(str, self.trainer.observations.features)), *na_values
+        na_values = self.trainer.problem.observations.schema.reading.get("na_values", ())
+        self._facts = facts, sorted(map(str, self.trainer.problem.observations.features)), *na_values
 
     @cached_property
     def _identity(self) -> str | None:

@@ -80,8 +80,8 @@ def _check_score_before_fit(options: spec.ScoreSection, fitting: FitStep) -> lis
     )
     trainer, along = fitting.trainer, options.append_along
     kind = require_extensible(target.format) if along else target.format
-    along_time = bool(along) and growing_dim(trainer.observations, trainer.kind, along).is_chain
-    return output_names(trainer.kind, options.outputs, kind, along_time)
+    along_time = bool(along) and growing_dim(trainer.problem.observations, trainer.problem.kind, along).is_chain
+    return output_names(trainer.problem.kind, options.outputs, kind, along_time)
 
 
 def _report_fit(report: Report, fit: Any) -> None:
@@ -199,7 +199,11 @@ def dry_run(job: spec.Job) -> dict[str, Any]:
     with scheduling(job.cluster if job.cluster.workers is None else spec.Cluster()):
         if job.fit:
             fitting = FitStep(data, layout, job.fit, job.model)
-            source, subject, size = fitting.trainer.observations.source, fitting.trainer.subject, job.fit.size
+            source, subject, size = (
+                fitting.trainer.problem.observations.source,
+                fitting.trainer.problem.subject,
+                job.fit.size,
+            )
             names = _check_score_before_fit(job.score, fitting) if job.score else []
         else:
             assert job.score is not None

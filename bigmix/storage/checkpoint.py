@@ -1,7 +1,7 @@
 """A fit's checkpoint: a folder with what each read of the data gave.
 
 A fit is a function of those results alone. So a rerun replays them and arrives at the same bits,
-whatever state the optimiser keeps.
+whatever state the optimiser keeps. Another version of bigmix may read the data otherwise, so it starts again.
 """
 
 import json
@@ -18,12 +18,11 @@ from bigmix.models import Model
 from bigmix.models.serialise import encode
 from bigmix.storage import records
 from bigmix.storage.location import Location
+from bigmix.version import VERSION
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HEADER = "checkpoint.json"
 _ENTRY = re.compile(r"(block-|group-)?\d+\.npz")
-# What the files call each part of an executor's state.
-_STATE_KEYS = {"tries_boundaries": "tries_seams"}
 
 
 def _parameters(models: Sequence[Model]) -> np.ndarray:
@@ -67,7 +66,12 @@ class Checkpoint:
         self._is_replaying = True
         if self._folder is None:
             return
-        header = {"bigmix_format": "checkpoint", "bigmix_format_version": FORMAT_VERSION, "fingerprint": fingerprint}
+        header = {
+            "bigmix_format": "checkpoint",
+            "bigmix_format_version": FORMAT_VERSION,
+            "bigmix_version": VERSION,
+            "fingerprint": fingerprint,
+        }
         stored_header = (self._folder / _HEADER).read_json()
         if not _is_free(self._folder, stored_header):
             raise BigmixError(f"{folder} exists and is not a bigmix checkpoint. Choose another path.")
@@ -107,10 +111,10 @@ class Checkpoint:
                 return stored[0].shape == asked.shape and np.allclose(stored[0], asked, rtol=1e-9, atol=0)
 
             def compute() -> list[Any]:
-                return [asked, evaluate(models, learn), {_STATE_KEYS[name]: value for name, value in state.items()}]
+                return [asked, evaluate(models, learn), dict(state)]
 
             _, totals, left = self.recall(f"pass {learn}", compute, holds)
-            state.update({name: left[_STATE_KEYS[name]] for name in state})
+            state.update(left)
             return totals
 
         return evaluate if self._folder is None else evaluate_once

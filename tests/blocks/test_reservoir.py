@@ -5,7 +5,7 @@ import bigmix as bm
 from bigmix.blocks.mixture import MixtureExecutor
 from bigmix.blocks.positions import salt_of, uniforms
 from bigmix.blocks.reservoir import draw_reservoir
-from bigmix.fitting.trainer import Trainer
+from bigmix.fitting.problem import FitProblem
 from bigmix.models.spec import ModelSpec
 from tests.builders import blocks_of
 
@@ -13,7 +13,7 @@ N_ROWS, SIZE, N_EXTREMES = 400_000, 500, 128
 
 
 def reservoir_of(x, block_size):
-    source = Trainer.of(ModelSpec("mixture", "gaussian"), x, [(1, "full")], {}).observations.source
+    source = FitProblem.of(ModelSpec("mixture", "gaussian"), x, [(1, "full")], {}).observations.source
     with blocks_of(block_size):
         return draw_reservoir(MixtureExecutor(source, 1).blocks, SIZE, 7, [False] * x.shape[1], False, None)
 

@@ -1,0 +1,47 @@
+"""The last stage of a fit: turn a candidate's best run into the `Fit` that the user gets."""
+
+from dataclasses import replace
+
+from bigmix.em.fit import Fit, fit_of_run
+from bigmix.em.ordering import fresh_order
+from bigmix.em.rivals import best_of
+from bigmix.emissions.labelled import Labelled
+from bigmix.fitting.prepare import PreparedFit
+from bigmix.fitting.search import Candidate
+from bigmix.models import Model
+from bigmix.models.spec import ModelSpec
+
+
+def finish(prepared: PreparedFit, candidate: Candidate) -> Fit:
+    """Number the classes of the best run's model, and give it the data's features and schema."""
+    problem = prepared.problem
+    run = best_of(candidate.runs)
+    n_passes = prepared.n_passes + candidate.n_search_passes + candidate.n_em_passes
+    fit = fit_of_run(run, n_passes - run.n_passes, _class_order(run.model, candidate, prepared))
+
+    model = _for_the_user(fit.model, prepared)
+    notes = model.latent.notes(problem.observations.source.n_sequences, problem.options.settings.rules.fixed)
+    warnings = (*fit.warnings, *candidate.warnings)
+    return replace(fit, model=model, warnings=warnings, notes=tuple(notes), labels=problem.options.labels)
+
+
+def _class_order(model: Model, candidate: Candidate, prepared: PreparedFit) -> list[int]:
+    """Sort the classes of a fresh fit, unless another model, fixed values or labels have numbered them."""
+    options = prepared.problem.options
+    observations = prepared.problem.observations
+    is_numbered = options.align_to is not None or options.fixed_values or observations.n_labelled
+    if is_numbered or not candidate.is_fresh:
+        return list(range(model.n_components))
+    return fresh_order(prepared.on_the_data(model).emission, observations.features).tolist()
+
+
+def _for_the_user(model: Model, prepared: PreparedFit) -> Model:
+    """Remove what served only the fit, and put the projection and the schema into the model."""
+    problem = prepared.problem
+    if isinstance(problem.subject, ModelSpec):
+        model = model.finished()
+    if isinstance(model.emission, Labelled):
+        model = model.replace(emission=model.emission.inner)
+        prepared = replace(prepared, projection=prepared.projection and prepared.projection.without_last())
+    schema = problem.observations.schema.for_size(model.n_components)
+    return prepared.on_the_data(model).replace(schema=schema)

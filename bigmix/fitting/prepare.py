@@ -1,0 +1,128 @@
+"""The first stage of a fit: learn what must be known of the data before any model meets it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
+
+from bigmix.blocks.blocks import Blocks
+from bigmix.blocks.executor import executor_for
+from bigmix.blocks.hmm.executor import HmmExecutor
+from bigmix.blocks.mixture import MixtureExecutor
+from bigmix.blocks.plan import plan_rows
+from bigmix.blocks.reservoir import draw_reservoir
+from bigmix.blocks.wide import observed_features
+from bigmix.em.em import NO_OBSERVATIONS
+from bigmix.emissions.projected import Projected, Projection
+from bigmix.errors import BigmixError
+from bigmix.fitting.covariates import Covariates, measure
+from bigmix.fitting.problem import FitProblem, require_parameters
+from bigmix.models import Model
+from bigmix.models.spec import ModelSpec
+from bigmix.storage.checkpoint import Checkpoint
+
+
+@dataclass(frozen=True)
+class PreparedFit:
+    """A problem, with the means to read its data and what the first passes found."""
+
+    problem: FitProblem
+    executor: MixtureExecutor | HmmExecutor
+    checkpoint: Checkpoint
+    is_categorical: Sequence[bool]
+    """For each feature, whether its values are categories."""
+    covariates: Covariates
+    projection: Projection | None
+    """The later stages work with models of the projected features."""
+    n_passes: int
+    """How many times this stage read the data."""
+
+    def on_the_data(self, model: Model) -> Model:
+        """Turn a model of the projected features into one of the data's features."""
+        if self.projection is None:
+            return model
+        return model.replace(emission=Projected.of(model.emission, self.projection))
+
+
+def prepare(problem: FitProblem, checkpoint: Checkpoint) -> PreparedFit:
+    """Leave out the cells of maps that have no value, then measure the covariates and find the projection."""
+    if not _may_have_empty_features(problem):
+        return prepare_with_all_features(problem, checkpoint)
+    prepared = prepare_with_all_features(_without_empty_features(problem, checkpoint), checkpoint)
+    return replace(prepared, n_passes=prepared.n_passes + 1)
+
+
+def prepare_with_all_features(problem: FitProblem, checkpoint: Checkpoint) -> PreparedFit:
+    """Prepare a fit whose model must have every feature of the data, even one with no value."""
+    subject = problem.subject
+    source = problem.observations.source
+    with source.places.naming_faults():
+        executor = executor_for(source, subject, problem.largest_size, problem.options.method)
+        executor.blocks.keep_if_small()
+        if isinstance(subject, Model):
+            require_parameters(subject, problem.options)
+            problem = replace(problem, subject=subject.with_values(problem.options.fixed_values))
+
+        is_categorical = _are_categorical(problem)
+        covariates = _measured_covariates(problem, executor.blocks, is_categorical, checkpoint)
+        projection, n_passes = _found_projection(problem, executor.blocks, is_categorical, checkpoint)
+    n_passes += bool(problem.observations.terms)
+    return PreparedFit(problem, executor, checkpoint, is_categorical, covariates, projection, n_passes)
+
+
+def _may_have_empty_features(problem: FitProblem) -> bool:
+    """Whether the features of a fresh fit are the cells of maps, such as those of an ocean with its land."""
+    if not isinstance(problem.subject, ModelSpec):
+        return False
+    observations = problem.observations
+    is_stacked = problem.subject.has_pca and len(observations.features[0].coordinates) > 1
+    return bool(observations.schema.grid) or is_stacked or problem.reduction.is_wide
+
+
+def _without_empty_features(problem: FitProblem, checkpoint: Checkpoint) -> FitProblem:
+    observations = problem.observations
+    source = observations.source
+    is_observed = checkpoint.recall("observed", lambda: observed_features(Blocks(source, plan_rows(source, 0))))
+
+    observed_variables = {feature.variable for feature in compress(observations.features, is_observed)}
+    empty = [name for name in observations.arrays if name not in observed_variables]
+    if empty:
+        raise BigmixError(f"There are no values of {empty[0]!r}. Leave it out." if empty[0] else NO_OBSERVATIONS)
+    return replace(problem, observations=observations.with_features(is_observed))
+
+
+def _are_categorical(problem: FitProblem) -> list[bool]:
+    if isinstance(problem.subject, ModelSpec):
+        return [family.takes_categories for family in problem.subject.families(problem.observations.features)]
+    is_categorical = [vocabulary is not None for vocabulary in problem.subject.emission.vocabularies]
+    if problem.observations.n_labelled:
+        is_categorical.append(False)
+    return is_categorical
+
+
+def _measured_covariates(
+    problem: FitProblem, blocks: Blocks, is_categorical: Sequence[bool], checkpoint: Checkpoint
+) -> Covariates:
+    terms = problem.observations.terms
+    features = problem.observations.features
+    if not terms:
+        return Covariates.of(terms, features, ())
+    moments = checkpoint.recall("covariates", partial(measure, blocks, is_categorical, terms, features))
+    return Covariates.of(terms, features, moments)
+
+
+def _found_projection(
+    problem: FitProblem, blocks: Blocks, is_categorical: Sequence[bool], checkpoint: Checkpoint
+) -> tuple[Projection | None, int]:
+    """Return the projection that the options ask for, and the passes that it took."""
+    if isinstance(problem.subject, Model) or not problem.reduction:
+        return None, 0
+
+    def compute() -> tuple[dict[str, object], int]:
+        projection, n_passes = problem.reduction.projection(
+            blocks, lambda size: draw_reservoir(blocks, size, 0, is_categorical, False, None)
+        )
+        return {name: getattr(projection, name) for name in projection.argument_names}, n_passes
+
+    arguments, n_passes = checkpoint.recall("projection", compute)
+    return Projection(**arguments), n_passes

@@ -1,0 +1,135 @@
+"""What a fitting call asks for, checked before any observation is read."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Self, cast
+
+from bigmix import limits
+from bigmix.data.containers import Data
+from bigmix.data.features import match_features
+from bigmix.data.observations import LayoutKeywords, Observations
+from bigmix.data.observe import observe
+from bigmix.em.em import require_number
+from bigmix.emissions.base import Form
+from bigmix.emissions.covariance import covariance_type_named
+from bigmix.errors import BigmixError, listing
+from bigmix.fitting.options import Options, by_of
+from bigmix.fitting.reduction import Reduction
+from bigmix.keywords import require_known
+from bigmix.models import HMM, Model
+from bigmix.models.spec import ModelSpec
+from bigmix.models.terms import terms_of
+from bigmix.parameters import names_of
+
+_LAYOUT_NAMES = tuple(LayoutKeywords.__annotations__)
+_OPTION_NAMES = tuple(field.name for field in fields(Options))
+
+
+@dataclass(frozen=True)
+class FitProblem:
+    """The data, the options, and the models to fit."""
+
+    subject: Model | ModelSpec
+    """A model to refine, or the description of those to fit afresh."""
+    observations: Observations
+    options: Options
+    forms: Sequence[Form] = ()
+    """The size and covariance type of each model to fit afresh."""
+
+    @classmethod
+    def of(
+        cls,
+        subject: Model | ModelSpec,
+        data: Data,
+        sizes_and_types: Sequence[tuple[int, str]],
+        keywords: Mapping[str, Any],
+    ) -> Self:
+        """Check a call's arguments. Each keyword belongs to the layout, to the `Options`, or to a family."""
+        family_defaults = subject.fit_options if isinstance(subject, ModelSpec) else {}
+        require_known(keywords, [*_LAYOUT_NAMES, *_OPTION_NAMES, *family_defaults])
+        layout = cast(LayoutKeywords, _among(keywords, _LAYOUT_NAMES))
+        options = Options(**_among(keywords, _OPTION_NAMES))
+        family_options = family_defaults | _among(keywords, family_defaults)
+
+        for size, covariance_type in sizes_and_types:
+            require_number("n_states" if subject.kind == "hmm" else "n_components", size, 1, whole=True)
+            limits.COMPONENTS.require(size)
+            covariance_type_named(covariance_type)
+        forms = [Form(int(size), name, options.n_mix, family_options) for size, name in sizes_and_types]
+
+        subject = _with_options(subject, options)
+        observations = observe(data, layout, subject, labels=options.labels, by=by_of(options.by))
+        observations.require_classes(_largest_size(subject, forms))
+        return cls(subject, observations, options, forms)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.subject, Model):
+            return
+        self.reduction  # noqa: B018  Making it checks its options.
+        if self.options.settings.rules.fixed and not self.options.fixed_values:
+            raise BigmixError("A fresh fit has no values to hold. Give fixed as {name: values}, or use refine.")
+        if self.options.align_to is not None:
+            match_features(self.options.align_to.features, self.observations.features)
+
+    @property
+    def kind(self) -> str:
+        return self.subject.kind
+
+    @property
+    def largest_size(self) -> int:
+        """The most classes that any of the models has."""
+        return _largest_size(self.subject, self.forms)
+
+    @cached_property
+    def reduction(self) -> Reduction:
+        """Which variables a fresh fit is to standardise, and which to replace by principal components."""
+        assert isinstance(self.subject, ModelSpec)
+        features = self.observations.features
+        is_real = [family.is_continuous for family in self.subject.families(features)]
+        return Reduction(features, is_real, self.options.standardize, self.options.pca)
+
+
+def _among(keywords: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: keywords[name] for name in names if name in keywords}
+
+
+def _largest_size(subject: Model | ModelSpec, forms: Sequence[Form]) -> int:
+    if isinstance(subject, Model):
+        return subject.n_components
+    return max(form.n_components for form in forms)
+
+
+def _with_options(subject: Model | ModelSpec, options: Options) -> Model | ModelSpec:
+    """Apply the options that belong to the model itself."""
+    if options.initial is not None and subject.kind != "hmm":
+        raise BigmixError("initial is the start of an HMM, and a mixture has none.")
+    if isinstance(subject, ModelSpec):
+        return replace(subject, has_pca=options.pca is not None, terms=options.terms(subject.kind))
+
+    model = with_initial(subject, options)
+    terms = options.terms(model.kind)
+    if terms and terms != replace(terms_of(model), categories=None, lags_by_feature=()):
+        raise BigmixError(
+            "The model to start from has other covariates or lags than these. Leave them out, or fit afresh."
+        )
+    return model
+
+
+def with_initial(model: Model, options: Options) -> Model:
+    """Give an HMM the kind of start that the option `initial` asks for."""
+    if options.initial is None or not isinstance(model, HMM):
+        return model
+    if options.initial == "free":
+        return model.replace(initial=model.initial)
+    return model.replace(initial=options.initial)
+
+
+def require_parameters(model: Model, options: Options) -> None:
+    """Refuse a name in `fixed` that is no parameter of the model."""
+    known = {name for path in model.parameter_counts for name in names_of(path)}
+    unknown = sorted(options.settings.rules.fixed - known)
+    if unknown:
+        raise BigmixError(
+            f"fixed names {listing(unknown)}, but the parameters are {listing(list(model.parameter_counts))}."
+        )

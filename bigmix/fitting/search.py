@@ -1,0 +1,123 @@
+"""The second stage of a fit: choose the models that EM on the whole data starts from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from bigmix.blocks.reservoir import draw_reservoir
+from bigmix.em.acceleration import AcceleratedEM
+from bigmix.em.em import NO_OBSERVATIONS, EMRun
+from bigmix.em.subsample import Reservoir
+from bigmix.emissions.base import Form, Vocabulary
+from bigmix.emissions.labelled import Labelled, best_order
+from bigmix.errors import BigmixError
+from bigmix.fitting.prepare import PreparedFit
+from bigmix.fitting.problem import require_parameters
+from bigmix.fitting.sample_search import Search, Start, reservoir_size
+from bigmix.models import Model
+from bigmix.models.spec import ModelSpec
+from bigmix.posterior.categories import recoded
+
+# A model that a rough search found is polished to this share of `tol`.
+_POLISH_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """The EM runs for one form of model. The best of them becomes the fit."""
+
+    runs: Sequence[EMRun]
+    is_fresh: bool
+    """Whether a search found the starts, so that their classes are in no particular order."""
+    warnings: Sequence[str] = ()
+    n_search_passes: int = 0
+    """How many times the search read the data."""
+
+    @property
+    def n_em_passes(self) -> int:
+        return max(run.n_passes for run in self.runs)
+
+
+def search(prepared: PreparedFit, vocabularies: Sequence[Vocabulary] = ()) -> list[Candidate | BigmixError]:
+    """Return a candidate for each form, or the reason why it has none. A model to refine is its own candidate.
+
+    `vocabularies` gives the categories of each feature, where they are to be more than those in the data.
+    """
+    problem = prepared.problem
+    if isinstance(problem.subject, Model):
+        run = EMRun(_suited_to_the_data(problem.subject, prepared), problem.options.settings)
+        return [Candidate([run], is_fresh=False)]
+
+    with problem.observations.source.places.naming_faults():
+        sample_search = _sample_search(problem.subject, prepared, vocabularies)
+        return [_candidate(form, sample_search, prepared) for form in problem.forms]
+
+
+def polish(prepared: PreparedFit) -> Candidate:
+    """Take the place of `search`, where the model to refine is what another search found."""
+    problem = prepared.problem
+    assert isinstance(problem.subject, Model)
+    settings = replace(problem.options.settings, tol=problem.options.tol * _POLISH_TOLERANCE)
+    run = AcceleratedEM(_suited_to_the_data(problem.subject, prepared), settings)
+    return Candidate([run], is_fresh=True)
+
+
+def _suited_to_the_data(model: Model, prepared: PreparedFit) -> Model:
+    problem = prepared.problem
+    if problem.observations.terms:
+        model = prepared.covariates.suited(model, problem.options.settings.rules.fixed)
+    if problem.observations.n_labelled:
+        model = model.of(model.latent, Labelled(model.emission))
+    return model
+
+
+def _sample_search(spec: ModelSpec, prepared: PreparedFit, vocabularies: Sequence[Vocabulary]) -> Search:
+    """Draw the rows that the search runs on, in one pass."""
+    problem = prepared.problem
+    projection = prepared.projection
+    size = reservoir_size(projection.n_reduced if projection else len(prepared.is_categorical))
+
+    def draw() -> dict[str, object]:
+        blocks = prepared.executor.blocks
+        seed = problem.options.seed
+        return draw_reservoir(blocks, size, seed, prepared.is_categorical, spec.kind == "hmm", projection).record()
+
+    reservoir = Reservoir.from_record(prepared.checkpoint.recall("sample", draw))
+    if not len(reservoir.values):
+        raise BigmixError(NO_OBSERVATIONS)
+    if any(vocabularies):
+        wanted = projection.reduced(vocabularies) if projection else vocabularies
+        values = recoded(reservoir.values, reservoir.vocabularies, wanted)
+        reservoir = replace(reservoir, values=values, vocabularies=wanted)
+    return Search(spec, problem.observations.features, problem.options, reservoir, projection, prepared.covariates)
+
+
+def _candidate(form: Form, sample_search: Search, prepared: PreparedFit) -> Candidate | BigmixError:
+    observations = prepared.problem.observations
+    options = prepared.problem.options
+    try:
+        observations.require_classes(form.n_components)
+        start = Start(*prepared.checkpoint.recall("start", partial(sample_search.start, form)))
+    except BigmixError as error:
+        return error
+    require_parameters(start.model, options)
+
+    models = [start.model, *start.alternatives]
+    n_passes = sample_search.reservoir.n_passes
+    surrogate = None
+    if start.surrogate_size is not None:
+        surrogate = sample_search.reservoir.sample(start.surrogate_size)
+        if observations.n_labelled and not options.fixed_values:
+            models = prepared.checkpoint.recall("matched", partial(_matched_to_labels, models, prepared))
+            n_passes += 1
+
+    runs = [AcceleratedEM(model, options.settings, surrogate, surrogate is None) for model in models]
+    return Candidate(runs, is_fresh=True, warnings=start.warnings, n_search_passes=n_passes)
+
+
+def _matched_to_labels(models: Sequence[Model], prepared: PreparedFit) -> list[Model]:
+    """Number the classes by all the labels, in one pass, since a sample may hold too few of them."""
+    counting = [model.replace(emission=model.emission.replace(is_enforced=False)) for model in models]
+    totals = prepared.executor.totals([prepared.on_the_data(model) for model in counting], True)
+    orders = [best_order(sums["emission"]["agreement"]) for sums in totals]
+    return [model.take(order) for model, order in zip(models, orders, strict=True)]
