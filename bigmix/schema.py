@@ -151,7 +151,7 @@ class Schema:
         """If some classes have names, those that no label named get empty ones."""
         return replace(self, names=(*self.names, *[""] * (n_classes - len(self.names)))) if self.names else self
 
-    def record(self, version: int = 2) -> dict[str, Any]:
+    def record(self) -> dict[str, Any]:
         features = [
             {"variable": f.variable, "index": f.index, "label": f.label, "units": f.units} for f in self.features
         ]
@@ -166,7 +166,7 @@ class Schema:
         covariates = {term: each._asdict() for term, each in self.covariates.items()}
         later |= {"grid": self.grid, "names": list(self.names), "covariates": covariates}
         return {"features": features, "layout": self.layout.record()} | {
-            key: value for key, value in later.items() if value and version > 1
+            key: value for key, value in later.items() if value
         }
 
     @classmethod

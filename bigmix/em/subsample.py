@@ -23,8 +23,6 @@ _LONGEST_GAP = 100
 _CATEGORY_AXES = 16
 # In median absolute deviations. A value beyond it is an outlier, and has no say in a centre or a scale.
 _OUTLYING = 50
-# What a checkpoint calls the fields of a `Reservoir`.
-_RECORD_KEYS = "values", "weights", "keys", "positions", "sequences", "vocabularies", "is_whole", "n_passes", "extras"
 
 
 @dataclass(frozen=True)
@@ -195,12 +193,8 @@ class Reservoir:
     extras: Mapping[str, Floats] = field(default_factory=dict)
 
     def record(self) -> dict[str, Any]:
-        values = [getattr(self, each.name) for each in fields(self)]
-        return dict(zip(_RECORD_KEYS if self.extras else _RECORD_KEYS[:-1], values, strict=False))
-
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Reservoir":
-        return cls(*(record[key] for key in _RECORD_KEYS if key in record))
+        """Return the fields by name, for a checkpoint."""
+        return {member.name: getattr(self, member.name) for member in fields(self)}
 
     def is_all_in(self, size: int) -> bool:
         """Whether a sample of this size is the whole data."""

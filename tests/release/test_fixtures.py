@@ -56,11 +56,22 @@ def interrupt(_):
     raise KeyboardInterrupt
 
 
-def test_a_checkpoint_is_resumed(tmp_path):
-    """It holds `fit_with` up to its first callback, so a run that stops there has nothing to compute."""
+def test_a_checkpoint_of_another_version_is_computed_again(tmp_path):
+    """It holds `fit_with` up to its first callback."""
     folder = shutil.copytree(FIXTURES / "checkpoint", tmp_path / "checkpoint")
-    written = {file: file.stat().st_mtime_ns for file in folder.iterdir()}
-    with pytest.raises(KeyboardInterrupt):
-        fit_with(checkpoint=folder, callback=interrupt)
-    assert {file: file.stat().st_mtime_ns for file in folder.iterdir()} == written
     assert fit_with(checkpoint=folder).log_likelihood == pytest.approx(fit_with().log_likelihood, rel=1e-7)
+
+
+@pytest.mark.parametrize("version", ["this", "another"])
+def test_only_the_version_that_wrote_a_checkpoint_resumes_it(tmp_path, monkeypatch, version):
+    def times_after_one_pass():
+        with pytest.raises(KeyboardInterrupt):
+            fit_with(checkpoint=tmp_path / "kept", callback=interrupt)
+        return {file.stat().st_mtime_ns for file in (tmp_path / "kept").iterdir()}
+
+    first = times_after_one_pass()
+    if version == "this":
+        assert times_after_one_pass() == first
+    else:
+        monkeypatch.setattr("bigmix.storage.checkpoint.VERSION", "99")
+        assert times_after_one_pass().isdisjoint(first)

@@ -57,11 +57,11 @@ def test_a_filter_goes_on(table):
     assert_allclose(live.update(table[N_STORED:]).log_density, model.score_samples(table)[N_STORED:], rtol=1e-10)
 
 
-def test_a_fit_of_groups_is_resumed(tmp_path):
-    """Its one block is finished, so none is left to report."""
+def test_a_block_of_groups_of_another_version_is_computed_again(tmp_path):
+    """The checkpoint holds the fit's one block."""
     folder, reports = shutil.copytree(FIXTURES / "checkpoint", tmp_path / "checkpoint"), []
     maps = xr.load_dataarray(FIXTURES / "maps.nc")
     with pytest.warns(bm.BigmixWarning, match="empty"):
         fit = bm.fit_mixture(maps, 2, by=["lat", "lon"], checkpoint=folder, callback=reports.append)
-    assert not reports
+    assert reports
     assert fit.log_likelihood.sum() == pytest.approx(EXPECTED["maps_by_cell"]["total"], rel=1e-11)

@@ -25,36 +25,6 @@ def model(name):
     return bm.load(FIXTURES / f"{name}.nc")
 
 
-def interrupt(_):
-    raise KeyboardInterrupt
-
-
-FITS = {
-    "mixture": lambda **more: bm.fit_mixture(data(), 2, variables="level", **more),
-    "mixture with options": lambda **more: bm.fit_mixture(
-        data(),
-        2,
-        variables=["profile"],
-        feature_dim="depth",
-        family="gaussian_mixture",
-        n_mix=3,
-        covariance_type="diag",
-        standardize=True,
-        pca=2,
-        seed=4,
-        tol=1e-3,
-        reg_covar=0.1,
-        sample_weight="weight",
-        fixed={"weights": [0.5, 0.5]},
-        **more,
-    ),
-    "hmm of a product": lambda **more: bm.fit_hmm(
-        data(), 2, family={"level": "gaussian", "calls": "poisson"}, method="log", pseudo_count=1, **more
-    ),
-    "aligned": lambda **more: bm.fit_hmm(data(), 2, align_to=model("hmm_poisson"), family={"calls": "poisson"}, **more),
-    "refined": lambda **more: bm.refine(model("hmm_gaussian"), data(), fixed="transition", max_iter=3, **more),
-    "selected": lambda **more: bm.select(data(), [1, 2], variables="level", criterion="held_out", **more),
-}
 SCORES = {
     "mixture scores": lambda: bm.score(model("mixture_full"), data()),
     "hmm scores": lambda: bm.score(model("hmm_gaussian"), data(), outputs=["label", "filtered"], method="log"),
@@ -63,12 +33,6 @@ COMMANDS = {
     "fit command": "fit hmm in.csv -k 2 -o out.nc --variables x --sequence id --covariance-type diag",
     "score command": "score model.nc in.csv -o out.zarr --variables x --sequence id",
 }
-
-
-def fit_key(name, folder):
-    with pytest.raises(KeyboardInterrupt):
-        FITS[name](checkpoint=folder / "kept", callback=interrupt)
-    return json.loads((folder / "kept" / "checkpoint.json").read_text())["fingerprint"]
 
 
 def result_keys(path):
@@ -90,11 +54,6 @@ def command_key(name, summary):
     return json.loads(xr.load_dataset("out.nc").attrs["description"])["fingerprint"]
 
 
-@pytest.mark.parametrize("name", FITS)
-def test_a_checkpoint_has_its_key(name, tmp_path):
-    assert fit_key(name, tmp_path) == KEYS[name]
-
-
 @pytest.mark.parametrize("name", SCORES)
 def test_a_result_has_its_keys(name, tmp_path):
     assert score_key(name, tmp_path) == KEYS[name]
@@ -111,12 +70,10 @@ def refine_across_blocks(**keywords):
         return bm.refine(sticky_hmm(normals(1, 4)), x, max_iter=4, tol=0, **keywords)
 
 
-def test_a_checkpoint_of_passes_across_blocks_is_resumed(tmp_path):
-    """It holds the first three passes."""
+def test_passes_across_blocks_of_another_version_are_computed_again(tmp_path):
+    """The checkpoint holds the first three passes."""
     folder = shutil.copytree(FIXTURES / "checkpoint_across_blocks", tmp_path / "kept")
-    written, seen = {file: file.stat().st_mtime_ns for file in folder.iterdir()}, []
-    resumed = refine_across_blocks(
-        checkpoint=folder, callback=lambda _: seen.append({file: file.stat().st_mtime_ns for file in folder.iterdir()})
-    )
-    assert seen[2] == written != seen[3]
-    xr.testing.assert_allclose(resumed.history, refine_across_blocks().history, rtol=1e-12)
+    listings = []
+    fit = refine_across_blocks(checkpoint=folder, callback=lambda _: listings.append(sorted(folder.glob("*.npz"))))
+    assert listings[0] == [folder / "0.npz"]
+    xr.testing.assert_allclose(fit.history, refine_across_blocks().history, rtol=1e-12)

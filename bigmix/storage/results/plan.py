@@ -96,8 +96,7 @@ class WritePlan:
     def work(self) -> str:
         """Of the values, and of how their computing is cut up."""
         cuts = {name: variable.chunks for part in self.parts for name, variable in part.lazy.items()}
-        # With the 0, version 1's ledgers keep their names.
-        return digest([self.fingerprint, cuts, 0, self.parts[0].offsets])[:20]
+        return digest([self.fingerprint, cuts, self.parts[0].offsets])[:20]
 
 
 def identity(variables: Mapping[str, xr.Variable], eager: Sequence[Array], *facts: Any) -> tuple[str | None, Snapshot]:
