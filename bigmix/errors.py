@@ -12,6 +12,9 @@ from bigmix.redaction import redacted
 class BigmixError(ValueError):
     """Bad input. The message names the cause, the place and the remedy."""
 
+    reason = "failed"
+    """The cause in one word, for a caller that goes on after the error. A fit of groups gives it as `stop_reason`."""
+
     def __str__(self) -> str:
         return redacted(super().__str__())  # It may quote a library's error, which quotes a URL.
 
@@ -43,6 +46,12 @@ class DegenerateFitError(BigmixError):
     """EM reached parameters that define no density."""
 
 
+class NoObservationsError(BigmixError):
+    """There is nothing to fit."""
+
+    reason = "empty"
+
+
 class Terminated(BaseException):
     """A signal arrived, whose number is the argument."""
 
@@ -55,11 +64,25 @@ class ObservationError(BigmixError):
     """
 
     def __init__(
-        self, problem: str, row: int = 0, feature: int | None = None, position: tuple[int, ...] = (), place: str = ""
+        self,
+        problem: str,
+        row: int = 0,
+        feature: int | None = None,
+        position: tuple[int, ...] = (),
+        place: str = "",
+        reason: str = "invalid",
     ) -> None:
-        super().__init__(problem, row, feature, position, place)
-        self.problem, self.row, self.feature = problem, row, feature
-        self.position, self.place = position, place
+        super().__init__(problem, row, feature, position, place, reason)
+        self.problem = problem
+        self.row = row
+        self.feature = feature
+        self.position = position
+        self.place = place
+        self.reason = reason
+
+    def at_feature(self, feature: int | None) -> "ObservationError":
+        """Give the same fault, for a caller that numbers the features in another way."""
+        return ObservationError(self.problem, self.row, feature, reason=self.reason)
 
     def __str__(self) -> str:
         return f"{self.place or f'row {self.row}'} {self.problem}"

@@ -48,7 +48,7 @@ class Places:
             parts.append(f"in the sequence {name}={ids[np.searchsorted(edges, error.position[0], side='right') - 1]}")
         subject = "The observation" if error.feature is None else f"The value of {self.features[error.feature]!r}"
         place = f"{subject} at {', '.join(parts)}" if parts else subject
-        return ObservationError(error.problem, error.row, error.feature, error.position, place)
+        return ObservationError(error.problem, error.row, error.feature, error.position, place, error.reason)
 
     @contextmanager
     def naming_faults(self) -> Iterator[None]:

@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from bigmix.emissions.base import Finding, Rules, Statistics, scaled
-from bigmix.errors import BigmixError
+from bigmix.errors import BigmixError, NoObservationsError
 from bigmix.keywords import DEFAULT_MAX_ITER, DEFAULT_TOL
 from bigmix.models import Model
 
@@ -104,7 +104,7 @@ class EMRun:
         self.n_passes += 1
         self.n_recentrings += self._recentrings > 0
         if not totals["observed"]:
-            raise BigmixError(NO_OBSERVATIONS)
+            raise NoObservationsError(NO_OBSERVATIONS)
         if not self._recentrings and self._has_overshot(totals):
             self.n_recentrings += 1
             self._boldness = self._boldness / 4 if self._boldness > 0.1 else 0.0

@@ -15,7 +15,7 @@ from bigmix import limits
 from bigmix.constraints import Constraint, NonNegative
 from bigmix.em.em import NO_OBSERVATIONS, Evaluate
 from bigmix.em.fit import is_fixed
-from bigmix.errors import BigmixError, listing
+from bigmix.errors import BigmixError, NoObservationsError, listing
 from bigmix.kernels.memory import Array, Floats
 from bigmix.models import Model
 from bigmix.parameters import Nested, Parameterised
@@ -92,7 +92,7 @@ def _derivatives(
         models = [_moved(model, values, (directions[i], a), (directions[j], b)) for i, j in pairs for a, b in signs]
     totals = evaluate(models or [model], has_gradient)
     if not totals[0]["observed"]:
-        raise BigmixError(NO_OBSERVATIONS)
+        raise NoObservationsError(NO_OBSERVATIONS)
     if totals[0]["log_likelihood"] == -np.inf:
         raise BigmixError("The data has zero likelihood under the model, so there are no standard errors.")
     if has_gradient:

@@ -157,6 +157,8 @@ def design_of(
     if not is_finite:
         for column, p in np.argwhere(np.isinf(design[1:].T))[:1]:
             name = repr(effects.columns[p]) if p < len(effects.columns) else "a lag, which is an earlier value"
-            raise ObservationError(f"has an infinite covariate, {name}. Set it to NaN.", int(rows[column]))
+            raise ObservationError(
+                f"has an infinite covariate, {name}. Set it to NaN.", int(rows[column]), reason="infinite"
+            )
         np.copyto(design, missing, where=np.isnan(design))
     return design

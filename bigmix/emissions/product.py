@@ -109,7 +109,7 @@ class Product(Composite):
             try:
                 part.check(tiles[name])
             except ObservationError as error:
-                raise ObservationError(error.problem, error.row, span.start + (error.feature or 0)) from None
+                raise error.at_feature(span.start + (error.feature or 0)) from None
 
     def estimates(self, tile: Tile, weights: Floats) -> Floats:
         return np.vstack([self._members[name].estimates(own, weights) for name, own in self.member_tiles(tile).items()])

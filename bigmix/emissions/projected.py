@@ -206,7 +206,7 @@ class Projected(Composite):
             self.reduced.check(self.member_tiles(tile)["reduced"])
         except ObservationError as error:
             original = self._projection.reduced(range(self.n_features))[error.feature or 0]
-            raise ObservationError(error.problem, error.row, original) from None
+            raise error.at_feature(original) from None
 
     def estimates(self, tile: Tile, weights: Floats) -> Floats:
         reduced = self.member_tiles(tile)["reduced"]

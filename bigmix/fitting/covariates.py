@@ -13,7 +13,7 @@ from bigmix.blocks.moments import Moments, covariate_moments
 from bigmix.emissions.base import Emission
 from bigmix.emissions.effects import OF_CLASSES, OF_EMISSION, Effects, columns_of
 from bigmix.emissions.regression import REGRESSIONS, Regression, parts_of, with_parts
-from bigmix.errors import BigmixError, listing
+from bigmix.errors import BigmixError, NoObservationsError, listing
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
 from bigmix.models.slopes import lag_names
@@ -94,7 +94,9 @@ class Covariates:
         moments, blanks = (Moments(*each) for each in measured), _blanks(terms, features)
         if OF_EMISSION in blanks and not Moments(*measured[0]).weight.any():
             needed = listing(blanks[OF_EMISSION][1])
-            raise BigmixError(f"There are no observations to fit: none has a value, with all of {needed} beside it.")
+            raise NoObservationsError(
+                f"There are no observations to fit: none has a value, with all of {needed} beside it."
+            )
         return cls(
             terms,
             features,

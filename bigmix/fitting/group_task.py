@@ -42,10 +42,8 @@ _NO_REASON = -1
 
 def _outcome(group: int, result: Fit | BigmixError) -> Outcome:
     if isinstance(result, BigmixError):
-        is_value = isinstance(result, ObservationError)
         text = f"a value {result.problem}" if isinstance(result, ObservationError) else str(result)
-        reason = "infinite" if is_value and "infinite" in text else "invalid" if is_value else "failed"
-        reason = "empty" if text.startswith("There are no observations") else reason
+        reason = result.reason
         return Outcome(
             np.array([group]),
             np.array([[CODES[reason], np.nan, 0, np.nan, np.nan]]),

@@ -16,7 +16,7 @@ from bigmix.data.side_columns import vocabulary_in
 from bigmix.em.em import NO_OBSERVATIONS
 from bigmix.em.group_fit import GroupFit, Outcome, Progress, troubles
 from bigmix.emissions.base import Vocabulary
-from bigmix.errors import BigmixError
+from bigmix.errors import BigmixError, NoObservationsError
 from bigmix.fitting.group_task import GroupTask, fit_block, read_outcomes, write_outcomes
 from bigmix.fitting.options import by_of
 from bigmix.fitting.problem import FitProblem, require_parameters
@@ -97,7 +97,7 @@ class GroupTrainer(Trainer):
         """For each form."""
         source, groups, task, starts = self.problem.observations.source, self.groups, self._task(), self._starts()
         if not source.n_rows:
-            raise BigmixError(NO_OBSERVATIONS)
+            raise NoObservationsError(NO_OBSERVATIONS)
         if isinstance(self.problem.subject, Model):
             require_parameters(self.problem.subject, self.problem.options)
         is_table, is_general = GROUP in source.extras, any(task.like(form) is None for form in task.forms)

@@ -39,11 +39,15 @@ def _encoded(column: Array, vocabulary: Sequence[Label], feature: int) -> Floats
     positions = {"": np.nan} | {label: float(i) for i, label in enumerate(vocabulary)}
     for code, label in enumerate(labels):
         if label not in positions:
-            kind = "an infinite value" if label in (np.inf, -np.inf) else "not one of the model's categories"
+            is_infinite = label in (np.inf, -np.inf)
+            kind = "an infinite value" if is_infinite else "not one of the model's categories"
             problem = f"is {label!r}, which is {kind}: the categories are {listing(vocabulary)}."
-            remedy = "" if label in (np.inf, -np.inf) else ', or score with unseen="missing",'
+            remedy = "" if is_infinite else ', or score with unseen="missing",'
             raise ObservationError(
-                f"{problem} Set it to NaN{remedy} to have it skipped.", int(np.argmax(codes == code)), feature
+                f"{problem} Set it to NaN{remedy} to have it skipped.",
+                int(np.argmax(codes == code)),
+                feature,
+                reason="infinite" if is_infinite else "invalid",
             )
     return np.array([*(positions[label] for label in labels), np.nan])[codes]
 

@@ -171,7 +171,7 @@ class Rows:
             if has_infinity:
                 column, feature = np.argwhere(np.isinf(tile.values.T))[0]
                 problem = f"is {tile.values[feature, column]}, an infinite value. Set it to NaN to have it skipped."
-                raise ObservationError(problem, int(rows[column]), int(feature))
+                raise ObservationError(problem, int(rows[column]), int(feature), reason="infinite")
             if count < len(rows):
                 observed = observed[:count]
                 rows, kept = rows[observed], observed if kept is None else kept[observed]
