@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from bigmix.api.fit import fit_hmm, fit_mixture, refine
     from bigmix.api.forecast import forecast
     from bigmix.api.impute import impute
+    from bigmix.api.model_files import load, save
     from bigmix.api.open_data import open_data
     from bigmix.api.sample import sample
     from bigmix.api.score import log_likelihood, score
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
     from bigmix.models.array import ModelArray
     from bigmix.models.convert.hmmlearn import from_hmmlearn, to_hmmlearn
     from bigmix.models.convert.sklearn import from_sklearn, to_sklearn
-    from bigmix.storage.model_file import load, save
     from bigmix.storage.results.writer import write
     from bigmix.streaming.append import append
     from bigmix.streaming.filter import Filter
@@ -76,7 +76,7 @@ _MODULES = {
     "models.array": ["ModelArray"],
     "models.convert.hmmlearn": ["from_hmmlearn", "to_hmmlearn"],
     "models.convert.sklearn": ["from_sklearn", "to_sklearn"],
-    "storage.model_file": ["load", "save"],
+    "api.model_files": ["load", "save"],
     "storage.results.writer": ["write"],
 }
 

@@ -11,7 +11,6 @@ import xarray as xr
 from zarr.storage import LocalStore, WrapperStore
 
 import bigmix as bm
-from bigmix.models.serialise import encode
 
 COVARIANCE_TYPES = ("full", "tied", "diag", "spherical")
 
@@ -56,7 +55,7 @@ def blocks_of(size):
 
 
 def parameters(model):
-    return np.concatenate([array.values.ravel() for array in encode(model)[0].values()])
+    return np.concatenate([array.values.ravel() for array in model.encode()[0].values()])
 
 
 class CountingStore(WrapperStore):

@@ -13,7 +13,7 @@ from bigmix.fitting.options import FitKeywords, Options, RefineKeywords
 from bigmix.keywords import require_known, shows_keywords
 from bigmix.models import HMM, Mixture, Model
 from bigmix.models.array import ModelArray
-from bigmix.models.grouped import as_one
+from bigmix.models.base import scorer_of
 from bigmix.models.spec import Family, ModelSpec
 
 
@@ -142,6 +142,6 @@ def refine(
     checkpoint : a folder in which each pass is kept until the fit ends, so that the same call resumes it
     variables, feature_dim, time, sequence, step, sample_weight : the layout; a fitted model remembers its own
     """
-    as_one(model)
+    scorer_of(model)
     require_known(keywords, RefineKeywords.__annotations__)
     return warn_of(trainer_for(model, data, [], keywords).fits()[0])

@@ -13,7 +13,7 @@ from bigmix.data.observe import observe
 from bigmix.keywords import shows_keywords
 from bigmix.models import Model
 from bigmix.models.array import ModelArray
-from bigmix.models.grouped import as_one
+from bigmix.models.base import scorer_of
 from bigmix.posterior.hmm.forward import require_method
 from bigmix.posterior.outputs import IMPUTED
 
@@ -29,7 +29,7 @@ def impute(model: Model | ModelArray, data: Data, *, method: str = "scaled", **l
     -------
     A Dataset for a Dataset or a table; otherwise a DataArray.
     """
-    model = as_one(model)
+    model = scorer_of(model)
     require_method(method)
     observations = observe(data, layout, model)
     filled = score_observations(model, observations, [IMPUTED], method)[IMPUTED]

@@ -43,9 +43,11 @@ def _needs_no_layout(model: Model, x: Data) -> bool:
     )
 
 
-def answer(model: Model | ModelArray, x: Data, output: str, layout: LayoutKeywords) -> Array:
-    if isinstance(model, ModelArray):
-        return score(model, x, outputs=output, **layout)[output].values
+def answer_in_blocks(model: Model | ModelArray, x: Data, output: str, layout: LayoutKeywords) -> Array:
+    return score(model, x, outputs=output, **layout)[output].values
+
+
+def answer(model: Model, x: Data, output: str, layout: LayoutKeywords) -> Array:
     if not layout and _needs_no_layout(model, x):
         try:
             return _scored(model, Rows([x], None, kept_workspace() if x.size < _SMALL else None), output, x.shape[:-1])
@@ -55,7 +57,7 @@ def answer(model: Model | ModelArray, x: Data, output: str, layout: LayoutKeywor
     observations = observe(x, layout, model)
     source, timeline = observations.source.with_extra(WEIGHT, None), observations.timeline
     if source.first_lazy is not None or not source.n_rows:
-        return score(model, x, outputs=output, **layout)[output].values
+        return answer_in_blocks(model, x, output, layout)
     block = Block(source.arrays, source.extras, (0,) * len(source.shape), source.places)
     with block.naming_faults():
         values = _scored(model, block.rows(model.emission.vocabularies), output, source.shape, source.sequence_edges)

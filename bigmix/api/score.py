@@ -19,7 +19,7 @@ from bigmix.kernels.memory import Array, Floats
 from bigmix.keywords import shows_keywords
 from bigmix.models import HMM, Model
 from bigmix.models.array import ModelArray
-from bigmix.models.grouped import as_one, like_of
+from bigmix.models.base import scorer_of
 from bigmix.posterior.hmm.forward import require_method
 from bigmix.posterior.outputs import FILTER_STATE, chosen_outputs
 from bigmix.posterior.rows import WEIGHT
@@ -32,7 +32,7 @@ def _of_label(responsibility: Floats, label: Array) -> Floats:
 
 def require_diagnostics(model: Model, names: Sequence[str]) -> None:
     """Now, and not when the results are computed."""
-    model = like_of(model)
+    model = model.representative
     if "residual" in names:
         model.emission.distribution(np.zeros((model.emission.n_features, 1)))
     for part, own in regressions_in(model.emission) if "p_value" in names else ():
@@ -94,7 +94,7 @@ def score(
     -------
     A Dataset of Dask arrays on the input's dimensions and coordinates.
     """
-    model = as_one(model)
+    model = scorer_of(model)
     require_method(method)
     names, dtype = chosen_outputs(model.kind, outputs), real_type(dtype)
     observations = observe(data, layout, model, names_in(keep), unseen=unseen)
@@ -111,7 +111,7 @@ def log_likelihood(
     **layout: Unpack[LayoutKeywords],
 ) -> float:
     """The total log-likelihood, with the keywords of `score`. Missing observations are skipped; -inf is kept."""
-    model = as_one(model)
+    model = scorer_of(model)
     source = observe(data, layout, model, unseen=unseen).source
     with source.places.naming_faults():
         (totals,) = executor_for(source, model, model.n_components, method).totals([model], False)

@@ -22,19 +22,18 @@ def info(
     reading: dict[str, Any],
 ) -> None:
     """Describe a model, a result or an input."""
-    from bigmix.models.grouped import as_one
+    from bigmix.api.model_files import open_model_file
     from bigmix.models.serialise import model_hash
-    from bigmix.storage.model_file import read_model_file
     from bigmix.storage.results.writer import open_result, summary_of
 
     dataset = open_result(path, **spec.checked(spec.ReadingOptions, reading).model_dump())
     if dataset.attrs.get("bigmix_format") == "model":
-        file = read_model_file(path)
+        file = open_model_file(path)
         summary = {
             "kind": file.model.kind,
             "n_components": file.model.n_components,
-            "features": list(map(str, as_one(file.model).features)),
-            "model_hash": model_hash(as_one(file.model)),
+            "features": list(map(str, file.model.scorer.features)),
+            "model_hash": model_hash(file.model.scorer),
             "log_likelihood": None,
             **(file.fit or {}),
             **file.errors_as_lists,

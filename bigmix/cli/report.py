@@ -23,11 +23,11 @@ def report(
     cluster: dict[str, Any],
 ) -> None:
     """Write one self-contained HTML page about a model and its scores."""
+    from bigmix.api.model_files import open_model_file
     from bigmix.jobs.cluster import scheduling
     from bigmix.jobs.inputs import open_apart
     from bigmix.report.document import require_writable, write_report
     from bigmix.storage.location import Location
-    from bigmix.storage.model_file import read_model_file
     from bigmix.storage.results.writer import open_result
 
     if scores is not None and named_scores is not None:
@@ -36,7 +36,7 @@ def report(
     target.require_apart(Location.of(model), "the model")
     if scores is not None:
         target.require_apart(Location.of(scores), "the scores")
-    file, data, layout = read_model_file(model), None, {}
+    file, data, layout = open_model_file(model), None, {}
     if input is not None:
         checked = spec.checked(spec.Input, {**options, "input": input})
         checked, data = open_apart(checked, [target], file.model)

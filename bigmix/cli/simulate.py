@@ -36,11 +36,11 @@ def simulate(
     cluster: dict[str, Any],
 ) -> None:
     """Write simulated data, with its true labels."""
+    from bigmix.api.model_files import load
     from bigmix.api.sample import sample
     from bigmix.jobs.cluster import scheduling
     from bigmix.jobs.simulation import random_mixture, with_blank_cells
     from bigmix.storage.lock import locked
-    from bigmix.storage.model_file import load
     from bigmix.storage.results.plan import Content
     from bigmix.storage.results.target import Target
     from bigmix.storage.results.writer import Writer, open_result

@@ -14,6 +14,7 @@ from bigmix.models import Model
 from bigmix.parameters import names_of
 
 M = TypeVar("M", bound=Model)
+STORED_HISTORY = "history_log_likelihood"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,6 +72,10 @@ class Fit(Generic[M]):
         names = "log_likelihood aic bic stop_reason converged n_passes n_observations n_missing total_weight"
         figures = {name: getattr(self, name) for name in names.split()}
         return figures | {"warnings": list(self.warnings)} | ({"notes": list(self.notes)} if self.notes else {})
+
+    def stored_figures(self) -> dict[str, xr.Variable]:
+        """Give the arrays that a model file keeps beside the parameters."""
+        return {STORED_HISTORY: self.history["log_likelihood"].variable}
 
     def __repr__(self) -> str:
         return "\n".join(

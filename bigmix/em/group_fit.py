@@ -137,7 +137,7 @@ class GroupFit:
             "warnings": list(self.warnings),
         }
 
-    def _to_store(self) -> Mapping[str, xr.Variable]:
+    def stored_figures(self) -> Mapping[str, xr.Variable]:
         flags = {"flag_values": np.arange(len(REASONS), dtype=np.int32), "flag_meanings": " ".join(REASONS)}
         stored = {
             name: getattr(self, name).variable.astype(float)

@@ -7,6 +7,7 @@ from typing import Any, cast
 import xarray as xr
 
 from bigmix.api.fit import warn_of
+from bigmix.api.model_files import load, open_model_file
 from bigmix.api.standard_errors import standard_errors
 from bigmix.em.fit import Fit
 from bigmix.errors import BigmixError
@@ -14,13 +15,12 @@ from bigmix.fitting.groups import trainer_for
 from bigmix.fitting.options import Callback
 from bigmix.jobs import spec
 from bigmix.models import Model
-from bigmix.models.grouped import as_one
 from bigmix.models.serialise import model_hash
 from bigmix.models.spec import ModelSpec
 from bigmix.storage.checkpoint import Checkpoint, remove_checkpoint
 from bigmix.storage.location import Location
 from bigmix.storage.lock import Confirm
-from bigmix.storage.model_file import ModelFile, load, read_model_file, require_model_path, write_model_file
+from bigmix.storage.model_file import ModelFile, require_model_path, write_model_file
 
 # A model file's fingerprint has these layout keys even if they are not given, and any other only if it is.
 _ALWAYS_HASHED = ("variables", "feature_dim", "time", "sequence", "step", "sample_weight")
@@ -86,7 +86,7 @@ class FitStep:
         facts = (
             options.model_dump(exclude_defaults=True),
             layout,
-            [model and model_hash(as_one(model)) for model in models],
+            [model and model_hash(model.scorer) for model in models],
         )
         # The model is to remember these, even if the input holds none.
         na_values = self.trainer.problem.observations.schema.reading.get("na_values", ())
@@ -99,7 +99,7 @@ class FitStep:
     @cached_property
     def _stored(self) -> ModelFile | None:
         with suppress(BigmixError):  # No model, or a damaged one, is made again.
-            return read_model_file(self._target)
+            return open_model_file(self._target)
         return None
 
     @property
@@ -117,7 +117,7 @@ class FitStep:
                 errors = self._errors_of(fit) if self._errors_of else None
             confirm()
             write_model_file(fit, self._target, self._identity, errors)
-            stored = read_model_file(self._target)
+            stored = open_model_file(self._target)
         remove_checkpoint(folder)
-        summary = {**(stored.fit or {}), "model_hash": model_hash(as_one(stored.model)), "output": str(self._target)}
+        summary = {**(stored.fit or {}), "model_hash": model_hash(stored.model.scorer), "output": str(self._target)}
         return stored.model, {**summary, **stored.errors_as_lists, "status": "already done" if was_done else "written"}

@@ -10,7 +10,6 @@ from bigmix.emissions.effects import period_in
 from bigmix.jobs import spec
 from bigmix.models import Model
 from bigmix.models.array import ModelArray
-from bigmix.models.grouped import as_one
 from bigmix.schema import Schema
 from bigmix.storage.inputs.finding import Found, find_input
 from bigmix.storage.inputs.names import rejoined
@@ -73,7 +72,7 @@ def open_apart(
     """The options with their names made whole, and the input."""
     source = Location.of(options.input)
     found = find_apart(source, outputs)
-    model = None if model is None else as_one(model)
+    model = None if model is None else model.scorer
     known = model.schema if model and model.schema else Schema(())
     feature_dim = options.feature_dim or known.layout.feature_dim
     with opening(source):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import dask.array as da
 import xarray as xr
 
+from bigmix.api.model_files import load, open_model_file, save
 from bigmix.api.scoring import output_names
 from bigmix.api.select import Selection, select
 from bigmix.blocks.hmm.strategy import choose_strategy
@@ -24,14 +25,13 @@ from bigmix.jobs.fit_step import FitStep, earlier_model, fitting_keywords
 from bigmix.jobs.inputs import open_apart
 from bigmix.jobs.score_step import ScoreStep
 from bigmix.models import HMM, Model
-from bigmix.models.grouped import as_one
 from bigmix.models.spec import ModelSpec
 from bigmix.posterior.hmm.forward import is_mixing
 from bigmix.posterior.outputs import OUTPUTS, bytes_per_row
 from bigmix.report.document import require_writable, write_report
 from bigmix.storage.location import Location
 from bigmix.storage.lock import locked
-from bigmix.storage.model_file import load, read_model_file, require_model_path, save
+from bigmix.storage.model_file import require_model_path
 from bigmix.storage.results.format import require_extensible
 from bigmix.storage.results.target import Target
 from bigmix.storage.results.writer import Writer, open_result
@@ -113,13 +113,13 @@ def run(job: spec.Job, report: Report, summary: dict[str, Any]) -> Model:
             start, target = time.monotonic(), Target.of(job.score.output, job.score.overwrite)
             writer = Writer(target, store_lock, lambda done, total: report("scoring", done, total))
             writer.restore()
-            done = (scoring := ScoreStep(as_one(model), data, layout, job.score)).run(writer)
+            done = (scoring := ScoreStep(model.scorer, data, layout, job.score)).run(writer)
             summary.update(_headline(done), score={**done, "seconds": round(time.monotonic() - start, 3)})
         if job.report is not None:
             report("writing the report")
             scores = open_result(job.score.output).assign_attrs(scoring.attributes) if job.score else None
             page, is_growing = Location.of(job.report), bool(job.score and job.score.append_along)
-            written = write_report(read_model_file(job.model), scores, data, layout, page, is_growing)
+            written = write_report(open_model_file(job.model), scores, data, layout, page, is_growing)
             summary["report"] = written["output"]
     return model
 
@@ -208,8 +208,8 @@ def dry_run(job: spec.Job) -> dict[str, Any]:
         else:
             assert job.score is not None
             assert model is not None
-            scoring = ScoreStep(as_one(model), data, layout, job.score)
-            source, subject, size = scoring.whole.source, as_one(model), model.n_components
+            scoring = ScoreStep(model.scorer, data, layout, job.score)
+            source, subject, size = scoring.whole.source, model.scorer, model.n_components
             names, appending = scoring.names, scoring.appending
     plan["input"] = {
         "path": job.input,

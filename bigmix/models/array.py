@@ -12,12 +12,15 @@ import pandas as pd
 import xarray as xr
 
 from bigmix.errors import BigmixError, listing
+from bigmix.kernels.memory import Array
 from bigmix.models.base import Model
 from bigmix.models.batch import EXPECTED
 from bigmix.models.group_models import GroupModels
+from bigmix.models.grouped import joined_model
 from bigmix.models.groups import dim_of
 from bigmix.models.maps import on_feature_dims
-from bigmix.models.predictor import Predictor
+from bigmix.models.predictor import Predictor, prediction
+from bigmix.models.serialise import decode
 
 
 class ModelArray(Predictor):
@@ -44,6 +47,14 @@ class ModelArray(Predictor):
     def n_components(self) -> int:
         """The most that a group has."""
         return self._models.like.n_components
+
+    @cached_property
+    def scorer(self) -> Model:
+        """One model whose parameters go by each row's group."""
+        return joined_model(self._models)
+
+    def output_of(self, x: Any, output: str, layout: Mapping[str, Any]) -> Array:
+        return prediction().answer_in_blocks(self, x, output, layout)
 
     def _model_of(self, numbers: xr.DataArray) -> Model:
         if numbers.ndim:
@@ -108,6 +119,12 @@ def _as_label(value: Any, dtype: np.dtype) -> Any:
     if dtype.kind == "M" and isinstance(value, datetime.date | pd.Period):
         return pd.Timestamp(value.start_time if isinstance(value, pd.Period) else value).to_datetime64()
     return str(value) if isinstance(value, pd.Interval) else value
+
+
+def decode_model_or_array(dataset: xr.Dataset, description: dict[str, Any]) -> Model | ModelArray:
+    if "groups" in description:
+        return ModelArray(GroupModels.decode(dataset, description))
+    return decode(dataset, description)
 
 
 def models_of(array: ModelArray) -> GroupModels:

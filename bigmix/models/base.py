@@ -3,7 +3,7 @@
 import html
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -62,6 +62,24 @@ class Model(Predictor, Nested):
     @property
     def latent(self) -> LatentProcess:
         return self._latent
+
+    @property
+    def scorer(self) -> "Model":
+        """The model that scores data on this one's behalf, which is this one itself."""
+        return self
+
+    @property
+    def representative(self) -> "Model":
+        """A model with one set of parameters and this one's form. It differs only if the parameters go by the row."""
+        return self
+
+    def encode(self) -> tuple[xr.Dataset, dict[str, Any]]:
+        """Give the arrays and the JSON description that a file stores, and that the model's hash is made of."""
+        arrays, emission = labelled_parameters(self)
+        description = {"kind": self.kind, "emission": emission, "schema": self.schema and self.schema.record()}
+        if self.effects is not None:
+            description["effects"] = self.effects._record()
+        return arrays, description | self.latent.settings
 
     @property
     def members(self) -> Mapping[str, Any]:
@@ -216,6 +234,21 @@ def labelled_parameters(model: Model) -> tuple[xr.Dataset, dict[str, Any]]:
         dataset.coords[dim := array.dims[-1]] = names
         dataset.coords[f"{dim}_centre"] = dim, effects.centre
     return dataset, emission
+
+
+class Scorable(Protocol):
+    """What the calls that only read a model take in its place, such as an array of models."""
+
+    @property
+    def scorer(self) -> Model:
+        """One model that scores every row. It is never fitted or drawn from."""
+
+
+def scorer_of(model: Scorable) -> Model:
+    """Check a caller's argument, and give the model that scores for it."""
+    if not isinstance(model, Predictor):
+        require_model(model)
+    return model.scorer
 
 
 def require_model(model: Any) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.models.base import Model
-from bigmix.models.serialise import decode, encode
+from bigmix.models.serialise import decode
 
 EXPECTED = "expected_value"
 
@@ -37,7 +37,7 @@ class Batch:
 
     @classmethod
     def of(cls, model: Model, group: int) -> Self:
-        dataset, description = encode(model.replace(schema=None))
+        dataset, description = model.replace(schema=None).encode()
         arrays = {str(name): (array.dims, array.values) for name, array in dataset.items()}
         of_slopes = [own[-1] for own, _ in arrays.values() if str(own[-1]).endswith("covariate")]
         for dim, effects in zip(of_slopes, _effects_in(description), strict=False):

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 import scipy
+import xarray as xr
 
 from bigmix.emissions.base import Emission, Tile
 from bigmix.emissions.covariance import COVARIANCE_TYPES
@@ -15,13 +16,13 @@ from bigmix.emissions.poisson import Poisson, distribution_at, log_peaks_of
 from bigmix.kernels.gaussian.grouped import grouped_exponents
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.kernels.simd import TILE_STEP
-from bigmix.models.array import ModelArray, models_of
-from bigmix.models.base import Model, require_model
+from bigmix.models.base import Model
 from bigmix.models.batch import Batch
 from bigmix.models.chain import MarkovChain
 from bigmix.models.group_models import GroupModels
 from bigmix.models.groups import GROUP, GROUP_OF_CLASSES
-from bigmix.models.mixture import Weights
+from bigmix.models.hmm import HMM
+from bigmix.models.mixture import Mixture, Weights
 from bigmix.parameters import log_of
 
 
@@ -136,9 +137,6 @@ class GroupedEmission(Emission):
     def __init__(self, array: GroupModels) -> None:
         self.array, self._like = array, array.like.emission
         self._each = [_AT_ONCE.get(type(batch.like.emission), _Emissions)(batch) for batch in array.batches]
-
-    def encoded(self) -> Any:
-        return self.array.encode()
 
     @property
     def expected_values(self) -> Floats:
@@ -264,29 +262,32 @@ class GroupedChain(_OfGroups, MarkovChain):
         moves[:, firsts], logs[:, firsts] = starts, log_of(starts)
 
 
-def _joined(array: GroupModels) -> Model:
+class _GroupedModel(Model):
+    emission: GroupedEmission
+
+    @property
+    def representative(self) -> Model:
+        return self.emission.array.like
+
+    def encode(self) -> tuple[xr.Dataset, dict[str, Any]]:
+        return self.emission.array.encode()
+
+
+class GroupedMixture(_GroupedModel, Mixture):
+    pass
+
+
+class GroupedHMM(_GroupedModel, HMM):
+    pass
+
+
+def joined_model(array: GroupModels) -> Model:
     k, emission = array.like.n_components, GroupedEmission(array)
     even = np.full(k, 1 / k)
     if array.like.kind == "hmm":
-        return array.like.of(GroupedChain(np.eye(k)[0], np.tile(even, (k, 1)), array), emission, array.schema)
-    return array.like.of(GroupedWeights(even, array), emission, array.schema)
-
-
-def as_one(model: Any) -> Model:
-    """A plain model is left as it is."""
-    if not isinstance(model, ModelArray):
-        require_model(model)
-        return model
-    if "_as_one" not in vars(model):
-        vars(model)["_as_one"] = _joined(models_of(model))
-    return vars(model)["_as_one"]
+        return GroupedHMM.of(GroupedChain(np.eye(k)[0], np.tile(even, (k, 1)), array), emission, array.schema)
+    return GroupedMixture.of(GroupedWeights(even, array), emission, array.schema)
 
 
 def array_of(model: Model) -> GroupModels | None:
-    """What `as_one` made it of."""
     return model.emission.array if isinstance(model.emission, GroupedEmission) else None
-
-
-def like_of(model: Model) -> Model:
-    """One group's model, for what all share; a plain model is left as it is."""
-    return array.like if (array := array_of(model)) else model

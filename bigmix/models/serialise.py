@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -11,19 +10,11 @@ import xarray as xr
 
 from bigmix.emissions.effects import Effects
 from bigmix.models import MODEL_KINDS
-from bigmix.models.base import Model, emission_prefix, labelled_parameters
+from bigmix.models.base import Model, emission_prefix
 from bigmix.models.emission_record import build
 from bigmix.schema import Schema
 
 _HASHES: WeakKeyDictionary[Model, str] = WeakKeyDictionary()
-
-
-def encode(model: Model) -> tuple[xr.Dataset, dict[str, Any]]:
-    arrays, emission = labelled_parameters(model)
-    description = {"kind": model.kind, "emission": emission, "schema": model.schema and model.schema.record()}
-    if model.effects is not None:
-        description["effects"] = model.effects._record()
-    return arrays, description | model.latent.settings
 
 
 def decode(arrays: Any, description: dict[str, Any]) -> Model:
@@ -49,5 +40,5 @@ def checksum(arrays: xr.Dataset, description: Any) -> str:
 def model_hash(model: Model) -> str:
     """It is kept, since it costs as much as scoring a thousand rows."""
     if model not in _HASHES:
-        _HASHES[model] = checksum(*getattr(model.emission, "encoded", partial(encode, model))())
+        _HASHES[model] = checksum(*model.encode())
     return _HASHES[model]

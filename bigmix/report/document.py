@@ -15,8 +15,8 @@ from bigmix.data.results import name_in
 from bigmix.data.tabular.table import ROW
 from bigmix.errors import BigmixError
 from bigmix.models import Model
-from bigmix.models.grouped import array_of, as_one, like_of
-from bigmix.models.serialise import encode, model_hash
+from bigmix.models.grouped import array_of
+from bigmix.models.serialise import model_hash
 from bigmix.models.slopes import slopes_table
 from bigmix.plot.canvas import colours, matplotlib
 from bigmix.plot.maps import axis_named
@@ -125,7 +125,7 @@ def _parameters(model: Model, errors: xr.Dataset | None) -> Iterator[str]:
     yield markup.table(model.table().reset_index(), colours(model.n_components))
     if not (slopes := slopes_table(model.latent, model.emission, model.features, model.class_dim)).empty:
         yield markup.table(slopes)
-    for name, array in encode(model)[0].items():
+    for name, array in model.encode()[0].items():
         yield markup.folded(f"{name}: {' by '.join(map(str, array.dims))}", markup.table(_frame_of(array)))
         if errors is not None:
             yield markup.folded(f"standard errors of {name}", markup.table(_frame_of(errors[name])))
@@ -154,7 +154,7 @@ def write_report(
 ) -> dict[str, Any]:
     """Replace the page in one step, and give its figures. If the scores are growing, the data may be a part."""
     require_writable(target)
-    model, fit = as_one(file.model), file.fit or {}
+    model, fit = file.model.scorer, file.fit or {}
     array = array_of(model)
     if scores is not None:
         _require_made_by(model, scores)
@@ -170,14 +170,16 @@ def write_report(
         elif not is_growing and (is_table or ROW not in scores.dims):
             raise BigmixError(f"The input and the scores differ along {dim!r}. Give the input that was scored.")
     counts, least = ({}, None) if scores is None else survey(scores, scored)
-    of_model = list(figures.of_groups(array, file.of_groups) if array else figures.of_model(model, observations))
+    of_model = list(
+        figures.of_groups(array, file.arrays.get("stop_reason")) if array else figures.of_model(model, observations)
+    )
     of_fit = list(figures.of_history(file.history))
     of_scores = [] if scores is None else list(figures.of_scores(model, scores, scored))
     of_residuals = list(figures.of_residuals(model, some_residuals(model, scores, observations)))
 
     texts = _warnings(fit, counts)
     parts = [markup.heading("Warnings"), markup.warnings(texts)] if texts else []
-    like = like_of(model)
+    like = model.representative
     about = {"emission": like.emission.title, "features": len(like.features), "free parameters": like.n_parameters}
     about |= (
         {"groups": array.groups.size, "by": ", ".join(array.groups.by), **fit.get("stop_reasons", {})} if array else {}
@@ -202,7 +204,7 @@ def write_report(
         calm = [] if texts else [markup.note("The fit gave no warnings.")]
         parts += [markup.heading("Fit"), _figures_of(fit), *calm, markup.pictures(of_fit)]
     parts.append(markup.note(f"bigmix {VERSION}; model {model_hash(model)}"))
-    title = f"{type(model).__name__} with {model.n_components} {model.class_dim}{'s' * (model.n_components > 1)}"
+    title = f"{type(like).__name__} with {model.n_components} {model.class_dim}{'s' * (model.n_components > 1)}"
     target.write(markup.page(title, parts).encode(errors="replace"))
     totals = fit if scores is None else counts
     return {

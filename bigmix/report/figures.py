@@ -78,9 +78,9 @@ def of_model(model: Model, observations: Observations | None) -> Iterator[Pictur
         yield _picture("effects", caption, partial(plot.effects, model, term, name))
 
 
-def of_groups(array: GroupModels, figures: xr.Dataset | None) -> Iterator[Picture]:
-    if figures is not None:
-        reasons = array.groups.labelled(figures["stop_reason"].values.ravel()).rename("stop reason")
+def of_groups(array: GroupModels, stop_reasons: xr.DataArray | None) -> Iterator[Picture]:
+    if stop_reasons is not None:
+        reasons = array.groups.labelled(stop_reasons.values.ravel()).rename("stop reason")
         yield _picture("stop_reason", "Why each group's fit stopped.", partial(draw_groups, reasons, list(REASONS)))
     parameters, like = array.to_dataset(), array.like
     for k in range(min(like.n_components, _MOST_OF_A_KIND)):

@@ -13,7 +13,6 @@ from bigmix.data.results import name_in
 from bigmix.data.tables import to_table, with_stacked_residuals
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
-from bigmix.models.grouped import like_of
 from bigmix.plot.canvas import Axes, colours, literal, whole_ticks
 from bigmix.plot.thinning import layout_of, stride
 
@@ -44,7 +43,7 @@ def some_residuals(model: Model, scores: xr.Dataset | None, observations: Observ
         scored = layout_of(scores).get("features")
         scores = with_stacked_residuals(scores, scored if isinstance(scored, list) else model.features)
     if scores is None or "residual" not in scores:
-        if observations is None or getattr(like_of(model).emission, "principal_axes", None):
+        if observations is None or getattr(model.representative.emission, "principal_axes", None):
             return None
         scores = score_observations(model, observations, ["residual"], "scaled")
     if not numbers or not scores["residual"].size or scores["residual"].ndim < 2:

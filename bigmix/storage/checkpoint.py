@@ -15,7 +15,6 @@ from bigmix.em.em import Evaluate
 from bigmix.emissions.base import Statistics
 from bigmix.errors import BigmixError
 from bigmix.models import Model
-from bigmix.models.serialise import encode
 from bigmix.storage import records
 from bigmix.storage.location import Location
 from bigmix.version import VERSION
@@ -26,7 +25,7 @@ _ENTRY = re.compile(r"(block-|group-)?\d+\.npz")
 
 
 def _parameters(models: Sequence[Model]) -> np.ndarray:
-    return np.concatenate([array.values.ravel() for model in models for array in encode(model)[0].values()])
+    return np.concatenate([array.values.ravel() for model in models for array in model.encode()[0].values()])
 
 
 def _is_free(folder: Location, header: dict[str, Any] | None) -> bool:

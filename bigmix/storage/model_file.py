@@ -3,27 +3,24 @@
 import io
 import json
 import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import xarray as xr
 
 from bigmix import limits
-from bigmix.em.fit import Fit
-from bigmix.em.group_fit import GroupFit
+from bigmix.em.fit import STORED_HISTORY
 from bigmix.errors import BigmixError, UnknownFamilyError
 from bigmix.models import Model
-from bigmix.models.array import ModelArray, models_of
-from bigmix.models.base import require_model
-from bigmix.models.group_models import GroupModels
-from bigmix.models.serialise import checksum, decode, encode
+from bigmix.models.base import Scorable, scorer_of
+from bigmix.models.serialise import checksum
 from bigmix.models.terms import terms_of
 from bigmix.storage.location import Location, PathLike
 from bigmix.version import VERSION
 
 FORMAT_VERSION = 3
-_HISTORY = "history_log_likelihood"
 _ERROR = "standard_error_"
 # The attribute bigmix_format="model" as classic netCDF lays it out. It is sought in bytes, since a damaged file
 # does not parse.
@@ -31,17 +28,31 @@ _MARK = re.compile(rb"\x0dbigmix_format\0{6}\x02\0{3}\x05model")
 _HEADER_BYTES = 2**16
 
 
+@runtime_checkable
+class StorableFit(Protocol):
+    """The outcome of a fit, as far as a model file keeps it."""
+
+    @property
+    def model(self) -> Scorable: ...
+
+    def summary(self) -> dict[str, Any]:
+        """Give the figures of the fit as JSON values."""
+
+    def stored_figures(self) -> Mapping[str, xr.Variable]:
+        """Give the arrays to keep beside the parameters."""
+
+
 @dataclass(frozen=True)
 class ModelFile:
     model: Any
+    arrays: xr.Dataset
+    """All that the file holds, the `stored_figures` of its fit among it."""
     fit: dict[str, Any] | None
     """The `Fit.summary` of the fit that made the model."""
     history: list[float]
     fingerprint: str | None
     """Of the input and options of the job that made the model."""
     standard_errors: xr.Dataset | None = None
-    of_groups: xr.Dataset | None = None
-    """The figures of each group's fit."""
 
     @property
     def errors_as_lists(self) -> dict[str, Any]:
@@ -50,38 +61,24 @@ class ModelFile:
         return {"standard_errors": lists} if lists else {}
 
 
-def save(model_or_fit: Model | ModelArray | Fit | GroupFit, path: PathLike) -> None:
-    """Write a model to one file, in one step. A `Fit` adds its figures and history.
-
-    Only an earlier model is ever replaced, and the file keeps its permissions.
-    """
-    write_model_file(model_or_fit, Location.of(path))
-
-
-def _version_of(model: Model | ModelArray) -> int:
-    """The first version whose reader would treat the model rightly."""
-    if isinstance(model, ModelArray):
-        return max(2, models_of(model).schema.version)
-    return max(2 if terms_of(model) else 1, model.schema.version if model.schema else 1)
+def _version_of(model: Model) -> int:
+    """Give the first version whose reader would treat the model rightly."""
+    terms = terms_of(model)
+    return max(2 if terms or terms.is_grouped else 1, model.schema.version if model.schema else 1)
 
 
 def write_model_file(
-    model_or_fit: Model | ModelArray | Fit | GroupFit,
+    model_or_fit: Scorable | StorableFit,
     location: Location,
     fingerprint: str | None = None,
     errors: xr.Dataset | None = None,
 ) -> None:
-    fit = model_or_fit if isinstance(model_or_fit, Fit | GroupFit) else None
-    model: Any = fit.model if fit else model_or_fit
-    if not isinstance(model, ModelArray):
-        require_model(model)
+    model = scorer_of(model_or_fit.model if isinstance(model_or_fit, StorableFit) else model_or_fit)
     require_model_path(location)
-    dataset, description = models_of(model).encode() if isinstance(model, ModelArray) else encode(model)
-    if fit:
-        dataset = dataset.assign(
-            fit._to_store() if isinstance(fit, GroupFit) else {_HISTORY: fit.history["log_likelihood"]}
-        )
-        description["fit"] = fit.summary()
+    dataset, description = model.encode()
+    if isinstance(model_or_fit, StorableFit):
+        dataset = dataset.assign(model_or_fit.stored_figures())
+        description["fit"] = model_or_fit.summary()
         description["fingerprint"] = fingerprint
     dataset = dataset.assign({f"{_ERROR}{name}": array.variable for name, array in (errors or {}).items()})
     dataset.attrs = {
@@ -117,7 +114,8 @@ def _depth(text: str) -> int:
     return max(accumulate(1 if bracket in "[{" else -1 for bracket in brackets), default=0)
 
 
-def read_model_file(path: PathLike | Location) -> ModelFile:
+def read_model_file(path: PathLike | Location, decode: Callable[[xr.Dataset, dict[str, Any]], Any]) -> ModelFile:
+    """Read and check a file. `decode` makes the model from its arrays and its description."""
     location = Location.of(path)
     if not location.exists() or location.is_folder():
         raise BigmixError(f"There is no model file at {location}.")
@@ -142,21 +140,14 @@ def read_model_file(path: PathLike | Location) -> ModelFile:
         description = json.loads(dataset.attrs["description"])
         if checksum(dataset, description) != dataset.attrs["sha256"]:
             raise ValueError("its checksum does not match its content")
-        has_groups = "groups" in description
-        model = ModelArray(GroupModels.decode(dataset, description)) if has_groups else decode(dataset, description)
+        model = decode(dataset, description)
     except UnknownFamilyError as error:
         raise UnknownFamilyError(f"Cannot load {location}. {error}") from None
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise BigmixError(f"The model file {location} is damaged: {error}") from error
-    history = dataset[_HISTORY].values.tolist() if _HISTORY in dataset else []
+    history = dataset[STORED_HISTORY].values.tolist() if STORED_HISTORY in dataset else []
     stored = {
         str(name).removeprefix(_ERROR): array.values for name, array in dataset.items() if str(name).startswith(_ERROR)
     }
     errors = model.to_dataset().copy(data=stored) if stored else None
-    of_groups = dataset[["log_likelihood", "stop_reason"]] if has_groups and "fit" in description else None
-    return ModelFile(model, description.get("fit"), history, description.get("fingerprint"), errors, of_groups)
-
-
-def load(path: PathLike) -> Any:
-    """Read the model, a `Mixture`, an `HMM` or a `ModelArray`, from a file that `save` wrote."""
-    return read_model_file(path).model
+    return ModelFile(model, dataset, description.get("fit"), history, description.get("fingerprint"), errors)

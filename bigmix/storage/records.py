@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from bigmix.models import Model
-from bigmix.models.serialise import decode, encode
+from bigmix.models.serialise import decode
 from bigmix.storage.location import Location
 
 
@@ -18,7 +18,7 @@ def dumps(value: Any) -> bytes:
 
     def special(item: Any) -> Any:
         if isinstance(item, Model):
-            dataset, description = encode(item)
+            dataset, description = item.encode()
             return {"$model": description, "arrays": {name: [a.dims, a.values] for name, a in dataset.items()}}
         if isinstance(item, np.generic):
             return item.item()

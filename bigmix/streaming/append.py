@@ -20,7 +20,7 @@ from bigmix.errors import BigmixError, listing
 from bigmix.keywords import shows_keywords
 from bigmix.models import Model
 from bigmix.models.array import ModelArray
-from bigmix.models.grouped import as_one
+from bigmix.models.base import scorer_of
 from bigmix.schema import EXACT_COLUMNS
 from bigmix.storage.location import PathLike
 from bigmix.storage.lock import locked
@@ -203,7 +203,7 @@ def append(
     overwrite : start again, and replace an earlier bigmix result
     method, keep, dtype, unseen, variables, feature_dim, time, sequence, step, sample_weight : as in `score`
     """
-    model = as_one(model)
+    model = scorer_of(model)
     scoring = Scoring.of(model, outputs, method, keep, dtype, unseen)
     target = Target.of(path, overwrite)
     require_extensible(target.format)

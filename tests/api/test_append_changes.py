@@ -297,7 +297,7 @@ def test_an_earlier_releases_result_notices_a_change(tmp_path, name):
     path = shutil.copytree(V2 / name, tmp_path / name)
     model = bm.load(V2 / f"{name.split('_result')[0]}.nc")
     table = pd.read_parquet(V2 / "table.parquet")
-    feature = bm.models.grouped.as_one(model).features[0].variable
+    feature = model.scorer.features[0].variable
     assert_refused(model, changed(table, 3, feature, table[feature][3] + 5), path, "position 3 ")
     bm.append(model, table, path)
     assert len(stored(path)) == len(table)

@@ -11,7 +11,6 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import bigmix as bm
-from bigmix.models.grouped import as_one
 from bigmix.models.serialise import model_hash
 
 FIXTURES = Path(__file__).with_name("v2")
@@ -28,7 +27,7 @@ def table():
 def test_a_model_opens_whole(name, table):
     model = bm.load(FIXTURES / f"{name}.nc")
     data = xr.load_dataset(FIXTURES / "maps.nc") if name.startswith("maps") else table
-    assert model_hash(as_one(model)) == EXPECTED[name]["hash"]
+    assert model_hash(model.scorer) == EXPECTED[name]["hash"]
     assert np.nansum(bm.log_likelihood(model, data)) == pytest.approx(EXPECTED[name]["total"], rel=1e-11)
 
 
