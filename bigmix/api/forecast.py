@@ -26,7 +26,9 @@ from bigmix.data.side_columns import in_chunks_of
 from bigmix.data.time.cycles import Clock
 from bigmix.data.time.step import Step
 from bigmix.em.em import require_number
-from bigmix.emissions.effects import LAGS, period_in
+from bigmix.emissions.covariates import columns_of_term, period_in
+from bigmix.emissions.lags import LAGS
+from bigmix.emissions.side_columns import SideColumn, blank_skipped
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array, Floats
 from bigmix.keywords import shows_keywords
@@ -37,11 +39,11 @@ from bigmix.posterior.hmm.forward import require_method
 from bigmix.posterior.hmm.future import future
 from bigmix.posterior.outputs import FILTER_STATE
 from bigmix.posterior.quantiles import quantiles_of
-from bigmix.posterior.rows import WEIGHT, blank_without_covariates
+from bigmix.posterior.rows import WEIGHT
 from bigmix.schema import Layout
 
 HORIZON = "horizon"
-_GIVEN_TIMES = "times"
+_GIVEN_TIMES = SideColumn("times", "neither", "keep", is_variable=False)
 
 
 @dataclass(frozen=True)
@@ -50,14 +52,14 @@ class _Future:
 
     model: HMM
     steps: int
-    names: tuple[str, ...]
+    names: tuple[SideColumn, ...]
     """Of the side columns that were given."""
     clock: Clock | None = None
     interval: Step | None = None
     time: str | None = None
     """With these three, what depends only on the time is worked out from each sequence's last."""
 
-    def _extras(self, last: Floats, columns: Sequence[Array]) -> dict[str, Floats]:
+    def _extras(self, last: Floats, columns: Sequence[Array]) -> dict[SideColumn, Floats]:
         extras = {name: np.asarray(each, float).reshape(1, -1) for name, each in zip(self.names, columns, strict=True)}
         if self.clock and self.interval:
             times = self.clock.later(last[:, self.model.n_states, None], self.interval, np.arange(1, self.steps + 1))
@@ -71,7 +73,7 @@ class _Future:
                 return extras
             for role, term in ((role, term) for role, own in terms_of(self.model).by_role.items() for term in own):
                 found = self.clock.waves(term, times) if period_in(term) else {term: times} if term == self.time else {}
-                extras |= {role + key: each.reshape(1, -1) for key, each in found.items()}
+                extras |= {c: found[c.name].reshape(1, -1) for c in columns_of_term(term, role) if found}
         return extras
 
     def values(self, needs_means: bool, last: Floats, *columns: Array) -> Floats:
@@ -86,7 +88,7 @@ class _Future:
         extras |= {LAGS: lags} if len(lags) else {}
         shares = self.values(False, last, *columns)
         found = quantiles_of(self.model.emission, levels, shares, extras)
-        blank_without_covariates(found.reshape(-1, len(levels) * found.shape[-1], copy=False).T, extras)
+        blank_skipped(found.reshape(-1, len(levels) * found.shape[-1], copy=False).T, extras)
         return found
 
 
@@ -105,7 +107,7 @@ def _by_sequence(table: pd.DataFrame, layout: Layout, steps: int) -> xr.Dataset:
 
 def _future(
     model: HMM, observations: Observations, given: Any, like: xr.DataArray, steps: int
-) -> tuple[_Future, dict[str, xr.Variable]]:
+) -> tuple[_Future, dict[SideColumn, xr.Variable]]:
     """With the side columns, on some dimensions of `like` and the horizon."""
     terms, layout, time = terms_of(model), observations.schema.layout, observations.clock_time
     if isinstance(given, pd.DataFrame):

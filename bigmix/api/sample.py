@@ -19,8 +19,9 @@ from bigmix.data.time.cycles import Clock, period_of
 from bigmix.data.time.step import Step
 from bigmix.data.time.timeline import DEFAULT_TIME
 from bigmix.em.em import require_number
-from bigmix.emissions.effects import period_in
+from bigmix.emissions.covariates import period_in
 from bigmix.emissions.regression import regressions_in
+from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array
 from bigmix.models import Model
@@ -61,7 +62,7 @@ def _times(model: Model, terms: Terms, length: int) -> Array:
     return dates - dates[:1] if has_durations else dates
 
 
-def _covariates(model: Model, given: Any, shape: dict[str, int], grid: Grid) -> tuple[Any, dict[str, da.Array]]:
+def _covariates(model: Model, given: Any, shape: dict[str, int], grid: Grid) -> tuple[Any, dict[SideColumn, da.Array]]:
     """As coordinates, and as side columns."""
     terms, dataset = terms_of(model), given_covariates(given, terms_of(model), shape, {})  # type: ignore[arg-type]
     name = (model.schema and model.schema.layout.time) or DEFAULT_TIME

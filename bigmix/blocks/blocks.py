@@ -27,6 +27,7 @@ from bigmix.blocks.plan import Grid, Plan, block_bytes
 from bigmix.blocks.reading import Region, slab_reads
 from bigmix.blocks.source import Places, Source
 from bigmix.emissions.base import Vocabulary
+from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import ObservationError
 from bigmix.kernels.memory import Array
 from bigmix.posterior.categories import columns_of, encoded, vocabulary_of
@@ -53,12 +54,12 @@ class Block:
     """A region of a source, in memory."""
 
     arrays: Sequence[Array]
-    extras: Mapping[str, Array]
+    extras: Mapping[SideColumn, Array]
     origin: Index
     places: Places
 
     @classmethod
-    def of(cls, columns: Sequence[Array], names: Sequence[str], region: Region, places: Places) -> "Block":
+    def of(cls, columns: Sequence[Array], names: Sequence[SideColumn], region: Region, places: Places) -> "Block":
         """The last `columns` are the extras of those `names`."""
         count, origin = len(columns) - len(names), tuple(span.start for span in region)
         return cls(columns[:count], dict(zip(names, columns[count:], strict=True)), origin, places)

@@ -9,7 +9,9 @@ from bigmix.blocks.blocks import Block, Blocks
 from bigmix.blocks.graphs import add_constant, add_tree, compute, unique_name
 from bigmix.blocks.wide import rows_with_weights
 from bigmix.em.ppca import Factors
-from bigmix.emissions.effects import LAGS, OF_EMISSION, Effects, design_of
+from bigmix.emissions.covariates import OF_EMISSION, Role
+from bigmix.emissions.effects import Effects, design_of
+from bigmix.emissions.lags import LAGS
 from bigmix.kernels.memory import Floats
 from bigmix.posterior.rows import Rows
 
@@ -85,9 +87,9 @@ def moments(blocks: Blocks, variables: Sequence[range], *groups: Mapping[int, Ki
     return [{position: next(found) for position in group} for group in groups]
 
 
-def _of_covariates(block: Block, is_categorical: Sequence[bool], blanks: Mapping[str, Effects]) -> list[Moments]:
+def _of_covariates(block: Block, is_categorical: Sequence[bool], blanks: Mapping[Role, Effects]) -> list[Moments]:
     rows = block.rows(block.vocabularies(is_categorical))
-    kinds: list[tuple[str, Kind]] = [(role, kind) for role in blanks for kind in ("each", "complete")]
+    kinds: list[tuple[Role, Kind]] = [(role, kind) for role in blanks for kind in ("each", "complete")]
     totals = [_of(np.empty((len(blanks[role].centre), 0)), np.empty((1, 0)), kind) for role, kind in kinds]
     for tile in rows.tiles():
         lags = {role: tile.extras.get(LAGS) if role == OF_EMISSION else None for role in blanks}
@@ -98,7 +100,7 @@ def _of_covariates(block: Block, is_categorical: Sequence[bool], blanks: Mapping
     return totals
 
 
-def covariate_moments(blocks: Blocks, is_categorical: Sequence[bool], blanks: Mapping[str, Effects]) -> list[Moments]:
+def covariate_moments(blocks: Blocks, is_categorical: Sequence[bool], blanks: Mapping[Role, Effects]) -> list[Moments]:
     """Over the observed rows, for each role: of each covariate by itself, and then of all in the complete rows."""
     graph, name = blocks.new_graph(), unique_name("covariates")
     parts = [blocks.add_task(graph, name, i, _of_covariates, tuple(is_categorical), blanks) for i in blocks.regions]

@@ -18,9 +18,9 @@ from bigmix.blocks.positions import salt_of, strides_of, uniforms
 from bigmix.em.subsample import WHOLE_ROWS, WINDOW, Reservoir
 from bigmix.emissions.base import Vocabulary
 from bigmix.emissions.projected import Projection
+from bigmix.emissions.side_columns import SideColumn
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.posterior.categories import joined, recoded
-from bigmix.posterior.rows import WEIGHT
 
 _EXTREMES_IN_ALL, _MOST_EXTREMES = 2048, 128
 # Blocks hand on only the rows that could be selected if one in this many is observed. Sparser data is read again.
@@ -118,8 +118,8 @@ def _extremes(each: Sequence[_Picks], vocabularies: Sequence[Vocabulary]) -> tup
     return picks.take(is_kept), low, high
 
 
-def _extra_widths(extras: Mapping[str, Any]) -> dict[str, int]:
-    return {name: column.shape[-1] for name, column in extras.items() if name != WEIGHT}
+def _extra_widths(extras: Mapping[SideColumn, Any]) -> dict[SideColumn, int]:
+    return {name: column.shape[-1] for name, column in extras.items() if name.consumer != "neither"}
 
 
 def _draw_from_block(block: Block, design: _Design) -> _Draw:

@@ -11,7 +11,8 @@ from dask.task_spec import TaskRef
 from bigmix.blocks.blocks import cells
 from bigmix.blocks.graphs import Graph, add_call, add_constant, lazy_item, unique_name
 from bigmix.blocks.plan import Grid, sizes
-from bigmix.emissions.effects import LAGS
+from bigmix.emissions.lags import LAGS
+from bigmix.emissions.side_columns import SideColumn
 from bigmix.kernels.effects import autoregress
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import HMM, Model
@@ -47,7 +48,7 @@ def _after(*arguments: Any) -> _Before:
     return _draw(False, *arguments)["after"]
 
 
-def simulate(model: Model, grid: Grid, seed: int, extras: Mapping[str, da.Array]) -> tuple[da.Array, da.Array]:
+def simulate(model: Model, grid: Grid, seed: int, extras: Mapping[SideColumn, da.Array]) -> tuple[da.Array, da.Array]:
     """Values (*observations, features) and labels, in the chunks of `grid` and `extras`. An HMM's time is last."""
     graph: Graph = {key: task for column in extras.values() for key, task in column.__dask_graph__().items()}
     name, states, shared = unique_name("draw"), unique_name("states"), add_constant(graph, "model", model)

@@ -11,6 +11,7 @@ import numpy as np
 
 from bigmix import limits
 from bigmix.blocks.stored import Stored
+from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import ObservationError
 from bigmix.kernels.memory import Array, Integers
 from bigmix.posterior.rows import WEIGHT
@@ -66,7 +67,7 @@ class Source:
     places: Places
     sequence_edges: Integers | None = None
     """Of a long table: the first row of each sequence, and the number of rows."""
-    extras: Mapping[str, Array | da.Array] = field(default_factory=dict)
+    extras: Mapping[SideColumn, Array | da.Array] = field(default_factory=dict)
     """Side columns by name, such as the weights, each of shape (*observations, some numbers)."""
     stored: Mapping[str, Stored] = field(default_factory=dict)
     """Quicker ways to read some of the Dask arrays, by their names."""
@@ -87,7 +88,7 @@ class Source:
     def weights(self) -> Any:
         return self.extras.get(WEIGHT)
 
-    def with_extra(self, name: str, column: Array | da.Array | None) -> "Source":
+    def with_extra(self, name: SideColumn, column: Array | da.Array | None) -> "Source":
         """None leaves it out."""
         return replace(
             self, extras={key: each for key, each in {**self.extras, name: column}.items() if each is not None}

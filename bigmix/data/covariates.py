@@ -17,7 +17,9 @@ from bigmix.data.time.cycles import Clock
 from bigmix.data.time.timeline import DEFAULT_TIME, holds_times, index_of_times
 from bigmix.data.units import require_units
 from bigmix.data.variables import cleaned
-from bigmix.emissions.effects import UNSEEN, columns_of, period_in
+from bigmix.emissions.covariates import UNSEEN, columns_of_term, period_in
+from bigmix.emissions.effects import columns_of
+from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array, Floats
 from bigmix.models.terms import Terms
@@ -121,7 +123,7 @@ def _of_cycles(dataset: xr.Dataset, time: Any, kind: str, fitted: Quantity | Non
 
 def covariate_columns(
     dataset: xr.Dataset, terms: Terms, sizes: Mapping[Any, int], time: str | None, na_values: Sequence[str] = ()
-) -> tuple[dict[str, xr.Variable], Terms]:
+) -> tuple[dict[SideColumn, xr.Variable], Terms]:
     """Each side column by name, on some of the dimensions in `sizes`; and the terms, as the data completes them."""
     found, categories, quantities = dict[str, dict[str, xr.Variable]](), dict[str, Any](), dict(terms.quantities)
     for name in terms.variables:
@@ -139,18 +141,24 @@ def covariate_columns(
     columns = {}
     for role, own in terms.by_role.items():
         limits.COVARIATES.require(len(columns_of(own, categories)))
-        for term, key, values in ((each, *pair) for each in own for pair in found[each].items()):
-            columns[role + key] = aligned_with(xr.DataArray(values), dict(sizes), {}, "", f"The covariate {term!r}")
+        for term, column in ((each, column) for each in own for column in columns_of_term(each, role)):
+            values = found[term][column.name]
+            columns[column] = aligned_with(xr.DataArray(values), dict(sizes), {}, "", f"The covariate {term!r}")
     return columns, replace(terms, categories=categories, quantities=quantities)
 
 
-def with_columns(source: Source, columns: Mapping[str, xr.Variable]) -> Source:
+def with_columns(source: Source, columns: Mapping[SideColumn, xr.Variable]) -> Source:
     spread = {name: spread_over(each, source.places.dims, source)[..., None] for name, each in columns.items()}
     return replace(source, extras={**source.extras, **spread})
 
 
 def with_unseen_missing(source: Source, terms: Terms) -> Source:
-    names = [role + term for role, own in terms.by_role.items() for term in own if term in (terms.categories or ())]
+    names = [
+        columns_of_term(term, role)[0]
+        for role, own in terms.by_role.items()
+        for term in own
+        if term in (terms.categories or ())
+    ]
     changed = {name: np.where(source.extras[name] == UNSEEN, np.nan, source.extras[name]) for name in names}
     return replace(source, extras={**source.extras, **changed})
 

@@ -1,6 +1,6 @@
 """Data in memory that stands for the whole."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 
 from bigmix.em.clusters import extended
 from bigmix.emissions.base import Vocabulary
+from bigmix.emissions.side_columns import Extras, SideColumn
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import Model
 from bigmix.posterior.executor import Executor, InMemoryHmm, InMemoryMixture
@@ -35,7 +36,7 @@ class Sample:
     is_whole: bool
     edges: Integers | None = None
     """For an HMM, the cuts between windows of steps."""
-    extras: Mapping[str, Floats] = field(default_factory=dict)
+    extras: Extras = field(default_factory=dict)
     """Side columns other than the weights, each (rows, some numbers)."""
     residuals: Floats | None = None
     """Where there are covariates: the values, less what one regression for all rows expects."""
@@ -190,11 +191,17 @@ class Reservoir:
     vocabularies: Sequence[Vocabulary]
     is_whole: bool
     n_passes: int
-    extras: Mapping[str, Floats] = field(default_factory=dict)
+    extras: Extras = field(default_factory=dict)
 
     def record(self) -> dict[str, Any]:
         """Return the fields by name, for a checkpoint."""
-        return {member.name: getattr(self, member.name) for member in fields(self)}
+        record = {member.name: getattr(self, member.name) for member in fields(self)}
+        return record | {"extras": {column.record(): values for column, values in self.extras.items()}}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Reservoir":
+        extras = {SideColumn.from_record(key): values for key, values in record["extras"].items()}
+        return replace(cls(**record), extras=extras)
 
     def is_all_in(self, size: int) -> bool:
         """Whether a sample of this size is the whole data."""

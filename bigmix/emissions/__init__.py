@@ -14,6 +14,7 @@ from bigmix.emissions.poisson import Poisson
 from bigmix.emissions.product import Product
 from bigmix.emissions.projected import Projected
 from bigmix.emissions.regression import Regression
+from bigmix.emissions.side_columns import SideColumn
 from bigmix.emissions.student_t import StudentT
 from bigmix.emissions.von_mises import VonMises
 from bigmix.errors import ObservationError
@@ -36,6 +37,7 @@ __all__ = [
     "Projected",
     "Regression",
     "Rules",
+    "SideColumn",
     "Simplex",
     "StudentT",
     "Symmetric",

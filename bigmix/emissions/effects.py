@@ -1,6 +1,5 @@
-"""`Effects`: slopes on covariates. And the names under which tiles carry those covariates."""
+"""`Effects`: slopes on covariates."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
@@ -11,34 +10,14 @@ from numpy.typing import ArrayLike
 
 from bigmix import limits
 from bigmix.constraints import parameter
+from bigmix.emissions.covariates import UNSEEN, Role, columns_of_term, columns_of_terms, keys_of
+from bigmix.emissions.side_columns import Extras, SideColumn
 from bigmix.errors import BigmixError, ObservationError, listing
 from bigmix.kernels.effects import centre_rows
 from bigmix.kernels.memory import Floats, Integers, lent
 from bigmix.kernels.simd import TILE_STEP
 from bigmix.parameters import Immutable
 from bigmix.schema import Label, as_category
-
-OF_EMISSION, OF_CLASSES = "emission covariate ", "class covariate "
-"""How the names of side columns begin. A row that lacks one of the first kind is missing."""
-LAGS = f"{OF_EMISSION}\0lags"
-"""The side column of every feature one step before, then two steps before, and so on."""
-IS_FIRST = f"{OF_CLASSES}\0is first"
-"""The side column that is one at the first step of a sequence."""
-UNSEEN = -1.0
-"""In place of a category's position, for one that the model lacks."""
-
-Extras = Mapping[str, Floats]
-
-
-def period_in(term: str) -> str | None:
-    found = re.fullmatch(r"cycle\((.*)\)", term)
-    return found[1].strip() if found else None
-
-
-def keys_of(term: str) -> list[str]:
-    """Of its side columns."""
-    period = period_in(term)
-    return [term] if period is None else [f"sin({period})", f"cos({period})"]
 
 
 def as_terms(keyword: str, names: Any) -> tuple[str, ...]:
@@ -102,6 +81,10 @@ class Effects(Immutable):
         """A name for each slope, but for those of lags."""
         return columns_of(self.covariates, self.categories)
 
+    def side_columns(self, role: Role) -> tuple[SideColumn, ...]:
+        """List the columns that its covariates need, but for any lags."""
+        return columns_of_terms(self.covariates, role, self.categories)
+
     def _require_shape(self, owner: str, shape: tuple[int, ...], n_lagged: int = 0) -> None:
         if self.slopes.shape != (*shape, len(self.columns) + n_lagged):
             parts = [listing(self.columns)] * bool(self.columns) + [f"{n_lagged} lagged values"] * bool(n_lagged)
@@ -126,7 +109,7 @@ class Effects(Immutable):
 
 def design_of(
     effects: Effects,
-    role: str,
+    role: Role,
     extras: Extras,
     rows: Integers,
     lags: Floats | None = None,
@@ -136,9 +119,10 @@ def design_of(
     """Ones, and each covariate less its centre, in `out` or lent memory. One that is NaN becomes `missing`."""
     parts = []
     for term in effects.covariates:
-        if role + keys_of(term)[0] not in extras:
+        columns = columns_of_term(term, role)
+        if columns[0] not in extras:
             raise BigmixError(f"The model needs the covariate {term!r}, which this call does not have.")
-        own = [extras[role + key] for key in keys_of(term)]
+        own = [extras[key] for key in columns]
         if (categories := effects.categories.get(term)) is not None:
             for column in np.flatnonzero(own[0][0] == UNSEEN)[:1]:
                 problem = f"has a {term!r} that is none of the model's categories, {listing(categories)}."

@@ -10,7 +10,8 @@ import numpy as np
 from bigmix.emissions.base import Emission, Tile, Vocabulary
 from bigmix.emissions.base.log_densities import Levels
 from bigmix.emissions.base.marginal import Marginal
-from bigmix.emissions.effects import LAGS, Extras
+from bigmix.emissions.lags import extras_of_span
+from bigmix.emissions.side_columns import Extras
 from bigmix.emissions.support.composite import Composite
 from bigmix.errors import BigmixError, ObservationError, listing
 from bigmix.kernels.memory import Array, Floats, Integers
@@ -61,15 +62,9 @@ class Product(Composite):
     def with_members(self, members: Mapping[str, Emission]) -> Self:
         return type(self)(dict(zip(self.parts, members.values(), strict=True)))
 
-    def _extras_of(self, extras: Extras, span: slice) -> Extras:
-        """A part has only the lags of its own features."""
-        if (lags := extras.get(LAGS)) is None or not lags.size:
-            return extras
-        return {**extras, LAGS: lags.reshape(-1, self.n_features, lags.shape[1])[:, span].reshape(-1, lags.shape[1])}
-
     def _part_of(self, tile: Tile, span: slice) -> Tile:
         part = tile.with_values(tile.values[span], tile.measurement and tile.measurement.of(span))
-        part.extras = self._extras_of(tile.extras, span)
+        part.extras = extras_of_span(tile.extras, span, len(tile.values))
         return part
 
     def member_tiles(self, tile: Tile) -> Mapping[str, Tile]:
@@ -145,4 +140,9 @@ class Product(Composite):
         return np.hstack([part.draw(labels, rng) for part in self.parts.values()])
 
     def draw_given(self, labels: Integers, rng: np.random.Generator, extras: Extras) -> Floats:
-        return np.hstack([part.draw_given(labels, rng, self._extras_of(extras, s)) for _, part, s in self._spans()])
+        return np.hstack(
+            [
+                part.draw_given(labels, rng, extras_of_span(extras, span, self.n_features))
+                for _, part, span in self._spans()
+            ]
+        )

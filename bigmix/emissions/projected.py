@@ -11,7 +11,7 @@ from bigmix.emissions.base import Emission, Statistics, Tile, Vocabulary
 from bigmix.emissions.base.log_densities import patterns_of
 from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.base.measurement import UNSEEN, Measurement
-from bigmix.emissions.effects import Extras
+from bigmix.emissions.side_columns import Extras
 from bigmix.emissions.support.composite import Composite
 from bigmix.errors import BigmixError, ObservationError
 from bigmix.kernels.memory import Floats, Integers

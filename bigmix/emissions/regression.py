@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -10,7 +11,10 @@ import numpy as np
 from bigmix.constraints import Constraint
 from bigmix.emissions.base import Emission, Statistics, Tile, worked_out
 from bigmix.emissions.base.marginal import Marginal
-from bigmix.emissions.effects import LAGS, OF_EMISSION, Effects, Extras, design_of
+from bigmix.emissions.covariates import OF_EMISSION
+from bigmix.emissions.effects import Effects, design_of
+from bigmix.emissions.lags import lag_columns, lags_in
+from bigmix.emissions.side_columns import Extras, SideColumn
 from bigmix.emissions.support.composite import Composite
 from bigmix.emissions.support.newton import unpacked
 from bigmix.errors import BigmixError
@@ -73,6 +77,10 @@ class Regression(Emission):
     def slopes(self) -> Floats:
         return self.effects.slopes
 
+    @cached_property
+    def side_columns(self) -> tuple[SideColumn, ...]:
+        return (*self.effects.side_columns(OF_EMISSION), *lag_columns([self.lags] * self.n_features))
+
     @property
     def dimensions(self) -> dict[str, tuple[str, ...]]:
         return {**self.emission.dimensions, "slopes": ("component", "feature", "covariate")}
@@ -114,9 +122,7 @@ class Regression(Emission):
         return self.emission.draw(labels, rng)
 
     def _design_of(self, extras: Extras, rows: Integers, out: Floats | None = None) -> Floats:
-        if self.lags and LAGS not in extras:
-            raise BigmixError("The model needs lags, which this call does not have.")
-        lags = extras[LAGS][: self.lags * self.n_features] if self.lags else None
+        lags = lags_in(extras, self.lags * self.n_features)
         return design_of(self.effects, OF_EMISSION, extras, rows, lags, out=out)
 
     def _design(self, tile: Tile) -> Floats:

@@ -11,7 +11,8 @@ from bigmix import limits
 from bigmix.blocks.blocks import Blocks
 from bigmix.blocks.moments import Moments, covariate_moments
 from bigmix.emissions.base import Emission
-from bigmix.emissions.effects import OF_CLASSES, OF_EMISSION, Effects, columns_of
+from bigmix.emissions.covariates import OF_CLASSES, OF_EMISSION, Role
+from bigmix.emissions.effects import Effects, columns_of
 from bigmix.emissions.regression import REGRESSIONS, Regression, parts_of, with_parts
 from bigmix.errors import BigmixError, NoObservationsError, listing
 from bigmix.kernels.memory import Floats
@@ -66,7 +67,7 @@ class _Columns(NamedTuple):
         return means, deviations
 
 
-def _blanks(terms: Terms, features: Sequence[Feature]) -> dict[str, tuple[Effects, list[str]]]:
+def _blanks(terms: Terms, features: Sequence[Feature]) -> dict[Role, tuple[Effects, list[str]]]:
     """For each role that has covariates: effects on them all, and the names of their columns."""
     blanks, categories = {}, terms.categories or {}
     for role, own in terms.by_role.items():
@@ -87,7 +88,7 @@ def measure(blocks: Blocks, is_categorical: Sequence[bool], terms: Terms, featur
 class Covariates:
     terms: Terms
     features: Sequence[Feature]
-    by_role: dict[str, _Columns]
+    by_role: dict[Role, _Columns]
 
     @classmethod
     def of(cls, terms: Terms, features: Sequence[Feature], measured: Sequence[Any]) -> Self:
@@ -103,7 +104,7 @@ class Covariates:
             {role: _Columns(names, next(moments), next(moments)) for role, (_, names) in blanks.items()},
         )
 
-    def _no_effects(self, role: str, shape: tuple[int, ...], lagged: Sequence[str] = ()) -> Effects:
+    def _no_effects(self, role: Role, shape: tuple[int, ...], lagged: Sequence[str] = ()) -> Effects:
         terms, categories = self.terms.by_role[role], self.terms.categories or {}
         self.by_role[role].require_rows(self.terms)
         means, deviations = self.by_role[role].checked([*columns_of(terms, categories), *lagged])
@@ -127,7 +128,7 @@ class Covariates:
 
         return with_parts(emission, (change(*each) for each in parts_of(emission, self.features)))
 
-    def _fit_for(self, holder: Any, role: str, lagged: Sequence[str], is_free: bool) -> Any:
+    def _fit_for(self, holder: Any, role: Role, lagged: Sequence[str], is_free: bool) -> Any:
         self.by_role[role].require_rows(self.terms)
         means, deviations = self.by_role[role].checked([*holder.effects.columns, *lagged])
         is_far = np.abs(means - holder.effects.centre) > _FARTHEST_CENTRE * deviations

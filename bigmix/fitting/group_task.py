@@ -15,7 +15,6 @@ from bigmix.em.group_fit import CODES, FIGURES, Outcome
 from bigmix.em.groups import Observed, can_fit_at_once, fit_at_once, in_order
 from bigmix.em.ordering import feature_ranks
 from bigmix.emissions.base import Form, Vocabulary
-from bigmix.emissions.effects import OF_EMISSION
 from bigmix.emissions.regression import parts_of
 from bigmix.errors import BigmixError, ObservationError
 from bigmix.fitting.prepare import prepare_with_all_features
@@ -150,7 +149,7 @@ class _Block:
         n, values = len(members.groups), np.vstack([each.T for each in self._arrays], dtype=float)
         weights = self._extras[WEIGHT][:, 0].astype(float) if WEIGHT in self._extras else np.ones(values.shape[1])
         is_seen = ~np.isnan(values).all(axis=0) & (weights != 0)
-        for column in (column for name, column in self._extras.items() if name.startswith(OF_EMISSION)):
+        for column in (column for name, column in self._extras.items() if name.when_missing == "skip"):
             is_seen &= ~np.isnan(column).any(axis=1) | np.isinf(values).any(axis=0)
         owners = np.repeat(np.arange(n), np.diff(members.edges))
         every = Observed(np.ascontiguousarray(values), weights, owners, n, np.arange(len(weights)))

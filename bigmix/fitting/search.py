@@ -82,7 +82,7 @@ def _sample_search(spec: ModelSpec, prepared: PreparedFit, vocabularies: Sequenc
         seed = problem.options.seed
         return draw_reservoir(blocks, size, seed, prepared.is_categorical, spec.kind == "hmm", projection).record()
 
-    reservoir = Reservoir(**prepared.checkpoint.recall("sample", draw))
+    reservoir = Reservoir.from_record(prepared.checkpoint.recall("sample", draw))
     if not len(reservoir.values):
         raise BigmixError(NO_OBSERVATIONS)
     if any(vocabularies):

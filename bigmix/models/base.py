@@ -3,6 +3,7 @@
 import html
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ import xarray as xr
 
 from bigmix import limits
 from bigmix.emissions.base import Emission, Finding, Rules, Statistics, family_named
+from bigmix.emissions.side_columns import SideColumn, distinct
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats
 from bigmix.models.emission_record import describe
@@ -62,6 +64,11 @@ class Model(Predictor, Nested):
     @property
     def latent(self) -> LatentProcess:
         return self._latent
+
+    @cached_property
+    def side_columns(self) -> tuple[SideColumn, ...]:
+        """All that it needs of the data beside the features."""
+        return distinct(self.emission.side_columns, self._latent.side_columns)
 
     @property
     def scorer(self) -> "Model":

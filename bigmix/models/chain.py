@@ -10,11 +10,13 @@ from numpy.typing import ArrayLike
 
 from bigmix.constraints import Constraint, Contrasts, Simplex, probabilities
 from bigmix.emissions.base import Finding, Rules, Statistics
-from bigmix.emissions.effects import IS_FIRST, Effects, Extras
+from bigmix.emissions.effects import Effects
+from bigmix.emissions.side_columns import Extras, SideColumn
 from bigmix.errors import BigmixError
 from bigmix.kernels.hmm.transitions import PackedTransitions, pack_transitions, walk
 from bigmix.kernels.hmm.varying import varying_walk
 from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.models.first_step import IS_FIRST
 from bigmix.models.latent import LatentProcess
 from bigmix.models.logit import Logits
 from bigmix.models.stationary import best_transition, stationary_distribution
@@ -154,6 +156,10 @@ class VaryingChain(Logits, MarkovChain):
     def __init__(self, initial: ArrayLike, transition: ArrayLike, effects: Effects) -> None:
         super().__init__(initial, transition)
         self._set_effects(effects)
+
+    @property
+    def side_columns(self) -> tuple[SideColumn, ...]:
+        return (*super().side_columns, IS_FIRST)
 
     @property
     def transition_slopes(self) -> Floats:

@@ -10,15 +10,18 @@ import xarray as xr
 
 from bigmix.emissions.base import Emission, Tile
 from bigmix.emissions.covariance import COVARIANCE_TYPES
-from bigmix.emissions.effects import IS_FIRST, OF_CLASSES, Extras, design_of
+from bigmix.emissions.covariates import OF_CLASSES
+from bigmix.emissions.effects import design_of
 from bigmix.emissions.gaussian import Gaussian
 from bigmix.emissions.poisson import Poisson, distribution_at, log_peaks_of
+from bigmix.emissions.side_columns import Extras, SideColumn
 from bigmix.kernels.gaussian.grouped import grouped_exponents
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.kernels.simd import TILE_STEP
 from bigmix.models.base import Model
 from bigmix.models.batch import Batch
 from bigmix.models.chain import MarkovChain
+from bigmix.models.first_step import IS_FIRST
 from bigmix.models.group_models import GroupModels
 from bigmix.models.groups import GROUP, GROUP_OF_CLASSES
 from bigmix.models.hmm import HMM
@@ -142,6 +145,10 @@ class GroupedEmission(Emission):
     def expected_values(self) -> Floats:
         return self._like.expected_values
 
+    @cached_property
+    def side_columns(self) -> tuple[SideColumn, ...]:
+        return (*self._like.side_columns, GROUP)
+
     @property
     def vocabularies(self) -> Any:
         return self._like.vocabularies
@@ -237,6 +244,10 @@ class GroupedWeights(_OfGroups, Weights):
         super().__init__(weights)
         self.array = array
 
+    @property
+    def side_columns(self) -> tuple[SideColumn, ...]:
+        return (*self.array.like.latent.side_columns, GROUP_OF_CLASSES)
+
     def log_weights(self, tile: Tile, log_densities: Floats) -> Floats:
         log_densities += self._given("weights", tile.extras, tile.rows)[1]
         return np.zeros(len(log_densities))
@@ -254,6 +265,10 @@ class GroupedChain(_OfGroups, MarkovChain):
     def __init__(self, initial: Any, transition: Any, array: GroupModels) -> None:
         super().__init__(initial, transition)
         self.array = array
+
+    @property
+    def side_columns(self) -> tuple[SideColumn, ...]:
+        return (*self.array.like.latent.side_columns, IS_FIRST, GROUP_OF_CLASSES)
 
     def fill_steps(self, extras: Extras, rows: Integers, moves: Floats, logs: Floats) -> None:
         moves[...], logs[...] = (each.reshape(moves.shape) for each in self._given("transition", extras, rows))

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bigmix.emissions.effects import OF_CLASSES, OF_EMISSION
+from bigmix.emissions.side_columns import SideColumn
 from bigmix.kernels.memory import Array
 
-GROUP, GROUP_OF_CLASSES = f"{OF_EMISSION}\0group", f"{OF_CLASSES}\0group"
+GROUP = SideColumn("group", "emission", is_variable=False, picks_model=True)
+GROUP_OF_CLASSES = SideColumn("group", "classes", "keep", is_variable=False)
 """Two names for the side column of each row's group, by its number. It is NaN for a group with no model."""
 
 _DIMS = ("component", "state", "next_state", "feature", "other_feature", "category", "covariate")

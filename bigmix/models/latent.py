@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 
 from bigmix.emissions.base import Finding, Rules, Statistics
-from bigmix.emissions.effects import Effects, Extras
+from bigmix.emissions.effects import Effects
+from bigmix.emissions.side_columns import Extras, SideColumn
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.parameters import Parameterised
 
@@ -18,6 +19,11 @@ class LatentProcess(Parameterised, ABC):
     @abstractmethod
     def with_effects(self, effects: Effects | None) -> "LatentProcess":
         """With these probabilities at the centre of the covariates."""
+
+    @property
+    def side_columns(self) -> tuple[SideColumn, ...]:
+        """What it reads in `extras`."""
+        return ()
 
     @property
     def settings(self) -> dict[str, str]:

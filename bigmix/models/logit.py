@@ -14,7 +14,9 @@ import numpy as np
 from bigmix import limits
 from bigmix.constraints import Contrasts, kept_positive, require
 from bigmix.emissions.base import Finding, Rules, Statistics
-from bigmix.emissions.effects import OF_CLASSES, Effects, Extras, design_of
+from bigmix.emissions.covariates import OF_CLASSES
+from bigmix.emissions.effects import Effects, design_of
+from bigmix.emissions.side_columns import Extras, SideColumn
 from bigmix.emissions.support.newton import inverse_roots, newton_step, tempered, unpacked
 from bigmix.errors import BigmixError
 from bigmix.kernels.effects import add_logit_sums, logit_probabilities, n_products, strips
@@ -72,6 +74,10 @@ class Logits(LatentProcess):
     @cached_property
     def _intercepts(self) -> Floats:
         return log_of(self._probabilities)
+
+    @property
+    def side_columns(self) -> tuple[SideColumn, ...]:
+        return self.effects.side_columns(OF_CLASSES)
 
     def design(self, extras: Extras, rows: Integers) -> Floats:
         return design_of(self.effects, OF_CLASSES, extras, rows)

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from bigmix.emissions.base import Emission
-from bigmix.emissions.effects import OF_CLASSES, OF_EMISSION, period_in
+from bigmix.emissions.covariates import OF_CLASSES, OF_EMISSION, Role, period_in
 from bigmix.emissions.projected import Projected
 from bigmix.emissions.regression import regressions_in
 from bigmix.errors import BigmixError
@@ -37,7 +37,7 @@ class Terms:
         return bool(self.of_emission or self.of_classes or self.lags)
 
     @property
-    def by_role(self) -> dict[str, tuple[str, ...]]:
+    def by_role(self) -> dict[Role, tuple[str, ...]]:
         return {OF_EMISSION: self.of_emission, OF_CLASSES: self.of_classes}
 
     @property

@@ -7,7 +7,9 @@ import numpy as np
 
 from bigmix.data.time.cycles import Clock, period_of
 from bigmix.em.fit import Fit
-from bigmix.emissions.effects import LAGS, OF_CLASSES, OF_EMISSION, Effects, columns_of, keys_of, period_in
+from bigmix.emissions.covariates import OF_CLASSES, keys_of, period_in
+from bigmix.emissions.effects import Effects, columns_of
+from bigmix.emissions.lags import LAGS
 from bigmix.emissions.regression import regressions_in
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats
@@ -52,7 +54,8 @@ def _expected(model: Model, column: int, varied: dict[str, Floats]) -> Floats:
         centres = dict(zip(part.effects.columns, part.effects.centre, strict=False))
         keys = (key for term in part.effects.covariates for key in keys_of(term))
         extras |= {key: np.full(n, centres.get(key, 0.0)) for key in keys}  # Text is at its first category.
-    named = {OF_EMISSION + key: each[:, None] for key, each in (extras | varied).items()}
+    values = extras | varied
+    named = {side: values[side.name][:, None] for side in emission.side_columns if side.name in values}
     if len(centre := Autoregression.of(emission).centre):
         named[LAGS] = np.tile(centre, (n, 1))
     unknown = Rows([np.full((n, emission.n_features), np.nan)], named)
@@ -73,9 +76,11 @@ def effects(model: Model | Fit, covariate: str | None = None, of: str | None = N
     term, name, column, own = chosen[0]
     x, varied, label = _range_of(term, own)
     if column is None:
-        missing = {key: np.full(len(x), np.nan) for each in own.covariates for key in keys_of(each)}
+        missing = np.full(len(x), np.nan)
         latent: Any = model.latent
-        shares = latent.given({OF_CLASSES + key: each[None] for key, each in (missing | varied).items()}, len(x))
+        shares = latent.given(
+            {side: varied.get(side.name, missing)[None] for side in own.side_columns(OF_CLASSES)}, len(x)
+        )
         lines, what = (shares.diagonal().T, "probability of staying") if shares.ndim > 2 else (shares, "weight")
     else:
         lines, what = _expected(model, column, varied), with_units(f"mean {name}", model.features[column].units)

@@ -3,8 +3,9 @@
 import numpy as np
 
 from bigmix.emissions.base import Emission, Tile
+from bigmix.emissions.side_columns import blank_skipped
 from bigmix.kernels.memory import Floats
-from bigmix.posterior.rows import Rows, blank_without_covariates, tile_rows
+from bigmix.posterior.rows import Rows, tile_rows
 
 
 def imputed(emission: Emission, rows: Rows, responsibility: Floats) -> Floats:
@@ -18,9 +19,7 @@ def imputed(emission: Emission, rows: Rows, responsibility: Floats) -> Floats:
         is_filled = np.isnan(values) & ~np.isnan(weights[0])
         if is_filled.any():
             tile = Tile(values, index, True, extras=rows.extras_of(index))
-            blank_without_covariates(
-                estimates := np.array(emission.estimates(tile, np.nan_to_num(weights))), tile.extras
-            )
+            blank_skipped(estimates := np.array(emission.estimates(tile, np.nan_to_num(weights))), tile.extras)
             values = np.where(is_filled, estimates, values)
         result[index] = values[:, :n].T
     return result

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bigmix.emissions.base import Emission, Tile
-from bigmix.emissions.effects import Extras
+from bigmix.emissions.side_columns import Extras
 from bigmix.kernels.memory import Floats, Integers
 
 _VALUES_AT_ONCE = 2**18

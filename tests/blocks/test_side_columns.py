@@ -9,15 +9,18 @@ import bigmix as bm
 from bigmix.blocks.executor import executor_for
 from bigmix.blocks.reservoir import draw_reservoir
 from bigmix.data.observe import observe
+from bigmix.emissions import SideColumn
 from tests.builders import blocks_of, draw, normals, sticky_hmm, uniform_mixture
+
+OFFSET = SideColumn("offset")
 
 
 class Shifted(bm.Gaussian):
     def log_density(self, tile, out):
-        super().log_density(tile.with_values(tile.values - tile.extras["offset"]), out)
+        super().log_density(tile.with_values(tile.values - tile.extras[OFFSET]), out)
 
     def accumulate(self, tile, weights, statistics):
-        super().accumulate(tile.with_values(tile.values - tile.extras["offset"]), weights, statistics)
+        super().accumulate(tile.with_values(tile.values - tile.extras[OFFSET]), weights, statistics)
 
 
 @pytest.mark.parametrize(("kind", "steps"), [(uniform_mixture, 300), (sticky_hmm, 300), (sticky_hmm, 5)])
@@ -29,7 +32,7 @@ def test_a_family_sees_its_side_column(rng, kind, steps):
     outputs, expected = ["label", "log_density"], bm.score(plain, x)
     with blocks_of(steps * 20 * 40):
         source = observe(da.from_array(x + offsets, (20, steps, 1)), {}, plain).source
-        executor = executor_for(source.with_extra("offset", da.from_array(offsets, (20, steps, 1))), model, 2, "scaled")
+        executor = executor_for(source.with_extra(OFFSET, da.from_array(offsets, (20, steps, 1))), model, 2, "scaled")
         for name, values in executor.scores(model, outputs).items():
             assert_allclose(values, expected[name], rtol=1e-10)
         sample = draw_reservoir(executor.blocks, 10**5, 0, [False], model.kind == "hmm", None).sample(10**5)

@@ -19,7 +19,7 @@ from bigmix.blocks.plan import sizes
 from bigmix.blocks.scratch import InMemory
 from bigmix.blocks.source import Source
 from bigmix.emissions.base import Statistics
-from bigmix.emissions.effects import LAGS
+from bigmix.emissions.lags import LAGS
 from bigmix.kernels.memory import Floats
 from bigmix.posterior.executor import Executor
 from bigmix.posterior.hmm import e_step

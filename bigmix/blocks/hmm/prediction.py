@@ -11,7 +11,8 @@ from bigmix.blocks.hmm.message_graph import Work
 from bigmix.blocks.hmm.plan import SequenceBlock
 from bigmix.blocks.hmm.strategy import choose_strategy
 from bigmix.blocks.source import Source
-from bigmix.emissions.effects import LAGS
+from bigmix.emissions.lags import LAGS
+from bigmix.emissions.side_columns import SideColumn
 from bigmix.kernels.memory import Floats
 from bigmix.models import HMM
 from bigmix.models.terms import terms_of
@@ -20,7 +21,7 @@ from bigmix.posterior.hmm.messages import BackwardMessages, ForwardMessages
 from bigmix.posterior.hmm.pieces import forward_with_cuts
 from bigmix.posterior.hmm.segments import Segments, observed_stops
 
-CLOCK = "clock"
+CLOCK = SideColumn("clock", "neither", "keep", is_variable=False)
 """The side column of times, as numbers."""
 
 
@@ -38,8 +39,8 @@ def _after_last_observed(
     forward_with_cuts(run, starts, ends, forward)
     found, (seen,) = np.full((len(starts), _width(run.model)), np.nan), np.nonzero(ends > starts)
     found[seen, :k], extras = forward.log_weights[seen, 0], rows.extras_of(ends[seen] - 1)
-    if CLOCK in extras:
-        found[seen, k] = extras[CLOCK][0, : len(seen)]
+    if CLOCK in rows.side_columns:
+        found[seen, k] = rows.values_of(CLOCK, ends[seen] - 1)[0, : len(seen)]
     if LAGS in extras:
         lags = np.vstack([rows.gather(ends[seen] - 1), extras[LAGS]])
         found[seen, k + 1 :] = lags[: len(extras[LAGS]), : len(seen)].T

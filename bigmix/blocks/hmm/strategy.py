@@ -21,7 +21,7 @@ from bigmix.blocks.plan import (
     split,
 )
 from bigmix.blocks.source import Source
-from bigmix.emissions.effects import IS_FIRST
+from bigmix.models.first_step import IS_FIRST
 from bigmix.posterior.hmm.batched import can_batch
 from bigmix.posterior.hmm.forward import cache_bytes
 from bigmix.posterior.hmm.scores import SMOOTHED, need_no_cache

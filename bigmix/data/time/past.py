@@ -13,9 +13,10 @@ import numpy as np
 from bigmix.blocks.picking import values_at
 from bigmix.blocks.plan import sizes
 from bigmix.blocks.source import Source
-from bigmix.emissions.effects import IS_FIRST, LAGS
+from bigmix.emissions.lags import LAGS
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import HMM
+from bigmix.models.first_step import IS_FIRST
 from bigmix.models.grouped import GroupedChain
 from bigmix.models.groups import GROUP
 from bigmix.models.terms import Terms, terms_of

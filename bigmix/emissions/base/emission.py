@@ -14,6 +14,7 @@ import numpy as np
 from bigmix.emissions.base.log_densities import Levels, by_simulation, tail_probabilities
 from bigmix.emissions.base.marginal import N_DRAWS, Marginal
 from bigmix.emissions.base.measurement import Measurement
+from bigmix.emissions.side_columns import Extras, SideColumn
 from bigmix.errors import ObservationError, UnknownFamilyError
 from bigmix.kernels.gaussian.missing import pattern_keys
 from bigmix.kernels.memory import Array, Floats, Integers, lent
@@ -45,8 +46,8 @@ class Tile:
     has_gaps: bool = False
     derived: dict[Any, Any] = field(default_factory=dict)
     """What an emission worked out from the values, and will need again."""
-    extras: Mapping[str, Floats] = field(default_factory=dict)
-    """The side columns by name, each (some numbers, columns)."""
+    extras: Extras = field(default_factory=dict)
+    """The values of the side columns, each (some numbers, columns)."""
     measurement: Measurement | None = None
     """Of columns whose values are only estimates. A family that can, uses this instead."""
 
@@ -188,6 +189,11 @@ class Emission(Parameterised, ABC):
         """One observation from each labelled component, (rows, features)."""
 
     @property
+    def side_columns(self) -> tuple[SideColumn, ...]:
+        """What it reads in a tile's `extras`. A family that is fitted by name sets this to a tuple on its class."""
+        return ()
+
+    @property
     def sort_keys(self) -> Floats:
         """(components, features), by which a fresh fit orders its components."""
         return self.expected_values
@@ -273,7 +279,7 @@ class Emission(Parameterised, ABC):
         """For a family whose `distribution` depends on side columns. This tile has no gap, and no padding."""
         return self.distribution(tile.values)
 
-    def draw_given(self, labels: Integers, rng: np.random.Generator, extras: Mapping[str, Floats]) -> Floats:
+    def draw_given(self, labels: Integers, rng: np.random.Generator, extras: Extras) -> Floats:
         """For a family whose `draw` depends on side columns."""
         return self.draw(labels, rng)
 

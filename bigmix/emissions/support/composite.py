@@ -3,11 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from bigmix.emissions.base import Emission, Finding, Rules, Statistics, Tile
+from bigmix.emissions.lags import columns_side_by_side
+from bigmix.emissions.side_columns import SideColumn
 from bigmix.kernels.memory import Floats
 from bigmix.parameters import Nested
 
@@ -21,6 +24,11 @@ class Composite(Nested, Emission):
     @property
     def n_components(self) -> int:
         return next(iter(self.members.values())).n_components
+
+    @cached_property
+    def side_columns(self) -> tuple[SideColumn, ...]:
+        members = self.members.values()
+        return columns_side_by_side([part.side_columns for part in members], [part.n_features for part in members])
 
     @property
     def takes_bold_steps(self) -> bool:  # type: ignore[override]

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from bigmix.emissions.effects import LAGS, Extras
+from bigmix.emissions.lags import LAGS
+from bigmix.emissions.side_columns import Extras
 from bigmix.kernels.memory import Floats
 from bigmix.models import HMM
 from bigmix.models.chain import VaryingChain

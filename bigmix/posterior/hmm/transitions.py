@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from bigmix.emissions.base import Statistics
-from bigmix.emissions.effects import IS_FIRST
 from bigmix.kernels.hmm import varying
 from bigmix.kernels.hmm.backward import backward_in_logs, backward_recursion
 from bigmix.kernels.hmm.forward import copy_filtered, forward_recursion
 from bigmix.kernels.hmm.transitions import PackedTransitions
 from bigmix.kernels.hmm.viterbi import backtrack, viterbi_recursion
 from bigmix.kernels.memory import Floats
+from bigmix.models.first_step import IS_FIRST
 from bigmix.posterior.hmm.tiles import ForwardCache, TimeTile
 from bigmix.posterior.rows import Rows
 
