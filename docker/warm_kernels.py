@@ -19,7 +19,7 @@ EMISSIONS = [
 def exercise(model: bm.Mixture | bm.HMM, dtype: str, options: dict[str, str], method: str) -> None:
     data = bm.sample(model, {"time": 600, "cell": 8})["value"].compute().drop_vars("true_label").astype(dtype)
     data[:5, 0] = np.nan
-    outputs = [name for name, output in OUTPUTS.items() if model.kind in output.descriptions]
+    outputs = [name for name, output in OUTPUTS.items() if output.is_offered_by(model.kind)]
     # Sequences side by side and a single one take different paths.
     for part in (data.chunk(time=300), data.isel(cell=0).chunk(time=300)):
         if isinstance(model, bm.HMM):

@@ -11,7 +11,6 @@ import pandas as pd
 import xarray as xr
 
 from bigmix import limits
-from bigmix.api.score import require_diagnostics
 from bigmix.blocks.hmm.prediction import last_steps
 from bigmix.blocks.origin import Origin
 from bigmix.blocks.plan import block_bytes
@@ -35,10 +34,12 @@ from bigmix.keywords import shows_keywords
 from bigmix.models import HMM
 from bigmix.models.base import require_model
 from bigmix.models.terms import terms_of
+from bigmix.posterior.diagnostics import require_distribution
 from bigmix.posterior.hmm.forward import require_method
 from bigmix.posterior.hmm.future import future
-from bigmix.posterior.outputs import FILTER_STATE
+from bigmix.posterior.outputs import FilterState, Request
 from bigmix.posterior.quantiles import quantiles_of
+from bigmix.posterior.quantities import FILTER_STATE
 from bigmix.posterior.rows import WEIGHT
 from bigmix.schema import Layout
 
@@ -159,7 +160,7 @@ def _levels(model: HMM, quantiles: Any, steps: int) -> Floats:
     )
     if not ((levels > 0) & (levels < 1)).all():
         raise BigmixError(f"quantiles must be between 0 and 1, not {levels.tolist()}.")
-    require_diagnostics(model, ["residual"])
+    require_distribution(model)
     if terms_of(model).lags and steps > 1:
         raise BigmixError("quantiles cannot be used with lags beyond one step, where they depend on the whole path.")
     return levels
@@ -199,7 +200,9 @@ def forecast(
     levels = None if quantiles is None else _levels(model, quantiles, steps)
     observations, k, d = observe(data, layout, model, with_clock=True), model.n_states, model.emission.n_features
     last = last_steps(model, observations.source.with_extra(WEIGHT, None), method)
-    labelled = label_results(model, observations, {FILTER_STATE: last}, Origin({}))[FILTER_STATE]
+    labelled = label_results(model, observations, Request([FilterState()]), {FILTER_STATE: last}, Origin({}))[
+        FILTER_STATE
+    ]
     work, columns = _future(model, observations, covariates, labelled, steps)
     width = (
         k + d * (1 if levels is None else 1 + len(levels)) + (k * (2 * k + d) + len(columns)) * bool(observations.terms)

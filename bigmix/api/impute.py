@@ -15,7 +15,7 @@ from bigmix.models import Model
 from bigmix.models.array import ModelArray
 from bigmix.models.base import scorer_of
 from bigmix.posterior.hmm.forward import require_method
-from bigmix.posterior.outputs import IMPUTED
+from bigmix.posterior.outputs import Imputed, Request
 
 
 @shows_keywords()
@@ -32,7 +32,7 @@ def impute(model: Model | ModelArray, data: Data, *, method: str = "scaled", **l
     model = scorer_of(model)
     require_method(method)
     observations = observe(data, layout, model)
-    filled = score_observations(model, observations, [IMPUTED], method)[IMPUTED]
+    filled = score_observations(model, observations, Request([Imputed()]), method)[Imputed.name]
     order = np.argsort([feature.index or 0 for feature in observations.features], kind="stable")
     feature_dims = observations.schema.layout.feature_dims
     feature_dim = next(iter(feature_dims), "")

@@ -16,16 +16,18 @@ from bigmix.models import Model
 from bigmix.models.array import ModelArray
 from bigmix.models.terms import terms_of
 from bigmix.posterior.executor import InMemoryHmm, InMemoryMixture
+from bigmix.posterior.outputs import Request
 from bigmix.posterior.rows import WEIGHT, Rows
 
 _SMALL = 4096
+_REQUESTS = {name: Request.named(name) for name in ("label", "responsibility", "log_density")}
 
 
 def _scored(model: Model, rows: Rows, output: str, shape: tuple[int, ...], edges: Integers | None = None) -> Array:
     executor: Any = InMemoryMixture(rows)
     if model.kind == "hmm":
         executor = InMemoryHmm(rows, np.arange(0, rows.n_rows + 1, shape[-1]) if edges is None else edges)
-    values = executor.scores(model, (output,))[output]
+    values = executor.scores(model, _REQUESTS[output])[output]
     return values.reshape(shape + values.shape[1:])
 
 

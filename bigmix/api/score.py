@@ -1,10 +1,9 @@
 """`score` and `log_likelihood`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, Unpack, cast
 
 import dask.array as da
-import numpy as np
 import xarray as xr
 
 from bigmix.blocks.executor import executor_for
@@ -14,50 +13,31 @@ from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
 from bigmix.data.results import label_results, real_type, with_dtype
 from bigmix.data.time.past import entering, leaving
-from bigmix.emissions.regression import regressions_in
-from bigmix.kernels.memory import Array, Floats
 from bigmix.keywords import shows_keywords
 from bigmix.models import HMM, Model
 from bigmix.models.array import ModelArray
 from bigmix.models.base import scorer_of
 from bigmix.posterior.hmm.forward import require_method
-from bigmix.posterior.outputs import FILTER_STATE, chosen_outputs
+from bigmix.posterior.outputs import Request, requested_outputs
+from bigmix.posterior.quantities import FILTER_STATE
 from bigmix.posterior.rows import WEIGHT
 from bigmix.storage.fingerprint import snapshot_of
 
 
-def _of_label(responsibility: Floats, label: Array) -> Floats:
-    return np.where(label < 0, np.nan, np.take_along_axis(responsibility, label[..., None], -1)[..., 0])
-
-
-def require_diagnostics(model: Model, names: Sequence[str]) -> None:
-    """Now, and not when the results are computed."""
-    model = model.representative
-    if "residual" in names:
-        model.emission.distribution(np.zeros((model.emission.n_features, 1)))
-    for part, own in regressions_in(model.emission) if "p_value" in names else ():
-        if len(own) < model.emission.n_features or len(own) > 1:
-            part._levels(0, np.ones(len(own), bool))
-
-
 def score_observations(
-    model: Model, observations: Observations, names: Sequence[str], method: str, first_messages: da.Array | None = None
+    model: Model, observations: Observations, request: Request, method: str, first_states: da.Array | None = None
 ) -> xr.Dataset:
-    source, parts = observations.source.with_extra(WEIGHT, None), {"label_probability": ("responsibility", "label")}
-    require_diagnostics(model, names)
-    states, (source, first_messages) = first_messages, entering(cast(HMM, model), source, first_messages)
-    needed = list(dict.fromkeys(part for name in names for part in parts.get(name, [name])))
-    arrays = executor_for(source, model, model.n_components, method, first_messages).scores(model, needed)
-    if "label_probability" in names:
-        axes, given = range(arrays["responsibility"].ndim), (arrays["responsibility"], arrays["label"])
-        arrays["label_probability"] = da.blockwise(
-            _of_label, axes[:-1], given[0], axes, given[1], axes[:-1], concatenate=True, dtype=float
-        )
-    if FILTER_STATE in names:
+    """The lazy, labelled outputs. An HMM's sequences go on from the filter states `first_states`, if given."""
+    request.check(model.representative)
+    unweighted = observations.source.with_extra(WEIGHT, None)
+    source, first_messages = entering(cast(HMM, model), unweighted, first_states)
+    arrays = executor_for(source, model, model.n_components, method, first_messages).scores(model, request)
+    if FILTER_STATE in arrays:
         arrays[FILTER_STATE] = leaving(cast(HMM, model), source, arrays[FILTER_STATE])
-    inputs = (*observations.source.with_extra(WEIGHT, None).inputs, states)
+
+    inputs = (*unweighted.inputs, first_states)
     origin = Origin({"method": method}, (*inputs, snapshot_of(inputs)))
-    return label_results(model, observations, {name: arrays[name] for name in names}, origin)
+    return label_results(model, observations, request, arrays, origin)
 
 
 def names_in(keep: str | Iterable[str] | None) -> list[str]:
@@ -96,9 +76,10 @@ def score(
     """
     model = scorer_of(model)
     require_method(method)
-    names, dtype = chosen_outputs(model.kind, outputs), real_type(dtype)
+    request = requested_outputs(model.kind, outputs)
+    dtype = real_type(dtype)
     observations = observe(data, layout, model, names_in(keep), unseen=unseen)
-    return with_dtype(score_observations(model, observations, names, method), dtype)
+    return with_dtype(score_observations(model, observations, request, method), dtype)
 
 
 @shows_keywords()

@@ -11,25 +11,27 @@ import xarray as xr
 from bigmix.api.score import names_in, score_observations
 from bigmix.data.observations import Observations
 from bigmix.data.results import real_type, with_dtype
-from bigmix.data.tables import is_per_sequence
 from bigmix.errors import BigmixError, listing
 from bigmix.models import Model
 from bigmix.posterior.hmm.forward import require_method
-from bigmix.posterior.outputs import FILTER_STATE, causal_outputs, chosen_outputs
+from bigmix.posterior.outputs import FilterState, LogDensity, Request, causal_outputs, requested_outputs
+from bigmix.posterior.quantities import FILTER_STATE
 from bigmix.storage.results.format import Format
 from bigmix.storage.results.plan import SUMMARISED, WEIGHTS, Content
 
 
-def output_names(kind: str, outputs: str | Iterable[str] | None, stored_as: Format, along_time: bool) -> list[str]:
-    names = list(causal_outputs(outputs) if along_time else chosen_outputs(kind, outputs))
-    if stored_as.is_table and (whole := [name for name in names if is_per_sequence(name)]):
-        if outputs is not None:
-            raise BigmixError(
-                f"{stored_as.name} has a row for each observation, and so no place for {listing(whole)}. Write to "
-                '.zarr or .nc, or use bm.to_table(results, per="sequence").'
-            )
-        return [name for name in names if name not in whole]
-    return names
+def outputs_to_store(kind: str, outputs: str | Iterable[str] | None, stored_as: Format, along_time: bool) -> Request:
+    """The checked meaning of `outputs` for a stored result, which may grow `along_time` of an HMM."""
+    request = causal_outputs(outputs) if along_time else requested_outputs(kind, outputs)
+    of_sequences = [output.name for output in request if output.per == "sequence"]
+    if not stored_as.is_table or not of_sequences:
+        return request
+    if outputs is not None:
+        raise BigmixError(
+            f"{stored_as.name} has a row for each observation, and so no place for {listing(of_sequences)}. Write to "
+            '.zarr or .nc, or use bm.to_table(results, per="sequence").'
+        )
+    return Request(output for output in request if output.per != "sequence")
 
 
 def _weights_like(log_density: xr.Variable, observations: Observations) -> xr.Variable:
@@ -58,15 +60,18 @@ class Scoring:
         )
 
     def content(
-        self, observations: Observations, names: Sequence[str], has_state: bool = False, first: da.Array | None = None
+        self, observations: Observations, request: Request, has_state: bool = False, first: da.Array | None = None
     ) -> tuple[Content, Any]:
         """With the forward messages that leave the sequences, if it `has_state`; `first` are those that enter."""
-        outputs = list(dict.fromkeys([*names, SUMMARISED, *[FILTER_STATE] * has_state]))
-        scores = score_observations(self.model, observations, outputs, self.method, first)
+        names = request.names
+        computed = request.including(LogDensity())
+        if has_state:
+            computed = computed.including(FilterState())
+        scores = score_observations(self.model, observations, computed, self.method, first)
         summarised = {} if SUMMARISED in names else {SUMMARISED: scores.variables[SUMMARISED]}
         if observations.source.weights is not None:
             summarised[WEIGHTS] = _weights_like(scores.variables[SUMMARISED], observations)
-        results = scores.drop_vars([name for name in outputs if name not in names])
+        results = scores.drop_vars([name for name in computed.names if name not in names])
         used = {dim for name in names for dim in scores.variables[name].dims} | {
             dim for name in self.keep if name in scores.variables for dim in scores.variables[name].dims
         }

@@ -19,7 +19,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from bigmix.emissions.base import Statistics, add
 from bigmix.models import Model
-from bigmix.posterior.outputs import OUTPUTS
+from bigmix.posterior.outputs import Output
 
 Graph = dict[Any, Any]
 Index = tuple[int, ...]
@@ -177,7 +177,7 @@ def lazy_item(
 
 
 def lazy_output(
-    graph: Graph, tasks: Mapping[Index, TaskRef], name: str, chunks: Sequence[Sequence[int]], model: Model
+    graph: Graph, tasks: Mapping[Index, TaskRef], output: Output, chunks: Sequence[Sequence[int]], model: Model
 ) -> da.Array:
-    extra = {"class": [(model.n_components,)], "feature": [(model.emission.n_features,)], "observation": []}
-    return lazy_item(graph, tasks, name, [*chunks, *extra[OUTPUTS[name].per]], OUTPUTS[name].dtype)
+    last = [(length,) for length in output.last_axis(model).values()]
+    return lazy_item(graph, tasks, output.name, [*chunks, *last], output.dtype)

@@ -14,15 +14,15 @@ from bigmix.emissions.base import Statistics
 from bigmix.kernels.memory import Array
 from bigmix.models import Mixture
 from bigmix.posterior.executor import Executor, InMemoryMixture
-from bigmix.posterior.outputs import bytes_per_row
+from bigmix.posterior.outputs import NO_REQUEST, Request
 
 
 def _block_totals(block: Block, models: Sequence[Mixture], learn: bool) -> list[Statistics]:
     return InMemoryMixture(block.rows(models[0].emission.vocabularies)).totals(models, learn)
 
 
-def _block_scores(block: Block, model: Mixture, outputs: Sequence[str]) -> dict[str, Array]:
-    return InMemoryMixture(block.rows(model.emission.vocabularies)).scores(model, outputs)
+def _block_scores(block: Block, model: Mixture, request: Request) -> dict[str, Array]:
+    return InMemoryMixture(block.rows(model.emission.vocabularies)).scores(model, request)
 
 
 class MixtureExecutor(Executor):
@@ -32,7 +32,7 @@ class MixtureExecutor(Executor):
 
     @cached_property
     def blocks(self) -> Blocks:
-        return Blocks(self._source, plan_rows(self._source, bytes_per_row((), self._n_components)))
+        return Blocks(self._source, plan_rows(self._source, NO_REQUEST.working_bytes_per_row(self._n_components, 0)))
 
     def totals(self, models: Sequence[Any], learn: bool) -> list[Statistics]:
         graph, name = self.blocks.new_graph(), unique_name("totals")
@@ -40,10 +40,11 @@ class MixtureExecutor(Executor):
         partial = [self.blocks.add_task(graph, name, i, _block_totals, shared, learn) for i in self.blocks.regions]
         return compute(graph, add_tree(graph, partial, add_each))
 
-    def scores(self, model: Any, outputs: Sequence[str]) -> dict[str, da.Array]:
-        cost = bytes_per_row(outputs, model.n_components, model.emission.n_features)
+    def scores(self, model: Any, request: Request) -> dict[str, da.Array]:
+        cost = request.working_bytes_per_row(model.n_components, model.emission.n_features)
         blocks = Blocks(self._source, plan_rows(self._source, cost))
         graph, name = blocks.new_graph(), unique_name("score")
         shared = add_constant(graph, "model", model)
-        tasks = {i: blocks.add_task(graph, name, i, _block_scores, shared, tuple(outputs)) for i in blocks.regions}
-        return {name: lazy_output(graph, tasks, name, [*map(sizes, blocks.plan.blocks)], model) for name in outputs}
+        tasks = {i: blocks.add_task(graph, name, i, _block_scores, shared, request) for i in blocks.regions}
+        chunks = [sizes(edges) for edges in blocks.plan.blocks]
+        return {output.name: lazy_output(graph, tasks, output, chunks, model) for output in request}

@@ -1,12 +1,15 @@
 """Bare results as a labelled Dataset."""
 
 import json
-from collections.abc import Container, Hashable, Mapping
+from collections.abc import Container, Hashable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import TypeVar
 
+import dask.array as da
 import numpy as np
 import xarray as xr
+from numpy.typing import DTypeLike
 
 from bigmix import limits
 from bigmix.blocks.origin import Origin, origin_of, with_origin
@@ -18,16 +21,20 @@ from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats
 from bigmix.models import Model
 from bigmix.models.serialise import model_hash
-from bigmix.posterior.outputs import FILTER_STATE, OUTPUTS
+from bigmix.posterior.outputs import Output, Request, per_of_variable
+from bigmix.posterior.quantities import FILTER_STATE
 from bigmix.schema import DTYPE, INDEX, RENAMED
 
+Name = TypeVar("Name", bound=Hashable)
 
-def name_in(names: Container[Hashable], name: Any) -> Any:
-    """Scoring renames a coordinate of the input that clashes with a result."""
+
+def name_in(names: Container[Hashable], name: Name) -> Name | str:
+    """What an input's coordinate is called among a result's `names`. One that clashes with an output is renamed."""
     return f"input_{name}" if f"input_{name}" in names else name
 
 
 def attributes_of(model: Model, observations: Observations) -> dict[str, str]:
+    """The attributes by which a stored result tells its model and its layout."""
     features = observations.source.places.features
     layout = observations.schema.layout.record()
     layout["features"] = features if len(features) <= limits.FEATURES.most else len(features)
@@ -46,61 +53,109 @@ def _grid_mapping(observations: Observations) -> str | None:
     return str(projections[0]) if len(projections) == 1 else None
 
 
-def label_results(
-    model: Model, observations: Observations, arrays: Mapping[str, Any], origin: Origin | None = None
-) -> xr.Dataset:
-    """Lazy arrays need their `origin`."""
-    coords = observations.coords
-    timeline = observations.timeline
-    own: dict[str, np.ndarray] = {model.class_dim: np.arange(model.n_components)}
-    if timeline is not None and timeline.sequence_ids is not None:
-        own[SEQUENCE_DIM] = timeline.sequence_ids
-    if "residual" in arrays:
-        own[DEFAULT_FEATURE_DIM] = np.array(observations.source.places.features)
-    renames: dict[Hashable, str] = {
-        name: f"input_{name}" for name in (*coords.variables, *observations.dims) if name in {*arrays, *own}
-    }
-    if clashes := {old: new for old, new in renames.items() if old in coords.variables or old in coords.dims}:
-        coords = coords.rename(clashes)
-    dims = [renames.get(dim, dim) for dim in (timeline.dims if timeline else observations.dims)]
-    shapes = {
-        "observation": dims,
-        "feature": [*dims, DEFAULT_FEATURE_DIM if "residual" in arrays else "imputed_feature"],
-        "class": [*dims, model.class_dim],
-        "sequence": [*dims[:-1], *[SEQUENCE_DIM] * (SEQUENCE_DIM in own)],
-    }
-    variables = {}
-    attrs = attributes_of(model, observations)
-    grid_mapping = _grid_mapping(observations)
-    for name, values in arrays.items():
-        output = OUTPUTS[name]
-        if timeline is not None and output.per != "sequence":
+@dataclass(frozen=True)
+class _Labeller:
+    """Makes the variables of one result."""
+
+    model: Model
+    observations: Observations
+    renames: Mapping[Hashable, str]
+    """The new names of the input's coordinates and dimensions that clash with the result's."""
+    grid_mapping: str | None
+
+    def _renamed(self, dims: Iterable[Hashable]) -> list[Hashable]:
+        return [self.renames.get(dim, dim) for dim in dims]
+
+    def variable(self, output: Output, values: Array | da.Array) -> xr.Variable:
+        """The bare `values`, which an HMM has in time order, in the input's order and on its dimensions."""
+        timeline = self.observations.timeline
+        dims = self._renamed(timeline.dims if timeline else self.observations.dims)
+        has_several_dims = len(dims) > 1
+        if output.per == "sequence":
+            dims.pop()
+            if timeline is not None and timeline.sequence_ids is not None:
+                dims.append(SEQUENCE_DIM)
+        elif timeline is not None:
             values = timeline.restored(values)
-        own_dims = [*shapes[output.per], *["filter_entry"] * (name == FILTER_STATE)]
-        variable = xr.Variable(own_dims, values, {"long_name": output.descriptions.get(model.kind, name)})
-        if grid_mapping and own_dims and name != FILTER_STATE:
-            variable.attrs["grid_mapping"] = grid_mapping
-        if name != FILTER_STATE and len(dims) > 1:
-            variable = variable.transpose(*(renames.get(d, d) for d in observations.dims), ..., missing_dims="ignore")
+
+        variable = xr.Variable([*dims, *output.last_axis(self.model)], values, output.attributes(self.model.kind))
+        if output.name == FILTER_STATE:  # It is no map, and goes back to the recursions in their own order.
+            return variable
+        if self.grid_mapping and variable.dims:
+            variable.attrs["grid_mapping"] = self.grid_mapping
+        if has_several_dims:
+            variable = variable.transpose(*self._renamed(self.observations.dims), ..., missing_dims="ignore")
+        return variable
+
+
+def _result_axes(model: Model, observations: Observations, request: Request) -> dict[str, Array]:
+    """The labels along the dimensions that a result may add to the input's."""
+    axes: dict[str, Array] = {model.class_dim: np.arange(model.n_components)}
+    timeline = observations.timeline
+    if timeline is not None and timeline.sequence_ids is not None:
+        axes[SEQUENCE_DIM] = timeline.sequence_ids
+    if any(DEFAULT_FEATURE_DIM in output.last_axis(model) for output in request):
+        axes[DEFAULT_FEATURE_DIM] = np.array(observations.source.places.features)
+    return axes
+
+
+def _joined_coordinates(
+    coords: xr.Dataset, renames: Mapping[Hashable, str], axes: Mapping[str, Array]
+) -> xr.Coordinates:
+    """The input's coordinates and the result's. `assign_coords` would align and copy them all again."""
+    clashes = {old: new for old, new in renames.items() if old in coords.variables or old in coords.dims}
+    if clashes:
+        coords = coords.rename(clashes)
+    added = xr.Coordinates(axes)
+    return xr.Coordinates({**coords.variables, **added.variables}, {**coords.xindexes, **added.xindexes})
+
+
+def _with_origin(
+    variable: xr.Variable, output: Output, origin: Origin, attrs: Mapping[str, str], observations: Observations
+) -> xr.Variable:
+    """With all that decides its values, from which a write takes its fingerprint."""
+    timeline = observations.timeline
+    order = timeline.order if timeline and isinstance(timeline.order, np.ndarray) else None
+    recipe = {**origin.recipe, **attrs, "output": output.identity(), "dims": variable.dims}
+    return variable.copy(data=with_origin(variable.data, Origin(recipe, (*origin.inputs, order))))
+
+
+def label_results(
+    model: Model,
+    observations: Observations,
+    request: Request,
+    arrays: Mapping[str, Array | da.Array],
+    origin: Origin | None = None,
+) -> xr.Dataset:
+    """The Dataset of the outputs in `request`, from their bare `arrays`. Lazy arrays need their `origin`."""
+    axes = _result_axes(model, observations, request)
+    taken = {*request.names, *axes}
+    input_names = (*observations.coords.variables, *observations.dims)
+    renames: dict[Hashable, str] = {name: f"input_{name}" for name in input_names if name in taken}
+    attrs = attributes_of(model, observations)
+
+    labeller = _Labeller(model, observations, renames, _grid_mapping(observations))
+    variables = {}
+    for output in request:
+        variable = labeller.variable(output, arrays[output.name])
         if origin is not None:
-            recipe = {**origin.recipe, **attrs, "output": name, "dims": variable.dims}
-            order = timeline.order if timeline and isinstance(timeline.order, np.ndarray) else None
-            variable = variable.copy(data=with_origin(variable.data, Origin(recipe, (*origin.inputs, order))))
-        variables[name] = variable
+            variable = _with_origin(variable, output, origin, attrs, observations)
+        variables[output.name] = variable
+
     used = {dim for variable in variables.values() for dim in variable.dims}
-    added = xr.Coordinates({dim: values for dim, values in own.items() if dim in used})
-    # Joined by hand, since assign_coords would align and copy them all again.
-    joined = xr.Coordinates({**coords.variables, **added.variables}, {**coords.xindexes, **added.xindexes})
-    results = xr.Dataset(variables, joined, attrs)
+    coords = _joined_coordinates(observations.coords, renames, {dim: axes[dim] for dim in axes if dim in used})
+    results = xr.Dataset(variables, coords, attrs)
     if model.schema and model.schema.names and model.class_dim in used:
         results.coords[f"{model.class_dim}_name"] = model.class_dim, list(model.schema.names)
-    for key in joined:  # A source's packing or codecs would ruin a result.
-        encoding = results.variables[key].encoding
-        results.variables[key].encoding = {DTYPE: encoding[DTYPE]} if DTYPE in encoding else {}
+
+    for name in coords:  # A source's packing or codecs would ruin a result.
+        encoding = results.variables[name].encoding
+        results.variables[name].encoding = {DTYPE: encoding[DTYPE]} if DTYPE in encoding else {}
     if renames:
         results.encoding[RENAMED] = {new: old for old, new in renames.items()}
     if INDEX in observations.coords.encoding:
-        results.encoding[INDEX] = {renames.get(key, key): n for key, n in observations.coords.encoding[INDEX].items()}
+        levels = observations.coords.encoding[INDEX]
+        results.encoding[INDEX] = {renames.get(name, name): title for name, title in levels.items()}
     return results
 
 
@@ -116,7 +171,8 @@ def before_narrowing(variable: xr.Variable) -> xr.Variable | None:
     return variable.copy(data=origin.inputs[0]) if origin and "dtype" in origin.recipe else None
 
 
-def real_type(dtype: Any) -> np.dtype:
+def real_type(dtype: DTypeLike) -> np.dtype:
+    """The checked meaning of the keyword `dtype`."""
     with suppress(TypeError):
         if np.dtype(dtype) in (np.float32, np.float64):
             return np.dtype(dtype)
@@ -124,11 +180,12 @@ def real_type(dtype: Any) -> np.dtype:
 
 
 def with_dtype(results: xr.Dataset, dtype: np.dtype) -> xr.Dataset:
-    """Of the real outputs. Those of whole sequences are totals, and stay as they are."""
-    changed = {}
-    for name, output in OUTPUTS.items():
-        if name in results.data_vars and output.per != "sequence" and output.dtype == "float64" != dtype:
-            given = results.variables[name]
-            values = given.data.map_blocks(_narrowed, dtype, dtype=dtype)
-            changed[name] = given.copy(data=with_origin(values, Origin({"dtype": dtype.name}, (given.data,))))
-    return results.assign(changed)
+    """With the real outputs in that type. Those of whole sequences are totals, and stay in float64."""
+    narrowed = {}
+    for name in results.data_vars:
+        variable = results.variables[name]
+        is_total = per_of_variable(name, variable.attrs) == "sequence"
+        if variable.dtype == np.float64 and dtype != np.float64 and not is_total:
+            values = variable.data.map_blocks(_narrowed, dtype, dtype=dtype)
+            narrowed[name] = variable.copy(data=with_origin(values, Origin({"dtype": dtype.name}, (variable.data,))))
+    return results.assign(narrowed)

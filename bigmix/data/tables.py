@@ -22,7 +22,7 @@ from bigmix.data.tabular.forms import decoded_type, is_bytes, is_text, to_cells
 from bigmix.data.tabular.table import column_type
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array
-from bigmix.posterior.outputs import OUTPUTS
+from bigmix.posterior.outputs import OUTPUTS, per_of_variable
 from bigmix.schema import INDEX, RENAMED
 
 _CLASS_DIMS = ("component", "state")
@@ -37,8 +37,8 @@ def as_results(results: Any) -> xr.Dataset:
     return results
 
 
-def is_per_sequence(name: Hashable) -> bool:
-    return name in OUTPUTS and OUTPUTS[str(name)].per == "sequence"
+def _per(results: xr.Dataset, name: Hashable) -> str | None:
+    return per_of_variable(name, results.variables[name].attrs)
 
 
 def flat_columns(values: Array, dims: Sequence[Hashable], sizes: Mapping[Hashable, int]) -> Array:
@@ -53,8 +53,8 @@ def _row_dims(results: xr.Dataset, names: Sequence[Hashable]) -> list[Hashable]:
     each = []
     for name in names:
         dims = results.variables[name].dims
-        output = OUTPUTS.get(str(name))
-        across = (*_CLASS_DIMS, DEFAULT_FEATURE_DIM) if output is None else _ACROSS.get(output.per, ())
+        per = _per(results, name)
+        across = (*_CLASS_DIMS, DEFAULT_FEATURE_DIM) if per is None else _ACROSS.get(per, ())
         last = [dim for dim in dims if dim in across][-1:]
         each.append([dim for dim in dims if dim not in last])
     return [dim for dim in max(each, key=len) if all(dim in own for own in each if own)]
@@ -107,7 +107,8 @@ class Table:
         """`stored` has the columns of a result that this table is to extend."""
         if per not in ("observation", "sequence"):
             raise BigmixError(f'per must be "observation" or "sequence", not {per!r}.')
-        if not (names := [name for name in results.data_vars if is_per_sequence(name) == (per == "sequence")]):
+        names = [name for name in results.data_vars if (_per(results, name) == "sequence") == (per == "sequence")]
+        if not names:
             hint = ' bm.to_table(results, per="sequence") gives those of whole sequences.' * (per != "sequence")
             raise BigmixError(f"The results hold nothing for each {per}, but only {listing(list(results))}.{hint}")
         dims = _row_dims(results, names)

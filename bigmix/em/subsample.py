@@ -13,6 +13,7 @@ from bigmix.emissions.side_columns import Extras, SideColumn
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import Model
 from bigmix.posterior.executor import Executor, InMemoryHmm, InMemoryMixture
+from bigmix.posterior.outputs import Request
 from bigmix.posterior.rows import WEIGHT, Rows
 
 WINDOW = 500
@@ -122,7 +123,7 @@ class Sample:
     def shares(self, model: Model) -> Floats:
         """The responsibilities, (components, rows); zero where there are none."""
         executor = InMemoryMixture(Rows([self.values], self.extras)) if model.kind == "mixture" else self.executor
-        return np.fmax(executor.scores(model, ["responsibility"])["responsibility"].T, 0.0, order="C")
+        return np.fmax(executor.scores(model, Request.named("responsibility"))["responsibility"].T, 0.0, order="C")
 
 
 @np.errstate(all="ignore")

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -12,7 +11,7 @@ import dask.array as da
 import xarray as xr
 
 from bigmix.api.model_files import load, open_model_file, save
-from bigmix.api.scoring import output_names
+from bigmix.api.scoring import outputs_to_store
 from bigmix.api.select import Selection, select
 from bigmix.blocks.hmm.strategy import choose_strategy
 from bigmix.blocks.plan import block_bytes, largest_cell, plan_rows
@@ -27,7 +26,7 @@ from bigmix.jobs.score_step import ScoreStep
 from bigmix.models import HMM, Model
 from bigmix.models.spec import ModelSpec
 from bigmix.posterior.hmm.forward import is_mixing
-from bigmix.posterior.outputs import OUTPUTS, bytes_per_row
+from bigmix.posterior.outputs import NO_REQUEST, Request
 from bigmix.report.document import require_writable, write_report
 from bigmix.storage.location import Location
 from bigmix.storage.lock import locked
@@ -68,7 +67,7 @@ def _open(job: spec.Job) -> _Opened:
     return _Opened(job, data, model)
 
 
-def _check_score_before_fit(options: spec.ScoreSection, fitting: FitStep) -> list[str]:
+def _check_score_before_fit(options: spec.ScoreSection, fitting: FitStep) -> Request:
     """What can be checked with no model, so that a long fit is not followed by a refusal."""
     target = Target.of(options.output, options.overwrite)
     refusal = (
@@ -81,7 +80,7 @@ def _check_score_before_fit(options: spec.ScoreSection, fitting: FitStep) -> lis
     trainer, along = fitting.trainer, options.append_along
     kind = require_extensible(target.format) if along else target.format
     along_time = bool(along) and growing_dim(trainer.problem.observations, trainer.problem.kind, along).is_chain
-    return output_names(trainer.problem.kind, options.outputs, kind, along_time)
+    return outputs_to_store(trainer.problem.kind, options.outputs, kind, along_time)
 
 
 def _report_fit(report: Report, fit: Any) -> None:
@@ -166,14 +165,12 @@ def _headline(done: dict[str, Any]) -> dict[str, Any]:
     return {key: done.get(key) for key in ("log_likelihood", "n_observations", "n_missing", "model_hash")}
 
 
-def _blocks(
-    source: Source, subject: Model | ModelSpec, size: int, outputs: Sequence[str], method: str
-) -> dict[str, Any]:
-    cost = bytes_per_row(outputs, size)
+def _blocks(source: Source, subject: Model | ModelSpec, size: int, request: Request, method: str) -> dict[str, Any]:
+    cost = request.working_bytes_per_row(size, len(source.places.features))
     plan, of_hmm = plan_rows(source, cost), {}
     slab_rows, blocks = largest_cell(plan.slabs), plan.blocks
     if subject.kind == "hmm":
-        strategy = choose_strategy(source, size, not isinstance(subject, HMM) or is_mixing(subject), outputs, method)
+        strategy = choose_strategy(source, size, not isinstance(subject, HMM) or is_mixing(subject), request, method)
         slab_rows, blocks = largest_cell(strategy.plan.slabs), strategy.sequences.grid
         name = "boundaries" if strategy.tries_boundaries else strategy.join
         of_hmm = {"strategy": name, "n_reads": strategy.n_reads, "n_message_bytes": strategy.message_bytes}
@@ -204,13 +201,14 @@ def dry_run(job: spec.Job) -> dict[str, Any]:
                 fitting.trainer.problem.subject,
                 job.fit.size,
             )
-            names = _check_score_before_fit(job.score, fitting) if job.score else []
+            request = _check_score_before_fit(job.score, fitting) if job.score else NO_REQUEST
         else:
             assert job.score is not None
             assert model is not None
             scoring = ScoreStep(model.scorer, data, layout, job.score)
             source, subject, size = scoring.whole.source, model.scorer, model.n_components
-            names, appending = scoring.names, scoring.appending
+            request = scoring.request
+            appending = scoring.appending
     plan["input"] = {
         "path": job.input,
         "sizes": dict(data.sizes),
@@ -219,11 +217,15 @@ def dry_run(job: spec.Job) -> dict[str, Any]:
         "n_bytes": sum(array.nbytes for array in source.arrays),
     }
     if job.fit:
-        plan["fit"] = {"output": job.model, **_blocks(source, subject, size, (), job.fit.method)}
+        plan["fit"] = {"output": job.model, **_blocks(source, subject, size, NO_REQUEST, job.fit.method)}
     if job.score:
-        cost = sum(OUTPUTS[name].bytes_per_row(size) for name in names)
-        sizes = {"variables": names, "n_bytes": cost * source.n_rows}
-        plan["score"] = {"output": job.score.output, **sizes, **_blocks(source, subject, size, names, job.score.method)}
+        cost = request.result_bytes_per_row(size, plan["input"]["n_features"])
+        sizes = {"variables": request.names, "n_bytes": cost * source.n_rows}
+        plan["score"] = {
+            "output": job.score.output,
+            **sizes,
+            **_blocks(source, subject, size, request, job.score.method),
+        }
         if dim := job.score.append_along:
             plan["score"]["to_append"] = {dim: appending.n_new if appending else data[dim].size}
     if job.report is not None:

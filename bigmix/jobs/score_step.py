@@ -7,7 +7,7 @@ from typing import Any
 
 import xarray as xr
 
-from bigmix.api.scoring import Scoring, output_names
+from bigmix.api.scoring import Scoring, outputs_to_store
 from bigmix.data.observe import observe
 from bigmix.data.results import attributes_of
 from bigmix.errors import RejectedError
@@ -51,10 +51,10 @@ class ScoreStep:
         )
         self.attributes = attributes_of(model, self.whole)
         if self.appending:
-            self.names = self.appending.names
+            self.request = self.appending.request
         else:
-            self.names = output_names(model.kind, options.outputs, self._target.format, False)
-            content = scoring.content(self.whole, self.names)[0]
+            self.request = outputs_to_store(model.kind, options.outputs, self._target.format, False)
+            content = scoring.content(self.whole, self.request)[0]
             self._plan = self._target.format.plan(content)
             self._sizes = dict(content.results.sizes)
             self._target.require_replaceable(self._plan.fingerprint, self._refusal)
@@ -74,7 +74,7 @@ class ScoreStep:
             "log_likelihood": 0.0,
             **publication.summary,
             "appended": publication.batch,
-            "variables": self.names,
+            "variables": self.request.names,
             "sizes": self.appending.stored_sizes() if self.appending else self._sizes,
             "model_hash": self.attributes["bigmix_model_hash"],
             "output": str(self._target.location),

@@ -1,39 +1,62 @@
 """How well each observation suits the model, on scales that are the same for every model."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import scipy
 
 from bigmix.emissions.base import Emission, Tile
-from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.emissions.regression import regressions_in
+from bigmix.kernels.memory import Floats, Integers
+from bigmix.models import Model
 from bigmix.posterior.rows import Rows
 
 _VALUES_AT_ONCE = 2**20
+_LEAST_TAIL = 1e-320
+"""A tail of zero would give an infinite residual."""
 
 
-def normal_quantiles(emission: Emission, tile: Tile, some: Integers, weights: Floats) -> Floats:
-    """Of some columns, under the classes' `weights` (classes, some). Each comes from its nearer tail."""
-    values, extras = tile.values[:, some], {name: each[:, some] for name, each in tile.extras.items()}
-    tails = emission.distribution_of(Tile(np.nan_to_num(values), tile.rows[some], extras=extras))
-    below, above = (np.einsum("kn,kdn->dn", weights, each) for each in tails)
-    sizes = -scipy.special.ndtri(np.minimum(below, above).clip(1e-320, 0.5))
-    return np.where(np.isnan(values), np.nan, np.where(below < above, -sizes, sizes))
+def require_tail_probabilities(model: Model) -> None:
+    """Refuse a regression that has no tail probabilities beside other features."""
+    for regression, features in regressions_in(model.emission):
+        if len(features) < model.emission.n_features or len(features) > 1:
+            regression._levels(0, np.ones(len(features), bool))
 
 
-def diagnostics(
-    emission: Emission, rows: Rows, names: Sequence[str], posterior: Floats, prior: Floats
-) -> dict[str, Array]:
-    """Given each row's classes with and without its own observation, (rows, classes)."""
-    shapes = {"p_value": (rows.n_rows,), "residual": (rows.n_rows, rows.n_features)}
-    results = {name: np.full(shape, np.nan) for name, shape in shapes.items() if name in names}
+def p_values(emission: Emission, rows: Rows, filtered: Floats) -> Floats:
+    """The classes' tail probabilities of each row, averaged under `filtered` (rows, classes)."""
+    result = np.full(rows.n_rows, np.nan)
     for tile in rows.tiles(emission):
-        if "p_value" in results:  # A row of zero likelihood has no posterior, and gets zero. Later steps have no prior.
-            tails = emission.tail_probabilities(tile)[:, : len(tile.rows)]
-            results["p_value"][tile.rows] = np.minimum(np.nansum(tails * posterior[tile.rows].T, axis=0), 1.0)
+        tails = emission.tail_probabilities(tile)[:, : len(tile.rows)]
+        # A row of zero likelihood has no posterior, and so gets zero.
+        average = np.nansum(tails * filtered[tile.rows].T, axis=0)
+        result[tile.rows] = np.minimum(average, 1.0)
+    return result
+
+
+def require_distribution(model: Model) -> None:
+    """Refuse a family that has no distribution function."""
+    model.emission.distribution(np.zeros((model.emission.n_features, 1)))
+
+
+def quantile_residuals(emission: Emission, rows: Rows, predicted: Floats) -> Floats:
+    """The normal quantile of each value (rows, features), under the classes' `predicted` (rows, classes)."""
+    result = np.full((rows.n_rows, rows.n_features), np.nan)
+    for tile in rows.tiles(emission):
         n_parts = tile.values.size * emission.n_components // _VALUES_AT_ONCE + 1
-        for some in np.array_split(np.arange(len(tile.rows)), n_parts) if "residual" in results else ():
-            results["residual"][tile.rows[some]] = normal_quantiles(emission, tile, some, prior[tile.rows[some]].T).T
-    if "p_value" in results:
-        results["p_value"][np.isnan(prior[:, 0])] = np.nan
-    return results
+        for columns in np.array_split(np.arange(len(tile.rows)), n_parts):
+            row_numbers = tile.rows[columns]
+            result[row_numbers] = _normal_quantiles(emission, tile, columns, predicted[row_numbers].T).T
+    return result
+
+
+def _normal_quantiles(emission: Emission, tile: Tile, columns: Integers, weights: Floats) -> Floats:
+    """(features, columns), under the classes' `weights` (classes, columns)."""
+    values = tile.values[:, columns]
+    extras = {name: extra[:, columns] for name, extra in tile.extras.items()}
+    lower_tails, upper_tails = emission.distribution_of(Tile(np.nan_to_num(values), tile.rows[columns], extras=extras))
+    below = np.einsum("kn,kdn->dn", weights, lower_tails)
+    above = np.einsum("kn,kdn->dn", weights, upper_tails)
+
+    # The nearer tail is the one that keeps its precision.
+    sizes = -scipy.special.ndtri(np.minimum(below, above).clip(_LEAST_TAIL, 0.5))
+    quantiles = np.where(below < above, -sizes, sizes)
+    return np.where(np.isnan(values), np.nan, quantiles)

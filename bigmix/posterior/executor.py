@@ -11,6 +11,7 @@ from bigmix.posterior.hmm import e_step, scores
 from bigmix.posterior.hmm.forward import ForwardPass, Recursions
 from bigmix.posterior.hmm.messages import BackwardMessages, ForwardMessages
 from bigmix.posterior.hmm.segments import Segments
+from bigmix.posterior.outputs import Request
 from bigmix.posterior.rows import Rows
 
 _SHORT = 2048
@@ -20,7 +21,7 @@ class Executor(Protocol):
     def totals(self, models: Sequence[Any], learn: bool) -> list[Statistics]:
         """One pass over the data: each model's likelihood and counts and, to `learn`, its E-step."""
 
-    def scores(self, model: Any, outputs: Sequence[str]) -> Mapping[str, Any]:
+    def scores(self, model: Any, request: Request) -> Mapping[str, Any]:
         """The result variables as bare arrays, which may be lazy."""
 
 
@@ -31,8 +32,8 @@ class InMemoryMixture(Executor):
     def totals(self, models: Sequence[Any], learn: bool) -> list[Statistics]:
         return [mixture.totals(model, self.rows, learn) for model in models]
 
-    def scores(self, model: Any, outputs: Sequence[str]) -> dict[str, Array]:
-        return mixture.scores(model, self.rows, outputs)
+    def scores(self, model: Any, request: Request) -> dict[str, Array]:
+        return mixture.scores(model, self.rows, request)
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ class InMemoryHmm(Executor):
         each = [e_step.totals(*self._set_up(Recursions(model, self.method)), learn) for model in models]
         return e_step.with_missing_count(each, self.rows.n_rows)
 
-    def scores(self, model: Any, outputs: Sequence[str]) -> dict[str, Array]:
-        if len(self.edges) == 2 and 0 < self.rows.n_rows <= _SHORT and tuple(outputs) == ("label",):
-            return {"label": scores.path_of_one_tile(ForwardPass(Recursions(model, None, True), self.rows))}
-        return scores.scores(*self._set_up(scores.recursions_for(model, outputs, self.method)), outputs)
+    def scores(self, model: Any, request: Request) -> dict[str, Array]:
+        is_one_short_sequence = len(self.edges) == 2 and 0 < self.rows.n_rows <= _SHORT
+        if is_one_short_sequence and request.needs == ("label",):
+            path = scores.path_of_one_tile(ForwardPass(Recursions(model, None, True), self.rows))
+            return request.compute(model, self.rows, {"label": path})
+        return scores.scores(*self._set_up(scores.recursions_for(model, request.needs, self.method)), request)

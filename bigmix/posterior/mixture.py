@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import scipy
 
 from bigmix.emissions.base import Statistics, Tile
 from bigmix.errors import ObservationError
@@ -11,14 +10,14 @@ from bigmix.kernels.memory import Array, Floats
 from bigmix.kernels.normalise import most_probable, normalise
 from bigmix.kernels.tiles import add_row_sums, scatter
 from bigmix.models.mixture import Mixture
-from bigmix.posterior.diagnostics import diagnostics
-from bigmix.posterior.imputation import imputed
-from bigmix.posterior.outputs import DIAGNOSTICS, IMPUTED, OUTPUTS
+from bigmix.posterior.outputs import Request
+from bigmix.posterior.quantities import QUANTITIES
 from bigmix.posterior.rows import Rows
 
 ZERO_LIKELIHOOD = (
     "has zero likelihood under the model, so EM cannot go on. Mask it, or start from a model that allows it."
 )
+_OF_TILES = ("log_density", "responsibility", "log_responsibility", "label")
 
 
 def _joint(model: Mixture, rows: Rows, tile: Tile) -> tuple[Floats, Floats]:
@@ -58,33 +57,41 @@ def totals(model: Mixture, rows: Rows, learn: bool) -> Statistics:
     return sums
 
 
-def scores(model: Mixture, rows: Rows, outputs: Sequence[str]) -> dict[str, Array]:
-    """The result variables of every row."""
-    if IMPUTED in outputs:
-        return {IMPUTED: imputed(model.emission, rows, scores(model, rows, ["responsibility"])["responsibility"])}
-    if any(name in DIAGNOSTICS for name in outputs):
-        found = scores(model, rows, [*{*outputs, "responsibility"}.difference(DIAGNOSTICS)])
-        prior = model.latent.given(rows.extras_of(np.arange(rows.n_rows), of_classes=True), rows.n_rows).T
-        found |= diagnostics(model.emission, rows, outputs, found["responsibility"], prior)
-        return {name: found[name] for name in outputs}
-    results = {name: OUTPUTS[name].all_missing(rows.n_rows, model.n_components) for name in outputs}
+def scores(model: Mixture, rows: Rows, request: Request) -> dict[str, Array]:
+    """The outputs of every row."""
+    needs = request.needs
+    if "filtered" in needs:
+        # The rows are independent, so later ones add nothing to what a row's own value tells.
+        quantities = _quantities(model, rows, ["responsibility", *needs])
+        quantities["filtered"] = quantities["responsibility"]
+    else:
+        quantities = _quantities(model, rows, needs)
+    if "predicted" in needs:
+        covariates = rows.extras_of(np.arange(rows.n_rows), of_classes=True)
+        quantities["predicted"] = model.latent.given(covariates, rows.n_rows).T
+    return request.compute(model, rows, quantities)
+
+
+def _quantities(model: Mixture, rows: Rows, needs: Sequence[str]) -> dict[str, Array]:
+    """Those of `needs` that come from the rows' densities."""
+    out = {need: QUANTITIES[need].all_missing(rows.n_rows, model.n_components) for need in needs if need in _OF_TILES}
+    if not out:
+        return out
     for tile in rows.tiles(model.emission):
         components, log_weights = _joint(model, rows, tile)
-        count = len(tile.rows)
-        if "label" in results:
+        if "label" in out:
             labels = rows.workspace.get("labels", 1, components.shape[1])
             most_probable(components, log_weights, labels)
-            results["label"][tile.rows] = labels[0, :count]
-        if "log_responsibility" in results:
-            scatter(log_normalised(components + log_weights[:, None]), tile.rows, results["log_responsibility"])
+            out["label"][tile.rows] = labels[0, : len(tile.rows)]
+        if "log_responsibility" in out:
+            scatter(log_normalised(components + log_weights[:, None]), tile.rows, out["log_responsibility"])
+
         log_density = _normalise(rows, tile, components, log_weights)
-        if "log_density" in results:
-            results["log_density"][tile.rows] = log_density
-        if "responsibility" in results:
-            scatter(components, tile.rows, results["responsibility"])
-        if "entropy" in results:
-            results["entropy"][tile.rows] = scipy.special.entr(components[:, :count]).sum(axis=0)
-    return results
+        if "log_density" in out:
+            out["log_density"][tile.rows] = log_density
+        if "responsibility" in out:
+            scatter(components, tile.rows, out["responsibility"])
+    return out
 
 
 def log_normalised(log_values: Floats, axis: int = 0) -> Floats:

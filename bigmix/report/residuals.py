@@ -15,6 +15,7 @@ from bigmix.kernels.memory import Floats
 from bigmix.models import Model
 from bigmix.plot.canvas import Axes, colours, literal, whole_ticks
 from bigmix.plot.thinning import layout_of, stride
+from bigmix.posterior.outputs import Request
 
 _MOST_ROWS, _MOST_SEQUENCES, _MOST_FEATURES, _N_WINDOWS, _N_LAGS = 20_000, 40, 6, 20, 20
 
@@ -45,7 +46,7 @@ def some_residuals(model: Model, scores: xr.Dataset | None, observations: Observ
     if scores is None or "residual" not in scores:
         if observations is None or getattr(model.representative.emission, "principal_axes", None):
             return None
-        scores = score_observations(model, observations, ["residual"], "scaled")
+        scores = score_observations(model, observations, Request.named("residual"), "scaled")
     if not numbers or not scores["residual"].size or scores["residual"].ndim < 2:
         return None
     time, ids = (name_in({*scores.variables, *scores.dims}, layout_of(scores).get(key)) for key in ("time", "sequence"))

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from bigmix.api.score import names_in
-from bigmix.api.scoring import Scoring, output_names
+from bigmix.api.scoring import Scoring, outputs_to_store
 from bigmix.data.columns import Roles, with_wanted_case
 from bigmix.data.containers import Data, read_once, with_time_dim
 from bigmix.data.observations import LayoutKeywords, Observations
@@ -107,7 +107,7 @@ class Appending:
         self.dim, is_chain = growing_dim(self.whole, model.kind, along)
         if is_chain and isinstance(data, list | tuple):
             raise BigmixError("The sequences of a list have no ids to go on by. Append a table or an array.")
-        self.names = output_names(model.kind, scoring.outputs, self._format, is_chain)
+        self.request = outputs_to_store(model.kind, scoring.outputs, self._format, is_chain)
 
         self._history = None if root is None else self._checked_history(root, is_chain)
         across = order_across(self.whole, self.dim, self._history) if self._history else {}
@@ -131,11 +131,11 @@ class Appending:
         history = History(self._target.location, self._format, root, self._stored_dim(outline))
         if cause := difference(root["attributes"], attributes_of(self._scoring.model, self.whole)):
             raise history.refusal(f", which was made with {cause}. Use overwrite to start again.")
-        if {*outline.variables} != {*self.names} or history.dim not in outline.sizes:
+        if {*outline.variables} != {*self.request.names} or history.dim not in outline.sizes:
             raise history.refusal(
                 f", which was made with the outputs {listing(outline.variables)} on {listing(list(outline.sizes))}: "
-                f"this run, along {self.dim!r}, gives {listing(self.names)}. Check append_along and outputs, or use "
-                "overwrite to start again."
+                f"this run, along {self.dim!r}, gives {listing(self.request.names)}. Check append_along and "
+                "outputs, or use overwrite to start again."
             )
         needed = list(self._scoring.keep)
         if is_chain and self.whole.schema.layout.sequence:
@@ -147,7 +147,7 @@ class Appending:
 
     def _plan(self, new: NewRows) -> WritePlan:
         history = self._history
-        content = content_of(new, self.names, self._format)
+        content = content_of(new, self.request, self._format)
         if history is not None:
             return self._format.plan_extension(history.location, history.root, content, history.dim, history.length)
         plan = self._format.plan(content)

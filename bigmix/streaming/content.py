@@ -1,6 +1,5 @@
 """The scores of an append's new rows, with what the next append will need."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -14,6 +13,7 @@ from bigmix.data.time.ends import Ends, in_chunks
 from bigmix.data.time.ids import as_ids
 from bigmix.data.time.timeline import Timeline
 from bigmix.models import HMM
+from bigmix.posterior.outputs import Request
 from bigmix.storage.results.batch import all_coordinates, conformed, without_numbering
 from bigmix.storage.results.format import Format
 from bigmix.storage.results.history import Handover
@@ -48,7 +48,7 @@ def _ends_of_times(new: NewRows, batch: Observations) -> Ends | None:
     return identity.ends.furthest(later) if new.history and new.history.length else later
 
 
-def _scored_sequences(new: NewRows, batch: Observations, names: Sequence[str]) -> _Scored:
+def _scored_sequences(new: NewRows, batch: Observations, request: Request) -> _Scored:
     """Of a chain in a long table."""
     scoring = new.given.scoring
     layout = new.identity.layout
@@ -60,18 +60,18 @@ def _scored_sequences(new: NewRows, batch: Observations, names: Sequence[str]) -
     if earlier is not None:
         places = earlier.places(layout, ids)
         first = in_chunks(earlier.first_messages(cast(HMM, scoring.model), layout, timeline, places))
-    content, leaving = scoring.content(batch, names, True, first)
+    content, leaving = scoring.content(batch, request, True, first)
     later = Ends.of_timeline(timeline, ids, leaving.data)
     return _Scored(content, later if earlier is None else earlier.followed_by(later))
 
 
-def _scored(new: NewRows, batch: Observations, names: Sequence[str]) -> _Scored:
+def _scored(new: NewRows, batch: Observations, request: Request) -> _Scored:
     given = new.given
     if given.is_chain and new.identity.layout.sequence:
-        return _scored_sequences(new, batch, names)
+        return _scored_sequences(new, batch, request)
     continuation = _continuation(new) if given.is_chain else None
     first = continuation.of_array(cast(Timeline, batch.timeline)) if continuation else None
-    content, leaving = given.scoring.content(batch, names, given.is_chain, first)
+    content, leaving = given.scoring.content(batch, request, given.is_chain, first)
     return _Scored(content, _ends_of_times(new, batch), leaving)
 
 
@@ -97,10 +97,10 @@ def _handover(new: NewRows, batch: Observations, scored: _Scored, stored_as: For
     )
 
 
-def content_of(new: NewRows, names: Sequence[str], stored_as: Format) -> Content:
+def content_of(new: NewRows, request: Request, stored_as: Format) -> Content:
     history = new.history
     batch = new.given.observed(new.rows)
-    scored = _scored(new, batch, names)
+    scored = _scored(new, batch, request)
     dim = name_in(scored.content.results.dims, new.given.dim)
     content = replace(
         scored.content,

@@ -20,7 +20,8 @@ from bigmix.kernels.memory import Array, Floats
 from bigmix.models import HMM
 from bigmix.models.terms import terms_of
 from bigmix.posterior.hmm.scan import after_filtered
-from bigmix.posterior.outputs import FILTER_STATE
+from bigmix.posterior.outputs import FilterState, Request
+from bigmix.posterior.quantities import FILTER_STATE
 from bigmix.storage.results.history import History
 from bigmix.streaming.new_rows import NewRows
 
@@ -37,7 +38,7 @@ class Continuation:
         if not isinstance(self.new.rows, slice) or self.new.rows != slice(self.history.length, None):
             return None
         before = self.new.given.observed(slice(self.history.length))
-        scores = score_observations(self.model, before, [FILTER_STATE], self.method)
+        scores = score_observations(self.model, before, Request([FilterState()]), self.method)
         return cast(Timeline, before.timeline), scores.variables[FILTER_STATE]
 
     def _after_stored(self, last: Callable[[xr.Variable], Array]) -> Floats:

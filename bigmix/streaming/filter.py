@@ -3,7 +3,7 @@
 import json
 import math
 import threading
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Unpack, cast
@@ -31,7 +31,8 @@ from bigmix.models import HMM
 from bigmix.models.base import require_model
 from bigmix.models.serialise import model_hash
 from bigmix.posterior.executor import InMemoryHmm
-from bigmix.posterior.outputs import FILTER_STATE, OUTPUTS, causal_outputs
+from bigmix.posterior.outputs import FilterState, Request, causal_outputs
+from bigmix.posterior.quantities import FILTER_STATE
 from bigmix.posterior.rows import WEIGHT
 
 FORMAT_VERSION = 1
@@ -68,7 +69,7 @@ def _cells(known: Axes, axes: Axes) -> pd.Index:
     return pd.Index(numbers.isel(order).transpose(*axes).values.ravel())
 
 
-def _scores(model: HMM, observations: Observations, names: Sequence[str], first: Floats) -> dict[str, Array]:
+def _scores(model: HMM, observations: Observations, request: Request, first: Floats) -> dict[str, Array]:
     """With the messages that leave the sequences. `first` are those that enter."""
     source = observations.source.with_extra(WEIGHT, None)
     if cast(Timeline, observations.timeline).sequence_ids is None:
@@ -81,8 +82,8 @@ def _scores(model: HMM, observations: Observations, names: Sequence[str], first:
     block = Block([np.asarray(array) for array in source.arrays], extras, (0,) * len(source.shape), source.places)
     with block.naming_faults():
         rows = block.rows(model.emission.vocabularies)
-        flat = InMemoryHmm(rows, edges, first_messages=first).scores(model, (*names, FILTER_STATE))
-    scores = {name: flat[name].reshape(source.shape + flat[name].shape[1:]) for name in names}
+        flat = InMemoryHmm(rows, edges, first_messages=first).scores(model, request.including(FilterState()))
+    scores = {name: flat[name].reshape(source.shape + flat[name].shape[1:]) for name in request.names}
     return scores | {FILTER_STATE: np.asarray(leaving(model, source, flat[FILTER_STATE]))}
 
 
@@ -193,7 +194,7 @@ class Filter:
         `outputs` may also name `p_value` and `residual`; `unseen` is as in `score`.
         """
         model = self.model
-        names = causal_outputs(outputs)
+        request = causal_outputs(outputs)
         time = layout.get("time") or (model.schema and model.schema.layout.time) or DEFAULT_TIME
         data = (
             read_once(data, Roles.of(layout, model).use)
@@ -203,14 +204,14 @@ class Filter:
         data = with_time_dim(data.compute() if dask.is_dask_collection(data) else data, time)
         observations = observe(data, layout, model, unseen=unseen)
         if not observations.source.n_rows:
-            widths = {"class": [model.n_states], "feature": [model.emission.n_features]}
-            shapes = {name: (*observations.source.shape, *widths.get(OUTPUTS[name].per, ())) for name in names}
-            return label_results(model, observations, {name: np.empty(shape) for name, shape in shapes.items()})
+            shape = observations.source.shape
+            empty = {each.name: np.empty((*shape, *each.last_axis(model).values()), each.dtype) for each in request}
+            return label_results(model, observations, request, empty)
         observations.require_times()
         with self._lock:
-            return self._advance(observations, names)
+            return self._advance(observations, request)
 
-    def _advance(self, observations: Observations, names: Sequence[str]) -> xr.Dataset:
+    def _advance(self, observations: Observations, request: Request) -> xr.Dataset:
         timeline = cast(Timeline, observations.timeline)
         axes, ids = self._sequences(observations)
         layout = observations.schema.layout
@@ -227,9 +228,9 @@ class Filter:
                 )
         places = self._ends.places(layout, ids)
         first = self._ends.first_messages(self.model, layout, timeline, places)
-        scores = _scores(self.model, observations, names, first)
+        scores = _scores(self.model, observations, request, first)
         messages = scores.pop(FILTER_STATE)
-        results = label_results(self.model, observations, scores)
+        results = label_results(self.model, observations, request, scores)
 
         self._ends = self._ends.moved_on(Ends.of_timeline(timeline, ids, messages), places)
         self._axes = axes

@@ -120,7 +120,7 @@ class Identity:
         return Keys(length, ids, times_along(comparable(coords, layout), layout, dim, False))
 
     def _labels_in(self, coords: xr.Dataset, dim: Hashable, length: int) -> Keys:
-        return Keys(length, column_along(coords, name_in(coords.variables, self.given.dim), dim, False), None)
+        return Keys(length, column_along(coords, name_in(coords.variables, str(self.given.dim)), dim, False), None)
 
     @cached_property
     def keys(self) -> Keys:

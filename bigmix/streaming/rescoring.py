@@ -14,6 +14,7 @@ from bigmix.blocks.picking import values_at
 from bigmix.data.results import name_in
 from bigmix.data.time.timeline import Timeline
 from bigmix.kernels.memory import Array, Integers
+from bigmix.posterior.outputs import Request
 from bigmix.storage.results.history import History
 from bigmix.storage.results.plan import SUMMARISED
 from bigmix.streaming import grid_tables
@@ -100,7 +101,9 @@ def _changed_in_score(
 
     observations = given.observed(rows if isinstance(rows, slice) else as_run(rows))
     first = stretches.first_messages(cast(Timeline, observations.timeline)) if stretches else None
-    scores = score_observations(given.scoring.model, observations, [name], given.scoring.method, first).variables[name]
+    scores = score_observations(
+        given.scoring.model, observations, Request.named(name), given.scoring.method, first
+    ).variables[name]
     others = [other for other in stored.dims if other != dim] if not history.format.is_table else [...]
     again = scores.transpose(name_in(scores.dims, given.dim), *others).data
     is_close = da.isclose(again, _entries_at(stored, dim, positions), _TOLERANCE, _TOLERANCE, equal_nan=True)
@@ -138,7 +141,7 @@ def _changed_in_table_of_grid(identity: Identity, history: History, rows: Rows, 
     if not (has_the_past and grid_tables.can_compare(history)):
         return _changed_in_tail(identity, history, rows, positions)
     observations = given.observed(rows if isinstance(rows, slice) else as_run(rows))
-    scores = score_observations(given.scoring.model, observations, [SUMMARISED], given.scoring.method)
+    scores = score_observations(given.scoring.model, observations, Request.named(SUMMARISED), given.scoring.method)
     densities = scores.variables[SUMMARISED].transpose(history.dim, ...)
     changed = np.flatnonzero(grid_tables.have_moved(densities, history, positions))
     return np.union1d(

@@ -10,6 +10,7 @@ from bigmix.blocks.executor import executor_for
 from bigmix.blocks.reservoir import draw_reservoir
 from bigmix.data.observe import observe
 from bigmix.emissions import SideColumn
+from bigmix.posterior.outputs import Request
 from tests.builders import blocks_of, draw, normals, sticky_hmm, uniform_mixture
 
 OFFSET = SideColumn("offset")
@@ -33,7 +34,7 @@ def test_a_family_sees_its_side_column(rng, kind, steps):
     with blocks_of(steps * 20 * 40):
         source = observe(da.from_array(x + offsets, (20, steps, 1)), {}, plain).source
         executor = executor_for(source.with_extra(OFFSET, da.from_array(offsets, (20, steps, 1))), model, 2, "scaled")
-        for name, values in executor.scores(model, outputs).items():
+        for name, values in executor.scores(model, Request.named(*outputs)).items():
             assert_allclose(values, expected[name], rtol=1e-10)
         sample = draw_reservoir(executor.blocks, 10**5, 0, [False], model.kind == "hmm", None).sample(10**5)
         for each in (executor, sample.executor):

@@ -14,6 +14,7 @@ from bigmix.blocks.hmm.strategy import choose_strategy
 from bigmix.data.observe import observe
 from bigmix.posterior.hmm.forward import ForwardPass, Recursions, is_mixing
 from bigmix.posterior.hmm.transfers import reduce_segments
+from bigmix.posterior.outputs import Request
 from bigmix.posterior.rows import Rows
 from tests.builders import blocks_of, counted, draw, normals, parameters, random_gaussian, random_hmm, sticky_hmm
 from tests.storage.test_resume import stop_after
@@ -24,7 +25,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::bigmix.BigmixWarning")
 
 
 def strategy_of(model, data, outputs=(), **layout):
-    return choose_strategy(observe(data, layout, model).source, model.n_states, is_mixing(model), outputs)
+    return choose_strategy(
+        observe(data, layout, model).source, model.n_states, is_mixing(model), Request.named(*outputs)
+    )
 
 
 def left_to_right(emission):

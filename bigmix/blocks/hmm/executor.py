@@ -5,7 +5,6 @@ from functools import cached_property, partial
 from typing import Any
 
 import dask.array as da
-import numpy as np
 from dask.task_spec import TaskRef
 
 from bigmix.blocks.blocks import Blocks
@@ -25,7 +24,7 @@ from bigmix.posterior.executor import Executor
 from bigmix.posterior.hmm import e_step
 from bigmix.posterior.hmm.forward import Recursions
 from bigmix.posterior.hmm.scores import recursions_for, scores
-from bigmix.posterior.outputs import FILTER_STATE, OUTPUTS
+from bigmix.posterior.outputs import Request
 
 # Source work that this many slabs share is repeated in each: a sweep may reach them far apart.
 _MOST_SHARING_SLABS = 8
@@ -68,7 +67,9 @@ def message_graph(
     return built
 
 
-def by_sequence(built: MessageGraph, tasks: Mapping[Index, TaskRef], item: str, extra: list[Any]) -> da.Array:
+def by_sequence(
+    built: MessageGraph, tasks: Mapping[Index, TaskRef], item: str, extra: list[Any], dtype: str = "float64"
+) -> da.Array:
     """The array of an item that each block gives for the sequences that end in it."""
     sequences = built.strategy.sequences
     ends = [block for block in sequences.blocks.values() if block.has_ends]
@@ -76,7 +77,7 @@ def by_sequence(built: MessageGraph, tasks: Mapping[Index, TaskRef], item: str, 
         ending, chunks = {block.index[:-1]: tasks[block.index] for block in ends}, list(map(sizes, sequences.grid[:-1]))
     else:
         ending, chunks = {(i,): tasks[b.index] for i, b in enumerate(ends)}, [tuple(block.n_ends for block in ends)]
-    return lazy_item(built.graph, ending, item, chunks + extra, np.float64)
+    return lazy_item(built.graph, ending, item, chunks + extra, dtype)
 
 
 class HmmExecutor(Executor):
@@ -114,19 +115,22 @@ class HmmExecutor(Executor):
             )
         return e_step.with_missing_count(each, self._source.n_rows - self._source.n_padded)
 
-    def scores(self, model: Any, outputs: Sequence[str]) -> dict[str, da.Array]:
-        strategy, k, outputs = self._choose(outputs), model.n_states, tuple(outputs)
+    def scores(self, model: Any, request: Request) -> dict[str, da.Array]:
+        strategy = self._choose(request)
         work = Work(
-            (recursions_for(model, outputs, self._method),),
-            partial(scores, outputs=outputs),
+            (recursions_for(model, request.needs, self._method),),
+            partial(scores, request=request),
             strategy.needs_backward,
-            only_ends=all(OUTPUTS[name].per == "sequence" for name in outputs),
-            saved_outputs=outputs if strategy.saves_step_outputs else (),
+            only_ends=all(output.per == "sequence" for output in request),
+            saved_outputs=request.needs if strategy.saves_step_outputs else (),
         )
         built = message_graph(blocks_for(self._source, strategy), strategy, work, self._first_messages)
-        return {
-            name: by_sequence(built, built.results, name, [(k + 3,)] * (name == FILTER_STATE))
-            if OUTPUTS[name].per == "sequence"
-            else lazy_output(built.graph, built.results, name, [*map(sizes, strategy.sequences.grid)], model)
-            for name in outputs
-        }
+        chunks = [sizes(edges) for edges in strategy.sequences.grid]
+        arrays = {}
+        for output in request:
+            if output.per == "sequence":
+                last = [(length,) for length in output.last_axis(model).values()]
+                arrays[output.name] = by_sequence(built, built.results, output.name, last, output.dtype)
+            else:
+                arrays[output.name] = lazy_output(built.graph, built.results, output, chunks, model)
+        return arrays

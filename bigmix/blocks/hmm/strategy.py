@@ -1,7 +1,6 @@
 """How an HMM's blocks are cut and joined. That depends on the chunks and the model, never on the workers."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -24,8 +23,8 @@ from bigmix.blocks.source import Source
 from bigmix.models.first_step import IS_FIRST
 from bigmix.posterior.hmm.batched import can_batch
 from bigmix.posterior.hmm.forward import cache_bytes
-from bigmix.posterior.hmm.scores import SMOOTHED, need_no_cache
-from bigmix.posterior.outputs import bytes_per_row
+from bigmix.posterior.hmm.scores import need_no_cache
+from bigmix.posterior.outputs import NO_REQUEST, Request
 
 MOST_THREADS = 4
 """Of one task of a sequential sweep. Each holds about two blocks."""
@@ -87,24 +86,25 @@ def _stages(source: Source, slabs: Grid, cost: int) -> Edges:
 
 
 def choose_strategy(
-    source: Source, n_states: int, is_mixing: bool, outputs: Sequence[str] = (), method: str = "scaled"
+    source: Source, n_states: int, is_mixing: bool, request: Request = NO_REQUEST, method: str = "scaled"
 ) -> Strategy:
-    """The strategy for `outputs`, or for EM if there are none."""
+    """The strategy for the outputs in `request`, or for EM if there are none."""
     k, axes, n_features = n_states, range(len(source.shape)), len(source.places.features)
-    cost = bytes_per_row(outputs, k, n_features) + (k + 1) * ("label" in outputs)
+    cost = request.working_bytes_per_row(k, n_features) + (k + 1) * ("label" in request.needs)
     slabs = read_grid(source, rows_per_block(source, cost), axes[::-1], axes)
     plan = Plan(slabs, _blocks(source, slabs, k, cost))
     sequences, lengths = SequencePlan(source, plan.blocks), sizes(plan.blocks[-1])
     n_sequences, n_edges = math.prod(source.shape[:-1]), len(lengths) - 1
     least = 0 if n_sequences < _FEW_SEQUENCES else max(_STEPS_PER_STATE * k, _STEPS_FOR_A_SCAN)
-    needs_backward = not outputs or "label" in outputs or not SMOOTHED.isdisjoint(outputs)
+    needs_backward = not request or request.needs_backward
     if not any(sequences.crossings()):
         return Strategy("none", plan, sequences, (), False, needs_backward, False, 0)
-    tries_boundaries = not outputs and is_mixing and min(lengths[:-1]) >= max(least, _STEPS_FOR_BOUNDARIES)
+    tries_boundaries = not request and is_mixing and min(lengths[:-1]) >= max(least, _STEPS_FOR_BOUNDARIES)
     saves_step_outputs = (
-        need_no_cache(outputs)
+        request.is_primitive
+        and need_no_cache(request.needs)
         and can_batch(k, method, IS_FIRST in source.extras)
-        and not {"label", "log_density"}.isdisjoint(outputs)
+        and not {"label", "log_density"}.isdisjoint(request.needs)
     )
     if not least or (is_mixing and max(lengths) >= least):
         size = n_sequences * n_edges * 4 * _message_bytes(k)  # A transfer's two factors, and a message each way.

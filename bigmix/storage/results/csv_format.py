@@ -23,9 +23,13 @@ from bigmix.storage.results.table_plan import TableSink, plan_table, read_blocks
 
 _NUMBER = r"^[-+][0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?$"
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
-# The file has no room for a mark, so it is known by its header: all in quotes, with one of our variables.
-_NAMES = "|".join([*OUTPUTS, "true_label", "probability"])
-_HEADER = re.compile(rf'("[^"]*(""[^"]*)*",)*("({_NAMES})(_\d+)?"[,\n]|"residual_[^"]+"\n)'.encode())
+
+
+def _header_pattern() -> bytes:
+    """The file has no room for a mark, so it is known by its header: all in quotes, with one of our variables."""
+    names = "|".join([*OUTPUTS, "true_label", "probability"])
+    by_feature = "|".join(name for name, output in OUTPUTS.items() if output.per == "feature")
+    return rf"""("[^"]*(""[^"]*)*",)*("({names})(_\d+)?"[,\n]|"({by_feature})_[^"]+"\n)""".encode()
 
 
 def _has_whole_minutes(times: pa.ChunkedArray) -> bool:
@@ -79,7 +83,7 @@ class Csv(Format):
         return plan
 
     def root(self, target: Location) -> Root | None:
-        is_ours = target.exists() and not target.is_folder() and _HEADER.match(target.read(2**16))
+        is_ours = target.exists() and not target.is_folder() and re.match(_header_pattern(), target.read(2**16))
         return {"attributes": {}} if is_ours else None
 
     def finish(self, plan: WritePlan, ledger: Ledger, root: Root) -> Location:

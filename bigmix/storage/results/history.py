@@ -20,7 +20,7 @@ from bigmix.data.time.ends import Ends
 from bigmix.data.time.ids import as_ids, stored_ids
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Integers
-from bigmix.posterior.outputs import FILTER_STATE
+from bigmix.posterior.quantities import FILTER_STATE
 from bigmix.storage.location import Location
 from bigmix.storage.results.format import Extensible, Outline, Root
 from bigmix.storage.results.ledger import PRIVATE

@@ -8,7 +8,7 @@ from typing import Any
 import xarray as xr
 
 from bigmix.data.tabular.text import Kind
-from bigmix.posterior.outputs import OUTPUTS
+from bigmix.posterior.outputs import per_of_variable
 from bigmix.schema import TIME_ZONE
 from bigmix.storage.location import Location, Sync, in_parallel
 from bigmix.storage.results import zarr_parts
@@ -83,7 +83,8 @@ class Zarr(Extensible):
         pairs = (zip(each.get("dimension_names") or (), each["shape"], strict=False) for each in arrays.values())
         coordinates = {word for each in arrays.values() for word in each["attributes"].get("coordinates", "").split()}
         sizes = {dim: size for own in pairs for dim, size in own}
-        variables = [name for name in arrays if name in OUTPUTS and name not in {*coordinates, *sizes}]
+        outputs = [name for name, array in arrays.items() if per_of_variable(name, array["attributes"])]
+        variables = [name for name in outputs if name not in {*coordinates, *sizes}]
         return Outline(sizes, variables, [name for name in arrays if name not in variables])
 
     def kinds(self, target: Location, root: Root) -> dict[Hashable, Kind]:
