@@ -17,7 +17,7 @@ from bigmix.blocks.graphs import add_constant, add_tree, compute, unique_name
 from bigmix.blocks.positions import salt_of, strides_of, uniforms
 from bigmix.em.subsample import WHOLE_ROWS, WINDOW, Reservoir
 from bigmix.emissions.base import Vocabulary
-from bigmix.emissions.projected import Projection
+from bigmix.emissions.preprocessing import NO_PREPROCESSING, Preprocessing
 from bigmix.emissions.side_columns import SideColumn
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.posterior.categories import joined, recoded
@@ -35,7 +35,7 @@ class _Design:
     n_selected: int
     highest_key: float
     is_categorical: Sequence[bool]
-    projection: Projection | None
+    preprocessing: Preprocessing
     needs_extremes: bool
 
     @np.errstate(over="ignore")  # The first M-step refuses such weights.
@@ -124,13 +124,13 @@ def _extra_widths(extras: Mapping[SideColumn, Any]) -> dict[SideColumn, int]:
 
 def _draw_from_block(block: Block, design: _Design) -> _Draw:
     vocabularies: Any = block.vocabularies(design.is_categorical)
-    rows, projection = block.rows(vocabularies), design.projection
-    vocabularies = projection.reduced(vocabularies) if projection else vocabularies
+    rows = block.rows(vocabularies)
+    vocabularies = design.preprocessing.reduced(vocabularies)
     widths = len(vocabularies), sum(_extra_widths(block.extras).values())
     nothing = _Picks(np.empty(0, np.int64), np.empty(0), np.empty(0), *(np.empty((0, width)) for width in widths))
     selected, extremes, n_observed = [nothing], [nothing], 0
     highest_key, (low, high) = design.highest_key, _bounds(nothing.values, vocabularies)
-    for tile in map(projection.apply, rows.tiles()) if projection else rows.tiles():
+    for tile in map(design.preprocessing.apply, rows.tiles()):
         count, positions = len(tile.rows), design.positions(block, tile.rows)
         weights, values = rows.weights_of(tile)[0, :count], tile.values[:, :count]
         extras = np.vstack([tile.values[:0], *tile.extras.values()])[:, :count]
@@ -171,14 +171,19 @@ def _draw(blocks: Blocks, design: _Design) -> _Draw:
 
 
 def draw_reservoir(
-    blocks: Blocks, size: int, seed: int, is_categorical: Sequence[bool], in_time: bool, projection: Projection | None
+    blocks: Blocks,
+    size: int,
+    seed: int,
+    is_categorical: Sequence[bool],
+    in_time: bool,
+    preprocessing: Preprocessing = NO_PREPROCESSING,
 ) -> Reservoir:
     # Twice the extremes' number more, since those among those selected do not count as drawn.
     source, n_selected = blocks.source, size + 2 * _EXTREMES_IN_ALL
     share = _SPARSEST * n_selected / max(source.n_rows, 1)
     highest_key = share if share < 1 and (in_time or source.weights is None) else np.inf
     strides, is_large = strides_of(source, in_time), source.n_rows > WHOLE_ROWS
-    design = _Design(strides, in_time, salt_of(seed), n_selected, highest_key, is_categorical, projection, is_large)
+    design = _Design(strides, in_time, salt_of(seed), n_selected, highest_key, is_categorical, preprocessing, is_large)
     draw, n_passes = _draw(blocks, design), 1
     if len(draw.selected.keys) < min(n_selected, draw.n_observed):
         draw, n_passes = _draw(blocks, replace(design, highest_key=np.inf)), 2

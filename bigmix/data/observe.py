@@ -43,6 +43,7 @@ from bigmix.data.time.step import Step
 from bigmix.data.time.timeline import DEFAULT_TIME, choose_axes, in_time_order, time_last, warn_of_another_interval
 from bigmix.data.variables import arrays_of, cleaned, observation_dims, require_numbers, source_of
 from bigmix.data.weights import weighted, weights_at
+from bigmix.emissions.projected import preprocessing_of
 from bigmix.errors import BigmixError, listing
 from bigmix.keywords import require_known
 from bigmix.models import Model
@@ -81,11 +82,9 @@ def _matched(
     """The data's features in the subject's order, and whether each takes categories."""
     counts = [n_features_of(array, feature_dims) for array in arrays.values()]
     if isinstance(subject, Model):
-        limit = limits.FEATURES_BEFORE_PCA if hasattr(subject.emission, "reduced") else limits.FEATURES
-        limit.require(max(counts, default=0))
+        preprocessing_of(subject.emission).feature_limit.require(max(counts, default=0))
     else:
-        limit = limits.FEATURES_BEFORE_PCA if subject.has_pca else limits.FEATURES
-        limit.require(sum(counts))
+        subject.feature_limit.require(sum(counts))
     features = features_of(arrays, feature_dims)
     if not features:
         raise BigmixError("The data has no features: it holds no variables, or its feature dimension is empty.")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigmix.emissions.projected import patterns_of
+from bigmix.emissions.base.log_densities import patterns_of
 from bigmix.kernels.memory import Floats
 
 _FEWEST_STEPS, _MOST_STEPS, _TOLERANCE = 25, 400, 1e-5

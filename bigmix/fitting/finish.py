@@ -36,12 +36,12 @@ def _class_order(model: Model, candidate: Candidate, prepared: PreparedFit) -> l
 
 
 def _for_the_user(model: Model, prepared: PreparedFit) -> Model:
-    """Remove what served only the fit, and put the projection and the schema into the model."""
+    """Remove what served only the fit, and put the preprocessing and the schema into the model."""
     problem = prepared.problem
     if isinstance(problem.subject, ModelSpec):
         model = model.finished()
     if isinstance(model.emission, Labelled):
         model = model.replace(emission=model.emission.inner)
-        prepared = replace(prepared, projection=prepared.projection and prepared.projection.without_last())
+        prepared = replace(prepared, preprocessing=prepared.preprocessing.without_last())
     schema = problem.observations.schema.for_size(model.n_components)
     return prepared.on_the_data(model).replace(schema=schema)

@@ -12,12 +12,13 @@ from bigmix.em.em import Settings, require_number
 from bigmix.emissions.base import Rules
 from bigmix.emissions.effects import as_terms
 from bigmix.errors import BigmixError
+from bigmix.fitting.reduction import Pca, ReductionOptions
 from bigmix.keywords import DEFAULT_MAX_ITER, DEFAULT_TOL
 from bigmix.models import Model
 from bigmix.models.base import require_model
 from bigmix.models.mixture import NO_LAGS
 from bigmix.models.serialise import model_hash
-from bigmix.models.terms import NO_PROJECTED_LAGS, Terms
+from bigmix.models.terms import Terms
 from bigmix.posterior.hmm.forward import require_method
 from bigmix.storage.location import PathLike
 
@@ -49,7 +50,7 @@ class FitKeywords(RefineKeywords, total=False):
     n_init: int | None
     n_mix: int
     standardize: bool
-    pca: int | float | Mapping[str, int | float] | None
+    pca: Pca
     align_to: Model | None
     covariates: str | Sequence[str] | None
     lags: int
@@ -74,7 +75,7 @@ class Options:
     n_init: int | None = None
     n_mix: int = 2
     standardize: bool = False
-    pca: Any = None
+    pca: Pca = None
     align_to: Model | None = None
     covariates: Any = None
     lags: int = 0
@@ -108,9 +109,14 @@ class Options:
         own, other = ("transition_covariates", "weight_covariates")[:: 1 if kind == "hmm" else -1]
         if as_terms(other, getattr(self, other)):
             raise BigmixError(f"{other} cannot be used with {'an HMM' if kind == 'hmm' else 'a mixture'}. Use {own}.")
-        if self.lags and (kind != "hmm" or self.standardize or self.pca is not None):
-            raise BigmixError(NO_PROJECTED_LAGS if kind == "hmm" else NO_LAGS)
+        if self.lags and kind != "hmm":
+            raise BigmixError(NO_LAGS)
+        self.reduction.require_lags(self.lags)
         return Terms(as_terms("covariates", self.covariates), as_terms(own, getattr(self, own)), int(self.lags))
+
+    @property
+    def reduction(self) -> ReductionOptions:
+        return ReductionOptions(self.standardize, self.pca)
 
     @property
     def latent_settings(self) -> dict[str, str]:

@@ -13,7 +13,9 @@ from bigmix.blocks.plan import plan_rows
 from bigmix.blocks.reservoir import draw_reservoir
 from bigmix.blocks.wide import observed_features
 from bigmix.em.em import NO_OBSERVATIONS
-from bigmix.emissions.projected import Projected, Projection
+from bigmix.em.subsample import Reservoir
+from bigmix.emissions.preprocessing import Preprocessing
+from bigmix.emissions.projected import with_preprocessing
 from bigmix.errors import BigmixError
 from bigmix.fitting.covariates import Covariates, measure
 from bigmix.fitting.problem import FitProblem, require_parameters
@@ -32,20 +34,19 @@ class PreparedFit:
     is_categorical: Sequence[bool]
     """For each feature, whether its values are categories."""
     covariates: Covariates
-    projection: Projection | None
-    """The later stages work with models of the projected features."""
+    preprocessing: Preprocessing
+    """The later stages work with models of this step's reduced features."""
     n_passes: int
     """How many times this stage read the data."""
 
     def on_the_data(self, model: Model) -> Model:
-        """Turn a model of the projected features into one of the data's features."""
-        if self.projection is None:
-            return model
-        return model.replace(emission=Projected.of(model.emission, self.projection))
+        """Turn a model of the reduced features into one of the data's features."""
+        emission = with_preprocessing(model.emission, self.preprocessing)
+        return model if emission is model.emission else model.of(model.latent, emission)
 
 
 def prepare(problem: FitProblem, checkpoint: Checkpoint) -> PreparedFit:
-    """Leave out the cells of maps that have no value, then measure the covariates and find the projection."""
+    """Leave out the cells of maps that have no value, then measure the covariates and find the preprocessing."""
     if not _may_have_empty_features(problem):
         return prepare_with_all_features(problem, checkpoint)
     prepared = prepare_with_all_features(_without_empty_features(problem, checkpoint), checkpoint)
@@ -65,18 +66,17 @@ def prepare_with_all_features(problem: FitProblem, checkpoint: Checkpoint) -> Pr
 
         is_categorical = _are_categorical(problem)
         covariates = _measured_covariates(problem, executor.blocks, is_categorical, checkpoint)
-        projection, n_passes = _found_projection(problem, executor.blocks, is_categorical, checkpoint)
+        draw = partial(_draw_raw_rows, executor.blocks, is_categorical)
+        preprocessing, n_passes = problem.reduction.find(executor.blocks, draw, checkpoint)
     n_passes += bool(problem.observations.terms)
-    return PreparedFit(problem, executor, checkpoint, is_categorical, covariates, projection, n_passes)
+    return PreparedFit(problem, executor, checkpoint, is_categorical, covariates, preprocessing, n_passes)
 
 
 def _may_have_empty_features(problem: FitProblem) -> bool:
     """Whether the features of a fresh fit are the cells of maps, such as those of an ocean with its land."""
     if not isinstance(problem.subject, ModelSpec):
         return False
-    observations = problem.observations
-    is_stacked = problem.subject.has_pca and len(observations.features[0].coordinates) > 1
-    return bool(observations.schema.grid) or is_stacked or problem.reduction.is_wide
+    return bool(problem.observations.schema.grid) or problem.reduction.is_of_maps
 
 
 def _without_empty_features(problem: FitProblem, checkpoint: Checkpoint) -> FitProblem:
@@ -111,18 +111,6 @@ def _measured_covariates(
     return Covariates.of(terms, features, moments)
 
 
-def _found_projection(
-    problem: FitProblem, blocks: Blocks, is_categorical: Sequence[bool], checkpoint: Checkpoint
-) -> tuple[Projection | None, int]:
-    """Return the projection that the options ask for, and the passes that it took."""
-    if isinstance(problem.subject, Model) or not problem.reduction:
-        return None, 0
-
-    def compute() -> tuple[dict[str, object], int]:
-        projection, n_passes = problem.reduction.projection(
-            blocks, lambda size: draw_reservoir(blocks, size, 0, is_categorical, False, None)
-        )
-        return {name: getattr(projection, name) for name in projection.argument_names}, n_passes
-
-    arguments, n_passes = checkpoint.recall("projection", compute)
-    return Projection(**arguments), n_passes
+def _draw_raw_rows(blocks: Blocks, is_categorical: Sequence[bool], size: int) -> Reservoir:
+    """Draw independent rows of the data's own features. The seed is fixed, so that no seed changes the axes."""
+    return draw_reservoir(blocks, size, 0, is_categorical, in_time=False)

@@ -15,7 +15,7 @@ from bigmix.emissions.base import Form
 from bigmix.emissions.covariance import covariance_type_named
 from bigmix.errors import BigmixError, listing
 from bigmix.fitting.options import Options, by_of
-from bigmix.fitting.reduction import Reduction
+from bigmix.fitting.reduction import NO_REDUCTION, Reduction
 from bigmix.keywords import require_known
 from bigmix.models import HMM, Model
 from bigmix.models.spec import ModelSpec
@@ -84,10 +84,11 @@ class FitProblem:
     @cached_property
     def reduction(self) -> Reduction:
         """Which variables a fresh fit is to standardise, and which to replace by principal components."""
-        assert isinstance(self.subject, ModelSpec)
+        if isinstance(self.subject, Model):
+            return NO_REDUCTION
         features = self.observations.features
         is_real = [family.is_continuous for family in self.subject.families(features)]
-        return Reduction(features, is_real, self.options.standardize, self.options.pca)
+        return Reduction.of(features, is_real, self.options.reduction)
 
 
 def _among(keywords: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
@@ -105,7 +106,7 @@ def _with_options(subject: Model | ModelSpec, options: Options) -> Model | Model
     if options.initial is not None and subject.kind != "hmm":
         raise BigmixError("initial is the start of an HMM, and a mixture has none.")
     if isinstance(subject, ModelSpec):
-        return replace(subject, has_pca=options.pca is not None, terms=options.terms(subject.kind))
+        return replace(subject, feature_limit=options.reduction.feature_limit, terms=options.terms(subject.kind))
 
     model = with_initial(subject, options)
     terms = options.terms(model.kind)

@@ -1,9 +1,11 @@
-"""Standardising and PCA: from the options and the data's moments to a `Projection`."""
+"""From the options `standardize` and `pca`, and the data's moments, to the step that preprocesses a fit's data."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import accumulate, groupby, pairwise
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -11,26 +13,59 @@ from bigmix import limits
 from bigmix.blocks.blocks import Blocks
 from bigmix.blocks.moments import WIDE, Moments, moments
 from bigmix.blocks.wide import scatter_times
-from bigmix.em.eigenvectors import leading_eigenvectors
 from bigmix.em.ppca import fit_factors
 from bigmix.em.subsample import Reservoir
 from bigmix.emissions.covariance.floor import require_squares
-from bigmix.emissions.projected import Projection
+from bigmix.emissions.preprocessing import NO_PREPROCESSING, NO_PROJECTED_LAGS, Preprocessing
+from bigmix.emissions.projection import Projection
 from bigmix.errors import BigmixError, listing
+from bigmix.fitting.principal_axes import (
+    AxisRule,
+    NumberOfAxes,
+    PrincipalAxes,
+    ShareOfVariance,
+    axes_by_products,
+    axes_of_matrix,
+)
 from bigmix.kernels.memory import Floats
 from bigmix.schema import Feature
+from bigmix.storage.checkpoint import Checkpoint
 
-# Below this share of the largest variance, an axis is rounding.
-_NOISE = 1e-13
+Pca = int | float | Mapping[str, int | float] | None
+"""A number of axes or a share of the variance, for every variable or for some by name."""
+
+# The size of the sample on which a model for filling gaps is fitted.
 _ROWS_FOR_FACTORS = 3000
 
 
-class _Variable(NamedTuple):
+class ReductionOptions(NamedTuple):
+    standardize: bool
+    pca: Pca
+
+    @property
+    def feature_limit(self) -> limits.Limit:
+        """The most features that the data may have."""
+        return limits.FEATURES if self.pca is None else limits.FEATURES_BEFORE_PCA
+
+    def require_lags(self, n_lags: int) -> None:
+        """Refuse lags, if the step that these options ask for cannot be applied to earlier values."""
+        if n_lags and (self.standardize or self.pca is not None):
+            raise BigmixError(NO_PROJECTED_LAGS)
+
+
+class FoundStep(NamedTuple):
+    step: Preprocessing
+    n_passes: int
+    """How many times the data was read to find it."""
+
+
+@dataclass(frozen=True)
+class _Variable:
     name: str
     features: Sequence[Feature]
-    standardize: bool
-    pca: Any
-    """A number of axes, a share of the variance, or None."""
+    span: range
+    """The positions of its features among all."""
+    is_standardised: bool
 
     @property
     def size(self) -> int:
@@ -40,132 +75,169 @@ class _Variable(NamedTuple):
     def is_wide(self) -> bool:
         return self.size > WIDE
 
-    def require_valid(self) -> None:
-        most = self.size if isinstance(self.pca, Integral) else 1
-        if isinstance(self.pca, bool) or not (isinstance(self.pca, Real) and 0 < float(self.pca) <= most):
-            raise BigmixError(
-                f"pca of {self.name!r} must be from 1 to {self.size} components, "
-                f"or a share of variance up to 1.0; not {self.pca!r}."
-            )
-        if self.is_wide and isinstance(self.pca, Integral):
-            limits.AXIS_ENTRIES.require(self.size * int(self.pca))
-
-    def scales(self, each: Moments) -> Floats:
-        if empty := [self.features[i] for i in np.flatnonzero(each.weight == 0).tolist()]:
+    def scales(self, marginal: Moments) -> Floats:
+        """Return what each feature is divided by. A constant is divided by its own size, and zero by one."""
+        empty = [feature for feature, weight in zip(self.features, marginal.weight, strict=True) if weight == 0]
+        if empty:
             raise BigmixError(f"There are no values of {listing(empty)}. Leave those features out.")
-        require_squares(each.largest)
-        widths = np.sqrt(each.scatter / each.weight)
-        sizes = np.abs(each.mean)
-        scales = np.where(widths > 1e-15 * sizes, widths, np.where(sizes == 0, 1.0, sizes))
-        return scales if self.standardize else np.ones(self.size)
+        require_squares(marginal.largest)
+        if not self.is_standardised:
+            return np.ones(self.size)
 
-    def n_axes(self, spectrum: Floats) -> int:
-        if isinstance(self.pca, Integral):
-            return int(self.pca)
-        enough = int(np.searchsorted(np.cumsum(spectrum), self.pca * spectrum.sum())) + 1
-        return min(enough if self.pca < 1 else self.size, max(_rank(spectrum), 1))
-
-    def principal(self, covariance: Floats) -> tuple[Floats, Floats]:
-        spectrum, vectors = np.linalg.eigh(covariance)
-        spectrum = np.maximum(spectrum[::-1], 0.0)
-        return self._kept(spectrum, vectors[:, ::-1].T, self.n_axes(spectrum))
-
-    def principal_by_products(self, blocks: Blocks, span: range, each: Moments) -> tuple[tuple[Floats, Floats], int]:
-        """With the number of passes. There is no matrix, and a gap counts as its feature's mean."""
-        scales = self.scales(each)
-        weight = each.weight.max()
-        total = (each.scatter / scales**2).sum() / weight
-
-        def n_wanted(leading: Floats) -> int:
-            if isinstance(self.pca, Integral):
-                return int(self.pca)
-            enough = int(np.searchsorted(np.cumsum(leading), min(self.pca, 1 - 1e-10) * total)) + 1
-            return enough if enough <= len(leading) else 2 * len(leading) + 6
-
-        def times(vectors: Floats) -> Floats:
-            return scatter_times(blocks, span, each.mean, vectors / scales) / (scales * weight)
-
-        leading, axes, n_passes = leading_eigenvectors(times, self.size, n_wanted)
-        n = min(n_wanted(leading), len(leading))
-        rest = np.full(self.size - n, max(total - leading[:n].sum(), 0.0) / max(self.size - n, 1))
-        return self._kept(np.append(leading[:n], rest), axes, n), n_passes
-
-    def _kept(self, spectrum: Floats, axes: Floats, n: int) -> tuple[Floats, Floats]:
-        if n > _rank(spectrum):
-            raise BigmixError(f"{self.name!r} varies in only {_rank(spectrum)} directions, so pca cannot keep {n}.")
-        # The largest entry of each axis is positive, so that the same data gives the same signs.
-        signs = np.sign(axes[np.arange(n), np.abs(axes[:n]).argmax(axis=1)])
-        return axes[:n] * signs[:, None], np.append(spectrum[:n], spectrum[n:].mean() if n < self.size else 0.0)
+        deviations = np.sqrt(marginal.scatter / marginal.weight)
+        sizes = np.abs(marginal.mean)
+        return np.where(deviations > 1e-15 * sizes, deviations, np.where(sizes == 0, 1.0, sizes))
 
 
-def _rank(spectrum: Floats) -> int:
-    return int((spectrum > _NOISE * spectrum[0]).sum())
-
-
+@dataclass(frozen=True)
 class Reduction:
-    """For each variable, what is to be done with it. Counts and categories are left as they are."""
+    """What is to be done with each variable. Counts and categories are left as they are."""
 
-    def __init__(self, features: Sequence[Feature], is_real: Sequence[bool], standardize: bool, pca: Any) -> None:
-        runs = [list(run) for _, run in groupby(zip(features, is_real, strict=True), key=lambda pair: pair[0].variable)]
-        suited = [run[0][0].variable for run in runs if run[0][1] and len(run) > 1]
-        wanted = dict(pca) if isinstance(pca, Mapping) else dict.fromkeys(suited if pca is not None else (), pca)
-        if (pca is not None and not wanted) or not wanted.keys() <= set(suited):
-            raise BigmixError(
-                f"pca applies to each real variable with a feature dimension, and here those are {listing(suited)}."
-            )
-        self._variables = [
-            _Variable(
-                first.variable or "The data",
-                [first, *(feature for feature, _ in rest)],
-                standardize and real,
-                wanted.get(first.variable),
-            )
-            for (first, real), *rest in runs
-        ]
-        self._rotated = {i: each for i, each in enumerate(self._variables) if each.pca is not None}
-        self._changed = {i: each for i, each in enumerate(self._variables) if each.standardize} | self._rotated
-        for each in self._rotated.values():
-            each.require_valid()
-        limits.FEATURES.require(sum(each.size for each in self._variables if each.pca is None))
+    variables: Sequence[_Variable]
+    rules: Mapping[int, AxisRule]
+    """How many axes to keep of each variable that gets some, by its position."""
+
+    @classmethod
+    def of(cls, features: Sequence[Feature], is_real: Sequence[bool], options: ReductionOptions) -> Self:
+        """Check the options against the features. `is_real` tells which may be standardised and rotated."""
+        variables = []
+        start = 0
+        for name, run in groupby(features, key=lambda feature: feature.variable):
+            members = list(run)
+            span = range(start, start + len(members))
+            variables.append(_Variable(name or "The data", members, span, options.standardize and is_real[start]))
+            start = span.stop
+
+        rules = _axis_rules(variables, is_real, options.pca)
+        limits.FEATURES.require(sum(variable.size for i, variable in enumerate(variables) if i not in rules))
+        return cls(variables, rules)
 
     @property
-    def is_wide(self) -> bool:
-        return any(each.is_wide for each in self._rotated.values())
+    def is_of_maps(self) -> bool:
+        """Whether axes are wanted of maps: of features with several coordinates, or of very many."""
+        if not self.rules:
+            return False
+        is_stacked = len(self.variables[0].features[0].coordinates) > 1
+        return is_stacked or any(self.variables[i].is_wide for i in self.rules)
 
-    def __bool__(self) -> bool:
-        return bool(self._changed)
+    def find(self, blocks: Blocks, draw: Callable[[int], Reservoir], checkpoint: Checkpoint) -> FoundStep:
+        """Read the data, if anything is to change. `draw` takes a sample of a given size, which gaps call for."""
+        changed = [i for i, variable in enumerate(self.variables) if variable.is_standardised or i in self.rules]
+        if not changed:
+            return FoundStep(NO_PREPROCESSING, 0)
+        arguments, n_passes = checkpoint.recall("projection", partial(self._compute, changed, blocks, draw))
+        return FoundStep(Projection(**arguments), n_passes)
 
-    def projection(self, blocks: Blocks, draw: Callable[[int], Reservoir]) -> tuple[Projection, int]:
-        """With the number of passes that it took. Gaps in a variable with `pca` take a sample and one more."""
-        spans = [range(*ends) for ends in pairwise([0, *accumulate(variable.size for variable in self._variables)])]
-        narrow = [i for i, variable in self._rotated.items() if not variable.is_wide]
-        each, joint = moments(blocks, spans, dict.fromkeys(self._changed, "each"), dict.fromkeys(narrow, "complete"))
-        scales = {i: variable.scales(each[i]) for i, variable in self._changed.items()}
+    @property
+    def _spans(self) -> list[range]:
+        return [variable.span for variable in self.variables]
+
+    def _compute(
+        self, changed: Sequence[int], blocks: Blocks, draw: Callable[[int], Reservoir]
+    ) -> tuple[dict[str, object], int]:
+        """Return the arguments of the projection and the number of passes, as a checkpoint can keep them."""
+        narrow = [i for i in self.rules if not self.variables[i].is_wide]
+        marginal, joint = moments(
+            blocks, self._spans, dict.fromkeys(changed, "each"), dict.fromkeys(narrow, "complete")
+        )
+        scales = {i: self.variables[i].scales(marginal[i]) for i in changed}
         n_passes = 1
-        if gappy := [i for i in joint if (each[i].weight > joint[i].weight * (1 + 1e-12)).any()]:
+
+        with_gaps = [i for i in narrow if (marginal[i].weight > joint[i].weight * (1 + 1e-12)).any()]
+        if with_gaps:
             reservoir = draw(_ROWS_FOR_FACTORS)
-            sample = reservoir.sample(_ROWS_FOR_FACTORS)
-            parts = np.hsplit(sample.values, [*accumulate(variable.size for variable in self._variables)])
-            factors = {
-                i: fit_factors(parts[i], sample.weights, each[i].mean, scales[i], self._rotated[i].n_axes)
-                for i in gappy
-            }
-            joint = joint | moments(blocks, spans, factors)[0]
-            n_passes = 2 + reservoir.n_passes
-        principal = {
-            i: self._rotated[i].principal(found.scatter / found.weight / np.outer(scales[i], scales[i]))
-            for i, found in joint.items()
-        }
-        for i in self._rotated.keys() - narrow:
-            principal[i], more = self._rotated[i].principal_by_products(blocks, spans[i], each[i])
-            principal = dict(sorted(principal.items()))
-            n_passes = n_passes + more
-        means = {i: found.mean for i, found in (each | joint).items()}
-        sizes = [v.size for v in self._variables]
+            joint |= self._completed_moments(with_gaps, blocks, reservoir, marginal, scales)
+            n_passes += reservoir.n_passes + 1
+
+        principal = {}
+        for i, rule in self.rules.items():
+            variable = self.variables[i]
+            if variable.is_wide:
+                principal[i] = _axes_of_wide(variable, rule, blocks, marginal[i], scales[i])
+            else:
+                covariance = joint[i].scatter / joint[i].weight / np.outer(scales[i], scales[i])
+                principal[i] = axes_of_matrix(variable.name, covariance, rule)
+            n_passes += principal[i].n_passes
+
+        means = {i: sums.mean for i, sums in (marginal | joint).items()}
+        return self._assembled(means, scales, principal).record(), n_passes
+
+    def _completed_moments(
+        self,
+        positions: Sequence[int],
+        blocks: Blocks,
+        reservoir: Reservoir,
+        marginal: Mapping[int, Moments],
+        scales: Mapping[int, Floats],
+    ) -> dict[int, Moments]:
+        """Fit probabilistic PCA to a sample of some variables, and take their moments with the gaps filled by it."""
+        sample = reservoir.sample(_ROWS_FOR_FACTORS)
+        factors = {}
+        for i in positions:
+            span = self.variables[i].span
+            values = sample.values[:, span.start : span.stop]
+            factors[i] = fit_factors(values, sample.weights, marginal[i].mean, scales[i], self.rules[i].n_axes)
+        (completed,) = moments(blocks, self._spans, factors)
+        return completed
+
+    def _assembled(
+        self, means: Mapping[int, Floats], scales: Mapping[int, Floats], principal: Mapping[int, PrincipalAxes]
+    ) -> Projection:
+        sizes = [variable.size for variable in self.variables]
+        placeholder = [np.zeros(1)]
         return Projection(
-            np.concatenate([means.get(i, np.zeros(size)) for i, size in enumerate(sizes)]),
-            np.concatenate([scales.get(i, np.ones(size)) for i, size in enumerate(sizes)]),
-            np.concatenate([axes.ravel() for axes, _ in principal.values()] or [np.zeros(1)]),
-            np.concatenate([variances for _, variances in principal.values()] or [np.zeros(1)]),
-            [(size, len(principal[i][0]) if i in principal else 0) for i, size in enumerate(sizes)],
-        ), n_passes
+            offsets=np.concatenate([means.get(i, np.zeros(size)) for i, size in enumerate(sizes)]),
+            scales=np.concatenate([scales.get(i, np.ones(size)) for i, size in enumerate(sizes)]),
+            axes=np.concatenate([kept.axes.ravel() for kept in principal.values()] or placeholder),
+            variances=np.concatenate([kept.variances for kept in principal.values()] or placeholder),
+            blocks=[(size, len(principal[i].axes) if i in principal else 0) for i, size in enumerate(sizes)],
+        )
+
+
+NO_REDUCTION = Reduction((), {})
+
+
+def _axis_rules(variables: Sequence[_Variable], is_real: Sequence[bool], pca: Pca) -> dict[int, AxisRule]:
+    if pca is None:
+        return {}
+    names = [variable.features[0].variable for variable in variables]
+    suited = [
+        name
+        for name, variable in zip(names, variables, strict=True)
+        if is_real[variable.span.start] and variable.size > 1
+    ]
+
+    wanted: dict[str | None, int | float | None] = {}
+    wanted.update(pca.items() if isinstance(pca, Mapping) else dict.fromkeys(suited, pca).items())
+    if not wanted or not wanted.keys() <= set(suited):
+        raise BigmixError(
+            f"pca applies to each real variable with a feature dimension, and here those are {listing(suited)}."
+        )
+    return {i: _axis_rule(variables[i], wanted[name]) for i, name in enumerate(names) if wanted.get(name) is not None}
+
+
+def _axis_rule(variable: _Variable, pca: object) -> AxisRule:
+    most = variable.size if isinstance(pca, Integral) else 1
+    if isinstance(pca, bool) or not isinstance(pca, Real) or not 0 < float(pca) <= most:
+        raise BigmixError(
+            f"pca of {variable.name!r} must be from 1 to {variable.size} components, "
+            f"or a share of variance up to 1.0; not {pca!r}."
+        )
+    if not isinstance(pca, Integral):
+        return ShareOfVariance(float(pca))
+    if variable.is_wide:
+        limits.AXIS_ENTRIES.require(variable.size * int(pca))
+    return NumberOfAxes(int(pca))
+
+
+def _axes_of_wide(
+    variable: _Variable, rule: AxisRule, blocks: Blocks, marginal: Moments, scales: Floats
+) -> PrincipalAxes:
+    """Find the axes without a covariance matrix. A gap counts as its feature's mean."""
+    weight = marginal.weight.max()
+    total_variance = (marginal.scatter / scales**2).sum() / weight
+
+    def times_covariance(vectors: Floats) -> Floats:
+        return scatter_times(blocks, variable.span, marginal.mean, vectors / scales) / (scales * weight)
+
+    return axes_by_products(variable.name, times_covariance, variable.size, total_variance, rule)

@@ -15,7 +15,8 @@ from bigmix.em.rivals import rivals_of
 from bigmix.em.schedule import best_of_restarts
 from bigmix.em.subsample import WHOLE_ROWS, Reservoir, Sample
 from bigmix.emissions.base import Emission, Form
-from bigmix.emissions.projected import Projected, Projection
+from bigmix.emissions.preprocessing import Preprocessing
+from bigmix.emissions.projected import with_preprocessing
 from bigmix.errors import BigmixError, ObservationError
 from bigmix.fitting.covariates import Covariates
 from bigmix.fitting.options import Options
@@ -60,17 +61,17 @@ class Start(NamedTuple):
 
 @dataclass(frozen=True)
 class Search:
-    """The reservoir's values, and the models that start from it, are those after the projection."""
+    """The reservoir's values, and the models that start from it, are those after the preprocessing."""
 
     spec: ModelSpec
     features: Sequence[Feature]
     options: Options
     reservoir: Reservoir
-    projection: Projection | None
+    preprocessing: Preprocessing
     covariates: Covariates
 
     def _neutral(self, sample: Sample, form: Form) -> Emission:
-        features = self.projection.reduced(self.features, lambda first, _: first) if self.projection else self.features
+        features = self.preprocessing.reduced(self.features)
         is_empty = np.isnan(sample.values).all(axis=0) & np.array([each != LABELS for each in features])
         for i in np.flatnonzero(is_empty)[:1]:
             raise BigmixError(
@@ -85,12 +86,12 @@ class Search:
         return self.covariates.regressed(neutral) if self.spec.terms else neutral
 
     def _order(self, emission: Emission, sample: Sample) -> Integers:
-        earlier, projection = self.options.align_to, self.projection
-        whole = Projected.of(emission, projection) if projection else emission
+        earlier = self.options.align_to
+        whole = with_preprocessing(emission, self.preprocessing)
         if earlier is None:
             return fresh_order(whole, self.features)
         columns = match_features(earlier.features, self.features)
-        values = (projection.invert(sample.values) if projection else sample.values)[:, columns]
+        values = self.preprocessing.invert(sample.values)[:, columns]
         values = recoded(values, [whole.vocabularies[i] for i in columns], earlier.emission.vocabularies)
         return aligned_order(emission, sample, earlier.emission, values)
 

@@ -74,22 +74,22 @@ def _suited_to_the_data(model: Model, prepared: PreparedFit) -> Model:
 def _sample_search(spec: ModelSpec, prepared: PreparedFit, vocabularies: Sequence[Vocabulary]) -> Search:
     """Draw the rows that the search runs on, in one pass."""
     problem = prepared.problem
-    projection = prepared.projection
-    size = reservoir_size(projection.n_reduced if projection else len(prepared.is_categorical))
+    preprocessing = prepared.preprocessing
+    size = reservoir_size(len(preprocessing.reduced(prepared.is_categorical)))
 
     def draw() -> dict[str, object]:
         blocks = prepared.executor.blocks
         seed = problem.options.seed
-        return draw_reservoir(blocks, size, seed, prepared.is_categorical, spec.kind == "hmm", projection).record()
+        return draw_reservoir(blocks, size, seed, prepared.is_categorical, spec.kind == "hmm", preprocessing).record()
 
     reservoir = Reservoir.from_record(prepared.checkpoint.recall("sample", draw))
     if not len(reservoir.values):
         raise BigmixError(NO_OBSERVATIONS)
     if any(vocabularies):
-        wanted = projection.reduced(vocabularies) if projection else vocabularies
+        wanted = preprocessing.reduced(vocabularies)
         values = recoded(reservoir.values, reservoir.vocabularies, wanted)
         reservoir = replace(reservoir, values=values, vocabularies=wanted)
-    return Search(spec, problem.observations.features, problem.options, reservoir, projection, prepared.covariates)
+    return Search(spec, problem.observations.features, problem.options, reservoir, preprocessing, prepared.covariates)
 
 
 def _candidate(form: Form, sample_search: Search, prepared: PreparedFit) -> Candidate | BigmixError:

@@ -12,6 +12,7 @@ import xarray as xr
 
 from bigmix import limits
 from bigmix.emissions.base import Emission, Finding, Rules, Statistics, family_named
+from bigmix.emissions.projected import preprocessing_of, without_preprocessing
 from bigmix.emissions.side_columns import SideColumn, distinct
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats
@@ -47,7 +48,7 @@ class Model(Predictor, Nested):
                 f"The schema names {len(schema.features)} features, but the emission has {emission.n_features}."
             )
         limits.COMPONENTS.require(emission.n_components)
-        limits.FEATURES.require(getattr(emission, "reduced", emission).n_features)
+        limits.FEATURES.require(without_preprocessing(emission).n_features)
         self._latent, self.emission, self.schema, self.effects = latent, emission, schema, latent.effects
         for name in self.dimensions:
             setattr(self, name, getattr(latent, name))
@@ -198,7 +199,7 @@ class Model(Predictor, Nested):
             dataset["means"] = dataset["expected_value"]
         if self.schema is None or not self.schema.layout.feature_dims:
             return dataset
-        return on_feature_dims(dataset, self.schema, getattr(self.emission, "principal_axes", {}))
+        return on_feature_dims(dataset, self.schema, preprocessing_of(self.emission).principal_axes)
 
     def _repr_html_(self) -> str:
         table = self.table().to_html(max_rows=24, max_cols=12, float_format="{:.4g}".format)

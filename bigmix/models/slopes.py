@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bigmix.emissions.base import Emission
 from bigmix.emissions.effects import Effects
-from bigmix.emissions.projected import Projected
+from bigmix.emissions.projected import preprocessing_of
 from bigmix.emissions.regression import regressions_in
 from bigmix.models.latent import LatentProcess
 from bigmix.schema import Feature
@@ -29,10 +28,9 @@ def named_effects(
 
 
 def _of_emission(emission: Emission, features: Sequence[Feature]) -> Iterator[tuple[str, str, float, Any]]:
-    names, scales = [str(feature) for feature in features], np.ones(len(features))
-    if isinstance(emission, Projected):
-        names = emission._projection.reduced(names, lambda first, i: f"{first.partition('[')[0]} axis {i}")
-        scales = np.array(emission._projection.reduced(list(emission._projection.scales), lambda *_: 1.0))
+    step = preprocessing_of(emission)
+    names = step.reduced_names([str(feature) for feature in features])
+    scales = step.reduced_scales(len(features))
     for (part, own), (effects, columns) in zip(
         regressions_in(emission), named_effects(None, emission, features), strict=True
     ):

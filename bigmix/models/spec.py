@@ -7,11 +7,12 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any
 
+from bigmix import limits
 from bigmix.emissions.base import Emission, Form, Vocabulary, family_named
 from bigmix.emissions.gaussian_mixture import GaussianMixture
 from bigmix.emissions.labelled import Labelled
 from bigmix.emissions.product import Product
-from bigmix.emissions.projected import Projected
+from bigmix.emissions.projected import preprocessing_of, without_preprocessing
 from bigmix.emissions.regression import REGRESSIONS, parts_of
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats
@@ -28,7 +29,8 @@ LABELS = Feature("the labels", units="class")
 class ModelSpec:
     kind: str
     family: Family
-    has_pca: bool = False
+    feature_limit: limits.Limit = limits.FEATURES
+    """The most features that the data may have."""
     terms: Terms = field(default_factory=Terms)
 
     def __post_init__(self) -> None:
@@ -115,18 +117,18 @@ def _names_in(key: Any) -> tuple[Any, ...]:
 
 def spec_of(model: Any) -> tuple[ModelSpec, list[Form], dict[str, Any]]:
     """How a model that has met data could have been fitted: with that form, and those options."""
-    emission, features, options = model.emission, model.features, dict[str, Any]()
-    if isinstance(emission, Projected):
-        firsts = {features[i].variable: len(axes) for i, axes in emission.principal_axes.items()}
-        options = {"pca": firsts or None, "standardize": bool((emission._projection.scales != 1).any())}
+    emission = model.emission
+    features = model.features
+    step = preprocessing_of(emission)
+    options = step.fit_keywords(features)
     inner: list[Any] = [getattr(part, "emission", part) for part, _ in parts_of(emission, features)]
     family: Any = inner[0].family
-    product = getattr(emission, "reduced", emission)
+    product = without_preprocessing(emission)
     if isinstance(product, Product) and not all(part.takes_one_feature for part in inner):
         family = {key: part.family for key, part in zip(product.parts, inner, strict=True)}
     own: dict[str, Any] = {}
     for part in (part for part in inner if hasattr(part, "covariance_type")):
         own["covariance_type"] = part.covariance_type
         own |= {"n_mix": part.weights.shape[1]} if isinstance(part, GaussianMixture) else {}
-    spec = ModelSpec(model.kind, family, bool(options.get("pca")), replace(terms_of(model), is_grouped=False))
+    spec = ModelSpec(model.kind, family, step.feature_limit, replace(terms_of(model), is_grouped=False))
     return spec, [Form(model.n_components, **own, options=spec.fit_options)], options | model.latent.settings

@@ -9,15 +9,13 @@ import numpy as np
 
 from bigmix.emissions.base import Emission
 from bigmix.emissions.covariates import OF_CLASSES, OF_EMISSION, Role, period_in
-from bigmix.emissions.projected import Projected
+from bigmix.emissions.projected import preprocessing_of
 from bigmix.emissions.regression import regressions_in
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats
 from bigmix.models.base import Model
 from bigmix.models.grouped import array_of
 from bigmix.schema import Label, Quantity
-
-NO_PROJECTED_LAGS = "lags cannot be used with pca or standardize. Project the data first."
 
 
 @dataclass(frozen=True)
@@ -77,8 +75,7 @@ def terms_of(model: Model) -> Terms:
                     raise BigmixError(
                         f"The covariate {term!r} must have the same categories wherever the model uses it."
                     )
-        if any(lags) and isinstance(model.emission, Projected):
-            raise BigmixError(NO_PROJECTED_LAGS)
+        preprocessing_of(model.emission).require_lags(max(lags, default=0))
         _TERMS[model] = Terms(
             tuple(dict.fromkeys(term for part, _ in parts for term in part.effects.covariates)),
             model.effects.covariates if model.effects else (),

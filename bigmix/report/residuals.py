@@ -11,6 +11,7 @@ from bigmix.api.score import score_observations
 from bigmix.data.observations import Observations
 from bigmix.data.results import name_in
 from bigmix.data.tables import to_table, with_stacked_residuals
+from bigmix.emissions.projected import preprocessing_of
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
 from bigmix.plot.canvas import Axes, colours, literal, whole_ticks
@@ -44,7 +45,7 @@ def some_residuals(model: Model, scores: xr.Dataset | None, observations: Observ
         scored = layout_of(scores).get("features")
         scores = with_stacked_residuals(scores, scored if isinstance(scored, list) else model.features)
     if scores is None or "residual" not in scores:
-        if observations is None or getattr(model.representative.emission, "principal_axes", None):
+        if observations is None or not preprocessing_of(model.representative.emission).keeps_features_apart:
             return None
         scores = score_observations(model, observations, Request.named("residual"), "scaled")
     if not numbers or not scores["residual"].size or scores["residual"].ndim < 2:

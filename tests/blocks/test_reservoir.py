@@ -15,7 +15,7 @@ N_ROWS, SIZE, N_EXTREMES = 400_000, 500, 128
 def reservoir_of(x, block_size):
     source = FitProblem.of(ModelSpec("mixture", "gaussian"), x, [(1, "full")], {}).observations.source
     with blocks_of(block_size):
-        return draw_reservoir(MixtureExecutor(source, 1).blocks, SIZE, 7, [False] * x.shape[1], False, None)
+        return draw_reservoir(MixtureExecutor(source, 1).blocks, SIZE, 7, [False] * x.shape[1], False)
 
 
 def beyond_the_nth(column):

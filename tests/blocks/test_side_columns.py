@@ -36,7 +36,7 @@ def test_a_family_sees_its_side_column(rng, kind, steps):
         executor = executor_for(source.with_extra(OFFSET, da.from_array(offsets, (20, steps, 1))), model, 2, "scaled")
         for name, values in executor.scores(model, Request.named(*outputs)).items():
             assert_allclose(values, expected[name], rtol=1e-10)
-        sample = draw_reservoir(executor.blocks, 10**5, 0, [False], model.kind == "hmm", None).sample(10**5)
+        sample = draw_reservoir(executor.blocks, 10**5, 0, [False], model.kind == "hmm").sample(10**5)
         for each in (executor, sample.executor):
             (totals,) = each.totals([model], True)
             assert totals["log_likelihood"] == pytest.approx(float(expected.log_density.sum()), rel=1e-12)
