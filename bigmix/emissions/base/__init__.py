@@ -1,26 +1,20 @@
 """The base class of the families, and the records that its methods take and return."""
 
-from bigmix.emissions.base.emission import (
-    Emission,
-    Finding,
-    Form,
-    Rules,
-    Statistics,
-    Tile,
-    Vocabulary,
-    add,
-    family_named,
-    scaled,
-    worked_out,
-)
+from bigmix.emissions.base.emission import Densities, Emission, family_named
+from bigmix.emissions.base.form import Form, Traits, Vocabulary
+from bigmix.emissions.base.rules import Finding, Rules
+from bigmix.emissions.base.statistics import Statistics, add, scaled
+from bigmix.emissions.base.tile import Tile, worked_out
 
 __all__ = [
+    "Densities",
     "Emission",
     "Finding",
     "Form",
     "Rules",
     "Statistics",
     "Tile",
+    "Traits",
     "Vocabulary",
     "add",
     "family_named",

@@ -1,7 +1,10 @@
-"""The distribution of a component's own log-density, which says how rare a value is."""
+"""The distribution of a component's log-density at its own draws, which says how rare a value is.
 
-from functools import lru_cache, reduce
-from typing import Any, NamedTuple
+The log-density of independent features is a sum of independent terms. The sum's heavy outcomes, or atoms, are listed
+exactly, and the rest of its probability is convolved on a grid.
+"""
+
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
@@ -9,6 +12,7 @@ import scipy
 from bigmix.kernels.memory import Array, Floats, Integers
 
 MOST_ATOMS = 200_000
+# Log-densities that differ by less are the same outcome.
 _TIE = 1e-11
 # Where there are too many outcomes to list, a lighter one is left to the grid.
 _LEAST_ATOM = 2e-5
@@ -16,85 +20,153 @@ _LEAST_ATOM = 2e-5
 _LEAST_CONVOLVED = 1e-11
 
 
-class Levels(NamedTuple):
+class LogDensityDistribution(NamedTuple):
+    """The values that a log-density takes, and the probability of each."""
+
     log_densities: Floats
     probabilities: Floats
-    are_atoms: Any = False
+    are_atoms: Array | bool = False
     """Whether each is an outcome with a mass of its own, and not a cell of a grid."""
 
-    def where(self, which: Any) -> "Levels":
-        which = np.broadcast_to(which, self.probabilities.shape)
-        return Levels(*(np.broadcast_to(each, which.shape)[which] for each in self))
+    @classmethod
+    def of_draws(cls, log_densities: Floats) -> Self:
+        """Give each of the log-densities of some draws an equal mass."""
+        return cls(log_densities, np.full(len(log_densities), 1 / len(log_densities)), are_atoms=True)
+
+    @property
+    def atom_mask(self) -> Array:
+        """`are_atoms`, with an entry for each value."""
+        return np.broadcast_to(self.are_atoms, self.probabilities.shape)
+
+    def take(self, index: Array) -> Self:
+        """Select or reorder the values."""
+        return type(self)(self.log_densities[index], self.probabilities[index], self.atom_mask[index])
 
 
-def normal_scores() -> tuple[Floats, Floats, Floats]:
-    """A fine partition of probability: the mass of each part, and that below and above its middle."""
+Levels = LogDensityDistribution  # TRANSITION
+
+
+class NormalScores(NamedTuple):
+    """A partition of probability into cells, which are finest in the tails."""
+
+    masses: Floats
+    below: Floats
+    """The probability below the middle of each cell."""
+    above: Floats
+
+
+def normal_scores() -> NormalScores:
     z = np.linspace(-8, 8, 8001)
-    return np.exp(-(z**2) / 2) / np.exp(-(z**2) / 2).sum(), scipy.special.ndtr(z), scipy.special.ndtr(-z)
+    density = np.exp(-(z**2) / 2)
+    return NormalScores(density / density.sum(), scipy.special.ndtr(z), scipy.special.ndtr(-z))
 
 
-def by_simulation(log_densities: Floats) -> Levels:
-    return Levels(log_densities, np.full(len(log_densities), 1 / len(log_densities)), True)
+def gamma_quantiles(shape: float) -> Floats:
+    """Give the quantiles of a gamma distribution of unit scale at the `normal_scores`, each from its nearer tail."""
+    scores = normal_scores()
+    from_below = scipy.special.gammaincinv(shape, scores.below)
+    from_above = scipy.special.gammainccinv(shape, scores.above)
+    return np.where(scores.below < 0.5, from_below, from_above)
 
 
-def patterns_of(is_seen: Array) -> tuple[Array, Integers]:
-    """The distinct rows, and which of them each row is."""
-    packed = np.ascontiguousarray(np.packbits(is_seen, axis=1))
-    _, firsts, which = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
-    return is_seen[firsts], which
+def patterns_of(is_observed: Array) -> tuple[Array, Integers]:
+    """Find the distinct rows of a boolean matrix, and which of them each row is."""
+    packed = np.ascontiguousarray(np.packbits(is_observed, axis=1))
+    keys = packed.view(f"V{packed.shape[1]}")[:, 0]
+    _, first_rows, pattern_of_row = np.unique(keys, return_index=True, return_inverse=True)
+    return is_observed[first_rows], pattern_of_row
 
 
-def _atoms(terms: list[Levels], places: list[Integers], least: float) -> tuple[Levels, Integers]:
-    """The joint outcomes that have a mass above `least`, in order, with their places on the grid."""
-    levels, masses, cells = np.zeros(1), np.ones(1), np.zeros(1, np.intp)
-    for term, own in zip(terms, places, strict=True):
-        kept = np.flatnonzero(term.are_atoms & (term.probabilities > least))
-        first, second = (np.multiply.outer(masses, term.probabilities[kept]) > least).nonzero()
-        levels, cells = levels[first] + term.log_densities[kept[second]], cells[first] + own[kept[second]]
+class _Atoms(NamedTuple):
+    """Joint outcomes of several terms, in rising order of log-density."""
+
+    distribution: LogDensityDistribution
+    cells: Integers
+    """The place of each on the grid."""
+
+
+def _joint_atoms(terms: list[LogDensityDistribution], term_cells: list[Integers], least_mass: float) -> _Atoms:
+    """List the joint outcomes whose mass is above `least_mass`, adding one term at a time."""
+    levels = np.zeros(1)
+    masses = np.ones(1)
+    cells = np.zeros(1, np.intp)
+    for term, cells_of_term in zip(terms, term_cells, strict=True):
+        heavy = np.flatnonzero(term.atom_mask & (term.probabilities > least_mass))
+        old, new = (np.multiply.outer(masses, term.probabilities[heavy]) > least_mass).nonzero()
+        levels = levels[old] + term.log_densities[heavy[new]]
+        masses = masses[old] * term.probabilities[heavy[new]]
+        cells = cells[old] + cells_of_term[heavy[new]]
+
+        # Outcomes that tie are merged, or the list would grow with every term.
         order = np.lexsort([cells, levels.round(10)])
-        levels, cells, masses = levels[order], cells[order], (masses[first] * term.probabilities[kept[second]])[order]
-        if len(firsts := np.flatnonzero((np.diff(levels, prepend=-np.inf) > _TIE) | (np.diff(cells, prepend=-1) != 0))):
-            levels, cells, masses = levels[firsts], cells[firsts], np.add.reduceat(masses, firsts)
-    return Levels(np.maximum.accumulate(levels), masses, True), cells
+        is_new_level = np.diff(levels[order], prepend=-np.inf) > _TIE
+        is_new_cell = np.diff(cells[order], prepend=-1) != 0
+        starts = np.flatnonzero(is_new_level | is_new_cell)
+        if len(starts):
+            levels = levels[order[starts]]
+            masses = np.add.reduceat(masses[order], starts)
+            cells = cells[order[starts]]
+    return _Atoms(LogDensityDistribution(np.maximum.accumulate(levels), masses, are_atoms=True), cells)
 
 
-def _sum_of(terms: list[Levels]) -> tuple[Levels, Levels]:
-    """Of independent terms: the atoms, and the rest of the probability on a grid."""
-    terms = [each.where(each.probabilities > (1e-18 if len(terms) > 1 else 0.0)) for each in terms]
+class _Sum(NamedTuple):
+    """The distribution of a sum of terms, in two parts that are each in rising order."""
+
+    atoms: LogDensityDistribution
+    grid: LogDensityDistribution
+
+
+def _sum_of(terms: list[LogDensityDistribution]) -> _Sum:
     if len(terms) == 1:
-        term = Levels(*(each[terms[0].log_densities.argsort()] for each in terms[0]))
-        return term.where(term.are_atoms), term.where(~term.are_atoms)
-    size = 2**17 if len(terms) < 4 else max(2**15, 64 * len(terms))
-    step = (sum(np.ptp(each.log_densities) for each in terms) + 1e-9) / (size - len(terms) - 1)
-    places = [np.round((each.log_densities.max() - each.log_densities) / step).astype(np.intp) for each in terms]
-    if all(each.are_atoms.all() for each in terms) and sum(np.log([len(each) for each in places])) < np.log(MOST_ATOMS):
-        return _atoms(terms, places, 0.0)[0], Levels(np.empty(0), np.empty(0))
-    atoms, cells = _atoms(terms, places, _LEAST_ATOM)
-    spectra = (scipy.fft.rfft(np.bincount(p, each.probabilities, size)) for p, each in zip(places, terms, strict=True))
-    whole = scipy.fft.irfft(reduce(np.multiply, spectra, np.ones(size // 2 + 1)))
-    rest = whole - np.bincount(cells, atoms.probabilities, size)
-    return atoms, Levels(sum(each.log_densities.max() for each in terms) - step * np.arange(size)[::-1], rest[::-1])
+        possible = terms[0].take(terms[0].probabilities > 0)
+        ordered = possible.take(possible.log_densities.argsort())
+        return _Sum(ordered.take(ordered.atom_mask), ordered.take(~ordered.atom_mask))
+
+    # The grid runs downwards from the highest log-density.
+    terms = [term.take(term.probabilities > 1e-18) for term in terms]
+    n_cells = 2**17 if len(terms) < 4 else max(2**15, 64 * len(terms))
+    step = (sum(np.ptp(term.log_densities) for term in terms) + 1e-9) / (n_cells - len(terms) - 1)
+    term_cells = [np.round((term.log_densities.max() - term.log_densities) / step).astype(np.intp) for term in terms]
+
+    is_discrete = all(term.atom_mask.all() for term in terms)
+    log_n_outcomes = sum(np.log([len(cells) for cells in term_cells]))
+    if is_discrete and log_n_outcomes < np.log(MOST_ATOMS):
+        atoms = _joint_atoms(terms, term_cells, 0.0)
+        return _Sum(atoms.distribution, LogDensityDistribution(np.empty(0), np.empty(0)))
+
+    spectrum = np.ones(n_cells // 2 + 1)
+    for term, cells in zip(terms, term_cells, strict=True):
+        spectrum = spectrum * scipy.fft.rfft(np.bincount(cells, term.probabilities, n_cells))
+    atoms = _joint_atoms(terms, term_cells, _LEAST_ATOM)
+    rest = scipy.fft.irfft(spectrum) - np.bincount(atoms.cells, atoms.distribution.probabilities, n_cells)
+    levels = sum(term.log_densities.max() for term in terms) - step * np.arange(n_cells)
+    return _Sum(atoms.distribution, LogDensityDistribution(levels[::-1], rest[::-1]))
 
 
-@lru_cache(128)
-def _cumulative(emission: Any, k: int, pattern: bytes) -> tuple[Levels, Levels]:
-    atoms, rest = _sum_of(emission._levels(k, np.frombuffer(pattern, bool)))
-    sums = rest.probabilities.cumsum() - rest.probabilities / 2
-    smooth = Levels(rest.log_densities, sums).where(np.maximum.accumulate(sums > _LEAST_CONVOLVED))
-    return Levels(atoms.log_densities, np.append(0, atoms.probabilities.cumsum())), smooth
+class LogDensityTail:
+    """The distribution function of a sum of independent log-densities."""
 
+    def __init__(self, terms: list[LogDensityDistribution]) -> None:
+        atoms, grid = _sum_of(terms)
+        self._atom_levels = atoms.log_densities
+        self._atom_sums = np.append(0, atoms.probabilities.cumsum())
 
-def tail_probabilities(emission: Any, is_seen: Array, log_densities: Floats) -> Floats:
-    """Of a log-density no higher than each. Beyond the known levels, the tail falls as the density does."""
-    (patterns, which), result = patterns_of(is_seen.T), np.empty(log_densities.shape)
-    groups = np.split(which.argsort(), np.bincount(which).cumsum()[:-1])
-    for pattern, columns in zip(patterns, groups, strict=True):
-        for k, found in enumerate(log_densities[:, columns]):
-            (steps, heights, _), (levels, sums, _) = _cumulative(emission, k, pattern.tobytes())
-            counts = steps.searchsorted(found * (1 + 100 * _TIE * np.sign(found)) + 100 * _TIE, "right")
-            if len(levels):
-                tails = heights[counts] + np.interp(found, levels, sums) * np.exp(np.minimum(found - levels[0], 0.0))
-            else:
-                tails = heights[np.maximum(counts, 1)] * np.exp(np.where(counts, 0.0, found - steps[0]))
-            result[k, columns] = np.minimum(tails, 1.0)
-    return result
+        grid_sums = grid.probabilities.cumsum() - grid.probabilities / 2
+        is_reliable = np.maximum.accumulate(grid_sums > _LEAST_CONVOLVED)
+        self._grid_levels = grid.log_densities[is_reliable]
+        self._grid_sums = grid_sums[is_reliable]
+
+    def at_most(self, log_densities: Floats) -> Floats:
+        """Give the probability of a log-density no higher than each.
+
+        Below the lowest known level, the tail falls as the density does.
+        """
+        with_ties = log_densities * (1 + 100 * _TIE * np.sign(log_densities)) + 100 * _TIE
+        n_atoms = self._atom_levels.searchsorted(with_ties, "right")
+        if len(self._grid_levels):
+            fall = np.exp(np.minimum(log_densities - self._grid_levels[0], 0.0))
+            tails = self._atom_sums[n_atoms] + np.interp(log_densities, self._grid_levels, self._grid_sums) * fall
+        else:
+            fall = np.exp(np.where(n_atoms, 0.0, log_densities - self._atom_levels[0]))
+            tails = self._atom_sums[np.maximum(n_atoms, 1)] * fall
+        return np.minimum(tails, 1.0)

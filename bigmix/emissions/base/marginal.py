@@ -7,7 +7,7 @@ import numpy as np
 from bigmix.kernels.memory import Floats
 
 N_DRAWS = 2000
-"""From each component, where its shape is known only by simulation."""
+"""The number of draws from each component, where its shape is known only by simulation."""
 
 
 class Marginal(NamedTuple):
@@ -22,10 +22,16 @@ class Marginal(NamedTuple):
 
     @classmethod
     def of_one_part(cls, means: Floats, covariances: Floats) -> Self:
-        return cls(np.ones((len(means), 1)), means[:, None], np.broadcast_to(covariances, means.shape)[:, None])
+        """Build it from `means` and `covariances` of shape (K, N)."""
+        weights = np.ones((len(means), 1))
+        return cls(weights, means[:, None], np.broadcast_to(covariances, means.shape)[:, None])
 
     def total_covariances(self, swapped: "Marginal") -> Floats:
-        """(K, N): within the parts, plus between them. `swapped` has the two directions the other way round."""
+        """Add the covariance within the parts to that between them, (K, N).
+
+        `swapped` is the same marginal with the two directions the other way round.
+        """
         weights = self.weights[..., None]
-        first, second = (each.means - (weights * each.means).sum(axis=1, keepdims=True) for each in (self, swapped))
+        first = self.means - (weights * self.means).sum(axis=1, keepdims=True)
+        second = swapped.means - (weights * swapped.means).sum(axis=1, keepdims=True)
         return (weights * (self.covariances + first * second)).sum(axis=1)
