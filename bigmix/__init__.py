@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from bigmix.models.array import ModelArray
     from bigmix.models.convert.hmmlearn import from_hmmlearn, to_hmmlearn
     from bigmix.models.convert.sklearn import from_sklearn, to_sklearn
+    from bigmix.posterior.outputs import Output
     from bigmix.storage.results.writer import write
     from bigmix.streaming.append import append
     from bigmix.streaming.filter import Filter
@@ -73,6 +74,7 @@ _MODULES = {
     "em.group_fit": ["GroupFit"],
     "data.tables": ["to_table"],
     "models": ["HMM", "Mixture"],
+    "posterior.outputs": ["Output"],
     "models.array": ["ModelArray"],
     "models.convert.hmmlearn": ["from_hmmlearn", "to_hmmlearn"],
     "models.convert.sklearn": ["from_sklearn", "to_sklearn"],
@@ -96,6 +98,7 @@ __all__ = [
     "Mixture",
     "ModelArray",
     "NegativeBinomial",
+    "Output",
     "Poisson",
     "Product",
     "Regression",
