@@ -25,9 +25,9 @@ from bigmix.schema import EXACT_COLUMNS
 from bigmix.storage.location import PathLike
 from bigmix.storage.lock import locked
 from bigmix.storage.results.format import Extensible, Outline, Root, require_extensible
-from bigmix.storage.results.history import History, difference, remove_other_lengths
 from bigmix.storage.results.ledger import Ledger
 from bigmix.storage.results.plan import WritePlan
+from bigmix.storage.results.stored_result import History, difference, remove_other_lengths
 from bigmix.storage.results.target import Target
 from bigmix.storage.results.writer import Publication, Writer, require_apart, summary_of, undone_if_refused
 from bigmix.streaming.content import content_of

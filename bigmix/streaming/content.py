@@ -16,8 +16,8 @@ from bigmix.models import HMM
 from bigmix.posterior.outputs import Request
 from bigmix.storage.results.batch import all_coordinates, conformed, without_numbering
 from bigmix.storage.results.format import Format
-from bigmix.storage.results.history import Handover
 from bigmix.storage.results.plan import Content
+from bigmix.storage.results.stored_result import Handover
 from bigmix.streaming.continuation import Continuation
 from bigmix.streaming.identity import comparable
 from bigmix.streaming.new_rows import NewRows

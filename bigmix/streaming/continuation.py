@@ -22,7 +22,7 @@ from bigmix.models.terms import terms_of
 from bigmix.posterior.hmm.scan import after_filtered
 from bigmix.posterior.outputs import FilterState, Request
 from bigmix.posterior.quantities import FILTER_STATE
-from bigmix.storage.results.history import History
+from bigmix.storage.results.stored_result import History
 from bigmix.streaming.new_rows import NewRows
 
 

@@ -13,8 +13,8 @@ from bigmix.blocks.batches import batches_of
 from bigmix.blocks.positions import uniforms
 from bigmix.data.time.ids import as_ids, places_among
 from bigmix.kernels.memory import Array, Floats, Integers
-from bigmix.storage.results.history import History
 from bigmix.storage.results.plan import SUMMARISED
+from bigmix.storage.results.stored_result import History
 
 _TOLERANCE = 1e-5
 """Of the sum, as a share of the root of its terms' squares."""

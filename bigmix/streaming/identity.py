@@ -15,8 +15,8 @@ from bigmix.data.time.ends import Ends, Keys, is_ordered
 from bigmix.data.time.timeline import DEFAULT_TIME, column_along, index_of_times, times_along, zone_in
 from bigmix.schema import BYTES, INDEX, Layout
 from bigmix.storage.results.encoding import with_plain_coordinates
-from bigmix.storage.results.history import History
 from bigmix.storage.results.objects import spelled_as_bytes
+from bigmix.storage.results.stored_result import History
 from bigmix.streaming.given import Given
 from bigmix.streaming.other_dims import are_equal
 

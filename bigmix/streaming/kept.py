@@ -14,8 +14,8 @@ from bigmix.data.tabular.table import exact_view
 from bigmix.kernels.memory import Array, Integers
 from bigmix.schema import BYTES, EXACT_COLUMNS, NUMBERS
 from bigmix.storage.results.encoding import with_plain_coordinates
-from bigmix.storage.results.history import History
 from bigmix.storage.results.objects import spelled_as_bytes
+from bigmix.storage.results.stored_result import History
 from bigmix.streaming.cells import Comparison, Meaning
 from bigmix.streaming.identity import Identity
 from bigmix.streaming.rejects import Change, Reason, Rejects

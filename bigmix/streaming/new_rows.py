@@ -11,7 +11,7 @@ from bigmix.data.time.ids import require_alike
 from bigmix.data.time.overlap import find_namesakes
 from bigmix.data.time.sequences import require_present
 from bigmix.kernels.memory import Array, Integers
-from bigmix.storage.results.history import History
+from bigmix.storage.results.stored_result import History
 from bigmix.streaming.given import Given, Rows, as_run
 from bigmix.streaming.identity import Identity
 from bigmix.streaming.old_rows import OldRows

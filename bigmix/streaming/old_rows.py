@@ -12,7 +12,7 @@ from bigmix.blocks.picking import values_at
 from bigmix.data.checksums import differ, in_single_precision, no_checksums
 from bigmix.data.time.overlap import Namesakes, find_namesakes, partners
 from bigmix.kernels.memory import Array, Integers
-from bigmix.storage.results.history import History
+from bigmix.storage.results.stored_result import History
 from bigmix.streaming.identity import Identity
 from bigmix.streaming.kept import KeptColumn, kept_columns
 from bigmix.streaming.rejects import Reason, Rejects

@@ -13,7 +13,7 @@ from bigmix.data.results import name_in
 from bigmix.data.time.ids import as_ids, joined_ids, places_among
 from bigmix.kernels.memory import Array, Integers
 from bigmix.storage.results.encoding import with_plain_coordinates
-from bigmix.storage.results.history import History
+from bigmix.storage.results.stored_result import History
 
 
 def _as_stored(values: Array) -> Array:

@@ -15,8 +15,8 @@ from bigmix.data.results import name_in
 from bigmix.data.time.timeline import Timeline
 from bigmix.kernels.memory import Array, Integers
 from bigmix.posterior.outputs import Request
-from bigmix.storage.results.history import History
 from bigmix.storage.results.plan import SUMMARISED
+from bigmix.storage.results.stored_result import History
 from bigmix.streaming import grid_tables
 from bigmix.streaming.given import Given, Rows, as_run
 from bigmix.streaming.identity import Identity

@@ -17,7 +17,7 @@ from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import HMM
 from bigmix.models.terms import terms_of
 from bigmix.posterior.hmm.scan import after_filtered
-from bigmix.storage.results.history import History
+from bigmix.storage.results.stored_result import History
 from bigmix.streaming.identity import Identity
 
 _LEAST_PROBABILITY = 1e-30

@@ -9,8 +9,8 @@ import xarray as xr
 from bigmix.data.tabular.text import Kind
 from bigmix.errors import listing
 from bigmix.schema import EXACT_COLUMNS, INDEX, TIME_ZONE
-from bigmix.storage.results.history import History
 from bigmix.storage.results.plan import Content
+from bigmix.storage.results.stored_result import History
 
 
 def without_numbering(content: Content, dim: Hashable) -> Content:
