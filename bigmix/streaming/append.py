@@ -27,7 +27,7 @@ from bigmix.storage.lock import locked
 from bigmix.storage.results.format import Extensible, Outline, Root, require_extensible
 from bigmix.storage.results.ledger import Ledger
 from bigmix.storage.results.plan import WritePlan
-from bigmix.storage.results.stored_result import History, difference, remove_other_lengths
+from bigmix.storage.results.stored_result import StoredResult, difference, remove_other_lengths
 from bigmix.storage.results.target import Target
 from bigmix.storage.results.writer import Publication, Writer, require_apart, summary_of, undone_if_refused
 from bigmix.streaming.content import content_of
@@ -109,14 +109,14 @@ class Appending:
             raise BigmixError("The sequences of a list have no ids to go on by. Append a table or an array.")
         self.request = outputs_to_store(model.kind, scoring.outputs, self._format, is_chain)
 
-        self._history = None if root is None else self._checked_history(root, is_chain)
-        across = order_across(self.whole, self.dim, self._history) if self._history else {}
-        new = NewRows(Given(data, layout, scoring, keep, self.whole, self.dim, is_chain, across), self._history)
+        self._result = None if root is None else self._checked_result(root, is_chain)
+        across = order_across(self.whole, self.dim, self._result) if self._result else {}
+        new = NewRows(Given(data, layout, scoring, keep, self.whole, self.dim, is_chain, across), self._result)
         if new.rejects:
             raise refusal_of(new.rejects[0], new.identity)
         self.n_new = new.count
-        self._length = self.n_new + (self._history.length if self._history else 0)
-        self.plan = self._plan(new) if self.n_new or not self._history else None
+        self._length = self.n_new + (self._result.length if self._result else 0)
+        self.plan = self._plan(new) if self.n_new or not self._result else None
 
     def _stored_dim(self, outline: Outline) -> Hashable:
         """The rows of a DataFrame and of a file go by different names."""
@@ -125,14 +125,14 @@ class Appending:
         others = [name for name in outline.sizes if name not in taken]
         return others[0] if dim not in outline.sizes and len(others) == len(self.whole.dims) == 1 else dim
 
-    def _checked_history(self, root: Root, is_chain: bool) -> History:
+    def _checked_result(self, root: Root, is_chain: bool) -> StoredResult:
         """Refuse a stored result that is not of the same kind as this one."""
         outline = self._format.outline(root)
-        history = History(self._target.location, self._format, root, self._stored_dim(outline))
+        result = StoredResult(self._target.location, self._format, root, self._stored_dim(outline))
         if cause := difference(root["attributes"], attributes_of(self._scoring.model, self.whole)):
-            raise history.refusal(f", which was made with {cause}. Use overwrite to start again.")
-        if {*outline.variables} != {*self.request.names} or history.dim not in outline.sizes:
-            raise history.refusal(
+            raise result.refusal(f", which was made with {cause}. Use overwrite to start again.")
+        if {*outline.variables} != {*self.request.names} or result.dim not in outline.sizes:
+            raise result.refusal(
                 f", which was made with the outputs {listing(outline.variables)} on {listing(list(outline.sizes))}: "
                 f"this run, along {self.dim!r}, gives {listing(self.request.names)}. Check append_along and "
                 "outputs, or use overwrite to start again."
@@ -142,14 +142,14 @@ class Appending:
             needed.append(self.whole.schema.layout.sequence)
         lacking = [name for name in needed if name_in(outline.coordinates, name) not in outline.coordinates]
         if lacking:
-            raise history.refusal(f", which was made without keeping {listing(lacking)}. Use overwrite to start again.")
-        return history
+            raise result.refusal(f", which was made without keeping {listing(lacking)}. Use overwrite to start again.")
+        return result
 
     def _plan(self, new: NewRows) -> WritePlan:
-        history = self._history
+        result = self._result
         content = content_of(new, self.request, self._format)
-        if history is not None:
-            return self._format.plan_extension(history.location, history.root, content, history.dim, history.length)
+        if result is not None:
+            return self._format.plan_extension(result.location, result.root, content, result.dim, result.length)
         plan = self._format.plan(content)
         require_apart(self._target, plan)
         self._target.require_replaceable(plan.fingerprint)
@@ -159,18 +159,18 @@ class Appending:
         return self._format.outline(cast(Root, self._target.root())).sizes
 
     def run(self, writer: Writer) -> Publication:
-        history = self._history
-        if history is None:
+        result = self._result
+        if result is None:
             return writer.publish(cast(WritePlan, self.plan))
         if self.plan is None:
-            publication = Publication(summary_of(history.root["attributes"]), was_written=False)
+            publication = Publication(summary_of(result.root["attributes"]), was_written=False)
         else:
-            if not Ledger(history.location, self.plan.work).is_open():
-                remove_other_lengths(history.location, history.length)  # Another batch's, which was killed.
-            with undone_if_refused(lambda: remove_other_lengths(history.location, history.length)):
+            if not Ledger(result.location, self.plan.work).is_open():
+                remove_other_lengths(result.location, result.length)  # Another batch's, which was killed.
+            with undone_if_refused(lambda: remove_other_lengths(result.location, result.length)):
                 publication = writer.extend(self.plan)
         writer.tidy()
-        remove_other_lengths(history.location, self._length)
+        remove_other_lengths(result.location, self._length)
         return publication
 
 

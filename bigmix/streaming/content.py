@@ -33,10 +33,10 @@ class _Scored:
 
 
 def _continuation(new: NewRows) -> Continuation | None:
-    if new.history is None or not new.history.length:
+    if new.result is None or not new.result.length:
         return None
     scoring = new.given.scoring
-    return Continuation(cast(HMM, scoring.model), scoring.method, new.history, new)
+    return Continuation(cast(HMM, scoring.model), scoring.method, new.result, new)
 
 
 def _ends_of_times(new: NewRows, batch: Observations) -> Ends | None:
@@ -45,7 +45,7 @@ def _ends_of_times(new: NewRows, batch: Observations) -> Ends | None:
     if len(batch.dims) > 1 or identity.layout.time is None:
         return None
     later = Ends.of_keys(identity.keys_in(batch.coords, new.given.dim, new.count))
-    return identity.ends.furthest(later) if new.history and new.history.length else later
+    return identity.ends.furthest(later) if new.result and new.result.length else later
 
 
 def _scored_sequences(new: NewRows, batch: Observations, request: Request) -> _Scored:
@@ -80,16 +80,16 @@ def _coordinates_beside_table(new: NewRows, batch: Observations) -> xr.Dataset |
     coords = comparable(batch.coords, new.identity.layout)
     time = new.identity.layout.time
     has_calendar = time is not None and coords[time].dtype.kind == "O"
-    return all_coordinates(new.history, coords, new.given.dim) if has_calendar or len(batch.dims) > 1 else None
+    return all_coordinates(new.result, coords, new.given.dim) if has_calendar or len(batch.dims) > 1 else None
 
 
 def _handover(new: NewRows, batch: Observations, scored: _Scored, stored_as: Format) -> Handover:
-    history = new.history
+    result = new.result
     checksums = new.given.checksums(new.rows)
-    notes = {"has_zone": new.identity.has_zone, EARLIER_TAIL: history and tail_of(history)}
+    notes = {"has_zone": new.identity.has_zone, EARLIER_TAIL: result and tail_of(result)}
     return Handover(
-        length=new.count + (history.length if history else 0),
-        checksums=history.checksums_to_store(checksums) if history else checksums,
+        length=new.count + (result.length if result else 0),
+        checksums=result.checksums_to_store(checksums) if result else checksums,
         notes={key: value for key, value in notes.items() if value},
         ends=scored.ends,
         messages=scored.messages,
@@ -98,7 +98,7 @@ def _handover(new: NewRows, batch: Observations, scored: _Scored, stored_as: For
 
 
 def content_of(new: NewRows, request: Request, stored_as: Format) -> Content:
-    history = new.history
+    result = new.result
     batch = new.given.observed(new.rows)
     scored = _scored(new, batch, request)
     dim = name_in(scored.content.results.dims, new.given.dim)
@@ -107,7 +107,7 @@ def content_of(new: NewRows, request: Request, stored_as: Format) -> Content:
         private=_handover(new, batch, scored, stored_as).groups(),
         least_chunks={dim: block_bytes() // 1000} if len(batch.dims) == 1 else {},
     )
-    is_numbering_stored = history is not None and dim in history.outline.coordinates
+    is_numbering_stored = result is not None and dim in result.outline.coordinates
     if stored_as.is_table and not is_numbering_stored and new.identity.layout.time not in (None, new.given.dim):
         content = without_numbering(content, dim)
-    return conformed(content, dim, history)
+    return conformed(content, dim, result)

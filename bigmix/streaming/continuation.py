@@ -22,7 +22,7 @@ from bigmix.models.terms import terms_of
 from bigmix.posterior.hmm.scan import after_filtered
 from bigmix.posterior.outputs import FilterState, Request
 from bigmix.posterior.quantities import FILTER_STATE
-from bigmix.storage.results.stored_result import History
+from bigmix.storage.results.stored_result import StoredResult
 from bigmix.streaming.new_rows import NewRows
 
 
@@ -30,40 +30,40 @@ from bigmix.streaming.new_rows import NewRows
 class Continuation:
     model: HMM
     method: str
-    history: History
+    result: StoredResult
     new: NewRows
 
     def _rescored(self) -> tuple[Timeline, xr.Variable] | None:
         """The stored steps, and the messages that leave them, if the input begins with those steps."""
-        if not isinstance(self.new.rows, slice) or self.new.rows != slice(self.history.length, None):
+        if not isinstance(self.new.rows, slice) or self.new.rows != slice(self.result.length, None):
             return None
-        before = self.new.given.observed(slice(self.history.length))
+        before = self.new.given.observed(slice(self.result.length))
         scores = score_observations(self.model, before, Request([FilterState()]), self.method)
         return cast(Timeline, before.timeline), scores.variables[FILTER_STATE]
 
     def _after_stored(self, last: Callable[[xr.Variable], Array]) -> Floats:
         """From `filtered` at each sequence's `last` step."""
-        filtered = self.history.results.variables.get("filtered")
+        filtered = self.result.dataset.variables.get("filtered")
         if filtered is not None and filtered.dtype == np.float64 and not terms_of(self.model).need_the_past:
             values = last(filtered)
             # A zero may be an underflow, which counts if no other state leads to where that one does.
             if (values @ self.model.transition > 1e-200).all():
                 return after_filtered(self.model, values)
-        raise self.history.refusal(", which keeps no filter yet. Give the whole history once, with the new rows last.")
+        raise self.result.refusal(", which keeps no filter yet. Give the whole history once, with the new rows last.")
 
     def of_table(self) -> Ends:
-        if (ends := self.history.ends) is not None:
+        if (ends := self.result.ends) is not None:
             return ends
         if (rescored := self._rescored()) is not None:
             return Ends.of_timeline(rescored[0], as_ids(rescored[0].sequence_ids), rescored[1].values)
-        history = self.history
-        keys = self.new.identity.keys_in(history.coords, history.dim, history.length)
+        result = self.result
+        keys = self.new.identity.keys_in(result.coords, result.dim, result.length)
         return Ends.of_keys(keys, lambda rows: self._after_stored(lambda filtered: values_at(filtered.data, rows)))
 
     def of_array(self, timeline: Timeline) -> da.Array:
         """For the steps of `timeline`, across any that were missed before them."""
-        dims = [name_in(self.history.outline.sizes, dim) for dim in timeline.dims[:-1]]
-        if (stored := self.history.messages()) is None and (rescored := self._rescored()):
+        dims = [name_in(self.result.outline.sizes, dim) for dim in timeline.dims[:-1]]
+        if (stored := self.result.messages()) is None and (rescored := self._rescored()):
             stored = rescored[1]
         if stored is not None:
             messages = stored.transpose(*dims, ...).data

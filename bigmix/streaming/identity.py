@@ -16,7 +16,7 @@ from bigmix.data.time.timeline import DEFAULT_TIME, column_along, index_of_times
 from bigmix.schema import BYTES, INDEX, Layout
 from bigmix.storage.results.encoding import with_plain_coordinates
 from bigmix.storage.results.objects import spelled_as_bytes
-from bigmix.storage.results.stored_result import History
+from bigmix.storage.results.stored_result import StoredResult
 from bigmix.streaming.given import Given
 from bigmix.streaming.other_dims import are_equal
 
@@ -35,7 +35,7 @@ def comparable(coords: xr.Dataset, layout: Layout) -> xr.Dataset:
 @dataclass(frozen=True)
 class Identity:
     given: Given
-    history: History | None
+    result: StoredResult | None
 
     @cached_property
     def coords(self) -> xr.Dataset:
@@ -51,9 +51,9 @@ class Identity:
         """Whether both the input and the store have such a coordinate along the growing dimension."""
         if name not in self.coords.variables or self.coords.variables[name].dims != (self.given.dim,):
             return False
-        if self.history is None:
+        if self.result is None:
             return True
-        stored = self.history.outline.coordinates
+        stored = self.result.outline.coordinates
         return name_in(stored, name) in stored
 
     def _time(self) -> str | None:
@@ -131,25 +131,25 @@ class Identity:
 
     @cached_property
     def stored_keys(self) -> Keys:
-        assert self.history is not None
+        assert self.result is not None
         find = self._labels_in if self.layout.time is None else self.keys_in
-        return find(self.history.coords, self.history.dim, self.history.length)
+        return find(self.result.coords, self.result.dim, self.result.length)
 
     @cached_property
     def ends(self) -> Ends:
-        assert self.history is not None
-        return self.history.ends or Ends.of_keys(self.stored_keys)
+        assert self.result is not None
+        return self.result.ends or Ends.of_keys(self.stored_keys)
 
     def begins_with_the_stored_rows(self) -> bool:
         """Whether the coordinates are the stored ones, in their order, and perhaps more."""
-        assert self.history is not None
-        if self.given.length < self.history.length:
+        assert self.result is not None
+        if self.given.length < self.result.length:
             return False
         others = [name for name in self.coords.variables if name not in self.kept_names]
         names = [self.layout.sequence, self.layout.time] if self.layout.time else others
-        stored = self.history.coords.variables
+        stored = self.result.coords.variables
         return all(
-            are_equal(stored[name_in(stored, name)].data, self.coords.variables[name].data[: self.history.length])
+            are_equal(stored[name_in(stored, name)].data, self.coords.variables[name].data[: self.result.length])
             for name in names
             if self.is_shared(name)
         )

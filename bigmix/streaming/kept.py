@@ -15,7 +15,7 @@ from bigmix.kernels.memory import Array, Integers
 from bigmix.schema import BYTES, EXACT_COLUMNS, NUMBERS
 from bigmix.storage.results.encoding import with_plain_coordinates
 from bigmix.storage.results.objects import spelled_as_bytes
-from bigmix.storage.results.stored_result import History
+from bigmix.storage.results.stored_result import StoredResult
 from bigmix.streaming.cells import Comparison, Meaning
 from bigmix.streaming.identity import Identity
 from bigmix.streaming.rejects import Change, Reason, Rejects
@@ -79,26 +79,26 @@ class KeptColumn:
                 yield Rejects(Reason.CHANGED, rows[batch][differ.any(axis=1)], change)
 
 
-def _stored_variable(history: History, name: Hashable) -> xr.Variable | None:
+def _stored_variable(result: StoredResult, name: Hashable) -> xr.Variable | None:
     """In the form that Zarr has, whatever the format."""
-    is_plain_table = history.format.is_table and len(history.outline.sizes) == 1
-    variables = (history.results if is_plain_table else history.coords).variables
+    is_plain_table = result.format.is_table and len(result.outline.sizes) == 1
+    variables = (result.dataset if is_plain_table else result.coords).variables
     variable = variables.get(name_in(variables, name))
     if variable is None:
         return None
     if is_plain_table:
         return with_plain_coordinates(xr.Dataset(coords={name: exact_view(variable)})).variables[name]
-    return variable.transpose(history.dim, ...) if history.dim in variable.dims else None
+    return variable.transpose(result.dim, ...) if result.dim in variable.dims else None
 
 
-def kept_columns(identity: Identity, history: History) -> list[KeptColumn]:
+def kept_columns(identity: Identity, result: StoredResult) -> list[KeptColumn]:
     """Those that both the input and the result have along the growing dimension."""
     dim = identity.given.dim
-    is_exact = EXACT_COLUMNS in history.root["attributes"]
+    is_exact = EXACT_COLUMNS in result.root["attributes"]
     columns = []
     for name in identity.kept_names:
         given = identity.coords.variables[name]
-        stored = _stored_variable(history, name) if dim in given.dims else None
+        stored = _stored_variable(result, name) if dim in given.dims else None
         if stored is None or stored.ndim != given.ndim:
             continue
         others = stored.dims[1:] if {*stored.dims[1:]} <= {*given.dims} else [...]

@@ -11,7 +11,7 @@ from bigmix.data.time.ids import require_alike
 from bigmix.data.time.overlap import find_namesakes
 from bigmix.data.time.sequences import require_present
 from bigmix.kernels.memory import Array, Integers
-from bigmix.storage.results.stored_result import History
+from bigmix.storage.results.stored_result import StoredResult
 from bigmix.streaming.given import Given, Rows, as_run
 from bigmix.streaming.identity import Identity
 from bigmix.streaming.old_rows import OldRows
@@ -37,16 +37,16 @@ class NewRows:
     rejects : the rows that are neither new nor stored as they are
     """
 
-    def __init__(self, given: Given, history: History | None) -> None:
+    def __init__(self, given: Given, result: StoredResult | None) -> None:
         self.given = given
-        self.history = history
-        self.identity = Identity(given, history)
-        if history is None or not history.length or not given.length:
+        self.result = result
+        self.identity = Identity(given, result)
+        if result is None or not result.length or not given.length:
             verdict = _Verdict(slice(0, None), [])
         elif self.identity.layout.time is None:
-            verdict = self._by_label(history)
+            verdict = self._by_label(result)
         else:
-            verdict = self._by_time(history)
+            verdict = self._by_time(result)
         self.rows = verdict.new
         self.rejects = verdict.rejects
 
@@ -54,11 +54,11 @@ class NewRows:
     def count(self) -> int:
         return len(range(self.given.length)[self.rows] if isinstance(self.rows, slice) else self.rows)
 
-    def _by_label(self, history: History) -> _Verdict:
+    def _by_label(self, result: StoredResult) -> _Verdict:
         identity = self.identity
-        old_rows = OldRows(identity, history)
+        old_rows = OldRows(identity, result)
         if identity.begins_with_the_stored_rows():
-            return _Verdict(slice(history.length, None), _without_empty(old_rows.rejects_in_place()))
+            return _Verdict(slice(result.length, None), _without_empty(old_rows.rejects_in_place()))
         everything = np.arange(self.given.length)
         if not identity.is_shared(self.given.dim):
             return _Verdict(slice(0), [Rejects(Reason.UNPLACED, everything)])
@@ -68,7 +68,7 @@ class NewRows:
         old = everything[is_old]
         new = as_run(everything[~is_old])
         # Row numbers begin again in each table, so they count only where they go on from the last stored ones.
-        are_last = np.array_equal(namesakes.positions, np.arange(history.length - len(old), history.length))
+        are_last = np.array_equal(namesakes.positions, np.arange(result.length - len(old), result.length))
         if not identity.has_labels and not are_last:
             return _Verdict(new, [Rejects(Reason.UNPLACED, old)])
         return _Verdict(new, _without_empty(old_rows.rejects_among(old)))
@@ -90,23 +90,23 @@ class NewRows:
         are_old[rows] = ~(batch.times[rows] > last_times)
         return are_old
 
-    def _by_time(self, history: History) -> _Verdict:
+    def _by_time(self, result: StoredResult) -> _Verdict:
         identity = self.identity
-        if history.has_notes and history.notes.get("has_zone", False) != identity.has_zone:
-            raise history.refusal(
+        if result.has_notes and result.notes.get("has_zone", False) != identity.has_zone:
+            raise result.refusal(
                 f": {identity.layout.time!r} has a time zone in only one of it and the input. Convert it."
             )
         # The first row alone shows an input of only new rows, for which nothing stored is read.
         first = next(identity.keys.between(0, 1).batches())
         may_be_stored = pd.isna(first.times[0]) or first.ids.hasnans or self._are_old(first)[0]
         if not (may_be_stored and identity.begins_with_the_stored_rows()):
-            return self._in_any_order(history, self.given.length)
-        rejects = _without_empty(OldRows(identity, history).rejects_in_place())
+            return self._in_any_order(result, self.given.length)
+        rejects = _without_empty(OldRows(identity, result).rejects_in_place())
         if rejects and not self.given.is_chain:  # Rows that share a time may only have changed places.
-            rejects = self._in_any_order(history, history.length).rejects
-        return _Verdict(slice(history.length, None), rejects + self._late_after(history.length))
+            rejects = self._in_any_order(result, result.length).rejects
+        return _Verdict(slice(result.length, None), rejects + self._late_after(result.length))
 
-    def _in_any_order(self, history: History, stop: int) -> _Verdict:
+    def _in_any_order(self, result: StoredResult, stop: int) -> _Verdict:
         """Of the rows before `stop`."""
         layout = self.identity.layout
         new = []
@@ -117,7 +117,7 @@ class NewRows:
             are_old = self._are_old(batch)
             new.append(batch.start + np.flatnonzero(~are_old))
             old.append(batch.start + np.flatnonzero(are_old))
-        rejects = OldRows(self.identity, history).rejects_among(np.concatenate(old))
+        rejects = OldRows(self.identity, result).rejects_among(np.concatenate(old))
         return _Verdict(as_run(np.concatenate(new)), _without_empty(rejects))
 
     def _late_after(self, start: int) -> list[Rejects]:

@@ -12,7 +12,7 @@ from bigmix.blocks.picking import values_at
 from bigmix.data.checksums import differ, in_single_precision, no_checksums
 from bigmix.data.time.overlap import Namesakes, find_namesakes, partners
 from bigmix.kernels.memory import Array, Integers
-from bigmix.storage.results.stored_result import History
+from bigmix.storage.results.stored_result import StoredResult
 from bigmix.streaming.identity import Identity
 from bigmix.streaming.kept import KeptColumn, kept_columns
 from bigmix.streaming.rejects import Reason, Rejects
@@ -73,39 +73,39 @@ class _Pass:
 @dataclass(frozen=True)
 class OldRows:
     identity: Identity
-    history: History
+    result: StoredResult
 
     @cached_property
     def _kept(self) -> list[KeptColumn]:
-        return kept_columns(self.identity, self.history)
+        return kept_columns(self.identity, self.result)
 
     def rejects_in_place(self) -> Iterator[Rejects]:
         """Of an input that begins with the stored rows, in their order."""
         yield from self._changed_in_place()
-        for start in range(0, self.history.length, _ROWS_PER_PASS):
-            rows = np.arange(start, min(start + _ROWS_PER_PASS, self.history.length))
+        for start in range(0, self.result.length, _ROWS_PER_PASS):
+            rows = np.arange(start, min(start + _ROWS_PER_PASS, self.result.length))
             for column in self._kept:
                 yield from column.rejects(rows, rows)
 
     def _changed_in_place(self) -> Iterator[Rejects]:
         given = self.identity.given
-        first = self.history.n_without_checksums
+        first = self.result.n_without_checksums
         if first:
             yield Rejects(Reason.CHANGED, changed_without_checksums(self.identity, slice(first), slice(first)))
-        if first == self.history.length:
+        if first == self.result.length:
             return
-        for start, (checksums,) in batches_of([given.checksums(slice(first, self.history.length))]):
+        for start, (checksums,) in batches_of([given.checksums(slice(first, self.result.length))]):
             rows = first + start + np.arange(len(checksums))
-            stored = self.history.checksums_at(rows)
+            stored = self.result.checksums_at(rows)
             yield Rejects(Reason.CHANGED, rows[differ(checksums, stored, given.values_per_entry)])
 
     def _pass(self, rows: Integers, namesakes: Namesakes, positions: Integers, is_free: Array) -> _Pass:
-        has_checksum = positions >= self.history.n_without_checksums
+        has_checksum = positions >= self.result.n_without_checksums
         checksums = no_checksums(len(rows))
         stored = no_checksums(len(positions))
         if has_checksum.any():
             checksums = values_at(self.identity.given.checksums(slice(rows[0], rows[-1] + 1)), rows - rows[0])
-            stored[has_checksum] = self.history.checksums_at(positions[has_checksum])
+            stored[has_checksum] = self.result.checksums_at(positions[has_checksum])
         return _Pass(namesakes.given_keys, checksums, namesakes.stored_keys[is_free], stored)
 
     def rejects_among(self, old: Integers) -> Iterator[Rejects]:
@@ -113,7 +113,7 @@ class OldRows:
         if not len(old):
             return
         # Only the pages of this that are written to take any memory.
-        is_taken = np.zeros(self.history.length, bool)
+        is_taken = np.zeros(self.result.length, bool)
         unchecked_rows = []
         unchecked_positions = []
         step = max(_ROWS_PER_PASS, len(old) // _MOST_PASSES)
@@ -134,7 +134,7 @@ class OldRows:
             paired = np.flatnonzero(places >= 0)
             stored_at = positions[places[paired]]
             is_taken[stored_at] = True
-            has_checksum = stored_at >= self.history.n_without_checksums
+            has_checksum = stored_at >= self.result.n_without_checksums
             checked = paired[has_checksum]
             have_changed = comparison.have_changed(checked, places[checked], self.identity.given.values_per_entry)
             yield Rejects(Reason.CHANGED, rows[checked[have_changed]])

@@ -13,7 +13,7 @@ from bigmix.data.results import name_in
 from bigmix.data.time.ids import as_ids, joined_ids, places_among
 from bigmix.kernels.memory import Array, Integers
 from bigmix.storage.results.encoding import with_plain_coordinates
-from bigmix.storage.results.stored_result import History
+from bigmix.storage.results.stored_result import StoredResult
 
 
 def _as_stored(values: Array) -> Array:
@@ -41,9 +41,9 @@ def are_equal(old: Array | da.Array, new: Array | da.Array) -> bool:
     return all(_are_equal_in_memory(*pair) for part in parts for _, pair in batches_of([old[part], new[part]]))
 
 
-def _stored_coordinate(history: History, name: Hashable, like: xr.Variable) -> xr.Variable | None:
-    stored = history.coords.variables.get(name_in(history.coords.variables, name))
-    if stored is not None and history.format.is_table and stored.ndim > like.ndim:
+def _stored_coordinate(result: StoredResult, name: Hashable, like: xr.Variable) -> xr.Variable | None:
+    stored = result.coords.variables.get(name_in(result.coords.variables, name))
+    if stored is not None and result.format.is_table and stored.ndim > like.ndim:
         return stored[0]  # A table repeats a scalar in each row.
     return stored
 
@@ -70,14 +70,14 @@ def _first_change(stored: xr.Variable, given: xr.Variable) -> str:
     return ""
 
 
-def order_across(whole: Observations, dim: Hashable, history: History) -> dict[Hashable, Integers]:
+def order_across(whole: Observations, dim: Hashable, result: StoredResult) -> dict[Hashable, Integers]:
     """Along each other dimension that needs it, the order that puts the input's labels as the store has them."""
     sizes = {name: size for name, size in whole.source.sizes.items() if name != str(dim)}
     for name, size in sizes.items():
-        stored_size = history.outline.sizes.get(name_in(history.outline.sizes, name), 0)
+        stored_size = result.outline.sizes.get(name_in(result.outline.sizes, name), 0)
         if stored_size != size:
-            raise history.refusal(f": it has {stored_size:,} along {name!r}, and the input has {size:,}.")
-    if not history.length:
+            raise result.refusal(f": it has {stored_size:,} along {name!r}, and the input has {size:,}.")
+    if not result.length:
         return {}
 
     orders: dict[Hashable, Integers] = {}
@@ -85,9 +85,9 @@ def order_across(whole: Observations, dim: Hashable, history: History) -> dict[H
     # The dimensions' own labels come first, since they give the orders in which the others are compared.
     for key in sorted(coords.variables, key=lambda key: key not in sizes):
         given = coords.variables[key]
-        stored = _stored_coordinate(history, key, given)
+        stored = _stored_coordinate(result, key, given)
         if stored is None and key in sizes:
-            raise history.refusal(f": the coordinate {key!r} is in only one of it and the input.")
+            raise result.refusal(f": the coordinate {key!r} is in only one of it and the input.")
         if stored is None or stored.ndim != given.ndim:
             continue
         if key in sizes and (order := _order_of(given, stored)) is not None:
@@ -96,7 +96,7 @@ def order_across(whole: Observations, dim: Hashable, history: History) -> dict[H
         if {*stored.dims} == {*given.dims}:
             given = given.transpose(*stored.dims)
         if not are_equal(np.ravel(stored.data), np.ravel(given.data)):
-            raise history.refusal(
+            raise result.refusal(
                 f": values of the coordinate {key!r} have changed{_first_change(stored, given)}. Give it the stored "
                 "values and type, drop it, or use overwrite to start again."
             )

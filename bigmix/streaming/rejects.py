@@ -76,7 +76,7 @@ def _out_of_turn(row: int, fault: str, identity: Identity) -> BigmixError:
 
 def refusal_of(rejects: Rejects, identity: Identity) -> BigmixError:
     """It names the first of them."""
-    assert identity.history is not None
+    assert identity.result is not None
     row = int(rejects.rows[0])
     if rejects.reason is Reason.LATE:
         return _out_of_turn(row, ", and is not in the store", identity)
@@ -84,9 +84,9 @@ def refusal_of(rejects: Rejects, identity: Identity) -> BigmixError:
         return _out_of_turn(row, ", and is in the input twice", identity)
     name = _name_of(row, identity)
     if rejects.reason is Reason.DOUBLED:
-        return identity.history.refusal(f": the entry at {name} is stored, and is in the input twice. Leave one out.")
+        return identity.result.refusal(f": the entry at {name} is stored, and is in the input twice. Leave one out.")
     if rejects.reason is Reason.UNPLACED:
-        return identity.history.refusal(
+        return identity.result.refusal(
             f": the entry at {name} has the place of a stored one, but the input does not show where those end, so "
             f"{_WHICH_ARE_NEW}."
         )
@@ -94,7 +94,7 @@ def refusal_of(rejects: Rejects, identity: Identity) -> BigmixError:
     value = "a value of it has changed"
     if change := rejects.change:
         value = f"its {change.column!r} has changed from {str(change.stored)!r} to {str(change.given)!r}"
-    return identity.history.refusal(
+    return identity.result.refusal(
         f": the entry at {name} is stored, but {value}. To take in corrected values, run on the "
         f"whole history with overwrite. To keep the stored scores, leave the entry out.{doubt}"
     )

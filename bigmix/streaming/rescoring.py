@@ -16,7 +16,7 @@ from bigmix.data.time.timeline import Timeline
 from bigmix.kernels.memory import Array, Integers
 from bigmix.posterior.outputs import Request
 from bigmix.storage.results.plan import SUMMARISED
-from bigmix.storage.results.stored_result import History
+from bigmix.storage.results.stored_result import StoredResult
 from bigmix.streaming import grid_tables
 from bigmix.streaming.given import Given, Rows, as_run
 from bigmix.streaming.identity import Identity
@@ -28,9 +28,9 @@ EARLIER_TAIL = "earlier_tail"
 """The note in which the tail is handed on once it no longer ends the result."""
 
 
-def tail_of(history: History) -> list[int]:
+def tail_of(result: StoredResult) -> list[int]:
     """Bigmix 0.2 kept a CRC of each of the latest entries, where coordinates left doubt."""
-    return history.notes.get("tail") or history.notes.get(EARLIER_TAIL, [])
+    return result.notes.get("tail") or result.notes.get(EARLIER_TAIL, [])
 
 
 def _crcs(given: Given, rows: Integers) -> list[int]:
@@ -65,11 +65,11 @@ def _latest(identity: Identity, stop: int, count: int) -> Integers:
     return positions
 
 
-def _changed_in_tail(identity: Identity, history: History, rows: Rows, positions: Rows) -> Integers:
-    tail = tail_of(history)
+def _changed_in_tail(identity: Identity, result: StoredResult, rows: Rows, positions: Rows) -> Integers:
+    tail = tail_of(result)
     if not tail:
         return np.empty(0, np.int64)
-    in_tail = _latest(identity, history.n_without_checksums, len(tail))
+    in_tail = _latest(identity, result.n_without_checksums, len(tail))
     if isinstance(rows, slice) or isinstance(positions, slice):
         rows = np.sort(in_tail)
     else:
@@ -89,13 +89,13 @@ def _entries_at(stored: xr.Variable, dim: Hashable, positions: Rows) -> Array | 
 
 
 def _changed_in_score(
-    given: Given, history: History, rows: Rows, positions: Rows, stretches: Stretches | None
+    given: Given, result: StoredResult, rows: Rows, positions: Rows, stretches: Stretches | None
 ) -> Integers:
     """Score the rows again, and compare one output with the stored one."""
-    results = history.results
+    results = result.dataset
     # In a table, the rows' dimension has a name of its own.
-    dim = results[history.outline.variables[0]].dims[0] if history.format.is_table else history.dim
-    names = [name for name in history.outline.variables if dim in results[name].dims]
+    dim = results[result.outline.variables[0]].dims[0] if result.format.is_table else result.dim
+    names = [name for name in result.outline.variables if dim in results[name].dims]
     name = str(SUMMARISED if SUMMARISED in names else max(names, key=lambda name: results[name].dtype.kind == "f"))
     stored = results.variables[name]
 
@@ -104,48 +104,48 @@ def _changed_in_score(
     scores = score_observations(
         given.scoring.model, observations, Request.named(name), given.scoring.method, first
     ).variables[name]
-    others = [other for other in stored.dims if other != dim] if not history.format.is_table else [...]
+    others = [other for other in stored.dims if other != dim] if not result.format.is_table else [...]
     again = scores.transpose(name_in(scores.dims, given.dim), *others).data
     is_close = da.isclose(again, _entries_at(stored, dim, positions), _TOLERANCE, _TOLERANCE, equal_nan=True)
     changed = da.flatnonzero(~is_close.all(axis=tuple(range(1, is_close.ndim)))).compute()
     return changed if isinstance(rows, slice) else rows[changed]
 
 
-def _changed_in_chain(identity: Identity, history: History, rows: Integers, positions: Integers) -> Integers:
+def _changed_in_chain(identity: Identity, result: StoredResult, rows: Integers, positions: Integers) -> Integers:
     layout = identity.layout
     # An array's chain runs in the order that it is given, so its steps must be in the stored one.
     is_out_of_order = layout.sequence is None and (np.diff(positions) < 0).any()
     if is_out_of_order and (layout.time is None or identity.is_axis):
-        return _changed_in_tail(identity, history, rows, positions)
-    if len(rows) == history.n_without_checksums:
+        return _changed_in_tail(identity, result, rows, positions)
+    if len(rows) == result.n_without_checksums:
         stretches = None
         are_usable = np.ones(len(rows), bool)
     elif layout.time is None and layout.sequence is not None:
-        return _changed_in_tail(identity, history, rows, positions)
+        return _changed_in_tail(identity, result, rows, positions)
     else:
-        stretches = Stretches(identity, history, rows, positions)
+        stretches = Stretches(identity, result, rows, positions)
         are_usable = stretches.are_usable
-    changed = _changed_in_tail(identity, history, rows[~are_usable], positions[~are_usable])
+    changed = _changed_in_tail(identity, result, rows[~are_usable], positions[~are_usable])
     if are_usable.any():
-        rescored = _changed_in_score(identity.given, history, rows[are_usable], positions[are_usable], stretches)
+        rescored = _changed_in_score(identity.given, result, rows[are_usable], positions[are_usable], stretches)
         changed = np.concatenate([changed, rescored])
     return changed
 
 
-def _changed_in_table_of_grid(identity: Identity, history: History, rows: Rows, positions: Rows) -> Integers:
+def _changed_in_table_of_grid(identity: Identity, result: StoredResult, rows: Rows, positions: Rows) -> Integers:
     given = identity.given
     # A chain can be scored again only from its first step, since the table gives no filter back.
     has_the_past = (
         not given.is_chain or isinstance(positions, slice) or np.array_equal(positions, range(len(positions)))
     )
-    if not (has_the_past and grid_tables.can_compare(history)):
-        return _changed_in_tail(identity, history, rows, positions)
+    if not (has_the_past and grid_tables.can_compare(result)):
+        return _changed_in_tail(identity, result, rows, positions)
     observations = given.observed(rows if isinstance(rows, slice) else as_run(rows))
     scores = score_observations(given.scoring.model, observations, Request.named(SUMMARISED), given.scoring.method)
-    densities = scores.variables[SUMMARISED].transpose(history.dim, ...)
-    changed = np.flatnonzero(grid_tables.have_moved(densities, history, positions))
+    densities = scores.variables[SUMMARISED].transpose(result.dim, ...)
+    changed = np.flatnonzero(grid_tables.have_moved(densities, result, positions))
     return np.union1d(
-        changed if isinstance(rows, slice) else rows[changed], _changed_in_tail(identity, history, rows, positions)
+        changed if isinstance(rows, slice) else rows[changed], _changed_in_tail(identity, result, rows, positions)
     )
 
 
@@ -160,12 +160,12 @@ def _earliest_first(identity: Identity, rows: Integers) -> Integers:
 def changed_without_checksums(identity: Identity, rows: Rows, positions: Rows) -> Integers:
     """Of the input's `rows`, which repeat the stored entries at `positions`. Slices stand for all such entries."""
     given = identity.given
-    history = identity.history
-    assert history is not None
-    if history.format.is_table and len(given.whole.dims) > 1:
-        changed = _changed_in_table_of_grid(identity, history, rows, positions)
+    result = identity.result
+    assert result is not None
+    if result.format.is_table and len(given.whole.dims) > 1:
+        changed = _changed_in_table_of_grid(identity, result, rows, positions)
     elif isinstance(rows, slice) or isinstance(positions, slice) or not given.is_chain:
-        changed = _changed_in_score(given, history, rows, positions, None)
+        changed = _changed_in_score(given, result, rows, positions, None)
     else:
-        changed = _changed_in_chain(identity, history, rows, positions)
+        changed = _changed_in_chain(identity, result, rows, positions)
     return _earliest_first(identity, changed)

@@ -17,7 +17,7 @@ from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import HMM
 from bigmix.models.terms import terms_of
 from bigmix.posterior.hmm.scan import after_filtered
-from bigmix.storage.results.stored_result import History
+from bigmix.storage.results.stored_result import StoredResult
 from bigmix.streaming.identity import Identity
 
 _LEAST_PROBABILITY = 1e-30
@@ -48,13 +48,13 @@ class Stretches:
     are_usable : for each of those rows, whether its sequence can be scored again
     """
 
-    def __init__(self, identity: Identity, history: History, rows: Integers, positions: Integers) -> None:
+    def __init__(self, identity: Identity, result: StoredResult, rows: Integers, positions: Integers) -> None:
         self._identity = identity
-        self._history = history
+        self._result = result
         self._model = cast(HMM, identity.given.scoring.model)
         if identity.layout.time is None:
             given = Keys(len(rows), None, positions)
-            stored = Keys(history.length, None, da.arange(history.length))
+            stored = Keys(result.length, None, da.arange(result.length))
         else:
             given = identity.keys.at(rows)
             stored = identity.stored_keys
@@ -77,7 +77,7 @@ class Stretches:
         lasts = times[in_time[::-1][np.unique(sequences[in_time[::-1]], return_index=True)[1]]]
         n_left_out = -np.bincount(sequences)
         before = _Steps(sequences[:0], times[:0], sequences[:0])
-        for batch in stored.between(0, self._history.n_without_checksums).batches():
+        for batch in stored.between(0, self._result.n_without_checksums).batches():
             places = places_among(self._ids, batch.ids)
             is_earlier = (places >= 0) & (batch.times < firsts[places])
             is_within = (places >= 0) & ~is_earlier & (batch.times <= lasts[places])
@@ -88,7 +88,7 @@ class Stretches:
 
     def _filtered_at(self, positions: Integers) -> Floats:
         """(positions, *the other dimensions, states). It is NaN if the result does not tell the filter there."""
-        filtered = self._history.results.variables.get("filtered")
+        filtered = self._result.dataset.variables.get("filtered")
         if filtered is None or terms_of(self._model).need_the_past:
             return np.full((len(positions), self._model.n_states), np.nan)
         others = [name_in(filtered.dims, dim) for dim in self._identity.given.whole.source.places.dims[:-1]]

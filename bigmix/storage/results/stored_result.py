@@ -126,7 +126,7 @@ def remove_other_lengths(location: Location, length: int) -> None:
 
 
 @dataclass(frozen=True)
-class History:
+class StoredResult:
     location: Location
     format: Extensible
     root: Root
@@ -154,7 +154,7 @@ class History:
         return self._private.group(f"{kind}_{self.length}")
 
     @cached_property
-    def results(self) -> xr.Dataset:
+    def dataset(self) -> xr.Dataset:
         return self.format.open(self.location)
 
     @cached_property
@@ -164,7 +164,7 @@ class History:
             return self._group(_COORDINATES)
         if self.format.is_table and len(self.outline.sizes) > 1:
             raise self.refusal(", which an append did not begin. Use overwrite to start again.")
-        coords = self.results.drop_vars(self.outline.variables, errors="ignore")
+        coords = self.dataset.drop_vars(self.outline.variables, errors="ignore")
         if self.format.is_table:
             return xr.Dataset(
                 coords={
