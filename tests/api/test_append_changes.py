@@ -16,7 +16,7 @@ import xarray as xr
 import bigmix as bm
 from bigmix.data.checksums import no_checksums
 from bigmix.storage.location import Location
-from bigmix.storage.results import history
+from bigmix.storage.results import stored_result
 from bigmix.streaming import old_rows
 from bigmix.streaming.given import Given
 from tests.api.test_append import CAUSAL, LAYOUT, assert_one_run, both_formats, files, stored
@@ -59,8 +59,8 @@ ORDERS = {
 @pytest.mark.parametrize("order", ORDERS)
 def test_a_row_is_named_by_its_id_and_time(rng, tmp_path, monkeypatch, suffix, model, order):
     monkeypatch.setattr(old_rows, "_ROWS_PER_PASS", 20)
-    monkeypatch.setattr(history, "_SHORT_RUN", 10)
-    monkeypatch.setattr(history, "_LONGEST_RUN", 12)
+    monkeypatch.setattr(stored_result, "_SHORT_RUN", 10)
+    monkeypatch.setattr(stored_result, "_LONGEST_RUN", 12)
     table = readings(rng)
     path = tmp_path / f"out.{suffix}"
     bm.append(model, table[:16], path, **LAYOUT)
