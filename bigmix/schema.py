@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bigmix.float_labels import widened
+
 Label = str | int | float
 
 FAULT = "bigmix_fault"
@@ -39,7 +41,7 @@ TIME_ZONE = "time_zone"
 def as_label(value: Any) -> Label:
     """A coordinate's value as plain text or a number."""
     if isinstance(value, np.floating):
-        return float(str(value))  # So that float32 0.1 and float64 0.1 are one label.
+        return widened(value)
     if isinstance(value, np.datetime64):
         return str(np.datetime_as_string(value, unit="auto"))
     if isinstance(value, bytes):

@@ -16,6 +16,7 @@ from bigmix.data.absent_chunks import zarr_arrays_behind
 from bigmix.data.units import require_units
 from bigmix.emissions.base import Vocabulary
 from bigmix.errors import BigmixError, listing
+from bigmix.float_labels import rounded
 from bigmix.models.maps import on_grid
 from bigmix.schema import Feature, Label, Schema, as_category, as_label
 
@@ -107,9 +108,8 @@ def _plain_names(features: Sequence[Feature]) -> list[Label | None]:
     ]
 
 
-def _number(label: Label | None) -> Any:
-    # A coordinate that was once float32 is still the same coordinate.
-    return float(np.float32(label)) if isinstance(label, float) and not label.is_integer() else label
+def _comparable(label: Label | None) -> Label | None:
+    return rounded(label) if isinstance(label, float) else label
 
 
 def _by_variable(wanted: Sequence[Feature], found: Sequence[Feature]) -> list[int | None]:
@@ -117,11 +117,11 @@ def _by_variable(wanted: Sequence[Feature], found: Sequence[Feature]) -> list[in
     ignore_names = is_unnamed and all(len({f.variable for f in side}) == 1 for side in (wanted, found))
     by_label = all(any(f.label is not None for f in side) for side in (wanted, found))
     is_float32_enough = all(
-        len({_number(f.label) for f in side}) == len({f.label for f in side}) for side in (wanted, found)
+        len({_comparable(f.label) for f in side}) == len({f.label for f in side}) for side in (wanted, found)
     )
 
     def key(f: Feature) -> tuple[Any, ...]:
-        label = _number(f.label) if is_float32_enough else f.label
+        label = _comparable(f.label) if is_float32_enough else f.label
         return None if ignore_names else f.variable, label if by_label else f.index
 
     if not by_label:
@@ -160,7 +160,10 @@ def _labelled_by_coordinates(*sides: Sequence[Feature]) -> Sequence[Sequence[Fea
 
 
 def _shown(label: Label) -> str:
-    return str(np.float32(label)) if isinstance(label, float) and not label.is_integer() else str(as_category(label))
+    """Text that is equal for labels that are the same."""
+    if isinstance(label, float) and not rounded(label).is_integer():
+        return str(np.float32(label))
+    return str(as_category(_comparable(label)))
 
 
 def _require_coordinate_units(fitted: Feature, given: Feature) -> None:

@@ -19,6 +19,7 @@ from bigmix.data.time.sequences import require_present
 from bigmix.data.time.timeline import Timeline, column_along
 from bigmix.data.weights import by_sequence
 from bigmix.errors import BigmixError, listing
+from bigmix.float_labels import rounded_all
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models.groups import GROUP, GROUP_OF_CLASSES, Groups, dim_of
 
@@ -77,20 +78,25 @@ def groups_in(dataset: xr.Dataset, by: tuple[str, ...], dims: Sequence[Hashable]
     return groups
 
 
+def _places_through_float32(known: Array, labels: Array) -> Array:
+    """The place of each label among the `known` ones in single precision, or -1."""
+    rounded_known = pd.Index(rounded_all(known))
+    if not len(known) or not rounded_known.is_unique:
+        return np.full(len(labels), -1)
+    rounded_labels = rounded_all(labels)
+    places = rounded_known.get_indexer(rounded_labels)
+    # Where both have more digits than a float32, the label is a new group that lies close to a known one.
+    was_float32 = (rounded_labels == labels) | (rounded_known.values == known)[places]
+    return np.where(was_float32, places, -1)
+
+
 def _positions(name: str, known: Array, is_strict: bool, values: Array) -> Floats:
     codes, distinct = pd.factorize(values.ravel().astype(object) if values.dtype.kind in "SUT" else values.ravel())
     labels, ids = as_ids(known), as_ids(distinct)
     require_alike(name, labels, ids)
     places = places_among(labels, ids)
-    if (
-        labels.dtype.kind == ids.dtype.kind == "f"
-        and len(known)
-        and (narrow := pd.Index(known.astype(np.float32))).is_unique
-    ):
-        # One side may once have been float32. Above 2^23 that would make neighbouring whole numbers alike.
-        near = narrow.get_indexer(rounded := distinct.astype(np.float32))
-        was_narrow = ((rounded == distinct) | (narrow.values == known)[near]) & (np.abs(distinct) < 2**23)
-        places = np.where((places < 0) & was_narrow, near, places)
+    if labels.dtype.kind == ids.dtype.kind == "f":
+        places = np.where(places < 0, _places_through_float32(known, distinct), places)
     elif ids.dtype.kind == "f" and labels.dtype.kind in "iu":
         places[np.abs(ids) >= 2**53] = -1  # It has lost its last digits.
     if is_strict and ((places < 0).any() or (codes < 0).any()):

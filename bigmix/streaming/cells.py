@@ -12,6 +12,7 @@ from enum import Enum, auto
 import numpy as np
 import pandas as pd
 
+from bigmix.float_labels import rounded
 from bigmix.kernels.memory import Array, Integers
 
 _GAPS = ("", "na", "n/a", "nan", "nat", "none", "null")
@@ -126,6 +127,5 @@ class Comparison:
     def codes(self, stored: Array, given: Array) -> Integers:
         """For the stored cells and then the given ones, a number that those share which may be the same."""
         values = np.concatenate([_values(stored, self.meaning), _values(given, self.meaning)])
-        with np.errstate(over="ignore"):
-            coarse = [float(np.float32(value)) if _is_fraction(value) else value for value in values]
+        coarse = [rounded(value) if isinstance(value, float) else value for value in values]
         return pd.factorize(np.array(coarse, object))[0]

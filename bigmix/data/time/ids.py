@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bigmix.errors import BigmixError
+from bigmix.float_labels import widened_all
 from bigmix.kernels.memory import Array, Integers
 
 _DIGITS = "digits"
@@ -59,8 +60,8 @@ def as_ids(values: object) -> pd.Index:
         return pd.Index(array.astype(object), object, name=_DIGITS)
     if array.dtype.kind in "OSTU":
         return _from_objects(pd.Index(array.astype(object, copy=False), object))
-    if array.dtype == np.float32:  # So that its 0.1 is that of a float64.
-        array = array.astype(str).astype(float)
+    if array.dtype == np.float32:
+        array = widened_all(array)
     if array.dtype.kind in "iu" and array.max(initial=0) < 2**63:
         array = array.astype(np.int64, copy=False)
     return pd.Index(array)

@@ -11,6 +11,7 @@ from bigmix.data.conventions import auxiliaries, with_doubtful_ranges, with_gaps
 from bigmix.data.marks import FILLS, PACKING, RANGES, has_zero_fill
 from bigmix.data.units import are_one_unit
 from bigmix.errors import BigmixError, listing
+from bigmix.float_labels import rounded_all
 from bigmix.kernels.memory import Array
 from bigmix.schema import as_dims
 
@@ -59,7 +60,7 @@ def _like(first: xr.Dataset, part: xr.Dataset) -> xr.Dataset:
     for name in first.indexes.keys() & part.indexes.keys():
         a = first[name].values
         b = part[name].values
-        if {a.dtype.str[1:], b.dtype.str[1:]} == {"f4", "f8"} and np.array_equal(np.float32(a), np.float32(b)):
+        if {a.dtype.str[1:], b.dtype.str[1:]} == {"f4", "f8"} and np.array_equal(rounded_all(a), rounded_all(b)):
             part = part.assign_coords({name: first.variables[name]})
     return part
 
