@@ -30,10 +30,11 @@ def draw_demo() -> None:
 def draw_examples() -> None:
     """The test that runs each page leaves its picture."""
     with tempfile.TemporaryDirectory() as folder:
-        test = ["tests/release/test_manual.py", "-k", "examples/", "--basetemp", folder]
+        test = ["tests/release/test_manual.py", "-k", "examples/ or plots", "--basetemp", folder]
         subprocess.run([sys.executable, "-m", "pytest", *test], cwd=DOCS.parent, check=True)
-        for picture in Path(folder).glob("*/*.png"):
-            shutil.copy(picture, DOCS / "examples")
+        for picture in DOCS.rglob("*.png"):
+            drawn = next(Path(folder).glob(f"*/{picture.name}"))
+            shutil.copy(drawn, picture)
 
 
 if __name__ == "__main__":

@@ -14,25 +14,52 @@ from tests.builders import REPOSITORY, python_blocks
 DOCS = REPOSITORY / "docs"
 NAMES = sorted(str(page.relative_to(DOCS)) for page in DOCS.rglob("*.md"))
 # The conformance suite runs the family of extending.md, which may be defined only once.
-PAGES = [name for name in NAMES if python_blocks(name) and name != "extending.md"]
+PYTHON_PAGES = [name for name in NAMES if python_blocks(name) and name != "extending.md"]
 # The other pages' commands are of files that the reader brings.
-WITH_COMMANDS = ("tutorial.md", "examples/cells.md")
+WITH_COMMANDS = ("tutorial.md", "jobs.md", "examples/cells.md")
+PAGES = sorted({*PYTHON_PAGES, *WITH_COMMANDS})
+# A block of text right after a block of code is what that code prints.
+EXAMPLE = re.compile(r"^```(python|sh|yaml)\n(.*?)^```(?:\n\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
 SOURCES = sorted(file for file in (REPOSITORY / "bigmix").rglob("*.py") if ">>>" in file.read_text())
 
 
+def run_commands(block, command):
+    """Run the block's bigmix commands, and return what they print."""
+    printed = ""
+    for line in re.findall(r"^bigmix (.*)", block, re.MULTILINE):
+        code, out, err = command(line.removesuffix(" --workers 2"))
+        assert code == 0, err
+        printed += out
+    return printed
+
+
+def assert_shown(shown, printed):
+    """Spaces and line breaks may differ, and `...` stands for any text."""
+    flags = doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
+    is_same = doctest.OutputChecker().check_output(shown, printed, flags)
+    assert is_same, f"The page shows:\n{shown}\nThe code prints:\n{printed}"
+
+
 @pytest.mark.parametrize("page", PAGES)
-def test_the_pages_code_runs(page, command, request):
+def test_the_pages_code_runs(page, command, request, capsys):
     plt.switch_backend("agg")
-    text, names = (DOCS / page).read_text(), {}
+    text = (DOCS / page).read_text()
+    names = {}
     for name in {*re.findall(r"argo_\w+\.nc|sst_\w+\.nc", text)}:
         Path(name).symlink_to(request.getfixturevalue("real_data") / name)
-    for language, block in re.findall(r"^```(python|sh)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+
+    for language, block, shown in EXAMPLE.findall(text):
+        printed = ""
         if language == "python":
             exec(compile(block, page, "exec"), names)
-        elif page in WITH_COMMANDS:
-            for line in re.findall(r"^bigmix (.*)", block, re.MULTILINE):
-                code, _, err = command(line.removesuffix(" --workers 2"))
-                assert code == 0, err
+            printed = capsys.readouterr().out
+        elif language == "sh" and page in WITH_COMMANDS:
+            printed = run_commands(block, command)
+        elif block.startswith("# job.yaml\n"):
+            Path("job.yaml").write_text(block)
+        if shown:
+            assert_shown(shown, printed)
+
     plt.close("all")
     assert all(Path(picture).exists() for picture in re.findall(r"\]\((\w+\.png)\)", text))
 
@@ -51,7 +78,7 @@ def test_the_reference_lists_every_public_name():
 def test_the_job_file_is_valid(tmp_path, monkeypatch):
     monkeypatch.setenv("BUCKET", "data")
     (tmp_path / "job.yaml").write_text(
-        re.search(r"```yaml\n(.*?)```", (REPOSITORY / "docs/jobs.md").read_text(), re.DOTALL)[1]
+        re.search(r"```yaml\n(version: .*?)```", (REPOSITORY / "docs/jobs.md").read_text(), re.DOTALL)[1]
     )
     assert read_job(tmp_path / "job.yaml", datetime.date(2030, 1, 2)).report == str(
         tmp_path / "reports/2030/01-02.html"
