@@ -85,7 +85,7 @@ class Parameterised(Immutable):
         """Without what a fresh fit allowed for, and the data did not need."""
         return self
 
-    def gradient(self, statistics: Mapping[str, Any]) -> Mapping[str, Floats] | None:
+    def gradient(self, statistics: dict[str, Any]) -> Mapping[str, Floats] | None:
         """The log-likelihood's derivative in each entry of each parameter, from the E-step at these parameters."""
         return None
 

@@ -14,9 +14,11 @@ from bigmix.em.subsample import Sample
 from bigmix.emissions.base import Emission, Rules, Statistics, Tile
 from bigmix.emissions.effects import Effects
 from bigmix.emissions.labelled import Labelled
-from bigmix.emissions.regression import most_slopes, regressions_in, tiles_of
+from bigmix.emissions.parts import tiles_of
+from bigmix.emissions.regression import most_slopes, regressions_in
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
+from bigmix.models.logit import with_optional_effects
 
 _NEWTON_STEPS, _MOST_SCORES = 3, 64
 
@@ -73,7 +75,7 @@ class Initialiser:
             blur = blur * is_ordinary[:, None] * ~sample.has_outlier
         latent = self.kind.latent_type.from_responsibilities(guess.shares.T, weights, masses, sample.edges)
         latent = latent.replace(**self.latent_settings) if self.latent_settings else latent
-        latent = latent.with_effects(self.effects) if self.effects else latent
+        latent = with_optional_effects(latent, self.effects)
         emission, shares = self.neutral, (guess.shares + blur) * factor
         statistics = self._statistics(emission, sample, shares)
         if has_outliers and (recentred := emission.recentred(statistics, Rules())):
@@ -85,7 +87,7 @@ class Initialiser:
     def untrained(self) -> Model:
         """Every component the same, and nothing impossible."""
         latent = self.kind.latent_type.uniform(self.neutral.n_components)
-        return self.kind.of(latent.with_effects(self.effects) if self.effects else latent, self.neutral.softened())
+        return self.kind.of(with_optional_effects(latent, self.effects), self.neutral.softened())
 
     def with_residuals(self, sample: Sample) -> Sample:
         """Of one regression for all rows. Without it, starts would tell summer from winter."""
@@ -98,9 +100,10 @@ class Initialiser:
         residuals, scores = sample.values.copy(), []
         extras, rows = {name: column.T for name, column in sample.extras.items()}, np.arange(n)
         tiles = dict(tiles_of(pooled, Tile(sample.values.T, rows, True, extras=extras)))
-        for part, own in regressions_in(pooled):
-            residuals[:, own] = part._unexplained(residuals[:, own], part._expected(tiles[part])[0].T)
-            scores += [(residuals[:, own, None] * part._design(tiles[part])[1:].T[:, None]).reshape(n, -1)]
+        for regression, positions in regressions_in(pooled):
+            unexplained = regression.residuals(tiles[regression])
+            residuals[:, positions] = unexplained.values
+            scores.append(unexplained.scores)
         return replace(sample, residuals=residuals, scores=np.hstack(scores)[:, :_MOST_SCORES])
 
     def _from_few_rows(self, sample: Sample, in_runs: bool, rng: np.random.Generator) -> Guess:

@@ -1,9 +1,9 @@
-"""`Effects`: slopes on covariates."""
+"""`Effects`: slopes on covariates, and the design matrix that they multiply."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from bigmix import limits
 from bigmix.constraints import parameter
 from bigmix.emissions.covariates import UNSEEN, Role, columns_of_term, columns_of_terms, keys_of
+from bigmix.emissions.custom_record import Coordinates, Description
 from bigmix.emissions.side_columns import Extras, SideColumn
 from bigmix.errors import BigmixError, ObservationError, listing
 from bigmix.kernels.effects import centre_rows
@@ -19,21 +20,56 @@ from bigmix.kernels.simd import TILE_STEP
 from bigmix.parameters import Immutable
 from bigmix.schema import Label, as_category
 
+# In standard deviations. Sums about a centre that is farther from the mean lose their digits.
+_FARTHEST_CENTRE = 100
 
-def as_terms(keyword: str, names: Any) -> tuple[str, ...]:
-    is_one = isinstance(names, str) or not isinstance(names, Iterable)
-    terms = () if names is None else (names,) if is_one else tuple(names)
-    if isinstance(names, Mapping) or hasattr(names, "columns") or not all(isinstance(term, str) for term in terms):
+
+class Spread(NamedTuple):
+    """Where some covariates lie in the data."""
+
+    means: Floats
+    deviations: Floats
+
+
+SpreadOf = Callable[[Sequence[str]], Spread]
+"""Looks up the covariates of some slopes by name, and refuses those that can have no slope."""
+
+
+class SlopeRow(NamedTuple):
+    """One line of a table of slopes."""
+
+    target: str
+    """What the covariate moves, in words."""
+    covariate: str
+    centre: float
+    slopes: Floats
+    """One for each class."""
+
+
+def as_terms(keyword: str, names: object) -> tuple[str, ...]:
+    """Check the value of a keyword that takes one name, several, or None."""
+    if names is None:
+        return ()
+    terms = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
+    is_data = isinstance(names, Mapping) or hasattr(names, "columns")
+    if is_data or not all(isinstance(term, str) for term in terms):
         raise BigmixError(f"{keyword} must name variables or coordinates of the data; not {names!r:.60}.")
-    if twice := [term for term, count in Counter(terms).items() if count > 1]:
-        raise BigmixError(f"{keyword} names {listing(twice)} twice.")
+
+    repeated = [term for term, count in Counter(terms).items() if count > 1]
+    if repeated:
+        raise BigmixError(f"{keyword} names {listing(repeated)} twice.")
     return tuple(map(str, terms))
 
 
 def columns_of(terms: Iterable[str], categories: Mapping[str, Sequence[Label]]) -> list[str]:
-    """A name for each slope."""
-    each = ([f"{term}={c}" for c in categories[term][1:]] if term in categories else keys_of(term) for term in terms)
-    return [name for names in each for name in names]
+    """Name the slopes of some covariates. Text has one for each category but the first."""
+    names = []
+    for term in terms:
+        if term in categories:
+            names += [f"{term}={category}" for category in categories[term][1:]]
+        else:
+            names += keys_of(term)
+    return names
 
 
 class Effects(Immutable):
@@ -61,16 +97,23 @@ class Effects(Immutable):
         deviations: ArrayLike | None = None,
     ) -> None:
         self.covariates = as_terms("covariates", covariates)
-        own = {term: each for term, each in (categories or {}).items() if term in self.covariates}
-        self.categories = MappingProxyType({term: tuple(map(as_category, each)) for term, each in own.items()})
+        used = {term: labels for term, labels in (categories or {}).items() if term in self.covariates}
+        self.categories = MappingProxyType({term: tuple(map(as_category, labels)) for term, labels in used.items()})
+
         axes = ("components", "features", "covariates") if np.ndim(slopes) > 2 else ("components", "covariates")
         self.slopes = parameter("slopes", slopes, dict.fromkeys(axes))
-        size = {"covariates": (n := self.slopes.shape[-1])}
-        limits.COVARIATES.require(n)
-        self.centre = parameter("centre", np.zeros(n) if centre is None else centre, size)
-        self.deviations = parameter("deviations", np.ones(n) if deviations is None else deviations, size, positive=True)
+        n_slopes = self.slopes.shape[-1]
+        limits.COVARIATES.require(n_slopes)
 
-    def _arguments(self) -> dict[str, Any]:
+        if centre is None:
+            centre = np.zeros(n_slopes)
+        if deviations is None:
+            deviations = np.ones(n_slopes)
+        self.centre = parameter("centre", centre, {"covariates": n_slopes})
+        self.deviations = parameter("deviations", deviations, {"covariates": n_slopes}, positive=True)
+
+    def _arguments(self) -> dict[str, object]:
+        # A mapping proxy cannot be pickled.
         return super()._arguments() | {"categories": dict(self.categories)}
 
     def __repr__(self) -> str:
@@ -85,26 +128,55 @@ class Effects(Immutable):
         """List the columns that its covariates need, but for any lags."""
         return columns_of_terms(self.covariates, role, self.categories)
 
-    def _require_shape(self, owner: str, shape: tuple[int, ...], n_lagged: int = 0) -> None:
-        if self.slopes.shape != (*shape, len(self.columns) + n_lagged):
-            parts = [listing(self.columns)] * bool(self.columns) + [f"{n_lagged} lagged values"] * bool(n_lagged)
-            raise BigmixError(
-                f"The slopes of {owner} must have shape {(*shape, len(self.columns) + n_lagged)}, not "
-                f"{self.slopes.shape}. The last axis is for {' and then '.join(parts) or 'the covariates'}."
-            )
+    def require_shape(self, owner: str, shape: tuple[int, ...], n_lagged: int = 0) -> None:
+        """Refuse slopes that do not suit a parameter of this shape. `owner` names it in the error."""
+        columns = self.columns
+        expected = (*shape, len(columns) + n_lagged)
+        if self.slopes.shape == expected:
+            return
 
-    def _record(self) -> dict[str, Any]:
-        """All but the slopes, as JSON."""
+        parts = [listing(columns)] if columns else []
+        if n_lagged:
+            parts.append(f"{n_lagged} lagged values")
+        raise BigmixError(
+            f"The slopes of {owner} must have shape {expected}, not {self.slopes.shape}. "
+            f"The last axis is for {' and then '.join(parts) or 'the covariates'}."
+        )
+
+    def description(self) -> Description:
+        """Give the constructor's arguments other than the slopes, as JSON values."""
         return {
             "covariates": list(self.covariates),
             "centre": self.centre.tolist(),
-            "categories": {term: list(each) for term, each in self.categories.items()},
+            "categories": {term: list(labels) for term, labels in self.categories.items()},
             "deviations": self.deviations.tolist(),
         }
 
-    def _about(self, centre: Floats) -> tuple[Self, Floats]:
-        """With another centre; and the effects there."""
-        return self.replace(centre=centre), self.slopes @ (centre - self.centre)
+    def slope_coordinates(self, dim: str, names: Sequence[str]) -> Coordinates:
+        """Label the last dimension of the slopes with their names and their centre."""
+        return {dim: (dim, names), f"{dim}_centre": (dim, self.centre)}
+
+    def at(self, values: Floats) -> Floats:
+        """Compute the sum of the effects where the covariates have these values."""
+        return self.slopes @ (values - self.centre)
+
+    def better_centre(self, spread: Spread) -> Floats | None:
+        """Move each entry of the centre that is far from the data to the data's mean. Return None if none is."""
+        is_far = np.abs(spread.means - self.centre) > _FARTHEST_CENTRE * spread.deviations
+        return np.where(is_far, spread.means, self.centre) if is_far.any() else None
+
+    @classmethod
+    def zero(
+        cls, shape: tuple[int, ...], terms: Sequence[str], categories: Mapping[str, Sequence[Label]], spread: Spread
+    ) -> Self:
+        """Make slopes of zero for a parameter of this shape, about the covariates' means."""
+        slopes = np.zeros((*shape, len(spread.means)))
+        return cls(slopes, terms, spread.means, categories=categories, deviations=spread.deviations)
+
+
+def require_effects(effects: object) -> None:
+    if not isinstance(effects, Effects):
+        raise BigmixError(f"effects must be an Effects, not a {type(effects).__name__}.")
 
 
 def design_of(
@@ -116,33 +188,60 @@ def design_of(
     missing: float = 0.0,
     out: Floats | None = None,
 ) -> Floats:
-    """Ones, and each covariate less its centre, in `out` or lent memory. One that is NaN becomes `missing`."""
+    """Make the design matrix, (1 + slopes, columns): a row of ones, then each covariate less its centre.
+
+    It goes into `out`, or else into lent memory. A covariate that is NaN becomes `missing`.
+    """
     parts = []
     for term in effects.covariates:
-        columns = columns_of_term(term, role)
-        if columns[0] not in extras:
-            raise BigmixError(f"The model needs the covariate {term!r}, which this call does not have.")
-        own = [extras[key] for key in columns]
-        if (categories := effects.categories.get(term)) is not None:
-            for column in np.flatnonzero(own[0][0] == UNSEEN)[:1]:
-                problem = f"has a {term!r} that is none of the model's categories, {listing(categories)}."
-                raise ObservationError(f'{problem} Set it to NaN, or score with unseen="missing".', int(rows[column]))
-            own = [(own[0] == np.arange(1, len(categories))[:, None]) + 0 * own[0]]
-        parts += own
-    parts += [] if lags is None else [lags]
+        parts += _values_of_term(effects, term, role, extras, rows)
+    if lags is not None:
+        parts.append(lags)
+
     design = lent(f"{role}design", 1 + len(effects.centre), parts[0].shape[1]) if out is None else out
-    design[0], first, is_finite = 1.0, 0, True
+    design[0] = 1.0
+    is_known_finite = True
+    start = 0
     for part in parts:
-        if part.shape[1] % TILE_STEP or not part.flags.c_contiguous:
-            design[1 + first :][: len(part)], is_finite = part - effects.centre[first:][: len(part), None], False
+        stop = start + len(part)
+        if part.shape[1] % TILE_STEP == 0 and part.flags.c_contiguous:
+            is_known_finite &= centre_rows(part, effects.centre, design, start)
         else:
-            is_finite &= centre_rows(part, effects.centre, design, first)
-        first += len(part)
-    if not is_finite:
-        for column, p in np.argwhere(np.isinf(design[1:].T))[:1]:
-            name = repr(effects.columns[p]) if p < len(effects.columns) else "a lag, which is an earlier value"
-            raise ObservationError(
-                f"has an infinite covariate, {name}. Set it to NaN.", int(rows[column]), reason="infinite"
-            )
+            design[1 + start : 1 + stop] = part - effects.centre[start:stop, None]
+            is_known_finite = False
+        start = stop
+
+    if not is_known_finite:
+        _refuse_infinite(effects, design, rows)
         np.copyto(design, missing, where=np.isnan(design))
     return design
+
+
+def _values_of_term(effects: Effects, term: str, role: Role, extras: Extras, rows: Integers) -> list[Floats]:
+    """Pick a covariate's rows of the design from the side columns. Text becomes indicators."""
+    columns = columns_of_term(term, role)
+    if columns[0] not in extras:
+        raise BigmixError(f"The model needs the covariate {term!r}, which this call does not have.")
+    categories = effects.categories.get(term)
+    if categories is None:
+        return [extras[column] for column in columns]
+
+    codes = extras[columns[0]]
+    unseen = np.flatnonzero(codes[0] == UNSEEN)
+    if len(unseen):
+        problem = f"has a {term!r} that is none of the model's categories, {listing(categories)}."
+        raise ObservationError(f'{problem} Set it to NaN, or score with unseen="missing".', int(rows[unseen[0]]))
+
+    # Adding the product keeps a missing code as NaN in every indicator.
+    indicators = codes == np.arange(1, len(categories))[:, None]
+    return [indicators + 0 * codes]
+
+
+def _refuse_infinite(effects: Effects, design: Floats, rows: Integers) -> None:
+    infinite = np.argwhere(np.isinf(design[1:].T))
+    if not len(infinite):
+        return
+    column, slope = infinite[0]
+    names = effects.columns
+    name = repr(names[slope]) if slope < len(names) else "a lag, which is an earlier value"
+    raise ObservationError(f"has an infinite covariate, {name}. Set it to NaN.", int(rows[column]), reason="infinite")

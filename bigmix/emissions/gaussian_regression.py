@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -17,107 +17,156 @@ from bigmix.kernels.gaussian import sloped
 from bigmix.kernels.memory import Array, Floats, Integers, lent, padded
 from bigmix.parameters import ratio
 
-# Of the squares about the old fit. What a far better fit leaves of them is rounding, until the next pass.
+# A share of the squares about the old fit. What a far better fit leaves of them is rounding, until the next pass.
 _ROUNDING = 1e-14
 
 
+class _Component(NamedTuple):
+    """One component, and a tile's values as they would be at the centre of the covariates."""
+
+    rows: slice
+    """Its row in an array that has one for each component."""
+    gaussian: Gaussian
+    tile: Tile
+
+
 class GaussianRegression(Regression, of=Gaussian):
-    takes_lags, _linear_in = True, "mean"
+    """Small tiles with no gap go through fused kernels. Any other goes to the Gaussian, a component at a time."""
+
+    takes_lags = True
+    _location = "means"
+    _linear_in = "mean"
     emission: Gaussian
 
     @cached_property
-    def _each(self) -> list[Gaussian]:
+    def _gaussians(self) -> list[Gaussian]:
         return [self.emission._alone(k) for k in range(self.n_components)]
 
     @cached_property
-    def _packed(self) -> tuple[Floats, Floats]:
-        """The slopes and the roots, as the kernels read them."""
-        slopes, roots = np.zeros((self.means.size, padded(self._n_slopes, 4))), self.emission._roots
+    def _packed_slopes(self) -> Floats:
+        """A padded row for each component and feature, as the kernels read them."""
+        slopes = np.zeros((self.means.size, padded(self._n_slopes, 4)))
         slopes[:, : self._n_slopes] = self.slopes.reshape(len(slopes), -1)
-        return slopes, np.broadcast_to(roots, (self.n_components, *roots.shape[1:])).reshape(len(slopes), -1).copy()
+        return slopes
 
-    def _is_small(self, tile: Tile) -> bool:
+    @cached_property
+    def _packed_roots(self) -> Floats:
+        """A row of a Cholesky factor, or one deviation, for each component and feature."""
+        roots = self.emission._roots
+        of_each_component = np.broadcast_to(roots, (self.n_components, *roots.shape[1:]))
+        return of_each_component.reshape(self.means.size, -1).copy()
+
+    def _suits_fused_kernels(self, tile: Tile) -> bool:
         return self.n_features <= sloped.MOST_FEATURES and not tile.has_gaps
 
-    def _residuals(self, tile: Tile, design: Floats) -> Iterator[tuple[slice, Gaussian, Tile]]:
-        """For each component: its place, itself, and the values as they would be at the centre."""
+    def _components(self, tile: Tile, design: Floats) -> Iterator[_Component]:
+        """Yield each component in turn. They share the memory of their tiles."""
         values = lent("residuals", *tile.values.shape)
-        for k, gaussian in enumerate(self._each):
-            sloped.subtract_effects(tile.values, design, self._packed[0], k, values)
-            own = Tile(values, tile.rows, tile.has_gaps)
-            yield slice(k, k + 1), gaussian, own
+        for k, gaussian in enumerate(self._gaussians):
+            sloped.subtract_effects(tile.values, design, self._packed_slopes, k, values)
+            yield _Component(slice(k, k + 1), gaussian, Tile(values, tile.rows, tile.has_gaps))
 
     def _moved(self, at_centre: Floats, shifts: Floats) -> Floats:
         return at_centre + shifts
 
     def _about(self, centre: Floats) -> Self:
-        effects, shifts = self.effects._about(centre)
-        return self.replace(effects=effects, means=self.means + shifts)
+        return self.replace(effects=self.effects.replace(centre=centre), means=self.means + self.effects.at(centre))
 
     def log_density(self, tile: Tile, out: Floats) -> None:
-        if self._is_small(tile):
-            (slopes, roots), constants = self._packed, self.emission._constants
-            sloped.sloped_log_density(tile.values, self._design(tile), slopes, self.means, roots, constants, out)
+        design = self._design(tile)
+        if self._suits_fused_kernels(tile):
+            constants = self.emission._constants
+            sloped.sloped_log_density(
+                tile.values, design, self._packed_slopes, self.means, self._packed_roots, constants, out
+            )
             return
-        for k, gaussian, own in self._residuals(tile, self._design(tile)):
-            gaussian.log_density(own, out[k])
+        for rows, gaussian, centred in self._components(tile, design):
+            gaussian.log_density(centred, out[rows])
 
     def empty_statistics(self) -> Statistics:
+        """Beside the design's moments and the residuals', `cross` sums the residuals times the covariates."""
         cross = np.zeros((*self.means.shape, padded(self._n_slopes, 4)))
         return super().empty_statistics() | self.emission.empty_statistics() | {"cross": cross}
 
     def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
         design = self._design(tile)
-        if self._is_small(tile):
-            sums = [
-                each.reshape(-1, each.shape[-1])
-                for each in map(statistics.__getitem__, ("first", "second", "cross", "products"))
-            ]
-            sloped.sloped_moments(
-                tile.values, design, self._packed[0], self.means, weights, *sums, *strips(self._n_slopes)
-            )
+        if self._suits_fused_kernels(tile):
+            sums = [_as_matrix(statistics[name]) for name in ("first", "second", "cross", "products")]
+            scratch = strips(self._n_slopes)
+            sloped.sloped_moments(tile.values, design, self._packed_slopes, self.means, weights, *sums, *scratch)
             return
+
         self._add_moments(design, weights, statistics)
-        for k, gaussian, own in self._residuals(tile, design):
-            gaussian.accumulate(own, weights[k], {name: statistics[name][k] for name in ("counts", "first", "second")})
-            values = own.values
+        for rows, gaussian, centred in self._components(tile, design):
+            of_component = {name: statistics[name][rows] for name in ("counts", "first", "second")}
+            gaussian.accumulate(centred, weights[rows], of_component)
+
+            values = centred.values
             if tile.has_gaps:
-                values = np.where(np.isnan(values), gaussian.estimates(own, np.ones(weights[k].shape)), values)
-            sloped.add_cross_products(values, gaussian.means, design, weights[k], statistics["cross"][k.start])
+                estimates = gaussian.estimates(centred, np.ones(weights[rows].shape))
+                values = np.where(np.isnan(values), estimates, values)
+            sloped.add_cross_products(values, gaussian.means, design, weights[rows], statistics["cross"][rows.start])
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
-        """Least squares for the slopes. The Gaussian does the rest, from the sums of the new residuals."""
-        moments, cross = self._moments(statistics), statistics["cross"][..., : self._n_slopes]
-        sums, products, first = moments[:, 1:, :1], moments[:, 1:, 1:], statistics["first"][..., None]
-        means = ratio(sums, moments[:, :1, :1]) * ("means" not in rules.fixed)
-        roots = inverse_roots(products - sums * means.mT, products.diagonal(0, 1, 2))
-        change = (cross - first * means.mT) @ roots @ roots.mT * ("slopes" not in rules.fixed)
-        second, d = statistics["second"].copy(), self.n_features
+        """Find the slopes by least squares. The Gaussian does the rest, from the sums of the new residuals."""
+        moments = self._moments(statistics)
+        change = self._change_of_slopes(statistics, moments, rules)
+
+        covariate_sums = moments[:, 1:, :1]
+        of_new_residuals = {
+            "counts": moments[:, 0, 0],
+            "first": statistics["first"] - (change @ covariate_sums)[..., 0],
+            "second": self._squares_after(change, statistics, moments),
+        }
+        emission, findings = self.emission.updated(of_new_residuals, rules)
+        return self.replace(emission=emission, slopes=self.slopes + change), findings
+
+    def _cross(self, statistics: Statistics) -> Floats:
+        return statistics["cross"][..., : self._n_slopes]
+
+    def _change_of_slopes(self, statistics: Statistics, moments: Floats, rules: Rules) -> Floats:
+        """Regress the residuals on the covariates, with an intercept unless the means are fixed."""
+        if "slopes" in rules.fixed:
+            return np.zeros(self.slopes.shape)
+        sums = moments[:, 1:, :1]
+        products = moments[:, 1:, 1:]
+        covariate_means = np.zeros(sums.shape) if "means" in rules.fixed else ratio(sums, moments[:, :1, :1])
+
+        roots = inverse_roots(products - sums * covariate_means.mT, products.diagonal(0, 1, 2))
+        centred_cross = self._cross(statistics) - statistics["first"][..., None] * covariate_means.mT
+        return centred_cross @ roots @ roots.mT
+
+    def _squares_after(self, change: Floats, statistics: Statistics, moments: Floats) -> Floats:
+        """Turn the sums of squares of the old residuals into those after a change of the slopes."""
+        cross = self._cross(statistics)
+        products = moments[:, 1:, 1:]
+        second = statistics["second"].copy()
         if second.ndim == 2:
             second += _ROUNDING * second + np.vecdot(change, change @ products - 2 * cross)
-        else:
-            half = change @ (change @ products / 2 - cross).mT
-            second[:, :d, :d] += _ROUNDING * second[:, :d, :d] * np.eye(d) + half + half.mT
-        left = {"counts": moments[:, 0, 0], "first": (first - change @ sums)[..., 0], "second": second}
-        emission, findings = self.emission.updated(left, rules)
-        return self.replace(emission=emission, slopes=self.slopes + change), findings
+            return second
+
+        d = self.n_features
+        half = change @ (change @ products / 2 - cross).mT
+        second[:, :d, :d] += _ROUNDING * second[:, :d, :d] * np.eye(d) + half + half.mT
+        return second
 
     def _vector_scales(self) -> dict[str, Floats]:
         scales = self.emission._vector_scales()
         return scales | {"slopes": scales["means"][..., None] / self.effects.deviations}
 
-    def gradient(self, statistics: Any) -> dict[str, Floats]:
-        statistics = statistics | {"counts": self._moments(statistics)[:, 0, 0]}
-        crosses = np.moveaxis(statistics["cross"][..., : self._n_slopes], -1, 0)
-        each = [self.emission.gradient(statistics | {"first": cross})["means"] for cross in crosses]
-        return self.emission.gradient(statistics) | {"slopes": np.stack(each, axis=-1)}
+    def gradient(self, statistics: Statistics) -> dict[str, Floats]:
+        """A slope's derivative is a mean's, with the cross products in the place of the residuals' sums."""
+        sums = statistics | {"counts": self._moments(statistics)[:, 0, 0]}
+        crosses = np.moveaxis(self._cross(statistics), -1, 0)
+        of_slopes = [self.emission.gradient(sums | {"first": cross})["means"] for cross in crosses]
+        return self.emission.gradient(sums) | {"slopes": np.stack(of_slopes, axis=-1)}
 
     def estimates(self, tile: Tile, weights: Floats) -> Floats:
-        each = self._residuals(tile, self._design(tile))
-        at_centre = sum(
-            gaussian.estimates(own, weights[k]) - gaussian.means.T * weights[k] for k, gaussian, own in each
-        )
-        return at_centre + super().estimates(tile, weights)
+        # The observed features of a row move each component's estimate away from its expected value.
+        corrections = np.zeros(tile.values.shape)
+        for rows, gaussian, centred in self._components(tile, self._design(tile)):
+            corrections += gaussian.estimates(centred, weights[rows]) - gaussian.means.T * weights[rows]
+        return corrections + super().estimates(tile, weights)
 
     def distribution_of(self, tile: Tile) -> tuple[Floats, Floats]:
         return self.emission.distribution(tile.values - self._shifts(tile))
@@ -126,11 +175,16 @@ class GaussianRegression(Regression, of=Gaussian):
         return self.emission._levels(k, is_seen)
 
     def tail_probabilities(self, tile: Tile) -> Floats:
-        each = self._residuals(tile, self._design(tile))
-        return np.vstack([gaussian.tail_probabilities(own) for _, gaussian, own in each])
+        components = self._components(tile, self._design(tile))
+        return np.vstack([gaussian.tail_probabilities(centred) for _, gaussian, centred in components])
 
     def draw_given(self, labels: Integers, rng: np.random.Generator, extras: Extras) -> Floats:
-        values, design = self.draw(labels, rng), self._design_of(extras, np.arange(len(labels)))
+        values = self.draw(labels, rng)
+        design = self._design_of(extras, np.arange(len(labels)))
         for k, slopes in enumerate(self.slopes):
             values[labels == k] += (slopes @ design[1:, labels == k]).T
         return values
+
+
+def _as_matrix(sums: Floats) -> Floats:
+    return sums.reshape(-1, sums.shape[-1])

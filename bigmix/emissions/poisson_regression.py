@@ -1,6 +1,6 @@
 """A Poisson regression, with the log link."""
 
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
@@ -18,80 +18,112 @@ from bigmix.kernels.memory import Array, Floats, Integers, padded
 from bigmix.parameters import ratio
 
 _NO_P_VALUE = "p_value cannot be used with a Poisson regression beside other features. Use residual."
+# A larger effect on a log-rate is cut to this, so that the rate stays finite.
+_LARGEST_SHIFT = 400
 
 
-def _no_more_probable(counts: Floats, rates: Floats) -> Floats:
-    """The probability of the count's own tail, and of that beyond the mode, whose start is found by bisection."""
+class _Sums(NamedTuple):
+    """The statistics of each component and feature."""
 
-    def logs(x: Floats) -> Floats:
-        return scipy.special.xlogy(x, rates) - scipy.special.gammaln(x + 1)
+    observed: Floats
+    """The design, weighted by the counts."""
+    information: Floats
+    """The design's outer products, weighted by the rates."""
 
-    level, is_low = logs(counts), counts < np.floor(rates)
-    near, far = np.floor(rates) + ~is_low - is_low, np.where(is_low, np.floor(3 * rates) + 60, -1.0)
-    while (np.abs(far - near) > np.maximum(1, 1e-15 * far)).any():
-        middle = np.where(np.abs(far - near) > 1, np.floor((near + far) / 2), far)
-        is_rare = (middle == far) | (logs(middle) <= level + 1e-15 * np.abs(level) + 1e-12)
-        near, far = np.where(is_rare, near, middle), np.where(is_rare, middle, far)
-    low, high = np.where(is_low, counts, far), np.where(is_low, far, counts)
-    below = np.where(low < 0, 0.0, scipy.special.pdtr(np.maximum(low, 0), rates))
-    return np.minimum(below + np.where(high < 1, 1.0, scipy.special.pdtrc(np.maximum(high - 1, 0), rates)), 1.0)
+    @property
+    def gradient(self) -> Floats:
+        """The derivative of the log-likelihood in the log-rate at the centre, and then in each slope."""
+        return self.observed - self.information[..., 0]
 
 
 class PoissonRegression(Regression, of=Poisson):
-    takes_bold_steps, _linear_in = True, "log-rate"
+    """Its slopes have no closed form, so the M-step is one Newton step."""
+
+    takes_bold_steps = True
+    _location = "rates"
+    _linear_in = "log-rate"
     emission: Poisson
 
     def _moved(self, at_centre: Floats, shifts: Floats) -> Floats:
-        return at_centre * np.exp(np.minimum(shifts, 400))
+        return at_centre * np.exp(np.minimum(shifts, _LARGEST_SHIFT))
 
     def _unexplained(self, values: Floats, expected: Floats) -> Floats:
         return np.log((values + 0.5) / (expected + 0.5))
 
     def _about(self, centre: Floats) -> Self:
-        effects, shifts = self.effects._about(centre)
-        return self.replace(effects=effects, rates=kept_positive(self._moved(self.rates, shifts), self.rates > 0))
+        rates = kept_positive(self._moved(self.rates, self.effects.at(centre)), self.rates > 0)
+        return self.replace(effects=self.effects.replace(centre=centre), rates=rates)
 
-    def _given(self, tile: Tile) -> tuple[Floats, ...]:
-        return tile.values, self._design(tile), self.rates, self.slopes.reshape(self.rates.size, -1)
+    @property
+    def _packed_slopes(self) -> Floats:
+        """A row for each component and feature, as the kernels read them."""
+        return self.slopes.reshape(self.rates.size, -1)
 
     def log_density(self, tile: Tile, out: Floats) -> None:
-        poisson_regression_log_density(*self._given(tile), log_peaks_of(tile), out)
+        design = self._design(tile)
+        poisson_regression_log_density(tile.values, design, self.rates, self._packed_slopes, log_peaks_of(tile), out)
 
     def empty_statistics(self) -> Statistics:
-        widths = {"observed": padded(self._n_slopes + 1, 4), "expected": n_products(self._n_slopes)}
-        return super().empty_statistics() | {name: np.zeros((self.rates.size, n)) for name, n in widths.items()}
+        return super().empty_statistics() | {
+            "observed": np.zeros((self.rates.size, padded(self._n_slopes + 1, 4))),
+            "expected": np.zeros((self.rates.size, n_products(self._n_slopes))),
+        }
 
     def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
-        given = self._given(tile)
-        self._add_moments(given[1], weights, statistics)
-        add_poisson_sums(*given, weights, statistics["observed"], statistics["expected"], *strips(self._n_slopes))
+        design = self._design(tile)
+        self._add_moments(design, weights, statistics)
+        add_poisson_sums(
+            tile.values,
+            design,
+            self.rates,
+            self._packed_slopes,
+            weights,
+            statistics["observed"],
+            statistics["expected"],
+            *strips(self._n_slopes),
+        )
 
-    def _sums(self, statistics: Statistics) -> tuple[Floats, Floats]:
-        """The design weighted by the counts, and its products weighted by the rates, which are the information."""
-        observed, expected = (statistics[name].reshape(*self.rates.shape, -1) for name in ("observed", "expected"))
-        return observed[..., : self._n_slopes + 1], unpacked(expected, self._n_slopes)
+    def _sums(self, statistics: Statistics) -> _Sums:
+        observed = statistics["observed"].reshape(*self.rates.shape, -1)
+        expected = statistics["expected"].reshape(*self.rates.shape, -1)
+        return _Sums(observed[..., : self._n_slopes + 1], unpacked(expected, self._n_slopes))
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
-        """The best rates given the slopes, and from there a Newton step."""
-        (observed, information), moments = self._sums(statistics), self._moments(statistics)[:, None]
-        is_free = np.array(["rates" not in rules.fixed] + ["slopes" not in rules.fixed] * self._n_slopes)
-        factors = ratio(observed[..., 0], information[..., 0, 0], 1.0) if is_free[0] else np.ones(self.rates.shape)
-        information = information * factors[..., None, None]
-        gradient, slopes = (observed - information[..., 0])[:, :, None], self.slopes[:, :, None]
-        step = (
-            newton_step(gradient, information[:, :, None, :, None], moments, slopes, is_free)[:, :, 0] * rules.boldness
-        )
-        step = tempered(step, self.effects)
+        """Find the best rates given the slopes, and take a Newton step from there."""
+        sums = self._sums(statistics)
+        counts = sums.observed[..., 0]
+        if "rates" in rules.fixed:
+            factors = np.ones(self.rates.shape)
+        else:
+            factors = ratio(counts, sums.information[..., 0, 0], 1.0)
+
+        at_best_rates = _Sums(sums.observed, sums.information * factors[..., None, None])
+        step = self._newton_step(at_best_rates, self._moments(statistics), rules)
+
         rates = self._moved(self.rates * factors, step[..., 0])
-        is_positive = (self.rates > 0) & observed[..., 0].any(axis=0)
+        is_positive = (self.rates > 0) & counts.any(axis=0)
         return self.replace(rates=kept_positive(rates, is_positive), slopes=self.slopes + step[..., 1:]), []
+
+    def _newton_step(self, sums: _Sums, moments: Floats, rules: Rules) -> Floats:
+        """Return the change of the log-rate and of the slopes, for each component and feature."""
+        is_free = np.full(1 + self._n_slopes, "slopes" not in rules.fixed)
+        is_free[0] = "rates" not in rules.fixed
+
+        # Each feature is a problem of its own, with one linear predictor.
+        step = newton_step(
+            gradient=sums.gradient[:, :, None],
+            information=sums.information[:, :, None, :, None],
+            moments=moments[:, None],
+            slopes=self.slopes[:, :, None],
+            is_free=is_free,
+        )
+        return tempered(step[:, :, 0] * rules.boldness, self.effects)
 
     def _vector_scales(self) -> dict[str, Floats]:
         return {"slopes": 1 / np.sqrt(1 + self.rates)[..., None] / self.effects.deviations}
 
-    def gradient(self, statistics: Any) -> dict[str, Floats]:
-        observed, information = self._sums(statistics)
-        gradient = observed - information[..., 0]
+    def gradient(self, statistics: Statistics) -> dict[str, Floats]:
+        gradient = self._sums(statistics).gradient
         return {"rates": ratio(gradient[..., 0], self.rates), "slopes": gradient[..., 1:]}
 
     def distribution_of(self, tile: Tile) -> tuple[Floats, Floats]:
@@ -103,8 +135,41 @@ class PoissonRegression(Regression, of=Poisson):
     def tail_probabilities(self, tile: Tile) -> Floats:
         if self.n_features > 1:
             raise BigmixError(_NO_P_VALUE)
-        return _no_more_probable(tile.values, self._expected(tile)[:, 0])
+        return _probability_of_no_likelier(tile.values, self._expected(tile)[:, 0])
 
     def draw_given(self, labels: Integers, rng: np.random.Generator, extras: Extras) -> Floats:
-        shifts = np.einsum("ndp,pn->nd", self.slopes[labels], self._design_of(extras, np.arange(len(labels)))[1:])
+        design = self._design_of(extras, np.arange(len(labels)))
+        shifts = np.einsum("ndp,pn->nd", self.slopes[labels], design[1:])
         return rng.poisson(self._moved(self.rates[labels], shifts)).astype(np.float64)
+
+
+def _probability_of_no_likelier(counts: Floats, rates: Floats) -> Floats:
+    """Add the probability of each count's own tail to that of the equally rare tail beyond the mode."""
+    is_below_mode = counts < np.floor(rates)
+    opposite = _start_of_opposite_tail(counts, rates, is_below_mode)
+    low = np.where(is_below_mode, counts, opposite)
+    high = np.where(is_below_mode, opposite, counts)
+
+    up_to_low = np.where(low < 0, 0.0, scipy.special.pdtr(np.maximum(low, 0), rates))
+    from_high = np.where(high < 1, 1.0, scipy.special.pdtrc(np.maximum(high - 1, 0), rates))
+    return np.minimum(up_to_low + from_high, 1.0)
+
+
+def _start_of_opposite_tail(counts: Floats, rates: Floats, is_below_mode: Array) -> Floats:
+    """Find by bisection the first count beyond the mode that is no more probable. It is -1 if there is none."""
+
+    def log_mass(values: Floats) -> Floats:
+        return scipy.special.xlogy(values, rates) - scipy.special.gammaln(values + 1)
+
+    level = log_mass(counts)
+    threshold = level + 1e-15 * np.abs(level) + 1e-12
+
+    # `near` stays short of the tail, and `far` stays within it.
+    near = np.floor(rates) + np.where(is_below_mode, -1.0, 1.0)
+    far = np.where(is_below_mode, np.floor(3 * rates) + 60, -1.0)
+    while (np.abs(far - near) > np.maximum(1, 1e-15 * far)).any():
+        middle = np.where(np.abs(far - near) > 1, np.floor((near + far) / 2), far)
+        is_in_tail = (middle == far) | (log_mass(middle) <= threshold)
+        near = np.where(is_in_tail, near, middle)
+        far = np.where(is_in_tail, middle, far)
+    return far

@@ -1,150 +1,227 @@
-"""The covariates' means and deviations, which give a fit its centres; and the check for collinear ones."""
+"""The covariates of a fit: which the call asks for, where they lie in the data, and whether each can have a slope."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import compress, islice
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from bigmix import limits
 from bigmix.blocks.blocks import Blocks
 from bigmix.blocks.moments import Moments, covariate_moments
+from bigmix.em.em import require_number
 from bigmix.emissions.base import Emission
 from bigmix.emissions.covariates import OF_CLASSES, OF_EMISSION, Role
-from bigmix.emissions.effects import Effects, columns_of
-from bigmix.emissions.regression import REGRESSIONS, Regression, parts_of, with_parts
+from bigmix.emissions.effects import Effects, Spread, as_terms, columns_of
+from bigmix.emissions.parts import parts_of, with_parts
+from bigmix.emissions.regression import REGRESSIONS, Regression, lag_names, takes_lags, with_regressions
 from bigmix.errors import BigmixError, NoObservationsError, listing
+from bigmix.fitting.options import Options
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
-from bigmix.models.slopes import lag_names
-from bigmix.models.terms import Terms
-from bigmix.schema import Feature
+from bigmix.models.mixture import NO_LAGS
+from bigmix.models.terms import Terms, terms_of
+from bigmix.schema import Feature, Label
+from bigmix.storage.checkpoint import Checkpoint
 
 # The least share of its variance that the others must leave of a covariate.
 _COLLINEAR = 1e-10
-# In deviations. Sums about a centre that is farther from the mean lose their digits.
-_FARTHEST_CENTRE = 100
 
 
-class _Columns(NamedTuple):
+def covariates_asked_for(options: Options, kind: str) -> Terms:
+    """Check the keywords that name covariates and lags, for a model of this kind."""
+    require_number("lags", options.lags, 0, whole=True)
+    limits.COVARIATES.require(options.lags)
+
+    if kind == "hmm":
+        if as_terms("weight_covariates", options.weight_covariates):
+            raise BigmixError("weight_covariates cannot be used with an HMM. Use transition_covariates.")
+        options.reduction.require_lags(options.lags)
+        of_classes = as_terms("transition_covariates", options.transition_covariates)
+    else:
+        if as_terms("transition_covariates", options.transition_covariates):
+            raise BigmixError("transition_covariates cannot be used with a mixture. Use weight_covariates.")
+        if options.lags:
+            raise BigmixError(NO_LAGS)
+        of_classes = as_terms("weight_covariates", options.weight_covariates)
+    return Terms(as_terms("covariates", options.covariates), of_classes, int(options.lags))
+
+
+def require_same_covariates(model: Model, options: Options) -> None:
+    """Refuse keywords that name other covariates than a model to refine has. They may name none."""
+    terms = covariates_asked_for(options, model.kind)
+    if terms and terms != replace(terms_of(model), categories=None, lags_by_feature=()):
+        raise BigmixError(
+            "The model to start from has other covariates or lags than these. Leave them out, or fit afresh."
+        )
+
+
+class _Design(NamedTuple):
+    """The moments of the columns of one design matrix, over the observed rows."""
+
     names: list[str]
-    each: Moments
-    complete: Moments
+    categories: Mapping[str, Sequence[Label]]
+    """The categories of each covariate that is text."""
+    marginal: Moments
+    """Each column's moments, over the rows that have it."""
+    joint: Moments
+    """The moments of all columns, over the rows that have them all."""
 
-    def require_rows(self, terms: Terms) -> None:
-        """Of each category of the text covariates."""
-        for term, categories in (terms.categories or {}).items():
-            own = columns_of([term], {term: categories})
-            if own[0] in self.names and self.each.weight[self.names.index(own[0])]:
-                shares = self.each.mean[[self.names.index(name) for name in own]]
-                for category in compress(categories, np.append(1 - shares.sum(), shares) < 1e-14):
-                    raise BigmixError(
-                        f"No row that can be used has {term}={category}, so that category can have no slope. Set it to "
-                        "NaN, or join it to another. To refine a model without it, fix the slopes."
-                    )
+    def spread_of(self, names: Sequence[str]) -> Spread:
+        """Look up some columns, and refuse them if one can have no slope."""
+        for term, categories in self.categories.items():
+            self._require_every_category(term, categories)
 
-    def checked(self, names: Sequence[str]) -> tuple[Floats, Floats]:
-        """The means and deviations of some."""
-        own = [self.names.index(name) for name in names]
-        weights, means, scatters, largest = (values[own] for values in self.each)
+        positions = [self.names.index(name) for name in names]
+        weights, means, scatters, largest = (values[positions] for values in self.marginal)
         deviations = np.sqrt(scatters / np.where(weights > 0, weights, 1.0))
-        for is_faulty, fault in (
-            (weights == 0, "has no value"),
-            ((largest > 1e100) | ((largest > 0) & (largest < 1e-100)), "is too large or too small for sums of squares"),
-            (~(deviations > 1e-14 * largest), "does not vary"),
-        ):
-            for name in islice(compress(names, is_faulty), 1):
-                raise BigmixError(f"The covariate {name!r} {fault}, so it can have no slope. Leave it out, or mend it.")
-        scatter = self.complete.scatter[np.ix_(own, own)]
-        if 2 * self.complete.weight[0] > weights.max() and (widths := np.sqrt(scatter.diagonal())).all():
-            spectrum, vectors = np.linalg.eigh(scatter / np.outer(widths, widths))
-            if len(involved := np.flatnonzero((np.abs(vectors[:, spectrum < _COLLINEAR]) > 1e-4).any(axis=1))):
-                raise BigmixError(
-                    f"The covariates {listing([names[i] for i in involved.tolist()])} are collinear: one follows from "
-                    "the others, so their slopes cannot be told apart. Leave one out."
-                )
-        return means, deviations
+        _require_variation(names, weights, deviations, largest)
+
+        # Few complete rows may be collinear by chance.
+        if 2 * self.joint.weight[0] > weights.max():
+            _require_independence(names, self.joint.scatter[np.ix_(positions, positions)])
+        return Spread(means, deviations)
+
+    def _require_every_category(self, term: str, categories: Sequence[Label]) -> None:
+        indicators = columns_of([term], {term: categories})
+        if indicators[0] not in self.names:
+            return
+        positions = [self.names.index(name) for name in indicators]
+        if not self.marginal.weight[positions[0]]:
+            return
+
+        # The first category has no indicator.
+        frequencies = self.marginal.mean[positions]
+        absent = np.flatnonzero(np.append(1 - frequencies.sum(), frequencies) < 1e-14)
+        if len(absent):
+            raise BigmixError(
+                f"No row that can be used has {term}={categories[absent[0]]}, so that category can have no slope. "
+                "Set it to NaN, or join it to another. To refine a model without it, fix the slopes."
+            )
 
 
-def _blanks(terms: Terms, features: Sequence[Feature]) -> dict[Role, tuple[Effects, list[str]]]:
-    """For each role that has covariates: effects on them all, and the names of their columns."""
-    blanks, categories = {}, terms.categories or {}
-    for role, own in terms.by_role.items():
-        lags = terms.lags * (role == OF_EMISSION)
-        limits.COVARIATES.require(lags * len(terms.lags_by_feature))
-        if names := [*columns_of(own, categories), *lag_names(features[: len(terms.lags_by_feature)], lags)]:
-            blanks[role] = Effects(np.zeros((1, len(names))), own, categories=categories), names
-    return blanks
+def _require_variation(names: Sequence[str], weights: Floats, deviations: Floats, largest: Floats) -> None:
+    faults = {
+        "has no value": weights == 0,
+        "is too large or too small for sums of squares": (largest > 1e100) | ((largest > 0) & (largest < 1e-100)),
+        "does not vary": ~(deviations > 1e-14 * largest),
+    }
+    for fault, is_faulty in faults.items():
+        if is_faulty.any():
+            name = names[int(is_faulty.argmax())]
+            raise BigmixError(f"The covariate {name!r} {fault}, so it can have no slope. Leave it out, or mend it.")
 
 
-def measure(blocks: Blocks, is_categorical: Sequence[bool], terms: Terms, features: Sequence[Feature]) -> list[Any]:
-    """One pass, as a checkpoint can keep it."""
-    blanks = {role: effects for role, (effects, _) in _blanks(terms, features).items()}
-    return [list(each) for each in covariate_moments(blocks, is_categorical, blanks)]
+def _require_independence(names: Sequence[str], scatter: Floats) -> None:
+    widths = np.sqrt(scatter.diagonal())
+    if not widths.all():
+        return
+    spectrum, vectors = np.linalg.eigh(scatter / np.outer(widths, widths))
+    null_space = vectors[:, spectrum < _COLLINEAR]
+    involved = [name for name, entries in zip(names, null_space, strict=True) if (np.abs(entries) > 1e-4).any()]
+    if involved:
+        raise BigmixError(
+            f"The covariates {listing(involved)} are collinear: one follows from the others, so their slopes cannot "
+            "be told apart. Leave one out."
+        )
+
+
+def _column_names(terms: Terms, features: Sequence[Feature]) -> dict[Role, list[str]]:
+    """Name the columns of the emission's design matrix, and of the classes', if they have any."""
+    categories = terms.categories or {}
+    n_features = len(terms.lags_by_feature)
+    limits.COVARIATES.require(terms.lags * n_features)
+    names: dict[Role, list[str]] = {
+        OF_EMISSION: [*columns_of(terms.of_emission, categories), *lag_names(features[:n_features], terms.lags)],
+        OF_CLASSES: columns_of(terms.of_classes, categories),
+    }
+    return {role: columns for role, columns in names.items() if columns}
 
 
 @dataclass(frozen=True)
 class Covariates:
+    """What one pass found of a fit's covariates. A fit without any has no design, and its models pass unchanged."""
+
     terms: Terms
     features: Sequence[Feature]
-    by_role: dict[Role, _Columns]
+    designs: Mapping[Role, _Design]
 
     @classmethod
-    def of(cls, terms: Terms, features: Sequence[Feature], measured: Sequence[Any]) -> Self:
-        moments, blanks = (Moments(*each) for each in measured), _blanks(terms, features)
-        if OF_EMISSION in blanks and not Moments(*measured[0]).weight.any():
-            needed = listing(blanks[OF_EMISSION][1])
-            raise NoObservationsError(
-                f"There are no observations to fit: none has a value, with all of {needed} beside it."
-            )
-        return cls(
-            terms,
-            features,
-            {role: _Columns(names, next(moments), next(moments)) for role, (_, names) in blanks.items()},
-        )
+    def measure(
+        cls,
+        terms: Terms,
+        features: Sequence[Feature],
+        blocks: Blocks,
+        is_categorical: Sequence[bool],
+        checkpoint: Checkpoint,
+    ) -> Self:
+        """Read the data once, unless there are no covariates."""
+        if not terms:
+            return cls(terms, features, {})
+        names = _column_names(terms, features)
+        categories = terms.categories or {}
 
-    def _no_effects(self, role: Role, shape: tuple[int, ...], lagged: Sequence[str] = ()) -> Effects:
-        terms, categories = self.terms.by_role[role], self.terms.categories or {}
-        self.by_role[role].require_rows(self.terms)
-        means, deviations = self.by_role[role].checked([*columns_of(terms, categories), *lagged])
-        return Effects(np.zeros((*shape, len(means))), terms, means, categories=categories, deviations=deviations)
+        # Effects with a centre of zero make a design of the covariates as they are.
+        blanks = {
+            role: Effects(np.zeros((1, len(columns))), terms.by_role[role], categories=categories)
+            for role, columns in names.items()
+        }
+        stored = checkpoint.recall("covariates", partial(covariate_moments, blocks, is_categorical, blanks))
+        moments = [Moments(*fields) for fields in stored]
+        designs = {
+            role: _Design(columns, categories, marginal=moments[2 * i], joint=moments[2 * i + 1])
+            for i, (role, columns) in enumerate(names.items())
+        }
+
+        if OF_EMISSION in designs and not designs[OF_EMISSION].marginal.weight.any():
+            raise NoObservationsError(
+                f"There are no observations to fit: none has a value, with all of {listing(names[OF_EMISSION])} "
+                "beside it."
+            )
+        return cls(terms, features, designs)
+
+    @property
+    def n_passes(self) -> int:
+        """How many times `measure` read the data."""
+        return 1 if self.designs else 0
+
+    def _spread_of(self, role: Role, names: Sequence[str]) -> Spread:
+        return self.designs[role].spread_of(names)
+
+    def _zero_effects(self, role: Role, shape: tuple[int, ...], lagged: Sequence[str] = ()) -> Effects:
+        terms = self.terms.by_role[role]
+        categories = self.terms.categories or {}
+        spread = self._spread_of(role, [*columns_of(terms, categories), *lagged])
+        return Effects.zero(shape, terms, categories, spread)
 
     def of_classes(self, shape: tuple[int, ...]) -> Effects | None:
-        """With slopes of zero."""
-        return self._no_effects(OF_CLASSES, shape) if self.terms.of_classes else None
+        """Make slopes of zero for the weights or the transitions, which have this shape, if they are to have any."""
+        return self._zero_effects(OF_CLASSES, shape) if OF_CLASSES in self.designs else None
 
     def regressed(self, emission: Emission) -> Emission:
-        """With slopes of zero, in each part that can have some."""
+        """Give slopes of zero to each part of an emission that can have some."""
+        if OF_EMISSION not in self.designs:
+            return emission
+        parts = (self._regressed_part(part, features) for part, features in parts_of(emission, self.features))
+        return with_parts(emission, parts)
 
-        def change(part: Emission, features: Sequence[Feature]) -> Emission:
-            kind = REGRESSIONS.get(type(part))
-            lags = self.terms.lags if kind and kind.takes_lags else 0
-            if not (kind and (lags or self.terms.of_emission)):
-                return part
-            return kind(
-                part, self._no_effects(OF_EMISSION, part.expected_values.shape, lag_names(features, lags)), lags
-            )
-
-        return with_parts(emission, (change(*each) for each in parts_of(emission, self.features)))
-
-    def _fit_for(self, holder: Any, role: Role, lagged: Sequence[str], is_free: bool) -> Any:
-        self.by_role[role].require_rows(self.terms)
-        means, deviations = self.by_role[role].checked([*holder.effects.columns, *lagged])
-        is_far = np.abs(means - holder.effects.centre) > _FARTHEST_CENTRE * deviations
-        holder = holder._about(np.where(is_far, means, holder.effects.centre)) if is_far.any() and is_free else holder
-        return holder.replace(effects=holder.effects.replace(deviations=deviations))
+    def _regressed_part(self, part: Emission, features: Sequence[Feature]) -> Emission:
+        n_lags = self.terms.lags if takes_lags(type(part)) else 0
+        if type(part) not in REGRESSIONS or not (n_lags or self.terms.of_emission):
+            return part
+        effects = self._zero_effects(OF_EMISSION, part.expected_values.shape, lag_names(features, n_lags))
+        return REGRESSIONS[type(part)](part, effects, n_lags)
 
     def suited(self, model: Model, fixed: frozenset[str]) -> Model:
-        """To be refined. It keeps each centre that is near the data, or at which a parameter is fixed."""
-        are_fixed = {name.rpartition(".")[2] for name in fixed}
-        parts = (
-            self._fit_for(part, OF_EMISSION, lag_names(own, part.lags), are_fixed.isdisjoint(["means", "rates"]))
-            if isinstance(part, Regression) and "slopes" not in are_fixed
-            else part
-            for part, own in parts_of(model.emission, self.features)
-        )
-        latent, is_free = model.latent, are_fixed.isdisjoint(["transition", "weights"]) and not model.latent.settings
-        if latent.effects and are_fixed.isdisjoint(["transition_slopes", "weight_slopes"]):
-            latent = self._fit_for(latent, OF_CLASSES, (), is_free)
-        return model.of(latent, with_parts(model.emission, parts), model.schema)
+        """Prepare a model to be refined: its emission and its latent process each adapt to their covariates."""
+        if not self.designs:
+            return model
+        fixed_names = {path.rpartition(".")[2] for path in fixed}
+
+        def suit(regression: Regression, positions: Sequence[int]) -> Regression:
+            features = [self.features[i] for i in positions]
+            return regression.suited_to(partial(self._spread_of, OF_EMISSION), features, fixed_names)
+
+        latent = model.latent.suited_to(partial(self._spread_of, OF_CLASSES), fixed_names)
+        return model.of(latent, with_regressions(model.emission, suit), model.schema)

@@ -15,7 +15,7 @@ from bigmix.em.group_fit import CODES, FIGURES, Outcome
 from bigmix.em.groups import Observed, can_fit_at_once, fit_at_once, in_order
 from bigmix.em.ordering import feature_ranks
 from bigmix.emissions.base import Form, Vocabulary
-from bigmix.emissions.regression import parts_of
+from bigmix.emissions.parts import parts_of
 from bigmix.errors import BigmixError, ObservationError
 from bigmix.fitting.prepare import prepare_with_all_features
 from bigmix.fitting.problem import FitProblem, with_initial

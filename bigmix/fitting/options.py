@@ -16,9 +16,7 @@ from bigmix.fitting.reduction import Pca, ReductionOptions
 from bigmix.keywords import DEFAULT_MAX_ITER, DEFAULT_TOL
 from bigmix.models import Model
 from bigmix.models.base import require_model
-from bigmix.models.mixture import NO_LAGS
 from bigmix.models.serialise import model_hash
-from bigmix.models.terms import Terms
 from bigmix.posterior.hmm.forward import require_method
 from bigmix.storage.location import PathLike
 
@@ -103,17 +101,6 @@ class Options:
         if self.settings.rules.fixed & self.latent_settings.keys():  # Making the settings checks the rest.
             raise BigmixError(f"initial cannot be both fixed and {self.initial}.")
 
-    def terms(self, kind: str) -> Terms:
-        require_number("lags", self.lags, 0, whole=True)
-        limits.COVARIATES.require(self.lags)
-        own, other = ("transition_covariates", "weight_covariates")[:: 1 if kind == "hmm" else -1]
-        if as_terms(other, getattr(self, other)):
-            raise BigmixError(f"{other} cannot be used with {'an HMM' if kind == 'hmm' else 'a mixture'}. Use {own}.")
-        if self.lags and kind != "hmm":
-            raise BigmixError(NO_LAGS)
-        self.reduction.require_lags(self.lags)
-        return Terms(as_terms("covariates", self.covariates), as_terms(own, getattr(self, own)), int(self.lags))
-
     @property
     def reduction(self) -> ReductionOptions:
         return ReductionOptions(self.standardize, self.pca)
@@ -132,7 +119,7 @@ class Options:
         return Settings(self.max_iter, self.tol, Rules(self.reg_covar, names, self.pseudo_count))
 
     def record(self) -> dict[str, Any]:
-        """For a checkpoint's key. These names are file format, so a new one is left out while it has its default."""
+        """Give all that decides a fit's result, for a checkpoint's key."""
         return {
             "max_iter": self.max_iter,
             "tol": self.tol,
@@ -140,13 +127,13 @@ class Options:
             "fixed": {name: np.asarray(self.fixed_values.get(name)).tolist() for name in self.settings.rules.fixed},
             "pseudo_count": self.pseudo_count,
             "method": self.method,
+            "initial": self.initial,
             "seed": self.seed,
+            "n_init": self.n_init,
             "n_mix": self.n_mix,
             "standardize": self.standardize,
             "pca": self.pca,
             "align_to": self.align_to and model_hash(self.align_to),
-            **self.latent_settings,
-            **({"n_init": self.n_init} if self.n_init else {}),
-            **({"lags": int(self.lags)} if self.lags else {}),
-            **{name: list(terms) for name in _COVARIATES if (terms := as_terms(name, getattr(self, name)))},
+            "lags": int(self.lags),
+            **{name: as_terms(name, getattr(self, name)) for name in _COVARIATES},
         }

@@ -17,7 +17,7 @@ from bigmix.em.subsample import Reservoir
 from bigmix.emissions.preprocessing import Preprocessing
 from bigmix.emissions.projected import with_preprocessing
 from bigmix.errors import BigmixError
-from bigmix.fitting.covariates import Covariates, measure
+from bigmix.fitting.covariates import Covariates
 from bigmix.fitting.problem import FitProblem, require_parameters
 from bigmix.models import Model
 from bigmix.models.spec import ModelSpec
@@ -65,10 +65,12 @@ def prepare_with_all_features(problem: FitProblem, checkpoint: Checkpoint) -> Pr
             problem = replace(problem, subject=subject.with_values(problem.options.fixed_values))
 
         is_categorical = _are_categorical(problem)
-        covariates = _measured_covariates(problem, executor.blocks, is_categorical, checkpoint)
+        covariates = Covariates.measure(
+            problem.observations.terms, problem.observations.features, executor.blocks, is_categorical, checkpoint
+        )
         draw = partial(_draw_raw_rows, executor.blocks, is_categorical)
         preprocessing, n_passes = problem.reduction.find(executor.blocks, draw, checkpoint)
-    n_passes += bool(problem.observations.terms)
+    n_passes += covariates.n_passes
     return PreparedFit(problem, executor, checkpoint, is_categorical, covariates, preprocessing, n_passes)
 
 
@@ -98,17 +100,6 @@ def _are_categorical(problem: FitProblem) -> list[bool]:
     if problem.observations.n_labelled:
         is_categorical.append(False)
     return is_categorical
-
-
-def _measured_covariates(
-    problem: FitProblem, blocks: Blocks, is_categorical: Sequence[bool], checkpoint: Checkpoint
-) -> Covariates:
-    terms = problem.observations.terms
-    features = problem.observations.features
-    if not terms:
-        return Covariates.of(terms, features, ())
-    moments = checkpoint.recall("covariates", partial(measure, blocks, is_categorical, terms, features))
-    return Covariates.of(terms, features, moments)
 
 
 def _draw_raw_rows(blocks: Blocks, is_categorical: Sequence[bool], size: int) -> Reservoir:

@@ -14,12 +14,12 @@ from bigmix.em.em import require_number
 from bigmix.emissions.base import Form
 from bigmix.emissions.covariance import covariance_type_named
 from bigmix.errors import BigmixError, listing
+from bigmix.fitting.covariates import covariates_asked_for, require_same_covariates
 from bigmix.fitting.options import Options, by_of
 from bigmix.fitting.reduction import NO_REDUCTION, Reduction
 from bigmix.keywords import require_known
 from bigmix.models import HMM, Model
 from bigmix.models.spec import ModelSpec
-from bigmix.models.terms import terms_of
 from bigmix.parameters import names_of
 
 _LAYOUT_NAMES = tuple(LayoutKeywords.__annotations__)
@@ -106,15 +106,12 @@ def _with_options(subject: Model | ModelSpec, options: Options) -> Model | Model
     if options.initial is not None and subject.kind != "hmm":
         raise BigmixError("initial is the start of an HMM, and a mixture has none.")
     if isinstance(subject, ModelSpec):
-        return replace(subject, feature_limit=options.reduction.feature_limit, terms=options.terms(subject.kind))
-
-    model = with_initial(subject, options)
-    terms = options.terms(model.kind)
-    if terms and terms != replace(terms_of(model), categories=None, lags_by_feature=()):
-        raise BigmixError(
-            "The model to start from has other covariates or lags than these. Leave them out, or fit afresh."
+        return replace(
+            subject, feature_limit=options.reduction.feature_limit, terms=covariates_asked_for(options, subject.kind)
         )
-    return model
+
+    require_same_covariates(subject, options)
+    return with_initial(subject, options)
 
 
 def with_initial(model: Model, options: Options) -> Model:

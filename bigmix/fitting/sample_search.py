@@ -83,7 +83,7 @@ class Search:
                 f"than distinct observations ({len(sample.values)}). Fit fewer."
             )
         neutral = self.spec.neutral(features, sample.without_outliers, self.reservoir.vocabularies, form)
-        return self.covariates.regressed(neutral) if self.spec.terms else neutral
+        return self.covariates.regressed(neutral)
 
     def _order(self, emission: Emission, sample: Sample) -> Integers:
         earlier = self.options.align_to

@@ -64,8 +64,7 @@ def polish(prepared: PreparedFit) -> Candidate:
 
 def _suited_to_the_data(model: Model, prepared: PreparedFit) -> Model:
     problem = prepared.problem
-    if problem.observations.terms:
-        model = prepared.covariates.suited(model, problem.options.settings.rules.fixed)
+    model = prepared.covariates.suited(model, problem.options.settings.rules.fixed)
     if problem.observations.n_labelled:
         model = model.of(model.latent, Labelled(model.emission))
     return model

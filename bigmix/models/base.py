@@ -16,11 +16,11 @@ from bigmix.emissions.projected import preprocessing_of, without_preprocessing
 from bigmix.emissions.side_columns import SideColumn, distinct
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats
-from bigmix.models.emission_record import describe
+from bigmix.models.emission_record import ParameterArrays, describe
 from bigmix.models.latent import LatentProcess
 from bigmix.models.maps import on_feature_dims
 from bigmix.models.predictor import Predictor
-from bigmix.models.slopes import named_effects, slopes_table
+from bigmix.models.slopes import slope_tables
 from bigmix.parameters import Nested
 from bigmix.schema import Feature, Schema
 
@@ -85,9 +85,7 @@ class Model(Predictor, Nested):
         """Give the arrays and the JSON description that a file stores, and that the model's hash is made of."""
         arrays, emission = labelled_parameters(self)
         description = {"kind": self.kind, "emission": emission, "schema": self.schema and self.schema.record()}
-        if self.effects is not None:
-            description["effects"] = self.effects._record()
-        return arrays, description | self.latent.settings
+        return arrays, description | self.latent.description()
 
     @property
     def members(self) -> Mapping[str, Any]:
@@ -203,9 +201,9 @@ class Model(Predictor, Nested):
 
     def _repr_html_(self) -> str:
         table = self.table().to_html(max_rows=24, max_cols=12, float_format="{:.4g}".format)
-        slopes = slopes_table(self.latent, self.emission, self.features, self.class_dim)
-        more = (
-            "" if slopes.empty else slopes.to_html(max_rows=24, max_cols=12, index=False, float_format="{:.4g}".format)
+        slopes = slope_tables(self.latent, self.emission, self.features, self.class_dim)
+        more = "".join(
+            frame.to_html(max_rows=24, max_cols=12, index=False, float_format="{:.4g}".format) for frame in slopes
         )
         return f"<div><p>{html.escape(self._title())}</p>{table}{more}</div>"
 
@@ -216,9 +214,9 @@ class Model(Predictor, Nested):
         )
 
     def __repr__(self) -> str:
-        tables = self.table().reset_index(), slopes_table(self.latent, self.emission, self.features, self.class_dim)
+        tables = [self.table().reset_index(), *slope_tables(self.latent, self.emission, self.features, self.class_dim)]
         style: Any = {"max_rows": 24, "max_cols": 10, "index": False, "float_format": "{:.4g}".format}
-        return f"{self._title()}\n" + "\n\n".join(table.to_string(**style) for table in tables if not table.empty)
+        return f"{self._title()}\n" + "\n\n".join(table.to_string(**style) for table in tables)
 
 
 def emission_prefix(kind: type[Model], family: str) -> str:
@@ -228,19 +226,17 @@ def emission_prefix(kind: type[Model], family: str) -> str:
 
 def labelled_parameters(model: Model) -> tuple[xr.Dataset, dict[str, Any]]:
     """Every parameter array, and the description of the emission."""
-    arrays: dict[str, Any] = {
-        name: (dims, getattr(model.latent, name)) for name, dims in model.latent.dimensions.items()
-    }
-    emission = describe(model.emission, emission_prefix(type(model), model.emission.family), model.class_dim, arrays)
-    dataset = xr.Dataset(arrays, {model.class_dim: np.arange(model.n_components)})
+    latent = model.latent
+    arrays = ParameterArrays(model.class_dim)
+    arrays.variables.update({name: (dims, getattr(latent, name)) for name, dims in latent.dimensions.items()})
+    arrays.coordinates.update(latent.parameter_coordinates())
+    emission = describe(model.emission, emission_prefix(type(model), model.emission.family), model.features, arrays)
+
+    dataset = xr.Dataset(arrays.variables, {model.class_dim: np.arange(model.n_components)})
     if dataset.sizes.get("feature") == len(model.features):
         dataset.coords["feature"] = [str(feature) for feature in model.features]
-    slopes = [array for array in dataset.values() if str(array.dims[-1]).endswith("covariate")]
-    for array, (effects, names) in zip(
-        slopes, named_effects(model.latent.effects, model.emission, model.features), strict=False
-    ):
-        dataset.coords[dim := array.dims[-1]] = names
-        dataset.coords[f"{dim}_centre"] = dim, effects.centre
+    for name, coordinate in arrays.coordinates.items():
+        dataset.coords[name] = coordinate
     return dataset, emission
 
 

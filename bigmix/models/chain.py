@@ -18,7 +18,7 @@ from bigmix.kernels.hmm.varying import varying_walk
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models.first_step import IS_FIRST
 from bigmix.models.latent import LatentProcess
-from bigmix.models.logit import Logits
+from bigmix.models.logit import Derivatives, Logits
 from bigmix.models.stationary import best_transition, stationary_distribution
 from bigmix.parameters import NO_COUNT, estimated, log_of, ratio
 
@@ -38,6 +38,7 @@ class MarkovChain(LatentProcess):
     argument_names: ClassVar[tuple[str, ...]] = ("initial", "transition")
     dimensions: ClassVar = {"initial": ("state",), "transition": ("state", "next_state")}
     constraints: ClassVar = {"initial": Simplex(), "transition": Simplex()}
+    slopes_name = "transition_slopes"
 
     is_varying: ClassVar[bool] = False
     """Whether each step has a matrix of its own, which `fill_steps` gives."""
@@ -51,13 +52,8 @@ class MarkovChain(LatentProcess):
         initial = _TIES[self._tie](self.transition) if self._tie else initial
         self.initial = probabilities("initial", initial, {"states": k})
 
-    def with_effects(self, effects: Effects | None) -> "MarkovChain":
-        initial = self._tie or self.initial
-        return (
-            MarkovChain(initial, self.transition)
-            if effects is None
-            else VaryingChain(initial, self.transition, effects)
-        )
+    def with_effects(self, effects: Effects) -> "VaryingChain":
+        return VaryingChain(self._tie or self.initial, self.transition, effects)
 
     @property
     def settings(self) -> dict[str, str]:
@@ -87,10 +83,13 @@ class MarkovChain(LatentProcess):
         return cls(np.full(n_classes, 1 / n_classes), np.full((n_classes, n_classes), 1 / n_classes))
 
     @classmethod
-    def from_responsibilities(cls, shares: Floats, weights: Floats, masses: Floats, edges: Any) -> Self:
+    def from_responsibilities(cls, responsibilities: Floats, weights: Floats, masses: Floats, edges: Any) -> Self:
         follows = weights[1:] * (weights[:-1] > 0)
         follows[edges[1:-1] - 1] = 0.0
-        counts = np.einsum("ni,nj->ij", shares[:-1] * follows[:, None], shares[1:], optimize=True) + weights.mean()
+        counts = (
+            np.einsum("ni,nj->ij", responsibilities[:-1] * follows[:, None], responsibilities[1:], optimize=True)
+            + weights.mean()
+        )
         return cls(np.full(len(counts), 1 / len(counts)), counts / counts.sum(axis=1, keepdims=True))
 
     def empty_statistics(self) -> Statistics:
@@ -150,7 +149,8 @@ class VaryingChain(Logits, MarkovChain):
         "transition_slopes": ("state", "next_state", "transition_covariate")
     }
     constraints: ClassVar = MarkovChain.constraints | {"transition_slopes": Contrasts()}
-    _at_centre, _slopes_name = "transition", "transition_slopes"
+    probabilities_name = "transition"
+    plotted_as = "probability of staying"
     is_varying = True
 
     def __init__(self, initial: ArrayLike, transition: ArrayLike, effects: Effects) -> None:
@@ -165,6 +165,12 @@ class VaryingChain(Logits, MarkovChain):
     def transition_slopes(self) -> Floats:
         return self.effects.slopes
 
+    def _slopes_by_target(self) -> dict[str, Floats]:
+        return {f"log-odds of a move to {j}": self.transition_slopes[:, j] for j in range(len(self.initial))}
+
+    def plotted_probabilities(self, extras: Extras, count: int) -> Floats:
+        return self.given(extras, count).diagonal().T
+
     def softened(self) -> Self:
         return self.replace(initial=self._tie or _TIES["uniform"](self.transition))
 
@@ -176,7 +182,7 @@ class VaryingChain(Logits, MarkovChain):
             logs[:, firsts] = log_of(identity)
         return design
 
-    def _derivatives(self, totals: Statistics, pseudo_count: float) -> tuple[Floats, Floats, Floats]:
+    def _derivatives(self, totals: Statistics, pseudo_count: float) -> Derivatives:
         gradient, information, moments = super()._derivatives(totals, pseudo_count)
         if self._tie == "stationary":  # The first states tell of the intercepts too. This is Gauss and Newton's bend.
             start, moves, firsts = self.initial, self.transition, totals["initial"] + pseudo_count * (self.initial > 0)
@@ -184,7 +190,7 @@ class VaryingChain(Logits, MarkovChain):
             changes = (start[:, None] * moves)[..., None] * (fundamental - (moves @ fundamental)[:, None])
             gradient[..., 0] += changes @ ratio(firsts, start)
             information[:, :, 0, :, 0] += ratio(changes * (firsts + firsts.sum() * start), start**2) @ changes.mT
-        return gradient, information, moments
+        return Derivatives(gradient, information, moments)
 
     def _separation_of(self, logit: int, outcome: int, consequence: str) -> Finding:
         return Finding(

@@ -1,43 +1,78 @@
 """An emission as arrays plus a JSON description, and back. Its constructor's argument names are file format."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from bigmix.emissions.base import Emission, family_named
-from bigmix.emissions.effects import Effects
-from bigmix.emissions.regression import Regression
+from bigmix.emissions.custom_record import CustomRecord, Description
+from bigmix.kernels.memory import Floats
+from bigmix.schema import Feature
 
 
-def describe(emission: Emission, prefix: str, class_dim: str, arrays: dict[str, Any]) -> dict[str, Any]:
-    """Move the emission's parameters into `arrays`, and give the rest. Inner emissions get a prefix."""
+@dataclass
+class ParameterArrays:
+    """The parameters of a model, collected as the variables and coordinates of a Dataset."""
+
+    class_dim: str
+    variables: dict[str, tuple[Sequence[str], Floats]] = field(default_factory=dict)
+    coordinates: dict[str, tuple[str, Sequence[str] | Floats]] = field(default_factory=dict)
+
+
+def describe(emission: Emission, prefix: str, features: Sequence[Feature], arrays: ParameterArrays) -> Description:
+    """Add an emission's parameters to `arrays` under names that begin with `prefix`, and describe the rest."""
     for name, dims in emission.dimensions.items():
-        arrays[prefix + name] = ([class_dim if d == "component" else prefix + d for d in dims], getattr(emission, name))
-    if isinstance(emission, Regression):  # Its parameters keep the names that they have without covariates.
-        inner = describe(emission.emission, prefix, class_dim, arrays)
-        return {"family": emission.family, "of": inner, "effects": emission.effects._record(), "lags": emission.lags}
-    description: dict[str, Any] = {"family": emission.family, "options": {}}
-    for name in (name for name in emission.argument_names if name not in emission.dimensions):
+        named_dims = [arrays.class_dim if dim == "component" else prefix + dim for dim in dims]
+        arrays.variables[prefix + name] = (named_dims, getattr(emission, name))
+
+    if isinstance(emission, CustomRecord):
+        arrays.coordinates.update(emission.parameter_coordinates(prefix, features))
+        return emission.description(lambda inner: describe(inner, prefix, features, arrays))
+
+    options = {}
+    inner: dict[str, object] = {}
+    for name in emission.argument_names:
+        if name in emission.dimensions:
+            continue
         value = getattr(emission, name)
         if isinstance(value, Emission):
-            description.setdefault("inner", {})[name] = describe(value, f"{prefix}{name}_", class_dim, arrays)
+            inner[name] = describe(value, f"{prefix}{name}_", features[: value.n_features], arrays)
         elif isinstance(value, Mapping):
-            named = [
-                [key, describe(part, f"{prefix}{name}{i}_", class_dim, arrays)]
-                for i, (key, part) in enumerate(value.items())
-            ]
-            description.setdefault("inner", {})[name] = named
+            inner[name] = _describe_parts(value, prefix + name, features, arrays)
         elif name in family_named(emission.family).argument_names:
-            description["options"][name] = value.tolist() if isinstance(value, np.ndarray) else value
+            options[name] = value.tolist() if isinstance(value, np.ndarray) else value
+
+    description: Description = {"family": emission.family, "options": options}
+    if inner:
+        description["inner"] = inner
     return description
 
 
-def build(description: dict[str, Any], prefix: str, arrays: Any) -> Emission:
-    if description["family"] == Regression.family:
-        effects = Effects(arrays[f"{prefix}slopes"], **description["effects"])
-        return Regression(build(description["of"], prefix, arrays), effects, description["lags"])  # type: ignore[abstract]
-    family, arguments = family_named(description["family"]), dict(description["options"])
+def _describe_parts(
+    parts: Mapping[object, Emission], prefix: str, features: Sequence[Feature], arrays: ParameterArrays
+) -> list[list[object]]:
+    """Describe emissions whose features lie side by side. They form pairs, since a key may be a tuple."""
+    pairs: list[list[object]] = []
+    start = 0
+    for i, (key, part) in enumerate(parts.items()):
+        stop = start + part.n_features
+        pairs.append([key, describe(part, f"{prefix}{i}_", features[start:stop], arrays)])
+        start = stop
+    return pairs
+
+
+def build(description: Description, prefix: str, arrays: Mapping[str, Floats]) -> Emission:
+    """Invert `describe`."""
+
+    def array(name: str) -> Floats:
+        return np.asarray(arrays[prefix + name])
+
+    family = family_named(description["family"])
+    if issubclass(family, CustomRecord):
+        return family.from_description(description, lambda inner: build(inner, prefix, arrays), array)
+
+    arguments = dict(description["options"])
     for name, inner in description.get("inner", {}).items():
         if isinstance(inner, dict):
             arguments[name] = build(inner, f"{prefix}{name}_", arrays)
@@ -48,5 +83,5 @@ def build(description: dict[str, Any], prefix: str, arrays: Any) -> Emission:
             }
     for name in family.argument_names:
         if name not in arguments:
-            arguments[name] = np.asarray(arrays[prefix + name])
+            arguments[name] = array(name)
     return family(**arguments)

@@ -10,6 +10,7 @@ from bigmix.emissions.effects import Effects
 from bigmix.kernels.memory import Floats
 from bigmix.models.base import Model, size_of
 from bigmix.models.chain import MarkovChain
+from bigmix.models.logit import with_optional_effects
 from bigmix.schema import Schema
 
 # Enough for the smallest probability that a float can hold to drain a state.
@@ -48,7 +49,7 @@ class HMM(Model):
         schema: Schema | None = None,
     ) -> None:
         chain = MarkovChain(initial, transition, size_of(emission))
-        super().__init__(chain if effects is None else chain.with_effects(effects), emission, schema)
+        super().__init__(with_optional_effects(chain, effects), emission, schema)
 
     def _arguments(self) -> dict[str, Any]:
         return super()._arguments() | self.latent.settings

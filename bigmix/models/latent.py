@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from bigmix.emissions.base import Finding, Rules, Statistics
-from bigmix.emissions.effects import Effects
+from bigmix.emissions.custom_record import Coordinates, Description
+from bigmix.emissions.effects import Effects, SlopeRow, SpreadOf
 from bigmix.emissions.side_columns import Extras, SideColumn
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.parameters import Parameterised
@@ -15,10 +16,33 @@ from bigmix.parameters import Parameterised
 
 class LatentProcess(Parameterised, ABC):
     effects: Effects | None = None
+    slopes_name: ClassVar[str]
+    """The name that the slopes have among its parameters, if it depends on covariates."""
+    takes_bold_steps: ClassVar[bool] = False
+    """Whether its M-step may lower the likelihood, and so heeds `Rules.boldness`."""
 
     @abstractmethod
-    def with_effects(self, effects: Effects | None) -> "LatentProcess":
-        """With these probabilities at the centre of the covariates."""
+    def with_effects(self, effects: Effects) -> "LatentProcess":
+        """Make the process that depends on covariates, and has this one's probabilities at their centre."""
+
+    def suited_to(self, spread_of: SpreadOf, fixed: Collection[str]) -> Self:
+        """Prepare to be refined, given where any covariates lie in the data and the names of the fixed parameters."""
+        return self
+
+    def description(self) -> Description:
+        """Give all that a file holds of it beside the parameter arrays."""
+        return dict(self.settings)
+
+    def parameter_coordinates(self) -> Coordinates:
+        """Label the dimensions that only its parameters have."""
+        return {}
+
+    def slope_rows(self) -> list[SlopeRow]:
+        """Tabulate its slopes on covariates."""
+        return []
+
+    def require_convertible(self, peer: str) -> None:
+        """Refuse a conversion to the library `peer`, if it has more than fixed weights or transitions."""
 
     @property
     def side_columns(self) -> tuple[SideColumn, ...]:
@@ -41,8 +65,10 @@ class LatentProcess(Parameterised, ABC):
 
     @classmethod
     @abstractmethod
-    def from_responsibilities(cls, shares: Floats, weights: Floats, masses: Floats, edges: Integers | None) -> Self:
-        """A start with nothing impossible. `masses` are the weighted sums of `shares`, and `edges` cut sequences."""
+    def from_responsibilities(
+        cls, responsibilities: Floats, weights: Floats, masses: Floats, edges: Integers | None
+    ) -> Self:
+        """Make a start with nothing impossible. `masses` are their weighted sums, and `edges` cut sequences."""
 
     def empty_statistics(self) -> Statistics:
         """The sums that the M-step needs beside the `occupancy` of each class."""

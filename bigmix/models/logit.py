@@ -5,9 +5,9 @@ gradient and its information are sums, so the M-step is one Newton step.
 """
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from bigmix import limits
 from bigmix.constraints import Contrasts, kept_positive, require
 from bigmix.emissions.base import Finding, Rules, Statistics
 from bigmix.emissions.covariates import OF_CLASSES
-from bigmix.emissions.effects import Effects, design_of
+from bigmix.emissions.custom_record import Coordinates, Description
+from bigmix.emissions.effects import Effects, SlopeRow, SpreadOf, design_of, require_effects
 from bigmix.emissions.side_columns import Extras, SideColumn
 from bigmix.emissions.support.newton import inverse_roots, newton_step, tempered, unpacked
 from bigmix.errors import BigmixError
@@ -27,124 +28,226 @@ from bigmix.parameters import log_of, ratio
 
 # A logit separates where some direction keeps less than this share of the information that it has with no slopes.
 _SEPARATED = 1e-3
+_SEPARATION_MEANS = "so its slopes have no finite best value. They are large, and only their direction means something"
+
+
+class Derivatives(NamedTuple):
+    """What a Newton step needs. Q counts the intercept and the slopes."""
+
+    gradient: Floats
+    """(logits, outcomes, Q)"""
+    information: Floats
+    """(logits, outcomes, Q, outcomes, Q)"""
+    moments: Floats
+    """(logits, Q, Q): the weighted sums of the design's outer products."""
 
 
 class Logits(LatentProcess):
-    """To be mixed into the process that has no covariates."""
+    """The part of a latent process that depends on covariates. It is mixed into the process that has none."""
 
-    _at_centre: ClassVar[str]
-    """The name of the probabilities."""
-    _slopes_name: ClassVar[str]
+    takes_bold_steps = True
+    probabilities_name: ClassVar[str]
+    """The name of the parameter that holds the probabilities at the centre."""
+    plotted_as: ClassVar[str]
+    """What `plotted_probabilities` gives, in words."""
     effects: Effects
 
     def _set_effects(self, effects: Effects) -> None:
-        if not isinstance(effects, Effects):
-            raise BigmixError(f"effects must be an Effects, not a {type(effects).__name__}.")
-        probabilities, slopes = getattr(self, self._at_centre), effects.slopes
-        effects._require_shape(f"the {self._at_centre}", probabilities.shape)
+        require_effects(effects)
+        probabilities = getattr(self, self.probabilities_name)
+        slopes = effects.slopes
+        effects.require_shape(f"the {self.probabilities_name}", probabilities.shape)
         limits.LOGIT_ENTRIES.require(probabilities.size * len(probabilities) * (1 + slopes.shape[-1]) ** 2)
+        is_reference = Contrasts().is_given(slopes)
         fault = "must be zero, since the others are measured against it"
-        require((slopes == 0) | ~Contrasts().is_given(slopes), "slopes", slopes, ["rows"], fault)
-        self.effects, self._probabilities = effects, np.atleast_2d(probabilities)
+        require((slopes == 0) | ~is_reference, "slopes", slopes, ["rows"], fault)
+
+        self.effects = effects
+        # From here on, the logits lie along a first axis, even if there is only one.
+        self._probabilities = np.atleast_2d(probabilities)
         self._slopes = slopes.reshape(*self._probabilities.shape, -1)
 
-    def replace(self, **changes: Any) -> Self:
-        if self._slopes_name in changes:
-            changes["effects"] = self.effects.replace(slopes=changes.pop(self._slopes_name))
-        return super().replace(**changes)
-
-    def _reweighted(self, shifts: Floats) -> Floats:
-        """The probabilities, once their logits have moved."""
-        logs = self._intercepts + shifts.reshape(self._intercepts.shape)
-        shares = np.exp(logs - logs.max(axis=1, keepdims=True))
-        shares = kept_positive(shares / shares.sum(axis=1, keepdims=True), self._probabilities > 0)
-        return shares.reshape(self.effects.slopes.shape[:-1])
-
-    def _about(self, centre: Floats) -> Self:
-        effects, shifts = self.effects._about(centre)
-        return self.replace(effects=effects, **{self._at_centre: self._reweighted(shifts)})
-
-    def softened(self) -> Self:
-        """No step makes a probability zero, and to raise a tiny one would shift a steep logit."""
-        return self
-
-    def _vector_scales(self) -> Mapping[str, Floats]:
-        return {self._slopes_name: 1 / self.effects.deviations + np.abs(self.effects.slopes) / 2}
-
-    @cached_property
-    def _intercepts(self) -> Floats:
-        return log_of(self._probabilities)
+    # Parameters
 
     @property
     def side_columns(self) -> tuple[SideColumn, ...]:
         return self.effects.side_columns(OF_CLASSES)
 
+    def replace(self, **changes: Any) -> Self:
+        if self.slopes_name in changes:
+            changes["effects"] = self.effects.replace(slopes=changes.pop(self.slopes_name))
+        return super().replace(**changes)
+
+    @cached_property
+    def _intercepts(self) -> Floats:
+        return log_of(self._probabilities)
+
+    def _reweighted(self, shifts: Floats) -> Floats:
+        """Return the probabilities after their logits have moved by `shifts`."""
+        logits = self._intercepts + shifts.reshape(self._intercepts.shape)
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        probabilities = kept_positive(odds / odds.sum(axis=1, keepdims=True), self._probabilities > 0)
+        return probabilities.reshape(self.effects.slopes.shape[:-1])
+
+    def suited_to(self, spread_of: SpreadOf, fixed: Collection[str]) -> Self:
+        """The centre stays if it is near the data, or if a fixed or tied parameter is defined there."""
+        if self.slopes_name in fixed:
+            return self
+        spread = spread_of(self.effects.columns)
+        effects = self.effects.replace(deviations=spread.deviations)
+        centre = effects.better_centre(spread)
+        if centre is None or self.probabilities_name in fixed or self.settings:
+            return self.replace(effects=effects)
+        at_new_centre = {self.probabilities_name: self._reweighted(effects.at(centre))}
+        return self.replace(effects=effects.replace(centre=centre), **at_new_centre)
+
+    def softened(self) -> Self:
+        """Change nothing: no step makes a probability zero, and to raise a tiny one would shift a steep logit."""
+        return self
+
+    def _vector_scales(self) -> Mapping[str, Floats]:
+        return {self.slopes_name: 1 / self.effects.deviations + np.abs(self.effects.slopes) / 2}
+
+    # For files and for people
+
+    def description(self) -> Description:
+        return {"effects": self.effects.description(), **super().description()}
+
+    def parameter_coordinates(self) -> Coordinates:
+        return self.effects.slope_coordinates(self.dimensions[self.slopes_name][-1], self.effects.columns)
+
+    def require_convertible(self, peer: str) -> None:
+        raise BigmixError(f"{peer} has no covariates, so it cannot hold a model with effects.")
+
+    @abstractmethod
+    def _slopes_by_target(self) -> Mapping[str, Floats]:
+        """Split the slopes into arrays (classes, covariates), by what they move in words."""
+
+    def slope_rows(self) -> list[SlopeRow]:
+        return [
+            SlopeRow(target, covariate, self.effects.centre[p], slopes[:, p])
+            for target, slopes in self._slopes_by_target().items()
+            for p, covariate in enumerate(self.effects.columns)
+        ]
+
+    @abstractmethod
+    def plotted_probabilities(self, extras: Extras, count: int) -> Floats:
+        """Give the one probability of each class that a plot shows, (classes, count)."""
+
+    # Probabilities
+
     def design(self, extras: Extras, rows: Integers) -> Floats:
         return design_of(self.effects, OF_CLASSES, extras, rows)
 
     def fill(self, design: Floats, probabilities: Floats, logs: Floats) -> None:
-        """A row for each outcome of each logit."""
+        """Write the probabilities and their logs, in a row for each outcome of each logit."""
         logit_probabilities(design, self._intercepts, self._slopes.reshape(len(logs), -1), probabilities, logs)
 
     def given(self, extras: Extras, count: int) -> Floats:
-        """The probabilities, with one more axis for the first `count` columns of the covariates."""
+        """Return the probabilities, with a last axis for the first `count` columns of the covariates."""
         design = self.design(extras, np.arange(count))[:, :count]
-        design = np.ascontiguousarray(np.pad(design, [(0, 0), (0, -count % TILE_STEP)]))
-        self.fill(design, *(tables := np.empty((2, self._probabilities.size, design.shape[1]))))
-        return tables[0, :, :count].reshape(*self.effects.slopes.shape[:-1], count)
+        padded_design = np.ascontiguousarray(np.pad(design, [(0, 0), (0, -count % TILE_STEP)]))
+        probabilities, logs = np.empty((2, self._probabilities.size, padded_design.shape[1]))
+        self.fill(padded_design, probabilities, logs)
+        return probabilities[:, :count].reshape(*self.effects.slopes.shape[:-1], count)
+
+    # The M-step
 
     def empty_statistics(self) -> Statistics:
-        n, k, p = self._slopes.shape
+        """`pairs` holds the design's products: first as they are, then weighted by each pair of outcomes."""
+        n_logits, n_outcomes, n_slopes = self._slopes.shape
+        n_pairs = n_outcomes * (n_outcomes - 1) // 2
         return super().empty_statistics() | {
-            "outcomes": np.zeros((n, k)),
-            "gradient": np.zeros((n * padded(k, 4), padded(p + 1, 4))),
-            "pairs": np.zeros((n * padded(1 + k * (k - 1) // 2, 4), n_products(p))),
+            "outcomes": np.zeros((n_logits, n_outcomes)),
+            "gradient": np.zeros((n_logits * padded(n_outcomes, 4), padded(n_slopes + 1, 4))),
+            "pairs": np.zeros((n_logits * padded(1 + n_pairs, 4), n_products(n_slopes))),
         }
 
     def add_outcomes(self, design: Floats, probabilities: Floats, outcomes: Floats, totals: Statistics) -> None:
-        (n, _, p), sums = self._slopes.shape, [totals[name] for name in ("outcomes", "gradient", "pairs")]
-        add_logit_sums(design, probabilities, outcomes, *sums, *strips(p, (len(sums[1]) + len(sums[2])) // n))
+        """Add a tile to the totals, given the posterior weight of each outcome of each logit."""
+        n_logits, _, n_slopes = self._slopes.shape
+        gradient = totals["gradient"]
+        pairs = totals["pairs"]
+        scratch = strips(n_slopes, (len(gradient) + len(pairs)) // n_logits)
+        add_logit_sums(design, probabilities, outcomes, totals["outcomes"], gradient, pairs, *scratch)
 
     def _gradient(self, totals: Statistics) -> Floats:
-        """(logits, outcomes, 1 + covariates)"""
-        n, k, p = self._slopes.shape
-        return totals["gradient"].reshape(n, padded(k, 4), -1)[:, :k, : p + 1].copy()
+        """Unpack the gradient, (logits, outcomes, 1 + slopes)."""
+        n_logits, n_outcomes, n_slopes = self._slopes.shape
+        return totals["gradient"].reshape(n_logits, padded(n_outcomes, 4), -1)[:, :n_outcomes, : n_slopes + 1].copy()
 
-    def _derivatives(self, totals: Statistics, pseudo_count: float) -> tuple[Floats, Floats, Floats]:
-        """The gradient, the information and the design's moments, as `newton_step` takes them."""
-        (n, k, p), shares, gradient = self._slopes.shape, self._probabilities, self._gradient(totals)
-        sums, (first, second) = unpacked(totals["pairs"].reshape(n, -1, n_products(p)), p), np.triu_indices(k, 1)
-        pairs, added = np.zeros((n, k, k, p + 1, p + 1)), pseudo_count * (shares > 0)
-        pairs[:, first, second] = sums[:, 1 : 1 + len(first)]
-        # Pseudo-counts are outcomes at the centre.
-        pairs[:, first, second, 0, 0] += added.sum(axis=1, keepdims=True) * shares[:, first] * shares[:, second]
-        gradient[..., 0] += added - added.sum(axis=1, keepdims=True) * shares
-        sums[:, 0, 0, 0] += added.sum(axis=1)
+    def _derivatives(self, totals: Statistics, pseudo_count: float) -> Derivatives:
+        n_logits, n_outcomes, n_slopes = self._slopes.shape
+        gradient = self._gradient(totals)
+        products = unpacked(totals["pairs"].reshape(n_logits, -1, n_products(n_slopes)), n_slopes)
+        moments = products[:, 0]
+        first, second = np.triu_indices(n_outcomes, 1)
+        pairs = np.zeros((n_logits, n_outcomes, n_outcomes, n_slopes + 1, n_slopes + 1))
+        pairs[:, first, second] = products[:, 1 : 1 + len(first)]
+
+        # Pseudo-counts are outcomes at the centre, so they tell only of the intercepts.
+        probabilities = self._probabilities
+        added = pseudo_count * (probabilities > 0)
+        n_added = added.sum(axis=1, keepdims=True)
+        pairs[:, first, second, 0, 0] += n_added * probabilities[:, first] * probabilities[:, second]
+        gradient[..., 0] += added - n_added * probabilities
+        moments[:, 0, 0] += n_added[:, 0]
+
+        # Off the diagonal, the information is minus the pairs' sums. Each of its rows sums to zero.
         information = -(pairs + pairs.swapaxes(1, 2))
-        information[:, np.arange(k), np.arange(k)] = -information.sum(axis=2)
-        return gradient, information.swapaxes(2, 3), sums[:, 0]
-
-    def _separations(self, counts: Floats, information: Floats, moments: Floats) -> list[Finding]:
-        totals, roots = counts.sum(axis=1, keepdims=True), inverse_roots(ratio(moments, moments[:, :1, :1]))[:, None]
-        without_slopes = counts * ratio(totals - counts, totals)
-        unused = np.eye(moments.shape[1]) * ~roots.any(axis=-2, keepdims=True) * totals[..., None, None]
-        least = np.linalg.eigvalsh(roots.mT @ np.einsum("ijajb->ijab", information) @ roots + unused)[..., 0]
-        is_separated = (least < np.minimum(_SEPARATED * without_slopes, 1 + 1e-5 * totals)) & (without_slopes > 0.1)
-        text = "so its slopes have no finite best value. They are large, and only their direction means something"
-        return [self._separation_of(i, int(each.argmax()), text) for i, each in enumerate(is_separated) if each.any()]
-
-    @abstractmethod
-    def _separation_of(self, logit: int, outcome: int, consequence: str) -> Finding: ...
+        diagonal = np.arange(n_outcomes)
+        information[:, diagonal, diagonal] = -information.sum(axis=2)
+        return Derivatives(gradient, information.swapaxes(2, 3), moments)
 
     def _stepped(self, totals: Statistics, rules: Rules) -> tuple[dict[str, Floats], list[Finding]]:
-        """The new probabilities and slopes."""
-        gradient, information, moments = self._derivatives(totals, rules.pseudo_count)
-        is_free = ~Contrasts().is_given(gradient) & (self._probabilities > 0)[..., None]
-        is_free[..., 0] &= self._at_centre not in rules.fixed
-        is_free[..., 1:] &= self._slopes_name not in rules.fixed
-        step = rules.boldness * tempered(
-            newton_step(gradient, information, moments, self._slopes, is_free), self.effects
-        )
-        slopes = (self._slopes + step[..., 1:]).reshape(self.effects.slopes.shape)
-        findings = self._separations(totals["outcomes"], information, moments) if is_free[..., 1:].any() else []
-        return {self._at_centre: self._reweighted(step[..., 0]), self._slopes_name: slopes}, findings
+        """Take one Newton step. Return the new probabilities and slopes by name, and any separations."""
+        derivatives = self._derivatives(totals, rules.pseudo_count)
+        is_free = ~Contrasts().is_given(derivatives.gradient) & (self._probabilities > 0)[..., None]
+        is_free[..., 0] &= self.probabilities_name not in rules.fixed
+        is_free[..., 1:] &= self.slopes_name not in rules.fixed
+
+        full_step = newton_step(*derivatives, self._slopes, is_free)
+        step = rules.boldness * tempered(full_step, self.effects)
+        changes = {
+            self.probabilities_name: self._reweighted(step[..., 0]),
+            self.slopes_name: (self._slopes + step[..., 1:]).reshape(self.effects.slopes.shape),
+        }
+        if not is_free[..., 1:].any():
+            return changes, []
+        return changes, self._separations(totals["outcomes"], derivatives)
+
+    def _separations(self, counts: Floats, derivatives: Derivatives) -> list[Finding]:
+        """Find the logits in which the covariates predict an outcome perfectly, so that its information vanishes."""
+        totals = counts.sum(axis=1, keepdims=True)
+        without_slopes = counts * ratio(totals - counts, totals)
+
+        # In units of the design's spread. A direction in which it has none must not pass for the weakest.
+        moments = derivatives.moments
+        roots = inverse_roots(ratio(moments, moments[:, :1, :1]))[:, None]
+        is_unused = ~roots.any(axis=-2, keepdims=True)
+        filler = np.eye(moments.shape[1]) * is_unused * totals[..., None, None]
+        of_each_outcome = np.einsum("ijajb->ijab", derivatives.information)
+        weakest = np.linalg.eigvalsh(roots.mT @ of_each_outcome @ roots + filler)[..., 0]
+
+        threshold = np.minimum(_SEPARATED * without_slopes, 1 + 1e-5 * totals)
+        is_separated = (weakest < threshold) & (without_slopes > 0.1)
+        return [
+            self._separation_of(logit, int(is_separated[logit].argmax()), _SEPARATION_MEANS)
+            for logit in np.flatnonzero(is_separated.any(axis=1)).tolist()
+        ]
+
+    @abstractmethod
+    def _separation_of(self, logit: int, outcome: int, consequence: str) -> Finding:
+        """Put a separation into words."""
+
+
+def with_optional_effects(process: LatentProcess, effects: Effects | None) -> LatentProcess:
+    """Let a process depend on covariates, if there are any."""
+    return process if effects is None else process.with_effects(effects)
+
+
+def stored_effects(kind: type[LatentProcess], description: Description, arrays: Mapping[str, Floats]) -> Effects | None:
+    """Read back the effects that `Logits.description` wrote, if the model has any."""
+    if "effects" not in description:
+        return None
+    return Effects(arrays[kind.slopes_name], **description["effects"])

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 from bigmix.constraints import Contrasts, Simplex, probabilities
 from bigmix.emissions.base import Emission, Finding, Rules, Statistics, Tile
 from bigmix.emissions.effects import Effects
-from bigmix.emissions.regression import regressions_in
+from bigmix.emissions.lags import LAGS
 from bigmix.emissions.side_columns import Extras
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers, lent
 from bigmix.models.base import Model, size_of
 from bigmix.models.latent import LatentProcess
-from bigmix.models.logit import Logits
+from bigmix.models.logit import Logits, with_optional_effects
 from bigmix.parameters import estimated, log_of, ratio
 from bigmix.schema import Schema
 
@@ -24,48 +24,52 @@ NO_LAGS = "lags cannot be used with a mixture, whose rows have no order. Fit an 
 
 
 class Weights(LatentProcess):
-    """Independent draws of a component."""
+    """Independent draws of a component, with the same probabilities in every row."""
 
     argument_names: ClassVar[tuple[str, ...]] = ("weights",)
     dimensions: ClassVar = {"weights": ("component",)}
     constraints: ClassVar = {"weights": Simplex()}
+    slopes_name = "weight_slopes"
 
     def __init__(self, weights: ArrayLike, size: int | None = None) -> None:
         self.weights = probabilities("weights", weights, {"components": size})
 
-    def with_effects(self, effects: Effects | None) -> "Weights":
-        return Weights(self.weights) if effects is None else VaryingWeights(self.weights, effects)
-
-    @cached_property
-    def _logs(self) -> Floats:
-        return log_of(self.weights)
-
-    def log_weights(self, tile: Tile, log_densities: Floats) -> Floats:
-        """What is the same in every column. The rest is added to `log_densities`."""
-        return self._logs
-
-    def accumulate(self, tile: Tile, responsibilities: Floats, totals: Statistics) -> None:
-        """After `log_weights` of the same tile."""
-
-    def given(self, extras: Extras, count: int) -> Floats:
-        """(components, columns)"""
-        return np.broadcast_to((self.weights / self.weights.sum())[:, None], (len(self.weights), count))
-
-    def summary(self) -> dict[str, Floats]:
-        return {"weights": self.weights}
+    def with_effects(self, effects: Effects) -> "VaryingWeights":
+        return VaryingWeights(self.weights, effects)
 
     @classmethod
     def uniform(cls, n_classes: int) -> Self:
         return cls(np.full(n_classes, 1 / n_classes))
 
     @classmethod
-    def from_responsibilities(cls, shares: Floats, weights: Floats, masses: Floats, edges: Integers | None) -> Self:
+    def from_responsibilities(
+        cls, responsibilities: Floats, weights: Floats, masses: Floats, edges: Integers | None
+    ) -> Self:
         return cls(masses / masses.sum())
+
+    @cached_property
+    def _log_weights(self) -> Floats:
+        return log_of(self.weights)
+
+    def log_weights(self, tile: Tile, log_densities: Floats) -> Floats:
+        """Return the part of the log-weights that is the same in every column, and add the rest to `log_densities`."""
+        return self._log_weights
+
+    def accumulate(self, tile: Tile, responsibilities: Floats, totals: Statistics) -> None:
+        """Add to the sums other than the occupancy. It is called after `log_weights` of the same tile."""
+
+    def given(self, extras: Extras, count: int) -> Floats:
+        """Return the weights for the first `count` columns of the side columns, (components, count)."""
+        weights = self.weights / self.weights.sum()
+        return np.broadcast_to(weights[:, None], (len(weights), count))
+
+    def summary(self) -> dict[str, Floats]:
+        return {"weights": self.weights}
 
     def updated(self, totals: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         return self.replace(weights=estimated(totals["occupancy"], self.weights, rules.pseudo_count)), []
 
-    def gradient(self, statistics: Any) -> dict[str, Floats]:
+    def gradient(self, statistics: Statistics) -> dict[str, Floats]:
         return {"weights": ratio(statistics["occupancy"], self.weights)}
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator, before: Integers | None, extras: Extras) -> Array:
@@ -73,10 +77,13 @@ class Weights(LatentProcess):
 
 
 class VaryingWeights(Logits, Weights):
+    """Weights that are a multinomial logit of covariates, with component 0 as the reference."""
+
     argument_names = ("weights", "effects")
     dimensions: ClassVar = Weights.dimensions | {"weight_slopes": ("component", "weight_covariate")}
     constraints: ClassVar = Weights.constraints | {"weight_slopes": Contrasts()}
-    _at_centre, _slopes_name = "weights", "weight_slopes"
+    probabilities_name = "weights"
+    plotted_as = "weight"
 
     def __init__(self, weights: ArrayLike, effects: Effects) -> None:
         super().__init__(weights)
@@ -87,20 +94,26 @@ class VaryingWeights(Logits, Weights):
         return self.effects.slopes
 
     def take(self, order: Integers) -> Self:
-        return self.replace(
-            weights=self.weights[order], weight_slopes=self.weight_slopes[order] - self.weight_slopes[order[0]]
-        )
+        slopes = self.weight_slopes[order]
+        return self.replace(weights=self.weights[order], weight_slopes=slopes - slopes[0])
+
+    def _slopes_by_target(self) -> dict[str, Floats]:
+        return {"log-odds of the component": self.weight_slopes}
+
+    def plotted_probabilities(self, extras: Extras, count: int) -> Floats:
+        return self.given(extras, count)
 
     def log_weights(self, tile: Tile, log_densities: Floats) -> Floats:
-        design, (shares, logs) = self.design(tile.extras, tile.rows), lent("weights", 2, *log_densities.shape)
-        self.fill(design, shares, logs)
-        tile.derived["weights"] = design, shares
+        design = self.design(tile.extras, tile.rows)
+        weights, logs = lent("weights", 2, *log_densities.shape)
+        self.fill(design, weights, logs)
+        tile.derived["weights"] = (design, weights)
         log_densities += logs
         return np.zeros(len(logs))
 
     def accumulate(self, tile: Tile, responsibilities: Floats, totals: Statistics) -> None:
-        design, shares = tile.derived["weights"]
-        self.add_outcomes(design, shares, responsibilities, totals)
+        design, weights = tile.derived["weights"]
+        self.add_outcomes(design, weights, responsibilities, totals)
 
     def _separation_of(self, logit: int, outcome: int, consequence: str) -> Finding:
         return Finding("separated", outcome, f"is perfectly separated by the weight covariates, {consequence}")
@@ -109,13 +122,15 @@ class VaryingWeights(Logits, Weights):
         changes, findings = self._stepped(totals, rules)
         return self.replace(**changes), findings
 
-    def gradient(self, statistics: Any) -> dict[str, Floats]:
-        (own,) = self._gradient(statistics)
-        return {"weights": ratio(own[:, 0], self.weights), "weight_slopes": own[:, 1:]}
+    def gradient(self, statistics: Statistics) -> dict[str, Floats]:
+        (gradient,) = self._gradient(statistics)
+        return {"weights": ratio(gradient[:, 0], self.weights), "weight_slopes": gradient[:, 1:]}
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator, before: Integers | None, extras: Extras) -> Array:
-        thresholds = self.given(extras, math.prod(shape)).cumsum(axis=0)
-        return (thresholds <= rng.random(math.prod(shape)) * thresholds[-1]).sum(axis=0, dtype=np.int32).reshape(shape)
+        count = math.prod(shape)
+        thresholds = self.given(extras, count).cumsum(axis=0)
+        uniforms = rng.random(count) * thresholds[-1]
+        return (thresholds <= uniforms).sum(axis=0, dtype=np.int32).reshape(shape)
 
 
 class Mixture(Model):
@@ -140,6 +155,7 @@ class Mixture(Model):
     def __init__(
         self, weights: ArrayLike, emission: Emission, *, effects: Effects | None = None, schema: Schema | None = None
     ) -> None:
-        super().__init__(Weights(weights, size_of(emission)).with_effects(effects), emission, schema)
-        if any(part.lags for part, _ in regressions_in(emission)):
+        latent = with_optional_effects(Weights(weights, size_of(emission)), effects)
+        super().__init__(latent, emission, schema)
+        if LAGS in emission.side_columns:
             raise BigmixError(NO_LAGS)

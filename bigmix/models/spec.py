@@ -11,9 +11,10 @@ from bigmix import limits
 from bigmix.emissions.base import Emission, Form, Vocabulary, family_named
 from bigmix.emissions.gaussian_mixture import GaussianMixture
 from bigmix.emissions.labelled import Labelled
+from bigmix.emissions.parts import parts_of
 from bigmix.emissions.product import Product
 from bigmix.emissions.projected import preprocessing_of, without_preprocessing
-from bigmix.emissions.regression import REGRESSIONS, parts_of
+from bigmix.emissions.regression import at_centre, require_regressions, takes_lags
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats
 from bigmix.models.terms import Terms, terms_of
@@ -36,15 +37,7 @@ class ModelSpec:
     def __post_init__(self) -> None:
         if self.kind not in ("mixture", "hmm"):
             raise BigmixError(f"kind must be 'mixture' or 'hmm', not {self.kind!r}.")
-        self.named_families  # noqa: B018  It checks the names.
-        regressions = [REGRESSIONS[family] for family in self.named_families if family in REGRESSIONS]
-        for keyword, is_lacking in (
-            ("covariates", self.terms.of_emission and not regressions),
-            ("lags", self.terms.lags and not any(each.takes_lags for each in regressions)),
-        ):
-            if is_lacking:
-                able = "gaussian" if keyword == "lags" else "gaussian or poisson"
-                raise BigmixError(f"{keyword} cannot be used with family={self.family!r}: some part must be {able}.")
+        require_regressions(self.named_families, repr(self.family), self.terms.of_emission, self.terms.lags)
         if twice := [name for name, count in Counter(self.variables or ()).items() if count > 1]:
             raise BigmixError(f"family names {listing(twice)} twice.")
 
@@ -87,8 +80,7 @@ class ModelSpec:
         return [family_named(self.family[self._keys[feature.variable]]) for feature in features]
 
     def lags_by_feature(self, features: Sequence[Feature]) -> tuple[int, ...]:
-        each = (REGRESSIONS.get(family) for family in self.families(features))
-        return tuple(self.terms.lags if regression and regression.takes_lags else 0 for regression in each)
+        return tuple(self.terms.lags if takes_lags(family) else 0 for family in self.families(features))
 
     def neutral(
         self, features: Sequence[Feature], values: Floats, vocabularies: Sequence[Vocabulary], form: Form
@@ -121,7 +113,7 @@ def spec_of(model: Any) -> tuple[ModelSpec, list[Form], dict[str, Any]]:
     features = model.features
     step = preprocessing_of(emission)
     options = step.fit_keywords(features)
-    inner: list[Any] = [getattr(part, "emission", part) for part, _ in parts_of(emission, features)]
+    inner: list[Any] = [at_centre(part) for part, _ in parts_of(emission, features)]
     family: Any = inner[0].family
     product = without_preprocessing(emission)
     if isinstance(product, Product) and not all(part.takes_one_feature for part in inner):

@@ -15,7 +15,7 @@ from bigmix.data.observe import observe
 from bigmix.em.fit import Fit
 from bigmix.emissions import Categorical, Gaussian, GaussianMixture, Poisson
 from bigmix.emissions.base.marginal import N_DRAWS
-from bigmix.emissions.regression import Regression
+from bigmix.emissions.regression import at_centre
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats
 from bigmix.keywords import shows_keywords
@@ -195,7 +195,7 @@ def _categories(ax: Axes, emission: Categorical) -> None:
 def _one_feature(ax: Axes, model: Model, column: int, observations: Observations | None) -> list[Any]:
     """Gives the legend's further entries."""
     family, own = model.emission.family_of(column)
-    family = family.emission if isinstance(family, Regression) else family
+    family = at_centre(family)
     if isinstance(family, Categorical):
         _categories(ax, family)
         return []

@@ -1,20 +1,24 @@
 """What a covariate does, in its own units."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from bigmix.data.time.cycles import Clock, period_of
 from bigmix.em.fit import Fit
-from bigmix.emissions.covariates import OF_CLASSES, keys_of, period_in
+from bigmix.emissions.base import Emission
+from bigmix.emissions.base.optional import family_of
+from bigmix.emissions.covariates import OF_CLASSES, OF_EMISSION, Role, keys_of, period_in
 from bigmix.emissions.effects import Effects, columns_of
 from bigmix.emissions.lags import LAGS
-from bigmix.emissions.regression import regressions_in
+from bigmix.emissions.regression import Regression, regressions_in
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
 from bigmix.models.base import require_model
+from bigmix.models.logit import Logits
 from bigmix.models.terms import Autoregression
 from bigmix.plot.canvas import Axes, axes_or_new, class_legend, colours, literal, named_ticks, with_units
 from bigmix.posterior.imputation import imputed
@@ -23,43 +27,114 @@ from bigmix.posterior.rows import Rows
 _N_POINTS = 101
 
 
-def effects_in(model: Model) -> Iterator[tuple[str, str, int | None, Effects]]:
-    """Each covariate with what it moves: the name of that, and its position if it is a feature."""
+class Sweep(NamedTuple):
+    """The values of one covariate along the horizontal axis."""
+
+    positions: Floats
+    columns: Mapping[str, Floats]
+    """The values of its side columns at those positions, by name."""
+    label: str
+
+
+class Effect(NamedTuple):
+    """One covariate, and one thing that it moves."""
+
+    covariate: str
+    role: Role
+    target: str
+    """A feature's name, "weights" or "transition"."""
+    effects: Effects
+    label: str
+    """The label of the vertical axis."""
+    curves: Callable[[Sweep], Floats]
+    """Computes the target along a sweep, (classes, positions)."""
+
+
+def effects_in(model: Model) -> list[Effect]:
+    """List all that can be plotted: the effects on each feature, then those on the classes."""
+    offered = []
     for i, feature in enumerate(model.features if regressions_in(model.emission) else ()):
-        own = getattr(model.emission.family_of(i)[0], "effects", None)
-        yield from ((term, str(feature), i, own) for term in (own.covariates if own else ()))  # type: ignore[misc]
-    for term in model.effects.covariates if model.effects else ():
-        yield term, "transition" if model.kind == "hmm" else "weights", None, model.effects  # type: ignore[misc]
+        part, _ = family_of(model.emission, i)
+        if isinstance(part, Regression):
+            label = with_units(f"mean {feature}", feature.units)
+            means = partial(_means, model.emission, i)
+            offered += [
+                Effect(term, OF_EMISSION, str(feature), part.effects, label, means) for term in part.effects.covariates
+            ]
+
+    latent = model.latent
+    if isinstance(latent, Logits):
+        probabilities = partial(_probabilities, latent)
+        offered += [
+            Effect(term, OF_CLASSES, latent.probabilities_name, latent.effects, latent.plotted_as, probabilities)
+            for term in latent.effects.covariates
+        ]
+    return offered
 
 
-def _range_of(term: str, own: Effects) -> tuple[Floats, dict[str, Floats], str]:
-    """The horizontal axis, the side columns along it, and its label."""
+def _sweep_of_cycle(term: str) -> Sweep:
+    period = period_of(term)
+    size = period.size
+    unit: str = period.unit
+    if unit == "second":
+        size /= 3600
+        unit = "hour"
+    if unit == "hour" and size > 48:
+        size /= 24
+        unit = "day"
+
+    clock = Clock(None) if unit == "number" else Clock()
+    noun = "time" if unit == "number" else f"{unit}s"
+    fractions = np.linspace(0, 1, _N_POINTS)
+    return Sweep(fractions * size, clock.waves(term, fractions * clock.length(period)), f"{noun} into the {term}")
+
+
+def _sweep_of(term: str, effects: Effects) -> Sweep:
+    """Cover a whole cycle, every category, or two standard deviations on each side of the centre."""
     if period_in(term) is not None:
-        period, shares = period_of(term), np.linspace(0, 1, _N_POINTS)
-        clock = Clock(None) if period.unit == "number" else Clock()
-        size, unit = (period.size / 3600, "hour") if period.unit == "second" else (period.size, period.unit)
-        size, unit = (size / 24, "day") if unit == "hour" and size > 48 else (size, unit)
-        label = f"{'time' if unit == 'number' else unit + 's'} into the {term}"
-        return shares * size, clock.waves(term, shares * clock.length(period)), label
-    p = own.columns.index(columns_of([term], own.categories)[0])
-    values = own.centre[p] + own.deviations[p] * np.linspace(-2, 2, _N_POINTS)
-    values = np.arange(len(own.categories[term]), dtype=float) if term in own.categories else values
-    return values, {term: values}, term
+        return _sweep_of_cycle(term)
+    if term in effects.categories:
+        values = np.arange(len(effects.categories[term]), dtype=float)
+    else:
+        slope = effects.columns.index(columns_of([term], effects.categories)[0])
+        values = effects.centre[slope] + effects.deviations[slope] * np.linspace(-2, 2, _N_POINTS)
+    return Sweep(values, {term: values}, term)
 
 
-def _expected(model: Model, column: int, varied: dict[str, Floats]) -> Floats:
-    """(classes, points), with the other covariates at their centres."""
-    n, emission, extras = len(next(iter(varied.values()))), model.emission, dict[str, Floats]()
-    for part, _ in regressions_in(emission):
-        centres = dict(zip(part.effects.columns, part.effects.centre, strict=False))
-        keys = (key for term in part.effects.covariates for key in keys_of(term))
-        extras |= {key: np.full(n, centres.get(key, 0.0)) for key in keys}  # Text is at its first category.
-    values = extras | varied
-    named = {side: values[side.name][:, None] for side in emission.side_columns if side.name in values}
-    if len(centre := Autoregression.of(emission).centre):
-        named[LAGS] = np.tile(centre, (n, 1))
-    unknown = Rows([np.full((n, emission.n_features), np.nan)], named)
-    return np.array([imputed(emission, unknown, np.tile(one, (n, 1)))[:, column] for one in np.eye(model.n_components)])
+def _probabilities(latent: Logits, sweep: Sweep) -> Floats:
+    """The other covariates are missing, which puts them at their centres."""
+    missing = np.full(len(sweep.positions), np.nan)
+    extras = {side: sweep.columns.get(side.name, missing)[None] for side in latent.effects.side_columns(OF_CLASSES)}
+    return latent.plotted_probabilities(extras, len(sweep.positions))
+
+
+def _means(emission: Emission, feature: int, sweep: Sweep) -> Floats:
+    """Impute a feature in each class, with the other covariates at their centres and text at its first category."""
+    n = len(sweep.positions)
+    values: dict[str, Floats] = {}
+    for regression, _ in regressions_in(emission):
+        centres = dict(zip(regression.effects.columns, regression.effects.centre, strict=False))
+        for term in regression.effects.covariates:
+            values |= {key: np.full(n, centres.get(key, 0.0)) for key in keys_of(term)}
+    values.update(sweep.columns)
+
+    extras = {side: values[side.name][:, None] for side in emission.side_columns if side.name in values}
+    lag_centre = Autoregression.of(emission).centre
+    if len(lag_centre):
+        extras[LAGS] = np.tile(lag_centre, (n, 1))
+
+    unknown = Rows([np.full((n, emission.n_features), np.nan)], extras)
+    certainties = np.eye(emission.n_components)
+    return np.array([imputed(emission, unknown, np.tile(certainty, (n, 1)))[:, feature] for certainty in certainties])
+
+
+def _chosen(model: Model, covariate: str | None, target: str | None) -> Effect:
+    offered = effects_in(model)
+    for effect in offered:
+        if covariate in (None, effect.covariate) and target in (None, effect.target):
+            return effect
+    names = listing([f"{effect.covariate} on {effect.target}" for effect in offered]) or "none"
+    raise BigmixError(f"The model has no such effect. Those of covariates that it has are: {names}.")
 
 
 def effects(model: Model | Fit, covariate: str | None = None, of: str | None = None, ax: Axes | None = None) -> Axes:
@@ -69,26 +144,16 @@ def effects(model: Model | Fit, covariate: str | None = None, of: str | None = N
     """
     model = model.model if isinstance(model, Fit) else model
     require_model(model)
-    offered = list(effects_in(model))
-    if not (chosen := [each for each in offered if covariate in (None, each[0]) and of in (None, each[1])]):
-        has = listing([f"{term} on {name}" for term, name, _, _ in offered]) or "none"
-        raise BigmixError(f"The model has no such effect. Those of covariates that it has are: {has}.")
-    term, name, column, own = chosen[0]
-    x, varied, label = _range_of(term, own)
-    if column is None:
-        missing = np.full(len(x), np.nan)
-        latent: Any = model.latent
-        shares = latent.given(
-            {side: varied.get(side.name, missing)[None] for side in own.side_columns(OF_CLASSES)}, len(x)
-        )
-        lines, what = (shares.diagonal().T, "probability of staying") if shares.ndim > 2 else (shares, "weight")
-    else:
-        lines, what = _expected(model, column, varied), with_units(f"mean {name}", model.features[column].units)
+    effect = _chosen(model, covariate, of)
+    sweep = _sweep_of(effect.covariate, effect.effects)
+    curves = effect.curves(sweep)
+    categories = effect.effects.categories.get(effect.covariate)
+
     ax = axes_or_new(ax)
-    for line, colour in zip(lines, colours(len(lines)), strict=True):
-        ax.plot(x, line, "o:" if term in own.categories else "-", color=colour)
-    if term in own.categories:
-        named_ticks(ax.xaxis, own.categories[term])
-    ax.set(xlabel=literal(label), ylabel=what)
-    class_legend(ax, model.class_dim, len(lines))
+    for curve, colour in zip(curves, colours(len(curves)), strict=True):
+        ax.plot(sweep.positions, curve, "-" if categories is None else "o:", color=colour)
+    if categories is not None:
+        named_ticks(ax.xaxis, categories)
+    ax.set(xlabel=literal(sweep.label), ylabel=effect.label)
+    class_legend(ax, model.class_dim, len(curves))
     return ax

@@ -17,7 +17,7 @@ from bigmix.errors import BigmixError
 from bigmix.models import Model
 from bigmix.models.grouped import array_of
 from bigmix.models.serialise import model_hash
-from bigmix.models.slopes import slopes_table
+from bigmix.models.slopes import slope_tables
 from bigmix.plot.canvas import colours, matplotlib
 from bigmix.plot.maps import axis_named
 from bigmix.plot.thinning import layout_of
@@ -123,7 +123,7 @@ def _frame_of(array: xr.DataArray) -> pd.DataFrame:
 
 def _parameters(model: Model, errors: xr.Dataset | None) -> Iterator[str]:
     yield markup.table(model.table().reset_index(), colours(model.n_components))
-    if not (slopes := slopes_table(model.latent, model.emission, model.features, model.class_dim)).empty:
+    for slopes in slope_tables(model.latent, model.emission, model.features, model.class_dim):
         yield markup.table(slopes)
     for name, array in model.encode()[0].items():
         yield markup.folded(f"{name}: {' by '.join(map(str, array.dims))}", markup.table(_frame_of(array)))

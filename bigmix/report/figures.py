@@ -72,7 +72,7 @@ def of_model(model: Model, observations: Observations | None) -> Iterator[Pictur
         yield _picture("components", caption, partial(draw_components, model, observations, columns))
     if isinstance(model, HMM):
         yield _picture("transitions", "The probability of each next state.", partial(plot.transitions, model))
-    firsts = {(term, column is None): name for term, name, column, _ in reversed(list(effects_in(model)))}
+    firsts = {(effect.covariate, effect.role): effect.target for effect in reversed(effects_in(model))}
     for (term, _), name in islice(reversed(firsts.items()), _MOST_OF_A_KIND):
         caption = f"The effect of {term} on {name}. Other covariates are at their centres, as in the plots above."
         yield _picture("effects", caption, partial(plot.effects, model, term, name))

@@ -45,8 +45,8 @@ def with_names(peer: Any, model: Model) -> Any:
 
 
 def require_kind(model: Any, kind: type[Model], families: tuple[type[Emission], ...], peer: str) -> None:
-    if isinstance(model, Model) and model.effects is not None:
-        raise BigmixError(f"{peer} has no covariates, so it cannot hold a model with effects.")
+    if isinstance(model, Model):
+        model.latent.require_convertible(peer)
     if not isinstance(model, kind) or not isinstance(model.emission, families):
         found = (
             f"{type(model).__name__} of {type(model.emission).__name__}"
