@@ -7,23 +7,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import scipy
 
-from bigmix.emissions.gaussian import Gaussian
-from bigmix.emissions.poisson import Poisson
-from bigmix.emissions.stacks import tables_of
-from bigmix.kernels import runs
-from bigmix.kernels.groups import e_step, search
-from bigmix.kernels.groups.starts import N_CHANCES
+from bigmix.em.compiled.layout import layout_of
+from bigmix.kernels.em import loop
+from bigmix.kernels.em.latent import LEAST_PROBABILITY
+from bigmix.kernels.groups import search
+from bigmix.kernels.groups.starts import N_UNIFORMS
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import Model
 from bigmix.models.batch import EXPECTED, Batch
 
-_MOST_FEATURES, _MOST_CLASSES, _MOST_ITERATIONS = 32, 16, 100_000
-
-
-def can_fit_at_once(like: Model) -> bool:
-    emission = like.emission
-    is_small = emission.n_features <= _MOST_FEATURES and emission.n_components <= _MOST_CLASSES
-    return type(emission) in (Gaussian, Poisson) and is_small and like.effects is None
+_MOST_ITERATIONS = 100_000
 
 
 @dataclass(frozen=True)
@@ -77,34 +70,15 @@ class Fitted(NamedTuple):
     """Where it is not, the rest means nothing."""
 
 
-def _data(observed: Observed, values: Floats, weights: Floats, sequence_edges: Integers | None) -> search.Data:
+def _data(observed: Observed, values: Floats, weights: Floats, sequence_edges: Integers | None) -> search.GroupedRows:
     edges, rows = np.append(0, observed.counts.cumsum()), observed.rows
     if sequence_edges is None:
-        return search.Data(values, weights, edges, rows[:0], np.empty((0, 2), np.int64), 0 * edges)
+        return search.GroupedRows(values, weights, edges, rows[:0], np.empty((0, 2), np.int64), 0 * edges)
     sequences = sequence_edges.searchsorted(rows, "right") - 1
     lasts = np.flatnonzero(np.append(np.diff(sequences), 1))
     origins = sequence_edges[sequences[edges[:-1]]][observed.owners]
     spans = np.column_stack([sequence_edges[sequences[lasts]], rows[lasts] + 1]) - origins[lasts, None]
-    return search.Data(values, weights, edges, rows - origins, spans, lasts.searchsorted(edges))
-
-
-def _form(like: Model) -> e_step.Form:
-    k, d, start = like.n_components, like.emission.n_features, sum(getattr(like, name).size for name in like.dimensions)
-    places, (flat, _), (entries, entry_places) = tables_of(
-        k, d, getattr(like.emission, "covariance_type", "diag"), start
-    )
-    order = np.flatnonzero(np.tri(d * (places.ndim == 3)))
-    return e_step.Form(
-        k,
-        like.kind == "hmm",
-        isinstance(like.emission, Poisson),
-        start,
-        flat,
-        order,
-        entries,
-        entry_places,
-        np.full(d, 1e-22),
-    )
+    return search.GroupedRows(values, weights, edges, rows - origins, spans, lasts.searchsorted(edges))
 
 
 class _Units:
@@ -149,7 +123,7 @@ class _Units:
         parts = np.hsplit(points, np.cumsum([np.prod(shape) for shape in shapes.values()]))
         arrays = {name: part.reshape(-1, *shape) for (name, shape), part in zip(shapes.items(), parts, strict=False)}
         for name in self.like.dimensions:
-            arrays[name] = arrays[name] ** 2 / (arrays[name] ** 2).sum(axis=-1, keepdims=True) + runs.LEAST_PROBABILITY
+            arrays[name] = arrays[name] ** 2 / (arrays[name] ** 2).sum(axis=-1, keepdims=True) + LEAST_PROBABILITY
         if not self._dims:
             return arrays | dict.fromkeys(["rates", EXPECTED], arrays["rates"] ** 2)
         means = arrays["means"] * self.widths[:, None] + self.centres[:, None]
@@ -183,15 +157,15 @@ def fit_at_once(
     """Of groups that have rows, and no gaps. With `starts` it is plain EM, and otherwise a search."""
     mean_weights = observed.sums(observed.weights) / observed.counts
     units = _Units(like, observed, weights := observed.weights / mean_weights.repeat(observed.counts))
-    n, chances = observed.n_groups, np.random.default_rng(seed).random((n_init or search.MOST_STARTS, N_CHANCES))
+    n, chances = observed.n_groups, np.random.default_rng(seed).random((n_init or search.MOST_STARTS, N_UNIFORMS))
     points = np.zeros((n, len(like.to_vector()[0]))) if starts is None else units.points_of(starts)
-    n_starts = int(n_init or 0) if starts is None else -1
-    settings = search.Settings(
+    n_starts = int(n_init or 0) if starts is None else search.FROM_GIVEN_POINTS
+    settings = search.SearchSettings(
         n_starts, int(min(max_iter, _MOST_ITERATIONS)), float(tol), chances, np.minimum(1, 1 / mean_weights)
     )
     totals, stops = np.full(n, np.nan), np.zeros(n, np.int64)
     search.fit_groups(
-        _form(like), _data(observed, units.values, weights, sequence_edges), settings, points, totals, stops
+        layout_of(like), _data(observed, units.values, weights, sequence_edges), settings, points, totals, stops
     )
     totals, arrays = (totals + units.offsets) * mean_weights, units.arrays_of(points)
     is_finite = np.isfinite(totals) & np.all(
@@ -200,6 +174,6 @@ def fit_at_once(
     return Fitted(
         arrays,
         totals,
-        stops == runs.CONVERGED,
-        (stops != runs.UNUSUAL) & is_finite & (units.widths > 1e-140).all(axis=1),
+        stops == loop.CONVERGED,
+        (stops != loop.UNUSUAL) & is_finite & (units.widths > 1e-140).all(axis=1),
     )

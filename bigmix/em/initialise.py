@@ -24,7 +24,7 @@ _NEWTON_STEPS, _MOST_SCORES = 3, 64
 
 
 class Guess(NamedTuple):
-    shares: Floats
+    responsibilities: Floats
     """Responsibilities, (components, rows)."""
     softness: float = 0.0
 
@@ -67,16 +67,18 @@ class Initialiser:
         factor, has_outliers = weight_scale(sample.mean_weight), sample.has_outlier.any()
         weights = sample.observed_weights * factor
         if isinstance(self.neutral, Labelled):
-            guess = guess._replace(shares=self.neutral.matched(sample.values, weights, guess.shares))
-        masses = np.einsum("kn,n->k", guess.shares, weights) + weights.sum() * 1e-12
+            guess = guess._replace(
+                responsibilities=self.neutral.matched(sample.values, weights, guess.responsibilities)
+            )
+        masses = np.einsum("kn,n->k", guess.responsibilities, weights) + weights.sum() * 1e-12
         blur = blur_of(masses, guess.softness)[:, None]
         if has_outliers:  # The least share of one would outweigh a whole cluster.
-            is_ordinary = 2 * np.einsum("kn,n->k", guess.shares, weights * sample.has_outlier) < masses
+            is_ordinary = 2 * np.einsum("kn,n->k", guess.responsibilities, weights * sample.has_outlier) < masses
             blur = blur * is_ordinary[:, None] * ~sample.has_outlier
-        latent = self.kind.latent_type.from_responsibilities(guess.shares.T, weights, masses, sample.edges)
+        latent = self.kind.latent_type.from_responsibilities(guess.responsibilities.T, weights, masses, sample.edges)
         latent = latent.replace(**self.latent_settings) if self.latent_settings else latent
         latent = with_optional_effects(latent, self.effects)
-        emission, shares = self.neutral, (guess.shares + blur) * factor
+        emission, shares = self.neutral, (guess.responsibilities + blur) * factor
         statistics = self._statistics(emission, sample, shares)
         if has_outliers and (recentred := emission.recentred(statistics, Rules())):
             emission, statistics = recentred, self._statistics(recentred, sample, shares)
@@ -87,6 +89,8 @@ class Initialiser:
     def untrained(self) -> Model:
         """Every component the same, and nothing impossible."""
         latent = self.kind.latent_type.uniform(self.neutral.n_components)
+        if self.latent_settings:
+            latent = latent.replace(**self.latent_settings)
         return self.kind.of(with_optional_effects(latent, self.effects), self.neutral.softened())
 
     def with_residuals(self, sample: Sample) -> Sample:
@@ -116,7 +120,7 @@ class Initialiser:
                 own[rows.take(rng.integers(len(rows)) + np.arange(2 * size), mode="wrap")] = 1.0
             else:
                 own[rng.choice(rows, size)] = 1.0
-        return Guess(sample.shares(self.model_of(sample, Guess(shares))), 0.2 * any(sample.vocabularies))
+        return Guess(sample.responsibilities(self.model_of(sample, Guess(shares))), 0.2 * any(sample.vocabularies))
 
     def start(self, sample: Sample, number: int, rng: np.random.Generator) -> Guess:
         """Successive numbers vary the seeding, the softness and, for an HMM, how long states last."""
@@ -126,7 +130,7 @@ class Initialiser:
         points = sample.views[number // 2 % len(sample.views)]
         if self.fixed and number % 2 == 0:  # Fixed parameters may already tell the components apart.
             even = self.model_of(sample, Guess(np.full((k, len(weights)), 1 / k)))
-            return Guess(sample.shares(even) + 0.01 * rng.random((k, len(weights))))
+            return Guess(sample.responsibilities(even) + 0.01 * rng.random((k, len(weights))))
         window = 1 if sample.edges is None else min((1, 1, 5, 1, 25, 1, 200)[number % 7], len(weights) // (3 * k) + 1)
         if window > 1:
             points = clusters.extended(scipy.ndimage.uniform_filter1d(points[:-2], window))

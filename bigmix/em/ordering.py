@@ -30,7 +30,9 @@ def fresh_order(emission: Emission, features: Sequence[Feature]) -> Integers:
 
 
 def _shares(emission: Emission, sample: Sample) -> Floats:
-    return sample.shares(Mixture(np.full(emission.n_components, 1 / emission.n_components), emission.softened()))
+    return sample.responsibilities(
+        Mixture(np.full(emission.n_components, 1 / emission.n_components), emission.softened())
+    )
 
 
 def aligned_order(emission: Emission, sample: Sample, earlier: Emission, earlier_values: Floats) -> Integers:

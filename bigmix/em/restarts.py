@@ -2,177 +2,219 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from bigmix.em.acceleration import AcceleratedEM
-from bigmix.em.em import EMRun, Settings, collapsed, outlying, weight_scale
+from bigmix.em.compiled.e_step import StackEStep, e_step_on
+from bigmix.em.compiled.eligibility import Reach, reach_of
+from bigmix.em.compiled.runs import MOST_PASSES, Cohort, CompiledRun, advance_together
+from bigmix.em.em import EMRun, EMSettings, collapsed
 from bigmix.em.initialise import Guess, Initialiser, blur_of
-from bigmix.em.stacked import MOST_PASSES, StackedRun, StackedRuns, advance_together
 from bigmix.em.subsample import Sample
 from bigmix.emissions.base import Emission
 from bigmix.emissions.regression import most_slopes
 from bigmix.errors import BigmixError, DegenerateFitError, ObservationError
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
-from bigmix.posterior.stacked import StackedSteps, stacked_steps
 
-Run = EMRun | StackedRun
+Run = EMRun | CompiledRun
 
 # A collapse onto this share of the data is a fact about the data, even if a healthy model is chosen.
 _SHARE_WORTH_REPORTING = 0.1
+# Two components are the same if they differ by less than this share of a large step.
+_TWIN_DISTANCE = 0.02
+# In nats for each observation: two runs that end closer have reached the same optimum.
+_SAME_OPTIMUM = 1e-6
 
 
 class UnusualDataError(Exception):
-    """The best model needs a floor or a warning, which stacked runs do not have."""
+    """The best model needs a floor or a warning, which the compiled loop does not have."""
 
 
 class Rank(NamedTuple):
+    """Of two runs, the one with the greater rank is the better."""
+
     is_healthy: bool
     is_well_founded: bool
     """A component that rests on as few rows as it has dimensions is nearly as bad as a collapse."""
     log_likelihood: float
 
 
+class _TwinCheck(NamedTuple):
+    n_kept: int
+    """The length of the run's history when its model was checked."""
+    has_twins: bool
+
+
 def cost_per_row(emission: Emission, sample: Sample) -> int:
-    """Roughly the multiply-adds of an E-step."""
+    """Estimate the multiply-adds of an E-step, for each row."""
     k = emission.n_components
-    return 2 * (emission.n_parameters + k * k * (sample.edges is not None)) + 40 * k
+    n_transitions = 0 if sample.edges is None else k * k
+    return 2 * (emission.n_parameters + n_transitions) + 40 * k
 
 
-def _has_duplicates(model: Model) -> bool:
-    """Two components of a mixture that are the same are one."""
-    keys, emission = model.emission.sort_keys, model.emission
+def _has_twins(model: Model) -> bool:
+    """Whether two components of a mixture are the same, and so really one."""
+    emission = model.emission
+    keys = emission.sort_keys
     if model.kind != "mixture" or len(keys) < 2:
         return False
     order = np.argsort(keys[:, 0])
-    is_near = np.abs(np.diff(keys[order], axis=0)) <= 0.02 * np.abs(keys).max(axis=0)
-    for i in np.flatnonzero(is_near.all(axis=1)):
-        (first, scales), (second, _) = (emission.take(order[j : j + 1]).to_vector() for j in (i, i + 1))
-        if (np.abs(first - second) < 0.02 * scales).all():
+    is_near_next = np.abs(np.diff(keys[order], axis=0)) <= _TWIN_DISTANCE * np.abs(keys).max(axis=0)
+    for i in np.flatnonzero(is_near_next.all(axis=1)):
+        first, scales = emission.take(order[i : i + 1]).to_vector()
+        second, _ = emission.take(order[i + 1 : i + 2]).to_vector()
+        if (np.abs(first - second) < _TWIN_DISTANCE * scales).all():
             return True
     return False
 
 
 class Restarts:
-    """Runs are stacked if they `may_stack` and nothing but plain steps is needed."""
+    """Starts, advances and ranks runs. They use the compiled loop if they `may_compile` and it can do the whole fit."""
 
-    def __init__(self, initialiser: Initialiser, sample: Sample, settings: Settings, may_stack: bool) -> None:
-        self.initialiser, self.sample, self.settings, self.may_stack = initialiser, sample, settings, may_stack
-        self.collapse: str | None = None
-        self.weight = float(sample.observed_weights.sum())
+    def __init__(self, initialiser: Initialiser, sample: Sample, settings: EMSettings, may_compile: bool) -> None:
+        self.initialiser = initialiser
+        self.sample = sample
+        self.settings = settings
+        self.may_compile = may_compile
+        self.collapse_warning: str | None = None
+        self.total_weight = float(sample.observed_weights.sum())
+        self._row_weight = min(1.0, sample.mean_weight)
         self._least_rows = sample.values.shape[1] + 1.5 + most_slopes(initialiser.neutral)
         self._failure: BigmixError | None = None
-        self._best_unusual: list[Run] = []
-        # Weakly, since a run of a large model holds much memory.
+        self._best_unusual: CompiledRun | None = None
+        # The keys are weak, since a run of a large model holds much memory.
         self._n_alike: WeakKeyDictionary[Run, int] = WeakKeyDictionary()
-        self._has_duplicates: WeakKeyDictionary[Run, dict[int, bool]] = WeakKeyDictionary()
-        self._steps, rules = None, settings.rules
-        is_plain = not (rules.fixed or rules.pseudo_count or initialiser.latent_settings)
-        if may_stack and is_plain and weight_scale(sample.mean_weight) == 1 and not sample.has_outlier.any():
-            self._steps = stacked_steps(initialiser.untrained, sample.rows, sample.edges, float(rules.reg_covar or 0))
+        self._twin_checks: WeakKeyDictionary[Run, _TwinCheck] = WeakKeyDictionary()
+
+        self._e_step: StackEStep | None = None
+        if may_compile and reach_of(initialiser.untrained, settings, sample) is Reach.WHOLE:
+            self._e_step = e_step_on(sample, initialiser.untrained, settings.rules.reg_covar or 0.0)
 
     def on(self, sample: Sample) -> "Restarts":
-        return Restarts(self.initialiser, sample, self.settings, self.may_stack)
+        return Restarts(self.initialiser, sample, self.settings, self.may_compile)
 
-    def _general(self, model: Model, tol: float) -> EMRun:
+    def _general_run(self, model: Model, tol: float) -> EMRun:
         return AcceleratedEM(model, replace(self.settings, max_iter=MOST_PASSES, tol=tol))
 
-    def _stacked(self, steps: StackedSteps, starts: Sequence[Floats], tol: float) -> list[Run]:
+    def _compiled_runs(self, e_step: StackEStep, starts: Sequence[Floats], tol: float) -> list[Run]:
         if not starts:
             return []
-        together = StackedRuns(steps, np.array(starts), tol * self.weight, 1e-3 * min(1.0, self.sample.mean_weight))
-        return [StackedRun(together, number) for number in range(len(starts))]
+        cohort = Cohort(e_step, np.array(starts), tol * self.total_weight, 1e-3 * self._row_weight)
+        return [CompiledRun(cohort, number) for number in range(len(starts))]
 
     def resume(self, models: Iterable[Model], tol: float) -> list[Run]:
-        if self._steps is None:
-            return [self._general(model, tol) for model in models]
-        return self._stacked(self._steps, [model.to_vector()[0] for model in models], tol)
+        """Make a run from each model."""
+        if self._e_step is None:
+            return [self._general_run(model, tol) for model in models]
+        return self._compiled_runs(self._e_step, [model.to_vector()[0] for model in models], tol)
 
     def begin(self, guesses: Iterable[Guess], tol: float) -> list[Run]:
-        if self._steps is None:
+        """Make a run from each guess. Guesses are large, so only a few are held at a time."""
+        if self._e_step is None:
             return self.resume((self.initialiser.model_of(self.sample, guess) for guess in guesses), tol)
-        starts, waiting = [], iter(guesses)
-        while some := list(islice(waiting, len(self._steps.points))):
-            shares, softness = map(np.array, zip(*some, strict=True))
-            blur = blur_of(np.einsum("skn,n->sk", shares, self.sample.observed_weights), softness[:, None])
-            starts += list(self._steps.points_of(shares, blur))
-        return self._stacked(self._steps, starts, tol)
+        starts: list[Floats] = []
+        waiting = iter(guesses)
+        while batch := list(islice(waiting, self._e_step.capacity)):
+            responsibilities = np.array([guess.responsibilities for guess in batch])
+            softness = np.array([[guess.softness] for guess in batch])
+            masses = np.einsum("skn,n->sk", responsibilities, self.sample.observed_weights)
+            starts.extend(self._e_step.points_from(responsibilities, blur_of(masses, softness)))
+        return self._compiled_runs(self._e_step, starts, tol)
+
+    def _latest_twin_check(self, run: Run) -> _TwinCheck | None:
+        check = self._twin_checks.get(run)
+        if check is None or check.n_kept != len(run.history):
+            return None
+        return check
 
     def rank(self, run: Run) -> Rank:
-        if isinstance(run, StackedRun):
-            fewest, has_collapsed = min(run.occupancy), False
-        else:
-            ordinary = np.delete(run.totals["occupancy"], [*outlying(run.findings)])
-            fewest, has_collapsed = ordinary.min(initial=np.inf), run.has_collapsed
-        fewest /= min(1.0, self.sample.mean_weight)
-        is_healthy = not (has_collapsed or fewest < 0.5 or self._has_duplicates.get(run, {}).get(len(run.history)))
-        return Rank(is_healthy, is_healthy and fewest >= self._least_rows, run.history[-1])
+        fewest_rows = run.least_occupancy / self._row_weight
+        check = self._latest_twin_check(run)
+        has_twins = check is not None and check.has_twins
+        is_healthy = not (run.has_collapsed or fewest_rows < 0.5 or has_twins)
+        return Rank(is_healthy, is_healthy and fewest_rows >= self._least_rows, run.history[-1])
 
     def is_better(self, run: Run, other: Run, margin: float = 0.0) -> bool:
-        *health, total = self.rank(other)
-        return self.rank(run) > (*health, total + max(margin, 1e-6 * self.weight))
+        """Whether `run` is healthier than `other`, or as healthy and more than `margin` nats above it."""
+        rank = self.rank(other)
+        to_beat = rank.log_likelihood + max(margin, _SAME_OPTIMUM * self.total_weight)
+        return self.rank(run) > Rank(rank.is_healthy, rank.is_well_founded, to_beat)
 
-    def _advance_alone(self, run: EMRun, until: int) -> None:
+    def _advance_general(self, run: EMRun, until: int) -> None:
         try:
             while run.stop_reason is None and run.n_passes < until:
-                run.receive(self.sample.executor.totals([run.pending], True)[0])
+                (totals,) = self.sample.executor.totals([run.pending], True)
+                run.receive(totals)
         except (DegenerateFitError, ObservationError) as error:
             self._failure = DegenerateFitError(error.problem if isinstance(error, ObservationError) else str(error))
             run.stop_reason = "unusual"
+
         for k in collapsed(run.findings):
-            if (share := run.totals["occupancy"][k] / run.totals["weight"]) > _SHARE_WORTH_REPORTING:
-                self.collapse = (
+            share = run.totals["occupancy"][k] / run.totals["weight"]
+            if share > _SHARE_WORTH_REPORTING:
+                self.collapse_warning = (
                     f"In some restarts a component collapsed onto {share:.0%} of the observations, which repeat a "
                     "value. The best restart that did not was kept."
                 )
 
+    def _note_if_unusual(self, run: CompiledRun) -> None:
+        if run.stop_reason != "unusual" or not run.history:
+            return
+        if self._best_unusual is None or run.history[-1] >= self._best_unusual.history[-1]:
+            self._best_unusual = run
+
     def advance(self, runs: Sequence[Run], until: int) -> list[Run]:
-        """Each to `until` passes. Gives those that have not failed."""
-        stacked = [run for run in runs if isinstance(run, StackedRun)]
-        advance_together(stacked, until)
-        unusual = [*self._best_unusual, *(run for run in stacked if run.stop_reason == "unusual" and run.history)]
-        self._best_unusual = sorted(unusual, key=lambda run: run.history[-1])[-1:]
+        """Advance each run until it stops or has had this many passes, and give those that have not failed."""
+        advance_together([run for run in runs if isinstance(run, CompiledRun)], until)
         for run in runs:
-            if isinstance(run, EMRun):
-                self._advance_alone(run, until)
+            if isinstance(run, CompiledRun):
+                self._note_if_unusual(run)
+            else:
+                self._advance_general(run, until)
         return [run for run in runs if run.stop_reason != "unusual"]
 
-    def run(self, runs: Sequence[Run], until: int) -> list[Run]:
-        """As `advance`, with the best first and each optimum once."""
-        ranked, distinct = sorted(self.advance(runs, until), key=self.rank, reverse=True), []
-        for run, ahead in zip(ranked, [None, *ranked], strict=False):
-            if ahead is None or self.is_better(ahead, run):
+    def race(self, runs: Sequence[Run], until: int) -> list[Run]:
+        """Advance the runs, and give one for each optimum that they reach, with the best first."""
+        ranked = sorted(self.advance(runs, until), key=self.rank, reverse=True)
+        distinct = ranked[:1]
+        for ahead, run in pairwise(ranked):
+            if self.is_better(ahead, run):
                 distinct.append(run)
             else:
                 self._n_alike[distinct[-1]] = self.n_alike(distinct[-1]) + 1 + self.n_alike(run)
         return distinct
 
     def n_alike(self, run: Run) -> int:
-        """The other runs that have reached its optimum."""
+        """Count the other runs that have reached this one's optimum."""
         return self._n_alike.get(run, 0)
 
-    def checked(self, ranked: list[Run]) -> list[Run]:
-        """Ranked again, until the leader is known to have no component twice. Only then is its model needed."""
-        while ranked and len(ranked[0].history) not in self._has_duplicates.get(ranked[0], {}):
-            self._has_duplicates[ranked[0]] = {len(ranked[0].history): _has_duplicates(ranked[0].model)}
+    def checked_for_twins(self, ranked: list[Run]) -> list[Run]:
+        """Rank again, until the leader has been checked for twin components. Only a leader's model is built for it."""
+        while ranked and self._latest_twin_check(ranked[0]) is None:
+            leader = ranked[0]
+            self._twin_checks[leader] = _TwinCheck(len(leader.history), _has_twins(leader.model))
             ranked = sorted(ranked, key=self.rank, reverse=True)
         return ranked
 
     def require_a_model(self, ranked: Sequence[Run]) -> None:
+        """Raise unless the leader is fit to be the answer."""
         if ranked and self.rank(ranked[0]).is_healthy:
             return
-        if self._steps is not None:
+        if self._e_step is not None:
             raise UnusualDataError
-        if self._failure and not (ranked and isinstance(ranked[0], EMRun) and ranked[0].has_collapsed):
-            raise self._failure  # What is left has an empty or a repeated component.
+        # A collapse is reported as a warning. Any other leader has an empty or a repeated component.
+        if self._failure and not (ranked and ranked[0].has_collapsed):
+            raise self._failure
 
     def examine_the_unusual(self, best: Run) -> None:
-        """The best of them may have found outliers, or a collapse worth a warning."""
-        for unusual in self._best_unusual:
-            run = self._general(unusual.model, 0.0)
-            if self.advance([run], 4) and run.findings and self.is_better(run, best):
-                raise UnusualDataError
+        """Hand the best unusual run to the general loop, and raise if it has found outliers that `best` has missed."""
+        if self._best_unusual is None:
+            return
+        run = self._general_run(self._best_unusual.model, 0.0)
+        if self.advance([run], 4) and run.findings and self.is_better(run, best):
+            raise UnusualDataError

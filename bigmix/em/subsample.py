@@ -120,7 +120,7 @@ class Sample:
         slopes = extended(np.tanh(3 * _standardised(scores, scores, self.weights)))
         return [self.points, plain, slopes, extended(np.log(np.abs(self.points[:-2]) + 0.01)), slopes]
 
-    def shares(self, model: Model) -> Floats:
+    def responsibilities(self, model: Model) -> Floats:
         """The responsibilities, (components, rows); zero where there are none."""
         executor = InMemoryMixture(Rows([self.values], self.extras)) if model.kind == "mixture" else self.executor
         return np.fmax(executor.scores(model, Request.named("responsibility"))["responsibility"].T, 0.0, order="C")

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from bigmix.em.alternatives import best_of
 from bigmix.em.fit import Fit, fit_of_run
 from bigmix.em.ordering import fresh_order
-from bigmix.em.rivals import best_of
 from bigmix.emissions.labelled import Labelled
 from bigmix.fitting.prepare import PreparedFit
 from bigmix.fitting.search import Candidate

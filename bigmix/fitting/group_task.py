@@ -10,9 +10,10 @@ import numpy as np
 from bigmix.blocks.graphs import IS_IN_TASK
 from bigmix.blocks.regrouping import Members
 from bigmix.blocks.source import Places, Source
+from bigmix.em.compiled.eligibility import Reach, reach_of
 from bigmix.em.fit import Fit
 from bigmix.em.group_fit import CODES, FIGURES, Outcome
-from bigmix.em.groups import Observed, can_fit_at_once, fit_at_once, in_order
+from bigmix.em.groups import Observed, fit_at_once, in_order
 from bigmix.em.ordering import feature_ranks
 from bigmix.emissions.base import Form, Vocabulary
 from bigmix.emissions.parts import parts_of
@@ -84,7 +85,7 @@ class GroupTask:
             emission = subject.neutral(features, np.ones((1, len(features))), self.vocabularies, form)
             kind = MODEL_KINDS[subject.kind]
             subject = kind.of(kind.latent_type.uniform(form.n_components), emission)
-        return subject if can_fit_at_once(subject) else None
+        return None if reach_of(subject, options.settings) is Reach.NONE else subject
 
     def start_of(self, group: int, starts: Sequence[Batch]) -> Model | None:
         if not self.is_from_array:
@@ -205,9 +206,7 @@ class _Block:
         problem, options, observed = self._task.problem, self._task.problem.options, self._observed
         is_complete, (low, high) = ~np.isnan(observed.values).any(axis=0), self._ranges
         # It has a free start, no penalty and no gaps. Then it finds only the start of the ordinary fit.
-        is_rough = self._any(~is_complete) | bool(
-            options.reg_covar or options.pseudo_count or with_initial(like, options).latent.settings
-        )
+        is_rough = self._any(~is_complete) | (reach_of(with_initial(like, options), options.settings) is Reach.START)
         is_open = is_open & (2 * observed.sums(is_complete) > self._counts)
         if hasattr(like.emission, "rates"):
             is_open &= ~self._any((observed.values > np.floor(observed.values)).any(axis=0)) & ~(low < 0).any(axis=0)

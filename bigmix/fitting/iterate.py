@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from bigmix.em.alternatives import stop_the_beaten
 from bigmix.em.em import passes
-from bigmix.em.rivals import stop_the_beaten
 from bigmix.emissions.base import Statistics
 from bigmix.fitting.finish import finish
 from bigmix.fitting.prepare import PreparedFit

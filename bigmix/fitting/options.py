@@ -8,7 +8,7 @@ import numpy as np
 
 from bigmix import limits
 from bigmix.data.observations import LayoutKeywords
-from bigmix.em.em import Settings, require_number
+from bigmix.em.em import EMSettings, require_number
 from bigmix.emissions.base import Rules
 from bigmix.emissions.effects import as_terms
 from bigmix.errors import BigmixError
@@ -114,9 +114,9 @@ class Options:
         return self.fixed if isinstance(self.fixed, Mapping) else {}
 
     @property
-    def settings(self) -> Settings:
+    def settings(self) -> EMSettings:
         names = frozenset([self.fixed] if isinstance(self.fixed, str) else () if self.fixed is None else self.fixed)
-        return Settings(self.max_iter, self.tol, Rules(self.reg_covar, names, self.pseudo_count))
+        return EMSettings(self.max_iter, self.tol, Rules(self.reg_covar, names, self.pseudo_count))
 
     def record(self) -> dict[str, Any]:
         """Give all that decides a fit's result, for a checkpoint's key."""

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bigmix.data.features import match_features
+from bigmix.em.alternatives import alternatives_to
 from bigmix.em.initialise import Initialiser
 from bigmix.em.ordering import aligned_order, fresh_order
 from bigmix.em.restarts import cost_per_row
-from bigmix.em.rivals import rivals_of
 from bigmix.em.schedule import best_of_restarts
 from bigmix.em.subsample import WHOLE_ROWS, Reservoir, Sample
 from bigmix.emissions.base import Emission, Form
@@ -136,6 +136,6 @@ class Search:
             initialiser, (small, large), n_rows, options.settings, options.seed, options.n_init
         )
         is_decided = options.n_init == 1 or small.speaks_for(n_rows)
-        rivals = [] if is_decided else rivals_of(initialiser, large, model, options.settings)
-        first, *others = (self._numbered(each, small) for each in (model, *rivals))
+        alternatives = [] if is_decided else alternatives_to(model, initialiser, large, options.settings)
+        first, *others = (self._numbered(each, small) for each in (model, *alternatives))
         return Start(first, others, warnings, None if is_whole else large_size)

@@ -4,7 +4,7 @@ import pytest
 from sklearn.mixture import GaussianMixture
 
 import bigmix as bm
-from bigmix.em.em import EMRun, Settings
+from bigmix.em.em import EMRun, EMSettings
 from tests.builders import COVARIANCE_TYPES, draw, normals, random_mixture, uniform_mixture
 
 
@@ -95,7 +95,7 @@ def test_a_fit_that_cannot_be_made_says_why(x, keywords, message):
 
 def test_a_fall_keeps_the_better_model():
     start = uniform_mixture(normals(0))
-    run = EMRun(start, Settings())
+    run = EMRun(start, EMSettings())
     sums = {"counts": np.array([2.0]), "first": np.array([[1.0]]), "second": np.array([[4.0]])}
     for log_likelihood in (-5.0, -6.0):
         run.receive(

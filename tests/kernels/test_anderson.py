@@ -7,9 +7,9 @@ from bigmix.kernels import anderson
 def guesses(step, start, count):
     rows, point, size = anderson.new_mixers(2, len(start))[anderson.ROWS :], start, len(start)
     for _ in range(count):
-        rows[anderson.POINT, :size], rows[anderson.IMAGE, :size] = point, step(point)
-        anderson.mix(rows, np.zeros(1, np.int64))
-        point = rows[anderson.GUESS if rows[anderson.STATE, anderson.HAS_GUESS] else anderson.IMAGE, :size].copy()
+        rows[anderson.POINT, :size], rows[anderson.NEXT_POINT, :size] = point, step(point)
+        anderson.mix(rows, 0)
+        point = rows[anderson.GUESS if rows[anderson.STATE, anderson.HAS_GUESS] else anderson.NEXT_POINT, :size].copy()
         yield point
 
 

@@ -1,38 +1,28 @@
-"""One EM step of one small model, as a point of `to_vector`, on one group's rows. Rows are in the lanes."""
+"""The E-step of one small model on one group's rows, which are in the lanes.
+
+It does the work of the kernels for tiles, but pads less and never returns to Python, which a few hundred rows notice.
+"""
 
 from typing import NamedTuple
 
-import numpy as np
-
 from bigmix.kernels.compiler import as_routine, step
 from bigmix.kernels.elementary import exp, log
-from bigmix.kernels.gaussian import stacked
+from bigmix.kernels.em.stack import POISSON, PointLayout, Stack
 from bigmix.kernels.hmm.stacked import forward_backward
 from bigmix.kernels.loads import at, load, store
 from bigmix.kernels.memory import Floats, Integers, scratch
 from bigmix.kernels.products import add_row_products
-from bigmix.kernels.runs import from_roots
 from bigmix.kernels.simd import LANES, MAX_LANES, fill, fma, maximum, total, where
 
-_unpack, _estimate = as_routine(stacked.unpack), as_routine(stacked.estimate)
-_forward_backward, _from_roots = as_routine(forward_backward), as_routine(from_roots)
+_forward_backward = as_routine(forward_backward)
 
-
-class Form(NamedTuple):
-    k: int
-    is_chain: bool
-    is_poisson: bool
-    n_latent: int
-    """The length of the part of a point that comes before the emission."""
-    places: Integers
-    order: Integers
-    entries: Integers
-    entry_places: Integers
-    least: Floats
-    """These five are the tables of `unpack` and `estimate`. A factor's `order` is row after row."""
+# With no weights, one log serves the product of the densities of so many rows.
+_ROWS_PER_LOG = 256
 
 
 class Group(NamedTuple):
+    """The observed rows of one group."""
+
     values: Floats
     """(features, columns), padded."""
     n_rows: int
@@ -40,142 +30,140 @@ class Group(NamedTuple):
     """(1, columns); zero for padding."""
     is_weighted: bool
     steps: Integers
+    """For an HMM, each row's step."""
     spans: Integers
+    """For an HMM, each sequence's first step, and one past its last that is observed."""
     step_weights: Floats
-    """These three are those of `forward_backward`."""
+    """For an HMM, each sequence's weight, at its first step."""
 
 
-class Work(NamedTuple):
-    shares: Floats
+class GroupScratch(NamedTuple):
+    responsibilities: Floats
+    """(components, columns). The log-densities are here first."""
     offsets: Floats
-    probabilities: Floats
-    logs: Floats
-    means: Floats
-    packed: Floats
-    constants: Floats
-    counts: Floats
-    first: Floats
-    second: Floats
-    square: Floats
+    """(padded features + 1, columns): the rows' offsets from one mean."""
     emitted: Floats
     alpha: Floats
-    scales: Floats
-    of_chain: Floats
+    rescalings: Floats
+    chain_work: Floats
+    """The last four are those of `forward_backward`."""
 
 
 @step
-def work_for(form: Form, group: Group) -> Work:
-    (d, width), k, n_steps = group.values.shape, form.k, len(group.step_weights)
-    size, states = (d + 3) // 4 * 4, (k + MAX_LANES - 1) // MAX_LANES * MAX_LANES
-    emitted = scratch(n_steps, states)
+def scratch_for(layout: PointLayout, group: Group) -> GroupScratch:
+    k = layout.n_components
+    width = group.values.shape[1]
+    n_steps = len(group.step_weights)
+    padded_features = (layout.n_features + 3) // 4 * 4
+    padded_states = (k + MAX_LANES - 1) // MAX_LANES * MAX_LANES
+    emitted = scratch(n_steps, padded_states)
     emitted[:] = 1.0
-    return Work(
-        scratch(k, width), scratch(size + 1, width), scratch(1, form.n_latent), scratch(1, k),
-        scratch(k, d), scratch(k, form.order.size or d), np.zeros(k),
-        np.zeros(k), scratch(k, d), scratch(k, size * size if form.order.size else d), scratch(d, d),
-        emitted, scratch(n_steps, states), scratch(n_steps, 1), scratch(3 * k + 3, states),
-    )  # fmt: skip
+    return GroupScratch(
+        responsibilities=scratch(k, width),
+        offsets=scratch(padded_features + 1, width),
+        emitted=emitted,
+        alpha=scratch(n_steps, padded_states),
+        rescalings=scratch(n_steps, 1),
+        chain_work=scratch(3 * k + 3, padded_states),
+    )
 
 
 @step
-def _densities(form: Form, values: Floats, work: Work) -> None:
-    """With the log-weights. A Poisson's lack the term that no parameter changes."""
-    (d, width), shares, solved, packed = values.shape, work.shares, work.offsets, work.packed
-    for k in range(form.k):
-        constant, p = work.constants[k] + at(work.logs, 0, k), 0
-        for i in range(d):
-            mean, n_earlier = at(work.means, k, i), i if form.order.size else 0
-            factor = at(packed, k, p + n_earlier)
-            for c in range(0, width, LANES):
-                x, so_far = load(values, i, c), load(shares, k, c) if i else fill(constant)
-                if form.is_poisson:
-                    store(shares, k, c, fma(x, factor, so_far))
+def _log_densities(layout: PointLayout, stack: Stack, values: Floats, solved: Floats, out: Floats) -> None:
+    """Give the log-densities plus the log-weights. A Poisson's lack the term that no parameter changes."""
+    factors = stack.factors
+    for k in range(layout.n_components):
+        constant = stack.constants[k] + at(stack.log_weights, 0, k)
+        p = 0
+        for i in range(layout.n_features):
+            mean = at(stack.means, k, i)
+            n_earlier = i if layout.factor_order.size else 0
+            factor = at(factors, k, p + n_earlier)
+            for c in range(0, values.shape[1], LANES):
+                x = load(values, i, c)
+                so_far = load(out, k, c) if i else fill(constant)
+                if layout.family == POISSON:
+                    store(out, k, c, fma(x, factor, so_far))
                     continue
                 x -= mean
                 for j in range(n_earlier):
-                    x = fma(load(solved, j, c), at(packed, k, p + j), x)
+                    x = fma(load(solved, j, c), at(factors, k, p + j), x)
                 store(solved, i, c, x)
-                store(shares, k, c, fma(x * x, -0.5 * factor * factor, so_far))
+                store(out, k, c, fma(x * x, -0.5 * factor * factor, so_far))
             p += n_earlier + 1
 
 
 @step
-def _normalise(k: int, group: Group, is_chain: bool, shares: Floats) -> float:
-    """Gives the log-likelihood. A mixture's shares get their rows' weights."""
-    sums, product = fill(0.0), fill(1.0)
-    for c in range(0, shares.shape[1], LANES):
-        peak, mass, weight = load(shares, 0, c), fill(0.0), load(group.weights, 0, c)
+def _normalise(layout: PointLayout, group: Group, tile: Floats) -> float:
+    """Turn log-densities into responsibilities, and give the log-likelihood. A mixture's get their rows' weights."""
+    k = layout.n_components
+    sums = fill(0.0)
+    product = fill(1.0)
+    for c in range(0, tile.shape[1], LANES):
+        weight = load(group.weights, 0, c)
+        peak = load(tile, 0, c)
         for j in range(1, k):
-            peak = maximum(load(shares, j, c), peak)
+            peak = maximum(load(tile, j, c), peak)
+        mass = fill(0.0)
         for j in range(k):
-            share = exp(load(shares, j, c) - peak)
-            store(shares, j, c, share)
-            mass += share
-        scale, sums = (where(weight > 0.0, 1.0, 0.0) if is_chain else weight) / mass, fma(peak, weight, sums)
+            density = exp(load(tile, j, c) - peak)
+            store(tile, j, c, density)
+            mass += density
+        scale = (where(weight > 0.0, 1.0, 0.0) if layout.is_chain else weight) / mass
         for j in range(k):
-            store(shares, j, c, load(shares, j, c) * scale)
+            store(tile, j, c, load(tile, j, c) * scale)
+        sums = fma(peak, weight, sums)
         product *= where(weight > 0.0, mass, 1.0)
-        if group.is_weighted or not c % 256:  # One log serves many rows.
-            sums, product = fma(log(product), weight if group.is_weighted else fill(1.0), sums), fill(1.0)
+        if group.is_weighted or c % _ROWS_PER_LOG == 0:
+            sums = fma(log(product), weight if group.is_weighted else fill(1.0), sums)
+            product = fill(1.0)
     return total(sums + log(product))
 
 
 @step
-def _moments(form: Form, values: Floats, work: Work) -> None:
-    (d, width), offsets, size = values.shape, work.offsets, len(work.offsets) - 1
-    second = work.second.reshape(-1, size if form.order.size else d)
-    second[:] = 0.0
-    for k in range(form.k):
-        for i in range(d):
-            mean, count, linear, square = at(work.means, k, i), fill(0.0), fill(0.0), fill(0.0)
+def _moments(layout: PointLayout, stack: Stack, values: Floats, responsibilities: Floats, offsets: Floats) -> None:
+    width = values.shape[1]
+    size = len(offsets) - 1
+    is_matrix = layout.factor_order.size > 0
+    second = stack.second.reshape(-1, size if is_matrix else layout.n_features)
+    for k in range(layout.n_components):
+        for i in range(layout.n_features):
+            centre = 0.0 if layout.family == POISSON else at(stack.means, k, i)
+            count = fill(0.0)
+            linear = fill(0.0)
+            square = fill(0.0)
             for c in range(0, width, LANES):
-                x, share = load(values, i, c) - mean, load(work.shares, k, c)
-                count, linear, square = count + share, fma(x, share, linear), fma(x * share, x, square)
-                if form.order.size > 1:
+                x = load(values, i, c) - centre
+                weight = load(responsibilities, k, c)
+                count += weight
+                linear = fma(x, weight, linear)
+                square = fma(x * weight, x, square)
+                if layout.factor_order.size > 1:
                     store(offsets, i, c, x)
-                    store(offsets, size, c, x * share)
-            work.counts[k], work.first[k, i] = total(count), total(linear)
-            for j in range(0, i if form.order.size else 0, 4):
+                    store(offsets, size, c, x * weight)
+            stack.counts[k] = total(count)
+            store(stack.first, k, i, total(linear))
+            for j in range(0, i if is_matrix else 0, 4):
                 add_row_products(offsets, size, offsets, j, width, second, k * size + i)
-            store(work.second, k, i * (size + 1) if form.order.size else i, total(square))
+            store(stack.second, k, i * (size + 1) if is_matrix else i, total(square))
 
 
 @step
-def em_step(form: Form, group: Group, work: Work, point: Floats, image: Floats, scales: Floats) -> float:
-    """From a point (1, size) to its successor, which has a NaN if the step is not an ordinary one.
-
-    Gives the log-likelihood.
-    """
-    k, d, start = form.k, len(group.values), form.n_latent
-    _from_roots(point, k, work.probabilities, work.logs)
-    if form.is_poisson:
-        for j in range(k):
-            work.constants[j] = 0.0
-            for i in range(d):
-                rate = point[0, start + j * d + i] ** 2
-                work.packed[j, i], work.constants[j] = np.log(max(rate, 1e-300)), work.constants[j] - rate
-    else:
-        _unpack(point, start, form.places, form.order, 0.0, work.square, work.means, work.packed, work.constants)
-    _densities(form, group.values, work)
-    log_likelihood = _normalise(k, group, form.is_chain, work.shares)
-    if form.is_chain:
-        chain, given = work.probabilities.reshape(k + 1, k), (group.steps, group.spans, group.step_weights)
+def e_step(layout: PointLayout, stack: Stack, group: Group, work: GroupScratch) -> None:
+    """Fill the log-likelihood and the sums of a stack of one model."""
+    _log_densities(layout, stack, group.values, work.offsets, work.responsibilities)
+    log_likelihood = _normalise(layout, group, work.responsibilities)
+    if layout.is_chain:
         log_likelihood += _forward_backward(
-            work.shares, *given, chain, work.emitted, work.alpha, work.scales, work.of_chain
+            work.responsibilities,
+            group.steps,
+            group.spans,
+            group.step_weights,
+            stack.probabilities.reshape(layout.n_components + 1, layout.n_components),
+            work.emitted,
+            work.alpha,
+            work.rescalings,
+            work.chain_work,
         )
-    _moments(form, group.values, work)
-    image[:], scales[:] = 0.0, 0.0
-    if form.is_poisson:
-        for j in range(k):
-            for i in range(d):
-                image[0, start + j * d + i] = np.sqrt(work.first[j, i] / work.counts[j])
-                scales[0, start + j * d + i] = 0.5
-    else:
-        sums = work.counts, work.first, work.second, work.means, work.constants
-        _estimate(*sums, form.entries, form.entry_places, form.least, 0.0, start, image, scales)
-    for first in range(0, start, k):
-        counts = work.probabilities[0, first : first + k] if form.is_chain else work.counts
-        mass = counts.sum()
-        for j in range(k):
-            image[0, first + j], scales[0, first + j] = np.sqrt(counts[j] / mass), 0.5
-    return log_likelihood
+    stack.log_likelihoods[0] = log_likelihood
+    _moments(layout, stack, group.values, work.responsibilities, work.offsets)

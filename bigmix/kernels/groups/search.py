@@ -1,169 +1,250 @@
-"""Whole fits: for each group, starts until its best optimum has been found again, and then that to the end.
+"""Whole fits of small groups. Each tries starts until its best optimum has been found again, and then finishes that.
 
-Every group gets the same random numbers and shares no sum with another, so its answer is its own.
+Every group gets the same random numbers and shares no sum with another, so its answer does not depend on the others.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from bigmix.kernels import anderson, runs
-from bigmix.kernels.compiler import as_routine, kernel, routine, step
-from bigmix.kernels.groups.e_step import Form, Group, Work, em_step, work_for
-from bigmix.kernels.groups.starts import fresh_start, moved_start, some_points
+from bigmix.kernels import anderson
+from bigmix.kernels.compiler import kernel, routine, step
+from bigmix.kernels.em import loop
+from bigmix.kernels.em.stack import PointLayout, Stack, new_stack
+from bigmix.kernels.groups.e_step import Group, GroupScratch, e_step, scratch_for
+from bigmix.kernels.groups.starts import fresh_start, moved_start, seeding_rows
 from bigmix.kernels.memory import Floats, Integers, copy, scratch
 from bigmix.kernels.simd import MAX_LANES
 
-_mix, _receive = as_routine(anderson.mix), as_routine(runs.receive)
-
 MOST_STARTS = 80
+AS_MANY_AS_NEEDED = 0
+FROM_GIVEN_POINTS = -1
+
 _MOST_PASSES = 200
-# If this many starts agree, and one more for two that end far below, there are no more. If one ends close below, or
-# if the group has so few rows that chance clusters compete, so many must pass with no better one.
-_AGREEING, _PATIENCE, _FEW_ROWS = 3, 14, 300
-# In nats: the gain of a step at which a start ends; and the differences between optima that are one, and close.
-_TOL, _SAME, _CLOSE = 2e-3, 0.03, 10.0
+# The search ends once this many starts agree, and one more for every two that end far below them.
+_AGREEING = 3
+# If a start ends close below the best, or the group has so few rows that chance clusters compete, the search is
+# contested. It then ends only after this many starts have found nothing better.
+_PATIENCE = 14
+_FEW_ROWS = 300
+# In nats: the gain of a step at which a start ends, and the distances within which two optima are the same, and close.
+_TOL = 2e-3
+_SAME = 0.03
+_CLOSE = 10.0
 
 
-class Data(NamedTuple):
+class GroupedRows(NamedTuple):
     """The groups' observed rows, one group after another."""
 
     values: Floats
     """(features, rows)"""
     weights: Floats
     edges: Integers
+    """Each group's first row, and the number of rows."""
     steps: Integers
-    """For an HMM: each row's step, counted within its group."""
+    """For an HMM, each row's step, counted within its group."""
     spans: Integers
+    """For an HMM, each sequence's first step, and one past its last that is observed."""
     span_edges: Integers
-    """Each sequence's first step and one past its last that is observed; and each group's first sequence."""
+    """Each group's first sequence, and the number of sequences."""
 
 
-class Settings(NamedTuple):
+class SearchSettings(NamedTuple):
     n_starts: int
-    """0 to go by the need, and -1 for plain EM from the points that are given."""
+    """A number; or `AS_MANY_AS_NEEDED`; or `FROM_GIVEN_POINTS`, which is plain EM with no search."""
     max_iter: int
     tol: float
-    chances: Floats
-    least_rows: Floats
+    uniforms: Floats
+    """(starts, N_UNIFORMS)"""
+    row_weights: Floats
     """For each group, the weight of one row, as the group's weights are scaled."""
 
 
-class _Run(NamedTuple):
-    point: Floats
-    image: Floats
-    scales: Floats
-    mixer: Floats
-    state: Integers
-    figures: Floats
-    totals: Floats
-    chosen: Integers
+class _Fitter(NamedTuple):
+    """All that a run of EM on one group needs."""
+
+    layout: PointLayout
+    group: Group
+    row_weight: float
+    work: GroupScratch
+    stack: Stack
+    run: loop.Runs
+    active: Integers
 
 
 @step
-def _group(data: Data, g: int) -> Group:
-    start, stop = data.edges[g], data.edges[g + 1]
-    width = (stop - start + MAX_LANES - 1) // MAX_LANES * MAX_LANES
-    spans = data.spans[data.span_edges[g] : data.span_edges[g + 1]]
-    values, weights, is_weighted = scratch(len(data.values), width), scratch(1, width), False
-    steps = data.steps[start:stop]
-    step_weights = np.ones(spans[-1, 1] if len(spans) else 0)
+def _group_of(rows: GroupedRows, number: int) -> Group:
+    start = rows.edges[number]
+    n_rows = rows.edges[number + 1] - start
+    width = (n_rows + MAX_LANES - 1) // MAX_LANES * MAX_LANES
+    values = scratch(len(rows.values), width)
     for c in range(width):
         for i in range(len(values)):
-            values[i, c] = data.values[i, min(start + c, stop - 1)]
-    for c in range(stop - start):
-        weights[0, c], is_weighted = data.weights[start + c], is_weighted or data.weights[start + c] != 1
+            values[i, c] = rows.values[i, start + min(c, n_rows - 1)]
+
+    weights = scratch(1, width)
+    is_weighted = False
+    for c in range(n_rows):
+        weights[0, c] = rows.weights[start + c]
+        is_weighted |= weights[0, c] != 1
+
+    steps = rows.steps[start : start + n_rows]
+    spans = rows.spans[rows.span_edges[number] : rows.span_edges[number + 1]]
+    step_weights = np.ones(spans[-1, 1] if len(spans) else 0)
     c = 0
-    for s in range(len(spans)):
-        while steps[c] < spans[s, 0]:
+    for sequence in range(len(spans)):
+        while steps[c] < spans[sequence, 0]:
             c += 1
-        step_weights[spans[s, 0]] = weights[0, c]
-    return Group(values, stop - start, weights, is_weighted, steps, spans, step_weights)
+        step_weights[spans[sequence, 0]] = weights[0, c]
+    return Group(values, n_rows, weights, is_weighted, steps, spans, step_weights)
 
 
 @step
-def _fewest(run: _Run, k: int) -> float:
-    fewest = np.inf
-    for j in range(k):
-        fewest = min(run.figures[0, j], fewest)
-    return fewest
+def _least_occupancy(run: loop.Runs) -> float:
+    least = np.inf
+    for j in range(run.occupancy.shape[1]):
+        least = min(run.occupancy[0, j], least)
+    return least
+
+
+@step
+def _is_hopeless(history: Floats, last: int, best: float) -> bool:
+    """Whether a run would still be below the best after thirty more steps at its recent pace."""
+    return last > 3 and history[0, last] + 15 * (history[0, last] - history[0, last - 2]) < best - _SAME
+
+
+@step
+def _is_closing_in(history: Floats, last: int, best: float) -> bool:
+    """Whether a run is nearer to the best than its last step was long, and so bound for the same optimum."""
+    if last < 1:
+        return False
+    latest = history[0, last]
+    return best - 0.2 < latest < best and best - latest < latest - history[0, last - 1]
 
 
 @routine
-def _advance(
-    form: Form, group: Group, work: Work, run: _Run, tol: float, most: int, bar: float, least: float, is_plain: bool
-) -> float:
-    """EM from `run.point`. It stops early if it would not pass `bar`. Gives the last likelihood, or NaN."""
-    size, mixer, state, k = run.point.shape[1], run.mixer, run.state, form.k
-    state[:], mixer[anderson.STATE] = 0, 0.0
-    copy(run.point[0], mixer[anderson.IMAGE])
-    while state[0, runs.STOP] == runs.RUNNING and state[0, runs.N_PASSES] < most:
-        run.totals[0] = em_step(form, group, work, run.point, run.image, run.scales)
-        state[0, runs.WAS_SLOW] |= is_plain  # Plain EM stops at its first small gain.
-        given = run.totals, work.counts.reshape(1, k), run.image, run.scales, mixer, state, run.figures
-        if _receive(run.chosen, *given, tol, 1e-3 * least, run.chosen) and not is_plain:
-            _mix(mixer, run.chosen)
-        copy(
-            mixer[anderson.GUESS if mixer[anderson.STATE, anderson.HAS_GUESS] else anderson.IMAGE, :size], run.point[0]
-        )
-        last = k + state[0, runs.N_KEPT] - 1
-        so_far = run.figures[0, last]
-        if last > k + 3 and so_far + 15 * (so_far - run.figures[0, last - 2]) < bar - _SAME:
+def _run_em(fitter: _Fitter, point: Floats, limits: loop.Limits, best: float) -> float:
+    """Run EM from `point`, replace it by the last point kept, and give that one's log-likelihood.
+
+    The run ends early if it will not pass the log-likelihood `best`. One that is unusual, or in which a class holds
+    less than half a row, gives NaN.
+    """
+    run = fitter.run
+    run.states[:] = 0
+    run.mixers[anderson.STATE] = 0.0
+    copy(point, run.mixers[anderson.NEXT_POINT])
+
+    last = -1
+    n_models = loop.load_active(fitter.layout, fitter.stack, run, fitter.active, 1, limits)
+    while n_models:
+        e_step(fitter.layout, fitter.stack, fitter.group, fitter.work)
+        n_models = loop.advance(fitter.layout, fitter.stack, run, fitter.active, n_models, limits)
+        last = run.states[0, loop.N_KEPT] - 1
+        if _is_hopeless(run.histories, last, best):
             break
-        if last > k and bar - 0.2 < so_far < bar and bar - so_far < so_far - run.figures[0, last - 1]:
-            return bar - _SAME / 2  # It is closing in on that optimum.
-    copy(mixer[anderson.POINT, :size], run.point[0])
-    is_sound = state[0, runs.STOP] != runs.UNUSUAL and _fewest(run, k) >= 0.5 * least
-    return run.figures[0, k + state[0, runs.N_KEPT] - 1] if is_sound else np.nan
+        if _is_closing_in(run.histories, last, best):
+            return best - _SAME / 2
+
+    copy(run.mixers[anderson.POINT, : len(point)], point)
+    if run.states[0, loop.STOP_REASON] == loop.UNUSUAL or _least_occupancy(run) < 0.5 * fitter.row_weight:
+        return np.nan
+    return run.histories[0, last]
 
 
 @step
-def _search(
-    form: Form, group: Group, work: Work, run: _Run, settings: Settings, row: float, best_point: Floats
-) -> bool:
-    """Gives whether any start ended with no floor needed. As in `Restarts`, one that is well founded comes first."""
-    count, k = group.n_rows, form.k
-    points, occupancy, is_few = some_points(form, group.values, count), np.ones(k), count < _FEW_ROWS
-    best, is_well_founded, n_alike, n_far, latest, is_contested = -np.inf, False, 0, 0, 0, is_few
-    for number in range(1 if k == 1 else settings.n_starts or MOST_STARTS):
+def _limits(fitter: _Fitter, max_passes: int, tol: float, is_plain: bool) -> loop.Limits:
+    return loop.Limits(max_passes, tol, 1e-3 * fitter.row_weight, is_plain)
+
+
+@step
+def _search(fitter: _Fitter, settings: SearchSettings, best_point: Floats) -> bool:
+    """Fill `best_point` from the best of many starts, and give whether any start ended as a usual run.
+
+    As in `em.restarts`, a well-founded optimum, whose classes all have more rows than dimensions, beats any other.
+    """
+    layout = fitter.layout
+    rows = seeding_rows(layout, fitter.group)
+    limits = _limits(fitter, _MOST_PASSES, _TOL, False)
+    point = np.zeros(len(best_point))
+    has_few_rows = fitter.group.n_rows < _FEW_ROWS
+    patience = 2 * _PATIENCE if has_few_rows else _PATIENCE
+    n_starts = MOST_STARTS if settings.n_starts == AS_MANY_AS_NEEDED else settings.n_starts
+    if layout.n_components == 1:
+        n_starts = 1
+
+    best = -np.inf
+    best_occupancy = np.ones(layout.n_components)
+    best_is_well_founded = False
+    best_number = 0
+    n_alike = 0
+    n_far = 0
+    is_contested = has_few_rows
+    for number in range(n_starts):
         is_clear = n_alike >= _AGREEING + n_far // 2 and not is_contested
-        if not settings.n_starts and (is_clear or number > latest + _PATIENCE * (1 + is_few)):
+        if settings.n_starts == AS_MANY_AS_NEEDED and (is_clear or number > best_number + patience):
             break
-        if number <= _AGREEING or number % (4 if is_contested else 2) == 0 or best == -np.inf:
-            fresh_start(form, points, number, settings.chances[number], run.point)
+
+        uniforms = settings.uniforms[number]
+        fresh_period = 4 if is_contested else 2
+        if number <= _AGREEING or number % fresh_period == 0 or best == -np.inf:
+            fresh_start(layout, rows, number, uniforms, point)
         else:
-            moved_start(form, group.values, count, best_point, occupancy, number, settings.chances[number], run.point)
-        found = _advance(form, group, work, run, _TOL, _MOST_PASSES, best if is_well_founded else -np.inf, row, False)
-        is_founded = _fewest(run, k) >= (len(group.values) + 1.5) * row
-        is_alike = is_founded == is_well_founded and abs(found - best) < _SAME
-        is_far = abs(found - best) > _CLOSE
-        n_alike, n_far = n_alike + is_alike, n_far + (is_far and number > 0)
-        is_contested = is_contested or not (is_alike or is_far)
-        if found == found and (is_founded > is_well_founded or (is_founded == is_well_founded and found > best)):
-            latest, n_alike = (latest, n_alike) if is_alike else (number, 1)
-            best, is_well_founded = found, is_founded
-            copy(run.point[0], best_point)
-            copy(run.figures[0, :k], occupancy)
+            moved_start(layout, fitter.group, best_point, best_occupancy, number, uniforms, point)
+        log_likelihood = _run_em(fitter, point, limits, best if best_is_well_founded else -np.inf)
+
+        is_well_founded = _least_occupancy(fitter.run) >= (layout.n_features + 1.5) * fitter.row_weight
+        is_alike = is_well_founded == best_is_well_founded and abs(log_likelihood - best) < _SAME
+        is_far = abs(log_likelihood - best) > _CLOSE
+        if is_alike:
+            n_alike += 1
+        elif not is_far:
+            is_contested = True
+        elif number > 0:
+            n_far += 1
+
+        is_better = log_likelihood > best if is_well_founded == best_is_well_founded else is_well_founded
+        if is_better and not np.isnan(log_likelihood):
+            if not is_alike:
+                best_number = number
+                n_alike = 1
+            best = log_likelihood
+            best_is_well_founded = is_well_founded
+            copy(point, best_point)
+            copy(fitter.run.occupancy[0], best_occupancy)
     return best > -np.inf
 
 
+@step
+def _soften_first_state(point: Floats, k: int) -> None:
+    """EM would be slow to leave a start that is certain of its first state."""
+    for j in range(k):
+        point[j] = np.sqrt(0.98 * point[j] ** 2 + 0.02 / k)
+
+
 @kernel
-def fit_groups(form: Form, data: Data, settings: Settings, points: Floats, totals: Floats, stops: Integers) -> None:
+def fit_groups(
+    layout: PointLayout,
+    rows: GroupedRows,
+    settings: SearchSettings,
+    points: Floats,
+    log_likelihoods: Floats,
+    stop_reasons: Integers,
+) -> None:
     """Fill each group's point, its log-likelihood and why it stopped. One that needs a floor stops as `UNUSUAL`."""
-    k, size, is_given = form.k, points.shape[1], settings.n_starts < 0
-    mixer = scratch(anderson.ROWS, (max(size, 64) + MAX_LANES - 1) // MAX_LANES * MAX_LANES)
-    mixer[anderson.SCALES] = 1.0
-    figures, state = scratch(1, k + max(_MOST_PASSES, settings.max_iter) + 2), np.zeros((1, runs.STATE_SIZE), np.int64)
-    vectors = scratch(1, size), scratch(1, size), scratch(1, size)
-    run = _Run(*vectors, mixer, state, figures, np.zeros(1), np.zeros(1, np.int64))
-    for g in range(len(points)):
-        group, row, stops[g] = _group(data, g), settings.least_rows[g], runs.UNUSUAL
-        work = work_for(form, group)
-        if is_given or _search(form, group, work, run, settings, row, points[g]):
-            copy(points[g], run.point[0])
-            for j in range(k if form.is_chain and not is_given else 0):  # EM would be slow to leave a certain start.
-                run.point[0, j] = np.sqrt(0.98 * points[g, j] ** 2 + 0.02 / k)
-            tol, most = settings.tol * group.n_rows, settings.max_iter + 1
-            totals[g] = _advance(form, group, work, run, tol, most, -np.inf, row, is_given)
-            stops[g] = state[0, runs.STOP]
-            copy(run.point[0], points[g])
+    is_from_given_points = settings.n_starts == FROM_GIVEN_POINTS
+    stack = new_stack(layout, 1, points.shape[1])
+    run = loop.new_run(layout.n_components, points.shape[1], max(_MOST_PASSES, settings.max_iter + 1))
+    active = np.zeros(1, np.int64)
+    for number in range(len(points)):
+        group = _group_of(rows, number)
+        fitter = _Fitter(layout, group, settings.row_weights[number], scratch_for(layout, group), stack, run, active)
+        point = points[number]
+        if not is_from_given_points:
+            if not _search(fitter, settings, point):
+                stop_reasons[number] = loop.UNUSUAL
+                continue
+            if layout.is_chain:
+                _soften_first_state(point, layout.n_components)
+        limits = _limits(fitter, settings.max_iter + 1, settings.tol * group.n_rows, is_from_given_points)
+        log_likelihoods[number] = _run_em(fitter, point, limits, -np.inf)
+        stop_reasons[number] = run.states[0, loop.STOP_REASON]

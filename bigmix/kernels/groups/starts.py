@@ -1,120 +1,218 @@
-"""Starting points for one group, whose Gaussian features are standardised. `chance` is uniform numbers."""
+"""Starting points for one group, whose Gaussian features are standardised.
+
+A start takes its randomness from `uniforms`, a row of uniform numbers that is the same for every group.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from bigmix.kernels.compiler import step
-from bigmix.kernels.groups.e_step import Form
+from bigmix.kernels.em.stack import POISSON, PointLayout
+from bigmix.kernels.groups.e_step import Group
 from bigmix.kernels.loads import at
 from bigmix.kernels.memory import Floats, copy
 
-N_CHANCES = 128
-_MOST_POINTS = 96
+N_UNIFORMS = 128
+_MOST_SEEDING_ROWS = 96
+_GOLDEN_RATIO = 0.618034
+
+# Successive starts go round these. A state's stickiness is its extra probability of staying.
+_FRESH_STICKINESS = (0.7, 0.9, 0.3, 0.97)
+_MOVED_STICKINESS = (0.8, 0.3, 0.95, 0.6)
+_MOVED_VARIANCES = (0.3, 0.02, 0.1, 0.004, 1.0)
+_ROWS_TRIED = (1, 1, 24)
+
+
+class _Clusters(NamedTuple):
+    """The sums of the rows that are nearest to each centre."""
+
+    counts: Floats
+    sums: Floats
+    squares: Floats
 
 
 @step
-def some_points(form: Form, values: Floats, count: int) -> Floats:
-    """(points, features), from all over the group. Counts are taken by their roots, which vary alike."""
-    n = min(count, max(_MOST_POINTS, 12 * form.k))
-    points = np.empty((n, len(values)))
+def _copy_row(layout: PointLayout, group: Group, row: int, target: Floats) -> None:
+    """Counts are taken by their roots, which vary alike."""
+    for i in range(layout.n_features):
+        value = group.values[i, row]
+        target[i] = np.sqrt(value) if layout.family == POISSON else value
+
+
+@step
+def seeding_rows(layout: PointLayout, group: Group) -> Floats:
+    """Give some rows from all over the group, as (rows, features)."""
+    n = min(group.n_rows, max(_MOST_SEEDING_ROWS, 12 * layout.n_components))
+    rows = np.empty((n, layout.n_features))
     for p in range(n):
-        row = p if n == count else int((p + p * 0.618034 % 1) * count / n)  # Not evenly, which a period would defeat.
-        for i in range(len(values)):
-            points[p, i] = np.sqrt(values[i, row]) if form.is_poisson else values[i, row]
-    return points
+        row = p
+        if n < group.n_rows:  # The rows are not evenly spaced, which a period in the data would defeat.
+            row = int((p + p * _GOLDEN_RATIO % 1) * group.n_rows / n)
+        _copy_row(layout, group, row, rows[p])
+    return rows
 
 
 @step
-def _distance(points: Floats, p: int, centres: Floats, k: int) -> float:
+def _distance(rows: Floats, p: int, centres: Floats, k: int) -> float:
     distance = 0.0
-    for i in range(points.shape[1]):
-        distance += (at(points, p, i) - at(centres, k, i)) ** 2
+    for i in range(rows.shape[1]):
+        distance += (at(rows, p, i) - at(centres, k, i)) ** 2
     return distance
 
 
 @step
-def _set_component(form: Form, point: Floats, k: int, centre: Floats, variances: Floats) -> None:
-    d = len(centre)
+def _set_component(layout: PointLayout, point: Floats, k: int, centre: Floats, variances: Floats) -> None:
+    d = layout.n_features
+    start = layout.n_latent + k * d
+    if layout.family == POISSON:
+        for i in range(d):
+            point[start + i] = max(centre[i], 0.1)
+        return
     for i in range(d):
-        point[0, form.n_latent + k * d + i] = max(centre[i], 0.1) if form.is_poisson else centre[i]
-    for e in range(0 if form.is_poisson else form.places.shape[1]):
-        i, j = divmod(e, d) if form.order.size else (e, e)
-        point[0, form.places[k, e]] = variances[i] if i == j else 0.0
+        point[start + i] = centre[i]
+    for entry in range(layout.entries.shape[1]):
+        point[layout.entry_places[k, entry]] = variances[entry] if entry < d else 0.0
 
 
 @step
-def _set_latent(form: Form, point: Floats, shares: Floats, stay: float) -> None:
-    mass = shares.sum()
-    for p in range(form.n_latent):
-        row, j = divmod(p, form.k)
-        share = shares[j] / mass
-        point[0, p] = np.sqrt(share if not row else (1 - stay) * share + stay * (j == row - 1))
-
-
-@step
-def fresh_start(form: Form, points: Floats, number: int, chance: Floats, point: Floats) -> None:
-    """From the seeds of k-means++, and every third time without the rounds of k-means after them."""
-    (n, d), k = points.shape, form.k
-    centres, nearest, owners = np.empty((k, d)), np.full(n, np.inf), np.zeros(n, np.int64)
+def _set_latent(layout: PointLayout, point: Floats, masses: Floats, stickiness: float) -> None:
+    k = layout.n_components
+    total_mass = masses.sum()
     for j in range(k):
-        least, best, mass = np.inf, 0, nearest.sum()
-        for attempt in range(2 if j else 1):
-            u = chance[(2 * j + attempt) % N_CHANCES]
-            p, left = (0, u * mass) if j else (int(u * n), -1.0)
-            while j and p < n - 1 and left >= nearest[p]:
-                left, p = left - nearest[p], p + 1
-            cost = 0.0
-            for q in range(n if j else 0):
-                cost += min(nearest[q], _distance(points, q, points, p))
-            least, best = (cost, p) if cost < least else (least, best)
-        copy(points[best], centres[j])
-        for q in range(n):
-            nearest[q] = min(nearest[q], _distance(points, q, centres, j))
-    counts, sums, squares = np.empty(k), np.empty((k, d)), np.empty((k, d))
+        share = masses[j] / total_mass
+        point[j] = np.sqrt(share)
+        if layout.is_chain:
+            for i in range(k):
+                staying = stickiness if i == j else 0.0
+                point[(1 + i) * k + j] = np.sqrt((1 - stickiness) * share + staying)
+
+
+@step
+def _draw_far_row(nearest: Floats, remaining: float) -> int:
+    """Find the row at which the running sum of the squared distances passes `remaining`."""
+    row = 0
+    while row < len(nearest) - 1 and remaining >= nearest[row]:
+        remaining -= nearest[row]
+        row += 1
+    return row
+
+
+@step
+def _next_seed(rows: Floats, nearest: Floats, j: int, uniforms: Floats) -> int:
+    """Draw two rows as k-means++ does, and give the better."""
+    mass = nearest.sum()
+    least_cost = np.inf
+    best = 0
+    for attempt in range(2):
+        row = _draw_far_row(nearest, uniforms[(2 * j + attempt) % N_UNIFORMS] * mass)
+        cost = 0.0
+        for q in range(len(rows)):
+            cost += min(nearest[q], _distance(rows, q, rows, row))
+        if cost < least_cost:
+            least_cost = cost
+            best = row
+    return best
+
+
+@step
+def _spread_seeds(rows: Floats, k: int, uniforms: Floats) -> Floats:
+    centres = np.empty((k, rows.shape[1]))
+    nearest = np.full(len(rows), np.inf)
+    for j in range(k):
+        if j == 0:
+            seed = int(uniforms[0] * len(rows))
+        else:
+            seed = _next_seed(rows, nearest, j, uniforms)
+        copy(rows[seed], centres[j])
+        for q in range(len(rows)):
+            nearest[q] = min(nearest[q], _distance(rows, q, centres, j))
+    return centres
+
+
+@step
+def _k_means_round(rows: Floats, centres: Floats, clusters: _Clusters) -> None:
+    clusters.counts[:] = 0.0
+    clusters.sums[:] = 0.0
+    clusters.squares[:] = 0.0
+    for q in range(len(rows)):
+        least = np.inf
+        owner = 0
+        for j in range(len(centres)):
+            distance = _distance(rows, q, centres, j)
+            if distance < least:
+                least = distance
+                owner = j
+        clusters.counts[owner] += 1
+        for i in range(rows.shape[1]):
+            clusters.sums[owner, i] += rows[q, i]
+            clusters.squares[owner, i] += rows[q, i] ** 2
+    for j in range(len(centres)):
+        if clusters.counts[j]:
+            for i in range(rows.shape[1]):
+                centres[j, i] = clusters.sums[j, i] / clusters.counts[j]
+
+
+@step
+def fresh_start(layout: PointLayout, rows: Floats, number: int, uniforms: Floats, point: Floats) -> None:
+    """Fill `point` from the seeds of k-means++. Every third start has only one round of k-means after them."""
+    k = layout.n_components
+    d = layout.n_features
+    centres = _spread_seeds(rows, k, uniforms)
+    clusters = _Clusters(np.empty(k), np.empty((k, d)), np.empty((k, d)))
     for _ in range(1 if number % 3 == 2 else 3):
-        counts[:], sums[:], squares[:] = 0.0, 0.0, 0.0
-        for q in range(n):
-            least = np.inf
-            for j in range(k):
-                distance = _distance(points, q, centres, j)
-                if distance < least:
-                    least, owners[q] = distance, j
-            counts[owners[q]] += 1
-            for i in range(d):
-                sums[owners[q], i] += points[q, i]
-                squares[owners[q], i] += points[q, i] ** 2
-        for j in range(k):
-            for i in range(d if counts[j] else 0):
-                centres[j, i] = sums[j, i] / counts[j]
+        _k_means_round(rows, centres, clusters)
+
+    variances = np.empty(d)
     for j in range(k):
-        for i in range(d):  # One more row with a small variance keeps it from zero.
-            squares[j, i] = (max(squares[j, i] - sums[j, i] * centres[j, i], 0.0) + 0.1) / (counts[j] + 1)
-        _set_component(form, point, j, centres[j], squares[j])
-        counts[j] += 0.5
-    _set_latent(form, point, counts, (0.7, 0.9, 0.3, 0.97)[number % 4])
+        for i in range(d):
+            scatter = max(clusters.squares[j, i] - clusters.sums[j, i] * centres[j, i], 0.0)
+            variances[i] = (scatter + 0.1) / (clusters.counts[j] + 1)  # One more row keeps it from zero.
+        _set_component(layout, point, j, centres[j], variances)
+        clusters.counts[j] += 0.5
+    _set_latent(layout, point, clusters.counts, _FRESH_STICKINESS[number % len(_FRESH_STICKINESS)])
+
+
+@step
+def _farthest_row(layout: PointLayout, group: Group, means: Floats, uniforms: Floats) -> int:
+    """Draw a row for each of the `uniforms`, and give the one that is farthest from every mean."""
+    candidate = np.empty((1, layout.n_features))
+    farthest = 0
+    greatest_distance = -1.0
+    for uniform in uniforms:
+        row = int(uniform * group.n_rows)
+        _copy_row(layout, group, row, candidate[0])
+        distance = np.inf
+        for j in range(len(means)):
+            distance = min(distance, _distance(candidate, 0, means, j))
+        if distance > greatest_distance:
+            greatest_distance = distance
+            farthest = row
+    return farthest
 
 
 @step
 def moved_start(
-    form: Form, values: Floats, count: int, best: Floats, occupancy: Floats, number: int, chance: Floats, point: Floats
+    layout: PointLayout, group: Group, best: Floats, occupancy: Floats, number: int, uniforms: Floats, point: Floats
 ) -> None:
-    """The best so far, with one component put somewhere else: on a row by chance, or on one that lies far out."""
-    d, k, row, far = len(values), int(chance[0] * form.k), 0, -1.0
-    copy(best, point[0])
-    means = best[form.n_latent : form.n_latent + form.k * d].reshape(form.k, d)
-    centre, variances, shares = np.empty((1, d)), np.full(d, (0.3, 0.02, 0.1, 0.004, 1.0)[number % 5]), occupancy.copy()
-    for attempt in range((1, 1, 24)[number % 3]):
-        tried, least = int(chance[1 + attempt] * count), np.inf
-        for i in range(d):
-            centre[0, i] = np.sqrt(values[i, tried]) if form.is_poisson else values[i, tried]
-        for j in range(form.k):
-            least = min(least, _distance(centre, 0, means, j))
-        row, far = (tried, least) if least > far else (row, far)
-    for i in range(d):
-        centre[0, i] = np.sqrt(values[i, row]) if form.is_poisson else values[i, row]
-    is_shared = form.k > 1 and not form.is_poisson and form.places[0, 0] == form.places[1, 0]
-    if is_shared:
-        copy(centre[0], point[0, form.n_latent + k * d :])
+    """Fill `point` with the best so far, but with one component moved: to any row, or to one that lies far out."""
+    k = layout.n_components
+    d = layout.n_features
+    moved = int(uniforms[0] * k)
+    copy(best, point)
+
+    means = best[layout.n_latent : layout.n_latent + k * d].reshape(k, d)
+    n_tried = _ROWS_TRIED[number % len(_ROWS_TRIED)]
+    centre = np.empty(d)
+    _copy_row(layout, group, _farthest_row(layout, group, means, uniforms[1 : 1 + n_tried]), centre)
+
+    variance = _MOVED_VARIANCES[number % len(_MOVED_VARIANCES)]
+    is_tied = k > 1 and layout.family != POISSON and layout.entry_places[0, 0] == layout.entry_places[1, 0]
+    if is_tied:
+        copy(centre, point[layout.n_latent + moved * d :])
     else:
-        _set_component(form, point, k, centre[0], variances)
-    shares[k] = 0.3 * np.sqrt(variances[0]) * occupancy.sum()
-    _set_latent(form, point, shares, (0.8, 0.3, 0.95, 0.6)[number % 4])
+        _set_component(layout, point, moved, centre, np.full(d, variance))
+
+    masses = occupancy.copy()
+    masses[moved] = 0.3 * np.sqrt(variance) * occupancy.sum()
+    _set_latent(layout, point, masses, _MOVED_STICKINESS[number % len(_MOVED_STICKINESS)])

@@ -1,4 +1,4 @@
-"""Stacked steps against the general ones, which other tests hold to the textbook."""
+"""The compiled loop against the general one, which other tests hold to the textbook."""
 
 import numpy as np
 import pytest
@@ -6,13 +6,15 @@ from numpy.testing import assert_allclose
 
 import bigmix as bm
 from bigmix.em.acceleration import AcceleratedEM
-from bigmix.em.em import Settings
+from bigmix.em.compiled.e_step import e_step_on
+from bigmix.em.compiled.eligibility import Reach, reach_of
+from bigmix.em.compiled.runs import CompiledRun
+from bigmix.em.em import EMSettings
 from bigmix.em.initialise import Guess, Initialiser
 from bigmix.em.restarts import Restarts
-from bigmix.em.stacked import StackedRun
 from bigmix.em.subsample import Sample
 from bigmix.emissions.base import Rules
-from bigmix.posterior.stacked import stacked_steps
+from bigmix.kernels.em import loop
 from tests.builders import COVARIANCE_TYPES, draw, random_gaussian, random_hmm, random_mixture, uniform_mixture
 
 
@@ -34,33 +36,38 @@ def models_and_sample(rng, family, is_chain, k, d, n=300, gaps=0.0):
 @pytest.mark.parametrize("family", [*COVARIANCE_TYPES, "poisson"])
 def test_a_step_is_that_of_each_model_alone(rng, family, is_chain, k, d, gaps, reg_covar):
     models, sample = models_and_sample(rng, family, is_chain, k, d, gaps=gaps)
-    steps = stacked_steps(models[0], sample.rows, sample.edges, reg_covar or 0.0)
-    steps.points[:3] = [model.to_vector()[0] for model in models]
-    batch = steps.step(3)
+    e_step = e_step_on(sample, models[0], reg_covar or 0.0)
+    stack = e_step.stack
+    stack.points[:3] = [model.to_vector()[0] for model in models]
+    loop.load_points(e_step.layout, stack, 3)
+    e_step.expect(3)
+    loop.estimate_points(e_step.layout, stack, 3)
     for s, (model, totals) in enumerate(zip(models, sample.executor.totals(models, True), strict=True)):
-        image, scales = model.updated(totals, Rules(reg_covar))[0].to_vector()
-        assert batch.totals[s] == pytest.approx(totals["log_likelihood"], rel=1e-12)
-        assert_allclose(batch.occupancy[s], totals["occupancy"], rtol=1e-9)
-        assert_allclose(batch.images[s], image, rtol=1e-8, atol=1e-10)
-        assert_allclose(batch.scales[s], scales, rtol=1e-8)
+        next_point, scales = model.updated(totals, Rules(reg_covar))[0].to_vector()
+        assert stack.log_likelihoods[s] == pytest.approx(totals["log_likelihood"], rel=1e-12)
+        assert_allclose(stack.counts.reshape(-1, k)[s], totals["occupancy"], rtol=1e-9)
+        assert_allclose(stack.next_points[s], next_point, rtol=1e-8, atol=1e-10)
+        assert_allclose(stack.scales[s], scales, rtol=1e-8)
 
 
 @pytest.mark.parametrize("is_chain", [False, True])
-def test_a_stacked_run_goes_the_way_of_a_general_one(rng, is_chain):
+def test_a_compiled_run_goes_the_way_of_a_general_one(rng, is_chain):
     models, sample = models_and_sample(rng, "full", is_chain, 2, 2, n=600)
     initialiser = Initialiser(type(models[0]), models[0].emission, {})
-    guesses = [Guess(sample.shares(model), softness) for model, softness in zip(models, (0, 0.1, 0.2), strict=True)]
+    guesses = [
+        Guess(sample.responsibilities(model), softness) for model, softness in zip(models, (0, 0.1, 0.2), strict=True)
+    ]
     both = []
-    for may_stack, kind in (True, StackedRun), (False, AcceleratedEM):
-        restarts = Restarts(initialiser, sample, Settings(), may_stack)
+    for may_compile, kind in (True, CompiledRun), (False, AcceleratedEM):
+        restarts = Restarts(initialiser, sample, EMSettings(), may_compile)
         both.append(restarts.advance(restarts.begin(guesses, 1e-6), 200))
         assert [(type(run), run.stop_reason) for run in both[-1]] == [(kind, "converged")] * 3
-    for stacked, general in zip(*both, strict=True):
-        assert_allclose(stacked.history[:3], general.history[:3], rtol=1e-9)  # The third is a jump.
-        assert stacked.history[-1] == pytest.approx(general.history[-1], abs=0.01)
-        assert (np.diff(stacked.history) > -1e-9).all()
-        total = sample.executor.totals([stacked.model], False)[0]["log_likelihood"]
-        assert stacked.history[-1] == pytest.approx(total, rel=1e-12)
+    for compiled, general in zip(*both, strict=True):
+        assert_allclose(compiled.history[:3], general.history[:3], rtol=1e-9)  # The third is a jump.
+        assert compiled.history[-1] == pytest.approx(general.history[-1], abs=0.01)
+        assert (np.diff(compiled.history) > -1e-9).all()
+        total = sample.executor.totals([compiled.model], False)[0]["log_likelihood"]
+        assert compiled.history[-1] == pytest.approx(total, rel=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +76,7 @@ def test_a_stacked_run_goes_the_way_of_a_general_one(rng, is_chain):
 def test_a_step_that_needs_care_ends_the_run(rng, fault):
     model = random_mixture(rng, 2, 2)
     sample = Sample(fault(draw(model, 200).values), np.ones(200), [None] * 2, True)
-    restarts = Restarts(Initialiser(bm.Mixture, model.emission, {}), sample, Settings(), True)
+    restarts = Restarts(Initialiser(bm.Mixture, model.emission, {}), sample, EMSettings(), True)
     (run,) = restarts.resume([model], 1e-6)
     assert (restarts.advance([run], 5), run.stop_reason) == ([], "unusual")
 
@@ -78,5 +85,7 @@ def test_a_subclass_keeps_its_own_density(rng):
     class Wider(bm.Gaussian):
         pass
 
-    rows = Sample(rng.normal(size=(50, 1)), np.ones(50), [None], True).rows
-    assert stacked_steps(uniform_mixture(Wider([[0.0]], [1.0], "spherical")), rows, None, 0.0) is None
+    sample = Sample(rng.normal(size=(50, 1)), np.ones(50), [None], True)
+    model = uniform_mixture(Wider([[0.0]], [1.0], "spherical"))
+    assert reach_of(model, EMSettings(), sample) is Reach.NONE
+    assert reach_of(model, EMSettings()) is Reach.NONE
