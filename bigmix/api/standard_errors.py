@@ -1,4 +1,4 @@
-"""`standard_errors`."""
+"""The public call `standard_errors`."""
 
 import warnings
 from collections.abc import Collection, Sequence
@@ -44,11 +44,15 @@ def standard_errors(
     that the data does not identify, has NaN, with a warning; the others are then given that it stays where it is.
     """
     if isinstance(model, Fit):
-        fixed, labels = fixed or model.fixed, model.labels if labels is None else labels
-        return standard_errors(model.model, data, fixed=fixed, labels=labels, method=method, **layout)
+        if labels is None:
+            labels = model.labels
+        return standard_errors(model.model, data, fixed=fixed or model.fixed, labels=labels, method=method, **layout)
+
+    # A fit of groups is refused in the same words as its array of models.
     require_model(getattr(model, "model", model))
     options = Options(fixed=fixed, method=method)
     require_parameters(model, options)
+
     observations = observe(data, layout, model, labels=labels)
     observations.require_classes(model.n_components)
     executor = executor_for(observations.source, model, model.n_components, method)
@@ -60,7 +64,7 @@ def standard_errors(
         return [totals | {"emission": totals["emission"][""]} for totals in each] if learn else each
 
     with observations.source.places.naming_faults():
-        errors, texts = information.standard_errors(model, options.settings.rules.fixed, evaluate)
+        errors, texts = information.standard_errors(model, options.fixed_names, evaluate)
     for text in texts:
         warnings.warn(text, BigmixWarning, stacklevel=2)
     return errors

@@ -102,6 +102,7 @@ class GroupTask:
         if start is not None:
             subject, forms = with_initial(start, options), []
         elif self.is_from_array:
+            assert isinstance(subject, Model)
             subject, forms, found = spec_of(subject)
             options = replace(options, **found, fixed=options.fixed_values or None)
         try:

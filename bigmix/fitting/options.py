@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bigmix import limits
 from bigmix.data.observations import LayoutKeywords
@@ -23,62 +24,70 @@ from bigmix.storage.location import PathLike
 _COVARIATES = ("covariates", "transition_covariates", "weight_covariates")
 
 Callback = Callable[[Any], object]
+"""It is called with the `Fit` so far, or in a fit of groups with the progress."""
+Names = str | Sequence[str] | None
+Fixed = str | Collection[str] | Mapping[str, ArrayLike] | None
+"""The names of the parameters to hold, or their values by name."""
 
 
-def by_of(by: Any) -> tuple[str, ...]:
+def by_of(by: object) -> tuple[str, ...]:
     return as_terms("by", by)
 
 
 class RefineKeywords(LayoutKeywords, total=False):
+    """The keywords of `refine`."""
+
     max_iter: int
     tol: float
     reg_covar: float | None
-    fixed: str | Collection[str] | Mapping[str, Any] | None
+    fixed: Fixed
     pseudo_count: float
     method: str
     initial: str | None
     labels: Any
-    by: str | Sequence[str] | None
+    by: Names
     callback: Callback | None
     checkpoint: PathLike | None
 
 
 class FitKeywords(RefineKeywords, total=False):
+    """The keywords of a fresh fit."""
+
     seed: int
     n_init: int | None
     n_mix: int
     standardize: bool
     pca: Pca
     align_to: Model | None
-    covariates: str | Sequence[str] | None
+    covariates: Names
     lags: int
-    transition_covariates: str | Sequence[str] | None
-    weight_covariates: str | Sequence[str] | None
+    transition_covariates: Names
+    weight_covariates: Names
 
 
 @dataclass(frozen=True)
 class Options:
-    """The defaults of the keywords above, but for the layout."""
+    """The keywords above with their defaults, other than those of the layout. Making it checks them."""
 
     max_iter: int = DEFAULT_MAX_ITER
     tol: float = DEFAULT_TOL
     reg_covar: float | None = None
-    fixed: Any = None
+    fixed: Fixed = None
     pseudo_count: float = 0.0
     method: str = "scaled"
     initial: str | None = None
     labels: Any = None
-    by: Any = None
+    by: Names = None
     seed: int = 0
     n_init: int | None = None
     n_mix: int = 2
     standardize: bool = False
     pca: Pca = None
     align_to: Model | None = None
-    covariates: Any = None
+    covariates: Names = None
     lags: int = 0
-    transition_covariates: Any = None
-    weight_covariates: Any = None
+    transition_covariates: Names = None
+    weight_covariates: Names = None
     callback: Callback | None = None
     checkpoint: PathLike | None = None
 
@@ -90,15 +99,18 @@ class Options:
             require_number("n_init", self.n_init, 1, whole=True)
             limits.STARTS.require(self.n_init)
         require_method(self.method)
+
         if not isinstance(self.initial, str | None) or self.initial not in (None, "free", "stationary", "uniform"):
             raise BigmixError(f"initial must be 'free', 'stationary' or 'uniform', not {self.initial!r}.")
         if self.align_to is not None:
             require_model(self.align_to)
-        if self.align_to is not None and self.labels is not None:
-            raise BigmixError("align_to cannot be used with labels, which number the components already.")
+            if self.labels is not None:
+                raise BigmixError("align_to cannot be used with labels, which number the components already.")
+
         if not isinstance(self.fixed, Collection | None):
             raise BigmixError(f"fixed must name parameters, or map their names to values; not {self.fixed!r}.")
-        if self.settings.rules.fixed & self.latent_settings.keys():  # Making the settings checks the rest.
+        self.settings  # noqa: B018  Making them checks the remaining numbers.
+        if self.fixed_names & self.latent_settings.keys():
             raise BigmixError(f"initial cannot be both fixed and {self.initial}.")
 
     @property
@@ -107,24 +119,31 @@ class Options:
 
     @property
     def latent_settings(self) -> dict[str, str]:
+        """The parameters of the latent process that are tied to the others, each with the word for its tie."""
         return {} if self.initial in (None, "free") else {"initial": str(self.initial)}
 
     @property
-    def fixed_values(self) -> Mapping[str, Any]:
+    def fixed_names(self) -> frozenset[str]:
+        if self.fixed is None:
+            return frozenset()
+        return frozenset([self.fixed] if isinstance(self.fixed, str) else self.fixed)
+
+    @property
+    def fixed_values(self) -> Mapping[str, ArrayLike]:
         return self.fixed if isinstance(self.fixed, Mapping) else {}
 
     @property
     def settings(self) -> EMSettings:
-        names = frozenset([self.fixed] if isinstance(self.fixed, str) else () if self.fixed is None else self.fixed)
-        return EMSettings(self.max_iter, self.tol, Rules(self.reg_covar, names, self.pseudo_count))
+        """The options that the EM loop reads."""
+        return EMSettings(self.max_iter, self.tol, Rules(self.reg_covar, self.fixed_names, self.pseudo_count))
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> dict[str, object]:
         """Give all that decides a fit's result, for a checkpoint's key."""
         return {
             "max_iter": self.max_iter,
             "tol": self.tol,
             "reg_covar": self.reg_covar,
-            "fixed": {name: np.asarray(self.fixed_values.get(name)).tolist() for name in self.settings.rules.fixed},
+            "fixed": {name: np.asarray(self.fixed_values.get(name)).tolist() for name in self.fixed_names},
             "pseudo_count": self.pseudo_count,
             "method": self.method,
             "initial": self.initial,

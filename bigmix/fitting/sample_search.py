@@ -28,24 +28,21 @@ from bigmix.posterior.categories import recoded
 from bigmix.posterior.rows import Rows
 from bigmix.schema import Feature
 
-_MOST_ROWS, _MOST_VALUES, _FEWEST_ROWS = 100_000, 2_500_000, 2000
-# The least and the most, of the sample that restarts run on. An HMM's states may last for many windows.
-_RESTART_ROWS = {"mixture": (3000, 12_000), "hmm": (25_000, 25_000)}
+# The bounds of the reservoir, the rows that one pass draws.
+_FEWEST_ROWS = 2000
+_MOST_ROWS = 100_000
+_MOST_VALUES = 2_500_000
+# The fewest and the most rows of the small sample. An HMM's states may last for many windows.
+_SMALL_ROWS = {"mixture": (3000, 12_000), "hmm": (25_000, 25_000)}
+# The small sample has at least this many rows for each class.
+_ROWS_PER_CLASS = 40
 # The multiply-adds of one EM step on the large sample.
 _LARGE_STEP = 6e8
 
 
 def reservoir_size(n_features: int) -> int:
+    """Choose how many rows the pass for the samples draws."""
     return max(min(_MOST_ROWS, _MOST_VALUES // n_features), _FEWEST_ROWS)
-
-
-def _suits(emission: Emission, sample: Sample) -> bool:
-    try:
-        for tile in Rows([sample.values], sample.extras).tiles():
-            emission.check(tile)
-    except ObservationError:
-        return False
-    return True
 
 
 class Start(NamedTuple):
@@ -61,21 +58,85 @@ class Start(NamedTuple):
 
 @dataclass(frozen=True)
 class Search:
-    """The reservoir's values, and the models that start from it, are those after the preprocessing."""
+    """Restarts on samples of a reservoir. A small sample screens many starts, and a large one finishes the best.
+
+    The reservoir's values, and so the models, have the reduced features of the preprocessing.
+    """
 
     spec: ModelSpec
     features: Sequence[Feature]
+    """The features of the data, before the preprocessing."""
     options: Options
     reservoir: Reservoir
     preprocessing: Preprocessing
     covariates: Covariates
 
+    def start(self, form: Form) -> Start:
+        """Run the restarts for one form, and return the best."""
+        options = self.options
+        small_size = self._small_size(form)
+        small = self.reservoir.sample(small_size)
+        initialiser = self._initialiser(small, form)
+
+        affordable_size = _LARGE_STEP // cost_per_row(initialiser.neutral, small)
+        large_size = int(np.clip(affordable_size, 2 * small_size, _MOST_ROWS))
+        surrogate_size = None
+        if not self.reservoir.is_all_in(large_size):
+            large_size = int(min(large_size, max(self._n_rows / 4, small_size)))
+            surrogate_size = large_size
+
+        has_one_sample = small.is_whole or options.n_init == 1
+        large = small if has_one_sample else self.reservoir.sample(large_size)
+        if not _has_valid_values(large, initialiser.neutral):
+            # The first pass over the data finds the value again, and can name its place.
+            return Start(initialiser.untrained)
+        small = initialiser.with_residuals(small)
+        large = small if has_one_sample else initialiser.with_residuals(large)
+
+        model, warnings = best_of_restarts(
+            initialiser, (small, large), self._n_rows, options.settings, options.seed, options.n_init
+        )
+        is_decided = options.n_init == 1 or small.speaks_for(self._n_rows)
+        alternatives = [] if is_decided else alternatives_to(model, initialiser, large, options.settings)
+        return Start(
+            model=self._numbered(model, small),
+            alternatives=[self._numbered(alternative, small) for alternative in alternatives],
+            warnings=warnings,
+            surrogate_size=surrogate_size,
+        )
+
+    @cached_property
+    def _n_rows(self) -> float:
+        """An estimate of how many observed rows the whole data has."""
+        return self.reservoir.n_rows(reservoir_size(self.reservoir.values.shape[1]))
+
+    def _small_size(self, form: Form) -> int:
+        """Take a tenth of the data, within bounds and enough for each class; or all, if that is not much more."""
+        fewest, most = _SMALL_ROWS[self.spec.kind]
+        wanted = max(self._n_rows / 10, fewest)
+        if form.covariance_type == "full":
+            n_features = self.reservoir.values.shape[1]
+            wanted = max(wanted, 4 * form.n_components * n_features)
+        size = int(max(min(wanted, most), _ROWS_PER_CLASS * form.n_components))
+
+        not_much_more = max(2 * size, WHOLE_ROWS)
+        return size if self._n_rows > not_much_more else not_much_more
+
+    def _initialiser(self, sample: Sample, form: Form) -> Initialiser:
+        k = form.n_components
+        effects = self.covariates.of_classes((k, k) if self.spec.kind == "hmm" else (k,))
+        neutral = self._neutral(sample, form)
+        kind = MODEL_KINDS[self.spec.kind]
+        return Initialiser(kind, neutral, self.options.fixed_values, self.options.latent_settings, effects)
+
     def _neutral(self, sample: Sample, form: Form) -> Emission:
+        """Make an emission of equal components that roughly fits the sample, or say why none can be fitted."""
         features = self.preprocessing.reduced(self.features)
-        is_empty = np.isnan(sample.values).all(axis=0) & np.array([each != LABELS for each in features])
-        for i in np.flatnonzero(is_empty)[:1]:
+        without_values = np.flatnonzero(np.isnan(sample.values).all(axis=0)).tolist()
+        empty = [features[i] for i in without_values if features[i] != LABELS]
+        if empty:
             raise BigmixError(
-                f"The feature {str(features[i])!r} has no observed value. Leave it out, with variables or a selection."
+                f"The feature {str(empty[0])!r} has no observed value. Leave it out, with variables or a selection."
             )
         if sample.edges is None and len(sample.values) < form.n_components:
             raise BigmixError(
@@ -85,57 +146,38 @@ class Search:
         neutral = self.spec.neutral(features, sample.without_outliers, self.reservoir.vocabularies, form)
         return self.covariates.regressed(neutral)
 
-    def _order(self, emission: Emission, sample: Sample) -> Integers:
-        earlier = self.options.align_to
-        whole = with_preprocessing(emission, self.preprocessing)
-        if earlier is None:
-            return fresh_order(whole, self.features)
-        columns = match_features(earlier.features, self.features)
-        values = self.preprocessing.invert(sample.values)[:, columns]
-        values = recoded(values, [whole.vocabularies[i] for i in columns], earlier.emission.vocabularies)
-        return aligned_order(emission, sample, earlier.emission, values)
-
     def _numbered(self, model: Model, sample: Sample) -> Model:
-        """Fixed values that tell components apart have numbered them already."""
+        """Number the classes now, if `finish` will not: as in `align_to`, or before fixed values pin them."""
+        fixed = self.options.fixed_values
         if self.features[-1] == LABELS:
             return model
-        if self.options.align_to is None and not self.options.fixed_values:  # The finished fit is numbered.
+        if self.options.align_to is None and not fixed:
             return model
-        ordered, fixed = model.take(self._order(model.emission, sample)), self.options.fixed_values
-        return model if fixed and model_hash(ordered.with_values(fixed)) != model_hash(ordered) else ordered
 
-    @cached_property
-    def _n_rows(self) -> float:
-        return self.reservoir.n_rows(reservoir_size(self.reservoir.values.shape[1]))
+        ordered = model.take(self._order(model.emission, sample))
+        # Fixed values that tell the classes apart have numbered them already.
+        if fixed and model_hash(ordered.with_values(fixed)) != model_hash(ordered):
+            return model
+        return ordered
 
-    def _small_size(self, form: Form) -> int:
-        """A tenth of the data within bounds, and enough for each class; or all of it, if that is not much more."""
-        n_rows, (least, most), k = self._n_rows, _RESTART_ROWS[self.spec.kind], form.n_components
-        for_covariances = 4 * k * self.reservoir.values.shape[1] * (form.covariance_type == "full")
-        size = int(max(min(max(n_rows / 10, least, for_covariances), most), 40 * k))
-        return size if n_rows > max(2 * size, WHOLE_ROWS) else max(2 * size, WHOLE_ROWS)
+    def _order(self, emission: Emission, sample: Sample) -> Integers:
+        of_data = with_preprocessing(emission, self.preprocessing)
+        earlier = self.options.align_to
+        if earlier is None:
+            return fresh_order(of_data, self.features)
 
-    def start(self, form: Form) -> Start:
-        """Run the restarts for one form, and return the best."""
-        n_rows, size = self._n_rows, self._small_size(form)
-        small = self.reservoir.sample(size)
-        kind, options = MODEL_KINDS[self.spec.kind], self.options
-        effects = self.covariates.of_classes((form.n_components,) * (2 if self.spec.kind == "hmm" else 1))
-        initialiser = Initialiser(
-            kind, self._neutral(small, form), options.fixed_values, options.latent_settings, effects
-        )
-        large_size = int(np.clip(_LARGE_STEP // cost_per_row(initialiser.neutral, small), 2 * size, _MOST_ROWS))
-        is_whole = self.reservoir.is_all_in(large_size)
-        large_size = large_size if is_whole else int(min(large_size, max(n_rows / 4, size)))
-        large = small if small.is_whole or options.n_init == 1 else self.reservoir.sample(large_size)
-        if not _suits(initialiser.neutral, large):  # The first pass finds the value again, and can name its place.
-            return Start(initialiser.untrained)
-        is_one, small = large is small, initialiser.with_residuals(small)
-        large = small if is_one else initialiser.with_residuals(large)
-        model, warnings = best_of_restarts(
-            initialiser, (small, large), n_rows, options.settings, options.seed, options.n_init
-        )
-        is_decided = options.n_init == 1 or small.speaks_for(n_rows)
-        alternatives = [] if is_decided else alternatives_to(model, initialiser, large, options.settings)
-        first, *others = (self._numbered(each, small) for each in (model, *alternatives))
-        return Start(first, others, warnings, None if is_whole else large_size)
+        # The earlier model must see the sample in its own units, order of features and categories.
+        columns = match_features(earlier.features, self.features)
+        values = self.preprocessing.invert(sample.values)[:, columns]
+        vocabularies = [of_data.vocabularies[i] for i in columns]
+        for_earlier = recoded(values, vocabularies, earlier.emission.vocabularies)
+        return aligned_order(emission, sample, earlier.emission, for_earlier)
+
+
+def _has_valid_values(sample: Sample, emission: Emission) -> bool:
+    try:
+        for tile in Rows([sample.values], sample.extras).tiles():
+            emission.check(tile)
+    except ObservationError:
+        return False
+    return True

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from bigmix import limits
 from bigmix.emissions.base import Emission, Form, Vocabulary, family_named
@@ -17,17 +17,22 @@ from bigmix.emissions.projected import preprocessing_of, without_preprocessing
 from bigmix.emissions.regression import at_centre, require_regressions, takes_lags
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats
+from bigmix.models.base import Model
 from bigmix.models.terms import Terms, terms_of
 from bigmix.schema import Feature
 
 Family = str | Mapping[Any, str]
 """One name, or a name for each variable or tuple of variables."""
+PartKey = str | tuple[str, ...]
+"""A variable, or several that one family models together."""
 LABELS = Feature("the labels", units="class")
 """The last feature of data whose classes are partly known."""
 
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """What a call says of the model to fit, before the data has been seen."""
+
     kind: str
     family: Family
     feature_limit: limits.Limit = limits.FEATURES
@@ -38,89 +43,128 @@ class ModelSpec:
         if self.kind not in ("mixture", "hmm"):
             raise BigmixError(f"kind must be 'mixture' or 'hmm', not {self.kind!r}.")
         require_regressions(self.named_families, repr(self.family), self.terms.of_emission, self.terms.lags)
-        if twice := [name for name, count in Counter(self.variables or ()).items() if count > 1]:
-            raise BigmixError(f"family names {listing(twice)} twice.")
+        repeated = [name for name, count in Counter(self.variables or ()).items() if count > 1]
+        if repeated:
+            raise BigmixError(f"family names {listing(repeated)} twice.")
 
     @property
     def named_families(self) -> list[type[Emission]]:
+        """The families that `family` names."""
         names = self.family.values() if isinstance(self.family, Mapping) else [self.family]
         return [family_named(name, to_fit=True) for name in names]
 
     @property
     def fit_options(self) -> dict[str, Any]:
+        """The keywords that those families take, with their defaults."""
         return {name: default for family in self.named_families for name, default in family.fit_options.items()}
 
-    def record(self) -> dict[str, Any]:
-        family = self.family if isinstance(self.family, str) else {str(key): each for key, each in self.family.items()}
-        return {"kind": self.kind, "family": family}
+    def record(self) -> dict[str, object]:
+        """Describe it in JSON values, for a checkpoint's key."""
+        if isinstance(self.family, str):
+            return {"kind": self.kind, "family": self.family}
+        return {"kind": self.kind, "family": {str(key): name for key, name in self.family.items()}}
 
     @cached_property
-    def _keys(self) -> dict[Any, Any]:
-        """The key in `family` of each variable."""
-        return {name: key for key in self.family for name in _names_in(key)} if isinstance(self.family, Mapping) else {}
+    def _keys(self) -> dict[str | None, PartKey]:
+        """The key in `family` of each variable. It is empty if one family serves them all."""
+        if not isinstance(self.family, Mapping):
+            return {}
+        return {variable: key for key in self.family for variable in _variables_in(key)}
 
     @property
     def variables(self) -> list[str] | None:
-        """A family by variable chooses the variables too."""
-        return [name for key in self.family for name in _names_in(key)] if isinstance(self.family, Mapping) else None
+        """The variables that `family` names, which are then the ones to fit. It is None for a single family."""
+        if not isinstance(self.family, Mapping):
+            return None
+        return [variable for key in self.family for variable in _variables_in(key)]
 
     def unit_factors(self, features: Sequence[Feature]) -> dict[str | None, float]:
-        """As a model's."""
-        firsts = list({feature.variable: feature for feature in features if feature.units}.values())
-        factors = {f.variable: each.unit_factor(f.units) for f, each in zip(firsts, self.families(firsts), strict=True)}
-        return {name: factor for name, factor in factors.items() if factor != 1}
+        """Give the factor that converts each variable whose units are not its family's, as degrees are not."""
+        one_of_each = list({feature.variable: feature for feature in features if feature.units}.values())
+        factors = {
+            feature.variable: family.unit_factor(feature.units)
+            for feature, family in zip(one_of_each, self.families(one_of_each), strict=True)
+        }
+        return {variable: factor for variable, factor in factors.items() if factor != 1}
 
     def families(self, features: Sequence[Feature]) -> list[type[Emission]]:
+        """Find the family of each feature."""
         if LABELS in features[-1:]:
             return [*self.families(features[:-1]), Labelled]
         if not isinstance(self.family, Mapping):
             return [family_named(self.family)] * len(features)
-        for feature in (feature for feature in features if feature.variable not in self._keys):
-            raise BigmixError(f"family has no entry for the variable {feature.variable!r}.")
+
+        unnamed = [feature.variable for feature in features if feature.variable not in self._keys]
+        if unnamed:
+            raise BigmixError(f"family has no entry for the variable {unnamed[0]!r}.")
         return [family_named(self.family[self._keys[feature.variable]]) for feature in features]
 
     def lags_by_feature(self, features: Sequence[Feature]) -> tuple[int, ...]:
+        """Count the lags on which each feature is regressed."""
         return tuple(self.terms.lags if takes_lags(family) else 0 for family in self.families(features))
 
     def neutral(
         self, features: Sequence[Feature], values: Floats, vocabularies: Sequence[Vocabulary], form: Form
     ) -> Emission:
+        """Make an emission of equal components that roughly fits `values`, (rows, features)."""
         if features[-1] == LABELS:
             return Labelled(self.neutral(features[:-1], values[:, :-1], vocabularies[:-1], form))
-        families, parts = self.families(features), {}
-        if not isinstance(self.family, Mapping) and not (families[0].takes_one_feature and len(features) > 1):
+        families = self.families(features)
+        needs_product = isinstance(self.family, Mapping) or (families[0].takes_one_feature and len(features) > 1)
+        if not needs_product:
             return families[0].neutral(values, vocabularies, form)
+
+        parts = {}
+        for key, columns in self._columns_by_part(features, families).items():
+            # A part of several variables is named in the order that they have in the data.
+            name = tuple(dict.fromkeys(str(features[i].variable) for i in columns)) if isinstance(key, tuple) else key
+            parts[name] = families[columns[0]].neutral(values[:, columns], [vocabularies[i] for i in columns], form)
+        return Product(parts)
+
+    def _columns_by_part(
+        self, features: Sequence[Feature], families: Sequence[type[Emission]]
+    ) -> dict[PartKey, list[int]]:
+        """Share out the features among the parts of a product."""
         keys = [
             str(feature) if family.takes_one_feature else self._keys[feature.variable]
             for feature, family in zip(features, families, strict=True)
         ]
-        for key, run in groupby(range(len(features)), key=keys.__getitem__):
-            if key in parts:
+        columns: dict[PartKey, list[int]] = {}
+        for key, run in groupby(range(len(keys)), key=lambda i: keys[i]):
+            if key in columns:
                 raise BigmixError(f"The variables of {key!r} are one part, so keep them together in variables.")
-            own = list(run)
-            names = tuple(dict.fromkeys(features[i].variable for i in own)) if isinstance(key, tuple) else key
-            parts[key] = names, families[own[0]].neutral(values[:, own], [vocabularies[i] for i in own], form)
-        return Product(dict(parts.values()))
+            columns[key] = list(run)
+        return columns
 
 
-def _names_in(key: Any) -> tuple[Any, ...]:
+def _variables_in(key: PartKey) -> tuple[str, ...]:
     return key if isinstance(key, tuple) else (key,)
 
 
-def spec_of(model: Any) -> tuple[ModelSpec, list[Form], dict[str, Any]]:
-    """How a model that has met data could have been fitted: with that form, and those options."""
-    emission = model.emission
-    features = model.features
-    step = preprocessing_of(emission)
-    options = step.fit_keywords(features)
-    inner: list[Any] = [at_centre(part) for part, _ in parts_of(emission, features)]
-    family: Any = inner[0].family
-    product = without_preprocessing(emission)
-    if isinstance(product, Product) and not all(part.takes_one_feature for part in inner):
-        family = {key: part.family for key, part in zip(product.parts, inner, strict=True)}
-    own: dict[str, Any] = {}
-    for part in (part for part in inner if hasattr(part, "covariance_type")):
-        own["covariance_type"] = part.covariance_type
-        own |= {"n_mix": part.weights.shape[1]} if isinstance(part, GaussianMixture) else {}
+class FreshFit(NamedTuple):
+    """The arguments of a fresh fit."""
+
+    spec: ModelSpec
+    forms: list[Form]
+    options: dict[str, Any]
+    """The keywords that differ from their defaults."""
+
+
+def spec_of(model: Model) -> FreshFit:
+    """Work out how a model that has met data could have been fitted."""
+    step = preprocessing_of(model.emission)
+    reduced = without_preprocessing(model.emission)
+    parts = [at_centre(part) for part, _ in parts_of(reduced, model.features)]
+
+    family: Family = parts[0].family
+    if isinstance(reduced, Product) and not all(part.takes_one_feature for part in parts):
+        family = {key: part.family for key, part in zip(reduced.parts, parts, strict=True)}
     spec = ModelSpec(model.kind, family, step.feature_limit, replace(terms_of(model), is_grouped=False))
-    return spec, [Form(model.n_components, **own, options=spec.fit_options)], options | model.latent.settings
+
+    form = Form(model.n_components, options=spec.fit_options)
+    for part in parts:
+        if hasattr(part, "covariance_type"):
+            form = replace(form, covariance_type=part.covariance_type)
+        if isinstance(part, GaussianMixture):
+            form = replace(form, n_mix=part.weights.shape[1])
+    return FreshFit(spec, [form], step.fit_keywords(model.features) | model.latent.settings)
