@@ -4,17 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from bigmix.constraints import Constraint, kept_positive
-from bigmix.kernels.memory import Floats, Integers
+from bigmix.constraints import Constraint, Vector, kept_positive
+from bigmix.kernels.memory import Array, Floats, Integers
 
 NO_COUNT = 1e-250
 """Responsibilities vanish near 1e-308, so a smaller sum of them than this tells nothing."""
 
 _CLASS_DIMS = ("component", "state", "next_state")
+_UNCONSTRAINED = Constraint()
+
+T = TypeVar("T")
 
 
 class Immutable:
@@ -32,24 +36,42 @@ class Immutable:
         raise AttributeError(f"A {type(self).__name__} is immutable.")
 
     def _arguments(self) -> dict[str, Any]:
+        """Give the arguments that build it again. A subclass overrides this where they differ from its attributes."""
         return {name: getattr(self, name) for name in self.argument_names}
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some of the constructor's arguments changed."""
+        """Make a copy with some of the constructor's arguments changed."""
         return type(self)(**{**self._arguments(), **changes})
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[..., Self], tuple[type[Self], dict[str, Any]]]:
         return _rebuild, (type(self), self._arguments())
 
 
+def _rebuild(kind: Callable[..., T], arguments: Mapping[str, object]) -> T:
+    return kind(**arguments)
+
+
+class Parameter(NamedTuple):
+    """One array of parameters, and the values that it may take."""
+
+    name: str
+    values: Floats
+    constraint: Constraint
+
+
 class Parameterised(Immutable):
+    """An object that declares its parameters, so that they can be counted, fixed, reordered and flattened."""
+
+    # A subclass gives these two as plain mappings, or as properties where they depend on the instance.
     dimensions: ClassVar[Any] = MappingProxyType({})
     """The dimension names of each parameter array; `component` comes first where it occurs."""
     constraints: ClassVar[Any] = MappingProxyType({})
     """The `Constraint` of each parameter that has one."""
 
-    def _declared(self) -> list[tuple[str, Floats, Constraint]]:
-        return [(name, getattr(self, name), self.constraints.get(name, Constraint())) for name in self.dimensions]
+    def _declared(self) -> list[Parameter]:
+        """List the parameters that a fit estimates."""
+        constraints = self.constraints
+        return [Parameter(name, getattr(self, name), constraints.get(name, _UNCONSTRAINED)) for name in self.dimensions]
 
     @property
     def parameter_counts(self) -> dict[str, int]:
@@ -58,66 +80,62 @@ class Parameterised(Immutable):
 
     @property
     def n_parameters(self) -> int:
+        """The number of free values in all parameters."""
         return sum(self.parameter_counts.values())
 
-    def with_values(self, values: Mapping[str, Any]) -> Self:
-        """With those of `values` that name its parameters."""
-        own = {name: values[name] for name in self.dimensions if name in values}
-        return self.replace(**own) if own else self
+    def with_values(self, values: Mapping[str, ArrayLike]) -> Self:
+        """Make a copy with those of `values` that name its parameters."""
+        changes = {name: values[name] for name in self.dimensions if name in values}
+        return self.replace(**changes) if changes else self
 
     def with_fixed(self, other: Self, names: Collection[str]) -> Self:
-        """With the other's values of those parameters."""
+        """Make a copy with the other's values of the named parameters."""
         return self.with_values({name: getattr(other, name) for name in self.dimensions if name in names})
 
     def take(self, order: Integers) -> Self:
-        """With its components or states in another order."""
-        taken = {}
+        """Make a copy with its components or states in another order."""
+        changes: dict[str, Floats] = {}
         for name, values, _ in self._declared():
-            for axis in (axis for axis, dim in enumerate(self.dimensions[name]) if dim in _CLASS_DIMS):
-                taken[name] = values = values.take(order, axis)
-        return self.replace(**taken)
+            for axis, dim in enumerate(self.dimensions[name]):
+                if dim in _CLASS_DIMS:
+                    changes[name] = changes.get(name, values).take(order, axis)
+        return self.replace(**changes)
 
     def softened(self) -> Self:
-        """Nearly the same, but with nothing impossible: what a sample lacks, the whole data may hold."""
+        """Give nearly the same, but with nothing impossible: what a sample lacks, the whole data may hold."""
         return self
 
     def finished(self) -> Self:
-        """Without what a fresh fit allowed for, and the data did not need."""
+        """Drop what a fresh fit allowed for, and the data did not need."""
         return self
 
     def gradient(self, statistics: dict[str, Any]) -> Mapping[str, Floats] | None:
-        """The log-likelihood's derivative in each entry of each parameter, from the E-step at these parameters."""
+        """Give the log-likelihood's derivative in each entry of each parameter, from the E-step at these parameters."""
         return None
 
     def _vector_scales(self) -> Mapping[str, Floats]:
-        """For parameters whose scale depends on others, as a mean's does on the variance."""
+        """Give the size of a large step of each parameter whose scale depends on others, as a mean's does."""
         return {}
 
-    def to_vector(self) -> tuple[Floats, Floats]:
-        """The parameters as one point, for acceleration, and the size of a large step along each axis."""
-        each = {name: constraint.to_vector(values) for name, values, constraint in self._declared()}
-        scales = {name: pair[1] for name, pair in each.items()} | dict(self._vector_scales())
-        return np.concatenate([pair[0] for pair in each.values()], None), np.concatenate([*scales.values()], None)
+    def to_vector(self) -> Vector:
+        """Flatten the parameters into one point, for acceleration."""
+        dependent_scales = self._vector_scales()
+        points = []
+        scales = []
+        for name, values, constraint in self._declared():
+            point, default_scales = constraint.to_vector(values)
+            points.append(point)
+            scales.append(dependent_scales.get(name, default_scales))
+        return Vector(np.concatenate(points, axis=None), np.concatenate(scales, axis=None))
 
     def from_vector(self, point: Floats) -> Self:
-        """The inverse of `to_vector`. It raises `BigmixError` if the point defines no distribution."""
-        own = {}
+        """Undo `to_vector`. It raises `BigmixError` if the point defines no distribution."""
+        changes = {}
+        start = 0
         for name, values, constraint in self._declared():
-            own[name], point = constraint.from_vector(point[: values.size].reshape(values.shape)), point[values.size :]
-        return self.replace(**own)
-
-    # Programs written for version 0.1 know the four methods by these names.
-    def setting(self, values: Mapping[str, Any]) -> Self:
-        return self.with_values(values)
-
-    def holding(self, other: Self, names: Collection[str]) -> Self:
-        return self.with_fixed(other, names)
-
-    def coordinates(self) -> tuple[Floats, Floats]:
-        return self.to_vector()
-
-    def at(self, point: Floats) -> Self:
-        return self.from_vector(point)
+            changes[name] = constraint.from_vector(point[start : start + values.size].reshape(values.shape))
+            start += values.size
+        return self.replace(**changes)
 
 
 class Nested(Parameterised, ABC):
@@ -125,88 +143,102 @@ class Nested(Parameterised, ABC):
 
     @property
     @abstractmethod
-    def members(self) -> Mapping[str, Any]: ...
+    def members(self) -> Mapping[str, Any]:
+        """The holders of its parameters, by name. One with an empty name adds nothing to its parameters' paths."""
 
     @abstractmethod
-    def with_members(self, members: Mapping[str, Any]) -> Self: ...
+    def with_members(self, members: Mapping[str, Any]) -> Self:
+        """Make a copy with other members of the same names."""
 
-    def _mapped(self, change: Callable[[str, Any], Any]) -> Self:
-        return self.with_members({name: change(name, member) for name, member in self.members.items()})
+    def member_statistics(self, statistics: dict[str, Any]) -> Mapping[str, Any]:
+        """Find each member's statistics in its own."""
+        return statistics
 
     def _names_in(self, member: str, names: Collection[str]) -> dict[str, str]:
-        """Each of `names`, by what the member calls it."""
+        """Map what a member calls each of `names` to the name itself."""
         return {name.removeprefix(f"{member}."): name for name in names}
 
     @property
     def parameter_counts(self) -> dict[str, int]:
-        counts = {name: member.parameter_counts for name, member in self.members.items()}
-        return {f"{name}.{key}" if name else key: n for name, own in counts.items() for key, n in own.items()}
+        counts = {}
+        for member_name, member in self.members.items():
+            prefix = f"{member_name}." if member_name else ""
+            for name, count in member.parameter_counts.items():
+                counts[prefix + name] = count
+        return counts
 
-    def with_values(self, values: Mapping[str, Any]) -> Self:
-        def change(name: str, member: Parameterised) -> Parameterised:
-            return member.with_values({own: values[key] for own, key in self._names_in(name, values).items()})
-
-        return self._mapped(change) if values else self
+    def with_values(self, values: Mapping[str, ArrayLike]) -> Self:
+        if not values:
+            return self
+        members = {}
+        for name, member in self.members.items():
+            paths = self._names_in(name, values)
+            members[name] = member.with_values({inner: values[outer] for inner, outer in paths.items()})
+        return self.with_members(members)
 
     def with_fixed(self, other: Self, names: Collection[str]) -> Self:
-        def change(name: str, member: Parameterised) -> Parameterised:
-            return member.with_fixed(other.members[name], self._names_in(name, names))
-
-        return self._mapped(change) if names else self
+        if not names:
+            return self
+        members = {}
+        for name, member in self.members.items():
+            members[name] = member.with_fixed(other.members[name], self._names_in(name, names))
+        return self.with_members(members)
 
     def take(self, order: Integers) -> Self:
-        return self._mapped(lambda _, member: member.take(order))
+        return self.with_members({name: member.take(order) for name, member in self.members.items()})
 
     def softened(self) -> Self:
-        return self._mapped(lambda _, member: member.softened())
+        return self.with_members({name: member.softened() for name, member in self.members.items()})
 
     def finished(self) -> Self:
         members = {name: member.finished() for name, member in self.members.items()}
-        return self if all(members[name] is each for name, each in self.members.items()) else self.with_members(members)
-
-    def member_statistics(self, statistics: Any) -> Mapping[str, Any]:
-        return statistics
+        if all(members[name] is member for name, member in self.members.items()):
+            return self
+        return self.with_members(members)
 
     @cached_property
-    def _vectors(self) -> dict[str, tuple[Floats, Floats]]:
+    def _member_vectors(self) -> dict[str, Vector]:
         return {name: member.to_vector() for name, member in self.members.items()}
 
-    def to_vector(self) -> tuple[Floats, Floats]:
-        points, scales = zip(*self._vectors.values(), strict=True)
-        return np.concatenate(points), np.concatenate(scales)
+    def to_vector(self) -> Vector:
+        points, scales = zip(*self._member_vectors.values(), strict=True)
+        return Vector(np.concatenate(points), np.concatenate(scales))
 
     def from_vector(self, point: Floats) -> Self:
-        parts = iter(np.split(point, np.cumsum([len(own) for own, _ in self._vectors.values()])))
-        return self._mapped(lambda _, member: member.from_vector(next(parts)))
+        members = {}
+        start = 0
+        for name, member in self.members.items():
+            size = len(self._member_vectors[name].point)
+            members[name] = member.from_vector(point[start : start + size])
+            start += size
+        return self.with_members(members)
 
 
-def _rebuild(kind: type, arguments: Mapping[str, Any]) -> Any:
-    return kind(**arguments)
-
-
-def ratio(counts: Floats, values: Floats, otherwise: Any = 0.0) -> Floats:
-    """counts / values, or `otherwise` where there is nothing to divide by."""
+def ratio(counts: Floats, values: Floats, otherwise: Floats | float = 0.0) -> Floats:
+    """Divide `counts` by `values`, and give `otherwise` where there is nothing to divide by."""
     shape = np.broadcast_shapes(np.shape(counts), np.shape(values))
     return np.divide(counts, values, out=np.full(shape, otherwise, float), where=np.asarray(values) >= NO_COUNT)
 
 
 def log_of(values: Floats) -> Floats:
-    """Zero stays zero: its log is -inf."""
+    """Take logs, with -inf for zero and no warning."""
     with np.errstate(divide="ignore"):
         return np.log(values)
 
 
-def estimated(counts: Floats, previous: Floats, pseudo_count: float, is_seen: Any = True) -> Floats:
-    """Probabilities along the last axis. A zero gets no pseudo-count, and a row with no counts is kept.
+def estimated(counts: Floats, previous: Floats, pseudo_count: float, is_seen: Array | np.bool | bool = True) -> Floats:
+    """Estimate probabilities along the last axis. A zero gets no pseudo-count, and a row with no counts is kept.
 
     No other probability becomes zero, but for one whose outcome is known not to be seen in the data.
     """
-    counts = counts + pseudo_count * (previous > 0)
+    is_possible = previous > 0
+    counts = counts + pseudo_count * is_possible
     sums = counts.sum(axis=-1, keepdims=True)
-    return kept_positive(np.divide(counts, sums, out=previous.copy(), where=sums >= NO_COUNT), (previous > 0) & is_seen)
+    shares = np.divide(counts, sums, out=previous.copy(), where=sums >= NO_COUNT)
+    return kept_positive(shares, is_possible & is_seen)
 
 
 def names_of(path: str) -> set[str]:
-    """The ways to name a parameter such as `reduced.rt.means`."""
+    """List the ways to name a parameter such as `reduced.rt.means`."""
     parts = path.split(".")
     return {".".join(parts[i:]) for i in range(len(parts))}

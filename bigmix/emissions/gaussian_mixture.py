@@ -1,8 +1,7 @@
 """A mixture of Gaussians for each state."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,15 +9,20 @@ from numpy.typing import ArrayLike
 from bigmix.constraints import Constraint, Simplex, parameter, probabilities
 from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
 from bigmix.emissions.base.marginal import Marginal
+from bigmix.emissions.base.optional import Imputing, Recentring, Titled
 from bigmix.emissions.covariance import covariance_type_named
-from bigmix.emissions.gaussian import Gaussian
+from bigmix.emissions.gaussian import Gaussian, axis_sizes, neutral_parameters
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.kernels.normalise import normalise
 from bigmix.parameters import NO_COUNT, estimated, log_of, ratio
 
 
-class GaussianMixture(Emission):
+def _stacked_by_name(of_states: list[dict[str, Floats]]) -> dict[str, Floats]:
+    return {name: np.array([arrays[name] for arrays in of_states]) for name in of_states[0]}
+
+
+class GaussianMixture(Emission, Imputing, Recentring, Titled):
     """M Gaussians for each of K states.
 
     Parameters
@@ -26,13 +30,12 @@ class GaussianMixture(Emission):
     weights : (K, M); rows sum to one
     means : (K, M, D)
     covariances : for each state, those of a `Gaussian` with M components; tied ones are tied within a state
-    covariance_type : "full", "tied", "diag" or "spherical"
+    covariance_type : as a `Gaussian`'s
     """
 
     family = "gaussian_mixture"
-    is_continuous = takes_measurements = True
-    covariance_types = Gaussian.covariance_types
-    argument_names = ("weights", "means", "covariances", "covariance_type")
+    traits = Gaussian.traits
+    argument_names: ClassVar[tuple[str, ...]] = ("weights", "means", "covariances", "covariance_type")
 
     def __init__(
         self, weights: ArrayLike, means: ArrayLike, covariances: ArrayLike, covariance_type: str = "full"
@@ -41,25 +44,25 @@ class GaussianMixture(Emission):
         self.means = parameter("means", means, {"states": None, "parts": None, "features": None})
         k, m, d = self.means.shape
         self.weights = probabilities("weights", weights, {"states": k, "parts": m})
-        sizes = {"component": k, "part": m}
-        shape = {f"{dim.replace('_', ' ')}s": sizes.get(dim, d) for dim in self.dimensions["covariances"]}
-        self.covariances = parameter(f"{covariance_type} covariances", covariances, shape)
+
+        self._structure = covariance_type_named(covariance_type)
+        sizes = axis_sizes(self.dimensions["covariances"], (k, *self._structure.shape(m, d)))
+        self.covariances = parameter(f"{covariance_type} covariances", covariances, sizes)
+
         self._states = []
-        for state, pair in enumerate(zip(self.means, self.covariances, strict=True)):
+        for state in range(k):
             try:
-                self._states.append(Gaussian(*pair, covariance_type))
+                self._states.append(Gaussian(self.means[state], self.covariances[state], covariance_type))
             except BigmixError as error:
                 raise BigmixError(f"In state {state}: {error}") from None
 
     @property
     def dimensions(self) -> dict[str, tuple[str, ...]]:
-        inner = [
-            "part" if dim == "component" else dim for dim in covariance_type_named(self.covariance_type).dimensions
-        ]
+        within_state = ["part" if dim == "component" else dim for dim in self._structure.dimensions]
         return {
             "weights": ("component", "part"),
             "means": ("component", "part", "feature"),
-            "covariances": ("component", *inner),
+            "covariances": ("component", *within_state),
         }
 
     @property
@@ -76,71 +79,86 @@ class GaussianMixture(Emission):
 
     @classmethod
     def neutral(cls, values: Floats, vocabularies: Sequence[Vocabulary], form: Form) -> Self:
-        """Parts start a little apart, or EM would keep them equal."""
-        one = Gaussian.neutral(values, vocabularies, replace(form, n_components=form.n_mix))
-        nudges = np.random.default_rng(0).normal(size=one.means.shape) * np.nanstd(values, axis=0)
-        each = np.full(form.n_mix, 1 / form.n_mix), one.means + 0.7 * (nudges - nudges.mean(axis=0)), one.covariances
-        return cls(*(np.repeat(array[None], form.n_components, axis=0) for array in each), form.covariance_type)  # type: ignore[call-arg, arg-type]
+        """The parts start a little apart, or EM would keep them equal."""
+        means, covariances = neutral_parameters(values, form.n_mix, covariance_type_named(form.covariance_type))
+        nudges = np.random.default_rng(0).normal(size=means.shape) * np.nanstd(values, axis=0)
+        means = means + 0.7 * (nudges - nudges.mean(axis=0))
 
-    def _shares(self, tile: Tile, weights: Floats, out: Floats) -> Iterator[tuple[Gaussian, Floats]]:
-        """Each state, with its parts' responsibilities times its `weights`; `out` gets its log-density."""
-        shares = np.empty((self.weights.shape[1], tile.values.shape[1]))
-        for k, state in enumerate(self._states):
-            state.log_density(tile, shares)
-            normalise(shares, log_of(self.weights[k]), weights[k : k + 1], out[k : k + 1])
-            yield state, np.nan_to_num(shares, copy=False) if out[k].min() == -np.inf else shares
+        k = form.n_components
+        weights = np.full((k, form.n_mix), 1 / form.n_mix)
+        return cls(weights, np.stack([means] * k), np.stack([covariances] * k), form.covariance_type)
+
+    def _weigh_parts(self, k: int, tile: Tile, weights: Floats, part_weights: Floats, out: Floats) -> None:
+        """Fill `part_weights` with state k's `weights` shared among its parts, and `out[k]` with its log-density."""
+        self._states[k].log_density(tile, part_weights)
+        normalise(part_weights, log_of(self.weights[k]), weights[k : k + 1], out[k : k + 1])
+
+    def _part_weights(self, tile: Tile, weights: Floats) -> Iterator[Floats]:
+        """Give the responsibilities of each state's parts in turn, in memory that the next state overwrites."""
+        part_weights = np.empty((self.weights.shape[1], tile.values.shape[1]))
+        log_densities = np.empty_like(weights)
+        for k in range(len(self._states)):
+            self._weigh_parts(k, tile, weights, part_weights, log_densities)
+            if log_densities[k].min() == -np.inf:
+                np.nan_to_num(part_weights, copy=False)
+            yield part_weights
 
     def log_density(self, tile: Tile, out: Floats) -> None:
-        for _ in self._shares(tile, np.ones_like(out), out):
-            pass
+        ones = np.ones_like(out)
+        part_weights = np.empty((self.weights.shape[1], tile.values.shape[1]))
+        for k in range(len(self._states)):
+            self._weigh_parts(k, tile, ones, part_weights, out)
 
     def empty_statistics(self) -> Statistics:
         return {str(k): state.empty_statistics() for k, state in enumerate(self._states)}
 
     def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
-        for k, (state, shares) in enumerate(self._shares(tile, weights, np.empty_like(weights))):
-            state.accumulate(tile, shares, statistics[str(k)])
+        for k, part_weights in enumerate(self._part_weights(tile, weights)):
+            self._states[k].accumulate(tile, part_weights, statistics[str(k)])
 
     def estimates(self, tile: Tile, weights: Floats) -> Floats:
-        return np.sum(
-            [state.estimates(tile, shares) for state, shares in self._shares(tile, weights, np.empty_like(weights))],
-            axis=0,
-        )
+        estimates = np.zeros(tile.values.shape)
+        for k, part_weights in enumerate(self._part_weights(tile, weights)):
+            estimates += self._states[k].estimates(tile, part_weights)
+        return estimates
 
-    def _used(self, statistics: Statistics) -> Iterator[tuple[int, Gaussian, Statistics]]:
-        for k, state in enumerate(self._states):
-            if statistics[str(k)]["counts"].sum() >= NO_COUNT * len(state.means):
-                yield k, state, statistics[str(k)]
+    def _used_states(self, statistics: Statistics) -> list[int]:
+        least_count = NO_COUNT * self.weights.shape[1]
+        return [k for k in range(len(self._states)) if statistics[str(k)]["counts"].sum() >= least_count]
 
-    def recentred(self, statistics: Statistics, rules: Rules) -> "Any":
-        moved = {k: state.recentred(sums, rules) for k, state, sums in self._used(statistics)}
-        states = [moved.get(k) or state for k, state in enumerate(self._states)]
-        return (
-            _Recentred(self.weights, self.means, self.covariances, self.covariance_type, states)
-            if any(moved.values())
-            else None
-        )
+    def recentred(self, statistics: Statistics, rules: Rules) -> "GaussianMixture | None":
+        states = list(self._states)
+        for k in self._used_states(statistics):
+            states[k] = states[k].recentred(statistics[str(k)], rules) or states[k]
+        if states == self._states:
+            return None
+        return _Recentred(self.weights, self.means, self.covariances, self.covariance_type, states)
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple["GaussianMixture", list[Finding]]:
-        weights, states, findings = self.weights.copy(), list(self._states), []
-        for k, state, sums in self._used(statistics):
-            states[k], found = state.updated(sums, rules)
+        weights = self.weights.copy()
+        states = list(self._states)
+        findings = []
+        for k in self._used_states(statistics):
+            sums = statistics[str(k)]
             weights[k] = estimated(sums["counts"], weights[k], 0.0)
-            findings += [Finding(each.kind, k, f"has a part, {each.component}, that {each.text}") for each in found]
-        means, covariances = [state.means for state in states], [state.covariances for state in states]
+            states[k], of_parts = states[k].updated(sums, rules)
+            findings += [Finding(kind, k, f"has a part, {part}, that {text}") for kind, part, text in of_parts]
+
+        means = [state.means for state in states]
+        covariances = [state.covariances for state in states]
         return GaussianMixture(weights, means, covariances, self.covariance_type), findings
 
     def _vector_scales(self) -> dict[str, Floats]:
-        each = [state._vector_scales() for state in self._states]
-        return {name: np.array([scales[name] for scales in each]) for name in each[0]}
+        return _stacked_by_name([state._vector_scales() for state in self._states])
 
-    def gradient(self, statistics: Any) -> dict[str, Floats]:
-        each = [state.gradient(statistics[str(k)]) for k, state in enumerate(self._states)]
-        counts = np.array([statistics[str(k)]["counts"] for k in range(len(each))])
-        return {"weights": ratio(counts, self.weights)} | {n: np.array([own[n] for own in each]) for n in each[0]}
+    def gradient(self, statistics: Statistics) -> dict[str, Floats]:
+        of_states = [state.gradient(statistics[str(k)]) for k, state in enumerate(self._states)]
+        counts = np.array([statistics[str(k)]["counts"] for k in range(len(self._states))])
+        return {"weights": ratio(counts, self.weights)} | _stacked_by_name(of_states)
 
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:
-        below, above = np.einsum("km,ksmdn->skdn", self.weights, [state.distribution(values) for state in self._states])
+        of_parts = [state.distribution(values) for state in self._states]
+        below, above = np.einsum("km,ksmdn->skdn", self.weights, of_parts)
         return below, above
 
     def marginal(self, first: Floats, second: Floats) -> Marginal:
@@ -149,19 +167,21 @@ class GaussianMixture(Emission):
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         values = np.empty((len(labels), self.n_features))
-        for k, (state, weights) in enumerate(zip(self._states, self.weights, strict=True)):
+        for k, weights in enumerate(self.weights):
             rows = np.flatnonzero(labels == k)
-            values[rows] = state.draw(rng.choice(len(weights), len(rows), p=weights / weights.sum()), rng)
+            parts = rng.choice(len(weights), len(rows), p=weights / weights.sum())
+            values[rows] = self._states[k].draw(parts, rng)
         return values
 
 
 class _Recentred(GaussianMixture):
     """Stands in during one pass, with states that sum about better centres."""
 
-    argument_names = (*GaussianMixture.argument_names, "states")  # type: ignore[assignment]
+    argument_names = (*GaussianMixture.argument_names, "states")
 
     def __init__(
-        self, weights: Any, means: Any, covariances: Any, covariance_type: str, states: list[Gaussian]
+        self, weights: Floats, means: Floats, covariances: Floats, covariance_type: str, states: list[Gaussian]
     ) -> None:
         super().__init__(weights, means, covariances, covariance_type)
-        self.states = self._states[:] = states
+        self.states = states
+        self._states[:] = states

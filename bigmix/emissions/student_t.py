@@ -4,39 +4,59 @@ import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
 from bigmix.constraints import Constraint, Reciprocal, parameter
-from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary, worked_out
-from bigmix.emissions.base.log_densities import Levels, normal_scores
+from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Traits, Vocabulary, worked_out
+from bigmix.emissions.base.log_densities import LogDensityDistribution, normal_scores
 from bigmix.emissions.base.marginal import Marginal
-from bigmix.emissions.gaussian import Gaussian
+from bigmix.emissions.base.optional import Imputing, Summarised, Titled, mean_columns
+from bigmix.emissions.base.tails import KnowsLogDensities, log_densities_at
+from bigmix.emissions.covariance import STANDARD_TYPES, covariance_type_named
+from bigmix.emissions.gaussian import Gaussian, neutral_parameters, zeros_with_gaps_of
 from bigmix.emissions.support.special import log1p_deficit, stirling_error, stirling_slope
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers, lent
 from bigmix.kernels.student_t import t_log_density, t_terms, t_weights
 from bigmix.parameters import NO_COUNT, ratio
 
-_LEAST_DEGREES, _MOST_DEGREES, _FIRST_DEGREES = 0.2, 1e8, 30.0
+_LEAST_DEGREES = 0.2
+_MOST_DEGREES = 1e8
+_FIRST_DEGREES = 30.0
+# With more, the incomplete beta function loses its digits, and the tails are the Gaussian's anyway.
+_MOST_DEGREES_OF_TAILS = 1e12
 
 
-def _log_constant(degrees: Floats, sizes: Floats) -> Floats:
-    """Over that of the Gaussian with the same scale, for `sizes` features."""
-    a, b = degrees / 2, sizes / 2
+def _log_constant(degrees: Floats, n_features: Floats) -> Floats:
+    """Give the log of the density's peak over that of the Gaussian with the same scale."""
+    a = degrees / 2
+    b = n_features / 2
     return (b - 0.5) * np.log1p(b / a) - a * log1p_deficit(b / a) + stirling_error(a + b) - stirling_error(a)
 
 
-def _constant_slope(inverse: Floats, sizes: Floats) -> Floats:
-    """Its derivative in the inverse of the degrees."""
-    a, b = 0.5 / inverse, sizes / 2
+def _constant_slope(inverse_degrees: Floats, n_features: Floats) -> Floats:
+    """Give the derivative of `_log_constant` in the inverse of the degrees."""
+    a = 0.5 / inverse_degrees
+    b = n_features / 2
     return 2 * a**2 * (log1p_deficit(b / a) - b / (2 * a * (a + b)) - stirling_slope(a + b) + stirling_slope(a))
 
 
-class StudentT(Emission):
+class _Terms(NamedTuple):
+    """What a tile's densities and sums share. δ is the squared Mahalanobis distance, and n the degrees."""
+
+    inverses: Floats
+    """1 / (1 + δ/n), (components, columns)."""
+    logs: Floats
+    """log(1 + δ/n)."""
+    n_observed: Floats
+    """The number of observed features, (1, columns)."""
+
+
+class StudentT(Emission, Imputing, KnowsLogDensities, Summarised, Titled):
     """Heavy-tailed distributions, which outliers hardly move.
 
     Parameters
@@ -44,12 +64,11 @@ class StudentT(Emission):
     means : (K, D), the centres
     scales : as a `Gaussian`'s covariances; the covariance is n / (n - 2) times as large
     degrees_of_freedom : (K,), n, or one number for all; an infinite one gives the Gaussian
-    covariance_type : "full", "tied", "diag" or "spherical"
+    covariance_type : as a `Gaussian`'s
     """
 
     family = "student_t"
-    is_continuous = takes_bold_steps = True
-    covariance_types = Gaussian.covariance_types
+    traits = Traits(is_continuous=True, takes_bold_steps=True, covariance_types=STANDARD_TYPES)
     argument_names = ("means", "scales", "degrees_of_freedom", "covariance_type")
 
     def __init__(
@@ -59,19 +78,24 @@ class StudentT(Emission):
             self._normal = Gaussian(means, scales, covariance_type)
         except BigmixError as error:
             raise BigmixError(str(error).replace("covariances", "scales")) from None
-        self.means, self.scales, self.covariance_type = self._normal.means, self._normal.covariances, covariance_type
-        shape = {"components": len(self.means)}
+        self.means = self._normal.means
+        self.scales = self._normal.covariances
+        self.covariance_type = covariance_type
+
         if np.isscalar(degrees_of_freedom):
             degrees_of_freedom = np.full(len(self.means), degrees_of_freedom)
         self.degrees_of_freedom = parameter(
-            "degrees_of_freedom", degrees_of_freedom, shape, positive=True, finite=False
+            "degrees_of_freedom", degrees_of_freedom, {"components": len(self.means)}, positive=True, finite=False
         )
         self._degrees = np.minimum(self.degrees_of_freedom, 1e100)
 
     @property
     def dimensions(self) -> dict[str, tuple[str, ...]]:
-        own = self._normal.dimensions
-        return {"means": own["means"], "scales": own["covariances"], "degrees_of_freedom": ("component",)}
+        return {
+            "means": ("component", "feature"),
+            "scales": self._normal.structure.dimensions,
+            "degrees_of_freedom": ("component",),
+        }
 
     @property
     def constraints(self) -> dict[str, Constraint]:
@@ -86,115 +110,163 @@ class StudentT(Emission):
         return f"student t, {self.covariance_type} scale"
 
     def summary(self, features: Sequence[str]) -> dict[str, Floats]:
-        return {"degrees": self.degrees_of_freedom} | super().summary(features)
+        return {"degrees": self.degrees_of_freedom} | mean_columns(self, features)
 
     @classmethod
     def neutral(cls, values: Floats, vocabularies: Sequence[Vocabulary], form: Form) -> Self:
-        normal = Gaussian.neutral(values, vocabularies, form)
-        return cls(normal.means, normal.covariances, np.full(form.n_components, _FIRST_DEGREES), form.covariance_type)
+        means, scales = neutral_parameters(values, form.n_components, covariance_type_named(form.covariance_type))
+        return cls(means, scales, np.full(form.n_components, _FIRST_DEGREES), form.covariance_type)
 
     @cached_property
     def _constants(self) -> Floats:
-        """By the number of features that are observed."""
+        """The `_log_constant` of each component, by the number of features that are observed."""
         return _log_constant(self._degrees[:, None], np.arange(self.n_features + 1.0))
 
-    def _terms(self, tile: Tile) -> tuple[Floats, Floats, Floats]:
-        """1 / (1 + δ/n), its log negated, and the number of observed features."""
+    def _terms(self, tile: Tile) -> _Terms:
         k = self.n_components
 
         def fill(rows: Floats) -> None:
-            self._normal._exponents(tile, rows[:k])
+            self._normal.exponents(tile, rows[:k])
             t_terms(rows[:k], self._degrees, rows[k:-1])
             rows[-1] = (~np.isnan(tile.values)).sum(axis=0) if tile.has_gaps else self.n_features
 
         rows = worked_out(tile, "t terms", weakref.ref(self), 2 * k + 1, fill)
-        return rows[:k], rows[k:-1], rows[-1:]
+        return _Terms(rows[:k], rows[k:-1], rows[-1:])
 
     def log_density(self, tile: Tile, out: Floats) -> None:
-        (_, logs, sizes), peaks = self._terms(tile), self._normal._log_peaks(tile)
-        t_log_density(logs, sizes, self._degrees, (peaks[:, 0] + self._constants[:, -1]) * (not tile.has_gaps), out)
+        terms = self._terms(tile)
+        peaks = self._normal.log_peaks(tile)
         if tile.has_gaps:
-            out += peaks + self._constants[:, sizes[0].astype(np.intp)]
+            t_log_density(terms.logs, terms.n_observed, self._degrees, np.zeros(self.n_components), out)
+            out += peaks + self._constants[:, terms.n_observed[0].astype(np.intp)]
+        else:
+            t_log_density(terms.logs, terms.n_observed, self._degrees, peaks[:, 0] + self._constants[:, -1], out)
 
     def estimates(self, tile: Tile, weights: Floats) -> Floats:
         return self._normal.estimates(tile, weights)
 
     def empty_statistics(self) -> Statistics:
+        """`normal` is weighted by the precisions too. `sizes` has the weight of the rows with 0 to D - 1 features."""
         k, d = self.means.shape
         return {"normal": self._normal.empty_statistics(), "degrees": np.zeros((k, 8)), "sizes": np.zeros((k, d))}
 
     def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
-        """`sizes` has the weight of the rows with each number of features short of all."""
-        (inverses, logs, sizes), scaled = self._terms(tile), lent("t weights", *weights.shape)
-        t_weights(inverses, logs, sizes, self._degrees, weights, scaled, statistics["degrees"])
-        self._normal.accumulate(tile, scaled, statistics["normal"])
+        terms = self._terms(tile)
+        precision_weights = lent("t weights", *weights.shape)
+        t_weights(*terms, self._degrees, weights, precision_weights, statistics["degrees"])
+        self._normal.accumulate(tile, precision_weights, statistics["normal"])
         if tile.has_gaps:
-            statistics["sizes"] += weights @ (np.arange(self.n_features) == sizes.T)
+            statistics["sizes"] += weights @ (np.arange(self.n_features) == terms.n_observed.T)
             # The spread of what is missing does not grow with the precision.
-            statistics["normal"]["second"] += self._normal._unseen_moments(tile, weights)
-            statistics["normal"]["second"] -= self._normal._unseen_moments(tile, scaled)
+            statistics["normal"]["second"] += self._conditional_covariances(tile, weights)
+            statistics["normal"]["second"] -= self._conditional_covariances(tile, precision_weights)
 
-    def _derivatives(self, statistics: Any) -> tuple[Floats, Floats]:
-        """The first and the second, in the inverse of the degrees."""
+    def _conditional_covariances(self, tile: Tile, weights: Floats) -> Floats:
+        """Sum the conditional covariances of the missing features, in the form of the second moments."""
+        sums = self._normal.empty_statistics()
+        self._normal.centred.accumulate(zeros_with_gaps_of(tile), weights, sums)
+        return sums["second"]
+
+    def _derivatives(self, statistics: Statistics) -> tuple[Floats, Floats]:
+        """Give the log-likelihood's first and second derivatives in the inverse of the degrees."""
+        nu = self._degrees
         counts, squares, linear, sized_squares, cubes = statistics["degrees"].T[:5]
-        by_size, nu = np.column_stack([statistics["sizes"], counts - statistics["sizes"].sum(axis=1)]), self._degrees
-        step, sizes = 1e-4 * (1 / nu + 0.01), np.arange(self.n_features + 1.0)
-        here, near = (by_size * _constant_slope(np.array([1 / nu, 1 / nu + step])[..., None], sizes)).sum(axis=2)
+        complete_counts = counts - statistics["sizes"].sum(axis=1)
+        counts_by_size = np.column_stack([statistics["sizes"], complete_counts])
+
+        # The constant's second derivative is taken by a difference.
+        step = 1e-4 * (1 / nu + 0.01)
+        inverses = np.array([1 / nu, 1 / nu + step])[..., None]
+        here, near = (counts_by_size * _constant_slope(inverses, np.arange(self.n_features + 1.0))).sum(axis=2)
+
         slope = here + nu**2 / 2 * (cubes + squares / 2) - nu / 2 * linear
-        return slope, (near - here) / step + nu**2 * (sized_squares / 2 - nu * cubes)
+        curvature = (near - here) / step + nu**2 * (sized_squares / 2 - nu * cubes)
+        return slope, curvature
 
     def _new_degrees(self, statistics: Statistics, boldness: float) -> Floats:
-        """A Newton step with the precisions integrated out. EM's own step would crawl towards the Gaussian."""
-        (slope, bend), inverse = self._derivatives(statistics), 1 / self._degrees
-        step = np.where(bend < 0, ratio(slope, -bend), np.sign(slope) * (inverse + 0.05))
+        """Take a Newton step with the precisions integrated out. EM's own step would crawl towards the Gaussian."""
+        if not boldness:
+            return self.degrees_of_freedom
+
+        slope, curvature = self._derivatives(statistics)
+        inverse = 1 / self._degrees
+        step = np.where(curvature < 0, ratio(slope, -curvature), np.sign(slope) * (inverse + 0.05))
         moved = inverse + boldness * step.clip(-(inverse + 0.05) / 2, inverse + 0.1)
-        is_kept = (statistics["degrees"][:, 0] < NO_COUNT) | (not boldness)
-        return np.where(
-            is_kept, self.degrees_of_freedom, 1 / moved.clip(1 / _MOST_DEGREES, np.maximum(1 / _LEAST_DEGREES, inverse))
-        )
+        degrees = 1 / moved.clip(1 / _MOST_DEGREES, np.maximum(1 / _LEAST_DEGREES, inverse))
+        return np.where(_row_counts(statistics) < NO_COUNT, self.degrees_of_freedom, degrees)
+
+    def _new_normal(self, statistics: Statistics, rules: Rules) -> tuple[Floats, Floats, list[Finding]]:
+        """Give the new means and scales, and the findings about them.
+
+        EM divides the scatter by the counts. A component with a scale of its own reaches the same end sooner if it is
+        divided by the summed precisions, as the Gaussian's M-step does.
+        """
+        sums = statistics["normal"]
+        fixed = frozenset("covariances" if name == "scales" else name for name in rules.fixed)
+        structure = self._normal.structure
+        row_counts = None if structure.is_standard else _row_counts(statistics)
+        normal, findings = self._normal.updated_over(sums, replace(rules, fixed=fixed), row_counts)
+
+        scales = normal.covariances
+        if structure.is_standard and structure.is_tied and "scales" not in rules.fixed:
+            scales = scales * (sums["counts"].sum() / _row_counts(statistics).sum())
+        return normal.means, scales, findings
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
-        """A component's own scale is divided by its summed precisions, not its count: the same end, sooner."""
-        sums, fixed = statistics["normal"], frozenset("covariances" if n == "scales" else n for n in rules.fixed)
-        normal, findings = self._normal.updated(sums, replace(rules, fixed=fixed))
-        is_shared = self.covariance_type == "tied" and "scales" not in rules.fixed
-        scales = normal.covariances * (sums["counts"].sum() / statistics["degrees"][:, 0].sum() if is_shared else 1.0)
+        means, scales, findings = self._new_normal(statistics, rules)
         degrees = self._new_degrees(statistics, rules.boldness)
-        return self.replace(means=normal.means, scales=scales, degrees_of_freedom=degrees), findings
+        return self.replace(means=means, scales=scales, degrees_of_freedom=degrees), findings
 
-    def gradient(self, statistics: Any) -> dict[str, Floats]:
-        own = self._normal.gradient({**statistics["normal"], "counts": statistics["degrees"][:, 0]})
-        of_degrees = -self._derivatives(statistics)[0] / self._degrees**2
-        return {"means": own["means"], "scales": own["covariances"], "degrees_of_freedom": of_degrees}
+    def gradient(self, statistics: Statistics) -> dict[str, Floats]:
+        of_normal = self._normal.gradient({**statistics["normal"], "counts": _row_counts(statistics)})
+        of_inverse_degrees, _ = self._derivatives(statistics)
+        return {
+            "means": of_normal["means"],
+            "scales": of_normal["covariances"],
+            "degrees_of_freedom": -of_inverse_degrees / self._degrees**2,
+        }
 
     def _vector_scales(self) -> dict[str, Floats]:
-        return dict(zip(("means", "scales"), self._normal._vector_scales().values(), strict=True))
+        of_normal = self._normal._vector_scales()
+        return {"means": of_normal["means"], "scales": of_normal["covariances"]}
 
     def marginal(self, first: Floats, second: Floats) -> Marginal:
-        """Of the scale, since there may be no variance."""
+        """It gives the scale, since there may be no variance."""
         return self._normal.marginal(first, second)
 
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:
-        scores, degrees = self._normal._standard_scores(values), self._degrees[:, None, None]
+        scores = self._normal.standard_scores(values)
+        degrees = self._degrees[:, None, None]
         return scipy.special.stdtr(degrees, scores), scipy.special.stdtr(degrees, -scores)
 
-    def _levels(self, k: int, is_seen: Array) -> list[Levels]:
-        (masses, below, above), d, nu = normal_scores(), is_seen.sum(), min(self._degrees[k], 1e12)
-        (peak,) = self._log_densities_of(np.where(is_seen, self.means[k], np.nan)[:, None])[k]
+    def log_density_terms(self, k: int, is_observed: Array) -> list[LogDensityDistribution]:
+        at_mean = np.where(is_observed, self.means[k], np.nan)
+        peak = log_densities_at(self, at_mean[:, None])[k, 0]
+
+        # 1 / (1 + δ/n) has a beta distribution. Its log comes from whichever end keeps the digits.
+        scores = normal_scores()
+        d = is_observed.sum()
+        nu = min(self._degrees[k], _MOST_DEGREES_OF_TAILS)
         with np.errstate(divide="ignore"):
-            near = np.log1p(-scipy.special.betaincinv(d / 2, nu / 2, below))
-            far = np.log(scipy.special.betaincinv(nu / 2, d / 2, above))
-        return [Levels(peak + (nu + d) / 2 * np.where(near > -1, near, np.maximum(far, -700)), masses)]
+            near = np.log1p(-scipy.special.betaincinv(d / 2, nu / 2, scores.below))
+            far = np.log(scipy.special.betaincinv(nu / 2, d / 2, scores.above))
+        logs = np.where(near > -1, near, np.maximum(far, -700))
+        return [LogDensityDistribution(peak + (nu + d) / 2 * logs, scores.masses)]
 
     def tail_probabilities(self, tile: Tile) -> Floats:
-        (inverses, logs, sizes), nu = self._terms(tile), np.minimum(self._degrees, 1e12)[:, None]
-        shares = -np.expm1(-logs) * (self._degrees[:, None] / nu)
-        return np.where(
-            shares < 0.5,
-            scipy.special.betaincc(sizes / 2, nu / 2, shares),
-            scipy.special.betainc(nu / 2, sizes / 2, inverses),
-        )
+        terms = self._terms(tile)
+        nu = np.minimum(self._degrees, _MOST_DEGREES_OF_TAILS)[:, None]
+        complements = -np.expm1(-terms.logs) * (self._degrees[:, None] / nu)
+        near = scipy.special.betaincc(terms.n_observed / 2, nu / 2, complements)
+        far = scipy.special.betainc(nu / 2, terms.n_observed / 2, terms.inverses)
+        return np.where(complements < 0.5, near, far)
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
-        precisions = np.maximum(rng.gamma(self._degrees[labels] / 2, 2 / self._degrees[labels]), 1e-200)
-        return self.means[labels] + self._normal._centred.draw(labels, rng) / np.sqrt(precisions)[:, None]
+        degrees = self._degrees[labels]
+        precisions = np.maximum(rng.gamma(degrees / 2, 2 / degrees), 1e-200)
+        return self.means[labels] + self._normal.centred.draw(labels, rng) / np.sqrt(precisions)[:, None]
+
+
+def _row_counts(statistics: Statistics) -> Floats:
+    """Give each component's summed responsibilities, without the precisions."""
+    return statistics["degrees"][:, 0]

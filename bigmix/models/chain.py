@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bigmix.constraints import Constraint, Contrasts, Simplex, probabilities
+from bigmix.constraints import Contrasts, Simplex, probabilities
 from bigmix.emissions.base import Finding, Rules, Statistics
 from bigmix.emissions.effects import Effects
 from bigmix.emissions.side_columns import Extras, SideColumn
@@ -20,7 +20,7 @@ from bigmix.models.first_step import IS_FIRST
 from bigmix.models.latent import LatentProcess
 from bigmix.models.logit import Derivatives, Logits
 from bigmix.models.stationary import best_transition, stationary_distribution
-from bigmix.parameters import NO_COUNT, estimated, log_of, ratio
+from bigmix.parameters import NO_COUNT, Parameter, estimated, log_of, ratio
 
 # The entries of the matrices that a draw holds at once.
 _ENTRIES_AT_ONCE = 2**21
@@ -75,7 +75,7 @@ class MarkovChain(LatentProcess):
     def _arguments(self) -> dict[str, Any]:
         return super()._arguments() | self.settings
 
-    def _declared(self) -> list[tuple[str, Floats, Constraint]]:
+    def _declared(self) -> list[Parameter]:
         return [each for each in super()._declared() if each[0] not in self.settings]
 
     @classmethod

@@ -2,21 +2,42 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
+from bigmix.emissions.base.statistics import Statistics
 from bigmix.kernels.memory import Floats, Integers
 
 UNSEEN = 1 / (2 * np.pi)
 """The noise of a direction that is not seen. Its value is zero, where this density is one."""
 
 
+class _Whitened(NamedTuple):
+    """The measured values under one Gaussian."""
+
+    covariance: Floats
+    """That of z, as a whole matrix."""
+    roots: Floats
+    """The Cholesky factor of the values' covariance, in each pattern."""
+    residuals: Floats
+    """(columns, features)"""
+
+
+class Posterior(NamedTuple):
+    """The distribution of z under one Gaussian, given the measured values."""
+
+    means: Floats
+    """(columns, features)"""
+    covariances: Floats
+    """(patterns, features, features)"""
+
+
 @dataclass(frozen=True)
 class Measurement:
     """In some columns of a tile, the features z are known through values = matrix @ z + independent noise.
 
-    The methods are those of Gaussians on z, whose covariances are whole or diagonal, and may be one for all.
+    The methods take Gaussians on z, whose covariances are whole or diagonal, and may be one for all.
     """
 
     columns: Integers
@@ -30,50 +51,72 @@ class Measurement:
     """(columns, features)"""
 
     def of(self, span: slice) -> "Measurement | None":
-        """Of some features, unless they are only seen mixed with others."""
-        own = self.matrices[:, span, span]
-        if np.count_nonzero(own) < np.count_nonzero(self.matrices[:, span]):
+        """Give the measurement of some features, or None if they are only seen mixed with others."""
+        block = self.matrices[:, span, span]
+        if np.count_nonzero(block) < np.count_nonzero(self.matrices[:, span]):
             return None
-        return replace(self, matrices=own, noise=self.noise[:, span], values=self.values[:, span])
+        return replace(self, matrices=block, noise=self.noise[:, span], values=self.values[:, span])
 
-    def _each(self, means: Floats, covariances: Floats) -> Iterator[tuple[Floats, Floats, Floats]]:
-        """Each Gaussian's covariance, the Cholesky factors of its marginals, and the whitened residuals."""
+    @property
+    def n_directions(self) -> Integers:
+        """The number of directions in which each column is seen."""
+        return self.matrices.any(axis=2).sum(axis=1)[self.patterns]
+
+    def _whitened(self, means: Floats, covariances: Floats) -> Iterator[_Whitened]:
         identity = np.eye(means.shape[1])
         for k, mean in enumerate(means):
-            covariance = covariances[k % len(covariances)] * (identity if covariances.ndim == 2 else 1.0)
+            covariance = covariances[k % len(covariances)]
+            if covariance.ndim == 1:
+                covariance = np.diag(covariance)
             roots = np.linalg.cholesky(self.matrices @ covariance @ self.matrices.mT + self.noise[:, None] * identity)
+
+            # Forward substitution, in all columns at once.
             residuals = self.values - (self.matrices @ mean)[self.patterns]
             for i in range(len(mean)):
                 row = roots[self.patterns, i]
                 residuals[:, i] = (residuals[:, i] - np.vecdot(row[:, :i], residuals[:, :i])) / row[:, i]
-            yield covariance, roots, residuals
+            yield _Whitened(covariance, roots, residuals)
 
     def log_densities(self, means: Floats, covariances: Floats) -> list[Floats]:
-        return [
-            -np.log(np.sqrt(2 * np.pi) * roots.diagonal(0, 1, 2)).sum(axis=1)[self.patterns]
-            - np.einsum("ni,ni->n", residuals, residuals) / 2
-            for _, roots, residuals in self._each(means, covariances)
-        ]
+        """Give each Gaussian's log-density of the measured values."""
+        log_densities = []
+        for _, roots, residuals in self._whitened(means, covariances):
+            constants = -np.log(np.sqrt(2 * np.pi) * roots.diagonal(0, 1, 2)).sum(axis=1)
+            log_densities.append(constants[self.patterns] - np.einsum("ni,ni->n", residuals, residuals) / 2)
+        return log_densities
 
-    def exponents(self, means: Floats, covariances: Floats) -> tuple[list[Floats], Integers]:
-        """Half of each squared distance, negated; and the number of directions that each column is seen in."""
-        halves = [-np.vecdot(residuals, residuals) / 2 for _, _, residuals in self._each(means, covariances)]
-        return halves, self.matrices.any(axis=2).sum(axis=1)[self.patterns]
+    def exponents(self, means: Floats, covariances: Floats) -> list[Floats]:
+        """Give minus half the squared Mahalanobis distance of the measured values from each Gaussian."""
+        return [-np.vecdot(residuals, residuals) / 2 for _, _, residuals in self._whitened(means, covariances)]
 
-    def posteriors(self, means: Floats, covariances: Floats) -> Iterator[tuple[Floats, Floats]]:
-        """Under each Gaussian, the mean of z in each column, and its covariance in each pattern."""
-        for mean, (covariance, roots, residuals) in zip(means, self._each(means, covariances), strict=True):
+    def posteriors(self, means: Floats, covariances: Floats) -> Iterator[Posterior]:
+        """Condition each Gaussian on the measured values."""
+        for mean, (covariance, roots, residuals) in zip(means, self._whitened(means, covariances), strict=True):
             gains = np.linalg.solve(roots, self.matrices @ covariance)
-            yield mean + np.einsum("ni,nij->nj", residuals, gains[self.patterns]), covariance - gains.mT @ gains
+            shifts = np.einsum("ni,nij->nj", residuals, gains[self.patterns])
+            yield Posterior(mean + shifts, covariance - gains.mT @ gains)
 
-    def accumulate(self, means: Floats, covariances: Floats, centres: Floats, weights: Floats, sums: Any) -> None:
+    def estimates(self, means: Floats, covariances: Floats, weights: Floats) -> Floats:
+        """Give the posterior mean of z (features, columns), from the responsibilities of the whole tile."""
+        estimates = np.zeros(self.values.T.shape)
+        for k, posterior in enumerate(self.posteriors(means, covariances)):
+            estimates += weights[k, self.columns] * posterior.means.T
+        return estimates
+
+    def accumulate(
+        self, means: Floats, covariances: Floats, centres: Floats, weights: Floats, statistics: Statistics
+    ) -> None:
         """Add the expected moments about `centres` to a Gaussian's statistics."""
-        for k, (expected, spreads) in enumerate(self.posteriors(means, covariances)):
-            shares, offsets, d = weights[k, self.columns], expected - centres[k], means.shape[1]
-            second = (offsets.T * shares) @ offsets + np.tensordot(np.bincount(self.patterns, shares), spreads, 1)
-            sums["counts"][k] += shares.sum()
-            sums["first"][k] += shares @ offsets
+        d = means.shape[1]
+        for k, posterior in enumerate(self.posteriors(means, covariances)):
+            responsibilities = weights[k, self.columns]
+            offsets = posterior.means - centres[k]
+            within = np.tensordot(np.bincount(self.patterns, responsibilities), posterior.covariances, 1)
+            second = (offsets.T * responsibilities) @ offsets + within
+
+            statistics["counts"][k] += responsibilities.sum()
+            statistics["first"][k] += responsibilities @ offsets
             if covariances.ndim == 2:
-                sums["second"][k] += second.diagonal()
+                statistics["second"][k] += second.diagonal()
             else:
-                sums["second"][k, :d, :d] += second
+                statistics["second"][k, :d, :d] += second

@@ -14,44 +14,73 @@ _MOST_ENTRIES = 2**25
 
 
 class Filled(NamedTuple):
+    """A tile that the dense kernels can read, though it had gaps."""
+
     values: Floats
     fillings: Fillings
-    found: Integers
+    """Where the gaps are, and each component's conditional mean in them."""
+    gaps: Integers
+    """A row for each gap, as `find_gaps` lists them."""
     table: Floats
+    """The regressions of the patterns."""
 
 
 class Patterns(threading.local):
-    """`covariances` are `in_lanes`, and `constants` are those of the dense log-densities."""
+    """A growing table of the regressions of missing features on observed ones, with a column for each component.
+
+    `covariances` are `in_lanes`, and `constants` are those of the dense log-densities.
+    """
 
     def __init__(self, means: Floats, covariances: Floats, constants: Floats) -> None:
-        self._k, d = means.shape
-        columns = np.minimum(np.arange(covariances.size // (d * d)), self._k - 1)
-        self._means, self._constants, self._covariances = means[columns].T.copy(), constants[columns][None], covariances
-        self._starts, self._table = np.full(2**d, regressions.UNKNOWN), np.empty((0, len(columns)))
+        self._n_components, n_features = means.shape
+        n_columns = covariances.size // n_features**2
+        # Spare lanes repeat the last component.
+        components = np.minimum(np.arange(n_columns), self._n_components - 1)
+        self._means = means[components].T.copy()
+        self._constants = constants[components][None]
+        self._covariances = covariances
+        self._table = np.empty((0, n_columns))
+
+        # Each pattern's first row in the table. The pattern without gaps has none, and holds the number of used rows.
+        self._starts = np.full(2**n_features, regressions.UNKNOWN)
         self._starts[0] = 0
 
-    def _enter(self, found: Integers) -> bool:
-        """New patterns, if there is room."""
-        parameters = self._means, self._covariances, self._constants
-        while not regressions.enter_patterns(found, self._starts, *parameters, self._table):
-            known, (d, width) = self._table[: self._starts[0]], self._means.shape
-            size = min(max(4 * len(self._table), 16 * d**3), _MOST_ENTRIES // width)
-            if size <= len(self._table):
+    def _grow(self) -> bool:
+        """Enlarge the table, and say whether its limit allowed that."""
+        n_features, n_columns = self._means.shape
+        n_rows = min(max(4 * len(self._table), 16 * n_features**3), _MOST_ENTRIES // n_columns)
+        if n_rows <= len(self._table):
+            return False
+        used = self._table[: self._starts[0]]
+        self._table = Workspace().get("", n_rows, n_columns)
+        self._table[: len(used)] = used
+        return True
+
+    def _enter(self, gaps: Integers) -> bool:
+        """Add the new patterns among these gaps, and say whether there was room."""
+        while not regressions.enter_patterns(
+            gaps, self._starts, self._means, self._covariances, self._constants, self._table
+        ):
+            if not self._grow():
                 return False
-            self._table = Workspace().get("", size, width)
-            self._table[: len(known)] = known
         return True
 
     def filled(self, values: Floats) -> Filled | None:
-        """Valid until this thread fills another tile; None if there are too many patterns."""
-        filled, lanes = lent("filled", *values.shape), lent("lanes", 1, max(WIDE, self._table.shape[1]))
-        places, found = lent("places", values.size).view(np.int64), lent("found", values.size, 4).view(np.int64)
-        firsts = np.empty(-(-values.shape[1] // STRIP) + 1, np.int64)
-        n = find_gaps(values, self._starts, filled, lanes, places, firsts, found)
-        found = found[: abs(n)]
-        if n < 0 and not self._enter(found):
+        """Fill a tile, or give None if there are too many patterns. It is valid until this thread fills another."""
+        filled = lent("filled", *values.shape)
+        lanes = lent("lanes", 1, max(WIDE, self._table.shape[1]))
+        places = lent("places", values.size).view(np.int64)
+        gaps = lent("gaps", values.size, 4).view(np.int64)
+        n_strips = padded(values.shape[1], STRIP) // STRIP
+        strip_starts = np.empty(n_strips + 1, np.int64)
+
+        # The count is negative if some pattern is new.
+        signed_count = find_gaps(values, self._starts, filled, lanes, places, strip_starts, gaps)
+        gaps = gaps[: abs(signed_count)]
+        if signed_count < 0 and not self._enter(gaps):
             return None
+
         # An odd number of cache lines keeps the rows in different sets.
-        means = lent("conditional means", self._k, padded(len(found), 32 * MAX_LANES) + MAX_LANES)
-        regressions.conditional_means(found, filled, self._table, lanes, means)
-        return Filled(filled, (places, firsts, means), found, self._table)
+        means = lent("conditional means", self._n_components, padded(len(gaps), 32 * MAX_LANES) + MAX_LANES)
+        regressions.conditional_means(gaps, filled, self._table, lanes, means)
+        return Filled(filled, (places, strip_starts, means), gaps, self._table)

@@ -1,218 +1,203 @@
-"""The four covariance types. All that differs between them is on this page."""
+"""`CovarianceType`: what a Gaussian's covariances have in common. Defining one registers it."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from bigmix import limits
-from bigmix.constraints import Constraint, Symmetric, require
-from bigmix.emissions.covariance.gaps import Correlated, Independent
+from bigmix.constraints import Constraint, Direction
+from bigmix.emissions.base import Emission
+from bigmix.emissions.base.registry import Registry
+from bigmix.emissions.covariance.layouts import CovarianceLayout, Floored
+from bigmix.emissions.covariance.moments import Moments
 from bigmix.errors import BigmixError
-from bigmix.kernels.gaussian.density import diagonal_log_density, pack_factors, triangular_log_density
-from bigmix.kernels.gaussian.moments import diagonal_moments, full_moments
-from bigmix.kernels.memory import Array, Floats, padded
+from bigmix.kernels.memory import Array, Floats
 
-# The least eigenvalue left to a correlation matrix. Its log-determinant keeps seven digits.
-_CORRELATION_FLOOR = 1e-9
-_SYMMETRY_TOLERANCE = 1e-6
+_TYPES: Registry["CovarianceType | type[StructuredGaussian]"] = Registry(
+    "covariance type", "bigmix.covariance_types", BigmixError
+)
 
 
-class Storage(ABC):
-    """Covariances held as a stack of whole matrices (n, D, D), or of diagonals (n, D)."""
+class CovarianceType(ABC):
+    """A restriction on the covariances of a `Gaussian`, `StudentT` or `GaussianMixture`.
 
-    log_density: Callable[..., None]
-    moments: Callable[..., None]
-    incomplete: type[Correlated | Independent]
-    constraint: Constraint
+    Defining a subclass with a `name` registers it.
+    """
 
-    @abstractmethod
-    def roots(self, stack: Floats, shared: bool) -> Floats:
-        """Square roots, after checking that every covariance is a valid one."""
+    name: ClassVar[str]
+    """The name for `covariance_type=` and for model files."""
 
-    @abstractmethod
-    def pack(self, roots: Floats) -> Floats:
-        """The roots as `log_density` reads them."""
+    layout: ClassVar[CovarianceLayout]
+    """`MATRICES` or `DIAGONALS`, which gives it its sums and its density."""
 
-    @abstractmethod
-    def diagonals(self, stack: Floats) -> Floats: ...
+    dimensions: ClassVar[tuple[str, ...]]
+    """The axes of the parameter `covariances`: `component`, `feature` and `other_feature`, less any that it shares."""
 
-    @abstractmethod
-    def from_diagonals(self, diagonals: Floats) -> Floats: ...
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "name" in cls.__dict__:
+            _TYPES.add(cls.name, cls())
 
     @abstractmethod
-    def outer(self, vectors: Floats) -> Floats: ...
+    def estimate(self, covariances: Floats, counts: Floats, previous: Floats) -> Floats:
+        """Give the most likely parameter, given each component's free covariance and its count.
+
+        `covariances` is (K, D, D) or (K, D), as the layout says, and is positive definite. `previous` is the parameter
+        before this step, from which an iterative estimate may start.
+        """
 
     @abstractmethod
-    def empty_moments(self, n_components: int, n_features: int) -> Floats: ...
+    def n_free(self, n_components: int, n_features: int) -> int:
+        """Count the free values of the parameter."""
 
-    @abstractmethod
-    def central(self, second: Floats, shifts: Floats) -> Floats:
-        """Covariances, from mean second moments about points `shifts` away from the means."""
-
-    @abstractmethod
-    def floored(self, stack: Floats, floor: Floats) -> tuple[Floats, Any]:
-        """The covariances raised to the floor, and which of them it changed."""
-
-    @abstractmethod
-    def solved(self, stack: Floats, right: Floats) -> Floats: ...
-
-    @abstractmethod
-    def colour(self, root: Floats, noise: Floats) -> Floats:
-        """Standard normal rows, given the covariance with this root."""
-
-
-def _cholesky(matrices: Floats) -> Any:
-    """None if one is not positive definite."""
-    try:
-        return np.linalg.cholesky(matrices)
-    except np.linalg.LinAlgError:
-        return None
-
-
-class _Matrices(Storage):
-    log_density = staticmethod(triangular_log_density)
-    moments = staticmethod(full_moments)
-    incomplete = Correlated
-    constraint = Symmetric()
-
-    def roots(self, stack: Floats, shared: bool) -> Floats:
-        widths = np.sqrt(np.abs(self.diagonals(stack)))
-        allowed = _SYMMETRY_TOLERANCE * widths[:, :, None] * widths[:, None, :]
-        is_skew: Any = (np.abs(stack - stack.swapaxes(1, 2)) > allowed).any(axis=(1, 2))
-        if not is_skew.any() and (roots := _cholesky(stack)) is not None:
-            return roots
-        k = next(k for k, matrix in enumerate(stack) if is_skew[k] or _cholesky(matrix) is None)
-        name = "The tied covariance of all components" if shared else f"The covariance of component {k}"
-        raise BigmixError(f"{name} is not {'symmetric' if is_skew[k] else 'positive definite'}.")
-
-    def pack(self, roots: Floats) -> Floats:
-        return pack_factors(roots)
-
-    def diagonals(self, stack: Floats) -> Floats:
-        return np.diagonal(stack, axis1=1, axis2=2)
-
-    def from_diagonals(self, diagonals: Floats) -> Floats:
-        limits.COVARIANCE_ENTRIES.require(diagonals.size * diagonals.shape[1])
-        return diagonals[:, :, None] * np.eye(diagonals.shape[1])
-
-    def empty_moments(self, n_components: int, n_features: int) -> Floats:
-        limits.COVARIANCE_ENTRIES.require(n_components * n_features**2)
-        return np.zeros((n_components, padded(n_features, 4), padded(n_features, 4)))
-
-    def central(self, second: Floats, shifts: Floats) -> Floats:
-        size = shifts.shape[1]
-        lower = second[:, :size, :size] - self.outer(shifts)
-        return np.where(np.tri(size, dtype=bool), lower, lower.swapaxes(1, 2))
-
-    def floored(self, stack: Floats, floor: Floats) -> tuple[Floats, Any]:
-        is_narrow = self.diagonals(stack) < floor
-        if is_narrow.any():
-            is_dropped = is_narrow[:, :, None] | is_narrow[:, None, :]
-            stack = np.where(is_dropped, self.from_diagonals(is_narrow * floor), stack)
-        widths = np.sqrt(self.diagonals(stack))
-        scales = widths[:, :, None] * widths[:, None, :]
-        correlations = stack / scales
-        # A factorisation settles the usual case at a tenth of the cost of eigenvalues.
-        if _cholesky(correlations - _CORRELATION_FLOOR * np.eye(floor.shape[1])) is not None:
-            return stack, is_narrow.any(axis=1)
-        spectrum, vectors = np.linalg.eigh(correlations)
-        lack = np.maximum(_CORRELATION_FLOOR - spectrum, 0)
-        lift = (vectors * lack[:, None, :]) @ vectors.swapaxes(1, 2)
-        lifted = stack + scales * (lift + lift.swapaxes(1, 2)) / 2
-        return lifted, is_narrow.any(axis=1) | lack.any(axis=1)
-
-    def solved(self, stack: Floats, right: Floats) -> Floats:
-        widths = np.sqrt(self.diagonals(stack))[..., None]
-        return np.linalg.solve(stack / widths / widths.mT, right / widths) / widths
-
-    def colour(self, root: Floats, noise: Floats) -> Floats:
-        return noise @ root.T
-
-    def outer(self, vectors: Floats) -> Floats:
-        return vectors[:, :, None] * vectors[:, None, :]
-
-
-class _Diagonals(Storage):
-    log_density = staticmethod(diagonal_log_density)
-    moments = staticmethod(diagonal_moments)
-    incomplete = Independent
-    constraint = Constraint()
-
-    def roots(self, stack: Floats, shared: bool) -> Floats:
-        fault = "is not positive, so the covariance is not positive definite"
-        require(stack > 0, "covariances", stack, ["components"], fault)
-        return np.sqrt(stack)
-
-    def pack(self, roots: Floats) -> Floats:
-        return np.ascontiguousarray(1 / roots)
-
-    def diagonals(self, stack: Floats) -> Floats:
-        return stack
-
-    def from_diagonals(self, diagonals: Floats) -> Floats:
-        return diagonals
-
-    def empty_moments(self, n_components: int, n_features: int) -> Floats:
-        return np.zeros((n_components, n_features))
-
-    def central(self, second: Floats, shifts: Floats) -> Floats:
-        return second - shifts**2
-
-    def floored(self, stack: Floats, floor: Floats) -> tuple[Floats, Any]:
-        return np.maximum(stack, floor), (stack < floor).any(axis=1)
-
-    def solved(self, stack: Floats, right: Floats) -> Floats:
-        return right / stack
-
-    def colour(self, root: Floats, noise: Floats) -> Floats:
-        return noise * root
-
-    def outer(self, vectors: Floats) -> Floats:
-        return vectors**2
-
-
-@dataclass(frozen=True)
-class CovarianceType:
-    """A storage, and what its components or features share."""
-
-    storage: Storage
-    dimensions: tuple[str, ...]
+    @property
+    def is_standard(self) -> bool:
+        """Whether it is exactly one of the four types that the compiled search and other libraries know."""
+        return False
 
     @property
     def is_tied(self) -> bool:
+        """Whether all components share one covariance."""
         return "component" not in self.dimensions
 
     @property
     def is_spherical(self) -> bool:
+        """Whether all features share one variance."""
         return "feature" not in self.dimensions
 
+    @property
+    def storage(self) -> CovarianceLayout:  # TRANSITION
+        return self.layout  # TRANSITION
+
+    def shape(self, n_components: int, n_features: int) -> tuple[int, ...]:
+        """Give the shape of the parameter."""
+        return tuple(n_components if dim == "component" else n_features for dim in self.dimensions)
+
+    def constraint(self, n_components: int, n_features: int) -> Constraint:
+        """Give the constraint that counts the parameter, and keeps an accelerated step within the type."""
+        return _Restricted(self, n_components, n_features)
+
     def stacked(self, covariances: Array, n_features: int) -> Array:
+        """Turn the parameter into a stack of its layout."""
+        stack = covariances[None] if self.is_tied else covariances
         if self.is_spherical:
-            return np.repeat(covariances[:, None], n_features, axis=1)
-        return covariances[None] if self.is_tied else covariances
+            return np.repeat(stack[:, None], n_features, axis=1)
+        return stack
 
     def unstacked(self, stack: Floats) -> Floats:
-        return stack[:, 0] if self.is_spherical else stack[0] if self.is_tied else stack
+        """Turn a stack back into the parameter."""
+        covariances = stack[:, 0] if self.is_spherical else stack
+        return covariances[0] if self.is_tied else covariances
 
     def pooled(self, stack: Floats, counts: Floats) -> Floats:
-        """Free covariances of each component, averaged over whatever this type shares."""
+        """Average a covariance for each component over whatever the parameter shares."""
         if self.is_spherical:
-            return np.broadcast_to(stack.mean(axis=1, keepdims=True), stack.shape)
-        return np.einsum("k,k...->...", counts / counts.sum(), stack)[None] if self.is_tied else stack
+            stack = np.broadcast_to(stack.mean(axis=1, keepdims=True), stack.shape)
+        if self.is_tied:
+            stack = np.einsum("k,k...->...", counts / counts.sum(), stack)[None]
+        return stack
+
+    def updated(self, moments: Moments, previous: Floats, reg_covar: float | None) -> Floored:
+        """Take the M-step. The floor comes first, so that the result is still of this type."""
+        free = self._regularised(moments.covariances, moments.floor, reg_covar)
+        covariances = np.array(self.estimate(free.stack, moments.counts, previous), dtype=np.float64)
+        return Floored(self.stacked(covariances, moments.shifts.shape[1]), free.is_collapsed)
+
+    def _regularised(self, stack: Floats, floor: Floats, reg_covar: float | None) -> Floored:
+        """Raise the variances to the floor, or add `reg_covar` to them if there is one."""
+        if self.is_spherical:
+            floor = np.broadcast_to(floor.mean(axis=1, keepdims=True), floor.shape)
+        floored = self.layout.floored(stack, floor)
+        if reg_covar is None:
+            return floored
+        ridge = self.layout.from_diagonals(np.full((1, floor.shape[1]), reg_covar))
+        return Floored(stack + ridge, floored.is_collapsed)
 
 
-COVARIANCE_TYPES = {
-    "full": CovarianceType(_Matrices(), ("component", "feature", "other_feature")),
-    "tied": CovarianceType(_Matrices(), ("feature", "other_feature")),
-    "diag": CovarianceType(_Diagonals(), ("component", "feature")),
-    "spherical": CovarianceType(_Diagonals(), ("component",)),
-}
+@dataclass(frozen=True)
+class _Restricted(Constraint):
+    """Covariances of one type. The values may have a leading axis, for the states of a `GaussianMixture`."""
+
+    structure: CovarianceType
+    n_components: int
+    n_features: int
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return self.structure.shape(self.n_components, self.n_features)
+
+    def n_free(self, values: Floats) -> int:
+        n_states = values.size // math.prod(self._shape)
+        return n_states * self.structure.n_free(self.n_components, self.n_features)
+
+    def from_vector(self, point: Floats) -> Floats:
+        """A straight line between two members of the type may leave it, so the point is estimated back into it."""
+        projections = [self._projected(covariances) for covariances in point.reshape(-1, *self._shape)]
+        return np.reshape(projections, point.shape)
+
+    def _projected(self, covariances: Floats) -> Floats:
+        stack = self.structure.stacked(np.asarray(covariances), self.n_features)
+        self.structure.layout.roots(stack, self.structure.is_tied)  # It refuses what is no covariance.
+        of_components = np.broadcast_to(stack, (self.n_components, *stack.shape[1:]))
+        return self.structure.estimate(of_components, np.ones(self.n_components), covariances)
+
+    def room(self, values: Floats) -> Floats:
+        return self.structure.layout.constraint.room(values)
+
+    def is_on_edge(self, values: Floats) -> Array:
+        return self.structure.layout.constraint.is_on_edge(values)
+
+    def directions(self, values: Floats, is_free: Array) -> Iterator[Direction]:
+        of_layout = self.structure.layout.constraint
+        if self.n_free(values) < of_layout.n_free(values):
+            raise BigmixError(
+                f"standard_errors cannot be used with covariance_type={self.structure.name!r}, whose entries are not "
+                "all free. Name the covariances in fixed."
+            )
+        return of_layout.directions(values, is_free)
+
+
+class StructuredGaussian(Emission):
+    """A Gaussian family whose covariances have parameters, sums and a density of their own, as factor models do.
+
+    Defining a subclass with a `covariance_type` registers that name. A fit of `family="gaussian"` with it then starts
+    from the subclass's `neutral`, and takes its `fit_options`.
+    """
+
+    covariance_type: ClassVar[str]
+    """The name for `covariance_type=`."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "covariance_type" in cls.__dict__:
+            _TYPES.add(cls.covariance_type, cls)
+
+
+def find_covariance_type(name: str) -> CovarianceType | type[StructuredGaussian]:
+    """Find what a fit's `covariance_type` stands for, among those that are defined or installed."""
+    entry = _TYPES.find(name)
+    if entry is None:
+        raise BigmixError(f"covariance_type must be one of {', '.join(_TYPES.names())}, not {name!r}.")
+    return entry
 
 
 def covariance_type_named(name: str) -> CovarianceType:
-    if not isinstance(name, str) or name not in COVARIANCE_TYPES:
-        raise BigmixError(f"covariance_type must be one of {', '.join(COVARIANCE_TYPES)}, not {name!r}.")
-    return COVARIANCE_TYPES[name]
+    """Find the type of a parameter `covariances`."""
+    entry = find_covariance_type(name)
+    if not isinstance(entry, CovarianceType):
+        raise BigmixError(
+            f"covariance_type={name!r} has parameters of its own. Fit it with family='gaussian', or build a "
+            f"{entry.__name__}."
+        )
+    return entry
+
+
+def covariance_fit_options(name: str) -> Mapping[str, Any]:
+    """Check a fit's `covariance_type`, and give the defaults of the keywords that come with it."""
+    entry = find_covariance_type(name)
+    if isinstance(entry, CovarianceType):
+        return {}
+    return entry.fit_options

@@ -61,11 +61,15 @@ class Composite(Nested, Emission):
             name: member.updated(*self._arguments_for(name, statistics, rules)) for name, member in self.members.items()
         }
         findings = dict.fromkeys(finding for _, found in steps.values() for finding in found)
-        return self._mapped(lambda name, _: steps[name][0]), list(findings)
+        return self.with_members({name: step[0] for name, step in steps.items()}), list(findings)
 
     def recentred(self, statistics: Statistics, rules: Rules) -> Self | None:
         moved = {
             name: member.recentred(*self._arguments_for(name, statistics, rules))
             for name, member in self.members.items()
         }
-        return self._mapped(lambda name, member: moved[name] or member) if any(moved.values()) else None
+        return (
+            self.with_members({name: moved[name] or member for name, member in self.members.items()})
+            if any(moved.values())
+            else None
+        )
