@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # pip compiles nothing here, so each new process would compile all that it imports, unless Python may keep it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-other-width lint docs benchmark
+.PHONY: demo test test-quick test-other-width lint docs benchmark
 
 # Each target installs only the extra that it needs.
 $(VENV)/installed-%: pyproject.toml constraints.txt
@@ -21,6 +21,9 @@ demo: $(VENV)/installed-plot
 # Idle BLAS threads would take time from the other process.
 test: $(VENV)/installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-quick: $(VENV)/installed-dev
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
 
 # The kernels once more, at the vector width that this processor does not use.
 test-other-width: $(VENV)/installed-dev

@@ -14,6 +14,16 @@ from tests.builders import THE_FIT, own_total
 from tests.rigs import s3_server
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Worker processes and the S3 server take seconds to start."""
+    for item in items:
+        parameters = getattr(item, "callspec", None)
+        is_on_s3 = parameters is not None and parameters.params.get("folder") == "s3"
+        if is_on_s3 or {"cluster", "s3"} & set(getattr(item, "fixturenames", ())):
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_collection_finish():
     """Searching all that was imported for cycles, again and again, would be a waste."""
     gc.freeze()

@@ -9,7 +9,7 @@ import pyarrow as pa
 import xarray as xr
 
 from bigmix.data.results import name_in
-from bigmix.data.tabular.forms import stored_type
+from bigmix.data.tabular.forms import is_list_of_numbers, stored_type
 from bigmix.data.tabular.table import column_type
 from bigmix.data.time.ends import Ends, Keys, is_ordered
 from bigmix.data.time.timeline import DEFAULT_TIME, column_along, index_of_times, times_along, zone_in
@@ -21,15 +21,20 @@ from bigmix.streaming.given import Given
 from bigmix.streaming.other_dims import are_equal
 
 
-def _is_nested(variable: xr.Variable) -> bool:
+def _lacks_plain_form(variable: xr.Variable) -> bool:
+    """Of all nested columns, only lists of real numbers have one: a matrix."""
     kind = column_type(variable).arrow
-    return kind is not None and pa.types.is_nested(stored_type(kind))
+    if kind is None or not pa.types.is_nested(stored_type(kind)):
+        return False
+    return not (is_list_of_numbers(stored_type(kind)) and pa.types.is_floating(stored_type(kind).value_type))
 
 
 def comparable(coords: xr.Dataset, layout: Layout) -> xr.Dataset:
-    """In their plain form. Kept lists and structs have none, and tell no rows apart, so they are left out."""
+    """In their plain form. Kept structs and most lists have none, and tell no rows apart, so they are left out."""
     kept = [name for name in coords.variables if name not in (layout.sequence, layout.time)]
-    return with_plain_coordinates(coords.drop_vars([name for name in kept if _is_nested(coords.variables[name])]))
+    return with_plain_coordinates(
+        coords.drop_vars([name for name in kept if _lacks_plain_form(coords.variables[name])])
+    )
 
 
 @dataclass(frozen=True)

@@ -160,9 +160,11 @@ def test_limits_are_named(call, what):
         call()
 
 
+@pytest.mark.parametrize("suffix", ["zarr", "parquet"])
 @pytest.mark.parametrize("index", [["id"], ["id", "x"], []])
-def test_ids_that_differ_only_in_type_are_refused(index):
+def test_ids_that_differ_only_in_type_are_not_stored_as_one(tmp_path, index, suffix):
     frame = pd.DataFrame({"id": [1, "1", "a"], "x": [0.0, 1.0, 2.0], "y": [1.0, 3.0, 2.0]})
     model = two_components()
+    scores = bm.score(model, frame.set_index(index) if index else frame, variables="y", keep=["id"])
     with pytest.raises(bm.BigmixError, match="both 1 and '1'"):
-        bm.score(model, frame.set_index(index) if index else frame, variables="y", keep=["id"])
+        bm.write(scores, tmp_path / f"out.{suffix}")

@@ -90,6 +90,6 @@ def test_any_name_survives_or_is_refused(folder, name, is_coordinate):
 
 
 def test_ingest_refuses_such_a_name(command):
-    Path("in.csv").write_text("id,flow\\rate,x\n1,2,3\n4,5,6\n")
+    Path("in.csv").write_text("id,.flow,x\n1,2,3\n4,5,6\n")
     code, _, err = command("ingest in.csv -o out.zarr")
     assert (code, "flow" in err, list(Path().iterdir())) == (2, True, [Path("in.csv")])

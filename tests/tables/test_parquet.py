@@ -112,10 +112,10 @@ def test_files_may_differ_in_what_is_not_used(summary, command):
     write("in/2.parquet", x=[2.5, None], note=["a", "b"], shop=["b", "c"], extra=[1, 2])
     assert summary(f"{THE_FIT} in --variables x")["n_observations"] == 2
     assert kept("in", "shop").to_pylist() == ["a", "b", "c"]
-    for line, message in (("", "'note' has the types"), ("--variables x,extra", "1.parquet has the columns")):
+    for line, message in (("", "'note' has different types"), ("--variables x,extra", "1.parquet has the columns")):
         code, _, error = command(f"{THE_FIT} in {line}")
         assert (code, message in error) == (2, True), error
-    with pytest.raises(bm.BigmixError, match="'note' has the types"):
+    with pytest.raises(bm.BigmixError, match="'note' has different types"):
         kept("in", "note")
 
 

@@ -18,7 +18,6 @@ from bigmix.data.tabular.table import (
     with_column_origin,
 )
 from bigmix.data.tabular.use import ColumnUse
-from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
 from bigmix.schema import DTYPE, INDEX
 
@@ -88,20 +87,6 @@ class _ObjectTable(Table):
         return {name: with_column_origin(self.exact(name, dim), self, name) for name in self._values}
 
 
-def _require_distinct_as_text(ids: pd.Index | pd.Series, title: str) -> None:
-    """Files hold ids of several types as text, in which 1 and "1" would be one."""
-    values = ids.dtype.categories if isinstance(ids.dtype, pd.CategoricalDtype) else ids
-    if values.dtype != object or not pd.api.types.infer_dtype(values).startswith("mixed"):
-        return
-    words = {value for value in values if isinstance(value, str)}
-    for value in values.dropna():
-        if not isinstance(value, str) and str(value) in words:
-            raise BigmixError(
-                f"{title} has both {value!r} and {str(value)!r}, which would become one id. "
-                "Give all its values one type, and rename those that are different ids."
-            )
-
-
 def _index_coordinates(frame: pd.DataFrame) -> xr.Coordinates:
     index = frame.index
     dim = "index" if index.name is None or index.name in frame.columns else str(index.name)
@@ -115,8 +100,6 @@ def _index_coordinates(frame: pd.DataFrame) -> xr.Coordinates:
 
 def from_pandas(frame: pd.DataFrame, use: ColumnUse) -> xr.Dataset:
     require_distinct(frame.columns)
-    for level in getattr(frame.index, "levels", [frame.index]):
-        _require_distinct_as_text(level, "The index" if level.name is None else f"The index {level.name!r}")
     coords = _index_coordinates(frame)
     (dim,) = map(str, coords.dims)
     names = [str(label) for label in frame.columns]
@@ -130,8 +113,6 @@ def from_pandas(frame: pd.DataFrame, use: ColumnUse) -> xr.Dataset:
     for name, (_, column) in zip(names, frame.items(), strict=True):
         if name not in needed:
             continue
-        if exact is not None and name in exact:
-            _require_distinct_as_text(column, f"The column {name!r}")
         if isinstance(column.dtype, pd.SparseDtype):
             column = column.sparse.to_dense()
         if isinstance(column.dtype, np.dtype) and column.dtype != object:

@@ -182,3 +182,20 @@ def without_objects(name: str, variable: xr.Variable) -> xr.Variable:
     if is_bytes(stored_type(kind)):
         text.attrs[BYTES] = 1
     return text
+
+
+def require_distinct_as_text(name: str, variable: xr.Variable) -> None:
+    """Files hold ids of several types as text, in which 1 and "1" would be one."""
+    is_categorical = isinstance(variable.dtype, pd.CategoricalDtype)
+    if variable.chunks or not (is_categorical or variable.dtype == object):
+        return
+    ids = np.asarray(variable.dtype.categories if is_categorical else variable.values).ravel()
+    if not pd.api.types.infer_dtype(ids).startswith("mixed"):
+        return
+    words = {value for value in ids if isinstance(value, str)}
+    doubles = [value for value in ids[~pd.isna(ids)] if not isinstance(value, str) and str(value) in words]
+    if doubles:
+        raise BigmixError(
+            f"{name!r} has both {doubles[0]!r} and {str(doubles[0])!r}, which would become one id in a file. "
+            "Give all its values one type, and rename those that are different ids."
+        )

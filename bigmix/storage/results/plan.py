@@ -15,6 +15,7 @@ from bigmix.kernels.memory import Array
 from bigmix.storage.fingerprint import digest, fingerprint, snapshot_of
 from bigmix.storage.results.encoding import json_safe
 from bigmix.storage.results.ledger import Ledger, Written
+from bigmix.storage.results.objects import require_distinct_as_text
 from bigmix.storage.snapshot import Snapshot
 
 SUMMARISED = "log_density"
@@ -32,6 +33,10 @@ class Content:
     """Stored out of readers' sight, by the path of its group."""
     least_chunks: Mapping[Hashable, int] = field(default_factory=dict)
     """Along a dimension that will grow, since the first write settles the chunks."""
+
+    def __post_init__(self) -> None:
+        for name, coordinate in self.results.coords.variables.items():
+            require_distinct_as_text(str(name), coordinate)
 
     @property
     def for_summary(self) -> dict[str, xr.Variable]:
