@@ -126,15 +126,14 @@ class GaussianRegression(Regression, of=Gaussian):
 
     def _change_of_slopes(self, statistics: Statistics, moments: Floats, rules: Rules) -> Floats:
         """Regress the residuals on the covariates, with an intercept unless the means are fixed."""
-        if "slopes" in rules.fixed:
-            return np.zeros(self.slopes.shape)
+        is_free = self._free_coefficients(rules)
         sums = moments[:, 1:, :1]
         products = moments[:, 1:, 1:]
-        covariate_means = np.zeros(sums.shape) if "means" in rules.fixed else ratio(sums, moments[:, :1, :1])
+        covariate_means = ratio(sums, moments[:, :1, :1]) if is_free[0] else np.zeros(sums.shape)
 
         roots = inverse_roots(products - sums * covariate_means.mT, products.diagonal(0, 1, 2))
         centred_cross = self._cross(statistics) - statistics["first"][..., None] * covariate_means.mT
-        return centred_cross @ roots @ roots.mT
+        return np.where(is_free[1:], centred_cross @ roots @ roots.mT, 0.0)
 
     def _squares_after(self, change: Floats, statistics: Statistics, moments: Floats) -> Floats:
         """Turn the sums of squares of the old residuals into those after a change of the slopes."""

@@ -106,16 +106,13 @@ class PoissonRegression(Regression, of=Poisson):
 
     def _newton_step(self, sums: _Sums, moments: Floats, rules: Rules) -> Floats:
         """Return the change of the log-rate and of the slopes, for each component and feature."""
-        is_free = np.full(1 + self._n_slopes, "slopes" not in rules.fixed)
-        is_free[0] = "rates" not in rules.fixed
-
         # Each feature is a problem of its own, with one linear predictor.
         step = newton_step(
             gradient=sums.gradient[:, :, None],
             information=sums.information[:, :, None, :, None],
             moments=moments[:, None],
             slopes=self.slopes[:, :, None],
-            is_free=is_free,
+            is_free=self._free_coefficients(rules),
         )
         return tempered(step[:, :, 0] * rules.boldness, self.effects)
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from bigmix.constraints import Constraint
-from bigmix.emissions.base import Emission, Statistics, Tile, worked_out
+from bigmix.emissions.base import Emission, Rules, Statistics, Tile, worked_out
 from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.covariates import OF_EMISSION
 from bigmix.emissions.custom_record import Coordinates, CustomRecord, Description
@@ -20,7 +20,7 @@ from bigmix.emissions.side_columns import Extras, SideColumn
 from bigmix.emissions.support.newton import unpacked
 from bigmix.errors import BigmixError
 from bigmix.kernels.effects import add_weighted_products, n_products, strips
-from bigmix.kernels.memory import Floats, Integers, padded
+from bigmix.kernels.memory import Array, Floats, Integers, padded
 from bigmix.schema import Feature
 
 REGRESSIONS: dict[type[Emission], type["Regression"]] = {}
@@ -232,6 +232,12 @@ class Regression(Emission, CustomRecord):
 
     def empty_statistics(self) -> Statistics:
         return {"products": np.zeros((padded(self.n_components, 4), n_products(self._n_slopes)))}
+
+    def _free_coefficients(self, rules: Rules) -> Array:
+        """Tell whether an M-step may change the intercept, and then each slope."""
+        is_free = np.full(1 + self._n_slopes, "slopes" not in rules.fixed)
+        is_free[0] = self._location not in rules.fixed
+        return is_free
 
     def _add_moments(self, design: Floats, weights: Floats, statistics: Statistics) -> None:
         add_weighted_products(design, weights, statistics["products"], *strips(self._n_slopes))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -132,7 +133,7 @@ class Options:
     def fixed_values(self) -> Mapping[str, ArrayLike]:
         return self.fixed if isinstance(self.fixed, Mapping) else {}
 
-    @property
+    @cached_property
     def settings(self) -> EMSettings:
         """The options that the EM loop reads."""
         return EMSettings(self.max_iter, self.tol, Rules(self.reg_covar, self.fixed_names, self.pseudo_count))

@@ -192,7 +192,7 @@ def test_a_fit_resumes_and_its_file_holds_everything(rng, tmp_path):
     stored = xr.load_dataset(tmp_path / "model.nc")
     assert stored.attrs["bigmix_format_version"] == 2  # Version 1's reader would pass over the slopes.
     assert list(stored["covariate"][1:5]) == ["g=b", "sin(1 week)", "cos(1 week)", "value[0][t-1]"]
-    assert "effects" not in bm.models.serialise.encode(random_hmm(rng, random_gaussian(rng, 2, 1)))[1]
+    assert "effects" not in random_hmm(rng, random_gaussian(rng, 2, 1)).encode()[1]
 
 
 @pytest.mark.parametrize(
