@@ -2,40 +2,47 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bigmix import limits, parameters
+from bigmix import limits
 from bigmix.constraints import Simplex
-from bigmix.constraints import probabilities as checked
-from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
-from bigmix.emissions.base.log_densities import Levels
+from bigmix.constraints import probabilities as checked_probabilities
+from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Traits, Vocabulary
+from bigmix.emissions.base.log_densities import LogDensityDistribution
+from bigmix.emissions.base.optional import Imputing, Sortable, Summarised
+from bigmix.emissions.base.tails import KnowsLogDensities
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.parameters import estimated, log_of, ratio
 from bigmix.schema import Label, as_category
 
 _LEAST_STARTING_SHARE = 1e-6
 
 
 class _Categories:
-    """Checked once, and shared by all the models of a fit."""
+    """Categories that are checked once, and then shared by all the models of a fit."""
 
-    def __init__(self, categories: Iterable[Any]) -> None:
+    def __init__(self, categories: Iterable[Label]) -> None:
         self.labels = tuple(as_category(category) for category in categories)
         limits.CATEGORIES.require(len(self.labels))
-        if repeated := [label for label, count in Counter(self.labels).items() if count > 1]:
+        repeated = [label for label, count in Counter(self.labels).items() if count > 1]
+        if repeated:
             raise BigmixError(f"categories must be distinct, but {repeated[0]!r} is repeated.")
         if any(label != label or label == "" for label in self.labels):
             raise BigmixError("NaN and the empty string mean a missing value, so neither can be a category.")
-        self.array = np.array(self.labels, object if any(isinstance(c, str) for c in self.labels) else None)
+
+        has_text = any(isinstance(label, str) for label in self.labels)
+        self.array = np.array(self.labels, object if has_text else None)
+        self.array.flags.writeable = False
 
     def __iter__(self) -> Iterator[Label]:
         return iter(self.labels)
 
 
-class Categorical(Emission):
+class Categorical(Emission, Imputing, KnowsLogDensities, Sortable, Summarised):
     """One feature, whose value is one of V categories.
 
     Parameters
@@ -45,31 +52,35 @@ class Categorical(Emission):
     """
 
     family = "categorical"
+    traits = Traits(takes_categories=True, takes_one_feature=True, starts_soft=True)
     argument_names = ("probabilities", "categories")
     dimensions: ClassVar = {"probabilities": ("component", "category")}
     constraints: ClassVar = {"probabilities": Simplex(step=1.0)}
-    takes_categories = takes_one_feature = starts_soft = True
 
-    def __init__(self, probabilities: ArrayLike, categories: Iterable[Any] | None = None) -> None:
-        known = categories if categories is None or isinstance(categories, _Categories) else _Categories(categories)
-        shape = {"components": None, "categories": None if known is None else len(known.labels)}
-        self.probabilities = checked("probabilities", probabilities, shape)
-        self._categories = known or _Categories(range(self.probabilities.shape[1]))
-        self._labels, self.categories = self._categories.labels, self._categories.array
-        self.categories.flags.writeable = False
+    def __init__(self, probabilities: ArrayLike, categories: Iterable[Label] | None = None) -> None:
+        if categories is not None and not isinstance(categories, _Categories):
+            categories = _Categories(categories)
+        n_categories = None if categories is None else len(categories.labels)
+        shape = {"components": None, "categories": n_categories}
+        self.probabilities = checked_probabilities("probabilities", probabilities, shape)
+
+        self._categories = categories or _Categories(range(self.probabilities.shape[1]))
+        self._labels = self._categories.labels
+        self.categories = self._categories.array
         # The last column is for a missing value.
-        self._logs = np.pad(parameters.log_of(self.probabilities), ((0, 0), (0, 1)))
+        self._logs = np.pad(log_of(self.probabilities), ((0, 0), (0, 1)))
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> dict[str, Floats | _Categories]:
         return {"probabilities": self.probabilities, "categories": self._categories}
 
     @property
     def sort_keys(self) -> Floats:
+        """The mean position of the category."""
         return self.probabilities @ np.arange(len(self._labels), dtype=np.float64)[:, None]
 
     @property
     def expected_values(self) -> Floats:
-        """The most probable category's position: categories have no mean."""
+        """The most probable category's position, since categories have no mean."""
         return self.probabilities.argmax(axis=1, keepdims=True).astype(np.float64)
 
     @property
@@ -77,7 +88,7 @@ class Categorical(Emission):
         return (self._labels,)
 
     def summary(self, features: Sequence[str]) -> dict[str, Floats]:
-        return {f"P({features[0]}={label})": p for label, p in zip(self._labels, self.probabilities.T, strict=True)}
+        return {f"P({features[0]}={label})": self.probabilities[:, i] for i, label in enumerate(self._labels)}
 
     @classmethod
     def neutral(cls, values: Floats, vocabularies: Sequence[Vocabulary], form: Form) -> Self:
@@ -85,10 +96,11 @@ class Categorical(Emission):
         return cls(np.full((form.n_components, len(categories)), 1 / len(categories)), categories)
 
     def softened(self) -> Self:
-        even = _LEAST_STARTING_SHARE / len(self._labels)
-        return self.replace(probabilities=self.probabilities * (1 - _LEAST_STARTING_SHARE) + even)
+        even_share = _LEAST_STARTING_SHARE / len(self._labels)
+        return self.replace(probabilities=self.probabilities * (1 - _LEAST_STARTING_SHARE) + even_share)
 
     def _codes(self, tile: Tile) -> Integers:
+        """Give the position of each column's category, or V where it is missing."""
         return np.fmin(tile.values[0], len(self._labels)).astype(np.intp)
 
     def estimates(self, tile: Tile, weights: Floats) -> Floats:
@@ -102,22 +114,23 @@ class Categorical(Emission):
 
     def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
         codes = self._codes(tile)
-        for counts, shares in zip(statistics["counts"], weights, strict=True):
-            counts += np.bincount(codes, shares, len(counts) + 1)[:-1]
+        for counts, responsibilities in zip(statistics["counts"], weights, strict=True):
+            counts += np.bincount(codes, responsibilities, len(counts) + 1)[:-1]
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         counts = statistics["counts"]
-        shares = parameters.estimated(counts, self.probabilities, rules.pseudo_count, counts.any(axis=0))
+        shares = estimated(counts, self.probabilities, rules.pseudo_count, counts.any(axis=0))
         return self.replace(probabilities=shares), []
 
-    def gradient(self, statistics: Any) -> dict[str, Floats]:
-        return {"probabilities": parameters.ratio(statistics["counts"], self.probabilities)}
+    def gradient(self, statistics: Statistics) -> dict[str, Floats]:
+        return {"probabilities": ratio(statistics["counts"], self.probabilities)}
 
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:
-        return (np.full((self.n_components, *values.shape), np.nan),) * 2
+        undefined = np.full((self.n_components, *values.shape), np.nan)
+        return undefined, undefined
 
-    def _levels(self, k: int, is_seen: Array) -> list[Levels]:
-        return [Levels(self._logs[k, :-1], self.probabilities[k], True)]
+    def log_density_terms(self, k: int, is_observed: Array) -> list[LogDensityDistribution]:
+        return [LogDensityDistribution(self._logs[k, :-1], self.probabilities[k], are_atoms=True)]
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         codes = np.empty((len(labels), 1))

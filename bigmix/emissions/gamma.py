@@ -1,8 +1,8 @@
 """The gamma family, with a mass at zero."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
@@ -10,29 +10,46 @@ from numpy.typing import ArrayLike
 
 from bigmix.constraints import Constraint, Positive, Probability, kept_within, parameter, require
 from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Vocabulary
-from bigmix.emissions.base.log_densities import normal_scores
-from bigmix.emissions.support.independent import MOST_CANCELLATION, Linear
-from bigmix.emissions.support.special import bisected, log1p_deficit, stirling_error, stirling_slope
+from bigmix.emissions.base.log_densities import gamma_quantiles, normal_scores
+from bigmix.emissions.base.optional import Summarised, mean_columns
+from bigmix.emissions.support.independent import MOST_CANCELLATION, Linear, Outcomes
+from bigmix.emissions.support.special import log1p_deficit, stirling_error, stirling_slope
 from bigmix.kernels.linear import gamma_terms
-from bigmix.kernels.memory import Floats, Integers
+from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.parameters import NO_COUNT, log_of, ratio
 
 _MOST_SHAPE = 1e12
+_COLLAPSED = "has collapsed: its amounts do not vary, so its deviation is at its floor"
 
 
-class _OfZeros(Probability):
+class _ZeroProbability(Probability):
     def n_free(self, values: Floats) -> int:
         """A feature with no zeros has no such parameter."""
         return len(values) * int(values.any(axis=0).sum())
 
 
+class _Sums(NamedTuple):
+    """The weighted sums of the four terms, each (components, features)."""
+
+    counts: Floats
+    """The count of the amounts that are not zero."""
+    amounts: Floats
+    logs: Floats
+    zeros: Floats
+    """The count of the zeros."""
+
+    def deviances(self, means: Floats) -> Floats:
+        """Give the mean of x/m - 1 - log(x/m)."""
+        return (ratio(self.amounts / means, self.counts) - 1) + (np.log(means) - ratio(self.logs, self.counts))
+
+
 def _expected_deviance(shapes: Floats) -> Floats:
-    """log a - ψ(a): the mean of x/m - 1 - log(x/m)."""
+    """Give log a - ψ(a), which is the mean of x/m - 1 - log(x/m) at the shape a."""
     return 0.5 / shapes - stirling_slope(shapes)
 
 
 def _shapes_of(deviances: Floats) -> Floats:
-    """Its inverse, by secants in 1/a, in which it is nearly straight."""
+    """Invert `_expected_deviance`, by secants in 1/a, in which it is nearly straight."""
     d = np.maximum(deviances, 0.5 / _MOST_SHAPE)
     inverse = 12 * d / (3 - d + np.sqrt((d - 3) ** 2 + 24 * d))
     for _ in range(3):
@@ -41,7 +58,17 @@ def _shapes_of(deviances: Floats) -> Floats:
     return 1 / inverse
 
 
-class Gamma(Linear):
+def _bisected(is_past: Callable[[Floats], Array], low: Floats, high: Floats, n_steps: int = 60) -> Floats:
+    """Find where a test turns true between `low` and `high`. Where it never turns, the answer is one of the ends."""
+    for _ in range(n_steps):
+        middle = (low + high) / 2
+        has_turned = is_past(middle)
+        low = np.where(has_turned, low, middle)
+        high = np.where(has_turned, middle, high)
+    return (low + high) / 2
+
+
+class Gamma(Linear, Summarised):
     """Independent amounts, each of which is zero or else has a gamma distribution.
 
     Parameters
@@ -52,19 +79,26 @@ class Gamma(Linear):
 
     family = "gamma"
     argument_names = ("means", "deviations", "zero_probabilities")
-    _n_terms, _fill_terms = 4, staticmethod(gamma_terms)
+
+    # The terms are those of `_Sums`.
+    n_terms = 4
+    fill_terms = staticmethod(gamma_terms)
 
     def __init__(self, means: ArrayLike, deviations: ArrayLike, zero_probabilities: ArrayLike | None = None) -> None:
         self.means = parameter("means", means, {"components": None, "features": None}, positive=True)
-        shape = dict(zip(("components", "features"), self.means.shape, strict=True))
+        shape = {"components": self.means.shape[0], "features": self.means.shape[1]}
         self.deviations = parameter("deviations", deviations, shape, positive=True)
-        self._zeros = p = parameter(
-            "zero_probabilities", 0 * self.means if zero_probabilities is None else zero_probabilities, shape
-        )
-        require((p >= 0) & (p <= 1), "zero_probabilities", p, ["components"], "is not from 0 to 1")
-        self.zero_probabilities = None if zero_probabilities is None else p
-        spans = np.abs(np.log10(self.means) - np.log10(self.deviations))
-        require(spans < 100, "deviations", self.deviations, ["components"], "is too far from its mean in size")
+
+        if zero_probabilities is None:
+            self._zeros = np.zeros(self.means.shape)
+        else:
+            self._zeros = parameter("zero_probabilities", zero_probabilities, shape)
+        is_within = (self._zeros >= 0) & (self._zeros <= 1)
+        require(is_within, "zero_probabilities", self._zeros, ["components"], "is not from 0 to 1")
+        self.zero_probabilities = None if zero_probabilities is None else self._zeros
+
+        decades = np.abs(np.log10(self.means) - np.log10(self.deviations))
+        require(decades < 100, "deviations", self.deviations, ["components"], "is too far from its mean in size")
         self._shapes = (self.means / self.deviations) ** 2
 
     @property
@@ -73,7 +107,7 @@ class Gamma(Linear):
 
     @property
     def constraints(self) -> dict[str, Constraint]:
-        return {"means": Positive(), "deviations": Positive(), "zero_probabilities": _OfZeros()}
+        return {"means": Positive(), "deviations": Positive(), "zero_probabilities": _ZeroProbability()}
 
     @property
     def expected_values(self) -> Floats:
@@ -85,7 +119,7 @@ class Gamma(Linear):
 
     def summary(self, features: Sequence[str]) -> dict[str, Floats]:
         zeros = {f"P({name}=0)": p for name, p in zip(features, self._zeros.T, strict=True) if p.any()}
-        return super().summary(features) | zeros
+        return mean_columns(self, features) | zeros
 
     @classmethod
     def neutral(cls, values: Floats, vocabularies: Sequence[Vocabulary], form: Form) -> Self:
@@ -97,113 +131,143 @@ class Gamma(Linear):
         return self.replace(zero_probabilities=self._zeros.clip(1e-7, 1 - 1e-7))
 
     def finished(self) -> Self:
-        return self if self._zeros.any() else self.replace(zero_probabilities=None)
+        if self._zeros.any():
+            return self
+        return self.replace(zero_probabilities=None)
 
     def check(self, tile: Tile) -> None:
         tile.require(0, np.inf, "an amount is not negative")
 
     @cached_property
-    def _is_narrow(self) -> Any:
+    def _is_narrow(self) -> Array:
+        """Where the terms of the linear form would cancel, so that the deviance is added by itself."""
         return self._shapes * (1 + np.abs(np.log(self.means))) > 10 * MOST_CANCELLATION
 
-    def _coefficients(self) -> list[Floats]:
-        linear = np.where(self._is_narrow, 0.0, self._shapes)
-        peaks = log_of(1 - self._zeros) + 0.5 * np.log(self._shapes / (2 * np.pi)) - stirling_error(self._shapes)
-        return [peaks + linear * (1 - np.log(self.means)), -linear / self.means, linear - 1, log_of(self._zeros)]
+    @property
+    def _log_constants(self) -> Floats:
+        """The log-density of an amount x is this, less log x, less the shape times the deviance."""
+        return log_of(1 - self._zeros) + 0.5 * np.log(self._shapes / (2 * np.pi)) - stirling_error(self._shapes)
+
+    def coefficients(self) -> list[Floats]:
+        shapes = np.where(self._is_narrow, 0.0, self._shapes)
+        constants = self._log_constants + shapes * (1 - np.log(self.means))
+        return [constants, -shapes / self.means, shapes - 1, log_of(self._zeros)]
 
     def log_density(self, tile: Tile, out: Floats) -> None:
         super().log_density(tile, out)
-        for k, i in np.argwhere(self._is_narrow):
-            x, mean = np.where(tile.values[i] > 0, tile.values[i], self.means[k, i]), self.means[k, i]
-            y = (x - mean) / mean
-            out[k] -= self._shapes[k, i] * np.where(
-                y > -0.5, log1p_deficit(np.maximum(y, -0.5)), y - np.log(x) + np.log(mean)
-            )
+        for k, feature in np.argwhere(self._is_narrow):
+            # A zero or a gap is put at the mean, where the deviance is zero.
+            mean = self.means[k, feature]
+            x = np.where(tile.values[feature] > 0, tile.values[feature], mean)
+            excess = (x - mean) / mean
+            near = log1p_deficit(np.maximum(excess, -0.5))
+            far_below = excess - np.log(x) + np.log(mean)
+            out[k] -= self._shapes[k, feature] * np.where(excess > -0.5, near, far_below)
 
-    def _deviances(self, statistics: Any, means: Floats) -> Floats:
-        """The mean of x/m - 1 - log(x/m)."""
-        counts, sums, logs, _ = self._sums(statistics)
-        return (ratio(sums / means, counts) - 1) + (np.log(means) - ratio(logs, counts))
+    def _sums(self, statistics: Statistics) -> _Sums:
+        return _Sums(*self.term_sums(statistics))
 
-    def _means_given_deviations(self, statistics: Statistics, free: Floats) -> Floats:
-        """A root of the derivative that is uphill of the present means, and no worse than they are."""
+    def _means_for_fixed_deviations(self, statistics: Statistics, sample_means: Floats) -> Floats:
+        """Find a root of the derivative that is uphill of the present means, and no worse than they are."""
+        sums = self._sums(statistics)
 
         def likelihood(means: Floats) -> Floats:
             shapes = (means / self.deviations) ** 2
-            return 0.5 * np.log(shapes) - stirling_error(shapes) - shapes * self._deviances(statistics, means)
+            return 0.5 * np.log(shapes) - stirling_error(shapes) - shapes * sums.deviances(means)
 
-        def falls(logs: Floats) -> Any:
-            return self.replace(means=np.exp(logs)).gradient(statistics)["means"] < 0
+        def falls(log_means: Floats) -> Array:
+            return self.replace(means=np.exp(log_means)).gradient(statistics)["means"] < 0
 
-        far = np.log(
-            np.where(falls(np.log(self.means)), np.minimum(free, self.means) / 9, np.maximum(free, self.means) * 9)
-        )
-        found = np.exp(bisected(falls, np.minimum(far, np.log(self.means)), np.maximum(far, np.log(self.means)), 45))
-        return np.where(likelihood(found) > likelihood(self.means), found, self.means)
+        present = np.log(self.means)
+        far_below = np.minimum(sample_means, self.means) / 9
+        far_above = np.maximum(sample_means, self.means) * 9
+        uphill = np.log(np.where(falls(present), far_below, far_above))
+        roots = np.exp(_bisected(falls, np.minimum(uphill, present), np.maximum(uphill, present), n_steps=45))
+        return np.where(likelihood(roots) > likelihood(self.means), roots, self.means)
+
+    def _new_zero_probabilities(self, sums: _Sums, rules: Rules) -> Floats:
+        can_be_zero = (self._zeros > 0) & sums.zeros.any(axis=0)
+        can_be_positive = self._zeros < 1
+        zeros = sums.zeros + rules.pseudo_count * can_be_zero
+        counts = sums.counts + rules.pseudo_count * can_be_positive
+
+        without_zeros = 0.0 if counts.any() else self._zeros
+        shares = np.where(zeros.any(axis=0), ratio(zeros, zeros + counts, self._zeros), without_zeros)
+        return kept_within(shares, can_be_zero, can_be_positive & counts.any(axis=0))
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
-        (counts, sums, _, zeros), p, findings = self._sums(statistics), self._zeros, []
-        is_used = (counts >= NO_COUNT) & (sums > 0)
-        means = self.means if "means" in rules.fixed else np.where(is_used, ratio(sums, counts), self.means)
-        if "deviations" in rules.fixed:
-            changes = {} if "means" in rules.fixed else {"means": self._means_given_deviations(statistics, means)}
-        else:
-            shapes = _shapes_of(np.where(is_used, self._deviances(statistics, means), 1.0))
-            changes = {"means": means, "deviations": np.where(is_used, means / np.sqrt(shapes), self.deviations)}
-            text = "has collapsed: its amounts do not vary, so its deviation is at its floor"
-            findings = [
-                Finding("collapsed", k, text) for k in np.flatnonzero((shapes > _MOST_SHAPE / 2).any(axis=1)).tolist()
-            ]
-        counts, zeros = counts + rules.pseudo_count * (p < 1), zeros + rules.pseudo_count * (p > 0) * zeros.any(axis=0)
-        shares = np.where(zeros.any(axis=0), ratio(zeros, zeros + counts, p), 0.0 if counts.any() else p)
-        shares = kept_within(shares, (p > 0) & zeros.any(axis=0), (p < 1) & counts.any(axis=0))
-        return self.with_values(changes | {"zero_probabilities": shares}), findings
+        sums = self._sums(statistics)
+        is_used = (sums.counts >= NO_COUNT) & (sums.amounts > 0)
+        means = self.means
+        if "means" not in rules.fixed:
+            means = np.where(is_used, ratio(sums.amounts, sums.counts), self.means)
 
-    def gradient(self, statistics: Any) -> dict[str, Floats]:
-        (counts, sums, _, zeros), shapes = self._sums(statistics), self._shapes
-        of_log_shape = counts * shapes * (_expected_deviance(shapes) - self._deviances(statistics, self.means))
+        changes = {"zero_probabilities": self._new_zero_probabilities(sums, rules)}
+        if "deviations" in rules.fixed:
+            if "means" not in rules.fixed:
+                changes["means"] = self._means_for_fixed_deviations(statistics, means)
+            return self.with_values(changes), []
+
+        shapes = _shapes_of(np.where(is_used, sums.deviances(means), 1.0))
+        changes["means"] = means
+        changes["deviations"] = np.where(is_used, means / np.sqrt(shapes), self.deviations)
+        collapsed = np.flatnonzero((shapes > _MOST_SHAPE / 2).any(axis=1))
+        return self.with_values(changes), [Finding("collapsed", k, _COLLAPSED) for k in collapsed.tolist()]
+
+    def gradient(self, statistics: Statistics) -> dict[str, Floats]:
+        sums = self._sums(statistics)
+        shapes = self._shapes
+        of_log_shape = sums.counts * shapes * (_expected_deviance(shapes) - sums.deviances(self.means))
         return {
-            "means": (shapes * (sums / self.means - counts) + 2 * of_log_shape) / self.means,
+            "means": (shapes * (sums.amounts / self.means - sums.counts) + 2 * of_log_shape) / self.means,
             "deviations": -2 * of_log_shape / self.deviations,
-            "zero_probabilities": ratio(zeros, self._zeros) - ratio(counts, 1 - self._zeros),
+            "zero_probabilities": ratio(sums.zeros, self._zeros) - ratio(sums.counts, 1 - self._zeros),
         }
 
     def _vector_scales(self) -> dict[str, Floats]:
         return {"means": np.minimum(self.deviations / self.means, 1.0)}
 
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:
-        shapes, zeros, means = self._shapes[..., None], self._zeros[..., None], self.means[..., None]
+        shapes = self._shapes[..., None]
+        zeros = self._zeros[..., None]
         with np.errstate(over="ignore"):
-            scaled, share = np.maximum(values, 0) / means * shapes, np.heaviside(values, 0.5)
-        below, above = scipy.special.gammainc(shapes, scaled), scipy.special.gammaincc(shapes, scaled)
-        return zeros * share + (1 - zeros) * below, zeros * (1 - share) + (1 - zeros) * above
+            scaled = np.maximum(values, 0) / self.means[..., None] * shapes
+        zero_is_below = np.heaviside(values, 0.5)
+        below = zeros * zero_is_below + (1 - zeros) * scipy.special.gammainc(shapes, scaled)
+        above = zeros * (1 - zero_is_below) + (1 - zeros) * scipy.special.gammaincc(shapes, scaled)
+        return below, above
 
-    def _outcomes(self) -> tuple[Floats, Floats, Any]:
-        (masses, below, above), shape, zero = normal_scores(), self._shapes.item(), self._zeros.item()
-        scaled = np.where(
-            below < 0.5, scipy.special.gammaincinv(shape, below), scipy.special.gammainccinv(shape, above)
-        )
-        amounts = np.append(np.maximum(scaled / shape * self.means.item(), 1e-300), 0)
-        return amounts, np.append(masses * (1 - zero), zero), amounts == 0
+    def outcomes(self) -> Outcomes:
+        shape = self._shapes.item()
+        zero_probability = self._zeros.item()
+        amounts = np.maximum(gamma_quantiles(shape) / shape * self.means.item(), 1e-300)
+        values = np.append(amounts, 0)
+        masses = np.append(normal_scores().masses * (1 - zero_probability), zero_probability)
+        return Outcomes(values, masses, are_atoms=values == 0)
 
     def tail_probabilities(self, tile: Tile) -> Floats:
-        """Of one feature, from the two amounts at which the density has the value's."""
+        """With one feature, the tails begin at the two amounts at which the density is that of the value."""
         if self.n_features > 1:
             return super().tail_probabilities(tile)
-        self.log_density(tile, levels := np.empty((self.n_components, tile.values.shape[1])))
-        shapes, zeros = self._shapes, self._zeros
-        at_mean = log_of(1 - zeros) + 0.5 * np.log(shapes / (2 * np.pi)) - stirling_error(shapes) - np.log(self.means)
 
-        def is_higher(logs: Floats) -> Any:
-            return at_mean - shapes * (np.expm1(logs) - logs) - logs > levels
+        log_densities = np.empty((self.n_components, tile.values.shape[1]))
+        self.log_density(tile, log_densities)
+        shapes = self._shapes
+        at_mean = self._log_constants - np.log(self.means)
 
-        mode = np.log(np.maximum(1 - 1 / shapes, 1e-300)) + np.zeros(levels.shape)
-        low = bisected(is_higher, np.full(mode.shape, -691.0), mode)
-        high = bisected(lambda x: ~is_higher(x), mode, mode * 0 + 300)
+        # The search is in the log of the amount over its mean.
+        def is_more_probable(logs: Floats) -> Array:
+            return at_mean - shapes * (np.expm1(logs) - logs) - logs > log_densities
+
+        mode = np.broadcast_to(np.log(np.maximum(1 - 1 / shapes, 1e-300)), log_densities.shape)
+        low = _bisected(is_more_probable, np.full(mode.shape, -691.0), mode)
+        high = _bisected(lambda logs: ~is_more_probable(logs), mode, np.full(mode.shape, 300.0))
+
         below = np.where(shapes > 1, scipy.special.gammainc(shapes, shapes * np.exp(low)), 0.0)
-        tails = (1 - zeros) * (below + scipy.special.gammaincc(shapes, shapes * np.exp(high)))
-        return np.minimum(tails + zeros * (log_of(zeros) <= levels + 1e-12), 1.0)
+        above = scipy.special.gammaincc(shapes, shapes * np.exp(high))
+        at_zero = np.where(log_of(self._zeros) <= log_densities + 1e-12, self._zeros, 0.0)
+        return np.minimum((1 - self._zeros) * (below + above) + at_zero, 1.0)
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         amounts = np.maximum(rng.gamma(self._shapes[labels], (self.means / self._shapes)[labels]), 1e-300)
-        return amounts * (rng.random(amounts.shape) >= self._zeros[labels])
+        return np.where(rng.random(amounts.shape) < self._zeros[labels], 0.0, amounts)

@@ -1,8 +1,12 @@
-"""The negative binomial family."""
+"""The negative binomial family.
+
+Its statistics are a histogram. Each small count has a bin. Larger counts fall in cells, a few to an octave, each of
+which sums Chebyshev polynomials, so that a few weighted nodes can stand for all the counts in it.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import scipy
@@ -10,7 +14,8 @@ from numpy.typing import ArrayLike
 
 from bigmix.constraints import Constraint, NonNegative, Reciprocal, kept_positive, parameter, require
 from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Vocabulary
-from bigmix.emissions.support.independent import PerFeature, around_counts, counts_between
+from bigmix.emissions.base.optional import Summarised, mean_columns
+from bigmix.emissions.support.independent import Outcomes, PerFeature, around_counts, counts_between
 from bigmix.kernels import negative_binomial as kernels
 from bigmix.kernels.memory import Floats, Integers, aligned, padded
 from bigmix.kernels.negative_binomial import CELLS_PER_OCTAVE, N_BINS, NODES, SMALL
@@ -21,13 +26,33 @@ from bigmix.parameters import ratio
 _ANGLES = np.pi * (np.arange(NODES) + 0.5) / NODES
 # From the sums of a cell's polynomials to the weights of its nodes.
 _TO_NODES = np.cos(np.outer(np.arange(NODES), _ANGLES)) * np.append(1, np.full(NODES - 1, 2))[:, None] / NODES
-_OCTAVES, _CELLS = np.divmod(np.arange((N_BINS - SMALL) // NODES)[:, None], CELLS_PER_OCTAVE)
-_COUNTS = np.append(
-    np.arange(SMALL), SMALL * 2.0**_OCTAVES * (1 + (_CELLS + (1 + np.cos(_ANGLES)) / 2) / CELLS_PER_OCTAVE)
-)
 
 
-class NegativeBinomial(PerFeature):
+def _counts_of_bins() -> Floats:
+    """List the small counts, and then the nodes of every cell."""
+    n_cells = (N_BINS - SMALL) // NODES
+    octaves, cells = np.divmod(np.arange(n_cells)[:, None], CELLS_PER_OCTAVE)
+    within_cell = (1 + np.cos(_ANGLES)) / 2
+    nodes = SMALL * 2.0**octaves * (1 + (cells + within_cell) / CELLS_PER_OCTAVE)
+    return np.append(np.arange(SMALL), nodes)
+
+
+_COUNTS = _counts_of_bins()
+
+
+class _Histogram(NamedTuple):
+    """Weighted counts that stand for the data."""
+
+    counts: Floats
+    weights: Floats
+    """(components x features, counts)"""
+    total_weights: Floats
+    """(components, features)"""
+    sums: Floats
+    """The weighted sums of the counts, (components, features)."""
+
+
+class NegativeBinomial(PerFeature, Summarised):
     """Independent counts that vary more than Poisson's: the variance is m + m² / size.
 
     Parameters
@@ -43,9 +68,12 @@ class NegativeBinomial(PerFeature):
     def __init__(self, means: ArrayLike, sizes: ArrayLike) -> None:
         self.means = parameter("means", means, {"components": None, "features": None})
         require(self.means >= 0, "means", self.means, ["components"], "is negative")
-        shape = dict(zip(("components", "features"), self.means.shape, strict=True))
+        shape = {"components": self.means.shape[0], "features": self.means.shape[1]}
         self.sizes = parameter("sizes", sizes, shape, positive=True, finite=False)
-        self._means, self._sizes = self.means.copy(), np.minimum(self.sizes, 1e100)
+
+        # The kernels take finite arrays that are not read-only.
+        self._means = self.means.copy()
+        self._sizes = np.minimum(self.sizes, 1e100)
 
     @property
     def constraints(self) -> dict[str, Constraint]:
@@ -60,7 +88,8 @@ class NegativeBinomial(PerFeature):
         return self.means + self.means**2 / self.sizes
 
     def summary(self, features: Sequence[str]) -> dict[str, Floats]:
-        return super().summary(features) | {f"size {name}": self.sizes[:, i] for i, name in enumerate(features)}
+        sizes = {f"size {name}": self.sizes[:, i] for i, name in enumerate(features)}
+        return mean_columns(self, features) | sizes
 
     @classmethod
     def neutral(cls, values: Floats, vocabularies: Sequence[Vocabulary], form: Form) -> Self:
@@ -73,9 +102,14 @@ class NegativeBinomial(PerFeature):
     def check(self, tile: Tile) -> None:
         tile.require(0, 2.0**53, "a count is a whole number from 0 to 2**53", whole=True)
 
+    def _zeros_in_lanes(self, n_rows: int) -> Floats:
+        """Make a table with `n_rows` rows for each feature, and a component in each lane."""
+        return aligned(np.zeros((self.n_features * n_rows, padded(self.n_components, MAX_LANES))))
+
     @cached_property
     def _table(self) -> Floats:
-        table = aligned(np.zeros((self.n_features * (SMALL + 1), padded(self.n_components, MAX_LANES))))
+        """The log-densities of the small counts."""
+        table = self._zeros_in_lanes(SMALL + 1)
         kernels.tabulate(self._means, self._sizes, table)
         return table
 
@@ -85,53 +119,64 @@ class NegativeBinomial(PerFeature):
             kernels.add_large_counts(tile.values, self._means, self._sizes, out)
 
     def empty_statistics(self) -> Statistics:
-        return {"bins": aligned(np.zeros((self.n_features * N_BINS, padded(self.n_components, MAX_LANES))))}
+        return {"bins": self._zeros_in_lanes(N_BINS)}
 
     def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
         kernels.add_histograms(tile.values, weights, statistics["bins"])
 
-    def _weighted_counts(self, statistics: Any) -> tuple[Floats, Floats]:
-        """Some counts, and for each component and feature the weights with which they stand for the data."""
+    def _histogram(self, statistics: Statistics) -> _Histogram:
         bins = statistics["bins"].reshape(self.n_features, N_BINS, -1)[..., : self.n_components]
-        cells = np.flatnonzero(bins[:, SMALL::NODES].any(axis=(0, 2)))
-        rows = np.append(np.arange(SMALL), SMALL + NODES * cells[:, None] + np.arange(NODES))
-        weights = bins[:, rows].transpose(2, 0, 1).reshape(self.means.size, -1).copy()
-        weights[:, SMALL:] = (weights[:, SMALL:].reshape(len(weights), -1, NODES) @ _TO_NODES).reshape(len(weights), -1)
-        return _COUNTS[rows], weights
+        used_cells = np.flatnonzero(bins[:, SMALL::NODES].any(axis=(0, 2)))
+        used_bins = np.append(np.arange(SMALL), SMALL + NODES * used_cells[:, None] + np.arange(NODES))
+        counts = _COUNTS[used_bins]
 
-    def _totals(self, counts: Floats, weights: Floats) -> list[Floats]:
-        return [each.reshape(self.means.shape) for each in (weights.sum(axis=1), (weights * counts).sum(axis=1))]
+        n_series = self.means.size
+        weights = bins[:, used_bins].transpose(2, 0, 1).reshape(n_series, -1).copy()
+        polynomial_sums = weights[:, SMALL:].reshape(n_series, -1, NODES)
+        weights[:, SMALL:] = (polynomial_sums @ _TO_NODES).reshape(n_series, -1)
+
+        total_weights = weights.sum(axis=1).reshape(self.means.shape)
+        sums = (weights * counts).sum(axis=1).reshape(self.means.shape)
+        return _Histogram(counts, weights, total_weights, sums)
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
-        counts, weights = self._weighted_counts(statistics)
-        (masses, sums), means, sizes = self._totals(counts, weights), self._means, self._sizes.copy()
+        histogram = self._histogram(statistics)
+        means = self._means
         if "means" not in rules.fixed:
-            means = kept_positive(ratio(sums, masses, means), (means > 0) & sums.any(axis=0))
+            is_positive = (means > 0) & histogram.sums.any(axis=0)
+            means = kept_positive(ratio(histogram.sums, histogram.total_weights, means), is_positive)
+
+        sizes = self._sizes.copy()
         if "sizes" not in rules.fixed:
-            kernels.improve_sizes(counts, weights, means.ravel(), sizes.ravel())
+            kernels.improve_sizes(histogram.counts, histogram.weights, means.ravel(), sizes.ravel())
         return self.replace(means=means, sizes=sizes), []
 
-    def gradient(self, statistics: Any) -> dict[str, Floats]:
-        (counts, weights), slopes = self._weighted_counts(statistics), np.zeros(self.means.shape)
-        masses, sums = self._totals(counts, weights)
-        kernels.size_slopes(counts, weights, self._means.ravel(), self._sizes.ravel(), slopes.ravel())
-        return {"means": ratio(sums - masses * self.means, self.variances), "sizes": slopes}
+    def gradient(self, statistics: Statistics) -> dict[str, Floats]:
+        histogram = self._histogram(statistics)
+        of_means = ratio(histogram.sums - histogram.total_weights * self.means, self.variances)
+        of_sizes = np.zeros(self.means.size)
+        kernels.size_slopes(histogram.counts, histogram.weights, self._means.ravel(), self._sizes.ravel(), of_sizes)
+        return {"means": of_means, "sizes": of_sizes.reshape(self.means.shape)}
 
     def _vector_scales(self) -> dict[str, Floats]:
         return {"means": 0.5 * np.sqrt(1 + self.means / self.sizes), "sizes": 1 / self.sizes + 1 / (1 + self.means)}
 
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:
-        sizes = np.minimum(self.sizes, 1e15 * (1 + self.means))[..., None]
-        share = self.means[..., None] / (self.means[..., None] + sizes)
+        means = self.means[..., None]
+        sizes = np.minimum(self.sizes[..., None], 1e15 * (1 + means))
+        p = means / (means + sizes)
         return around_counts(
-            lambda x: scipy.special.betaincc(x + 1, sizes, share),
-            lambda x: scipy.special.betainc(x + 1, sizes, share),
-            np.minimum(values, 2.0**60),
+            at_most=lambda count: scipy.special.betaincc(count + 1, sizes, p),
+            beyond=lambda count: scipy.special.betainc(count + 1, sizes, p),
+            values=np.minimum(values, 2.0**60),
         )
 
-    def _outcomes(self) -> tuple[Floats, Any, Any]:
-        mean, width = self.means.item(), np.sqrt(self.variances.item())
-        return counts_between(self, mean - 15 * width, mean + 15 * width + 60 * (1 + mean / self._sizes.item()))
+    def outcomes(self) -> Outcomes:
+        mean = self.means.item()
+        deviation = np.sqrt(self.variances.item())
+        tail_length = 60 * (1 + mean / self._sizes.item())
+        return counts_between(self, mean - 15 * deviation, mean + 15 * deviation + tail_length)
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
-        return rng.poisson(rng.gamma(self._sizes[labels], (self.means / self._sizes)[labels])).astype(np.float64)
+        rates = rng.gamma(self._sizes[labels], (self.means / self._sizes)[labels])
+        return rng.poisson(rates).astype(np.float64)

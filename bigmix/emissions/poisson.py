@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import scipy
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from bigmix.constraints import NonNegative, kept_positive, parameter, require
 from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Vocabulary
-from bigmix.emissions.support.independent import PerFeature, around_counts, counts_between
+from bigmix.emissions.support.independent import Outcomes, PerFeature, around_counts, counts_between
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.kernels.poisson import poisson_log_density, weighted_sums
 from bigmix.parameters import NO_COUNT, ratio
@@ -22,25 +22,29 @@ _LEAST_STARTING_RATE = 1e-6
 
 
 def _log_peaks(counts: Floats) -> Floats:
-    """log P(x) at the rate x, by Stirling's series where the direct form would cancel."""
+    """Give log P(x) at the rate x, by Stirling's series where the direct form would cancel."""
     peaks = _LOG_PEAKS[np.fmin(counts, _TABLE_SIZE - 1).astype(np.intp)]
     is_large = counts >= _TABLE_SIZE
     x = counts[is_large]
-    square = (1 / x) ** 2
-    peaks[is_large] = -0.5 * np.log(2 * np.pi * x) - (1 / 12 - square * (1 / 360 - square / 1260)) / x
+    inverse_square = (1 / x) ** 2
+    peaks[is_large] = -0.5 * np.log(2 * np.pi * x) - (1 / 12 - inverse_square * (1 / 360 - inverse_square / 1260)) / x
     return np.where(np.isnan(counts), 0.0, peaks)
 
 
 def log_peaks_of(tile: Tile) -> Floats:
-    """Summed over the features, (1, columns)."""
+    """Give the highest log-density that any rates could give each column, (1, columns)."""
     if "log_peaks" not in tile.derived:
         tile.derived["log_peaks"] = _log_peaks(tile.values).sum(axis=0, keepdims=True)
     return tile.derived["log_peaks"]
 
 
 def distribution_at(rates: Floats, values: Floats) -> tuple[Floats, Floats]:
-    at_most, beyond = (lambda x: scipy.special.pdtr(x, rates)), (lambda x: scipy.special.pdtrc(x, rates))
-    return around_counts(at_most, beyond, np.minimum(values, 2.0**60))
+    """Give the probabilities below and above `values`, at rates that broadcast against them."""
+    return around_counts(
+        at_most=lambda count: scipy.special.pdtr(count, rates),
+        beyond=lambda count: scipy.special.pdtrc(count, rates),
+        values=np.minimum(values, 2.0**60),
+    )
 
 
 class Poisson(PerFeature):
@@ -90,17 +94,19 @@ class Poisson(PerFeature):
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         counts = statistics["counts"][:, None]
         rates = np.divide(statistics["sums"], counts, out=self.rates.copy(), where=counts >= NO_COUNT)
-        return self.replace(rates=kept_positive(rates, (self.rates > 0) & statistics["sums"].any(axis=0))), []
+        is_positive = (self.rates > 0) & statistics["sums"].any(axis=0)
+        return self.replace(rates=kept_positive(rates, is_positive)), []
 
-    def gradient(self, statistics: Any) -> dict[str, Floats]:
+    def gradient(self, statistics: Statistics) -> dict[str, Floats]:
         return {"rates": ratio(statistics["sums"], self.rates) - statistics["counts"][:, None]}
 
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:
         return distribution_at(self.rates[..., None], values)
 
-    def _outcomes(self) -> tuple[Floats, Any, Any]:
+    def outcomes(self) -> Outcomes:
         rate = self.rates.item()
-        return counts_between(self, rate - 15 * np.sqrt(rate), rate + 15 * np.sqrt(rate) + 60)
+        deviation = np.sqrt(rate)
+        return counts_between(self, rate - 15 * deviation, rate + 15 * deviation + 60)
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         return rng.poisson(self.rates[labels]).astype(np.float64)

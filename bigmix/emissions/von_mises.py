@@ -2,49 +2,71 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
 from bigmix.constraints import NonNegative, parameter, require
-from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Vocabulary
-from bigmix.emissions.support.independent import MOST_CANCELLATION, Linear
+from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Traits, Vocabulary
+from bigmix.emissions.base.optional import Imputing
+from bigmix.emissions.support.independent import MOST_CANCELLATION, Linear, Outcomes
 from bigmix.errors import warn
 from bigmix.kernels.linear import von_mises_terms
-from bigmix.kernels.memory import Floats, Integers
+from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.parameters import NO_COUNT, ratio
 
 _MOST_CONCENTRATION = 1e12
+_COLLAPSED = "has collapsed: its angles do not vary, so its concentration is at its limit"
 
 
 def _wrapped(angles: Floats) -> Floats:
+    """Bring angles between -π and π, and leave those that are there exactly as they are."""
     return np.where(np.abs(angles) <= np.pi, angles, np.arctan2(np.sin(angles), np.cos(angles)))
 
 
 def _resultant(concentrations: Floats) -> Floats:
-    """The mean cosine about the mean."""
+    """Give the mean cosine about the mean."""
     return scipy.special.i1e(concentrations) / scipy.special.i0e(concentrations)
 
 
 def _concentration(resultant: Floats) -> Floats:
-    """Its inverse: by Newton's method, or by the series where that is exact."""
-    moderate = resultant.clip(1e-100, 1 - 1e-5)
-    found = moderate * (2 - moderate**2) / (1 - moderate**2)
+    """Invert `_resultant`: by Newton's method, or by its series where that is exact."""
+    target = resultant.clip(1e-100, 1 - 1e-5)
+    kappa = target * (2 - target**2) / (1 - target**2)
     for _ in range(4):
-        own = _resultant(found)
-        found = found - (own - moderate) / (1 - own / found - own**2)
+        reached = _resultant(kappa)
+        slope = 1 - reached / kappa - reached**2
+        kappa = kappa - (reached - target) / slope
+
     series = 0.5 / np.maximum(1 - resultant, 0.5 / _MOST_CONCENTRATION) + 0.25
-    return np.where(resultant > moderate, np.minimum(series, _MOST_CONCENTRATION), found)
+    return np.where(resultant > target, np.minimum(series, _MOST_CONCENTRATION), kappa)
+
+
+class _Tail(NamedTuple):
+    """Distances from the mean, and the mass beyond each on one side."""
+
+    distances: Floats
+    masses: Floats
+
+
+def _tail_of(concentration: float) -> _Tail:
+    """Integrate inwards by Simpson's rule. SciPy's distribution function rounds a far tail to zero."""
+    reach = min(np.pi, 36 / np.sqrt(concentration + 1e-9))
+    distances = np.linspace(0, reach, 20_001)
+    density = np.exp(-2 * concentration * np.sin(distances / 2) ** 2)
+    panels = density[:-2:2] + 4 * density[1::2] + density[2::2]
+    beyond = np.append(np.cumsum(panels[::-1])[::-1], 0.0)
+    return _Tail(distances[::2], beyond / beyond[0] / 2)
 
 
 class _Concentration(NonNegative):
-    def is_on_edge(self, values: Floats) -> Any:
+    def is_on_edge(self, values: Floats) -> Array:
         return super().is_on_edge(values) | (values >= _MOST_CONCENTRATION)
 
 
-class VonMises(Linear):
+class VonMises(Linear, Imputing):
     """Independent angles. The data is in radians, or in degrees if its `units` say so.
 
     Parameters
@@ -54,14 +76,18 @@ class VonMises(Linear):
     """
 
     family = "von_mises"
+    traits = Traits(most_value=np.pi)
     argument_names = ("means", "concentrations")
     dimensions: ClassVar = dict.fromkeys(argument_names, ("component", "feature"))
     constraints: ClassVar = {"concentrations": _Concentration()}
-    _n_terms, _fill_terms, most_value = 3, staticmethod(von_mises_terms), np.pi
+
+    # The terms are 1, cos x and sin x.
+    n_terms = 3
+    fill_terms = staticmethod(von_mises_terms)
 
     def __init__(self, means: ArrayLike, concentrations: ArrayLike) -> None:
         self.means = parameter("means", means, {"components": None, "features": None})
-        shape = dict(zip(("components", "features"), self.means.shape, strict=True))
+        shape = {"components": self.means.shape[0], "features": self.means.shape[1]}
         self.concentrations = parameter("concentrations", concentrations, shape)
         require(self.concentrations >= 0, "concentrations", self.concentrations, ["components"], "is negative")
 
@@ -71,91 +97,103 @@ class VonMises(Linear):
 
     @property
     def variances(self) -> Floats:
+        """The squared circular standard deviation, up to the variance of a uniform angle."""
         return np.minimum(-2 * np.log(_resultant(self.concentrations) + 1e-300), np.pi**2 / 3)
 
     @classmethod
     def unit_factor(cls, units: str | None) -> float:
-        return np.pi / 180 if units and ("deg" in units.lower() or "°" in units) else 1.0
+        if units and ("deg" in units.lower() or "°" in units):
+            return np.pi / 180
+        return 1.0
 
     @classmethod
     def neutral(cls, values: Floats, vocabularies: Sequence[Vocabulary], form: Form) -> Self:
-        if 45 < (most := np.nanquantile(np.abs(values), 0.9, axis=0).max()) <= 360:
-            warn(f'Angles as large as {most:.0f} are taken as radians. Give degrees the units "degrees".')
-        return cls(*np.zeros((2, form.n_components, values.shape[1])))
+        large = np.nanquantile(np.abs(values), 0.9, axis=0).max()
+        if 45 < large <= 360:
+            warn(f'Angles as large as {large:.0f} are taken as radians. Give degrees the units "degrees".')
+        zeros = np.zeros((form.n_components, values.shape[1]))
+        return cls(zeros, zeros)
 
-    def _coefficients(self) -> list[Floats]:
-        linear = np.where(self.concentrations > MOST_CANCELLATION, 0.0, self.concentrations)
-        constants = -np.log(2 * np.pi * scipy.special.i0e(self.concentrations)) - linear
-        return [constants, linear * np.cos(self.means), linear * np.sin(self.means)]
+    def coefficients(self) -> list[Floats]:
+        # A high concentration would cancel in the linear form, so `log_density` adds its term by itself.
+        kappa = np.where(self.concentrations > MOST_CANCELLATION, 0.0, self.concentrations)
+        constants = -np.log(2 * np.pi * scipy.special.i0e(self.concentrations)) - kappa
+        return [constants, kappa * np.cos(self.means), kappa * np.sin(self.means)]
 
     def log_density(self, tile: Tile, out: Floats) -> None:
         super().log_density(tile, out)
-        for k, i in np.argwhere(self.concentrations > MOST_CANCELLATION):
-            out[k] -= (
-                2 * self.concentrations[k, i] * np.nan_to_num(np.sin((tile.values[i] - self.means[k, i]) / 2)) ** 2
-            )
+        for k, feature in np.argwhere(self.concentrations > MOST_CANCELLATION):
+            half_chords = np.nan_to_num(np.sin((tile.values[feature] - self.means[k, feature]) / 2))
+            out[k] -= 2 * self.concentrations[k, feature] * half_chords**2
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
-        counts, cosines, sines = self._sums(statistics)
+        counts, cosines, sines = self.term_sums(statistics)
         is_used = counts >= NO_COUNT
-        means = np.where(is_used & ("means" not in rules.fixed), np.arctan2(sines, cosines), self.means)
-        found = _concentration(ratio(cosines * np.cos(means) + sines * np.sin(means), counts))
-        is_collapsed = (found >= _MOST_CONCENTRATION).any(axis=1) & ("concentrations" not in rules.fixed)
-        text = "has collapsed: its angles do not vary, so its concentration is at its limit"
-        findings = [Finding("collapsed", k, text) for k in np.flatnonzero(is_collapsed).tolist()]
-        return self.replace(means=means, concentrations=np.where(is_used, found, self.concentrations)), findings
+        means = self.means
+        if "means" not in rules.fixed:
+            means = np.where(is_used, np.arctan2(sines, cosines), self.means)
 
-    def gradient(self, statistics: Any) -> dict[str, Floats]:
-        (counts, cosines, sines), cosine, sine = self._sums(statistics), np.cos(self.means), np.sin(self.means)
+        concentrations = _concentration(ratio(cosines * np.cos(means) + sines * np.sin(means), counts))
+        successor = self.replace(means=means, concentrations=np.where(is_used, concentrations, self.concentrations))
+        if "concentrations" in rules.fixed:
+            return successor, []
+        collapsed = np.flatnonzero((concentrations >= _MOST_CONCENTRATION).any(axis=1))
+        return successor, [Finding("collapsed", k, _COLLAPSED) for k in collapsed.tolist()]
+
+    def gradient(self, statistics: Statistics) -> dict[str, Floats]:
+        counts, cosines, sines = self.term_sums(statistics)
+        along = cosines * np.cos(self.means) + sines * np.sin(self.means)
+        across = sines * np.cos(self.means) - cosines * np.sin(self.means)
         return {
-            "means": self.concentrations * (sines * cosine - cosines * sine),
-            "concentrations": cosines * cosine + sines * sine - counts * _resultant(self.concentrations),
+            "means": self.concentrations * across,
+            "concentrations": along - counts * _resultant(self.concentrations),
         }
 
     def _vector_scales(self) -> dict[str, Floats]:
         return {"means": 1 / np.sqrt(1 + self.concentrations), "concentrations": np.sqrt(1 + self.concentrations)}
 
     def estimates(self, tile: Tile, weights: Floats) -> Floats:
+        """Give the circular mean."""
         return np.angle((_resultant(self.concentrations) * np.exp(1j * self.means)).T @ weights)
 
-    def _outcomes(self) -> tuple[Floats, Floats, bool]:
-        distances, tails = self._tails[0][0]
-        return self.means.item() + (distances[1:] + distances[:-1]) / 2, -2 * np.diff(tails), False
-
     @cached_property
-    def _tails(self) -> list[list[tuple[Floats, Floats]]]:
-        """Distances from the mean, and the mass beyond each on one side, by Simpson's rule."""
+    def _tails(self) -> dict[tuple[int, ...], _Tail]:
+        """The tail of each component and feature."""
+        return {entry: _tail_of(float(kappa)) for entry, kappa in np.ndenumerate(self.concentrations)}
 
-        def table(concentration: float) -> tuple[Floats, Floats]:
-            distances = np.linspace(0, min(np.pi, 36 / np.sqrt(concentration + 1e-9)), 20_001)
-            density = np.exp(-2 * concentration * np.sin(distances / 2) ** 2)
-            tails = np.append(np.cumsum((density[:-2:2] + 4 * density[1::2] + density[2::2])[::-1])[::-1], 0.0)
-            return distances[::2], tails / tails[0] / 2
-
-        return [[table(each) for each in own] for own in self.concentrations]
+    def outcomes(self) -> Outcomes:
+        # By symmetry, an angle on one side stands for both.
+        distances, masses = self._tails[0, 0]
+        middles = self.means.item() + (distances[1:] + distances[:-1]) / 2
+        return Outcomes(middles, -2 * np.diff(masses), are_atoms=False)
 
     def _beyond(self, offsets: Floats) -> Floats:
-        """The mass farther from the mean than `offsets` (components, features, n), on one side."""
-        result = np.empty(offsets.shape)
-        for k, i in np.ndindex(self.means.shape):
-            result[k, i] = np.interp(np.abs(_wrapped(offsets[k, i])), *self._tails[k][i])
-        return result
+        """Give the mass that is farther from the mean than `offsets` (components, features, n), on one side."""
+        masses = np.empty(offsets.shape)
+        for entry, tail in self._tails.items():
+            masses[entry] = np.interp(np.abs(_wrapped(offsets[entry])), tail.distances, tail.masses)
+        return masses
+
+    def _from_minus_pi(self, angles: Floats, means: Floats) -> Floats:
+        """Give the mass between -π and `angles` (features, n), about `means` (components, features, 1)."""
+        offsets = np.concatenate([-np.pi - means, angles - means], axis=-1)
+        turns = np.round(offsets / (2 * np.pi))
+        is_above_mean = offsets > 2 * np.pi * turns
+        tails = self._beyond(offsets)
+
+        # Up to a constant, the mass below an offset is a whole number and a tail. Kept apart, a small tail survives.
+        wholes = turns + is_above_mean
+        parts = np.where(is_above_mean, -tails, tails)
+        return ((wholes[..., 1:] - wholes[..., :1]) + (parts[..., 1:] - parts[..., :1])).clip(0, 1)
 
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:
-        """From -π. There it jumps from one to zero, and so takes the middle."""
+        """It counts from -π. There it jumps from one to zero, and so takes the middle."""
         means = _wrapped(self.means)[..., None]
-
-        def below(angles: Floats, centres: Floats) -> Floats:
-            offsets = np.concatenate([np.full(centres.shape, -np.pi) - centres, angles - centres], axis=-1)
-            # Up to a constant: each half turn from the mean holds half of the mass.
-            turns = np.round(offsets / (2 * np.pi))
-            is_above, tails = offsets > 2 * np.pi * turns, self._beyond(offsets)
-            whole, part = turns + is_above, np.where(is_above, -tails, tails)
-            return ((whole[..., 1:] - whole[..., :1]) + (part[..., 1:] - part[..., :1])).clip(0, 1)
-
         angles = _wrapped(values)
-        lower, upper = np.where(np.abs(angles) > np.pi - 1e-9, 0.5, [below(angles, means), below(-angles, -means)])
-        return lower, upper
+        is_at_jump = np.abs(angles) > np.pi - 1e-9
+        below = np.where(is_at_jump, 0.5, self._from_minus_pi(angles, means))
+        above = np.where(is_at_jump, 0.5, self._from_minus_pi(-angles, -means))
+        return below, above
 
     def tail_probabilities(self, tile: Tile) -> Floats:
         if self.n_features > 1:
