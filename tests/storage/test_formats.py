@@ -13,8 +13,8 @@ import xarray as xr
 
 import bigmix as bm
 from bigmix.storage.location import Location
-from bigmix.storage.results import table_plan
 from bigmix.storage.results.ledger import Ledger
+from bigmix.storage.results.tables import plan as table_plan
 from tests.builders import blocks_of, two_components, two_states
 
 SUFFIXES = ["parquet", "csv", "nc"]

@@ -14,10 +14,10 @@ from zarr.storage import MemoryStore
 
 from bigmix.errors import BigmixError
 from bigmix.storage.location import Location
-from bigmix.storage.results import parcel
 from bigmix.storage.results.ledger import PRIVATE
-from bigmix.storage.results.zarr_format import open_group
-from bigmix.storage.results.zarr_plan import ROOT
+from bigmix.storage.results.parquet import parcel
+from bigmix.storage.results.zarr.format import open_group
+from bigmix.storage.results.zarr.plan import ROOT
 
 
 @dataclass(frozen=True)

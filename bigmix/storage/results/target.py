@@ -7,13 +7,13 @@ from typing import Any, Self
 
 from bigmix.errors import BigmixError
 from bigmix.storage.location import Location, PathLike
-from bigmix.storage.results.csv_format import Csv
+from bigmix.storage.results.csv.format import Csv
 from bigmix.storage.results.format import Damage, Format, Root
 from bigmix.storage.results.ledger import PRIVATE, is_being_written
-from bigmix.storage.results.netcdf_format import NetCdf
-from bigmix.storage.results.parquet_format import Parquet
-from bigmix.storage.results.zarr_format import Zarr
-from bigmix.storage.results.zarr_plan import ROOT
+from bigmix.storage.results.netcdf.format import NetCdf
+from bigmix.storage.results.parquet.format import Parquet
+from bigmix.storage.results.zarr.format import Zarr
+from bigmix.storage.results.zarr.plan import ROOT
 from bigmix.version import VERSION
 
 FORMATS: dict[str, Format] = {".parquet": Parquet(), ".csv": Csv(), ".nc": NetCdf()}

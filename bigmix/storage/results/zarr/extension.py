@@ -21,7 +21,7 @@ from bigmix.storage.results.encoding import encoded, storable
 from bigmix.storage.results.ledger import PRIVATE
 from bigmix.storage.results.objects import spelled_as_bytes, times_as_text
 from bigmix.storage.results.plan import SUMMARISED, Content, Part, WritePlan
-from bigmix.storage.results.zarr_plan import ROOT, ZarrSink, plan_zarr
+from bigmix.storage.results.zarr.plan import ROOT, ZarrSink, plan_zarr
 
 _TICKS = {"seconds": 10**9, "milliseconds": 10**6, "microseconds": 10**3, "nanoseconds": 1}
 _NO_TIME = np.iinfo(np.int64).min

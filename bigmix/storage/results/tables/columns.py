@@ -28,7 +28,7 @@ from bigmix.data.tabular.pandas_frames import arrow_cells
 from bigmix.data.tabular.table import column_type
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
-from bigmix.storage.results.zarr_extension import misfit
+from bigmix.storage.results.zarr.extension import misfit
 
 
 def _text_of(values: Array) -> Array:

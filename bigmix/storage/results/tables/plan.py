@@ -19,8 +19,8 @@ from bigmix.storage.location import Location, Sync
 from bigmix.storage.results.encoding import json_safe
 from bigmix.storage.results.ledger import Ledger, Written
 from bigmix.storage.results.plan import Content, Part, Unit, WritePlan, identity
-from bigmix.storage.results.table_columns import TableColumn, cells_for
-from bigmix.storage.results.zarr_plan import plan_zarr
+from bigmix.storage.results.tables.columns import TableColumn, cells_for
+from bigmix.storage.results.zarr.plan import plan_zarr
 
 _MOST_CELLS = 2**23
 """Of a block that is cut or joined here."""

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 
 from bigmix.errors import listing
 from bigmix.storage.location import Location, in_parallel
-from bigmix.storage.results import parcel
 from bigmix.storage.results.format import Damage, Root
+from bigmix.storage.results.parquet import parcel
 
 _PART = re.compile(r"part-(\d{6})-\d+\.parquet")
 _QUICK_FOOTERS = 8

@@ -16,7 +16,7 @@ from bigmix.storage.growth import chunk_position
 from bigmix.storage.location import Location
 from bigmix.storage.results.format import Damage, Root
 from bigmix.storage.results.ledger import PRIVATE
-from bigmix.storage.results.zarr_plan import ROOT
+from bigmix.storage.results.zarr.plan import ROOT
 
 _PREFIX = "inventory_"
 Document = Mapping[str, Any]

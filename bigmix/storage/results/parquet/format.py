@@ -22,13 +22,14 @@ from bigmix.errors import BigmixError, listing
 from bigmix.storage.inputs.finding import find_input
 from bigmix.storage.inputs.parquet import open_parquet
 from bigmix.storage.location import Location, Sync
-from bigmix.storage.results import parcel, parquet_parts
 from bigmix.storage.results.format import BATCH_STAGE, Damage, Extensible, Outline, Root, new_stage
 from bigmix.storage.results.ledger import MARKER, PRIVATE, Ledger, is_being_written
-from bigmix.storage.results.parquet_parts import Listed, commit_of, list_parts, part_name, parts_in, schema_of
+from bigmix.storage.results.parquet import parcel
+from bigmix.storage.results.parquet import parts as parquet_parts
+from bigmix.storage.results.parquet.parts import Listed, commit_of, list_parts, part_name, parts_in, schema_of
 from bigmix.storage.results.plan import Content, WritePlan
-from bigmix.storage.results.table_plan import TableSink, blocks_in, parquet_options, plan_table, read_blocks
-from bigmix.storage.results.zarr_plan import ROOT
+from bigmix.storage.results.tables.plan import TableSink, blocks_in, parquet_options, plan_table, read_blocks
+from bigmix.storage.results.zarr.plan import ROOT
 
 _ROOT_NAME = re.compile(r"result-(\d{6})\.(json|parquet)")
 _ROOT_IN_PARCEL = "result.json"

@@ -11,12 +11,12 @@ from bigmix.data.tabular.text import Kind
 from bigmix.posterior.outputs import per_of_variable
 from bigmix.schema import TIME_ZONE
 from bigmix.storage.location import Location, Sync, in_parallel
-from bigmix.storage.results import zarr_parts
 from bigmix.storage.results.format import Damage, Extensible, Outline, Root
 from bigmix.storage.results.ledger import PRIVATE, Ledger
 from bigmix.storage.results.plan import Content, WritePlan
-from bigmix.storage.results.zarr_extension import plan_extension
-from bigmix.storage.results.zarr_plan import ROOT, plan_zarr
+from bigmix.storage.results.zarr import inventory as zarr_parts
+from bigmix.storage.results.zarr.extension import plan_extension
+from bigmix.storage.results.zarr.plan import ROOT, plan_zarr
 
 
 def open_group(location: Location, group: str | None = None) -> xr.Dataset:

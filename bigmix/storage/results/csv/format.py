@@ -19,7 +19,7 @@ from bigmix.storage.results.format import Format, Root
 from bigmix.storage.results.ledger import Ledger
 from bigmix.storage.results.objects import bytes_as_text
 from bigmix.storage.results.plan import Content, WritePlan
-from bigmix.storage.results.table_plan import TableSink, plan_table, read_blocks
+from bigmix.storage.results.tables.plan import TableSink, plan_table, read_blocks
 
 _NUMBER = r"^[-+][0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?$"
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"

@@ -24,7 +24,7 @@ from bigmix.storage.location import Location
 from bigmix.storage.results.format import Format, Root
 from bigmix.storage.results.ledger import PRIVATE, Ledger
 from bigmix.storage.results.plan import Content, WritePlan
-from bigmix.storage.results.zarr_format import Zarr
+from bigmix.storage.results.zarr.format import Zarr
 
 _TIME_UNITS = ("nanoseconds", "microseconds", "milliseconds", "seconds")
 """Each is a thousand of the one before."""

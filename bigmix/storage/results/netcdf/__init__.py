@@ -1,0 +1,1 @@
+"""Results as one NetCDF-4 file."""

@@ -1,0 +1,1 @@
+"""What the Parquet and CSV formats share: a Dataset as blocks of rows."""
