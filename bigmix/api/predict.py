@@ -14,7 +14,6 @@ from bigmix.errors import ObservationError
 from bigmix.kernels.memory import Array, Integers, kept_workspace
 from bigmix.models import Model
 from bigmix.models.array import ModelArray
-from bigmix.models.terms import terms_of
 from bigmix.posterior.executor import InMemoryHmm, InMemoryMixture
 from bigmix.posterior.outputs import Request
 from bigmix.posterior.rows import WEIGHT, Rows
@@ -40,7 +39,7 @@ def _needs_no_layout(model: Model, x: Data) -> bool:
         and x.size > 0
         and x.shape[-1] == model.emission.n_features
         and not any(model.emission.vocabularies)
-        and not terms_of(model)
+        and not model.side_columns
         and not (model.schema and (model.schema.reading or model.schema.layout.sequence or model.unit_factors()))
     )
 

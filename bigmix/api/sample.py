@@ -1,8 +1,7 @@
 """`sample`."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
 
 import dask.array as da
 import numpy as np
@@ -12,70 +11,28 @@ from bigmix import limits
 from bigmix.blocks.plan import Grid, block_bytes, edges_of, sizes, split
 from bigmix.blocks.simulation import simulate
 from bigmix.data.containers import DEFAULT_FEATURE_DIM
-from bigmix.data.covariates import covariate_columns, given_covariates, time_for_cycles
+from bigmix.data.covariates import DataVariables, time_for_cycles
 from bigmix.data.features import as_variables
+from bigmix.data.scenario import Scenario, scenario_dataset, variables_of
 from bigmix.data.side_columns import in_chunks_of
 from bigmix.data.time.cycles import Clock, period_of
 from bigmix.data.time.step import Step
 from bigmix.data.time.timeline import DEFAULT_TIME
 from bigmix.em.em import require_number
-from bigmix.emissions.covariates import period_in
-from bigmix.emissions.regression import regressions_in
-from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array
 from bigmix.models import Model
 from bigmix.models.base import require_model
 from bigmix.models.maps import grid_of, on_grid
-from bigmix.models.terms import Terms, terms_of
+from bigmix.models.terms import slope_counts, terms_of
 from bigmix.schema import Schema
 
+# In seconds.
 _START_OF_2000 = 946_684_800.0
+_DAY = 86_400
 
-
-def _as_dataset(model: Model, dims: list[str], values: da.Array) -> xr.Dataset:
-    schema, features, data = model.schema or Schema(()), model.features, xr.Dataset()
-    feature_dim = next(iter(schema.layout.feature_dims), DEFAULT_FEATURE_DIM)
-    vocabularies, order = model.emission.vocabularies, range(len(features))
-    variables = as_variables(values, dims, feature_dim, features, vocabularies, order, model.unit_factors())
-    for name, variable in variables.items():
-        own = [feature for feature in features if feature.variable == name]
-        coords = {} if own[0].label is None else {feature_dim: [feature.label for feature in own]}
-        if schema.grid and own[0].index is not None:
-            sizes, coords, places = grid_of(schema, own)
-            variable = on_grid(variable, feature_dim, places, sizes)
-        data[name or "value"] = variable.dims, variable.data, {} if own[0].units is None else {"units": own[0].units}
-        data.coords.update(coords)
-    return data
-
-
-def _times(model: Model, terms: Terms, length: int) -> Array:
-    """At the interval of the fit; failing that, one that shows the shortest cycle."""
-    periods = [period_of(term) for term in terms.of_emission + terms.of_classes if period_in(term) is not None]
-    clock, interval = Clock(None) if periods[0].unit == "number" else Clock(), model.schema and model.schema.interval
-    if clock.year is None:
-        return np.arange(length) * (Step.of(interval).size if interval else 1)
-    step = Step.of(interval) if interval else Step(min(86_400, min(map(clock.length, periods)) / 24), "second")
-    seconds = clock.later(np.array(_START_OF_2000), step, np.arange(length))
-    dates = np.round(seconds * 1000).astype("M8[ms]")
-    has_durations = any(period_in(term) and each.kind == "durations" for term, each in terms.quantities.items())
-    return dates - dates[:1] if has_durations else dates
-
-
-def _covariates(model: Model, given: Any, shape: dict[str, int], grid: Grid) -> tuple[Any, dict[SideColumn, da.Array]]:
-    """As coordinates, and as side columns."""
-    terms, dataset = terms_of(model), given_covariates(given, terms_of(model), shape, {})  # type: ignore[arg-type]
-    name = (model.schema and model.schema.layout.time) or DEFAULT_TIME
-    if terms.has_cycles and time_for_cycles(dataset, name) not in dataset.variables:
-        dim = name if name in shape else list(shape)[-1]
-        dataset = dataset.assign_coords({name: (dim, _times(model, terms, shape[dim]))})
-    if lacking := [each for each in terms.variables if each not in dataset.variables]:
-        raise BigmixError(f"The model needs the covariates {listing(lacking)}. Give them as covariates.")
-    time, chunks = time_for_cycles(dataset, name), dict(zip(shape, map(sizes, grid), strict=True))
-    columns = covariate_columns(dataset, terms, shape, time)[0]
-    names = [each for each in (*terms.variables, time, *shape) if each in dataset.variables]
-    own = {each: dataset.variables[each] for each in names if {*dataset.variables[each].dims} <= {*shape}}
-    return own, {key: in_chunks_of(column, chunks) for key, column in columns.items()}
+Shape = dict[Hashable, int]
+"""The length of each dimension that indexes observations. An HMM's time is last."""
 
 
 def sample(
@@ -84,7 +41,7 @@ def sample(
     *,
     seed: int = 0,
     chunks: Mapping[str, int] | None = None,
-    covariates: Any = None,
+    covariates: Scenario | None = None,
 ) -> xr.Dataset:
     """Simulate data from a model, lazily.
 
@@ -104,29 +61,118 @@ def sample(
     """
     require_model(model)
     require_number("seed", seed, 0, whole=True)
-    time = ((model.schema and model.schema.layout.time) or DEFAULT_TIME) if model.kind == "hmm" else None
-    shape, chunks = dict(size) if isinstance(size, Mapping) else {time or "observation": size}, chunks or {}
-    dims = list(shape)
-    if time is not None:
-        if time not in shape and DEFAULT_TIME not in shape:
-            raise BigmixError(f"An HMM's size needs the dimension {time!r}, but it has {dims}.")
-        time = time if time in shape else DEFAULT_TIME
-        shape[time] = shape.pop(time)
+    schema = model.schema or Schema(())
+    time = schema.layout.time or DEFAULT_TIME
+
+    if not isinstance(size, Mapping):
+        size = {time if model.kind == "hmm" else "observation": size}
+    shape: Shape = dict(size.items())
+    if model.kind == "hmm":
+        shape = _with_time_last(shape, time)
+    grid = _grid(model, shape, dict((chunks or {}).items()))
+
+    scenario = _scenario(model, terms_of(model).cycles, covariates, shape, time)
+    clock_time = time_for_cycles(scenario, time)
+    columns = DataVariables(scenario, shape, clock_time, schema.covariates).build(model.side_columns)
+    lengths = dict(zip(shape, map(sizes, grid), strict=True))
+    extras = {column: in_chunks_of(values, lengths) for column, values in columns.items()}
+    values, labels = simulate(model, grid, seed, extras)
+
+    data = _as_dataset(model, schema, list(shape), values)
+    data = data.assign_coords(_coordinates(scenario, [*variables_of(model.side_columns), clock_time], shape))
+    data.coords["true_label"] = list(shape), labels, {"long_name": f"{model.class_dim} that was drawn"}
+    return data.transpose(*size, ...)
+
+
+def _with_time_last(shape: Shape, time: str) -> Shape:
+    """The time may have the name that it had in the fit, or the default one."""
+    name = time if time in shape else DEFAULT_TIME
+    if name not in shape:
+        raise BigmixError(f"An HMM's size needs the dimension {time!r}, but it has {list(shape)}.")
+    return {dim: length for dim, length in shape.items() if dim != name} | {name: shape[name]}
+
+
+def _grid(model: Model, shape: Shape, chunks: Shape) -> Grid:
+    """Cut the result into the chunks that were asked for, and along the other dimensions into blocks."""
     for dim, length in (*shape.items(), *chunks.items()):
         if dim not in shape:
             raise BigmixError(f"chunks names {dim!r}, which is not among the dimensions {list(shape)}.")
         require_number(f"The length of {dim!r}", length, 1, whole=True)
-    effects = [model.effects, *(part.effects for part, _ in regressions_in(model.emission))]
-    n_more = sum(2 * len(each.centre) + 2 * model.n_components for each in effects if each)
-    rows = max(1, block_bytes() // (16 * model.emission.n_features + 8 + 8 * n_more))
-    free = math.prod(length for dim, length in shape.items() if dim not in chunks)
-    limits.SAMPLE_CHUNKS.require(-(-free // rows) * math.prod(-(-shape[dim] // n) for dim, n in chunks.items()))
-    grid = tuple(
-        edges_of(c) for c in da.core.normalize_chunks(tuple(chunks.get(d, -1) for d in shape), tuple(shape.values()))
+
+    block_rows = max(1, block_bytes() // _bytes_per_row(model))
+    n_free_rows = math.prod(length for dim, length in shape.items() if dim not in chunks)
+    n_asked = math.prod(-(-shape[dim] // length) for dim, length in chunks.items())
+    limits.SAMPLE_CHUNKS.require(n_asked * -(-n_free_rows // block_rows))
+
+    asked = da.core.normalize_chunks(tuple(chunks.get(dim, -1) for dim in shape), tuple(shape.values()))
+    free_axes = [axis for axis, dim in enumerate(shape) if dim not in chunks]
+    return split(tuple(map(edges_of, asked)), block_rows, free_axes)
+
+
+def _bytes_per_row(model: Model) -> int:
+    """Estimate the memory of a draw. It sets the default chunks, and so decides which data a seed gives."""
+    n_values = 2 * model.emission.n_features + 1
+    for n_slopes in slope_counts(model):
+        n_values += 2 * n_slopes + 2 * model.n_components
+    return 8 * n_values
+
+
+def _scenario(model: Model, cycles: Sequence[str], covariates: Scenario | None, shape: Shape, time: str) -> xr.Dataset:
+    """Collect the variables that the model's side columns need. Times that are not given are made up."""
+    columns = model.side_columns
+    scenario = scenario_dataset(covariates, columns, shape, {})
+    if cycles and time_for_cycles(scenario, time) not in scenario.variables:
+        dim = time if time in shape else list(shape)[-1]
+        scenario = scenario.assign_coords({time: (dim, _even_times(model.schema or Schema(()), cycles, shape[dim]))})
+
+    lacking = [name for name in variables_of(columns) if name not in scenario.variables]
+    if lacking:
+        raise BigmixError(f"The model needs the covariates {listing(lacking)}. Give them as covariates.")
+    return scenario
+
+
+def _even_times(schema: Schema, cycles: Sequence[str], length: int) -> Array:
+    """Make times at the interval of the fit; failing that, at one that shows the shortest cycle."""
+    periods = [period_of(cycle) for cycle in cycles]
+    interval = Step.of(schema.interval) if schema.interval else None
+    if periods[0].unit == "number":
+        return np.arange(length) * (interval.size if interval else 1)
+
+    clock = Clock()
+    if interval is None:
+        interval = Step(min(_DAY, min(map(clock.length, periods)) / 24), "second")
+    seconds = clock.later(np.array(_START_OF_2000), interval, np.arange(length))
+    dates = np.round(seconds * 1000).astype("M8[ms]")
+
+    kinds = [schema.covariates[cycle].kind for cycle in cycles if cycle in schema.covariates]
+    return dates - dates[:1] if "durations" in kinds else dates
+
+
+def _coordinates(scenario: xr.Dataset, names: Sequence[str | None], shape: Shape) -> dict[Hashable, xr.Variable]:
+    """Pick those of the named variables, and of the dimensions' own, that lie along the result."""
+    variables = {name: scenario.variables[name] for name in (*names, *shape) if name in scenario.variables}
+    return {name: variable for name, variable in variables.items() if {*variable.dims} <= {*shape}}
+
+
+def _as_dataset(model: Model, schema: Schema, dims: list[Hashable], values: da.Array) -> xr.Dataset:
+    """Give the drawn features the variables, units and coordinates that they had in the fit."""
+    features = model.features
+    feature_dim = next(iter(schema.layout.feature_dims), DEFAULT_FEATURE_DIM)
+    order = range(len(features))
+    variables = as_variables(
+        values, dims, feature_dim, features, model.emission.vocabularies, order, model.unit_factors()
     )
-    grid = split(grid, rows, [i for i, dim in enumerate(shape) if dim not in chunks])
-    given, extras = _covariates(model, covariates, shape, grid)
-    values, labels = simulate(model, grid, seed, extras)
-    data = _as_dataset(model, list(shape), values).assign_coords(given)
-    data.coords["true_label"] = list(shape), labels, {"long_name": f"{model.class_dim} that was drawn"}
-    return data.transpose(*dims, ...)
+
+    data = xr.Dataset()
+    for name, variable in variables.items():
+        its_features = [feature for feature in features if feature.variable == name]
+        first = its_features[0]
+        coords = {} if first.label is None else {feature_dim: [feature.label for feature in its_features]}
+        if schema.grid and first.index is not None:
+            grid_sizes, coords, places = grid_of(schema, its_features)
+            variable = on_grid(variable, feature_dim, places, grid_sizes)
+
+        attrs = {} if first.units is None else {"units": first.units}
+        data[name or "value"] = variable.dims, variable.data, attrs
+        data.coords.update(coords)
+    return data

@@ -19,6 +19,7 @@ from bigmix.data.observe import observe
 from bigmix.data.weights import held_apart
 from bigmix.em.fit import Fit
 from bigmix.em.group_fit import CODES, GroupFit, Outcome, count_by_size
+from bigmix.emissions.labelled import KNOWN_CLASS
 from bigmix.errors import BigmixError, BigmixWarning
 from bigmix.fitting.groups import GroupTrainer, trainer_for
 from bigmix.fitting.options import FitKeywords, Options
@@ -153,9 +154,8 @@ def select(
     scores, models = {}, [fit.model for fit in done.values()]
     if held_out is not None:
         layout: Any = {key: keywords.get(key) for key in LayoutKeywords.__annotations__ if key != "sample_weight"}
-        if test is not None and trainer.problem.observations.n_labelled:
-            test = replace(test, arrays=test.arrays[:-1])
-        test = test or observe(held_out, layout, models[0]).source
+        # The models are compared without the labels.
+        test = test.with_extra(KNOWN_CLASS, None) if test else observe(held_out, layout, models[0]).source
         with test.places.naming_faults():
             totals = executor_for(test, spec, max(sizes), trainer.problem.options.method).totals(models, False)
         if not totals[0]["observed"]:

@@ -8,11 +8,12 @@ import xarray as xr
 
 from bigmix.blocks.executor import executor_for
 from bigmix.data.containers import Data
+from bigmix.data.known_labels import label_columns
 from bigmix.data.observations import LayoutKeywords
 from bigmix.data.observe import observe
 from bigmix.em import information
 from bigmix.em.fit import Fit
-from bigmix.emissions.labelled import Labelled
+from bigmix.emissions.labelled import masked
 from bigmix.errors import BigmixWarning
 from bigmix.fitting.options import Options
 from bigmix.fitting.problem import require_parameters
@@ -53,15 +54,13 @@ def standard_errors(
     options = Options(fixed=fixed, method=method)
     require_parameters(model, options)
 
-    observations = observe(data, layout, model, labels=labels)
+    observations = observe(data, layout, model, side_columns=label_columns(labels))
     observations.require_classes(model.n_components)
     executor = executor_for(observations.source, model, model.n_components, method)
 
     def evaluate(models: Sequence[Model], learn: bool) -> list[Any]:
-        if not observations.n_labelled:
-            return executor.totals(models, learn)
-        each = executor.totals([model.of(model.latent, Labelled(model.emission)) for model in models], learn)
-        return [totals | {"emission": totals["emission"][""]} for totals in each] if learn else each
+        columns = observations.side_columns
+        return executor.totals([model.of(model.latent, masked(model.emission, columns)) for model in models], learn)
 
     with observations.source.places.naming_faults():
         errors, texts = information.standard_errors(model, options.fixed_names, evaluate)

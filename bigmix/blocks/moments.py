@@ -12,6 +12,7 @@ from bigmix.em.ppca import Factors
 from bigmix.emissions.covariates import OF_EMISSION, Role
 from bigmix.emissions.effects import Effects, design_of
 from bigmix.emissions.lags import LAGS
+from bigmix.emissions.side_columns import without_evidence
 from bigmix.kernels.memory import Floats
 from bigmix.posterior.rows import Rows
 
@@ -63,7 +64,7 @@ def _of(values: Floats, weights: Floats, kind: Kind) -> Moments:
 def _block_moments(block: Block, wanted: Sequence[tuple[range, Kind]]) -> list[Moments]:
     results = []
     for features, kind in wanted:
-        rows = Rows([block.variable(features)], block.extras)
+        rows = Rows([block.variable(features)], without_evidence(block.extras))
         total = _of(np.zeros((rows.n_features, 0)), np.zeros((1, 0)), kind)
         for values, weights in rows_with_weights(block, features) if rows.n_features > WIDE else ():
             total = _joined(total, _of(values.T, weights[None], kind))

@@ -3,7 +3,8 @@
 Every window of consecutive positions gets a random key, and those with the smallest are selected. So the
 sample is fair however the data is sorted, and the same for any chunks and any order of dimensions. For a
 mixture a window is one observation, and its key is divided by its weight; for an HMM it is many steps.
-The most extreme values of each feature are kept too, which is where rare, distant clusters lie.
+The most extreme values of each feature are kept too, which is where rare, distant clusters lie. Known labels
+count as one more feature for this, so that the sample holds them if they are few.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,7 +19,7 @@ from bigmix.blocks.positions import salt_of, strides_of, uniforms
 from bigmix.em.subsample import WHOLE_ROWS, WINDOW, Reservoir
 from bigmix.emissions.base import Vocabulary
 from bigmix.emissions.preprocessing import NO_PREPROCESSING, Preprocessing
-from bigmix.emissions.side_columns import SideColumn
+from bigmix.emissions.side_columns import SideColumn, evidence_in
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.posterior.categories import joined, recoded
 
@@ -122,17 +123,23 @@ def _extra_widths(extras: Mapping[SideColumn, Any]) -> dict[SideColumn, int]:
     return {name: column.shape[-1] for name, column in extras.items() if name.consumer != "neither"}
 
 
+def _n_evidence(extras: Mapping[SideColumn, Any]) -> int:
+    return sum(values.shape[-1] for values in evidence_in(extras))
+
+
 def _draw_from_block(block: Block, design: _Design) -> _Draw:
     vocabularies: Any = block.vocabularies(design.is_categorical)
     rows = block.rows(vocabularies)
-    vocabularies = design.preprocessing.reduced(vocabularies)
+    vocabularies = [*design.preprocessing.reduced(vocabularies), *[None] * _n_evidence(block.extras)]
     widths = len(vocabularies), sum(_extra_widths(block.extras).values())
     nothing = _Picks(np.empty(0, np.int64), np.empty(0), np.empty(0), *(np.empty((0, width)) for width in widths))
     selected, extremes, n_observed = [nothing], [nothing], 0
     highest_key, (low, high) = design.highest_key, _bounds(nothing.values, vocabularies)
     for tile in map(design.preprocessing.apply, rows.tiles()):
         count, positions = len(tile.rows), design.positions(block, tile.rows)
-        weights, values = rows.weights_of(tile)[0, :count], tile.values[:, :count]
+        weights = rows.weights_of(tile)[0, :count]
+        evidence = evidence_in(tile.extras)
+        values = (np.vstack([tile.values, *evidence]) if evidence else tile.values)[:, :count]
         extras = np.vstack([tile.values[:0], *tile.extras.values()])[:, :count]
         picks = _Picks(positions, weights, design.keys(positions, weights), values.T, extras.T)
         selected.append(picks.take(np.flatnonzero(picks.keys <= highest_key)))
@@ -199,4 +206,7 @@ def draw_reservoir(
     is_whole = len(draw.selected.keys) == draw.n_observed
     widths = _extra_widths(source.extras)
     named = dict(zip(widths, np.hsplit(extras, np.cumsum([*widths.values()], dtype=int)), strict=False))
-    return Reservoir(values, weights, keys, positions, sequences, draw.vocabularies, is_whole, n_passes, named)
+    features = slice(values.shape[1] - _n_evidence(source.extras))
+    return Reservoir(
+        values[:, features], weights, keys, positions, sequences, draw.vocabularies[features], is_whole, n_passes, named
+    )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
 from typing import Any
 
 import dask.array as da
@@ -98,6 +99,12 @@ class Source:
     def columns(self) -> tuple[Array | da.Array, ...]:
         """All that is read for each observation."""
         return (*self.arrays, *self.extras.values())
+
+    @property
+    def feature_spans(self) -> list[slice]:
+        """Which of all the features each array holds."""
+        edges = accumulate((array.shape[-1] for array in self.arrays), initial=0)
+        return [slice(start, stop) for start, stop in pairwise(edges)]
 
     @property
     def shape(self) -> tuple[int, ...]:

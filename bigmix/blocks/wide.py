@@ -7,6 +7,7 @@ import numpy as np
 
 from bigmix.blocks.blocks import Block, Blocks
 from bigmix.blocks.graphs import add_constant, add_tree, compute, unique_name
+from bigmix.emissions.side_columns import without_evidence
 from bigmix.kernels.memory import Array, Floats
 from bigmix.posterior.rows import Rows
 
@@ -16,7 +17,7 @@ _VALUES_AT_ONCE = 2**22
 def rows_with_weights(block: Block, features: range) -> Iterator[tuple[Floats, Floats]]:
     """Of one array: a few rows at a time, as (rows, features), leaving out those with no weight."""
     values = block.variable(features).reshape(-1, len(features))
-    rows, count = Rows([values], block.extras), max(1, _VALUES_AT_ONCE // values.shape[1])
+    rows, count = Rows([values], without_evidence(block.extras)), max(1, _VALUES_AT_ONCE // values.shape[1])
     weights = np.ones(len(values)) if rows.weights is None else rows.weights
     for start in range(0, len(values), count):
         own = start + np.flatnonzero(weights[start : start + count] != 0)

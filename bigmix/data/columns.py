@@ -5,36 +5,50 @@ from dataclasses import dataclass, field
 
 import xarray as xr
 
+from bigmix.data.data_column import DataColumn
 from bigmix.data.frames import DEFAULT_TIME
+from bigmix.data.group_column import groups_of_model
 from bigmix.data.tabular.table import ROW, column_origin, column_type, exact_view, number_views
 from bigmix.data.tabular.text import Kind, text_origin, without_empty_rows
 from bigmix.data.tabular.use import ColumnUse, in_their_case
 from bigmix.data.time.step import Step
+from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
 from bigmix.models import Model
-from bigmix.models.grouped import array_of
 from bigmix.models.spec import ModelSpec
-from bigmix.models.terms import terms_of
 from bigmix.schema import BLANK_WORDS, FAULT, INDEX, NUMBERS, RESPELLED, Label, Layout
 
-
-def _names(*given: object) -> frozenset[str]:
-    """Those that are text. A keyword may also be None, or an array."""
-    return frozenset(name for name in given if isinstance(name, str))
+Positions = Array | slice
 
 
-def _known_labels(model: Model) -> dict[str, Sequence[Label]]:
-    """The categories and the groups' ids that the model has, by variable."""
-    known = dict(terms_of(model).categories or {})
+def _names(*values: object) -> frozenset[str]:
+    """Pick those that are text. A keyword may also be None, or an array."""
+    return frozenset(name for name in values if isinstance(name, str))
+
+
+def _known_values(model: Model | None, columns: Iterable[SideColumn]) -> dict[str, Sequence[Label]]:
+    """Collect the categories and the ids that a model has met, by variable."""
+    if model is None:
+        return {}
+    known: dict[str, Sequence[Label]] = {}
     for feature, vocabulary in zip(model.features, model.emission.vocabularies, strict=True):
         if vocabulary and feature.variable is not None:
             known[feature.variable] = vocabulary
-    if (array := array_of(model)) is not None:
-        for name, dim in zip(array.groups.by, array.groups.dims, strict=True):
-            if dim in array.groups.coords:
-                known[name] = array.groups.coords[dim].values[-1:].tolist()  # One shows their type.
-    return {name: labels for name, labels in known.items() if len(labels)}
+    for column in columns:
+        known |= column.known_values
+    return {name: values for name, values in known.items() if len(values)}
+
+
+def _named_features(variables: object, subject: Model | ModelSpec | None) -> frozenset[str]:
+    """Take the keyword's variables, or else the subject's."""
+    if isinstance(variables, str):
+        return frozenset([variables])
+    if isinstance(variables, Iterable) and variables:
+        return _names(*variables)
+    if isinstance(subject, Model):
+        return _names(*(feature.variable for feature in subject.features))
+    return _names(*(subject.variables or ())) if subject else frozenset()
 
 
 @dataclass(frozen=True)
@@ -63,35 +77,35 @@ class Roles:
         keep: Iterable[str] = (),
         by: Iterable[str] = (),
         also: Iterable[object] = (),
+        columns: Iterable[SideColumn] = (),
     ) -> "Roles":
-        """`keywords` are the layout's."""
+        """Gather the roles from the layout's `keywords`, and from the side columns of the subject and of the call.
+
+        A job, which has no side columns yet, names its ids in `by`, and its other variables in `also`.
+        """
         model = subject if isinstance(subject, Model) else None
         remembered = model.schema.layout if model and model.schema else Layout()
-        array = array_of(model) if model else None
-        by = array.groups.by if array else tuple(by)
+        columns = [*(subject.side_columns if subject else ()), *groups_of_model(subject), *columns]
 
-        variables = keywords.get("variables")
-        features: Iterable[object] = [variables] if isinstance(variables, str) else variables or ()  # type: ignore[assignment]
-        covariates: Sequence[str] = ()
-        if model is not None:
-            features = features or [feature.variable for feature in model.features]
-            covariates = terms_of(model).variables
-        elif isinstance(subject, ModelSpec):
-            features = features or subject.variables or ()
-            covariates = subject.terms.variables
+        ids = [*by]
+        others = [*also]
+        for column in columns:
+            exact = column.ids if isinstance(column, DataColumn) else ()
+            ids += exact
+            others += [name for name in column.variables if name not in exact]
 
         time = keywords.get("time") or remembered.time
         return cls(
-            features=_names(*features) or None,
-            others=_names(keywords.get("sample_weight"), *covariates, *also),
-            keys=_names(keywords.get("time"), keywords.get("sequence"), *by),
+            features=_named_features(keywords.get("variables"), subject) or None,
+            others=_names(keywords.get("sample_weight"), *others),
+            keys=_names(keywords.get("time"), keywords.get("sequence"), *ids),
             remembered=_names(remembered.time, remembered.sequence, remembered.sample_weight),
-            ids=_names(keywords.get("sequence") or remembered.sequence, *by),
+            ids=_names(keywords.get("sequence") or remembered.sequence, *ids),
             time=time if isinstance(time, str) else None,
             step=remembered.step if keywords.get("step") is None else keywords["step"],
             kept=frozenset(keep),
             is_chain=subject is not None and subject.kind == "hmm",
-            known=_known_labels(model) if model else {},
+            known=_known_values(model, columns),
         )
 
     @property
@@ -197,7 +211,7 @@ class Columns:
         exact = {name: view for name, view in exact.items() if view is not changed.get(name, variables[name])}
         return cls(dataset.assign(changed) if changed else dataset, exact, dataset)
 
-    def only(self, positions: Mapping[Hashable, Array | slice]) -> "Columns":
+    def only(self, positions: Mapping[Hashable, Positions]) -> "Columns":
         exact = {name: variable.isel(positions, missing_dims="ignore") for name, variable in self.exact.items()}
         return Columns(self.dataset.isel(positions), exact, self.given)
 

@@ -1,61 +1,217 @@
-"""Covariates as side columns of numbers."""
+"""The data's variables as the numbers from which side columns are built."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bigmix import limits
 from bigmix.blocks.source import Source
-from bigmix.data.containers import as_dataset, lazy_if_stored
-from bigmix.data.side_columns import aligned_with, as_labelled, spread_over, vocabulary_in
+from bigmix.data.containers import lazy_if_stored
+from bigmix.data.side_columns import aligned_with, converted, spread_over, vocabulary_in
 from bigmix.data.time.cycles import Clock
 from bigmix.data.time.timeline import DEFAULT_TIME, holds_times, index_of_times
 from bigmix.data.units import require_units
 from bigmix.data.variables import cleaned
-from bigmix.emissions.covariates import UNSEEN, columns_of_term, period_in
-from bigmix.emissions.effects import columns_of
+from bigmix.emissions.covariates import UNSEEN
 from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array, Floats
-from bigmix.models.terms import Terms
 from bigmix.posterior.categories import encoded, without_unseen
 from bigmix.schema import FAULT, Label, Quantity
 
+_NUMBERS = "biuf"
+_TEXT = "OSTU"
+
+
+class Times(NamedTuple):
+    clock: Clock
+    values: xr.Variable
+    """The times as numbers on that clock."""
+
 
 def time_for_cycles(dataset: xr.Dataset, time: str | None) -> str | None:
-    """A variable; or else a dimension, whose positions are then the times."""
-    named = time or DEFAULT_TIME
-    return (
-        named if named in dataset.variables else index_of_times(dataset) or (named if named in dataset.dims else None)
-    )
+    """Name the variable of times; or else a dimension, whose positions are then the times."""
+    name = time or DEFAULT_TIME
+    if name in dataset.variables:
+        return name
+    return index_of_times(dataset) or (name if name in dataset.dims else None)
 
 
-def times_of(dataset: xr.Dataset, time: str | None) -> tuple[Clock, xr.Variable]:
+def time_of_columns(columns: Sequence[SideColumn], dataset: xr.Dataset, time: str | None) -> str | None:
+    """Do as `time_for_cycles`, but give None if none of the columns is built from the time."""
+    if not columns:
+        return None
+    name = time_for_cycles(dataset, time)
+    return name if any(column.needs_time or name in column.variables for column in columns) else None
+
+
+def times_of(dataset: xr.Dataset, time: str | None) -> Times:
     if time is None:
         raise BigmixError("A cycle needs the time of each observation, but the data has none. Name it with time.")
     if time not in dataset.variables:
-        return Clock(None), xr.Variable(time, np.arange(dataset.sizes[time], dtype=float))
+        return Times(Clock(None), xr.Variable(time, np.arange(dataset.sizes[time], dtype=float)))
     if FAULT in dataset.variables[time].attrs:
         raise BigmixError(dataset.variables[time].attrs[FAULT])
-    return Clock.read(dataset, time)
+    return Times(*Clock.read(dataset, time))
+
+
+class DataVariables:
+    """The `Variables` of a Dataset. It notes what it reads, for a model to remember.
+
+    Parameters
+    ----------
+    sizes : the dimensions that a column may have
+    time : the variable or the dimension whose times cycles go by
+    fitted : what each variable and cycle stood for in the fit. Data of another kind, or in other units, is refused.
+    """
+
+    def __init__(
+        self,
+        dataset: xr.Dataset,
+        sizes: Mapping[Hashable, int],
+        time: str | None,
+        fitted: Mapping[str, Quantity],
+        na_values: Sequence[str] = (),
+    ) -> None:
+        self._dataset = dataset
+        self._sizes = dict(sizes)
+        self._time = time
+        self._fitted = fitted
+        self._na_values = na_values
+        self._read: dict[str, xr.Variable] = {}
+        self._has_cycle = False
+        self.quantities = dict(fitted)
+        self.categories: dict[str, Sequence[Label]] = {}
+
+    def build(self, columns: Iterable[SideColumn]) -> dict[SideColumn, xr.Variable]:
+        """Make those of the columns that come from variables."""
+        built = {column: column.build(self) for column in columns}
+        return {column: values for column, values in built.items() if values is not None}
+
+    def numbers(self, name: str) -> xr.Variable:
+        return self._once(name, partial(self._numbers, name))
+
+    def codes(self, name: str, categories: Sequence[Label] | None) -> xr.Variable:
+        if categories:
+            return self._once(name, lambda: self._codes(name, self._cleaned(name, as_text=True), categories))
+        return self._once(name, partial(self._numbers, name, may_be_text=True))
+
+    def phase(self, cycle: str) -> xr.Variable:
+        return self._once(cycle, partial(self._phase, cycle))
+
+    def times(self) -> xr.Variable | None:
+        variable = self._dataset.variables.get(self._time)
+        is_plain = variable is not None and variable.dtype.kind in "iufM"
+        # Times of other kinds may prove unreadable, which should fail no call that can do without them.
+        is_in_use = self._has_cycle or self._time in self._read
+        return self._times.values if is_plain or is_in_use else None
+
+    def _once(self, name: str, read: Callable[[], xr.Variable]) -> xr.Variable:
+        """Several columns may come from one variable, and to find its categories is a pass over the data."""
+        if name not in self._read:
+            self._read[name] = aligned_with(xr.DataArray(read()), self._sizes, {}, name=f"The covariate {name!r}")
+        return self._read[name]
+
+    def _variable(self, name: str) -> xr.Variable:
+        variables = self._dataset.variables
+        if name not in variables:
+            raise BigmixError(f"The covariate {name!r} is not in the data, which has {listing(list(variables))}.")
+        return variables[name]
+
+    def _cleaned(self, name: str, *, as_text: bool) -> xr.DataArray:
+        self._variable(name)
+        return cleaned(self._dataset[name], name, self._na_values, as_text)
+
+    def _numbers(self, name: str, may_be_text: bool = False) -> xr.Variable:
+        if holds_times(self._variable(name)):
+            clock, times = Clock.read(self._dataset, name)
+            self._note(name, clock.kind)
+            return times
+
+        array = self._cleaned(name, as_text=False)
+        if array.dtype.kind in _NUMBERS:
+            self._note(name, "numbers")
+            return lazy_if_stored(array.variable)
+        if FAULT in array.attrs:
+            raise BigmixError(array.attrs[FAULT])
+        if may_be_text and array.dtype.kind in _TEXT:
+            return self._codes(name, array, vocabulary_in(array.data))
+        if array.chunks and array.dtype.kind == "O":  # Only reading lazy objects shows whether they are numbers.
+            self._note(name, "numbers")
+            return converted(array, partial(_from_objects, name)).variable
+        raise BigmixError(
+            f"The covariate {name!r} holds {array.dtype} values, but real numbers are needed. Convert it."
+        )
+
+    def _codes(self, name: str, array: xr.DataArray, categories: Sequence[Label]) -> xr.Variable:
+        if len(categories) < 2:
+            raise BigmixError(f"The covariate {name!r} does not vary, so it can have no slope. Leave it out.")
+        self.categories[name] = categories
+        return converted(array, partial(_positions, categories)).variable
+
+    @cached_property
+    def _times(self) -> Times:
+        return times_of(self._dataset, self._time)
+
+    def _phase(self, cycle: str) -> xr.Variable:
+        clock, times = self._times
+        angles = clock.phase(cycle, times)
+        self._has_cycle = True
+        self.quantities[cycle] = self._quantity_of_cycle(self._fitted.get(cycle), clock.kind)
+        return angles
+
+    def _quantity(self, name: str | None, kind: str) -> Quantity:
+        if kind != "numbers" or name not in self._dataset.variables:
+            return Quantity(kind)
+        attrs = self._dataset.variables[name].attrs
+        units = attrs.get("units", attrs.get("time_units"))
+        return Quantity(kind, None if units is None else str(units))
+
+    def _note(self, name: str, kind: str) -> None:
+        self.quantities[name] = _as_fitted(name, self._fitted.get(name), self._quantity(name, kind))
+
+    def _quantity_of_cycle(self, fitted: Quantity | None, kind: str) -> Quantity:
+        quantity = self._quantity(self._time, kind)
+        has_times = self._time in self._dataset.variables
+        if fitted is None and kind == "numbers":
+            index = self._dataset.indexes.get(self._time)
+            is_counted = not has_times or (index is not None and index.equals(pd.RangeIndex(len(index))))
+            return quantity._replace(kind="positions") if is_counted else quantity
+        if fitted is not None and fitted.kind == "numbers" and not has_times:
+            raise BigmixError(
+                "A cycle needs the time of each observation, as in the fit, but the data has none. Add it."
+            )
+        return _as_fitted(str(self._time), fitted, quantity)
+
+
+def _as_fitted(name: str, fitted: Quantity | None, present: Quantity) -> Quantity:
+    """Slopes and phases hold only for the same kind of values, in the same units."""
+    if fitted is None:
+        return present
+    if fitted.kind != present.kind and (fitted.kind, present.kind) != ("positions", "numbers"):
+        raise BigmixError(f"{name!r} holds {present.kind}, but the model was fitted on {fitted.kind}. Convert it.")
+    require_units(name, fitted.units, present.units)
+    return fitted if fitted.units else fitted._replace(units=present.units)
 
 
 def _positions(categories: Sequence[Label], values: Array) -> Floats:
-    if {*categories} == {"False", "True"} and values.dtype.kind in "biufO":  # As Dask turns flags with gaps into text.
-        values = (
-            pd.Series(values.ravel(), dtype=object).replace({0: "False", 1: "True"}).to_numpy().reshape(values.shape)
-        )
-    known = without_unseen([tuple(categories)], values[..., None])
-    (positions,) = encoded([known], [tuple(categories)])
+    """Find each value among the categories. A gap becomes NaN, and any other value `UNSEEN`."""
+    if {*categories} == {"False", "True"} and values.dtype.kind in "biufO":  # Dask turns flags with gaps into text.
+        flags = pd.Series(values.ravel(), dtype=object).replace({0: "False", 1: "True"})
+        values = flags.to_numpy().reshape(values.shape)
+
+    vocabularies = [tuple(categories)]
+    (positions,) = encoded([without_unseen(vocabularies, values[..., None])], vocabularies)
+    positions = positions.reshape(values.shape)
+
     is_missing = pd.isna(values)
-    if values.dtype.kind in "OSTU":
+    if values.dtype.kind in _TEXT:
         is_missing = is_missing | (np.where(is_missing, "", values) == "")
-    return np.where(np.isnan(positions.reshape(values.shape)) & ~is_missing, UNSEEN, positions.reshape(values.shape))
+    return np.where(np.isnan(positions) & ~is_missing, UNSEEN, positions)
 
 
 def _from_objects(name: str, values: Array) -> Floats:
@@ -66,126 +222,17 @@ def _from_objects(name: str, values: Array) -> Floats:
         raise BigmixError(f"The covariate {name!r} must hold numbers: {error}. Convert it.") from None
 
 
-def _numbers(dataset: xr.Dataset, name: str, known: Any, na_values: Sequence[str]) -> tuple[xr.Variable, Any, str]:
-    """With its categories, if it is text, and its kind. `known` are the model's, unless there is no model yet."""
-    if name not in dataset.variables:
-        raise BigmixError(f"The covariate {name!r} is not in the data, which has {listing(list(dataset.variables))}.")
-    categories = known.get(name) if known else None
-    if not categories and holds_times(dataset.variables[name]):
-        clock, times = Clock.read(dataset, name)
-        return times, None, clock.kind
-    array = cleaned(dataset[name], name, na_values, bool(categories))
-    if not categories and array.dtype.kind in "biuf":
-        return lazy_if_stored(array.variable), None, "numbers"
-    if not categories and FAULT in array.attrs:
-        raise BigmixError(array.attrs[FAULT])
-    if not categories and known is not None and array.chunks and array.dtype.kind == "O":
-        numbers = array.data.map_blocks(partial(_from_objects, name), dtype=float)
-        return xr.Variable(array.dims, numbers), None, "numbers"
-    if not categories and (known is not None or array.dtype.kind not in "OSTU"):
-        raise BigmixError(
-            f"The covariate {name!r} holds {array.dtype} values, but real numbers are needed. Convert it."
-        )
-    values: Any = array.data if array.chunks else np.asarray(array.data)
-    if len(categories := categories or vocabulary_in(values)) < 2:
-        raise BigmixError(f"The covariate {name!r} does not vary, so it can have no slope. Leave it out.")
-    convert = partial(_positions, categories)
-    positions = values.map_blocks(convert, dtype=float) if array.chunks else convert(values)
-    return xr.Variable(array.dims, positions), categories, "text"
-
-
-def _quantity(dataset: xr.Dataset, name: Any, kind: str) -> Quantity:
-    attrs = dataset.variables[name].attrs if name in dataset.variables and kind == "numbers" else {}
-    units = attrs.get("units", attrs.get("time_units"))
-    return Quantity(kind, None if units is None else str(units))
-
-
-def _as_fitted(name: str, fitted: Quantity | None, found: Quantity) -> Quantity:
-    """Slopes and phases hold only for the same kind of values, in the same units."""
-    if fitted is None:
-        return found
-    if fitted.kind != found.kind and (fitted.kind, found.kind) != ("positions", "numbers"):
-        raise BigmixError(f"{name!r} holds {found.kind}, but the model was fitted on {fitted.kind}. Convert it.")
-    require_units(name, fitted.units, found.units)
-    return fitted if fitted.units else fitted._replace(units=found.units)
-
-
-def _of_cycles(dataset: xr.Dataset, time: Any, kind: str, fitted: Quantity | None) -> Quantity:
-    found = _quantity(dataset, time, kind)
-    if fitted is None and kind == "numbers":
-        index = dataset.indexes.get(time)
-        is_counted = time not in dataset.variables or (index is not None and index.equals(pd.RangeIndex(len(index))))
-        return found._replace(kind="positions") if is_counted else found
-    if fitted is not None and fitted.kind == "numbers" and time not in dataset.variables:
-        raise BigmixError("A cycle needs the time of each observation, as in the fit, but the data has none. Add it.")
-    return _as_fitted(time, fitted, found)
-
-
-def covariate_columns(
-    dataset: xr.Dataset, terms: Terms, sizes: Mapping[Any, int], time: str | None, na_values: Sequence[str] = ()
-) -> tuple[dict[SideColumn, xr.Variable], Terms]:
-    """Each side column by name, on some of the dimensions in `sizes`; and the terms, as the data completes them."""
-    found, categories, quantities = dict[str, dict[str, xr.Variable]](), dict[str, Any](), dict(terms.quantities)
-    for name in terms.variables:
-        values, own, kind = _numbers(dataset, name, terms.categories, na_values)
-        found[name] = {name: values}
-        if own:
-            categories[name] = own
-        else:
-            quantities[name] = _as_fitted(name, quantities.get(name), _quantity(dataset, name, kind))
-    if terms.has_cycles:
-        clock, times = times_of(dataset, time)
-        for term in (term for term in terms.of_emission + terms.of_classes if period_in(term) is not None):
-            found[term] = clock.waves(term, times)
-            quantities[term] = _of_cycles(dataset, time, clock.kind, terms.quantities.get(term))
-    columns = {}
-    for role, own in terms.by_role.items():
-        limits.COVARIATES.require(len(columns_of(own, categories)))
-        for term, column in ((each, column) for each in own for column in columns_of_term(each, role)):
-            values = found[term][column.name]
-            columns[column] = aligned_with(xr.DataArray(values), dict(sizes), {}, "", f"The covariate {term!r}")
-    return columns, replace(terms, categories=categories, quantities=quantities)
-
-
 def with_columns(source: Source, columns: Mapping[SideColumn, xr.Variable]) -> Source:
-    spread = {name: spread_over(each, source.places.dims, source)[..., None] for name, each in columns.items()}
+    """Add side columns that lie along some of the source's dimensions."""
+    spread = {column: spread_over(values, source.places.dims, source)[..., None] for column, values in columns.items()}
     return replace(source, extras={**source.extras, **spread})
 
 
-def with_unseen_missing(source: Source, terms: Terms) -> Source:
-    names = [
-        columns_of_term(term, role)[0]
-        for role, own in terms.by_role.items()
-        for term in own
-        if term in (terms.categories or ())
-    ]
-    changed = {name: np.where(source.extras[name] == UNSEEN, np.nan, source.extras[name]) for name in names}
+def with_unseen_missing(source: Source) -> Source:
+    """Treat a category that the model lacks as a missing value, in the side columns that have categories."""
+    changed = {
+        column: np.where(values == UNSEEN, np.nan, values)
+        for column, values in source.extras.items()
+        if column.name in column.known_values
+    }
     return replace(source, extras={**source.extras, **changed})
-
-
-def given_covariates(given: Any, terms: Terms, sizes: Mapping[Hashable, int], indexes: Any) -> xr.Dataset:
-    """Those that a call takes apart from any data, on the dimensions of its result. Time is the last."""
-    dims = list(sizes)
-    if given is None:
-        return xr.Dataset()
-    if not terms:
-        raise BigmixError("The model has no covariates, so it takes none.")
-    if isinstance(given, Mapping) and not isinstance(given, xr.Dataset):
-        plain = {name: each.to_numpy() if isinstance(each, pd.Series) else each for name, each in given.items()}
-        dataset = xr.Dataset({name: as_labelled(each, xr.Dataset(), dims, name) for name, each in plain.items()})
-    elif isinstance(given, xr.DataArray) and given.name is not None:
-        dataset = given.to_dataset()
-    elif isinstance(given, xr.Dataset | pd.DataFrame) or (isinstance(given, pd.Series) and given.name is not None):
-        dataset = as_dataset(pd.DataFrame(given) if isinstance(given, pd.Series) else given, None, None)[0]
-    else:
-        raise BigmixError(f"covariates must be a Dataset, a table or a mapping that holds {listing(terms.variables)}.")
-    used = {dim for name in terms.variables if name in dataset.variables for dim in dataset.variables[name].dims}
-    for other in [dim for dim in dataset.dims if dim not in sizes and (dim in used or not used)][:1]:
-        dataset = dataset.swap_dims({other: dims[-1]}) if dims[-1] not in dataset.dims else dataset
-    for dim in (dim for dim in dims if dim in dataset.dims):
-        places = xr.DataArray(
-            np.arange(dataset.sizes[dim]), {d: i for d, i in dataset.indexes.items() if d == dim}, [dim]
-        )
-        order = aligned_with(places, dict(sizes), indexes, "", "covariates").values
-        dataset = dataset if np.array_equal(order, places) else dataset.isel({dim: order})
-    return dataset

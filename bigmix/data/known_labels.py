@@ -1,16 +1,18 @@
-"""`labels`: the classes that are known, as one more column of numbers."""
+"""The keyword `labels`: the classes that are known, as a side column of their numbers."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
-import xarray as xr
+from numpy.typing import ArrayLike
 
-from bigmix.blocks.source import Source
-from bigmix.data.side_columns import aligned_with, as_labelled, spread_over, vocabulary_in
+from bigmix.data.covariates import with_columns
+from bigmix.data.data_column import Context, DataColumn
+from bigmix.data.observations import Observations
+from bigmix.data.side_columns import aligned_with, as_labelled, converted, vocabulary_in
 from bigmix.data.variables import cleaned
+from bigmix.emissions.labelled import KNOWN_CLASS
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array, Floats
 from bigmix.posterior.categories import encoded
@@ -19,36 +21,67 @@ from bigmix.schema import Label
 _UNKNOWN = (-1, "-1")
 
 
-def _numbers(vocabulary: tuple[Label, ...], classes: tuple[float, ...], values: Array) -> Floats:
-    (positions,) = encoded([values[..., None]], [vocabulary])
-    return np.append(classes, np.nan)[np.fmin(positions, len(classes)).astype(np.intp)].reshape(values.shape)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _KnownLabels(DataColumn):
+    name: str = "labels"
+    is_variable: bool = False
+    values: ArrayLike
+    """The name of a variable, or an array."""
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return (self.values,) if isinstance(self.values, str) else ()
+
+    def attach_to_input(self, observations: Observations, context: Context) -> Observations:
+        """This reads the labels once, to learn which there are. If none is known, no column is added."""
+        dataset = observations.dataset
+        array = as_labelled(self.values, dataset, observations.dims, self.name)
+        array = cleaned(array, self.name, observations.na_values, True)
+
+        vocabulary = vocabulary_in(array.data)
+        known = [label for label in vocabulary if label not in _UNKNOWN]
+        names = observations.schema.names
+        if any(isinstance(label, str) for label in known):
+            names = names or tuple(sorted(map(str, known)))
+            classes = _classes_by_name(known, names)
+        else:
+            classes = _classes_by_number(known)
+
+        convert = partial(_class_numbers, vocabulary, tuple(classes.get(label, np.nan) for label in vocabulary))
+        sizes = {dim: dataset.sizes[dim] for dim in observations.dims}
+        numbers = aligned_with(converted(array, convert), sizes, dataset.indexes, name=self.name)
+        if not classes:
+            return observations
+        return replace(
+            observations,
+            source=with_columns(observations.source, {KNOWN_CLASS: numbers}),
+            schema=replace(observations.schema, names=names),
+            side_columns=(*observations.side_columns, KNOWN_CLASS),
+            n_labelled=max(classes.values()) + 1,
+        )
 
 
-def _classes(known: Sequence[Label], names: tuple[str, ...]) -> tuple[dict[Label, int], tuple[str, ...]]:
-    """Each label's class, and the names of the classes."""
-    if not any(isinstance(label, str) for label in known):
-        for odd in (label for label in known if not isinstance(label, int) or label < 0):
-            raise BigmixError(f"labels holds {odd!r}. Give text, or whole numbers from 0, with -1 for unknown.")
-        return {label: int(label) for label in known}, names
-    names = names or tuple(sorted(map(str, known)))
-    if others := [label for label in known if str(label) not in names]:
+def label_columns(labels: ArrayLike | None) -> list[DataColumn]:
+    """List the side columns that `observe` needs for the keyword `labels`."""
+    return [] if labels is None else [_KnownLabels(values=labels)]
+
+
+def _classes_by_number(known: Sequence[Label]) -> dict[Label, int]:
+    invalid = [label for label in known if not isinstance(label, int) or label < 0]
+    if invalid:
+        raise BigmixError(f"labels holds {invalid[0]!r}. Give text, or whole numbers from 0, with -1 for unknown.")
+    return {label: int(label) for label in known}
+
+
+def _classes_by_name(known: Sequence[Label], names: tuple[str, ...]) -> dict[Label, int]:
+    others = [label for label in known if str(label) not in names]
+    if others:
         raise BigmixError(f"labels holds {listing(others)}, but the model's names are {listing(names)}.")
-    return {label: names.index(str(label)) for label in known}, names
+    return {label: names.index(str(label)) for label in known}
 
 
-def with_labels(
-    source: Source, labels: Any, dataset: xr.Dataset, dims: Sequence[Hashable], na_values: Sequence[str], names: Any
-) -> tuple[Source, tuple[str, ...], int]:
-    """With the classes' names, and the number of classes that the labels need. They are read here, once."""
-    array = cleaned(as_labelled(labels, dataset, dims, "labels"), "labels", na_values, True)
-    values: Any = array.data if array.chunks else np.asarray(array.data)
-    vocabulary = vocabulary_in(values)
-    classes, names = _classes([label for label in vocabulary if label not in _UNKNOWN], names)
-    convert = partial(_numbers, vocabulary, tuple(classes.get(label, np.nan) for label in vocabulary))
-    array = array.copy(data=values.map_blocks(convert, dtype=float) if array.chunks else convert(values))
-    aligned = aligned_with(array, {dim: dataset.sizes[dim] for dim in dims}, dataset.indexes, "", "labels")
-    if not classes:
-        return source, names, 0
-    places = replace(source.places, features=(*source.places.features, "the labels"))
-    column = spread_over(aligned, source.places.dims, source)[..., None]
-    return replace(source, arrays=(*source.arrays, column), places=places), names, max(classes.values()) + 1
+def _class_numbers(vocabulary: tuple[Label, ...], classes: tuple[float, ...], values: Array) -> Floats:
+    """Look up each value's class, given that of each label in the vocabulary. A gap becomes NaN."""
+    (positions,) = encoded([values[..., None]], [vocabulary])
+    with_gaps_last = np.fmin(positions, len(classes)).astype(np.intp)
+    return np.append(classes, np.nan)[with_gaps_last].reshape(values.shape)

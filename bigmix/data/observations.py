@@ -2,25 +2,28 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from functools import partial
 from itertools import compress
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from bigmix.blocks.source import Source
-from bigmix.data.covariates import with_unseen_missing
+from bigmix.data.covariates import DataVariables, time_for_cycles, with_unseen_missing
 from bigmix.data.features import grid_record
-from bigmix.data.time.cycles import Clock
 from bigmix.data.time.timeline import Timeline
 from bigmix.data.variables import taken
+from bigmix.emissions.base import Vocabulary
+from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array
 from bigmix.models import Model
 from bigmix.models.groups import Groups
-from bigmix.models.spec import LABELS
 from bigmix.models.terms import Terms
 from bigmix.posterior.categories import without_unseen
 from bigmix.schema import Feature, Schema
@@ -33,12 +36,14 @@ class LayoutKeywords(TypedDict, total=False):
     feature_dim: str | Sequence[str] | None
     time: str | None
     sequence: str | None
-    step: Any
-    sample_weight: Any
+    step: str | float | timedelta | np.timedelta64 | pd.DateOffset | None
+    sample_weight: ArrayLike | None
 
 
 @dataclass(frozen=True)
 class Observations:
+    """Data that is laid out for one model, or for one that is still to be fitted."""
+
     source: Source
     dims: tuple[Hashable, ...]
     """The dimensions that index observations, in the input's order."""
@@ -46,58 +51,76 @@ class Observations:
     """The input's coordinates on those dimensions."""
     schema: Schema
     timeline: Timeline | None
+    """How an HMM's rows were put in time order."""
     features: Sequence[Feature]
     """The data's own features, in the source's order."""
     arrays: Mapping[str | None, xr.DataArray]
     """The variables that hold them."""
     dataset: xr.Dataset
     """All variables, in the input's order. Unlike `coords`, it has covariates and weights as numbers."""
-    n_labelled: int = 0
-    """The classes that known labels need. If there are any, the last feature is the label."""
+    side_columns: tuple[SideColumn, ...] = ()
+    """Those that enter the likelihood: the model's, and any known labels."""
     terms: Terms = field(default_factory=Terms)
-    """With the categories of text covariates."""
-    clock_time: str | None = None
-    """The variable or the dimension whose times the cycles go by."""
-    clock: Clock | None = None
-    """If the source has those times as a side column."""
+    """The model's covariates and lags, with the categories that the data has for those that are text."""
+    n_labelled: int = 0
+    """How many classes the known labels need."""
     groups: Groups | None = None
-    """Of a fit with `by`."""
+    """The groups of a fit with `by`."""
+
+    @property
+    def na_values(self) -> Sequence[str]:
+        return self.schema.reading.get("na_values", ())
+
+    @property
+    def time(self) -> str | None:
+        """The variable or the dimension whose times any cycles go by."""
+        return time_for_cycles(self.dataset, self.schema.layout.time)
+
+    def variables(self) -> DataVariables:
+        """Open the variables, for side columns to be built from."""
+        sizes = {dim: self.dataset.sizes[dim] for dim in self.dims}
+        return DataVariables(self.dataset, sizes, self.time, self.schema.covariates, self.na_values)
 
     def require_classes(self, count: int) -> None:
+        """Refuse a model that has too few classes for the known labels."""
         if count < self.n_labelled:
             named = f": {listing(self.schema.names)}" if self.schema.names else ", counting from 0"
             raise BigmixError(f"The labels need {self.n_labelled} components or states{named}. The model has {count}.")
 
-    def with_unseen_missing(self, model: Model) -> "Observations":
-        arrays, vocabularies = [], list(model.emission.vocabularies)
-        for array in self.source.arrays:
-            own, vocabularies = vocabularies[: array.shape[-1]], vocabularies[array.shape[-1] :]
-            if any(own) and isinstance(array, da.Array):
-                meta = np.empty((0,) * array.ndim, float if array.dtype.kind in "biuf" else object)
-                array = array.rechunk({-1: -1}).map_blocks(partial(without_unseen, tuple(own)), meta=meta)
-            elif any(own):
-                array = without_unseen(own, array)
-            arrays.append(array)
-        source = replace(self.source, arrays=tuple(arrays))
-        return replace(self, source=with_unseen_missing(source, self.terms))
-
     def require_times(self) -> None:
-        """For steps that go on from earlier ones, whose positions begin again."""
-        if self.terms.has_cycles and self.clock_time in self.dims and self.clock_time not in self.coords.variables:
-            raise BigmixError(f"A cycle needs the time of each step. Give {self.clock_time!r} a coordinate.")
+        """Refuse positions in place of times. They begin again in steps that go on from earlier ones."""
+        if not any(column.needs_time for column in self.side_columns):
+            return
+        if self.time in self.dims and self.time not in self.coords.variables:
+            raise BigmixError(f"A cycle needs the time of each step. Give {self.time!r} a coordinate.")
+
+    def with_unseen_missing(self, model: Model) -> "Observations":
+        """Treat the categories that the model lacks as missing values, in features and in covariates."""
+        vocabularies = tuple(model.emission.vocabularies)
+        spans = zip(self.source.arrays, self.source.feature_spans, strict=True)
+        arrays = tuple(_without_unseen(array, vocabularies[span]) for array, span in spans)
+        return replace(self, source=with_unseen_missing(replace(self.source, arrays=arrays)))
 
     def with_features(self, are_kept: Array) -> "Observations":
-        """Without the others, whose places its schema remembers."""
-        parts = np.split(are_kept, np.cumsum([array.shape[-1] for array in self.source.arrays])[:-1])
-        arrays = [taken(a, np.flatnonzero(own)) for a, own in zip(self.source.arrays, parts, strict=True)]
+        """Leave out the other features. The schema remembers the grid in which they had their places."""
+        spans = zip(self.source.arrays, self.source.feature_spans, strict=True)
+        arrays = tuple(taken(array, np.flatnonzero(are_kept[span])) for array, span in spans)
         features = tuple(compress(self.features, are_kept))
-        source = replace(
-            self.source, arrays=tuple(arrays), places=replace(self.source.places, features=tuple(map(str, features)))
-        )
+        places = replace(self.source.places, features=tuple(map(str, features)))
+
         grid = grid_record(self.arrays.values(), self.schema.layout.feature_dims)
         return replace(
             self,
-            source=source,
+            source=replace(self.source, arrays=arrays, places=places),
             features=features,
-            schema=replace(self.schema, features=tuple(each for each in features if each != LABELS), grid=grid),
+            schema=replace(self.schema, features=features, grid=grid),
         )
+
+
+def _without_unseen(array: Array | da.Array, vocabularies: tuple[Vocabulary, ...]) -> Array | da.Array:
+    if not any(vocabularies):
+        return array
+    if not isinstance(array, da.Array):
+        return without_unseen(vocabularies, array)
+    meta = np.empty((0,) * array.ndim, float if array.dtype.kind in "biuf" else object)
+    return array.rechunk({-1: -1}).map_blocks(partial(without_unseen, vocabularies), meta=meta)

@@ -1,140 +1,199 @@
-"""`sample_weight` as one array beside the observations."""
+"""The keyword `sample_weight` as a side column. An HMM has one weight for each sequence."""
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass, replace
 
 import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from bigmix.blocks.positions import salt_of, strides_of, uniforms
 from bigmix.blocks.source import Source
 from bigmix.data.containers import SEQUENCE_DIM
-from bigmix.data.side_columns import aligned_with, as_labelled, spread_over
+from bigmix.data.data_column import Context, DataColumn
+from bigmix.data.observations import Observations
+from bigmix.data.side_columns import Indexes, aligned_with, as_labelled, spread_over
 from bigmix.data.time.timeline import Timeline
+from bigmix.data.variables import cleaned
 from bigmix.errors import BigmixError
+from bigmix.kernels.memory import Array, Integers
 from bigmix.posterior.rows import WEIGHT
 
 
-def weights_at(
-    weights: Any, whole: xr.Dataset, dims: Sequence[Hashable], timeline: Timeline | None, only: Mapping[Hashable, Any]
-) -> Any:
-    """Of weights that were given for all of the data, those of a part."""
+@dataclass(frozen=True, eq=False)
+class SampleWeights(DataColumn):
+    """The weights of the keyword, or else of the variable that the model remembers. There may be none."""
+
+    name: str = "sample_weight"
+
+    def attach_in_order(self, observations: Observations, context: Context) -> Observations:
+        weights = _chosen_weights(observations, context)
+        if weights is None:
+            return observations
+
+        timeline = observations.timeline
+        id_name = context.layout.sequence
+        if timeline is None or id_name is None:
+            column = _along_dimensions(weights, observations)
+        elif timeline.folding is not None:
+            column = _of_folded_sequences(weights, observations, timeline, id_name)
+        else:
+            column = _of_table_sequences(weights, observations, timeline, id_name)
+        return replace(observations, source=observations.source.with_extra(WEIGHT, column[..., None]))
+
+
+def _chosen_weights(observations: Observations, context: Context) -> ArrayLike | None:
+    name = context.layout.sample_weight
+    if name in observations.dataset.variables:
+        return cleaned(observations.dataset[name], name, observations.na_values)
+    weights = context.keywords.get("sample_weight")
+    if weights is None:
+        return name  # If the data lacks the variable, that is reported when it is looked up.
+    if context.only:
+        return _of_part(weights, observations, context.whole, context.only)
+    return weights
+
+
+def _of_part(
+    weights: ArrayLike, observations: Observations, whole: xr.Dataset, only: Mapping[Hashable, Array | slice]
+) -> ArrayLike:
+    """Cut the weights of a part out of those that were given for all of the data."""
+    dims: Sequence[Hashable] = observations.dims
+    timeline = observations.timeline
     if timeline is not None and timeline.sequence_ids is None:
         dims = [dim for dim in dims if dim != timeline.dims[-1]]
     elif timeline is not None and np.shape(weights) != (whole.sizes[dims[-1]],):
-        return weights
+        return weights  # They go by sequence, and not by row.
+
+    # Along a dimension with an index, they are matched by their coordinates later.
     array = as_labelled(weights, whole, dims)
-    return array.isel(
-        {
-            dim: part
-            for dim, part in only.items()
-            if dim not in array.indexes and array.sizes.get(dim) == whole.sizes[dim]
-        }
-    )
+    by_position = [dim for dim in only if dim not in array.indexes and array.sizes.get(dim) == whole.sizes[dim]]
+    return array.isel({dim: only[dim] for dim in by_position})
 
 
-def _of_each_row(weights: np.ndarray, edges: np.ndarray, block_info: Any = None) -> np.ndarray:
-    return weights[np.searchsorted(edges, np.arange(*block_info[None]["array-location"][0]), side="right") - 1]
+def _along_dimensions(weights: ArrayLike, observations: Observations) -> Array | da.Array:
+    """Spread weights that lie along the observations' dimensions, other than an HMM's time."""
+    dataset = observations.dataset
+    source = observations.source
+    allowed = list(observations.dims)
+    advice = ""
+    if observations.timeline is not None:
+        allowed.remove(observations.timeline.dims[-1])
+        advice = " An HMM takes one weight for each sequence."
+
+    sizes = {dim: dataset.sizes[dim] for dim in allowed}
+    aligned = aligned_with(as_labelled(weights, dataset, allowed), sizes, dataset.indexes, advice=advice)
+    return spread_over(aligned, observations.timeline.dims if observations.timeline else observations.dims, source)
 
 
-def by_sequence(each: np.ndarray, source: Source) -> Any:
-    edges: Any = source.sequence_edges
-    like = source.first_lazy
-    if like is None:
-        return np.repeat(each, np.diff(edges))
-    return da.map_blocks(_of_each_row, each, edges, chunks=like.chunks[:1], meta=each[:0])
+def _of_folded_sequences(
+    weights: ArrayLike, observations: Observations, timeline: Timeline, id_name: str
+) -> Array | da.Array:
+    """Spread the weights of an array whose time an id cuts into sequences."""
+    source = observations.source
+    *sequence_dims, _ = source.places.dims
+    array = as_labelled(weights, observations.dataset, sequence_dims)
+    if timeline.dims[-1] in array.dims:
+        array = _first_of_each_sequence(array, timeline, id_name)
+    elif SEQUENCE_DIM in array.dims:
+        array = array.rename({SEQUENCE_DIM: id_name})
+
+    sizes: dict[Hashable, int] = dict(zip(sequence_dims, source.shape, strict=False))
+    indexes = {**observations.dataset.indexes, id_name: pd.Index(timeline.sequence_ids)}
+    return spread_over(aligned_with(array, sizes, indexes), source.places.dims, source)
 
 
-def _of_table(weights: xr.DataArray, source: Source, timeline: Timeline, id_name: str, indexes: Any) -> Any:
-    """One weight for each sequence, given by sequence or repeated on its rows."""
-    (dim,) = timeline.dims
-    assert timeline.sequence_ids is not None
-    if weights.dims == (dim,):
-        column = timeline.sorted(aligned_with(weights, {dim: timeline.n_input_rows}, indexes, "").data)
-        starts = timeline.input_edges[:-1]
-        changes = np.asarray(np.flatnonzero(column[1:] != column[:-1])) + 1
-        for row in np.setdiff1d(changes, starts)[:1]:
-            owner = timeline.sequence_ids[np.searchsorted(starts, row) - 1]
-            raise BigmixError(
-                f"An HMM takes one sample_weight for each sequence, but it varies or is missing in {id_name}={owner}."
-            )
-        each = np.asarray(column[starts])
-    else:
-        weights = (
-            weights.rename({id_name: SEQUENCE_DIM}) if id_name in weights.dims and id_name != SEQUENCE_DIM else weights
-        )
-        ids = pd.Index(timeline.sequence_ids.astype(object))
-        each = np.broadcast_to(
-            aligned_with(weights, {SEQUENCE_DIM: len(ids)}, {SEQUENCE_DIM: ids}, "").values, len(ids)
-        )
-    return by_sequence(each, source)
-
-
-def _by_folded_sequence(weights: xr.DataArray, timeline: Timeline, id_name: str) -> xr.DataArray:
-    """Weights along an array's time, as those of the sequences within it."""
-    time, edges = timeline.dims[-1], timeline.input_edges
-    if time not in weights.dims:
-        return weights.rename({SEQUENCE_DIM: id_name}) if SEQUENCE_DIM in weights.dims else weights
-    if weights.sizes[time] != edges[-1] or not weights.variable.equals(
-        weights.variable.isel({time: np.repeat(edges[:-1], np.diff(edges))})
-    ):
+def _first_of_each_sequence(weights: xr.DataArray, timeline: Timeline, id_name: str) -> xr.DataArray:
+    """Turn weights along an array's time into those of the sequences within it."""
+    time = timeline.dims[-1]
+    edges = timeline.input_edges
+    firsts = np.repeat(edges[:-1], np.diff(edges))
+    if weights.sizes[time] != edges[-1] or not weights.variable.equals(weights.variable.isel({time: firsts})):
         raise BigmixError(f"An HMM takes one sample_weight for each sequence, but it varies within a {id_name!r}.")
     return weights.drop_vars([time, id_name], errors="ignore").isel({time: edges[:-1]}).rename({time: id_name})
 
 
-def weighted(
-    source: Source,
-    weights: Any,
-    dataset: xr.Dataset,
-    dims: Sequence[Hashable],
-    timeline: Timeline | None,
-    sequence: str | None,
-) -> Source:
-    """`dims` are the input's, in its order; the source's are those of the timeline, if there is one."""
-    if timeline is not None and sequence is not None and timeline.folding is not None:
-        own, indexes = source.places.dims, {**dataset.indexes, sequence: pd.Index(timeline.sequence_ids)}
-        given = _by_folded_sequence(as_labelled(weights, dataset, own[:-1]), timeline, sequence)
-        aligned = aligned_with(given, dict(zip(own[:-1], source.shape, strict=False)), indexes, "")
-        return source.with_extra(WEIGHT, spread_over(aligned, own, source)[..., None])
-    if timeline is not None and sequence is not None:
-        is_by_row = (
-            np.ndim(weights) == 1 and len(weights) == timeline.n_input_rows and not isinstance(weights, xr.DataArray)
+def _of_table_sequences(
+    weights: ArrayLike, observations: Observations, timeline: Timeline, id_name: str
+) -> Array | da.Array:
+    """Spread the weights of a long table, which are given by sequence, or repeated on its rows."""
+    assert timeline.sequence_ids is not None
+    is_by_row = not isinstance(weights, xr.DataArray) and np.shape(weights) == (timeline.n_input_rows,)
+    array = as_labelled(weights, observations.dataset, observations.dims if is_by_row else [SEQUENCE_DIM])
+    if array.dims == timeline.dims:
+        return by_sequence(_from_rows(array, timeline, id_name, observations.dataset.indexes), observations.source)
+
+    if id_name in array.dims and id_name != SEQUENCE_DIM:
+        array = array.rename({id_name: SEQUENCE_DIM})
+    ids = pd.Index(timeline.sequence_ids.astype(object))
+    aligned = aligned_with(array, {SEQUENCE_DIM: len(ids)}, {SEQUENCE_DIM: ids})
+    return by_sequence(np.broadcast_to(aligned.values, len(ids)), observations.source)
+
+
+def _from_rows(weights: xr.DataArray, timeline: Timeline, id_name: str, indexes: Indexes) -> Array:
+    """Find the weight of each sequence, which must be the same on all its rows."""
+    assert timeline.sequence_ids is not None
+    column = timeline.sorted(aligned_with(weights, {timeline.dims[0]: timeline.n_input_rows}, indexes).data)
+    starts = timeline.input_edges[:-1]
+    changes = np.asarray(np.flatnonzero(column[1:] != column[:-1])) + 1
+    changes_within = np.setdiff1d(changes, starts)
+    if len(changes_within):
+        sequence = timeline.sequence_ids[np.searchsorted(starts, changes_within[0]) - 1]
+        raise BigmixError(
+            f"An HMM takes one sample_weight for each sequence, but it varies or is missing in {id_name}={sequence}."
         )
-        given = as_labelled(weights, dataset, dims if is_by_row else [SEQUENCE_DIM])
-        return source.with_extra(WEIGHT, _of_table(given, source, timeline, sequence, dataset.indexes)[..., None])
-    allowed = [dim for dim in dims if timeline is None or dim != timeline.dims[-1]]
-    note = " An HMM takes one weight for each sequence." * (timeline is not None)
-    aligned = aligned_with(
-        as_labelled(weights, dataset, allowed), {d: dataset.sizes[d] for d in allowed}, dataset.indexes, note
-    )
-    return source.with_extra(WEIGHT, spread_over(aligned, timeline.dims if timeline else dims, source)[..., None])
+    return np.asarray(column[starts])
+
+
+def _of_each_row(values: Array, edges: Integers, block_info: Mapping | None = None) -> Array:
+    assert block_info is not None
+    rows = np.arange(*block_info[None]["array-location"][0])
+    return values[np.searchsorted(edges, rows, side="right") - 1]
+
+
+def by_sequence(values: Array, source: Source) -> Array | da.Array:
+    """Repeat the value of each sequence of a long table on its rows."""
+    edges = source.sequence_edges
+    assert edges is not None
+    like = source.first_lazy
+    if like is None:
+        return np.repeat(values, np.diff(edges))
+    return da.map_blocks(_of_each_row, values, edges, chunks=like.chunks[:1], meta=values[:0])
 
 
 def held_apart(source: Source, share: float, seed: int, in_time: bool) -> tuple[Source, Source]:
-    """The data twice, with no weight on a random `share` of it and then on the rest. Sequences stay whole."""
+    """Give the data twice, with no weight on a random `share` of it and then on the rest. Sequences stay whole."""
     if not 0 < share < 1:
         raise BigmixError(f"held_out must be a share between 0 and 1, or data; not {share!r}.")
-    salt, dims = salt_of(seed, 1), source.places.dims
+    salt = salt_of(seed, 1)
     if source.sequence_edges is not None:
-        is_held = by_sequence(uniforms(np.arange(len(source.sequence_edges) - 1), salt) < share, source)
+        is_held = by_sequence(uniforms(np.arange(source.n_sequences), salt) < share, source)
     elif in_time and math.prod(source.shape[:-1]) == 1:
         raise BigmixError("A share of one sequence cannot be held out. Give held_out data of its own.")
     else:
-        axes = list(zip(dims, source.shape, strides_of(source, in_time), strict=True))[: len(dims) - in_time]
-        like = source.first_lazy
-        counts = [
-            np.arange(n) if like is None else da.arange(n, chunks=(like.chunks[i],)) for i, (_, n, _) in enumerate(axes)
-        ]
-        positions: Any = sum(
-            xr.Variable(dim, count * stride) for (dim, _, stride), count in zip(axes, counts, strict=True)
-        )
-        draws = (
-            uniforms(positions.data, salt) if like is None else positions.data.map_blocks(uniforms, salt, dtype=float)
-        )
-        is_held = spread_over(xr.Variable(positions.dims, draws < share), dims, source)
+        is_held = spread_over(_draws_by_position(source, salt, in_time) < share, source.places.dims, source)
+
     weights = 1.0 if source.weights is None else source.weights
-    train, test = (source.with_extra(WEIGHT, weights * is_in[..., None]) for is_in in (~is_held, is_held))
+    train = source.with_extra(WEIGHT, weights * ~is_held[..., None])
+    test = source.with_extra(WEIGHT, weights * is_held[..., None])
     return train, test
+
+
+def _draws_by_position(source: Source, salt: int, in_time: bool) -> xr.Variable:
+    """Draw a uniform number for each observation, or for each sequence, whatever the chunks."""
+    like = source.first_lazy
+    dims = source.places.dims[:-1] if in_time else source.places.dims
+    strides = strides_of(source, in_time)
+
+    positions = xr.Variable((), 0)
+    for axis, dim in enumerate(dims):
+        size = source.shape[axis]
+        counts = np.arange(size) if like is None else da.arange(size, chunks=(like.chunks[axis],))
+        positions = positions + xr.Variable(dim, counts * strides[axis])
+
+    if like is None:
+        return xr.Variable(positions.dims, uniforms(positions.data, salt))
+    return xr.Variable(positions.dims, positions.data.map_blocks(uniforms, salt, dtype=float))

@@ -13,7 +13,7 @@ from bigmix.em.em import weight_scale
 from bigmix.em.subsample import Sample
 from bigmix.emissions.base import Emission, Rules, Statistics, Tile
 from bigmix.emissions.effects import Effects
-from bigmix.emissions.labelled import Labelled
+from bigmix.emissions.labelled import matched_guess
 from bigmix.emissions.parts import tiles_of
 from bigmix.emissions.regression import most_slopes, regressions_in
 from bigmix.kernels.memory import Floats
@@ -66,10 +66,8 @@ class Initialiser:
         """The M-step from a guess."""
         factor, has_outliers = weight_scale(sample.mean_weight), sample.has_outlier.any()
         weights = sample.observed_weights * factor
-        if isinstance(self.neutral, Labelled):
-            guess = guess._replace(
-                responsibilities=self.neutral.matched(sample.values, weights, guess.responsibilities)
-            )
+        matched = matched_guess(self.neutral, sample.extras, weights, guess.responsibilities)
+        guess = guess._replace(responsibilities=matched)
         masses = np.einsum("kn,n->k", guess.responsibilities, weights) + weights.sum() * 1e-12
         blur = blur_of(masses, guess.softness)[:, None]
         if has_outliers:  # The least share of one would outweigh a whole cluster.

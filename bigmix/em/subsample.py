@@ -9,7 +9,7 @@ import numpy as np
 
 from bigmix.em.clusters import extended
 from bigmix.emissions.base import Vocabulary
-from bigmix.emissions.side_columns import Extras, SideColumn
+from bigmix.emissions.side_columns import Extras, SideColumn, has_evidence
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import Model
 from bigmix.posterior.executor import Executor, InMemoryHmm, InMemoryMixture
@@ -72,7 +72,8 @@ class Sample:
 
     @cached_property
     def observed_weights(self) -> Floats:
-        return np.where(np.isnan(self._columns).all(axis=0), 0.0, self.weights)
+        is_known = has_evidence({column: values.T for column, values in self.extras.items()}, len(self.values))
+        return np.where(np.isnan(self._columns).all(axis=0) & ~is_known, 0.0, self.weights)
 
     @cached_property
     def mean_weight(self) -> float:

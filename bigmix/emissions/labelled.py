@@ -1,34 +1,33 @@
-"""An emission whose last feature is the class itself, where that is known. It exists only during a fit."""
+"""Known labels: a side column that makes every other class impossible. No model keeps them after its fit."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import scipy
 
 from bigmix.emissions.base import Emission, Statistics, Tile, Vocabulary
+from bigmix.emissions.side_columns import Extras, SideColumn
 from bigmix.emissions.support.composite import Composite
-from bigmix.kernels.memory import Floats, Integers
+from bigmix.kernels.memory import Array, Floats, Integers
 
+KNOWN_CLASS = SideColumn("known class", "emission", "keep", is_variable=False, is_evidence=True)
+"""The number of each row's class, or NaN where that is unknown."""
 
-def best_order(agreement: Floats) -> Integers:
-    """The class for each label, given their joint weights (labels, classes). Ties leave the classes as they are."""
-    bonus = np.eye(len(agreement)) * 1e-9 * agreement.max()
-    return (
-        scipy.optimize.linear_sum_assignment(agreement + bonus, maximize=True)[1]
-        if agreement.any()
-        else np.arange(len(agreement))
-    )
+AGREEMENT = "agreement with the labels"
+"""The statistic that sums the responsibilities of the rows of each label, (labels, classes)."""
 
 
 class Labelled(Composite):
-    """Where a label is known, every other class is impossible. Unless it `is_enforced`, labels are only counted."""
+    """It masks the log-densities of `inner` by the known labels. Unless it `is_enforced`, it only counts them."""
 
     family = "labelled"
     argument_names = ("inner", "is_enforced")
 
     def __init__(self, inner: Emission, is_enforced: bool = True) -> None:
-        self.inner, self.is_enforced = inner, is_enforced
+        self.inner = inner
+        self.is_enforced = is_enforced
 
     @property
     def members(self) -> Mapping[str, Emission]:
@@ -38,48 +37,93 @@ class Labelled(Composite):
         return self.replace(inner=members[""])
 
     def member_tiles(self, tile: Tile) -> Mapping[str, Tile]:
-        if "unlabelled" not in tile.derived:
-            seen = tile.measurement and tile.measurement.of(slice(-1))
-            tile.derived["unlabelled"] = tile.with_values(tile.values[:-1], seen)
-        return {"": tile.derived["unlabelled"]}
+        return {"": tile}
 
-    def _are_named(self, labels: Floats) -> Any:
-        return labels == np.arange(self.n_components)[:, None]
+    def member_statistics(self, statistics: Statistics) -> Mapping[str, Statistics]:
+        """The sums are those of `inner`, so they serve the model without its labels too."""
+        return {"": statistics}
+
+    @cached_property
+    def side_columns(self) -> tuple[SideColumn, ...]:
+        return (*self.inner.side_columns, KNOWN_CLASS)
 
     @property
     def expected_values(self) -> Floats:
-        return np.column_stack([self.inner.expected_values, np.arange(self.n_components)])
+        return self.inner.expected_values
 
     @property
     def vocabularies(self) -> Sequence[Vocabulary]:
-        return [*self.inner.vocabularies, None]
+        return self.inner.vocabularies
 
     def take(self, order: Integers) -> Self:
-        """Only some of the classes no longer have the labels' numbers."""
+        """If only some of the classes are taken, they no longer have the labels' numbers."""
         return type(self)(self.inner.take(order), self.is_enforced and len(order) == self.n_components)
 
     def check(self, tile: Tile) -> None:
-        self.inner.check(self.member_tiles(tile)[""])
+        self.inner.check(tile)
 
     def log_density(self, tile: Tile, out: Floats) -> None:
-        super().log_density(tile, out)
+        self.inner.log_density(tile, out)
         if self.is_enforced:
-            out[~(self._are_named(tile.values[-1]) | np.isnan(tile.values[-1]))] = -np.inf
+            known = tile.extras[KNOWN_CLASS][0]
+            is_possible = _one_hot(known, self.n_components) | np.isnan(known)
+            out[~is_possible] = -np.inf
 
     def empty_statistics(self) -> Statistics:
-        return super().empty_statistics() | {"agreement": np.zeros((self.n_components,) * 2)}
+        statistics = self.inner.empty_statistics()
+        if not self.is_enforced:
+            statistics[AGREEMENT] = np.zeros((self.n_components, self.n_components))
+        return statistics
 
     def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
-        super().accumulate(tile, weights, statistics)
+        self.inner.accumulate(tile, weights, statistics)
         if not self.is_enforced:
-            statistics["agreement"] += np.einsum("ln,kn->lk", self._are_named(tile.values[-1]), weights)
-
-    def matched(self, values: Floats, weights: Floats, shares: Floats) -> Floats:
-        """A guess at the responsibilities (classes, rows), numbered by the labels, and certain where they are."""
-        if not self.is_enforced:
-            return shares
-        named = self._are_named(values[:, -1])
-        return np.where(named.any(axis=0), named, shares[best_order(np.einsum("ln,kn->lk", named * weights, shares))])
+            is_named = _one_hot(tile.extras[KNOWN_CLASS][0], self.n_components)
+            statistics[AGREEMENT] += np.einsum("ln,kn->lk", is_named, weights)
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
-        return np.column_stack([self.inner.draw(labels, rng), labels])
+        return self.inner.draw(labels, rng)
+
+
+def _one_hot(known: Floats, n_classes: int) -> Array:
+    return known == np.arange(n_classes)[:, None]
+
+
+def masked(emission: Emission, columns: Collection[SideColumn]) -> Emission:
+    """Make an emission heed the known labels, if the data has those among its side columns."""
+    return Labelled(emission) if KNOWN_CLASS in columns else emission
+
+
+def unmasked(emission: Emission) -> Emission:
+    """Undo `masked`."""
+    return emission.inner if isinstance(emission, Labelled) else emission
+
+
+def numbers_classes(emission: Emission) -> bool:
+    """Tell whether labels have given the emission's classes their numbers, so that they must not be sorted."""
+    return isinstance(emission, Labelled) and emission.is_enforced
+
+
+def counting(emission: Emission) -> Emission:
+    """Make a masked emission only count the labels, in its `AGREEMENT`."""
+    return Labelled(unmasked(emission), is_enforced=False)
+
+
+def best_order(agreement: Floats) -> Integers:
+    """Choose the class for each label, given their joint weights (labels, classes). Ties move no class."""
+    if not agreement.any():
+        return np.arange(len(agreement))
+    bonus = np.eye(len(agreement)) * 1e-9 * agreement.max()
+    return scipy.optimize.linear_sum_assignment(agreement + bonus, maximize=True)[1]
+
+
+def matched_guess(emission: Emission, extras: Extras, weights: Floats, responsibilities: Floats) -> Floats:
+    """Number a guess (classes, rows) by any labels that the emission heeds, and make it certain where they are known.
+
+    The `extras` are those of a sample, (rows, some numbers).
+    """
+    if not numbers_classes(emission):
+        return responsibilities
+    is_named = _one_hot(extras[KNOWN_CLASS][:, 0], emission.n_components)
+    order = best_order(np.einsum("ln,kn->lk", is_named * weights, responsibilities))
+    return np.where(is_named.any(axis=0), is_named, responsibilities[order])

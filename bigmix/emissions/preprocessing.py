@@ -1,7 +1,7 @@
 """The step between the data's features and those that an emission models."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Self, TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -54,10 +54,6 @@ class Preprocessing:
     def keeps_features_apart(self) -> bool:
         """Whether each feature has a distribution of its own, as residuals and quantiles need."""
         return not self.principal_axes
-
-    def without_last(self) -> Self:
-        """Drop the last variable, which must be one feature that the step leaves as it is."""
-        return self
 
     def require_lags(self, n_lags: int) -> None:
         """Refuse lags, if the step cannot be applied to earlier values."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -153,9 +153,6 @@ class Projection(Preprocessing, Parameterised):
         for block in self._kept_blocks:
             expanded[block.features] = items[block.reduced]
         return expanded
-
-    def without_last(self) -> Self:
-        return self.replace(offsets=self.offsets[:-1], scales=self.scales[:-1], blocks=self.blocks[:-1])
 
     def require_lags(self, n_lags: int) -> None:
         if n_lags:

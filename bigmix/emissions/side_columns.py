@@ -29,6 +29,9 @@ class Variables(Protocol):
     def phase(self, cycle: str) -> xr.Variable:
         """Find the angle of each observation's time in a cycle, such as `"cycle(1 year)"`."""
 
+    def times(self) -> xr.Variable | None:
+        """Read the time of each observation as a number, if there is one."""
+
 
 @dataclass(frozen=True, eq=False)
 class SideColumn:
@@ -156,6 +159,34 @@ class PastColumn(SideColumn, ABC):
 def distinct(*lists: Iterable[SideColumn]) -> tuple[SideColumn, ...]:
     """Join lists of columns, keeping the first of those that are equal."""
     return tuple(dict.fromkeys(column for columns in lists for column in columns))
+
+
+def carrying(columns: Iterable[SideColumn]) -> list[PastColumn]:
+    """Pick the columns for which a filter carries some numbers."""
+    return [column for column in columns if isinstance(column, PastColumn) and column.n_carried]
+
+
+def evidence_in(extras: Mapping[SideColumn, Array]) -> list[Array]:
+    """Pick the values of the columns that make a row an observation by themselves."""
+    return [values for column, values in extras.items() if column.is_evidence]
+
+
+def without_evidence(extras: Mapping[SideColumn, Array]) -> dict[SideColumn, Array]:
+    """Leave those columns out, for work on the features alone."""
+    return {column: values for column, values in extras.items() if not column.is_evidence}
+
+
+def has_evidence(extras: Extras, n_columns: int) -> Array:
+    """Tell which observations have such a column, and lack none that is needed. `extras` are as in a tile."""
+    is_known = np.zeros(n_columns, bool)
+    for numbers in evidence_in(extras):
+        is_known |= ~np.isnan(numbers[:, :n_columns]).all(axis=0)
+    if not is_known.any():
+        return is_known
+    for column, numbers in extras.items():
+        if column.when_missing == "skip":
+            is_known &= ~np.isnan(numbers[:, :n_columns]).any(axis=0)
+    return is_known
 
 
 def blank_skipped(values: Floats, extras: Extras) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from bigmix.em.alternatives import best_of
 from bigmix.em.fit import Fit, fit_of_run
 from bigmix.em.ordering import fresh_order
-from bigmix.emissions.labelled import Labelled
+from bigmix.emissions.labelled import numbers_classes, unmasked
 from bigmix.fitting.prepare import PreparedFit
 from bigmix.fitting.search import Candidate
 from bigmix.models import Model
@@ -29,7 +29,7 @@ def _class_order(model: Model, candidate: Candidate, prepared: PreparedFit) -> l
     """Sort the classes of a fresh fit, unless another model, fixed values or labels have numbered them."""
     options = prepared.problem.options
     observations = prepared.problem.observations
-    is_numbered = options.align_to is not None or options.fixed_values or observations.n_labelled
+    is_numbered = options.align_to is not None or options.fixed_values or numbers_classes(model.emission)
     if is_numbered or not candidate.is_fresh:
         return list(range(model.n_components))
     return fresh_order(prepared.on_the_data(model).emission, observations.features).tolist()
@@ -40,8 +40,6 @@ def _for_the_user(model: Model, prepared: PreparedFit) -> Model:
     problem = prepared.problem
     if isinstance(problem.subject, ModelSpec):
         model = model.finished()
-    if isinstance(model.emission, Labelled):
-        model = model.replace(emission=model.emission.inner)
-        prepared = replace(prepared, preprocessing=prepared.preprocessing.without_last())
+    model = model.of(model.latent, unmasked(model.emission))
     schema = problem.observations.schema.for_size(model.n_components)
     return prepared.on_the_data(model).replace(schema=schema)

@@ -17,6 +17,7 @@ from bigmix.em.groups import Observed, fit_at_once, in_order
 from bigmix.em.ordering import feature_ranks
 from bigmix.emissions.base import Form, Vocabulary
 from bigmix.emissions.parts import parts_of
+from bigmix.emissions.side_columns import has_evidence
 from bigmix.errors import BigmixError, ObservationError
 from bigmix.fitting.prepare import prepare_with_all_features
 from bigmix.fitting.problem import FitProblem, with_initial
@@ -26,7 +27,7 @@ from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import MODEL_KINDS, Model
 from bigmix.models.batch import Batch
 from bigmix.models.groups import GROUP
-from bigmix.models.spec import LABELS, ModelSpec, spec_of
+from bigmix.models.spec import ModelSpec, spec_of
 from bigmix.posterior.categories import decoded
 from bigmix.posterior.rows import WEIGHT
 from bigmix.storage import records
@@ -73,9 +74,7 @@ class GroupTask:
     def like(self, form: Form | None) -> Model | None:
         """A model of that form, if the compiled search serves."""
         problem, subject, options = self.problem, self.problem.subject, self.problem.options
-        is_plain = not (
-            options.fixed or options.align_to or problem.observations.terms or problem.observations.n_labelled
-        )
+        is_plain = not (options.fixed or options.align_to or problem.observations.side_columns)
         if not is_plain or options.standardize or options.pca is not None:
             return None
         if isinstance(subject, ModelSpec):
@@ -150,7 +149,8 @@ class _Block:
         self._extras = dict(zip(self._like.extras, columns[len(self._arrays) :], strict=True))
         n, values = len(members.groups), np.vstack([each.T for each in self._arrays], dtype=float)
         weights = self._extras[WEIGHT][:, 0].astype(float) if WEIGHT in self._extras else np.ones(values.shape[1])
-        is_seen = ~np.isnan(values).all(axis=0) & (weights != 0)
+        is_known = has_evidence({column: each.T for column, each in self._extras.items()}, len(weights))
+        is_seen = (~np.isnan(values).all(axis=0) | is_known) & (weights != 0)
         for column in (column for name, column in self._extras.items() if name.when_missing == "skip"):
             is_seen &= ~np.isnan(column).any(axis=1) | np.isinf(values).any(axis=0)
         owners = np.repeat(np.arange(n), np.diff(members.edges))
@@ -174,7 +174,7 @@ class _Block:
     def _reasons(self, k: Integers) -> Integers:
         """Why a group cannot be fitted, where that is plain to see."""
         (low, high), weights, subject = self._ranges, self._observed.weights, self._task.problem.subject
-        features = [each for each in self._task.problem.observations.features if each != LABELS]
+        features = self._task.problem.observations.features
         if isinstance(subject, ModelSpec):
             families: Sequence[Any] = subject.families(features)
         else:

@@ -62,7 +62,7 @@ class GroupTrainer(Trainer):
         """All groups have the same categories."""
         subject, observations = self.problem.subject, self.problem.observations
         if isinstance(subject, Model):
-            return [*subject.emission.vocabularies, *[None] * bool(observations.n_labelled)]
+            return list(subject.emission.vocabularies)
         columns = zip(columns_of(observations.source.arrays), subject.families(observations.features), strict=True)
         return [vocabulary_in(column) if family.takes_categories else None for column, family in columns]
 

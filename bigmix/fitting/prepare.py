@@ -96,10 +96,7 @@ def _without_empty_features(problem: FitProblem, checkpoint: Checkpoint) -> FitP
 def _are_categorical(problem: FitProblem) -> list[bool]:
     if isinstance(problem.subject, ModelSpec):
         return [family.takes_categories for family in problem.subject.families(problem.observations.features)]
-    is_categorical = [vocabulary is not None for vocabulary in problem.subject.emission.vocabularies]
-    if problem.observations.n_labelled:
-        is_categorical.append(False)
-    return is_categorical
+    return [vocabulary is not None for vocabulary in problem.subject.emission.vocabularies]
 
 
 def _draw_raw_rows(blocks: Blocks, is_categorical: Sequence[bool], size: int) -> Reservoir:

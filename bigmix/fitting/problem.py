@@ -8,6 +8,8 @@ from typing import Any, Self, cast
 from bigmix import limits
 from bigmix.data.containers import Data
 from bigmix.data.features import match_features
+from bigmix.data.group_column import groups_to_fit
+from bigmix.data.known_labels import label_columns
 from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
 from bigmix.em.em import require_number
@@ -59,7 +61,8 @@ class FitProblem:
         forms = [Form(int(size), name, options.n_mix, family_options) for size, name in sizes_and_types]
 
         subject = _with_options(subject, options)
-        observations = observe(data, layout, subject, labels=options.labels, by=by_of(options.by))
+        side_columns = [*label_columns(options.labels), *groups_to_fit(by_of(options.by))]
+        observations = observe(data, layout, subject, side_columns=side_columns)
         observations.require_classes(_largest_size(subject, forms))
         return cls(subject, observations, options, forms)
 

@@ -15,6 +15,7 @@ from bigmix.em.restarts import cost_per_row
 from bigmix.em.schedule import best_of_restarts
 from bigmix.em.subsample import WHOLE_ROWS, Reservoir, Sample
 from bigmix.emissions.base import Emission, Form
+from bigmix.emissions.labelled import masked, numbers_classes
 from bigmix.emissions.preprocessing import Preprocessing
 from bigmix.emissions.projected import with_preprocessing
 from bigmix.errors import BigmixError, ObservationError
@@ -23,7 +24,7 @@ from bigmix.fitting.options import Options
 from bigmix.kernels.memory import Integers
 from bigmix.models import MODEL_KINDS, Model
 from bigmix.models.serialise import model_hash
-from bigmix.models.spec import LABELS, ModelSpec
+from bigmix.models.spec import ModelSpec
 from bigmix.posterior.categories import recoded
 from bigmix.posterior.rows import Rows
 from bigmix.schema import Feature
@@ -125,7 +126,7 @@ class Search:
     def _initialiser(self, sample: Sample, form: Form) -> Initialiser:
         k = form.n_components
         effects = self.covariates.of_classes((k, k) if self.spec.kind == "hmm" else (k,))
-        neutral = self._neutral(sample, form)
+        neutral = masked(self._neutral(sample, form), sample.extras)
         kind = MODEL_KINDS[self.spec.kind]
         return Initialiser(kind, neutral, self.options.fixed_values, self.options.latent_settings, effects)
 
@@ -133,7 +134,7 @@ class Search:
         """Make an emission of equal components that roughly fits the sample, or say why none can be fitted."""
         features = self.preprocessing.reduced(self.features)
         without_values = np.flatnonzero(np.isnan(sample.values).all(axis=0)).tolist()
-        empty = [features[i] for i in without_values if features[i] != LABELS]
+        empty = [features[i] for i in without_values]
         if empty:
             raise BigmixError(
                 f"The feature {str(empty[0])!r} has no observed value. Leave it out, with variables or a selection."
@@ -149,7 +150,7 @@ class Search:
     def _numbered(self, model: Model, sample: Sample) -> Model:
         """Number the classes now, if `finish` will not: as in `align_to`, or before fixed values pin them."""
         fixed = self.options.fixed_values
-        if self.features[-1] == LABELS:
+        if numbers_classes(model.emission):
             return model
         if self.options.align_to is None and not fixed:
             return model

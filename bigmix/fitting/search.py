@@ -9,7 +9,7 @@ from bigmix.em.acceleration import AcceleratedEM
 from bigmix.em.em import NO_OBSERVATIONS, EMRun
 from bigmix.em.subsample import Reservoir
 from bigmix.emissions.base import Form, Vocabulary
-from bigmix.emissions.labelled import Labelled, best_order
+from bigmix.emissions.labelled import AGREEMENT, best_order, counting, masked, numbers_classes
 from bigmix.errors import BigmixError
 from bigmix.fitting.prepare import PreparedFit
 from bigmix.fitting.problem import require_parameters
@@ -65,9 +65,7 @@ def polish(prepared: PreparedFit) -> Candidate:
 def _suited_to_the_data(model: Model, prepared: PreparedFit) -> Model:
     problem = prepared.problem
     model = prepared.covariates.suited(model, problem.options.settings.rules.fixed)
-    if problem.observations.n_labelled:
-        model = model.of(model.latent, Labelled(model.emission))
-    return model
+    return model.of(model.latent, masked(model.emission, problem.observations.side_columns), model.schema)
 
 
 def _sample_search(spec: ModelSpec, prepared: PreparedFit, vocabularies: Sequence[Vocabulary]) -> Search:
@@ -106,7 +104,7 @@ def _candidate(form: Form, sample_search: Search, prepared: PreparedFit) -> Cand
     surrogate = None
     if start.surrogate_size is not None:
         surrogate = sample_search.reservoir.sample(start.surrogate_size)
-        if observations.n_labelled and not options.fixed_values:
+        if numbers_classes(start.model.emission) and not options.fixed_values:
             models = prepared.checkpoint.recall("matched", partial(_matched_to_labels, models, prepared))
             n_passes += 1
 
@@ -116,7 +114,7 @@ def _candidate(form: Form, sample_search: Search, prepared: PreparedFit) -> Cand
 
 def _matched_to_labels(models: Sequence[Model], prepared: PreparedFit) -> list[Model]:
     """Number the classes by all the labels, in one pass, since a sample may hold too few of them."""
-    counting = [model.replace(emission=model.emission.replace(is_enforced=False)) for model in models]
-    totals = prepared.executor.totals([prepared.on_the_data(model) for model in counting], True)
-    orders = [best_order(sums["emission"]["agreement"]) for sums in totals]
+    counters = [model.replace(emission=counting(model.emission)) for model in models]
+    totals = prepared.executor.totals([prepared.on_the_data(model) for model in counters], True)
+    orders = [best_order(sums["emission"][AGREEMENT]) for sums in totals]
     return [model.take(order) for model, order in zip(models, orders, strict=True)]

@@ -1,5 +1,6 @@
 """A model that is still to be fitted: its kind, and the family of each feature."""
 
+import inspect
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,11 +11,11 @@ from typing import Any, NamedTuple
 from bigmix import limits
 from bigmix.emissions.base import Emission, Form, Vocabulary, family_named
 from bigmix.emissions.gaussian_mixture import GaussianMixture
-from bigmix.emissions.labelled import Labelled
 from bigmix.emissions.parts import parts_of
 from bigmix.emissions.product import Product
 from bigmix.emissions.projected import preprocessing_of, without_preprocessing
 from bigmix.emissions.regression import at_centre, require_regressions, takes_lags
+from bigmix.emissions.side_columns import SideColumn, distinct
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats
 from bigmix.models.base import Model
@@ -25,8 +26,6 @@ Family = str | Mapping[Any, str]
 """One name, or a name for each variable or tuple of variables."""
 PartKey = str | tuple[str, ...]
 """A variable, or several that one family models together."""
-LABELS = Feature("the labels", units="class")
-"""The last feature of data whose classes are partly known."""
 
 
 @dataclass(frozen=True)
@@ -89,8 +88,6 @@ class ModelSpec:
 
     def families(self, features: Sequence[Feature]) -> list[type[Emission]]:
         """Find the family of each feature."""
-        if LABELS in features[-1:]:
-            return [*self.families(features[:-1]), Labelled]
         if not isinstance(self.family, Mapping):
             return [family_named(self.family)] * len(features)
 
@@ -99,16 +96,24 @@ class ModelSpec:
             raise BigmixError(f"family has no entry for the variable {unnamed[0]!r}.")
         return [family_named(self.family[self._keys[feature.variable]]) for feature in features]
 
-    def lags_by_feature(self, features: Sequence[Feature]) -> tuple[int, ...]:
-        """Count the lags on which each feature is regressed."""
-        return tuple(self.terms.lags if takes_lags(family) else 0 for family in self.families(features))
+    @cached_property
+    def side_columns(self) -> tuple[SideColumn, ...]:
+        """Those that the fitted model will have. The lags are among them once the features are known."""
+        declared = (inspect.getattr_static(family, "side_columns") for family in self.named_families)
+        of_families = [columns for columns in declared if isinstance(columns, Sequence)]
+        return distinct(*of_families, self.terms.side_columns(is_chain=self.kind == "hmm"))
+
+    def for_features(self, features: Sequence[Feature]) -> "ModelSpec":
+        """Settle which of the data's features have lags: those whose families take them."""
+        if not self.terms:
+            return self
+        orders = tuple(self.terms.lags if takes_lags(family) else 0 for family in self.families(features))
+        return replace(self, terms=replace(self.terms, lags_by_feature=orders))
 
     def neutral(
         self, features: Sequence[Feature], values: Floats, vocabularies: Sequence[Vocabulary], form: Form
     ) -> Emission:
         """Make an emission of equal components that roughly fits `values`, (rows, features)."""
-        if features[-1] == LABELS:
-            return Labelled(self.neutral(features[:-1], values[:, :-1], vocabularies[:-1], form))
         families = self.families(features)
         needs_product = isinstance(self.family, Mapping) or (families[0].takes_one_feature and len(features) > 1)
         if not needs_product:
@@ -159,7 +164,7 @@ def spec_of(model: Model) -> FreshFit:
     family: Family = parts[0].family
     if isinstance(reduced, Product) and not all(part.takes_one_feature for part in parts):
         family = {key: part.family for key, part in zip(reduced.parts, parts, strict=True)}
-    spec = ModelSpec(model.kind, family, step.feature_limit, replace(terms_of(model), is_grouped=False))
+    spec = ModelSpec(model.kind, family, step.feature_limit, terms_of(model))
 
     form = Form(model.n_components, options=spec.fit_options)
     for part in parts:

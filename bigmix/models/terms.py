@@ -7,15 +7,18 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from bigmix import limits
 from bigmix.emissions.base import Emission
-from bigmix.emissions.covariates import OF_CLASSES, OF_EMISSION, Role, period_in
+from bigmix.emissions.covariates import OF_CLASSES, OF_EMISSION, Role, columns_of_terms, keys_of, period_in
+from bigmix.emissions.lags import lag_columns
 from bigmix.emissions.projected import preprocessing_of
 from bigmix.emissions.regression import regressions_in
+from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats
 from bigmix.models.base import Model
-from bigmix.models.grouped import array_of
-from bigmix.schema import Label, Quantity
+from bigmix.models.first_step import IS_FIRST
+from bigmix.schema import Label
 
 
 @dataclass(frozen=True)
@@ -26,10 +29,6 @@ class Terms:
     categories: Mapping[str, Sequence[Label]] | None = field(default=None, hash=False)
     """Of those that are text. None leaves it to the data."""
     lags_by_feature: tuple[int, ...] = ()
-    is_grouped: bool = False
-    """Whether the model is a `ModelArray`."""
-    quantities: Mapping[str, Quantity] = field(default_factory=dict, compare=False)
-    """As they were in the fit."""
 
     def __bool__(self) -> bool:
         return bool(self.of_emission or self.of_classes or self.lags)
@@ -39,30 +38,33 @@ class Terms:
         return {OF_EMISSION: self.of_emission, OF_CLASSES: self.of_classes}
 
     @property
-    def variables(self) -> list[str]:
-        return [term for term in dict.fromkeys(self.of_emission + self.of_classes) if period_in(term) is None]
+    def cycles(self) -> list[str]:
+        return [term for term in self.of_emission + self.of_classes if period_in(term) is not None]
 
-    @property
-    def is_varying(self) -> bool:
-        return bool(self.of_classes) or self.is_grouped
+    def side_columns(self, is_chain: bool) -> tuple[SideColumn, ...]:
+        """List the columns that a model with these terms will have."""
+        columns = [
+            *columns_of_terms(self.of_emission, OF_EMISSION, self.categories),
+            *lag_columns(self.lags_by_feature),
+            *columns_of_terms(self.of_classes, OF_CLASSES, self.categories),
+        ]
+        if is_chain and self.of_classes:
+            columns.append(IS_FIRST)
+        return tuple(columns)
 
-    @property
-    def need_the_past(self) -> bool:
-        """Whether an HMM's filter needs more than its forward message."""
-        return bool(self.lags or self.is_varying)
-
-    @property
-    def has_cycles(self) -> bool:
-        return any(period_in(term) is not None for term in self.of_emission + self.of_classes)
+    def with_categories(self, categories: Mapping[str, Sequence[Label]]) -> "Terms":
+        """Take the categories that the data has. With them, the number of slopes is known."""
+        for terms in self.by_role.values():
+            counts = (len(categories[term]) - 1 if term in categories else len(keys_of(term)) for term in terms)
+            limits.COVARIATES.require(sum(counts))
+        return replace(self, categories=categories)
 
 
 _TERMS: WeakKeyDictionary[Model, Terms] = WeakKeyDictionary()
 
 
 def terms_of(model: Model) -> Terms:
-    quantities = model.schema.covariates if model.schema else {}
-    if (array := array_of(model)) is not None:
-        return replace(terms_of(array.like), is_grouped=True, quantities=quantities)
+    model = model.representative
     if model not in _TERMS:
         parts = regressions_in(model.emission)
         lags = [0] * model.emission.n_features
@@ -82,9 +84,14 @@ def terms_of(model: Model) -> Terms:
             max(lags) if parts else 0,
             {term: each for term, each in categories.items() if each},
             tuple(lags) if parts else (),
-            quantities=quantities,
         )
     return _TERMS[model]
+
+
+def slope_counts(model: Model) -> list[int]:
+    """Count the covariates and lagged values of each part of a model that has some."""
+    effects = [model.effects, *(part.effects for part, _ in regressions_in(model.emission))]
+    return [len(part.centre) for part in effects if part]
 
 
 class Autoregression(NamedTuple):

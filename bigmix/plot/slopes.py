@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigmix.data.time.cycles import Clock, period_of
+from bigmix.data.time.cycles import period_of
 from bigmix.em.fit import Fit
 from bigmix.emissions.base import Emission
 from bigmix.emissions.base.optional import family_of
@@ -83,10 +83,11 @@ def _sweep_of_cycle(term: str) -> Sweep:
         size /= 24
         unit = "day"
 
-    clock = Clock(None) if unit == "number" else Clock()
     noun = "time" if unit == "number" else f"{unit}s"
     fractions = np.linspace(0, 1, _N_POINTS)
-    return Sweep(fractions * size, clock.waves(term, fractions * clock.length(period)), f"{noun} into the {term}")
+    sine, cosine = keys_of(term)
+    waves = {sine: np.sin(2 * np.pi * fractions), cosine: np.cos(2 * np.pi * fractions)}
+    return Sweep(fractions * size, waves, f"{noun} into the {term}")
 
 
 def _sweep_of(term: str, effects: Effects) -> Sweep:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from bigmix.emissions.base import Emission, Tile
-from bigmix.emissions.side_columns import SideColumn, blank_skipped
+from bigmix.emissions.side_columns import SideColumn, blank_skipped, evidence_in, has_evidence
 from bigmix.errors import ObservationError
 from bigmix.kernels.memory import Array, Floats, Integers, Workspace, aligned, padded
 from bigmix.kernels.simd import TILE_STEP
@@ -256,4 +256,7 @@ def _observed_in(tile: Tile) -> tuple[Integers, bool]:
     count, has_gaps, has_infinity = find_observed(tile.values, len(tile.rows), observed)
     if has_infinity:
         raise _infinite_value(tile)
-    return observed[:count], has_gaps
+    if count == len(tile.rows) or not evidence_in(tile.extras):
+        return observed[:count], has_gaps
+    with_evidence = np.union1d(observed[:count], np.flatnonzero(has_evidence(tile.extras, len(tile.rows))))
+    return with_evidence, has_gaps or len(with_evidence) > count

@@ -16,7 +16,6 @@ from bigmix.errors import BigmixError, UnknownFamilyError
 from bigmix.models import Model
 from bigmix.models.base import Scorable, scorer_of
 from bigmix.models.serialise import checksum
-from bigmix.models.terms import terms_of
 from bigmix.storage.location import Location, PathLike
 from bigmix.version import VERSION
 
@@ -63,8 +62,7 @@ class ModelFile:
 
 def _version_of(model: Model) -> int:
     """Give the first version whose reader would treat the model rightly."""
-    terms = terms_of(model)
-    return max(2 if terms or terms.is_grouped else 1, model.schema.version if model.schema else 1)
+    return max(2 if model.side_columns else 1, model.schema.version if model.schema else 1)
 
 
 def write_model_file(

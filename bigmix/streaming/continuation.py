@@ -14,11 +14,10 @@ from bigmix.blocks.picking import values_at
 from bigmix.data.results import name_in
 from bigmix.data.time.ends import Ends, steps_missed
 from bigmix.data.time.ids import as_ids
-from bigmix.data.time.past import states_after_gap
+from bigmix.data.time.past import past_size, states_after_gap
 from bigmix.data.time.timeline import Timeline
 from bigmix.kernels.memory import Array, Floats
 from bigmix.models import HMM
-from bigmix.models.terms import terms_of
 from bigmix.posterior.hmm.scan import after_filtered
 from bigmix.posterior.outputs import FilterState, Request
 from bigmix.posterior.quantities import FILTER_STATE
@@ -44,7 +43,7 @@ class Continuation:
     def _after_stored(self, last: Callable[[xr.Variable], Array]) -> Floats:
         """From `filtered` at each sequence's `last` step."""
         filtered = self.result.dataset.variables.get("filtered")
-        if filtered is not None and filtered.dtype == np.float64 and not terms_of(self.model).need_the_past:
+        if filtered is not None and filtered.dtype == np.float64 and not past_size(self.model):
             values = last(filtered)
             # A zero may be an underflow, which counts if no other state leads to where that one does.
             if (values @ self.model.transition > 1e-200).all():

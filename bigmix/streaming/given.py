@@ -1,7 +1,7 @@
 """The input of an append, and any part of it: laid out for scoring, or as checksums."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
@@ -10,7 +10,7 @@ from bigmix.api.scoring import Scoring
 from bigmix.blocks.source import Source
 from bigmix.data.checksums import Checksums, checksums_along
 from bigmix.data.containers import SEQUENCE_DIM, Data
-from bigmix.data.covariates import covariate_columns, with_columns
+from bigmix.data.covariates import with_columns
 from bigmix.data.groups import is_id, with_groups
 from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
@@ -76,17 +76,8 @@ class Given:
 
     def _with_covariates(self, part: Observations) -> Source:
         """But for cycles, which follow from the times."""
-        names = part.terms.variables
-        if not names:
-            return part.source
-        terms = replace(
-            part.terms,
-            of_emission=tuple(term for term in part.terms.of_emission if term in names),
-            of_classes=tuple(term for term in part.terms.of_classes if term in names),
-        )
-        na_values = part.schema.reading.get("na_values", ())
-        columns, _ = covariate_columns(part.dataset, terms, part.source.sizes, None, na_values)
-        return with_columns(part.source, columns)
+        columns = [column for column in part.side_columns if not column.needs_time]
+        return with_columns(part.source, part.variables().build(columns))
 
     def _with_groups(self, source: Source, coords: xr.Dataset) -> Source:
         """Those of ids. The groups of dimensions are told by coordinates, which are compared themselves."""
@@ -112,7 +103,7 @@ class Given:
         labelled = as_labelled(weights, part.coords, dims)
         unlabelled = {dim: taken for dim, taken in self._only(rows).items() if dim not in labelled.indexes}
         labelled = labelled.isel(unlabelled, missing_dims="ignore")
-        return aligned_with(labelled, part.source.sizes, part.coords.indexes, "")
+        return aligned_with(labelled, part.source.sizes, part.coords.indexes)
 
     def _are_by_row(self, weights: Data) -> bool:
         if isinstance(weights, xr.DataArray):

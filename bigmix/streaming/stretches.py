@@ -11,11 +11,10 @@ from bigmix.blocks.picking import values_at
 from bigmix.data.results import name_in
 from bigmix.data.time.ends import Ends, Keys, in_chunks, last_of_each, steps_missed
 from bigmix.data.time.ids import as_ids, places_among
-from bigmix.data.time.past import states_after_gap
+from bigmix.data.time.past import past_size, states_after_gap
 from bigmix.data.time.timeline import Timeline
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import HMM
-from bigmix.models.terms import terms_of
 from bigmix.posterior.hmm.scan import after_filtered
 from bigmix.storage.results.stored_result import StoredResult
 from bigmix.streaming.identity import Identity
@@ -89,7 +88,7 @@ class Stretches:
     def _filtered_at(self, positions: Integers) -> Floats:
         """(positions, *the other dimensions, states). It is NaN if the result does not tell the filter there."""
         filtered = self._result.dataset.variables.get("filtered")
-        if filtered is None or terms_of(self._model).need_the_past:
+        if filtered is None or past_size(self._model):
             return np.full((len(positions), self._model.n_states), np.nan)
         others = [name_in(filtered.dims, dim) for dim in self._identity.given.whole.source.places.dims[:-1]]
         return values_at(filtered.transpose(..., *others, "state").data, positions).astype(float)

@@ -10,7 +10,7 @@ from bigmix.data.frames import as_times
 from bigmix.data.time.calendars import months_later, zone_offsets
 from bigmix.data.time.step import Step
 from bigmix.data.time.timeline import column_along, holds_times, zone_in
-from bigmix.emissions.covariates import keys_of, period_in
+from bigmix.emissions.covariates import period_in
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats
 
@@ -64,14 +64,13 @@ class Clock:
     def length(self, step: Step) -> float:
         return step.size * (self.year or _YEAR) / 12 if step.unit == "month" else step.size
 
-    def waves(self, term: str, times: Any) -> dict[str, Any]:
-        """By their keys. They are rounded, so that a sine which is always zero is seen to be."""
+    def phase(self, term: str, times: xr.Variable) -> xr.Variable:
+        """Find the angle of each time in a cycle."""
         period = period_of(term)
         if (period.unit == "number") != (self.year is None):
             kind, wanted = ("dates", "a duration such as 1 year") if self.year else ("plain numbers", "a plain number")
             raise BigmixError(f"The times are {kind}, so the period of {term!r} must be {wanted}.")
-        angles = times % self.length(period) * (2 * np.pi / self.length(period))
-        return {key: wave(angles).round(15) for key, wave in zip(keys_of(term), (np.sin, np.cos), strict=True)}
+        return times % self.length(period) * (2 * np.pi / self.length(period))
 
     def later(self, times: Floats, step: Step, counts: Any) -> Floats:
         """So many steps on. Days and months are those of the times' own zone and calendar."""

@@ -1,11 +1,13 @@
-"""The side columns that come from earlier steps: the lags, and whether there is an earlier step at all.
+"""The side columns that come from earlier steps, and what a filter carries for them.
 
-A sequence's *past* is what later steps need of it for those: if it has begun, a one or its group's number; and then
-the next step's lags. It follows the forward message in a *filter state*, if the model needs it.
+A *filter state* is a sequence's forward message and then, if the model has such columns, its *past*. The past begins
+with a *mark*: NaN until the sequence has begun, and then the number of its model, or one. What each column carries
+follows. This layout is stored with results.
 """
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeAlias, TypeVar
 
 import dask.array as da
 import numpy as np
@@ -13,142 +15,189 @@ import numpy as np
 from bigmix.blocks.picking import values_at
 from bigmix.blocks.plan import sizes
 from bigmix.blocks.source import Source
-from bigmix.emissions.lags import LAGS
+from bigmix.emissions.side_columns import PastColumn, SideColumn, Steps, carrying
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import HMM
-from bigmix.models.first_step import IS_FIRST
 from bigmix.models.grouped import GroupedChain
-from bigmix.models.groups import GROUP
-from bigmix.models.terms import Terms, terms_of
 from bigmix.posterior.hmm.forward import Recursions
 from bigmix.posterior.hmm.scan import after_missing_steps
 
+MaybeLazy: TypeAlias = Array | da.Array
+States = TypeVar("States", Floats, MaybeLazy | None)
 
-def _past_size(terms: Terms) -> int:
-    return 1 + terms.lags * len(terms.lags_by_feature) if terms.need_the_past else 0
+_NO_FEATURES = np.empty(0)
+
+
+def _spans(columns: Iterable[SideColumn]) -> dict[PastColumn, slice]:
+    """Find the columns that come from earlier steps, and where in a past each has its numbers."""
+    spans = {}
+    start = 1
+    for column in columns:
+        if isinstance(column, PastColumn):
+            spans[column] = slice(start, start + column.n_carried)
+            start += column.n_carried
+    return spans
+
+
+def past_size(model: HMM) -> int:
+    """Count the numbers that follow the forward message in a filter state."""
+    return max((span.stop for span in _spans(model.side_columns).values()), default=0)
+
+
+def _message_size(model: HMM) -> int:
+    return model.n_states + 3
 
 
 def states_at_start(model: HMM, count: int) -> Floats:
+    """Make the filter states of sequences that have not begun."""
     messages = Recursions(model, "log").at_start(count).flat
-    return np.hstack([messages, np.full((count, n), np.nan)]) if (n := _past_size(terms_of(model))) else messages
+    size = past_size(model)
+    return np.hstack([messages, np.full((count, size), np.nan)]) if size else messages
 
 
 def states_after_gap(model: HMM, counts: int | Integers, states: Floats) -> Floats:
-    """Across steps with no row: one count for all, or one each."""
-    size, d, result = model.n_states + 3, model.emission.n_features, states.copy()
-    chain, matrices = model.latent, None
-    if isinstance(chain, GroupedChain):
-        matrices = np.moveaxis(chain.of_groups("transition", states[..., size].ravel()), -1, 0)
-    result[..., :size] = after_missing_steps(model, counts, states[..., :size], matrices)
-    if (lags := states[..., size + 1 :]).size:
-        places = np.broadcast_to(np.arange(lags.shape[-1]) - d * np.asarray(counts)[..., None], lags.shape)
-        result[..., size + 1 :] = np.where(places < 0, np.nan, np.take_along_axis(lags, np.maximum(places, 0), -1))
-    return result
+    """Move filter states across steps that have no row: one count for all, or one for each."""
+    size = _message_size(model)
+    moved = states.copy()
+    pasts = moved[..., size:]
+
+    matrices = None
+    if isinstance(model.latent, GroupedChain):
+        matrices = np.moveaxis(model.latent.of_groups("transition", pasts[..., 0].ravel()), -1, 0)
+    moved[..., :size] = after_missing_steps(model, counts, states[..., :size], matrices)
+
+    for column, span in _spans(model.side_columns).items():
+        pasts[..., span] = column.carried_after_gap(pasts[..., span], counts)
+    return moved
 
 
-def _region(block_info: Any, shape: tuple[int, ...]) -> tuple[slice, ...]:
-    spans = block_info[None]["array-location"][:-1] if block_info else [(0, size) for size in shape]
-    return tuple(slice(*span) for span in spans)
+def with_past(source: Source, columns: Iterable[SideColumn], pasts: Floats | None = None) -> Source:
+    """Add those of the columns that come from earlier steps, to an HMM's rows in time order.
+
+    `pasts` are those of its sequences, if some may have begun earlier.
+    """
+    spans = _spans(columns)
+    if not spans:
+        return source
+    edges = source.sequence_edges
+    if edges is None:  # Each position of the other dimensions holds one sequence.
+        edges = np.array([0, source.shape[-1]])
+        pasts = None if pasts is None else pasts[..., None, :]
+
+    for column, span in spans.items():
+        maker = _Maker(column, span, edges, pasts)
+        if column.reach:
+            values = maker.from_features(_features_for(column, source))
+            source = replace(source, stored={})  # With the quicker reads, each chunk would be read once more.
+        else:
+            values = maker.from_positions(source)
+        source = source.with_extra(column, values)
+    return source
 
 
-def _lags(values: Array, orders: Integers, edges: Integers, pasts: Floats | None, block_info: Any = None) -> Array:
-    """`values` (..., steps, features) begin with the steps before the block. `pasts` is (..., sequences, size)."""
-    (*others, steps), p, d = _region(block_info, values.shape[:-1]), int(orders.max()), values.shape[-1]
-    n = steps.stop - steps.start
-    dtype = np.result_type(values.dtype, np.float32, *[] if pasts is None else [pasts.dtype])
-    lags, n_before = np.full((*values.shape[:-2], n, p, d), np.nan, dtype), values.shape[-2] - n
-    for lag in range(1, min(p, n + n_before - 1) + 1):
-        lags[..., max(lag - n_before, 0) :, lag - 1, :] = values[..., max(n_before - lag, 0) : -lag, :]
-    near = np.arange(edges.searchsorted(steps.start - p), min(edges.searchsorted(steps.stop), len(edges) - 1))
-    for j in range(p):
-        own = near[(edges[near] + j >= steps.start) & (edges[near] + j < np.minimum(edges[near + 1], steps.stop))]
-        earlier = np.nan if pasts is None else pasts[tuple(others)][..., own, 1 : 1 + (p - j) * d]
-        lags.reshape(*lags.shape[:-2], p * d)[..., edges[own] + j - steps.start, j * d :] = earlier
-    lags[..., np.arange(p)[:, None] >= orders] = 0.0  # What no part needs must not make a step missing.
-    return lags.reshape(*lags.shape[:-2], p * d)
-
-
-def _are_first(shape: tuple[int, ...], edges: Integers, pasts: Floats | None, block_info: Any = None) -> Array:
-    *others, steps = region = _region(block_info, shape)
-    own = slice(*edges[:-1].searchsorted([steps.start, steps.stop]))
-    is_new = np.ones(1) if pasts is None else np.isnan(pasts[tuple(others)][..., own, 0])
-    flags = np.zeros((*is_new.shape[:-1], steps.stop - steps.start), np.float32)
-    flags[..., edges[:-1][own] - steps.start] = is_new
-    return np.broadcast_to(flags, [span.stop - span.start for span in region])[..., None]
-
-
-def _lagged_values(source: Source, orders: Integers) -> Any:
-    """The features side by side, with zeros for those, such as text, that have no lags."""
-    each = np.split(orders, np.cumsum([array.shape[-1] for array in source.arrays]))
+def _features_for(column: PastColumn, source: Source) -> MaybeLazy:
+    """Lay the features side by side, with zeros for those, such as text, whose past the column does not need."""
     parts = [
-        a if own.any() else np.zeros_like(a, np.float32)
-        for a, own in zip(source.arrays, each, strict=False)
-        if len(own)
+        array if any(column.reach_by_feature[span]) else np.zeros_like(array, np.float32)
+        for array, span in zip(source.arrays, source.feature_spans, strict=True)
     ]
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
 
-def _lag_column(values: Any, orders: Integers, edges: Integers, pasts: Floats | None) -> Any:
-    if not isinstance(values, da.Array) or not values.size:
-        return _lags(np.asarray(values), orders, edges, pasts)
-    axis, p, cuts = values.ndim - 2, int(orders.max()), [0]
-    for cut in np.cumsum(values.chunks[axis]).tolist():  # Each chunk must hold all the lags of the next.
-        cuts += [cut] * (cut - cuts[-1] >= p and values.shape[axis] - cut >= p)
-    values = values.rechunk({axis: sizes((*cuts, values.shape[axis])), -1: -1})
-    wider = da.overlap.overlap(values, {axis: (p, 0)}, "none") if len(cuts) > 1 else values
-    meta = np.empty(
-        (0,) * values.ndim, np.result_type(values.dtype, np.float32, *[] if pasts is None else [pasts.dtype])
-    )
-    chunks = (*values.chunks[:-1], (p * len(orders),))
-    return wider.map_blocks(_lags, orders=orders, edges=edges, pasts=pasts, chunks=chunks, meta=meta)
+@dataclass(frozen=True)
+class _Maker:
+    """It makes one column, a block at a time."""
+
+    column: PastColumn
+    span: slice
+    """The column's place in a past."""
+    edges: Integers
+    pasts: Floats | None
+    """(..., sequences, numbers)"""
+
+    def _of_region(self, region: list[tuple[int, int]], features: Array) -> Array:
+        shape = tuple(stop - start for start, stop in region)
+        *other_dims, (first_step, _) = region
+        if self.pasts is None:
+            return self.column.of_steps(Steps(shape, first_step, self.edges, features, None, None))
+        pasts = self.pasts[tuple(slice(*bounds) for bounds in other_dims)]
+        has_begun = ~np.isnan(pasts[..., 0])
+        return self.column.of_steps(Steps(shape, first_step, self.edges, features, has_begun, pasts[..., self.span]))
+
+    def _of_whole(self, shape: tuple[int, ...], features: Array = _NO_FEATURES) -> Array:
+        return self._of_region([(0, size) for size in shape], features)
+
+    def _of_block(self, features: Array = _NO_FEATURES, block_info: Mapping | None = None) -> Array:
+        assert block_info is not None
+        return self._of_region(block_info[None]["array-location"][:-1], features)
+
+    def from_positions(self, source: Source) -> MaybeLazy:
+        """Make a column that needs no feature, without reading any."""
+        like = source.first_lazy
+        if like is None or not like.size:
+            return self._of_whole(source.shape)
+        chunks = (*like.chunks[:-1], (self.column.width,))
+        return da.map_blocks(self._of_block, chunks=chunks, meta=np.empty((0,) * like.ndim, np.float32))
+
+    def from_features(self, features: MaybeLazy) -> MaybeLazy:
+        if not isinstance(features, da.Array) or not features.size:
+            return self._of_whole(features.shape[:-1], np.asarray(features))
+
+        time = features.ndim - 2
+        reach = self.column.reach
+        features = features.rechunk({time: _no_shorter_than(reach, features.chunks[time]), -1: -1})
+        with_earlier = features
+        if features.numblocks[time] > 1:
+            with_earlier = da.overlap.overlap(features, {time: (reach, 0)}, "none")
+
+        dtype = np.result_type(features.dtype, np.float32 if self.pasts is None else self.pasts.dtype)
+        chunks = (*features.chunks[:-1], (self.column.width,))
+        return with_earlier.map_blocks(self._of_block, chunks=chunks, meta=np.empty((0,) * features.ndim, dtype))
 
 
-def with_past(source: Source, terms: Terms, pasts: Floats | None = None) -> Source:
-    """Of an HMM's rows in time order. `pasts` are those of its sequences, if some may have begun earlier."""
-    edges, like = source.sequence_edges, source.first_lazy
-    if edges is None:
-        edges, pasts = np.array([0, source.shape[-1]]), None if pasts is None else pasts[..., None, :]
-    if terms.lags:
-        orders = np.array(terms.lags_by_feature)
-        source = source.with_extra(LAGS, _lag_column(_lagged_values(source, orders), orders, edges, pasts))
-        source = replace(source, stored={})  # Or each chunk would be read once more.
-    if terms.is_varying and (like is None or not like.size):
-        return source.with_extra(IS_FIRST, _are_first(source.shape, edges, pasts))
-    if terms.is_varying and like is not None:
-        given = {"shape": (), "edges": edges, "pasts": pasts, "chunks": (*like.chunks[:-1], (1,))}
-        return source.with_extra(
-            IS_FIRST, da.map_blocks(_are_first, **given, meta=np.empty((0,) * like.ndim, np.float32))
-        )
-    return source
+def _no_shorter_than(least: int, chunks: tuple[int, ...]) -> tuple[int, ...]:
+    """Join short chunks, since each must hold all the earlier steps that the next one needs."""
+    length = sum(chunks)
+    cuts = [0]
+    for cut in np.cumsum(chunks).tolist():
+        if cut - cuts[-1] >= least and length - cut >= least:
+            cuts.append(cut)
+    return sizes((*cuts, length))
 
 
-def entering(model: HMM, source: Source, states: Any) -> tuple[Source, Any]:
-    """The source as it goes on from some filter states, and their forward messages."""
-    if states is None or not _past_size(terms := terms_of(model)):
+def entering(model: HMM, source: Source, states: States) -> tuple[Source, States]:
+    """Make a source go on from some filter states. Give their forward messages with it."""
+    if states is None or not past_size(model):
         return source, states
-    size = model.n_states + 3
-    return with_past(source, terms, np.asarray(states[..., size:])), states[..., :size]
+    size = _message_size(model)
+    return with_past(source, model.side_columns, np.asarray(states[..., size:])), states[..., :size]
 
 
-def leaving(model: HMM, source: Source, messages: Any) -> Any:
-    """The filter states after a source's steps, given their forward messages."""
-    if not _past_size(terms := terms_of(model)):
+def leaving(model: HMM, source: Source, messages: MaybeLazy) -> MaybeLazy:
+    """Make the filter states after a source's steps, given their forward messages."""
+    if not past_size(model):
         return messages
-
-    def last(column: Any) -> Any:
-        edges = source.sequence_edges
-        found = column[..., -1, :] if edges is None else values_at(column, edges[1:] - 1)
-        return found.reshape(*messages.shape[:-1], found.shape[-1])
-
-    parts = [messages, np.ones((*messages.shape[:-1], 1))]
-    if terms.is_grouped and source.n_rows:
-        parts[1] = last(source.extras[GROUP])
-    if terms.lags and source.n_rows:
-        values = last(_lagged_values(source, np.array(terms.lags_by_feature)))
-        parts += [values, last(source.extras[LAGS])[..., : -values.shape[-1]]][: 1 + (terms.lags > 1)]
-    elif terms.lags:
-        parts[1] = np.full((*messages.shape[:-1], _past_size(terms)), np.nan)
+    parts = [messages, *_pasts_after(model, source, messages.shape[:-1])]
     if not isinstance(messages, da.Array):
         return np.concatenate(parts, axis=-1)
     alike = [da.asarray(part).rechunk((*messages.chunks[:-1], -1)) for part in parts]
     return da.concatenate(alike, -1).rechunk({-1: -1})
+
+
+def _pasts_after(model: HMM, source: Source, shape: tuple[int, ...]) -> list[MaybeLazy]:
+    """Give the marks, and then what each column carries. `shape` is that of the sequences."""
+    carriers = carrying(model.side_columns)
+    if not source.n_rows:
+        return [np.full((*shape, past_size(model)), np.nan if carriers else 1.0)]
+
+    def at_last_steps(values: MaybeLazy) -> MaybeLazy:
+        edges = source.sequence_edges
+        last = values[..., -1, :] if edges is None else values_at(values, edges[1:] - 1)
+        return last.reshape(*shape, last.shape[-1])
+
+    marks = [at_last_steps(values) for column, values in source.extras.items() if column.picks_model]
+    parts = marks[:1] or [np.ones((*shape, 1))]
+    for column in carriers:
+        features = at_last_steps(_features_for(column, source))
+        parts.append(column.carried_after(features, at_last_steps(source.extras[column])))
+    return parts

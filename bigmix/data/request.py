@@ -1,0 +1,116 @@
+"""The first step of `observe`: open the data as a Dataset, and choose the layout that holds for it."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+
+import xarray as xr
+
+from bigmix.data.absent_chunks import require_chunks, with_absent_chunks_as
+from bigmix.data.columns import Columns, Positions, Roles, with_wanted_case
+from bigmix.data.containers import SEQUENCE_DIM, Data, as_dataset, is_bare, is_table, joined_sequences
+from bigmix.data.data_column import Layouts, data_columns_in
+from bigmix.data.observations import LayoutKeywords
+from bigmix.data.reading_options import reading_of, with_units
+from bigmix.data.time.step import Step
+from bigmix.data.time.timeline import DEFAULT_TIME, choose_axes
+from bigmix.emissions.side_columns import SideColumn
+from bigmix.keywords import require_known
+from bigmix.models import Model
+from bigmix.models.spec import ModelSpec
+from bigmix.schema import Layout, Schema, as_feature_dim
+
+Keys = dict[str | None, Hashable]
+"""The key in a Dataset of each variable, by the name that a model knows it by. A bare array has no name."""
+
+
+def _requested_layout(keywords: LayoutKeywords) -> Layout:
+    require_known(keywords, LayoutKeywords.__annotations__)
+    step = keywords.get("step")
+    weights = keywords.get("sample_weight")
+    return Layout(
+        feature_dim=as_feature_dim(keywords.get("feature_dim")),
+        time=keywords.get("time"),
+        sequence=keywords.get("sequence"),
+        step=None if step is None else str(Step.of(step)),
+        sample_weight=weights if isinstance(weights, str) else None,
+    )
+
+
+class DataRequest:
+    """The arguments of `observe`, the data as a Dataset, and its layout."""
+
+    fitted: Schema
+    """What the model remembers of its fit. It is empty for a model that has met no data."""
+    whole: xr.Dataset
+    """All of the data."""
+    dataset: xr.Dataset
+    """The part of it that `only` picks."""
+
+    def __init__(
+        self,
+        data: Data,
+        keywords: LayoutKeywords,
+        subject: Model | ModelSpec,
+        keep: Sequence[str],
+        only: Mapping[Hashable, Positions] | None,
+        call_columns: Sequence[SideColumn],
+    ) -> None:
+        self.keywords = keywords
+        self.subject = subject
+        self.keep = keep
+        self.only = only
+        self.side_columns = (*subject.side_columns, *call_columns)
+        self.model = subject if isinstance(subject, Model) else None
+        self.is_chain = subject.kind == "hmm"
+        self.fitted = self.model.schema if self.model and self.model.schema else Schema(())
+        self.layouts = Layouts(_requested_layout(keywords), self.fitted.layout)
+
+        joined = joined_sequences(data, self.is_chain)
+        self.is_list = joined is not None
+        if joined is not None:
+            data = joined
+            remembered = replace(self.fitted.layout, sequence=None) if is_table(data) else Layout()
+            self.layouts = Layouts(replace(self.layouts.requested, sequence=SEQUENCE_DIM), remembered)
+        self.is_bare = is_bare(data)
+        self.is_frame = is_table(data) or hasattr(data, "to_frame")
+
+        roles = Roles.of({**keywords, "sequence": self.layouts.requested.sequence}, subject, keep, columns=call_columns)
+        dataset, self.keys = self._opened(data, roles)
+        columns = Columns.of(dataset, roles)
+        self.whole = columns.dataset
+        self.columns = columns.only(only) if only else columns
+        self.dataset = self.columns.dataset
+
+        self.layout = self._chosen_layout()
+        self.reading = reading_of(self.dataset, self.fitted.reading)
+
+    def _opened(self, data: Data, roles: Roles) -> tuple[xr.Dataset, Keys]:
+        time = None
+        if self.is_chain:
+            time = self.layouts.requested.time or self.layouts.remembered.time or DEFAULT_TIME
+
+        if isinstance(data, xr.Dataset):
+            data = with_wanted_case(data, roles.named)
+        n_features = self.model.emission.n_features if self.model else None
+        dataset, keys = as_dataset(data, n_features, time, roles.use)
+        if is_table(data):
+            dataset = with_wanted_case(dataset, roles.named)
+            keys = {str(key): key for key in dataset.data_vars}
+
+        reading = reading_of(dataset, self.fitted.reading)
+        dataset = with_absent_chunks_as(dataset, reading.get("absent_chunks"))
+        dataset = with_units(dataset, reading.get("units", {}), are_required=False)
+        for name in {*roles.ids, *roles.kept, roles.time or time} & dataset.variables.keys():
+            require_chunks(dataset.variables[name], str(name))  # Features are checked as they are masked.
+        return dataset, keys
+
+    def _chosen_layout(self) -> Layout:
+        layouts = self.layouts
+        for column in data_columns_in(self.side_columns):
+            layouts = column.lay_out(self.dataset, layouts, self.is_chain)
+        layout = choose_axes(self.dataset, layouts.requested, layouts.remembered, self.is_chain)
+
+        # An array of weights overrides the variable that the model remembers.
+        if self.keywords.get("sample_weight") is not None and layouts.requested.sample_weight is None:
+            return replace(layout, sample_weight=None)
+        return layout
