@@ -1,6 +1,7 @@
 """`impute`."""
 
-from typing import Any, Unpack
+from collections.abc import Sequence
+from typing import Unpack
 
 import numpy as np
 import xarray as xr
@@ -16,10 +17,13 @@ from bigmix.models.array import ModelArray
 from bigmix.models.base import scorer_of
 from bigmix.posterior.hmm.forward import require_method
 from bigmix.posterior.outputs import Imputed, Request
+from bigmix.schema import Feature
 
 
 @shows_keywords()
-def impute(model: Model | ModelArray, data: Data, *, method: str = "scaled", **layout: Unpack[LayoutKeywords]) -> Any:
+def impute(
+    model: Model | ModelArray, data: Data, *, method: str = "scaled", **layout: Unpack[LayoutKeywords]
+) -> xr.Dataset | xr.DataArray:
     """The model's features, lazily, with each missing value replaced by its posterior mean.
 
     A missing category becomes the most probable one. Where `responsibility` is NaN, such as on land,
@@ -33,23 +37,40 @@ def impute(model: Model | ModelArray, data: Data, *, method: str = "scaled", **l
     require_method(method)
     observations = observe(data, layout, model)
     filled = score_observations(model, observations, Request([Imputed()]), method)[Imputed.name]
-    order = np.argsort([feature.index or 0 for feature in observations.features], kind="stable")
+
+    features = observations.features
+    order = np.argsort([feature.index or 0 for feature in features], kind="stable")
     feature_dims = observations.schema.layout.feature_dims
     feature_dim = next(iter(feature_dims), "")
-    factors = model.unit_factors(observations.features)
-    arrays = as_variables(
-        filled.data, filled.dims[:-1], feature_dim, observations.features, model.emission.vocabularies, order, factors
-    )
-    for name, variable in arrays.items():
+    factors = model.unit_factors(features)
+    vocabularies = model.emission.vocabularies
+    variables = as_variables(filled.data, filled.dims[:-1], feature_dim, features, vocabularies, order, factors)
+
+    arrays = {}
+    for name, variable in variables.items():
         original = observations.arrays[name]
-        own = [observations.features[i] for i in order if observations.features[i].variable == name]
-        array = xr.DataArray(variable)
-        if len(feature_dims) > 1 and own[0].index is not None:
-            array = as_map(variable, own, original)
-        elif feature_dim in original.coords and feature_dim in array.dims:
-            array.coords[feature_dim] = original[feature_dim].variable[[feature.index for feature in own]]
+        its_features = [features[i] for i in order if features[i].variable == name]
+        array = _on_feature_dims(variable, its_features, feature_dims, original)
         array = array.assign_coords(filled.coords).rename(name).assign_attrs(original.attrs)
-        arrays[name] = array.transpose(*original.dims, ..., missing_dims="ignore")
-        if name in factors and original.shape == arrays[name].shape:  # Converting twice would round what is there.
-            arrays[name].data = arrays[name].variable.where(original.variable.isnull(), original.variable).data
-    return xr.Dataset(arrays) if isinstance(data, xr.Dataset) or is_table(data) else next(iter(arrays.values()))
+        array = array.transpose(*original.dims, ..., missing_dims="ignore")
+        if name in factors and original.shape == array.shape:
+            # Converting the units there and back would round the values that were observed.
+            array.data = array.variable.where(original.variable.isnull(), original.variable).data
+        arrays[name] = array
+
+    if isinstance(data, xr.Dataset) or is_table(data):
+        return xr.Dataset(arrays)
+    return next(iter(arrays.values()))
+
+
+def _on_feature_dims(
+    variable: xr.Variable, features: Sequence[Feature], feature_dims: Sequence[str], original: xr.DataArray
+) -> xr.DataArray:
+    """A variable whose last axis is `features`, with the dimensions and labels that those have in the `original`."""
+    if len(feature_dims) > 1 and features[0].index is not None:
+        return as_map(variable, features, original)
+    array = xr.DataArray(variable)
+    feature_dim = next(iter(feature_dims), "")
+    if feature_dim in original.coords and feature_dim in array.dims:
+        array.coords[feature_dim] = original[feature_dim].variable[[feature.index for feature in features]]
+    return array

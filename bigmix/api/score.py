@@ -1,10 +1,11 @@
 """`score` and `log_likelihood`."""
 
 from collections.abc import Iterable
-from typing import Any, Unpack, cast
+from typing import Unpack, cast
 
 import dask.array as da
 import xarray as xr
+from numpy.typing import DTypeLike
 
 from bigmix.blocks.executor import executor_for
 from bigmix.blocks.origin import Origin
@@ -25,23 +26,26 @@ from bigmix.storage.fingerprint import snapshot_of
 
 
 def score_observations(
-    model: Model, observations: Observations, request: Request, method: str, first_states: da.Array | None = None
+    model: Model, observations: Observations, request: Request, method: str, filters: da.Array | None = None
 ) -> xr.Dataset:
-    """The lazy, labelled outputs. An HMM's sequences go on from the filter states `first_states`, if given."""
+    """The lazy, labelled outputs. An HMM's sequences go on from the `filters` of earlier steps, if given."""
     request.check(model.representative)
     unweighted = observations.source.with_extra(WEIGHT, None)
-    source, first_messages = entering(cast(HMM, model), unweighted, first_states)
+    source, first_messages = entering(cast(HMM, model), unweighted, filters)
     arrays = executor_for(source, model, model.n_components, method, first_messages).scores(model, request)
     if FILTER_STATE in arrays:
         arrays[FILTER_STATE] = leaving(cast(HMM, model), source, arrays[FILTER_STATE])
 
-    inputs = (*unweighted.inputs, first_states)
+    inputs = (*unweighted.inputs, filters)
     origin = Origin({"method": method}, (*inputs, snapshot_of(inputs)))
     return label_results(model, observations, request, arrays, origin)
 
 
-def names_in(keep: str | Iterable[str] | None) -> list[str]:
-    return [keep] if isinstance(keep, str) else list(() if keep is None else keep)
+def names_in(names: str | Iterable[str] | None) -> list[str]:
+    """A keyword that takes one name, several or none, as a list."""
+    if names is None:
+        return []
+    return [names] if isinstance(names, str) else list(names)
 
 
 @shows_keywords()
@@ -52,7 +56,7 @@ def score(
     outputs: str | Iterable[str] | None = None,
     method: str = "scaled",
     keep: str | Iterable[str] | None = None,
-    dtype: Any = "float64",
+    dtype: DTypeLike = "float64",
     unseen: str = "error",
     **layout: Unpack[LayoutKeywords],
 ) -> xr.Dataset:
@@ -77,9 +81,9 @@ def score(
     model = scorer_of(model)
     require_method(method)
     request = requested_outputs(model.kind, outputs)
-    dtype = real_type(dtype)
+    real_dtype = real_type(dtype)
     observations = observe(data, layout, model, names_in(keep), unseen=unseen)
-    return with_dtype(score_observations(model, observations, request, method), dtype)
+    return with_dtype(score_observations(model, observations, request, method), real_dtype)
 
 
 @shows_keywords()

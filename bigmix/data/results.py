@@ -37,6 +37,7 @@ def attributes_of(model: Model, observations: Observations) -> dict[str, str]:
     """The attributes by which a stored result tells its model and its layout."""
     features = observations.source.places.features
     layout = observations.schema.layout.record()
+    # The names of a wide map's cells would swamp the attribute.
     layout["features"] = features if len(features) <= limits.FEATURES.most else len(features)
     return {"bigmix_model_hash": model_hash(model), "bigmix_layout": json.dumps(layout)}
 
@@ -160,15 +161,17 @@ def label_results(
 
 
 def _narrowed(values: Floats, dtype: np.dtype) -> Array:
-    """A finite value stays finite, so that -inf still means a true zero."""
+    """The values in a smaller type. A finite one stays finite, so that -inf still means a true zero."""
     most = np.finfo(dtype).max
     return np.where(np.isinf(values), values, values.clip(-most, most)).astype(dtype)
 
 
 def before_narrowing(variable: xr.Variable) -> xr.Variable | None:
-    """The float64 values that `with_dtype` made these of."""
+    """The float64 values that `with_dtype` made these of, or None if it did not make them."""
     origin = origin_of(variable.data) if variable.chunks else None
-    return variable.copy(data=origin.inputs[0]) if origin and "dtype" in origin.recipe else None
+    if origin is None or "dtype" not in origin.recipe:
+        return None
+    return variable.copy(data=origin.inputs[0])
 
 
 def real_type(dtype: DTypeLike) -> np.dtype:

@@ -1,6 +1,7 @@
 """Categories as their positions in a vocabulary."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,45 +12,33 @@ from bigmix.errors import ObservationError, listing
 from bigmix.kernels.memory import Array, Floats
 from bigmix.schema import Label, as_category
 
-
-def _factorised(column: Array) -> tuple[Array, Array]:
-    column = column.reshape(-1)
-    return pd.factorize(column.astype(object) if column.dtype.kind in "ST" else column)
+_INFINITIES = (np.inf, -np.inf)
 
 
-def _distinct(column: Array) -> tuple[Array, list[Label]]:
-    codes, uniques = _factorised(column)
-    limits.CATEGORIES.require(len(uniques) - 1)
-    return codes, [as_category(value) for value in uniques]
+class _Factorised(NamedTuple):
+    codes: Array
+    """For each value, its place among `labels`, or -1 if it is missing, which picks the last entry of a table."""
+    labels: list[Label]
+
+
+def _factorised(column: Array, *, is_limited: bool) -> _Factorised:
+    """If it `is_limited`, more distinct values than a vocabulary may hold are refused before they are converted."""
+    values = column.reshape(-1)
+    codes, distinct = pd.factorize(values.astype(object) if values.dtype.kind in "ST" else values)
+    if is_limited:
+        limits.CATEGORIES.require(len(distinct) - 1)  # One of them may be empty text.
+    return _Factorised(codes, [as_category(value) for value in distinct])
 
 
 def joined(labels: Iterable[Label]) -> tuple[Label, ...]:
     """A vocabulary of these labels, in order: numbers, then strings."""
-    distinct = set(labels) - {"", np.inf, -np.inf}
+    distinct = set(labels) - {"", *_INFINITIES}
     limits.CATEGORIES.require(len(distinct))
     return tuple(sorted(distinct, key=lambda label: (isinstance(label, str), label)))
 
 
 def vocabulary_of(column: Array) -> tuple[Label, ...]:
-    return joined(_distinct(column)[1])
-
-
-def _encoded(column: Array, vocabulary: Sequence[Label], feature: int) -> Floats:
-    codes, labels = _distinct(column)
-    positions = {"": np.nan} | {label: float(i) for i, label in enumerate(vocabulary)}
-    for code, label in enumerate(labels):
-        if label not in positions:
-            is_infinite = label in (np.inf, -np.inf)
-            kind = "an infinite value" if is_infinite else "not one of the model's categories"
-            problem = f"is {label!r}, which is {kind}: the categories are {listing(vocabulary)}."
-            remedy = "" if is_infinite else ', or score with unseen="missing",'
-            raise ObservationError(
-                f"{problem} Set it to NaN{remedy} to have it skipped.",
-                int(np.argmax(codes == code)),
-                feature,
-                reason="infinite" if is_infinite else "invalid",
-            )
-    return np.array([*(positions[label] for label in labels), np.nan])[codes]
+    return joined(_factorised(column, is_limited=True).labels)
 
 
 def columns_of(parts: Sequence[Array]) -> Iterator[Array]:
@@ -58,42 +47,78 @@ def columns_of(parts: Sequence[Array]) -> Iterator[Array]:
 
 
 def encoded(parts: Sequence[Array], vocabularies: Sequence[Vocabulary]) -> list[Array]:
-    """`parts` with positions for categories. Empty text is missing."""
-    result, first = [], 0
+    """The `parts`, with each category replaced by its position. Empty text is missing."""
+    result = []
+    first_feature = 0
     for part in parts:
-        own = vocabularies[first : first + part.shape[-1]]
-        if any(vocabulary is not None for vocabulary in own):
-            columns = [
-                column.reshape(-1) if vocabulary is None else _encoded(column, vocabulary, first + i)
-                for i, (column, vocabulary) in enumerate(zip(columns_of([part]), own, strict=True))
-            ]
-            part = np.array(columns, np.float64).T
-        result.append(part)
-        first += len(own)
+        of_part = vocabularies[first_feature : first_feature + part.shape[-1]]
+        has_categories = any(vocabulary is not None for vocabulary in of_part)
+        result.append(_encoded_part(part, of_part, first_feature) if has_categories else part)
+        first_feature += len(of_part)
     return result
+
+
+def _encoded_part(part: Array, vocabularies: Sequence[Vocabulary], first_feature: int) -> Floats:
+    columns = []
+    for i, (column, vocabulary) in enumerate(zip(columns_of([part]), vocabularies, strict=True)):
+        if vocabulary is None:
+            columns.append(column.reshape(-1))
+        else:
+            columns.append(_encoded_column(column, vocabulary, first_feature + i))
+    return np.array(columns, np.float64).T
+
+
+def _encoded_column(column: Array, vocabulary: Sequence[Label], feature: int) -> Floats:
+    codes, labels = _factorised(column, is_limited=True)
+    positions = {"": np.nan} | {label: float(i) for i, label in enumerate(vocabulary)}
+    unknown = [code for code, label in enumerate(labels) if label not in positions]
+    if unknown:
+        first_row = int(np.argmax(codes == unknown[0]))
+        raise ObservationError(_no_category(labels[unknown[0]], vocabulary), first_row, feature)
+    return np.array([*(positions[label] for label in labels), np.nan])[codes]
+
+
+def _no_category(label: Label, vocabulary: Sequence[Label]) -> str:
+    """What is wrong with a value that is not in the vocabulary, and what to do."""
+    if label in _INFINITIES:
+        fault = "an infinite value"
+        remedy = "Set it to NaN"
+    else:
+        fault = "not one of the model's categories"
+        remedy = 'Set it to NaN, or score with unseen="missing",'
+    return f"is {label!r}, which is {fault}: the categories are {listing(vocabulary)}. {remedy} to have it skipped."
 
 
 def without_unseen(vocabularies: Sequence[Vocabulary], part: Array) -> Array:
-    """With NaN for the categories that its features' vocabularies lack. An infinite value is still a fault."""
+    """The `part`, with NaN for the categories that its vocabularies lack. An infinite value is still a fault."""
     result = part.astype(float if part.dtype.kind in "biuf" else object)
     for i, vocabulary in enumerate(vocabularies):
-        if vocabulary is not None:
-            (codes, uniques), known = _factorised(part[..., i]), {*vocabulary, np.inf, -np.inf}
-            is_unseen = np.array([*(as_category(value) not in known for value in uniques), False])[codes]
-            result[..., i][is_unseen.reshape(part.shape[:-1])] = np.nan
+        if vocabulary is None:
+            continue
+        codes, labels = _factorised(part[..., i], is_limited=False)
+        known = {*vocabulary, *_INFINITIES}
+        is_unseen = np.array([*(label not in known for label in labels), False])[codes]
+        result[..., i][is_unseen.reshape(part.shape[:-1])] = np.nan
     return result
 
 
+def _looked_up(table: Array, positions: Floats) -> Array:
+    """The table's entries at some positions. Its last entry is for those that are missing."""
+    return table[np.fmin(positions, len(table) - 1).astype(np.intp)]
+
+
 def recoded(values: Floats, olds: Sequence[Vocabulary], news: Sequence[Vocabulary]) -> Floats:
-    """Positions in other vocabularies; NaN for a category that they lack."""
-    pairs = enumerate(zip(olds, news, strict=True))
-    changed = [(i, old, new) for i, (old, new) in pairs if old and new and tuple(old) != tuple(new)]
-    values = values.copy() if changed else values
-    for i, old, new in changed:
-        positions = {label: j for j, label in enumerate(new)}
-        table = np.array([*(positions.get(label, np.nan) for label in old), np.nan])
-        values[:, i] = table[np.fmin(values[:, i], len(old)).astype(np.intp)]
-    return values
+    """Turn positions (rows, features) in the old vocabularies into those in the new, or NaN where those lack one."""
+    result = values
+    for i, (old, new) in enumerate(zip(olds, news, strict=True)):
+        if not old or not new or tuple(old) == tuple(new):
+            continue
+        if result is values:
+            result = values.copy()
+        new_positions = {label: position for position, label in enumerate(new)}
+        table = np.array([*(new_positions.get(label, np.nan) for label in old), np.nan])
+        result[:, i] = _looked_up(table, values[:, i])
+    return result
 
 
 def decoded(values: Floats, vocabularies: Sequence[Vocabulary]) -> Array:
@@ -101,6 +126,5 @@ def decoded(values: Floats, vocabularies: Sequence[Vocabulary]) -> Array:
     result = values.astype(object) if any(vocabularies) else values
     for i, vocabulary in enumerate(vocabularies):
         if vocabulary:
-            positions = np.fmin(values[:, i], len(vocabulary)).astype(np.intp)
-            result[:, i] = np.array([*vocabulary, np.nan], object)[positions]
+            result[:, i] = _looked_up(np.array([*vocabulary, np.nan], object), values[:, i])
     return result

@@ -21,13 +21,14 @@ _OF_TILES = ("log_density", "responsibility", "log_responsibility", "label")
 
 
 def _joint(model: Mixture, rows: Rows, tile: Tile) -> tuple[Floats, Floats]:
-    """The log of each weight times its density, as a tile and what is still to add to each of its rows."""
+    """The components' log-densities (components, columns), and the log-weights that are still to be added to them."""
     out = rows.workspace.get("components", model.n_components, tile.values.shape[1])
     model.emission.log_density(tile, out)
     return out, model.latent.log_weights(tile, out)
 
 
 def _normalise(rows: Rows, tile: Tile, components: Floats, log_weights: Floats) -> Floats:
+    """Turn `components` into weighted responsibilities in place, and give the log-density of each row."""
     log_density = rows.workspace.get("log_density", 1, components.shape[1])
     normalise(components, log_weights, rows.weights_of(tile), log_density)
     return log_density[0, : len(tile.rows)]
@@ -42,7 +43,9 @@ def totals(model: Mixture, rows: Rows, learn: bool) -> Statistics:
         weight = float(len(tile.rows))
         if rows.weights is not None:
             weights = rows.weights[tile.rows]
-            log_density, weight = log_density * weights, weights.sum()
+            log_density = log_density * weights
+            weight = weights.sum()
+
         log_likelihood = log_density.sum()
         sums["log_likelihood"] += log_likelihood
         sums["observed"] += len(tile.rows)
@@ -73,7 +76,7 @@ def scores(model: Mixture, rows: Rows, request: Request) -> dict[str, Array]:
 
 
 def _quantities(model: Mixture, rows: Rows, needs: Sequence[str]) -> dict[str, Array]:
-    """Those of `needs` that come from the rows' densities."""
+    """Compute those of `needs` that come from the rows' densities."""
     out = {need: QUANTITIES[need].all_missing(rows.n_rows, model.n_components) for need in needs if need in _OF_TILES}
     if not out:
         return out
@@ -95,7 +98,7 @@ def _quantities(model: Mixture, rows: Rows, needs: Sequence[str]) -> dict[str, A
 
 
 def log_normalised(log_values: Floats, axis: int = 0) -> Floats:
-    """Logs that sum to one along `axis`; NaN where all are -inf."""
+    """The logs, shifted so that their exponentials sum to one along `axis`. They are NaN where all are -inf."""
     with np.errstate(invalid="ignore", under="ignore"):
         shifted = log_values - log_values.max(axis=axis, keepdims=True)
         return shifted - np.log(np.exp(shifted).sum(axis=axis, keepdims=True))

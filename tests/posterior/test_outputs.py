@@ -29,7 +29,7 @@ def define(compute, name="mine", needs=("log_density",), **members):
 
 
 def steps(count):
-    return draw(two_states(), {"cell": 2, "time": count}).assign_coords(time=np.arange(count))
+    return draw(two_states(), {"cell": 2, "time": count}).squeeze(drop=True).assign_coords(time=np.arange(count))
 
 
 @pytest.mark.parametrize(
