@@ -226,16 +226,14 @@ def log_of(values: Floats) -> Floats:
         return np.log(values)
 
 
-def estimated(counts: Floats, previous: Floats, pseudo_count: float, is_seen: Array | np.bool | bool = True) -> Floats:
-    """Estimate probabilities along the last axis. A zero gets no pseudo-count, and a row with no counts is kept.
+def estimated(counts: Floats, previous: Floats, is_seen: Array | np.bool | bool = True) -> Floats:
+    """Estimate probabilities along the last axis. A row with no counts is kept.
 
     No other probability becomes zero, but for one whose outcome is known not to be seen in the data.
     """
-    is_possible = previous > 0
-    counts = counts + pseudo_count * is_possible
     sums = counts.sum(axis=-1, keepdims=True)
     shares = np.divide(counts, sums, out=previous.copy(), where=sums >= NO_COUNT)
-    return kept_positive(shares, is_possible & is_seen)
+    return kept_positive(shares, (previous > 0) & is_seen)
 
 
 def names_of(path: str) -> set[str]:

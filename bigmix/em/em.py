@@ -85,9 +85,10 @@ def m_step(
 ) -> tuple[Model, list[Finding]]:
     """Give the model that is most probable under the priors, given the totals of an E-step at `model`."""
     sums, factor = _at_unit_weight(totals)
+    prior_sums = [scaled(prior.statistics(model, totals), factor) for prior in settings.priors]
     # A family from outside the package may read the pseudo-count for itself.
     rules = replace(settings.rules, boldness=boldness, pseudo_count=settings.rules.pseudo_count * factor)
-    return model.updated(sums, rules)
+    return model.updated(sums, rules, prior_sums)
 
 
 def outlying(findings: Sequence[Finding]) -> set[int]:

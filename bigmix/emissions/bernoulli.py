@@ -61,13 +61,17 @@ class Bernoulli(Linear):
         with np.errstate(divide="ignore"):
             return [log_of(self.probabilities), np.log1p(-self.probabilities)]
 
+    def pseudo_statistics(self, statistics: Statistics) -> Statistics:
+        imagined = self.empty_statistics()
+        ones, zeros = self.term_sums(imagined)
+        ones[:] = self.probabilities > 0
+        zeros[:] = self.probabilities < 1
+        return imagined
+
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         can_be_one = self.probabilities > 0
         can_be_zero = self.probabilities < 1
         ones, zeros = self.term_sums(statistics)
-        ones = ones + rules.pseudo_count * can_be_one
-        zeros = zeros + rules.pseudo_count * can_be_zero
-
         shares = ratio(ones, ones + zeros, self.probabilities)
         shares = kept_within(shares, can_be_one & ones.any(axis=0), can_be_zero & zeros.any(axis=0))
         return self.replace(probabilities=shares), []

@@ -117,9 +117,12 @@ class Categorical(Emission, Imputing, KnowsLogDensities, Sortable, Summarised):
         for counts, responsibilities in zip(statistics["counts"], weights, strict=True):
             counts += np.bincount(codes, responsibilities, len(counts) + 1)[:-1]
 
+    def pseudo_statistics(self, statistics: Statistics) -> Statistics:
+        return {"counts": self.probabilities > 0}
+
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         counts = statistics["counts"]
-        shares = estimated(counts, self.probabilities, rules.pseudo_count, counts.any(axis=0))
+        shares = estimated(counts, self.probabilities, counts.any(axis=0))
         return self.replace(probabilities=shares), []
 
     def gradient(self, statistics: Statistics) -> dict[str, Floats]:

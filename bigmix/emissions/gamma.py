@@ -185,11 +185,20 @@ class Gamma(Linear, Summarised):
         roots = np.exp(_bisected(falls, np.minimum(uphill, present), np.maximum(uphill, present), n_steps=45))
         return np.where(likelihood(roots) > likelihood(self.means), roots, self.means)
 
-    def _new_zero_probabilities(self, sums: _Sums, rules: Rules) -> Floats:
+    def pseudo_statistics(self, statistics: Statistics) -> Statistics:
+        """An imagined amount has no size, so these sums are kept apart from the data's.
+
+        A feature with no zero in the data gets none.
+        """
+        has_zeros = self._sums(statistics).zeros.any(axis=0)
+        return {"imagined_zeros": (self._zeros > 0) & has_zeros, "imagined_counts": self._zeros < 1}
+
+    def _new_zero_probabilities(self, statistics: Statistics) -> Floats:
+        sums = self._sums(statistics)
         can_be_zero = (self._zeros > 0) & sums.zeros.any(axis=0)
         can_be_positive = self._zeros < 1
-        zeros = sums.zeros + rules.pseudo_count * can_be_zero
-        counts = sums.counts + rules.pseudo_count * can_be_positive
+        zeros = sums.zeros + statistics.get("imagined_zeros", 0.0)
+        counts = sums.counts + statistics.get("imagined_counts", 0.0)
 
         without_zeros = 0.0 if counts.any() else self._zeros
         shares = np.where(zeros.any(axis=0), ratio(zeros, zeros + counts, self._zeros), without_zeros)
@@ -202,7 +211,7 @@ class Gamma(Linear, Summarised):
         if "means" not in rules.fixed:
             means = np.where(is_used, ratio(sums.amounts, sums.counts), self.means)
 
-        changes = {"zero_probabilities": self._new_zero_probabilities(sums, rules)}
+        changes = {"zero_probabilities": self._new_zero_probabilities(statistics)}
         if "deviations" in rules.fixed:
             if "means" not in rules.fixed:
                 changes["means"] = self._means_for_fixed_deviations(statistics, means)

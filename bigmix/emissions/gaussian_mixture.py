@@ -140,7 +140,7 @@ class GaussianMixture(Emission, Imputing, Recentring, Titled):
         findings = []
         for k in self._used_states(statistics):
             sums = statistics[str(k)]
-            weights[k] = estimated(sums["counts"], weights[k], 0.0)
+            weights[k] = estimated(sums["counts"], weights[k])
             states[k], of_parts = states[k].updated(sums, rules)
             findings += [Finding(kind, k, f"has a part, {part}, that {text}") for kind, part, text in of_parts]
 

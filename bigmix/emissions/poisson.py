@@ -8,12 +8,13 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from bigmix.constraints import NonNegative, kept_positive, parameter, require
+from bigmix.constraints import NonNegative, parameter, require
 from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Vocabulary
 from bigmix.emissions.support.independent import Outcomes, PerFeature, around_counts, counts_between
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.kernels.poisson import poisson_log_density, weighted_sums
-from bigmix.parameters import NO_COUNT, ratio
+from bigmix.kernels.rates import estimate_rates
+from bigmix.parameters import ratio
 
 _TABLE_SIZE = 64
 _COUNTS = np.arange(_TABLE_SIZE)
@@ -92,10 +93,9 @@ class Poisson(PerFeature):
         weighted_sums(tile.values, weights, self.rates, statistics["counts"], statistics["sums"])
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
-        counts = statistics["counts"][:, None]
-        rates = np.divide(statistics["sums"], counts, out=self.rates.copy(), where=counts >= NO_COUNT)
-        is_positive = (self.rates > 0) & statistics["sums"].any(axis=0)
-        return self.replace(rates=kept_positive(rates, is_positive)), []
+        rates = self.rates.copy()
+        estimate_rates(statistics["counts"], statistics["sums"], rates, 0, len(rates))
+        return self.replace(rates=rates), []
 
     def gradient(self, statistics: Statistics) -> dict[str, Floats]:
         return {"rates": ratio(statistics["sums"], self.rates) - statistics["counts"][:, None]}

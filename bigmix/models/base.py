@@ -3,7 +3,7 @@
 import html
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -32,6 +32,23 @@ def size_of(emission: Emission) -> int:
     if not isinstance(emission, Emission):
         raise BigmixError(f"emission must be a family such as Gaussian, not {type(emission).__name__}.")
     return emission.n_components
+
+
+def _with_more_sums(totals: Statistics, more: Statistics) -> Statistics:
+    """Add statistics that may have only some of the entries of `totals`, or others."""
+    result = dict(totals)
+    for name, sums in more.items():
+        if isinstance(sums, dict):
+            result[name] = _with_more_sums(totals[name], sums)
+        else:
+            result[name] = totals.get(name, 0.0) + sums
+    return result
+
+
+def _empty_classes(totals: Statistics) -> list[Finding]:
+    n_observations = totals["occupancy"] / totals["occupancy"].sum() * totals["observed"]
+    text = "is empty: it is unused, with no observations to learn its parameters from"
+    return [Finding("empty", k, text) for k in np.flatnonzero(n_observations < _FEW_OBSERVATIONS).tolist()]
 
 
 class Model(Predictor, Nested):
@@ -146,15 +163,15 @@ class Model(Predictor, Nested):
             totals.update(self._latent.empty_statistics())
         return totals
 
-    def updated(self, totals: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
-        """The M-step."""
-        emission, findings = self.emission.updated(totals["emission"], self.rules_for_emission(rules))
-        latent, of_latent = self._latent.updated(totals, rules)
-        occupancy: Floats = totals["occupancy"]
-        empty = np.flatnonzero(occupancy / occupancy.sum() * totals["observed"] < _FEW_OBSERVATIONS)
-        text = "is empty: it is unused, with no observations to learn its parameters from"
-        findings += [Finding("empty", int(k), text) for k in empty]
-        return self.of(latent, emission, self.schema).with_fixed(self, rules.fixed), findings + of_latent
+    def updated(
+        self, totals: Statistics, rules: Rules, prior_sums: Sequence[Statistics] = ()
+    ) -> tuple[Self, list[Finding]]:
+        """Take the M-step from the data's totals plus the priors' sums. What is empty goes by the data alone."""
+        sums = reduce(_with_more_sums, prior_sums, totals)
+        emission, of_emission = self.emission.updated(sums["emission"], self.rules_for_emission(rules))
+        latent, of_latent = self._latent.updated(sums, rules)
+        findings = [*of_emission, *_empty_classes(totals), *self._latent.unobserved(totals), *of_latent]
+        return self.of(latent, emission, self.schema).with_fixed(self, rules.fixed), findings
 
     def rules_for_emission(self, rules: Rules) -> Rules:
         return replace(rules, fixed=frozenset(self._names_in("emission", rules.fixed))) if rules.fixed else rules

@@ -96,16 +96,19 @@ class MarkovChain(LatentProcess):
         """The expected counts of first states, and of transitions."""
         return {"initial": np.zeros(self.initial.shape), "transition": np.zeros(self.transition.shape)}
 
+    def pseudo_statistics(self, statistics: Statistics) -> Statistics:
+        return {"initial": self.initial > 0, "transition": self.transition > 0}
+
+    def unobserved(self, totals: Statistics) -> list[Finding]:
+        return _never_left(totals["transition"])
+
     def updated(self, totals: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         """The M-step of Baum-Welch: each row of expected counts, divided by its sum."""
-        initial = estimated(totals["initial"], self.initial, rules.pseudo_count)
-        transition = estimated(totals["transition"], self.transition, rules.pseudo_count)
+        initial = estimated(totals["initial"], self.initial)
+        transition = estimated(totals["transition"], self.transition)
         if self._tie == "stationary":
-            firsts, counts = (
-                totals[n] + rules.pseudo_count * (getattr(self, n) > 0) for n in MarkovChain.argument_names
-            )
-            transition = best_transition(firsts, counts, [transition, self.transition])
-        return self.replace(initial=self._tie or initial, transition=transition), _never_left(totals["transition"])
+            transition = best_transition(totals["initial"], totals["transition"], [transition, self.transition])
+        return self.replace(initial=self._tie or initial, transition=transition), []
 
     def gradient(self, statistics: Any) -> dict[str, Floats]:
         initial, transition = (ratio(statistics[name], getattr(self, name)) for name in MarkovChain.argument_names)
@@ -182,10 +185,10 @@ class VaryingChain(Logits, MarkovChain):
             logs[:, firsts] = log_of(identity)
         return design
 
-    def _derivatives(self, totals: Statistics, pseudo_count: float) -> Derivatives:
-        gradient, information, moments = super()._derivatives(totals, pseudo_count)
+    def _derivatives(self, totals: Statistics) -> Derivatives:
+        gradient, information, moments = super()._derivatives(totals)
         if self._tie == "stationary":  # The first states tell of the intercepts too. This is Gauss and Newton's bend.
-            start, moves, firsts = self.initial, self.transition, totals["initial"] + pseudo_count * (self.initial > 0)
+            start, moves, firsts = self.initial, self.transition, totals["initial"]
             fundamental = np.linalg.pinv(np.eye(len(start)) - moves + start)
             changes = (start[:, None] * moves)[..., None] * (fundamental - (moves @ fundamental)[:, None])
             gradient[..., 0] += changes @ ratio(firsts, start)
@@ -197,10 +200,13 @@ class VaryingChain(Logits, MarkovChain):
             "separated", logit, f"has moves that the transition covariates separate perfectly, {consequence}"
         )
 
+    def unobserved(self, totals: Statistics) -> list[Finding]:
+        return _never_left(totals["outcomes"])
+
     def updated(self, totals: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         changes, findings = self._stepped(totals, rules)
-        initial = self._tie or estimated(totals["initial"], self.initial, rules.pseudo_count)
-        return self.replace(initial=initial, **changes), _never_left(totals["outcomes"]) + findings
+        initial = self._tie or estimated(totals["initial"], self.initial)
+        return self.replace(initial=initial, **changes), findings
 
     def gradient(self, statistics: Any) -> dict[str, Floats]:
         own = self._gradient(statistics)

@@ -13,8 +13,13 @@ from bigmix.emissions.side_columns import Extras, SideColumn
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.parameters import Parameterised
 
+# The share of each row of probabilities that `softened` spreads evenly.
+_SOFTENING = 1e-7
+
 
 class LatentProcess(Parameterised, ABC):
+    """The weights of a mixture, or the chain of an HMM."""
+
     effects: Effects | None = None
     slopes_name: ClassVar[str]
     """The name that the slopes have among its parameters, if it depends on covariates."""
@@ -46,7 +51,7 @@ class LatentProcess(Parameterised, ABC):
 
     @property
     def side_columns(self) -> tuple[SideColumn, ...]:
-        """What it reads in `extras`."""
+        """The columns that it reads in `extras`."""
         return ()
 
     @property
@@ -61,7 +66,8 @@ class LatentProcess(Parameterised, ABC):
 
     @classmethod
     @abstractmethod
-    def uniform(cls, n_classes: int) -> Self: ...
+    def uniform(cls, n_classes: int) -> Self:
+        """Make the process in which every class is equally likely at every step."""
 
     @classmethod
     @abstractmethod
@@ -71,24 +77,36 @@ class LatentProcess(Parameterised, ABC):
         """Make a start with nothing impossible. `masses` are their weighted sums, and `edges` cut sequences."""
 
     def empty_statistics(self) -> Statistics:
-        """The sums that the M-step needs beside the `occupancy` of each class."""
+        """Give the sums of no observations that the M-step needs beside the `occupancy` of each class."""
         return {}
+
+    def pseudo_statistics(self, statistics: Statistics) -> Statistics:
+        """Give what one observation of each possible outcome would add to the data's `statistics`."""
+        return {}
+
+    def unobserved(self, totals: Statistics) -> list[Finding]:
+        """Report the parameters of which the data's totals say nothing."""
+        return []
 
     @abstractmethod
     def updated(self, totals: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
-        """The M-step."""
+        """Take the M-step. The totals include those of any prior."""
 
     @abstractmethod
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator, before: Integers | None, extras: Extras) -> Array:
-        """Classes, with time last. `before` holds each sequence's class at the step before, if there was one."""
+        """Draw classes, with time last. `before` holds each sequence's class at the step before, if there was one."""
 
     def notes(self, n_sequences: int, fixed: Collection[str]) -> list[str]:
-        """Advice on fitted values."""
+        """Give advice on the fitted values."""
         return []
 
     @abstractmethod
     def summary(self) -> dict[str, Floats]:
-        """A few telling numbers of each class, by heading."""
+        """Give a few telling numbers of each class, by heading."""
 
     def softened(self) -> Self:
-        return self.replace(**{name: (1 - 1e-7) * p + 1e-7 / p.shape[-1] for name, p, _ in self._declared()})
+        softened = {
+            parameter.name: (1 - _SOFTENING) * parameter.values + _SOFTENING / parameter.values.shape[-1]
+            for parameter in self._declared()
+        }
+        return self.replace(**softened)

@@ -171,12 +171,15 @@ class Logits(LatentProcess):
         scratch = strips(n_slopes, (len(gradient) + len(pairs)) // n_logits)
         add_logit_sums(design, probabilities, outcomes, totals["outcomes"], gradient, pairs, *scratch)
 
+    def pseudo_statistics(self, statistics: Statistics) -> Statistics:
+        return super().pseudo_statistics(statistics) | {"outcomes_at_centre": self._probabilities > 0}
+
     def _gradient(self, totals: Statistics) -> Floats:
         """Unpack the gradient, (logits, outcomes, 1 + slopes)."""
         n_logits, n_outcomes, n_slopes = self._slopes.shape
         return totals["gradient"].reshape(n_logits, padded(n_outcomes, 4), -1)[:, :n_outcomes, : n_slopes + 1].copy()
 
-    def _derivatives(self, totals: Statistics, pseudo_count: float) -> Derivatives:
+    def _derivatives(self, totals: Statistics) -> Derivatives:
         n_logits, n_outcomes, n_slopes = self._slopes.shape
         gradient = self._gradient(totals)
         products = unpacked(totals["pairs"].reshape(n_logits, -1, n_products(n_slopes)), n_slopes)
@@ -185,9 +188,9 @@ class Logits(LatentProcess):
         pairs = np.zeros((n_logits, n_outcomes, n_outcomes, n_slopes + 1, n_slopes + 1))
         pairs[:, first, second] = products[:, 1 : 1 + len(first)]
 
-        # Pseudo-counts are outcomes at the centre, so they tell only of the intercepts.
+        # A prior's outcomes are at the centre, so they tell only of the intercepts.
         probabilities = self._probabilities
-        added = pseudo_count * (probabilities > 0)
+        added = totals.get("outcomes_at_centre", np.zeros(probabilities.shape))
         n_added = added.sum(axis=1, keepdims=True)
         pairs[:, first, second, 0, 0] += n_added * probabilities[:, first] * probabilities[:, second]
         gradient[..., 0] += added - n_added * probabilities
@@ -201,7 +204,7 @@ class Logits(LatentProcess):
 
     def _stepped(self, totals: Statistics, rules: Rules) -> tuple[dict[str, Floats], list[Finding]]:
         """Take one Newton step. Return the new probabilities and slopes by name, and any separations."""
-        derivatives = self._derivatives(totals, rules.pseudo_count)
+        derivatives = self._derivatives(totals)
         is_free = ~Contrasts().is_given(derivatives.gradient) & (self._probabilities > 0)[..., None]
         is_free[..., 0] &= self.probabilities_name not in rules.fixed
         is_free[..., 1:] &= self.slopes_name not in rules.fixed

@@ -66,8 +66,11 @@ class Weights(LatentProcess):
     def summary(self) -> dict[str, Floats]:
         return {"weights": self.weights}
 
+    def pseudo_statistics(self, statistics: Statistics) -> Statistics:
+        return {"occupancy": self.weights > 0}
+
     def updated(self, totals: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
-        return self.replace(weights=estimated(totals["occupancy"], self.weights, rules.pseudo_count)), []
+        return self.replace(weights=estimated(totals["occupancy"], self.weights)), []
 
     def gradient(self, statistics: Statistics) -> dict[str, Floats]:
         return {"weights": ratio(statistics["occupancy"], self.weights)}
