@@ -11,6 +11,7 @@ from dask.task_spec import TaskRef
 from bigmix.blocks.blocks import cells
 from bigmix.blocks.graphs import Graph, add_call, add_constant, lazy_item, unique_name
 from bigmix.blocks.plan import Grid, sizes
+from bigmix.emissions.base.optional import conditioned
 from bigmix.emissions.lags import LAGS
 from bigmix.emissions.side_columns import SideColumn
 from bigmix.kernels.effects import autoregress
@@ -36,7 +37,8 @@ def _draw(
     (slopes, centre), values, lags = Autoregression.of(model.emission), None, None
     if needs_values or len(centre):
         at_centre = {LAGS: np.broadcast_to(centre[:, None], (len(centre), n))} if len(centre) else {}
-        values = model.emission.draw_given(labels.reshape(-1), np.random.default_rng([*seed, 1]), extras | at_centre)
+        distributions = conditioned(model.emission, extras | at_centre, np.arange(n))
+        values = distributions.draw(labels.reshape(-1), np.random.default_rng([*seed, 1]))
     if values is not None and len(centre):
         lags = np.tile(centre, (n // shape[-1], 1)) if before is None else np.array(before[1])
         values = np.ascontiguousarray(values).reshape(len(lags), shape[-1], -1)

@@ -7,7 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bigmix.emissions.base import Finding, Rules, Statistics, Tile
-from bigmix.emissions.base.log_densities import Levels
+from bigmix.emissions.base.log_densities import LogDensityDistribution
+from bigmix.emissions.base.optional import RowDistributions
 from bigmix.emissions.gaussian import Gaussian
 from bigmix.emissions.regression import Regression
 from bigmix.emissions.side_columns import Extras
@@ -30,6 +31,23 @@ class _Component(NamedTuple):
     tile: Tile
 
 
+class _ShiftedGaussians(NamedTuple):
+    """The Gaussians of some rows, whose means are moved by their `covariates` (slopes, rows)."""
+
+    at_centre: Gaussian
+    slopes: Floats
+    covariates: Floats
+
+    def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
+        values = self.at_centre.draw(labels, rng)
+        for k, slopes in enumerate(self.slopes):
+            values[labels == k] += (slopes @ self.covariates[:, labels == k]).T
+        return values
+
+    def distribution(self, values: Floats) -> tuple[Floats, Floats]:
+        return self.at_centre.distribution(values - self.slopes @ self.covariates)
+
+
 class GaussianRegression(Regression, of=Gaussian):
     """Small tiles with no gap go through fused kernels. Any other goes to the Gaussian, a component at a time."""
 
@@ -40,7 +58,7 @@ class GaussianRegression(Regression, of=Gaussian):
 
     @cached_property
     def _gaussians(self) -> list[Gaussian]:
-        return [self.emission._alone(k) for k in range(self.n_components)]
+        return [self.emission.component(k) for k in range(self.n_components)]
 
     @cached_property
     def _packed_slopes(self) -> Floats:
@@ -52,7 +70,7 @@ class GaussianRegression(Regression, of=Gaussian):
     @cached_property
     def _packed_roots(self) -> Floats:
         """A row of a Cholesky factor, or one deviation, for each component and feature."""
-        roots = self.emission._roots
+        roots = self.emission.factors.roots
         of_each_component = np.broadcast_to(roots, (self.n_components, *roots.shape[1:]))
         return of_each_component.reshape(self.means.size, -1).copy()
 
@@ -75,7 +93,7 @@ class GaussianRegression(Regression, of=Gaussian):
     def log_density(self, tile: Tile, out: Floats) -> None:
         design = self._design(tile)
         if self._suits_fused_kernels(tile):
-            constants = self.emission._constants
+            constants = self.emission.factors.constants
             sloped.sloped_log_density(
                 tile.values, design, self._packed_slopes, self.means, self._packed_roots, constants, out
             )
@@ -167,22 +185,15 @@ class GaussianRegression(Regression, of=Gaussian):
             corrections += gaussian.estimates(centred, weights[rows]) - gaussian.means.T * weights[rows]
         return corrections + super().estimates(tile, weights)
 
-    def distribution_of(self, tile: Tile) -> tuple[Floats, Floats]:
-        return self.emission.distribution(tile.values - self._shifts(tile))
+    def conditioned_on(self, extras: Extras, rows: Integers) -> RowDistributions:
+        return _ShiftedGaussians(self.emission, self.slopes, self._kept_design(extras, rows))
 
-    def _levels(self, k: int, is_seen: Array) -> list[Levels]:
-        return self.emission._levels(k, is_seen)
+    def log_density_terms(self, k: int, is_observed: Array) -> list[LogDensityDistribution]:
+        return self.emission.log_density_terms(k, is_observed)
 
     def tail_probabilities(self, tile: Tile) -> Floats:
         components = self._components(tile, self._design(tile))
         return np.vstack([gaussian.tail_probabilities(centred) for _, gaussian, centred in components])
-
-    def draw_given(self, labels: Integers, rng: np.random.Generator, extras: Extras) -> Floats:
-        values = self.draw(labels, rng)
-        design = self._design_of(extras, np.arange(len(labels)))
-        for k, slopes in enumerate(self.slopes):
-            values[labels == k] += (slopes @ design[1:, labels == k]).T
-        return values
 
 
 def _as_matrix(sums: Floats) -> Floats:

@@ -6,8 +6,9 @@ import numpy as np
 import scipy
 
 from bigmix.constraints import kept_positive
-from bigmix.emissions.base import Finding, Rules, Statistics, Tile
-from bigmix.emissions.base.log_densities import Levels
+from bigmix.emissions.base import Finding, Rules, Statistics, Tile, Traits
+from bigmix.emissions.base.log_densities import LogDensityDistribution
+from bigmix.emissions.base.optional import RowDistributions
 from bigmix.emissions.poisson import Poisson, distribution_at, log_peaks_of
 from bigmix.emissions.regression import Regression
 from bigmix.emissions.side_columns import Extras
@@ -36,16 +37,35 @@ class _Sums(NamedTuple):
         return self.observed - self.information[..., 0]
 
 
+def _moved_rates(at_centre: Floats, shifts: Floats) -> Floats:
+    return at_centre * np.exp(np.minimum(shifts, _LARGEST_SHIFT))
+
+
+class _ScaledPoissons(NamedTuple):
+    """The Poissons of some rows, whose log-rates are moved by their `covariates` (slopes, rows)."""
+
+    rates: Floats
+    slopes: Floats
+    covariates: Floats
+
+    def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
+        shifts = np.einsum("ndp,pn->nd", self.slopes[labels], self.covariates)
+        return rng.poisson(_moved_rates(self.rates[labels], shifts)).astype(np.float64)
+
+    def distribution(self, values: Floats) -> tuple[Floats, Floats]:
+        return distribution_at(_moved_rates(self.rates[..., None], self.slopes @ self.covariates), values)
+
+
 class PoissonRegression(Regression, of=Poisson):
     """Its slopes have no closed form, so the M-step is one Newton step."""
 
-    takes_bold_steps = True
+    traits = Traits(takes_bold_steps=True)
     _location = "rates"
     _linear_in = "log-rate"
     emission: Poisson
 
     def _moved(self, at_centre: Floats, shifts: Floats) -> Floats:
-        return at_centre * np.exp(np.minimum(shifts, _LARGEST_SHIFT))
+        return _moved_rates(at_centre, shifts)
 
     def _unexplained(self, values: Floats, expected: Floats) -> Floats:
         return np.log((values + 0.5) / (expected + 0.5))
@@ -123,21 +143,16 @@ class PoissonRegression(Regression, of=Poisson):
         gradient = self._sums(statistics).gradient
         return {"rates": ratio(gradient[..., 0], self.rates), "slopes": gradient[..., 1:]}
 
-    def distribution_of(self, tile: Tile) -> tuple[Floats, Floats]:
-        return distribution_at(self._expected(tile), tile.values)
+    def conditioned_on(self, extras: Extras, rows: Integers) -> RowDistributions:
+        return _ScaledPoissons(self.rates, self.slopes, self._kept_design(extras, rows))
 
-    def _levels(self, k: int, is_seen: Array) -> list[Levels]:
+    def log_density_terms(self, k: int, is_observed: Array) -> list[LogDensityDistribution]:
         raise BigmixError(_NO_P_VALUE)
 
     def tail_probabilities(self, tile: Tile) -> Floats:
         if self.n_features > 1:
             raise BigmixError(_NO_P_VALUE)
         return _probability_of_no_likelier(tile.values, self._expected(tile)[:, 0])
-
-    def draw_given(self, labels: Integers, rng: np.random.Generator, extras: Extras) -> Floats:
-        design = self._design_of(extras, np.arange(len(labels)))
-        shifts = np.einsum("ndp,pn->nd", self.slopes[labels], design[1:])
-        return rng.poisson(self._moved(self.rates[labels], shifts)).astype(np.float64)
 
 
 def _probability_of_no_likelier(counts: Floats, rates: Floats) -> Floats:

@@ -1,15 +1,32 @@
 """A family for each variable."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from bigmix.emissions.base import Emission, Tile, Vocabulary
-from bigmix.emissions.base.log_densities import Levels
+from bigmix.emissions.base.log_densities import LogDensityDistribution
 from bigmix.emissions.base.marginal import Marginal
+from bigmix.emissions.base.optional import (
+    Conditional,
+    Delegating,
+    Imputing,
+    NamesFeatures,
+    RowDistributions,
+    Sortable,
+    Summarised,
+    Titled,
+    conditioned,
+    estimates_of,
+    family_of,
+    sort_keys_of,
+    summary_of,
+    title_of,
+)
+from bigmix.emissions.base.tails import KnowsLogDensities, log_density_terms
 from bigmix.emissions.lags import extras_of_span
 from bigmix.emissions.side_columns import Extras
 from bigmix.emissions.support.composite import Composite
@@ -17,8 +34,43 @@ from bigmix.errors import BigmixError, ObservationError, listing
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.schema import Feature
 
+PartKey = str | tuple[str, ...]
+"""The name of a part's variable, or those of its several variables."""
 
-class Product(Composite):
+
+def _variables_in(key: PartKey) -> tuple[str, ...]:
+    return (key,) if isinstance(key, str) else key
+
+
+def _as_key(key: object) -> PartKey:
+    return tuple(map(str, key)) if isinstance(key, tuple) else str(key)
+
+
+class _Part(NamedTuple):
+    name: str
+    emission: Emission
+    span: slice
+    """Where its features are among the product's."""
+
+
+class _SideBySide(NamedTuple):
+    """Independent distributions, each of a span of the features."""
+
+    parts: list[RowDistributions]
+    spans: list[slice]
+
+    def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
+        return np.hstack([part.draw(labels, rng) for part in self.parts])
+
+    def distribution(self, values: Floats) -> tuple[Floats, Floats]:
+        of_parts = [part.distribution(values[span]) for part, span in zip(self.parts, self.spans, strict=True)]
+        below, above = np.concatenate(of_parts, axis=2)
+        return below, above
+
+
+class Product(
+    Composite, Conditional, Delegating, Imputing, KnowsLogDensities, NamesFeatures, Sortable, Summarised, Titled
+):
     """Variables that are independent given the component.
 
     Parameters
@@ -30,30 +82,32 @@ class Product(Composite):
     family = "product"
     argument_names = ("parts",)
 
-    def __init__(self, parts: Mapping[Any, Emission]) -> None:
-        if (
-            not isinstance(parts, Mapping)
-            or not parts
-            or not all(isinstance(part, Emission) for part in parts.values())
-        ):
+    def __init__(self, parts: Mapping[PartKey, Emission]) -> None:
+        has_parts = isinstance(parts, Mapping) and len(parts) > 0
+        if not has_parts or not all(isinstance(part, Emission) for part in parts.values()):
             raise BigmixError("parts must map each variable's name to an emission, such as Gaussian.")
-        counts = {name: part.n_components for name, part in parts.items()}
+        counts = {key: part.n_components for key, part in parts.items()}
         if len(set(counts.values())) > 1:
             raise BigmixError(f"Every part must have the same number of components, not {counts}.")
-        keys = [tuple(map(str, key)) if isinstance(key, tuple) else str(key) for key in parts]
-        self.parts = MappingProxyType(dict(zip(keys, parts.values(), strict=True)))
-        self._members = {key if isinstance(key, str) else "+".join(key): part for key, part in self.parts.items()}
+
+        self.parts = MappingProxyType({_as_key(key): part for key, part in parts.items()})
+        self._members = {"+".join(_variables_in(key)): part for key, part in self.parts.items()}
         for key, part in self.parts.items():
             if isinstance(key, tuple) and len(key) > part.n_features:
                 raise BigmixError(f"The part of {listing(key)} has only {part.n_features} features.")
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> dict[str, dict[PartKey, Emission]]:
         return {"parts": dict(self.parts)}
 
-    def _spans(self) -> Iterator[tuple[str, Emission, slice]]:
-        first = 0
-        for name, part in self._members.items():
-            yield name, part, slice(first, first := first + part.n_features)
+    @cached_property
+    def _placed(self) -> list[_Part]:
+        placed = []
+        start = 0
+        for name, emission in self._members.items():
+            stop = start + emission.n_features
+            placed.append(_Part(name, emission, slice(start, stop)))
+            start = stop
+        return placed
 
     @property
     def members(self) -> Mapping[str, Emission]:
@@ -62,15 +116,11 @@ class Product(Composite):
     def with_members(self, members: Mapping[str, Emission]) -> Self:
         return type(self)(dict(zip(self.parts, members.values(), strict=True)))
 
-    def _part_of(self, tile: Tile, span: slice) -> Tile:
-        part = tile.with_values(tile.values[span], tile.measurement and tile.measurement.of(span))
-        part.extras = extras_of_span(tile.extras, span, len(tile.values))
-        return part
-
     def member_tiles(self, tile: Tile) -> Mapping[str, Tile]:
-        key = tuple((name, span.stop) for name, _, span in self._spans())
+        # Products that cut the features in the same way share the parts' tiles.
+        key = tuple((part.name, part.span.stop) for part in self._placed)
         if key not in tile.derived:
-            tile.derived[key] = {name: self._part_of(tile, span) for name, _, span in self._spans()}
+            tile.derived[key] = {part.name: _tile_of_span(tile, part.span) for part in self._placed}
         return tile.derived[key]
 
     @property
@@ -79,7 +129,7 @@ class Product(Composite):
 
     @property
     def sort_keys(self) -> Floats:
-        return np.hstack([part.sort_keys for part in self.parts.values()])
+        return np.hstack([sort_keys_of(part) for part in self.parts.values()])
 
     @property
     def vocabularies(self) -> Sequence[Vocabulary]:
@@ -87,62 +137,89 @@ class Product(Composite):
 
     @cached_property
     def default_features(self) -> tuple[Feature, ...]:
-        pairs = [((key,) if isinstance(key, str) else key, part.n_features) for key, part in self.parts.items()]
-        sizes = {name: size // len(names) for names, size in pairs for name in names}
-        return tuple(Feature(name, i if size > 1 else None) for name, size in sizes.items() for i in range(size))
+        """The variables of a part share its features equally."""
+        sizes = {}
+        for key, part in self.parts.items():
+            variables = _variables_in(key)
+            sizes.update(dict.fromkeys(variables, part.n_features // len(variables)))
+
+        features = []
+        for variable, size in sizes.items():
+            if size == 1:
+                features.append(Feature(variable))
+            else:
+                features += [Feature(variable, i) for i in range(size)]
+        return tuple(features)
 
     @property
     def title(self) -> str:
-        return "independent parts, " + "; ".join(f"{name}: {part.title}" for name, part in self._members.items())
+        return "independent parts, " + "; ".join(f"{name}: {title_of(part)}" for name, part in self._members.items())
 
     def summary(self, features: Sequence[str]) -> dict[str, Floats]:
-        return {key: column for _, part, span in self._spans() for key, column in part.summary(features[span]).items()}
+        columns: dict[str, Floats] = {}
+        for part in self._placed:
+            columns |= summary_of(part.emission, features[part.span])
+        return columns
+
+    def family_of(self, feature: int) -> tuple[Emission, int]:
+        part = next(part for part in self._placed if feature < part.span.stop)
+        return family_of(part.emission, feature - part.span.start)
 
     def check(self, tile: Tile) -> None:
         tiles = self.member_tiles(tile)
-        for name, part, span in self._spans():
+        for part in self._placed:
             try:
-                part.check(tiles[name])
+                part.emission.check(tiles[part.name])
             except ObservationError as error:
-                raise error.at_feature(span.start + (error.feature or 0)) from None
+                raise error.at_feature(part.span.start + (error.feature or 0)) from None
 
     def estimates(self, tile: Tile, weights: Floats) -> Floats:
-        return np.vstack([self._members[name].estimates(own, weights) for name, own in self.member_tiles(tile).items()])
+        tiles = self.member_tiles(tile)
+        return np.vstack([estimates_of(part.emission, tiles[part.name], weights) for part in self._placed])
 
     def marginal(self, first: Floats, second: Floats) -> Marginal:
-        each = [(part, first[:, span], second[:, span]) for _, part, span in self._spans()]
-        used = [(part, a, b) for part, a, b in each if a.any() or b.any()]
-        if len(used) == 1:
-            return used[0][0].marginal(*used[0][1:])
-        covariances = [part.marginal(a, b).total_covariances(part.marginal(b, a)) for part, a, b in used]
-        return Marginal.of_one_part(self.expected_values @ first.T, np.sum(covariances, axis=0))
+        involved = [part for part in self._placed if first[:, part.span].any() or second[:, part.span].any()]
+        if len(involved) == 1:
+            _, emission, span = involved[0]
+            return emission.marginal(first[:, span], second[:, span])
 
-    def distribution(self, values: Floats) -> tuple[Floats, Floats]:
-        below, above = np.concatenate([part.distribution(values[span]) for _, part, span in self._spans()], axis=2)
-        return below, above
+        covariances = np.zeros((self.n_components, len(first)))
+        for _, emission, span in involved:
+            swapped = emission.marginal(second[:, span], first[:, span])
+            covariances += emission.marginal(first[:, span], second[:, span]).total_covariances(swapped)
+        return Marginal.of_one_part(self.expected_values @ first.T, covariances)
 
-    def distribution_of(self, tile: Tile) -> tuple[Floats, Floats]:
-        each = [self._members[name].distribution_of(own) for name, own in self.member_tiles(tile).items()]
-        below, above = np.concatenate(each, axis=2)
-        return below, above
+    def _side_by_side(self, parts: list[RowDistributions]) -> _SideBySide:
+        return _SideBySide(parts, [part.span for part in self._placed])
 
-    def _levels(self, k: int, is_seen: Array) -> list[Levels]:
-        return [each for _, part, s in self._spans() if is_seen[s].any() for each in part._levels(k, is_seen[s])]
-
-    def tail_probabilities(self, tile: Tile) -> Floats:
-        (name, first), *others = self.member_tiles(tile).items()
-        return super().tail_probabilities(tile) if others else self._members[name].tail_probabilities(first)
-
-    def family_of(self, feature: int) -> tuple[Emission, int]:
-        return next(part.family_of(feature - span.start) for _, part, span in self._spans() if feature < span.stop)
+    def conditioned_on(self, extras: Extras, rows: Integers) -> RowDistributions:
+        n_features = self._placed[-1].span.stop
+        return self._side_by_side(
+            [conditioned(part.emission, extras_of_span(extras, part.span, n_features), rows) for part in self._placed]
+        )
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
-        return np.hstack([part.draw(labels, rng) for part in self.parts.values()])
+        return self._side_by_side(list(self._members.values())).draw(labels, rng)
 
-    def draw_given(self, labels: Integers, rng: np.random.Generator, extras: Extras) -> Floats:
-        return np.hstack(
-            [
-                part.draw_given(labels, rng, extras_of_span(extras, span, self.n_features))
-                for _, part, span in self._spans()
-            ]
-        )
+    def distribution(self, values: Floats) -> tuple[Floats, Floats]:
+        return self._side_by_side(list(self._members.values())).distribution(values)
+
+    def log_density_terms(self, k: int, is_observed: Array) -> list[LogDensityDistribution]:
+        terms = []
+        for part in self._placed:
+            if is_observed[part.span].any():
+                terms += log_density_terms(part.emission, k, is_observed[part.span])
+        return terms
+
+    def tail_probabilities(self, tile: Tile) -> Floats:
+        if len(self._placed) > 1:
+            return super().tail_probabilities(tile)
+        (part,) = self._placed
+        return part.emission.tail_probabilities(self.member_tiles(tile)[part.name])
+
+
+def _tile_of_span(tile: Tile, span: slice) -> Tile:
+    measurement = None if tile.measurement is None else tile.measurement.of(span)
+    part = tile.with_values(tile.values[span], measurement)
+    part.extras = extras_of_span(tile.extras, span, len(tile.values))
+    return part

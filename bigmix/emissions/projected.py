@@ -1,13 +1,26 @@
 """Any emission, on standardised features or on the principal components of each variable."""
 
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bigmix.emissions.base import Emission, Statistics, Tile, Vocabulary
 from bigmix.emissions.base.marginal import Marginal
+from bigmix.emissions.base.optional import (
+    Conditional,
+    Delegating,
+    Imputing,
+    RowDistributions,
+    Summarised,
+    Titled,
+    conditioned,
+    estimates_of,
+    family_of,
+    summary_of,
+    title_of,
+)
 from bigmix.emissions.preprocessing import NO_PREPROCESSING, Preprocessing
 from bigmix.emissions.projection import Projection
 from bigmix.emissions.side_columns import Extras
@@ -16,7 +29,22 @@ from bigmix.errors import BigmixError, ObservationError
 from bigmix.kernels.memory import Floats, Integers
 
 
-class Projected(Composite):
+class _InOriginalUnits(NamedTuple):
+    """Distributions of the reduced features, as those of the data's."""
+
+    projection: Projection
+    reduced: RowDistributions
+
+    def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
+        return self.projection.invert(self.reduced.draw(labels, rng))
+
+    def distribution(self, values: Floats) -> tuple[Floats, Floats]:
+        if not self.projection.keeps_features_apart:
+            raise BigmixError("Residuals and quantiles cannot be used with pca, which models no feature by itself.")
+        return self.reduced.distribution((values - self.projection.offsets[:, None]) / self.projection.scales[:, None])
+
+
+class Projected(Composite, Conditional, Delegating, Imputing, Summarised, Titled):
     """`reduced` models the projected features, and the density is in their space.
 
     `expected_values` gives the means in the original units.
@@ -85,7 +113,7 @@ class Projected(Composite):
     @property
     def title(self) -> str:
         noun = "principal components" if self.principal_axes else "standardised features"
-        return f"{self.reduced.title}, on {self._projection.n_reduced} {noun}"
+        return f"{title_of(self.reduced)}, on {self._projection.n_reduced} {noun}"
 
     def summary(self, features: Sequence[str]) -> dict[str, Floats]:
         """Give the means in the original units, and whatever else the reduced emission reports."""
@@ -93,7 +121,7 @@ class Projected(Composite):
         for name, vocabulary, means in zip(features, self.vocabularies, self.expected_values.T, strict=True):
             if vocabulary is None:
                 columns[f"mean {name}"] = means
-        for heading, column in self.reduced.summary(self._projection.reduced(features)).items():
+        for heading, column in summary_of(self.reduced, self._projection.reduced(features)).items():
             if not heading.startswith("mean "):
                 columns[heading] = column
         return columns
@@ -116,11 +144,11 @@ class Projected(Composite):
         measurement = reduced.measurement
         values = reduced.values
         if reduced.has_gaps or measurement is not None:
-            estimates = self.reduced.estimates(reduced, weights)
+            estimates = estimates_of(self.reduced, reduced, weights)
             values = np.where(np.isnan(values), estimates, values)
             if measurement is not None:
                 # A family that heeds the measurement knows better than the expected scores.
-                is_heeding = [self.reduced.family_of(i)[0].takes_measurements for i in range(len(values))]
+                is_heeding = [family_of(self.reduced, i)[0].traits.takes_measurements for i in range(len(values))]
                 measured = np.ix_(np.flatnonzero(is_heeding), measurement.columns)
                 values[measured] = estimates[measured]
         return self._projection.invert(values.T).T
@@ -131,17 +159,8 @@ class Projected(Composite):
         marginal = self.reduced.marginal(first @ inverse, second @ inverse)
         return marginal._replace(means=marginal.means + first @ self.offsets)
 
-    def _require_features_apart(self) -> None:
-        if not self._projection.keeps_features_apart:
-            raise BigmixError("Residuals and quantiles cannot be used with pca, which models no feature by itself.")
-
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:
-        self._require_features_apart()
-        return self.reduced.distribution((values - self.offsets[:, None]) / self.scales[:, None])
-
-    def distribution_of(self, tile: Tile) -> tuple[Floats, Floats]:
-        self._require_features_apart()
-        return self.reduced.distribution_of(self._reduced_tile(tile))
+        return _InOriginalUnits(self._projection, self.reduced).distribution(values)
 
     def tail_probabilities(self, tile: Tile) -> Floats:
         return self.reduced.tail_probabilities(self._reduced_tile(tile))
@@ -150,13 +169,13 @@ class Projected(Composite):
         """A variable's first principal component stands for each of its features."""
         firsts = [origin.feature for origin in self._projection.origins]
         first = max(i for i in firsts if i <= feature)
-        return self.reduced.family_of(firsts.index(first))
+        return family_of(self.reduced, firsts.index(first))
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
-        return self._projection.invert(self.reduced.draw(labels, rng))
+        return _InOriginalUnits(self._projection, self.reduced).draw(labels, rng)
 
-    def draw_given(self, labels: Integers, rng: np.random.Generator, extras: Extras) -> Floats:
-        return self._projection.invert(self.reduced.draw_given(labels, rng, extras))
+    def conditioned_on(self, extras: Extras, rows: Integers) -> RowDistributions:
+        return _InOriginalUnits(self._projection, conditioned(self.reduced, extras, rows))
 
 
 def with_preprocessing(reduced: Emission, step: Preprocessing) -> Emission:

@@ -11,6 +11,8 @@ import numpy as np
 from bigmix.constraints import Constraint
 from bigmix.emissions.base import Emission, Rules, Statistics, Tile, worked_out
 from bigmix.emissions.base.marginal import Marginal
+from bigmix.emissions.base.optional import Conditional, Imputing, Titled, title_of
+from bigmix.emissions.base.tails import KnowsLogDensities
 from bigmix.emissions.covariates import OF_EMISSION
 from bigmix.emissions.custom_record import Coordinates, CustomRecord, Description
 from bigmix.emissions.effects import Effects, SlopeRow, SpreadOf, design_of, require_effects
@@ -36,7 +38,7 @@ class Residuals(NamedTuple):
     """(rows, features times slopes): each residual times each covariate."""
 
 
-class Regression(Emission, CustomRecord):
+class Regression(Emission, Conditional, CustomRecord, Imputing, KnowsLogDensities, Titled):
     """A Gaussian whose means, or a Poisson whose log-rates, are linear in covariates.
 
     Parameters
@@ -48,7 +50,6 @@ class Regression(Emission, CustomRecord):
     """
 
     family = "regression"
-    can_start = False
     argument_names = ("emission", "effects", "lags")
     takes_lags: ClassVar[bool] = False
     _location: ClassVar[str]
@@ -62,6 +63,7 @@ class Regression(Emission, CustomRecord):
     _n_slopes: int
 
     def __init_subclass__(cls, of: type[Emission]) -> None:
+        super().__init_subclass__()
         REGRESSIONS[of] = cls
 
     def __new__(cls, emission: Emission, effects: Effects, lags: int = 0) -> "Regression":
@@ -170,7 +172,7 @@ class Regression(Emission, CustomRecord):
         terms = list(self.effects.covariates)
         if self.lags:
             terms.append("1 lag" if self.lags == 1 else f"{self.lags} lags")
-        return f"{self.emission.title}, regressed on {', '.join(terms)}"
+        return f"{title_of(self.emission)}, regressed on {', '.join(terms)}"
 
     # The distributions at the centre
 
@@ -195,6 +197,10 @@ class Regression(Emission, CustomRecord):
     def _design_of(self, extras: Extras, rows: Integers, out: Floats | None = None) -> Floats:
         lags = lags_in(extras, self.lags * self.n_features)
         return design_of(self.effects, OF_EMISSION, extras, rows, lags, out=out)
+
+    def _kept_design(self, extras: Extras, rows: Integers) -> Floats:
+        """Make a design matrix without its row of ones, in memory that no other regression will overwrite."""
+        return self._design_of(extras, rows)[1:].copy()
 
     def _design(self, tile: Tile) -> Floats:
         """Make a tile's design matrix once, for the densities and then the sums."""

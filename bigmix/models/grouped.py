@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import scipy
 import xarray as xr
 
 from bigmix.emissions.base import Emission, Tile
-from bigmix.emissions.covariance import COVARIANCE_TYPES
+from bigmix.emissions.base.optional import RowDistributions, conditioned
+from bigmix.emissions.covariance import covariance_type_named
 from bigmix.emissions.covariates import OF_CLASSES
 from bigmix.emissions.effects import design_of
 from bigmix.emissions.gaussian import Gaussian
@@ -71,17 +72,22 @@ class _Emissions:
 
     def distribution(self, tile: Tile, columns: Integers, owners: Integers) -> Floats:
         """(components, 2, features, columns)"""
-        return self.each(tile, columns, owners, lambda emission, own, _: np.stack(emission.distribution_of(own), 1))
+
+        def work(emission: Emission, part: Tile, _: Integers) -> Floats:
+            return np.stack(conditioned(emission, part.extras, part.rows).distribution(part.values), 1)
+
+        return self.each(tile, columns, owners, work)
 
 
 class _Gaussians(_Emissions):
     @cached_property
     def _roots(self) -> Floats:
-        (n, k, d), kind = self.batch.arrays["means"].shape, COVARIANCE_TYPES[self.batch.like.emission.covariance_type]  # type: ignore[attr-defined]
+        (n, k, d), kind = self.batch.arrays["means"].shape, covariance_type_named(self.batch.like.emission.covariance_type)  # type: ignore[attr-defined]
         covariances = self.batch.arrays["covariances"]
-        if "other_feature" in kind.dimensions:
+        if kind.layout.is_correlated:
             return np.broadcast_to(np.linalg.cholesky(covariances).reshape(n, -1, d, d), (n, k, d, d)).copy()
-        return np.broadcast_to(np.sqrt(covariances).reshape(n, k, -1, 1), (n, k, d, 1)).copy()
+        widths = np.sqrt(covariances).reshape(n, 1 if kind.is_tied else k, -1, 1)
+        return np.broadcast_to(widths, (n, k, d, 1)).copy()
 
     @cached_property
     def _log_widths(self) -> Floats:
@@ -172,9 +178,8 @@ class GroupedEmission(Emission):
     def tail_probabilities(self, tile: Tile) -> Floats:
         return self._filled("tail_probabilities", tile, np.zeros((self.n_components, tile.values.shape[1])))
 
-    def distribution_of(self, tile: Tile) -> tuple[Floats, Floats]:
-        tails = self._filled("distribution", tile, np.zeros((self.n_components, 2, *tile.values.shape)))
-        return tails[:, 0], tails[:, 1]
+    def conditioned_on(self, extras: Extras, rows: Integers) -> RowDistributions:
+        return _GroupRows(self, extras, rows)
 
     def estimates(self, tile: Tile, weights: Floats) -> Floats:
         def work(emission: Emission, own: Tile, columns: Integers) -> Floats:
@@ -192,6 +197,22 @@ class GroupedEmission(Emission):
         raise NotImplementedError
 
     empty_statistics = accumulate = updated = draw = _refuse  # type: ignore[assignment]
+
+
+class _GroupRows(NamedTuple):
+    """The distributions of some rows, each under its group's model."""
+
+    emission: GroupedEmission
+    extras: Extras
+    rows: Integers
+
+    def distribution(self, values: Floats) -> tuple[Floats, Floats]:
+        tails = np.zeros((self.emission.n_components, 2, *values.shape))
+        self.emission._filled("distribution", Tile(values, self.rows, extras=self.extras), tails)
+        return tails[:, 0], tails[:, 1]
+
+    def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
+        raise NotImplementedError
 
 
 class _OfGroups:

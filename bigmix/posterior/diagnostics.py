@@ -4,6 +4,7 @@ import numpy as np
 import scipy
 
 from bigmix.emissions.base import Emission, Tile
+from bigmix.emissions.base.optional import conditioned
 from bigmix.emissions.regression import regressions_in
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.models import Model
@@ -18,7 +19,7 @@ def require_tail_probabilities(model: Model) -> None:
     """Refuse a regression that has no tail probabilities beside other features."""
     for regression, features in regressions_in(model.emission):
         if len(features) < model.emission.n_features or len(features) > 1:
-            regression._levels(0, np.ones(len(features), bool))
+            regression.log_density_terms(0, np.ones(len(features), bool))
 
 
 def p_values(emission: Emission, rows: Rows, filtered: Floats) -> Floats:
@@ -52,7 +53,7 @@ def _normal_quantiles(emission: Emission, tile: Tile, columns: Integers, weights
     """(features, columns), under the classes' `weights` (classes, columns)."""
     values = tile.values[:, columns]
     extras = {name: extra[:, columns] for name, extra in tile.extras.items()}
-    lower_tails, upper_tails = emission.distribution_of(Tile(np.nan_to_num(values), tile.rows[columns], extras=extras))
+    lower_tails, upper_tails = conditioned(emission, extras, tile.rows[columns]).distribution(np.nan_to_num(values))
     below = np.einsum("kn,kdn->dn", weights, lower_tails)
     above = np.einsum("kn,kdn->dn", weights, upper_tails)
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from bigmix.emissions.base import Emission, Tile
+from bigmix.emissions.base import Emission
+from bigmix.emissions.base.optional import conditioned
 from bigmix.emissions.side_columns import Extras
 from bigmix.kernels.memory import Floats, Integers
 
@@ -19,9 +20,10 @@ def _bisected(emission: Emission, weights: Floats, levels: Floats, extras: Extra
     bounds = np.array([[emission.family_of(i)[0].most_value] for i in range(emission.n_features)])
     high = np.broadcast_to(bounds.view(np.int64), (len(bounds), len(levels)))
     low = -high
+    distributions = conditioned(emission, extras, np.arange(len(levels)))
     for _ in range(64):
         middle = (low >> 1) + (high >> 1) + (low & high & 1)
-        tails = emission.distribution_of(Tile(_as_floats(middle), np.arange(len(levels)), extras=extras))
+        tails = distributions.distribution(_as_floats(middle))
         below, above = (np.einsum("kn,kdn->dn", weights, each) for each in tails)
         is_past = np.where(levels < 0.5, below >= levels, above <= 1 - levels)
         low, high = np.where(is_past, low, middle), np.where(is_past, middle, high)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigmix.emissions.base import Emission
+from bigmix.emissions.covariance import CovarianceType, covariance_type_named
 from bigmix.emissions.gaussian import Gaussian
 from bigmix.emissions.poisson import Poisson
 from bigmix.kernels.em.stack import GAUSSIAN, POISSON, PointLayout
@@ -17,22 +18,6 @@ from bigmix.models import Model
 _MOST_CORRELATED_FEATURES = 128
 # As a share of the data's variance. It is a little above the general loop's floor.
 _LEAST_VARIANCE = 1e-22
-
-
-class _Structure(NamedTuple):
-    """A covariance type whose M-step is an average of the entries that share a parameter."""
-
-    is_matrix: bool
-    shared_by_components: bool = False
-    shared_by_features: bool = False
-
-
-_STRUCTURES = {
-    "full": _Structure(is_matrix=True),
-    "tied": _Structure(is_matrix=True, shared_by_components=True),
-    "diag": _Structure(is_matrix=False),
-    "spherical": _Structure(is_matrix=False, shared_by_features=True),
-}
 
 
 class _Tables(NamedTuple):
@@ -50,19 +35,19 @@ def is_compiled_family(emission: Emission) -> bool:
     """
     if type(emission) is Poisson:
         return True
-    if type(emission) is not Gaussian or emission.covariance_type not in _STRUCTURES:
+    if type(emission) is not Gaussian or not emission.structure.is_standard:
         return False
-    return emission.n_features <= _MOST_CORRELATED_FEATURES or not _STRUCTURES[emission.covariance_type].is_matrix
+    return emission.n_features <= _MOST_CORRELATED_FEATURES or not emission.structure.layout.is_correlated
 
 
 @lru_cache(8)
-def _tables(k: int, d: int, structure: _Structure, n_latent: int) -> _Tables:
-    n_entries = d * d if structure.is_matrix else d
-    n_rows = 1 if structure.shared_by_components else k
-    n_columns = 1 if structure.shared_by_features else n_entries
+def _tables(k: int, d: int, structure: CovarianceType, n_latent: int) -> _Tables:
+    n_entries = d * d if structure.layout.is_correlated else d
+    n_rows = 1 if structure.is_tied else k
+    n_columns = 1 if structure.is_spherical else n_entries
     distinct_places = n_latent + k * d + np.arange(n_rows * n_columns).reshape(n_rows, n_columns)
     places = np.broadcast_to(distinct_places, (k, n_entries)).copy()
-    if not structure.is_matrix:
+    if not structure.layout.is_correlated:
         return _Tables(places, np.tile(np.arange(d), (3, 1)), places)
 
     variances_first = np.argsort(~np.eye(d, dtype=bool), axis=None, kind="stable")
@@ -76,10 +61,10 @@ def layout_of(like: Model) -> PointLayout:
     emission = like.emission
     d = emission.n_features
     family = POISSON
-    structure = _STRUCTURES["diag"]
+    structure = covariance_type_named("diag")
     if isinstance(emission, Gaussian):
         family = GAUSSIAN
-        structure = _STRUCTURES[emission.covariance_type]
+        structure = emission.structure
 
     n_latent = sum(getattr(like, name).size for name in like.dimensions)
     tables = _tables(like.n_components, d, structure, n_latent)
@@ -90,7 +75,7 @@ def layout_of(like: Model) -> PointLayout:
         is_chain=like.kind == "hmm",
         n_latent=n_latent,
         covariance_places=tables.covariance_places,
-        factor_order=np.flatnonzero(np.tri(d if structure.is_matrix else 0)),
+        factor_order=np.flatnonzero(np.tri(d if structure.layout.is_correlated else 0)),
         entries=tables.entries,
         entry_places=tables.entry_places,
         least_variances=np.full(d, _LEAST_VARIANCE),

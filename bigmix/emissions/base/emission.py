@@ -85,7 +85,7 @@ class Emission(Densities):
         super().__init_subclass__()
         if "family" in cls.__dict__:
             _FAMILIES.add(cls.family, cls)
-        if "traits" in cls.__dict__:  # TRANSITION
+        if isinstance(cls.__dict__.get("traits"), Traits):  # TRANSITION
             for name, value in vars(cls.traits).items():  # TRANSITION
                 setattr(cls, name, value)  # TRANSITION
 
@@ -178,26 +178,8 @@ class Emission(Densities):
     def recentred(self, statistics: Statistics, rules: Rules) -> "Emission | None":
         return None
 
-    def distribution_of(self, tile: Tile) -> tuple[Floats, Floats]:
-        return self.distribution(tile.values)
-
-    def draw_given(self, labels: Integers, rng: np.random.Generator, extras: Extras) -> Floats:
-        return self.draw(labels, rng)
-
     def family_of(self, feature: int) -> tuple["Emission", int]:
         return self, feature
-
-    def _log_densities_of(self, values: Floats) -> Floats:
-        return log_densities_at(self, values)
-
-    def _levels(self, k: int, is_seen: Array) -> list[LogDensityDistribution]:
-        if type(self).log_density_terms is not Emission.log_density_terms:
-            return self.log_density_terms(k, is_seen)
-        draws = np.where(is_seen[:, None], simulation_of(self).draws[k], np.nan)
-        return [LogDensityDistribution.of_draws(log_densities_at(self, draws)[k])]
-
-    def log_density_terms(self, k: int, is_observed: Array) -> list[LogDensityDistribution]:
-        return self._levels(k, is_observed)
 
     # TRANSITION END
 

@@ -8,18 +8,20 @@ from typing import Self
 
 import numpy as np
 
-from bigmix.emissions.base import Emission, Finding, Rules, Statistics, Tile
+from bigmix.emissions.base import Emission, Finding, Rules, Statistics, Tile, Traits
+from bigmix.emissions.base.optional import Recentring, recentred_of
 from bigmix.emissions.lags import columns_side_by_side
 from bigmix.emissions.side_columns import SideColumn
 from bigmix.kernels.memory import Floats
 from bigmix.parameters import Nested
 
 
-class Composite(Nested, Emission):
-    can_start = False
+class Composite(Nested, Emission, Recentring):
+    """An emission whose members each model a tile of their own, and share the responsibilities."""
 
     @abstractmethod
-    def member_tiles(self, tile: Tile) -> Mapping[str, Tile]: ...
+    def member_tiles(self, tile: Tile) -> Mapping[str, Tile]:
+        """Give the tile that each member sees."""
 
     @property
     def n_components(self) -> int:
@@ -31,45 +33,54 @@ class Composite(Nested, Emission):
         return columns_side_by_side([part.side_columns for part in members], [part.n_features for part in members])
 
     @property
-    def takes_bold_steps(self) -> bool:  # type: ignore[override]
-        return any(member.takes_bold_steps for member in self.members.values())
+    def traits(self) -> Traits:  # type: ignore[override]
+        """A fit never starts from the class of a composite, so its traits may depend on its members."""
+        of_members = [member.traits for member in self.members.values()]
+        return Traits(
+            takes_bold_steps=any(traits.takes_bold_steps for traits in of_members),
+            starts_soft=any(traits.starts_soft for traits in of_members),
+        )
 
-    @property
-    def starts_soft(self) -> bool:  # type: ignore[override]
-        return any(member.starts_soft for member in self.members.values())
+    takes_bold_steps = property(lambda self: self.traits.takes_bold_steps)  # TRANSITION
+    starts_soft = property(lambda self: self.traits.starts_soft)  # TRANSITION
 
     def log_density(self, tile: Tile, out: Floats) -> None:
-        for i, (name, part) in enumerate(self.member_tiles(tile).items()):
-            own = np.empty_like(out) if i else out
-            self.members[name].log_density(part, own)
-            if i:
-                out += own
+        (first_name, first_tile), *others = self.member_tiles(tile).items()
+        self.members[first_name].log_density(first_tile, out)
+        for name, member_tile in others:
+            term = np.empty_like(out)
+            self.members[name].log_density(member_tile, term)
+            out += term
 
     def empty_statistics(self) -> Statistics:
         return {name: member.empty_statistics() for name, member in self.members.items()}
 
     def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
-        for name, part in self.member_tiles(tile).items():
-            self.members[name].accumulate(part, weights, self.member_statistics(statistics)[name])
+        sums = self.member_statistics(statistics)
+        for name, member_tile in self.member_tiles(tile).items():
+            self.members[name].accumulate(member_tile, weights, sums[name])
 
-    def _arguments_for(self, name: str, statistics: Statistics, rules: Rules) -> tuple[Statistics, Rules]:
-        fixed = frozenset(self._names_in(name, rules.fixed))
-        return self.member_statistics(statistics)[name], replace(rules, fixed=fixed)
+    def _rules_for(self, name: str, rules: Rules) -> Rules:
+        """Name the fixed parameters as a member knows them."""
+        return replace(rules, fixed=frozenset(self._names_in(name, rules.fixed)))
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
-        steps = {
-            name: member.updated(*self._arguments_for(name, statistics, rules)) for name, member in self.members.items()
-        }
-        findings = dict.fromkeys(finding for _, found in steps.values() for finding in found)
-        return self.with_members({name: step[0] for name, step in steps.items()}), list(findings)
+        sums = self.member_statistics(statistics)
+        members = {}
+        findings = []
+        for name, member in self.members.items():
+            members[name], of_member = member.updated(sums[name], self._rules_for(name, rules))
+            findings += of_member
+        distinct_findings = list(dict.fromkeys(findings))
+        return self.with_members(members), distinct_findings
 
     def recentred(self, statistics: Statistics, rules: Rules) -> Self | None:
-        moved = {
-            name: member.recentred(*self._arguments_for(name, statistics, rules))
-            for name, member in self.members.items()
-        }
-        return (
-            self.with_members({name: moved[name] or member for name, member in self.members.items()})
-            if any(moved.values())
-            else None
-        )
+        sums = self.member_statistics(statistics)
+        moved = {}
+        for name, member in self.members.items():
+            recentred = recentred_of(member, sums[name], self._rules_for(name, rules))
+            if recentred is not None:
+                moved[name] = recentred
+        if not moved:
+            return None
+        return self.with_members({**self.members, **moved})

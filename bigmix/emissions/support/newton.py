@@ -8,7 +8,7 @@ from bigmix.emissions.effects import Effects
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.parameters import ratio
 
-# Of a matrix with a unit diagonal. A smaller eigenvalue is rounding.
+# In a matrix with a unit diagonal, a smaller eigenvalue is rounding.
 _SINGULAR = 1e-12
 # How far one step may move a linear predictor, as a root mean square: this much, and half of what the slopes do.
 _REACH = 2.0
@@ -16,43 +16,50 @@ _REACH = 2.0
 
 @cache
 def _places(size: int) -> Integers:
+    """Give the place of each entry of a symmetric matrix in its packed upper triangle."""
     places = np.zeros((size, size), np.int64)
     places[np.triu_indices(size)] = np.arange(size * (size + 1) // 2)
     return np.maximum(places, places.T)
 
 
 def unpacked(products: Floats, n_covariates: int) -> Floats:
-    """Sums of a design's products, along the last axis, as symmetric matrices."""
+    """Turn sums of a design's products, along the last axis, into symmetric matrices."""
     return products[..., _places(n_covariates + 1)]
 
 
 def inverse_roots(matrices: Floats, diagonals: Floats | None = None) -> Floats:
-    """R, where R @ R.T solves with each matrix, and leaves alone the directions of which it tells nothing.
+    """Find R such that R @ R.T is each matrix's inverse, but zero in the directions in which it is singular.
 
-    Those are judged against `diagonals`, which are by default its own.
+    Those are judged against `diagonals`, which are by default the matrix's.
     """
-    scales = np.sqrt(ratio(np.ones(1), matrices.diagonal(0, -2, -1) if diagonals is None else diagonals))[..., None]
+    if diagonals is None:
+        diagonals = matrices.diagonal(0, -2, -1)
+    scales = np.sqrt(ratio(np.ones(1), diagonals))[..., None]
     spectrum, vectors = np.linalg.eigh(matrices * scales * scales.mT)
     return vectors * scales / np.sqrt(np.where(spectrum > _SINGULAR, spectrum, np.inf))[..., None, :]
 
 
 def newton_step(gradient: Floats, information: Floats, moments: Floats, slopes: Floats, is_free: Array) -> Floats:
-    """For J linear predictors, each with an intercept and P slopes. Q is P + 1.
+    """Take a damped Newton step for J linear predictors, each with an intercept and P slopes. Q is P + 1.
 
     `gradient` is (..., J, Q), `information` (..., J, Q, J, Q), and `moments` (..., Q, Q) are the design's. A predictor
     is damped in proportion to its gradient, which bounds its step, and leaves Newton's own near the maximum.
     """
     *lead, j, q = gradient.shape
-    moments, gradient = ratio(moments, moments[..., :1, :1]), gradient * is_free
+    moments = ratio(moments, moments[..., :1, :1])
+    gradient = gradient * is_free
+
     steepness = np.hypot.reduce(gradient @ inverse_roots(moments), axis=-1)
     sizes = np.sqrt(np.abs(np.vecdot(slopes @ moments[..., 1:, 1:], slopes)))
     damping = np.einsum("...j,jl,...ab->...jalb", steepness / (_REACH + sizes / 2), np.eye(j), moments)
+
     mask = np.broadcast_to(is_free, gradient.shape).reshape(*lead, j * q, 1)
-    roots = inverse_roots((information + damping).reshape(*lead, j * q, j * q) * mask * mask.mT) * mask
+    damped = (information + damping).reshape(*lead, j * q, j * q)
+    roots = inverse_roots(damped * mask * mask.mT) * mask
     return (roots @ (roots.mT @ gradient.reshape(mask.shape))).reshape(gradient.shape)
 
 
 def tempered(step: Floats, effects: Effects) -> Floats:
-    """An indicator's slope moves its few rows far more than its deviation says, so a long step of it is shortened."""
+    """Shorten a long step of an indicator's slope, which moves its few rows far more than its deviation says."""
     is_indicator = np.isclose(effects.deviations**2, effects.centre * (1 - effects.centre), rtol=1e-6, atol=0)
     return np.where(np.append(False, is_indicator), np.copysign(np.log1p(np.abs(step)), step), step)
