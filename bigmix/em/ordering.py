@@ -8,6 +8,7 @@ import scipy
 
 from bigmix.em.subsample import Sample
 from bigmix.emissions.base import Emission
+from bigmix.emissions.base.optional import sort_keys_of
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.models import Mixture
 from bigmix.schema import Feature
@@ -20,7 +21,7 @@ def feature_ranks(features: Sequence[Feature]) -> list[int]:
 
 def fresh_order(emission: Emission, features: Sequence[Feature]) -> Integers:
     """By the mean of the first feature, then of the next."""
-    means = emission.sort_keys[:, feature_ranks(features)]
+    means = sort_keys_of(emission)[:, feature_ranks(features)]
     # Differences of rounding, as in a constant feature, must not decide.
     middle = np.sort(means, axis=0)[(len(means) - 1) // 2]
     typical = np.sort(np.abs(means - middle), axis=0)[len(means) // 2]  # An outlier's component has no say in it.

@@ -16,6 +16,7 @@ from bigmix.em.em import EMRun, EMSettings, collapsed
 from bigmix.em.initialise import Guess, Initialiser, blur_of
 from bigmix.em.subsample import Sample
 from bigmix.emissions.base import Emission
+from bigmix.emissions.base.optional import sort_keys_of
 from bigmix.emissions.regression import most_slopes
 from bigmix.errors import BigmixError, DegenerateFitError, ObservationError
 from bigmix.kernels.memory import Floats
@@ -60,7 +61,7 @@ def cost_per_row(emission: Emission, sample: Sample) -> int:
 def _has_twins(model: Model) -> bool:
     """Whether two components of a mixture are the same, and so really one."""
     emission = model.emission
-    keys = emission.sort_keys
+    keys = sort_keys_of(emission)
     if model.kind != "mixture" or len(keys) < 2:
         return False
     order = np.argsort(keys[:, 0])

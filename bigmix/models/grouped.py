@@ -9,8 +9,7 @@ import scipy
 import xarray as xr
 
 from bigmix.emissions.base import Emission, Tile
-from bigmix.emissions.base.optional import RowDistributions, conditioned
-from bigmix.emissions.covariance import covariance_type_named
+from bigmix.emissions.base.optional import RowDistributions, conditioned, estimates_of, family_of
 from bigmix.emissions.covariates import OF_CLASSES
 from bigmix.emissions.effects import design_of
 from bigmix.emissions.gaussian import Gaussian
@@ -82,7 +81,9 @@ class _Emissions:
 class _Gaussians(_Emissions):
     @cached_property
     def _roots(self) -> Floats:
-        (n, k, d), kind = self.batch.arrays["means"].shape, covariance_type_named(self.batch.like.emission.covariance_type)  # type: ignore[attr-defined]
+        n, k, d = self.batch.arrays["means"].shape
+        assert isinstance(self.batch.like.emission, Gaussian)
+        kind = self.batch.like.emission.structure
         covariances = self.batch.arrays["covariances"]
         if kind.layout.is_correlated:
             return np.broadcast_to(np.linalg.cholesky(covariances).reshape(n, -1, d, d), (n, k, d, d)).copy()
@@ -160,7 +161,7 @@ class GroupedEmission(Emission):
         return self._like.vocabularies
 
     def family_of(self, feature: int) -> tuple[Emission, int]:
-        return self._like.family_of(feature)
+        return family_of(self._like, feature)
 
     def check(self, tile: Tile) -> None:
         self._like.check(tile)
@@ -185,7 +186,7 @@ class GroupedEmission(Emission):
         def work(emission: Emission, own: Tile, columns: Integers) -> Floats:
             shares = np.pad(weights[: emission.n_components, columns], [(0, 0), (0, -len(columns) % TILE_STEP)])
             own.has_gaps = True
-            return emission.estimates(own, shares)
+            return estimates_of(emission, own, shares)
 
         out = np.full(tile.values.shape, np.nan)
         numbers = np.where(np.isnan(tile.values).any(axis=0), tile.extras[GROUP][0], np.nan)

@@ -15,6 +15,7 @@ from bigmix.data.observe import observe
 from bigmix.em.fit import Fit
 from bigmix.emissions import Categorical, Gaussian, GaussianMixture, Poisson
 from bigmix.emissions.base.marginal import N_DRAWS
+from bigmix.emissions.base.optional import family_of
 from bigmix.emissions.regression import at_centre
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats
@@ -55,7 +56,7 @@ def names_of(model: Model, observations: Observations | None) -> Sequence[Featur
 def _sample(model: Model, observations: Observations, columns: list[int]) -> Floats:
     """With angles in the range that their family draws them from."""
     values = sample_of(observations.source, columns)
-    for i, most in enumerate(model.emission.family_of(column)[0].most_value for column in columns):
+    for i, most in enumerate(family_of(model.emission, column)[0].traits.most_value for column in columns):
         values[:, i] = np.where(np.abs(values[:, i]) > most, (values[:, i] + most) % (2 * most) - most, values[:, i])
     return values
 
@@ -194,7 +195,7 @@ def _categories(ax: Axes, emission: Categorical) -> None:
 
 def _one_feature(ax: Axes, model: Model, column: int, observations: Observations | None) -> list[Any]:
     """Gives the legend's further entries."""
-    family, own = model.emission.family_of(column)
+    family, own = family_of(model.emission, column)
     family = at_centre(family)
     if isinstance(family, Categorical):
         _categories(ax, family)

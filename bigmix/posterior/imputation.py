@@ -3,6 +3,7 @@
 import numpy as np
 
 from bigmix.emissions.base import Emission, Tile
+from bigmix.emissions.base.optional import estimates_of
 from bigmix.emissions.side_columns import blank_skipped
 from bigmix.kernels.memory import Floats
 from bigmix.posterior.rows import Rows, tile_rows
@@ -19,7 +20,7 @@ def imputed(emission: Emission, rows: Rows, responsibility: Floats) -> Floats:
         is_filled = np.isnan(values) & ~np.isnan(weights[0])
         if is_filled.any():
             tile = Tile(values, index, True, extras=rows.extras_of(index))
-            blank_skipped(estimates := np.array(emission.estimates(tile, np.nan_to_num(weights))), tile.extras)
+            blank_skipped(estimates := np.array(estimates_of(emission, tile, np.nan_to_num(weights))), tile.extras)
             values = np.where(is_filled, estimates, values)
         result[index] = values[:, :n].T
     return result

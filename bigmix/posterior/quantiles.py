@@ -3,7 +3,7 @@
 import numpy as np
 
 from bigmix.emissions.base import Emission
-from bigmix.emissions.base.optional import conditioned
+from bigmix.emissions.base.optional import conditioned, family_of
 from bigmix.emissions.side_columns import Extras
 from bigmix.kernels.memory import Floats, Integers
 
@@ -17,7 +17,7 @@ def _as_floats(ranks: Integers) -> Floats:
 
 def _bisected(emission: Emission, weights: Floats, levels: Floats, extras: Extras) -> Floats:
     """Between neighbouring floats, so a jump of the distribution function is found exactly."""
-    bounds = np.array([[emission.family_of(i)[0].most_value] for i in range(emission.n_features)])
+    bounds = np.array([[family_of(emission, i)[0].traits.most_value] for i in range(emission.n_features)])
     high = np.broadcast_to(bounds.view(np.int64), (len(bounds), len(levels)))
     low = -high
     distributions = conditioned(emission, extras, np.arange(len(levels)))

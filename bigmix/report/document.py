@@ -13,6 +13,7 @@ from bigmix.data.observations import Observations
 from bigmix.data.observe import observe
 from bigmix.data.results import name_in
 from bigmix.data.tabular.table import ROW
+from bigmix.emissions.base.optional import title_of
 from bigmix.errors import BigmixError
 from bigmix.models import Model
 from bigmix.models.grouped import array_of
@@ -180,7 +181,7 @@ def write_report(
     texts = _warnings(fit, counts)
     parts = [markup.heading("Warnings"), markup.warnings(texts)] if texts else []
     like = model.representative
-    about = {"emission": like.emission.title, "features": len(like.features), "free parameters": like.n_parameters}
+    about = {"emission": title_of(like.emission), "features": len(like.features), "free parameters": like.n_parameters}
     about |= (
         {"groups": array.groups.size, "by": ", ".join(array.groups.by), **fit.get("stop_reasons", {})} if array else {}
     )

@@ -9,17 +9,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from bigmix.emissions.base.form import Form, Traits, Vocabulary
-from bigmix.emissions.base.log_densities import LogDensityDistribution
 from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.base.registry import Registry
 from bigmix.emissions.base.rules import Finding, Rules
 from bigmix.emissions.base.simulation import simulated_marginal, simulation_of
 from bigmix.emissions.base.statistics import Statistics
-from bigmix.emissions.base.tails import log_densities_at, tails_of_log_density
+from bigmix.emissions.base.tails import tails_of_log_density
 from bigmix.emissions.base.tile import Tile
-from bigmix.emissions.side_columns import Extras, SideColumn
+from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import UnknownFamilyError
-from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.kernels.memory import Floats, Integers
 from bigmix.parameters import Parameterised
 from bigmix.schema import Feature  # TRANSITION
 
