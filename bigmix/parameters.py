@@ -68,7 +68,7 @@ class Parameterised(Immutable):
     constraints: ClassVar[Any] = MappingProxyType({})
     """The `Constraint` of each parameter that has one."""
 
-    def _declared(self) -> list[Parameter]:
+    def declared(self) -> list[Parameter]:
         """List the parameters that a fit estimates."""
         constraints = self.constraints
         return [Parameter(name, getattr(self, name), constraints.get(name, _UNCONSTRAINED)) for name in self.dimensions]
@@ -76,7 +76,7 @@ class Parameterised(Immutable):
     @property
     def parameter_counts(self) -> dict[str, int]:
         """The number of free values in each parameter."""
-        return {name: constraint.n_free(values) for name, values, constraint in self._declared()}
+        return {name: constraint.n_free(values) for name, values, constraint in self.declared()}
 
     @property
     def n_parameters(self) -> int:
@@ -95,7 +95,7 @@ class Parameterised(Immutable):
     def take(self, order: Integers) -> Self:
         """Make a copy with its components or states in another order."""
         changes: dict[str, Floats] = {}
-        for name, values, _ in self._declared():
+        for name, values, _ in self.declared():
             for axis, dim in enumerate(self.dimensions[name]):
                 if dim in _CLASS_DIMS:
                     changes[name] = changes.get(name, values).take(order, axis)
@@ -113,16 +113,16 @@ class Parameterised(Immutable):
         """Give the log-likelihood's derivative in each entry of each parameter, from the E-step at these parameters."""
         return None
 
-    def _vector_scales(self) -> Mapping[str, Floats]:
+    def vector_scales(self) -> Mapping[str, Floats]:
         """Give the size of a large step of each parameter whose scale depends on others, as a mean's does."""
         return {}
 
     def to_vector(self) -> Vector:
         """Flatten the parameters into one point, for acceleration."""
-        dependent_scales = self._vector_scales()
+        dependent_scales = self.vector_scales()
         points = []
         scales = []
-        for name, values, constraint in self._declared():
+        for name, values, constraint in self.declared():
             point, default_scales = constraint.to_vector(values)
             points.append(point)
             scales.append(dependent_scales.get(name, default_scales))
@@ -132,7 +132,7 @@ class Parameterised(Immutable):
         """Undo `to_vector`. It raises `BigmixError` if the point defines no distribution."""
         changes = {}
         start = 0
-        for name, values, constraint in self._declared():
+        for name, values, constraint in self.declared():
             changes[name] = constraint.from_vector(point[start : start + values.size].reshape(values.shape))
             start += values.size
         return self.replace(**changes)

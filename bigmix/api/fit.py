@@ -44,7 +44,7 @@ def fit_mixture(
     ----------
     family : "gaussian", "student_t", "gaussian_mixture", "gamma", "von_mises", "poisson", "negative_binomial",
         "bernoulli" or "categorical"; or one for each variable or tuple of variables, by name
-    covariance_type : "full", "tied", "diag" or "spherical"
+    covariance_type : "full", "tied", "diag", "spherical", or the name of a registered `CovarianceType`
     by : dimensions, or one variable of a table. Each group is fitted by itself, and the result is a `GroupFit`.
     seed : chooses the sample and the starts
     n_init : the number of starts; by default as many as the problem needs. With 1 there is no search at all.

@@ -126,7 +126,7 @@ def select(
     limits.COMPONENTS.require(len(sizes))
     sizes = list(dict.fromkeys(sizes))
     if covariance_type is None:
-        covariance_type = [each for named in spec.named_families for each in named.covariance_types] or "full"
+        covariance_type = [each for named in spec.named_families for each in named.traits.covariance_types] or "full"
     types = [covariance_type] if isinstance(covariance_type, str) else list(dict.fromkeys(covariance_type))
     if not sizes or not types:
         raise BigmixError("select needs at least one size and one covariance type.")

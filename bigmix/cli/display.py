@@ -47,7 +47,7 @@ def _errors(model: Any, errors: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     import numpy as np
 
     for name, array in model.to_dataset().drop_vars(["expected_value"], errors="ignore").items():
-        is_symmetric = str(array.dims[-1]).endswith("other_feature")
+        is_symmetric = array.ndim > 1 and str(array.dims[-1]).endswith("other_feature")
         entries = [i for i in np.ndindex(array.shape) if not (is_symmetric and i[-1] < i[-2])]
         labels, own = [array[dim].values for dim in array.dims], np.array(errors[name], float)
         for index in entries[:_MOST_ERRORS]:

@@ -9,6 +9,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from bigmix.emissions.base import Finding, Rules, Statistics, scaled
+from bigmix.emissions.base.optional import recentred_of
 from bigmix.errors import BigmixError, NoObservationsError
 from bigmix.kernels.stopping import has_converged
 from bigmix.keywords import DEFAULT_MAX_ITER, DEFAULT_TOL
@@ -189,7 +190,7 @@ class EMRun:
         """Whether a step that was not sure to raise the objective has lowered it."""
         if objective is None or not self._boldness:
             return False
-        is_bold = self.pending.emission.takes_bold_steps or self.pending.latent.takes_bold_steps
+        is_bold = self.pending.emission.traits.takes_bold_steps or self.pending.latent.takes_bold_steps
         noise = 1e-3 * _ROUNDING * (totals["weight"] + abs(self._objective or 0.0))
         return is_bold and self._fall_to(objective) > noise
 
@@ -219,7 +220,7 @@ class EMRun:
         """Take the M-step; or, if the sums have lost their digits, ask for them again about better centres."""
         sums, _ = _at_unit_weight(totals)
         rules = self.pending.rules_for_emission(self.settings.rules)
-        recentred = self.pending.emission.recentred(sums["emission"], rules)
+        recentred = recentred_of(self.pending.emission, sums["emission"], rules)
         if recentred is not None and self._n_recentrings_in_step < _MAX_RECENTRINGS:
             self.pending = self.pending.replace(emission=recentred)
             self._n_recentrings_in_step += 1

@@ -57,9 +57,9 @@ def _steps(values: Floats, constraint: Constraint, scales: Floats | None) -> Flo
 
 def _parameters(model: Model) -> dict[str, tuple[Floats, Constraint, Floats | None]]:
     return {
-        prefix + name: (values, constraint, leaf._vector_scales().get(name))
+        prefix + name: (values, constraint, leaf.vector_scales().get(name))
         for prefix, leaf, _ in _leaves(model)
-        for name, values, constraint in leaf._declared()
+        for name, values, constraint in leaf.declared()
     }
 
 

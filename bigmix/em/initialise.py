@@ -12,6 +12,7 @@ from bigmix.em import clusters
 from bigmix.em.em import weight_scale
 from bigmix.em.subsample import Sample
 from bigmix.emissions.base import Emission, Rules, Statistics, Tile
+from bigmix.emissions.base.optional import recentred_of
 from bigmix.emissions.effects import Effects
 from bigmix.emissions.labelled import matched_guess
 from bigmix.emissions.parts import tiles_of
@@ -58,7 +59,7 @@ class Initialiser:
 
     def _with_slopes(self, emission: Emission, sample: Sample, shares: Floats) -> Emission:
         """Where they have no closed form."""
-        for _ in range(_NEWTON_STEPS * any(part.takes_bold_steps for part, _ in regressions_in(emission))):
+        for _ in range(_NEWTON_STEPS * any(part.traits.takes_bold_steps for part, _ in regressions_in(emission))):
             emission = emission.updated(self._statistics(emission, sample, shares), Rules())[0]
         return emission
 
@@ -78,7 +79,7 @@ class Initialiser:
         latent = with_optional_effects(latent, self.effects)
         emission, shares = self.neutral, (guess.responsibilities + blur) * factor
         statistics = self._statistics(emission, sample, shares)
-        if has_outliers and (recentred := emission.recentred(statistics, Rules())):
+        if has_outliers and (recentred := recentred_of(emission, statistics, Rules())):
             emission, statistics = recentred, self._statistics(recentred, sample, shares)
         emission = self._with_slopes(emission.updated(statistics, Rules(boldness=0.0))[0], sample, shares)
         return self.kind.of(latent, emission.softened() if has_outliers else emission).with_values(self.fixed)
@@ -138,5 +139,7 @@ class Initialiser:
             centres = clusters.spread_seeds(points, weights, k, 1, rng)
         else:
             centres = points.take(clusters.draw(weights, k, rng), 1)
-        softness = 0.2 if any(sample.vocabularies) or self.neutral.starts_soft else (0.0, 0.0, 0.0, 0.1)[number % 4]
+        softness = (
+            0.2 if any(sample.vocabularies) or self.neutral.traits.starts_soft else (0.0, 0.0, 0.0, 0.1)[number % 4]
+        )
         return Guess(clusters.members(points, centres), softness)

@@ -233,7 +233,7 @@ class Gamma(Linear, Summarised):
             "zero_probabilities": ratio(sums.zeros, self._zeros) - ratio(sums.counts, 1 - self._zeros),
         }
 
-    def _vector_scales(self) -> dict[str, Floats]:
+    def vector_scales(self) -> dict[str, Floats]:
         return {"means": np.minimum(self.deviations / self.means, 1.0)}
 
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:

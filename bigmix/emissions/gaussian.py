@@ -99,15 +99,6 @@ class Gaussian(Emission, Imputing, KnowsLogDensities, Recentring, Titled):
         dense = (self.means, self._factors.packed, self._factors.constants)
         return self._layout.incomplete(dense, self._centres, self._factors.stack)
 
-    # TRANSITION BEGIN
-    _roots = property(lambda self: self._factors.roots)
-    _constants = property(lambda self: self._factors.constants)
-
-    def _alone(self, k: int) -> "Gaussian":
-        return self.component(k)
-
-    # TRANSITION END
-
     @cached_property
     def centred(self) -> "Gaussian":
         """The same Gaussians with means of zero."""
@@ -213,7 +204,7 @@ class Gaussian(Emission, Imputing, KnowsLogDensities, Recentring, Titled):
             ) from None
         return successor, findings_of(means, self._layout.diagonals(stack), moments.counts, is_collapsed)
 
-    def _vector_scales(self) -> dict[str, Floats]:
+    def vector_scales(self) -> dict[str, Floats]:
         widths = np.sqrt(self._layout.diagonals(self._factors.stack))
         return {
             "means": np.broadcast_to(widths, self.means.shape),

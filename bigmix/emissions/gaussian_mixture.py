@@ -148,8 +148,8 @@ class GaussianMixture(Emission, Imputing, Recentring, Titled):
         covariances = [state.covariances for state in states]
         return GaussianMixture(weights, means, covariances, self.covariance_type), findings
 
-    def _vector_scales(self) -> dict[str, Floats]:
-        return _stacked_by_name([state._vector_scales() for state in self._states])
+    def vector_scales(self) -> dict[str, Floats]:
+        return _stacked_by_name([state.vector_scales() for state in self._states])
 
     def gradient(self, statistics: Statistics) -> dict[str, Floats]:
         of_states = [state.gradient(statistics[str(k)]) for k, state in enumerate(self._states)]

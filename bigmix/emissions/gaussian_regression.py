@@ -167,8 +167,8 @@ class GaussianRegression(Regression, of=Gaussian):
         second[:, :d, :d] += _ROUNDING * second[:, :d, :d] * np.eye(d) + half + half.mT
         return second
 
-    def _vector_scales(self) -> dict[str, Floats]:
-        scales = self.emission._vector_scales()
+    def vector_scales(self) -> dict[str, Floats]:
+        scales = self.emission.vector_scales()
         return scales | {"slopes": scales["means"][..., None] / self.effects.deviations}
 
     def gradient(self, statistics: Statistics) -> dict[str, Floats]:

@@ -158,7 +158,7 @@ class NegativeBinomial(PerFeature, Summarised):
         kernels.size_slopes(histogram.counts, histogram.weights, self._means.ravel(), self._sizes.ravel(), of_sizes)
         return {"means": of_means, "sizes": of_sizes.reshape(self.means.shape)}
 
-    def _vector_scales(self) -> dict[str, Floats]:
+    def vector_scales(self) -> dict[str, Floats]:
         return {"means": 0.5 * np.sqrt(1 + self.means / self.sizes), "sizes": 1 / self.sizes + 1 / (1 + self.means)}
 
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:

@@ -136,7 +136,7 @@ class PoissonRegression(Regression, of=Poisson):
         )
         return tempered(step[:, :, 0] * rules.boldness, self.effects)
 
-    def _vector_scales(self) -> dict[str, Floats]:
+    def vector_scales(self) -> dict[str, Floats]:
         return {"slopes": 1 / np.sqrt(1 + self.rates)[..., None] / self.effects.deviations}
 
     def gradient(self, statistics: Statistics) -> dict[str, Floats]:

@@ -226,8 +226,8 @@ class StudentT(Emission, Imputing, KnowsLogDensities, Summarised, Titled):
             "degrees_of_freedom": -of_inverse_degrees / self._degrees**2,
         }
 
-    def _vector_scales(self) -> dict[str, Floats]:
-        of_normal = self._normal._vector_scales()
+    def vector_scales(self) -> dict[str, Floats]:
+        of_normal = self._normal.vector_scales()
         return {"means": of_normal["means"], "scales": of_normal["covariances"]}
 
     def marginal(self, first: Floats, second: Floats) -> Marginal:

@@ -149,7 +149,7 @@ class VonMises(Linear, Imputing):
             "concentrations": along - counts * _resultant(self.concentrations),
         }
 
-    def _vector_scales(self) -> dict[str, Floats]:
+    def vector_scales(self) -> dict[str, Floats]:
         return {"means": 1 / np.sqrt(1 + self.concentrations), "concentrations": np.sqrt(1 + self.concentrations)}
 
     def estimates(self, tile: Tile, weights: Floats) -> Floats:

@@ -179,7 +179,7 @@ class _Block:
             families: Sequence[Any] = subject.families(features)
         else:
             families = [getattr(part, "emission", part) for part, _ in parts_of(subject.emission, features)]
-        is_real = all(family.is_continuous for family in families)
+        is_real = all(family.traits.is_continuous for family in families)
         has_no_count = all(each.family == "poisson" for each in families) & (high[: len(features)] == 0).all(axis=0)
         faults = {
             "empty": self._counts == 0,

@@ -64,7 +64,7 @@ class GroupTrainer(Trainer):
         if isinstance(subject, Model):
             return list(subject.emission.vocabularies)
         columns = zip(columns_of(observations.source.arrays), subject.families(observations.features), strict=True)
-        return [vocabulary_in(column) if family.takes_categories else None for column, family in columns]
+        return [vocabulary_in(column) if family.traits.takes_categories else None for column, family in columns]
 
     def _starts(self) -> list[Batch]:
         """With the numbers that their groups have in the data."""

@@ -95,7 +95,7 @@ def _without_empty_features(problem: FitProblem, checkpoint: Checkpoint) -> FitP
 
 def _are_categorical(problem: FitProblem) -> list[bool]:
     if isinstance(problem.subject, ModelSpec):
-        return [family.takes_categories for family in problem.subject.families(problem.observations.features)]
+        return [family.traits.takes_categories for family in problem.subject.families(problem.observations.features)]
     return [vocabulary is not None for vocabulary in problem.subject.emission.vocabularies]
 
 

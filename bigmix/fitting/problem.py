@@ -14,7 +14,7 @@ from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
 from bigmix.em.em import require_number
 from bigmix.emissions.base import Form
-from bigmix.emissions.covariance import covariance_type_named
+from bigmix.emissions.covariance import covariance_fit_options
 from bigmix.errors import BigmixError, listing
 from bigmix.fitting.covariates import covariates_asked_for, require_same_covariates
 from bigmix.fitting.options import Options, by_of
@@ -49,15 +49,16 @@ class FitProblem:
     ) -> Self:
         """Check a call's arguments. Each keyword belongs to the layout, to the `Options`, or to a family."""
         family_defaults = subject.fit_options if isinstance(subject, ModelSpec) else {}
+        for _, covariance_type in sizes_and_types:
+            family_defaults = {**family_defaults, **covariance_fit_options(covariance_type)}
         require_known(keywords, [*_LAYOUT_NAMES, *_OPTION_NAMES, *family_defaults])
         layout = cast(LayoutKeywords, _among(keywords, _LAYOUT_NAMES))
         options = Options(**_among(keywords, _OPTION_NAMES))
         family_options = family_defaults | _among(keywords, family_defaults)
 
-        for size, covariance_type in sizes_and_types:
+        for size, _ in sizes_and_types:
             require_number("n_states" if subject.kind == "hmm" else "n_components", size, 1, whole=True)
             limits.COMPONENTS.require(size)
-            covariance_type_named(covariance_type)
         forms = [Form(int(size), name, options.n_mix, family_options) for size, name in sizes_and_types]
 
         subject = _with_options(subject, options)
@@ -90,7 +91,7 @@ class FitProblem:
         if isinstance(self.subject, Model):
             return NO_REDUCTION
         features = self.observations.features
-        is_real = [family.is_continuous for family in self.subject.families(features)]
+        is_real = [family.traits.is_continuous for family in self.subject.families(features)]
         return Reduction.of(features, is_real, self.options.reduction)
 
 

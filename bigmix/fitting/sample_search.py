@@ -15,6 +15,7 @@ from bigmix.em.restarts import cost_per_row
 from bigmix.em.schedule import best_of_restarts
 from bigmix.em.subsample import WHOLE_ROWS, Reservoir, Sample
 from bigmix.emissions.base import Emission, Form
+from bigmix.emissions.covariance import has_matrix_per_component
 from bigmix.emissions.labelled import masked, numbers_classes
 from bigmix.emissions.preprocessing import Preprocessing
 from bigmix.emissions.projected import with_preprocessing
@@ -115,7 +116,7 @@ class Search:
         """Take a tenth of the data, within bounds and enough for each class; or all, if that is not much more."""
         fewest, most = _SMALL_ROWS[self.spec.kind]
         wanted = max(self._n_rows / 10, fewest)
-        if form.covariance_type == "full":
+        if has_matrix_per_component(form.covariance_type):
             n_features = self.reservoir.values.shape[1]
             wanted = max(wanted, 4 * form.n_components * n_features)
         size = int(max(min(wanted, most), _ROWS_PER_CLASS * form.n_components))

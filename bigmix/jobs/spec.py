@@ -122,7 +122,7 @@ class Input(LayoutOptions, ReadingOptions):
 
 
 class StartOptions(Section):
-    covariance_type: str = option("full", "full, tied, diag or spherical.")
+    covariance_type: str = option("full", "full, tied, diag, spherical, or an installed type.")
     start_from: str | None = option(None, "Refine this model instead of starting afresh. It may be the output.")
     fixed: Names = option(None, "The parameters of that model to hold, as a,b.")
 

@@ -12,6 +12,7 @@ import xarray as xr
 
 from bigmix import limits
 from bigmix.emissions.base import Emission, Finding, Rules, Statistics, family_named
+from bigmix.emissions.base.optional import default_features_of, family_of, summary_of, title_of
 from bigmix.emissions.projected import preprocessing_of, without_preprocessing
 from bigmix.emissions.side_columns import SideColumn, distinct
 from bigmix.errors import BigmixError
@@ -135,14 +136,14 @@ class Model(Predictor, Nested):
     def features(self) -> tuple[Feature, ...]:
         """The features in the order of the parameters; unnamed if the model has met no data."""
         if self.schema is None:
-            return self.emission.default_features
+            return default_features_of(self.emission)
         return self.schema.features
 
     def unit_factors(self, features: Sequence[Feature] | None = None) -> dict[str | None, float]:
         """Of each variable whose `units` are not those of its family, as degrees are not: what converts it."""
         firsts = {own.variable: (i, own.units) for i, own in enumerate(features or self.features)}
         units = {name: (i, given or self.features[i].units) for name, (i, given) in firsts.items()}
-        factors = {name: self.emission.family_of(i)[0].unit_factor(each) for name, (i, each) in units.items() if each}
+        factors = {name: family_of(self.emission, i)[0].unit_factor(each) for name, (i, each) in units.items() if each}
         return {name: factor for name, factor in factors.items() if factor != 1}
 
     def _in_own_units(self, values: Floats) -> Floats:
@@ -178,7 +179,7 @@ class Model(Predictor, Nested):
 
     def table(self) -> pd.DataFrame:
         """One row for each class: its probabilities, and its mean of each feature."""
-        means = self.emission.summary([str(feature) for feature in self.features])
+        means = summary_of(self.emission, [str(feature) for feature in self.features])
         if self.unit_factors():
             own = zip(self.features, self._in_own_units(self.emission.expected_values).T, strict=True)
             means |= {f"mean {feature}": column for feature, column in own if f"mean {feature}" in means}
@@ -227,7 +228,7 @@ class Model(Predictor, Nested):
     def _title(self) -> str:
         return (
             f"{type(self).__name__}: {self.n_components} {self.class_dim}{'s' * (self.n_components > 1)}, "
-            f"{self.emission.n_features} feature{'s' * (self.emission.n_features > 1)}, {self.emission.title}"
+            f"{self.emission.n_features} feature{'s' * (self.emission.n_features > 1)}, {title_of(self.emission)}"
         )
 
     def __repr__(self) -> str:

@@ -75,8 +75,8 @@ class MarkovChain(LatentProcess):
     def _arguments(self) -> dict[str, Any]:
         return super()._arguments() | self.settings
 
-    def _declared(self) -> list[Parameter]:
-        return [each for each in super()._declared() if each[0] not in self.settings]
+    def declared(self) -> list[Parameter]:
+        return [each for each in super().declared() if each[0] not in self.settings]
 
     @classmethod
     def uniform(cls, n_classes: int) -> Self:

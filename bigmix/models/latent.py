@@ -107,6 +107,6 @@ class LatentProcess(Parameterised, ABC):
     def softened(self) -> Self:
         softened = {
             parameter.name: (1 - _SOFTENING) * parameter.values + _SOFTENING / parameter.values.shape[-1]
-            for parameter in self._declared()
+            for parameter in self.declared()
         }
         return self.replace(**softened)

@@ -105,7 +105,7 @@ class Logits(LatentProcess):
         """Change nothing: no step makes a probability zero, and to raise a tiny one would shift a steep logit."""
         return self
 
-    def _vector_scales(self) -> Mapping[str, Floats]:
+    def vector_scales(self) -> Mapping[str, Floats]:
         return {self.slopes_name: 1 / self.effects.deviations + np.abs(self.effects.slopes) / 2}
 
     # For files and for people

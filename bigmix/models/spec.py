@@ -115,7 +115,7 @@ class ModelSpec:
     ) -> Emission:
         """Make an emission of equal components that roughly fits `values`, (rows, features)."""
         families = self.families(features)
-        needs_product = isinstance(self.family, Mapping) or (families[0].takes_one_feature and len(features) > 1)
+        needs_product = isinstance(self.family, Mapping) or (families[0].traits.takes_one_feature and len(features) > 1)
         if not needs_product:
             return families[0].neutral(values, vocabularies, form)
 
@@ -131,7 +131,7 @@ class ModelSpec:
     ) -> dict[PartKey, list[int]]:
         """Share out the features among the parts of a product."""
         keys = [
-            str(feature) if family.takes_one_feature else self._keys[feature.variable]
+            str(feature) if family.traits.takes_one_feature else self._keys[feature.variable]
             for feature, family in zip(features, families, strict=True)
         ]
         columns: dict[PartKey, list[int]] = {}
@@ -162,7 +162,7 @@ def spec_of(model: Model) -> FreshFit:
     parts = [at_centre(part) for part, _ in parts_of(reduced, model.features)]
 
     family: Family = parts[0].family
-    if isinstance(reduced, Product) and not all(part.takes_one_feature for part in parts):
+    if isinstance(reduced, Product) and not all(part.traits.takes_one_feature for part in parts):
         family = {key: part.family for key, part in zip(reduced.parts, parts, strict=True)}
     spec = ModelSpec(model.kind, family, step.feature_limit, terms_of(model))
 

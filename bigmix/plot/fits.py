@@ -1,6 +1,7 @@
 """Plots of a fit's own figures, which need no data."""
 
 from collections.abc import Sequence
+from itertools import cycle
 
 import numpy as np
 import xarray as xr
@@ -45,7 +46,7 @@ def selection(selection: Selection, ax: Axes | None = None) -> Axes:
     sizes = np.broadcast_to(table["n_components"].values[:, None], values.shape)
     # Grey, since colours stand for components.
     styles = zip(
-        table["covariance_type"].values, ("o-", "s--", "^-.", "d:"), ("0", "0.25", "0.4", "0.55"), strict=False
+        table["covariance_type"].values, cycle(("o-", "s--", "^-.", "d:")), cycle(("0", "0.25", "0.4", "0.55", "0.7"))
     )
     for column, (name, style, grey) in enumerate(styles):
         ax.plot(sizes[:, column], values[:, column], style, color=grey, markersize=5, label=str(name))

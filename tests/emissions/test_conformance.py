@@ -130,7 +130,6 @@ def test_parameters_go_through_a_vector_unchanged(model):
     point, scales = model.to_vector()
     assert point.shape == scales.shape
     assert_allclose(parameters(model.from_vector(point)), parameters(model), rtol=1e-14)
-    assert_allclose(parameters(model.at(model.coordinates()[0])), parameters(model), rtol=1e-14)
 
 
 @pytest.mark.filterwarnings("ignore::bigmix.BigmixWarning")

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
@@ -20,7 +19,6 @@ from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import UnknownFamilyError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.parameters import Parameterised
-from bigmix.schema import Feature  # TRANSITION
 
 _FAMILIES: Registry[type["Emission"]] = Registry("family", "bigmix.families", UnknownFamilyError)
 
@@ -84,9 +82,6 @@ class Emission(Densities):
         super().__init_subclass__()
         if "family" in cls.__dict__:
             _FAMILIES.add(cls.family, cls)
-        if isinstance(cls.__dict__.get("traits"), Traits):  # TRANSITION
-            for name, value in vars(cls.traits).items():  # TRANSITION
-                setattr(cls, name, value)  # TRANSITION
 
     def __repr__(self) -> str:
         title = getattr(self, "title", self.family)
@@ -145,42 +140,6 @@ class Emission(Densities):
         Only the observed features count. By default it is simulated.
         """
         return tails_of_log_density(self, tile)
-
-    # TRANSITION BEGIN: these are going. Use `traits`, and the functions of optional.py.
-    takes_categories: ClassVar[bool] = False
-    is_continuous: ClassVar[bool] = False
-    takes_measurements: ClassVar[bool] = False
-    takes_one_feature: ClassVar[bool] = False
-    takes_bold_steps: ClassVar[bool] = False
-    starts_soft: ClassVar[bool] = False
-    most_value: ClassVar[float] = 1e300
-    covariance_types: ClassVar[tuple[str, ...]] = ()
-
-    @property
-    def sort_keys(self) -> Floats:
-        return self.expected_values
-
-    @cached_property
-    def default_features(self) -> tuple[Feature, ...]:
-        return tuple(Feature(index=i) for i in range(self.n_features))
-
-    @property
-    def title(self) -> str:
-        return self.family
-
-    def summary(self, features: Sequence[str]) -> dict[str, Floats]:
-        return {f"mean {name}": self.expected_values[:, i] for i, name in enumerate(features)}
-
-    def estimates(self, tile: Tile, weights: Floats) -> Floats:
-        return self.expected_values.T @ weights
-
-    def recentred(self, statistics: Statistics, rules: Rules) -> "Emission | None":
-        return None
-
-    def family_of(self, feature: int) -> tuple["Emission", int]:
-        return self, feature
-
-    # TRANSITION END
 
 
 def _can_start(family: type[Emission]) -> bool:

@@ -43,9 +43,6 @@ class LogDensityDistribution(NamedTuple):
         return type(self)(self.log_densities[index], self.probabilities[index], self.atom_mask[index])
 
 
-Levels = LogDensityDistribution  # TRANSITION
-
-
 class NormalScores(NamedTuple):
     """A partition of probability into cells, which are finest in the tails."""
 

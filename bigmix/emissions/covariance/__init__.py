@@ -1,20 +1,16 @@
 """The covariance types, and the arithmetic that the Gaussian families share."""
 
 from bigmix.emissions.covariance.layouts import DIAGONALS, MATRICES, CovarianceLayout
-from bigmix.emissions.covariance.standard import (
-    COVARIANCE_TYPES,  # TRANSITION
-    STANDARD_TYPES,
-    PooledCovarianceType,
-)
+from bigmix.emissions.covariance.standard import STANDARD_TYPES, PooledCovarianceType
 from bigmix.emissions.covariance.types import (
     CovarianceType,
     StructuredGaussian,
     covariance_fit_options,
     covariance_type_named,
+    has_matrix_per_component,
 )
 
 __all__ = [
-    "COVARIANCE_TYPES",  # TRANSITION
     "DIAGONALS",
     "MATRICES",
     "STANDARD_TYPES",
@@ -24,4 +20,5 @@ __all__ = [
     "StructuredGaussian",
     "covariance_fit_options",
     "covariance_type_named",
+    "has_matrix_per_component",
 ]

@@ -65,4 +65,3 @@ class Spherical(PooledCovarianceType):
 
 _STANDARD_CLASSES = (Full, Tied, Diagonal, Spherical)
 STANDARD_TYPES = tuple(standard.name for standard in _STANDARD_CLASSES)
-COVARIANCE_TYPES = {standard.name: standard() for standard in _STANDARD_CLASSES}  # TRANSITION

@@ -68,10 +68,6 @@ class CovarianceType(ABC):
         """Whether all features share one variance."""
         return "feature" not in self.dimensions
 
-    @property
-    def storage(self) -> CovarianceLayout:  # TRANSITION
-        return self.layout  # TRANSITION
-
     def shape(self, n_components: int, n_features: int) -> tuple[int, ...]:
         """Give the shape of the parameter."""
         return tuple(n_components if dim == "component" else n_features for dim in self.dimensions)
@@ -201,3 +197,9 @@ def covariance_fit_options(name: str) -> Mapping[str, Any]:
     if isinstance(entry, CovarianceType):
         return {}
     return entry.fit_options
+
+
+def has_matrix_per_component(name: str) -> bool:
+    """Say whether a fit of this type holds a whole matrix for each component, and so needs more rows."""
+    entry = find_covariance_type(name)
+    return isinstance(entry, CovarianceType) and entry.layout.is_correlated and not entry.is_tied

@@ -41,9 +41,6 @@ class Composite(Nested, Emission, Recentring):
             starts_soft=any(traits.starts_soft for traits in of_members),
         )
 
-    takes_bold_steps = property(lambda self: self.traits.takes_bold_steps)  # TRANSITION
-    starts_soft = property(lambda self: self.traits.starts_soft)  # TRANSITION
-
     def log_density(self, tile: Tile, out: Floats) -> None:
         (first_name, first_tile), *others = self.member_tiles(tile).items()
         self.members[first_name].log_density(first_tile, out)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bigmix.emissions import Emission
+from bigmix.emissions.covariance import covariance_type_named
 from bigmix.errors import BigmixError
 from bigmix.models.base import Model
 from bigmix.schema import Feature, Schema
@@ -56,3 +57,6 @@ def require_kind(model: Any, kind: type[Model], families: tuple[type[Emission], 
         raise BigmixError(
             f"{peer} can hold a {kind.__name__} of {' or '.join(f.__name__ for f in families)}, not a {found}."
         )
+    covariance_type = getattr(model.emission, "covariance_type", None)
+    if covariance_type is not None and not covariance_type_named(covariance_type).is_standard:
+        raise BigmixError(f"{peer} has no covariance_type {covariance_type!r}.")

@@ -68,7 +68,7 @@ def _variational_weights(peer: Any) -> Floats:
 
 
 def _unwhitened(emission: Gaussian, deviations: Floats) -> Gaussian:
-    is_matrix = emission.covariance_type in ("full", "tied")
+    is_matrix = emission.structure.layout.is_correlated
     covariances = emission.covariances if is_matrix else emission.covariances.reshape(len(emission.means), -1)
     factors = np.outer(deviations, deviations) if is_matrix else deviations**2
     return Gaussian(
