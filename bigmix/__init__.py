@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from bigmix.api.standard_errors import standard_errors
     from bigmix.data.tables import to_table
     from bigmix.em.fit import Fit
-    from bigmix.em.group_fit import GroupFit
     from bigmix.emissions import (
         Bernoulli,
         Categorical,
@@ -34,8 +33,9 @@ if TYPE_CHECKING:
         VonMises,
     )
     from bigmix.errors import BigmixError, BigmixWarning
+    from bigmix.groups.array import ModelArray
+    from bigmix.groups.group_fit import GroupFit
     from bigmix.models import HMM, Mixture
-    from bigmix.models.array import ModelArray
     from bigmix.models.convert.hmmlearn import from_hmmlearn, to_hmmlearn
     from bigmix.models.convert.sklearn import from_sklearn, to_sklearn
     from bigmix.posterior.outputs import Output
@@ -71,11 +71,11 @@ _MODULES = {
     ],
     "errors": ["BigmixError", "BigmixWarning"],
     "em.fit": ["Fit"],
-    "em.group_fit": ["GroupFit"],
+    "groups.group_fit": ["GroupFit"],
     "data.tables": ["to_table"],
     "models": ["HMM", "Mixture"],
     "posterior.outputs": ["Output"],
-    "models.array": ["ModelArray"],
+    "groups.array": ["ModelArray"],
     "models.convert.hmmlearn": ["from_hmmlearn", "to_hmmlearn"],
     "models.convert.sklearn": ["from_sklearn", "to_sklearn"],
     "api.model_files": ["load", "save"],

@@ -6,13 +6,13 @@ from typing import Any, Unpack, overload
 
 from bigmix.data.containers import Data
 from bigmix.em.fit import Fit
-from bigmix.em.group_fit import GroupFit
 from bigmix.errors import BigmixWarning
-from bigmix.fitting.groups import trainer_for
 from bigmix.fitting.options import FitKeywords, Options, RefineKeywords
+from bigmix.groups.array import ModelArray
+from bigmix.groups.group_fit import GroupFit
+from bigmix.groups.trainer import trainer_for
 from bigmix.keywords import require_known, shows_keywords
 from bigmix.models import HMM, Mixture, Model
-from bigmix.models.array import ModelArray
 from bigmix.models.base import scorer_of
 from bigmix.models.spec import Family, ModelSpec
 

@@ -11,9 +11,9 @@ from bigmix.data.containers import Data, is_table
 from bigmix.data.features import as_map, as_variables
 from bigmix.data.observations import LayoutKeywords
 from bigmix.data.observe import observe
+from bigmix.groups.array import ModelArray
 from bigmix.keywords import shows_keywords
 from bigmix.models import Model
-from bigmix.models.array import ModelArray
 from bigmix.models.base import scorer_of
 from bigmix.posterior.hmm.forward import require_method
 from bigmix.posterior.outputs import Imputed, Request

@@ -3,9 +3,9 @@
 from typing import Any
 
 from bigmix.em.fit import Fit
-from bigmix.em.group_fit import GroupFit
+from bigmix.groups.array import ModelArray, decode_model_or_array
+from bigmix.groups.group_fit import GroupFit
 from bigmix.models import Model
-from bigmix.models.array import ModelArray, decode_model_or_array
 from bigmix.storage.location import Location, PathLike
 from bigmix.storage.model_file import ModelFile, read_model_file, write_model_file
 

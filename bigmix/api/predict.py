@@ -11,9 +11,9 @@ from bigmix.data.containers import Data, read_once
 from bigmix.data.observations import LayoutKeywords
 from bigmix.data.observe import observe
 from bigmix.errors import ObservationError
+from bigmix.groups.array import ModelArray
 from bigmix.kernels.memory import Array, Integers, kept_workspace
 from bigmix.models import Model
-from bigmix.models.array import ModelArray
 from bigmix.posterior.executor import InMemoryHmm, InMemoryMixture
 from bigmix.posterior.outputs import Request
 from bigmix.posterior.rows import WEIGHT, Rows

@@ -14,9 +14,9 @@ from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
 from bigmix.data.results import label_results, real_type, with_dtype
 from bigmix.data.time.past import entering, leaving
+from bigmix.groups.array import ModelArray
 from bigmix.keywords import shows_keywords
 from bigmix.models import HMM, Model
-from bigmix.models.array import ModelArray
 from bigmix.models.base import scorer_of
 from bigmix.posterior.hmm.forward import require_method
 from bigmix.posterior.outputs import Request, requested_outputs

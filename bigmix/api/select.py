@@ -18,12 +18,12 @@ from bigmix.data.observations import LayoutKeywords
 from bigmix.data.observe import observe
 from bigmix.data.weights import held_apart
 from bigmix.em.fit import Fit
-from bigmix.em.group_fit import CODES, GroupFit, Outcome, count_by_size
 from bigmix.emissions.labelled import KNOWN_CLASS
 from bigmix.errors import BigmixError, BigmixWarning
-from bigmix.fitting.groups import GroupTrainer, trainer_for
 from bigmix.fitting.options import FitKeywords, Options
 from bigmix.fitting.trainer import Trainer
+from bigmix.groups.group_fit import CODES, GroupFit, Outcome, count_by_size
+from bigmix.groups.trainer import GroupTrainer, trainer_for
 from bigmix.keywords import shows_keywords
 from bigmix.models.spec import Family, ModelSpec
 

@@ -7,13 +7,13 @@ import xarray as xr
 
 from bigmix.data.data_column import DataColumn
 from bigmix.data.frames import DEFAULT_TIME
-from bigmix.data.group_column import groups_of_model
 from bigmix.data.tabular.table import ROW, column_origin, column_type, exact_view, number_views
 from bigmix.data.tabular.text import Kind, text_origin, without_empty_rows
 from bigmix.data.tabular.use import ColumnUse, in_their_case
 from bigmix.data.time.step import Step
 from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import BigmixError
+from bigmix.groups.side_columns import groups_of_model
 from bigmix.kernels.memory import Array
 from bigmix.models import Model
 from bigmix.models.spec import ModelSpec

@@ -21,9 +21,9 @@ from bigmix.data.variables import taken
 from bigmix.emissions.base import Vocabulary
 from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import BigmixError, listing
+from bigmix.groups.index import Groups
 from bigmix.kernels.memory import Array
 from bigmix.models import Model
-from bigmix.models.groups import Groups
 from bigmix.models.terms import Terms
 from bigmix.posterior.categories import without_unseen
 from bigmix.schema import Feature, Schema

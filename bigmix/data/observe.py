@@ -8,7 +8,6 @@ from bigmix.data.containers import Data
 from bigmix.data.covariates import with_columns
 from bigmix.data.data_column import Context, data_columns_in
 from bigmix.data.feature_source import observe_features
-from bigmix.data.group_column import groups_of_model
 from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.request import DataRequest
 from bigmix.data.time.past import with_past
@@ -16,6 +15,7 @@ from bigmix.data.time.timeline import in_time_order, time_last, warn_of_another_
 from bigmix.data.weights import SampleWeights
 from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import BigmixError
+from bigmix.groups.side_columns import groups_of_model
 from bigmix.models import Model
 from bigmix.models.spec import ModelSpec
 

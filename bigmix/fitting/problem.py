@@ -8,7 +8,6 @@ from typing import Any, Self, cast
 from bigmix import limits
 from bigmix.data.containers import Data
 from bigmix.data.features import match_features
-from bigmix.data.group_column import groups_to_fit
 from bigmix.data.known_labels import label_columns
 from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
@@ -19,6 +18,7 @@ from bigmix.errors import BigmixError, listing
 from bigmix.fitting.covariates import covariates_asked_for, require_same_covariates
 from bigmix.fitting.options import Options, by_of
 from bigmix.fitting.reduction import NO_REDUCTION, Reduction
+from bigmix.groups.side_columns import groups_to_fit
 from bigmix.keywords import require_known
 from bigmix.models import HMM, Model
 from bigmix.models.spec import ModelSpec

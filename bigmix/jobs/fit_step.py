@@ -11,8 +11,8 @@ from bigmix.api.model_files import load, open_model_file
 from bigmix.api.standard_errors import standard_errors
 from bigmix.em.fit import Fit
 from bigmix.errors import BigmixError
-from bigmix.fitting.groups import trainer_for
 from bigmix.fitting.options import Callback
+from bigmix.groups.trainer import trainer_for
 from bigmix.jobs import spec
 from bigmix.models import Model
 from bigmix.models.serialise import model_hash

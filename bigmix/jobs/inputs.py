@@ -7,9 +7,9 @@ import xarray as xr
 
 from bigmix.data.columns import Roles, with_wanted_case
 from bigmix.emissions.covariates import period_in
+from bigmix.groups.array import ModelArray
 from bigmix.jobs import spec
 from bigmix.models import Model
-from bigmix.models.array import ModelArray
 from bigmix.schema import Schema
 from bigmix.storage.inputs.finding import Found, find_input
 from bigmix.storage.inputs.names import rejoined

@@ -17,7 +17,7 @@ from bigmix.blocks.hmm.strategy import choose_strategy
 from bigmix.blocks.plan import block_bytes, largest_cell, plan_rows
 from bigmix.blocks.source import Source
 from bigmix.data.feature_source import require_kept
-from bigmix.em.group_fit import Progress, count_by_size
+from bigmix.groups.group_fit import Progress, count_by_size
 from bigmix.jobs import spec
 from bigmix.jobs.cluster import scheduling
 from bigmix.jobs.fit_step import FitStep, earlier_model, fitting_keywords

@@ -15,8 +15,8 @@ from bigmix.data.results import name_in
 from bigmix.data.tabular.table import ROW
 from bigmix.emissions.base.optional import title_of
 from bigmix.errors import BigmixError
+from bigmix.groups.scoring.emission import array_of
 from bigmix.models import Model
-from bigmix.models.grouped import array_of
 from bigmix.models.serialise import model_hash
 from bigmix.models.slopes import slope_tables
 from bigmix.plot.canvas import colours, matplotlib

@@ -12,9 +12,9 @@ import xarray as xr
 
 from bigmix import plot
 from bigmix.data.observations import Observations
-from bigmix.em.group_fit import REASONS
+from bigmix.groups.encoding import GroupModels
+from bigmix.groups.group_fit import REASONS
 from bigmix.models import HMM, Model
-from bigmix.models.group_models import GroupModels
 from bigmix.plot.canvas import matplotlib
 from bigmix.plot.distributions import draw_components, is_profile, names_of, numeric_variables, schema_of
 from bigmix.plot.groups import draw_groups

@@ -17,9 +17,9 @@ from bigmix.data.tabular.table import ROW
 from bigmix.data.tabular.text import Kind, text_columns_in, with_kinds
 from bigmix.data.time.timeline import DEFAULT_TIME, index_of_times, time_last
 from bigmix.errors import BigmixError, listing
+from bigmix.groups.array import ModelArray
 from bigmix.keywords import shows_keywords
 from bigmix.models import Model
-from bigmix.models.array import ModelArray
 from bigmix.models.base import scorer_of
 from bigmix.schema import EXACT_COLUMNS
 from bigmix.storage.location import PathLike

@@ -11,16 +11,16 @@ from bigmix.blocks.source import Source
 from bigmix.data.checksums import Checksums, checksums_along
 from bigmix.data.containers import SEQUENCE_DIM, Data
 from bigmix.data.covariates import with_columns
-from bigmix.data.groups import is_id, with_groups
 from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
 from bigmix.data.side_columns import aligned_with, as_labelled, spread_over
 from bigmix.data.time.ids import as_ids, places_among
 from bigmix.data.time.timeline import time_last
 from bigmix.data.variables import cleaned
+from bigmix.groups.index import GROUP_OF_CLASSES
+from bigmix.groups.matching import is_id, with_groups
+from bigmix.groups.scoring.emission import array_of
 from bigmix.kernels.memory import Integers
-from bigmix.models.grouped import array_of
-from bigmix.models.groups import GROUP_OF_CLASSES
 from bigmix.posterior.rows import WEIGHT
 
 Rows = Integers | slice

@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose
 
 import bigmix as bm
 from bigmix.data.tabular import partitions
-from bigmix.fitting import groups
+from bigmix.groups import trainer
 from tests.builders import blocks_of, draw, nightly_table, two_components, two_states
 from tests.rigs import DaskProcesses, with_own_disk
 
@@ -81,7 +81,7 @@ def test_an_unsorted_table(rng, tmp_path, on_cluster, monkeypatch, route):
 
 @pytest.mark.parametrize("layout", ["grid", "table"])
 def test_groups_across_chunks(rng, tmp_path, on_cluster, monkeypatch, layout):
-    monkeypatch.setattr(groups, "_NEVER_LARGE", 100)
+    monkeypatch.setattr(trainer, "_NEVER_LARGE", 100)
     x = rng.normal(size=(80, 6)) + 10 * np.arange(6)
     data = xr.Dataset({"x": (("time", "cell"), x)}, {"cell": np.arange(6)})
     if layout == "table":

@@ -8,7 +8,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigmix as bm
-from bigmix.fitting import groups as trainer
+from bigmix.groups import trainer
 from tests.builders import blocks_of, counted
 
 FITS = {"mixture": bm.fit_mixture, "hmm": bm.fit_hmm}

@@ -16,9 +16,9 @@ from bigmix.blocks.picking import values_at
 from bigmix.blocks.plan import sizes
 from bigmix.blocks.source import Source
 from bigmix.emissions.side_columns import PastColumn, SideColumn, Steps, carrying
+from bigmix.groups.scoring.emission import GroupedChain
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import HMM
-from bigmix.models.grouped import GroupedChain
 from bigmix.posterior.hmm.forward import Recursions
 from bigmix.posterior.hmm.scan import after_missing_steps
 

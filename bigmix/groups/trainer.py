@@ -9,23 +9,23 @@ import xarray as xr
 
 from bigmix.blocks.graphs import add_constant, compute_each, unique_name
 from bigmix.blocks.plan import rows_per_block
-from bigmix.blocks.regrouping import Capacity, regrouped_array, regrouped_table, with_groups_first
 from bigmix.data.containers import Data
-from bigmix.data.groups import numbers_in
 from bigmix.data.side_columns import vocabulary_in
 from bigmix.em.em import NO_OBSERVATIONS
-from bigmix.em.group_fit import GroupFit, Outcome, Progress, troubles
 from bigmix.emissions.base import Vocabulary
 from bigmix.errors import BigmixError, NoObservationsError
-from bigmix.fitting.group_task import GroupTask, fit_block, read_outcomes, write_outcomes
 from bigmix.fitting.options import by_of
 from bigmix.fitting.problem import FitProblem, require_parameters
 from bigmix.fitting.trainer import Trainer
+from bigmix.groups.array import ModelArray, models_of
+from bigmix.groups.batch import Batch
+from bigmix.groups.block import GroupTask, fit_block, read_outcomes, write_outcomes
+from bigmix.groups.encoding import GroupModels
+from bigmix.groups.group_fit import GroupFit, Outcome, Progress, troubles
+from bigmix.groups.index import GROUP, Groups
+from bigmix.groups.matching import numbers_in
+from bigmix.groups.regrouping.tables import Capacity, regrouped_array, regrouped_table, with_groups_first
 from bigmix.models import Model
-from bigmix.models.array import ModelArray, models_of
-from bigmix.models.batch import Batch
-from bigmix.models.group_models import GroupModels
-from bigmix.models.groups import GROUP, Groups
 from bigmix.models.serialise import checksum
 from bigmix.models.spec import ModelSpec
 from bigmix.posterior.categories import columns_of

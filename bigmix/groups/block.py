@@ -8,12 +8,9 @@ from typing import Any
 import numpy as np
 
 from bigmix.blocks.graphs import IS_IN_TASK
-from bigmix.blocks.regrouping import Members
 from bigmix.blocks.source import Places, Source
 from bigmix.em.compiled.eligibility import Reach, reach_of
 from bigmix.em.fit import Fit
-from bigmix.em.group_fit import CODES, FIGURES, Outcome
-from bigmix.em.groups import Observed, fit_at_once, in_order
 from bigmix.em.ordering import feature_ranks
 from bigmix.emissions.base import Form, Vocabulary
 from bigmix.emissions.parts import parts_of
@@ -23,10 +20,13 @@ from bigmix.fitting.prepare import prepare_with_all_features
 from bigmix.fitting.problem import FitProblem, with_initial
 from bigmix.fitting.search import Candidate, polish, search
 from bigmix.fitting.trainer import fit_candidates
+from bigmix.groups.batch import Batch
+from bigmix.groups.compiled_search import Observed, fit_at_once, in_order
+from bigmix.groups.group_fit import CODES, FIGURES, Outcome
+from bigmix.groups.index import GROUP
+from bigmix.groups.regrouping.tables import Members
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import MODEL_KINDS, Model
-from bigmix.models.batch import Batch
-from bigmix.models.groups import GROUP
 from bigmix.models.spec import ModelSpec, spec_of
 from bigmix.posterior.categories import decoded
 from bigmix.posterior.rows import WEIGHT

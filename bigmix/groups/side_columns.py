@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import xarray as xr
 
 from bigmix.data.data_column import Context, DataColumn, Layouts
-from bigmix.data.groups import groups_in, is_id, with_groups
 from bigmix.data.observations import Observations
 from bigmix.emissions.side_columns import Consumer
 from bigmix.errors import BigmixError, listing
+from bigmix.groups.encoding import GroupModels
+from bigmix.groups.index import GROUP_OF_CLASSES
+from bigmix.groups.matching import groups_in, is_id, with_groups
+from bigmix.groups.scoring.emission import array_of
 from bigmix.models import Model
-from bigmix.models.group_models import GroupModels
-from bigmix.models.grouped import array_of
-from bigmix.models.groups import GROUP_OF_CLASSES
 from bigmix.models.spec import ModelSpec
 from bigmix.schema import Label
 

@@ -20,8 +20,8 @@ from bigmix.data.time.timeline import Timeline, column_along
 from bigmix.data.weights import by_sequence
 from bigmix.errors import BigmixError, listing
 from bigmix.float_labels import rounded_all
+from bigmix.groups.index import GROUP, GROUP_OF_CLASSES, Groups, dim_of
 from bigmix.kernels.memory import Array, Floats, Integers
-from bigmix.models.groups import GROUP, GROUP_OF_CLASSES, Groups, dim_of
 
 
 def is_id(dataset: xr.Dataset, by: Sequence[str]) -> bool:

@@ -15,15 +15,15 @@ from bigmix.emissions.effects import design_of
 from bigmix.emissions.gaussian import Gaussian
 from bigmix.emissions.poisson import Poisson, distribution_at, log_peaks_of
 from bigmix.emissions.side_columns import Extras, SideColumn
+from bigmix.groups.batch import Batch
+from bigmix.groups.encoding import GroupModels
+from bigmix.groups.index import GROUP, GROUP_OF_CLASSES
 from bigmix.kernels.gaussian.grouped import grouped_exponents
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.kernels.simd import TILE_STEP
 from bigmix.models.base import Model
-from bigmix.models.batch import Batch
 from bigmix.models.chain import MarkovChain
 from bigmix.models.first_step import IS_FIRST
-from bigmix.models.group_models import GroupModels
-from bigmix.models.groups import GROUP, GROUP_OF_CLASSES
 from bigmix.models.hmm import HMM
 from bigmix.models.mixture import Mixture, Weights
 from bigmix.parameters import log_of

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bigmix.groups.array import ModelArray, models_of
+from bigmix.groups.batch import Batch, joined
 from bigmix.kernels.memory import Array, Floats, Integers
-from bigmix.models.array import ModelArray, models_of
-from bigmix.models.batch import Batch, joined
 
 REASONS = {
     "converged": "converged",

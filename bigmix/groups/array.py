@@ -12,12 +12,12 @@ import pandas as pd
 import xarray as xr
 
 from bigmix.errors import BigmixError, listing
+from bigmix.groups.batch import EXPECTED
+from bigmix.groups.encoding import GroupModels
+from bigmix.groups.index import dim_of
+from bigmix.groups.scoring.emission import joined_model
 from bigmix.kernels.memory import Array
 from bigmix.models.base import Model
-from bigmix.models.batch import EXPECTED
-from bigmix.models.group_models import GroupModels
-from bigmix.models.grouped import joined_model
-from bigmix.models.groups import dim_of
 from bigmix.models.maps import on_feature_dims
 from bigmix.models.predictor import Predictor, prediction
 from bigmix.models.serialise import decode

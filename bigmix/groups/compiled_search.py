@@ -8,13 +8,13 @@ import numpy as np
 import scipy
 
 from bigmix.em.compiled.layout import layout_of
+from bigmix.groups.batch import EXPECTED, Batch
 from bigmix.kernels.em import loop
 from bigmix.kernels.em.latent import LEAST_PROBABILITY
 from bigmix.kernels.groups import search
 from bigmix.kernels.groups.starts import N_UNIFORMS
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import Model
-from bigmix.models.batch import EXPECTED, Batch
 
 _MOST_ITERATIONS = 100_000
 

@@ -10,10 +10,10 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
+from bigmix.groups.batch import Batch
+from bigmix.groups.index import TAKEN, Groups
 from bigmix.kernels.memory import Integers
 from bigmix.models.base import Model
-from bigmix.models.batch import Batch
-from bigmix.models.groups import TAKEN, Groups
 from bigmix.schema import Schema
 
 _FORM = "form"

@@ -26,8 +26,8 @@ from bigmix.blocks.shuffle import add_shuffle
 from bigmix.blocks.sorting import Sorted
 from bigmix.blocks.source import Source
 from bigmix.emissions.base import Vocabulary
+from bigmix.groups.index import GROUP
 from bigmix.kernels.memory import Array, Integers
-from bigmix.models.groups import GROUP
 from bigmix.posterior.categories import encoded
 
 # The source's chunks that two blocks share are read by both.

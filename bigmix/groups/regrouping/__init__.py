@@ -1,0 +1,1 @@
+"""Blocks that hold whole groups, in bounded memory whatever the input's chunks."""
