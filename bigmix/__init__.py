@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from bigmix.api.open_data import open_data
     from bigmix.api.sample import sample
     from bigmix.api.score import log_likelihood, score
-    from bigmix.api.select import Selection, select
+    from bigmix.api.select import select
     from bigmix.api.standard_errors import standard_errors
     from bigmix.data.tables import to_table
     from bigmix.em.fit import Fit
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         VonMises,
     )
     from bigmix.errors import BigmixError, BigmixWarning
+    from bigmix.fitting.selection import Selection
     from bigmix.groups.array import ModelArray
     from bigmix.groups.group_fit import GroupFit
     from bigmix.models import HMM, Mixture
@@ -53,7 +54,8 @@ _MODULES = {
     "api.open_data": ["open_data"],
     "api.sample": ["sample"],
     "api.score": ["log_likelihood", "score"],
-    "api.select": ["Selection", "select"],
+    "api.select": ["select"],
+    "fitting.selection": ["Selection"],
     "api.standard_errors": ["standard_errors"],
     "emissions": [
         "Bernoulli",

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice, product
 from numbers import Real
 from typing import Any, Unpack
@@ -21,40 +21,14 @@ from bigmix.em.fit import Fit
 from bigmix.emissions.labelled import KNOWN_CLASS
 from bigmix.errors import BigmixError, BigmixWarning
 from bigmix.fitting.options import FitKeywords, Options
+from bigmix.fitting.selection import Selection
 from bigmix.fitting.trainer import Trainer
-from bigmix.groups.group_fit import CODES, GroupFit, Outcome, count_by_size
+from bigmix.groups.selection import select_in_groups
 from bigmix.groups.trainer import GroupTrainer, trainer_for
 from bigmix.keywords import shows_keywords
 from bigmix.models.spec import Family, ModelSpec
 
 _COLUMNS = ("log_likelihood", "n_parameters", "aic", "bic", "n_passes")
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Selection:
-    """Several fits, compared.
-
-    Attributes
-    ----------
-    table : a Dataset on `n_components` and `covariance_type`, with each fit's figures and its `model`
-    best : the `Fit` that `criterion` prefers; one that is not `healthy` only if none is. With `by`, the table has the
-        groups' dimensions first and no models, and `best` is a `GroupFit` with the best size for each group.
-    """
-
-    table: xr.Dataset
-    best: Any
-    criterion: str
-
-    def __getitem__(self, name: str) -> xr.DataArray:
-        return self.table[name]
-
-    def __repr__(self) -> str:
-        if isinstance(self.best, GroupFit):
-            counts = count_by_size(self.best)
-            return f"{self.criterion} chose\n{counts.rename('groups').to_frame().to_string()}\n\n{self.best!r}"
-        shown = self.table[self.criterion].to_pandas().to_string(float_format="{:.2f}".format)
-        heading = f"{self.criterion} of each candidate\n{shown}\n\nThe best is a {self.best.model!r}"
-        return "\n".join([heading, *self.best.warnings, *self.best.notes])
 
 
 def _table(fits: list[Any], sizes: list[int], types: list[str], held_out: dict[int, float]) -> xr.Dataset:
@@ -69,28 +43,6 @@ def _table(fits: list[Any], sizes: list[int], types: list[str], held_out: dict[i
     if held_out:
         columns["held_out"] = column(held_out.get(i, np.nan) for i in range(len(fits)))
     return xr.Dataset(columns, {"n_components": sizes, "covariance_type": types})
-
-
-def _of_groups(trainer: GroupTrainer, sizes: list[int], types: list[str], criterion: str) -> Selection:
-    each = [found._outcome if isinstance(found, GroupFit) else found for found in trainer.fits()]
-    columns = {name: [one.column(name) for one in each] for name in ("log_likelihood", "n_parameters")}
-    columns |= {name: [one.criterion(name) for one in each] for name in ("aic", "bic")}
-    columns |= {name: [one.column("reason") == CODES[name] for one in each] for name in ("converged", "collapsed")}
-    # Where no size can be fitted, the smallest says best why.
-    keys = np.broadcast_arrays(
-        np.repeat(sizes, len(types))[:, None],
-        np.nan_to_num(columns[criterion], nan=np.inf),
-        columns["collapsed"],
-        np.isnan(columns[criterion]),
-    )
-    chosen = np.lexsort(keys, axis=0)[0]
-    best = trainer.fit_of(Outcome.joined(one.where(chosen == i) for i, one in enumerate(each)))
-    shaped = {name: np.transpose(values).reshape(-1, len(sizes), len(types)) for name, values in columns.items()}
-    table = xr.Dataset(
-        {name: trainer.groups.labelled(values, "n_components", "covariance_type") for name, values in shaped.items()}
-    )
-    table = table.assign_coords(n_components=sizes, covariance_type=types).assign_attrs(criterion=criterion)
-    return Selection(table, warn_of(best), criterion)
 
 
 @shows_keywords(Options)
@@ -134,7 +86,9 @@ def select(
         raise BigmixError("held_out cannot be used with by. Choose by bic or aic.")
     trainer, test = trainer_for(spec, data, list(product(sizes, types)), keywords), None
     if isinstance(trainer, GroupTrainer):
-        return _of_groups(trainer, sizes, types, criterion)
+        selection = select_in_groups(trainer, sizes, types, criterion)
+        warn_of(selection.best)
+        return selection
     held_out = 0.2 if held_out is None and criterion == "held_out" else held_out
     if isinstance(held_out, Real):
         train, test = held_apart(

@@ -13,7 +13,6 @@ from bigmix.data.tabular.use import ColumnUse, in_their_case
 from bigmix.data.time.step import Step
 from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import BigmixError
-from bigmix.groups.side_columns import groups_of_model
 from bigmix.kernels.memory import Array
 from bigmix.models import Model
 from bigmix.models.spec import ModelSpec
@@ -85,7 +84,7 @@ class Roles:
         """
         model = subject if isinstance(subject, Model) else None
         remembered = model.schema.layout if model and model.schema else Layout()
-        columns = [*(subject.side_columns if subject else ()), *groups_of_model(subject), *columns]
+        columns = [*(subject.side_columns if subject else ()), *columns]
 
         ids = [*by]
         others = [*also]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import xarray as xr
 
+from bigmix.blocks.source import Source
 from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.emissions.side_columns import SideColumn
 from bigmix.kernels.memory import Array
@@ -61,6 +62,10 @@ class DataColumn(SideColumn):
     def attach_in_order(self, observations: Observations, context: Context) -> Observations:
         """Add it once an HMM's rows are in time order. That suits what is the same throughout a sequence."""
         return observations
+
+    def attach_for_checksums(self, source: Source, coords: xr.Dataset) -> Source:
+        """Add it to rows that an append compares with stored ones, if it decides their scores. They are not sorted."""
+        return source
 
 
 def data_columns_in(columns: Iterable[SideColumn]) -> list[DataColumn]:

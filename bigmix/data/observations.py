@@ -21,7 +21,6 @@ from bigmix.data.variables import taken
 from bigmix.emissions.base import Vocabulary
 from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import BigmixError, listing
-from bigmix.groups.index import Groups
 from bigmix.kernels.memory import Array
 from bigmix.models import Model
 from bigmix.models.terms import Terms
@@ -64,8 +63,6 @@ class Observations:
     """The model's covariates and lags, with the categories that the data has for those that are text."""
     n_labelled: int = 0
     """How many classes the known labels need."""
-    groups: Groups | None = None
-    """The groups of a fit with `by`."""
 
     @property
     def na_values(self) -> Sequence[str]:

@@ -15,7 +15,6 @@ from bigmix.data.time.timeline import in_time_order, time_last, warn_of_another_
 from bigmix.data.weights import SampleWeights
 from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import BigmixError
-from bigmix.groups.side_columns import groups_of_model
 from bigmix.models import Model
 from bigmix.models.spec import ModelSpec
 
@@ -45,8 +44,7 @@ def observe(
     """
     if unseen not in ("error", "missing"):
         raise BigmixError(f'unseen must be "error" or "missing", not {unseen!r}.')
-    call_columns = (*groups_of_model(subject), *side_columns)
-    request = DataRequest(data, keywords, subject, keep, only, call_columns)
+    request = DataRequest(data, keywords, subject, keep, only, side_columns)
     observations = observe_features(request)
     if not in_order:
         return observations
@@ -56,7 +54,7 @@ def observe(
 
     for column in data_columns:
         observations = column.attach_to_input(observations, context)
-    observations = _with_built_columns(observations, [*observations.side_columns, *call_columns])
+    observations = _with_built_columns(observations, [*observations.side_columns, *side_columns])
 
     if request.is_chain:
         observations = _in_time_order(observations, request)

@@ -14,11 +14,11 @@ from bigmix.data.observe import observe
 from bigmix.em.em import require_number
 from bigmix.emissions.base import Form
 from bigmix.emissions.covariance import covariance_fit_options
+from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import BigmixError, listing
 from bigmix.fitting.covariates import covariates_asked_for, require_same_covariates
-from bigmix.fitting.options import Options, by_of
+from bigmix.fitting.options import Options
 from bigmix.fitting.reduction import NO_REDUCTION, Reduction
-from bigmix.groups.side_columns import groups_to_fit
 from bigmix.keywords import require_known
 from bigmix.models import HMM, Model
 from bigmix.models.spec import ModelSpec
@@ -46,8 +46,12 @@ class FitProblem:
         data: Data,
         sizes_and_types: Sequence[tuple[int, str]],
         keywords: Mapping[str, Any],
+        side_columns: Sequence[SideColumn] = (),
     ) -> Self:
-        """Check a call's arguments. Each keyword belongs to the layout, to the `Options`, or to a family."""
+        """Check a call's arguments. Each keyword belongs to the layout, to the `Options`, or to a family.
+
+        `side_columns` are those that the caller needs, beside the model's own.
+        """
         family_defaults = subject.fit_options if isinstance(subject, ModelSpec) else {}
         for _, covariance_type in sizes_and_types:
             family_defaults = {**family_defaults, **covariance_fit_options(covariance_type)}
@@ -62,8 +66,7 @@ class FitProblem:
         forms = [Form(int(size), name, options.n_mix, family_options) for size, name in sizes_and_types]
 
         subject = _with_options(subject, options)
-        side_columns = [*label_columns(options.labels), *groups_to_fit(by_of(options.by))]
-        observations = observe(data, layout, subject, side_columns=side_columns)
+        observations = observe(data, layout, subject, side_columns=[*label_columns(options.labels), *side_columns])
         observations.require_classes(_largest_size(subject, forms))
         return cls(subject, observations, options, forms)
 

@@ -1,5 +1,7 @@
 """A whole fit: its four stages in turn, and the checkpoint that lets it resume."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -44,15 +46,21 @@ class Trainer:
 
     def fits(self) -> list[Any]:
         """Run with the checkpoint that the options name, and remove it at the end."""
+        with self.checkpointing(self.fingerprint) as checkpoint:
+            return self.run(checkpoint)
+
+    @contextmanager
+    def checkpointing(self, fingerprint: Callable[[], str | None]) -> Iterator[Checkpoint]:
+        """Open the checkpoint that the options name, and remove it if the work succeeds or the input changes."""
         folder = self.problem.options.checkpoint
         if folder is None:
-            return self.run(Checkpoint())
+            yield Checkpoint()
+            return
 
-        checkpoint = Checkpoint(Location.of(folder), self.fingerprint())
+        checkpoint = Checkpoint(Location.of(folder), fingerprint())
         with self.snapshot.watching(checkpoint.discard):
-            fits = self.run(checkpoint)
+            yield checkpoint
         checkpoint.discard()
-        return fits
 
     @cached_property
     def snapshot(self) -> "Snapshot":

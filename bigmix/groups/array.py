@@ -2,25 +2,27 @@
 
 import datetime
 import html
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bigmix.errors import BigmixError, listing
-from bigmix.groups.batch import EXPECTED
-from bigmix.groups.encoding import GroupModels
-from bigmix.groups.index import dim_of
-from bigmix.groups.scoring.emission import joined_model
+from bigmix.groups import encoding
+from bigmix.groups.batch import EXPECTED, ModelBatch, largest_model, placement_of
+from bigmix.groups.index import GroupIndex, dim_of
+from bigmix.groups.placement import NO_MODEL, Placement
+from bigmix.groups.scoring.model import scorer_for
 from bigmix.kernels.memory import Array
 from bigmix.models.base import Model
 from bigmix.models.maps import on_feature_dims
 from bigmix.models.predictor import Predictor, prediction
 from bigmix.models.serialise import decode
+from bigmix.schema import Schema
 
 
 class ModelArray(Predictor):
@@ -29,70 +31,91 @@ class ModelArray(Predictor):
     `score`, `log_likelihood`, `impute`, `refine`, `append` and `save` take it in the place of a model.
     """
 
-    def __init__(self, models: GroupModels) -> None:
-        self._models, self._groups, self.schema = models, models.groups, models.schema
+    def __init__(self, index: GroupIndex, batches: Sequence[ModelBatch], schema: Schema) -> None:
+        names_in_use: set[str] = set()
+        for batch in batches:
+            names_in_use.update(batch.dims, *batch.dims.values())
+        self.index = index.avoiding(names_in_use)
+        self.batches = tuple(batches)
+        self.schema = schema
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ModelArray, (self._models,)
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+        """Leave what is cached out of a pickle."""
+        return type(self), (self.index, self.batches, self.schema)
 
     @property
     def by(self) -> tuple[str, ...]:
-        return self._groups.by
+        return self.index.by
 
     @property
     def kind(self) -> str:
-        return self._models.like.kind
+        return self.representative.kind
 
     @property
     def n_components(self) -> int:
         """The most that a group has."""
-        return self._models.like.n_components
+        return self.representative.n_components
+
+    @cached_property
+    def representative(self) -> Model:
+        """A model of the largest size, to ask about what all groups share."""
+        return largest_model(self.batches).replace(schema=self.schema)
+
+    @cached_property
+    def placement(self) -> Placement:
+        return placement_of(self.batches, self.index.size)
 
     @cached_property
     def scorer(self) -> Model:
-        """One model whose parameters go by each row's group."""
-        return joined_model(self._models)
+        """One model whose parameters go by each row's group, so that scoring need not regroup the data."""
+        return scorer_for(self.index, self.batches, self.schema)
 
     def output_of(self, x: Any, output: str, layout: Mapping[str, Any]) -> Array:
+        """Compute one output on all threads, since data with many groups is seldom small."""
         return prediction().answer_in_blocks(self, x, output, layout)
-
-    def _model_of(self, numbers: xr.DataArray) -> Model:
-        if numbers.ndim:
-            raise BigmixError(f"Choose one group: give one value of each of {listing(self.by)}.")
-        batch, position = self._models.places[:, int(numbers)]
-        if batch < 0:
-            place = self._groups.place_of(int(numbers))
-            raise BigmixError(f"The group {place} has no model: it was empty, or could not be fitted. See stop_reason.")
-        layout = self.schema.layout
-        own = replace(layout, sequence=None) if layout.sequence in self.by else layout
-        return self._models.batches[batch].model(position).replace(schema=replace(self.schema, layout=own))
-
-    def _numbers(self, indexers: Mapping[str, Any]) -> tuple[xr.DataArray, dict[str, Any]]:
-        if unknown := [name for name in indexers if dim_of(name) not in self._groups.dims]:
-            raise BigmixError(f"The groups go by {listing(self.by)}, not by {listing(unknown)}.")
-        return self._all_numbers, {dim_of(name): value for name, value in indexers.items()}
-
-    @cached_property
-    def _all_numbers(self) -> xr.DataArray:
-        return self._groups.labelled(np.arange(self._groups.size))
 
     def sel(self, indexers: Mapping[str, Any] | None = None, method: str | None = None, **more: Any) -> Model:
         """One group's plain model, by its coordinates or its id. `method` is xarray's, such as "nearest"."""
-        numbers, chosen = self._numbers({**(indexers or {}), **more})
-        chosen = {dim: _as_label(value, numbers[dim].dtype) for dim, value in chosen.items()}
+        requested = self._on_dims({**(indexers or {}), **more})
+        labels = {dim: _as_label(value, self._numbers[dim].dtype) for dim, value in requested.items()}
         try:
-            return self._model_of(numbers.sel(chosen, method=method))
+            return self._model_of(self._numbers.sel(labels, method=method))
         except KeyError:
-            raise BigmixError(f"There is no group {listing([f'{k}={v}' for k, v in chosen.items()])}.") from None
+            places = [f"{dim}={label}" for dim, label in labels.items()]
+            raise BigmixError(f"There is no group {listing(places)}.") from None
 
     def isel(self, indexers: Mapping[str, Any] | None = None, **more: Any) -> Model:
         """One group's plain model, by its positions."""
-        numbers, chosen = self._numbers({**(indexers or {}), **more})
-        return self._model_of(numbers.isel(chosen))
+        return self._model_of(self._numbers.isel(self._on_dims({**(indexers or {}), **more})))
+
+    @cached_property
+    def _numbers(self) -> xr.DataArray:
+        return self.index.labelled(np.arange(self.index.size))
+
+    def _on_dims(self, indexers: Mapping[str, Any]) -> dict[str, Any]:
+        unknown = [name for name in indexers if dim_of(name) not in self.index.dims]
+        if unknown:
+            raise BigmixError(f"The groups go by {listing(self.by)}, not by {listing(unknown)}.")
+        return {dim_of(name): value for name, value in indexers.items()}
+
+    def _model_of(self, chosen: xr.DataArray) -> Model:
+        if chosen.ndim:
+            raise BigmixError(f"Choose one group: give one value of each of {listing(self.by)}.")
+        number = int(chosen)
+        batch = self.placement.batch[number]
+        if batch == NO_MODEL:
+            place = self.index.describe(number)
+            raise BigmixError(f"The group {place} has no model: it was empty, or could not be fitted. See stop_reason.")
+
+        model = self.batches[batch].model(self.placement.position[number])
+        layout = self.schema.layout
+        # One group's data need not hold the id that it was chosen by.
+        sequence = None if layout.sequence in self.by else layout.sequence
+        return model.replace(schema=replace(self.schema, layout=replace(layout, sequence=sequence)))
 
     def to_dataset(self) -> xr.Dataset:
         """As a model's, with the groups' dimensions first. It is NaN where a group has no such parameter."""
-        return self._models.to_dataset()
+        return encoding.to_dataset(self.index, self.batches, self.schema)
 
     @property
     def parameters(self) -> xr.Dataset:
@@ -100,32 +123,37 @@ class ModelArray(Predictor):
         dataset = self.to_dataset()
         if EXPECTED in dataset and "means" not in dataset:
             dataset["means"] = dataset[EXPECTED]
-        return on_feature_dims(dataset, self.schema, {}) if self.schema.layout.feature_dims else dataset
+        if not self.schema.layout.feature_dims:
+            return dataset
+        return on_feature_dims(dataset, self.schema, {})
 
     def __repr__(self) -> str:
-        sizes = ", ".join(f"{name}: {size:,}" for name, size in zip(self.by, self._groups.shape, strict=True))
-        n_fitted = sum(len(batch.groups) for batch in self._models.batches)
-        at_most = "up to " * (len({b.like.n_components for b in self._models.batches}) > 1)
-        return (
-            f"ModelArray ({sizes}): {n_fitted:,} models\n{self._models.like._title().replace(': ', f': {at_most}', 1)}"
-        )
+        sizes = ", ".join(f"{name}: {size:,}" for name, size in zip(self.by, self.index.shape, strict=True))
+        n_models = sum(len(batch) for batch in self.batches)
+        title = self.representative.title
+        if len({batch.representative.n_components for batch in self.batches}) > 1:
+            title = title.replace(": ", ": up to ", 1)
+        return f"ModelArray ({sizes}): {n_models:,} models\n{title}"
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
 
 
-def _as_label(value: Any, dtype: np.dtype) -> Any:
-    """As a fit stores it."""
-    if dtype.kind == "M" and isinstance(value, datetime.date | pd.Period):
-        return pd.Timestamp(value.start_time if isinstance(value, pd.Period) else value).to_datetime64()
-    return str(value) if isinstance(value, pd.Interval) else value
+def _as_label(value: object, dtype: np.dtype) -> object:
+    """Convert a date, a period or an interval to the type in which a fit stores it."""
+    if dtype.kind == "M" and isinstance(value, pd.Period):
+        return value.start_time.to_datetime64()
+    if dtype.kind == "M" and isinstance(value, datetime.date):
+        return pd.Timestamp(value).to_datetime64()
+    if isinstance(value, pd.Interval):
+        return str(value)
+    return value
 
 
 def decode_model_or_array(dataset: xr.Dataset, description: dict[str, Any]) -> Model | ModelArray:
-    if "groups" in description:
-        return ModelArray(GroupModels.decode(dataset, description))
-    return decode(dataset, description)
-
-
-def models_of(array: ModelArray) -> GroupModels:
-    return array._models
+    """Make what a model file holds."""
+    if "groups" not in description:
+        return decode(dataset, description)
+    index = encoding.decode_index(dataset, description)
+    batches = encoding.decode_batches(dataset, description)
+    return ModelArray(index, batches, Schema.from_record(description["schema"]))

@@ -1,109 +1,139 @@
-"""Many models of one form, as arrays with a first axis for the models."""
+"""Many models of one form, held as arrays whose first axis runs over the models."""
 
-import copy
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from bigmix.kernels.memory import Floats, Integers
+from bigmix.groups.covariates import take_centres, with_centres
+from bigmix.groups.placement import NO_MODEL, Placement
+from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models.base import Model
 from bigmix.models.serialise import decode
 
 EXPECTED = "expected_value"
+"""The array of each class's means. It is no parameter, but keeping it spares making a model for each group."""
 
-
-def _effects_in(description: Any) -> Iterator[dict[str, Any]]:
-    """Those of the latent process come first, as its slopes do."""
-    if isinstance(description, dict) and "effects" in description:
-        yield description["effects"]
-    for each in (
-        description.values() if isinstance(description, dict) else description if isinstance(description, list) else ()
-    ):
-        yield from _effects_in(each)
+_CLASS_DIMS = ("component", "state", "next_state")
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class ModelBatch:
+    """The models of some groups, which differ only in the values of their parameters."""
+
     description: dict[str, Any]
-    """As in a model file, but with no schema, and with the centres of covariates among the arrays."""
+    """What the models share, as in a model file. It has no schema, and the centres of covariates are in `arrays`."""
     dims: dict[str, tuple[str, ...]]
+    """The dimensions of each array, after the first axis."""
     arrays: dict[str, Floats]
-    groups: Integers
-    """The group of each model, in rising order."""
+    numbers: Integers
+    """The number of each model's group, in rising order."""
 
     @classmethod
-    def of(cls, model: Model, group: int) -> Self:
+    def of(cls, model: Model, number: int) -> Self:
+        """Make a batch of one model."""
         dataset, description = model.replace(schema=None).encode()
-        arrays = {str(name): (array.dims, array.values) for name, array in dataset.items()}
-        of_slopes = [own[-1] for own, _ in arrays.values() if str(own[-1]).endswith("covariate")]
-        for dim, effects in zip(of_slopes, _effects_in(description), strict=False):
-            arrays |= {f"{dim}_{key}": ((dim,), np.array(effects.pop(key))) for key in ("centre", "deviations")}
-        if EXPECTED in (whole := model.to_dataset()):
-            arrays[EXPECTED] = whole[EXPECTED].dims, whole[EXPECTED].values
-        dims = {name: tuple(map(str, own)) for name, (own, _) in arrays.items()}
-        stacked = {name: values[None] for name, (_, values) in arrays.items()}
-        return cls(json.loads(json.dumps(description)), dims, stacked, np.array([group]))
+        variables = {str(name): array.variable for name, array in dataset.items()}
+        variables |= take_centres(description, variables)
+        shown = model.to_dataset()
+        if EXPECTED in shown:
+            variables[EXPECTED] = shown[EXPECTED].variable
 
-    def model(self, i: int) -> Model:
-        """With no schema."""
-        arrays, description = {name: values[i] for name, values in self.arrays.items()}, self.description
-        if of_slopes := [name.removesuffix("_centre") for name in self.dims if name.endswith("covariate_centre")]:
-            description = copy.deepcopy(description)
-            for dim, effects in zip(of_slopes, _effects_in(description), strict=True):
-                effects.update({key: arrays[f"{dim}_{key}"] for key in ("centre", "deviations")})
-        return decode(arrays, description)
+        dims = {name: tuple(map(str, variable.dims)) for name, variable in variables.items()}
+        arrays = {name: variable.values[None] for name, variable in variables.items()}
+        # Tuples become lists, so that the description is the same after a checkpoint or a file.
+        return cls(json.loads(json.dumps(description)), dims, arrays, np.array([number]))
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def model(self, position: int) -> Model:
+        """Make one of the models. It has no schema."""
+        arrays = {name: values[position] for name, values in self.arrays.items()}
+        return decode(arrays, with_centres(self.description, {name: arrays[name] for name in self.dims}))
 
     @cached_property
-    def like(self) -> Model:
-        """One of them, for all that they share."""
+    def representative(self) -> Model:
+        """One of the models, to ask about what they all share."""
         return self.model(0)
 
     @property
     def form(self) -> str:
+        """A text that is the same for two batches only if they can be joined."""
         shapes = {name: values.shape[1:] for name, values in self.arrays.items()}
         return json.dumps([self.description, shapes], sort_keys=True)
 
-    def take(self, which: Any) -> Self:
-        return replace(
-            self, arrays={name: each[which] for name, each in self.arrays.items()}, groups=self.groups[which]
-        )
+    def take(self, which: Array) -> Self:
+        """Keep some of the models, chosen by their positions or by a mask."""
+        arrays = {name: values[which] for name, values in self.arrays.items()}
+        return replace(self, arrays=arrays, numbers=self.numbers[which])
+
+    def positions_of(self, numbers: Integers) -> Integers:
+        """Find the position of each group's model, or `NO_MODEL` if it is not in this batch."""
+        nearest = self.numbers.searchsorted(numbers).clip(max=len(self) - 1)
+        return np.where(self.numbers[nearest] == numbers, nearest, NO_MODEL)
+
+    def with_classes_in_order(self, feature_ranks: Sequence[int]) -> Self:
+        """Number each model's classes as a fresh fit does: by the mean of the first ranked feature, then the next."""
+        means = self.arrays[EXPECTED][..., feature_ranks]
+        order = np.lexsort(np.moveaxis(means, -1, 0)[::-1])
+
+        arrays = dict(self.arrays)
+        for name, dims in self.dims.items():
+            for axis, dim in enumerate(dims, start=1):
+                if dim in _CLASS_DIMS:
+                    other_axes = [other for other in range(1, len(dims) + 1) if other != axis]
+                    arrays[name] = np.take_along_axis(arrays[name], np.expand_dims(order, other_axes), axis)
+        return replace(self, arrays=arrays)
 
     def record(self) -> dict[str, Any]:
-        """For a checkpoint. The lists keep their order."""
+        """Give the batch as a checkpoint stores it."""
         return {
             "description": self.description,
             "dims": list(self.dims.items()),
             "arrays": self.arrays,
-            "groups": self.groups,
+            "numbers": self.numbers,
         }
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
-        return cls(
-            record["description"],
-            {name: tuple(own) for name, own in record["dims"]},
-            record["arrays"],
-            record["groups"],
-        )
+        dims = {name: tuple(names) for name, names in record["dims"]}
+        return cls(record["description"], dims, record["arrays"], record["numbers"])
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Batch, (self.description, self.dims, self.arrays, self.groups)
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+        """Leave the cached model out of a pickle."""
+        return type(self), (self.description, self.dims, self.arrays, self.numbers)
 
 
-def joined(batches: Iterable[Batch]) -> list[Batch]:
-    """One for each form, in an order that depends on nothing else."""
-    by_form: dict[str, list[Batch]] = {}
-    for batch in (batch for batch in batches if len(batch.groups)):
-        by_form.setdefault(batch.form, []).append(batch)
-    return [_stacked(each) for _, each in sorted(by_form.items())]
+def merged(batches: Iterable[ModelBatch]) -> list[ModelBatch]:
+    """Join the batches of each form. The order of the result depends on the forms alone."""
+    by_form: dict[str, list[ModelBatch]] = {}
+    for batch in batches:
+        if len(batch):
+            by_form.setdefault(batch.form, []).append(batch)
+    return [_concatenated(by_form[form]) for form in sorted(by_form)]
 
 
-def _stacked(each: Sequence[Batch]) -> Batch:
-    groups = np.concatenate([batch.groups for batch in each])
-    arrays = {name: np.concatenate([batch.arrays[name] for batch in each]) for name in each[0].arrays}
-    whole = replace(each[0], arrays=arrays, groups=groups)
-    return whole if (np.diff(groups) > 0).all() else whole.take(groups.argsort())
+def _concatenated(batches: Sequence[ModelBatch]) -> ModelBatch:
+    first = batches[0]
+    numbers = np.concatenate([batch.numbers for batch in batches])
+    arrays = {name: np.concatenate([batch.arrays[name] for batch in batches]) for name in first.arrays}
+    whole = replace(first, arrays=arrays, numbers=numbers)
+    is_in_order = (np.diff(numbers) > 0).all()
+    return whole if is_in_order else whole.take(numbers.argsort())
+
+
+def largest_model(batches: Iterable[ModelBatch]) -> Model:
+    """Give a model with the most classes. After a selection, groups differ in size."""
+    return max((batch.representative for batch in batches), key=lambda model: model.n_components)
+
+
+def placement_of(batches: Sequence[ModelBatch], n_groups: int) -> Placement:
+    placement = Placement(np.full(n_groups, NO_MODEL), np.full(n_groups, NO_MODEL), len(batches))
+    for i, batch in enumerate(batches):
+        placement.batch[batch.numbers] = i
+        placement.position[batch.numbers] = np.arange(len(batch))
+    return placement

@@ -1,272 +1,226 @@
-"""The fits of the groups of one block, to the end."""
+"""The work of one task: the fits of a block's groups, to the end.
+
+Groups that plainly cannot be fitted are set aside. The compiled search takes those that it can, and each of the rest
+has an ordinary fit.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from bigmix.blocks.graphs import IS_IN_TASK
 from bigmix.blocks.source import Places, Source
 from bigmix.em.compiled.eligibility import Reach, reach_of
-from bigmix.em.fit import Fit
 from bigmix.em.ordering import feature_ranks
-from bigmix.emissions.base import Form, Vocabulary
-from bigmix.emissions.parts import parts_of
+from bigmix.emissions.base import Form
+from bigmix.emissions.poisson import Poisson
 from bigmix.emissions.side_columns import has_evidence
-from bigmix.errors import BigmixError, ObservationError
-from bigmix.fitting.prepare import prepare_with_all_features
-from bigmix.fitting.problem import FitProblem, with_initial
-from bigmix.fitting.search import Candidate, polish, search
-from bigmix.fitting.trainer import fit_candidates
-from bigmix.groups.batch import Batch
-from bigmix.groups.compiled_search import Observed, fit_at_once, in_order
-from bigmix.groups.group_fit import CODES, FIGURES, Outcome
-from bigmix.groups.index import GROUP
-from bigmix.groups.regrouping.tables import Members
-from bigmix.kernels.memory import Array, Floats, Integers
-from bigmix.models import MODEL_KINDS, Model
-from bigmix.models.spec import ModelSpec, spec_of
+from bigmix.fitting.problem import with_initial
+from bigmix.groups.batch import ModelBatch
+from bigmix.groups.compiled_search import fit_at_once
+from bigmix.groups.outcome import CODES, Figures, Outcome, write_outcomes
+from bigmix.groups.placement import NO_MODEL
+from bigmix.groups.regrouping.parts import Members, sequence_edges_within
+from bigmix.groups.rows import GroupRows
+from bigmix.groups.screening import NO_FAULT, plain_faults
+from bigmix.groups.task import GroupTask
+from bigmix.kernels.memory import Array, Integers
+from bigmix.models import Model
 from bigmix.posterior.categories import decoded
 from bigmix.posterior.rows import WEIGHT
-from bigmix.storage import records
-from bigmix.storage.checkpoint import Checkpoint
 from bigmix.storage.location import Location
 
-# The compiled search stops at this share of `tol`, since there is no slow step on the whole data to spare.
-_FINER = 0.01
 # A larger count costs the compiled likelihood its last digits.
 _LARGEST_COUNT = 1e4
-_NO_REASON = -1
-
-
-def _outcome(group: int, result: Fit | BigmixError) -> Outcome:
-    if isinstance(result, BigmixError):
-        text = f"a value {result.problem}" if isinstance(result, ObservationError) else str(result)
-        reason = result.reason
-        return Outcome(
-            np.array([group]),
-            np.array([[CODES[reason], np.nan, 0, np.nan, np.nan]]),
-            [],
-            [(group, text)] * (reason != "empty"),
-        )
-    figures = [
-        CODES[result.stop_reason if result.healthy else "collapsed"],
-        *(getattr(result, name) for name in FIGURES[1:]),
-    ]
-    return Outcome(np.array([group]), np.array([figures], float), [Batch.of(result.model, group)])
-
-
-@dataclass(frozen=True)
-class GroupTask:
-    """What all groups share. The problem's source has no rows."""
-
-    problem: FitProblem
-    vocabularies: Sequence[Vocabulary]
-    is_from_array: bool
-    """Whether each group has a start of its own. One that lacks it is fitted afresh."""
-
-    @property
-    def forms(self) -> Sequence[Form | None]:
-        return self.problem.forms or [None]
-
-    def like(self, form: Form | None) -> Model | None:
-        """A model of that form, if the compiled search serves."""
-        problem, subject, options = self.problem, self.problem.subject, self.problem.options
-        is_plain = not (options.fixed or options.align_to or problem.observations.side_columns)
-        if not is_plain or options.standardize or options.pca is not None:
-            return None
-        if isinstance(subject, ModelSpec):
-            if subject.family not in ("gaussian", "poisson") or form is None:
-                return None
-            features = problem.observations.features
-            emission = subject.neutral(features, np.ones((1, len(features))), self.vocabularies, form)
-            kind = MODEL_KINDS[subject.kind]
-            subject = kind.of(kind.latent_type.uniform(form.n_components), emission)
-        return None if reach_of(subject, options.settings) is Reach.NONE else subject
-
-    def start_of(self, group: int, starts: Sequence[Batch]) -> Model | None:
-        if not self.is_from_array:
-            return self.problem.subject if isinstance(self.problem.subject, Model) else None
-        found = ((batch, int(batch.groups.searchsorted(group))) for batch in starts)
-        return next((batch.model(i) for batch, i in found if group in batch.groups[i : i + 1]), None)
-
-    def alone(
-        self, group: int, source: Source, form: Form | None, start: Model | None, checkpoint: Checkpoint
-    ) -> Outcome:
-        """The ordinary fit; from `start`, if there is one."""
-        problem, observations = self.problem, replace(self.problem.observations, source=source.with_extra(GROUP, None))
-        subject, options, forms = start or problem.subject, problem.options, [form] if form else []
-        if start is not None:
-            subject, forms = with_initial(start, options), []
-        elif self.is_from_array:
-            assert isinstance(subject, Model)
-            subject, forms, found = spec_of(subject)
-            options = replace(options, **found, fixed=options.fixed_values or None)
-        try:
-            prepared = prepare_with_all_features(FitProblem(subject, observations, options, forms), checkpoint)
-            candidates: list[Candidate | BigmixError]
-            if start is not None and form is not None:
-                candidates = [polish(prepared)]
-            else:
-                candidates = search(prepared, self.vocabularies)
-            return _outcome(group, fit_candidates(prepared, candidates)[0])
-        except BigmixError as error:
-            return _outcome(group, error)
-
-    def run(self, columns: Sequence[Array], members: Members, starts: Sequence[Batch]) -> list[Outcome]:
-        token = IS_IN_TASK.set(True)
-        try:
-            block = _Block(self, columns, members, starts)
-            return [block.fit(form) for form in self.forms]
-        finally:
-            IS_IN_TASK.reset(token)
-
-
-def read_outcomes(file: Location | None) -> list[Outcome] | None:
-    stored = None if file is None else records.read(file)
-    return None if stored is None else [Outcome.from_record(record) for record in stored]
-
-
-def write_outcomes(file: Location | None, outcomes: Sequence[Outcome]) -> None:
-    if file is not None:
-        file.write(records.dumps([each.record() for each in outcomes]))
 
 
 def fit_block(
-    columns: Sequence[Array], task: GroupTask, members: Members, starts: Sequence[Batch], file: Location | None
+    columns: Sequence[Array], task: GroupTask, members: Members, starts: Sequence[ModelBatch], file: Location | None
 ) -> list[Outcome]:
-    outcomes = task.run(columns, members, starts)
+    """Give the outcome of each form, and keep those in the checkpoint's `file`."""
+    # The ordinary fits must do their work here, and not send it back to the scheduler.
+    token = IS_IN_TASK.set(True)
+    try:
+        block = _Block(task, columns, members, starts)
+        outcomes = [block.fit(form) for form in task.forms]
+    finally:
+        IS_IN_TASK.reset(token)
     write_outcomes(file, outcomes)
     return outcomes
 
 
 class _Block:
-    def __init__(self, task: GroupTask, columns: Sequence[Array], members: Members, starts: Sequence[Batch]) -> None:
-        self._task, self._members, self._starts, self._like = task, members, starts, task.problem.observations.source
-        self._arrays = columns[: len(self._like.arrays)]
-        self._extras = dict(zip(self._like.extras, columns[len(self._arrays) :], strict=True))
-        n, values = len(members.groups), np.vstack([each.T for each in self._arrays], dtype=float)
-        weights = self._extras[WEIGHT][:, 0].astype(float) if WEIGHT in self._extras else np.ones(values.shape[1])
-        is_known = has_evidence({column: each.T for column, each in self._extras.items()}, len(weights))
-        is_seen = (~np.isnan(values).all(axis=0) | is_known) & (weights != 0)
-        for column in (column for name, column in self._extras.items() if name.when_missing == "skip"):
-            is_seen &= ~np.isnan(column).any(axis=1) | np.isinf(values).any(axis=0)
-        owners = np.repeat(np.arange(n), np.diff(members.edges))
-        every = Observed(np.ascontiguousarray(values), weights, owners, n, np.arange(len(weights)))
-        self._observed = every.where(is_seen)
-        self._counts = self._observed.counts
+    """Whole groups in memory. Masks and positions of groups run over `members.numbers`."""
 
-    def _any(self, holds: Any) -> Array:
-        """Of each group, given the observed rows."""
-        return np.bincount(self._observed.owners[holds], minlength=len(self._counts)) > 0
+    def __init__(
+        self, task: GroupTask, columns: Sequence[Array], members: Members, starts: Sequence[ModelBatch]
+    ) -> None:
+        self._task = task
+        self._problem = task.problem
+        self._members = members
+        self._starts = starts
 
-    @cached_property
-    def _ranges(self) -> tuple[Floats, Floats]:
-        """The least and the greatest value, (features, groups)."""
-        low, high = np.full((2, len(self._observed.values), len(self._counts)), np.nan)
-        firsts = (self._counts.cumsum() - self._counts)[self._counts > 0]
-        for out, operation in ((low, np.fmin), (high, np.fmax)) if len(firsts) else ():
-            out[:, self._counts > 0] = operation.reduceat(self._observed.values, firsts, axis=1)
-        return low, high
+        blank_source = task.problem.observations.source
+        n_arrays = len(blank_source.arrays)
+        self._arrays = columns[:n_arrays]
+        self._extras = dict(zip(blank_source.extras, columns[n_arrays:], strict=True))
+        self._rows = self._observed_rows()
 
-    def _reasons(self, k: Integers) -> Integers:
-        """Why a group cannot be fitted, where that is plain to see."""
-        (low, high), weights, subject = self._ranges, self._observed.weights, self._task.problem.subject
-        features = self._task.problem.observations.features
-        if isinstance(subject, ModelSpec):
-            families: Sequence[Any] = subject.families(features)
-        else:
-            families = [getattr(part, "emission", part) for part, _ in parts_of(subject.emission, features)]
-        is_real = all(family.traits.is_continuous for family in families)
-        has_no_count = all(each.family == "poisson" for each in families) & (high[: len(features)] == 0).all(axis=0)
-        faults = {
-            "empty": self._counts == 0,
-            "infinite": (np.isinf(low) | np.isinf(high)).any(axis=0),
-            "invalid": self._any(~((weights > 0) & (weights < np.inf))),
-            "too_few": self._counts < k,
-            "constant": (is_real | has_no_count) & ~(low < high)[: len(features)].any(axis=0),
-        }
-        return np.select(list(faults.values()), [CODES[name] for name in faults], _NO_REASON)
+    def _observed_rows(self) -> GroupRows:
+        """Gather the rows that a fit would count: with a value or a label, a weight, and each needed side column."""
+        values = np.ascontiguousarray(np.vstack([array.T for array in self._arrays], dtype=float))
+        n_rows = values.shape[1]
+        weights = self._extras[WEIGHT][:, 0].astype(float) if WEIGHT in self._extras else np.ones(n_rows)
 
-    def _source(self, i: Any) -> Source:
-        (start, stop), edges, arrays, first = self._members.edges[i : i + 2], self._members.sequence_edges, [], 0
-        for array in self._arrays:
-            arrays.append(
-                decoded(array[start:stop], self._task.vocabularies[first : (first := first + array.shape[1])])
-            )
-        edges = None if edges is None else edges[edges.searchsorted(start) : edges.searchsorted(stop) + 1] - start
-        extras = {name: column[start:stop] for name, column in self._extras.items()}
-        return Source(tuple(arrays), Places(("row",), {}, self._like.places.features), edges, extras)
+        has_value = ~np.isnan(values).all(axis=0)
+        has_label = has_evidence({column: numbers.T for column, numbers in self._extras.items()}, n_rows)
+        is_observed = (has_value | has_label) & (weights != 0)
+        for column, numbers in self._extras.items():
+            if column.when_missing == "skip":
+                # An infinite value is a fault even in a row that is skipped.
+                is_observed &= ~np.isnan(numbers).any(axis=1) | np.isinf(values).any(axis=0)
 
-    def _at_once(
-        self, like: Model, form: Form | None, starts: Batch | None, is_open: Array
-    ) -> tuple[list[Outcome], Array]:
-        """Of those open groups that the compiled search serves; and which they are."""
-        problem, options, observed = self._task.problem, self._task.problem.options, self._observed
-        is_complete, (low, high) = ~np.isnan(observed.values).any(axis=0), self._ranges
-        # It has a free start, no penalty and no gaps. Then it finds only the start of the ordinary fit.
-        is_rough = self._any(~is_complete) | (reach_of(with_initial(like, options), options.settings) is Reach.START)
-        is_open = is_open & (2 * observed.sums(is_complete) > self._counts)
-        if hasattr(like.emission, "rates"):
-            is_open &= ~self._any((observed.values > np.floor(observed.values)).any(axis=0)) & ~(low < 0).any(axis=0)
-            is_rough |= (high > _LARGEST_COUNT).any(axis=0)
-        arrays = None
-        if starts is not None:
-            places = starts.groups.searchsorted(self._members.groups).clip(max=len(starts.groups) - 1)
-            has_zero = np.any(
-                [(starts.arrays[n] == 0).reshape(len(starts.groups), -1).any(axis=1) for n in like.dimensions], axis=0
-            )
-            is_open &= (starts.groups[places] == self._members.groups) & ~is_rough & ~has_zero[places]
-            arrays = {name: each[places[is_open]] for name, each in starts.arrays.items()}
-        if not is_open.any():
-            return [], is_open
-        own, tol = observed.where(is_complete).of_groups(is_open), options.tol * (1 if starts else _FINER)
-        fitted = fit_at_once(
-            like, own, self._members.sequence_edges, arrays, options.max_iter, tol, options.seed, options.n_init
-        )
-        chosen, template = np.flatnonzero(is_open), Batch.of(like, 0)
-        batch = replace(
-            template, arrays={name: fitted.arrays[name] for name in template.dims}, groups=self._members.groups[chosen]
-        )
-        batch = batch if starts else in_order(batch, feature_ranks(problem.observations.features))
-        reasons = np.where(fitted.is_converged, CODES["converged"], CODES["max_iter"])
-        figures = np.column_stack(
-            [reasons, fitted.log_likelihood, own.counts, own.sums(own.weights), np.full(len(chosen), like.n_parameters)]
-        )
-        is_done = fitted.is_usual & ~is_rough[chosen]
-        outcomes = [Outcome(batch.groups[is_done], figures[is_done], [batch.take(is_done)])]
-        for j in np.flatnonzero(fitted.is_usual & ~is_done).tolist():
-            outcomes.append(
-                self._task.alone(
-                    int(batch.groups[j]), self._source(chosen[j]), form, batch.model(int(j)).softened(), Checkpoint()
-                )
-            )
-        is_open[chosen[~fitted.is_usual]] = False
-        return outcomes, is_open
+        n_groups = len(self._members.numbers)
+        owners = np.repeat(np.arange(n_groups), np.diff(self._members.edges))
+        return GroupRows(values, weights, owners, n_groups, np.arange(n_rows)).where(is_observed)
 
     def fit(self, form: Form | None) -> Outcome:
-        task, groups, subject = self._task, self._members.groups, self._task.problem.subject
-        sizes = np.full(len(groups), form.n_components if form else subject.n_components)  # type: ignore[union-attr]
-        for batch in self._starts:
-            sizes[np.isin(groups, batch.groups)] = batch.like.n_components
-        reasons = self._reasons(sizes)
-        is_open, nothing = reasons == _NO_REASON, np.full(len(groups), np.nan)
-        outcomes = [
-            Outcome(groups[~is_open], np.column_stack([reasons, nothing, self._counts, nothing, nothing])[~is_open], [])
-        ]
-        if (like := task.like(form)) is not None:
-            each: Sequence[Batch | None] = self._starts if task.is_from_array else [None]
-            if form is None and not task.is_from_array:
-                each = [replace(Batch.of(like, 0).take(np.zeros(len(groups), int)), groups=np.sort(groups))]
-            for starts in each:
-                found, is_done = self._at_once(starts.like if starts else like, form, starts, is_open)
-                outcomes, is_open = outcomes + found, is_open & ~is_done
-        for i in np.flatnonzero(is_open).tolist():
-            outcome = task.alone(
-                int(groups[i]), self._source(i), form, task.start_of(groups[i], self._starts), Checkpoint()
-            )
-            outcome.figures[0, FIGURES.index("n_observations")] = self._counts[i]
+        numbers = self._members.numbers
+        faults = plain_faults(self._rows, self._sizes(form), self._problem)
+        is_pending = faults == NO_FAULT
+        outcomes = [Outcome(Figures.without_models(numbers, faults, self._rows.counts).take(~is_pending))]
+
+        template = self._task.template(form)
+        if template is not None and form is not None:
+            outcomes += self._search_at_once(template, is_pending)
+        elif template is not None:
+            for starts in self._starts_to_refine(template):
+                outcomes += self._refine_at_once(starts, is_pending)
+
+        done = np.concatenate([outcome.figures.numbers for outcome in outcomes])
+        for i in np.flatnonzero(~np.isin(numbers, done)).tolist():
+            outcome = self._task.fit_one(int(numbers[i]), self._source_of(i), form, self._starts)
+            # A fit that failed has not counted its rows.
+            outcome.figures.n_observations[0] = self._rows.counts[i]
             outcomes.append(outcome)
         return Outcome.joined(outcomes)
+
+    def _sizes(self, form: Form | None) -> Integers:
+        """Give the number of classes that each group's model is to have."""
+        numbers = self._members.numbers
+        sizes = np.full(len(numbers), self._problem.largest_size if form is None else form.n_components)
+        for batch in self._starts:
+            sizes[np.isin(numbers, batch.numbers)] = batch.representative.n_components
+        return sizes
+
+    def _source_of(self, i: int) -> Source:
+        """Give one group's rows as the input had them, with its categories and its missing rows."""
+        start, stop = self._members.edges[i : i + 2]
+        arrays = []
+        first_feature = 0
+        for array in self._arrays:
+            features = slice(first_feature, first_feature + array.shape[1])
+            arrays.append(decoded(array[start:stop], self._task.vocabularies[features]))
+            first_feature = features.stop
+
+        places = Places(("row",), {}, self._problem.observations.source.places.features)
+        sequence_edges = sequence_edges_within(self._members.sequence_edges, start, stop)
+        extras = {column: values[start:stop] for column, values in self._extras.items()}
+        return Source(tuple(arrays), places, sequence_edges, extras)
+
+    def _starts_to_refine(self, model: Model) -> Sequence[ModelBatch]:
+        if self._task.refines_an_array:
+            return self._starts
+        numbers = np.sort(self._members.numbers)
+        copies = ModelBatch.of(model, 0).take(np.zeros(len(numbers), int))
+        return [replace(copies, numbers=numbers)]
+
+    @cached_property
+    def _is_complete(self) -> Array:
+        """Whether each observed row has every feature. The kernel sees no others."""
+        return np.asarray(~np.isnan(self._rows.values).any(axis=0))
+
+    def _suit_the_kernel(self, template: Model) -> Array:
+        """Find the groups in which the kernel can at least find a start."""
+        rows = self._rows
+        is_suitable = 2 * rows.sums(self._is_complete) > rows.counts
+        if isinstance(template.emission, Poisson):
+            # The ordinary fit says which value is no count.
+            is_fraction = rows.values > np.floor(rows.values)
+            is_suitable &= ~rows.has_any(np.asarray(is_fraction.any(axis=0)))
+            is_suitable &= ~(rows.ranges.least < 0).any(axis=0)
+        return is_suitable
+
+    def _need_polish(self, template: Model) -> Array:
+        """Find the groups whose optimum is not quite the kernel's, which has a free start, no penalty and no gaps."""
+        options = self._problem.options
+        if reach_of(with_initial(template, options), options.settings) is Reach.START:
+            return np.ones(self._rows.n_groups, bool)
+        needs_polish = self._rows.has_any(~self._is_complete)
+        if isinstance(template.emission, Poisson):
+            needs_polish |= (self._rows.ranges.greatest > _LARGEST_COUNT).any(axis=0)
+        return needs_polish
+
+    def _search_at_once(self, template: Model, is_pending: Array) -> list[Outcome]:
+        """Fit afresh those of the pending groups that the kernel serves."""
+        is_chosen = is_pending & self._suit_the_kernel(template)
+        if not is_chosen.any():
+            return []
+        figures, unordered, is_usual = self._run_kernel(template, is_chosen, None)
+        batch = unordered.with_classes_in_order(feature_ranks(self._problem.observations.features))
+
+        needs_polish = self._need_polish(template)[is_chosen]
+        is_final = is_usual & ~needs_polish
+        outcomes = [Outcome(figures.take(is_final), [batch.take(is_final)])]
+        chosen = np.flatnonzero(is_chosen)
+        for j in np.flatnonzero(is_usual & needs_polish).tolist():
+            start = batch.model(j).softened()
+            outcomes.append(self._task.polish_one(int(batch.numbers[j]), self._source_of(chosen[j]), start))
+        return outcomes
+
+    def _refine_at_once(self, starts: ModelBatch, is_pending: Array) -> list[Outcome]:
+        """Refine those of the pending groups that have a model in `starts`, where the kernel's EM is plain EM."""
+        template = starts.representative
+        positions = starts.positions_of(self._members.numbers)
+        is_chosen = is_pending & (positions != NO_MODEL) & ~_has_zero_probability(starts)[positions]
+        is_chosen &= self._suit_the_kernel(template) & ~self._need_polish(template)
+        if not is_chosen.any():
+            return []
+        figures, batch, is_usual = self._run_kernel(template, is_chosen, starts.take(positions[is_chosen]))
+        return [Outcome(figures.take(is_usual), [batch.take(is_usual)])]
+
+    def _run_kernel(self, template: Model, is_chosen: Array, starts: ModelBatch | None) -> "_KernelOutcome":
+        rows = self._rows.where(self._is_complete).only(is_chosen)
+        start_arrays = None if starts is None else starts.arrays
+        fits = fit_at_once(template, rows, self._members.sequence_edges, start_arrays, self._problem.options)
+
+        numbers = self._members.numbers[is_chosen]
+        figures = Figures(
+            numbers=numbers,
+            codes=np.where(fits.is_converged, CODES["converged"], CODES["max_iter"]),
+            n_observations=rows.counts,
+            log_likelihood=fits.log_likelihood,
+            total_weight=rows.sums(rows.weights),
+            n_parameters=np.full(len(numbers), float(template.n_parameters)),
+        )
+        blank = ModelBatch.of(template, 0)
+        batch = replace(blank, arrays={name: fits.arrays[name] for name in blank.dims}, numbers=numbers)
+        return _KernelOutcome(figures, batch, fits.is_usual)
+
+
+class _KernelOutcome(NamedTuple):
+    figures: Figures
+    batch: ModelBatch
+    is_usual: Array
+    """Where it is false, the group needs an ordinary fit instead."""
+
+
+def _has_zero_probability(batch: ModelBatch) -> Array:
+    """Find the models with an impossible class or move, which the kernel would make possible."""
+    has_zero = np.zeros(len(batch), bool)
+    for name in batch.representative.dimensions:
+        has_zero |= (batch.arrays[name] == 0).reshape(len(batch), -1).any(axis=1)
+    return has_zero

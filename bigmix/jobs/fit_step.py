@@ -12,7 +12,7 @@ from bigmix.api.standard_errors import standard_errors
 from bigmix.em.fit import Fit
 from bigmix.errors import BigmixError
 from bigmix.fitting.options import Callback
-from bigmix.groups.trainer import trainer_for
+from bigmix.groups.trainer import GroupTrainer, trainer_for
 from bigmix.jobs import spec
 from bigmix.models import Model
 from bigmix.models.serialise import model_hash
@@ -76,7 +76,7 @@ class FitStep:
             )
         else:
             self.trainer = trainer_for(start, data, [], keywords)
-        if options.standard_errors and self.trainer.problem.observations.groups:
+        if options.standard_errors and isinstance(self.trainer, GroupTrainer):
             raise BigmixError("standard_errors cannot be used with by. Choose a group with .sel, in Python.")
         # The last model is this job's own output, so it must not make a finished job look changed.
         earlier = (options.start_from, start), (options.align_to, keywords["align_to"])

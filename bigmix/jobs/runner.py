@@ -12,12 +12,13 @@ import xarray as xr
 
 from bigmix.api.model_files import load, open_model_file, save
 from bigmix.api.scoring import outputs_to_store
-from bigmix.api.select import Selection, select
+from bigmix.api.select import select
 from bigmix.blocks.hmm.strategy import choose_strategy
 from bigmix.blocks.plan import block_bytes, largest_cell, plan_rows
 from bigmix.blocks.source import Source
 from bigmix.data.feature_source import require_kept
-from bigmix.groups.group_fit import Progress, count_by_size
+from bigmix.fitting.selection import Selection
+from bigmix.groups.trainer import Progress
 from bigmix.jobs import spec
 from bigmix.jobs.cluster import scheduling
 from bigmix.jobs.fit_step import FitStep, earlier_model, fitting_keywords
@@ -147,18 +148,7 @@ def run_selection(
         )
         if output:
             save(selection.best, output)
-    if options.by:
-        sizes = count_by_size(selection.best)
-        counts = {"criterion": options.criterion, "groups_by_size": {str(k): int(n) for k, n in sizes.items()}}
-        return selection, {**counts, **selection.best.summary(), "output": output}
-    rows = selection.table.to_dataframe().reset_index()
-    best = rows[[model is selection.best.model for model in rows.pop("model")]].iloc[0]
-    chosen = {
-        "criterion": options.criterion,
-        "n_components": int(best.n_components),
-        "covariance_type": best.covariance_type,
-    }
-    return selection, {**chosen, **selection.best.summary(), "output": output, "candidates": rows.to_dict("records")}
+    return selection, {**selection.summary(), "output": output}
 
 
 def _headline(done: dict[str, Any]) -> dict[str, Any]:

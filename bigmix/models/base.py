@@ -223,9 +223,11 @@ class Model(Predictor, Nested):
         more = "".join(
             frame.to_html(max_rows=24, max_cols=12, index=False, float_format="{:.4g}".format) for frame in slopes
         )
-        return f"<div><p>{html.escape(self._title())}</p>{table}{more}</div>"
+        return f"<div><p>{html.escape(self.title)}</p>{table}{more}</div>"
 
-    def _title(self) -> str:
+    @property
+    def title(self) -> str:
+        """The first line of the printed model."""
         return (
             f"{type(self).__name__}: {self.n_components} {self.class_dim}{'s' * (self.n_components > 1)}, "
             f"{self.emission.n_features} feature{'s' * (self.emission.n_features > 1)}, {title_of(self.emission)}"
@@ -234,7 +236,7 @@ class Model(Predictor, Nested):
     def __repr__(self) -> str:
         tables = [self.table().reset_index(), *slope_tables(self.latent, self.emission, self.features, self.class_dim)]
         style: Any = {"max_rows": 24, "max_cols": 10, "index": False, "float_format": "{:.4g}".format}
-        return f"{self._title()}\n" + "\n\n".join(table.to_string(**style) for table in tables)
+        return f"{self.title}\n" + "\n\n".join(table.to_string(**style) for table in tables)
 
 
 def emission_prefix(kind: type[Model], family: str) -> str:

@@ -140,6 +140,10 @@ class MarkovChain(LatentProcess):
         walk(thresholds / thresholds[:, -1:], rng.random(labels.shape), states, labels)
         return labels.reshape(shape)
 
+    def transitions_across_gaps(self, marks: Floats) -> Floats | None:
+        """Give each filter's matrix for steps that have no row, from its mark. None means `transition` for all."""
+        return None
+
     def summary(self) -> dict[str, Floats]:
         if len(self.initial) > 4:
             return {"initial": self.initial, "stays": self.transition.diagonal()}

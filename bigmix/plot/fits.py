@@ -6,9 +6,9 @@ from itertools import cycle
 import numpy as np
 import xarray as xr
 
-from bigmix.api.select import Selection
 from bigmix.em.fit import Fit
 from bigmix.errors import BigmixError
+from bigmix.fitting.selection import Selection
 from bigmix.models import HMM
 from bigmix.plot.canvas import Axes, axes_or_new, colours, whole_ticks
 

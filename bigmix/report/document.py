@@ -15,7 +15,7 @@ from bigmix.data.results import name_in
 from bigmix.data.tabular.table import ROW
 from bigmix.emissions.base.optional import title_of
 from bigmix.errors import BigmixError
-from bigmix.groups.scoring.emission import array_of
+from bigmix.groups.array import ModelArray
 from bigmix.models import Model
 from bigmix.models.serialise import model_hash
 from bigmix.models.slopes import slope_tables
@@ -156,7 +156,7 @@ def write_report(
     """Replace the page in one step, and give its figures. If the scores are growing, the data may be a part."""
     require_writable(target)
     model, fit = file.model.scorer, file.fit or {}
-    array = array_of(model)
+    array = file.model if isinstance(file.model, ModelArray) else None
     if scores is not None:
         _require_made_by(model, scores)
         used = {key: layout_of(scores).get(key) for key in ("feature_dim", "time", "sequence")}
@@ -182,9 +182,7 @@ def write_report(
     parts = [markup.heading("Warnings"), markup.warnings(texts)] if texts else []
     like = model.representative
     about = {"emission": title_of(like.emission), "features": len(like.features), "free parameters": like.n_parameters}
-    about |= (
-        {"groups": array.groups.size, "by": ", ".join(array.groups.by), **fit.get("stop_reasons", {})} if array else {}
-    )
+    about |= {"groups": array.index.size, "by": ", ".join(array.by), **fit.get("stop_reasons", {})} if array else {}
     parts += [markup.heading("Model"), markup.facts(about), markup.pictures(of_model)]
     parts += [] if array else [markup.heading("Parameters"), *_parameters(model, file.standard_errors)]
     if scores is not None:

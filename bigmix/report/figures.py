@@ -12,8 +12,8 @@ import xarray as xr
 
 from bigmix import plot
 from bigmix.data.observations import Observations
-from bigmix.groups.encoding import GroupModels
-from bigmix.groups.group_fit import REASONS
+from bigmix.groups.array import ModelArray
+from bigmix.groups.outcome import REASONS
 from bigmix.models import HMM, Model
 from bigmix.plot.canvas import matplotlib
 from bigmix.plot.distributions import draw_components, is_profile, names_of, numeric_variables, schema_of
@@ -78,11 +78,11 @@ def of_model(model: Model, observations: Observations | None) -> Iterator[Pictur
         yield _picture("effects", caption, partial(plot.effects, model, term, name))
 
 
-def of_groups(array: GroupModels, stop_reasons: xr.DataArray | None) -> Iterator[Picture]:
+def of_groups(array: ModelArray, stop_reasons: xr.DataArray | None) -> Iterator[Picture]:
     if stop_reasons is not None:
-        reasons = array.groups.labelled(stop_reasons.values.ravel()).rename("stop reason")
+        reasons = array.index.labelled(stop_reasons.values.ravel()).rename("stop reason")
         yield _picture("stop_reason", "Why each group's fit stopped.", partial(draw_groups, reasons, list(REASONS)))
-    parameters, like = array.to_dataset(), array.like
+    parameters, like = array.to_dataset(), array.representative
     for k in range(min(like.n_components, _MOST_OF_A_KIND)):
         own, is_chain = parameters.isel({like.class_dim: k}), like.kind == "hmm"
         shown = [

@@ -11,15 +11,13 @@ from bigmix.blocks.source import Source
 from bigmix.data.checksums import Checksums, checksums_along
 from bigmix.data.containers import SEQUENCE_DIM, Data
 from bigmix.data.covariates import with_columns
+from bigmix.data.data_column import data_columns_in
 from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
 from bigmix.data.side_columns import aligned_with, as_labelled, spread_over
 from bigmix.data.time.ids import as_ids, places_among
 from bigmix.data.time.timeline import time_last
 from bigmix.data.variables import cleaned
-from bigmix.groups.index import GROUP_OF_CLASSES
-from bigmix.groups.matching import is_id, with_groups
-from bigmix.groups.scoring.emission import array_of
 from bigmix.kernels.memory import Integers
 from bigmix.posterior.rows import WEIGHT
 
@@ -69,7 +67,9 @@ class Given:
         """Of all that decides the scores of those rows: their features, covariates, groups and weights."""
         model = self.scoring.model
         part = observe(self.data, self.keywords, model, self.keep, only=self._only(rows), in_order=False)
-        source = self._with_groups(self._with_covariates(part), part.coords)
+        source = self._with_covariates(part)
+        for column in data_columns_in(part.side_columns):
+            source = column.attach_for_checksums(source, part.coords)
         weights = spread_over(self._weights(part, rows), source.places.dims, source)
         source = source.with_extra(WEIGHT, weights[..., None])
         return checksums_along(source, str(self.dim), model.emission.vocabularies)
@@ -78,13 +78,6 @@ class Given:
         """But for cycles, which follow from the times."""
         columns = [column for column in part.side_columns if not column.needs_time]
         return with_columns(part.source, part.variables().build(columns))
-
-    def _with_groups(self, source: Source, coords: xr.Dataset) -> Source:
-        """Those of ids. The groups of dimensions are told by coordinates, which are compared themselves."""
-        array = array_of(self.scoring.model)
-        if array is None or not is_id(coords, array.groups.by):
-            return source
-        return with_groups(source, coords, array.groups, None, None, is_strict=False).with_extra(GROUP_OF_CLASSES, None)
 
     def _weights(self, part: Observations, rows: Rows) -> xr.Variable:
         """On some of the dimensions of `part`, which holds those rows."""

@@ -287,7 +287,8 @@ def test_a_file_keeps_ids_and_opens_as_maps(rng, tmp_path, ids):
 
 
 def test_the_data_is_read_once_and_a_killed_fit_resumes(rng, tmp_path, monkeypatch):
-    monkeypatch.setattr(trainer, "_MOST_GROUPS", (2, 2))
+    monkeypatch.setattr(trainer, "_MOST_COMPILED_FITS", 2)
+    monkeypatch.setattr(trainer, "_MOST_ORDINARY_FITS", 2)
     data, reads = counted(grid(rng).chunk(time=10).to_dataset(), tmp_path / "in.zarr")
     heard = []
     with blocks_of(3000):

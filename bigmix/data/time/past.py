@@ -16,7 +16,6 @@ from bigmix.blocks.picking import values_at
 from bigmix.blocks.plan import sizes
 from bigmix.blocks.source import Source
 from bigmix.emissions.side_columns import PastColumn, SideColumn, Steps, carrying
-from bigmix.groups.scoring.emission import GroupedChain
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import HMM
 from bigmix.posterior.hmm.forward import Recursions
@@ -61,9 +60,7 @@ def states_after_gap(model: HMM, counts: int | Integers, states: Floats) -> Floa
     moved = states.copy()
     pasts = moved[..., size:]
 
-    matrices = None
-    if isinstance(model.latent, GroupedChain):
-        matrices = np.moveaxis(model.latent.of_groups("transition", pasts[..., 0].ravel()), -1, 0)
+    matrices = model.latent.transitions_across_gaps(pasts[..., 0].ravel()) if pasts.shape[-1] else None
     moved[..., :size] = after_missing_steps(model, counts, states[..., :size], matrices)
 
     for column, span in _spans(model.side_columns).items():

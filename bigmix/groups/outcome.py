@@ -1,0 +1,162 @@
+"""How the fits of some groups went, as arrays that are cheap to send, store and join."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from bigmix.em.fit import Fit
+from bigmix.errors import BigmixError, NoObservationsError, ObservationError
+from bigmix.groups.batch import ModelBatch, merged
+from bigmix.groups.index import GroupIndex
+from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.storage import records
+from bigmix.storage.location import Location
+
+REASONS = {
+    "converged": "converged",
+    "max_iter": "stopped at max_iter",
+    "decreased": "stopped where a step lowered the likelihood",
+    "collapsed": "have a component that collapsed",
+    "empty": "are empty",
+    "too_few": "have fewer rows than components",
+    "constant": "are constant",
+    "infinite": "hold an infinite value",
+    "invalid": "hold a value or a weight that the model cannot take",
+    "failed": "could not be fitted",
+}
+"""Why a group's fit stopped, and how a warning says so. A group with one of the first four has a model."""
+
+CODES = {reason: code for code, reason in enumerate(REASONS)}
+"""Files hold these, so a new reason goes last."""
+
+
+class Figures(NamedTuple):
+    """The figures of some groups' fits, with one entry for each group. They are NaN where it has no model."""
+
+    numbers: Integers
+    """The groups' numbers."""
+    codes: Integers
+    """The reasons why the fits stopped, as in `CODES`."""
+    n_observations: Integers
+    log_likelihood: Floats
+    total_weight: Floats
+    n_parameters: Floats
+
+    @classmethod
+    def without_models(cls, numbers: Integers, codes: Integers, n_observations: Integers) -> "Figures":
+        unknown = np.full(len(numbers), np.nan)
+        return cls(numbers, codes, n_observations, unknown, unknown, unknown)
+
+    def take(self, which: Array) -> "Figures":
+        """Keep some of the groups, chosen by their positions or by a mask."""
+        return Figures._make(column[which] for column in self)
+
+    def stopped_for(self, reason: str) -> Array:
+        return self.codes == CODES[reason]
+
+    @property
+    def has_model(self) -> Array:
+        return self.codes <= CODES["collapsed"]
+
+    @property
+    def aic(self) -> Floats:
+        return 2 * self.n_parameters - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> Floats:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.log(self.total_weight) * self.n_parameters - 2 * self.log_likelihood
+
+
+class Fault(NamedTuple):
+    """An error that ended one group's fit."""
+
+    number: int
+    message: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The fits of some groups, for one form of model."""
+
+    figures: Figures
+    batches: Sequence[ModelBatch] = ()
+    fault: Fault | None = None
+    """That of the first group that raised an error."""
+
+    @classmethod
+    def of_fit(cls, number: int, fit: Fit) -> Self:
+        reason = fit.stop_reason if fit.healthy else "collapsed"
+        figures = Figures(
+            numbers=np.array([number]),
+            codes=np.array([CODES[reason]]),
+            n_observations=np.array([fit.n_observations]),
+            log_likelihood=np.array([fit.log_likelihood], float),
+            total_weight=np.array([fit.total_weight], float),
+            n_parameters=np.array([fit.n_parameters], float),
+        )
+        return cls(figures, [ModelBatch.of(fit.model, number)])
+
+    @classmethod
+    def of_error(cls, number: int, error: BigmixError) -> Self:
+        figures = Figures.without_models(np.array([number]), np.array([CODES[error.reason]]), np.array([0]))
+        if isinstance(error, NoObservationsError):
+            return cls(figures)
+        # A row's place within its group would mean nothing to the user.
+        message = f"a value {error.problem}" if isinstance(error, ObservationError) else str(error)
+        return cls(figures, fault=Fault(number, message))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Join the outcomes of different groups, in the order of their numbers."""
+        columns = zip(*(part.figures for part in parts), strict=True)
+        figures = Figures._make(np.concatenate(column) for column in columns)
+        batches = merged(batch for part in parts for batch in part.batches)
+        first_fault = min((part.fault for part in parts if part.fault), default=None)
+        return cls(figures.take(figures.numbers.argsort()), batches, first_fault)
+
+    def where(self, is_kept: Array) -> Self:
+        """Keep some groups of an outcome that has them all."""
+        batches = [batch.take(is_kept[batch.numbers]) for batch in self.batches]
+        fault = self.fault if self.fault and is_kept[self.fault.number] else None
+        return type(self)(self.figures.take(is_kept), batches, fault)
+
+    def troubles(self, index: GroupIndex) -> str:
+        """Sum up the groups that did not converge, in an outcome that has them all. It is empty if there are none."""
+        phrases = []
+        for reason, words in REASONS.items():
+            numbers = np.flatnonzero(self.figures.stopped_for(reason))
+            if reason != "converged" and len(numbers):
+                phrases.append(f"{len(numbers):,} {words} ({reason}; the first is {index.describe(numbers[0])})")
+        if not phrases:
+            return ""
+
+        text = f"Of {index.size:,} groups, {'; '.join(phrases)}. See stop_reason."
+        if self.fault:
+            text += f" At {index.describe(self.fault.number)}: {self.fault.message}"
+        return text
+
+    def record(self) -> dict[str, Any]:
+        """Give the outcome as a checkpoint stores it."""
+        return {"figures": self.figures, "batches": [batch.record() for batch in self.batches], "fault": self.fault}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        batches = [ModelBatch.from_record(batch) for batch in record["batches"]]
+        fault = Fault(*record["fault"]) if record["fault"] else None
+        return cls(Figures(*record["figures"]), batches, fault)
+
+
+def read_outcomes(file: Location | None) -> list[Outcome] | None:
+    """Read what an earlier run kept in a checkpoint's file, or give None."""
+    stored = None if file is None else records.read(file)
+    if stored is None:
+        return None
+    return [Outcome.from_record(record) for record in stored]
+
+
+def write_outcomes(file: Location | None, outcomes: Sequence[Outcome]) -> None:
+    if file is not None:
+        file.write(records.dumps([outcome.record() for outcome in outcomes]))

@@ -1,0 +1,71 @@
+"""`select` with `by`: the best size and covariance type for each group."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bigmix.fitting.selection import Selection
+from bigmix.groups.outcome import Figures, Outcome
+from bigmix.groups.trainer import GroupTrainer
+from bigmix.kernels.memory import Array, Integers
+
+
+class GroupSelection(Selection):
+    """A selection whose `best` is a `GroupFit`, and whose table has the groups' dimensions first."""
+
+    def _count_by_size(self) -> pd.Series:
+        """Count the groups that have a model of each size."""
+        counts = self.best.n_components.to_series().value_counts()
+        return counts.sort_index().drop(0, errors="ignore")
+
+    def summary(self) -> dict[str, Any]:
+        counts = {str(size): int(count) for size, count in self._count_by_size().items()}
+        return {"criterion": self.criterion, "groups_by_size": counts, **self.best.summary()}
+
+    def __repr__(self) -> str:
+        counts = self._count_by_size().rename("groups").to_frame().to_string()
+        return f"{self.criterion} chose\n{counts}\n\n{self.best!r}"
+
+
+def select_in_groups(trainer: GroupTrainer, sizes: Sequence[int], types: Sequence[str], criterion: str) -> Selection:
+    """Fit the trainer's forms, which are every size with every type, and keep each group's best."""
+    with trainer.trainer.checkpointing(trainer.fingerprint) as checkpoint:
+        outcomes = trainer.outcomes(checkpoint)
+    by_form = [_table_entries(outcome.figures) for outcome in outcomes]
+    columns = {name: np.array([entries[name] for entries in by_form]) for name in by_form[0]}
+
+    best_form = _best_forms(columns[criterion], columns["collapsed"], np.repeat(sizes, len(types)))
+    best = trainer.fit_of(Outcome.joined([outcome.where(best_form == i) for i, outcome in enumerate(outcomes)]))
+
+    variables = {
+        name: trainer.index.labelled(values.T.reshape(-1, len(sizes), len(types)), "n_components", "covariance_type")
+        for name, values in columns.items()
+    }
+    table = xr.Dataset(variables).assign_coords(n_components=list(sizes), covariance_type=list(types))
+    return GroupSelection(table.assign_attrs(criterion=criterion), best, criterion)
+
+
+def _table_entries(figures: Figures) -> dict[str, Array]:
+    return {
+        "log_likelihood": figures.log_likelihood,
+        "n_parameters": figures.n_parameters,
+        "aic": figures.aic,
+        "bic": figures.bic,
+        "converged": figures.stopped_for("converged"),
+        "collapsed": figures.stopped_for("collapsed"),
+    }
+
+
+def _best_forms(scores: Array, is_collapsed: Array, sizes: Integers) -> Integers:
+    """Choose a form for each group, from arrays of (forms, groups).
+
+    A form that has a model comes first, then one that has not collapsed, and then the lowest score. The smallest size
+    breaks a tie: where no form could be fitted, it says best why.
+    """
+    has_no_model = np.isnan(scores)
+    most_decisive_first = [has_no_model, is_collapsed, np.nan_to_num(scores, nan=np.inf), sizes[:, None]]
+    keys = np.broadcast_arrays(*reversed(most_decisive_first))
+    return np.lexsort(keys, axis=0)[0]
