@@ -9,7 +9,7 @@ from bigmix.kernels.memory import Floats
 
 
 class Factors(NamedTuple):
-    """The first three have an entry for each component, or a single one if the covariance is tied."""
+    """The first three have an entry for each component, or a single one for a tied matrix."""
 
     stack: Floats
     """The covariances, in their layout."""
@@ -24,6 +24,8 @@ class Factors(NamedTuple):
         """Factor the parameter `covariances`. It raises `BigmixError` if one is not positive definite."""
         layout = structure.layout
         stack = structure.stacked(covariances, n_features)
+        if structure.is_tied and not layout.is_correlated:  # The kernels of diagonals read a row for each component.
+            stack = np.repeat(stack, n_components, axis=0)
         roots = layout.roots(stack, structure.is_tied)
         log_volumes = np.log(layout.diagonals(roots)).sum(axis=1)
         constants = np.full(n_components, -n_features / 2 * np.log(2 * np.pi)) - log_volumes
