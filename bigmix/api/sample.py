@@ -144,7 +144,7 @@ def _even_times(schema: Schema, cycles: Sequence[str], length: int) -> Array:
     seconds = clock.later(np.array(_START_OF_2000), interval, np.arange(length))
     dates = np.round(seconds * 1000).astype("M8[ms]")
 
-    kinds = [schema.covariates[cycle].kind for cycle in cycles if cycle in schema.covariates]
+    kinds = [quantity.kind for name, quantity in schema.covariates.items() if name in cycles]
     return dates - dates[:1] if "durations" in kinds else dates
 
 

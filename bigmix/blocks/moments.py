@@ -9,9 +9,9 @@ from bigmix.blocks.blocks import Block, Blocks
 from bigmix.blocks.graphs import add_constant, add_tree, compute, unique_name
 from bigmix.blocks.wide import rows_with_weights
 from bigmix.em.ppca import Factors
-from bigmix.emissions.covariates import OF_EMISSION, Role
+from bigmix.emissions.covariates import Role
 from bigmix.emissions.effects import Effects, design_of
-from bigmix.emissions.lags import LAGS
+from bigmix.emissions.lags import lags_in
 from bigmix.emissions.side_columns import without_evidence
 from bigmix.kernels.memory import Floats
 from bigmix.posterior.rows import Rows
@@ -93,10 +93,10 @@ def _of_covariates(block: Block, is_categorical: Sequence[bool], blanks: Mapping
     kinds: list[tuple[Role, Kind]] = [(role, kind) for role in blanks for kind in ("each", "complete")]
     totals = [_of(np.empty((len(blanks[role].centre), 0)), np.empty((1, 0)), kind) for role, kind in kinds]
     for tile in rows.tiles():
-        lags = {role: tile.extras.get(LAGS) if role == OF_EMISSION else None for role in blanks}
-        designs = {
-            role: design_of(each, role, tile.extras, tile.rows, lags[role], np.nan) for role, each in blanks.items()
-        }
+        designs = {}
+        for role, effects in blanks.items():
+            lagged = lags_in(tile.extras, len(effects.centre) - len(effects.columns))
+            designs[role] = design_of(effects, role, tile.extras, tile.rows, lagged, np.nan)
         totals = _join_each(totals, [_of(designs[role][1:], rows.weights_of(tile), kind) for role, kind in kinds])
     return totals
 

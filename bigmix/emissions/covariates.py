@@ -28,11 +28,16 @@ def period_in(term: str) -> str | None:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Covariate(SideColumn):
-    """A variable of numbers, or of text, which becomes positions among its categories."""
+class TermColumn(SideColumn):
+    """A side column on which a model has slopes."""
 
+    term: str
     categories: Sequence[Label] | None = ()
     """They are empty for numbers, and None where the data is to decide."""
+
+
+class Covariate(TermColumn):
+    """A variable of numbers, or of text, which becomes positions among its categories."""
 
     @property
     def known_values(self) -> Mapping[str, Sequence[Label]]:
@@ -45,10 +50,9 @@ class Covariate(SideColumn):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Wave(SideColumn):
+class Wave(TermColumn):
     """The sine or the cosine of a cycle."""
 
-    cycle: str
     function: np.ufunc
     is_variable: bool = False
 
@@ -58,7 +62,7 @@ class Wave(SideColumn):
 
     def build(self, data: Variables) -> xr.Variable:
         # Rounded, so that a sine which is always zero is seen to be.
-        return self.function(data.phase(self.cycle)).round(15)
+        return self.function(data.phase(self.term)).round(15)
 
 
 @lru_cache(1024)  # Every tile asks.
@@ -68,10 +72,10 @@ def columns_of_term(term: str, role: Role, categories: tuple[Label, ...] | None 
     when_missing: Literal["skip", "keep"] = "skip" if role == OF_EMISSION else "keep"
     period = period_in(term)
     if period is None:
-        return (Covariate(term, role, when_missing, categories=categories),)
+        return (Covariate(term, role, when_missing, term=term, categories=categories),)
     return (
-        Wave(f"sin({period})", role, when_missing, cycle=term, function=np.sin),
-        Wave(f"cos({period})", role, when_missing, cycle=term, function=np.cos),
+        Wave(f"sin({period})", role, when_missing, term=term, function=np.sin),
+        Wave(f"cos({period})", role, when_missing, term=term, function=np.cos),
     )
 
 

@@ -184,19 +184,19 @@ def design_of(
     role: Role,
     extras: Extras,
     rows: Integers,
-    lags: Floats | None = None,
+    further: Sequence[Floats] = (),
     missing: float = 0.0,
     out: Floats | None = None,
 ) -> Floats:
     """Make the design matrix, (1 + slopes, columns): a row of ones, then each covariate less its centre.
 
-    It goes into `out`, or else into lent memory. A covariate that is NaN becomes `missing`.
+    The `further` values, such as lags, come after the covariates. The matrix goes into `out`, or else into lent
+    memory. A covariate that is NaN becomes `missing`.
     """
     parts = []
     for term in effects.covariates:
         parts += _values_of_term(effects, term, role, extras, rows)
-    if lags is not None:
-        parts.append(lags)
+    parts += further
 
     design = lent(f"{role}design", 1 + len(effects.centre), parts[0].shape[1]) if out is None else out
     design[0] = 1.0

@@ -88,13 +88,13 @@ def lag_columns(orders: Sequence[int]) -> tuple[SideColumn, ...]:
     return (Lags(orders=tuple(orders)),) if any(orders) else ()
 
 
-def lags_in(extras: Extras, n_values: int) -> Floats | None:
-    """Pick the first lagged values of a tile, or None if there is no need for any."""
+def lags_in(extras: Extras, n_values: int) -> list[Floats]:
+    """Pick the first lagged values of a tile, as a list that is empty if there is no need for any."""
     if not n_values:
-        return None
+        return []
     if LAGS not in extras:
         raise BigmixError("The model needs lags, which this call does not have.")
-    return extras[LAGS][:n_values]
+    return [extras[LAGS][:n_values]]
 
 
 def columns_side_by_side(parts: Sequence[Sequence[SideColumn]], sizes: Sequence[int]) -> tuple[SideColumn, ...]:

@@ -55,9 +55,6 @@ class Preprocessing:
         """Whether each feature has a distribution of its own, as residuals and quantiles need."""
         return not self.principal_axes
 
-    def require_lags(self, n_lags: int) -> None:
-        """Refuse lags, if the step cannot be applied to earlier values."""
-
     def fit_keywords(self, features: Sequence[Feature]) -> dict[str, object]:
         """Return the keywords that ask a fresh fit for a step like this one."""
         return {}

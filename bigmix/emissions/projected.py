@@ -1,6 +1,7 @@
 """Any emission, on standardised features or on the principal components of each variable."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -21,9 +22,9 @@ from bigmix.emissions.base.optional import (
     summary_of,
     title_of,
 )
-from bigmix.emissions.preprocessing import NO_PREPROCESSING, Preprocessing
+from bigmix.emissions.preprocessing import NO_PREPROCESSING, NO_PROJECTED_LAGS, Preprocessing
 from bigmix.emissions.projection import Projection
-from bigmix.emissions.side_columns import Extras
+from bigmix.emissions.side_columns import Extras, SideColumn, carrying
 from bigmix.emissions.support.composite import Composite
 from bigmix.errors import BigmixError, ObservationError
 from bigmix.kernels.memory import Floats, Integers
@@ -72,6 +73,13 @@ class Projected(Composite, Conditional, Delegating, Imputing, Summarised, Titled
         self.axes = projection.axes
         self.variances = projection.variances
         self.blocks = projection.blocks
+
+    @cached_property
+    def side_columns(self) -> tuple[SideColumn, ...]:
+        # What a filter carries is made of the data's features, before any projection.
+        if carrying(self.reduced.side_columns):
+            raise BigmixError(NO_PROJECTED_LAGS)
+        return self.reduced.side_columns
 
     @property
     def members(self) -> Mapping[str, Emission]:

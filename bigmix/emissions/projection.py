@@ -12,8 +12,7 @@ from bigmix.constraints import parameter
 from bigmix.emissions.base import Tile
 from bigmix.emissions.base.log_densities import patterns_of
 from bigmix.emissions.base.measurement import UNSEEN, Measurement
-from bigmix.emissions.preprocessing import NO_PROJECTED_LAGS, Preprocessing
-from bigmix.errors import BigmixError
+from bigmix.emissions.preprocessing import Preprocessing
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.kernels.projection import project
 from bigmix.parameters import Parameterised
@@ -153,10 +152,6 @@ class Projection(Preprocessing, Parameterised):
         for block in self._kept_blocks:
             expanded[block.features] = items[block.reduced]
         return expanded
-
-    def require_lags(self, n_lags: int) -> None:
-        if n_lags:
-            raise BigmixError(NO_PROJECTED_LAGS)
 
     def fit_keywords(self, features: Sequence[Feature]) -> dict[str, object]:
         n_axes = {features[first].variable: len(axes) for first, axes in self.principal_axes.items()}

@@ -286,8 +286,9 @@ def most_slopes(emission: Emission) -> int:
     return max((len(part.effects.centre) for part, _ in regressions_in(emission)), default=0)
 
 
-def takes_lags(family: type[Emission]) -> bool:
-    return family in REGRESSIONS and REGRESSIONS[family].takes_lags
+def lag_order(family: type[Emission], n_lags: int) -> int:
+    """Count the lags that a family's features get in a fit which asks for `n_lags`."""
+    return n_lags if family in REGRESSIONS and REGRESSIONS[family].takes_lags else 0
 
 
 def require_regressions(families: Iterable[type[Emission]], asked: str, terms: Sequence[str], n_lags: int) -> None:
@@ -295,5 +296,5 @@ def require_regressions(families: Iterable[type[Emission]], asked: str, terms: S
     able = [family for family in families if family in REGRESSIONS]
     if terms and not able:
         raise BigmixError(f"covariates cannot be used with family={asked}: some part must be gaussian or poisson.")
-    if n_lags and not any(map(takes_lags, able)):
+    if n_lags and not any(lag_order(family, n_lags) for family in able):
         raise BigmixError(f"lags cannot be used with family={asked}: some part must be gaussian.")

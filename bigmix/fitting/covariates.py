@@ -15,7 +15,8 @@ from bigmix.emissions.base import Emission
 from bigmix.emissions.covariates import OF_CLASSES, OF_EMISSION, Role
 from bigmix.emissions.effects import Effects, Spread, as_terms, columns_of
 from bigmix.emissions.parts import parts_of, with_parts
-from bigmix.emissions.regression import REGRESSIONS, Regression, lag_names, takes_lags, with_regressions
+from bigmix.emissions.preprocessing import NO_PROJECTED_LAGS
+from bigmix.emissions.regression import REGRESSIONS, Regression, lag_names, lag_order, with_regressions
 from bigmix.errors import BigmixError, NoObservationsError, listing
 from bigmix.fitting.options import Options
 from bigmix.kernels.memory import Floats
@@ -37,7 +38,8 @@ def covariates_asked_for(options: Options, kind: str) -> Terms:
     if kind == "hmm":
         if as_terms("weight_covariates", options.weight_covariates):
             raise BigmixError("weight_covariates cannot be used with an HMM. Use transition_covariates.")
-        options.reduction.require_lags(options.lags)
+        if options.lags and options.reduction.changes_features:
+            raise BigmixError(NO_PROJECTED_LAGS)
         of_classes = as_terms("transition_covariates", options.transition_covariates)
     else:
         if as_terms("transition_covariates", options.transition_covariates):
@@ -207,7 +209,7 @@ class Covariates:
         return with_parts(emission, parts)
 
     def _regressed_part(self, part: Emission, features: Sequence[Feature]) -> Emission:
-        n_lags = self.terms.lags if takes_lags(type(part)) else 0
+        n_lags = lag_order(type(part), self.terms.lags)
         if type(part) not in REGRESSIONS or not (n_lags or self.terms.of_emission):
             return part
         effects = self._zero_effects(OF_EMISSION, part.expected_values.shape, lag_names(features, n_lags))

@@ -16,7 +16,7 @@ from bigmix.blocks.wide import scatter_times
 from bigmix.em.ppca import fit_factors
 from bigmix.em.subsample import Reservoir
 from bigmix.emissions.covariance.floor import require_squares
-from bigmix.emissions.preprocessing import NO_PREPROCESSING, NO_PROJECTED_LAGS, Preprocessing
+from bigmix.emissions.preprocessing import NO_PREPROCESSING, Preprocessing
 from bigmix.emissions.projection import Projection
 from bigmix.errors import BigmixError, listing
 from bigmix.fitting.principal_axes import (
@@ -47,10 +47,9 @@ class ReductionOptions(NamedTuple):
         """The most features that the data may have."""
         return limits.FEATURES if self.pca is None else limits.FEATURES_BEFORE_PCA
 
-    def require_lags(self, n_lags: int) -> None:
-        """Refuse lags, if the step that these options ask for cannot be applied to earlier values."""
-        if n_lags and (self.standardize or self.pca is not None):
-            raise BigmixError(NO_PROJECTED_LAGS)
+    @property
+    def changes_features(self) -> bool:
+        return self.standardize or self.pca is not None
 
 
 class FoundStep(NamedTuple):

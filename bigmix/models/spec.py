@@ -14,7 +14,7 @@ from bigmix.emissions.gaussian_mixture import GaussianMixture
 from bigmix.emissions.parts import parts_of
 from bigmix.emissions.product import Product
 from bigmix.emissions.projected import preprocessing_of, without_preprocessing
-from bigmix.emissions.regression import at_centre, require_regressions, takes_lags
+from bigmix.emissions.regression import at_centre, lag_order, require_regressions
 from bigmix.emissions.side_columns import SideColumn, distinct
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats
@@ -105,9 +105,8 @@ class ModelSpec:
 
     def for_features(self, features: Sequence[Feature]) -> "ModelSpec":
         """Settle which of the data's features have lags: those whose families take them."""
-        if not self.terms:
-            return self
-        orders = tuple(self.terms.lags if takes_lags(family) else 0 for family in self.families(features))
+        by_family = {family: lag_order(family, self.terms.lags) for family in self.named_families}
+        orders = tuple(by_family[family] for family in self.families(features))
         return replace(self, terms=replace(self.terms, lags_by_feature=orders))
 
     def neutral(

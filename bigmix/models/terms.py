@@ -1,6 +1,6 @@
-"""What a model, or one still to be fitted, needs of the data beside its features."""
+"""The covariates and the lags of a model, or of one that is still to be fitted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -9,11 +9,10 @@ import numpy as np
 
 from bigmix import limits
 from bigmix.emissions.base import Emission
-from bigmix.emissions.covariates import OF_CLASSES, OF_EMISSION, Role, columns_of_terms, keys_of, period_in
-from bigmix.emissions.lags import lag_columns
-from bigmix.emissions.projected import preprocessing_of
+from bigmix.emissions.covariates import OF_CLASSES, OF_EMISSION, Role, TermColumn, columns_of_terms, keys_of, period_in
+from bigmix.emissions.lags import LAGS, lag_columns
 from bigmix.emissions.regression import regressions_in
-from bigmix.emissions.side_columns import SideColumn
+from bigmix.emissions.side_columns import SideColumn, carrying
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats
 from bigmix.models.base import Model
@@ -23,11 +22,15 @@ from bigmix.schema import Label
 
 @dataclass(frozen=True)
 class Terms:
+    """It is false if the model has neither covariates nor lags."""
+
     of_emission: tuple[str, ...] = ()
+    """The covariates of the means or the rates."""
     of_classes: tuple[str, ...] = ()
+    """The covariates of a mixture's weights, or of an HMM's transitions."""
     lags: int = 0
     categories: Mapping[str, Sequence[Label]] | None = field(default=None, hash=False)
-    """Of those that are text. None leaves it to the data."""
+    """The categories of the covariates that are text. None leaves them to the data."""
     lags_by_feature: tuple[int, ...] = ()
 
     def __bool__(self) -> bool:
@@ -64,28 +67,38 @@ _TERMS: WeakKeyDictionary[Model, Terms] = WeakKeyDictionary()
 
 
 def terms_of(model: Model) -> Terms:
+    """Read the terms off a model's side columns."""
     model = model.representative
     if model not in _TERMS:
-        parts = regressions_in(model.emission)
-        lags = [0] * model.emission.n_features
-        categories = dict[str, Sequence[Label]]()
-        for part, own in parts:
-            lags[own[0] : own[-1] + 1] = [part.lags] * len(own)
-        for effects in filter(None, [model.effects, *(part.effects for part, _ in parts)]):
-            for term, each in ((term, effects.categories.get(term, ())) for term in effects.covariates):
-                if categories.setdefault(term, each) != each:
-                    raise BigmixError(
-                        f"The covariate {term!r} must have the same categories wherever the model uses it."
-                    )
-        preprocessing_of(model.emission).require_lags(max(lags, default=0))
+        columns = _term_columns(model.side_columns)
+        orders = tuple(order for column in carrying(model.side_columns) for order in column.reach_by_feature)
         _TERMS[model] = Terms(
-            tuple(dict.fromkeys(term for part, _ in parts for term in part.effects.covariates)),
-            model.effects.covariates if model.effects else (),
-            max(lags) if parts else 0,
-            {term: each for term, each in categories.items() if each},
-            tuple(lags) if parts else (),
+            of_emission=tuple(dict.fromkeys(column.term for column in columns if column.consumer == OF_EMISSION)),
+            of_classes=tuple(dict.fromkeys(column.term for column in columns if column.consumer == OF_CLASSES)),
+            lags=max(orders, default=0),
+            categories=_categories_of(model),
+            lags_by_feature=orders,
         )
     return _TERMS[model]
+
+
+def _term_columns(columns: Iterable[SideColumn]) -> list[TermColumn]:
+    return [column for column in columns if isinstance(column, TermColumn)]
+
+
+def _categories_of(model: Model) -> dict[str, Sequence[Label]]:
+    """A variable is read once, so all parts of the model must agree on its categories."""
+    columns = list(model.latent.side_columns)
+    for regression, _ in regressions_in(model.emission):
+        columns += regression.side_columns
+
+    categories: dict[str, Sequence[Label] | None] = {}
+    for column in _term_columns(columns):
+        if categories.setdefault(column.term, column.categories) != column.categories:
+            raise BigmixError(
+                f"The covariate {column.term!r} must have the same categories wherever the model uses it."
+            )
+    return {term: labels for term, labels in categories.items() if labels}
 
 
 def slope_counts(model: Model) -> list[int]:
@@ -95,20 +108,33 @@ def slope_counts(model: Model) -> list[int]:
 
 
 class Autoregression(NamedTuple):
-    """The slopes of all features on all lags."""
+    """The slopes of all of an emission's features on all lags. Without lags, both arrays are empty."""
 
     slopes: Floats
     """(classes, features, lags times features)"""
     centre: Floats
+    """The lagged values at which the slopes have no effect."""
 
     @classmethod
     def of(cls, emission: Emission) -> "Autoregression":
-        parts, k, d = regressions_in(emission), emission.n_components, emission.n_features
-        lags = max((part.lags for part, _ in parts), default=0)
-        slopes, centre = np.zeros((k, d, lags, d)), np.zeros((lags, d))
-        for part, own in parts:
-            span, first, shape = slice(own[0], own[-1] + 1), len(part.effects.columns), (part.lags, len(own))
-            if part.lags:
-                slopes[:, span, : part.lags, span] = part.slopes[..., first:].reshape(k, len(own), *shape)
-                centre[: part.lags, span] = part.effects.centre[first:].reshape(shape)
-        return cls(slopes.reshape(k, d, lags * d), centre.ravel())
+        regressions = regressions_in(emission)
+        n_classes = emission.n_components
+        n_features = emission.n_features
+        order = max((regression.lags for regression, _ in regressions), default=0)
+
+        slopes = np.zeros((n_classes, n_features, order, n_features))
+        centre = np.zeros((order, n_features))
+        for regression, features in regressions:
+            span = slice(features[0], features[-1] + 1)
+            lags = slice(regression.lags)
+            n_covariates = len(regression.effects.columns)
+            shape = (regression.lags, len(features))
+            slopes[:, span, lags, span] = regression.slopes[..., n_covariates:].reshape(
+                n_classes, len(features), *shape
+            )
+            centre[lags, span] = regression.effects.centre[n_covariates:].reshape(shape)
+        return cls(slopes.reshape(n_classes, n_features, order * n_features), centre.ravel())
+
+    def at_centre(self, n_rows: int) -> dict[SideColumn, Floats]:
+        """Give the side columns, (some numbers, rows), of rows whose earlier steps have no effect."""
+        return {LAGS: np.broadcast_to(self.centre[:, None], (len(self.centre), n_rows))} if len(self.centre) else {}

@@ -12,7 +12,6 @@ from bigmix.emissions.base import Emission
 from bigmix.emissions.base.optional import family_of
 from bigmix.emissions.covariates import OF_CLASSES, OF_EMISSION, Role, keys_of, period_in
 from bigmix.emissions.effects import Effects, columns_of
-from bigmix.emissions.lags import LAGS
 from bigmix.emissions.regression import Regression, regressions_in
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats
@@ -120,9 +119,7 @@ def _means(emission: Emission, feature: int, sweep: Sweep) -> Floats:
     values.update(sweep.columns)
 
     extras = {side: values[side.name][:, None] for side in emission.side_columns if side.name in values}
-    lag_centre = Autoregression.of(emission).centre
-    if len(lag_centre):
-        extras[LAGS] = np.tile(lag_centre, (n, 1))
+    extras |= {side: centre.T for side, centre in Autoregression.of(emission).at_centre(n).items()}
 
     unknown = Rows([np.full((n, emission.n_features), np.nan)], extras)
     certainties = np.eye(emission.n_components)

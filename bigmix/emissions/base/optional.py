@@ -13,6 +13,7 @@ from bigmix.emissions.base.rules import Rules
 from bigmix.emissions.base.statistics import Statistics
 from bigmix.emissions.base.tile import Tile
 from bigmix.emissions.side_columns import Extras
+from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.schema import Feature
 
@@ -39,6 +40,11 @@ def conditioned(emission: Emission, extras: Extras, rows: Integers) -> RowDistri
     """Give what to draw some rows from, or to rank their values in."""
     if isinstance(emission, Conditional):
         return emission.conditioned_on(extras, rows)
+    if emission.side_columns:
+        raise BigmixError(
+            f"The family {emission.family!r} has side columns, so it must define conditioned_on for samples, residuals "
+            "and quantiles."
+        )
     return emission
 
 

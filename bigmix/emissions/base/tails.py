@@ -10,6 +10,8 @@ from bigmix.emissions.base.capability import Capability
 from bigmix.emissions.base.log_densities import LogDensityDistribution, LogDensityTail, patterns_of
 from bigmix.emissions.base.simulation import Sampler, simulation_of
 from bigmix.emissions.base.tile import Tile
+from bigmix.emissions.side_columns import SideColumn
+from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats
 from bigmix.kernels.simd import TILE_STEP
 
@@ -21,6 +23,9 @@ class _Scorer(Sampler, Protocol):
 
     @property
     def n_components(self) -> int: ...
+
+    @property
+    def side_columns(self) -> tuple[SideColumn, ...]: ...
 
     def log_density(self, tile: Tile, out: Floats) -> None: ...
 
@@ -37,6 +42,8 @@ def log_density_terms(emission: _Scorer, k: int, is_observed: Array) -> list[Log
     """Ask the family for those terms, or simulate a single one."""
     if isinstance(emission, KnowsLogDensities):
         return emission.log_density_terms(k, is_observed)
+    if emission.side_columns:  # Draws that know nothing of them would give wrong tails.
+        raise BigmixError("A family with side columns must define tail_probabilities for the output p_value.")
     draws = np.where(is_observed[:, None], simulation_of(emission).draws[k], np.nan)
     return [LogDensityDistribution.of_draws(log_densities_at(emission, draws)[k])]
 
