@@ -208,9 +208,9 @@ class Nested(Parameterised, ABC):
         members = {}
         start = 0
         for name, member in self.members.items():
-            size = len(self._member_vectors[name].point)
-            members[name] = member.from_vector(point[start : start + size])
-            start += size
+            present, _ = self._member_vectors[name]
+            members[name] = member.from_vector(point[start : start + len(present)])
+            start += len(present)
         return self.with_members(members)
 
 

@@ -31,7 +31,7 @@ def members(name, kind, listed):
     for member in listed:
         assert hasattr(kind, member) or any(member in inspect.get_annotations(base) for base in kind.__mro__)
         yield f"{name}.{member}"
-        if inspect.isroutine(getattr(kind, member, None)):
+        if callable(getattr(kind, member, None)):
             yield from arguments(f"{name}.{member}", getattr(kind, member))
 
 
