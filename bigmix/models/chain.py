@@ -1,9 +1,10 @@
-"""The latent process of an HMM."""
+"""The latent process of an HMM: a Markov chain, whose transitions are constant or differ from step to step."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Collection
 from functools import cache, cached_property, partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,47 +14,95 @@ from bigmix.emissions.base import Finding, Rules, Statistics
 from bigmix.emissions.effects import Effects
 from bigmix.emissions.side_columns import Extras, SideColumn
 from bigmix.errors import BigmixError
-from bigmix.kernels.hmm.transitions import PackedTransitions, pack_transitions, walk
-from bigmix.kernels.hmm.varying import varying_walk
-from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.kernels.hmm.dense_moves import DenseMoves, dense_moves
+from bigmix.kernels.hmm.draws import stepwise_walk, walk
+from bigmix.kernels.hmm.moves import Moves
+from bigmix.kernels.hmm.step_moves import step_moves
+from bigmix.kernels.memory import Array, Floats, Integers, Workspace, padded
+from bigmix.kernels.simd import TILE_STEP
 from bigmix.models.first_step import IS_FIRST
 from bigmix.models.latent import LatentProcess
 from bigmix.models.logit import Derivatives, Logits
-from bigmix.models.stationary import best_transition, stationary_distribution
+from bigmix.models.state_map import StateMap
+from bigmix.models.stationary import best_transition, logit_derivatives, stationary_distribution, transition_gradient
 from bigmix.parameters import NO_COUNT, Parameter, estimated, log_of, ratio
 
-# The entries of the matrices that a draw holds at once.
-_ENTRIES_AT_ONCE = 2**21
-_TIES = {"stationary": stationary_distribution, "uniform": lambda moves: np.full(len(moves), 1 / len(moves))}
+# The entries of the matrices that a tile holds, and that a draw holds at once.
+_ENTRIES_OF_A_TILE = 2**17
+_ENTRIES_OF_A_DRAW = 2**21
 # With fewer sequences than this for each state, a rare first state is easily never seen.
 _FEW_SEQUENCES = 5
+_MOST_STATES_IN_FULL = 4
 
 
-def _never_left(counts: Floats) -> list[Finding]:
+def _uniform_start(transition: Floats) -> Floats:
+    return np.full(len(transition), 1 / len(transition))
+
+
+_TIED_STARTS = {"stationary": stationary_distribution, "uniform": _uniform_start}
+
+
+def _never_left(transition_counts: Floats) -> list[Finding]:
     text = "is never followed by another step, so its row of transitions keeps its values"
-    return [Finding("empty", int(k), text) for k in np.flatnonzero(counts.sum(axis=1) < NO_COUNT)]
+    return [Finding("empty", int(k), text) for k in np.flatnonzero(transition_counts.sum(axis=1) < NO_COUNT)]
+
+
+AddCounts = Callable[[Floats, Statistics], None]
+"""It adds to a pass's totals the transition counts that the backward recursion has summed for one tile."""
+
+
+class Transitions(NamedTuple):
+    """What a chain tells the recursions of the steps of one tile."""
+
+    moves: Moves
+    add_counts: AddCounts | None
+    """It is None for a chain that is only scored."""
 
 
 class MarkovChain(LatentProcess):
+    """A chain with one transition matrix. Its start is free, or tied to be "stationary" or "uniform"."""
+
     argument_names: ClassVar[tuple[str, ...]] = ("initial", "transition")
     dimensions: ClassVar = {"initial": ("state",), "transition": ("state", "next_state")}
     constraints: ClassVar = {"initial": Simplex(), "transition": Simplex()}
     slopes_name = "transition_slopes"
 
-    is_varying: ClassVar[bool] = False
-    """Whether each step has a matrix of its own, which `fill_steps` gives."""
+    state_map = StateMap()
+    """Which component of the emission each state emits from."""
 
     def __init__(self, initial: ArrayLike, transition: ArrayLike, size: int | None = None) -> None:
         self._tie = initial if isinstance(initial, str) else None
-        if self._tie is not None and self._tie not in _TIES:
+        if self._tie is not None and self._tie not in _TIED_STARTS:
             raise BigmixError(f"initial must be probabilities, 'stationary' or 'uniform'; not {initial!r}.")
-        k = size or np.shape(transition)[0]
-        self.transition = probabilities("transition", transition, {"states": k, "next states": k})
-        initial = _TIES[self._tie](self.transition) if self._tie else initial
-        self.initial = probabilities("initial", initial, {"states": k})
+        n_states = size or np.shape(transition)[0]
+        self.transition = probabilities("transition", transition, {"states": n_states, "next states": n_states})
+        start = _TIED_STARTS[self._tie](self.transition) if self._tie else initial
+        self.initial = probabilities("initial", start, {"states": n_states})
+
+    @classmethod
+    def uniform(cls, n_classes: int) -> Self:
+        return cls(np.full(n_classes, 1 / n_classes), np.full((n_classes, n_classes), 1 / n_classes))
+
+    @classmethod
+    def from_responsibilities(
+        cls, responsibilities: Floats, weights: Floats, masses: Floats, edges: Integers | None
+    ) -> Self:
+        """Count the transitions between consecutive rows, with one more of each so that none is impossible."""
+        pair_weights = np.where(weights[:-1] > 0, weights[1:], 0.0)
+        if edges is not None:
+            pair_weights[edges[1:-1] - 1] = 0.0
+        leaving = responsibilities[:-1] * pair_weights[:, None]
+        counts = np.einsum("ni,nj->ij", leaving, responsibilities[1:], optimize=True) + weights.mean()
+        return cls(_uniform_start(counts), counts / counts.sum(axis=1, keepdims=True))
 
     def with_effects(self, effects: Effects) -> "VaryingChain":
         return VaryingChain(self._tie or self.initial, self.transition, effects)
+
+    # Parameters
+
+    @property
+    def n_states(self) -> int:
+        return len(self.initial)
 
     @property
     def settings(self) -> dict[str, str]:
@@ -63,38 +112,56 @@ class MarkovChain(LatentProcess):
     def of_first_steps(self) -> tuple[str, ...]:
         return () if self._tie else ("initial",)
 
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() | self.settings
+
+    def declared(self) -> list[Parameter]:
+        """A tied start is no parameter."""
+        return [parameter for parameter in super().declared() if parameter.name not in self.settings]
+
+    def softened(self) -> Self:
+        return super().softened().replace(initial=self._tie or _uniform_start(self.transition))
+
+    # What the recursions ask
+
     @cached_property
     def log_initial(self) -> Floats:
         return log_of(self.initial / self.initial.sum())
 
     @cached_property
-    def packed(self) -> Callable[[bool], PackedTransitions]:
-        """The transitions as the kernels read them, for scaled steps or for log steps alone."""
-        return cache(partial(pack_transitions, self.transition))
+    def _dense_moves(self) -> Callable[[bool], DenseMoves]:
+        return cache(partial(dense_moves, self.transition))
 
-    def _arguments(self) -> dict[str, Any]:
-        return super()._arguments() | self.settings
+    def constant_moves(self, is_scaled: bool = True) -> DenseMoves | None:
+        """Give the moves that serve every step, even one whose data has not come yet; or None if there are none."""
+        return self._dense_moves(is_scaled)
 
-    def declared(self) -> list[Parameter]:
-        return [each for each in super().declared() if each[0] not in self.settings]
+    def transitions_into(self, extras: Extras, rows: Integers, is_scaled: bool, workspace: Workspace) -> Transitions:
+        """Give the moves into the steps of a tile, which has these side columns and these rows of its block."""
+        return Transitions(self._dense_moves(is_scaled), self.add_transition_counts)
 
-    @classmethod
-    def uniform(cls, n_classes: int) -> Self:
-        return cls(np.full(n_classes, 1 / n_classes), np.full((n_classes, n_classes), 1 / n_classes))
+    def tile_steps(self, most: int) -> int:
+        """Choose how many steps a tile has, given the `most` that its other arrays allow."""
+        return most
 
-    @classmethod
-    def from_responsibilities(cls, responsibilities: Floats, weights: Floats, masses: Floats, edges: Any) -> Self:
-        follows = weights[1:] * (weights[:-1] > 0)
-        follows[edges[1:-1] - 1] = 0.0
-        counts = (
-            np.einsum("ni,nj->ij", responsibilities[:-1] * follows[:, None], responsibilities[1:], optimize=True)
-            + weights.mean()
-        )
-        return cls(np.full(len(counts), 1 / len(counts)), counts / counts.sum(axis=1, keepdims=True))
+    def given(self, extras: Extras, count: int) -> Floats:
+        """Give the transition matrices of the first `count` columns of some side columns, along a last axis."""
+        transition = self.transition / self.transition.sum(axis=1, keepdims=True)
+        return np.broadcast_to(transition[..., None], (*transition.shape, count))
+
+    def transitions_across_gaps(self, marks: Floats) -> Floats | None:
+        """Give each filter's matrix for steps that have no row, from its mark. None means `transition` for all."""
+        return None
+
+    # The M-step
 
     def empty_statistics(self) -> Statistics:
         """The expected counts of first states, and of transitions."""
         return {"initial": np.zeros(self.initial.shape), "transition": np.zeros(self.transition.shape)}
+
+    def add_transition_counts(self, counts: Floats, totals: Statistics) -> None:
+        """Add a matrix of expected transitions, which may be padded, to the totals."""
+        totals["transition"] += counts[: self.n_states, : self.n_states]
 
     def pseudo_statistics(self, statistics: Statistics) -> Statistics:
         return {"initial": self.initial > 0, "transition": self.transition > 0}
@@ -110,47 +177,69 @@ class MarkovChain(LatentProcess):
             transition = best_transition(totals["initial"], totals["transition"], [transition, self.transition])
         return self.replace(initial=self._tie or initial, transition=transition), []
 
-    def gradient(self, statistics: Any) -> dict[str, Floats]:
-        initial, transition = (ratio(statistics[name], getattr(self, name)) for name in MarkovChain.argument_names)
-        if self._tie == "stationary":  # It moves with the transitions, through the chain's fundamental matrix.
-            inverse = np.eye(len(initial)) - self.transition + self.initial
-            transition = transition + np.outer(self.initial, np.linalg.lstsq(inverse, initial)[0])
-        return {"initial": initial, "transition": transition}
+    def gradient(self, statistics: Statistics) -> dict[str, Floats]:
+        of_initial = ratio(statistics["initial"], self.initial)
+        of_transition = ratio(statistics["transition"], self.transition)
+        if self._tie == "stationary":
+            of_transition = of_transition + transition_gradient(self.transition, self.initial, of_initial)
+        return {"initial": of_initial, "transition": of_transition}
 
-    def softened(self) -> Self:
-        return super().softened().replace(initial=self._tie or _TIES["uniform"](self.transition))
+    # Draws, and words for people
+
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator, before: Integers | None, extras: Extras) -> Array:
+        labels = np.empty((math.prod(shape[:-1]), shape[-1]), np.int32)
+        # The start is taken as one more state, which no move enters.
+        thresholds = np.vstack([self.transition, self.initial]).cumsum(axis=1)
+        states = np.full(len(labels), self.n_states) if before is None else before.copy()
+        walk(thresholds / thresholds[:, -1:], rng.random(labels.shape), states, labels)
+        return labels.reshape(shape)
 
     def notes(self, n_sequences: int, fixed: Collection[str]) -> list[str]:
         is_learned = not self._tie and "initial" not in fixed
-        if (
-            is_learned
-            and n_sequences < _FEW_SEQUENCES * len(self.initial)
-            and self.initial[self.initial > 0].min() < 0.01
-        ):
+        has_rare_start = self.initial[self.initial > 0].min() < 0.01
+        if is_learned and has_rare_start and n_sequences < _FEW_SEQUENCES * self.n_states:
             return [
                 f"The start rests on too few sequences ({n_sequences}), so others that begin in another state will "
                 'score badly. Unless all begin alike, fit with initial="stationary".'
             ]
         return []
 
-    def draw(self, shape: tuple[int, ...], rng: np.random.Generator, before: Integers | None, extras: Extras) -> Array:
-        thresholds = np.vstack([self.transition, self.initial]).cumsum(axis=1)  # The start is one more state.
-        labels = np.empty((math.prod(shape[:-1]), shape[-1]), np.int32)
-        states = np.full(len(labels), len(self.initial)) if before is None else before.copy()
-        walk(thresholds / thresholds[:, -1:], rng.random(labels.shape), states, labels)
-        return labels.reshape(shape)
+    def summary(self) -> dict[str, Floats]:
+        if self.n_states > _MOST_STATES_IN_FULL:
+            return {"initial": self.initial, "stays": self.transition.diagonal()}
+        return {"initial": self.initial} | {f"to {k}": column for k, column in enumerate(self.transition.T)}
 
-    def transitions_across_gaps(self, marks: Floats) -> Floats | None:
-        """Give each filter's matrix for steps that have no row, from its mark. None means `transition` for all."""
+
+class StepwiseChain(MarkovChain):
+    """A chain that makes each step's transition matrix from its side columns.
+
+    A sequence's first step, which `IS_FIRST` marks, has a matrix too: the one that leads from `initial` to its start.
+    """
+
+    @abstractmethod
+    def fill_steps(self, extras: Extras, rows: Integers, probabilities: Floats, logs: Floats) -> AddCounts | None:
+        """Write the matrix of the move into each step, and its logs, as columns: (states times states, steps).
+
+        A chain that learns returns what takes the steps' transition counts, which are laid out in the same way.
+        """
+
+    def constant_moves(self, is_scaled: bool = True) -> DenseMoves | None:
         return None
 
-    def summary(self) -> dict[str, Floats]:
-        if len(self.initial) > 4:
-            return {"initial": self.initial, "stays": self.transition.diagonal()}
-        return {"initial": self.initial, **{f"to {k}": column for k, column in enumerate(self.transition.T)}}
+    def transitions_into(self, extras: Extras, rows: Integers, is_scaled: bool, workspace: Workspace) -> Transitions:
+        probabilities, logs = workspace.get("matrices", 2, self.n_states**2, padded(len(rows), TILE_STEP))
+        add_counts = self.fill_steps(extras, rows, probabilities, logs)
+        return Transitions(step_moves(self.n_states, probabilities, logs, is_scaled), add_counts)
+
+    def tile_steps(self, most: int) -> int:
+        n_steps = min(most, _ENTRIES_OF_A_TILE // self.n_states**2)
+        # An odd multiple puts one step's entries into different cache sets.
+        return (n_steps // TILE_STEP | 1) * TILE_STEP
 
 
-class VaryingChain(Logits, MarkovChain):
+class VaryingChain(Logits, StepwiseChain):
+    """A chain whose transitions move with covariates, by one logit for each state that a move leaves."""
+
     argument_names = ("initial", "transition", "effects")
     dimensions: ClassVar = MarkovChain.dimensions | {
         "transition_slopes": ("state", "next_state", "transition_covariate")
@@ -158,7 +247,6 @@ class VaryingChain(Logits, MarkovChain):
     constraints: ClassVar = MarkovChain.constraints | {"transition_slopes": Contrasts()}
     probabilities_name = "transition"
     plotted_as = "probability of staying"
-    is_varying = True
 
     def __init__(self, initial: ArrayLike, transition: ArrayLike, effects: Effects) -> None:
         super().__init__(initial, transition)
@@ -172,37 +260,44 @@ class VaryingChain(Logits, MarkovChain):
     def transition_slopes(self) -> Floats:
         return self.effects.slopes
 
+    def softened(self) -> Self:
+        return self.replace(initial=self._tie or _uniform_start(self.transition))
+
     def _slopes_by_target(self) -> dict[str, Floats]:
-        return {f"log-odds of a move to {j}": self.transition_slopes[:, j] for j in range(len(self.initial))}
+        return {f"log-odds of a move to {j}": self.transition_slopes[:, j] for j in range(self.n_states)}
 
     def plotted_probabilities(self, extras: Extras, count: int) -> Floats:
         return self.given(extras, count).diagonal().T
 
-    def softened(self) -> Self:
-        return self.replace(initial=self._tie or _TIES["uniform"](self.transition))
+    def fill_steps(self, extras: Extras, rows: Integers, probabilities: Floats, logs: Floats) -> AddCounts:
+        design = self.design(extras, rows)
+        self.fill(design, probabilities, logs)
 
-    def fill_steps(self, extras: Extras, rows: Integers, moves: Floats, logs: Floats) -> Floats:
-        """As `kernels.hmm.varying` takes them. It gives the design."""
-        self.fill(design := self.design(extras, rows), moves, logs)
-        if len(firsts := np.flatnonzero(extras[IS_FIRST][0] == 1)):
-            moves[:, firsts] = identity = np.eye(len(self.initial)).reshape(-1, 1)
-            logs[:, firsts] = log_of(identity)
-        return design
+        # A first step stays in the state that `initial` gave it, and that is no move to learn from.
+        first_steps = np.flatnonzero(extras[IS_FIRST][0] == 1)
+        if len(first_steps):
+            identity = np.eye(self.n_states).reshape(-1, 1)
+            probabilities[:, first_steps] = identity
+            logs[:, first_steps] = log_of(identity)
+
+        def add_counts(counts: Floats, totals: Statistics) -> None:
+            counts[:, first_steps] = 0.0
+            self.add_outcomes(design, probabilities, counts, totals)
+
+        return add_counts
 
     def _derivatives(self, totals: Statistics) -> Derivatives:
-        gradient, information, moments = super()._derivatives(totals)
-        if self._tie == "stationary":  # The first states tell of the intercepts too. This is Gauss and Newton's bend.
-            start, moves, firsts = self.initial, self.transition, totals["initial"]
-            fundamental = np.linalg.pinv(np.eye(len(start)) - moves + start)
-            changes = (start[:, None] * moves)[..., None] * (fundamental - (moves @ fundamental)[:, None])
-            gradient[..., 0] += changes @ ratio(firsts, start)
-            information[:, :, 0, :, 0] += ratio(changes * (firsts + firsts.sum() * start), start**2) @ changes.mT
-        return Derivatives(gradient, information, moments)
+        derivatives = super()._derivatives(totals)
+        if self._tie == "stationary":
+            # The first states tell of the intercepts too.
+            gradient, information = logit_derivatives(self.transition, self.initial, totals["initial"])
+            derivatives.gradient[..., 0] += gradient
+            derivatives.information[:, :, 0, :, 0] += information
+        return derivatives
 
     def _separation_of(self, logit: int, outcome: int, consequence: str) -> Finding:
-        return Finding(
-            "separated", logit, f"has moves that the transition covariates separate perfectly, {consequence}"
-        )
+        text = f"has moves that the transition covariates separate perfectly, {consequence}"
+        return Finding("separated", logit, text)
 
     def unobserved(self, totals: Statistics) -> list[Finding]:
         return _never_left(totals["outcomes"])
@@ -212,20 +307,26 @@ class VaryingChain(Logits, MarkovChain):
         initial = self._tie or estimated(totals["initial"], self.initial)
         return self.replace(initial=initial, **changes), findings
 
-    def gradient(self, statistics: Any) -> dict[str, Floats]:
-        own = self._gradient(statistics)
-        return super().gradient(statistics | {"transition": own[..., 0]}) | {"transition_slopes": own[..., 1:]}
+    def gradient(self, statistics: Statistics) -> dict[str, Floats]:
+        of_logits = self._gradient(statistics)
+        at_centre = super().gradient(statistics | {"transition": of_logits[..., 0]})
+        return at_centre | {"transition_slopes": of_logits[..., 1:]}
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator, before: Integers | None, extras: Extras) -> Array:
-        (n, length), k = (math.prod(shape[:-1]), shape[-1]), len(self.initial)
-        labels, uniforms = np.empty((n, length), np.int32), rng.random((n, length))
-        states, width = np.zeros(n, np.int64) if before is None else before.copy(), _ENTRIES_AT_ONCE // (n * k * k) + 1
-        for start in range(0, length, width):
-            span = np.s_[..., start : start + width]
-            own = {name: each.reshape(-1, n, length)[span].reshape(len(each), -1) for name, each in extras.items()}
-            moves, some = self.given(own, uniforms[span].size).reshape(k, k, n, -1).copy(), labels[span].copy()
-            if before is None and not start:
-                moves[..., 0] = self.initial[:, None]
-            varying_walk(moves, uniforms[span].copy(), states, some)
-            labels[span] = some
+        n_sequences = math.prod(shape[:-1])
+        uniforms = rng.random((n_sequences, shape[-1]))
+        labels = np.empty(uniforms.shape, np.int32)
+        states = np.zeros(n_sequences, np.int64) if before is None else before.copy()
+        by_sequence = {column: values.reshape(-1, *uniforms.shape) for column, values in extras.items()}
+
+        n_steps = _ENTRIES_OF_A_DRAW // (n_sequences * self.n_states**2) + 1
+        for start in range(0, shape[-1], n_steps):
+            span = slice(start, start + n_steps)
+            drawn = labels[:, span].copy()
+            in_span = {column: values[..., span].reshape(len(values), -1) for column, values in by_sequence.items()}
+            matrices = self.given(in_span, drawn.size).reshape(*self.transition.shape, *drawn.shape).copy()
+            if before is None and start == 0:
+                matrices[..., 0] = self.initial[:, None]
+            stepwise_walk(matrices, uniforms[:, span].copy(), states, drawn)
+            labels[:, span] = drawn
         return labels.reshape(shape)

@@ -56,7 +56,7 @@ class HMM(Model):
 
     @property
     def n_states(self) -> int:
-        return self.n_components
+        return self.latent.n_states
 
     @property
     def stationary(self) -> Floats:
@@ -64,7 +64,8 @@ class HMM(Model):
         # Staying put half of the time has the same long run, and no period.
         power = (np.eye(self.n_states) + self.transition) / 2
         for _ in range(_MOST_SQUARINGS):
-            before, power = power, power @ power
+            before = power
+            power = before @ before
             power /= power.sum(axis=1, keepdims=True)
             if np.allclose(power, before, rtol=1e-14, atol=0):
                 break

@@ -11,6 +11,7 @@ from bigmix.posterior.hmm import e_step, scores
 from bigmix.posterior.hmm.forward import ForwardPass, Recursions
 from bigmix.posterior.hmm.messages import BackwardMessages, ForwardMessages
 from bigmix.posterior.hmm.segments import Segments
+from bigmix.posterior.hmm.stored import from_stored
 from bigmix.posterior.outputs import Request
 from bigmix.posterior.rows import Rows
 
@@ -49,7 +50,7 @@ class InMemoryHmm(Executor):
         whole = Segments(self.edges, slice(None), slice(None))
         forward = recursions.at_start(len(whole))
         if self.first_messages is not None:
-            forward.values[...] = self.first_messages.reshape(forward.values.shape)
+            forward[:] = from_stored(recursions.model, self.first_messages)
         return ForwardPass(recursions, self.rows), whole, forward, recursions.at_end(len(whole))
 
     def totals(self, models: Sequence[Any], learn: bool) -> list[Statistics]:

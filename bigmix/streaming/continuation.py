@@ -18,7 +18,7 @@ from bigmix.data.time.past import past_size, states_after_gap
 from bigmix.data.time.timeline import Timeline
 from bigmix.kernels.memory import Array, Floats
 from bigmix.models import HMM
-from bigmix.posterior.hmm.scan import after_filtered
+from bigmix.posterior.hmm.stored import after_filtered
 from bigmix.posterior.outputs import FilterState, Request
 from bigmix.posterior.quantities import FILTER_STATE
 from bigmix.storage.results.stored_result import StoredResult

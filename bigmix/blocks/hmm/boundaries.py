@@ -1,5 +1,6 @@
 """An E-step's blocks joined at their boundaries, with one read and no messages."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from dask.task_spec import TaskRef
@@ -11,29 +12,37 @@ from bigmix.emissions.base import Statistics
 from bigmix.posterior.hmm.boundaries import PartialEStep, joined, partial_e_step
 from bigmix.posterior.hmm.forward import Recursions
 
-Totals = list[Statistics] | None
+# It is small, since partial E-steps wait in memory with the rows of their halos.
+_FAN_IN = 4
 
 
-def _of_block(data: Block, block: SequenceBlock, models: Sequence[Recursions]) -> PartialEStep | None:
+def _partial_e_step(data: Block, block: SequenceBlock, models: Sequence[Recursions]) -> PartialEStep | None:
     return partial_e_step(models, data.rows(models[0].model.emission.vocabularies), block.segments)
 
 
-def _totals_of(column: PartialEStep | None) -> Totals:
+def _totals_of(column: PartialEStep | None) -> list[Statistics] | None:
     return None if column is None else column.totals
 
 
-def _add_all(*parts: Totals) -> Totals:
-    return None if any(part is None for part in parts) else add_each(*parts)  # type: ignore[arg-type]
+def _add_unless_failed(*parts: list[Statistics] | None) -> list[Statistics] | None:
+    finished = [part for part in parts if part is not None]
+    return add_each(*finished) if len(finished) == len(parts) else None
 
 
-def totals_by_boundaries(blocks: Blocks, sequences: SequencePlan, models: Sequence[Recursions]) -> Totals:
-    """None if some burn-in did not converge."""
-    graph, name = blocks.new_graph(), unique_name("interior")
-    shared = add_constant(graph, "models", tuple(models))
-    columns: dict[Index, list[TaskRef]] = {}
+def totals_by_boundaries(
+    blocks: Blocks, sequences: SequencePlan, models: Sequence[Recursions]
+) -> list[Statistics] | None:
+    """Compute each model's E-step. It gives None if some burn-in did not converge."""
+    graph = blocks.new_graph()
+    name = unique_name("interior")
+    shared_models = add_constant(graph, "models", tuple(models))
+
+    columns: dict[Index, list[TaskRef]] = defaultdict(list)
     for index, block in sequences.blocks.items():
-        columns.setdefault(index[:-1], []).append(blocks.add_task(graph, name, index, _of_block, block, shared))
-    # A small fan-in, since partial E-steps wait in memory with the rows of their halos.
-    whole = [add_tree(graph, column, joined, shared, fan_in=4) for column in columns.values()]
-    totals = [add_call(graph, (f"totals-{name}", i), _totals_of, column) for i, column in enumerate(whole)]
-    return compute(graph, add_tree(graph, totals, _add_all))
+        columns[index[:-1]].append(blocks.add_task(graph, name, index, _partial_e_step, block, shared_models))
+
+    totals = []
+    for number, column in enumerate(columns.values()):
+        whole = add_tree(graph, column, joined, shared_models, fan_in=_FAN_IN)
+        totals.append(add_call(graph, (f"totals-{name}", number), _totals_of, whole))
+    return compute(graph, add_tree(graph, totals, _add_unless_failed))

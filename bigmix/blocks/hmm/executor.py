@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
 
 import dask.array as da
 from dask.task_spec import TaskRef
@@ -20,6 +19,7 @@ from bigmix.blocks.source import Source
 from bigmix.emissions.base import Statistics
 from bigmix.emissions.lags import LAGS
 from bigmix.kernels.memory import Floats
+from bigmix.models import HMM, Model
 from bigmix.posterior.executor import Executor
 from bigmix.posterior.hmm import e_step
 from bigmix.posterior.hmm.forward import Recursions
@@ -31,68 +31,89 @@ _MOST_SHARING_SLABS = 8
 
 
 def blocks_for(source: Source, strategy: Strategy) -> Blocks:
-    return Blocks(
-        source, strategy.plan, 1 if strategy.join == "none" and LAGS not in source.extras else _MOST_SHARING_SLABS
-    )
+    """Cut a source as the strategy says."""
+    are_independent = strategy.join == "none" and LAGS not in source.extras
+    return Blocks(source, strategy.plan, 1 if are_independent else _MOST_SHARING_SLABS)
 
 
-def _first_messages(kind: str, index: Index, states: Floats) -> SavedItems:
-    return {item_name(kind, index): InMemory({"0": states.reshape(-1, 1, states.shape[-1])})}
+def _first_item(index: Index, stored: Floats) -> SavedItems:
+    return {item_name("first", index): InMemory({"stored": stored})}
 
 
-def _add_first_messages(built: MessageGraph, messages: da.Array) -> None:
-    """An array's enter its first blocks. A table's go to the blocks in which its sequences begin."""
-    plan, name = built.strategy.sequences, unique_name("first_messages")
+def _add_first_messages(built: MessageGraph, stored: da.Array) -> None:
+    """Hand each sequence's stored message to the block in which the sequence begins."""
+    sequences = built.strategy.sequences
     if built.blocks.source.sequence_edges is None:
-        kind, chunks = "forward", list(map(sizes, plan.grid[:-1]))
-        places = {index: index for index in plan.blocks if not index[-1]}
+        indices = [index for index in sequences.blocks if index[-1] == 0]
+        chunked = stored.rechunk((*map(sizes, sequences.grid[:-1]), -1))
+        places = indices
     else:
-        counts = {i: n for i, block in plan.blocks.items() if (n := block.segments.flags(block.beginning).sum())}
-        kind, chunks, places = "first", [tuple(counts.values())], {index: (i, 0) for i, index in enumerate(counts)}
-    states = messages.rechunk((*chunks, -1))
-    built.graph.update(states.__dask_graph__())
-    for index, place in places.items():
-        task = add_call(built.graph, (name, *index), _first_messages, kind, index, TaskRef((states.name, *place)))
-        built.add_producer(task, kind, [index])
+        indices = [index for index, block in sequences.blocks.items() if block.n_beginnings]
+        chunked = stored.rechunk((tuple(sequences.blocks[index].n_beginnings for index in indices), -1))
+        places = [(number, 0) for number in range(len(indices))]
+
+    name = unique_name("first_messages")
+    built.graph.update(chunked.__dask_graph__())
+    for index, place in zip(indices, places, strict=True):
+        task = add_call(built.graph, (name, *index), _first_item, index, TaskRef((chunked.name, *place)))
+        built.add_producer(task, "first", [index])
 
 
 def message_graph(
     blocks: Blocks, strategy: Strategy, work: Work, first_messages: da.Array | None = None
 ) -> MessageGraph:
-    """`first_messages` holds the forward messages that earlier steps left, in place of the model's start."""
+    """Build the graph of one pass.
+
+    `first_messages` holds the stored messages that earlier steps left, in the place of the model's start.
+    """
     built = MessageGraph(blocks, strategy, work)
     if first_messages is not None:
         _add_first_messages(built, first_messages)
-    (add_sequential if strategy.join == "sequential" else add_scan)(built)
+    if strategy.join == "sequential":
+        add_sequential(built)
+    else:
+        add_scan(built)
     return built
 
 
 def by_sequence(
-    built: MessageGraph, tasks: Mapping[Index, TaskRef], item: str, extra: list[Any], dtype: str = "float64"
+    built: MessageGraph, tasks: Mapping[Index, TaskRef], item: str, last_axes: Sequence[int], dtype: str = "float64"
 ) -> da.Array:
-    """The array of an item that each block gives for the sequences that end in it."""
+    """Make the lazy array of an item that each block's task gives for the sequences that end in it."""
     sequences = built.strategy.sequences
-    ends = [block for block in sequences.blocks.values() if block.has_ends]
+    last_blocks = [block for block in sequences.blocks.values() if block.has_ends]
     if built.blocks.source.sequence_edges is None:
-        ending, chunks = {block.index[:-1]: tasks[block.index] for block in ends}, list(map(sizes, sequences.grid[:-1]))
+        by_chunk = {block.index[:-1]: tasks[block.index] for block in last_blocks}
+        chunks = [sizes(edges) for edges in sequences.grid[:-1]]
     else:
-        ending, chunks = {(i,): tasks[b.index] for i, b in enumerate(ends)}, [tuple(block.n_ends for block in ends)]
-    return lazy_item(built.graph, ending, item, chunks + extra, dtype)
+        by_chunk = {(number,): tasks[block.index] for number, block in enumerate(last_blocks)}
+        chunks = [tuple(block.n_ends for block in last_blocks)]
+    chunks += [(length,) for length in last_axes]
+    return lazy_item(built.graph, by_chunk, item, chunks, dtype)
+
+
+def _as_hmm(model: Model) -> HMM:
+    """Executors share a protocol that takes any model."""
+    if not isinstance(model, HMM):
+        raise TypeError(f"An HMM's executor cannot run a {type(model).__name__}.")
+    return model
 
 
 class HmmExecutor(Executor):
-    """Once boundaries fail, E-steps pass messages. The two round differently, so a checkpoint keeps `state`."""
+    """It runs HMMs of up to `n_states` states on a source, by Dask."""
 
     def __init__(
         self, source: Source, n_states: int, method: str, is_mixing: bool = True, first_messages: da.Array | None = None
     ) -> None:
-        self._source, self._method, self._first_messages = source, method, first_messages
-        self._choose = partial(choose_strategy, source, n_states, is_mixing, method=method)
+        self._source = source
+        self._method = method
+        self._first_messages = first_messages
+        self._strategy_for = partial(choose_strategy, source, n_states, is_mixing, method=method)
 
     @cached_property
     def strategy(self) -> Strategy:
         """The strategy for passes of EM."""
-        return self._choose()
+        return self._strategy_for()
 
     @cached_property
     def blocks(self) -> Blocks:
@@ -100,25 +121,30 @@ class HmmExecutor(Executor):
 
     @cached_property
     def state(self) -> dict[str, bool]:
+        """What a checkpoint must keep. Once boundaries fail, E-steps pass messages, and the two round differently."""
         return {"tries_boundaries": self.strategy.tries_boundaries}
 
-    def totals(self, models: Sequence[Any], learn: bool) -> list[Statistics]:
-        recursions, each = tuple(Recursions(model, self._method) for model in models), None
+    def totals(self, models: Sequence[Model], learn: bool) -> list[Statistics]:
+        recursions = tuple(Recursions(_as_hmm(model), self._method) for model in models)
+        totals = None
         if learn and self.state["tries_boundaries"] and self.strategy.tries_boundaries:
-            each = totals_by_boundaries(self.blocks, self.strategy.sequences, recursions)
-            self.state["tries_boundaries"] = each is not None
-        if each is None:
-            work = Work(recursions, partial(e_step.totals, learn=learn), learn, only_ends=not learn, is_sum=True)
-            built = message_graph(self.blocks, self.strategy, work)
-            each = compute(
-                built.graph, add_tree(built.graph, [built.results[i] for i in sorted(built.results)], add_each)
-            )
-        return e_step.with_missing_count(each, self._source.n_rows - self._source.n_padded)
+            totals = totals_by_boundaries(self.blocks, self.strategy.sequences, recursions)
+            self.state["tries_boundaries"] = totals is not None
+        if totals is None:
+            totals = self._totals_by_messages(recursions, learn)
+        return e_step.with_missing_count(totals, self._source.n_rows - self._source.n_padded)
 
-    def scores(self, model: Any, request: Request) -> dict[str, da.Array]:
-        strategy = self._choose(request)
+    def _totals_by_messages(self, recursions: tuple[Recursions, ...], learn: bool) -> list[Statistics]:
+        finish = partial(e_step.totals, learn=learn)
+        work = Work(recursions, finish, needs_backward=learn, only_ends=not learn, is_sum=True)
+        built = message_graph(self.blocks, self.strategy, work)
+        in_order = [built.results[index] for index in sorted(built.results)]
+        return compute(built.graph, add_tree(built.graph, in_order, add_each))
+
+    def scores(self, model: Model, request: Request) -> dict[str, da.Array]:
+        strategy = self._strategy_for(request)
         work = Work(
-            (recursions_for(model, request.needs, self._method),),
+            (recursions_for(_as_hmm(model), request.needs, self._method),),
             partial(scores, request=request),
             strategy.needs_backward,
             only_ends=all(output.per == "sequence" for output in request),
@@ -129,8 +155,8 @@ class HmmExecutor(Executor):
         arrays = {}
         for output in request:
             if output.per == "sequence":
-                last = [(length,) for length in output.last_axis(model).values()]
-                arrays[output.name] = by_sequence(built, built.results, output.name, last, output.dtype)
+                last_axes = list(output.last_axis(model).values())
+                arrays[output.name] = by_sequence(built, built.results, output.name, last_axes, output.dtype)
             else:
                 arrays[output.name] = lazy_output(built.graph, built.results, output, chunks, model)
         return arrays

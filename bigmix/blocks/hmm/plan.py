@@ -1,7 +1,7 @@
 """How sequences lie across blocks.
 
-In an array, time is the last of the observations' axes. In a long table, the one axis is cut into
-sequences by `Source.sequence_edges`.
+In an array, time is the last of the observations' axes. In a long table, the one axis is cut into sequences by
+`Source.sequence_edges`.
 """
 
 import math
@@ -18,29 +18,40 @@ from bigmix.blocks.source import Source
 from bigmix.kernels.memory import Integers
 from bigmix.posterior.hmm.segments import Segments
 
-ALL, NONE, FIRST, LAST = slice(None), slice(0), slice(0, 1), slice(-1, None)
+# These pick some of a block's segments.
+ALL = slice(None)
+NONE = slice(0)
+FIRST = slice(0, 1)
+LAST = slice(-1, None)
+ALL_BUT_FIRST = slice(1, None)
+ALL_BUT_LAST = slice(-1)
 
 
-def shifted(index: Index, by: int) -> Index:
-    """The block that many later in time."""
-    return (*index[:-1], index[-1] + by)
+def next_in_time(index: Index) -> Index:
+    return (*index[:-1], index[-1] + 1)
+
+
+def previous_in_time(index: Index) -> Index:
+    return (*index[:-1], index[-1] - 1)
 
 
 @dataclass(frozen=True)
 class SequenceBlock:
-    """A block's segments. Without `edges`, there is one for each line along its last axis."""
+    """A block, and which of its segments begin or end their sequence."""
 
     index: Index
     region: Region
     beginning: slice
     ending: slice
     edges: Integers | None = None
+    """Those of a table's segments. An array has a segment for each line along its last axis."""
 
     @property
     def segments(self) -> Segments:
-        *others, steps = (span.stop - span.start for span in self.region)
-        edges = np.arange(math.prod(others) + 1) * steps if self.edges is None else self.edges
-        return Segments(edges, self.beginning, self.ending)
+        if self.edges is not None:
+            return Segments(self.edges, self.beginning, self.ending)
+        *others, n_steps = (span.stop - span.start for span in self.region)
+        return Segments(np.arange(math.prod(others) + 1) * n_steps, self.beginning, self.ending)
 
     @property
     def entering(self) -> slice:
@@ -53,37 +64,60 @@ class SequenceBlock:
         return ALL if self.edges is None else LAST
 
     @property
+    def n_beginnings(self) -> int:
+        """The number of sequences that begin in it."""
+        return len(range(len(self.segments))[self.beginning])
+
+    @property
     def n_ends(self) -> int:
-        """Of a table's block: the sequences that end in it."""
-        return len(self.edges[1:][self.ending])  # type: ignore[index]
+        """The number of sequences that end in it."""
+        return len(range(len(self.segments))[self.ending])
 
     @property
     def has_ends(self) -> bool:
         return self.ending == ALL or (self.edges is not None and self.n_ends > 0)
 
+    @property
+    def goes_on(self) -> bool:
+        """Whether some sequence goes on in the next block."""
+        return self.ending != ALL
+
 
 class SequencePlan:
+    """The blocks of a grid, with their segments."""
+
     def __init__(self, source: Source, grid: Grid) -> None:
-        self.grid, self._edges, self._n_steps = grid, source.sequence_edges, source.shape[-1]
-        self.blocks = {index: self._block(index, region) for index, region in cells(grid)}
+        self.grid = grid
+        self._edges = source.sequence_edges
+        self._n_steps = source.shape[-1]
         self._is_empty = not source.n_rows
+        self.blocks = {index: self._block(index, region) for index, region in cells(grid)}
 
     def _block(self, index: Index, region: Region) -> SequenceBlock:
-        start, stop = region[-1].start, region[-1].stop
+        start = region[-1].start
+        stop = region[-1].stop
         if self._edges is None:
-            return SequenceBlock(index, region, NONE if start else ALL, ALL if stop == self._n_steps else NONE)
+            beginning = ALL if start == 0 else NONE
+            ending = ALL if stop == self._n_steps else NONE
+            return SequenceBlock(index, region, beginning, ending)
+
         first, last = np.searchsorted(self._edges, [start, stop])
-        begins, ends = self._edges[first] == start, self._edges[last] == stop
+        beginning = ALL if self._edges[first] == start else ALL_BUT_FIRST
+        ending = ALL if self._edges[last] == stop else ALL_BUT_LAST
         edges = np.union1d([start, stop], self._edges[first:last]) - start
-        return SequenceBlock(index, region, ALL if begins else slice(1, None), ALL if ends else slice(-1), edges)
+        return SequenceBlock(index, region, beginning, ending, edges)
 
     def crossings(self) -> Iterator[list[SequenceBlock]]:
-        """For sequences that cross the same edges, the blocks that they touch."""
+        """For each set of sequences that cross the same edges, list the blocks that they touch."""
+        if self._is_empty:
+            return
         touched: list[SequenceBlock] = []
         for index, block in self.blocks.items():
-            if block.beginning != ALL and not self._is_empty:
-                touched = touched or [self.blocks[shifted(index, -1)]]
-                touched.append(block)
-                if block.has_ends:
-                    yield touched
-                    touched = []
+            if block.beginning == ALL:
+                continue
+            if not touched:
+                touched.append(self.blocks[previous_in_time(index)])
+            touched.append(block)
+            if block.has_ends:
+                yield touched
+                touched = []

@@ -1,4 +1,4 @@
-"""Where each sequence stands after its last observed step."""
+"""Where each sequence stands after its last observed step, which is where a forecast begins."""
 
 from collections.abc import Mapping
 
@@ -11,65 +11,87 @@ from bigmix.blocks.hmm.message_graph import Work
 from bigmix.blocks.hmm.plan import SequenceBlock
 from bigmix.blocks.hmm.strategy import choose_strategy
 from bigmix.blocks.source import Source
-from bigmix.emissions.lags import LAGS
-from bigmix.emissions.side_columns import SideColumn
-from bigmix.kernels.memory import Floats
+from bigmix.emissions.side_columns import SideColumn, carrying
+from bigmix.kernels.memory import Floats, Integers
 from bigmix.models import HMM
-from bigmix.models.terms import terms_of
 from bigmix.posterior.hmm.forward import ForwardPass, Recursions, is_mixing
 from bigmix.posterior.hmm.messages import BackwardMessages, ForwardMessages
 from bigmix.posterior.hmm.pieces import forward_with_cuts
 from bigmix.posterior.hmm.segments import Segments, observed_stops
+from bigmix.posterior.mixture import log_normalised
+from bigmix.posterior.rows import Rows
 
 CLOCK = SideColumn("clock", "neither", "keep", is_variable=False)
 """The side column of times, as numbers."""
 
+_LAST_STEP = "last_step"
+
 
 def _width(model: HMM) -> int:
-    return model.n_states + 1 + terms_of(model).lags * model.emission.n_features
+    return model.n_states + 1 + sum(column.n_carried for column in carrying(model.side_columns))
 
 
-def _after_last_observed(
+def _time_and_carried(model: HMM, rows: Rows, last_rows: Integers) -> Floats:
+    """For each of `last_rows`, give its time or NaN, and then what it carries to the next step."""
+    count = len(last_rows)
+    parts = [np.full((count, 1), np.nan)]
+    if CLOCK in rows.side_columns:
+        parts = [rows.values_of(CLOCK, last_rows)[:, :count].T]
+    for column in carrying(model.side_columns):
+        features = rows.gather(last_rows)[:, :count].T
+        parts.append(column.carried_after(features, rows.values_of(column, last_rows)[:, :count].T))
+    return np.hstack(parts)
+
+
+def _at_last_observed(
     run: ForwardPass, segments: Segments, forward: ForwardMessages, _: BackwardMessages
 ) -> dict[str, Floats]:
-    """For each segment: log-weights, the time and the next lags; NaN for one with no observation."""
-    (starts, stops), rows, k = segments.bounds, run.rows, run.model.n_states
-    # A step that lacks a covariate or a lag still says where the future begins.
-    ends = observed_stops(rows.without_extras() if terms_of(run.model) else rows, starts, stops)
+    """Give each segment's row of `last_steps`, with logs for its probabilities. It is NaN if nothing is observed."""
+    model = run.model
+    starts, stops = segments.bounds
+    # A step that lacks a side column, such as a covariate or a lag, still says where the future begins.
+    ends = observed_stops(run.rows.without_extras() if model.side_columns else run.rows, starts, stops)
     forward_with_cuts(run, starts, ends, forward)
-    found, (seen,) = np.full((len(starts), _width(run.model)), np.nan), np.nonzero(ends > starts)
-    found[seen, :k], extras = forward.log_weights[seen, 0], rows.extras_of(ends[seen] - 1)
-    if CLOCK in rows.side_columns:
-        found[seen, k] = rows.values_of(CLOCK, ends[seen] - 1)[0, : len(seen)]
-    if LAGS in extras:
-        lags = np.vstack([rows.gather(ends[seen] - 1), extras[LAGS]])
-        found[seen, k + 1 :] = lags[: len(extras[LAGS]), : len(seen)].T
+
+    has_observation = ends > starts
+    last = np.full((len(starts), _width(model)), np.nan)
+    last[has_observation, : model.n_states] = forward.log_weights[has_observation, 0]
+    last[has_observation, model.n_states :] = _time_and_carried(model, run.rows, ends[has_observation] - 1)
+
     if not segments.all_end:
         forward_with_cuts(run, ends, stops, forward)
-    return {"next": found}
+    return {_LAST_STEP: last}
 
 
-def _latest(
-    block: SequenceBlock, k: int, own: Mapping[str, Floats], *earlier: Mapping[str, Floats]
+def _of_ending_sequences(
+    block: SequenceBlock, n_states: int, of_block: Mapping[str, Floats], *of_earlier: Mapping[str, Floats]
 ) -> dict[str, Floats]:
-    found = own["next"].copy()
-    for before in reversed(earlier):
-        np.copyto(found[block.entering], before["next"][block.leaving], where=np.isnan(found[block.entering, :1]))
-    weights = found[block.ending, :k]
-    with np.errstate(invalid="ignore"):  # Zero likelihood leaves no state.
-        weights[...] = np.exp(weights - weights.max(axis=1, keepdims=True))
-    weights /= weights.sum(axis=1, keepdims=True)
-    return {"next": found[block.ending]}
+    """A sequence with no observation in its last block takes the row of the latest block that has one."""
+    last = of_block[_LAST_STEP].copy()
+    entering = last[block.entering]
+    for earlier in reversed(of_earlier):
+        np.copyto(entering, earlier[_LAST_STEP][block.leaving], where=np.isnan(entering[:, :1]))
+
+    ending = last[block.ending]
+    ending[:, :n_states] = np.exp(log_normalised(ending[:, :n_states], axis=1))
+    return {_LAST_STEP: ending}
 
 
 def last_steps(model: HMM, source: Source, method: str) -> da.Array:
-    """(*sequences, columns): the probabilities of the forward message, the `CLOCK`, and the next step's lags."""
+    """Describe each sequence's last observed step: (*sequences, columns).
+
+    The columns are the filtered probabilities of its states, its `CLOCK`, and the next step's lags.
+    """
     strategy = choose_strategy(source, model.n_states, is_mixing(model))
-    work = Work((Recursions(model, method),), _after_last_observed, needs_backward=False)
-    built, name, tasks = message_graph(blocks_for(source, strategy), strategy, work), unique_name("prediction"), {}
-    earlier = {crossing[-1].index: crossing[:-1] for crossing in strategy.sequences.crossings()}
+    work = Work((Recursions(model, method),), _at_last_observed, needs_backward=False)
+    built = message_graph(blocks_for(source, strategy), strategy, work)
+
+    name = unique_name("prediction")
+    earlier_blocks = {crossing[-1].index: crossing[:-1] for crossing in strategy.sequences.crossings()}
+    tasks = {}
     for index, block in strategy.sequences.blocks.items():
         if block.has_ends:
-            given = [built.results[each.index] for each in (block, *earlier.get(index, ()))]
-            tasks[index] = add_call(built.graph, (name, *index), _latest, block, model.n_states, *given)
-    return by_sequence(built, tasks, "next", [(_width(model),)])
+            of_earlier = [built.results[earlier.index] for earlier in earlier_blocks.get(index, ())]
+            arguments = (block, model.n_states, built.results[index], *of_earlier)
+            tasks[index] = add_call(built.graph, (name, *index), _of_ending_sequences, *arguments)
+    return by_sequence(built, tasks, _LAST_STEP, [_width(model)])

@@ -1,7 +1,8 @@
 """Blocks joined by a scan: all are reduced to transfer matrices at once, then scanned, then finished at once."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,145 +10,213 @@ from bigmix.blocks.blocks import Block
 from bigmix.blocks.graphs import Index, add_call, unique_name
 from bigmix.blocks.hmm.message_graph import (
     BlockMessages,
+    Kind,
     MessageGraph,
+    Result,
     SavedItems,
     Work,
     item_name,
+    loaded_messages,
     merged_items,
     saved_messages,
 )
-from bigmix.blocks.hmm.plan import ALL, SequenceBlock, shifted
+from bigmix.blocks.hmm.plan import SequenceBlock, next_in_time, previous_in_time
 from bigmix.blocks.plan import block_bytes
 from bigmix.blocks.scratch import Scratch
+from bigmix.kernels.memory import Array
 from bigmix.posterior.hmm.deferred import defer, resume
+from bigmix.posterior.hmm.forward import Recursions
 from bigmix.posterior.hmm.messages import BackwardMessages, ForwardMessages
 from bigmix.posterior.hmm.pieces import forward_with_cuts
 from bigmix.posterior.hmm.scan import step_back, step_forward
 from bigmix.posterior.hmm.scores import empty_step_outputs, from_step_outputs
 from bigmix.posterior.hmm.transfers import Transfers, reduce_segments
 
+_NEEDED_TO_FINISH: tuple[Kind, ...] = ("first", "forward", "backward", "deferred")
 
-def _reduce(data: Block, block: SequenceBlock, work: Work, scratch: Scratch, *given: SavedItems) -> SavedItems:
-    """The first read. Segments that begin here are swept, and those that enter are reduced to transfers."""
-    messages, entries = BlockMessages(work, block, merged_items(given)), {}
-    transfers: dict[str, Any] = {}
-    segments, (starts, stops) = messages.segments, messages.segments.bounds
-    begins, goes_on = segments.flags(block.beginning), ~segments.flags(block.ending)
-    swept, ends = begins if work.saved_outputs else begins & goes_on, starts.copy()
+
+def _reduce(data: Block, block: SequenceBlock, work: Work, scratch: Scratch, *inputs: SavedItems) -> SavedItems:
+    """The first read. It runs through the segments that begin here, and reduces those that enter to transfers."""
+    messages = BlockMessages(work, block, merged_items(inputs))
+    starts, stops = messages.segments.bounds
+    begins = messages.segments.begins
+    enters = ~begins
+    begins_and_goes_on = begins & ~messages.segments.ends
+    # A whole sequence can wait for the second read, if there is one.
+    is_run = begins if work.saved_outputs else begins_and_goes_on
+
+    items = {}
+    transfers: dict[str, Array] = {}
     for i, (run, forward) in enumerate(messages.runs(data.rows(work.vocabularies))):
-        steps, own = empty_step_outputs(run, work.saved_outputs), forward[swept]
-        forward_with_cuts(run, starts[swept], stops[swept], own, False, steps)
-        forward[swept] = own
-        if not begins.all():
-            factors, ends[~begins], forward[~begins] = reduce_segments(run, starts[~begins], stops[~begins], steps)
-            transfers |= {f"{i} {name}": array for name, array in factors._asdict().items()}
+        outputs = empty_step_outputs(run, work.saved_outputs)
+        from_beginnings = forward[is_run]
+        forward_with_cuts(run, starts[is_run], stops[is_run], from_beginnings, False, outputs)
+        forward[is_run] = from_beginnings
+
+        waiting_stops = starts.copy()
+        if enters.any():
+            reduced = reduce_segments(run, starts[enters], stops[enters], outputs)
+            waiting_stops[enters] = reduced.burn_in_stops
+            forward[enters] = reduced.rest
+            transfers |= {f"{i} {field}": array for field, array in reduced.transfers._asdict().items()}
         if work.saved_outputs:
-            entries[item_name("deferred", block.index)] = scratch.save(
-                defer(run, starts, ends, forward, steps), for_rerun=True
-            )
+            deferred = defer(run, starts, waiting_stops, forward, outputs)
+            items[item_name("deferred", block.index)] = scratch.save(deferred, for_rerun=True)
+
     if transfers:
-        entries[item_name("transfers", block.index)] = scratch.save(transfers, for_rerun=True)
-    return entries | (messages.save_forward(scratch) if (begins & goes_on).any() else {})
+        items[item_name("transfers", block.index)] = scratch.save(transfers, for_rerun=True)
+    if begins_and_goes_on.any():
+        items |= messages.save_forward(scratch)
+    return items
 
 
-def _without(name: str, entries: SavedItems) -> SavedItems:
-    return {key: saved for key, saved in entries.items() if key != name}
+def _without(name: str, items: SavedItems) -> SavedItems:
+    return {key: saved for key, saved in items.items() if key != name}
 
 
-def _loaded(work: Work, entries: SavedItems, index: Index) -> list[tuple[Any, ForwardMessages, ForwardMessages]]:
-    """Of each model: its recursions, the messages that enter a block, and the block's transfer matrices."""
-    forward, factors = (entries[item_name(kind, index)].load() for kind in ("forward", "transfers"))
-    return [
-        (each, ForwardMessages(forward[str(i)]), Transfers(*(factors[f"{i} {n}"] for n in Transfers._fields)).matrices)
-        for i, each in enumerate(work.models)
-    ]
+class _Link(NamedTuple):
+    """One block as a link of one model's scan."""
+
+    recursions: Recursions
+    entering: ForwardMessages
+    transfers: ForwardMessages
 
 
-def _scan_forward(indices: Sequence[Index], work: Work, scratch: Scratch, *given: SavedItems) -> SavedItems:
-    entries, names = merged_items(given), [item_name("forward", shifted(index, 1)) for index in indices]
-    for index, name in zip(indices, names, strict=True):
-        entries[name] = saved_messages(scratch, (step_forward(*each) for each in _loaded(work, entries, index)))
-    return {name: entries[name] for name in names}
+def _links(work: Work, items: SavedItems, index: Index) -> list[_Link]:
+    """Load a block's link for each model."""
+    entering = loaded_messages(items[item_name("forward", index)], ForwardMessages)
+    arrays = items[item_name("transfers", index)].load()
+    links = []
+    for i, recursions in enumerate(work.models):
+        transfers = Transfers._make(arrays[f"{i} {field}"] for field in Transfers._fields)
+        links.append(_Link(recursions, entering[i], transfers.matrices))
+    return links
 
 
-def _scan_back(indices: Sequence[Index], is_last: bool, work: Work, scratch: Scratch, *given: SavedItems) -> SavedItems:
-    entries, own = merged_items(given), {}
+def _scan_forward(indices: Sequence[Index], work: Work, scratch: Scratch, *inputs: SavedItems) -> SavedItems:
+    """Carry the forward messages across consecutive blocks."""
+    items = merged_items(inputs)
+    new_items = {}
+    for index in indices:
+        name = item_name("forward", next_in_time(index))
+        leaving = [step_forward(*link) for link in _links(work, items, index)]
+        items[name] = new_items[name] = saved_messages(scratch, leaving)
+    return new_items
+
+
+def _after_last_block(link: _Link) -> BackwardMessages:
+    """The backward messages with which sequences end. They tell only which have zero likelihood."""
+    leaving = step_forward(*link)
+    backward = link.recursions.at_end(len(leaving))
+    backward.beta_to_gamma(leaving, np.arange(len(leaving)))
+    return backward
+
+
+def _scan_back(
+    indices: Sequence[Index], is_last: bool, work: Work, scratch: Scratch, *inputs: SavedItems
+) -> SavedItems:
+    """Carry the backward messages across consecutive blocks. `is_last` says that the sequences end with them."""
+    items = merged_items(inputs)
     if is_last:
-        leaving = [step_forward(*each) for each in _loaded(work, entries, indices[-1])]
-        backward = [recursions.at_end(len(leaving[0])) for recursions in work.models]
-        for each, forward in zip(backward, leaving, strict=True):
-            each.beta_to_gamma(forward, np.arange(len(each)))
+        backward = [_after_last_block(link) for link in _links(work, items, indices[-1])]
     else:
-        backward = [BackwardMessages(values) for values in entries[item_name("backward", indices[-1])].load().values()]
+        backward = loaded_messages(items[item_name("backward", indices[-1])], BackwardMessages)
+
+    new_items = {}
     for index in reversed(indices):
-        loaded = _loaded(work, entries, index)
-        backward = [step_back(*each, following) for each, following in zip(loaded, backward, strict=True)]
-        own[item_name("forward", index)] = saved_messages(scratch, (forward for _, forward, _ in loaded))
-        own[item_name("backward", shifted(index, -1))] = saved_messages(scratch, backward)
-    return own
+        links = _links(work, items, index)
+        backward = [step_back(*link, following) for link, following in zip(links, backward, strict=True)]
+        # The step has narrowed Viterbi's forward messages, so they are saved again.
+        new_items[item_name("forward", index)] = saved_messages(scratch, [link.entering for link in links])
+        new_items[item_name("backward", previous_in_time(index))] = saved_messages(scratch, backward)
+    return new_items
 
 
-def _finish(data: Block, block: SequenceBlock, work: Work, _: Scratch, *given: SavedItems) -> Any:
-    return BlockMessages(work, block, merged_items(given)).finish(data.rows(work.vocabularies))
+def _finish(data: Block, block: SequenceBlock, work: Work, _: Scratch, *inputs: SavedItems) -> Result | list[Result]:
+    """The second read, with the messages from both sides."""
+    results = BlockMessages(work, block, merged_items(inputs)).finish(data.rows(work.vocabularies))
+    return results if work.is_sum else results[0]
 
 
-def _finish_deferred(block: SequenceBlock, work: Work, _: Scratch, *given: SavedItems) -> Any:
-    entries = merged_items(given)
-    messages, deferred = BlockMessages(work, block, entries), entries[item_name("deferred", block.index)].load()
-    steps = resume(work.models[0], deferred, messages.segments, messages.forward[0], work.saved_outputs)
-    return from_step_outputs(steps, messages.segments, messages.forward[0], messages.backward[0], work.saved_outputs)
+def _finish_deferred(block: SequenceBlock, work: Work, _: Scratch, *inputs: SavedItems) -> Result:
+    """Finish a block from what its first read saved, with no second one."""
+    items = merged_items(inputs)
+    messages = BlockMessages(work, block, items)
+    (recursions,) = work.models
+    (forward,) = messages.forward
+    (backward,) = messages.backward
+    deferred = items[item_name("deferred", block.index)].load()
+    outputs = resume(recursions, deferred, messages.segments, forward, work.saved_outputs)
+    return from_step_outputs(recursions.model, outputs, messages.segments, forward, backward, work.saved_outputs)
 
 
 def _add_reductions(built: MessageGraph) -> None:
-    name, work = unique_name("reduce"), built.work
-    touched = {b.index: b for crossing in built.strategy.sequences.crossings() for b in crossing}
+    name = unique_name("reduce")
+    touched = {block.index: block for crossing in built.strategy.sequences.crossings() for block in crossing}
     for index, block in touched.items():
-        if work.needs_backward or block.ending != ALL:
-            given = built.producers_of(["first", *["forward"] * (not index[-1])], [index])
-            task = built.blocks.add_task(built.graph, name, index, _reduce, block, *built.constants, *given)
-            built.scratch.resumable[task.key] = None
-            if work.saved_outputs:  # The scan has no use for the largest entry, so it should not have to fetch it.
-                built.add_producer(task, "deferred", [index])
-                task = add_call(built.graph, (f"small-{name}", *index), _without, item_name("deferred", index), task)
-            built.add_producer(task, "transfers", [index])
-            built.add_producer(task, "forward", [shifted(index, 1)] * (block.ending != ALL))
+        if not built.work.needs_backward and not block.goes_on:
+            continue
+        inputs = built.producers_of(["first"], [index])
+        task = built.blocks.add_task(built.graph, name, index, _reduce, block, *built.constants, *inputs)
+        built.scratch.resumable[task.key] = None
+        if built.work.saved_outputs:
+            built.add_producer(task, "deferred", [index])
+            # The scan has no use for the largest item, so it should not have to fetch it.
+            task = add_call(built.graph, (f"small-{name}", *index), _without, item_name("deferred", index), task)
+        built.add_producer(task, "transfers", [index])
+        if block.goes_on:
+            built.add_producer(task, "forward", [next_in_time(index)])
 
 
-def _add_scans(built: MessageGraph, indices: Sequence[Index]) -> None:
-    """`indices` are of the blocks that some sequences enter. Each task takes as many as keep its messages small."""
-    size = built.strategy.message_bytes // len(built.strategy.sequences.blocks) * sum(map(len, built.work.models))
-    length = max(1, block_bytes() // (size + 1))
+def _in_groups(built: MessageGraph, indices: Sequence[Index]) -> list[Sequence[Index]]:
+    """Give each task of a scan as many blocks as keep its messages small."""
+    n_recursions = sum(len(recursions) for recursions in built.work.models)
+    bytes_per_block = built.strategy.message_bytes // len(built.strategy.sequences.blocks) * n_recursions
+    size = max(1, block_bytes() // (bytes_per_block + 1))
+    return [tuple(indices[first : first + size]) for first in range(0, len(indices), size)]
 
-    def add(function: Any, group: Sequence[Index], *arguments: Any) -> Any:
-        given = built.producers_of(["transfers", "forward"], group)
-        given += built.producers_of(["backward"] * len(arguments), group[-1:])
-        return add_call(built.graph, unique_name("scan"), function, tuple(group), *arguments, *built.constants, *given)
 
-    for first in range(0, len(indices) - 1, length):
-        group = indices[:-1][first : first + length]
-        built.add_producer(add(_scan_forward, group), "forward", [shifted(index, 1) for index in group])
-    for first in reversed(range(0, len(indices), length) if built.work.needs_backward else ()):
-        group = indices[first : first + length]
-        task = add(_scan_back, group, first + length >= len(indices))
+def _add_forward_scan(built: MessageGraph, indices: Sequence[Index]) -> None:
+    for group in _in_groups(built, indices):
+        inputs = built.producers_of(["transfers", "forward"], group)
+        task = add_call(built.graph, unique_name("scan"), _scan_forward, group, *built.constants, *inputs)
+        built.add_producer(task, "forward", map(next_in_time, group))
+
+
+def _add_backward_scan(built: MessageGraph, indices: Sequence[Index]) -> None:
+    for group in reversed(_in_groups(built, indices)):
+        is_last = group[-1] == indices[-1]
+        inputs = built.producers_of(["transfers", "forward"], group) + built.producers_of(["backward"], group[-1:])
+        task = add_call(built.graph, unique_name("scan"), _scan_back, group, is_last, *built.constants, *inputs)
         built.add_producer(task, "forward", group)
-        built.add_producer(task, "backward", [shifted(index, -1) for index in group])
+        built.add_producer(task, "backward", map(previous_in_time, group))
+
+
+def _add_finishes(built: MessageGraph) -> None:
+    name = unique_name("finish")
+    by_slab: dict[Index, dict[Index, SequenceBlock]] = defaultdict(dict)
+    for index, block in built.strategy.sequences.blocks.items():
+        if built.work.has_results_in(block):
+            by_slab[built.blocks.slab_of(index)][index] = block
+
+    for blocks in by_slab.values():
+        # A shared read waits for every message that its blocks need, or it would be held for the last.
+        gate = built.producers_of(_NEEDED_TO_FINISH, blocks)
+        for index, block in blocks.items():
+            arguments = (block, *built.constants, *built.producers_of(_NEEDED_TO_FINISH, [index]))
+            if built.has_producer("deferred", index):
+                task = add_call(built.graph, (name, *index), _finish_deferred, *arguments)
+            else:
+                task = built.blocks.add_task(built.graph, name, index, _finish, *arguments, read_after=gate)
+            built.results[index] = task
 
 
 def add_scan(built: MessageGraph) -> None:
-    """Where no sequence crosses a block, only the tasks that finish the blocks are added."""
+    """Add a pass's tasks. Where no sequence crosses a block, there are only those that finish the blocks."""
     _add_reductions(built)
     for crossing in built.strategy.sequences.crossings():
-        _add_scans(built, [block.index for block in crossing[1:]])
-    name, kinds, by_slab = unique_name("finish"), ("first", "forward", "backward", "deferred"), {}  # type: ignore[var-annotated]
-    for index, block in built.strategy.sequences.blocks.items():
-        if block.has_ends or not built.work.only_ends:
-            by_slab.setdefault(built.blocks.slab_of(index), {})[index] = block
-    for blocks in by_slab.values():
-        # A shared read waits for every message that its blocks need, or it would be held for the last.
-        gate = built.producers_of(kinds, blocks)
-        for index, block in blocks.items():
-            given = block, *built.constants, *built.producers_of(kinds, [index])
-            if item_name("deferred", index) in built.producers:
-                built.results[index] = add_call(built.graph, (name, *index), _finish_deferred, *given)
-            else:
-                built.results[index] = built.blocks.add_task(built.graph, name, index, _finish, *given, read_after=gate)
+        entered = [block.index for block in crossing[1:]]
+        _add_forward_scan(built, entered[:-1])
+        if built.work.needs_backward:
+            _add_backward_scan(built, entered)
+    _add_finishes(built)

@@ -20,6 +20,7 @@ from bigmix.blocks.plan import (
     split,
 )
 from bigmix.blocks.source import Source
+from bigmix.kernels.hmm.messages import backward_width, forward_width
 from bigmix.models.first_step import IS_FIRST
 from bigmix.posterior.hmm.batched import can_batch
 from bigmix.posterior.hmm.forward import cache_bytes
@@ -27,94 +28,143 @@ from bigmix.posterior.hmm.scores import need_no_cache
 from bigmix.posterior.outputs import NO_REQUEST, Request
 
 MOST_THREADS = 4
-"""Of one task of a sequential sweep. Each holds about two blocks."""
+"""The most threads of one task of a sequential sweep. Each holds about two blocks."""
 _FEW_SEQUENCES = 16
 # A burn-in costs K recursions for some tens of steps, and should be the smaller part of a block's work.
-_STEPS_PER_STATE, _STEPS_FOR_A_SCAN, _STEPS_FOR_BOUNDARIES = 24, 128, 256
+_STEPS_PER_STATE = 24
+_STEPS_FOR_A_SCAN = 128
+_STEPS_FOR_BOUNDARIES = 256
 # A message is as large as ten or twenty steps of results, so a sweep should go on this long between two.
 _STAGE_STEPS = 32
 # In blocks: what one stage may hold in a temporary file, and what its results may come to.
-_MOST_STAGE_INPUT, _MOST_STAGE_OUTPUT = 32, 6
+_MOST_STAGE_INPUT = 32
+_MOST_STAGE_OUTPUT = 6
 
 
 @dataclass(frozen=True)
 class Strategy:
+    """The blocks of one pass, and the way to join them."""
+
     join: Literal["none", "scan", "sequential"]
     plan: Plan
     """The reads, and blocks that each lie within one."""
     sequences: SequencePlan
     """The blocks that messages pass between. A sequential sweep's may span several reads."""
-    stages: Edges
-    """Along time: what one task of a sequential sweep reads."""
-    tries_boundaries: bool
-    """Whether an E-step first tries to do without messages."""
     needs_backward: bool
-    saves_step_outputs: bool
+    stages: Edges = ()
+    """Along time: what one task of a sequential sweep reads."""
+    tries_boundaries: bool = False
+    """Whether an E-step first tries to do without messages."""
+    saves_step_outputs: bool = False
     """Whether the first read leaves log-densities and back-pointers in scratch, and so is the only one."""
-    message_bytes: int
-    """Of one recursion in one pass, if every burn-in converges."""
+    message_bytes: int = 0
+    """The size of one recursion's messages in one pass, if every burn-in converges."""
 
     @property
     def n_reads(self) -> int:
-        is_one = (
-            self.saves_step_outputs or self.tries_boundaries or (self.join == "sequential" and not self.needs_backward)
-        )
-        return 1 if is_one or self.join == "none" else 2
+        """How often a pass reads the data."""
+        if self.join == "none" or self.saves_step_outputs or self.tries_boundaries:
+            return 1
+        if self.join == "sequential" and not self.needs_backward:
+            return 1
+        return 2
 
 
 def _message_bytes(n_states: int) -> int:
-    return 8 * (n_states + 3)
+    """The mean size of a forward and a backward message."""
+    return 8 * math.ceil((forward_width(n_states) + backward_width(n_states)) / 2)
 
 
-def _blocks(source: Source, grid: Grid, n_states: int, cost: int) -> Grid:
-    """Cut down until the rows' results, their messages and the forward cache of the longest segment fit."""
-    time, most_steps = len(grid) - 1, max(1, block_bytes() // cache_bytes(n_states))
+def _blocks(source: Source, grid: Grid, n_states: int, row_bytes: int) -> Grid:
+    """Cut a grid down until the rows' results, their messages and the forward cache of the longest segment fit."""
+    time = len(grid) - 1
     longest = typical = max(1, *sizes(grid[time]))
     if source.sequence_edges is not None and source.n_rows:
         longest = np.diff(source.sequence_edges).max()
         typical = source.n_rows // (len(source.sequence_edges) - 1)
-    grid = grid if longest <= most_steps else (*grid[:time], *split(grid[time:], most_steps, [0]))
-    return split(grid, rows_per_block(source, cost + 3 * _message_bytes(n_states) // typical), range(time + 1))
+
+    most_steps = max(1, block_bytes() // cache_bytes(n_states))
+    if longest > most_steps:
+        grid = (*grid[:time], *split(grid[time:], most_steps, [0]))
+    with_messages = row_bytes + 3 * _message_bytes(n_states) // typical
+    return split(grid, rows_per_block(source, with_messages), range(time + 1))
 
 
-def _stages(source: Source, slabs: Grid, cost: int) -> Edges:
-    steps, step_rows = max(sizes(slabs[-1])), largest_cell(slabs[:-1])
+def _stages(source: Source, slabs: Grid, row_bytes: int) -> Edges:
+    """Merge the slabs along time into the stages of a sequential sweep."""
+    slab_steps = max(sizes(slabs[-1]))
     # A few slabs at once keep the threads reading, but a stage is also what a rerun repeats.
-    n_slabs = max(math.ceil(_STAGE_STEPS / steps), min(MOST_THREADS, len(slabs[-1]) // 16))
-    room = min(_MOST_STAGE_INPUT * block_bytes() // source.bytes_per_row, _MOST_STAGE_OUTPUT * block_bytes() // cost)
-    return merged(slabs[-1:], min(n_slabs * steps, room // step_rows), [0])[0]
+    n_slabs = max(math.ceil(_STAGE_STEPS / slab_steps), min(MOST_THREADS, len(slabs[-1]) // 16))
+
+    rows_of_input = _MOST_STAGE_INPUT * block_bytes() // source.bytes_per_row
+    rows_of_output = _MOST_STAGE_OUTPUT * block_bytes() // row_bytes
+    most_steps = min(rows_of_input, rows_of_output) // largest_cell(slabs[:-1])
+    return merged(slabs[-1:], min(n_slabs * slab_steps, most_steps), [0])[0]
+
+
+def _strips(source: Source, slabs: Grid, stage_blocks: Grid) -> Grid:
+    """Cut the blocks of a sweep across the sequences, so that each thread of a stage has a strip."""
+    rows_per_thread = largest_cell((*slabs[:-1], stage_blocks[-1])) // MOST_THREADS
+    fewest_rows = rows_per_block(source, 64) // 8
+    return split(stage_blocks, max(rows_per_thread, fewest_rows, 1), range(len(slabs) - 1))
+
+
+def _can_save_step_outputs(source: Source, n_states: int, request: Request, method: str) -> bool:
+    """Whether the outputs all follow from the log-densities and back-pointers that the batched kernels leave."""
+    # Only a chain that has a matrix for each step asks where sequences begin.
+    if IS_FIRST in source.extras or not can_batch(n_states, method):
+        return False
+    has_steps = "label" in request.needs or "log_density" in request.needs
+    return has_steps and request.is_primitive and need_no_cache(request.needs)
 
 
 def choose_strategy(
     source: Source, n_states: int, is_mixing: bool, request: Request = NO_REQUEST, method: str = "scaled"
 ) -> Strategy:
-    """The strategy for the outputs in `request`, or for EM if there are none."""
-    k, axes, n_features = n_states, range(len(source.shape)), len(source.places.features)
-    cost = request.working_bytes_per_row(k, n_features) + (k + 1) * ("label" in request.needs)
-    slabs = read_grid(source, rows_per_block(source, cost), axes[::-1], axes)
-    plan = Plan(slabs, _blocks(source, slabs, k, cost))
-    sequences, lengths = SequencePlan(source, plan.blocks), sizes(plan.blocks[-1])
-    n_sequences, n_edges = math.prod(source.shape[:-1]), len(lengths) - 1
-    least = 0 if n_sequences < _FEW_SEQUENCES else max(_STEPS_PER_STATE * k, _STEPS_FOR_A_SCAN)
-    needs_backward = not request or request.needs_backward
+    """Choose the strategy for the outputs in `request`, or for EM if there are none."""
+    is_em = not request
+    needs_backward = is_em or request.needs_backward
+    row_bytes = request.working_bytes_per_row(n_states, len(source.places.features))
+    if "label" in request.needs:
+        row_bytes += n_states + 1  # Its back-pointers.
+
+    axes = range(len(source.shape))
+    block_rows = rows_per_block(source, row_bytes)
+    slabs = read_grid(source, block_rows, axes[::-1], axes)
+    plan = Plan(slabs, _blocks(source, slabs, n_states, row_bytes))
+    sequences = SequencePlan(source, plan.blocks)
     if not any(sequences.crossings()):
-        return Strategy("none", plan, sequences, (), False, needs_backward, False, 0)
-    tries_boundaries = not request and is_mixing and min(lengths[:-1]) >= max(least, _STEPS_FOR_BOUNDARIES)
-    saves_step_outputs = (
-        request.is_primitive
-        and need_no_cache(request.needs)
-        and can_batch(k, method, IS_FIRST in source.extras)
-        and not {"label", "log_density"}.isdisjoint(request.needs)
-    )
-    if not least or (is_mixing and max(lengths) >= least):
-        size = n_sequences * n_edges * 4 * _message_bytes(k)  # A transfer's two factors, and a message each way.
-        return Strategy("scan", plan, sequences, (), tries_boundaries, needs_backward, saves_step_outputs, size)
-    stages = _stages(source, slabs, cost)
-    grid = _blocks(source, (*slabs[:-1], stages), k, cost)
-    narrow = max(largest_cell((*slabs[:-1], grid[-1])) // MOST_THREADS, rows_per_block(source, 64) // 8, 1)
-    sequences = SequencePlan(source, split(grid, narrow, axes[:-1]))
-    size = n_sequences * (len(grid[-1]) - 2) * 2 * _message_bytes(k)
-    plan = Plan(slabs, split(slabs, rows_per_block(source, cost), axes))
+        return Strategy("none", plan, sequences, needs_backward)
+
+    saves_step_outputs = _can_save_step_outputs(source, n_states, request, method)
+    n_sequences = math.prod(source.shape[:-1])
+    block_steps = sizes(plan.blocks[-1])
+    # A sweep of few sequences would keep few cores busy, so those are scanned whatever it costs.
+    are_few = n_sequences < _FEW_SEQUENCES
+    steps_for_burn_ins = 0 if are_few else max(_STEPS_PER_STATE * n_states, _STEPS_FOR_A_SCAN)
+    if are_few or (is_mixing and max(block_steps) >= steps_for_burn_ins):
+        suits_boundaries = min(block_steps[:-1]) >= max(steps_for_burn_ins, _STEPS_FOR_BOUNDARIES)
+        # Each cut has a transfer's two factors, and a message each way.
+        n_messages = 4 * n_sequences * (len(block_steps) - 1)
+        return Strategy(
+            "scan",
+            plan,
+            sequences,
+            needs_backward,
+            tries_boundaries=is_em and is_mixing and suits_boundaries,
+            saves_step_outputs=saves_step_outputs,
+            message_bytes=n_messages * _message_bytes(n_states),
+        )
+
+    stages = _stages(source, slabs, row_bytes)
+    stage_blocks = _blocks(source, (*slabs[:-1], stages), n_states, row_bytes)
+    n_messages = 2 * n_sequences * (len(sizes(stage_blocks[-1])) - 1)
     return Strategy(
-        "sequential", plan, sequences, stages, False, needs_backward, saves_step_outputs and needs_backward, size
+        "sequential",
+        Plan(slabs, split(slabs, block_rows, axes)),
+        SequencePlan(source, _strips(source, slabs, stage_blocks)),
+        needs_backward,
+        stages=stages,
+        saves_step_outputs=saves_step_outputs and needs_backward,
+        message_bytes=n_messages * _message_bytes(n_states),
     )

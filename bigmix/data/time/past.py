@@ -16,10 +16,10 @@ from bigmix.blocks.picking import values_at
 from bigmix.blocks.plan import sizes
 from bigmix.blocks.source import Source
 from bigmix.emissions.side_columns import PastColumn, SideColumn, Steps, carrying
+from bigmix.kernels.hmm.messages import stored_width
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import HMM
-from bigmix.posterior.hmm.forward import Recursions
-from bigmix.posterior.hmm.scan import after_missing_steps
+from bigmix.posterior.hmm.stored import after_missing_steps, stored_at_start
 
 MaybeLazy: TypeAlias = Array | da.Array
 States = TypeVar("States", Floats, MaybeLazy | None)
@@ -43,20 +43,16 @@ def past_size(model: HMM) -> int:
     return max((span.stop for span in _spans(model.side_columns).values()), default=0)
 
 
-def _message_size(model: HMM) -> int:
-    return model.n_states + 3
-
-
 def states_at_start(model: HMM, count: int) -> Floats:
     """Make the filter states of sequences that have not begun."""
-    messages = Recursions(model, "log").at_start(count).flat
+    messages = stored_at_start(model, count)
     size = past_size(model)
     return np.hstack([messages, np.full((count, size), np.nan)]) if size else messages
 
 
 def states_after_gap(model: HMM, counts: int | Integers, states: Floats) -> Floats:
     """Move filter states across steps that have no row: one count for all, or one for each."""
-    size = _message_size(model)
+    size = stored_width(model.n_states)
     moved = states.copy()
     pasts = moved[..., size:]
 
@@ -166,7 +162,7 @@ def entering(model: HMM, source: Source, states: States) -> tuple[Source, States
     """Make a source go on from some filter states. Give their forward messages with it."""
     if states is None or not past_size(model):
         return source, states
-    size = _message_size(model)
+    size = stored_width(model.n_states)
     return with_past(source, model.side_columns, np.asarray(states[..., size:])), states[..., :size]
 
 

@@ -12,7 +12,7 @@ from bigmix.groups.covariates import ClassSlopes, Probabilities
 from bigmix.groups.placement import corner
 from bigmix.groups.side_columns import GROUP_OF_CLASSES
 from bigmix.kernels.memory import Floats, Integers
-from bigmix.models.chain import MarkovChain
+from bigmix.models.chain import StepwiseChain
 from bigmix.models.first_step import IS_FIRST
 from bigmix.models.mixture import Weights
 from bigmix.parameters import log_of
@@ -84,14 +84,13 @@ class GroupedWeights(Weights):
         return self._weights.in_rows(extras, np.arange(count)).values[:, :count]
 
 
-class GroupedChain(MarkovChain):
+class GroupedChain(StepwiseChain):
     """Each step has the moves of its group. The parameter `transition` gives only the number of states.
 
     Every sequence begins in state 0, and its first move leads from any state to its group's own start.
     """
 
     argument_names = ("initial", "transition", "batches", "n_groups")
-    is_varying = True
 
     def __init__(self, initial: Floats, transition: Floats, batches: Sequence[ModelBatch], n_groups: int) -> None:
         super().__init__(initial, transition)

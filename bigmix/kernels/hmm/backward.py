@@ -1,56 +1,71 @@
 """The backward recursion, on posteriors.
 
-Each step hands the next step's posterior back along the transitions, in proportion to what each
-state sent forward. Nothing here can grow, so nothing that underflows can matter later, and no
-emission is needed again.
+Each step hands its posterior back along the moves into it, in proportion to what each state sent forward:
+
+    gamma[t - 1, i] = sum over j of alpha[t - 1, i] * A[i, j] * gamma[t, j] / predicted[t, j]
+
+The terms of that sum are the expected transitions. Nothing here can grow, so nothing that underflows can matter later,
+and no emission is needed again.
 """
 
 import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.elementary import exp, log
-from bigmix.kernels.hmm.forward import filtered_weights
-from bigmix.kernels.hmm.steps import OBSERVED, STATUS, UNOBSERVED, fill_rows, live_stop, read_message
-from bigmix.kernels.hmm.transitions import PackedTransitions, best_arrivals, multiply, multiply_short
-from bigmix.kernels.loads import at, load, load_wide, store
+from bigmix.kernels.hmm.forward import LOG, NO_MOVE, SCALED, ForwardTables, filtered_weights
+from bigmix.kernels.hmm.messages import OBSERVED, STATUS, UNOBSERVED, read_message
+from bigmix.kernels.hmm.moves import Moves, best_arrivals
+from bigmix.kernels.hmm.steps import Steps, copy_row, fill_rows, live_stop, piece_at
+from bigmix.kernels.loads import add_to, at, load, store
 from bigmix.kernels.memory import Array, Floats, Integers, scratch
-from bigmix.kernels.simd import LANES, WIDE, fill, fill_wide, fma, lane_bits, largest, maximum, total, where
+from bigmix.kernels.simd import LANES, fill, lane_bits, largest, maximum, total, where
 
-_NEXT, _SPARE = 0, 1
+LEAST_NORMAL = 1e-300
+"""A smaller weight is taken as zero, since the vector log cannot take a subnormal number."""
+
+# The rows of `state`.
+_POSTERIOR, _SPARE = range(2)
 
 
 @step
-def _scaled_step(matrix: Floats, t: int, state: Floats, first: Floats, second: Floats, posterior: Floats) -> None:
-    """Leaves in `second` the ratio of the next posterior to its prediction."""
-    for j in range(0, matrix.shape[1], LANES):
-        store(second, t, j, load(state, _NEXT, j) / load(second, t, j))
-    multiply(second, t, matrix, state, _SPARE)
-    for j in range(0, matrix.shape[1], LANES):
-        smoothed = load(state, _SPARE, j) * load(first, t, j)
-        store(state, _NEXT, j, smoothed)
-        store(posterior, t, j, smoothed)
+def _scaled_step(moves: Moves, t: int, row: int, state: Floats, first: Floats, second: Floats) -> None:
+    """Hand the posterior of step t back to `row`. In `second` it leaves the posterior's ratio to its prediction."""
+    for j in range(0, first.shape[1], LANES):
+        store(second, row, j, load(state, _POSTERIOR, j) / load(second, row, j))
+    moves.carry_back(t, second, row, state, _SPARE)
+    for j in range(0, first.shape[1], LANES):
+        store(state, _POSTERIOR, j, load(state, _SPARE, j) * load(first, row, j))
 
 
 @step
 def _short_scaled_steps(
-    matrix: Floats, t: int, start: int, is_log: Array, state: Floats, first: Floats, second: Floats, posterior: Floats
+    moves: Moves,
+    t: int,
+    start: int,
+    offset: int,
+    kinds: Array,
+    state: Floats,
+    first: Floats,
+    second: Floats,
+    posterior: Floats,
 ) -> int:
-    smoothed = load(state, _NEXT, 0)
-    while t >= start and not is_log[np.uint64(t)]:
-        store(second, t, 0, smoothed * (1.0 / load(second, t, 0)))
-        smoothed = multiply_short(second, t, matrix) * load(first, t, 0)
+    """Take scaled steps back from step t, where one vector holds every state. Return the step that comes next."""
+    smoothed = load(state, _POSTERIOR, 0)
+    while t >= start and kinds[np.uint64(t - 1 + offset)] == SCALED:
+        row = t - 1 + offset
         store(posterior, t, 0, smoothed)
+        store(second, row, 0, smoothed * (1.0 / load(second, row, 0)))
+        smoothed = moves.carry_back_short(t, second, row) * load(first, row, 0)
         t -= 1
-    store(state, _NEXT, 0, smoothed)
+    store(state, _POSTERIOR, 0, smoothed)
     return t
 
 
 @step
 def _log_step(
-    logs: Floats,
-    bands: Integers,
-    cutoff: float,
+    moves: Moves,
     t: int,
+    row: int,
     state: Floats,
     first: Floats,
     second: Floats,
@@ -58,179 +73,176 @@ def _log_step(
     senders: Integers,
     counts: Floats,
 ) -> None:
-    width = logs.shape[1]
+    """Hand the posterior of step t back to a row of scales and mantissas, and count the transitions."""
     fill_rows(state, _SPARE, _SPARE + 1, 0.0)
-    for j in range(0, width, LANES):
-        if not lane_bits(load(state, _NEXT, j) > 0.0):
+    for j in range(0, first.shape[1], LANES):
+        if not lane_bits(load(state, _POSTERIOR, j) > 0.0):
             continue
-        best, arrived, n = best_arrivals(first, t, logs, bands, j), fill(0.0), 0
-        level, band = where(best > -np.inf, best, 0.0), np.uint64(j) // np.uint64(LANES)
-        for i in range(bands[band, 0], bands[band, 1]):
-            term = (load(logs, i, j) + at(first, t, i)) - level
-            if lane_bits(term > cutoff):
-                sent = exp(term) * at(second, t, i)
-                store(terms, n, 0, sent)
-                senders[np.uint64(n)] = i
-                arrived, n = arrived + sent, n + 1
-        ratio = load(state, _NEXT, j) / where(arrived > 0.0, arrived, 1.0)
-        for m in range(n):
-            moved, sender = load(terms, m, 0) * ratio, np.uint64(senders[m])
-            store(counts, sender, j, load(counts, sender, j) + moved)
-            state[_SPARE, sender] += total(moved)
-    for j in range(0, width, LANES):
-        store(state, _NEXT, j, load(state, _SPARE, j))
-
-
-@step
-def _count_scaled_transitions(matrix: Floats, first: Floats, second: Floats, n: int, counts: Floats) -> None:
-    """counts += matrix * (first.T @ second), over a few steps at a time to stay in cache."""
-    width = matrix.shape[1]
-    whole = width - width % WIDE
-    for start in range(0, n, 48):
-        stop = min(start + 48, n)
-        for i in range(0, width, 4):
-            for j in range(0, whole, WIDE):
-                a = b = c = d = fill_wide(0.0)
-                for t in range(start, stop):
-                    ratios = load_wide(second, t, j)
-                    a, b = fma(ratios, at(first, t, i), a), fma(ratios, at(first, t, i + 1), b)
-                    c, d = fma(ratios, at(first, t, i + 2), c), fma(ratios, at(first, t, i + 3), d)
-                for row, sums in ((i, a), (i + 1, b), (i + 2, c), (i + 3, d)):
-                    store(counts, row, j, fma(sums, load_wide(matrix, row, j), load_wide(counts, row, j)))
-            for j in range(whole, width, LANES):
-                e = f = g = h = fill(0.0)
-                for t in range(start, stop):
-                    few = load(second, t, j)
-                    e, f = fma(few, at(first, t, i), e), fma(few, at(first, t, i + 1), f)
-                    g, h = fma(few, at(first, t, i + 2), g), fma(few, at(first, t, i + 3), h)
-                for row, part in ((i, e), (i + 1, f), (i + 2, g), (i + 3, h)):
-                    store(counts, row, j, fma(part, load(matrix, row, j), load(counts, row, j)))
+        best = best_arrivals(moves, t, first, row, j)
+        level = where(best > -np.inf, best, 0.0)
+        band = np.uint64(j) // np.uint64(LANES)
+        arrived = fill(0.0)
+        n_terms = 0
+        for i in range(at(moves.bands, band, 0), at(moves.bands, band, 1)):
+            term = (moves.logs_from(t, i, j) + at(first, row, i)) - level
+            if lane_bits(term > moves.cutoff):
+                sent = exp(term) * at(second, row, i)
+                store(terms, n_terms, 0, sent)
+                senders[np.uint64(n_terms)] = i
+                arrived += sent
+                n_terms += 1
+        ratio = load(state, _POSTERIOR, j) / where(arrived > 0.0, arrived, 1.0)
+        for n in range(n_terms):
+            expected = load(terms, n, 0) * ratio
+            sender = senders[np.uint64(n)]
+            moves.add_counts(t, sender, j, expected, counts)
+            add_to(state, _SPARE, sender, total(expected))
+    copy_row(state, _SPARE, state, _POSTERIOR)
 
 
 @step
 def _drop(first: Floats, second: Floats, start: int, stop: int) -> None:
-    """Keep steps out of the count of scaled transitions."""
+    """Keep some rows out of the count of scaled transitions."""
     fill_rows(first, start, stop, 0.0)
     fill_rows(second, start, stop, 0.0)
 
 
+@step
+def _write_message(state: Floats, n_states: int, messages: Floats, message: int) -> None:
+    """Turn the weighted posterior in `state` into a backward message."""
+    masses = fill(0.0)
+    for j in range(0, state.shape[1], LANES):
+        masses += load(state, _POSTERIOR, j)
+    for j in range(0, state.shape[1], LANES):
+        normalised = load(state, _POSTERIOR, j) / total(masses)
+        store(state, _POSTERIOR, j, log(where(normalised > LEAST_NORMAL, normalised, 0.0)))
+    for k in range(n_states):
+        messages[message, k] = state[_POSTERIOR, k]
+    messages[message, STATUS] = OBSERVED
+
+
 @kernel
 def backward_recursion(
-    transitions: PackedTransitions,
-    columns: Integers,
-    missing: int,
-    pieces: Integers,
+    moves: Moves,
+    steps: Steps,
     weights: Floats,
     messages: Floats,
-    first: Floats,
-    second: Floats,
-    is_log: Array,
+    tables: ForwardTables,
     posterior: Floats,
     counts: Floats,
     learn: bool,
 ) -> None:
-    """Carry each piece's backward message back, and fill `posterior`, times the piece's weight.
+    """Carry each piece's backward message back, and fill `posterior` (steps, padded states) times the piece's weight.
 
-    To `learn`, the expected transitions are added to `counts`. The forward rows are used up.
+    To `learn`, the expected transitions are added to `counts`. The forward tables are used up.
     """
-    n_states, forward, backward = transitions.n_states, transitions.forward, transitions.backward
-    logs, bands, cutoff = transitions.logs, transitions.bands, transitions.cutoff
-    width = logs.shape[1]
-    state, terms, senders, any_scaled = scratch(2, width), scratch(width, LANES), np.empty(width, np.int64), False
+    columns, missing, pieces = steps
+    first, second, kinds = tables
+    width = first.shape[1]
+    state = scratch(2, width)
+    terms = scratch(width, LANES)
+    senders = np.empty(width, np.int64)
+    has_scaled_steps = False
     for piece in range(len(pieces)):
-        start, stop, row = pieces[piece, 0], pieces[piece, 1], pieces[piece, 2]
-        t = live_stop(messages[row, STATUS], columns, missing, start, stop) - 1
+        start, stop, message, offset = piece_at(pieces, piece)
+        t = live_stop(messages[message, STATUS], columns, missing, start, stop) - 1
         fill_rows(posterior, t + 1, stop, np.nan)
-        _drop(first, second, t + 1, stop)
+        if t >= start and messages[message, STATUS] == UNOBSERVED:
+            normaliser = filtered_weights(first, second, kinds[t + offset], t + offset, state, _POSTERIOR)
+            for j in range(0, width, LANES):
+                store(state, _POSTERIOR, j, load(state, _POSTERIOR, j) * (weights[message] / normaliser))
+        elif t >= start:
+            read_message(messages, message, moves.n_states, state, _POSTERIOR)
+            for j in range(0, width, LANES):
+                store(state, _POSTERIOR, j, exp(load(state, _POSTERIOR, j)) * weights[message])
+        _drop(first, second, t + offset, stop + offset)
         if t < start:
             continue
-        if messages[row, STATUS] == UNOBSERVED:
-            share = weights[row] / filtered_weights(first, second, is_log[t], t, state, _NEXT)
-            for k in range(width):
-                posterior[t, k] = state[_NEXT, k] = state[_NEXT, k] * share
-            _drop(first, second, t, t + 1)
-            t -= 1
-        else:
-            read_message(messages, row, n_states, state, _NEXT)
-            for j in range(0, width, LANES):
-                store(state, _NEXT, j, exp(load(state, _NEXT, j)) * weights[row])
+
         while t >= start:
-            if is_log[t]:
-                _log_step(logs, bands, cutoff, t, state, first, second, terms, senders, counts)
-                for j in range(0, width, LANES):
-                    store(posterior, t, j, load(state, _NEXT, j))
-                _drop(first, second, t, t + 1)
-                t -= 1
-            elif width == LANES:
-                t, any_scaled = _short_scaled_steps(backward, t, start, is_log, state, first, second, posterior), True
+            row = t - 1 + offset
+            kind = kinds[np.uint64(row)]
+            has_scaled_steps |= kind == SCALED
+            if kind == SCALED and width == LANES:
+                t = _short_scaled_steps(moves, t, start, offset, kinds, state, first, second, posterior)
+                continue
+            copy_row(state, _POSTERIOR, posterior, t)
+            if kind == SCALED:
+                _scaled_step(moves, t, row, state, first, second)
             else:
-                _scaled_step(backward, t, state, first, second, posterior)
-                t, any_scaled = t - 1, True
-        masses = fill(0.0)
-        for j in range(0, width, LANES):
-            masses += load(state, _NEXT, j)
-        for j in range(0, width, LANES):
-            share_of_each = load(state, _NEXT, j) / total(masses)
-            store(state, _NEXT, j, log(where(share_of_each > 1e-300, share_of_each, 0.0)))
-        for k in range(n_states):
-            messages[row, k] = state[_NEXT, k]
-        messages[row, STATUS] = OBSERVED
-    if learn and any_scaled:
-        _count_scaled_transitions(forward, first, second, len(columns), counts)
+                if kind == LOG:
+                    _log_step(moves, t, row, state, first, second, terms, senders, counts)
+                _drop(first, second, row, row + 1)
+            t -= 1
+        _write_message(state, moves.n_states, messages, message)
+    if learn and has_scaled_steps:
+        moves.add_scaled_counts(pieces, first, second, counts)
 
 
 @step
 def _log_total(rows: Floats, row: int) -> tuple[float, float]:
     """The log-sum-exp of a row, as its peak and the rest."""
-    peaks, masses = fill(-np.inf), fill(0.0)
+    peaks = fill(-np.inf)
     for j in range(0, rows.shape[1], LANES):
         peaks = maximum(load(rows, row, j), peaks)
     peak = largest(peaks)
     if peak == -np.inf:
         return peak, 0.0
+    masses = fill(0.0)
     for j in range(0, rows.shape[1], LANES):
         masses += exp(load(rows, row, j) - peak)
     return peak, np.log(total(masses))
 
 
+@step
+def _step_in_logs(moves: Moves, t: int, state: Floats, terms: Floats) -> None:
+    """Turn the filtered log-weights in the spare row into log-posteriors, given that of step t."""
+    for j in range(0, state.shape[1], LANES):
+        best = best_arrivals(moves, t, state, _SPARE, j)
+        level = where(best > -np.inf, best, 0.0)
+        arrived = fill(0.0)
+        for i in range(moves.n_states):
+            store(terms, i, j, (moves.logs_from(t, i, j) + at(state, _SPARE, i)) - level)
+            arrived += exp(load(terms, i, j))
+        ratio = load(state, _POSTERIOR, j) - where(best > -np.inf, log(arrived), 0.0)
+        for i in range(moves.n_states):
+            store(terms, i, j, load(terms, i, j) + ratio)
+    for i in range(moves.n_states):
+        peak, rest = _log_total(terms, i)
+        state[_SPARE, i] = peak + rest
+
+
 @kernel
 def backward_in_logs(
-    transitions: PackedTransitions,
-    columns: Integers,
-    missing: int,
-    pieces: Integers,
-    messages: Floats,
-    first: Floats,
-    second: Floats,
-    log_posterior: Floats,
+    moves: Moves, steps: Steps, messages: Floats, tables: ForwardTables, log_posterior: Floats
 ) -> None:
-    """`backward_recursion` after log steps alone, keeping the logs of posteriors that are too small for a float."""
-    n_states, logs, bands = transitions.n_states, transitions.logs, transitions.bands
-    width = logs.shape[1]
-    state, terms = scratch(2, width), scratch(width, width)
+    """As `backward_recursion` after log steps alone. It keeps the logs of posteriors that are too small for a float."""
+    columns, missing, pieces = steps
+    first, second, kinds = tables
+    width = first.shape[1]
+    state = scratch(2, width)
+    terms = scratch(width, width)
     for piece in range(len(pieces)):
-        start, stop, row = pieces[piece, 0], pieces[piece, 1], pieces[piece, 2]
-        live = live_stop(messages[row, STATUS], columns, missing, start, stop)
+        start, stop, message, offset = piece_at(pieces, piece)
+        live = live_stop(messages[message, STATUS], columns, missing, start, stop)
         fill_rows(log_posterior, live, stop, np.nan)
-        read_message(messages, row, n_states, state, _NEXT)
-        for t in range(live - 1, start - 1, -1):
+        if live == start:
+            continue
+        # The last turn is for the step before the piece, whose posterior is the message that leaves.
+        for t in range(live - 1, start - 2, -1):
+            if kinds[t + offset] == NO_MOVE:
+                break
             for j in range(0, width, LANES):
-                store(state, _SPARE, j, load(first, t, j) + log(load(second, t, j)))
-            if messages[row, STATUS] == OBSERVED:
-                for j in range(0, width, LANES):
-                    best, arrived = best_arrivals(state, _SPARE, logs, bands, j), fill(0.0)
-                    for i in range(n_states):
-                        store(terms, i, j, (load(logs, i, j) + state[_SPARE, i]) - where(best > -np.inf, best, 0.0))
-                        arrived += exp(load(terms, i, j))
-                    ratio = load(state, _NEXT, j) - where(best > -np.inf, log(arrived), 0.0)
-                    for i in range(n_states):
-                        store(terms, i, j, load(terms, i, j) + ratio)
-                for i in range(n_states):
-                    peak, rest = _log_total(terms, i)
-                    state[_SPARE, i] = peak + rest
+                store(state, _SPARE, j, load(first, t + offset, j) + log(load(second, t + offset, j)))
+            if t < live - 1:
+                _step_in_logs(moves, t + 1, state, terms)
+            elif messages[message, STATUS] == OBSERVED:
+                read_message(messages, message, moves.n_states, state, _SPARE)
             peak, rest = _log_total(state, _SPARE)
-            for k in range(width):
-                log_posterior[t, k] = state[_NEXT, k] = (state[_SPARE, k] - peak) - rest
-            messages[row, STATUS] = OBSERVED
-        for k in range(n_states):
-            messages[row, k] = state[_NEXT, k]
+            for j in range(0, width, LANES):
+                store(state, _POSTERIOR, j, (load(state, _SPARE, j) - peak) - rest)
+            if t >= start:
+                copy_row(state, _POSTERIOR, log_posterior, t)
+        for k in range(moves.n_states):
+            messages[message, k] = state[_POSTERIOR, k]
+        messages[message, STATUS] = OBSERVED

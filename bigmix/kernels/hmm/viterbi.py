@@ -1,169 +1,162 @@
 """The most probable path. A tie goes to the lowest state.
 
-A step's K + 1 *back-pointers* are its best state given each next state, and then its best state if the
-path ends there, or -1 if the step is not observed.
+A step's *scores* are the log-probabilities of the best path into each of its states, up to a constant. Its K + 1
+*back-pointers* are the best state of the step before, given each state of this one; and then its own best state if the
+path ends here, or -1 if it is not observed. A backward message here is certain of one state.
 """
 
 import numpy as np
 
 from bigmix.kernels.compiler import kernel, step
-from bigmix.kernels.hmm.steps import (
-    GIVEN_ENTRY,
-    IMPOSSIBLE,
-    OBSERVED,
-    STATUS,
-    add_observed,
-    after_last_observed,
-    live_stop,
-    read_message,
-)
-from bigmix.kernels.hmm.transitions import PackedTransitions, best_arrivals
+from bigmix.kernels.hmm.messages import GIVEN_ENTRY, IMPOSSIBLE, IS_PREDICTED, OBSERVED, STATUS, read_message
+from bigmix.kernels.hmm.moves import Moves, best_arrivals, best_of_four
+from bigmix.kernels.hmm.steps import Likelihoods, Steps, add_observed, after_last_observed, live_stop, piece_at
 from bigmix.kernels.loads import at, load, store
-from bigmix.kernels.memory import Array, Floats, Integers, scratch
-from bigmix.kernels.simd import LANES, Lanes, fill, lane_bits, largest, maximum
+from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.kernels.simd import LANES, fill, lane_bits, largest, maximum
 
-# Paths that make the same moves in another order are equal but for rounding.
 TIE = 1e-13
-
-
-@step
-def _best_of_four(scores: Floats, t: int, logs: Floats, i: int) -> Lanes:
-    a, b = load(logs, i, 0) + at(scores, t, i), load(logs, i + 1, 0) + at(scores, t, i + 1)
-    c, d = load(logs, i + 2, 0) + at(scores, t, i + 2), load(logs, i + 3, 0) + at(scores, t, i + 3)
-    return maximum(maximum(a, b), maximum(c, d))
+"""Paths that make the same moves in another order are equal but for this much rounding."""
 
 
 @kernel
 def viterbi_recursion(
-    transitions: PackedTransitions,
-    log_likelihoods: Floats,
-    peaks: Floats,
-    columns: Integers,
-    missing: int,
-    pieces: Integers,
-    trim: bool,
-    messages: Floats,
-    scores: Floats,
+    moves: Moves, likelihoods: Likelihoods, steps: Steps, trim: bool, messages: Floats, scores: Floats
 ) -> None:
-    """`forward` with max for sum. `scores` gets the best path into each state, up to a constant.
+    """As `forward_recursion`, with the maximum for the sum. It fills the table of `scores`.
 
-    Only observed steps move the best score into the total, so the path ends at the last of them.
+    Only observed steps move their best score into the total, so the path ends at the last of them.
     """
-    n_states, logs, bands = transitions.n_states, transitions.logs, transitions.bands
-    width = logs.shape[1]
-    state = scratch(1, width)
+    log_likelihoods, peaks = likelihoods
+    columns, missing, pieces = steps
+    width = scores.shape[1]
     for piece in range(len(pieces)):
-        start, stop, row = pieces[piece, 0], pieces[piece, 1], pieces[piece, 2]
+        start, stop, message, offset = piece_at(pieces, piece)
         if trim:
             stop = after_last_observed(columns, missing, start, stop)
-        add_observed(columns, missing, peaks, start, stop, messages[row])
-        read_message(messages, row, n_states, state, 0)
-        own = 0.0
+        if stop == start:
+            continue
+        add_observed(columns, missing, peaks, start, stop, messages[message])
+        read_message(messages, message, moves.n_states, scores, start - 1 + offset)
+        first_move = start + 1 if messages[message, IS_PREDICTED] else start
+
+        # A step's shift is taken out of the next step's scores, so that the next move need not wait for it.
+        shift = 0.0
+        gained = 0.0
         if width == LANES:
-            arrivals = load(state, 0, 0)
+            arrivals = load(scores, start - 1 + offset, 0)
             for t in range(start, stop):
                 column = columns[np.uint64(t)]
-                arrivals += load(log_likelihoods, column, 0)
-                store(scores, t, 0, arrivals)
+                if t >= first_move:
+                    arrivals = best_of_four(moves, t, scores, t - 1 + offset, 0)
+                    if moves.n_states > 4:
+                        arrivals = maximum(best_of_four(moves, t, scores, t - 1 + offset, 4), arrivals)
+                arrivals = (arrivals - shift) + load(log_likelihoods, column, 0)
+                store(scores, t + offset, 0, arrivals)
                 shift = largest(arrivals) if column != missing else 0.0
-                arrivals = _best_of_four(scores, t, logs, 0)
-                if n_states > 4:
-                    arrivals = maximum(_best_of_four(scores, t, logs, 4), arrivals)
-                arrivals, own = arrivals - shift, own + shift
-            store(state, 0, 0, arrivals)
+                gained += shift
         else:
             for t in range(start, stop):
-                column, peak = columns[np.uint64(t)], fill(-np.inf)
+                column = columns[np.uint64(t)]
+                row = t + offset
+                peak = fill(-np.inf)
                 for j in range(0, width, LANES):
-                    store(scores, t, j, load(state, 0, j) + load(log_likelihoods, column, j))
-                    peak = maximum(load(scores, t, j), peak)
+                    best = best_arrivals(moves, t, scores, row - 1, j) if t >= first_move else load(scores, row - 1, j)
+                    best = (best - shift) + load(log_likelihoods, column, j)
+                    store(scores, row, j, best)
+                    peak = maximum(best, peak)
                 shift = largest(peak) if column != missing else 0.0
-                for j in range(0, width, LANES):
-                    store(state, 0, j, best_arrivals(scores, t, logs, bands, j) - shift)
-                own += shift
-        # After a step that no path reaches, scores are NaN.
-        is_possible = own > -np.inf
-        for k in range(n_states):
-            messages[row, k] = state[0, k] if is_possible else -np.inf
-        messages[row, GIVEN_ENTRY] += own if is_possible else -np.inf
+                gained += shift
+
+        # After a step that no path reaches, the scores are NaN.
+        is_possible = gained > -np.inf
+        for k in range(moves.n_states):
+            messages[message, k] = at(scores, stop - 1 + offset, k) - shift if is_possible else -np.inf
+        messages[message, IS_PREDICTED] = 0.0
+        messages[message, GIVEN_ENTRY] += gained if is_possible else -np.inf
 
 
 @step
-def _best_sender(scores: Floats, t: int, into: Floats, state: int, n_states: int) -> int:
-    best, choice = -np.inf, 0
-    for k in range(n_states):
-        score = at(scores, t, k) + at(into, state, k)
+def _best_sender(moves: Moves, t: int, scores: Floats, row: int, state: int) -> int:
+    """The best state of the step before step t, whose scores are in `row`, given the `state` of step t."""
+    best = -np.inf
+    choice = 0
+    for k in range(moves.n_states):
+        score = at(scores, row, k) + moves.log_move(t, k, state)
         if score > best + TIE:
-            best, choice = score, k
+            best = score
+            choice = k
     return choice
 
 
 @step
-def hand_back(state: int, messages: Floats, row: int) -> None:
+def _clearly_stays(moves: Moves, t: int, scores: Floats, row: int, state: int) -> bool:
+    """Whether `_best_sender` is `state` itself, with no other near it. One vector must hold every state."""
+    staying = at(scores, row, state) + (moves.log_move(t, state, state) - 2 * TIE)
+    return lane_bits(load(scores, row, 0) + moves.logs_into(t, state) > staying) == 1 << state
+
+
+@step
+def _hand_back(state: int, messages: Floats, message: int) -> None:
     for k in range(messages.shape[1]):
-        messages[row, k] = 0.0 if k == state else -np.inf
-    messages[row, STATUS] = OBSERVED
+        messages[message, k] = 0.0 if k == state else -np.inf
+    messages[message, STATUS] = OBSERVED
 
 
 @kernel
-def backtrack(
-    transitions: PackedTransitions,
-    columns: Integers,
-    missing: int,
-    pieces: Integers,
-    messages: Floats,
-    scores: Floats,
-    labels: Array,
-) -> None:
-    """Fill the labels of live steps, choosing as it goes. A backward message here is certain of one state."""
-    n_states, into = transitions.n_states, transitions.logs_backward
+def backtrack(moves: Moves, steps: Steps, messages: Floats, scores: Floats, labels: Array) -> None:
+    """Fill in the labels of the steps that have one, from their `scores`, and carry the backward messages back."""
+    columns, missing, pieces = steps
+    n_states = moves.n_states
     for piece in range(len(pieces)):
-        start, stop, row = pieces[piece, 0], pieces[piece, 1], pieces[piece, 2]
-        live = live_stop(messages[row, STATUS], columns, missing, start, stop)
-        if live == start:
+        start, stop, message, offset = piece_at(pieces, piece)
+        t = live_stop(messages[message, STATUS], columns, missing, start, stop) - 1
+        if t < start:
             continue
-        if messages[row, STATUS] == OBSERVED:
-            state = int(np.argmax(messages[row, :n_states]))
+        if messages[message, STATUS] == OBSERVED:
+            state = int(np.argmax(messages[message, :n_states]))
         else:
-            live -= 1
-            state = labels[live] = int(np.argmax(scores[live, :n_states]))
-        t = live - 1
+            state = int(np.argmax(scores[t + offset, :n_states]))
         while t >= start:
             if n_states <= LANES:
-                # While the path clearly stays, no step waits for the choice at the one before.
-                moves_in, stay, alone = load(into, state, 0), at(into, state, state) - 2 * TIE, 1 << state
-                while t > start and lane_bits(load(scores, t, 0) + moves_in > at(scores, t, state) + stay) == alone:
+                # While the path stays, no step waits for the choice at the one before.
+                while t > start and _clearly_stays(moves, t, scores, t - 1 + offset, state):
                     labels[np.uint64(t)] = state
                     t -= 1
-            labels[np.uint64(t)] = state = _best_sender(scores, t, into, state, n_states)
+            labels[np.uint64(t)] = state
+            state = _best_sender(moves, t, scores, t - 1 + offset, state)
             t -= 1
-        hand_back(state, messages, row)
+        _hand_back(state, messages, message)
 
 
 @kernel
-def find_pointers(
-    transitions: PackedTransitions, scores: Floats, rows: Integers, kept: Integers, pointers: Array
-) -> None:
-    """The back-pointers of `rows`, of which those at `kept` are observed."""
-    n_states = transitions.n_states
-    for t in range(len(rows)):
-        for state in range(n_states):
-            pointers[rows[t], state] = _best_sender(scores, t, transitions.logs_backward, state, n_states)
-    for t in kept:
-        pointers[rows[t], n_states] = np.argmax(scores[t, :n_states])
+def find_pointers(moves: Moves, steps: Steps, scores: Floats, rows: Integers, pointers: Array) -> None:
+    """Write the back-pointers of each step t to row `rows[t]` of `pointers`."""
+    columns, missing, pieces = steps
+    n_states = moves.n_states
+    for piece in range(len(pieces)):
+        start, stop, _, offset = piece_at(pieces, piece)
+        for t in range(start, stop):
+            for state in range(n_states):
+                pointers[rows[t], state] = _best_sender(moves, t, scores, t - 1 + offset, state)
+            if columns[t] != missing:
+                pointers[rows[t], n_states] = np.argmax(scores[t + offset, :n_states])
 
 
 @kernel
 def follow_pointers(pointers: Array, edges: Integers, messages: Floats, labels: Array) -> None:
-    """`backtrack` along back-pointers, for the segments between `edges`."""
+    """As `backtrack`, along back-pointers, for the segments between `edges`."""
     n_states = pointers.shape[1] - 1
-    for row in range(len(messages)):
-        start, t, state = edges[row], edges[row + 1] - 1, n_states
-        if messages[row, STATUS] == OBSERVED:
-            state = int(np.argmax(messages[row, :n_states]))
-        while state == n_states and t >= start and pointers[t, n_states] < 0:
-            t -= 1
-        if t >= start and messages[row, STATUS] != IMPOSSIBLE:
-            for each in range(t, start - 1, -1):
-                labels[np.uint64(each)] = state = pointers[np.uint64(each), np.uint64(state)]
-            hand_back(state, messages, row)
+    for message in range(len(messages)):
+        start = edges[message]
+        last = edges[message + 1] - 1
+        status = messages[message, STATUS]
+        while status != OBSERVED and last >= start and pointers[last, n_states] < 0:
+            last -= 1
+        if last < start or status == IMPOSSIBLE:
+            continue
+        state = int(np.argmax(messages[message, :n_states])) if status == OBSERVED else int(pointers[last, n_states])
+        for t in range(last, start - 1, -1):
+            labels[np.uint64(t)] = state
+            state = pointers[np.uint64(t), np.uint64(state)]
+        _hand_back(state, messages, message)

@@ -17,18 +17,23 @@ from bigmix.posterior.rows import Rows
 
 
 def defer(
-    run: ForwardPass, starts: Integers, stops: Integers, rest: ForwardMessages, steps: StepOutputs
+    run: ForwardPass, starts: Integers, stops: Integers, rest: ForwardMessages, outputs: StepOutputs
 ) -> dict[str, Array]:
-    """Each segment's rows from `starts` to `stops` wait. `rest` and `steps` are of all its later ones."""
+    """Give the arrays to save while each segment's rows from `starts` to `stops` wait.
+
+    `rest` and `outputs` are those of all its later rows.
+    """
     waiting = rows_between(starts, stops)
     is_missing = ~np.isin(waiting, run.rows.observed(waiting))
-    waiting[is_missing] = waiting[is_missing][:1]  # One missing row stands for all, to spare the scratch.
+    # One missing row stands for all, to spare the scratch.
+    waiting[is_missing] = waiting[is_missing][:1]
     distinct, places = np.unique(waiting, return_inverse=True)
     return {
         "stops": stops,
         "rest": rest.values,
         "places": places,
-        **steps._asdict(),
+        "log_density": outputs.log_density,
+        "pointers": outputs.pointers,
         **run.rows.take(distinct).record(),
     }
 
@@ -38,20 +43,24 @@ def resume(
     deferred: Mapping[str, Array],
     segments: Segments,
     forward: ForwardMessages,
-    outputs: Sequence[str],
+    needs: Sequence[str],
 ) -> StepOutputs:
-    """As `step_outputs`, from what `defer` gave."""
-    (starts, stops), ends = segments.bounds, deferred["stops"]
+    """Do what `step_outputs` does, from the arrays that `defer` gave."""
+    starts, stops = segments.bounds
+    waiting_stops = deferred["stops"]
     run = ForwardPass(recursions, Rows.from_record(deferred).take(deferred["places"]))
-    steps, own = StepOutputs(deferred["log_density"], deferred["pointers"]), empty_step_outputs(run, outputs)
-    edges = np.append(0, np.cumsum(ends - starts))
-    forward_with_cuts(run, edges[:-1], edges[1:], forward, False, own)
-    for whole, part in zip(steps, own, strict=True):
+    edges = np.append(0, np.cumsum(waiting_stops - starts))
+    of_waiting = empty_step_outputs(run, needs)
+    forward_with_cuts(run, edges[:-1], edges[1:], forward, False, of_waiting)
+
+    outputs = StepOutputs(deferred["log_density"], deferred["pointers"])
+    for of_block, part in zip(outputs, of_waiting, strict=True):
         if len(part):
-            whole[rows_between(starts, ends)] = part
-    (rest,) = np.nonzero(ends < stops)
+            of_block[rows_between(starts, waiting_stops)] = part
+
     # A segment that begins here has waited for nothing, and its start is in the sums of the rest.
-    forward.sums[ends == starts] = 0.0
-    forward[rest] = forward[rest].followed_by(ForwardMessages(deferred["rest"][rest]))
-    mark_impossible(steps.log_density, segments, forward)
-    return steps
+    forward.sums[waiting_stops == starts] = 0.0
+    has_rest = np.flatnonzero(waiting_stops < stops)
+    forward[has_rest] = forward[has_rest].followed_by(ForwardMessages(deferred["rest"][has_rest]))
+    mark_impossible(outputs.log_density, segments, forward)
+    return outputs

@@ -6,49 +6,68 @@ from bigmix.emissions.lags import LAGS
 from bigmix.emissions.side_columns import Extras
 from bigmix.kernels.memory import Floats
 from bigmix.models import HMM
-from bigmix.models.chain import VaryingChain
 from bigmix.models.terms import Autoregression
 from bigmix.posterior.imputation import imputed
 from bigmix.posterior.rows import Rows
 
 
-def _matrices(model: HMM, extras: Extras, n: int, steps: int) -> Floats:
-    """(steps, sequences, states, next states)"""
-    k, chain = model.n_states, model.latent
-    if isinstance(chain, VaryingChain):
-        return chain.given(extras, n * steps).reshape(k, k, n, steps).transpose(3, 2, 0, 1)
-    return np.broadcast_to(model.transition / model.transition.sum(axis=1, keepdims=True), (steps, n, k, k))
+def future(model: HMM, filtered: Floats, lags: Floats, extras: Extras, steps: int, needs_means: bool) -> Floats:
+    """Give each future step's probabilities of the states, and then any means of the features.
 
-
-def future(model: HMM, first: Floats, lags: Floats, extras: Extras, steps: int, needs_means: bool) -> Floats:
-    """The probabilities and then any means, from a forward message's `first` probabilities and the next `lags`.
-
-    Each of `extras` is (1, sequences times steps).
+    Each sequence's last step had the `filtered` probabilities, and its next has the `lags`. Each of `extras` is
+    (1, sequences times steps).
     """
-    (n, k), d, (slopes, centre) = first.shape, model.emission.n_features, Autoregression.of(model.emission)
-    matrices, shares = _matrices(model, extras, n, steps), np.empty((n, steps, k))
+    n_sequences, n_states = filtered.shape
+    matrices = model.latent.given(extras, n_sequences * steps).reshape(n_states, n_states, n_sequences, steps)
+    by_step = matrices.transpose(3, 2, 0, 1)
+
+    predicted = np.empty((n_sequences, steps, n_states))
+    before = filtered
     for step in range(steps):
-        is_moved = not step and model.effects is None  # A constant chain's message has made its move.
-        shares[:, step] = (
-            first if is_moved else np.einsum("ni,nij->nj", shares[:, step - 1] if step else first, matrices[step])
-        )
+        predicted[:, step] = np.einsum("ni,nij->nj", before, by_step[step])
+        before = predicted[:, step]
     if not needs_means:
-        return shares
-    at_centre = {LAGS: np.broadcast_to(centre, (n * steps, len(centre)))} if len(centre) else {}
-    unknown = Rows([np.full((n * steps, d), np.nan)], {name: each.T for name, each in extras.items()} | at_centre)
-    means = imputed(model.emission, unknown, shares.reshape(-1, k)).reshape(n, steps, d)
+        return predicted
+    return np.concatenate([predicted, _means(model, predicted, by_step, lags, extras)], axis=2)
+
+
+def _expected(model: HMM, blank: Rows, probabilities: Floats) -> Floats:
+    """The means of the features at some rows with no values, given the `probabilities` of their states."""
+    of_components = model.latent.state_map.to_components(probabilities.reshape(-1, model.n_states).T).T
+    return imputed(model.emission, blank, of_components).reshape(*probabilities.shape[:-1], blank.n_features)
+
+
+def _means(model: HMM, predicted: Floats, matrices: Floats, lags: Floats, extras: Extras) -> Floats:
+    """The means of the features. `matrices` is (steps, sequences, states, next states)."""
+    n_sequences, n_steps, n_states = predicted.shape
+    n_features = model.emission.n_features
+    n_rows = n_sequences * n_steps
+    of_components, centre = Autoregression.of(model.emission)
+
+    side_columns = {column: values.T for column, values in extras.items()}
     if len(centre):
-        # The future is linear in the lags once the states are given, so it is enough to carry, for each state, the
-        # expectation of the lags where the chain is in that state, and zero elsewhere.
-        each = (
-            imputed(model.emission, unknown, np.tile(one, (n * steps, 1))).reshape(n, steps, d) for one in np.eye(k)
-        )
-        bases, is_used = np.stack(list(each), axis=2) - slopes @ centre, slopes.any(axis=(0, 1))
-        joint = shares[:, 0, :, None] * lags[:, None]
-        for step in range(steps):
-            joint = np.einsum("nip,nij->njp", joint, matrices[step]) if step else joint
-            effects = np.einsum("kdp,nkp->nkd", slopes[..., is_used], joint[..., is_used])
-            values = shares[:, step, :, None] * bases[:, step] + effects
-            means[:, step] = np.where(slopes.any(axis=(0, 2)), values.sum(axis=1), means[:, step])
-            joint = np.concatenate([values, joint[..., :-d]], axis=2)
-    return np.concatenate([shares, means], axis=2)
+        side_columns[LAGS] = np.broadcast_to(centre, (n_rows, len(centre)))
+    blank = Rows([np.full((n_rows, n_features), np.nan)], side_columns)
+    means = _expected(model, blank, predicted)
+    if not len(centre):
+        return means
+
+    by_state = model.latent.state_map.to_states(of_components.reshape(len(of_components), -1))
+    slopes = by_state.reshape(n_states, n_features, -1)
+    at_centre = [_expected(model, blank, np.broadcast_to(certain, predicted.shape)) for certain in np.eye(n_states)]
+    intercepts = np.stack(at_centre, axis=2) - slopes @ centre
+    # A lag that has no slope may be NaN.
+    is_used = slopes.any(axis=(0, 1))
+    has_lags = slopes.any(axis=(0, 2))
+
+    # The future is linear in the lags once the states are given. So it is enough to carry, for each state, the
+    # expectation of the lags where the chain is in that state, and of zero elsewhere.
+    joint_lags = predicted[:, 0, :, None] * lags[:, None]
+    for step in range(n_steps):
+        if step:
+            joint_lags = np.einsum("nip,nij->njp", joint_lags, matrices[step])
+        from_lags = np.einsum("kdp,nkp->nkd", slopes[..., is_used], joint_lags[..., is_used])
+        joint_values = predicted[:, step, :, None] * intercepts[:, step] + from_lags
+        means[:, step, has_lags] = joint_values.sum(axis=1)[:, has_lags]
+        joint_lags = np.concatenate([joint_values, joint_lags[..., :-n_features]], axis=2)
+    return means

@@ -1,96 +1,97 @@
 """The scan that joins the transfer matrices of one sequence's segments. Only it is serial, and it reads no data."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from bigmix.kernels.hmm.steps import OBSERVED, UNOBSERVED
-from bigmix.kernels.memory import Floats, Integers
-from bigmix.models.hmm import HMM
+from bigmix.kernels.hmm.messages import OBSERVED, UNOBSERVED
+from bigmix.kernels.memory import Floats
 from bigmix.parameters import log_of
 from bigmix.posterior.hmm.forward import Recursions
-from bigmix.posterior.hmm.messages import BackwardMessages, ForwardMessages
+from bigmix.posterior.hmm.messages import BackwardMessages, ForwardMessages, log_sum
 from bigmix.posterior.mixture import log_normalised
 
 
-def _log_sum(logs: Floats, axis: int) -> Floats:
-    """SciPy's takes ten times as long on arrays of this size."""
-    peak = np.nan_to_num(logs.max(axis=axis, keepdims=True), neginf=0.0)
-    return log_of(np.exp(logs - peak).sum(axis=axis)) + peak.squeeze(axis)
+class _Paths(NamedTuple):
+    """The ways through some segments for one recursion, given the steps before them and their own."""
+
+    entries: Floats
+    """(segments, states): the log-weight of each state of entry."""
+    joint: Floats
+    """(segments, states of entry, last states): the log-weight of each pair."""
+    gained: Floats
+    """What was taken out of those weights, and goes into the log-likelihood."""
 
 
-def _each(recursions: Recursions) -> list[tuple[Any, bool]]:
-    """The index of each recursion's messages, and whether it is Viterbi."""
-    return [(np.s_[:, i], recursions.has_viterbi and i == len(recursions) - 1) for i in range(len(recursions))]
+def _summed_paths(entering: ForwardMessages, transfers: ForwardMessages) -> _Paths:
+    entries, peak = _entries_less_peak(entering, transfers)
+    rest = np.where(peak > -np.inf, log_sum(entries, axis=1), 0.0)
+    entries -= rest[:, None]
+    return _Paths(entries, entries[:, :, None] + transfers.log_weights, peak + rest)
 
 
-def _entries(forward: ForwardMessages, transfer: ForwardMessages, is_viterbi: bool) -> tuple[Floats, Floats]:
-    """The log-weight of each state of entry given the segment too, and the total taken out of them."""
-    joint = forward.log_weights + transfer.given_entry
-    peak = joint.max(axis=1)
-    joint = joint - np.where(peak > -np.inf, peak, 0.0)[:, None]
-    if is_viterbi:
-        is_seen = transfer.n_observed[:, 0] > 0
-        return np.where(is_seen[:, None], joint, forward.log_weights), np.where(is_seen, peak, 0.0)
-    rest = np.where(peak > -np.inf, _log_sum(joint, axis=1), 0.0)
-    return joint - rest[:, None], peak + rest
+def _best_paths(entering: ForwardMessages, transfers: ForwardMessages) -> _Paths:
+    """As in `viterbi_recursion`, only a segment with an observation moves its best score into the total."""
+    entries, peak = _entries_less_peak(entering, transfers)
+    is_observed = transfers.n_observed[:, 0] > 0
+    entries = np.where(is_observed[:, None], entries, entering.log_weights)
+    return _Paths(entries, entries[:, :, None] + transfers.log_weights, np.where(is_observed, peak, 0.0))
+
+
+def _entries_less_peak(entering: ForwardMessages, transfers: ForwardMessages) -> tuple[Floats, Floats]:
+    entries = entering.log_weights + transfers.given_entry
+    peak = entries.max(axis=1)
+    return entries - np.where(peak > -np.inf, peak, 0.0)[:, None], peak
+
+
+def _add_sums(leaving: ForwardMessages, paths: _Paths, transfers: ForwardMessages) -> None:
+    leaving.given_entry[...] += paths.gained
+    leaving.shared[...] += transfers.shared[:, 0]
+    leaving.n_observed[...] += transfers.n_observed[:, 0]
 
 
 def step_forward(recursions: Recursions, entering: ForwardMessages, transfers: ForwardMessages) -> ForwardMessages:
-    """The messages that leave the segments."""
-    result = entering.copy()
-    for index, is_viterbi in _each(recursions):
-        leaving, transfer = result[index], transfers[index]
-        entries, gained = _entries(entering[index], transfer, is_viterbi)
-        paths = entries[:, :, None] + transfer.log_weights
-        leaving.log_weights[...] = paths.max(axis=1) if is_viterbi else _log_sum(paths, axis=1)
-        leaving.sums[...] += np.column_stack([gained, transfer.shared[:, 0], transfer.n_observed[:, 0]])
-    return result
+    """The messages that leave some segments, from those that enter them and their transfer matrices."""
+    leaving = entering.copy()
+    if recursions.method:
+        paths = _summed_paths(entering[:, 0], transfers[:, 0])
+        leaving.log_weights[:, 0] = log_sum(paths.joint, axis=1)
+        _add_sums(leaving[:, 0], paths, transfers[:, 0])
+    if recursions.has_viterbi:
+        paths = _best_paths(entering[:, -1], transfers[:, -1])
+        leaving.log_weights[:, -1] = paths.joint.max(axis=1)
+        _add_sums(leaving[:, -1], paths, transfers[:, -1])
+    return leaving
+
+
+def _posterior_of_entry(paths: _Paths, following: BackwardMessages) -> Floats:
+    """The log-posterior of each state of entry."""
+    # Each last state hands its posterior back in proportion to what it was sent. One that was sent nothing has none.
+    senders = np.nan_to_num(log_normalised(paths.joint, axis=1), nan=-np.inf, neginf=-np.inf)
+    handed_back = log_sum(senders + following.log_posterior[:, None], axis=2)
+    return np.where((following.status == OBSERVED)[:, None], handed_back, paths.entries)
+
+
+def _best_entry(paths: _Paths, following: BackwardMessages) -> Floats:
+    """Log-weights that are certain of the state in which the best path enters."""
+    to_chosen_state = (paths.joint + following.log_posterior[:, None]).max(axis=2)
+    scores = np.where((following.status == OBSERVED)[:, None], to_chosen_state, paths.entries)
+    return log_of(np.eye(scores.shape[1]))[scores.argmax(axis=1)]
 
 
 def step_back(
     recursions: Recursions, entering: ForwardMessages, transfers: ForwardMessages, following: BackwardMessages
 ) -> BackwardMessages:
-    """The messages for the steps before the segments. Viterbi's `entering` is narrowed to the state chosen."""
-    result = following.copy()
-    for index, is_viterbi in _each(recursions):
-        forward, transfer, later, earlier = entering[index], transfers[index], following[index], result[index]
-        entries = _entries(forward, transfer, is_viterbi)[0]
-        paths = entries[:, :, None] + transfer.log_weights
-        if is_viterbi:
-            via = (paths + later.log_posterior[:, None]).max(axis=2)
-        else:
-            senders = np.nan_to_num(log_normalised(paths, axis=1), nan=-np.inf, neginf=-np.inf)
-            via = _log_sum(senders + later.log_posterior[:, None], axis=2)
-        posterior = np.where((later.status == OBSERVED)[:, None], via, entries)
-        earlier.status[(later.status == UNOBSERVED) & (transfer.n_observed[:, 0] > 0)] = OBSERVED
-        if is_viterbi:
-            posterior = log_of(np.eye(posterior.shape[1]))[posterior.argmax(axis=1)]
-            # Of two equally good paths, neighbouring segments must take the same.
-            forward.log_weights[earlier.status == OBSERVED] += posterior[earlier.status == OBSERVED]
-        earlier.log_posterior[...] = posterior
-    return result
-
-
-def after_missing_steps(model: HMM, counts: int | Integers, values: Floats, matrices: Floats | None = None) -> Floats:
-    """The values of forward messages, carried across steps with no observation: one count for all, or one each.
-
-    `matrices` are each message's own transitions, in the place of the model's.
-    """
-    result, k = values.copy(), model.n_states
-    powers = log_of((model.transition / model.transition.sum(axis=1)[:, None])[None] if matrices is None else matrices)
-    weights = ForwardMessages(result.reshape(-1, values.shape[-1])).log_weights
-    for bit in range(int(np.max(counts, initial=0)).bit_length()):
-        for some in np.array_split(np.arange(len(powers)), len(powers) * k**3 // 2**20 + 1) if bit else ():
-            powers[some] = _log_sum(powers[some, :, :, None] + powers[some, None], axis=2)
-        moved = np.flatnonzero(np.broadcast_to(counts >> bit & 1, len(weights)))
-        for rows in np.array_split(moved, len(moved) * k**2 // 2**20 + 1):
-            weights[rows] = _log_sum(weights[rows, :, None] + (powers if matrices is None else powers[rows]), axis=1)
-    return result
-
-
-def after_filtered(model: HMM, filtered: Floats) -> Floats:
-    """The values of forward messages, from the last step's filtered probabilities."""
-    messages = ForwardMessages(np.zeros((*filtered.shape[:-1], model.n_states + 3)))
-    messages.log_weights[...], messages.n_observed[...] = log_of(filtered), 1
-    return after_missing_steps(model, 1, messages.values)
+    """The messages for the steps before some segments. Viterbi's `entering` is narrowed to the state chosen."""
+    preceding = following.copy()
+    preceding.status[(following.status == UNOBSERVED) & (transfers.n_observed[:, :, 0] > 0)] = OBSERVED
+    if recursions.method:
+        paths = _summed_paths(entering[:, 0], transfers[:, 0])
+        preceding.log_posterior[:, 0] = _posterior_of_entry(paths, following[:, 0])
+    if recursions.has_viterbi:
+        chosen = _best_entry(_best_paths(entering[:, -1], transfers[:, -1]), following[:, -1])
+        preceding.log_posterior[:, -1] = chosen
+        # Of two equally good paths, neighbouring segments must take the same.
+        is_on_path = preceding.status[:, -1] == OBSERVED
+        entering.log_weights[is_on_path, -1] += chosen[is_on_path]
+    return preceding

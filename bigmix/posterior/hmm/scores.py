@@ -1,21 +1,22 @@
 """The quantities of an HMM on one block, given the messages from the blocks around it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from bigmix.kernels.hmm.steps import copy_normalised
+from bigmix.kernels.hmm.forward import copy_filtered, copy_predicted
+from bigmix.kernels.hmm.steps import START, STOP, copy_normalised
 from bigmix.kernels.hmm.viterbi import follow_pointers
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import HMM
-from bigmix.posterior.hmm.backward import after_forward, smooth
+from bigmix.posterior.hmm.backward import after_forward, smooth, smooth_in_logs, trace_path
 from bigmix.posterior.hmm.batched import BatchedPass, is_batched, worth_batching
 from bigmix.posterior.hmm.forward import NO_OUTPUTS, ForwardPass, Recursions, StepOutputs
 from bigmix.posterior.hmm.messages import BackwardMessages, ForwardMessages
 from bigmix.posterior.hmm.pieces import forward_with_cuts
-from bigmix.posterior.hmm.predicted import predicted_states
 from bigmix.posterior.hmm.segments import Segments, observed_stops, rows_between
-from bigmix.posterior.hmm.tiles import ForwardCache, TimeTile
+from bigmix.posterior.hmm.stored import to_stored
+from bigmix.posterior.hmm.tiles import FilteredTile, TimeTile
 from bigmix.posterior.outputs import Request
 from bigmix.posterior.quantities import FILTER_STATE, QUANTITIES
 
@@ -41,32 +42,24 @@ def scores(
     run: ForwardPass, segments: Segments, forward: ForwardMessages, backward: BackwardMessages, request: Request
 ) -> dict[str, Array]:
     """The outputs of the block. The messages of sequences that go on in other blocks cross this one in place."""
-    needs = request.needs
-    if "predicted" in needs:
-        entering = forward.copy()
-        # Each step's prediction is the step before, filtered and moved on.
-        quantities = _quantities(run, segments, forward, backward, ["filtered", *needs])
-        quantities["predicted"] = predicted_states(run, segments, entering, quantities["filtered"])
-    else:
-        quantities = _quantities(run, segments, forward, backward, needs)
+    quantities = _quantities(run, segments, forward, backward, request.needs)
     return request.compute(run.model, run.rows, quantities)
 
 
 def _quantities(
     run: ForwardPass, segments: Segments, forward: ForwardMessages, backward: BackwardMessages, needs: Sequence[str]
 ) -> Quantities:
-    """All of `needs` but the predicted states."""
     if need_no_cache(needs) and is_batched(run):
         steps = step_outputs(run, segments, forward, needs)
-        return from_step_outputs(steps, segments, forward, backward, needs)
+        return from_step_outputs(run.model, steps, segments, forward, backward, needs)
 
     of_rows = {
         need: QUANTITIES[need].all_missing(run.rows.n_rows, run.model.n_states)
         for need in needs
-        if need != "predicted" and QUANTITIES[need].per != "sequence"
+        if QUANTITIES[need].per != "sequence"
     }
     # The missing steps that end a sequence matter only to its filter.
-    trim = segments.all_end and "filtered" not in needs and FILTER_STATE not in needs
+    trim = segments.all_end and not _needs_filter(needs) and FILTER_STATE not in needs
     batched = _batched_segments(run, segments, needs)
     for span in (slice(0, batched.start), batched, slice(batched.stop, len(segments))):
         if span.start == span.stop:
@@ -76,18 +69,16 @@ def _quantities(
             _fill_side_by_side(run, part, forward[span], backward[span], of_rows)
         else:
             _fill_one_at_a_time(run, part, forward[span], backward[span], of_rows, trim)
-    return of_rows | _of_sequences(forward[segments.ending], needs)
+    return of_rows | _of_sequences(run.model, forward[segments.ending], needs)
 
 
-def _of_sequences(ended: ForwardMessages, needs: Sequence[str]) -> Quantities:
+def _of_sequences(model: HMM, ended: ForwardMessages, needs: Sequence[str]) -> Quantities:
     """The quantities of the sequences that end in the block, from their last messages."""
     totals = np.where(ended.n_observed > 0, ended.log_likelihood, np.nan)
-    available = {
-        "sequence_log_likelihood": totals[:, 0],
-        "path_log_probability": totals[:, -1],
-        FILTER_STATE: ended.values[:, 0],
-    }
-    return {need: available[need].copy() for need in needs if need in available}
+    available = {"sequence_log_likelihood": totals[:, 0], "path_log_probability": totals[:, -1]}
+    if FILTER_STATE in needs:
+        available[FILTER_STATE] = to_stored(model, ended[:, 0])
+    return {need: np.ascontiguousarray(available[need]) for need in needs if need in available}
 
 
 def empty_step_outputs(run: ForwardPass, needs: Sequence[str]) -> StepOutputs:
@@ -110,11 +101,16 @@ def step_outputs(run: ForwardPass, segments: Segments, forward: ForwardMessages,
 
 
 def from_step_outputs(
-    steps: StepOutputs, segments: Segments, forward: ForwardMessages, backward: BackwardMessages, needs: Sequence[str]
+    model: HMM,
+    steps: StepOutputs,
+    segments: Segments,
+    forward: ForwardMessages,
+    backward: BackwardMessages,
+    needs: Sequence[str],
 ) -> Quantities:
     """The quantities that need no cache, once `forward` has crossed the block."""
     backward.beta_to_gamma(forward, np.arange(len(segments)))
-    quantities = _of_sequences(forward[segments.ending], needs)
+    quantities = _of_sequences(model, forward[segments.ending], needs)
     if "log_density" in needs:
         quantities["log_density"] = steps.log_density
     if "label" in needs:
@@ -149,21 +145,20 @@ def labels(pointers: Array, edges: Integers, backward: BackwardMessages) -> Arra
 def path_of_one_tile(run: ForwardPass) -> Array:
     """The Viterbi path of rows that are one short sequence. Planning segments would take most of their time."""
     n_steps = run.rows.n_rows
-    tile = TimeTile(np.arange(n_steps), np.array([[0, n_steps, 0]]), 0)
-    cache = run.cache(n_steps)
     forward = run.recursions.at_start(1)
-    run.forward_tile(tile, forward, cache, True)
+    whole = TimeTile.of_one_segment(0, 0, n_steps)
+    tile = run.forward_tile(whole, forward, run.cache(whole.n_table_rows), trim=True)
 
     path = QUANTITIES["label"].all_missing(n_steps, 0)
     if forward.is_possible[0, 0]:
-        run.kernels.backtrack(*tile.steps(1), run.recursions.at_end(1).flat, cache.scores, path)
+        trace_path(run, tile, run.recursions.at_end(1), path)
     return path
 
 
 def _batched_segments(run: ForwardPass, segments: Segments, needs: Sequence[str]) -> slice:
     """The segments that are whole sequences, if every one of them can be smoothed beside others; or else none."""
     none = slice(0, 0)
-    if "responsibility" not in needs or "filtered" in needs:
+    if "responsibility" not in needs or _needs_filter(needs):
         return none
     beginning = range(len(segments))[segments.beginning]
     ending = range(len(segments))[segments.ending]
@@ -210,45 +205,45 @@ def _fill_one_at_a_time(
 ) -> None:
     """Fill the rows of any segments: forward through the tiles of each, and then back."""
     has_begun = forward.n_observed[:, 0] > 0
-    n_recursions = len(run.recursions)
     steps = StepOutputs(out.get("log_density", NO_OUTPUTS.log_density))
-    for tiles, cache in after_forward(run, *segments.bounds, forward, backward, trim, steps):
-        if "filtered" in out:
+    for tiles in after_forward(run, *segments.bounds, forward, backward, trim, steps):
+        if _needs_filter(out):
             for tile in tiles:
-                _fill_filtered(run, tile, cache, has_begun, out["filtered"][tile.span])
+                _fill_filter(run, tile, has_begun, out)
         for tile in reversed(tiles):
             if "label" in out:
-                of_viterbi = tile.steps(n_recursions, n_recursions - 1)
-                run.kernels.backtrack(*of_viterbi, backward.flat, cache.of(tile).scores, out["label"][tile.span])
+                trace_path(run, tile, backward, out["label"][tile.span])
             if "log_responsibility" in out:
-                _fill_smoothed_in_logs(run, tile, cache, backward, out)
+                logs = smooth_in_logs(run, tile, backward)
+                out["log_responsibility"][tile.span] = logs
+                if "responsibility" in out:
+                    np.exp(logs, out=out["responsibility"][tile.span])
             elif "responsibility" in out:
                 unit_weights = np.broadcast_to(1.0, len(backward.flat))
-                smoothed = smooth(run, tile, cache, unit_weights, backward, None)
+                smoothed = smooth(run, tile, unit_weights, backward, None)
                 copy_normalised(smoothed, out["responsibility"][tile.span])
 
 
-def _fill_filtered(run: ForwardPass, tile: TimeTile, cache: ForwardCache, has_begun: Array, out: Floats) -> None:
+def _needs_filter(needs: Collection[str]) -> bool:
+    """Whether the states are wanted as the forward recursion alone has them."""
+    return "filtered" in needs or "predicted" in needs
+
+
+def _fill_filter(run: ForwardPass, tile: FilteredTile, has_begun: Array, out: Quantities) -> None:
     """`has_begun` says of each segment whether anything was observed before this tile, and is updated."""
-    run.kernels.copy_filtered(cache.of(tile), out)
+    columns, missing, pieces = tile.steps
+    starts = pieces[:, START]
+    stops = pieces[:, STOP]
 
     # There is no filter before a sequence's first observed step.
-    starts, stops, segment_numbers = tile.pieces.T
-    is_observed = tile.columns < len(tile.kept)
-    n_observed_before = np.concatenate([[0], np.cumsum(is_observed)])
-    count_at_start = np.where(has_begun[segment_numbers], -1, n_observed_before[starts])
-    out[n_observed_before[1:] == np.repeat(count_at_start, stops - starts)] = np.nan
-    has_begun[segment_numbers] |= n_observed_before[stops] > n_observed_before[starts]
+    n_observed_before = np.concatenate([[0], np.cumsum(columns != missing)])
+    count_at_start = np.where(has_begun[tile.segments], -1, n_observed_before[starts])
+    is_too_early = n_observed_before[1:] == np.repeat(count_at_start, stops - starts)
+    has_begun[tile.segments] |= n_observed_before[stops] > n_observed_before[starts]
 
-
-def _fill_smoothed_in_logs(
-    run: ForwardPass, tile: TimeTile, cache: ForwardCache, backward: BackwardMessages, out: Quantities
-) -> None:
-    padded_logs = run.rows.workspace.get("posterior", len(tile.rows), run.width)
-    steps = tile.steps(len(run.recursions))
-    run.kernels.backward_in_logs(tile, *steps, backward.flat, *cache.of(tile)[:2], padded_logs)
-
-    logs = padded_logs[:, : run.model.n_states]
-    out["log_responsibility"][tile.span] = logs
-    if "responsibility" in out:
-        np.exp(logs, out=out["responsibility"][tile.span])
+    if "filtered" in out:
+        copy_filtered(pieces, tile.cache.tables, out["filtered"][tile.span])
+        out["filtered"][tile.span][is_too_early] = np.nan
+    if "predicted" in out:
+        copy_predicted(run.transitions_of(tile).moves, pieces, tile.cache.tables, out["predicted"][tile.span])
+        out["predicted"][tile.span][is_too_early] = np.nan

@@ -1,7 +1,7 @@
 """Segments reduced to transfer matrices: the message that leaves, for each state in which they might be entered.
 
-After a burn-in every state of entry leads to the same weights. The matrix then has rank one, and only
-its two factors are kept.
+After a burn-in every state of entry leads to the same weights. The matrix then has rank one, and only its two factors
+are kept.
 """
 
 from typing import NamedTuple
@@ -17,10 +17,12 @@ from bigmix.posterior.hmm.segments import observed_stops
 
 
 class Transfers(NamedTuple):
+    """The transfer matrices of some segments, as the few arrays that are saved."""
+
     entering: Floats
     """(segments, recursions, states): the first factor, a log-likelihood for each state of entry."""
     leaving: Floats
-    """The second: the values of a forward message, whose `own` sum is in the first."""
+    """The second factor: the values of a forward message, whose `given_entry` the first replaces."""
     whole: Floats
     """The values of the matrices that have no such factors. Segments with no observation share theirs."""
     which: Integers
@@ -28,9 +30,11 @@ class Transfers(NamedTuple):
 
     @property
     def matrices(self) -> ForwardMessages:
-        matrices = ForwardMessages(self.leaving[:, :, None].repeat(self.entering.shape[2], axis=2))
+        n_states = self.entering.shape[2]
+        matrices = ForwardMessages(self.leaving[:, :, None].repeat(n_states, axis=2))
         matrices.given_entry[...] = self.entering
-        matrices.values[self.which >= 0] = self.whole[self.which[self.which >= 0]]
+        is_whole = self.which >= 0
+        matrices.values[is_whole] = self.whole[self.which[is_whole]]
         return matrices
 
 
@@ -41,19 +45,37 @@ class Reduced(NamedTuple):
     """What leaves each segment, with the sums of the steps after its burn-in."""
 
 
+def _kinds(run: ForwardPass, starts: Integers, stops: Integers) -> Integers:
+    """A number for each segment, which is the same for those that are sure to have the same transfer matrix.
+
+    Under a constant chain, so it is with all of one length that have no observation. That saves much, since they never
+    burn in.
+    """
+    numbers = np.arange(len(starts))
+    if run.recursions.constant_moves is None:
+        return numbers
+    is_empty = observed_stops(run.rows, starts, stops) == starts
+    return np.where(is_empty, -1 - (stops - starts), numbers)
+
+
 def reduce_segments(run: ForwardPass, starts: Integers, stops: Integers, out: StepOutputs = NO_OUTPUTS) -> Reduced:
-    """This costs K recursions only during the burn-ins. `out` is filled for the steps after them."""
-    # A segment with no observation never burns in, and all such of one length are alike, if the chain is.
-    is_empty = (observed_stops(run.rows, starts, stops) == starts) & (not run.model.latent.is_varying)
-    kinds = np.where(is_empty, starts - stops - 1, np.arange(len(starts)))
-    _, distinct, kind = np.unique(kinds, return_index=True, return_inverse=True)
-    found = burn_in(run, starts[distinct], stops[distinct])
-    ends, rest = starts + (found.stops - starts[distinct])[kind], found.forward[kind]
-    forward_with_cuts(run, ends, stops, rest, False, out)
-    # From here on the likelihood is the same from every start that is still possible.
+    """Find each segment's transfer matrix, and fill `out` for the steps after its burn-in.
+
+    That costs K recursions only during the burn-ins.
+    """
+    _, examples, kind = np.unique(_kinds(run, starts, stops), return_index=True, return_inverse=True)
+    burn_ins = burn_in(run, starts[examples], stops[examples])
+    burn_in_stops = starts + (burn_ins.stops - starts[examples])[kind]
+    rest = burn_ins.forward[kind]
+    forward_with_cuts(run, burn_in_stops, stops, rest, False, out)
+
+    # After a burn-in, the likelihood is the same from every state of entry that is still possible.
     leaving = rest.copy()
-    leaving.shared[...] = found.transfers.shared[kind, :, 0] + np.where(rest.is_possible, rest.log_likelihood, 0.0)
-    leaving.n_observed[...] += found.transfers.n_observed[kind, :, 0]
-    entering = found.transfers.given_entry[kind] + np.where(rest.is_possible, 0.0, -np.inf)[:, :, None]
-    which = np.where(found.has_converged, -1, np.cumsum(~found.has_converged) - 1)[kind]
-    return Reduced(Transfers(entering, leaving.values, found.transfers.values[~found.has_converged], which), ends, rest)
+    leaving.shared[...] = burn_ins.transfers.shared[kind, :, 0] + np.where(rest.is_possible, rest.log_likelihood, 0.0)
+    leaving.n_observed[...] += burn_ins.transfers.n_observed[kind, :, 0]
+    entering = np.where(rest.is_possible[:, :, None], burn_ins.transfers.given_entry[kind], -np.inf)
+
+    is_whole = ~burn_ins.has_converged
+    which = np.where(is_whole, np.cumsum(is_whole) - 1, -1)[kind]
+    transfers = Transfers(entering, leaving.values, burn_ins.transfers.values[is_whole], which)
+    return Reduced(transfers, burn_in_stops, rest)

@@ -3,6 +3,7 @@
 import numpy as np
 import scipy
 
+from bigmix.kernels.hmm.messages import stored_width
 from bigmix.kernels.memory import Array, Floats
 from bigmix.models import Model
 from bigmix.posterior import diagnostics
@@ -140,4 +141,4 @@ class FilterState(Primitive):
     is_listed = False
 
     def last_axis(self, model: Model) -> dict[str, int]:
-        return {"filter_entry": model.n_components + 3}
+        return {"filter_entry": stored_width(model.n_components)}
