@@ -1,25 +1,36 @@
-"""`fit_mixture`, `fit_hmm` and `refine`."""
+"""The public calls `fit_mixture`, `fit_hmm` and `refine`."""
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, Unpack, overload
+from typing import Any, TypeVar, Unpack, overload
 
 from bigmix.data.containers import Data
 from bigmix.em.fit import Fit
-from bigmix.errors import BigmixWarning
+from bigmix.errors import BigmixError, BigmixWarning
 from bigmix.fitting.options import FitKeywords, Options, RefineKeywords
+from bigmix.fitting.trainer import Trainer
 from bigmix.groups.array import ModelArray
 from bigmix.groups.group_fit import GroupFit
-from bigmix.groups.trainer import trainer_for
+from bigmix.groups.trainer import GroupTrainer, trainer_for
 from bigmix.keywords import require_known, shows_keywords
 from bigmix.models import HMM, Mixture, Model
 from bigmix.models.base import scorer_of
 from bigmix.models.spec import Family, ModelSpec
 
+AnyFit = TypeVar("AnyFit", bound=Fit | GroupFit)
 
-def warn_of(fit: Any) -> Any:
+
+def warn_of(fit: AnyFit) -> AnyFit:
+    """Issue a fit's warnings, at the line that made the public call."""
     for text in fit.warnings:
         warnings.warn(text, BigmixWarning, stacklevel=3)
+    return fit
+
+
+def _only_fit(trainer: Trainer | GroupTrainer) -> Fit | GroupFit:
+    (fit,) = trainer.fits()
+    # A trainer raises the error itself if no form can be started.
+    assert not isinstance(fit, BigmixError)
     return fit
 
 
@@ -69,9 +80,8 @@ def fit_mixture(
     >>> model.emission.means.round(2).tolist()
     [[1.0], [11.0]]
     """
-    return warn_of(
-        trainer_for(ModelSpec("mixture", family), data, [(n_components, covariance_type)], keywords).fits()[0]
-    )
+    trainer = trainer_for(ModelSpec("mixture", family), data, [(n_components, covariance_type)], keywords)
+    return warn_of(_only_fit(trainer))
 
 
 @overload
@@ -108,7 +118,8 @@ def fit_hmm(
     >>> bm.fit_hmm(calls, 2, family="poisson").model.predict(calls).tolist()
     [0, 0, 0, 0, 1, 1, 1, 0, 0]
     """
-    return warn_of(trainer_for(ModelSpec("hmm", family), data, [(n_states, covariance_type)], keywords).fits()[0])
+    trainer = trainer_for(ModelSpec("hmm", family), data, [(n_states, covariance_type)], keywords)
+    return warn_of(_only_fit(trainer))
 
 
 @overload
@@ -142,6 +153,7 @@ def refine(
     checkpoint : a folder in which each pass is kept until the fit ends, so that the same call resumes it
     variables, feature_dim, time, sequence, step, sample_weight : the layout; a fitted model remembers its own
     """
-    scorer_of(model)
+    scorer_of(model)  # It refuses what is neither a model nor an array of them.
     require_known(keywords, RefineKeywords.__annotations__)
-    return warn_of(trainer_for(model, data, [], keywords).fits()[0])
+    trainer = trainer_for(model, data, [], keywords)
+    return warn_of(_only_fit(trainer))

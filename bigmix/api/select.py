@@ -1,48 +1,29 @@
-"""`select`."""
+"""The public call `select`."""
 
 import warnings
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice, product
 from numbers import Real
-from typing import Any, Unpack
-
-import numpy as np
-import xarray as xr
+from typing import Unpack, cast
 
 from bigmix import limits
 from bigmix.api.fit import warn_of
-from bigmix.blocks.executor import executor_for
 from bigmix.data.containers import Data
 from bigmix.data.observations import LayoutKeywords
 from bigmix.data.observe import observe
-from bigmix.data.weights import held_apart
 from bigmix.em.fit import Fit
-from bigmix.emissions.labelled import KNOWN_CLASS
+from bigmix.emissions.base import Form
 from bigmix.errors import BigmixError, BigmixWarning
+from bigmix.fitting.held_out import hold_out, log_likelihoods
 from bigmix.fitting.options import FitKeywords, Options
-from bigmix.fitting.selection import Selection
+from bigmix.fitting.selection import CRITERIA, Selection, compare
 from bigmix.fitting.trainer import Trainer
 from bigmix.groups.selection import select_in_groups
 from bigmix.groups.trainer import GroupTrainer, trainer_for
 from bigmix.keywords import shows_keywords
 from bigmix.models.spec import Family, ModelSpec
 
-_COLUMNS = ("log_likelihood", "n_parameters", "aic", "bic", "n_passes")
-
-
-def _table(fits: list[Any], sizes: list[int], types: list[str], held_out: dict[int, float]) -> xr.Dataset:
-    def column(values: Iterable[Any], dtype: Any = None) -> Any:
-        array = np.empty(len(fits), dtype)
-        array[:] = list(values)
-        return ("n_components", "covariance_type"), array.reshape(len(sizes), len(types))
-
-    columns = {name: column(getattr(fit, name, np.nan) for fit in fits) for name in _COLUMNS}
-    columns |= {name: column((getattr(fit, name, False) for fit in fits), bool) for name in ("converged", "collapsed")}
-    columns["model"] = column((getattr(fit, "model", None) for fit in fits), object)
-    if held_out:
-        columns["held_out"] = column(held_out.get(i, np.nan) for i in range(len(fits)))
-    return xr.Dataset(columns, {"n_components": sizes, "covariance_type": types})
+_DEFAULT_HELD_OUT = 0.2
 
 
 @shows_keywords(Options)
@@ -69,58 +50,70 @@ def select(
 
     The other keywords are those of `fit_mixture` and `fit_hmm`.
     """
-    if criterion not in ("bic", "aic", "held_out"):
+    if criterion not in CRITERIA:
         raise BigmixError(f"criterion must be bic, aic or held_out, not {criterion!r}.")
     spec = ModelSpec(kind, family)
-    sizes = list(
-        islice(n_components if isinstance(n_components, Iterable) else [n_components], limits.COMPONENTS.most + 1)
-    )
-    limits.COMPONENTS.require(len(sizes))
-    sizes = list(dict.fromkeys(sizes))
-    if covariance_type is None:
-        covariance_type = [each for named in spec.named_families for each in named.traits.covariance_types] or "full"
-    types = [covariance_type] if isinstance(covariance_type, str) else list(dict.fromkeys(covariance_type))
+    sizes = _sizes(n_components)
+    types = _covariance_types(covariance_type, spec)
     if not sizes or not types:
         raise BigmixError("select needs at least one size and one covariance type.")
-    if keywords.get("by") and (held_out is not None or criterion == "held_out"):
+    if held_out is None and criterion == "held_out":
+        held_out = _DEFAULT_HELD_OUT
+    if held_out is not None and keywords.get("by"):
         raise BigmixError("held_out cannot be used with by. Choose by bic or aic.")
-    trainer, test = trainer_for(spec, data, list(product(sizes, types)), keywords), None
+
+    trainer = trainer_for(spec, data, list(product(sizes, types)), keywords)
     if isinstance(trainer, GroupTrainer):
         selection = select_in_groups(trainer, sizes, types, criterion)
         warn_of(selection.best)
         return selection
-    held_out = 0.2 if held_out is None and criterion == "held_out" else held_out
+
+    held_out_source = None
     if isinstance(held_out, Real):
-        train, test = held_apart(
-            trainer.problem.observations.source, float(held_out), trainer.problem.options.seed, kind == "hmm"
-        )
-        trainer = Trainer(replace(trainer.problem, observations=replace(trainer.problem.observations, source=train)))
-    fits = trainer.fits()
-    done = {i: fit for i, fit in enumerate(fits) if isinstance(fit, Fit)}
-    for form, error in (
-        (form, fit) for form, fit in zip(trainer.problem.forms, fits, strict=True) if not isinstance(fit, Fit)
-    ):
-        warnings.warn(
-            f"{form.n_components} components, {form.covariance_type}, was left out: {error}",
-            BigmixWarning,
-            stacklevel=2,
-        )
-    scores, models = {}, [fit.model for fit in done.values()]
+        training, held_out_source = hold_out(trainer.problem, float(held_out))
+        trainer = Trainer(training)
+    results = trainer.fits()
+    _warn_of_failures(trainer.problem.forms, results)
+    fits = {i: result for i, result in enumerate(results) if isinstance(result, Fit)}
+
+    scores: dict[int, float] = {}
     if held_out is not None:
-        layout: Any = {key: keywords.get(key) for key in LayoutKeywords.__annotations__ if key != "sample_weight"}
-        # The models are compared without the labels.
-        test = test.with_extra(KNOWN_CLASS, None) if test else observe(held_out, layout, models[0]).source
-        with test.places.naming_faults():
-            totals = executor_for(test, spec, max(sizes), trainer.problem.options.method).totals(models, False)
-        if not totals[0]["observed"]:
-            raise BigmixError("No observation was held out. Raise held_out, or give it data of its own.")
-        scores = {i: float(each["log_likelihood"]) for i, each in zip(done, totals, strict=True)}
-    best = min(
-        done,
-        key=lambda i: (not done[i].healthy, -scores[i] if criterion == "held_out" else getattr(done[i], criterion)),
-    )
-    fit = done[best]
-    if min(sizes) < fit.model.n_components == max(sizes):
-        text = f"The best size, {max(sizes)}, is the largest that was tried, so a larger one may be better still."
-        fit = replace(fit, notes=(*fit.notes, text))
-    return Selection(_table(fits, sizes, types, scores).assign_attrs(criterion=criterion), warn_of(fit), criterion)
+        models = [fit.model for fit in fits.values()]
+        if held_out_source is None:
+            held_out_source = observe(held_out, _layout_without_weights(keywords), models[0]).source
+        scores = dict(zip(fits, log_likelihoods(models, held_out_source, trainer.problem), strict=True))
+
+    selection = compare(fits, scores, sizes, types, criterion)
+    warn_of(selection.best)
+    return selection
+
+
+def _sizes(n_components: int | Iterable[int]) -> list[int]:
+    if not isinstance(n_components, Iterable):
+        return [n_components]
+    # An endless iterable is read only until it has passed the limit.
+    sizes = list(islice(n_components, limits.COMPONENTS.most + 1))
+    limits.COMPONENTS.require(len(sizes))
+    return list(dict.fromkeys(sizes))
+
+
+def _covariance_types(covariance_type: str | Iterable[str] | None, spec: ModelSpec) -> list[str]:
+    if covariance_type is None:
+        defaults = [name for family in spec.named_families for name in family.traits.covariance_types]
+        return list(dict.fromkeys(defaults)) or ["full"]
+    if isinstance(covariance_type, str):
+        return [covariance_type]
+    return list(dict.fromkeys(covariance_type))
+
+
+def _layout_without_weights(keywords: Mapping[str, object]) -> LayoutKeywords:
+    """The weights belong to the rows of the fit, and the rest of its layout suits other data too."""
+    names = [name for name in LayoutKeywords.__annotations__ if name != "sample_weight"]
+    return cast(LayoutKeywords, {name: keywords.get(name) for name in names})
+
+
+def _warn_of_failures(forms: Sequence[Form], results: Sequence[Fit | BigmixError]) -> None:
+    for form, result in zip(forms, results, strict=True):
+        if isinstance(result, BigmixError):
+            text = f"{form.n_components} components, {form.covariance_type}, was left out: {result}"
+            warnings.warn(text, BigmixWarning, stacklevel=3)

@@ -20,7 +20,7 @@ def finish(prepared: PreparedFit, candidate: Candidate) -> Fit:
     fit = fit_of_run(run, n_passes - run.n_passes, _class_order(run.model, candidate, prepared))
 
     model = _for_the_user(fit.model, prepared)
-    notes = model.latent.notes(problem.observations.source.n_sequences, problem.options.settings.rules.fixed)
+    notes = model.latent.notes(problem.observations.source.n_sequences, problem.options.fixed_names)
     warnings = (*fit.warnings, *candidate.warnings)
     return replace(fit, model=model, warnings=warnings, notes=tuple(notes), labels=problem.options.labels)
 

@@ -74,7 +74,7 @@ class FitProblem:
         if isinstance(self.subject, Model):
             return
         self.reduction  # noqa: B018  Making it checks its options.
-        if self.options.settings.rules.fixed and not self.options.fixed_values:
+        if self.options.fixed_names and not self.options.fixed_values:
             raise BigmixError("A fresh fit has no values to hold. Give fixed as {name: values}, or use refine.")
         if self.options.align_to is not None:
             match_features(self.options.align_to.features, self.observations.features)
@@ -133,7 +133,7 @@ def with_initial(model: Model, options: Options) -> Model:
 def require_parameters(model: Model, options: Options) -> None:
     """Refuse a name in `fixed` that is no parameter of the model."""
     known = {name for path in model.parameter_counts for name in names_of(path)}
-    unknown = sorted(options.settings.rules.fixed - known)
+    unknown = sorted(options.fixed_names - known)
     if unknown:
         raise BigmixError(
             f"fixed names {listing(unknown)}, but the parameters are {listing(list(model.parameter_counts))}."

@@ -64,7 +64,7 @@ def polish(prepared: PreparedFit) -> Candidate:
 
 def _suited_to_the_data(model: Model, prepared: PreparedFit) -> Model:
     problem = prepared.problem
-    model = prepared.covariates.suited(model, problem.options.settings.rules.fixed)
+    model = prepared.covariates.suited(model, problem.options.fixed_names)
     return model.of(model.latent, masked(model.emission, problem.observations.side_columns), model.schema)
 
 

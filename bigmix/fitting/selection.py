@@ -1,9 +1,27 @@
-"""`Selection`: what `select` returns."""
+"""`Selection`: what `select` returns, and the comparison of fits that makes it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import xarray as xr
+
+from bigmix.em.fit import Fit
+
+CRITERIA = ("bic", "aic", "held_out")
+_DIMS = ("n_components", "covariance_type")
+# The attributes of a fit that the table shows, each with its value for a form that could not be fitted.
+_COLUMNS = {
+    "log_likelihood": np.nan,
+    "n_parameters": np.nan,
+    "aic": np.nan,
+    "bic": np.nan,
+    "n_passes": np.nan,
+    "converged": False,
+    "collapsed": False,
+    "model": None,
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,7 +43,7 @@ class Selection:
         return self.table[name]
 
     def summary(self) -> dict[str, Any]:
-        """The choice, the figures of the best fit, and those of every candidate, as plain values."""
+        """Give the choice, the figures of the best fit, and those of every candidate, as plain values."""
         candidates = self.table.to_dataframe().reset_index()
         is_best = [model is self.best.model for model in candidates.pop("model")]
         best = candidates[is_best].iloc[0]
@@ -41,3 +59,38 @@ class Selection:
         shown = self.table[self.criterion].to_pandas().to_string(float_format="{:.2f}".format)
         heading = f"{self.criterion} of each candidate\n{shown}\n\nThe best is a {self.best.model!r}"
         return "\n".join([heading, *self.best.warnings, *self.best.notes])
+
+
+def compare(
+    fits: Mapping[int, Fit], held_out: Mapping[int, float], sizes: Sequence[int], types: Sequence[str], criterion: str
+) -> Selection:
+    """Tabulate fits and choose the best. The forms are every size with every type, numbered in that order.
+
+    `fits` has those that could be fitted, and `held_out` their log-likelihoods on other data, if there was any.
+    """
+
+    def rank(form: int) -> tuple[bool, float]:
+        loss = -held_out[form] if criterion == "held_out" else getattr(fits[form], criterion)
+        return not fits[form].healthy, loss
+
+    best = fits[min(fits, key=rank)]
+    if len(sizes) > 1 and best.model.n_components == max(sizes):
+        note = f"The best size, {max(sizes)}, is the largest that was tried, so a larger one may be better still."
+        best = replace(best, notes=(*best.notes, note))
+
+    shape = (len(sizes), len(types))
+    columns = {}
+    for name, missing in _COLUMNS.items():
+        columns[name] = _column({form: getattr(fit, name) for form, fit in fits.items()}, missing, shape)
+    if held_out:
+        columns["held_out"] = _column(held_out, np.nan, shape)
+    coords = {"n_components": list(sizes), "covariance_type": list(types)}
+    return Selection(xr.Dataset(columns, coords, {"criterion": criterion}), best, criterion)
+
+
+def _column(values: Mapping[int, object], missing: float | bool | None, shape: tuple[int, int]) -> xr.Variable:
+    """Arrange values by the numbers of their forms. The type of `missing` is the column's."""
+    column = np.full(shape, missing)
+    for form, value in values.items():
+        column[divmod(form, shape[1])] = value
+    return xr.Variable(_DIMS, column)

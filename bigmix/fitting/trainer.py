@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from bigmix.em.fit import Fit
 from bigmix.errors import BigmixError
@@ -44,7 +44,7 @@ class Trainer:
         prepared = prepare(self.problem, checkpoint)
         return fit_candidates(prepared, search(prepared))
 
-    def fits(self) -> list[Any]:
+    def fits(self) -> list[Fit | BigmixError]:
         """Run with the checkpoint that the options name, and remove it at the end."""
         with self.checkpointing(self.fingerprint) as checkpoint:
             return self.run(checkpoint)
