@@ -130,9 +130,8 @@ def _guess(rows: Floats, top: int, n_known: int, steepest: float) -> None:
     length = stride if stride < most else most
 
     for p in range(0, rows.shape[1], LANES):
-        if is_onward:
-            jump = load(rows, top + GUESS, p)
-        else:
+        jump = load(rows, top + GUESS, p)
+        if not is_onward:
             jump = load(rows, top + _RESIDUAL, p) * load(rows, top + SCALES, p)
         store(rows, top + GUESS, p, fma(jump, length, load(rows, top + NEXT_POINT, p)))
 
@@ -141,7 +140,7 @@ def _guess(rows: Floats, top: int, n_known: int, steepest: float) -> None:
 def mix(rows: Floats, mixer: int) -> None:
     """Have one mixer remember the step from its point to its next point, and make a guess."""
     top = mixer * ROWS
-    n_steps = np.int64(at(rows, top + STATE, N_STEPS))
+    n_steps = int(at(rows, top + STATE, N_STEPS))
     newest = (n_steps - 1) & (_MEMORY - 1)
     n_known = min(n_steps, _MEMORY)
 

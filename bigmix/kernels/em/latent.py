@@ -17,7 +17,8 @@ def unpack_latent(layout: PointLayout, stack: Stack, n_models: int) -> None:
     """Fill the probabilities and the log-weights from the points."""
     k = layout.n_components
     for model in range(n_models):
-        for first in range(0, layout.n_latent, k):
+        for row in range(layout.n_latent // k):
+            first = row * k
             mass = 0.0
             for p in range(first, first + k):
                 mass += at(stack.points, model, p) ** 2
@@ -36,7 +37,8 @@ def estimate_latent(layout: PointLayout, stack: Stack, n_models: int) -> None:
         if not layout.is_chain:
             for j in range(k):
                 store(stack.probabilities, model, j, stack.counts[model * k + j])
-        for first in range(0, layout.n_latent, k):
+        for row in range(layout.n_latent // k):
+            first = row * k
             mass = 0.0
             for p in range(first, first + k):
                 mass += at(stack.probabilities, model, p)

@@ -2,10 +2,13 @@
 
 Its caller supplies only the E-step, so the kernels for tiles and those for a small group drive the same loop:
 
-    n_models = load_active(layout, stack, runs, active, len(active), limits)
-    while n_models:
+    while n_models := select(stack, runs, active, n_models, limits.max_passes):
+        load(layout, stack, n_models)
         ...  # The E-step of the stack's first `n_models` models.
-        n_models = advance(layout, stack, runs, active, n_models, limits)
+        advance(layout, stack, runs, active, n_models, limits)
+
+The steps here have one exit each, and no path that could raise. Otherwise Numba counts references to every array of
+their records at each call, which costs a small group a tenth of its time.
 """
 
 import math
@@ -62,7 +65,7 @@ class Limits(NamedTuple):
 
 
 @step
-def _load(layout: PointLayout, stack: Stack, n_models: int) -> None:
+def load(layout: PointLayout, stack: Stack, n_models: int) -> None:
     """Turn the points into what an E-step reads, and empty the sums."""
     unpack_latent(layout, stack, n_models)
     if layout.family == POISSON:
@@ -116,42 +119,37 @@ def _keep(stack: Stack, model: int, runs: Runs, run: int) -> None:
 
 
 @step
-def _receive(stack: Stack, model: int, runs: Runs, run: int, limits: Limits) -> bool:
-    """Judge the step that a run has just taken, and give whether it is kept.
+def _judge(runs: Runs, run: int, log_likelihood: float, is_usual: bool, limits: Limits) -> bool:
+    """Record the step that a run has just taken in its state, and give whether the step is to be kept.
 
     A jump is kept only if it is usual and the likelihood did not fall. An unusual plain step ends the run.
     """
-    store(runs.states, run, N_PASSES, at(runs.states, run, N_PASSES) + 1)
     mixer_state = run * anderson.ROWS + anderson.STATE
     is_jump = at(runs.mixers, mixer_state, anderson.HAS_GUESS) > 0
-    was_slow = limits.is_plain or at(runs.states, run, WAS_SLOW) > 0
-    is_usual = _is_usual(stack, model, runs.occupancy.shape[1], limits.least_occupancy)
-
-    gain = math.inf
+    was_slow = (at(runs.states, run, WAS_SLOW) > 0) | limits.is_plain
     n_kept = at(runs.states, run, N_KEPT)
+    gain = math.inf
     if n_kept:
-        gain = stack.log_likelihoods[model] - at(runs.histories, run, n_kept - 1)
-    has_converged = is_usual and _has_converged(gain, was_slow, limits.tol)
+        gain = log_likelihood - at(runs.histories, run, n_kept - 1)
+    has_converged = is_usual & _has_converged(gain, was_slow, limits.tol)
 
-    if is_jump and not (is_usual and gain >= 0):
+    is_kept = is_usual and (gain >= 0 or not is_jump)
+    if is_kept:
+        store(runs.states, run, WAS_SLOW, abs(gain) < limits.tol)
+        stop_reason = CONVERGED if has_converged else RUNNING
+    elif is_jump:
         store(runs.mixers, mixer_state, anderson.N_STEPS, 0.0)
         store(runs.mixers, mixer_state, anderson.HAS_GUESS, 0.0)
-        if was_slow and has_converged:
-            store(runs.states, run, STOP_REASON, CONVERGED)
-        return False
-    if not is_usual:
-        store(runs.states, run, STOP_REASON, UNUSUAL)
-        return False
-
-    _keep(stack, model, runs, run)
-    store(runs.states, run, WAS_SLOW, abs(gain) < limits.tol)
-    if has_converged:
-        store(runs.states, run, STOP_REASON, CONVERGED)
-    return True
+        stop_reason = CONVERGED if has_converged and was_slow else RUNNING
+    else:
+        stop_reason = UNUSUAL
+    store(runs.states, run, STOP_REASON, stop_reason)
+    store(runs.states, run, N_PASSES, at(runs.states, run, N_PASSES) + 1)
+    return is_kept
 
 
 @step
-def _select(stack: Stack, runs: Runs, active: Integers, n_active: int, max_passes: int) -> int:
+def select(stack: Stack, runs: Runs, active: Integers, n_active: int, max_passes: int) -> int:
     """Move the runs that go on to the front of `active`, copy their points to the stack, and give their number."""
     n_models = 0
     for position in range(n_active):
@@ -170,22 +168,16 @@ def _select(stack: Stack, runs: Runs, active: Integers, n_active: int, max_passe
 
 
 @step
-def load_active(layout: PointLayout, stack: Stack, runs: Runs, active: Integers, n_active: int, limits: Limits) -> int:
-    """Ready the stack for the next E-step of those `active` runs that go on, and give their number."""
-    n_models = _select(stack, runs, active, n_active, limits.max_passes)
-    _load(layout, stack, n_models)
-    return n_models
-
-
-@step
-def advance(layout: PointLayout, stack: Stack, runs: Runs, active: Integers, n_models: int, limits: Limits) -> int:
-    """Go from one E-step to the next: take the M-steps, judge them, choose the jumps, and `load_active` again."""
+def advance(layout: PointLayout, stack: Stack, runs: Runs, active: Integers, n_models: int, limits: Limits) -> None:
+    """After an E-step: take the M-steps, judge them, and choose each run's next point."""
     _m_step(layout, stack, n_models)
     for model in range(n_models):
-        is_kept = _receive(stack, model, runs, active[model], limits)
-        if is_kept and not limits.is_plain:
-            _mix(runs.mixers, active[model])
-    return load_active(layout, stack, runs, active, n_models, limits)
+        run = active[model]
+        is_usual = _is_usual(stack, model, layout.n_components, limits.least_occupancy)
+        if _judge(runs, run, stack.log_likelihoods[model], is_usual, limits):
+            _keep(stack, model, runs, run)
+            if not limits.is_plain:
+                _mix(runs.mixers, run)
 
 
 @step
@@ -205,12 +197,12 @@ def allocate_stack(layout: PointLayout, n_models: int, size: int) -> Stack:
 
 @kernel
 def select_runs(stack: Stack, runs: Runs, active: Integers, max_passes: int) -> int:
-    return _select(stack, runs, active, len(active), max_passes)
+    return select(stack, runs, active, len(active), max_passes)
 
 
 @kernel
 def load_points(layout: PointLayout, stack: Stack, n_models: int) -> None:
-    _load(layout, stack, n_models)
+    load(layout, stack, n_models)
 
 
 @kernel
@@ -220,4 +212,8 @@ def estimate_points(layout: PointLayout, stack: Stack, n_models: int) -> None:
 
 @kernel
 def advance_runs(layout: PointLayout, stack: Stack, runs: Runs, active: Integers, n_models: int, limits: Limits) -> int:
-    return advance(layout, stack, runs, active, n_models, limits)
+    """Go from one E-step to the next in one call, and give the number of runs that go on."""
+    advance(layout, stack, runs, active, n_models, limits)
+    n_left = select(stack, runs, active, n_models, limits.max_passes)
+    load(layout, stack, n_left)
+    return n_left

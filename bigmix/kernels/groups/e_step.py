@@ -42,15 +42,19 @@ class GroupScratch(NamedTuple):
     """(components, columns). The log-densities are here first."""
     offsets: Floats
     """(padded features + 1, columns): the rows' offsets from one mean."""
+    second_by_feature: Floats
+    """A view of the stack's second moments, with a row for each padded feature of each whole matrix."""
+    chain: Floats
+    """A view of the stack's probabilities, with a row for each distribution."""
     emitted: Floats
     alpha: Floats
     rescalings: Floats
     chain_work: Floats
-    """The last four are those of `forward_backward`."""
+    """The last five are those of `forward_backward`."""
 
 
 @step
-def scratch_for(layout: PointLayout, group: Group) -> GroupScratch:
+def scratch_for(layout: PointLayout, stack: Stack, group: Group) -> GroupScratch:
     k = layout.n_components
     width = group.values.shape[1]
     n_steps = len(group.step_weights)
@@ -61,6 +65,8 @@ def scratch_for(layout: PointLayout, group: Group) -> GroupScratch:
     return GroupScratch(
         responsibilities=scratch(k, width),
         offsets=scratch(padded_features + 1, width),
+        second_by_feature=stack.second.reshape(-1, padded_features if layout.factor_order.size else layout.n_features),
+        chain=stack.probabilities.reshape(-1, k),
         emitted=emitted,
         alpha=scratch(n_steps, padded_states),
         rescalings=scratch(n_steps, 1),
@@ -121,11 +127,11 @@ def _normalise(layout: PointLayout, group: Group, tile: Floats) -> float:
 
 
 @step
-def _moments(layout: PointLayout, stack: Stack, values: Floats, responsibilities: Floats, offsets: Floats) -> None:
+def _moments(layout: PointLayout, stack: Stack, values: Floats, work: GroupScratch) -> None:
+    offsets = work.offsets
     width = values.shape[1]
     size = len(offsets) - 1
     is_matrix = layout.factor_order.size > 0
-    second = stack.second.reshape(-1, size if is_matrix else layout.n_features)
     for k in range(layout.n_components):
         for i in range(layout.n_features):
             centre = 0.0 if layout.family == POISSON else at(stack.means, k, i)
@@ -134,7 +140,7 @@ def _moments(layout: PointLayout, stack: Stack, values: Floats, responsibilities
             square = fill(0.0)
             for c in range(0, width, LANES):
                 x = load(values, i, c) - centre
-                weight = load(responsibilities, k, c)
+                weight = load(work.responsibilities, k, c)
                 count += weight
                 linear = fma(x, weight, linear)
                 square = fma(x * weight, x, square)
@@ -144,7 +150,7 @@ def _moments(layout: PointLayout, stack: Stack, values: Floats, responsibilities
             stack.counts[k] = total(count)
             store(stack.first, k, i, total(linear))
             for j in range(0, i if is_matrix else 0, 4):
-                add_row_products(offsets, size, offsets, j, width, second, k * size + i)
+                add_row_products(offsets, size, offsets, j, width, work.second_by_feature, k * size + i)
             store(stack.second, k, i * (size + 1) if is_matrix else i, total(square))
 
 
@@ -159,11 +165,11 @@ def e_step(layout: PointLayout, stack: Stack, group: Group, work: GroupScratch) 
             group.steps,
             group.spans,
             group.step_weights,
-            stack.probabilities.reshape(layout.n_components + 1, layout.n_components),
+            work.chain,
             work.emitted,
             work.alpha,
             work.rescalings,
             work.chain_work,
         )
     stack.log_likelihoods[0] = log_likelihood
-    _moments(layout, stack, group.values, work.responsibilities, work.offsets)
+    _moments(layout, stack, group.values, work)

@@ -110,16 +110,17 @@ def _least_occupancy(run: loop.Runs) -> float:
 @step
 def _is_hopeless(history: Floats, last: int, best: float) -> bool:
     """Whether a run would still be below the best after thirty more steps at its recent pace."""
-    return last > 3 and history[0, last] + 15 * (history[0, last] - history[0, last - 2]) < best - _SAME
+    latest = history[0, last]
+    pace = (latest - history[0, max(last - 2, 0)]) / 2
+    return last > 3 and latest + 30 * pace < best - _SAME
 
 
 @step
 def _is_closing_in(history: Floats, last: int, best: float) -> bool:
     """Whether a run is nearer to the best than its last step was long, and so bound for the same optimum."""
-    if last < 1:
-        return False
     latest = history[0, last]
-    return best - 0.2 < latest < best and best - latest < latest - history[0, last - 1]
+    last_gain = latest - history[0, max(last - 1, 0)]
+    return last > 0 and best - 0.2 < latest < best and best - latest < last_gain
 
 
 @routine
@@ -135,10 +136,11 @@ def _run_em(fitter: _Fitter, point: Floats, limits: loop.Limits, best: float) ->
     copy(point, run.mixers[anderson.NEXT_POINT])
 
     last = -1
-    n_models = loop.load_active(fitter.layout, fitter.stack, run, fitter.active, 1, limits)
-    while n_models:
+    n_models = len(fitter.active)
+    while loop.select(fitter.stack, run, fitter.active, n_models, limits.max_passes):
+        loop.load(fitter.layout, fitter.stack, n_models)
         e_step(fitter.layout, fitter.stack, fitter.group, fitter.work)
-        n_models = loop.advance(fitter.layout, fitter.stack, run, fitter.active, n_models, limits)
+        loop.advance(fitter.layout, fitter.stack, run, fitter.active, n_models, limits)
         last = run.states[0, loop.N_KEPT] - 1
         if _is_hopeless(run.histories, last, best):
             break
@@ -237,7 +239,8 @@ def fit_groups(
     active = np.zeros(1, np.int64)
     for number in range(len(points)):
         group = _group_of(rows, number)
-        fitter = _Fitter(layout, group, settings.row_weights[number], scratch_for(layout, group), stack, run, active)
+        work = scratch_for(layout, stack, group)
+        fitter = _Fitter(layout, group, settings.row_weights[number], work, stack, run, active)
         point = points[number]
         if not is_from_given_points:
             if not _search(fitter, settings, point):

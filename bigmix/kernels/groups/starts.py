@@ -119,10 +119,9 @@ def _next_seed(rows: Floats, nearest: Floats, j: int, uniforms: Floats) -> int:
 def _spread_seeds(rows: Floats, k: int, uniforms: Floats) -> Floats:
     centres = np.empty((k, rows.shape[1]))
     nearest = np.full(len(rows), np.inf)
+    seed = int(uniforms[0] * len(rows))
     for j in range(k):
-        if j == 0:
-            seed = int(uniforms[0] * len(rows))
-        else:
+        if j > 0:
             seed = _next_seed(rows, nearest, j, uniforms)
         copy(rows[seed], centres[j])
         for q in range(len(rows)):

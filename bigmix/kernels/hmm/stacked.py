@@ -29,12 +29,23 @@ def forward_backward(
 ) -> float:
     """Replace `densities` (K, columns), of the steps in `rows`, by weighted posteriors; give the log-likelihood.
 
-    A row of `spans` is a sequence's first step, and one past its last that is observed.
-    `chain` (K + 1, K) holds the start and then the transitions, and gets their expected counts. `emitted` (steps,
-    padded K) starts as ones and `work` (3 K + 3, padded K) as zeros. `alpha` and `scales` (steps, 1) are scratch.
+    Parameters
+    ----------
+    spans : (sequences, 2); each sequence's first step, and one past its last that is observed
+    weights : (steps,); each sequence's weight is read at its first step
+    chain : (K + 1, K); the start and then the transitions, which are replaced by their expected counts
+    emitted : (steps, padded K); scratch that starts as ones
+    alpha, scales : (steps, padded K) and (steps, 1); scratch
+    work : (3 K + 3, padded K); scratch that starts as zeros
     """
-    k, size, log_likelihood = chain.shape[1], alpha.shape[1], 0.0
-    backward, counts, beta, onward = k + 1, 2 * k + 1, 3 * k + 1, 3 * k + 2
+    k = chain.shape[1]
+    size = alpha.shape[1]
+    # The rows of `work` hold the chain, and from these on: its transpose, the counts of moves, and two messages.
+    backward = k + 1
+    counts = 2 * k + 1
+    beta = 3 * k + 1
+    onward = 3 * k + 2
+
     for i in range(k):
         for column in range(rows.size):
             density = at(densities, i, column)
@@ -45,8 +56,13 @@ def forward_backward(
             store(work, 1 + i, j, at(chain, 1 + i, j))
             store(work, backward + j, i, at(chain, 1 + i, j))
             store(work, counts + i, j, 0.0)
+
+    log_likelihood = 0.0
     for sequence in range(spans.shape[0]):
-        first, end = at(spans, sequence, 0), at(spans, sequence, 1)
+        first = at(spans, sequence, 0)
+        end = at(spans, sequence, 1)
+
+        # Forward.
         for t in range(first, end):
             masses = fill(0.0)
             for lane in range(0, size, LANES):
@@ -63,6 +79,8 @@ def forward_backward(
                 store(scales, t, 0, 1 / mass)
                 for lane in range(0, size, LANES):
                     store(alpha, t, lane, load(alpha, t, lane) / mass)
+
+        # Backward, turning each alpha into the posterior.
         for lane in range(0, size, LANES):
             store(work, beta, lane, fill(weights[first]))
         for t in range(end - 1, first - 1, -1):
@@ -70,13 +88,15 @@ def forward_backward(
                 store(work, onward, lane, load(work, beta, lane) * (load(emitted, t, lane) * at(scales, t, 0)))
                 store(alpha, t, lane, load(alpha, t, lane) * load(work, beta, lane))
             for lane in range(0, size if t > first else 0, LANES):
-                before, summed = load(alpha, t - 1, lane), fill(0.0)
+                before = load(alpha, t - 1, lane)
+                summed = fill(0.0)
                 for j in range(k):
                     summed = fma(load(work, backward + j, lane), at(work, onward, j), summed)
                     store(work, counts + j, lane, fma(before, at(work, onward, j), load(work, counts + j, lane)))
                 store(work, beta, lane, summed)
         for i in range(k):
             add_to(chain, 0, i, at(alpha, first, i))
+
     for i in range(k):
         for column in range(rows.size):
             store(densities, i, column, at(alpha, rows[column], i))
