@@ -15,6 +15,17 @@ from bigmix.parameters import names_of
 
 M = TypeVar("M", bound=Model)
 STORED_HISTORY = "history_log_likelihood"
+_SUMMARY_FIGURES = (
+    "log_likelihood",
+    "aic",
+    "bic",
+    "stop_reason",
+    "converged",
+    "n_passes",
+    "n_observations",
+    "n_missing",
+    "total_weight",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,34 +79,39 @@ class Fit(Generic[M]):
         return self.n_parameters * math.log(self.total_weight) - 2 * self.log_likelihood
 
     def summary(self) -> dict[str, Any]:
-        """The figures of the fit, as plain values."""
-        names = "log_likelihood aic bic stop_reason converged n_passes n_observations n_missing total_weight"
-        figures = {name: getattr(self, name) for name in names.split()}
-        return figures | {"warnings": list(self.warnings)} | ({"notes": list(self.notes)} if self.notes else {})
+        """Give the figures of the fit, as plain values."""
+        figures = {name: getattr(self, name) for name in _SUMMARY_FIGURES}
+        figures["warnings"] = list(self.warnings)
+        if self.notes:
+            figures["notes"] = list(self.notes)
+        return figures
 
     def stored_figures(self) -> dict[str, xr.Variable]:
         """Give the arrays that a model file keeps beside the parameters."""
         return {STORED_HISTORY: self.history["log_likelihood"].variable}
 
-    def __repr__(self) -> str:
-        return "\n".join(
-            [
-                f"Fit: log-likelihood {self.log_likelihood:,.2f} on {self.n_observations:,} observations, "
-                f"{self.stop_reason} after {self.n_passes} passes",
-                repr(self.model),
-                *self.warnings,
-                *self.notes,
-            ]
+    def _heading(self) -> str:
+        return (
+            f"Fit: log-likelihood {self.log_likelihood:,.2f} on {self.n_observations:,} observations, "
+            f"{self.stop_reason} after {self.n_passes} passes"
         )
 
+    def __repr__(self) -> str:
+        return "\n".join([self._heading(), repr(self.model), *self.warnings, *self.notes])
+
     def _repr_html_(self) -> str:
-        lines = repr(self).partition("\n")[0], *self.warnings, *self.notes
-        heading, *notes = (f"<p>{html.escape(line)}</p>" for line in lines)
-        return heading + self.model._repr_html_() + "".join(notes)
+        remarks = "".join(map(_paragraph, [*self.warnings, *self.notes]))
+        return _paragraph(self._heading()) + self.model._repr_html_() + remarks
+
+
+def _paragraph(text: str) -> str:
+    return f"<p>{html.escape(text)}</p>"
 
 
 def is_fixed(model: Model, fixed: frozenset[str], path: str) -> bool:
-    return path in fixed or not names_of(path).isdisjoint(fixed - model.dimensions.keys())
+    """Whether `fixed` names the parameter at this path. The latent process has first claim on a bare name."""
+    short_names = fixed - model.dimensions.keys()
+    return path in fixed or not names_of(path).isdisjoint(short_names)
 
 
 @lru_cache(16)
@@ -105,25 +121,22 @@ def _blank_history(length: int) -> xr.Dataset:
 
 
 def fit_of_run(run: EMRun, other_passes: int, order: list[int]) -> Fit:
-    """`order` lists the run's components as the fit numbers them."""
-    history = _blank_history(len(run.history)).copy(data={"log_likelihood": run.history})
+    """Report a run, whose components the fit numbers in this `order`. `other_passes` are reads outside the run."""
+    fixed = run.settings.rules.fixed
+    n_free = sum(n for path, n in run.model.parameter_counts.items() if not is_fixed(run.model, fixed, path))
     noun = run.model.class_dim.capitalize()
     return Fit(
         model=run.model if order == sorted(order) else run.model.take(np.array(order)),
         log_likelihood=run.history[-1],
-        history=history,
+        history=_blank_history(len(run.history)).copy(data={"log_likelihood": run.history}),
         stop_reason=run.stop_reason or "running",
         n_passes=run.n_passes + other_passes,
         n_observations=int(run.totals["observed"]),
         n_missing=int(run.totals["missing"]),
         total_weight=float(run.totals["weight"]),
-        n_parameters=sum(
-            n
-            for path, n in run.model.parameter_counts.items()
-            if not is_fixed(run.model, run.settings.rules.fixed, path)
-        ),
+        n_parameters=n_free,
         collapsed=any(finding.kind == "collapsed" for finding in run.findings),
         healthy=not run.has_collapsed,
-        fixed=run.settings.rules.fixed,
+        fixed=fixed,
         warnings=tuple(f"{noun} {order.index(finding.component)} {finding.text}." for finding in run.findings),
     )

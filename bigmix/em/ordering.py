@@ -15,31 +15,39 @@ from bigmix.schema import Feature
 
 
 def feature_ranks(features: Sequence[Feature]) -> list[int]:
-    """Variables count in alphabetical order."""
+    """List the features in the order in which they decide, which is that of their variables' names."""
     return sorted(range(len(features)), key=lambda i: features[i].variable or "")
 
 
 def fresh_order(emission: Emission, features: Sequence[Feature]) -> Integers:
-    """By the mean of the first feature, then of the next."""
+    """Order the components by their means of the first feature, then of the next."""
     means = sort_keys_of(emission)[:, feature_ranks(features)]
-    # Differences of rounding, as in a constant feature, must not decide.
-    middle = np.sort(means, axis=0)[(len(means) - 1) // 2]
-    typical = np.sort(np.abs(means - middle), axis=0)[len(means) // 2]  # An outlier's component has no say in it.
-    spans = np.where(typical > 0, np.minimum(np.ptp(means, axis=0), 100 * typical), np.ptp(means, axis=0))
-    spans = np.maximum(spans, 1e-6 * np.abs(middle)) + 1e-300
-    return np.lexsort(np.round((means - middle) / spans, 5).T[::-1])
+    medians = np.sort(means, axis=0)[(len(means) - 1) // 2]
+    offsets = means - medians
+
+    # Differences of rounding, as in a constant feature, must not decide. So each mean is rounded to a share of its
+    # feature's span, in which a component of outliers has no say.
+    typical_offsets = np.sort(np.abs(offsets), axis=0)[len(means) // 2]
+    ranges = np.ptp(means, axis=0)
+    spans = np.where(typical_offsets > 0, np.minimum(ranges, 100 * typical_offsets), ranges)
+    spans = np.maximum(spans, 1e-6 * np.abs(medians)) + 1e-300
+    return np.lexsort(np.round(offsets / spans, 5).T[::-1])
 
 
-def _shares(emission: Emission, sample: Sample) -> Floats:
-    return sample.responsibilities(
-        Mixture(np.full(emission.n_components, 1 / emission.n_components), emission.softened())
-    )
+def _responsibilities_at_equal_weights(emission: Emission, sample: Sample) -> Floats:
+    weights = np.full(emission.n_components, 1 / emission.n_components)
+    return sample.responsibilities(Mixture(weights, emission.softened()))
 
 
 def aligned_order(emission: Emission, sample: Sample, earlier: Emission, earlier_values: Floats) -> Integers:
-    """Match components to those of an earlier emission that claim the same rows. Unmatched ones go last."""
-    new, old = _shares(emission, sample), _shares(earlier, replace(sample, values=earlier_values))
+    """Match components to those of an earlier emission that claim the same rows. Unmatched ones go last.
+
+    `earlier_values` are the sample's, as the earlier emission reads them.
+    """
+    new = _responsibilities_at_equal_weights(emission, sample)
+    old = _responsibilities_at_equal_weights(earlier, replace(sample, values=earlier_values))
     agreement = np.einsum("n,in,jn->ij", sample.weights, old, new)
     agreement /= np.sqrt(np.outer(agreement.sum(axis=1), agreement.sum(axis=0))) + 1e-300
-    matched = scipy.optimize.linear_sum_assignment(agreement, maximize=True)[1]
-    return np.concatenate([matched, np.setdiff1d(np.arange(emission.n_components), matched)])
+    _, matched = scipy.optimize.linear_sum_assignment(agreement, maximize=True)
+    unmatched = np.setdiff1d(np.arange(emission.n_components), matched)
+    return np.concatenate([matched, unmatched])

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bigmix.em.clusters import extended
+from bigmix.em.robust import may_have_outliers, outliers_at_median, standardised
 from bigmix.emissions.base import Vocabulary
 from bigmix.emissions.side_columns import Extras, SideColumn, has_evidence
 from bigmix.kernels.memory import Array, Floats, Integers
@@ -23,8 +24,16 @@ WHOLE_ROWS = 6000
 # A longer gap between two sampled steps is shortened to this; by then a chain has moved on.
 _LONGEST_GAP = 100
 _CATEGORY_AXES = 16
-# In median absolute deviations. A value beyond it is an outlier, and has no say in a centre or a scale.
-_OUTLYING = 50
+
+
+def _category_axes(codes: Floats, n_categories: int) -> Floats:
+    """Put each category at a corner of its own, and a missing one in the middle. Gives (axes, rows)."""
+    if n_categories <= _CATEGORY_AXES:
+        corners = np.eye(n_categories)
+    else:
+        corners = np.random.default_rng(0).normal(0, 0.25, (n_categories, _CATEGORY_AXES))
+    places = np.vstack([corners, corners.mean(axis=0)])
+    return places[np.fmin(codes, n_categories).astype(np.intp)].T
 
 
 @dataclass(frozen=True)
@@ -46,32 +55,37 @@ class Sample:
 
     @cached_property
     def rows(self) -> Rows:
-        return Rows(
-            [self.values], {**self.extras, **({} if (self.weights == 1).all() else {WEIGHT: self.weights[:, None]})}
-        )
+        extras = dict(self.extras)
+        if (self.weights != 1).any():
+            extras[WEIGHT] = self.weights[:, None]
+        return Rows([self.values], extras)
 
     @cached_property
     def executor(self) -> Executor:
-        return InMemoryMixture(self.rows) if self.edges is None else InMemoryHmm(self.rows, self.edges)
+        if self.edges is None:
+            return InMemoryMixture(self.rows)
+        return InMemoryHmm(self.rows, self.edges)
 
     def take(self, rows: Integers, weights: Floats) -> "Sample":
-        """Some observed rows, as independent observations with these weights. What is an outlier here is one there."""
-        extras = {name: column[rows] for name, column in self.extras.items()}
-        part = Sample(self.values[rows], weights, self.vocabularies, False, None, extras)
+        """Take some observed rows, as independent observations with these weights."""
+        extras = {column: values[rows] for column, values in self.extras.items()}
+        part = Sample(self.values[rows], weights, self.vocabularies, is_whole=False, extras=extras)
+        # This fills the part's cached properties, so that an outlier there is one that is an outlier here.
         vars(part).update(observed_weights=weights, has_outlier=self.has_outlier[rows])
         return part
 
     def speaks_for(self, n_rows: float) -> bool:
-        """Much more data may tell apart clusters that the sample cannot."""
+        """Whether data of this size is unlikely to tell apart clusters that the sample cannot."""
         return n_rows < 12 * len(self.values)
 
     @cached_property
     def _columns(self) -> Floats:
-        """(features, rows): NumPy is slow along a short last axis."""
+        """The values as (features, rows), since NumPy is slow along a short last axis."""
         return self.values.T.copy()
 
     @cached_property
     def observed_weights(self) -> Floats:
+        """The weights, with zero for each row that has no value and of whose class nothing is known."""
         is_known = has_evidence({column: values.T for column, values in self.extras.items()}, len(self.values))
         return np.where(np.isnan(self._columns).all(axis=0) & ~is_known, 0.0, self.weights)
 
@@ -82,13 +96,15 @@ class Sample:
     @cached_property
     def without_outliers(self) -> Floats:
         """The values, with each outlier replaced by its feature's median."""
-        result = self._columns.copy()
-        for i in np.flatnonzero(_may_have_outliers(self._columns)).tolist():
-            result[i] = result[i] if self.vocabularies[i] else _without_outliers(result[i])
-        return result.T
+        columns = self._columns.copy()
+        for i in np.flatnonzero(may_have_outliers(columns)).tolist():
+            if not self.vocabularies[i]:
+                columns[i] = outliers_at_median(columns[i])
+        return columns.T
 
     @cached_property
     def has_outlier(self) -> Array:
+        """Whether each row holds an outlier."""
         return ((self._columns != self.without_outliers.T) & ~np.isnan(self._columns)).any(axis=0)
 
     @cached_property
@@ -96,93 +112,67 @@ class Sample:
         """The rows as k-means takes them, where distances mean something: numbers standardised, gaps at the mean."""
         if self.residuals is not None:
             return replace(self, values=self.residuals, residuals=None).points
-        numbers, axes = _standardised(self._columns, self.without_outliers.T, self.weights), []
+        standard_scores = standardised(self._columns, self.without_outliers.T, self.weights)
         if not any(self.vocabularies):
-            return extended(numbers)
-        for column, number, vocabulary in zip(self._columns, numbers, self.vocabularies, strict=True):
-            if vocabulary is None:
-                axes.append(number)
-                continue
-            size = len(vocabulary)
-            corners = (
-                np.eye(size)
-                if size <= _CATEGORY_AXES
-                else np.random.default_rng(0).normal(0, 0.25, (size, _CATEGORY_AXES))
-            )
-            axes.extend(np.vstack([corners, corners.mean(axis=0)])[np.fmin(column, size).astype(np.intp)].T)
-        return extended(np.array(axes))
+            return extended(standard_scores)
+        axes = [
+            standard_scores[i] if vocabulary is None else _category_axes(self._columns[i], len(vocabulary))
+            for i, vocabulary in enumerate(self.vocabularies)
+        ]
+        return extended(np.vstack(axes))
 
     @cached_property
     def views(self) -> list[Floats]:
         """The `points` for successive starts. Regressions may differ in level, in slope or in spread."""
         if self.residuals is None or self.scores is None:
             return [self.points]
-        plain, scores = replace(self, residuals=None).points, self.scores.T
-        slopes = extended(np.tanh(3 * _standardised(scores, scores, self.weights)))
-        return [self.points, plain, slopes, extended(np.log(np.abs(self.points[:-2]) + 0.01)), slopes]
+        raw_values = replace(self, residuals=None).points
+        slopes = extended(np.tanh(3 * standardised(self.scores.T, self.scores.T, self.weights)))
+        spreads = extended(np.log(np.abs(self.points[:-2]) + 0.01))
+        return [self.points, raw_values, slopes, spreads, slopes]
 
     def responsibilities(self, model: Model) -> Floats:
-        """The responsibilities, (components, rows); zero where there are none."""
-        executor = InMemoryMixture(Rows([self.values], self.extras)) if model.kind == "mixture" else self.executor
-        return np.fmax(executor.scores(model, Request.named("responsibility"))["responsibility"].T, 0.0, order="C")
-
-
-@np.errstate(all="ignore")
-def _may_have_outliers(columns: Floats) -> Array:
-    """A quick test of all features at once: the nearer quartile is no farther than the median deviation."""
-    ranked, n = np.sort(columns), columns.shape[1]
-    least, low, median, high, most = ranked.take([0, n // 4, n // 2, 3 * n // 4, -1], axis=1).T
-    reach = np.maximum(most - median, median - least) / _OUTLYING
-    return (ranked[:, 1:] == ranked[:, :-1]).any(axis=1) | ~(2 * reach < np.minimum(median - low, high - median))
-
-
-def _without_outliers(column: Floats) -> Floats:
-    there = np.sort(column[~np.isnan(column)])
-    there = there[np.append(True, there[1:] > there[:-1])[: len(there)]]  # Most may be one value, such as a fill value.
-    if len(there) < 2:
-        return column
-    median, middle = there[len(there) // 2], len(there) // 2
-    typical = np.partition(np.abs(there - median), middle)[middle]
-    return np.where(np.abs(column - median) / _OUTLYING > typical, median, column)
-
-
-@np.errstate(all="ignore")
-def _standardised(columns: Floats, like: Floats, weights: Floats) -> Floats:
-    """Each row, by the mean and deviation of that of `like`. Gaps and constants become zero."""
-    gaps, shares = np.isnan(like).nonzero(), weights / weights.max()
-    low, high = np.fmin.reduce(like, 1, keepdims=True), np.fmax.reduce(like, 1, keepdims=True)
-    masses = shares.sum() - np.bincount(gaps[0], shares[gaps[1]], len(like))
-    offsets = like - low
-    offsets *= (unit := 0.5 / (high / 2 - low / 2))  # Squares of the values might overflow.
-    offsets[gaps] = 0.0
-    offsets -= (means := (np.einsum("dn,n->d", offsets, shares) / masses)[:, None])
-    offsets[gaps] = 0.0
-    deviations = np.sqrt(np.einsum("dn,n->d", np.square(offsets, out=offsets), shares) / masses)[:, None]
-    scores = np.subtract(columns, low + means / unit, out=offsets)
-    scores *= unit / deviations
-    scores[np.isnan(scores)] = 0.0
-    return scores.clip(-1e8, 1e8, out=scores)  # More would take the digits of running sums.
+        """Give a model's responsibilities, (components, rows). They are zero for a row that has none."""
+        executor = self.executor
+        if model.kind == "mixture":  # The sample may be an HMM's, and a row of no weight has responsibilities too.
+            executor = InMemoryMixture(Rows([self.values], self.extras))
+        responsibilities = executor.scores(model, Request.named("responsibility"))["responsibility"]
+        return np.fmax(responsibilities.T, 0.0, order="C")
 
 
 def _canonical(sample: Sample) -> Sample:
-    """Distinct rows with summed weights, in an order that rows, columns and units do not change."""
+    """Give the distinct rows with summed weights, in an order that depends on neither the data's order nor units."""
     columns = np.hstack([sample.values, *sample.extras.values()]).T.copy()
-    scores = _standardised(columns, columns, sample.weights)
-    keys = np.sqrt(np.abs(scores + np.pi)).sum(axis=0)
+    keys = np.sqrt(np.abs(standardised(columns, columns, sample.weights) + np.pi)).sum(axis=0)
     order = keys.argsort()
     weights = sample.weights[order]
     if not np.diff(keys[order]).all():  # Equal rows have equal keys, but so may others.
-        columns = np.nan_to_num(columns, nan=np.inf)
-        order = np.lexsort([*columns[::-1], keys])
-        firsts = np.flatnonzero(np.append(True, (columns[:, order[1:]] != columns[:, order[:-1]]).any(axis=0)))
-        order, weights = order[firsts], np.add.reduceat(sample.weights[order], firsts)
-    extras = {name: column[order] for name, column in sample.extras.items()}
-    return Sample(sample.values[order], weights, sample.vocabularies, True, None, extras)
+        comparable = np.nan_to_num(columns, nan=np.inf)
+        order = np.lexsort([*comparable[::-1], keys])
+        differs_from_previous = (comparable[:, order[1:]] != comparable[:, order[:-1]]).any(axis=0)
+        firsts = np.flatnonzero(np.append(True, differs_from_previous))
+        weights = np.add.reduceat(sample.weights[order], firsts)
+        order = order[firsts]
+    extras = {column: values[order] for column, values in sample.extras.items()}
+    return Sample(sample.values[order], weights, sample.vocabularies, is_whole=True, extras=extras)
+
+
+def _with_missing_steps(values: Floats, steps: Integers) -> Floats:
+    """Put each row at its step, with NaN between."""
+    spread = np.full((steps[-1] + 1, values.shape[1]), np.nan)
+    spread[steps] = values
+    return spread
+
+
+class _Draw(NamedTuple):
+    is_drawn: Array
+    weights: Floats
+    """Of every row of the reservoir: its weight, over its chance of being drawn."""
 
 
 @dataclass(frozen=True)
 class Reservoir:
-    """The rows that one pass drew, by position. Each smaller sample of them is a fair one too."""
+    """The rows that one pass drew, in the order of their positions. Each smaller sample of them is a fair one too."""
 
     values: Floats
     weights: Floats
@@ -190,6 +180,7 @@ class Reservoir:
     """Rows with the least are drawn first. The extremes of each feature have zero, and are always drawn."""
     positions: Integers
     sequences: Integers | None
+    """For an HMM, each row's sequence."""
     vocabularies: Sequence[Vocabulary]
     is_whole: bool
     n_passes: int
@@ -210,42 +201,57 @@ class Reservoir:
         return self.is_whole and int(np.count_nonzero(self.keys)) <= size
 
     def n_rows(self, size: int) -> float:
-        """About as many as the data has observed, judged by a sample of this size."""
-        is_drawn, weights = self._drawn(len(self.keys) if self.is_whole else size)
-        return float((weights / self.weights)[is_drawn].sum())
+        """Estimate the number of observed rows in the data, from a sample of this size."""
+        draw = self._draw(len(self.keys) if self.is_whole else size)
+        return float((draw.weights / self.weights)[draw.is_drawn].sum())
 
-    def _drawn(self, size: int) -> tuple[Array, Floats]:
-        """Priority sampling: a row's weight is its own, over its chance of being drawn."""
+    def _draw(self, size: int) -> _Draw:
+        """Draw by priority sampling. An HMM's windows all have the same chance, whatever their weights."""
         if self.is_all_in(size):
-            return np.ones(len(self.keys), bool), self.weights
-        threshold = np.sort(self.keys[self.keys > 0])[:size][-1:].sum()
-        chances = np.minimum(1.0, threshold * (self.weights if self.sequences is None else 1.0))
-        return self.keys <= threshold, self.weights / np.where(self.keys > 0, chances, 1.0)
+            return _Draw(np.ones(len(self.keys), bool), self.weights)
+        threshold = np.sort(self.keys[self.keys > 0])[:size].max(initial=0.0)
+        priorities = self.weights if self.sequences is None else 1.0
+        chances = np.where(self.keys > 0, np.minimum(1.0, threshold * priorities), 1.0)
+        return _Draw(self.keys <= threshold, self.weights / chances)
 
     def sample(self, size: int) -> Sample:
-        is_drawn, weights = self._drawn(size)
-        values, weights, is_whole = self.values[is_drawn], weights[is_drawn], self.is_whole and bool(is_drawn.all())
-        extras = {name: column[is_drawn] for name, column in self.extras.items()}
-        if self.sequences is None:
-            sample = Sample(values, weights, self.vocabularies, False, None, extras)
-            return _canonical(sample) if is_whole else sample
-        gaps, is_new = np.diff(self.positions[is_drawn]), np.diff(self.sequences[is_drawn]) > 0
-        if not is_whole:
+        """Draw a sample of about this many rows."""
+        is_drawn, weights = self._draw(size)
+        rows = Sample(
+            self.values[is_drawn],
+            weights[is_drawn],
+            self.vocabularies,
+            is_whole=self.is_whole and bool(is_drawn.all()),
+            extras={column: values[is_drawn] for column, values in self.extras.items()},
+        )
+        if self.sequences is not None:
+            return self._as_sequences(rows, is_drawn, self.sequences[is_drawn])
+        return _canonical(rows) if rows.is_whole else rows
+
+    def _as_sequences(self, rows: Sample, is_drawn: Array, sequences: Integers) -> Sample:
+        """Lay the drawn rows out in time, with a cut between sequences and between windows that are apart."""
+        positions = self.positions[is_drawn]
+        gaps = np.diff(positions)
+        is_cut = np.diff(sequences) > 0
+        weights = rows.weights
+        if not rows.is_whole:
             # An extreme within a drawn window is one of its steps; any other is a window of its own.
-            windows, is_ordinary = self.positions[is_drawn] // WINDOW, self.keys[is_drawn] > 0
-            is_inside = np.isin(windows, windows[is_ordinary])
-            weights = np.where(is_inside, self.weights[is_drawn] * (weights / self.weights[is_drawn]).max(), weights)
-            is_new |= np.where(
-                is_inside[1:] & is_inside[:-1], np.diff(windows) > 1, (gaps > 3) | (is_inside[1:] != is_inside[:-1])
-            )
-        steps = np.cumsum(np.append(0, np.where(is_new, 1, np.minimum(gaps, _LONGEST_GAP))))
-        edges = np.concatenate([[0], steps[1:][is_new], [steps[-1] + 1]])
+            windows = positions // WINDOW
+            is_inside = np.isin(windows, windows[self.keys[is_drawn] > 0])
+            data_weights = self.weights[is_drawn]
+            weights = np.where(is_inside, data_weights * (weights / data_weights).max(), weights)
+            are_both_inside = is_inside[1:] & is_inside[:-1]
+            is_one_inside = is_inside[1:] != is_inside[:-1]
+            is_cut |= np.where(are_both_inside, np.diff(windows) > 1, (gaps > 3) | is_one_inside)
 
-        def filled(columns: Floats) -> Floats:
-            result = np.full((edges[-1], columns.shape[1]), np.nan)
-            result[steps] = columns
-            return result
-
-        weights = np.repeat(weights[np.append(True, is_new)], np.diff(edges))
-        extras = {k: filled(v) for k, v in extras.items()}
-        return Sample(filled(values), weights, self.vocabularies, is_whole, edges, extras)
+        strides = np.where(is_cut, 1, np.minimum(gaps, _LONGEST_GAP))
+        steps = np.cumsum(np.append(0, strides))
+        edges = np.concatenate([[0], steps[1:][is_cut], [steps[-1] + 1]])
+        sequence_weights = weights[np.append(True, is_cut)]
+        return replace(
+            rows,
+            values=_with_missing_steps(rows.values, steps),
+            weights=np.repeat(sequence_weights, np.diff(edges)),
+            edges=edges,
+            extras={column: _with_missing_steps(values, steps) for column, values in rows.extras.items()},
+        )
