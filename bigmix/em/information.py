@@ -1,169 +1,122 @@
-"""Standard errors from the observed information.
+"""Standard errors from the observed information, by the delta method."""
 
-By Fisher's identity an E-step gives the exact gradient, so the information is its central difference along each free
-direction. All of those models share one read.
-"""
-
-from collections.abc import Iterator, Sequence
-from itertools import combinations_with_replacement
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from bigmix import limits
-from bigmix.constraints import Constraint, NonNegative
-from bigmix.em.em import NO_OBSERVATIONS, Evaluate
-from bigmix.em.fit import is_fixed
-from bigmix.errors import BigmixError, NoObservationsError, listing
+from bigmix.constraints import NonNegative
+from bigmix.em.derivatives import Direction, FreeParameter, derivatives_along, directions_of, free_parameters, moved
+from bigmix.em.em import Evaluate
+from bigmix.errors import listing
 from bigmix.kernels.memory import Array, Floats
 from bigmix.models import Model
-from bigmix.parameters import Nested, Parameterised
 
-_STEP = 1e-4
 # Of the information, scaled to a unit diagonal. Differences are too coarse to tell a smaller eigenvalue from zero.
 _FLAT = 1e-7
 
 
-class _Direction(NamedTuple):
-    path: str
-    entry: tuple[int, ...]
-    change: Floats
-    """Of the parameter, in one step."""
-    constraint: Constraint
+class StandardErrors(NamedTuple):
+    errors: xr.Dataset
+    """Those of `model.to_dataset()`."""
+    warnings: list[str]
 
 
-def _leaves(holder: Parameterised, sums: Any = None, prefix: str = "") -> Iterator[tuple[str, Parameterised, Any]]:
-    """What holds parameters itself, with the start of their paths and its statistics."""
-    if not isinstance(holder, Nested):
-        yield prefix, holder, sums
-        return
-    for name, member in holder.members.items():
-        yield from _leaves(
-            member, sums and holder.member_statistics(sums)[name], f"{prefix}{name}." if name else prefix
-        )
+class _Covariance(NamedTuple):
+    root: Floats
+    """A root of the inverse of the information, (directions, rank)."""
+    is_flat: Array
+    """Whether each direction is part of one in which the likelihood has no maximum."""
 
 
-def _steps(values: Floats, constraint: Constraint, scales: Floats | None) -> Floats:
-    """A small part of a large step of the vector, in the parameter's own units, and of the way to the edge."""
-    with np.errstate(all="ignore"):
-        point, own = constraint.to_vector(values)
-        slopes = np.where(
-            values == 0, 1.0, np.abs((constraint.to_vector(values * (1 - 1e-7))[0] - point) / (1e-7 * values))
-        )
-        sizes = (own if scales is None else scales) / slopes
-    return np.fmin(_STEP * np.where(sizes > 1e-290, sizes, 1.0), 1e-3 * constraint.room(values))
-
-
-def _parameters(model: Model) -> dict[str, tuple[Floats, Constraint, Floats | None]]:
-    return {
-        prefix + name: (values, constraint, leaf.vector_scales().get(name))
-        for prefix, leaf, _ in _leaves(model)
-        for name, values, constraint in leaf.declared()
-    }
-
-
-def _moved(model: Model, values: dict[str, Floats], *moves: tuple[_Direction, float]) -> Model:
-    changed = {direction.path: values[direction.path] for direction, _ in moves}
-    for direction, times in moves:
-        changed[direction.path] = changed[direction.path] + times * direction.change
-    return model.with_values(changed)
-
-
-def _slopes(model: Model, totals: Any, directions: Sequence[_Direction]) -> Floats:
-    """The gain of one step along each."""
-    each = {
-        p + name: own for p, leaf, sums in _leaves(model, totals) for name, own in (leaf.gradient(sums) or {}).items()
-    }
-    return np.array([(each[own.path][own.change != 0] * own.change[own.change != 0]).sum() for own in directions])
-
-
-def _derivatives(
-    model: Model, values: dict[str, Floats], directions: Sequence[_Direction], evaluate: Evaluate
-) -> tuple[Floats, Floats]:
-    """The gradient and the information, in steps."""
-    n = len(directions)
-    has_gradient = all(type(leaf).gradient is not Parameterised.gradient for _, leaf, _ in _leaves(model))
-    (limits.ERROR_PARAMETERS if has_gradient else limits.DIFFERENCED_PARAMETERS).require(n)
-    pairs, signs = list(combinations_with_replacement(range(n), 2)), ((5, 5), (5, -5), (-5, 5), (-5, -5))
-    if has_gradient:
-        models = [_moved(model, values, (each, sign)) for each in directions for sign in (1, -1)]
-    else:  # Second differences lose more digits, and so take longer steps.
-        models = [_moved(model, values, (directions[i], a), (directions[j], b)) for i, j in pairs for a, b in signs]
-    totals = evaluate(models or [model], has_gradient)
-    if not totals[0]["observed"]:
-        raise NoObservationsError(NO_OBSERVATIONS)
-    if totals[0]["log_likelihood"] == -np.inf:
-        raise BigmixError("The data has zero likelihood under the model, so there are no standard errors.")
-    if has_gradient:
-        slopes = np.array([_slopes(*pair, directions) for pair in zip(models, totals, strict=False)]).reshape(n, 2, n)
-        information = (slopes[:, 1] - slopes[:, 0]) / 2
-        return slopes.mean(axis=1).diagonal(), (information + information.T) / 2
-    corners = np.array([each["log_likelihood"] for each in totals[: len(models)]]).reshape(-1, 4)
-    gradient, information = np.zeros(n), np.zeros((n, n))
-    for (i, j), (both, first, second, neither) in zip(pairs, corners, strict=True):
-        information[i, j] = information[j, i] = ((first - both) + (second - neither)) / 100
-        gradient[i] += (both - neither) / 20 * (i == j)
-    return gradient, information
-
-
-def _is_heading_out(direction: _Direction, values: Floats, slope: float, bend: float) -> bool:
+def _is_heading_out(direction: Direction, slope: float, curvature: float) -> bool:
     """Whether a Newton step along it would leave the allowed values, as it does where EM is creeping to an edge."""
-    if not isinstance(direction.constraint, NonNegative):
+    parameter = direction.parameter
+    if not isinstance(parameter.constraint, NonNegative):
         return False
-    here, there = (
-        direction.constraint.room(values + sign * direction.change)[direction.entry] for sign in (0, np.sign(slope))
-    )
-    return there < here and abs(slope) * (here - there) > abs(bend) * here
+    room = parameter.constraint.room(parameter.values)[direction.entry]
+    room_uphill = parameter.constraint.room(parameter.values + np.sign(slope) * direction.change)[direction.entry]
+    return room_uphill < room and abs(slope) * (room - room_uphill) > abs(curvature) * room
 
 
-def _covariance(information: Floats) -> tuple[Floats, Array]:
-    """A root of the inverse, and whether each direction is part of one in which the likelihood has no maximum."""
-    bends = np.abs(information.diagonal())
+def _covariance_from(information: Floats) -> _Covariance:
+    curvatures = np.abs(information.diagonal())
     # What is only rounding must not be scaled up to one.
-    scales = np.sqrt(np.where(bends > 1e-10 * bends.max(initial=0), bends, np.inf))[:, None]
+    is_real = curvatures > 1e-10 * curvatures.max(initial=0)
+    scales = np.sqrt(np.where(is_real, curvatures, np.inf))[:, None]
     spectrum, vectors = np.linalg.eigh(information / scales / scales.T)
     is_flat = spectrum < _FLAT
     root = (vectors / scales)[:, ~is_flat] / np.sqrt(spectrum[~is_flat])
-    return root, np.abs(vectors[:, is_flat]).max(axis=1, initial=0) > 0.01
+    return _Covariance(root, np.abs(vectors[:, is_flat]).max(axis=1, initial=0) > 0.01)
 
 
-def standard_errors(model: Model, fixed: frozenset[str], evaluate: Evaluate) -> tuple[xr.Dataset, list[str]]:
-    """Those of `model.to_dataset()`, by the delta method; and what to warn of."""
-    parameters = {path: each for path, each in _parameters(model).items() if not is_fixed(model, fixed, path)}
-    values = {path: each[0] for path, each in parameters.items()}
-    directions = [
-        _Direction(path, index, unit * steps[index], constraint)
-        for path, (own, constraint, scales) in parameters.items()
-        for steps in [_steps(own, constraint, scales)]
-        for index, unit in constraint.directions(own, ~constraint.is_on_edge(own))
-    ]
-    gradient, information = _derivatives(model, values, directions, evaluate)
-    bends = zip(directions, gradient, information.diagonal(), strict=True)
-    inside = [i for i, (each, *given) in enumerate(bends) if not _is_heading_out(each, values[each.path], *given)]
-    directions, (root, are_flat) = [directions[i] for i in inside], _covariance(information[np.ix_(inside, inside)])
+def _jacobians(model: Model, table: xr.Dataset, directions: Sequence[Direction]) -> Mapping[str, Floats]:
+    """Give the change of each variable of the table in one step along each direction, (directions, entries)."""
+    jacobians = {str(name): np.empty((len(directions), array.size)) for name, array in table.items()}
+    for i, direction in enumerate(directions):
+        ahead = moved(model, (direction, 1)).to_dataset()
+        behind = moved(model, (direction, -1)).to_dataset()
+        for name, jacobian in jacobians.items():
+            with np.errstate(invalid="ignore"):
+                jacobian[i] = np.nan_to_num(ahead[name].values - behind[name].values).ravel() / 2
+    return jacobians
+
+
+def _free_entries(values: Array, parameters: Sequence[FreeParameter]) -> Array:
+    """Mark the entries of one of the table's arrays that the fit estimated. A derived array has none."""
+    is_free = np.zeros(values.size, bool)
+    for parameter in parameters:
+        if np.shares_memory(values, parameter.values) and parameter.constraint.n_free(parameter.values):
+            is_free = ~parameter.constraint.is_given(parameter.values).ravel()
+    return is_free
+
+
+def _propagated(
+    model: Model, parameters: Sequence[FreeParameter], directions: Sequence[Direction], covariance: _Covariance
+) -> StandardErrors:
     table = model.to_dataset()
-    moved = [[_moved(model, values, (each, sign)).to_dataset() for sign in (1, -1)] for each in directions]
-    errors, on_edge, flat = table.copy(), list[str](), list[str]()
-    for name, array in table.items():
-        with np.errstate(invalid="ignore"):
-            halves = [np.nan_to_num(up[name].values - down[name].values) / 2 for up, down in moved]
-        changes = np.reshape(halves, (-1, array.size))
-        found, is_flat = np.linalg.norm(root.T @ changes, axis=0), changes[are_flat].any(axis=0)
-        is_free = np.zeros(array.size, bool)
-        for own, constraint, _ in parameters.values():
-            if np.shares_memory(array.values, own) and constraint.n_free(own):
-                is_free = ~constraint.is_given(own).ravel()
-        is_on_edge = is_free & ~changes.any(axis=0)
-        errors[name] = array.copy(
-            data=np.where(is_on_edge | is_flat | np.isnan(array.values.ravel()), np.nan, found).reshape(array.shape)
+    errors = table.copy()
+    names_on_edge = []
+    flat_names = []
+    for name, jacobian in _jacobians(model, table, directions).items():
+        array = table[name]
+        is_on_edge = _free_entries(array.values, parameters) & ~jacobian.any(axis=0)
+        is_flat = jacobian[covariance.is_flat].any(axis=0)
+        deviations = np.linalg.norm(covariance.root.T @ jacobian, axis=0)
+        deviations[is_on_edge | is_flat | np.isnan(array.values.ravel())] = np.nan
+        errors[name] = array.copy(data=deviations.reshape(array.shape))
+        if is_on_edge.any():
+            names_on_edge.append(name)
+        if is_flat.any():
+            flat_names.append(name)
+
+    warnings = []
+    if names_on_edge:
+        warnings.append(f"Some of {listing(names_on_edge)} are on a boundary, so their standard errors are NaN.")
+    if flat_names:
+        warnings.append(
+            f"Some of {listing(flat_names)} are not identified by the data, or not at a maximum, "
+            "so their standard errors are NaN."
         )
-        on_edge, flat = on_edge + [str(name)] * bool(is_on_edge.any()), flat + [str(name)] * bool(is_flat.any())
-    faults = ("are on a boundary", on_edge), ("are not identified by the data, or not at a maximum", flat)
-    warnings = [
-        f"Some of {listing(names)} {fault}, so their standard errors are NaN." for fault, names in faults if names
+    return StandardErrors(errors, warnings)
+
+
+def standard_errors(model: Model, fixed: frozenset[str], evaluate: Evaluate) -> StandardErrors:
+    """Give the standard errors of a model at its maximum, from one read of the data."""
+    parameters = free_parameters(model, fixed)
+    directions = [direction for parameter in parameters for direction in directions_of(parameter)]
+    gradient, information = derivatives_along(directions, model, evaluate)
+
+    inside = [
+        i for i, direction in enumerate(directions) if not _is_heading_out(direction, gradient[i], information[i, i])
     ]
-    # The true parameters would give about half a nat for each.
-    if (gain := (gradient[inside] @ root) @ (gradient[inside] @ root) / 2) > 10 + 2 * len(inside):
-        warnings.append(f"The model is about {gain:,.0f} nats below its maximum on this data. Refine it first.")
-    return errors, warnings
+    covariance = _covariance_from(information[np.ix_(inside, inside)])
+    result = _propagated(model, parameters, [directions[i] for i in inside], covariance)
+
+    # A Newton step would gain this much. From the true parameters, that is about half a nat for each.
+    whitened_gradient = gradient[inside] @ covariance.root
+    gain = whitened_gradient @ whitened_gradient / 2
+    if gain > 10 + 2 * len(inside):
+        result.warnings.append(f"The model is about {gain:,.0f} nats below its maximum on this data. Refine it first.")
+    return result

@@ -5,6 +5,7 @@ Every group gets the same random numbers and shares no sum with another, so its 
 
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from bigmix.kernels import anderson
@@ -158,7 +159,8 @@ def _limits(fitter: _Fitter, max_passes: int, tol: float, is_plain: bool) -> loo
     return loop.Limits(max_passes, tol, 1e-3 * fitter.row_weight, is_plain)
 
 
-@step
+# As a `step` this would be optimised by itself first, with all of `_run_em` in it, which takes seconds.
+@numba.njit(inline="always")
 def _search(fitter: _Fitter, settings: SearchSettings, best_point: Floats) -> bool:
     """Fill `best_point` from the best of many starts, and give whether any start ended as a usual run.
 

@@ -1,0 +1,149 @@
+"""The gradient and the observed information of the log-likelihood, by differences.
+
+By Fisher's identity an E-step gives the exact gradient, so the information is its central difference along each free
+direction. All of those models share one read.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations_with_replacement, product
+from typing import NamedTuple
+
+import numpy as np
+
+from bigmix import limits
+from bigmix.constraints import Constraint
+from bigmix.em.em import NO_OBSERVATIONS, Evaluate
+from bigmix.em.fit import is_fixed
+from bigmix.emissions.base import Statistics
+from bigmix.errors import BigmixError, NoObservationsError
+from bigmix.kernels.memory import Floats
+from bigmix.models import Model
+from bigmix.models.leaves import leaves_of
+from bigmix.parameters import Parameterised
+
+# As a share of a large step.
+_STEP = 1e-4
+# Second differences lose more digits than first ones, and so go this many steps.
+_LONG_STEP = 5
+
+
+class FreeParameter(NamedTuple):
+    path: str
+    values: Floats
+    constraint: Constraint
+    scales: Floats | None
+    """The size of a large step, where that depends on other parameters."""
+
+
+class Direction(NamedTuple):
+    parameter: FreeParameter
+    entry: tuple[int, ...]
+    """The entry that it raises. Others may change with it, to keep the constraint."""
+    change: Floats
+    """The change of the parameter in one step."""
+
+
+class LikelihoodDerivatives(NamedTuple):
+    """In units of the directions' steps."""
+
+    gradient: Floats
+    information: Floats
+
+
+def free_parameters(model: Model, fixed: frozenset[str]) -> list[FreeParameter]:
+    parameters = []
+    for leaf in leaves_of(model):
+        scales = leaf.holder.vector_scales()
+        for name, values, constraint in leaf.holder.declared():
+            if not is_fixed(model, fixed, leaf.prefix + name):
+                parameters.append(FreeParameter(leaf.prefix + name, values, constraint, scales.get(name)))
+    return parameters
+
+
+def _step_sizes(parameter: FreeParameter) -> Floats:
+    """Give a small part of a large step in the parameter's own units, and of the way to the edge."""
+    values = parameter.values
+    with np.errstate(all="ignore"):
+        point, scales = parameter.constraint.to_vector(values)
+        nearby_point, _ = parameter.constraint.to_vector(values * (1 - 1e-7))
+        stretch = np.where(values == 0, 1.0, np.abs((nearby_point - point) / (1e-7 * values)))
+        large_steps = (scales if parameter.scales is None else parameter.scales) / stretch
+    return np.fmin(_STEP * np.where(large_steps > 1e-290, large_steps, 1.0), 1e-3 * parameter.constraint.room(values))
+
+
+def directions_of(parameter: FreeParameter) -> Iterator[Direction]:
+    """Yield a basis of the changes that keep the constraint, and move no entry that is on its edge."""
+    step_sizes = _step_sizes(parameter)
+    is_inside = ~parameter.constraint.is_on_edge(parameter.values)
+    for entry, unit in parameter.constraint.directions(parameter.values, is_inside):
+        yield Direction(parameter, entry, unit * step_sizes[entry])
+
+
+def moved(model: Model, *moves: tuple[Direction, float]) -> Model:
+    """Move the model some number of steps along each of some directions."""
+    changed: dict[str, Floats] = {}
+    for direction, n_steps in moves:
+        parameter = direction.parameter
+        changed[parameter.path] = changed.get(parameter.path, parameter.values) + n_steps * direction.change
+    return model.with_values(changed)
+
+
+def _totals_of(models: Sequence[Model], centre: Model, evaluate: Evaluate, learn: bool) -> list[Statistics]:
+    """Read the data once. It is checked even if there are no models."""
+    totals = evaluate(models or [centre], learn)
+    if not totals[0]["observed"]:
+        raise NoObservationsError(NO_OBSERVATIONS)
+    if totals[0]["log_likelihood"] == -np.inf:
+        raise BigmixError("The data has zero likelihood under the model, so there are no standard errors.")
+    return totals[: len(models)]
+
+
+def _slopes(model: Model, totals: Statistics, directions: Sequence[Direction]) -> list[float]:
+    """Give the gain of one step along each direction."""
+    gradients = {}
+    for leaf in leaves_of(model, totals):
+        for name, gradient in (leaf.holder.gradient(leaf.statistics) or {}).items():
+            gradients[leaf.prefix + name] = gradient
+    slopes = []
+    for direction in directions:
+        is_moved = direction.change != 0  # The gradient of another entry may be infinite.
+        slopes.append((gradients[direction.parameter.path][is_moved] * direction.change[is_moved]).sum())
+    return slopes
+
+
+def _from_gradients(directions: Sequence[Direction], model: Model, evaluate: Evaluate) -> LikelihoodDerivatives:
+    n = len(directions)
+    limits.ERROR_PARAMETERS.require(n)
+    neighbours = [moved(model, (direction, sign)) for direction in directions for sign in (1, -1)]
+    totals = _totals_of(neighbours, model, evaluate, learn=True)
+    slopes = [_slopes(neighbour, sums, directions) for neighbour, sums in zip(neighbours, totals, strict=True)]
+    ahead, behind = np.reshape(slopes, (n, 2, n)).swapaxes(0, 1)
+    information = (behind - ahead) / 2
+    return LikelihoodDerivatives(((ahead + behind) / 2).diagonal(), (information + information.T) / 2)
+
+
+def _from_likelihoods(directions: Sequence[Direction], model: Model, evaluate: Evaluate) -> LikelihoodDerivatives:
+    n = len(directions)
+    limits.DIFFERENCED_PARAMETERS.require(n)
+    pairs = list(combinations_with_replacement(range(n), 2))
+    corners = list(product((_LONG_STEP, -_LONG_STEP), repeat=2))
+    neighbours = [moved(model, (directions[i], a), (directions[j], b)) for i, j in pairs for a, b in corners]
+    totals = _totals_of(neighbours, model, evaluate, learn=False)
+    at_corners = np.reshape([sums["log_likelihood"] for sums in totals], (-1, len(corners)))
+
+    gradient = np.zeros(n)
+    information = np.zeros((n, n))
+    for (i, j), (both_up, first_up, second_up, both_down) in zip(pairs, at_corners, strict=True):
+        information[i, j] = ((first_up - both_up) + (second_up - both_down)) / (4 * _LONG_STEP**2)
+        information[j, i] = information[i, j]
+        if i == j:
+            gradient[i] = (both_up - both_down) / (4 * _LONG_STEP)
+    return LikelihoodDerivatives(gradient, information)
+
+
+def derivatives_along(directions: Sequence[Direction], model: Model, evaluate: Evaluate) -> LikelihoodDerivatives:
+    """Differentiate the log-likelihood. If some family has no `gradient`, it takes second differences."""
+    has_gradient = all(type(leaf.holder).gradient is not Parameterised.gradient for leaf in leaves_of(model))
+    if has_gradient:
+        return _from_gradients(directions, model, evaluate)
+    return _from_likelihoods(directions, model, evaluate)
