@@ -23,8 +23,8 @@ from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array
 from bigmix.models import Model
 from bigmix.models.base import require_model
+from bigmix.models.covariate_spec import slope_counts, terms_of
 from bigmix.models.maps import grid_of, on_grid
-from bigmix.models.terms import slope_counts, terms_of
 from bigmix.schema import Schema
 
 # In seconds.

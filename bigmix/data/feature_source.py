@@ -30,8 +30,8 @@ from bigmix.data.variables import arrays_of, cleaned, observation_dims, require_
 from bigmix.emissions.projected import preprocessing_of
 from bigmix.errors import BigmixError, listing
 from bigmix.models import Model
+from bigmix.models.covariate_spec import terms_of
 from bigmix.models.spec import ModelSpec
-from bigmix.models.terms import terms_of
 from bigmix.schema import INDEX, KEPT, Feature, Schema, as_dims, as_feature_dim
 
 Arrays = dict[str | None, xr.DataArray]

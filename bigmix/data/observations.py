@@ -23,7 +23,7 @@ from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array
 from bigmix.models import Model
-from bigmix.models.terms import Terms
+from bigmix.models.covariate_spec import Terms
 from bigmix.posterior.categories import without_unseen
 from bigmix.schema import Feature, Schema
 

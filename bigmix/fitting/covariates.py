@@ -21,8 +21,8 @@ from bigmix.errors import BigmixError, NoObservationsError, listing
 from bigmix.fitting.options import Options
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
+from bigmix.models.covariate_spec import Terms, terms_of
 from bigmix.models.mixture import NO_LAGS
-from bigmix.models.terms import Terms, terms_of
 from bigmix.schema import Feature, Label
 from bigmix.storage.checkpoint import Checkpoint
 

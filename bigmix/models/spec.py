@@ -19,7 +19,7 @@ from bigmix.emissions.side_columns import SideColumn, distinct
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats
 from bigmix.models.base import Model
-from bigmix.models.terms import Terms, terms_of
+from bigmix.models.covariate_spec import Terms, terms_of
 from bigmix.schema import Feature
 
 Family = str | Mapping[Any, str]
