@@ -23,7 +23,7 @@ from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array
 from bigmix.models import Model
 from bigmix.models.base import require_model
-from bigmix.models.covariate_spec import slope_counts, terms_of
+from bigmix.models.covariate_spec import covariate_spec_of, slope_counts
 from bigmix.models.maps import grid_of, on_grid
 from bigmix.schema import Schema
 
@@ -71,7 +71,7 @@ def sample(
         shape = _with_time_last(shape, time)
     grid = _grid(model, shape, dict((chunks or {}).items()))
 
-    scenario = _scenario(model, terms_of(model).cycles, covariates, shape, time)
+    scenario = _scenario(model, covariate_spec_of(model).cycles, covariates, shape, time)
     clock_time = time_for_cycles(scenario, time)
     columns = DataVariables(scenario, shape, clock_time, schema.covariates).build(model.side_columns)
     lengths = dict(zip(shape, map(sizes, grid), strict=True))

@@ -17,7 +17,7 @@ from bigmix.emissions.side_columns import Extras, SideColumn, carrying
 from bigmix.kernels.effects import autoregress
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import HMM, Model
-from bigmix.models.covariate_spec import Autoregression
+from bigmix.models.autoregression import Autoregression
 
 
 class _Continuation(NamedTuple):

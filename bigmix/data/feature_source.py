@@ -30,7 +30,7 @@ from bigmix.data.variables import arrays_of, cleaned, observation_dims, require_
 from bigmix.emissions.projected import preprocessing_of
 from bigmix.errors import BigmixError, listing
 from bigmix.models import Model
-from bigmix.models.covariate_spec import terms_of
+from bigmix.models.covariate_spec import covariate_spec_of
 from bigmix.models.spec import ModelSpec
 from bigmix.schema import INDEX, KEPT, Feature, Schema, as_dims, as_feature_dim
 
@@ -62,12 +62,14 @@ def observe_features(request: DataRequest) -> Observations:
 
     if isinstance(request.subject, Model):
         side_columns = request.subject.side_columns
-        terms = terms_of(request.subject)
+        covariate_spec = covariate_spec_of(request.subject)
     else:
         spec = request.subject.for_features(features)
         side_columns = spec.side_columns
-        terms = spec.terms
-    return Observations(source, dims, coords, schema, None, features, arrays, request.dataset, side_columns, terms)
+        covariate_spec = spec.covariate_spec
+    return Observations(
+        source, dims, coords, schema, None, features, arrays, request.dataset, side_columns, covariate_spec
+    )
 
 
 def require_kept(dataset: xr.Dataset, keep: Sequence[str]) -> None:

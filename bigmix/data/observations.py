@@ -23,7 +23,7 @@ from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array
 from bigmix.models import Model
-from bigmix.models.covariate_spec import Terms
+from bigmix.models.covariate_spec import CovariateSpec
 from bigmix.posterior.categories import without_unseen
 from bigmix.schema import Feature, Schema
 
@@ -59,7 +59,7 @@ class Observations:
     """All variables, in the input's order. Unlike `coords`, it has covariates and weights as numbers."""
     side_columns: tuple[SideColumn, ...] = ()
     """Those that enter the likelihood: the model's, and any known labels."""
-    terms: Terms = field(default_factory=Terms)
+    covariate_spec: CovariateSpec = field(default_factory=CovariateSpec)
     """The model's covariates and lags, with the categories that the data has for those that are text."""
     n_labelled: int = 0
     """How many classes the known labels need."""

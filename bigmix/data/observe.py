@@ -72,9 +72,9 @@ def _with_built_columns(observations: Observations, columns: Sequence[SideColumn
         return observations
     variables = observations.variables()
     source = with_columns(observations.source, variables.build(columns))
-    terms = observations.terms.with_categories(variables.categories)
+    covariate_spec = observations.covariate_spec.with_categories(variables.categories)
     schema = replace(observations.schema, covariates=variables.quantities)
-    return replace(observations, source=source, schema=schema, terms=terms)
+    return replace(observations, source=source, schema=schema, covariate_spec=covariate_spec)
 
 
 def _in_time_order(observations: Observations, request: DataRequest) -> Observations:

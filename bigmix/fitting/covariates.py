@@ -21,7 +21,7 @@ from bigmix.errors import BigmixError, NoObservationsError, listing
 from bigmix.fitting.options import Options
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
-from bigmix.models.covariate_spec import Terms, terms_of
+from bigmix.models.covariate_spec import CovariateSpec, covariate_spec_of
 from bigmix.models.mixture import NO_LAGS
 from bigmix.schema import Feature, Label
 from bigmix.storage.checkpoint import Checkpoint
@@ -30,7 +30,7 @@ from bigmix.storage.checkpoint import Checkpoint
 _COLLINEAR = 1e-10
 
 
-def covariates_asked_for(options: Options, kind: str) -> Terms:
+def covariates_asked_for(options: Options, kind: str) -> CovariateSpec:
     """Check the keywords that name covariates and lags, for a model of this kind."""
     require_number("lags", options.lags, 0, whole=True)
     limits.COVARIATES.require(options.lags)
@@ -47,13 +47,13 @@ def covariates_asked_for(options: Options, kind: str) -> Terms:
         if options.lags:
             raise BigmixError(NO_LAGS)
         of_classes = as_terms("weight_covariates", options.weight_covariates)
-    return Terms(as_terms("covariates", options.covariates), of_classes, int(options.lags))
+    return CovariateSpec(as_terms("covariates", options.covariates), of_classes, int(options.lags))
 
 
 def require_same_covariates(model: Model, options: Options) -> None:
     """Refuse keywords that name other covariates than a model to refine has. They may name none."""
-    terms = covariates_asked_for(options, model.kind)
-    if terms and terms != replace(terms_of(model), categories=None, lags_by_feature=()):
+    spec = covariates_asked_for(options, model.kind)
+    if spec and spec != replace(covariate_spec_of(model), categories=None, lags_by_feature=()):
         raise BigmixError(
             "The model to start from has other covariates or lags than these. Leave them out, or fit afresh."
         )
@@ -129,14 +129,14 @@ def _require_independence(names: Sequence[str], scatter: Floats) -> None:
         )
 
 
-def _column_names(terms: Terms, features: Sequence[Feature]) -> dict[Role, list[str]]:
+def _column_names(spec: CovariateSpec, features: Sequence[Feature]) -> dict[Role, list[str]]:
     """Name the columns of the emission's design matrix, and of the classes', if they have any."""
-    categories = terms.categories or {}
-    n_features = len(terms.lags_by_feature)
-    limits.COVARIATES.require(terms.lags * n_features)
+    categories = spec.categories or {}
+    n_features = len(spec.lags_by_feature)
+    limits.COVARIATES.require(spec.lags * n_features)
     names: dict[Role, list[str]] = {
-        OF_EMISSION: [*columns_of(terms.of_emission, categories), *lag_names(features[:n_features], terms.lags)],
-        OF_CLASSES: columns_of(terms.of_classes, categories),
+        OF_EMISSION: [*columns_of(spec.of_emission, categories), *lag_names(features[:n_features], spec.lags)],
+        OF_CLASSES: columns_of(spec.of_classes, categories),
     }
     return {role: columns for role, columns in names.items() if columns}
 
@@ -145,28 +145,28 @@ def _column_names(terms: Terms, features: Sequence[Feature]) -> dict[Role, list[
 class Covariates:
     """What one pass found of a fit's covariates. A fit without any has no design, and its models pass unchanged."""
 
-    terms: Terms
+    spec: CovariateSpec
     features: Sequence[Feature]
     designs: Mapping[Role, _Design]
 
     @classmethod
     def measure(
         cls,
-        terms: Terms,
+        spec: CovariateSpec,
         features: Sequence[Feature],
         blocks: Blocks,
         is_categorical: Sequence[bool],
         checkpoint: Checkpoint,
     ) -> Self:
         """Read the data once, unless there are no covariates."""
-        if not terms:
-            return cls(terms, features, {})
-        names = _column_names(terms, features)
-        categories = terms.categories or {}
+        if not spec:
+            return cls(spec, features, {})
+        names = _column_names(spec, features)
+        categories = spec.categories or {}
 
         # Effects with a centre of zero make a design of the covariates as they are.
         blanks = {
-            role: Effects(np.zeros((1, len(columns))), terms.by_role[role], categories=categories)
+            role: Effects(np.zeros((1, len(columns))), spec.by_role[role], categories=categories)
             for role, columns in names.items()
         }
         stored = checkpoint.recall("covariates", partial(covariate_moments, blocks, is_categorical, blanks))
@@ -181,7 +181,7 @@ class Covariates:
                 f"There are no observations to fit: none has a value, with all of {listing(names[OF_EMISSION])} "
                 "beside it."
             )
-        return cls(terms, features, designs)
+        return cls(spec, features, designs)
 
     @property
     def n_passes(self) -> int:
@@ -192,8 +192,8 @@ class Covariates:
         return self.designs[role].spread_of(names)
 
     def _zero_effects(self, role: Role, shape: tuple[int, ...], lagged: Sequence[str] = ()) -> Effects:
-        terms = self.terms.by_role[role]
-        categories = self.terms.categories or {}
+        terms = self.spec.by_role[role]
+        categories = self.spec.categories or {}
         spread = self._spread_of(role, [*columns_of(terms, categories), *lagged])
         return Effects.zero(shape, terms, categories, spread)
 
@@ -209,8 +209,8 @@ class Covariates:
         return with_parts(emission, parts)
 
     def _regressed_part(self, part: Emission, features: Sequence[Feature]) -> Emission:
-        n_lags = lag_order(type(part), self.terms.lags)
-        if type(part) not in REGRESSIONS or not (n_lags or self.terms.of_emission):
+        n_lags = lag_order(type(part), self.spec.lags)
+        if type(part) not in REGRESSIONS or not (n_lags or self.spec.of_emission):
             return part
         effects = self._zero_effects(OF_EMISSION, part.expected_values.shape, lag_names(features, n_lags))
         return REGRESSIONS[type(part)](part, effects, n_lags)

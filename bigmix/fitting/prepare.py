@@ -66,7 +66,11 @@ def prepare_with_all_features(problem: FitProblem, checkpoint: Checkpoint) -> Pr
 
         is_categorical = _are_categorical(problem)
         covariates = Covariates.measure(
-            problem.observations.terms, problem.observations.features, executor.blocks, is_categorical, checkpoint
+            problem.observations.covariate_spec,
+            problem.observations.features,
+            executor.blocks,
+            is_categorical,
+            checkpoint,
         )
         draw = partial(_draw_raw_rows, executor.blocks, is_categorical)
         preprocessing, n_passes = problem.reduction.find(executor.blocks, draw, checkpoint)

@@ -114,7 +114,9 @@ def _with_options(subject: Model | ModelSpec, options: Options) -> Model | Model
         raise BigmixError("initial is the start of an HMM, and a mixture has none.")
     if isinstance(subject, ModelSpec):
         return replace(
-            subject, feature_limit=options.reduction.feature_limit, terms=covariates_asked_for(options, subject.kind)
+            subject,
+            feature_limit=options.reduction.feature_limit,
+            covariate_spec=covariates_asked_for(options, subject.kind),
         )
 
     require_same_covariates(subject, options)

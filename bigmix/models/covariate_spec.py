@@ -2,27 +2,22 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
 from bigmix import limits
-from bigmix.emissions.base import Emission
 from bigmix.emissions.covariates import OF_CLASSES, OF_EMISSION, Role, TermColumn, columns_of_terms, keys_of, period_in
-from bigmix.emissions.lags import LAGS, lag_columns
+from bigmix.emissions.lags import lag_columns
 from bigmix.emissions.regression import regressions_in
 from bigmix.emissions.side_columns import SideColumn, carrying
 from bigmix.errors import BigmixError
-from bigmix.kernels.memory import Floats
 from bigmix.models.base import Model
 from bigmix.models.first_step import IS_FIRST
 from bigmix.schema import Label
 
 
 @dataclass(frozen=True)
-class Terms:
-    """It is false if the model has neither covariates nor lags."""
+class CovariateSpec:
+    """Which covariates and lags a model has, apart from their slopes. It is false if there are none."""
 
     of_emission: tuple[str, ...] = ()
     """The covariates of the means or the rates."""
@@ -45,7 +40,7 @@ class Terms:
         return [term for term in self.of_emission + self.of_classes if period_in(term) is not None]
 
     def side_columns(self, is_chain: bool) -> tuple[SideColumn, ...]:
-        """List the columns that a model with these terms will have."""
+        """List the columns that a model with these covariates will have."""
         columns = [
             *columns_of_terms(self.of_emission, OF_EMISSION, self.categories),
             *lag_columns(self.lags_by_feature),
@@ -55,7 +50,7 @@ class Terms:
             columns.append(IS_FIRST)
         return tuple(columns)
 
-    def with_categories(self, categories: Mapping[str, Sequence[Label]]) -> "Terms":
+    def with_categories(self, categories: Mapping[str, Sequence[Label]]) -> "CovariateSpec":
         """Take the categories that the data has. With them, the number of slopes is known."""
         for terms in self.by_role.values():
             counts = (len(categories[term]) - 1 if term in categories else len(keys_of(term)) for term in terms)
@@ -63,23 +58,23 @@ class Terms:
         return replace(self, categories=categories)
 
 
-_TERMS: WeakKeyDictionary[Model, Terms] = WeakKeyDictionary()
+_SPECS: WeakKeyDictionary[Model, CovariateSpec] = WeakKeyDictionary()
 
 
-def terms_of(model: Model) -> Terms:
-    """Read the terms off a model's side columns."""
+def covariate_spec_of(model: Model) -> CovariateSpec:
+    """Read the covariates and the lags off a model's side columns."""
     model = model.representative
-    if model not in _TERMS:
+    if model not in _SPECS:
         columns = _term_columns(model.side_columns)
         orders = tuple(order for column in carrying(model.side_columns) for order in column.reach_by_feature)
-        _TERMS[model] = Terms(
+        _SPECS[model] = CovariateSpec(
             of_emission=tuple(dict.fromkeys(column.term for column in columns if column.consumer == OF_EMISSION)),
             of_classes=tuple(dict.fromkeys(column.term for column in columns if column.consumer == OF_CLASSES)),
             lags=max(orders, default=0),
             categories=_categories_of(model),
             lags_by_feature=orders,
         )
-    return _TERMS[model]
+    return _SPECS[model]
 
 
 def _term_columns(columns: Iterable[SideColumn]) -> list[TermColumn]:
@@ -105,36 +100,3 @@ def slope_counts(model: Model) -> list[int]:
     """Count the covariates and lagged values of each part of a model that has some."""
     effects = [model.effects, *(part.effects for part, _ in regressions_in(model.emission))]
     return [len(part.centre) for part in effects if part]
-
-
-class Autoregression(NamedTuple):
-    """The slopes of all of an emission's features on all lags. Without lags, both arrays are empty."""
-
-    slopes: Floats
-    """(classes, features, lags times features)"""
-    centre: Floats
-    """The lagged values at which the slopes have no effect."""
-
-    @classmethod
-    def of(cls, emission: Emission) -> "Autoregression":
-        regressions = regressions_in(emission)
-        n_classes = emission.n_components
-        n_features = emission.n_features
-        order = max((regression.lags for regression, _ in regressions), default=0)
-
-        slopes = np.zeros((n_classes, n_features, order, n_features))
-        centre = np.zeros((order, n_features))
-        for regression, features in regressions:
-            span = slice(features[0], features[-1] + 1)
-            lags = slice(regression.lags)
-            n_covariates = len(regression.effects.columns)
-            shape = (regression.lags, len(features))
-            slopes[:, span, lags, span] = regression.slopes[..., n_covariates:].reshape(
-                n_classes, len(features), *shape
-            )
-            centre[lags, span] = regression.effects.centre[n_covariates:].reshape(shape)
-        return cls(slopes.reshape(n_classes, n_features, order * n_features), centre.ravel())
-
-    def at_centre(self, n_rows: int) -> dict[SideColumn, Floats]:
-        """Give the side columns, (some numbers, rows), of rows whose earlier steps have no effect."""
-        return {LAGS: np.broadcast_to(self.centre[:, None], (len(self.centre), n_rows))} if len(self.centre) else {}

@@ -19,7 +19,7 @@ from bigmix.emissions.side_columns import SideColumn, distinct
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats
 from bigmix.models.base import Model
-from bigmix.models.covariate_spec import Terms, terms_of
+from bigmix.models.covariate_spec import CovariateSpec, covariate_spec_of
 from bigmix.schema import Feature
 
 Family = str | Mapping[Any, str]
@@ -36,12 +36,14 @@ class ModelSpec:
     family: Family
     feature_limit: limits.Limit = limits.FEATURES
     """The most features that the data may have."""
-    terms: Terms = field(default_factory=Terms)
+    covariate_spec: CovariateSpec = field(default_factory=CovariateSpec)
 
     def __post_init__(self) -> None:
         if self.kind not in ("mixture", "hmm"):
             raise BigmixError(f"kind must be 'mixture' or 'hmm', not {self.kind!r}.")
-        require_regressions(self.named_families, repr(self.family), self.terms.of_emission, self.terms.lags)
+        require_regressions(
+            self.named_families, repr(self.family), self.covariate_spec.of_emission, self.covariate_spec.lags
+        )
         repeated = [name for name, count in Counter(self.variables or ()).items() if count > 1]
         if repeated:
             raise BigmixError(f"family names {listing(repeated)} twice.")
@@ -101,13 +103,13 @@ class ModelSpec:
         """Those that the fitted model will have. The lags are among them once the features are known."""
         declared = (inspect.getattr_static(family, "side_columns") for family in self.named_families)
         of_families = [columns for columns in declared if isinstance(columns, Sequence)]
-        return distinct(*of_families, self.terms.side_columns(is_chain=self.kind == "hmm"))
+        return distinct(*of_families, self.covariate_spec.side_columns(is_chain=self.kind == "hmm"))
 
     def for_features(self, features: Sequence[Feature]) -> "ModelSpec":
         """Settle which of the data's features have lags: those whose families take them."""
-        by_family = {family: lag_order(family, self.terms.lags) for family in self.named_families}
+        by_family = {family: lag_order(family, self.covariate_spec.lags) for family in self.named_families}
         orders = tuple(by_family[family] for family in self.families(features))
-        return replace(self, terms=replace(self.terms, lags_by_feature=orders))
+        return replace(self, covariate_spec=replace(self.covariate_spec, lags_by_feature=orders))
 
     def neutral(
         self, features: Sequence[Feature], values: Floats, vocabularies: Sequence[Vocabulary], form: Form
@@ -163,7 +165,7 @@ def spec_of(model: Model) -> FreshFit:
     family: Family = parts[0].family
     if isinstance(reduced, Product) and not all(part.traits.takes_one_feature for part in parts):
         family = {key: part.family for key, part in zip(reduced.parts, parts, strict=True)}
-    spec = ModelSpec(model.kind, family, step.feature_limit, terms_of(model))
+    spec = ModelSpec(model.kind, family, step.feature_limit, covariate_spec_of(model))
 
     form = Form(model.n_components, options=spec.fit_options)
     for part in parts:

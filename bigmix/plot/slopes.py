@@ -16,8 +16,8 @@ from bigmix.emissions.regression import Regression, regressions_in
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
+from bigmix.models.autoregression import Autoregression
 from bigmix.models.base import require_model
-from bigmix.models.covariate_spec import Autoregression
 from bigmix.models.logit import Logits
 from bigmix.plot.canvas import Axes, axes_or_new, class_legend, colours, literal, named_ticks, with_units
 from bigmix.posterior.imputation import imputed

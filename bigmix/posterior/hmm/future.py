@@ -6,7 +6,7 @@ from bigmix.emissions.lags import LAGS
 from bigmix.emissions.side_columns import Extras
 from bigmix.kernels.memory import Floats
 from bigmix.models import HMM
-from bigmix.models.covariate_spec import Autoregression
+from bigmix.models.autoregression import Autoregression
 from bigmix.posterior.imputation import imputed
 from bigmix.posterior.rows import Rows
 
