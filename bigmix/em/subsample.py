@@ -134,7 +134,7 @@ class Sample:
     def responsibilities(self, model: Model) -> Floats:
         """Give a model's responsibilities, (components, rows). They are zero for a row that has none."""
         executor = self.executor
-        if model.kind == "mixture":  # The sample may be an HMM's, and a row of no weight has responsibilities too.
+        if model.kind == "mixture":  # It takes the rows as independent, even if the sample is an HMM's.
             executor = InMemoryMixture(Rows([self.values], self.extras))
         responsibilities = executor.scores(model, Request.named("responsibility"))["responsibility"]
         return np.fmax(responsibilities.T, 0.0, order="C")

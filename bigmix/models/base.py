@@ -1,7 +1,6 @@
 """What mixtures and HMMs have in common."""
 
-import html
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 from typing import Any, ClassVar, Protocol, Self
@@ -16,20 +15,24 @@ from bigmix.emissions.base.optional import default_features_of, family_of, summa
 from bigmix.emissions.projected import preprocessing_of, without_preprocessing
 from bigmix.emissions.side_columns import SideColumn, distinct
 from bigmix.errors import BigmixError
-from bigmix.kernels.memory import Floats
+from bigmix.kernels.memory import Floats, Integers
 from bigmix.models.emission_record import ParameterArrays, describe
 from bigmix.models.latent import LatentProcess
 from bigmix.models.maps import on_feature_dims
 from bigmix.models.predictor import Predictor
+from bigmix.models.printing import as_html, as_text, counted
 from bigmix.models.slopes import slope_tables
 from bigmix.parameters import Nested
 from bigmix.schema import Feature, Schema
 
 # A component that holds less than this many observations is reported as empty.
 _FEW_OBSERVATIONS = 1e-3
+# The second axis of a square parameter has the labels of the first.
+_TWIN_DIMS = {"other_feature": "feature", "next_state": "state"}
 
 
 def size_of(emission: Emission) -> int:
+    """Check a caller's argument, and give its number of components."""
     if not isinstance(emission, Emission):
         raise BigmixError(f"emission must be a family such as Gaussian, not {type(emission).__name__}.")
     return emission.n_components
@@ -67,17 +70,21 @@ class Model(Predictor, Nested):
             )
         limits.COMPONENTS.require(emission.n_components)
         limits.FEATURES.require(without_preprocessing(emission).n_features)
-        self._latent, self.emission, self.schema, self.effects = latent, emission, schema, latent.effects
+        self._latent = latent
+        self.emission = emission
+        self.schema = schema
+        self.effects = latent.effects
         for name in self.dimensions:
             setattr(self, name, getattr(latent, name))
 
     @classmethod
     def of(cls, latent: LatentProcess, emission: Emission, schema: Schema | None = None) -> Self:
+        """Make a model from its parts, where the constructor takes the latent process's parameters."""
         model = cls.__new__(cls)
         Model.__init__(model, latent, emission, schema)
         return model
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[..., Self], tuple[Any, ...]]:
         return type(self).of, (self._latent, self.emission, self.schema)
 
     @property
@@ -107,26 +114,27 @@ class Model(Predictor, Nested):
 
     @property
     def members(self) -> Mapping[str, Any]:
-        """So the parameters are named `weights`, `emission.means` and so on."""
+        """The latent process has no name, so that parameters are called `weights`, `emission.means` and so on."""
         return {"": self._latent, "emission": self.emission}
 
     def with_members(self, members: Mapping[str, Any]) -> Self:
         return self.of(members[""], members["emission"], self.schema)
 
-    def member_statistics(self, statistics: Any) -> Mapping[str, Any]:
+    def member_statistics(self, statistics: Statistics) -> Mapping[str, Statistics]:
         return {"": statistics, "emission": statistics["emission"]}
 
-    def take(self, order: Any) -> Self:
+    def take(self, order: Integers) -> Self:
         taken = super().take(order)
         if self.schema is None or not self.schema.names:
             return taken
-        return self.of(
-            taken.latent, taken.emission, replace(self.schema, names=tuple(self.schema.names[k] for k in order))
-        )
+        names = tuple(self.schema.names[k] for k in order)
+        return self.of(taken.latent, taken.emission, replace(self.schema, names=names))
 
     def _names_in(self, member: str, names: Collection[str]) -> dict[str, str]:
         """Where the process and the emission both have `weights`, the bare name is the process's."""
-        return super()._names_in(member, [name for name in names if not member or name not in self.dimensions])
+        if member:
+            names = [name for name in names if name not in self.dimensions]
+        return super()._names_in(member, names)
 
     @property
     def n_components(self) -> int:
@@ -140,23 +148,26 @@ class Model(Predictor, Nested):
         return self.schema.features
 
     def unit_factors(self, features: Sequence[Feature] | None = None) -> dict[str | None, float]:
-        """Of each variable whose `units` are not those of its family, as degrees are not: what converts it."""
-        firsts = {own.variable: (i, own.units) for i, own in enumerate(features or self.features)}
-        units = {name: (i, given or self.features[i].units) for name, (i, given) in firsts.items()}
-        factors = {name: family_of(self.emission, i)[0].unit_factor(each) for name, (i, each) in units.items() if each}
-        return {name: factor for name, factor in factors.items() if factor != 1}
+        """Give the factor that converts each variable whose units are not its family's, as degrees are not.
 
-    def _in_own_units(self, values: Floats) -> Floats:
+        The units are those of the data's `features` where they have some, and otherwise the model's.
+        """
+        features = features or self.features
+        position_of_variable = {feature.variable: i for i, feature in enumerate(features)}
+        factors = {}
+        for variable, i in position_of_variable.items():
+            units = features[i].units or self.features[i].units
+            if units:
+                family, _ = family_of(self.emission, i)
+                factors[variable] = family.unit_factor(units)
+        return {variable: factor for variable, factor in factors.items() if factor != 1}
+
+    def _means_in_data_units(self) -> Floats:
         factors = self.unit_factors()
-        return values / [factors.get(feature.variable, 1.0) for feature in self.features] if factors else values
-
-    @property
-    def _names(self) -> dict[str, Any]:
-        """Of the classes, if labels gave them some."""
-        return {"name": list(self.schema.names)} if self.schema and self.schema.names else {}
+        return self.emission.expected_values / [factors.get(feature.variable, 1.0) for feature in self.features]
 
     def empty_totals(self, learn: bool) -> Statistics:
-        """The sums of a pass over no data: the likelihood and, to `learn`, what an M-step needs."""
+        """Give the sums of a pass over no data: the likelihood and, to `learn`, what an M-step needs."""
         totals: Statistics = dict.fromkeys(("log_likelihood", "observed", "missing", "weight"), 0.0)
         if learn:
             totals["emission"] = self.emission.empty_statistics()
@@ -175,33 +186,37 @@ class Model(Predictor, Nested):
         return self.of(latent, emission, self.schema).with_fixed(self, rules.fixed), findings
 
     def rules_for_emission(self, rules: Rules) -> Rules:
-        return replace(rules, fixed=frozenset(self._names_in("emission", rules.fixed))) if rules.fixed else rules
+        """Give the rules with the fixed parameters as the emission names them."""
+        if not rules.fixed:
+            return rules
+        return replace(rules, fixed=frozenset(self._names_in("emission", rules.fixed)))
 
     def table(self) -> pd.DataFrame:
-        """One row for each class: its probabilities, and its mean of each feature."""
-        means = summary_of(self.emission, [str(feature) for feature in self.features])
+        """Give one row for each class: its probabilities, and its mean of each feature."""
+        names = {"name": list(self.schema.names)} if self.schema and self.schema.names else {}
+        of_emission = summary_of(self.emission, [str(feature) for feature in self.features])
         if self.unit_factors():
-            own = zip(self.features, self._in_own_units(self.emission.expected_values).T, strict=True)
-            means |= {f"mean {feature}": column for feature, column in own if f"mean {feature}" in means}
-        return pd.DataFrame({**self._names, **self._latent.summary(), **means}).rename_axis(self.class_dim)
+            for feature, means in zip(self.features, self._means_in_data_units().T, strict=True):
+                if f"mean {feature}" in of_emission:
+                    of_emission[f"mean {feature}"] = means
+        return pd.DataFrame({**names, **self._latent.summary(), **of_emission}).rename_axis(self.class_dim)
 
     def to_dataset(self) -> xr.Dataset:
-        """The parameters on named dimensions, and `expected_value`: each class's mean in the data's units."""
-        dataset = labelled_parameters(self)[0]
+        """Give the parameters on named dimensions, and `expected_value`: each class's mean in the data's units."""
+        dataset, _ = labelled_parameters(self)
         is_number = [vocabulary is None for vocabulary in self.emission.vocabularies]
         if any(is_number):
-            dataset["expected_value"] = (
-                (self.class_dim, "feature"),
-                np.where(is_number, self._in_own_units(self.emission.expected_values), np.nan),
-            )
+            means = np.where(is_number, self._means_in_data_units(), np.nan)
+            dataset["expected_value"] = ((self.class_dim, "feature"), means)
             dataset.coords["feature"] = [str(feature) for feature in self.features]
         if hasattr(self.emission, "categories"):
             dataset.coords["category"] = self.emission.categories
-        dataset = dataset.assign_coords(
-            {f"{self.class_dim}_name": (self.class_dim, each) for each in self._names.values()}
-        )
-        twins = {"other_feature": "feature", "next_state": "state"}
-        return dataset.assign_coords({dim: dataset[twin].values for dim, twin in twins.items() if dim in dataset.dims})
+        if self.schema and self.schema.names:
+            dataset.coords[f"{self.class_dim}_name"] = (self.class_dim, list(self.schema.names))
+        for dim, twin in _TWIN_DIMS.items():
+            if dim in dataset.dims:
+                dataset.coords[dim] = dataset[twin].values
+        return dataset
 
     @property
     def parameters(self) -> xr.Dataset:
@@ -217,35 +232,29 @@ class Model(Predictor, Nested):
             return dataset
         return on_feature_dims(dataset, self.schema, preprocessing_of(self.emission).principal_axes)
 
-    def _repr_html_(self) -> str:
-        table = self.table().to_html(max_rows=24, max_cols=12, float_format="{:.4g}".format)
-        slopes = slope_tables(self.latent, self.emission, self.features, self.class_dim)
-        more = "".join(
-            frame.to_html(max_rows=24, max_cols=12, index=False, float_format="{:.4g}".format) for frame in slopes
-        )
-        return f"<div><p>{html.escape(self.title)}</p>{table}{more}</div>"
-
     @property
     def title(self) -> str:
         """The first line of the printed model."""
-        return (
-            f"{type(self).__name__}: {self.n_components} {self.class_dim}{'s' * (self.n_components > 1)}, "
-            f"{self.emission.n_features} feature{'s' * (self.emission.n_features > 1)}, {title_of(self.emission)}"
-        )
+        classes = counted(self.n_components, self.class_dim)
+        features = counted(self.emission.n_features, "feature")
+        return f"{type(self).__name__}: {classes}, {features}, {title_of(self.emission)}"
 
     def __repr__(self) -> str:
-        tables = [self.table().reset_index(), *slope_tables(self.latent, self.emission, self.features, self.class_dim)]
-        style: Any = {"max_rows": 24, "max_cols": 10, "index": False, "float_format": "{:.4g}".format}
-        return f"{self.title}\n" + "\n\n".join(table.to_string(**style) for table in tables)
+        slopes = slope_tables(self.latent, self.emission, self.features, self.class_dim)
+        return as_text(self.title, self.table(), slopes)
+
+    def _repr_html_(self) -> str:
+        slopes = slope_tables(self.latent, self.emission, self.features, self.class_dim)
+        return as_html(self.title, self.table(), slopes)
 
 
 def emission_prefix(kind: type[Model], family: str) -> str:
-    """Only where a parameter of the emission has the name of one of the model's."""
+    """Give the prefix of the emission's arrays in a file. It has one only if some name is also the model's."""
     return "emission_" if kind.dimensions.keys() & set(family_named(family).argument_names) else ""
 
 
 def labelled_parameters(model: Model) -> tuple[xr.Dataset, dict[str, Any]]:
-    """Every parameter array, and the description of the emission."""
+    """Give every parameter array, and the description of the emission."""
     latent = model.latent
     arrays = ParameterArrays(model.class_dim)
     arrays.variables.update({name: (dims, getattr(latent, name)) for name, dims in latent.dimensions.items()})
@@ -275,12 +284,15 @@ def scorer_of(model: Scorable) -> Model:
     return model.scorer
 
 
-def require_model(model: Any) -> None:
-    if not isinstance(model, Model):
-        hint = " Pass its .model." if hasattr(model, "model") else ""
-        if isinstance(model, Predictor):
-            raise BigmixError(
-                "This call cannot be used with by, which made a model for each group. Choose one with .sel."
-            )
-        hint = " Convert it with from_sklearn or from_hmmlearn." if hasattr(model, "get_params") else hint
-        raise BigmixError(f"model must be a Mixture or an HMM, not a {type(model).__name__}.{hint}")
+def require_model(model: object) -> None:
+    """Refuse an argument that is no single model, with a hint at what it may be."""
+    if isinstance(model, Model):
+        return
+    if isinstance(model, Predictor):
+        raise BigmixError("This call cannot be used with by, which made a model for each group. Choose one with .sel.")
+    hint = ""
+    if hasattr(model, "get_params"):
+        hint = " Convert it with from_sklearn or from_hmmlearn."
+    elif hasattr(model, "model"):
+        hint = " Pass its .model."
+    raise BigmixError(f"model must be a Mixture or an HMM, not a {type(model).__name__}.{hint}")

@@ -89,3 +89,20 @@ def test_a_subclass_keeps_its_own_density(rng):
     model = uniform_mixture(Wider([[0.0]], [1.0], "spherical"))
     assert reach_of(model, EMSettings(), sample) is Reach.NONE
     assert reach_of(model, EMSettings()) is Reach.NONE
+
+
+@pytest.mark.parametrize(
+    ("initial", "rules", "on_a_sample", "for_groups"),
+    [
+        ([0.5, 0.5], Rules(), Reach.WHOLE, Reach.WHOLE),
+        ([0.5, 0.5], Rules(reg_covar=1e-6), Reach.WHOLE, Reach.START),
+        ([0.5, 0.5], Rules(pseudo_count=1), Reach.START, Reach.START),
+        ([0.5, 0.5], Rules(fixed=frozenset({"means"})), Reach.NONE, Reach.NONE),
+        ("stationary", Rules(), Reach.START, Reach.START),
+    ],
+)
+def test_the_reach_of_the_compiled_loop(rng, initial, rules, on_a_sample, for_groups):
+    models, sample = models_and_sample(rng, "diag", True, 2, 1)
+    model = models[0].replace(initial=initial)
+    assert reach_of(model, EMSettings(rules=rules), sample) is on_a_sample
+    assert reach_of(model, EMSettings(rules=rules)) is for_groups

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigmix as bm
+from bigmix.models.priors import PseudoCounts
 from tests.builders import draw, normals, sticky_hmm, uniform_mixture
 
 
@@ -52,3 +53,25 @@ def test_pseudo_counts_keep_the_unseen_possible_and_zeros_zero():
     fitted = bm.refine(model, [0, 0, 0, 1], pseudo_count=1, max_iter=1, fixed="initial")
     assert_allclose(fitted.model.transition, [[3 / 5, 2 / 5], [0, 1]])
     assert_allclose(fitted.model.emission.probabilities, [[4 / 5, 0, 1 / 5], [0, 2 / 3, 1 / 3]])
+
+
+@pytest.mark.parametrize("initial", [[0.5, 0.5], "stationary"])
+@pytest.mark.parametrize(
+    "emission",
+    [
+        bm.Bernoulli([[0.1], [0.9]]),
+        bm.Categorical([[0.9, 0.1], [0.1, 0.9]]),
+        bm.Gamma([[1.0], [2.0]], [[1.0], [1.0]], [[0.9], [0.1]]),
+    ],
+    ids=lambda emission: emission.family,
+)
+def test_pseudo_counts_lower_the_likelihood_but_never_with_their_penalty(emission, initial):
+    model = bm.HMM(initial, [[0.95, 0.05], [0.05, 0.95]], emission)
+    x = bm.sample(model, 200, seed=0)["value"].values
+    models = []
+    fit = bm.refine(model, x, pseudo_count=20, max_iter=8, callback=lambda fit: models.append(fit.model))
+    likelihoods = fit.history["log_likelihood"].values
+    penalties = [PseudoCounts(20).penalty(each) for each in models]
+    assert fit.stop_reason != "decreased"
+    assert likelihoods[1] < likelihoods[0]
+    assert (np.diff(likelihoods + penalties) > 0).all()
