@@ -1,1 +1,1 @@
-"""Files and stores: opening inputs, model files, and the Zarr writer."""
+"""Files and stores: inputs, results, model files and checkpoints."""

@@ -11,7 +11,7 @@ import os
 import pickle
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import TypeAlias
 
 import cloudpickle
 import dask.array as da
@@ -23,37 +23,86 @@ from zarr.storage import FsspecStore, LocalStore
 
 from bigmix.blocks.graphs import READ
 from bigmix.blocks.origin import Origin, origin_in, origin_of, origins_in
+from bigmix.storage.listing import InputPath
 from bigmix.storage.location import Location
-from bigmix.storage.snapshot import Snapshot, Source
+from bigmix.storage.snapshot import Snapshot
+
+Input: TypeAlias = Location | da.Array | np.ndarray | None
+"""What work may depend on. None stands for an array that it does not have."""
 
 _UNKNOWN = "unknown"
+_HASHED_AT_ONCE = 2**25
 
 
-def digest(value: Any) -> str:
+def digest(value: object) -> str:
+    """Hash a JSON value. What JSON lacks counts as its text."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def _content(values: np.ndarray) -> str:
+def fingerprint(inputs: Iterable[Input], *facts: object, snapshot: Snapshot | None = None) -> str | None:
+    """Hash the inputs and some JSON values, or give None if the content of an input cannot be told.
+
+    The stores and files count as they were in `snapshot`, which spares a second listing.
+    """
+    inputs = list(inputs)
+    identities = _Identities(snapshot or snapshot_of(inputs), hashes_memory=True)
+    with suppress(TypeError):  # An array holds something that JSON cannot sort.
+        described = [identities.of(item) for item in inputs]
+        if identities.are_known:
+            return digest([described, facts])
+    return None
+
+
+def snapshot_of(inputs: Iterable[Input]) -> Snapshot:
+    """List the stores and files behind the inputs. Lazy scores keep the listings of the call that made them."""
+    inputs = list(inputs)
+    snapshot = Snapshot()
+    distinct = {id(earlier): earlier for earlier in _snapshots_in(inputs)}
+    for earlier in sorted(distinct.values(), key=lambda earlier: earlier.taken_at):
+        snapshot.take_over(earlier)
+
+    snapshot.add_all([InputPath.of_location(item) for item in inputs if isinstance(item, Location)])
+    identities = _Identities(snapshot, hashes_memory=False)
+    for item in inputs:
+        identities.of(item)  # This lists the stores behind a lazy array.
+    return snapshot
+
+
+def _snapshots_in(inputs: Iterable[Input]) -> Iterator[Snapshot]:
+    for array in inputs:
+        if isinstance(array, da.Array):
+            for origin in origins_in(array):
+                yield from (item for item in origin.inputs if isinstance(item, Snapshot))
+
+
+def _digest_of_values(values: np.ndarray) -> str:
     if values.dtype.kind in "OT" or np.ma.is_masked(values):
         return digest(values.tolist())
     hasher = hashlib.sha256(f"{values.dtype} {values.shape}".encode())
-    for part in np.array_split(np.atleast_1d(values), values.nbytes // 2**25 + 1):
-        hasher.update(part.tobytes())
+    n_pieces = values.nbytes // _HASHED_AT_ONCE + 1
+    for piece in np.array_split(np.atleast_1d(values), n_pieces):
+        hasher.update(piece.tobytes())
     return hasher.hexdigest()
 
 
-class _Search(cloudpickle.Pickler):
-    """Finds the sources of a task. Pickling is the one public way to visit everything that it holds."""
+def _is_data_file(text: str) -> bool:
+    """Tell whether some text in a task names a file to read. The code of a function names its source file too."""
+    return os.path.isabs(text) and os.path.isfile(text) and not text.endswith(".py")
+
+
+class _InputSearch(cloudpickle.Pickler):
+    """Finds what a task reads. Pickling is the one public way to visit everything that it holds."""
 
     def __init__(self, array: zarr.Array | None = None) -> None:
+        """`array` is the one whose store is to be searched."""
         super().__init__(self)
         self._array = array
-        self.sources: dict[Source, zarr.Array | None] = {}
+        self.paths: dict[InputPath, zarr.Array | None] = {}
         self.holds_array = False
         self.is_complete = True
 
     def write(self, _: bytes) -> None:
-        """The bytes are not wanted."""
+        """Drop the pickle, which is not wanted."""
 
     def visit(self, item: object) -> None:
         try:
@@ -61,117 +110,117 @@ class _Search(cloudpickle.Pickler):
         except (pickle.PicklingError, TypeError):
             self.is_complete = False
 
-    def persistent_id(self, item: Any) -> int | None:
+    def persistent_id(self, item: object) -> int | None:
+        """Note an item that holds data. Pickle looks inside an item only if this gives None."""
         if isinstance(item, zarr.Array):
-            inner = _Search(item)
-            inner.visit(item.store)
-            self.sources |= inner.sources
-            self.is_complete &= inner.is_complete and bool(inner.sources)
+            self._note_zarr_array(item)
         elif isinstance(item, LocalStore | FsspecStore):
-            path = "" if self._array is None else self._array.path
-            self.sources[Source.of_node(item, path)] = self._array
+            node = "" if self._array is None else self._array.path
+            self.paths[InputPath.of_node(item, node)] = self._array
         elif isinstance(item, AbstractBufferedFile | Location):
-            self.sources[Source(item.fs, item.path)] = None
-        elif isinstance(item, str) and os.path.isabs(item) and os.path.isfile(item) and not item.endswith(".py"):
-            self.sources[Source(Location.of(item).fs, item)] = None
+            self.paths[InputPath(item.fs, item.path)] = None
+        elif isinstance(item, str) and _is_data_file(item):
+            self.paths[InputPath(Location.of(item).fs, item)] = None
         elif isinstance(item, np.ndarray):
             self.holds_array = True
         else:
             return None
         return 0
 
+    def _note_zarr_array(self, array: zarr.Array) -> None:
+        in_store = _InputSearch(array)
+        in_store.visit(array.store)
+        self.paths |= in_store.paths
+        if not (in_store.is_complete and in_store.paths):
+            self.is_complete = False
+
 
 class _Identities:
-    """JSON values that stand for arrays. The stores and files that it meets are listed in the snapshot."""
+    """Gives the JSON values that stand for inputs. The stores and files that it meets are listed in the snapshot."""
 
-    def __init__(self, snapshot: Snapshot, *, reads_memory: bool) -> None:
+    def __init__(self, snapshot: Snapshot, *, hashes_memory: bool) -> None:
         self._snapshot = snapshot
-        self._reads_memory = reads_memory
-        self._contents: dict[int, str] = {}
-        self._digests: dict[Source, str] = {}
-        self._of_locations: dict[Location, str] = {}
+        self._hashes_memory = hashes_memory
+        self._by_array_id: dict[int, str] = {}
+        self._by_path: dict[InputPath, str] = {}
+        self._by_location: dict[Location, str] = {}
         self.are_known = True
 
-    def _of_source(self, source: Source, array: zarr.Array | None = None) -> str:
-        if source not in self._digests:
-            listing = self._snapshot.add(source, array)
-            is_known = bool(listing) and all(stamp.version is not None for stamp in listing.values())
-            stamps = sorted((name, *stamp) for name, stamp in listing.items())
-            self._digests[source] = digest(stamps) if is_known else _UNKNOWN
-        return self._digests[source]
+    def of(self, item: Input) -> object:
+        identity: object
+        if isinstance(item, Location):
+            identity = self._of_location(item)
+        elif isinstance(item, da.Array):
+            identity = self._of_lazy(item)
+        else:
+            identity = self._of_memory(item)
 
-    def _of_table(self, name: str, origin: Origin) -> str:
-        if name not in self._snapshot.identities:
+        if identity == _UNKNOWN:
+            self.are_known = False
+        return identity
+
+    def _of_location(self, location: Location) -> str:
+        if location not in self._by_location:  # Every column of a wide table names all its files.
+            self._by_location[location] = self._of_path(InputPath.of_location(location))
+        return self._by_location[location]
+
+    def _of_memory(self, array: np.ndarray | None) -> str | None:
+        if array is None or not self._hashes_memory:
+            return None
+        if id(array) not in self._by_array_id:
+            self._by_array_id[id(array)] = _digest_of_values(array)
+        return self._by_array_id[id(array)]
+
+    def _of_lazy(self, array: da.Array) -> object:
+        origin = origin_of(array)
+        if origin is not None:
+            inputs = [self.of(item) for item in origin.inputs if not isinstance(item, Snapshot)]
+            return [origin.recipe, inputs]
+        if array.name not in self._snapshot.identities:
+            self._snapshot.identities[array.name] = self._of_graph(array)
+        return self._snapshot.identities[array.name]
+
+    def _of_path(self, path: InputPath, array: zarr.Array | None = None) -> str:
+        if path not in self._by_path:
+            listing = self._snapshot.add(path, array)
+            is_known = bool(listing) and all(stamp.version is not None for stamp in listing.values())
+            stamps = sorted((name, stamp.size, stamp.version) for name, stamp in listing.items())
+            self._by_path[path] = digest(stamps) if is_known else _UNKNOWN
+        return self._by_path[path]
+
+    def _of_table(self, layer: str, origin: Origin) -> str:
+        if layer not in self._snapshot.identities:
             files = [self.of(file) for file in origin.inputs]
-            self._snapshot.identities[name] = _UNKNOWN if _UNKNOWN in files else digest([origin.recipe, files])
-        return str(self._snapshot.identities[name])
+            self._snapshot.identities[layer] = _UNKNOWN if _UNKNOWN in files else digest([origin.recipe, files])
+        return str(self._snapshot.identities[layer])
 
     def _of_graph(self, array: da.Array) -> object:
         # A table's partitions say where they are from. Searching them would take as long for each of its columns.
-        whole = array.__dask_graph__()
-        tables = {name: origin for name in whole.layers if name.startswith(READ) and (origin := origin_in(whole, name))}
-        digests = {self._of_table(name, origin) for name, origin in tables.items()}
-        graph, dependencies = cull(dict(whole), array.__dask_keys__())
-        root_keys = [key for key, others in dependencies.items() if not set(others) - {key}]
-        roots = [graph[key] for key in root_keys if not any(key in whole.layers[name] for name in tables)]
-        for root in roots:
-            search = _Search()
-            search.visit(root)
-            digests.update(self._of_source(source, stored) for source, stored in search.sources.items())
-            is_in_memory = search.holds_array and not callable(getattr(root, "func", None))
-            if not search.is_complete or not (search.sources or is_in_memory):
-                digests.add(_UNKNOWN)
-        return _UNKNOWN if _UNKNOWN in digests else [array.name, sorted(digests)]
+        graph = array.__dask_graph__()
+        origins = {layer: origin_in(graph, layer) for layer in graph.layers if layer.startswith(READ)}
+        tables = {layer: origin for layer, origin in origins.items() if origin}
+        digests = {self._of_table(layer, origin) for layer, origin in tables.items()}
 
-    def of(self, array: Any) -> object:
-        if isinstance(array, Location):
-            if array not in self._of_locations:  # Each column of a wide table names all its files.
-                self._of_locations[array] = self._of_source(Source(array.fs, array.path))
-            identity: object = self._of_locations[array]
-        elif not isinstance(array, da.Array):
-            if array is not None and self._reads_memory and id(array) not in self._contents:
-                self._contents[id(array)] = _content(array)
-            identity = self._contents.get(id(array))
-        elif (origin := origin_of(array)) is not None:
-            inputs = [each for each in origin.inputs if not isinstance(each, Snapshot)]
-            identity = [origin.recipe, [self.of(each) for each in inputs]]
-        else:
-            if array.name not in self._snapshot.identities:
-                self._snapshot.identities[array.name] = self._of_graph(array)
-            identity = self._snapshot.identities[array.name]
-        self.are_known &= identity != _UNKNOWN
-        return identity
+        tasks, dependencies = cull(dict(graph), array.__dask_keys__())
+        root_keys = [key for key, needed in dependencies.items() if set(needed) <= {key}]
+        for key in root_keys:
+            is_partition = any(key in graph.layers[layer] for layer in tables)
+            if not is_partition:
+                digests |= self._of_root(tasks[key])
 
+        if _UNKNOWN in digests:
+            return _UNKNOWN
+        return [array.name, sorted(digests)]
 
-def _snapshots_in(arrays: Iterable[Any]) -> Iterator[Snapshot]:
-    for array in arrays:
-        for origin in origins_in(array) if isinstance(array, da.Array) else ():
-            yield from (each for each in origin.inputs if isinstance(each, Snapshot))
+    def _of_root(self, task: object) -> set[str]:
+        """Give the digests of what a task reads. A constant array needs none, since its Dask name is its hash."""
+        search = _InputSearch()
+        search.visit(task)
+        digests = {self._of_path(path, array) for path, array in search.paths.items()}
 
-
-def snapshot_of(arrays: Iterable[Any]) -> Snapshot:
-    """Of the stores and files behind locations and lazy arrays. Scores keep the one of the call that made them."""
-    arrays = list(arrays)
-    snapshot = Snapshot()
-    earlier = {id(each): each for each in _snapshots_in(arrays)}
-    for each in sorted(earlier.values(), key=lambda each: each.taken_at):
-        snapshot.take_over(each)
-    snapshot.add_all([Source(each.fs, each.path) for each in arrays if isinstance(each, Location)])
-    identities = _Identities(snapshot, reads_memory=False)
-    for array in arrays:
-        identities.of(array)
-    return snapshot
-
-
-def fingerprint(arrays: Iterable[Any], *facts: Any, snapshot: Snapshot | None = None) -> str | None:
-    """Of locations, lazy or NumPy arrays, and some JSON values, or None if an array's content cannot be told.
-
-    The stores and files count as they were in `snapshot`, which spares a second listing.
-    """
-    arrays = list(arrays)
-    identities = _Identities(snapshot or snapshot_of(arrays), reads_memory=True)
-    with suppress(TypeError):  # An array holds something that JSON cannot sort.
-        described = [identities.of(array) for array in arrays]
-        if identities.are_known:
-            return digest([described, facts])
-    return None
+        is_call = callable(getattr(task, "func", None))
+        is_constant_array = search.holds_array and not is_call
+        is_known = search.is_complete and (bool(search.paths) or is_constant_array)
+        if not is_known:
+            digests.add(_UNKNOWN)
+        return digests

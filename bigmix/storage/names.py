@@ -7,21 +7,23 @@ import xarray as xr
 
 _TRUE_NAME = "bigmix_name"
 # Each name is a folder's, and Zarr takes either slash for the step into a group.
+_SLASHES = re.compile(r"[/\\]")
 _SLASHES_AND_ESCAPES = re.compile(r"[/\\%]")
 
 
 def with_escaped_names(dataset: xr.Dataset) -> xr.Dataset:
+    """Rename the variables whose names have a slash, and keep the true names as attributes."""
     dataset = dataset.copy()
-    escaped = {}
+    escaped_names = {}
     for name, variable in dataset.variables.items():
-        if isinstance(name, str) and re.search(r"[/\\]", name):
+        if isinstance(name, str) and _SLASHES.search(name):
             variable.attrs[_TRUE_NAME] = name
-            escaped[name] = _escaped(name)
-    return dataset.rename(escaped)
+            escaped_names[name] = _escaped(name)
+    return dataset.rename(escaped_names)
 
 
 def with_true_names(dataset: xr.Dataset) -> xr.Dataset:
-    """A variable that has been renamed since it was stored keeps its new name."""
+    """Undo `with_escaped_names`. A variable that has been renamed since it was stored keeps its new name."""
     true_names = {}
     for name, variable in dataset.variables.items():
         true_name = variable.attrs.get(_TRUE_NAME)

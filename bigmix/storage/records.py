@@ -1,4 +1,7 @@
-"""Nested values with arrays and models as bytes, without pickles: JSON and arrays in one npz file."""
+"""Nested values with arrays and models as bytes, without pickles: JSON and arrays in one npz file.
+
+In the JSON, an array is `{"$array": its name}`, and a model is `{"$model": its description, "arrays": ...}`.
+"""
 
 import io
 import json
@@ -10,41 +13,46 @@ import xarray as xr
 
 from bigmix.models import Model
 from bigmix.models.serialise import decode
-from bigmix.storage.location import Location
+from bigmix.storage.location import Document, Location
 
 
-def dumps(value: Any) -> bytes:
+def dumps(value: object) -> bytes:
     arrays: dict[str, Any] = {}
 
-    def special(item: Any) -> Any:
+    def as_json(item: Model | np.generic | np.ndarray) -> object:
         if isinstance(item, Model):
             dataset, description = item.encode()
-            return {"$model": description, "arrays": {name: [a.dims, a.values] for name, a in dataset.items()}}
+            parameters = {name: [array.dims, array.values] for name, array in dataset.items()}
+            return {"$model": description, "arrays": parameters}
         if isinstance(item, np.generic):
             return item.item()
-        arrays[str(len(arrays))] = item
-        return {"$array": str(len(arrays) - 1)}
+        name = str(len(arrays))
+        arrays[name] = item
+        return {"$array": name}
 
-    text = json.dumps(value, default=special)
+    text = json.dumps(value, default=as_json)
     buffer = io.BytesIO()
     np.savez(buffer, json=np.frombuffer(text.encode(), np.uint8), **arrays)
     return buffer.getvalue()
 
 
 def loads(content: bytes) -> Any:
+    """Undo `dumps`. Tuples come back as lists."""
     with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
 
-        def special(item: dict[str, Any]) -> Any:
+        def from_json(item: Document) -> Model | np.ndarray | Document:
             if "$model" in item:
-                dataset = xr.Dataset({name: tuple(pair) for name, pair in item["arrays"].items()})
-                return decode(dataset, item["$model"])
-            return arrays[item["$array"]] if "$array" in item else item
+                parameters = {name: (dims, values) for name, (dims, values) in item["arrays"].items()}
+                return decode(xr.Dataset(parameters), item["$model"])
+            if "$array" in item:
+                return arrays[item["$array"]]
+            return item
 
-        return json.loads(arrays["json"].tobytes(), object_hook=special)
+        return json.loads(arrays["json"].tobytes(), object_hook=from_json)
 
 
 def read(file: Location) -> Any:
-    """None if the file is gone or damaged. The archive has a checksum of each array."""
+    """Load a file, or give None if it is gone or damaged. The archive has a checksum of every array."""
     try:
         return loads(file.read())
     except (FileNotFoundError, EOFError, zipfile.BadZipFile, ValueError, KeyError):

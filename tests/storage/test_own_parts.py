@@ -14,6 +14,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import bigmix as bm
+from bigmix.storage import moves
 from bigmix.storage.location import Location
 from bigmix.storage.results.ledger import Ledger
 from tests.builders import blocks_of, normals, sticky_hmm
@@ -161,7 +162,7 @@ def test_other_programs_read_the_folder_during_an_append(tmp_path, monkeypatch, 
     path = tmp_path / "out.parquet"
     bm.append(MODEL, nights(0, 2), path, **LAYOUT)
     with monkeypatch.context() as patch:
-        interrupt_at(patch, *((Location, "move_file", n_moves - 1) if n_moves else (Ledger, "record")))
+        interrupt_at(patch, *((moves, "move_file", n_moves - 1) if n_moves else (Ledger, "record")))
         with pytest.raises(KeyboardInterrupt):
             bm.append(MODEL, nights(2, 4), path, **LAYOUT)
     assert_all_read(path, 8)
@@ -177,7 +178,7 @@ def test_the_first_append_brings_version_1_up_to_date(summary, tmp_path, monkeyp
     model = bm.load(RELEASES / "v2/by_id.nc")
     table = pd.read_parquet(RELEASES / "v2/table.parquet")
     with monkeypatch.context() as patch:
-        interrupt_at(patch, Location, "move_file", n_moves)
+        interrupt_at(patch, moves, "move_file", n_moves)
         with pytest.raises(KeyboardInterrupt):
             bm.append(model, table[20:25], path)
     assert sum(summary("info", path)["sizes"].values()) >= 20

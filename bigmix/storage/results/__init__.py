@@ -1,1 +1,1 @@
-"""Stored results. `writer` publishes and extends them, in any of the `formats`."""
+"""Stored results. `writer` publishes and extends them, and every format has a folder here."""

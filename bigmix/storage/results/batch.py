@@ -14,54 +14,75 @@ from bigmix.storage.results.stored_result import StoredResult
 
 
 def without_numbering(content: Content, dim: Hashable) -> Content:
-    """An index with no name means nothing across batches."""
+    """Drop an index with no name, which means nothing across batches."""
     is_unnamed = content.results.encoding.get(INDEX) == {dim: None}
-    return replace(content, results=content.results.drop_vars([dim])) if is_unnamed else content
+    if not is_unnamed:
+        return content
+    return replace(content, results=content.results.drop_vars([dim]))
 
 
-def _require_no_new_zone(results: xr.Dataset, result: StoredResult) -> None:
-    """Its times would stand as UTC among local ones. An older result holds UTC with no zone, so it takes any."""
-    zoned = [name for name, variable in results.variables.items() if TIME_ZONE in variable.attrs]
-    if not zoned or EXACT_COLUMNS not in result.root["attributes"]:
+def conformed(content: Content, dim: Hashable, stored: StoredResult | None) -> Content:
+    """Give a batch the dimensions and the index of the other batches, whatever its input called the rows."""
+    batch = content.results.copy()
+    # The index is named, so that a table keeps it whether or not this batch's happens to count from zero.
+    batch.encoding[INDEX] = {name: name for name in batch.encoding.get(INDEX, ())}
+    if stored is None:
+        return replace(content, results=batch)
+
+    summarised = content.summarised
+    if dim != stored.dim:
+        renaming = {dim: stored.dim}
+        batch = batch.swap_dims(renaming) if stored.dim in batch.coords else batch.rename(renaming)
+        if summarised:
+            summarised = summarised.rename(renaming)
+
+    batch = _with_numbering_continued(batch, stored)
+    _require_stored_coordinates(batch, stored)
+    _require_no_new_zone(batch, stored)
+    if stored.format.is_table:
+        batch = batch.transpose(*stored.outline.sizes, ...)
+    return replace(content, results=batch, summarised=summarised)
+
+
+def _with_numbering_continued(batch: xr.Dataset, stored: StoredResult) -> xr.Dataset:
+    """Number the rows of a batch that has no index, if the stored result's index is of whole numbers."""
+    dim = stored.dim
+    lacks_index = dim in stored.outline.coordinates and dim not in batch.coords
+    if lacks_index and stored.coords[dim].dtype.kind == "i":
+        return batch.assign_coords({dim: stored.length + np.arange(batch.sizes[dim])})
+    return batch
+
+
+def _require_stored_coordinates(batch: xr.Dataset, stored: StoredResult) -> None:
+    lacking = [name for name in stored.outline.coordinates if name not in batch.variables]
+    if lacking:
+        raise stored.refusal(f": it has {listing(lacking)}, and the input has not. Add it, or name it in keep.")
+
+
+def _require_no_new_zone(batch: xr.Dataset, stored: StoredResult) -> None:
+    """Refuse times that would stand as UTC among local ones. An older result holds UTC with no zone, and takes any."""
+    zoned = [name for name, variable in batch.variables.items() if TIME_ZONE in variable.attrs]
+    if not zoned or EXACT_COLUMNS not in stored.root["attributes"]:
         return
-    kinds = result.format.kinds(result.location, result.root)
+    kinds = stored.format.kinds(stored.location, stored.root)
     misfits = [name for name in zoned if kinds.get(name) is Kind.TIMES_WITH_NO_ZONE]
     if misfits:
-        raise result.refusal(
+        raise stored.refusal(
             f": the new times of {listing(misfits)} have a zone, and the stored ones have none. Remove the zone."
         )
 
 
-def conformed(content: Content, dim: Hashable, result: StoredResult | None) -> Content:
-    """With the dimensions and the index of the other batches, whatever the input called its rows."""
-    results, summarised = content.results.copy(), content.summarised
-    # Named, so that a table keeps it whether or not this batch's happens to count from zero.
-    results.encoding[INDEX] = {name: name for name in results.encoding.get(INDEX, ())}
-    if result is None:
-        return replace(content, results=results)
-    if dim != result.dim:
-        results = (results.swap_dims if result.dim in results.coords else results.rename)({dim: result.dim})
-        summarised = summarised.rename({dim: result.dim} if summarised else {})
-    stored, dim = result.outline, result.dim
-    if dim in stored.coordinates and dim not in results.coords and result.coords[dim].dtype.kind == "i":
-        results = results.assign_coords({dim: result.length + np.arange(results.sizes[dim])})
-    if lacking := [name for name in stored.coordinates if name not in results.variables]:
-        raise result.refusal(f": it has {listing(lacking)}, and the input has not. Add it, or name it in keep.")
-    _require_no_new_zone(results, result)
-    if result.format.is_table:
-        results = results.transpose(*stored.sizes, ...)
-    return replace(content, results=results, summarised=summarised)
-
-
-def all_coordinates(result: StoredResult | None, coords: xr.Dataset, dim: Hashable) -> xr.Dataset:
-    """Those on at most one dimension that the result will have, given the batch's."""
-    new = coords.drop_vars([name for name, each in coords.variables.items() if each.ndim > 1]).compute()
-    if result is None:
+def all_coordinates(stored: StoredResult | None, batch_coords: xr.Dataset, dim: Hashable) -> xr.Dataset:
+    """Give the coordinates on at most one dimension that the result will have, once the batch is in it."""
+    grids = [name for name, variable in batch_coords.variables.items() if variable.ndim > 1]
+    new = batch_coords.drop_vars(grids).compute()
+    if stored is None:
         return new
-    old = result.coords.compute()
-    along = {
-        name: xr.Variable.concat([each.to_base_variable(), new.variables[name]], dim)
-        for name, each in old.variables.items()
-        if each.dims == (dim,) and name in new.variables
+
+    old = stored.coords.compute()
+    joined = {
+        name: xr.Variable.concat([variable.to_base_variable(), new.variables[name]], dim)
+        for name, variable in old.variables.items()
+        if variable.dims == (dim,) and name in new.variables
     }
-    return old.drop_dims([dim], errors="ignore").assign_coords(along)
+    return old.drop_dims([dim], errors="ignore").assign_coords(joined)

@@ -1,11 +1,11 @@
-"""Variables in the form in which they are stored.
+"""Variables in the form in which Zarr and NetCDF store them.
 
 Times get fixed, fine units, and text has no fixed width, so that whatever is appended later fits.
 """
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from decimal import Decimal
 from typing import Any
 
@@ -20,13 +20,19 @@ from bigmix.schema import TIME_ZONE
 from bigmix.storage.results.ledger import PRIVATE
 from bigmix.storage.results.objects import with_readable_times, without_objects
 
+NO_TIME = np.iinfo(np.int64).min
+"""NaT among encoded times."""
+
 _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 # Responsibilities hardly compress, so the fastest codec does as well as any.
 _CODECS = (BloscCodec(cname="lz4", clevel=1, shuffle="shuffle"), Crc32cCodec())
+# Each name is a folder's, and Zarr takes either slash for the step into a group.
+_BAD_NAME = re.compile(r"^(\.|__|$)|[/\\\0\ud800-\udfff]")
+_MOST_NAME_BYTES = 255
 
 
-def json_safe(value: Any) -> Any:
-    """Plain Python values, with text for the numbers and types that JSON lacks."""
+def json_safe(value: object) -> Any:
+    """Turn a value into plain Python ones, with text for the numbers and types that JSON lacks."""
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU":
         value = value.tolist()
     if isinstance(value, dict):
@@ -35,17 +41,150 @@ def json_safe(value: Any) -> Any:
         return [json_safe(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
-    return value if isinstance(value, str | int | float | None) else str(value)
+    if isinstance(value, str | int | float | None):
+        return value
+    return str(value)
 
 
-def _as_text(values: np.ndarray) -> np.ndarray:
-    return np.where(pd.isna(values), "", values).astype(np.dtypes.StringDType())
+# Types that Zarr has
 
 
-def _of_objects(name: str, variable: xr.Variable) -> xr.Variable:
-    """Text or calendar dates. Of a lazy variable, only the first value is looked at."""
-    first = variable[(slice(1),) * variable.ndim].values if variable.chunks else variable.values
-    present = first[~pd.isna(first)]
+def storable(dataset: xr.Dataset) -> xr.Dataset:
+    """Convert the variables to types that Zarr has, and refuse a type or a name that it cannot hold."""
+    plain = with_plain_coordinates(dataset)
+    plain = _with_changed_variables(plain, lambda _, variable: with_readable_times(variable))
+    for name, variable in plain.variables.items():
+        _require_storable(name, variable)
+    return plain
+
+
+def _require_storable(name: Hashable, variable: xr.Variable) -> None:
+    if not isinstance(variable.dtype, np.dtype | pd.StringDtype):
+        raise BigmixError(
+            f"Zarr cannot hold {name!r}, which is of type {variable.dtype}. Convert it to plain numbers, text or "
+            "times without a zone, or drop it."
+        )
+    is_reserved = name in ("zarr.json", PRIVATE)
+    if is_reserved or _BAD_NAME.search(str(name)) or len(str(name).encode()) > _MOST_NAME_BYTES:
+        raise BigmixError(f"Zarr cannot hold a variable named {name!r}. Rename it.")
+
+
+def with_plain_coordinates(dataset: xr.Dataset) -> xr.Dataset:
+    """Make a coordinate of each level of a MultiIndex, and convert pandas' and Arrow's types to ones that Zarr has."""
+    stacked_dims = [dim for dim in dataset.dims if isinstance(dataset.indexes.get(dim), pd.MultiIndex)]
+    for dim in stacked_dims:
+        index = dataset.indexes[dim]
+        levels = {name: _as_plain(index.get_level_values(name), dataset.variables[name]) for name in index.names}
+        dataset = dataset.drop_vars([dim, *levels]).assign_coords(levels)
+
+    dataset = _with_changed_variables(dataset, without_objects)
+    for name, variable in dataset.variables.items():
+        if name in dataset.coords and _has_pandas_type(variable):
+            dataset = dataset.assign_coords({name: _as_plain(variable.to_index(), variable)})
+    return dataset
+
+
+def _with_changed_variables(dataset: xr.Dataset, change: Callable[[str, xr.Variable], xr.Variable]) -> xr.Dataset:
+    """Apply `change` to every variable. One that it gives back as it is keeps its index."""
+    variables = {name: change(str(name), variable) for name, variable in dataset.variables.items()}
+    changed = {name: variable for name, variable in variables.items() if variable is not dataset.variables[name]}
+    return dataset.assign(changed) if changed else dataset
+
+
+def _has_pandas_type(coordinate: xr.Variable) -> bool:
+    """Tell whether it is a list in memory, of an extension type or of objects that are not all text."""
+    if coordinate.ndim != 1 or coordinate.chunks:
+        return False
+    if coordinate.dtype == object:
+        return pd.api.types.infer_dtype(coordinate.values, skipna=False) != "string"
+    return not isinstance(coordinate.dtype, np.dtype)
+
+
+def _as_plain(index: pd.Index, coordinate: xr.Variable) -> xr.Variable:
+    """Convert a coordinate, whose values are `index`, to times, numbers or text. Calendar dates stay as they are."""
+    objects = np.asarray(index, object)
+    if len(objects) and hasattr(objects[0], "calendar"):
+        return coordinate
+
+    values = as_times(index)
+    if values is None:
+        values = _as_exact_numbers(objects)
+    if values is None or values.dtype == object:
+        values = _spelled_out(objects)
+
+    attributes = dict(coordinate.attrs)
+    zone = getattr(index.dtype, "tz", None)
+    if zone:
+        attributes[TIME_ZONE] = zone_name(zone)
+    return xr.Variable(coordinate.dims, values, attributes)
+
+
+def _as_exact_numbers(objects: np.ndarray) -> np.ndarray | None:
+    """Give None unless they are numbers that integers or floats hold exactly."""
+    floats = as_numbers(objects)
+    if floats is None:
+        return None
+    is_present = ~np.isnan(floats)
+
+    if pd.api.types.infer_dtype(objects, skipna=False) in ("integer", "boolean", "floating"):
+        numbers = np.array(objects.tolist())
+        is_same = numbers.astype(object) == objects
+        return numbers if is_same[is_present].all() else None
+
+    # A decimal counts as held if the float is written with the same digits.
+    pairs = zip(objects[is_present], floats[is_present].tolist(), strict=True)
+    are_held = all(abs(nearest) <= 2**53 and exact in (nearest, Decimal(repr(nearest))) for exact, nearest in pairs)
+    return floats if are_held else None
+
+
+def _spelled_out(objects: np.ndarray) -> np.ndarray:
+    if any(isinstance(value, list | dict | np.ndarray) for value in objects):
+        raise BigmixError(f"Zarr and NetCDF cannot hold lists, as in {objects[0]!r}. Write to Parquet, or drop them.")
+    without_gaps = np.where(pd.isna(objects), "", objects)
+    return np.array([str(value) for value in without_gaps], object)
+
+
+# The stored values
+
+
+def encoded(name: str, variable: xr.Variable) -> xr.Variable:
+    """Encode a storable variable. The source's encoding is dropped, since its packing or codecs would ruin a result."""
+    attributes = json_safe(variable.attrs)
+    attributes.pop("_FillValue", None)
+    attributes.pop("missing_value", None)
+    variable = xr.Variable(variable.dims, variable.data if variable.chunks else variable.values, attributes)
+
+    if variable.dtype.kind in "mM":
+        variable = _encoded_times(name, variable)
+    elif variable.dtype.kind == "O":
+        variable = _encoded_objects(name, variable)
+    if variable.dtype.kind in "OU":
+        variable = _encoded_text(variable)
+
+    variable.encoding = {"compressors": _CODECS}
+    if variable.dtype.kind == "i":
+        variable.encoding["fill_value"] = -1  # As `_FillValue`, it would turn labels into floats.
+    return variable
+
+
+def _encoded_times(name: str, variable: xr.Variable) -> xr.Variable:
+    """Encode dates or durations as whole numbers of their unit."""
+    numpy_unit, _ = np.datetime_data(variable.dtype)
+    unit = _UNITS[numpy_unit]
+    variable.attrs = {key: value for key, value in variable.attrs.items() if key not in ("units", "calendar")}
+    if variable.dtype.kind == "m":
+        variable.encoding = {"units": unit, "dtype": np.int64}
+        return xr.coders.CFTimedeltaCoder().encode(variable, name)
+    variable.encoding = {"units": f"{unit} since 1970-01-01", "dtype": np.int64}
+    return xr.coders.CFDatetimeCoder().encode(variable, name)
+
+
+def _encoded_objects(name: str, variable: xr.Variable) -> xr.Variable:
+    """Encode calendar dates, let text pass, and refuse the rest. Of a lazy variable, only the first value is read."""
+    first_cell = (slice(1),) * variable.ndim
+    examples = variable[first_cell].values if variable.chunks else variable.values
+    present = examples[~pd.isna(examples)]
+
     if len(present) and hasattr(present[0], "calendar"):
         variable.encoding = {
             "units": "microseconds since 1970-01-01",
@@ -53,6 +192,7 @@ def _of_objects(name: str, variable: xr.Variable) -> xr.Variable:
             "dtype": np.int64,
         }
         return xr.coders.CFDatetimeCoder().encode(variable, name)
+
     if pd.api.types.infer_dtype(present) not in ("string", "empty"):
         odd = next(value for value in present if not isinstance(value, str))
         raise BigmixError(
@@ -61,88 +201,12 @@ def _of_objects(name: str, variable: xr.Variable) -> xr.Variable:
     return variable
 
 
-def _exact_numbers(objects: np.ndarray, floats: np.ndarray) -> np.ndarray | None:
-    """None if neither integers nor floats hold them."""
-    if pd.api.types.infer_dtype(objects, skipna=False) in ("integer", "boolean", "floating"):
-        numbers = np.array(objects.tolist())
-        return numbers if (numbers.astype(object) == objects)[~np.isnan(floats)].all() else None
-    pairs = zip(objects[~np.isnan(floats)], floats[~np.isnan(floats)].tolist(), strict=True)
-    is_exact = all(abs(near) <= 2**53 and exact in (near, Decimal(repr(near))) for exact, near in pairs)
-    return floats if is_exact else None
+def _encoded_text(variable: xr.Variable) -> xr.Variable:
+    if not variable.chunks:
+        return variable.copy(data=_as_text(variable.values))
+    meta = np.empty((0,) * variable.ndim, np.dtypes.StringDType())
+    return variable.copy(data=variable.data.map_blocks(_as_text, meta=meta))
 
 
-def plain(index: pd.Index, variable: xr.Variable) -> xr.Variable:
-    """A coordinate of one of pandas' types as times, numbers or text."""
-    values = np.asarray(index, object)
-    zone = getattr(index.dtype, "tz", None)
-    if any(hasattr(value, "calendar") for value in values[:1]):
-        return variable
-    if (found := as_times(index)) is None and (found := as_numbers(values)) is not None:
-        found = _exact_numbers(values, found)
-    if found is None or found.dtype == object:
-        if any(isinstance(value, list | dict | np.ndarray) for value in values):
-            raise BigmixError(
-                f"Zarr and NetCDF cannot hold lists, as in {values[0]!r}. Write to Parquet, or drop them."
-            )
-        found = np.array([str(value) for value in np.where(pd.isna(values), "", values)], object)
-    return xr.Variable(variable.dims, found, variable.attrs | ({TIME_ZONE: zone_name(zone)} if zone else {}))
-
-
-def _changed(dataset: xr.Dataset, change: Callable[[str, xr.Variable], xr.Variable]) -> xr.Dataset:
-    variables = {name: change(str(name), variable) for name, variable in dataset.variables.items()}
-    changed = {name: variable for name, variable in variables.items() if variable is not dataset.variables[name]}
-    return dataset.assign(changed) if changed else dataset
-
-
-def with_plain_coordinates(dataset: xr.Dataset) -> xr.Dataset:
-    """With each level of a MultiIndex as a coordinate, and all of those in types that Zarr has."""
-    for dim in [dim for dim in dataset.dims if isinstance(dataset.indexes.get(dim), pd.MultiIndex)]:
-        index = dataset.indexes[dim]
-        levels = {name: plain(index.get_level_values(name), dataset.variables[name]) for name in index.names}
-        dataset = dataset.drop_vars([dim, *levels]).assign_coords(levels)
-    dataset = _changed(dataset, without_objects)
-    for name, variable in dataset.variables.items():
-        is_list = name in dataset.coords and variable.ndim == 1 and not variable.chunks
-        is_text = is_list and variable.dtype == object and pd.api.types.infer_dtype(variable.values, False) == "string"
-        if is_list and not is_text and (variable.dtype == object or not isinstance(variable.dtype, np.dtype)):
-            dataset = dataset.assign_coords({name: plain(variable.to_index(), variable)})
-    return dataset
-
-
-def storable(dataset: xr.Dataset) -> xr.Dataset:
-    dataset = _changed(with_plain_coordinates(dataset), lambda _, variable: with_readable_times(variable))
-    for name, variable in dataset.variables.items():
-        if not isinstance(variable.dtype, np.dtype | pd.StringDtype):
-            raise BigmixError(
-                f"Zarr cannot hold {name!r}, which is of type {variable.dtype}. Convert it to plain numbers, text or "
-                "times without a zone, or drop it."
-            )
-        # Each is a folder's name, and Zarr takes either slash for the step into a group.
-        is_bad = re.search(r"^(\.|__|$)|[/\\\0\ud800-\udfff]", str(name)) or len(str(name).encode()) > 255
-        if is_bad or name in ("zarr.json", PRIVATE):
-            raise BigmixError(f"Zarr cannot hold a variable named {name!r}. Rename it.")
-    return dataset
-
-
-def encoded(name: str, variable: xr.Variable) -> xr.Variable:
-    """Without the source's encoding, whose packing or codecs would ruin a result."""
-    attrs = {
-        key: value for key, value in json_safe(variable.attrs).items() if key not in ("_FillValue", "missing_value")
-    }
-    variable = xr.Variable(variable.dims, variable.data if variable.chunks else variable.values, attrs)
-    if variable.dtype.kind in "mM":
-        unit = _UNITS[np.datetime_data(variable.dtype)[0]]
-        is_date = variable.dtype.kind == "M"
-        variable.attrs = {key: value for key, value in attrs.items() if key not in ("units", "calendar")}
-        variable.encoding = {"units": f"{unit} since 1970-01-01" if is_date else unit, "dtype": np.int64}
-        variable = (xr.coders.CFDatetimeCoder() if is_date else xr.coders.CFTimedeltaCoder()).encode(variable, name)
-    elif variable.dtype.kind == "O":
-        variable = _of_objects(name, variable)
-    if variable.dtype.kind in "OU":
-        meta = np.empty((0,) * variable.ndim, np.dtypes.StringDType())
-        variable = variable.copy(
-            data=variable.data.map_blocks(_as_text, meta=meta) if variable.chunks else _as_text(variable.values)
-        )
-    # As `_FillValue`, -1 would turn labels into floats.
-    variable.encoding = {"compressors": _CODECS} | ({"fill_value": -1} if variable.dtype.kind == "i" else {})
-    return variable
+def _as_text(values: np.ndarray) -> np.ndarray:
+    return np.where(pd.isna(values), "", values).astype(np.dtypes.StringDType())

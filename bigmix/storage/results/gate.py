@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 class Gate:
-    """For the threads of one process. Another process gets a gate of its own, which stays open."""
+    """Counts the threads of one process that are writing. Another process gets a new gate, which stays open."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -19,6 +19,7 @@ class Gate:
 
     @contextmanager
     def entered(self) -> Iterator[None]:
+        """Count this thread in, or cancel its task if the gate is closed."""
         with self._changed:
             if self._is_closed:
                 raise CancelledError
@@ -31,7 +32,7 @@ class Gate:
                 self._changed.notify_all()
 
     def close(self) -> None:
-        """Returns when the last task has left."""
+        """Let no more tasks in, and wait until the last one has left."""
         with self._changed:
             self._is_closed = True
-            self._changed.wait_for(lambda: not self._n_inside)
+            self._changed.wait_for(lambda: self._n_inside == 0)

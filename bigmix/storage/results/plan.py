@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, product
-from typing import Any
+from typing import NamedTuple
 
 import dask.array as da
 import xarray as xr
@@ -13,26 +13,34 @@ from bigmix.blocks.reading import Region
 from bigmix.data.results import before_narrowing
 from bigmix.kernels.memory import Array
 from bigmix.storage.fingerprint import digest, fingerprint, snapshot_of
+from bigmix.storage.location import Document
 from bigmix.storage.results.encoding import json_safe
-from bigmix.storage.results.ledger import Ledger, Written
+from bigmix.storage.results.ledger import Ledger, WrittenFile
 from bigmix.storage.results.objects import require_distinct_as_text
 from bigmix.storage.snapshot import Snapshot
 
 SUMMARISED = "log_density"
+"""The variable that a result's summary is made from."""
 EXACT = "_bigmix_log_density"
 """Its float64 values, where float32 ones are stored."""
 WEIGHTS = "_bigmix_weights"
+"""The rows' weights in the summary."""
+
+Chunks = Mapping[Hashable, tuple[int, ...]]
+"""The lengths of the chunks along some dimensions."""
 
 
 @dataclass(frozen=True)
 class Content:
+    """What a write is to store, in any format."""
+
     results: xr.Dataset
     summarised: xr.Dataset = field(default_factory=xr.Dataset)
-    """Computed for the summary, but not stored."""
+    """What is computed for the summary, but not stored."""
     private: Mapping[str, xr.Dataset] = field(default_factory=dict)
-    """Stored out of readers' sight, by the path of its group."""
+    """What is stored out of readers' sight, by the path of its group."""
     least_chunks: Mapping[Hashable, int] = field(default_factory=dict)
-    """Along a dimension that will grow, since the first write settles the chunks."""
+    """The least length of a chunk along a dimension that will grow, since the first write settles the chunks."""
 
     def __post_init__(self) -> None:
         for name, coordinate in self.results.coords.variables.items():
@@ -40,74 +48,102 @@ class Content:
 
     @property
     def for_summary(self) -> dict[str, xr.Variable]:
-        found = {str(name): array.variable for name, array in self.summarised.items() if array.size}
-        exact = before_narrowing(self.results.variables[SUMMARISED]) if SUMMARISED in self.results else None
-        return found | ({EXACT: exact} if exact is not None and exact.size else {})
+        """The variables that the summary needs beside the stored ones."""
+        variables = {str(name): array.variable for name, array in self.summarised.items() if array.size}
+        if SUMMARISED in self.results:
+            exact = before_narrowing(self.results.variables[SUMMARISED])
+            if exact is not None and exact.size:
+                variables[EXACT] = exact
+        return variables
 
 
 @dataclass(frozen=True)
-class Unit:
-    """The chunks, one of each of some variables, that one task writes."""
+class WriteUnit:
+    """What one task writes: one chunk of each of some variables."""
 
     number: int
     regions: dict[str, Region]
+    """The place of every variable's chunk in the store."""
 
 
-Sink = Callable[[Ledger, Unit, Mapping[str, Array]], list[Written]]
+Sink = Callable[[Ledger, WriteUnit, Mapping[str, Array]], list[WrittenFile]]
 """Stores a unit's values, on a worker, and gives the files."""
 
 
 @dataclass(frozen=True)
-class Part:
-    """Variables that are still to compute, and go the same way."""
+class WriteStream:
+    """Variables that are still to compute, and the sink that stores them."""
 
     lazy: dict[str, xr.Variable]
     sink: Sink
-    offsets: Mapping[Any, int] = field(default_factory=dict)
-    """Where they begin in the store."""
-    shared_chunks: Mapping[Hashable, tuple[int, ...]] | None = None
-    """If every unit needs all the variables. Otherwise those that are cut alike go together, as one task made them."""
+    offsets: Mapping[Hashable, int] = field(default_factory=dict)
+    """Where the variables begin in the store."""
+    shared_chunks: Chunks | None = None
+    """The chunks of the units, if every unit needs all the variables."""
 
-    def units(self, first: int) -> Iterator[tuple[Unit, list[TaskRef]]]:
-        groups: dict[Any, list[str]] = {}
+    def units(self, first_number: int) -> Iterator[tuple[WriteUnit, list[TaskRef]]]:
+        """Give every unit, with the tasks that compute its chunks."""
+        number = first_number
+        for cuts, names in self._groups():
+            edges = {dim: tuple(accumulate(cuts[dim], initial=self.offsets.get(dim, 0))) for dim in cuts}
+            for position in product(*(range(len(lengths)) for lengths in cuts.values())):
+                indexes = dict(zip(cuts, position, strict=True))
+                spans = {dim: slice(edges[dim][index], edges[dim][index + 1]) for dim, index in indexes.items()}
+                regions = {name: self._region(name, spans) for name in names}
+                chunks = [self._chunk(name, indexes) for name in names]
+                yield WriteUnit(number, regions), chunks
+                number += 1
+
+    def _groups(self) -> list[tuple[Chunks, list[str]]]:
+        """Group the variables that are cut alike, since one task made their chunks. Give the cuts, and the names."""
+        groups: dict[tuple[tuple[Hashable, tuple[int, ...]], ...], list[str]] = {}
         for name, variable in sorted(self.lazy.items()):
-            own = variable.chunksizes if self.shared_chunks is None else self.shared_chunks
-            groups.setdefault(tuple((dim, each) for dim, each in own.items() if len(each) > 1), []).append(name)
-        for cuts, names in groups.items():
-            edges = {dim: tuple(accumulate(chunks, initial=self.offsets.get(dim, 0))) for dim, chunks in cuts}
-            dims = {name: self.lazy[name].dims for name in names}
-            for position in product(*(range(len(chunks)) for _, chunks in cuts)):
-                index = dict(zip(edges, position, strict=True))
-                spans = {dim: slice(*edges[dim][i : i + 2]) for dim, i in index.items()}
-                regions = {n: tuple(spans.get(d, slice(self.offsets.get(d), None)) for d in dims[n]) for n in names}
-                keys = [(self.lazy[n].data.name, *(index.get(dim, 0) for dim in dims[n])) for n in names]
-                yield Unit(first, regions), [TaskRef(key) for key in keys]
-                first += 1
+            chunks = variable.chunksizes if self.shared_chunks is None else self.shared_chunks
+            cuts = tuple((dim, lengths) for dim, lengths in chunks.items() if len(lengths) > 1)
+            groups.setdefault(cuts, []).append(name)
+        return [(dict(cuts), names) for cuts, names in groups.items()]
+
+    def _region(self, name: str, spans: Mapping[Hashable, slice]) -> Region:
+        """Along a dimension that is not cut, a chunk reaches from the offset to the end."""
+        return tuple(spans.get(dim, slice(self.offsets.get(dim), None)) for dim in self.lazy[name].dims)
+
+    def _chunk(self, name: str, indexes: Mapping[Hashable, int]) -> TaskRef:
+        variable = self.lazy[name]
+        position = [indexes.get(dim, 0) for dim in variable.dims]
+        return TaskRef((variable.data.name, *position))
 
 
 @dataclass(frozen=True)
 class WritePlan:
-    parts: Sequence[Part]
+    streams: Sequence[WriteStream]
+    """The first holds the results. A table has a second, for its private groups."""
     files: dict[str, bytes]
     """Zarr's documents, and the chunks that are known already, by their paths."""
-    root: dict[str, Any]
+    root: Document
     """The document that describes the whole. It has `attributes`."""
     fingerprint: str | None
-    """Of the values, if their source can be told."""
+    """A digest of the values, if their source can be told."""
     sources: Snapshot
     """The stores and files that the values are read from."""
 
     @property
     def work(self) -> str:
-        """Of the values, and of how their computing is cut up."""
-        cuts = {name: variable.chunks for part in self.parts for name, variable in part.lazy.items()}
-        return digest([self.fingerprint, cuts, self.parts[0].offsets])[:20]
+        """A digest of the values, and of how their computing is cut up. Only the same work can be resumed."""
+        cuts = {name: variable.chunks for stream in self.streams for name, variable in stream.lazy.items()}
+        return digest([self.fingerprint, cuts, self.streams[0].offsets])[:20]
 
 
-def identity(variables: Mapping[str, xr.Variable], eager: Sequence[Array], *facts: Any) -> tuple[str | None, Snapshot]:
-    """The fingerprint and the sources. `eager` holds the values that are in memory, as they are stored."""
+class Provenance(NamedTuple):
+    """Where the values of a plan come from."""
+
+    fingerprint: str | None
+    sources: Snapshot
+
+
+def provenance_of(variables: Mapping[str, xr.Variable], eager: Sequence[Array], *facts: object) -> Provenance:
+    """Identify some variables. `eager` holds the values that are in memory, as they are stored; `facts` are JSON."""
     ordered = sorted(variables.items())
-    arrays = [variable.data for _, variable in ordered if isinstance(variable.data, da.Array)]
+    lazy = [variable.data for _, variable in ordered if isinstance(variable.data, da.Array)]
     described = [(name, variable.dims, variable.shape, json_safe(variable.attrs)) for name, variable in ordered]
-    sources = snapshot_of(arrays)
-    return fingerprint([*arrays, *eager], described, *facts, snapshot=sources), sources
+    sources = snapshot_of(lazy)
+    return Provenance(fingerprint([*lazy, *eager], described, *facts, snapshot=sources), sources)

@@ -16,25 +16,15 @@ from bigmix.errors import BigmixError
 from bigmix.storage.location import Location
 from bigmix.storage.results.ledger import PRIVATE
 from bigmix.storage.results.parquet import parcel
+from bigmix.storage.results.zarr.documents import ROOT
 from bigmix.storage.results.zarr.format import open_group
-from bigmix.storage.results.zarr.plan import ROOT
 
 
 @dataclass(frozen=True)
 class PrivateState:
+    """Reads and removes a result's private nodes by name, in whichever form they are stored."""
+
     result: Location
-
-    def _folder(self, name: str) -> Location:
-        return self.result / PRIVATE / name
-
-    def _parcel(self, name: str) -> Location:
-        return self.result / PRIVATE / f"{name}{parcel.SUFFIX}"
-
-    def _unpacked(self, name: str) -> Store:
-        files = parcel.unpack(self._parcel(name))
-        if files is None:
-            raise BigmixError(f"{self._parcel(name)} is damaged. Put it back, or use overwrite to start again.")
-        return MemoryStore({path: Buffer.from_bytes(content) for path, content in files.items()}, read_only=True)
 
     def names(self) -> list[str]:
         return sorted({name.removesuffix(parcel.SUFFIX) for name in (self.result / PRIVATE).names()})
@@ -48,7 +38,7 @@ class PrivateState:
         return xr.open_zarr(self._unpacked(name), chunks=None, create_default_indexes=False, consolidated=False).load()
 
     def array(self, name: str) -> xr.Variable:
-        """As a Dask array."""
+        """Open an array, with its values in a Dask array."""
         if self._parcel(name).exists():
             array = zarr.open_array(self._unpacked(name), mode="r")
             values = da.from_array(array[...], array.chunks)  # A fingerprint knows an array, but no store in memory.
@@ -60,3 +50,15 @@ class PrivateState:
     def remove(self, name: str) -> None:
         self._folder(name).remove()
         self._parcel(name).remove()
+
+    def _folder(self, name: str) -> Location:
+        return self.result / PRIVATE / name
+
+    def _parcel(self, name: str) -> Location:
+        return self.result / PRIVATE / f"{name}{parcel.SUFFIX}"
+
+    def _unpacked(self, name: str) -> Store:
+        files = parcel.unpack(self._parcel(name))
+        if files is None:
+            raise BigmixError(f"{self._parcel(name)} is damaged. Put it back, or use overwrite to start again.")
+        return MemoryStore({path: Buffer.from_bytes(content) for path, content in files.items()}, read_only=True)

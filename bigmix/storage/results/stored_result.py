@@ -29,24 +29,31 @@ from bigmix.storage.results.private import PrivateState
 _ENDS = "ends"
 _COORDINATES = "coordinates"
 _CHECKSUMS = "checksums"
+_RUN_NAME = re.compile(rf"{_CHECKSUMS}_(?P<start>\d+)_(?P<stop>\d+)")
+_NAME_WITH_LENGTH = re.compile(rf"({FILTER_STATE}|{_ENDS}|{_COORDINATES}|{_CHECKSUMS}_\d+)_\d+")
 _LONGEST_RUN = 2**20
-"""A run is read whole."""
+"""A run of checksums is read whole, so it has at most so many entries."""
 _SHORT_RUN = 2**16
 """A run of fewer entries is written again with the next batch, so that small nights leave no files behind."""
 
 
 def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
-    """How the model or the layout of a stored result differs, given the attributes of both."""
+    """Say how the model or the layout of a stored result differs from a new one's, from the attributes of both."""
     if old.get("bigmix_model_hash") != new["bigmix_model_hash"]:
         return "another model"
-    was = json.loads(old.get("bigmix_layout", "{}"))
-    now = json.loads(new["bigmix_layout"])
-    changes = [f"{key}={was.get(key)!r:.200}, not {now[key]!r:.200}" for key in now if was.get(key) != now[key]]
+
+    old_layout = json.loads(old.get("bigmix_layout", "{}"))
+    new_layout = json.loads(new["bigmix_layout"])
+    changes = [
+        f"{key}={old_layout.get(key)!r:.200}, not {value!r:.200}"
+        for key, value in new_layout.items()
+        if old_layout.get(key) != value
+    ]
     return f"another layout ({'; '.join(changes)})" if changes else None
 
 
 @dataclass(frozen=True)
-class Run:
+class ChecksumRun:
     """Entries along the growing dimension whose checksums are stored together."""
 
     start: int
@@ -57,17 +64,22 @@ class Run:
         return f"{_CHECKSUMS}_{self.start}_{self.stop}"
 
 
-def _runs_up_to(names: Iterable[str], length: int) -> list[Run]:
-    """Those that lead without a gap to the end of the result. A killed append may have left others."""
-    starts: dict[int, int] = {}
+def _runs_up_to(names: Iterable[str], length: int) -> list[ChecksumRun]:
+    """Find the runs that lead without a gap to the end of the result. A killed append may have left others."""
+    earliest_starts: dict[int, int] = {}
     for name in names:
-        if match := re.fullmatch(rf"{_CHECKSUMS}_(\d+)_(\d+)", name):
-            stop = int(match[2])
-            starts[stop] = min(int(match[1]), starts.get(stop, stop))
+        match = _RUN_NAME.fullmatch(name)
+        if match:
+            start = int(match["start"])
+            stop = int(match["stop"])
+            earliest_starts[stop] = min(start, earliest_starts.get(stop, stop))
+
     runs = []
-    while length in starts:
-        runs.append(Run(starts.pop(length), length))
-        length = runs[-1].start
+    stop = length
+    while stop in earliest_starts:
+        start = earliest_starts.pop(stop)
+        runs.append(ChecksumRun(start, stop))
+        stop = start
     return runs[::-1]
 
 
@@ -76,13 +88,13 @@ class Handover:
     """What one append keeps for the next."""
 
     length: int
-    """Of the result, once the batch is in it."""
+    """The length of the result, once the batch is in it."""
     checksums: Checksums
-    """Of the last entries, up to that length."""
+    """The checksums of the last entries, up to that length."""
     notes: Mapping[str, Any]
     ends: Ends | None
     messages: xr.Variable | None
-    """An array's. Those of a table's sequences are part of `ends`."""
+    """The forward messages of an array's sequences. Those of a table's sequences are part of `ends`."""
     coords: xr.Dataset | None
 
     def _ends_group(self) -> xr.Dataset:
@@ -96,16 +108,22 @@ class Handover:
             group[FILTER_STATE] = (SEQUENCE_DIM, "filter_entry"), self.ends.messages
         return group
 
+    def _checksum_arrays(self) -> dict[str, xr.Variable]:
+        arrays = {}
+        first = self.length - len(self.checksums)
+        for start in range(first, self.length, _LONGEST_RUN):
+            run = ChecksumRun(start, min(start + _LONGEST_RUN, self.length))
+            checksums = checksums_between(self.checksums, run.start - first, run.stop - first)
+            arrays[run.name] = xr.Variable((f"entry_from_{start}", "checksum_part"), checksums)
+        return arrays
+
     def groups(self) -> dict[str, xr.Dataset]:
-        """As `Content.private`."""
+        """Give the groups to store, by their paths, as `Content.private` takes them."""
         arrays = {}
         if self.messages is not None:
             arrays[f"{FILTER_STATE}_{self.length}"] = self.messages
-        first = self.length - len(self.checksums)
-        for start in range(first, self.length, _LONGEST_RUN):
-            run = Run(start, min(start + _LONGEST_RUN, self.length))
-            checksums = checksums_between(self.checksums, run.start - first, run.stop - first)
-            arrays[run.name] = xr.Variable((f"entry_from_{start}", "checksum_part"), checksums)
+        arrays |= self._checksum_arrays()
+
         groups = {PRIVATE: xr.Dataset(arrays)} if arrays else {}
         if self.ends is not None or self.notes:
             groups[f"{PRIVATE}/{_ENDS}_{self.length}"] = self._ends_group()
@@ -121,12 +139,14 @@ def remove_other_lengths(location: Location, length: int) -> None:
     in_use = {f"{kind}_{length}" for kind in (FILTER_STATE, _ENDS, _COORDINATES)}
     in_use |= {run.name for run in _runs_up_to(names, length)}
     for name in names:
-        if name not in in_use and re.fullmatch(rf"({FILTER_STATE}|{_ENDS}|{_COORDINATES}|{_CHECKSUMS}_\d+)_\d+", name):
+        if name not in in_use and _NAME_WITH_LENGTH.fullmatch(name):
             private.remove(name)
 
 
 @dataclass(frozen=True)
 class StoredResult:
+    """A committed result that grows along `dim`. Its groups are read when they are first needed."""
+
     location: Location
     format: Extensible
     root: Root
@@ -141,6 +161,7 @@ class StoredResult:
         return self.outline.sizes[self.dim]
 
     def refusal(self, cause: str) -> BigmixError:
+        """Word the refusal of an append. `cause` follows the result's name, and begins with its own punctuation."""
         return BigmixError(f"Cannot append to {self.location}{cause}")
 
     @property
@@ -159,19 +180,17 @@ class StoredResult:
 
     @cached_property
     def coords(self) -> xr.Dataset:
-        """A table of a grid no longer shows the grid, so its coordinates are kept beside it."""
+        """The stored coordinates. A table of a grid no longer shows the grid, so they are kept beside it."""
         if self._has(_COORDINATES):
             return self._group(_COORDINATES)
         if self.format.is_table and len(self.outline.sizes) > 1:
             raise self.refusal(", which an append did not begin. Use overwrite to start again.")
+
         coords = self.dataset.drop_vars(self.outline.variables, errors="ignore")
-        if self.format.is_table:
-            return xr.Dataset(
-                coords={
-                    name: (self.dim, each.data, each.attrs) for name, each in coords.variables.items() if each.ndim == 1
-                }
-            )
-        return coords.set_coords(list(coords.data_vars))
+        if not self.format.is_table:
+            return coords.set_coords(list(coords.data_vars))
+        columns = {name: variable for name, variable in coords.variables.items() if variable.ndim == 1}
+        return xr.Dataset(coords={name: (self.dim, column.data, column.attrs) for name, column in columns.items()})
 
     @cached_property
     def _ends(self) -> xr.Dataset:
@@ -187,6 +206,7 @@ class StoredResult:
 
     @cached_property
     def ends(self) -> Ends | None:
+        """Where each sequence has got to, if the last append kept that."""
         if "id" not in self._ends:
             return None
         times = self._ends["time"].values if "time" in self._ends else None
@@ -194,20 +214,22 @@ class StoredResult:
         return Ends(as_ids(self._ends["id"]), times, messages)
 
     def messages(self) -> xr.Variable | None:
-        """Each of an array's sequences' forward message after the stored steps."""
-        return self._private.array(f"{FILTER_STATE}_{self.length}") if self._has(FILTER_STATE) else None
+        """Open the forward messages that an array's sequences have after the stored steps."""
+        if not self._has(FILTER_STATE):
+            return None
+        return self._private.array(f"{FILTER_STATE}_{self.length}")
 
     @cached_property
-    def _runs(self) -> list[Run]:
+    def _runs(self) -> list[ChecksumRun]:
         return _runs_up_to(self._private.names(), self.length)
 
     @property
     def n_without_checksums(self) -> int:
-        """The first entries have none if a plain `score` or an earlier bigmix stored them."""
+        """The number of first entries that a plain `score` or an earlier bigmix stored, with no checksums."""
         return self._runs[0].start if self._runs else self.length
 
     def checksums_at(self, positions: Integers) -> Array:
-        """The positions are in any order, and none is that of an entry without a checksum."""
+        """Read the checksums of some entries, in any order. All of them must have one."""
         order = np.argsort(positions, kind="stable")
         rising = positions[order]
         checksums = no_checksums(len(positions))
@@ -219,6 +241,7 @@ class StoredResult:
         return checksums
 
     def checksums_to_store(self, of_batch: Checksums) -> Checksums:
+        """Give a batch's checksums, after those of the last stored run if that is short."""
         if not self._runs or self.length - self._runs[-1].start >= _SHORT_RUN:
             return of_batch
         return joined_checksums(self._private.array(self._runs[-1].name).values, of_batch)

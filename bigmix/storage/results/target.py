@@ -3,17 +3,17 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from bigmix.errors import BigmixError
-from bigmix.storage.location import Location, PathLike
+from bigmix.storage.location import Document, Location, PathLike
 from bigmix.storage.results.csv.format import Csv
 from bigmix.storage.results.format import Damage, Format, Root
 from bigmix.storage.results.ledger import PRIVATE, is_being_written
 from bigmix.storage.results.netcdf.format import NetCdf
 from bigmix.storage.results.parquet.format import Parquet
+from bigmix.storage.results.zarr.documents import ROOT
 from bigmix.storage.results.zarr.format import Zarr
-from bigmix.storage.results.zarr.plan import ROOT
 from bigmix.version import VERSION
 
 FORMATS: dict[str, Format] = {".parquet": Parquet(), ".csv": Csv(), ".nc": NetCdf()}
@@ -29,27 +29,32 @@ _OTHER_SUFFIXES = frozenset(
 
 
 def _suffix(path: PathLike | Location) -> str:
-    """Of the name as it was given, even if that is a link."""
+    """Give the suffix of the name as the user wrote it, even if that is a link."""
     name = path.url if isinstance(path, Location) else os.fspath(path).rstrip("/")
-    return os.path.splitext(name)[1].lower()
+    _, suffix = os.path.splitext(name)
+    return suffix.lower()
 
 
 @dataclass(frozen=True)
 class Target:
+    """The place of a result, and its format."""
+
     location: Location
     format: Format
     overwrite: bool
 
     @classmethod
     def to_read(cls, path: PathLike | Location) -> Self:
-        """The suffix chooses the format. But Zarr once went under any name, and such a store stays what it is."""
+        """Choose the format by the suffix. But a Zarr result may have any name, and stays what it is."""
         location = Location.of(path)
-        named = FORMATS.get(_suffix(path))
-        return cls(location, named if named and not Zarr().root(location) else Zarr(), False)
+        named_format = FORMATS.get(_suffix(path))
+        if named_format is None or Zarr().root(location):
+            return cls(location, Zarr(), overwrite=False)
+        return cls(location, named_format, overwrite=False)
 
     @classmethod
     def of(cls, path: PathLike | Location, overwrite: bool = False) -> Self:
-        """To write to."""
+        """Check a path that is to be written, and choose its format."""
         location = Location.of(path)
         location.require_no_file_above()
         suffix = _suffix(path)
@@ -58,10 +63,11 @@ class Target:
                 f"Cannot write {location}: bigmix does not write {suffix} files. "
                 "End the name in .zarr, .parquet, .csv or .nc."
             )
-        kind = FORMATS.get(suffix, Zarr()) if overwrite else cls.to_read(path).format
-        return cls(location, kind, overwrite)
+        result_format = FORMATS.get(suffix, Zarr()) if overwrite else cls.to_read(path).format
+        return cls(location, result_format, overwrite)
 
     def root(self) -> Root | None:
+        """Read the root of the result that is there, if any. Refuse one that a later bigmix wrote."""
         root = self.format.root(self.location)
         version = root["attributes"].get("bigmix_format_version", 1) if root else 1
         if version not in range(1, self.format.version + 1):
@@ -70,53 +76,64 @@ class Target:
             )
         return root
 
-    def _damaged(self, damage: Damage) -> BigmixError:
-        remedy = "Move away what does not belong" if damage.has_foreign_files else "Put back what it has lost"
-        return BigmixError(
-            f"The result {self.location} is damaged: it {damage.cause}. {remedy}, or use overwrite to make it again."
-        )
-
-    def require_whole(self, root: Root, *, is_quick: bool = False) -> None:
-        if damage := self.format.damage(self.location, root, is_quick=is_quick):
-            raise self._damaged(damage)
-
     def root_to_extend(self) -> Root | None:
+        """Read the root as `root` does, and refuse a result that is damaged."""
         root = self.root()
         if root is not None:
             self.require_whole(root, is_quick=True)
         return root
 
+    def require_whole(self, root: Root, *, is_quick: bool = False) -> None:
+        damage = self.format.damage(self.location, root, is_quick=is_quick)
+        if damage:
+            raise self._damaged(damage)
+
     def refusal(self, cause: str = "from another model, other options or other input") -> str:
         return f"{self.location} already holds a result {cause}. Use overwrite to replace it."
 
-    def _require_free(self) -> None:
-        """Of a place with no root of this format."""
-        place = self.location
-        if place.is_vacant() or Zarr().root(place):
-            return
-        if (place / PRIVATE).exists() and not (place / ROOT).exists():
-            if self.overwrite or is_being_written(place):
-                return
-            raise self._damaged(Damage("lacks the file that describes it"))
-        raise BigmixError(f"{place} exists and is not a bigmix result, so it is never replaced. Choose another path.")
-
     def require_replaceable(
-        self, fingerprint: str | None, refusal: Callable[[dict[str, Any]], str] | None = None
+        self, fingerprint: str | None, refusal: Callable[[Document], str] | None = None
     ) -> Root | None:
-        """Refuse a path that holds anything else. Gives the root of a result that is this one already, and is whole.
+        """Refuse a path that holds anything else. Give the root of a result that is this one already, and is whole.
 
         `refusal` makes the message for another result, from that result's attributes.
         """
         root = self.root()
         if root is None:
             self._require_free()
-        elif fingerprint is not None and root["attributes"].get("bigmix_fingerprint") == fingerprint:
+            return None
+
+        if fingerprint is not None and root["attributes"].get("bigmix_fingerprint") == fingerprint:
             damage = self.format.damage(self.location, root)
             if damage is None:
                 return root
             if damage.has_foreign_files and not self.overwrite:  # Making it again would delete them.
                 raise self._damaged(damage)
-        elif not self.overwrite and (self.format.keeps_attributes or fingerprint is None):
-            plain = self.refusal() if fingerprint else self.refusal("that may be of other input")
-            raise BigmixError(refusal(root["attributes"]) if refusal else plain)
-        return None
+            return None
+
+        # A file with no room for a fingerprint is compared with the new one, once that is written.
+        is_compared_later = fingerprint is not None and not self.format.keeps_attributes
+        if self.overwrite or is_compared_later:
+            return None
+        if refusal:
+            raise BigmixError(refusal(root["attributes"]))
+        raise BigmixError(self.refusal() if fingerprint else self.refusal("that may be of other input"))
+
+    def _require_free(self) -> None:
+        """Refuse a place with no root of this format, unless it is vacant or holds something of bigmix's."""
+        place = self.location
+        if place.is_vacant() or Zarr().root(place):
+            return
+        is_result_without_root = (place / PRIVATE).exists() and not (place / ROOT).exists()
+        if not is_result_without_root:
+            raise BigmixError(
+                f"{place} exists and is not a bigmix result, so it is never replaced. Choose another path."
+            )
+        if not (self.overwrite or is_being_written(place)):
+            raise self._damaged(Damage("lacks the file that describes it"))
+
+    def _damaged(self, damage: Damage) -> BigmixError:
+        remedy = "Move away what does not belong" if damage.has_foreign_files else "Put back what it has lost"
+        return BigmixError(
+            f"The result {self.location} is damaged: it {damage.cause}. {remedy}, or use overwrite to make it again."
+        )

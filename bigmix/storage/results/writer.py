@@ -13,186 +13,21 @@ import xarray as xr
 from bigmix.data.tables import as_results
 from bigmix.errors import BigmixError, BusyError
 from bigmix.schema import EXACT_COLUMNS
+from bigmix.storage import moves
 from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import Location, PathLike
 from bigmix.storage.lock import Confirm, locked
-from bigmix.storage.results.chunk_tasks import Progress, Summary, added, write_chunks
+from bigmix.storage.results.chunk_tasks import Progress, write_chunks
 from bigmix.storage.results.encoding import json_safe
 from bigmix.storage.results.format import BATCH_STAGE, STAGE, Format, Root, require_extensible
 from bigmix.storage.results.ledger import Ledger
 from bigmix.storage.results.plan import Content, WritePlan
+from bigmix.storage.results.summary import Summary, added, summary_of
 from bigmix.storage.results.target import Target
 from bigmix.version import VERSION
 
 _ASIDE = "replaced"
-
-
-class Publication(NamedTuple):
-    summary: Summary
-    """Of the whole result."""
-    was_written: bool
-    """False if it was all there already."""
-    batch: Summary | None = None
-    """The summary of what extended an earlier result."""
-
-
-def summary_of(attributes: dict[str, Any]) -> Summary:
-    stored = json.loads(attributes.get("bigmix_summary", "{}"))
-    return {key: float(value) if isinstance(value, str) else value for key, value in stored.items()}
-
-
-def _root_of(kind: Format, plan: WritePlan, summary: Summary, fingerprint: str | None) -> Root:
-    attributes = {
-        **plan.root["attributes"],
-        "bigmix_format": "result",
-        "bigmix_format_version": kind.version,
-        "bigmix_version": VERSION,
-        "bigmix_fingerprint": fingerprint or "",
-        "bigmix_summary": json.dumps(json_safe(summary)),
-    }
-    return {**plan.root, "attributes": attributes}
-
-
-def _checksum(file: Location) -> bytes:
-    with file.open() as stream:
-        return hashlib.file_digest(stream, "sha256").digest()
-
-
-def _identified(plan: WritePlan) -> WritePlan:
-    """Work whose source cannot be told is never taken for the same."""
-    return plan if plan.fingerprint else replace(plan, fingerprint=uuid.uuid4().hex)
-
-
-@contextmanager
-def undone_if_refused(discard: Callable[[], None]) -> Iterator[None]:
-    """A rerun would be refused again, so there is nothing to keep for it. But a busy output is another run's."""
-    try:
-        yield
-    except BigmixError as error:
-        if not isinstance(error, BusyError):
-            discard()
-        raise
-
-
-@dataclass(frozen=True)
-class Writer:
-    """Writes to one target, whose lock is held."""
-
-    target: Target
-    confirm: Confirm
-    progress: Progress | None = None
-    approve: Callable[[Summary], None] = lambda _: None
-    """Raises to keep a batch from being published."""
-
-    def _fill(self, plan: WritePlan, ledger: Ledger, discard: Callable[[], None]) -> Summary:
-        """Store every chunk that is not yet there, and check all that must hold before a commit."""
-        if not ledger.is_open():
-            ledger.open()
-        with plan.sources.watching(discard):
-            summary = write_chunks(plan, ledger, self.progress)
-        self.approve(summary)
-        self.confirm()
-        return summary
-
-    def restore(self) -> None:
-        """Put back a result that a killed run had moved aside."""
-        place = self.target.location
-        if place.is_local and place.beside(_ASIDE).exists() and not place.exists():
-            place.beside(_ASIDE).rename(place)
-
-    def _remove_neighbours(self, keep: Location | None = None) -> None:
-        place = self.target.location
-        place.beside(_ASIDE).remove()
-        for stage in [*place.neighbours(STAGE), *place.neighbours(BATCH_STAGE)]:
-            if stage != keep:
-                stage.remove()
-
-    def tidy(self) -> None:
-        """Remove what this run and earlier ones have left in the result, and beside it."""
-        self.target.format.tidy(self.target.location)
-        self._remove_neighbours()
-
-    def _discard_batch(self) -> None:
-        self.tidy()
-        require_extensible(self.target.format).remove_uncommitted(self.target.location)
-
-    def _move_into_place(self, finished: Location, work: str) -> bool:
-        """Whether it was needed. A file that keeps no fingerprint shows only now if it is this result."""
-        place = self.target.location
-        if not (self.target.format.keeps_attributes or self.target.overwrite) and self.target.root():
-            if _checksum(finished) != _checksum(place):
-                self.tidy()
-                raise BigmixError(self.target.refusal())
-            return False
-        if not place.is_local:
-            if finished != place:
-                self.target.format.upload(finished, place, work)
-        elif finished.is_folder():
-            finished.move_folder(place, place.beside(_ASIDE))
-        else:
-            replaced = place.beside(_ASIDE) if place.is_folder() else place
-            if replaced != place:
-                place.rename(replaced)
-            finished.move_file(place, like=replaced)
-        return True
-
-    def publish(self, plan: WritePlan) -> Publication:
-        kind = self.target.format
-        place = self.target.location
-        fingerprint = plan.fingerprint
-        plan = _identified(plan)
-        self.restore()
-        root = self.target.require_replaceable(fingerprint)
-        if root is not None:
-            plan.sources.require_unchanged()
-            self.tidy()
-            return Publication(summary_of(root["attributes"]), was_written=False)
-
-        self._remove_neighbours(keep=place.beside(f"{STAGE}{plan.work}"))
-        ledger = kind.stage(place, plan.work)
-        try:
-            with undone_if_refused(ledger.discard_store):
-                summary = self._fill(plan, ledger, ledger.discard_store)
-        except Exception:
-            if fingerprint is None:  # No rerun could go on from it.
-                self._remove_neighbours()
-            raise
-        root = _root_of(kind, plan, summary, fingerprint)
-        root["attributes"][EXACT_COLUMNS] = 1
-        with undone_if_refused(ledger.discard_store):
-            finished = kind.finish(plan, ledger, root)
-        was_written = self._move_into_place(finished, plan.work)
-        self.tidy()
-        return Publication(summary, was_written)
-
-    def extend(self, plan: WritePlan) -> Publication:
-        """Carry out a format's `plan_extension`."""
-        kind = require_extensible(self.target.format)
-        plan = _identified(plan)
-        ledger = kind.stage_extension(self.target.location, plan.work)
-        self._remove_neighbours(keep=ledger.store)
-        with undone_if_refused(self._discard_batch):
-            of_batch = self._fill(plan, ledger, self.tidy)
-        summary = added([summary_of(plan.root["attributes"]), of_batch])
-        kind.commit_extension(plan, ledger, _root_of(kind, plan, summary, None), self.target.location)
-        return Publication(summary, was_written=True, batch=of_batch)
-
-
-def open_result(path: PathLike | Location, **reading: Any) -> xr.Dataset:
-    """A table of ours with its attributes and its variables as they were, or anything else as an input."""
-    target = Target.to_read(path)
-    root = target.format.root(target.location)
-    if root is not None and not target.location.is_on_web:
-        with suppress(PermissionError):  # A reader may have the right to get objects, and none to list them.
-            target.require_whole(root)
-    if root is not None and target.format.is_table and not any(reading.values()):
-        return target.format.open(target.location)
-    return open_input(path, **reading)
-
-
-def require_apart(target: Target, plan: WritePlan) -> None:
-    for source in plan.sources.locations:
-        target.location.require_apart(source)
+"""The suffix of the hidden neighbour where an old result waits while the new one takes its name."""
 
 
 def write(results: xr.Dataset | xr.DataArray, path: PathLike, *, overwrite: bool = False) -> None:
@@ -211,3 +46,187 @@ def write(results: xr.Dataset | xr.DataArray, path: PathLike, *, overwrite: bool
     require_apart(target, plan)
     with locked(target.location) as confirm:
         Writer(target, confirm).publish(plan)
+
+
+def open_result(path: PathLike | Location, **reading: Any) -> xr.Dataset:
+    """Open a table that bigmix wrote with its attributes and variables as they were, and anything else as an input."""
+    target = Target.to_read(path)
+    root = target.format.root(target.location)
+    if root is None:
+        return open_input(path, **reading)
+
+    if not target.location.is_on_web:
+        with suppress(PermissionError):  # A reader may have the right to get objects, and none to list them.
+            target.require_whole(root)
+    if target.format.is_table and not any(reading.values()):
+        return target.format.open(target.location)
+    return open_input(path, **reading)
+
+
+def require_apart(target: Target, plan: WritePlan) -> None:
+    """Refuse to write over anything that the plan reads."""
+    for source in plan.sources.locations:
+        target.location.require_apart(source)
+
+
+@contextmanager
+def undone_if_refused(discard: Callable[[], None]) -> Iterator[None]:
+    """Call `discard` after a refusal, since a rerun would be refused again. But a busy output is another run's."""
+    try:
+        yield
+    except BigmixError as error:
+        if not isinstance(error, BusyError):
+            discard()
+        raise
+
+
+class Publication(NamedTuple):
+    """The outcome of a write."""
+
+    summary: Summary
+    """The totals of the whole result."""
+    was_written: bool
+    """False if it was all there already."""
+    batch: Summary | None = None
+    """The totals of the new rows, if they extended an earlier result."""
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Writes to one target, whose lock is held."""
+
+    target: Target
+    confirm: Confirm
+    progress: Progress | None = None
+    approve: Callable[[Summary], None] = lambda _: None
+    """Raises to keep a batch from being published."""
+
+    def publish(self, plan: WritePlan) -> Publication:
+        """Write a whole result, unless it is there already."""
+        self.restore()
+        stored_root = self.target.require_replaceable(plan.fingerprint)
+        if stored_root is not None:
+            plan.sources.require_unchanged()
+            self.tidy()
+            return Publication(summary_of(stored_root["attributes"]), was_written=False)
+
+        result_format = self.target.format
+        place = self.target.location
+        work = _work_of(plan)
+        self._remove_neighbours(keep=place.beside(f"{STAGE}{work}"))
+        ledger = result_format.stage(place, work)
+        try:
+            with undone_if_refused(ledger.discard_store):
+                summary = self._fill(plan, ledger, discard=ledger.discard_store)
+        except Exception:
+            if plan.fingerprint is None:  # No rerun could go on from it.
+                self._remove_neighbours()
+            raise
+
+        root = _new_root(result_format, plan, summary, plan.fingerprint)
+        root["attributes"][EXACT_COLUMNS] = 1
+        with undone_if_refused(ledger.discard_store):
+            finished = result_format.finish(plan, ledger, root)
+
+        is_new = not self._is_stored_already(finished)
+        if is_new:
+            self._move_into_place(finished, work)
+        self.tidy()
+        return Publication(summary, was_written=is_new)
+
+    def extend(self, plan: WritePlan) -> Publication:
+        """Add a batch to the stored result. The plan is from the format's `plan_extension`."""
+        result_format = require_extensible(self.target.format)
+        place = self.target.location
+        ledger = result_format.stage_extension(place, _work_of(plan))
+        self._remove_neighbours(keep=ledger.store)
+        with undone_if_refused(self._discard_batch):
+            batch_summary = self._fill(plan, ledger, discard=self.tidy)
+
+        summary = added([summary_of(plan.root["attributes"]), batch_summary])
+        root = _new_root(result_format, plan, summary, fingerprint=None)
+        result_format.commit_extension(plan, ledger, root, place)
+        return Publication(summary, was_written=True, batch=batch_summary)
+
+    def restore(self) -> None:
+        """Put back a result that a killed run had moved aside."""
+        place = self.target.location
+        aside = place.beside(_ASIDE)
+        if place.is_local and aside.exists() and not place.exists():
+            moves.rename(aside, place)
+
+    def tidy(self) -> None:
+        """Remove what this run and earlier ones have left in the result, and beside it."""
+        self.target.format.tidy(self.target.location)
+        self._remove_neighbours()
+
+    def _fill(self, plan: WritePlan, ledger: Ledger, discard: Callable[[], None]) -> Summary:
+        """Store every chunk that is not yet there, and check all that must hold before a commit.
+
+        `discard` removes those chunks if the input changes meanwhile.
+        """
+        if not ledger.is_open():
+            ledger.open()
+        with plan.sources.watching(discard):
+            summary = write_chunks(plan, ledger, self.progress)
+        self.approve(summary)
+        self.confirm()
+        return summary
+
+    def _is_stored_already(self, finished: Location) -> bool:
+        """Compare the new file with a stored one that has no room for a fingerprint, and refuse if they differ."""
+        if self.target.format.keeps_attributes or self.target.overwrite or not self.target.root():
+            return False
+        if _checksum(finished) != _checksum(self.target.location):
+            self.tidy()
+            raise BigmixError(self.target.refusal())
+        return True
+
+    def _move_into_place(self, finished: Location, work: str) -> None:
+        place = self.target.location
+        aside = place.beside(_ASIDE)
+        if not place.is_local:
+            if finished != place:
+                self.target.format.upload(finished, place, work)
+        elif finished.is_folder():
+            moves.move_folder(finished, place, aside)
+        elif place.is_folder():  # A file cannot replace a folder in one step.
+            moves.rename(place, aside)
+            moves.move_file(finished, place, like=aside)
+        else:
+            moves.move_file(finished, place)
+
+    def _remove_neighbours(self, keep: Location | None = None) -> None:
+        place = self.target.location
+        place.beside(_ASIDE).remove()
+        for stage in [*place.neighbours(STAGE), *place.neighbours(BATCH_STAGE)]:
+            if stage != keep:
+                stage.remove()
+
+    def _discard_batch(self) -> None:
+        self.tidy()
+        require_extensible(self.target.format).remove_uncommitted(self.target.location)
+
+
+def _work_of(plan: WritePlan) -> str:
+    """Name the work of one write. If its source cannot be told, the name is random, so that no rerun resumes it."""
+    if plan.fingerprint:
+        return plan.work
+    return replace(plan, fingerprint=uuid.uuid4().hex).work
+
+
+def _new_root(result_format: Format, plan: WritePlan, summary: Summary, fingerprint: str | None) -> Root:
+    attributes = {
+        **plan.root["attributes"],
+        "bigmix_format": "result",
+        "bigmix_format_version": result_format.version,
+        "bigmix_version": VERSION,
+        "bigmix_fingerprint": fingerprint or "",
+        "bigmix_summary": json.dumps(json_safe(summary)),
+    }
+    return {**plan.root, "attributes": attributes}
+
+
+def _checksum(file: Location) -> bytes:
+    with file.open() as stream:
+        return hashlib.file_digest(stream, "sha256").digest()

@@ -8,73 +8,76 @@ sizes, so the commit that changes those also chooses it.
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from bigmix.errors import listing
 from bigmix.storage.fingerprint import digest
 from bigmix.storage.growth import chunk_position
-from bigmix.storage.location import Location
+from bigmix.storage.location import Document, Location
 from bigmix.storage.results.format import Damage, Root
 from bigmix.storage.results.ledger import PRIVATE
-from bigmix.storage.results.zarr.plan import ROOT
+from bigmix.storage.results.zarr.documents import ROOT, arrays_in, is_within_shape, sizes_of
 
 _PREFIX = "inventory_"
-Document = Mapping[str, Any]
 
 
-def _arrays(root: Root) -> dict[str, Document]:
-    documents = root["consolidated_metadata"]["metadata"]
-    return {name: document for name, document in documents.items() if "shape" in document and "/" not in name}
+def take_inventory(store: Location, root: Root, planned_paths: Iterable[str]) -> dict[str, bytes]:
+    """Describe a store that lacks only its root, and give the inventory's file by its path.
 
-
-def _name(root: Root) -> str:
-    sizes: dict[str, int] = {}
-    for array in _arrays(root).values():
-        sizes.update(zip(map(str, array.get("dimension_names") or ()), array["shape"], strict=False))
-    return f"{_PREFIX}{digest(sizes)[:12]}"
-
-
-def _chunk_counts(sizes: Mapping[str, int], arrays: Mapping[str, Document]) -> Counter[str]:
-    """An empty file is no chunk, and nor is one that an unfinished append has left beyond the array's shape."""
-    counts: Counter[str] = Counter()
-    for path, size in sizes.items():
-        name, _, key = path.partition("/")
-        position = chunk_position(key)
-        if size and name in arrays and position is not None:
-            chunks = arrays[name]["chunk_grid"]["configuration"]["chunk_shape"]
-            axes = zip(position, chunks, arrays[name]["shape"], strict=False)
-            counts[name] += all(index * chunk < length for index, chunk, length in axes)
-    return counts
-
-
-def inventory(store: Location, root: Root, planned_files: Iterable[str]) -> dict[str, bytes]:
-    """The file that describes a store which lacks only its root. Of the private groups, it has this commit's."""
-    sizes = store.sizes()
-    groups = {path.split("/")[1] for path in planned_files if path.startswith(f"{PRIVATE}/") and path.count("/") > 1}
+    Of the private groups, it lists those in which this commit has planned files.
+    """
+    file_sizes = store.sizes()
+    in_groups = [path for path in planned_paths if path.startswith(f"{PRIVATE}/") and path.count("/") > 1]
+    groups = {path.split("/")[1] for path in in_groups}
     prefixes = tuple(f"{PRIVATE}/{group}/" for group in groups)
-    private = {path: size for path, size in sizes.items() if path.startswith(prefixes) and "/." not in path}
-    attributes = {"chunks": _chunk_counts(sizes, _arrays(root)), "private_files": private}
+    private_files = {path: size for path, size in file_sizes.items() if path.startswith(prefixes) and "/." not in path}
+
+    attributes = {"chunks": _chunk_counts(file_sizes, _public_arrays(root)), "private_files": private_files}
     document = {"attributes": attributes, "zarr_format": 3, "node_type": "group"}
-    return {f"{PRIVATE}/{_name(root)}/{ROOT}": json.dumps(document, sort_keys=True).encode()}
+    return {f"{PRIVATE}/{_inventory_name(root)}/{ROOT}": json.dumps(document, sort_keys=True).encode()}
 
 
-def damage(store: Location, root: Root) -> Damage | None:
-    """A result of an earlier bigmix has no inventory until its next append."""
-    document = (store / PRIVATE / _name(root) / ROOT).read_json()
+def find_damage(store: Location, root: Root) -> Damage | None:
+    """Check a store against its inventory. A result of an earlier bigmix has none until its next append."""
+    document = (store / PRIVATE / _inventory_name(root) / ROOT).read_json()
     if document is None:
         return None
-    sizes = store.sizes()
-    arrays = _arrays(root)
-    counts = _chunk_counts(sizes, arrays)
-    listed = document["attributes"]["chunks"]
-    lost = {name: count - counts[name] for name, count in listed.items() if name in arrays and counts[name] < count}
-    if lost:
-        return Damage(f"lacks {sum(lost.values()):,} of the chunks of {listing(list(lost))}")
-    lost_files = [path for path, size in document["attributes"]["private_files"].items() if sizes.get(path) != size]
-    return Damage(f"lacks all or part of {listing(lost_files)}") if lost_files else None
+    inventory = document["attributes"]
+
+    file_sizes = store.sizes()
+    arrays = _public_arrays(root)
+    counts = _chunk_counts(file_sizes, arrays)
+    expected = Counter({name: count for name, count in inventory["chunks"].items() if name in arrays})
+    lost_chunks = expected - counts
+    if lost_chunks:
+        return Damage(f"lacks {lost_chunks.total():,} of the chunks of {listing(list(lost_chunks))}")
+
+    lost_files = [path for path, size in inventory["private_files"].items() if file_sizes.get(path) != size]
+    if lost_files:
+        return Damage(f"lacks all or part of {listing(lost_files)}")
+    return None
 
 
 def remove_other_inventories(store: Location, root: Root) -> None:
     for name in (store / PRIVATE).names():
-        if name.startswith(_PREFIX) and name != _name(root):
+        if name.startswith(_PREFIX) and name != _inventory_name(root):
             (store / PRIVATE / name).remove()
+
+
+def _public_arrays(root: Root) -> dict[str, Document]:
+    return {path: array for path, array in arrays_in(root).items() if "/" not in path}
+
+
+def _inventory_name(root: Root) -> str:
+    sizes = {str(dim): size for dim, size in sizes_of(_public_arrays(root).values()).items()}
+    return f"{_PREFIX}{digest(sizes)[:12]}"
+
+
+def _chunk_counts(file_sizes: Mapping[str, int], arrays: Mapping[str, Document]) -> Counter[str]:
+    """Count each array's chunks. An empty file is none, nor is one that an unfinished append left beyond the shape."""
+    counts: Counter[str] = Counter()
+    for path, size in file_sizes.items():
+        name, _, key = path.partition("/")
+        position = chunk_position(key)
+        if size and name in arrays and position is not None:
+            counts[name] += int(is_within_shape(position, arrays[name]))
+    return counts

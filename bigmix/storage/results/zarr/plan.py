@@ -1,4 +1,8 @@
-"""What a Dataset will be in Zarr."""
+"""What a Dataset will be in Zarr.
+
+xarray writes a template of it into memory: the documents, and the values that are known already. The lazy values are
+left to the workers.
+"""
 
 import json
 import warnings
@@ -21,116 +25,168 @@ from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
 from bigmix.storage.location import Sync
 from bigmix.storage.results.encoding import encoded, json_safe, storable
-from bigmix.storage.results.ledger import PRIVATE, Ledger, Written
-from bigmix.storage.results.plan import Content, Part, Unit, WritePlan, identity
+from bigmix.storage.results.ledger import PRIVATE, Ledger, WrittenFile
+from bigmix.storage.results.plan import Content, WritePlan, WriteStream, WriteUnit, provenance_of
+from bigmix.storage.results.zarr.documents import ROOT
 
-ROOT = "zarr.json"
-
-# Coordinates get chunks of at least the first length, so that they have room to grow.
-_COORDINATE_CHUNKS = (1024, 2**20)
+_SHORTEST_COORDINATE_CHUNK = 1024
+"""It gives a short coordinate room to grow."""
+_LONGEST_COORDINATE_CHUNK = 2**20
 
 
 @dataclass(frozen=True)
 class ZarrSink:
+    """Stores chunks in the arrays' folders."""
+
     metadata: Mapping[str, Any]
-    """Zarr's metadata object of each variable that is stored."""
+    """Zarr's metadata object, whose class is not public, for each variable that is stored."""
 
-    def _write_chunk(self, ledger: Ledger, name: str, region: Region, values: Array) -> Written:
-        """Zarr only encodes it, in memory. So a chunk that holds committed rows is replaced whole, and synced first."""
-        encoded_chunks: dict[str, AnyBuffer] = {}
-        path = StorePath(MemoryStore(encoded_chunks))
-        array = zarr.Array(zarr.AsyncArray(self.metadata[name], path, {"write_empty_chunks": True}))
-        places = [divmod(span.start or 0, length) for span, length in zip(region, array.chunks, strict=True)]
-        key = array.metadata.encode_chunk_key(tuple(index for index, _ in places))
-        file = ledger.store / name / key
-        if any(offset for _, offset in places):
-            with suppress(FileNotFoundError):  # Zarr leaves out a chunk that holds only its fill value.
-                encoded_chunks[key] = Buffer.from_bytes(file.read())
-        array[region] = values
-        (chunk,) = encoded_chunks.values()
-        file.write(chunk.as_numpy_array().data, sync=Sync.CONTENT, like=ledger.store / ROOT)
-        return ledger.written(file, len(chunk))
-
-    def __call__(self, ledger: Ledger, unit: Unit, values: Mapping[str, Array]) -> list[Written]:
+    def __call__(self, ledger: Ledger, unit: WriteUnit, values: Mapping[str, Array]) -> list[WrittenFile]:
         names = sorted(values.keys() & self.metadata.keys())
         return [self._write_chunk(ledger, name, unit.regions[name], values[name]) for name in names]
 
+    def _write_chunk(self, ledger: Ledger, name: str, region: Region, values: Array) -> WrittenFile:
+        """Have Zarr encode a chunk in memory, so that one with committed rows is replaced whole, and synced first."""
+        memory: dict[str, AnyBuffer] = {}
+        path = StorePath(MemoryStore(memory))
+        array = zarr.Array(zarr.AsyncArray(self.metadata[name], path, {"write_empty_chunks": True}))
 
-def _chunked(variable: xr.Variable, least: Mapping[Hashable, int]) -> xr.Variable:
-    if variable.chunks and variable.size:
-        # Two tasks that shared a stored chunk would lose values, so each gets whole ones.
-        chunks = tuple(max(least.get(dim, 1), *each) for dim, each in variable.chunksizes.items())
-        variable = variable.copy(data=variable.data.rechunk(chunks))
-        variable.encoding["chunks"] = chunks
-        return variable
-    variable = variable.compute()
-    if variable.ndim > 1 and least.keys() & variable.dims:
-        variable.encoding["chunks"] = tuple(max(size, least.get(dim, 1)) for dim, size in variable.sizes.items())
-    elif variable.ndim == 1:
-        shortest = max(_COORDINATE_CHUNKS[0], least.get(variable.dims[0], 1))
-        variable.encoding["chunks"] = (min(max(variable.size, shortest), _COORDINATE_CHUNKS[1]),)
-    return variable
+        starts = [span.start or 0 for span in region]
+        position = tuple(start // length for start, length in zip(starts, array.chunks, strict=True))
+        key = array.metadata.encode_chunk_key(position)
+        file = ledger.store / name / key
 
+        follows_stored_values = any(start % length for start, length in zip(starts, array.chunks, strict=True))
+        if follows_stored_values:
+            with suppress(FileNotFoundError):  # Zarr leaves out a chunk that holds only its fill value.
+                memory[key] = Buffer.from_bytes(file.read())
+        array[region] = values
 
-def _template(
-    dataset: xr.Dataset, store: MemoryStore, group: str | None, least: Mapping[Hashable, int]
-) -> dict[str, xr.Variable]:
-    """Store all but the lazy values, and give the lazy variables by their paths."""
-    variables = {
-        str(name): _chunked(encoded(str(name), variable), least) for name, variable in dataset.variables.items()
-    }
-    # A list of coordinates is stored with spaces between, so a name with one is kept as a variable.
-    names = {str(name) for name in dataset.coords if [str(name)] == str(name).split() or name in dataset.dims}
-    coords = xr.Coordinates({name: each for name, each in variables.items() if name in names}, indexes={})
-    template = xr.Dataset(
-        {name: each for name, each in variables.items() if name not in names}, coords, json_safe(dataset.attrs)
-    )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", zarr.errors.ZarrUserWarning)
-        warnings.simplefilter("ignore", zarr.errors.UnstableSpecificationWarning)
-        # A chunk that is left out could not be told from one that is lost.
-        options: dict[str, Any] = {"zarr_format": 3, "write_empty_chunks": True}
-        template.to_zarr(store, group=group, compute=False, consolidated=group is None, **options)
-    return {f"{group}/{name}" if group else name: each for name, each in variables.items() if each.chunks}
-
-
-def _require_round_trip(results: xr.Dataset, store: MemoryStore) -> None:
-    unusual = [name for name, c in results.coords.items() if c.dtype.kind not in "biuf" and not c.chunks]
-    # Nanoseconds, xarray's default, do not reach far dates.
-    units = {name: np.datetime_data(c.dtype)[0] for name, c in results.coords.items() if c.dtype.kind == "M"}
-    decoders: Any = {name: xr.coders.CFDatetimeCoder(time_unit=unit) for name, unit in units.items()}  # type: ignore[arg-type]
-    stored = xr.open_zarr(store, chunks=None, decode_times=decoders) if unusual else results
-    for name in unusual:
-        found = stored.variables[name].values
-        given = results.variables[name].values
-        if not ((found == given) | (pd.isna(found) & pd.isna(given))).all():
-            raise BigmixError(
-                f"The coordinate {name!r} would not come back from Zarr as it is. Fill its gaps, convert it or drop it."
-            )
+        (chunk,) = memory.values()
+        file.write(chunk.as_numpy_array().data, sync=Sync.CONTENT, like=ledger.store / ROOT)
+        return ledger.written(file, len(chunk))
 
 
 def plan_zarr(content: Content) -> WritePlan:
-    memory: dict[str, Any] = {}
-    store = MemoryStore(memory)
-    given = storable(content.results)
+    results = storable(content.results)
     # A single number has no chunks to write, so it is computed here, once. Optimising would drop annotations.
-    scalars = {str(name): given.variables[name] for name in given.data_vars if given.variables[name].chunks == ()}
-    results = given.assign(dask.compute(scalars, optimize_graph=False)[0]) if scalars else given
-    every = {str(name): each for part in (results, content.summarised) if part for name, each in part.variables.items()}
+    scalars = {str(name): results.variables[name] for name in results.data_vars if results.variables[name].chunks == ()}
+    if scalars:
+        (computed,) = dask.compute(scalars, optimize_graph=False)
+        results = results.assign(computed)
+
+    memory: dict[str, AnyBuffer] = {}
+    store = MemoryStore(memory)
     try:
-        lazy = _template(results, store, None, content.least_chunks)
+        lazy = _write_template(results, store, None, content.least_chunks)
         _require_round_trip(results, store)
-        root = json.loads(memory[ROOT].to_bytes())
+        root = json.loads(memory[ROOT].to_bytes())  # Before the private groups are there, so that it lists none.
+
+        private = {}
         for group, dataset in {PRIVATE: xr.Dataset(), **content.private}.items():
-            lazy |= _template(dataset := storable(dataset), store, group, {})
-            every |= {f"{group}/{name}".removeprefix(f"{PRIVATE}/"): each for name, each in dataset.variables.items()}
+            private[group] = storable(dataset)
+            lazy |= _write_template(private[group], store, group, {})
     except BigmixError:
         raise
     except (TypeError, ValueError, NotImplementedError, OverflowError, KeyError) as error:
         raise BigmixError(f"These results cannot be stored in Zarr: {error}") from error
-    files = {key: value.to_bytes() for key, value in memory.items() if key != ROOT}
+
+    files = {path: buffer.to_bytes() for path, buffer in memory.items() if path != ROOT}
     sink = ZarrSink({name: zarr.open_array(store, path=name, mode="r").metadata for name in lazy})
     lazy |= {name: _chunked(variable, content.least_chunks) for name, variable in content.for_summary.items()}
-    eager = [encoded(name, each).values for name, each in sorted(every.items()) if not each.chunks]
-    known = identity(every | scalars, eager, root["attributes"], sorted(map(str, results.data_vars)))
-    return WritePlan([Part(lazy, sink)], files, root, *known)
+
+    variables = _variables_to_identify(results, content.summarised, private)
+    eager = [encoded(name, variable).values for name, variable in sorted(variables.items()) if not variable.chunks]
+    names = sorted(map(str, results.data_vars))
+    provenance = provenance_of(variables | scalars, eager, root["attributes"], names)
+    return WritePlan([WriteStream(lazy, sink)], files, root, provenance.fingerprint, provenance.sources)
+
+
+def _variables_to_identify(
+    results: xr.Dataset, summarised: xr.Dataset, private: Mapping[str, xr.Dataset]
+) -> dict[str, xr.Variable]:
+    """Give all that the fingerprint covers, under the names that it hashes."""
+    variables: dict[str, xr.Variable] = {}
+    for dataset in (results, summarised):
+        if dataset.data_vars:
+            variables |= {str(name): variable for name, variable in dataset.variables.items()}
+    for group, dataset in private.items():
+        for name, variable in dataset.variables.items():
+            variables[f"{group}/{name}".removeprefix(f"{PRIVATE}/")] = variable
+    return variables
+
+
+def _chunked(variable: xr.Variable, least_chunks: Mapping[Hashable, int]) -> xr.Variable:
+    """Choose a variable's stored chunks, and put them into its encoding."""
+    if variable.chunks and variable.size:
+        # Two tasks that shared a stored chunk would lose values, so each gets whole ones.
+        chunks = tuple(max(least_chunks.get(dim, 1), *lengths) for dim, lengths in variable.chunksizes.items())
+        variable = variable.copy(data=variable.data.rechunk(chunks))
+        variable.encoding["chunks"] = chunks
+        return variable
+
+    variable = variable.compute()
+    may_grow = any(dim in least_chunks for dim in variable.dims)
+    if variable.ndim == 1:
+        length = max(variable.size, _SHORTEST_COORDINATE_CHUNK, least_chunks.get(variable.dims[0], 1))
+        variable.encoding["chunks"] = (min(length, _LONGEST_COORDINATE_CHUNK),)
+    elif may_grow:
+        variable.encoding["chunks"] = tuple(max(size, least_chunks.get(dim, 1)) for dim, size in variable.sizes.items())
+    return variable
+
+
+def _write_template(
+    dataset: xr.Dataset, store: MemoryStore, group: str | None, least_chunks: Mapping[Hashable, int]
+) -> dict[str, xr.Variable]:
+    """Store all but the lazy values, and give the lazy variables by their paths."""
+    variables = {
+        str(name): _chunked(encoded(str(name), variable), least_chunks) for name, variable in dataset.variables.items()
+    }
+    # A list of coordinates is stored with spaces between, so a name with one is kept as a variable.
+    coord_names = {str(name) for name in dataset.coords if _is_one_word(str(name)) or name in dataset.dims}
+    coords = {name: variable for name, variable in variables.items() if name in coord_names}
+    data_vars = {name: variable for name, variable in variables.items() if name not in coord_names}
+    template = xr.Dataset(data_vars, xr.Coordinates(coords, indexes={}), json_safe(dataset.attrs))
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", zarr.errors.ZarrUserWarning)
+        warnings.simplefilter("ignore", zarr.errors.UnstableSpecificationWarning)
+        template.to_zarr(
+            store,
+            group=group,
+            compute=False,
+            consolidated=group is None,
+            zarr_format=3,
+            write_empty_chunks=True,  # A chunk that is left out could not be told from one that is lost.
+        )
+    prefix = f"{group}/" if group else ""
+    return {f"{prefix}{name}": variable for name, variable in variables.items() if variable.chunks}
+
+
+def _is_one_word(name: str) -> bool:
+    return name.split() == [name]
+
+
+def _require_round_trip(results: xr.Dataset, store: MemoryStore) -> None:
+    """Read the coordinates of times and text back from the template, and refuse one that has changed."""
+    coords = results.coords.variables
+    to_check = [name for name, coord in coords.items() if coord.dtype.kind not in "biuf" and not coord.chunks]
+    if not to_check:
+        return
+
+    # Nanoseconds, xarray's default, do not reach far dates.
+    units = {name: np.datetime_data(coord.dtype)[0] for name, coord in coords.items() if coord.dtype.kind == "M"}
+    decoders = {name: xr.coders.CFDatetimeCoder(time_unit=unit) for name, unit in units.items()}  # type: ignore[arg-type]
+    stored = xr.open_zarr(store, chunks=None, decode_times=decoders)
+
+    changed = [name for name in to_check if not _are_same(stored.variables[name].values, coords[name].values)]
+    if changed:
+        raise BigmixError(
+            f"The coordinate {changed[0]!r} would not come back from Zarr as it is. "
+            "Fill its gaps, convert it or drop it."
+        )
+
+
+def _are_same(stored: Array, original: Array) -> bool:
+    are_gaps = pd.isna(stored) & pd.isna(original)
+    return bool(((stored == original) | are_gaps).all())

@@ -1,0 +1,126 @@
+"""The commits of a Parquet result.
+
+Readers take every Parquet file in the folder, so an append adds exactly one with rows, last of all. That is its commit.
+Its root and its private groups arrive before it, as parcels. A root counts only once its commit has a part.
+
+Version 1 of the format has no parcels: its root is a JSON file, and its private groups are folders.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+
+from bigmix.storage import moves
+from bigmix.storage.location import Location, Sync
+from bigmix.storage.results.format import Root
+from bigmix.storage.results.ledger import PRIVATE, Ledger, is_being_written
+from bigmix.storage.results.parquet import parcel
+from bigmix.storage.results.parquet.parcel import PackedFile
+from bigmix.storage.results.parquet.parts import PartStamp, commit_of, parts_in, schema_of, stamp_parts
+from bigmix.storage.results.plan import WritePlan
+from bigmix.storage.results.zarr.documents import ROOT
+
+_ROOT_NAME = re.compile(r"result-(?P<commit>\d{6})\.(json|parquet)")
+_ROOT_IN_PARCEL = "result.json"
+
+
+def read_root(folder: Location) -> Root | None:
+    """Read the root of the last commit, if there is one."""
+    name = _committed_root_name(folder)
+    if name is None:
+        return None
+    file = folder / PRIVATE / name
+    if not name.endswith(parcel.SUFFIX):
+        return file.read_json()
+    files = parcel.unpack(file)
+    return json.loads(files[_ROOT_IN_PARCEL]) if files else None
+
+
+def _committed_root_name(folder: Location) -> str | None:
+    """Find the last root whose commit has a part."""
+    roots = [match for match in map(_ROOT_NAME.fullmatch, (folder / PRIVATE).names()) if match]
+    if not roots:
+        return None
+
+    commits = {commit_of(part) for part in parts_in(folder)}
+    committed = [root for root in roots if int(root["commit"]) in commits]
+    if committed:
+        return committed[-1].string
+    if not commits and is_being_written(folder):
+        return None
+    return roots[0].string  # It has lost its parts, and the check for damage will say so.
+
+
+def commit(plan: WritePlan, ledger: Ledger, root: Root, parts: Mapping[str, Location], folder: Location) -> None:
+    """Move the parcels into `folder`, and when they are safe there, the staged `parts` under their new names."""
+    earlier_parts = parts_in(folder)
+    like = folder / earlier_parts[-1] if earlier_parts else None
+    is_version_1 = bool(earlier_parts) and "parts" not in root
+
+    groups = _planned_groups(plan, ledger)
+    earlier_stamps = stamp_parts(folder, earlier_parts) if is_version_1 else root.get("parts", {})
+    new_stamps = {name: PartStamp.of(file) for name, file in parts.items()}
+    root = {**root, "parts": earlier_stamps | new_stamps, "parcels": [_parcel_path(name) for name in groups]}
+
+    if is_version_1:
+        groups = _groups_of_version_1(folder) | groups
+    parcels = {_parcel_path(name): files for name, files in groups.items()}
+    parcels[_parcel_path(f"result-{root['commit']:06}")] = [PackedFile(_ROOT_IN_PARCEL, json.dumps(root).encode())]
+
+    schema = schema_of(next(iter(parts.values())))
+    staged_parcel = ledger.folder / "parcel"
+    for path, files in parcels.items():
+        parcel.pack(staged_parcel, schema, files)
+        moves.move_file(staged_parcel, folder / path, sync=Sync.CONTENT, like=like)
+    folder.sync_folders(parcels)
+
+    for name, file in parts.items():
+        moves.move_file(file, folder / name, sync=Sync.CONTENT, like=like)
+    folder.sync_folders(parts)
+
+
+def remove_superseded(folder: Location) -> None:
+    """Remove the roots of other commits. Once a root is a parcel, all that version 1 kept is in parcels, and goes."""
+    committed = _committed_root_name(folder)
+    if committed is None:
+        return
+    has_parcels = committed.endswith(parcel.SUFFIX)
+
+    def is_superseded(name: str) -> bool:
+        if _ROOT_NAME.fullmatch(name):
+            return name != committed
+        return has_parcels and not name.endswith(parcel.SUFFIX)
+
+    private = folder / PRIVATE
+    superseded = [name for name in private.names() if is_superseded(name)]
+    for name in superseded:
+        (private / name).remove()
+    # An old root that came back after a power cut would hide the loss of the last part.
+    private.sync_folders(superseded)
+
+
+def _parcel_path(name: str) -> str:
+    return f"{PRIVATE}/{name}{parcel.SUFFIX}"
+
+
+def _files_below(folder: Location) -> Iterator[PackedFile]:
+    """Read the files that are not hidden, one at a time."""
+    paths = [path for path in sorted(folder.sizes()) if "/." not in f"/{path}"]
+    return (PackedFile(path, (folder / path).read()) for path in paths)
+
+
+def _planned_groups(plan: WritePlan, ledger: Ledger) -> dict[str, Iterable[PackedFile]]:
+    """Give the files of each private group: those that the plan holds, and the chunks that the workers stored."""
+    planned: dict[str, list[PackedFile]] = {}
+    for path, content in sorted(plan.files.items()):
+        group, _, path_in_group = path.removeprefix(f"{PRIVATE}/").partition("/")
+        if path_in_group:
+            planned.setdefault(group, []).append(PackedFile(path_in_group, content))
+    return {group: chain(files, _files_below(ledger.store / PRIVATE / group)) for group, files in planned.items()}
+
+
+def _groups_of_version_1(folder: Location) -> dict[str, Iterable[PackedFile]]:
+    private = folder / PRIVATE
+    groups = [name for name in private.names() if "." not in name and (private / name / ROOT).exists()]
+    return {group: _files_below(private / group) for group in groups}
