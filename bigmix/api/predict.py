@@ -1,6 +1,5 @@
 """A model's `predict`, `predict_proba` and `score_samples`: one output as a NumPy array, with no Dask graph."""
 
-from typing import Any
 
 import numpy as np
 
@@ -13,20 +12,26 @@ from bigmix.data.observe import observe
 from bigmix.errors import ObservationError
 from bigmix.groups.array import ModelArray
 from bigmix.kernels.memory import Array, Integers, kept_workspace
-from bigmix.models import Model
+from bigmix.models import HMM, Mixture, Model
 from bigmix.posterior.executor import InMemoryHmm, InMemoryMixture
 from bigmix.posterior.outputs import Request
 from bigmix.posterior.rows import WEIGHT, Rows
 
 _SMALL = 4096
+"""For fewer values than this, allocating a workspace would take much of the time."""
 _REQUESTS = {name: Request.named(name) for name in ("label", "responsibility", "log_density")}
 
 
 def _scored(model: Model, rows: Rows, output: str, shape: tuple[int, ...], edges: Integers | None = None) -> Array:
-    executor: Any = InMemoryMixture(rows)
-    if model.kind == "hmm":
-        executor = InMemoryHmm(rows, np.arange(0, rows.n_rows + 1, shape[-1]) if edges is None else edges)
-    values = executor.scores(model, _REQUESTS[output])[output]
+    """The output of rows that have that `shape`. Without `edges`, an HMM's sequences run along its last axis."""
+    request = _REQUESTS[output]
+    if isinstance(model, HMM):
+        if edges is None:
+            edges = np.arange(0, rows.n_rows + 1, shape[-1])
+        values = InMemoryHmm(rows, edges).scores(model, request)[output]
+    else:
+        assert isinstance(model, Mixture)
+        values = InMemoryMixture(rows).scores(model, request)[output]
     return values.reshape(shape + values.shape[1:])
 
 
@@ -45,23 +50,29 @@ def _needs_no_layout(model: Model, x: Data) -> bool:
 
 
 def answer_in_blocks(model: Model | ModelArray, x: Data, output: str, layout: LayoutKeywords) -> Array:
+    """The output by way of `score`, for data that is lazy or a model that needs it."""
     return score(model, x, outputs=output, **layout)[output].values
 
 
 def answer(model: Model, x: Data, output: str, layout: LayoutKeywords) -> Array:
+    """The output for `x`, by the shortest way that suits it."""
     if not layout and _needs_no_layout(model, x):
+        workspace = kept_workspace() if x.size < _SMALL else None
         try:
-            return _scored(model, Rows([x], None, kept_workspace() if x.size < _SMALL else None), output, x.shape[:-1])
+            return _scored(model, Rows([x], None, workspace), output, x.shape[:-1])
         except ObservationError:
             pass  # The long way names its place.
+
     x = read_once(x, Roles.of(layout, model).use)
     observations = observe(x, layout, model)
-    source, timeline = observations.source.with_extra(WEIGHT, None), observations.timeline
+    source = observations.source.with_extra(WEIGHT, None)
     if source.first_lazy is not None or not source.n_rows:
         return answer_in_blocks(model, x, output, layout)
     block = Block(source.arrays, source.extras, (0,) * len(source.shape), source.places)
     with block.naming_faults():
         values = _scored(model, block.rows(model.emission.vocabularies), output, source.shape, source.sequence_edges)
+
+    timeline = observations.timeline
     if timeline is None:
         return values
     axes = [timeline.dims.index(dim) for dim in observations.dims]

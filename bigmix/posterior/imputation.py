@@ -10,17 +10,23 @@ from bigmix.posterior.rows import Rows, tile_rows
 
 
 def imputed(emission: Emission, rows: Rows, responsibility: Floats) -> Floats:
-    """(rows, features). A row with no responsibilities, or without its covariates, keeps its gaps."""
-    result, width = np.empty((rows.n_rows, rows.n_features)), tile_rows(rows.n_features + emission.n_components)
+    """The values (rows, features), with posterior means in their gaps.
+
+    A row with no responsibilities, or without its covariates, keeps its gaps.
+    """
+    result = np.empty((rows.n_rows, rows.n_features))
+    width = tile_rows(rows.n_features + emission.n_components)
     for start in range(0, rows.n_rows, width):
-        index = np.arange(start, min(start + width, rows.n_rows))
-        values, n = rows.gather(index), len(index)
+        row_numbers = np.arange(start, min(start + width, rows.n_rows))
+        values = rows.gather(row_numbers)
         weights = np.zeros((emission.n_components, values.shape[1]))
-        weights[:, :n] = responsibility[index].T
-        is_filled = np.isnan(values) & ~np.isnan(weights[0])
-        if is_filled.any():
-            tile = Tile(values, index, True, extras=rows.extras_of(index))
-            blank_skipped(estimates := np.array(estimates_of(emission, tile, np.nan_to_num(weights))), tile.extras)
-            values = np.where(is_filled, estimates, values)
-        result[index] = values[:, :n].T
+        weights[:, : len(row_numbers)] = responsibility[row_numbers].T
+
+        is_to_fill = np.isnan(values) & ~np.isnan(weights[0])
+        if is_to_fill.any():
+            tile = Tile(values, row_numbers, has_gaps=True, extras=rows.extras_of(row_numbers))
+            estimates = np.array(estimates_of(emission, tile, np.nan_to_num(weights)))
+            blank_skipped(estimates, tile.extras)
+            values = np.where(is_to_fill, estimates, values)
+        result[row_numbers] = values[:, : len(row_numbers)].T
     return result
