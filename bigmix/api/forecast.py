@@ -3,20 +3,20 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Self, Unpack
+from typing import Unpack
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 
 from bigmix import limits
-from bigmix.blocks.hmm.prediction import last_steps
+from bigmix.blocks.hmm.prediction import CLOCK, LastSteps, last_steps
 from bigmix.blocks.origin import Origin
 from bigmix.blocks.plan import block_bytes
 from bigmix.constraints import parameter
 from bigmix.data.containers import Data
 from bigmix.data.features import as_map, as_variables
-from bigmix.data.future import HORIZON, FutureColumns, clock_columns, future_columns
+from bigmix.data.future import HORIZON, FutureColumns, future_columns
 from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
 from bigmix.data.results import label_results
@@ -72,8 +72,8 @@ def forecast(
     require_method(method)
     levels = None if quantiles is None else _checked_levels(model, quantiles, steps)
 
-    # Run the filter to each sequence's last observed step.
-    observations = observe(data, layout, model, side_columns=clock_columns(model.side_columns))
+    # Run the filter to each sequence's last observed step. The future of side columns may follow from its time.
+    observations = observe(data, layout, model, side_columns=[CLOCK] if model.side_columns else [])
     ends = last_steps(model, observations.source.with_extra(WEIGHT, None), method)
     labelled = label_results(model, observations, Request([FilterState()]), {FILTER_STATE: ends}, Origin({}))
     sequences = labelled[FILTER_STATE]
@@ -126,24 +126,6 @@ def _in_small_blocks(ends: da.Array, values_per_sequence: int) -> da.Array:
     return ends.rechunk(dict.fromkeys(range(ends.ndim - 1), "auto"), block_size_limit=most_bytes)
 
 
-class _LastSteps(NamedTuple):
-    """Where each sequence of a block stands, by the columns that `last_steps` gives. The sequences come first."""
-
-    probabilities: Floats
-    times: Floats
-    carried: Floats
-    """What the side columns carry to the next step."""
-
-    @classmethod
-    def of(cls, model: HMM, block: Floats) -> Self:
-        flat = block.reshape(-1, block.shape[-1])
-        return cls(flat[:, : model.n_states], flat[:, model.n_states], flat[:, model.n_states + 1 :])
-
-    @property
-    def is_observed(self) -> Array:
-        return ~np.isnan(self.probabilities[:, 0])
-
-
 @dataclass(frozen=True)
 class _BlockForecast:
     """The forecast of one block of sequences.
@@ -155,7 +137,7 @@ class _BlockForecast:
     columns: FutureColumns
 
     def _future(self, ends: Floats, supplied: Sequence[Array], needs_means: bool) -> Floats:
-        last = _LastSteps.of(self.model, ends)
+        last = LastSteps.of(self.model, ends)
         extras = self.columns.extras(last.times, last.is_observed, supplied)
         values = future(self.model, last.probabilities, last.carried, extras, self.columns.steps, needs_means)
         return values.reshape(*ends.shape[:-1], *values.shape[1:])
@@ -167,7 +149,7 @@ class _BlockForecast:
         return self._future(ends, supplied, needs_means=True)[..., self.model.n_states :]
 
     def quantiles(self, levels: Floats, ends: Floats, *supplied: Array) -> Floats:
-        last = _LastSteps.of(self.model, ends)
+        last = LastSteps.of(self.model, ends)
         extras = self.columns.extras(last.times, last.is_observed, supplied)
         for column in carrying(self.model.side_columns):  # There is only one step, whose values were carried.
             extras[column] = last.carried.T

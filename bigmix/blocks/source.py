@@ -5,10 +5,11 @@ from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 
 from bigmix import limits
 from bigmix.blocks.stored import Stored
@@ -18,46 +19,67 @@ from bigmix.kernels.memory import Array, Integers
 from bigmix.posterior.rows import WEIGHT
 
 # Longer coordinates stay on the client.
-_MAX_SHIPPED_LABELS = 20_000
+_MOST_SHIPPED_VALUES = 20_000
+# About the size of a short string as a Python object.
+_LEAST_TEXT_BYTES = 64
+
+
+class SequenceIds(NamedTuple):
+    """The sequences of a long table."""
+
+    name: str
+    """The variable that holds the ids."""
+    edges: Integers
+    ids: Array
+
+    def id_at(self, row: int) -> object:
+        return self.ids[np.searchsorted(self.edges, row, side="right") - 1]
 
 
 @dataclass(frozen=True)
 class Places:
+    """What is needed to say, in the user's terms, where an observation lies."""
+
     dims: tuple[str, ...]
-    labels: Mapping[str, Any]
+    coords: Mapping[str, pd.Index | Array]
     """The coordinate of each dimension that has one."""
     features: tuple[str, ...]
-    sequences: tuple[str, Integers, Array] | None = None
-    """Of a long table: the id's name, the edges of the sequences, and their ids."""
+    sequences: SequenceIds | None = None
     is_rearranged: bool = False
     """Whether positions along the last dimension differ from the user's."""
 
     def for_workers(self) -> "Places":
-        labels = {dim: values for dim, values in self.labels.items() if len(values) <= _MAX_SHIPPED_LABELS}
-        is_short = self.sequences is not None and len(self.sequences[2]) <= _MAX_SHIPPED_LABELS
-        return replace(self, labels=labels, sequences=self.sequences if is_short else None)
+        """Leave out what is too large to send with every graph."""
+        coords = {dim: values for dim, values in self.coords.items() if len(values) <= _MOST_SHIPPED_VALUES}
+        is_short = self.sequences is not None and len(self.sequences.ids) <= _MOST_SHIPPED_VALUES
+        return replace(self, coords=coords, sequences=self.sequences if is_short else None)
 
-    def _along(self, dim: str, i: int) -> str:
-        if self.is_rearranged and dim == self.dims[-1]:
-            return f"{dim}={self.labels[dim][i]}" if dim in self.labels else f"step {i} in time order"
-        return f"{dim}={self.labels[dim][i]} (index {i})" if dim in self.labels else f"{dim}={i}"
+    def _along(self, dim: str, position: int) -> str:
+        is_moved = self.is_rearranged and dim == self.dims[-1]
+        if dim not in self.coords:
+            return f"step {position} in time order" if is_moved else f"{dim}={position}"
+        place = f"{dim}={self.coords[dim][position]}"
+        return place if is_moved else f"{place} (index {position})"
 
     def worded(self, error: ObservationError) -> ObservationError:
-        """The same error, with its position spelled out."""
-        parts = [self._along(dim, i) for dim, i in zip(self.dims, error.position, strict=True)]
+        """Make the same error, with its position spelled out."""
+        parts = [self._along(dim, position) for dim, position in zip(self.dims, error.position, strict=True)]
         if self.sequences is not None:
-            name, edges, ids = self.sequences
-            parts.append(f"in the sequence {name}={ids[np.searchsorted(edges, error.position[0], side='right') - 1]}")
+            parts.append(f"in the sequence {self.sequences.name}={self.sequences.id_at(error.position[0])}")
+
         subject = "The observation" if error.feature is None else f"The value of {self.features[error.feature]!r}"
         place = f"{subject} at {', '.join(parts)}" if parts else subject
         return ObservationError(error.problem, error.row, error.feature, error.position, place, error.reason)
 
     @contextmanager
     def naming_faults(self) -> Iterator[None]:
+        """Spell out the position of an `ObservationError` that has one."""
         try:
             yield
         except ObservationError as error:
-            raise (self.worded(error) if error.position else error) from None
+            if not error.position:
+                raise
+            raise self.worded(error) from None
 
 
 @dataclass(frozen=True)
@@ -67,9 +89,9 @@ class Source:
     arrays: tuple[Array | da.Array, ...]
     places: Places
     sequence_edges: Integers | None = None
-    """Of a long table: the first row of each sequence, and the number of rows."""
+    """In a long table, the first row of each sequence, and then the number of rows."""
     extras: Mapping[SideColumn, Array | da.Array] = field(default_factory=dict)
-    """Side columns by name, such as the weights, each of shape (*observations, some numbers)."""
+    """The values of the side columns, each of shape (*observations, some numbers)."""
     stored: Mapping[str, Stored] = field(default_factory=dict)
     """Quicker ways to read some of the Dask arrays, by their names."""
     n_padded: int = 0
@@ -86,14 +108,17 @@ class Source:
         return next((array for array in self.arrays if isinstance(array, da.Array)), None)
 
     @property
-    def weights(self) -> Any:
+    def weights(self) -> Array | da.Array | None:
         return self.extras.get(WEIGHT)
 
-    def with_extra(self, name: SideColumn, column: Array | da.Array | None) -> "Source":
-        """None leaves it out."""
-        return replace(
-            self, extras={key: each for key, each in {**self.extras, name: column}.items() if each is not None}
-        )
+    def with_extra(self, column: SideColumn, values: Array | da.Array | None) -> "Source":
+        """Add or replace a side column. With None for its values, leave it out."""
+        extras = dict(self.extras)
+        if values is None:
+            extras.pop(column, None)
+        else:
+            extras[column] = values
+        return replace(self, extras=extras)
 
     @property
     def columns(self) -> tuple[Array | da.Array, ...]:
@@ -115,7 +140,7 @@ class Source:
         return dict(zip(self.places.dims, self.shape, strict=True))
 
     @property
-    def inputs(self) -> tuple[Any, ...]:
+    def inputs(self) -> tuple[Array | da.Array | None, ...]:
         """Every array that decides a result."""
         return (*self.columns, self.sequence_edges)
 
@@ -125,11 +150,13 @@ class Source:
 
     @property
     def n_sequences(self) -> int:
-        """If time is the last dimension."""
+        """The number of sequences, where time is the last dimension."""
         return math.prod(self.shape[:-1]) if self.sequence_edges is None else len(self.sequence_edges) - 1
 
     @property
     def bytes_per_row(self) -> int:
-        """In memory, where every type but float32 becomes float64, and text is kept beside that."""
-        text = sum(a.shape[-1] * max(a.dtype.itemsize, 64) for a in self.arrays if a.dtype.kind not in "biuf")
-        return text + sum(a.shape[-1] * (4 if a.dtype == np.float32 else 8) for a in self.columns)
+        """The size of a row in memory, where every type but float32 becomes float64, and text is kept beside that."""
+        texts = [array for array in self.arrays if array.dtype.kind not in "biuf"]
+        of_text = sum(array.shape[-1] * max(array.dtype.itemsize, _LEAST_TEXT_BYTES) for array in texts)
+        of_numbers = sum(array.shape[-1] * (4 if array.dtype == np.float32 else 8) for array in self.columns)
+        return of_text + of_numbers

@@ -1,121 +1,23 @@
-"""The roles that a call gives to a table's columns, and each column in the view that its role needs."""
+"""Each column of a table in the view that its role in a call needs: exact, or as numbers."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 
 import xarray as xr
 
-from bigmix.data.data_column import DataColumn
 from bigmix.data.frames import DEFAULT_TIME
+from bigmix.data.roles import Roles
 from bigmix.data.tabular.table import ROW, column_origin, column_type, exact_view, number_views
 from bigmix.data.tabular.text import Kind, text_origin, without_empty_rows
 from bigmix.data.tabular.use import ColumnUse, in_their_case
 from bigmix.data.time.step import Step
-from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
-from bigmix.models import Model
-from bigmix.models.spec import ModelSpec
-from bigmix.schema import BLANK_WORDS, FAULT, INDEX, NUMBERS, RESPELLED, Label, Layout
+from bigmix.schema import BLANK_WORDS, FAULT, INDEX, NUMBERS, RESPELLED, Label
 
 Positions = Array | slice
-
-
-def _names(*values: object) -> frozenset[str]:
-    """Pick those that are text. A keyword may also be None, or an array."""
-    return frozenset(name for name in values if isinstance(name, str))
-
-
-def _known_values(model: Model | None, columns: Iterable[SideColumn]) -> dict[str, Sequence[Label]]:
-    """Collect the categories and the ids that a model has met, by variable."""
-    if model is None:
-        return {}
-    known: dict[str, Sequence[Label]] = {}
-    for feature, vocabulary in zip(model.features, model.emission.vocabularies, strict=True):
-        if vocabulary and feature.variable is not None:
-            known[feature.variable] = vocabulary
-    for column in columns:
-        known |= column.known_values
-    return {name: values for name, values in known.items() if len(values)}
-
-
-def _named_features(variables: object, subject: Model | ModelSpec | None) -> frozenset[str]:
-    """Take the keyword's variables, or else the subject's."""
-    if isinstance(variables, str):
-        return frozenset([variables])
-    if isinstance(variables, Iterable) and variables:
-        return _names(*variables)
-    if isinstance(subject, Model):
-        return _names(*(feature.variable for feature in subject.features))
-    return _names(*(subject.variables or ())) if subject else frozenset()
-
-
-@dataclass(frozen=True)
-class Roles:
-    features: frozenset[str] | None = None
-    """None if they are not named."""
-    others: frozenset[str] = frozenset()
-    """The covariates, weights and labels that are named."""
-    keys: frozenset[str] = frozenset()
-    """The ids and the time that are named."""
-    remembered: frozenset[str] = frozenset()
-    """What a model was fitted with, and uses where the data has it."""
-    ids: frozenset[str] = frozenset()
-    time: str | None = None
-    step: object = None
-    kept: frozenset[str] = frozenset()
-    is_chain: bool = False
-    known: Mapping[str, Sequence[Label]] = field(default_factory=dict)
-    """The values that a model has seen in some columns."""
-
-    @classmethod
-    def of(
-        cls,
-        keywords: Mapping[str, object],
-        subject: Model | ModelSpec | None,
-        keep: Iterable[str] = (),
-        by: Iterable[str] = (),
-        also: Iterable[object] = (),
-        columns: Iterable[SideColumn] = (),
-    ) -> "Roles":
-        """Gather the roles from the layout's `keywords`, and from the side columns of the subject and of the call.
-
-        A job, which has no side columns yet, names its ids in `by`, and its other variables in `also`.
-        """
-        model = subject if isinstance(subject, Model) else None
-        remembered = model.schema.layout if model and model.schema else Layout()
-        columns = [*(subject.side_columns if subject else ()), *columns]
-
-        ids = [*by]
-        others = [*also]
-        for column in columns:
-            exact = column.ids if isinstance(column, DataColumn) else ()
-            ids += exact
-            others += [name for name in column.variables if name not in exact]
-
-        time = keywords.get("time") or remembered.time
-        return cls(
-            features=_named_features(keywords.get("variables"), subject) or None,
-            others=_names(keywords.get("sample_weight"), *others),
-            keys=_names(keywords.get("time"), keywords.get("sequence"), *ids),
-            remembered=_names(remembered.time, remembered.sequence, remembered.sample_weight),
-            ids=_names(keywords.get("sequence") or remembered.sequence, *ids),
-            time=time if isinstance(time, str) else None,
-            step=remembered.step if keywords.get("step") is None else keywords["step"],
-            kept=frozenset(keep),
-            is_chain=subject is not None and subject.kind == "hmm",
-            known=_known_values(model, columns),
-        )
-
-    @property
-    def use(self) -> ColumnUse:
-        required = None if self.features is None else self.features | self.others | self.keys | self.kept
-        exact = self.ids | self.kept | {self.time or DEFAULT_TIME}
-        return ColumnUse(required, self.remembered | {DEFAULT_TIME}, exact)
-
-    @property
-    def named(self) -> frozenset[str]:
-        return (self.features or frozenset()) | self.others | self.keys | self.kept | self.remembered
+Variables = Mapping[Hashable, xr.Variable]
+Views = dict[Hashable, xr.Variable]
 
 
 def _is_a_table(dataset: xr.Dataset) -> bool:
@@ -123,7 +25,7 @@ def _is_a_table(dataset: xr.Dataset) -> bool:
 
 
 def with_wanted_case(dataset: xr.Dataset, names: Collection[str]) -> xr.Dataset:
-    """With a table's columns called as `names` has them. In a grid, `t` and `T` may well be different things."""
+    """Rename a table's columns to the letter case of `names`. In a grid, `t` and `T` may well be different things."""
     if all(name in dataset.variables for name in names) or not _is_a_table(dataset):
         return dataset
     offered = [name for name in dataset.variables if isinstance(name, str)]
@@ -136,8 +38,9 @@ def with_wanted_case(dataset: xr.Dataset, names: Collection[str]) -> xr.Dataset:
 
 
 def _like_known(variable: xr.Variable, labels: Sequence[Label]) -> xr.Variable:
-    """Text or not, as the model has it. A word such as NA is no gap where it is one of the model's categories."""
-    if column := text_origin(variable):
+    """Read a column as text or not, as the model has it. A word such as NA is no gap if it is one of its categories."""
+    column = text_origin(variable)
+    if column is not None:
         kind = Kind.TEXT if isinstance(labels[-1], str) else Kind.OTHER
         variable = column.table.as_kind(column.name, variable.dims[0], kind)
     if BLANK_WORDS not in variable.attrs:
@@ -169,54 +72,81 @@ def _is_numpys_number(variable: xr.Variable) -> bool:
     return variable.chunks is None and variable.dtype.kind in "biuf"
 
 
+def _key_views(variables: Variables, roles: Roles, time: str | None) -> Views:
+    """Give the exact views of the ids and of the time."""
+    views: Views = {}
+    for name in roles.ids & variables.keys():
+        if name in roles.known and text_origin(variables[name]) is not None:
+            views[name] = _like_known(variables[name], roles.known[name])
+        else:
+            views[name] = _exact_id(name, variables[name])
+    if time in variables and time not in views:
+        views[time] = _exact_time(variables[time], roles.step)
+    return views
+
+
+def _carried_views(dataset: xr.Dataset, roles: Roles, done: Collection[Hashable]) -> Views:
+    """Give the exact views of the other columns that go into the results: those to keep, and the index."""
+    variables = dataset.variables
+    indexes = [name for name in dataset.coords if variables[name].dtype.kind not in "mM"]
+    views: Views = {}
+    for name in ({*roles.kept, *indexes} & variables.keys()).difference(done):
+        view = exact_view(variables[name])
+        views[name] = _exact_id(str(name), view) if name in roles.kept else view
+    return views
+
+
+def _value_views(variables: Variables, roles: Roles, done: Collection[Hashable]) -> Views:
+    """Give the views of the features and of the side columns: as a model's categories, or as numbers."""
+    views: Views = {}
+    for name in (roles.known.keys() & variables.keys()).difference(done):
+        if text_origin(variables[name]) or BLANK_WORDS in variables[name].attrs:
+            views[name] = _like_known(variables[name], roles.known[name])
+
+    use = ColumnUse(roles.features, roles.others | roles.remembered)
+    needed = use.needed([name for name in variables if isinstance(name, str)])
+    left = [name for name in needed if name not in done and name not in views]
+    unread = [name for name in left if not _is_numpys_number(variables[name]) and FAULT not in variables[name].attrs]
+    views.update(number_views({name: variables[name] for name in unread}))
+    return views
+
+
 @dataclass(frozen=True)
 class Columns:
+    """The variables of some data, in the views that a call needs."""
+
     dataset: xr.Dataset
-    """With ids and times exact, and features and covariates as numbers."""
+    """Here ids and times are exact, and features and covariates are numbers."""
     exact: Mapping[Hashable, xr.Variable]
-    """Of the columns that are carried into the results, where `dataset` has them otherwise."""
-    given: xr.Dataset
-    """With the same rows, and each column as it came."""
+    """The columns that are carried into the results, where `dataset` has them otherwise."""
+    original: xr.Dataset
+    """Each column as it came."""
 
     @classmethod
     def of(cls, dataset: xr.Dataset, roles: Roles) -> "Columns":
-        time = roles.time or (DEFAULT_TIME if roles.is_chain or DEFAULT_TIME in roles.kept else None)
+        time = roles.time
+        if not time and (roles.is_chain or DEFAULT_TIME in roles.kept):
+            time = DEFAULT_TIME
         if any(name in dataset.variables for name in (*roles.ids, time)):
             dataset = without_empty_rows(dataset)
         variables = dataset.variables
 
-        views: dict[Hashable, xr.Variable] = {}
-        for name in roles.ids & variables.keys():
-            is_known = name in roles.known and text_origin(variables[name]) is not None
-            views[name] = (
-                _like_known(variables[name], roles.known[name]) if is_known else _exact_id(name, variables[name])
-            )
-        if time in variables and time not in views:
-            views[time] = _exact_time(variables[time], roles.step)
-        indexes = [name for name in dataset.coords if variables[name].dtype.kind not in "mM"]
-        carried = ({*roles.kept, *indexes} & variables.keys()) - views.keys()
-        exact = {name: exact_view(variables[name]) for name in carried}
-        exact |= {name: _exact_id(name, exact[name]) for name in carried if name in roles.kept}
-
-        for name in (roles.known.keys() & variables.keys()) - views.keys():
-            if text_origin(variables[name]) or BLANK_WORDS in variables[name].attrs:
-                views[name] = _like_known(variables[name], roles.known[name])
-        as_numbers = ColumnUse(roles.features, roles.others | roles.remembered)
-        needed = as_numbers.needed([name for name in variables if isinstance(name, str)])
-        unread = [name for name in needed if name not in views and not _is_numpys_number(variables[name])]
-        views |= number_views({name: variables[name] for name in unread if FAULT not in variables[name].attrs})
+        keys = _key_views(variables, roles, time)
+        carried = _carried_views(dataset, roles, done=keys)
+        views = keys | _value_views(variables, roles, done=keys)
 
         changed = {name: view for name, view in views.items() if view is not variables[name]}
-        exact = {name: view for name, view in exact.items() if view is not changed.get(name, variables[name])}
+        exact = {name: view for name, view in carried.items() if view is not changed.get(name, variables[name])}
         return cls(dataset.assign(changed) if changed else dataset, exact, dataset)
 
     def only(self, positions: Mapping[Hashable, Positions]) -> "Columns":
+        """Pick some rows. The `original` keeps all of them."""
         exact = {name: variable.isel(positions, missing_dims="ignore") for name, variable in self.exact.items()}
-        return Columns(self.dataset.isel(positions), exact, self.given)
+        return Columns(self.dataset.isel(positions), exact, self.original)
 
     def whole_numbers(self, name: Hashable) -> xr.Variable | None:
-        """Of all rows, if a gap made floats of them. As categories, long ones would then merge."""
-        variable = self.given.variables[name]
+        """Give a column's exact whole numbers, of all rows, if a gap made floats of them. Long ones would merge."""
+        variable = self.original.variables[name]
         if self.dataset.variables[name].dtype.kind != "f" or variable.ndim != 1 or text_origin(variable):
             return None
         exact = exact_view(variable)

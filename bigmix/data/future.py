@@ -16,22 +16,12 @@ from bigmix.data.scenario import Scenario, scenario_dataset, variables_of
 from bigmix.data.side_columns import Indexes
 from bigmix.data.time.cycles import Clock
 from bigmix.data.time.step import Step
-from bigmix.emissions.side_columns import SideColumn, Variables
+from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array, Floats
 from bigmix.schema import Label, Layout
 
 HORIZON = "horizon"
-
-
-class _ClockColumn(SideColumn):
-    def build(self, data: Variables) -> xr.Variable | None:
-        return data.times()
-
-
-def clock_columns(columns: Sequence[SideColumn]) -> list[SideColumn]:
-    """List what `observe` must add for a model with these side columns: the times, from which their future follows."""
-    return [_ClockColumn(CLOCK.name, CLOCK.consumer, CLOCK.when_missing, is_variable=False)] if columns else []
 
 
 class _Pace(NamedTuple):

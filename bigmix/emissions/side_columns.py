@@ -85,6 +85,10 @@ class SideColumn:
         """The values that a model has met in its variables. They decide how a table's text is read."""
         return {}
 
+    def is_read_by(self, consumer: Consumer) -> bool:
+        """Tell whether that consumer reads it; with `"both"`, whether either does."""
+        return self.consumer != "neither" and (self.consumer in (consumer, "both") or consumer == "both")
+
     def build(self, data: Variables) -> xr.Variable | None:
         """Make the column, on some of the observations' dimensions. One that is made in another way gives None."""
         return data.numbers(self.name) if self.is_variable else None

@@ -241,7 +241,7 @@ def _without_rows(problem: FitProblem) -> FitProblem:
         source,
         arrays=tuple(np.empty((0, array.shape[-1])) for array in source.arrays),
         extras={column: np.empty((0, values.shape[-1])) for column, values in source.extras.items()},
-        places=replace(source.places, labels={}, sequences=None),
+        places=replace(source.places, coords={}, sequences=None),
         sequence_edges=None,
         stored={},
     )

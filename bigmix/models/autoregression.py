@@ -5,19 +5,20 @@ from typing import NamedTuple
 import numpy as np
 
 from bigmix.emissions.base import Emission
-from bigmix.emissions.lags import LAGS
 from bigmix.emissions.regression import regressions_in
-from bigmix.emissions.side_columns import SideColumn
+from bigmix.emissions.side_columns import PastColumn, SideColumn, carrying
 from bigmix.kernels.memory import Floats
 
 
 class Autoregression(NamedTuple):
-    """The slopes of all of an emission's features on all lags. Without lags, both arrays are empty."""
+    """The slopes of all of an emission's features on all lags. Without lags, all its fields are empty."""
 
     slopes: Floats
     """(classes, features, lags times features)"""
     centre: Floats
     """The lagged values at which the slopes have no effect."""
+    columns: list[PastColumn]
+    """The side column of the lags."""
 
     @classmethod
     def of(cls, emission: Emission) -> "Autoregression":
@@ -37,8 +38,9 @@ class Autoregression(NamedTuple):
                 n_classes, len(features), *shape
             )
             centre[lags, span] = regression.effects.centre[n_covariates:].reshape(shape)
-        return cls(slopes.reshape(n_classes, n_features, order * n_features), centre.ravel())
+        flat_slopes = slopes.reshape(n_classes, n_features, order * n_features)
+        return cls(flat_slopes, centre.ravel(), carrying(emission.side_columns))
 
     def at_centre(self, n_rows: int) -> dict[SideColumn, Floats]:
         """Give the side columns, (some numbers, rows), of rows whose earlier steps have no effect."""
-        return {LAGS: np.broadcast_to(self.centre[:, None], (len(self.centre), n_rows))} if len(self.centre) else {}
+        return dict.fromkeys(self.columns, np.broadcast_to(self.centre[:, None], (len(self.centre), n_rows)))

@@ -70,7 +70,7 @@ def scores(model: Mixture, rows: Rows, request: Request) -> dict[str, Array]:
     else:
         quantities = _quantities(model, rows, needs)
     if "predicted" in needs:
-        covariates = rows.extras_of(np.arange(rows.n_rows), of_classes=True)
+        covariates = rows.extras_of(np.arange(rows.n_rows), consumer="classes")
         quantities["predicted"] = model.latent.given(covariates, rows.n_rows).T
     return request.compute(model, rows, quantities)
 

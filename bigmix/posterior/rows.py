@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from bigmix.emissions.base import Emission, Tile
-from bigmix.emissions.side_columns import SideColumn, blank_skipped, evidence_in, has_evidence
+from bigmix.emissions.side_columns import Consumer, SideColumn, blank_skipped, evidence_in, has_evidence
 from bigmix.errors import ObservationError
 from bigmix.kernels.memory import Array, Floats, Integers, Workspace, aligned, padded
 from bigmix.kernels.simd import TILE_STEP
@@ -94,6 +94,18 @@ def _infinite_value(tile: Tile) -> ObservationError:
     column, feature = np.argwhere(np.isinf(tile.values.T))[0]
     problem = f"is {tile.values[feature, column]}, an infinite value. Set it to NaN to have it skipped."
     return ObservationError(problem, int(tile.rows[column]), int(feature), reason="infinite")
+
+
+def _observed_in(tile: Tile) -> tuple[Integers, bool]:
+    """Find the columns of a tile that are observations, and whether any of those lacks a feature."""
+    observed = np.empty(len(tile.rows), np.int64)
+    count, has_gaps, has_infinity = find_observed(tile.values, len(tile.rows), observed)
+    if has_infinity:
+        raise _infinite_value(tile)
+    if count == len(tile.rows) or not evidence_in(tile.extras):
+        return observed[:count], has_gaps
+    with_evidence = np.union1d(observed[:count], np.flatnonzero(has_evidence(tile.extras, len(tile.rows))))
+    return with_evidence, has_gaps or len(with_evidence) > count
 
 
 def _require_valid_weights(weights: Floats, rows: Integers) -> None:
@@ -183,34 +195,33 @@ class Rows:
         """Copy one side column of some rows into the form of a tile."""
         return self._gathered(f"{column.name} {column.consumer} {column.is_variable}", [self._extras[column]], rows)
 
-    def extras_of(self, rows: Integers, of_classes: bool | None = None) -> dict[SideColumn, Floats]:
-        """Gather the side columns of the latent process, or those of the emission; by default both."""
+    def extras_of(self, rows: Integers, consumer: Consumer = "both") -> dict[SideColumn, Floats]:
+        """Gather the side columns that the emission reads, or the latent process, or by default either."""
         if not self._extras:
             return {}
-        consumers = _CONSUMERS[of_classes]
-        return {column: self.values_of(column, rows) for column in self._extras if column.consumer in consumers}
+        return {column: self.values_of(column, rows) for column in self._extras if column.is_read_by(consumer)}
 
     def tile(
-        self, rows: Integers, emission: Emission | None = None, of_classes: bool | None = None
+        self, rows: Integers, emission: Emission | None = None, consumer: Consumer = "both"
     ) -> tuple[Tile, Integers | None]:
         """Make a tile of those `rows` that are observed and have weight. Give their positions too, if any are left out.
 
-        The tile is valid until the next call. It is checked against `emission`, if one is given. `of_classes` is
-        that of `extras_of`.
+        The tile has the side columns of `consumer`, and is valid until the next call. It is checked against
+        `emission`, if one is given.
         """
         kept = None
         if self.weights is not None and not (self.weights[rows] > 0).all():
             kept = np.flatnonzero(self.weights[rows] != 0)
             rows = rows[kept]
 
-        tile = Tile(self.gather(rows), rows, extras=self.extras_of(rows, of_classes))
+        tile = Tile(self.gather(rows), rows, extras=self.extras_of(rows, consumer))
         blank_skipped(tile.values, tile.extras)
         if not all_finite(tile.values):
             observed, has_gaps = _observed_in(tile)
             if len(observed) < len(rows):
                 rows = rows[observed]
                 kept = observed if kept is None else kept[observed]
-                tile = Tile(self.gather(rows), rows, extras=self.extras_of(rows, of_classes))
+                tile = Tile(self.gather(rows), rows, extras=self.extras_of(rows, consumer))
             tile.has_gaps = has_gaps
 
         if self.weights is not None:
@@ -245,18 +256,3 @@ class Rows:
         weights[0, :n_rows] = 1.0 if self.weights is None else self.weights[tile.rows]
         weights[0, n_rows:] = 0.0
         return weights
-
-
-_CONSUMERS = {None: ("emission", "classes", "both"), True: ("classes", "both"), False: ("emission", "both")}
-
-
-def _observed_in(tile: Tile) -> tuple[Integers, bool]:
-    """Find the columns of a tile that are observations, and whether any of those lacks a feature."""
-    observed = np.empty(len(tile.rows), np.int64)
-    count, has_gaps, has_infinity = find_observed(tile.values, len(tile.rows), observed)
-    if has_infinity:
-        raise _infinite_value(tile)
-    if count == len(tile.rows) or not evidence_in(tile.extras):
-        return observed[:count], has_gaps
-    with_evidence = np.union1d(observed[:count], np.flatnonzero(has_evidence(tile.extras, len(tile.rows))))
-    return with_evidence, has_gaps or len(with_evidence) > count

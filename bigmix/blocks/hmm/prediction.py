@@ -1,9 +1,11 @@
 """Where each sequence stands after its last observed step, which is where a forecast begins."""
 
 from collections.abc import Mapping
+from typing import NamedTuple, Self
 
 import dask.array as da
 import numpy as np
+import xarray as xr
 
 from bigmix.blocks.graphs import add_call, unique_name
 from bigmix.blocks.hmm.executor import blocks_for, by_sequence, message_graph
@@ -11,8 +13,8 @@ from bigmix.blocks.hmm.message_graph import Work
 from bigmix.blocks.hmm.plan import SequenceBlock
 from bigmix.blocks.hmm.strategy import choose_strategy
 from bigmix.blocks.source import Source
-from bigmix.emissions.side_columns import SideColumn, carrying
-from bigmix.kernels.memory import Floats, Integers
+from bigmix.emissions.side_columns import SideColumn, Variables, carrying
+from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import HMM
 from bigmix.posterior.hmm.forward import ForwardPass, Recursions, is_mixing
 from bigmix.posterior.hmm.messages import BackwardMessages, ForwardMessages
@@ -21,10 +23,34 @@ from bigmix.posterior.hmm.segments import Segments, observed_stops
 from bigmix.posterior.mixture import log_normalised
 from bigmix.posterior.rows import Rows
 
-CLOCK = SideColumn("clock", "neither", "keep", is_variable=False)
-"""The side column of times, as numbers."""
+
+class _ClockColumn(SideColumn):
+    def build(self, data: Variables) -> xr.Variable | None:
+        return data.times()
+
+
+CLOCK = _ClockColumn("clock", "neither", "keep", is_variable=False)
+"""The side column of times, as numbers. It is left out if the data has none."""
 
 _LAST_STEP = "last_step"
+
+
+class LastSteps(NamedTuple):
+    """Where each sequence of a block stands, by the columns that `last_steps` gives. The sequences come first."""
+
+    probabilities: Floats
+    times: Floats
+    carried: Floats
+    """What the side columns carry to the next step."""
+
+    @classmethod
+    def of(cls, model: HMM, block: Floats) -> Self:
+        flat = block.reshape(-1, block.shape[-1])
+        return cls(flat[:, : model.n_states], flat[:, model.n_states], flat[:, model.n_states + 1 :])
+
+    @property
+    def is_observed(self) -> Array:
+        return ~np.isnan(self.probabilities[:, 0])
 
 
 def _width(model: HMM) -> int:

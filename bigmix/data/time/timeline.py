@@ -13,7 +13,7 @@ import xarray as xr
 from bigmix.blocks.batches import Column, batches_of
 from bigmix.blocks.origin import Origin, with_origin
 from bigmix.blocks.sorting import Sorted
-from bigmix.blocks.source import Source
+from bigmix.blocks.source import SequenceIds, Source
 from bigmix.data.containers import lazy_if_stored
 from bigmix.data.frames import DEFAULT_TIME, as_times, zone_of
 from bigmix.data.time.folding import Folding
@@ -231,10 +231,10 @@ def in_time_order(
     places = source.places
     is_moved = found.missing_steps is not None or isinstance(order, Sorted)
     if is_moved or (ids is not None and len(dims) > 1):
-        places = replace(places, labels={d: v for d, v in places.labels.items() if d != dims[-1]}, is_rearranged=True)
+        places = replace(places, coords={d: v for d, v in places.coords.items() if d != dims[-1]}, is_rearranged=True)
     elif order is not None:
-        labels = {dim: places.labels[dim][order] if dim in places.labels else order for dim in places.dims}
-        places = replace(places, labels=labels, is_rearranged=True)
+        labels = {dim: places.coords[dim][order] if dim in places.coords else order for dim in places.dims}
+        places = replace(places, coords=labels, is_rearranged=True)
     if found.missing_steps is not None:
         columns = [found.missing_steps.spread(array, len(dims) - 1) for array in columns]
     if isinstance(order, Sorted):  # Its tasks have new names each time, so the input must identify the work.
@@ -245,12 +245,12 @@ def in_time_order(
     n_padded = 0
     if layout.sequence is not None and len(dims) > 1:
         folding = Folding(edges)
-        labels = {**places.labels, layout.sequence: found.ids}
+        labels = {**places.coords, layout.sequence: found.ids}
         columns = [folding.folded(each) for each in columns]
         n_padded = folding.n_padded * math.prod(source.shape[:-1])
-        places = replace(places, dims=(*places.dims[:-1], layout.sequence, places.dims[-1]), labels=labels)
+        places = replace(places, dims=(*places.dims[:-1], layout.sequence, places.dims[-1]), coords=labels)
     elif layout.sequence is not None:
-        places = replace(places, sequences=(layout.sequence, edges, found.ids))
+        places = replace(places, sequences=SequenceIds(layout.sequence, edges, found.ids))
         source = replace(source, sequence_edges=edges)
     names = None if layout.sequence is None else found.ids
     n = len(source.arrays)

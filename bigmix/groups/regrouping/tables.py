@@ -102,7 +102,7 @@ def _sorted_by(row_numbers: Column, source: Source) -> Source:
 
 def _rearranged(source: Source, columns: Sequence[Column], sequence_edges: Integers | None) -> Source:
     """Make a source of other rows, and forget the input's labels, which no longer say where those are."""
-    places = replace(source.places, labels={}, sequences=None, is_rearranged=True)
+    places = replace(source.places, coords={}, sequences=None, is_rearranged=True)
     return replace(with_columns(source, columns), places=places, sequence_edges=sequence_edges)
 
 

@@ -127,7 +127,7 @@ class ForwardPass:
     def transitions_of(self, tile: FilteredTile) -> Transitions:
         """The moves into a tile's steps. They are made again if another tile has taken their place."""
         if self._transitions is None or self._transitions[0] is not tile.rows:
-            extras = self.rows.extras_of(tile.rows, of_classes=True)
+            extras = self.rows.extras_of(tile.rows, consumer="classes")
             chain = self.model.latent
             transitions = chain.transitions_into(extras, tile.rows, self.recursions.is_scaled, self.rows.workspace)
             self._transitions = (tile.rows, transitions)
@@ -136,7 +136,7 @@ class ForwardPass:
     def observations_of(self, tile: FilteredTile) -> Tile:
         """A tile's observations. They are gathered again if another tile has taken their place."""
         if self._observations is None or self._observations[0] is not tile.rows:
-            observations, _ = self.rows.tile(tile.rows, self.model.emission, of_classes=False)
+            observations, _ = self.rows.tile(tile.rows, self.model.emission, consumer="emission")
             self._observations = (tile.rows, observations)
         return self._observations[1]
 
@@ -152,7 +152,7 @@ class ForwardPass:
         self, tile: TimeTile, forward: ForwardMessages, cache: ForwardCache, trim: bool, out: StepOutputs = NO_OUTPUTS
     ) -> FilteredTile:
         """Carry the messages of the tile's pieces across it; with `trim`, only to the last observed step of each."""
-        observations, observed = self.rows.tile(tile.rows, self.model.emission, of_classes=False)
+        observations, observed = self.rows.tile(tile.rows, self.model.emission, consumer="emission")
         self._observations = (tile.rows, observations)
         filtered = _with_observed(tile, observed, cache)
         likelihoods = self._likelihoods(observations)

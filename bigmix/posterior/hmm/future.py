@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from bigmix.emissions.lags import LAGS
-from bigmix.emissions.side_columns import Extras
+from bigmix.emissions.side_columns import Extras, carrying
 from bigmix.kernels.memory import Floats
 from bigmix.models import HMM
 from bigmix.models.autoregression import Autoregression
@@ -42,20 +41,19 @@ def _means(model: HMM, predicted: Floats, matrices: Floats, lags: Floats, extras
     n_sequences, n_steps, n_states = predicted.shape
     n_features = model.emission.n_features
     n_rows = n_sequences * n_steps
-    of_components, centre = Autoregression.of(model.emission)
+    autoregression = Autoregression.of(model.emission)
 
-    side_columns = {column: values.T for column, values in extras.items()}
-    if len(centre):
-        side_columns[LAGS] = np.broadcast_to(centre, (n_rows, len(centre)))
+    side_columns = {column: values.T for column, values in {**extras, **autoregression.at_centre(n_rows)}.items()}
     blank = Rows([np.full((n_rows, n_features), np.nan)], side_columns)
     means = _expected(model, blank, predicted)
-    if not len(centre):
+    if not carrying(model.side_columns):
         return means
 
+    of_components = autoregression.slopes
     by_state = model.latent.state_map.to_states(of_components.reshape(len(of_components), -1))
     slopes = by_state.reshape(n_states, n_features, -1)
     at_centre = [_expected(model, blank, np.broadcast_to(certain, predicted.shape)) for certain in np.eye(n_states)]
-    intercepts = np.stack(at_centre, axis=2) - slopes @ centre
+    intercepts = np.stack(at_centre, axis=2) - slopes @ autoregression.centre
     # A lag that has no slope may be NaN.
     is_used = slopes.any(axis=(0, 1))
     has_lags = slopes.any(axis=(0, 2))
