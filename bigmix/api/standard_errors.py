@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Collection, Sequence
-from typing import Any, Unpack
+from typing import Unpack
 
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from bigmix.blocks.executor import executor_for
 from bigmix.data.containers import Data
@@ -13,6 +14,7 @@ from bigmix.data.observations import LayoutKeywords
 from bigmix.data.observe import observe
 from bigmix.em import information
 from bigmix.em.fit import Fit
+from bigmix.emissions.base import Statistics
 from bigmix.emissions.labelled import masked
 from bigmix.errors import BigmixWarning
 from bigmix.fitting.options import Options
@@ -28,7 +30,7 @@ def standard_errors(
     data: Data,
     *,
     fixed: str | Collection[str] | None = None,
-    labels: Any = None,
+    labels: ArrayLike | None = None,
     method: str = "scaled",
     **layout: Unpack[LayoutKeywords],
 ) -> xr.Dataset:
@@ -58,7 +60,7 @@ def standard_errors(
     observations.require_classes(model.n_components)
     executor = executor_for(observations.source, model, model.n_components, method)
 
-    def evaluate(models: Sequence[Model], learn: bool) -> list[Any]:
+    def evaluate(models: Sequence[Model], learn: bool) -> list[Statistics]:
         columns = observations.side_columns
         return executor.totals([model.of(model.latent, masked(model.emission, columns)) for model in models], learn)
 

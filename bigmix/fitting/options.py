@@ -45,7 +45,7 @@ class RefineKeywords(LayoutKeywords, total=False):
     pseudo_count: float
     method: str
     initial: str | None
-    labels: Any
+    labels: ArrayLike | None
     by: Names
     callback: Callback | None
     checkpoint: PathLike | None
@@ -77,7 +77,7 @@ class Options:
     pseudo_count: float = 0.0
     method: str = "scaled"
     initial: str | None = None
-    labels: Any = None
+    labels: ArrayLike | None = None
     by: Names = None
     seed: int = 0
     n_init: int | None = None
