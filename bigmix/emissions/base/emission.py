@@ -9,7 +9,6 @@ import numpy as np
 
 from bigmix.emissions.base.form import Form, Traits, Vocabulary
 from bigmix.emissions.base.marginal import Marginal
-from bigmix.emissions.base.registry import Registry
 from bigmix.emissions.base.rules import Finding, Rules
 from bigmix.emissions.base.simulation import simulated_marginal, simulation_of
 from bigmix.emissions.base.statistics import Statistics
@@ -19,6 +18,7 @@ from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import UnknownFamilyError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.parameters import Parameterised
+from bigmix.registry import Registry
 
 _FAMILIES: Registry[type["Emission"]] = Registry("family", "bigmix.families", UnknownFamilyError)
 

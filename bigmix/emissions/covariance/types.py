@@ -10,11 +10,11 @@ import numpy as np
 
 from bigmix.constraints import Constraint, Direction
 from bigmix.emissions.base import Emission
-from bigmix.emissions.base.registry import Registry
 from bigmix.emissions.covariance.layouts import CovarianceLayout, Floored
 from bigmix.emissions.covariance.moments import Moments
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats
+from bigmix.registry import Registry
 
 _TYPES: Registry["CovarianceType | type[StructuredGaussian]"] = Registry(
     "covariance type", "bigmix.covariance_types", BigmixError
