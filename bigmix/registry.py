@@ -1,7 +1,8 @@
 """Things that are known by name: those that are defined, and those that installed packages offer."""
 
 import importlib.metadata
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Generic, TypeVar
 
 from bigmix.errors import BigmixError
@@ -18,6 +19,11 @@ class Registry(Generic[T]):
         self._error = error
         self._defined: dict[str, T] = {}
 
+    @property
+    def defined(self) -> Mapping[str, T]:
+        """A live view of what is defined, which imports nothing."""
+        return MappingProxyType(self._defined)
+
     def add(self, name: str, item: T) -> None:
         self._defined[name] = item
 
@@ -32,8 +38,8 @@ class Registry(Generic[T]):
     def names(self, is_wanted: Callable[[T], bool] | None = None) -> list[str]:
         """List the defined names, and then those of the installed packages that are not yet imported."""
         defined = [name for name, item in self._defined.items() if is_wanted is None or is_wanted(item)]
-        entries = importlib.metadata.entry_points(group=self._group)
-        return defined + [entry.name for entry in entries if entry.name not in self._defined]
+        installed = importlib.metadata.entry_points(group=self._group).names
+        return defined + sorted(installed - self._defined.keys())
 
     def _load(self, name: str) -> None:
         for entry in importlib.metadata.entry_points(group=self._group, name=name):

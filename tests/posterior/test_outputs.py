@@ -12,7 +12,7 @@ import bigmix as bm
 from bigmix.posterior.outputs import base
 from tests.builders import blocks_of, draw, python_blocks, two_components, two_states
 
-REGISTER = base._OUTPUTS
+REGISTER = base._REGISTRY._defined
 
 
 @pytest.fixture(autouse=True)

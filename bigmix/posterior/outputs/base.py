@@ -1,26 +1,24 @@
 """`Output`, the base class of the result variables, and the register of their names."""
 
-import importlib.metadata
 import inspect
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
 from typing import ClassVar, get_args
 
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array
 from bigmix.models import Model
 from bigmix.posterior.quantities import QUANTITIES, Per, Posterior
+from bigmix.registry import Registry
 
-ENTRY_POINTS = "bigmix.outputs"
 PER_ATTRIBUTE = "bigmix_output"
 """It marks the variable of another package's output, and holds its `per`, for a process that lacks that package."""
 
 _NAMES_OF_DIMENSIONS = ("component", "state", "feature", "sequence")
-_OUTPUTS: dict[str, type["Output"]] = {}
+_REGISTRY: Registry[type["Output"]] = Registry("output", "bigmix.outputs", BigmixError)
 
-OUTPUTS: Mapping[str, type["Output"]] = MappingProxyType(_OUTPUTS)
+OUTPUTS: Mapping[str, type["Output"]] = _REGISTRY.defined
 """The outputs that have been defined in this process, by name."""
 
 
@@ -52,7 +50,7 @@ class Output(ABC):
         if "name" in cls.__dict__ and cls.is_listed:
             _check_name(cls)
             _check_needs(cls)
-            _OUTPUTS[cls.name] = cls
+            _REGISTRY.add(cls.name, cls)
 
     @abstractmethod
     def compute(self, posterior: Posterior) -> Array:
@@ -107,7 +105,7 @@ def _check_name(output: type[Output]) -> None:
     name = output.name
     if not isinstance(name, str) or not name.isidentifier():
         raise BigmixError(f"An output's name must be an identifier, not {name!r}.")
-    if name in _NAMES_OF_DIMENSIONS or (name in _OUTPUTS and _OUTPUTS[name].is_built_in()):
+    if name in _NAMES_OF_DIMENSIONS or (name in OUTPUTS and OUTPUTS[name].is_built_in()):
         raise BigmixError(f"An output cannot be named {name!r}: results use that name already. Choose another.")
 
 
@@ -128,25 +126,17 @@ def _check_needs(output: type[Output]) -> None:
 
 def find_output(name: str) -> type[Output] | None:
     """Installed packages offer more outputs, through entry points. Only the one that is asked for is imported."""
-    if name not in _OUTPUTS:
-        for entry in importlib.metadata.entry_points(group=ENTRY_POINTS, name=name):
-            try:
-                entry.load()
-            except Exception as error:  # It is another package's code.
-                raise BigmixError(f"The output {name!r} is installed, but {entry.value} fails: {error}") from error
-    return _OUTPUTS.get(name)
+    return _REGISTRY.find(name)
 
 
 def names_offered_by(kind: str) -> list[str]:
     """The outputs of a kind of model that are defined, and then those that are only installed."""
-    defined = [name for name, output in _OUTPUTS.items() if output.is_offered_by(kind)]
-    installed = importlib.metadata.entry_points(group=ENTRY_POINTS).names
-    return defined + sorted(installed - _OUTPUTS.keys())
+    return _REGISTRY.names(lambda output: output.is_offered_by(kind))
 
 
 def per_of_variable(name: object, attributes: Mapping[str, object]) -> str | None:
     """The `per` of the output that made a variable, or None if no output did. It needs no other package."""
     if PER_ATTRIBUTE in attributes:
         return str(attributes[PER_ATTRIBUTE])
-    output = _OUTPUTS.get(str(name))
+    output = OUTPUTS.get(str(name))
     return output.per if output is not None and output.is_built_in() else None
