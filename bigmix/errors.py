@@ -8,6 +8,11 @@ from typing import Any
 
 from bigmix.redaction import redacted
 
+_NO_OBSERVATIONS = (
+    "There are no observations to fit: the data is empty, or all of it is missing, "
+    "outside its valid_range or of zero weight."
+)
+
 
 class BigmixError(ValueError):
     """Bad input. The message names the cause, the place and the remedy."""
@@ -50,6 +55,9 @@ class NoObservationsError(BigmixError):
     """There is nothing to fit."""
 
     reason = "empty"
+
+    def __init__(self, message: str = _NO_OBSERVATIONS) -> None:
+        super().__init__(message)
 
 
 class Terminated(BaseException):

@@ -12,7 +12,7 @@ import numpy as np
 
 from bigmix import limits
 from bigmix.constraints import Constraint
-from bigmix.em.em import NO_OBSERVATIONS, Evaluate
+from bigmix.em.em import Evaluate
 from bigmix.em.fit import is_fixed
 from bigmix.emissions.base import Statistics
 from bigmix.errors import BigmixError, NoObservationsError
@@ -92,7 +92,7 @@ def _totals_of(models: Sequence[Model], centre: Model, evaluate: Evaluate, learn
     """Read the data once. It is checked even if there are no models."""
     totals = evaluate(models or [centre], learn)
     if not totals[0]["observed"]:
-        raise NoObservationsError(NO_OBSERVATIONS)
+        raise NoObservationsError
     if totals[0]["log_likelihood"] == -np.inf:
         raise BigmixError("The data has zero likelihood under the model, so there are no standard errors.")
     return totals[: len(models)]

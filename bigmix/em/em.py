@@ -19,11 +19,6 @@ from bigmix.models.priors import Prior, priors_in
 Evaluate = Callable[[Sequence[Model], bool], list[Statistics]]
 """One read of the data: the totals of each model, with the E-step's sums if the flag is set."""
 
-NO_OBSERVATIONS = (
-    "There are no observations to fit: the data is empty, or all of it is missing, "
-    "outside its valid_range or of zero weight."
-)
-
 # A smaller fall per observation, relative to the mean log-density, is rounding.
 _ROUNDING = 1e-11
 # Each new centring gains ten digits or more, and a float has sixteen.
@@ -147,7 +142,7 @@ class EMRun:
         """Take the totals of `pending`, then stop or choose the next model."""
         self.n_passes += 1
         if not totals["observed"]:
-            raise NoObservationsError(NO_OBSERVATIONS)
+            raise NoObservationsError
         if self._n_recentrings_in_step:  # It is the same model again, with its sums about better centres.
             self._n_repeated_passes += 1
             self._choose_next(totals)

@@ -12,11 +12,10 @@ from bigmix.blocks.mixture import MixtureExecutor
 from bigmix.blocks.plan import plan_rows
 from bigmix.blocks.reservoir import draw_reservoir
 from bigmix.blocks.wide import observed_features
-from bigmix.em.em import NO_OBSERVATIONS
 from bigmix.em.subsample import Reservoir
 from bigmix.emissions.preprocessing import Preprocessing
 from bigmix.emissions.projected import with_preprocessing
-from bigmix.errors import BigmixError
+from bigmix.errors import BigmixError, NoObservationsError
 from bigmix.fitting.covariates import Covariates
 from bigmix.fitting.problem import FitProblem, require_parameters
 from bigmix.models import Model
@@ -92,8 +91,10 @@ def _without_empty_features(problem: FitProblem, checkpoint: Checkpoint) -> FitP
 
     observed_variables = {feature.variable for feature in compress(observations.features, is_observed)}
     empty = [name for name in observations.arrays if name not in observed_variables]
+    if empty and not empty[0]:  # A bare array has no name, and no other variable beside it.
+        raise NoObservationsError
     if empty:
-        raise BigmixError(f"There are no values of {empty[0]!r}. Leave it out." if empty[0] else NO_OBSERVATIONS)
+        raise BigmixError(f"There are no values of {empty[0]!r}. Leave it out.")
     return replace(problem, observations=observations.with_features(is_observed))
 
 

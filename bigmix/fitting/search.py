@@ -6,11 +6,11 @@ from functools import partial
 
 from bigmix.blocks.reservoir import draw_reservoir
 from bigmix.em.acceleration import AcceleratedEM
-from bigmix.em.em import NO_OBSERVATIONS, EMRun
+from bigmix.em.em import EMRun
 from bigmix.em.subsample import Reservoir
 from bigmix.emissions.base import Form, Vocabulary
 from bigmix.emissions.labelled import AGREEMENT, best_order, counting, masked, numbers_classes
-from bigmix.errors import BigmixError
+from bigmix.errors import BigmixError, NoObservationsError
 from bigmix.fitting.prepare import PreparedFit
 from bigmix.fitting.problem import require_parameters
 from bigmix.fitting.sample_search import Search, Start, reservoir_size
@@ -81,7 +81,7 @@ def _sample_search(spec: ModelSpec, prepared: PreparedFit, vocabularies: Sequenc
 
     reservoir = Reservoir.from_record(prepared.checkpoint.recall("sample", draw))
     if not len(reservoir.values):
-        raise BigmixError(NO_OBSERVATIONS)
+        raise NoObservationsError
     if any(vocabularies):
         wanted = preprocessing.reduced(vocabularies)
         values = recoded(reservoir.values, reservoir.vocabularies, wanted)

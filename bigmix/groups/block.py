@@ -52,6 +52,15 @@ def fit_block(
     return outcomes
 
 
+class _KernelOutcome(NamedTuple):
+    """What the compiled search gives for the groups that it was sent."""
+
+    figures: Figures
+    batch: ModelBatch
+    is_usual: Array
+    """Where it is false, the group needs an ordinary fit instead."""
+
+
 class _Block:
     """Whole groups in memory. Masks and positions of groups run over `members.numbers`."""
 
@@ -192,7 +201,7 @@ class _Block:
         figures, batch, is_usual = self._run_kernel(template, is_chosen, starts.take(positions[is_chosen]))
         return [Outcome(figures.take(is_usual), [batch.take(is_usual)])]
 
-    def _run_kernel(self, template: Model, is_chosen: Array, starts: ModelBatch | None) -> "_KernelOutcome":
+    def _run_kernel(self, template: Model, is_chosen: Array, starts: ModelBatch | None) -> _KernelOutcome:
         rows = self._rows.where(self._is_complete).only(is_chosen)
         start_arrays = None if starts is None else starts.arrays
         fits = fit_at_once(template, rows, self._members.sequence_edges, start_arrays, self._problem.options)
@@ -209,13 +218,6 @@ class _Block:
         blank = ModelBatch.of(template, 0)
         batch = replace(blank, arrays={name: fits.arrays[name] for name in blank.dims}, numbers=numbers)
         return _KernelOutcome(figures, batch, fits.is_usual)
-
-
-class _KernelOutcome(NamedTuple):
-    figures: Figures
-    batch: ModelBatch
-    is_usual: Array
-    """Where it is false, the group needs an ordinary fit instead."""
 
 
 def _has_zero_probability(batch: ModelBatch) -> Array:

@@ -13,7 +13,6 @@ from bigmix.blocks.plan import rows_per_block
 from bigmix.data.containers import SEQUENCE_DIM, Data
 from bigmix.data.observations import Observations
 from bigmix.data.side_columns import vocabulary_in
-from bigmix.em.em import NO_OBSERVATIONS
 from bigmix.emissions.base import Vocabulary
 from bigmix.errors import BigmixError, NoObservationsError
 from bigmix.fitting.options import by_of
@@ -108,7 +107,7 @@ class GroupTrainer:
         """Fit every form in every group. Each form's outcome has all the groups."""
         problem = self.problem
         if not problem.observations.source.n_rows:
-            raise NoObservationsError(NO_OBSERVATIONS)
+            raise NoObservationsError
         if isinstance(problem.subject, Model):
             require_parameters(problem.subject, problem.options)
 
@@ -206,17 +205,18 @@ def trainer_for(
 ) -> Trainer | GroupTrainer:
     """Check a fitting call's arguments, and wrap its trainer if it is to fit groups."""
     by = by_of(keywords.get("by"))
-    earlier = None
     if isinstance(subject, ModelArray):
         if by and {*by} != {*subject.by}:
             raise BigmixError(f"The models go by {list(subject.by)}, not by {list(by)}.")
-        by = subject.by
-        earlier = subject
-        subject = earlier.representative
-    if not by:
-        return Trainer(FitProblem.of(subject, data, sizes_and_types, keywords))
+        problem = FitProblem.of(subject.representative, data, [], keywords, [GroupsToFit(by=subject.by)])
+        return _in_groups(problem, subject.by, earlier=subject)
+    if by:
+        problem = FitProblem.of(subject, data, sizes_and_types, keywords, [GroupsToFit(by=by)])
+        return _in_groups(problem, by, earlier=None)
+    return Trainer(FitProblem.of(subject, data, sizes_and_types, keywords))
 
-    problem = FitProblem.of(subject, data, sizes_and_types, keywords, [GroupsToFit(by=by)])
+
+def _in_groups(problem: FitProblem, by: tuple[str, ...], earlier: ModelArray | None) -> GroupTrainer:
     observations = problem.observations
     index = find_index(observations.dataset, by, observations.dims, observations.timeline)
     # An array's groups are its cells, but each row of a table must say which group it is in.

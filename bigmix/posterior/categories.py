@@ -74,7 +74,9 @@ def _encoded_column(column: Array, vocabulary: Sequence[Label], feature: int) ->
     unknown = [code for code, label in enumerate(labels) if label not in positions]
     if unknown:
         first_row = int(np.argmax(codes == unknown[0]))
-        raise ObservationError(_no_category(labels[unknown[0]], vocabulary), first_row, feature)
+        label = labels[unknown[0]]
+        reason = "infinite" if label in _INFINITIES else "invalid"
+        raise ObservationError(_no_category(label, vocabulary), first_row, feature, reason=reason)
     return np.array([*(positions[label] for label in labels), np.nan])[codes]
 
 

@@ -321,6 +321,17 @@ def test_a_large_group_takes_the_ordinary_fit(rng, monkeypatch, kind):
             assert_allclose(FITS[kind](data, 2, by=by, time="time").log_likelihood, each, atol=0.05)
 
 
+@pytest.mark.parametrize("family", ["gaussian", "categorical"])
+def test_a_large_group_stops_for_the_reason_of_its_error(rng, monkeypatch, family):
+    data = grid(rng, counts=True)[:, 0]
+    data[:, 0] = np.nan
+    data[7, 1, 0] = np.inf
+    monkeypatch.setattr(trainer, "_NEVER_LARGE", 100)
+    with blocks_of(5000), pytest.warns(bm.BigmixWarning, match="Of 3 groups"):
+        fit = bm.fit_mixture(data.chunk(time=50), 1, family=family, by="lon")
+    assert fit.stop_reason.values.tolist() == ["empty", "infinite", "converged"]
+
+
 def test_a_grid_from_the_command_line_on_workers(rng, summary, command, tmp_path):
     data = grid(rng)
     data[:, 0, 0] = np.nan
