@@ -31,7 +31,7 @@ from bigmix.storage.results.stored_result import StoredResult, difference, remov
 from bigmix.storage.results.target import Target
 from bigmix.storage.results.writer import Publication, Writer, require_apart, summary_of, undone_if_refused
 from bigmix.streaming.content import content_of
-from bigmix.streaming.given import Given
+from bigmix.streaming.incoming import Given
 from bigmix.streaming.new_rows import NewRows
 from bigmix.streaming.other_dims import order_across
 from bigmix.streaming.rejects import refusal_of

@@ -17,7 +17,7 @@ from bigmix.schema import BYTES, INDEX, Layout
 from bigmix.storage.results.encoding import with_plain_coordinates
 from bigmix.storage.results.objects import spelled_as_bytes
 from bigmix.storage.results.stored_result import StoredResult
-from bigmix.streaming.given import Given
+from bigmix.streaming.incoming import Given
 from bigmix.streaming.other_dims import are_equal
 
 

@@ -12,8 +12,8 @@ from bigmix.data.time.overlap import find_namesakes
 from bigmix.data.time.sequences import require_present
 from bigmix.kernels.memory import Array, Integers
 from bigmix.storage.results.stored_result import StoredResult
-from bigmix.streaming.given import Given, Rows, as_run
 from bigmix.streaming.identity import Identity
+from bigmix.streaming.incoming import Given, Rows, as_run
 from bigmix.streaming.old_rows import OldRows
 from bigmix.streaming.rejects import Reason, Rejects
 

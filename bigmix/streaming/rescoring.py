@@ -18,8 +18,8 @@ from bigmix.posterior.outputs import Request
 from bigmix.storage.results.plan import SUMMARISED
 from bigmix.storage.results.stored_result import StoredResult
 from bigmix.streaming import grid_tables
-from bigmix.streaming.given import Given, Rows, as_run
 from bigmix.streaming.identity import Identity
+from bigmix.streaming.incoming import Given, Rows, as_run
 from bigmix.streaming.stretches import Stretches
 
 _TOLERANCE = 1e-4

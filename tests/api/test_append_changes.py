@@ -18,7 +18,7 @@ from bigmix.data.checksums import no_checksums
 from bigmix.storage.location import Location
 from bigmix.storage.results import stored_result
 from bigmix.streaming import old_rows
-from bigmix.streaming.given import Given
+from bigmix.streaming.incoming import Given
 from tests.api.test_append import CAUSAL, LAYOUT, assert_one_run, both_formats, files, stored
 from tests.builders import blocks_of, two_components, two_states
 
