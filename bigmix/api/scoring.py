@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import dask.array as da
 import numpy as np
 import xarray as xr
+from numpy.typing import DTypeLike
 
 from bigmix.api.score import names_in, score_observations
 from bigmix.data.observations import Observations
@@ -14,8 +15,7 @@ from bigmix.data.results import real_type, with_dtype
 from bigmix.errors import BigmixError, listing
 from bigmix.models import Model
 from bigmix.posterior.hmm.forward import require_method
-from bigmix.posterior.outputs import FilterState, LogDensity, Request, causal_outputs, requested_outputs
-from bigmix.posterior.quantities import FILTER_STATE
+from bigmix.posterior.outputs import LogDensity, Request, causal_outputs, requested_outputs
 from bigmix.storage.results.format import Format
 from bigmix.storage.results.plan import SUMMARISED, WEIGHTS, Content
 
@@ -35,7 +35,9 @@ def outputs_to_store(kind: str, outputs: str | Iterable[str] | None, stored_as: 
 
 
 def _weights_like(log_density: xr.Variable, observations: Observations) -> xr.Variable:
-    values, timeline = da.asarray(observations.source.weights)[..., 0], observations.timeline
+    """The observations' weights, in the order and the chunks of their scores."""
+    values = da.asarray(observations.source.weights)[..., 0]
+    timeline = observations.timeline
     if timeline is not None:
         values = timeline.restored(values).transpose([timeline.dims.index(dim) for dim in observations.dims])
     return xr.Variable(log_density.dims, values.rechunk(log_density.chunks))
@@ -53,27 +55,33 @@ class Scoring:
     unseen: str
 
     @classmethod
-    def of(cls, model: Model, outputs: Any, method: str, keep: Any, dtype: Any, unseen: str) -> Self:
+    def of(
+        cls,
+        model: Model,
+        outputs: str | Iterable[str] | None,
+        method: str,
+        keep: str | Iterable[str] | None,
+        dtype: DTypeLike,
+        unseen: str,
+    ) -> Self:
         require_method(method)
-        return cls(
-            model, None if outputs is None else names_in(outputs), method, names_in(keep), real_type(dtype), unseen
-        )
+        output_names = None if outputs is None else names_in(outputs)
+        return cls(model, output_names, method, names_in(keep), real_type(dtype), unseen)
 
-    def content(
-        self, observations: Observations, request: Request, has_state: bool = False, first: da.Array | None = None
-    ) -> tuple[Content, Any]:
-        """With the forward messages that leave the sequences, if it `has_state`; `first` are those that enter."""
-        names = request.names
-        computed = request.including(LogDensity())
-        if has_state:
-            computed = computed.including(FilterState())
-        scores = score_observations(self.model, observations, computed, self.method, first)
-        summarised = {} if SUMMARISED in names else {SUMMARISED: scores.variables[SUMMARISED]}
+    def scores(self, observations: Observations, request: Request, filters: da.Array | None = None) -> xr.Dataset:
+        """The outputs, and the log-density that every result's summary needs. Sequences go on from the `filters`."""
+        return score_observations(self.model, observations, request.including(LogDensity()), self.method, filters)
+
+    def content(self, observations: Observations, request: Request, scores: xr.Dataset) -> Content:
+        """What is stored of some `scores`, which is the outputs in `request`, and what is only summarised."""
+        summarised = {}
+        if SUMMARISED not in request.names:
+            summarised[SUMMARISED] = scores.variables[SUMMARISED]
         if observations.source.weights is not None:
             summarised[WEIGHTS] = _weights_like(scores.variables[SUMMARISED], observations)
-        results = scores.drop_vars([name for name in computed.names if name not in names])
-        used = {dim for name in names for dim in scores.variables[name].dims} | {
-            dim for name in self.keep if name in scores.variables for dim in scores.variables[name].dims
-        }
-        results = results.drop_dims([dim for dim in results.dims if dim not in used])
-        return Content(with_dtype(results, self.dtype), xr.Dataset(summarised)), scores.variables.get(FILTER_STATE)
+
+        results = scores.drop_vars([name for name in scores.data_vars if name not in request.names])
+        wanted = [name for name in (*request.names, *self.keep) if name in scores.variables]
+        used_dims = {dim for name in wanted for dim in scores.variables[name].dims}
+        results = results.drop_dims([dim for dim in results.dims if dim not in used_dims])
+        return Content(with_dtype(results, self.dtype), xr.Dataset(summarised))

@@ -35,7 +35,7 @@ from bigmix.storage.model_file import require_model_path
 from bigmix.storage.results.format import require_extensible
 from bigmix.storage.results.target import Target
 from bigmix.storage.results.writer import Writer, open_result
-from bigmix.streaming.append import growing_dim
+from bigmix.streaming.reading import growing_dim
 
 
 class Report(Protocol):

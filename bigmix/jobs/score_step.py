@@ -17,7 +17,7 @@ from bigmix.storage.results.chunk_tasks import Summary
 from bigmix.storage.results.stored_result import difference
 from bigmix.storage.results.target import Target
 from bigmix.storage.results.writer import Writer
-from bigmix.streaming.append import Appending
+from bigmix.streaming.append import plan_append, stored_sizes
 
 
 def require_quality(options: spec.ScoreOptions, summary: Summary) -> None:
@@ -41,9 +41,9 @@ class ScoreStep:
         self._options = options
         self._target = Target.of(options.output, options.overwrite)
         scoring = Scoring.of(model, options.outputs, options.method, options.keep, options.dtype, options.unseen)
-        self.appending = (
-            Appending(scoring, data, layout, self._target, along) if (along := options.append_along) else None
-        )
+        self.appending = None
+        if options.append_along:
+            self.appending = plan_append(scoring, data, layout, self._target, options.append_along)
         self.whole = (
             self.appending.whole
             if self.appending
@@ -54,7 +54,7 @@ class ScoreStep:
             self.request = self.appending.request
         else:
             self.request = outputs_to_store(model.kind, options.outputs, self._target.format, False)
-            content = scoring.content(self.whole, self.request)[0]
+            content = scoring.content(self.whole, self.request, scoring.scores(self.whole, self.request))
             self._plan = self._target.format.plan(content)
             self._sizes = dict(content.results.sizes)
             self._target.require_replaceable(self._plan.fingerprint, self._refusal)
@@ -75,7 +75,7 @@ class ScoreStep:
             **publication.summary,
             "appended": publication.batch,
             "variables": self.request.names,
-            "sizes": self.appending.stored_sizes() if self.appending else self._sizes,
+            "sizes": stored_sizes(self._target) if self.appending else self._sizes,
             "model_hash": self.attributes["bigmix_model_hash"],
             "output": str(self._target.location),
             "status": "written" if publication.was_written else "already done",

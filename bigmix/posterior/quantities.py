@@ -17,6 +17,8 @@ Per = Literal["observation", "class", "feature", "sequence"]
 
 FILTER_STATE = "filter_state"
 """The forward message that leaves each sequence, from which later steps go on."""
+FILTER_ENTRY = "filter_entry"
+"""The dimension of its numbers."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Whether the cells of a stored column and of a given one hold the same values, in whatever types they come."""
+"""Whether the cells of a stored column and of the input's hold the same values, in whatever types they come."""
 
 import math
 import re
@@ -16,16 +16,16 @@ from bigmix.float_labels import rounded
 from bigmix.kernels.memory import Array, Integers
 
 _GAPS = ("", "na", "n/a", "nan", "nat", "none", "null")
-"""In text that stands for numbers or times."""
+"""What means a gap, in text that stands for numbers or times."""
 _FLAGS = {"true": 1, "false": 0}
 _NUMBER = re.compile(r"-?(inf|(0|[1-9]\d*)?(\.\d*)?(e[-+]?\d+)?)")
-"""Not 007 or +44, which are other ids than 7 and 44."""
+"""It leaves out 007 and +44, which are other ids than 7 and 44."""
 _TEXT_PRECISION = 1e-14
-"""Of 15 digits."""
+"""The relative precision of a number that was written with 15 digits."""
 
 
 class Meaning(Enum):
-    """Text may stand for any of the others."""
+    """What a column's cells stand for. Text may spell any of the others."""
 
     TEXT = auto()
     NUMBER = auto()
@@ -40,7 +40,7 @@ class Meaning(Enum):
 
 
 def _number(text: str) -> Hashable:
-    """Python compares its integers, floats and decimals with each other exactly."""
+    """The number that the text spells, or else the text. Python compares its kinds of number exactly."""
     if text.lower() in _FLAGS:
         return _FLAGS[text.lower()]
     if _NUMBER.fullmatch(text.lower()):
@@ -52,14 +52,14 @@ def _number(text: str) -> Hashable:
 
 
 def _nanoseconds(value: np.datetime64 | np.timedelta64) -> int:
-    """As one of Python's integers, which no date overflows."""
+    """A time or a duration as one of Python's integers, which no date overflows."""
     unit, _ = np.datetime_data(value.dtype)
     tick = np.ones((), f"m8[{unit}]").astype("m8[ns]").astype(np.int64)
     return int(value.astype(np.int64)) * int(tick)
 
 
 def _value(cell: object, meaning: Meaning) -> Hashable:
-    """Of a cell that is not null."""
+    """What a cell that is not null stands for."""
     if isinstance(cell, np.datetime64 | np.timedelta64):
         return _nanoseconds(cell)
     if isinstance(cell, np.number | np.bool_):
@@ -77,7 +77,7 @@ def _value(cell: object, meaning: Meaning) -> Hashable:
 
 
 def _values(cells: Array, meaning: Meaning) -> Array:
-    """As objects, with None for a gap. Each distinct cell is converted once."""
+    """What the cells stand for, as objects, with None for a gap. Each distinct cell is converted once."""
     if cells.dtype.kind in "STU":
         cells = cells.astype(object)
     codes, distinct = pd.factorize(cells.astype(np.float32) if cells.dtype == np.float16 else cells)
@@ -91,41 +91,41 @@ def _is_fraction(value: object) -> bool:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Of the cells of two columns."""
+    """The way to compare the cells of two columns."""
 
     meaning: Meaning
     is_exact: bool
     """False if an earlier bigmix stored them, which rounded long numbers and took some words for gaps."""
 
-    def _are_alike(self, stored: object, given: object, precision: float) -> bool:
-        """Of values that are not equal."""
-        if not self.is_exact and (stored is None or isinstance(stored, str) != isinstance(given, str)):
+    def _are_alike(self, stored: object, incoming: object, precision: float) -> bool:
+        """Whether two values that are not equal differ only by what storing them may have lost."""
+        if not self.is_exact and (stored is None or isinstance(stored, str) != isinstance(incoming, str)):
             return True
-        if not isinstance(stored, int | float | Decimal) or not isinstance(given, int | float | Decimal):
+        if not isinstance(stored, int | float | Decimal) or not isinstance(incoming, int | float | Decimal):
             return False
         may_be_rounded = not self.is_exact and isinstance(stored, float)
-        if may_be_rounded or _is_fraction(stored) or _is_fraction(given):
-            return math.isclose(stored, given, rel_tol=precision)
+        if may_be_rounded or _is_fraction(stored) or _is_fraction(incoming):
+            return math.isclose(stored, incoming, rel_tol=precision)
         return False
 
-    def differ(self, stored: Array, given: Array) -> Array:
-        """For each pair of cells."""
+    def differ(self, stored: Array, incoming: Array) -> Array:
+        """Whether each pair of cells differs."""
         is_different = np.ones(len(stored), bool)
-        if stored.dtype == given.dtype:
-            is_different = np.asarray(stored != given)
+        if stored.dtype == incoming.dtype:
+            is_different = np.asarray(stored != incoming)
         doubtful = np.flatnonzero(is_different)
         old = _values(stored[doubtful], self.meaning)
-        new = _values(given[doubtful], self.meaning)
+        new = _values(incoming[doubtful], self.meaning)
         is_different[doubtful] = old != new
 
-        epsilons = [float(np.finfo(cells.dtype).eps) for cells in (stored, given) if cells.dtype.kind == "f"]
+        epsilons = [float(np.finfo(cells.dtype).eps) for cells in (stored, incoming) if cells.dtype.kind == "f"]
         precision = max([_TEXT_PRECISION, *epsilons])
         for place in np.flatnonzero(is_different[doubtful]):
             is_different[doubtful[place]] = not self._are_alike(old[place], new[place], precision)
         return is_different
 
-    def codes(self, stored: Array, given: Array) -> Integers:
-        """For the stored cells and then the given ones, a number that those share which may be the same."""
-        values = np.concatenate([_values(stored, self.meaning), _values(given, self.meaning)])
+    def codes(self, stored: Array, incoming: Array) -> Integers:
+        """For the stored cells and then the input's, a number that is equal for cells that may be the same."""
+        values = np.concatenate([_values(stored, self.meaning), _values(incoming, self.meaning)])
         coarse = [rounded(value) if isinstance(value, float) else value for value in values]
         return pd.factorize(np.array(coarse, object))[0]

@@ -1,113 +1,130 @@
 """The scores of an append's new rows, with what the next append will need."""
 
 from dataclasses import dataclass, replace
-from typing import cast
+from functools import partial
 
-import dask.array as da
 import xarray as xr
 
+from bigmix.api.scoring import Scoring
 from bigmix.blocks.plan import block_bytes
 from bigmix.data.observations import Observations
 from bigmix.data.results import name_in
-from bigmix.data.time.ends import Ends, in_chunks
-from bigmix.data.time.ids import as_ids
-from bigmix.data.time.timeline import Timeline
-from bigmix.models import HMM
-from bigmix.posterior.outputs import Request
+from bigmix.data.time.ends import Ends, find_last_steps
+from bigmix.data.time.state import Filters, Scored, SequenceState, StateById, StateOfCells, in_chunks
+from bigmix.posterior.outputs import FilterState, Request
+from bigmix.posterior.quantities import FILTER_STATE
 from bigmix.storage.results.batch import all_coordinates, conformed, without_numbering
 from bigmix.storage.results.format import Format
 from bigmix.storage.results.plan import Content
-from bigmix.storage.results.stored_result import Handover
-from bigmix.streaming.continuation import Continuation
-from bigmix.streaming.identity import comparable
-from bigmix.streaming.new_rows import NewRows
-from bigmix.streaming.rescoring import EARLIER_TAIL, tail_of
+from bigmix.storage.results.stored_result import Handover, StoredResult
+from bigmix.streaming.continuation import stored_state
+from bigmix.streaming.identity import Identity, StoredRows, comparable
+from bigmix.streaming.incoming import Incoming, Positions
+from bigmix.streaming.tails import EARLIER_TAIL, tail_of
+
+
+def first_content(incoming: Incoming, request: Request, stored_as: Format) -> Content:
+    """What a new result holds of all the input's rows."""
+    rows = slice(0, None)
+    new = _NewRows(Identity(incoming), rows, incoming.observed(rows), stored_as, result=None)
+    return new.content(request, _state_at_start(new.identity), earlier_ends=None)
+
+
+def later_content(stored: StoredRows, rows: Positions, request: Request) -> Content:
+    """What the input's `rows` add to a stored result."""
+    incoming = stored.incoming
+    new = _NewRows(stored.identity, rows, incoming.observed(rows), stored.result.format, stored.result)
+    if not stored.result.length:
+        return new.content(request, _state_at_start(new.identity), earlier_ends=None)
+    state = stored_state(stored, rows, new.observations) if incoming.is_chain else None
+    return new.content(request, state, stored.ends if new.needs_ends else None)
+
+
+def _state_at_start(identity: Identity) -> SequenceState | None:
+    """Only an HMM that grows along its time has a state."""
+    if not identity.incoming.is_chain:
+        return None
+    return StateById() if identity.layout.sequence else StateOfCells()
+
+
+def _score_lazily(scoring: Scoring, observations: Observations, request: Request, filters: Filters | None) -> Scored:
+    entering = None if filters is None else in_chunks(filters)
+    scores = scoring.scores(observations, request.including(FilterState()), entering)
+    return Scored(scores, scores.variables[FILTER_STATE])
 
 
 @dataclass(frozen=True)
-class _Scored:
-    content: Content
-    ends: Ends | None
-    messages: xr.Variable | None = None
-    """Those that leave an array's sequences."""
+class _NewRows:
+    """The rows that an append adds."""
 
+    identity: Identity
+    rows: Positions
+    observations: Observations
+    stored_as: Format
+    result: StoredResult | None
+    """The result that they extend, if any."""
 
-def _continuation(new: NewRows) -> Continuation | None:
-    if new.result is None or not new.result.length:
+    @property
+    def _incoming(self) -> Incoming:
+        return self.identity.incoming
+
+    @property
+    def needs_ends(self) -> bool:
+        """Whether they are a table's rows with times, and no `StateById` records where those have got to."""
+        layout = self.identity.layout
+        has_state_by_id = self._incoming.is_chain and layout.sequence
+        return len(self.observations.dims) == 1 and layout.time is not None and not has_state_by_id
+
+    def content(self, request: Request, state: SequenceState | None, earlier_ends: Ends | None) -> Content:
+        """Score them. A `state` is moved on to their end, and is stored with them."""
+        scoring = self._incoming.scoring
+        if state is None:
+            scores = scoring.scores(self.observations, request)
+        else:
+            batch = self.identity.batch_of(self.observations)
+            scores = state.advance(batch, partial(_score_lazily, scoring, self.observations, request))
+        content = scoring.content(self.observations, request, scores)
+        content = replace(content, private=self._handover(state, earlier_ends).groups())
+        return self._in_stored_form(content)
+
+    def _handover(self, state: SequenceState | None, earlier_ends: Ends | None) -> Handover:
+        length = self._incoming.count(self.rows)
+        checksums = self._incoming.checksums(self.rows)
+        notes: dict[str, object] = {}
+        if self.identity.has_zone:
+            notes["has_zone"] = True
+        if self.result is not None:
+            length += self.result.length
+            checksums = self.result.checksums_to_store(checksums)
+            if tail_of(self.result):
+                notes[EARLIER_TAIL] = tail_of(self.result)
+        return Handover(length, checksums, notes, state, self._ends(earlier_ends), self._coordinates_beside_table())
+
+    def _ends(self, earlier: Ends | None) -> Ends | None:
+        if not self.needs_ends:
+            return None
+        keys = self.identity.keys_in(self.observations.coords, self._incoming.dim, self._incoming.count(self.rows))
+        later = find_last_steps(keys).ends
+        return later if earlier is None else earlier.furthest(later)
+
+    def _coordinates_beside_table(self) -> xr.Dataset | None:
+        """A table could give back neither a grid nor the dates of another calendar, so those are kept beside it."""
+        if not self.stored_as.is_table:
+            return None
+        coords = comparable(self.observations.coords, self.identity.layout)
+        time = self.identity.layout.time
+        has_calendar = time is not None and coords[time].dtype.kind == "O"
+        if has_calendar or len(self.observations.dims) > 1:
+            return all_coordinates(self.result, coords, self._incoming.dim)
         return None
-    scoring = new.given.scoring
-    return Continuation(cast(HMM, scoring.model), scoring.method, new.result, new)
 
-
-def _ends_of_times(new: NewRows, batch: Observations) -> Ends | None:
-    """Where the times of a table's rows have got to."""
-    identity = new.identity
-    if len(batch.dims) > 1 or identity.layout.time is None:
-        return None
-    later = Ends.of_keys(identity.keys_in(batch.coords, new.given.dim, new.count))
-    return identity.ends.furthest(later) if new.result and new.result.length else later
-
-
-def _scored_sequences(new: NewRows, batch: Observations, request: Request) -> _Scored:
-    """Of a chain in a long table."""
-    scoring = new.given.scoring
-    layout = new.identity.layout
-    timeline = cast(Timeline, batch.timeline)
-    ids = as_ids(timeline.sequence_ids)
-    continuation = _continuation(new)
-    earlier = continuation.of_table() if continuation else None
-    first: da.Array | None = None
-    if earlier is not None:
-        places = earlier.places(layout, ids)
-        first = in_chunks(earlier.first_messages(cast(HMM, scoring.model), layout, timeline, places))
-    content, leaving = scoring.content(batch, request, True, first)
-    later = Ends.of_timeline(timeline, ids, leaving.data)
-    return _Scored(content, later if earlier is None else earlier.followed_by(later))
-
-
-def _scored(new: NewRows, batch: Observations, request: Request) -> _Scored:
-    given = new.given
-    if given.is_chain and new.identity.layout.sequence:
-        return _scored_sequences(new, batch, request)
-    continuation = _continuation(new) if given.is_chain else None
-    first = continuation.of_array(cast(Timeline, batch.timeline)) if continuation else None
-    content, leaving = given.scoring.content(batch, request, given.is_chain, first)
-    return _Scored(content, _ends_of_times(new, batch), leaving)
-
-
-def _coordinates_beside_table(new: NewRows, batch: Observations) -> xr.Dataset | None:
-    """A table could give back neither a grid nor the dates of another calendar."""
-    coords = comparable(batch.coords, new.identity.layout)
-    time = new.identity.layout.time
-    has_calendar = time is not None and coords[time].dtype.kind == "O"
-    return all_coordinates(new.result, coords, new.given.dim) if has_calendar or len(batch.dims) > 1 else None
-
-
-def _handover(new: NewRows, batch: Observations, scored: _Scored, stored_as: Format) -> Handover:
-    result = new.result
-    checksums = new.given.checksums(new.rows)
-    notes = {"has_zone": new.identity.has_zone, EARLIER_TAIL: result and tail_of(result)}
-    return Handover(
-        length=new.count + (result.length if result else 0),
-        checksums=result.checksums_to_store(checksums) if result else checksums,
-        notes={key: value for key, value in notes.items() if value},
-        ends=scored.ends,
-        messages=scored.messages,
-        coords=_coordinates_beside_table(new, batch) if stored_as.is_table else None,
-    )
-
-
-def content_of(new: NewRows, request: Request, stored_as: Format) -> Content:
-    result = new.result
-    batch = new.given.observed(new.rows)
-    scored = _scored(new, batch, request)
-    dim = name_in(scored.content.results.dims, new.given.dim)
-    content = replace(
-        scored.content,
-        private=_handover(new, batch, scored, stored_as).groups(),
-        least_chunks={dim: block_bytes() // 1000} if len(batch.dims) == 1 else {},
-    )
-    is_numbering_stored = result is not None and dim in result.outline.coordinates
-    if stored_as.is_table and not is_numbering_stored and new.identity.layout.time not in (None, new.given.dim):
-        content = without_numbering(content, dim)
-    return conformed(content, dim, result)
+    def _in_stored_form(self, content: Content) -> Content:
+        """With the chunks, the index and the dimensions that every batch of the result must have."""
+        dim = name_in(content.results.dims, self._incoming.dim)
+        if len(self.observations.dims) == 1:
+            content = replace(content, least_chunks={dim: block_bytes() // 1000})
+        is_numbering_stored = self.result is not None and dim in self.result.outline.coordinates
+        has_column_of_times = self.identity.layout.time not in (None, self._incoming.dim)
+        if self.stored_as.is_table and has_column_of_times and not is_numbering_stored:
+            content = without_numbering(content, dim)
+        return conformed(content, dim, self.result)

@@ -1,79 +1,102 @@
-"""The forward messages from which an append's sequences go on: stored, or else worked out again."""
+"""The state of an HMM's sequences at the end of a stored result.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import cast
+An append stores it. A plain `score` does not, and then it is found from the input's old steps or from `filtered`.
+"""
+
+from typing import NamedTuple
 
 import dask.array as da
-import numpy as np
 import xarray as xr
 
 from bigmix.api.score import score_observations
 from bigmix.blocks.picking import values_at
+from bigmix.data.observations import Observations
 from bigmix.data.results import name_in
-from bigmix.data.time.ends import Ends, steps_missed
-from bigmix.data.time.ids import as_ids
-from bigmix.data.time.past import past_size, states_after_gap
-from bigmix.data.time.timeline import Timeline
-from bigmix.kernels.memory import Array, Floats
-from bigmix.models import HMM
+from bigmix.data.time.ends import find_last_steps
+from bigmix.data.time.past import past_size
+from bigmix.data.time.state import SequenceState, StateById, StateOfCells
+from bigmix.errors import BigmixError
+from bigmix.kernels.memory import Floats
 from bigmix.posterior.hmm.stored import after_filtered
 from bigmix.posterior.outputs import FilterState, Request
-from bigmix.posterior.quantities import FILTER_STATE
-from bigmix.storage.results.stored_result import StoredResult
-from bigmix.streaming.new_rows import NewRows
+from bigmix.posterior.quantities import FILTER_ENTRY, FILTER_STATE
+from bigmix.streaming.identity import StoredRows
+from bigmix.streaming.incoming import Positions
+
+_LEAST_PREDICTED = 1e-200
 
 
-@dataclass(frozen=True)
-class Continuation:
-    model: HMM
-    method: str
-    result: StoredResult
-    new: NewRows
+class _Rescored(NamedTuple):
+    """The stored steps as the input gives them again, and the lazy filters that leave them."""
 
-    def _rescored(self) -> tuple[Timeline, xr.Variable] | None:
-        """The stored steps, and the messages that leave them, if the input begins with those steps."""
-        if not isinstance(self.new.rows, slice) or self.new.rows != slice(self.result.length, None):
-            return None
-        before = self.new.given.observed(slice(self.result.length))
-        scores = score_observations(self.model, before, Request([FilterState()]), self.method)
-        return cast(Timeline, before.timeline), scores.variables[FILTER_STATE]
+    observations: Observations
+    filters: xr.Variable
 
-    def _after_stored(self, last: Callable[[xr.Variable], Array]) -> Floats:
-        """From `filtered` at each sequence's `last` step."""
-        filtered = self.result.dataset.variables.get("filtered")
-        if filtered is not None and filtered.dtype == np.float64 and not past_size(self.model):
-            values = last(filtered)
-            # A zero may be an underflow, which counts if no other state leads to where that one does.
-            if (values @ self.model.transition > 1e-200).all():
-                return after_filtered(self.model, values)
-        raise self.result.refusal(", which keeps no filter yet. Give the whole history once, with the new rows last.")
 
-    def of_table(self) -> Ends:
-        if (ends := self.result.ends) is not None:
-            return ends
-        if (rescored := self._rescored()) is not None:
-            return Ends.of_timeline(rescored[0], as_ids(rescored[0].sequence_ids), rescored[1].values)
-        result = self.result
-        keys = self.new.identity.keys_in(result.coords, result.dim, result.length)
-        return Ends.of_keys(keys, lambda rows: self._after_stored(lambda filtered: values_at(filtered.data, rows)))
+def stored_state(stored: StoredRows, rows: Positions, new_steps: Observations) -> SequenceState:
+    """The state from which the `new_steps` go on. They are the input's `rows`."""
+    if stored.identity.layout.sequence:
+        return _state_by_id(stored, rows)
+    return _state_of_cells(stored, rows, new_steps)
 
-    def of_array(self, timeline: Timeline) -> da.Array:
-        """For the steps of `timeline`, across any that were missed before them."""
-        dims = [name_in(self.result.outline.sizes, dim) for dim in timeline.dims[:-1]]
-        if (stored := self.result.messages()) is None and (rescored := self._rescored()):
-            stored = rescored[1]
-        if stored is not None:
-            messages = stored.transpose(*dims, ...).data
+
+def _state_by_id(stored: StoredRows, rows: Positions) -> StateById:
+    result = stored.result
+    state = result.state_by_id()
+    if state is not None:
+        return state
+
+    rescored = _rescored(stored, rows)
+    if rescored is not None:
+        return StateById(stored.identity.batch_of(rescored.observations).ends(), rescored.filters.values)
+
+    last_steps = find_last_steps(stored.identity.keys_in(result.coords, result.dim, result.length))
+    filtered = values_at(_stored_filtered(stored).data, last_steps.rows)
+    return StateById(last_steps.ends, _filters_after(stored, filtered))
+
+
+def _state_of_cells(stored: StoredRows, rows: Positions, new_steps: Observations) -> StateOfCells:
+    assert new_steps.timeline is not None
+    dims = [name_in(stored.result.outline.sizes, dim) for dim in new_steps.timeline.dims[:-1]]
+    filters = stored.result.filters_of_cells()
+    if filters is None:
+        rescored = _rescored(stored, rows)
+        if rescored is not None:
+            filters = rescored.filters
         else:
-            messages = da.asarray(
-                self._after_stored(lambda filtered: filtered.transpose(*dims, ..., "state")[..., -1, :].values)
-            )
-        if self.new.identity.layout.time is None:
-            return messages
-        last = cast(Array, self.new.identity.ends.times)
-        first = values_at(timeline.times, np.zeros(1, int))
-        if missed := steps_missed(self.new.identity.layout, last, first, str)[0]:
-            return messages.rechunk({-1: -1}).map_blocks(partial(states_after_gap, self.model, missed), meta=messages)
-        return messages
+            filtered = _stored_filtered(stored).transpose(*dims, ..., "state")[..., -1, :].values
+            filters = xr.Variable([*dims, FILTER_ENTRY], da.asarray(_filters_after(stored, filtered)))
+    last_time = None if stored.identity.layout.time is None else stored.ends.times
+    return StateOfCells(filters.transpose(*dims, ...), last_time)
+
+
+def _rescored(stored: StoredRows, rows: Positions) -> _Rescored | None:
+    """Score the stored steps again, if the input begins with them."""
+    length = stored.result.length
+    if not isinstance(rows, slice) or rows != slice(length, None):
+        return None
+    scoring = stored.incoming.scoring
+    old_steps = stored.incoming.observed(slice(length))
+    scores = score_observations(scoring.model, old_steps, Request([FilterState()]), scoring.method)
+    return _Rescored(old_steps, scores.variables[FILTER_STATE])
+
+
+def _stored_filtered(stored: StoredRows) -> xr.Variable:
+    """The output `filtered`, if it holds all that a filter does, and in full precision."""
+    filtered = stored.result.dataset.variables.get("filtered")
+    if filtered is None or filtered.dtype != "float64" or past_size(stored.incoming.hmm):
+        raise _no_filter(stored)
+    return filtered
+
+
+def _filters_after(stored: StoredRows, filtered: Floats) -> Floats:
+    """The filters that follow steps with these filtered probabilities."""
+    model = stored.incoming.hmm
+    # A zero may be an underflow, which counts if no other state leads to where that one does.
+    if not (filtered @ model.transition > _LEAST_PREDICTED).all():
+        raise _no_filter(stored)
+    return after_filtered(model, filtered)
+
+
+def _no_filter(stored: StoredRows) -> BigmixError:
+    return stored.result.refusal(", which keeps no filter yet. Give the whole history once, with the new rows last.")

@@ -17,11 +17,11 @@ from bigmix.storage.results.plan import SUMMARISED
 from bigmix.storage.results.stored_result import StoredResult
 
 _TOLERANCE = 1e-5
-"""Of the sum, as a share of the root of its terms' squares."""
+"""The tolerance of a sum, as a share of the root of its terms' squares."""
 
 
 def can_compare(result: StoredResult) -> bool:
-    """The table must hold the log-densities, and labels that tell the entries apart."""
+    """Whether the table holds the log-densities, and labels that tell the entries apart."""
     dims = result.outline.sizes
     if SUMMARISED not in result.outline.variables or result.dim not in result.coords:
         return False
@@ -30,6 +30,7 @@ def can_compare(result: StoredResult) -> bool:
 
 
 def _finite(scores: Floats) -> Floats:
+    """The scores with an arbitrary number for each kind of value that would swallow a sum."""
     return np.nan_to_num(scores.astype(float), nan=7.0, posinf=11.0, neginf=13.0)
 
 
@@ -38,7 +39,7 @@ def _factors(cells: Integers) -> Floats:
 
 
 def _places(result: StoredResult, dim: str, labels: Array) -> Integers:
-    """A dimension with no coordinate has its positions in the table."""
+    """The positions of a table's labels along a dimension. With no coordinate, they are positions already."""
     if dim not in result.coords:
         return labels
     codes, distinct = pd.factorize(labels)
@@ -46,7 +47,7 @@ def _places(result: StoredResult, dim: str, labels: Array) -> Integers:
 
 
 def _stored_sums(result: StoredResult, others: list[str]) -> Floats:
-    """NaN for an entry whose cells are not all found."""
+    """The weighted sum of each stored entry's scores, or NaN for one whose cells are not all found."""
     dims = [str(result.dim), *others]
     shape = [result.outline.sizes[dim] for dim in others]
     sums = np.zeros(result.length)
@@ -62,7 +63,7 @@ def _stored_sums(result: StoredResult, others: list[str]) -> Floats:
 
 
 def have_moved(scores: xr.Variable, result: StoredResult, positions: Integers | slice) -> Array:
-    """For each entry along the first dimension of the log-densities `scores`, which is stored at that position."""
+    """Whether each entry along the first axis of the log-densities `scores` differs from that at its position."""
     others = [str(dim) for dim in scores.dims[1:]]
     axes = tuple(range(1, scores.ndim))
     factors = _factors(np.arange(np.prod(scores.shape[1:]))).reshape(scores.shape[1:])

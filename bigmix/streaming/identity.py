@@ -1,23 +1,28 @@
 """The coordinates that tell an append's rows apart: ids and times, or labels, or none."""
 
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import dask.array as da
+import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
+from bigmix.data.observations import Observations
 from bigmix.data.results import name_in
 from bigmix.data.tabular.forms import is_list_of_numbers, stored_type
 from bigmix.data.tabular.table import column_type
-from bigmix.data.time.ends import Ends, Keys, is_ordered
+from bigmix.data.time.ends import Ends, find_last_steps
+from bigmix.data.time.ids import as_ids
+from bigmix.data.time.keys import Keys, can_order_steps
+from bigmix.data.time.state import Batch
 from bigmix.data.time.timeline import DEFAULT_TIME, column_along, index_of_times, times_along, zone_in
 from bigmix.schema import BYTES, INDEX, Layout
 from bigmix.storage.results.encoding import with_plain_coordinates
 from bigmix.storage.results.objects import spelled_as_bytes
 from bigmix.storage.results.stored_result import StoredResult
-from bigmix.streaming.incoming import Given
+from bigmix.streaming.incoming import Incoming
 from bigmix.streaming.other_dims import are_equal
 
 
@@ -30,63 +35,68 @@ def _lacks_plain_form(variable: xr.Variable) -> bool:
 
 
 def comparable(coords: xr.Dataset, layout: Layout) -> xr.Dataset:
-    """In their plain form. Kept structs and most lists have none, and tell no rows apart, so they are left out."""
+    """The coordinates in their plain form. Kept structs and most lists have none, and so are left out."""
     kept = [name for name in coords.variables if name not in (layout.sequence, layout.time)]
-    return with_plain_coordinates(
-        coords.drop_vars([name for name in kept if _lacks_plain_form(coords.variables[name])])
-    )
+    left_out = [name for name in kept if _lacks_plain_form(coords.variables[name])]
+    return with_plain_coordinates(coords.drop_vars(left_out))
 
 
 @dataclass(frozen=True)
 class Identity:
-    given: Given
-    result: StoredResult | None
+    """What tells the input's rows apart. Only a coordinate that the result has too can do so."""
+
+    incoming: Incoming
+    stored_coordinates: Container[Hashable] | None = None
+    """The names of the result's coordinates, or None if the result is yet to be made."""
 
     @cached_property
     def coords(self) -> xr.Dataset:
-        """The input's, as they would be stored."""
-        return comparable(self.given.whole.coords, self.given.whole.schema.layout)
+        """The input's coordinates, as they would be stored."""
+        return comparable(self.incoming.whole.coords, self.incoming.whole.schema.layout)
 
     @property
-    def _index(self) -> dict[Hashable, Hashable | None]:
-        """The user's name, if any, for each coordinate that was a table's index."""
-        return self.given.whole.coords.encoding.get(INDEX, {})
+    def _index_names(self) -> dict[Hashable, Hashable | None]:
+        """The user's name, if any, for each coordinate that was a level of a table's index."""
+        return self.incoming.whole.coords.encoding.get(INDEX, {})
+
+    @property
+    def _named_levels(self) -> list[Hashable]:
+        return [coordinate for coordinate, name in self._index_names.items() if name is not None]
 
     def is_shared(self, name: Hashable | None) -> bool:
-        """Whether both the input and the store have such a coordinate along the growing dimension."""
-        if name not in self.coords.variables or self.coords.variables[name].dims != (self.given.dim,):
+        """Whether both the input and the result have such a coordinate along the growing dimension."""
+        if name not in self.coords.variables or self.coords.variables[name].dims != (self.incoming.dim,):
             return False
-        if self.result is None:
-            return True
-        stored = self.result.outline.coordinates
-        return name_in(stored, name) in stored
+        stored = self.stored_coordinates
+        return stored is None or name_in(stored, name) in stored
 
     def _time(self) -> str | None:
-        whole = self.given.whole
+        whole = self.incoming.whole
         named = whole.schema.layout.time
-        for name in [named] if named else [DEFAULT_TIME, index_of_times(whole.coords)]:
-            if self.is_shared(name) and is_ordered(self.coords.variables[name].data):
+        candidates = [named] if named else [DEFAULT_TIME, index_of_times(whole.coords)]
+        for name in candidates:
+            if self.is_shared(name) and can_order_steps(self.coords.variables[name].data):
                 return name
         return None
 
     @cached_property
     def layout(self) -> Layout:
-        """With the `sequence` and the `time` that tell the rows apart, if any do."""
-        layout = self.given.whole.schema.layout
+        """The input's layout, with the `sequence` and the `time` that tell the rows apart, if any do."""
+        layout = self.incoming.whole.schema.layout
         time = self._time()
         sequence = layout.sequence
-        named_levels = [key for key, name in self._index.items() if name is not None and key != time]
-        if sequence is None and time is not None and not self.given.is_chain and len(named_levels) == 1:
-            sequence = str(named_levels[0])
+        # In a mixture's table, the one level of the index that is not the time serves as an id.
+        other_levels = [level for level in self._named_levels if level != time]
+        if sequence is None and time is not None and not self.incoming.is_chain and len(other_levels) == 1:
+            sequence = str(other_levels[0])
         return replace(layout, time=time, sequence=sequence if self.is_shared(sequence) else None)
 
     @cached_property
     def kept_names(self) -> list[Hashable]:
         """The columns that go with each row, and are not what it is found by."""
-        named_levels = [key for key, name in self._index.items() if name is not None]
-        finders = (self.layout.sequence, self.layout.time) if self.layout.time else (self.given.dim,)
-        names = dict.fromkeys([*self.given.keep, *named_levels])
-        return [name for name in names if name in self.coords.variables and name not in finders]
+        found_by = (self.layout.sequence, self.layout.time) if self.layout.time else (self.incoming.dim,)
+        names = dict.fromkeys([*self.incoming.keep, *self._named_levels])
+        return [name for name in names if name in self.coords.variables and name not in found_by]
 
     @property
     def has_zone(self) -> bool:
@@ -94,27 +104,27 @@ class Identity:
 
     @cached_property
     def has_labels(self) -> bool:
-        """The numbers that pandas gives its rows are none: they begin again in each table."""
-        dim = self.given.dim
-        is_numbering = dim in self._index and self._index[dim] is None
+        """Whether each row has a label of its own. pandas' row numbers are none: they begin again in each table."""
+        dim = self.incoming.dim
+        is_numbering = dim in self._index_names and self._index_names[dim] is None
         return self.is_shared(dim) and not is_numbering and self.coords.variables[dim].to_index().is_unique
 
     @property
     def is_axis(self) -> bool:
         """Whether the time is an array's dimension, and not a table's column or index."""
-        return self.layout.time == self.given.dim and INDEX not in self.given.whole.coords.encoding
+        return self.layout.time == self.incoming.dim and INDEX not in self.incoming.whole.coords.encoding
 
     @property
     def is_certain(self) -> bool:
         """Whether coordinates alone show that a row is a stored one."""
-        whole = self.given.whole
+        whole = self.incoming.whole
         if self.layout.time is None:
             return self.has_labels and len(whole.dims) > 1
-        is_chains_time = self.given.is_chain and whole.schema.layout.time is not None
+        is_chains_time = self.incoming.is_chain and whole.schema.layout.time is not None
         return self.layout.sequence is not None or self.is_axis or is_chains_time
 
     def keys_in(self, coords: xr.Dataset, dim: Hashable, length: int) -> Keys:
-        """The ids keep their own type, which the form that is stored may not show."""
+        """The ids and times among some coordinates. The ids get back their own type, which storing may hide."""
         name = name_in(coords.variables, self.layout.sequence)
         ids = column_along(coords, name, dim, False)
         if ids is not None and BYTES in coords.variables[name].attrs:
@@ -124,37 +134,62 @@ class Identity:
         layout = replace(self.layout, time=name_in(coords.variables, self.layout.time))
         return Keys(length, ids, times_along(comparable(coords, layout), layout, dim, False))
 
-    def _labels_in(self, coords: xr.Dataset, dim: Hashable, length: int) -> Keys:
-        return Keys(length, column_along(coords, name_in(coords.variables, str(self.given.dim)), dim, False), None)
+    def labels_in(self, coords: xr.Dataset, dim: Hashable, length: int) -> Keys:
+        """The labels of the growing dimension among some coordinates. They stand as ids where there is no time."""
+        name = name_in(coords.variables, str(self.incoming.dim))
+        return Keys(length, column_along(coords, name, dim, False), None)
 
     @cached_property
     def keys(self) -> Keys:
-        """Of the input. With no time, its labels stand as ids."""
+        """The keys of the input's rows."""
+        incoming = self.incoming
         if self.layout.time is None:
-            return self._labels_in(self.coords, self.given.dim, self.given.length)
-        return self.keys_in(self.given.whole.coords, self.given.dim, self.given.length)
+            return self.labels_in(self.coords, incoming.dim, incoming.length)
+        return self.keys_in(incoming.whole.coords, incoming.dim, incoming.length)
+
+    def batch_of(self, steps: Observations) -> Batch:
+        """Some steps of the input, as a state takes them. An array's cells go on together, under the one id 0."""
+        timeline = steps.timeline
+        assert timeline is not None
+        ids = pd.Index([0]) if timeline.sequence_ids is None else as_ids(timeline.sequence_ids)
+        return Batch(self.incoming.hmm, timeline, self.layout, ids)
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    """The rows of a stored result, beside the input that is to extend it."""
+
+    result: StoredResult
+    incoming: Incoming
 
     @cached_property
-    def stored_keys(self) -> Keys:
-        assert self.result is not None
-        find = self._labels_in if self.layout.time is None else self.keys_in
-        return find(self.result.coords, self.result.dim, self.result.length)
+    def identity(self) -> Identity:
+        return Identity(self.incoming, self.result.outline.coordinates)
+
+    @cached_property
+    def keys(self) -> Keys:
+        result = self.result
+        if self.identity.layout.time is None:
+            return self.identity.labels_in(result.coords, result.dim, result.length)
+        return self.identity.keys_in(result.coords, result.dim, result.length)
 
     @cached_property
     def ends(self) -> Ends:
-        assert self.result is not None
-        return self.result.ends or Ends.of_keys(self.stored_keys)
+        """Where each stored sequence ends. The keys are read only if the result does not record that."""
+        return self.result.ends or find_last_steps(self.keys).ends
 
-    def begins_with_the_stored_rows(self) -> bool:
-        """Whether the coordinates are the stored ones, in their order, and perhaps more."""
-        assert self.result is not None
-        if self.given.length < self.result.length:
+    def begin_the_input(self) -> bool:
+        """Whether the input's coordinates are the stored ones, in their order, and perhaps more."""
+        identity = self.identity
+        length = self.result.length
+        if self.incoming.length < length:
             return False
-        others = [name for name in self.coords.variables if name not in self.kept_names]
-        names = [self.layout.sequence, self.layout.time] if self.layout.time else others
+        names: list[Hashable] = [identity.layout.sequence, identity.layout.time]
+        if identity.layout.time is None:
+            names = [name for name in identity.coords.variables if name not in identity.kept_names]
         stored = self.result.coords.variables
         return all(
-            are_equal(stored[name_in(stored, name)].data, self.coords.variables[name].data[: self.result.length])
+            are_equal(stored[name_in(stored, name)].data, identity.coords.variables[name].data[:length])
             for name in names
-            if self.is_shared(name)
+            if identity.is_shared(name)
         )

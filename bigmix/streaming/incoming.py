@@ -19,13 +19,14 @@ from bigmix.data.time.ids import as_ids, places_among
 from bigmix.data.time.timeline import time_last
 from bigmix.data.variables import cleaned
 from bigmix.kernels.memory import Integers
+from bigmix.models import HMM
 from bigmix.posterior.rows import WEIGHT
 
-Rows = Integers | slice
+Positions = Integers | slice
 """Positions along the growing dimension."""
 
 
-def as_run(positions: Integers) -> Rows:
+def as_run(positions: Integers) -> Positions:
     """Rising positions as a slice, if they are one: that is much cheaper to take from a lazy array."""
     if len(positions) and positions[-1] - positions[0] == len(positions) - 1:
         return slice(int(positions[0]), int(positions[-1]) + 1)
@@ -33,7 +34,9 @@ def as_run(positions: Integers) -> Rows:
 
 
 @dataclass(frozen=True)
-class Given:
+class Incoming:
+    """The input of one append, and how it is to be scored."""
+
     data: Data
     keywords: LayoutKeywords
     scoring: Scoring
@@ -53,18 +56,30 @@ class Given:
 
     @property
     def values_per_entry(self) -> int:
+        """How many values lie at one position along the growing dimension."""
         return len(self.whole.features) * self.whole.source.n_rows // max(self.length, 1)
 
-    def _only(self, rows: Rows) -> dict[Hashable, Rows]:
+    @property
+    def hmm(self) -> HMM:
+        """The model, where `is_chain` shows that it is one."""
+        assert isinstance(self.scoring.model, HMM)
+        return self.scoring.model
+
+    def count(self, rows: Positions) -> int:
+        return len(range(self.length)[rows] if isinstance(rows, slice) else rows)
+
+    def _only(self, rows: Positions) -> dict[Hashable, Positions]:
+        """The selection that takes those rows, with the other dimensions in the stored order."""
         is_all = isinstance(rows, slice) and range(self.length)[rows] == range(self.length)
         return dict(self.across) if is_all else {self.dim: rows, **self.across}
 
-    def observed(self, rows: Rows) -> Observations:
+    def observed(self, rows: Positions) -> Observations:
+        """Those rows, laid out for scoring."""
         scoring = self.scoring
         return observe(self.data, self.keywords, scoring.model, self.keep, only=self._only(rows), unseen=scoring.unseen)
 
-    def checksums(self, rows: Rows) -> Checksums:
-        """Of all that decides the scores of those rows: their features, covariates, groups and weights."""
+    def checksums(self, rows: Positions) -> Checksums:
+        """The checksums of all that decides the scores of those rows: their features, covariates, groups and weights."""
         model = self.scoring.model
         part = observe(self.data, self.keywords, model, self.keep, only=self._only(rows), in_order=False)
         source = self._with_covariates(part)
@@ -75,12 +90,12 @@ class Given:
         return checksums_along(source, str(self.dim), model.emission.vocabularies)
 
     def _with_covariates(self, part: Observations) -> Source:
-        """But for cycles, which follow from the times."""
+        """The source with the side columns that come from variables. Cycles are left out: the times decide them."""
         columns = [column for column in part.side_columns if not column.needs_time]
         return with_columns(part.source, part.variables().build(columns))
 
-    def _weights(self, part: Observations, rows: Rows) -> xr.Variable:
-        """On some of the dimensions of `part`, which holds those rows."""
+    def _weights(self, part: Observations, rows: Positions) -> xr.Variable:
+        """The weights of those rows, on some of the dimensions of `part`, which holds them."""
         layout = part.schema.layout
         weights = self.keywords.get("sample_weight")
         if layout.sample_weight:
@@ -88,11 +103,14 @@ class Given:
             return cleaned(part.dataset[layout.sample_weight], layout.sample_weight, na_values).variable
         if weights is None:
             return xr.Variable((), 1.0)
+
+        # An HMM's weights are those of whole sequences.
         dims = list(part.dims)
         if self.scoring.model.kind == "hmm" and layout.sequence is None:
             dims.remove(time_last(dims, layout, part.coords)[-1])
         elif self.scoring.model.kind == "hmm" and not self._are_by_row(weights):
             return _weights_by_id(as_labelled(weights, part.coords, [SEQUENCE_DIM]), part)
+
         labelled = as_labelled(weights, part.coords, dims)
         unlabelled = {dim: taken for dim, taken in self._only(rows).items() if dim not in labelled.indexes}
         labelled = labelled.isel(unlabelled, missing_dims="ignore")
@@ -105,7 +123,7 @@ class Given:
 
 
 def _weights_by_id(weights: xr.DataArray, part: Observations) -> xr.Variable:
-    """Weights with no ids are in the order of one batch's sequences, and say nothing of another's."""
+    """The weight of each row's sequence. Weights with no ids suit only one batch, and so count as ones."""
     if not weights.ndim:
         return weights.variable
     if weights.ndim > 1 or weights.dims[0] not in weights.indexes:

@@ -2,135 +2,137 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bigmix.data.time.ends import KeyBatch
 from bigmix.data.time.ids import require_alike
+from bigmix.data.time.keys import KeyBatch
 from bigmix.data.time.overlap import find_namesakes
 from bigmix.data.time.sequences import require_present
 from bigmix.kernels.memory import Array, Integers
-from bigmix.storage.results.stored_result import StoredResult
-from bigmix.streaming.identity import Identity
-from bigmix.streaming.incoming import Given, Rows, as_run
+from bigmix.streaming.identity import StoredRows
+from bigmix.streaming.incoming import Positions, as_run
 from bigmix.streaming.old_rows import OldRows
 from bigmix.streaming.rejects import Reason, Rejects
 
 
 @dataclass(frozen=True)
-class _Verdict:
-    new: Rows
+class Verdict:
+    new: Positions
+    """The rows that the stored result lacks."""
     rejects: list[Rejects]
+    """The rows that are neither new nor stored as they are."""
+
+
+def find_new_rows(stored: StoredRows) -> Verdict:
+    """Find what the input has gained, and check that all its other rows are stored as they are."""
+    if not stored.result.length or not stored.incoming.length:
+        return Verdict(slice(0, None), [])
+    if stored.identity.layout.time is None:
+        return _by_label(stored)
+    return _by_time(stored)
+
+
+def _by_label(stored: StoredRows) -> Verdict:
+    """With no time, a row is new if its label is."""
+    identity = stored.identity
+    n_stored = stored.result.length
+    if stored.begin_the_input():
+        return Verdict(slice(n_stored, None), _without_empty(OldRows(stored).rejects_in_place()))
+    all_rows = np.arange(stored.incoming.length)
+    if not identity.is_shared(stored.incoming.dim):
+        return Verdict(slice(0), [Rejects(Reason.UNPLACED, all_rows)])
+
+    namesakes = find_namesakes(identity.keys.at(all_rows), stored.keys)
+    is_old = np.isin(namesakes.given_keys, namesakes.stored_keys)
+    old = all_rows[is_old]
+    new = as_run(all_rows[~is_old])
+    # Row numbers begin again in each table, so they count only where they go on from the last stored ones.
+    are_last = np.array_equal(namesakes.positions, np.arange(n_stored - len(old), n_stored))
+    if not identity.has_labels and not are_last:
+        return Verdict(new, [Rejects(Reason.UNPLACED, old)])
+    return Verdict(new, _without_empty(OldRows(stored).rejects_among(old)))
+
+
+def _by_time(stored: StoredRows) -> Verdict:
+    """A row is new if it comes after its sequence's last stored step."""
+    identity = stored.identity
+    result = stored.result
+    if result.has_notes and result.notes.get("has_zone", False) != identity.has_zone:
+        raise result.refusal(f": {identity.layout.time!r} has a time zone in only one of it and the input. Convert it.")
+
+    # The first row alone shows an input of only new rows, for which nothing stored is read.
+    first = next(identity.keys.between(0, 1).batches())
+    may_be_stored = pd.isna(first.times[0]) or first.ids.hasnans or _are_old(stored, first)[0]
+    if not (may_be_stored and stored.begin_the_input()):
+        return _in_any_order(stored, stored.incoming.length)
+
+    rejects = _without_empty(OldRows(stored).rejects_in_place())
+    if rejects and not stored.incoming.is_chain:  # Rows that share a time may only have changed places.
+        rejects = _in_any_order(stored, result.length).rejects
+    return Verdict(slice(result.length, None), rejects + _late_after_stored(stored))
+
+
+def _in_any_order(stored: StoredRows, stop: int) -> Verdict:
+    """The verdict on the rows before `stop`, wherever among them the old ones are."""
+    layout = stored.identity.layout
+    new = []
+    old = []
+    for batch in stored.identity.keys.between(0, stop).batches():
+        require_present(layout.sequence, batch.ids.to_numpy(), batch.start)
+        require_present(layout.time, batch.times, batch.start)
+        are_old = _are_old(stored, batch)
+        new.append(batch.start + np.flatnonzero(~are_old))
+        old.append(batch.start + np.flatnonzero(are_old))
+    rejects = OldRows(stored).rejects_among(np.concatenate(old))
+    return Verdict(as_run(np.concatenate(new)), _without_empty(rejects))
+
+
+def _late_after_stored(stored: StoredRows) -> list[Rejects]:
+    """The rows that follow the stored ones in the input, but not in time."""
+    incoming = stored.incoming
+    is_mixtures_time = incoming.whole.schema.layout.time and not incoming.is_chain
+    if not (stored.identity.layout.sequence or is_mixtures_time):
+        return []  # A mixture that names no time or id takes rows in any order, and a state checks an array's.
+
+    start = stored.result.length
+    rejects = []
+    for batch in stored.identity.keys.between(start, incoming.length).batches():
+        continuing = _continuing(stored, batch)
+        times = batch.times[continuing.rows]
+        rows = start + batch.start + continuing.rows
+        rejects.append(Rejects(Reason.LATE, rows[times < continuing.last_times]))
+        if incoming.is_chain:
+            rejects.append(Rejects(Reason.DOUBLED, rows[times == continuing.last_times]))
+    return _without_empty(rejects)
+
+
+class _Continuing(NamedTuple):
+    """The rows of a batch whose sequences are stored, and the time of the last stored step of each."""
+
+    rows: Integers
+    last_times: Array
+
+
+def _continuing(stored: StoredRows, batch: KeyBatch) -> _Continuing:
+    ends = stored.ends
+    layout = stored.identity.layout
+    assert ends.times is not None
+    require_alike(layout.time, ends.times, batch.times)
+    places = ends.places(layout, batch.ids)
+    rows = np.flatnonzero(places >= 0)
+    return _Continuing(rows, ends.times[places[rows]])
+
+
+def _are_old(stored: StoredRows, batch: KeyBatch) -> Array:
+    """Whether each row is no later than its sequence's last stored step."""
+    continuing = _continuing(stored, batch)
+    are_old = np.zeros(len(batch.times), bool)
+    are_old[continuing.rows] = ~(batch.times[continuing.rows] > continuing.last_times)
+    return are_old
 
 
 def _without_empty(rejects: Iterable[Rejects]) -> list[Rejects]:
     return [some for some in rejects if len(some.rows)]
-
-
-class NewRows:
-    """What an input has that a stored result lacks.
-
-    Attributes
-    ----------
-    rows : the positions of the new rows along the growing dimension
-    rejects : the rows that are neither new nor stored as they are
-    """
-
-    def __init__(self, given: Given, result: StoredResult | None) -> None:
-        self.given = given
-        self.result = result
-        self.identity = Identity(given, result)
-        if result is None or not result.length or not given.length:
-            verdict = _Verdict(slice(0, None), [])
-        elif self.identity.layout.time is None:
-            verdict = self._by_label(result)
-        else:
-            verdict = self._by_time(result)
-        self.rows = verdict.new
-        self.rejects = verdict.rejects
-
-    @property
-    def count(self) -> int:
-        return len(range(self.given.length)[self.rows] if isinstance(self.rows, slice) else self.rows)
-
-    def _by_label(self, result: StoredResult) -> _Verdict:
-        identity = self.identity
-        old_rows = OldRows(identity, result)
-        if identity.begins_with_the_stored_rows():
-            return _Verdict(slice(result.length, None), _without_empty(old_rows.rejects_in_place()))
-        everything = np.arange(self.given.length)
-        if not identity.is_shared(self.given.dim):
-            return _Verdict(slice(0), [Rejects(Reason.UNPLACED, everything)])
-
-        namesakes = find_namesakes(identity.keys.at(everything), identity.stored_keys)
-        is_old = np.isin(namesakes.given_keys, namesakes.stored_keys)
-        old = everything[is_old]
-        new = as_run(everything[~is_old])
-        # Row numbers begin again in each table, so they count only where they go on from the last stored ones.
-        are_last = np.array_equal(namesakes.positions, np.arange(result.length - len(old), result.length))
-        if not identity.has_labels and not are_last:
-            return _Verdict(new, [Rejects(Reason.UNPLACED, old)])
-        return _Verdict(new, _without_empty(old_rows.rejects_among(old)))
-
-    def _last_times(self, batch: KeyBatch) -> tuple[Integers, Array]:
-        """The rows whose sequences are stored, and the time of the last stored step of each."""
-        ends = self.identity.ends
-        layout = self.identity.layout
-        assert ends.times is not None
-        require_alike(layout.time, ends.times, batch.times)
-        places = ends.places(layout, batch.ids)
-        rows = np.flatnonzero(places >= 0)
-        return rows, ends.times[places[rows]]
-
-    def _are_old(self, batch: KeyBatch) -> Array:
-        """Whether each row is no later than its sequence's last."""
-        rows, last_times = self._last_times(batch)
-        are_old = np.zeros(len(batch.times), bool)
-        are_old[rows] = ~(batch.times[rows] > last_times)
-        return are_old
-
-    def _by_time(self, result: StoredResult) -> _Verdict:
-        identity = self.identity
-        if result.has_notes and result.notes.get("has_zone", False) != identity.has_zone:
-            raise result.refusal(
-                f": {identity.layout.time!r} has a time zone in only one of it and the input. Convert it."
-            )
-        # The first row alone shows an input of only new rows, for which nothing stored is read.
-        first = next(identity.keys.between(0, 1).batches())
-        may_be_stored = pd.isna(first.times[0]) or first.ids.hasnans or self._are_old(first)[0]
-        if not (may_be_stored and identity.begins_with_the_stored_rows()):
-            return self._in_any_order(result, self.given.length)
-        rejects = _without_empty(OldRows(identity, result).rejects_in_place())
-        if rejects and not self.given.is_chain:  # Rows that share a time may only have changed places.
-            rejects = self._in_any_order(result, result.length).rejects
-        return _Verdict(slice(result.length, None), rejects + self._late_after(result.length))
-
-    def _in_any_order(self, result: StoredResult, stop: int) -> _Verdict:
-        """Of the rows before `stop`."""
-        layout = self.identity.layout
-        new = []
-        old = []
-        for batch in self.identity.keys.between(0, stop).batches():
-            require_present(layout.sequence, batch.ids.to_numpy(), batch.start)
-            require_present(layout.time, batch.times, batch.start)
-            are_old = self._are_old(batch)
-            new.append(batch.start + np.flatnonzero(~are_old))
-            old.append(batch.start + np.flatnonzero(are_old))
-        rejects = OldRows(self.identity, result).rejects_among(np.concatenate(old))
-        return _Verdict(as_run(np.concatenate(new)), _without_empty(rejects))
-
-    def _late_after(self, start: int) -> list[Rejects]:
-        """Among the rows that follow the stored ones. A mixture that names no time or id takes them in any order."""
-        given = self.given
-        if not (self.identity.layout.sequence or (given.whole.schema.layout.time and not given.is_chain)):
-            return []
-        rejects = []
-        for batch in self.identity.keys.between(start, given.length).batches():
-            rows, last_times = self._last_times(batch)
-            times = batch.times[rows]
-            rows = start + batch.start + rows
-            rejects.append(Rejects(Reason.LATE, rows[times < last_times]))
-            if given.is_chain:
-                rejects.append(Rejects(Reason.DOUBLED, rows[times == last_times]))
-        return _without_empty(rejects)

@@ -12,10 +12,10 @@ from bigmix.blocks.picking import values_at
 from bigmix.data.checksums import differ, in_single_precision, no_checksums
 from bigmix.data.time.overlap import Namesakes, find_namesakes, partners
 from bigmix.kernels.memory import Array, Integers
-from bigmix.storage.results.stored_result import StoredResult
-from bigmix.streaming.identity import Identity
+from bigmix.streaming.identity import StoredRows
 from bigmix.streaming.kept import KeptColumn, kept_columns
 from bigmix.streaming.rejects import Reason, Rejects
+from bigmix.streaming.repeats import Repeats
 from bigmix.streaming.rescoring import changed_without_checksums
 
 # Each pass holds some old rows in memory, and reads the stored ids and times once.
@@ -23,127 +23,137 @@ _ROWS_PER_PASS = 2**21
 _MOST_PASSES = 32
 
 
-def _are_repeated(keys: Integers, checksums: Array) -> Array:
-    return pd.DataFrame({"key": keys, "checksum": in_single_precision(checksums)}).duplicated(keep=False).to_numpy()
+@dataclass(frozen=True)
+class OldRows:
+    """The checks of the input's rows that are not new: by their checksums, and by their kept columns."""
+
+    stored: StoredRows
+
+    @cached_property
+    def _kept(self) -> list[KeptColumn]:
+        return kept_columns(self.stored)
+
+    def rejects_in_place(self) -> Iterator[Rejects]:
+        """The rejects of an input that begins with the stored rows, in their order."""
+        yield from self._changed_in_place()
+        n_stored = self.stored.result.length
+        for start in range(0, n_stored, _ROWS_PER_PASS):
+            rows = np.arange(start, min(start + _ROWS_PER_PASS, n_stored))
+            for column in self._kept:
+                yield from column.rejects(rows, rows)
+
+    def _changed_in_place(self) -> Iterator[Rejects]:
+        incoming = self.stored.incoming
+        result = self.stored.result
+        first_checked = result.n_without_checksums
+        if first_checked:
+            yield Rejects(Reason.CHANGED, changed_without_checksums(self.stored, None))
+        if first_checked == result.length:
+            return
+        for start, (checksums,) in batches_of([incoming.checksums(slice(first_checked, result.length))]):
+            rows = first_checked + start + np.arange(len(checksums))
+            have_changed = differ(checksums, result.checksums_at(rows), incoming.values_per_entry)
+            yield Rejects(Reason.CHANGED, rows[have_changed])
+
+    def rejects_among(self, old: Integers) -> Iterator[Rejects]:
+        """The rejects among old rows that may repeat any stored ones. Their positions in the input rise."""
+        if not len(old):
+            return
+        result = self.stored.result
+        # Only the pages of this that are written to take any memory.
+        is_taken = np.zeros(result.length, bool)
+        unchecked = []
+        rows_per_pass = max(_ROWS_PER_PASS, len(old) // _MOST_PASSES)
+        for start in range(0, len(old), rows_per_pass):
+            rows = old[start : start + rows_per_pass]
+            namesakes = find_namesakes(self.stored.identity.keys.at(rows), self.stored.keys)
+            candidates = self._candidates(rows, namesakes, is_taken)
+            places = candidates.pair_off(self._kept_codes(rows, candidates))
+
+            unpaired = np.flatnonzero(places < 0)
+            has_stored_key = np.isin(namesakes.given_keys[unpaired], namesakes.stored_keys)
+            yield Rejects(Reason.LATE, rows[unpaired[~has_stored_key]])
+            yield Rejects(Reason.DOUBLED, rows[unpaired[has_stored_key]])
+
+            paired = np.flatnonzero(places >= 0)
+            repeats = Repeats(rows[paired], candidates.positions[places[paired]])
+            is_taken[repeats.positions] = True
+            has_checksum = repeats.positions >= result.n_without_checksums
+            checked = paired[has_checksum]
+            have_changed = candidates.have_changed(checked, places[checked], self.stored.incoming.values_per_entry)
+            yield Rejects(Reason.CHANGED, rows[checked[have_changed]])
+            for column in self._kept:
+                yield from column.rejects(repeats.rows, repeats.positions)
+            unchecked.append(repeats.where(~has_checksum))
+
+        repeats = Repeats.joined(unchecked)
+        if len(repeats.rows):
+            yield Rejects(Reason.CHANGED, changed_without_checksums(self.stored, repeats))
+
+    def _candidates(self, rows: Integers, namesakes: Namesakes, is_taken: Array) -> "_Candidates":
+        result = self.stored.result
+        is_free = ~is_taken[namesakes.positions]
+        positions = namesakes.positions[is_free]
+        has_checksum = positions >= result.n_without_checksums
+        checksums = no_checksums(len(rows))
+        stored_checksums = no_checksums(len(positions))
+        if has_checksum.any():
+            checksums = values_at(self.stored.incoming.checksums(slice(rows[0], rows[-1] + 1)), rows - rows[0])
+            stored_checksums[has_checksum] = result.checksums_at(positions[has_checksum])
+        return _Candidates(namesakes.given_keys, checksums, positions, namesakes.stored_keys[is_free], stored_checksums)
+
+    def _kept_codes(self, rows: Integers, candidates: "_Candidates") -> list[Integers]:
+        """The codes of the kept columns, which are read only if several rows share an id and a time."""
+        if not candidates.has_shared_keys:
+            return []
+        return [column.codes(rows, candidates.positions) for column in self._kept if column.incoming.ndim == 1]
 
 
 @dataclass(frozen=True)
-class _Pass:
-    """Some old rows, and the stored rows that they may be."""
+class _Candidates:
+    """Some old rows of the input, and the stored rows that they may be. A key is a number for an id and a time."""
 
     keys: Integers
     checksums: Array
+    positions: Integers
+    """The places of those stored rows in the result."""
     stored_keys: Integers
     stored_checksums: Array
 
     @cached_property
-    def has_namesakes(self) -> bool:
-        """Whether several rows share an id and a time."""
+    def has_shared_keys(self) -> bool:
         return not (pd.Index(self.stored_keys).is_unique and pd.Index(self.keys).is_unique)
 
     def pair_off(self, kept_codes: list[Integers]) -> Integers:
         """For each row, the place of its partner among the stored ones, or -1.
 
-        Among namesakes, those with equal values go together, and first of all those with equal kept columns too.
+        Among rows that share a key, those with equal values go together, and first those with equal kept columns too.
         """
-        if not self.has_namesakes:
+        if not self.has_shared_keys:
             return pd.Index(self.stored_keys).get_indexer(self.keys)
         n_stored = len(self.stored_keys)
-        given = [self.keys, in_single_precision(self.checksums), *(codes[n_stored:] for codes in kept_codes)]
+        incoming = [self.keys, in_single_precision(self.checksums)]
         stored = [self.stored_keys, in_single_precision(self.stored_checksums)]
-        stored += [codes[:n_stored] for codes in kept_codes]
-        places = partners(given, stored)
+        for codes in kept_codes:
+            stored.append(codes[:n_stored])
+            incoming.append(codes[n_stored:])
+        places = partners(incoming, stored)
+
+        # Those that are left pair off by key and checksum, and then by key alone.
         for n_columns in (2, 1):
-            lonely = np.flatnonzero(places < 0)
+            unpaired = np.flatnonzero(places < 0)
             free = np.setdiff1d(np.arange(n_stored), places)
-            wanted = [column[lonely] for column in given[:n_columns]]
+            wanted = [column[unpaired] for column in incoming[:n_columns]]
             offered = [column[free] for column in stored[:n_columns]]
-            places[lonely] = np.append(free, -1)[partners(wanted, offered)]
+            places[unpaired] = np.append(free, -1)[partners(wanted, offered)]
         return places
 
     def have_changed(self, rows: Integers, places: Integers, n_values: int) -> Array:
-        given = self.checksums[rows]
+        """Whether each of `rows` differs from its partner at `places`. A row holds `n_values` values."""
+        incoming = self.checksums[rows]
         stored = self.stored_checksums[places]
         # Rows that are alike in single precision may have paired off the wrong way round.
-        is_alike = in_single_precision(given) == in_single_precision(stored)
-        may_be_swapped = is_alike & _are_repeated(self.stored_keys, self.stored_checksums)[places]
-        return differ(given, stored, n_values) & ~may_be_swapped
-
-
-@dataclass(frozen=True)
-class OldRows:
-    identity: Identity
-    result: StoredResult
-
-    @cached_property
-    def _kept(self) -> list[KeptColumn]:
-        return kept_columns(self.identity, self.result)
-
-    def rejects_in_place(self) -> Iterator[Rejects]:
-        """Of an input that begins with the stored rows, in their order."""
-        yield from self._changed_in_place()
-        for start in range(0, self.result.length, _ROWS_PER_PASS):
-            rows = np.arange(start, min(start + _ROWS_PER_PASS, self.result.length))
-            for column in self._kept:
-                yield from column.rejects(rows, rows)
-
-    def _changed_in_place(self) -> Iterator[Rejects]:
-        given = self.identity.given
-        first = self.result.n_without_checksums
-        if first:
-            yield Rejects(Reason.CHANGED, changed_without_checksums(self.identity, slice(first), slice(first)))
-        if first == self.result.length:
-            return
-        for start, (checksums,) in batches_of([given.checksums(slice(first, self.result.length))]):
-            rows = first + start + np.arange(len(checksums))
-            stored = self.result.checksums_at(rows)
-            yield Rejects(Reason.CHANGED, rows[differ(checksums, stored, given.values_per_entry)])
-
-    def _pass(self, rows: Integers, namesakes: Namesakes, positions: Integers, is_free: Array) -> _Pass:
-        has_checksum = positions >= self.result.n_without_checksums
-        checksums = no_checksums(len(rows))
-        stored = no_checksums(len(positions))
-        if has_checksum.any():
-            checksums = values_at(self.identity.given.checksums(slice(rows[0], rows[-1] + 1)), rows - rows[0])
-            stored[has_checksum] = self.result.checksums_at(positions[has_checksum])
-        return _Pass(namesakes.given_keys, checksums, namesakes.stored_keys[is_free], stored)
-
-    def rejects_among(self, old: Integers) -> Iterator[Rejects]:
-        """Of rows that are not new, in any order. Their positions in the input rise."""
-        if not len(old):
-            return
-        # Only the pages of this that are written to take any memory.
-        is_taken = np.zeros(self.result.length, bool)
-        unchecked_rows = []
-        unchecked_positions = []
-        step = max(_ROWS_PER_PASS, len(old) // _MOST_PASSES)
-        for start in range(0, len(old), step):
-            rows = old[start : start + step]
-            namesakes = find_namesakes(self.identity.keys.at(rows), self.identity.stored_keys)
-            is_free = ~is_taken[namesakes.positions]
-            positions = namesakes.positions[is_free]
-            comparison = self._pass(rows, namesakes, positions, is_free)
-            telling = [column for column in self._kept if comparison.has_namesakes and column.given.ndim == 1]
-            places = comparison.pair_off([column.codes(rows, positions) for column in telling])
-
-            lonely = np.flatnonzero(places < 0)
-            is_stored = np.isin(namesakes.given_keys[lonely], namesakes.stored_keys)
-            yield Rejects(Reason.LATE, rows[lonely[~is_stored]])
-            yield Rejects(Reason.DOUBLED, rows[lonely[is_stored]])
-
-            paired = np.flatnonzero(places >= 0)
-            stored_at = positions[places[paired]]
-            is_taken[stored_at] = True
-            has_checksum = stored_at >= self.result.n_without_checksums
-            checked = paired[has_checksum]
-            have_changed = comparison.have_changed(checked, places[checked], self.identity.given.values_per_entry)
-            yield Rejects(Reason.CHANGED, rows[checked[have_changed]])
-            for column in self._kept:
-                yield from column.rejects(rows[paired], stored_at)
-            unchecked_rows.append(rows[paired[~has_checksum]])
-            unchecked_positions.append(stored_at[~has_checksum])
-
-        rows = np.concatenate(unchecked_rows)
-        if len(rows):
-            changed = changed_without_checksums(self.identity, rows, np.concatenate(unchecked_positions))
-            yield Rejects(Reason.CHANGED, changed)
+        is_alike = in_single_precision(incoming) == in_single_precision(stored)
+        all_stored = pd.DataFrame({"key": self.stored_keys, "checksum": in_single_precision(self.stored_checksums)})
+        has_a_twin = all_stored.duplicated(keep=False).to_numpy()[places]
+        return differ(incoming, stored, n_values) & ~(is_alike & has_a_twin)

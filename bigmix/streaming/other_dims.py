@@ -17,7 +17,7 @@ from bigmix.storage.results.stored_result import StoredResult
 
 
 def _as_stored(values: Array) -> Array:
-    """Missing text is stored as empty."""
+    """The values with missing text as empty text, which is how it is stored."""
     return np.where(pd.isna(values), "", values.astype(object)) if values.dtype.kind in "OTU" else values
 
 
@@ -33,12 +33,14 @@ def _are_equal_in_memory(old: Array, new: Array) -> bool:
 
 
 def are_equal(old: Array | da.Array, new: Array | da.Array) -> bool:
-    """Of two coordinates of one length."""
+    """Whether two coordinates of one length hold the same values."""
     if not len(old):
         return True
     # The last entries come first, since they mostly differ if any do.
-    parts = (slice(-1, None), slice(None))
-    return all(_are_equal_in_memory(*pair) for part in parts for _, pair in batches_of([old[part], new[part]]))
+    for part in (slice(-1, None), slice(None)):
+        if not all(_are_equal_in_memory(*pair) for _, pair in batches_of([old[part], new[part]])):
+            return False
+    return True
 
 
 def _stored_coordinate(result: StoredResult, name: Hashable, like: xr.Variable) -> xr.Variable | None:
@@ -49,24 +51,26 @@ def _stored_coordinate(result: StoredResult, name: Hashable, like: xr.Variable) 
 
 
 def _order_of(labels: xr.Variable, stored: xr.Variable) -> Integers | None:
-    """None unless they are the stored labels in another order."""
-    given = as_ids(labels)
-    if not given.is_unique:
+    """The order that turns `labels` into the stored ones, or None unless they are those in another order."""
+    incoming = as_ids(labels)
+    if not incoming.is_unique:
         return None
-    places = places_among(given, as_ids(stored))
+    places = places_among(incoming, as_ids(stored))
     return places if (places >= 0).all() and (np.diff(places) < 0).any() else None
 
 
-def _first_change(stored: xr.Variable, given: xr.Variable) -> str:
-    """With the types, since 50.1 in float32 is another number than 50.1 in float64."""
+def _with_its_type(values: Array, place: int) -> str:
+    value = values[place] if values.dtype.kind in "mM" else values.item(place)
+    return f"{value} ({values.dtype})"
+
+
+def _first_change(stored: xr.Variable, incoming: xr.Variable) -> str:
+    """The words for the first value that differs. They give the types, since 50.1 in float32 is not 50.1 in float64."""
     old = np.ravel(stored.values)
-    new = np.ravel(given.values)
+    new = np.ravel(incoming.values)
     for place in range(min(len(old), len(new))):
         if not _are_equal_in_memory(old[place : place + 1], new[place : place + 1]):
-            before, after = (
-                values[place] if values.dtype.kind in "mM" else values.item(place) for values in (old, new)
-            )
-            return f": {before} ({old.dtype}) is stored where the input has {after} ({new.dtype})"
+            return f": {_with_its_type(old, place)} is stored where the input has {_with_its_type(new, place)}"
     return ""
 
 
@@ -84,20 +88,21 @@ def order_across(whole: Observations, dim: Hashable, result: StoredResult) -> di
     coords = with_plain_coordinates(whole.coords.drop_dims([dim], errors="ignore"))
     # The dimensions' own labels come first, since they give the orders in which the others are compared.
     for key in sorted(coords.variables, key=lambda key: key not in sizes):
-        given = coords.variables[key]
-        stored = _stored_coordinate(result, key, given)
+        incoming = coords.variables[key]
+        stored = _stored_coordinate(result, key, incoming)
         if stored is None and key in sizes:
             raise result.refusal(f": the coordinate {key!r} is in only one of it and the input.")
-        if stored is None or stored.ndim != given.ndim:
+        if stored is None or stored.ndim != incoming.ndim:
             continue
-        if key in sizes and (order := _order_of(given, stored)) is not None:
+        order = _order_of(incoming, stored) if key in sizes else None
+        if order is not None:
             orders[key] = order
-        given = given.isel(orders, missing_dims="ignore")
-        if {*stored.dims} == {*given.dims}:
-            given = given.transpose(*stored.dims)
-        if not are_equal(np.ravel(stored.data), np.ravel(given.data)):
+        incoming = incoming.isel(orders, missing_dims="ignore")
+        if {*stored.dims} == {*incoming.dims}:
+            incoming = incoming.transpose(*stored.dims)
+        if not are_equal(np.ravel(stored.data), np.ravel(incoming.data)):
             raise result.refusal(
-                f": values of the coordinate {key!r} have changed{_first_change(stored, given)}. Give it the stored "
+                f": values of the coordinate {key!r} have changed{_first_change(stored, incoming)}. Give it the stored "
                 "values and type, drop it, or use overwrite to start again."
             )
     return orders

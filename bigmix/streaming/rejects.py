@@ -12,7 +12,7 @@ from bigmix.data.time.ends import late_step
 from bigmix.data.time.timeline import zone_in
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Integers
-from bigmix.streaming.identity import Identity
+from bigmix.streaming.identity import Identity, StoredRows
 
 _WHICH_ARE_NEW = (
     "nothing tells which are new. Give the whole history, or name each row's time and sequence from the first append on"
@@ -31,11 +31,11 @@ class Reason(StrEnum):
 
 
 class Change(NamedTuple):
-    """Of a cell of a kept column."""
+    """A cell of a kept column that has changed."""
 
     column: Hashable
     stored: object
-    given: object
+    incoming: object
 
 
 @dataclass(frozen=True)
@@ -44,17 +44,18 @@ class Rejects:
     rows: Integers
     """Their positions in the input."""
     change: Change | None = None
-    """In the first of them, if it is a kept column that differs."""
+    """What differs in the first of them, if that is a kept column."""
 
 
 def _shown(time: object, identity: Identity) -> object:
-    """Times with a zone are held in UTC, and the user knows them by their own clock."""
+    """A time as the user knows it, by their own clock. Times with a zone are held in UTC."""
     zone = zone_in(identity.coords, identity.layout.time)
     return time if zone is None else pd.Timestamp(time, tz="UTC").tz_convert(zone).isoformat()
 
 
 def _name_of(row: int, identity: Identity) -> str:
-    dim = identity.given.dim
+    """The words by which the user can find a row of the input."""
+    dim = identity.incoming.dim
     layout = identity.layout
     position = f"position {row} along {dim!r}"
     if layout.time is None and not identity.is_shared(dim):
@@ -66,35 +67,39 @@ def _name_of(row: int, identity: Identity) -> str:
     return f"{layout.time}={_shown(key.times[0], identity)}{of_sequence} ({position})"
 
 
-def _out_of_turn(row: int, fault: str, identity: Identity) -> BigmixError:
+def _out_of_turn(row: int, fault: str, stored: StoredRows) -> BigmixError:
+    """The refusal of a row that does not come after its sequence's last stored step."""
+    identity = stored.identity
     key = next(identity.keys.at(np.array([row])).batches())
-    ends = identity.ends
-    assert ends.times is not None
-    (last,) = ends.times[ends.places(identity.layout, key.ids)]
-    return late_step(identity.layout, key.ids[0], _shown(key.times[0], identity), _shown(last, identity), fault)
+    assert stored.ends.times is not None
+    (last_time,) = stored.ends.times[stored.ends.places(identity.layout, key.ids)]
+    return late_step(identity.layout, key.ids[0], _shown(key.times[0], identity), _shown(last_time, identity), fault)
 
 
-def refusal_of(rejects: Rejects, identity: Identity) -> BigmixError:
-    """It names the first of them."""
-    assert identity.result is not None
+def refusal_of(rejects: Rejects, stored: StoredRows) -> BigmixError:
+    """The error that names the first of the rejects, and says what to do."""
+    identity = stored.identity
     row = int(rejects.rows[0])
     if rejects.reason is Reason.LATE:
-        return _out_of_turn(row, ", and is not in the store", identity)
+        return _out_of_turn(row, ", and is not in the store", stored)
     if rejects.reason is Reason.DOUBLED and identity.layout.time is not None:
-        return _out_of_turn(row, ", and is in the input twice", identity)
+        return _out_of_turn(row, ", and is in the input twice", stored)
+
     name = _name_of(row, identity)
     if rejects.reason is Reason.DOUBLED:
-        return identity.result.refusal(f": the entry at {name} is stored, and is in the input twice. Leave one out.")
+        return stored.result.refusal(f": the entry at {name} is stored, and is in the input twice. Leave one out.")
     if rejects.reason is Reason.UNPLACED:
-        return identity.result.refusal(
+        return stored.result.refusal(
             f": the entry at {name} has the place of a stored one, but the input does not show where those end, so "
             f"{_WHICH_ARE_NEW}."
         )
+
+    change = rejects.change
+    fault = "a value of it has changed"
+    if change is not None:
+        fault = f"its {change.column!r} has changed from {str(change.stored)!r} to {str(change.incoming)!r}"
     doubt = "" if identity.is_certain else f" If it is another entry in the same place, {_WHICH_ARE_NEW}."
-    value = "a value of it has changed"
-    if change := rejects.change:
-        value = f"its {change.column!r} has changed from {str(change.stored)!r} to {str(change.given)!r}"
-    return identity.result.refusal(
-        f": the entry at {name} is stored, but {value}. To take in corrected values, run on the "
+    return stored.result.refusal(
+        f": the entry at {name} is stored, but {fault}. To take in corrected values, run on the "
         f"whole history with overwrite. To keep the stored scores, leave the entry out.{doubt}"
     )

@@ -1,171 +1,131 @@
-"""Changed values in entries that have no checksums, because a plain `score` or an earlier bigmix stored them."""
+"""Changed values in entries that have no checksums, because a plain `score` or an earlier bigmix stored them.
 
-import zlib
+Such entries are scored again and compared. Where that cannot be done, a tail of CRCs may still show a change.
+Throughout, `repeats` is None if the input begins with all those entries, in their order.
+"""
+
 from collections.abc import Hashable
-from typing import cast
 
-import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
 
 from bigmix.api.score import score_observations
 from bigmix.blocks.picking import values_at
+from bigmix.data.observations import Observations
 from bigmix.data.results import name_in
-from bigmix.data.time.timeline import Timeline
 from bigmix.kernels.memory import Array, Integers
 from bigmix.posterior.outputs import Request
 from bigmix.storage.results.plan import SUMMARISED
 from bigmix.storage.results.stored_result import StoredResult
 from bigmix.streaming import grid_tables
-from bigmix.streaming.identity import Identity
-from bigmix.streaming.incoming import Given, Rows, as_run
+from bigmix.streaming.identity import StoredRows
+from bigmix.streaming.incoming import Positions, as_run
+from bigmix.streaming.repeats import Repeats
 from bigmix.streaming.stretches import Stretches
+from bigmix.streaming.tails import changed_in_tail
 
 _TOLERANCE = 1e-4
-"""Of a score, absolute and relative. It allows for values that have been through float32."""
-EARLIER_TAIL = "earlier_tail"
-"""The note in which the tail is handed on once it no longer ends the result."""
+"""The absolute and relative tolerance of a score. It allows for values that have been through float32."""
 
 
-def tail_of(result: StoredResult) -> list[int]:
-    """Bigmix 0.2 kept a CRC of each of the latest entries, where coordinates left doubt."""
-    return result.notes.get("tail") or result.notes.get(EARLIER_TAIL, [])
-
-
-def _crcs(given: Given, rows: Integers) -> list[int]:
-    """As a tail has them."""
-    source = given.whole.source
-    axis = source.places.dims.index(str(given.dim))
-    crcs = [0] * len(rows)
-    for values in dask.compute(*(np.moveaxis(array, axis, 0)[rows] for array in source.arrays)):
-        if values.dtype.kind in "biuf":
-            with np.errstate(over="ignore"):
-                entries = [entry.tobytes() for entry in np.nan_to_num(values.astype(np.float32), nan=-0.125)]
-        else:
-            entries = [str(entry.tolist()).encode() for entry in values]
-        crcs = [zlib.crc32(entry, crc) for entry, crc in zip(entries, crcs, strict=True)]
-    return crcs
-
-
-def _latest(identity: Identity, stop: int, count: int) -> Integers:
-    """The positions of the latest few of the first `stop` stored entries: in time, if they have one."""
-    if identity.layout.time is None:
-        return np.arange(max(stop - count, 0), stop)
-    keys = identity.stored_keys.between(0, stop)
-    assert keys.times is not None
-    positions = np.empty(0, np.int64)
-    times = np.empty(0, keys.times.dtype)
-    for batch in keys.batches():
-        positions = np.concatenate([positions, batch.start + np.arange(len(batch.times))])
-        times = np.concatenate([times, batch.times])
-        latest = np.argsort(times, kind="stable")[-count:]
-        positions = positions[latest]
-        times = times[latest]
-    return positions
-
-
-def _changed_in_tail(identity: Identity, result: StoredResult, rows: Rows, positions: Rows) -> Integers:
-    tail = tail_of(result)
-    if not tail:
-        return np.empty(0, np.int64)
-    in_tail = _latest(identity, result.n_without_checksums, len(tail))
-    if isinstance(rows, slice) or isinstance(positions, slice):
-        rows = np.sort(in_tail)
+def changed_without_checksums(stored: StoredRows, repeats: Repeats | None) -> Integers:
+    """The input's rows that have changed, the earliest first."""
+    incoming = stored.incoming
+    if stored.result.format.is_table and len(incoming.whole.dims) > 1:
+        changed = _changed_in_table_of_grid(stored, repeats)
+    elif incoming.is_chain and repeats is not None:
+        changed = _changed_in_chain(stored, repeats)
     else:
-        rows = rows[np.isin(positions, in_tail)]
-    return rows[~np.isin(_crcs(identity.given, rows), tail)] if len(rows) else rows
+        changed = _changed_in_score(stored, repeats, None)
+
+    # A change shows in a chain's later scores too, and it is the first that a refusal should name.
+    changed = np.sort(changed)
+    if stored.identity.layout.time is None:
+        return changed
+    times = np.asarray(stored.identity.keys.at(changed).times)
+    return changed[np.argsort(times, kind="stable")]
 
 
-def _entries_at(stored: xr.Variable, dim: Hashable, positions: Rows) -> Array | da.Array:
-    """With `dim` first."""
-    values = stored.transpose(dim, ...).data
+def _changed_in_chain(stored: StoredRows, repeats: Repeats) -> Integers:
+    """Score a chain's steps again wherever the filter before them is known."""
+    layout = stored.identity.layout
+    # An array's chain runs in the order that it is given, so its steps must be in the stored one.
+    is_out_of_order = layout.sequence is None and (np.diff(repeats.positions) < 0).any()
+    if is_out_of_order and (layout.time is None or stored.identity.is_axis):
+        return changed_in_tail(stored, repeats)
+    if len(repeats.rows) == stored.result.n_without_checksums:
+        return _changed_in_score(stored, repeats, None)
+    if layout.time is None and layout.sequence is not None:
+        return changed_in_tail(stored, repeats)
+
+    stretches = Stretches(stored, repeats)
+    changed = changed_in_tail(stored, repeats.where(~stretches.are_usable))
+    if not stretches.are_usable.any():
+        return changed
+    return np.concatenate([changed, _changed_in_score(stored, repeats.where(stretches.are_usable), stretches)])
+
+
+def _changed_in_score(stored: StoredRows, repeats: Repeats | None, stretches: Stretches | None) -> Integers:
+    """Score the rows again, and compare one output with the stored one. Without `stretches`, a chain begins afresh."""
+    result = stored.result
+    scoring = stored.incoming.scoring
+    # In a table, the rows' dimension has a name of its own.
+    dim = result.dataset[result.outline.variables[0]].dims[0] if result.format.is_table else result.dim
+    name = _output_to_compare(result, dim)
+    stored_scores = result.dataset.variables[name]
+
+    observations = _observed(stored, repeats)
+    filters = None if stretches is None else stretches.entering(observations)
+    scores = score_observations(scoring.model, observations, Request.named(name), scoring.method, filters)
+    other_dims = [...] if result.format.is_table else [other for other in stored_scores.dims if other != dim]
+    again = scores.variables[name].transpose(name_in(scores[name].dims, stored.incoming.dim), *other_dims).data
+
+    before = _entries_at(stored_scores, dim, _positions(result, repeats))
+    is_close = da.isclose(again, before, _TOLERANCE, _TOLERANCE, equal_nan=True)
+    changed = da.flatnonzero(~is_close.all(axis=tuple(range(1, is_close.ndim)))).compute()
+    return changed if repeats is None else repeats.rows[changed]
+
+
+def _changed_in_table_of_grid(stored: StoredRows, repeats: Repeats | None) -> Integers:
+    result = stored.result
+    scoring = stored.incoming.scoring
+    # A chain can be scored again only from its first step, since the table gives no filter back.
+    begins_at_start = repeats is None or np.array_equal(repeats.positions, range(len(repeats.positions)))
+    if (stored.incoming.is_chain and not begins_at_start) or not grid_tables.can_compare(result):
+        return changed_in_tail(stored, repeats)
+
+    scores = score_observations(scoring.model, _observed(stored, repeats), Request.named(SUMMARISED), scoring.method)
+    log_densities = scores.variables[SUMMARISED].transpose(result.dim, ...)
+    changed = np.flatnonzero(grid_tables.have_moved(log_densities, result, _positions(result, repeats)))
+    rows = changed if repeats is None else repeats.rows[changed]
+    return np.union1d(rows, changed_in_tail(stored, repeats))
+
+
+def _observed(stored: StoredRows, repeats: Repeats | None) -> Observations:
+    rows = slice(stored.result.n_without_checksums) if repeats is None else as_run(repeats.rows)
+    return stored.incoming.observed(rows)
+
+
+def _positions(result: StoredResult, repeats: Repeats | None) -> Positions:
+    return slice(result.n_without_checksums) if repeats is None else repeats.positions
+
+
+def _output_to_compare(result: StoredResult, dim: Hashable) -> str:
+    """The log-density if it is stored, or else a real output if there is one, since a label hides small changes."""
+    variables = result.dataset.variables
+    names = [str(name) for name in result.outline.variables if dim in variables[name].dims]
+    if SUMMARISED in names:
+        return SUMMARISED
+    return max(names, key=lambda name: variables[name].dtype.kind == "f")
+
+
+def _entries_at(variable: xr.Variable, dim: Hashable, positions: Positions) -> Array | da.Array:
+    """The entries at some positions along `dim`, in any order, with that dimension first."""
+    values = variable.transpose(dim, ...).data
     if isinstance(positions, slice):
         return values[positions]
     order = np.argsort(positions)
     run = as_run(positions[order])
     rising = values[run] if isinstance(run, slice) else values_at(values, run)
     return rising if (np.diff(positions) > 0).all() else rising[np.argsort(order)]
-
-
-def _changed_in_score(
-    given: Given, result: StoredResult, rows: Rows, positions: Rows, stretches: Stretches | None
-) -> Integers:
-    """Score the rows again, and compare one output with the stored one."""
-    results = result.dataset
-    # In a table, the rows' dimension has a name of its own.
-    dim = results[result.outline.variables[0]].dims[0] if result.format.is_table else result.dim
-    names = [name for name in result.outline.variables if dim in results[name].dims]
-    name = str(SUMMARISED if SUMMARISED in names else max(names, key=lambda name: results[name].dtype.kind == "f"))
-    stored = results.variables[name]
-
-    observations = given.observed(rows if isinstance(rows, slice) else as_run(rows))
-    first = stretches.first_messages(cast(Timeline, observations.timeline)) if stretches else None
-    scores = score_observations(
-        given.scoring.model, observations, Request.named(name), given.scoring.method, first
-    ).variables[name]
-    others = [other for other in stored.dims if other != dim] if not result.format.is_table else [...]
-    again = scores.transpose(name_in(scores.dims, given.dim), *others).data
-    is_close = da.isclose(again, _entries_at(stored, dim, positions), _TOLERANCE, _TOLERANCE, equal_nan=True)
-    changed = da.flatnonzero(~is_close.all(axis=tuple(range(1, is_close.ndim)))).compute()
-    return changed if isinstance(rows, slice) else rows[changed]
-
-
-def _changed_in_chain(identity: Identity, result: StoredResult, rows: Integers, positions: Integers) -> Integers:
-    layout = identity.layout
-    # An array's chain runs in the order that it is given, so its steps must be in the stored one.
-    is_out_of_order = layout.sequence is None and (np.diff(positions) < 0).any()
-    if is_out_of_order and (layout.time is None or identity.is_axis):
-        return _changed_in_tail(identity, result, rows, positions)
-    if len(rows) == result.n_without_checksums:
-        stretches = None
-        are_usable = np.ones(len(rows), bool)
-    elif layout.time is None and layout.sequence is not None:
-        return _changed_in_tail(identity, result, rows, positions)
-    else:
-        stretches = Stretches(identity, result, rows, positions)
-        are_usable = stretches.are_usable
-    changed = _changed_in_tail(identity, result, rows[~are_usable], positions[~are_usable])
-    if are_usable.any():
-        rescored = _changed_in_score(identity.given, result, rows[are_usable], positions[are_usable], stretches)
-        changed = np.concatenate([changed, rescored])
-    return changed
-
-
-def _changed_in_table_of_grid(identity: Identity, result: StoredResult, rows: Rows, positions: Rows) -> Integers:
-    given = identity.given
-    # A chain can be scored again only from its first step, since the table gives no filter back.
-    has_the_past = (
-        not given.is_chain or isinstance(positions, slice) or np.array_equal(positions, range(len(positions)))
-    )
-    if not (has_the_past and grid_tables.can_compare(result)):
-        return _changed_in_tail(identity, result, rows, positions)
-    observations = given.observed(rows if isinstance(rows, slice) else as_run(rows))
-    scores = score_observations(given.scoring.model, observations, Request.named(SUMMARISED), given.scoring.method)
-    densities = scores.variables[SUMMARISED].transpose(result.dim, ...)
-    changed = np.flatnonzero(grid_tables.have_moved(densities, result, positions))
-    return np.union1d(
-        changed if isinstance(rows, slice) else rows[changed], _changed_in_tail(identity, result, rows, positions)
-    )
-
-
-def _earliest_first(identity: Identity, rows: Integers) -> Integers:
-    """A change shows in a chain's later scores too, and it is the first that a refusal should name."""
-    rows = np.sort(rows)
-    if identity.layout.time is None:
-        return rows
-    return rows[np.argsort(np.asarray(identity.keys.at(rows).times), kind="stable")]
-
-
-def changed_without_checksums(identity: Identity, rows: Rows, positions: Rows) -> Integers:
-    """Of the input's `rows`, which repeat the stored entries at `positions`. Slices stand for all such entries."""
-    given = identity.given
-    result = identity.result
-    assert result is not None
-    if result.format.is_table and len(given.whole.dims) > 1:
-        changed = _changed_in_table_of_grid(identity, result, rows, positions)
-    elif isinstance(rows, slice) or isinstance(positions, slice) or not given.is_chain:
-        changed = _changed_in_score(given, result, rows, positions, None)
-    else:
-        changed = _changed_in_chain(identity, result, rows, positions)
-    return _earliest_first(identity, changed)

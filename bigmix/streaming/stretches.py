@@ -1,23 +1,26 @@
 """The old steps of a chain that can be scored again: unbroken stretches, each from the stored step before it."""
 
 from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from bigmix.blocks.picking import values_at
+from bigmix.data.observations import Observations
 from bigmix.data.results import name_in
-from bigmix.data.time.ends import Ends, Keys, in_chunks, last_of_each, steps_missed
+from bigmix.data.time.ends import Ends, last_of_each
 from bigmix.data.time.ids import as_ids, places_among
-from bigmix.data.time.past import past_size, states_after_gap
-from bigmix.data.time.timeline import Timeline
+from bigmix.data.time.keys import Keys
+from bigmix.data.time.past import past_size
+from bigmix.data.time.state import SequenceState, StateById, StateOfCells, in_chunks
 from bigmix.kernels.memory import Array, Floats, Integers
-from bigmix.models import HMM
 from bigmix.posterior.hmm.stored import after_filtered
-from bigmix.storage.results.stored_result import StoredResult
-from bigmix.streaming.identity import Identity
+from bigmix.posterior.quantities import FILTER_ENTRY
+from bigmix.streaming.identity import StoredRows
+from bigmix.streaming.repeats import Repeats
 
 _LEAST_PROBABILITY = 1e-30
 """A state that is predicted less may have been lost to underflow."""
@@ -25,87 +28,109 @@ _LEAST_PROBABILITY = 1e-30
 
 @dataclass(frozen=True)
 class _Steps:
-    """Of some sequences, which go by number."""
+    """Some stored steps: the number of each one's sequence, its time, and its position in the result."""
 
     sequences: Integers
     times: Array
     positions: Integers
 
-    def followed_by(self, later: "_Steps") -> "_Steps":
-        """Only the last of each sequence."""
-        sequences = np.concatenate([self.sequences, later.sequences])
-        times = np.concatenate([self.times, later.times])
+    def latest_with(self, others: "_Steps") -> "_Steps":
+        """The last step of each sequence, among both."""
+        sequences = np.concatenate([self.sequences, others.sequences])
+        times = np.concatenate([self.times, others.times])
+        positions = np.concatenate([self.positions, others.positions])
         last = last_of_each(pd.Index(sequences), times)
-        return _Steps(sequences[last], times[last], np.concatenate([self.positions, later.positions])[last])
+        return _Steps(sequences[last], times[last], positions[last])
+
+
+class _Survey(NamedTuple):
+    is_unbroken: Array
+    """For each sequence, whether its repeated steps leave out no stored one between them."""
+    before: _Steps
+    """The stored step just before them, for the sequences that have one."""
 
 
 class Stretches:
-    """Of the input's `rows`, which repeat the stored entries at `positions`.
+    """The repeated steps of each sequence, and the stored filter before them.
 
     Attributes
     ----------
-    are_usable : for each of those rows, whether its sequence can be scored again
+    are_usable : for each repeated row, whether its sequence can be scored again
     """
 
-    def __init__(self, identity: Identity, result: StoredResult, rows: Integers, positions: Integers) -> None:
-        self._identity = identity
-        self._result = result
-        self._model = cast(HMM, identity.given.scoring.model)
-        if identity.layout.time is None:
-            given = Keys(len(rows), None, positions)
-            stored = Keys(result.length, None, da.arange(result.length))
+    def __init__(self, stored: StoredRows, repeats: Repeats) -> None:
+        self._stored = stored
+        self._model = stored.incoming.hmm
+        if stored.identity.layout.time is None:  # The positions then stand as times.
+            keys = Keys(len(repeats.rows), None, repeats.positions)
+            stored_keys = Keys(stored.result.length, None, da.arange(stored.result.length))
         else:
-            given = identity.keys.at(rows)
-            stored = identity.stored_keys
-        ids = as_ids(np.zeros(len(rows), int) if given.ids is None else given.ids)
+            keys = stored.identity.keys.at(repeats.rows)
+            stored_keys = stored.keys
+        ids = as_ids(np.zeros(keys.length, int) if keys.ids is None else keys.ids)
         self._ids = ids.unique()
         sequences = places_among(self._ids, ids)
-        are_unbroken, before = self._survey(sequences, np.asarray(given.times), stored)
+        survey = self._survey(sequences, np.asarray(keys.times), stored_keys)
 
+        before = survey.before
         filtered = self._filtered_at(before.positions)
         is_possible = filtered @ self._model.transition > _LEAST_PROBABILITY
         can_go_on = is_possible.all(axis=tuple(range(1, is_possible.ndim)))
-        are_unbroken[before.sequences[~can_go_on]] = False
-        self.are_usable = are_unbroken[sequences]
-        self._before = Ends(self._ids[before.sequences[can_go_on]], before.times[can_go_on], filtered[can_go_on])
+        is_usable = survey.is_unbroken.copy()
+        is_usable[before.sequences[~can_go_on]] = False
 
-    def _survey(self, sequences: Integers, times: Array, stored: Keys) -> tuple[Array, _Steps]:
-        """Whether each sequence's given steps leave out no stored one between them, and the steps just before them."""
-        in_time = np.argsort(times, kind="stable")
-        firsts = times[in_time[np.unique(sequences[in_time], return_index=True)[1]]]
-        lasts = times[in_time[::-1][np.unique(sequences[in_time[::-1]], return_index=True)[1]]]
-        n_left_out = -np.bincount(sequences)
+        self.are_usable = is_usable[sequences]
+        self._ends = Ends(self._ids[before.sequences[can_go_on]], before.times[can_go_on])
+        self._filtered = filtered[can_go_on]
+
+    def _survey(self, sequences: Integers, times: Array, stored_keys: Keys) -> _Survey:
+        """Read the stored keys once. `sequences` and `times` are those of the repeated rows."""
+        earliest_first = np.argsort(times, kind="stable")
+        first_times = times[_first_of_each(sequences, earliest_first)]
+        last_times = times[_first_of_each(sequences, earliest_first[::-1])]
+
+        n_stored_within = np.zeros(len(self._ids), int)
         before = _Steps(sequences[:0], times[:0], sequences[:0])
-        for batch in stored.between(0, self._result.n_without_checksums).batches():
+        for batch in stored_keys.between(0, self._stored.result.n_without_checksums).batches():
             places = places_among(self._ids, batch.ids)
-            is_earlier = (places >= 0) & (batch.times < firsts[places])
-            is_within = (places >= 0) & ~is_earlier & (batch.times <= lasts[places])
-            n_left_out += np.bincount(places[is_within], minlength=len(firsts))
+            is_earlier = (places >= 0) & (batch.times < first_times[places])
+            is_within = (places >= 0) & ~is_earlier & (batch.times <= last_times[places])
+            n_stored_within += np.bincount(places[is_within], minlength=len(self._ids))
+
             earlier = np.flatnonzero(is_earlier)
-            before = before.followed_by(_Steps(places[earlier], batch.times[earlier], batch.start + earlier))
-        return n_left_out == 0, before
+            before = before.latest_with(_Steps(places[earlier], batch.times[earlier], batch.start + earlier))
+        return _Survey(n_stored_within == np.bincount(sequences), before)
+
+    @property
+    def _cell_dims(self) -> tuple[str, ...]:
+        """The dimensions of an array's cells. A table has none."""
+        return tuple(self._stored.incoming.whole.source.places.dims[:-1])
 
     def _filtered_at(self, positions: Integers) -> Floats:
-        """(positions, *the other dimensions, states). It is NaN if the result does not tell the filter there."""
-        filtered = self._result.dataset.variables.get("filtered")
+        """(positions, *cells, states). It is NaN if the result does not tell the filter there."""
+        filtered = self._stored.result.dataset.variables.get("filtered")
         if filtered is None or past_size(self._model):
             return np.full((len(positions), self._model.n_states), np.nan)
-        others = [name_in(filtered.dims, dim) for dim in self._identity.given.whole.source.places.dims[:-1]]
-        return values_at(filtered.transpose(..., *others, "state").data, positions).astype(float)
+        cell_dims = [name_in(filtered.dims, dim) for dim in self._cell_dims]
+        return values_at(filtered.transpose(..., *cell_dims, "state").data, positions).astype(float)
 
-    def first_messages(self, timeline: Timeline) -> da.Array | None:
-        """For the usable rows, which have that timeline."""
-        before = self._before
-        layout = self._identity.layout
-        if not len(before.ids):
+    def entering(self, steps: Observations) -> da.Array | None:
+        """The filters that enter the `steps`, which are the usable rows."""
+        if not len(self._ends.ids):
             return None
-        messages = after_filtered(self._model, before.messages)
-        if timeline.sequence_ids is not None:
-            places = places_among(before.ids, as_ids(timeline.sequence_ids))
-            ends = Ends(before.ids, before.times, messages)
-            return in_chunks(ends.first_messages(self._model, layout, timeline, places))
-        if layout.time is not None:
-            first_time = values_at(timeline.times, np.zeros(1, int))
-            if missed := steps_missed(layout, cast(Array, before.times), first_time, str)[0]:
-                messages = states_after_gap(self._model, missed, messages)
-        return da.asarray(messages[0])
+        batch = self._stored.identity.batch_of(steps)
+        filters = after_filtered(self._model, self._filtered)
+        state: SequenceState
+        if batch.timeline.sequence_ids is not None:
+            state = StateById(self._ends, filters)
+        else:
+            of_cells = xr.Variable([*self._cell_dims, FILTER_ENTRY], da.asarray(filters[0]))
+            state = StateOfCells(of_cells, None if batch.layout.time is None else self._ends.times)
+        entering = state.entering(batch)
+        return None if entering is None else in_chunks(entering)
+
+
+def _first_of_each(sequences: Integers, order: Integers) -> Integers:
+    """The row of each sequence that comes first in `order`."""
+    _, firsts = np.unique(sequences[order], return_index=True)
+    return order[firsts]

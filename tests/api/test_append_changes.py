@@ -18,7 +18,7 @@ from bigmix.data.checksums import no_checksums
 from bigmix.storage.location import Location
 from bigmix.storage.results import stored_result
 from bigmix.streaming import old_rows
-from bigmix.streaming.incoming import Given
+from bigmix.streaming.incoming import Incoming
 from tests.api.test_append import CAUSAL, LAYOUT, assert_one_run, both_formats, files, stored
 from tests.builders import blocks_of, two_components, two_states
 
@@ -281,7 +281,7 @@ def test_a_grids_table_without_checksums_is_scored_again(rng, tmp_path, model, c
     grid[1, 1, 1] = np.nan
     path = tmp_path / "out.parquet"
     with blocks_of(300), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Given, "checksums", lambda *_: no_checksums(0))
+        patch.setattr(Incoming, "checksums", lambda *_: no_checksums(0))
         bm.append(model, grid[:4].chunk(lon=2, time=3), path)
     swapped = grid.copy()
     swapped[2, 0, :2] = grid.values[2, 0, 1::-1]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bigmix.data.time.ends import Keys
 from bigmix.data.time.ids import joined_ids, places_among
+from bigmix.data.time.keys import Keys
 from bigmix.kernels.memory import Array, Integers
 
 

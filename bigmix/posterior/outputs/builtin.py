@@ -9,7 +9,7 @@ from bigmix.models import Model
 from bigmix.posterior import diagnostics
 from bigmix.posterior.imputation import imputed
 from bigmix.posterior.outputs.base import Output
-from bigmix.posterior.quantities import FILTER_STATE, QUANTITIES, Posterior
+from bigmix.posterior.quantities import FILTER_ENTRY, FILTER_STATE, QUANTITIES, Posterior
 
 
 class Primitive(Output):
@@ -141,4 +141,4 @@ class FilterState(Primitive):
     is_listed = False
 
     def last_axis(self, model: Model) -> dict[str, int]:
-        return {"filter_entry": stored_width(model.n_components)}
+        return {FILTER_ENTRY: stored_width(model.n_components)}

@@ -18,9 +18,10 @@ from bigmix.data.checksums import Checksums, checksums_between, joined_checksums
 from bigmix.data.containers import SEQUENCE_DIM
 from bigmix.data.time.ends import Ends
 from bigmix.data.time.ids import as_ids, stored_ids
+from bigmix.data.time.state import SequenceState, StateById, StateOfCells
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Integers
-from bigmix.posterior.quantities import FILTER_STATE
+from bigmix.posterior.quantities import FILTER_ENTRY, FILTER_STATE
 from bigmix.storage.location import Location
 from bigmix.storage.results.format import Extensible, Outline, Root
 from bigmix.storage.results.ledger import PRIVATE
@@ -92,20 +93,22 @@ class Handover:
     checksums: Checksums
     """The checksums of the last entries, up to that length."""
     notes: Mapping[str, Any]
+    state: SequenceState | None
+    """That of an HMM that grows along its time."""
     ends: Ends | None
-    messages: xr.Variable | None
-    """The forward messages of an array's sequences. Those of a table's sequences are part of `ends`."""
+    """Where a table's rows have got to, unless `state` records that."""
     coords: xr.Dataset | None
 
     def _ends_group(self) -> xr.Dataset:
         group = xr.Dataset(attrs=self.notes)
-        if self.ends is None:
+        ends = self.state.ends if isinstance(self.state, StateById) else self.ends
+        if ends is None:
             return group
-        group["id"] = stored_ids(SEQUENCE_DIM, self.ends.ids)
-        if self.ends.times is not None:
-            group["time"] = SEQUENCE_DIM, self.ends.times
-        if self.ends.messages is not None:
-            group[FILTER_STATE] = (SEQUENCE_DIM, "filter_entry"), self.ends.messages
+        group["id"] = stored_ids(SEQUENCE_DIM, ends.ids)
+        if ends.times is not None:
+            group["time"] = SEQUENCE_DIM, ends.times
+        if isinstance(self.state, StateById):
+            group[FILTER_STATE] = (SEQUENCE_DIM, FILTER_ENTRY), self.state.filters
         return group
 
     def _checksum_arrays(self) -> dict[str, xr.Variable]:
@@ -120,13 +123,14 @@ class Handover:
     def groups(self) -> dict[str, xr.Dataset]:
         """Give the groups to store, by their paths, as `Content.private` takes them."""
         arrays = {}
-        if self.messages is not None:
-            arrays[f"{FILTER_STATE}_{self.length}"] = self.messages
+        if isinstance(self.state, StateOfCells):
+            arrays[f"{FILTER_STATE}_{self.length}"] = self.state.filters
         arrays |= self._checksum_arrays()
 
         groups = {PRIVATE: xr.Dataset(arrays)} if arrays else {}
-        if self.ends is not None or self.notes:
-            groups[f"{PRIVATE}/{_ENDS}_{self.length}"] = self._ends_group()
+        ends = self._ends_group()
+        if ends.variables or ends.attrs:
+            groups[f"{PRIVATE}/{_ENDS}_{self.length}"] = ends
         if self.coords is not None:
             groups[f"{PRIVATE}/{_COORDINATES}_{self.length}"] = self.coords
         return groups
@@ -210,11 +214,16 @@ class StoredResult:
         if "id" not in self._ends:
             return None
         times = self._ends["time"].values if "time" in self._ends else None
-        messages = self._ends[FILTER_STATE].values if FILTER_STATE in self._ends else None
-        return Ends(as_ids(self._ends["id"]), times, messages)
+        return Ends(as_ids(self._ends["id"]), times)
 
-    def messages(self) -> xr.Variable | None:
-        """Open the forward messages that an array's sequences have after the stored steps."""
+    def state_by_id(self) -> StateById | None:
+        """The state of a table's sequences after the stored steps, if an append left it."""
+        if self.ends is None or FILTER_STATE not in self._ends:
+            return None
+        return StateById(self.ends, self._ends[FILTER_STATE].values)
+
+    def filters_of_cells(self) -> xr.Variable | None:
+        """The filters of an array's sequences after the stored steps, if an append left them."""
         if not self._has(FILTER_STATE):
             return None
         return self._private.array(f"{FILTER_STATE}_{self.length}")

@@ -1,0 +1,109 @@
+"""Reading the input of an append, and finding the dimension along which it grows."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import pandas as pd
+import xarray as xr
+
+from bigmix.api.score import names_in
+from bigmix.api.scoring import Scoring
+from bigmix.data.columns import Roles, with_wanted_case
+from bigmix.data.containers import Data, read_once, with_time_dim
+from bigmix.data.observations import LayoutKeywords, Observations
+from bigmix.data.observe import observe
+from bigmix.data.results import name_in
+from bigmix.data.tabular.table import ROW
+from bigmix.data.tabular.text import Kind, text_columns_in, with_kinds
+from bigmix.data.time.timeline import DEFAULT_TIME, index_of_times, time_last
+from bigmix.errors import BigmixError, listing
+from bigmix.models import Model
+from bigmix.schema import EXACT_COLUMNS
+from bigmix.storage.results.format import Root, require_extensible
+from bigmix.storage.results.target import Target
+from bigmix.streaming.incoming import Incoming
+
+
+class GrowingDim(NamedTuple):
+    name: Hashable
+    is_chain: bool
+    """Whether an HMM's chain runs along it."""
+
+
+def read_input(
+    scoring: Scoring, data: Data, layout: LayoutKeywords, along: str | None, target: Target, root: Root | None
+) -> Incoming:
+    """The input, checked and laid out. `root` describes the result at `target`, if there is one to extend."""
+    model = scoring.model
+    roles = Roles.of(layout, model, scoring.keep)
+    data = read_once(data, roles.use)
+    if isinstance(data, xr.Dataset):
+        data = with_wanted_case(data, roles.named)
+        if root is not None and text_columns_in(data):
+            data = _with_stored_kinds(data, target, root)
+    data = with_time_dim(data, along or name_of_time(model, layout))
+
+    keep = _names_to_keep(scoring, data, layout)
+    whole = observe(data, layout, model, keep, in_order=False)
+    whole.require_times()
+    dim = growing_dim(whole, model.kind, along)
+    if dim.is_chain and isinstance(data, list | tuple):
+        raise BigmixError("The sequences of a list have no ids to go on by. Append a table or an array.")
+    return Incoming(data, layout, scoring, keep, whole, dim.name, dim.is_chain, across={})
+
+
+def name_of_time(model: Model, layout: LayoutKeywords) -> str:
+    """The name that the call gives the time, or else the one that the model remembers, or else the usual one."""
+    remembered = model.schema.layout.time if model.schema else None
+    return layout.get("time") or remembered or DEFAULT_TIME
+
+
+def growing_dim(observations: Observations, kind: str, along: str | None) -> GrowingDim:
+    """The dimension that `along` means. By default it is that of the time, or of a table's rows."""
+    dims = observations.dims
+    coords = observations.coords
+    layout = observations.schema.layout
+    chain_dim = time_last(dims, layout, coords)[-1] if kind == "hmm" else None
+
+    name = along or chain_dim or layout.time
+    if not name:
+        name = DEFAULT_TIME if DEFAULT_TIME in dims else index_of_times(coords)
+    if name not in dims and name in coords.variables and coords.variables[name].ndim == 1:
+        name = coords.variables[name].dims[0]
+    elif name in (None, ROW) and len(dims) == 1:
+        name = dims[0]
+
+    if name not in dims:
+        fault = f"append_along={along!r} is not among" if along else "Name the one to append along among"
+        raise BigmixError(f"{fault} the observations' dimensions, {listing(dims)}.")
+    if name == chain_dim and layout.sequence is not None and len(dims) > 1:
+        raise BigmixError(
+            "An append along time cannot be used with sequence beside other dimensions. Stack them into a long table."
+        )
+    return GrowingDim(name, is_chain=name == chain_dim)
+
+
+def _with_stored_kinds(data: xr.Dataset, target: Target, root: Root) -> xr.Dataset:
+    """Read the columns of a text file as the stored result has them, since text has no types of its own."""
+    stored_kinds = require_extensible(target.format).kinds(target.location, root)
+    # An exact result refuses a zone after none, and 007 after 7. Any other was made by reading both so.
+    doubtful = Kind.TIMES_WITH_NO_ZONE if EXACT_COLUMNS in root["attributes"] else Kind.WHOLE_NUMBERS
+    kinds = {}
+    for name in data.variables:
+        kind = stored_kinds.get(name_in(stored_kinds, name))
+        if kind is not None:
+            kinds[name] = Kind.OTHER if kind is doubtful else kind
+    return with_kinds(data, kinds)
+
+
+def _names_to_keep(scoring: Scoring, data: Data, layout: LayoutKeywords) -> list[str]:
+    """A mixture needs no time, but keeps a column of that name: it tells one night's rows from the next night's."""
+    model = scoring.model
+    keep = list(scoring.keep)
+    columns = data.columns if isinstance(data, pd.DataFrame) else getattr(data, "data_vars", ())
+    if model.kind == "hmm" or layout.get("time") or DEFAULT_TIME not in columns:
+        return keep
+    features = [*(feature.variable for feature in model.features), *names_in(layout.get("variables"))]
+    if DEFAULT_TIME not in features:
+        keep.append(DEFAULT_TIME)
+    return keep
