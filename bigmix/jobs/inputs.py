@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 import xarray as xr
 
 from bigmix.data.columns import Roles, with_wanted_case
-from bigmix.emissions.covariates import period_in
+from bigmix.emissions.support.covariates import period_in
 from bigmix.groups.array import ModelArray
 from bigmix.jobs import spec
 from bigmix.models import Model

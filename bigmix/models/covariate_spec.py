@@ -5,10 +5,18 @@ from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
 from bigmix import limits
-from bigmix.emissions.covariates import OF_CLASSES, OF_EMISSION, Role, TermColumn, columns_of_terms, keys_of, period_in
 from bigmix.emissions.lags import lag_columns
 from bigmix.emissions.regression import regressions_in
 from bigmix.emissions.side_columns import SideColumn, carrying
+from bigmix.emissions.support.covariates import (
+    OF_CLASSES,
+    OF_EMISSION,
+    Role,
+    TermColumn,
+    columns_of_terms,
+    keys_of,
+    period_in,
+)
 from bigmix.errors import BigmixError
 from bigmix.models.base import Model
 from bigmix.models.first_step import IS_FIRST

@@ -10,7 +10,7 @@ from bigmix.data.frames import as_times
 from bigmix.data.time.calendars import months_later, zone_offsets
 from bigmix.data.time.step import Step
 from bigmix.data.time.timeline import column_along, holds_times, zone_in
-from bigmix.emissions.covariates import period_in
+from bigmix.emissions.support.covariates import period_in
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats
 
