@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from bigmix import limits
 from bigmix.constraints import parameter
-from bigmix.emissions.custom_record import Coordinates, Description
 from bigmix.emissions.side_columns import Extras, SideColumn
 from bigmix.emissions.support.covariates import UNSEEN, Role, columns_of_term, columns_of_terms, keys_of
+from bigmix.emissions.support.custom_record import Coordinates, Description
 from bigmix.errors import BigmixError, ObservationError, listing
 from bigmix.kernels.effects import centre_rows
 from bigmix.kernels.memory import Floats, Integers, lent

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bigmix.emissions.base import Emission, family_named
-from bigmix.emissions.custom_record import CustomRecord, Description
+from bigmix.emissions.support.custom_record import CustomRecord, Description
 from bigmix.kernels.memory import Floats
 from bigmix.schema import Feature
 

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import xarray as xr
 
-from bigmix.emissions.custom_record import Description
+from bigmix.emissions.support.custom_record import Description
 from bigmix.kernels.memory import Floats
 from bigmix.models import MODEL_KINDS
 from bigmix.models.base import Model, emission_prefix
