@@ -18,7 +18,6 @@ from bigmix.emissions.base.tails import KnowsLogDensities
 from bigmix.emissions.bernoulli import Bernoulli
 from bigmix.emissions.categorical import Categorical
 from bigmix.emissions.covariance import DIAGONALS, MATRICES, CovarianceType, PooledCovarianceType, StructuredGaussian
-from bigmix.emissions.effects import Effects
 from bigmix.emissions.gamma import Gamma
 from bigmix.emissions.gaussian import Gaussian
 from bigmix.emissions.gaussian_mixture import GaussianMixture
@@ -29,6 +28,7 @@ from bigmix.emissions.projected import Projected
 from bigmix.emissions.regression import Regression
 from bigmix.emissions.side_columns import SideColumn
 from bigmix.emissions.student_t import StudentT
+from bigmix.emissions.support.effects import Effects
 from bigmix.emissions.support.independent import Linear, Outcomes, PerFeature
 from bigmix.emissions.von_mises import VonMises
 from bigmix.errors import ObservationError

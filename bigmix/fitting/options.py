@@ -12,7 +12,7 @@ from bigmix import limits
 from bigmix.data.observations import LayoutKeywords
 from bigmix.em.em import EMSettings, require_number
 from bigmix.emissions.base import Rules
-from bigmix.emissions.effects import as_terms
+from bigmix.emissions.support.effects import as_terms
 from bigmix.errors import BigmixError
 from bigmix.fitting.reduction import Pca, ReductionOptions
 from bigmix.keywords import DEFAULT_MAX_ITER, DEFAULT_TOL

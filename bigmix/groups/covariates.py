@@ -12,9 +12,9 @@ import numpy as np
 import scipy
 import xarray as xr
 
-from bigmix.emissions.effects import Effects, design_of
 from bigmix.emissions.side_columns import Extras
 from bigmix.emissions.support.covariates import OF_CLASSES
+from bigmix.emissions.support.effects import Effects, design_of
 from bigmix.groups.placement import Placement, corner
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.parameters import log_of

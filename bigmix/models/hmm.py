@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bigmix.emissions.base import Emission
-from bigmix.emissions.effects import Effects
+from bigmix.emissions.support.effects import Effects
 from bigmix.kernels.memory import Floats
 from bigmix.models.base import Model, size_of
 from bigmix.models.chain import MarkovChain

@@ -14,10 +14,10 @@ import numpy as np
 from bigmix import limits
 from bigmix.constraints import Contrasts, kept_positive, require
 from bigmix.emissions.base import Finding, Rules, Statistics
-from bigmix.emissions.effects import Effects, SlopeRow, SpreadOf, design_of, require_effects
 from bigmix.emissions.side_columns import Extras, SideColumn
 from bigmix.emissions.support.covariates import OF_CLASSES
 from bigmix.emissions.support.custom_record import Coordinates, Description
+from bigmix.emissions.support.effects import Effects, SlopeRow, SpreadOf, design_of, require_effects
 from bigmix.emissions.support.newton import inverse_roots, newton_step, tempered, unpacked
 from bigmix.errors import BigmixError
 from bigmix.kernels.effects import add_logit_sums, logit_probabilities, n_products, strips

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import pandas as pd
 
 from bigmix.emissions.base import Emission
-from bigmix.emissions.effects import SlopeRow
 from bigmix.emissions.projected import preprocessing_of
 from bigmix.emissions.regression import regressions_in
+from bigmix.emissions.support.effects import SlopeRow
 from bigmix.models.latent import LatentProcess
 from bigmix.schema import Feature
 

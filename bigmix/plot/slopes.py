@@ -10,9 +10,9 @@ from bigmix.data.time.cycles import period_of
 from bigmix.em.fit import Fit
 from bigmix.emissions.base import Emission
 from bigmix.emissions.base.optional import family_of
-from bigmix.emissions.effects import Effects, columns_of
 from bigmix.emissions.regression import Regression, regressions_in
 from bigmix.emissions.support.covariates import OF_CLASSES, OF_EMISSION, Role, keys_of, period_in
+from bigmix.emissions.support.effects import Effects, columns_of
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from bigmix.emissions.effects import Effects
+from bigmix.emissions.support.effects import Effects
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.parameters import ratio
 
