@@ -9,10 +9,10 @@ from bigmix.blocks.blocks import Block, Blocks
 from bigmix.blocks.graphs import add_constant, add_tree, compute, unique_name
 from bigmix.blocks.wide import rows_with_weights
 from bigmix.em.ppca import Factors
-from bigmix.emissions.lags import lags_in
 from bigmix.emissions.side_columns import without_evidence
 from bigmix.emissions.support.covariates import Role
 from bigmix.emissions.support.effects import Effects, design_of
+from bigmix.emissions.support.lags import lags_in
 from bigmix.kernels.memory import Floats
 from bigmix.posterior.rows import Rows
 

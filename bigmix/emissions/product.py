@@ -27,9 +27,9 @@ from bigmix.emissions.base.optional import (
     title_of,
 )
 from bigmix.emissions.base.tails import KnowsLogDensities, log_density_terms
-from bigmix.emissions.lags import extras_of_span
 from bigmix.emissions.side_columns import Extras
 from bigmix.emissions.support.composite import Composite
+from bigmix.emissions.support.lags import extras_of_span
 from bigmix.errors import BigmixError, ObservationError, listing
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.schema import Feature

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
 from bigmix import limits
-from bigmix.emissions.lags import lag_columns
 from bigmix.emissions.regression import regressions_in
 from bigmix.emissions.side_columns import SideColumn, carrying
 from bigmix.emissions.support.covariates import (
@@ -17,6 +16,7 @@ from bigmix.emissions.support.covariates import (
     keys_of,
     period_in,
 )
+from bigmix.emissions.support.lags import lag_columns
 from bigmix.errors import BigmixError
 from bigmix.models.base import Model
 from bigmix.models.first_step import IS_FIRST

@@ -17,7 +17,7 @@ from bigmix.blocks.plan import sizes
 from bigmix.blocks.scratch import InMemory
 from bigmix.blocks.source import Source
 from bigmix.emissions.base import Statistics
-from bigmix.emissions.lags import LAGS
+from bigmix.emissions.support.lags import LAGS
 from bigmix.kernels.memory import Floats
 from bigmix.models import HMM, Model
 from bigmix.posterior.executor import Executor

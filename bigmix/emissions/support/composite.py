@@ -10,8 +10,8 @@ import numpy as np
 
 from bigmix.emissions.base import Emission, Finding, Rules, Statistics, Tile, Traits
 from bigmix.emissions.base.optional import Recentring, recentred_of
-from bigmix.emissions.lags import columns_side_by_side
 from bigmix.emissions.side_columns import SideColumn
+from bigmix.emissions.support.lags import columns_side_by_side
 from bigmix.kernels.memory import Floats
 from bigmix.parameters import Nested
 
