@@ -13,13 +13,13 @@ from bigmix.emissions.base import Emission, Rules, Statistics, Tile, worked_out
 from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.base.optional import Conditional, Imputing, Titled, title_of
 from bigmix.emissions.base.tails import KnowsLogDensities
-from bigmix.emissions.parts import parts_of, with_parts
 from bigmix.emissions.side_columns import Extras, SideColumn
 from bigmix.emissions.support.covariates import OF_EMISSION
 from bigmix.emissions.support.custom_record import Coordinates, CustomRecord, Description
 from bigmix.emissions.support.effects import Effects, SlopeRow, SpreadOf, design_of, require_effects
 from bigmix.emissions.support.lags import lag_columns, lags_in
 from bigmix.emissions.support.newton import unpacked
+from bigmix.emissions.support.parts import parts_of, with_parts
 from bigmix.errors import BigmixError
 from bigmix.kernels.effects import add_weighted_products, n_products, strips
 from bigmix.kernels.memory import Array, Floats, Integers, padded

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from bigmix.emissions.base import Emission
-from bigmix.emissions.parts import parts_of
 from bigmix.emissions.poisson import Poisson
 from bigmix.emissions.regression import at_centre
+from bigmix.emissions.support.parts import parts_of
 from bigmix.fitting.problem import FitProblem
 from bigmix.groups.outcome import CODES
 from bigmix.groups.rows import GroupRows
