@@ -17,7 +17,7 @@ from bigmix.em.ppca import fit_factors
 from bigmix.em.subsample import Reservoir
 from bigmix.emissions.covariance.floor import require_squares
 from bigmix.emissions.preprocessing import NO_PREPROCESSING, Preprocessing
-from bigmix.emissions.projection import Projection
+from bigmix.emissions.support.projection import Projection
 from bigmix.errors import BigmixError, listing
 from bigmix.fitting.principal_axes import (
     AxisRule,
