@@ -22,9 +22,9 @@ from bigmix.emissions.base.optional import (
     summary_of,
     title_of,
 )
-from bigmix.emissions.preprocessing import NO_PREPROCESSING, NO_PROJECTED_LAGS, Preprocessing
 from bigmix.emissions.side_columns import Extras, SideColumn, carrying
 from bigmix.emissions.support.composite import Composite
+from bigmix.emissions.support.preprocessing import NO_PREPROCESSING, NO_PROJECTED_LAGS, Preprocessing
 from bigmix.emissions.support.projection import Projection
 from bigmix.errors import BigmixError, ObservationError
 from bigmix.kernels.memory import Floats, Integers

@@ -12,11 +12,11 @@ from bigmix.blocks.blocks import Blocks
 from bigmix.blocks.moments import Moments, covariate_moments
 from bigmix.em.em import require_number
 from bigmix.emissions.base import Emission
-from bigmix.emissions.preprocessing import NO_PROJECTED_LAGS
 from bigmix.emissions.regression import REGRESSIONS, Regression, lag_names, lag_order, with_regressions
 from bigmix.emissions.support.covariates import OF_CLASSES, OF_EMISSION, Role
 from bigmix.emissions.support.effects import Effects, Spread, as_terms, columns_of
 from bigmix.emissions.support.parts import parts_of, with_parts
+from bigmix.emissions.support.preprocessing import NO_PROJECTED_LAGS
 from bigmix.errors import BigmixError, NoObservationsError, listing
 from bigmix.fitting.options import Options
 from bigmix.kernels.memory import Floats

@@ -13,8 +13,8 @@ from bigmix.blocks.plan import plan_rows
 from bigmix.blocks.reservoir import draw_reservoir
 from bigmix.blocks.wide import observed_features
 from bigmix.em.subsample import Reservoir
-from bigmix.emissions.preprocessing import Preprocessing
 from bigmix.emissions.projected import with_preprocessing
+from bigmix.emissions.support.preprocessing import Preprocessing
 from bigmix.errors import BigmixError, NoObservationsError
 from bigmix.fitting.covariates import Covariates
 from bigmix.fitting.problem import FitProblem, require_parameters

@@ -16,7 +16,7 @@ from bigmix.blocks.wide import scatter_times
 from bigmix.em.ppca import fit_factors
 from bigmix.em.subsample import Reservoir
 from bigmix.emissions.covariance.floor import require_squares
-from bigmix.emissions.preprocessing import NO_PREPROCESSING, Preprocessing
+from bigmix.emissions.support.preprocessing import NO_PREPROCESSING, Preprocessing
 from bigmix.emissions.support.projection import Projection
 from bigmix.errors import BigmixError, listing
 from bigmix.fitting.principal_axes import (

@@ -17,8 +17,8 @@ from bigmix.em.subsample import WHOLE_ROWS, Reservoir, Sample
 from bigmix.emissions.base import Emission, Form
 from bigmix.emissions.covariance import has_matrix_per_component
 from bigmix.emissions.labelled import masked, numbers_classes
-from bigmix.emissions.preprocessing import Preprocessing
 from bigmix.emissions.projected import with_preprocessing
+from bigmix.emissions.support.preprocessing import Preprocessing
 from bigmix.errors import BigmixError, ObservationError
 from bigmix.fitting.covariates import Covariates
 from bigmix.fitting.options import Options

@@ -12,7 +12,7 @@ from bigmix.constraints import parameter
 from bigmix.emissions.base import Tile
 from bigmix.emissions.base.log_densities import patterns_of
 from bigmix.emissions.base.measurement import UNSEEN, Measurement
-from bigmix.emissions.preprocessing import Preprocessing
+from bigmix.emissions.support.preprocessing import Preprocessing
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.kernels.projection import project
 from bigmix.parameters import Parameterised
