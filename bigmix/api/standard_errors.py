@@ -15,7 +15,7 @@ from bigmix.data.observe import observe
 from bigmix.em import information
 from bigmix.em.fit import Fit
 from bigmix.emissions.base import Statistics
-from bigmix.emissions.labelled import masked
+from bigmix.emissions.support.labelled import masked
 from bigmix.errors import BigmixWarning
 from bigmix.fitting.options import Options
 from bigmix.fitting.problem import require_parameters

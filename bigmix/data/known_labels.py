@@ -12,7 +12,7 @@ from bigmix.data.data_column import Context, DataColumn
 from bigmix.data.observations import Observations
 from bigmix.data.side_columns import aligned_with, as_labelled, converted, vocabulary_in
 from bigmix.data.variables import cleaned
-from bigmix.emissions.labelled import KNOWN_CLASS
+from bigmix.emissions.support.labelled import KNOWN_CLASS
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array, Floats
 from bigmix.posterior.categories import encoded

@@ -14,9 +14,9 @@ from bigmix.em.em import weight_scale
 from bigmix.em.subsample import Sample
 from bigmix.emissions.base import Emission, Rules, Statistics, Tile
 from bigmix.emissions.base.optional import recentred_of
-from bigmix.emissions.labelled import matched_guess
 from bigmix.emissions.regression import most_slopes, regressions_in
 from bigmix.emissions.support.effects import Effects
+from bigmix.emissions.support.labelled import matched_guess
 from bigmix.emissions.support.parts import tiles_of
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model

@@ -5,7 +5,7 @@ from dataclasses import replace
 from bigmix.em.alternatives import best_of
 from bigmix.em.fit import Fit, fit_of_run
 from bigmix.em.ordering import fresh_order
-from bigmix.emissions.labelled import numbers_classes, unmasked
+from bigmix.emissions.support.labelled import numbers_classes, unmasked
 from bigmix.fitting.prepare import PreparedFit
 from bigmix.fitting.search import Candidate
 from bigmix.models import Model

@@ -16,8 +16,8 @@ from bigmix.em.schedule import best_of_restarts
 from bigmix.em.subsample import WHOLE_ROWS, Reservoir, Sample
 from bigmix.emissions.base import Emission, Form
 from bigmix.emissions.covariance import has_matrix_per_component
-from bigmix.emissions.labelled import masked, numbers_classes
 from bigmix.emissions.projected import with_preprocessing
+from bigmix.emissions.support.labelled import masked, numbers_classes
 from bigmix.emissions.support.preprocessing import Preprocessing
 from bigmix.errors import BigmixError, ObservationError
 from bigmix.fitting.covariates import Covariates

@@ -9,7 +9,7 @@ from bigmix.em.acceleration import AcceleratedEM
 from bigmix.em.em import EMRun
 from bigmix.em.subsample import Reservoir
 from bigmix.emissions.base import Form, Vocabulary
-from bigmix.emissions.labelled import AGREEMENT, best_order, counting, masked, numbers_classes
+from bigmix.emissions.support.labelled import AGREEMENT, best_order, counting, masked, numbers_classes
 from bigmix.errors import BigmixError, NoObservationsError
 from bigmix.fitting.prepare import PreparedFit
 from bigmix.fitting.problem import require_parameters
