@@ -24,7 +24,7 @@ from bigmix.data.scenario import Scenario
 from bigmix.data.side_columns import in_chunks_of
 from bigmix.em.em import require_number
 from bigmix.emissions.base import Vocabulary
-from bigmix.emissions.side_columns import blank_skipped, carrying
+from bigmix.emissions.base.side_columns import blank_skipped, carrying
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats
 from bigmix.keywords import shows_keywords

@@ -27,7 +27,7 @@ from bigmix.blocks.plan import Grid, Plan, block_bytes
 from bigmix.blocks.reading import Region, slab_reads
 from bigmix.blocks.source import Places, Source
 from bigmix.emissions.base import Vocabulary
-from bigmix.emissions.side_columns import SideColumn
+from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.errors import ObservationError
 from bigmix.kernels.memory import Array
 from bigmix.posterior.categories import columns_of, encoded, vocabulary_of

@@ -9,7 +9,7 @@ from bigmix.blocks.blocks import Block, Blocks
 from bigmix.blocks.graphs import add_constant, add_tree, compute, unique_name
 from bigmix.blocks.wide import rows_with_weights
 from bigmix.em.ppca import Factors
-from bigmix.emissions.side_columns import without_evidence
+from bigmix.emissions.base.side_columns import without_evidence
 from bigmix.emissions.support.covariates import Role
 from bigmix.emissions.support.effects import Effects, design_of
 from bigmix.emissions.support.lags import lags_in

@@ -18,7 +18,7 @@ from bigmix.blocks.graphs import add_constant, add_tree, compute, unique_name
 from bigmix.blocks.positions import salt_of, strides_of, uniforms
 from bigmix.em.subsample import WHOLE_ROWS, WINDOW, Reservoir
 from bigmix.emissions.base import Vocabulary
-from bigmix.emissions.side_columns import SideColumn, evidence_in
+from bigmix.emissions.base.side_columns import SideColumn, evidence_in
 from bigmix.emissions.support.preprocessing import NO_PREPROCESSING, Preprocessing
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.posterior.categories import joined, recoded

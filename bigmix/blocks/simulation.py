@@ -13,7 +13,7 @@ from bigmix.blocks.graphs import Graph, add_call, add_constant, lazy_item, uniqu
 from bigmix.blocks.plan import Grid, sizes
 from bigmix.emissions.base import Emission
 from bigmix.emissions.base.optional import conditioned
-from bigmix.emissions.side_columns import Extras, SideColumn, carrying
+from bigmix.emissions.base.side_columns import Extras, SideColumn, carrying
 from bigmix.kernels.effects import autoregress
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import HMM, Model

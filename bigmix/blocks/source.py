@@ -13,7 +13,7 @@ import pandas as pd
 
 from bigmix import limits
 from bigmix.blocks.stored import Stored
-from bigmix.emissions.side_columns import SideColumn
+from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.errors import ObservationError
 from bigmix.kernels.memory import Array, Integers
 from bigmix.posterior.rows import WEIGHT

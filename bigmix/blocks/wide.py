@@ -7,7 +7,7 @@ import numpy as np
 
 from bigmix.blocks.blocks import Block, Blocks
 from bigmix.blocks.graphs import add_constant, add_tree, compute, unique_name
-from bigmix.emissions.side_columns import without_evidence
+from bigmix.emissions.base.side_columns import without_evidence
 from bigmix.kernels.memory import Array, Floats
 from bigmix.posterior.rows import Rows
 

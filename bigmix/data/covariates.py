@@ -16,7 +16,7 @@ from bigmix.data.time.cycles import Clock
 from bigmix.data.time.timeline import DEFAULT_TIME, holds_times, index_of_times
 from bigmix.data.units import require_units
 from bigmix.data.variables import cleaned
-from bigmix.emissions.side_columns import SideColumn
+from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.emissions.support.covariates import UNSEEN
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array, Floats

@@ -7,7 +7,7 @@ import xarray as xr
 
 from bigmix.blocks.source import Source
 from bigmix.data.observations import LayoutKeywords, Observations
-from bigmix.emissions.side_columns import SideColumn
+from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.kernels.memory import Array
 from bigmix.schema import Layout
 

@@ -16,7 +16,7 @@ from bigmix.data.scenario import Scenario, scenario_dataset, variables_of
 from bigmix.data.side_columns import Indexes
 from bigmix.data.time.cycles import Clock
 from bigmix.data.time.step import Step
-from bigmix.emissions.side_columns import SideColumn
+from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array, Floats
 from bigmix.schema import Label, Layout

@@ -19,7 +19,7 @@ from bigmix.data.features import grid_record
 from bigmix.data.time.timeline import Timeline
 from bigmix.data.variables import taken
 from bigmix.emissions.base import Vocabulary
-from bigmix.emissions.side_columns import SideColumn
+from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array
 from bigmix.models import Model

@@ -13,7 +13,7 @@ from bigmix.data.request import DataRequest
 from bigmix.data.time.past import with_past
 from bigmix.data.time.timeline import in_time_order, time_last, warn_of_another_interval
 from bigmix.data.weights import SampleWeights
-from bigmix.emissions.side_columns import SideColumn
+from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.errors import BigmixError
 from bigmix.models import Model
 from bigmix.models.spec import ModelSpec

@@ -13,7 +13,7 @@ from bigmix.data.observations import LayoutKeywords
 from bigmix.data.reading_options import reading_of, with_units
 from bigmix.data.time.step import Step
 from bigmix.data.time.timeline import DEFAULT_TIME, choose_axes
-from bigmix.emissions.side_columns import SideColumn
+from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.keywords import require_known
 from bigmix.models import Model
 from bigmix.models.spec import ModelSpec

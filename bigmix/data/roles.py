@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from bigmix.data.data_column import DataColumn
 from bigmix.data.frames import DEFAULT_TIME
 from bigmix.data.tabular.use import ColumnUse
-from bigmix.emissions.side_columns import SideColumn
+from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.models import Model
 from bigmix.models.spec import ModelSpec
 from bigmix.schema import Label, Layout

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from bigmix.data.containers import as_dataset
 from bigmix.data.side_columns import Indexes, aligned_with, as_labelled
-from bigmix.emissions.side_columns import SideColumn
+from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.errors import BigmixError, listing
 
 Scenario: TypeAlias = xr.Dataset | xr.DataArray | pd.DataFrame | pd.Series | Mapping[str, ArrayLike]

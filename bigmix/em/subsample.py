@@ -10,7 +10,7 @@ import numpy as np
 from bigmix.em.clusters import extended
 from bigmix.em.robust import may_have_outliers, outliers_at_median, standardised
 from bigmix.emissions.base import Vocabulary
-from bigmix.emissions.side_columns import Extras, SideColumn, has_evidence
+from bigmix.emissions.base.side_columns import Extras, SideColumn, has_evidence
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import Model
 from bigmix.posterior.executor import Executor, InMemoryHmm, InMemoryMixture

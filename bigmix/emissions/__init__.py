@@ -14,6 +14,7 @@ from bigmix.emissions.base.optional import (
     Summarised,
     Titled,
 )
+from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.emissions.base.tails import KnowsLogDensities
 from bigmix.emissions.bernoulli import Bernoulli
 from bigmix.emissions.categorical import Categorical
@@ -26,7 +27,6 @@ from bigmix.emissions.poisson import Poisson
 from bigmix.emissions.product import Product
 from bigmix.emissions.projected import Projected
 from bigmix.emissions.regression import Regression
-from bigmix.emissions.side_columns import SideColumn
 from bigmix.emissions.student_t import StudentT
 from bigmix.emissions.support.effects import Effects
 from bigmix.emissions.support.independent import Linear, Outcomes, PerFeature

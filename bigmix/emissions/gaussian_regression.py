@@ -9,9 +9,9 @@ import numpy as np
 from bigmix.emissions.base import Finding, Rules, Statistics, Tile
 from bigmix.emissions.base.log_densities import LogDensityDistribution
 from bigmix.emissions.base.optional import RowDistributions
+from bigmix.emissions.base.side_columns import Extras
 from bigmix.emissions.gaussian import Gaussian
 from bigmix.emissions.regression import Regression
-from bigmix.emissions.side_columns import Extras
 from bigmix.emissions.support.newton import inverse_roots
 from bigmix.kernels.effects import strips
 from bigmix.kernels.gaussian import sloped

@@ -9,9 +9,9 @@ from bigmix.constraints import kept_positive
 from bigmix.emissions.base import Finding, Rules, Statistics, Tile, Traits
 from bigmix.emissions.base.log_densities import LogDensityDistribution
 from bigmix.emissions.base.optional import RowDistributions
+from bigmix.emissions.base.side_columns import Extras
 from bigmix.emissions.poisson import Poisson, distribution_at, log_peaks_of
 from bigmix.emissions.regression import Regression
-from bigmix.emissions.side_columns import Extras
 from bigmix.emissions.support.newton import newton_step, tempered, unpacked
 from bigmix.errors import BigmixError
 from bigmix.kernels.effects import add_poisson_sums, n_products, poisson_regression_log_density, strips

@@ -26,8 +26,8 @@ from bigmix.emissions.base.optional import (
     summary_of,
     title_of,
 )
+from bigmix.emissions.base.side_columns import Extras
 from bigmix.emissions.base.tails import KnowsLogDensities, log_density_terms
-from bigmix.emissions.side_columns import Extras
 from bigmix.emissions.support.composite import Composite
 from bigmix.emissions.support.lags import extras_of_span
 from bigmix.errors import BigmixError, ObservationError, listing

@@ -22,7 +22,7 @@ from bigmix.emissions.base.optional import (
     summary_of,
     title_of,
 )
-from bigmix.emissions.side_columns import Extras, SideColumn, carrying
+from bigmix.emissions.base.side_columns import Extras, SideColumn, carrying
 from bigmix.emissions.support.composite import Composite
 from bigmix.emissions.support.preprocessing import NO_PREPROCESSING, NO_PROJECTED_LAGS, Preprocessing
 from bigmix.emissions.support.projection import Projection

@@ -12,8 +12,8 @@ from bigmix.constraints import Constraint
 from bigmix.emissions.base import Emission, Rules, Statistics, Tile, worked_out
 from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.base.optional import Conditional, Imputing, Titled, title_of
+from bigmix.emissions.base.side_columns import Extras, SideColumn
 from bigmix.emissions.base.tails import KnowsLogDensities
-from bigmix.emissions.side_columns import Extras, SideColumn
 from bigmix.emissions.support.covariates import OF_EMISSION
 from bigmix.emissions.support.custom_record import Coordinates, CustomRecord, Description
 from bigmix.emissions.support.effects import Effects, SlopeRow, SpreadOf, design_of, require_effects

@@ -13,8 +13,8 @@ from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
 from bigmix.em.em import require_number
 from bigmix.emissions.base import Form
+from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.emissions.covariance import covariance_fit_options
-from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import BigmixError, listing
 from bigmix.fitting.covariates import covariates_asked_for, require_same_covariates
 from bigmix.fitting.options import Options

@@ -16,8 +16,8 @@ from bigmix.blocks.source import Places, Source
 from bigmix.em.compiled.eligibility import Reach, reach_of
 from bigmix.em.ordering import feature_ranks
 from bigmix.emissions.base import Form
+from bigmix.emissions.base.side_columns import has_evidence
 from bigmix.emissions.poisson import Poisson
-from bigmix.emissions.side_columns import has_evidence
 from bigmix.fitting.problem import with_initial
 from bigmix.groups.batch import ModelBatch
 from bigmix.groups.compiled_search import fit_at_once

@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 import xarray as xr
 
-from bigmix.emissions.side_columns import Extras
+from bigmix.emissions.base.side_columns import Extras
 from bigmix.emissions.support.covariates import OF_CLASSES
 from bigmix.emissions.support.effects import Effects, design_of
 from bigmix.groups.placement import Placement, corner

@@ -8,7 +8,7 @@ import xarray as xr
 from bigmix.blocks.source import Source
 from bigmix.data.data_column import Context, DataColumn, Layouts
 from bigmix.data.observations import Observations
-from bigmix.emissions.side_columns import Consumer, SideColumn
+from bigmix.emissions.base.side_columns import Consumer, SideColumn
 from bigmix.errors import BigmixError, listing
 from bigmix.groups.index import GroupIndex
 from bigmix.groups.matching import numbers_in

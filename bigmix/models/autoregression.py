@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bigmix.emissions.base import Emission
+from bigmix.emissions.base.side_columns import PastColumn, SideColumn, carrying
 from bigmix.emissions.regression import regressions_in
-from bigmix.emissions.side_columns import PastColumn, SideColumn, carrying
 from bigmix.kernels.memory import Floats
 
 

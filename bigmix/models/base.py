@@ -12,8 +12,8 @@ import xarray as xr
 from bigmix import limits
 from bigmix.emissions.base import Emission, Finding, Rules, Statistics, family_named
 from bigmix.emissions.base.optional import default_features_of, family_of, summary_of, title_of
+from bigmix.emissions.base.side_columns import SideColumn, distinct
 from bigmix.emissions.projected import preprocessing_of, without_preprocessing
-from bigmix.emissions.side_columns import SideColumn, distinct
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.models.emission_record import ParameterArrays, describe

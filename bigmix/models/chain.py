@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from bigmix.constraints import Contrasts, Simplex, probabilities
 from bigmix.emissions.base import Finding, Rules, Statistics
-from bigmix.emissions.side_columns import Extras, SideColumn
+from bigmix.emissions.base.side_columns import Extras, SideColumn
 from bigmix.emissions.support.effects import Effects
 from bigmix.errors import BigmixError
 from bigmix.kernels.hmm.dense_moves import DenseMoves, dense_moves

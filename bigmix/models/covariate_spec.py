@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
 from bigmix import limits
+from bigmix.emissions.base.side_columns import SideColumn, carrying
 from bigmix.emissions.regression import regressions_in
-from bigmix.emissions.side_columns import SideColumn, carrying
 from bigmix.emissions.support.covariates import (
     OF_CLASSES,
     OF_EMISSION,

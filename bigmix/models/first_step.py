@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bigmix.emissions.side_columns import PastColumn, Steps
+from bigmix.emissions.base.side_columns import PastColumn, Steps
 from bigmix.kernels.memory import Array
 
 

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from bigmix.emissions.base import Finding, Rules, Statistics
-from bigmix.emissions.side_columns import Extras, SideColumn
+from bigmix.emissions.base.side_columns import Extras, SideColumn
 from bigmix.emissions.support.custom_record import Coordinates, Description
 from bigmix.emissions.support.effects import Effects, SlopeRow, SpreadOf
 from bigmix.kernels.memory import Array, Floats, Integers

@@ -14,7 +14,7 @@ import numpy as np
 from bigmix import limits
 from bigmix.constraints import Contrasts, kept_positive, require
 from bigmix.emissions.base import Finding, Rules, Statistics
-from bigmix.emissions.side_columns import Extras, SideColumn
+from bigmix.emissions.base.side_columns import Extras, SideColumn
 from bigmix.emissions.support.covariates import OF_CLASSES
 from bigmix.emissions.support.custom_record import Coordinates, Description
 from bigmix.emissions.support.effects import Effects, SlopeRow, SpreadOf, design_of, require_effects

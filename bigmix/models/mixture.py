@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from bigmix.constraints import Contrasts, Simplex, probabilities
 from bigmix.emissions.base import Emission, Finding, Rules, Statistics, Tile
-from bigmix.emissions.side_columns import Extras
+from bigmix.emissions.base.side_columns import Extras
 from bigmix.emissions.support.effects import Effects
 from bigmix.emissions.support.lags import LAGS
 from bigmix.errors import BigmixError

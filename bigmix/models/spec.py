@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from bigmix import limits
 from bigmix.emissions.base import Emission, Form, Vocabulary, family_named
+from bigmix.emissions.base.side_columns import SideColumn, distinct
 from bigmix.emissions.gaussian_mixture import GaussianMixture
 from bigmix.emissions.product import Product
 from bigmix.emissions.projected import preprocessing_of, without_preprocessing
 from bigmix.emissions.regression import at_centre, lag_order, require_regressions
-from bigmix.emissions.side_columns import SideColumn, distinct
 from bigmix.emissions.support.parts import parts_of
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats

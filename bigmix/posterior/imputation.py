@@ -4,7 +4,7 @@ import numpy as np
 
 from bigmix.emissions.base import Emission, Tile
 from bigmix.emissions.base.optional import estimates_of
-from bigmix.emissions.side_columns import blank_skipped
+from bigmix.emissions.base.side_columns import blank_skipped
 from bigmix.kernels.memory import Floats
 from bigmix.posterior.rows import Rows, tile_rows
 

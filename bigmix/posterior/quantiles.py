@@ -4,7 +4,7 @@ import numpy as np
 
 from bigmix.emissions.base import Emission
 from bigmix.emissions.base.optional import conditioned, family_of
-from bigmix.emissions.side_columns import Extras
+from bigmix.emissions.base.side_columns import Extras
 from bigmix.kernels.memory import Floats, Integers
 
 _VALUES_AT_ONCE = 2**18

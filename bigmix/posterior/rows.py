@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from bigmix.emissions.base import Emission, Tile
-from bigmix.emissions.side_columns import Consumer, SideColumn, blank_skipped, evidence_in, has_evidence
+from bigmix.emissions.base.side_columns import Consumer, SideColumn, blank_skipped, evidence_in, has_evidence
 from bigmix.errors import ObservationError
 from bigmix.kernels.memory import Array, Floats, Integers, Workspace, aligned, padded
 from bigmix.kernels.simd import TILE_STEP

@@ -13,7 +13,7 @@ from bigmix.blocks.hmm.message_graph import Work
 from bigmix.blocks.hmm.plan import SequenceBlock
 from bigmix.blocks.hmm.strategy import choose_strategy
 from bigmix.blocks.source import Source
-from bigmix.emissions.side_columns import SideColumn, Variables, carrying
+from bigmix.emissions.base.side_columns import SideColumn, Variables, carrying
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import HMM
 from bigmix.posterior.hmm.forward import ForwardPass, Recursions, is_mixing

@@ -15,7 +15,7 @@ import numpy as np
 from bigmix.blocks.picking import values_at
 from bigmix.blocks.plan import sizes
 from bigmix.blocks.source import Source
-from bigmix.emissions.side_columns import PastColumn, SideColumn, Steps, carrying
+from bigmix.emissions.base.side_columns import PastColumn, SideColumn, Steps, carrying
 from bigmix.kernels.hmm.messages import stored_width
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import HMM

@@ -10,11 +10,11 @@ import numpy as np
 from bigmix.emissions.base.form import Form, Traits, Vocabulary
 from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.base.rules import Finding, Rules
+from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.emissions.base.simulation import simulated_marginal, simulation_of
 from bigmix.emissions.base.statistics import Statistics
 from bigmix.emissions.base.tails import tails_of_log_density
 from bigmix.emissions.base.tile import Tile
-from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import UnknownFamilyError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.parameters import Parameterised

@@ -10,9 +10,9 @@ import numpy as np
 from bigmix.emissions.base.capability import Capability
 from bigmix.emissions.base.emission import Densities, Emission
 from bigmix.emissions.base.rules import Rules
+from bigmix.emissions.base.side_columns import Extras
 from bigmix.emissions.base.statistics import Statistics
 from bigmix.emissions.base.tile import Tile
-from bigmix.emissions.side_columns import Extras
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.schema import Feature

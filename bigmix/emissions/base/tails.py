@@ -8,9 +8,9 @@ import numpy as np
 
 from bigmix.emissions.base.capability import Capability
 from bigmix.emissions.base.log_densities import LogDensityDistribution, LogDensityTail, patterns_of
+from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.emissions.base.simulation import Sampler, simulation_of
 from bigmix.emissions.base.tile import Tile
-from bigmix.emissions.side_columns import SideColumn
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats
 from bigmix.kernels.simd import TILE_STEP

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bigmix.emissions.base.measurement import Measurement
-from bigmix.emissions.side_columns import Extras
+from bigmix.emissions.base.side_columns import Extras
 from bigmix.errors import ObservationError
 from bigmix.kernels.gaussian.missing import pattern_keys
 from bigmix.kernels.memory import Floats, Integers, lent

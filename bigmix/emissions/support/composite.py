@@ -10,7 +10,7 @@ import numpy as np
 
 from bigmix.emissions.base import Emission, Finding, Rules, Statistics, Tile, Traits
 from bigmix.emissions.base.optional import Recentring, recentred_of
-from bigmix.emissions.side_columns import SideColumn
+from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.emissions.support.lags import columns_side_by_side
 from bigmix.kernels.memory import Floats
 from bigmix.parameters import Nested

@@ -9,7 +9,7 @@ from typing import Final, Literal
 import numpy as np
 import xarray as xr
 
-from bigmix.emissions.side_columns import SideColumn, Variables
+from bigmix.emissions.base.side_columns import SideColumn, Variables
 from bigmix.schema import Label
 
 Role = Literal["emission", "classes"]

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from bigmix import limits
 from bigmix.constraints import parameter
-from bigmix.emissions.side_columns import Extras, SideColumn
+from bigmix.emissions.base.side_columns import Extras, SideColumn
 from bigmix.emissions.support.covariates import UNSEEN, Role, columns_of_term, columns_of_terms, keys_of
 from bigmix.emissions.support.custom_record import Coordinates, Description
 from bigmix.errors import BigmixError, ObservationError, listing

@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from bigmix.emissions.base import Emission, Statistics, Tile, Vocabulary
-from bigmix.emissions.side_columns import Extras, SideColumn
+from bigmix.emissions.base.side_columns import Extras, SideColumn
 from bigmix.emissions.support.composite import Composite
 from bigmix.kernels.memory import Array, Floats, Integers
 

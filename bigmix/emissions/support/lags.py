@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigmix.emissions.side_columns import Extras, PastColumn, SideColumn, Steps, distinct
+from bigmix.emissions.base.side_columns import Extras, PastColumn, SideColumn, Steps, distinct
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from bigmix.emissions.base import Densities, Emission, Tile, Vocabulary
 from bigmix.emissions.base.optional import family_of
-from bigmix.emissions.side_columns import Extras, SideColumn
+from bigmix.emissions.base.side_columns import Extras, SideColumn
 from bigmix.groups.batch import ModelBatch, largest_model, placement_of
 from bigmix.groups.index import GroupIndex
 from bigmix.groups.placement import NO_MODEL, Share

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from bigmix.emissions.base import Tile
-from bigmix.emissions.side_columns import Extras, SideColumn
+from bigmix.emissions.base.side_columns import Extras, SideColumn
 from bigmix.groups.batch import ModelBatch, largest_model, placement_of
 from bigmix.groups.covariates import ClassSlopes, Probabilities
 from bigmix.groups.placement import corner

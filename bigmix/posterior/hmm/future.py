@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bigmix.emissions.side_columns import Extras, carrying
+from bigmix.emissions.base.side_columns import Extras, carrying
 from bigmix.kernels.memory import Floats
 from bigmix.models import HMM
 from bigmix.models.autoregression import Autoregression
