@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from bigmix.api.score import log_likelihood, score
     from bigmix.api.select import select
     from bigmix.api.standard_errors import standard_errors
-    from bigmix.data.tables import to_table
+    from bigmix.data.results.table import to_table
     from bigmix.em.fit import Fit
     from bigmix.emissions import (
         Bernoulli,

@@ -14,14 +14,14 @@ from bigmix.blocks.hmm.prediction import CLOCK, LastSteps, last_steps
 from bigmix.blocks.origin import Origin
 from bigmix.blocks.plan import block_bytes
 from bigmix.constraints import parameter
+from bigmix.data.alignment import in_chunks_of
 from bigmix.data.containers import Data
-from bigmix.data.features import as_map, as_variables
-from bigmix.data.future import HORIZON, FutureColumns, future_columns
+from bigmix.data.features.matching import as_map, as_variables
 from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
-from bigmix.data.results import label_results
-from bigmix.data.scenario import Scenario
-from bigmix.data.side_columns import in_chunks_of
+from bigmix.data.results.labelling import label_results
+from bigmix.data.side_columns.future import HORIZON, FutureColumns, future_columns
+from bigmix.data.side_columns.scenario import Scenario
 from bigmix.em.em import require_number
 from bigmix.emissions.base import Vocabulary
 from bigmix.emissions.base.side_columns import blank_skipped, carrying

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import xarray as xr
 
-from bigmix.data.conventions import with_doubtful_ranges, with_gaps
+from bigmix.data.missing.masking import with_doubtful_ranges, with_gaps
 from bigmix.errors import BigmixError
 from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import PathLike

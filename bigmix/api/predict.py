@@ -1,11 +1,10 @@
 """A model's `predict`, `predict_proba` and `score_samples`: one output as a NumPy array, with no Dask graph."""
 
-
 import numpy as np
 
 from bigmix.api.score import score
 from bigmix.blocks.blocks import Block
-from bigmix.data.columns import Roles
+from bigmix.data.column_views import Roles
 from bigmix.data.containers import Data, read_once
 from bigmix.data.observations import LayoutKeywords
 from bigmix.data.observe import observe

@@ -10,11 +10,11 @@ import xarray as xr
 from bigmix import limits
 from bigmix.blocks.plan import Grid, block_bytes, edges_of, sizes, split
 from bigmix.blocks.simulation import simulate
+from bigmix.data.alignment import in_chunks_of
 from bigmix.data.containers import DEFAULT_FEATURE_DIM
 from bigmix.data.covariates import DataVariables, time_for_cycles
-from bigmix.data.features import as_variables
-from bigmix.data.scenario import Scenario, scenario_dataset, variables_of
-from bigmix.data.side_columns import in_chunks_of
+from bigmix.data.features.matching import as_variables
+from bigmix.data.side_columns.scenario import Scenario, scenario_dataset, variables_of
 from bigmix.data.time.cycles import Clock, period_of
 from bigmix.data.time.step import Step
 from bigmix.data.time.timeline import DEFAULT_TIME

@@ -12,7 +12,7 @@ from bigmix.blocks.origin import Origin
 from bigmix.data.containers import Data
 from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
-from bigmix.data.results import label_results, real_type, with_dtype
+from bigmix.data.results.labelling import label_results, real_type, with_dtype
 from bigmix.data.time.past import entering, leaving
 from bigmix.groups.array import ModelArray
 from bigmix.keywords import shows_keywords

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from bigmix.api.score import names_in, score_observations
 from bigmix.data.observations import Observations
-from bigmix.data.results import real_type, with_dtype
+from bigmix.data.results.labelling import real_type, with_dtype
 from bigmix.errors import BigmixError, listing
 from bigmix.models import Model
 from bigmix.posterior.hmm.forward import require_method

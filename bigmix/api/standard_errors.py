@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from bigmix.blocks.executor import executor_for
 from bigmix.data.containers import Data
-from bigmix.data.known_labels import label_columns
 from bigmix.data.observations import LayoutKeywords
 from bigmix.data.observe import observe
+from bigmix.data.side_columns.known_labels import label_columns
 from bigmix.em import information
 from bigmix.em.fit import Fit
 from bigmix.emissions.base import Statistics

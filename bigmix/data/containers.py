@@ -10,8 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from bigmix.blocks.stored import plain
-from bigmix.data.conventions import auxiliaries, with_doubtful_ranges
-from bigmix.data.frames import DEFAULT_FEATURE_DIM
+from bigmix.data.missing.masking import auxiliaries, with_doubtful_ranges
+from bigmix.data.pandas_types import DEFAULT_FEATURE_DIM
 from bigmix.data.tabular.dask_frames import from_dask
 from bigmix.data.tabular.pandas_frames import from_pandas
 from bigmix.data.tabular.streams import from_stream, is_stream

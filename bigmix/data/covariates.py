@@ -10,12 +10,12 @@ import pandas as pd
 import xarray as xr
 
 from bigmix.blocks.source import Source
+from bigmix.data.alignment import aligned_with, converted, spread_over, vocabulary_in
 from bigmix.data.containers import lazy_if_stored
-from bigmix.data.side_columns import aligned_with, converted, spread_over, vocabulary_in
+from bigmix.data.features.bare_arrays import cleaned
 from bigmix.data.time.cycles import Clock
 from bigmix.data.time.timeline import DEFAULT_TIME, holds_times, index_of_times
 from bigmix.data.units import require_units
-from bigmix.data.variables import cleaned
 from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.emissions.support.covariates import UNSEEN
 from bigmix.errors import BigmixError, listing

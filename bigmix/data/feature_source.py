@@ -13,8 +13,8 @@ from bigmix import limits
 from bigmix.blocks.source import Places, Source
 from bigmix.data.containers import DEFAULT_FEATURE_DIM, chosen_variables
 from bigmix.data.covariates import time_of_columns
-from bigmix.data.data_column import DataColumn, data_columns_in
-from bigmix.data.features import (
+from bigmix.data.features.bare_arrays import arrays_of, cleaned, observation_dims, require_numbers, source_of
+from bigmix.data.features.matching import (
     are_anonymous,
     features_of,
     grid_record,
@@ -25,8 +25,8 @@ from bigmix.data.features import (
 )
 from bigmix.data.observations import Observations
 from bigmix.data.request import DataRequest, Keys
+from bigmix.data.side_columns.data_column import DataColumn, data_columns_in
 from bigmix.data.time.timeline import time_last
-from bigmix.data.variables import arrays_of, cleaned, observation_dims, require_numbers, source_of
 from bigmix.emissions.projected import preprocessing_of
 from bigmix.errors import BigmixError, listing
 from bigmix.models import Model

@@ -3,16 +3,16 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
-from bigmix.data.columns import Positions
+from bigmix.data.column_views import Positions
 from bigmix.data.containers import Data
 from bigmix.data.covariates import with_columns
-from bigmix.data.data_column import Context, data_columns_in
 from bigmix.data.feature_source import observe_features
 from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.request import DataRequest
+from bigmix.data.side_columns.data_column import Context, data_columns_in
+from bigmix.data.side_columns.weights import SampleWeights
 from bigmix.data.time.past import with_past
 from bigmix.data.time.timeline import in_time_order, time_last, warn_of_another_interval
-from bigmix.data.weights import SampleWeights
 from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.errors import BigmixError
 from bigmix.models import Model

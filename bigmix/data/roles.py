@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from bigmix.data.data_column import DataColumn
-from bigmix.data.frames import DEFAULT_TIME
+from bigmix.data.pandas_types import DEFAULT_TIME
+from bigmix.data.side_columns.data_column import DataColumn
 from bigmix.data.tabular.use import ColumnUse
 from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.models import Model

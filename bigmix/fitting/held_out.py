@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bigmix.blocks.executor import executor_for
 from bigmix.blocks.source import Source
-from bigmix.data.weights import held_apart
+from bigmix.data.side_columns.weights import held_apart
 from bigmix.emissions.support.labelled import KNOWN_CLASS
 from bigmix.errors import BigmixError
 from bigmix.fitting.problem import FitProblem

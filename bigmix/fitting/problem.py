@@ -7,10 +7,10 @@ from typing import Any, Self, cast
 
 from bigmix import limits
 from bigmix.data.containers import Data
-from bigmix.data.features import match_features
-from bigmix.data.known_labels import label_columns
+from bigmix.data.features.matching import match_features
 from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
+from bigmix.data.side_columns.known_labels import label_columns
 from bigmix.em.em import require_number
 from bigmix.emissions.base import Form
 from bigmix.emissions.base.side_columns import SideColumn

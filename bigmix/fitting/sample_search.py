@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigmix.data.features import match_features
+from bigmix.data.features.matching import match_features
 from bigmix.em.alternatives import alternatives_to
 from bigmix.em.initialise import Initialiser
 from bigmix.em.ordering import aligned_order, fresh_order

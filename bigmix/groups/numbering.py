@@ -10,10 +10,10 @@ import xarray as xr
 from bigmix.blocks.batches import Column
 from bigmix.blocks.picking import values_at
 from bigmix.blocks.source import Source
+from bigmix.data.alignment import spread_over
 from bigmix.data.observations import Observations
-from bigmix.data.side_columns import spread_over
+from bigmix.data.side_columns.weights import by_sequence
 from bigmix.data.time.timeline import Timeline
-from bigmix.data.weights import by_sequence
 from bigmix.errors import BigmixError, listing
 from bigmix.groups.index import GroupIndex
 from bigmix.groups.matching import numbers_in, positions_among

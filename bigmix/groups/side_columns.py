@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import xarray as xr
 
 from bigmix.blocks.source import Source
-from bigmix.data.data_column import Context, DataColumn, Layouts
 from bigmix.data.observations import Observations
+from bigmix.data.side_columns.data_column import Context, DataColumn, Layouts
 from bigmix.emissions.base.side_columns import Consumer, SideColumn
 from bigmix.errors import BigmixError, listing
 from bigmix.groups.index import GroupIndex

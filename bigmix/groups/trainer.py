@@ -10,9 +10,9 @@ import xarray as xr
 
 from bigmix.blocks.graphs import add_constant, compute_each, unique_name
 from bigmix.blocks.plan import rows_per_block
+from bigmix.data.alignment import vocabulary_in
 from bigmix.data.containers import SEQUENCE_DIM, Data
 from bigmix.data.observations import Observations
-from bigmix.data.side_columns import vocabulary_in
 from bigmix.emissions.base import Vocabulary
 from bigmix.errors import BigmixError, NoObservationsError
 from bigmix.fitting.options import by_of

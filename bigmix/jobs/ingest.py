@@ -16,9 +16,9 @@ from bigmix import limits
 from bigmix.blocks.batches import rows_per_batch
 from bigmix.blocks.plan import edges_of, merged, sizes, split
 from bigmix.blocks.sorting import Sorted
-from bigmix.data.columns import with_wanted_case
-from bigmix.data.conventions import masked, with_doubtful_ranges
-from bigmix.data.marks import is_packed
+from bigmix.data.column_views import with_wanted_case
+from bigmix.data.missing.marks import is_packed
+from bigmix.data.missing.masking import masked, with_doubtful_ranges
 from bigmix.data.reading_options import with_units
 from bigmix.data.tabular.streams import from_stream
 from bigmix.data.tabular.text import exact_cells, filled_rows

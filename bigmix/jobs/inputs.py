@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import xarray as xr
 
-from bigmix.data.columns import Roles, with_wanted_case
+from bigmix.data.column_views import Roles, with_wanted_case
 from bigmix.emissions.support.covariates import period_in
 from bigmix.groups.array import ModelArray
 from bigmix.jobs import spec

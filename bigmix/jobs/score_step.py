@@ -9,7 +9,7 @@ import xarray as xr
 
 from bigmix.api.scoring import Scoring, outputs_to_store
 from bigmix.data.observe import observe
-from bigmix.data.results import attributes_of
+from bigmix.data.results.labelling import attributes_of
 from bigmix.errors import RejectedError
 from bigmix.jobs import spec
 from bigmix.models import Model

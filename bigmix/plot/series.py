@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from bigmix.data.containers import DEFAULT_FEATURE_DIM
-from bigmix.data.results import name_in
+from bigmix.data.results.labelling import name_in
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array
 from bigmix.plot import thinning

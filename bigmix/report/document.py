@@ -11,7 +11,7 @@ import xarray as xr
 
 from bigmix.data.observations import Observations
 from bigmix.data.observe import observe
-from bigmix.data.results import name_in
+from bigmix.data.results.labelling import name_in
 from bigmix.data.tabular.table import ROW
 from bigmix.emissions.base.optional import title_of
 from bigmix.errors import BigmixError

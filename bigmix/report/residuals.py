@@ -9,8 +9,8 @@ import xarray as xr
 
 from bigmix.api.score import score_observations
 from bigmix.data.observations import Observations
-from bigmix.data.results import name_in
-from bigmix.data.tables import to_table, with_stacked_residuals
+from bigmix.data.results.labelling import name_in
+from bigmix.data.results.table import to_table, with_stacked_residuals
 from bigmix.emissions.projected import preprocessing_of
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from bigmix.data.observations import Observations
-from bigmix.data.results import name_in
+from bigmix.data.results.labelling import name_in
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.models.maps import dims_of
 from bigmix.plot.thinning import classes_of, coordinate_text, has_classes

@@ -8,7 +8,7 @@ import xarray as xr
 from bigmix.api.scoring import Scoring
 from bigmix.blocks.plan import block_bytes
 from bigmix.data.observations import Observations
-from bigmix.data.results import name_in
+from bigmix.data.results.labelling import name_in
 from bigmix.data.time.ends import Ends, find_last_steps
 from bigmix.data.time.state import Filters, Scored, SequenceState, StateById, StateOfCells, in_chunks
 from bigmix.posterior.outputs import FilterState, Request

@@ -11,7 +11,7 @@ import xarray as xr
 from bigmix.api.score import score_observations
 from bigmix.blocks.picking import values_at
 from bigmix.data.observations import Observations
-from bigmix.data.results import name_in
+from bigmix.data.results.labelling import name_in
 from bigmix.data.time.ends import find_last_steps
 from bigmix.data.time.past import past_size
 from bigmix.data.time.state import SequenceState, StateById, StateOfCells

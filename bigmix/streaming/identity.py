@@ -10,7 +10,7 @@ import pyarrow as pa
 import xarray as xr
 
 from bigmix.data.observations import Observations
-from bigmix.data.results import name_in
+from bigmix.data.results.labelling import name_in
 from bigmix.data.tabular.forms import is_list_of_numbers, stored_type
 from bigmix.data.tabular.table import column_type
 from bigmix.data.time.ends import Ends, find_last_steps

@@ -8,16 +8,16 @@ import xarray as xr
 
 from bigmix.api.scoring import Scoring
 from bigmix.blocks.source import Source
+from bigmix.data.alignment import aligned_with, as_labelled, spread_over
 from bigmix.data.checksums import Checksums, checksums_along
 from bigmix.data.containers import SEQUENCE_DIM, Data
 from bigmix.data.covariates import with_columns
-from bigmix.data.data_column import data_columns_in
+from bigmix.data.features.bare_arrays import cleaned
 from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
-from bigmix.data.side_columns import aligned_with, as_labelled, spread_over
+from bigmix.data.side_columns.data_column import data_columns_in
 from bigmix.data.time.ids import as_ids, places_among
 from bigmix.data.time.timeline import time_last
-from bigmix.data.variables import cleaned
 from bigmix.kernels.memory import Integers
 from bigmix.models import HMM
 from bigmix.posterior.rows import WEIGHT

@@ -10,7 +10,7 @@ import xarray as xr
 
 from bigmix.blocks.batches import rows_per_batch
 from bigmix.blocks.picking import values_at
-from bigmix.data.results import name_in
+from bigmix.data.results.labelling import name_in
 from bigmix.data.tabular.table import exact_view
 from bigmix.kernels.memory import Array, Integers
 from bigmix.schema import BYTES, EXACT_COLUMNS, NUMBERS

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from bigmix.data.results import attributes_of, name_in
+from bigmix.data.results.labelling import attributes_of, name_in
 from bigmix.errors import listing
 from bigmix.posterior.outputs import Request
 from bigmix.storage.results.format import Outline, Root, require_extensible

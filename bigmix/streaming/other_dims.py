@@ -9,7 +9,7 @@ import xarray as xr
 
 from bigmix.blocks.batches import batches_of
 from bigmix.data.observations import Observations
-from bigmix.data.results import name_in
+from bigmix.data.results.labelling import name_in
 from bigmix.data.time.ids import as_ids, joined_ids, places_among
 from bigmix.kernels.memory import Array, Integers
 from bigmix.storage.results.encoding import with_plain_coordinates

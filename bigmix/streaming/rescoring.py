@@ -13,7 +13,7 @@ import xarray as xr
 from bigmix.api.score import score_observations
 from bigmix.blocks.picking import values_at
 from bigmix.data.observations import Observations
-from bigmix.data.results import name_in
+from bigmix.data.results.labelling import name_in
 from bigmix.kernels.memory import Array, Integers
 from bigmix.posterior.outputs import Request
 from bigmix.storage.results.plan import SUMMARISED

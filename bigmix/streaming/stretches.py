@@ -10,7 +10,7 @@ import xarray as xr
 
 from bigmix.blocks.picking import values_at
 from bigmix.data.observations import Observations
-from bigmix.data.results import name_in
+from bigmix.data.results.labelling import name_in
 from bigmix.data.time.ends import Ends, last_of_each
 from bigmix.data.time.ids import as_ids, places_among
 from bigmix.data.time.keys import Keys

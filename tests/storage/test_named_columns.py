@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bigmix as bm
-from bigmix.data import tables
+from bigmix.data.results import table as tables
 from bigmix.report.residuals import some_residuals
 from bigmix.storage.results.writer import open_result
 

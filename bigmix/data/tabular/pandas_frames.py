@@ -8,7 +8,7 @@ import pyarrow as pa
 import xarray as xr
 
 from bigmix.blocks.batches import Column
-from bigmix.data.frames import as_numbers, zone_name
+from bigmix.data.pandas_types import as_numbers, zone_name
 from bigmix.data.tabular.forms import is_list_of_numbers
 from bigmix.data.tabular.table import (
     ColumnType,

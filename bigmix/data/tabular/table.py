@@ -17,7 +17,7 @@ import pyarrow as pa
 import xarray as xr
 
 from bigmix.blocks.batches import Column
-from bigmix.data.frames import DEFAULT_FEATURE_DIM
+from bigmix.data.pandas_types import DEFAULT_FEATURE_DIM
 from bigmix.data.tabular.forms import Cells, Form, decoded_type
 from bigmix.errors import BigmixError, listing
 from bigmix.schema import DTYPE, NUMBERS

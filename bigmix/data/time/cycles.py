@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bigmix.data.frames import as_times
+from bigmix.data.pandas_types import as_times
 from bigmix.data.time.calendars import months_later, zone_offsets
 from bigmix.data.time.step import Step
 from bigmix.data.time.timeline import column_along, holds_times, zone_in

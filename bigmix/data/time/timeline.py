@@ -15,7 +15,7 @@ from bigmix.blocks.origin import Origin, with_origin
 from bigmix.blocks.sorting import Sorted
 from bigmix.blocks.source import SequenceIds, Source
 from bigmix.data.containers import lazy_if_stored
-from bigmix.data.frames import DEFAULT_TIME, as_times, zone_of
+from bigmix.data.pandas_types import DEFAULT_TIME, as_times, zone_of
 from bigmix.data.time.folding import Folding
 from bigmix.data.time.gaps import MissingSteps
 from bigmix.data.time.sequences import (

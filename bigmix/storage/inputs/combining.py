@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bigmix.data.conventions import auxiliaries, with_doubtful_ranges, with_gaps
-from bigmix.data.marks import FILLS, PACKING, RANGES, has_zero_fill
+from bigmix.data.missing.marks import FILLS, PACKING, RANGES, has_zero_fill
+from bigmix.data.missing.masking import auxiliaries, with_doubtful_ranges, with_gaps
 from bigmix.data.units import are_one_unit
 from bigmix.errors import BigmixError, listing
 from bigmix.float_labels import rounded_all

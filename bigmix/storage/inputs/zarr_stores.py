@@ -9,10 +9,10 @@ import dask.array as da
 import xarray as xr
 import zarr
 
-from bigmix.data.absent_chunks import with_absent_chunks_as
-from bigmix.data.conventions import auxiliaries
-from bigmix.data.frames import DEFAULT_FEATURE_DIM
-from bigmix.data.marks import has_zero_fill
+from bigmix.data.missing.absent_chunks import with_absent_chunks_as
+from bigmix.data.missing.marks import has_zero_fill
+from bigmix.data.missing.masking import auxiliaries
+from bigmix.data.pandas_types import DEFAULT_FEATURE_DIM
 from bigmix.storage.inputs.datasets import chosen_group, with_any_times
 from bigmix.storage.location import Location, in_parallel
 from bigmix.storage.names import with_true_names

@@ -14,7 +14,7 @@ import pandas as pd
 import xarray as xr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
-from bigmix.data.frames import as_numbers, as_times, zone_name
+from bigmix.data.pandas_types import as_numbers, as_times, zone_name
 from bigmix.errors import BigmixError
 from bigmix.schema import TIME_ZONE
 from bigmix.storage.results.ledger import PRIVATE

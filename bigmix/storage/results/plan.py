@@ -10,7 +10,7 @@ import xarray as xr
 from dask.task_spec import TaskRef
 
 from bigmix.blocks.reading import Region
-from bigmix.data.results import before_narrowing
+from bigmix.data.results.labelling import before_narrowing
 from bigmix.kernels.memory import Array
 from bigmix.storage.fingerprint import digest, fingerprint, snapshot_of
 from bigmix.storage.location import Document

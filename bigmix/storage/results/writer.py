@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
-from bigmix.data.tables import as_results
+from bigmix.data.results.table import as_results
 from bigmix.errors import BigmixError, BusyError
 from bigmix.schema import EXACT_COLUMNS
 from bigmix.storage import moves

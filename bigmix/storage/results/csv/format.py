@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.csv
 import xarray as xr
 
-from bigmix.data.tables import stacked_again
+from bigmix.data.results.table import stacked_again
 from bigmix.data.tabular.forms import Cells, stored_type
 from bigmix.errors import BigmixError, listing
 from bigmix.posterior.outputs import OUTPUTS

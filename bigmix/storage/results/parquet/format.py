@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xarray as xr
 
-from bigmix.data.tables import stacked_again
+from bigmix.data.results.table import stacked_again
 from bigmix.data.tabular.forms import decoded_type, is_text
 from bigmix.data.tabular.text import Kind
 from bigmix.errors import BigmixError, listing

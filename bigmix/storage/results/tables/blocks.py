@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bigmix.data.tables import flat_columns
+from bigmix.data.results.table import flat_columns
 from bigmix.kernels.memory import Array
 from bigmix.storage.location import Location, Sync
 from bigmix.storage.results.ledger import Ledger, WrittenFile

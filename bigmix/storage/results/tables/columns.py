@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
-from bigmix.data.frames import zone_of
+from bigmix.data.pandas_types import zone_of
 from bigmix.data.tabular.forms import Form, decoded_type, is_period, is_text, stored_type
 from bigmix.data.tabular.pandas_frames import arrow_cells
 from bigmix.data.tabular.table import column_type

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xarray as xr
 
-from bigmix.data.tables import Table
+from bigmix.data.results.table import Table
 from bigmix.errors import BigmixError
 from bigmix.storage.location import Document
 from bigmix.storage.results.encoding import json_safe

@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 
 from bigmix.blocks.positions import salt_of, strides_of, uniforms
 from bigmix.blocks.source import Source
+from bigmix.data.alignment import Indexes, aligned_with, as_labelled, spread_over
 from bigmix.data.containers import SEQUENCE_DIM
-from bigmix.data.data_column import Context, DataColumn
+from bigmix.data.features.bare_arrays import cleaned
 from bigmix.data.observations import Observations
-from bigmix.data.side_columns import Indexes, aligned_with, as_labelled, spread_over
+from bigmix.data.side_columns.data_column import Context, DataColumn
 from bigmix.data.time.timeline import Timeline
-from bigmix.data.variables import cleaned
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Integers
 from bigmix.posterior.rows import WEIGHT

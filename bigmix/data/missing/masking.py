@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 
 from bigmix.blocks.stored import plain
-from bigmix.data.absent_chunks import arrays_in_doubt, require_chunks, with_store_noted
-from bigmix.data.marks import (
+from bigmix.data.missing.absent_chunks import arrays_in_doubt, require_chunks, with_store_noted
+from bigmix.data.missing.marks import (
     FILLS,
     PACKING,
     RANGES,
@@ -24,7 +24,7 @@ from bigmix.data.marks import (
     valid_range,
     whole_default_fill,
 )
-from bigmix.data.opened import Region, filtered, is_as_opened, opened_behind
+from bigmix.data.missing.opened_arrays import Region, filtered, is_as_opened, opened_behind
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
 

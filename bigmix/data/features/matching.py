@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bigmix.data.absent_chunks import zarr_arrays_behind
+from bigmix.data.missing.absent_chunks import zarr_arrays_behind
 from bigmix.data.units import require_units
 from bigmix.emissions.base import Vocabulary
 from bigmix.errors import BigmixError, listing

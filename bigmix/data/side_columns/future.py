@@ -9,11 +9,11 @@ import pandas as pd
 import xarray as xr
 
 from bigmix.blocks.hmm.prediction import CLOCK
+from bigmix.data.alignment import Indexes
 from bigmix.data.containers import SEQUENCE_DIM, as_dataset
 from bigmix.data.covariates import DataVariables, times_of
 from bigmix.data.observations import Observations
-from bigmix.data.scenario import Scenario, scenario_dataset, variables_of
-from bigmix.data.side_columns import Indexes
+from bigmix.data.side_columns.scenario import Scenario, scenario_dataset, variables_of
 from bigmix.data.time.cycles import Clock
 from bigmix.data.time.step import Step
 from bigmix.emissions.base.side_columns import SideColumn

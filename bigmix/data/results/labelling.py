@@ -14,9 +14,9 @@ from numpy.typing import DTypeLike
 from bigmix import limits
 from bigmix.blocks.origin import Origin, origin_of, with_origin
 from bigmix.data.containers import SEQUENCE_DIM
-from bigmix.data.conventions import projections_in
-from bigmix.data.frames import DEFAULT_FEATURE_DIM
+from bigmix.data.missing.masking import projections_in
 from bigmix.data.observations import Observations
+from bigmix.data.pandas_types import DEFAULT_FEATURE_DIM
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats
 from bigmix.models import Model

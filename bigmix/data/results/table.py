@@ -17,7 +17,7 @@ import xarray as xr
 from pandas.api.extensions import ExtensionArray
 
 from bigmix.data.containers import SEQUENCE_DIM
-from bigmix.data.frames import DEFAULT_FEATURE_DIM, zone_of
+from bigmix.data.pandas_types import DEFAULT_FEATURE_DIM, zone_of
 from bigmix.data.tabular.forms import decoded_type, is_bytes, is_text, to_cells
 from bigmix.data.tabular.table import column_type
 from bigmix.errors import BigmixError, listing

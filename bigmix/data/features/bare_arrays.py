@@ -17,8 +17,8 @@ from bigmix.blocks.plan import block_bytes
 from bigmix.blocks.source import Places, Source
 from bigmix.blocks.stored import Stored
 from bigmix.data.containers import lazy_if_stored
-from bigmix.data.conventions import masked, may_hold_default_fills
-from bigmix.data.frames import as_numbers
+from bigmix.data.missing.masking import masked, may_hold_default_fills
+from bigmix.data.pandas_types import as_numbers
 from bigmix.data.tabular.table import Table, column_origin
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers

@@ -17,8 +17,8 @@ import cloudpickle
 import numpy as np
 import xarray as xr
 
-from bigmix.data.marks import Storage, as_floats, has_zero_fill, numbers_in
-from bigmix.data.opened import Filtered, Region, filtered, is_as_opened, opened_behind
+from bigmix.data.missing.marks import Storage, as_floats, has_zero_fill, numbers_in
+from bigmix.data.missing.opened_arrays import Filtered, Region, filtered, is_as_opened, opened_behind
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
 
@@ -107,7 +107,7 @@ def arrays_in_doubt(variable: xr.Variable, gaps: Collection[float] = ()) -> list
 
 def _is_whole_result(array: zarr.Array, absent: Array) -> bool:
     """bigmix leaves out only chunks of values in memory that are all 0, all false, or all -1, as labels may be."""
-    from bigmix.data.zarr_chunks import is_in_a_result
+    from bigmix.data.missing.chunk_listing import is_in_a_result
 
     is_likely = array.dtype.kind in "bu" or array.basename.endswith("label") or absent.all()
     return bool(is_likely) and is_in_a_result(array)
@@ -116,7 +116,7 @@ def _is_whole_result(array: zarr.Array, absent: Array) -> bool:
 def require_chunks(variable: xr.Variable, name: str, gaps: Collection[float] = ()) -> None:
     """`gaps` are numbers that the user has said to be missing values."""
     for array in arrays_in_doubt(variable, gaps):
-        from bigmix.data.zarr_chunks import absent_chunks_of
+        from bigmix.data.missing.chunk_listing import absent_chunks_of
 
         absent = absent_chunks_of(array)
         if absent.any() and not _is_whole_result(array, absent):
@@ -165,7 +165,7 @@ def _as_data(variable: xr.Variable) -> xr.Variable:
 
 
 def _as_missing(variable: xr.Variable, array: zarr.Array) -> xr.Variable:
-    from bigmix.data.zarr_chunks import absent_chunks_of
+    from bigmix.data.missing.chunk_listing import absent_chunks_of
 
     absent = absent_chunks_of(array)
     if not absent.any():

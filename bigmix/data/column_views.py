@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import xarray as xr
 
-from bigmix.data.frames import DEFAULT_TIME
+from bigmix.data.pandas_types import DEFAULT_TIME
 from bigmix.data.roles import Roles
 from bigmix.data.tabular.table import ROW, column_origin, column_type, exact_view, number_views
 from bigmix.data.tabular.text import Kind, text_origin, without_empty_rows

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bigmix.data.alignment import aligned_with, as_labelled, converted, vocabulary_in
 from bigmix.data.covariates import with_columns
-from bigmix.data.data_column import Context, DataColumn
+from bigmix.data.features.bare_arrays import cleaned
 from bigmix.data.observations import Observations
-from bigmix.data.side_columns import aligned_with, as_labelled, converted, vocabulary_in
-from bigmix.data.variables import cleaned
+from bigmix.data.side_columns.data_column import Context, DataColumn
 from bigmix.emissions.support.labelled import KNOWN_CLASS
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array, Floats

@@ -8,8 +8,8 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from bigmix.data.alignment import Indexes, aligned_with, as_labelled
 from bigmix.data.containers import as_dataset
-from bigmix.data.side_columns import Indexes, aligned_with, as_labelled
 from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.errors import BigmixError, listing
 

@@ -1,0 +1,1 @@
+"""From the data's variables to a model's features, and back."""

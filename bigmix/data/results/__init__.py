@@ -1,0 +1,1 @@
+"""Bare results as a labelled Dataset, or as a table."""
