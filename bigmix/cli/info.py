@@ -24,7 +24,8 @@ def info(
     """Describe a model, a result or an input."""
     from bigmix.api.model_files import open_model_file
     from bigmix.models.serialise import model_hash
-    from bigmix.storage.results.writer import open_result, summary_of
+    from bigmix.storage.results.summary import summary_of
+    from bigmix.storage.results.writer import open_result
 
     dataset = open_result(path, **spec.checked(spec.ReadingOptions, reading).model_dump())
     if dataset.attrs.get("bigmix_format") == "model":

@@ -13,8 +13,8 @@ from bigmix.data.results.labelling import attributes_of
 from bigmix.errors import RejectedError
 from bigmix.jobs import spec
 from bigmix.models import Model
-from bigmix.storage.results.chunk_tasks import Summary
 from bigmix.storage.results.stored_result import difference
+from bigmix.storage.results.summary import Summary
 from bigmix.storage.results.target import Target
 from bigmix.storage.results.writer import Writer
 from bigmix.streaming.append import plan_append, stored_sizes

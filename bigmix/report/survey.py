@@ -15,8 +15,7 @@ from bigmix.data.results.labelling import name_in
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.models.maps import dims_of
 from bigmix.plot.thinning import classes_of, coordinate_text, has_classes
-from bigmix.storage.results.chunk_tasks import Summary, added
-from bigmix.storage.results.writer import summary_of
+from bigmix.storage.results.summary import Summary, added, summary_of
 
 N_LEAST_LIKELY = 10
 _MOST_COLUMNS, _FAN_IN = 6, 64

@@ -14,7 +14,8 @@ from bigmix.errors import BigmixError
 from bigmix.faults import with_retries
 from bigmix.storage.inputs.netcdf import SIGNATURES
 from bigmix.storage.inputs.zarr_stores import is_zarr, zipped_zarr
-from bigmix.storage.location import Location, in_parallel
+from bigmix.storage.location import Location
+from bigmix.storage.parallel import in_parallel
 
 # What people keep beside a table's files. Any other file there may be a part of it.
 _NOTE_SUFFIX = re.compile(r"(?i)\.(md|rst|html|pdf|json|ya?ml|toml|crc|log)$")

@@ -24,7 +24,7 @@ from bigmix.errors import BigmixError, listing
 from bigmix.storage.fingerprint import snapshot_of
 from bigmix.storage.inputs.finding import Found
 from bigmix.storage.inputs.parquet_files import ParquetFile, RowGroups
-from bigmix.storage.location import in_parallel
+from bigmix.storage.parallel import in_parallel
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _MOST_ROWS = 2**20

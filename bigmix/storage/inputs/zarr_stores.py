@@ -14,8 +14,9 @@ from bigmix.data.missing.marks import has_zero_fill
 from bigmix.data.missing.masking import auxiliaries
 from bigmix.data.pandas_types import DEFAULT_FEATURE_DIM
 from bigmix.storage.inputs.datasets import chosen_group, with_any_times
-from bigmix.storage.location import Location, in_parallel
+from bigmix.storage.location import Location
 from bigmix.storage.names import with_true_names
+from bigmix.storage.parallel import in_parallel
 
 _ROOTS = ("zarr.json", ".zgroup", ".zarray")
 
