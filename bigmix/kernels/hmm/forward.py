@@ -56,6 +56,7 @@ class ForwardTables(NamedTuple):
 def _scaled_steps(
     moves: Moves,
     log_likelihoods: Floats,
+    column: int,
     columns: Integers,
     start: int,
     stop: int,
@@ -67,7 +68,8 @@ def _scaled_steps(
 ) -> int:
     """Take scaled steps, and return the first that is not safe. `state` then holds that step's predicted weights.
 
-    If the states fit one vector, the likelihoods' exp is taken here, at no cost. Otherwise `first` holds it already.
+    If the states fit one vector, the likelihoods' exp is taken here, at no cost, beginning with that of `column`.
+    Otherwise `first` holds it already.
     """
     width = first.shape[1]
     if width == LANES:
@@ -75,7 +77,7 @@ def _scaled_steps(
         t = start
         while t < stop:
             row = t + offset
-            filtered = weights * exp(load(log_likelihoods, columns[np.uint64(t)], 0))
+            filtered = weights * exp(load(log_likelihoods, column, 0))
             store(first, row, 0, filtered)
             normaliser = total(filtered)
             predicted = moves.predict_short(t + 1, first, row)
@@ -85,6 +87,7 @@ def _scaled_steps(
             store(sums, _NORMALISERS, row, normaliser)
             weights = predicted * (1.0 / normaliser)
             t += 1
+            column = columns[np.uint64(t)]
         store(state, _WEIGHTS, 0, weights)
         return t
     for t in range(start, stop):
@@ -152,6 +155,12 @@ def _log_predict(moves: Moves, t: int, first: Floats, second: Floats, row: int, 
 
 
 @step
+def _column_of(columns: Integers, missing: int, start: int, t: int) -> int:
+    """The place of step t's observation. The step before a piece has none."""
+    return columns[np.uint64(t)] if t >= start else missing
+
+
+@step
 def _can_scale(state: Floats, n_states: int) -> bool:
     k = 0
     while k < n_states and at(state, _SCALES, k) > _SAFE_SCALE:
@@ -202,15 +211,19 @@ def forward_recursion(
         carried = 1.0
         has_likelihoods = False
         while t < stop and is_possible:
-            if moves.is_scaled and start <= t < stop - 1 and _can_scale(state, moves.n_states):
+            if moves.is_scaled and t < stop - 1 and _can_scale(state, moves.n_states):
                 for j in range(0, width, LANES):
                     store(state, _WEIGHTS, j, exp(load(state, _SCALES, j)) * load(state, _MANTISSAS, j) / carried)
                 if width > LANES and not has_likelihoods:
                     has_likelihoods = True
                     for ahead in range(t, stop):
+                        column = _column_of(columns, missing, start, ahead)
                         for j in range(0, width, LANES):
-                            store(first, ahead + offset, j, exp(load(log_likelihoods, columns[np.uint64(ahead)], j)))
-                end = _scaled_steps(moves, log_likelihoods, columns, t, stop - 1, offset, state, first, second, sums)
+                            store(first, ahead + offset, j, exp(load(log_likelihoods, column, j)))
+                column = _column_of(columns, missing, start, t)
+                end = _scaled_steps(
+                    moves, log_likelihoods, column, columns, t, stop - 1, offset, state, first, second, sums
+                )
                 for row in range(np.uint64(t + offset), np.uint64(end + offset)):
                     kinds[row] = SCALED
                     sums[_SHIFTS, row] = 0.0
@@ -219,7 +232,7 @@ def forward_recursion(
                     store(state, _MANTISSAS, j, fill(1.0))
                 t = end
                 carried = 1.0
-            column = columns[np.uint64(t)] if t >= start else missing
+            column = _column_of(columns, missing, start, t)
             shift, normaliser = _log_filter(log_likelihoods, column, state, first, second, t + offset)
             is_possible = shift > -np.inf
             if is_possible:

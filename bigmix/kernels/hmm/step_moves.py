@@ -10,10 +10,10 @@ import numpy as np
 
 from bigmix.kernels.compiler import step
 from bigmix.kernels.elementary import EXP_CUTOFF
-from bigmix.kernels.hmm.steps import piece_at
+from bigmix.kernels.hmm.steps import OFFSET, STOP, fill_rows
 from bigmix.kernels.loads import add_to, at, load, store
-from bigmix.kernels.memory import Floats, Integers, aligned, padded
-from bigmix.kernels.simd import LANES, Lanes, fill, fma, maximum, total
+from bigmix.kernels.memory import Floats, Integers, aligned, padded, scratch
+from bigmix.kernels.simd import LANES, TILE_STEP, Lanes, fill, fma, maximum, total
 
 _UNITS = aligned(np.eye(LANES))
 _LOG_UNITS = aligned(np.where(np.eye(LANES), 0.0, -np.inf))
@@ -26,7 +26,7 @@ class StepMoves(NamedTuple):
 
     n_states: int
     probabilities: Floats
-    """(states times states, steps): column t is the matrix of the move into step t, row after row."""
+    """(states times states, padded steps): column t is the matrix of the move into step t, row after row."""
     logs: Floats
     bands: Integers
     cutoff: float
@@ -67,14 +67,26 @@ class StepMoves(NamedTuple):
 
     def add_scaled_counts(self, pieces: Integers, filtered: Floats, ratios: Floats, counts: Floats) -> None:
         k = self.n_states
-        for piece in range(len(pieces)):
-            start, stop, _, offset = piece_at(pieces, piece)
-            for t in range(start, stop):
-                row = t - 1 + offset
+        senders = scratch(k, TILE_STEP)
+        receivers = scratch(k, TILE_STEP)
+        n_steps = pieces[-1, STOP]
+        piece = 0
+        # A few steps at a time are turned to lie across the lanes, as their matrices do.
+        for first in range(0, n_steps, TILE_STEP):
+            if first + TILE_STEP > n_steps:
+                fill_rows(senders, 0, k, 0.0)
+            for t in range(first, min(first + TILE_STEP, n_steps)):
+                while t >= at(pieces, piece, STOP):
+                    piece += 1
+                row = t - 1 + at(pieces, piece, OFFSET)
                 for i in range(k):
-                    for j in range(k):
-                        sent = at(filtered, row, i) * at(self.probabilities, i * k + j, t)
-                        add_to(counts, i * k + j, t, sent * at(ratios, row, j))
+                    store(senders, i, t - first, at(filtered, row, i))
+                    store(receivers, i, t - first, at(ratios, row, i))
+            for i in range(k):
+                for j in range(k):
+                    for lane in range(0, TILE_STEP, LANES):
+                        sent = load(senders, i, lane) * load(self.probabilities, i * k + j, first + lane)
+                        add_to(counts, i * k + j, first + lane, sent * load(receivers, j, lane))
 
 
 def step_moves(n_states: int, probabilities: Floats, logs: Floats, is_scaled: bool) -> StepMoves:

@@ -7,7 +7,7 @@ import numpy as np
 from bigmix.emissions.base import Statistics
 from bigmix.kernels.hmm.backward import backward_in_logs, backward_recursion
 from bigmix.kernels.hmm.viterbi import backtrack
-from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.kernels.memory import Array, Floats, Integers, lent
 from bigmix.posterior.hmm.forward import NO_OUTPUTS, ForwardPass, StepOutputs
 from bigmix.posterior.hmm.messages import BackwardMessages, ForwardMessages
 from bigmix.posterior.hmm.tiles import FilteredTile, tile_groups
@@ -43,10 +43,9 @@ def smooth(
 
     The transition counts are added to `totals`, if there are any.
     """
-    workspace = run.rows.workspace
     moves, add_counts = run.transitions_of(tile)
-    posterior = workspace.get("posterior", len(tile.rows), run.width)
-    counts = workspace.get("transition_counts", *moves.counts_shape)
+    posterior = run.rows.workspace.get("posterior", len(tile.rows), run.width)
+    counts = lent("transition counts", *moves.counts_shape)
     counts.fill(0.0)
 
     steps = tile.steps_of(0, len(run.recursions))
