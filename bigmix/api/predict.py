@@ -4,10 +4,10 @@ import numpy as np
 
 from bigmix.api.score import score
 from bigmix.blocks.blocks import Block
-from bigmix.data.column_views import Roles
 from bigmix.data.containers import Data, read_once
 from bigmix.data.observations import LayoutKeywords
 from bigmix.data.observe import observe
+from bigmix.data.roles import Roles
 from bigmix.errors import ObservationError
 from bigmix.groups.array import ModelArray
 from bigmix.kernels.memory import Array, Integers, kept_workspace

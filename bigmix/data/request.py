@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import xarray as xr
 
-from bigmix.data.column_views import Columns, Positions, Roles, with_wanted_case
+from bigmix.data.column_views import Columns, Positions, with_wanted_case
 from bigmix.data.containers import SEQUENCE_DIM, Data, as_dataset, is_bare, is_table, joined_sequences
 from bigmix.data.missing.absent_chunks import require_chunks, with_absent_chunks_as
 from bigmix.data.observations import LayoutKeywords
 from bigmix.data.reading_options import reading_of, with_units
+from bigmix.data.roles import Roles
 from bigmix.data.side_columns.data_column import Layouts, data_columns_in
 from bigmix.data.time.step import Step
 from bigmix.data.time.timeline import DEFAULT_TIME, choose_axes

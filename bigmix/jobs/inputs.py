@@ -5,7 +5,8 @@ from typing import NamedTuple, TypeVar
 
 import xarray as xr
 
-from bigmix.data.column_views import Roles, with_wanted_case
+from bigmix.data.column_views import with_wanted_case
+from bigmix.data.roles import Roles
 from bigmix.emissions.support.covariates import period_in
 from bigmix.groups.array import ModelArray
 from bigmix.jobs import spec

@@ -14,11 +14,11 @@ import pandas as pd
 import xarray as xr
 
 from bigmix.blocks.blocks import Block
-from bigmix.data.column_views import Roles
 from bigmix.data.containers import SEQUENCE_DIM, Data, read_once, with_time_dim
 from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
 from bigmix.data.results.labelling import label_results
+from bigmix.data.roles import Roles
 from bigmix.data.tabular.streams import is_stream
 from bigmix.data.time.ends import Ends
 from bigmix.data.time.past import entering, leaving
