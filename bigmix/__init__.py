@@ -74,7 +74,7 @@ _MODULES = {
     "errors": ["BigmixError", "BigmixWarning"],
     "em.fit": ["Fit"],
     "groups.group_fit": ["GroupFit"],
-    "data.tables": ["to_table"],
+    "data.results.table": ["to_table"],
     "models": ["HMM", "Mixture"],
     "posterior.outputs": ["Output"],
     "groups.array": ["ModelArray"],
