@@ -6,20 +6,24 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise, product
-from typing import Any
+from typing import TypeVar
 
 import dask
 import numpy as np
+from dask.callbacks import Callback
 from dask.delayed import Delayed
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
 from bigmix.blocks.graphs import (
+    FAN_IN,
     IN_MEMORY,
     Graph,
     Index,
     add_call,
     add_constant,
+    add_tree,
     annotations_of,
+    compute,
     is_serial,
     unique_name,
 )
@@ -37,16 +41,27 @@ from bigmix.posterior.rows import Rows
 _BLOCKS_WORTH_KEEPING = 3
 
 
+Value = TypeVar("Value")
+
+
 def cells(grid: Grid) -> Iterator[tuple[Index, Region]]:
-    spans = [[slice(*pair) for pair in pairwise(edges)] for edges in grid]
-    return zip(product(*(range(len(axis)) for axis in spans)), product(*spans), strict=True)
+    """Yield the index and the region of every cell, in C order."""
+    spans = [[slice(start, stop) for start, stop in pairwise(edges)] for edges in grid]
+    indexes = product(*(range(len(axis)) for axis in spans))
+    return zip(indexes, product(*spans), strict=True)
 
 
 def cell_at(grid: Grid, region: Region) -> Index:
-    """The cell in which a region starts."""
-    return tuple(
-        min(bisect_right(edges, span.start), len(edges) - 1) - 1 for edges, span in zip(grid, region, strict=True)
-    )
+    """Find the cell in which a region starts."""
+    index = []
+    for edges, span in zip(grid, region, strict=True):
+        last_cell = len(edges) - 2
+        index.append(min(bisect_right(edges, span.start) - 1, last_cell))
+    return tuple(index)
+
+
+def _corner_of(region: Region) -> Index:
+    return tuple(span.start for span in region)
 
 
 @dataclass(frozen=True)
@@ -55,21 +70,25 @@ class Block:
 
     arrays: Sequence[Array]
     extras: Mapping[SideColumn, Array]
-    origin: Index
+    corner: Index
+    """The position of its first observation in the source."""
     places: Places
 
     @classmethod
-    def of(cls, columns: Sequence[Array], names: Sequence[SideColumn], region: Region, places: Places) -> "Block":
-        """The last `columns` are the extras of those `names`."""
-        count, origin = len(columns) - len(names), tuple(span.start for span in region)
-        return cls(columns[:count], dict(zip(names, columns[count:], strict=True)), origin, places)
+    def of(
+        cls, columns: Sequence[Array], side_columns: Sequence[SideColumn], region: Region, places: Places
+    ) -> "Block":
+        """Make a block of the arrays of features, followed by the values of each of `side_columns`."""
+        n_arrays = len(columns) - len(side_columns)
+        extras = dict(zip(side_columns, columns[n_arrays:], strict=True))
+        return cls(columns[:n_arrays], extras, _corner_of(region), places)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.arrays[0].shape[:-1]
 
     def variable(self, features: range) -> Array:
-        """The values of one variable's features. Several variables may share an array."""
+        """Pick the values of one variable's features. Several variables may share an array."""
         start = features.start
         for array in self.arrays:
             if start < array.shape[-1]:
@@ -78,7 +97,7 @@ class Block:
         return array[..., start : start + len(features)]
 
     def vocabularies(self, is_categorical: Sequence[bool]) -> list[Vocabulary]:
-        """Of the categories in this block alone."""
+        """List the categories that each feature has in this block alone."""
         columns = zip(columns_of(self.arrays), is_categorical, strict=True)
         return [vocabulary_of(column) if flag else None for column, flag in columns]
 
@@ -86,31 +105,34 @@ class Block:
         return Rows(encoded(self.arrays, vocabularies), self.extras)
 
     def part(self, region: Region) -> "Block":
-        """`region` counts from the start of the source."""
-        own = tuple(
-            slice(span.start - first, span.stop - first) for span, first in zip(region, self.origin, strict=True)
-        )
-        extras = {name: column[own] for name, column in self.extras.items()}
-        return Block([array[own] for array in self.arrays], extras, tuple(span.start for span in region), self.places)
+        """Cut out a region, which counts from the start of the source."""
+        spans = zip(region, self.corner, strict=True)
+        within = tuple(slice(span.start - first, span.stop - first) for span, first in spans)
+        arrays = [array[within] for array in self.arrays]
+        extras = {column: values[within] for column, values in self.extras.items()}
+        return Block(arrays, extras, _corner_of(region), self.places)
 
     @contextmanager
     def naming_faults(self) -> Iterator[None]:
+        """Say where in the user's data the row of an `ObservationError` lies."""
         try:
             yield
         except ObservationError as error:
             offsets = np.unravel_index(error.row, self.shape)
-            error.position = tuple(int(a + b) for a, b in zip(self.origin, offsets, strict=True))
+            error.position = tuple(int(first + offset) for first, offset in zip(self.corner, offsets, strict=True))
             raise self.places.worded(error) from None
 
 
 Read = Callable[[], Block]
 
 
-def _read_slab(read: Callable[[], list[Array]], *facts: Any) -> Block:
-    return Block.of(read(), *facts)
+def _read_slab(
+    read: Callable[[], list[Array]], side_columns: Sequence[SideColumn], region: Region, places: Places
+) -> Block:
+    return Block.of(read(), side_columns, region, places)
 
 
-def _run_on_block(function: Callable[..., Any], read: Read, region: Region, *arguments: Any) -> Any:
+def _run_on_block(function: Callable[..., Value], read: Read, region: Region, *arguments: object) -> Value:
     block = read().part(region)
     with block.naming_faults():
         return function(block, *arguments)
@@ -126,45 +148,58 @@ class _Held:
         return self.block
 
     def __sizeof__(self) -> int:
-        """For Dask, which places and spills values by their size."""
+        """Tell Dask, which places and spills values by their size."""
         return sum(column.nbytes for column in (*self.block.arrays, *self.block.extras.values()))
 
 
-def _read_now(read: Read, *_: Any) -> Read:
+def _read_now(read: Read, *_awaited: object) -> Read:
     return _Held(read())
 
 
 class Blocks:
-    """A source, cut by a plan. `reach` is that of `slab_reads`."""
+    """A source, cut by a plan. Work that up to `reach` slabs share is repeated in each, rather than held for them."""
 
     def __init__(self, source: Source, plan: Plan, reach: int = 1) -> None:
-        self.source, self.plan = source, plan
-        self.regions, self.slabs = dict(cells(plan.blocks)), dict(cells(plan.slabs))
-        self._outer, reads = slab_reads(source, list(self.slabs.values()), reach)
-        places = add_constant(self._outer, "places", source.places.for_workers())
+        self.source = source
+        self.plan = plan
+        self.regions = dict(cells(plan.blocks))
+        self.slabs = dict(cells(plan.slabs))
+        self._is_persisted = False
+
+        self._shared, reads = slab_reads(source, list(self.slabs.values()), reach)
+        places = source.places.for_workers()
+        shared_places = add_constant(self._shared, "places", places)
         self.reads: dict[Index, GraphNode | TaskRef] = {
-            index: Task(None, partial, _read_slab, read, tuple(source.extras), region, places)
+            index: Task(None, partial, _read_slab, read, tuple(source.extras), region, shared_places)
             for (index, region), read in zip(self.slabs.items(), reads, strict=True)
         }
         """For each slab, a node whose value is its `Read`."""
-        self._is_in_memory = False
+
+        self._only_block: Block | None = None
+        """All of the source, if it is one block in this process's memory."""
         if len(self.regions) == 1 and not any(map(dask.is_dask_collection, source.columns)):
-            self._outer[IN_MEMORY] = DataNode(IN_MEMORY, True)
+            self._only_block = Block(source.arrays, source.extras, (0,) * len(source.shape), places)
+            self._shared[IN_MEMORY] = DataNode(IN_MEMORY, True)
 
     def new_graph(self) -> Graph:
-        return self._outer | annotations_of(self.source.columns)
+        """Begin a graph with the tasks that the reads share."""
+        return self._shared | annotations_of(self.source.columns)
 
     def keep_if_small(self) -> None:
         """Read the data now and hold it on the workers, if it is small."""
-        is_large = self.source.n_rows * self.source.bytes_per_row > _BLOCKS_WORTH_KEEPING * block_bytes()
-        # Persisting would drop annotations.
-        if is_large or IN_MEMORY in self._outer or is_serial() or annotations_of(self.source.columns):
+        if self._only_block is not None or is_serial():
             return
-        name, graph = unique_name("slab"), self.new_graph()
+        if self.source.n_rows * self.source.bytes_per_row > _BLOCKS_WORTH_KEEPING * block_bytes():
+            return
+        if annotations_of(self.source.columns):  # Persisting would drop them.
+            return
+
+        name = unique_name("slab")
+        graph = self.new_graph()
         self.reads = {index: add_call(graph, (name, *index), _read_now, read) for index, read in self.reads.items()}
-        kept = dask.persist(*(Delayed(read.key, graph) for read in self.reads.values()), optimize_graph=False)
-        self._outer = {key: value for held in kept for key, value in held.__dask_graph__().items()}
-        self._is_in_memory = True
+        slabs = dask.persist(*(Delayed(read.key, graph) for read in self.reads.values()), optimize_graph=False)
+        self._shared = {key: value for slab in slabs for key, value in slab.__dask_graph__().items()}
+        self._is_persisted = True
 
     def slab_of(self, index: Index) -> Index:
         return cell_at(self.plan.slabs, self.regions[index])
@@ -174,18 +209,37 @@ class Blocks:
         graph: Graph,
         name: str,
         index: Index,
-        function: Callable[..., Any],
-        *arguments: Any,
+        function: Callable[..., object] | TaskRef,
+        *arguments: object,
         read_after: Sequence[TaskRef] = (),
     ) -> TaskRef:
         """Add `function(block, *arguments)` to the graph, under the key (name, *index).
 
         Blocks of one slab and one `name` share a read, which waits for `read_after`.
         """
-        region, slab = self.regions[index], self.slab_of(index)
+        region = self.regions[index]
+        slab = self.slab_of(index)
         read = self.reads[slab]
-        if region != self.slabs[slab] and not self._is_in_memory:
-            if (key := (f"{name}-slab", *slab)) not in graph:
+        if region != self.slabs[slab] and not self._is_persisted:
+            key = (f"{name}-slab", *slab)
+            if key not in graph:
                 add_call(graph, key, _read_now, read, *read_after)
             read = TaskRef(key)
         return add_call(graph, (name, *index), _run_on_block, function, read, region, *arguments)
+
+    def map_reduce(
+        self, purpose: str, function: Callable[[Block], Value], combine: Callable[..., Value], fan_in: int = FAN_IN
+    ) -> Value:
+        """Make one pass: call `function` on every block, and `combine` up to `fan_in` results at a time, in order.
+
+        The function goes into the graph once, so it may hold large arguments. The `purpose` names the tasks.
+        """
+        if self._only_block is not None and not Callback.active:
+            with self._only_block.naming_faults():
+                return function(self._only_block)
+
+        graph = self.new_graph()
+        name = unique_name(purpose)
+        shared_function = add_constant(graph, "arguments", function)
+        results = [self.add_task(graph, name, index, shared_function) for index in self.regions]
+        return compute(graph, add_tree(graph, results, combine, fan_in=fan_in))

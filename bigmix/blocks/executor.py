@@ -13,8 +13,11 @@ from bigmix.posterior.hmm.forward import is_mixing, require_method
 def executor_for(
     source: Source, subject: Model | ModelSpec, size: int, method: str, first_messages: da.Array | None = None
 ) -> MixtureExecutor | HmmExecutor:
-    """For models like `subject`, of up to `size` classes."""
+    """Make the executor for models like `subject`, of up to `size` classes."""
     require_method(method)
     if subject.kind == "mixture":
         return MixtureExecutor(source, size)
-    return HmmExecutor(source, size, method, not isinstance(subject, HMM) or is_mixing(subject), first_messages)
+
+    # A chain that is still to be fitted is taken to forget its start.
+    mixes = is_mixing(subject) if isinstance(subject, HMM) else True
+    return HmmExecutor(source, size, method, mixes, first_messages)

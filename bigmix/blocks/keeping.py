@@ -28,12 +28,14 @@ class Kept(NamedTuple):
     graph: Graph
     """It has the same keys as the tasks, and holds their values for as long as it exists."""
     summaries: list
+    """One for each task."""
 
 
 def kept(graph: Graph, tasks: Sequence[TaskRef], summarise: Callable[[Value], Summary]) -> Kept:
-    """On a cluster the values stay on the workers, which spill what they have no room for.
+    """Compute the tasks, keep their values, and give a summary of each.
 
-    Elsewhere they come into this process, so a large one should be a scratch file.
+    On a cluster the values stay on the workers, which spill what they have no room for. Elsewhere they come into this
+    process, so a large one should be a scratch file.
     """
     keys = [task.key for task in tasks]
     client = active_client()
@@ -57,7 +59,7 @@ def lazy_part(
     dtype: np.dtype,
     widths: Sequence[int],
 ) -> da.Array:
-    """The rows that `take` gives of each kept value, one after another."""
+    """Make an array of the rows that `take` gives of each kept value, one after another."""
     name = read_name()
     filled = [(task, length) for task, length in zip(tasks, lengths, strict=True) if length]
     keys = [(name, i, *[0] * len(widths)) for i in range(len(filled))]

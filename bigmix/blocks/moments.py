@@ -1,12 +1,12 @@
 """The means and covariances of some variables' features, in one pass."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial, reduce
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from bigmix.blocks.blocks import Block, Blocks
-from bigmix.blocks.graphs import add_constant, add_tree, compute, unique_name
 from bigmix.blocks.wide import rows_with_weights
 from bigmix.em.ppca import Factors
 from bigmix.emissions.base.side_columns import without_evidence
@@ -25,84 +25,122 @@ Kind = Literal["each", "complete"] | Factors
 
 
 class Moments(NamedTuple):
+    """The weighted moments of some features."""
+
     weight: Floats
+    """The total weight of each feature's values."""
     mean: Floats
     scatter: Floats
-    """A matrix, or its diagonal."""
+    """The sums of products about the mean: a matrix, or its diagonal."""
     largest: Floats
     """The largest absolute value."""
 
 
 @np.errstate(over="ignore", invalid="ignore")  # `largest` will tell.
-def _joined(*parts: Moments) -> Moments:
-    """About the means, so that data far from the origin keeps its digits."""
-    total = parts[0]
-    for part in parts[1:]:
-        weight, shift = total.weight + part.weight, part.mean - total.mean
-        share = np.divide(part.weight, weight, out=np.zeros_like(weight), where=weight > 0)
-        between = (total.weight * share * shift) * (shift if total.scatter.ndim == 1 else shift[:, None])
-        scatter, largest = total.scatter + part.scatter + between, np.maximum(total.largest, part.largest)
-        total = Moments(weight, total.mean + share * shift, scatter, largest)
-    return total
+def _joined(first: Moments, second: Moments) -> Moments:
+    """Combine the moments of two sets of rows about their means, so that data far from the origin keeps its digits."""
+    weight = first.weight + second.weight
+    second_share = np.divide(second.weight, weight, out=np.zeros_like(weight), where=weight > 0)
+    shift = second.mean - first.mean
+
+    weighted_shift = first.weight * second_share * shift
+    is_diagonal = first.scatter.ndim == 1
+    between = weighted_shift * shift if is_diagonal else weighted_shift * shift[:, None]
+    return Moments(
+        weight=weight,
+        mean=first.mean + second_share * shift,
+        scatter=first.scatter + second.scatter + between,
+        largest=np.maximum(first.largest, second.largest),
+    )
+
+
+def _join_lists(*lists: Sequence[Moments]) -> list[Moments]:
+    return [reduce(_joined, parts) for parts in zip(*lists, strict=True)]
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _of(values: Floats, weights: Floats, kind: Kind) -> Moments:
-    spread: Floats | float = 0.0
+def _moments_of(values: Floats, weights: Floats, kind: Kind) -> Moments:
+    """Take the moments of `values` (features, rows), with `weights` (1, rows)."""
+    scatter_of_gaps: Floats | float = 0.0
     if isinstance(kind, Factors):
-        rows, spread = kind.completed(values.T, weights[0])
-        values = rows.T
-    is_seen = ~np.isnan(values)
-    own = weights * (is_seen if kind == "each" else is_seen & is_seen.all(axis=0))
-    weight, values = own.sum(axis=1), np.nan_to_num(values)
-    mean = (own * values).sum(axis=1) / np.where(weight > 0, weight, 1.0)
+        completed, scatter_of_gaps = kind.completed(values.T, weights[0])
+        values = completed.T
+
+    is_counted = ~np.isnan(values)
+    if kind != "each":
+        is_counted &= is_counted.all(axis=0)
+    value_weights = weights * is_counted
+    values = np.nan_to_num(values)
+
+    weight = value_weights.sum(axis=1)
+    mean = (value_weights * values).sum(axis=1) / np.where(weight > 0, weight, 1.0)
     offsets = values - mean[:, None]
-    scatter = (own * offsets**2).sum(axis=1) if kind == "each" else (own * offsets) @ offsets.T + spread
-    return Moments(weight, mean, scatter, np.abs(values).max(axis=1, initial=0.0))
+    if kind == "each":
+        scatter = (value_weights * offsets**2).sum(axis=1)
+    else:
+        scatter = (value_weights * offsets) @ offsets.T + scatter_of_gaps
+    return Moments(weight, mean, scatter, largest=np.abs(values).max(axis=1, initial=0.0))
+
+
+def _no_moments(n_features: int, kind: Kind) -> Moments:
+    return _moments_of(np.zeros((n_features, 0)), np.zeros((1, 0)), kind)
+
+
+def _batches(block: Block, features: range) -> Iterator[tuple[Floats, Floats]]:
+    """Yield a variable's values (features, rows) and weights (1, rows), a few rows at a time."""
+    if len(features) > WIDE:
+        for values, weights in rows_with_weights(block, features):
+            yield values.T, weights[None]
+        return
+
+    rows = Rows([block.variable(features)], without_evidence(block.extras))
+    for start in range(0, rows.n_rows, _ROWS_AT_ONCE):
+        tile, _ = rows.tile(np.arange(start, min(start + _ROWS_AT_ONCE, rows.n_rows)))
+        yield tile.values, rows.weights_of(tile)
 
 
 def _block_moments(block: Block, wanted: Sequence[tuple[range, Kind]]) -> list[Moments]:
-    results = []
+    totals = []
     for features, kind in wanted:
-        rows = Rows([block.variable(features)], without_evidence(block.extras))
-        total = _of(np.zeros((rows.n_features, 0)), np.zeros((1, 0)), kind)
-        for values, weights in rows_with_weights(block, features) if rows.n_features > WIDE else ():
-            total = _joined(total, _of(values.T, weights[None], kind))
-        for start in range(0, rows.n_rows, _ROWS_AT_ONCE) if rows.n_features <= WIDE else ():
-            tile, _ = rows.tile(np.arange(start, min(start + _ROWS_AT_ONCE, rows.n_rows)))
-            total = _joined(total, _of(tile.values, rows.weights_of(tile), kind))
-        results.append(total)
-    return results
+        total = _no_moments(len(features), kind)
+        for values, weights in _batches(block, features):
+            total = _joined(total, _moments_of(values, weights, kind))
+        totals.append(total)
+    return totals
 
 
-def _join_each(*lists: Sequence[Moments]) -> list[Moments]:
-    return [_joined(*each) for each in zip(*lists, strict=True)]
+def moments(blocks: Blocks, variables: Sequence[range], *requests: Mapping[int, Kind]) -> list[dict[int, Moments]]:
+    """Answer several requests in one pass.
+
+    Each of `variables` is a range of the source's features. A request asks for some of them, by their positions.
+    """
+    wanted = [(variables[position], kind) for request in requests for position, kind in request.items()]
+    totals = iter(blocks.map_reduce("moments", partial(_block_moments, wanted=wanted), _join_lists))
+    return [{position: next(totals) for position in request} for request in requests]
 
 
-def moments(blocks: Blocks, variables: Sequence[range], *groups: Mapping[int, Kind]) -> list[dict[int, Moments]]:
-    """Each group asks for some of the `variables`, by their positions. Those are ranges of the source's features."""
-    graph, name = blocks.new_graph(), unique_name("moments")
-    wanted = add_constant(graph, "wanted", [(variables[i], kind) for group in groups for i, kind in group.items()])
-    parts = [blocks.add_task(graph, name, index, _block_moments, wanted) for index in blocks.regions]
-    found = iter(compute(graph, add_tree(graph, parts, _join_each)))
-    return [{position: next(found) for position in group} for group in groups]
-
-
-def _of_covariates(block: Block, is_categorical: Sequence[bool], blanks: Mapping[Role, Effects]) -> list[Moments]:
+def _block_covariate_moments(
+    block: Block, is_categorical: Sequence[bool], blanks: Mapping[Role, Effects]
+) -> list[Moments]:
     rows = block.rows(block.vocabularies(is_categorical))
-    kinds: list[tuple[Role, Kind]] = [(role, kind) for role in blanks for kind in ("each", "complete")]
-    totals = [_of(np.empty((len(blanks[role].centre), 0)), np.empty((1, 0)), kind) for role, kind in kinds]
+    wanted: list[tuple[Role, Kind]] = [(role, kind) for role in blanks for kind in ("each", "complete")]
+    totals = [_no_moments(len(blanks[role].centre), kind) for role, kind in wanted]
+
     for tile in rows.tiles():
-        designs = {}
+        covariates = {}
         for role, effects in blanks.items():
             lagged = lags_in(tile.extras, len(effects.centre) - len(effects.columns))
-            designs[role] = design_of(effects, role, tile.extras, tile.rows, lagged, np.nan)
-        totals = _join_each(totals, [_of(designs[role][1:], rows.weights_of(tile), kind) for role, kind in kinds])
+            design = design_of(effects, role, tile.extras, tile.rows, lagged, np.nan)
+            covariates[role] = design[1:]  # The first row is the intercept's.
+        weights = rows.weights_of(tile)
+        totals = _join_lists(totals, [_moments_of(covariates[role], weights, kind) for role, kind in wanted])
     return totals
 
 
 def covariate_moments(blocks: Blocks, is_categorical: Sequence[bool], blanks: Mapping[Role, Effects]) -> list[Moments]:
-    """Over the observed rows, for each role: of each covariate by itself, and then of all in the complete rows."""
-    graph, name = blocks.new_graph(), unique_name("covariates")
-    parts = [blocks.add_task(graph, name, i, _of_covariates, tuple(is_categorical), blanks) for i in blocks.regions]
-    return compute(graph, add_tree(graph, parts, _join_each))
+    """Give two moments for each role: of each covariate by itself, and then of all together in the complete rows.
+
+    Only rows with an observation count. `blanks` are effects whose design holds the covariates as they are.
+    """
+    of_block = partial(_block_covariate_moments, is_categorical=tuple(is_categorical), blanks=blanks)
+    return blocks.map_reduce("covariates", of_block, _join_lists)

@@ -10,11 +10,11 @@ slabs need, such as an open store or a mean over all time.
 
 import sys
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import dask
 import dask.array as da
@@ -33,6 +33,8 @@ from bigmix.faults import is_corruption, with_retries
 from bigmix.kernels.memory import Array
 
 Region = tuple[slice, ...]
+Dependencies = Mapping[Hashable, Collection[Hashable]]
+"""The keys that each task needs."""
 
 # How the names begin of the layers, beside the blockwise ones, that open an array or only rearrange its chunks.
 _COPIED_LAYERS = (
@@ -60,20 +62,36 @@ class _Piece:
     in_slab: Region
 
 
+class _Overlap(NamedTuple):
+    """Where a chunk and a slab overlap along one axis."""
+
+    chunk: int
+    in_chunk: slice
+    in_slab: slice
+
+
+def _overlaps(cuts: Sequence[int], span: slice) -> list[_Overlap]:
+    overlaps = []
+    for i in range(bisect_right(cuts, span.start) - 1, bisect_left(cuts, span.stop)):
+        start = max(cuts[i], span.start)
+        stop = min(cuts[i + 1], span.stop)
+        if start < stop:
+            overlaps.append(
+                _Overlap(i, slice(start - cuts[i], stop - cuts[i]), slice(start - span.start, stop - span.start))
+            )
+    return overlaps
+
+
 def _pieces(name: str, edges: Sequence[Sequence[int]], region: Region) -> Iterator[_Piece]:
-    by_axis = []
-    for cuts, span in zip(edges, region, strict=True):
-        touched = range(bisect_right(cuts, span.start) - 1, bisect_left(cuts, span.stop))
-        bounds = [(i, max(cuts[i], span.start), min(cuts[i + 1], span.stop)) for i in touched]
-        by_axis.append(
-            [(i, slice(a - cuts[i], b - cuts[i]), slice(a - span.start, b - span.start)) for i, a, b in bounds if a < b]
-        )
-    for combination in product(*by_axis):
-        index, in_chunk, in_slab = zip(*combination, strict=True)
+    by_axis = [_overlaps(cuts, span) for cuts, span in zip(edges, region, strict=True)]
+    for overlaps in product(*by_axis):
+        index, in_chunk, in_slab = zip(*overlaps, strict=True)
         yield _Piece((name, *index), in_chunk, in_slab)
 
 
 class _SlabArray(NamedTuple):
+    """One array of a slab, and the pieces of chunks that fill it."""
+
     shape: tuple[int, ...]
     dtype: np.dtype
     pieces: tuple[_Piece, ...]
@@ -91,8 +109,9 @@ class _Assembly:
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.values = np.empty(shape, dtype)
 
-    def place(self, piece: _Piece, chunk: Any) -> None:
+    def place(self, piece: _Piece, chunk: Array) -> None:
         part = plain(chunk)[piece.in_chunk]
+        # A view would keep the whole chunk alive, so a small part of one is copied.
         if part.shape == self.values.shape and 2 * part.size >= chunk.size:
             self.values = part
         else:
@@ -102,12 +121,16 @@ class _Assembly:
 
 @dataclass(frozen=True)
 class _ChunkReader:
+    """Computes one slab's arrays, within the task that calls it."""
+
     graph: Graph
+    """The private copy of the tasks that give the chunks."""
     outer_keys: tuple[Hashable, ...]
+    """The values that those tasks take from the scheduler."""
     arrays: tuple[_SlabArray, ...]
 
-    def __call__(self, outer_values: Sequence[Any]) -> list[Array]:
-        steps = {}
+    def __call__(self, outer_values: Sequence[object]) -> list[Array]:
+        steps: Graph = {}
         assemblies = []
         for number, array in enumerate(self.arrays):
             assembly = _Assembly(array.shape, array.dtype)
@@ -115,6 +138,7 @@ class _ChunkReader:
             for i, piece in enumerate(array.pieces):
                 key = ("bigmix-place", number, i)
                 steps[key] = Task(key, assembly.place, piece, TaskRef(piece.key))
+
         known = {key: DataNode(key, value) for key, value in zip(self.outer_keys, outer_values, strict=True)}
         dask.core.get({**self.graph, **known, **steps}, list(steps))
         return [assembly.values for assembly in assemblies]
@@ -126,16 +150,21 @@ def _read(
     columns: Sequence[Array | int | None],
     chunks: _ChunkReader,
     stored: Sequence[Stored],
-    *outer_values: Any,
+    *outer_values: object,
 ) -> list[Array]:
-    """Each of `columns` is an array at hand, a place in `stored`, or None for the next of `chunks`."""
+    """Read a region. Each of `columns` is an array at hand, a place in `stored`, or None for the next of `chunks`."""
 
     def attempt() -> list[Array]:
         computed = iter(chunks(outer_values))
-        return [
-            next(computed) if each is None else stored[each].read(region) if isinstance(each, int) else each
-            for each in columns
-        ]
+        arrays = []
+        for column in columns:
+            if column is None:
+                arrays.append(next(computed))
+            elif isinstance(column, int):
+                arrays.append(stored[column].read(region))
+            else:
+                arrays.append(column)
+        return arrays
 
     try:
         return with_retries(attempt)
@@ -156,7 +185,7 @@ class _InputGraph(NamedTuple):
 
 
 def _fused(arrays: Sequence[da.Array]) -> Graph:
-    """As one graph. `dask.optimize` takes each array alone, and so repeats a read that several of them share."""
+    """Optimise the arrays as one graph. `dask.optimize` takes each alone, and so repeats a read that they share."""
     merged = HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays))
     fused = da.Array.__dask_optimize__(merged, [array.__dask_keys__() for array in arrays])
     # That drops the futures of a persisted array, though its tasks still refer to them.
@@ -172,20 +201,21 @@ def _input_graph(arrays: Sequence[da.Array]) -> _InputGraph:
     scheduled = {key for name, layer in layers.items() if not _may_be_copied(name, layer) for key in layer}
 
     # Fusing would hide the scheduler's tasks within others. Its time also grows with the square of the arrays.
-    if not scheduled and 0 < len(arrays) <= _MOST_FUSED_ARRAYS:
+    if not scheduled and len(arrays) <= _MOST_FUSED_ARRAYS:
         return _InputGraph(_fused(arrays), scheduled)
     return _InputGraph({key: task for layer in layers.values() for key, task in layer.items()}, scheduled)
 
 
 def _private_keys(
-    graph: Graph, needs: Mapping[Any, Any], scheduled: set[Hashable], wanted: list[set[Any]], reach: int
-) -> set[Any]:
-    """Of the tasks that may be copied: those that at most `reach` slabs need, and the chunks themselves."""
-    users: dict[Any, set[int]] = {}
-    for slab, keys in enumerate(wanted):
+    graph: Graph, needs: Dependencies, scheduled: set[Hashable], chunks_by_slab: Sequence[set[Hashable]], reach: int
+) -> set[Hashable]:
+    """Choose the tasks that slabs copy: the chunks themselves, and the work that at most `reach` slabs need."""
+    users: dict[Hashable, set[int]] = {}
+    for slab, keys in enumerate(chunks_by_slab):
         for key in keys:
             users.setdefault(key, set()).add(slab)
     chunks = set(users)
+
     private = set()
     for key in reversed(dask.core.toposort(graph, dependencies=needs)):
         slabs = users.pop(key, None)
@@ -197,45 +227,66 @@ def _private_keys(
     return private
 
 
+def _chunk_keys(arrays: Sequence[_SlabArray]) -> set[Hashable]:
+    return {piece.key for array in arrays for piece in array.pieces}
+
+
+def _reader_of(
+    arrays: tuple[_SlabArray, ...], graph: Graph, needs: Dependencies, private: set[Hashable]
+) -> _ChunkReader:
+    """Copy the private tasks behind one slab's chunks, and note what they take from the scheduler."""
+    copied: Graph = {}
+    outer_keys: dict[Hashable, None] = {}
+    pending = list(_chunk_keys(arrays))
+    while pending:
+        key = pending.pop()
+        if key not in private:
+            outer_keys[key] = None
+        elif key not in copied:
+            copied[key] = graph[key]
+            pending.extend(needs[key])
+    return _ChunkReader(copied, tuple(outer_keys), arrays)
+
+
+def _chunk_readers(lazy: Sequence[da.Array], regions: Sequence[Region], reach: int) -> tuple[Graph, list[_ChunkReader]]:
+    """Divide the arrays' graph into the scheduler's part, and a reader for each region."""
+    if not lazy:
+        return {}, [_ChunkReader({}, (), ())] * len(regions)
+
+    edges = [[(0, *accumulate(chunks)) for chunks in array.chunks] for array in lazy]
+    slabs = [
+        tuple(_SlabArray.of(array, cuts, region) for array, cuts in zip(lazy, edges, strict=True)) for region in regions
+    ]
+    chunks_by_slab = [_chunk_keys(slab) for slab in slabs]
+
+    tasks, scheduled = _input_graph(lazy)
+    graph, needs = cull(tasks, list(set().union(*chunks_by_slab)))
+    # A future stands in the graph as a reference to itself.
+    needs = {key: [other for other in others if other != key] for key, others in needs.items()}
+    private = _private_keys(graph, needs, scheduled, chunks_by_slab, reach)
+
+    readers = [_reader_of(slab, graph, needs, private) for slab in slabs]
+    outer_graph, _ = cull(graph, list({key for reader in readers for key in reader.outer_keys}))
+    return outer_graph, readers
+
+
 def slab_reads(source: Source, regions: Sequence[Region], reach: int) -> tuple[Graph, list[GraphNode]]:
-    """The outer graph, and for each region a node whose value is a function that reads its part of every column.
+    """Make the scheduler's graph, and for each region a node whose value is a function that reads every column there.
 
     Work that up to `reach` regions share is repeated in each, rather than held for them.
     """
-    places = {name: i for i, name in enumerate(source.stored)}
     stored = DataNode(unique_name("stored"), tuple(source.stored.values()))
+    places = {name: i for i, name in enumerate(source.stored)}
     lazy = [array for array in source.columns if isinstance(array, da.Array) and array.name not in places]
-    tasks, scheduled = _input_graph(lazy)
-    edges = [[(0, *accumulate(chunks)) for chunks in array.chunks] for array in lazy]
-    layouts = [
-        tuple(_SlabArray.of(array, cuts, region) for array, cuts in zip(lazy, edges, strict=True)) for region in regions
-    ]
-    wanted = [{piece.key for array in layout for piece in array.pieces} for layout in layouts]
-    graph, needs = cull(tasks, list(set().union(*wanted)))
-    # A future stands in the graph as a reference to itself.
-    needs = {key: [other for other in others if other != key] for key, others in needs.items()}
-    private = _private_keys(graph, needs, scheduled, wanted, reach)
+    outer_graph, readers = _chunk_readers(lazy, regions, reach)
 
     reads = []
-    all_outer = set[Hashable]()
-    for region, layout, keys in zip(regions, layouts, wanted, strict=True):
-        inner = {}
-        outer = {}
-        pending = list(keys)
-        while pending:
-            key = pending.pop()
-            if key not in private:
-                outer[key] = TaskRef(key)
-            elif key not in inner:
-                inner[key] = graph[key]
-                pending.extend(needs[key])
-        all_outer.update(outer)
+    for region, reader in zip(regions, readers, strict=True):
         columns = [places.get(array.name) if isinstance(array, da.Array) else array[region] for array in source.columns]
-        where = ", ".join(
-            f"{dim}={span.start}:{span.stop}" for dim, span in zip(source.places.dims, region, strict=True)
+        spans = zip(source.places.dims, region, strict=True)
+        where = ", ".join(f"{dim}={span.start}:{span.stop}" for dim, span in spans)
+        outer_values = map(TaskRef, reader.outer_keys)
+        reads.append(
+            Task(None, partial, _read, where, region, DataNode(None, columns), reader, stored.ref(), *outer_values)
         )
-        reader = _ChunkReader(inner, tuple(outer), layout)
-        arguments = (where, region, DataNode(None, columns), reader, stored.ref(), *outer.values())
-        reads.append(Task(None, partial, _read, *arguments))
-    outer_graph, _ = cull(graph, list(all_outer))
     return {**outer_graph, stored.key: stored}, reads

@@ -9,172 +9,266 @@ count as one more feature for this, so that the sample holds them if they are fe
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from bigmix.blocks.blocks import Block, Blocks
-from bigmix.blocks.graphs import add_constant, add_tree, compute, unique_name
 from bigmix.blocks.positions import salt_of, strides_of, uniforms
+from bigmix.blocks.source import Source
 from bigmix.em.subsample import WHOLE_ROWS, WINDOW, Reservoir
-from bigmix.emissions.base import Vocabulary
+from bigmix.emissions.base import Tile, Vocabulary
 from bigmix.emissions.base.side_columns import SideColumn, evidence_in
 from bigmix.emissions.support.preprocessing import NO_PREPROCESSING, Preprocessing
-from bigmix.kernels.memory import Floats, Integers
+from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.posterior.categories import joined, recoded
 
-_EXTREMES_IN_ALL, _MOST_EXTREMES = 2048, 128
+# How many extremes are kept at each end: of all features together, and at most of one.
+_EXTREMES_IN_ALL = 2048
+_MOST_EXTREMES = 128
 # Blocks hand on only the rows that could be selected if one in this many is observed. Sparser data is read again.
 _SPARSEST = 40
 
 
 @dataclass(frozen=True)
 class _Design:
+    """How every block is sampled."""
+
     strides: tuple[int, ...]
     in_time: bool
     salt: int
     n_selected: int
     highest_key: float
+    """Rows with a higher key are dropped at once."""
     is_categorical: Sequence[bool]
     preprocessing: Preprocessing
     needs_extremes: bool
 
     @np.errstate(over="ignore")  # The first M-step refuses such weights.
     def keys(self, positions: Integers, weights: Floats) -> Floats:
-        return uniforms(positions // WINDOW, self.salt) if self.in_time else uniforms(positions, self.salt) / weights
+        if self.in_time:
+            return uniforms(positions // WINDOW, self.salt)
+        return uniforms(positions, self.salt) / weights
 
     def positions(self, block: Block, rows: Integers) -> Integers:
+        """Number some rows of a block among all observations."""
         offsets = np.unravel_index(rows, block.shape or (1,))
-        steps = zip(offsets, block.origin, self.strides, strict=False)
-        return sum(((offset + start) * stride for offset, start, stride in steps), np.zeros_like(rows))
+        positions = np.zeros_like(rows)
+        for offset, first, stride in zip(offsets, block.corner, self.strides, strict=False):
+            positions = positions + (offset + first) * stride
+        return positions
 
 
 class _Picks(NamedTuple):
+    """Some rows, which lie along the first axis of every field."""
+
     positions: Integers
     weights: Floats
     keys: Floats
     values: Floats
+    """The features, and then any known labels."""
     extras: Floats
     """The side columns, side by side."""
 
     @classmethod
-    def joined(cls, *each: "_Picks") -> Self:
-        return cls._make(map(np.concatenate, zip(*each, strict=True)))
+    def empty(cls, n_values: int, n_extras: int) -> Self:
+        return cls(np.empty(0, np.int64), np.empty(0), np.empty(0), np.empty((0, n_values)), np.empty((0, n_extras)))
 
-    def take(self, which: Any) -> "_Picks":
-        return _Picks._make(each[which] for each in self)
+    @classmethod
+    def of_tile(cls, tile: Tile, weights: Floats, block: Block, design: _Design) -> Self:
+        """Take all rows of a tile, without its padding."""
+        n_rows = len(tile.rows)
+        positions = design.positions(block, tile.rows)
+        weights = weights[0, :n_rows]
+        evidence = evidence_in(tile.extras)
+        values = np.vstack([tile.values, *evidence]) if evidence else tile.values
+        extras = np.vstack([tile.values[:0], *tile.extras.values()])
+        return cls(positions, weights, design.keys(positions, weights), values[:, :n_rows].T, extras[:, :n_rows].T)
+
+    @classmethod
+    def joined(cls, parts: Sequence["_Picks"]) -> Self:
+        return cls._make(map(np.concatenate, zip(*parts, strict=True)))
+
+    def take(self, rows: Array) -> "_Picks":
+        return _Picks._make(field[rows] for field in self)
+
+    def recoded(self, old: Sequence[Vocabulary], new: Sequence[Vocabulary]) -> "_Picks":
+        return self._replace(values=recoded(self.values, old, new))
 
 
-@dataclass(frozen=True)
-class _Draw:
-    selected: _Picks
-    extremes: _Picks
-    vocabularies: Sequence[Vocabulary]
-    n_observed: int
-
-    def recoded(self, vocabularies: Sequence[Vocabulary]) -> "_Draw":
-        selected, extremes = (
-            each._replace(values=recoded(each.values, self.vocabularies, vocabularies))
-            for each in (self.selected, self.extremes)
-        )
-        return _Draw(selected, extremes, vocabularies, self.n_observed)
+def _count(parts: Sequence[_Picks]) -> int:
+    return sum(len(picks.keys) for picks in parts)
 
 
-def _selected(each: Sequence[_Picks], count: int) -> _Picks:
-    keys = np.concatenate([picks.keys for picks in each])
+def _with_least_keys(parts: Sequence[_Picks], count: int) -> _Picks:
+    """Keep `count` rows, and any more that share the last one's key."""
+    keys = np.concatenate([picks.keys for picks in parts])
     if len(keys) <= count:
-        return _Picks.joined(*each)
+        return _Picks.joined(parts)
     highest = np.partition(keys, count - 1)[count - 1]
-    return _Picks.joined(*(picks.take(picks.keys <= highest) for picks in each))
+    return _Picks.joined([picks.take(picks.keys <= highest) for picks in parts])
 
 
 def _n_extremes(n_features: int) -> int:
     return min(max(_EXTREMES_IN_ALL // n_features, 2), _MOST_EXTREMES)
 
 
-def _bounds(values: Floats, vocabularies: Sequence[Vocabulary]) -> tuple[Floats, Floats]:
-    """Of each feature: a value below the first bound or above the second is extreme. Categories never are."""
-    n, signed, nth = _n_extremes(values.shape[1]), values.T.copy(), np.full((2, values.shape[1]), np.nan)
-    for side in nth if len(values) > n else ():
-        signed.partition(n)
-        side[:] = signed[:, n]
-        np.negative(signed, out=signed)
-    is_real = np.array([vocabulary is None for vocabulary in vocabularies])
-    low, high = np.where(is_real, np.where(np.isnan(nth), np.inf, nth), -np.inf)
-    return low, -high
+class _Bounds(NamedTuple):
+    """For each feature, the values beyond which a row is extreme."""
+
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def of(cls, values: Floats, vocabularies: Sequence[Vocabulary]) -> Self:
+        """Leave a few values beyond each bound. Of a feature that has no more, all are extreme; no category is."""
+        n_features = values.shape[1]
+        rank = _n_extremes(n_features)
+        low = np.full(n_features, np.nan)
+        high = np.full(n_features, np.nan)
+        if len(values) > rank:
+            # NaN sorts last, so the largest values are found as the smallest of their negatives.
+            by_feature = values.T.copy()
+            by_feature.partition(rank)
+            low[:] = by_feature[:, rank]
+            np.negative(by_feature, out=by_feature)
+            by_feature.partition(rank)
+            high[:] = -by_feature[:, rank]
+        low[np.isnan(low)] = np.inf
+        high[np.isnan(high)] = -np.inf
+
+        is_categorical = np.array([vocabulary is not None for vocabulary in vocabularies])
+        low[is_categorical] = -np.inf
+        high[is_categorical] = np.inf
+        return cls(low, high)
+
+    def are_exceeded(self, values: Floats) -> Array:
+        """Tell for each row whether it is extreme."""
+        return np.any((values < self.low) | (values > self.high), axis=1)
 
 
-def _are_extreme(values: Floats, low: Floats, high: Floats) -> Any:
-    return ((values < low) | (values > high)).any(axis=1)
-
-
-def _extremes(each: Sequence[_Picks], vocabularies: Sequence[Vocabulary]) -> tuple[_Picks, Floats, Floats]:
-    """The rows beyond the bounds, with enough of those on them to find the bounds again; and the bounds."""
-    picks = _Picks.joined(*each)
-    low, high = _bounds(picks.values, vocabularies)
-    is_kept = _are_extreme(picks.values, low, high)
-    for bound in low, high:
+def _extremes(parts: Sequence[_Picks], vocabularies: Sequence[Vocabulary]) -> tuple[_Picks, _Bounds]:
+    """Keep the rows beyond the bounds, and enough of those on them to find the same bounds again."""
+    picks = _Picks.joined(parts)
+    bounds = _Bounds.of(picks.values, vocabularies)
+    is_kept = bounds.are_exceeded(picks.values)
+    for bound in bounds:
         features, rows = (picks.values == bound).T.nonzero()
-        is_kept[rows[np.arange(len(rows)) - features.searchsorted(features) <= _n_extremes(len(low))]] = True
-    return picks.take(is_kept), low, high
+        rank_in_feature = np.arange(len(rows)) - features.searchsorted(features)
+        is_kept[rows[rank_in_feature <= _n_extremes(len(bound))]] = True
+    return picks.take(is_kept), bounds
 
 
-def _extra_widths(extras: Mapping[SideColumn, Any]) -> dict[SideColumn, int]:
-    return {name: column.shape[-1] for name, column in extras.items() if name.consumer != "neither"}
+@dataclass(frozen=True)
+class _Draw:
+    """The sample of some blocks."""
+
+    selected: _Picks
+    extremes: _Picks
+    vocabularies: Sequence[Vocabulary]
+    n_observed: int
 
 
-def _n_evidence(extras: Mapping[SideColumn, Any]) -> int:
+def _extra_widths(extras: Mapping[SideColumn, Array]) -> dict[SideColumn, int]:
+    return {column: values.shape[-1] for column, values in extras.items() if column.consumer != "neither"}
+
+
+def _n_evidence(extras: Mapping[SideColumn, Array]) -> int:
     return sum(values.shape[-1] for values in evidence_in(extras))
 
 
 def _draw_from_block(block: Block, design: _Design) -> _Draw:
-    vocabularies: Any = block.vocabularies(design.is_categorical)
-    rows = block.rows(vocabularies)
-    vocabularies = [*design.preprocessing.reduced(vocabularies), *[None] * _n_evidence(block.extras)]
-    widths = len(vocabularies), sum(_extra_widths(block.extras).values())
-    nothing = _Picks(np.empty(0, np.int64), np.empty(0), np.empty(0), *(np.empty((0, width)) for width in widths))
-    selected, extremes, n_observed = [nothing], [nothing], 0
-    highest_key, (low, high) = design.highest_key, _bounds(nothing.values, vocabularies)
+    of_features = block.vocabularies(design.is_categorical)
+    rows = block.rows(of_features)
+    vocabularies = [*design.preprocessing.reduced(of_features), *[None] * _n_evidence(block.extras)]
+
+    nothing = _Picks.empty(len(vocabularies), sum(_extra_widths(block.extras).values()))
+    selected = [nothing]
+    extremes = [nothing]
+    highest_key = design.highest_key
+    bounds = _Bounds.of(nothing.values, vocabularies)
+    n_observed = 0
+
     for tile in map(design.preprocessing.apply, rows.tiles()):
-        count, positions = len(tile.rows), design.positions(block, tile.rows)
-        weights = rows.weights_of(tile)[0, :count]
-        evidence = evidence_in(tile.extras)
-        values = (np.vstack([tile.values, *evidence]) if evidence else tile.values)[:, :count]
-        extras = np.vstack([tile.values[:0], *tile.extras.values()])[:, :count]
-        picks = _Picks(positions, weights, design.keys(positions, weights), values.T, extras.T)
+        picks = _Picks.of_tile(tile, rows.weights_of(tile), block, design)
+        n_observed += len(tile.rows)
         selected.append(picks.take(np.flatnonzero(picks.keys <= highest_key)))
         if design.needs_extremes:
-            extremes.append(picks.take(np.flatnonzero(_are_extreme(picks.values, low, high))))
-        n_observed += count
+            extremes.append(picks.take(np.flatnonzero(bounds.are_exceeded(picks.values))))
+
         # Thinning raises the bars, so that ever fewer rows are copied.
-        if sum(len(each.keys) for each in selected) > 2 * design.n_selected:
-            selected = [_selected(selected, design.n_selected)]
+        if _count(selected) > 2 * design.n_selected:
+            selected = [_with_least_keys(selected, design.n_selected)]
             highest_key = selected[0].keys.max()
-        if sum(len(each.keys) for each in extremes[1:]) > 2 * len(extremes[0].keys):
-            kept, low, high = _extremes(extremes, vocabularies)
-            extremes = [kept]
-    return _Draw(_selected(selected, design.n_selected), _extremes(extremes, vocabularies)[0], vocabularies, n_observed)
+        if _count(extremes[1:]) > 2 * len(extremes[0].keys):
+            thinned, bounds = _extremes(extremes, vocabularies)
+            extremes = [thinned]
+
+    thinned, _ = _extremes(extremes, vocabularies)
+    return _Draw(_with_least_keys(selected, design.n_selected), thinned, vocabularies, n_observed)
 
 
-def _merge(design: _Design, *draws: _Draw) -> _Draw:
-    vocabularies = [
-        None if each[0] is None else joined(label for vocabulary in each for label in vocabulary)
-        for each in zip(*(draw.vocabularies for draw in draws), strict=True)
-    ]
-    alike = [draw.recoded(vocabularies) for draw in draws]
-    return _Draw(
-        _selected([draw.selected for draw in alike], design.n_selected),
-        _extremes([draw.extremes for draw in alike], vocabularies)[0],
-        vocabularies,
-        sum(draw.n_observed for draw in draws),
-    )
+def _joined_vocabulary(vocabularies: Sequence[Vocabulary]) -> Vocabulary:
+    if vocabularies[0] is None:
+        return None
+    return joined(label for vocabulary in vocabularies for label in vocabulary or ())
+
+
+def _merge(n_selected: int, *draws: _Draw) -> _Draw:
+    by_feature = zip(*(draw.vocabularies for draw in draws), strict=True)
+    vocabularies = [_joined_vocabulary(of_feature) for of_feature in by_feature]
+    selected = [draw.selected.recoded(draw.vocabularies, vocabularies) for draw in draws]
+    extremes = [draw.extremes.recoded(draw.vocabularies, vocabularies) for draw in draws]
+
+    thinned, _ = _extremes(extremes, vocabularies)
+    n_observed = sum(draw.n_observed for draw in draws)
+    return _Draw(_with_least_keys(selected, n_selected), thinned, vocabularies, n_observed)
 
 
 def _draw(blocks: Blocks, design: _Design) -> _Draw:
-    graph, name = blocks.new_graph(), unique_name("sample")
-    shared = add_constant(graph, "design", design)
-    draws = [blocks.add_task(graph, name, index, _draw_from_block, shared) for index in blocks.regions]
-    return compute(graph, add_tree(graph, draws, _merge, shared, fan_in=3))
+    merge = partial(_merge, design.n_selected)
+    return blocks.map_reduce("sample", partial(_draw_from_block, design=design), merge, fan_in=3)
+
+
+def _highest_likely_key(source: Source, n_selected: int, in_time: bool) -> float:
+    """Bound the keys that will be selected. Keys that are divided by weights have no known bound."""
+    are_uniform = in_time or source.weights is None
+    share = _SPARSEST * n_selected / max(source.n_rows, 1)
+    return share if are_uniform and share < 1 else np.inf
+
+
+def _sequences_at(source: Source, positions: Integers) -> Integers:
+    if source.sequence_edges is None:
+        return positions // max(source.shape[-1], 1)
+    return np.searchsorted(source.sequence_edges, positions, "right")
+
+
+def _as_reservoir(draw: _Draw, source: Source, in_time: bool, n_passes: int) -> Reservoir:
+    both = _Picks.joined([draw.selected, draw.extremes])
+    _, distinct = np.unique(both.positions, return_index=True)
+    picks = both.take(distinct)
+    bounds = _Bounds.of(draw.extremes.values, draw.vocabularies)
+    picks.keys[bounds.are_exceeded(picks.values)] = 0.0
+
+    extras = {}
+    start = 0
+    for column, width in _extra_widths(source.extras).items():
+        extras[column] = picks.extras[:, start : start + width]
+        start += width
+
+    n_features = picks.values.shape[1] - _n_evidence(source.extras)
+    return Reservoir(
+        values=picks.values[:, :n_features],
+        weights=picks.weights,
+        keys=picks.keys,
+        positions=picks.positions,
+        sequences=_sequences_at(source, picks.positions) if in_time else None,
+        vocabularies=draw.vocabularies[:n_features],
+        is_whole=len(draw.selected.keys) == draw.n_observed,
+        n_passes=n_passes,
+        extras=extras,
+    )
 
 
 def draw_reservoir(
@@ -185,28 +279,22 @@ def draw_reservoir(
     in_time: bool,
     preprocessing: Preprocessing = NO_PREPROCESSING,
 ) -> Reservoir:
-    # Twice the extremes' number more, since those among those selected do not count as drawn.
-    source, n_selected = blocks.source, size + 2 * _EXTREMES_IN_ALL
-    share = _SPARSEST * n_selected / max(source.n_rows, 1)
-    highest_key = share if share < 1 and (in_time or source.weights is None) else np.inf
-    strides, is_large = strides_of(source, in_time), source.n_rows > WHOLE_ROWS
-    design = _Design(strides, in_time, salt_of(seed), n_selected, highest_key, is_categorical, preprocessing, is_large)
-    draw, n_passes = _draw(blocks, design), 1
-    if len(draw.selected.keys) < min(n_selected, draw.n_observed):
-        draw, n_passes = _draw(blocks, replace(design, highest_key=np.inf)), 2
-    low, high = _bounds(draw.extremes.values, draw.vocabularies)
-    picks = _Picks.joined(draw.selected, draw.extremes)
-    positions, weights, keys, values, extras = picks.take(np.unique(picks.positions, return_index=True)[1])
-    keys[_are_extreme(values, low, high)] = 0.0
-    sequences, edges = None, source.sequence_edges
-    if in_time:
-        sequences = (
-            positions // max(source.shape[-1], 1) if edges is None else np.searchsorted(edges, positions, "right")
-        )
-    is_whole = len(draw.selected.keys) == draw.n_observed
-    widths = _extra_widths(source.extras)
-    named = dict(zip(widths, np.hsplit(extras, np.cumsum([*widths.values()], dtype=int)), strict=False))
-    features = slice(values.shape[1] - _n_evidence(source.extras))
-    return Reservoir(
-        values[:, features], weights, keys, positions, sequences, draw.vocabularies[features], is_whole, n_passes, named
+    """Draw at least `size` observations, or all if there are fewer. Very sparse data takes a second pass."""
+    source = blocks.source
+    n_selected = size + 2 * _EXTREMES_IN_ALL  # The extremes among those selected do not count as drawn.
+    design = _Design(
+        strides=strides_of(source, in_time),
+        in_time=in_time,
+        salt=salt_of(seed),
+        n_selected=n_selected,
+        highest_key=_highest_likely_key(source, n_selected, in_time),
+        is_categorical=is_categorical,
+        preprocessing=preprocessing,
+        needs_extremes=source.n_rows > WHOLE_ROWS,
     )
+
+    draw = _draw(blocks, design)
+    if len(draw.selected.keys) >= min(n_selected, draw.n_observed):
+        return _as_reservoir(draw, source, in_time, n_passes=1)
+    draw = _draw(blocks, replace(design, highest_key=np.inf))
+    return _as_reservoir(draw, source, in_time, n_passes=2)

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import BinaryIO, Protocol
 
 import dask
 import numpy as np
@@ -22,11 +22,11 @@ Arrays = Mapping[str, Array]
 
 class Saved(Protocol):
     def load(self) -> dict[str, Array]:
-        """New arrays, which the caller may change."""
+        """Give new arrays, which the caller may change."""
 
 
 def _is_plain(dtype: np.dtype) -> bool:
-    """Whether an array's bytes are its values."""
+    """Tell whether an array's bytes are its values."""
     return dtype.kind not in "OT"
 
 
@@ -35,51 +35,54 @@ def _as_json(value: object) -> Label | None:
 
 
 def save_arrays(file: BinaryIO, arrays: Arrays) -> None:
-    """A line of JSON, then the bytes. NumPy's own formats copy each array on its way to any but a plain file.
+    """Write a line of JSON, then the bytes. NumPy's own formats copy each array on its way to any but a plain file.
 
     Objects go into the JSON, as the categories that they stand for.
     """
-    entries = [
-        (name, array.dtype.str if _is_plain(array.dtype) else array.ravel().tolist(), array.shape)
-        for name, array in arrays.items()
-    ]
-    file.write(json.dumps(entries, default=_as_json).encode() + b"\n")
+    header = []
+    for name, array in arrays.items():
+        dtype_or_objects = array.dtype.str if _is_plain(array.dtype) else array.ravel().tolist()
+        header.append((name, dtype_or_objects, array.shape))
+    file.write(json.dumps(header, default=_as_json).encode() + b"\n")
+
     for array in arrays.values():
         if _is_plain(array.dtype):
             file.write(array.ravel().view(np.uint8).data)
 
 
 def load_arrays(file: BinaryIO) -> dict[str, Array]:
+    """Read what `save_arrays` wrote."""
     arrays = {}
     for name, dtype_or_objects, shape in json.loads(file.readline()):
         if isinstance(dtype_or_objects, list):
             arrays[name] = np.array(dtype_or_objects, object).reshape(shape)
             continue
-        arrays[name] = array = np.empty(shape, dtype_or_objects)
+        array = np.empty(shape, dtype_or_objects)
         if file.readinto(array.ravel().view(np.uint8).data) != array.nbytes:  # type: ignore[attr-defined]
             raise BigmixError(f"The scratch file {file} is cut short. Delete its folder, and run this again.")
+        arrays[name] = array
     return arrays
 
 
 def temporary_folder() -> str | None:
-    """Dask's, or None for the system's."""
+    """Give Dask's temporary folder, or None for the system's."""
     folder = dask.config.get("temporary-directory", None)
     if folder:
         os.makedirs(folder, exist_ok=True)
     return folder or None
 
 
-def _remove_own(path: str, owner: int) -> None:
+def _remove_if_owner(path: str, owner: int) -> None:
     """A forked process has a copy of the object, but the file is still its parent's."""
     if os.getpid() == owner:
         Path(path).unlink(missing_ok=True)
 
 
 def scratch_file(holder: object) -> str:
-    """The path of a new file that only this user can read, and that goes when `holder` does."""
+    """Make a file that only this user can read, and that goes when `holder` does. Return its path."""
     descriptor, path = tempfile.mkstemp(prefix="bigmix-", dir=temporary_folder())
     os.close(descriptor)
-    weakref.finalize(holder, _remove_own, path, os.getpid())
+    weakref.finalize(holder, _remove_if_owner, path, os.getpid())
     return path
 
 
@@ -92,7 +95,7 @@ class InMemory:
 
 
 class OnLocalDisk:
-    """Some parts, which are read one at a time. The file goes with the object, and another worker gets its own."""
+    """A file of some parts, which are read one at a time. It goes with the object, and another worker gets its own."""
 
     def __init__(self, *parts: Arrays) -> None:
         self._path = scratch_file(self)
@@ -121,12 +124,14 @@ class Scratch:
     plan: str
     """Tells one plan's tasks from another's."""
     most_in_memory: int
+    """The bytes above which arrays go into a file."""
     resumable: dict[Hashable, Hashable | None] = field(default_factory=dict)
     """The tasks whose value is a dictionary of what is saved `for_rerun`, in the order of their making.
 
     One that hands on the messages of a task that also gave results has that task's key as its value.
     """
     durable: Callable[[Arrays], Saved] | None = None
+    """Saves arrays where a rerun finds them."""
 
     def save(self, arrays: Arrays, *, for_rerun: bool = False) -> Saved:
         if for_rerun and self.durable is not None:
@@ -134,5 +139,5 @@ class Scratch:
         is_small = sum(array.nbytes for array in arrays.values()) <= self.most_in_memory
         return InMemory(arrays) if is_small else OnLocalDisk(arrays)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Scratch, (self.plan, self.most_in_memory, {}, self.durable)

@@ -18,7 +18,7 @@ from dask.task_spec import TaskRef
 
 from bigmix.blocks.batches import Column
 from bigmix.blocks.blocks import Block, Blocks
-from bigmix.blocks.graphs import Graph, active_client, add_call, add_constant, add_tree, compute, unique_name
+from bigmix.blocks.graphs import Graph, active_client, add_call, add_constant, unique_name
 from bigmix.blocks.keeping import kept, lazy_part
 from bigmix.blocks.plan import Edges, block_bytes, edges_of, plan_rows, sizes
 from bigmix.blocks.positions import uniforms
@@ -46,17 +46,17 @@ def _blocks_of(columns: Sequence[Column]) -> Blocks:
 
 
 def _positions_in(block: Block) -> Integers:
-    return block.origin[0] + np.arange(block.shape[0])
+    return block.corner[0] + np.arange(block.shape[0])
 
 
 def _index(ids: Array) -> pd.Index:
-    """Objects stay as they are: pandas would turn whole numbers beside a gap into floats."""
+    """Index some ids. Objects stay as they are: pandas would turn whole numbers beside a gap into floats."""
     return pd.Index(ids.astype(object), object) if ids.dtype.kind in "OSTU" else pd.Index(ids)
 
 
 class _Survey(NamedTuple):
     ids: pd.Index
-    """Each once, in the order of their first rows."""
+    """The distinct ids, in the order of their first rows."""
     sampled_ids: Array
     sampled_times: Array
 
@@ -85,12 +85,8 @@ class _Splitters:
 
     @classmethod
     def of(cls, ids: Column, times: Column, rows_per_block: int, by_value: bool) -> Self:
-        blocks = _blocks_of([ids, times])
-        graph = blocks.new_graph()
-        name = unique_name("sort-survey")
         share = _SAMPLED_PER_BLOCK / rows_per_block
-        surveys = [blocks.add_task(graph, name, index, _survey, share) for index in blocks.regions]
-        survey = compute(graph, add_tree(graph, surveys, _joined_surveys))
+        survey = _blocks_of([ids, times]).map_reduce("sort-survey", partial(_survey, share=share), _joined_surveys)
 
         known = survey.ids.sort_values() if by_value else survey.ids
         codes = known.get_indexer(_index(survey.sampled_ids))
@@ -104,7 +100,7 @@ class _Splitters:
         return len(self.codes) + 1
 
     def block_of(self, codes: Integers, times: Array) -> Integers:
-        """A time's rank among the splitters' own is all that matters, so a code and a time fit into one integer."""
+        """Find each row's sorted block. Only a time's rank among the splitters counts, so a key is one integer."""
         levels = np.unique(self.times)
 
         def joint_key(codes: Integers, times: Array) -> Integers:
@@ -114,7 +110,7 @@ class _Splitters:
 
 
 def _pieces(columns: Sequence[Array], receivers: Integers, n_receivers: int) -> list[Arrays]:
-    """For each receiver its rows, in their order."""
+    """Give each receiver its rows, in their order."""
     order = receivers.astype(np.min_scalar_type(n_receivers)).argsort(kind="stable")  # Narrow integers sort by radix.
     ordered = [column[order] for column in columns]
     cuts = [0, *np.bincount(receivers, minlength=n_receivers).cumsum()]
@@ -149,7 +145,7 @@ def _values(part: int, block: Sequence[Arrays]) -> Array:
 
 
 def _bundles(columns: Sequence[Column]) -> list[list[int]]:
-    """The columns of each type travel as one matrix, or a wide table would be countless tiny pieces."""
+    """Group the columns by type. A group travels as one matrix, or a wide table would be countless tiny pieces."""
     by_type: dict[np.dtype, list[int]] = {}
     for i, column in enumerate(columns):
         by_type.setdefault(column.dtype, []).append(i)
@@ -181,13 +177,13 @@ class Sorted:
     times: da.Array
     columns: list[da.Array]
     positions: da.Array
-    """Of each row in the input."""
+    """The place of each row in the input."""
     input_ids: Column
     input_times: Column
 
     @classmethod
     def of(cls, ids: Column | None, times: Column | None, columns: Sequence[Column], *, by_value: bool = False) -> Self:
-        """Ids go by their first rows, unless they go `by_value`. No key may be missing."""
+        """Sort the columns. Ids go by their first rows, unless they go `by_value`. No key may be missing."""
         like = columns[0]
         chunks = like.chunks[:1] if isinstance(like, da.Array) else "auto"
         ids = da.zeros(len(like), dtype=np.int8, chunks=chunks) if ids is None else ids
@@ -205,7 +201,7 @@ class Sorted:
 
         name = unique_name("sort")
         is_on_cluster = active_client() is not None
-        tasks = [add_call(graph, (name, i), _sorted_block, is_on_cluster, each) for i, each in enumerate(receivers)]
+        tasks = [add_call(graph, (name, i), _sorted_block, is_on_cluster, pieces) for i, pieces in enumerate(receivers)]
         held, lengths = kept(graph, tasks, _length)
 
         def part(number: int, dtype: np.dtype, *widths: int) -> da.Array:
@@ -230,11 +226,11 @@ class Sorted:
         )
 
     def alike(self, column: Column) -> da.Array:
-        """One more column of the input, in the same order."""
+        """Sort one more column of the input into the same order."""
         return self.of(self.input_ids, self.input_times, [column]).columns[0]
 
     def restored(self, values: da.Array) -> da.Array:
-        """A value for each sorted row, in the input's order."""
+        """Put a value for each sorted row back into the input's order."""
         values = values.rechunk(dict.fromkeys(range(1, values.ndim), -1))
         positions = self.positions.rechunk(values.chunks[:1])
         graph: Graph = {**values.__dask_graph__(), **positions.__dask_graph__()}

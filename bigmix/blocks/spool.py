@@ -1,4 +1,4 @@
-"""Consecutive slabs in one temporary file, from which blocks that span all their steps are cut."""
+"""Consecutive slabs in temporary files, from which blocks that span all their steps are cut."""
 
 import tempfile
 import threading
@@ -13,10 +13,12 @@ from bigmix.kernels.memory import Array
 
 
 class Spool:
-    """Threads may add and take at once. The files have no name, so even a kill leaves nothing."""
+    """A file for each column, which threads may write and read at once. It has no name, so a kill leaves nothing."""
 
     def __init__(self, region: Region, dtypes: Sequence[np.dtype]) -> None:
-        self._region, self._dtypes, self._lock = region, dtypes, threading.Lock()
+        self._region = region
+        self._dtypes = dtypes
+        self._lock = threading.Lock()
         self._files = [tempfile.TemporaryFile(dir=temporary_folder()) for _ in dtypes]  # noqa: SIM115
 
     def close(self) -> None:
@@ -24,20 +26,25 @@ class Spool:
             file.close()
 
     def add(self, slab: Block) -> None:
-        columns, first = (*slab.arrays, *slab.extras.values()), slab.origin[-1] - self._region[-1].start
+        """Write a slab at its place. Time comes first in the files, so that a slab is one run of bytes."""
+        columns = (*slab.arrays, *slab.extras.values())
+        first_step = slab.corner[-1] - self._region[-1].start
         for file, dtype, column in zip(self._files, self._dtypes, columns, strict=True):
             by_step = np.ascontiguousarray(np.moveaxis(column, -2, 0), dtype)
             with self._lock:
-                file.seek(first * by_step[0].nbytes)
+                file.seek(first_step * by_step[0].nbytes)
                 file.write(by_step.data)
                 file.flush()
-        self._widths, self._names, self._places = [each.shape[-1] for each in columns], list(slab.extras), slab.places
+
+        self._widths = [column.shape[-1] for column in columns]
+        self._side_columns = list(slab.extras)
+        self._places = slab.places
 
     def part(self, region: Region) -> Block:
-        """It has a mapping of its own, so that its pages stop counting as the process's memory when it goes."""
-        *others, steps = (span.stop - span.start for span in self._region)
-        columns: list[Array] = [
-            np.moveaxis(np.asarray(np.memmap(file, dtype, "r", shape=(steps, *others, width))), 0, -2)
-            for file, dtype, width in zip(self._files, self._dtypes, self._widths, strict=True)
-        ]
-        return Block.of(columns, self._names, self._region, self._places).part(region)
+        """Map the files anew for one block, so that its pages stop counting as the process's memory when it goes."""
+        *other_lengths, n_steps = (span.stop - span.start for span in self._region)
+        columns: list[Array] = []
+        for file, dtype, width in zip(self._files, self._dtypes, self._widths, strict=True):
+            by_step = np.memmap(file, dtype, "r", shape=(n_steps, *other_lengths, width))
+            columns.append(np.moveaxis(np.asarray(by_step), 0, -2))
+        return Block.of(columns, self._side_columns, self._region, self._places).part(region)

@@ -1,12 +1,11 @@
 """Passes over variables with too many features for a covariance matrix, or for a tile."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from bigmix.blocks.blocks import Block, Blocks
-from bigmix.blocks.graphs import add_constant, add_tree, compute, unique_name
 from bigmix.emissions.base.side_columns import without_evidence
 from bigmix.kernels.memory import Array, Floats
 from bigmix.posterior.rows import Rows
@@ -15,45 +14,51 @@ _VALUES_AT_ONCE = 2**22
 
 
 def rows_with_weights(block: Block, features: range) -> Iterator[tuple[Floats, Floats]]:
-    """Of one array: a few rows at a time, as (rows, features), leaving out those with no weight."""
+    """Yield copies of a variable's values (rows, features) and their weights, a few rows at a time.
+
+    Rows with no weight are left out.
+    """
     values = block.variable(features).reshape(-1, len(features))
-    rows, count = Rows([values], without_evidence(block.extras)), max(1, _VALUES_AT_ONCE // values.shape[1])
+    rows = Rows([values], without_evidence(block.extras))
     weights = np.ones(len(values)) if rows.weights is None else rows.weights
-    for start in range(0, len(values), count):
-        own = start + np.flatnonzero(weights[start : start + count] != 0)
-        some = values[own].astype(np.float64, copy=False)
-        if np.isinf(some).any() or not ((weights[own] > 0) & (weights[own] < np.inf)).all():
-            own = rows.tile(own)[0].rows  # It names the fault, if an observation has it.
-            some = values[own].astype(np.float64, copy=False)
-        yield some, weights[own]
+    n_at_once = max(1, _VALUES_AT_ONCE // len(features))
+
+    for start in range(0, len(values), n_at_once):
+        picked = start + np.flatnonzero(weights[start : start + n_at_once] != 0)
+        batch = values[picked].astype(np.float64, copy=False)
+        are_weights_valid = (weights[picked] > 0) & (weights[picked] < np.inf)
+        if np.isinf(batch).any() or not are_weights_valid.all():
+            tile, _ = rows.tile(picked)  # This names the fault, if an observation has it.
+            picked = tile.rows
+            batch = values[picked].astype(np.float64, copy=False)
+        yield batch, weights[picked]
 
 
-def _sum(*parts: Any) -> Any:
+def _sum(*parts: Array) -> Array:
     return sum(parts[1:], parts[0])
 
 
-def _total(blocks: Blocks, function: Callable[..., Any], *arguments: Any) -> Any:
-    graph, name = blocks.new_graph(), unique_name("wide")
-    shared = [add_constant(graph, "given", argument) for argument in arguments]
-    parts = [blocks.add_task(graph, name, index, function, *shared) for index in blocks.regions]
-    return compute(graph, add_tree(graph, parts, _sum, fan_in=2))
+def _observed_in_array(values: Array, block: Block) -> Array:
+    n_features = values.shape[-1]
+    if values.dtype.kind != "f":
+        return np.ones(n_features, bool)
+    is_gap = np.isnan(values).reshape(-1, n_features)
+    weights = Rows([values[..., :1]], block.extras).weights
+    if weights is not None:
+        is_gap = is_gap[weights != 0]
+    return ~np.all(is_gap, axis=0)
 
 
-def _are_observed(block: Block) -> Array:
-    found: list[Any] = [np.full(array.shape[-1], array.dtype.kind != "f") for array in block.arrays]
-    for i in (i for i, array in enumerate(block.arrays) if array.dtype.kind == "f"):
-        values, weights = block.arrays[i], Rows([block.arrays[i][..., :1]], block.extras).weights
-        is_gap = np.isnan(values).reshape(-1, values.shape[-1])
-        found[i] = ~(is_gap if weights is None else is_gap[weights != 0]).all(axis=0)
-    return np.concatenate(found)
+def _observed_in_block(block: Block) -> Array:
+    return np.concatenate([_observed_in_array(values, block) for values in block.arrays])
 
 
 def observed_features(blocks: Blocks) -> Array:
-    """Whether each feature has any value."""
-    return _total(blocks, _are_observed)
+    """Tell for each feature whether it has any value."""
+    return blocks.map_reduce("wide", _observed_in_block, _sum, fan_in=2)
 
 
-def _scatter_times(block: Block, features: range, mean: Floats, vectors: Floats) -> Floats:
+def _block_scatter_times(block: Block, features: range, mean: Floats, vectors: Floats) -> Floats:
     result = np.zeros(vectors.shape)
     for values, weights in rows_with_weights(block, features):
         values -= mean
@@ -63,5 +68,6 @@ def _scatter_times(block: Block, features: range, mean: Floats, vectors: Floats)
 
 
 def scatter_times(blocks: Blocks, features: range, mean: Floats, vectors: Floats) -> Floats:
-    """Each row of `vectors` times the scatter matrix of one array, whose gaps count as the mean."""
-    return _total(blocks, _scatter_times, features, mean, vectors)
+    """Multiply each row of `vectors` by the scatter matrix of one variable, whose gaps count as the mean."""
+    of_block = partial(_block_scatter_times, features=features, mean=mean, vectors=vectors)
+    return blocks.map_reduce("wide", of_block, _sum, fan_in=2)
