@@ -10,7 +10,7 @@ import xarray as xr
 from bigmix.api.score import score_observations
 from bigmix.data.observations import Observations
 from bigmix.data.results.labelling import name_in
-from bigmix.data.results.table import to_table, with_stacked_residuals
+from bigmix.data.results.table import to_table, with_stacked_features
 from bigmix.emissions.projected import preprocessing_of
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
@@ -43,7 +43,7 @@ def some_residuals(model: Model, scores: xr.Dataset | None, observations: Observ
     numbers = [i for i, vocabulary in enumerate(model.emission.vocabularies) if vocabulary is None][:_MOST_FEATURES]
     if scores is not None and "residual" not in scores:
         scored = layout_of(scores).get("features")
-        scores = with_stacked_residuals(scores, scored if isinstance(scored, list) else model.features)
+        scores = with_stacked_features(scores, "residual", scored if isinstance(scored, list) else model.features)
     if scores is None or "residual" not in scores:
         if observations is None or not preprocessing_of(model.representative.emission).keeps_features_apart:
             return None

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -59,10 +60,10 @@ class SequenceAxes:
     def is_grid(self) -> bool:
         return not (len(self.sizes) == 1 and self.labels)
 
-    @property
+    @cached_property
     def ids(self) -> pd.Index:
         """The labels of the one dimension, or the numbers of a grid's cells."""
-        return pd.RangeIndex(math.prod(self.shape)) if self.is_grid else self.labels[self.dims[0]]
+        return pd.Index(np.arange(math.prod(self.shape))) if self.is_grid else self.labels[self.dims[0]]
 
     def with_ids(self, ids: pd.Index) -> Self:
         """These axes, with all the sequences that have come so far."""
@@ -79,9 +80,17 @@ class SequenceAxes:
             raise BigmixError(f"The filter's sequences go by {earlier}, but the data's go by {now}.")
         if not self.is_grid and not batch.is_grid:
             return batch.ids
+        if self._is_same_grid(batch):
+            return self.ids
         places = {dim: self._places_along(dim, batch) for dim in batch.dims}
         numbers = xr.Variable(self.dims, np.arange(math.prod(self.shape)).reshape(self.shape))
         return pd.Index(numbers.isel(places).transpose(*batch.dims).values.ravel())
+
+    def _is_same_grid(self, other: "SequenceAxes") -> bool:
+        """Whether the cells come in the same order, as they mostly do, so that they need no matching."""
+        if self.dims != other.dims or self.shape != other.shape or self.labels.keys() != other.labels.keys():
+            return False
+        return all(labels.identical(other.labels[dim]) for dim, labels in self.labels.items())
 
     def _places_along(self, dim: Hashable, batch: "SequenceAxes") -> Integers:
         if dim in self.labels and dim in batch.labels:

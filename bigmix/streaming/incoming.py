@@ -79,7 +79,7 @@ class Incoming:
         return observe(self.data, self.keywords, scoring.model, self.keep, only=self._only(rows), unseen=scoring.unseen)
 
     def checksums(self, rows: Positions) -> Checksums:
-        """The checksums of all that decides the scores of those rows: their features, covariates, groups and weights."""
+        """The checksums of all that decides those rows' scores: their features, covariates, groups and weights."""
         model = self.scoring.model
         part = observe(self.data, self.keywords, model, self.keep, only=self._only(rows), in_order=False)
         source = self._with_covariates(part)

@@ -4,7 +4,7 @@ Such entries are scored again and compared. Where that cannot be done, a tail of
 Throughout, `repeats` is None if the input begins with all those entries, in their order.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 import dask.array as da
 import numpy as np
@@ -14,8 +14,9 @@ from bigmix.api.score import score_observations
 from bigmix.blocks.picking import values_at
 from bigmix.data.observations import Observations
 from bigmix.data.results.labelling import name_in
+from bigmix.data.results.table import with_stacked_features
 from bigmix.kernels.memory import Array, Integers
-from bigmix.posterior.outputs import Request
+from bigmix.posterior.outputs import OUTPUTS, Request
 from bigmix.storage.results.plan import SUMMARISED
 from bigmix.storage.results.stored_result import StoredResult
 from bigmix.streaming import grid_tables
@@ -70,10 +71,11 @@ def _changed_in_score(stored: StoredRows, repeats: Repeats | None, stretches: St
     """Score the rows again, and compare one output with the stored one. Without `stretches`, a chain begins afresh."""
     result = stored.result
     scoring = stored.incoming.scoring
+    outputs = _stored_outputs(stored)
     # In a table, the rows' dimension has a name of its own.
-    dim = result.dataset[result.outline.variables[0]].dims[0] if result.format.is_table else result.dim
-    name = _output_to_compare(result, dim)
-    stored_scores = result.dataset.variables[name]
+    dim = next(iter(outputs.values())).dims[0] if result.format.is_table else result.dim
+    name = _output_to_compare(outputs, dim)
+    stored_scores = outputs[name]
 
     observations = _observed(stored, repeats)
     filters = None if stretches is None else stretches.entering(observations)
@@ -111,13 +113,23 @@ def _positions(result: StoredResult, repeats: Repeats | None) -> Positions:
     return slice(result.n_without_checksums) if repeats is None else repeats.positions
 
 
-def _output_to_compare(result: StoredResult, dim: Hashable) -> str:
+def _stored_outputs(stored: StoredRows) -> dict[str, xr.Variable]:
+    """Each stored output as one variable. A table has a column for each feature of one such as `residual`."""
+    result = stored.result
+    dataset = result.dataset
+    names = [str(name) for name in result.outline.variables]
+    for name in names:
+        if result.format.is_table and OUTPUTS[name].per == "feature":
+            dataset = with_stacked_features(dataset, name, stored.incoming.whole.source.places.features)
+    return {name: dataset.variables[name] for name in names}
+
+
+def _output_to_compare(outputs: Mapping[str, xr.Variable], dim: Hashable) -> str:
     """The log-density if it is stored, or else a real output if there is one, since a label hides small changes."""
-    variables = result.dataset.variables
-    names = [str(name) for name in result.outline.variables if dim in variables[name].dims]
+    names = [name for name, variable in outputs.items() if dim in variable.dims]
     if SUMMARISED in names:
         return SUMMARISED
-    return max(names, key=lambda name: variables[name].dtype.kind == "f")
+    return max(names, key=lambda name: outputs[name].dtype.kind == "f")
 
 
 def _entries_at(variable: xr.Variable, dim: Hashable, positions: Positions) -> Array | da.Array:

@@ -339,3 +339,15 @@ def test_decimals_and_nullable_integers_are_the_numbers_that_they_hold(shop, tmp
     for route in (exact, pa.Table.from_pandas(exact), bm.open_data(tmp_path / "in.parquet")):
         bm.append(model, route, path, **options)
     assert files(path) == before
+
+
+@pytest.mark.parametrize("outputs", [["residual"], ["residual", "log_density"]])
+def test_a_plainly_scored_table_of_residuals_is_scored_again(tmp_path, outputs):
+    table = pd.DataFrame({"x": np.arange(9.0), "time": np.arange(9)})
+    keywords = {"variables": "x", "time": "time", "outputs": outputs}
+    path = tmp_path / "scores.parquet"
+    bm.write(bm.score(two_components(), table[:5], **keywords), path)
+    with pytest.raises(bm.BigmixError, match="has changed"):
+        bm.append(two_components(), table.assign(x=table.x + 1), path, **keywords)
+    bm.append(two_components(), table, path, **keywords)
+    assert len(pd.read_parquet(path)) == 9

@@ -161,12 +161,12 @@ def stacked_again(table: xr.Dataset) -> xr.Dataset:
     return table.set_coords(others) if len(others) < len(table.data_vars) else table
 
 
-def with_stacked_residuals(table: xr.Dataset, features: Sequence[object]) -> xr.Dataset:
-    """With `residual` as one variable. Only the features' names tell its columns from a kept `residual_sugar`."""
-    named = [f"residual_{suffix}" for suffix in _feature_suffixes(features)]
-    for titles in (named, _numbered_columns(table, "residual")):
+def with_stacked_features(table: xr.Dataset, name: str, features: Sequence[object]) -> xr.Dataset:
+    """With an output such as `residual` as one variable. The features tell its columns from a kept `residual_sugar`."""
+    named = [f"{name}_{suffix}" for suffix in _feature_suffixes(features)]
+    for titles in (named, _numbered_columns(table, name)):
         if len(titles) == len(features) and all(title in table for title in titles):
-            return _stacked(table, "residual", titles, DEFAULT_FEATURE_DIM)
+            return _stacked(table, name, titles, DEFAULT_FEATURE_DIM)
     return table
 
 

@@ -1,7 +1,6 @@
 """The outputs that come with bigmix, in the order in which they are offered."""
 
 import numpy as np
-import scipy
 
 from bigmix.kernels.hmm.messages import stored_width
 from bigmix.kernels.memory import Array, Floats
@@ -114,8 +113,11 @@ class Entropy(Output):
     needs = ("responsibility",)
 
     def compute(self, posterior: Posterior) -> Floats:
-        terms = scipy.special.entr(posterior["responsibility"])
-        return np.einsum("nk->n", terms)  # Along a short axis, `sum` takes several times as long.
+        responsibility = posterior["responsibility"]
+        # The floor makes 0 log 0 zero. SciPy's `entr` does the same, and takes twice as long.
+        logs = np.maximum(responsibility, np.finfo(float).tiny)
+        np.log(logs, out=logs)
+        return np.abs(np.einsum("nk,nk->n", responsibility, logs))
 
 
 class Imputed(Output):
