@@ -3,9 +3,14 @@
 import json
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bigmix.redaction import redacted_url, without_secrets
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from bigmix.models import Model
 
 _SECTIONS = ("input", "fit", "score")
 _NAMES = {"log_likelihood": "log-likelihood", "aic": "AIC", "bic": "BIC", "model_hash": "model", "n_bytes": "size"}
@@ -26,87 +31,144 @@ _HASH_DIGITS = 8
 _SUGGESTED_OPTIONS = ("-o", "-k")
 
 
-def _shown(value: Any, key: str = "") -> str:
+class _Line(NamedTuple):
+    name: str
+    text: str
+
+
+def _number_text(number: float) -> str:
+    if float(number).is_integer():
+        return f"{number:,.0f}"
+    if abs(number) >= 1:
+        return f"{number:,.2f}"
+    return f"{number:.3g}"
+
+
+def _text(value: object, key: str = "") -> str:
+    """Write a value for people. Its key tells sizes and hashes from other values."""
     if isinstance(value, Mapping):
-        return ", ".join(f"{name}: {_shown(item, name)}" for name, item in value.items())
+        return ", ".join(f"{name}: {_text(item, name)}" for name, item in value.items())
     if isinstance(value, list | tuple):
-        return ", ".join(map(_shown, value))
+        return ", ".join(map(_text, value))
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if "bytes" in key.split("_") and isinstance(value, int):
+    if isinstance(value, int) and "bytes" in key.split("_"):
         from dask.utils import format_bytes
 
         return format_bytes(value)
     if isinstance(value, int | float):
-        return f"{value:,.0f}" if float(value).is_integer() else f"{value:,.2f}" if abs(value) >= 1 else f"{value:.3g}"
-    return value[:_HASH_DIGITS] if key == "model_hash" else str(value)
+        return _number_text(value)
+    if key == "model_hash":
+        return str(value)[:_HASH_DIGITS]
+    return str(value)
 
 
-def _errors(model: Any, errors: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """The first entries of each parameter, by their coordinates."""
+def _parameter_lines(parameter: "xr.DataArray", errors: Sequence[object]) -> Iterator[_Line]:
+    """Show the first entries of a parameter, by their coordinates and with their standard errors."""
     import numpy as np
 
-    for name, array in model.to_dataset().drop_vars(["expected_value"], errors="ignore").items():
-        is_symmetric = array.ndim > 1 and str(array.dims[-1]).endswith("other_feature")
-        entries = [i for i in np.ndindex(array.shape) if not (is_symmetric and i[-1] < i[-2])]
-        labels, own = [array[dim].values for dim in array.dims], np.array(errors[name], float)
-        for index in entries[:_MOST_ERRORS]:
-            place = ", ".join(str(each[i]) for each, i in zip(labels, index, strict=True))
-            yield f"{name}[{place}]", f"{array.values[index]:10.4g} +/- {own[index]:.2g}"
-        if len(entries) > _MOST_ERRORS:
-            yield f"{name}[...]", f"{len(entries) - _MOST_ERRORS:10,} more, with --json"
+    entries = list(np.ndindex(parameter.shape))
+    is_symmetric = parameter.ndim > 1 and str(parameter.dims[-1]).endswith("other_feature")
+    if is_symmetric:
+        entries = [index for index in entries if index[-1] >= index[-2]]
+
+    coordinates = [parameter[dim].values for dim in parameter.dims]
+    error_array = np.array(errors, float)
+    for index in entries[:_MOST_ERRORS]:
+        place = ", ".join(str(labels[i]) for labels, i in zip(coordinates, index, strict=True))
+        yield _Line(f"{parameter.name}[{place}]", f"{parameter.values[index]:10.4g} +/- {error_array[index]:.2g}")
+    if len(entries) > _MOST_ERRORS:
+        yield _Line(f"{parameter.name}[...]", f"{len(entries) - _MOST_ERRORS:10,} more, with --json")
 
 
-def _beside(key: str, values: Mapping[str, Any]) -> str:
-    """What goes on the same line."""
+def _error_lines(model: "Model", errors: Mapping[str, Sequence[object]]) -> Iterator[_Line]:
+    parameters = model.to_dataset().drop_vars(["expected_value"], errors="ignore")
+    for name, parameter in parameters.items():
+        yield from _parameter_lines(parameter, errors[str(name)])
+
+
+def _suffix(key: str, values: Mapping[str, Any]) -> str:
+    """Give the folded values that go on a key's line."""
+    suffix = ""
     if key == "n_observations":
-        return "".join(f", {n:,} {word}" for word in ("missing", "impossible") if (n := values.get(f"n_{word}")))
-    if key == "stop_reason" and (n := values.get("n_passes")):
-        return f" after {n} pass{'es' * (n > 1)}"
-    if key == "output" and "status" in values:
-        return f", {values['status']}" + (f" in {values['seconds']:.1f} s" if "seconds" in values else "")
-    return ""
+        for word in ("missing", "impossible"):
+            count = values.get(f"n_{word}")
+            if count:
+                suffix += f", {count:,} {word}"
+    elif key == "stop_reason" and values.get("n_passes"):
+        noun = "passes" if values["n_passes"] > 1 else "pass"
+        suffix = f" after {values['n_passes']} {noun}"
+    elif key == "output" and "status" in values:
+        suffix = f", {values['status']}"
+        if "seconds" in values:
+            suffix += f" in {values['seconds']:.1f} s"
+    return suffix
 
 
-def _lines(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def _has_line(key: str, values: Mapping[str, object]) -> bool:
+    if key in _FOLDED or values[key] in (None, [], {}):
+        return False
+    if key == "total_weight":
+        return values[key] != values.get("n_observations")
+    if key == "warnings":
+        return values.get("status") != "written"  # A fit that has just run has put them on standard error.
+    return True
+
+
+def _lines(values: Mapping[str, Any]) -> Iterator[_Line]:
     for key, value in values.items():
-        is_plain_weight = key == "total_weight" and value == values.get("n_observations")
-        is_on_stderr = key == "warnings" and values.get("status") == "written"
-        if not (value in (None, [], {}) or key in _FOLDED or is_plain_weight or is_on_stderr):
-            yield _NAMES.get(key, key.removeprefix("n_").replace("_", " ")), _shown(value, key) + _beside(key, values)
-    yield from (("note", text) for text in values.get("notes", ()))
+        if _has_line(key, values):
+            name = _NAMES.get(key, key.removeprefix("n_").replace("_", " "))
+            yield _Line(name, _text(value, key) + _suffix(key, values))
+    for note in values.get("notes", ()):
+        yield _Line("note", note)
 
 
-def _aligned(pairs: Iterable[tuple[str, str]], indent: str = "") -> str:
-    lines = list(pairs)
-    width = max((len(name) for name, _ in lines), default=0)
-    return "\n".join(f"{indent}{name:<{width}}  {text}" for name, text in lines)
+def _aligned(lines: Iterable[_Line], indent: str = "") -> str:
+    lines = list(lines)
+    width = max((len(line.name) for line in lines), default=0)
+    return "\n".join(f"{indent}{line.name:<{width}}  {line.text}" for line in lines)
+
+
+def _section(title: str, lines: Iterable[_Line]) -> str:
+    return f"{title}\n{_aligned(lines, indent='  ')}"
 
 
 def _suggestion(arguments: Sequence[str]) -> str:
-    """A path that begins with a dash would be taken for an option."""
+    """Write a command that can be pasted into a shell."""
     words = ["bigmix"]
     for argument in map(redacted_url, arguments):
+        # A path that begins with a dash would be taken for an option.
         is_dashed_path = argument.startswith("-") and argument not in _SUGGESTED_OPTIONS
         words.append(f"./{argument}" if is_dashed_path else argument)
     return f"Next: {shlex.join(words)}"
 
 
 def show(summary: Mapping[str, Any], as_json: bool, heading: object = None, then: Sequence[str] = ()) -> None:
-    """`heading` is the model, if there are standard errors. `then` is the arguments of the command to suggest next."""
+    """Print a summary under a heading, which is the model if there are standard errors.
+
+    `then` holds the arguments of the command to suggest next.
+    """
+    from bigmix.models import Model
     from bigmix.storage.results.encoding import json_safe
 
     summary = without_secrets(dict(summary))
     if as_json:
-        print(json.dumps(json_safe(dict(summary))))
+        print(json.dumps(json_safe(summary)))
         return
+
     sections = {key: value for key, value in summary.items() if key in _SECTIONS and value}
+    others = {key: value for key, value in summary.items() if key not in sections}
     errors = sections.get("fit", summary).get("standard_errors")
-    paragraphs = [
-        "" if heading is None else str(heading),
-        *(f"{key}\n{_aligned(_lines(section), '  ')}" for key, section in sections.items()),
-        _aligned(_lines({key: value for key, value in summary.items() if key not in sections})),
-        f"standard errors\n{_aligned(_errors(heading, errors), '  ')}" if errors else "",
-        _suggestion(then) if then else "",
-    ]
-    print(*filter(None, paragraphs), sep="\n\n")
+
+    paragraphs = []
+    if heading is not None:
+        paragraphs.append(str(heading))
+    for title, section in sections.items():
+        paragraphs.append(_section(title, _lines(section)))
+    paragraphs.append(_aligned(_lines(others)))
+    if errors and isinstance(heading, Model):
+        paragraphs.append(_section("standard errors", _error_lines(heading, errors)))
+    if then:
+        paragraphs.append(_suggestion(then))
+    print("\n\n".join(paragraph for paragraph in paragraphs if paragraph))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Annotated, Any, get_args
 
+from pydantic.fields import FieldInfo
 from typer import Argument, Option
 
 from bigmix.jobs.spec import Section
@@ -17,6 +18,8 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier bigmi
 Json = Annotated[bool, Option("--json", help="Print the summary as one JSON object.")]
 
 Command = Callable[..., None]
+Values = dict[str, Any]
+"""The values of some flags by name, before the job schema has checked them."""
 
 # The headings of --help: for a section's flags, or for one that belongs elsewhere.
 _HEADINGS = {
@@ -32,35 +35,46 @@ _HEADINGS = {
 _PANELS = {name: heading for heading, names in _HEADINGS.items() for name in names.split()}
 
 
-def _flags(section: type[Section]) -> list[inspect.Parameter]:
-    flags = []
-    for name, field in section.model_fields.items():
-        kinds = set(get_args(field.annotation) or [field.annotation]) - {type(None)}
-        kind: Any = kinds.pop() if len(kinds) == 1 and kinds <= {bool, int, float} else str
-        flag = f"--{name.replace('_', '-')}"
-        flag += f"/--no-{flag[2:]}" if field.default is True else ""
-        panel = _PANELS.get(name) or _PANELS[section.__name__.removesuffix("Options")]
-        annotation = Annotated[kind | None, Option(flag, help=field.description, rich_help_panel=panel)]
-        flags.append(
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=annotation)
-        )
-    return flags
+def _parsed_type(field: FieldInfo) -> type:
+    """Typer parses plain booleans and numbers. Anything else reaches the schema as text."""
+    types = set(get_args(field.annotation) or [field.annotation]) - {type(None)}
+    for plain in (bool, int, float):
+        if types == {plain}:
+            return plain
+    return str
+
+
+def _flag(section: type[Section], name: str) -> inspect.Parameter:
+    """Declare one option of a section as the parameter from which Typer makes a flag."""
+    field = section.model_fields[name]
+    word = name.replace("_", "-")
+    spelling = f"--{word}/--no-{word}" if field.default is True else f"--{word}"
+    panel = _PANELS.get(name) or _PANELS[section.__name__.removesuffix("Options")]
+    option = Option(spelling, help=field.description, rich_help_panel=panel)
+    annotation = Annotated[_parsed_type(field) | None, option]  # type: ignore[valid-type]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=annotation)
 
 
 def with_flags(**groups: tuple[type[Section], ...]) -> Callable[[Command], Command]:
     """Give a command the flags of some sections. It gets each group's values as one dictionary."""
 
     def decorate(command: Command) -> Command:
-        own = [each for name, each in inspect.signature(command).parameters.items() if name not in groups]
-        flags = {group: [flag for each in sections for flag in _flags(each)] for group, sections in groups.items()}
+        declared = inspect.signature(command).parameters.values()
+        parameters = [parameter for parameter in declared if parameter.name not in groups]
+        names_by_group = {}
+        for group, sections in groups.items():
+            flags = [_flag(section, name) for section in sections for name in section.model_fields]
+            parameters += flags
+            names_by_group[group] = [flag.name for flag in flags]
 
         @wraps(command)
-        def gathered(**values: Any) -> None:
-            grouped = {group: {flag.name: values.pop(flag.name) for flag in each} for group, each in flags.items()}
+        def gathered(**values: object) -> None:
+            grouped = {}
+            for group, names in names_by_group.items():
+                grouped[group] = {name: values.pop(name) for name in names}
             command(**values, **grouped)
 
-        parameters = [*own, *(flag for each in flags.values() for flag in each)]
-        gathered.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        vars(gathered)["__signature__"] = inspect.Signature(parameters)
         gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return gathered
 

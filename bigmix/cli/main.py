@@ -6,14 +6,15 @@ import signal
 import sys
 import traceback
 import warnings
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from bigmix.cli import info, report, simulate, work
+from bigmix.cli.flags import Command
 from bigmix.errors import BigmixWarning, Terminated
 from bigmix.redaction import redacted
 from bigmix.version import VERSION
@@ -21,15 +22,16 @@ from bigmix.version import VERSION
 
 class _Commands(TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
-        """Typer would list `fit` last, since it is a group."""
+        """List `fit` first. Typer would list it last, since it is a group."""
         return sorted(super().list_commands(ctx), key=lambda name: name != "fit")
 
     def invoke(self, ctx: Any) -> Any:
-        """Typer prints a usage error itself, and quotes the argument at fault."""
+        """Redact usage errors, which Typer prints itself and which quote the argument at fault."""
         try:
             return super().invoke(ctx)
         except Exception as error:
-            if isinstance(message := vars(error).get("message"), str):
+            message = vars(error).get("message")
+            if isinstance(message, str):
                 vars(error)["message"] = redacted(message)
             raise
 
@@ -45,7 +47,7 @@ fit = typer.Typer(no_args_is_help=True, help="Fit a model, and save it.")
 app.add_typer(fit, name="fit", rich_help_panel="Work")
 
 
-def _add(group: typer.Typer, name: str, command: Callable[..., None], example: str, panel: str | None = None) -> None:
+def _add(group: typer.Typer, name: str, command: Command, example: str, panel: str | None = None) -> None:
     group.command(name, epilog=f"Example: bigmix {example}", rich_help_panel=panel)(command)
 
 
@@ -75,26 +77,54 @@ def _bigmix(
     """Gaussian mixtures and hidden Markov models for data larger than memory."""
 
 
-def _show_warning(shown: set[str], message: Any, *_: Any, **__: Any) -> None:
-    """Once, though an input may be opened twice."""
-    if str(message) not in shown:
-        shown.add(str(message))
-        print(f"warning: {redacted(str(message))}", file=sys.stderr)
+@contextmanager
+def _signals_as_exceptions() -> Iterator[None]:
+    """Let a signal unwind the command, so that it releases its locks and leaves its record."""
+
+    def terminate(number: int, _frame: object) -> None:
+        raise Terminated(number)
+
+    earlier_handlers = {number: signal.signal(number, terminate) for number in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        yield
+    finally:
+        for number, handler in earlier_handlers.items():
+            signal.signal(number, handler)
 
 
-def _terminate(number: int, _: Any) -> None:
-    raise Terminated(number)
+@contextmanager
+def _without_logging() -> Iterator[None]:
+    """Silence Dask's log of a lost connection or a failed task, which comes back as the command's one error."""
+    logging.disable(logging.ERROR)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+@contextmanager
+def _warnings_as_lines() -> Iterator[None]:
+    """Print each warning once, though an input may be opened twice."""
+    printed = set()
+
+    def print_warning(message: Warning | str, *_: object, **__: object) -> None:
+        text = str(message)
+        if text not in printed:
+            printed.add(text)
+            print(f"warning: {redacted(text)}", file=sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = print_warning
+        warnings.simplefilter("default", BigmixWarning)
+        yield
 
 
 def main(arguments: list[str] | None = None) -> None:
-    handlers = {number: signal.signal(number, _terminate) for number in (signal.SIGTERM, signal.SIGINT)}
+    """Run one command, and exit with its code."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
-    # What Dask logs of a lost connection or a failed task comes back as the one error below.
-    logging.disable(logging.ERROR)
-    with warnings.catch_warnings():
-        warnings.showwarning = partial(_show_warning, set())
-        warnings.simplefilter("default", BigmixWarning)
+
+    with _signals_as_exceptions(), _without_logging(), _warnings_as_lines():
         try:
             app(arguments, prog_name="bigmix")
         except (Exception, Terminated) as error:
@@ -106,7 +136,3 @@ def main(arguments: list[str] | None = None) -> None:
             else:
                 print(f"error: {message}", file=sys.stderr)
             sys.exit(code)
-        finally:
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
-            logging.disable(logging.NOTSET)

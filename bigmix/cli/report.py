@@ -1,6 +1,6 @@
 """`bigmix report`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -19,8 +19,8 @@ def report(
     input: Annotated[str | None, Option("--input", help="The data, to draw a sample and a series of.")] = None,
     as_json: flags.Json = False,
     *,
-    options: dict[str, Any],
-    cluster: dict[str, Any],
+    options: flags.Values,
+    cluster: flags.Values,
 ) -> None:
     """Write one self-contained HTML page about a model and its scores."""
     from bigmix.api.model_files import open_model_file
@@ -32,17 +32,23 @@ def report(
 
     if scores is not None and named_scores is not None:
         raise BigmixError("The scores are given twice. Give either SCORES or --scores.")
-    scores, target = named_scores if scores is None else scores, Location.of(output)
+    scores_path = named_scores if scores is None else scores
+
+    target = Location.of(output)
     target.require_apart(Location.of(model), "the model")
-    if scores is not None:
-        target.require_apart(Location.of(scores), "the scores")
-    file, data, layout = open_model_file(model), None, {}
+    if scores_path is not None:
+        target.require_apart(Location.of(scores_path), "the scores")
+
+    file = open_model_file(model)
+    data = None
+    layout = {}
     if input is not None:
-        checked = spec.checked(spec.Input, {**options, "input": input})
-        checked, data = open_apart(checked, [target], file.model)
-        layout = checked.keywords(spec.LayoutOptions)
+        input_options = spec.checked(spec.Input, {**options, "input": input})
+        input_options, data = open_apart(input_options, [target], file.model)
+        layout = input_options.keywords(spec.LayoutOptions)
+
     require_writable(target)
-    results = None if scores is None else open_result(scores)
+    results = None if scores_path is None else open_result(scores_path)
     with scheduling(spec.checked(spec.Cluster, cluster)):
         summary = write_report(file, results, data, layout, target)
     show(summary, as_json)

@@ -1,6 +1,7 @@
 """`bigmix simulate`."""
 
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated
 
 import typer
 
@@ -12,11 +13,17 @@ from bigmix.jobs import spec
 
 
 def _lengths(flag: str, text: str) -> dict[str, int]:
-    try:
-        pairs = [item.rpartition("=") for item in text.split(",") if item.strip()]
-        return {dim.strip() or "observation": int(length) for dim, _, length in pairs}
-    except ValueError:
-        raise BigmixError(f"{flag} takes a number, or lengths such as time=100,lat=90; not {text!r}.") from None
+    """Read `time=100,lat=90`. A bare number is the length of the dimension `observation`."""
+    lengths = {}
+    for item in text.split(","):
+        if not item.strip():
+            continue
+        dim, _, length = item.rpartition("=")
+        try:
+            lengths[dim.strip() or "observation"] = int(length)
+        except ValueError:
+            raise BigmixError(f"{flag} takes a number, or lengths such as time=100,lat=90; not {text!r}.") from None
+    return lengths
 
 
 @flags.with_flags(cluster=(spec.Cluster,))
@@ -33,7 +40,7 @@ def simulate(
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
     *,
-    cluster: dict[str, Any],
+    cluster: flags.Values,
 ) -> None:
     """Write simulated data, with its true labels."""
     from bigmix.api.model_files import load
@@ -46,14 +53,25 @@ def simulate(
     from bigmix.storage.results.writer import Writer, open_result
 
     truth = load(model) if model else random_mixture(n_components, n_features, seed)
-    given = open_result(covariates) if covariates else None
-    data = sample(truth, _lengths("--size", size), seed=seed, chunks=_lengths("--chunks", chunks), covariates=given)
+    data = sample(
+        truth,
+        covariates=open_result(covariates) if covariates else None,
+        size=_lengths("--size", size),
+        chunks=_lengths("--chunks", chunks),
+        seed=seed,
+    )
     if masked:
         data = with_blank_cells(data, masked, seed)
+
     target = Target.of(output, overwrite)
-    with locked(target.location) as confirm, scheduling(spec.checked(spec.Cluster, cluster)), progress() as report:
-        Writer(target, confirm, lambda done, total: report("simulating", done, total)).publish(
-            target.format.plan(Content(data))
-        )
+    with (
+        locked(target.location) as confirm,
+        scheduling(spec.checked(spec.Cluster, cluster)),
+        progress() as show_progress,
+    ):
+        writer = Writer(target, confirm, partial(show_progress, "simulating"))
+        writer.publish(target.format.plan(Content(data)))
+
     summary = {"log_likelihood": None, "variables": list(data.data_vars), "sizes": dict(data.sizes), "output": output}
-    show(summary, as_json, truth, ["fit", truth.kind, output, "-k", str(truth.n_components), "-o", "model.nc"])
+    fitting = ["fit", truth.kind, output, "-k", str(truth.n_components), "-o", "model.nc"]
+    show(summary, as_json, truth, then=fitting)

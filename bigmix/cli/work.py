@@ -1,44 +1,54 @@
-"""`bigmix fit`, `score` and `run`: three ways to describe a job."""
+"""The commands that run a job: `fit`, `score`, `run`, `ingest` and `select`."""
 
 import datetime
+from functools import partial
 from pathlib import PurePosixPath
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from bigmix.cli import flags
 from bigmix.cli.display import show
-from bigmix.cli.flags import with_flags
+from bigmix.cli.flags import Values, with_flags
 from bigmix.cli.progress import progress
 from bigmix.jobs import spec
 from bigmix.redaction import redacted_url
 
-Values = dict[str, Any]
+if TYPE_CHECKING:
+    from bigmix.models import Model
+
 DATA = (spec.LayoutOptions, spec.ReadingOptions)
 
 
 def _stem(path: str) -> str:
-    """For the name of a suggested output, into which no part of a query may get."""
+    """Give the stem for a suggested output's name, which must hold no part of a URL's query."""
     return PurePosixPath(redacted_url(path)).stem
 
 
 def _scoring(model: str, input: str) -> list[str]:
-    """The command that scores what was fitted. The model remembers its layout and how its files are read."""
+    """Give the command that scores what was fitted. The model remembers its layout and how its files are read."""
     return ["score", model, input, "-o", f"{_stem(model)}-scores.zarr"]
 
 
-def _do(values: Values, part: str, as_json: bool) -> None:
+def _reporting(model: str, scores: str) -> list[str]:
+    """Give the command that reports on scores. None is suggested for CSV, which does not record its model."""
+    if scores.endswith(".csv"):
+        return []
+    return ["report", model, scores, "-o", f"{_stem(model)}.html"]
+
+
+def _run_job(job: Values, summary: Values) -> "Model":
+    """Check and run a job that flags describe, and fill in its summary."""
     from bigmix.jobs import runner
 
+    with progress() as show_progress:
+        return runner.run(spec.checked(spec.Job, job), show_progress, summary)
+
+
+def _fit(job: Values, as_json: bool) -> None:
     summary: Values = {}
-    with progress() as report:
-        model = runner.run(spec.checked(spec.Job, values), report, summary)
-    if part == "fit":
-        show(summary[part], as_json, model, _scoring(values["model"], values["input"]))
-    else:
-        path, scores = values["model"], values["score"]["output"]
-        then = ["report", path, scores, "-o", f"{_stem(path)}.html"]
-        show(summary[part], as_json, then=[] if scores.endswith(".csv") else then)
+    model = _run_job(job, summary)
+    show(summary["fit"], as_json, model, then=_scoring(job["model"], job["input"]))
 
 
 @with_flags(data=DATA, fit=(spec.StartOptions, spec.FitOptions, spec.InferenceOptions), cluster=(spec.Cluster,))
@@ -54,7 +64,7 @@ def fit_mixture(
 ) -> None:
     """Fit a mixture by EM."""
     fit = {**fit, "kind": "mixture", "n_components": n_components}
-    _do({**data, "input": input, "model": output, "fit": fit, "cluster": cluster}, "fit", as_json)
+    _fit({**data, "input": input, "model": output, "fit": fit, "cluster": cluster}, as_json)
 
 
 @with_flags(
@@ -74,7 +84,7 @@ def fit_hmm(
 ) -> None:
     """Fit a hidden Markov model by Baum-Welch."""
     fit = {**fit, "kind": "hmm", "n_states": n_states}
-    _do({**data, "input": input, "model": output, "fit": fit, "cluster": cluster}, "fit", as_json)
+    _fit({**data, "input": input, "model": output, "fit": fit, "cluster": cluster}, as_json)
 
 
 @with_flags(data=DATA, options=(spec.ScoreOptions,), cluster=(spec.Cluster,))
@@ -89,11 +99,10 @@ def score(
     cluster: Values,
 ) -> None:
     """Score data with a model, and write the results."""
-    _do(
-        {**data, "input": input, "model": model, "score": {**options, "output": output}, "cluster": cluster},
-        "score",
-        as_json,
-    )
+    job = {**data, "input": input, "model": model, "score": {**options, "output": output}, "cluster": cluster}
+    summary: Values = {}
+    _run_job(job, summary)
+    show(summary["score"], as_json, then=_reporting(model, output))
 
 
 def run(
@@ -107,22 +116,20 @@ def run(
     """Run a job file. Whatever stops it, the same command finishes the work."""
     from bigmix.jobs import runner
     from bigmix.jobs.job_file import read_job
-    from bigmix.jobs.outcome import recorded
-    from bigmix.storage.location import Location
+    from bigmix.jobs.outcome import recorded, records_folder
 
-    job = read_job(job_file, (date or datetime.datetime.now(datetime.UTC)).date())
+    moment = date or datetime.datetime.now(datetime.UTC)
+    job = read_job(job_file, moment.date())
     if dry_run:
-        show(runner.dry_run(job), as_json)
+        from bigmix.jobs.dry_run import plan_of
+
+        show(plan_of(job), as_json)
         return
-    folder = (
-        Location.of(job.records)
-        if job.records
-        else Location.of(job.score.output if job.score else job.model).parent / "runs"
-    )
-    with recorded(folder, job.model_dump(exclude_defaults=True)) as record, progress() as report:
-        model = runner.run(job, report, record)
-    shown = record if as_json else {key: record.get(key) for key in ("input", "fit", "score", "report", "record")}
-    show(shown, as_json, model)
+
+    with recorded(records_folder(job), job.model_dump(exclude_defaults=True)) as record, progress() as show_progress:
+        model = runner.run(job, show_progress, record)
+    brief = {key: record.get(key) for key in ("input", "fit", "score", "report", "record")}
+    show(record if as_json else brief, as_json, model)
 
 
 @with_flags(options=(spec.IngestOptions, spec.ReadingOptions))
@@ -135,9 +142,10 @@ def ingest(input: flags.Input, output: flags.StoreOutput, *, as_json: flags.Json
 
     checked = spec.checked(spec.Ingest, {**options, "input": input, "output": output})
     target = Target.of(output, checked.overwrite)
-    with locked(target.location) as confirm, progress() as report:
-        report("reading")
-        summary = ingesting.ingest(checked, Writer(target, confirm, lambda done, total: report("writing", done, total)))
+    with locked(target.location) as confirm, progress() as show_progress:
+        show_progress("reading")
+        writer = Writer(target, confirm, partial(show_progress, "writing"))
+        summary = ingesting.ingest(checked, writer)
     show(summary, as_json)
 
 
@@ -155,6 +163,8 @@ def select(
     from bigmix.jobs import runner
 
     checked = spec.checked(spec.Select, {**options, "input": input, "n_components": n_components})
-    with progress() as report:
-        selection, summary = runner.run_selection(checked, output, spec.checked(spec.Cluster, cluster), report)
-    show(summary, as_json, selection, _scoring(output, input) if output else ())
+    cluster_options = spec.checked(spec.Cluster, cluster)
+    with progress() as show_progress:
+        selection = runner.run_selection(checked, output, cluster_options, show_progress)
+    summary = {**selection.summary(), "output": output}
+    show(summary, as_json, selection, then=_scoring(output, input) if output else ())

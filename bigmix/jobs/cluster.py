@@ -16,8 +16,9 @@ from bigmix.version import VERSION
 
 
 def _version_probe() -> Callable[[], str | None]:
+    """Make a nested function, which travels by value and so runs where there is no bigmix."""
+
     def installed_version() -> str | None:
-        """Nested, so that it travels by value and runs where there is no bigmix."""
         try:
             import bigmix
         except ImportError:
@@ -30,18 +31,37 @@ def _version_probe() -> Callable[[], str | None]:
 def _require_same_version(client: Client) -> None:
     answers = client.run(_version_probe(), on_error="ignore")  # A worker that is lost just now is no fault.
     versions = {f"worker {address}": version for address, version in answers.items()}
-    for who, version in {**versions, "scheduler": client.run_on_scheduler(_version_probe())}.items():
-        if version != VERSION:
-            found = "no bigmix" if version is None else f"bigmix {version}"
-            raise BigmixError(f"The {who} has {found}, but this is bigmix {VERSION}. Install the same version there.")
+    versions["scheduler"] = client.run_on_scheduler(_version_probe())
+
+    differing = [process for process, version in versions.items() if version != VERSION]
+    if differing:
+        process = differing[0]
+        installed = "no bigmix" if versions[process] is None else f"bigmix {versions[process]}"
+        raise BigmixError(
+            f"The {process} has {installed}, but this is bigmix {VERSION}. Install the same version there."
+        )
+
+
+def _wait_for_file(scheduler_file: str, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not Path(scheduler_file).exists():
+        if time.monotonic() > deadline:
+            raise ConnectionError(f"No scheduler wrote {scheduler_file} within {seconds:g} s.")
+        time.sleep(0.1)
+
+
+def _wait_for_a_worker(client: Client, seconds: float) -> None:
+    try:
+        task = client.submit(int, pure=False)  # An adaptive cluster starts a worker only for a task.
+        client.wait_for_workers(1, timeout=seconds)
+        task.cancel()
+    except TimeoutError:
+        raise ConnectionError(f"The scheduler got no worker within {seconds:g} s.") from None
 
 
 def _connect(options: Cluster) -> Client:
-    deadline = time.monotonic() + options.wait
-    while options.scheduler_file and not Path(options.scheduler_file).exists():
-        if time.monotonic() > deadline:
-            raise ConnectionError(f"No scheduler wrote {options.scheduler_file} within {options.wait:g} s.")
-        time.sleep(0.1)
+    if options.scheduler_file:
+        _wait_for_file(options.scheduler_file, options.wait)
     where = options.scheduler or f"the address in {options.scheduler_file}"
     try:
         return Client(options.scheduler, scheduler_file=options.scheduler_file, timeout=options.wait)
@@ -53,7 +73,7 @@ def _connect(options: Cluster) -> Client:
         raise BigmixError(f"Cannot use the scheduler at {where}: {error}") from error
 
 
-def _local(options: Cluster) -> LocalCluster:
+def _local_cluster(options: Cluster) -> LocalCluster:
     try:
         limit = "auto" if options.memory_limit is None else parse_bytes(options.memory_limit)
     except ValueError:
@@ -77,17 +97,12 @@ def _local(options: Cluster) -> LocalCluster:
 def scheduling(options: Cluster) -> Iterator[None]:
     """Run on a new local cluster, on an existing one, or with neither on threads."""
     if options.workers is not None:
-        with _local(options) as cluster, Client(cluster):
+        with _local_cluster(options) as cluster, Client(cluster):
             yield
     elif options.scheduler is None and options.scheduler_file is None:
         yield
     else:
         with _connect(options) as client:
-            try:
-                waiting = client.submit(int, pure=False)  # An adaptive cluster starts a worker only for a task.
-                client.wait_for_workers(1, timeout=6 * options.wait)
-                waiting.cancel()
-            except TimeoutError:
-                raise ConnectionError(f"The scheduler got no worker within {6 * options.wait:g} s.") from None
+            _wait_for_a_worker(client, 6 * options.wait)
             _require_same_version(client)
             yield

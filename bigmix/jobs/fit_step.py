@@ -1,7 +1,6 @@
 """Fitting an input into a model file."""
 
-from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, cast
 
 import xarray as xr
@@ -27,18 +26,39 @@ _ALWAYS_HASHED = ("variables", "feature_dim", "time", "sequence", "step", "sampl
 
 
 def earlier_model(path: str | None, output: Location | None) -> Model | None:
-    """The first run of a job that builds on its own output has no model yet."""
-    return None if path is None or (Location.of(path) == output and not Location.of(path).exists()) else load(path)
+    """Load a model that a fit builds on. The first run of a job that builds on its own output has none yet."""
+    if path is None:
+        return None
+    location = Location.of(path)
+    if location == output and not location.exists():
+        return None
+    return load(path)
 
 
-def fitting_keywords(options: Any, output: Location | None, data: xr.Dataset) -> dict[str, Any]:
+def _variables_in(key: str, data: xr.Dataset) -> str | tuple[str, ...]:
+    """Read `a+b` as two variables that share a family, unless one variable has that name."""
+    if "+" not in key or key in data.variables:
+        return key
+    return tuple(name.strip() for name in key.split("+"))
+
+
+def fitting_keywords(
+    options: spec.FitSection | spec.Select, output: Location | None, data: xr.Dataset
+) -> dict[str, Any]:
+    """Turn the options that a fit and a selection share into keywords of the library."""
     keywords = {**options.keywords(spec.FitOptions), **options.keywords(spec.ChainOptions)}
-    if isinstance(family := options.family, dict):
-        groups = {
-            key: tuple(map(str.strip, key.split("+"))) for key in family if "+" in key and key not in data.variables
-        }
-        keywords["family"] = {groups.get(key, key): name for key, name in family.items()}
-    return {**keywords, "align_to": earlier_model(options.align_to, output)}
+    if isinstance(options.family, dict):
+        keywords["family"] = {_variables_in(key, data): family for key, family in options.family.items()}
+    keywords["align_to"] = earlier_model(options.align_to, output)
+    return keywords
+
+
+def _require_fitting_start(start: Model, options: spec.FitSection) -> None:
+    if start.kind != options.kind or start.n_components != options.size:
+        raise BigmixError(
+            f"start_from is a {start.kind} of size {start.n_components}, "
+            f"but the fit is of a {options.kind} of size {options.size}."
+        )
 
 
 class FitStep:
@@ -52,72 +72,92 @@ class FitStep:
         output: str,
         callback: Callback | None = None,
     ) -> None:
+        self._data = data
+        self._layout = layout
+        self._options = options
         self._target = Location.of(output)
-        self._errors_of: Any = (
-            partial(standard_errors, data=data, method=options.method, **layout) if options.standard_errors else None
-        )
         require_model_path(self._target)
-        keywords = {
-            **fitting_keywords(options, self._target, data),
-            **layout,
-            "fixed": options.fixed,
-            "callback": callback,
-        }
-        family, start = keywords.pop("family"), earlier_model(options.start_from, self._target)
-        if start is None:
-            keywords["fixed"] = None if options.start_from else options.fixed
-            self.trainer = trainer_for(
-                ModelSpec(options.kind, family), data, [(options.size, options.covariance_type)], keywords
-            )
-        elif (start.kind, start.n_components) != (options.kind, options.size):
-            raise BigmixError(
-                f"start_from is a {start.kind} of size {start.n_components}, "
-                f"but the fit is of a {options.kind} of size {options.size}."
-            )
+
+        keywords = fitting_keywords(options, self._target, data)
+        keywords.update(layout, fixed=options.fixed, callback=callback)
+        family = keywords.pop("family")
+        self._reference: Model | None = keywords["align_to"]
+        self._start = earlier_model(options.start_from, self._target)
+
+        if self._start is not None:
+            _require_fitting_start(self._start, options)
+            self.trainer = trainer_for(self._start, data, [], keywords)
         else:
-            self.trainer = trainer_for(start, data, [], keywords)
+            if options.start_from:
+                keywords["fixed"] = None  # A job's first run has no parameters to hold yet.
+            forms = [(options.size, options.covariance_type)]
+            self.trainer = trainer_for(ModelSpec(options.kind, family), data, forms, keywords)
+
         if options.standard_errors and isinstance(self.trainer, GroupTrainer):
             raise BigmixError("standard_errors cannot be used with by. Choose a group with .sel, in Python.")
-        # The last model is this job's own output, so it must not make a finished job look changed.
-        earlier = (options.start_from, start), (options.align_to, keywords["align_to"])
-        models = [model for path, model in earlier if path and Location.of(path) != self._target]
-        given = {key: value for key, value in layout.items() if value is not None}
-        layout = dict.fromkeys(_ALWAYS_HASHED) | given
-        facts = (
-            options.model_dump(exclude_defaults=True),
-            layout,
-            [model and model_hash(model.scorer) for model in models],
-        )
-        # The model is to remember these, even if the input holds none.
-        na_values = self.trainer.problem.observations.schema.reading.get("na_values", ())
-        self._facts = facts, sorted(map(str, self.trainer.problem.observations.features)), *na_values
+
+    def _hashes_of_earlier_models(self) -> list[str]:
+        """Hash the models that the fit builds on. Its own output is left out, or a finished job would look changed."""
+        hashes = []
+        for path, model in ((self._options.start_from, self._start), (self._options.align_to, self._reference)):
+            if path and model is not None and Location.of(path) != self._target:
+                hashes.append(model_hash(model.scorer))
+        return hashes
 
     @cached_property
     def _identity(self) -> str | None:
-        return self.trainer.identity(self._facts)
+        """The fingerprint that the model file stores. The nesting and order of its facts are file format."""
+        layout = dict.fromkeys(_ALWAYS_HASHED)
+        layout.update({key: value for key, value in self._layout.items() if value is not None})
+        request = (self._options.model_dump(exclude_defaults=True), layout, self._hashes_of_earlier_models())
+
+        observations = self.trainer.problem.observations
+        features = sorted(map(str, observations.features))
+        # The model is to remember these, even if the input holds none.
+        na_values = observations.schema.reading.get("na_values", ())
+        return self.trainer.identity((request, features, *na_values))
 
     @cached_property
     def _stored(self) -> ModelFile | None:
-        with suppress(BigmixError):  # No model, or a damaged one, is made again.
+        """The model file as it was before this run. One that is missing or damaged is made again."""
+        try:
             return open_model_file(self._target)
-        return None
+        except BigmixError:
+            return None
 
     @property
     def replaces_a_model(self) -> bool:
-        return self._stored is not None and (self._identity is None or self._stored.fingerprint != self._identity)
+        if self._stored is None:
+            return False
+        return self._identity is None or self._stored.fingerprint != self._identity
+
+    def _fit_and_save(self, checkpoint_folder: Location, confirm: Confirm) -> ModelFile:
+        checkpoint = Checkpoint(checkpoint_folder, self.trainer.fingerprint())
+        errors = None
+        with self.trainer.snapshot.watching(checkpoint.discard):
+            fit = warn_of(cast(Fit, self.trainer.run(checkpoint)[0]))
+            if self._options.standard_errors:
+                errors = standard_errors(fit, data=self._data, method=self._options.method, **self._layout)
+        confirm()
+        write_model_file(fit, self._target, self._identity, errors)
+        return open_model_file(self._target)
 
     def run(self, confirm: Confirm) -> tuple[Model, dict[str, Any]]:
-        folder = self._target.beside("checkpoint")
-        stored = self._stored
-        was_done = stored is not None and not self.replaces_a_model
-        if stored is None or not was_done:
-            checkpoint = Checkpoint(folder, self.trainer.fingerprint())
-            with self.trainer.snapshot.watching(checkpoint.discard):
-                fit = warn_of(cast(Fit, self.trainer.run(checkpoint)[0]))
-                errors = self._errors_of(fit) if self._errors_of else None
-            confirm()
-            write_model_file(fit, self._target, self._identity, errors)
-            stored = open_model_file(self._target)
-        remove_checkpoint(folder)
-        summary = {**(stored.fit or {}), "model_hash": model_hash(stored.model.scorer), "output": str(self._target)}
-        return stored.model, {**summary, **stored.errors_as_lists, "status": "already done" if was_done else "written"}
+        """Fit, unless the file already holds this fit. Give the model and its summary."""
+        checkpoint_folder = self._target.beside("checkpoint")
+        if self._stored is not None and not self.replaces_a_model:
+            file = self._stored
+            status = "already done"
+        else:
+            file = self._fit_and_save(checkpoint_folder, confirm)
+            status = "written"
+        remove_checkpoint(checkpoint_folder)
+
+        summary = {
+            **(file.fit or {}),
+            "model_hash": model_hash(file.model.scorer),
+            "output": str(self._target),
+            **file.errors_as_lists,
+            "status": status,
+        }
+        return file.model, summary

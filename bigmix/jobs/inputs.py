@@ -1,7 +1,7 @@
 """Opening a command's input: only the columns that it needs, read as its model's were."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import xarray as xr
 
@@ -25,7 +25,7 @@ _LISTS_OF_NAMES = ("variables", "keep", "by", *_COVARIATES)
 
 
 def with_whole_names(options: Options, columns: Iterable[object]) -> Options:
-    """A flag cuts its list at every comma, also within a column's name."""
+    """Rejoin the names of columns that hold a comma, since a flag cuts its list at every one."""
     columns = [str(column) for column in columns]
     changes: dict[str, object] = {}
     for key, value in options:
@@ -36,49 +36,47 @@ def with_whole_names(options: Options, columns: Iterable[object]) -> Options:
     return options.model_copy(update=changes)
 
 
-class _Named(NamedTuple):
-    """The columns that a fit names beside those of the layout."""
-
-    by: Sequence[str] = ()
-    others: Sequence[str | None] = ()
-
-
-def _named_by(fit: spec.FitOptions) -> _Named:
+def _other_columns(fit: spec.FitOptions) -> list[str | None]:
+    """List the columns of a fit's labels and covariates. A cycle needs none, since it comes from the time."""
     terms = [term for key in _COVARIATES for term in getattr(fit, key) or ()]
-    return _Named(fit.by or (), [fit.labels, *(term for term in terms if period_in(term) is None)])
+    covariates = [term for term in terms if period_in(term) is None]
+    return [fit.labels, *covariates]
 
 
 def _roles(options: spec.Input, model: Model | None) -> Roles:
+    """Say what each column that the options or the model name is for."""
+    layout = options.keywords(spec.LayoutOptions)
+    keep = options.kept_variables if isinstance(options, spec.Job) else []
     fit = options.fit if isinstance(options, spec.Job) else options
-    named = _named_by(fit) if isinstance(fit, spec.FitOptions) else _Named()
-    score = options.score if isinstance(options, spec.Job) else None
-    keep = (score and score.keep) or ()
-    return Roles.of(options.keywords(spec.LayoutOptions), model, keep, named.by, named.others)
+    if isinstance(fit, spec.FitOptions):
+        return Roles.of(layout, model, keep, fit.by or (), _other_columns(fit))
+    return Roles.of(layout, model, keep, (), ())
 
 
 def find_apart(source: Location, outputs: Sequence[Location]) -> Found:
-    """Refuse outputs that would replace a file of the input, also through a link."""
+    """Find an input's files, and refuse outputs that would replace one of them, also through a link."""
     with opening(source):
-        found = find_input(source)
-    for file in found.files:
+        input_files = find_input(source)
+    for file in input_files.files:
         for output in outputs:
             output.require_apart(file)
             output.require_apart(Location.of(file.url))
-    return found
+    return input_files
 
 
 def open_apart(
     options: InputOptions, outputs: Sequence[Location], model: Model | ModelArray | None = None
 ) -> tuple[InputOptions, xr.Dataset]:
-    """The options with their names made whole, and the input."""
+    """Open an input that no output would replace. Give the options with their names made whole, and the data."""
     source = Location.of(options.input)
-    found = find_apart(source, outputs)
-    model = None if model is None else model.scorer
-    known = model.schema if model and model.schema else Schema(())
-    feature_dim = options.feature_dim or known.layout.feature_dim
+    input_files = find_apart(source, outputs)
+
+    scorer = None if model is None else model.scorer
+    remembered = scorer.schema if scorer and scorer.schema else Schema(())
+    feature_dim = options.feature_dim or remembered.layout.feature_dim
+    reading = options.keywords(spec.ReadingOptions)
     with opening(source):
-        given = options.keywords(spec.ReadingOptions)
-        data = open_found(found, given, known.reading, feature_dim, _roles(options, model).use)
+        data = open_found(input_files, reading, remembered.reading, feature_dim, _roles(options, scorer).use)
 
     options = with_whole_names(options, data.variables)
-    return options, with_wanted_case(data, _roles(options, model).named)
+    return options, with_wanted_case(data, _roles(options, scorer).named)

@@ -21,17 +21,22 @@ from bigmix.streaming.append import plan_append, stored_sizes
 
 
 def require_quality(options: spec.ScoreOptions, summary: Summary) -> None:
-    observed = summary.get("n_observations", 0)
-    missing = summary.get("n_missing", 0)
-    share = missing / max(observed + missing, 1)
-    mean = summary["log_likelihood"] / summary["total_weight"] if summary.get("total_weight") else math.nan
+    """Reject a batch that passes one of the job's limits on its quality."""
+    n_missing = summary.get("n_missing", 0)
+    n_rows = summary.get("n_observations", 0) + n_missing
+    share = n_missing / max(n_rows, 1)
     if options.max_missing_share is not None and share > options.max_missing_share:
-        fault = f"a share of {share:.4g} is missing, and max_missing_share is {options.max_missing_share:g}"
-    elif options.min_mean_log_density is not None and not mean >= options.min_mean_log_density:
-        fault = f"its mean log-density is {mean:.6g}, and min_mean_log_density is {options.min_mean_log_density:g}"
-    else:
-        return
-    raise RejectedError(f"The batch was not published: {fault}.")
+        raise RejectedError(
+            f"The batch was not published: a share of {share:.4g} is missing, "
+            f"and max_missing_share is {options.max_missing_share:g}."
+        )
+
+    mean = summary["log_likelihood"] / summary["total_weight"] if summary.get("total_weight") else math.nan
+    if options.min_mean_log_density is not None and (math.isnan(mean) or mean < options.min_mean_log_density):
+        raise RejectedError(
+            f"The batch was not published: its mean log-density is {mean:.6g}, "
+            f"and min_mean_log_density is {options.min_mean_log_density:g}."
+        )
 
 
 class ScoreStep:
@@ -41,18 +46,18 @@ class ScoreStep:
         self._options = options
         self._target = Target.of(options.output, options.overwrite)
         scoring = Scoring.of(model, options.outputs, options.method, options.keep, options.dtype, options.unseen)
+
         self.appending = None
         if options.append_along:
             self.appending = plan_append(scoring, data, layout, self._target, options.append_along)
-        self.whole = (
-            self.appending.whole
-            if self.appending
-            else observe(data, layout, model, scoring.keep, unseen=options.unseen)
-        )
-        self.attributes = attributes_of(model, self.whole)
+
         if self.appending:
+            self.whole = self.appending.whole
+            self.attributes = attributes_of(model, self.whole)
             self.request = self.appending.request
         else:
+            self.whole = observe(data, layout, model, scoring.keep, unseen=options.unseen)
+            self.attributes = attributes_of(model, self.whole)
             self.request = outputs_to_store(model.kind, options.outputs, self._target.format, False)
             content = scoring.content(self.whole, self.request, scoring.scores(self.whole, self.request))
             self._plan = self._target.format.plan(content)
@@ -60,14 +65,18 @@ class ScoreStep:
             self._target.require_replaceable(self._plan.fingerprint, self._refusal)
 
     def _refusal(self, stored: Mapping[str, Any]) -> str:
-        cause = stored and difference(stored, self.attributes)
-        advice = "Use" if cause else "If the input has only grown, extend it with append_along. Otherwise use"
+        """Say why an earlier result, which has these attributes, is in the way."""
+        opening = f"{self._target.location} already holds a result, made with"
+        cause = difference(stored, self.attributes) if stored else None
+        if cause:
+            return f"{opening} {cause}. Use overwrite to replace it."
         return (
-            f"{self._target.location} already holds a result, made with {cause or 'other input or outputs'}. "
-            f"{advice} overwrite to replace it."
+            f"{opening} other input or outputs. If the input has only grown, extend it with append_along. "
+            "Otherwise use overwrite to replace it."
         )
 
     def run(self, writer: Writer) -> dict[str, Any]:
+        """Write what the result lacks, and give its summary."""
         writer = replace(writer, approve=lambda summary: require_quality(self._options, summary))
         publication = self.appending.run(writer) if self.appending else writer.publish(self._plan)
         return {

@@ -1,76 +1,34 @@
 """Every option of the commands and of job files, declared once."""
 
 import difflib
-import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from bigmix import limits
 from bigmix.errors import BigmixError
+from bigmix.jobs.option_text import parse_dims, parse_names, parse_pairs, parse_pca, parse_sizes
 from bigmix.keywords import DEFAULT_MAX_ITER, DEFAULT_TOL
 
 FORMAT_VERSION = 1
+_MOST_FAULTS = 5
+
+Names = Annotated[list[str] | None, BeforeValidator(parse_names)]
+Dims = Annotated[str | list[str] | None, BeforeValidator(parse_dims)]
 
 
-def _split(value: Any) -> Any:
-    return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
-
-
-Names = Annotated[list[str] | None, BeforeValidator(_split)]
-
-
-def _dims(value: Any) -> Any:
-    names = _split(value) if isinstance(value, str) and "," in value else value
-    return names[0] if isinstance(names, list) and len(names) == 1 else names
-
-
-Dims = Annotated[str | list[str] | None, BeforeValidator(_dims)]
-
-
-def _pairs(value: Any) -> Any:
-    """`a=1,b=2` as a mapping. Only a comma after a value ends a pair, so a name may have one."""
-    if not isinstance(value, str) or "=" not in value:
-        return value
-    pairs = {}
-    pieces = []
-    for piece in value.split(","):
-        pieces.append(piece)
-        if "=" in piece:
-            name, _, item = ",".join(pieces).rpartition("=")
-            pairs[name.strip(" ,")] = item.strip()
-            pieces = []
-    rest = ",".join(pieces).strip(" ,")
-    if rest:
-        raise ValueError(f"{rest!r} needs a value, as name=value")
-    return pairs
-
-
-def _shares(value: Any) -> Any:
-    """`1.0` is a share, though `1` is a number of components."""
-    if isinstance(value := _pairs(value), dict):
-        return {name: _shares(item) for name, item in value.items()}
-    return 1.0 if isinstance(value, str) and re.fullmatch(r"1\.0*", value) else value
-
-
-def _ranges(value: Any) -> Any:
-    """`1-3,5` as a list."""
-    ends = [re.split(r"-|\.\.", str(item)) for item in _split(value)]
-    for each in ends:
-        limits.COMPONENTS.require(int(each[-1]))
-    return list(dict.fromkeys(size for each in ends for size in range(int(each[0]), int(each[-1]) + 1)))
-
-
-def option(default: Any, description: str, **limits: Any) -> Any:
-    return Field(default, description=description, **limits)
+def option(default: object, description: str, **bounds: Any) -> Any:
+    """Declare an option. Its description is the help of its flag."""
+    return Field(default, description=description, **bounds)
 
 
 class Section(BaseModel):
+    """Options that belong together. A command's options inherit from several sections."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     def keywords(self, section: type["Section"]) -> dict[str, Any]:
-        """The values of one section's options, as keywords of the library."""
+        """Give the values of one section's options, as keywords of the library."""
         return {name: getattr(self, name) for name in section.model_fields}
 
 
@@ -79,7 +37,6 @@ class LayoutOptions(Section):
     feature_dim: Dims = option(None, "The dimension that holds the features, or several, as lat,lon.")
     time: str | None = option(None, "HMM: the dimension of time, or the variable that orders a table.")
     sequence: str | None = option(None, "HMM: the variable that names each row's sequence.")
-
     step: str | None = option(None, "HMM: the time between steps, such as 1h or 1 month; gaps become missing steps.")
     sample_weight: str | None = option(None, "The variable that holds frequency weights.")
 
@@ -87,7 +44,7 @@ class LayoutOptions(Section):
 class ReadingOptions(Section):
     na_values: Names = option(None, "More words or numbers that mean a missing value, as a,b.")
     group: str | None = option(None, "NetCDF and Zarr: the group that holds the variables.")
-    units: Annotated[dict[str, str] | None, BeforeValidator(_pairs)] = option(
+    units: Annotated[dict[str, str] | None, BeforeValidator(parse_pairs)] = option(
         None, "The units of variables whose file gives none, as wind=degrees."
     )
     absent_chunks: Literal["missing", "data"] | None = option(
@@ -116,6 +73,11 @@ class Ingest(IngestOptions, ReadingOptions):
     input: str
     output: str
 
+    @property
+    def sort_keys(self) -> list[str]:
+        """The variables to sort a long table by, in order."""
+        return [key for key in (self.sequence, self.time) if key is not None]
+
 
 class Input(LayoutOptions, ReadingOptions):
     input: str
@@ -128,7 +90,7 @@ class StartOptions(Section):
 
 
 class FitOptions(Section):
-    family: Annotated[str | dict[str, str], BeforeValidator(_pairs)] = option(
+    family: Annotated[str | dict[str, str], BeforeValidator(parse_pairs)] = option(
         "gaussian",
         "gaussian, student_t, gaussian_mixture, gamma, von_mises, poisson, negative_binomial, bernoulli, categorical "
         "or an installed one; or by variable, as a+b=gaussian,c=poisson.",
@@ -141,7 +103,7 @@ class FitOptions(Section):
     weight_covariates: Names = option(None, "Mixture: what the weights depend on, as a,b.")
     n_mix: int = option(2, "The Gaussians in each component of gaussian_mixture.", ge=1)
     standardize: bool = option(False, "Give each real feature zero mean and unit variance first.")
-    pca: Annotated[int | float | dict[str, int | float] | None, BeforeValidator(_shares)] = option(
+    pca: Annotated[int | float | dict[str, int | float] | None, BeforeValidator(parse_pca)] = option(
         None, "The principal components, or the share of variance, to keep of each variable; or as temp=5,salt=3."
     )
     align_to: str | None = option(None, "Number the components as this model does. It may be the output.")
@@ -173,7 +135,7 @@ class SelectOptions(Section):
 
 
 class Select(Input, SelectOptions, FitOptions, ChainOptions):
-    n_components: Annotated[list[int], BeforeValidator(_ranges)]
+    n_components: Annotated[list[int], BeforeValidator(parse_sizes)]
 
 
 class InferenceOptions(Section):
@@ -187,7 +149,8 @@ class FitSection(StartOptions, FitOptions, ChainOptions, InferenceOptions):
 
     @model_validator(mode="after")
     def _has_one_size(self) -> Self:
-        wanted, other = ("n_states", "n_components")[:: 1 if self.kind == "hmm" else -1]
+        wanted = "n_states" if self.kind == "hmm" else "n_components"
+        other = "n_components" if self.kind == "hmm" else "n_states"
         if getattr(self, wanted) is None or getattr(self, other) is not None:
             raise ValueError(f"kind {self.kind} needs {wanted}, and takes no {other}")
         return self
@@ -225,7 +188,8 @@ class Cluster(Section):
 
     @model_validator(mode="after")
     def _is_one_cluster(self) -> Self:
-        if sum(each is not None for each in (self.workers, self.scheduler, self.scheduler_file)) > 1:
+        choices = [choice for choice in (self.workers, self.scheduler, self.scheduler_file) if choice is not None]
+        if len(choices) > 1:
             raise ValueError("give only one of workers, scheduler and scheduler_file")
         if self.memory_limit is not None and self.workers is None:
             raise ValueError("memory_limit is for a local cluster, so it needs workers")
@@ -247,26 +211,48 @@ class Job(Input):
             raise ValueError("a job needs fit, score or both")
         return self
 
+    @property
+    def kept_variables(self) -> list[str]:
+        """The variables of the input that the scores are to carry."""
+        if self.score is None:
+            return []
+        return self.score.keep or []
+
 
 S = TypeVar("S", bound=Section)
 
 
+def _hint(path: tuple[str | int, ...]) -> str:
+    """Suggest the known key that an unknown one may be a misspelling of."""
+    known = [name for section in (Job, FitSection, ScoreSection, Cluster) for name in section.model_fields]
+    matches = difflib.get_close_matches(str(path[-1]), known, n=1)
+    if not matches or matches[0] in path:
+        return ""
+    return f" (is it {matches[0]!r}?)"
+
+
 def _in_words(fault: Mapping[str, Any]) -> str:
+    """Describe one of pydantic's errors."""
     key = ".".join(map(str, fault["loc"]))
     if fault["type"] == "extra_forbidden":
-        known = [name for section in (Job, FitSection, ScoreSection, Cluster) for name in section.model_fields]
-        near = difflib.get_close_matches(str(fault["loc"][-1]), known, 1)
-        return f"unknown key {key!r}" + "".join(f" (is it {name!r}?)" for name in near if name not in fault["loc"])
+        return f"unknown key {key!r}{_hint(fault['loc'])}"
     if fault["type"] == "missing":
         return f"the key {key!r} is required"
+
     message = fault["msg"].removeprefix("Value error, ")
-    shown = "" if isinstance(fault["input"], dict) else f", not {fault['input']!r:.80}"
-    return f"{key}: {message}{shown}" if key else message
+    if not key:
+        return message
+    if isinstance(fault["input"], dict):
+        return f"{key}: {message}"
+    return f"{key}: {message}, not {fault['input']!r:.80}"
 
 
-def checked(section: type[S], values: Any, source: str = "Bad options") -> S:
+def checked(section: type[S], values: object, source: str = "Bad options") -> S:
+    """Convert and check the values of a section. A refusal begins with `source`."""
     try:
         return section.model_validate(values)
     except ValidationError as error:
+        # Unknown keys come first, since a misspelled key is also a missing one.
         faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        raise BigmixError(f"{source}: {'; '.join(map(_in_words, faults[:5]))}.") from None
+        descriptions = [_in_words(fault) for fault in faults[:_MOST_FAULTS]]
+        raise BigmixError(f"{source}: {'; '.join(descriptions)}.") from None

@@ -1,0 +1,69 @@
+"""Lists, pairs and ranges as a flag spells them.
+
+A job file may spell them so too, or as YAML's own lists and mappings. Whatever is not such text passes through, for
+the schema to accept or refuse.
+"""
+
+import re
+
+from bigmix import limits
+
+
+def _names_in(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def parse_names(value: object) -> object:
+    """Read `a,b` as a list."""
+    return _names_in(value) if isinstance(value, str) else value
+
+
+def parse_dims(value: object) -> object:
+    """Read `lat,lon` as a list, and a single dimension as its name."""
+    names = value
+    if isinstance(value, str) and "," in value:
+        names = _names_in(value)
+    if isinstance(names, list) and len(names) == 1:
+        return names[0]
+    return names
+
+
+def parse_pairs(value: object) -> object:
+    """Read `a=1,b=2` as a mapping. Only a comma after a value ends a pair, so a name may have one."""
+    if not isinstance(value, str) or "=" not in value:
+        return value
+
+    pairs = {}
+    pending = []
+    for piece in value.split(","):
+        pending.append(piece)
+        if "=" in piece:
+            name, _, item = ",".join(pending).rpartition("=")
+            pairs[name.strip(" ,")] = item.strip()
+            pending = []
+
+    rest = ",".join(pending).strip(" ,")
+    if rest:
+        raise ValueError(f"{rest!r} needs a value, as name=value")
+    return pairs
+
+
+def parse_pca(value: object) -> object:
+    """Read one size, or one for each variable. `1.0` is a share of variance, though `1` is a number of components."""
+    parsed = parse_pairs(value)
+    if isinstance(parsed, dict):
+        return {name: parse_pca(item) for name, item in parsed.items()}
+    if isinstance(parsed, str) and re.fullmatch(r"1\.0*", parsed):
+        return 1.0
+    return parsed
+
+
+def parse_sizes(text: str) -> list[int]:
+    """Read `1-3,5` or `1..3,5` as a list of sizes, each once."""
+    sizes: list[int] = []
+    for item in _names_in(text):
+        ends = re.split(r"-|\.\.", item)
+        last = int(ends[-1])
+        limits.COMPONENTS.require(last)
+        sizes += range(int(ends[0]), last + 1)
+    return list(dict.fromkeys(sizes))
