@@ -4,7 +4,6 @@ import importlib
 import warnings
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any
 
 from bigmix.redaction import redacted
 
@@ -93,17 +92,21 @@ class ObservationError(BigmixError):
         return ObservationError(self.problem, self.row, feature, reason=self.reason)
 
     def __str__(self) -> str:
-        return f"{self.place or f'row {self.row}'} {self.problem}"
+        place = self.place or f"row {self.row}"
+        return f"{place} {self.problem}"
 
 
 def warn(text: str) -> None:
-    """Of the data, so that no line of the caller's is to blame."""
+    """Warn about the data. The warning points into bigmix, since no line of the user's is to blame."""
     warnings.warn(redacted(text), BigmixWarning, stacklevel=2)
 
 
-def listing(items: Sequence[Any], most: int = 8) -> str:
+def listing(items: Sequence[object], most: int = 8) -> str:
+    """Quote the first items for a message, and count the others."""
     shown = ", ".join(repr(str(item)) for item in items[:most])
-    return f"{shown} and {len(items) - most} more" if len(items) > most else shown or "none"
+    if len(items) > most:
+        return f"{shown} and {len(items) - most} more"
+    return shown or "none"
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
@@ -111,7 +114,8 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        package = module.partition(".")[0].replace("_", "-")
         raise BigmixError(
             f"{purpose} needs the package {module}. Install bigmix with its '{extra}' extra: "
-            f'pip install ".[{extra}]" in a clone, or pip install {module.partition(".")[0].replace("_", "-")}.'
+            f'pip install ".[{extra}]" in a clone, or pip install {package}.'
         ) from error

@@ -11,6 +11,10 @@ T = TypeVar("T")
 _DECODERS = {"gzip", "h5netcdf", "h5py", "netCDF4", "numcodecs", "zarr"}
 _NETWORKS = {"aiobotocore", "aiohttp", "botocore"}
 _REMOTE_IO = getattr(errno, "EREMOTEIO", errno.EIO)  # s3fs gives it for a server's error.
+_TRANSIENT_ERRNOS = (errno.EIO, errno.EBUSY, errno.ESTALE, _REMOTE_IO)
+_STATUS_ATTRIBUTES = {"gcsfs": "code", "azure": "status_code", "aiohttp": "status"}
+_REQUEST_TIMEOUT = 408
+_TOO_MANY_REQUESTS = 429
 _PAUSES = (0.2, 1.0, 3.0)
 
 
@@ -19,28 +23,37 @@ def _package(module: str) -> str:
 
 
 def http_status(error: BaseException) -> int | None:
-    """Of a server's refusal, as gcsfs, adlfs and aiohttp raise them."""
-    name = {"gcsfs": "code", "azure": "status_code", "aiohttp": "status"}.get(_package(type(error).__module__))
-    status = getattr(error, name, None) if name else None
-    return status if isinstance(status, int) and status >= 400 else None
+    """Give the status of a server's refusal that gcsfs, adlfs or aiohttp raised, or None for any other error."""
+    attribute = _STATUS_ATTRIBUTES.get(_package(type(error).__module__))
+    if attribute is None:
+        return None
+    status = getattr(error, attribute, None)
+    if isinstance(status, int) and status >= 400:
+        return status
+    return None
 
 
 def is_transient(error: BaseException) -> bool:
     """Whether the same call may well work in a moment."""
-    if (status := http_status(error)) is not None:
-        return status >= 500 or status in (408, 429)
-    return (
-        isinstance(error, ConnectionError | TimeoutError)
-        or (isinstance(error, OSError) and error.errno in (errno.EIO, errno.EBUSY, errno.ESTALE, _REMOTE_IO))
-        or (_package(type(error).__module__) in _NETWORKS and "Credential" not in type(error).__name__)
-    )
+    status = http_status(error)
+    if status is not None:
+        return status >= 500 or status in (_REQUEST_TIMEOUT, _TOO_MANY_REQUESTS)
+    if isinstance(error, ConnectionError | TimeoutError):
+        return True
+    if isinstance(error, OSError) and error.errno in _TRANSIENT_ERRNOS:
+        return True
+    is_of_the_network = _package(type(error).__module__) in _NETWORKS
+    return is_of_the_network and "Credential" not in type(error).__name__
 
 
 def is_corruption(error: BaseException) -> bool:
     """Whether a decoder of stored chunks gave up."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     is_of_the_system = isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno is not None)
-    return bool(frames) and not is_of_the_system and _package(frames[-1].f_globals.get("__name__", "")) in _DECODERS
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if is_of_the_system or not frames:
+        return False
+    raising_module = frames[-1].f_globals.get("__name__", "")
+    return _package(raising_module) in _DECODERS
 
 
 def with_retries(call: Callable[[], T]) -> T:

@@ -6,15 +6,17 @@ from bigmix.errors import BigmixError
 
 
 class Limit(NamedTuple):
+    """The largest allowed value of one size."""
+
     what: str
     most: int
     remedy: str = ""
 
-    def require(self, found: int) -> None:
-        if found > self.most:
-            raise BigmixError(
-                f"The limit on {self.what} is {self.most:,}, but here it is {found:,}. {self.remedy}".strip()
-            )
+    def require(self, size: int) -> None:
+        """Refuse a size above the limit."""
+        if size > self.most:
+            message = f"The limit on {self.what} is {self.most:,}, but here it is {size:,}. {self.remedy}"
+            raise BigmixError(message.strip())
 
 
 FEATURES = Limit("the number of features", 16_384, "Check feature_dim and which axis is last, or give pca.")

@@ -14,22 +14,26 @@ _URL_IN_TEXT = re.compile(r"""\b\w+://\S*[^\s'"`,:;)>\]]""")
 
 
 def redacted_url(url: str) -> str:
-    """A path on disk has no credentials, and stays as it is."""
+    """Remove a URL's credentials. A path on disk has none, and stays as it is."""
     if "://" not in url:
         return url
     address = url if _CONTAINER.match(url) else _USER.sub("", url)
-    return address if _PATTERN.fullmatch(address) else address.partition("?")[0]
+    if _PATTERN.fullmatch(address):
+        return address
+    return address.partition("?")[0]
 
 
 def redacted(text: str) -> str:
-    """For text that bigmix did not put together, such as a library's error."""
+    """Redact every URL in a text that bigmix did not put together, such as a library's error."""
     return _URL_IN_TEXT.sub(lambda match: redacted_url(match[0]), text)
 
 
 def without_secrets(value: Any) -> Any:
-    """Of JSON values."""
+    """Redact every URL in a JSON value."""
     if isinstance(value, dict):
         return {key: without_secrets(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [without_secrets(item) for item in value]
-    return redacted(value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return redacted(value)
+    return value

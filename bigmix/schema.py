@@ -38,8 +38,8 @@ TIME_ZONE = "time_zone"
 """The attribute that names the zone of times that were turned into UTC."""
 
 
-def as_label(value: Any) -> Label:
-    """A coordinate's value as plain text or a number."""
+def as_label(value: object) -> Label:
+    """Give a coordinate's value as plain text or a number."""
     if isinstance(value, np.floating):
         return widened(value)
     if isinstance(value, np.datetime64):
@@ -48,22 +48,38 @@ def as_label(value: Any) -> Label:
         return value.decode()
     if isinstance(value, np.integer) and not isinstance(value, np.timedelta64):
         return int(value)
-    return value if type(value) in (int, float) else str(value)
+    if type(value) is int or type(value) is float:  # Their subclasses, such as bool, become text.
+        return value
+    return str(value)
 
 
-def as_category(value: Any) -> Label:
-    """A gap turns a column of integers or booleans into floats, which must not change its categories."""
-    label = int(value) if isinstance(value, bool | np.bool_) else as_label(value)
-    return int(label) if isinstance(label, float) and label.is_integer() else label
+def as_category(value: object) -> Label:
+    """Give a value as a category. A gap turns integers or booleans into floats, which must give the same categories."""
+    if isinstance(value, bool | np.bool_):
+        return int(value)
+    label = as_label(value)
+    if isinstance(label, float) and label.is_integer():
+        return int(label)
+    return label
 
 
 def as_dims(feature_dim: Any) -> tuple[str, ...]:
-    return tuple(feature_dim) if isinstance(feature_dim, list | tuple) else (feature_dim,) * (feature_dim is not None)
+    """Give `feature_dim` as a tuple, whether it is None, one name or several."""
+    if feature_dim is None:
+        return ()
+    if isinstance(feature_dim, list | tuple):
+        return tuple(feature_dim)
+    return (feature_dim,)
 
 
-def as_feature_dim(dims: Any) -> str | tuple[str, ...] | None:
-    dims = as_dims(dims)
-    return dims if len(dims) > 1 else next(iter(dims), None)
+def as_feature_dim(feature_dim: object) -> str | tuple[str, ...] | None:
+    """Give `feature_dim` as a `Layout` holds it: None, one name, or a tuple of several."""
+    dims = as_dims(feature_dim)
+    if not dims:
+        return None
+    if len(dims) == 1:
+        return dims[0]
+    return dims
 
 
 @dataclass(frozen=True)
@@ -82,15 +98,17 @@ class Feature:
     units: str | None = None
     coordinates: tuple[tuple[str, Label], ...] = ()
     coordinate_units: tuple[tuple[str, str], ...] = field(default=(), compare=False)
-    """Of the coordinates that identify features, by name. They are the same for all features of a model."""
+    """The units of the coordinates that identify features, by name. They are the same for all features of a model."""
 
     def __str__(self) -> str:
         if self.index is None:
             return str(self.variable or "value")
         key = self.index if self.label is None else self.label
-        if self.variable is None:
-            return key if isinstance(key, str) else f"feature {key}"
-        return f"{self.variable}[{key}]"
+        if self.variable is not None:
+            return f"{self.variable}[{key}]"
+        if isinstance(key, str):
+            return key
+        return f"feature {key}"
 
 
 @dataclass(frozen=True)
@@ -98,12 +116,12 @@ class Layout:
     """The layout keywords. None leaves the choice to the model or to the default."""
 
     feature_dim: str | tuple[str, ...] | None = None
-    """A tuple only if there are several."""
+    """It is a tuple only if there are several."""
     time: str | None = None
     sequence: str | None = None
     step: str | None = None
     sample_weight: str | None = None
-    """Remembered only if it is a variable's name."""
+    """It is remembered only if it is a variable's name."""
 
     @property
     def feature_dims(self) -> tuple[str, ...]:
@@ -118,6 +136,16 @@ class Layout:
             "sample_weight": self.sample_weight,
         }
 
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Layout":
+        return cls(
+            feature_dim=as_feature_dim(record["feature_dim"]),
+            time=record["time"],
+            sequence=record["sequence"],
+            step=record["step"],
+            sample_weight=record["sample_weight"],
+        )
+
 
 class Quantity(NamedTuple):
     """What a covariate's values stand for."""
@@ -129,6 +157,8 @@ class Quantity(NamedTuple):
 
 @dataclass(frozen=True)
 class Schema:
+    """All that a model remembers of its data."""
+
     features: tuple[Feature, ...]
     layout: Layout = field(default_factory=Layout)
     interval: str | None = None
@@ -136,58 +166,78 @@ class Schema:
     reading: dict[str, Any] = field(default_factory=dict, hash=False)
     """The options with which its files were read."""
     grid: dict[str, Any] = field(default_factory=dict, hash=False)
-    """Of maps, or where cells were left out: each feature dimension's `size`, and any `labels` and their `dtype`."""
+    """Each feature dimension's `size`, and any `labels` and their `dtype`. Only maps and masked cells need it."""
     names: tuple[str, ...] = ()
-    """Of the components or states, from text labels."""
+    """The names of the components or states, if text labels gave any."""
     covariates: dict[str, Quantity] = field(default_factory=dict, hash=False)
-    """Of each that is not text. A cycle's is that of its times."""
+    """The quantity of each covariate that is not text. A cycle's is that of its times."""
 
     @property
     def version(self) -> int:
         """The first version of the model file whose reader would treat data as this says."""
         if self.reading.keys() & {"units", "absent_chunks"}:
             return 3
-        return 2 if self.reading or self.grid or any(feature.coordinates for feature in self.features) else 1
+        if self.reading or self.grid or any(feature.coordinates for feature in self.features):
+            return 2
+        return 1
 
     def for_size(self, n_classes: int) -> "Schema":
-        """If some classes have names, those that no label named get empty ones."""
-        return replace(self, names=(*self.names, *[""] * (n_classes - len(self.names)))) if self.names else self
+        """If some classes have names, give empty ones to those that no label named."""
+        if not self.names:
+            return self
+        empty_names = ("",) * (n_classes - len(self.names))
+        return replace(self, names=(*self.names, *empty_names))
 
     def record(self) -> dict[str, Any]:
-        features = [
-            {"variable": f.variable, "index": f.index, "label": f.label, "units": f.units} for f in self.features
+        features: list[dict[str, Any]] = [
+            {"variable": feature.variable, "index": feature.index, "label": feature.label, "units": feature.units}
+            for feature in self.features
         ]
         if self.features and self.features[0].coordinate_units:
-            features[0]["coordinate_units"] = dict(self.features[0].coordinate_units)  # type: ignore[assignment]
-        coordinates = [dict(f.coordinates) for f in self.features]
-        later: dict[str, Any] = {
+            features[0]["coordinate_units"] = dict(self.features[0].coordinate_units)
+
+        coordinates = [dict(feature.coordinates) for feature in self.features]
+        optional = {
             "interval": self.interval,
             "reading": self.reading,
-            "coordinates": any(coordinates) and coordinates,
+            "coordinates": coordinates if any(coordinates) else None,
+            "grid": self.grid,
+            "names": list(self.names),
+            "covariates": {term: quantity._asdict() for term, quantity in self.covariates.items()},
         }
-        covariates = {term: each._asdict() for term, each in self.covariates.items()}
-        later |= {"grid": self.grid, "names": list(self.names), "covariates": covariates}
-        return {"features": features, "layout": self.layout.record()} | {
-            key: value for key, value in later.items() if value
-        }
+        present = {key: value for key, value in optional.items() if value}
+        return {"features": features, "layout": self.layout.record(), **present}
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Schema":
-        coordinates = record.get("coordinates", [{}] * len(record["features"]))
-        units = tuple(dict(record["features"][0].get("coordinate_units", {})).items()) if record["features"] else ()
-        features = tuple(
-            Feature(f["variable"], f["index"], f["label"], f["units"], tuple(own.items()), units)
-            for f, own in zip(record["features"], coordinates, strict=True)
-        )
-        hash(features)  # A damaged file may hold a list where a name should be.
-        feature_dim, *others = (record["layout"][key] for key in Layout().record())
-        layout, grid = Layout(as_feature_dim(feature_dim), *others), dict(record.get("grid", {}))
+        features = _features_from_record(record)
+        hash(features)  # This raises if a damaged file holds a list where a name should be.
+        covariates = dict(record.get("covariates", {}))
         return cls(
-            features,
-            layout,
-            record.get("interval"),
-            dict(record.get("reading", {})),
-            grid,
-            tuple(record.get("names", ())),
-            {term: Quantity(**each) for term, each in dict(record.get("covariates", {})).items()},
+            features=features,
+            layout=Layout.from_record(record["layout"]),
+            interval=record.get("interval"),
+            reading=dict(record.get("reading", {})),
+            grid=dict(record.get("grid", {})),
+            names=tuple(record.get("names", ())),
+            covariates={term: Quantity(**fields) for term, fields in covariates.items()},
         )
+
+
+def _features_from_record(record: dict[str, Any]) -> tuple[Feature, ...]:
+    entries = record["features"]
+    all_coordinates = record.get("coordinates", [{}] * len(entries))
+    # The first feature holds the coordinates' units for all.
+    units = dict(entries[0].get("coordinate_units", {})) if entries else {}
+    coordinate_units = tuple(units.items())
+    return tuple(
+        Feature(
+            variable=entry["variable"],
+            index=entry["index"],
+            label=entry["label"],
+            units=entry["units"],
+            coordinates=tuple(coordinates.items()),
+            coordinate_units=coordinate_units,
+        )
+        for entry, coordinates in zip(entries, all_coordinates, strict=True)
+    )

@@ -1,4 +1,4 @@
-"""`open_data`."""
+"""`open_data`, which opens any input as the commands do."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -10,18 +10,26 @@ from bigmix.storage.inputs.opening import open_input
 from bigmix.storage.location import PathLike
 
 
-def _words(given: object) -> list[str] | None:
-    if given is None:
+def _words(option: object) -> list[str] | None:
+    """Give an option that is one value or several as a list of text."""
+    if option is None:
         return None
-    return [str(word) for word in given] if isinstance(given, Iterable) and not isinstance(given, str) else [str(given)]
+    if isinstance(option, str) or not isinstance(option, Iterable):
+        return [str(option)]
+    return [str(word) for word in option]
 
 
 def _with_gaps(dataset: xr.Dataset, na_values: Sequence[str]) -> xr.Dataset:
-    """Of real numbers. Any other variable may be an id, so its marks count only once it is a feature."""
+    """Blank the marked values of real variables. Any other may be an id, so its marks count once it is a feature."""
     dataset = with_doubtful_ranges(dataset)
-    real = {name: array.variable for name, array in dataset.items() if array.dtype.kind == "f"}
-    marked = {name: with_gaps(variable, str(name), na_values) for name, variable in real.items()}
-    return dataset.assign({name: each for name, each in marked.items() if each.data is not real[name].data})
+    changed = {}
+    for name, array in dataset.items():
+        if array.dtype.kind != "f":
+            continue
+        blanked = with_gaps(array.variable, str(name), na_values)
+        if blanked.data is not array.variable.data:
+            changed[name] = blanked
+    return dataset.assign(changed)
 
 
 def open_data(

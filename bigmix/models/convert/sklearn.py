@@ -1,7 +1,6 @@
 """Mixtures from and to scikit-learn."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import digamma, softmax
@@ -10,129 +9,191 @@ from bigmix.emissions import Gaussian
 from bigmix.emissions.projected import Projected
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats
-from bigmix.models.convert.peers import class_among, fitted, peer_module, require_kind, schema_of, with_names
+from bigmix.models.convert.peers import class_among, fitted, peer_module, require_kind, schema_of, set_feature_names
 from bigmix.models.mixture import Mixture
 
-# The offsets and scales with which each is (x - offsets) / scales.
-_SCALERS: dict[str, Callable[[Any], tuple[Any, Any]]] = {
-    "StandardScaler": lambda step: (step.mean_ if step.with_mean else 0, step.scale_ if step.with_std else 1),
-    "RobustScaler": lambda step: (step.center_ if step.with_centering else 0, step.scale_ if step.with_scaling else 1),
-    "MinMaxScaler": lambda step: (-step.min_ / step.scale_, 1 / step.scale_),
-    "MaxAbsScaler": lambda step: (0, step.scale_),
-}
+_SCALERS = ("StandardScaler", "RobustScaler", "MinMaxScaler", "MaxAbsScaler")
+_PCAS = ("PCA", "IncrementalPCA")
+_MATRIX_TYPES = ("full", "tied")
 
 
-def _precision_roots(covariances: Floats, is_matrix: bool) -> Floats:
-    """Upper triangular U with U U' the precision, as scikit-learn keeps them."""
-    return np.triu(np.linalg.inv(np.linalg.cholesky(covariances)).swapaxes(-1, -2)) if is_matrix else covariances**-0.5
+class _Scaling(NamedTuple):
+    """The map from x to (x - offsets) / scales."""
+
+    offsets: Floats | float
+    scales: Floats | float
+
+
+def _scaling_of(scaler: Any) -> _Scaling:
+    name = type(scaler).__name__
+    if name == "StandardScaler":
+        return _Scaling(
+            offsets=scaler.mean_ if scaler.with_mean else 0,
+            scales=scaler.scale_ if scaler.with_std else 1,
+        )
+    if name == "RobustScaler":
+        return _Scaling(
+            offsets=scaler.center_ if scaler.with_centering else 0,
+            scales=scaler.scale_ if scaler.with_scaling else 1,
+        )
+    if name == "MinMaxScaler":
+        return _Scaling(offsets=-scaler.min_ / scaler.scale_, scales=1 / scaler.scale_)
+    return _Scaling(offsets=0, scales=scaler.scale_)
+
+
+def _precision_roots(covariances: Floats, covariance_type: str) -> Floats:
+    """Give upper triangular U with U U' the precision, as scikit-learn keeps them."""
+    if covariance_type not in _MATRIX_TYPES:
+        return covariances**-0.5
+    lower = np.linalg.cholesky(covariances)
+    return np.triu(np.linalg.inv(lower).swapaxes(-1, -2))
 
 
 def inverse_of(values: Floats, covariance_type: str) -> Floats:
-    """Precisions from covariances, or the reverse."""
-    is_matrix = covariance_type in ("full", "tied")
-    roots = _precision_roots(values, is_matrix)
-    return roots @ roots.swapaxes(-1, -2) if is_matrix else roots**2
+    """Give precisions from covariances, or the reverse."""
+    roots = _precision_roots(values, covariance_type)
+    if covariance_type in _MATRIX_TYPES:
+        return roots @ roots.swapaxes(-1, -2)
+    return roots**2
 
 
 def _gaussian_of(peer: Any) -> Gaussian:
-    is_matrix = peer.covariance_type in ("full", "tied")
-    # It predicts from these, so they decide where its covariances were rounded to float32, or edited.
+    # It predicts from these roots, so they decide where its covariances were rounded to float32, or edited.
     roots = np.asarray(fitted(peer, "precisions_cholesky_"), np.float64)
-    inverse = np.linalg.inv(roots) if is_matrix else 1 / roots
-    covariances = inverse.swapaxes(-1, -2) @ inverse if is_matrix else inverse**2
+    if peer.covariance_type in _MATRIX_TYPES:
+        inverse = np.linalg.inv(roots)
+        covariances = inverse.swapaxes(-1, -2) @ inverse
+    else:
+        covariances = (1 / roots) ** 2
+
     stated = getattr(peer, "covariances_", covariances)
     if np.allclose(stated, covariances, rtol=1e-11, atol=0):
         covariances = stated
     return Gaussian(fitted(peer, "means_"), covariances, peer.covariance_type)
 
 
+def _expected_log_weights(peer: Any) -> Floats:
+    """Give the expected logs of a `BayesianGaussianMixture`'s weights, up to a constant."""
+    concentrations = peer.weight_concentration_
+    if peer.weight_concentration_prior_type != "dirichlet_process":
+        return digamma(concentrations)
+    # Stick-breaking: each component takes a share of what the earlier ones have left.
+    log_taken, log_left = digamma(concentrations) - digamma(sum(concentrations))
+    return log_taken + np.append(0, np.cumsum(log_left)[:-1])
+
+
 def _variational_weights(peer: Any) -> Floats:
-    """Those that give a `BayesianGaussianMixture`'s responsibilities, which `weights_` do not.
+    """Find the weights that give a `BayesianGaussianMixture`'s responsibilities, which `weights_` do not.
 
     It predicts from the expected log of a weight times a density, which is the plain log-density plus a constant.
     """
-    if peer.weight_concentration_prior_type == "dirichlet_process":
-        own, later = digamma(peer.weight_concentration_) - digamma(sum(peer.weight_concentration_))
-        logs = own + np.append(0, np.cumsum(later)[:-1])
-    else:
-        logs = digamma(peer.weight_concentration_)
-    d, degrees = peer.means_.shape[1], np.broadcast_to(peer.degrees_of_freedom_, logs.shape)
-    determinants = digamma((degrees[:, None] - np.arange(d)) / 2).sum(axis=1) - d * np.log(degrees)
-    weights = softmax(logs + (determinants - d / peer.mean_precision_) / 2)
-    if (lost := np.flatnonzero(weights < np.finfo(float).tiny)).size:
+    log_weights = _expected_log_weights(peer)
+    n_features = peer.means_.shape[1]
+    degrees = np.broadcast_to(peer.degrees_of_freedom_, log_weights.shape)
+    digammas = digamma((degrees[:, None] - np.arange(n_features)) / 2).sum(axis=1)
+    log_determinants = digammas - n_features * np.log(degrees)
+    weights = softmax(log_weights + (log_determinants - n_features / peer.mean_precision_) / 2)
+
+    underflowed = np.flatnonzero(weights < np.finfo(float).tiny).tolist()
+    if underflowed:
         raise BigmixError(
-            f"Components {listing(lost.tolist())} have weights too small for a float, yet would label distant rows. "
+            f"Components {listing(underflowed)} have weights too small for a float, yet would label distant rows. "
             "Fit again with fewer components, or a larger weight_concentration_prior."
         )
     return weights
 
 
 def _unwhitened(emission: Gaussian, deviations: Floats) -> Gaussian:
-    is_matrix = emission.structure.layout.is_correlated
-    covariances = emission.covariances if is_matrix else emission.covariances.reshape(len(emission.means), -1)
-    factors = np.outer(deviations, deviations) if is_matrix else deviations**2
-    return Gaussian(
-        emission.means * deviations, covariances * factors, emission.covariance_type if is_matrix else "diag"
-    )
+    """Undo the division of each principal component by its standard deviation."""
+    means = emission.means * deviations
+    if emission.structure.layout.is_correlated:
+        return Gaussian(means, emission.covariances * np.outer(deviations, deviations), emission.covariance_type)
+    variances = emission.covariances.reshape(len(means), -1)
+    return Gaussian(means, variances * deviations**2, "diag")
 
 
-def _after_steps(emission: Gaussian, steps: list[Any]) -> Projected:
-    """The emission behind a pipeline's transformers."""
-    pca = steps[-1] if type(steps[-1]).__name__ in ("PCA", "IncrementalPCA") else None
-    scalers = steps[: len(steps) - (pca is not None)]
-    if any(type(step).__name__ not in _SCALERS or getattr(step, "clip", False) for step in scalers):
+def _after_transformers(emission: Gaussian, transformers: list[Any]) -> Projected:
+    """Put a pipeline's scalers and PCA in front of an emission."""
+    scalers = list(transformers)
+    pca = None
+    if type(transformers[-1]).__name__ in _PCAS:
+        pca = scalers.pop()
+    if any(type(scaler).__name__ not in _SCALERS or getattr(scaler, "clip", False) for scaler in scalers):
         raise BigmixError(
-            f"A pipeline may have a {' or '.join(_SCALERS)} that does not clip, and then a PCA; not {listing(steps)}. "
-            "Transform the data yourself, and convert the last step."
+            f"A pipeline may have a {' or '.join(_SCALERS)} that does not clip, and then a PCA; "
+            f"not {listing(transformers)}. Transform the data yourself, and convert the last step."
         )
-    size = min(fitted(step, "n_features_in_") for step in steps)
-    offsets, scales = np.zeros(size), np.ones(size)
-    for offset, scale in (_SCALERS[type(step).__name__](step) for step in scalers):
-        offsets, scales = offsets + scales * offset, scales * scale
+
+    n_features = min(fitted(step, "n_features_in_") for step in transformers)
+    offsets = np.zeros(n_features)
+    scales = np.ones(n_features)
+    for scaler in scalers:
+        scaling = _scaling_of(scaler)
+        offsets = offsets + scales * scaling.offsets
+        scales = scales * scaling.scales
     if pca is None:
-        return Projected(emission, offsets, scales, [0.0], [0.0], [(size, 0)])
-    axes, variances = pca.components_, np.append(pca.explained_variance_, pca.noise_variance_)
+        return Projected(emission, offsets, scales, [0.0], [0.0], [(n_features, 0)])
+
+    axes = pca.components_
+    variances = np.append(pca.explained_variance_, pca.noise_variance_)
     if pca.whiten:
-        emission = _unwhitened(emission, np.sqrt(variances[:-1]).clip(np.finfo(axes.dtype).eps))
-    return Projected(emission, offsets + scales * pca.mean_, scales, axes.ravel(), variances, [(size, len(axes))])
+        deviations = np.sqrt(variances[:-1]).clip(np.finfo(axes.dtype).eps)
+        emission = _unwhitened(emission, deviations)
+    return Projected(emission, offsets + scales * pca.mean_, scales, axes.ravel(), variances, [(n_features, len(axes))])
 
 
-def from_sklearn(estimator: Any) -> Mixture:
+def _steps_of(estimator: object) -> list[Any]:
+    """List the steps of a pipeline, also within a search. Any other estimator is its only step."""
+    best = getattr(estimator, "best_estimator_", estimator)
+    steps = [step for _, step in getattr(best, "steps", ()) if step not in (None, "passthrough")]
+    return steps or [best]
+
+
+def from_sklearn(estimator: object) -> Mixture:
     """The `Mixture` that gives a fitted estimator's labels and responsibilities, with its feature names.
 
     It takes a `GaussianMixture` or a `BayesianGaussianMixture`, also within a fitted search, or at the end of a
     `Pipeline` that has a scaler, a `PCA` or both. The log-densities are the estimator's too; but those of a Bayesian
     one, or after `whiten`, differ by a constant.
     """
-    estimator = getattr(estimator, "best_estimator_", estimator)
-    steps = [step for _, step in getattr(estimator, "steps", ()) if step not in (None, "passthrough")] or [estimator]
-    peer = steps[-1]
-    is_plain = class_among(peer, "sklearn", ("GaussianMixture", "BayesianGaussianMixture")) == "GaussianMixture"
+    steps = _steps_of(estimator)
+    *transformers, peer = steps
+    name = class_among(peer, "sklearn", ("GaussianMixture", "BayesianGaussianMixture"))
     gaussian = _gaussian_of(peer)
-    weights = fitted(peer, "weights_") if is_plain else _variational_weights(peer)
-    return Mixture(weights, _after_steps(gaussian, steps[:-1]) if steps[:-1] else gaussian, schema=schema_of(steps[0]))
+    weights = fitted(peer, "weights_") if name == "GaussianMixture" else _variational_weights(peer)
+    emission = _after_transformers(gaussian, transformers) if transformers else gaussian
+    return Mixture(weights, emission, schema=schema_of(steps[0]))
+
+
+def gaussian_in(model: Mixture) -> Gaussian:
+    """Give the emission of a mixture that is known to be plainly Gaussian."""
+    assert isinstance(model.emission, Gaussian)
+    return model.emission
 
 
 def fitted_attributes(model: Mixture) -> dict[str, Floats]:
-    """A Gaussian mixture's parameters, under scikit-learn's names."""
-    emission: Any = model.emission
-    covariances, kind = emission.covariances, emission.covariance_type
+    """Give a Gaussian mixture's parameters under scikit-learn's names."""
+    gaussian = gaussian_in(model)
     return {
         "weights_": model.weights.copy(),
-        "means_": emission.means.copy(),
-        "covariances_": covariances.copy(),
-        "precisions_": inverse_of(covariances, kind),
-        "precisions_cholesky_": _precision_roots(covariances, kind in ("full", "tied")),
+        "means_": gaussian.means.copy(),
+        "covariances_": gaussian.covariances.copy(),
+        "precisions_": inverse_of(gaussian.covariances, gaussian.covariance_type),
+        "precisions_cholesky_": _precision_roots(gaussian.covariances, gaussian.covariance_type),
     }
 
 
 def to_sklearn(model: Mixture) -> Any:
     """A fitted `GaussianMixture` with the same parameters."""
     require_kind(model, Mixture, (Gaussian,), "scikit-learn")
-    emission: Any = model.emission
-    peer = peer_module("sklearn.mixture", "scikit-learn").GaussianMixture(
-        model.n_components, covariance_type=emission.covariance_type
-    )
+    gaussian = gaussian_in(model)
+    mixture = peer_module("sklearn.mixture", "scikit-learn")
+
+    peer = mixture.GaussianMixture(model.n_components, covariance_type=gaussian.covariance_type)
     vars(peer).update(fitted_attributes(model))
-    peer.n_features_in_, peer.converged_, peer.n_iter_, peer.lower_bound_ = emission.n_features, True, 0, -np.inf
-    return with_names(peer, model)
+    peer.n_features_in_ = gaussian.n_features
+    peer.converged_ = True
+    peer.n_iter_ = 0
+    peer.lower_bound_ = -np.inf
+    set_feature_names(peer, model)
+    return peer
