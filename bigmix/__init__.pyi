@@ -1,0 +1,50 @@
+# The public names. `lazy_loader` reads this file at import, and type checkers read it in place of __init__.py.
+
+from . import emissions as emissions
+from . import models as models
+from . import plot as plot
+from . import sklearn as sklearn
+from .api.fit import fit_hmm as fit_hmm
+from .api.fit import fit_mixture as fit_mixture
+from .api.fit import refine as refine
+from .api.forecast import forecast as forecast
+from .api.impute import impute as impute
+from .api.model_files import load as load
+from .api.model_files import save as save
+from .api.open_data import open_data as open_data
+from .api.sample import sample as sample
+from .api.score import log_likelihood as log_likelihood
+from .api.score import score as score
+from .api.select import select as select
+from .api.standard_errors import standard_errors as standard_errors
+from .data.results.table import to_table as to_table
+from .em.fit import Fit as Fit
+from .emissions import Bernoulli as Bernoulli
+from .emissions import Categorical as Categorical
+from .emissions import Effects as Effects
+from .emissions import Gamma as Gamma
+from .emissions import Gaussian as Gaussian
+from .emissions import GaussianMixture as GaussianMixture
+from .emissions import NegativeBinomial as NegativeBinomial
+from .emissions import Poisson as Poisson
+from .emissions import Product as Product
+from .emissions import Regression as Regression
+from .emissions import StudentT as StudentT
+from .emissions import VonMises as VonMises
+from .errors import BigmixError as BigmixError
+from .errors import BigmixWarning as BigmixWarning
+from .fitting.selection import Selection as Selection
+from .groups.array import ModelArray as ModelArray
+from .groups.group_fit import GroupFit as GroupFit
+from .models import HMM as HMM
+from .models import Mixture as Mixture
+from .models.convert.hmmlearn import from_hmmlearn as from_hmmlearn
+from .models.convert.hmmlearn import to_hmmlearn as to_hmmlearn
+from .models.convert.sklearn import from_sklearn as from_sklearn
+from .models.convert.sklearn import to_sklearn as to_sklearn
+from .posterior.outputs import Output as Output
+from .storage.results.writer import write as write
+from .streaming.append import append as append
+from .streaming.filter import Filter as Filter
+
+__version__: str
