@@ -43,35 +43,66 @@ def _changed() -> BigmixError:
 
 
 def _cells(name: str, column: pd.Series, declared: object) -> pa.Array:
-    """pandas makes floats of whole numbers wherever a partition has a gap, whatever the frame declares."""
+    """Convert a partition's column to Arrow.
+
+    pandas makes floats of whole numbers wherever a partition has a gap, whatever dtype the frame has `declared`. Those
+    become whole numbers again.
+    """
     try:
         cells = pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError) as error:
         raise BigmixError(f"The column {name!r} has no one type: {error}. Convert it, or leave it out.") from None
-    if not (pd.api.types.is_integer_dtype(declared) and column.dtype.kind == "f" and (column.dropna() % 1 == 0).all()):
+
+    became_floats = pd.api.types.is_integer_dtype(declared) and column.dtype.kind == "f"
+    if not became_floats or not (column.dropna() % 1 == 0).all():
         return cells
+
     if (column.abs() >= _LARGEST_EXACT).any():
         raise BigmixError(
             f"The whole numbers of {name!r} have lost digits in the Dask DataFrame, where a gap made floats of them. "
             'Give that column the type Int64 from the start, as dtype_backend="pyarrow" does, or use bm.open_data.'
         )
-    return cells.cast(pa.array(pd.Series([], dtype=declared)).type)
+    declared_type = pa.array(pd.Series([], dtype=declared)).type
+    return cells.cast(declared_type)
 
 
 @dataclass(frozen=True)
 class _Columns:
-    """Makes Arrow's table of a partition."""
+    """The columns in use. Calling this converts a partition to Arrow's table of them, or of some of them."""
 
     dtypes: Mapping[str, object]
     index: str | None
+    """The name under which the frame's index is among them."""
+
+    @classmethod
+    def of(cls, frame: "dd.DataFrame") -> "_Columns":
+        """Take all of a frame's columns, and its index unless a column has that name."""
+        dtypes = {str(label): dtype for label, dtype in frame.dtypes.items()}
+        index = str(frame.index.name or "index")
+        if index in dtypes:
+            return cls(dtypes, None)
+        return cls(dtypes | {index: frame.index.dtype}, index)
 
     def __call__(self, frame: pd.DataFrame, names: Sequence[str] | None = None) -> pa.Table:
+        if names is None:
+            names = list(self.dtypes)
+
         labels = {str(label): label for label in frame.columns}
         columns = {}
-        for name in self.dtypes if names is None else names:
+        for name in names:
             column = frame.index.to_series() if name == self.index else frame[labels[name]]
             columns[name] = _cells(name, column, self.dtypes[name])
         return pa.table(columns)
+
+    def dtypes_to_restore(self) -> dict[str, object]:
+        """Give those of pandas' dtypes that the user chose, and that a result's columns get back."""
+        dtypes: dict[str, object] = {}
+        for name, dtype in self.dtypes.items():
+            if isinstance(dtype, pd.CategoricalDtype):
+                dtypes[name] = pd.CategoricalDtype()  # Dask may not know the categories.
+            elif not isinstance(dtype, np.dtype | pd.StringDtype):  # It is Dask that chooses the dtype of text.
+                dtypes[name] = dtype
+        return dtypes
 
 
 def _survey(columns: _Columns, frame: pd.DataFrame) -> Survey:
@@ -98,27 +129,30 @@ class _Evaluated:
 
 @dataclass(frozen=True)
 class _Held:
+    """A partition that was evaluated once and is kept."""
+
     partition: Partition
     survey: Survey
     n_bytes: int
 
     def __sizeof__(self) -> int:
-        """For Dask, which places and spills values by their size."""
+        """Tell Dask the size, by which it places and spills values."""
         return self.n_bytes
 
 
 def _hold(columns: _Columns, is_on_cluster: bool, frame: pd.DataFrame) -> _Held:
     table = columns(frame)
     plain = without_encodings(table)
-    return _Held(plain if is_on_cluster else PartitionOnDisk(plain), Survey.of(table), table.nbytes)
+    partition = plain if is_on_cluster else PartitionOnDisk(plain)
+    return _Held(partition, Survey.of(table), table.nbytes)
 
 
 def _survey_of(held: _Held) -> Survey:
     return held.survey
 
 
-def _as_first_seen(checksums: Mapping[str, int], held: _Held) -> Partition:
-    """The scheduler computes again what a lost worker held."""
+def _unchanged_partition(checksums: Mapping[str, int], held: _Held) -> Partition:
+    """Give a kept partition, after checking it: the scheduler computes again what a lost worker held."""
     if held.survey.checksums != checksums:
         raise _changed()
     return held.partition
@@ -129,7 +163,7 @@ def _graph_of(optimised: "dd.DataFrame | dd.Series") -> Graph:
 
 
 def is_partitionwise(frame: "dd.DataFrame | dd.Series") -> bool:
-    """Whether each partition is a chain of tasks of its own."""
+    """Tell whether each partition is a chain of tasks that shares none with another partition."""
     graph = _graph_of(frame.optimize())
     needs = [dask.core.get_dependencies(graph, key) - {key} for key in graph]
     n_users = Counter(key for keys in needs for key in keys)
@@ -144,6 +178,8 @@ def _surveys(graph: Graph, frames: Sequence[TaskRef], columns: _Columns) -> list
 
 
 class _Surveyed(NamedTuple):
+    """A frame's partitions, with the survey of each."""
+
     partitions: Partitions
     surveys: list[Survey]
 
@@ -154,10 +190,14 @@ class _Surveyed(NamedTuple):
 
 
 def _evaluated_again(graph: Graph, frames: Sequence[TaskRef], columns: _Columns) -> _Surveyed | None:
-    """None if a second look at the longest partition shows that it does not repeat."""
+    """Make partitions that evaluate the frame whenever they are needed.
+
+    Give None if a second look at the longest partition shows that its rows do not repeat.
+    """
     surveys = _surveys(graph, frames, columns)
     longest = int(np.argmax([survey.n_rows for survey in surveys]))
-    if _surveys(graph, [frames[longest]], columns)[0].checksums != surveys[longest].checksums:
+    (second_look,) = _surveys(graph, [frames[longest]], columns)
+    if second_look.checksums != surveys[longest].checksums:
         return None
 
     content = tokenize([survey.checksums for survey in surveys])
@@ -170,6 +210,7 @@ def _evaluated_again(graph: Graph, frames: Sequence[TaskRef], columns: _Columns)
 
 
 def _evaluated_once(graph: Graph, frames: Sequence[TaskRef], columns: _Columns) -> _Surveyed:
+    """Compute the frame now, and keep its partitions on the workers or in scratch files."""
     graph = dict(graph)
     held_name = unique_name("hold")
     is_on_cluster = active_client() is not None
@@ -179,38 +220,33 @@ def _evaluated_once(graph: Graph, frames: Sequence[TaskRef], columns: _Columns) 
     content = tokenize([survey.checksums for survey in surveys])
     name = read_name(tokenize(content, held_name) if is_on_cluster else content)
     tasks = {
-        (name, i): Task((name, i), _as_first_seen, DataNode(None, survey.checksums), hold)
+        (name, i): Task((name, i), _unchanged_partition, DataNode(None, survey.checksums), hold)
         for i, (hold, survey) in enumerate(zip(holds, surveys, strict=True))
     }
     return _Surveyed.of(held | tasks, name, surveys, content)
 
 
 def from_dask(frame: "dd.DataFrame", use: ColumnUse) -> xr.Dataset:
-    """This reads the columns in use once, since a frame does not know its partitions' lengths or types."""
+    """Make a lazy Dataset of the columns in use. They are read once now, to learn the partitions' lengths and types."""
     require_distinct(frame.columns)
     labels = {str(label): label for label in frame.columns}
     frame = frame[[labels[name] for name in use.needed(labels)]].optimize()
-    dtypes = {str(label): dtype for label, dtype in frame.dtypes.items()}
-    index = str(frame.index.name or "index")
-    has_index = index not in dtypes
-    columns = _Columns(dtypes | {index: frame.index.dtype}, index) if has_index else _Columns(dtypes, None)
+    columns = _Columns.of(frame)
 
     graph = _graph_of(frame)
     frames = [TaskRef(key) for key in frame.__dask_keys__()]
-    repeatable = _evaluated_again(graph, frames, columns) if is_partitionwise(frame) else None
-    partitions, surveys = repeatable or _evaluated_once(graph, frames, columns)
+    surveyed = _evaluated_again(graph, frames, columns) if is_partitionwise(frame) else None
+    if surveyed is None:
+        surveyed = _evaluated_once(graph, frames, columns)
 
-    # A partition with no rows may have any types.
-    forms = common_forms([survey for survey in surveys if survey.n_rows] or surveys)
-    own_dtypes = {
-        # Dask may not know the categories.
-        name: pd.CategoricalDtype() if isinstance(dtype, pd.CategoricalDtype) else dtype
-        for name, dtype in columns.dtypes.items()
-        if not isinstance(dtype, np.dtype | pd.StringDtype)  # Dask chooses the dtype of text, and not its user.
-    }
-    dim = row_dim(columns.dtypes)
-    variables = LazyTable(partitions, forms, own_dtypes).variables(dim, None)
-    coords = {index: variables.pop(index)} if has_index else {}
+    with_rows = [survey for survey in surveyed.surveys if survey.n_rows]  # An empty partition may have any types.
+    forms = common_forms(with_rows or surveyed.surveys)
+    table = LazyTable(surveyed.partitions, forms, columns.dtypes_to_restore())
+    variables = table.variables(row_dim(columns.dtypes), None)
+
+    coords = {}
+    if columns.index is not None:
+        coords[columns.index] = variables.pop(columns.index)
     dataset = xr.Dataset(variables, xr.Coordinates(coords, indexes={}))
     dataset.encoding[INDEX] = dict.fromkeys(coords, frame.index.name)
     return dataset

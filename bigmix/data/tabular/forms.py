@@ -33,7 +33,7 @@ def is_bytes(kind: pa.DataType) -> bool:
 
 
 def is_number(kind: pa.DataType) -> bool:
-    """A column of nothing but nulls may be anything."""
+    """Tell whether a type holds numbers or flags. A column of nothing but nulls may be anything, so it counts."""
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_null)
     return any(test(kind) for test in tests)
 
@@ -56,14 +56,14 @@ def is_uuid(kind: pa.DataType) -> bool:
 
 
 def decoded_type(kind: pa.DataType) -> pa.DataType:
-    """Without the encodings, which change no value."""
+    """Give a type without its dictionary or run-end encoding, which changes no value."""
     if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
         return decoded_type(kind.value_type)
     return kind
 
 
 def stored_type(kind: pa.DataType) -> pa.DataType:
-    """Without encodings or an extension, and in a layout that all of Arrow's functions take."""
+    """Give a type without encodings or an extension, and in a layout that all of Arrow's functions take."""
     kind = decoded_type(kind)
     if _extension_name(kind):
         return stored_type(kind.storage_type)
@@ -71,6 +71,8 @@ def stored_type(kind: pa.DataType) -> pa.DataType:
 
 
 def _without_views(kind: pa.DataType) -> pa.DataType:
+    """Replace the view layouts of text and bytes at any depth, since few of Arrow's functions take them."""
+
     def inner(field: pa.Field) -> pa.Field:
         return field.with_type(_without_views(field.type))
 
@@ -80,9 +82,15 @@ def _without_views(kind: pa.DataType) -> pa.DataType:
         return pa.map_(inner(kind.key_field), inner(kind.item_field), kind.keys_sorted)
     if pa.types.is_large_list(kind):
         return pa.large_list(inner(kind.value_field))
-    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
-        return pa.list_(inner(kind.value_field), getattr(kind, "list_size", -1))
-    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(inner(kind.value_field), kind.list_size)
+    if pa.types.is_list(kind):
+        return pa.list_(inner(kind.value_field))
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    return kind
 
 
 def _stored(cells: pa.Array) -> pa.Array:
@@ -96,7 +104,7 @@ def _stored(cells: pa.Array) -> pa.Array:
 
 
 def stored(cells: Cells) -> pa.ChunkedArray:
-    """The same values in their `stored_type`."""
+    """Give the same values in their `stored_type`."""
     chunks = cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells]
     return pa.chunked_array(map(_stored, chunks), stored_type(cells.type))
 
@@ -106,40 +114,48 @@ def columns_of(table: pa.Table) -> dict[str, pa.ChunkedArray]:
 
 
 def _objects(values: list[object]) -> Array:
+    """Make an array of objects, which stays one-dimensional even if they are lists."""
     return np.fromiter(values, object, len(values))
 
 
 def _shared_objects(cells: pa.ChunkedArray) -> Array:
-    """Ids repeat, so each distinct one becomes an object once."""
+    """Convert text or bytes to objects. Ids repeat, so each distinct one becomes an object only once."""
     encoded = cells.dictionary_encode().combine_chunks()
     distinct = np.append(encoded.dictionary.to_numpy(zero_copy_only=False), _objects([None]))
     return distinct[encoded.indices.fill_null(-1).to_numpy()]
 
 
 def _with_none(cells: pa.ChunkedArray) -> Array:
-    """Of whole numbers or flags."""
+    """Convert whole numbers or flags to Python's objects, with None for each null."""
     values = cells.fill_null(pa.scalar(0).cast(cells.type)).to_numpy().astype(object)
     values[cells.is_null().to_numpy()] = None
     return values
 
 
 def _exact_floats(cells: pa.ChunkedArray) -> Array:
-    """A null becomes NaN. So that `to_cells` can tell them apart, a true NaN gets a minus sign."""
+    """Convert floats, with NaN for a null. A true NaN gets a minus sign, so that `to_cells` can tell them apart."""
     values = cells.to_numpy()
     is_nan = np.isnan(values)
     if np.count_nonzero(is_nan) == cells.null_count:
         return values
-    return np.where(is_nan, np.where(cells.is_null().to_numpy(), np.nan, -np.nan).astype(values.dtype), values)
+
+    signed_nans = np.where(cells.is_null().to_numpy(), np.nan, -np.nan).astype(values.dtype)
+    return np.where(is_nan, signed_nans, values)
 
 
 def _floats(cells: pa.ChunkedArray) -> Array:
-    if pa.types.is_decimal(cells.type):  # Arrow's own cast may miss the nearest float.
+    """Convert any numbers to the nearest floats, with NaN for a null."""
+    if pa.types.is_decimal(cells.type):  # Arrow's direct cast may miss the nearest float.
         cells = cells.cast(pa.string())
-    return cells.cast(pa.float32() if cells.type == pa.float32() else pa.float64(), safe=False).to_numpy()
+    kind = pa.float32() if cells.type == pa.float32() else pa.float64()
+    return cells.cast(kind, safe=False).to_numpy()
 
 
 def decimals_as_floats(cells: Cells, kind: pa.DataType) -> Cells:
-    """It raises if digits would be lost. Arrow's own cast does not, and may even miss the nearest float."""
+    """Cast decimals to floats, and raise if digits would be lost.
+
+    Arrow's direct cast does not raise, and may even miss the nearest float.
+    """
     floats = cells.cast(pa.string()).cast(kind)
     if not floats.cast(pa.string()).cast(cells.type).equals(cells):
         raise pa.ArrowInvalid("it has too many digits")
@@ -151,7 +167,7 @@ def list_lengths(cells: Cells) -> Array:
 
 
 def padded_lists(lengths: Array, values: Array, width: int) -> Array:
-    """(lists, width), with NaN after each one's end."""
+    """Lay out lists as an array of shape (lists, width), with NaN after the end of each."""
     limits.FEATURES.require(width)
     limits.PADDED_VALUES.require(len(lengths) * width)
     result = np.full((len(lengths), width), np.nan, np.result_type(values.dtype, np.float32))
@@ -160,22 +176,30 @@ def padded_lists(lengths: Array, values: Array, width: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Form:
+class ColumnForm:
     """What must be known of a whole column, so that each of its parts becomes the same NumPy type."""
 
     name: str
     type: pa.DataType
     has_nulls: bool = True
     width: int | None = None
-    """Of the longest list, if the column holds lists of numbers."""
+    """The length of the longest list, if the column holds lists of numbers."""
     fault: str | None = None
-    """Why it cannot be read. That matters only if it is used."""
+    """The reason why the column cannot be read. That matters only if it is used."""
 
     @classmethod
-    def of(cls, name: str, cells: Cells) -> "Form":
+    def of(cls, name: str, cells: Cells) -> "ColumnForm":
         has_lists = is_list_of_numbers(stored_type(cells.type))
         width = int(list_lengths(cells).max(initial=1)) if has_lists else None
         return cls(name, cells.type, stored(cells).null_count > 0, width)
+
+    @property
+    def token(self) -> str:
+        """The text that stands for it in Dask names. Stored work is recognised by those, so it must not change."""
+        return (
+            f"Form(name={self.name!r}, type={self.type!r}, has_nulls={self.has_nulls!r}, width={self.width!r}, "
+            f"fault={self.fault!r})"
+        )
 
     @property
     def holds_numbers(self) -> bool:
@@ -193,7 +217,7 @@ class Form:
         return {key: value for key, value in attrs.items() if value}
 
     def conformed(self, cells: Cells) -> pa.ChunkedArray:
-        """The files of a table may each have a narrower type."""
+        """Cast a part of the column to the stored type of the whole. Each file may have a narrower one."""
         if self.fault:
             raise BigmixError(self.fault)
         return self._cast(stored(cells), stored_type(self.type))
@@ -207,7 +231,7 @@ class Form:
             raise BigmixError(f"The column {self.name!r} has a value that {kind} cannot hold: {error}.") from None
 
     def exact(self, cells: Cells) -> Array:
-        """One value for each row."""
+        """Convert a part of the column to one NumPy value for each row, with nothing lost."""
         cells = self.conformed(cells)
         kind = cells.type
         if is_period(self.type):
@@ -215,7 +239,7 @@ class Form:
             periods = pd.PeriodIndex.from_ordinals(ordinals, freq=decoded_type(self.type).freq)
             return periods.to_timestamp().to_numpy()
         if is_uuid(self.type):
-            return _objects([cell and str(uuid.UUID(bytes=cell)) for cell in cells.to_pylist()])
+            return _objects([None if cell is None else str(uuid.UUID(bytes=cell)) for cell in cells.to_pylist()])
         if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
             if cells.null_count and not self.has_nulls:
                 raise BigmixError(f"The column {self.name!r} has nulls, though its table said not. Write it again.")
@@ -233,20 +257,24 @@ class Form:
         return _objects([cell if cell.is_valid else None for cell in cells])
 
     def numbers(self, cells: Cells) -> Array:
-        """As a feature or a covariate takes them, with NaN for nulls. Lists become a matrix."""
+        """Convert a part of the column to features or covariates, with NaN for nulls. Lists become a matrix."""
         cells = self.conformed(cells)
         if self.width is not None:
             return padded_lists(list_lengths(cells), _floats(pc.list_flatten(cells)), self.width)
+
         is_whole = pa.types.is_integer(cells.type) or pa.types.is_boolean(cells.type)
-        return cells.to_numpy() if is_whole and not self.has_nulls and not cells.null_count else _floats(cells)
+        if is_whole and not self.has_nulls and not cells.null_count:
+            return cells.to_numpy()
+        return _floats(cells)
 
     @property
     def no_cells(self) -> pa.Array:
+        """An empty part of the column."""
         return pa.nulls(0, stored_type(self.type))
 
 
 def to_cells(values: Array, kind: pa.DataType) -> pa.Array:
-    """The inverse of `Form.exact`, for a column of that type. Periods have become their starts."""
+    """Undo `ColumnForm.exact` for a column of some type. Periods have become their starts, and stay so."""
     kind = decoded_type(kind)
     if is_period(kind):
         return pa.array(values, from_pandas=True)
@@ -261,4 +289,7 @@ def to_cells(values: Array, kind: pa.DataType) -> pa.Array:
     else:
         cells = pa.array(values, from_pandas=True)
     cells = cells.cast(plain)
-    return pa.ExtensionArray.from_storage(kind, cells.cast(kind.storage_type)) if _extension_name(kind) else cells
+
+    if _extension_name(kind):
+        return pa.ExtensionArray.from_storage(kind, cells.cast(kind.storage_type))
+    return cells

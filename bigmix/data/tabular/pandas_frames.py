@@ -22,19 +22,19 @@ from bigmix.kernels.memory import Array
 from bigmix.schema import DTYPE, INDEX
 
 
-def _is_arrows(dtype: object) -> bool:
-    """Whether Arrow has the same type. Text is quicker straight from pandas."""
+def _goes_through_arrow(dtype: object) -> bool:
+    """Tell whether a dtype of pandas goes through Arrow. Text is quicker straight from pandas."""
     if isinstance(dtype, pd.CategoricalDtype):
         values = dtype.categories.dtype
-        return _is_arrows(values) or (isinstance(values, np.dtype) and values.kind in "biufmM")
+        return _goes_through_arrow(values) or (isinstance(values, np.dtype) and values.kind in "biufmM")
     if isinstance(dtype, pd.ArrowDtype | pd.DatetimeTZDtype | pd.PeriodDtype):
         return True
     return not isinstance(dtype, np.dtype | pd.SparseDtype) and pd.api.types.is_numeric_dtype(dtype)
 
 
 def arrow_cells(column: pd.Series) -> pa.Array | None:
-    """None unless its dtype is one of Arrow's."""
-    if not _is_arrows(column.dtype):
+    """Convert a column to Arrow, or give None if its dtype does not go through Arrow."""
+    if not _goes_through_arrow(column.dtype):
         return None
     if isinstance(column.dtype, pd.DatetimeTZDtype):
         return pa.array(column.dt.tz_convert("UTC")).cast(pa.timestamp(column.dt.unit, zone_name(column.dt.tz)))
@@ -42,16 +42,23 @@ def arrow_cells(column: pd.Series) -> pa.Array | None:
 
 
 def _exact_objects(column: pd.Series) -> Array:
-    """Objects get NumPy's type where all have it; but whole numbers beside a gap or a fraction are no floats."""
+    """Give a column's values in a NumPy type if all of them have it, and otherwise as objects.
+
+    Whole numbers beside a gap or a fraction stay objects, since floats would lose their digits.
+    """
     if column.dtype != object:
         return column.to_numpy(object, na_value=None)
+
     inferred = column.infer_objects()
     is_exact = inferred.dtype.kind in "biumM" or pd.api.types.infer_dtype(column) == "floating"
-    return (inferred if is_exact and isinstance(inferred.dtype, np.dtype) else column).to_numpy()
+    if is_exact and isinstance(inferred.dtype, np.dtype):
+        return inferred.to_numpy()
+    return column.to_numpy()
 
 
 def _lists(objects: Array) -> pa.Array | None:
-    """None unless they are lists of numbers."""
+    """Convert lists of numbers to Arrow, or give None if the objects are anything else."""
+    # For a list, `isna` gives an array.
     first = next((cell for cell in objects if pd.isna(cell) is not True), None)
     if not isinstance(first, list | np.ndarray):
         return None
@@ -88,17 +95,30 @@ class _ObjectTable(Table):
 
 
 def _index_coordinates(frame: pd.DataFrame) -> xr.Coordinates:
+    """Make coordinates of a frame's index, under names that no column has."""
     index = frame.index
-    dim = "index" if index.name is None or index.name in frame.columns else str(index.name)
-    while dim in frame.columns or (isinstance(index, pd.MultiIndex) and dim in index.names):
+    is_multiple = isinstance(index, pd.MultiIndex)
+    dim = _free_name(index.name, frame)
+    if dim is None:
+        dim = "index"
+    while dim in frame.columns or (is_multiple and dim in index.names):
         dim += "_"
-    if not isinstance(index, pd.MultiIndex):
+
+    if not is_multiple:
         return xr.Coordinates({dim: index.rename(dim)})
-    names = [None if name is None or name in frame.columns else str(name) for name in index.names]
+    names = [_free_name(name, frame) for name in index.names]
     return xr.Coordinates.from_pandas_multiindex(index.set_names(names), dim)
 
 
+def _free_name(name: Hashable, frame: pd.DataFrame) -> str | None:
+    """Give the name of an index as text, or None if it has none or a column has the same."""
+    if name is None or name in frame.columns:
+        return None
+    return str(name)
+
+
 def from_pandas(frame: pd.DataFrame, use: ColumnUse) -> xr.Dataset:
+    """Make a Dataset of the columns in use, along the frame's index."""
     require_distinct(frame.columns)
     coords = _index_coordinates(frame)
     (dim,) = map(str, coords.dims)
@@ -118,6 +138,7 @@ def from_pandas(frame: pd.DataFrame, use: ColumnUse) -> xr.Dataset:
         if isinstance(column.dtype, np.dtype) and column.dtype != object:
             variables[name] = xr.Variable((dim,), column.to_numpy(), fastpath=True)
             continue
+
         in_arrow = _lists(column.to_numpy()) if column.dtype == object else arrow_cells(column)
         if in_arrow is None:
             objects[name] = column
@@ -128,5 +149,6 @@ def from_pandas(frame: pd.DataFrame, use: ColumnUse) -> xr.Dataset:
     variables |= _ObjectTable(objects).variables(dim)
 
     dataset = xr.Dataset({name: variables[name] for name in names if name in variables}, coords)
-    dataset.encoding[INDEX] = dict(zip(list(coords)[-frame.index.nlevels :], frame.index.names, strict=True))
+    levels = list(coords)[-frame.index.nlevels :]  # A MultiIndex has one more coordinate, for the whole.
+    dataset.encoding[INDEX] = dict(zip(levels, frame.index.names, strict=True))
     return dataset

@@ -17,24 +17,24 @@ from bigmix.blocks.graphs import Graph, read_name
 from bigmix.blocks.origin import Origin, origin_layer
 from bigmix.blocks.plan import block_bytes
 from bigmix.blocks.scratch import scratch_file
-from bigmix.data.tabular.forms import Cells, Form
+from bigmix.data.tabular.forms import Cells, ColumnForm
 from bigmix.data.tabular.table import ArrowTable
 from bigmix.kernels.memory import Array
 
 CELLS_IN_MEMORY = 8_000_000
-"""A table of up to this many, in the columns in use, is held in memory."""
+"""A table with up to this many cells in the columns in use is held in memory."""
 _FEWEST_JOINED = 16
 """To join fewer columns, the copy would cost more than their tasks."""
 
 
 class Partition(Protocol):
-    """Some consecutive rows. Arrow's own table is one."""
+    """Some consecutive rows of a table. A `pa.Table` is one."""
 
     def select(self, names: list[str]) -> pa.Table: ...
 
 
 class PartitionOnDisk:
-    """In a scratch file that goes with this object. The table must have no dictionaries."""
+    """A partition in a scratch file, which is deleted with this object. It must have no dictionaries."""
 
     def __init__(self, table: pa.Table) -> None:
         self._path = scratch_file(self)
@@ -49,18 +49,21 @@ class PartitionOnDisk:
             return pa.ipc.open_file(file, options=options).read_all()
 
     def __reduce__(self) -> tuple[type, tuple[pa.Table]]:
+        """Send the rows themselves, since another process may not see the scratch file."""
         return PartitionOnDisk, (self.select(list(self._positions)),)
 
 
 @dataclass(frozen=True)
 class Partitions:
+    """The Dask graph that gives a table's partitions."""
+
     layers: Mapping[str, Graph]
-    """All that the keys need."""
+    """These hold all the tasks that the partitions need."""
     name: str
     """The value of the key (name, i) is the i-th `Partition`. The name tells the content."""
     lengths: tuple[int, ...]
     origin: Origin
-    """What tells whether they hold the same as in an earlier run."""
+    """It tells whether the partitions hold the same as in an earlier run."""
 
 
 class _TaskForEach(Mapping[Hashable, Task]):
@@ -81,7 +84,8 @@ class _TaskForEach(Mapping[Hashable, Task]):
     def __getitem__(self, key: Hashable) -> Task:
         if not isinstance(key, tuple) or key[0] != self._name:
             raise KeyError(key)
-        return self._make(key, key[1])
+        i_partition = key[1]
+        return self._make(key, i_partition)
 
 
 def _select(partition: Partition, names: Sequence[str]) -> pa.Table:
@@ -96,7 +100,7 @@ def _of_column(convert: Callable[[Cells], Array], name: str, selection: pa.Table
     return convert(selection[name])
 
 
-def _side_by_side(forms: Sequence[Form], selection: pa.Table) -> Array:
+def _side_by_side(forms: Sequence[ColumnForm], selection: pa.Table) -> Array:
     return np.stack([form.numbers(selection[form.name]) for form in forms]).T
 
 
@@ -112,51 +116,64 @@ class _Selection:
     def of(cls, partitions: Partitions, columns: Sequence[str]) -> "_Selection":
         name = read_name(tokenize(partitions.name, columns))
         names = DataNode(None, columns)
-        select = _TaskForEach(
-            name, len(partitions.lengths), 1, lambda key, i: Task(key, _select, TaskRef((partitions.name, i)), names)
-        )
-        layers = {**partitions.layers, **origin_layer(partitions.name, partitions.origin), name: select}
+
+        def select_task(key: Hashable, i_partition: int) -> Task:
+            return Task(key, _select, TaskRef((partitions.name, i_partition)), names)
+
+        tasks = _TaskForEach(name, len(partitions.lengths), 1, select_task)
+        layers = {**partitions.layers, **origin_layer(partitions.name, partitions.origin), name: tasks}
         dependencies: dict[str, set[str]] = {layer: set() for layer in layers}
         dependencies[partitions.name] = set(partitions.layers) - {partitions.name}
         dependencies[name] = {partitions.name}
         return cls(name, HighLevelGraph(layers, dependencies), partitions.lengths)
 
     def array(self, view: str, convert: Converter, empty: Array) -> da.Array:
-        """`view` tells what `convert` does, and `empty` is what it makes of no rows."""
+        """Convert each partition's columns to one chunk of an array.
+
+        `view` stands for `convert` in the array's name, and `empty` is what `convert` makes of no rows.
+        """
         name = read_name(tokenize(self.name, view))
-        tasks = _TaskForEach(
-            name, len(self.lengths), empty.ndim, lambda key, i: Task(key, convert, TaskRef((self.name, i)))
-        )
+
+        def convert_task(key: Hashable, i_partition: int) -> Task:
+            return Task(key, convert, TaskRef((self.name, i_partition)))
+
+        tasks = _TaskForEach(name, len(self.lengths), empty.ndim, convert_task)
         graph = HighLevelGraph({**self.graph.layers, name: tasks}, {**self.graph.dependencies, name: {self.name}})
-        chunks = (self.lengths, *((width,) for width in empty.shape[1:]))
-        return da.Array(graph, name, chunks, meta=empty[(slice(0),) * empty.ndim])
+        whole_axes = [(width,) for width in empty.shape[1:]]
+        meta = empty.reshape((0,) * empty.ndim)
+        return da.Array(graph, name, (self.lengths, *whole_axes), meta=meta)
 
 
 class LazyTable(ArrowTable):
+    """A table whose columns are Dask arrays, with a chunk for each partition."""
+
     def __init__(
-        self, partitions: Partitions, forms: Iterable[Form], dtypes: Mapping[str, object] | None = None
+        self, partitions: Partitions, forms: Iterable[ColumnForm], dtypes: Mapping[str, object] | None = None
     ) -> None:
         super().__init__(forms, dtypes)
         self._partitions = partitions
 
     def _exact_values(self, name: str) -> Column:
         form = self.forms[name]
-        empty = (Form(name, pa.null()) if form.fault else form).exact(form.no_cells)
+        # A column with a fault is refused when it is computed, and not already here.
+        faultless = ColumnForm(name, pa.null()) if form.fault else form
+        empty = faultless.exact(form.no_cells)
         convert = partial(_of_column, form.exact, name)
-        return _Selection.of(self._partitions, [name]).array(f"exact {form}", convert, empty)
+        return _Selection.of(self._partitions, [name]).array(f"exact {form.token}", convert, empty)
 
-    def _batches(self, forms: Iterable[Form]) -> Iterator[list[Form]]:
-        """As many columns as a block has room for, even of the longest partition."""
+    def _batches(self, forms: Iterable[ColumnForm]) -> Iterator[list[ColumnForm]]:
+        """Group the columns so that a block has room for each group, even in the longest partition."""
         room = block_bytes() // (8 * max(1, *self._partitions.lengths))
-        batch: list[Form] = []
+        batch: list[ColumnForm] = []
         width = 0
         for form in forms:
-            if batch and width + (form.width or 1) > room:
+            n_features = form.width or 1
+            if batch and width + n_features > room:
                 yield batch
                 batch = []
                 width = 0
             batch.append(form)
-            width += form.width or 1
+            width += n_features
         if batch:
             yield batch
 
@@ -166,16 +183,17 @@ class LazyTable(ArrowTable):
             selection = _Selection.of(self._partitions, [form.name for form in batch])
             for form in batch:
                 convert = partial(_of_column, form.numbers, form.name)
-                arrays[form.name] = selection.array(f"numbers {form}", convert, form.numbers(form.no_cells))
+                arrays[form.name] = selection.array(f"numbers {form.token}", convert, form.numbers(form.no_cells))
         return arrays
 
     def matrices(self, names: Sequence[str]) -> list[Column] | None:
-        """With an array for each column, a wide table's graphs would fill the workers' memory."""
+        """Join many columns. With an array for each, a wide table's graphs would fill the workers' memory."""
         if len(names) < _FEWEST_JOINED:
             return None
         arrays = []
         for batch in self._batches(self.forms[name] for name in names):
             selection = _Selection.of(self._partitions, [form.name for form in batch])
             empty = np.stack([form.numbers(form.no_cells) for form in batch]).T
-            arrays.append(selection.array(f"matrix {batch}", partial(_side_by_side, batch), empty))
+            tokens = ", ".join(form.token for form in batch)
+            arrays.append(selection.array(f"matrix [{tokens}]", partial(_side_by_side, batch), empty))
         return arrays

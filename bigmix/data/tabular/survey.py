@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bigmix.data.tabular.forms import (
-    Form,
+    ColumnForm,
     columns_of,
     decoded_type,
     is_bytes,
@@ -23,6 +23,7 @@ from bigmix.errors import listing
 
 
 def _checksum_of_words(words: pa.ChunkedArray) -> int:
+    """Sum up text or bytes as the list of the distinct values, and each cell's place in that list."""
     encoded = words.dictionary_encode().combine_chunks()
     distinct = encoded.dictionary.cast(pa.large_binary())
     as_one_list = pa.LargeListArray.from_arrays([0, len(distinct)], distinct)
@@ -31,6 +32,7 @@ def _checksum_of_words(words: pa.ChunkedArray) -> int:
 
 
 def _checksum_of_present(cells: pa.ChunkedArray) -> int:
+    """Give the checksum of cells among which is no null."""
     kind = cells.type
     if is_text(kind) or is_bytes(kind):
         return _checksum_of_words(cells)
@@ -47,44 +49,51 @@ def _checksum_of_present(cells: pa.ChunkedArray) -> int:
 
 
 def checksum(cells: pa.ChunkedArray) -> int:
-    """Of the values in their order, however Arrow has laid them out."""
+    """Give a checksum of the values in their order, however Arrow has laid them out."""
     cells = stored(cells)
+    if not len(cells):
+        return 0
     if not cells.null_count:
-        return _checksum_of_present(cells) if len(cells) else 0
-    return zlib.crc32(np.packbits(cells.is_null().to_numpy()).data, checksum(cells.drop_null()))
+        return _checksum_of_present(cells)
+
+    null_bits = np.packbits(cells.is_null().to_numpy())
+    return zlib.crc32(null_bits.data, checksum(cells.drop_null()))
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Of one partition."""
+    """The length of one partition, and the form and the checksum of each of its columns."""
 
     n_rows: int
-    forms: Sequence[Form]
+    forms: Sequence[ColumnForm]
     checksums: Mapping[str, int]
 
     @classmethod
     def of(cls, table: pa.Table) -> "Survey":
         columns = columns_of(table)
-        forms = [Form.of(name, cells) for name, cells in columns.items()]
+        forms = [ColumnForm.of(name, cells) for name, cells in columns.items()]
         return cls(table.num_rows, forms, {name: checksum(cells) for name, cells in columns.items()})
 
 
-def common_form(forms: Sequence[Form]) -> Form:
-    """Of a column, given those of its parts. Its type is the narrowest that holds theirs."""
+def common_form(forms: Sequence[ColumnForm]) -> ColumnForm:
+    """Give a column's form from those of its parts. Its type is the narrowest that holds all of theirs."""
     first = forms[0]
     widths = [form.width for form in forms if form.width is not None]
     joined = replace(first, has_nulls=any(form.has_nulls for form in forms), width=max(widths, default=None))
     if all(form.type == first.type for form in forms):
         return joined
 
-    kinds = list({str(kind): kind for kind in (decoded_type(form.type) for form in forms)}.values())
+    decoded = [decoded_type(form.type) for form in forms]
+    kinds = list({str(kind): kind for kind in decoded}.values())
     try:
         schema = pa.unify_schemas([pa.schema([("", kind)]) for kind in kinds], promote_options="permissive")
     except (pa.ArrowTypeError, pa.ArrowInvalid):
         fault = f"The column {first.name!r} has the types {listing(kinds)} in different parts. Give it one in all."
-        return Form(first.name, pa.null(), fault=fault)
+        return ColumnForm(first.name, pa.null(), fault=fault)
     return replace(joined, type=schema.types[0])
 
 
-def common_forms(surveys: Sequence[Survey]) -> list[Form]:
-    return [common_form(parts) for parts in zip(*(survey.forms for survey in surveys), strict=True)]
+def common_forms(surveys: Sequence[Survey]) -> list[ColumnForm]:
+    """Give the form of each column of a table, from the surveys of its partitions."""
+    by_partition = [survey.forms for survey in surveys]
+    return [common_form(forms) for forms in zip(*by_partition, strict=True)]

@@ -18,7 +18,7 @@ import xarray as xr
 
 from bigmix.blocks.batches import Column
 from bigmix.data.pandas_types import DEFAULT_FEATURE_DIM
-from bigmix.data.tabular.forms import Cells, Form, decoded_type
+from bigmix.data.tabular.forms import Cells, ColumnForm, decoded_type
 from bigmix.errors import BigmixError, listing
 from bigmix.schema import DTYPE, NUMBERS
 
@@ -47,26 +47,31 @@ def column_type(variable: xr.Variable) -> ColumnType:
 
 
 class Table(ABC):
+    """The source of some variables, which gives either view of each of its columns."""
+
     @abstractmethod
-    def exact(self, name: str, dim: Hashable) -> xr.Variable: ...
+    def exact(self, name: str, dim: Hashable) -> xr.Variable:
+        """Give the exact view of a column, along `dim`."""
 
     @abstractmethod
     def numbers(self, names: Sequence[str]) -> dict[str, Column]:
-        """Of those that hold numbers. They are asked for together, so that they can be read together."""
+        """Give the numbers of those of the columns that hold any. They are asked for together, to be read together."""
 
     def matrices(self, names: Sequence[str]) -> list[Column] | None:
-        """The numbers of columns of one type, side by side in few arrays. None if that would gain nothing."""
+        """Give the numbers of columns of one type side by side in few arrays, or None if that would gain nothing."""
         return None
 
 
 @dataclass(frozen=True, eq=False)
 class ColumnOrigin:
+    """The column that a variable came from, and the values that it showed then."""
+
     table: Table
     name: str
     shown: Column
 
     def __deepcopy__(self, _: object) -> "ColumnOrigin":
-        """xarray copies encodings, and the table never changes."""
+        """Share the table, which never changes, when xarray copies an encoding."""
         return self
 
     def __repr__(self) -> str:
@@ -74,39 +79,49 @@ class ColumnOrigin:
 
 
 def with_column_origin(variable: xr.Variable, table: Table, name: str) -> xr.Variable:
+    """Mark a variable, in place, as a view of a table's column."""
     variable.encoding[_ORIGIN] = ColumnOrigin(table, name, variable.data)
     return variable
 
 
 def column_origin(variable: xr.Variable) -> ColumnOrigin | None:
-    """None unless the variable is a table's column, with no row moved and no value changed."""
+    """Give the column that a variable shows, or None if it has none, or a row has moved or a value has changed."""
     origin = variable.encoding.get(_ORIGIN)
     if origin is None:
         return None
+
     if isinstance(origin.shown, da.Array):
-        return origin if getattr(variable.data, "name", None) == origin.shown.name else None
-    return origin if variable.data is origin.shown else None
+        is_unchanged = getattr(variable.data, "name", None) == origin.shown.name
+    else:
+        is_unchanged = variable.data is origin.shown
+    return origin if is_unchanged else None
 
 
 def exact_view(variable: xr.Variable) -> xr.Variable:
+    """Give the exact view of a table's column. Any other variable is exact as it is."""
     origin = column_origin(variable)
-    return variable if origin is None else origin.table.exact(origin.name, variable.dims[0])
+    if origin is None:
+        return variable
+    return origin.table.exact(origin.name, variable.dims[0])
 
 
 def number_views(variables: Mapping[Hashable, xr.Variable]) -> dict[Hashable, xr.Variable]:
-    """Of those that are columns of numbers."""
+    """Give the view as numbers of each variable that is a table's column of numbers."""
     by_table: dict[Table, dict[Hashable, str]] = {}
     for key, variable in variables.items():
-        if origin := column_origin(variable):
+        origin = column_origin(variable)
+        if origin is not None:
             by_table.setdefault(origin.table, {})[key] = origin.name
 
     views = {}
     for table, names in by_table.items():
         numbers = table.numbers(list(names.values()))
         for key, name in names.items():
-            if name in numbers and numbers[name].ndim == variables[key].ndim:
-                attrs = {word: value for word, value in variables[key].attrs.items() if word != NUMBERS}
-                views[key] = with_column_origin(xr.Variable(variables[key].dims, numbers[name], attrs), table, name)
+            variable = variables[key]
+            if name in numbers and numbers[name].ndim == variable.ndim:
+                view = xr.Variable(variable.dims, numbers[name], dict(variable.attrs))
+                view.attrs.pop(NUMBERS, None)
+                views[key] = with_column_origin(view, table, name)
     return views
 
 
@@ -117,6 +132,7 @@ def require_distinct(names: Iterable[Hashable]) -> None:
 
 
 def row_dim(names: Collection[Hashable]) -> str:
+    """Name the dimension of the rows, so that no column has its name."""
     dim = ROW
     while dim in names:
         dim += "_"
@@ -124,16 +140,16 @@ def row_dim(names: Collection[Hashable]) -> str:
 
 
 def list_dims(widths: Collection[int], names: Collection[Hashable]) -> dict[int, str]:
-    """The items of lists are features, along a dimension that is named by their number if there are several such."""
+    """Name the dimension of the features for each width of list. If there are several, the names have the widths."""
     if len(set(widths)) == 1 and DEFAULT_FEATURE_DIM not in names:
         return dict.fromkeys(widths, DEFAULT_FEATURE_DIM)
     return {width: f"{DEFAULT_FEATURE_DIM}_{width}" for width in widths}
 
 
 class ArrowTable(Table):
-    """One whose columns are Arrow's, in memory or not."""
+    """A table whose columns are Arrow's, in memory or not."""
 
-    def __init__(self, forms: Iterable[Form], dtypes: Mapping[str, object] | None = None) -> None:
+    def __init__(self, forms: Iterable[ColumnForm], dtypes: Mapping[str, object] | None = None) -> None:
         self.forms = {form.name: form for form in forms}
         self._dtypes = dtypes or {}
 
@@ -157,7 +173,11 @@ class ArrowTable(Table):
         return xr.Variable((dim,), values, attrs, {DTYPE: dtype}, fastpath=True)
 
     def variables(self, dim: str, exact: Collection[str] | None) -> dict[str, xr.Variable]:
-        """Numbers are shown as such unless they are among the `exact`, where None is all. Lists always are."""
+        """Give a variable for each column.
+
+        A column of numbers is shown as numbers, unless it is among the `exact`, where None stands for all. Lists of
+        numbers are always shown as numbers.
+        """
         as_numbers = [
             name
             for name, form in self.forms.items()
@@ -178,13 +198,17 @@ class ArrowTable(Table):
 
 
 class MemoryTable(ArrowTable):
+    """A table whose columns are in memory. Their forms are found from their cells, unless they are passed."""
+
     def __init__(
         self,
         columns: Mapping[str, Cells],
-        forms: Iterable[Form] | None = None,
+        forms: Iterable[ColumnForm] | None = None,
         dtypes: Mapping[str, object] | None = None,
     ) -> None:
-        super().__init__([Form.of(name, cells) for name, cells in columns.items()] if forms is None else forms, dtypes)
+        if forms is None:
+            forms = [ColumnForm.of(name, cells) for name, cells in columns.items()]
+        super().__init__(forms, dtypes)
         self._columns = columns
 
     def _exact_values(self, name: str) -> Column:
@@ -196,6 +220,8 @@ class MemoryTable(ArrowTable):
 
 
 class CountedIndex(NamedTuple):
+    """A named RangeIndex of pandas."""
+
     name: str
     numbers: range
 
@@ -206,29 +232,39 @@ class PandasIndex:
 
     columns: tuple[str, ...] = ()
     counted: CountedIndex | None = None
-    """A named one that counts evenly is in the schema alone."""
+    """A named index that counts evenly is no column: it is in the schema alone."""
 
     @classmethod
     def of(cls, schema: pa.Schema, n_rows: int | None) -> "PandasIndex":
-        described = json.loads((schema.metadata or {}).get(b"pandas", b"{}")).get("index_columns", ())
-        columns = tuple(name for name in described if isinstance(name, str) and name in schema.names)
-        for entry in described:
-            if isinstance(entry, dict) and entry.get("name") is not None and str(entry["name"]) not in schema.names:
-                numbers = range(entry["start"], entry["stop"], entry["step"])
-                # A table keeps this entry when its rows are cut or joined, and it is then of other rows.
-                if len(numbers) == n_rows:
-                    return cls(columns, CountedIndex(str(entry["name"]), numbers))
+        metadata = schema.metadata or {}
+        # Each entry is the name of a column, or describes a range.
+        entries = json.loads(metadata.get(b"pandas", b"{}")).get("index_columns", ())
+        columns = tuple(entry for entry in entries if isinstance(entry, str) and entry in schema.names)
+        named_ranges = [entry for entry in entries if isinstance(entry, dict) and entry.get("name") is not None]
+
+        for entry in named_ranges:
+            name = str(entry["name"])
+            if name in schema.names:
+                continue
+            numbers = range(entry["start"], entry["stop"], entry["step"])
+            # A table keeps this entry when its rows are cut or joined, and it is then of other rows.
+            if len(numbers) == n_rows:
+                return cls(columns, CountedIndex(name, numbers))
         return cls(columns)
 
 
 def dataset_of(variables: Mapping[str, xr.Variable], coordinates: Collection[str] = ()) -> xr.Dataset:
-    """An index with no name is kept only if it holds times, and is then called `index`."""
+    """Make a Dataset of a table's columns. An index with no name is kept only if it holds times, as `index`."""
     data: dict[str, xr.Variable] = {}
     coords: dict[str, xr.Variable] = {}
     for name, variable in variables.items():
-        if not UNNAMED_INDEX.fullmatch(name):
-            (coords if name in coordinates else data)[name] = variable
-        elif variable.dtype.kind in "mM":
-            is_free = "index" not in variables and "index" not in coords
-            coords["index" if is_free else name.strip("_")] = variable
+        if UNNAMED_INDEX.fullmatch(name):
+            if variable.dtype.kind in "mM":
+                is_taken = "index" in variables or "index" in coords
+                index_name = name.strip("_") if is_taken else "index"
+                coords[index_name] = variable
+        elif name in coordinates:
+            coords[name] = variable
+        else:
+            data[name] = variable
     return xr.Dataset(data, xr.Coordinates(coords, indexes={}))

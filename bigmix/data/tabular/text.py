@@ -19,10 +19,11 @@ from bigmix.kernels.memory import Array
 from bigmix.schema import BLANK_WORDS, FAULT, NUMBERS, RESPELLED, TIME_ZONE
 
 _OF_THE_GUESS = (FAULT, NUMBERS, RESPELLED)
+"""The attributes that describe how a column was guessed, and so do not belong to its exact view."""
 
 
 def exact_cells(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Text stays text, unless every cell is a whole number that is written back the same."""
+    """Give whole numbers if every cell is one that is written back the same, and otherwise the text."""
     try:
         numbers = cells.cast(pa.int64())
     except pa.ArrowInvalid:
@@ -32,7 +33,7 @@ def exact_cells(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def filled_rows(columns: Sequence[Cells]) -> Array:
-    """Whether each row has any cell."""
+    """Tell for each row whether it has any cell."""
     are_filled = np.zeros(len(columns[0]), bool)
     for cells in columns:
         are_filled |= cells.is_valid().to_numpy(zero_copy_only=False)
@@ -40,7 +41,7 @@ def filled_rows(columns: Sequence[Cells]) -> Array:
 
 
 class Kind(Enum):
-    """Of a column in a stored result or a model, which settles that of a later text file."""
+    """What a column is in a stored result or a model. That settles how a later text file's column is read."""
 
     TEXT = auto()
     WHOLE_NUMBERS = auto()
@@ -51,24 +52,32 @@ class Kind(Enum):
 
 @dataclass(frozen=True, eq=False)
 class TextColumns(Table):
+    """A text table in memory, with each column both as it is spelled and as what it looks like."""
+
     values: Mapping[str, pa.ChunkedArray]
     """What the `cells` look like: numbers, dates or text."""
     cells: Mapping[str, pa.ChunkedArray]
+    """The text as the files spell it."""
     attributes: Mapping[str, Mapping[str, object]]
     as_times: Callable[[str, pa.Array], pa.Array]
+    """It reads the named column's cells as dates, even where they are digits such as 20240120."""
     settled: Mapping[str, Kind] = field(default_factory=dict)
+    """The kinds that earlier data has fixed for some columns."""
 
     def _plain_attributes(self, name: str) -> dict[str, object]:
         return {key: value for key, value in self.attributes.get(name, {}).items() if key not in _OF_THE_GUESS}
 
     def _variable(self, name: str, dim: Hashable, cells: Cells) -> xr.Variable:
+        """Make the exact view of a column from one reading of its cells."""
         variable = MemoryTable({name: cells}).exact(name, dim)
         variable.attrs |= self._plain_attributes(name)
-        if self.settled.get(name) is Kind.TIMES_WITH_NO_ZONE and variable.attrs.pop(TIME_ZONE, None):
-            variable.encoding = {}
+        if self.settled.get(name) is Kind.TIMES_WITH_NO_ZONE and TIME_ZONE in variable.attrs:
+            del variable.attrs[TIME_ZONE]
+            variable.encoding = {}  # Arrow's type has the zone too.
         return variable
 
     def variables(self, dim: str) -> dict[str, xr.Variable]:
+        """Give a variable for each column, which shows what its cells look like."""
         variables = MemoryTable(self.values).variables(dim, exact=())
         for name, variable in variables.items():
             variable.attrs.update(self.attributes.get(name, {}))
@@ -82,6 +91,7 @@ class TextColumns(Table):
         return self._variable(name, dim, exact_cells(self.cells[name]))
 
     def as_kind(self, name: str, dim: Hashable, kind: Kind) -> xr.Variable:
+        """Give the exact view of a column that is to be of some kind."""
         cells = self.cells[name]
         values = self.values[name]
         if kind is Kind.TEXT:
@@ -92,16 +102,18 @@ class TextColumns(Table):
             return variable
 
         exact = exact_cells(cells)
-        if kind is Kind.WHOLE_NUMBERS or (exact.type == pa.int64() and not pa.types.is_timestamp(values.type)):
+        is_plain_whole = exact.type == pa.int64() and not pa.types.is_timestamp(values.type)
+        if kind is Kind.WHOLE_NUMBERS or is_plain_whole:
             return self._variable(name, dim, exact)
-        if NUMBERS in self.attributes.get(name, {}):  # Such as 007.
+
+        if NUMBERS in self.attributes.get(name, {}):  # Its values are digits that were kept as text, such as 007.
             blanks = str(self.attributes[name].get(BLANK_WORDS, "")).split("\t")
             with suppress(pa.ArrowInvalid):
                 values = pc.if_else(pc.is_in(values, pa.array(blanks)), None, values).cast(pa.int64())
         return self._variable(name, dim, values)
 
     def times(self, name: str, dim: Hashable, are_dates: bool) -> xr.Variable:
-        """Dates and fractions are what they look like. If they `are_dates`, so is 20240120."""
+        """Give a column as times. Digits such as 20240120 are read as dates only if they `are_dates`."""
         if are_dates:
             return self._variable(name, dim, self.as_times(name, self.cells[name].combine_chunks()))
         variable = self.as_kind(name, dim, Kind.OTHER)
@@ -110,7 +122,7 @@ class TextColumns(Table):
         return variable
 
     def numbers(self, names: Sequence[str]) -> dict[str, Column]:
-        """They are shown already."""
+        """Give nothing, since the variables show their numbers already."""
         return {}
 
     @cached_property
@@ -118,8 +130,10 @@ class TextColumns(Table):
         return filled_rows(list(self.cells.values()))
 
     def only(self, rows: Array) -> "TextColumns":
+        """Give the table of the rows that a mask chooses."""
         values = {name: column.filter(rows) for name, column in self.values.items()}
-        return replace(self, values=values, cells={name: column.filter(rows) for name, column in self.cells.items()})
+        cells = {name: column.filter(rows) for name, column in self.cells.items()}
+        return replace(self, values=values, cells=cells)
 
 
 class TextColumn(NamedTuple):
@@ -128,27 +142,41 @@ class TextColumn(NamedTuple):
 
 
 def text_origin(variable: xr.Variable) -> TextColumn | None:
+    """Give the column of a text table that a variable shows, if it shows one."""
     origin = column_origin(variable)
-    return TextColumn(origin.table, origin.name) if origin and isinstance(origin.table, TextColumns) else None
+    if origin is None or not isinstance(origin.table, TextColumns):
+        return None
+    return TextColumn(origin.table, origin.name)
 
 
 def text_columns_in(dataset: xr.Dataset) -> dict[Hashable, TextColumn]:
-    """Those of one table: the first."""
-    columns = {key: column for key, variable in dataset.variables.items() if (column := text_origin(variable))}
-    first = next(iter(columns.values()), None)
-    return {key: column for key, column in columns.items() if first and column.table is first.table}
+    """Find the variables that show a text table's columns. If there are several tables, only the first counts."""
+    columns = {}
+    first_table = None
+    for key, variable in dataset.variables.items():
+        column = text_origin(variable)
+        if column is None:
+            continue
+        if first_table is None:
+            first_table = column.table
+        if column.table is first_table:
+            columns[key] = column
+    return columns
 
 
 def without_empty_rows(dataset: xr.Dataset) -> xr.Dataset:
-    """Of a text table. A row with no cell has no id and no time, and so no place among the others."""
+    """Drop a text table's rows with no cell. They have no id and no time, and so no place among the others."""
     columns = text_columns_in(dataset)
     if not columns:
         return dataset
-    first_key, (table, _) = next(iter(columns.items()))
+
+    first_key = next(iter(columns))
+    table = columns[first_key].table
     if table.are_filled.all():
         return dataset
 
-    shorter = dataset.isel({dataset.variables[first_key].dims[0]: table.are_filled}).copy()
+    dim = dataset.variables[first_key].dims[0]
+    shorter = dataset.isel({dim: table.are_filled}).copy()
     filled = table.only(table.are_filled)
     for key, column in columns.items():
         with_column_origin(shorter.variables[key], filled, column.name)
@@ -156,10 +184,12 @@ def without_empty_rows(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def with_kinds(dataset: xr.Dataset, kinds: Mapping[Hashable, Kind]) -> xr.Dataset:
-    """A text table whose ids, times and kept columns will be of those kinds, whatever they look like tonight."""
+    """Fix the kinds of a text table's ids, times and kept columns, whatever their cells look like."""
     columns = text_columns_in(dataset)
     table = next(iter(columns.values())).table
-    settled = replace(table, settled={column.name: kinds[key] for key, column in columns.items() if key in kinds})
+    kinds_by_column = {column.name: kinds[key] for key, column in columns.items() if key in kinds}
+    settled = replace(table, settled=kinds_by_column)
+
     dataset = dataset.copy()
     for key, column in columns.items():
         with_column_origin(dataset.variables[key], settled, column.name)

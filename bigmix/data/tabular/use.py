@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 def in_their_case(names: Iterable[str], offered: Collection[str]) -> dict[str, str]:
-    """The column that each name means, where there is one: its own, or else the only one in another letter case."""
+    """Find the column that each name means: the one of that name, or else the only one in another letter case."""
     by_folded: dict[str, list[str]] = {}
     for column in offered:
         by_folded.setdefault(column.casefold(), []).append(column)
@@ -23,24 +23,31 @@ def in_their_case(names: Iterable[str], offered: Collection[str]) -> dict[str, s
 
 @dataclass(frozen=True)
 class ColumnUse:
-    """By default every column is needed, exactly."""
+    """The columns that a call needs. By default it needs all, each in its exact view."""
 
     required: frozenset[str] | None = None
-    """None if the features are not named, so that any column may be one."""
+    """It is None if the features are not named, so that any column may be one."""
     optional: frozenset[str] = frozenset()
-    """Those that are used where the table has them."""
+    """The columns that are used if the table has them."""
     exact: frozenset[str] | None = None
-    """Those that must not be shown as floats. None is all."""
+    """The columns that must not be shown as floats. None stands for all."""
 
     def needed(self, columns: Collection[str]) -> list[str]:
-        """All of them if a required one is not there: the features may go by position, or an error must list them."""
-        if self.required is None or len(in_their_case(self.required, columns)) < len(self.required):
+        """List those of a table's columns that must be read."""
+        if self.required is None:
             return list(columns)
+        if len(in_their_case(self.required, columns)) < len(self.required):
+            # A required column is absent. The features may then go by position, or an error must list the columns.
+            return list(columns)
+
         used = set(in_their_case(self.required | self.optional, columns).values())
         return [column for column in columns if column in used]
 
-    def exact_among(self, columns: Collection[str]) -> set[str] | None:
-        return None if self.exact is None else set(in_their_case(self.exact, columns).values())
+    def exact_among(self, columns: Collection[str], also: Iterable[str] = ()) -> set[str] | None:
+        """Give those of a table's columns that need their exact view, and `also` some more. None stands for all."""
+        if self.exact is None:
+            return None
+        return {*in_their_case(self.exact, columns).values(), *also}
 
 
 ALL_COLUMNS = ColumnUse()

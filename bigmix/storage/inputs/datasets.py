@@ -9,25 +9,36 @@ from bigmix.storage.location import Location
 
 
 def chosen_group(source: Location, group: str | None, filled: Sequence[str]) -> str | None:
-    """Given the paths of the groups that hold variables."""
+    """Give the path of the group to open, or None for the root.
+
+    `group` is the user's choice, and `filled` lists the groups that hold variables.
+    """
     paths = [path.strip("/") for path in filled]
-    if group is None and ("" in paths or len(paths) < 2):
-        return None if "" in paths else next(iter(paths), None)
-    if group is None or group.strip("/") not in paths:
-        raise BigmixError(f"The variables of {source} are in the groups {listing(filled)}. Choose one with --group.")
-    return group.strip("/") or None
+    if group is None:
+        if not paths or "" in paths:
+            return None
+        if len(paths) == 1:
+            return paths[0]
+    elif group.strip("/") in paths:
+        return group.strip("/") or None
+    raise BigmixError(f"The variables of {source} are in the groups {listing(filled)}. Choose one with --group.")
 
 
 def with_any_times(open_with: Callable[..., xr.Dataset]) -> xr.Dataset:
-    """Times that no calendar has, such as fractions of months, stay numbers, with their `time_units`."""
+    """Open a Dataset, and decode those of its times that fit a calendar.
+
+    The others, such as fractions of months, stay numbers and get the attribute `time_units`.
+    """
     try:
         return open_with()
     except (ValueError, OverflowError):
         dataset = open_with(decode_times=False)
+
     for name, variable in list(dataset.variables.items()):
         try:
-            if (times := xr.coders.CFDatetimeCoder().decode(variable)) is not variable:
-                dataset[name] = times
+            decoded = xr.coders.CFDatetimeCoder().decode(variable)
+            if decoded is not variable:
+                dataset[name] = decoded
         except (ValueError, OverflowError):
             variable.attrs["time_units"] = variable.attrs.pop("units")
     return dataset

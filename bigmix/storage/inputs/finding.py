@@ -13,6 +13,7 @@ import pyarrow.fs
 from bigmix.errors import BigmixError
 from bigmix.faults import with_retries
 from bigmix.storage.inputs.netcdf import SIGNATURES
+from bigmix.storage.inputs.parquet_files import values_in_folders
 from bigmix.storage.inputs.zarr_stores import is_zarr, zipped_zarr
 from bigmix.storage.location import Location
 from bigmix.storage.parallel import in_parallel
@@ -20,16 +21,21 @@ from bigmix.storage.parallel import in_parallel
 # What people keep beside a table's files. Any other file there may be a part of it.
 _NOTE_SUFFIX = re.compile(r"(?i)\.(md|rst|html|pdf|json|ya?ml|toml|crc|log)$")
 # A part may begin so too, as licenses-2020.parquet does. So this counts only for a file that is not Parquet.
-_NOTE = re.compile(r"(?i)readme|licen[cs]e")
+_NOTE_START = re.compile(r"(?i)readme|licen[cs]e")
+_DATA_SUFFIX = re.compile(
+    r"(?i)\.([ctp]sv|tab|dat|jsonl|ndjson|xlsx?|ods|parq|pq|arrow|feather|orc|avro|nc4?|h5|npy|gz|bz2|xz|zst|zip)$"
+)
 _WILDCARD = re.compile(r"[*?[]")
 # These tables have a log, by which some of the files in their folders are no longer, or not yet, a part of them.
 _LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "_spark_metadata": "Spark streaming"}
 
 
 class Found(NamedTuple):
+    """The files or stores of one input."""
+
     format: str
     files: list[Location]
-    """In the order of their names."""
+    """They are in the order of their names."""
     root: Location
     """The folders below this one may hold a table's values in their names."""
 
@@ -37,32 +43,52 @@ class Found(NamedTuple):
 class _File(NamedTuple):
     format: str
     location: Location
+    archive: Location | None = None
+    """The zip file, if `location` is a store inside one."""
+
+    @property
+    def url(self) -> str:
+        """The name by which it was reached."""
+        return (self.archive or self.location).url
+
+    @property
+    def true_url(self) -> str:
+        """Its name with all links resolved."""
+        is_local = (self.archive or self.location).is_local
+        return os.path.realpath(self.url) if is_local else self.url
 
 
-def _natural(file: Location) -> tuple[list[int | str], str]:
-    """So that part-10 follows part-9. The name itself decides between 007 and 7."""
-    pieces = re.split(r"([0-9]+)", file.url)
+def _natural_order(file: Location) -> tuple[list[int | str], str]:
+    """Give a key by which part-10 follows part-9. The name itself decides between 007 and 7."""
+    pieces = re.split(r"([0-9]+)", file.url)  # Every second piece is a number.
     return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], file.url
 
 
 def _identified(file: Location) -> _File:
-    start = file.read(4)
-    if start == b"PK\x03\x04" and (store := zipped_zarr(file)):
-        return _File("Zarr", store)
-    if start in SIGNATURES:
+    """Tell a file's format by its first bytes. What has no known signature is taken for text."""
+    signature = file.read(4)
+    if signature == b"PK\x03\x04":
+        store = zipped_zarr(file)
+        if store is not None:
+            return _File("Zarr", store, archive=file)
+    if signature in SIGNATURES:
         return _File("NetCDF", file)
-    return _File("Parquet" if start == b"PAR1" else "CSV", file)
+    if signature == b"PAR1":
+        return _File("Parquet", file)
+    return _File("CSV", file)
 
 
 def _kind_of_logged_table(folder: Location) -> str | None:
     for log, kind in _LOGS.items():
         if (folder / log).exists():
             return kind
-    return "Iceberg" if any(name.endswith(".metadata.json") for name in (folder / "metadata").names()) else None
+    if any(name.endswith(".metadata.json") for name in (folder / "metadata").names()):
+        return "Iceberg"
+    return None
 
 
 def _table_roots(folder: Location) -> Iterator[Location]:
-    """The folder, and those above it of which it may be a partition."""
+    """Give the folder, and those above it of which it may be a partition."""
     yield folder
     while re.search(r"/(data|[^/]*=[^/]*)$", folder.url):
         folder = folder.parent
@@ -71,7 +97,8 @@ def _table_roots(folder: Location) -> Iterator[Location]:
 
 def _require_no_log(folder: Location) -> None:
     for root in _table_roots(folder):
-        if kind := _kind_of_logged_table(root):
+        kind = _kind_of_logged_table(root)
+        if kind:
             raise BigmixError(
                 f"{root} is a table of {kind}, whose folder may also hold rows that were deleted or never committed. "
                 "Open it with its own library, and give bigmix that Arrow, Polars or DuckDB table; or export it to "
@@ -84,7 +111,7 @@ def _broken_link(path: str | Location) -> BigmixError:
 
 
 def _require_no_broken_link(folder: Location) -> None:
-    """Arrow would pass over it, and so over a partition on a disk that is not mounted."""
+    """Refuse a link to nothing. Arrow would pass over it, and so over a partition whose disk is not mounted."""
     for parent, _, names in os.walk(folder.url, followlinks=True):
         for name in names:
             path = os.path.join(parent, name)
@@ -92,22 +119,33 @@ def _require_no_broken_link(folder: Location) -> None:
                 raise _broken_link(path)
 
 
-def _listed(folder: Location) -> list[Location]:
-    """As Arrow's datasets find them: through links, and without the names that begin with a dot or an underscore."""
+def _files_below(folder: Location) -> list[Location]:
+    """List files as Arrow's datasets do: through links, and without names that begin with a dot or an underscore."""
     if folder.is_local:
         _require_no_broken_link(folder)
-    system = pa.fs.LocalFileSystem() if folder.is_local else pa.fs.PyFileSystem(pa.fs.FSSpecHandler(folder.fs))
+        system = pa.fs.LocalFileSystem()
+    else:
+        system = pa.fs.PyFileSystem(pa.fs.FSSpecHandler(folder.fs))
+
     dataset = with_retries(lambda: pa.dataset.dataset(folder.path, pa.schema([]), "parquet", system))
     return [folder / path.removeprefix(folder.path).lstrip("/") for path in dataset.files]
 
 
+def _is_readme_or_licence(file: _File) -> bool:
+    """Tell a note from data whose name only begins like one, such as licenses.csv."""
+    name = file.location.name
+    return file.format == "CSV" and bool(_NOTE_START.match(name)) and not _DATA_SUFFIX.search(name)
+
+
 def _parquet_files(folder: Location) -> list[_File]:
+    """List the parts of the table in a folder, and refuse a folder with other files that may be data."""
     _require_no_log(folder)
-    files = [file for file in _listed(folder) if not _NOTE_SUFFIX.search(file.name)]
+    files = [file for file in _files_below(folder) if not _NOTE_SUFFIX.search(file.name)]
     parts = [_File("Parquet", file) for file in files if file.name.endswith(".parquet")]
     others = in_parallel(_identified, [file for file in files if not file.name.endswith(".parquet")])
     parts += [file for file in others if file.format == "Parquet"]
-    foreign = [file.location for file in others if file.format != "Parquet" and not _NOTE.match(file.location.name)]
+
+    foreign = [file.location for file in others if file.format != "Parquet" and not _is_readme_or_licence(file)]
     if not parts:
         raise BigmixError(
             f"{folder} is a folder, but not a finished Zarr store: it has no zarr.json or .zgroup, and no Parquet "
@@ -120,37 +158,74 @@ def _parquet_files(folder: Location) -> list[_File]:
     return parts
 
 
-def _found_at(location: Location) -> list[_File]:
-    if location.exists() and not location.is_folder():
+def _files_at(location: Location) -> list[_File]:
+    """List what a plain path names: a file, a Zarr store, the parts of a Parquet table, or nothing."""
+    exists = location.exists()
+    if exists and not location.is_folder():
         return [_identified(location)]
-    if is_zarr(location):
+    if is_zarr(location):  # A web server may have the store's files, and yet no page for its folder.
         return [_File("Zarr", location)]
-    return _parquet_files(location) if location.exists() else []
+    if exists:
+        return _parquet_files(location)
+    return []
 
 
 def _matches(pattern: Location) -> list[Location]:
-    """With their links as they are, since the names give the order and a partition's values."""
+    """List the matches with their links unresolved, since the names give the order and a partition's values."""
     if pattern.is_local:  # fsspec would not enter a linked folder.
         return [Location(path) for path in glob.glob(pattern.url, recursive=True)]
     paths = with_retries(lambda: pattern.fs.glob(pattern.path))
     return [Location(pattern.url.replace(pattern.path, path, 1)) for path in paths]
 
 
+def _files_matching(pattern: Location) -> list[_File]:
+    files = []
+    for match in _matches(pattern):
+        if match.is_local and not os.path.exists(match.url):
+            raise _broken_link(match)
+        files += _files_at(match)
+
+    for folder in {file.location.parent for file in files if file.format == "Parquet"}:
+        _require_no_log(folder)
+    return files
+
+
+def _distinct(files: list[_File], root: Location) -> list[Location]:
+    """Give each file once, though links or the pattern may lead to it by several names."""
+    by_true_url: dict[str, list[_File]] = {}
+    for file in files:
+        by_true_url.setdefault(file.true_url, []).append(file)
+
+    locations = []
+    for true_url, names in by_true_url.items():
+        # The file's true name comes first, so that a link called `latest` does not move it in the order.
+        names.sort(key=lambda file: (file.url != true_url, _natural_order(file.location)))
+        locations += _in_distinct_partitions(names, root) or [names[0].location]
+    return locations
+
+
+def _in_distinct_partitions(names: list[_File], root: Location) -> list[Location]:
+    """Choose a name of one Parquet file for each partition that holds it. Its rows have other values in each."""
+    by_partition: dict[frozenset[tuple[str, str | None]], Location] = {}
+    for file in names:
+        values = values_in_folders(file.location, root)
+        if values and file.format == "Parquet":
+            by_partition.setdefault(frozenset(values.items()), file.location)
+    return list(by_partition.values())
+
+
 def find_input(location: Location) -> Found:
-    files = _found_at(location)
+    """Find the files that a path names. It is taken for a pattern only if nothing has that very name."""
+    files = _files_at(location)
     root = location
-    if not files and (wildcard := _WILDCARD.search(location.url)):
+    wildcard = _WILDCARD.search(location.url)
+    if wildcard and not files:
+        files = _files_matching(location)
         root = Location(location.url[: wildcard.start()]).parent
-        for match in _matches(location):
-            if match.is_local and not os.path.exists(match.url):
-                raise _broken_link(match)
-            files += _found_at(match)
-        for folder in {file.location.parent for file in files if file.format == "Parquet"}:
-            _require_no_log(folder)
     if not files:
         raise BigmixError(f"There is no input at {location}.")
 
     formats = {file.format for file in files}
     if len(formats) > 1:
         raise BigmixError(f"{location} matches files of several formats: {', '.join(sorted(formats))}.")
-    return Found(formats.pop(), sorted({file.location for file in files}, key=_natural), root)
+    return Found(formats.pop(), sorted(_distinct(files, root), key=_natural_order), root)

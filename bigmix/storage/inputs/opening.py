@@ -1,6 +1,6 @@
 """Opening the data that a path names: one or more Zarr stores, or NetCDF, Parquet or text files."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields
 from functools import partial
@@ -14,6 +14,7 @@ from bigmix.errors import BigmixError
 from bigmix.faults import is_transient, with_retries
 from bigmix.storage.inputs.combining import combined
 from bigmix.storage.inputs.finding import Found, find_input
+from bigmix.storage.inputs.joining import FeatureDim
 from bigmix.storage.inputs.netcdf import open_netcdf
 from bigmix.storage.inputs.parquet import open_parquet
 from bigmix.storage.inputs.text.options import CsvOptions
@@ -29,24 +30,30 @@ _OF_ONE_FORMAT = {
     "Zarr": ["group", "absent_chunks"],
 }
 
-FeatureDim = str | Sequence[str] | None
+ReadingKeywords = Mapping[str, Any]
+"""Reading options by name, as a model's file keeps them in JSON."""
 
 
-def options_for(kind: str, given: Mapping[str, Any], remembered: Mapping[str, Any]) -> dict[str, Any]:
-    """All that hold. One that is given must apply to the format; one that is remembered is kept for its own."""
-    given = {name: value for name, value in given.items() if value is not None}
-    foreign = [name for name in given if name not in (*_OF_EVERY_FORMAT, *_OF_ONE_FORMAT[kind])]
+def options_for(file_format: str, requested: ReadingKeywords, remembered: ReadingKeywords) -> ReadingKeywords:
+    """Merge the options of this call with those that a model remembers.
+
+    An option of this call must apply to the format. A remembered one need not: it is kept for the format that has it.
+    """
+    chosen = {name: value for name, value in requested.items() if value is not None}
+    applicable = {*_OF_EVERY_FORMAT, *_OF_ONE_FORMAT[file_format]}
+    foreign = [name for name in chosen if name not in applicable]
     if foreign:
-        raise BigmixError(f"--{foreign[0].replace('_', '-')} does not apply to {kind} input. Leave it out.")
-    return merged_options(given, remembered)
+        raise BigmixError(f"--{foreign[0].replace('_', '-')} does not apply to {file_format} input. Leave it out.")
+    return merged_options(chosen, remembered)
 
 
-def csv_options(options: Mapping[str, Any]) -> CsvOptions:
+def csv_options(options: ReadingKeywords) -> CsvOptions:
     return CsvOptions(**{name: options.get(name) for name in _OF_ONE_FORMAT["CSV"]})
 
 
 @contextmanager
 def opening(location: Location) -> Iterator[None]:
+    """Turn any lasting failure to open the input into a refusal that names it."""
     try:
         yield
     except BigmixError:
@@ -59,34 +66,39 @@ def opening(location: Location) -> Iterator[None]:
         raise BigmixError(f"Cannot open {location}: {error}") from cause
 
 
-def _open_arrays(found: Found, feature_dim: FeatureDim, options: Mapping[str, Any]) -> xr.Dataset:
-    open_store = partial(open_zarr, absent_chunks=options.get("absent_chunks"))
-    open_one = open_store if found.format == "Zarr" else open_netcdf
-    parts = [with_retries(partial(open_one, file, options.get("group"))) for file in found.files]
-    return parts[0] if len(parts) == 1 else combined(parts, feature_dim, options.get("na_values", ()))
+def _open_arrays(source: Found, feature_dim: FeatureDim, options: ReadingKeywords) -> xr.Dataset:
+    def open_part(file: Location) -> xr.Dataset:
+        if source.format == "Zarr":
+            return open_zarr(file, options.get("group"), options.get("absent_chunks"))
+        return open_netcdf(file, options.get("group"))
+
+    parts = [with_retries(partial(open_part, file)) for file in source.files]
+    if len(parts) == 1:
+        return parts[0]
+    return combined(parts, feature_dim, options.get("na_values", ()))
 
 
 def open_found(
-    found: Found,
-    given: Mapping[str, Any],
-    remembered: Mapping[str, Any],
+    source: Found,
+    requested: ReadingKeywords,
+    remembered: ReadingKeywords,
     feature_dim: FeatureDim = None,
     use: ColumnUse = ALL_COLUMNS,
 ) -> xr.Dataset:
-    """Arrays and large Parquet tables are opened lazily, and other tables are read."""
-    options = options_for(found.format, given, remembered)
-    if found.format == "CSV":
-        dataset = read_csv(found.files, csv_options(options))
-    elif found.format == "Parquet":
-        dataset = open_parquet(found, use)
+    """Open an input's files as one Dataset. Arrays and large Parquet tables are lazy, and other tables are read."""
+    options = options_for(source.format, requested, remembered)
+    if source.format == "CSV":
+        dataset = read_csv(source.files, csv_options(options))
+    elif source.format == "Parquet":
+        dataset = open_parquet(source, use)
     else:
-        dataset = _open_arrays(found, feature_dim, options)
-    dataset = with_units(dataset, options.get("units", {}), are_required=given.get("units") is not None)
+        dataset = _open_arrays(source, feature_dim, options)
+    dataset = with_units(dataset, options.get("units", {}), are_required=requested.get("units") is not None)
     return with_reading(dataset, options)
 
 
-def open_input(path: PathLike | Location, feature_dim: FeatureDim = None, **given: Any) -> xr.Dataset:
-    """`given` are reading options."""
+def open_input(path: PathLike | Location, feature_dim: FeatureDim = None, **requested: Any) -> xr.Dataset:
+    """Find the input at a path, a URL or a pattern, and open it with some reading options."""
     location = Location.of(path)
     with opening(location):
-        return open_found(find_input(location), given, {}, feature_dim)
+        return open_found(find_input(location), requested, {}, feature_dim)

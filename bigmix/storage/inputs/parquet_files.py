@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -25,17 +25,38 @@ _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 pa.array(pd.PeriodIndex([], freq="D").array)
 
 
+def values_in_folders(file: Location, root: Location) -> dict[str, str | None]:
+    """Give the values that folders called `name=value` add to a file's rows, by Hive's layout."""
+    values = {}
+    for name, value in re.findall(r"/([^/=]+)=([^/]*)(?=/)", file.url.removeprefix(root.url)):
+        values[unquote(name)] = None if value == _NO_PARTITION else unquote(value)
+    return values
+
+
+def _stream(file: Location) -> pa.NativeFile | BinaryIO:
+    """Open a file for Arrow. A remote one reads nothing ahead, since Arrow joins its ranges into few requests."""
+    if file.is_local:
+        return pa.OSFile(file.url)
+    return file.open(cache_type="none")
+
+
+def _is_from_system(error: Exception) -> bool:
+    """Tell a fault of the disk or the network from damaged content, for which Arrow raises a bare OSError."""
+    return isinstance(error, OSError) and (error.errno is not None or type(error) is not OSError)
+
+
 @contextmanager
 def _opened(
     file: Location, metadata: pq.FileMetaData | None = None, int96_unit: str = "us"
 ) -> Iterator[pq.ParquetFile]:
-    """A remote file reads nothing ahead. Arrow joins the ranges that it needs into few requests."""
+    """Open a file, and refuse it by name if it proves damaged while it is read."""
     try:
-        with pa.OSFile(file.url) if file.is_local else file.open(cache_type="none") as stream:
-            options = {"pre_buffer": not file.is_local, "coerce_int96_timestamp_unit": int96_unit}
-            yield pq.ParquetFile(stream, metadata=metadata, **options)
+        with _stream(file) as stream:
+            yield pq.ParquetFile(
+                stream, metadata=metadata, pre_buffer=not file.is_local, coerce_int96_timestamp_unit=int96_unit
+            )
     except (pa.ArrowInvalid, OSError) as error:
-        if isinstance(error, OSError) and (error.errno is not None or type(error) is not OSError):
+        if _is_from_system(error):
             raise
         raise BigmixError(f"{file} is damaged, cut short or not Parquet: {error}. Restore it.") from None
     except ValueError as error:
@@ -44,9 +65,12 @@ def _opened(
 
 
 def _n_leaves(kind: pa.DataType) -> int:
-    """Parquet stores a nested column as one for each of its innermost fields."""
-    kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
-    return sum(_n_leaves(kind.field(i).type) for i in range(kind.num_fields)) or 1
+    """Count the columns in which Parquet stores a type: one for each of its innermost fields."""
+    if isinstance(kind, pa.BaseExtensionType):
+        kind = kind.storage_type
+    if not kind.num_fields:
+        return 1
+    return sum(_n_leaves(kind.field(i).type) for i in range(kind.num_fields))
 
 
 class ColumnFacts(NamedTuple):
@@ -54,31 +78,35 @@ class ColumnFacts(NamedTuple):
 
     n_values: int
     has_nulls: bool | None
-    """None if it does not say."""
+    """It is None if the footer does not say."""
     is_int96: bool
 
 
 @dataclass(frozen=True, eq=False)
 class ParquetFile:
-    """It carries its footer to the workers, where Arrow's own fragments would fetch it again for each task."""
+    """A file with its footer.
+
+    It carries the footer to the workers, where Arrow's fragments would fetch it again for each task.
+    """
 
     location: Location
     metadata: pq.FileMetaData
     schema: pa.Schema
     folder_values: Mapping[str, str | None]
-    """By Hive's layout, in which a folder is called `name=value`."""
+    """The values that its folders' names add to each of its rows."""
 
     @classmethod
     def at(cls, location: Location, root: Location) -> "ParquetFile":
-        def read_footer() -> tuple[pq.FileMetaData, pa.Schema]:
-            with _opened(location) as file:
-                return file.metadata, file.schema_arrow
+        """Read the footer of a file of the table in the folder `root`."""
 
-        folders = re.findall(r"/([^/=]+)=([^/]*)(?=/)", location.url.removeprefix(root.url))
-        values = {unquote(name): None if value == _NO_PARTITION else unquote(value) for name, value in folders}
-        return cls(location, *with_retries(read_footer), values)
+        def attempt() -> "ParquetFile":
+            with _opened(location) as file:
+                return cls(location, file.metadata, file.schema_arrow, values_in_folders(location, root))
+
+        return with_retries(attempt)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """Leave out the cached properties, some of which cannot be pickled."""
         return ParquetFile, (self.location, self.metadata, self.schema, self.folder_values)
 
     @cached_property
@@ -99,6 +127,7 @@ class ParquetFile:
 
     @cached_property
     def _first_leaves(self) -> dict[str, int]:
+        """The number of each column's first leaf, by which the footer describes it."""
         starts = np.cumsum([0, *map(_n_leaves, self.schema.types)]).tolist()
         return dict(zip(self.schema.names, starts, strict=False))
 
@@ -106,10 +135,15 @@ class ParquetFile:
         chunks = [group.column(self._first_leaves[name]) for group in self._groups if group.num_rows]
         n_values = sum(chunk.num_values for chunk in chunks)
         is_int96 = pa.types.is_timestamp(self.types[name]) and any(chunk.physical_type == "INT96" for chunk in chunks)
-        statistics = [chunk.statistics for chunk in chunks]
-        if all(each is not None and each.has_null_count for each in statistics):
-            return ColumnFacts(n_values, any(each.null_count for each in statistics), is_int96)
-        return ColumnFacts(n_values, None if self.schema.field(name).nullable else False, is_int96)
+        return ColumnFacts(n_values, self._has_nulls(name, chunks), is_int96)
+
+    def _has_nulls(self, name: str, chunks: Sequence[pq.ColumnChunkMetaData]) -> bool | None:
+        summaries = [chunk.statistics for chunk in chunks]
+        if all(summary is not None and summary.has_null_count for summary in summaries):
+            return any(summary.null_count for summary in summaries)
+        if not self.schema.field(name).nullable:
+            return False
+        return None
 
     def read(self, groups: Sequence[int], names: list[str], int96_unit: str = "us") -> pa.Table:
         def attempt() -> pa.Table:
@@ -121,17 +155,17 @@ class ParquetFile:
 
 @dataclass(frozen=True)
 class RowGroups:
-    """Consecutive ones of a file, as a partition of a table."""
+    """Some consecutive row groups of a file, which are one partition of a table."""
 
     file: ParquetFile
     numbers: range
     rows: range
-    """Within the file."""
+    """The positions of their rows within the file."""
     in_nanoseconds: frozenset[str] = field(default_factory=frozenset)
-    """The INT96 times that need them. Others are read in microseconds, which reach beyond 2262."""
+    """The INT96 columns that need nanoseconds. Others are read in microseconds, which reach beyond 2262."""
 
     def _implied(self, name: str) -> pa.Array:
-        """A column that the file does not hold: pandas' counting index, or a folder's value."""
+        """Make a column that the file does not hold: pandas' counting index, or a folder's value."""
         counted = self.file.index.counted
         if counted is not None and counted.name == name:
             numbers = counted.numbers[self.rows.start : self.rows.stop]
@@ -140,10 +174,12 @@ class RowGroups:
 
     def select(self, names: list[str]) -> pa.Table:
         columns = {name: self._implied(name) for name in names if name not in self.file.types}
-        for unit in ("us", "ns"):
-            stored = [
-                name for name in names if name in self.file.types and (name in self.in_nanoseconds) == (unit == "ns")
-            ]
-            if stored:
-                columns |= columns_of(self.file.read(self.numbers, stored, unit))
+
+        stored = [name for name in names if name in self.file.types]
+        in_microseconds = [name for name in stored if name not in self.in_nanoseconds]
+        in_nanoseconds = [name for name in stored if name in self.in_nanoseconds]
+        if in_microseconds:
+            columns |= columns_of(self.file.read(self.numbers, in_microseconds, "us"))
+        if in_nanoseconds:
+            columns |= columns_of(self.file.read(self.numbers, in_nanoseconds, "ns"))
         return pa.table(columns)

@@ -15,9 +15,11 @@ from bigmix.storage.location import Location
 
 
 def read_csv(files: Sequence[Location], options: CsvOptions) -> xr.Dataset:
+    """Read whole files into memory, keeping both the values of the cells and their spelling."""
     require_fits_in_memory(files)
     table = TextTable(files, options)
     batches = list(table.batches(table.names))
+
     values = pa.Table.from_batches(batch.values for batch in batches)
     cells = pa.Table.from_batches(batch.cells for batch in batches)
     columns = TextColumns(columns_of(values), columns_of(cells), table.attributes, table.as_times)

@@ -17,7 +17,7 @@ import pyarrow as pa
 import xarray as xr
 
 from bigmix.data.tabular.forms import (
-    Form,
+    ColumnForm,
     is_bytes,
     is_list_of_numbers,
     is_number,
@@ -129,7 +129,7 @@ def _matrix_of_lists(name: str, arrow_type: pa.DataType, variable: xr.Variable) 
     longest_by_block = [dask.delayed(_longest)(arrow_type, block) for block in lists.to_delayed()]
     width = max(dask.compute(*longest_by_block))
 
-    pad = partial(_padded, Form(name, arrow_type, width=width))
+    pad = partial(_padded, ColumnForm(name, arrow_type, width=width))
     meta = pad(np.empty(0, object))[:, :0]
     matrix = lists.map_blocks(pad, new_axis=1, chunks=(*lists.chunks, (width,)), meta=meta)
     return xr.Variable([*variable.dims, f"{name}_item"], matrix if variable.chunks else matrix.compute())
@@ -139,7 +139,7 @@ def _longest(arrow_type: pa.DataType, lists: Array) -> int:
     return int(list_lengths(to_cells(lists, arrow_type)).max(initial=1))
 
 
-def _padded(form: Form, lists: Array) -> Array:
+def _padded(form: ColumnForm, lists: Array) -> Array:
     return form.numbers(to_cells(lists, form.type))
 
 

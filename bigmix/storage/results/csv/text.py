@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bigmix.data.tabular.forms import Cells, Form, is_bytes, is_text, is_uuid, stored
+from bigmix.data.tabular.forms import Cells, ColumnForm, is_bytes, is_text, is_uuid, stored
 from bigmix.storage.results.objects import bytes_as_text
 
 _SIGNED_NUMBER = r"^[-+][0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?$"
@@ -16,7 +16,7 @@ _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 def writable(column: Cells) -> Cells:
     """Spell out the types that Arrow's writer lacks, and make text safe for a spreadsheet."""
     if is_uuid(column.type):
-        column = pa.array(Form("", column.type).exact(column), pa.string())
+        column = pa.array(ColumnForm("", column.type).exact(column), pa.string())
     column = stored(column)
 
     if pa.types.is_duration(column.type):

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from bigmix.data.tabular.forms import (
-    Form,
+    ColumnForm,
     decimals_as_floats,
     decoded_type,
     is_bytes,
@@ -105,7 +105,7 @@ def _cast_exactly(cells: pa.Array, target: pa.DataType) -> pa.Array | None:
 
     has_exact_text = is_number(cells.type) or is_uuid(cells.type) or pa.types.is_time(cells.type)
     if is_text(target) and has_exact_text:
-        return pa.array(text_of(Form.of("", cells).exact(cells)), target)
+        return pa.array(text_of(ColumnForm.of("", cells).exact(cells)), target)
 
     if _family_of(cells.type) != _family_of(target):
         return None

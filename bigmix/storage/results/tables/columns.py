@@ -11,7 +11,7 @@ import pyarrow as pa
 import xarray as xr
 
 from bigmix.data.pandas_types import zone_of
-from bigmix.data.tabular.forms import Form, decoded_type, is_period, is_text, stored_type
+from bigmix.data.tabular.forms import ColumnForm, decoded_type, is_period, is_text, stored_type
 from bigmix.data.tabular.pandas_frames import arrow_cells
 from bigmix.data.tabular.table import column_type
 from bigmix.errors import BigmixError
@@ -76,7 +76,7 @@ def _from_pandas(variable: xr.Variable) -> _SourceColumn:
     if cells is None:
         return _SourceColumn(xr.Variable(variable.dims, text_of(objects), fastpath=True), None)
 
-    form = Form.of("", cells)
+    form = ColumnForm.of("", cells)
     return _SourceColumn(xr.Variable(variable.dims, form.exact(cells), form.attributes, fastpath=True), cells.type)
 
 

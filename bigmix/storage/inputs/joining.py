@@ -1,0 +1,145 @@
+"""Finding the dimensions along which several files follow each other, and joining them along those."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import xarray as xr
+
+from bigmix.errors import BigmixError, listing
+from bigmix.schema import as_dims
+
+FeatureDim = str | Sequence[str] | None
+
+_STRICTLY: dict[str, Any] = {
+    "coords": "different",
+    "compat": "equals",
+    "join": "exact",
+    "combine_attrs": "drop_conflicts",
+}
+"""xarray's keywords for a join that neither drops nor invents a value."""
+
+
+def joined(parts: Sequence[xr.Dataset], feature_dim: FeatureDim) -> xr.Dataset:
+    """Join files whose units and marks agree. docs/reference/files.md gives the rule."""
+    feature_dims = as_dims(feature_dim or "feature")
+    scalars = [name for name, coordinate in parts[0].coords.items() if not coordinate.ndim]
+    differing_scalars = _differing(parts, scalars)
+
+    for dim in _overlapping(parts):
+        if dim not in feature_dims and not differing_scalars:
+            raise BigmixError(
+                f"The files overlap along {dim!r}, so their values may repeat. Trim them, drop {dim!r}, or "
+                "name it in --feature-dim if it holds the features."
+            )
+        other_dims = {other for part in parts for other in part.dims} - {dim}
+        parts = xr.align(*parts, join="outer", exclude=other_dims)
+
+    first = parts[0]
+    differing_dims = _differing(parts, first.indexes)
+    largest = max(first.values(), key=_n_numbers)
+    unlabelled = [dim for dim in largest.dims if dim not in first.indexes and dim not in feature_dims]
+
+    # As many scalars become dimensions as it takes to tell the files apart.
+    for name in differing_scalars:
+        is_time = name == "time" or first[name].dtype.kind == "M"
+        may_be_dimension = is_time or bool(differing_dims) or not unlabelled
+        if may_be_dimension and _share_a_place(parts, differing_dims):
+            parts = [part.expand_dims([name]) for part in parts]
+            differing_dims.append(name)
+
+    have_same_variables = all(part.data_vars.keys() == first.data_vars.keys() for part in parts)
+    if differing_dims or not have_same_variables:
+        return _by_coordinates(parts, differing_dims)
+    return _one_after_another(parts, unlabelled)
+
+
+def _by_coordinates(parts: Sequence[xr.Dataset], dims: Sequence[Hashable]) -> xr.Dataset:
+    """Join files that differ in their coordinates along `dims`, or in their variables."""
+    if _share_a_place(parts, dims):  # xarray would keep only one of two such files.
+        raise _misfit(parts, dims, "two of them have the same")
+    try:
+        dataset = xr.combine_by_coords(_padded(parts, None), data_vars="minimal", **_STRICTLY)
+    except ValueError as error:
+        raise _misfit(parts, dims, str(error).rstrip(".")) from None
+    assert isinstance(dataset, xr.Dataset)
+    return dataset
+
+
+def _misfit(parts: Sequence[xr.Dataset], dims: Sequence[Hashable], reason: str) -> BigmixError:
+    return BigmixError(
+        f"The files differ in {listing(dims or list(parts[0].data_vars))}, and do not fit together along those: "
+        f"{reason}. Give them the same coordinates but for the one that they follow."
+    )
+
+
+def _one_after_another(parts: Sequence[xr.Dataset], unlabelled: Sequence[Hashable]) -> xr.Dataset:
+    """Join files along the first dimension that has no coordinate, or else along a new one."""
+    if not unlabelled:
+        return xr.concat(_padded(parts, "file"), "file", data_vars="all", **_STRICTLY)
+
+    dim = unlabelled[0]
+    if len(unlabelled) > 1 and not _plainly_follow_along(dim, parts):
+        raise BigmixError(
+            f"Nothing says how the files follow each other, since {listing(unlabelled)} have no coordinates. "
+            "Give each file a time, or give those dimensions coordinates, or name the ones that hold the features in "
+            "--feature-dim."
+        )
+    return xr.concat(_padded(parts, dim), dim, data_vars="different", **_STRICTLY)
+
+
+def _plainly_follow_along(dim: Hashable, parts: Sequence[xr.Dataset]) -> bool:
+    """Tell whether a dimension is time, or has an auxiliary coordinate that differs, as a swath's latitudes do.
+
+    Otherwise the files may as well be maps of one place, or later times of the same sites.
+    """
+    auxiliaries = [name for name, coordinate in parts[0].coords.items() if dim in coordinate.dims]
+    return dim == "time" or bool(_differing(parts, auxiliaries))
+
+
+def _n_numbers(array: xr.DataArray) -> int:
+    return array.size if array.dtype.kind in "biuf" else 0
+
+
+def _differing(parts: Sequence[xr.Dataset], names: Iterable[Hashable]) -> list[Hashable]:
+    """List those of the first file's variables that some file lacks, or has with other values."""
+    first = parts[0].variables
+    return [name for name in names if not all(first[name].equals(part.variables.get(name)) for part in parts)]
+
+
+def _overlapping(parts: Sequence[xr.Dataset]) -> list[Hashable]:
+    """List the dimensions along which files of the same variables share only some labels. xarray would drop files."""
+    distinct_indexes: dict[tuple[frozenset[Hashable], Hashable], set[tuple[Hashable, ...]]] = defaultdict(set)
+    for part in parts:
+        variables = frozenset(part.data_vars)
+        for dim, index in part.indexes.items():
+            distinct_indexes[variables, dim].add(tuple(index))
+
+    dims = []
+    for (_, dim), indexes in distinct_indexes.items():
+        n_labels = len(set().union(*indexes))
+        n_labels_if_apart = sum(len(set(labels)) for labels in indexes)
+        if n_labels < n_labels_if_apart and dim not in dims:
+            dims.append(dim)
+    return dims
+
+
+def _share_a_place(parts: Sequence[xr.Dataset], dims: Sequence[Hashable]) -> bool:
+    """Tell whether two files have the same variables, and begin at the same labels along all of `dims`."""
+    places = set()
+    for part in parts:
+        first_labels = [tuple(part.indexes.get(dim, [])[:1]) for dim in dims]
+        places.add((frozenset(part.data_vars), *first_labels))
+    return len(places) < len(parts)
+
+
+def _padded(parts: Sequence[xr.Dataset], joined_dim: Hashable) -> list[xr.Dataset]:
+    """Pad the files to one size along their other dimensions with no coordinate, such as a profile's levels."""
+    dims = {dim for part in parts for dim in part.dims if dim not in part.indexes} - {joined_dim}
+    longest = {dim: max(part.sizes.get(dim, 0) for part in parts) for dim in dims}
+
+    padded = []
+    for part in parts:
+        widths = {dim: (0, longest[dim] - size) for dim, size in part.sizes.items() if size < longest.get(dim, 0)}
+        padded.append(part.pad(widths, keep_attrs=True) if widths else part)
+    return padded
