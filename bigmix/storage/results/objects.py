@@ -184,6 +184,8 @@ def require_distinct_as_text(name: str, variable: xr.Variable) -> None:
         return
     if isinstance(variable.dtype, pd.CategoricalDtype):
         ids = np.asarray(variable.dtype.categories).ravel()
+    elif variable.dtype == object and isinstance(variable, xr.IndexVariable):
+        ids = variable.to_index().to_numpy(object)  # For a level of zoned times or periods, `values` warns.
     elif variable.dtype == object:
         ids = np.asarray(variable.values).ravel()
     else:
