@@ -16,7 +16,7 @@ from bigmix.blocks.plan import block_bytes
 from bigmix.constraints import parameter
 from bigmix.data.alignment import in_chunks_of
 from bigmix.data.containers import Data
-from bigmix.data.features.matching import as_map, as_variables
+from bigmix.data.features.restoring import as_map, as_variables
 from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
 from bigmix.data.results.labelling import label_results

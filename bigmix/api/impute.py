@@ -8,7 +8,7 @@ import xarray as xr
 
 from bigmix.api.score import score_observations
 from bigmix.data.containers import Data, is_table
-from bigmix.data.features.matching import as_map, as_variables
+from bigmix.data.features.restoring import as_map, as_variables
 from bigmix.data.observations import LayoutKeywords
 from bigmix.data.observe import observe
 from bigmix.groups.array import ModelArray

@@ -13,7 +13,7 @@ from bigmix.blocks.simulation import simulate
 from bigmix.data.alignment import in_chunks_of
 from bigmix.data.containers import DEFAULT_FEATURE_DIM
 from bigmix.data.covariates import DataVariables, time_for_cycles
-from bigmix.data.features.matching import as_variables
+from bigmix.data.features.restoring import as_variables
 from bigmix.data.side_columns.scenario import Scenario, scenario_dataset, variables_of
 from bigmix.data.time.cycles import Clock, period_of
 from bigmix.data.time.step import Step
@@ -167,7 +167,9 @@ def _as_dataset(model: Model, schema: Schema, dims: list[Hashable], values: da.A
     for name, variable in variables.items():
         its_features = [feature for feature in features if feature.variable == name]
         first = its_features[0]
-        coords = {} if first.label is None else {feature_dim: [feature.label for feature in its_features]}
+        coords: dict[str, object] = (
+            {} if first.label is None else {feature_dim: [feature.label for feature in its_features]}
+        )
         if schema.grid and first.index is not None:
             grid_sizes, coords, places = grid_of(schema, its_features)
             variable = on_grid(variable, feature_dim, places, grid_sizes)

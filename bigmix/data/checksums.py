@@ -8,27 +8,28 @@ It has three parts. Each is a sum over the entry's values, so neither chunks nor
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import dask.array as da
 import numpy as np
 
 from bigmix.blocks.origin import Origin, with_origin
+from bigmix.blocks.positions import scrambled
 from bigmix.blocks.source import Source
 from bigmix.kernels.memory import Array, Floats
 from bigmix.posterior.categories import Vocabulary, encoded, without_unseen
 
 Checksums: TypeAlias = Array | da.Array
-"""(entries, 3), of uint32."""
+"""An array (entries, 3) of uint32."""
 
 _SINGLE = 0
 _WIDE = 1
 _REST = 2
 _N_PARTS = 3
 _REST_UNIT = 2.0**-38
-"""As a share of the value. Readers of text differ by less."""
+"""The unit of `_REST`, as a share of the value. Readers of text differ by less."""
 _VALUES_AT_ONCE = 2**16
 
 
@@ -36,20 +37,14 @@ def no_checksums(n_entries: int) -> Array:
     return np.zeros((n_entries, _N_PARTS), np.uint32)
 
 
-def _mixed(numbers: Array) -> Array:
-    """The last steps of SplitMix64. Stored checksums depend on it, so it never changes."""
-    numbers = (numbers ^ (numbers >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    numbers = (numbers ^ (numbers >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return numbers ^ (numbers >> np.uint64(31))
-
-
 def _sums(values: Floats, salts: Array) -> Array:
-    """Of `values` (entries, places), with a salt for each place."""
+    """Take the checksums of `values` (entries, places), with a salt for each place."""
     with np.errstate(all="ignore"):
         single = values.astype(np.float32)
         is_in_range = np.isfinite(single) & (np.abs(single) >= np.finfo(np.float32).tiny)
         rounded = np.where(is_in_range, single, values)
         rest = np.where(is_in_range, (values - rounded) / np.abs(values), 0.0)
+
     # Zero has two signs, and NaN has many forms.
     bits = np.where(np.isnan(rounded), np.nan, rounded + 0.0).view(np.uint64)
     # A factor from 1 to 2 for each place shows values that have changed places.
@@ -57,7 +52,7 @@ def _sums(values: Floats, salts: Array) -> Array:
     units = np.rint(rest * (factors / _REST_UNIT)).astype(np.int64)
 
     sums = no_checksums(len(values))
-    sums[:, _SINGLE] = _mixed(bits ^ salts).sum(axis=1)
+    sums[:, _SINGLE] = scrambled(bits ^ salts).sum(axis=1)
     sums[:, _WIDE] = (salts * (units != 0)).sum(axis=1)
     sums[:, _REST] = units.sum(axis=1)
     return sums
@@ -74,19 +69,21 @@ class _Columns:
     """The lengths of the axes between."""
 
     def _salts(self, corner: Sequence[int], shape: Sequence[int]) -> Array:
+        """Hash the place of each value of one entry of a block, by its cell and its column."""
         cells = np.zeros(1, np.uint64)
         for length, start, count in zip(self.grid, corner[1:-1], shape[1:-1], strict=True):
             cells = np.add.outer(cells * np.uint64(length), np.arange(start, start + count, dtype=np.uint64)).ravel()
         columns = np.arange(shape[-1], dtype=np.uint64) + np.uint64(1 + self.first + corner[-1])
-        return _mixed(np.add.outer(_mixed(cells), columns)).ravel()
+        return scrambled(np.add.outer(scrambled(cells), columns)).ravel()
 
     def checksums(self, block: Array, corner: Sequence[int]) -> Array:
-        """Of a block that begins at `corner`."""
+        """Take the checksums of a block that begins at `corner`."""
         salts = self._salts(corner, block.shape)
         vocabularies = self.vocabularies[corner[-1] : corner[-1] + block.shape[-1]]
         sums = no_checksums(len(block))
         if not block.size:
             return sums
+
         step = max(_VALUES_AT_ONCE // len(salts), 1)
         for start in range(0, len(block), step):
             values = block[start : start + step]
@@ -99,7 +96,8 @@ class _Columns:
         return sums
 
 
-def _of_block(block: Array, columns: _Columns, block_info: Any = None) -> Array:
+def _of_block(block: Array, columns: _Columns, block_info: Mapping[int, dict] | None = None) -> Array:
+    assert block_info is not None  # Dask fills it in.
     corner = [start for start, _ in block_info[0]["array-location"]]
     return np.expand_dims(columns.checksums(block, corner), tuple(range(1, block.ndim)))
 
@@ -116,17 +114,18 @@ def _of_array(array: Array | da.Array, columns: _Columns) -> Checksums:
 
 
 def _made_from(checksums: da.Array, *inputs: object, span: Sequence[int] = ()) -> da.Array:
-    """So that a write can be resumed."""
+    """Note the origin of lazy checksums, so that a write of them can be resumed."""
     return with_origin(checksums, Origin({"checksums": list(span)}, inputs))
 
 
 def checksums_along(source: Source, dim: str, vocabularies: Sequence[Vocabulary]) -> Checksums:
-    """Of its features, whose `vocabularies` those are, and of its side columns. They are lazy if the source is."""
+    """Take the checksums of a source's features and side columns. They are lazy if the source is."""
     dims = source.places.dims
     axes = [dims.index(name) for name in (dim, *sorted(set(dims) - {dim}))]
     if not source.n_rows:
         return no_checksums(source.shape[axes[0]])
     grid = tuple(source.shape[axis] for axis in axes[1:])
+
     total = no_checksums(1)
     lazy = []
     first = 0
@@ -139,6 +138,7 @@ def checksums_along(source: Source, dim: str, vocabularies: Sequence[Vocabulary]
         else:
             total = total + sums
         first = stop
+
     if not lazy:
         return total
     return _made_from(da.stack(lazy).sum(axis=0, dtype=np.uint32) + total, *source.columns)
@@ -151,7 +151,7 @@ def joined_checksums(earlier: Array, later: Checksums) -> Checksums:
 
 
 def checksums_between(checksums: Checksums, start: int, stop: int) -> Checksums:
-    """In one chunk, if they are lazy."""
+    """Pick the checksums of some entries, in one chunk if they are lazy."""
     if not isinstance(checksums, da.Array):
         return checksums[start:stop]
     part = checksums[start:stop].rechunk(-1)
@@ -160,13 +160,13 @@ def checksums_between(checksums: Checksums, start: int, stop: int) -> Checksums:
 
 
 def in_single_precision(checksums: Array) -> Array:
-    """The part that is equal for any route."""
+    """Pick the part that is equal for any route."""
     return checksums[:, _SINGLE]
 
 
-def differ(given: Array, stored: Array, n_values: int) -> Array:
-    """For each entry of `n_values` values, whether any has changed."""
-    have_one_precision = given[:, _WIDE] == stored[:, _WIDE]
-    distance = np.abs((given[:, _REST] - stored[:, _REST]).view(np.int32))
+def differ(current: Array, stored: Array, n_values: int) -> Array:
+    """Tell for each entry of `n_values` values whether any has changed."""
+    have_one_precision = current[:, _WIDE] == stored[:, _WIDE]
+    distance = np.abs((current[:, _REST] - stored[:, _REST]).view(np.int32))
     is_beyond_rounding = distance > 4 * math.sqrt(n_values)
-    return (given[:, _SINGLE] != stored[:, _SINGLE]) | (have_one_precision & is_beyond_rounding)
+    return (current[:, _SINGLE] != stored[:, _SINGLE]) | (have_one_precision & is_beyond_rounding)

@@ -1,6 +1,6 @@
 """Every kind of input as named xarray variables."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import dask
@@ -17,71 +17,107 @@ from bigmix.data.tabular.pandas_frames import from_pandas
 from bigmix.data.tabular.streams import from_stream, is_stream
 from bigmix.data.tabular.use import AS_NUMBERS, ColumnUse
 from bigmix.errors import BigmixError, listing
+from bigmix.kernels.memory import Array
 
 Data = Any
 """A DataArray, a Dataset, any library's table, a NumPy or Dask array, or a list of sequences."""
 
 SEQUENCE_DIM = "sequence"
 _UNNAMED = "__unnamed__"
+# A stored variable of this size or more is read lazily, in chunks of about the second.
+_LEAST_LAZY_BYTES = 2**20
+_LAZY_CHUNK_BYTES = 2**25
+
+Keys = dict[str | None, Hashable]
+"""The key in a Dataset of each variable, by the name that a model knows it by. A bare array has no name."""
 
 
-def _bare_array(data: Any, n_features: int | None, time: str | None) -> xr.DataArray:
+def _bare_values(data: Data) -> Array | da.Array:
+    """Make an array of known shape, with NaN or None for masked entries."""
     if isinstance(data, da.Array):
-        data = data.copy().compute_chunk_sizes() if np.isnan(data.shape).any() else data
-    elif isinstance(data, str | bytes | dict) or hasattr(data, "__fspath__"):
+        return data.copy().compute_chunk_sizes() if np.isnan(data.shape).any() else data
+    if isinstance(data, str | bytes | dict) or hasattr(data, "__fspath__"):
         raise BigmixError(
             f"data must be an array or a Dataset, not a {type(data).__name__}. Open a path with bm.open_data."
         )
-    else:
-        try:
-            has_masks = isinstance(data, list | tuple) and any(map(np.ma.is_masked, data))
-            data = plain(np.ma.asarray(data) if has_masks else data)
-        except ValueError as error:
-            raise BigmixError(f"data is not a rectangular array: {error}") from None
-    if data.ndim == 0:
-        raise BigmixError(f"data must be an array or a Dataset, not a single {type(data.item()).__name__}.")
-    if data.ndim == 1 and n_features in (None, 1):
-        data = data[:, None]
+    try:
+        has_masks = isinstance(data, list | tuple) and any(map(np.ma.is_masked, data))
+        return plain(np.ma.asarray(data) if has_masks else data)
+    except ValueError as error:
+        raise BigmixError(f"data is not a rectangular array: {error}") from None
+
+
+def _leading_dims(count: int, if_single: str) -> list[str]:
+    return [if_single] if count == 1 else [f"dim_{axis}" for axis in range(count)]
+
+
+def _bare_array(data: Data, n_features: int | None, time: str | None) -> xr.DataArray:
+    """Name the axes of an array. The last holds the features, and the one before it any `time`."""
+    values = _bare_values(data)
+    if values.ndim == 0:
+        raise BigmixError(f"data must be an array or a Dataset, not a single {type(values.item()).__name__}.")
+    if values.ndim == 1 and n_features in (None, 1):
+        values = values[:, None]
+
     if time is None:
-        dims = ["observation"] if data.ndim == 2 else [f"dim_{i}" for i in range(data.ndim - 1)]
+        dims = _leading_dims(values.ndim - 1, "observation")
     else:
-        data = data[None] if data.ndim == 1 else data
-        dims = [*(["sequence"] if data.ndim == 3 else [f"dim_{i}" for i in range(data.ndim - 2)]), time]
-    return xr.DataArray(data, dims=[*dims, DEFAULT_FEATURE_DIM]).rename(None)
+        if values.ndim == 1:
+            values = values[None]
+        dims = [*_leading_dims(values.ndim - 2, SEQUENCE_DIM), time]
+
+    array = xr.DataArray(values, dims=[*dims, DEFAULT_FEATURE_DIM])
+    array.name = None  # xarray would name it after its Dask graph.
+    return array
+
+
+def _are_ragged_sequences(parts: Sequence[Data], in_time: bool) -> bool:
+    """Tell whether the parts are arrays of different lengths. Those of a mixture must be (rows, features)."""
+    if not all(isinstance(part, list | tuple) or (hasattr(part, "shape") and part.ndim) for part in parts):
+        return False
+    if len({len(part) for part in parts}) == 1:
+        return False
+    return in_time or np.ndim(parts[0][:1]) == 2
+
+
+def _joined_arrays(parts: Sequence[Data]) -> xr.DataArray:
+    arrays = [_bare_array(part, None, None).data for part in parts if len(part)]
+    if len({array.shape[1:] for array in arrays}) > 1 or arrays[0].ndim != 2:
+        raise BigmixError("The sequences of a list must each be (steps, features), with the same features.")
+    ids = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    coords = {SEQUENCE_DIM: ("observation", ids)}
+    return xr.DataArray(np.concatenate(arrays), coords, ("observation", DEFAULT_FEATURE_DIM))
 
 
 def joined_sequences(data: Data, in_time: bool) -> Data | None:
-    """A list of tables or series, or of arrays that differ in length, as one long table; None for anything else."""
-    if isinstance(data, np.ndarray) and data.dtype == object and data.ndim == 1:
-        data = list(data)
-    if not isinstance(data, list | tuple) or not data:
+    """Join a list of tables or series, or of arrays that differ in length, into one long table. Or else give None."""
+    is_object_array = isinstance(data, np.ndarray) and data.dtype == object and data.ndim == 1
+    parts = list(data) if is_object_array else data
+    if not isinstance(parts, list | tuple) or not parts:
         return None
-    if in_time and all(isinstance(part, pd.Series) for part in data):
-        return pd.concat(data, keys=range(len(data)), names=[SEQUENCE_DIM])
-    if all(isinstance(part, pd.DataFrame) for part in data):
-        if any(set(part.columns) != set(data[0].columns) for part in data):
-            raise BigmixError("The tables of a list must have the same features.")
-        return pd.concat(data, keys=range(len(data)), names=[SEQUENCE_DIM])
-    if any(isinstance(part, xr.Dataset) for part in data):
+
+    are_series = in_time and all(isinstance(part, pd.Series) for part in parts)
+    are_tables = all(isinstance(part, pd.DataFrame) for part in parts)
+    if are_tables and any(set(part.columns) != set(parts[0].columns) for part in parts):
+        raise BigmixError("The tables of a list must have the same features.")
+    if are_series or are_tables:
+        return pd.concat(parts, keys=range(len(parts)), names=[SEQUENCE_DIM])
+
+    if any(isinstance(part, xr.Dataset) for part in parts):
         raise BigmixError("A list holds arrays or tables, not Datasets. Join them with xr.concat, or use to_dataframe.")
-    if not all((hasattr(part, "shape") and part.ndim) or isinstance(part, list | tuple) for part in data):
-        return None
-    if len({len(part) for part in data}) == 1 or not (in_time or np.ndim(data[0][:1]) == 2):
-        return None
-    parts = [_bare_array(part, None, None).data for part in data if len(part)]
-    if len({part.shape[1:] for part in parts}) > 1 or parts[0].ndim != 2:
-        raise BigmixError("The sequences of a list must each be (steps, features), with the same features.")
-    ids = np.repeat(np.arange(len(data)), [len(part) for part in data])
-    return xr.DataArray(
-        np.concatenate(parts), {SEQUENCE_DIM: ("observation", ids)}, ("observation", DEFAULT_FEATURE_DIM)
-    )
+    return _joined_arrays(parts) if _are_ragged_sequences(parts, in_time) else None
 
 
 def is_table(data: Data) -> bool:
-    """A pandas or Dask DataFrame, or a table of any library that gives a stream of Arrow's batches."""
+    """Tell whether it is a pandas or Dask DataFrame, or any library's table that gives a stream of Arrow's batches."""
     if isinstance(data, xr.DataArray | xr.Dataset) or hasattr(type(data), "to_frame"):
         return False
     return hasattr(type(data), "columns") or is_stream(data)
+
+
+def is_bare(data: Data) -> bool:
+    """Tell whether it has no names: whether it is none of xarray's objects, nor a table or a series."""
+    return not (isinstance(data, xr.DataArray | xr.Dataset) or is_table(data) or hasattr(data, "to_frame"))
 
 
 def _from_table(table: Data, use: ColumnUse) -> xr.Dataset:
@@ -89,69 +125,84 @@ def _from_table(table: Data, use: ColumnUse) -> xr.Dataset:
         return from_pandas(table, use)
     if dask.is_dask_collection(table):
         return from_dask(table, use)
-    return from_stream(table, use) if is_stream(table) else from_pandas(table.to_pandas(), use)
+    if is_stream(table):
+        return from_stream(table, use)
+    return from_pandas(table.to_pandas(), use)
 
 
 def read_once(data: Data, use: ColumnUse) -> Data:
-    """For a call that looks at its data more than once. A stream would be used up, and a merge in another order."""
+    """Open a table for a call that looks at it more than once. A stream would be used up, and a merge reordered."""
     return _from_table(data, use) if is_table(data) and not isinstance(data, pd.DataFrame) else data
 
 
-def is_bare(data: Data) -> bool:
-    return not (isinstance(data, xr.DataArray | xr.Dataset) or is_table(data) or hasattr(data, "to_frame"))
+def _as_xarray(data: Data, n_features: int | None, time: str | None, use: ColumnUse) -> xr.DataArray | xr.Dataset:
+    if isinstance(data, xr.DataArray | xr.Dataset):
+        return data
+    if is_table(data):
+        return _from_table(data, use)
+    if hasattr(data, "to_frame"):
+        return _from_table(data.to_frame(_UNNAMED), AS_NUMBERS)[_UNNAMED].rename(data.name)
+    return _bare_array(data, n_features, time)
+
+
+def _users_name(array: xr.DataArray) -> str | None:
+    """Give an array's name, unless xarray made it up from its Dask graph or from its place in a store."""
+    if array.name in (None, "__xarray_dataarray_variable__"):
+        return None
+    if array.chunks is not None and array.name == array.data.name:
+        return None
+    return str(array.name)
 
 
 def as_dataset(
     data: Data, n_features: int | None, time: str | None, use: ColumnUse = AS_NUMBERS
-) -> tuple[xr.Dataset, dict[str | None, Any]]:
-    """The data as a Dataset, and the key there of each variable by its feature name.
+) -> tuple[xr.Dataset, Keys]:
+    """Open any data as a Dataset, and give the key there of each variable.
 
     `time` names the axis before the features of a bare array, if it is one of sequences.
     """
-    if is_bare(data):
-        data = _bare_array(data, n_features, time)
-    elif is_table(data):
-        data = _from_table(data, use)
-    elif not isinstance(data, xr.DataArray | xr.Dataset):
-        data = _from_table(data.to_frame(_UNNAMED), AS_NUMBERS)[_UNNAMED].rename(data.name)
-    if isinstance(data, xr.Dataset):
-        data = with_doubtful_ranges(data.set_coords(names) if (names := auxiliaries(data)) else data)
-        return data, {str(key): key for key in data.data_vars}
-    data = data.drop_vars([data.name], errors="ignore") if data.name not in data.dims else data
-    # xarray names an unnamed array after its Dask graph, or after its place in a store.
-    is_named = data.name not in (None, "__xarray_dataarray_variable__") and not (
-        data.chunks is not None and data.name == data.data.name
-    )
-    return data.to_dataset(name=_UNNAMED), {str(data.name) if is_named else None: _UNNAMED}
+    labelled = _as_xarray(data, n_features, time, use)
+    if isinstance(labelled, xr.Dataset):
+        auxiliary = auxiliaries(labelled)
+        dataset = with_doubtful_ranges(labelled.set_coords(auxiliary) if auxiliary else labelled)
+        return dataset, {str(key): key for key in dataset.data_vars}
+
+    # A coordinate that was picked from a Dataset has itself among its coordinates.
+    if labelled.name in labelled.coords and labelled.name not in labelled.dims:
+        labelled = labelled.drop_vars([labelled.name])
+    return labelled.to_dataset(name=_UNNAMED), {_users_name(labelled): _UNNAMED}
 
 
 def with_time_dim(data: Data, time: str) -> Data:
-    """A single step, such as one day's file, may have its time as a scalar."""
+    """Make a dimension of a scalar time, which a single step, such as one day's file, may have."""
     is_scalar = isinstance(data, xr.DataArray | xr.Dataset) and time in data.coords and not data[time].ndim
     return data.expand_dims(time) if is_scalar else data
 
 
-def chosen_variables(dataset: xr.Dataset, keys: dict[str | None, Any], names: Sequence[str]) -> dict[str | None, Any]:
-    offered: dict[str | None, Any] = {str(key): key for key in dataset.coords}
+def chosen_variables(dataset: xr.Dataset, keys: Keys, names: Sequence[str]) -> Keys:
+    """Look up the keys of some variables, which may be coordinates."""
+    offered: Keys = {str(key): key for key in dataset.coords}
     offered.update(keys)
-    if unknown := [name for name in names if name not in offered]:
+    unknown = [name for name in names if name not in offered]
+    if unknown:
         raise BigmixError(f"The data has no variable {listing(unknown)}; it has {listing(list(keys))}.")
     return {name: offered[name] for name in names}
 
 
 def lazy_if_stored(variable: xr.Variable) -> xr.Variable:
-    """A variable that was opened without Dask must not be loaded whole."""
-    is_stored = {"source", "preferred_chunks"} & set(variable.encoding)
-    if not is_stored or variable.chunks is not None or variable.nbytes < 2**20 or variable.dtype.kind not in "biuf":
-        return variable.to_base_variable()
-    preferred = variable.encoding.get("preferred_chunks", {})
+    """Chunk a large variable of numbers that was opened without Dask, so that it is not loaded whole."""
+    base = variable.to_base_variable()
+    is_stored = "source" in variable.encoding or "preferred_chunks" in variable.encoding
+    if not is_stored or variable.chunks is not None:
+        return base
+    if variable.nbytes < _LEAST_LAZY_BYTES or variable.dtype.kind not in "biuf":
+        return base
+
+    stored_chunks = None
+    preferred = variable.encoding.get("preferred_chunks")
+    if preferred:
+        stored_chunks = tuple(min(preferred.get(dim, size), size) for dim, size in variable.sizes.items())
     chunks = da.core.normalize_chunks(
-        "auto",
-        variable.shape,
-        limit=2**25,
-        dtype=variable.dtype,
-        previous_chunks=tuple(min(preferred.get(dim, size), size) for dim, size in variable.sizes.items())
-        if preferred
-        else None,
+        "auto", variable.shape, limit=_LAZY_CHUNK_BYTES, dtype=variable.dtype, previous_chunks=stored_chunks
     )
-    return variable.to_base_variable().chunk(dict(zip(variable.dims, chunks, strict=True)))
+    return base.chunk(dict(zip(variable.dims, chunks, strict=True)))

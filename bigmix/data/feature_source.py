@@ -11,20 +11,13 @@ import xarray as xr
 
 from bigmix import limits
 from bigmix.blocks.source import Places, Source
-from bigmix.data.containers import DEFAULT_FEATURE_DIM, chosen_variables
+from bigmix.data.containers import DEFAULT_FEATURE_DIM, Keys, chosen_variables
 from bigmix.data.covariates import time_of_columns
 from bigmix.data.features.bare_arrays import arrays_of, cleaned, observation_dims, require_numbers, source_of
-from bigmix.data.features.matching import (
-    are_anonymous,
-    features_of,
-    grid_record,
-    match_by_position,
-    match_features,
-    n_features_of,
-    require_known_order,
-)
+from bigmix.data.features.matching import match_by_position, match_features, require_known_order
+from bigmix.data.features.naming import are_anonymous, features_of, grid_record, n_features_of
 from bigmix.data.observations import Observations
-from bigmix.data.request import DataRequest, Keys
+from bigmix.data.request import DataRequest
 from bigmix.data.side_columns.data_column import DataColumn, data_columns_in
 from bigmix.data.time.timeline import time_last
 from bigmix.emissions.projected import preprocessing_of

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from bigmix.blocks.source import Source
 from bigmix.data.covariates import DataVariables, time_for_cycles, with_unseen_missing
 from bigmix.data.features.bare_arrays import taken
-from bigmix.data.features.matching import grid_record
+from bigmix.data.features.naming import grid_record
 from bigmix.data.time.timeline import Timeline
 from bigmix.emissions.base import Vocabulary
 from bigmix.emissions.base.side_columns import SideColumn

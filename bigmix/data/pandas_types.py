@@ -1,22 +1,29 @@
 """pandas' types of times and numbers, as NumPy's."""
 
-from typing import Any
+from datetime import tzinfo
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from bigmix.kernels.memory import Array
 from bigmix.schema import TIME_ZONE
 
 DEFAULT_FEATURE_DIM = "feature"
 DEFAULT_TIME = "time"
+
+# What `infer_dtype` says of objects that are all numbers.
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "integer-na", "decimal", "boolean")
 
 
-def as_times(values: Any) -> Array | None:
-    """Dates, periods or durations of any kind as NumPy's, in UTC; None for anything else."""
+Zone = tzinfo | str
+"""A time zone, or its name."""
+
+
+def as_times(values: ArrayLike) -> Array | None:
+    """Convert dates, periods or durations of any kind to NumPy's, in UTC. Give None for anything else."""
     if isinstance(values, pd.MultiIndex):
         return None
     column = pd.Series(values)
@@ -25,18 +32,20 @@ def as_times(values: Any) -> Array | None:
     if column.dtype == object and pd.api.types.infer_dtype(column) in ("date", "datetime"):
         column = pd.to_datetime(column, utc=True)
     column = column.infer_objects()
+
     if isinstance(column.dtype, pd.PeriodDtype):
         return column.dt.to_timestamp().to_numpy()
     if column.dtype.kind not in "mM":
         return None
     if str(column.dtype).startswith(("date32", "date64")):
         column = column.astype("datetime64[us]")
-    has_zone = column.dtype.kind == "M" and column.dt.tz is not None
-    return (column.dt.tz_convert(None) if has_zone else column).to_numpy()
+    if column.dtype.kind == "M" and column.dt.tz is not None:
+        column = column.dt.tz_convert(None)
+    return column.to_numpy()
 
 
 def as_numbers(objects: Array) -> Array | None:
-    """None unless all that are not missing are numbers."""
+    """Convert objects to floats. Give None unless all that are not missing are numbers."""
     is_missing = pd.isna(objects)
     if pd.api.types.infer_dtype(objects[~is_missing]) not in _NUMBERS:
         return None
@@ -44,15 +53,15 @@ def as_numbers(objects: Array) -> Array | None:
 
 
 def zone_name(zone: object) -> str:
-    """One that pandas reads back. Arrow knows the names of every library's zones; one with no name is UTC."""
+    """Name a zone so that pandas reads it back. Arrow knows every library's zones; one with no name is UTC."""
     try:
         return pa.timestamp("us", zone).tz
     except (pa.ArrowException, TypeError):
         return "UTC"
 
 
-def zone_of(variable: xr.Variable) -> Any:
-    """Of times that were turned into UTC. They stay so if the zone's name cannot be read back."""
+def zone_of(variable: xr.Variable) -> Zone | None:
+    """Find the zone of times that were turned into UTC. They stay in UTC if its name cannot be read back."""
     if TIME_ZONE not in variable.attrs or variable.dtype.kind != "M":
         return None
     try:

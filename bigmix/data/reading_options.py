@@ -13,7 +13,7 @@ from bigmix.schema import READING
 
 
 def with_units(dataset: xr.Dataset, units: Mapping[str, str], *, are_required: bool) -> xr.Dataset:
-    """For the variables whose file gives none."""
+    """Give units to the variables that have none. If they `are_required`, refuse an unknown name, or other units."""
     if not units:
         return dataset
     offered = [str(name) for name in dataset.variables]
@@ -32,7 +32,7 @@ def with_units(dataset: xr.Dataset, units: Mapping[str, str], *, are_required: b
 
 
 def with_reading(dataset: xr.Dataset, options: Mapping[str, object]) -> xr.Dataset:
-    """Each variable carries them as text, so that they outlast choosing it, arithmetic and saving."""
+    """Note the options on each variable as text, so that they outlast choosing it, arithmetic and saving."""
     if not options:
         return dataset
     dataset = dataset.copy()
@@ -43,7 +43,7 @@ def with_reading(dataset: xr.Dataset, options: Mapping[str, object]) -> xr.Datas
 
 
 def reading_of(dataset: xr.Dataset, remembered: dict[str, Any]) -> dict[str, Any]:
-    """Those that the data was opened with, and a model's for the rest."""
+    """Give the options that the data was opened with, and a model's `remembered` ones for the rest."""
     for variable in dataset.variables.values():
         if READING in variable.attrs:
             return merged_options(json.loads(variable.attrs[READING]), remembered)
@@ -54,6 +54,7 @@ def reading_of(dataset: xr.Dataset, remembered: dict[str, Any]) -> dict[str, Any
 _PAIRS = ({"decimal", "thousands"}, {"date_order", "date_format"})
 
 
-def merged_options(given: Mapping[str, object], remembered: Mapping[str, object]) -> dict[str, object]:
-    outdated = {name for pair in _PAIRS if pair & given.keys() for name in pair}
-    return {name: value for name, value in remembered.items() if name not in outdated} | dict(given)
+def merged_options(options: Mapping[str, object], remembered: Mapping[str, object]) -> dict[str, object]:
+    """Let the `options` of a call override those that a model remembers."""
+    outdated = {name for pair in _PAIRS if pair & options.keys() for name in pair}
+    return {name: value for name, value in remembered.items() if name not in outdated} | dict(options)

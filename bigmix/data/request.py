@@ -6,7 +6,7 @@ from dataclasses import replace
 import xarray as xr
 
 from bigmix.data.column_views import Columns, Positions, with_wanted_case
-from bigmix.data.containers import SEQUENCE_DIM, Data, as_dataset, is_bare, is_table, joined_sequences
+from bigmix.data.containers import SEQUENCE_DIM, Data, Keys, as_dataset, is_bare, is_table, joined_sequences
 from bigmix.data.missing.absent_chunks import require_chunks, with_absent_chunks_as
 from bigmix.data.observations import LayoutKeywords
 from bigmix.data.reading_options import reading_of, with_units
@@ -19,9 +19,6 @@ from bigmix.keywords import require_known
 from bigmix.models import Model
 from bigmix.models.spec import ModelSpec
 from bigmix.schema import Layout, Schema, as_feature_dim
-
-Keys = dict[str | None, Hashable]
-"""The key in a Dataset of each variable, by the name that a model knows it by. A bare array has no name."""
 
 
 def _requested_layout(keywords: LayoutKeywords) -> Layout:

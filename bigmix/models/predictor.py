@@ -3,18 +3,21 @@
 import importlib
 from collections.abc import Mapping
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 from bigmix.kernels.memory import Array, Floats
 
 
 @cache
-def prediction() -> Any:
-    """The one call upwards: three methods that users expect on a model, and that need the layers above it."""
+def prediction() -> ModuleType:
+    """Import the calls behind three methods that users expect on a model. It is the one import from a layer above."""
     return importlib.import_module("bigmix.api.predict")
 
 
 class Predictor:
+    """Gives a model the methods of scikit-learn. Their `x` is any data that `bigmix.score` takes."""
+
     def output_of(self, x: Any, output: str, layout: Mapping[str, Any]) -> Array:
         """Compute one output of `bigmix.score`."""
         return prediction().answer(self, x, output, layout)

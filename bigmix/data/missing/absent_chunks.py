@@ -17,7 +17,7 @@ import cloudpickle
 import numpy as np
 import xarray as xr
 
-from bigmix.data.missing.marks import Storage, as_floats, has_zero_fill, numbers_in
+from bigmix.data.missing.marks import StoredForm, as_floats, has_zero_fill, numbers_in, without_keys
 from bigmix.data.missing.opened_arrays import Filtered, Region, filtered, is_as_opened, opened_behind
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
@@ -32,7 +32,7 @@ _PATH = "bigmix_zarr_path"
 
 
 class _Search(cloudpickle.Pickler):
-    """Pickling is the one public way to visit all that an opened array holds."""
+    """Finds the Zarr arrays in an opened array. Pickling is the one public way to visit all that it holds."""
 
     def __init__(self, with_settled: bool) -> None:
         super().__init__(io.BytesIO())
@@ -40,16 +40,17 @@ class _Search(cloudpickle.Pickler):
         self.arrays: list[zarr.Array] = []
 
     def persistent_id(self, item: object) -> int | None:
+        """Note a Zarr array. Pickle looks inside an item only if this gives None."""
         if isinstance(item, sys.modules["zarr"].Array):
             self.arrays.append(item)
             return 0
-        is_settled = isinstance(item, Filtered) and item.settles_absent_chunks and not self.with_settled
-        is_file = isinstance(item, xr.backends.FileManager | io.IOBase)
-        return 0 if is_settled or is_file or isinstance(item, np.ndarray) else None
+        if isinstance(item, Filtered) and item.settles_absent_chunks and not self.with_settled:
+            return 0
+        return 0 if isinstance(item, xr.backends.FileManager | io.IOBase | np.ndarray) else None
 
 
 def zarr_arrays_behind(variable: xr.Variable, *, with_settled: bool = True) -> list[zarr.Array]:
-    """Those that a variable is read from. One is settled once its absent chunks have a meaning."""
+    """Find the Zarr arrays that a variable is read from. One is settled once its absent chunks have a meaning."""
     if "zarr" not in sys.modules:
         return []
     import zarr
@@ -65,18 +66,18 @@ def zarr_arrays_behind(variable: xr.Variable, *, with_settled: bool = True) -> l
     return search.arrays
 
 
-def _but_indexes(dataset: xr.Dataset) -> dict[Hashable, xr.Variable]:
-    """An index lacks a chunk whenever it is a single 0, as a daily store's time is."""
+def _variables_but_indexes(dataset: xr.Dataset) -> dict[Hashable, xr.Variable]:
+    """Leave out the indexes. One lacks a chunk whenever it is a single 0, as a daily store's time is."""
     indexes = set(dataset.xindexes)
     return {name: variable for name, variable in dataset.variables.items() if name not in indexes}
 
 
 def with_store_noted(dataset: xr.Dataset) -> xr.Dataset:
-    """Once its variables are loaded, only the Dataset knows which store they came from."""
+    """Note on loaded variables which store they came from, since only the Dataset knows."""
     store = str(dataset.encoding.get("source", ""))
     if not os.path.isdir(store):
         return dataset
-    variables = _but_indexes(dataset)
+    variables = _variables_but_indexes(dataset)
     loaded = [name for name, variable in variables.items() if "chunks" in variable.encoding and not variable.chunks]
     dataset = dataset.copy()
     for name in loaded:
@@ -93,11 +94,14 @@ def _fill_is_a_gap(array: zarr.Array, variable: xr.Variable, gaps: Collection[fl
         declared.append(fill)
     if not has_zero_fill(variable):
         declared.extend(numbers_in((variable.attrs | variable.encoding).get("_FillValue", ())))
-    return fill in declared or (abs(fill) > 1 and variable.encoding.get("fill_value") == array.fill_value)
+    if fill in declared:
+        return True
+    # Zarr's own fill value marks a gap too, but smaller ones are defaults, or labels.
+    return abs(fill) > 1 and variable.encoding.get("fill_value") == array.fill_value
 
 
 def arrays_in_doubt(variable: xr.Variable, gaps: Collection[float] = ()) -> list[zarr.Array]:
-    """Those behind a variable whose absent chunks, if they have any, would be read as data."""
+    """Find the arrays behind a variable whose absent chunks, if they have any, would be read as data."""
     if variable.encoding.get(_SETTLED):
         return []
     unsettled = zarr_arrays_behind(variable, with_settled=False)
@@ -106,7 +110,7 @@ def arrays_in_doubt(variable: xr.Variable, gaps: Collection[float] = ()) -> list
 
 
 def _is_whole_result(array: zarr.Array, absent: Array) -> bool:
-    """bigmix leaves out only chunks of values in memory that are all 0, all false, or all -1, as labels may be."""
+    """Tell whether bigmix left these chunks out, as it does those that are all 0, all false, or all -1 in labels."""
     from bigmix.data.missing.chunk_listing import is_in_a_result
 
     is_likely = array.dtype.kind in "bu" or array.basename.endswith("label") or absent.all()
@@ -114,7 +118,7 @@ def _is_whole_result(array: zarr.Array, absent: Array) -> bool:
 
 
 def require_chunks(variable: xr.Variable, name: str, gaps: Collection[float] = ()) -> None:
-    """`gaps` are numbers that the user has said to be missing values."""
+    """Refuse absent chunks that would be read as data. `gaps` are numbers that the user has said to be missing."""
     for array in arrays_in_doubt(variable, gaps):
         from bigmix.data.missing.chunk_listing import absent_chunks_of
 
@@ -156,8 +160,11 @@ def _unchanged(values: Array, region: Region) -> Array:
 
 
 def _as_data(variable: xr.Variable) -> xr.Variable:
+    """Note that the fill value of a variable's absent chunks is data."""
     if variable.chunks and is_as_opened(variable.data):  # This outlasts arithmetic, which the encoding does not.
-        variable = variable.copy(deep=False, data=filtered(variable.data, _unchanged, variable.dtype, True))
+        variable = variable.copy(
+            deep=False, data=filtered(variable.data, _unchanged, variable.dtype, settles_absent_chunks=True)
+        )
     else:
         variable = variable.copy(deep=False)
     variable.encoding[_SETTLED] = "data"
@@ -165,6 +172,7 @@ def _as_data(variable: xr.Variable) -> xr.Variable:
 
 
 def _as_missing(variable: xr.Variable, array: zarr.Array) -> xr.Variable:
+    """Make NaN of a variable's absent chunks, if they can still be found."""
     from bigmix.data.missing.chunk_listing import absent_chunks_of
 
     absent = absent_chunks_of(array)
@@ -176,14 +184,15 @@ def _as_missing(variable: xr.Variable, array: zarr.Array) -> xr.Variable:
     if not (is_as_opened(variable.data) and variable.shape == array.shape and variable.dims == stored_dims):
         return variable  # Its absent chunks cannot be found again.
 
-    fill = Storage.of(variable).unpacked(float(array.fill_value or 0))
+    fill = StoredForm.of(variable).unpacked(float(array.fill_value or 0))
     dtype = variable.dtype if variable.dtype.kind in "mM" else np.result_type(variable.dtype, np.float32)
-    blanked = filtered(variable.data, _Blanking(absent, array.chunks, array.shape, fill), dtype, True)
+    blanking = _Blanking(absent, array.chunks, array.shape, fill)
+    blanked = filtered(variable.data, blanking, dtype, settles_absent_chunks=True)
     return xr.Variable(variable.dims, blanked, variable.attrs, variable.encoding | {_SETTLED: "missing"})
 
 
 def _settled(variable: xr.Variable, meaning: str) -> xr.Variable:
-    """One that cannot be settled is left as it is, and so is refused if it is used."""
+    """Give absent chunks their meaning. A variable that cannot be settled stays as it is, and is refused if used."""
     arrays = arrays_in_doubt(variable)
     if not arrays or variable.dtype.kind not in "biufmM":
         return variable
@@ -199,19 +208,20 @@ def _settled(variable: xr.Variable, meaning: str) -> xr.Variable:
         return variable
     if not has_zero_fill(variable) or _SETTLED not in variable.encoding:
         return variable
+
     # The user has said what the fill value means, so the zeros that are stored are data.
     data = variable.fillna(0).data if is_masked_at_zero else variable.data
-    attrs = {key: value for key, value in variable.attrs.items() if key != "_FillValue"}
-    encoding = {key: value for key, value in variable.encoding.items() if key != "_FillValue"}
+    attrs = without_keys(variable.attrs, ["_FillValue"])
+    encoding = without_keys(variable.encoding, ["_FillValue"])
     return xr.Variable(variable.dims, data, attrs, encoding)
 
 
 def with_absent_chunks_as(dataset: xr.Dataset, meaning: object) -> xr.Dataset:
-    """`meaning` is the reading option `absent_chunks`."""
+    """Apply the reading option `absent_chunks` to every variable."""
     if meaning is None:
         return dataset
     if meaning not in ("missing", "data"):
         raise BigmixError(f'absent_chunks must be "missing" or "data", not {meaning!r}.')
-    variables = _but_indexes(dataset)
+    variables = _variables_but_indexes(dataset)
     settled = {name: _settled(variable, str(meaning)) for name, variable in variables.items()}
     return dataset.assign({name: variable for name, variable in settled.items() if variable is not variables[name]})

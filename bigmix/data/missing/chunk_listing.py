@@ -10,7 +10,7 @@ import fsspec
 import fsspec.asyn
 import numpy as np
 import zarr
-from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
+from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest
 from zarr.buffer import default_buffer_prototype
 from zarr.storage import FsspecStore, LocalStore
 
@@ -31,17 +31,21 @@ class _Files:
         self.root = root.rstrip("/")
 
     def present(self, folder: str, keys: Iterable[str]) -> set[str]:
+        """Find which of the `keys` in a folder exist. The answer may hold other keys too."""
         self.fs.invalidate_cache()
         listed = {path.removeprefix(f"{self.root}/") for path in self.fs.find(f"{self.root}/{folder}".rstrip("/"))}
         # A web server may list nothing or some, and a disk's listing does not enter linked folders.
-        if listed and not {"file", "http"} & {*np.ravel(self.fs.protocol)}:
+        may_list_too_few = not {"file", "http"}.isdisjoint(np.ravel(self.fs.protocol))
+        if listed and not may_list_too_few:
             return listed
+
         unlisted = [key for key in keys if key not in listed]
         with ThreadPoolExecutor(_N_THREADS) as pool:
             are_there = pool.map(self.fs.exists, [f"{self.root}/{key}" for key in unlisted])
             return listed | {key for key, is_there in zip(unlisted, are_there, strict=True) if is_there}
 
     def read(self, key: str, n_bytes: int | None = None, from_end: bool = False) -> bytes | None:
+        """Read a file, or its first or last `n_bytes`. A server may send more than it is asked for."""
         try:
             if n_bytes is not None and from_end:
                 return self.fs.cat_file(f"{self.root}/{key}", start=-n_bytes)[-n_bytes:]
@@ -63,7 +67,9 @@ class _Keys:
         return fsspec.asyn.sync(fsspec.asyn.get_loop(), self._listing, folder)
 
     def read(self, key: str, n_bytes: int | None = None, from_end: bool = False) -> bytes | None:
-        span = None if n_bytes is None else SuffixByteRequest(n_bytes) if from_end else RangeByteRequest(0, n_bytes)
+        span: ByteRequest | None = None
+        if n_bytes is not None:
+            span = SuffixByteRequest(n_bytes) if from_end else RangeByteRequest(0, n_bytes)
         content = fsspec.asyn.sync(fsspec.asyn.get_loop(), self.store.get, key, default_buffer_prototype(), span)
         return None if content is None else content.to_bytes()
 
@@ -80,10 +86,12 @@ def _contents(store: Store) -> _Files | _Keys:
 
 
 def _grid(shape: Iterable[int], chunk_shape: Iterable[int]) -> tuple[int, ...]:
+    """Count the chunks along each axis."""
     return tuple(math.ceil(size / length) for size, length in zip(shape, chunk_shape, strict=True))
 
 
 def _absent_from_shard(contents: _Files | _Keys, key: str, array: zarr.Array) -> Array:
+    """Read from a shard's index which of its chunks it lacks."""
     grid = _grid(array.shards or (), array.chunks)
     (sharding,) = [codec.to_dict() for codec in array.metadata.codecs]  # type: ignore[union-attr]
     settings: Any = sharding["configuration"]
@@ -91,14 +99,16 @@ def _absent_from_shard(contents: _Files | _Keys, key: str, array: zarr.Array) ->
     entry_type = ">u8" if byte_order.get("configuration", {}).get("endian") == "big" else "<u8"
     n_entries = 2 * math.prod(grid)  # An offset and a length for each chunk.
     n_bytes = 8 * n_entries + _CHECKSUM_BYTES * len(checksums)
+
     index = with_retries(lambda: contents.read(key, n_bytes, from_end=settings["index_location"] == "end"))
     if index is None or len(index) < n_bytes:  # Zarr reports the damage when it reads the shard.
         return np.zeros(grid, bool)
-    return np.frombuffer(index, entry_type, n_entries)[::2].reshape(grid) == _NO_OFFSET
+    offsets = np.frombuffer(index, entry_type, n_entries)[::2]
+    return offsets.reshape(grid) == _NO_OFFSET
 
 
 def absent_chunks_of(array: zarr.Array) -> Array:
-    """Whether each chunk is absent, on the grid of chunks."""
+    """Tell for each cell of the grid of chunks whether it is absent."""
     contents = _contents(array.store)
     file_grid = _grid(array.shape, array.shards or array.chunks)
     keys = [f"{array.path}/{array.metadata.encode_chunk_key(cell)}".lstrip("/") for cell in np.ndindex(file_grid)]
@@ -112,11 +122,14 @@ def absent_chunks_of(array: zarr.Array) -> Array:
     with ThreadPoolExecutor(_N_THREADS) as pool:
         indexes = pool.map(lambda key: _absent_from_shard(contents, key, array), shards.values())
         for cell, index in zip(shards, indexes, strict=True):
-            absent[tuple(slice(i * n, (i + 1) * n) for i, n in zip(cell, in_shard, strict=True))] = index
+            of_shard = tuple(slice(i * count, (i + 1) * count) for i, count in zip(cell, in_shard, strict=True))
+            absent[of_shard] = index
+
+    # The last shards may reach beyond the array.
     return absent[tuple(map(slice, _grid(array.shape, array.chunks)))]
 
 
 def is_in_a_result(array: zarr.Array) -> bool:
-    """Whether bigmix wrote its store."""
+    """Tell whether bigmix wrote an array's store."""
     root = with_retries(lambda: _contents(array.store).read("zarr.json"))
     return root is not None and json.loads(root).get("attributes", {}).get("bigmix_format") == "result"

@@ -1,7 +1,7 @@
 """What a variable's attributes and encoding say of the values that stand for a gap."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -29,6 +29,7 @@ PACKING = ("scale_factor", "add_offset")
 
 
 def numbers_among(texts: Iterable[object]) -> list[float]:
+    """Pick the texts that spell numbers, as numbers."""
     numbers = []
     for text in texts:
         with suppress(ValueError):
@@ -37,11 +38,15 @@ def numbers_among(texts: Iterable[object]) -> list[float]:
 
 
 def numbers_in(attribute: object) -> Array:
-    """Some writers give them as text."""
+    """Read the numbers of an attribute. Some writers give them as text."""
     values = np.ravel(np.asarray(attribute))
     if values.dtype.kind in "iuf":
         return values
     return np.array(numbers_among(re.split(r"[\s,]+", " ".join(map(str, values)))))
+
+
+def without_keys(attrs: Mapping[Hashable, object], keys: Container[Hashable]) -> dict[Hashable, object]:
+    return {key: value for key, value in attrs.items() if key not in keys}
 
 
 def as_floats(values: Array) -> Array:
@@ -53,7 +58,7 @@ def is_packed(variable: xr.Variable) -> bool:
 
 
 def has_zero_fill(variable: xr.Variable) -> bool:
-    """Version 2 of Zarr gives every array this fill value by default, and xarray takes it for a missing value."""
+    """Tell whether the fill value is the 0 that version 2 of Zarr gives by default, and xarray takes for a gap."""
     facts = {**variable.attrs, **variable.encoding}
     is_version_2 = "compressors" in facts and "serializer" not in facts
     is_chosen = is_packed(variable) or "missing_value" in facts
@@ -77,25 +82,28 @@ class Marks:
     def has_range(self) -> bool:
         return self.low > -np.inf or self.high < np.inf
 
-    def found_in(self, x: Array) -> Array:
-        if x.dtype.kind not in "iuf":
-            return pd.Series(x.ravel()).isin(self.values).to_numpy().reshape(x.shape)
-        is_marked = np.zeros(x.shape, bool)
+    def found_in(self, array: Array) -> Array:
+        """Tell for each value whether it is marked."""
+        if array.dtype.kind not in "iuf":
+            return pd.Series(array.ravel()).isin(self.values).to_numpy().reshape(array.shape)
+        is_marked = np.zeros(array.shape, bool)
         with np.errstate(over="ignore", invalid="ignore"):  # Python's numbers are rounded to the array's type.
             if self.has_range:
-                is_marked |= (x < self.low - self.slack) | (x > self.high + self.slack)
+                is_marked |= (array < self.low - self.slack) | (array > self.high + self.slack)
             for value in self.values:
                 if self.slack:
-                    is_marked |= np.abs(x - value) < self.slack
-                elif x.dtype != np.float16 or np.isfinite(np.float16(value)):
-                    is_marked |= x == value
+                    is_marked |= np.abs(array - value) < self.slack
+                elif array.dtype != np.float16 or np.isfinite(np.float16(value)):
+                    is_marked |= array == value
         return is_marked
 
-    def masked(self, x: Array) -> Array:
-        is_marked = self.found_in(x)
-        if x.dtype.kind not in "iuf":
-            return np.where(is_marked, np.array(None), x)
-        return np.where(is_marked, np.nan, as_floats(x)) if is_marked.any() else as_floats(x)
+    def masked(self, array: Array) -> Array:
+        """Replace the marked values by NaN, or in text by None. Numbers become floats even if none is marked."""
+        is_marked = self.found_in(array)
+        if array.dtype.kind not in "iuf":
+            return np.where(is_marked, np.array(None), array)
+        floats = as_floats(array)
+        return np.where(is_marked, np.nan, floats) if is_marked.any() else floats
 
 
 @dataclass(frozen=True)
@@ -104,17 +112,18 @@ class Doubt:
 
     marks: Marks
     refusal: str
+    """The error's message, in which `<value>` stands for the first such value."""
 
-    def require_none(self, x: Array, gaps: Marks) -> None:
-        """But among those that are `gaps` anyway."""
-        suspects = x[self.marks.found_in(x)]
+    def require_none(self, array: Array, gaps: Marks) -> None:
+        """Refuse a doubtful value, unless it is among the `gaps` anyway."""
+        suspects = array[self.marks.found_in(array)]
         suspects = suspects[~gaps.found_in(suspects)]
         if suspects.size:
             raise BigmixError(self.refusal.replace("<value>", str(suspects[0])))
 
 
 @dataclass(frozen=True)
-class Storage:
+class StoredForm:
     """How a file held a variable's values."""
 
     dtype: np.dtype
@@ -123,7 +132,7 @@ class Storage:
     is_packed: bool
 
     @classmethod
-    def of(cls, variable: xr.Variable) -> "Storage":
+    def of(cls, variable: xr.Variable) -> "StoredForm":
         encoding = variable.encoding
         scale = np.asarray(encoding.get("scale_factor", 1)).item()
         offset = np.asarray(encoding.get("add_offset", 0)).item()
@@ -141,36 +150,40 @@ class Storage:
         return number * self.scale + self.offset
 
     def can_hold(self, value: float) -> bool:
-        """Of whole numbers."""
-        return np.iinfo(self.dtype).min <= (value - self.offset) / self.scale <= np.iinfo(self.dtype).max
+        """Tell whether a value, once packed, is in the range of the stored whole numbers."""
+        limits = np.iinfo(self.dtype)
+        return limits.min <= (value - self.offset) / self.scale <= limits.max
 
 
 def whole_default_fill(variable: xr.Variable) -> int | None:
-    """netCDF's, if the variable was stored as whole numbers and has no fill value of its own."""
+    """Give netCDF's default fill, if the variable was stored as whole numbers with no fill value of its own."""
     encoding = variable.encoding
-    has_own = "_FillValue" in encoding or "_Unsigned" in encoding or bool(encoding.get("fill_value"))
-    if "dtype" not in encoding or has_own:
+    has_fill_value = "_FillValue" in encoding or bool(encoding.get("fill_value"))
+    if "dtype" not in encoding or has_fill_value or "_Unsigned" in encoding:
         return None
     return _WHOLE_DEFAULT_FILLS.get(np.dtype(encoding["dtype"]).str[1:])
 
 
 def declared_gaps(variable: xr.Variable, na_values: Sequence[str]) -> list[float]:
-    """Those that xarray has left in, and the user's."""
-    storage = Storage.of(variable)
+    """List the values that stand for a gap: those that xarray has left in, and the user's."""
+    stored = StoredForm.of(variable)
     stored_numbers = []
     if abs(variable.encoding.get("fill_value") or 0) > 1:  # Zarr's. Smaller ones are defaults, or labels.
         stored_numbers.append(np.asarray(variable.encoding["fill_value"]).item())
-    # xarray misses one that is text, or is not rounded to the stored type.
+
+    # xarray misses a missing_value that is text, or is not rounded to the stored type.
     missing_value = (variable.encoding | variable.attrs).get("missing_value", ())
-    if np.asarray(missing_value).dtype != storage.dtype or "missing_value" in variable.attrs:
+    if np.asarray(missing_value).dtype != stored.dtype or "missing_value" in variable.attrs:
         stored_numbers += numbers_in(missing_value).tolist()
-    given = [number for number in numbers_among(na_values) if not np.isnan(number)]
-    if storage.is_packed and storage.is_whole:  # One that no value could be unpacked to is a stored number.
-        stored_numbers += [number for number in given if not storage.can_hold(number)]
-    return [*map(storage.unpacked, stored_numbers), *given]
+
+    from_user = [number for number in numbers_among(na_values) if not np.isnan(number)]
+    if stored.is_packed and stored.is_whole:  # One that no value could be unpacked to is a stored number.
+        stored_numbers += [number for number in from_user if not stored.can_hold(number)]
+    return [*map(stored.unpacked, stored_numbers), *from_user]
 
 
 def _limits(attrs: Mapping[object, object]) -> dict[str, Array]:
+    """Read `valid_min` and `valid_max`, each of which overrides its end of `valid_range`."""
     limits = {}
     both = numbers_in(attrs.get("valid_range", ()))
     if len(both) == 2:
@@ -183,19 +196,19 @@ def _limits(attrs: Mapping[object, object]) -> dict[str, Array]:
 
 
 def valid_range(variable: xr.Variable) -> Marks:
-    """The values outside it."""
-    storage = Storage.of(variable)
+    """Mark the values outside a variable's valid range."""
+    stored = StoredForm.of(variable)
     low = -np.inf
     high = np.inf
     for key, limit in _limits(variable.attrs).items():
         if variable.encoding.get("_Unsigned") == "true" and limit.dtype.kind == "i":
-            limit = limit.astype(f"u{storage.dtype.itemsize}")
+            limit = limit.astype(f"u{stored.dtype.itemsize}")
         # A limit is in the stored numbers, unless it is real and those are whole.
-        is_stored = limit.dtype.kind != "f" or not storage.is_whole
-        value = storage.unpacked(limit.item()) if is_stored else limit.item()
-        is_reversed = is_stored and storage.scale < 0
-        if (key == "valid_min") != is_reversed:
+        is_stored = limit.dtype.kind != "f" or not stored.is_whole
+        value = stored.unpacked(limit.item()) if is_stored else limit.item()
+        is_reversed = is_stored and stored.scale < 0
+        if key == ("valid_max" if is_reversed else "valid_min"):
             low = value
         else:
             high = value
-    return Marks((), low, high, storage.slack)
+    return Marks((), low, high, stored.slack)

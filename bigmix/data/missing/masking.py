@@ -15,7 +15,7 @@ from bigmix.data.missing.marks import (
     REAL_DEFAULT_FILL,
     Doubt,
     Marks,
-    Storage,
+    StoredForm,
     declared_gaps,
     has_zero_fill,
     is_packed,
@@ -23,6 +23,7 @@ from bigmix.data.missing.marks import (
     numbers_in,
     valid_range,
     whole_default_fill,
+    without_keys,
 )
 from bigmix.data.missing.opened_arrays import Region, filtered, is_as_opened, opened_behind
 from bigmix.errors import BigmixError
@@ -36,6 +37,7 @@ class _Cleaning:
     gaps: Marks
     doubts: tuple[Doubt, ...] = ()
     refusal_of_nan: str | None = None
+    """The error's message, if a NaN may have been data before xarray masked it."""
 
     def __bool__(self) -> bool:
         return bool(self.gaps or self.doubts or self.refusal_of_nan)
@@ -76,7 +78,8 @@ def _default_fill_refusal(name: str) -> str:
 
 
 def _decoded(variable: xr.Variable) -> xr.Variable:
-    """Of a variable that was opened without decoding."""
+    """Apply the fill values and the packing of a variable that was opened without decoding."""
+    # Floats with no encoding may have been unpacked already, by arithmetic that kept the attributes.
     is_raw = variable.dtype.kind != "f" or bool(variable.encoding)
     keys = (*FILLS, *PACKING) if is_raw else FILLS
     coding = {key: variable.attrs[key] for key in keys if np.asarray(variable.attrs.get(key)).dtype.kind in "iuf"}
@@ -84,16 +87,17 @@ def _decoded(variable: xr.Variable) -> xr.Variable:
         return variable
     if "_Unsigned" in variable.attrs:
         coding["_Unsigned"] = variable.attrs["_Unsigned"]
-    raw = xr.Dataset({"x": ([f"dim_{axis}" for axis in range(variable.ndim)], variable.data, coding)})
-    decoded = xr.decode_cf(raw)["x"]
-    attrs = {key: value for key, value in variable.attrs.items() if key not in coding}
+
+    dims = [f"dim_{axis}" for axis in range(variable.ndim)]
+    decoded = xr.decode_cf(xr.Dataset({"x": (dims, variable.data, coding)}))["x"]
+    attrs = without_keys(variable.attrs, coding)
     is_as_stored = bool(variable.encoding) or is_packed(decoded.variable)
     encoding = variable.encoding | decoded.encoding if is_as_stored else {}
     return xr.Variable(variable.dims, decoded.data, attrs, encoding)
 
 
 def may_hold_default_fills(variable: xr.Variable) -> bool:
-    """Of real numbers. They outlast the encoding, in a cast or a copy."""
+    """Tell whether real numbers may hold netCDF's default fill, which outlasts the encoding in a cast or a copy."""
     if variable.dtype.kind != "f":
         return False
     if variable.chunks is None:
@@ -102,20 +106,21 @@ def may_hold_default_fills(variable: xr.Variable) -> bool:
 
 
 def _cleaning_of_numbers(variable: xr.Variable, name: str, na_values: Sequence[str]) -> _Cleaning:
-    storage = Storage.of(variable)
+    """Collect what stands for a gap in a variable of numbers, and what only may."""
+    stored = StoredForm.of(variable)
     gaps = declared_gaps(variable, na_values)
     doubts = []
-    if not storage.is_whole and may_hold_default_fills(variable):
+    if not stored.is_whole and may_hold_default_fills(variable):
         gaps.append(REAL_DEFAULT_FILL)
-    if storage.is_packed and storage.dtype.kind == "f":
-        gaps.append(storage.unpacked(REAL_DEFAULT_FILL))
+    if stored.is_packed and stored.dtype.kind == "f":
+        gaps.append(stored.unpacked(REAL_DEFAULT_FILL))
 
     default_fill = whole_default_fill(variable)
     if default_fill is not None:
         is_from_zarr = "chunks" in variable.encoding
         # Measurements do reach the ends of 16 bits, and no float holds every number of 64.
-        if not is_from_zarr or storage.is_packed or storage.dtype.itemsize == 4:
-            gaps.append(storage.unpacked(default_fill))
+        if not is_from_zarr or stored.is_packed or stored.dtype.itemsize == 4:
+            gaps.append(stored.unpacked(default_fill))
         elif not np.isnan(numbers_among(na_values)).any():
             doubts.append(Doubt(Marks((default_fill,)), _default_fill_refusal(name)))
 
@@ -141,19 +146,21 @@ def _cleaned(variable: xr.Variable, cleaning: _Cleaning, settles_absent_chunks: 
             data = filtered(variable.data, cleaning, meta.dtype, settles_absent_chunks)
         else:
             data = variable.data.map_blocks(cleaning, meta=meta, token="bigmix-marks")
-    return xr.Variable(variable.dims, data, {key: value for key, value in variable.attrs.items() if key not in RANGES})
+    return xr.Variable(variable.dims, data, without_keys(variable.attrs, RANGES))
 
 
 def with_gaps(variable: xr.Variable, name: str, na_values: Sequence[str] = ()) -> xr.Variable:
-    """`masked`, for a variable that may never be used: a lazy one is refused only when it is read."""
+    """Do as `masked` does, for a variable that may never be used: a lazy one is refused only when it is read."""
     if variable.dtype.kind in "OUT":
-        return _cleaned(variable, _Cleaning(Marks(tuple(na_values))), False)
+        return _cleaned(variable, _Cleaning(Marks(tuple(na_values))), settles_absent_chunks=False)
     if variable.dtype.kind not in "iuf":
         return variable
-    is_settled = not arrays_in_doubt(variable, numbers_among(na_values))
-    are_zeros_in_doubt = has_zero_fill(variable) and 0 not in numbers_among(na_values)
+
+    gaps = numbers_among(na_values)
+    is_settled = not arrays_in_doubt(variable, gaps)
+    are_zeros_in_doubt = has_zero_fill(variable) and 0 not in gaps
     if are_zeros_in_doubt and "_FillValue" in variable.attrs:
-        attrs = {key: value for key, value in variable.attrs.items() if key != "_FillValue"}
+        attrs = without_keys(variable.attrs, ["_FillValue"])
         variable = xr.Variable(variable.dims, variable.data, attrs, variable.encoding)
     variable = _decoded(variable)
 
@@ -166,7 +173,7 @@ def with_gaps(variable: xr.Variable, name: str, na_values: Sequence[str] = ()) -
 
 
 def masked(variable: xr.Variable, name: str, na_values: Sequence[str] = ()) -> xr.Variable:
-    """With NaN for every missing value. In memory, whole numbers stay so if none is missing."""
+    """Make NaN of every missing value. In memory, whole numbers stay so if none is missing."""
     require_chunks(variable, name, () if is_packed(variable) else numbers_among(na_values))
     return with_gaps(variable, name, na_values)
 
@@ -177,7 +184,7 @@ def _has_packed_range(variable: xr.Variable) -> bool:
 
 
 def with_doubtful_ranges(dataset: xr.Dataset) -> xr.Dataset:
-    """With what only the Dataset knows noted on its variables. One of bigmix's loses the ranges that do not hold.
+    """Note on the variables what only the Dataset knows. In one that bigmix wrote, drop the ranges that do not hold.
 
     Version 0.1's `ingest` unpacked the values and kept the range of the packed ones. Later ones apply a true range.
     """
@@ -187,14 +194,14 @@ def with_doubtful_ranges(dataset: xr.Dataset) -> xr.Dataset:
     dataset = dataset.copy()
     for variable in dataset.variables.values():
         if applies_ranges or _has_packed_range(variable):
-            variable.attrs = {key: value for key, value in variable.attrs.items() if key not in RANGES}
+            variable.attrs = without_keys(variable.attrs, RANGES)
         if not any(key in variable.attrs for key in RANGES):
             variable.encoding.pop("dtype", None)  # Nor is a whole number here a default fill.
     return dataset
 
 
 def auxiliaries(dataset: xr.Dataset) -> list[str]:
-    """The variables that others name as their bounds or projection."""
+    """List the variables that others name as their bounds or projection."""
     names = []
     for variable in dataset.variables.values():
         facts = variable.encoding | variable.attrs
@@ -204,6 +211,6 @@ def auxiliaries(dataset: xr.Dataset) -> list[str]:
 
 
 def projections_in(grid_mapping: str) -> list[str]:
-    """The attribute is a variable's name, or has the form `crs: x y other_crs: lat lon`."""
+    """List the variables in a `grid_mapping`, which is one name or has the form `crs: x y other_crs: lat lon`."""
     words = grid_mapping.replace(":", ": ").split()
     return [word.removesuffix(":") for word in words if word.endswith(":")] or words

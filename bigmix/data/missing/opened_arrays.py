@@ -9,20 +9,20 @@ import xarray as xr
 from dask.base import tokenize
 from xarray.core import indexing  # What xarray's guide to backends builds on.
 
+from bigmix.blocks.reading import Region
+from bigmix.blocks.stored import is_opened_array
 from bigmix.kernels.memory import Array
 
-Region = tuple[slice, ...]
 
-
-def opened_behind(array: da.Array) -> list[object]:
-    """All that the array is computed from."""
+def opened_behind(array: da.Array) -> list[Array]:
+    """Find the arrays of xarray or Zarr that a lazy array is computed from."""
     layers = array.__dask_graph__().layers
     roots = [layer.get(key) for key, layer in layers.items() if key.startswith("original-")]
-    return [root for root in roots if type(root).__module__.startswith(("xarray.", "zarr."))]
+    return [root for root in roots if is_opened_array(root)]
 
 
 def is_as_opened(array: da.Array) -> bool:
-    """Whether nothing has been done to it since."""
+    """Tell whether nothing has been done to an array since it was opened."""
     layers = array.__dask_graph__().layers
     return len(layers) == 2 and f"original-{array.name}" in layers and bool(opened_behind(array))
 
@@ -36,6 +36,7 @@ class Filtered(xr.backends.BackendArray):
     shape: tuple[int, ...]
     dtype: np.dtype
     settles_absent_chunks: bool
+    """Whether the function gives absent chunks a meaning, so that they need not be refused."""
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Array:
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self._read)
@@ -49,9 +50,12 @@ class Filtered(xr.backends.BackendArray):
 def filtered(
     array: da.Array, function: Callable[[Array, Region], Array], dtype: np.dtype, settles_absent_chunks: bool
 ) -> da.Array:
-    """Of an array that is as opened. The result is so too, so many of its chunks can still be read in one call."""
+    """Pass an array that is as opened through a function.
+
+    The result counts as opened too, so many of its chunks can still be read in one call.
+    """
     (opened,) = opened_behind(array)
-    reader = Filtered(opened, function, array.shape, dtype, settles_absent_chunks)  # type: ignore[arg-type]
+    reader = Filtered(opened, function, array.shape, dtype, settles_absent_chunks)
     variable = xr.Variable([f"dim_{axis}" for axis in range(array.ndim)], indexing.LazilyIndexedArray(reader))
     name = f"bigmix-marks-{tokenize(array.name, function, settles_absent_chunks)}"
     return variable.chunk(dict(zip(variable.dims, array.chunks, strict=True)), name=name).data

@@ -4,10 +4,10 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, product, takewhile
-from typing import Any
+from typing import Self, TypeAlias
 
 import dask
 import numpy as np
@@ -27,9 +27,15 @@ from bigmix.schema import INDEX, RENAMED
 
 _CLASS_DIMS = ("component", "state")
 _ACROSS = {"class": _CLASS_DIMS, "feature": (DEFAULT_FEATURE_DIM,)}
+"""The dimensions that become columns, by what an output has one value for."""
+
+Cells: TypeAlias = Array | ExtensionArray | pd.Index
+"""The values of one column."""
+IndexLevels = dict[Hashable, Hashable | None]
+"""The coordinates that identify a row, with pandas' names for them."""
 
 
-def as_results(results: Any) -> xr.Dataset:
+def as_results(results: object) -> xr.Dataset:
     if isinstance(results, xr.DataArray) and results.name is not None:
         return results.to_dataset()
     if not isinstance(results, xr.Dataset):
@@ -42,35 +48,77 @@ def _per(results: xr.Dataset, name: Hashable) -> str | None:
 
 
 def flat_columns(values: Array, dims: Sequence[Hashable], sizes: Mapping[Hashable, int]) -> Array:
-    """(columns, rows), of values on some of the rows' dimensions, and then on others."""
-    across = values.shape[sum(dim in sizes for dim in dims) :]
-    values = values.reshape(*(size if dim in dims else 1 for dim, size in sizes.items()), math.prod(across))
-    rows = np.broadcast_to(values, (*sizes.values(), values.shape[-1]))
-    return rows.reshape(math.prod(sizes.values()), values.shape[-1]).T
+    """Reshape values to (columns, rows). They lie on some of the rows' dimensions, `sizes`, and then on others."""
+    n_row_dims = sum(dim in sizes for dim in dims)
+    n_columns = math.prod(values.shape[n_row_dims:])
+    narrow_shape = [size if dim in dims else 1 for dim, size in sizes.items()]
+    rows = np.broadcast_to(values.reshape(*narrow_shape, n_columns), (*sizes.values(), n_columns))
+    return rows.reshape(math.prod(sizes.values()), n_columns).T
+
+
+def _names_per(results: xr.Dataset, per: str) -> list[Hashable]:
+    """Pick the results of whole sequences, or all the others."""
+    if per not in ("observation", "sequence"):
+        raise BigmixError(f'per must be "observation" or "sequence", not {per!r}.')
+    of_sequences = [name for name in results.data_vars if _per(results, name) == "sequence"]
+    names = of_sequences if per == "sequence" else [name for name in results.data_vars if name not in of_sequences]
+    if not names:
+        hint = "" if per == "sequence" else ' bm.to_table(results, per="sequence") gives those of whole sequences.'
+        raise BigmixError(f"The results hold nothing for each {per}, but only {listing(list(results))}.{hint}")
+    return names
+
+
+def _row_dims_of(results: xr.Dataset, name: Hashable) -> list[Hashable]:
+    """List a variable's dimensions, but for the last that holds classes or features."""
+    dims = list(results.variables[name].dims)
+    per = _per(results, name)
+    candidates = (*_CLASS_DIMS, DEFAULT_FEATURE_DIM) if per is None else _ACROSS.get(per, ())
+    across = [dim for dim in dims if dim in candidates]
+    if across:
+        dims.remove(across[-1])
+    return dims
 
 
 def _row_dims(results: xr.Dataset, names: Sequence[Hashable]) -> list[Hashable]:
-    each = []
-    for name in names:
-        dims = results.variables[name].dims
-        per = _per(results, name)
-        across = (*_CLASS_DIMS, DEFAULT_FEATURE_DIM) if per is None else _ACROSS.get(per, ())
-        last = [dim for dim in dims if dim in across][-1:]
-        each.append([dim for dim in dims if dim not in last])
-    return [dim for dim in max(each, key=len) if all(dim in own for own in each if own)]
+    """Find the dimensions whose entries are rows: those that all variables have, scalars apart."""
+    by_variable = [_row_dims_of(results, name) for name in names]
+    return [dim for dim in max(by_variable, key=len) if all(dim in dims for dims in by_variable if dims)]
 
 
-def _index_levels(results: xr.Dataset, dims: Sequence[Hashable]) -> dict[Hashable, Hashable | None]:
-    """The coordinates that identify a row, with pandas' names for them."""
-    given = results.encoding.get(INDEX)
-    if given and len(dims) == 1 and all(name in results.coords and results[name].dims == (*dims,) for name in given):
-        return dict(given)
-    levels = [name for dim in dims for name in (results.indexes[dim].names if dim in results.indexes else [dim])]
+def _index_levels(results: xr.Dataset, dims: Sequence[Hashable]) -> IndexLevels:
+    """Take the index that the input had, if it is still there, or else that of the dimensions."""
+    remembered = results.encoding.get(INDEX)
+    if remembered and len(dims) == 1:
+        is_intact = all(name in results.coords and results[name].dims == tuple(dims) for name in remembered)
+        if is_intact:
+            return dict(remembered)
+
+    levels: list[Hashable] = []
+    for dim in dims:
+        levels += results.indexes[dim].names if dim in results.indexes else [dim]
     return {name: name for name in levels if name in results.coords or len(dims) > 1}
 
 
+def _carried_coords(results: xr.Dataset, dims: Collection[Hashable], per: str) -> list[Hashable]:
+    """Pick the coordinates that become columns: scalars, and those along the rows."""
+    carried = []
+    for name in results.coords:
+        its_dims = set(results.variables[name].dims)
+        is_along_rows = its_dims.issubset(dims) or (per != "sequence" and not its_dims.isdisjoint(dims))
+        if name not in dims and is_along_rows:
+            carried.append(name)
+    return carried
+
+
+def _require_distinct(columns: Iterable[Sequence[str]]) -> None:
+    counts = Counter(title for titles in columns for title in titles)
+    repeated = [title for title, count in counts.items() if count > 1]
+    if repeated:
+        raise BigmixError(f"The table would have two columns named {listing(repeated)}. Rename or drop one.")
+
+
 def _feature_suffixes(features: Iterable[object]) -> list[str]:
-    """What follows `residual_` in a column's name: the feature's name, or its number if it has none."""
+    """Give what follows `residual_` in a column's name: the feature's name, or its number if it has none."""
     names = [str(feature) for feature in features]
     if all(re.fullmatch(r"feature \d+", name) for name in names):
         return [name.removeprefix("feature ") for name in names]
@@ -80,7 +128,7 @@ def _feature_suffixes(features: Iterable[object]) -> list[str]:
 
 
 def _suffixes(results: xr.Dataset, title: Hashable, dim: Hashable, stored: Container[str]) -> list[str]:
-    """What tells apart the columns that a variable has along `dim`."""
+    """Give what tells apart the columns that a variable has along `dim`. A stored result keeps its spelling."""
     if dim in _CLASS_DIMS:
         return [str(label) for label in results[dim].values]
     numbers = [str(number) for number in range(results.sizes[dim])]
@@ -93,49 +141,47 @@ def _suffixes(results: xr.Dataset, title: Hashable, dim: Hashable, stored: Conta
 
 
 @dataclass(frozen=True)
-class Table:
+class TableLayout:
+    """How the variables of some results become rows and columns."""
+
     sizes: dict[Hashable, int]
     """The dimensions whose entries are rows, in C order."""
     variables: dict[Hashable, xr.Variable]
     """The index, the other coordinates and the results. Any further dimensions come last."""
     columns: dict[Hashable, list[str]]
     """The names that each variable has in the table."""
-    index: dict[Hashable, Hashable | None]
+    index: IndexLevels
 
     @classmethod
-    def of(cls, results: xr.Dataset, per: str = "observation", stored: Container[str] = ()) -> "Table":
-        """`stored` has the columns of a result that this table is to extend."""
-        if per not in ("observation", "sequence"):
-            raise BigmixError(f'per must be "observation" or "sequence", not {per!r}.')
-        names = [name for name in results.data_vars if (_per(results, name) == "sequence") == (per == "sequence")]
-        if not names:
-            hint = ' bm.to_table(results, per="sequence") gives those of whole sequences.' * (per != "sequence")
-            raise BigmixError(f"The results hold nothing for each {per}, but only {listing(list(results))}.{hint}")
+    def of(cls, results: xr.Dataset, per: str = "observation", stored: Container[str] = ()) -> Self:
+        """Lay out some results. `stored` has the columns of a result that this table is to extend."""
+        names = _names_per(results, per)
         dims = _row_dims(results, names)
-        given = dict(results.encoding.get(RENAMED, {}))
         index = _index_levels(results, dims)
+
+        input_names = dict(results.encoding.get(RENAMED, {}))
         if per == "sequence" and SEQUENCE_DIM in index:
-            own = json.loads(results.attrs.get("bigmix_layout", "{}")).get("sequence") or SEQUENCE_DIM
-            index[SEQUENCE_DIM] = given[SEQUENCE_DIM] = own
-        carried = [
-            name
-            for name in results.coords
-            if name not in dims and (not results.variables[name].ndim or {*results.variables[name].dims} & {*dims})
-        ]
-        if per == "sequence":
-            carried = [name for name in carried if {*results.variables[name].dims} <= {*dims}]
+            layout = json.loads(results.attrs.get("bigmix_layout", "{}"))
+            id_name = layout.get("sequence") or SEQUENCE_DIM
+            index[SEQUENCE_DIM] = id_name
+            input_names[SEQUENCE_DIM] = id_name
+
         variables = {}
         columns = {}
-        for name in dict.fromkeys([*index, *carried, *names]):
+        for name in dict.fromkeys([*index, *_carried_coords(results, dims, per), *names]):
             variable = results[name].variable
+            along = [dim for dim in dims if dim in variable.dims]
             across = [dim for dim in variable.dims if dim not in dims]
-            variables[name] = variable.transpose(*(dim for dim in dims if dim in variable.dims), *across)
-            title = name if given.get(name) in names else given.get(name, name)
-            labels = [_suffixes(results, title, dim, stored) for dim in across]
-            columns[name] = ["_".join(map(str, (title, *each))) for each in product(*labels)]
-        counts = Counter(title for titles in columns.values() for title in titles)
-        if twice := [title for title, n in counts.items() if n > 1]:
-            raise BigmixError(f"The table would have two columns named {listing(twice)}. Rename or drop one.")
+            variables[name] = variable.transpose(*along, *across)
+
+            # A variable of the input gets its name back, unless a result has that.
+            title = input_names.get(name, name)
+            if title in names:
+                title = name
+            suffixes = product(*(_suffixes(results, title, dim, stored) for dim in across))
+            columns[name] = ["_".join([str(title), *suffix]) for suffix in suffixes]
+
+        _require_distinct(columns.values())
         return cls({dim: results.sizes[dim] for dim in dims}, variables, columns, index)
 
 
@@ -149,10 +195,9 @@ def _numbered_columns(table: xr.Dataset, name: str) -> list[str]:
 
 
 def stacked_again(table: xr.Dataset) -> xr.Dataset:
-    """A stored table of scores, with an output's columns of classes as one variable, and all others as coordinates."""
-    table = table.rename(
-        {name: f"input_{name}" for name in (*_CLASS_DIMS, DEFAULT_FEATURE_DIM) if name in table.variables}
-    )
+    """Make one variable of each output's columns of classes in a stored table, and coordinates of all other columns."""
+    clashing = [name for name in (*_CLASS_DIMS, DEFAULT_FEATURE_DIM) if name in table.variables]
+    table = table.rename({name: f"input_{name}" for name in clashing})
     for name, output in OUTPUTS.items():
         titles = _numbered_columns(table, name)
         if titles and output.per == "class":
@@ -162,7 +207,7 @@ def stacked_again(table: xr.Dataset) -> xr.Dataset:
 
 
 def with_stacked_features(table: xr.Dataset, name: str, features: Sequence[object]) -> xr.Dataset:
-    """With an output such as `residual` as one variable. The features tell its columns from a kept `residual_sugar`."""
+    """Make one variable of an output such as `residual`. The features tell its columns from a kept `residual_sugar`."""
     named = [f"{name}_{suffix}" for suffix in _feature_suffixes(features)]
     for titles in (named, _numbered_columns(table, name)):
         if len(titles) == len(features) and all(title in table for title in titles):
@@ -170,11 +215,12 @@ def with_stacked_features(table: xr.Dataset, name: str, features: Sequence[objec
     return table
 
 
-def _as_it_came(values: Array, variable: xr.Variable) -> Array | ExtensionArray | pd.Index:
-    """In the dtype that it had in a DataFrame; or else in NumPy's, if that tells as much as Arrow's."""
+def _as_it_came(values: Array, variable: xr.Variable) -> Cells:
+    """Give values the dtype that they had in a DataFrame; or else NumPy's, if that tells as much as Arrow's."""
     came_as = column_type(variable)
     dtype = came_as.pandas if isinstance(variable.dtype, np.dtype) else variable.dtype
-    if zone := zone_of(variable):
+    zone = zone_of(variable)
+    if zone:
         values = pd.DatetimeIndex(values, tz="UTC").tz_convert(zone)
     elif values.dtype.kind == "T":
         values = values.astype(object)
@@ -187,22 +233,29 @@ def _as_it_came(values: Array, variable: xr.Variable) -> Array | ExtensionArray 
         return to_cells(values, came_as.arrow).to_numpy(zero_copy_only=False)
     if dtype is not None and not isinstance(dtype, pd.ArrowDtype):
         return pd.array(values, dtype)
+
     kind = came_as.arrow
-    if kind is None or zone or (dtype is None and _is_numpys(kind, values)):
+    if kind is None or zone:
         return values if dtype is None else pd.array(values, dtype)
+    if dtype is None and _is_numpys(kind, values):
+        return values
+
     cells = to_cells(np.asarray(values), kind)
     if dtype is not None:
-        cells = (cells.dictionary_encode() if pa.types.is_dictionary(kind) else cells).cast(kind)
+        if pa.types.is_dictionary(kind):
+            cells = cells.dictionary_encode()
+        cells = cells.cast(kind)
     return pd.arrays.ArrowExtensionArray(cells)
 
 
 def _is_numpys(kind: pa.DataType, values: Array) -> bool:
+    """Tell whether NumPy's type of some values tells as much as Arrow's."""
     if values.dtype == object:
         return is_text(decoded_type(kind)) or is_bytes(decoded_type(kind))
     return not pa.types.is_date(kind)
 
 
-def _index(results: xr.Dataset, table: Table, columns: Mapping[Hashable, Any]) -> pd.Index:
+def _index(results: xr.Dataset, table: TableLayout, columns: Mapping[Hashable, Sequence[Cells]]) -> pd.Index:
     if not table.index:
         return pd.RangeIndex(math.prod(table.sizes.values()))
     dim, *others = table.sizes
@@ -223,12 +276,16 @@ def to_table(results: xr.Dataset | xr.DataArray, *, per: str = "observation") ->
     per : "sequence" gives the results of whole sequences instead
     """
     results = as_results(results)
-    table = Table.of(results, per)
-    columns = {}
+    table = TableLayout.of(results, per)
     (computed,) = dask.compute({name: variable.data for name, variable in table.variables.items()})
+
+    columns = {}
     for name, variable in table.variables.items():
         values = np.asarray(computed[name], None if isinstance(variable.dtype, np.dtype) else object)
         columns[name] = [_as_it_came(flat, variable) for flat in flat_columns(values, variable.dims, table.sizes)]
-    rest = [name for name in columns if name not in table.index]
-    cells = {title: column for name in rest for title, column in zip(table.columns[name], columns[name], strict=True)}
+
+    cells: dict[str, Cells] = {}
+    for name, titles in table.columns.items():
+        if name not in table.index:
+            cells.update(zip(titles, columns[name], strict=True))
     return pd.DataFrame(cells, _index(results, table, columns))
