@@ -13,6 +13,7 @@ SUITES = [
     "latency",
     "fits",
     "baseline",
+    "regressions",
     "defaults",
     "inputs",
     "reading",
