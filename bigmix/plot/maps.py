@@ -1,22 +1,32 @@
-"""`label_map`."""
+"""`label_map`, and the choice of a map's two axes."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats
-from bigmix.plot.canvas import Axes, axes_or_new, class_legend, colours, fit_ticks, patch, with_units
-from bigmix.plot.thinning import axis_of, class_dim, classes_of, place_text, positions_of, stride
+from bigmix.plot.canvas import Axes, axes_or_new, class_legend, colours, patch, set_notes, with_units
+from bigmix.plot.coordinates import Scale, place_text, positions_of, scale_of
+from bigmix.plot.scores import class_dim, classes_of, count_classes, integer_labels
+from bigmix.plot.thinning import stride
 
-MOST_CELLS, _MOST_POINTS = 600, 20_000
+MOST_CELLS = 600
+_MOST_POINTS = 20_000
 _NAMES = {"X": ("lon", "longitude", "x"), "Y": ("lat", "latitude", "y")}
 
 
-def axis_named(arrays: Mapping[Any, Any], axis: str) -> Hashable | None:
-    """The first of some variables that runs east (X) or north (Y), by its name or its CF attributes."""
+class MapAxes(NamedTuple):
+    """The names of two dimensions, or of two coordinates of points along one."""
+
+    x: Hashable
+    y: Hashable
+
+
+def axis_named(arrays: Mapping[Hashable, xr.DataArray], axis: str) -> Hashable | None:
+    """Find the first of some variables that runs east (X) or north (Y), by its name or its CF attributes."""
     for name, array in arrays.items():
         names = {str(name).lower(), str(array.attrs.get("standard_name"))}
         if str(array.attrs.get("axis")) == axis or not names.isdisjoint(_NAMES[axis]):
@@ -24,32 +34,74 @@ def axis_named(arrays: Mapping[Any, Any], axis: str) -> Hashable | None:
     return None
 
 
-def map_axes(label: xr.DataArray, x: Hashable | None = None, y: Hashable | None = None) -> tuple[Any, Any] | None:
-    """Two dimensions, or two coordinates of points along one; None if there are neither."""
-    long = {dim: label[dim] for dim in label.dims if label.sizes[dim] > 1}
-    lines = {name: c for name, c in label.coords.items() if c.ndim == 1 and c.size > 1 and c.dtype.kind in "iuf"}
-    offered = {**long, **lines}
-    x, y = x or axis_named(offered, "X"), y or axis_named(offered, "Y")
-    rest = [dim for dim in long if all(name is None or dim not in label[name].dims for name in (x, y))]
-    x = x or (rest.pop() if rest else None)
-    y = y or (rest.pop() if rest else None)
-    return None if x is None or y is None or x == y else (x, y)
+def map_axes(array: xr.DataArray, x: Hashable | None = None, y: Hashable | None = None) -> MapAxes | None:
+    """Choose the axes that are not given: longitude and latitude, or the last dimensions. None means no map."""
+    long_dims = [dim for dim in array.dims if array.sizes[dim] > 1]
+    candidates = {dim: array[dim] for dim in long_dims}
+    for name, coordinate in array.coords.items():
+        if coordinate.ndim == 1 and coordinate.size > 1 and coordinate.dtype.kind in "iuf":
+            candidates[name] = coordinate
+    x = x or axis_named(candidates, "X")
+    y = y or axis_named(candidates, "Y")
+
+    used_dims = {dim for name in (x, y) if name is not None for dim in array[name].dims}
+    unused_dims = [dim for dim in long_dims if dim not in used_dims]
+    if x is None and unused_dims:
+        x = unused_dims.pop()
+    if y is None and unused_dims:
+        y = unused_dims.pop()
+    if x is None or y is None or x == y:
+        return None
+    return MapAxes(x, y)
 
 
-def _opacity(confidence: Any) -> Any:
-    """Never zero, so that a doubtful cell is not taken for land."""
+def _checked_axes(label: xr.DataArray, x: str | None, y: str | None) -> MapAxes:
+    usable = {*label.dims, *(name for name, coordinate in label.coords.items() if coordinate.ndim == 1)}
+    unusable = [name for name in (x, y) if name is not None and name not in usable]
+    if unusable:
+        raise BigmixError(f"{unusable[0]!r} is not a dimension of the scores, {listing(label.dims)}, or along one.")
+    names = map_axes(label, x, y)
+    if names is None or not label.size:
+        raise BigmixError(f"A map needs two dimensions, but the scores have {dict(label.sizes)}. Name x and y.")
+    return names
+
+
+def _opacity(confidence: Floats | float) -> Floats:
+    """Fade with doubt, but never wholly, so that a doubtful cell is not taken for land."""
     return 0.15 + 0.85 * np.clip(confidence, 0, 1) ** 2
 
 
-def _painted(classes: xr.Dataset) -> tuple[Floats, int]:
-    """The RGBA of each observation, and the number of classes."""
-    labels = np.nan_to_num(classes["label"].values, nan=-1).astype(np.intp)
-    k, opacity = int(labels.max(initial=0)) + 1, np.ones(labels.shape)
+def _painted(classes: xr.Dataset) -> Floats:
+    """Give the red, green, blue and opacity of each observation."""
+    labels = integer_labels(classes)
+    opacity = np.ones(labels.shape)
     if "posterior" in classes:
-        posterior = classes["posterior"].values
-        k = posterior.shape[-1]
-        opacity = _opacity(np.nan_to_num(np.take_along_axis(posterior, labels[..., None], -1)[..., 0]))
-    return np.concatenate([colours(k)[labels], np.where(labels < 0, 0, opacity)[..., None]], axis=-1), k
+        confidence = np.take_along_axis(classes["posterior"].values, labels[..., None], axis=-1)[..., 0]
+        opacity = _opacity(np.nan_to_num(confidence))
+    opacity[labels < 0] = 0
+    return np.concatenate([colours(count_classes(classes))[labels], opacity[..., None]], axis=-1)
+
+
+def _draw_points(ax: Axes, thin: xr.Dataset, names: MapAxes) -> None:
+    x = thin[names.x]
+    y = thin[names.y]
+    rgba = _painted(thin)
+    ax.scatter(x.values, y.values, s=24 if len(rgba) < 1000 else 4, c=rgba, linewidths=0, rasterized=True)
+    Scale(x.values, with_units(names.x, x.attrs.get("units"))).label(ax.xaxis)
+    Scale(y.values, with_units(names.y, y.attrs.get("units"))).label(ax.yaxis)
+
+
+def _draw_cells(ax: Axes, thin: xr.Dataset, names: MapAxes, steps: Mapping[Hashable, int]) -> None:
+    def scale_along(name: Hashable) -> Scale:
+        (dim,) = thin[name].dims
+        coordinate = thin[name] if name in thin.coords else None
+        return scale_of(coordinate, dim, steps[dim] * np.arange(thin.sizes[dim]))
+
+    x_scale = scale_along(names.x)
+    y_scale = scale_along(names.y)
+    ax.pcolormesh(x_scale.values, y_scale.values, _painted(thin), shading="nearest", rasterized=True)
+    x_scale.label(ax.xaxis)
+    y_scale.label(ax.yaxis)
 
 
 def label_map(
@@ -57,7 +109,7 @@ def label_map(
     *,
     x: str | None = None,
     y: str | None = None,
-    at: Mapping[str, Any] | None = None,
+    at: Mapping[str, object] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Labels in colour, paler where their posterior is lower, and blank where there is none.
@@ -71,33 +123,33 @@ def label_map(
     """
     classes = classes_of(scores)
     label = classes["label"]
-    for name in (x, y):
-        if name is not None and name not in label.dims and (name not in label.coords or label[name].ndim != 1):
-            raise BigmixError(f"{name!r} is not a dimension of the scores, {listing(label.dims)}, or along one.")
-    names = map_axes(label, x, y)
-    if names is None or not label.size:
-        raise BigmixError(f"A map needs two dimensions, but the scores have {dict(label.sizes)}. Name x and y.")
-    dims = list(dict.fromkeys(label[name].dims[0] for name in names[::-1]))
-    others = [dim for dim in label.dims if dim not in dims]
-    place = dict.fromkeys(others, 0) | positions_of(label, at or {}, others)
-    steps = {dim: stride(label.sizes[dim], MOST_CELLS if len(dims) == 2 else _MOST_POINTS) for dim in dims}
-    thin = classes.isel({**place, **{dim: slice(None, None, step) for dim, step in steps.items()}})
-    thin = thin.drop_vars([name for name in thin.coords if name not in names]).transpose(*dims, ...).compute()
-    ax, (rgba, k) = axes_or_new(ax), _painted(thin)
-    if len(dims) == 1:
-        axes = [(thin[name].values, with_units(name, thin[name].attrs.get("units"))) for name in names]
-        ax.scatter(axes[0][0], axes[1][0], s=24 if len(rgba) < 1000 else 4, c=rgba, linewidths=0, rasterized=True)
+    names = _checked_axes(label, x, y)
+    (x_dim,) = label[names.x].dims
+    (y_dim,) = label[names.y].dims
+    is_scattered = x_dim == y_dim
+    map_dims = [x_dim] if is_scattered else [y_dim, x_dim]
+
+    other_dims = [dim for dim in label.dims if dim not in map_dims]
+    place = dict.fromkeys(other_dims, 0) | positions_of(label, at or {}, other_dims)
+    most = _MOST_POINTS if is_scattered else MOST_CELLS
+    steps = {dim: stride(label.sizes[dim], most) for dim in map_dims}
+    kept = {dim: slice(None, None, step) for dim, step in steps.items()}
+    thin = classes.isel({**place, **kept})
+    thin = thin.drop_vars([name for name in thin.coords if name not in names]).transpose(*map_dims, ...).compute()
+
+    ax = axes_or_new(ax)
+    if is_scattered:
+        _draw_points(ax, thin, names)
     else:
-        axes = [
-            axis_of(thin[name] if name in thin.coords else None, dim, np.arange(0, label.sizes[dim], steps[dim]))
-            for name, dim in zip(names, dims[::-1], strict=True)
-        ]
-        ax.pcolormesh(axes[0][0], axes[1][0], rgba, shading="nearest", rasterized=True)
-    for axis, (values, text) in zip((ax.xaxis, ax.yaxis), axes, strict=True):
-        axis.set_label_text(text)
-        fit_ticks(axis, values)
-    notes = [*place_text(label, place), *["thinned"] * (max(steps.values()) > 1)]
-    ax.set_title(", ".join(notes), loc="left", fontsize="small")
-    key = [patch((0.2, 0.2, 0.2, _opacity(p)), f"{p:.0%} sure") for p in (1, 0.75, 0.5) if "posterior" in thin]
-    class_legend(ax, class_dim(scores), k, key)
+        _draw_cells(ax, thin, names, steps)
+
+    notes = place_text(label, place)
+    if max(steps.values()) > 1:
+        notes.append("thinned")
+    set_notes(ax, notes)
+
+    opacity_key = []
+    if "posterior" in thin:
+        opacity_key = [patch((0.2, 0.2, 0.2, float(_opacity(p))), f"{p:.0%} sure") for p in (1, 0.75, 0.5)]
+    class_legend(ax, class_dim(scores), count_classes(thin), opacity_key)
     return ax

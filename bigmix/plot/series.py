@@ -1,113 +1,215 @@
-"""`sequence`."""
+"""`sequence`, which draws one sequence over its labels."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import NamedTuple
 
 import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from bigmix.data.containers import DEFAULT_FEATURE_DIM
 from bigmix.data.results.labelling import name_in
 from bigmix.errors import BigmixError, listing
-from bigmix.kernels.memory import Array
-from bigmix.plot import thinning
+from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.plot.canvas import (
     Axes,
     axes_or_new,
     class_legend,
     colours,
-    fit_ticks,
     literal,
     matplotlib,
     named_ticks,
+    set_notes,
     with_units,
 )
+from bigmix.plot.coordinates import Scale, coordinate_text, place_text, positions_of, scale_of
+from bigmix.plot.scores import class_dim, classes_of, count_classes, integer_labels, layout_of
+from bigmix.plot.thinning import stride
 
-_MOST_STEPS, _MOST_CANDIDATES = 2000, 10_000
+_MOST_STEPS = 2000
+_MOST_CANDIDATES = 10_000
 _STRIP = 0.24
 """The share of the height that the posteriors take."""
 
 
-def _rows_of(ids: xr.DataArray, wanted: Any) -> range | Array:
-    """A sequence's rows. Scattered ones come from a table that was sorted in memory, so they fit there too."""
-    is_own = (ids.data if ids.chunks else ids.values) == wanted
-    count, first, from_end = dask.compute(is_own.sum(), is_own.argmax(), is_own[::-1].argmax())
+class _Series(NamedTuple):
+    """What is drawn as a line, on the dimensions of the labels."""
+
+    variable: xr.Variable
+    title: str
+
+
+class _Sequence(NamedTuple):
+    """Where one sequence lies in the scores."""
+
+    rows: range | Array
+    """Its positions along the dimension of steps."""
+    place: dict[Hashable, int]
+    """Its position along each other dimension."""
+    notes: list[str]
+
+
+def _default_series(scores: xr.Dataset, label: xr.DataArray) -> _Series:
+    if "log_density" in scores.data_vars:
+        return _Series(scores["log_density"].variable, "log-density (nats)")
+    return _Series(label.where(label >= 0).variable, class_dim(scores))
+
+
+def _labelled_series(values: xr.DataArray, scores: xr.Dataset, label: xr.DataArray) -> _Series:
+    """Name the dimensions as the scores do, and drop a feature dimension of length one."""
+    dims = [name_in(scores.dims, dim) for dim in values.dims]
+    variable = xr.Variable(dims, values.variable.to_base_variable().data)
+    single_dims = [dim for dim, size in variable.sizes.items() if size == 1 and dim not in label.dims]
+    return _Series(variable.squeeze(single_dims), with_units(values.name or "value", values.attrs.get("units")))
+
+
+def _bare_series(values: ArrayLike, label: xr.DataArray) -> _Series:
+    """Give an array's axes the dimensions of the labels, in order."""
+    if isinstance(values, da.Array):
+        array = values
+        title = "value"  # A Dask array's name is a hash.
+    else:
+        array = np.asarray(values)
+        title = literal(getattr(values, "name", None) or "value")
+    if array.shape == (*label.shape, 1):
+        array = array[..., 0]
+
+    surplus_dims = [f"{DEFAULT_FEATURE_DIM}_{i}" for i in range(array.ndim - label.ndim)]
+    return _Series(xr.Variable([*label.dims[: array.ndim], *surplus_dims], array), title)
+
+
+def _series_of(values: ArrayLike | None, scores: xr.Dataset, label: xr.DataArray) -> _Series:
+    if values is None:
+        return _default_series(scores, label)
+    series = (
+        _labelled_series(values, scores, label) if isinstance(values, xr.DataArray) else _bare_series(values, label)
+    )
+    if dict(series.variable.sizes) != dict(label.sizes):
+        raise BigmixError(
+            f"values must be one feature on the scores' dimensions, {dict(label.sizes)}, not on "
+            f"{dict(series.variable.sizes)}. Select one variable, and one feature of it."
+        )
+    return series
+
+
+def _lies_along(label: xr.DataArray, name: Hashable, dim: Hashable) -> bool:
+    return name in label.coords and label[name].dims == (dim,)
+
+
+def _rows_of(ids: xr.DataArray, wanted: object) -> range | Array:
+    """Find a sequence's rows. Scattered ones come from a table that was sorted in memory, so they fit there too."""
+    values = ids.data if ids.chunks else ids.values
+    is_wanted = values == wanted
+    count, n_before, n_after = dask.compute(is_wanted.sum(), is_wanted.argmax(), is_wanted[::-1].argmax())
     if not count:
         raise BigmixError(f"There is no sequence {ids.name}={wanted!r}.")
-    is_one_run = first + count + from_end == ids.size
-    return range(first, first + count) if is_one_run else np.asarray(np.flatnonzero(is_own))
+    if n_before + count + n_after == ids.size:
+        return range(n_before, n_before + count)
+    return np.asarray(np.flatnonzero(is_wanted))
 
 
 def _observed_place(label: xr.DataArray, along: Hashable, chosen: dict[Hashable, int]) -> dict[Hashable, int]:
-    """A sequence that is not land, found among a bounded number of first steps."""
-    firsts = label.isel({**chosen, along: 0})
-    if not firsts.ndim:
+    """Complete a place so that its sequence is not land, by looking at a bounded number of first steps."""
+    first_steps = label.isel({**chosen, along: 0})
+    if not first_steps.ndim:
         return chosen
-    most = int(_MOST_CANDIDATES ** (1 / max(sum(size > 1 for size in firsts.shape), 1)))
-    steps = [thinning.stride(size, most) for size in firsts.shape]
-    found = np.argwhere(firsts[tuple(slice(None, None, step) for step in steps)].values >= 0)
-    first = found[0] * steps if len(found) else [0] * firsts.ndim
-    return chosen | {dim: int(i) for dim, i in zip(firsts.dims, first, strict=True)}
+
+    n_long_dims = sum(size > 1 for size in first_steps.shape)
+    most_per_dim = int(_MOST_CANDIDATES ** (1 / max(n_long_dims, 1)))
+    steps = [stride(size, most_per_dim) for size in first_steps.shape]
+    candidates = first_steps[tuple(slice(None, None, step) for step in steps)]
+    observed = np.argwhere(candidates.values >= 0)
+    positions = observed[0] * steps if len(observed) else [0] * first_steps.ndim
+    return chosen | {dim: int(i) for dim, i in zip(first_steps.dims, positions, strict=True)}
 
 
-def _series(scores: xr.Dataset, label: xr.DataArray, values: Any) -> tuple[xr.Variable, str]:
-    """What to draw as a line, on the dimensions of the labels."""
-    if values is None:
-        if "log_density" in scores.data_vars:
-            return scores["log_density"].variable, "log-density (nats)"
-        return label.where(label >= 0).variable, thinning.class_dim(scores)
-    if isinstance(values, xr.DataArray):
-        variable = values.variable.to_base_variable()
-        variable = xr.Variable([name_in(scores.dims, dim) for dim in variable.dims], variable.data)
-        variable = variable.squeeze([dim for dim, n in variable.sizes.items() if n == 1 and dim not in label.dims])
-        name = with_units(values.name or "value", values.attrs.get("units"))
-    else:
-        array = values if isinstance(values, da.Array) else np.asarray(values)
-        array = array[..., 0] if array.shape == (*label.shape, 1) else array
-        dims = [*label.dims, *(f"{DEFAULT_FEATURE_DIM}_{i}" for i in range(array.ndim))][: array.ndim]
-        variable, name = xr.Variable(dims, array), literal(getattr(values, "name", None) or "value")
-        name = "value" if isinstance(values, da.Array) else name
-    if dict(variable.sizes) != dict(label.sizes):
-        raise BigmixError(
-            f"values must be one feature on the scores' dimensions, {dict(label.sizes)}, not on "
-            f"{dict(variable.sizes)}. Select one variable, and one feature of it."
-        )
-    return variable, name
+def _find_sequence(scores: xr.Dataset, label: xr.DataArray, along: Hashable, at: Mapping[str, object]) -> _Sequence:
+    coordinates = dict(at)
+    rows: range | Array = range(label.sizes[along])
+    notes = []
+
+    id_keyword = layout_of(scores).get("sequence", "")
+    id_name = name_in({*scores.coords, *scores.dims}, id_keyword)
+    if _lies_along(label, id_name, along):
+        ids = label[id_name]
+        wanted = coordinates.pop(id_keyword) if id_keyword in coordinates else ids[0].values[()]
+        rows = _rows_of(ids, wanted)
+        notes.append(literal(f"{id_keyword} = {coordinate_text(wanted)}"))
+
+    other_dims = [dim for dim in label.dims if dim != along]
+    place = _observed_place(label, along, positions_of(label, coordinates, other_dims))
+    return _Sequence(rows, place, [*notes, *place_text(label, place)])
 
 
-def _edges(times: Array) -> Array:
-    """Halfway between steps."""
-    if len(times) == 1:
-        return times + np.array([-0.5, 0.5])
-    middles = (times[1:] + times[:-1]) / 2
-    return np.concatenate([[2 * times[0] - middles[0]], middles, [2 * times[-1] - middles[-1]]])
+def _every(step: int, rows: range | Array) -> slice | Array:
+    """Select every so many rows, as a slice where that spares Dask an array of positions."""
+    if isinstance(rows, range):
+        return slice(rows.start, rows.stop, step)
+    return rows[::step]
+
+
+def _edges(times: Array) -> Floats:
+    """Put an edge halfway between steps, in the numbers of the horizontal axis."""
+    x = matplotlib("dates").date2num(times) if times.dtype.kind == "M" else times.astype(np.float64)
+    if len(x) == 1:
+        return x + np.array([-0.5, 0.5])
+    middles = (x[1:] + x[:-1]) / 2
+    return np.concatenate([[2 * x[0] - middles[0]], middles, [2 * x[-1] - middles[-1]]])
+
+
+def _category_name(value: object) -> str:
+    is_missing = value is None or value != value
+    return "" if is_missing else coordinate_text(value)
 
 
 def _draw_line(ax: Axes, times: Array, values: Array, room: float) -> None:
-    """With this share of the height left free below it."""
-    names = None
-    if values.dtype.kind not in "biuf":
-        text = [thinning.coordinate_text(value) if value == value and value is not None else "" for value in values]
-        names = sorted(set(text) - {""})
-        codes = {name: i for i, name in enumerate(names)}
-        values = np.array([codes.get(each, np.nan) for each in text])
-    values = np.where(np.isfinite(values), values, np.nan)
-    style = {"linewidth": 0 if names else 0.9, "markersize": 3 if len(times) <= 300 else 1}
-    ax.plot(times, values, color="0.1", marker=".", **style)
+    """Draw numbers as a line or categories as dots, and leave the share `room` of the height free below."""
+    categories = []
+    if values.dtype.kind in "biuf":
+        heights = np.where(np.isfinite(values), values, np.nan)
+    else:
+        names = [_category_name(value) for value in values]
+        categories = sorted(set(names) - {""})
+        codes = {name: code for code, name in enumerate(categories)}
+        heights = np.array([codes.get(name, np.nan) for name in names], np.float64)
+
+    linewidth = 0 if categories else 0.9
+    markersize = 3 if len(times) <= 300 else 1
+    ax.plot(times, heights, color="0.1", marker=".", linewidth=linewidth, markersize=markersize)
+
     low, high = ax.get_ylim()
-    if names:
-        named_ticks(ax.yaxis, names)
+    if categories:
+        named_ticks(ax.yaxis, categories)
     else:
         ax.set_yticks([tick for tick in ax.get_yticks() if low <= tick <= high])
     ax.set_ylim(low - (high - low) * (room + 0.04) / (1 - room), high)
 
 
-def _draw_posteriors(ax: Axes, edges: Array, posterior: xr.DataArray) -> None:
-    strip, shares = ax.inset_axes((0, 0, 1, _STRIP)), np.nan_to_num(posterior.values)
-    closed = np.vstack([shares, shares[-1:]]).T
-    strip.stackplot(edges, closed, colors=colours(len(closed)), step="post", linewidth=0)
+def _shade_labels(ax: Axes, edges: Floats, labels: Integers, n_classes: int) -> None:
+    """Shade each run of one label over the whole height."""
+    starts = np.flatnonzero(np.diff(labels, prepend=-2))
+    lefts = edges[starts]
+    rights = np.append(lefts[1:], edges[-1])
+    palette = colours(n_classes)
+    for k in np.unique(labels[labels >= 0]):
+        is_of_class = labels[starts] == k
+        spans = zip(lefts[is_of_class], rights[is_of_class], strict=True)
+        rectangles = [[(left, 0), (left, 1), (right, 1), (right, 0)] for left, right in spans]
+        shading = matplotlib("collections").PolyCollection(
+            rectangles, transform=ax.get_xaxis_transform(), facecolor=palette[k], alpha=0.3, linewidth=0, zorder=0
+        )
+        ax.add_collection(shading, autolim=False)
+
+
+def _draw_posteriors(ax: Axes, edges: Floats, posterior: xr.DataArray) -> None:
+    probabilities = np.nan_to_num(posterior.values)
+    # There is one more edge than steps, so the last step is repeated.
+    layers = np.vstack([probabilities, probabilities[-1:]]).T
+
+    strip = ax.inset_axes((0, 0, 1, _STRIP))
+    strip.stackplot(edges, layers, colors=colours(len(layers)), step="post", linewidth=0)
     strip.sharex(ax)
     strip.set(ylim=(0, 1), yticks=(0, 1))
     strip.set_ylabel("filtered" if posterior.attrs["source"] == "filtered" else "posterior", fontsize="small")
@@ -115,8 +217,24 @@ def _draw_posteriors(ax: Axes, edges: Array, posterior: xr.DataArray) -> None:
     strip.tick_params(labelsize="small")
 
 
+def _draw_sequence(ax: Axes, thin: xr.Dataset, times: Scale, title: str) -> None:
+    edges = _edges(times.values)
+    room = _STRIP if "posterior" in thin else 0.0
+    _draw_line(ax, times.values, thin["line"].values, room)
+    _shade_labels(ax, edges, integer_labels(thin), count_classes(thin))
+    ax.set_xlim(edges[0], edges[-1])
+    ax.set_ylabel(title, y=(1 + room) / 2)
+    if "posterior" in thin:
+        _draw_posteriors(ax, edges, thin["posterior"])
+    times.label(ax.xaxis)
+
+
 def sequence(
-    scores: xr.Dataset, values: Any = None, *, at: Mapping[str, Any] | None = None, ax: Axes | None = None
+    scores: xr.Dataset,
+    values: ArrayLike | None = None,
+    *,
+    at: Mapping[str, object] | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """One sequence, shaded by its labels, above its stacked posteriors.
 
@@ -127,52 +245,29 @@ def sequence(
     at : the sequence, as a coordinate along each other dimension or as a long table's id; by default the
         first that has observations
     """
-    classes, layout, at = thinning.classes_of(scores), thinning.layout_of(scores), dict(at or {})
+    classes = classes_of(scores)
     label = classes["label"]
-    time, ids = (
-        name_in({*scores.coords, *scores.dims}, name) for name in (layout.get("time") or "time", layout.get("sequence"))
-    )
+    time = name_in({*scores.coords, *scores.dims}, layout_of(scores).get("time") or "time")
     if not label.size or (time not in label.dims and label.ndim != 1):
         raise BigmixError(f"The scores have no steps along {time!r}; their dimensions are {listing(label.dims)}.")
     along = time if time in label.dims else label.dims[0]
-    line, name = _series(scores, label, values)
-    rows: range | Array = range(label.sizes[along])
-    notes = []
-    if ids in label.coords and label[ids].dims == (along,):
-        wanted = at.pop(layout["sequence"]) if layout["sequence"] in at else label[ids][0].values[()]
-        rows = _rows_of(label[ids], wanted)
-        notes.append(literal(f"{layout['sequence']} = {thinning.coordinate_text(wanted)}"))
-    place = _observed_place(label, along, thinning.positions_of(label, at, [d for d in label.dims if d != along]))
-    step = thinning.stride(len(rows), _MOST_STEPS)
-    notes += [*thinning.place_text(label, place), *[f"one step in {step:,}"] * (step > 1)]
-    kept = slice(rows.start, rows.stop, step) if isinstance(rows, range) else rows[::step]
-    has_times = time in label.coords and label[time].dims == (along,)
-    thin = classes.drop_vars([key for key in classes.coords if key != time or not has_times]).assign(line=line)
-    thin = thin.isel({**place, along: kept}).compute()
+    has_times = _lies_along(label, time, along)
+
+    series = _series_of(values, scores, label)
+    rows, place, notes = _find_sequence(scores, label, along, at or {})
+    step = stride(len(rows), _MOST_STEPS)
+    if step > 1:
+        notes.append(f"one step in {step:,}")
+
+    unused_coords = [name for name in classes.coords if not (has_times and name == time)]
+    thin = classes.drop_vars(unused_coords).assign(line=series.variable)
+    thin = thin.isel({**place, along: _every(step, rows)}).compute()
     if has_times and time != along and thin[time].dtype.kind in "iufM":  # A table's rows come in any order.
         thin = thin.isel({along: np.argsort(thin[time].values, kind="stable")})
-    times, across = thinning.axis_of(thin[time] if has_times else None, "step", np.arange(0, len(rows), step))
+    times = scale_of(thin[time] if has_times else None, "step", np.arange(0, len(rows), step))
 
-    ax, labels = axes_or_new(ax), np.nan_to_num(thin["label"].values, nan=-1).astype(np.intp)
-    k = thin["posterior"].shape[-1] if "posterior" in thin else int(labels.max(initial=0)) + 1
-    numbers = matplotlib("dates").date2num(times) if times.dtype.kind == "M" else times.astype(np.float64)
-    edges, room = _edges(numbers), _STRIP if "posterior" in thin else 0.0
-    _draw_line(ax, times, thin["line"].values, room)
-    starts = np.flatnonzero(np.diff(labels, prepend=-2))
-    spans = np.column_stack([edges[starts], np.diff(edges[[*starts, len(labels)]])])
-    for state in np.unique(labels[labels >= 0]):
-        style = {"facecolor": colours(k)[state], "alpha": 0.3, "linewidth": 0, "zorder": 0}
-        shading = matplotlib("collections").PolyCollection(
-            [[(x, 0), (x, 1), (x + width, 1), (x + width, 0)] for x, width in spans[labels[starts] == state]],
-            transform=ax.get_xaxis_transform(),
-            **style,
-        )
-        ax.add_collection(shading, autolim=False)
-    ax.set(xlim=(edges[0], edges[-1]), xlabel=across)
-    ax.set_ylabel(name, y=(1 + room) / 2)
-    if "posterior" in thin:
-        _draw_posteriors(ax, edges, thin["posterior"])
-    fit_ticks(ax.xaxis, times)
-    ax.set_title(", ".join(notes), loc="left", fontsize="small")
-    class_legend(ax, thinning.class_dim(scores), k)
+    ax = axes_or_new(ax)
+    _draw_sequence(ax, thin, times, series.title)
+    set_notes(ax, notes)
+    class_legend(ax, class_dim(scores), count_classes(thin))
     return ax

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import combinations, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 import xarray as xr
@@ -16,16 +16,18 @@ from bigmix.groups.array import ModelArray
 from bigmix.groups.outcome import REASONS
 from bigmix.models import HMM, Model
 from bigmix.plot.canvas import matplotlib
-from bigmix.plot.distributions import draw_components, is_profile, names_of, numeric_variables, schema_of
+from bigmix.plot.distributions import draw_components
+from bigmix.plot.features import is_map, is_profile, names_of, numeric_variables, schema_of
 from bigmix.plot.groups import draw_groups
 from bigmix.plot.maps import map_axes
-from bigmix.plot.mean_maps import is_map
+from bigmix.plot.scores import classes_of, has_classes
 from bigmix.plot.slopes import effects_in
-from bigmix.plot.thinning import classes_of, has_classes
 from bigmix.report.residuals import draw_autocorrelations, draw_quantiles
 from bigmix.report.survey import feature_array
 
-_MOST_OF_A_KIND, _MOST_PAIRS = 6, 3
+_MOST_OF_A_KIND = 6
+_MOST_PAIRS = 3
+_MOST_GROUP_MEANS = 3
 
 
 class Picture(NamedTuple):
@@ -35,8 +37,16 @@ class Picture(NamedTuple):
     is_wide: bool
 
 
-def _picture(name: str, caption: str, draw: Callable[..., Any], is_wide: bool = False) -> Picture:
-    # A bare Figure: pyplot would choose a backend, and remember the figure.
+class _View(NamedTuple):
+    """Features that are drawn together."""
+
+    columns: list[int]
+    caption: str
+
+
+def _picture(name: str, caption: str, draw: Callable[..., object], is_wide: bool = False) -> Picture:
+    """Render what `draw` puts on its keyword `ax`."""
+    # The Figure is a bare one, since pyplot would choose a backend, and remember the figure.
     figure = matplotlib("figure").Figure(figsize=(11, 4.8) if is_wide else (5.5, 3.7), layout="constrained")
     file = io.BytesIO()
     with warnings.catch_warnings():
@@ -47,59 +57,88 @@ def _picture(name: str, caption: str, draw: Callable[..., Any], is_wide: bool = 
     return Picture(name, caption, file.getvalue(), is_wide)
 
 
-def _views(model: Model, observations: Observations | None) -> Iterator[tuple[list[int], str]]:
-    """The features to draw together, and a caption."""
-    features, noun = names_of(model, observations), model.class_dim
-    groups = numeric_variables(model, features)
-    maps = [group for group in groups if is_map(schema_of(model, observations), group)]
-    long = [group for group in groups if group in maps or is_profile(features, group) or len(group) > _MOST_OF_A_KIND]
-    for group in long[:_MOST_OF_A_KIND]:
-        spread = "" if group in maps else ", with one standard deviation"
-        yield group, f"{features[group[0]].variable or 'Features'}: each {noun}'s mean{spread}."
-    in_profiles = {i for group in long for i in group}
-    single = [i for i in range(len(features)) if i not in in_profiles]
-    numbers = [i for group in groups for i in (group[:1] if group in long else group)]
-    numbers += long[0][-1:] if len(numbers) == 1 and long else []
+def _columns_to_pair(variables: list[list[int]], wide_variables: list[list[int]]) -> list[int]:
+    """Choose the features for ellipses. A wide variable gives its first, and also its last if it stands alone."""
+    columns = []
+    for variable in variables:
+        columns += variable[:1] if variable in wide_variables else variable
+    if len(columns) == 1 and wide_variables:
+        columns.append(wide_variables[0][-1])
+    return columns
+
+
+def _views(model: Model, observations: Observations | None) -> Iterator[_View]:
+    """Choose what to draw: each wide variable whole, then some pairs, then the other features one by one."""
+    features = names_of(model, observations)
+    schema = schema_of(model, observations)
+    noun = model.class_dim
+    variables = numeric_variables(model, features)
+    wide_variables = [
+        columns
+        for columns in variables
+        if is_map(schema, columns) or is_profile(features, columns) or len(columns) > _MOST_OF_A_KIND
+    ]
+
+    for columns in wide_variables[:_MOST_OF_A_KIND]:
+        name = features[columns[0]].variable or "Features"
+        spread = "" if is_map(schema, columns) else ", with one standard deviation"
+        yield _View(columns, f"{name}: each {noun}'s mean{spread}.")
+
     behind = ", over a sample of the data" if observations else ""
-    for x, y in islice(combinations(numbers, 2), _MOST_PAIRS):
-        yield [x, y], f"{features[x]} and {features[y]}: ellipses that hold about 95% of each {noun}{behind}."
-    for i in single[:_MOST_OF_A_KIND]:
-        yield [i], f"{features[i]}: its distribution by {noun}."
+    pairs = combinations(_columns_to_pair(variables, wide_variables), 2)
+    for x, y in islice(pairs, _MOST_PAIRS):
+        yield _View([x, y], f"{features[x]} and {features[y]}: ellipses that hold about 95% of each {noun}{behind}.")
+
+    wide_columns = {i for columns in wide_variables for i in columns}
+    other_columns = [i for i in range(len(features)) if i not in wide_columns]
+    for i in other_columns[:_MOST_OF_A_KIND]:
+        yield _View([i], f"{features[i]}: its distribution by {noun}.")
+
+
+def _of_effects(model: Model) -> Iterator[Picture]:
+    """Draw each covariate's effect on the first feature that it moves, and on the classes."""
+    first_targets: dict[tuple[str, str], str] = {}
+    for effect in effects_in(model):
+        first_targets.setdefault((effect.covariate, effect.role), effect.target)
+    for (term, _), target in islice(first_targets.items(), _MOST_OF_A_KIND):
+        caption = f"The effect of {term} on {target}. Other covariates are at their centres, as in the plots above."
+        yield _picture("effects", caption, partial(plot.effects, model, term, target))
 
 
 def of_model(model: Model, observations: Observations | None) -> Iterator[Picture]:
-    for columns, caption in _views(model, observations):
-        yield _picture("components", caption, partial(draw_components, model, observations, columns))
+    """Draw the components, the transitions and the covariates' effects."""
+    for view in _views(model, observations):
+        yield _picture("components", view.caption, partial(draw_components, model, observations, view.columns))
     if isinstance(model, HMM):
         yield _picture("transitions", "The probability of each next state.", partial(plot.transitions, model))
-    firsts = {(effect.covariate, effect.role): effect.target for effect in reversed(effects_in(model))}
-    for (term, _), name in islice(reversed(firsts.items()), _MOST_OF_A_KIND):
-        caption = f"The effect of {term} on {name}. Other covariates are at their centres, as in the plots above."
-        yield _picture("effects", caption, partial(plot.effects, model, term, name))
+    yield from _of_effects(model)
+
+
+def _class_parameters(parameters: xr.Dataset, model: Model, k: int) -> Iterator[xr.DataArray]:
+    """Choose what to show of one class in every group: its weight or persistence, and its first means."""
+    of_class = parameters.isel({model.class_dim: k})
+    if model.kind == "hmm":
+        yield of_class["transition"].isel(next_state=k).rename("probability of staying")
+    else:
+        yield of_class["weights"].rename("weight")
+
+    numeric = [i for i, vocabulary in enumerate(model.emission.vocabularies) if vocabulary is None]
+    for i in numeric[:_MOST_GROUP_MEANS]:
+        yield of_class["expected_value"].isel(feature=i).rename(f"mean {model.features[i]}")
 
 
 def of_groups(array: ModelArray, stop_reasons: xr.DataArray | None) -> Iterator[Picture]:
+    """Draw why each group's fit stopped, and the main parameters across the groups."""
     if stop_reasons is not None:
         reasons = array.index.labelled(stop_reasons.values.ravel()).rename("stop reason")
         yield _picture("stop_reason", "Why each group's fit stopped.", partial(draw_groups, reasons, list(REASONS)))
-    parameters, like = array.to_dataset(), array.representative
-    for k in range(min(like.n_components, _MOST_OF_A_KIND)):
-        own, is_chain = parameters.isel({like.class_dim: k}), like.kind == "hmm"
-        shown = [
-            own["transition"].isel(next_state=k).rename("probability of staying")
-            if is_chain
-            else own["weights"].rename("weight")
-        ]
-        numbers = [i for i, vocabulary in enumerate(like.emission.vocabularies) if vocabulary is None]
-        shown += [
-            own["expected_value"].isel(feature=i).rename(f"mean {like.features[i]}") for i in numbers[:_MOST_PAIRS]
-        ]
-        for values in shown:
-            yield _picture(
-                "parameters",
-                f"{like.class_dim.capitalize()} {k}: each group's {values.name}.",
-                partial(draw_groups, values),
-            )
+
+    parameters = array.to_dataset()
+    model = array.representative
+    for k in range(min(model.n_components, _MOST_OF_A_KIND)):
+        for values in _class_parameters(parameters, model, k):
+            caption = f"{model.class_dim.capitalize()} {k}: each group's {values.name}."
+            yield _picture("parameters", caption, partial(draw_groups, values))
 
 
 def of_history(history: list[float]) -> Iterator[Picture]:
@@ -109,8 +148,13 @@ def of_history(history: list[float]) -> Iterator[Picture]:
 
 
 def of_scores(model: Model, scores: xr.Dataset, observations: Observations | None) -> Iterator[Picture]:
-    if not has_classes(scores) or not (label := classes_of(scores)["label"]).size or not label.ndim:
+    """Draw a map of the labels if they have one, and an HMM's first sequence."""
+    if not has_classes(scores):
         return
+    label = classes_of(scores)["label"]
+    if not label.size or not label.ndim:
+        return
+
     if map_axes(label) is not None:
         caption = "Labels. Paler means less sure; blank means no observation, or an impossible one."
         yield _picture("label_map", caption, partial(plot.label_map, scores), is_wide=True)

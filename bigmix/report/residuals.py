@@ -1,6 +1,7 @@
 """A bounded part of the residuals, and the two plots that check a model by them."""
 
 import math
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
@@ -12,80 +13,118 @@ from bigmix.data.observations import Observations
 from bigmix.data.results.labelling import name_in
 from bigmix.data.results.table import to_table, with_stacked_features
 from bigmix.emissions.projected import preprocessing_of
-from bigmix.kernels.memory import Floats
+from bigmix.kernels.memory import Floats, Integers
 from bigmix.models import Model
 from bigmix.plot.canvas import Axes, colours, literal, whole_ticks
-from bigmix.plot.thinning import layout_of, stride
+from bigmix.plot.scores import layout_of
+from bigmix.plot.thinning import thinning_slice
 from bigmix.posterior.outputs import Request
 
-_MOST_ROWS, _MOST_SEQUENCES, _MOST_FEATURES, _N_WINDOWS, _N_LAGS = 20_000, 40, 6, 20, 20
+_MOST_ROWS = 20_000
+_MOST_SEQUENCES = 40
+_MOST_FEATURES = 6
+_N_WINDOWS = 20
+_N_LAGS = 20
 
 
-def _part(residuals: xr.DataArray, time: object, is_chain: bool) -> xr.DataArray:
-    """Some steps of some sequences; or, of independent rows, windows from all over."""
+def _scores_with_residuals(
+    model: Model, scores: xr.Dataset | None, observations: Observations | None
+) -> xr.Dataset | None:
+    """Find the residuals in the scores, or else plan them lazily from the data."""
+    if scores is not None and "residual" not in scores:  # A table has a column for each feature.
+        stored_features = layout_of(scores).get("features")
+        features = stored_features if isinstance(stored_features, list) else model.features
+        scores = with_stacked_features(scores, "residual", features)
+    if scores is not None and "residual" in scores:
+        return scores
+    if observations is None or not preprocessing_of(model.representative.emission).keeps_features_apart:
+        return None
+    return score_observations(model, observations, Request.named("residual"), "scaled")
+
+
+def _bounded_part(residuals: xr.DataArray, time: Hashable, is_chain: bool) -> xr.DataArray:
+    """Take the first steps of some sequences; or, of independent rows, windows from all over."""
     dims = [dim for dim in residuals.dims if dim != "feature"]
-    along = time if time in dims else max(dims, key=residuals.sizes.__getitem__)
-    others = [dim for dim in dims if dim != along]
-    steps = {
-        dim: slice(None, None, stride(residuals.sizes[dim], math.ceil(_MOST_SEQUENCES ** (1 / len(others)))))
-        for dim in others
-    }
-    residuals, length = residuals.isel(steps), residuals.sizes[along]
-    room = _MOST_ROWS // math.prod(residuals.sizes[dim] for dim in others)
-    if is_chain or length <= room:
-        return residuals.isel({along: slice(room)})
-    starts = np.linspace(0, length - room // _N_WINDOWS, _N_WINDOWS).astype(int)
-    return residuals.isel({along: (starts[:, None] + np.arange(room // _N_WINDOWS)).ravel()})
+    along = time if time in dims else max(dims, key=lambda dim: residuals.sizes[dim])
+    other_dims = [dim for dim in dims if dim != along]
+    if other_dims:
+        most_per_dim = math.ceil(_MOST_SEQUENCES ** (1 / len(other_dims)))
+        residuals = residuals.isel({dim: thinning_slice(residuals.sizes[dim], most_per_dim) for dim in other_dims})
+
+    length = residuals.sizes[along]
+    most_steps = _MOST_ROWS // math.prod(residuals.sizes[dim] for dim in other_dims)
+    if is_chain or length <= most_steps:
+        return residuals.isel({along: slice(most_steps)})
+    window = most_steps // _N_WINDOWS
+    starts = np.linspace(0, length - window, _N_WINDOWS).astype(int)
+    return residuals.isel({along: (starts[:, None] + np.arange(window)).ravel()})
+
+
+def _sequence_numbers(keys: pd.DataFrame, dims: list[Hashable], time: Hashable, ids: Hashable) -> Integers:
+    """Number each row's sequence: by its place along the dimensions other than time, and by its id."""
+    groupers: list[pd.Index | pd.Series] = []
+    if len(dims) > 1:
+        groupers += [keys.index.get_level_values(level) for level, dim in enumerate(dims) if dim != time]
+    if ids in keys:
+        groupers.append(keys[ids])
+    if not groupers:
+        return np.zeros(len(keys), np.int64)
+    return keys.groupby([grouper.to_numpy() for grouper in groupers], sort=False).ngroup().to_numpy()
 
 
 def some_residuals(model: Model, scores: xr.Dataset | None, observations: Observations | None) -> pd.DataFrame | None:
-    """A column for each of the first few numbers. An HMM's rows are in time order, with the sequence as the index."""
-    numbers = [i for i, vocabulary in enumerate(model.emission.vocabularies) if vocabulary is None][:_MOST_FEATURES]
-    if scores is not None and "residual" not in scores:
-        scored = layout_of(scores).get("features")
-        scores = with_stacked_features(scores, "residual", scored if isinstance(scored, list) else model.features)
-    if scores is None or "residual" not in scores:
-        if observations is None or not preprocessing_of(model.representative.emission).keeps_features_apart:
-            return None
-        scores = score_observations(model, observations, Request.named("residual"), "scaled")
-    if not numbers or not scores["residual"].size or scores["residual"].ndim < 2:
+    """Tabulate the first few numeric features in time order within each sequence, which is the index."""
+    numeric = [i for i, vocabulary in enumerate(model.emission.vocabularies) if vocabulary is None]
+    columns = numeric[:_MOST_FEATURES]
+    scores = _scores_with_residuals(model, scores, observations)
+    if scores is None or not columns or not scores["residual"].size or scores["residual"].ndim < 2:
         return None
-    time, ids = (name_in({*scores.variables, *scores.dims}, layout_of(scores).get(key)) for key in ("time", "sequence"))
-    part = _part(scores["residual"].isel(feature=numbers), time, model.kind == "hmm")
-    table = to_table(
-        part.reset_coords([name for name in part.coords if name not in (time, ids, *part.xindexes)], drop=True)
-    )
-    values = table.iloc[:, -len(numbers) :].set_axis(
-        [str(model.features[i] if observations is None else observations.features[i]) for i in numbers], axis=1
-    )
-    keys = table.iloc[:, : -len(numbers)].assign(
-        **{f"level {i}": table.index.get_level_values(i) for i in range(table.index.nlevels)}
-    )
-    dims = [dim for dim in part.dims if dim != "feature"]
-    sequence = [f"level {i}" for i, dim in enumerate(dims) if dim != time and len(dims) > 1] + [ids] * (ids in keys)
-    codes = keys.groupby(sequence, sort=False).ngroup().to_numpy() if sequence else np.zeros(len(table), int)
-    order = np.lexsort([keys[time].to_numpy().argsort(kind="stable").argsort(), codes] if time in keys else [codes])
-    return values.set_axis(codes).iloc[order]
+
+    layout = layout_of(scores)
+    names = {*scores.variables, *scores.dims}
+    time = name_in(names, layout.get("time"))
+    ids = name_in(names, layout.get("sequence"))
+    part = _bounded_part(scores["residual"].isel(feature=columns), time, model.kind == "hmm")
+    unused_coords = [name for name in part.coords if name not in (time, ids, *part.xindexes)]
+    table = to_table(part.reset_coords(unused_coords, drop=True))
+
+    # The table's last columns are the residuals, and any before them are coordinates.
+    keys = table.iloc[:, : -len(columns)]
+    features = model.features if observations is None else observations.features
+    residuals = table.iloc[:, -len(columns) :].set_axis([str(features[i]) for i in columns], axis=1)
+
+    sequences = _sequence_numbers(keys, [dim for dim in part.dims if dim != "feature"], time, ids)
+    order = keys[time].to_numpy().argsort(kind="stable") if time in keys else np.arange(len(table))
+    order = order[sequences[order].argsort(kind="stable")]
+    return residuals.set_axis(sequences).iloc[order]
 
 
 def draw_quantiles(residuals: pd.DataFrame, ax: Axes) -> None:
+    """Plot each feature's sorted residuals against the quantiles of a standard normal."""
     for (name, column), colour in zip(residuals.items(), colours(residuals.shape[1]), strict=True):
-        found = np.sort(column.dropna().to_numpy())
-        expected = scipy.special.ndtri((np.arange(len(found)) + 0.5) / len(found))
-        ax.plot(expected, found, ".", color=colour, markersize=3, label=literal(name), rasterized=True)
+        observed = np.sort(column.dropna().to_numpy())
+        expected = scipy.special.ndtri((np.arange(len(observed)) + 0.5) / len(observed))
+        ax.plot(expected, observed, ".", color=colour, markersize=3, label=literal(name), rasterized=True)
     ax.axline((0, 0), slope=1, color="0.4", linewidth=0.9, linestyle="--")
     ax.set(xlabel="normal quantile", ylabel="residual")
     ax.legend(frameon=False, fontsize="small")
 
 
 def autocorrelations(column: pd.Series) -> Floats:
-    """From lag 1 on, of the pairs within a sequence."""
-    x, owners = (column - column.mean()).to_numpy(), column.index.to_numpy()
-    products = (np.where(owners[lag:] == owners[:-lag], x[lag:] * x[:-lag], np.nan) for lag in range(1, _N_LAGS + 1))
-    return np.array([pd.Series(each).mean() for each in products]) / (column.var(ddof=0) or np.nan)
+    """Give the autocorrelations from lag 1 on, of the pairs that lie within one sequence."""
+    centred = (column - column.mean()).to_numpy()
+    sequences = column.index.to_numpy()
+    covariances = []
+    for lag in range(1, _N_LAGS + 1):
+        products = centred[lag:] * centred[:-lag]
+        is_within_sequence = sequences[lag:] == sequences[:-lag]
+        covariances.append(pd.Series(products[is_within_sequence]).mean())  # Pandas skips missing residuals.
+    variance = column.var(ddof=0)
+    return np.array(covariances) / (variance or np.nan)
 
 
 def draw_autocorrelations(residuals: pd.DataFrame, ax: Axes) -> None:
+    """Plot each feature's autocorrelations, over the band that holds 95% of those of white noise."""
     for (name, column), colour in zip(residuals.items(), colours(residuals.shape[1]), strict=True):
         ax.plot(range(1, _N_LAGS + 1), autocorrelations(column), "o-", color=colour, markersize=3, label=literal(name))
     band = 1.96 / math.sqrt(max(residuals.count().max(), 1))

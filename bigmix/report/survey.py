@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import dask
 import dask.array as da
@@ -12,100 +12,140 @@ import xarray as xr
 
 from bigmix.data.observations import Observations
 from bigmix.data.results.labelling import name_in
-from bigmix.kernels.memory import Floats, Integers
+from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models.maps import dims_of
-from bigmix.plot.thinning import classes_of, coordinate_text, has_classes
+from bigmix.plot.coordinates import coordinate_text
+from bigmix.plot.scores import classes_of, has_classes
 from bigmix.storage.results.summary import Summary, added, summary_of
 
 N_LEAST_LIKELY = 10
-_MOST_COLUMNS, _FAN_IN = 6, 64
+_MOST_COLUMNS = 6
+_FAN_IN = 64
+
+
+class Survey(NamedTuple):
+    counts: Summary
+    least_likely: pd.DataFrame | None
+    """A row for each observation. It is None if the scores hold no log-density."""
 
 
 @dataclass(frozen=True)
-class _Low:
+class _Lowest:
+    """The lowest log-densities of some chunks, and the counts of all their observations."""
+
     summary: Summary
     values: Floats
     positions: Integers
     """(observations, dimensions)"""
 
 
-def _merged(*parts: _Low) -> _Low:
-    """Ties go by position, so an HMM's first impossible step comes before those that follow from it."""
-    values, positions = np.concatenate([p.values for p in parts]), np.concatenate([p.positions for p in parts])
+def _merged(*parts: _Lowest) -> _Lowest:
+    """Keep the lowest. Ties go by position, so an HMM's first impossible step comes before the later ones."""
+    values = np.concatenate([part.values for part in parts])
+    positions = np.concatenate([part.positions for part in parts])
     order = np.lexsort([*positions.T[::-1], values])[:N_LEAST_LIKELY]
-    return _Low(added(part.summary for part in parts), values[order], positions[order])
+    return _Lowest(added(part.summary for part in parts), values[order], positions[order])
 
 
-def _of_chunk(chunk: Floats, origin: list[int]) -> _Low:
-    flat = chunk.reshape(-1)
-    seen = flat[~np.isnan(flat)]
+def _lowest_of_chunk(chunk: Floats, origin: list[int]) -> _Lowest:
+    values = chunk.reshape(-1)
+    observed = values[~np.isnan(values)]
     summary = {
-        "log_likelihood": float(seen.sum()),
-        "n_observations": len(seen),
-        "n_missing": len(flat) - len(seen),
-        "n_impossible": int(np.isneginf(seen).sum()),
+        "log_likelihood": float(observed.sum()),
+        "n_observations": len(observed),
+        "n_missing": len(values) - len(observed),
+        "n_impossible": int(np.isneginf(observed).sum()),
     }
-    bound = np.partition(seen, N_LEAST_LIKELY)[N_LEAST_LIKELY] if len(seen) > N_LEAST_LIKELY else np.inf
-    rows = np.append(np.flatnonzero(flat < bound), np.flatnonzero(flat == bound)[:N_LEAST_LIKELY])
-    return _Low(summary, flat[rows], np.column_stack(np.unravel_index(rows, chunk.shape)) + origin)
+
+    bound = np.inf
+    if len(observed) > N_LEAST_LIKELY:
+        bound = np.partition(observed, N_LEAST_LIKELY)[N_LEAST_LIKELY]
+    below = np.flatnonzero(values < bound)
+    first_ties = np.flatnonzero(values == bound)[:N_LEAST_LIKELY]
+    rows = np.append(below, first_ties)
+    positions = np.column_stack(np.unravel_index(rows, chunk.shape)) + origin
+    return _Lowest(summary, values[rows], positions)
 
 
-def _lowest(log_density: xr.DataArray) -> _Low:
+def _lowest_of(log_density: xr.DataArray) -> _Lowest:
     array = da.atleast_1d(da.asarray(log_density.data))
-    starts = [np.cumsum([0, *lengths]) for lengths in array.chunks]
-    tasks = [
-        dask.delayed(_of_chunk)(chunk, [int(each[i]) for each, i in zip(starts, index, strict=True)])
-        for index, chunk in np.ndenumerate(array.to_delayed())
-    ]
+    edges = [np.cumsum([0, *lengths]) for lengths in array.chunks]
+    tasks = []
+    for cell, chunk in np.ndenumerate(array.to_delayed()):
+        origin = [int(edges[axis][i]) for axis, i in enumerate(cell)]
+        tasks.append(dask.delayed(_lowest_of_chunk)(chunk, origin))
+
     while len(tasks) > _FAN_IN:
         tasks = [dask.delayed(_merged)(*tasks[i : i + _FAN_IN]) for i in range(0, len(tasks), _FAN_IN)]
     return _merged(*dask.compute(*tasks))
 
 
 def feature_array(scores: xr.Dataset, observations: Observations, column: int) -> xr.DataArray:
-    """One feature of the input, on the scores' dimensions."""
-    feature, named = observations.features[column], observations.schema.features[column]
+    """Give one feature of the input, on the scores' dimensions."""
+    feature = observations.features[column]
     variable = observations.arrays[feature.variable].variable.to_base_variable()
     if feature.index is not None:
-        own = dims_of(feature, observations.schema.layout.feature_dims)
-        place = np.unravel_index(feature.index, [variable.sizes[dim] for dim in own])
-        variable = variable.isel(dict(zip(own, place, strict=True)))
+        feature_dims = dims_of(feature, observations.schema.layout.feature_dims)
+        place = np.unravel_index(feature.index, [variable.sizes[dim] for dim in feature_dims])
+        variable = variable.isel(dict(zip(feature_dims, place, strict=True)))
+
     dims = [name_in(scores.dims, dim) for dim in variable.dims]
-    return xr.DataArray(variable.data, dims=dims, name=str(named), attrs={"units": feature.units})
+    name = str(observations.schema.features[column])
+    return xr.DataArray(variable.data, dims=dims, name=name, attrs={"units": feature.units})
 
 
-def _table(scores: xr.Dataset, low: _Low, observations: Observations | None) -> pd.DataFrame:
+def _describing_arrays(scores: xr.Dataset, observations: Observations | None) -> list[xr.DataArray]:
+    """List what tells an observation: its coordinates, its features if they are few, and its label."""
     log_density = scores["log_density"]
-    places = dict(zip(log_density.dims, low.positions.T, strict=False))
-    arrays = [log_density[dim] for dim in places if dim in log_density.coords]
-    arrays += [c for name, c in log_density.coords.items() if name not in places and c.ndim][:_MOST_COLUMNS]
+    arrays = [log_density[dim] for dim in log_density.dims if dim in log_density.coords]
+    other_coords = [array for name, array in log_density.coords.items() if name not in log_density.dims and array.ndim]
+    arrays += other_coords[:_MOST_COLUMNS]
     if observations is not None and len(observations.features) <= _MOST_COLUMNS:
         arrays += [feature_array(scores, observations, i) for i in range(len(observations.features))]
     if "label" in scores.data_vars:
         arrays.append(scores["label"])
-    # One element at a time, so that only the chunks that hold them are read.
-    picked = dask.compute(
-        *([a.variable[{d: int(places[d][i]) for d in a.dims}].data for i in range(len(low.values))] for a in arrays)
-    )
-    columns: dict[Hashable, Any] = {f"{dim} (index)": places[dim] for dim in places if dim not in log_density.coords}
-    for array, values in zip(arrays, picked, strict=True):
-        units, cells = array.attrs.get("units"), [np.asarray(value)[()] for value in values]
+    return arrays
+
+
+def _elements(array: xr.DataArray, places: list[dict[Hashable, int]]) -> list[Array | da.Array]:
+    """Select one element at a time, so that only the chunks that hold them are read."""
+    return [array.variable.isel(place, missing_dims="ignore").data for place in places]
+
+
+def _table(scores: xr.Dataset, lowest: _Lowest, observations: Observations | None) -> pd.DataFrame:
+    log_density = scores["log_density"]
+    # A single observation has no dimension, though it has a position.
+    places = [dict(zip(log_density.dims, position, strict=False)) for position in lowest.positions.tolist()]
+    columns: dict[Hashable, object] = {}
+    for dim in log_density.dims:
+        if dim not in log_density.coords:
+            columns[f"{dim} (index)"] = [place[dim] for place in places]
+
+    arrays = _describing_arrays(scores, observations)
+    computed = dask.compute(*(_elements(array, places) for array in arrays))
+    for array, elements in zip(arrays, computed, strict=True):
+        cells = [np.asarray(element)[()] for element in elements]
+        units = array.attrs.get("units")
+        title = f"{array.name} ({units})" if units else array.name
+        # Only measurements are rounded. Coordinates and ids keep every digit.
         is_measured = array.dtype.kind == "f" and array.name not in log_density.coords
-        columns[f"{array.name} ({units})" if units else array.name] = (
-            cells if is_measured else [coordinate_text(cell) for cell in cells]
-        )
-    return pd.DataFrame({**columns, "log-density": low.values})
+        columns[title] = cells if is_measured else [coordinate_text(cell) for cell in cells]
+
+    columns["log-density"] = lowest.values
+    return pd.DataFrame(columns)
 
 
-def survey(scores: xr.Dataset, observations: Observations | None) -> tuple[Summary, pd.DataFrame | None]:
-    """The counts and, if the scores hold `log_density`, the least likely observations."""
+def survey(scores: xr.Dataset, observations: Observations | None) -> Survey:
+    """Count the observations and, if the scores hold `log_density`, find the least likely."""
     stored = summary_of(scores.attrs)
     if "log_density" in scores.data_vars:
-        low = _lowest(scores["log_density"])
+        lowest = _lowest_of(scores["log_density"])
+        table = _table(scores, lowest, observations) if len(lowest.values) else None
         # The stored total comes last because it knows the sample weights.
-        return low.summary | stored, _table(scores, low, observations) if len(low.values) else None
+        return Survey(lowest.summary | stored, table)
+
     if "n_observations" not in stored and has_classes(scores):
         label = classes_of(scores)["label"]
-        labelled = int((label >= 0).sum())
-        return {"n_labelled": labelled, "n_unlabelled": label.size - labelled}, None
-    return stored, None
+        n_labelled = int((label >= 0).sum())
+        return Survey({"n_labelled": n_labelled, "n_unlabelled": label.size - n_labelled}, None)
+    return Survey(stored, None)
