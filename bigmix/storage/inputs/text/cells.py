@@ -11,7 +11,7 @@ from bigmix.storage.inputs.text.options import CsvOptions
 BLANKS = ("na", "n/a", "#n/a", "nan", "null", "<na>")
 """Words for a missing value in a feature of any type."""
 GAPS = (*BLANKS, "none", "nil", "nat", "missing", "-", "--", "\u2013", "\u2014", ".", "..", "?", "n.a.", "\\n")
-"""The same, among numbers and dates. In text, the further ones may be values."""
+"""Words for a missing value among numbers and dates. In text, those that are not `BLANKS` may be values."""
 
 # Digits with what people put around and between them: signs, currencies, marks and spaces.
 NUMBER_LIKE = "[-+\u2212(<>~$€£ ]*[.,]?[0-9][0-9.,'\u2019 \u00a0\u202f]*([eE][-+]?[0-9]+)?[ \u00a0]?[-%$€£)*]?"
@@ -45,7 +45,7 @@ def is_date(cell: str) -> bool:
 
 
 def is_value(cell: str) -> bool:
-    """A number or a date."""
+    """Tell whether a cell looks like a number or a date."""
     return is_number(cell) or is_date(cell)
 
 
@@ -54,12 +54,12 @@ def is_gap(cell: str, options: CsvOptions) -> bool:
 
 
 def is_word(cell: str, options: CsvOptions) -> bool:
-    """Something that a column of numbers or dates cannot hold."""
+    """Tell whether a cell is something that a column of numbers or dates cannot hold."""
     return not (is_value(cell) or is_gap(cell, options) or cell.lower().lstrip("+-") in ("inf", "infinity"))
 
 
 def matching(cells: pa.Array, pattern: str) -> pa.Array:
-    """For each cell, whether all of it matches."""
+    """Tell for each cell whether all of it matches a pattern."""
     return pc.match_substring_regex(cells, f"^(?:{pattern})$")
 
 
@@ -68,5 +68,5 @@ def all_match(cells: pa.Array, pattern: str) -> bool:
 
 
 def among(cells: pa.Array, words: list[str]) -> pa.Array:
-    """For each cell, whether it is one of these lower-case words, in any case."""
+    """Tell for each cell whether it is one of some lower-case words, in any letter case."""
     return pc.is_in(pc.utf8_lower(cells), pa.array(words, pa.string()))

@@ -30,9 +30,10 @@ class Column:
     gaps: list[str]
     """The words that become null, in lower case."""
     read: Callable[[pa.Array], pa.Array | None] = lambda cells: cells
+    """It converts trimmed cells, and gives None or raises if one does not fit."""
     attributes: dict[str, str | int] = field(default_factory=dict)
     style: Style | None = None
-    """If it holds numbers."""
+    """It is None unless the column holds numbers."""
     is_text: bool = False
 
     def without_gaps(self, cells: pa.Array) -> pa.Array:
@@ -41,9 +42,13 @@ class Column:
         return pc.if_else(among(cells, self.gaps), None, cells)
 
     def values(self, cells: pa.Array) -> pa.Array:
+        """Convert a batch of cells, as the file spells them, to the column's type. Text keeps its spaces."""
+        if self.is_text and not self.gaps:
+            return cells
         trimmed = pc.utf8_trim_whitespace(cells)
         if self.is_text:
-            return pc.if_else(among(trimmed, self.gaps), None, cells) if self.gaps else cells
+            return pc.if_else(among(trimmed, self.gaps), None, cells)
+
         try:
             values = self.read(self.without_gaps(trimmed))
         except pa.ArrowInvalid:
@@ -53,8 +58,12 @@ class Column:
         return values
 
 
+def _flags_as_numbers(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    return pc.utf8_lower(cells).cast(pa.bool_()).cast(kind)
+
+
 class ColumnSurvey:
-    """It is shown every row once, and then says what the column is."""
+    """What is known of one column so far. It is shown every row once, and then says what the column is."""
 
     def __init__(self, name: str, options: CsvOptions) -> None:
         self.name = name
@@ -64,9 +73,13 @@ class ColumnSurvey:
         self._is_flags = True
         self._has_gaps = False
         self._gap_words: set[str] = set()
+        """The words for a gap that the column has, as they are spelled."""
         self._respelled: str | None = None
+        """The first cell with padding inside its quotes."""
         self._n_present = 0
         self._n_number_like = 0
+
+        # These are examples for messages: the first cell, the first with a mark, and the first that did not fit.
         self._first: Cell | None = None
         self._first_with_mark: Cell | None = None
         self._no_number: Cell | None = None
@@ -75,15 +88,18 @@ class ColumnSurvey:
     def survey(self, rows: Rows) -> None:
         if self._options.is_text(self.name):
             return
+
         cells = rows.columns[self.name]
         is_word_for_gap = among(cells, [*GAPS, *self._options.missing_words])
         self._gap_words.update(cells.filter(is_word_for_gap).unique().to_pylist())
         if self.name in rows.padded:
             self._survey_padding(rows.written[self.name], is_word_for_gap)
+
         is_present = pc.and_not(cells.is_valid(), is_word_for_gap)
         self._has_gaps |= is_present.false_count > 0
         if not is_present.true_count:
             return
+
         present = Rows(rows.file, rows.lines, {self.name: cells}).where(is_present.to_numpy(zero_copy_only=False))
         self._n_present += len(present)
         self._first = self._first or present.cell(self.name, 0)
@@ -92,7 +108,9 @@ class ColumnSurvey:
         self._survey_dates(present)
 
     def _survey_padding(self, written: Written, is_word_for_gap: pa.Array) -> None:
+        """Note the spellings that trimming hides: padded words for a gap, and spaces inside quotes."""
         self._gap_words.update(written.cells.filter(is_word_for_gap).unique().to_pylist())
+
         quoted = written.cells.filter(written.is_quoted)
         trimmed = pc.utf8_trim_whitespace(quoted)
         if pc.equal(trimmed, "").true_count:
@@ -103,37 +121,44 @@ class ColumnSurvey:
 
     def _survey_numbers(self, present: Rows) -> None:
         cells = present.columns[self.name]
-        styles = self.numbers.styles
+        earlier_styles = self.numbers.styles
         self.numbers.survey(cells)
+
         if self.numbers.styles:
             self._n_number_like += len(cells)
             if self._first_with_mark is None and self.numbers.has_marks:
                 row = pc.index(pc.match_substring_regex(cells, "[.,]"), True).as_py()
                 self._first_with_mark = present.cell(self.name, row)
             return
+
         self._n_number_like += matching(cells, NUMBER_LIKE).true_count
-        if styles:
-            row = max(pc.index(matching(cells, style.pattern), False).as_py() for style in styles)
-            self._no_number = present.cell(self.name, row)
+        if earlier_styles:  # This batch has the cell that ruled out the last style.
+            first_misfits = [pc.index(matching(cells, style.pattern), False).as_py() for style in earlier_styles]
+            self._no_number = present.cell(self.name, max(first_misfits))
 
     def _survey_dates(self, present: Rows) -> None:
         cells = present.columns[self.name]
         if self._dates is None:
             self._dates = Dates(cells[0].as_py(), self._options)
-        formats = self._dates.formats
+
+        earlier_formats = self._dates.formats
         self._dates.survey(cells)
-        if formats and not self._dates.formats and not self.numbers.styles:
-            self._no_date = present.cell(self.name, first_misfit(cells, formats))
+        if earlier_formats and not self._dates.formats and not self.numbers.styles:
+            self._no_date = present.cell(self.name, first_misfit(cells, earlier_formats))
 
     def settle(self, marks: TableMarks, is_time: bool = False) -> Column:
-        """Digits such as 20240120 are a date if a format says so, or if the column `is_time`."""
+        """Decide what the column is: dates, numbers, flags or text, in that order of preference."""
         if self._options.is_text(self.name):
             return Column(self.name, self._options.missing_words, is_text=True)
         gaps = sorted({word.strip().lower() for word in self._gap_words})
-        style = self.numbers.style_in(marks)
+
+        # Digits such as 20240120 are a date only if a format says so, or if the column is used as the time.
+        prefers_dates = is_time or self._options.date_format or not self.numbers.styles
         dates = self._dates
-        if dates and dates.is_settled and (is_time or self._options.date_format or not self.numbers.styles):
+        if dates and dates.is_settled and prefers_dates:
             return Column(self.name, gaps, partial(dates.convert, kind=dates.arrow_type()))
+
+        style = self.numbers.style_in(marks)
         if style:
             return self._of_numbers(style, gaps)
         if self._is_flags:
@@ -143,9 +168,10 @@ class ColumnSurvey:
     def _of_flags(self, gaps: list[str]) -> Column:
         kind = pa.float64() if self._has_gaps else pa.int64()
         attributes: dict[str, str | int] = {}
-        if word := self._no_number or self._first:
-            attributes[RESPELLED] = word.text
-        return Column(self.name, gaps, lambda cells: pc.utf8_lower(cells).cast(pa.bool_()).cast(kind), attributes)
+        example = self._no_number or self._first
+        if example:
+            attributes[RESPELLED] = example.text
+        return Column(self.name, gaps, partial(_flags_as_numbers, kind=kind), attributes)
 
     def _of_numbers(self, style: Style, gaps: list[str]) -> Column:
         kind = self.numbers.type_in(style, self._has_gaps)
@@ -154,25 +180,30 @@ class ColumnSurvey:
         if kind == pa.string():
             attributes[NUMBERS] = 1
             respelled = self.numbers.not_digits
-        if cell := respelled or self._respelled:
-            attributes[RESPELLED] = cell
+        example = respelled or self._respelled
+        if example:
+            attributes[RESPELLED] = example
         return Column(self.name, gaps, partial(as_numbers, style=style, kind=kind), attributes, style)
 
     def _of_text(self) -> Column:
+        """Make a column of text. If it looks like faulty dates or numbers, its attributes say what is wrong."""
         missing = self._options.missing_words
         attributes: dict[str, str | int] = {}
         blank_words = set(BLANKS) - set(missing)
         blanks = sorted(word for word in self._gap_words if word.strip().lower() in blank_words)
         if blanks:
             attributes[BLANK_WORDS] = "\t".join(blanks)
+
         fault = self._fault_of_dates() or self._fault_of_numbers()
         if fault:
             attributes[FAULT] = f"The column {self.name!r} {fault}"
         return Column(self.name, missing, attributes=attributes, is_text=True)
 
     def _fault_of_dates(self) -> str | None:
+        """Say why a column that begins with a date was not read as dates."""
         if self._dates is None or self._first is None or not is_date(self._first.text):
             return None
+
         dates = f"has dates such as {self._first.text!r} ({self._first.place})"
         if self._dates.is_ambiguous:
             return f"{dates}, with the day or the month first. Give --date-order dmy or mdy."
@@ -186,19 +217,22 @@ class ColumnSurvey:
         )
 
     def _fault_of_numbers(self) -> str | None:
-        odd = self._first_with_mark if self.numbers.styles else self._no_number
-        if odd is None or 2 * self._n_number_like < self._n_present:
+        """Say why a column in which most cells look like numbers was not read as numbers."""
+        culprit = self._first_with_mark if self.numbers.styles else self._no_number
+        if culprit is None or 2 * self._n_number_like < self._n_present:
             return None
-        if _HEXADECIMAL.fullmatch(odd.text) or (odd == self._first and _ADDRESS.fullmatch(odd.text)):
+        if _HEXADECIMAL.fullmatch(culprit.text) or (culprit == self._first and _ADDRESS.fullmatch(culprit.text)):
             return None  # These are codes, not misspelled numbers.
-        where = f"{odd.text!r} ({odd.place})"
+
+        where = f"{culprit.text!r} ({culprit.place})"
         as_read = "It was read with a decimal comma. " if self._options.decimal == "," else ""
         if self.numbers.styles:
             doubt = "whose mark may stand before decimals or between thousands"
             return f"holds numbers such as {where}, {doubt}. {as_read}Give --decimal or --thousands. {_IF_TEXT}"
-        if re.fullmatch(r"[-+]?\d[\d.,'\u2019\s]+", odd.text):
+
+        if re.fullmatch(r"[-+]?\d[\d.,'\u2019\s]+", culprit.text):
             remedy = f"{as_read}Write them all alike, or give --decimal or --thousands."
-        elif re.fullmatch(NUMBER_LIKE, odd.text):
+        elif re.fullmatch(NUMBER_LIKE, culprit.text):
             remedy = "Save them as plain numbers; or, if that means missing, add it to --na-values."
         else:
             remedy = "If that means missing, add it to --na-values."

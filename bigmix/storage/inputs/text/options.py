@@ -9,6 +9,8 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 @dataclass(frozen=True)
 class CsvOptions:
+    """The reading options of text. None leaves a matter to be found from the file."""
+
     separator: str | None = None
     header_line: int | None = None
     encoding: str | None = None
@@ -32,7 +34,10 @@ class CsvOptions:
 
     @property
     def separator_character(self) -> str | None:
-        return _SEPARATOR_NAMES.get(self.separator or "", self.separator)
+        """The separator itself, even if the user gave it by a name such as "tab"."""
+        if self.separator is None:
+            return None
+        return _SEPARATOR_NAMES.get(self.separator, self.separator)
 
     @property
     def missing_words(self) -> list[str]:

@@ -16,13 +16,17 @@ def _lengths(cells: pa.Array) -> Integers:
 
 
 class _Padding:
-    """Of the unquoted cells of one column: the least and the greatest of each of their measures."""
+    """The least and the greatest of each measure of one column's unquoted cells.
+
+    The measures are a cell's width, its spaces before and after its text, and where in the line that text starts and
+    ends.
+    """
 
     def __init__(self) -> None:
         self._extremes: dict[str, set[int]] = defaultdict(set)
 
     def survey(self, cells: pa.Array, offsets: Integers) -> None:
-        """`offsets` are where the cells begin in their lines."""
+        """Measure a batch of cells, which begin at `offsets` in their lines."""
         if not len(cells):
             return
         width = _lengths(cells)
@@ -30,6 +34,7 @@ class _Padding:
         after = width - _lengths(pc.utf8_rtrim_whitespace(cells))
         start = offsets + before
         end = offsets + width - after
+
         measures = {"width": width, "before": before, "after": after, "start": start, "end": end}
         for name, values in measures.items():
             self._extremes[name] |= {int(values.min()), int(values.max())}
@@ -38,13 +43,13 @@ class _Padding:
     def is_layout(self) -> bool:
         """Whether the padding follows from the rest of the line, so that it cannot tell two cells apart."""
         varying = {name for name, extremes in self._extremes.items() if len(extremes) > 1}
-        if "after" in varying:
-            return not varying & {"before", "width"}
-        return not varying >= {"before", "width", "start", "end"}
+        if "after" in varying:  # The cells must then be aligned left, in a fixed width.
+            return "before" not in varying and "width" not in varying
+        return any(measure not in varying for measure in ("before", "width", "start", "end"))
 
 
-def columns_with_own_spaces(batches: Iterable[Rows], names: Collection[str]) -> set[str]:
-    """Those among `names` whose unquoted cells have spaces that no alignment explains."""
+def columns_keeping_spaces(batches: Iterable[Rows], names: Collection[str]) -> set[str]:
+    """Find the columns among `names` whose unquoted cells have spaces that no alignment explains."""
     paddings = {name: _Padding() for name in names}
     for rows in batches:
         offsets = np.zeros(len(rows), np.int64)
@@ -56,12 +61,15 @@ def columns_with_own_spaces(batches: Iterable[Rows], names: Collection[str]) -> 
     return {name for name, padding in paddings.items() if not padding.is_layout}
 
 
-def as_spelled(rows: Rows, name: str, has_own_spaces: bool) -> pa.Array:
-    """A column's cells with the spaces that belong to them; null where a cell is empty."""
+def as_spelled(rows: Rows, name: str, keeps_bare_spaces: bool) -> pa.Array:
+    """Give a column's cells with the spaces that belong to them, and null where a cell is empty.
+
+    Spaces within quotes always belong to the cell. Others do if the column `keeps_bare_spaces`.
+    """
     trimmed = rows.columns[name]
     written = rows.written[name]
     keeps_spaces = written.is_quoted
-    if has_own_spaces:
+    if keeps_bare_spaces:
         keeps_spaces = keeps_spaces | trimmed.is_valid().to_numpy(zero_copy_only=False)
     if not keeps_spaces.any():
         return trimmed

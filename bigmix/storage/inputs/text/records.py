@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from fsspec.utils import infer_compression
 
@@ -21,23 +21,28 @@ from bigmix.storage.location import Location
 _DAMAGED = (EOFError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 _COUNTED_AT_ONCE = 2**20
 
+_Cell = TypeVar("_Cell")
+
 
 class Record(NamedTuple):
+    """One row of a file as it is written. It spans several lines if a cell in quotes does."""
+
     line: int
     """The number of its first line, from 1."""
     cells: list[str]
-    """Trimmed, with their quoting undone."""
+    """They are trimmed, and their quoting is undone."""
     text: str
-    """As the file has it."""
+    """The record as the file has it, with the end of its line."""
     n_lines: int
 
     @property
     def is_blank(self) -> bool:
-        """A blank line, as opposed to a row of empty cells. Old programs end a file with Ctrl-Z."""
+        """Whether it is a blank line, and not a row of empty cells. Old programs end a file with Ctrl-Z."""
         return self.cells in ([], [""], ["\x1a"])
 
     @property
     def is_empty(self) -> bool:
+        """Whether it is a blank line or a row of empty cells."""
         return self.is_blank or not any(self.cells)
 
     @property
@@ -53,7 +58,7 @@ class Parsed(NamedTuple):
 
 @contextmanager
 def naming_faults(file: Location, options: CsvOptions) -> Iterator[None]:
-    """Whatever goes wrong in a text file is a refusal that names it."""
+    """Turn whatever is wrong in a text file into a refusal that names the file."""
     try:
         yield
     except (KeyError, IndexError):  # These are defects. An unknown encoding is their base class.
@@ -70,20 +75,30 @@ def naming_faults(file: Location, options: CsvOptions) -> Iterator[None]:
 
 
 def require_fits_in_memory(files: Sequence[Location]) -> None:
-    """Compressed files are only unpacked and counted, which is many times quicker than reading them."""
+    """Refuse too much text. A compressed file is only unpacked and counted, which is much quicker than parsing it."""
     n_bytes = 0
     for file in files:
         if infer_compression(file.path) is None:
             n_bytes += file.size()
-            continue
-        with naming_faults(file, CsvOptions()), file.open(compression="infer") as stream:
-            while n_bytes <= limits.CSV_BYTES.most and (piece := stream.read(_COUNTED_AT_ONCE)):
-                n_bytes += len(piece)
+        else:
+            n_bytes += _unpacked_size(file, most=limits.CSV_BYTES.most - n_bytes)
     limits.CSV_BYTES.require(n_bytes)
 
 
+def _unpacked_size(file: Location, most: float) -> int:
+    """Count the bytes of a compressed file's text, but stop once there are more than `most`."""
+    n_bytes = 0
+    with naming_faults(file, CsvOptions()), file.open(compression="infer") as stream:
+        while n_bytes <= most:
+            piece = stream.read(_COUNTED_AT_ONCE)
+            if not piece:
+                break
+            n_bytes += len(piece)
+    return n_bytes
+
+
 def blocks_of_lines(file: Location, options: CsvOptions, n_characters: int) -> Generator[list[str], None, None]:
-    """Whole lines with their ends, about `n_characters` at a time."""
+    """Read whole lines with their ends, about `n_characters` at a time."""
     with file.open("rt", compression="infer", encoding=options.encoding or "utf-8", newline="") as stream:
         text = stream.read(n_characters).removeprefix("\ufeff")
         while text:
@@ -94,55 +109,73 @@ def blocks_of_lines(file: Location, options: CsvOptions, n_characters: int) -> G
 
 
 def parse(lines: list[str], first_line: int, separator: str) -> Parsed:
-    """A space as the separator stands for any run of spaces and tabs."""
+    """Cut lines into records. A space as the separator stands for any run of spaces and tabs."""
     if csv.field_size_limit() < limits.CSV_LINE.most:
         csv.field_size_limit(limits.CSV_LINE.most)
-    plain = [line.strip().replace("\t", " ") + "\n" for line in lines] if separator == " " else lines
+
+    plain_lines = lines
+    if separator == " ":
+        plain_lines = [line.strip().replace("\t", " ") + "\n" for line in lines]
     # A further blank line is a record by itself, unless an open quote swallows it.
-    reader = csv.reader([*plain, "\n"], delimiter=separator, skipinitialspace=True)
+    reader = csv.reader([*plain_lines, "\n"], delimiter=separator, skipinitialspace=True)
+
     records = []
     start = 0
     for cells in reader:
-        if reader.line_num > len(lines):
+        stop = reader.line_num
+        if stop > len(lines):
             break
-        text = "".join(lines[start : reader.line_num])
-        records.append(Record(first_line + start, [cell.strip() for cell in cells], text, reader.line_num - start))
-        start = reader.line_num
+        text = "".join(lines[start:stop])
+        records.append(Record(first_line + start, [cell.strip() for cell in cells], text, stop - start))
+        start = stop
     return Parsed(records, lines[start:])
 
 
+def fitted_to(width: int, cells: list[_Cell], empty: _Cell) -> list[_Cell]:
+    """Cut a row to some width, or fill it up with empty cells."""
+    n_lacking = max(width - len(cells), 0)
+    return cells[:width] + [empty] * n_lacking
+
+
 class Field(NamedTuple):
+    """A cell before it is trimmed."""
+
     text: str
-    """With its spaces, and its quoting undone."""
+    """It has its spaces, but its quoting is undone."""
     is_quoted: bool
 
 
 def has_padding(records: Sequence[Record], separator: str) -> bool:
-    """False only if no cell has a space at either end."""
+    """Tell whether some cell may have a space at either end. If the answer is no, it is certain."""
     if separator == " ":
         return any('"' in record.text for record in records)
     mark = re.escape(separator)
+    # This is a space that is not the separator, next to a separator, a quote or an end of the line.
     padding = re.compile(rf'(?:^|["{mark}])[^\S{mark}]|[^\S{mark}](?:["{mark}]|$)')
     return any(padding.search(record.text.rstrip("\r\n")) for record in records)
 
 
 def fields_of(record: Record, separator: str) -> list[Field]:
-    """The csv module does not tell which cells were in quotes."""
-    quoted = r'"((?:[^"]|"")*)"'
-    mark = re.escape(separator)
-    pattern = rf"{quoted}(\S*)|(\S+)" if separator == " " else rf"(?: *{quoted}([^{mark}]*)|([^{mark}]*)){mark}"
+    """Cut a record again, since the csv module does not tell which cells were in quotes."""
+    in_quotes = r'"((?:[^"]|"")*)"'
+    if separator == " ":
+        pattern = rf"{in_quotes}(\S*)|(\S+)"
+    else:
+        mark = re.escape(separator)
+        pattern = rf"(?: *{in_quotes}([^{mark}]*)|([^{mark}]*)){mark}"
+
     fields = []
     for match in re.finditer(pattern, record.text.rstrip("\r\n") + separator):
-        inside, rest, bare = match.groups()
-        if inside is None:
-            fields.append(Field(bare, is_quoted=False))
+        inside_quotes, after_quotes, unquoted = match.groups()
+        if inside_quotes is None:
+            fields.append(Field(unquoted, is_quoted=False))
         else:
-            fields.append(Field(inside.replace('""', '"') + rest.rstrip(), is_quoted=True))
+            fields.append(Field(inside_quotes.replace('""', '"') + after_quotes.rstrip(), is_quoted=True))
     return fields
 
 
 def require_paired_quotes(record: Record, separator: str) -> None:
-    """A stray quote pairs with the next one, and would make one cell of all the rows between them."""
+    """Refuse a stray quote. It pairs with the next one, and would make one cell of all the rows between them."""
     lines = io.StringIO(record.text, newline="")
     try:
         list(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))

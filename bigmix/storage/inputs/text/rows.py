@@ -21,6 +21,7 @@ from bigmix.storage.inputs.text.records import (
     Record,
     blocks_of_lines,
     fields_of,
+    fitted_to,
     has_padding,
     naming_faults,
     parse,
@@ -33,6 +34,7 @@ _LEAST_BLOCK = 2**22
 _MOST_BLOCK = 2**25
 _BLOCK_PER_COLUMN = 2**14  # Each column of each batch has a fixed cost, so wide tables take larger blocks.
 _LAST_LINES = 200  # Notes below the table must begin within these.
+_EMPTY_FIELD = Field("", is_quoted=False)
 
 
 class Written(NamedTuple):
@@ -40,11 +42,16 @@ class Written(NamedTuple):
 
     cells: pa.Array
     is_quoted: Array
-    """It may be false for all, where no cell has padding."""
+    """Whether each cell was in quotes. That matters only for padding, so where there is none it may be all false."""
 
     @classmethod
     def bare(cls, cells: pa.Array) -> "Written":
+        """Take cells of which none counts as quoted."""
         return cls(cells, np.zeros(len(cells), bool))
+
+    def where(self, is_chosen: Array, mask: pa.Array) -> "Written":
+        """Choose some cells. `mask` is `is_chosen` as Arrow's array, which all the columns share."""
+        return Written(self.cells.filter(mask), self.is_quoted[is_chosen])
 
     @classmethod
     def of(cls, fields: list[Field]) -> "Written":
@@ -54,10 +61,12 @@ class Written(NamedTuple):
 
 @dataclass(frozen=True)
 class Rows:
+    """A batch of a file's rows."""
+
     file: Location
     lines: Integers
     columns: dict[str, pa.Array]
-    """Text, which is null where a cell is empty."""
+    """The trimmed text, which is null where a cell is empty."""
     written: dict[str, Written] = field(default_factory=dict)
     padded: frozenset[str] = frozenset()
     """The columns that trimming changed."""
@@ -70,9 +79,7 @@ class Rows:
             return self
         mask = pa.array(is_chosen)
         columns = {name: cells.filter(mask) for name, cells in self.columns.items()}
-        written = {
-            name: Written(cells.filter(mask), is_quoted[is_chosen]) for name, (cells, is_quoted) in self.written.items()
-        }
+        written = {name: column.where(is_chosen, mask) for name, column in self.written.items()}
         return Rows(self.file, self.lines[is_chosen], columns, written, self.padded)
 
     def cell(self, name: str, row: int) -> Cell:
@@ -83,6 +90,8 @@ class Rows:
 
 
 class TextFile:
+    """One file whose layout is known, and whose rows can be read any number of times."""
+
     def __init__(self, location: Location, options: CsvOptions) -> None:
         self.location = location
         self._options = options
@@ -92,44 +101,55 @@ class TextFile:
         self._width = len(self.layout.names)
 
     def rows(self) -> Iterator[Rows]:
+        """Read the rows in batches, none of which is empty."""
         with naming_faults(self.location, self._options):
             yield from filter(len, self._batches())
 
     def _batches(self) -> Iterator[Rows]:
-        size = min(max(_LEAST_BLOCK, _BLOCK_PER_COLUMN * self._width), _MOST_BLOCK)
+        block_size = min(max(_LEAST_BLOCK, _BLOCK_PER_COLUMN * self._width), _MOST_BLOCK)
         waiting: list[str] = []
-        first_line = 1
-        for block in blocks_of_lines(self.location, self._options, size):
+        first_line = 1  # The number of the first of the waiting lines.
+
+        for block in blocks_of_lines(self.location, self._options, block_size):
             waiting += block
-            n_above = min(max(self.layout.first_line - first_line, 0), len(waiting))
-            del waiting[:n_above]
-            first_line += n_above
-            lines = waiting[:-_LAST_LINES]
-            if not lines:
-                continue
-            rows = self._split_by_arrow(lines, first_line)
-            n_done = len(lines)
-            if rows is None:
-                parsed = parse(lines, first_line, self.layout.separator)
-                if sum(map(len, parsed.unfinished)) > limits.CSV_LINE.most:
-                    raise unclosed_quote(first_line + len(lines) - len(parsed.unfinished))
-                rows = self._from_records(parsed.records)
-                n_done -= len(parsed.unfinished)
-            yield rows
-            del waiting[:n_done]
-            first_line += n_done
+            n_above_data = min(max(self.layout.first_line - first_line, 0), len(waiting))
+            del waiting[:n_above_data]
+            first_line += n_above_data
+
+            lines = waiting[:-_LAST_LINES]  # The last ones go on waiting, since they may be notes.
+            if lines:
+                rows, n_lines = self._split(lines, first_line)
+                yield rows
+                del waiting[:n_lines]
+                first_line += n_lines
+
         parsed = parse(waiting, first_line, self.layout.separator)
         if parsed.unfinished:
             raise unclosed_quote(first_line + len(waiting) - len(parsed.unfinished))
         yield self._from_records(without_notes(parsed.records, self.layout, self._options))
 
+    def _split(self, lines: list[str], first_line: int) -> tuple[Rows, int]:
+        """Cut lines into rows, and tell how many lines that used. A record with an open quote is left for later."""
+        rows = self._split_by_arrow(lines, first_line)
+        if rows is not None:
+            return rows, len(lines)
+
+        parsed = parse(lines, first_line, self.layout.separator)
+        n_lines = len(lines) - len(parsed.unfinished)
+        if sum(map(len, parsed.unfinished)) > limits.CSV_LINE.most:
+            raise unclosed_quote(first_line + n_lines)
+        return self._from_records(parsed.records), n_lines
+
     def _split_by_arrow(self, lines: list[str], first_line: int) -> Rows | None:
-        """The quick way, where each line is plainly one row."""
+        """Cut lines the quick way, or give None unless each line is plainly one row."""
         separator = self.layout.separator
         # A further row is lost if the last line leaves a quote open, and the count shows it.
         text = "".join([*lines, separator.join("0" * self._width), "\n"])
-        if separator == " " or not separator.isascii() or ' "' in text or any(line[0] == "#" for line in lines):
+        arrow_takes_separator = separator != " " and separator.isascii()
+        has_comments = any(line[0] == "#" for line in lines)
+        if not arrow_takes_separator or has_comments or ' "' in text:
             return None
+
         content = text.encode()
         keys = [str(i) for i in range(self._width)]
         try:
@@ -143,12 +163,15 @@ class TextFile:
             return None
         if len(table) != len(lines) + 1:
             return None
+
         columns = [Written.bare(column.combine_chunks()[:-1]) for column in table.columns]
         rows = self._named(np.arange(first_line, first_line + len(lines)), columns)
-        # Arrow does not tell whether spaces were inside quotes.
-        return None if rows.padded and '"' in text else rows
+        if rows.padded and '"' in text:  # Arrow does not tell whether the spaces were inside quotes.
+            return None
+        return rows
 
     def _from_records(self, records: list[Record]) -> Rows:
+        """Make rows of records that the csv module has cut."""
         rows = []
         cells: list[str] = []
         for record in records:
@@ -157,6 +180,8 @@ class TextFile:
             if self._is_row(record):
                 rows.append(record)
                 cells += self._cells_of(record)
+
+        # The cells are listed row after row, so a column is a slice with the width as its step.
         if has_padding(rows, self.layout.separator):
             fields = [cell for record in rows for cell in self._fields_of(record)]
             columns = [Written.of(fields[i :: self._width]) for i in range(self._width)]
@@ -165,19 +190,20 @@ class TextFile:
         return self._named(np.array([record.line for record in rows], np.int64), columns)
 
     def _fields_of(self, record: Record) -> list[Field]:
-        """Of a record whose length `_cells_of` has accepted."""
-        fields = [] if record.cells == ["\x1a"] else fields_of(record, self.layout.separator)
-        empty = [Field("", is_quoted=False)] * (self._width - len(fields))
-        return [*fields, *empty][: self._width]
+        """Give an untrimmed cell for each column, from a record whose length `_cells_of` has accepted."""
+        is_end_of_file = record.cells == ["\x1a"]
+        fields = [] if is_end_of_file else fields_of(record, self.layout.separator)
+        return fitted_to(self._width, fields, _EMPTY_FIELD)
 
     def _is_row(self, record: Record) -> bool:
-        if record.is_blank:
+        if record.is_blank:  # With one column, a blank line is a missing value.
             return self._width == 1
         if record.is_comment:  # In a column of text, "# 5" may be a value.
             return len(record.cells) == self._width and 0 not in self.layout.typed
         return True
 
     def _cells_of(self, record: Record) -> list[str]:
+        """Give a trimmed cell for each column, or refuse a record of another width."""
         cells = record.cells
         if record.is_empty:
             return [""] * self._width
@@ -185,7 +211,8 @@ class TextFile:
             return cells
         # A separator at the end of only some lines moves no cell.
         if not any(cells[self._width :]) and not any(self.layout.names[len(cells) :]):
-            return [*cells, *[""] * self._width][: self._width]
+            return fitted_to(self._width, cells, "")
+
         remedy = "Mend it, or give --separator or --header-line"
         if self.layout.separator == " ":
             remedy = "Between spaces, write NA for a gap, and put text with spaces in quotes"
@@ -197,6 +224,7 @@ class TextFile:
         )
 
     def _named(self, lines: Integers, columns: list[Written]) -> Rows:
+        """Trim the columns and name them. A column with no name must be empty, and is dropped."""
         named = {}
         written = {}
         padded = set()

@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Callable
+from itertools import islice
 
 from bigmix.errors import BigmixError
 from bigmix.storage.inputs.text.cells import is_date, is_gap, is_number, is_value, is_word
 from bigmix.storage.inputs.text.options import CsvOptions
-from bigmix.storage.inputs.text.records import Record, parse
+from bigmix.storage.inputs.text.records import Record, fitted_to, parse
 
 _SEPARATORS = "\t;|,"  # A comma may be a decimal mark, so it comes last.
 _SEPARATOR_LINE = re.compile(r"sep=.\s*")  # For Excel.
@@ -18,25 +19,34 @@ _WORDS_OF_A_PHRASE = 3
 
 
 class Sample:
-    """Titles stand above a table and notes below it, so its shape is judged from the last records that hold values."""
+    """A file's first records as one separator cuts them, and the shape of the table that they make.
+
+    Titles stand above a table and notes below it, so the shape is judged from the last records that hold values.
+    """
 
     def __init__(self, lines: list[str], separator: str, options: CsvOptions) -> None:
         self.separator = separator
         self.options = options
         first_line = options.header_line or 1
         self.records = parse(lines[first_line - 1 :], first_line, separator).records
+
         filled = [record for record in self.records if not record.is_empty and not record.is_comment]
         self.width = _usual_width(filled)
-        self._typical = [record.cells for record in filled if len(record.cells) == self.width][-_TYPICAL_ROWS:]
+        """The number of cells in a row of the table."""
+        self._typical = [record for record in filled if len(record.cells) == self.width][-_TYPICAL_ROWS:]
+
         self.numeric = self._columns_of(is_number)
+        """The columns of numbers."""
         self.typed = self._columns_of(is_value)
         """The columns of numbers or dates."""
-        self.used = {i for cells in self._typical for i, cell in enumerate(cells) if cell}
+        self.used = {i for row in self._typical for i, cell in enumerate(row.cells) if cell}
+        """The columns that are not empty."""
         self._has_row_names = self._first_cells_are_names(filled)
 
     def _columns_of(self, fits: Callable[[str], bool]) -> list[int]:
+        """List the columns in which about half of the typical cells, or more, pass a test."""
         columns = []
-        for i, column in enumerate(zip(*self._typical, strict=True)):
+        for i, column in enumerate(zip(*(row.cells for row in self._typical), strict=True)):
             present = [cell for cell in column if not is_gap(cell, self.options)]
             n_fitting = sum(map(fits, present))
             if n_fitting and 2 * n_fitting >= len(present) - 1:  # One of them may be the header.
@@ -44,46 +54,64 @@ class Sample:
         return columns
 
     def _first_cells_are_names(self, records: list[Record]) -> bool:
-        """R quotes them. Without quotes, a further comma in each row may as well be a decimal mark."""
-        rows = [record for record in records if len(record.cells) == self.width][-_TYPICAL_ROWS:]
-        firsts = [row.cells[0] for row in rows]
-        if len(set(firsts)) < len(firsts):
+        """Tell whether the first cells may be the names of the rows, as R writes them."""
+        rows = self._typical
+        first_cells = [row.cells[0] for row in rows]
+        if len(set(first_cells)) < len(first_cells):
             return False
-        is_all_quoted = all(record.text.startswith('"') for record in [*records[:1], *rows])
-        if is_all_quoted and len(rows) == min(len(records) - 1, _TYPICAL_ROWS) and len(records[0].cells) < self.width:
+
+        begin_with_quotes = all(record.text.startswith('"') for record in [*records[:1], *rows])
+        all_rows_are_typical = len(rows) == min(len(records) - 1, _TYPICAL_ROWS)
+        if begin_with_quotes and all_rows_are_typical and len(records[0].cells) < self.width:
             return True
-        return self.separator != "," and self.width > 2 and not any(map(is_date, firsts))
+
+        # Without R's quotes, a further comma in each row may as well be a decimal mark.
+        return self.separator != "," and self.width > 2 and not any(map(is_date, first_cells))
 
     def as_names(self, record: Record) -> list[str] | None:
-        """One for each column, if the record is as wide as the table."""
-        cells = record.cells
-        if self.separator == " " and record.text.startswith("#") and len(cells) > self.width:
-            cells = cells[1:]  # NumPy writes its header as a comment.
-        elif record.is_comment and (commented := _COMMENTED_NAME.fullmatch(cells[0])):
-            cells = [commented[1], *cells[1:]]
-        if len(cells) == self.width - 1 and self._has_row_names and self.width - 1 in self.used:
+        """Read a record as a header, with a cell for each column. Give None if it is too narrow or too wide."""
+        cells = self._without_comment_sign(record)
+        last_is_used = self.width - 1 in self.used
+        if len(cells) == self.width - 1 and self._has_row_names and last_is_used:
             return ["", *cells]  # R writes no name above the names of rows.
+
         n_needed = max(self.used, default=0) + 1
         if len(cells) < n_needed or any(cells[self.width :]):
             return None
-        return [*cells, *[""] * self.width][: self.width]
+        return fitted_to(self.width, cells, "")
+
+    def _without_comment_sign(self, record: Record) -> list[str]:
+        """Give a record's cells without the sign by which NumPy makes a comment of its header."""
+        cells = record.cells
+        if self.separator == " " and record.text.startswith("#") and len(cells) > self.width:
+            return cells[1:]
+        if record.is_comment:
+            commented = _COMMENTED_NAME.fullmatch(cells[0])
+            if commented:
+                return [commented[1], *cells[1:]]
+        return cells
 
     def has_values(self, record: Record) -> bool:
+        """Tell whether a record is a row of data, with a number or a date where the table has those."""
         cells = self.as_names(record)
         return cells is not None and not record.is_comment and any(is_value(cells[i]) for i in self.typed)
 
     def may_be_header(self, record: Record) -> bool:
-        """It names each column but perhaps an index, and has words where the others have values."""
+        """Tell whether a record names each column but perhaps an index, with words where the rows have values."""
         names = self.as_names(record)
         if names is None or record.is_empty or not all(names[i] for i in self.used - {0}):
             return False
+
         above_values = [names[i] for i in self.typed if names[i]]
         if any(map(is_value, above_values)):
             return False
         return not above_values or any(is_word(name, self.options) for name in above_values)
 
     def possible_headers(self) -> list[Record]:
-        """Those above the first values. A table of text alone has only its first."""
+        """List the records above the first values that may be the header.
+
+        A table of text alone has no values, so there the list ends at the first record that is no title.
+        """
         headers = []
         for record in self.records:
             if self.has_values(record):
@@ -95,17 +123,19 @@ class Sample:
         return headers
 
     def is_title(self, record: Record) -> bool:
-        """A comment, or a sentence: its commas are followed by spaces, and those of the table are not."""
+        """Tell whether a record is a comment or a sentence, and so no part of the table."""
         if record.is_comment or _SEPARATOR_LINE.fullmatch(record.text):
             return True
         if self.separator not in ",;" or self.width == 1:
             return False
-        in_prose = self.separator + " "
+
+        # In a sentence a space follows each comma, and in the table's rows none does.
+        as_in_prose = self.separator + " "
         has_a_phrase = any(len(cell.split()) >= _WORDS_OF_A_PHRASE for cell in record.cells)
-        if not has_a_phrase or record.text.count(in_prose) < self.width - 1:
+        if not has_a_phrase or record.text.count(as_in_prose) < self.width - 1:
             return False
         rows = [row for row in self.records if self.has_values(row)] or self.records[-1:]
-        return not any(in_prose in row.text for row in rows[:_AGREEING_ROWS])
+        return not any(as_in_prose in row.text for row in rows[:_AGREEING_ROWS])
 
     @property
     def has_header(self) -> bool:
@@ -115,49 +145,67 @@ class Sample:
 
 
 def _usual_width(records: list[Record]) -> int:
-    with_values: list[Record] = []
-    for record in reversed(records):
-        if any(map(is_value, record.cells)):
-            with_values.append(record)
-        if len(with_values) == _TYPICAL_ROWS:
-            break
-    widths = [len(record.cells) for record in with_values or records[::-1][:_TYPICAL_ROWS]]
-    if len(set(widths[:_AGREEING_ROWS])) == 1 and widths[0] > 1:
+    """Give the width on which the last rows of data agree, or else the commonest among them."""
+    if not records:
+        return 1
+
+    last_first = records[::-1]
+    with_values = (record for record in last_first if any(map(is_value, record.cells)))
+    rows = list(islice(with_values, _TYPICAL_ROWS)) or last_first[:_TYPICAL_ROWS]
+    widths = [len(row.cells) for row in rows]
+
+    last_rows_agree = len(set(widths[:_AGREEING_ROWS])) == 1
+    if last_rows_agree and widths[0] > 1:
         return widths[0]
-    return Counter(widths).most_common(1)[0][0] if widths else 1
+    commonest, _ = Counter(widths).most_common(1)[0]
+    return commonest
 
 
 def _may_be_one_column(sample: Sample) -> bool:
-    """One name above numbers such as 1,5."""
+    """Tell whether a sample that commas cut may instead be one name above numbers such as 1,5."""
     texts = [record.text.strip() for record in sample.records if not record.is_empty]
     if sample.separator != "," or "," in texts[0]:
         return False
     return all(re.fullmatch(r"[-+]?[\d.]+(,[\d.]+)*", text) for text in texts[1:])
 
 
-def best_sample(lines: list[str], options: CsvOptions) -> Sample:
-    if options.separator_character:
-        return Sample(lines, options.separator_character, options)
+def _best_marked_table(lines: list[str], options: CsvOptions) -> Sample | None:
+    """Cut the lines at each separator other than spaces, and choose among those that give several columns."""
+
+    def merit(sample: Sample) -> tuple[bool, bool]:
+        if options.header_line:
+            return sample.has_header, bool(sample.typed)
+        return bool(sample.typed), sample.has_header
+
     text = "".join(lines)
     samples = [Sample(lines, separator, options) for separator in _SEPARATORS if separator in text]
-    tables = [sample for sample in samples if sample.width > 1]
-    if options.header_line:
-        best = max(tables, key=lambda sample: (sample.has_header, bool(sample.typed)), default=None)
-    else:
-        best = max(tables, key=lambda sample: (bool(sample.typed), sample.has_header), default=None)
-    if best and best.has_header:
-        return best
+    return max((sample for sample in samples if sample.width > 1), key=merit, default=None)
+
+
+def best_sample(lines: list[str], options: CsvOptions) -> Sample:
+    """Find the separator: a mark such as a comma, or else spaces, or else none, for a table of one column."""
+    if options.separator_character:
+        return Sample(lines, options.separator_character, options)
+
+    marked = _best_marked_table(lines, options)
+    if marked and marked.has_header:
+        return marked
 
     spaced = Sample(lines, " ", options)
-    is_spaced = spaced.width > 1 and bool(spaced.numeric) and options.thousands != " "
-    if is_spaced and (spaced.has_header or not (best or options.header_line)):
+    may_be_spaced = spaced.width > 1 and bool(spaced.numeric) and options.thousands != " "
+    has_no_rival = marked is None and not options.header_line
+    if may_be_spaced and (spaced.has_header or has_no_rival):
         return spaced
-    commas_are_in_numbers = "," in (options.decimal, options.thousands)
-    if best and not _may_be_one_column(best):
-        return best
-    if best and not commas_are_in_numbers:
+
+    if marked and not _may_be_one_column(marked):
+        return marked
+
+    # What remains is one column, which is cut at a separator that it does not have.
+    if "," in (options.decimal, options.thousands):
+        return Sample(lines, ";", options)
+    if marked:
         raise BigmixError(
             "it may be one column of numbers with commas, or several with no header. Give --decimal , or --thousands , "
             "for the one, or --separator , and --header-line for the other"
         )
-    return Sample(lines, ";" if commas_are_in_numbers else ",", options)
+    return Sample(lines, ",", options)

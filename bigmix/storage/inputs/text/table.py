@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from bigmix.errors import BigmixError, listing
+from bigmix.kernels.memory import Integers
 from bigmix.storage.inputs.names import rejoined
 from bigmix.storage.inputs.text.columns import Column, ColumnSurvey
 from bigmix.storage.inputs.text.numbers import TableMarks
 from bigmix.storage.inputs.text.options import CsvOptions
-from bigmix.storage.inputs.text.padding import as_spelled, columns_with_own_spaces
+from bigmix.storage.inputs.text.padding import as_spelled, columns_keeping_spaces
 from bigmix.storage.inputs.text.rows import Rows, TextFile
 from bigmix.storage.inputs.text.totals import Summaries, labelled
 from bigmix.storage.location import Location
@@ -20,7 +21,7 @@ from bigmix.storage.location import Location
 
 class TextBatch(NamedTuple):
     values: pa.RecordBatch
-    """Numbers, times or text, as each column's cells allow."""
+    """The rows as numbers, times or text, as each column's cells allow."""
     cells: pa.RecordBatch
     """The same rows as the file spells them, less the padding of its layout; null where a cell is empty."""
 
@@ -31,38 +32,49 @@ class TextTable:
     def __init__(self, files: Sequence[Location], options: CsvOptions) -> None:
         self._files = [TextFile(file, options) for file in files]
         self.names = _common_names(self._files)
-        options = replace(options, text_columns=_named_columns(options.text_columns or [], self.names))
-        has_index = len(self.names) > 1 and self.names[0] == "column_0" and self.names[1] != "column_1"
-        self.index = self.names[:1] if has_index else []
+        self.index = _index_among(self.names)
         """The first column, if it alone has no name."""
         self._units = _common_units(self._files)
+        options = replace(options, text_columns=_named_columns(options.text_columns or [], self.names))
+
         self._surveys = {name: ColumnSurvey(name, options) for name in self.names}
         self._n_rows = 0
         self._padded: set[str] = set()
+        self._totals = self._survey_all_but_totals(options)
+        """For each file, the lines of its totals."""
+        if not self._n_rows:
+            raise BigmixError(f"{files[0]} has a header, but no rows.")
+
+        self._columns = self._settled()
+        self.attributes = {name: self._attributes_of(name) for name in self.names}
+        self._keeping_spaces = [self._columns_keeping_spaces(i_file) for i_file in range(len(self._files))]
+
+    def _survey_all_but_totals(self, options: CsvOptions) -> list[Integers]:
+        """Show every observation to the columns' surveys, and give the lines of each file's totals."""
+        # To check a total, the columns of numbers must be known. So the labelled rows wait.
         summaries = [Summaries(file, options) for file in self._files]
         for file, summary in zip(self._files, summaries, strict=True):
             for rows in file.rows():
                 self._survey(summary.set_aside(rows))
+
         columns = list(self._settled().values())
-        self._totals = [np.array(summary.lines_of_totals(columns), np.int64) for summary in summaries]
-        for file, summary, totals in zip(self._files, summaries, self._totals, strict=True):
-            if summary.n_labelled > len(totals):  # Some were observations after all.
+        totals = [np.array(summary.lines_of_totals(columns), np.int64) for summary in summaries]
+
+        for file, summary, lines in zip(self._files, summaries, totals, strict=True):
+            if summary.n_labelled > len(lines):  # Some were observations after all.
                 for rows in file.rows():
-                    self._survey(rows.where(labelled(rows) & ~np.isin(rows.lines, totals)))
-        if not self._n_rows:
-            raise BigmixError(f"{files[0]} has a header, but no rows.")
-        self._columns = self._settled()
-        self.attributes = {name: self._attributes_of(name) for name in self.names}
-        self._own_spaces = [self._with_own_spaces(i) for i in range(len(self._files))]
+                    self._survey(rows.where(labelled(rows) & ~np.isin(rows.lines, lines)))
+        return totals
 
     def _observations(self, i_file: int) -> Iterator[Rows]:
         for rows in self._files[i_file].rows():
             yield rows.where(~np.isin(rows.lines, self._totals[i_file]))
 
-    def _with_own_spaces(self, i_file: int) -> set[str]:
-        """Each file has its own layout. Around a number or a date, bare spaces mean nothing."""
+    def _columns_keeping_spaces(self, i_file: int) -> set[str]:
+        """Find the columns whose spaces belong to their cells in one file, since each file has its layout."""
+        # Around a number or a date, spaces without quotes mean nothing.
         names = [name for name in self._padded if self._columns[name].is_text]
-        return columns_with_own_spaces(self._observations(i_file), names) if names else set()
+        return columns_keeping_spaces(self._observations(i_file), names) if names else set()
 
     def _survey(self, rows: Rows) -> None:
         self._padded |= rows.padded
@@ -81,23 +93,32 @@ class TextTable:
 
     def _attributes_of(self, name: str) -> dict[str, str | int]:
         column = self._columns[name]
-        has_units = name in self._units and column.style is not None
-        return column.attributes | ({"units": self._units[name]} if has_units else {})
+        attributes = dict(column.attributes)
+        if name in self._units and column.style is not None:
+            attributes["units"] = self._units[name]
+        return attributes
 
     def as_times(self, name: str, cells: pa.Array) -> pa.Array:
-        """A column's cells as dates, if all of its numbers are dates such as 20240120; otherwise as its `values`."""
+        """Read a column's cells as dates if all are digits such as 20240120, and otherwise as its usual values."""
         return self._surveys[name].settle(self._marks(), is_time=True).values(cells)
 
     def batches(self, names: Sequence[str]) -> Iterator[TextBatch]:
-        for i_file, own_spaces in enumerate(self._own_spaces):
+        """Read the files again, and give some columns of their observations."""
+        for i_file, keeping_spaces in enumerate(self._keeping_spaces):
             for observations in self._observations(i_file):
-                cells = {name: as_spelled(observations, name, name in own_spaces) for name in names}
+                cells = {name: as_spelled(observations, name, name in keeping_spaces) for name in names}
                 values = {name: self._columns[name].values(cells[name]) for name in names}
                 if len(observations):
                     yield TextBatch(pa.record_batch(values), pa.record_batch(cells))
 
 
+def _index_among(names: list[str]) -> list[str]:
+    is_first_alone_unnamed = len(names) > 1 and names[0] == "column_0" and names[1] != "column_1"
+    return names[:1] if is_first_alone_unnamed else []
+
+
 def _common_names(files: Sequence[TextFile]) -> list[str]:
+    """Give the first file's names, which every file must have, in any order."""
     first = files[0]
     for file in files[1:]:
         if set(file.names) != set(first.names):
@@ -107,13 +128,14 @@ def _common_names(files: Sequence[TextFile]) -> list[str]:
     return first.names
 
 
-def _named_columns(given: Sequence[str], columns: Sequence[str]) -> list[str]:
-    """A name matches a column in another letter case, where only one does."""
+def _named_columns(requested: Sequence[str], columns: Sequence[str]) -> list[str]:
+    """Find the columns that some names mean. A name matches a column in another letter case, if only one does."""
     by_lower: dict[str, list[str]] = {}
     for column in columns:
         by_lower.setdefault(column.casefold(), []).append(column)
+
     names = []
-    for name in rejoined(given, columns):
+    for name in rejoined(requested, columns):
         alike = by_lower.get(name.casefold(), [])
         names.append(alike[0] if len(alike) == 1 else name)
     return names

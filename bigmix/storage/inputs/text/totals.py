@@ -27,12 +27,14 @@ _ROWS_BEYOND_CHANCE = 6
 
 
 class Label(NamedTuple):
+    """The cell that calls its row a total or a mean."""
+
     column: str
     cell: Cell
 
 
 def labelled(rows: Rows, pattern: str = _ANY_LABEL) -> Array:
-    """For each row, whether some cell of it is such a label."""
+    """Tell for each row whether some cell of it matches a pattern of labels."""
     is_labelled = np.zeros(len(rows), bool)
     for cells in rows.columns.values():
         if (pc.max(cells).as_py() or "") >= "A":  # Numbers sort before letters, and need no search.
@@ -41,12 +43,13 @@ def labelled(rows: Rows, pattern: str = _ANY_LABEL) -> Array:
 
 
 def _label(rows: Rows, row: int, pattern: str) -> Label:
-    name = next(name for name, cells in rows.columns.items() if matching(cells[row : row + 1], pattern).true_count)
-    return Label(name, rows.cell(name, row))
+    """Find the first cell of a labelled row that matches the pattern."""
+    names = [name for name, cells in rows.columns.items() if matching(cells.slice(row, 1), pattern).true_count]
+    return Label(names[0], rows.cell(names[0], row))
 
 
 def _numbers(rows: Rows, columns: Sequence[Column]) -> Floats:
-    """NaN for whatever is no number, such as a label."""
+    """Give some columns as floats of shape (rows, columns), with NaN for whatever is no number, such as a label."""
     table = []
     for column in columns:
         assert column.style is not None
@@ -55,11 +58,11 @@ def _numbers(rows: Rows, columns: Sequence[Column]) -> Floats:
         cells = column.without_gaps(rows.columns[column.name])
         cells = pc.if_else(matching(cells, style.pattern), cells, None)
         table.append(style.plain(cells).cast(pa.float64()).to_numpy(zero_copy_only=False))
-    return np.column_stack(table).clip(-1e290, 1e290)
+    return np.column_stack(table).clip(-1e290, 1e290)  # Their sums must not overflow.
 
 
 class _Evidence(IntEnum):
-    """That a labelled row is a total."""
+    """How strongly its numbers show that a labelled row is a total."""
 
     NONE = 0
     """It does not add up."""
@@ -68,10 +71,11 @@ class _Evidence(IntEnum):
     COPY = 2
     """It repeats the one row that it would be the total of."""
     PROOF = 3
+    """It is the sum of several rows that are not zero."""
 
 
 class _Sums:
-    """Of each column, over some rows."""
+    """The sum of each column over some rows, and the number of its terms that are not zero."""
 
     def __init__(self, n_columns: int) -> None:
         self._sums = np.zeros(n_columns)
@@ -82,46 +86,61 @@ class _Sums:
         self._n_terms += np.count_nonzero(np.nan_to_num(numbers), axis=0)
 
     def evidence_for(self, row: Floats) -> _Evidence:
-        """Some columns, such as years and shares, may hold something other than their sum."""
+        """Judge whether a row is the total of these rows."""
         agrees = np.isclose(row, self._sums, rtol=_ROUNDING, atol=1e-9)
+        n_agreeing = np.count_nonzero(agrees)
         n_filled = np.count_nonzero(~np.isnan(row))
-        n_terms = self._n_terms[agrees & (self._sums != 0)]
-        if 0 < n_filled == agrees.sum():
-            if not len(n_terms):
-                return _Evidence.CHANCE
-            return _Evidence.PROOF if n_terms.max() > 1 else _Evidence.COPY
-        if not len(n_terms) or 2 * agrees.sum() < n_filled:
+        n_terms = self._n_terms[agrees & (self._sums != 0)]  # A sum of zero proves nothing.
+        sums_several = bool((n_terms > 1).any())
+
+        if n_filled and n_agreeing == n_filled:
+            if sums_several:
+                return _Evidence.PROOF
+            return _Evidence.COPY if len(n_terms) else _Evidence.CHANCE
+
+        # Some columns, such as years and shares, may hold something other than their sum.
+        if not len(n_terms) or 2 * n_agreeing < n_filled:
             return _Evidence.NONE
-        return _Evidence.PROOF if n_terms.sum() >= _ROWS_BEYOND_CHANCE and n_terms.max() > 1 else _Evidence.CHANCE
+        if sums_several and n_terms.sum() >= _ROWS_BEYOND_CHANCE:
+            return _Evidence.PROOF
+        return _Evidence.CHANCE
 
 
 class _Candidate(NamedTuple):
+    """A row that is labelled as a total."""
+
     line: int
     label: Label
     evidence: _Evidence
 
 
 class _Checked(NamedTuple):
+    """What the arithmetic says of a file's labelled rows."""
+
     candidates: list[_Candidate]
     """The labelled rows, up to the first that does not add up."""
     has_rows_below: bool
+    """Whether any numbers follow the last of them."""
 
     @property
     def misfit(self) -> Label | None:
+        """The label of the row that does not add up, if there is one."""
         return next((row.label for row in self.candidates if row.evidence is _Evidence.NONE), None)
 
     @property
     def unproven(self) -> Label | None:
-        """Several proven totals show a table of sections, and one of those may have a single row."""
-        if len(self.candidates) == 1 and self.has_rows_below:
+        """The label of the first row that is not certainly a total, if there is one."""
+        if len(self.candidates) == 1 and self.has_rows_below:  # A lone total would end the table.
             return self.candidates[0].label
+
+        # Several proven totals show a table of sections, and one of those may have a single row.
         n_proven = sum(row.evidence is _Evidence.PROOF for row in self.candidates)
         needed = _Evidence.COPY if n_proven > 1 else _Evidence.PROOF
         return next((row.label for row in self.candidates if row.evidence < needed), None)
 
 
 def _check_sums(file: TextFile, columns: Sequence[Column], pattern: str) -> _Checked:
-    """A total is of the rows since the last one, or of all rows so far."""
+    """Read a file, and compare each labelled row with the sum of the rows since the last one, and of all so far."""
     candidates = []
     whole = _Sums(len(columns))
     section = _Sums(len(columns))
@@ -135,10 +154,12 @@ def _check_sums(file: TextFile, columns: Sequence[Column], pattern: str) -> _Che
             has_rows_below |= not np.isnan(numbers[start:stop]).all()
             if stop == len(rows):
                 break
+
             evidence = max(section.evidence_for(numbers[stop]), whole.evidence_for(numbers[stop]))
             candidates.append(_Candidate(int(rows.lines[stop]), _label(rows, stop, pattern), evidence))
             if evidence is _Evidence.NONE:
                 return _Checked(candidates, has_rows_below)
+
             section = _Sums(len(columns))
             has_rows_below = False
             start = stop + 1
@@ -157,11 +178,12 @@ class Summaries:
         self._last: Rows | None = None
 
     def set_aside(self, rows: Rows) -> Rows:
-        """The other rows."""
+        """Take note of a batch's labelled rows, and give the other rows."""
         self._last = rows
         is_labelled = labelled(rows)
         if not is_labelled.any():
             return rows
+
         summaries = rows.where(is_labelled)
         self.n_labelled += len(summaries)
         self._has_totals |= bool(labelled(summaries, _TOTAL_OF_SOMETHING).any())
@@ -170,6 +192,7 @@ class Summaries:
         return rows.where(~is_labelled)
 
     def lines_of_totals(self, columns: Sequence[Column]) -> list[int]:
+        """List the lines to leave out, once every row has been seen. Refuse a row that is in doubt."""
         numeric = [column for column in columns if column.style]
         if not numeric or self._last is None:
             return []
@@ -180,9 +203,11 @@ class Summaries:
         return lines
 
     def _labelled_totals(self, numeric: Sequence[Column]) -> list[int]:
+        """List the lines of the labelled totals, if all of them are proven."""
         checked = _check_sums(self._file, numeric, _TOTAL_OF_SOMETHING)
-        if checked.misfit:
+        if checked.misfit:  # A label such as "Total nitrogen" may be an ordinary value.
             checked = _check_sums(self._file, numeric, _TOTAL)
+
         doubtful = checked.misfit or checked.unproven
         if doubtful is None:
             return [row.line for row in checked.candidates]
@@ -193,7 +218,7 @@ class Summaries:
         raise _doubtful(doubtful, "agrees with the sum of the rows above it, but that may be chance")
 
     def _refuse_a_last_mean(self, rows: Rows) -> None:
-        """A word such as "average" is a category, if other rows have it too."""
+        """Refuse a mean among the last rows. A word such as "average" is a category, if other rows have it too."""
         is_last = np.arange(len(rows)) >= len(rows) - _LAST_ROWS
         for row in np.flatnonzero(labelled(rows, _MEAN) & is_last).tolist():
             label = _label(rows, row, _MEAN)
@@ -202,22 +227,29 @@ class Summaries:
 
 
 def _refuse_a_last_sum(file: TextFile, last: Rows, columns: Sequence[Column]) -> None:
-    """With no label it is not certainly a total. But it is no chance, if it sums many rows in several columns."""
+    """Refuse a last row that has no label, but is the sum of the others.
+
+    It is not certainly a total. But it is no chance either, if it sums many rows in several columns.
+    """
     numbers = _numbers(last, columns)
     filled = np.flatnonzero(~np.isnan(numbers).all(axis=1))
     if len(filled) <= _ROWS_BEYOND_CHANCE:
         return
     row = int(filled[-1])
+
+    # If it alone has an empty cell in some column, where its label would be, one column of sums is enough.
+    has_empty_cell = any(not cells[row].is_valid and cells.null_count == 1 for cells in last.columns.values())
+    n_columns_needed = 1 if has_empty_cell else 2
+
     sizes = np.abs(np.nan_to_num(numbers))
     stands_out = sizes[row] > 1.5 * sizes[:row].max(axis=0)
     stands_out &= np.count_nonzero(sizes[:row], axis=0) >= _ROWS_BEYOND_CHANCE
-    has_empty_cell = any(not cells[row].is_valid and cells.null_count == 1 for cells in last.columns.values())
-    n_needed = 1 if has_empty_cell else 2
-    if stands_out.sum() < n_needed:  # This spares nearly every file a further reading.
+    if stands_out.sum() < n_columns_needed:  # This spares nearly every file a further reading.
         return
-    sums = sum(np.nansum(_numbers(rows, columns), axis=0) for rows in file.rows()) - numbers[row]
-    is_sum = np.isclose(numbers[row], sums, rtol=_ROUNDING, atol=0)
-    if (is_sum & stands_out).sum() >= n_needed:
+
+    sums_of_all = sum(np.nansum(_numbers(rows, columns), axis=0) for rows in file.rows())
+    is_sum = np.isclose(numbers[row], sums_of_all - numbers[row], rtol=_ROUNDING, atol=0)
+    if (is_sum & stands_out).sum() >= n_columns_needed:
         raise BigmixError(
             f"The last row ({last.place(row)}) is the sum of the rows above it. If it is a total, delete it or "
             "label it Total. If it is an observation, move it up."

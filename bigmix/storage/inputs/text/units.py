@@ -16,7 +16,7 @@ _NAME = (
 _POWER = r"(\^?-?[1-3]|[²³])?"
 _FACTOR = f"({_SYMBOL}|(?i:{_NAME})){_POWER}"
 _UNIT = re.compile(rf"[%‰$€£]|%.{{1,3}}|[°º] ?[A-Z]?|1/{_FACTOR}|{_FACTOR}([ /*·.]{_FACTOR})*")
-# What such a row has in a column of text.
+# What a row of units has in a column of text.
 _CAPTION = re.compile(r"(?i)units?:?|name|text|string|id|code")
 # Data loggers add a row that says how each column was sampled.
 _SAMPLING = {"", "Smp", "Avg", "Min", "Max", "Tot", "Std", "WVc"}
@@ -24,33 +24,42 @@ _SAMPLING = {"", "Smp", "Avg", "Min", "Max", "Tot", "Std", "WVc"}
 
 def without_brackets(cell: str) -> str:
     match = _BRACKETED.fullmatch(cell)
-    return (match[1] or match[2] or "").strip() if match else cell
+    if match is None:
+        return cell
+    return (match[1] or match[2] or "").strip()
 
 
-def _words(record: Record, sample: Sample) -> list[str]:
-    """Those above numbers; none if anything else in the record belongs to data."""
+def _possible_units(record: Record, sample: Sample) -> list[str]:
+    """List a record's words in the columns of numbers. The list is empty if anything shows that the record is data."""
     cells = sample.as_names(record)
     if cells is None or sample.has_values(record):
         return []
+
     in_text = [cell for i, cell in enumerate(cells) if i not in sample.typed and not is_gap(cell, sample.options)]
     if not all(_BRACKETED.fullmatch(cell) or _CAPTION.fullmatch(cell) for cell in in_text):
         return []
+
     words = {i: cells[i] for i in sample.numeric if is_word(cells[i], sample.options)}
     below = [row.cells for row in sample.records if row.line > record.line and len(row.cells) == sample.width]
-    comes_again = any(row[i] == word for row in below for i, word in words.items())
-    return [] if comes_again else list(words.values())
+    if any(row[i] == word for row in below for i, word in words.items()):  # A unit would not come again.
+        return []
+    return list(words.values())
 
 
 def is_bracketed_units(record: Record, sample: Sample) -> bool:
-    words = _words(record, sample)
+    """Tell whether a record has words above the numbers, and all of them are in brackets."""
+    words = _possible_units(record, sample)
     if not all(map(_BRACKETED.fullmatch, words)):
         return False
     return any(is_word(without_brackets(word), sample.options) for word in words)
 
 
 def is_bare_units(record: Record, sample: Sample) -> bool:
-    """Names such as `m` and `s` look the same, so this holds only under a header that is certain."""
-    return any(_UNIT.fullmatch(without_brackets(word)) for word in _words(record, sample))
+    """Tell whether a record has a known unit above the numbers.
+
+    Names such as `m` and `s` look the same, so the answer counts only under a header that is certain.
+    """
+    return any(_UNIT.fullmatch(without_brackets(word)) for word in _possible_units(record, sample))
 
 
 def is_sampling_row(record: Record) -> bool:
@@ -58,6 +67,7 @@ def is_sampling_row(record: Record) -> bool:
 
 
 def units_by_column(record: Record, sample: Sample) -> dict[int, str]:
+    """Read a row of units, by the positions of the columns of numbers."""
     cells = sample.as_names(record) or []
     units = {i: without_brackets(cells[i]) for i in sample.numeric}
     return {i: unit for i, unit in units.items() if not is_gap(unit, sample.options) and not is_value(unit)}
