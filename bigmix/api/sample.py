@@ -14,10 +14,10 @@ from bigmix.data.alignment import in_chunks_of
 from bigmix.data.containers import DEFAULT_FEATURE_DIM
 from bigmix.data.covariates import DataVariables, time_for_cycles
 from bigmix.data.features.restoring import as_variables
+from bigmix.data.pandas_types import DEFAULT_TIME
 from bigmix.data.side_columns.scenario import Scenario, scenario_dataset, variables_of
 from bigmix.data.time.cycles import Clock, period_of
 from bigmix.data.time.step import Step
-from bigmix.data.time.timeline import DEFAULT_TIME
 from bigmix.em.em import require_number
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array

@@ -13,8 +13,9 @@ from bigmix.blocks.source import Source
 from bigmix.data.alignment import aligned_with, converted, spread_over, vocabulary_in
 from bigmix.data.containers import lazy_if_stored
 from bigmix.data.features.bare_arrays import cleaned
+from bigmix.data.pandas_types import DEFAULT_TIME
+from bigmix.data.time.axes import holds_times, index_of_times
 from bigmix.data.time.cycles import Clock
-from bigmix.data.time.timeline import DEFAULT_TIME, holds_times, index_of_times
 from bigmix.data.units import require_units
 from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.emissions.support.covariates import UNSEEN

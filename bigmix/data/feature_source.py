@@ -19,7 +19,7 @@ from bigmix.data.features.naming import are_anonymous, features_of, grid_record,
 from bigmix.data.observations import Observations
 from bigmix.data.request import DataRequest
 from bigmix.data.side_columns.data_column import DataColumn, data_columns_in
-from bigmix.data.time.timeline import time_last
+from bigmix.data.time.axes import time_last
 from bigmix.emissions.projected import preprocessing_of
 from bigmix.errors import BigmixError, listing
 from bigmix.models import Model

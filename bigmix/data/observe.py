@@ -11,8 +11,9 @@ from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.request import DataRequest
 from bigmix.data.side_columns.data_column import Context, data_columns_in
 from bigmix.data.side_columns.weights import SampleWeights
+from bigmix.data.time.axes import time_last
 from bigmix.data.time.past import with_past
-from bigmix.data.time.timeline import in_time_order, time_last, warn_of_another_interval
+from bigmix.data.time.timeline import in_time_order, warn_of_another_interval
 from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.errors import BigmixError
 from bigmix.models import Model

@@ -9,11 +9,12 @@ from bigmix.data.column_views import Columns, Positions, with_wanted_case
 from bigmix.data.containers import SEQUENCE_DIM, Data, Keys, as_dataset, is_bare, is_table, joined_sequences
 from bigmix.data.missing.absent_chunks import require_chunks, with_absent_chunks_as
 from bigmix.data.observations import LayoutKeywords
+from bigmix.data.pandas_types import DEFAULT_TIME
 from bigmix.data.reading_options import reading_of, with_units
 from bigmix.data.roles import Roles
 from bigmix.data.side_columns.data_column import Layouts, data_columns_in
+from bigmix.data.time.axes import choose_axes
 from bigmix.data.time.step import Step
-from bigmix.data.time.timeline import DEFAULT_TIME, choose_axes
 from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.keywords import require_known
 from bigmix.models import Model

@@ -8,8 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from bigmix.blocks.batches import Column
+from bigmix.data.time.axes import column_along
 from bigmix.data.time.ids import as_ids, places_among, require_alike
-from bigmix.data.time.timeline import column_along
 from bigmix.errors import BigmixError
 from bigmix.float_labels import rounded_all
 from bigmix.groups.index import RENAMED, GroupIndex

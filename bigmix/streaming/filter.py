@@ -20,10 +20,10 @@ from bigmix.data.observe import observe
 from bigmix.data.results.labelling import label_results
 from bigmix.data.roles import Roles
 from bigmix.data.tabular.streams import is_stream
+from bigmix.data.time.axes import index_of_times, zone_in
 from bigmix.data.time.ends import Ends
 from bigmix.data.time.past import entering, leaving
 from bigmix.data.time.state import Batch, Filters, Scored, StateById
-from bigmix.data.time.timeline import index_of_times, zone_in
 from bigmix.errors import BigmixError
 from bigmix.keywords import shows_keywords
 from bigmix.models import HMM

@@ -10,14 +10,15 @@ import pyarrow as pa
 import xarray as xr
 
 from bigmix.data.observations import Observations
+from bigmix.data.pandas_types import DEFAULT_TIME
 from bigmix.data.results.labelling import name_in
 from bigmix.data.tabular.forms import is_list_of_numbers, stored_type
 from bigmix.data.tabular.table import column_type
+from bigmix.data.time.axes import column_along, index_of_times, times_along, zone_in
 from bigmix.data.time.ends import Ends, find_last_steps
 from bigmix.data.time.ids import as_ids
 from bigmix.data.time.keys import Keys, can_order_steps
 from bigmix.data.time.state import Batch
-from bigmix.data.time.timeline import DEFAULT_TIME, column_along, index_of_times, times_along, zone_in
 from bigmix.schema import BYTES, INDEX, Layout
 from bigmix.storage.results.encoding import with_plain_coordinates
 from bigmix.storage.results.objects import spelled_as_bytes

@@ -16,8 +16,8 @@ from bigmix.data.features.bare_arrays import cleaned
 from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
 from bigmix.data.side_columns.data_column import data_columns_in
+from bigmix.data.time.axes import time_last
 from bigmix.data.time.ids import as_ids, places_among
-from bigmix.data.time.timeline import time_last
 from bigmix.kernels.memory import Integers
 from bigmix.models import HMM
 from bigmix.posterior.rows import WEIGHT

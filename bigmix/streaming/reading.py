@@ -12,11 +12,12 @@ from bigmix.data.column_views import with_wanted_case
 from bigmix.data.containers import Data, read_once, with_time_dim
 from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
+from bigmix.data.pandas_types import DEFAULT_TIME
 from bigmix.data.results.labelling import name_in
 from bigmix.data.roles import Roles
 from bigmix.data.tabular.table import ROW
 from bigmix.data.tabular.text import Kind, text_columns_in, with_kinds
-from bigmix.data.time.timeline import DEFAULT_TIME, index_of_times, time_last
+from bigmix.data.time.axes import index_of_times, time_last
 from bigmix.errors import BigmixError, listing
 from bigmix.models import Model
 from bigmix.schema import EXACT_COLUMNS

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from bigmix.data.time.axes import zone_in
 from bigmix.data.time.ends import late_step
-from bigmix.data.time.timeline import zone_in
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Integers
 from bigmix.streaming.identity import Identity, StoredRows

@@ -1,47 +1,65 @@
-"""The months of each calendar, and the offsets of time zones."""
+"""The months of each calendar, and the offsets of time zones.
 
-from typing import Any
+`xarray.date_range` steps from one date at a time, and only between the starts or the ends of months. A forecast steps
+from the last date of every sequence at once, whatever its day of the month.
+"""
 
 import numpy as np
 import pandas as pd
 
-from bigmix.data.time.timeline import on_the_wall
-from bigmix.kernels.memory import Floats, Integers
+from bigmix.data.pandas_types import Zone
+from bigmix.kernels.memory import Array, Floats, Integers
 
 # In seconds from 1970. Farther off, pandas may not know a zone's offset, which is then taken to stay as it is.
 _FARTHEST_ZONED = 9e9
 
+# By the days of its mean year: the years of NumPy's calendar that make one cycle of another calendar.
+_CYCLES = {365: range(1970, 1971), 366: range(1972, 1973), 365.25: range(1970, 1974)}
+_GREGORIAN_CYCLE = range(1970, 2370)
+
 
 def _month_starts(year_days: float) -> Integers:
-    """In days from the start of 1970, until the calendar whose mean year this is repeats; and then its end."""
+    """List the first day of each month, from the start of 1970 until the calendar repeats; and then the cycle's end."""
     if year_days == 360:
         return 30 * np.arange(13)
-    first, n_years = {365: ("1970", 1), 366: ("1972", 1), 365.25: ("1970", 4)}.get(year_days, ("1970", 400))
-    days = (np.datetime64(first, "M") + np.arange(12 * n_years + 1)).astype("M8[D]").astype(np.int64)
+    years = _CYCLES.get(year_days, _GREGORIAN_CYCLE)
+    months = np.datetime64(str(years.start), "M") + np.arange(12 * len(years) + 1)
+    days = months.astype("M8[D]").astype(np.int64)
     return days - days[0]
 
 
 def months_later(days: Integers, counts: Integers, year_days: float) -> Integers:
-    """The last day of a month stays the last."""
+    """Move days by some months, in the calendar whose mean year has `year_days`. A month's last day stays the last."""
     starts = _month_starts(year_days)
-    n_months, n_days = len(starts) - 1, starts[-1]
+    months_per_cycle = len(starts) - 1
+    days_per_cycle = starts[-1]
 
     def start_of(month: Integers) -> Integers:
-        return month // n_months * n_days + starts[month % n_months]
+        return month // months_per_cycle * days_per_cycle + starts[month % months_per_cycle]
 
-    month = days // n_days * n_months + np.searchsorted(starts, days % n_days, "right") - 1
-    last, same = start_of(month + counts + 1) - 1, start_of(month + counts) + days - start_of(month)
-    return np.where(days + 1 == start_of(month + 1), last, np.minimum(same, last))
+    month_in_cycle = np.searchsorted(starts, days % days_per_cycle, "right") - 1
+    month = days // days_per_cycle * months_per_cycle + month_in_cycle
+    is_last_day = days + 1 == start_of(month + 1)
+
+    same_day = start_of(month + counts) + days - start_of(month)
+    last_day = start_of(month + counts + 1) - 1
+    return np.where(is_last_day, last_day, np.minimum(same_day, last_day))
 
 
-def zone_offsets(seconds: Floats, zone: Any, *, are_local: bool) -> Floats:
-    """How far a zone is ahead of UTC. Of a repeated local time the first counts, and of a skipped one the next."""
+def on_the_wall(times: Array, zone: Zone) -> Array:
+    """Turn times in UTC into those that the clocks of a zone show."""
+    return pd.DatetimeIndex(times, tz="UTC").tz_convert(zone).tz_localize(None).to_numpy()
+
+
+def _in_utc(local_times: Array, zone: Zone) -> Array:
+    """Undo `on_the_wall`. Of a repeated local time the first counts, and of a skipped one the next."""
+    are_first = np.ones(len(local_times), bool)
+    zoned = pd.DatetimeIndex(local_times).tz_localize(zone, ambiguous=are_first, nonexistent="shift_forward")
+    return zoned.tz_convert(None).to_numpy()
+
+
+def zone_offsets(seconds: Floats, zone: Zone, *, are_local: bool) -> Floats:
+    """Find how many seconds a zone is ahead of UTC at some times, which are in UTC unless they `are_local`."""
     times = np.nan_to_num(seconds).clip(-_FARTHEST_ZONED, _FARTHEST_ZONED).astype("M8[s]").ravel()
-    if are_local:
-        zoned = pd.DatetimeIndex(times).tz_localize(
-            zone, ambiguous=np.ones(len(times), bool), nonexistent="shift_forward"
-        )
-        spans = times - zoned.tz_convert(None).to_numpy()
-    else:
-        spans = on_the_wall(times, zone) - times
-    return (spans / np.timedelta64(1, "s")).reshape(np.shape(seconds))
+    offsets = times - _in_utc(times, zone) if are_local else on_the_wall(times, zone) - times
+    return (offsets / np.timedelta64(1, "s")).reshape(np.shape(seconds))

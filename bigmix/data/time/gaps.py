@@ -1,50 +1,72 @@
 """Putting missing steps into the gaps of time, and taking them out of results."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import dask.array as da
 import numpy as np
 
 from bigmix import limits
+from bigmix.blocks.batches import Column
 from bigmix.kernels.memory import Array, Integers
 
 
+def all_missing(shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    """Make an array of NaN, of a type that can also hold values of `dtype`."""
+    wider = np.result_type(dtype, np.float32) if dtype.kind in "biuf" else np.dtype(object)
+    return np.full(shape, np.nan, wider)
+
+
+def _steps_of_rows(advances: Integers) -> Integers:
+    return np.cumsum(advances.reshape(-1)) - 1
+
+
 def _spread(values: Array, advances: Integers, axis: int) -> Array:
-    places = np.cumsum(advances.reshape(-1)) - 1
-    dtype = np.result_type(values.dtype, np.float32) if values.dtype.kind in "biuf" else object
-    result = np.full((*values.shape[:axis], int(advances.sum()), *values.shape[axis + 1 :]), np.nan, dtype)
-    result[(slice(None),) * axis + (places,)] = values
+    n_steps = int(advances.sum())
+    result = all_missing((*values.shape[:axis], n_steps, *values.shape[axis + 1 :]), values.dtype)
+    result.swapaxes(0, axis)[_steps_of_rows(advances)] = values.swapaxes(0, axis)
     return result
 
 
 def _picked(values: Array, advances: Integers, axis: int) -> Array:
-    return values.take(np.cumsum(advances.reshape(-1)) - 1, axis)
+    return values.take(_steps_of_rows(advances), axis)
 
 
 @dataclass(frozen=True)
 class MissingSteps:
-    advances: Any
-    """For each row, the steps since the one before: one, unless there is a gap. It may be lazy."""
+    """Where a table's rows lie among the steps of its chains."""
+
+    advances: Column
+    """For each row, the steps since the one before: one, unless there is a gap."""
     row_chunks: Sequence[int]
     step_chunks: Sequence[int]
+    """How many steps each of `row_chunks` becomes."""
 
     def __post_init__(self) -> None:
         limits.MISSING_STEPS.require(max(self.step_chunks))
 
-    def _apply(self, function: Any, values: Any, axis: int, before: Sequence[int], after: Sequence[int]) -> Any:
+    def _apply(
+        self,
+        function: Callable[[Array, Integers, int], Array],
+        values: Column,
+        axis: int,
+        chunks_before: Sequence[int],
+        chunks_after: Sequence[int],
+    ) -> Column:
         if not isinstance(values, da.Array):
             return function(values, np.asarray(self.advances), axis)
-        along = (None,) * axis + (slice(None),) + (None,) * (values.ndim - axis - 1)
-        advances = da.asarray(self.advances).rechunk((tuple(self.row_chunks),))[along]
-        values = values.rechunk({axis: tuple(before)})
+
+        along_axis = tuple(slice(None) if i == axis else None for i in range(values.ndim))
+        advances = da.asarray(self.advances).rechunk((tuple(self.row_chunks),))[along_axis]
+        values = values.rechunk({axis: tuple(chunks_before)})
         meta = function(np.empty((0,) * values.ndim, values.dtype), np.empty(0, np.int64), axis)
-        chunks = (*values.chunks[:axis], tuple(after), *values.chunks[axis + 1 :])
+        chunks = (*values.chunks[:axis], tuple(chunks_after), *values.chunks[axis + 1 :])
         return da.map_blocks(function, values, advances, axis, chunks=chunks, meta=meta)
 
-    def spread(self, values: Any, axis: int) -> Any:
+    def spread(self, values: Column, axis: int) -> Column:
+        """Go from rows to steps along `axis`, with NaN at the missing steps."""
         return self._apply(_spread, values, axis, self.row_chunks, self.step_chunks)
 
-    def picked(self, values: Any, axis: int) -> Any:
+    def picked(self, values: Column, axis: int) -> Column:
+        """Go from steps back to rows along `axis`."""
         return self._apply(_picked, values, axis, self.step_chunks, self.row_chunks)

@@ -16,15 +16,17 @@ _DIGITS = "digits"
 _FORM = "bigmix_ids"
 """The attribute that keeps that name when the ids are stored."""
 _EXACT_IN_A_FLOAT = 2**53
+_MOST_DIGITS = 400
+"""Text such as 1e999 is an id, and is not spelled out."""
 
 
 def _spelled(number: object) -> str:
-    """One spelling for equal numbers. Text that is no number stays as it is."""
+    """Spell equal numbers in one way. Text that is no number stays as it is."""
     try:
         exact = Decimal(str(number))
     except InvalidOperation:
         return str(number)
-    if not exact.is_finite() or abs(exact.adjusted()) > 400:
+    if not exact.is_finite() or abs(exact.adjusted()) > _MOST_DIGITS:
         return str(number)
     digits = f"{exact:f}" if exact else "0"
     return digits.rstrip("0").removesuffix(".") if "." in digits else digits
@@ -37,12 +39,14 @@ def _as_digits(ids: pd.Index) -> pd.Index:
 
 
 def _from_objects(objects: pd.Index) -> pd.Index:
+    """Give objects the type that they all have: text, times or numbers. A mixture becomes text."""
     kind = pd.api.types.infer_dtype(objects)
     if kind in ("string", "empty"):
         return objects
     if kind == "date":
         days = np.where(objects.isna(), np.array(None), objects).astype("M8[D]")
         return pd.Index(days.astype("M8[s]"))
+
     typed = np.asarray(objects.infer_objects())
     if typed.dtype.kind in "biu" or kind == "floating":
         return as_ids(typed)
@@ -54,7 +58,7 @@ def _from_objects(objects: pd.Index) -> pd.Index:
 
 
 def as_ids(values: object) -> pd.Index:
-    """In one form, whether they were given or stored: numbers, times or text. Match them with `places_among`."""
+    """Put ids, given or stored, into one form: numbers, times or text. Match them with `places_among`."""
     array = np.asarray(values)
     if isinstance(values, xr.Variable | xr.DataArray) and values.attrs.get(_FORM) == _DIGITS:
         return pd.Index(array.astype(object), object, name=_DIGITS)
@@ -68,7 +72,7 @@ def as_ids(values: object) -> pd.Index:
 
 
 def stored_ids(dim: Hashable, ids: pd.Index) -> xr.Variable:
-    """`as_ids` gives them back."""
+    """Make the variable from which `as_ids` gives the same ids back."""
     return xr.Variable([dim], ids.to_numpy(), {_FORM: _DIGITS} if ids.name == _DIGITS else {})
 
 
@@ -87,7 +91,7 @@ def _whole_floats_as_integers(ids: pd.Index) -> pd.Index:
 
 
 def _in_one_form(first: pd.Index, second: pd.Index) -> tuple[pd.Index, pd.Index]:
-    """pandas would bring numbers of two types together as floats, and merge neighbours."""
+    """Make two sets of ids comparable. pandas would bring numbers of two types together as floats, and merge some."""
     if not len(first):
         return second[:0], second
     if not len(second):
@@ -95,6 +99,7 @@ def _in_one_form(first: pd.Index, second: pd.Index) -> tuple[pd.Index, pd.Index]
     is_one_form = first.dtype == second.dtype and first.name == second.name
     if is_one_form or not (_are_numbers(first) or _are_numbers(second)):
         return first, second
+
     first = _whole_floats_as_integers(first)
     second = _whole_floats_as_integers(second)
     if first.dtype == second.dtype == np.int64:
@@ -105,7 +110,7 @@ def _in_one_form(first: pd.Index, second: pd.Index) -> tuple[pd.Index, pd.Index]
 
 
 def places_among(known: pd.Index, ids: pd.Index) -> Integers:
-    """The place of each id among the distinct `known` ones, or -1."""
+    """Find the place of each id among the distinct `known` ones, or -1."""
     known, ids = _in_one_form(known, ids)
     if not known.is_unique:
         raise BigmixError(
@@ -131,7 +136,7 @@ def _example(values: pd.Index | Array) -> str:
 
 
 def require_alike(name: Hashable, earlier: pd.Index | Array, later: pd.Index | Array) -> None:
-    """Of ids or times. Or else 7 would be another id than "7", and would begin afresh."""
+    """Refuse ids or times of another kind than before. Or else 7 would be another id than "7", and begin afresh."""
     if not len(earlier) or not len(later) or _kind(earlier) == _kind(later):
         return
     has_digits = any(isinstance(values, pd.Index) and values.name == _DIGITS for values in (earlier, later))

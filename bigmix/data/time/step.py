@@ -4,28 +4,37 @@ import datetime
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from bigmix.blocks.batches import Column
 from bigmix.errors import BigmixError
-from bigmix.kernels.memory import Array, Floats
+from bigmix.kernels.memory import Array, Floats, Integers
 
-_MONTHS = {"M": 1, "MS": 1, "ME": 1, "Q": 3, "QS": 3, "QE": 3, "Y": 12, "YS": 12, "YE": 12}
-_MONTHS |= {"HYS": 6, "HYE": 6}
-_MONTHS |= {f"B{word}": n for word, n in _MONTHS.items()}
-_MONTHS |= {"CBMS": 1, "CBME": 1, "WOM": 1, "LWOM": 1}
-_MONTHS |= {f"{word}{s}": n for word, n in (("month", 1), ("quarter", 3), ("year", 12)) for s in ("", "s")}
 # Times kept as float32, or as rounded fractions of a year, are this far from their grid.
 TOLERANCE = 0.02
+
+_HOUR_SECONDS = 3600
 _DAY_SECONDS = 86_400
 _MONTH_SECONDS = 30.44 * _DAY_SECONDS
 _SECONDS = {"number": 1.0, "second": 1.0, "business day": _DAY_SECONDS, "month": _MONTH_SECONDS}
 
+# The words and the frequencies of pandas that count months, by how many.
+_WORDS_FOR_MONTHS = {
+    1: ("month", "months", "M", "MS", "ME", "BM", "BMS", "BME", "CBMS", "CBME", "WOM", "LWOM"),
+    3: ("quarter", "quarters", "Q", "QS", "QE", "BQ", "BQS", "BQE"),
+    6: ("HYS", "HYE", "BHYS", "BHYE"),
+    12: ("year", "years", "Y", "YS", "YE", "BY", "BYS", "BYE"),
+}
+_MONTHS = {word: count for count, words in _WORDS_FOR_MONTHS.items() for word in words}
+_COUNTED_UNIT = re.compile(r"(?P<count>[\d.]*(?:e[-+]\d+)?)\s*(?P<unit>[A-Za-z ]+)(?P<anchor>-\d?[A-Z]{3})?")
+
 
 def intervals(times: Array, name: str | None) -> Floats:
-    """From each time to the next: in seconds for dates and durations, and as they are for numbers."""
+    """Measure from each time to the next: in seconds for dates and durations, and as they are for numbers."""
     if times.dtype.kind in "iuf":
         # Integers are subtracted first, since a float cannot tell large neighbours apart.
         return np.diff(times.astype(np.float64 if times.dtype.kind == "f" else np.int64)).astype(np.float64)
@@ -38,41 +47,58 @@ def intervals(times: Array, name: str | None) -> Floats:
         ) from None
 
 
+def _whole_months(month_numbers: ArrayLike, seconds: Floats) -> Floats:
+    """Count the months from each date to the next, where that many take about those `seconds`. Elsewhere give NaN."""
+    months = np.diff(month_numbers)
+    is_near = np.abs(seconds / _MONTH_SECONDS - months) < 0.2 + 0.02 * months
+    return np.where((months > 0) & is_near, months, np.nan)
+
+
+def _month_numbers(times: Array) -> Integers:
+    return times.astype("M8[M]").astype(np.int64)
+
+
 def month_intervals(times: Array, seconds: Floats) -> Floats:
-    """Whole calendar months between dates; NaN where an interval is no such thing."""
-
-    def whole(numbers: Any) -> Floats:
-        months = np.diff(numbers)
-        return np.where(
-            (months > 0) & (np.abs(seconds / _MONTH_SECONDS - months) < 0.2 + 0.02 * months), months, np.nan
-        )
-
-    if times.dtype.kind == "M":  # In summer time, a month may begin on the eve of UTC's.
-        return np.fmin(*(whole((times + np.timedelta64(h, "h")).astype("M8[M]").astype(np.int64)) for h in (0, 12)))
+    """Count whole calendar months between dates that are `seconds` apart; NaN where an interval is no such thing."""
+    if times.dtype.kind == "M":
+        in_utc = _whole_months(_month_numbers(times), seconds)
+        # In summer time, a month may begin on the eve of UTC's.
+        at_noon = _whole_months(_month_numbers(times + np.timedelta64(12, "h")), seconds)
+        return np.fmin(in_utc, at_noon)
     if times.dtype.kind == "O" and hasattr(times[0], "month"):
-        return whole([12 * time.year + time.month for time in times])
+        return _whole_months([12 * time.year + time.month for time in times], seconds)
     return np.full(len(seconds), np.nan)
 
 
-def _without_clock_changes(seconds: Any) -> Any:
-    """Whole days that summer time has made an hour shorter or longer."""
-    days = np.round(seconds / _DAY_SECONDS) * _DAY_SECONDS
-    return np.where((days > 0) & (np.abs(seconds - days) == 3600), days, seconds)
+def _without_clock_changes(seconds: Floats) -> Floats:
+    """Round off the whole days that summer time has made an hour shorter or longer."""
+    whole_days = np.round(seconds / _DAY_SECONDS) * _DAY_SECONDS
+    is_an_hour_off = (whole_days > 0) & (np.abs(seconds - whole_days) == _HOUR_SECONDS)
+    return np.where(is_an_hour_off, whole_days, seconds)
 
 
 def _business_days(times: Array) -> Floats:
+    """Count the business days from each time to the next; NaN where either is on a weekend."""
     days = times.astype("M8[D]")
-    return np.where(np.is_busday(days[:-1]) & np.is_busday(days[1:]), np.busday_count(days[:-1], days[1:]), np.nan)
+    are_business_days = np.is_busday(days[:-1]) & np.is_busday(days[1:])
+    return np.where(are_business_days, np.busday_count(days[:-1], days[1:]), np.nan)
+
+
+def _counted(count: float, unit: str) -> str:
+    return f"{count:g} {unit}" if count == 1 else f"{count:g} {unit}s"
 
 
 @dataclass(frozen=True)
 class Step:
+    """The time from one step of a chain to the next."""
+
     size: float
     unit: str
-    """"number", "second", "business day" or "month"."""
+    """One of "number", "second", "business day" and "month"."""
 
     @classmethod
-    def of(cls, value: Any) -> "Step":
+    def of(cls, value: object) -> "Step":
+        """Read the keyword `step`, or the text that `str` made of one."""
         if isinstance(value, str) and value.endswith(" s") and value[:-2].isdecimal() and int(value[:-2]):
             return cls(float(value[:-2]), "second")  # As a layout holds it; pandas takes twenty times as long.
         with suppress(OverflowError, TypeError, ValueError):
@@ -85,26 +111,32 @@ class Step:
         )
 
     def __str__(self) -> str:
-        return f"{self.size:.15g}" + {"number": "", "second": " s"}.get(self.unit, f" {self.unit}s")
+        suffix = {"number": "", "second": " s"}.get(self.unit, f" {self.unit}s")
+        return f"{self.size:.15g}{suffix}"
 
     def in_words(self) -> str:
-        size, unit = self.size, self.unit
-        if unit == "second":
-            units = {"day": _DAY_SECONDS, "hour": 3600, "minute": 60}
-            size, unit = next(((size / n, word) for word, n in units.items() if size % n == 0), (size, unit))
-        words = f"{size:g}" if unit == "number" else f"{size:g} {unit}{'' if size == 1 else 's'}"
-        return words if unit == self.unit else f"{words} ({self})"
+        """Spell the step for a message, in the largest unit that divides it."""
+        if self.unit == "number":
+            return f"{self.size:g}"
+        if self.unit == "second":
+            for unit, seconds in (("day", _DAY_SECONDS), ("hour", _HOUR_SECONDS), ("minute", 60)):
+                if self.size % seconds == 0:
+                    return f"{_counted(self.size / seconds, unit)} ({self})"
+        return _counted(self.size, self.unit)
 
     def differs_from(self, other: "Step") -> bool:
-        """Months differ in length by a tenth, and a number may be of any unit."""
+        """Tell whether two steps are surely not the same. Months differ in length by a tenth."""
+        if (self.unit == "number") != (other.unit == "number"):
+            return False  # A number may be of any unit.
         ratio = self.size * _SECONDS[self.unit] / (other.size * _SECONDS[other.unit])
-        return (self.unit == "number") == (other.unit == "number") and not 0.88 < ratio < 1.14
+        return not 0.88 < ratio < 1.14
 
     def count(self, times: Array, name: str | None) -> Floats:
-        """The steps from each time to the next; NaN where they are not whole."""
+        """Count the steps from each time to the next; NaN where they are not whole."""
         if (self.unit == "number") != (times.dtype.kind in "iuf"):
             wanted = "a plain number" if self.unit != "number" else "a duration such as 1h, 1D or 1 month"
             raise BigmixError(f"{name!r} holds {times.dtype} values, so step must be {wanted}.")
+
         spans = intervals(times, name)
         if self.unit == "month":
             spans = month_intervals(times, spans)
@@ -112,18 +144,22 @@ class Step:
             spans = _business_days(times) if times.dtype.kind == "M" else spans * np.nan
         elif self.unit == "second" and self.size % _DAY_SECONDS == 0:
             spans = _without_clock_changes(spans)
+
         steps = spans / self.size
-        return np.where((np.abs(steps - np.round(steps)) <= TOLERANCE) & (steps > 0.5), np.round(steps), np.nan)
+        nearest = np.round(steps)
+        is_whole = (np.abs(steps - nearest) <= TOLERANCE) & (steps > 0.5)
+        return np.where(is_whole, nearest, np.nan)
 
 
 def _step_of_offset(offset: pd.offsets.BaseOffset) -> Step:
-    """Its anchor, as in W-SUN, says where the steps lie. The times say that too."""
+    """Read an offset of pandas. Its anchor, as in W-SUN, is dropped, since the times say where the steps lie."""
     if type(offset) is pd.DateOffset:
         parts = dict(offset.kwds)
         months = 12 * parts.pop("years", 0) + parts.pop("months", 0)
         if months and not parts:
             return Step(float(offset.n * months), "month")
-        return Step(offset.n * datetime.timedelta(**offset.kwds or {"days": 1}).total_seconds(), "second")
+        duration = datetime.timedelta(**offset.kwds) if offset.kwds else datetime.timedelta(days=1)
+        return Step(offset.n * duration.total_seconds(), "second")
     if isinstance(offset, pd.offsets.CustomBusinessDay):
         if offset.holidays or not np.array_equal(offset.calendar.weekmask, np.busdaycalendar().weekmask):
             raise ValueError("Only plain business days can be counted.")
@@ -140,61 +176,84 @@ def _step_of_count(count: float, word: str) -> Step:
     return Step(count * (pd.Timedelta(1, unit) / pd.Timedelta(1, "s")), "second")
 
 
-def _step_of(value: Any) -> Step:
-    """Raises a TypeError or a ValueError for what is no step."""
+def _step_of(value: object) -> Step:
+    """Read any kind of step. Raise a TypeError or a ValueError for what is none."""
     if isinstance(value, pd.offsets.BaseOffset):
         return _step_of_offset(value)
     if isinstance(value, np.timedelta64) and np.datetime_data(value.dtype)[0] in "MY":
         return Step(value / np.timedelta64(1, "M"), "month")
     if isinstance(value, datetime.timedelta | np.timedelta64):
         return Step(pd.Timedelta(value).total_seconds(), "second")
+
     text = str(getattr(value, "freqstr", value)).strip()
-    counted = re.fullmatch(r"([\d.]*(?:e[-+]\d+)?)\s*([A-Za-z ]+)(-\d?[A-Z]{3})?", text)
-    if counted and counted[2] != "C":
-        return _step_of_count(float(counted[1] or 1), counted[2])
+    counted = _COUNTED_UNIT.fullmatch(text)
+    if counted and counted["unit"] != "C":  # Custom business days are checked as an offset.
+        return _step_of_count(float(counted["count"] or 1), counted["unit"])
     with suppress(ValueError):
         return Step(float(text), "number")
     return _step_of_offset(pd.tseries.frequencies.to_offset(text))
 
 
+class Extent(NamedTuple):
+    """The least and the greatest of some numbers. The default is that of none."""
+
+    least: float = np.inf
+    most: float = -np.inf
+
+    def joined(self, other: "Extent") -> "Extent":
+        return Extent(min(self.least, other.least), max(self.most, other.most))
+
+
+_NO_EXTENT = Extent()
+_NOT_MONTHS = Extent(-np.inf, np.inf)
+
+
 @dataclass(frozen=True)
 class Spacing:
-    """The least and the greatest of some intervals, plain and in months."""
+    """How far apart some times are."""
 
-    plain: tuple[float, float] = (np.inf, -np.inf)
-    months: tuple[float, float] = (np.inf, -np.inf)
+    plain: Extent = _NO_EXTENT
+    """In seconds, or as they are for numbers."""
+    months: Extent = _NO_EXTENT
+    """In whole months. It is unbounded if any interval is no such thing."""
 
     @classmethod
-    def of(cls, times: Array, spans: Floats) -> "Spacing":
-        """`spans` are the `intervals`, with NaN between sequences."""
+    def of(cls, times: Array, spans: Floats) -> Self:
+        """Summarise `spans`, which are the `intervals` of the times, with NaN between sequences."""
         within = ~np.isnan(spans)
         if not within.any():
             return cls()
-        spans = spans if times.dtype.kind in "iuf" else _without_clock_changes(spans)
-        least = spans[within].min()
-        months = month_intervals(times, spans)[within] if least > 0.8 * _MONTH_SECONDS else np.array([np.nan])
-        return cls(
-            (least, spans[within].max()), (-np.inf, np.inf) if np.isnan(months).any() else (months.min(), months.max())
-        )
+        if times.dtype.kind not in "iuf":
+            spans = _without_clock_changes(spans)
+
+        plain = Extent(spans[within].min(), spans[within].max())
+        if plain.least <= 0.8 * _MONTH_SECONDS:
+            return cls(plain, _NOT_MONTHS)
+        months = month_intervals(times, spans)[within]
+        if np.isnan(months).any():
+            return cls(plain, _NOT_MONTHS)
+        return cls(plain, Extent(months.min(), months.max()))
 
     def __or__(self, other: "Spacing") -> "Spacing":
-        return Spacing(
-            *((min(a[0], b[0]), max(a[1], b[1])) for a, b in ((self.plain, other.plain), (self.months, other.months)))
-        )
+        return Spacing(self.plain.joined(other.plain), self.months.joined(other.months))
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether no sequence has two times."""
+        return self.plain.least == np.inf
 
     @property
     def is_even(self) -> bool:
         least, most = self.plain
-        # Months and years that are stored as numbers of days or hours vary by a tenth or less.
-        is_monthly = any(28 * unit <= least and most <= 31 * unit for unit in (1, 24, 86_400))
-        return (
-            least == np.inf or most - least <= TOLERANCE * abs(most) or self.months[0] == self.months[1] or is_monthly
-        )
+        if self.is_empty or most - least <= TOLERANCE * abs(most) or self.months.least == self.months.most:
+            return True
+        # Months may be stored as numbers of days, hours or seconds.
+        return any(28 * day <= least and most <= 31 * day for day in (1, 24, _DAY_SECONDS))
 
-    def as_step(self, times: Any) -> Step | None:
-        """If it is even."""
-        if not (self.is_even and 0 < self.plain[0] < np.inf):
+    def as_step(self, times: Column | None) -> Step | None:
+        """Give the step between those times, if they are evenly spaced."""
+        if times is None or not self.is_even or not 0 < self.plain.least < np.inf:
             return None
-        if self.months[0] == self.months[1]:
-            return Step(float(self.months[0]), "month")
-        return Step(float(self.plain[0]), "number" if times.dtype.kind in "iuf" else "second")
+        if self.months.least == self.months.most:
+            return Step(float(self.months.least), "month")
+        return Step(float(self.plain.least), "number" if times.dtype.kind in "iuf" else "second")
