@@ -51,7 +51,8 @@ def _flag(section: type[Section], name: str) -> inspect.Parameter:
     spelling = f"--{word}/--no-{word}" if field.default is True else f"--{word}"
     panel = _PANELS.get(name) or _PANELS[section.__name__.removesuffix("Options")]
     option = Option(spelling, help=field.description, rich_help_panel=panel)
-    annotation = Annotated[_parsed_type(field) | None, option]  # type: ignore[valid-type]
+    parsed_type: Any = _parsed_type(field)  # No type checker can follow an annotation that is made at run time.
+    annotation = Annotated[parsed_type | None, option]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=annotation)
 
 

@@ -20,9 +20,9 @@ from bigmix.models.slopes import slope_tables
 from bigmix.plot.canvas import colours, matplotlib
 from bigmix.report import figures, markup
 from bigmix.report.markup import PageTable
-from bigmix.report.matching import Scored, matched, require_made_by, with_scored_layout
+from bigmix.report.matching import MatchedScores, matched, require_made_by, with_scored_layout
 from bigmix.report.residuals import some_residuals
-from bigmix.report.survey import Survey, survey
+from bigmix.report.survey import ScoreSurvey, survey
 from bigmix.storage.location import Location
 from bigmix.storage.model_file import ModelFile
 from bigmix.version import VERSION
@@ -135,7 +135,7 @@ def _model_section(file: ModelFile, observations: Observations | None) -> markup
     return markup.ModelSection(facts, list(pictures), list(_parameter_tables(model, file.standard_errors)))
 
 
-def _scores_section(model: Model, scored: Scored, findings: Survey) -> markup.ScoresSection:
+def _scores_section(model: Model, scored: MatchedScores, findings: ScoreSurvey) -> markup.ScoresSection:
     least_likely = findings.least_likely
     return markup.ScoresSection(
         sizes=", ".join(f"{dim}: {size:,}" for dim, size in scored.scores.sizes.items()),
@@ -163,7 +163,7 @@ def write_report(
     if scores is not None:
         require_made_by(model, scores)
         layout = with_scored_layout(layout, scores)
-        scored = Scored(scores)
+        scored = MatchedScores(scores)
 
     observations = None
     if data is not None:

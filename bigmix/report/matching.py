@@ -75,25 +75,25 @@ def _with_places(scores: xr.Dataset, data: xr.Dataset, observations: Observation
     return scores.assign_coords({name: candidates[name].variable for name in names if name is not None})
 
 
-class Scored(NamedTuple):
+class MatchedScores(NamedTuple):
     scores: xr.Dataset
     observations: Observations | None = None
     """The input, if it lines up with the scores, observation by observation."""
 
 
-def matched(scores: xr.Dataset, data: xr.Dataset, observations: Observations, is_growing: bool) -> Scored:
+def matched(scores: xr.Dataset, data: xr.Dataset, observations: Observations, is_growing: bool) -> MatchedScores:
     """Line the scores up with the input where that is possible, and refuse an input that was not the one scored."""
     is_table = len(observations.dims) == 1
     if is_growing and is_table:  # Appended rows need not be in the input's order.
-        return Scored(scores)
+        return MatchedScores(scores)
     if not is_growing:
         scores = _along_the_input(scores, data, observations)
 
     dim = _differing_dim(scores, data, observations)
     if dim is None:
-        return Scored(_with_places(scores, data, observations), observations)
+        return MatchedScores(_with_places(scores, data, observations), observations)
 
     is_array_stored_as_table = ROW in scores.dims and not is_table
     if is_growing or is_array_stored_as_table:
-        return Scored(scores)
+        return MatchedScores(scores)
     raise BigmixError(f"The input and the scores differ along {dim!r}. Give the input that was scored.")

@@ -23,7 +23,7 @@ _MOST_COLUMNS = 6
 _FAN_IN = 64
 
 
-class Survey(NamedTuple):
+class ScoreSurvey(NamedTuple):
     counts: Summary
     least_likely: pd.DataFrame | None
     """A row for each observation. It is None if the scores hold no log-density."""
@@ -135,17 +135,17 @@ def _table(scores: xr.Dataset, lowest: _Lowest, observations: Observations | Non
     return pd.DataFrame(columns)
 
 
-def survey(scores: xr.Dataset, observations: Observations | None) -> Survey:
+def survey(scores: xr.Dataset, observations: Observations | None) -> ScoreSurvey:
     """Count the observations and, if the scores hold `log_density`, find the least likely."""
     stored = summary_of(scores.attrs)
     if "log_density" in scores.data_vars:
         lowest = _lowest_of(scores["log_density"])
         table = _table(scores, lowest, observations) if len(lowest.values) else None
         # The stored total comes last because it knows the sample weights.
-        return Survey(lowest.summary | stored, table)
+        return ScoreSurvey(lowest.summary | stored, table)
 
     if "n_observations" not in stored and has_classes(scores):
         label = classes_of(scores)["label"]
         n_labelled = int((label >= 0).sum())
-        return Survey({"n_labelled": n_labelled, "n_unlabelled": label.size - n_labelled}, None)
-    return Survey(stored, None)
+        return ScoreSurvey({"n_labelled": n_labelled, "n_unlabelled": label.size - n_labelled}, None)
+    return ScoreSurvey(stored, None)

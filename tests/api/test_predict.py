@@ -111,3 +111,12 @@ def test_in_a_forked_pool_after_the_parent_has_fitted():
 def test_importing_loads_nothing_heavy(code):
     program = f"{code}; import sys; print(*{{'numpy', 'dask', 'xarray', 'numba', 'zarr'}} & sys.modules.keys())"
     assert subprocess.run([sys.executable, "-c", program], check=True, capture_output=True).stdout.strip() == b""
+
+
+@pytest.mark.slow
+def test_subpackages_are_attributes_but_a_star_import_needs_no_optional_package():
+    program = (
+        "import sys, bigmix; from bigmix import *; assert 'sklearn' not in sys.modules; "
+        "bigmix.plot.components, bigmix.sklearn.GaussianMixture, bigmix.emissions.Gaussian, bigmix.models.HMM"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)

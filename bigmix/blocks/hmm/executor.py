@@ -9,7 +9,7 @@ from dask.task_spec import TaskRef
 from bigmix.blocks.blocks import Blocks
 from bigmix.blocks.graphs import Index, add_call, add_each, add_tree, compute, lazy_item, lazy_output, unique_name
 from bigmix.blocks.hmm.boundaries import totals_by_boundaries
-from bigmix.blocks.hmm.message_graph import MessageGraph, SavedItems, Work, item_name
+from bigmix.blocks.hmm.message_graph import BlockWork, MessageGraph, SavedItems, item_name
 from bigmix.blocks.hmm.scan import add_scan
 from bigmix.blocks.hmm.sequential import add_sequential
 from bigmix.blocks.hmm.strategy import Strategy, choose_strategy
@@ -60,7 +60,7 @@ def _add_first_messages(built: MessageGraph, stored: da.Array) -> None:
 
 
 def message_graph(
-    blocks: Blocks, strategy: Strategy, work: Work, first_messages: da.Array | None = None
+    blocks: Blocks, strategy: Strategy, work: BlockWork, first_messages: da.Array | None = None
 ) -> MessageGraph:
     """Build the graph of one pass.
 
@@ -136,14 +136,14 @@ class HmmExecutor(Executor):
 
     def _totals_by_messages(self, recursions: tuple[Recursions, ...], learn: bool) -> list[Statistics]:
         finish = partial(e_step.totals, learn=learn)
-        work = Work(recursions, finish, needs_backward=learn, only_ends=not learn, is_sum=True)
+        work = BlockWork(recursions, finish, needs_backward=learn, only_ends=not learn, is_sum=True)
         built = message_graph(self.blocks, self.strategy, work)
         in_order = [built.results[index] for index in sorted(built.results)]
         return compute(built.graph, add_tree(built.graph, in_order, add_each))
 
     def scores(self, model: Model, request: Request) -> dict[str, da.Array]:
         strategy = self._strategy_for(request)
-        work = Work(
+        work = BlockWork(
             (recursions_for(_as_hmm(model), request.needs, self._method),),
             partial(scores, request=request),
             strategy.needs_backward,

@@ -62,7 +62,7 @@ def loaded_messages(saved: Saved, direction: type[_Messages]) -> list[_Messages]
 
 
 @dataclass(frozen=True)
-class Work:
+class BlockWork:
     """What a pass wants of each block."""
 
     models: tuple[Recursions, ...]
@@ -87,7 +87,7 @@ class Work:
 class BlockMessages:
     """Each model's messages for all segments of a block: those that have reached it, or else the first or the last."""
 
-    def __init__(self, work: Work, block: SequenceBlock, items: SavedItems) -> None:
+    def __init__(self, work: BlockWork, block: SequenceBlock, items: SavedItems) -> None:
         self.work = work
         self.block = block
         self.segments = block.segments
@@ -149,7 +149,7 @@ class BlockMessages:
 class MessageGraph:
     """One pass's graph, as a strategy builds it."""
 
-    def __init__(self, blocks: Blocks, strategy: Strategy, work: Work) -> None:
+    def __init__(self, blocks: Blocks, strategy: Strategy, work: BlockWork) -> None:
         self.blocks = blocks
         self.strategy = strategy
         self.work = work
@@ -158,7 +158,7 @@ class MessageGraph:
         plan = (strategy.join, strategy.sequences.grid, strategy.stages, work.needs_backward, work.saved_outputs)
         self.scratch = Scratch(tokenize(*plan), block_bytes() // _BLOCKS_PER_ITEM_IN_MEMORY)
         self.constants = (add_constant(self.graph, "work", work), add_constant(self.graph, "scratch", self.scratch))
-        """Every task's `Work` and `Scratch`."""
+        """Every task's `BlockWork` and `Scratch`."""
         self.results: dict[Index, TaskRef] = {}
         """The task that gives each block's result."""
         self._producers: dict[str, TaskRef] = {}

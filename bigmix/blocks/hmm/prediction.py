@@ -9,7 +9,7 @@ import xarray as xr
 
 from bigmix.blocks.graphs import add_call, unique_name
 from bigmix.blocks.hmm.executor import blocks_for, by_sequence, message_graph
-from bigmix.blocks.hmm.message_graph import Work
+from bigmix.blocks.hmm.message_graph import BlockWork
 from bigmix.blocks.hmm.plan import SequenceBlock
 from bigmix.blocks.hmm.strategy import choose_strategy
 from bigmix.blocks.source import Source
@@ -109,7 +109,7 @@ def last_steps(model: HMM, source: Source, method: str) -> da.Array:
     The columns are the filtered probabilities of its states, its `CLOCK`, and the next step's lags.
     """
     strategy = choose_strategy(source, model.n_states, is_mixing(model))
-    work = Work((Recursions(model, method),), _at_last_observed, needs_backward=False)
+    work = BlockWork((Recursions(model, method),), _at_last_observed, needs_backward=False)
     built = message_graph(blocks_for(source, strategy), strategy, work)
 
     name = unique_name("prediction")

@@ -10,11 +10,11 @@ from bigmix.blocks.blocks import Block
 from bigmix.blocks.graphs import Index, add_call, unique_name
 from bigmix.blocks.hmm.message_graph import (
     BlockMessages,
+    BlockWork,
     Kind,
     MessageGraph,
     Result,
     SavedItems,
-    Work,
     item_name,
     loaded_messages,
     merged_items,
@@ -35,7 +35,7 @@ from bigmix.posterior.hmm.transfers import Transfers, reduce_segments
 _NEEDED_TO_FINISH: tuple[Kind, ...] = ("first", "forward", "backward", "deferred")
 
 
-def _reduce(data: Block, block: SequenceBlock, work: Work, scratch: Scratch, *inputs: SavedItems) -> SavedItems:
+def _reduce(data: Block, block: SequenceBlock, work: BlockWork, scratch: Scratch, *inputs: SavedItems) -> SavedItems:
     """The first read. It runs through the segments that begin here, and reduces those that enter to transfers."""
     messages = BlockMessages(work, block, merged_items(inputs))
     starts, stops = messages.segments.bounds
@@ -82,7 +82,7 @@ class _Link(NamedTuple):
     transfers: ForwardMessages
 
 
-def _links(work: Work, items: SavedItems, index: Index) -> list[_Link]:
+def _links(work: BlockWork, items: SavedItems, index: Index) -> list[_Link]:
     """Load a block's link for each model."""
     entering = loaded_messages(items[item_name("forward", index)], ForwardMessages)
     arrays = items[item_name("transfers", index)].load()
@@ -93,7 +93,7 @@ def _links(work: Work, items: SavedItems, index: Index) -> list[_Link]:
     return links
 
 
-def _scan_forward(indices: Sequence[Index], work: Work, scratch: Scratch, *inputs: SavedItems) -> SavedItems:
+def _scan_forward(indices: Sequence[Index], work: BlockWork, scratch: Scratch, *inputs: SavedItems) -> SavedItems:
     """Carry the forward messages across consecutive blocks."""
     items = merged_items(inputs)
     new_items = {}
@@ -113,7 +113,7 @@ def _after_last_block(link: _Link) -> BackwardMessages:
 
 
 def _scan_back(
-    indices: Sequence[Index], is_last: bool, work: Work, scratch: Scratch, *inputs: SavedItems
+    indices: Sequence[Index], is_last: bool, work: BlockWork, scratch: Scratch, *inputs: SavedItems
 ) -> SavedItems:
     """Carry the backward messages across consecutive blocks. `is_last` says that the sequences end with them."""
     items = merged_items(inputs)
@@ -132,13 +132,15 @@ def _scan_back(
     return new_items
 
 
-def _finish(data: Block, block: SequenceBlock, work: Work, _: Scratch, *inputs: SavedItems) -> Result | list[Result]:
+def _finish(
+    data: Block, block: SequenceBlock, work: BlockWork, _: Scratch, *inputs: SavedItems
+) -> Result | list[Result]:
     """The second read, with the messages from both sides."""
     results = BlockMessages(work, block, merged_items(inputs)).finish(data.rows(work.vocabularies))
     return results if work.is_sum else results[0]
 
 
-def _finish_deferred(block: SequenceBlock, work: Work, _: Scratch, *inputs: SavedItems) -> Result:
+def _finish_deferred(block: SequenceBlock, work: BlockWork, _: Scratch, *inputs: SavedItems) -> Result:
     """Finish a block from what its first read saved, with no second one."""
     items = merged_items(inputs)
     messages = BlockMessages(work, block, items)

@@ -14,11 +14,11 @@ from bigmix.blocks.blocks import Read
 from bigmix.blocks.graphs import Index, add_call, add_each, unique_name
 from bigmix.blocks.hmm.message_graph import (
     BlockMessages,
+    BlockWork,
     Kind,
     MessageGraph,
     Result,
     SavedItems,
-    Work,
     item_name,
     merged_items,
 )
@@ -33,7 +33,7 @@ from bigmix.posterior.rows import Rows
 _STEP_OUTPUTS: tuple[Kind, ...] = ("log_density", "pointers")
 
 
-def _sweep(stage: Stage, reads: Sequence[Read], work: Work, scratch: Scratch, *inputs: SavedItems) -> SavedItems:
+def _sweep(stage: Stage, reads: Sequence[Read], work: BlockWork, scratch: Scratch, *inputs: SavedItems) -> SavedItems:
     """Carry the forward messages across a stage, and save them for each block with any outputs of its steps."""
     items = merged_items(inputs)
 
@@ -63,7 +63,7 @@ class _Finished(NamedTuple):
 
 
 def _finish(
-    stage: Stage, reads: Sequence[Read], work: Work, scratch: Scratch, *inputs: SavedItems
+    stage: Stage, reads: Sequence[Read], work: BlockWork, scratch: Scratch, *inputs: SavedItems
 ) -> tuple[SavedItems, SavedItems | list[Statistics]]:
     """Give the messages for the next stage, and the totals or the saved outputs.
 

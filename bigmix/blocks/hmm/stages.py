@@ -20,7 +20,7 @@ from dask.task_spec import GraphNode, TaskRef
 
 from bigmix.blocks.blocks import Block, Read, cell_at, cells
 from bigmix.blocks.graphs import Index
-from bigmix.blocks.hmm.message_graph import MessageGraph, Work
+from bigmix.blocks.hmm.message_graph import BlockWork, MessageGraph
 from bigmix.blocks.hmm.plan import SequenceBlock
 from bigmix.blocks.hmm.strategy import MOST_THREADS
 from bigmix.blocks.reading import Region
@@ -60,7 +60,7 @@ class Stage:
             return [result for results in by_strip for result in results]
 
     def map_rows(
-        self, reads: Sequence[Read], work: Work, visit: Callable[[SequenceBlock, Rows], _Result]
+        self, reads: Sequence[Read], work: BlockWork, visit: Callable[[SequenceBlock, Rows], _Result]
     ) -> list[_Result]:
         """As `map_blocks`, after reading the stage's slabs. `visit` gets each block's rows too."""
         with self._read(reads, work) as slabs:
@@ -73,7 +73,7 @@ class Stage:
             return self.map_blocks(with_rows)
 
     @contextmanager
-    def _read(self, reads: Sequence[Read], work: Work) -> Iterator[Block | Spool]:
+    def _read(self, reads: Sequence[Read], work: BlockWork) -> Iterator[Block | Spool]:
         """One slab is held in memory, and several in a temporary file."""
         if len(reads) == 1:
             yield _as_numbers(reads[0](), work)
@@ -94,7 +94,7 @@ def _threads(count: int) -> Iterator[ThreadPoolExecutor]:
         pool.shutdown(cancel_futures=True)
 
 
-def _as_numbers(slab: Block, work: Work) -> Block:
+def _as_numbers(slab: Block, work: BlockWork) -> Block:
     """Replace categories by their codes."""
     with slab.naming_faults():
         arrays = encoded(slab.arrays, work.vocabularies)
