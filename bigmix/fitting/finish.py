@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from bigmix.em.alternatives import best_of
 from bigmix.em.fit import Fit, fit_of_run
-from bigmix.em.ordering import fresh_order
-from bigmix.emissions.support.labelled import numbers_classes, unmasked
+from bigmix.emissions.support.labelled import unmasked
+from bigmix.fitting.numbering import final_order
 from bigmix.fitting.prepare import PreparedFit
 from bigmix.fitting.search import Candidate
 from bigmix.models import Model
@@ -17,22 +17,13 @@ def finish(prepared: PreparedFit, candidate: Candidate) -> Fit:
     problem = prepared.problem
     run = best_of(candidate.runs)
     n_passes = prepared.n_passes + candidate.n_search_passes + candidate.n_em_passes
-    fit = fit_of_run(run, n_passes - run.n_passes, _class_order(run.model, candidate, prepared))
+    order = final_order(run.model, prepared) if candidate.is_fresh else list(range(run.model.n_components))
+    fit = fit_of_run(run, n_passes - run.n_passes, order)
 
     model = _for_the_user(fit.model, prepared)
     notes = model.latent.notes(problem.observations.source.n_sequences, problem.options.fixed_names)
     warnings = (*fit.warnings, *candidate.warnings)
     return replace(fit, model=model, warnings=warnings, notes=tuple(notes), labels=problem.options.labels)
-
-
-def _class_order(model: Model, candidate: Candidate, prepared: PreparedFit) -> list[int]:
-    """Sort the classes of a fresh fit, unless another model, fixed values or labels have numbered them."""
-    options = prepared.problem.options
-    observations = prepared.problem.observations
-    is_numbered = options.align_to is not None or options.fixed_values or numbers_classes(model.emission)
-    if is_numbered or not candidate.is_fresh:
-        return list(range(model.n_components))
-    return fresh_order(prepared.on_the_data(model).emission, observations.features).tolist()
 
 
 def _for_the_user(model: Model, prepared: PreparedFit) -> Model:

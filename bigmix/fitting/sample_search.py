@@ -7,26 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigmix.data.features.matching import match_features
 from bigmix.em.alternatives import alternatives_to
 from bigmix.em.initialise import Initialiser
-from bigmix.em.ordering import aligned_order, fresh_order
 from bigmix.em.restarts import cost_per_row
 from bigmix.em.schedule import best_of_restarts
 from bigmix.em.subsample import WHOLE_ROWS, Reservoir, Sample
 from bigmix.emissions.base import Emission, Form
 from bigmix.emissions.covariance import has_matrix_per_component
-from bigmix.emissions.projected import with_preprocessing
-from bigmix.emissions.support.labelled import masked, numbers_classes
+from bigmix.emissions.support.labelled import masked
 from bigmix.emissions.support.preprocessing import Preprocessing
 from bigmix.errors import BigmixError, ObservationError
 from bigmix.fitting.covariates import Covariates
+from bigmix.fitting.numbering import numbered_start
 from bigmix.fitting.options import Options
-from bigmix.kernels.memory import Integers
 from bigmix.models import MODEL_KINDS, Model
-from bigmix.models.serialise import model_hash
 from bigmix.models.spec import ModelSpec
-from bigmix.posterior.categories import recoded
 from bigmix.posterior.rows import Rows
 from bigmix.schema import Feature
 
@@ -149,31 +144,7 @@ class Search:
         return self.covariates.regressed(neutral)
 
     def _numbered(self, model: Model, sample: Sample) -> Model:
-        """Number the classes now, if `finish` will not: as in `align_to`, or before fixed values pin them."""
-        fixed = self.options.fixed_values
-        if numbers_classes(model.emission):
-            return model
-        if self.options.align_to is None and not fixed:
-            return model
-
-        ordered = model.take(self._order(model.emission, sample))
-        # Fixed values that tell the classes apart have numbered them already.
-        if fixed and model_hash(ordered.with_values(fixed)) != model_hash(ordered):
-            return model
-        return ordered
-
-    def _order(self, emission: Emission, sample: Sample) -> Integers:
-        of_data = with_preprocessing(emission, self.preprocessing)
-        earlier = self.options.align_to
-        if earlier is None:
-            return fresh_order(of_data, self.features)
-
-        # The earlier model must see the sample in its own units, order of features and categories.
-        columns = match_features(earlier.features, self.features)
-        values = self.preprocessing.invert(sample.values)[:, columns]
-        vocabularies = [of_data.vocabularies[i] for i in columns]
-        for_earlier = recoded(values, vocabularies, earlier.emission.vocabularies)
-        return aligned_order(emission, sample, earlier.emission, for_earlier)
+        return numbered_start(model, sample, self.features, self.preprocessing, self.options)
 
 
 def _has_valid_values(sample: Sample, emission: Emission) -> bool:

@@ -9,8 +9,9 @@ from bigmix.em.acceleration import AcceleratedEM
 from bigmix.em.em import EMRun
 from bigmix.em.subsample import Reservoir
 from bigmix.emissions.base import Form, Vocabulary
-from bigmix.emissions.support.labelled import AGREEMENT, best_order, counting, masked, numbers_classes
+from bigmix.emissions.support.labelled import masked
 from bigmix.errors import BigmixError, NoObservationsError
+from bigmix.fitting.numbering import matched_to_all_labels
 from bigmix.fitting.prepare import PreparedFit
 from bigmix.fitting.problem import require_parameters
 from bigmix.fitting.sample_search import Search, Start, reservoir_size
@@ -104,17 +105,8 @@ def _candidate(form: Form, sample_search: Search, prepared: PreparedFit) -> Cand
     surrogate = None
     if start.surrogate_size is not None:
         surrogate = sample_search.reservoir.sample(start.surrogate_size)
-        if numbers_classes(start.model.emission) and not options.fixed_values:
-            models = prepared.checkpoint.recall("matched", partial(_matched_to_labels, models, prepared))
-            n_passes += 1
+        models, n_matching_passes = matched_to_all_labels(models, prepared)
+        n_passes += n_matching_passes
 
     runs = [AcceleratedEM(model, options.settings, surrogate, surrogate is None) for model in models]
     return Candidate(runs, is_fresh=True, warnings=start.warnings, n_search_passes=n_passes)
-
-
-def _matched_to_labels(models: Sequence[Model], prepared: PreparedFit) -> list[Model]:
-    """Number the classes by all the labels, in one pass, since a sample may hold too few of them."""
-    counters = [model.replace(emission=counting(model.emission)) for model in models]
-    totals = prepared.executor.totals([prepared.on_the_data(model) for model in counters], True)
-    orders = [best_order(sums["emission"][AGREEMENT]) for sums in totals]
-    return [model.take(order) for model, order in zip(models, orders, strict=True)]
