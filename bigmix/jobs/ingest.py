@@ -26,7 +26,7 @@ from bigmix.jobs.inputs import find_apart
 from bigmix.kernels.memory import Array
 from bigmix.schema import Layout, as_dims
 from bigmix.storage.fingerprint import fingerprint, snapshot_of
-from bigmix.storage.inputs.finding import Found
+from bigmix.storage.inputs.finding import InputFiles
 from bigmix.storage.inputs.opening import FeatureDim, open_input, opening
 from bigmix.storage.location import Location
 from bigmix.storage.names import with_escaped_names
@@ -128,7 +128,7 @@ def _masked(data: xr.Dataset, options: spec.Ingest) -> xr.Dataset:
     )
 
 
-def _prepared(input_files: Found, options: spec.Ingest) -> xr.Dataset:
+def _prepared(input_files: InputFiles, options: spec.Ingest) -> xr.Dataset:
     """Give the data as it is to be stored."""
     with opening(Location.of(options.input)):
         data = open_for_ingest(input_files, options)

@@ -15,8 +15,8 @@ from bigmix.errors import BigmixError, listing
 from bigmix.jobs import spec
 from bigmix.jobs.inputs import with_whole_names
 from bigmix.schema import FAULT, READING
-from bigmix.storage.inputs.finding import Found
-from bigmix.storage.inputs.opening import csv_options, open_found, options_for
+from bigmix.storage.inputs.finding import InputFiles
+from bigmix.storage.inputs.opening import csv_options, open_files, options_for
 from bigmix.storage.inputs.text.table import TextTable
 
 
@@ -55,7 +55,7 @@ def _batches(table: TextTable, names: list[str], id_name: str | None, will_sort:
         yield batch
 
 
-def _from_text(input_files: Found, options: spec.Ingest) -> xr.Dataset:
+def _from_text(input_files: InputFiles, options: spec.Ingest) -> xr.Dataset:
     """Read text in bounded memory, which no other command does."""
     reading = options_for("CSV", options.keywords(spec.ReadingOptions), {})
     table = TextTable(input_files.files, csv_options(reading))
@@ -80,13 +80,13 @@ def _from_text(input_files: Found, options: spec.Ingest) -> xr.Dataset:
     return data if options.variables else data.set_coords(table.index)
 
 
-def open_for_ingest(input_files: Found, options: spec.Ingest) -> xr.Dataset:
+def open_for_ingest(input_files: InputFiles, options: spec.Ingest) -> xr.Dataset:
     """Open the variables that are asked for, and those to sort by."""
     if input_files.format == "CSV":
         data = _from_text(input_files, options)
     else:
         use = ColumnUse(frozenset([*options.variables, *options.sort_keys])) if options.variables else ALL_COLUMNS
-        data = open_found(input_files, options.keywords(spec.ReadingOptions), {}, options.feature_dim, use)
+        data = open_files(input_files, options.keywords(spec.ReadingOptions), {}, options.feature_dim, use)
 
     options = with_whole_names(options, data.variables)
     wanted = list(dict.fromkeys([*(options.variables or ()), *options.sort_keys]))

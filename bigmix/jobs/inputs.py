@@ -12,9 +12,9 @@ from bigmix.groups.array import ModelArray
 from bigmix.jobs import spec
 from bigmix.models import Model
 from bigmix.schema import Schema
-from bigmix.storage.inputs.finding import Found, find_input
+from bigmix.storage.inputs.finding import InputFiles, find_input
 from bigmix.storage.inputs.names import rejoined
-from bigmix.storage.inputs.opening import open_found, opening
+from bigmix.storage.inputs.opening import open_files, opening
 from bigmix.storage.location import Location
 
 Options = TypeVar("Options", bound=spec.Section)
@@ -53,7 +53,7 @@ def _roles(options: spec.Input, model: Model | None) -> Roles:
     return Roles.of(layout, model, keep, (), ())
 
 
-def find_apart(source: Location, outputs: Sequence[Location]) -> Found:
+def find_apart(source: Location, outputs: Sequence[Location]) -> InputFiles:
     """Find an input's files, and refuse outputs that would replace one of them, also through a link."""
     with opening(source):
         input_files = find_input(source)
@@ -76,7 +76,7 @@ def open_apart(
     feature_dim = options.feature_dim or remembered.layout.feature_dim
     reading = options.keywords(spec.ReadingOptions)
     with opening(source):
-        data = open_found(input_files, reading, remembered.reading, feature_dim, _roles(options, scorer).use)
+        data = open_files(input_files, reading, remembered.reading, feature_dim, _roles(options, scorer).use)
 
     options = with_whole_names(options, data.variables)
     return options, with_wanted_case(data, _roles(options, scorer).named)

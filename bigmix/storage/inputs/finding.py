@@ -30,7 +30,7 @@ _WILDCARD = re.compile(r"[*?[]")
 _LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "_spark_metadata": "Spark streaming"}
 
 
-class Found(NamedTuple):
+class InputFiles(NamedTuple):
     """The files or stores of one input."""
 
     format: str
@@ -214,7 +214,7 @@ def _in_distinct_partitions(names: list[_File], root: Location) -> list[Location
     return list(by_partition.values())
 
 
-def find_input(location: Location) -> Found:
+def find_input(location: Location) -> InputFiles:
     """Find the files that a path names. It is taken for a pattern only if nothing has that very name."""
     files = _files_at(location)
     root = location
@@ -228,4 +228,4 @@ def find_input(location: Location) -> Found:
     formats = {file.format for file in files}
     if len(formats) > 1:
         raise BigmixError(f"{location} matches files of several formats: {', '.join(sorted(formats))}.")
-    return Found(formats.pop(), sorted(_distinct(files, root), key=_natural_order), root)
+    return InputFiles(formats.pop(), sorted(_distinct(files, root), key=_natural_order), root)

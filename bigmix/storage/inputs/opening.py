@@ -13,7 +13,7 @@ from bigmix.data.tabular.use import ALL_COLUMNS, ColumnUse
 from bigmix.errors import BigmixError
 from bigmix.faults import is_transient, with_retries
 from bigmix.storage.inputs.combining import combined
-from bigmix.storage.inputs.finding import Found, find_input
+from bigmix.storage.inputs.finding import InputFiles, find_input
 from bigmix.storage.inputs.joining import FeatureDim
 from bigmix.storage.inputs.netcdf import open_netcdf
 from bigmix.storage.inputs.parquet import open_parquet
@@ -66,7 +66,7 @@ def opening(location: Location) -> Iterator[None]:
         raise BigmixError(f"Cannot open {location}: {error}") from cause
 
 
-def _open_arrays(source: Found, feature_dim: FeatureDim, options: ReadingKeywords) -> xr.Dataset:
+def _open_arrays(source: InputFiles, feature_dim: FeatureDim, options: ReadingKeywords) -> xr.Dataset:
     def open_part(file: Location) -> xr.Dataset:
         if source.format == "Zarr":
             return open_zarr(file, options.get("group"), options.get("absent_chunks"))
@@ -78,8 +78,8 @@ def _open_arrays(source: Found, feature_dim: FeatureDim, options: ReadingKeyword
     return combined(parts, feature_dim, options.get("na_values", ()))
 
 
-def open_found(
-    source: Found,
+def open_files(
+    source: InputFiles,
     requested: ReadingKeywords,
     remembered: ReadingKeywords,
     feature_dim: FeatureDim = None,
@@ -101,4 +101,4 @@ def open_input(path: PathLike | Location, feature_dim: FeatureDim = None, **requ
     """Find the input at a path, a URL or a pattern, and open it with some reading options."""
     location = Location.of(path)
     with opening(location):
-        return open_found(find_input(location), requested, {}, feature_dim)
+        return open_files(find_input(location), requested, {}, feature_dim)

@@ -23,7 +23,7 @@ from bigmix.data.tabular.use import ALL_COLUMNS, ColumnUse
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Integers
 from bigmix.storage.fingerprint import snapshot_of
-from bigmix.storage.inputs.finding import Found
+from bigmix.storage.inputs.finding import InputFiles
 from bigmix.storage.inputs.parquet_files import ParquetFile, RowGroups
 from bigmix.storage.parallel import in_parallel
 
@@ -202,7 +202,7 @@ def _columns_in_nanoseconds(
     return frozenset(name for name in int96 if _needs_nanoseconds(name, parts))
 
 
-def _files_with_rows(source: Found) -> list[ParquetFile]:
+def _files_with_rows(source: InputFiles) -> list[ParquetFile]:
     all_files = in_parallel(partial(ParquetFile.at, root=source.root), source.files)
     files = [file for file in all_files if file.metadata.num_rows]
     if not files:
@@ -234,7 +234,7 @@ def _partitions(files: Sequence[ParquetFile], n_cells: int) -> list[RowGroups]:
     return [part for file in files for part in _partitions_of(file, most_rows)]
 
 
-def open_parquet(source: Found, use: ColumnUse = ALL_COLUMNS, *, lazily: bool = False) -> xr.Dataset:
+def open_parquet(source: InputFiles, use: ColumnUse = ALL_COLUMNS, *, lazily: bool = False) -> xr.Dataset:
     """Open a table. The columns in use are read now if they are small, and all others are lazy."""
     files = _files_with_rows(source)
     forms = _stored_forms(files)
