@@ -18,12 +18,13 @@ STRIP = 5 * 32
 
 
 def n_products(n_covariates: int) -> int:
-    """In fours, with room to read the covariates in fours too."""
-    return padded(max((n_covariates + 1) * (n_covariates + 2) // 2, 5), 4)
+    """Count the rows of the products, in fours, with room to read the covariates in fours too."""
+    n_pairs = (n_covariates + 1) * (n_covariates + 2) // 2
+    return padded(max(n_pairs, 5), 4)
 
 
 def strips(n_covariates: int, n_rows: int = 4) -> tuple[Floats, Floats]:
-    """Scratch for the products, and for the rows that weight them."""
+    """Borrow scratch for a strip of the products, and for the rows that weight them."""
     return lent("products", n_products(n_covariates), STRIP), lent("weighting", n_rows, STRIP)
 
 
@@ -37,8 +38,9 @@ def _effect(design: Floats, slopes: Floats, row: int, column: int) -> Lanes:
 
 @step
 def fill_products(design: Floats, start: int, products: Floats) -> int:
-    """Gives the strip's width."""
-    n, width = 0, min(STRIP, design.shape[1] - start)
+    """Compute the products of the strip that begins at column `start`, and return its width."""
+    n = 0
+    width = min(STRIP, design.shape[1] - start)
     for a in range(len(design)):
         for b in range(a, len(design)):
             for c in range(0, width, WIDE):
@@ -50,7 +52,7 @@ def fill_products(design: Floats, start: int, products: Floats) -> int:
 
 @kernel
 def centre_rows(values: Floats, centre: Floats, design: Floats, first: int) -> bool:
-    """Into the design, for the covariates from `first` on. Gives whether all are finite."""
+    """Centre the covariates from `first` on, into their rows of the design. Return whether all are finite."""
     probe = fill_wide(0.0)
     for i in range(len(values)):
         for column in range(0, values.shape[1], WIDE):
@@ -61,21 +63,21 @@ def centre_rows(values: Floats, centre: Floats, design: Floats, first: int) -> b
 
 
 @kernel
-def add_weighted_products(design: Floats, weights: Floats, sums: Floats, products: Floats, own: Floats) -> None:
+def add_weighted_products(design: Floats, weights: Floats, sums: Floats, products: Floats, weighting: Floats) -> None:
     """sums += weights @ products.T, where `sums` has its rows in fours."""
     for start in range(0, design.shape[1], STRIP):
         width = fill_products(design, start, products)
         for k in range(0, len(weights), 4):
             for i in range(4):
                 for c in range(0, width, WIDE):
-                    store(own, i, c, load_wide(weights, min(k + i, len(weights) - 1), start + c))
+                    store(weighting, i, c, load_wide(weights, min(k + i, len(weights) - 1), start + c))
             for j in range(0, len(products), 4):
-                add_block_products(own, 0, products, j, width, sums, k)
+                add_block_products(weighting, 0, products, j, width, sums, k)
 
 
 @step
 def _rate(rate: float, effect: Lanes) -> Lanes:
-    """Finite, so that a weight of zero cancels it."""
+    """Multiply a rate by exp(effect). The result is finite, so that a weight of zero cancels it."""
     return minimum(exp(minimum(effect, 700.0)) * rate, 1e200)
 
 
@@ -83,7 +85,7 @@ def _rate(rate: float, effect: Lanes) -> Lanes:
 def poisson_regression_log_density(
     tile: Floats, design: Floats, rates: Floats, slopes: Floats, log_peaks: Floats, out: Floats
 ) -> None:
-    """As `poisson_log_density`. `slopes` has a row for each component and feature."""
+    """Do as `poisson_log_density`, for rates with effects. `slopes` has a row for each component and feature."""
     log_rates = np.log(rates)
     for column in range(0, tile.shape[1], WIDE):
         for k in range(len(rates)):
@@ -110,9 +112,12 @@ def add_poisson_sums(
     observed: Floats,
     expected: Floats,
     products: Floats,
-    own: Floats,
+    weighting: Floats,
 ) -> None:
-    """For each component and feature: the design, weighted by the counts; and its products, by the rates."""
+    """Add to `observed` the design weighted by the counts, and to `expected` its products weighted by the rates.
+
+    Both have a row for each component and feature.
+    """
     for start in range(0, design.shape[1], STRIP):
         width = fill_products(design, start, products)
         for row in range(len(slopes)):
@@ -120,16 +125,19 @@ def add_poisson_sums(
             for c in range(0, width, WIDE):
                 x, weight = load_wide(tile, i, start + c), load_wide(weights, k, start + c)
                 rate = _rate(at(rates, k, i), _effect(design, slopes, row, start + c))
-                store(own, 0, c, (where(x == x, x * weight, 0.0), where(x == x, rate * weight, 0.0)))
+                store(weighting, 0, c, (where(x == x, x * weight, 0.0), where(x == x, rate * weight, 0.0)))
             for j in range(0, observed.shape[1], 4):
-                add_row_products(own, 0, products, j, width, observed, row)
+                add_row_products(weighting, 0, products, j, width, observed, row)
             for j in range(0, len(products), 4):
-                add_row_products(own, 1, products, j, width, expected, row)
+                add_row_products(weighting, 1, products, j, width, expected, row)
 
 
 @kernel
 def logit_probabilities(design: Floats, intercepts: Floats, slopes: Floats, out: Floats, logs: Floats) -> None:
-    """Of each logit and outcome, as rows. `intercepts` is (logits, outcomes)."""
+    """Give the probabilities and their logs, with a row for each logit and outcome.
+
+    `intercepts` is (logits, outcomes).
+    """
     n_logits, k = intercepts.shape
     for column in range(0, design.shape[1], WIDE):
         for i in range(n_logits):
@@ -157,16 +165,17 @@ def add_logit_sums(
     gradient: Floats,
     pairs: Floats,
     products: Floats,
-    own: Floats,
+    weighting: Floats,
 ) -> None:
-    """From the weight of each outcome of each logit, as rows. Each logit has rows of the last two sums in fours.
+    """Add the sums of a Newton step. `outcomes` has a row of weights for each logit and outcome.
 
     `gradient` gets the design, weighted by each outcome's excess over its expectation. `pairs` gets the products,
-    weighted by the logit's total n, and then by n p[j] p[l] for each j < l.
+    weighted by the logit's total n, and then by n p[j] p[l] for each j < l. In both, a logit has its rows in fours.
     """
     n_logits, k = counts.shape
-    n_excesses, n_pairs = len(gradient) // n_logits, len(pairs) // n_logits
-    own[:] = 0.0
+    n_excesses = len(gradient) // n_logits
+    n_pairs = len(pairs) // n_logits
+    weighting[:] = 0.0
     for start in range(0, design.shape[1], STRIP):
         width = fill_products(design, start, products)
         for i in range(n_logits):
@@ -174,19 +183,19 @@ def add_logit_sums(
                 n, row = fill_wide(0.0), n_excesses
                 for j in range(k):
                     n += load_wide(outcomes, i * k + j, start + c)
-                store(own, row, c, n)
+                store(weighting, row, c, n)
                 for j in range(k):
                     expected = n * load_wide(probabilities, i * k + j, start + c)
-                    store(own, j, c, load_wide(outcomes, i * k + j, start + c) - expected)
+                    store(weighting, j, c, load_wide(outcomes, i * k + j, start + c) - expected)
                     for other in range(j + 1, k):
                         row += 1
-                        store(own, row, c, expected * load_wide(probabilities, i * k + other, start + c))
+                        store(weighting, row, c, expected * load_wide(probabilities, i * k + other, start + c))
             for row in range(0, n_excesses, 4):
                 for j in range(0, gradient.shape[1], 4):
-                    add_block_products(own, row, products, j, width, gradient, i * n_excesses + row)
+                    add_block_products(weighting, row, products, j, width, gradient, i * n_excesses + row)
             for row in range(0, n_pairs, 4):
                 for j in range(0, len(products), 4):
-                    add_block_products(own, n_excesses + row, products, j, width, pairs, i * n_pairs + row)
+                    add_block_products(weighting, n_excesses + row, products, j, width, pairs, i * n_pairs + row)
     for row in range(len(outcomes)):
         add_to(counts, row // k, row % k, row_total(outcomes, row, outcomes.shape[1]))
 

@@ -34,7 +34,8 @@ def linear_forms(terms: Floats, coefficients: Floats, out: Floats) -> None:
 @kernel
 def add_term_sums(terms: Floats, weights: Floats, sums: Floats) -> None:
     """sums += weights @ terms.T"""
-    n_blocked, n = len(weights) // 4 * 4, terms.shape[1]
+    n_blocked = len(weights) // 4 * 4
+    n = terms.shape[1]
     for j in range(0, len(terms), 4):
         for k in range(0, n_blocked, 4):
             add_block_products(weights, k, terms, j, n, sums, k)
@@ -44,7 +45,7 @@ def add_term_sums(terms: Floats, weights: Floats, sums: Floats) -> None:
 
 @kernel
 def bernoulli_terms(tile: Floats, terms: Floats) -> None:
-    """Whether each value is one; then whether it is zero."""
+    """Fill two blocks of rows: whether each value is one, and whether it is zero."""
     for i in range(len(tile)):
         for column in range(0, tile.shape[1], LANES):
             x = load(tile, i, column)
@@ -54,7 +55,7 @@ def bernoulli_terms(tile: Floats, terms: Floats) -> None:
 
 @kernel
 def gamma_terms(tile: Floats, terms: Floats) -> None:
-    """Whether each value is positive; the value; its log; and whether it is zero."""
+    """Fill four blocks of rows: whether each value is positive, the value, its log, and whether it is zero."""
     d = len(tile)
     for i in range(d):
         for column in range(0, tile.shape[1], WIDE):
@@ -69,7 +70,7 @@ def gamma_terms(tile: Floats, terms: Floats) -> None:
 
 @kernel
 def von_mises_terms(tile: Floats, terms: Floats) -> None:
-    """Whether each value is there; its cosine; and its sine."""
+    """Fill three blocks of rows: whether each value is there, its cosine, and its sine."""
     d = len(tile)
     for i in range(d):
         for column in range(0, tile.shape[1], WIDE):

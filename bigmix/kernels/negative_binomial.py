@@ -14,17 +14,20 @@ from bigmix.kernels.loads import add_to, at, load, store
 from bigmix.kernels.memory import Floats, scratch
 from bigmix.kernels.simd import LANES, TILE_STEP, Lanes, fill, fma, lane_bits, polynomial, where
 
-SMALL, NODES, CELLS_PER_OCTAVE = 256, 8, 4
+SMALL = 256
+"""Counts below this have a bin each."""
+NODES = 8
+CELLS_PER_OCTAVE = 4
 N_BINS = SMALL + 46 * CELLS_PER_OCTAVE * NODES
 """Enough for every count up to 2**53."""
 MOST_SIZE = 1e8
-"""Of a fit, over one plus the mean. The distribution is then Poisson's to eight digits."""
+"""The largest size of a fit, over one plus the mean. The distribution is then Poisson's to eight digits."""
 _DEVIANCE_SERIES = tuple((-1) ** n / n for n in range(9, 1, -1))
 
 
 @step
 def _stirling_error(x: float) -> float:
-    """log x! less Stirling's formula."""
+    """Compute log x! less Stirling's formula."""
     if x < 16:
         return math.lgamma(x + 1) - (x + 0.5) * math.log(x) + x - 0.5 * math.log(2 * math.pi)
     square = 1 / (x * x)
@@ -33,7 +36,7 @@ def _stirling_error(x: float) -> float:
 
 @step
 def _deviance(y: float, ratio: float) -> float:
-    """y - log(1 + y), where `ratio` is 1 + y."""
+    """Compute y - log(1 + y), where `ratio` is 1 + y."""
     if abs(y) > 0.01:
         return y - (math.log1p(y) if y > -0.5 else math.log(ratio))
     return y * y * (1 / 2 - y * (1 / 3 - y * (1 / 4 - y * (1 / 5 - y * (1 / 6 - y * (1 / 7 - y * (1 / 8 - y / 9)))))))
@@ -41,12 +44,13 @@ def _deviance(y: float, ratio: float) -> float:
 
 @step
 def _log_probability(x: float, mean: float, size: float) -> float:
-    """In the saddle-point form, whose terms do not cancel."""
+    """Compute the log-probability of a count in the saddle-point form, whose terms do not cancel."""
     if x == 0:
         return -size * math.log1p(mean / size)
     if mean == 0:
         return -np.inf
-    both, e = x + size, (x - mean) / (size + mean)
+    both = x + size
+    e = (x - mean) / (size + mean)
     ratio = both / (size + mean)
     deviances = size * _deviance(e, ratio) + x * _deviance(-e * size / x, ratio * mean / x)
     errors = _stirling_error(both) - _stirling_error(size) - _stirling_error(x)
@@ -55,7 +59,10 @@ def _log_probability(x: float, mean: float, size: float) -> float:
 
 @kernel
 def tabulate(means: Floats, sizes: Floats, table: Floats) -> None:
-    """The row of a feature and a small count has the components across. Each feature's last is for other values."""
+    """Fill a row of log-probabilities for each feature and small count, with the components across.
+
+    Each feature has one more row, which stays as it is and serves every other value.
+    """
     for i in range(means.shape[1]):
         for x in range(SMALL):
             for k in range(len(means)):
@@ -64,7 +71,7 @@ def tabulate(means: Floats, sizes: Floats, table: Floats) -> None:
 
 @kernel
 def look_up(tile: Floats, table: Floats, out: Floats) -> None:
-    """The log-density of the small counts. Components are in the lanes, and a strip of columns is then turned."""
+    """Sum the log-densities of the small counts. Components are in the lanes, and each strip is then transposed."""
     strip = scratch(TILE_STEP, LANES)
     for first in range(0, len(out), LANES):
         for start in range(0, tile.shape[1], TILE_STEP):
@@ -87,7 +94,7 @@ def _deviances(y: Lanes, logarithm: Lanes) -> Lanes:
 
 @kernel
 def add_large_counts(tile: Floats, means: Floats, sizes: Floats, out: Floats) -> None:
-    """`_log_probability`, in lanes."""
+    """Add the log-densities of the large counts, as `_log_probability` does but across lanes."""
     constants = np.empty(means.shape)
     for k in range(len(means)):
         for i in range(len(tile)):
@@ -99,7 +106,7 @@ def add_large_counts(tile: Floats, means: Floats, sizes: Floats, out: Floats) ->
             is_large = x > SMALL - 0.5
             if lane_bits(is_large):
                 inverse = 1.0 / x
-                own = fma(log(x), -0.5, inverse * fma(inverse * inverse, 1 / 360, -1 / 12))
+                of_count = fma(log(x), -0.5, inverse * fma(inverse * inverse, 1 / 360, -1 / 12))
                 for k in range(len(means)):
                     mean, size = at(means, k, i), at(sizes, k, i)
                     e, ratio = (x - mean) * (1 / (size + mean)), (x + size) * (1 / (size + mean))
@@ -107,12 +114,12 @@ def add_large_counts(tile: Floats, means: Floats, sizes: Floats, out: Floats) ->
                     deviances = _deviances(e, logarithm) * size
                     deviances += x * _deviances(e * inverse * -size, log(ratio * inverse * mean))
                     rest = fma(logarithm, -0.5, tiny * fma(tiny * tiny, -1 / 360, 1 / 12)) + at(constants, k, i)
-                    add_to(out, k, column, where(is_large, own + rest - deviances, 0.0))
+                    add_to(out, k, column, where(is_large, of_count + rest - deviances, 0.0))
 
 
 @kernel
 def add_histograms(tile: Floats, weights: Floats, bins: Floats) -> None:
-    """`bins` has `N_BINS` rows for each feature, with the components across."""
+    """Add the weights to `bins`, which has `N_BINS` rows for each feature, with the components across."""
     strip = scratch(TILE_STEP, LANES)
     for first in range(0, len(weights), LANES):
         strip[:] = 0.0
@@ -138,8 +145,9 @@ def add_histograms(tile: Floats, weights: Floats, bins: Floats) -> None:
 
 @step
 def _total(counts: Floats, weights: Floats, mean: float, t: float) -> float:
-    """The log-likelihood, where the variance is exp(t) times the mean."""
-    size, result = mean / math.expm1(t), 0.0
+    """Sum the log-likelihood, where the variance is exp(t) times the mean."""
+    size = mean / math.expm1(t)
+    result = 0.0
     for j in range(len(counts)):
         if weights[j] != 0:
             result += weights[j] * _log_probability(counts[j], mean, size)
@@ -148,7 +156,7 @@ def _total(counts: Floats, weights: Floats, mean: float, t: float) -> float:
 
 @kernel
 def size_slopes(counts: Floats, weights: Floats, means: Floats, sizes: Floats, out: Floats) -> None:
-    """The derivative in the size of each row of `weights`. The others have one entry for each."""
+    """Give the log-likelihood's derivative in the size, for each row of `weights` with its mean and its size."""
     for n in range(len(means)):
         t = math.log1p(means[n] / sizes[n])
         h = min(1e-4, t / 2)
@@ -159,7 +167,7 @@ def size_slopes(counts: Floats, weights: Floats, means: Floats, sizes: Floats, o
 
 @kernel
 def improve_sizes(counts: Floats, weights: Floats, means: Floats, sizes: Floats) -> None:
-    """Newton's method, with each step halved until the likelihood rises."""
+    """Update the sizes by Newton's method, with each step halved until the likelihood rises."""
     h = 1e-4
     for n in range(len(means)):
         mean, least = means[n], math.log1p(means[n] / (MOST_SIZE * (1 + means[n])))
@@ -173,10 +181,10 @@ def improve_sizes(counts: Floats, weights: Floats, means: Floats, sizes: Floats)
             bend = (above + below - 2 * here) / spacing**2
             slope = (above - below) / (2 * spacing) + bend * (t - middle)
             move = -slope / bend if bend < 0 else math.copysign(2.0, slope)
-            move, found = min(max(move, max(-2.0, least - t)), min(2.0, 60 - t)) * 2, best
-            while found <= best and abs(move) > 1e-4 * spacing:
+            move, trial = min(max(move, max(-2.0, least - t)), min(2.0, 60 - t)) * 2, best
+            while trial <= best and abs(move) > 1e-4 * spacing:
                 move /= 2
-                found = _total(counts, weights[n], mean, t + move)
-            if found <= best:
+                trial = _total(counts, weights[n], mean, t + move)
+            if trial <= best:
                 break
-            t, best, sizes[n] = t + move, found, mean / math.expm1(t + move)
+            t, best, sizes[n] = t + move, trial, mean / math.expm1(t + move)

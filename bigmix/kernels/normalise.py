@@ -36,7 +36,7 @@ def normalise(tile: Floats, log_weights: Floats, row_weights: Floats, log_densit
 
 @kernel
 def most_probable(tile: Floats, log_weights: Floats, labels: Floats) -> None:
-    """The first best component of each column, or -1 where every one is impossible."""
+    """Label each column with its first best component, or with -1 where every one is impossible."""
     for column in range(0, tile.shape[1], WIDE):
         peak, label = fill_wide(-np.inf), fill_wide(-1.0)
         for k in range(len(log_weights)):

@@ -12,7 +12,7 @@ from bigmix.kernels.simd import WIDE, fill_wide, fma, maximum, total, where
 
 @kernel
 def poisson_log_density(tile: Floats, rates: Floats, log_peaks: Floats, out: Floats) -> None:
-    """`log_peaks` (1, columns), less the deviance x log(x / rate) - x + rate of each feature.
+    """Subtract from `log_peaks` (1, columns) the deviance x log(x / rate) - x + rate of each feature.
 
     The textbook x log(rate) - rate - log(x!) cancels a digit for each digit of x.
     """

@@ -12,7 +12,7 @@ from bigmix.kernels.simd import LANES, WIDE, fill, fma, four_totals, maximum, mi
 
 @kernel
 def t_terms(halves: Floats, degrees: Floats, logs: Floats) -> None:
-    """`halves` has -δ/2, and gets 1 / (1 + δ/n) in its place. `logs` gets log(1 + δ/n)."""
+    """Replace -δ/2 in `halves` by 1 / (1 + δ/n), and put log(1 + δ/n) into `logs`."""
     for k in range(len(halves)):
         factor = -2.0 / degrees[k]
         for column in range(0, halves.shape[1], WIDE):
@@ -25,7 +25,7 @@ def t_terms(halves: Floats, degrees: Floats, logs: Floats) -> None:
 
 @kernel
 def t_log_density(logs: Floats, sizes: Floats, degrees: Floats, constants: Floats, out: Floats) -> None:
-    """`sizes` (1, columns) counts the observed features."""
+    """Compute log-densities from the `logs` of `t_terms`. `sizes` (1, columns) counts the observed features."""
     for k in range(len(logs)):
         for column in range(0, logs.shape[1], WIDE):
             power = (load_wide(sizes, 0, column) + degrees[k]) * -0.5
@@ -36,7 +36,7 @@ def t_log_density(logs: Floats, sizes: Floats, degrees: Floats, constants: Float
 def t_weights(
     inverses: Floats, logs: Floats, sizes: Floats, degrees: Floats, weights: Floats, scaled: Floats, sums: Floats
 ) -> None:
-    """`scaled` gets the weights times each row's expected precision. `sums` (K, 8) gains what n's derivatives need.
+    """Scale the weights by each row's expected precision, and add to `sums` (K, 8) what n's derivatives need.
 
     With w = δ / (n + δ), those are the sums of 1, w², d w, d w², and the series of -log(1 - w) from its cube on.
     """

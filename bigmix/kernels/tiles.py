@@ -17,7 +17,9 @@ def gather(
 
     Spare columns repeat the last row.
     """
-    (n_features, width), count, per_row = tile.shape, rows.size, 1 / (length if length else 1)
+    n_features, width = tile.shape
+    count = rows.size
+    per_row = 1 / (length if length else 1)
     if n_features == 1:  # A table's column, or a covariate.
         for column in range(width):
             row = rows[np.uint64(column if column < count else count - 1)]
@@ -39,7 +41,7 @@ def gather(
 def copy_rows(
     source: Array, length: int, line_stride: int, row_stride: int, feature_stride: int, rows: Integers, out: Array
 ) -> None:
-    """As `gather`, into (rows, features) of the source's type."""
+    """Copy rows as `gather` does, but into (rows, features) of the source's type."""
     for i in range(len(rows)):
         line = rows[i] // length if length else 0
         offset = line * line_stride + (rows[i] - line * length) * row_stride
@@ -49,6 +51,7 @@ def copy_rows(
 
 @kernel
 def all_finite(tile: Floats) -> bool:
+    """Tell whether no value is NaN or infinite, either of which makes a NaN of its product with zero."""
     probe = fill_wide(0.0)
     for feature in range(tile.shape[0]):
         for column in range(0, tile.shape[1], WIDE):
@@ -60,9 +63,12 @@ def all_finite(tile: Floats) -> bool:
 def find_observed(tile: Floats, count: int, kept: Integers) -> tuple[int, bool, bool]:
     """List those of `count` columns that are not all NaN.
 
-    Gives their number, whether any of them has a NaN, and whether any value is infinite.
+    Return their number, whether any of them has a NaN, and whether any value is infinite.
     """
-    n_features, n_kept, gappy, infinite = tile.shape[0], np.uint64(0), 0, 0
+    n_features = tile.shape[0]
+    n_kept = np.uint64(0)
+    gappy = 0
+    infinite = 0
     for first in range(0, count, LANES):
         present = fill(0.0)
         for feature in range(n_features):
@@ -94,7 +100,7 @@ def add_row_sums(tile: Floats, sums: Floats) -> None:
 
 @kernel
 def all_within(tile: Floats, least: float, most: float, must_be_whole: bool) -> bool:
-    """NaN passes. Whole numbers are told only below 2**52, above which all are."""
+    """Tell whether all values but NaN are in the range, and whole if they must be. Above 2**52 every float is."""
     faults = fill(0.0)
     for i in range(len(tile)):
         for column in range(0, tile.shape[1], LANES):

@@ -20,16 +20,18 @@ def _log_density(distance: Lanes, constant: float) -> Lanes:
 def triangular_log_density(
     tile: Floats, means: Floats, factors: Floats, constants: Floats, out: Floats, fillings: Fillings | None = None
 ) -> None:
-    """Full or tied covariances, by forward substitution with factors from `pack_factors`."""
-    _triangular_log_density(tile, means, factors, constants, out, lent("solved", 1, len(tile) * WIDE), fillings)
+    """Compute log-densities for full or tied covariances, by forward substitution with factors from `pack_factors`."""
+    solved = lent("solved", 1, len(tile) * WIDE)
+    _triangular_log_density(tile, means, factors, constants, out, solved, fillings)
 
 
 @kernel
 def _triangular_log_density(
     tile: Floats, means: Floats, factors: Floats, constants: Floats, out: Floats, y: Floats, fillings: Fillings | None
 ) -> None:
-    """Four rows are solved together, so that each solved row is loaded once for the four. The odd
-    rows go first, where they are shortest.
+    """Solve four rows together, so that each solved row is loaded once for the four.
+
+    The odd rows go first, where they are shortest.
     """
     n_features, width = tile.shape
     odd = n_features % 4
@@ -76,16 +78,19 @@ def _triangular_log_density(
 
 @cache
 def reading_order(n_features: int) -> Integers:
-    """The flat positions of a lower triangle, in the order that the kernel reads them."""
-    positions, odd = np.arange(n_features**2).reshape(n_features, n_features), n_features % 4
+    """List the flat positions of a lower triangle, in the order that the kernel reads them."""
+    positions = np.arange(n_features**2).reshape(n_features, n_features)
+    odd = n_features % 4
     order = [positions[np.tril_indices(odd)]]
     for i in range(odd, n_features, 4):
-        order += [positions[i : i + 4, :i].T.ravel(), positions[i:, i:][np.tril_indices(4)]]
+        left_of_block = positions[i : i + 4, :i].T.ravel()
+        diagonal_block = positions[i:, i:][np.tril_indices(4)]
+        order += [left_of_block, diagonal_block]
     return np.concatenate(order)
 
 
 def pack_factors(cholesky: Floats) -> Floats:
-    """Factors L as one stream each: -L_ij / L_jj below the diagonal, and 1 / L_jj on it.
+    """Pack each factor L as one stream: -L_ij / L_jj below the diagonal, and 1 / L_jj on it.
 
     The kernel then solves with a unit diagonal, and no row waits for a scaling of the one before.
     """
@@ -98,7 +103,7 @@ def pack_factors(cholesky: Floats) -> Floats:
 
 @kernel
 def diagonal_log_density(tile: Floats, means: Floats, inverse_widths: Floats, constants: Floats, out: Floats) -> None:
-    """Diagonal or spherical covariances; two components at a time share each load."""
+    """Compute log-densities for diagonal or spherical covariances. Two components at a time share each load."""
     last = len(means) - 1
     for column in range(0, tile.shape[1], WIDE):
         for k in range(0, last + 1, 2):

@@ -19,14 +19,16 @@ Fillings = tuple[Integers, Integers, Floats]
 
 @kernel
 def find_gaps(
-    tile: Floats, starts: Integers, filled: Floats, keys: Floats, places: Integers, firsts: Integers, found: Integers
+    tile: Floats, starts: Integers, filled: Floats, keys: Floats, places: Integers, firsts: Integers, gaps: Integers
 ) -> int:
-    """Copy a tile with zeros for its gaps, and list them. Gives their number, or minus that if a pattern is new.
+    """Copy a tile with zeros for its gaps, and list them. Return their number, or minus that if a pattern is new.
 
-    A pattern's key has a bit for each missing feature. A gap's row of `found` gets its feature, its column, its key,
+    A pattern's key has a bit for each missing feature. A gap's row of `gaps` gets its feature, its column, its key,
     and its first row in the table of `regressions`, given the `starts` of patterns there.
     """
-    (d, width), n, is_new = tile.shape, 0, False
+    d, width = tile.shape
+    n = 0
+    is_new = False
     for first in range(0, width, STRIP):
         firsts[first // STRIP] = n
         for column in range(first, min(first + STRIP, width), WIDE):
@@ -44,10 +46,10 @@ def find_gaps(
                     key, lanes = np.int64(at(keys, 0, lane)), lanes & (lanes - 1)
                     start = starts[np.uint64(key)]
                     places[np.uint64(n)] = i * width + column + lane
-                    store(found, n, 0, i)
-                    store(found, n, 1, column + lane)
-                    store(found, n, 2, key)
-                    store(found, n, 3, start + n_bits(key & ((1 << i) - 1)) * (d + 1 + n_bits(key)))
+                    store(gaps, n, 0, i)
+                    store(gaps, n, 1, column + lane)
+                    store(gaps, n, 2, key)
+                    store(gaps, n, 3, start + n_bits(key & ((1 << i) - 1)) * (d + 1 + n_bits(key)))
                     n, is_new = n + 1, is_new | (start < 0)
     firsts[-1] = n
     return -n if is_new else n
@@ -55,6 +57,7 @@ def find_gaps(
 
 @step
 def fill_gaps(tile: Floats, fillings: Fillings, k: int, first_strip: int, end_strip: int) -> None:
+    """Write component k's conditional means into the gaps of some strips."""
     places, firsts, values = fillings
     for gap in range(firsts[first_strip], firsts[end_strip]):
         store(tile, 0, places[np.uint64(gap)], at(values, k, gap))

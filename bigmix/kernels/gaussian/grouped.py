@@ -11,20 +11,22 @@ from bigmix.kernels.memory import Floats, Integers, scratch
 def grouped_exponents(
     tile: Floats, columns: Integers, owners: Integers, means: Floats, roots: Floats, out: Floats
 ) -> None:
-    """Half of each squared distance, negated. `roots` is (models, components, D, D), or has only a diagonal's column.
+    """Compute minus half the squared distance of some columns, each from the components of its owner's model.
 
+    `roots` is (models, components, D, D), or has only a diagonal's column.
     A missing value is passed over, which is right only for a diagonal.
     """
-    solved, is_full = scratch(1, len(tile)), roots.shape[3] > 1
+    solved = scratch(1, len(tile))
+    is_full = roots.shape[3] > 1
     for n in range(len(columns)):
-        column, own = columns[n], np.uint64(owners[n])
+        column, owner = columns[n], np.uint64(owners[n])
         for k in range(np.uint64(means.shape[1])):
             distance = 0.0
             for i in range(np.uint64(len(tile))):
-                x = at(tile, i, column) - means[own, k, i]
+                x = at(tile, i, column) - means[owner, k, i]
                 for j in range(i if is_full else np.uint64(0)):
-                    x -= roots[own, k, i, j] * at(solved, 0, j)
-                x /= roots[own, k, i, i if is_full else np.uint64(0)]
+                    x -= roots[owner, k, i, j] * at(solved, 0, j)
+                x /= roots[owner, k, i, i if is_full else np.uint64(0)]
                 store(solved, 0, i, x)
                 distance += x * x if at(tile, i, column) == at(tile, i, column) else 0.0
             store(out, k, n, -0.5 * distance if distance == distance else -np.inf)

@@ -15,18 +15,24 @@ from bigmix.kernels.products import row_total
 from bigmix.kernels.simd import LANES, WIDE, Lanes, fill, fill_wide, fma, maximum, total, where
 
 LOG_TWO_PI = float(np.log(2 * np.pi))
-DENSITY, MOMENTS, MEANS = 0, 1, 2
+
+# The tasks of `with_gaps`.
+DENSITY = 0
+MOMENTS = 1
+MEANS = 2
 
 
 def in_lanes(values: Floats, n_components: int) -> Floats:
-    """Components (K or 1, ...) as a table. Spare lanes repeat the last."""
-    flat = values.reshape(len(values), -1)[np.minimum(np.arange(padded(n_components, LANES)), len(values) - 1)]
-    return aligned(flat.reshape(-1, LANES, flat.shape[1]).swapaxes(1, 2).reshape(-1, LANES))
+    """Lay out the components' values (K or 1, ...) as a table. Spare lanes repeat the last."""
+    component_of_lane = np.minimum(np.arange(padded(n_components, LANES)), len(values) - 1)
+    flat = values.reshape(len(values), -1)[component_of_lane]
+    groups = flat.reshape(-1, LANES, flat.shape[1])
+    return aligned(groups.swapaxes(1, 2).reshape(-1, LANES))
 
 
 @kernel
 def pattern_keys(tile: Floats, keys: Array) -> None:
-    """16 bits that are equal for equal patterns, and zero only for a complete column."""
+    """Give each column 16 bits that are equal for equal patterns, and zero only if it is complete."""
     keys[:] = 0
     for i in range(tile.shape[0]):
         bit = np.uint16(1 << i if i < 16 else (i * i * 40503) & 0xFFFF | 1)
@@ -45,6 +51,7 @@ def _has_pattern(tile: Floats, column: int, other: int) -> bool:
 
 @step
 def _observed_first(tile: Floats, column: int, features: Integers) -> int:
+    """List a column's observed features, and then its missing ones. Return how many are observed."""
     n_observed = count = 0
     for is_missing in (False, True):
         n_observed = count
@@ -63,7 +70,8 @@ def eliminate(
     `factor` gets -L below the diagonal and 1 / D on it; its last corner is then the covariance of the
     missing features given the others.
     """
-    d, log_determinant = len(features), fill(0.0)
+    d = len(features)
+    log_determinant = fill(0.0)
     for i in range(d):
         for j in range(i + 1):
             value = load(covariances, first + features[np.uint64(i)] * d + features[np.uint64(j)], 0)
@@ -84,8 +92,9 @@ def eliminate(
 def _solve(
     tile: Floats, column: int, means: Floats, first: int, features: Integers, n_observed: int, factor: Floats, y: Floats
 ) -> Lanes:
-    """The observed features' residuals in `y`, and their squared distance."""
-    d, distance = len(features), fill(0.0)
+    """Put the observed features' residuals into `y`, and return their squared distance."""
+    d = len(features)
+    distance = fill(0.0)
     for i in range(n_observed):
         feature = features[np.uint64(i)]
         value = tile[np.uint64(feature), np.uint64(column)] - load(means, first + feature, 0)
@@ -120,15 +129,21 @@ def with_gaps(
     by_component: Floats,
     out: Floats,
 ) -> None:
-    """One of three tasks on `columns`, in which equal patterns are together.
+    """Do one of three tasks on `columns`, in which equal patterns are together.
 
     DENSITY fills `by_component` (K, columns). The others take it as weights: MOMENTS adds to the table
     `out` the count, first and second moments about `centres`, and MEANS adds to `out` (D, columns)
     each missing value's weighted mean.
     """
-    d, k = tile.shape[0], by_component.shape[0]
-    factor, y, offsets, lanes = scratch(d * d, LANES), scratch(d, LANES), scratch(d, LANES), scratch(1, LANES)
-    features, n_observed, constant = np.empty(d, np.int64), 0, fill(0.0)
+    d = tile.shape[0]
+    k = by_component.shape[0]
+    factor = scratch(d * d, LANES)
+    y = scratch(d, LANES)
+    offsets = scratch(d, LANES)
+    lanes = scratch(1, LANES)
+    features = np.empty(d, np.int64)
+    n_observed = 0
+    constant = fill(0.0)
     for group in range(-(-k // LANES)):
         first, sums, n_lanes = group * d, group * (1 + d + d * d), min(LANES, k - group * LANES)
         store(lanes, 0, 0, fill(0.0))
@@ -173,7 +188,9 @@ def with_gaps(
 
 @kernel
 def diagonal_log_density_with_gaps(tile: Floats, means: Floats, widths: Floats, out: Floats) -> None:
-    inverses, constants = 1 / widths, 2 * np.log(widths) + LOG_TWO_PI
+    """Compute the log-densities of the observed features alone."""
+    inverses = 1 / widths
+    constants = 2 * np.log(widths) + LOG_TWO_PI
     for column in range(0, tile.shape[1], WIDE):
         for k in range(len(means)):
             distance = fill_wide(0.0)
@@ -195,6 +212,7 @@ def diagonal_moments_with_gaps(
     first: Floats,
     second: Floats,
 ) -> None:
+    """Add moments about `centres`, in which a missing value counts with its component's mean and variance."""
     for k in range(len(means)):
         counts[k] += row_total(weights, k, tile.shape[1])
         for i in range(tile.shape[0]):

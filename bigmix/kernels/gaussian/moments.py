@@ -15,7 +15,7 @@ def diagonal_moments(
     tile: Floats, weights: Floats, centres: Floats, counts: Floats, first: Floats, second: Floats
 ) -> None:
     """Add to counts (K,), first (K, D) and second (K, D)."""
-    _diagonal_moments(tile, weights, centres, counts, first, second, *picks(tile, weights, 6))
+    _diagonal_moments(tile, weights, centres, counts, first, second, *picks(tile, weights, one_in=6))
 
 
 def full_moments(
@@ -30,9 +30,8 @@ def full_moments(
     """Add to counts (K,), first (K, D) and the lower triangles of second (K, P, P), for D rounded up to P by fours."""
     size = second.shape[1]
     offsets = lent("offsets", size + 4, _STRIP) if size > 4 else None
-    _full_moments(
-        tile, weights, centres, counts, first, second.reshape(-1, size), *picks(tile, weights, 2), offsets, fillings
-    )
+    picked = picks(tile, weights, one_in=2)
+    _full_moments(tile, weights, centres, counts, first, second.reshape(-1, size), *picked, offsets, fillings)
 
 
 @kernel
@@ -47,7 +46,7 @@ def _diagonal_moments(
     picked_weights: Floats,
     picked: Floats,
 ) -> None:
-    """Two features at a time."""
+    """Sum two features at a time, over a component's picked columns if it has any."""
     n_components, n_features = centres.shape
     for k in range(n_components):
         x, w, n = picked, picked_weights, copy_picked(tile, index, k, picked)
@@ -90,7 +89,9 @@ def _full_moments(
     With more than four, `offsets` keeps a strip of columns in the nearest cache for the blocks to the left. Its last
     rows hold the four at hand, weighted.
     """
-    last, size, zero = tile.shape[0] - 1, second.shape[1], fill(0.0)
+    last = tile.shape[0] - 1
+    size = second.shape[1]
+    zero = fill(0.0)
     for k in range(centres.shape[0]):
         if fillings is not None:
             fill_gaps(tile, fillings, k, 0, -1)

@@ -16,20 +16,21 @@ _NOTHING = np.empty((0, 0), np.int64), np.empty((0, 0)), np.empty((0, 0))
 
 
 def picks(tile: Floats, weights: Floats, one_in: int) -> tuple[Integers, Floats, Floats]:
-    """Each component's columns, if at most `one_in` matter; their weights; and room for their values."""
+    """List each component's columns, if at most `one_in` matter. Give their weights too, and room for their values."""
     if len(tile) < _FEATURES_WORTH_PICKING:
         return _NOTHING
     width = padded(tile.shape[1], one_in * WIDE) // one_in
-    index, own = lent("index", len(weights), width + 2).view(np.int64), lent("picked_weights", len(weights), width)
-    _pick(weights, index, own)
-    return index, own, lent("picked", len(tile), width)
+    index = lent("index", len(weights), width + 2).view(np.int64)
+    picked_weights = lent("picked_weights", len(weights), width)
+    _pick(weights, index, picked_weights)
+    return index, picked_weights, lent("picked", len(tile), width)
 
 
 @kernel
-def _pick(weights: Floats, index: Integers, own: Floats) -> None:
-    """The last entry of a row of `index` is its padded length, or -1 if there are too many."""
+def _pick(weights: Floats, index: Integers, picked_weights: Floats) -> None:
+    """Fill a row of `index` for each component. Its last entry is its padded length, or -1 if there are too many."""
     n_components, n_columns = weights.shape
-    room = own.shape[1]
+    room = picked_weights.shape[1]
     for k in range(n_components):
         peak, many = fill_wide(0.0), fill_wide(0.0)
         for column in range(0, n_columns, WIDE):
@@ -47,12 +48,12 @@ def _pick(weights: Floats, index: Integers, own: Floats) -> None:
             store(index, k, room + 1, -(-count // WIDE) * WIDE)
             for c in range(at(index, k, room + 1)):
                 store(index, k, c, at(index, k, c if c < count else 0))
-                store(own, k, c, at(weights, k, at(index, k, c)) if c < count else 0.0)
+                store(picked_weights, k, c, at(weights, k, at(index, k, c)) if c < count else 0.0)
 
 
 @step
 def copy_picked(tile: Floats, index: Integers, k: int, picked: Floats) -> int:
-    """Gives the number of component k's columns, or -1 if it is to read the whole tile."""
+    """Copy component k's columns and return their number, or -1 if it is to read the whole tile."""
     n = at(index, k, index.shape[1] - 1) if index.size else -1
     for i in range(tile.shape[0] if n > 0 else 0):
         for c in range(n):

@@ -2,7 +2,7 @@
 
 A table has a column for each component. Each of a pattern's M missing features has D + 1 + M rows of it: the slopes,
 with the intercept in its own place; a term of the log-density; and its conditional covariances with the missing
-features up to itself. `found` lists gaps, as `find_gaps` does.
+features up to itself. `gaps` is the list that `find_gaps` makes.
 """
 
 import numpy as np
@@ -22,7 +22,7 @@ UNKNOWN = -(2**40)
 def _regress(
     features: Integers, n_observed: int, means: Floats, factor: Floats, term: Lanes, table: Floats, first: int, k: int
 ) -> None:
-    """From the `factor` of `eliminate`, by back substitution, for the components from k on."""
+    """Fill a pattern's rows for the components from k on, by back substitution in the `factor` of `eliminate`."""
     d = features.size
     for i in range(n_observed, d):
         intercept = load(means, features[i], k)
@@ -43,18 +43,21 @@ def _regress(
 
 @kernel
 def enter_patterns(
-    found: Integers, starts: Integers, means: Floats, covariances: Floats, constants: Floats, table: Floats
+    gaps: Integers, starts: Integers, means: Floats, covariances: Floats, constants: Floats, table: Floats
 ) -> bool:
-    """Those that are new, and mend `found`; False if the table is full. `starts[0]` counts the rows in use.
+    """Add the new patterns to the table, and point their gaps at them. Return False if the table is full.
 
+    `starts[0]` counts the rows in use.
     `means` (D, K) and the dense `constants` (1, K) are padded as the table is, and `covariances` are `in_lanes`.
     """
     d = means.shape[0]
-    factor, row, features = scratch(d * d, LANES), scratch(d, LANES), np.empty(d, np.int64)
-    for gap in range(found.shape[0]):
-        if at(found, gap, 3) >= 0:
+    factor = scratch(d * d, LANES)
+    row = scratch(d, LANES)
+    features = np.empty(d, np.int64)
+    for gap in range(gaps.shape[0]):
+        if at(gaps, gap, 3) >= 0:
             continue
-        key = at(found, gap, 2)
+        key = at(gaps, gap, 2)
         n_observed, size = d - n_bits(key), n_bits(key) * (d + 1 + n_bits(key))
         if starts[key] == UNKNOWN:
             if starts[0] + size > table.shape[0]:
@@ -67,16 +70,16 @@ def enter_patterns(
                 log_determinant = eliminate(covariances, k // LANES * d * d, features, n_observed, factor, row)
                 term = (log_determinant + n_observed * LOG_TWO_PI) * -0.5 - load(constants, 0, k)
                 _regress(features, n_observed, means, factor, term, table, starts[key], k)
-        store(found, gap, 3, at(found, gap, 3) - UNKNOWN + starts[key])
+        store(gaps, gap, 3, at(gaps, gap, 3) - UNKNOWN + starts[key])
     return True
 
 
 @kernel
-def conditional_means(found: Integers, filled: Floats, table: Floats, lanes: Floats, out: Floats) -> None:
-    """Fill `out` (K, gaps). `lanes` is room for one row of the table."""
+def conditional_means(gaps: Integers, filled: Floats, table: Floats, lanes: Floats, out: Floats) -> None:
+    """Fill `out` (K, gaps) with each gap's mean given the observed features. `lanes` is room for a row of the table."""
     d = filled.shape[0]
-    for gap in range(found.shape[0]):
-        feature, column, first = at(found, gap, 0), at(found, gap, 1), at(found, gap, 3)
+    for gap in range(gaps.shape[0]):
+        feature, column, first = at(gaps, gap, 0), at(gaps, gap, 1), at(gaps, gap, 3)
         for k in range(0, table.shape[1], LANES):
             even, odd = load(table, first + feature, k), load(table, first, k) * (at(filled, 0, column) * (d & 1))
             for j in range(d & 1, d, 2):
@@ -88,20 +91,20 @@ def conditional_means(found: Integers, filled: Floats, table: Floats, lanes: Flo
 
 
 @kernel
-def add_terms(found: Integers, d: int, table: Floats, out: Floats) -> None:
-    """From the log-densities of filled observations to those of their observed features."""
-    for gap in range(found.shape[0]):
-        column, row = at(found, gap, 1), at(found, gap, 3) + d
+def add_terms(gaps: Integers, d: int, table: Floats, out: Floats) -> None:
+    """Turn the log-densities of filled observations into those of their observed features."""
+    for gap in range(gaps.shape[0]):
+        column, row = at(gaps, gap, 1), at(gaps, gap, 3) + d
         for k in range(out.shape[0]):
             add_to(out, k, column, at(table, row, k))
 
 
 @kernel
-def add_covariances(found: Integers, d: int, table: Floats, weights: Floats, sums: Floats) -> None:
-    """What the second moments of filled observations lack, into the lower triangle of `sums` (D * D, K)."""
-    for gap in range(found.shape[0]):
-        feature, column, row = at(found, gap, 0), at(found, gap, 1), at(found, gap, 3) + d
-        others = at(found, gap, 2) & ((2 << feature) - 1)
+def add_covariances(gaps: Integers, d: int, table: Floats, weights: Floats, sums: Floats) -> None:
+    """Add what the second moments of filled observations lack to the lower triangle of `sums` (D * D, K)."""
+    for gap in range(gaps.shape[0]):
+        feature, column, row = at(gaps, gap, 0), at(gaps, gap, 1), at(gaps, gap, 3) + d
+        others = at(gaps, gap, 2) & ((2 << feature) - 1)
         while others:
             entry, row = feature * d + n_bits((others & -others) - 1), row + 1
             others &= others - 1

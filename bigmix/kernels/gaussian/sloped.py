@@ -35,9 +35,13 @@ def _subtract(values: Floats, start: int, width: int, design: Floats, slopes: Fl
 def sloped_log_density(
     tile: Floats, design: Floats, slopes: Floats, means: Floats, roots: Floats, constants: Floats, out: Floats
 ) -> None:
-    """`roots` has a row for each component and feature: that of a Cholesky factor, or else only its diagonal."""
+    """Compute the log-densities of the residuals.
+
+    `roots` has a row for each component and feature: that of a Cholesky factor, or else only its diagonal.
+    """
     d = len(tile)
-    residuals, is_full = scratch(d, STRIP), roots.shape[1] > 1
+    residuals = scratch(d, STRIP)
+    is_full = roots.shape[1] > 1
     for start in range(0, tile.shape[1], STRIP):
         width = min(STRIP, tile.shape[1] - start)
         for k in range(len(means)):
@@ -68,29 +72,31 @@ def sloped_moments(
     cross: Floats,
     of_design: Floats,
     products: Floats,
-    own: Floats,
+    weighting: Floats,
 ) -> None:
     """Add the residuals' moments, their products with the covariates, and the sums of `add_weighted_products`.
 
     `second` has a row for each component or, for whole matrices, a block of rows.
     """
-    (n_components, d), is_full = means.shape, len(second) > len(means)
-    residuals, weighted = scratch(MOST_FEATURES, STRIP), scratch(1, STRIP)
+    n_components, d = means.shape
+    is_full = len(second) > len(means)
+    residuals = scratch(MOST_FEATURES, STRIP)
+    weighted = scratch(1, STRIP)
     for start in range(0, tile.shape[1], STRIP):
         width = fill_products(design, start, products)
         for k in range(n_components):
             for c in range(0, width, WIDE):
-                store(own, k % 4, c, load_wide(weights, k, start + c))
+                store(weighting, k % 4, c, load_wide(weights, k, start + c))
             for j in range(0, len(products) if k % 4 == 3 else 0, 4):
-                add_block_products(own, 0, products, j, width, of_design, k - 3)
+                add_block_products(weighting, 0, products, j, width, of_design, k - 3)
             for j in range(0, len(products) if k >= n_components // 4 * 4 else 0, 4):
-                add_row_products(own, k % 4, products, j, width, of_design, k)
+                add_row_products(weighting, k % 4, products, j, width, of_design, k)
             _subtract(tile, start, width, design, slopes, k * d, residuals)
             for i in range(d):
                 linear, square, mean = fill_wide(0.0), fill_wide(0.0), at(means, k, i)
                 for c in range(0, width, WIDE):
                     x = load_wide(residuals, i, c) - mean
-                    share = x * load_wide(own, k % 4, c)
+                    share = x * load_wide(weighting, k % 4, c)
                     store(residuals, i, c, x)
                     store(weighted, 0, c, share)
                     linear, square = linear + share, fma(share, x, square)
@@ -105,6 +111,7 @@ def sloped_moments(
 
 @kernel
 def subtract_effects(values: Floats, design: Floats, slopes: Floats, k: int, out: Floats) -> None:
+    """Give the values less component k's effects."""
     _subtract(values, 0, values.shape[1], design, slopes, k * len(values), out)
 
 
