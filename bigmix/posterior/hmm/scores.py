@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from bigmix.kernels.hmm.forward import copy_filtered, copy_predicted
+from bigmix.kernels.hmm.filters import copy_filtered, copy_predicted
 from bigmix.kernels.hmm.steps import START, STOP, copy_normalised
 from bigmix.kernels.hmm.viterbi import follow_pointers
 from bigmix.kernels.memory import Array, Floats, Integers

@@ -6,7 +6,7 @@ next step's data. So those of a constant chain are the prediction of the next st
 
 import numpy as np
 
-from bigmix.kernels.hmm.forward import move_on
+from bigmix.kernels.hmm.filters import move_on
 from bigmix.kernels.hmm.messages import GIVEN_ENTRY, stored_width
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.models.hmm import HMM
