@@ -30,10 +30,11 @@ class AcceleratedEM(EMRun):
         """While `pending` is a jump: the plain step that it replaced."""
         self._retries_left = 0
         self._was_slow = is_settled
+        """Whether the last step gained less than `tol`. For a settled start, that was the search's last step."""
 
     def receive(self, totals: Statistics) -> None:
         if self._fallback is not None:
-            if not totals["log_likelihood"] >= self.history[-1]:
+            if not totals["log_likelihood"] >= self.history[-1]:  # It is lower, or NaN.
                 self._reject_jump(self._fallback, totals)
                 return
             if self._surrogate is not None:
@@ -81,11 +82,17 @@ class AcceleratedEM(EMRun):
         self._was_slow = abs(gain) < self.settings.tol
         return has_converged(gain, was_slow, self.settings.tol)
 
+    def _may_jump(self) -> bool:
+        """Whether a jump may take the place of the plain step that is pending."""
+        is_settled_start = self._was_slow and len(self.history) == 1
+        is_recentring = self._n_recentrings_in_step > 0
+        is_last_pass = not self.needs_statistics
+        return not (is_settled_start or is_recentring or is_last_pass or collapsed(self._pending_findings))
+
     def _choose_next(self, totals: Statistics) -> None:
         super()._choose_next(totals)
         self._fallback = None
-        is_settled = self._was_slow and len(self.history) == 1
-        if is_settled or self._n_recentrings_in_step or not self.needs_statistics or collapsed(self._pending_findings):
+        if not self._may_jump():
             return
 
         plain = self.pending

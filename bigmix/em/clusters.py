@@ -28,6 +28,11 @@ def extended(coordinates: Floats) -> Floats:
     return points
 
 
+def coordinates_of(points: Floats) -> Floats:
+    """Invert `extended`, as a view."""
+    return points[:-2]
+
+
 def _squared_distances(centres: Floats, points: Floats) -> Floats:
     """Give (centres, points), as -2 c.p + 1 |p|^2 + |c|^2 1."""
     factors = centres * -2
@@ -72,14 +77,16 @@ def _lloyd(points: Floats, weights: Floats, centres: Floats, n_rounds: int) -> _
     weighted = points * weights
     for _ in range(n_rounds):
         sums = weighted @ members(points, centres).T
-        masses = sums[-1]
-        centres = extended(np.divide(sums[:-2], masses, out=centres[:-2].copy(), where=masses > 0))
+        masses = sums[-1]  # The last row of every point is one.
+        means = coordinates_of(centres).copy()
+        np.divide(coordinates_of(sums), masses, out=means, where=masses > 0)
+        centres = extended(means)
     return _Clusters(centres, masses)
 
 
 def _merged(clusters: _Clusters, k: int) -> Floats:
     """Merge by Ward's method, down to `k` centres. SciPy's `linkage` takes no masses."""
-    means = clusters.centres[:-2].T.copy()
+    means = coordinates_of(clusters.centres).T.copy()
     n = len(means)
     inverse_masses = 1 / np.maximum(clusters.masses / clusters.masses.sum(), 1e-100)
     costs = _squared_distances(clusters.centres, clusters.centres) / (inverse_masses + inverse_masses[:, None])

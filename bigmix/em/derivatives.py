@@ -66,9 +66,11 @@ def _step_sizes(parameter: FreeParameter) -> Floats:
     with np.errstate(all="ignore"):
         point, scales = parameter.constraint.to_vector(values)
         nearby_point, _ = parameter.constraint.to_vector(values * (1 - 1e-7))
+        # The scales are in the units of the vector, which changes `stretch` times as fast as the parameter.
         stretch = np.where(values == 0, 1.0, np.abs((nearby_point - point) / (1e-7 * values)))
         large_steps = (scales if parameter.scales is None else parameter.scales) / stretch
-    return np.fmin(_STEP * np.where(large_steps > 1e-290, large_steps, 1.0), 1e-3 * parameter.constraint.room(values))
+    usable_steps = np.where(large_steps > 1e-290, large_steps, 1.0)
+    return np.fmin(_STEP * usable_steps, 1e-3 * parameter.constraint.room(values))
 
 
 def directions_of(parameter: FreeParameter) -> Iterator[Direction]:

@@ -23,6 +23,7 @@ Evaluate = Callable[[Sequence[Model], bool], list[Statistics]]
 _ROUNDING = 1e-11
 # Each new centring gains ten digits or more, and a float has sixteen.
 _MAX_RECENTRINGS = 3
+# `Rules.boldness` is quartered after an overshoot, or set to zero once it is this low. It doubles after a good step.
 _LEAST_BOLDNESS = 0.1
 
 
@@ -202,7 +203,8 @@ class EMRun:
             weight = totals["weight"]
             gain = (totals["log_likelihood"] - self.history[-1]) / weight
             noise = _ROUNDING * (1 + abs(self._objective or self.history[-1]) / weight)
-            if self._has_converged(gain) or -noise < gain <= 0:
+            has_stalled = -noise < gain <= 0
+            if self._has_converged(gain) or has_stalled:
                 return "converged"
             has_fallen = self._fall_to(objective) / weight > max(self.settings.tol, noise)
             if has_fallen and not self._pending_findings:  # A floor may trade likelihood away.

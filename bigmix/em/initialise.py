@@ -162,7 +162,7 @@ class Initialiser:
         size = min(3 * n_coefficients, len(rows) // k + 1)
         memberships = np.zeros((k, len(sample.values)))
         for membership in memberships:
-            if in_runs and sample.edges is not None:
+            if in_runs and sample.is_of_sequences:
                 chosen = rows.take(rng.integers(len(rows)) + np.arange(2 * size), mode="wrap")
             else:
                 chosen = rng.choice(rows, size)
@@ -180,10 +180,11 @@ class Initialiser:
     def _from_clusters(self, sample: Sample, number: int, rng: np.random.Generator) -> Guess:
         k = self.neutral.n_components
         points = sample.views[number // 2 % len(sample.views)]
-        if sample.edges is not None:
+        if sample.is_of_sequences:
             window = min(_WINDOWS[number % len(_WINDOWS)], len(sample.values) // (3 * k) + 1)
             if window > 1:
-                points = clusters.extended(scipy.ndimage.uniform_filter1d(points[:-2], window))
+                moving_averages = scipy.ndimage.uniform_filter1d(clusters.coordinates_of(points), window)
+                points = clusters.extended(moving_averages)
         centres = _centres(points, sample.observed_weights / sample.mean_weight, k, number, rng)
 
         softness = _SOFTNESS[number % len(_SOFTNESS)]
@@ -193,7 +194,7 @@ class Initialiser:
 
     def start(self, sample: Sample, number: int, rng: np.random.Generator) -> Guess:
         """Make a guess. Successive numbers vary the seeding, the softness and, for an HMM, how long states last."""
-        if sample.scores is not None and number % 2 == 1:
+        if sample.is_of_regression and number % 2 == 1:
             return self._from_few_rows(sample, in_runs=number % 4 == 1, rng=rng)
         if self.fixed and number % 2 == 0:
             return self._from_fixed_values(sample, rng)

@@ -54,7 +54,7 @@ class _TwinCheck(NamedTuple):
 def cost_per_row(emission: Emission, sample: Sample) -> int:
     """Estimate the multiply-adds of an E-step, for each row."""
     k = emission.n_components
-    n_transitions = 0 if sample.edges is None else k * k
+    n_transitions = k * k if sample.is_of_sequences else 0
     return 2 * (emission.n_parameters + n_transitions) + 40 * k
 
 
@@ -84,6 +84,7 @@ class Restarts:
         self.may_compile = may_compile
         self.collapse_warning: str | None = None
         self.total_weight = float(sample.observed_weights.sum())
+        # Occupancy over this counts rows, even where all the weights are tiny.
         self._row_weight = min(1.0, sample.mean_weight)
         self._least_rows = sample.values.shape[1] + 1.5 + most_slopes(initialiser.neutral)
         self._failure: BigmixError | None = None
@@ -97,6 +98,7 @@ class Restarts:
             self._e_step = e_step_on(sample, initialiser.untrained, settings.rules.reg_covar or 0.0)
 
     def on(self, sample: Sample) -> "Restarts":
+        """Make the restarts of the same form on another sample."""
         return Restarts(self.initialiser, sample, self.settings, self.may_compile)
 
     def _general_run(self, model: Model, tol: float) -> EMRun:

@@ -1,4 +1,8 @@
-"""The search for the best model of one form, all of it on samples: how many starts there are, and which go on."""
+"""The search for the best model of one form, all of it on samples: how many starts there are, and which go on.
+
+Starts race in stages, and after each stage only the best few go on. The winner is improved by split and merge, and then
+polished on the large sample. Every `until` counts a run's passes from its start, and not from the stage before.
+"""
 
 import math
 from collections.abc import Sequence
@@ -64,27 +68,35 @@ def _has_hope(restarts: Restarts, run: Run, leader: Run) -> bool:
     return run.history[-1] + 50 * pace >= leader.history[-1]
 
 
-def _best(restarts: Restarts, runs: Sequence[Run], count: int, until: int, known: Sequence[Run] = ()) -> list[Run]:
-    """Advance those of the first `count` runs that may still win, and rank them with the `known` ones.
+def _race_the_leaders(
+    restarts: Restarts, runs: Sequence[Run], count: int, until: int, earlier: Sequence[Run] = ()
+) -> list[Run]:
+    """Advance those of the first `count` ranked runs that may still win, and rank them with the `earlier` ones.
 
     While none is healthy, the next `count` runs get their turn.
     """
-    finished = list(known)
+    ranked = list(earlier)
     for first in range(0, len(runs), count):
         heat = runs[first : first + count]
-        leader = max([*finished[:1], heat[0]], key=restarts.rank)
+        leader = max([*ranked[:1], heat[0]], key=restarts.rank)
         restarts.advance([run for run in heat if _has_hope(restarts, run, leader)], until)
-        finished = restarts.race([*finished, *heat], 0)
-        if finished and restarts.rank(finished[0]).is_healthy:
+        ranked = restarts.race([*ranked, *heat], until=0)  # It only ranks them, and drops those that failed.
+        if ranked and restarts.rank(ranked[0]).is_healthy:
             break
-    return finished
+    return ranked
 
 
-def _finished(restarts: Restarts, runs: Sequence[Run], count: int, until: int) -> list[Run]:
-    """Do as `_best` does, and make sure that the leader can be the answer."""
-    ranked = restarts.checked_for_twins(_best(restarts, runs, count, until))
+def _final_race(restarts: Restarts, runs: Sequence[Run], count: int, until: int) -> list[Run]:
+    """Race the leaders, and make sure that the winner can be the answer."""
+    ranked = restarts.checked_for_twins(_race_the_leaders(restarts, runs, count, until))
     restarts.require_a_model(ranked)
     return ranked
+
+
+def _run_alone(restarts: Restarts, runs: Sequence[Run], until: int) -> Run:
+    """Take a list of one new run to its end. Its first pass gives it the likelihood that a race goes by."""
+    evaluated = restarts.race(runs, until=1)
+    return _final_race(restarts, evaluated, count=1, until=until)[0]
 
 
 def _best_move(restarts: Restarts, best: Run, tol: float, n_moves: int, may_cross: bool) -> Run | None:
@@ -128,11 +140,13 @@ def _is_certain(restarts: Restarts, run: Run, wave: int) -> bool:
 
 
 def _best_on_more_data(restarts: Restarts, candidates: Sequence[Run]) -> Run:
+    """Choose among the small sample's best runs on the large sample, and improve the winner there."""
     tol = 1e-6
     runs = restarts.resume((run.model.softened() for run in candidates), tol)
-    runs = _best(restarts, restarts.race(runs, 3), 3, _MEDIUM_RUN)
-    best = _finished(restarts, runs[:1], 1, 2 * _MEDIUM_RUN)[0]
-    best = _improved(restarts, best, tol, 6, may_cross=True)
+    runs = restarts.race(runs, until=3)
+    runs = _race_the_leaders(restarts, runs, count=3, until=_MEDIUM_RUN)
+    best = _final_race(restarts, runs[:1], count=1, until=2 * _MEDIUM_RUN)[0]
+    best = _improved(restarts, best, tol, n_moves=6, may_cross=True)
     restarts.examine_the_unusual(best)
     return best
 
@@ -151,11 +165,12 @@ class _Search:
     n_init: int | None
 
     def _budget(self, cost: int) -> float:
-        if self.small.scores is not None:
+        """Give the multiply-adds that one step of all starts may take, from the `cost` of a row."""
+        if self.small.is_of_regression:
             return _REGRESSION_BUDGET
         if not is_compiled_family(self.initialiser.neutral):  # The other families have more optima.
             return _MOST_BUDGET
-        effort = 1 if self.small.edges is None else _HMM_EFFORT
+        effort = _HMM_EFFORT if self.small.is_of_sequences else 1
         return min(max(self.n_rows * cost * effort, _LEAST_BUDGET), _MOST_BUDGET)
 
     def _n_starts(self) -> int:
@@ -178,27 +193,27 @@ class _Search:
             numbers = range(first, min(first + wave, n_starts))
             guesses = (self.initialiser.start(self.small, number, rng) for number in numbers)
             runs = restarts.race(restarts.begin(guesses, tol), _SHORT_RUN)
-            ranked = _best(restarts, runs, max(2, wave // 2), _MEDIUM_RUN, ranked)[:_MOST_STARTS]
+            ranked = _race_the_leaders(restarts, runs, count=max(2, wave // 2), until=_MEDIUM_RUN, earlier=ranked)
+            ranked = ranked[:_MOST_STARTS]
             if ranked and not self.n_init and _is_certain(restarts, ranked[0], wave):
                 break
 
         is_thorough = n_starts > 8
-        best, *others = _finished(restarts, ranked, 3 if is_thorough else 2, _LONG_RUN)
+        best, *others = _final_race(restarts, ranked, count=3 if is_thorough else 2, until=_LONG_RUN)
         is_settled = _is_certain(restarts, best, wave) and self.small.speaks_for(self.n_rows)
         if is_settled:
             others = []
         else:
-            best = _improved(restarts, best, tol, 5 if is_thorough else 3)
+            best = _improved(restarts, best, tol, n_moves=5 if is_thorough else 3)
         restarts.examine_the_unusual(best)
         return _Shortlist([best, *others[:2]], is_settled)
 
     def _single_start(self, restarts: Restarts) -> Model:
         guess = self.initialiser.start(self.small, 0, np.random.default_rng(self.seed))
         if self.small.is_whole:
-            runs = restarts.race(restarts.begin([guess], self.settings.tol), 1)
-            return _finished(restarts, runs, 1, min(self.settings.max_iter + 1, MOST_PASSES))[0].model
-        runs = restarts.race(restarts.begin([guess], 1e-5), 1)
-        model = _finished(restarts, runs, 1, _LONG_RUN)[0].model
+            until = min(self.settings.max_iter + 1, MOST_PASSES)
+            return _run_alone(restarts, restarts.begin([guess], self.settings.tol), until).model
+        model = _run_alone(restarts, restarts.begin([guess], 1e-5), _LONG_RUN).model
         return model.softened().with_values(self.initialiser.fixed)
 
     def _polished(self, restarts: Restarts, model: Model) -> Run:
@@ -206,10 +221,11 @@ class _Search:
         tol = 1e-7
         until = _MEDIUM_RUN
         if self.large.is_whole:
-            tol = min(1e-10 if self.small.is_whole else 1e-8, self.settings.tol or 1)
+            tol = 1e-10 if self.small.is_whole else 1e-8
+            if self.settings.tol > 0:
+                tol = min(tol, self.settings.tol)
             until = MOST_PASSES
-        runs = restarts.race(restarts.resume([model], tol), 1)
-        return _finished(restarts, runs, 1, until)[0]
+        return _run_alone(restarts, restarts.resume([model], tol), until)
 
     def run(self, may_compile: bool) -> BestRestart:
         on_small = Restarts(self.initialiser, self.small, self.settings, may_compile)

@@ -18,7 +18,8 @@ _MOST_ROWS = 4000
 _MOST_AXES = 64
 _N_MERGES = 3
 _LEAST_OVERLAP = 0.2
-# EM makes up for much of a merge's loss, but not for this many times the split's gain and so much for each row.
+# EM makes up for much of a merge's loss. A move is tried unless the loss is more than `_HOPE` times the split's gain,
+# plus `_SMALL_LOSS` for each row of an average component.
 _HOPE = 4
 _SMALL_LOSS = 0.05
 
@@ -72,8 +73,11 @@ def _thinned(sample: Sample, rows: Integers, weights: Floats) -> tuple[Integers,
     return rows[is_kept], (weights * np.where(is_light, 1, stride))[is_kept]
 
 
-def _best_split(restarts: Restarts, pair: Initialiser, responsibility: Floats) -> _Split | None:
-    """Find the best way to divide the component that has this responsibility for each row."""
+def _best_split(restarts: Restarts, of_two: Initialiser, responsibility: Floats) -> _Split | None:
+    """Find the best way to divide the component that has this responsibility for each row.
+
+    `of_two` starts mixtures of two components.
+    """
     sample = restarts.sample
     rows = np.flatnonzero((responsibility > 0.01) & (sample.observed_weights > 0))
     if len(rows) < 4:
@@ -81,11 +85,11 @@ def _best_split(restarts: Restarts, pair: Initialiser, responsibility: Floats) -
     weights = responsibility[rows] * sample.weights[rows]
     if len(rows) > _MOST_ROWS:
         rows, weights = _thinned(sample, rows, weights)
-    points = sample.points[:-2, rows].T
+    points = sample.coordinates[:, rows].T
     if not np.ptp(points, axis=0).any():
         return None
 
-    within = Restarts(pair, sample.take(rows, weights), EMSettings(), restarts.may_compile)
+    within = Restarts(of_two, sample.take(rows, weights), EMSettings(), restarts.may_compile)
     equal_halves = Guess(np.full((2, len(rows)), 0.5))
     sides = [Guess(np.array([side, ~side], float)) for side in _cuts(points, weights)]
     undivided, *divided = within.begin([equal_halves, *sides], 1e-12)
@@ -115,7 +119,9 @@ def _overlaps(responsibilities: Floats, weights: Floats) -> Floats:
     """Give the mass that each pair shares, as a part of the lighter one's. The diagonal is negative."""
     weighted = responsibilities * weights
     masses = weighted.sum(axis=1)
-    return weighted @ responsibilities.T / (np.minimum.outer(masses, masses) + 1e-300) - 2 * np.eye(len(masses))
+    shared_masses = weighted @ responsibilities.T
+    lighter_masses = np.minimum.outer(masses, masses) + 1e-300
+    return shared_masses / lighter_masses - 2 * np.eye(len(masses))
 
 
 def _merges(restarts: Restarts, responsibilities: Floats) -> list[_Merge]:
@@ -137,9 +143,9 @@ def _merges(restarts: Restarts, responsibilities: Floats) -> list[_Merge]:
 
 
 def _promising_moves(restarts: Restarts, responsibilities: Floats) -> list[_Move]:
-    pair = Initialiser(Mixture, restarts.initialiser.neutral.take(np.arange(2)), {})
+    of_two = Initialiser(Mixture, restarts.initialiser.neutral.take(np.arange(2)), {})
     merges = _merges(restarts, responsibilities)
-    splits = [_best_split(restarts, pair, responsibility) for responsibility in responsibilities]
+    splits = [_best_split(restarts, of_two, responsibility) for responsibility in responsibilities]
     small_loss = _SMALL_LOSS * restarts.total_weight / len(responsibilities)
 
     moves = []
@@ -149,7 +155,7 @@ def _promising_moves(restarts: Restarts, responsibilities: Floats) -> list[_Move
         splits_after[merge.freed] = None
         if position < 2:  # The merged pair may be divided again in a better way.
             together = responsibilities[merge.kept] + responsibilities[merge.freed]
-            splits_after[merge.kept] = _best_split(restarts, pair, together)
+            splits_after[merge.kept] = _best_split(restarts, of_two, together)
         for k, split in enumerate(splits_after):
             if split is not None and merge.loss < _HOPE * split.gain + small_loss:
                 moves.append(_Move(merge, k, split))
@@ -174,7 +180,7 @@ def crossings(restarts: Restarts, model: Model) -> Iterator[Guess]:
     """Divide the pair that overlaps most into opposite quadrants. No straight cut finds two clusters that cross."""
     sample = restarts.sample
     responsibilities = sample.responsibilities(model)
-    points = sample.points[:-2].T
+    points = sample.coordinates.T
     overlaps = _overlaps(responsibilities, sample.observed_weights)
     if overlaps.max() < _LEAST_OVERLAP or not 1 < points.shape[1] <= _MOST_AXES:
         return
@@ -184,9 +190,10 @@ def crossings(restarts: Restarts, model: Model) -> Iterator[Guess]:
     weights = together * sample.observed_weights
     offsets = points - weights @ points / weights.sum()
     main_axes = np.linalg.eigh((offsets.T * weights) @ offsets).eigenvectors[:, -2:]
-    u, v = (offsets @ main_axes).T
-    between_axes = u * v > 0
-    between_diagonals = u**2 * (weights @ v**2) > v**2 * (weights @ u**2)
+    minor, major = (offsets @ main_axes).T
+    between_axes = minor * major > 0
+    # The diagonals are where a row is as many standard deviations out along either axis.
+    between_diagonals = minor**2 * (weights @ major**2) > major**2 * (weights @ minor**2)
     for side in (between_axes, between_diagonals):
         moved = responsibilities.copy()
         moved[pair] = together * np.array([side, ~side])
@@ -215,7 +222,7 @@ def halvings(restarts: Restarts, model: Model, most_loss: float, count: int) -> 
 
     merged = _merged(responsibilities, merge)
     weighted = merged * sample.observed_weights
-    points = sample.points[:-2].T
+    points = sample.coordinates.T
     if points.shape[1] <= 4 * _MOST_AXES:
         points = _whitened(points, weighted)
     heaviest_first = np.argsort(-weighted.sum(axis=1))

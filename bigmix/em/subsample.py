@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigmix.em.clusters import extended
+from bigmix.em.clusters import coordinates_of, extended
 from bigmix.em.robust import may_have_outliers, outliers_at_median, standardised
 from bigmix.emissions.base import Vocabulary
 from bigmix.emissions.base.side_columns import Extras, SideColumn, has_evidence
@@ -38,6 +38,8 @@ def _category_axes(codes: Floats, n_categories: int) -> Floats:
 
 @dataclass(frozen=True)
 class Sample:
+    """Weighted rows on which starts are made and restarts run."""
+
     values: Floats
     """(rows, features), with categories as their positions. Only an HMM's has rows that are missing."""
     weights: Floats
@@ -52,6 +54,16 @@ class Sample:
     """Where there are covariates: the values, less what one regression for all rows expects."""
     scores: Floats | None = None
     """The residuals times the covariates, which tell the rows of a steeper slope from those of a gentler one."""
+
+    @property
+    def is_of_sequences(self) -> bool:
+        """Whether its rows are steps in time, as an HMM needs them."""
+        return self.edges is not None
+
+    @property
+    def is_of_regression(self) -> bool:
+        """Whether it has the residuals of a regression."""
+        return self.scores is not None
 
     @cached_property
     def rows(self) -> Rows:
@@ -121,6 +133,11 @@ class Sample:
         ]
         return extended(np.vstack(axes))
 
+    @property
+    def coordinates(self) -> Floats:
+        """The `points` without the two rows that k-means adds, (axes, rows)."""
+        return coordinates_of(self.points)
+
     @cached_property
     def views(self) -> list[Floats]:
         """The `points` for successive starts. Regressions may differ in level, in slope or in spread."""
@@ -128,7 +145,7 @@ class Sample:
             return [self.points]
         raw_values = replace(self, residuals=None).points
         slopes = extended(np.tanh(3 * standardised(self.scores.T, self.scores.T, self.weights)))
-        spreads = extended(np.log(np.abs(self.points[:-2]) + 0.01))
+        spreads = extended(np.log(np.abs(self.coordinates) + 0.01))
         return [self.points, raw_values, slopes, spreads, slopes]
 
     def responsibilities(self, model: Model) -> Floats:
@@ -143,6 +160,7 @@ class Sample:
 def _canonical(sample: Sample) -> Sample:
     """Give the distinct rows with summed weights, in an order that depends on neither the data's order nor units."""
     columns = np.hstack([sample.values, *sample.extras.values()]).T.copy()
+    # The key is an arbitrary function of a row, on which distinct rows seldom agree.
     keys = np.sqrt(np.abs(standardised(columns, columns, sample.weights) + np.pi)).sum(axis=0)
     order = keys.argsort()
     weights = sample.weights[order]
@@ -239,7 +257,10 @@ class Reservoir:
             windows = positions // WINDOW
             is_inside = np.isin(windows, windows[self.keys[is_drawn] > 0])
             data_weights = self.weights[is_drawn]
-            weights = np.where(is_inside, data_weights * (weights / data_weights).max(), weights)
+            inverse_window_chance = (weights / data_weights).max()
+            weights = np.where(is_inside, data_weights * inverse_window_chance, weights)
+
+            # Neighbouring windows stay joined, and so do extremes outside them that are a few steps apart.
             are_both_inside = is_inside[1:] & is_inside[:-1]
             is_one_inside = is_inside[1:] != is_inside[:-1]
             is_cut |= np.where(are_both_inside, np.diff(windows) > 1, (gaps > 3) | is_one_inside)

@@ -51,7 +51,7 @@ def _expected_deviance(shapes: Floats) -> Floats:
 def _shapes_of(deviances: Floats) -> Floats:
     """Invert `_expected_deviance`, by secants in 1/a, in which it is nearly straight."""
     d = np.maximum(deviances, 0.5 / _MOST_SHAPE)
-    inverse = 12 * d / (3 - d + np.sqrt((d - 3) ** 2 + 24 * d))
+    inverse = 12 * d / (3 - d + np.sqrt((d - 3) ** 2 + 24 * d))  # A first guess, within two per cent.
     for _ in range(3):
         here, near = _expected_deviance(1 / np.multiply.outer([1, 1 + 1e-6], inverse))
         inverse = inverse * (1 + 1e-6 * (d - here) / (near - here))
@@ -200,8 +200,10 @@ class Gamma(Linear, Summarised):
         zeros = sums.zeros + statistics.get("imagined_zeros", 0.0)
         counts = sums.counts + statistics.get("imagined_counts", 0.0)
 
+        # A feature with no zeros gets zero even in an empty component, unless nothing was counted at all.
         without_zeros = 0.0 if counts.any() else self._zeros
-        shares = np.where(zeros.any(axis=0), ratio(zeros, zeros + counts, self._zeros), without_zeros)
+        with_zeros = ratio(zeros, zeros + counts, self._zeros)
+        shares = np.where(zeros.any(axis=0), with_zeros, without_zeros)
         return kept_within(shares, can_be_zero, can_be_positive & counts.any(axis=0))
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:

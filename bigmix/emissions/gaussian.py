@@ -163,8 +163,9 @@ class Gaussian(Emission, Imputing, KnowsLogDensities, Recentring, Titled):
         layout = self._layout
         squares = layout.diagonals(statistics["second"])[:, : self.means.shape[1]]
         with np.errstate(over="ignore"):
-            if (statistics["first"] ** 2 < 0.99 * squares * statistics["counts"][:, None]).all():  # The usual case.
-                return None
+            is_near_centre = statistics["first"] ** 2 < 0.99 * squares * statistics["counts"][:, None]
+        if is_near_centre.all():  # The usual case: the shift of the mean cancels at most two digits of a variance.
+            return None
 
         counts, shifts, covariances, floor = self._moments(statistics)
         variances = layout.diagonals(self._structure.pooled(covariances, counts))
@@ -215,7 +216,8 @@ class Gaussian(Emission, Imputing, KnowsLogDensities, Recentring, Titled):
         counts = statistics["counts"]
         stack = np.broadcast_to(self._factors.stack, (len(counts), *self._factors.stack.shape[1:]))
         scatter = self._layout.central(statistics["second"], np.zeros(self.means.shape))
-        of_stack = self._layout.solved_on_both_sides(stack, scatter - (stack.T * counts).T) / 2
+        expected_scatter = (stack.T * counts).T
+        of_stack = self._layout.solved_on_both_sides(stack, scatter - expected_scatter) / 2
 
         # A shared entry has the sum of the derivatives of all that share it.
         if self._structure.is_spherical:

@@ -128,7 +128,7 @@ def with_initial(model: Model, options: Options) -> Model:
     if options.initial is None or not isinstance(model, HMM):
         return model
     if options.initial == "free":
-        return model.replace(initial=model.initial)
+        return model.replace(initial=model.initial)  # Probabilities in the place of a tie's name undo the tie.
     return model.replace(initial=options.initial)
 
 

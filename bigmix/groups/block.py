@@ -152,7 +152,7 @@ class _Block:
         """Whether each observed row has every feature. The kernel sees no others."""
         return np.asarray(~np.isnan(self._rows.values).any(axis=0))
 
-    def _suit_the_kernel(self, template: Model) -> Array:
+    def _groups_for_kernel(self, template: Model) -> Array:
         """Find the groups in which the kernel can at least find a start."""
         rows = self._rows
         is_suitable = 2 * rows.sums(self._is_complete) > rows.counts
@@ -163,7 +163,7 @@ class _Block:
             is_suitable &= ~(rows.ranges.least < 0).any(axis=0)
         return is_suitable
 
-    def _need_polish(self, template: Model) -> Array:
+    def _groups_to_polish(self, template: Model) -> Array:
         """Find the groups whose optimum is not quite the kernel's, which has a free start, no penalty and no gaps."""
         options = self._problem.options
         if reach_of(with_initial(template, options), options.settings) is Reach.START:
@@ -175,13 +175,13 @@ class _Block:
 
     def _search_at_once(self, template: Model, is_pending: Array) -> list[Outcome]:
         """Fit afresh those of the pending groups that the kernel serves."""
-        is_chosen = is_pending & self._suit_the_kernel(template)
+        is_chosen = is_pending & self._groups_for_kernel(template)
         if not is_chosen.any():
             return []
         figures, unordered, is_usual = self._run_kernel(template, is_chosen, None)
         batch = unordered.with_classes_in_order(feature_ranks(self._problem.observations.features))
 
-        needs_polish = self._need_polish(template)[is_chosen]
+        needs_polish = self._groups_to_polish(template)[is_chosen]
         is_final = is_usual & ~needs_polish
         outcomes = [Outcome(figures.take(is_final), [batch.take(is_final)])]
         chosen = np.flatnonzero(is_chosen)
@@ -195,7 +195,7 @@ class _Block:
         template = starts.representative
         positions = starts.positions_of(self._members.numbers)
         is_chosen = is_pending & (positions != NO_MODEL) & ~_has_zero_probability(starts)[positions]
-        is_chosen &= self._suit_the_kernel(template) & ~self._need_polish(template)
+        is_chosen &= self._groups_for_kernel(template) & ~self._groups_to_polish(template)
         if not is_chosen.any():
             return []
         figures, batch, is_usual = self._run_kernel(template, is_chosen, starts.take(positions[is_chosen]))

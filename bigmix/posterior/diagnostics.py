@@ -16,10 +16,11 @@ _LEAST_TAIL = 1e-320
 
 
 def require_tail_probabilities(model: Model) -> None:
-    """Refuse a regression that has no tail probabilities beside other features."""
+    """Refuse a model of several features, if it has a regression whose log-density has no known distribution."""
+    if model.emission.n_features == 1:
+        return
     for regression, features in regressions_in(model.emission):
-        if len(features) < model.emission.n_features or len(features) > 1:
-            regression.log_density_terms(0, np.ones(len(features), bool))
+        regression.log_density_terms(0, np.ones(len(features), bool))  # It raises if there is none.
 
 
 def p_values(emission: Emission, rows: Rows, filtered: Floats) -> Floats:
@@ -35,7 +36,7 @@ def p_values(emission: Emission, rows: Rows, filtered: Floats) -> Floats:
 
 def require_distribution(model: Model) -> None:
     """Refuse a family that has no distribution function."""
-    model.emission.distribution(np.zeros((model.emission.n_features, 1)))
+    model.emission.distribution(np.zeros((model.emission.n_features, 1)))  # It raises if there is none.
 
 
 def quantile_residuals(emission: Emission, rows: Rows, predicted: Floats) -> Floats:
@@ -50,7 +51,7 @@ def quantile_residuals(emission: Emission, rows: Rows, predicted: Floats) -> Flo
 
 
 def _normal_quantiles(emission: Emission, tile: Tile, columns: Integers, weights: Floats) -> Floats:
-    """(features, columns), under the classes' `weights` (classes, columns)."""
+    """Give the residuals (features, columns) of some columns, under the classes' `weights` (classes, columns)."""
     values = tile.values[:, columns]
     extras = {name: extra[:, columns] for name, extra in tile.extras.items()}
     lower_tails, upper_tails = conditioned(emission, extras, tile.rows[columns]).distribution(np.nan_to_num(values))

@@ -43,6 +43,7 @@ def _ones(width: int) -> Floats:
 def _lines(values: Array) -> Array:
     """Reshape to (lines, rows of a line, features). That is a view wherever two strides reach every row."""
     axes = [(size, stride) for size, stride in zip(values.shape[:-1], values.strides, strict=False) if size > 1]
+    # A line takes in the last axes, for as long as their rows follow each other at the stride of the very last.
     length = 1
     for size, stride in reversed(axes):
         if stride != length * axes[-1][1]:
@@ -171,7 +172,12 @@ class Rows:
     def observed(self, rows: Integers) -> Integers:
         """Pick those of `rows` that have a value and a weight."""
         width = tile_rows(self.n_features)
-        return np.concatenate([self.tile(rows[i : i + width])[0].rows for i in range(0, len(rows) + 1, width)])
+        observed = []
+        # The range goes one further, so that even with no rows there is an array to concatenate.
+        for start in range(0, len(rows) + 1, width):
+            tile, _ = self.tile(rows[start : start + width])
+            observed.append(tile.rows)
+        return np.concatenate(observed)
 
     def _gathered(self, buffer: str, parts: Sequence[_Matrix], rows: Integers) -> Floats:
         values = self.workspace.get(buffer, sum(part.n_features for part in parts), padded(len(rows), TILE_STEP))

@@ -78,7 +78,8 @@ def _message_bytes(n_states: int) -> int:
 def _blocks(source: Source, grid: Grid, n_states: int, row_bytes: int) -> Grid:
     """Cut a grid down until the rows' results, their messages and the forward cache of the longest segment fit."""
     time = len(grid) - 1
-    longest = typical = max(1, *sizes(grid[time]))
+    longest = max(1, *sizes(grid[time]))
+    typical = longest
     if source.sequence_edges is not None and source.n_rows:
         longest = np.diff(source.sequence_edges).max()
         typical = source.n_rows // (len(source.sequence_edges) - 1)

@@ -112,6 +112,7 @@ class _ChainEStep(StackEStep):
         self._observed_weights = np.zeros(n_steps)
         self._observed_weights[tile.rows] = weights[0, : len(tile.rows)]
 
+        # The recursions run from the start of each sequence to its last observed step, if it has one.
         observed_ends = np.append(0, tile.rows + 1)[tile.rows.searchsorted(edges[1:])]
         spans = np.column_stack([edges[:-1], observed_ends])
         self._spans = spans[observed_ends > edges[:-1]]
@@ -127,6 +128,7 @@ class _ChainEStep(StackEStep):
         part = self._tiles[0]
         components = self._components(n_models)
         responsibilities = self._responsibilities(components, n_models, part, self._is_real_column)
+        # A chain is its start, and then the rows of its transitions. The kernel puts their expected counts there.
         chains = self.stack.probabilities.reshape(-1, k + 1, k)
         for model in range(n_models):
             self.stack.log_likelihoods[model] += forward_backward(
@@ -148,10 +150,12 @@ class _ChainEStep(StackEStep):
             chain = self.like.latent_type.from_responsibilities(
                 guess.T, self._observed_weights, masses[model], self._edges
             )
-            self.stack.probabilities[model] = chain.to_vector()[0] ** 2
+            roots, _ = chain.to_vector()  # A vector holds probabilities as their square roots.
+            self.stack.probabilities[model] = roots**2
 
 
 def e_step_on(sample: Sample, like: Model, reg_covar: float) -> StackEStep:
+    """Make the E-step of mixtures or of HMMs, as the sample is of rows or of sequences."""
     if sample.edges is None:
         return _MixtureEStep(like, sample.rows, sample.rows.tiles(like.emission), reg_covar)
     return _ChainEStep(like, sample.rows, sample.edges, reg_covar)

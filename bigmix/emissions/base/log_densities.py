@@ -89,10 +89,12 @@ def _joint_atoms(terms: list[LogDensityDistribution], term_cells: list[Integers]
     cells = np.zeros(1, np.intp)
     for term, cells_of_term in zip(terms, term_cells, strict=True):
         heavy = np.flatnonzero(term.atom_mask & (term.probabilities > least_mass))
-        old, new = (np.multiply.outer(masses, term.probabilities[heavy]) > least_mass).nonzero()
-        levels = levels[old] + term.log_densities[heavy[new]]
-        masses = masses[old] * term.probabilities[heavy[new]]
-        cells = cells[old] + cells_of_term[heavy[new]]
+        is_heavy_pair = np.multiply.outer(masses, term.probabilities[heavy]) > least_mass
+        in_joint, in_heavy = is_heavy_pair.nonzero()
+        in_term = heavy[in_heavy]
+        levels = levels[in_joint] + term.log_densities[in_term]
+        masses = masses[in_joint] * term.probabilities[in_term]
+        cells = cells[in_joint] + cells_of_term[in_term]
 
         # Outcomes that tie are merged, or the list would grow with every term.
         order = np.lexsort([cells, levels.round(10)])
@@ -158,6 +160,7 @@ class LogDensityTail:
 
         Below the lowest known level, the tail falls as the density does.
         """
+        # Each is raised by a margin, so that an atom which differs from it only by rounding is counted.
         with_ties = log_densities * (1 + 100 * _TIE * np.sign(log_densities)) + 100 * _TIE
         n_atoms = self._atom_levels.searchsorted(with_ties, "right")
         if len(self._grid_levels):

@@ -9,11 +9,12 @@ from bigmix.kernels.memory import Floats
 
 
 class Factors(NamedTuple):
-    """The first three have an entry for each component, or a single one for a tied matrix."""
+    """Factored covariances. `stack`, `roots` and `packed` have an entry for each component, or one tied matrix."""
 
     stack: Floats
     """The covariances, in their layout."""
     roots: Floats
+    """The lower Cholesky factors of matrices, or the standard deviations of diagonals."""
     packed: Floats
     """The roots, as the layout's kernel reads them."""
     constants: Floats

@@ -56,13 +56,15 @@ class Lags(PastColumn):
         """Replace the lags that reach back beyond a sequence's first row by what it carried, or by NaN."""
         edges = steps.edges
         stop = steps.start + steps.shape[-1]
-        nearby = np.arange(*edges[:-1].searchsorted([steps.start - self.reach, stop]))
+        # The sequences that begin in these steps, or so shortly before them that a lag reaches the beginning.
+        first_nearby, stop_nearby = edges[:-1].searchsorted([steps.start - self.reach, stop])
+        nearby = np.arange(first_nearby, stop_nearby)
 
         for step in range(self.reach):
             positions = edges[nearby] + step
             is_here = (positions >= steps.start) & (positions < np.minimum(edges[nearby + 1], stop))
             rows = positions[is_here] - steps.start
-            n_inside = step * len(self.orders)
+            n_inside = step * len(self.orders)  # So many lagged values of this step lie within its sequence.
             if steps.carried is None:
                 column[..., rows, n_inside:] = np.nan
             else:
@@ -74,6 +76,7 @@ class Lags(PastColumn):
         return np.concatenate([features, values[..., : -len(self.orders)]], axis=-1)
 
     def carried_after_gap(self, carried: Floats, n_steps: int | Integers) -> Floats:
+        # Each missing step makes the lags one step older, and puts NaN in front.
         shifts = len(self.orders) * np.asarray(n_steps)[..., None]
         origins = np.broadcast_to(np.arange(self.width) - shifts, carried.shape)
         return np.where(origins < 0, np.nan, np.take_along_axis(carried, np.maximum(origins, 0), -1))
@@ -101,7 +104,11 @@ def columns_side_by_side(parts: Sequence[Sequence[SideColumn]], sizes: Sequence[
     """Join the side columns of emissions whose features, `sizes` of them in each, lie side by side."""
     orders: list[int] = []
     for columns, n_features in zip(parts, sizes, strict=True):
-        orders += next((column.orders for column in columns if isinstance(column, Lags)), [0] * n_features)
+        lags = [column for column in columns if isinstance(column, Lags)]
+        if lags:
+            orders += lags[0].orders
+        else:
+            orders += [0] * n_features
     return distinct(lag_columns(orders), *parts)
 
 

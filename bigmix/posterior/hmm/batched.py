@@ -57,6 +57,7 @@ def worth_batching(run: ForwardPass, lengths: Integers) -> Integers:
     steps_in_batch = steps_before[LANES:] - steps_before[:-LANES]
     fills_lanes = steps_in_batch >= _LEAST_SHARE_OF_LANES * LANES * sorted_lengths
     can_lead = fills_lanes & (sorted_lengths <= most_steps(run))
+    # The first segment that can lead a batch is taken, with all that are shorter.
     return order[np.logical_or.accumulate(can_lead)]
 
 

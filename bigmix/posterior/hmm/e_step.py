@@ -52,6 +52,7 @@ def _add_one_at_a_time(run: ForwardPass, stretches: Stretches, totals: Statistic
     starts, stops, forward, backward = stretches
     weights = run.weights_at(starts)
     was_possible = forward.is_possible[:, 0]
+    # If nothing later is observed, the missing steps at the ends tell nothing, and are left out.
     trim = bool((backward.status == UNOBSERVED).all())
     for tiles in after_forward(run, starts, stops, forward, backward, trim):
         if tiles and (backward.status[tiles[0].segments] == IMPOSSIBLE).any():
@@ -120,14 +121,14 @@ def _add_in_pieces(run: ForwardPass, stretches: Stretches, totals: Statistics) -
 def e_step(run: ForwardPass, stretches: Stretches, begins: Array) -> Statistics:
     """Sum the statistics of some stretches, without the likelihood. `begins` says which start their sequence."""
     starts, _, forward, backward = stretches
-    totals = run.model.empty_totals(True)
+    totals = run.model.empty_totals(learn=True)
     crossed = None
     if (backward.status != IMPOSSIBLE).all():
         crossed = _add_in_pieces(run, stretches, totals)
 
     if crossed is None:
         # Only this way can name the step at which a likelihood becomes zero.
-        totals = run.model.empty_totals(True)
+        totals = run.model.empty_totals(learn=True)
         _add_one_at_a_time(run, stretches, totals)
     else:
         forward[:] = crossed.forward
@@ -158,7 +159,7 @@ def totals(
     if learn:
         statistics = e_step(run, Stretches(starts, stops, forward, backward), segments.begins)
     else:
-        statistics = run.model.empty_totals(False)
+        statistics = run.model.empty_totals(learn=False)
         forward_with_cuts(run, starts[ending], stops[ending], forward[ending], trim=True)
     return statistics | likelihood_totals(forward[ending], run.weights_at(starts)[ending])
 

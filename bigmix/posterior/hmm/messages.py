@@ -27,7 +27,8 @@ Selection = slice | Array | tuple[int | slice | Array, ...]
 class _Messages:
     """A message for each segment and recursion. An index picks segments.
 
-    Properties are views, and the recursions carry messages on in place.
+    Properties are views, and the recursions carry messages on in place. The recursion that sums the paths comes before
+    Viterbi's, so `[:, 0]` of a property is what the likelihood and the E-step use.
     """
 
     values: Floats

@@ -20,6 +20,7 @@ class TimeTile(NamedTuple):
 
     @classmethod
     def of_one_segment(cls, segment: int, start: int, stop: int) -> Self:
+        """The tile of the rows from `start` to `stop` of one segment, which are a single piece."""
         return cls(np.arange(start, stop), np.array([[0, stop - start, segment, 1]]))
 
     @classmethod
@@ -37,7 +38,7 @@ class TimeTile(NamedTuple):
 
     @property
     def n_table_rows(self) -> int:
-        """The rows that it takes in the recursions' tables."""
+        """The rows that it takes in the recursions' tables: one for each step, and one before each piece."""
         return len(self.rows) + len(self.pieces)
 
 

@@ -26,7 +26,7 @@ class Transfers(NamedTuple):
     whole: Floats
     """The values of the matrices that have no such factors. Segments with no observation share theirs."""
     which: Integers
-    """Each segment's place among those, or -1."""
+    """Each segment's place in `whole`, or -1 if its matrix is given by its factors."""
 
     @property
     def matrices(self) -> ForwardMessages:
@@ -39,6 +39,8 @@ class Transfers(NamedTuple):
 
 
 class Reduced(NamedTuple):
+    """The transfer matrices of some segments, and what was learnt of the steps after their burn-ins."""
+
     transfers: Transfers
     burn_in_stops: Integers
     rest: ForwardMessages
@@ -48,8 +50,8 @@ class Reduced(NamedTuple):
 def _kinds(run: ForwardPass, starts: Integers, stops: Integers) -> Integers:
     """A number for each segment, which is the same for those that are sure to have the same transfer matrix.
 
-    Under a constant chain, so it is with all of one length that have no observation. That saves much, since they never
-    burn in.
+    Under a constant chain, all segments of one length that have no observation share a matrix, and get one negative
+    number. That saves much, since they never burn in.
     """
     numbers = np.arange(len(starts))
     if run.recursions.constant_moves is None:
@@ -63,11 +65,12 @@ def reduce_segments(run: ForwardPass, starts: Integers, stops: Integers, out: St
 
     That costs K recursions only during the burn-ins.
     """
+    # One example of each kind of segment is burnt in, and `[kind]` hands its results to all of that kind.
     _, examples, kind = np.unique(_kinds(run, starts, stops), return_index=True, return_inverse=True)
     burn_ins = burn_in(run, starts[examples], stops[examples])
     burn_in_stops = starts + (burn_ins.stops - starts[examples])[kind]
     rest = burn_ins.forward[kind]
-    forward_with_cuts(run, burn_in_stops, stops, rest, False, out)
+    forward_with_cuts(run, burn_in_stops, stops, rest, trim=False, out=out)
 
     # After a burn-in, the likelihood is the same from every state of entry that is still possible.
     leaving = rest.copy()
@@ -76,6 +79,6 @@ def reduce_segments(run: ForwardPass, starts: Integers, stops: Integers, out: St
     entering = np.where(rest.is_possible[:, :, None], burn_ins.transfers.given_entry[kind], -np.inf)
 
     is_whole = ~burn_ins.has_converged
-    which = np.where(is_whole, np.cumsum(is_whole) - 1, -1)[kind]
-    transfers = Transfers(entering, leaving.values, burn_ins.transfers.values[is_whole], which)
+    place_among_whole = np.where(is_whole, np.cumsum(is_whole) - 1, -1)
+    transfers = Transfers(entering, leaving.values, burn_ins.transfers.values[is_whole], place_among_whole[kind])
     return Reduced(transfers, burn_in_stops, rest)
