@@ -54,6 +54,7 @@ def _is_free(folder: Location, header: Document | None) -> bool:
     entries = names - {_HEADER}
     if _HEADER not in names or not all(_ENTRY.fullmatch(name) for name in entries):
         return False
+    # A header that cannot be read is ours if our entries lie beside it, or if it is empty, as a crash may leave it.
     return bool(entries) or (folder / _HEADER).size() == 0
 
 
@@ -79,7 +80,8 @@ class Checkpoint:
     """Stores the results of a fit's reads, and gives them to a rerun. With no folder or fingerprint, it keeps none."""
 
     def __init__(self, folder: Location | None = None, fingerprint: str | None = None) -> None:
-        self._folder = folder.private() if folder and fingerprint else None  # It holds a sample of the rows.
+        # Only its owner may read the folder, since it holds a sample of the rows.
+        self._folder = folder.private() if folder and fingerprint else None
         self._n_recalled = 0
         self._is_replaying = True
         if self._folder is None:

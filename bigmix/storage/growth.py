@@ -109,7 +109,7 @@ class Growth:
 
     def _affordable_edges(self, most_bytes: int) -> set[Position]:
         """Choose the partly filled chunks to read. The edge of an axis is taken whole, or not at all."""
-        grid = [range(-(-size // chunk)) for size, chunk in zip(self._shape, self._chunks, strict=True)]
+        grid = [range(math.ceil(size / chunk)) for size, chunk in zip(self._shape, self._chunks, strict=True)]
         chunk_bytes = math.prod(self._chunks) * self._array.dtype.itemsize
         most_chunks = min(_MOST_EDGE_CHUNKS, most_bytes // max(chunk_bytes, 1))
 

@@ -21,8 +21,12 @@ Answer = TypeVar("Answer")
 
 _FRESH_SECONDS = 10
 """A younger snapshot is not checked again before the work starts."""
-_MOST_GROWING_ARRAYS = 16
-_SMALL_EDGE_BYTES = 2**25
+
+# For an array to grow during the work, its edges are read first. They may be one part in `_EDGE_RATIO` of it. Up to
+# `_FEW_ARRAYS` arrays may instead share `_SMALL_READ_BYTES` evenly, if that gives them more.
+_EDGE_RATIO = 50
+_FEW_ARRAYS = 16
+_SMALL_READ_BYTES = 2**25
 
 
 def _ask_all(request: Callable[[InputPath], Answer], inputs: Sequence[InputPath]) -> list[Answer]:
@@ -96,13 +100,13 @@ class Snapshot:
             raise
 
     def _allow_growth(self) -> None:
-        """Remember the arrays' edges before the reads begin. It costs a fiftieth of them at most, or one small read."""
+        """Remember the arrays' edges before the reads begin, where that is cheap."""
         n_arrays = len(self.growths)
         small_share = 0
-        if 0 < n_arrays <= _MOST_GROWING_ARRAYS:
-            small_share = _SMALL_EDGE_BYTES // n_arrays
+        if 0 < n_arrays <= _FEW_ARRAYS:
+            small_share = _SMALL_READ_BYTES // n_arrays
         for path, growth in self.growths.items():
-            most_bytes = max(small_share, growth.n_bytes // 50)
+            most_bytes = max(small_share, growth.n_bytes // _EDGE_RATIO)
             growth.remember_edges(most_bytes, partial(self._is_as_listed, path))
 
     def _is_as_listed(self, array: InputPath, chunk_key: str) -> bool:

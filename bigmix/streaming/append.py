@@ -64,11 +64,12 @@ def append(
     """
     scoring = Scoring.of(scorer_of(model), outputs, method, keep, dtype, unseen)
     target = Target.of(path, overwrite)
-    require_extensible(target.format)
+    require_extensible(target.format)  # Refuse before the lock is taken.
     with locked(target.location) as confirm:
         writer = Writer(target, confirm)
         writer.restore()
-        plan_append(scoring, data, layout, target, along).run(writer)
+        planned = plan_append(scoring, data, layout, target, along)
+        planned.run(writer)
 
 
 def plan_append(
@@ -93,9 +94,9 @@ def _plan_first(incoming: Incoming, request: Request, target: Target) -> "FirstA
 
 def _plan_later(incoming: Incoming, request: Request, target: Target, root: Root) -> "LaterAppend":
     result = matching_result(target, root, incoming, request)
-    incoming = replace(incoming, across=order_across(incoming.whole, incoming.dim, result))
+    orders = order_across(incoming.whole, incoming.dim, result)
+    stored = StoredRows(result, replace(incoming, across=orders))
 
-    stored = StoredRows(result, incoming)
     verdict = find_new_rows(stored)
     if verdict.rejects:
         raise refusal_of(verdict.rejects[0], stored)
@@ -147,10 +148,15 @@ class LaterAppend(_PlannedAppend):
     def _extend(self, writer: Writer, plan: WritePlan) -> Publication:
         location = self.result.location
         length = self.result.length
-        if not Ledger(location, plan.work).is_open():
-            # Another batch may have been killed, and have left its filters behind.
+
+        def remove_uncommitted_state() -> None:
             remove_other_lengths(location, length)
-        with undone_if_refused(lambda: remove_other_lengths(location, length)):
+
+        # Zarr stages a batch inside the result. If that batch is this one, the state that it has stored is still good.
+        is_resumed_in_place = Ledger(location, plan.work).is_open()
+        if not is_resumed_in_place:
+            remove_uncommitted_state()  # A killed append may have left its own.
+        with undone_if_refused(remove_uncommitted_state):
             return writer.extend(plan)
 
 

@@ -46,8 +46,9 @@ def _number(text: str) -> Hashable:
     if _NUMBER.fullmatch(text.lower()):
         with suppress(InvalidOperation):
             exact = Decimal(text)
-            near = float(exact)
-            return near if Decimal(repr(near)) == exact else exact
+            nearest = float(exact)
+            survives_as_float = Decimal(repr(nearest)) == exact
+            return nearest if survives_as_float else exact
     return text
 
 
@@ -99,8 +100,9 @@ class Comparison:
 
     def _are_alike(self, stored: object, incoming: object, precision: float) -> bool:
         """Whether two values that are not equal differ only by what storing them may have lost."""
-        if not self.is_exact and (stored is None or isinstance(stored, str) != isinstance(incoming, str)):
-            return True
+        is_only_one_text = isinstance(stored, str) != isinstance(incoming, str)
+        if not self.is_exact and (stored is None or is_only_one_text):
+            return True  # A word may have been taken for a gap or a number.
         if not isinstance(stored, int | float | Decimal) or not isinstance(incoming, int | float | Decimal):
             return False
         may_be_rounded = not self.is_exact and isinstance(stored, float)
@@ -109,7 +111,7 @@ class Comparison:
         return False
 
     def differ(self, stored: Array, incoming: Array) -> Array:
-        """Whether each pair of cells differs."""
+        """Whether each pair of cells differs. Each of three tests sees only the pairs that the one before doubts."""
         is_different = np.ones(len(stored), bool)
         if stored.dtype == incoming.dtype:
             is_different = np.asarray(stored != incoming)

@@ -22,6 +22,9 @@ from bigmix.streaming.identity import Identity, StoredRows, comparable
 from bigmix.streaming.incoming import Incoming, Positions
 from bigmix.streaming.tails import EARLIER_TAIL, tail_of
 
+_BLOCK_BYTES_PER_ROW = 1000
+"""A generous size of a row. A table's stored chunks have a block of such rows, however short the first batch is."""
+
 
 def first_content(incoming: Incoming, request: Request, stored_as: Format) -> Content:
     """What a new result holds of all the input's rows."""
@@ -70,7 +73,7 @@ class _NewRows:
 
     @property
     def needs_ends(self) -> bool:
-        """Whether they are a table's rows with times, and no `StateById` records where those have got to."""
+        """Whether each sequence's last time must be stored by itself: in a table with times, but no `StateById`."""
         layout = self.identity.layout
         has_state_by_id = self._incoming.is_chain and layout.sequence
         return len(self.observations.dims) == 1 and layout.time is not None and not has_state_by_id
@@ -88,6 +91,7 @@ class _NewRows:
         return self._in_stored_form(content)
 
     def _handover(self, state: SequenceState | None, earlier_ends: Ends | None) -> Handover:
+        """Gather what the next append will need. The `state` is at the end of the new rows."""
         length = self._incoming.count(self.rows)
         checksums = self._incoming.checksums(self.rows)
         notes: dict[str, object] = {}
@@ -96,8 +100,9 @@ class _NewRows:
         if self.result is not None:
             length += self.result.length
             checksums = self.result.checksums_to_store(checksums)
-            if tail_of(self.result):
-                notes[EARLIER_TAIL] = tail_of(self.result)
+            tail = tail_of(self.result)
+            if tail:
+                notes[EARLIER_TAIL] = tail
         return Handover(length, checksums, notes, state, self._ends(earlier_ends), self._coordinates_beside_table())
 
     def _ends(self, earlier: Ends | None) -> Ends | None:
@@ -119,10 +124,12 @@ class _NewRows:
         return None
 
     def _in_stored_form(self, content: Content) -> Content:
-        """With the chunks, the index and the dimensions that every batch of the result must have."""
+        """Give the content the chunks, the index and the dimensions that every batch of the result must have."""
         dim = name_in(content.results.dims, self._incoming.dim)
         if len(self.observations.dims) == 1:
-            content = replace(content, least_chunks={dim: block_bytes() // 1000})
+            content = replace(content, least_chunks={dim: block_bytes() // _BLOCK_BYTES_PER_ROW})
+
+        # Where a column of times tells the rows apart, pandas' row numbers are dropped, unless the result has them.
         is_numbering_stored = self.result is not None and dim in self.result.outline.coordinates
         has_column_of_times = self.identity.layout.time not in (None, self._incoming.dim)
         if self.stored_as.is_table and has_column_of_times and not is_numbering_stored:

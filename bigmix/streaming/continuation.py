@@ -3,6 +3,7 @@
 An append stores it. A plain `score` does not, and then it is found from the input's old steps or from `filtered`.
 """
 
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import dask.array as da
@@ -24,6 +25,7 @@ from bigmix.streaming.identity import StoredRows
 from bigmix.streaming.incoming import Positions
 
 _LEAST_PREDICTED = 1e-200
+"""A state that is predicted less may have been lost to underflow."""
 
 
 class _Rescored(NamedTuple):
@@ -58,22 +60,29 @@ def _state_by_id(stored: StoredRows, rows: Positions) -> StateById:
 def _state_of_cells(stored: StoredRows, rows: Positions, new_steps: Observations) -> StateOfCells:
     assert new_steps.timeline is not None
     dims = [name_in(stored.result.outline.sizes, dim) for dim in new_steps.timeline.dims[:-1]]
-    filters = stored.result.filters_of_cells()
-    if filters is None:
-        rescored = _rescored(stored, rows)
-        if rescored is not None:
-            filters = rescored.filters
-        else:
-            filtered = _stored_filtered(stored).transpose(*dims, ..., "state")[..., -1, :].values
-            filters = xr.Variable([*dims, FILTER_ENTRY], da.asarray(_filters_after(stored, filtered)))
+    filters = _filters_of_cells(stored, rows, dims)
     last_time = None if stored.identity.layout.time is None else stored.ends.times
     return StateOfCells(filters.transpose(*dims, ...), last_time)
 
 
+def _filters_of_cells(stored: StoredRows, rows: Positions, dims: Sequence[Hashable]) -> xr.Variable:
+    filters = stored.result.filters_of_cells()
+    if filters is not None:
+        return filters
+
+    rescored = _rescored(stored, rows)
+    if rescored is not None:
+        return rescored.filters
+
+    at_last_step = _stored_filtered(stored).transpose(*dims, ..., "state")[..., -1, :].values
+    return xr.Variable([*dims, FILTER_ENTRY], da.asarray(_filters_after(stored, at_last_step)))
+
+
 def _rescored(stored: StoredRows, rows: Positions) -> _Rescored | None:
-    """Score the stored steps again, if the input begins with them."""
+    """Score the stored steps again, if they are all that comes before the new `rows` in the input."""
     length = stored.result.length
-    if not isinstance(rows, slice) or rows != slice(length, None):
+    follow_the_stored_steps = isinstance(rows, slice) and rows == slice(length, None)
+    if not follow_the_stored_steps:
         return None
     scoring = stored.incoming.scoring
     old_steps = stored.incoming.observed(slice(length))

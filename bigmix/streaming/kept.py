@@ -54,16 +54,20 @@ class KeptColumn:
     stored: xr.Variable
     incoming: xr.Variable
     is_exact: bool
+    """False if an earlier bigmix began the result, and may have retyped the column."""
 
     @property
     def _comparison(self) -> Comparison:
         meaning = _meaning_of(self.stored)
-        return Comparison(_meaning_of(self.incoming) if meaning is Meaning.TEXT else meaning, self.is_exact)
+        if meaning is Meaning.TEXT:  # It may spell what the input has as numbers or times.
+            meaning = _meaning_of(self.incoming)
+        return Comparison(meaning, self.is_exact)
 
     def _cells(self, rows: Integers, positions: Integers) -> _Cells:
         stored = _cells_at(self.stored, positions)
         incoming = _cells_at(self.incoming, rows)
-        if not self.is_exact and BYTES in self.incoming.attrs and BYTES not in self.stored.attrs:
+        are_stored_as_literals = not self.is_exact and BYTES not in self.stored.attrs
+        if BYTES in self.incoming.attrs and are_stored_as_literals:
             incoming = spelled_as_bytes(incoming.ravel()).reshape(incoming.shape)
         width = max(stored.shape[1], incoming.shape[1])
         return _Cells(_padded(stored, width), _padded(incoming, width))
@@ -99,6 +103,14 @@ def _stored_variable(result: StoredResult, name: Hashable) -> xr.Variable | None
     return variable.transpose(result.dim, ...) if result.dim in variable.dims else None
 
 
+def _transposed_like(stored: xr.Variable, incoming: xr.Variable, dim: Hashable) -> xr.Variable:
+    """Put `dim` first, and the other dimensions in the stored order if they have the stored names."""
+    other_dims = stored.dims[1:]
+    if set(other_dims) <= set(incoming.dims):
+        return incoming.transpose(dim, *other_dims)
+    return incoming.transpose(dim, ...)
+
+
 def kept_columns(stored_rows: StoredRows) -> list[KeptColumn]:
     """The kept columns that both the input and the result have along the growing dimension."""
     identity = stored_rows.identity
@@ -111,7 +123,6 @@ def kept_columns(stored_rows: StoredRows) -> list[KeptColumn]:
         stored = _stored_variable(result, name) if dim in incoming.dims else None
         if stored is None or stored.ndim != incoming.ndim:
             continue
-        other_dims = stored.dims[1:] if set(stored.dims[1:]) <= set(incoming.dims) else [...]
-        in_stored_order = incoming.isel(stored_rows.incoming.across, missing_dims="ignore").transpose(dim, *other_dims)
-        columns.append(KeptColumn(name, stored, in_stored_order, is_exact))
+        reordered = incoming.isel(stored_rows.incoming.across, missing_dims="ignore")
+        columns.append(KeptColumn(name, stored, _transposed_like(stored, reordered, dim), is_exact))
     return columns

@@ -46,12 +46,12 @@ def _by_label(stored: StoredRows) -> Verdict:
         return Verdict(slice(0), [Rejects(Reason.UNPLACED, all_rows)])
 
     namesakes = find_namesakes(identity.keys.at(all_rows), stored.keys)
-    is_old = np.isin(namesakes.given_keys, namesakes.stored_keys)
+    is_old = np.isin(namesakes.incoming_keys, namesakes.stored_keys)
     old = all_rows[is_old]
     new = as_run(all_rows[~is_old])
     # Row numbers begin again in each table, so they count only where they go on from the last stored ones.
-    are_last = np.array_equal(namesakes.positions, np.arange(n_stored - len(old), n_stored))
-    if not identity.has_labels and not are_last:
+    repeats_the_end = np.array_equal(namesakes.positions, np.arange(n_stored - len(old), n_stored))
+    if not identity.has_labels and not repeats_the_end:
         return Verdict(new, [Rejects(Reason.UNPLACED, old)])
     return Verdict(new, _without_empty(OldRows(stored).rejects_among(old)))
 
@@ -63,16 +63,26 @@ def _by_time(stored: StoredRows) -> Verdict:
     if result.has_notes and result.notes.get("has_zone", False) != identity.has_zone:
         raise result.refusal(f": {identity.layout.time!r} has a time zone in only one of it and the input. Convert it.")
 
-    # The first row alone shows an input of only new rows, for which nothing stored is read.
-    first = next(identity.keys.between(0, 1).batches())
-    may_be_stored = pd.isna(first.times[0]) or first.ids.hasnans or _are_old(stored, first)[0]
-    if not (may_be_stored and stored.begin_the_input()):
-        return _in_any_order(stored, stored.incoming.length)
+    if _may_begin_with_stored_row(stored) and stored.begin_the_input():
+        return _of_whole_history(stored)
+    return _in_any_order(stored, stored.incoming.length)
 
+
+def _may_begin_with_stored_row(stored: StoredRows) -> bool:
+    """Look at the first row alone, so that no stored row is read for an input of only new ones."""
+    first = next(stored.identity.keys.between(0, 1).batches())
+    if pd.isna(first.times[0]) or first.ids.hasnans:
+        return True
+    return bool(_are_old(stored, first)[0])
+
+
+def _of_whole_history(stored: StoredRows) -> Verdict:
+    """The verdict on an input that has the stored ids and times first, in their order, and then the new rows."""
+    n_stored = stored.result.length
     rejects = _without_empty(OldRows(stored).rejects_in_place())
     if rejects and not stored.incoming.is_chain:  # Rows that share a time may only have changed places.
-        rejects = _in_any_order(stored, result.length).rejects
-    return Verdict(slice(result.length, None), rejects + _late_after_stored(stored))
+        rejects = _in_any_order(stored, n_stored).rejects
+    return Verdict(slice(n_stored, None), rejects + _late_after_stored(stored))
 
 
 def _in_any_order(stored: StoredRows, stop: int) -> Verdict:
@@ -93,9 +103,11 @@ def _in_any_order(stored: StoredRows, stop: int) -> Verdict:
 def _late_after_stored(stored: StoredRows) -> list[Rejects]:
     """The rows that follow the stored ones in the input, but not in time."""
     incoming = stored.incoming
-    is_mixtures_time = incoming.whole.schema.layout.time and not incoming.is_chain
-    if not (stored.identity.layout.sequence or is_mixtures_time):
-        return []  # A mixture that names no time or id takes rows in any order, and a state checks an array's.
+    if not stored.identity.layout.sequence:
+        if incoming.is_chain:
+            return []  # `StateOfCells` checks that the first new step follows the last stored one.
+        if not incoming.whole.schema.layout.time:
+            return []  # A mixture that names no time and no id takes rows in any order.
 
     start = stored.result.length
     rejects = []
@@ -130,7 +142,8 @@ def _are_old(stored: StoredRows, batch: KeyBatch) -> Array:
     """Whether each row is no later than its sequence's last stored step."""
     continuing = _continuing(stored, batch)
     are_old = np.zeros(len(batch.times), bool)
-    are_old[continuing.rows] = ~(batch.times[continuing.rows] > continuing.last_times)
+    are_later = batch.times[continuing.rows] > continuing.last_times
+    are_old[continuing.rows] = ~are_later
     return are_old
 
 

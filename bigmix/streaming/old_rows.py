@@ -1,4 +1,7 @@
-"""Comparing the rows that an input gives again with the stored ones."""
+"""Comparing the rows that an input gives again with the stored ones.
+
+`rows` count along the input, `positions` along the result, and `places` along the stored rows of one `_Candidates`.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -56,11 +59,11 @@ class OldRows:
             yield Rejects(Reason.CHANGED, rows[have_changed])
 
     def rejects_among(self, old: Integers) -> Iterator[Rejects]:
-        """The rejects among old rows that may repeat any stored ones. Their positions in the input rise."""
+        """The rejects among the `old` rows, which rise. Each is paired with a stored row, and compared with it."""
         if not len(old):
             return
         result = self.stored.result
-        # Only the pages of this that are written to take any memory.
+        # A stored row has one partner over all passes. Untouched pages of zeros take no memory.
         is_taken = np.zeros(result.length, bool)
         unchecked = []
         rows_per_pass = max(_ROWS_PER_PASS, len(old) // _MOST_PASSES)
@@ -69,15 +72,12 @@ class OldRows:
             namesakes = find_namesakes(self.stored.identity.keys.at(rows), self.stored.keys)
             candidates = self._candidates(rows, namesakes, is_taken)
             places = candidates.pair_off(self._kept_codes(rows, candidates))
-
-            unpaired = np.flatnonzero(places < 0)
-            has_stored_key = np.isin(namesakes.given_keys[unpaired], namesakes.stored_keys)
-            yield Rejects(Reason.LATE, rows[unpaired[~has_stored_key]])
-            yield Rejects(Reason.DOUBLED, rows[unpaired[has_stored_key]])
+            yield from _rejects_without_partner(rows, namesakes, places)
 
             paired = np.flatnonzero(places >= 0)
             repeats = Repeats(rows[paired], candidates.positions[places[paired]])
             is_taken[repeats.positions] = True
+
             has_checksum = repeats.positions >= result.n_without_checksums
             checked = paired[has_checksum]
             have_changed = candidates.have_changed(checked, places[checked], self.stored.incoming.values_per_entry)
@@ -91,6 +91,7 @@ class OldRows:
             yield Rejects(Reason.CHANGED, changed_without_checksums(self.stored, repeats))
 
     def _candidates(self, rows: Integers, namesakes: Namesakes, is_taken: Array) -> "_Candidates":
+        """The namesakes that have no partner yet, with the checksums of both sides where the result has any."""
         result = self.stored.result
         is_free = ~is_taken[namesakes.positions]
         positions = namesakes.positions[is_free]
@@ -98,15 +99,34 @@ class OldRows:
         checksums = no_checksums(len(rows))
         stored_checksums = no_checksums(len(positions))
         if has_checksum.any():
-            checksums = values_at(self.stored.incoming.checksums(slice(rows[0], rows[-1] + 1)), rows - rows[0])
+            span = slice(rows[0], rows[-1] + 1)
+            checksums = values_at(self.stored.incoming.checksums(span), rows - span.start)
             stored_checksums[has_checksum] = result.checksums_at(positions[has_checksum])
-        return _Candidates(namesakes.given_keys, checksums, positions, namesakes.stored_keys[is_free], stored_checksums)
+        stored_keys = namesakes.stored_keys[is_free]
+        return _Candidates(namesakes.incoming_keys, checksums, positions, stored_keys, stored_checksums)
 
     def _kept_codes(self, rows: Integers, candidates: "_Candidates") -> list[Integers]:
         """The codes of the kept columns, which are read only if several rows share an id and a time."""
         if not candidates.has_shared_keys:
             return []
         return [column.codes(rows, candidates.positions) for column in self._kept if column.incoming.ndim == 1]
+
+
+def _rejects_without_partner(rows: Integers, namesakes: Namesakes, places: Integers) -> Iterator[Rejects]:
+    """Such a row is doubled if another has taken the stored row with its key, and late if there is none."""
+    unpaired = np.flatnonzero(places < 0)
+    has_stored_key = np.isin(namesakes.incoming_keys[unpaired], namesakes.stored_keys)
+    yield Rejects(Reason.LATE, rows[unpaired[~has_stored_key]])
+    yield Rejects(Reason.DOUBLED, rows[unpaired[has_stored_key]])
+
+
+def _pair_the_rest(places: Integers, incoming: list[Array], stored: list[Array]) -> None:
+    """Fill in `places` for the rows with no partner, where a free stored row is equal in all these columns."""
+    unpaired = np.flatnonzero(places < 0)
+    free = np.setdiff1d(np.arange(len(stored[0])), places)
+    among_free = partners([column[unpaired] for column in incoming], [column[free] for column in stored])
+    has_partner = among_free >= 0
+    places[unpaired[has_partner]] = free[among_free[has_partner]]
 
 
 @dataclass(frozen=True)
@@ -116,7 +136,7 @@ class _Candidates:
     keys: Integers
     checksums: Array
     positions: Integers
-    """The places of those stored rows in the result."""
+    """The positions of those stored rows in the result."""
     stored_keys: Integers
     stored_checksums: Array
 
@@ -131,21 +151,16 @@ class _Candidates:
         """
         if not self.has_shared_keys:
             return pd.Index(self.stored_keys).get_indexer(self.keys)
+
         n_stored = len(self.stored_keys)
         incoming = [self.keys, in_single_precision(self.checksums)]
         stored = [self.stored_keys, in_single_precision(self.stored_checksums)]
-        for codes in kept_codes:
-            stored.append(codes[:n_stored])
-            incoming.append(codes[n_stored:])
-        places = partners(incoming, stored)
+        incoming_codes = [codes[n_stored:] for codes in kept_codes]
+        stored_codes = [codes[:n_stored] for codes in kept_codes]
 
-        # Those that are left pair off by key and checksum, and then by key alone.
-        for n_columns in (2, 1):
-            unpaired = np.flatnonzero(places < 0)
-            free = np.setdiff1d(np.arange(n_stored), places)
-            wanted = [column[unpaired] for column in incoming[:n_columns]]
-            offered = [column[free] for column in stored[:n_columns]]
-            places[unpaired] = np.append(free, -1)[partners(wanted, offered)]
+        places = partners(incoming + incoming_codes, stored + stored_codes)
+        _pair_the_rest(places, incoming, stored)
+        _pair_the_rest(places, [self.keys], [self.stored_keys])
         return places
 
     def have_changed(self, rows: Integers, places: Integers, n_values: int) -> Array:

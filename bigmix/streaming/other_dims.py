@@ -1,6 +1,6 @@
 """The dimensions that do not grow, whose coordinates must be the stored ones."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 import dask.array as da
 import numpy as np
@@ -56,7 +56,9 @@ def _order_of(labels: xr.Variable, stored: xr.Variable) -> Integers | None:
     if not incoming.is_unique:
         return None
     places = places_among(incoming, as_ids(stored))
-    return places if (places >= 0).all() and (np.diff(places) < 0).any() else None
+    has_all = (places >= 0).all()
+    is_reordered = (np.diff(places) < 0).any()
+    return places if has_all and is_reordered else None
 
 
 def _with_its_type(values: Array, place: int) -> str:
@@ -74,35 +76,51 @@ def _first_change(stored: xr.Variable, incoming: xr.Variable) -> str:
     return ""
 
 
-def order_across(whole: Observations, dim: Hashable, result: StoredResult) -> dict[Hashable, Integers]:
-    """Along each other dimension that needs it, the order that puts the input's labels as the store has them."""
-    sizes = {name: size for name, size in whole.source.sizes.items() if name != str(dim)}
-    for name, size in sizes.items():
-        stored_size = result.outline.sizes.get(name_in(result.outline.sizes, name), 0)
+def _require_stored_sizes(sizes: Mapping[Hashable, int], result: StoredResult) -> None:
+    stored_sizes = result.outline.sizes
+    for dim, size in sizes.items():
+        stored_size = stored_sizes.get(name_in(stored_sizes, dim), 0)
         if stored_size != size:
-            raise result.refusal(f": it has {stored_size:,} along {name!r}, and the input has {size:,}.")
+            raise result.refusal(f": it has {stored_size:,} along {dim!r}, and the input has {size:,}.")
+
+
+def _require_stored_values(name: Hashable, incoming: xr.Variable, stored: xr.Variable, result: StoredResult) -> None:
+    if {*stored.dims} == {*incoming.dims}:
+        incoming = incoming.transpose(*stored.dims)
+    if not are_equal(np.ravel(stored.data), np.ravel(incoming.data)):
+        raise result.refusal(
+            f": values of the coordinate {name!r} have changed{_first_change(stored, incoming)}. Give it the stored "
+            "values and type, drop it, or use overwrite to start again."
+        )
+
+
+def order_across(whole: Observations, dim: Hashable, result: StoredResult) -> dict[Hashable, Integers]:
+    """Refuse an input whose dimensions other than `dim` are not the stored ones, in some order of their labels.
+
+    For each whose labels come in another order, give the positions that put them as the result has them.
+    """
+    sizes = {name: size for name, size in whole.source.sizes.items() if name != str(dim)}
+    _require_stored_sizes(sizes, result)
     if not result.length:
         return {}
 
+    coords = with_plain_coordinates(whole.coords.drop_dims([dim], errors="ignore")).variables
+    labels = [name for name in coords if name in sizes]
+    others = [name for name in coords if name not in sizes]
+
+    # The labels come first, since they give the orders in which the other coordinates are compared.
     orders: dict[Hashable, Integers] = {}
-    coords = with_plain_coordinates(whole.coords.drop_dims([dim], errors="ignore"))
-    # The dimensions' own labels come first, since they give the orders in which the others are compared.
-    for key in sorted(coords.variables, key=lambda key: key not in sizes):
-        incoming = coords.variables[key]
-        stored = _stored_coordinate(result, key, incoming)
-        if stored is None and key in sizes:
-            raise result.refusal(f": the coordinate {key!r} is in only one of it and the input.")
+    for name in labels + others:
+        incoming = coords[name]
+        stored = _stored_coordinate(result, name, incoming)
+        if stored is None and name in labels:
+            raise result.refusal(f": the coordinate {name!r} is in only one of it and the input.")
         if stored is None or stored.ndim != incoming.ndim:
             continue
-        order = _order_of(incoming, stored) if key in sizes else None
-        if order is not None:
-            orders[key] = order
-        incoming = incoming.isel(orders, missing_dims="ignore")
-        if {*stored.dims} == {*incoming.dims}:
-            incoming = incoming.transpose(*stored.dims)
-        if not are_equal(np.ravel(stored.data), np.ravel(incoming.data)):
-            raise result.refusal(
-                f": values of the coordinate {key!r} have changed{_first_change(stored, incoming)}. Give it the stored "
-                "values and type, drop it, or use overwrite to start again."
-            )
+
+        if name in labels:
+            order = _order_of(incoming, stored)
+            if order is not None:
+                orders[name] = order
+        _require_stored_values(name, incoming.isel(orders, missing_dims="ignore"), stored, result)
     return orders

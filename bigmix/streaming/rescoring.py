@@ -38,7 +38,7 @@ def changed_without_checksums(stored: StoredRows, repeats: Repeats | None) -> In
     elif incoming.is_chain and repeats is not None:
         changed = _changed_in_chain(stored, repeats)
     else:
-        changed = _changed_in_score(stored, repeats, None)
+        changed = _changed_in_score(stored, repeats, stretches=None)
 
     # A change shows in a chain's later scores too, and it is the first that a refusal should name.
     changed = np.sort(changed)
@@ -52,11 +52,15 @@ def _changed_in_chain(stored: StoredRows, repeats: Repeats) -> Integers:
     """Score a chain's steps again wherever the filter before them is known."""
     layout = stored.identity.layout
     # An array's chain runs in the order that it is given, so its steps must be in the stored one.
-    is_out_of_order = layout.sequence is None and (np.diff(repeats.positions) < 0).any()
-    if is_out_of_order and (layout.time is None or stored.identity.is_axis):
+    runs_as_it_comes = layout.sequence is None and (layout.time is None or stored.identity.is_axis)
+    if runs_as_it_comes and (np.diff(repeats.positions) < 0).any():
         return changed_in_tail(stored, repeats)
-    if len(repeats.rows) == stored.result.n_without_checksums:
-        return _changed_in_score(stored, repeats, None)
+
+    has_every_step = len(repeats.rows) == stored.result.n_without_checksums
+    if has_every_step:
+        return _changed_in_score(stored, repeats, stretches=None)
+
+    # With ids but no times, the step before a stretch cannot be found.
     if layout.time is None and layout.sequence is not None:
         return changed_in_tail(stored, repeats)
 
@@ -129,7 +133,8 @@ def _output_to_compare(outputs: Mapping[str, xr.Variable], dim: Hashable) -> str
     names = [name for name, variable in outputs.items() if dim in variable.dims]
     if SUMMARISED in names:
         return SUMMARISED
-    return max(names, key=lambda name: outputs[name].dtype.kind == "f")
+    real = [name for name in names if outputs[name].dtype.kind == "f"]
+    return real[0] if real else names[0]
 
 
 def _entries_at(variable: xr.Variable, dim: Hashable, positions: Positions) -> Array | da.Array:

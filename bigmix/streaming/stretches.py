@@ -74,6 +74,7 @@ class Stretches:
 
         before = survey.before
         filtered = self._filtered_at(before.positions)
+        # An unknown filter is NaN, and fails this test as one that has underflowed does.
         is_possible = filtered @ self._model.transition > _LEAST_PROBABILITY
         can_go_on = is_possible.all(axis=tuple(range(1, is_possible.ndim)))
         is_usable = survey.is_unbroken.copy()

@@ -92,7 +92,7 @@ def _with_changed_variables(dataset: xr.Dataset, change: Callable[[str, xr.Varia
 
 
 def _has_pandas_type(coordinate: xr.Variable) -> bool:
-    """Tell whether it is a list in memory, of an extension type or of objects that are not all text."""
+    """Tell whether it has one dimension, is in memory, and holds an extension type or objects other than text."""
     if coordinate.ndim != 1 or coordinate.chunks:
         return False
     if coordinate.dtype == object:

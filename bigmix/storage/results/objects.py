@@ -79,8 +79,9 @@ class _Holder(IntEnum):
 
 def _holder_of(number: int | Decimal | None) -> _Holder:
     if number is None:
-        return _Holder.FLOAT
-    if isinstance(number, Decimal) and number.as_tuple().exponent != 0:
+        return _Holder.FLOAT  # A gap becomes NaN.
+    is_spelled_as_real = isinstance(number, Decimal) and number.as_tuple().exponent != 0
+    if is_spelled_as_real:
         survives_as_float = Decimal(repr(float(number))) == number
         return _Holder.FLOAT if survives_as_float else _Holder.TEXT
     if -(2**53) <= number <= 2**53:

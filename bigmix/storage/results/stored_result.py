@@ -35,7 +35,7 @@ _NAME_WITH_LENGTH = re.compile(rf"({FILTER_STATE}|{_ENDS}|{_COORDINATES}|{_CHECK
 _LONGEST_RUN = 2**20
 """A run of checksums is read whole, so it has at most so many entries."""
 _SHORT_RUN = 2**16
-"""A run of fewer entries is written again with the next batch, so that small nights leave no files behind."""
+"""A run of fewer entries is written again with the next batch, so that small batches leave no files behind."""
 
 
 def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
@@ -93,11 +93,13 @@ class Handover:
     checksums: Checksums
     """The checksums of the last entries, up to that length."""
     notes: Mapping[str, Any]
+    """Small facts in JSON, such as whether the times have a zone."""
     state: SequenceState | None
-    """That of an HMM that grows along its time."""
+    """The state after the batch, if an HMM grows along its time."""
     ends: Ends | None
     """Where a table's rows have got to, unless `state` records that."""
     coords: xr.Dataset | None
+    """All the result's coordinates, if it is a table that could not give them back."""
 
     def _ends_group(self) -> xr.Dataset:
         group = xr.Dataset(attrs=self.notes)
@@ -197,30 +199,34 @@ class StoredResult:
         return xr.Dataset(coords={name: (self.dim, column.data, column.attrs) for name, column in columns.items()})
 
     @cached_property
-    def _ends(self) -> xr.Dataset:
+    def _ends_and_notes(self) -> xr.Dataset:
+        """The group whose variables are the sequences' ends, and whose attributes are the notes. It may be empty."""
         return self._group(_ENDS).load() if self._has(_ENDS) else xr.Dataset()
 
     @property
     def notes(self) -> Mapping[str, Any]:
-        return self._ends.attrs
+        return self._ends_and_notes.attrs
 
     @property
     def has_notes(self) -> bool:
-        return bool(self._ends.attrs or self._ends.variables)
+        """Whether the last append stored the group for notes, so that the lack of a note means something."""
+        return bool(self._ends_and_notes.attrs or self._ends_and_notes.variables)
 
     @cached_property
     def ends(self) -> Ends | None:
         """Where each sequence has got to, if the last append kept that."""
-        if "id" not in self._ends:
+        group = self._ends_and_notes
+        if "id" not in group:
             return None
-        times = self._ends["time"].values if "time" in self._ends else None
-        return Ends(as_ids(self._ends["id"]), times)
+        times = group["time"].values if "time" in group else None
+        return Ends(as_ids(group["id"]), times)
 
     def state_by_id(self) -> StateById | None:
         """The state of a table's sequences after the stored steps, if an append left it."""
-        if self.ends is None or FILTER_STATE not in self._ends:
+        group = self._ends_and_notes
+        if self.ends is None or FILTER_STATE not in group:
             return None
-        return StateById(self.ends, self._ends[FILTER_STATE].values)
+        return StateById(self.ends, group[FILTER_STATE].values)
 
     def filters_of_cells(self) -> xr.Variable | None:
         """The filters of an array's sequences after the stored steps, if an append left them."""

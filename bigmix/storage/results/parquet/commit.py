@@ -39,34 +39,25 @@ def read_root(folder: Location) -> Root | None:
 
 def _committed_root_name(folder: Location) -> str | None:
     """Find the last root whose commit has a part."""
-    roots = [match for match in map(_ROOT_NAME.fullmatch, (folder / PRIVATE).names()) if match]
-    if not roots:
+    matches = map(_ROOT_NAME.fullmatch, (folder / PRIVATE).names())
+    commits_by_root = {match.string: int(match["commit"]) for match in matches if match}
+    if not commits_by_root:
         return None
 
-    commits = {commit_of(part) for part in parts_in(folder)}
-    committed = [root for root in roots if int(root["commit"]) in commits]
+    commits_with_parts = {commit_of(part) for part in parts_in(folder)}
+    committed = [name for name, number in commits_by_root.items() if number in commits_with_parts]
     if committed:
-        return committed[-1].string
-    if not commits and is_being_written(folder):
+        return committed[-1]
+    if not commits_with_parts and is_being_written(folder):
         return None
-    return roots[0].string  # It has lost its parts, and the check for damage will say so.
+    return next(iter(commits_by_root))  # The first root has lost its parts, and the check for damage will say so.
 
 
 def commit(plan: WritePlan, ledger: Ledger, root: Root, parts: Mapping[str, Location], folder: Location) -> None:
     """Move the parcels into `folder`, and when they are safe there, the staged `parts` under their new names."""
     earlier_parts = parts_in(folder)
-    like = folder / earlier_parts[-1] if earlier_parts else None
-    is_version_1 = bool(earlier_parts) and "parts" not in root
-
-    groups = _planned_groups(plan, ledger)
-    earlier_stamps = stamp_parts(folder, earlier_parts) if is_version_1 else root.get("parts", {})
-    new_stamps = {name: PartStamp.of(file) for name, file in parts.items()}
-    root = {**root, "parts": earlier_stamps | new_stamps, "parcels": [_parcel_path(name) for name in groups]}
-
-    if is_version_1:
-        groups = _groups_of_version_1(folder) | groups
-    parcels = {_parcel_path(name): files for name, files in groups.items()}
-    parcels[_parcel_path(f"result-{root['commit']:06}")] = [PackedFile(_ROOT_IN_PARCEL, json.dumps(root).encode())]
+    parcels = _parcels_for(plan, ledger, root, parts, folder, earlier_parts)
+    like = folder / earlier_parts[-1] if earlier_parts else None  # New files take its permissions.
 
     schema = schema_of(next(iter(parts.values())))
     staged_parcel = ledger.folder / "parcel"
@@ -78,6 +69,32 @@ def commit(plan: WritePlan, ledger: Ledger, root: Root, parts: Mapping[str, Loca
     for name, file in parts.items():
         moves.move_file(file, folder / name, sync=Sync.CONTENT, like=like)
     folder.sync_folders(parts)
+
+
+def _parcels_for(
+    plan: WritePlan,
+    ledger: Ledger,
+    root: Root,
+    parts: Mapping[str, Location],
+    folder: Location,
+    earlier_parts: list[str],
+) -> dict[str, Iterable[PackedFile]]:
+    """Give the files of each parcel by its path. The root is last, and lists all the parts and the new groups."""
+    groups = _planned_groups(plan, ledger)
+    new_parcels = [_parcel_path(name) for name in groups]
+
+    earlier_stamps = root.get("parts", {})
+    is_version_1 = bool(earlier_parts) and "parts" not in root
+    if is_version_1:  # This commit upgrades it.
+        earlier_stamps = stamp_parts(folder, earlier_parts)
+        groups = _groups_of_version_1(folder) | groups
+
+    new_stamps = {name: PartStamp.of(file) for name, file in parts.items()}
+    new_root = {**root, "parts": earlier_stamps | new_stamps, "parcels": new_parcels}
+
+    parcels = {_parcel_path(name): files for name, files in groups.items()}
+    parcels[_parcel_path(f"result-{root['commit']:06}")] = [PackedFile(_ROOT_IN_PARCEL, json.dumps(new_root).encode())]
+    return parcels
 
 
 def remove_superseded(folder: Location) -> None:
@@ -104,9 +121,13 @@ def _parcel_path(name: str) -> str:
     return f"{PRIVATE}/{name}{parcel.SUFFIX}"
 
 
+def _is_hidden(path: str) -> bool:
+    return any(name.startswith(".") for name in path.split("/"))
+
+
 def _files_below(folder: Location) -> Iterator[PackedFile]:
     """Read the files that are not hidden, one at a time."""
-    paths = [path for path in sorted(folder.sizes()) if "/." not in f"/{path}"]
+    paths = [path for path in sorted(folder.sizes()) if not _is_hidden(path)]
     return (PackedFile(path, (folder / path).read()) for path in paths)
 
 

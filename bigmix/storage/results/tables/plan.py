@@ -44,7 +44,7 @@ def plan_table(content: Content, stored_schema: pa.Schema | None = None) -> Writ
         streams=[WriteStream(lazy, sink, shared_chunks=chunks), *private.streams],
         files=private.files if content.private else {},
         root=root,
-        fingerprint=provenance.fingerprint if private.fingerprint else None,
+        fingerprint=provenance.fingerprint if private.fingerprint else None,  # Both sources must be known.
         sources=provenance.sources,
     )
 
@@ -128,7 +128,7 @@ def _row_chunks(table: TableLayout) -> Chunks:
         automatic = da.core.normalize_chunks(("auto", *shape[1:]), shape, _MOST_CELLS // n_columns, np.dtype("i1"))
         return dict(zip(table.sizes, automatic, strict=True))
 
-    largest = max(reversed(lazy), key=lambda variable: variable.size)
+    largest = max(reversed(lazy), key=lambda variable: variable.size)  # Of equals, the last counts.
     chunks = {dim: largest.chunksizes[dim] for dim in table.sizes}
 
     # A grid's rows stay in order if only its first dimension is cut, so the others are joined where that is cheap.

@@ -24,7 +24,7 @@ from bigmix.storage.results.zarr.plan import ZarrSink, plan_zarr
 
 
 def plan_extension(stored_root: Root, content: Content, dim: Hashable, offset: int) -> WritePlan:
-    """Plan the batch as a result by itself, and move that plan to the end of the stored result."""
+    """Plan the batch as a result by itself. Keep that plan's private groups, and aim the rest at the stored arrays."""
     root = copy.deepcopy(stored_root)
     batch = storable(content.results)
     alone = plan_zarr(content)
@@ -41,7 +41,7 @@ def plan_extension(stored_root: Root, content: Content, dim: Hashable, offset: i
         if dim not in dims:
             continue
         axis = dims.index(dim)
-        document["shape"][axis] = offset + batch.sizes[dim]
+        document["shape"][axis] = offset + batch.sizes[dim]  # The document is part of `root`, which grows with it.
         array = _array_of(document)
         variable = converted_for(array, name, batch.variables[name])
         lazy[name] = _in_stored_chunks(variable, array, axis, offset)

@@ -31,10 +31,14 @@ class Zarr(Extensible):
         return plan_zarr(content)
 
     def stage(self, target: Location, work: str) -> Ledger:
-        """Object storage cannot rename, so there the workers write to the target itself, unless it has a result."""
+        """Stage beside the target. Object storage cannot rename, so there a first write goes to the target itself."""
         beside = super().stage(target, work)
-        if target.is_local or (target / ROOT).exists() or beside.store.exists():
+        if target.is_local:
             return beside
+        # An old result stays until the new one is whole, and a stage that a killed run left is resumed.
+        if (target / ROOT).exists() or beside.store.exists():
+            return beside
+
         in_place = Ledger(target, work)
         if not in_place.is_open():
             _claim_and_empty(in_place)
