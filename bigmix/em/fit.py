@@ -120,8 +120,8 @@ def _blank_history(length: int) -> xr.Dataset:
     return xr.Dataset({"log_likelihood": ("iteration", np.zeros(length))}, {"iteration": np.arange(length)})
 
 
-def fit_of_run(run: EMRun, other_passes: int, order: list[int]) -> Fit:
-    """Report a run, whose components the fit numbers in this `order`. `other_passes` are reads outside the run."""
+def fit_of_run(run: EMRun, n_passes: int, order: list[int]) -> Fit:
+    """Report a run, whose components the fit numbers in this `order`. `n_passes` counts all the fit's reads."""
     fixed = run.settings.rules.fixed
     n_free = sum(n for path, n in run.model.parameter_counts.items() if not is_fixed(run.model, fixed, path))
     noun = run.model.class_dim.capitalize()
@@ -130,7 +130,7 @@ def fit_of_run(run: EMRun, other_passes: int, order: list[int]) -> Fit:
         log_likelihood=run.history[-1],
         history=_blank_history(len(run.history)).copy(data={"log_likelihood": run.history}),
         stop_reason=run.stop_reason or "running",
-        n_passes=run.n_passes + other_passes,
+        n_passes=n_passes,
         n_observations=int(run.totals["observed"]),
         n_missing=int(run.totals["missing"]),
         total_weight=float(run.totals["weight"]),

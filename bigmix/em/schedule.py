@@ -250,14 +250,14 @@ class _Search:
 
 def best_of_restarts(
     initialiser: Initialiser,
-    samples: tuple[Sample, Sample],
+    small: Sample,
+    large: Sample,
     n_rows: float,
     settings: EMSettings,
     seed: int,
     n_init: int | None,
 ) -> BestRestart:
     """Find the best model on a small and a large sample of data that has `n_rows` rows."""
-    small, large = samples
     search = _Search(initialiser, small, large, n_rows, settings, seed, n_init)
     try:
         return search.run(may_compile=True)

@@ -18,7 +18,7 @@ def finish(prepared: PreparedFit, candidate: Candidate) -> Fit:
     run = best_of(candidate.runs)
     n_passes = prepared.n_passes + candidate.n_search_passes + candidate.n_em_passes
     order = final_order(run.model, prepared) if candidate.is_fresh else list(range(run.model.n_components))
-    fit = fit_of_run(run, n_passes - run.n_passes, order)
+    fit = fit_of_run(run, n_passes, order)
 
     model = _for_the_user(fit.model, prepared)
     notes = model.latent.notes(problem.observations.source.n_sequences, problem.options.fixed_names)

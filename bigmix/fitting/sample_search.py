@@ -78,6 +78,7 @@ class Search:
         affordable_size = _LARGE_STEP // cost_per_row(initialiser.neutral, small)
         large_size = int(np.clip(affordable_size, 2 * small_size, _MOST_ROWS))
         surrogate_size = None
+        # A large sample that is not all of the data later stands in for it, and need be no more than a quarter.
         if not self.reservoir.is_all_in(large_size):
             large_size = int(min(large_size, max(self._n_rows / 4, small_size)))
             surrogate_size = large_size
@@ -91,7 +92,7 @@ class Search:
         large = small if has_one_sample else initialiser.with_residuals(large)
 
         model, warnings = best_of_restarts(
-            initialiser, (small, large), self._n_rows, options.settings, options.seed, options.n_init
+            initialiser, small, large, self._n_rows, options.settings, options.seed, options.n_init
         )
         is_decided = options.n_init == 1 or small.speaks_for(self._n_rows)
         alternatives = [] if is_decided else alternatives_to(model, initialiser, large, options.settings)

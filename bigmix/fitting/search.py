@@ -108,5 +108,5 @@ def _candidate(form: Form, sample_search: Search, prepared: PreparedFit) -> Cand
         models, n_matching_passes = matched_to_all_labels(models, prepared)
         n_passes += n_matching_passes
 
-    runs = [AcceleratedEM(model, options.settings, surrogate, surrogate is None) for model in models]
+    runs = [AcceleratedEM(model, options.settings, surrogate, is_settled=surrogate is None) for model in models]
     return Candidate(runs, is_fresh=True, warnings=start.warnings, n_search_passes=n_passes)

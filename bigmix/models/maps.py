@@ -108,6 +108,7 @@ def on_feature_dims(parameters: xr.Dataset, schema: Schema, axes: Mapping[int, A
         by_variable.setdefault(feature.variable, []).append(i)
     has_several = len(by_variable) > 1
 
+    # These are the parameters that go from the dimension `feature` onto the data's dimensions.
     moved = {name: array.variable for name, array in parameters.items() if FEATURE in array.dims}
     if has_several:  # A covariance between two variables has no place on the dimensions of one.
         moved = {name: parameter for name, parameter in moved.items() if OTHER_FEATURE not in parameter.dims}

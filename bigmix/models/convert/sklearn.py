@@ -124,6 +124,7 @@ def _after_transformers(emission: Gaussian, transformers: list[Any]) -> Projecte
             f"not {listing(transformers)}. Transform the data yourself, and convert the last step."
         )
 
+    # All the steps take the same number of features. Asking each one refuses any that is not fitted.
     n_features = min(fitted(step, "n_features_in_") for step in transformers)
     offsets = np.zeros(n_features)
     scales = np.ones(n_features)
