@@ -6,6 +6,7 @@ from typing import Any
 
 import xarray as xr
 
+from bigmix.data.tabular.table import ROW
 from bigmix.errors import BigmixError, listing
 from bigmix.schema import as_dims
 
@@ -89,12 +90,12 @@ def _one_after_another(parts: Sequence[xr.Dataset], unlabelled: Sequence[Hashabl
 
 
 def _plainly_follow_along(dim: Hashable, parts: Sequence[xr.Dataset]) -> bool:
-    """Tell whether a dimension is time, or has an auxiliary coordinate that differs, as a swath's latitudes do.
+    """Tell whether a dimension is time or the rows, or has a coordinate that differs, as a swath's latitudes do.
 
     Otherwise the files may as well be maps of one place, or later times of the same sites.
     """
     auxiliaries = [name for name, coordinate in parts[0].coords.items() if dim in coordinate.dims]
-    return dim == "time" or bool(_differing(parts, auxiliaries))
+    return dim in ("time", ROW) or bool(_differing(parts, auxiliaries))
 
 
 def _n_numbers(array: xr.DataArray) -> int:
