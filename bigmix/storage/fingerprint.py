@@ -139,6 +139,7 @@ class _Identities:
     """Gives the JSON values that stand for inputs. The stores and files that it meets are listed in the snapshot."""
 
     def __init__(self, snapshot: Snapshot, *, hashes_memory: bool) -> None:
+        """`hashes_memory` is false if only the listings are wanted, which spares hashing the arrays in memory."""
         self._snapshot = snapshot
         self._hashes_memory = hashes_memory
         self._by_array_id: dict[int, str] = {}
@@ -202,6 +203,7 @@ class _Identities:
         digests = {self._of_table(layer, origin) for layer, origin in tables.items()}
 
         tasks, dependencies = cull(dict(graph), array.__dask_keys__())
+        # A root needs no task but itself.
         root_keys = [key for key, needed in dependencies.items() if set(needed) <= {key}]
         for key in root_keys:
             is_partition = any(key in graph.layers[layer] for layer in tables)

@@ -220,7 +220,7 @@ class Location(Address):
         """Make the names of some files outlast a power cut. Their paths are relative to this folder."""
         if self.is_local:
             folders = {parent for path in paths for parent in Path(path).parents}
-            in_parallel(disk.sync_folder, [self.url / folder for folder in folders])
+            in_parallel(disk.sync_folder, [Path(self.url, folder) for folder in folders])
 
     def remove(self, but: str | tuple[str, ...] = ()) -> None:
         """Delete a file or a whole folder, if there is one. In a remote folder, paths that start with `but` stay."""

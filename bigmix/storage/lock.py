@@ -26,6 +26,8 @@ BEAT_SECONDS = 2.0
 LEASE_SECONDS = 30.0
 """After so long with no sign of life, a holder on another host counts as dead."""
 
+_START_TOLERANCE_SECONDS = 2
+"""Two readings of one process's time of starting may differ by so much."""
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
@@ -103,7 +105,8 @@ def _is_alive(pid: int, started: float) -> bool:
     """Tell whether a process still runs. Its time of starting tells it from a later one with the same id."""
     try:
         process = psutil.Process(pid)
-        return abs(process.create_time() - started) < 2 and process.status() != psutil.STATUS_ZOMBIE
+        is_same_process = abs(process.create_time() - started) < _START_TOLERANCE_SECONDS
+        return is_same_process and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
 
@@ -164,7 +167,7 @@ class _Lease:
             with suppress(FileNotFoundError):  # It was released meanwhile.
                 self._require_dead(self._claim(last_holder))
 
-        is_released = not self._numbers()
+        is_released = not self._numbers()  # The wait may have been long, so the folder is listed again.
         if is_released or last_holder is None:
             return 0
         return last_holder + 1

@@ -121,24 +121,26 @@ class Identity:
         whole = self.incoming.whole
         if self.layout.time is None:
             return self.has_labels and len(whole.dims) > 1
-        is_chains_time = self.incoming.is_chain and whole.schema.layout.time is not None
-        return self.layout.sequence is not None or self.is_axis or is_chains_time
+        if self.layout.sequence is not None or self.is_axis:
+            return True
+        # A mixture's rows may share a time, but the steps of one chain cannot.
+        return self.incoming.is_chain and whole.schema.layout.time is not None
 
     def keys_in(self, coords: xr.Dataset, dim: Hashable, length: int) -> Keys:
-        """The ids and times among some coordinates. The ids get back their own type, which storing may hide."""
+        """The ids and times among the input's or the result's coordinates. Ids of bytes are spelled alike in both."""
         name = name_in(coords.variables, self.layout.sequence)
-        ids = column_along(coords, name, dim, False)
+        ids = column_along(coords, name, dim, in_memory=False)
         if ids is not None and BYTES in coords.variables[name].attrs:
             ids = ids.map_blocks(spelled_as_bytes, meta=ids) if isinstance(ids, da.Array) else spelled_as_bytes(ids)
         if self.layout.time is None:
             return Keys(length, ids, None)
         layout = replace(self.layout, time=name_in(coords.variables, self.layout.time))
-        return Keys(length, ids, times_along(comparable(coords, layout), layout, dim, False))
+        return Keys(length, ids, times_along(comparable(coords, layout), layout, dim, in_memory=False))
 
     def labels_in(self, coords: xr.Dataset, dim: Hashable, length: int) -> Keys:
         """The labels of the growing dimension among some coordinates. They stand as ids where there is no time."""
         name = name_in(coords.variables, str(self.incoming.dim))
-        return Keys(length, column_along(coords, name, dim, False), None)
+        return Keys(length, column_along(coords, name, dim, in_memory=False), None)
 
     @cached_property
     def keys(self) -> Keys:
@@ -179,15 +181,16 @@ class StoredRows:
         """Where each stored sequence ends. The keys are read only if the result does not record that."""
         return self.result.ends or find_last_steps(self.keys).ends
 
-    def begin_the_input(self) -> bool:
-        """Whether the input's coordinates are the stored ones, in their order, and perhaps more."""
+    def are_first_in_input(self) -> bool:
+        """Whether the input begins with all the stored rows, in their order, as far as its coordinates tell."""
         identity = self.identity
         length = self.result.length
         if self.incoming.length < length:
             return False
-        names: list[Hashable] = [identity.layout.sequence, identity.layout.time]
         if identity.layout.time is None:
             names = [name for name in identity.coords.variables if name not in identity.kept_names]
+        else:
+            names = [identity.layout.sequence, identity.layout.time]
         stored = self.result.coords.variables
         return all(
             are_equal(stored[name_in(stored, name)].data, identity.coords.variables[name].data[:length])

@@ -42,13 +42,13 @@ class Incoming:
     scoring: Scoring
     keep: Sequence[str]
     whole: Observations
-    """All of the data, in its own order and with no side column."""
+    """All of the data, in its own order. Its side columns are listed, but not built."""
     dim: Hashable
     """The dimension that grows."""
     is_chain: bool
     """Whether an HMM's chain runs along it."""
     across: Mapping[Hashable, Integers]
-    """The orders that put the other dimensions as the store has them."""
+    """For each other dimension whose labels are not in the stored order, the positions that put them in it."""
 
     @property
     def length(self) -> int:
@@ -106,15 +106,16 @@ class Incoming:
 
         # An HMM's weights are those of whole sequences.
         dims = list(part.dims)
-        if self.scoring.model.kind == "hmm" and layout.sequence is None:
-            dims.remove(time_last(dims, layout, part.coords)[-1])
-        elif self.scoring.model.kind == "hmm" and not self._are_by_row(weights):
-            return _weights_by_id(as_labelled(weights, part.coords, [SEQUENCE_DIM]), part)
+        if self.scoring.model.kind == "hmm":
+            if layout.sequence is None:
+                dims.remove(time_last(dims, layout, part.coords)[-1])
+            elif not self._are_by_row(weights):
+                return _weights_by_id(as_labelled(weights, part.coords, [SEQUENCE_DIM]), part)
 
-        labelled = as_labelled(weights, part.coords, dims)
-        unlabelled = {dim: taken for dim, taken in self._only(rows).items() if dim not in labelled.indexes}
-        labelled = labelled.isel(unlabelled, missing_dims="ignore")
-        return aligned_with(labelled, part.source.sizes, part.coords.indexes)
+        # The weights are those of all the input. They are cut by their labels if they have any, and else by position.
+        of_input = as_labelled(weights, part.coords, dims)
+        by_position = {dim: taken for dim, taken in self._only(rows).items() if dim not in of_input.indexes}
+        return aligned_with(of_input.isel(by_position, missing_dims="ignore"), part.source.sizes, part.coords.indexes)
 
     def _are_by_row(self, weights: Data) -> bool:
         if isinstance(weights, xr.DataArray):
@@ -129,7 +130,7 @@ def _weights_by_id(weights: xr.DataArray, part: Observations) -> xr.Variable:
     if weights.ndim > 1 or weights.dims[0] not in weights.indexes:
         return xr.Variable((), 1.0)
     known = as_ids(weights[weights.dims[0]])
-    values = np.append(weights.values, np.nan)
+    values = np.append(weights.values, np.nan)  # An id with no weight has the place -1, and so gets NaN.
     ids = part.coords.variables[part.schema.layout.sequence].to_base_variable()
     return xr.apply_ufunc(
         lambda block: values[places_among(known, as_ids(block))], ids, dask="parallelized", output_dtypes=[float]

@@ -39,7 +39,7 @@ def _by_label(stored: StoredRows) -> Verdict:
     """With no time, a row is new if its label is."""
     identity = stored.identity
     n_stored = stored.result.length
-    if stored.begin_the_input():
+    if stored.are_first_in_input():
         return Verdict(slice(n_stored, None), _without_empty(OldRows(stored).rejects_in_place()))
     all_rows = np.arange(stored.incoming.length)
     if not identity.is_shared(stored.incoming.dim):
@@ -63,7 +63,7 @@ def _by_time(stored: StoredRows) -> Verdict:
     if result.has_notes and result.notes.get("has_zone", False) != identity.has_zone:
         raise result.refusal(f": {identity.layout.time!r} has a time zone in only one of it and the input. Convert it.")
 
-    if _may_begin_with_stored_row(stored) and stored.begin_the_input():
+    if _may_begin_with_stored_row(stored) and stored.are_first_in_input():
         return _of_whole_history(stored)
     return _in_any_order(stored, stored.incoming.length)
 

@@ -67,14 +67,7 @@ def growing_dim(observations: Observations, kind: str, along: str | None) -> Gro
     layout = observations.schema.layout
     chain_dim = time_last(dims, layout, coords)[-1] if kind == "hmm" else None
 
-    name = along or chain_dim or layout.time
-    if not name:
-        name = DEFAULT_TIME if DEFAULT_TIME in dims else index_of_times(coords)
-    if name not in dims and name in coords.variables and coords.variables[name].ndim == 1:
-        name = coords.variables[name].dims[0]
-    elif name in (None, ROW) and len(dims) == 1:
-        name = dims[0]
-
+    name = _dim_of(along or chain_dim or layout.time or _usual_time(observations), observations)
     if name not in dims:
         fault = f"append_along={along!r} is not among" if along else "Name the one to append along among"
         raise BigmixError(f"{fault} the observations' dimensions, {listing(dims)}.")
@@ -85,21 +78,39 @@ def growing_dim(observations: Observations, kind: str, along: str | None) -> Gro
     return GrowingDim(name, is_chain=name == chain_dim)
 
 
+def _usual_time(observations: Observations) -> Hashable | None:
+    return DEFAULT_TIME if DEFAULT_TIME in observations.dims else index_of_times(observations.coords)
+
+
+def _dim_of(name: Hashable | None, observations: Observations) -> Hashable | None:
+    """A column means the dimension that it lies along. In a table, `row` and no name both mean the rows."""
+    dims = observations.dims
+    coords = observations.coords.variables
+    if name not in dims and name in coords and coords[name].ndim == 1:
+        return coords[name].dims[0]
+    if name in (None, ROW) and len(dims) == 1:
+        return dims[0]
+    return name
+
+
 def _with_stored_kinds(data: xr.Dataset, target: Target, root: Root) -> xr.Dataset:
     """Read the columns of a text file as the stored result has them, since text has no types of its own."""
     stored_kinds = require_extensible(target.format).kinds(target.location, root)
-    # An exact result refuses a zone after none, and 007 after 7. Any other was made by reading both so.
-    doubtful = Kind.TIMES_WITH_NO_ZONE if EXACT_COLUMNS in root["attributes"] else Kind.WHOLE_NUMBERS
+    is_exact = EXACT_COLUMNS in root["attributes"]
     kinds = {}
     for name in data.variables:
         kind = stored_kinds.get(name_in(stored_kinds, name))
-        if kind is not None:
-            kinds[name] = Kind.OTHER if kind is doubtful else kind
+        if kind is Kind.TIMES_WITH_NO_ZONE and is_exact:
+            kinds[name] = Kind.OTHER  # Times with a zone keep it, and are refused later.
+        elif kind is Kind.WHOLE_NUMBERS and not is_exact:
+            kinds[name] = Kind.OTHER  # An earlier bigmix stored 007 as 7, so it must be read as 7 again.
+        elif kind is not None:
+            kinds[name] = kind
     return with_kinds(data, kinds)
 
 
 def _names_to_keep(scoring: Scoring, data: Data, layout: LayoutKeywords) -> list[str]:
-    """A mixture needs no time, but keeps a column of that name: it tells one night's rows from the next night's."""
+    """A mixture needs no time, but keeps a column of that name: it tells the new rows from the stored ones."""
     model = scoring.model
     keep = list(scoring.keep)
     columns = data.columns if isinstance(data, pd.DataFrame) else getattr(data, "data_vars", ())

@@ -32,19 +32,22 @@ class TableColumn:
 
     @classmethod
     def of(cls, name: Hashable, variable: xr.Variable) -> Self:
-        came_as = column_type(variable).pandas or variable.dtype
-        is_nullable = pd.api.types.is_extension_array_dtype(came_as) and pd.api.types.is_integer_dtype(came_as)
-
+        """Choose the stored type: from the type in the source table where that serves, and else from the values."""
         source = _source_column(variable)
         values = source.variable.to_base_variable()
         # Parquet has no seconds, and nanoseconds are only for times that need them.
         changes_unit = values.dtype.kind == "M" and _unit_of(values) in ("s", "ns")
         if source.type is None or is_period(source.type) or changes_unit:
-            return cls(values, _timestamp_type(values), _type_for_values(name, values))
+            return cls(values, source_type=_timestamp_type(values), type=_type_for_values(name, values))
 
         is_integer = pa.types.is_integer(decoded_type(source.type))
-        may_have_gaps = is_integer and (values.dtype == object or is_nullable)
+        may_have_gaps = is_integer and (values.dtype == object or _came_as_nullable_integers(variable))
         return cls(values, source.type, _type_for_column(source.type), may_have_gaps)
+
+
+def _came_as_nullable_integers(variable: xr.Variable) -> bool:
+    came_as = column_type(variable).pandas or variable.dtype
+    return pd.api.types.is_extension_array_dtype(came_as) and pd.api.types.is_integer_dtype(came_as)
 
 
 class _SourceColumn(NamedTuple):

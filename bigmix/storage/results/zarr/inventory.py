@@ -26,10 +26,12 @@ def take_inventory(store: Location, root: Root, planned_paths: Iterable[str]) ->
     Of the private groups, it lists those in which this commit has planned files.
     """
     file_sizes = store.sizes()
-    in_groups = [path for path in planned_paths if path.startswith(f"{PRIVATE}/") and path.count("/") > 1]
-    groups = {path.split("/")[1] for path in in_groups}
-    prefixes = tuple(f"{PRIVATE}/{group}/" for group in groups)
-    private_files = {path: size for path, size in file_sizes.items() if path.startswith(prefixes) and "/." not in path}
+    planned_groups = {_private_group_of(path) for path in planned_paths} - {None}
+    private_files = {
+        path: size
+        for path, size in file_sizes.items()
+        if _private_group_of(path) in planned_groups and "/." not in path  # Hidden files are left out.
+    }
 
     attributes = {"chunks": _chunk_counts(file_sizes, _public_arrays(root)), "private_files": private_files}
     document = {"attributes": attributes, "zarr_format": 3, "node_type": "group"}
@@ -61,6 +63,12 @@ def remove_other_inventories(store: Location, root: Root) -> None:
     for name in (store / PRIVATE).names():
         if name.startswith(_PREFIX) and name != _inventory_name(root):
             (store / PRIVATE / name).remove()
+
+
+def _private_group_of(path: str) -> str | None:
+    """Name the private group that a file lies in, if any."""
+    names = path.split("/")
+    return names[1] if names[0] == PRIVATE and len(names) > 2 else None
 
 
 def _public_arrays(root: Root) -> dict[str, Document]:

@@ -68,6 +68,7 @@ class ZarrSink:
 
 
 def plan_zarr(content: Content) -> WritePlan:
+    """Plan a store: write its template in memory, and take the fingerprint of all that it will hold."""
     results = storable(content.results)
     # A single number has no chunks to write, so it is computed here, once. Optimising would drop annotations.
     scalars = {str(name): results.variables[name] for name in results.data_vars if results.variables[name].chunks == ()}
@@ -95,6 +96,7 @@ def plan_zarr(content: Content) -> WritePlan:
     sink = ZarrSink({name: zarr.open_array(store, path=name, mode="r").metadata for name in lazy})
     lazy |= {name: _chunked(variable, content.least_chunks) for name, variable in content.for_summary.items()}
 
+    # The computed scalars count by their lazy form, which tells where they came from.
     variables = _variables_to_identify(results, content.summarised, private)
     eager = [encoded(name, variable).values for name, variable in sorted(variables.items()) if not variable.chunks]
     names = sorted(map(str, results.data_vars))
