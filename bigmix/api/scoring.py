@@ -15,7 +15,7 @@ from bigmix.data.results.labelling import real_type, with_dtype
 from bigmix.errors import BigmixError, listing
 from bigmix.models import Model
 from bigmix.posterior.hmm.forward import require_method
-from bigmix.posterior.outputs import LogDensity, Request, causal_outputs, requested_outputs
+from bigmix.posterior.outputs import LogDensity, Request, causal_outputs, output_names, requested_outputs
 from bigmix.storage.results.format import Format
 from bigmix.storage.results.plan import SUMMARISED, WEIGHTS, Content
 
@@ -65,8 +65,8 @@ class Scoring:
         unseen: str,
     ) -> Self:
         require_method(method)
-        output_names = None if outputs is None else names_in(outputs)
-        return cls(model, output_names, method, names_in(keep), real_type(dtype), unseen)
+        names = None if outputs is None else output_names(outputs)
+        return cls(model, names, method, names_in(keep), real_type(dtype), unseen)
 
     def scores(self, observations: Observations, request: Request, filters: da.Array | None = None) -> xr.Dataset:
         """The outputs, and the log-density that every result's summary needs. Sequences go on from the `filters`."""

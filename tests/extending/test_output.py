@@ -7,7 +7,8 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import bigmix as bm
-from tests.builders import blocks_of, draw, normals, sticky_hmm, uniform_mixture
+from tests.builders import REPOSITORY, blocks_of, draw, normals, python_blocks, sticky_hmm, uniform_mixture
+from tests.posterior.test_outputs import REGISTER
 
 
 def gap(probabilities):
@@ -87,3 +88,31 @@ def test_its_needs_decide_whether_it_can_be_given_as_steps_arrive(tmp_path):
 
     with pytest.raises(bm.BigmixError, match=r"'margin'.* look ahead"):
         bm.Filter(model).update(data, outputs="margin")
+
+
+@pytest.mark.parametrize("outputs", [Margin, [Margin], ["label", Margin()]])
+def test_its_class_is_refused_in_favour_of_its_name(model, data, tmp_path, outputs):
+    with pytest.raises(bm.BigmixError, match="Give 'margin' in place of Margin"):
+        bm.score(model, data, outputs=outputs)
+    with pytest.raises(bm.BigmixError, match="Give 'margin' in place of Margin"):
+        bm.append(model, data, tmp_path / "scores.zarr", outputs=outputs)
+
+
+def test_an_error_in_it_names_it(model, data, monkeypatch):
+    monkeypatch.setattr(Margin, "compute", lambda self, posterior: 1 / 0)
+    with pytest.raises(ZeroDivisionError, match="computing the output 'margin'"):
+        bm.score(model, data.chunk(time=70), outputs="margin").compute()
+
+
+def test_the_manuals_examples_print_what_they_show(capsys):
+    blocks = python_blocks("extending.md")
+    first = next(place for place, block in enumerate(blocks) if "RunnerUp(bm.Output)" in block)
+    names = {"__name__": __name__, "bm": bm, "np": np, "model": uniform_mixture(normals(0, 3))}
+    page = (REPOSITORY / "docs/extending.md").read_text()
+    try:
+        for block in blocks[first:]:
+            exec(block, names)
+            assert f"```text\n{capsys.readouterr().out}```" in page
+    finally:
+        REGISTER.pop("runner_up", None)
+        REGISTER.pop("deviation", None)

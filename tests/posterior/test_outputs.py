@@ -82,7 +82,7 @@ def test_an_installed_output_is_found_by_its_name(tmp_path, monkeypatch):
     package.mkdir()
     (package / "METADATA").write_text("Metadata-Version: 2.1\nName: margins\nVersion: 1\n")
     (package / "entry_points.txt").write_text("[bigmix.outputs]\nmargin = margins:Margin\nbroken = margins:Nothing\n")
-    (source,) = [block for block in python_blocks("extending.md") if "(bm.Output)" in block]
+    (source,) = [block for block in python_blocks("extending.md") if "Margin(bm.Output)" in block]
     (tmp_path / "margins.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     REGISTER.pop("margin", None)

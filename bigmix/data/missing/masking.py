@@ -64,9 +64,9 @@ def _zero_refusal(name: str) -> str:
 
 def _range_refusal(name: str, outside: Marks) -> str:
     return (
-        f"{name!r} has the value <value>, outside its valid range of {outside.low:g} to {outside.high:g}. But it is "
-        "not as a file gave it, and arithmetic may have outdated the range. If it has, delete the attribute "
-        "valid_range, valid_min or valid_max, as with .drop_attrs(); if not, make such values NaN with .where()."
+        f"{name!r} has the value <value>, outside its valid range of {outside.low:g} to {outside.high:g}. But it was "
+        "built in memory, or changed after it was read, so the range may not hold. If it does, make such values NaN "
+        "with .where(); if not, delete the attribute valid_range, valid_min or valid_max, as with .drop_attrs()."
     )
 
 

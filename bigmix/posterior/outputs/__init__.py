@@ -2,7 +2,7 @@
 
 from bigmix.posterior.outputs.base import OUTPUTS, Output, per_of_variable
 from bigmix.posterior.outputs.builtin import FilterState, Imputed, LogDensity, Residual
-from bigmix.posterior.outputs.request import NO_REQUEST, Request, causal_outputs, requested_outputs
+from bigmix.posterior.outputs.request import NO_REQUEST, Request, causal_outputs, output_names, requested_outputs
 
 __all__ = [
     "NO_REQUEST",
@@ -14,6 +14,7 @@ __all__ = [
     "Request",
     "Residual",
     "causal_outputs",
+    "output_names",
     "per_of_variable",
     "requested_outputs",
 ]

@@ -91,8 +91,13 @@ NO_REQUEST = Request()
 def _checked_values(output: Output, posterior: Posterior) -> Array:
     length = len(posterior.quantities[output.needs[0]])
     shape = (length, *output.last_axis(posterior.model).values())
-    # A view of a quantity is read-only, and so is copied.
-    values = np.require(output.compute(posterior), output.dtype, "W")
+    try:
+        # A view of a quantity is read-only, and so is copied.
+        values = np.require(output.compute(posterior), output.dtype, "W")
+    except Exception as error:
+        if not output.is_built_in():
+            error.add_note(f"This came from computing the output {output.name!r}.")
+        raise
     if values.shape != shape:
         raise BigmixError(
             f"The output {output.name!r} gave the shape {values.shape} for a block, but per={output.per!r} "
@@ -101,12 +106,27 @@ def _checked_values(output: Output, posterior: Posterior) -> Array:
     return values
 
 
+def output_names(names: str | Iterable[str]) -> list[str]:
+    """The keyword `outputs` as a list. An output's class, or an instance of it, is refused in favour of its name."""
+    _require_no_class(names)
+    choices = [names] if isinstance(names, str) else list(names)
+    for choice in choices:
+        _require_no_class(choice)
+    return choices
+
+
+def _require_no_class(choice: object) -> None:
+    output = choice if isinstance(choice, type) else type(choice)
+    if issubclass(output, Output) and hasattr(output, "name"):
+        raise BigmixError(f"outputs takes names. Give {output.name!r} in place of {output.__name__}.")
+
+
 def requested_outputs(kind: str, names: str | Iterable[str] | None) -> Request:
     """The checked meaning of the keyword `outputs`, for a "mixture" or an "hmm"."""
     if names is None:
         return Request.named(*_DEFAULTS[kind])
     outputs = []
-    for name in [names] if isinstance(names, str) else names:
+    for name in output_names(names):
         output = find_output(name)
         if output is None or not output.is_offered_by(kind):
             raise _refusal(kind, f"has no output {name!r}")
@@ -129,8 +149,8 @@ def causal_outputs(names: str | Iterable[str] | None) -> Request:
     if looking_ahead:
         causal = [name for name, output in OUTPUTS.items() if output.is_causal()]
         raise BigmixError(
-            f"Cannot give {listing(looking_ahead)} as steps arrive: they look ahead, so each new step would change the "
-            f"values already given. Choose outputs from {listing(causal)}; the likeliest current state is where "
-            "'filtered' is largest."
+            f"Cannot give {listing(looking_ahead)} as steps arrive: such outputs look ahead, so each new step would "
+            f"change the values already given. Choose outputs from {listing(causal)}; the likeliest current state is "
+            "where 'filtered' is largest."
         )
     return request
