@@ -60,6 +60,16 @@ def test_maps_with_only_a_time_are_stacked_along_it():
     assert bm.open_data("?.nc").x.sizes == {"time": 3, "lat": 2, "lon": 3}
 
 
+@pytest.mark.parametrize("days", [[1, 2, 2], [[1], [2], [2]], [[0], [1, 2], [2, 3]]])
+def test_two_files_for_one_day_are_named_with_the_day(days):
+    for name, day in zip("abc", days, strict=True):
+        time = np.datetime64("2029-12-31", "ns") + np.array(day, "m8[D]")
+        part = member(1).drop_vars("time")
+        (part.expand_dims(time=time) if time.ndim else part.assign_coords(time=time)).to_netcdf(f"{name}.nc")
+    with pytest.raises(BigmixError, match=r"b\.nc and \S*c\.nc both hold time=2030-01-02\. (Move|Trim)"):
+        bm.open_data("?.nc")
+
+
 def test_files_follow_along_a_leading_time_or_along_a_swath():
     for i in range(3):
         grid(("time", "site"), i).to_netcdf(f"series-{i}.nc")

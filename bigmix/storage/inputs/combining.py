@@ -15,7 +15,9 @@ from bigmix.kernels.memory import Array
 from bigmix.storage.inputs.joining import FeatureDim, joined
 
 
-def combined(parts: Sequence[xr.Dataset], feature_dim: FeatureDim, na_values: Sequence[str]) -> xr.Dataset:
+def combined(
+    parts: Sequence[xr.Dataset], file_names: Sequence[str], feature_dim: FeatureDim, na_values: Sequence[str]
+) -> xr.Dataset:
     """Join the files by their coordinates or, where those are the same, one after another."""
     parts = [part.set_coords(auxiliaries(part)) for part in parts]
     parts = _in_common_units(parts)
@@ -23,7 +25,7 @@ def combined(parts: Sequence[xr.Dataset], feature_dim: FeatureDim, na_values: Se
     # Masking makes floats of ids, so it waits until a variable is used, unless the files' marks differ.
     encodings = _shared_encodings(parts)
     masked = [_with_gaps(part, encodings, na_values) for part in parts]
-    dataset = joined([_with_labels_of(parts[0], part) for part in masked], feature_dim)
+    dataset = joined([_with_labels_of(parts[0], part) for part in masked], file_names, feature_dim)
 
     for name in dataset.data_vars:
         dataset.variables[name].encoding = dict(encodings.get(name, {}))

@@ -1,12 +1,13 @@
 """Finding the dimensions along which several files follow each other, and joining them along those."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any
 
 import xarray as xr
 
 from bigmix.data.tabular.table import ROW
+from bigmix.data.time.spelling import spelled_time
 from bigmix.errors import BigmixError, listing
 from bigmix.schema import as_dims
 
@@ -21,7 +22,7 @@ _STRICTLY: dict[str, Any] = {
 """xarray's keywords for a join that neither drops nor invents a value."""
 
 
-def joined(parts: Sequence[xr.Dataset], feature_dim: FeatureDim) -> xr.Dataset:
+def joined(parts: Sequence[xr.Dataset], file_names: Sequence[str], feature_dim: FeatureDim) -> xr.Dataset:
     """Join files whose units and marks agree. docs/reference/files.md gives the rule."""
     feature_dims = as_dims(feature_dim or "feature")
     scalars = [name for name, coordinate in parts[0].coords.items() if not coordinate.ndim]
@@ -30,8 +31,8 @@ def joined(parts: Sequence[xr.Dataset], feature_dim: FeatureDim) -> xr.Dataset:
     for dim in _overlapping(parts):
         if dim not in feature_dims and not differing_scalars:
             raise BigmixError(
-                f"The files overlap along {dim!r}, so their values may repeat. Trim them, drop {dim!r}, or "
-                "name it in --feature-dim if it holds the features."
+                f"The files overlap along {dim!r}, so their values may repeat{_first_overlap(parts, file_names, dim)}. "
+                f"Trim them, drop {dim!r}, or name it in --feature-dim if it holds the features."
             )
         other_dims = {other for part in parts for other in part.dims} - {dim}
         parts = xr.align(*parts, join="outer", exclude=other_dims)
@@ -45,20 +46,50 @@ def joined(parts: Sequence[xr.Dataset], feature_dim: FeatureDim) -> xr.Dataset:
     for name in differing_scalars:
         is_time = name == "time" or first[name].dtype.kind == "M"
         may_be_dimension = is_time or bool(differing_dims) or not unlabelled
-        if may_be_dimension and _share_a_place(parts, differing_dims):
+        if may_be_dimension and _first_at_one_place(parts, differing_dims):
             parts = [part.expand_dims([name]) for part in parts]
             differing_dims.append(name)
 
     have_same_variables = all(part.data_vars.keys() == first.data_vars.keys() for part in parts)
     if differing_dims or not have_same_variables:
+        _require_distinct_places(parts, file_names, differing_dims)
         return _by_coordinates(parts, differing_dims)
     return _one_after_another(parts, unlabelled)
 
 
+def _require_distinct_places(parts: Sequence[xr.Dataset], file_names: Sequence[str], dims: Sequence[Hashable]) -> None:
+    """Refuse two files for one place, such as one day. xarray would keep only one of them."""
+    pair = _first_at_one_place(parts, dims)
+    if not pair:
+        return
+    earlier, later = pair
+    part = parts[later]
+    labels = [_labelled(dim, part[dim].values[0]) for dim in dims if len(part.indexes.get(dim, []))]
+    held = ", ".join(labels) or listing(list(part.data_vars))
+    raise BigmixError(
+        f"{file_names[earlier]} and {file_names[later]} both hold {held}. Move one of them away, or give a pattern "
+        "that leaves it out."
+    )
+
+
+def _labelled(dim: Hashable, label: object) -> str:
+    return f"{dim}={spelled_time(label)}"
+
+
+def _first_overlap(parts: Sequence[xr.Dataset], file_names: Sequence[str], dim: Hashable) -> str:
+    """The words for the first two files that share some of their labels along `dim`, but not all."""
+    first_holders: dict[tuple[frozenset[Hashable], Hashable], int] = {}
+    for later, part in enumerate(parts):
+        for place, label in enumerate(part.indexes.get(dim, [])):
+            earlier = first_holders.setdefault((frozenset(part.data_vars), label), later)
+            if earlier != later and not parts[earlier].indexes[dim].equals(part.indexes[dim]):
+                held = _labelled(dim, part[dim].values[place])
+                return f": {file_names[earlier]} and {file_names[later]} both hold {held}"
+    return ""
+
+
 def _by_coordinates(parts: Sequence[xr.Dataset], dims: Sequence[Hashable]) -> xr.Dataset:
     """Join files that differ in their coordinates along `dims`, or in their variables."""
-    if _share_a_place(parts, dims):  # xarray would keep only one of two such files.
-        raise _misfit(parts, dims, "two of them have the same")
     try:
         dataset = xr.combine_by_coords(_padded(parts, None), data_vars="minimal", **_STRICTLY)
     except ValueError as error:
@@ -125,13 +156,15 @@ def _overlapping(parts: Sequence[xr.Dataset]) -> list[Hashable]:
     return dims
 
 
-def _share_a_place(parts: Sequence[xr.Dataset], dims: Sequence[Hashable]) -> bool:
-    """Tell whether two files have the same variables, and begin at the same labels along all of `dims`."""
-    places = set()
-    for part in parts:
+def _first_at_one_place(parts: Sequence[xr.Dataset], dims: Sequence[Hashable]) -> tuple[int, int] | None:
+    """Find the first two files that have the same variables, and begin at the same labels along all of `dims`."""
+    first_holders: dict[tuple[Collection[Hashable], ...], int] = {}
+    for later, part in enumerate(parts):
         first_labels = [tuple(part.indexes.get(dim, [])[:1]) for dim in dims]
-        places.add((frozenset(part.data_vars), *first_labels))
-    return len(places) < len(parts)
+        earlier = first_holders.setdefault((frozenset(part.data_vars), *first_labels), later)
+        if earlier != later:
+            return earlier, later
+    return None
 
 
 def _padded(parts: Sequence[xr.Dataset], joined_dim: Hashable) -> list[xr.Dataset]:

@@ -75,7 +75,7 @@ def _open_arrays(source: InputFiles, feature_dim: FeatureDim, options: ReadingKe
     parts = [with_retries(partial(open_part, file)) for file in source.files]
     if len(parts) == 1:
         return parts[0]
-    return combined(parts, feature_dim, options.get("na_values", ()))
+    return combined(parts, [str(file) for file in source.files], feature_dim, options.get("na_values", ()))
 
 
 def open_files(
