@@ -20,7 +20,7 @@ from bigmix.data.observe import observe
 from bigmix.data.results.labelling import label_results
 from bigmix.data.roles import Roles
 from bigmix.data.tabular.streams import is_stream
-from bigmix.data.time.axes import index_of_times, zone_in
+from bigmix.data.time.axes import index_of_times, zone_in, zone_to_show
 from bigmix.data.time.ends import Ends
 from bigmix.data.time.past import entering, leaving
 from bigmix.data.time.state import Batch, Filters, Scored, StateById
@@ -101,7 +101,7 @@ class Filter:
                 )
 
         assert observations.timeline is not None
-        batch = Batch(self.model, observations.timeline, layout, ids)
+        batch = Batch(self.model, observations.timeline, layout, ids, zone_to_show(observations.coords, layout))
         scores = self._sequences.advance(batch, partial(_score_in_memory, self.model, observations, request))
         self._axes = axes
         self._settings = settings

@@ -6,10 +6,10 @@ from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from bigmix.data.time.axes import zone_in
+from bigmix.data.time.axes import zone_to_show
 from bigmix.data.time.ends import late_step
+from bigmix.data.time.spelling import spelled_time
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Integers
 from bigmix.streaming.identity import Identity, StoredRows
@@ -47,10 +47,9 @@ class Rejects:
     """What differs in the first of them, if that is a kept column."""
 
 
-def _shown(time: object, identity: Identity) -> object:
+def _shown(time: object, identity: Identity) -> str:
     """A time as the user knows it, by their own clock. Times with a zone are held in UTC."""
-    zone = zone_in(identity.coords, identity.layout.time)
-    return time if zone is None else pd.Timestamp(time, tz="UTC").tz_convert(zone).isoformat()
+    return spelled_time(time, zone_to_show(identity.coords, identity.layout))
 
 
 def _name_of(row: int, identity: Identity) -> str:
@@ -76,12 +75,36 @@ def _out_of_turn(row: int, fault: str, stored: StoredRows) -> BigmixError:
     return late_step(identity.layout, key.ids[0], _shown(key.times[0], identity), _shown(last_time, identity), fault)
 
 
+def _what_changed(change: Change | None) -> str:
+    if change is None:
+        return "a value of it has changed"
+    return f"its {change.column!r} has changed from {str(change.stored)!r} to {str(change.incoming)!r}"
+
+
+def _of_shared_time(rejects: Rejects, stored: StoredRows) -> BigmixError:
+    """The refusal of a row that has a stored row's time and no id, and so may be that row or a late one."""
+    name = _name_of(int(rejects.rows[0]), stored.identity)
+    if rejects.reason is Reason.DOUBLED:
+        fault = f"the input has more entries than are stored at {name}. Either one is late, or one is given twice"
+    else:
+        fault = (
+            f"the entry at {name} has the time of a stored one, but differs from it. Either it is late, or it is the "
+            f"stored one and {_what_changed(rejects.change)}"
+        )
+    return stored.result.refusal(
+        f": {fault}; with no id, nothing tells which. Leave it out, or run on the whole history with overwrite. Append "
+        "the rows of one time together, or name their id with sequence from the first append on."
+    )
+
+
 def refusal_of(rejects: Rejects, stored: StoredRows) -> BigmixError:
     """The error that names the first of the rejects, and says what to do."""
     identity = stored.identity
     row = int(rejects.rows[0])
     if rejects.reason is Reason.LATE:
         return _out_of_turn(row, ", and is not in the store", stored)
+    if identity.layout.time is not None and not identity.is_certain:
+        return _of_shared_time(rejects, stored)
     if rejects.reason is Reason.DOUBLED and identity.layout.time is not None:
         return _out_of_turn(row, ", and is in the input twice", stored)
 
@@ -94,10 +117,7 @@ def refusal_of(rejects: Rejects, stored: StoredRows) -> BigmixError:
             f"{_WHICH_ARE_NEW}."
         )
 
-    change = rejects.change
-    fault = "a value of it has changed"
-    if change is not None:
-        fault = f"its {change.column!r} has changed from {str(change.stored)!r} to {str(change.incoming)!r}"
+    fault = _what_changed(rejects.change)
     doubt = "" if identity.is_certain else f" If it is another entry in the same place, {_WHICH_ARE_NEW}."
     return stored.result.refusal(
         f": the entry at {name} is stored, but {fault}. To take in corrected values, run on the "

@@ -74,7 +74,7 @@ def test_a_late_row_is_refused_by_id_and_time(rng, tmp_path, suffix, model, give
     table = table.drop(late.index)
     bm.append(model, INPUTS["in order"](table, 2), path, **LAYOUT)
     before = files(path)
-    with pytest.raises(bm.BigmixError, match="time=2024-01-02T00:00.* of id=c0 does not come after"):
+    with pytest.raises(bm.BigmixError, match="time=2024-01-02 of id=c0 does not come after.* overwrite"):
         bm.append(model, pd.concat([INPUTS[given](table, 3), late]), path, **LAYOUT)
     assert files(path) == before
     bm.append(model, INPUTS[given](table, 3).iloc[::-1], path, **LAYOUT)
@@ -150,7 +150,7 @@ def test_a_mixture_goes_by_a_time_column_that_repeats(rng, tmp_path, suffix):
     for night in (0, 1, 1, 2):
         bm.append(two_components(), INPUTS["new"](table, night), path, variables="x", keep="id")
     others = table[table.night == 2][-1:].assign(id="late", x=9.0)
-    with pytest.raises(bm.BigmixError, match="nothing tells which are new"):
+    with pytest.raises(bm.BigmixError, match="Either it is late.* nothing tells which"):
         bm.append(two_components(), others, path, variables="x", keep="id")
     bm.append(two_components(), INPUTS["overlap"](table, 3), path, variables="x", keep="id")
     assert_one_run(path, two_components(), table, **LAYOUT)

@@ -125,7 +125,7 @@ def test_a_kept_variable_of_a_grid_is_compared_and_a_changed_coordinate_is_shown
 def test_a_row_is_named_by_the_time_of_its_zone(tmp_path):
     table = night(["a"]).assign(time=pd.Timestamp("2030-01-01", tz="Europe/Berlin"))
     append(table, tmp_path / "out.parquet")
-    assert_refused(table.assign(x=1.0), tmp_path / "out.parquet", r"2030-01-01T00:00:00\+01:00")
+    assert_refused(table.assign(x=1.0), tmp_path / "out.parquet", r"2030-01-01T00:00\+01:00")
 
 
 @pytest.mark.parametrize("suffix", [".parquet", ".zarr", ".csv", ".nc"])

@@ -121,6 +121,16 @@ def zone_in(coords: xr.Dataset, name: Hashable | None) -> Zone | None:
     return getattr(variable.dtype, "tz", None) or zone_of(variable)
 
 
+def zone_to_show(coords: xr.Dataset, layout: Layout) -> Zone | None:
+    """Find the zone in which a message shows the `times_along`. Business days are in their zone already."""
+    zone = zone_in(coords, layout.time)
+    return None if zone is None or _counts_business_days(layout) else zone
+
+
+def _counts_business_days(layout: Layout) -> bool:
+    return layout.step is not None and Step.of(layout.step).unit == "business day"
+
+
 def times_along(coords: xr.Dataset, layout: Layout, dim: Hashable, in_memory: bool) -> Column | None:
     """Give the times as numbers, NumPy's times or calendar dates. Business days are those of the times' own zone."""
     times = column_along(coords, layout.time, dim, in_memory)
@@ -128,7 +138,7 @@ def times_along(coords: xr.Dataset, layout: Layout, dim: Hashable, in_memory: bo
         return None
     if times.dtype == object and NUMBERS in coords.variables[layout.time].attrs:
         return times.astype(float)  # Decimals. Two that a float would merge are then refused as duplicates.
-    if layout.step is None or Step.of(layout.step).unit != "business day":
+    if not _counts_business_days(layout):
         return times
 
     zone = zone_in(coords, layout.time)

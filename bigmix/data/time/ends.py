@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from bigmix.data.pandas_types import Zone
 from bigmix.data.time.ids import joined_ids, places_among, require_alike, require_same_ids
 from bigmix.data.time.keys import Keys
+from bigmix.data.time.spelling import spelled_time
 from bigmix.data.time.step import Step, intervals
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Integers
@@ -68,15 +70,18 @@ def _of_sequence(layout: Layout, sequence_id: object) -> str:
     return "" if layout.sequence is None else f" of {layout.sequence}={sequence_id}"
 
 
-def late_step(layout: Layout, sequence_id: object, time: object, last_time: object, fault: str = "") -> BigmixError:
-    """The refusal of a step that does not come after its sequence's last."""
+def late_step(layout: Layout, sequence_id: object, time: str, last_time: str, fault: str = "") -> BigmixError:
+    """The refusal of a step that does not come after its sequence's last. The times are spelled already."""
+    last_step = "the last one" if layout.sequence is None else "that sequence's last"
     return BigmixError(
-        f"The step at {layout.time}={time}{_of_sequence(layout, sequence_id)} does not come after that sequence's "
-        f"last, at {last_time}{fault}. Leave it out, or start again with the whole history."
+        f"The step at {layout.time}={time}{_of_sequence(layout, sequence_id)} does not come after {last_step}, at "
+        f"{last_time}{fault}. Leave it out, or start again with the whole history (in an append, with overwrite)."
     )
 
 
-def steps_missed(layout: Layout, ids: Sequence[object] | pd.Index, last_times: Array, next_times: Array) -> Integers:
+def steps_missed(
+    layout: Layout, ids: Sequence[object] | pd.Index, last_times: Array, next_times: Array, zone: Zone | None
+) -> Integers:
     """How many steps lie between each sequence's last step and its next one, which must come after it."""
     require_alike(layout.time, last_times, next_times)
     # The times alternate, so every second interval is that of one sequence.
@@ -84,15 +89,17 @@ def steps_missed(layout: Layout, ids: Sequence[object] | pd.Index, last_times: A
     is_later = intervals(pairs, layout.time)[::2] > 0
     if not is_later.all():
         late = int(is_later.argmin())
-        raise late_step(layout, ids[late], next_times[late], last_times[late])
+        raise late_step(layout, ids[late], spelled_time(next_times[late], zone), spelled_time(last_times[late], zone))
     if layout.step is None or not len(pairs):
         return np.zeros(len(last_times), np.int64)
 
     n_steps = Step.of(layout.step).count(pairs, layout.time)[::2]
     if np.isnan(n_steps).any():
         uneven = int(np.isnan(n_steps).argmax())
+        last_time = spelled_time(last_times[uneven], zone)
+        next_time = spelled_time(next_times[uneven], zone)
         raise BigmixError(
-            f"From {layout.time}={last_times[uneven]} to {next_times[uneven]}{_of_sequence(layout, ids[uneven])} is "
+            f"From {layout.time}={last_time} to {next_time}{_of_sequence(layout, ids[uneven])} is "
             f"not a whole number of steps of {layout.step}. Round the times, or choose another step."
         )
     return n_steps.astype(np.int64) - 1

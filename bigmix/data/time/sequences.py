@@ -17,7 +17,9 @@ from dask.delayed import Delayed
 from bigmix.blocks.batches import Column
 from bigmix.blocks.graphs import unique_name
 from bigmix.blocks.plan import Edges, edges_of, merged, sizes
+from bigmix.data.pandas_types import Zone
 from bigmix.data.time.gaps import MissingSteps
+from bigmix.data.time.spelling import spelled_time
 from bigmix.data.time.step import Spacing, Step, intervals
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers
@@ -105,7 +107,7 @@ def _starts(ids: Array | None) -> Integers:
     return np.empty(0, np.int64) if ids is None else np.flatnonzero(ids[1:] != ids[:-1]) + 1
 
 
-def _advances(layout: Layout, first: int, ids: Array | None, times: Array) -> Integers:
+def _advances(layout: Layout, first: int, ids: Array | None, times: Array, zone: Zone | None = None) -> Integers:
     """Count each row's steps since the row before. The first row's are `first`, and a new sequence's are one."""
     steps = Step.of(layout.step).count(times, layout.time)
     steps[_starts(ids) - 1] = 1
@@ -113,30 +115,33 @@ def _advances(layout: Layout, first: int, ids: Array | None, times: Array) -> In
     if is_fraction.any():
         row = is_fraction.argmax()
         raise BigmixError(
-            f"From {layout.time}={times[row]} to {times[row + 1]} is not a whole number of steps of {layout.step}. "
-            "Round the times, or choose another step."
+            f"From {layout.time}={spelled_time(times[row], zone)} to {spelled_time(times[row + 1], zone)} is not a "
+            f"whole number of steps of {layout.step}. Round the times, or choose another step."
         )
     return np.append(first, np.minimum(steps, _LONGEST_GAP)).astype(np.int64)
 
 
 def _require_rising(
-    layout: Layout, may_repeat: bool, first_row: int, ids: Array | None, times: Array, spans: Floats
+    layout: Layout, zone: Zone | None, may_repeat: bool, first_row: int, ids: Array | None, times: Array, spans: Floats
 ) -> None:
     is_fault = spans < 0 if may_repeat else spans <= 0
     if not is_fault.any():
         return
     row = is_fault.argmax() + 1
+    time = spelled_time(times[row], zone)
     owner = "" if ids is None else f" of {layout.sequence}={ids[row]}"
     if spans[row - 1] == 0:
         hint = "" if layout.sequence else " If the table holds several sequences, name their id with sequence."
-        raise BigmixError(f"{layout.time}={times[row]}{owner} is a duplicate: it occurs twice.{hint}")
+        raise BigmixError(f"{layout.time}={time}{owner} is a duplicate: it occurs twice.{hint}")
     raise UnsortedError(
-        f"The rows{owner} are not in time order: {layout.time}={times[row]} in row {first_row + row} "
-        f"follows {times[row - 1]}. {_remedy(layout)}"
+        f"The rows{owner} are not in time order: {layout.time}={time} in row {first_row + row} "
+        f"follows {spelled_time(times[row - 1], zone)}. {_remedy(layout)}"
     )
 
 
-def _survey(layout: Layout, may_repeat: bool, first_row: int, ids: Array | None, times: Array | None) -> _Survey:
+def _survey(
+    layout: Layout, zone: Zone | None, may_repeat: bool, first_row: int, ids: Array | None, times: Array | None
+) -> _Survey:
     require_present(layout.sequence, ids, first_row)
     require_present(layout.time, times, first_row)
     starts = _starts(ids)
@@ -146,10 +151,10 @@ def _survey(layout: Layout, may_repeat: bool, first_row: int, ids: Array | None,
     if times is not None:
         spans = intervals(times, layout.time)
         spans[starts - 1] = np.nan
-        _require_rising(layout, may_repeat, first_row, ids, times, spans)
+        _require_rising(layout, zone, may_repeat, first_row, ids, times, spans)
         spacing = Spacing.of(times, spans)
         if layout.step is not None:
-            steps = np.cumsum(_advances(layout, 0, ids, times))[np.append(starts, -1)]
+            steps = np.cumsum(_advances(layout, 0, ids, times, zone))[np.append(starts, -1)]
 
     part = _Part(ids, times)
     run_ids = np.zeros(1) if ids is None else ids[np.append(0, starts)]
@@ -157,11 +162,11 @@ def _survey(layout: Layout, may_repeat: bool, first_row: int, ids: Array | None,
 
 
 def _survey_or_disorder(
-    layout: Layout, may_repeat: bool, first_row: int, ids: Array | None, times: Array | None
+    layout: Layout, zone: Zone | None, may_repeat: bool, first_row: int, ids: Array | None, times: Array | None
 ) -> _Survey | UnsortedError:
     """Return the error of an unsorted table, which is no failure for a cluster to log."""
     try:
-        return _survey(layout, may_repeat, first_row, ids, times)
+        return _survey(layout, zone, may_repeat, first_row, ids, times)
     except UnsortedError as error:
         return error
 
@@ -186,11 +191,13 @@ def _require_together(layout: Layout, ids: Array, rows: Integers) -> None:
         )
 
 
-def _lazy_surveys(layout: Layout, may_repeat: bool, cuts: Edges, parts: Sequence[_Part]) -> list[_Survey]:
+def _lazy_surveys(
+    layout: Layout, zone: Zone | None, may_repeat: bool, cuts: Edges, parts: Sequence[_Part]
+) -> list[_Survey]:
     """Survey ever more parts at once. In an unsorted table every row may begin a run, and must not be gathered."""
     survey_later = dask.delayed(_survey_or_disorder)
     tasks = [
-        survey_later(layout, may_repeat, first_row, *part, dask_key_name=unique_name("find-sequences"))
+        survey_later(layout, zone, may_repeat, first_row, *part, dask_key_name=unique_name("find-sequences"))
         for first_row, part in zip(cuts[:-1], parts, strict=True)
     ]
     surveys = _computed(tasks[:4])
@@ -210,22 +217,26 @@ def _pieces(column: Column | None, cuts: Edges) -> Sequence[Array | None]:
 class _SurveyedTable:
     """A table's ids and times, cut into parts that are surveyed one by one."""
 
-    def __init__(self, layout: Layout, ids: Column | None, times: Column | None, cuts: Edges, may_repeat: bool) -> None:
+    def __init__(
+        self, layout: Layout, ids: Column | None, times: Column | None, cuts: Edges, may_repeat: bool, zone: Zone | None
+    ) -> None:
         self._layout = layout
         self._cuts = cuts
         self._is_lazy = isinstance(ids, da.Array) or isinstance(times, da.Array)
         self._parts = list(map(_Part, _pieces(ids, cuts), _pieces(times, cuts)))
 
         if self._is_lazy:
-            self._surveys = _lazy_surveys(layout, may_repeat, cuts, self._parts)
+            self._surveys = _lazy_surveys(layout, zone, may_repeat, cuts, self._parts)
         else:
             first_rows = zip(cuts[:-1], self._parts, strict=True)
-            self._surveys = [_survey(layout, may_repeat, first_row, *part) for first_row, part in first_rows]
+            self._surveys = [_survey(layout, zone, may_repeat, first_row, *part) for first_row, part in first_rows]
 
         self._joints = []
         """For each cut between parts, a survey of the two rows on either side of it."""
         for cut, (before, after) in zip(cuts[1:-1], pairwise(self._surveys), strict=True):
-            self._joints.append(_survey(layout, may_repeat, cut - 1, *before.last_row.followed_by(after.first_row)))
+            self._joints.append(
+                _survey(layout, zone, may_repeat, cut - 1, *before.last_row.followed_by(after.first_row))
+            )
 
     @property
     def spacing(self) -> Spacing:
@@ -296,12 +307,13 @@ def find_sequences(
     times: Column | None,
     chunks: Sequence[int] | None = None,
     may_repeat: bool = False,
+    zone: Zone | None = None,
 ) -> Sequences:
     """Read the ids and the times, and refuse rows out of order. `chunks` are the observations' along the rows."""
     if not n_rows:
         return Sequences(np.zeros(1, np.int64), np.empty(0, float if ids is None else ids.dtype), Spacing())
 
-    table = _SurveyedTable(layout, ids, times, _cuts(layout, n_rows, [ids, times], chunks), may_repeat)
+    table = _SurveyedTable(layout, ids, times, _cuts(layout, n_rows, [ids, times], chunks), may_repeat, zone)
     sequences = Sequences(table.row_edges(), table.ids(), table.spacing)
     _require_together(layout, sequences.ids, sequences.edges)
     if layout.step is None or sequences.spacing.is_empty:

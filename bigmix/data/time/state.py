@@ -17,6 +17,7 @@ import xarray as xr
 
 from bigmix.blocks.origin import Origin, with_origin
 from bigmix.blocks.picking import values_at
+from bigmix.data.pandas_types import Zone
 from bigmix.data.time.ends import Ends, steps_missed
 from bigmix.data.time.ids import joined_ids, places_among
 from bigmix.data.time.keys import can_order_steps
@@ -43,6 +44,8 @@ class Batch:
     """Its `sequence` and `time` are those that tell the steps apart."""
     ids: pd.Index
     """What the state calls each of the timeline's sequences."""
+    zone: Zone | None
+    """The zone in which messages show the times."""
 
     def _times_at(self, rows: Integers) -> Array | None:
         times = self.timeline.times
@@ -110,7 +113,8 @@ class StateById(SequenceState):
         places = all_places[known]
         filters[known] = self.filters[places]
         if first_times is not None and self.ends.times is not None:
-            n_missed = steps_missed(batch.layout, self.ends.ids[places], self.ends.times[places], first_times[known])
+            last_times = self.ends.times[places]
+            n_missed = steps_missed(batch.layout, self.ends.ids[places], last_times, first_times[known], batch.zone)
             after_gap = known[n_missed > 0]
             if len(after_gap):
                 filters[after_gap] = states_after_gap(batch.model, n_missed[n_missed > 0], filters[after_gap])
@@ -162,7 +166,7 @@ class StateOfCells(SequenceState):
         if self.last_time is None:
             return filters
         first_time = values_at(batch.timeline.times, np.zeros(1, int))
-        (n_missed,) = steps_missed(batch.layout, batch.ids, np.asarray(self.last_time), first_time)
+        (n_missed,) = steps_missed(batch.layout, batch.ids, np.asarray(self.last_time), first_time, batch.zone)
         if not n_missed:
             return filters
         return filters.rechunk({-1: -1}).map_blocks(partial(states_after_gap, batch.model, n_missed), meta=filters)

@@ -13,7 +13,8 @@ from bigmix.blocks.batches import Column, batches_of
 from bigmix.blocks.origin import Origin, with_origin
 from bigmix.blocks.sorting import Sorted
 from bigmix.blocks.source import Places, SequenceIds, Source
-from bigmix.data.time.axes import column_along, index_of_times, times_along
+from bigmix.data.pandas_types import Zone
+from bigmix.data.time.axes import column_along, index_of_times, times_along, zone_to_show
 from bigmix.data.time.folding import Folding
 from bigmix.data.time.gaps import MissingSteps
 from bigmix.data.time.sequences import (
@@ -102,7 +103,14 @@ class _OrderedRows(NamedTuple):
 
 
 def _in_sequences(
-    source: Source, layout: Layout, ids: Column | None, times: Column | None, *, may_sort: bool, may_repeat: bool
+    source: Source,
+    layout: Layout,
+    ids: Column | None,
+    times: Column | None,
+    *,
+    may_sort: bool,
+    may_repeat: bool,
+    zone: Zone | None,
 ) -> _OrderedRows:
     """Find the sequences. Rows in memory are sorted first; lazy ones only once they prove to need it."""
     lazy = source.first_lazy
@@ -112,12 +120,12 @@ def _in_sequences(
         if order is not None:
             sorted_ids = None if ids is None else ids[order]
             sorted_times = times[order]
-            sequences = find_sequences(layout, n_rows, sorted_ids, sorted_times)
+            sequences = find_sequences(layout, n_rows, sorted_ids, sorted_times, zone=zone)
             return _OrderedRows(sequences, order, sorted_times, [column[order] for column in source.columns])
 
     try:
         chunks = None if lazy is None else lazy.chunks[-2]
-        sequences = find_sequences(layout, n_rows, ids, times, chunks, may_repeat)
+        sequences = find_sequences(layout, n_rows, ids, times, chunks, may_repeat, zone)
         return _OrderedRows(sequences, None, times, source.columns)
     except UnsortedError:
         if not may_sort or times is None or times.dtype.kind not in "iufmM":
@@ -125,7 +133,8 @@ def _in_sequences(
 
     require_keys(layout, ids, times)
     rows = Sorted.of(ids, times, source.columns)
-    sequences = find_sequences(layout, n_rows, None if ids is None else rows.ids, rows.times, rows.times.chunks[0])
+    ids_in_order = None if ids is None else rows.ids
+    sequences = find_sequences(layout, n_rows, ids_in_order, rows.times, rows.times.chunks[0], zone=zone)
     return _OrderedRows(sequences, rows, rows.times, rows.columns)
 
 
@@ -204,7 +213,8 @@ def in_time_order(
         raise BigmixError(coords[layout.time].attrs[FAULT])
     may_sort = not is_array and len(dims) == 1
     may_repeat = not is_time_named and layout.step is None
-    rows = _in_sequences(source, layout, ids, times, may_sort=may_sort, may_repeat=may_repeat)
+    zone = zone_to_show(coords, layout)
+    rows = _in_sequences(source, layout, ids, times, may_sort=may_sort, may_repeat=may_repeat, zone=zone)
     sequences = rows.sequences
 
     places = _places_in_order(source.places, rows, is_folded=ids is not None and len(dims) > 1)
