@@ -289,4 +289,4 @@ def test_files_in_the_same_place_are_all_read_or_refused(x, reads_right, command
         data.to_netcdf(f"twice{i}.nc")
         data.assign_coords(station="ab"[i % 2]).to_netcdf(f"station{i}.nc")
     reads_right("station?.nc", x)
-    assert "'time'" in refusal(command, f"{THE_FIT} twice?.nc")
+    assert "twice1.nc both hold time=0" in refusal(command, f"{THE_FIT} twice?.nc")
