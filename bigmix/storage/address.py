@@ -85,6 +85,7 @@ class Address:
     @property
     def is_in_archive(self) -> bool:
         """Whether it lies within another file, as in `zip://member::archive.zip`."""
+        # After a bracket, the colons are those of an IPv6 address.
         return re.match(r"\w+://[^\[]*::", self.url) is not None
 
     def require_apart(self, other: "Address", role: str = "the input") -> None:

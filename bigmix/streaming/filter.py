@@ -38,6 +38,9 @@ from bigmix.streaming.reading import name_of_time
 
 FORMAT_VERSION = 1
 
+_Settings = dict[str, str | bool | None]
+"""What all updates must have alike, under the names that a refusal shows."""
+
 
 class Filter:
     """An HMM's filter, which takes the steps of any number of sequences as they arrive.
@@ -58,7 +61,7 @@ class Filter:
         self._sequences = StateById()
         # The first update settles these, and later ones must agree.
         self._axes: SequenceAxes | None = None
-        self._settings: dict[str, str | bool | None] = {}
+        self._settings: _Settings = {}
         if state is not None:
             self._restore(state)
 
@@ -94,11 +97,7 @@ class Filter:
         layout = replace(layout, time=layout.time or index_of_times(observations.coords))
         has_zone = zone_in(observations.coords, layout.time) is not None
         settings = {"sequence": layout.sequence, "step": layout.step, "time zone": has_zone}
-        for name, earlier in self._settings.items():
-            if earlier != settings[name]:
-                raise BigmixError(
-                    f"The filter's earlier steps had {name}={earlier!r}, and these have {settings[name]!r}."
-                )
+        self._require_same(settings)
 
         assert observations.timeline is not None
         batch = Batch(self.model, observations.timeline, layout, ids, zone_to_show(observations.coords, layout))
@@ -106,6 +105,14 @@ class Filter:
         self._axes = axes
         self._settings = settings
         return scores
+
+    def _require_same(self, settings: _Settings) -> None:
+        changed = [name for name, earlier in self._settings.items() if earlier != settings[name]]
+        if changed:
+            name = changed[0]
+            raise BigmixError(
+                f"The filter's earlier steps had {name}={self._settings[name]!r}, and these have {settings[name]!r}."
+            )
 
     @property
     def state(self) -> xr.Dataset:
@@ -186,7 +193,7 @@ def _score_in_memory(model: HMM, observations: Observations, request: Request, f
     """Score all the steps as one block, from the `filters` (sequences, entries) that enter."""
     source = observations.source.with_extra(WEIGHT, None)
     edges = source.sequence_edges
-    if edges is None:
+    if edges is None:  # In an array, every sequence has the length of the last dimension.
         edges = np.arange(0, source.n_rows + 1, source.shape[-1])
         filters = None if filters is None else filters.reshape(*source.shape[:-1], -1)
     source, messages = entering(model, source, filters)

@@ -30,7 +30,7 @@ def converted_for(array: zarr.Array, name: str, variable: xr.Variable) -> xr.Var
     stored = _Encoding.of(array)
     values = variable.data if variable.chunks else da.from_array(variable.data, -1, name=False)
     meta = np.empty((0,) * variable.ndim, array.dtype)
-    if BYTES in variable.attrs and BYTES not in array.attrs:
+    if BYTES in variable.attrs and BYTES not in array.attrs:  # An older result holds bytes as Python's literals.
         values = values.map_blocks(spelled_as_bytes, meta=values)
 
     needs_text = stored.is_text and not new.is_text
@@ -114,8 +114,9 @@ class _Conversion:
             converted = values.astype(self.stored.dtype)
 
         # NumPy would compare an integer with a float as two floats, and Python does so exactly.
-        is_mixed = (values.dtype.kind == "f") != (converted.dtype.kind == "f")
-        is_same = converted.astype(object) == values.astype(object) if is_mixed else converted == values
+        is_only_one_float = (values.dtype.kind == "f") != (converted.dtype.kind == "f")
+        compared_as = object if is_only_one_float else None
+        is_same = np.asarray(converted, compared_as) == np.asarray(values, compared_as)
         is_same |= _is_nan(values) & _is_nan(converted)
         if not is_same.all():
             raise self._misfit(values[~is_same])
