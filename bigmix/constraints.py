@@ -15,7 +15,7 @@ _SUM_TOLERANCE = 1e-6
 _LEAST_POSITIVE = 1e-300
 
 
-class Vector(NamedTuple):
+class ParameterVector(NamedTuple):
     """Parameters in a space in which straight lines make sense."""
 
     point: Floats
@@ -48,9 +48,9 @@ class Constraint:
         """Count the values that can be chosen freely."""
         return values.size
 
-    def to_vector(self, values: Floats) -> Vector:
+    def to_vector(self, values: Floats) -> ParameterVector:
         """Map the values into that space."""
-        return Vector(values, np.abs(values) + 1e-300)
+        return ParameterVector(values, np.abs(values) + 1e-300)
 
     def from_vector(self, point: Floats) -> Floats:
         """Map a point of that space back to values."""
@@ -108,8 +108,8 @@ class NonNegative(Constraint):
 
     step: float = 0.5
 
-    def to_vector(self, values: Floats) -> Vector:
-        return Vector(np.sqrt(values), np.full(values.shape, self.step))
+    def to_vector(self, values: Floats) -> ParameterVector:
+        return ParameterVector(np.sqrt(values), np.full(values.shape, self.step))
 
     def from_vector(self, point: Floats) -> Floats:
         return kept_positive(point**2, point != 0)
@@ -140,8 +140,8 @@ class Simplex(NonNegative):
 class Probability(NonNegative):
     """Values from 0 to 1. Each moves by the angle whose sine is its square root."""
 
-    def to_vector(self, values: Floats) -> Vector:
-        return Vector(np.arctan2(np.sqrt(values), np.sqrt(1 - values)), np.full(values.shape, self.step))
+    def to_vector(self, values: Floats) -> ParameterVector:
+        return ParameterVector(np.arctan2(np.sqrt(values), np.sqrt(1 - values)), np.full(values.shape, self.step))
 
     def from_vector(self, point: Floats) -> Floats:
         return kept_within(np.sin(point) ** 2, point != 0, point != np.pi / 2)
@@ -153,8 +153,8 @@ class Probability(NonNegative):
 class Positive(Constraint):
     """Values above 0. They move by their logs."""
 
-    def to_vector(self, values: Floats) -> Vector:
-        return Vector(np.log(values), np.ones(values.shape))
+    def to_vector(self, values: Floats) -> ParameterVector:
+        return ParameterVector(np.log(values), np.ones(values.shape))
 
     def from_vector(self, point: Floats) -> Floats:
         return np.exp(point.clip(-700, 700))
@@ -166,8 +166,8 @@ class Reciprocal(Constraint):
 
     most: Floats | float
 
-    def to_vector(self, values: Floats) -> Vector:
-        return Vector(1 / values, 1 / values + 1e7 / self.most)
+    def to_vector(self, values: Floats) -> ParameterVector:
+        return ParameterVector(1 / values, 1 / values + 1e7 / self.most)
 
     def from_vector(self, point: Floats) -> Floats:
         return 1 / np.maximum(point, 1 / self.most)

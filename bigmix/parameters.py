@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bigmix.constraints import Constraint, Vector, kept_positive
+from bigmix.constraints import Constraint, ParameterVector, kept_positive
 from bigmix.kernels.memory import Array, Floats, Integers
 
 NO_COUNT = 1e-250
@@ -117,7 +117,7 @@ class Parameterised(Immutable):
         """Give the size of a large step of each parameter whose scale depends on others, as a mean's does."""
         return {}
 
-    def to_vector(self) -> Vector:
+    def to_vector(self) -> ParameterVector:
         """Flatten the parameters into one point, for acceleration."""
         dependent_scales = self.vector_scales()
         points = []
@@ -126,7 +126,7 @@ class Parameterised(Immutable):
             point, default_scales = constraint.to_vector(values)
             points.append(point)
             scales.append(dependent_scales.get(name, default_scales))
-        return Vector(np.concatenate(points, axis=None), np.concatenate(scales, axis=None))
+        return ParameterVector(np.concatenate(points, axis=None), np.concatenate(scales, axis=None))
 
     def from_vector(self, point: Floats) -> Self:
         """Undo `to_vector`. It raises `BigmixError` if the point defines no distribution."""
@@ -197,12 +197,12 @@ class Nested(Parameterised, ABC):
         return self.with_members(members)
 
     @cached_property
-    def _member_vectors(self) -> dict[str, Vector]:
+    def _member_vectors(self) -> dict[str, ParameterVector]:
         return {name: member.to_vector() for name, member in self.members.items()}
 
-    def to_vector(self) -> Vector:
+    def to_vector(self) -> ParameterVector:
         points, scales = zip(*self._member_vectors.values(), strict=True)
-        return Vector(np.concatenate(points), np.concatenate(scales))
+        return ParameterVector(np.concatenate(points), np.concatenate(scales))
 
     def from_vector(self, point: Floats) -> Self:
         members = {}

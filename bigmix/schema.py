@@ -147,7 +147,7 @@ class Layout:
         )
 
 
-class Quantity(NamedTuple):
+class CovariateQuantity(NamedTuple):
     """What a covariate's values stand for."""
 
     kind: str
@@ -169,7 +169,7 @@ class Schema:
     """Each feature dimension's `size`, and any `labels` and their `dtype`. Only maps and masked cells need it."""
     names: tuple[str, ...] = ()
     """The names of the components or states, if text labels gave any."""
-    covariates: dict[str, Quantity] = field(default_factory=dict, hash=False)
+    covariates: dict[str, CovariateQuantity] = field(default_factory=dict, hash=False)
     """The quantity of each covariate that is not text. A cycle's is that of its times."""
 
     @property
@@ -220,7 +220,7 @@ class Schema:
             reading=dict(record.get("reading", {})),
             grid=dict(record.get("grid", {})),
             names=tuple(record.get("names", ())),
-            covariates={term: Quantity(**fields) for term, fields in covariates.items()},
+            covariates={term: CovariateQuantity(**fields) for term, fields in covariates.items()},
         )
 
 

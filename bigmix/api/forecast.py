@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from bigmix import limits
-from bigmix.blocks.hmm.prediction import CLOCK, LastSteps, last_steps
+from bigmix.blocks.hmm.prediction import CLOCK, LastStates, last_steps
 from bigmix.blocks.origin import Origin
 from bigmix.blocks.plan import block_bytes
 from bigmix.constraints import parameter
@@ -137,7 +137,7 @@ class _BlockForecast:
     columns: FutureColumns
 
     def _future(self, ends: Floats, supplied: Sequence[Array], needs_means: bool) -> Floats:
-        last = LastSteps.of(self.model, ends)
+        last = LastStates.of(self.model, ends)
         extras = self.columns.extras(last.times, last.is_observed, supplied)
         values = future(self.model, last.probabilities, last.carried, extras, self.columns.steps, needs_means)
         return values.reshape(*ends.shape[:-1], *values.shape[1:])
@@ -149,7 +149,7 @@ class _BlockForecast:
         return self._future(ends, supplied, needs_means=True)[..., self.model.n_states :]
 
     def quantiles(self, levels: Floats, ends: Floats, *supplied: Array) -> Floats:
-        last = LastSteps.of(self.model, ends)
+        last = LastStates.of(self.model, ends)
         extras = self.columns.extras(last.times, last.is_observed, supplied)
         for column in carrying(self.model.side_columns):  # There is only one step, whose values were carried.
             extras[column] = last.carried.T

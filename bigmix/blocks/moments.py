@@ -8,7 +8,7 @@ import numpy as np
 
 from bigmix.blocks.blocks import Block, Blocks
 from bigmix.blocks.wide import rows_with_weights
-from bigmix.em.ppca import Factors
+from bigmix.em.ppca import FactorModel
 from bigmix.emissions.base.side_columns import without_evidence
 from bigmix.emissions.support.covariates import Role
 from bigmix.emissions.support.effects import Effects, design_of
@@ -20,11 +20,11 @@ _ROWS_AT_ONCE = 2048
 WIDE = 4096
 """A variable with more features gets no covariance matrix."""
 
-Kind = Literal["each", "complete"] | Factors
+Kind = Literal["each", "complete"] | FactorModel
 """Each feature by itself; all together, in the complete rows; or together, with gaps completed by these factors."""
 
 
-class Moments(NamedTuple):
+class FeatureMoments(NamedTuple):
     """The weighted moments of some features."""
 
     weight: Floats
@@ -37,7 +37,7 @@ class Moments(NamedTuple):
 
 
 @np.errstate(over="ignore", invalid="ignore")  # `largest` will tell.
-def _joined(first: Moments, second: Moments) -> Moments:
+def _joined(first: FeatureMoments, second: FeatureMoments) -> FeatureMoments:
     """Combine the moments of two sets of rows about their means, so that data far from the origin keeps its digits."""
     weight = first.weight + second.weight
     second_share = np.divide(second.weight, weight, out=np.zeros_like(weight), where=weight > 0)
@@ -46,7 +46,7 @@ def _joined(first: Moments, second: Moments) -> Moments:
     weighted_shift = first.weight * second_share * shift
     is_diagonal = first.scatter.ndim == 1
     between = weighted_shift * shift if is_diagonal else weighted_shift * shift[:, None]
-    return Moments(
+    return FeatureMoments(
         weight=weight,
         mean=first.mean + second_share * shift,
         scatter=first.scatter + second.scatter + between,
@@ -54,15 +54,15 @@ def _joined(first: Moments, second: Moments) -> Moments:
     )
 
 
-def _join_lists(*lists: Sequence[Moments]) -> list[Moments]:
+def _join_lists(*lists: Sequence[FeatureMoments]) -> list[FeatureMoments]:
     return [reduce(_joined, parts) for parts in zip(*lists, strict=True)]
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _moments_of(values: Floats, weights: Floats, kind: Kind) -> Moments:
+def _moments_of(values: Floats, weights: Floats, kind: Kind) -> FeatureMoments:
     """Take the moments of `values` (features, rows), with `weights` (1, rows)."""
     scatter_of_gaps: Floats | float = 0.0
-    if isinstance(kind, Factors):
+    if isinstance(kind, FactorModel):
         completed, scatter_of_gaps = kind.completed(values.T, weights[0])
         values = completed.T
 
@@ -79,10 +79,10 @@ def _moments_of(values: Floats, weights: Floats, kind: Kind) -> Moments:
         scatter = (value_weights * offsets**2).sum(axis=1)
     else:
         scatter = (value_weights * offsets) @ offsets.T + scatter_of_gaps
-    return Moments(weight, mean, scatter, largest=np.abs(values).max(axis=1, initial=0.0))
+    return FeatureMoments(weight, mean, scatter, largest=np.abs(values).max(axis=1, initial=0.0))
 
 
-def _no_moments(n_features: int, kind: Kind) -> Moments:
+def _no_moments(n_features: int, kind: Kind) -> FeatureMoments:
     return _moments_of(np.zeros((n_features, 0)), np.zeros((1, 0)), kind)
 
 
@@ -99,7 +99,7 @@ def _batches(block: Block, features: range) -> Iterator[tuple[Floats, Floats]]:
         yield tile.values, rows.weights_of(tile)
 
 
-def _block_moments(block: Block, wanted: Sequence[tuple[range, Kind]]) -> list[Moments]:
+def _block_moments(block: Block, wanted: Sequence[tuple[range, Kind]]) -> list[FeatureMoments]:
     totals = []
     for features, kind in wanted:
         total = _no_moments(len(features), kind)
@@ -109,7 +109,9 @@ def _block_moments(block: Block, wanted: Sequence[tuple[range, Kind]]) -> list[M
     return totals
 
 
-def moments(blocks: Blocks, variables: Sequence[range], *requests: Mapping[int, Kind]) -> list[dict[int, Moments]]:
+def moments(
+    blocks: Blocks, variables: Sequence[range], *requests: Mapping[int, Kind]
+) -> list[dict[int, FeatureMoments]]:
     """Answer several requests in one pass.
 
     Each of `variables` is a range of the source's features. A request asks for some of them, by their positions.
@@ -121,7 +123,7 @@ def moments(blocks: Blocks, variables: Sequence[range], *requests: Mapping[int, 
 
 def _block_covariate_moments(
     block: Block, is_categorical: Sequence[bool], blanks: Mapping[Role, Effects]
-) -> list[Moments]:
+) -> list[FeatureMoments]:
     rows = block.rows(block.vocabularies(is_categorical))
     wanted: list[tuple[Role, Kind]] = [(role, kind) for role in blanks for kind in ("each", "complete")]
     totals = [_no_moments(len(blanks[role].centre), kind) for role, kind in wanted]
@@ -137,7 +139,9 @@ def _block_covariate_moments(
     return totals
 
 
-def covariate_moments(blocks: Blocks, is_categorical: Sequence[bool], blanks: Mapping[Role, Effects]) -> list[Moments]:
+def covariate_moments(
+    blocks: Blocks, is_categorical: Sequence[bool], blanks: Mapping[Role, Effects]
+) -> list[FeatureMoments]:
     """Give two moments for each role: of each covariate by itself, and then of all together in the complete rows.
 
     Only rows with an observation count. `blanks` are effects whose design holds the covariates as they are.

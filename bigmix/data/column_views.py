@@ -112,7 +112,7 @@ def _value_views(variables: Variables, roles: Roles, done: Collection[Hashable])
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnViews:
     """The variables of some data, in the views that a call needs."""
 
     dataset: xr.Dataset
@@ -123,7 +123,7 @@ class Columns:
     """Each column as it came."""
 
     @classmethod
-    def of(cls, dataset: xr.Dataset, roles: Roles) -> "Columns":
+    def of(cls, dataset: xr.Dataset, roles: Roles) -> "ColumnViews":
         time = roles.time
         if not time and (roles.is_chain or DEFAULT_TIME in roles.kept):
             time = DEFAULT_TIME
@@ -139,10 +139,10 @@ class Columns:
         exact = {name: view for name, view in carried.items() if view is not changed.get(name, variables[name])}
         return cls(dataset.assign(changed) if changed else dataset, exact, dataset)
 
-    def only(self, positions: Mapping[Hashable, Positions]) -> "Columns":
+    def only(self, positions: Mapping[Hashable, Positions]) -> "ColumnViews":
         """Pick some rows. The `original` keeps all of them."""
         exact = {name: variable.isel(positions, missing_dims="ignore") for name, variable in self.exact.items()}
-        return Columns(self.dataset.isel(positions), exact, self.original)
+        return ColumnViews(self.dataset.isel(positions), exact, self.original)
 
     def whole_numbers(self, name: Hashable) -> xr.Variable | None:
         """Give a column's exact whole numbers, of all rows, if a gap made floats of them. Long ones would merge."""

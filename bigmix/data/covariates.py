@@ -22,7 +22,7 @@ from bigmix.emissions.support.covariates import UNSEEN
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array, Floats
 from bigmix.posterior.categories import encoded, without_unseen
-from bigmix.schema import FAULT, Label, Quantity
+from bigmix.schema import FAULT, CovariateQuantity, Label
 
 _NUMBERS = "biuf"
 _TEXT = "OSTU"
@@ -75,7 +75,7 @@ class DataVariables:
         dataset: xr.Dataset,
         sizes: Mapping[Hashable, int],
         time: str | None,
-        fitted: Mapping[str, Quantity],
+        fitted: Mapping[str, CovariateQuantity],
         na_values: Sequence[str] = (),
     ) -> None:
         self._dataset = dataset
@@ -165,17 +165,17 @@ class DataVariables:
         self.quantities[cycle] = self._quantity_of_cycle(self._fitted.get(cycle), clock.kind)
         return angles
 
-    def _quantity(self, name: str | None, kind: str) -> Quantity:
+    def _quantity(self, name: str | None, kind: str) -> CovariateQuantity:
         if kind != "numbers" or name not in self._dataset.variables:
-            return Quantity(kind)
+            return CovariateQuantity(kind)
         attrs = self._dataset.variables[name].attrs
         units = attrs.get("units", attrs.get("time_units"))
-        return Quantity(kind, None if units is None else str(units))
+        return CovariateQuantity(kind, None if units is None else str(units))
 
     def _note(self, name: str, kind: str) -> None:
         self.quantities[name] = _as_fitted(name, self._fitted.get(name), self._quantity(name, kind))
 
-    def _quantity_of_cycle(self, fitted: Quantity | None, kind: str) -> Quantity:
+    def _quantity_of_cycle(self, fitted: CovariateQuantity | None, kind: str) -> CovariateQuantity:
         quantity = self._quantity(self._time, kind)
         has_times = self._time in self._dataset.variables
         if fitted is None and kind == "numbers":
@@ -189,7 +189,7 @@ class DataVariables:
         return _as_fitted(str(self._time), fitted, quantity)
 
 
-def _as_fitted(name: str, fitted: Quantity | None, present: Quantity) -> Quantity:
+def _as_fitted(name: str, fitted: CovariateQuantity | None, present: CovariateQuantity) -> CovariateQuantity:
     """Slopes and phases hold only for the same kind of values, in the same units."""
     if fitted is None:
         return present

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import xarray as xr
 
-from bigmix.data.column_views import Columns, Positions, with_wanted_case
+from bigmix.data.column_views import ColumnViews, Positions, with_wanted_case
 from bigmix.data.containers import SEQUENCE_DIM, Data, Keys, as_dataset, is_bare, is_table, joined_sequences
 from bigmix.data.missing.absent_chunks import require_chunks, with_absent_chunks_as
 from bigmix.data.observations import LayoutKeywords
@@ -75,7 +75,7 @@ class DataRequest:
 
         roles = Roles.of({**keywords, "sequence": self.layouts.requested.sequence}, subject, keep, columns=call_columns)
         dataset, self.keys = self._opened(data, roles)
-        columns = Columns.of(dataset, roles)
+        columns = ColumnViews.of(dataset, roles)
         self.whole = columns.dataset
         self.columns = columns.only(only) if only else columns
         self.dataset = self.columns.dataset

@@ -35,7 +35,7 @@ class FreeParameter(NamedTuple):
     """The size of a large step, where that depends on other parameters."""
 
 
-class Direction(NamedTuple):
+class ParameterDirection(NamedTuple):
     parameter: FreeParameter
     entry: tuple[int, ...]
     """The entry that it raises. Others may change with it, to keep the constraint."""
@@ -73,15 +73,15 @@ def _step_sizes(parameter: FreeParameter) -> Floats:
     return np.fmin(_STEP * usable_steps, 1e-3 * parameter.constraint.room(values))
 
 
-def directions_of(parameter: FreeParameter) -> Iterator[Direction]:
+def directions_of(parameter: FreeParameter) -> Iterator[ParameterDirection]:
     """Yield a basis of the changes that keep the constraint, and move no entry that is on its edge."""
     step_sizes = _step_sizes(parameter)
     is_inside = ~parameter.constraint.is_on_edge(parameter.values)
     for entry, unit in parameter.constraint.directions(parameter.values, is_inside):
-        yield Direction(parameter, entry, unit * step_sizes[entry])
+        yield ParameterDirection(parameter, entry, unit * step_sizes[entry])
 
 
-def moved(model: Model, *moves: tuple[Direction, float]) -> Model:
+def moved(model: Model, *moves: tuple[ParameterDirection, float]) -> Model:
     """Move the model some number of steps along each of some directions."""
     changed: dict[str, Floats] = {}
     for direction, n_steps in moves:
@@ -100,7 +100,7 @@ def _totals_of(models: Sequence[Model], centre: Model, evaluate: Evaluate, learn
     return totals[: len(models)]
 
 
-def _slopes(model: Model, totals: Statistics, directions: Sequence[Direction]) -> list[float]:
+def _slopes(model: Model, totals: Statistics, directions: Sequence[ParameterDirection]) -> list[float]:
     """Give the gain of one step along each direction."""
     gradients = {}
     for leaf in leaves_of(model, totals):
@@ -113,7 +113,9 @@ def _slopes(model: Model, totals: Statistics, directions: Sequence[Direction]) -
     return slopes
 
 
-def _from_gradients(directions: Sequence[Direction], model: Model, evaluate: Evaluate) -> LikelihoodDerivatives:
+def _from_gradients(
+    directions: Sequence[ParameterDirection], model: Model, evaluate: Evaluate
+) -> LikelihoodDerivatives:
     n = len(directions)
     limits.ERROR_PARAMETERS.require(n)
     neighbours = [moved(model, (direction, sign)) for direction in directions for sign in (1, -1)]
@@ -124,7 +126,9 @@ def _from_gradients(directions: Sequence[Direction], model: Model, evaluate: Eva
     return LikelihoodDerivatives(((ahead + behind) / 2).diagonal(), (information + information.T) / 2)
 
 
-def _from_likelihoods(directions: Sequence[Direction], model: Model, evaluate: Evaluate) -> LikelihoodDerivatives:
+def _from_likelihoods(
+    directions: Sequence[ParameterDirection], model: Model, evaluate: Evaluate
+) -> LikelihoodDerivatives:
     n = len(directions)
     limits.DIFFERENCED_PARAMETERS.require(n)
     pairs = list(combinations_with_replacement(range(n), 2))
@@ -143,7 +147,9 @@ def _from_likelihoods(directions: Sequence[Direction], model: Model, evaluate: E
     return LikelihoodDerivatives(gradient, information)
 
 
-def derivatives_along(directions: Sequence[Direction], model: Model, evaluate: Evaluate) -> LikelihoodDerivatives:
+def derivatives_along(
+    directions: Sequence[ParameterDirection], model: Model, evaluate: Evaluate
+) -> LikelihoodDerivatives:
     """Differentiate the log-likelihood. If some family has no `gradient`, it takes second differences."""
     has_gradient = all(type(leaf.holder).gradient is not Parameterised.gradient for leaf in leaves_of(model))
     if has_gradient:

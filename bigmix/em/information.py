@@ -7,7 +7,14 @@ import numpy as np
 import xarray as xr
 
 from bigmix.constraints import NonNegative
-from bigmix.em.derivatives import Direction, FreeParameter, derivatives_along, directions_of, free_parameters, moved
+from bigmix.em.derivatives import (
+    FreeParameter,
+    ParameterDirection,
+    derivatives_along,
+    directions_of,
+    free_parameters,
+    moved,
+)
 from bigmix.em.em import Evaluate
 from bigmix.errors import listing
 from bigmix.kernels.memory import Array, Floats
@@ -30,7 +37,7 @@ class _Covariance(NamedTuple):
     """Whether each direction is part of one in which the likelihood has no maximum."""
 
 
-def _is_heading_out(direction: Direction, slope: float, curvature: float) -> bool:
+def _is_heading_out(direction: ParameterDirection, slope: float, curvature: float) -> bool:
     """Whether a Newton step along it would leave the allowed values, as it does where EM is creeping to an edge."""
     parameter = direction.parameter
     if not isinstance(parameter.constraint, NonNegative):
@@ -51,7 +58,7 @@ def _covariance_from(information: Floats) -> _Covariance:
     return _Covariance(root, np.abs(vectors[:, is_flat]).max(axis=1, initial=0) > 0.01)
 
 
-def _jacobians(model: Model, table: xr.Dataset, directions: Sequence[Direction]) -> Mapping[str, Floats]:
+def _jacobians(model: Model, table: xr.Dataset, directions: Sequence[ParameterDirection]) -> Mapping[str, Floats]:
     """Give the change of each variable of the table in one step along each direction, (directions, entries)."""
     jacobians = {str(name): np.empty((len(directions), array.size)) for name, array in table.items()}
     for i, direction in enumerate(directions):
@@ -73,7 +80,7 @@ def _free_entries(values: Array, parameters: Sequence[FreeParameter]) -> Array:
 
 
 def _propagated(
-    model: Model, parameters: Sequence[FreeParameter], directions: Sequence[Direction], covariance: _Covariance
+    model: Model, parameters: Sequence[FreeParameter], directions: Sequence[ParameterDirection], covariance: _Covariance
 ) -> StandardErrors:
     table = model.to_dataset()
     errors = table.copy()

@@ -17,7 +17,7 @@ _FEWEST_FOR_RANGE = 20
 _VALUES_AT_ONCE = 2_000_000
 
 
-class Factors(NamedTuple):
+class FactorModel(NamedTuple):
     """The model x = mean + scales * (loadings @ z + noise), where z is standard normal."""
 
     mean: Floats
@@ -81,7 +81,7 @@ def _loadings_and_noise(covariance: Floats, n_axes: Callable[[Floats], int]) -> 
 
 def fit_factors(
     values: Floats, weights: Floats, mean: Floats, scales: Floats, n_axes: Callable[[Floats], int]
-) -> Factors:
+) -> FactorModel:
     """Fit the model to `values` (rows, features). `n_axes` tells from the eigenvalues how many axes will be kept."""
     is_missing = np.isnan(values)
     observed_weights = weights * ~is_missing.all(axis=1)
@@ -99,7 +99,7 @@ def fit_factors(
         offsets = filled - mean
         covariance = ((offsets.T * shares) @ offsets + doubt) / np.outer(scales, scales)
         loadings, noise = _loadings_and_noise(covariance, n_axes)
-        factors = Factors(mean, scales, loadings, noise, low, high)
+        factors = FactorModel(mean, scales, loadings, noise, low, high)
         if np.abs(covariance - earlier_covariance).max() <= _TOLERANCE * covariance.max():
             break
         filled, doubt = factors.completed(values, shares)

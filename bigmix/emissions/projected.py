@@ -106,6 +106,10 @@ class Projected(Composite, Conditional, Delegating, Imputing, Summarised, Titled
         return self._projection.invert(self.reduced.expected_values)
 
     @property
+    def preprocessing(self) -> Projection:
+        return self._projection
+
+    @property
     def principal_axes(self) -> dict[int, Floats]:
         """The axes of each variable that has some, by the position of its first feature."""
         return self._projection.principal_axes
@@ -195,7 +199,7 @@ def with_preprocessing(reduced: Emission, step: Preprocessing) -> Emission:
 
 def preprocessing_of(emission: Emission) -> Preprocessing:
     """Return the step that an emission applies to the data first."""
-    return emission._projection if isinstance(emission, Projected) else NO_PREPROCESSING
+    return emission.preprocessing if isinstance(emission, Projected) else NO_PREPROCESSING
 
 
 def without_preprocessing(emission: Emission) -> Emission:

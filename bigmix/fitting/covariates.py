@@ -9,7 +9,7 @@ import numpy as np
 
 from bigmix import limits
 from bigmix.blocks.blocks import Blocks
-from bigmix.blocks.moments import Moments, covariate_moments
+from bigmix.blocks.moments import FeatureMoments, covariate_moments
 from bigmix.em.em import require_number
 from bigmix.emissions.base import Emission
 from bigmix.emissions.regression import REGRESSIONS, Regression, lag_names, lag_order, with_regressions
@@ -65,9 +65,9 @@ class _Design(NamedTuple):
     names: list[str]
     categories: Mapping[str, Sequence[Label]]
     """The categories of each covariate that is text."""
-    marginal: Moments
+    marginal: FeatureMoments
     """Each column's moments, over the rows that have it."""
-    joint: Moments
+    joint: FeatureMoments
     """The moments of all columns, over the rows that have them all."""
 
     def spread_of(self, names: Sequence[str]) -> Spread:
@@ -170,7 +170,7 @@ class Covariates:
             for role, columns in names.items()
         }
         stored = checkpoint.recall("covariates", partial(covariate_moments, blocks, is_categorical, blanks))
-        moments = [Moments(*fields) for fields in stored]
+        moments = [FeatureMoments(*fields) for fields in stored]
         designs = {
             role: _Design(columns, categories, marginal=moments[2 * i], joint=moments[2 * i + 1])
             for i, (role, columns) in enumerate(names.items())

@@ -11,7 +11,7 @@ import numpy as np
 
 from bigmix import limits
 from bigmix.blocks.blocks import Blocks
-from bigmix.blocks.moments import WIDE, Moments, moments
+from bigmix.blocks.moments import WIDE, FeatureMoments, moments
 from bigmix.blocks.wide import scatter_times
 from bigmix.em.ppca import fit_factors
 from bigmix.em.subsample import Reservoir
@@ -74,7 +74,7 @@ class _Variable:
     def is_wide(self) -> bool:
         return self.size > WIDE
 
-    def scales(self, marginal: Moments) -> Floats:
+    def scales(self, marginal: FeatureMoments) -> Floats:
         """Return what each feature is divided by. A constant is divided by its own size, and zero by one."""
         empty = [feature for feature, weight in zip(self.features, marginal.weight, strict=True) if weight == 0]
         if empty:
@@ -166,9 +166,9 @@ class Reduction:
         positions: Sequence[int],
         blocks: Blocks,
         reservoir: Reservoir,
-        marginal: Mapping[int, Moments],
+        marginal: Mapping[int, FeatureMoments],
         scales: Mapping[int, Floats],
-    ) -> dict[int, Moments]:
+    ) -> dict[int, FeatureMoments]:
         """Fit probabilistic PCA to a sample of some variables, and take their moments with the gaps filled by it."""
         sample = reservoir.sample(_ROWS_FOR_FACTORS)
         factors = {}
@@ -230,7 +230,7 @@ def _axis_rule(variable: _Variable, pca: object) -> AxisRule:
 
 
 def _axes_of_wide(
-    variable: _Variable, rule: AxisRule, blocks: Blocks, marginal: Moments, scales: Floats
+    variable: _Variable, rule: AxisRule, blocks: Blocks, marginal: FeatureMoments, scales: Floats
 ) -> PrincipalAxes:
     """Find the axes without a covariance matrix. A gap counts as its feature's mean."""
     weight = marginal.weight.max()

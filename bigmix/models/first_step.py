@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from bigmix.emissions.base.side_columns import PastColumn, Steps
+from bigmix.emissions.base.side_columns import PastColumn, StepBlock
 from bigmix.kernels.memory import Array
 
 
 class FirstStep(PastColumn):
     """It is one at the first step of a sequence, and zero at every other."""
 
-    def of_steps(self, steps: Steps) -> Array:
+    def of_steps(self, steps: StepBlock) -> Array:
         n_steps = steps.shape[-1]
         beginnings = steps.edges[:-1]
         here = slice(*beginnings.searchsorted([steps.start, steps.start + n_steps]))

@@ -23,7 +23,7 @@ from bigmix.streaming import grid_tables
 from bigmix.streaming.identity import StoredRows
 from bigmix.streaming.incoming import Positions, as_run
 from bigmix.streaming.repeats import Repeats
-from bigmix.streaming.stretches import Stretches
+from bigmix.streaming.stretches import StoredStretches
 from bigmix.streaming.tails import changed_in_tail
 
 _TOLERANCE = 1e-4
@@ -64,14 +64,14 @@ def _changed_in_chain(stored: StoredRows, repeats: Repeats) -> Integers:
     if layout.time is None and layout.sequence is not None:
         return changed_in_tail(stored, repeats)
 
-    stretches = Stretches(stored, repeats)
+    stretches = StoredStretches(stored, repeats)
     changed = changed_in_tail(stored, repeats.where(~stretches.are_usable))
     if not stretches.are_usable.any():
         return changed
     return np.concatenate([changed, _changed_in_score(stored, repeats.where(stretches.are_usable), stretches)])
 
 
-def _changed_in_score(stored: StoredRows, repeats: Repeats | None, stretches: Stretches | None) -> Integers:
+def _changed_in_score(stored: StoredRows, repeats: Repeats | None, stretches: StoredStretches | None) -> Integers:
     """Score the rows again, and compare one output with the stored one. Without `stretches`, a chain begins afresh."""
     result = stored.result
     scoring = stored.incoming.scoring

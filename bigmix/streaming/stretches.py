@@ -50,7 +50,7 @@ class _Survey(NamedTuple):
     """The stored step just before them, for the sequences that have one."""
 
 
-class Stretches:
+class StoredStretches:
     """The repeated steps of each sequence, and the stored filter before them.
 
     Attributes

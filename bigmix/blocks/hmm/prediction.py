@@ -35,7 +35,7 @@ CLOCK = _ClockColumn("clock", "neither", "keep", is_variable=False)
 _LAST_STEP = "last_step"
 
 
-class LastSteps(NamedTuple):
+class LastStates(NamedTuple):
     """Where each sequence of a block stands, by the columns that `last_steps` gives. The sequences come first."""
 
     probabilities: Floats

@@ -18,7 +18,7 @@ import numpy as np
 import xarray as xr
 
 from bigmix.data.missing.marks import StoredForm, as_floats, has_zero_fill, numbers_in, without_keys
-from bigmix.data.missing.opened_arrays import Filtered, Region, filtered, is_as_opened, opened_behind
+from bigmix.data.missing.opened_arrays import FilteredArray, Region, filtered, is_as_opened, opened_behind
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
 
@@ -44,7 +44,7 @@ class _Search(cloudpickle.Pickler):
         if isinstance(item, sys.modules["zarr"].Array):
             self.arrays.append(item)
             return 0
-        if isinstance(item, Filtered) and item.settles_absent_chunks and not self.with_settled:
+        if isinstance(item, FilteredArray) and item.settles_absent_chunks and not self.with_settled:
             return 0
         return 0 if isinstance(item, xr.backends.FileManager | io.IOBase | np.ndarray) else None
 

@@ -28,7 +28,7 @@ def is_as_opened(array: da.Array) -> bool:
 
 
 @dataclass(frozen=True)
-class Filtered(xr.backends.BackendArray):
+class FilteredArray(xr.backends.BackendArray):
     """An opened array whose values pass through a function as they are read."""
 
     opened: Array
@@ -55,7 +55,7 @@ def filtered(
     The result counts as opened too, so many of its chunks can still be read in one call.
     """
     (opened,) = opened_behind(array)
-    reader = Filtered(opened, function, array.shape, dtype, settles_absent_chunks)
+    reader = FilteredArray(opened, function, array.shape, dtype, settles_absent_chunks)
     variable = xr.Variable([f"dim_{axis}" for axis in range(array.ndim)], indexing.LazilyIndexedArray(reader))
     name = f"bigmix-marks-{tokenize(array.name, function, settles_absent_chunks)}"
     return variable.chunk(dict(zip(variable.dims, array.chunks, strict=True)), name=name).data

@@ -141,7 +141,7 @@ def _suffixes(results: xr.Dataset, title: Hashable, dim: Hashable, stored: Conta
 
 
 @dataclass(frozen=True)
-class TableLayout:
+class ResultLayout:
     """How the variables of some results become rows and columns."""
 
     sizes: dict[Hashable, int]
@@ -255,7 +255,7 @@ def _is_numpys(kind: pa.DataType, values: Array) -> bool:
     return not pa.types.is_date(kind)
 
 
-def _index(results: xr.Dataset, table: TableLayout, columns: Mapping[Hashable, Sequence[Cells]]) -> pd.Index:
+def _index(results: xr.Dataset, table: ResultLayout, columns: Mapping[Hashable, Sequence[Cells]]) -> pd.Index:
     if not table.index:
         return pd.RangeIndex(math.prod(table.sizes.values()))
     dim, *others = table.sizes
@@ -276,7 +276,7 @@ def to_table(results: xr.Dataset | xr.DataArray, *, per: str = "observation") ->
     per : "sequence" gives the results of whole sequences instead
     """
     results = as_results(results)
-    table = TableLayout.of(results, per)
+    table = ResultLayout.of(results, per)
     (computed,) = dask.compute({name: variable.data for name, variable in table.variables.items()})
 
     columns = {}

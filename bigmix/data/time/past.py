@@ -15,7 +15,7 @@ import numpy as np
 from bigmix.blocks.picking import values_at
 from bigmix.blocks.plan import sizes
 from bigmix.blocks.source import Source
-from bigmix.emissions.base.side_columns import PastColumn, SideColumn, Steps, carrying
+from bigmix.emissions.base.side_columns import PastColumn, SideColumn, StepBlock, carrying
 from bigmix.kernels.hmm.messages import stored_width
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import HMM
@@ -112,10 +112,12 @@ class _Maker:
         shape = tuple(stop - start for start, stop in region)
         *other_dims, (first_step, _) = region
         if self.pasts is None:
-            return self.column.of_steps(Steps(shape, first_step, self.edges, features, None, None))
+            return self.column.of_steps(StepBlock(shape, first_step, self.edges, features, None, None))
         pasts = self.pasts[tuple(slice(*bounds) for bounds in other_dims)]
         has_begun = ~np.isnan(pasts[..., 0])
-        return self.column.of_steps(Steps(shape, first_step, self.edges, features, has_begun, pasts[..., self.span]))
+        return self.column.of_steps(
+            StepBlock(shape, first_step, self.edges, features, has_begun, pasts[..., self.span])
+        )
 
     def _of_whole(self, shape: tuple[int, ...], features: Array = _NO_FEATURES) -> Array:
         return self._of_region([(0, size) for size in shape], features)

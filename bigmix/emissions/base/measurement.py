@@ -24,7 +24,7 @@ class _Whitened(NamedTuple):
     """(columns, features)"""
 
 
-class Posterior(NamedTuple):
+class MeasuredPosterior(NamedTuple):
     """The distribution of z under one Gaussian, given the measured values."""
 
     means: Floats
@@ -89,12 +89,12 @@ class Measurement:
         """Give minus half the squared Mahalanobis distance of the measured values from each Gaussian."""
         return [-np.vecdot(residuals, residuals) / 2 for _, _, residuals in self._whitened(means, covariances)]
 
-    def posteriors(self, means: Floats, covariances: Floats) -> Iterator[Posterior]:
+    def posteriors(self, means: Floats, covariances: Floats) -> Iterator[MeasuredPosterior]:
         """Condition each Gaussian on the measured values."""
         for mean, (covariance, roots, residuals) in zip(means, self._whitened(means, covariances), strict=True):
             gains = np.linalg.solve(roots, self.matrices @ covariance)
             shifts = np.einsum("ni,nij->nj", residuals, gains[self.patterns])
-            yield Posterior(mean + shifts, covariance - gains.mT @ gains)
+            yield MeasuredPosterior(mean + shifts, covariance - gains.mT @ gains)
 
     def estimates(self, means: Floats, covariances: Floats, weights: Floats) -> Floats:
         """Give the posterior mean of z (features, columns), from the responsibilities of the whole tile."""

@@ -106,7 +106,7 @@ Extras = Mapping[SideColumn, Floats]
 """The values of side columns. In a tile each is (some numbers, columns)."""
 
 
-class Steps(NamedTuple):
+class StepBlock(NamedTuple):
     """A block of an HMM's rows in time order, as a `PastColumn` sees it. Time is the last of its dimensions."""
 
     shape: tuple[int, ...]
@@ -148,7 +148,7 @@ class PastColumn(SideColumn, ABC):
         return 0
 
     @abstractmethod
-    def of_steps(self, steps: Steps) -> Array:
+    def of_steps(self, steps: StepBlock) -> Array:
         """Make the column of one block, (*shape, width)."""
 
     def carried_after(self, features: Array, values: Array) -> Array:

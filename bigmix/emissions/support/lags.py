@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigmix.emissions.base.side_columns import Extras, PastColumn, SideColumn, Steps, distinct
+from bigmix.emissions.base.side_columns import Extras, PastColumn, SideColumn, StepBlock, distinct
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers
 
@@ -32,7 +32,7 @@ class Lags(PastColumn):
         """A filter carries the lags of the next step."""
         return self.width
 
-    def of_steps(self, steps: Steps) -> Array:
+    def of_steps(self, steps: StepBlock) -> Array:
         dtype = np.result_type(steps.features.dtype, np.float32)
         if steps.carried is not None:
             dtype = np.result_type(dtype, steps.carried.dtype)
@@ -52,7 +52,7 @@ class Lags(PastColumn):
         column[..., is_unused.ravel()] = 0.0
         return column
 
-    def _fill_beginnings(self, column: Array, steps: Steps) -> None:
+    def _fill_beginnings(self, column: Array, steps: StepBlock) -> None:
         """Replace the lags that reach back beyond a sequence's first row by what it carried, or by NaN."""
         edges = steps.edges
         stop = steps.start + steps.shape[-1]

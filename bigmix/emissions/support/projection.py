@@ -40,7 +40,7 @@ class _Block(NamedTuple):
     """The variance along each axis, then the mean variance of the directions left out."""
 
 
-class Origin(NamedTuple):
+class FeatureOrigin(NamedTuple):
     """Where a reduced feature comes from."""
 
     feature: int
@@ -119,14 +119,16 @@ class Projection(Preprocessing, Parameterised):
         return [block for block in self._blocks if not len(block.axes)]
 
     @cached_property
-    def origins(self) -> list[Origin]:
+    def origins(self) -> list[FeatureOrigin]:
         """The origin of each reduced feature."""
-        origins: list[Origin] = []
+        origins: list[FeatureOrigin] = []
         for block in self._blocks:
             if len(block.axes):
-                origins += [Origin(block.features.start, axis) for axis in range(len(block.axes))]
+                origins += [FeatureOrigin(block.features.start, axis) for axis in range(len(block.axes))]
             else:
-                origins += [Origin(feature, None) for feature in range(block.features.start, block.features.stop)]
+                origins += [
+                    FeatureOrigin(feature, None) for feature in range(block.features.start, block.features.stop)
+                ]
         return origins
 
     @property

@@ -17,7 +17,15 @@ from bigmix.blocks.graphs import Index, active_client
 from bigmix.blocks.plan import Grid, Plan, plan_rows, read_grid, rows_per_block, sizes, split
 from bigmix.blocks.source import Source
 from bigmix.emissions.base import Vocabulary
-from bigmix.groups.regrouping.parts import Capacity, LargeGroup, Members, Part, Regrouped, block_readers, with_columns
+from bigmix.groups.regrouping.parts import (
+    Capacity,
+    GroupPart,
+    LargeGroup,
+    Members,
+    Regrouped,
+    block_readers,
+    with_columns,
+)
 from bigmix.groups.regrouping.shuffling import shuffled_readers
 
 
@@ -57,7 +65,7 @@ def regrouped_array(
         in_part = numbers[region[:n_dims]].ravel()
         edges = np.arange(len(in_part) + 1) * rows_per_group
         sequence_edges = np.arange(0, edges[-1] + 1, source.shape[-1]) if in_time else None
-        parts.append(Part(Members(in_part, edges, sequence_edges), reader))
+        parts.append(GroupPart(Members(in_part, edges, sequence_edges), reader))
     return Regrouped(graph, parts)
 
 

@@ -42,7 +42,7 @@ class Reader(Protocol):
         """
 
 
-class Part(NamedTuple):
+class GroupPart(NamedTuple):
     """The work of one task."""
 
     members: Members
@@ -60,7 +60,7 @@ class LargeGroup(NamedTuple):
 class Regrouped:
     graph: Graph = field(default_factory=dict)
     """What the parts' tasks need. They are to be added to it."""
-    parts: Sequence[Part] = ()
+    parts: Sequence[GroupPart] = ()
     large: Sequence[LargeGroup] = ()
 
 

@@ -17,9 +17,9 @@ from bigmix.blocks.source import Source
 from bigmix.emissions.base import Vocabulary
 from bigmix.groups.regrouping.parts import (
     Capacity,
+    GroupPart,
     LargeGroup,
     Members,
-    Part,
     Regrouped,
     block_readers,
     sequence_edges_within,
@@ -62,7 +62,7 @@ def regrouped_table(
         if members.edges[-1] > capacity.n_rows:
             large.append(LargeGroup(int(order[first]), partial(_one_group, source, first_row, members)))
         else:
-            parts.append(Part(members, reader))
+            parts.append(GroupPart(members, reader))
     return Regrouped(blocks.new_graph(), parts, large)
 
 

@@ -14,7 +14,7 @@ from bigmix.storage.inputs.text.cells import BLANKS, GAPS, NUMBER_LIKE, Cell, al
 from bigmix.storage.inputs.text.dates import Dates, first_misfit
 from bigmix.storage.inputs.text.numbers import Numbers, Style, TableMarks, as_numbers
 from bigmix.storage.inputs.text.options import CsvOptions
-from bigmix.storage.inputs.text.rows import Rows, Written
+from bigmix.storage.inputs.text.rows import TextRows, Written
 
 _FLAG = "(?i:true|false|0|1)"
 _HEXADECIMAL = re.compile("0[xX][0-9a-fA-F]+")
@@ -85,7 +85,7 @@ class ColumnSurvey:
         self._no_number: Cell | None = None
         self._no_date: Cell | None = None
 
-    def survey(self, rows: Rows) -> None:
+    def survey(self, rows: TextRows) -> None:
         if self._options.is_text(self.name):
             return
 
@@ -100,7 +100,7 @@ class ColumnSurvey:
         if not is_present.true_count:
             return
 
-        present = Rows(rows.file, rows.lines, {self.name: cells}).where(is_present.to_numpy(zero_copy_only=False))
+        present = TextRows(rows.file, rows.lines, {self.name: cells}).where(is_present.to_numpy(zero_copy_only=False))
         self._n_present += len(present)
         self._first = self._first or present.cell(self.name, 0)
         self._is_flags = self._is_flags and all_match(present.columns[self.name], _FLAG)
@@ -119,7 +119,7 @@ class ColumnSurvey:
         if len(padded):
             self._respelled = self._respelled or padded[0].as_py()
 
-    def _survey_numbers(self, present: Rows) -> None:
+    def _survey_numbers(self, present: TextRows) -> None:
         cells = present.columns[self.name]
         earlier_styles = self.numbers.styles
         self.numbers.survey(cells)
@@ -136,7 +136,7 @@ class ColumnSurvey:
             first_misfits = [pc.index(matching(cells, style.pattern), False).as_py() for style in earlier_styles]
             self._no_number = present.cell(self.name, max(first_misfits))
 
-    def _survey_dates(self, present: Rows) -> None:
+    def _survey_dates(self, present: TextRows) -> None:
         cells = present.columns[self.name]
         if self._dates is None:
             self._dates = Dates(cells[0].as_py(), self._options)

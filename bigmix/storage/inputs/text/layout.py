@@ -11,7 +11,7 @@ from bigmix.storage.inputs.text import units
 from bigmix.storage.inputs.text.cells import is_value
 from bigmix.storage.inputs.text.options import CsvOptions
 from bigmix.storage.inputs.text.records import Record, blocks_of_lines
-from bigmix.storage.inputs.text.sample import Sample, best_sample
+from bigmix.storage.inputs.text.sample import TextSample, best_sample
 from bigmix.storage.location import Location
 
 # The table must begin within this many characters, and some lines more.
@@ -76,14 +76,14 @@ def _first_lines(file: Location, options: CsvOptions) -> list[str]:
     return lines[:n_wanted]
 
 
-def _named_header(sample: Sample) -> Record:
+def _named_header(sample: TextSample) -> Record:
     """Give the record that --header-line names. The sample begins there."""
     if not sample.records or sample.records[0].is_empty:
         raise BigmixError(f"line {sample.options.header_line}, which --header-line names, is empty")
     return sample.records[0]
 
 
-def _detected_header(sample: Sample) -> Record:
+def _detected_header(sample: TextSample) -> Record:
     """Choose the last possible header above the values, and refuse a file in which another line may be it."""
     headers = sample.possible_headers()
     if len(headers) > 1 and units.is_bracketed_units(headers[-1], sample):
@@ -110,7 +110,7 @@ def _two_headers(first: Record, second: Record) -> BigmixError:
     )
 
 
-def _is_title_of(record: Record, header: Record, sample: Sample) -> bool:
+def _is_title_of(record: Record, header: Record, sample: TextSample) -> bool:
     """Tell whether a record that may be a header is only a title above the true one."""
     if header.is_comment:  # Of two comments in a row, the second may be the units.
         return record.is_comment and record.line < header.line - 1
@@ -133,7 +133,7 @@ def _is_sentence(record: Record) -> bool:
     return len(record.text.split()) > 3 or ": " in record.text
 
 
-def _later_headers(header: Record, sample: Sample) -> list[Record]:
+def _later_headers(header: Record, sample: TextSample) -> list[Record]:
     """List the possible headers that follow a blank line, and have values both above and below them.
 
     The table may begin at one of those, with only keys and their values before it.
@@ -152,7 +152,7 @@ def _later_headers(header: Record, sample: Sample) -> list[Record]:
     return [record for record in starts if first_values < record.line < last_values]
 
 
-def _require_no_data_above(header: Record, sample: Sample) -> None:
+def _require_no_data_above(header: Record, sample: TextSample) -> None:
     """Refuse another table above the header.
 
     A key with its value is a note. Several like rows with more values than that are a table.
@@ -174,7 +174,7 @@ def _require_no_data_above(header: Record, sample: Sample) -> None:
             )
 
 
-def _unit_rows(below: list[Record], sample: Sample) -> list[Record]:
+def _unit_rows(below: list[Record], sample: TextSample) -> list[Record]:
     """Give the row of units under the header, if there is one, and a data logger's row under that."""
     rows = [record for record in below if not record.is_blank][:2]
     if not rows:

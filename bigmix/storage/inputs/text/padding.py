@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bigmix.kernels.memory import Integers
-from bigmix.storage.inputs.text.rows import Rows
+from bigmix.storage.inputs.text.rows import TextRows
 
 
 def _lengths(cells: pa.Array) -> Integers:
@@ -48,7 +48,7 @@ class _Padding:
         return any(measure not in varying for measure in ("before", "width", "start", "end"))
 
 
-def columns_keeping_spaces(batches: Iterable[Rows], names: Collection[str]) -> set[str]:
+def columns_keeping_spaces(batches: Iterable[TextRows], names: Collection[str]) -> set[str]:
     """Find the columns among `names` whose unquoted cells have spaces that no alignment explains."""
     paddings = {name: _Padding() for name in names}
     for rows in batches:
@@ -61,7 +61,7 @@ def columns_keeping_spaces(batches: Iterable[Rows], names: Collection[str]) -> s
     return {name for name, padding in paddings.items() if not padding.is_layout}
 
 
-def as_spelled(rows: Rows, name: str, keeps_bare_spaces: bool) -> pa.Array:
+def as_spelled(rows: TextRows, name: str, keeps_bare_spaces: bool) -> pa.Array:
     """Give a column's cells with the spaces that belong to them, and null where a cell is empty.
 
     Spaces within quotes always belong to the cell. Others do if the column `keeps_bare_spaces`.

@@ -60,7 +60,7 @@ class Written(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rows:
+class TextRows:
     """A batch of a file's rows."""
 
     file: Location
@@ -74,13 +74,13 @@ class Rows:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def where(self, is_chosen: Array) -> "Rows":
+    def where(self, is_chosen: Array) -> "TextRows":
         if is_chosen.all():
             return self
         mask = pa.array(is_chosen)
         columns = {name: cells.filter(mask) for name, cells in self.columns.items()}
         written = {name: column.where(is_chosen, mask) for name, column in self.written.items()}
-        return Rows(self.file, self.lines[is_chosen], columns, written, self.padded)
+        return TextRows(self.file, self.lines[is_chosen], columns, written, self.padded)
 
     def cell(self, name: str, row: int) -> Cell:
         return Cell(self.columns[name][row].as_py(), self.place(row))
@@ -100,12 +100,12 @@ class TextFile:
         self.names = [name for name in self.layout.names if name]
         self._width = len(self.layout.names)
 
-    def rows(self) -> Iterator[Rows]:
+    def rows(self) -> Iterator[TextRows]:
         """Read the rows in batches, none of which is empty."""
         with naming_faults(self.location, self._options):
             yield from filter(len, self._batches())
 
-    def _batches(self) -> Iterator[Rows]:
+    def _batches(self) -> Iterator[TextRows]:
         block_size = min(max(_LEAST_BLOCK, _BLOCK_PER_COLUMN * self._width), _MOST_BLOCK)
         waiting: list[str] = []
         first_line = 1  # The number of the first of the waiting lines.
@@ -128,7 +128,7 @@ class TextFile:
             raise unclosed_quote(first_line + len(waiting) - len(parsed.unfinished))
         yield self._from_records(without_notes(parsed.records, self.layout, self._options))
 
-    def _split(self, lines: list[str], first_line: int) -> tuple[Rows, int]:
+    def _split(self, lines: list[str], first_line: int) -> tuple[TextRows, int]:
         """Cut lines into rows, and tell how many lines that used. A record with an open quote is left for later."""
         rows = self._split_by_arrow(lines, first_line)
         if rows is not None:
@@ -140,7 +140,7 @@ class TextFile:
             raise unclosed_quote(first_line + n_lines)
         return self._from_records(parsed.records), n_lines
 
-    def _split_by_arrow(self, lines: list[str], first_line: int) -> Rows | None:
+    def _split_by_arrow(self, lines: list[str], first_line: int) -> TextRows | None:
         """Cut lines the quick way, or give None unless each line is plainly one row."""
         separator = self.layout.separator
         # A further row is lost if the last line leaves a quote open, and the count shows it.
@@ -170,7 +170,7 @@ class TextFile:
             return None
         return rows
 
-    def _from_records(self, records: list[Record]) -> Rows:
+    def _from_records(self, records: list[Record]) -> TextRows:
         """Make rows of records that the csv module has cut."""
         rows = []
         cells: list[str] = []
@@ -223,7 +223,7 @@ class TextFile:
             f"but the table has {self._width} columns. {remedy}"
         )
 
-    def _named(self, lines: Integers, columns: list[Written]) -> Rows:
+    def _named(self, lines: Integers, columns: list[Written]) -> TextRows:
         """Trim the columns and name them. A column with no name must be empty, and is dropped."""
         named = {}
         written = {}
@@ -239,4 +239,4 @@ class TextFile:
             elif is_empty.false_count:
                 row = pc.index(is_empty, False).as_py()
                 raise BigmixError(f"line {lines[row]} has {cells[row].as_py()!r} in a column with no name. Give it one")
-        return Rows(self.location, lines, named, written, frozenset(padded))
+        return TextRows(self.location, lines, named, written, frozenset(padded))

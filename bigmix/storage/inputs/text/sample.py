@@ -18,7 +18,7 @@ _AGREEING_ROWS = 3
 _WORDS_OF_A_PHRASE = 3
 
 
-class Sample:
+class TextSample:
     """A file's first records as one separator cuts them, and the shape of the table that they make.
 
     Titles stand above a table and notes below it, so the shape is judged from the last records that hold values.
@@ -161,7 +161,7 @@ def _usual_width(records: list[Record]) -> int:
     return commonest
 
 
-def _may_be_one_column(sample: Sample) -> bool:
+def _may_be_one_column(sample: TextSample) -> bool:
     """Tell whether a sample that commas cut may instead be one name above numbers such as 1,5."""
     texts = [record.text.strip() for record in sample.records if not record.is_empty]
     if sample.separator != "," or "," in texts[0]:
@@ -169,29 +169,29 @@ def _may_be_one_column(sample: Sample) -> bool:
     return all(re.fullmatch(r"[-+]?[\d.]+(,[\d.]+)*", text) for text in texts[1:])
 
 
-def _best_marked_table(lines: list[str], options: CsvOptions) -> Sample | None:
+def _best_marked_table(lines: list[str], options: CsvOptions) -> TextSample | None:
     """Cut the lines at each separator other than spaces, and choose among those that give several columns."""
 
-    def merit(sample: Sample) -> tuple[bool, bool]:
+    def merit(sample: TextSample) -> tuple[bool, bool]:
         if options.header_line:
             return sample.has_header, bool(sample.typed)
         return bool(sample.typed), sample.has_header
 
     text = "".join(lines)
-    samples = [Sample(lines, separator, options) for separator in _SEPARATORS if separator in text]
+    samples = [TextSample(lines, separator, options) for separator in _SEPARATORS if separator in text]
     return max((sample for sample in samples if sample.width > 1), key=merit, default=None)
 
 
-def best_sample(lines: list[str], options: CsvOptions) -> Sample:
+def best_sample(lines: list[str], options: CsvOptions) -> TextSample:
     """Find the separator: a mark such as a comma, or else spaces, or else none, for a table of one column."""
     if options.separator_character:
-        return Sample(lines, options.separator_character, options)
+        return TextSample(lines, options.separator_character, options)
 
     marked = _best_marked_table(lines, options)
     if marked and marked.has_header:
         return marked
 
-    spaced = Sample(lines, " ", options)
+    spaced = TextSample(lines, " ", options)
     may_be_spaced = spaced.width > 1 and bool(spaced.numeric) and options.thousands != " "
     has_no_rival = marked is None and not options.header_line
     if may_be_spaced and (spaced.has_header or has_no_rival):
@@ -202,10 +202,10 @@ def best_sample(lines: list[str], options: CsvOptions) -> Sample:
 
     # What remains is one column, which is cut at a separator that it does not have.
     if "," in (options.decimal, options.thousands):
-        return Sample(lines, ";", options)
+        return TextSample(lines, ";", options)
     if marked:
         raise BigmixError(
             "it may be one column of numbers with commas, or several with no header. Give --decimal , or --thousands , "
             "for the one, or --separator , and --header-line for the other"
         )
-    return Sample(lines, ",", options)
+    return TextSample(lines, ",", options)

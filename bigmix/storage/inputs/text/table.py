@@ -14,7 +14,7 @@ from bigmix.storage.inputs.text.columns import Column, ColumnSurvey
 from bigmix.storage.inputs.text.numbers import TableMarks
 from bigmix.storage.inputs.text.options import CsvOptions
 from bigmix.storage.inputs.text.padding import as_spelled, columns_keeping_spaces
-from bigmix.storage.inputs.text.rows import Rows, TextFile
+from bigmix.storage.inputs.text.rows import TextFile, TextRows
 from bigmix.storage.inputs.text.totals import Summaries, labelled
 from bigmix.storage.location import Location
 
@@ -66,7 +66,7 @@ class TextTable:
                     self._survey(rows.where(labelled(rows) & ~np.isin(rows.lines, lines)))
         return totals
 
-    def _observations(self, i_file: int) -> Iterator[Rows]:
+    def _observations(self, i_file: int) -> Iterator[TextRows]:
         for rows in self._files[i_file].rows():
             yield rows.where(~np.isin(rows.lines, self._totals[i_file]))
 
@@ -76,7 +76,7 @@ class TextTable:
         names = [name for name in self._padded if self._columns[name].is_text]
         return columns_keeping_spaces(self._observations(i_file), names) if names else set()
 
-    def _survey(self, rows: Rows) -> None:
+    def _survey(self, rows: TextRows) -> None:
         self._padded |= rows.padded
         self._n_rows += len(rows)
         for survey in self._surveys.values():

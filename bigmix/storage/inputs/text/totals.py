@@ -14,7 +14,7 @@ from bigmix.kernels.memory import Array, Floats
 from bigmix.storage.inputs.text.cells import Cell, matching
 from bigmix.storage.inputs.text.columns import Column
 from bigmix.storage.inputs.text.options import CsvOptions
-from bigmix.storage.inputs.text.rows import Rows, TextFile
+from bigmix.storage.inputs.text.rows import TextFile, TextRows
 
 _TOTAL = "(?i:((grand|sub)[- ]?)?totals?|sums?|(zwischen|gesamt)?summe|(ins)?gesamt|totale|totaal|somme|suma):?"
 # "North total" is one if it adds up, and "Total nitrogen" is an ordinary value if it does not.
@@ -26,14 +26,14 @@ _ROUNDING = 1e-3
 _ROWS_BEYOND_CHANCE = 6
 
 
-class Label(NamedTuple):
+class TotalLabel(NamedTuple):
     """The cell that calls its row a total or a mean."""
 
     column: str
     cell: Cell
 
 
-def labelled(rows: Rows, pattern: str = _ANY_LABEL) -> Array:
+def labelled(rows: TextRows, pattern: str = _ANY_LABEL) -> Array:
     """Tell for each row whether some cell of it matches a pattern of labels."""
     is_labelled = np.zeros(len(rows), bool)
     for cells in rows.columns.values():
@@ -42,13 +42,13 @@ def labelled(rows: Rows, pattern: str = _ANY_LABEL) -> Array:
     return is_labelled
 
 
-def _label(rows: Rows, row: int, pattern: str) -> Label:
+def _label(rows: TextRows, row: int, pattern: str) -> TotalLabel:
     """Find the first cell of a labelled row that matches the pattern."""
     names = [name for name, cells in rows.columns.items() if matching(cells.slice(row, 1), pattern).true_count]
-    return Label(names[0], rows.cell(names[0], row))
+    return TotalLabel(names[0], rows.cell(names[0], row))
 
 
-def _numbers(rows: Rows, columns: Sequence[Column]) -> Floats:
+def _numbers(rows: TextRows, columns: Sequence[Column]) -> Floats:
     """Give some columns as floats of shape (rows, columns), with NaN for whatever is no number, such as a label."""
     table = []
     for column in columns:
@@ -110,7 +110,7 @@ class _Candidate(NamedTuple):
     """A row that is labelled as a total."""
 
     line: int
-    label: Label
+    label: TotalLabel
     evidence: _Evidence
 
 
@@ -123,12 +123,12 @@ class _Checked(NamedTuple):
     """Whether any numbers follow the last of them."""
 
     @property
-    def misfit(self) -> Label | None:
+    def misfit(self) -> TotalLabel | None:
         """The label of the row that does not add up, if there is one."""
         return next((row.label for row in self.candidates if row.evidence is _Evidence.NONE), None)
 
     @property
-    def unproven(self) -> Label | None:
+    def unproven(self) -> TotalLabel | None:
         """The label of the first row that is not certainly a total, if there is one."""
         if len(self.candidates) == 1 and self.has_rows_below:  # A lone total would end the table.
             return self.candidates[0].label
@@ -175,9 +175,9 @@ class Summaries:
         self.n_labelled = 0
         self._has_totals = False
         self._n_means: Counter[str] = Counter()
-        self._last: Rows | None = None
+        self._last: TextRows | None = None
 
-    def set_aside(self, rows: Rows) -> Rows:
+    def set_aside(self, rows: TextRows) -> TextRows:
         """Take note of a batch's labelled rows, and give the other rows."""
         self._last = rows
         is_labelled = labelled(rows)
@@ -217,7 +217,7 @@ class Summaries:
             raise _doubtful(doubtful, "is not the sum of the rows above it")
         raise _doubtful(doubtful, "agrees with the sum of the rows above it, but that may be chance")
 
-    def _refuse_a_last_mean(self, rows: Rows) -> None:
+    def _refuse_a_last_mean(self, rows: TextRows) -> None:
         """Refuse a mean among the last rows. A word such as "average" is a category, if other rows have it too."""
         is_last = np.arange(len(rows)) >= len(rows) - _LAST_ROWS
         for row in np.flatnonzero(labelled(rows, _MEAN) & is_last).tolist():
@@ -226,7 +226,7 @@ class Summaries:
                 raise _doubtful(label, "may be a summary of the rows above it")
 
 
-def _refuse_a_last_sum(file: TextFile, last: Rows, columns: Sequence[Column]) -> None:
+def _refuse_a_last_sum(file: TextFile, last: TextRows, columns: Sequence[Column]) -> None:
     """Refuse a last row that has no label, but is the sum of the others.
 
     It is not certainly a total. But it is no chance either, if it sums many rows in several columns.
@@ -256,7 +256,7 @@ def _refuse_a_last_sum(file: TextFile, last: Rows, columns: Sequence[Column]) ->
         )
 
 
-def _doubtful(label: Label, doubt: str) -> BigmixError:
+def _doubtful(label: TotalLabel, doubt: str) -> BigmixError:
     return BigmixError(
         f"The row {label.cell.text!r} ({label.cell.place}) {doubt}. If it is a total or a mean, delete it. "
         f"If it is an observation, rename it, or name {label.column!r} in --text-columns."

@@ -4,7 +4,7 @@ import re
 
 from bigmix.storage.inputs.text.cells import is_gap, is_value, is_word
 from bigmix.storage.inputs.text.records import Record
-from bigmix.storage.inputs.text.sample import Sample
+from bigmix.storage.inputs.text.sample import TextSample
 
 _BRACKETED = re.compile(r"\((.*)\)|\[(.*)\]")
 _SYMBOL = "[nuµμmcdhkMG]?(m|g|s|l|L|A|K|N|J|W|Wh|V|Pa|Hz|S|bar|mol|rad|B|Ohm|Ω)|h|hr|min|sec|d|yr|ft|in|lbs?|mi|ha|C|F"
@@ -29,7 +29,7 @@ def without_brackets(cell: str) -> str:
     return (match[1] or match[2] or "").strip()
 
 
-def _possible_units(record: Record, sample: Sample) -> list[str]:
+def _possible_units(record: Record, sample: TextSample) -> list[str]:
     """List a record's words in the columns of numbers. The list is empty if anything shows that the record is data."""
     cells = sample.as_names(record)
     if cells is None or sample.has_values(record):
@@ -46,7 +46,7 @@ def _possible_units(record: Record, sample: Sample) -> list[str]:
     return list(words.values())
 
 
-def is_bracketed_units(record: Record, sample: Sample) -> bool:
+def is_bracketed_units(record: Record, sample: TextSample) -> bool:
     """Tell whether a record has words above the numbers, and all of them are in brackets."""
     words = _possible_units(record, sample)
     if not all(map(_BRACKETED.fullmatch, words)):
@@ -54,7 +54,7 @@ def is_bracketed_units(record: Record, sample: Sample) -> bool:
     return any(is_word(without_brackets(word), sample.options) for word in words)
 
 
-def is_bare_units(record: Record, sample: Sample) -> bool:
+def is_bare_units(record: Record, sample: TextSample) -> bool:
     """Tell whether a record has a known unit above the numbers.
 
     Names such as `m` and `s` look the same, so the answer counts only under a header that is certain.
@@ -66,7 +66,7 @@ def is_sampling_row(record: Record) -> bool:
     return any(record.cells) and set(record.cells) <= _SAMPLING
 
 
-def units_by_column(record: Record, sample: Sample) -> dict[int, str]:
+def units_by_column(record: Record, sample: TextSample) -> dict[int, str]:
     """Read a row of units, by the positions of the columns of numbers."""
     cells = sample.as_names(record) or []
     units = {i: without_brackets(cells[i]) for i in sample.numeric}

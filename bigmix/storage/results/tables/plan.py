@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xarray as xr
 
-from bigmix.data.results.table import TableLayout
+from bigmix.data.results.table import ResultLayout
 from bigmix.errors import BigmixError
 from bigmix.storage.location import Document
 from bigmix.storage.results.encoding import json_safe
@@ -27,7 +27,7 @@ _MOST_CELLS = 2**23
 def plan_table(content: Content, stored_schema: pa.Schema | None = None) -> WritePlan:
     """Plan a table. A batch takes the columns and the types of `stored_schema`."""
     stored_columns = set(stored_schema.names if stored_schema else ())
-    table = _without_row_numbers(TableLayout.of(content.results, stored=stored_columns))
+    table = _without_row_numbers(ResultLayout.of(content.results, stored=stored_columns))
     typed = {str(name): TableColumn.of(name, variable) for name, variable in table.variables.items()}
     sink = _sink_for(table, typed, stored_schema)
 
@@ -49,7 +49,7 @@ def plan_table(content: Content, stored_schema: pa.Schema | None = None) -> Writ
     )
 
 
-def _without_row_numbers(table: TableLayout) -> TableLayout:
+def _without_row_numbers(table: ResultLayout) -> ResultLayout:
     """Drop pandas' default index, which says nothing."""
     if len(table.index) != 1:
         return table
@@ -64,7 +64,7 @@ def _without_row_numbers(table: TableLayout) -> TableLayout:
     return replace(table, variables={other: variable for other, variable in table.variables.items() if other != name})
 
 
-def _sink_for(table: TableLayout, typed: Mapping[str, TableColumn], stored_schema: pa.Schema | None) -> TableSink:
+def _sink_for(table: ResultLayout, typed: Mapping[str, TableColumn], stored_schema: pa.Schema | None) -> TableSink:
     layouts = {
         str(name): VariableLayout(variable.dims, table.columns[name]) for name, variable in table.variables.items()
     }
@@ -77,7 +77,7 @@ def _sink_for(table: TableLayout, typed: Mapping[str, TableColumn], stored_schem
     )
 
 
-def _root_for(table: TableLayout, results: xr.Dataset) -> Document:
+def _root_for(table: ResultLayout, results: xr.Dataset) -> Document:
     return {
         "attributes": json_safe(results.attrs),
         "sizes": {str(dim): size for dim, size in table.sizes.items()},
@@ -114,7 +114,7 @@ def _require_storable(field: pa.Field) -> None:
         ) from None
 
 
-def _row_chunks(table: TableLayout) -> Chunks:
+def _row_chunks(table: ResultLayout) -> Chunks:
     """Cut the rows into blocks, as the largest lazy variable is cut if there is one."""
     shape = tuple(table.sizes.values())
     if not shape or 0 in shape:
