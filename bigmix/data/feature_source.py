@@ -89,7 +89,8 @@ def _feature_keys(request: DataRequest) -> Keys:
         return chosen_variables(request.dataset, request.keys, names)
 
     keys = request.keys
-    if request.model is not None and None not in keys:
+    are_all_named = None not in keys
+    if request.model is not None and are_all_named:
         # The model's features may be coordinates here, which are not offered otherwise.
         coords = request.dataset.coords
         names = [
@@ -178,8 +179,10 @@ def _cleaned_arrays(offered: Arrays, matched: _Matched, request: DataRequest) ->
     """Pick the variables in use, with NaN for every mark of a missing value."""
     na_values = request.reading.get("na_values", ())
     names = (feature.variable for feature in matched.features)
+    by_variable = dict(zip(names, matched.take_categories, strict=True))  # A variable may hold many features.
+
     arrays: Arrays = {}
-    for name, is_categorical in dict(zip(names, matched.take_categories, strict=True)).items():
+    for name, is_categorical in by_variable.items():
         array = _as_categories(offered[name], request) if is_categorical else offered[name]
         arrays[name] = cleaned(array, name, na_values, is_categorical)
     require_numbers(arrays, matched.features, matched.take_categories)
@@ -198,6 +201,7 @@ def _coordinates(request: DataRequest, dims: Sequence[Hashable]) -> xr.Dataset:
     layout = request.layout
     dataset = dataset.set_coords([name for name in (layout.time, layout.sequence, *keep) if name in dataset])
 
+    # A coordinate on other dimensions, such as the features', stays only if it is kept or labels a kept variable.
     wanted = {*keep, *(dim for name in keep for dim in dataset.variables[name].dims)}
     others = [name for name in dataset.coords if name not in wanted and not {*dataset.variables[name].dims} <= {*dims}]
     coords = dataset.coords.to_dataset()
@@ -231,7 +235,7 @@ def _source(
 def _schema(
     request: DataRequest, features: Sequence[Feature], arrays: Iterable[xr.DataArray], feature_dims: Sequence[str]
 ) -> Schema:
-    """Describe the data for a model to remember. One that knows its features by name or by place keeps them."""
+    """Describe the data for a model to remember. A model that knows its features, by name or on a grid, keeps them."""
     fitted = request.fitted
     has_dims = any(feature.index is not None for feature in features)
     layout = replace(

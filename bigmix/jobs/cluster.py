@@ -14,6 +14,9 @@ from bigmix.errors import BigmixError
 from bigmix.jobs.spec import Cluster
 from bigmix.version import VERSION
 
+_WAITS_FOR_A_WORKER = 6
+"""The first worker may take so many times as long to come as the scheduler."""
+
 
 def _version_probe() -> Callable[[], str | None]:
     """Make a nested function, which travels by value and so runs where there is no bigmix."""
@@ -103,6 +106,6 @@ def scheduling(options: Cluster) -> Iterator[None]:
         yield
     else:
         with _connect(options) as client:
-            _wait_for_a_worker(client, 6 * options.wait)
+            _wait_for_a_worker(client, _WAITS_FOR_A_WORKER * options.wait)
             _require_same_version(client)
             yield

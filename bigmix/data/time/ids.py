@@ -28,7 +28,9 @@ def _spelled(number: object) -> str:
         return str(number)
     if not exact.is_finite() or abs(exact.adjusted()) > _MOST_DIGITS:
         return str(number)
-    digits = f"{exact:f}" if exact else "0"
+    if exact.is_zero():
+        return "0"  # It may have a sign.
+    digits = f"{exact:f}"
     return digits.rstrip("0").removesuffix(".") if "." in digits else digits
 
 

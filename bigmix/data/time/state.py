@@ -106,6 +106,7 @@ class StateById(SequenceState):
         if (first_times is None) != (self.ends.times is None):
             raise BigmixError("Either the earlier steps or the new ones have no time. Give it with both, or neither.")
 
+        # New sequences begin at the model's start, and known ones go on from their filters.
         filters = states_at_start(batch.model, len(batch.ids))
         known = np.flatnonzero(all_places >= 0)
         if not len(known):
@@ -115,9 +116,10 @@ class StateById(SequenceState):
         if first_times is not None and self.ends.times is not None:
             last_times = self.ends.times[places]
             n_missed = steps_missed(batch.layout, self.ends.ids[places], last_times, first_times[known], batch.zone)
-            after_gap = known[n_missed > 0]
-            if len(after_gap):
-                filters[after_gap] = states_after_gap(batch.model, n_missed[n_missed > 0], filters[after_gap])
+            has_gap = n_missed > 0
+            if has_gap.any():
+                after_gap = known[has_gap]
+                filters[after_gap] = states_after_gap(batch.model, n_missed[has_gap], filters[after_gap])
         return filters
 
     def _move_to_end(self, batch: Batch, leaving: xr.Variable) -> None:

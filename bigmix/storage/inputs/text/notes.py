@@ -8,6 +8,7 @@ from bigmix.storage.inputs.text.options import CsvOptions
 from bigmix.storage.inputs.text.records import Record
 
 _NOTE = re.compile(r"(?i)^[*#†©]|^(notes?|legend|key|sources?)$|\S:( |$)| = ")
+"""It matches a footnote's mark, a heading by itself, a word that ends in a colon, or "a = b"."""
 _WORDS_OF_A_SENTENCE = 4
 
 
