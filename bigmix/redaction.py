@@ -4,7 +4,20 @@ import re
 from typing import Any
 
 # A password may hold a slash that should have been escaped. A colon with no port after it shows that.
-_USER = re.compile(r"(?<=://)(?:[^/:?@\[]*:(?!\d*(?:/|$)|:)[^@]*@(?:[^/?]*@)?|[^/?]*@)")
+_USER = re.compile(
+    r"""
+    (?<=://)
+    (?:
+        [^/:?@\[]*              # a user,
+        :(?!\d*(?:/|$)|:)       # a colon that begins neither a port nor fsspec's "::",
+        [^@]*@                  # a password, which may hold slashes,
+        (?:[^/?]*@)?            # and the rest of it, if it holds an @ too
+    |
+        [^/?]*@                 # or else all before the last @ of the host's part
+    )
+    """,
+    re.VERBOSE,
+)
 # Azure's URLs have the container there, which is part of the address.
 _CONTAINER = re.compile(r"(?:abfss?|wasbs?)://[^/:@]*@[^/@]*(?:/|$)")
 # In a store's URL a question mark can also be a wildcard, as in s3://bucket/day-??.nc.

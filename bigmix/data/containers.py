@@ -131,7 +131,10 @@ def _from_table(table: Data, use: ColumnUse) -> xr.Dataset:
 
 
 def read_once(data: Data, use: ColumnUse) -> Data:
-    """Open a table for a call that looks at it more than once. A stream would be used up, and a merge reordered."""
+    """Open a table for a call that looks at it more than once.
+
+    A second reading would find a stream used up, and might get the rows of a lazy merge in another order.
+    """
     return _from_table(data, use) if is_table(data) and not isinstance(data, pd.DataFrame) else data
 
 

@@ -28,6 +28,7 @@ def joined(parts: Sequence[xr.Dataset], file_names: Sequence[str], feature_dim: 
     scalars = [name for name, coordinate in parts[0].coords.items() if not coordinate.ndim]
     differing_scalars = _differing(parts, scalars)
 
+    # Files may share some labels only among the features, or if a scalar such as a time tells them apart.
     for dim in _overlapping(parts):
         if dim not in feature_dims and not differing_scalars:
             raise BigmixError(
@@ -39,8 +40,7 @@ def joined(parts: Sequence[xr.Dataset], file_names: Sequence[str], feature_dim: 
 
     first = parts[0]
     differing_dims = _differing(parts, first.indexes)
-    largest = max(first.values(), key=_n_numbers)
-    unlabelled = [dim for dim in largest.dims if dim not in first.indexes and dim not in feature_dims]
+    unlabelled = _unlabelled_dims(first, feature_dims)
 
     # As many scalars become dimensions as it takes to tell the files apart.
     for name in differing_scalars:
@@ -55,6 +55,12 @@ def joined(parts: Sequence[xr.Dataset], file_names: Sequence[str], feature_dim: 
         _require_distinct_places(parts, file_names, differing_dims)
         return _by_coordinates(parts, differing_dims)
     return _one_after_another(parts, unlabelled)
+
+
+def _unlabelled_dims(part: xr.Dataset, feature_dims: Sequence[str]) -> list[Hashable]:
+    """List the dimensions of the largest variable of numbers that have no coordinate, and hold no features."""
+    largest = max(part.values(), key=_n_numbers)
+    return [dim for dim in largest.dims if dim not in part.indexes and dim not in feature_dims]
 
 
 def _require_distinct_places(parts: Sequence[xr.Dataset], file_names: Sequence[str], dims: Sequence[Hashable]) -> None:
