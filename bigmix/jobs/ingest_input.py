@@ -62,6 +62,7 @@ def _from_text(input_files: InputFiles, options: spec.Ingest) -> xr.Dataset:
     options = with_whole_names(options, table.names)
 
     wanted = [*(options.variables or table.names), *options.sort_keys]
+    # A key is matched by itself too, so that "Time" finds the column "time" even if that is among the variables.
     columns = in_their_case(wanted, table.names) | in_their_case(options.sort_keys, table.names)
     _require_names(wanted, table.names, columns)
     names = list(dict.fromkeys(columns[name] for name in wanted))
