@@ -41,6 +41,7 @@ def files(path):
     return {file.url: file.read() for file in Location.of(path).files()}
 
 
+@pytest.mark.slow
 @both_formats
 @pytest.mark.parametrize(
     ("given", "n_nights", "step"), [("whole", 30, None), ("new", 30, "8h"), ("overlap", 5, "8h"), ("in order", 4, None)]
@@ -56,6 +57,7 @@ def test_nights_equal_one_run(rng, tmp_path, suffix, given, n_nights, step):
     assert_one_run(path, two_states(), table, step=step, **LAYOUT)
 
 
+@pytest.mark.slow
 @both_formats
 def test_lazy_tables_in_blocks_and_on_s3(rng, folder, suffix):
     table, path = nightly_table(rng, 3, 60), f"{folder}/out.{suffix}"
@@ -65,6 +67,7 @@ def test_lazy_tables_in_blocks_and_on_s3(rng, folder, suffix):
     assert_one_run(path, two_states(), table, step="8h", **LAYOUT)
 
 
+@pytest.mark.slow
 @both_formats
 @pytest.mark.parametrize("model", [two_states(), two_components()])
 @pytest.mark.parametrize("given", INPUTS)
@@ -98,6 +101,7 @@ def test_a_result_that_kept_no_filter_goes_on(rng, tmp_path, suffix, given):
     assert_one_run(path, two_states(), table, step="8h", **LAYOUT)
 
 
+@pytest.mark.slow
 def test_a_state_that_underflows_is_not_lost(tmp_path):
     model = bm.HMM([0.5, 0.5], np.eye(2), normals(0, 100))
     table = pd.DataFrame({"id": 1, "time": range(4), "x": [0.0, 100, 100, 100]})
@@ -109,6 +113,7 @@ def test_a_state_that_underflows_is_not_lost(tmp_path):
         bm.append(model, table[1:], tmp_path / "plain.zarr", **LAYOUT)
 
 
+@pytest.mark.slow
 @both_formats
 @pytest.mark.parametrize("model", [two_states(), two_components()])
 @pytest.mark.parametrize("calendar", ["standard", "360_day"])
@@ -131,6 +136,7 @@ def test_a_grid_gets_one_file_a_day(rng, tmp_path, suffix, model, calendar):
     np.testing.assert_allclose(stored(path).log_density, expected.log_density, rtol=1e-12)
 
 
+@pytest.mark.slow
 @both_formats
 @pytest.mark.parametrize("model", [two_states(), two_components()])
 def test_rows_with_no_time_go_by_position_or_label(rng, tmp_path, suffix, model):
@@ -144,6 +150,7 @@ def test_rows_with_no_time_go_by_position_or_label(rng, tmp_path, suffix, model)
     assert_one_run(path, model, table, ["index"])
 
 
+@pytest.mark.slow
 @both_formats
 def test_a_mixture_goes_by_a_time_column_that_repeats(rng, tmp_path, suffix):
     table, path = nightly_table(rng, 4).sort_values("time"), tmp_path / f"out.{suffix}"
@@ -156,6 +163,7 @@ def test_a_mixture_goes_by_a_time_column_that_repeats(rng, tmp_path, suffix):
     assert_one_run(path, two_components(), table, **LAYOUT)
 
 
+@pytest.mark.slow
 @both_formats
 def test_python_and_the_command_share_a_result(rng, summary, suffix):
     table, path = nightly_table(rng, 4).assign(w=lambda t: 1.0 + (t.id == "c0")), f"out.{suffix}"
@@ -174,6 +182,7 @@ def test_python_and_the_command_share_a_result(rng, summary, suffix):
     assert done["log_likelihood"] == pytest.approx(bm.log_likelihood(two_states(), table, sample_weight="w", **LAYOUT))
 
 
+@pytest.mark.slow
 @both_formats
 @pytest.mark.parametrize(
     ("change", "keywords", "message"),
@@ -211,6 +220,7 @@ def test_a_night_without_rows_and_a_small_first_night(rng, tmp_path, suffix):
     assert sum(len(names) for _, _, names in os.walk(path)) < 30
 
 
+@pytest.mark.slow
 def test_only_new_rows_read_none_of_the_stored_ones(rng, tmp_path):
     table, path = nightly_table(rng, 2), tmp_path / "out.zarr"
     bm.append(two_states(), INPUTS["new"](table, 0), path, **LAYOUT)
@@ -256,6 +266,7 @@ def test_a_night_that_only_looks_stored_is_refused(tmp_path, suffix, model, nigh
         bm.append(model, nights[1], tmp_path / f"out.{suffix}")
 
 
+@pytest.mark.slow
 @both_formats
 @pytest.mark.parametrize("index", [["id"], ["id", "time"]])
 def test_a_mixture_takes_its_ids_from_the_index(rng, tmp_path, suffix, index):
@@ -268,6 +279,7 @@ def test_a_mixture_takes_its_ids_from_the_index(rng, tmp_path, suffix, index):
     np.testing.assert_allclose(stored(path).log_density, two_components().score_samples(table[["x"]]))
 
 
+@pytest.mark.slow
 @both_formats
 @pytest.mark.parametrize("ids", [[b"\xff\0", b"\xff"], pd.array([2**60, 2**60 + 1], "Int64")])
 def test_ids_that_no_float_or_text_holds(tmp_path, suffix, ids):

@@ -54,6 +54,7 @@ ORDERS = {
 }
 
 
+@pytest.mark.slow
 @both_formats
 @both_models
 @pytest.mark.parametrize("order", ORDERS)
@@ -79,6 +80,7 @@ def test_a_doubled_row_is_found_across_passes(rng, tmp_path, monkeypatch):
         bm.append(two_states(), pd.concat([table[::-1], table[-1:]]), tmp_path / "out.zarr", **LAYOUT)
 
 
+@pytest.mark.slow
 @both_formats
 @both_models
 @pytest.mark.parametrize("known_by", ["position", "row number", "label"])
@@ -109,6 +111,7 @@ def test_rows_that_share_a_time_may_change_places_but_not_values(rng, tmp_path):
     assert len(stored(path)) == len(table)
 
 
+@pytest.mark.slow
 @both_formats
 @both_models
 @pytest.mark.parametrize("is_lazy", [False, True])
@@ -148,6 +151,7 @@ def shop():
     )
 
 
+@pytest.mark.slow
 def test_each_value_that_decides_a_score_counts(shop, tmp_path):
     families = {"x": "gaussian", "colour": "categorical"}
     mixed = bm.fit_mixture(shop, 1, variables=list(families), family=families).model
@@ -199,6 +203,7 @@ def test_covariates_and_weights_are_compared_as_numbers_from_any_route(shop, sum
     assert found["log_likelihood"] == pytest.approx(bm.log_likelihood(model, table))
 
 
+@pytest.mark.slow
 @both_formats
 def test_another_route_is_no_change(shop, summary, suffix):
     table = changed(shop, 2, value=np.nan)[["id", "time", "x", "visits", "price"]]
@@ -229,6 +234,7 @@ def test_a_change_that_single_precision_hides(rng, tmp_path, old, new):
     assert_refused(two_components(), changed(table, 5, value=new), tmp_path / "out.zarr", "id=1", **LAYOUT)
 
 
+@pytest.mark.slow
 @both_formats
 @both_models
 @pytest.mark.parametrize("order", ORDERS)
@@ -244,6 +250,7 @@ def test_the_rows_of_a_plain_score_are_scored_again(rng, tmp_path, suffix, model
     assert_one_run(path, model, table, **LAYOUT)
 
 
+@pytest.mark.slow
 @both_models
 def test_the_steps_of_a_plainly_scored_grid_are_scored_again(rng, tmp_path, model):
     grid = xr.DataArray(rng.normal(size=(6, 3)), {"time": range(6), "cell": range(3)}, name="x")
@@ -273,6 +280,7 @@ def test_a_stretch_of_a_plainly_scored_chain_goes_on_from_the_step_before(rng, t
     assert files(path) == before
 
 
+@pytest.mark.slow
 @both_models
 @pytest.mark.parametrize("cells", [{}, {"lat": ["n", "s"], "lon": [0.1, 0.2, 0.3]}])
 def test_a_grids_table_without_checksums_is_scored_again(rng, tmp_path, model, cells):
@@ -292,6 +300,7 @@ def test_a_grids_table_without_checksums_is_scored_again(rng, tmp_path, model, c
     assert len(stored(path)) == grid.size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["covariates_result.zarr", "covariates_result.parquet", "by_id_result.parquet"])
 def test_an_earlier_releases_result_notices_a_change(tmp_path, name):
     path = shutil.copytree(V2 / name, tmp_path / name)
@@ -303,6 +312,7 @@ def test_an_earlier_releases_result_notices_a_change(tmp_path, name):
     assert len(stored(path)) == len(table)
 
 
+@pytest.mark.slow
 @both_formats
 def test_small_nights_add_no_files_for_their_checksums(rng, tmp_path, suffix):
     table = readings(rng, 6)

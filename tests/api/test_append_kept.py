@@ -61,6 +61,7 @@ def test_times_with_a_gap_take_the_stored_unit(tmp_path):
     assert pd.DatetimeIndex(xr.open_zarr(tmp_path / "out.zarr").k.values).equals(DAYS.append(DAYS))
 
 
+@pytest.mark.slow
 @both_formats
 @pytest.mark.parametrize("day", [1, None])
 @pytest.mark.parametrize(
@@ -82,6 +83,7 @@ def test_a_row_that_differs_only_in_a_kept_column_is_refused(tmp_path, suffix, d
     assert_refused(night(second, day), path, "its 'k' has changed from")
 
 
+@pytest.mark.slow
 @both_formats
 @pytest.mark.parametrize(
     ("first", "again"),
@@ -128,6 +130,7 @@ def test_a_row_is_named_by_the_time_of_its_zone(tmp_path):
     assert_refused(table.assign(x=1.0), tmp_path / "out.parquet", r"2030-01-01T00:00\+01:00")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".parquet", ".zarr", ".csv", ".nc"])
 def test_a_refused_write_of_many_blocks_leaves_nothing(rng, tmp_path, suffix):
     values = rng.normal(size=4000)

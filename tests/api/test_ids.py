@@ -87,6 +87,7 @@ def test_floats_that_lost_digits_are_not_matched_with_integers():
         live.update(pd.DataFrame({"id": [2**60 + 1], "time": 1, "x": 0.0}), **LAYOUT)
 
 
+@pytest.mark.slow
 @both_formats
 @pytest.mark.parametrize("kind", ["text", "bytes", "long", "unsigned", "long decimal", "uuid", "date"])
 def test_an_append_keeps_them(tmp_path, suffix, kind):
@@ -97,6 +98,7 @@ def test_an_append_keeps_them(tmp_path, suffix, kind):
     np.testing.assert_allclose(stored(path).log_density, one_run(two_states()))
 
 
+@pytest.mark.slow
 @both_formats
 @pytest.mark.parametrize("model", [two_states(), two_components()])
 def test_a_result_of_small_ids_as_floats_goes_on_with_integers(tmp_path, suffix, model):
@@ -107,6 +109,7 @@ def test_a_result_of_small_ids_as_floats_goes_on_with_integers(tmp_path, suffix,
     np.testing.assert_allclose(stored(path).log_density, one_run(model))
 
 
+@pytest.mark.slow
 def test_an_arrow_tables_time_tells_its_nights_apart(tmp_path):
     table = pd.DataFrame({"time": pd.date_range("2024", periods=8), "x": np.arange(8.0)})
     for night in (table[:4], table[4:], table[2:6]):
@@ -114,6 +117,7 @@ def test_an_arrow_tables_time_tells_its_nights_apart(tmp_path):
     assert stored(tmp_path / "out.parquet").time.tolist() == table.time.tolist()
 
 
+@pytest.mark.slow
 def test_threads_share_a_filter_and_its_copies_go_their_own_way():
     live = bm.Filter(two_states())
     rows = [pd.DataFrame({"id": [f"s{i}"], "time": 0, "x": 1.0}) for i in range(60)]

@@ -173,6 +173,7 @@ def test_the_cases_hold_every_pair():
     assert set().union(*map(pairs_of, CASES)) == every - REFUSED.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bigmix.BigmixWarning")
 @pytest.mark.parametrize("case", CASES, ids=name_of)
 def test_a_case_agrees(case, rng, tmp_path):

@@ -58,6 +58,7 @@ def test_a_short_path_with_gaps_or_no_likelihood_is_that_of_score(steps):
     assert_array_equal(model.predict(x), bm.score(model, x, outputs="label").label, strict=True)
 
 
+@pytest.mark.slow
 def test_a_fit_in_memory_imports_neither_zarr_nor_a_cluster():
     program = "import sys, bigmix; bigmix.fit_mixture([0.0, 1, 2, 7, 8, 9], 2); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
@@ -99,6 +100,7 @@ def work(x):
     return in_blocks, bm.fit_mixture(x, 2).model.predict(x).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_in_a_forked_pool_after_the_parent_has_fitted():
     x = draw(two_states(), 600).values

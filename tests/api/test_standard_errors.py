@@ -71,6 +71,7 @@ def test_commands_store_and_show_them(command, summary):
     assert "standard errors of means" in Path("out.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FURTHER_CASES)
 def test_published_values(real_data, name):
     fit, data = further_fit(real_data, name)

@@ -57,6 +57,7 @@ def test_no_rows_give_empty_results(rng):
         assert bm.log_likelihood(model, x) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("block_size", [400, 20_000, 1e6])
 def test_each_pass_reads_each_chunk_once(rng, tmp_path, block_size):
     model = random_mixture(rng, 3, 2)
@@ -97,6 +98,7 @@ def test_score_computes_nothing(rng):
     assert all(variable.chunks for variable in scores.data_vars.values())
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_bits_of_threads(rng, tmp_path, cluster):
     draw(random_mixture(rng, 4, 5), 60_000).chunk(observation=2500).to_dataset().to_zarr(tmp_path / "in.zarr")
     data = xr.open_zarr(tmp_path / "in.zarr")
@@ -114,6 +116,7 @@ def test_a_cluster_gives_the_bits_of_threads(rng, tmp_path, cluster):
         xr.testing.assert_equal(xr.open_zarr(tmp_path / "out.zarr"), scores)
 
 
+@pytest.mark.slow
 def test_a_fault_on_a_worker_keeps_its_words(rng, cluster):
     x = np.zeros((50, 1))
     x[37] = np.inf

@@ -21,6 +21,8 @@ from bigmix.groups import trainer
 from tests.builders import blocks_of, draw, nightly_table, two_components, two_states
 from tests.rigs import DaskProcesses, with_own_disk
 
+pytestmark = pytest.mark.slow
+
 LAYOUT = {"variables": "x", "sequence": "id", "time": "time", "step": "8h"}
 
 

@@ -75,6 +75,7 @@ def _no_threads():
         yield
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bigmix.BigmixWarning")
 @pytest.mark.parametrize("seed", range(48))
 def test_arrays(seed):
@@ -89,6 +90,7 @@ def test_arrays(seed):
         check_fit(model, data, expected, method)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bigmix.BigmixWarning")
 @pytest.mark.parametrize("seed", range(30))
 def test_long_tables(seed):
@@ -147,6 +149,7 @@ def test_scoring_is_lazy_and_reads_each_chunk_at_most_twice(rng, tmp_path):
     xr.testing.assert_allclose(xr.open_zarr(tmp_path / "out.zarr"), bm.score(model, data))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cells", [1, 40])
 def test_a_cluster_gives_the_bits_of_threads(rng, cluster, tmp_path, cells):
     model = sticky_hmm(random_gaussian(rng, 3, 2))

@@ -169,6 +169,7 @@ def test_a_long_gap_at_a_boundary_changes_nothing(rng, gap):
         assert_exact(model, whole.chunk(time=500), whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_tables_across_boundaries(seed):
     rng = np.random.default_rng(seed)
@@ -196,6 +197,7 @@ def test_models_that_forget_at_different_speeds_share_a_read(rng):
             assert_allclose(found[name], expected[name], rtol=1e-11)
 
 
+@pytest.mark.slow
 def test_boundaries_give_the_same_bits_on_a_cluster(rng, cluster):
     model = sticky_hmm(random_gaussian(rng, 2, 2), 0.8)
     data = grid(rng, model).chunk(time=500)
@@ -205,6 +207,7 @@ def test_boundaries_give_the_same_bits_on_a_cluster(rng, cluster):
             assert_array_equal(parameters(bm.refine(model, data, max_iter=2).model), parameters(alone.model))
 
 
+@pytest.mark.slow
 def test_a_resumed_fit_remembers_that_boundaries_failed(rng, tmp_path):
     """The start is too sticky for boundaries. Later models are not, and would round differently with them."""
     whole, start = grid(rng, sticky_hmm(normals(0, 3), 0.8)), sticky_hmm(normals(1.49, 1.51), 0.99)

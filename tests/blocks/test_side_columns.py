@@ -24,6 +24,7 @@ class Shifted(bm.Gaussian):
         super().accumulate(tile.with_values(tile.values - tile.extras[OFFSET]), weights, statistics)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "steps"), [(uniform_mixture, 300), (sticky_hmm, 300), (sticky_hmm, 5)])
 def test_a_family_sees_its_side_column(rng, kind, steps):
     plain, offsets = kind(normals(0, 4)), rng.integers(-50, 50, size=(20, 900, 1))

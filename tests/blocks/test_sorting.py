@@ -21,6 +21,7 @@ def small_batches(monkeypatch):
     monkeypatch.setattr(partitions, "CELLS_IN_MEMORY", 0)
 
 
+@pytest.mark.slow
 def test_an_unsorted_lazy_table_comes_back_in_its_order(rng, tmp_path, cluster):
     table = nightly_table(rng, 20).assign(w=lambda t: t.id.str[1:].astype(float))
     with dask.config.set(temporary_directory=str(tmp_path)), blocks_of(3000), cluster():

@@ -7,6 +7,7 @@ import bigmix as bm
 from tests.builders import blocks_of, draw, random_gaussian, sticky_hmm, uniform_mixture
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [uniform_mixture, sticky_hmm])
 @pytest.mark.parametrize("layout", ["features first", "other order", "variables"])
 def test_small_chunks_are_read_in_few_calls(rng, tmp_path, monkeypatch, kind, layout):

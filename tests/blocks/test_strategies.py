@@ -44,6 +44,7 @@ def cycle(emission):
 CHUNKS = {"long": (1000, 500), "short": (40, 12_500), "one step": (1, 500_000), "one sequence": (500_000, 1)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("chunk", "chain", "outputs", "join", "counts"),
     [
@@ -93,6 +94,7 @@ LAYOUTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("join", "cells", "steps", "block_size"), LAYOUTS)
 @pytest.mark.parametrize(("outputs", "n_reads"), [(ONE_READ, 1), (["responsibility", "filtered", *ONE_READ], 2)])
 def test_chunks_are_decoded_once_a_sweep(rng, tmp_path, join, cells, steps, block_size, outputs, n_reads):
@@ -140,6 +142,7 @@ def test_no_step_after_an_impossible_one_has_a_likelihood(rng, cells, steps, blo
     assert_array_equal(found.label < 0, expected.label < 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 def test_a_table_is_read_once_for_its_labels(tmp_path, seed):
     rng = np.random.default_rng(seed)
@@ -183,6 +186,7 @@ def test_only_a_segment_without_a_burn_in_keeps_a_whole_matrix(rng):
     assert (transfers.which.tolist(), len(transfers.whole)) == ([-1, 0, -1, -1, 0, -1], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cells", "steps", "block_size"), [layout[1:] for layout in LAYOUTS[:3]])
 def test_a_rerun_of_labels_reads_nothing_that_it_has_saved(
     rng, tmp_path, folder, monkeypatch, cells, steps, block_size
@@ -201,6 +205,7 @@ def test_a_rerun_of_labels_reads_nothing_that_it_has_saved(
     assert_as_in_one_piece(model, xr.open_zarr(f"{folder}/out.zarr").load(), whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cells", "steps", "block_size"), [layout[1:] for layout in LAYOUTS[:3]])
 def test_a_cluster_gives_the_bits_of_threads_and_leaves_no_scratch(rng, cluster, tmp_path, cells, steps, block_size):
     model = sticky_hmm(random_gaussian(rng, 3, 2))

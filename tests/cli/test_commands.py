@@ -27,6 +27,7 @@ def test_simulate_fit_score_and_info(command, summary):
     assert np.sort(pairs)[-4:].sum() > 0.97 * scores.label.size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["scipy", "netcdf4"])
 def test_netcdf_on_a_local_cluster(summary, rng, engine):
     data = xr.Dataset({name: ("row", rng.normal(size=200)) for name in "abc"})
@@ -68,6 +69,7 @@ def test_bad_input_gives_one_message_and_no_output(command, tmp_path, line, mess
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_the_program_shows_no_traceback(tmp_path):
     run = subprocess.run([sys.executable, "-m", "bigmix", "info", tmp_path / "absent"], capture_output=True, text=True)
     assert run.returncode == 2

@@ -3,6 +3,7 @@ import shlex
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 COMMANDS = ("simulate", "fit mixture", "fit hmm", "select", "score", "info", "report", "ingest", "run")
 
@@ -13,6 +14,7 @@ def succeed(command, line):
     return out
 
 
+@pytest.mark.slow
 def test_each_example_of_the_help_runs(command):
     pd.DataFrame({"shop": ["a", "b", "a"], "day": [2, 1, 1], "n": [3, 4, 5]}).to_csv("visits.csv", index=False)
     Path("job.yaml").write_text("{input: ocean.zarr, model: model.nc, score: {output: other.zarr}}")
@@ -22,6 +24,7 @@ def test_each_example_of_the_help_runs(command):
         succeed(command, example)
 
 
+@pytest.mark.slow
 def test_each_suggestion_runs_and_text_stays_text(command, rng):
     pd.DataFrame({"x": rng.normal(size=60), "y": rng.normal(size=60)}).to_csv("a b; c.csv", sep="|", index=False)
     line, done = "fit mixture 'a b; c.csv' -k 1 --separator '|' -o 'my $model.nc'", []

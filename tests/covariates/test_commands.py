@@ -13,6 +13,7 @@ from tests.builders import blocks_of, normals
 from tests.covariates.oracle import regression, simulated, varying_hmm
 
 
+@pytest.mark.slow
 def test_a_table_from_fit_to_report(rng, summary, command, tmp_path):
     high = np.arange(300) // 20 % 2
     table = pd.DataFrame(
@@ -39,6 +40,7 @@ def test_a_table_from_fit_to_report(rng, summary, command, tmp_path):
     assert_allclose(pd.read_parquet("drawn.parquet")["price"], table["price"])
 
 
+@pytest.mark.slow
 def test_workers_agree(rng, cluster):
     model = varying_hmm(rng, regression(rng, 2, 1, "diag", 2))
     data = simulated(rng, model, {"cell": 4, "time": 600})
@@ -72,6 +74,7 @@ def test_text_that_looks_like_numbers_tonight(rng, summary):
     assert summary("score model.nc night.csv -o out.csv")["n_observations"] == 60
 
 
+@pytest.mark.slow
 def test_a_job_starts_from_a_model_whose_covariate_has_units(rng, summary):
     heat = xr.Variable("row", rng.normal(size=200), {"units": "K"})
     xr.Dataset({"y": ("row", 2 * heat.values + rng.normal(size=200)), "heat": heat}).to_netcdf("in.nc")

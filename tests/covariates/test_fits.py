@@ -27,6 +27,7 @@ def _scaled_gradient(model, data, fixed=(), **layout):
     return np.array(slopes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["full", "tied", "diag", "spherical", "poisson"])
 @pytest.mark.parametrize("kind", [varying_hmm, varying_mixture])
 def test_em_climbs_to_a_maximum(rng, family, kind):
@@ -40,6 +41,7 @@ def test_em_climbs_to_a_maximum(rng, family, kind):
     assert np.abs(_scaled_gradient(fit.model, data, **layout)).max() < 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fixed", ["means", "slopes", "transition", "transition_slopes", "covariances"])
 def test_the_others_are_best_given_what_is_fixed(rng, fixed):
     model = varying_hmm(rng, regression(rng, 2, 1, "diag")).replace(initial="uniform")
@@ -70,6 +72,7 @@ def test_one_component_is_statsmodels_regression(rng, family):
     )
 
 
+@pytest.mark.slow
 def test_known_labels_give_statsmodels_logit(rng):
     from statsmodels.api import MNLogit
 
@@ -99,6 +102,7 @@ def test_errors_of_transition_slopes_are_the_likelihoods_curvature(rng):
     )
 
 
+@pytest.mark.slow
 def test_lines_that_cross_are_found(rng):
     x, sides = rng.uniform(-3, 3, 600), rng.choice([-1, 1], 600)
     table = pd.DataFrame({"x": x, "y": 2 * sides * x + rng.normal(size=600) / 2})
@@ -106,6 +110,7 @@ def test_lines_that_cross_are_found(rng):
     assert_allclose(np.sort(choice.best.model.emission.slopes.ravel()), [-2, 2], atol=0.1)
 
 
+@pytest.mark.slow
 def test_a_large_fit_finds_the_truth_from_chunks(rng):
     emission = bm.Regression(normals(0, 3), bm.Effects([[[1, 0.5]], [[-1, 0.2]]], ["u"]), 1)
     truth = varying_hmm(rng, emission)
@@ -120,6 +125,7 @@ def test_a_large_fit_finds_the_truth_from_chunks(rng):
     assert fit.n_missing == 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_a_timestamp_loses_nothing(rng, family):
     t = np.arange(400.0)
@@ -135,6 +141,7 @@ def test_a_timestamp_loses_nothing(rng, family):
     assert_allclose(found.ravel(), np.polyfit(t, table["y"], 1)[0], rtol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["weight", "transition"])
 @pytest.mark.parametrize("is_whole", [True, False])
 def test_a_logit_that_separates_warns(rng, kind, is_whole):
@@ -154,6 +161,7 @@ def test_structural_zeros_stay(rng):
     assert ((fit.model.transition == 0) == (model.transition == 0)).all()
 
 
+@pytest.mark.slow
 def test_parts_labels_and_projections(rng):
     z, states = rng.normal(size=500), np.arange(500) // 25 % 2
     table = pd.DataFrame(
@@ -173,6 +181,7 @@ def test_parts_labels_and_projections(rng):
     assert bm.fit_hmm(table, 2, family=family, lags=2, labels="known").n_missing == 2
 
 
+@pytest.mark.slow
 def test_a_fit_resumes_and_its_file_holds_everything(rng, tmp_path):
     truth = varying_hmm(rng, regression(rng, 2, 2, "diag", 1))
     data = simulated(rng, truth, 300).assign_coords(
@@ -243,6 +252,7 @@ def test_a_category_with_no_usable_row_is_named(rng, blank):
         bm.fit_mixture(table.assign(y=table["y"].where(table["g"] != blank)), 1, covariates="g")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_rare", [20, 100])
 def test_a_rare_category_of_a_large_table(rng, n_rare):
     n = 200_000

@@ -26,6 +26,7 @@ FAMILIES = ["full", "tied", "diag", "spherical", "poisson"]
 OUTPUTS = ["log_density", "responsibility", "filtered", "label", "sequence_log_likelihood", "path_log_probability"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(30))
 def test_an_hmm_equals_enumeration(seed):
     rng, family = np.random.default_rng(seed), FAMILIES[seed % 5]
@@ -88,6 +89,7 @@ def test_the_p_value_of_a_count(rng):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("size", "chunks", "block"),
     [
@@ -111,6 +113,7 @@ def test_chunks_change_nothing(rng, size, chunks, block):
     assert chunked.n_missing == step.n_missing
 
 
+@pytest.mark.slow
 def test_every_layout_gives_the_same(rng):
     """Lags never cross from one sequence into the next."""
     model = varying_hmm(rng, regression(rng, 2, 1, "diag", 2))

@@ -25,6 +25,7 @@ OUTPUTS = ["log_density", "filtered", "residual"]
 KINDS = [(varying_hmm, 3), (varying_hmm, 0), (random_hmm, 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "lags"), KINDS)
 def test_nights_of_a_table_equal_one_run(rng, tmp_path, kind, lags):
     model = kind(rng, regression(rng, 2, 1, "diag", lags))
@@ -43,6 +44,7 @@ def test_nights_of_a_table_equal_one_run(rng, tmp_path, kind, lags):
         assert_allclose(found[names := expected.filter(regex="log_d|filt|resid").columns], expected[names], atol=1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "lags"), KINDS)
 def test_days_of_a_grid_equal_one_run(rng, tmp_path, kind, lags):
     model = kind(rng, regression(rng, 2, 2, "full", lags))
@@ -220,6 +222,7 @@ def test_a_sample_follows_its_model_across_chunks(rng, kind):
         bm.sample(model, 5)
 
 
+@pytest.mark.slow
 def test_a_seasonal_grid_needs_its_cycle():
     emission = bm.Regression(normals(-1.5, 1.5), bm.Effects(np.full((2, 1, 2), 6.0), "cycle(1 year)"))
     data = bm.sample(sticky_hmm(emission, 0.97), {"time": 730, "y": 3, "x": 4}).compute()

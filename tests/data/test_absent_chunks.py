@@ -49,6 +49,7 @@ def column(values):
     return np.reshape(values, (-1, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_commands_refuse_and_take_either_meaning(rng, command, summary, reads_right, layout):
     values = write_partly("in.zarr", rng, layout)

@@ -32,6 +32,7 @@ def write_netcdf(path, dtype, attrs, odd, n_unwritten, form="NETCDF4"):
         return file["x"][:].astype(float).filled(np.nan)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "attrs", "odd", "n_unwritten"),
     [
@@ -126,6 +127,7 @@ def test_a_chosen_fill_value_is_missing_in_both_zarr_formats(reads_right, zarr_f
     assert total_of(data) == pytest.approx(own_total(VALUES))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["csv", "parquet", "nc", "zarr"])
 @pytest.mark.parametrize(
     ("marker", "given", "dtype"), [(-999, "-999", "f8"), (-99.9, "x,-99.90", "f4"), (0, "0.0", "i8")]
@@ -146,6 +148,7 @@ def test_na_values_apply_to_every_format_and_are_remembered(rng, reads_right, su
     reads_right("clean.zarr", expected)
 
 
+@pytest.mark.slow
 def test_a_model_reads_a_csv_as_its_fit_did(rng, tmp_path, reads_right, summary, command):
     values = rng.integers(1000, 9999, (40, 2))
     (tmp_path / "in.csv").write_text("a;b\n" + "".join(f"{a / 1000:.3f};{b / 1000:.3f}\n" for a, b in values))

@@ -71,6 +71,7 @@ def test_weather_regimes(real_data):
     assert fit.model.parameters.means.notnull().sum() == 2 * 450
 
 
+@pytest.mark.slow
 def test_more_cells_than_the_limit_on_features(rng, tmp_path, summary):
     data, which = regimes(rng, 60, (120, 150))
     data[3, 50:60] = np.nan

@@ -18,6 +18,7 @@ def winters(rng):
     return data
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*uneven")
 @pytest.mark.parametrize("chunks", [None, {"time": 7, "member": 2}])
 @pytest.mark.parametrize("step", [None, "5D"])

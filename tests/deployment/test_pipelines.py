@@ -19,6 +19,8 @@ import bigmix as bm
 from tests.builders import draw, normals, sticky_hmm, uniform_mixture
 from tests.rigs import DaskProcesses
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 CONFIGS, PIPELINES = ROOT / "configs", ROOT / "pipelines"
 DATE = "2026-01-31"

@@ -31,6 +31,7 @@ def models_and_sample(rng, family, is_chain, k, d, n=300, gaps=0.0):
     return models, Sample(x, weights, [None] * d, True, edges if is_chain else None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("k", "d", "gaps", "reg_covar"), [(2, 1, 0.1, None), (3, 2, 0.0, 1e-3), (9, 5, 0.2, None)])
 @pytest.mark.parametrize("is_chain", [False, True])
 @pytest.mark.parametrize("family", [*COVARIANCE_TYPES, "poisson"])

@@ -35,6 +35,7 @@ def test_argo_classes_are_the_same_in_any_units(real_data, options):
         assert_array_equal(labels, first)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [uniform_mixture, sticky_hmm])
 def test_a_rare_distant_cluster_in_sorted_data_is_found(rng, kind):
     x = np.concatenate([rng.normal(mean, size=(n, 2)) for mean, n in ((0, 200_000), (30, 20), (3, 200_000))])
@@ -43,6 +44,7 @@ def test_a_rare_distant_cluster_in_sorted_data_is_found(rng, kind):
     assert fit.n_passes <= 8
 
 
+@pytest.mark.slow
 def test_acceleration_never_falls_and_beats_plain_em(rng):
     truth = random_mixture(rng, 4, 2, spread=1.2)
     x = draw(truth, 300_000)
@@ -64,6 +66,7 @@ def test_stop_reasons(rng):
     assert (fit.stop_reason, fit.model.emission.means.item()) == ("decreased", 0)
 
 
+@pytest.mark.slow
 def test_the_whole_data_separates_clusters_that_a_sample_cannot():
     means = np.random.default_rng(7).normal(0, 1.5, (6, 4))
     truth = bm.Mixture(np.full(6, 1 / 6), bm.Gaussian(means, np.tile(np.eye(4), (6, 1, 1))))
@@ -74,6 +77,7 @@ def test_the_whole_data_separates_clusters_that_a_sample_cannot():
     assert (fit.converged, fit.log_likelihood) == (True, pytest.approx(bm.log_likelihood(fit.model, x), abs=1e-4))
 
 
+@pytest.mark.slow
 def test_a_fit_does_not_stop_on_a_ridge():
     means = np.random.default_rng(1).normal(0, 1.5, (6, 4))
     truth = bm.Mixture(np.full(6, 1 / 6), bm.Gaussian(means, np.tile(np.eye(4), (6, 1, 1))))
@@ -81,6 +85,7 @@ def test_a_fit_does_not_stop_on_a_ridge():
     assert bm.fit_mixture(x, 6).log_likelihood > bm.log_likelihood(truth, x)
 
 
+@pytest.mark.slow
 def test_two_clusters_that_cross_are_found():
     _, truth, x = problem(3, is_chain=False)  # Straight cuts alone end 3,000 nats short, with half of the seeds.
     assert bm.fit_mixture(x, truth.n_components).log_likelihood > bm.log_likelihood(truth, x)

@@ -50,6 +50,7 @@ def test_baum_welch_steps_are_those_of_hmmlearn(rng, family, method):
     assert_array_equal(bm.score(fit.model, table).label, peer.predict(x, lengths))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_chunks", [False, True])
 @pytest.mark.parametrize("case", HMM_CASES)
 def test_published_and_best_found_values(real_data, case, in_chunks):

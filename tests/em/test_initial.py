@@ -20,6 +20,7 @@ def starting_in(state, shape, seed=0):
     return bm.sample(TRUTH.replace(initial=np.eye(2)[state]), size, seed=seed)["value"].values
 
 
+@pytest.mark.slow
 def test_a_start_from_one_sequence_is_pointed_out(command):
     x = starting_in(0, (1, 500))[0]
     assert 'initial="stationary"' in repr(bm.fit_hmm(x, 2))

@@ -37,6 +37,7 @@ def test_every_label_known_gives_each_class_its_own_moments(rng, tmp_path):
     assert bm.refine(model, table[table.kind != "ash"], labels="kind", max_iter=0).log_likelihood > -700
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"standardize": True}, {"family": "student_t"}])
 @pytest.mark.parametrize("form", ["name", "numbers", "lazy"])
 def test_the_likelihood_is_that_of_data_and_labels(rng, options, form):
@@ -77,6 +78,7 @@ def test_an_hmm_with_a_few_labels(rng):
     assert_allclose(fit.model.transition, truth.transition, atol=0.05)
 
 
+@pytest.mark.slow
 def test_labels_that_no_sample_holds_still_number_the_components(rng, monkeypatch):
     monkeypatch.setattr("bigmix.blocks.reservoir._MOST_EXTREMES", 1)
     table, _ = trees(rng, 400_000, 9)
@@ -85,6 +87,7 @@ def test_labels_that_no_sample_holds_still_number_the_components(rng, monkeypatc
         assert_allclose(fit.model.emission.means, [[5, 1], [9, -3], [0, 0]], atol=0.05)
 
 
+@pytest.mark.slow
 def test_commands_and_select_take_labels(rng, summary):
     table, _ = trees(rng, 300, 30)
     table.to_csv("in.csv", index=False)

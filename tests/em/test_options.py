@@ -22,6 +22,7 @@ def test_labels_follow_the_means_or_an_earlier_model(rng, summary):
         assert_allclose(bm.load("model.nc").emission.means[:, 0], [6.5, -5.5, 0.5], atol=0.3)
 
 
+@pytest.mark.slow
 def test_fixed_values_number_the_components_unless_they_are_alike(rng):
     x = np.append(rng.normal(0, 1, 200), rng.normal(8, 1, 800))
     earlier = bm.Mixture([0.5, 0.5], normals(8, 0))

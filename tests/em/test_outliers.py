@@ -20,6 +20,7 @@ def assert_found(model, clusters):
     assert_allclose(variances, 1, atol=0.45)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wild", [32767, 1e15, -999, 1e30])
 @pytest.mark.parametrize(
     ("d", "covariance_type"), [(1, "full"), (3, "full"), (3, "diag"), (2, "spherical"), (1, "tied"), (3, "tied")]
@@ -31,6 +32,7 @@ def test_a_fresh_fit(clusters, wild, d, covariance_type):
     assert "outliers" in str(caught[-1].message)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bigmix.BigmixWarning")
 def test_refine_an_hmm_two_outliers_and_select(clusters):
     x = clusters[:, :1]

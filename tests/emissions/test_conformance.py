@@ -67,6 +67,7 @@ def data(model):
     return bm.sample(model, {"cell": 4, "time": 500}).compute().drop_vars("true_label")
 
 
+@pytest.mark.slow
 def test_log_densities_are_those_of_scipy(emission):
     data = bm.sample(uniform_mixture(emission), 50).compute()
     x = np.column_stack([array.values for array in data.values()])
@@ -74,6 +75,7 @@ def test_log_densities_are_those_of_scipy(emission):
         assert_allclose(bm.score(bm.Mixture(np.eye(2)[k], emission), data).log_density, expected, rtol=1e-11)
 
 
+@pytest.mark.slow
 def test_em_never_falls_and_stays_near_the_truth(model, data):
     fit = bm.refine(model, data, max_iter=5, tol=0, reg_covar=0)
     assert (fit.history.log_likelihood.diff("iteration") > -1e-8).all()
@@ -81,6 +83,7 @@ def test_em_never_falls_and_stays_near_the_truth(model, data):
     assert fit.log_likelihood == pytest.approx(bm.log_likelihood(fit.model, data), rel=1e-13)
 
 
+@pytest.mark.slow
 def test_a_fresh_fit_is_as_good_as_the_truth(model, data):
     fit = bm.fit_hmm if model.kind == "hmm" else bm.fit_mixture
     form = {"family": model.emission.family, "covariance_type": getattr(model.emission, "covariance_type", "full")}
@@ -90,6 +93,7 @@ def test_a_fresh_fit_is_as_good_as_the_truth(model, data):
         assert fit(data, 2, **form).log_likelihood > bm.log_likelihood(model, data)
 
 
+@pytest.mark.slow
 def test_blocks_and_missing_rows_change_nothing(model, data):
     padded = data.pad(time=(0, 3), cell=(1, 0)).chunk(time=170, cell=2)
     with blocks_of(20_000):
@@ -97,6 +101,7 @@ def test_blocks_and_missing_rows_change_nothing(model, data):
     assert_allclose(parameters(fitted), parameters(bm.refine(model, data, max_iter=2, tol=0).model), atol=1e-10)
 
 
+@pytest.mark.slow
 def test_gaps_are_marginalised_and_filled(model, data, rng):
     data = data.map(lambda array: array.where(rng.random(array.shape) > 0.2))
     history = bm.refine(model, data, max_iter=3, tol=0, reg_covar=0).history.log_likelihood
@@ -119,6 +124,7 @@ def test_an_unused_component_keeps_its_parameters(model, data):
     assert_array_equal(fitted.emission.expected_values[1], model.emission.expected_values[1])
 
 
+@pytest.mark.slow
 def test_files_and_copies_hold_the_same_model(model, data, tmp_path):
     bm.save(model, tmp_path / "model.nc")
     for copy in (bm.load(tmp_path / "model.nc"), pickle.loads(pickle.dumps(model))):
@@ -132,6 +138,7 @@ def test_parameters_go_through_a_vector_unchanged(model):
     assert_allclose(parameters(model.from_vector(point)), parameters(model), rtol=1e-14)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bigmix.BigmixWarning")
 def test_standard_errors_are_those_of_the_likelihoods_own_differences(emission, rng, monkeypatch):
     model = sticky_hmm(emission).replace(initial="stationary")
@@ -159,6 +166,7 @@ def test_p_values_are_the_share_of_draws_that_are_no_more_probable(emission, rng
         assert_allclose(scores.p_value, expected, atol=0.008)
 
 
+@pytest.mark.slow
 def test_residuals_rank_each_value_among_draws(emission):
     model = bm.Mixture([0.3, 0.7], emission)
     data, many = (bm.sample(model, n, seed=n).compute().drop_vars("true_label") for n in (40, 100_000))
@@ -181,6 +189,7 @@ def test_forecast_quantiles_are_those_of_draws(emission):
         assert ((draws <= found).mean("time") > found["quantile"] - 0.008).all()
 
 
+@pytest.mark.slow
 def test_the_report_draws_it(emission, summary):
     model = sticky_hmm(emission)
     data = bm.sample(model, 300).compute().drop_vars("true_label")

@@ -3,11 +3,13 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 import xarray as xr
 
 from tests.builders import python_blocks
 
 
+@pytest.mark.slow
 def test_an_installed_family_works_from_the_command_line_and_on_workers(rng, tmp_path):
     (package := tmp_path / "site" / "waits-1.dist-info").mkdir(parents=True)
     (package / "METADATA").write_text("Metadata-Version: 2.1\nName: waits\nVersion: 1\n")

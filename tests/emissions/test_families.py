@@ -157,6 +157,7 @@ def test_the_likelihood_of_a_t_mixture_never_falls(seed):
     assert (fit.history.log_likelihood.diff("iteration") > -1e-9).all()
 
 
+@pytest.mark.slow
 def test_a_t_mixture_finds_clusters_among_gross_outliers(rng):
     means = np.array([[0.0, 0], [6, 1], [12, -4]])
     x = means[rng.integers(3, size=3000)] + rng.normal(size=(3000, 2))
@@ -201,6 +202,7 @@ def test_a_value_of_the_wrong_kind_is_named(family, value, message):
         bm.fit_mixture(pd.DataFrame({"x": [0, 1, value, 1]}), 1, family=family)
 
 
+@pytest.mark.slow
 def test_latent_classes_and_groups_of_columns(rng, summary):
     which = rng.integers(2, size=900)
     table = pd.DataFrame({name: np.where((rng.random(900) < 0.85) == which, "yes", "no") for name in "pqr"})

@@ -80,6 +80,7 @@ def test_gaps_lose_no_digits_to_an_offset_or_to_a_strong_correlation(rng):
     assert_allclose(far.score_samples(x), mixture_scores(near, x - 2.0**20)["log_density"], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [uniform_mixture, sticky_hmm])
 @pytest.mark.parametrize("family", [*COVARIANCE_TYPES, "poisson"])
 def test_em_with_gaps_never_lowers_the_likelihood(rng, kind, family):
@@ -121,6 +122,7 @@ def test_air_quality(real_data):
     assert_allclose(fit.model.emission.means[0], [41.871173, 184.846806, 9.957516, 77.882353], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bigmix.BigmixWarning")
 def test_every_ocean_cell_with_any_data_gets_a_label(real_data):
     data = xr.load_dataset(real_data / "oisst_reduced.nc")

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from bigmix.data.known_labels import label_columns
 from numpy.testing import assert_allclose
 
 import bigmix as bm
 from bigmix.blocks.executor import executor_for
 from bigmix.blocks.reservoir import draw_reservoir
 from bigmix.data.observe import observe
+from bigmix.data.side_columns.known_labels import label_columns
 from bigmix.emissions import SideColumn
 from bigmix.emissions.support.labelled import KNOWN_CLASS
 from tests.builders import REPOSITORY, normals, python_blocks, uniform_mixture

@@ -48,6 +48,7 @@ def expected_margin(model, data):
     return gap(bm.score(model, data).responsibility.values)
 
 
+@pytest.mark.slow
 def test_it_works_across_chunks_on_workers_that_never_saw_it(model, data, cluster):
     expected = expected_margin(model, data)
     with blocks_of(4000), cluster():
@@ -76,6 +77,7 @@ def test_it_is_written(model, data, tmp_path):
     assert_allclose(pd.read_parquet(tmp_path / "scores.parquet").margin, stored.values.ravel())
 
 
+@pytest.mark.slow
 def test_its_needs_decide_whether_it_can_be_given_as_steps_arrive(tmp_path):
     model = sticky_hmm(normals(0, 3, 6))
     data = draw(model, {"time": 60}).assign_coords(time=np.arange(60))

@@ -25,6 +25,7 @@ GAPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gaps", GAPS)
 @pytest.mark.parametrize(("pca", "n"), [(0.99, 140), (3, 140), (0.99, 9000)])
 def test_the_axes_come_from_all_observed_values(rng, gaps, pca, n):
@@ -108,6 +109,7 @@ def test_a_share_of_one_keeps_every_axis(rng, summary):
         assert bm.load("m.nc").emission.reduced.n_features == n_axes
 
 
+@pytest.mark.slow
 def test_a_raw_argo_float_gets_its_labels_in_two_commands(real_data, summary):
     path = real_data / "argo_13857_prof.nc"
     summary(f"fit mixture {path} -k 3 --variables TEMP --feature-dim N_LEVELS --pca 0.99 -o m.nc")

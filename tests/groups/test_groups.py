@@ -87,6 +87,7 @@ def test_each_cell_is_fitted_as_if_alone(rng, kind, form):
     assert_allclose(fit.bic, fit.n_parameters * np.log(fit.n_observations) - 2 * fit.log_likelihood)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "keywords"),
     [
@@ -113,6 +114,7 @@ def test_other_families_and_options(rng, tmp_path, kind, keywords):
     assert again.model.isel(lat=0, lon=2).n_parameters == fit.model.isel(lat=0, lon=0).n_parameters
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FITS)
 def test_gaps_weights_and_sequences_within_a_group(rng, kind):
     data, weights = grid(rng), xr.DataArray([0.5, 3.0], dims="lat")
@@ -136,6 +138,7 @@ def test_a_table_in_any_order_and_any_chunks(rng, kind):
             xr.testing.assert_identical(lazy.model.parameters, fit.model.parameters)
 
 
+@pytest.mark.slow
 def test_sequences_categories_and_labels_within_ids(rng):
     data = table(rng, (60, 80)).assign(visit=np.arange(140) // 20).drop(columns="b").sample(frac=1, random_state=0)
     data["c"] = np.where(data["shop"] == "s9", rng.choice(["x", "y"], 140), rng.choice(["y", "z"], 140))
@@ -154,6 +157,7 @@ def test_sequences_categories_and_labels_within_ids(rng):
         bm.fit_hmm(data.assign(visit=data["visit"] // 2), 2, by="shop", step=1, **keywords)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FITS)
 def test_bad_cells_say_why_and_change_no_other(rng, kind):
     data = grid(rng).astype(np.float32)
@@ -236,6 +240,7 @@ def test_groups_are_matched_by_coordinate_or_id(rng):
     assert_allclose(bm.score(model, moved, unseen="missing")["log_density"], expected.where(data.lon < 30))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["zarr", "parquet"])
 def test_nights_of_each_ids_own_hmm(rng, tmp_path, suffix):
     data = table(rng, (60, 80, 50)).sample(frac=0.85, random_state=0).sort_values("time")
@@ -310,6 +315,7 @@ def test_the_data_is_read_once_and_a_killed_fit_resumes(rng, tmp_path, monkeypat
     assert not heard or heard[0].n_done > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FITS)
 def test_a_large_group_takes_the_ordinary_fit(rng, monkeypatch, kind):
     rows, cube = table(rng).sort_values("time", kind="stable"), grid(rng)[:, 0]
@@ -332,6 +338,7 @@ def test_a_large_group_stops_for_the_reason_of_its_error(rng, monkeypatch, famil
     assert fit.stop_reason.values.tolist() == ["empty", "infinite", "converged"]
 
 
+@pytest.mark.slow
 def test_a_grid_from_the_command_line_on_workers(rng, summary, command, tmp_path):
     data = grid(rng)
     data[:, 0, 0] = np.nan

@@ -31,6 +31,7 @@ def grow(data, length, chunk=10):
     data.isel(time=slice(length)).chunk(time=chunk).to_zarr("in.zarr", mode="w")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "n_cells"), [(uniform_mixture, 20), (sticky_hmm, 20), (sticky_hmm, 1)])
 def test_appending_equals_one_run(rng, summary, folder, kind, n_cells):
     model, data = prepare(rng, kind, n_cells)
@@ -44,6 +45,7 @@ def test_appending_equals_one_run(rng, summary, folder, kind, n_cells):
     assert summary(APPEND, f"{folder}/out.zarr")["status"] == "already done"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [uniform_mixture, sticky_hmm])
 def test_appending_only_new_steps_reads_no_old_ones(rng, summary, monkeypatch, kind):
     _, data = prepare(rng, kind, 5, 200)
@@ -56,6 +58,7 @@ def test_appending_only_new_steps_reads_no_old_ones(rng, summary, monkeypatch, k
     assert {key for key in reads if "/c/" in key and key.startswith(("value", "log_density"))} == {"value/c/0/0/0"}
 
 
+@pytest.mark.slow
 def test_a_plain_result_and_new_sequences_can_be_appended_to(rng, summary):
     model, data = prepare(rng, sticky_hmm)
     grow(data, 40)
@@ -69,6 +72,7 @@ def test_a_plain_result_and_new_sequences_can_be_appended_to(rng, summary):
     xr.testing.assert_allclose(xr.open_zarr("cells.zarr"), bm.score(model, data))
 
 
+@pytest.mark.slow
 def test_a_table_goes_on_with_its_last_sequence(rng, summary):
     model, data = prepare(rng, sticky_hmm)
     table = data.isel(cell=3, drop=True).drop_vars("time").rename(time="row")
@@ -79,6 +83,7 @@ def test_a_table_goes_on_with_its_last_sequence(rng, summary):
     xr.testing.assert_allclose(xr.open_zarr("out.zarr"), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "flags", "code", "message"),
     [
@@ -107,6 +112,7 @@ def test_a_refused_append_changes_nothing(rng, command, summary, change, flags, 
     xr.testing.assert_identical(xr.open_zarr("out.zarr"), before)
 
 
+@pytest.mark.slow
 def test_overwrite_scores_corrected_old_values_again(rng, summary):
     model, data = prepare(rng, sticky_hmm)
     grow(data, 40)
@@ -121,6 +127,7 @@ def test_overwrite_scores_corrected_old_values_again(rng, summary):
     )
 
 
+@pytest.mark.slow
 def test_a_forgotten_flag_is_named(rng, command, summary):
     _, data = prepare(rng, sticky_hmm)
     grow(data, 40)
@@ -131,6 +138,7 @@ def test_a_forgotten_flag_is_named(rng, command, summary):
     assert "extend it with append_along" in message
 
 
+@pytest.mark.slow
 def test_a_job_keeps_the_model_that_its_store_needs(rng, command, summary):
     _, data = prepare(rng, uniform_mixture)
     job = "input: in.zarr\nmodel: model.nc\nscore: {output: out.zarr, append_along: time}\n"

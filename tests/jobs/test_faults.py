@@ -16,6 +16,8 @@ from bigmix.storage.location import Location
 from tests.builders import blocks_of, draw, random_gaussian, sticky_hmm
 from tests.rigs import DaskProcesses, start, stop, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def processes(tmp_path_factory, s3):

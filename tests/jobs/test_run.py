@@ -80,6 +80,7 @@ def test_a_bad_job_is_refused_before_any_work(job, command, text, message, flags
     assert not Path(base, "model.nc").exists()
 
 
+@pytest.mark.slow
 def test_exit_codes(job, command):
     base = job(JOB + "  min_mean_log_density: 0")
     with locked(Location.of(f"{base}/scores-2031-02-03.zarr")):

@@ -37,6 +37,7 @@ def data(tmp_path):
     return xr.open_zarr(tmp_path / "in.zarr")
 
 
+@pytest.mark.slow
 def test_a_lease_that_was_taken_over_stays_lost(s3, monkeypatch):
     monkeypatch.setattr(lock, "BEAT_SECONDS", 60)
     monkeypatch.setattr(lock, "_is_alive", lambda *_: False)
@@ -52,6 +53,7 @@ def test_a_lease_that_was_taken_over_stays_lost(s3, monkeypatch):
         confirm_third()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["_pipe_file", "_cat_file", "_cp_file", "_ls", "_rm_file"])
 def test_a_passing_fault_of_s3_is_retried_wherever_it_falls(s3, data, summary, monkeypatch, method):
     folder, real, seen = f"{s3}/{method}", getattr(s3fs.S3FileSystem, method), set()
@@ -77,6 +79,7 @@ def test_a_passing_fault_of_s3_is_retried_wherever_it_falls(s3, data, summary, m
     assert xr.open_zarr(f"{folder}/s.zarr").log_density.sum() == pytest.approx(total)
 
 
+@pytest.mark.slow
 def test_a_folder_marker_on_s3_is_an_empty_folder(s3, data):
     Location.of(s3).fs.call_s3("put_object", Bucket="bucket", Key="marked.zarr/", Body=b"")
     bm.write(bm.score(two_components(), data), f"{s3}/marked.zarr")
@@ -94,6 +97,7 @@ def only_where_licensed(values):
     return values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [two_components(), two_states()])
 def test_annotations_of_the_input_reach_the_tasks_that_read_it(data, tmp_path, model):
     with dask.annotate(workers=["licensed"]):
@@ -126,6 +130,7 @@ def test_exit_codes(data, command, monkeypatch):
         assert exit_code_and_message(error)[0] == code
 
 
+@pytest.mark.slow
 def test_ctrl_c_with_workers_gives_one_line(data, tmp_path):
     line = "bigmix fit mixture in.zarr -k 3 -o m.nc --workers 2 --tol 0 --max-iter 1000000"
     process = start(*line.split(), cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True)

@@ -11,6 +11,8 @@ from llvmlite.binding import get_host_cpu_name as host_cpu_name
 
 from tests.builders import REPOSITORY
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """
 import numpy as np
 from bigmix.kernels.normalise import normalise

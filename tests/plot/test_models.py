@@ -14,6 +14,7 @@ from bigmix.plot.thinning import SAMPLE_SIZE
 from tests.builders import COVARIANCE_TYPES, counted, draw, normals, random_mixture, uniform_mixture
 
 
+@pytest.mark.slow
 def test_importing_bigmix_leaves_matplotlib_alone():
     code = "import sys, bigmix.plot, bigmix.cli.main; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

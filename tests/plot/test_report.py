@@ -34,6 +34,7 @@ def counts(command):
     return data
 
 
+@pytest.mark.slow
 def test_a_report_counts_ranks_and_keeps_names_as_text(counts, summary):
     summary("score model.nc in.zarr -o s.zarr")
     settings = settings_of_matplotlib()
@@ -90,6 +91,7 @@ def test_refusals_write_nothing(counts, command):
     assert not list(Path().rglob("*.html"))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bigmix.BigmixWarning")
 def test_a_job_ends_with_a_report_of_its_warnings(command, summary, monkeypatch):
     Path("in.csv").write_text("v\n" + "1\n5\n" * 10)
@@ -104,6 +106,7 @@ def test_a_job_ends_with_a_report_of_its_warnings(command, summary, monkeypatch)
     assert "Component 0 has collapsed" in Path("r.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "labels",
     [

@@ -25,6 +25,7 @@ def scored(model, x, name, **keywords):
     return bm.score(model, x, outputs=name, **keywords)[name].values
 
 
+@pytest.mark.slow
 def test_an_hmms_are_from_the_past_alone(rng):
     model, x = two_states(), rng.normal(size=(4, 300)) * 2 + 1
     x[rng.random(x.shape) < 0.3] = x[1, :130] = x[2] = np.nan
@@ -84,6 +85,7 @@ def test_far_tails_keep_their_digits():
     assert scored(bm.Mixture([1], bm.Poisson([[0]])), [0, 2], "p_value").tolist() == [1, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["zarr", "parquet"])
 def test_appends_and_the_filter_give_them(rng, tmp_path, suffix):
     table, path, live = nightly_table(rng, 3).sort_values("night"), tmp_path / f"out.{suffix}", bm.Filter(two_states())

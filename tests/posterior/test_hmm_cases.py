@@ -26,6 +26,7 @@ def _block_size(request):
         yield
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "values", "total"),
     [

@@ -40,6 +40,7 @@ def assert_shown(shown, printed):
     assert is_same, f"The page shows:\n{shown}\nThe code prints:\n{printed}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES)
 def test_the_pages_code_runs(page, command, request, capsys):
     plt.switch_backend("agg")

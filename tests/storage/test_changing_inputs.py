@@ -67,6 +67,7 @@ LINES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("line", LINES)
 def test_a_change_during_a_command_leaves_nothing(command, monkeypatch, line, change):
@@ -98,6 +99,7 @@ def test_a_change_between_score_and_write_is_noticed(folder, further):
     bm.write(bm.score(MODEL, xr.open_zarr(f"{folder}/in.zarr")), f"{folder}/out.zarr")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["zarr", "parquet"])
 def test_a_refused_append_keeps_the_history(command, monkeypatch, suffix):
     bm.save(MODEL, "model.nc")

@@ -37,6 +37,7 @@ def refusal(command, line):
     return err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", [["year"], ["site", "year"]])
 def test_hive_folders(x, reads_right, summary, by):
     table = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "year": np.repeat([2019, 2020, 2021], 20), "site": "a b/c"})
@@ -77,6 +78,7 @@ def test_zarr_without_names(x, reads_right, summary, zarr_format):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("path", "method"), [("in.nc", "to_netcdf"), ("in.zarr", "to_zarr")])
 def test_groups(x, reads_right, command, summary, path, method):
     getattr(xr.Dataset({"version": 2}, {"row": range(60)}), method)(path)
@@ -132,6 +134,7 @@ def test_ragged_files(x, reads_right, suffix, method, shapes, order):
     reads_right(f"float*.{suffix} --feature-dim N_LEVELS --variables TEMP", x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("suffix", "method"), [("nc", "to_netcdf"), ("zarr", "to_zarr")])
 def test_files_that_follow_in_time(x, reads_right, command, summary, suffix, method):
     data = xr.DataArray(x, {"time": np.arange(60), "lat": [10.1, 20.2, 30.3]}, name="x")
@@ -146,6 +149,7 @@ def test_files_that_follow_in_time(x, reads_right, command, summary, suffix, met
     xr.testing.assert_equal(xr.open_zarr("days.zarr").x, data[:3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_stale_consolidated_metadata(x, summary, zarr_format):
     data = xr.Dataset({"x": ("time", x[:30, 0])}, {"time": np.arange(30)})
@@ -159,6 +163,7 @@ def test_stale_consolidated_metadata(x, summary, zarr_format):
     assert summary("score m.nc in.zarr -o s.zarr --append-along time")["sizes"]["time"] == 30
 
 
+@pytest.mark.slow
 def test_a_result_whose_attributes_were_edited_is_appended_to(x, summary):
     bm.save(two_states(), "m.nc")
     for n in (20, 30, 40):
@@ -221,6 +226,7 @@ def url(request, tmp_path):
     thread.join()
 
 
+@pytest.mark.slow
 def test_inputs_by_url(x, reads_right, url, tmp_path):
     as_dataset(x).to_netcdf(tmp_path / "in.nc", format="NETCDF3_CLASSIC")
     as_dataset(2 * x).chunk(row=10).to_zarr(tmp_path / "in.zarr")
@@ -242,11 +248,13 @@ def plain_server(tmp_path):
     thread.join()
 
 
+@pytest.mark.slow
 def test_a_cached_store_is_not_the_page_that_lists_it(x, reads_right, plain_server, tmp_path):
     as_dataset(x).to_zarr(tmp_path / "in.zarr")
     reads_right(f"simplecache::{plain_server}/in.zarr", x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_rows", [60, 20_000])
 def test_parquet_on_a_server_with_no_ranges(rng, command, reads_right, plain_server, tmp_path, n_rows):
     x = rng.normal(size=(n_rows, 2))

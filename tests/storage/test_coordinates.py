@@ -24,6 +24,7 @@ AS_THEY_ARE = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("index", "expected"),
     [

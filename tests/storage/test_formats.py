@@ -50,6 +50,7 @@ def assert_same(found, scores):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_a_result_is_the_table_and_is_replaced_only_on_request(rng, folder, suffix):
     frame, path = orders(rng), f"{folder}/out.{suffix}"
@@ -75,6 +76,7 @@ def test_another_programs_file_is_never_replaced(rng, tmp_path, suffix):
     assert path.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_parquet_is_written_by_workers_and_read_by_its_path(rng, tmp_path, cluster):
     scores, path = scores_of(orders(rng)), str(tmp_path / "out.parquet")
     with cluster():
@@ -137,6 +139,7 @@ def test_a_lone_column_keeps_its_missing_rows(tmp_path):
     assert pd.read_csv(tmp_path / "out.csv").log_density.isna().tolist() == [False, True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("most", [2**23, 10])
 def test_a_grid_as_parquet_and_netcdf(rng, tmp_path, monkeypatch, most):
     monkeypatch.setattr(table_plan, "_MOST_CELLS", most)
@@ -158,6 +161,7 @@ def test_no_rows(rng, tmp_path, suffix):
     assert read(path).shape == (0, 7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_a_job_writes_it_and_reports_on_it(rng, summary, suffix):
     frame = orders(rng).assign(w=np.arange(300) // 40 + 1.0)
@@ -179,6 +183,7 @@ def test_a_job_writes_it_and_reports_on_it(rng, summary, suffix):
     assert summary(f"info out.{suffix}")["log_likelihood"] == (None if suffix == "csv" else pytest.approx(total))
 
 
+@pytest.mark.slow
 def test_a_zarr_store_under_a_tables_name_stays_one_until_it_is_replaced(rng, tmp_path):
     scores, path = scores_of(orders(rng)), tmp_path / "out.parquet"
     bm.write(scores, tmp_path / "out.zarr")
@@ -197,6 +202,7 @@ def test_a_table_has_no_place_for_whole_sequences(rng, command):
     assert "cannot be appended to" in command(line, "--append-along", "row")[2]
 
 
+@pytest.mark.slow
 def test_ids_keep_their_zeros(command):
     Path("in.csv").write_text("id,x\n007,1\n8,2\n")
     bm.save(two_states(), "model.nc")

@@ -31,6 +31,7 @@ def damaged(content, rng):
     return content
 
 
+@pytest.mark.slow
 def test_csv(tmp_path):
     rng, text = random.Random(0), b"Title\n\nsite,day,x,n\n" + b"a,2021-03-04,1.5,1\nb,2021-03-25,,2\n" * 3
     text = text.replace(b"n\n", b"n\n,,[m],[s]\n", 1) + b"Total,,4.5,9\n\nx: a note\n"
@@ -54,6 +55,7 @@ def test_step():
             assert str(Step.of(str(step))) == str(step)
 
 
+@pytest.mark.slow
 def test_job_files(tmp_path, monkeypatch):
     rng, texts = random.Random(2), [path.read_bytes() for path in sorted((REPOSITORY / "configs").iterdir())]
     for name in ("DATA", "BUCKET", "SCHEDULER", "WORKERS"):
@@ -74,6 +76,7 @@ def with_another_value(value, rng):
     return rng.choice([None, "x", -1, 10**30, 1e999, [], {}, [[]], [[1, 2]], {"a": 1}, True])
 
 
+@pytest.mark.slow
 def test_model_files(tmp_path):
     rng, path = random.Random(3), tmp_path / "m.nc"
     for original in sorted((REPOSITORY / "tests/release/v1").glob("*.nc")):

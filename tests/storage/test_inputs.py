@@ -40,6 +40,7 @@ def assert_clean():
         assert (column.dtype.kind in "OT") == (name == "site")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "content",
     [
@@ -86,6 +87,7 @@ def test_a_doubtful_column_matters_only_if_it_is_used(command, tmp_path):
     assert "--header-line" in ingested(command, tmp_path, "1,2\n3,4\n5,6\n")[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["csv", "parquet", "zarr"])
 @pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
 def test_ingest_sorts_a_table(rng, summary, monkeypatch, form):

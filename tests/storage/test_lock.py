@@ -32,6 +32,7 @@ def test_a_live_holder_refuses_others_and_a_dead_one_does_not(folder):
     assert not target.beside("lock").exists()
 
 
+@pytest.mark.slow
 def test_a_holder_on_another_host_is_judged_by_its_heartbeat(s3, monkeypatch):
     monkeypatch.setattr(lock, "BEAT_SECONDS", 0.05)
     target = Location.of(f"{s3}/far.zarr")

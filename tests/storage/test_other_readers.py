@@ -58,6 +58,7 @@ def scene(rng):
     return xr.Dataset({"band": (("y", "x"), rng.normal(size=(4, 6)), {"grid_mapping": "crs"}), "crs": crs}, coords)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["in.nc", "in.zarr", "ingested.zarr", "half-?.nc"])
 def test_gdal_finds_the_projection(rng, summary, route):
     data = scene(rng)
@@ -82,6 +83,7 @@ def test_the_projection_outlasts_arithmetic(rng):
     assert bm.score(two_components(), band).label.grid_mapping == "crs"
 
 
+@pytest.mark.slow
 def test_threads_write_netcdf_while_xarray_reads_it(tmp_path):
     script = """if True:
         import sys, numpy as np, xarray as xr, bigmix as bm
@@ -107,6 +109,7 @@ def test_a_name_that_netcdf_cannot_have_is_refused(tmp_path, name):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_an_error_of_the_system_and_the_write_resumes(tmp_path):
     script = """if True:
         import errno, resource, sys, numpy as np, xarray as xr, bigmix as bm

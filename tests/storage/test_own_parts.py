@@ -80,6 +80,7 @@ HARMS = {
 CASES = [("parquet", harm) for harm in HARMS] + [("zarr", harm) for harm in ("last lost", "emptied", "state lost")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("suffix", "harm"), CASES)
 def test_damage_stops_appends_and_readers_until_overwrite(command, tmp_path, suffix, harm):
     path = tmp_path / f"out.{suffix}"
@@ -127,6 +128,7 @@ def test_a_copy_by_xarray_is_not_taken_for_damaged(summary):
     assert summary("info copy.zarr")["sizes"] == {"time": 400}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["gone", "empty", "short", "zeros"])
 @pytest.mark.parametrize(
     ("suffix", "pattern"),

@@ -15,6 +15,7 @@ def inputs(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["fit", "overwrite", "append", "table to Parquet", "score to Parquet"])
 def test_a_power_cut_loses_and_doubles_nothing(inputs, tmp_path, rng, task):
     trials = Trials(TASKS[task], inputs, tmp_path)

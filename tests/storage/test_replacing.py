@@ -76,6 +76,7 @@ def test_a_model_replaces_a_model_even_if_that_is_cut_short(tmp_path, length):
     assert (bm.load(path).n_states, mode(path)) == (2, 0o604)
 
 
+@pytest.mark.slow
 def test_a_report_replaces_a_report(summary):
     bm.save(MODEL, "model.nc")
     summary("report model.nc -o page")
@@ -148,6 +149,7 @@ def test_a_checkpoint_is_private_and_its_damaged_entries_are_made_again(tmp_path
         assert bm.fit_mixture(rows(), 2, variables="x", checkpoint=folder).log_likelihood == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["map.tif", "map.TIFF", "a.json", "a.h5", "a.xlsx", "a.csv.gz"])
 def test_the_suffix_of_another_format_is_refused_but_for_a_stored_result(tmp_path, name):
     with pytest.raises(bm.BigmixError, match="does not write"):

@@ -49,6 +49,7 @@ def stored(model, path, seed=0):
     return xr.open_zarr(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "cells"), [(uniform_mixture, 20), (sticky_hmm, 20), (sticky_hmm, 1)])
 def test_a_rerun_reads_only_what_is_left(rng, tmp_path, folder, monkeypatch, kind, cells):
     model = kind(random_gaussian(rng, 2, 2))
@@ -70,6 +71,7 @@ def test_a_rerun_reads_only_what_is_left(rng, tmp_path, folder, monkeypatch, kin
     assert not reads
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["model", "input", "outputs"])
 def test_a_change_is_never_mixed_into_an_old_result(model, folder, monkeypatch, change):
     path, out = f"{folder}/in.zarr", f"{folder}/out.zarr"
@@ -131,6 +133,7 @@ def test_a_passing_fault_is_retried(model, tmp_path, monkeypatch):
     assert not faults
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fit", [bm.fit_mixture, bm.fit_hmm])
 def test_a_stopped_fit_resumes_to_the_same_bits(rng, tmp_path, folder, fit):
     model = sticky_hmm(random_gaussian(rng, 2, 2, spread=0.5))

@@ -61,6 +61,7 @@ def host(tmp_path):
         server.shutdown()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["http://ann:HUSH@{}/{}", "http://{}/{}?token=HUSH"])
 def test_nothing_printed_or_stored_holds_a_secret(command, host, form):
     url = functools.partial(form.format, host)

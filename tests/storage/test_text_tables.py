@@ -84,6 +84,7 @@ NAMED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", READ_RIGHT)
 def test_read_right(reads_right, summary, case):
     Path("in.txt").write_text(READ_RIGHT[case])
@@ -118,6 +119,7 @@ def test_a_last_row_that_is_a_sum_by_chance_is_data(reads_right, values):
     reads_right("in.csv", values)
 
 
+@pytest.mark.slow
 def test_names_that_the_terminal_cannot_show(tmp_path):
     (tmp_path / "in.csv").write_text("Größe,b\n" + PLAIN, "utf-8")
     env = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
@@ -125,6 +127,7 @@ def test_names_that_the_terminal_cannot_show(tmp_path):
     assert subprocess.run(line, env=env, cwd=tmp_path, capture_output=True).returncode == 0
 
 
+@pytest.mark.slow
 def test_an_index_with_no_name_is_no_feature(reads_right, summary):
     Path("in.csv").write_text(",a,b\n" + rows("{i},{a},{b}"))
     reads_right("in.csv", VALUES)

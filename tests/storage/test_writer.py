@@ -18,6 +18,7 @@ def data(model):
     return values.assign_coords(time=xr.date_range("2001", periods=12), site=("cell", list("abc") * 10))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zarr_format", [2, 3])
 @pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
 def test_results_round_trip_from_a_packed_store(model, data, tmp_path, zarr_format):
@@ -40,6 +41,7 @@ def test_irregular_chunks_are_written_whole(model, data, tmp_path):
     xr.testing.assert_equal(xr.open_zarr(tmp_path / "out.zarr"), scores)
 
 
+@pytest.mark.slow
 def test_a_failure_leaves_the_old_result_or_nothing(model, data, tmp_path):
     bad = data.copy()
     bad[11, 20, 0] = np.inf
@@ -51,6 +53,7 @@ def test_a_failure_leaves_the_old_result_or_nothing(model, data, tmp_path):
     xr.testing.assert_equal(xr.open_zarr(tmp_path / "old.zarr"), bm.score(model, data))
 
 
+@pytest.mark.slow
 def test_only_results_are_replaced_and_only_on_request(model, data, tmp_path):
     bm.write(bm.score(model, data), tmp_path / "out.zarr")
     with pytest.raises(bm.BigmixError, match="overwrite"):

@@ -63,6 +63,7 @@ def test_a_value_that_stays_the_same_is_converted(tmp_path, first, later, expect
     assert pq.read_table(path)["note"].to_pylist()[1] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [two_components(), two_states()], ids=["mixture", "hmm"])
 @pytest.mark.parametrize("note", [{"a": 1}, ["a", "b"], [1, 2]], ids=str)
 def test_parquet_takes_nested_columns_with_the_history_or_without(tmp_path, model, note):
@@ -79,6 +80,7 @@ def test_zarr_still_refuses_structs(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_zarr_takes_no_local_time_for_utc(tmp_path):
     path = tmp_path / "out.zarr"
     append(path, 0, noon("us", "Asia/Tokyo"))

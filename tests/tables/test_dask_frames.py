@@ -45,6 +45,7 @@ RESTLESS = {
 }
 
 
+@pytest.mark.slow
 @MODELS
 @pytest.mark.parametrize("kind", RESTLESS)
 def test_scores_stay_with_their_rows(table, tmp_path, model, kind):
@@ -67,6 +68,7 @@ def test_an_array_that_is_not_read_from_a_store_is_computed_once(table, tmp_path
     assert_allclose(found.log_density, two_components().score_samples(table[["x"]]))
 
 
+@pytest.mark.slow
 def test_a_frame_that_only_reads_is_not_copied_and_any_other_is_private(table, tmp_path):
     table.to_parquet(tmp_path / "in.parquet", row_group_size=200)
     scratch = tmp_path / "not yet made"

@@ -206,6 +206,7 @@ def kinds_for(route, round_number):
     return rng, [pool[(place + shift) % len(pool)] for pool, shift in zip(fitting, (0, 11, 0, 5), strict=True)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("round_number", "route"), list(itertools.product(range(N_ROUNDS), ROUTES)))
 def test_ids_and_kept_columns_come_back_beside_their_scores(round_number, route, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

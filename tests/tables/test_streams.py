@@ -23,6 +23,7 @@ STREAMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("most_cells", [0, 10**6])
 @pytest.mark.parametrize("library", STREAMS)
 def test_every_call_takes_a_stream(rng, tmp_path, monkeypatch, library, most_cells):
@@ -57,6 +58,7 @@ def test_a_table_with_no_rows_has_no_scores():
         assert bm.to_table(bm.score(two_components(), data)).shape == (0, 4)
 
 
+@pytest.mark.slow
 def test_a_long_stream_is_not_held_in_memory(monkeypatch):
     monkeypatch.setattr(partitions, "CELLS_IN_MEMORY", 100_000)
     gc.collect()

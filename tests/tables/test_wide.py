@@ -32,6 +32,7 @@ def lazy(table, tmp_path, monkeypatch):
         yield bm.open_data(tmp_path / "in.parquet")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fit", "options"),
     [
