@@ -28,7 +28,7 @@ from bigmix.streaming.identity import StoredRows
 from bigmix.streaming.incoming import Incoming
 from bigmix.streaming.matching import matching_result
 from bigmix.streaming.new_rows import find_new_rows
-from bigmix.streaming.other_dims import order_across
+from bigmix.streaming.other_dims import match_other_dims
 from bigmix.streaming.reading import read_input
 from bigmix.streaming.rejects import refusal_of
 
@@ -94,8 +94,8 @@ def _plan_first(incoming: Incoming, request: Request, target: Target) -> "FirstA
 
 def _plan_later(incoming: Incoming, request: Request, target: Target, root: Root) -> "LaterAppend":
     result = matching_result(target, root, incoming, request)
-    orders = order_across(incoming.whole, incoming.dim, result)
-    stored = StoredRows(result, replace(incoming, across=orders))
+    orders = match_other_dims(incoming.whole, incoming.dim, result)
+    stored = StoredRows(result, replace(incoming, other_dim_orders=orders))
 
     verdict = find_new_rows(stored)
     if verdict.rejects:
@@ -134,7 +134,7 @@ class LaterAppend(_PlannedAppend):
 
     result: StoredResult
     plan: WritePlan | None
-    """It is None if nothing is new."""
+    """The write of the new rows, or None if there are none."""
 
     def run(self, writer: Writer) -> Publication:
         if self.plan is None:
@@ -152,10 +152,11 @@ class LaterAppend(_PlannedAppend):
         def remove_uncommitted_state() -> None:
             remove_other_lengths(location, length)
 
-        # Zarr stages a batch inside the result. If that batch is this one, the state that it has stored is still good.
+        # A killed append may have left state for a length that was never committed. That state is still good only if
+        # this call resumes the same batch in a Zarr result, which is staged in place.
         is_resumed_in_place = Ledger(location, plan.work).is_open()
         if not is_resumed_in_place:
-            remove_uncommitted_state()  # A killed append may have left its own.
+            remove_uncommitted_state()
         with undone_if_refused(remove_uncommitted_state):
             return writer.extend(plan)
 

@@ -19,7 +19,11 @@ from bigmix.kernels.memory import Integers
 
 @dataclass(frozen=True)
 class SequenceAxes:
-    """Either one labelled dimension, along which any sequences may come, or a grid, which comes whole."""
+    """The dimensions that tell sequences apart. They are of one of two kinds.
+
+    One labelled dimension holds ids: an update may bring any of them, and new ones. Anything else is a *grid*, and
+    every update must bring all its cells.
+    """
 
     sizes: Mapping[Hashable, int]
     labels: Mapping[Hashable, pd.Index]
@@ -58,7 +62,7 @@ class SequenceAxes:
 
     @property
     def is_grid(self) -> bool:
-        return not (len(self.sizes) == 1 and self.labels)
+        return len(self.sizes) != 1 or not self.labels
 
     @cached_property
     def ids(self) -> pd.Index:
@@ -66,7 +70,7 @@ class SequenceAxes:
         return pd.Index(np.arange(math.prod(self.shape))) if self.is_grid else self.labels[self.dims[0]]
 
     def with_ids(self, ids: pd.Index) -> Self:
-        """These axes, with all the sequences that have come so far."""
+        """Give these axes with `ids` as their labels. A grid gains no sequences, and stays as it is."""
         return self if self.is_grid else self.of_ids(self.dims[0], ids)
 
     def coordinates(self) -> dict[Hashable, xr.Variable]:
@@ -82,6 +86,8 @@ class SequenceAxes:
             return batch.ids
         if self._is_same_grid(batch):
             return self.ids
+
+        # Number the cells in our order, and read the numbers out in the batch's.
         places = {dim: self._places_along(dim, batch) for dim in batch.dims}
         numbers = xr.Variable(self.dims, np.arange(math.prod(self.shape)).reshape(self.shape))
         return pd.Index(numbers.isel(places).transpose(*batch.dims).values.ravel())

@@ -16,10 +16,10 @@ from bigmix.float_labels import rounded
 from bigmix.kernels.memory import Array, Integers
 
 _GAPS = ("", "na", "n/a", "nan", "nat", "none", "null")
-"""What means a gap, in text that stands for numbers or times."""
+"""The words for a missing value, in text that stands for numbers or times."""
 _FLAGS = {"true": 1, "false": 0}
 _NUMBER = re.compile(r"-?(inf|(0|[1-9]\d*)?(\.\d*)?(e[-+]?\d+)?)")
-"""It leaves out 007 and +44, which are other ids than 7 and 44."""
+"""Text that counts as a number. 007 and +44 do not, since as ids they differ from 7 and 44."""
 _TEXT_PRECISION = 1e-14
 """The relative precision of a number that was written with 15 digits."""
 
@@ -72,8 +72,9 @@ def _value(cell: object, meaning: Meaning) -> Hashable:
         return None
     if meaning is Meaning.NUMBER:
         return _number(text.strip())
+    parse = pd.Timestamp if meaning is Meaning.TIME else pd.Timedelta
     with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
-        return _nanoseconds((pd.Timestamp(text) if meaning is Meaning.TIME else pd.Timedelta(text)).asm8)
+        return _nanoseconds(parse(text).asm8)
     return text
 
 
@@ -81,9 +82,11 @@ def _values(cells: Array, meaning: Meaning) -> Array:
     """What the cells stand for, as objects, with None for a gap. Each distinct cell is converted once."""
     if cells.dtype.kind in "STU":
         cells = cells.astype(object)
-    codes, distinct = pd.factorize(cells.astype(np.float32) if cells.dtype == np.float16 else cells)
+    elif cells.dtype == np.float16:
+        cells = cells.astype(np.float32)
+    codes, distinct = pd.factorize(cells)
     values = [_value(cell, meaning) for cell in distinct]
-    return np.array([*values, None], object)[codes]
+    return np.array([*values, None], object)[codes]  # A gap has the code -1, and so gets the last value.
 
 
 def _is_fraction(value: object) -> bool:
@@ -111,15 +114,19 @@ class Comparison:
         return False
 
     def differ(self, stored: Array, incoming: Array) -> Array:
-        """Whether each pair of cells differs. Each of three tests sees only the pairs that the one before doubts."""
+        """Tell whether each pair of cells differs. Each test is slower than the last, and sees fewer pairs."""
+        # Cells that are equal as they are do not differ.
         is_different = np.ones(len(stored), bool)
         if stored.dtype == incoming.dtype:
             is_different = np.asarray(stored != incoming)
+
+        # Nor do those that stand for one value, as "1" and 1.0 do.
         doubtful = np.flatnonzero(is_different)
         old = _values(stored[doubtful], self.meaning)
         new = _values(incoming[doubtful], self.meaning)
         is_different[doubtful] = old != new
 
+        # Nor do those that are apart only by what storing may have lost.
         epsilons = [float(np.finfo(cells.dtype).eps) for cells in (stored, incoming) if cells.dtype.kind == "f"]
         precision = max([_TEXT_PRECISION, *epsilons])
         for place in np.flatnonzero(is_different[doubtful]):
@@ -127,7 +134,7 @@ class Comparison:
         return is_different
 
     def codes(self, stored: Array, incoming: Array) -> Integers:
-        """For the stored cells and then the input's, a number that is equal for cells that may be the same."""
+        """Number the stored cells and then the input's. Cells that agree in single precision get one number."""
         values = np.concatenate([_values(stored, self.meaning), _values(incoming, self.meaning)])
         coarse = [rounded(value) if isinstance(value, float) else value for value in values]
         return pd.factorize(np.array(coarse, object))[0]

@@ -23,7 +23,7 @@ from bigmix.streaming.incoming import Incoming, Positions
 from bigmix.streaming.tails import EARLIER_TAIL, tail_of
 
 _BLOCK_BYTES_PER_ROW = 1000
-"""A generous size of a row. A table's stored chunks have a block of such rows, however short the first batch is."""
+"""A generous size of a row. It sizes a table's stored chunks, which a short first batch would otherwise make tiny."""
 
 
 def first_content(incoming: Incoming, request: Request, stored_as: Format) -> Content:
@@ -40,7 +40,8 @@ def later_content(stored: StoredRows, rows: Positions, request: Request) -> Cont
     if not stored.result.length:
         return new.content(request, _state_at_start(new.identity), earlier_ends=None)
     state = stored_state(stored, rows, new.observations) if incoming.is_chain else None
-    return new.content(request, state, stored.ends if new.needs_ends else None)
+    earlier_ends = stored.ends if new.needs_ends else None
+    return new.content(request, state, earlier_ends)
 
 
 def _state_at_start(identity: Identity) -> SequenceState | None:
@@ -73,13 +74,13 @@ class _NewRows:
 
     @property
     def needs_ends(self) -> bool:
-        """Whether each sequence's last time must be stored by itself: in a table with times, but no `StateById`."""
+        """Whether the input is a table with times whose ends must be handed over. A `StateById` has them already."""
         layout = self.identity.layout
         has_state_by_id = self._incoming.is_chain and layout.sequence
         return len(self.observations.dims) == 1 and layout.time is not None and not has_state_by_id
 
     def content(self, request: Request, state: SequenceState | None, earlier_ends: Ends | None) -> Content:
-        """Score them. A `state` is moved on to their end, and is stored with them."""
+        """Score the rows lazily, and add the handover. This advances `state`, in place, to the end of the rows."""
         scoring = self._incoming.scoring
         if state is None:
             scores = scoring.scores(self.observations, request)
@@ -106,6 +107,7 @@ class _NewRows:
         return Handover(length, checksums, notes, state, self._ends(earlier_ends), self._coordinates_beside_table())
 
     def _ends(self, earlier: Ends | None) -> Ends | None:
+        """Find where each sequence ends once the new rows are stored."""
         if not self.needs_ends:
             return None
         keys = self.identity.keys_in(self.observations.coords, self._incoming.dim, self._incoming.count(self.rows))
@@ -113,7 +115,7 @@ class _NewRows:
         return later if earlier is None else earlier.furthest(later)
 
     def _coordinates_beside_table(self) -> xr.Dataset | None:
-        """A table could give back neither a grid nor the dates of another calendar, so those are kept beside it."""
+        """Give all the result's coordinates if it is a table that would lose them: a grid, or a calendar's dates."""
         if not self.stored_as.is_table:
             return None
         coords = comparable(self.observations.coords, self.identity.layout)

@@ -1,6 +1,10 @@
 """The state of an HMM's sequences at the end of a stored result.
 
-An append stores it. A plain `score` does not, and then it is found from the input's old steps or from `filtered`.
+It comes from the first of three sources that has it:
+
+1. the state that the last append stored, which a plain `score` does not;
+2. the stored steps, scored again, if the input begins with all of them;
+3. the stored output `filtered`, at each sequence's last step.
 """
 
 from collections.abc import Hashable, Sequence
@@ -101,11 +105,11 @@ def _stored_filtered(stored: StoredRows) -> xr.Variable:
 def _filters_after(stored: StoredRows, filtered: Floats) -> Floats:
     """The filters that follow steps with these filtered probabilities."""
     model = stored.incoming.hmm
-    # A zero may be an underflow, which counts if no other state leads to where that one does.
+    # A filtered zero may be an underflow. That is harmless only while every state can be reached from the others.
     if not (filtered @ model.transition > _LEAST_PREDICTED).all():
         raise _no_filter(stored)
     return after_filtered(model, filtered)
 
 
 def _no_filter(stored: StoredRows) -> BigmixError:
-    return stored.result.refusal(", which keeps no filter yet. Give the whole history once, with the new rows last.")
+    return stored.result.unsuitable("keeps no filter yet. Give the whole history once, with the new rows last.")

@@ -1,6 +1,7 @@
 """Comparing a grid's scores with those stored in a table, whose rows are in the order of the chunks that made them.
 
-No position finds a cell there. So each side adds up an entry's scores, with a random factor for each cell.
+A cell cannot be looked up there by position. So both sides reduce each entry along the growing dimension to one number:
+the sum of its cells' scores, each times a fixed random factor. The factors keep changes from cancelling out.
 """
 
 import dask
@@ -30,7 +31,7 @@ def can_compare(result: StoredResult) -> bool:
 
 
 def _finite(scores: Floats) -> Floats:
-    """The scores with an arbitrary number for each kind of value that would swallow a sum."""
+    """Replace NaN and the infinities by arbitrary numbers, so that the other terms still count in a sum."""
     return np.nan_to_num(scores.astype(float), nan=7.0, posinf=11.0, neginf=13.0)
 
 
@@ -39,17 +40,17 @@ def _factors(cells: Integers) -> Floats:
 
 
 def _places(result: StoredResult, dim: str, labels: Array) -> Integers:
-    """The positions of a table's labels along a dimension. With no coordinate, they are positions already."""
+    """Turn a table's column of labels into positions along `dim`. If `dim` has no coordinate, it holds positions."""
     if dim not in result.coords:
         return labels
     codes, distinct = pd.factorize(labels)
     return places_among(as_ids(result.coords[dim]), as_ids(distinct))[codes]
 
 
-def _stored_sums(result: StoredResult, others: list[str]) -> Floats:
+def _stored_sums(result: StoredResult, cell_dims: list[str]) -> Floats:
     """The weighted sum of each stored entry's scores, or NaN for one whose cells are not all found."""
-    dims = [str(result.dim), *others]
-    shape = [result.outline.sizes[dim] for dim in others]
+    dims = [str(result.dim), *cell_dims]
+    shape = [result.outline.sizes[dim] for dim in cell_dims]
     sums = np.zeros(result.length)
     counts = np.zeros(result.length, int)
     for _, (scores, *labels) in batches_of([result.dataset[name].data for name in (SUMMARISED, *dims)]):
@@ -64,9 +65,9 @@ def _stored_sums(result: StoredResult, others: list[str]) -> Floats:
 
 def have_moved(scores: xr.Variable, result: StoredResult, positions: Integers | slice) -> Array:
     """Whether each entry along the first axis of the log-densities `scores` differs from that at its position."""
-    others = [str(dim) for dim in scores.dims[1:]]
+    cell_dims = [str(dim) for dim in scores.dims[1:]]
     axes = tuple(range(1, scores.ndim))
     factors = _factors(np.arange(np.prod(scores.shape[1:]))).reshape(scores.shape[1:])
     finite = da.map_blocks(_finite, scores.data, dtype=float)
     sums, squares = dask.compute((finite * factors).sum(axes), (1 + finite**2).sum(axes))
-    return np.abs(sums - _stored_sums(result, others)[positions]) > _TOLERANCE * np.sqrt(squares)
+    return np.abs(sums - _stored_sums(result, cell_dims)[positions]) > _TOLERANCE * np.sqrt(squares)

@@ -28,15 +28,17 @@ from bigmix.streaming.other_dims import are_equal
 
 
 def _lacks_plain_form(variable: xr.Variable) -> bool:
-    """Of all nested columns, only lists of real numbers have one: a matrix."""
-    kind = column_type(variable).arrow
-    if kind is None or not pa.types.is_nested(stored_type(kind)):
+    """Tell whether a column is of a nested type that no NumPy array of numbers, times or text can hold."""
+    arrow_type = column_type(variable).arrow
+    if arrow_type is None:
         return False
-    return not (is_list_of_numbers(stored_type(kind)) and pa.types.is_floating(stored_type(kind).value_type))
+    cell_type = stored_type(arrow_type)
+    becomes_matrix = is_list_of_numbers(cell_type) and pa.types.is_floating(cell_type.value_type)
+    return pa.types.is_nested(cell_type) and not becomes_matrix
 
 
 def comparable(coords: xr.Dataset, layout: Layout) -> xr.Dataset:
-    """The coordinates in their plain form. Kept structs and most lists have none, and so are left out."""
+    """Convert the coordinates to NumPy's types. Kept structs and most lists cannot be, and are left out."""
     kept = [name for name in coords.variables if name not in (layout.sequence, layout.time)]
     left_out = [name for name in kept if _lacks_plain_form(coords.variables[name])]
     return with_plain_coordinates(coords.drop_vars(left_out))
@@ -44,7 +46,11 @@ def comparable(coords: xr.Dataset, layout: Layout) -> xr.Dataset:
 
 @dataclass(frozen=True)
 class Identity:
-    """What tells the input's rows apart. Only a coordinate that the result has too can do so."""
+    """The coordinates by which a row of the input is found among the stored ones. The result must have them too.
+
+    With a time, a row goes by that time and by its sequence's id, if it has one. With no time, it goes by its label
+    along the growing dimension, or failing that by its position.
+    """
 
     incoming: Incoming
     stored_coordinates: Container[Hashable] | None = None
@@ -72,6 +78,7 @@ class Identity:
         return stored is None or name_in(stored, name) in stored
 
     def _time(self) -> str | None:
+        """Name the shared coordinate that puts the rows in time order, if there is one."""
         whole = self.incoming.whole
         named = whole.schema.layout.time
         candidates = [named] if named else [DEFAULT_TIME, index_of_times(whole.coords)]
@@ -90,11 +97,13 @@ class Identity:
         other_levels = [level for level in self._named_levels if level != time]
         if sequence is None and time is not None and not self.incoming.is_chain and len(other_levels) == 1:
             sequence = str(other_levels[0])
-        return replace(layout, time=time, sequence=sequence if self.is_shared(sequence) else None)
+        if not self.is_shared(sequence):
+            sequence = None
+        return replace(layout, time=time, sequence=sequence)
 
     @cached_property
     def kept_names(self) -> list[Hashable]:
-        """The columns that go with each row, and are not what it is found by."""
+        """The kept columns and named index levels, except for those by which a row is found."""
         found_by = (self.layout.sequence, self.layout.time) if self.layout.time else (self.incoming.dim,)
         names = dict.fromkeys([*self.incoming.keep, *self._named_levels])
         return [name for name in names if name in self.coords.variables and name not in found_by]
@@ -105,7 +114,7 @@ class Identity:
 
     @cached_property
     def has_labels(self) -> bool:
-        """Whether each row has a label of its own. pandas' row numbers are none: they begin again in each table."""
+        """Whether each row has a unique label. pandas' row numbers do not count: they begin again in each table."""
         dim = self.incoming.dim
         is_numbering = dim in self._index_names and self._index_names[dim] is None
         return self.is_shared(dim) and not is_numbering and self.coords.variables[dim].to_index().is_unique
@@ -116,8 +125,8 @@ class Identity:
         return self.layout.time == self.incoming.dim and INDEX not in self.incoming.whole.coords.encoding
 
     @property
-    def is_certain(self) -> bool:
-        """Whether coordinates alone show that a row is a stored one."""
+    def is_unambiguous(self) -> bool:
+        """Whether a row with a stored row's coordinates must be that row, and cannot be another that shares them."""
         whole = self.incoming.whole
         if self.layout.time is None:
             return self.has_labels and len(whole.dims) > 1
@@ -127,10 +136,10 @@ class Identity:
         return self.incoming.is_chain and whole.schema.layout.time is not None
 
     def keys_in(self, coords: xr.Dataset, dim: Hashable, length: int) -> Keys:
-        """The ids and times among the input's or the result's coordinates. Ids of bytes are spelled alike in both."""
+        """Take the ids and times from the input's coordinates or from the result's."""
         name = name_in(coords.variables, self.layout.sequence)
         ids = column_along(coords, name, dim, in_memory=False)
-        if ids is not None and BYTES in coords.variables[name].attrs:
+        if ids is not None and BYTES in coords.variables[name].attrs:  # Both sides must spell bytes alike.
             ids = ids.map_blocks(spelled_as_bytes, meta=ids) if isinstance(ids, da.Array) else spelled_as_bytes(ids)
         if self.layout.time is None:
             return Keys(length, ids, None)
@@ -151,7 +160,7 @@ class Identity:
         return self.keys_in(incoming.whole.coords, incoming.dim, incoming.length)
 
     def batch_of(self, steps: Observations) -> Batch:
-        """Some steps of the input, as a state takes them. An array's cells go on together, under the one id 0."""
+        """Describe some steps of the input for `SequenceState.advance`. An array's cells all go under the id 0."""
         timeline = steps.timeline
         assert timeline is not None
         ids = pd.Index([0]) if timeline.sequence_ids is None else as_ids(timeline.sequence_ids)
@@ -187,6 +196,7 @@ class StoredRows:
         length = self.result.length
         if self.incoming.length < length:
             return False
+
         if identity.layout.time is None:
             names = [name for name in identity.coords.variables if name not in identity.kept_names]
         else:

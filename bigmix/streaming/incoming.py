@@ -27,7 +27,7 @@ Positions = Integers | slice
 
 
 def as_run(positions: Integers) -> Positions:
-    """Rising positions as a slice, if they are one: that is much cheaper to take from a lazy array."""
+    """Turn rising positions into a slice if they have no gap. A slice is much cheaper to take from a lazy array."""
     if len(positions) and positions[-1] - positions[0] == len(positions) - 1:
         return slice(int(positions[0]), int(positions[-1]) + 1)
     return positions
@@ -47,7 +47,7 @@ class Incoming:
     """The dimension that grows."""
     is_chain: bool
     """Whether an HMM's chain runs along it."""
-    across: Mapping[Hashable, Integers]
+    other_dim_orders: Mapping[Hashable, Integers]
     """For each other dimension whose labels are not in the stored order, the positions that put them in it."""
 
     @property
@@ -61,27 +61,33 @@ class Incoming:
 
     @property
     def hmm(self) -> HMM:
-        """The model, where `is_chain` shows that it is one."""
+        """The model as an HMM. Ask for it only if `is_chain` is true."""
         assert isinstance(self.scoring.model, HMM)
         return self.scoring.model
 
     def count(self, rows: Positions) -> int:
-        return len(range(self.length)[rows] if isinstance(rows, slice) else rows)
+        """Count the entries that `rows` selects."""
+        if isinstance(rows, slice):
+            return len(range(self.length)[rows])
+        return len(rows)
 
-    def _only(self, rows: Positions) -> dict[Hashable, Positions]:
-        """The selection that takes those rows, with the other dimensions in the stored order."""
-        is_all = isinstance(rows, slice) and range(self.length)[rows] == range(self.length)
-        return dict(self.across) if is_all else {self.dim: rows, **self.across}
+    def _indexers(self, rows: Positions) -> dict[Hashable, Positions]:
+        """Give the argument of `isel` that takes those rows, and puts the other dimensions in the stored order."""
+        all_rows = range(self.length)
+        if isinstance(rows, slice) and all_rows[rows] == all_rows:
+            return dict(self.other_dim_orders)
+        return {self.dim: rows, **self.other_dim_orders}
 
     def observed(self, rows: Positions) -> Observations:
         """Those rows, laid out for scoring."""
         scoring = self.scoring
-        return observe(self.data, self.keywords, scoring.model, self.keep, only=self._only(rows), unseen=scoring.unseen)
+        indexers = self._indexers(rows)
+        return observe(self.data, self.keywords, scoring.model, self.keep, only=indexers, unseen=scoring.unseen)
 
     def checksums(self, rows: Positions) -> Checksums:
         """The checksums of all that decides those rows' scores: their features, covariates, groups and weights."""
         model = self.scoring.model
-        part = observe(self.data, self.keywords, model, self.keep, only=self._only(rows), in_order=False)
+        part = observe(self.data, self.keywords, model, self.keep, only=self._indexers(rows), in_order=False)
         source = self._with_covariates(part)
         for column in data_columns_in(part.side_columns):
             source = column.attach_for_checksums(source, part.coords)
@@ -95,7 +101,7 @@ class Incoming:
         return with_columns(part.source, part.variables().build(columns))
 
     def _weights(self, part: Observations, rows: Positions) -> xr.Variable:
-        """The weights of those rows, on some of the dimensions of `part`, which holds them."""
+        """Find the weights of `part`, which is the input at `rows`. They may lack some of its dimensions."""
         layout = part.schema.layout
         weights = self.keywords.get("sample_weight")
         if layout.sample_weight:
@@ -112,19 +118,25 @@ class Incoming:
             elif not self._are_by_row(weights):
                 return _weights_by_id(as_labelled(weights, part.coords, [SEQUENCE_DIM]), part)
 
-        # The weights are those of all the input. They are cut by their labels if they have any, and else by position.
-        of_input = as_labelled(weights, part.coords, dims)
-        by_position = {dim: taken for dim, taken in self._only(rows).items() if dim not in of_input.indexes}
-        return aligned_with(of_input.isel(by_position, missing_dims="ignore"), part.source.sizes, part.coords.indexes)
+        return self._weights_at(rows, as_labelled(weights, part.coords, dims), part)
+
+    def _weights_at(self, rows: Positions, weights: xr.DataArray, part: Observations) -> xr.Variable:
+        """Cut the weights of the whole input down to `part`: by their labels if they have any, and else by position."""
+        unlabelled = {dim: positions for dim, positions in self._indexers(rows).items() if dim not in weights.indexes}
+        return aligned_with(weights.isel(unlabelled, missing_dims="ignore"), part.source.sizes, part.coords.indexes)
 
     def _are_by_row(self, weights: Data) -> bool:
+        """Tell whether the weights go with the input's rows, and not with its sequences."""
         if isinstance(weights, xr.DataArray):
             return {*weights.dims} <= {*self.whole.dims}
         return len(self.whole.dims) == 1 and np.shape(weights) == (self.length,)
 
 
 def _weights_by_id(weights: xr.DataArray, part: Observations) -> xr.Variable:
-    """The weight of each row's sequence. Weights with no ids suit only one batch, and so count as ones."""
+    """Give each row the weight of its sequence.
+
+    Weights that are not labelled by id cannot be matched from one batch to the next, so a checksum takes them for ones.
+    """
     if not weights.ndim:
         return weights.variable
     if weights.ndim > 1 or weights.dims[0] not in weights.indexes:

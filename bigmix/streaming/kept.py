@@ -59,7 +59,7 @@ class KeptColumn:
     @property
     def _comparison(self) -> Comparison:
         meaning = _meaning_of(self.stored)
-        if meaning is Meaning.TEXT:  # It may spell what the input has as numbers or times.
+        if meaning is Meaning.TEXT:  # Stored text may spell what the input has as numbers or times.
             meaning = _meaning_of(self.incoming)
         return Comparison(meaning, self.is_exact)
 
@@ -73,7 +73,7 @@ class KeptColumn:
         return _Cells(_padded(stored, width), _padded(incoming, width))
 
     def codes(self, rows: Integers, positions: Integers) -> Integers:
-        """For the stored rows and then the input's, a number that is the same where their values are."""
+        """Number the values at the stored `positions` and then at the input's `rows`. Equal values get one number."""
         cells = self._cells(rows, positions)
         return self._comparison.codes(cells.stored[:, 0], cells.incoming[:, 0])
 
@@ -84,11 +84,12 @@ class KeptColumn:
         for start in range(0, len(rows), batch_size):
             batch = slice(start, start + batch_size)
             cells = self._cells(rows[batch], positions[batch])
-            differ = self._comparison.differ(cells.stored.ravel(), cells.incoming.ravel()).reshape(cells.stored.shape)
-            if differ.any():
-                first = differ.argmax()
+            is_changed = self._comparison.differ(cells.stored.ravel(), cells.incoming.ravel())
+            if is_changed.any():
+                first = is_changed.argmax()
                 change = Change(self.name, cells.stored.flat[first], cells.incoming.flat[first])
-                yield Rejects(Reason.CHANGED, rows[batch][differ.any(axis=1)], change)
+                is_row_changed = is_changed.reshape(cells.stored.shape).any(axis=1)
+                yield Rejects(Reason.CHANGED, rows[batch][is_row_changed], change)
 
 
 def _stored_variable(result: StoredResult, name: Hashable) -> xr.Variable | None:
@@ -123,6 +124,6 @@ def kept_columns(stored_rows: StoredRows) -> list[KeptColumn]:
         stored = _stored_variable(result, name) if dim in incoming.dims else None
         if stored is None or stored.ndim != incoming.ndim:
             continue
-        reordered = incoming.isel(stored_rows.incoming.across, missing_dims="ignore")
+        reordered = incoming.isel(stored_rows.incoming.other_dim_orders, missing_dims="ignore")
         columns.append(KeptColumn(name, stored, _transposed_like(stored, reordered, dim), is_exact))
     return columns

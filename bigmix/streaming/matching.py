@@ -12,37 +12,53 @@ from bigmix.streaming.incoming import Incoming
 
 
 def matching_result(target: Target, root: Root, incoming: Incoming, request: Request) -> StoredResult:
-    """The result at `target`. One of another model, layout or outputs is refused."""
-    stored_as = require_extensible(target.format)
-    outline = stored_as.outline(root)
-    result = StoredResult(target.location, stored_as, root, _stored_dim(outline, incoming))
+    """Open the result at `target`, and refuse it unless it was made as this call would make it."""
+    result_format = require_extensible(target.format)
+    dim = _stored_dim(result_format.outline(root), incoming)
+    result = StoredResult(target.location, result_format, root, dim)
 
-    cause = difference(root["attributes"], attributes_of(incoming.scoring.model, incoming.whole))
+    _require_same_model_and_layout(result, incoming)
+    _require_same_outputs(result, incoming, request)
+    _require_kept_columns(result, incoming)
+    return result
+
+
+def _require_same_model_and_layout(result: StoredResult, incoming: Incoming) -> None:
+    cause = difference(result.root["attributes"], attributes_of(incoming.scoring.model, incoming.whole))
     if cause:
-        raise result.refusal(f", which was made with {cause}. Use overwrite to start again.")
+        raise result.unsuitable(f"was made with {cause}. Use overwrite to start again.")
 
+
+def _require_same_outputs(result: StoredResult, incoming: Incoming, request: Request) -> None:
+    outline = result.outline
     if set(outline.variables) != set(request.names) or result.dim not in outline.sizes:
-        raise result.refusal(
-            f", which was made with the outputs {listing(outline.variables)} on {listing(list(outline.sizes))}: "
+        raise result.unsuitable(
+            f"was made with the outputs {listing(outline.variables)} on {listing(list(outline.sizes))}: "
             f"this run, along {incoming.dim!r}, gives {listing(request.names)}. Check append_along and outputs, or "
             "use overwrite to start again."
         )
 
+
+def _require_kept_columns(result: StoredResult, incoming: Incoming) -> None:
+    """Refuse a result that lacks a column of `keep`, or the ids of an HMM's sequences."""
     needed = list(incoming.scoring.keep)
     sequence = incoming.whole.schema.layout.sequence
     if incoming.is_chain and sequence:
         needed.append(sequence)
-    lacking = [name for name in needed if name_in(outline.coordinates, name) not in outline.coordinates]
+
+    stored_names = result.outline.coordinates
+    lacking = [name for name in needed if name_in(stored_names, name) not in stored_names]
     if lacking:
-        raise result.refusal(f", which was made without keeping {listing(lacking)}. Use overwrite to start again.")
-    return result
+        raise result.unsuitable(f"was made without keeping {listing(lacking)}. Use overwrite to start again.")
 
 
 def _stored_dim(outline: Outline, incoming: Incoming) -> Hashable:
-    """The result's name for the growing dimension. The rows of a DataFrame and of a file go by different names."""
+    """Find the result's name for the growing dimension."""
     dim = name_in(outline.sizes, incoming.dim)
     if dim in outline.sizes or len(incoming.whole.dims) > 1:
         return dim
+
+    # The rows of a DataFrame and of a file go by different names. The result's rows are its one unexplained dimension.
     accounted_for = (incoming.scoring.model.class_dim, "feature", *incoming.whole.coords.dims)
     candidates = [name for name in outline.sizes if name not in accounted_for]
     return candidates[0] if len(candidates) == 1 else dim

@@ -36,20 +36,23 @@ def find_new_rows(stored: StoredRows) -> Verdict:
 
 
 def _by_label(stored: StoredRows) -> Verdict:
-    """With no time, a row is new if its label is."""
+    """Judge an input that has no time. A row is new if it follows all the stored ones, or if its label is new."""
     identity = stored.identity
     n_stored = stored.result.length
     if stored.are_first_in_input():
-        return Verdict(slice(n_stored, None), _without_empty(OldRows(stored).rejects_in_place()))
+        rejects = _without_empty(OldRows(stored).rejects_in_place())
+        return Verdict(new=slice(n_stored, None), rejects=rejects)
+
     all_rows = np.arange(stored.incoming.length)
-    if not identity.is_shared(stored.incoming.dim):
-        return Verdict(slice(0), [Rejects(Reason.UNPLACED, all_rows)])
+    if not identity.is_shared(stored.incoming.dim):  # There are no labels to go by.
+        return Verdict(new=slice(0, 0), rejects=[Rejects(Reason.UNPLACED, all_rows)])
 
     namesakes = find_namesakes(identity.keys.at(all_rows), stored.keys)
     is_old = np.isin(namesakes.incoming_keys, namesakes.stored_keys)
     old = all_rows[is_old]
     new = as_run(all_rows[~is_old])
-    # Row numbers begin again in each table, so they count only where they go on from the last stored ones.
+
+    # Row numbers begin again in each table. They serve as labels only if the old ones are the last stored ones.
     repeats_the_end = np.array_equal(namesakes.positions, np.arange(n_stored - len(old), n_stored))
     if not identity.has_labels and not repeats_the_end:
         return Verdict(new, [Rejects(Reason.UNPLACED, old)])
@@ -61,7 +64,7 @@ def _by_time(stored: StoredRows) -> Verdict:
     identity = stored.identity
     result = stored.result
     if result.has_notes and result.notes.get("has_zone", False) != identity.has_zone:
-        raise result.refusal(f": {identity.layout.time!r} has a time zone in only one of it and the input. Convert it.")
+        raise result.refusal(f"{identity.layout.time!r} has a time zone in only one of it and the input. Convert it.")
 
     if _may_begin_with_stored_row(stored) and stored.are_first_in_input():
         return _of_whole_history(stored)
@@ -69,9 +72,9 @@ def _by_time(stored: StoredRows) -> Verdict:
 
 
 def _may_begin_with_stored_row(stored: StoredRows) -> bool:
-    """Look at the first row alone, so that no stored row is read for an input of only new ones."""
+    """Tell whether the first row may be old. If it is not, the stored rows need not be read to compare them."""
     first = next(stored.identity.keys.between(0, 1).batches())
-    if pd.isna(first.times[0]) or first.ids.hasnans:
+    if pd.isna(first.times[0]) or first.ids.hasnans:  # A row with a gap in its key cannot be placed in time.
         return True
     return bool(_are_old(stored, first)[0])
 
@@ -101,7 +104,7 @@ def _in_any_order(stored: StoredRows, stop: int) -> Verdict:
 
 
 def _late_after_stored(stored: StoredRows) -> list[Rejects]:
-    """The rows that follow the stored ones in the input, but not in time."""
+    """Check the rows after the stored ones in a whole history, and reject those that are no later in time."""
     incoming = stored.incoming
     if not stored.identity.layout.sequence:
         if incoming.is_chain:
@@ -148,4 +151,4 @@ def _are_old(stored: StoredRows, batch: KeyBatch) -> Array:
 
 
 def _without_empty(rejects: Iterable[Rejects]) -> list[Rejects]:
-    return [some for some in rejects if len(some.rows)]
+    return [group for group in rejects if len(group.rows)]

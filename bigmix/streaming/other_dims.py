@@ -22,7 +22,8 @@ def _as_stored(values: Array) -> Array:
 
 
 def _are_equal_in_memory(old: Array, new: Array) -> bool:
-    if (old.dtype.kind in "mM") != (new.dtype.kind in "mM"):
+    is_only_one_of_times = (old.dtype.kind in "mM") != (new.dtype.kind in "mM")
+    if is_only_one_of_times:
         return False
     if {old.dtype.kind, new.dtype.kind} == {"i", "f"}:  # NumPy would compare them as floats.
         both = joined_ids(as_ids(old), as_ids(new))
@@ -36,11 +37,12 @@ def are_equal(old: Array | da.Array, new: Array | da.Array) -> bool:
     """Whether two coordinates of one length hold the same values."""
     if not len(old):
         return True
-    # The last entries come first, since they mostly differ if any do.
-    for part in (slice(-1, None), slice(None)):
-        if not all(_are_equal_in_memory(*pair) for _, pair in batches_of([old[part], new[part]])):
-            return False
-    return True
+    # If any entries differ, the last ones mostly do, and they are cheap to read.
+    return _are_equal_in_batches(old[-1:], new[-1:]) and _are_equal_in_batches(old, new)
+
+
+def _are_equal_in_batches(old: Array | da.Array, new: Array | da.Array) -> bool:
+    return all(_are_equal_in_memory(old_batch, new_batch) for _, (old_batch, new_batch) in batches_of([old, new]))
 
 
 def _stored_coordinate(result: StoredResult, name: Hashable, like: xr.Variable) -> xr.Variable | None:
@@ -51,7 +53,10 @@ def _stored_coordinate(result: StoredResult, name: Hashable, like: xr.Variable) 
 
 
 def _order_of(labels: xr.Variable, stored: xr.Variable) -> Integers | None:
-    """The order that turns `labels` into the stored ones, or None unless they are those in another order."""
+    """Find the positions that put `labels` in the stored order.
+
+    Give None if they are in that order already, or if no order would make them the stored labels.
+    """
     incoming = as_ids(labels)
     if not incoming.is_unique:
         return None
@@ -81,7 +86,7 @@ def _require_stored_sizes(sizes: Mapping[Hashable, int], result: StoredResult) -
     for dim, size in sizes.items():
         stored_size = stored_sizes.get(name_in(stored_sizes, dim), 0)
         if stored_size != size:
-            raise result.refusal(f": it has {stored_size:,} along {dim!r}, and the input has {size:,}.")
+            raise result.refusal(f"it has {stored_size:,} along {dim!r}, and the input has {size:,}.")
 
 
 def _require_stored_values(name: Hashable, incoming: xr.Variable, stored: xr.Variable, result: StoredResult) -> None:
@@ -89,15 +94,15 @@ def _require_stored_values(name: Hashable, incoming: xr.Variable, stored: xr.Var
         incoming = incoming.transpose(*stored.dims)
     if not are_equal(np.ravel(stored.data), np.ravel(incoming.data)):
         raise result.refusal(
-            f": values of the coordinate {name!r} have changed{_first_change(stored, incoming)}. Give it the stored "
+            f"values of the coordinate {name!r} have changed{_first_change(stored, incoming)}. Give it the stored "
             "values and type, drop it, or use overwrite to start again."
         )
 
 
-def order_across(whole: Observations, dim: Hashable, result: StoredResult) -> dict[Hashable, Integers]:
-    """Refuse an input whose dimensions other than `dim` are not the stored ones, in some order of their labels.
+def match_other_dims(whole: Observations, dim: Hashable, result: StoredResult) -> dict[Hashable, Integers]:
+    """Check that the input's dimensions other than `dim` have the stored sizes and coordinates.
 
-    For each whose labels come in another order, give the positions that put them as the result has them.
+    Their labels may come in another order. For each such dimension, give the positions that restore the stored order.
     """
     sizes = {name: size for name, size in whole.source.sizes.items() if name != str(dim)}
     _require_stored_sizes(sizes, result)
@@ -114,7 +119,7 @@ def order_across(whole: Observations, dim: Hashable, result: StoredResult) -> di
         incoming = coords[name]
         stored = _stored_coordinate(result, name, incoming)
         if stored is None and name in labels:
-            raise result.refusal(f": the coordinate {name!r} is in only one of it and the input.")
+            raise result.refusal(f"the coordinate {name!r} is in only one of it and the input.")
         if stored is None or stored.ndim != incoming.ndim:
             continue
 

@@ -51,7 +51,7 @@ def read_input(
     dim = growing_dim(whole, model.kind, along)
     if dim.is_chain and isinstance(data, list | tuple):
         raise BigmixError("The sequences of a list have no ids to go on by. Append a table or an array.")
-    return Incoming(data, layout, scoring, keep, whole, dim.name, dim.is_chain, across={})
+    return Incoming(data, layout, scoring, keep, whole, dim.name, dim.is_chain, other_dim_orders={})
 
 
 def name_of_time(model: Model, layout: LayoutKeywords) -> str:
@@ -67,10 +67,12 @@ def growing_dim(observations: Observations, kind: str, along: str | None) -> Gro
     layout = observations.schema.layout
     chain_dim = time_last(dims, layout, coords)[-1] if kind == "hmm" else None
 
-    name = _dim_of(along or chain_dim or layout.time or _usual_time(observations), observations)
+    wanted = along or chain_dim or layout.time or _default_time(observations)
+    name = _dim_of(wanted, observations)
+    if name not in dims and along:
+        raise BigmixError(f"append_along={along!r} is not among the observations' dimensions, {listing(dims)}.")
     if name not in dims:
-        fault = f"append_along={along!r} is not among" if along else "Name the one to append along among"
-        raise BigmixError(f"{fault} the observations' dimensions, {listing(dims)}.")
+        raise BigmixError(f"Name the one to append along among the observations' dimensions, {listing(dims)}.")
     if name == chain_dim and layout.sequence is not None and len(dims) > 1:
         raise BigmixError(
             "An append along time cannot be used with sequence beside other dimensions. Stack them into a long table."
@@ -78,12 +80,17 @@ def growing_dim(observations: Observations, kind: str, along: str | None) -> Gro
     return GrowingDim(name, is_chain=name == chain_dim)
 
 
-def _usual_time(observations: Observations) -> Hashable | None:
+def _default_time(observations: Observations) -> Hashable | None:
+    """Find the time when none is named: the dimension `time`, or else an index of times."""
     return DEFAULT_TIME if DEFAULT_TIME in observations.dims else index_of_times(observations.coords)
 
 
 def _dim_of(name: Hashable | None, observations: Observations) -> Hashable | None:
-    """A column means the dimension that it lies along. In a table, `row` and no name both mean the rows."""
+    """Find the dimension that a name stands for.
+
+    A column's name stands for the dimension that the column lies along. If the data has only one dimension, as a table
+    does, `row` and None stand for it.
+    """
     dims = observations.dims
     coords = observations.coords.variables
     if name not in dims and name in coords and coords[name].ndim == 1:
@@ -96,13 +103,13 @@ def _dim_of(name: Hashable | None, observations: Observations) -> Hashable | Non
 def _with_stored_kinds(data: xr.Dataset, target: Target, root: Root) -> xr.Dataset:
     """Read the columns of a text file as the stored result has them, since text has no types of its own."""
     stored_kinds = require_extensible(target.format).kinds(target.location, root)
-    is_exact = EXACT_COLUMNS in root["attributes"]
+    has_exact_columns = EXACT_COLUMNS in root["attributes"]
     kinds = {}
     for name in data.variables:
         kind = stored_kinds.get(name_in(stored_kinds, name))
-        if kind is Kind.TIMES_WITH_NO_ZONE and is_exact:
-            kinds[name] = Kind.OTHER  # Times with a zone keep it, and are refused later.
-        elif kind is Kind.WHOLE_NUMBERS and not is_exact:
+        if kind is Kind.TIMES_WITH_NO_ZONE and has_exact_columns:
+            kinds[name] = Kind.OTHER  # New times keep any zone, so that `conformed` can refuse them for it.
+        elif kind is Kind.WHOLE_NUMBERS and not has_exact_columns:
             kinds[name] = Kind.OTHER  # An earlier bigmix stored 007 as 7, so it must be read as 7 again.
         elif kind is not None:
             kinds[name] = kind
@@ -110,7 +117,10 @@ def _with_stored_kinds(data: xr.Dataset, target: Target, root: Root) -> xr.Datas
 
 
 def _names_to_keep(scoring: Scoring, data: Data, layout: LayoutKeywords) -> list[str]:
-    """A mixture needs no time, but keeps a column of that name: it tells the new rows from the stored ones."""
+    """List the columns to store beside the scores: those of `keep`, and for a mixture also a column called `time`.
+
+    A mixture does not use the time, but the next append tells new rows from stored ones by it.
+    """
     model = scoring.model
     keep = list(scoring.keep)
     columns = data.columns if isinstance(data, pd.DataFrame) else getattr(data, "data_vars", ())

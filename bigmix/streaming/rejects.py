@@ -14,7 +14,7 @@ from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Integers
 from bigmix.streaming.identity import Identity, StoredRows
 
-_WHICH_ARE_NEW = (
+_CANNOT_TELL_NEW_ROWS = (
     "nothing tells which are new. Give the whole history, or name each row's time and sequence from the first append on"
 )
 
@@ -47,7 +47,7 @@ class Rejects:
     """What differs in the first of them, if that is a kept column."""
 
 
-def _shown(time: object, identity: Identity) -> str:
+def _local_time(time: object, identity: Identity) -> str:
     """A time as the user knows it, by their own clock. Times with a zone are held in UTC."""
     return spelled_time(time, zone_to_show(identity.coords, identity.layout))
 
@@ -63,7 +63,7 @@ def _name_of(row: int, identity: Identity) -> str:
     if layout.time is None:
         return f"{dim}={key.ids[0]}"
     of_sequence = f" of {layout.sequence}={key.ids[0]}" if layout.sequence else ""
-    return f"{layout.time}={_shown(key.times[0], identity)}{of_sequence} ({position})"
+    return f"{layout.time}={_local_time(key.times[0], identity)}{of_sequence} ({position})"
 
 
 def _out_of_turn(row: int, fault: str, stored: StoredRows) -> BigmixError:
@@ -72,7 +72,8 @@ def _out_of_turn(row: int, fault: str, stored: StoredRows) -> BigmixError:
     key = next(identity.keys.at(np.array([row])).batches())
     assert stored.ends.times is not None
     (last_time,) = stored.ends.times[stored.ends.places(identity.layout, key.ids)]
-    return late_step(identity.layout, key.ids[0], _shown(key.times[0], identity), _shown(last_time, identity), fault)
+    time = _local_time(key.times[0], identity)
+    return late_step(identity.layout, key.ids[0], time, _local_time(last_time, identity), fault)
 
 
 def _what_changed(change: Change | None) -> str:
@@ -81,7 +82,7 @@ def _what_changed(change: Change | None) -> str:
     return f"its {change.column!r} has changed from {str(change.stored)!r} to {str(change.incoming)!r}"
 
 
-def _of_shared_time(rejects: Rejects, stored: StoredRows) -> BigmixError:
+def _ambiguous_row(rejects: Rejects, stored: StoredRows) -> BigmixError:
     """The refusal of a row that has a stored row's time and no id, and so may be that row or a late one."""
     name = _name_of(int(rejects.rows[0]), stored.identity)
     if rejects.reason is Reason.DOUBLED:
@@ -92,7 +93,7 @@ def _of_shared_time(rejects: Rejects, stored: StoredRows) -> BigmixError:
             f"stored one and {_what_changed(rejects.change)}"
         )
     return stored.result.refusal(
-        f": {fault}; with no id, nothing tells which. Leave it out, or run on the whole history with overwrite. Append "
+        f"{fault}; with no id, nothing tells which. Leave it out, or run on the whole history with overwrite. Append "
         "the rows of one time together, or name their id with sequence from the first append on."
     )
 
@@ -103,23 +104,23 @@ def refusal_of(rejects: Rejects, stored: StoredRows) -> BigmixError:
     row = int(rejects.rows[0])
     if rejects.reason is Reason.LATE:
         return _out_of_turn(row, ", and is not in the store", stored)
-    if identity.layout.time is not None and not identity.is_certain:
-        return _of_shared_time(rejects, stored)
+    if identity.layout.time is not None and not identity.is_unambiguous:
+        return _ambiguous_row(rejects, stored)
     if rejects.reason is Reason.DOUBLED and identity.layout.time is not None:
         return _out_of_turn(row, ", and is in the input twice", stored)
 
     name = _name_of(row, identity)
     if rejects.reason is Reason.DOUBLED:
-        return stored.result.refusal(f": the entry at {name} is stored, and is in the input twice. Leave one out.")
+        return stored.result.refusal(f"the entry at {name} is stored, and is in the input twice. Leave one out.")
     if rejects.reason is Reason.UNPLACED:
         return stored.result.refusal(
-            f": the entry at {name} has the place of a stored one, but the input does not show where those end, so "
-            f"{_WHICH_ARE_NEW}."
+            f"the entry at {name} has the place of a stored one, but the input does not show where those end, so "
+            f"{_CANNOT_TELL_NEW_ROWS}."
         )
 
     fault = _what_changed(rejects.change)
-    doubt = "" if identity.is_certain else f" If it is another entry in the same place, {_WHICH_ARE_NEW}."
+    doubt = "" if identity.is_unambiguous else f" If it is another entry in the same place, {_CANNOT_TELL_NEW_ROWS}."
     return stored.result.refusal(
-        f": the entry at {name} is stored, but {fault}. To take in corrected values, run on the "
+        f"the entry at {name} is stored, but {fault}. To take in corrected values, run on the "
         f"whole history with overwrite. To keep the stored scores, leave the entry out.{doubt}"
     )

@@ -56,11 +56,14 @@ def _with_numbering_continued(batch: xr.Dataset, stored: StoredResult) -> xr.Dat
 def _require_stored_coordinates(batch: xr.Dataset, stored: StoredResult) -> None:
     lacking = [name for name in stored.outline.coordinates if name not in batch.variables]
     if lacking:
-        raise stored.refusal(f": it has {listing(lacking)}, and the input has not. Add it, or name it in keep.")
+        raise stored.refusal(f"it has {listing(lacking)}, and the input has not. Add it, or name it in keep.")
 
 
 def _require_no_new_zone(batch: xr.Dataset, stored: StoredResult) -> None:
-    """Refuse times that would stand as UTC among local ones. An older result holds UTC with no zone, and takes any."""
+    """Refuse times with a zone if the stored ones have none, since they would be stored as UTC among local times.
+
+    A result without exact columns is exempt: it stored times with a zone as UTC, and did not record the zone.
+    """
     zoned = [name for name, variable in batch.variables.items() if TIME_ZONE in variable.attrs]
     if not zoned or EXACT_COLUMNS not in stored.root["attributes"]:
         return
@@ -68,12 +71,12 @@ def _require_no_new_zone(batch: xr.Dataset, stored: StoredResult) -> None:
     misfits = [name for name in zoned if kinds.get(name) is Kind.TIMES_WITH_NO_ZONE]
     if misfits:
         raise stored.refusal(
-            f": the new times of {listing(misfits)} have a zone, and the stored ones have none. Remove the zone."
+            f"the new times of {listing(misfits)} have a zone, and the stored ones have none. Remove the zone."
         )
 
 
 def all_coordinates(stored: StoredResult | None, batch_coords: xr.Dataset, dim: Hashable) -> xr.Dataset:
-    """Give the coordinates on at most one dimension that the result will have, once the batch is in it."""
+    """Join the stored coordinates and the batch's along `dim`. Those with several dimensions are left out."""
     grids = [name for name, variable in batch_coords.variables.items() if variable.ndim > 1]
     new = batch_coords.drop_vars(grids).compute()
     if stored is None:

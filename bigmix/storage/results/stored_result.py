@@ -67,6 +67,7 @@ class ChecksumRun:
 
 def _runs_up_to(names: Iterable[str], length: int) -> list[ChecksumRun]:
     """Find the runs that lead without a gap to the end of the result. A killed append may have left others."""
+    # For each stop, the start of the longest run that ends there.
     earliest_starts: dict[int, int] = {}
     for name in names:
         match = _RUN_NAME.fullmatch(name)
@@ -139,7 +140,7 @@ class Handover:
 
 
 def remove_other_lengths(location: Location, length: int) -> None:
-    """Remove what was kept for an earlier commit, or for one that never came."""
+    """Remove the handovers for any length but this one: those of earlier commits, and of appends that were killed."""
     private = PrivateState(location)
     names = private.names()
     in_use = {f"{kind}_{length}" for kind in (FILTER_STATE, _ENDS, _COORDINATES)}
@@ -166,9 +167,13 @@ class StoredResult:
     def length(self) -> int:
         return self.outline.sizes[self.dim]
 
-    def refusal(self, cause: str) -> BigmixError:
-        """Word the refusal of an append. `cause` follows the result's name, and begins with its own punctuation."""
-        return BigmixError(f"Cannot append to {self.location}{cause}")
+    def refusal(self, reason: str) -> BigmixError:
+        """Word the refusal of an append whose input does not suit this result."""
+        return BigmixError(f"Cannot append to {self.location}: {reason}")
+
+    def unsuitable(self, clause: str) -> BigmixError:
+        """Word the refusal of an append because of how this result was made. `clause` follows "which"."""
+        return BigmixError(f"Cannot append to {self.location}, which {clause}")
 
     @property
     def _private(self) -> PrivateState:
@@ -186,11 +191,11 @@ class StoredResult:
 
     @cached_property
     def coords(self) -> xr.Dataset:
-        """The stored coordinates. A table of a grid no longer shows the grid, so they are kept beside it."""
+        """The stored coordinates. They come from the handover if it has them, and otherwise from the result itself."""
         if self._has(_COORDINATES):
             return self._group(_COORDINATES)
         if self.format.is_table and len(self.outline.sizes) > 1:
-            raise self.refusal(", which an append did not begin. Use overwrite to start again.")
+            raise self.unsuitable("an append did not begin. Use overwrite to start again.")
 
         coords = self.dataset.drop_vars(self.outline.variables, errors="ignore")
         if not self.format.is_table:
@@ -209,7 +214,7 @@ class StoredResult:
 
     @property
     def has_notes(self) -> bool:
-        """Whether the last append stored the group for notes, so that the lack of a note means something."""
+        """Whether the last append stored the group that holds the notes. Only then does a missing note mean False."""
         return bool(self._ends_and_notes.attrs or self._ends_and_notes.variables)
 
     @cached_property
@@ -256,7 +261,7 @@ class StoredResult:
         return checksums
 
     def checksums_to_store(self, of_batch: Checksums) -> Checksums:
-        """Give a batch's checksums, after those of the last stored run if that is short."""
+        """Give the checksums that a batch hands over. A short last run is put before them, and so is stored again."""
         if not self._runs or self.length - self._runs[-1].start >= _SHORT_RUN:
             return of_batch
         return joined_checksums(self._private.array(self._runs[-1].name).values, of_batch)
