@@ -68,8 +68,11 @@ def _exact_time(variable: xr.Variable, step: object) -> xr.Variable:
     return column.table.times(column.name, variable.dims[0], is_duration and variable.dtype.kind in "if")
 
 
-def _is_numpys_number(variable: xr.Variable) -> bool:
-    return variable.chunks is None and variable.dtype.kind in "biuf"
+def _is_unread(variable: xr.Variable) -> bool:
+    """Tell whether a variable is a table's column that has yet to be read as numbers."""
+    if column_origin(variable) is None or FAULT in variable.attrs:
+        return False
+    return variable.chunks is not None or variable.dtype.kind not in "biuf"
 
 
 def _key_views(variables: Variables, roles: Roles, time: str | None) -> Views:
@@ -106,7 +109,7 @@ def _value_views(variables: Variables, roles: Roles, done: Collection[Hashable])
     use = ColumnUse(roles.features, roles.others | roles.remembered)
     needed = use.needed([name for name in variables if isinstance(name, str)])
     left = [name for name in needed if name not in done and name not in views]
-    unread = [name for name in left if not _is_numpys_number(variables[name]) and FAULT not in variables[name].attrs]
+    unread = [name for name in left if _is_unread(variables[name])]
     views.update(number_views({name: variables[name] for name in unread}))
     return views
 

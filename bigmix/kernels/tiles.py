@@ -2,11 +2,23 @@
 
 import numpy as np
 
-from bigmix.kernels.compiler import kernel
+from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.loads import load, load_wide, store
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.kernels.products import row_total
-from bigmix.kernels.simd import LANES, WIDE, fill, fill_wide, fma, lane_bits, total, where
+from bigmix.kernels.simd import LANES, TILE_STEP, WIDE, fill, fill_wide, fma, lane_bits, total, where
+
+_LINE_VALUES = 8
+"""The numbers in a cache line."""
+
+
+@step
+def _offset_of(length: int, line_stride: int, row_stride: int, rows: Integers, column: int) -> int:
+    """Find where the row of a tile's column begins in flat memory."""
+    row = rows[np.uint64(min(column, rows.size - 1))]
+    # Exact below 2**50 rows, and several times as fast as a division.
+    line = np.int64((row + 0.5) * (1 / length)) if length else 0
+    return line * line_stride + (row - line * length) * row_stride
 
 
 @kernel
@@ -15,24 +27,25 @@ def gather(
 ) -> None:
     """Copy `rows` of flat memory into a tile. They lie in lines of `length`, or with 0 in one line.
 
-    Spare columns repeat the last row.
+    The width of the tile is a multiple of `TILE_STEP`, and spare columns repeat the last row.
     """
     n_features, width = tile.shape
-    count = rows.size
-    per_row = 1 / (length if length else 1)
-    if n_features == 1:  # A table's column, or a covariate.
-        for column in range(width):
-            row = rows[np.uint64(column if column < count else count - 1)]
-            line = np.int64((row + 0.5) * per_row) if length else 0
-            store(tile, 0, column, source[np.uint64(line * line_stride + (row - line * length) * row_stride)])
+    if n_features <= _LINE_VALUES:
+        # With the offsets at hand, a feature is stored a vector at a time.
+        offsets = np.empty(TILE_STEP, np.uint64)
+        for start in range(0, width, TILE_STEP):
+            for i in range(TILE_STEP):
+                offsets[i] = _offset_of(length, line_stride, row_stride, rows, start + i)
+            for feature in range(n_features):
+                shift = np.uint64(feature * feature_stride)
+                for i in range(TILE_STEP):
+                    store(tile, feature, start + i, source[offsets[i] + shift])
         return
-    for first in range(0, n_features, 8):  # A cache line of a row, and few enough lines of the tile.
+
+    for first in range(0, n_features, _LINE_VALUES):  # A cache line of a row, and few enough lines of the tile.
         for column in range(width):
-            row = rows[np.uint64(column if column < count else count - 1)]
-            # Exact below 2**50 rows, and several times as fast as a division.
-            line = np.int64((row + 0.5) * per_row) if length else 0
-            offset = line * line_stride + (row - line * length) * row_stride
-            for feature in range(first, first + 8):
+            offset = _offset_of(length, line_stride, row_stride, rows, column)
+            for feature in range(first, first + _LINE_VALUES):
                 if feature < n_features:
                     store(tile, feature, column, source[np.uint64(offset + feature * feature_stride)])
 
