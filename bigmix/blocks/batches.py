@@ -35,7 +35,10 @@ def _rows(column: Column | None, start: int, stop: int) -> Array | Delayed | Non
 
 
 def batches_of(columns: Sequence[Column | None], n_columns: int = 1) -> Iterator[tuple[int, list[Any]]]:
-    """Yield the number of each batch's first row, and its part of every column. A column that is None stays so."""
+    """Yield the number of each batch's first row, and its part of every column. A column that is None stays so.
+
+    `n_columns` is the width of a row, by which the batches are sized.
+    """
     present = [column for column in columns if column is not None]
     lazy = [column for column in present if isinstance(column, da.Array)]
     chunks = lazy[0].chunks[0] if lazy else [len(present[0])]

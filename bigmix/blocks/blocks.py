@@ -124,6 +124,7 @@ class Block:
 
 
 Read = Callable[[], Block]
+"""A function that reads one slab."""
 
 
 def _read_slab(
@@ -140,7 +141,7 @@ def _run_on_block(function: Callable[..., Value], read: Read, region: Region, *a
 
 @dataclass(frozen=True)
 class _Held:
-    """A read that is done."""
+    """A `Read` whose slab is in memory already."""
 
     block: Block
 
@@ -153,11 +154,15 @@ class _Held:
 
 
 def _read_now(read: Read, *_awaited: object) -> Read:
+    """Read a slab and hold it. The `_awaited` values are passed only so that Dask runs their tasks first."""
     return _Held(read())
 
 
 class Blocks:
-    """A source, cut by a plan. Work that up to `reach` slabs share is repeated in each, rather than held for them."""
+    """A source that a plan has cut into blocks, for tasks to work on.
+
+    If up to `reach` slabs need one task of the input's graph, each of them repeats it, and Dask holds nothing.
+    """
 
     def __init__(self, source: Source, plan: Plan, reach: int = 1) -> None:
         self.source = source
@@ -165,10 +170,11 @@ class Blocks:
         self.regions = dict(cells(plan.blocks))
         self.slabs = dict(cells(plan.slabs))
         self._is_persisted = False
+        """Whether `keep_if_small` has put the slabs into the workers' memory."""
 
-        self._shared, reads = slab_reads(source, list(self.slabs.values()), reach)
+        self._shared_tasks, reads = slab_reads(source, list(self.slabs.values()), reach)
         places = source.places.for_workers()
-        shared_places = add_constant(self._shared, "places", places)
+        shared_places = add_constant(self._shared_tasks, "places", places)
         self.reads: dict[Index, GraphNode | TaskRef] = {
             index: Task(None, partial, _read_slab, read, tuple(source.extras), region, shared_places)
             for (index, region), read in zip(self.slabs.items(), reads, strict=True)
@@ -179,11 +185,11 @@ class Blocks:
         """All of the source, if it is one block in this process's memory."""
         if len(self.regions) == 1 and not any(map(dask.is_dask_collection, source.columns)):
             self._only_block = Block(source.arrays, source.extras, (0,) * len(source.shape), places)
-            self._shared[IN_MEMORY] = DataNode(IN_MEMORY, True)
+            self._shared_tasks[IN_MEMORY] = DataNode(IN_MEMORY, True)
 
     def new_graph(self) -> Graph:
         """Begin a graph with the tasks that the reads share."""
-        return self._shared | annotations_of(self.source.columns)
+        return self._shared_tasks | annotations_of(self.source.columns)
 
     def keep_if_small(self) -> None:
         """Read the data now and hold it on the workers, if it is small."""
@@ -198,7 +204,7 @@ class Blocks:
         graph = self.new_graph()
         self.reads = {index: add_call(graph, (name, *index), _read_now, read) for index, read in self.reads.items()}
         slabs = dask.persist(*(Delayed(read.key, graph) for read in self.reads.values()), optimize_graph=False)
-        self._shared = {key: value for slab in slabs for key, value in slab.__dask_graph__().items()}
+        self._shared_tasks = {key: value for slab in slabs for key, value in slab.__dask_graph__().items()}
         self._is_persisted = True
 
     def slab_of(self, index: Index) -> Index:

@@ -59,7 +59,10 @@ def lazy_part(
     dtype: np.dtype,
     widths: Sequence[int],
 ) -> da.Array:
-    """Make an array of the rows that `take` gives of each kept value, one after another."""
+    """Make an array of the rows that `take` gives of each kept value, one after another.
+
+    `lengths` has the number of rows of each value, and `widths` is the shape of one row.
+    """
     name = read_name()
     filled = [(task, length) for task, length in zip(tasks, lengths, strict=True) if length]
     keys = [(name, i, *[0] * len(widths)) for i in range(len(filled))]

@@ -21,7 +21,12 @@ WIDE = 4096
 """A variable with more features gets no covariance matrix."""
 
 Kind = Literal["each", "complete"] | FactorModel
-"""Each feature by itself; all together, in the complete rows; or together, with gaps completed by these factors."""
+"""How the moments treat gaps.
+
+- "each" takes each feature by itself, wherever it has a value. The scatter is then only a diagonal.
+- "complete" takes the features together, in the rows that have no gap.
+- A `FactorModel` takes them together in all rows, and fills the gaps with what its factors expect.
+"""
 
 
 class FeatureMoments(NamedTuple):
@@ -36,7 +41,7 @@ class FeatureMoments(NamedTuple):
     """The largest absolute value."""
 
 
-@np.errstate(over="ignore", invalid="ignore")  # `largest` will tell.
+@np.errstate(over="ignore", invalid="ignore")  # The caller detects an overflow by `largest`.
 def _joined(first: FeatureMoments, second: FeatureMoments) -> FeatureMoments:
     """Combine the moments of two sets of rows about their means, so that data far from the origin keeps its digits."""
     weight = first.weight + second.weight

@@ -16,7 +16,7 @@ class Origin:
     recipe: Any = None
     """Everything but the data that decides the values, as JSON."""
     inputs: Sequence[Any] = ()
-    """The data: arrays, lazy or not, and whatever the layers above know files by."""
+    """The data: arrays that may be lazy, and the locations and snapshots of files."""
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Origin, ()  # Workers have no use for it.

@@ -16,8 +16,8 @@ Edges = tuple[int, ...]
 Grid = tuple[Edges, ...]
 """The cuts along every dimension."""
 
-# Chunks of several variables or features that are larger together than this many blocks are read
-# more than once, a part each time.
+# A slab spans the chunks of all variables and features. If those together are larger than this many blocks, they are
+# cut into several slabs, and each chunk is then read more than once.
 _BLOCKS_PER_READ = 4
 
 
@@ -72,7 +72,7 @@ def merged(grid: Grid, rows: int, axes: Sequence[int]) -> Grid:
 
 
 def _even_count(length: int, fewest: int) -> int:
-    """Find a number of pieces that divides `length`, if there is one below twice the `fewest`."""
+    """Find a number of pieces that divides `length`, from `fewest` to below twice that. Failing that, give `fewest`."""
     divisors = (count for count in range(fewest, 2 * fewest) if length % count == 0)
     return next(divisors, fewest)
 

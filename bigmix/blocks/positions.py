@@ -1,4 +1,7 @@
-"""A number for each observation, and a random one from that. Neither depends on chunks or the order of dimensions."""
+"""Numbering the observations, and drawing a random number from each one's position.
+
+Neither depends on the chunks, or on the order of the dimensions.
+"""
 
 import numpy as np
 
@@ -10,7 +13,8 @@ def strides_of(source: Source, in_time: bool) -> tuple[int, ...]:
     """Give each dimension's stride, as if they were sorted by name. If `in_time`, the last is time and stays last."""
     dims = source.places.dims
     n_sorted = max(len(dims) - 1, 0) if in_time else len(dims)
-    order = [*sorted(range(n_sorted), key=dims.__getitem__), *range(n_sorted, len(dims))]
+    by_name = sorted(range(n_sorted), key=lambda axis: dims[axis])
+    order = [*by_name, *range(n_sorted, len(dims))]
 
     strides = [0] * len(dims)
     stride = 1

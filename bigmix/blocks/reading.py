@@ -4,8 +4,8 @@ A slab's chunks are computed by a private copy of their part of the input's grap
 scheduler one task, a read never runs ahead of its use, and reading a slab twice does not make Dask hold it in between.
 
 Only reads of a store, and the slicing and arithmetic on their chunks, are copied. Any other task is the scheduler's,
-and runs once: it may need its peers, as a shuffle does, or give its rows in another order each time. So is what many
-slabs need, such as an open store or a mean over all time.
+and runs once: it may need its peers, as a shuffle does, or give its rows in another order each time. The scheduler also
+keeps whatever many slabs need, such as an open store or a mean over all time.
 """
 
 import sys
@@ -36,7 +36,7 @@ Region = tuple[slice, ...]
 Dependencies = Mapping[Hashable, Collection[Hashable]]
 """The keys that each task needs."""
 
-# How the names begin of the layers, beside the blockwise ones, that open an array or only rearrange its chunks.
+# The prefixes of the layers that open an array or only rearrange its chunks. Blockwise layers are copied too.
 _COPIED_LAYERS = (
     READ,
     "array-",
@@ -152,7 +152,14 @@ def _read(
     stored: Sequence[Stored],
     *outer_values: object,
 ) -> list[Array]:
-    """Read a region. Each of `columns` is an array at hand, a place in `stored`, or None for the next of `chunks`."""
+    """Read every column of a region. `where` describes the region for an error.
+
+    Each item of `columns` says where one column comes from:
+
+    - An array is the column itself, which was in memory.
+    - An integer is its position in `stored`.
+    - None stands for the next of the arrays that `chunks` computes.
+    """
 
     def attempt() -> list[Array]:
         computed = iter(chunks(outer_values))
@@ -210,20 +217,21 @@ def _private_keys(
     graph: Graph, needs: Dependencies, scheduled: set[Hashable], chunks_by_slab: Sequence[set[Hashable]], reach: int
 ) -> set[Hashable]:
     """Choose the tasks that slabs copy: the chunks themselves, and the work that at most `reach` slabs need."""
-    users: dict[Hashable, set[int]] = {}
+    slabs_needing: dict[Hashable, set[int]] = {}
     for slab, keys in enumerate(chunks_by_slab):
         for key in keys:
-            users.setdefault(key, set()).add(slab)
-    chunks = set(users)
+            slabs_needing.setdefault(key, set()).add(slab)
+    chunk_keys = set(slabs_needing)
 
+    # A task comes before its dependencies here, so all the slabs that need it are known by its turn.
     private = set()
     for key in reversed(dask.core.toposort(graph, dependencies=needs)):
-        slabs = users.pop(key, None)
+        slabs = slabs_needing.pop(key, None)
         may_be_copied = key not in scheduled and dask.core.istask(graph[key])
-        if slabs and may_be_copied and (len(slabs) <= reach or key in chunks):
+        if slabs and may_be_copied and (len(slabs) <= reach or key in chunk_keys):
             private.add(key)
             for dependency in needs[key]:
-                users.setdefault(dependency, set()).update(slabs)
+                slabs_needing.setdefault(dependency, set()).update(slabs)
     return private
 
 
@@ -276,13 +284,16 @@ def slab_reads(source: Source, regions: Sequence[Region], reach: int) -> tuple[G
     Work that up to `reach` regions share is repeated in each, rather than held for them.
     """
     stored = DataNode(unique_name("stored"), tuple(source.stored.values()))
-    places = {name: i for i, name in enumerate(source.stored)}
-    lazy = [array for array in source.columns if isinstance(array, da.Array) and array.name not in places]
+    stored_positions = {name: i for i, name in enumerate(source.stored)}
+    lazy = [array for array in source.columns if isinstance(array, da.Array) and array.name not in stored_positions]
     outer_graph, readers = _chunk_readers(lazy, regions, reach)
 
     reads = []
     for region, reader in zip(regions, readers, strict=True):
-        columns = [places.get(array.name) if isinstance(array, da.Array) else array[region] for array in source.columns]
+        columns = [
+            stored_positions.get(array.name) if isinstance(array, da.Array) else array[region]
+            for array in source.columns
+        ]
         spans = zip(source.places.dims, region, strict=True)
         where = ", ".join(f"{dim}={span.start}:{span.stop}" for dim, span in spans)
         outer_values = map(TaskRef, reader.outer_keys)

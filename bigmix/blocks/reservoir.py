@@ -27,7 +27,8 @@ from bigmix.posterior.categories import joined, recoded
 # How many extremes are kept at each end: of all features together, and at most of one.
 _EXTREMES_IN_ALL = 2048
 _MOST_EXTREMES = 128
-# Blocks hand on only the rows that could be selected if one in this many is observed. Sparser data is read again.
+# The first pass assumes that at least one row in this many is observed, and drops the rows whose keys are then too
+# high to be selected. Sparser data takes a second pass, which drops none.
 _SPARSEST = 40
 
 
@@ -83,7 +84,8 @@ class _Picks(NamedTuple):
         weights = weights[0, :n_rows]
         evidence = evidence_in(tile.extras)
         values = np.vstack([tile.values, *evidence]) if evidence else tile.values
-        extras = np.vstack([tile.values[:0], *tile.extras.values()])
+        no_values = tile.values[:0]  # This gives the shape if there are no side columns.
+        extras = np.vstack([no_values, *tile.extras.values()])
         return cls(positions, weights, design.keys(positions, weights), values[:, :n_rows].T, extras[:, :n_rows].T)
 
     @classmethod
@@ -122,7 +124,10 @@ class _Bounds(NamedTuple):
 
     @classmethod
     def of(cls, values: Floats, vocabularies: Sequence[Vocabulary]) -> Self:
-        """Leave a few values beyond each bound. Of a feature that has no more, all are extreme; no category is."""
+        """Set each feature's bounds so that a few of its values lie beyond each.
+
+        If a feature has only that few values, all of them are extreme. A categorical feature has no extremes.
+        """
         n_features = values.shape[1]
         rank = _n_extremes(n_features)
         low = np.full(n_features, np.nan)
@@ -179,9 +184,10 @@ def _n_evidence(extras: Mapping[SideColumn, Array]) -> int:
 
 
 def _draw_from_block(block: Block, design: _Design) -> _Draw:
-    of_features = block.vocabularies(design.is_categorical)
-    rows = block.rows(of_features)
-    vocabularies = [*design.preprocessing.reduced(of_features), *[None] * _n_evidence(block.extras)]
+    feature_vocabularies = block.vocabularies(design.is_categorical)
+    rows = block.rows(feature_vocabularies)
+    label_vocabularies = [None] * _n_evidence(block.extras)  # Known labels are sampled as numbers.
+    vocabularies = [*design.preprocessing.reduced(feature_vocabularies), *label_vocabularies]
 
     nothing = _Picks.empty(len(vocabularies), sum(_extra_widths(block.extras).values()))
     selected = [nothing]
@@ -197,11 +203,12 @@ def _draw_from_block(block: Block, design: _Design) -> _Draw:
         if design.needs_extremes:
             extremes.append(picks.take(np.flatnonzero(bounds.are_exceeded(picks.values))))
 
-        # Thinning raises the bars, so that ever fewer rows are copied.
+        # Thinning lowers the highest key and widens the bounds, so that ever fewer rows are copied.
         if _count(selected) > 2 * design.n_selected:
             selected = [_with_least_keys(selected, design.n_selected)]
             highest_key = selected[0].keys.max()
-        if _count(extremes[1:]) > 2 * len(extremes[0].keys):
+        n_extremes_since_thinning = _count(extremes[1:])
+        if n_extremes_since_thinning > 2 * len(extremes[0].keys):
             thinned, bounds = _extremes(extremes, vocabularies)
             extremes = [thinned]
 
@@ -245,9 +252,10 @@ def _sequences_at(source: Source, positions: Integers) -> Integers:
 
 
 def _as_reservoir(draw: _Draw, source: Source, in_time: bool, n_passes: int) -> Reservoir:
-    both = _Picks.joined([draw.selected, draw.extremes])
-    _, distinct = np.unique(both.positions, return_index=True)
-    picks = both.take(distinct)
+    """Join the selected rows and the extreme ones, each once. An extreme row gets the least key there is."""
+    with_repeats = _Picks.joined([draw.selected, draw.extremes])
+    _, distinct = np.unique(with_repeats.positions, return_index=True)
+    picks = with_repeats.take(distinct)
     bounds = _Bounds.of(draw.extremes.values, draw.vocabularies)
     picks.keys[bounds.are_exceeded(picks.values)] = 0.0
 

@@ -73,7 +73,7 @@ def temporary_folder() -> str | None:
 
 
 def _remove_if_owner(path: str, owner: int) -> None:
-    """A forked process has a copy of the object, but the file is still its parent's."""
+    """Remove a file if this is the process that made it. A forked process must leave its parent's file alone."""
     if os.getpid() == owner:
         Path(path).unlink(missing_ok=True)
 
@@ -95,7 +95,10 @@ class InMemory:
 
 
 class OnLocalDisk:
-    """A file of some parts, which are read one at a time. It goes with the object, and another worker gets its own."""
+    """A scratch file of some parts, which are read one at a time.
+
+    The file is deleted with this object. Pickling sends the arrays, so another worker writes a file of its own.
+    """
 
     def __init__(self, *parts: Arrays) -> None:
         self._path = scratch_file(self)
@@ -119,7 +122,10 @@ class OnLocalDisk:
 
 @dataclass(frozen=True)
 class Scratch:
-    """A constant of a graph. The writer replaces it by one with a `durable` place, so that a rerun can go on."""
+    """Saves the arrays that a graph's tasks keep between sweeps: in memory if they are small, or else in a file.
+
+    It is a constant of the graph. The writer replaces it by one with a `durable` place, so that a rerun can go on.
+    """
 
     plan: str
     """Tells one plan's tasks from another's."""
@@ -128,7 +134,8 @@ class Scratch:
     resumable: dict[Hashable, Hashable | None] = field(default_factory=dict)
     """The tasks whose value is a dictionary of what is saved `for_rerun`, in the order of their making.
 
-    One that hands on the messages of a task that also gave results has that task's key as its value.
+    If such a task only hands on the messages of another, which also gave results, it maps to that other task's key.
+    Otherwise it maps to None.
     """
     durable: Callable[[Arrays], Saved] | None = None
     """Saves arrays where a rerun finds them."""

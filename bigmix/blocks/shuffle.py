@@ -42,7 +42,7 @@ def _as_bytes(arrays: Arrays) -> bytes:
 
 
 def _to_frame(sender: int, pieces: Sequence[Arrays]) -> pd.DataFrame:
-    """One row for each piece, so that the shuffle's cost does not depend on the data's columns or types."""
+    """Pack each piece into one row, so that the shuffle's cost does not depend on the data's columns or types."""
     columns = {
         "receiver": np.arange(len(pieces)),
         "sender": np.full(len(pieces), sender),
@@ -75,7 +75,10 @@ def _through_dask(graph: Graph, purpose: str, senders: Sequence[TaskRef], n_rece
 
 
 def add_shuffle(graph: Graph, purpose: str, senders: Sequence[TaskRef], n_receivers: int) -> list[TaskRef]:
-    """Each sender's value has a piece for each receiver. Each receiver's value has its pieces, by sender."""
+    """Add a shuffle to the graph, and give the task of each receiver.
+
+    A sender's value must list a piece for each receiver. A receiver's value lists its pieces in the senders' order.
+    """
     if len(senders) == 1 or n_receivers == 1:
         receiving = unique_name(f"{purpose}-receive")
         return [add_call(graph, (receiving, i), _only_piece, i, *senders) for i in range(n_receivers)]

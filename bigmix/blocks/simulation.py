@@ -29,6 +29,12 @@ class _Continuation(NamedTuple):
     """The lags of each sequence's next step, if the model has any."""
 
 
+class _DrawnValues(NamedTuple):
+    values: Floats
+    next_lags: Floats | None
+    """The lags of each sequence's next step, if the emission has any."""
+
+
 @dataclass(frozen=True)
 class _BlockDraw:
     """The draw of one block. Its methods take the continuation of the block before, and the side columns' values."""
@@ -45,28 +51,25 @@ class _BlockDraw:
         states = None if before is None else before.states
         return model.latent.draw(self.shape, np.random.default_rng(self.seed), states, extras)
 
-    def _values(
-        self, emission: Emission, labels: Array, before: _Continuation | None, extras: Extras
-    ) -> tuple[Floats, Floats | None]:
-        """Draw the values as if the lags were at their centre, and then add their effects. Give the next lags too."""
+    def _values(self, emission: Emission, labels: Array, before: _Continuation | None, extras: Extras) -> _DrawnValues:
+        """Draw the values as if the lags were at their centre, and then add the effects of the true lags."""
         autoregression = Autoregression.of(emission)
-        distributions = conditioned(
-            emission, {**extras, **autoregression.at_centre(labels.size)}, np.arange(labels.size)
-        )
+        centred_extras = {**extras, **autoregression.at_centre(labels.size)}
+        distributions = conditioned(emission, centred_extras, np.arange(labels.size))
         values = distributions.draw(labels.reshape(-1), np.random.default_rng([*self.seed, 1]))
         if not carrying(emission.side_columns):
-            return values, None
+            return _DrawnValues(values, None)
 
         by_sequence = labels.reshape(-1, self.shape[-1]).astype(np.int64)
         lags = np.tile(autoregression.centre, (len(by_sequence), 1)) if before is None else np.array(before.lags)
         values = np.ascontiguousarray(values).reshape(*by_sequence.shape, -1)
         autoregress(values, by_sequence, autoregression.slopes, autoregression.centre, lags)
-        return values, lags
+        return _DrawnValues(values, lags)  # The kernel has advanced both in place.
 
     def observations(self, model: Model, before: _Continuation | None, *columns: Array) -> dict[str, Array]:
         extras = self._extras(columns)
         labels = self._labels(model, before, extras)
-        values, _ = self._values(model.emission, labels, before, extras)
+        values = self._values(model.emission, labels, before, extras).values
         return {"labels": labels, "values": values}
 
     def continuation(self, model: Model, before: _Continuation | None, *columns: Array) -> _Continuation:
@@ -76,7 +79,7 @@ class _BlockDraw:
         states = labels[..., -1].astype(np.int64).reshape(-1)
         if not carrying(model.side_columns):
             return _Continuation(states, None)
-        _, lags = self._values(model.emission, labels, before, extras)
+        lags = self._values(model.emission, labels, before, extras).next_lags
         return _Continuation(states, lags)
 
 
@@ -91,7 +94,8 @@ def simulate(model: Model, grid: Grid, seed: int, extras: Mapping[SideColumn, da
     continuation: TaskRef | None = None
     for index, region in cells(grid):
         block = _BlockDraw(tuple(span.stop - span.start for span in region), [seed, *index], tuple(extras))
-        before = continuation if index[-1] else None
+        is_first_in_time = index[-1] == 0
+        before = None if is_first_in_time else continuation
         arguments = [shared_model, before, *(TaskRef((column.name, *index)) for column in extras.values())]
         tasks[index] = add_call(graph, (draws_name, *index), block.observations, *arguments)
         if isinstance(model, HMM):

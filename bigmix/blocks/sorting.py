@@ -34,6 +34,7 @@ _COPIES = 2
 _CODES = 0
 _TIMES = 1
 _POSITIONS = 2
+_FIRST_BUNDLE = 3
 
 
 def _as_matrix(column: Column) -> Column:
@@ -85,15 +86,16 @@ class _Splitters:
 
     @classmethod
     def of(cls, ids: Column, times: Column, rows_per_block: int, by_value: bool) -> Self:
+        """Sample the keys, and choose those that cut the sorted sample into equal parts."""
         share = _SAMPLED_PER_BLOCK / rows_per_block
         survey = _blocks_of([ids, times]).map_reduce("sort-survey", partial(_survey, share=share), _joined_surveys)
 
-        known = survey.ids.sort_values() if by_value else survey.ids
-        codes = known.get_indexer(_index(survey.sampled_ids))
+        distinct_ids = survey.ids.sort_values() if by_value else survey.ids
+        codes = distinct_ids.get_indexer(_index(survey.sampled_ids))
         order = np.lexsort([survey.sampled_times, codes])
         n_blocks = min(math.ceil(len(ids) / rows_per_block), len(order))
         chosen = order[np.arange(1, n_blocks) * len(order) // max(n_blocks, 1)]
-        return cls(known, codes[chosen], survey.sampled_times[chosen])
+        return cls(distinct_ids, codes[chosen], survey.sampled_times[chosen])
 
     @property
     def n_blocks(self) -> int:
@@ -153,7 +155,7 @@ def _bundles(columns: Sequence[Column]) -> list[list[int]]:
 
 
 def _kept_type(column: Column) -> np.dtype:
-    """Text of no fixed width comes back from scratch as objects."""
+    """Give the type that a column has after the sort. Scratch files turn text of no fixed width into objects."""
     return np.dtype(object) if column.dtype.kind == "T" else column.dtype
 
 
@@ -167,6 +169,43 @@ def _placed(first_row: int, pieces: Sequence[Arrays]) -> Array:
     result = np.empty_like(values)
     result[positions - first_row] = values
     return result
+
+
+class _SortedBlocks(NamedTuple):
+    """The blocks of a finished sort, which are kept on the workers or in scratch files."""
+
+    graph: Graph
+    tasks: list[TaskRef]
+    lengths: list[int]
+
+    @classmethod
+    def of(cls, blocks: Blocks, splitters: _Splitters, bundles: Sequence[Sequence[int]]) -> Self:
+        """Send each row to its block, and sort every block."""
+        graph = blocks.new_graph()
+        shared = [add_constant(graph, "splitters", splitters), add_constant(graph, "bundles", bundles)]
+        split_name = unique_name("sort-split")
+        senders = [blocks.add_task(graph, split_name, index, _send_to_sort, *shared) for index in blocks.regions]
+        receivers = add_shuffle(graph, "sort", senders, splitters.n_blocks)
+
+        name = unique_name("sort")
+        is_on_cluster = active_client() is not None
+        tasks = [add_call(graph, (name, i), _sorted_block, is_on_cluster, pieces) for i, pieces in enumerate(receivers)]
+        held, lengths = kept(graph, tasks, _length)
+        return cls(held, tasks, lengths)
+
+    def part(self, number: int, dtype: np.dtype, *widths: int) -> da.Array:
+        """Make a lazy array of one part of every block, such as the times."""
+        return lazy_part(self.graph, self.tasks, self.lengths, partial(_values, number), dtype, widths)
+
+    def unbundled(self, columns: Sequence[Column], bundles: Sequence[Sequence[int]]) -> list[da.Array]:
+        """Cut the sorted bundles into columns again, in the order and the shapes of the input's `columns`."""
+        by_position: dict[int, da.Array] = {}
+        for number, bundle in enumerate(bundles, _FIRST_BUNDLE):
+            edges = edges_of([math.prod(columns[i].shape[1:]) for i in bundle])
+            matrix = self.part(number, _kept_type(columns[bundle[0]]), edges[-1])
+            for i, (start, stop) in zip(bundle, pairwise(edges), strict=True):
+                by_position[i] = matrix[:, start:stop].reshape(columns[i].shape)
+        return [by_position[i] for i in range(len(columns))]
 
 
 @dataclass(frozen=True)
@@ -183,44 +222,30 @@ class Sorted:
 
     @classmethod
     def of(cls, ids: Column | None, times: Column | None, columns: Sequence[Column], *, by_value: bool = False) -> Self:
-        """Sort the columns. Ids go by their first rows, unless they go `by_value`. No key may be missing."""
-        like = columns[0]
-        chunks = like.chunks[:1] if isinstance(like, da.Array) else "auto"
-        ids = da.zeros(len(like), dtype=np.int8, chunks=chunks) if ids is None else ids
-        times = da.arange(len(like), chunks=chunks) if times is None else times
+        """Sort the columns by id and then by time. No id or time may be missing.
+
+        The ids come in the order in which they first appear, or with `by_value` in the order of their values.
+        """
+        first_column = columns[0]
+        chunks = first_column.chunks[:1] if isinstance(first_column, da.Array) else "auto"
+        if ids is None:
+            ids = da.zeros(len(first_column), dtype=np.int8, chunks=chunks)
+        if times is None:
+            times = da.arange(len(first_column), chunks=chunks)
+
         blocks = _blocks_of([ids, times, *columns])
         rows_per_block = max(1, block_bytes() // (_COPIES * blocks.source.bytes_per_row))
         splitters = _Splitters.of(ids, times, rows_per_block, by_value)
-
-        graph = blocks.new_graph()
         bundles = _bundles(columns)
-        shared = [add_constant(graph, "splitters", splitters), add_constant(graph, "bundles", bundles)]
-        name = unique_name("sort-split")
-        senders = [blocks.add_task(graph, name, index, _send_to_sort, *shared) for index in blocks.regions]
-        receivers = add_shuffle(graph, "sort", senders, splitters.n_blocks)
+        sorted_blocks = _SortedBlocks.of(blocks, splitters, bundles)
 
-        name = unique_name("sort")
-        is_on_cluster = active_client() is not None
-        tasks = [add_call(graph, (name, i), _sorted_block, is_on_cluster, pieces) for i, pieces in enumerate(receivers)]
-        held, lengths = kept(graph, tasks, _length)
-
-        def part(number: int, dtype: np.dtype, *widths: int) -> da.Array:
-            return lazy_part(held, tasks, lengths, partial(_values, number), dtype, widths)
-
-        sorted_columns = dict[int, da.Array]()
-        for number, bundle in enumerate(bundles, _POSITIONS + 1):
-            edges = edges_of([math.prod(columns[i].shape[1:]) for i in bundle])
-            matrix = part(number, _kept_type(columns[bundle[0]]), edges[-1])
-            for i, (start, stop) in zip(bundle, pairwise(edges), strict=True):
-                sorted_columns[i] = matrix[:, start:stop].reshape(columns[i].shape)
-
-        known = da.from_array(splitters.ids.to_numpy(), -1, name=False)
-        codes = part(_CODES, np.dtype(np.int64))
+        distinct_ids = da.from_array(splitters.ids.to_numpy(), -1, name=False)
+        codes = sorted_blocks.part(_CODES, np.dtype(np.int64))
         return cls(
-            ids=da.blockwise(np.take, "i", known, "j", codes, "i", concatenate=True, dtype=known.dtype),
-            times=part(_TIMES, times.dtype),
-            columns=[sorted_columns[i] for i in range(len(columns))],
-            positions=part(_POSITIONS, np.dtype(np.int64)),
+            ids=da.blockwise(np.take, "i", distinct_ids, "j", codes, "i", concatenate=True, dtype=distinct_ids.dtype),
+            times=sorted_blocks.part(_TIMES, times.dtype),
+            columns=sorted_blocks.unbundled(columns, bundles),
+            positions=sorted_blocks.part(_POSITIONS, np.dtype(np.int64)),
             input_ids=ids,
             input_times=times,
         )

@@ -104,7 +104,7 @@ class Source:
 
     @property
     def first_lazy(self) -> da.Array | None:
-        """The array whose chunks a companion should follow, or None if all are in memory."""
+        """The first Dask array of features, whose chunks other columns follow. It is None if all are in memory."""
         return next((array for array in self.arrays if isinstance(array, da.Array)), None)
 
     @property

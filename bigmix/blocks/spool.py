@@ -13,7 +13,10 @@ from bigmix.kernels.memory import Array
 
 
 class Spool:
-    """A file for each column, which threads may write and read at once. It has no name, so a kill leaves nothing."""
+    """A temporary file for each column of a region, which several threads may write and read at once.
+
+    The files have no names, so a killed process leaves nothing behind.
+    """
 
     def __init__(self, region: Region, dtypes: Sequence[np.dtype]) -> None:
         self._region = region
@@ -36,12 +39,16 @@ class Spool:
                 file.write(by_step.data)
                 file.flush()
 
+        # These are the same for every slab, and `part` needs them.
         self._widths = [column.shape[-1] for column in columns]
         self._side_columns = list(slab.extras)
         self._places = slab.places
 
     def part(self, region: Region) -> Block:
-        """Map the files anew for one block, so that its pages stop counting as the process's memory when it goes."""
+        """Cut out one block, once the slabs have been added.
+
+        The files are mapped anew for each block, so that its pages stop counting as the process's memory when it goes.
+        """
         *other_lengths, n_steps = (span.stop - span.start for span in self._region)
         columns: list[Array] = []
         for file, dtype, width in zip(self._files, self._dtypes, self._widths, strict=True):

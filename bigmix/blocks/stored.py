@@ -36,9 +36,9 @@ class Stored:
     opened: Array
     """The array of xarray or Zarr, which is indexed like one of NumPy."""
     axes: Sequence[int]
-    """The axis there of each dimension of the observations, and then of the features if they have one."""
+    """For each dimension of the observations, its axis in `opened`. The features' axis comes last, if there is one."""
     features: Sequence[int] | None
-    """Their order there, if it is another."""
+    """The position of each feature along that axis, or None if they are stored in the order wanted."""
 
     @classmethod
     def behind(cls, array: Array | da.Array, axes: Sequence[int], features: Sequence[int] | None) -> Self | None:
@@ -61,6 +61,7 @@ class Stored:
         stored_region = tuple(spans.get(axis, slice(None)) for axis in range(len(self.axes)))
         values = plain(np.asanyarray(self.opened[stored_region])).transpose(self.axes)
 
-        if len(self.axes) == len(region):
+        has_feature_axis = len(self.axes) != len(region)
+        if not has_feature_axis:
             return values[..., None]
         return values if self.features is None else values[..., self.features]

@@ -28,7 +28,7 @@ def rows_with_weights(block: Block, features: range) -> Iterator[tuple[Floats, F
         batch = values[picked].astype(np.float64, copy=False)
         are_weights_valid = (weights[picked] > 0) & (weights[picked] < np.inf)
         if np.isinf(batch).any() or not are_weights_valid.all():
-            tile, _ = rows.tile(picked)  # This names the fault, if an observation has it.
+            tile, _ = rows.tile(picked)  # It refuses a bad value or weight, unless its row is no observation.
             picked = tile.rows
             batch = values[picked].astype(np.float64, copy=False)
         yield batch, weights[picked]

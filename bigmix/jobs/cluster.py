@@ -14,8 +14,8 @@ from bigmix.errors import BigmixError
 from bigmix.jobs.spec import Cluster
 from bigmix.version import VERSION
 
-_WAITS_FOR_A_WORKER = 6
-"""The first worker may take so many times as long to come as the scheduler."""
+_WORKER_WAIT_FACTOR = 6
+"""The wait for the first worker is this many times as long as the wait for the scheduler."""
 
 
 def _version_probe() -> Callable[[], str | None]:
@@ -81,7 +81,9 @@ def _local_cluster(options: Cluster) -> LocalCluster:
         limit = "auto" if options.memory_limit is None else parse_bytes(options.memory_limit)
     except ValueError:
         raise BigmixError(f"memory_limit must be a size such as 2GiB, not {options.memory_limit!r}.") from None
-    # Ctrl-C goes to every process of a terminal's job. The workers inherit this, and leave it to the client.
+
+    # Ctrl-C goes to every process of a terminal's job. Workers that start while it is ignored go on ignoring it, and so
+    # leave it to the client.
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         return LocalCluster(
@@ -98,7 +100,7 @@ def _local_cluster(options: Cluster) -> LocalCluster:
 
 @contextmanager
 def scheduling(options: Cluster) -> Iterator[None]:
-    """Run on a new local cluster, on an existing one, or with neither on threads."""
+    """Run on a new local cluster, or on an existing one. If the options name neither, run on Dask's threads."""
     if options.workers is not None:
         with _local_cluster(options) as cluster, Client(cluster):
             yield
@@ -106,6 +108,6 @@ def scheduling(options: Cluster) -> Iterator[None]:
         yield
     else:
         with _connect(options) as client:
-            _wait_for_a_worker(client, _WAITS_FOR_A_WORKER * options.wait)
+            _wait_for_a_worker(client, _WORKER_WAIT_FACTOR * options.wait)
             _require_same_version(client)
             yield

@@ -53,7 +53,7 @@ def fitting_keywords(
     return keywords
 
 
-def _require_fitting_start(start: Model, options: spec.FitSection) -> None:
+def _require_same_kind_and_size(start: Model, options: spec.FitSection) -> None:
     if start.kind != options.kind or start.n_components != options.size:
         raise BigmixError(
             f"start_from is a {start.kind} of size {start.n_components}, "
@@ -85,7 +85,7 @@ class FitStep:
         self._start = earlier_model(options.start_from, self._target)
 
         if self._start is not None:
-            _require_fitting_start(self._start, options)
+            _require_same_kind_and_size(self._start, options)
             self.trainer = trainer_for(self._start, data, [], keywords)
         else:
             if options.start_from:
@@ -113,13 +113,13 @@ class FitStep:
 
         observations = self.trainer.problem.observations
         features = sorted(map(str, observations.features))
-        # The model is to remember these, even if the input holds none.
+        # The model remembers its na_values, so they count even if no cell of the input matches them.
         na_values = observations.schema.reading.get("na_values", ())
         return self.trainer.identity((request, features, *na_values))
 
     @cached_property
     def _stored(self) -> ModelFile | None:
-        """The model file as it was before this run. One that is missing or damaged is made again."""
+        """The model file as it was before this run. It is None if that is missing or damaged, and the fit then runs."""
         try:
             return open_model_file(self._target)
         except BigmixError:

@@ -81,21 +81,25 @@ def _sorted(data: xr.Dataset, options: spec.Ingest) -> xr.Dataset:
     return data
 
 
+def _rows_per_chunk(data: xr.Dataset, largest: xr.Variable, row_dims: Sequence[Hashable]) -> int:
+    """Size the chunks of a table by its number of columns, and those of arrays by the bytes of the `largest`."""
+    if largest.ndim == 1:
+        return rows_per_batch(len(data.variables))
+    n_rows = math.prod(largest.sizes[dim] for dim in row_dims)
+    bytes_per_row = largest.size // max(1, n_rows) * largest.dtype.itemsize
+    return max(1, _CHUNK_BYTES // bytes_per_row)
+
+
 def _well_chunked(data: xr.Dataset, feature_dim: FeatureDim) -> xr.Dataset:
     """Join neighbouring chunks and cut large ones. Nothing is shuffled, so memory stays bounded."""
-    largest = max(data.variables.values(), key=lambda variable: variable.size)
     for variable in data.variables.values():
         if variable.chunks:
             limits.CHUNK_BYTES.require(math.prod(variable.data.chunksize) * variable.dtype.itemsize)
 
+    largest = max(data.variables.values(), key=lambda variable: variable.size)
     feature_dims = as_dims(feature_dim or "feature")
     row_dims = [dim for dim in largest.dims if dim not in feature_dims]
-    if largest.ndim == 1:
-        rows_per_chunk = rows_per_batch(len(data.variables))
-    else:
-        n_rows = math.prod(largest.sizes[dim] for dim in row_dims)
-        bytes_per_row = largest.size // max(1, n_rows) * largest.dtype.itemsize
-        rows_per_chunk = max(1, _CHUNK_BYTES // bytes_per_row)
+    rows_per_chunk = _rows_per_chunk(data, largest, row_dims)
 
     grid = tuple(edges_of(largest.chunksizes.get(dim, [largest.sizes[dim]])) for dim in row_dims)
     axes = range(len(row_dims))
@@ -170,7 +174,8 @@ def ingest(options: spec.Ingest, writer: Writer) -> dict[str, Any]:
             plan = writer.target.format.plan(Content(_prepared(input_files, options)))
             # A store that is only copied is watched through its arrays, which lets it grow meanwhile.
             is_copy = input_files.format == "Zarr" and not options.sort_keys
-            writer.publish(replace(plan, fingerprint=identity, sources=plan.sources if is_copy else snapshot))
+            watched = plan.sources if is_copy else snapshot
+            writer.publish(replace(plan, fingerprint=identity, sources=watched))
 
     stored = open_input(target)
     return {

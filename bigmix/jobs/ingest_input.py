@@ -34,7 +34,7 @@ def _require_no_fault(all_attributes: Iterable[Mapping[str, object]]) -> None:
 
 
 def _id_type(table: TextTable, name: str) -> pa.DataType:
-    """Ids are text, unless every one is a whole number that is written back the same."""
+    """Choose the type of a column of ids: integers if no id would change its spelling as one, and otherwise text."""
     for batch in table.batches([name]):
         cells = batch.cells[name].drop_null()
         if len(cells) and exact_cells(pa.chunked_array([cells])).type != pa.int64():
@@ -45,7 +45,8 @@ def _id_type(table: TextTable, name: str) -> pa.DataType:
 def _batches(table: TextTable, names: list[str], id_name: str | None, will_sort: bool) -> Iterator[pa.RecordBatch]:
     """Read some columns of a text table, with the ids exactly as they are written."""
     id_type = None if id_name is None else _id_type(table, id_name)
-    for values, cells in table.batches(table.names if will_sort else names):
+    names_to_read = table.names if will_sort else names  # Only all of a row's cells tell whether it is empty.
+    for values, cells in table.batches(names_to_read):
         batch = values.select(names)
         if id_name is not None:
             batch = batch.set_column(names.index(id_name), id_name, cells[id_name].cast(id_type))
@@ -66,7 +67,7 @@ def _from_text(input_files: InputFiles, options: spec.Ingest) -> xr.Dataset:
     columns = in_their_case(wanted, table.names) | in_their_case(options.sort_keys, table.names)
     _require_names(wanted, table.names, columns)
     names = list(dict.fromkeys(columns[name] for name in wanted))
-    id_name = columns.get(options.sequence or "")
+    id_name = columns.get(options.sequence) if options.sequence else None
     attributes = {name: table.attributes[name] for name in names if name != id_name}
     _require_no_fault(attributes.values())
 

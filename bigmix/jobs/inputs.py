@@ -46,8 +46,12 @@ def _other_columns(fit: spec.FitOptions) -> list[str | None]:
 def _roles(options: spec.Input, model: Model | None) -> Roles:
     """Say what each column that the options or the model name is for."""
     layout = options.keywords(spec.LayoutOptions)
-    keep = options.kept_variables if isinstance(options, spec.Job) else []
-    fit = options.fit if isinstance(options, spec.Job) else options
+    keep: list[str] = []
+    fit: spec.Section | None = options  # A selection has the options of its fits among its own.
+    if isinstance(options, spec.Job):
+        keep = options.kept_variables
+        fit = options.fit
+
     if isinstance(fit, spec.FitOptions):
         return Roles.of(layout, model, keep, fit.by or (), _other_columns(fit))
     return Roles.of(layout, model, keep, (), ())
@@ -67,7 +71,10 @@ def find_apart(source: Location, outputs: Sequence[Location]) -> InputFiles:
 def open_apart(
     options: InputOptions, outputs: Sequence[Location], model: Model | ModelArray | None = None
 ) -> tuple[InputOptions, xr.Dataset]:
-    """Open an input that no output would replace. Give the options with their names made whole, and the data."""
+    """Open an input, after checking that no output would replace it.
+
+    Give the options, in which the names that a flag has cut at a comma are joined again, and the data.
+    """
     source = Location.of(options.input)
     input_files = find_apart(source, outputs)
 

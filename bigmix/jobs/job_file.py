@@ -24,6 +24,8 @@ _PATHS = {
     "fit.align_to",
 }
 _SECTIONS = ("", "fit.", "score.", "cluster.")
+_IN_A_LIST = "in a list"
+"""The prefix of a list's items. It is none of the `_SECTIONS`, so their keys stay as they are."""
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 
@@ -48,7 +50,7 @@ def _plain(node: yaml.Node | None, prefix: str = "") -> object:
     if isinstance(node, yaml.MappingNode):
         return _plain_mapping(node, prefix)
     if isinstance(node, yaml.SequenceNode):
-        return [_plain(item, "in a list") for item in node.value]
+        return [_plain(item, _IN_A_LIST) for item in node.value]
     if not isinstance(node, yaml.ScalarNode):  # The file is empty.
         return None
     is_quoted = node.style is not None
@@ -89,7 +91,10 @@ def _expanded(text: str, date: datetime.date) -> str:
 
 
 def _resolved(value: object, folder: Path, date: datetime.date, name: str = "") -> object:
-    """Expand the paths and the cluster's options. A relative path starts from the job file's folder."""
+    """Expand the paths and the cluster's options. A relative path starts from the job file's folder.
+
+    `name` is the value's place in the job, such as "score.output".
+    """
     if isinstance(value, dict):
         return {key: _resolved(item, folder, date, f"{name}.{key}".lstrip(".")) for key, item in value.items()}
 

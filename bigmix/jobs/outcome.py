@@ -80,7 +80,7 @@ def _versions() -> dict[str, str]:
 
 @contextmanager
 def recorded(folder: Location, job: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Leave one JSON file in `folder`, however the run ends, with what it adds to the dictionary."""
+    """Give a record for the run to add to, and write it as a JSON file in `folder`, however the run ends."""
     started = datetime.datetime.now(datetime.UTC)
     clock = time.monotonic()
     record = {

@@ -60,9 +60,9 @@ def open_job(job: spec.Job) -> OpenedJob:
 
 def check_score_before_fit(options: spec.ScoreSection, fitting: FitStep) -> Request:
     """Check what needs no model, so that a long fit is not followed by a refusal. Give the outputs to compute."""
-    # While the model stays, an earlier result may be this job's own. The scoring step decides that.
-    target = Target.of(options.output, options.overwrite)
-    target = replace(target, overwrite=options.overwrite or not fitting.replaces_a_model)
+    # If the fit replaces no model, an earlier result may be this job's own. The scoring step decides that.
+    may_hold_a_result = options.overwrite or not fitting.replaces_a_model
+    target = replace(Target.of(options.output, options.overwrite), overwrite=may_hold_a_result)
     refusal = (
         f"This job would replace its model, and {target.location} already holds a result. Use overwrite to replace "
         "both, or leave out fit to score with the model as it is."

@@ -21,7 +21,7 @@ from bigmix.streaming.append import plan_append, stored_sizes
 
 
 def require_quality(options: spec.ScoreOptions, summary: Summary) -> None:
-    """Reject a batch that passes one of the job's limits on its quality."""
+    """Reject a batch that has too many missing rows, or too low a mean log-density, for the job's limits."""
     n_missing = summary.get("n_missing", 0)
     n_rows = summary.get("n_observations", 0) + n_missing
     share = n_missing / max(n_rows, 1)
@@ -40,7 +40,11 @@ def require_quality(options: spec.ScoreOptions, summary: Summary) -> None:
 
 
 class ScoreStep:
-    """The checked plan for one result. Making it writes nothing."""
+    """The checked plan for one result. Making it writes nothing.
+
+    `whole` has the observations of the whole input, and `request` the outputs to store. `appending` is the plan of an
+    append, or None if the job scores all of the input.
+    """
 
     def __init__(self, model: Model, data: xr.Dataset, layout: Any, options: spec.ScoreSection) -> None:
         self._options = options

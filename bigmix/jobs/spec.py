@@ -149,8 +149,12 @@ class FitSection(StartOptions, FitOptions, ChainOptions, InferenceOptions):
 
     @model_validator(mode="after")
     def _has_one_size(self) -> Self:
-        wanted = "n_states" if self.kind == "hmm" else "n_components"
-        other = "n_components" if self.kind == "hmm" else "n_states"
+        if self.kind == "hmm":
+            wanted = "n_states"
+            other = "n_components"
+        else:
+            wanted = "n_components"
+            other = "n_states"
         if getattr(self, wanted) is None or getattr(self, other) is not None:
             raise ValueError(f"kind {self.kind} needs {wanted}, and takes no {other}")
         return self
