@@ -111,7 +111,7 @@ def _survey(columns: _Columns, frame: pd.DataFrame) -> Survey:
 
 @dataclass(frozen=True)
 class _Evaluated:
-    """A partition that was evaluated again."""
+    """A partition that was evaluated again. Each column is checked against its first checksum when it is selected."""
 
     columns: _Columns
     checksums: Mapping[str, int]
@@ -230,7 +230,8 @@ def from_dask(frame: "dd.DataFrame", use: ColumnUse) -> xr.Dataset:
     """Make a lazy Dataset of the columns in use. They are read once now, to learn the partitions' lengths and types."""
     require_distinct(frame.columns)
     labels = {str(label): label for label in frame.columns}
-    frame = frame[[labels[name] for name in use.needed(labels)]].optimize()
+    labels_in_use = [labels[name] for name in use.needed(labels)]
+    frame = frame[labels_in_use].optimize()
     columns = _Columns.of(frame)
 
     graph = _graph_of(frame)

@@ -279,11 +279,12 @@ def to_cells(values: Array, kind: pa.DataType) -> pa.Array:
     if is_period(kind):
         return pa.array(values, from_pandas=True)
     if is_uuid(kind):
-        values = _objects([value and uuid.UUID(value).bytes for value in values])
+        values = _objects([uuid.UUID(value).bytes if value else value for value in values])
 
     plain = stored_type(kind)
     if values.dtype.kind == "f":
-        cells = pa.array(values, mask=np.isnan(values) & ~np.signbit(values))
+        is_null = np.isnan(values) & ~np.signbit(values)  # `_exact_floats` gives a true NaN a minus sign.
+        cells = pa.array(values, mask=is_null)
     elif values.dtype == object:
         cells = pa.array(values.tolist(), plain, from_pandas=True)
     else:

@@ -1,6 +1,6 @@
 """pandas DataFrames. Columns of NumPy's types are used as they are, and all others go through Arrow."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -117,6 +117,31 @@ def _free_name(name: Hashable, frame: pd.DataFrame) -> str | None:
     return str(name)
 
 
+def _variables_of(columns: Mapping[str, pd.Series], dim: str, exact: Collection[str] | None) -> dict[str, xr.Variable]:
+    """Convert each column in one of three ways: as NumPy holds it, through Arrow, or as Python's objects."""
+    variables = {}
+    arrow_columns = {}
+    arrow_dtypes = {}
+    object_columns = {}
+    for name, column in columns.items():
+        if isinstance(column.dtype, pd.SparseDtype):
+            column = column.sparse.to_dense()
+        if isinstance(column.dtype, np.dtype) and column.dtype != object:
+            variables[name] = xr.Variable((dim,), column.to_numpy(), fastpath=True)
+            continue
+
+        cells = _lists(column.to_numpy()) if column.dtype == object else arrow_cells(column)
+        if cells is None:
+            object_columns[name] = column
+        else:
+            arrow_columns[name] = cells
+            arrow_dtypes[name] = column.dtype
+
+    variables |= MemoryTable(arrow_columns, dtypes=arrow_dtypes).variables(dim, exact)
+    variables |= _ObjectTable(object_columns).variables(dim)
+    return variables
+
+
 def from_pandas(frame: pd.DataFrame, use: ColumnUse) -> xr.Dataset:
     """Make a Dataset of the columns in use, along the frame's index."""
     require_distinct(frame.columns)
@@ -124,31 +149,11 @@ def from_pandas(frame: pd.DataFrame, use: ColumnUse) -> xr.Dataset:
     (dim,) = map(str, coords.dims)
     names = [str(label) for label in frame.columns]
     needed = set(use.needed(names + [str(name) for name in coords]))
-    exact = use.exact_among(names)
 
-    variables = {}
-    cells = {}
-    dtypes = {}
-    objects = {}
-    for name, (_, column) in zip(names, frame.items(), strict=True):
-        if name not in needed:
-            continue
-        if isinstance(column.dtype, pd.SparseDtype):
-            column = column.sparse.to_dense()
-        if isinstance(column.dtype, np.dtype) and column.dtype != object:
-            variables[name] = xr.Variable((dim,), column.to_numpy(), fastpath=True)
-            continue
+    columns = {name: column for name, (_, column) in zip(names, frame.items(), strict=True) if name in needed}
+    variables = _variables_of(columns, dim, use.exact_among(names))
 
-        in_arrow = _lists(column.to_numpy()) if column.dtype == object else arrow_cells(column)
-        if in_arrow is None:
-            objects[name] = column
-        else:
-            cells[name] = in_arrow
-            dtypes[name] = column.dtype
-    variables |= MemoryTable(cells, dtypes=dtypes).variables(dim, exact)
-    variables |= _ObjectTable(objects).variables(dim)
-
-    dataset = xr.Dataset({name: variables[name] for name in names if name in variables}, coords)
+    dataset = xr.Dataset({name: variables[name] for name in columns}, coords)
     levels = list(coords)[-frame.index.nlevels :]  # A MultiIndex has one more coordinate, for the whole.
     dataset.encoding[INDEX] = dict(zip(levels, frame.index.names, strict=True))
     return dataset

@@ -24,7 +24,7 @@ from bigmix.kernels.memory import Array
 CELLS_IN_MEMORY = 8_000_000
 """A table with up to this many cells in the columns in use is held in memory."""
 _FEWEST_JOINED = 16
-"""To join fewer columns, the copy would cost more than their tasks."""
+"""The fewest columns that are joined into a matrix. For fewer, the copy would cost more than the tasks it saves."""
 
 
 class Partition(Protocol):
@@ -66,7 +66,7 @@ class Partitions:
     """It tells whether the partitions hold the same as in an earlier run."""
 
 
-class _TaskForEach(Mapping[Hashable, Task]):
+class _PartitionLayer(Mapping[Hashable, Task]):
     """A layer with one task for each partition. They are made on demand, since a table may have thousands of layers."""
 
     def __init__(self, name: str, n_tasks: int, ndim: int, make: Callable[[Hashable, int], Task]) -> None:
@@ -120,7 +120,7 @@ class _Selection:
         def select_task(key: Hashable, i_partition: int) -> Task:
             return Task(key, _select, TaskRef((partitions.name, i_partition)), names)
 
-        tasks = _TaskForEach(name, len(partitions.lengths), 1, select_task)
+        tasks = _PartitionLayer(name, len(partitions.lengths), 1, select_task)
         layers = {**partitions.layers, **origin_layer(partitions.name, partitions.origin), name: tasks}
         dependencies: dict[str, set[str]] = {layer: set() for layer in layers}
         dependencies[partitions.name] = set(partitions.layers) - {partitions.name}
@@ -137,7 +137,7 @@ class _Selection:
         def convert_task(key: Hashable, i_partition: int) -> Task:
             return Task(key, convert, TaskRef((self.name, i_partition)))
 
-        tasks = _TaskForEach(name, len(self.lengths), empty.ndim, convert_task)
+        tasks = _PartitionLayer(name, len(self.lengths), empty.ndim, convert_task)
         graph = HighLevelGraph({**self.graph.layers, name: tasks}, {**self.graph.dependencies, name: {self.name}})
         whole_axes = [(width,) for width in empty.shape[1:]]
         meta = empty.reshape((0,) * empty.ndim)
@@ -163,12 +163,12 @@ class LazyTable(ArrowTable):
 
     def _batches(self, forms: Iterable[ColumnForm]) -> Iterator[list[ColumnForm]]:
         """Group the columns so that a block has room for each group, even in the longest partition."""
-        room = block_bytes() // (8 * max(1, *self._partitions.lengths))
+        most_features = block_bytes() // (8 * max(1, *self._partitions.lengths))
         batch: list[ColumnForm] = []
         width = 0
         for form in forms:
             n_features = form.width or 1
-            if batch and width + n_features > room:
+            if batch and width + n_features > most_features:
                 yield batch
                 batch = []
                 width = 0

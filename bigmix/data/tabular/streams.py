@@ -29,7 +29,8 @@ from bigmix.data.tabular.use import ColumnUse
 from bigmix.errors import BigmixError
 from bigmix.schema import INDEX
 
-# The method by which a lazy table gives its stream, where it does not offer one itself: Polars', and two of Arrow's.
+# A lazy table may have no stream itself, but a method that leads to one. Polars' LazyFrame has the first of these.
+# Arrow's Dataset has the second, which gives a Scanner, and that has the third.
 _STARTERS = ("collect_batches", "scanner", "to_reader")
 
 
@@ -107,7 +108,7 @@ def without_encodings(table: pa.Table) -> pa.Table:
     return pa.table([pa.concat_arrays(stored(cells).chunks) for cells in table.columns], table.column_names)
 
 
-def _kept(tables: Iterator[pa.Table]) -> LazyTable:
+def _kept_partitions(tables: Iterator[pa.Table]) -> LazyTable:
     """Keep the partitions of a stream, which can be read only once, on the cluster's workers or in scratch files."""
     client = active_client()
     surveys = []
@@ -141,6 +142,7 @@ def _n_cells(tables: Sequence[pa.Table]) -> int:
 
 def _table(data: object, reader: pa.RecordBatchReader, names: list[str]) -> ArrowTable:
     """Read some columns of a stream. They stay in memory if they are small, or were there already."""
+    # Only a table in memory knows its length: Arrow's as `num_rows`, and Polars' as `height`.
     is_in_memory = hasattr(type(data), "num_rows") or hasattr(type(data), "height")
     if is_in_memory:
         return MemoryTable(columns_of(reader.read_all().select(names)))
@@ -150,7 +152,7 @@ def _table(data: object, reader: pa.RecordBatchReader, names: list[str]) -> Arro
     for table in tables:
         read_so_far.append(table)
         if _n_cells(read_so_far) > partitions.CELLS_IN_MEMORY:
-            return _kept(chain(read_so_far, tables))
+            return _kept_partitions(chain(read_so_far, tables))
     if read_so_far:
         return MemoryTable(columns_of(pa.concat_tables(read_so_far)))
 

@@ -23,7 +23,7 @@ from bigmix.errors import listing
 
 
 def _checksum_of_words(words: pa.ChunkedArray) -> int:
-    """Sum up text or bytes as the list of the distinct values, and each cell's place in that list."""
+    """Give the checksum of text or bytes, from the list of the distinct values and each cell's place in that list."""
     encoded = words.dictionary_encode().combine_chunks()
     distinct = encoded.dictionary.cast(pa.large_binary())
     as_one_list = pa.LargeListArray.from_arrays([0, len(distinct)], distinct)

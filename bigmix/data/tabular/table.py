@@ -55,7 +55,7 @@ class Table(ABC):
 
     @abstractmethod
     def numbers(self, names: Sequence[str]) -> dict[str, Column]:
-        """Give the numbers of those of the columns that hold any. They are asked for together, to be read together."""
+        """Give the view as numbers of several columns, so that they can share a read. One that has none is left out."""
 
     def matrices(self, names: Sequence[str]) -> list[Column] | None:
         """Give the numbers of columns of one type side by side in few arrays, or None if that would gain nothing."""
@@ -175,8 +175,8 @@ class ArrowTable(Table):
     def variables(self, dim: str, exact: Collection[str] | None) -> dict[str, xr.Variable]:
         """Give a variable for each column.
 
-        A column of numbers is shown as numbers, unless it is among the `exact`, where None stands for all. Lists of
-        numbers are always shown as numbers.
+        The columns named in `exact` show their exact view, and all columns do if it is None. The others show their
+        numbers, if they hold any. A column of lists of numbers always shows its numbers.
         """
         as_numbers = [
             name
@@ -232,7 +232,7 @@ class PandasIndex:
 
     columns: tuple[str, ...] = ()
     counted: CountedIndex | None = None
-    """A named index that counts evenly is no column: it is in the schema alone."""
+    """A named RangeIndex, which Arrow describes in the schema and does not store as a column."""
 
     @classmethod
     def of(cls, schema: pa.Schema, n_rows: int | None) -> "PandasIndex":
@@ -247,7 +247,7 @@ class PandasIndex:
             if name in schema.names:
                 continue
             numbers = range(entry["start"], entry["stop"], entry["step"])
-            # A table keeps this entry when its rows are cut or joined, and it is then of other rows.
+            # The entry outlasts slicing and concatenating, after which it no longer describes the table's rows.
             if len(numbers) == n_rows:
                 return cls(columns, CountedIndex(name, numbers))
         return cls(columns)

@@ -18,12 +18,12 @@ from bigmix.data.tabular.table import MemoryTable, Table, column_origin, with_co
 from bigmix.kernels.memory import Array
 from bigmix.schema import BLANK_WORDS, FAULT, NUMBERS, RESPELLED, TIME_ZONE
 
-_OF_THE_GUESS = (FAULT, NUMBERS, RESPELLED)
+_GUESS_ATTRIBUTES = (FAULT, NUMBERS, RESPELLED)
 """The attributes that describe how a column was guessed, and so do not belong to its exact view."""
 
 
 def exact_cells(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Give whole numbers if every cell is one that is written back the same, and otherwise the text."""
+    """Convert text to integers if every cell is spelled as its integer is printed. Otherwise, as for 007, keep it."""
     try:
         numbers = cells.cast(pa.int64())
     except pa.ArrowInvalid:
@@ -47,7 +47,7 @@ class Kind(Enum):
     WHOLE_NUMBERS = auto()
     TIMES_WITH_NO_ZONE = auto()
     OTHER = auto()
-    """It is whatever it looks like."""
+    """The column is read as whatever its cells look like."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ class TextColumns(Table):
     """The kinds that earlier data has fixed for some columns."""
 
     def _plain_attributes(self, name: str) -> dict[str, object]:
-        return {key: value for key, value in self.attributes.get(name, {}).items() if key not in _OF_THE_GUESS}
+        return {key: value for key, value in self.attributes.get(name, {}).items() if key not in _GUESS_ATTRIBUTES}
 
     def _variable(self, name: str, dim: Hashable, cells: Cells) -> xr.Variable:
         """Make the exact view of a column from one reading of its cells."""

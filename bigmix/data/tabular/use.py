@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 
 def in_their_case(names: Iterable[str], offered: Collection[str]) -> dict[str, str]:
-    """Find the column that each name means: the one of that name, or else the only one in another letter case."""
+    """Map each name to the column that it means, and leave out a name that means none.
+
+    That is the column of that very name, or else the only one in another letter case, unless that is named itself.
+    """
     by_folded: dict[str, list[str]] = {}
     for column in offered:
         by_folded.setdefault(column.casefold(), []).append(column)

@@ -49,15 +49,26 @@ def _in_common_units(parts: Sequence[xr.Dataset]) -> list[xr.Dataset]:
         if conflict and is_coordinate:
             raise BigmixError(conflict)
 
-        first = variables[0]
-        for variable in variables:
-            if conflict:
-                values = variable.chunk().data
-                variable.data = values.map_blocks(_refuse, conflict, meta=values)
-            for key in ("units", "time_units"):
-                if key in variable.attrs and key in first.attrs:
-                    variable.attrs[key] = first.attrs[key]
+        if conflict:
+            for variable in variables:
+                _refuse_when_read(variable, conflict)
+        _spell_units_alike(variables)
     return copies
+
+
+def _refuse_when_read(variable: xr.Variable, refusal: str) -> None:
+    """Replace a variable's values, in place, by lazy ones that raise when they are computed."""
+    values = variable.chunk().data
+    variable.data = values.map_blocks(_refuse, refusal, meta=values)
+
+
+def _spell_units_alike(variables: Sequence[xr.Variable]) -> None:
+    """Give the variables, in place, the first one's spelling of their units."""
+    first = variables[0]
+    for variable in variables:
+        for key in ("units", "time_units"):
+            if key in variable.attrs and key in first.attrs:
+                variable.attrs[key] = first.attrs[key]
 
 
 def _units(variable: xr.Variable) -> str | None:

@@ -8,23 +8,26 @@ from bigmix.errors import BigmixError, listing
 from bigmix.storage.location import Location
 
 
-def chosen_group(source: Location, group: str | None, filled: Sequence[str]) -> str | None:
+def chosen_group(source: Location, group: str | None, groups_with_data: Sequence[str]) -> str | None:
     """Give the path of the group to open, or None for the root.
 
-    `group` is the user's choice, and `filled` lists the groups that hold variables.
+    `group` is the user's choice. With none, the root is opened, unless the variables are all in one other group.
     """
-    paths = [path.strip("/") for path in filled]
+    paths = [path.strip("/") for path in groups_with_data]
     if group is None:
-        if not paths or "" in paths:
+        is_root_with_data = "" in paths
+        if is_root_with_data or not paths:
             return None
         if len(paths) == 1:
             return paths[0]
     elif group.strip("/") in paths:
         return group.strip("/") or None
-    raise BigmixError(f"The variables of {source} are in the groups {listing(filled)}. Choose one with --group.")
+    raise BigmixError(
+        f"The variables of {source} are in the groups {listing(groups_with_data)}. Choose one with --group."
+    )
 
 
-def with_any_times(open_with: Callable[..., xr.Dataset]) -> xr.Dataset:
+def open_decoding_times(open_with: Callable[..., xr.Dataset]) -> xr.Dataset:
     """Open a Dataset, and decode those of its times that fit a calendar.
 
     The others, such as fractions of months, stay numbers and get the attribute `time_units`.

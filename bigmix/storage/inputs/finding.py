@@ -20,13 +20,13 @@ from bigmix.storage.parallel import in_parallel
 
 # What people keep beside a table's files. Any other file there may be a part of it.
 _NOTE_SUFFIX = re.compile(r"(?i)\.(md|rst|html|pdf|json|ya?ml|toml|crc|log)$")
-# A part may begin so too, as licenses-2020.parquet does. So this counts only for a file that is not Parquet.
+# The name of data may begin as a note's does, like licenses.csv. `_is_readme_or_licence` tells them apart.
 _NOTE_START = re.compile(r"(?i)readme|licen[cs]e")
 _DATA_SUFFIX = re.compile(
     r"(?i)\.([ctp]sv|tab|dat|jsonl|ndjson|xlsx?|ods|parq|pq|arrow|feather|orc|avro|nc4?|h5|npy|gz|bz2|xz|zst|zip)$"
 )
 _WILDCARD = re.compile(r"[*?[]")
-# These tables have a log, by which some of the files in their folders are no longer, or not yet, a part of them.
+# The logs of tables whose folders may hold files that were deleted or never committed. Only the log tells which.
 _LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "_spark_metadata": "Spark streaming"}
 
 
@@ -197,17 +197,20 @@ def _distinct(files: list[_File], root: Location) -> list[Location]:
         by_true_url.setdefault(file.true_url, []).append(file)
 
     locations = []
-    for true_url, names in by_true_url.items():
+    for true_url, aliases in by_true_url.items():
         # The file's true name comes first, so that a link called `latest` does not move it in the order.
-        names.sort(key=lambda file: (file.url != true_url, _natural_order(file.location)))
-        locations += _in_distinct_partitions(names, root) or [names[0].location]
+        aliases.sort(key=lambda file: (file.url != true_url, _natural_order(file.location)))
+        locations += _one_for_each_partition(aliases, root) or [aliases[0].location]
     return locations
 
 
-def _in_distinct_partitions(names: list[_File], root: Location) -> list[Location]:
-    """Choose a name of one Parquet file for each partition that holds it. Its rows have other values in each."""
+def _one_for_each_partition(aliases: list[_File], root: Location) -> list[Location]:
+    """Choose one name of a Parquet file in each partition that links to it. The list is empty if it lies in none.
+
+    Such a file counts once for each partition, since each gives its rows other values.
+    """
     by_partition: dict[frozenset[tuple[str, str | None]], Location] = {}
-    for file in names:
+    for file in aliases:
         values = values_in_folders(file.location, root)
         if values and file.format == "Parquet":
             by_partition.setdefault(frozenset(values.items()), file.location)

@@ -14,7 +14,10 @@ def _pieces_of(name: str) -> tuple[str, ...]:
 
 
 def rejoined(pieces: Sequence[str], columns: Iterable[str]) -> list[str]:
-    """Join neighbouring pieces into one name again, where that is a column and they are not all columns themselves."""
+    """Join the pieces of each name that was cut at its commas.
+
+    "depth" and "m" become "depth, m" if that is a column, unless both of them are columns too.
+    """
     by_pieces: dict[tuple[str, ...], list[str]] = {}
     for column in columns:
         by_pieces.setdefault(_pieces_of(column), []).append(column)

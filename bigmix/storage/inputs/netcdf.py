@@ -9,7 +9,7 @@ import dask
 import xarray as xr
 
 from bigmix.errors import import_extra
-from bigmix.storage.inputs.datasets import chosen_group, with_any_times
+from bigmix.storage.inputs.datasets import chosen_group, open_decoding_times
 from bigmix.storage.location import Location
 
 _HDF5 = b"\x89HDF"
@@ -47,7 +47,8 @@ def _engine_for(file: Location) -> str:
     module = SIGNATURES[signature]
     if signature == _HDF5 and not file.is_local:
         module = "h5netcdf"
-    return import_extra(module, "netcdf", "Reading NetCDF-4").__name__.lower()
+    import_extra(module, "netcdf", "Reading NetCDF-4")
+    return module.lower()  # xarray names each engine after its module.
 
 
 def _source_for(file: Location, engine: str) -> str | BinaryIO | bytes:
@@ -72,8 +73,8 @@ class _NetcdfFile:
         read: Callable[..., xr.Dataset] = xr.load_dataset if is_fetched else xr.open_dataset
         open_with = partial(read, self._source, engine=self._engine, decode_coords="all", group=group)
         if is_fetched:
-            return with_any_times(open_with)
-        return with_any_times(partial(_open_in_chunks, open_with))
+            return open_decoding_times(open_with)
+        return open_decoding_times(partial(_open_in_chunks, open_with))
 
     def groups_with_data(self) -> list[str]:
         groups: Mapping[str, xr.Dataset]
@@ -98,9 +99,9 @@ def _open_group(location: Location, group: str | None) -> xr.Dataset:
         if _holds_data(root):
             return root
 
-    filled = file.groups_with_data()
-    dataset = file.open(chosen_group(location, group, filled))
-    if not filled:
+    groups_with_data = file.groups_with_data()
+    dataset = file.open(chosen_group(location, group, groups_with_data))
+    if not groups_with_data:
         return dataset
     return _with_coordinates_of(file.open(), dataset)
 

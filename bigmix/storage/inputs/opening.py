@@ -22,8 +22,8 @@ from bigmix.storage.inputs.text_dataset import read_csv
 from bigmix.storage.inputs.zarr_stores import open_zarr
 from bigmix.storage.location import Location, PathLike
 
-_OF_EVERY_FORMAT = ("na_values", "units")
-_OF_ONE_FORMAT = {
+_COMMON_OPTIONS = ("na_values", "units")
+_OPTIONS_BY_FORMAT = {
     "CSV": [field.name for field in fields(CsvOptions)],
     "Parquet": [],
     "NetCDF": ["group"],
@@ -40,7 +40,7 @@ def options_for(file_format: str, requested: ReadingKeywords, remembered: Readin
     An option of this call must apply to the format. A remembered one need not: it is kept for the format that has it.
     """
     chosen = {name: value for name, value in requested.items() if value is not None}
-    applicable = {*_OF_EVERY_FORMAT, *_OF_ONE_FORMAT[file_format]}
+    applicable = {*_COMMON_OPTIONS, *_OPTIONS_BY_FORMAT[file_format]}
     foreign = [name for name in chosen if name not in applicable]
     if foreign:
         raise BigmixError(f"--{foreign[0].replace('_', '-')} does not apply to {file_format} input. Leave it out.")
@@ -48,7 +48,7 @@ def options_for(file_format: str, requested: ReadingKeywords, remembered: Readin
 
 
 def csv_options(options: ReadingKeywords) -> CsvOptions:
-    return CsvOptions(**{name: options.get(name) for name in _OF_ONE_FORMAT["CSV"]})
+    return CsvOptions(**{name: options.get(name) for name in _OPTIONS_BY_FORMAT["CSV"]})
 
 
 @contextmanager

@@ -117,13 +117,13 @@ def _needs_nanoseconds(name: str, parts: Sequence[RowGroups]) -> bool:
     Such times have both nanoseconds and a wide range of years. In 64 bits, they keep only one of the two.
     """
     has_nanoseconds = False
-    is_far = False
+    has_distant_dates = False
     for part in parts:
         micro = _ticks(part, name, "us")
         nano = _ticks(part, name, "ns")
         has_nanoseconds |= bool((nano != micro * 1000).any())  # Where they overflow, both wrap around alike.
-        is_far |= bool((np.abs(micro) > np.iinfo(np.int64).max // 1000).any())
-    if has_nanoseconds and is_far:
+        has_distant_dates |= bool((np.abs(micro) > np.iinfo(np.int64).max // 1000).any())
+    if has_nanoseconds and has_distant_dates:
         raise BigmixError(
             f"The times of {name!r} have nanoseconds, and also dates outside 1678 to 2261. No type holds both. "
             "Round them, or do not use that column."
@@ -131,7 +131,7 @@ def _needs_nanoseconds(name: str, parts: Sequence[RowGroups]) -> bool:
     return has_nanoseconds
 
 
-def _completed(
+def _with_nulls_and_width(
     form: ColumnForm, files: Sequence[ParquetFile], parts: Sequence[RowGroups], may_read: bool
 ) -> ColumnForm:
     """Add to a form what its NumPy type depends on: whether it has nulls, and how long its lists are.
@@ -161,7 +161,7 @@ def _completed(
 def _lazy_table(parts: Sequence[RowGroups], forms: Sequence[ColumnForm]) -> LazyTable:
     """Make a table whose graph holds each footer once, for all of that file's partitions."""
     files = list(dict.fromkeys(part.file for part in parts))
-    # A footer's size, and its rows, nearly always change with its file. The stamps are for the writer to compare.
+    # A footer's size and its rows nearly always change with its file. The writer also compares the origin's snapshot.
     places = [(file.location.url, file.metadata.serialized_size, file.folder_values) for file in files]
     cuts = [(part.numbers.start, part.rows.stop) for part in parts]
     name = read_name(tokenize(places, cuts, sorted(parts[0].in_nanoseconds)))
@@ -230,7 +230,8 @@ def _n_cells(files: Sequence[ParquetFile], forms: Sequence[ColumnForm]) -> int:
 def _partitions(files: Sequence[ParquetFile], n_cells: int) -> list[RowGroups]:
     """Cut the files so that a partition's cells in use, as floats, fill at most a quarter of a block."""
     n_rows = sum(file.metadata.num_rows for file in files)
-    most_rows = min(_MOST_ROWS, block_bytes() * n_rows // (32 * max(n_cells, 1)))
+    n_bytes = 8 * max(n_cells, 1)
+    most_rows = min(_MOST_ROWS, block_bytes() * n_rows // (4 * n_bytes))
     return [part for file in files for part in _partitions_of(file, most_rows)]
 
 
@@ -258,6 +259,8 @@ def open_parquet(source: InputFiles, use: ColumnUse = ALL_COLUMNS, *, lazily: bo
         in_memory = _read_now(parts, [forms[form.name] for form in readable])
         variables = in_memory.variables(dim, use.exact_among(forms, also=coordinates))
 
-    unread = [_completed(form, files, parts, name in used) for name, form in forms.items() if name not in variables]
+    unread = [
+        _with_nulls_and_width(form, files, parts, name in used) for name, form in forms.items() if name not in variables
+    ]
     variables |= _lazy_table(parts, unread).variables(dim, None)
     return dataset_of({name: variables[name] for name in forms}, coordinates)

@@ -41,7 +41,10 @@ def _stream(file: Location) -> pa.NativeFile | BinaryIO:
 
 
 def _is_from_system(error: Exception) -> bool:
-    """Tell a fault of the disk or the network from damaged content, for which Arrow raises a bare OSError."""
+    """Tell whether an error is a fault of the disk or the network.
+
+    For damaged content Arrow raises an OSError too, but a bare one: it is of no subclass, and has no errno.
+    """
     return isinstance(error, OSError) and (error.errno is not None or type(error) is not OSError)
 
 

@@ -2,19 +2,20 @@
 
 import warnings
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import dask.array as da
 import xarray as xr
 import zarr
+from zarr.abc.store import Store
 
 from bigmix.data.missing.absent_chunks import with_absent_chunks_as
 from bigmix.data.missing.marks import has_zero_fill
 from bigmix.data.missing.masking import auxiliaries
 from bigmix.data.pandas_types import DEFAULT_FEATURE_DIM
-from bigmix.storage.inputs.datasets import chosen_group, with_any_times
+from bigmix.storage.inputs.datasets import chosen_group, open_decoding_times
 from bigmix.storage.location import Location
 from bigmix.storage.names import with_true_names
 from bigmix.storage.parallel import in_parallel
@@ -100,13 +101,20 @@ def _groups_with_data(root: zarr.Group) -> list[str]:
     return sorted(folder or "/" for folder in folders)
 
 
+def _filled_with_zero(store: Store, options: Mapping[str, Any]) -> list[Hashable]:
+    """List the variables with Zarr's default fill value. xarray would take each of their zeros for a missing value."""
+    raw = xr.open_zarr(store, decode_cf=False, chunks=None, create_default_indexes=False, **options)
+    return [name for name, variable in raw.variables.items() if has_zero_fill(variable)]
+
+
 def _open_group(location: Location, root: zarr.Group, group: str | None) -> xr.Dataset:
     """Open the group that is named, or else the one that holds data."""
     store = root.store
     # xarray's keywords are part of the Dask names by which work is recognised, so none is passed without need.
     options: dict[str, Any] = {}
 
-    is_result = root.attrs.get("bigmix_format") == "result"  # Its root is the commit, so that alone counts.
+    # A result's consolidated metadata is never stale: its arrays are longer only by an append that is not committed.
+    is_result = root.attrs.get("bigmix_format") == "result"
     if root.metadata.consolidated_metadata and not is_result and _is_stale(root):
         root = zarr.open_group(store, mode="r", use_consolidated=False)
         options["consolidated"] = False
@@ -127,12 +135,10 @@ def _open_group(location: Location, root: zarr.Group, group: str | None) -> xr.D
             return _dataset_of_unnamed(dict(node.arrays()))
 
     if node.metadata.zarr_format == 2:
-        # Zarr's default fill value is zero, and xarray would take each zero for a missing value.
-        raw = xr.open_zarr(store, decode_cf=False, chunks=None, create_default_indexes=False, **options)
-        unmasked = [name for name, variable in raw.variables.items() if has_zero_fill(variable)]
+        unmasked = _filled_with_zero(store, options)
         if unmasked:
             options["mask_and_scale"] = dict.fromkeys(unmasked, False)
-    return with_any_times(partial(xr.open_zarr, store, **options))
+    return open_decoding_times(partial(xr.open_zarr, store, **options))
 
 
 def _open_node(location: Location, group: str | None) -> xr.Dataset:

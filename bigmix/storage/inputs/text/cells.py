@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from bigmix.storage.inputs.text.options import CsvOptions
 
 BLANKS = ("na", "n/a", "#n/a", "nan", "null", "<na>")
-"""Words for a missing value in a feature of any type."""
+"""The words that mean a missing value in any column of features, even one of text."""
 GAPS = (*BLANKS, "none", "nil", "nat", "missing", "-", "--", "\u2013", "\u2014", ".", "..", "?", "n.a.", "\\n")
-"""Words for a missing value among numbers and dates. In text, those that are not `BLANKS` may be values."""
+"""The words that mean a missing value among numbers and dates. In text, a word such as "none" may be a value."""
 
 # Digits with what people put around and between them: signs, currencies, marks and spaces.
 NUMBER_LIKE = "[-+\u2212(<>~$€£ ]*[.,]?[0-9][0-9.,'\u2019 \u00a0\u202f]*([eE][-+]?[0-9]+)?[ \u00a0]?[-%$€£)*]?"

@@ -71,19 +71,20 @@ class ColumnSurvey:
         self._options = options
         self._dates: Dates | None = None
         self._is_flags = True
+        """Whether every cell so far is true, false, 0 or 1."""
         self._has_gaps = False
         self._gap_words: set[str] = set()
         """The words for a gap that the column has, as they are spelled."""
-        self._respelled: str | None = None
+        self._first_padded: str | None = None
         """The first cell with padding inside its quotes."""
         self._n_present = 0
         self._n_number_like = 0
 
-        # These are examples for messages: the first cell, the first with a mark, and the first that did not fit.
+        # These cells are examples for messages.
         self._first: Cell | None = None
         self._first_with_mark: Cell | None = None
-        self._no_number: Cell | None = None
-        self._no_date: Cell | None = None
+        self._first_non_number: Cell | None = None
+        self._first_non_date: Cell | None = None
 
     def survey(self, rows: TextRows) -> None:
         if self._options.is_text(self.name):
@@ -117,7 +118,7 @@ class ColumnSurvey:
             self._gap_words.add("")
         padded = quoted.filter(pc.not_equal(quoted, trimmed))
         if len(padded):
-            self._respelled = self._respelled or padded[0].as_py()
+            self._first_padded = self._first_padded or padded[0].as_py()
 
     def _survey_numbers(self, present: TextRows) -> None:
         cells = present.columns[self.name]
@@ -134,7 +135,7 @@ class ColumnSurvey:
         self._n_number_like += matching(cells, NUMBER_LIKE).true_count
         if earlier_styles:  # This batch has the cell that ruled out the last style.
             first_misfits = [pc.index(matching(cells, style.pattern), False).as_py() for style in earlier_styles]
-            self._no_number = present.cell(self.name, max(first_misfits))
+            self._first_non_number = present.cell(self.name, max(first_misfits))
 
     def _survey_dates(self, present: TextRows) -> None:
         cells = present.columns[self.name]
@@ -144,7 +145,7 @@ class ColumnSurvey:
         earlier_formats = self._dates.formats
         self._dates.survey(cells)
         if earlier_formats and not self._dates.formats and not self.numbers.styles:
-            self._no_date = present.cell(self.name, first_misfit(cells, earlier_formats))
+            self._first_non_date = present.cell(self.name, first_misfit(cells, earlier_formats))
 
     def settle(self, marks: TableMarks, is_time: bool = False) -> Column:
         """Decide what the column is: dates, numbers, flags or text, in that order of preference."""
@@ -168,7 +169,7 @@ class ColumnSurvey:
     def _of_flags(self, gaps: list[str]) -> Column:
         kind = pa.float64() if self._has_gaps else pa.int64()
         attributes: dict[str, str | int] = {}
-        example = self._no_number or self._first
+        example = self._first_non_number or self._first
         if example:
             attributes[RESPELLED] = example.text
         return Column(self.name, gaps, partial(_flags_as_numbers, kind=kind), attributes)
@@ -180,7 +181,7 @@ class ColumnSurvey:
         if kind == pa.string():
             attributes[NUMBERS] = 1
             respelled = self.numbers.not_digits
-        example = respelled or self._respelled
+        example = respelled or self._first_padded
         if example:
             attributes[RESPELLED] = example
         return Column(self.name, gaps, partial(as_numbers, style=style, kind=kind), attributes, style)
@@ -209,29 +210,32 @@ class ColumnSurvey:
             return f"{dates}, with the day or the month first. Give --date-order dmy or mdy."
         if self._dates.mixes_zones:
             return f"{dates}, some with an offset from UTC and some without. Give each one, or none. {_IF_TEXT}"
-        if self._no_date is None or self._no_date == self._first:
+
+        misfit = self._first_non_date
+        if misfit is None or misfit == self._first:
             return f"{dates}, in a form that may be read in several ways. Give it with --date-format. {_IF_TEXT}"
         return (
-            f"{dates}, but also {self._no_date.text!r} ({self._no_date.place}). Write them in one form, and give it "
+            f"{dates}, but also {misfit.text!r} ({misfit.place}). Write them in one form, and give it "
             f"with --date-format; or, if that means missing, add it to --na-values. {_IF_TEXT}"
         )
 
     def _fault_of_numbers(self) -> str | None:
         """Say why a column in which most cells look like numbers was not read as numbers."""
-        culprit = self._first_with_mark if self.numbers.styles else self._no_number
+        culprit = self._first_with_mark if self.numbers.styles else self._first_non_number
         if culprit is None or 2 * self._n_number_like < self._n_present:
             return None
-        if _HEXADECIMAL.fullmatch(culprit.text) or (culprit == self._first and _ADDRESS.fullmatch(culprit.text)):
+        begins_with_address = culprit == self._first and _ADDRESS.fullmatch(culprit.text)
+        if begins_with_address or _HEXADECIMAL.fullmatch(culprit.text):
             return None  # These are codes, not misspelled numbers.
 
         where = f"{culprit.text!r} ({culprit.place})"
-        as_read = "It was read with a decimal comma. " if self._options.decimal == "," else ""
+        comma_note = "It was read with a decimal comma. " if self._options.decimal == "," else ""
         if self.numbers.styles:
             doubt = "whose mark may stand before decimals or between thousands"
-            return f"holds numbers such as {where}, {doubt}. {as_read}Give --decimal or --thousands. {_IF_TEXT}"
+            return f"holds numbers such as {where}, {doubt}. {comma_note}Give --decimal or --thousands. {_IF_TEXT}"
 
         if re.fullmatch(r"[-+]?\d[\d.,'\u2019\s]+", culprit.text):
-            remedy = f"{as_read}Write them all alike, or give --decimal or --thousands."
+            remedy = f"{comma_note}Write them all alike, or give --decimal or --thousands."
         elif re.fullmatch(NUMBER_LIKE, culprit.text):
             remedy = "Save them as plain numbers; or, if that means missing, add it to --na-values."
         else:

@@ -77,12 +77,12 @@ def _guessed_formats(cell: str, date_order: str | None) -> list[str]:
     else:
         day_first_choices = [False, True]
 
-    # pandas finds a twelve-hour clock only where it agrees with the other.
+    # pandas recognises a twelve-hour clock only if the hour is the same on a 24-hour clock, so it is shown 11 AM.
     morning = re.sub(r"(?i)\d\d?((:\d\d)+ ?)[AP]M", r"11\1AM", cell)
     with warnings.catch_warnings(action="ignore"):  # It warns where the cell allows only the other order.
         guesses = {guess_datetime_format(morning, dayfirst=choice) for choice in day_first_choices} - {None}
 
-    # "May" is a month's short name and its long one.
+    # "May" is both a long name and a short one, so the later cells may have either kind.
     return sorted(guesses | {guess.replace("%B", "%b") for guess in guesses})
 
 
@@ -107,7 +107,7 @@ def _instants(cells: pa.Array, form: str) -> pa.Array | None:
 
 
 def first_misfit(cells: pa.Array, forms: list[str]) -> int:
-    """Find, by halving, the first row by which none of the formats fits all cells so far."""
+    """Find, by bisection, the row that rules out the last of the formats."""
     low = 0
     high = len(cells) - 1
     while low < high:
@@ -135,8 +135,11 @@ class Dates:
         self.formats = _formats(first, options)
         self._requested = options.date_format
         self._n_digits = len(first) if first.isdigit() else None
+        """The length that every cell must have, if the dates are only digits."""
         self._readings_differ = False
+        """Whether two formats have read one cell as different dates."""
         self._has_local_times = False
+        """Whether some cell has no offset from UTC."""
         self._offsets: set[_Offset] = set()
         """For each month and each offset, the first and the last instant that had it."""
 

@@ -25,7 +25,7 @@ _NAME_OF_A_DATE = re.compile("(?i)dat[eu]|time|day|month|quarter|period")
 class TableLayout:
     separator: str
     names: list[str]
-    """There is one for each cell of a row. It is empty for a column with no name and no values."""
+    """A name for each cell of a row. It is "" for a column with no name and no values."""
     units: dict[str, str]
     first_line: int
     """The number of the first line that may hold data."""
@@ -72,7 +72,7 @@ def _first_lines(file: Location, options: CsvOptions) -> list[str]:
     if not any(line.strip() for line in lines):
         raise BigmixError("it is empty")
     if "\0" in lines[0]:
-        raise UnicodeError("Text has no NUL.")
+        raise UnicodeError("Text has no NUL.")  # `naming_faults` then asks for the encoding.
     return lines[:n_wanted]
 
 
@@ -123,7 +123,8 @@ def _is_title_of(record: Record, header: Record, sample: TextSample) -> bool:
     if sample.width == 1:
         return is_set_off and _is_sentence(record)
 
-    # A key and its value, set off from the table. No row of data or of units would have a name for its date.
+    # The record may be a key and its value, above a blank line. If the header has a word such as "date" above a column
+    # of dates, it is surely the header: no row of data or of units would have that.
     names = sample.as_names(header) or []
     names_a_date = any(_NAME_OF_A_DATE.search(names[i]) for i in sample.typed if i not in sample.numeric)
     return is_set_off and names_a_date
@@ -147,9 +148,9 @@ def _later_headers(header: Record, sample: TextSample) -> list[Record]:
         for previous, record in pairwise(below)
         if previous.is_empty and sample.may_be_header(record) and not record.is_comment
     ]
-    last_values = next((record.line for record in reversed(below) if sample.has_values(record)), 0)
-    first_values = next((record.line for record in below if sample.has_values(record)), 0)
-    return [record for record in starts if first_values < record.line < last_values]
+    first_data_line = next((record.line for record in below if sample.has_values(record)), 0)
+    last_data_line = next((record.line for record in reversed(below) if sample.has_values(record)), 0)
+    return [record for record in starts if first_data_line < record.line < last_data_line]
 
 
 def _require_no_data_above(header: Record, sample: TextSample) -> None:

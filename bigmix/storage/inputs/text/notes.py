@@ -13,7 +13,7 @@ _WORDS_OF_A_SENTENCE = 4
 
 
 def without_notes(records: list[Record], layout: TableLayout, options: CsvOptions) -> list[Record]:
-    """Drop the notes that a blank line or an empty row cuts off at the end of a file's last records."""
+    """Drop the notes at the end of a file's last records. Only notes below a blank line or an empty row are dropped."""
     end = len(records)
     has_note = False
     for i in reversed(range(len(records))):
@@ -43,7 +43,8 @@ def _is_note(record: Record, above: list[Record], layout: TableLayout, options: 
     if 0 in layout.typed:
         return is_word(record.cells[0], options) and reads_as_note
 
-    # It begins in a column of text, so it is a row with no numbers, unless no row of the table is worded so.
+    # The first column holds text, so this may be a row whose numbers are all missing. It is a note only if it begins
+    # as notes do, and no row of the table does.
     rows = [row for row in above if len(row.cells) == width and any(is_value(row.cells[i]) for i in layout.typed)]
     return _is_marked(record) and bool(rows) and not any(map(_is_marked, rows))
 

@@ -91,13 +91,15 @@ class Numbers:
         self.styles = _styles(options)
         self.is_whole = True
         self.respelled: str | None = None
-        """The first cell that its number would not give back, such as 1.10."""
+        """The first cell that is spelled otherwise than its number would be printed, such as 1.10."""
         self.not_digits: str | None = None
-        """The first whole number with a plus or a mark, which even its digits as text would not keep."""
+        """The first whole number that is more than plain digits, such as +5 or 1,200."""
         self._marks: set[str] = set()
         """Which of the point and the comma the cells have."""
         self._fits_integer = True
+        """Whether int64 keeps every whole number: none is too large, and none has a leading zero."""
         self._fits_float = True
+        """Whether float64 keeps every digit of those integers."""
 
     def survey(self, cells: pa.Array) -> None:
         if not self.styles or all_match(cells, _PLAIN_WHOLE):
@@ -119,7 +121,10 @@ class Numbers:
         return all_match(cells[:16], style.pattern) and all_match(cells, style.pattern)
 
     def _survey_whole(self, cells: pa.Array) -> None:
-        """Learn whether the cells are whole, and which types hold them. 1,200 is whole while some style makes it so."""
+        """Learn whether the cells are whole numbers, and which types hold them.
+
+        A cell such as 1,200 counts as whole for as long as one of the remaining styles reads it so.
+        """
         readings = (style.plain(cells) for style in self.styles)
         digits = next((reading for reading in readings if all_match(reading, "-?[0-9]+")), None)
         if digits is None:
@@ -208,7 +213,7 @@ def as_numbers(cells: pa.Array, style: Style, kind: pa.DataType) -> pa.Array:
 
 
 def _first_respelled(cells: pa.Array) -> str | None:
-    """Find a cell that its number would not give back, so that another cell may have the same number."""
+    """Find a cell that is spelled otherwise than its number would be printed. Two such ids may be one number."""
     not_plain = cells.filter(pc.invert(matching(cells, _PLAIN)))
     if len(not_plain):
         return not_plain[0].as_py()

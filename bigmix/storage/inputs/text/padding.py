@@ -41,7 +41,7 @@ class _Padding:
 
     @property
     def is_layout(self) -> bool:
-        """Whether the padding follows from the rest of the line, so that it cannot tell two cells apart."""
+        """Whether the spaces only align the column, so that trimming them loses nothing."""
         varying = {name for name, extremes in self._extremes.items() if len(extremes) > 1}
         if "after" in varying:  # The cells must then be aligned left, in a fixed width.
             return "before" not in varying and "width" not in varying

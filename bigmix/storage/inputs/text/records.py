@@ -61,7 +61,7 @@ def naming_faults(file: Location, options: CsvOptions) -> Iterator[None]:
     """Turn whatever is wrong in a text file into a refusal that names the file."""
     try:
         yield
-    except (KeyError, IndexError):  # These are defects. An unknown encoding is their base class.
+    except (KeyError, IndexError):  # These are defects, though they are LookupErrors as an unknown encoding is.
         raise
     except (UnicodeError, LookupError):
         raise BigmixError(
@@ -146,7 +146,7 @@ class Field(NamedTuple):
 
 
 def has_padding(records: Sequence[Record], separator: str) -> bool:
-    """Tell whether some cell may have a space at either end. If the answer is no, it is certain."""
+    """Tell whether some cell may have a space at either end. It may say so wrongly, but it never misses one."""
     if separator == " ":
         return any('"' in record.text for record in records)
     mark = re.escape(separator)

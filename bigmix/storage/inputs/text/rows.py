@@ -143,8 +143,9 @@ class TextFile:
     def _split_by_arrow(self, lines: list[str], first_line: int) -> TextRows | None:
         """Cut lines the quick way, or give None unless each line is plainly one row."""
         separator = self.layout.separator
-        # A further row is lost if the last line leaves a quote open, and the count shows it.
-        text = "".join([*lines, separator.join("0" * self._width), "\n"])
+        # If the last line leaves a quote open, that swallows the sentinel, and the number of rows shows it.
+        sentinel_row = separator.join("0" * self._width) + "\n"
+        text = "".join([*lines, sentinel_row])
         arrow_takes_separator = separator != " " and separator.isascii()
         has_comments = any(line[0] == "#" for line in lines)
         if not arrow_takes_separator or has_comments or ' "' in text:
@@ -210,7 +211,9 @@ class TextFile:
         if len(cells) == self._width:
             return cells
         # A separator at the end of only some lines moves no cell.
-        if not any(cells[self._width :]) and not any(self.layout.names[len(cells) :]):
+        has_surplus_values = any(cells[self._width :])
+        lacks_named_columns = any(self.layout.names[len(cells) :])
+        if not has_surplus_values and not lacks_named_columns:
             return fitted_to(self._width, cells, "")
 
         remedy = "Mend it, or give --separator or --header-line"

@@ -169,7 +169,7 @@ def _may_be_one_column(sample: TextSample) -> bool:
     return all(re.fullmatch(r"[-+]?[\d.]+(,[\d.]+)*", text) for text in texts[1:])
 
 
-def _best_marked_table(lines: list[str], options: CsvOptions) -> TextSample | None:
+def _best_delimited_table(lines: list[str], options: CsvOptions) -> TextSample | None:
     """Cut the lines at each separator other than spaces, and choose among those that give several columns."""
 
     def merit(sample: TextSample) -> tuple[bool, bool]:
@@ -187,23 +187,23 @@ def best_sample(lines: list[str], options: CsvOptions) -> TextSample:
     if options.separator_character:
         return TextSample(lines, options.separator_character, options)
 
-    marked = _best_marked_table(lines, options)
-    if marked and marked.has_header:
-        return marked
+    delimited = _best_delimited_table(lines, options)
+    if delimited and delimited.has_header:
+        return delimited
 
     spaced = TextSample(lines, " ", options)
     may_be_spaced = spaced.width > 1 and bool(spaced.numeric) and options.thousands != " "
-    has_no_rival = marked is None and not options.header_line
+    has_no_rival = delimited is None and not options.header_line
     if may_be_spaced and (spaced.has_header or has_no_rival):
         return spaced
 
-    if marked and not _may_be_one_column(marked):
-        return marked
+    if delimited and not _may_be_one_column(delimited):
+        return delimited
 
     # What remains is one column, which is cut at a separator that it does not have.
     if "," in (options.decimal, options.thousands):
         return TextSample(lines, ";", options)
-    if marked:
+    if delimited:
         raise BigmixError(
             "it may be one column of numbers with commas, or several with no header. Give --decimal , or --thousands , "
             "for the one, or --separator , and --header-line for the other"

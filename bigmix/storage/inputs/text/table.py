@@ -33,13 +33,14 @@ class TextTable:
         self._files = [TextFile(file, options) for file in files]
         self.names = _common_names(self._files)
         self.index = _index_among(self.names)
-        """The first column, if it alone has no name."""
+        """A list of the first column, if that has no name and the second has one. Otherwise it is empty."""
         self._units = _common_units(self._files)
         options = replace(options, text_columns=_named_columns(options.text_columns or [], self.names))
 
         self._surveys = {name: ColumnSurvey(name, options) for name in self.names}
         self._n_rows = 0
         self._padded: set[str] = set()
+        """The columns in which some cell has spaces around it."""
         self._totals = self._survey_all_but_totals(options)
         """For each file, the lines of its totals."""
         if not self._n_rows:
@@ -48,6 +49,7 @@ class TextTable:
         self._columns = self._settled()
         self.attributes = {name: self._attributes_of(name) for name in self.names}
         self._keeping_spaces = [self._columns_keeping_spaces(i_file) for i_file in range(len(self._files))]
+        """For each file, the columns whose spaces belong to their cells."""
 
     def _survey_all_but_totals(self, options: CsvOptions) -> list[Integers]:
         """Show every observation to the columns' surveys, and give the lines of each file's totals."""

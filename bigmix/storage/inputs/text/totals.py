@@ -22,8 +22,11 @@ _TOTAL_OF_SOMETHING = f"{_TOTAL}|(?i:(sub-?)?total[ :].*|[a-z].* (sub-?)?total)"
 _MEAN = "(?i:mean|average|avg|median|mittelwert|moyenne|promedio):?"
 _ANY_LABEL = f"{_TOTAL_OF_SOMETHING}|{_MEAN}"
 _LAST_ROWS = 4
+"""A row that is labelled as a mean is suspect only among this many at the end."""
 _ROUNDING = 1e-3
+"""The relative error by which a total may miss the sum."""
 _ROWS_BEYOND_CHANCE = 6
+"""A sum of this many terms is taken not to agree with a row by chance."""
 
 
 class TotalLabel(NamedTuple):
@@ -175,11 +178,12 @@ class Summaries:
         self.n_labelled = 0
         self._has_totals = False
         self._n_means: Counter[str] = Counter()
-        self._last: TextRows | None = None
+        """For each column, how many of its cells are a word such as "mean"."""
+        self._last_batch: TextRows | None = None
 
     def set_aside(self, rows: TextRows) -> TextRows:
         """Take note of a batch's labelled rows, and give the other rows."""
-        self._last = rows
+        self._last_batch = rows
         is_labelled = labelled(rows)
         if not is_labelled.any():
             return rows
@@ -194,12 +198,12 @@ class Summaries:
     def lines_of_totals(self, columns: Sequence[Column]) -> list[int]:
         """List the lines to leave out, once every row has been seen. Refuse a row that is in doubt."""
         numeric = [column for column in columns if column.style]
-        if not numeric or self._last is None:
+        if not numeric or self._last_batch is None:
             return []
-        self._refuse_a_last_mean(self._last)
+        self._refuse_a_last_mean(self._last_batch)
         lines = self._labelled_totals(numeric) if self._has_totals else []
         if not lines:
-            _refuse_a_last_sum(self._file, self._last, numeric)
+            _refuse_a_last_sum(self._file, self._last_batch, numeric)
         return lines
 
     def _labelled_totals(self, numeric: Sequence[Column]) -> list[int]:
@@ -229,7 +233,7 @@ class Summaries:
 def _refuse_a_last_sum(file: TextFile, last: TextRows, columns: Sequence[Column]) -> None:
     """Refuse a last row that has no label, but is the sum of the others.
 
-    It is not certainly a total. But it is no chance either, if it sums many rows in several columns.
+    Without a label it cannot be left out. Yet a row that sums many rows in several columns is hardly an observation.
     """
     numbers = _numbers(last, columns)
     filled = np.flatnonzero(~np.isnan(numbers).all(axis=1))
