@@ -14,13 +14,13 @@ from bigmix.storage.results.plan import EXACT, SUMMARISED, WEIGHTS, Sink, WriteP
 from bigmix.storage.results.summary import Summary, added, summary_of_block
 
 Progress = Callable[[int, int], None]
-"""Hears how many units are done, and how many there are."""
+"""It is called with the number of units that are done, and the number of all units."""
 
 
 def write_chunks(plan: WritePlan, ledger: Ledger, progress: Progress | None) -> Summary:
     """Compute and store what the ledger lacks. Give the summary of `log_density`, if there is one."""
     graph = _graph_of(plan)
-    summaries = ledger.finished()
+    summaries = ledger.finished()  # By the unit's number. These units are left from an earlier run.
 
     name = unique_name("write")
     shared_ledger = add_constant(graph, "to", ledger)
@@ -36,9 +36,9 @@ def write_chunks(plan: WritePlan, ledger: Ledger, progress: Progress | None) -> 
     keep_scratch_in_ledger(graph, ledger, tasks.values())
 
     def report(n_done: int, n_tasks: int) -> None:
-        n_taken_over = n_units - n_tasks
+        n_done_earlier = n_units - n_tasks
         if progress:
-            progress(n_taken_over + n_done, n_units)
+            progress(n_done_earlier + n_done, n_units)
 
     try:
         new_summaries = compute_each(graph, list(tasks.values()), report if progress else None)

@@ -69,7 +69,7 @@ class _SavedArrays:
 
 
 def _write_index(index: Location, gate: Gate, saved: Mapping[str, _SavedArrays]) -> Mapping[str, _SavedArrays]:
-    """List the files that a task has saved, and hand its value on."""
+    """Record the files that a task has saved, so that a rerun can skip the task. Give `saved` back unchanged."""
     document = {key: [arrays.file.name, arrays.checksum] for key, arrays in saved.items()}
     with gate.entered():
         index.write(json.dumps(document).encode(), sync=Sync.NOTHING)
@@ -125,7 +125,8 @@ def _hold_sweep_for_writes(graph: Graph, scratch: Scratch, writes: Iterable[Task
     for write in writes:
         blocks = _blocks_behind(write, graph, scratch, relays)
         if blocks:
-            latest = max(relays[block] for block in blocks)  # With an earlier one, the write would wait for itself.
+            # Only the last of these relays may wait. The write needs the blocks that the earlier ones feed.
+            latest = max(relays[block] for block in blocks)
             graph[latest.key] = Task(latest.key, _after, graph[latest.key], write)
 
 

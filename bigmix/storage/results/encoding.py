@@ -85,7 +85,7 @@ def with_plain_coordinates(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def _with_changed_variables(dataset: xr.Dataset, change: Callable[[str, xr.Variable], xr.Variable]) -> xr.Dataset:
-    """Apply `change` to every variable. One that it gives back as it is keeps its index."""
+    """Apply `change` to every variable. Only those that it changes are assigned, so the others keep their indexes."""
     variables = {name: change(str(name), variable) for name, variable in dataset.variables.items()}
     changed = {name: variable for name, variable in variables.items() if variable is not dataset.variables[name]}
     return dataset.assign(changed) if changed else dataset
@@ -120,7 +120,7 @@ def _as_plain(index: pd.Index, coordinate: xr.Variable) -> xr.Variable:
 
 
 def _as_exact_numbers(objects: np.ndarray) -> np.ndarray | None:
-    """Give None unless they are numbers that integers or floats hold exactly."""
+    """Convert objects to integers or floats. Give None if they are not numbers, or if any would change."""
     floats = as_numbers(objects)
     if floats is None:
         return None
@@ -131,10 +131,13 @@ def _as_exact_numbers(objects: np.ndarray) -> np.ndarray | None:
         is_same = numbers.astype(object) == objects
         return numbers if is_same[is_present].all() else None
 
-    # A decimal counts as held if the float is written with the same digits.
     pairs = zip(objects[is_present], floats[is_present].tolist(), strict=True)
-    are_held = all(abs(nearest) <= 2**53 and exact in (nearest, Decimal(repr(nearest))) for exact, nearest in pairs)
-    return floats if are_held else None
+    return floats if all(_is_held_by(nearest, exact) for exact, nearest in pairs) else None
+
+
+def _is_held_by(nearest: float, exact: int | float | Decimal) -> bool:
+    """Tell whether a float stands for a number. It does for a decimal if it is written with the same digits."""
+    return abs(nearest) <= 2**53 and exact in (nearest, Decimal(repr(nearest)))
 
 
 def _spelled_out(objects: np.ndarray) -> np.ndarray:

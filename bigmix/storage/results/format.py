@@ -76,7 +76,7 @@ class Format(ABC):
     def tidy(self, target: Location) -> None:
         """Remove from a committed result what a write has left in it."""
         if target.is_folder():
-            Ledger(target, "").close()
+            Ledger(target, work="").close()  # Closing removes the ledgers of every work, so none is named.
 
     @abstractmethod
     def root(self, target: Location) -> Root | None:
@@ -124,7 +124,10 @@ def require_extensible(result_format: Format) -> Extensible:
 
 
 def misfit(name: str, stored: str, new: str, *, is_text: bool = False) -> BigmixError:
-    """Word the refusal of a batch whose values do not fit the stored type. `is_text` says that the new ones are."""
+    """Word the refusal of a batch whose values do not fit the stored type.
+
+    `stored` and `new` describe the two types. `is_text` says that the new values are text, which adds some advice.
+    """
     advice = f" A text file's column is text from the first batch on with --text-columns {name}." if is_text else ""
     return BigmixError(
         f"The new values of {name!r} do not fit its stored type or units: they are {new}, and the first batch's were "

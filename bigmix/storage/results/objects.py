@@ -78,6 +78,7 @@ class _Holder(IntEnum):
 
 
 def _holder_of(number: int | Decimal | None) -> _Holder:
+    """Tell which of int64 and float64 hold a number exactly. If neither does, it needs text."""
     if number is None:
         return _Holder.FLOAT  # A gap becomes NaN.
     is_spelled_as_real = isinstance(number, Decimal) and number.as_tuple().exponent != 0
@@ -98,7 +99,10 @@ def _holder_of_block(numbers: Array) -> Array:
 
 
 def _column_of_numbers(variable: xr.Variable) -> xr.Variable:
-    """Read a column to choose its type. Numbers that need text are marked, so that they can still be features."""
+    """Convert a column of Python's numbers to the first of int64, float64 and text that holds them all exactly.
+
+    A lazy column is read to find that type. Text is marked as numbers, so that it can still be a feature.
+    """
     if variable.chunks:
         holders = variable.data.map_blocks(_holder_of_block, chunks=(1,), dtype=np.int8)
     else:
@@ -159,7 +163,10 @@ def _as_text(name: str, arrow_type: pa.DataType, values: Array) -> Array:
 
 
 def bytes_as_text(value: bytes) -> str:
-    """Decode UTF-8. Other bytes become a Python literal, as do those that would look like one, or like a gap."""
+    """Spell bytes as text from which they can be recovered.
+
+    UTF-8 is decoded, unless it is empty or would look like a Python literal. All other bytes become such a literal.
+    """
     try:
         text = value.decode()
     except UnicodeDecodeError:

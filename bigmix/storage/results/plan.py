@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, product
+from itertools import accumulate, pairwise, product
 from typing import NamedTuple
 
 import dask.array as da
@@ -22,7 +22,7 @@ from bigmix.storage.snapshot import Snapshot
 SUMMARISED = "log_density"
 """The variable that a result's summary is made from."""
 EXACT = "_bigmix_log_density"
-"""Its float64 values, where float32 ones are stored."""
+"""The log-densities in float64, from which the summary is made if they are stored in float32."""
 WEIGHTS = "_bigmix_weights"
 """The rows' weights in the summary."""
 
@@ -36,7 +36,7 @@ class Content:
 
     results: xr.Dataset
     summarised: xr.Dataset = field(default_factory=xr.Dataset)
-    """What is computed for the summary, but not stored."""
+    """Variables that the summary needs and the results lack. They are computed, but not stored."""
     private: Mapping[str, xr.Dataset] = field(default_factory=dict)
     """What is stored out of readers' sight, by the path of its group."""
     least_chunks: Mapping[Hashable, int] = field(default_factory=dict)
@@ -70,6 +70,14 @@ Sink = Callable[[Ledger, WriteUnit, Mapping[str, Array]], list[WrittenFile]]
 """Stores a unit's values, on a worker, and gives the files."""
 
 
+class _CutAlike(NamedTuple):
+    """Variables whose chunks have the same edges. One task writes a chunk of each, since one task made them."""
+
+    names: list[str]
+    cuts: Chunks
+    """Only the dimensions that have several chunks."""
+
+
 @dataclass(frozen=True)
 class WriteStream:
     """Variables that are still to compute, and the sink that stores them."""
@@ -84,24 +92,28 @@ class WriteStream:
     def units(self, first_number: int) -> Iterator[tuple[WriteUnit, list[TaskRef]]]:
         """Give every unit, with the tasks that compute its chunks."""
         number = first_number
-        for cuts, names in self._groups():
-            edges = {dim: tuple(accumulate(cuts[dim], initial=self.offsets.get(dim, 0))) for dim in cuts}
+        for names, cuts in self._groups():
+            spans_by_dim = {dim: self._spans(dim, lengths) for dim, lengths in cuts.items()}
             for position in product(*(range(len(lengths)) for lengths in cuts.values())):
                 indexes = dict(zip(cuts, position, strict=True))
-                spans = {dim: slice(edges[dim][index], edges[dim][index + 1]) for dim, index in indexes.items()}
+                spans = {dim: spans_by_dim[dim][index] for dim, index in indexes.items()}
                 regions = {name: self._region(name, spans) for name in names}
                 chunks = [self._chunk(name, indexes) for name in names]
                 yield WriteUnit(number, regions), chunks
                 number += 1
 
-    def _groups(self) -> list[tuple[Chunks, list[str]]]:
-        """Group the variables that are cut alike, since one task made their chunks. Give the cuts, and the names."""
+    def _spans(self, dim: Hashable, lengths: tuple[int, ...]) -> list[slice]:
+        """Place chunks of these lengths along a dimension of the store."""
+        edges = accumulate(lengths, initial=self.offsets.get(dim, 0))
+        return [slice(start, stop) for start, stop in pairwise(edges)]
+
+    def _groups(self) -> list[_CutAlike]:
         groups: dict[tuple[tuple[Hashable, tuple[int, ...]], ...], list[str]] = {}
         for name, variable in sorted(self.lazy.items()):
             chunks = variable.chunksizes if self.shared_chunks is None else self.shared_chunks
             cuts = tuple((dim, lengths) for dim, lengths in chunks.items() if len(lengths) > 1)
             groups.setdefault(cuts, []).append(name)
-        return [(dict(cuts), names) for cuts, names in groups.items()]
+        return [_CutAlike(names, dict(cuts)) for cuts, names in groups.items()]
 
     def _region(self, name: str, spans: Mapping[Hashable, slice]) -> Region:
         """Along a dimension that is not cut, a chunk reaches from the offset to the end."""
@@ -141,7 +153,10 @@ class Provenance(NamedTuple):
 
 
 def provenance_of(variables: Mapping[str, xr.Variable], eager: Sequence[Array], *facts: object) -> Provenance:
-    """Identify some variables. `eager` holds the values that are in memory, as they are stored; `facts` are JSON."""
+    """Take the fingerprint of some variables, and list the files that they are read from.
+
+    `eager` holds the values of those in memory, as they will be stored. `facts` are further JSON values to hash.
+    """
     ordered = sorted(variables.items())
     lazy = [variable.data for _, variable in ordered if isinstance(variable.data, da.Array)]
     described = [(name, variable.dims, variable.shape, json_safe(variable.attrs)) for name, variable in ordered]

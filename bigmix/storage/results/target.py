@@ -63,13 +63,16 @@ class Target:
                 f"Cannot write {location}: bigmix does not write {suffix} files. "
                 "End the name in .zarr, .parquet, .csv or .nc."
             )
-        result_format = FORMATS.get(suffix, Zarr()) if overwrite else cls.to_read(path).format
-        return cls(location, result_format, overwrite)
+        if overwrite:  # The name alone decides, whatever is there now.
+            return cls(location, FORMATS.get(suffix, Zarr()), overwrite)
+        return cls(location, cls.to_read(path).format, overwrite)
 
     def root(self) -> Root | None:
         """Read the root of the result that is there, if any. Refuse one that a later bigmix wrote."""
         root = self.format.root(self.location)
-        version = root["attributes"].get("bigmix_format_version", 1) if root else 1
+        if not root:
+            return root
+        version = root["attributes"].get("bigmix_format_version", 1)
         if version not in range(1, self.format.version + 1):
             raise BigmixError(
                 f"{self.location} has result format version {version}, which bigmix {VERSION} cannot change. Upgrade."
@@ -89,27 +92,25 @@ class Target:
             raise self._damaged(damage)
 
     def refusal(self, cause: str = "from another model, other options or other input") -> str:
+        """Word the refusal to replace the result that is there."""
         return f"{self.location} already holds a result {cause}. Use overwrite to replace it."
 
     def require_replaceable(
         self, fingerprint: str | None, refusal: Callable[[Document], str] | None = None
     ) -> Root | None:
-        """Refuse a path that holds anything else. Give the root of a result that is this one already, and is whole.
+        """Check that the result with this fingerprint may be written here.
 
-        `refusal` makes the message for another result, from that result's attributes.
+        If it is here already and whole, give its root: nothing need be written. Give None if the write should go ahead.
+        Another result is refused unless `overwrite` is set; `refusal` makes that message from its attributes.
         """
         root = self.root()
         if root is None:
             self._require_free()
             return None
 
-        if fingerprint is not None and root["attributes"].get("bigmix_fingerprint") == fingerprint:
-            damage = self.format.damage(self.location, root)
-            if damage is None:
-                return root
-            if damage.has_foreign_files and not self.overwrite:  # Making it again would delete them.
-                raise self._damaged(damage)
-            return None
+        is_same_result = fingerprint is not None and root["attributes"].get("bigmix_fingerprint") == fingerprint
+        if is_same_result:
+            return self._root_if_whole(root)
 
         # A file with no room for a fingerprint is compared with the new one, once that is written.
         is_compared_later = fingerprint is not None and not self.format.keeps_attributes
@@ -117,7 +118,18 @@ class Target:
             return None
         if refusal:
             raise BigmixError(refusal(root["attributes"]))
-        raise BigmixError(self.refusal() if fingerprint else self.refusal("that may be of other input"))
+        if not fingerprint:
+            raise BigmixError(self.refusal("that may be of other input"))
+        raise BigmixError(self.refusal())
+
+    def _root_if_whole(self, root: Root) -> Root | None:
+        """Give None for a damaged result, so that it is made again."""
+        damage = self.format.damage(self.location, root)
+        if damage is None:
+            return root
+        if damage.has_foreign_files and not self.overwrite:  # Making it again would delete them.
+            raise self._damaged(damage)
+        return None
 
     def _require_free(self) -> None:
         """Refuse a place with no root of this format, unless it is vacant or holds something of bigmix's."""

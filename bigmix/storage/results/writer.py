@@ -49,7 +49,10 @@ def write(results: xr.Dataset | xr.DataArray, path: PathLike, *, overwrite: bool
 
 
 def open_result(path: PathLike | Location, **reading: Any) -> xr.Dataset:
-    """Open a table that bigmix wrote with its attributes and variables as they were, and anything else as an input."""
+    """Open a result, once it is checked for damage. Anything else is opened as an input.
+
+    A table gets back the attributes and the variables that it was written from, unless `reading` sets any option.
+    """
     target = Target.to_read(path)
     root = target.format.root(target.location)
     if root is None:
@@ -71,7 +74,10 @@ def require_apart(target: Target, plan: WritePlan) -> None:
 
 @contextmanager
 def undone_if_refused(discard: Callable[[], None]) -> Iterator[None]:
-    """Call `discard` after a refusal, since a rerun would be refused again. But a busy output is another run's."""
+    """Call `discard` if the block raises a `BigmixError`: a rerun would be refused too, so its work is of no use.
+
+    After a `BusyError` nothing is discarded, since the files now belong to another run.
+    """
     try:
         yield
     except BigmixError as error:
@@ -97,6 +103,7 @@ class Writer:
 
     target: Target
     confirm: Confirm
+    """Raises if the lock has been lost."""
     progress: Progress | None = None
     approve: Callable[[Summary], None] = lambda _: None
     """Raises to keep a batch from being published."""
@@ -174,7 +181,10 @@ class Writer:
         return summary
 
     def _is_stored_already(self, finished: Location) -> bool:
-        """Compare the new file with a stored one that has no room for a fingerprint, and refuse if they differ."""
+        """Tell whether the finished file is at the target already, and refuse to replace one that differs from it.
+
+        This is for a format such as CSV, which stores no fingerprint that could have been compared before the work.
+        """
         if self.target.format.keeps_attributes or self.target.overwrite or not self.target.root():
             return False
         if _checksum(finished) != _checksum(self.target.location):
@@ -186,7 +196,7 @@ class Writer:
         place = self.target.location
         aside = place.beside(_ASIDE)
         if not place.is_local:
-            if finished != place:
+            if finished != place:  # A first Zarr result is written in place.
                 self.target.format.upload(finished, place, work)
         elif finished.is_folder():
             moves.move_folder(finished, place, aside)
@@ -197,6 +207,7 @@ class Writer:
             moves.move_file(finished, place)
 
     def _remove_neighbours(self, keep: Location | None = None) -> None:
+        """Remove the old result that was moved aside, and every stage but `keep`."""
         place = self.target.location
         place.beside(_ASIDE).remove()
         for stage in [*place.neighbours(STAGE), *place.neighbours(BATCH_STAGE)]:

@@ -61,7 +61,7 @@ class Csv(Format):
 
 
 def _header_pattern() -> bytes:
-    """Match a header whose names are in quotes, up to one that is an output's."""
+    """Make the pattern of a header that bigmix wrote: its names are in quotes, and one of them is an output's."""
     outputs = "|".join([*OUTPUTS, "true_label", "probability"])
     outputs_by_feature = "|".join(name for name, output in OUTPUTS.items() if output.per == "feature")
 
@@ -72,6 +72,7 @@ def _header_pattern() -> bytes:
 
 
 def _written_type(field: pa.Field, ledger: Ledger) -> pa.DataType:
+    """Choose the type in which a column is written. For times, all the staged blocks are read to find the unit."""
     if not pa.types.is_timestamp(field.type):
         return field.type
     return coarsest_type(field.type, (block[0] for block in read_blocks(ledger, [field.name])))

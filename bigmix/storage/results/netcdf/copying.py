@@ -98,6 +98,7 @@ class _CoarseTimes:
         if not since or unit not in _TIME_UNITS or array.dtype != np.int64:
             return None
 
+        # Begin with the coarsest unit, and go finer whenever a time is not a whole number of it.
         candidates = _TIME_UNITS[_TIME_UNITS.index(unit) :]
         n_steps_up = len(candidates) - 1
         has_gaps = False
@@ -179,7 +180,10 @@ def _storable_values(name: str, values: Array) -> Array:
 
 
 class _GuardedFile(io.FileIO):
-    """A file that keeps its errors from HDF5, which crashes the process after a write has failed."""
+    """A file that tells HDF5 that every write succeeded, since HDF5 crashes the process after one has failed.
+
+    The error is kept, and `require_no_error` raises it.
+    """
 
     error: OSError | None = None
 

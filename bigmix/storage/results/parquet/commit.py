@@ -38,7 +38,7 @@ def read_root(folder: Location) -> Root | None:
 
 
 def _committed_root_name(folder: Location) -> str | None:
-    """Find the last root whose commit has a part."""
+    """Name the root that describes the result: the last one whose commit has a part."""
     matches = map(_ROOT_NAME.fullmatch, (folder / PRIVATE).names())
     commits_by_root = {match.string: int(match["commit"]) for match in matches if match}
     if not commits_by_root:
@@ -48,13 +48,16 @@ def _committed_root_name(folder: Location) -> str | None:
     committed = [name for name, number in commits_by_root.items() if number in commits_with_parts]
     if committed:
         return committed[-1]
-    if not commits_with_parts and is_being_written(folder):
+    if not commits_with_parts and is_being_written(folder):  # An upload has not yet reached its commit.
         return None
     return next(iter(commits_by_root))  # The first root has lost its parts, and the check for damage will say so.
 
 
 def commit(plan: WritePlan, ledger: Ledger, root: Root, parts: Mapping[str, Location], folder: Location) -> None:
-    """Move the parcels into `folder`, and when they are safe there, the staged `parts` under their new names."""
+    """Commit to the result in `folder`. `parts` has the staged files with rows, by the names that they will get.
+
+    The parcels are moved in and synced first, so that no part is ever there without its root.
+    """
     earlier_parts = parts_in(folder)
     parcels = _parcels_for(plan, ledger, root, parts, folder, earlier_parts)
     like = folder / earlier_parts[-1] if earlier_parts else None  # New files take its permissions.
@@ -79,7 +82,10 @@ def _parcels_for(
     folder: Location,
     earlier_parts: list[str],
 ) -> dict[str, Iterable[PackedFile]]:
-    """Give the files of each parcel by its path. The root is last, and lists all the parts and the new groups."""
+    """Give the content of each parcel of a commit, by the parcel's path.
+
+    There is one for each private group, and a last one for the root, which lists all the parts and the new parcels.
+    """
     groups = _planned_groups(plan, ledger)
     new_parcels = [_parcel_path(name) for name in groups]
 
@@ -98,7 +104,7 @@ def _parcels_for(
 
 
 def remove_superseded(folder: Location) -> None:
-    """Remove the roots of other commits. Once a root is a parcel, all that version 1 kept is in parcels, and goes."""
+    """Remove the roots of other commits. In a result that has parcels, remove also what version 1 kept outside them."""
     committed = _committed_root_name(folder)
     if committed is None:
         return

@@ -47,11 +47,14 @@ class Parquet(Extensible):
         return folder
 
     def upload(self, finished: Location, target: Location, work: str) -> None:
-        (target / MARKER).write(b"")  # Polars passes over an empty file.
-        for name in reversed(parts_in(target)):  # What is left is always a table that once was whole.
+        # Mark the folder as being written. The marker is empty, since Polars would take any other file for a part.
+        (target / MARKER).write(b"")
+        # The old parts go last to first, so that a reader always sees the table as it was at some time.
+        for name in reversed(parts_in(target)):
             (target / name).remove()
         target.remove(but=MARKER)
 
+        # The one new part is the commit, and so comes after the parcels.
         moves.copy_folder(finished, target, but=("part-",))
         moves.move_file(finished / part_name(0), target / part_name(0))
 

@@ -76,6 +76,8 @@ class TableSink:
         return [ledger.written(block, size)]
 
     def _columns(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        """Flatten one chunk of each variable into the table's columns."""
+        # A variable may lack some of the rows' dimensions, so the block's shape is gathered from all of them.
         row_sizes = dict.fromkeys(self.row_dims, 0)
         for name, layout in self.layouts.items():
             for dim, size in zip(layout.dims, np.shape(values[name]), strict=True):

@@ -35,9 +35,9 @@ class TableColumn:
         """Choose the stored type: from the type in the source table where that serves, and else from the values."""
         source = _source_column(variable)
         values = source.variable.to_base_variable()
-        # Parquet has no seconds, and nanoseconds are only for times that need them.
-        changes_unit = values.dtype.kind == "M" and _unit_of(values) in ("s", "ns")
-        if source.type is None or is_period(source.type) or changes_unit:
+        # Times in these units may be stored in another: Parquet has no seconds, and Spark refuses nanoseconds.
+        may_change_unit = values.dtype.kind == "M" and _unit_of(values) in ("s", "ns")
+        if source.type is None or is_period(source.type) or may_change_unit:
             return cls(values, source_type=_timestamp_type(values), type=_type_for_values(name, values))
 
         is_integer = pa.types.is_integer(decoded_type(source.type))

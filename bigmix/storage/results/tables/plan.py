@@ -21,17 +21,17 @@ from bigmix.storage.results.tables.columns import TableColumn
 from bigmix.storage.results.zarr.plan import plan_zarr
 
 _MOST_CELLS = 2**23
-"""The limit for a block that is cut or joined here."""
+"""The most cells in a block of rows whose size is chosen here. A lazy variable's own chunks may be larger."""
 
 
 def plan_table(content: Content, stored_schema: pa.Schema | None = None) -> WritePlan:
     """Plan a table. A batch takes the columns and the types of `stored_schema`."""
     stored_columns = set(stored_schema.names if stored_schema else ())
     table = _without_row_numbers(ResultLayout.of(content.results, stored=stored_columns))
-    typed = {str(name): TableColumn.of(name, variable) for name, variable in table.variables.items()}
-    sink = _sink_for(table, typed, stored_schema)
+    columns_by_variable = {str(name): TableColumn.of(name, variable) for name, variable in table.variables.items()}
+    sink = _sink_for(table, columns_by_variable, stored_schema)
 
-    variables = {name: column.variable for name, column in typed.items()}
+    variables = {name: column.variable for name, column in columns_by_variable.items()}
     variables |= {name: variable.transpose(*table.sizes) for name, variable in content.for_summary.items()}
     chunks = _row_chunks(table)
     private = plan_zarr(Content(xr.Dataset(), private=content.private))
@@ -44,7 +44,8 @@ def plan_table(content: Content, stored_schema: pa.Schema | None = None) -> Writ
         streams=[WriteStream(lazy, sink, shared_chunks=chunks), *private.streams],
         files=private.files if content.private else {},
         root=root,
-        fingerprint=provenance.fingerprint if private.fingerprint else None,  # Both sources must be known.
+        # If the source of the private groups cannot be told, neither can that of the whole.
+        fingerprint=provenance.fingerprint if private.fingerprint else None,
         sources=provenance.sources,
     )
 
@@ -53,8 +54,8 @@ def _without_row_numbers(table: ResultLayout) -> ResultLayout:
     """Drop pandas' default index, which says nothing."""
     if len(table.index) != 1:
         return table
-    ((name, title),) = table.index.items()
-    if title is not None:
+    ((name, name_in_pandas),) = table.index.items()
+    if name_in_pandas is not None:
         return table
 
     index = table.variables[name]
@@ -64,11 +65,13 @@ def _without_row_numbers(table: ResultLayout) -> ResultLayout:
     return replace(table, variables={other: variable for other, variable in table.variables.items() if other != name})
 
 
-def _sink_for(table: ResultLayout, typed: Mapping[str, TableColumn], stored_schema: pa.Schema | None) -> TableSink:
+def _sink_for(
+    table: ResultLayout, columns_by_variable: Mapping[str, TableColumn], stored_schema: pa.Schema | None
+) -> TableSink:
     layouts = {
         str(name): VariableLayout(variable.dims, table.columns[name]) for name, variable in table.variables.items()
     }
-    columns = {title: typed[name] for name, layout in layouts.items() for title in layout.column_names}
+    columns = {title: columns_by_variable[name] for name, layout in layouts.items() for title in layout.column_names}
     return TableSink(
         schema=stored_schema or _schema_of(columns),
         row_dims=tuple(table.sizes),

@@ -24,18 +24,23 @@ from bigmix.storage.results.zarr.plan import ZarrSink, plan_zarr
 
 
 def plan_extension(stored_root: Root, content: Content, dim: Hashable, offset: int) -> WritePlan:
-    """Plan the batch as a result by itself. Keep that plan's private groups, and aim the rest at the stored arrays."""
+    """Plan the write of a batch that follows the first `offset` entries along `dim`.
+
+    The batch is first planned as a new result. That plan gives the fingerprint and the private groups. The batch's
+    other variables are then planned again, in the types and the chunks of the stored arrays.
+    """
     root = copy.deepcopy(stored_root)
     batch = storable(content.results)
-    alone = plan_zarr(content)
-    (stream,) = alone.streams
+    as_new_result = plan_zarr(content)
+    (stream,) = as_new_result.streams
     assert isinstance(stream.sink, ZarrSink)
 
     # The private groups are new with every batch, so their plan holds as it is.
     lazy = {path: variable for path, variable in stream.lazy.items() if path.startswith(f"{PRIVATE}/")}
     metadata = {path: stream.sink.metadata[path] for path in lazy}
-    files = {path: file for path, file in alone.files.items() if path.startswith(f"{PRIVATE}/")}
+    files = {path: file for path, file in as_new_result.files.items() if path.startswith(f"{PRIVATE}/")}
 
+    # Every stored array that lies along `dim` grows.
     for name, document in documents_in(root).items():
         dims = dims_of(document)
         if dim not in dims:
@@ -55,8 +60,8 @@ def plan_extension(stored_root: Root, content: Content, dim: Hashable, offset: i
         else:  # One task must have the values and their weights.
             lazy[name] = variable.transpose(*log_density.dims).chunk(log_density.chunksizes)
 
-    moved = WriteStream(lazy, ZarrSink(metadata), offsets={dim: offset})
-    return replace(alone, streams=[moved], files=files, root=root)
+    extension = WriteStream(lazy, ZarrSink(metadata), offsets={dim: offset})
+    return replace(as_new_result, streams=[extension], files=files, root=root)
 
 
 def _array_of(document: Document) -> zarr.Array:
