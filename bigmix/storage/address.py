@@ -96,7 +96,7 @@ class Address:
             raise BigmixError(f"The output {self} would replace or change {role}. Choose another path.")
 
     def require_ranges(self, error: Exception) -> None:
-        """Reword fsspec's error for a server with no range requests, since its remedy is no option of bigmix."""
+        """If `error` is fsspec's about a server with no range requests, raise one with a remedy that bigmix has."""
         if self.is_on_web and "range requests" in str(error):
             raise BigmixError(
                 f"The server of {self} does not send parts of a file (range requests). "

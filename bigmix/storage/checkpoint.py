@@ -29,7 +29,7 @@ class _Pass(NamedTuple):
     """One pass of EM over the data."""
 
     parameters: Floats
-    """Those of the models whose E-step it was, in one vector."""
+    """The parameters of all the models of the pass, in one vector."""
     totals: list[Statistics]
     state: dict[str, bool]
     """What the executor carries to the next pass."""
@@ -59,7 +59,10 @@ def _is_free(folder: Location, header: Document | None) -> bool:
 
 
 def _remove_entries(folder: Location) -> None:
-    """Call this before the header goes or changes, so that a power cut leaves no entry under another's header."""
+    """Remove the stored results, and sync the folder.
+
+    Call this before the header is removed or changed, so that a power cut cannot leave them under another header.
+    """
     entries = [name for name in folder.names() if _ENTRY.fullmatch(name)]
     for name in entries:
         (folder / name).remove()
@@ -76,31 +79,34 @@ def remove_checkpoint(folder: Location) -> None:
         folder.remove()
 
 
+def _prepare_folder(folder: Location, fingerprint: str | None) -> None:
+    """Make the folder the checkpoint of this fit. The results of another fit, or of another version, are removed."""
+    header = {
+        "bigmix_format": "checkpoint",
+        "bigmix_format_version": FORMAT_VERSION,
+        "bigmix_version": VERSION,
+        "fingerprint": fingerprint,
+    }
+    stored_header = (folder / _HEADER).read_json()
+    if not _is_free(folder, stored_header):
+        raise BigmixError(f"{folder} exists and is not a bigmix checkpoint. Choose another path.")
+
+    folder.make_folder()
+    if stored_header != header:
+        _remove_entries(folder)
+        (folder / _HEADER).write(json.dumps(header).encode())
+
+
 class Checkpoint:
     """Stores the results of a fit's reads, and gives them to a rerun. With no folder or fingerprint, it keeps none."""
 
     def __init__(self, folder: Location | None = None, fingerprint: str | None = None) -> None:
         # Only its owner may read the folder, since it holds a sample of the rows.
         self._folder = folder.private() if folder and fingerprint else None
-        self._n_recalled = 0
-        self._is_replaying = True
-        if self._folder is None:
-            return
-
-        header = {
-            "bigmix_format": "checkpoint",
-            "bigmix_format_version": FORMAT_VERSION,
-            "bigmix_version": VERSION,
-            "fingerprint": fingerprint,
-        }
-        stored_header = (self._folder / _HEADER).read_json()
-        if not _is_free(self._folder, stored_header):
-            raise BigmixError(f"{folder} exists and is not a bigmix checkpoint. Choose another path.")
-
-        self._folder.make_folder()
-        if stored_header != header:
-            _remove_entries(self._folder)
-            (self._folder / _HEADER).write(json.dumps(header).encode())
+        self._next_entry = 0
+        self._is_replaying = True  # It is false from the first result that has to be computed.
+        if self._folder is not None:
+            _prepare_folder(self._folder, fingerprint)
 
     def recall(self, label: str, compute: Callable[[], Any], is_valid: Callable[[Any], bool] = lambda _: True) -> Any:
         """Give the next stored result, if it has this label and is valid. Otherwise compute the result, and store it.
@@ -110,8 +116,8 @@ class Checkpoint:
         if self._folder is None:
             return compute()
 
-        file = self._folder / f"{self._n_recalled}.npz"
-        self._n_recalled += 1
+        file = self._folder / f"{self._next_entry}.npz"
+        self._next_entry += 1
         stored = records.read(file) if self._is_replaying else None
         if stored is not None:
             stored_label, stored_value = stored
@@ -128,7 +134,10 @@ class Checkpoint:
         return None if self._folder is None else self._folder / f"{name}.npz"
 
     def remembering(self, evaluate: Evaluate, state: dict[str, bool]) -> Evaluate:
-        """Wrap an E-step so that its passes are recalled. `state` is what it carries from one pass to the next."""
+        """Wrap an E-step so that each pass is stored, and a rerun recalls it.
+
+        `state` is what the executor carries from one pass to the next. A recalled pass updates it in place.
+        """
         if self._folder is None:
             return evaluate
 

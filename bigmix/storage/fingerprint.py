@@ -9,7 +9,7 @@ import hashlib
 import json
 import os
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import TypeAlias
 
@@ -28,7 +28,7 @@ from bigmix.storage.location import Location
 from bigmix.storage.snapshot import Snapshot
 
 Input: TypeAlias = Location | da.Array | np.ndarray | None
-"""What work may depend on. None stands for an array that it does not have."""
+"""A file, a folder or an array that some work reads. None stands for an optional array that was not given."""
 
 _UNKNOWN = "unknown"
 _HASHED_AT_ONCE = 2**25
@@ -54,11 +54,13 @@ def fingerprint(inputs: Iterable[Input], *facts: object, snapshot: Snapshot | No
 
 
 def snapshot_of(inputs: Iterable[Input]) -> Snapshot:
-    """List the stores and files behind the inputs. Lazy scores keep the listings of the call that made them."""
+    """List the stores and files behind the inputs.
+
+    Lazy scores carry the snapshot of the call that made them. Its listings are taken over, and the earliest counts.
+    """
     inputs = list(inputs)
     snapshot = Snapshot()
-    distinct = {id(earlier): earlier for earlier in _snapshots_in(inputs)}
-    for earlier in sorted(distinct.values(), key=lambda earlier: earlier.taken_at):
+    for earlier in _earlier_snapshots(inputs):
         snapshot.take_over(earlier)
 
     snapshot.add_all([InputPath.of_location(item) for item in inputs if isinstance(item, Location)])
@@ -68,11 +70,14 @@ def snapshot_of(inputs: Iterable[Input]) -> Snapshot:
     return snapshot
 
 
-def _snapshots_in(inputs: Iterable[Input]) -> Iterator[Snapshot]:
+def _earlier_snapshots(inputs: Iterable[Input]) -> list[Snapshot]:
+    """Find the snapshots that the lazy inputs carry: each once, and the earliest first."""
+    by_id: dict[int, Snapshot] = {}
     for array in inputs:
         if isinstance(array, da.Array):
             for origin in origins_in(array):
-                yield from (item for item in origin.inputs if isinstance(item, Snapshot))
+                by_id |= {id(item): item for item in origin.inputs if isinstance(item, Snapshot)}
+    return sorted(by_id.values(), key=lambda snapshot: snapshot.taken_at)
 
 
 def _digest_of_values(values: np.ndarray) -> str:
@@ -94,12 +99,15 @@ class _InputSearch(cloudpickle.Pickler):
     """Finds what a task reads. Pickling is the one public way to visit everything that it holds."""
 
     def __init__(self, array: zarr.Array | None = None) -> None:
-        """`array` is the one whose store is to be searched."""
+        """Give `array` when searching a Zarr array's store, so that only that array's folder is noted."""
         super().__init__(self)
         self._array = array
         self.paths: dict[InputPath, zarr.Array | None] = {}
+        """The files and folders that the task reads, each with the Zarr array that is stored there, if any."""
         self.holds_array = False
+        """Whether the task holds a NumPy array."""
         self.is_complete = True
+        """False if the task holds something that could not be searched."""
 
     def write(self, _: bytes) -> None:
         """Drop the pickle, which is not wanted."""
@@ -146,6 +154,7 @@ class _Identities:
         self._by_path: dict[InputPath, str] = {}
         self._by_location: dict[Location, str] = {}
         self.are_known = True
+        """False once it has met an input whose content cannot be told."""
 
     def of(self, item: Input) -> object:
         identity: object
@@ -190,12 +199,14 @@ class _Identities:
         return self._by_path[path]
 
     def _of_table(self, layer: str, origin: Origin) -> str:
+        """Give the digest of the layer that reads a table's partitions, from its files and how they are read."""
         if layer not in self._snapshot.identities:
             files = [self.of(file) for file in origin.inputs]
             self._snapshot.identities[layer] = _UNKNOWN if _UNKNOWN in files else digest([origin.recipe, files])
         return str(self._snapshot.identities[layer])
 
     def _of_graph(self, array: da.Array) -> object:
+        """Identify an array by its Dask name, and by what the roots of its graph read."""
         # A table's partitions say where they are from. Searching them would take as long for each of its columns.
         graph = array.__dask_graph__()
         origins = {layer: origin_in(graph, layer) for layer in graph.layers if layer.startswith(READ)}

@@ -48,8 +48,9 @@ class Growth:
         self.n_bytes = array.size * array.dtype.itemsize
 
     def remember_edges(self, most_bytes: int, is_as_listed: Callable[[str], bool]) -> None:
-        """Take checksums of the partly filled chunks. A change to one that has none counts as a change of old values.
+        """Take checksums of the partly filled chunks, as far as reading `most_bytes` allows.
 
+        If a chunk that has no checksum changes later, `explains` takes that for a change of old values.
         `is_as_listed` tells from a chunk's key whether its file is still the one that the run saw at first.
         """
         positions = self._affordable_edges(most_bytes) - self._edge_checksums.keys()

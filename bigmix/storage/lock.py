@@ -112,9 +112,10 @@ def _is_alive(pid: int, started: float) -> bool:
 
 
 class _Lease:
-    """A lock on object storage: a folder of numbered claims, of which the highest holds it and keeps being rewritten.
+    """A lock on object storage. It is a folder of numbered claims, and the highest claim holds the lock.
 
     A number is taken by a conditional write, so of two who find the holder dead, only one succeeds.
+    A thread of the holder rewrites its claim at every beat, to show that it is alive.
     No clocks are compared: a holder is dead if its claim stops changing, or its process is gone.
     """
 
@@ -125,7 +126,7 @@ class _Lease:
         self._number = -1
         self._token = uuid.uuid4().hex
         self._released = threading.Event()
-        self._heart = threading.Thread(target=self._beat, daemon=True)
+        self._heartbeat = threading.Thread(target=self._beat, daemon=True)
 
     def acquire(self) -> None:
         self._number = self._next_number()
@@ -135,7 +136,7 @@ class _Lease:
         except FileExistsError:
             if not self._is_mine():  # A write may have arrived though its answer did not.
                 raise _busy(self._target) from None
-        self._heart.start()
+        self._heartbeat.start()
 
     def confirm(self) -> None:
         is_highest = self._highest_number() == self._number
@@ -144,7 +145,7 @@ class _Lease:
 
     def release(self) -> None:
         self._released.set()
-        self._heart.join()
+        self._heartbeat.join()
         if not self._is_mine():
             return
         for number in self._numbers():
@@ -173,6 +174,7 @@ class _Lease:
         return last_holder + 1
 
     def _require_dead(self, claim: Location) -> None:
+        """Raise `BusyError` if a claim's holder is alive. On another host, only watching the claim can show that."""
         first_content = claim.read()
         holder = json.loads(first_content)
         host = holder["space"].split()[0]
@@ -194,6 +196,7 @@ class _Lease:
         return claim is not None and claim.get("token") == self._token
 
     def _fresh_content(self) -> bytes:
+        """Make our claim's content, which differs at every beat."""
         return json.dumps({**self._process, "token": self._token, "beat": uuid.uuid4().hex}).encode()
 
     def _beat(self) -> None:

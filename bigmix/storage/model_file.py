@@ -47,7 +47,7 @@ class ModelFile:
     """What a model file holds."""
 
     model: Any
-    """A `Model` or a `ModelArray`, as the reader's `decode` made it. The second is of a package above this one."""
+    """A `Model` or a `ModelArray`. The type is left open, since this package may not import `ModelArray`."""
     arrays: xr.Dataset
     """All the file's arrays, with the `stored_figures` of its fit among them."""
     fit: Document | None
@@ -82,7 +82,7 @@ def write_model_file(
     if errors:
         dataset = dataset.assign({f"{_ERROR_PREFIX}{name}": array.variable for name, array in errors.items()})
 
-    dataset = dataset.copy()  # The model may hold the one that it gave.
+    dataset = dataset.copy()  # Setting attributes must not change a Dataset that the model still holds.
     dataset.attrs = {
         "bigmix_format": "model",
         "bigmix_format_version": _version_of(model),
@@ -95,7 +95,7 @@ def write_model_file(
 
 
 def _version_of(model: Model) -> int:
-    """Give the first version whose reader would treat the model rightly."""
+    """Give the lowest format version that can hold the model, so that as many releases as possible read the file."""
     for_side_columns = 2 if model.side_columns else 1
     for_schema = model.schema.version if model.schema else 1
     return max(for_side_columns, for_schema)

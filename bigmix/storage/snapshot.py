@@ -22,15 +22,19 @@ Answer = TypeVar("Answer")
 _FRESH_SECONDS = 10
 """A younger snapshot is not checked again before the work starts."""
 
-# For an array to grow during the work, its edges are read first. They may be one part in `_EDGE_RATIO` of it. Up to
-# `_FEW_ARRAYS` arrays may instead share `_SMALL_READ_BYTES` evenly, if that gives them more.
+# An array may grow during the work only if its partly filled chunks are read first. The budget for that read is the
+# larger of two: the array's size over `_EDGE_RATIO`, or its even share of `_SMALL_READ_BYTES`. There is no such share
+# among more than `_FEW_ARRAYS` arrays.
 _EDGE_RATIO = 50
 _FEW_ARRAYS = 16
 _SMALL_READ_BYTES = 2**25
 
 
 def _ask_all(request: Callable[[InputPath], Answer], inputs: Sequence[InputPath]) -> list[Answer]:
-    """Use threads only on asynchronous file systems. Another may have one connection for all, as FTP has."""
+    """Make a request for every input, in threads if all their file systems are asynchronous.
+
+    Other file systems, such as FTP, may have one connection that threads cannot share.
+    """
     if all(path.fs.async_impl for path in inputs):
         return in_parallel(request, inputs)
     return [request(path) for path in inputs]
@@ -38,9 +42,11 @@ def _ask_all(request: Callable[[InputPath], Answer], inputs: Sequence[InputPath]
 
 @dataclass
 class Snapshot:
+    """The listings of the inputs, each as it was when the input was first seen."""
+
     listings: dict[InputPath, Listing] = field(default_factory=dict)
     growths: dict[InputPath, Growth] = field(default_factory=dict)
-    """For the inputs that are Zarr arrays, which may grow during the work."""
+    """The first state of each input that is a Zarr array, since those may grow during the work."""
     identities: dict[str, object] = field(default_factory=dict)
     """The JSON values that stand for Dask arrays in a fingerprint, by the arrays' names."""
     taken_at: float = field(default_factory=time.monotonic)
@@ -116,7 +122,7 @@ class Snapshot:
 
     def _has_changed(self, path: InputPath) -> bool:
         before = self.listings[path]
-        if not before:
+        if not before:  # The server gave no listing, so there is nothing to compare.
             return False
 
         now = path.listing()
