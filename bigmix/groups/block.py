@@ -192,7 +192,7 @@ class _Block:
 
     def _refine_at_once(self, starts: ModelBatch, is_pending: Array) -> list[Outcome]:
         """Refine those of the pending groups that have a model in `starts`, where the kernel's EM is plain EM."""
-        template = starts.representative
+        template = with_initial(starts.representative, self._problem.options)
         positions = starts.positions_of(self._members.numbers)
         is_chosen = is_pending & (positions != NO_MODEL) & ~_has_zero_probability(starts)[positions]
         is_chosen &= self._groups_for_kernel(template) & ~self._groups_to_polish(template)

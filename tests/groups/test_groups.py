@@ -439,3 +439,17 @@ def test_bad_groups_are_named(rng, command):
     counts = grid(rng, counts=True) * xr.DataArray([0, 1], dims="lat")
     with pytest.warns(bm.BigmixWarning, match="constant"):
         assert (bm.fit_mixture(counts, 2, family="poisson", by=["lat", "lon"]).stop_reason[0] == "constant").all()
+
+
+@pytest.mark.parametrize(("before", "after"), [("stationary", "free"), ("uniform", "free"), ("free", "stationary")])
+def test_refine_gives_each_group_the_start_that_is_asked_for(rng, before, after):
+    data = grid(rng)
+    first = bm.fit_hmm(data, 2, by=["lat", "lon"], initial=before)
+    second = bm.refine(first.model, data, initial=after)
+    for place, take in cells():
+        expected = bm.refine(first.model.sel(place), take(data), initial=after)
+        model = second.model.sel(place)
+        assert model.latent.settings == expected.model.latent.settings
+        assert_allclose(model.initial, expected.model.initial, atol=1e-4)
+        assert second.n_parameters.sel(place) == expected.model.n_parameters
+        assert float(second.log_likelihood.sel(place)) == pytest.approx(expected.log_likelihood, abs=1e-4)
