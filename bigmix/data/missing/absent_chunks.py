@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 import cloudpickle
 import numpy as np
 import xarray as xr
+from dask.base import tokenize
 
 from bigmix.data.missing.marks import StoredForm, as_floats, has_zero_fill, numbers_in, without_keys
 from bigmix.data.missing.opened_arrays import FilteredArray, Region, filtered, is_as_opened, opened_behind
@@ -141,6 +142,10 @@ class _Blanking:
     shape: tuple[int, ...]
     fill: float
 
+    def __dask_tokenize__(self) -> Hashable:
+        """A stored result is recognised by its input's Dask name, so that holds no module's path."""
+        return ("blanking", tokenize(self.absent), self.chunk_shape, self.shape, self.fill)
+
     def __call__(self, values: Array, region: Region) -> Array:
         axes = zip(region, self.shape, self.chunk_shape, strict=True)
         cells = [np.arange(*span.indices(size)) // length for span, size, length in axes]
@@ -155,16 +160,22 @@ class _Blanking:
         return np.where(is_absent, np.nan, as_floats(values))
 
 
-def _unchanged(values: Array, region: Region) -> Array:
-    return values
+class _Keeping:
+    """Leaves the values of absent chunks as they are."""
+
+    def __dask_tokenize__(self) -> Hashable:
+        """A plain function would put its module's path into the Dask name."""
+        return "keeping"
+
+    def __call__(self, values: Array, region: Region) -> Array:
+        return values
 
 
 def _as_data(variable: xr.Variable) -> xr.Variable:
     """Note that the fill value of a variable's absent chunks is data."""
     if variable.chunks and is_as_opened(variable.data):  # This outlasts arithmetic, which the encoding does not.
-        variable = variable.copy(
-            deep=False, data=filtered(variable.data, _unchanged, variable.dtype, settles_absent_chunks=True)
-        )
+        settled = filtered(variable.data, _Keeping(), variable.dtype, settles_absent_chunks=True)
+        variable = variable.copy(deep=False, data=settled)
     else:
         variable = variable.copy(deep=False)
     variable.encoding[_SETTLED] = "data"

@@ -1,7 +1,7 @@
 """Making NaN of the missing values that xarray leaves in, and refusing those that may as well be data."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 import xarray as xr
@@ -41,6 +41,11 @@ class _Cleaning:
 
     def __bool__(self) -> bool:
         return bool(self.gaps or self.doubts or self.refusal_of_nan)
+
+    def __dask_tokenize__(self) -> Hashable:
+        """A stored result is recognised by its input's Dask name, so that holds no module's path and no message."""
+        doubtful = tuple(astuple(doubt.marks) for doubt in self.doubts)
+        return ("cleaning", astuple(self.gaps), doubtful, self.refusal_of_nan is not None)
 
     def check(self, values: Array) -> None:
         if self.refusal_of_nan and np.isnan(values).any():
