@@ -53,6 +53,13 @@ def _largest_chunk_bytes(source: Source) -> int:
     return max((math.prod(array.chunksize) * array.dtype.itemsize for array in lazy_arrays), default=0)
 
 
+def _is_stepwise(subject: Model | ModelSpec) -> bool:
+    """Tell whether an HMM's chain has a matrix for each step, or will have once it is fitted."""
+    if isinstance(subject, ModelSpec):
+        return bool(subject.covariate_spec.of_classes)
+    return isinstance(subject, HMM) and subject.latent.constant_moves() is None
+
+
 def _pass_plan(workload: _Workload, request: Request, method: str) -> dict[str, Any]:
     """Describe the blocks of one pass, and estimate its memory."""
     source = workload.source
@@ -64,7 +71,9 @@ def _pass_plan(workload: _Workload, request: Request, method: str) -> dict[str, 
     chain_figures = {}
     if subject.kind == "hmm":
         may_mix = not isinstance(subject, HMM) or is_mixing(subject)
-        strategy = choose_strategy(source, workload.n_classes, may_mix, request, method)
+        strategy = choose_strategy(
+            source, workload.n_classes, may_mix, request, method, is_stepwise=_is_stepwise(subject)
+        )
         plan = strategy.plan
         blocks = strategy.sequences.grid
         chain_figures = {

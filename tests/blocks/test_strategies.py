@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import bigmix as bm
 from bigmix.blocks.hmm.strategy import choose_strategy
 from bigmix.data.observe import observe
+from bigmix.models.chain import StepwiseChain
 from bigmix.posterior.hmm.forward import ForwardPass, Recursions, is_mixing
 from bigmix.posterior.hmm.transfers import reduce_segments
 from bigmix.posterior.outputs import Request
@@ -25,9 +26,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::bigmix.BigmixWarning")
 
 
 def strategy_of(model, data, outputs=(), **layout):
-    return choose_strategy(
-        observe(data, layout, model).source, model.n_states, is_mixing(model), Request.named(*outputs)
-    )
+    source = observe(data, layout, model).source
+    is_stepwise = model.latent.constant_moves() is None
+    return choose_strategy(source, model.n_states, is_mixing(model), Request.named(*outputs), is_stepwise=is_stepwise)
 
 
 def left_to_right(emission):
@@ -231,3 +232,24 @@ def test_a_bad_value_is_named_by_its_place(rng, cells, steps, block_size):
         pytest.raises(bm.BigmixError, match=f"cell={cells - 2}, time={steps + 40 % steps + 1} is"),
     ):
         bm.score(model, data, outputs=LABELS).load()
+
+
+class SameAtEachStep(StepwiseChain):
+    """It has no side columns, so only the chain itself can say that it is stepwise."""
+
+    def fill_steps(self, extras, rows, probabilities, logs):
+        probabilities[...] = self.transition.reshape(-1, 1)
+        logs[...] = np.log(probabilities)
+
+
+def test_a_stepwise_chain_with_no_side_columns_is_scored_across_blocks():
+    # A stationary start is the same before and after the first move.
+    constant = bm.HMM("stationary", [[0.9, 0.1], [0.2, 0.8]], normals(0, 3))
+    stepwise = bm.HMM.of(SameAtEachStep(constant.initial, constant.transition), constant.emission)
+    x = draw(constant, {"time": 6000})
+    expected = bm.score(constant, x, outputs=LABELS)
+    with blocks_of(100_000):
+        assert strategy_of(constant, x.chunk(time=2000), LABELS).saves_step_outputs
+        scores = bm.score(stepwise, x.chunk(time=2000), outputs=LABELS).compute()
+    assert_allclose(scores.log_density, expected.log_density)
+    assert_array_equal(scores.label[1:], expected.label[1:])

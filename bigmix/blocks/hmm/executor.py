@@ -142,9 +142,10 @@ class HmmExecutor(Executor):
         return compute(built.graph, add_tree(built.graph, in_order, add_each))
 
     def scores(self, model: Model, request: Request) -> dict[str, da.Array]:
-        strategy = self._strategy_for(request)
+        hmm = _as_hmm(model)
+        strategy = self._strategy_for(request, is_stepwise=hmm.latent.constant_moves() is None)
         work = BlockWork(
-            (recursions_for(_as_hmm(model), request.needs, self._method),),
+            (recursions_for(hmm, request.needs, self._method),),
             partial(scores, request=request),
             strategy.needs_backward,
             only_ends=all(output.per == "sequence" for output in request),

@@ -21,7 +21,6 @@ from bigmix.blocks.plan import (
 )
 from bigmix.blocks.source import Source
 from bigmix.kernels.hmm.messages import backward_width, forward_width
-from bigmix.models.first_step import IS_FIRST
 from bigmix.posterior.hmm.batched import can_batch
 from bigmix.posterior.hmm.forward import cache_bytes
 from bigmix.posterior.hmm.scores import need_no_cache
@@ -110,19 +109,28 @@ def _strips(source: Source, slabs: Grid, stage_blocks: Grid) -> Grid:
     return split(stage_blocks, max(rows_per_thread, fewest_rows, 1), range(len(slabs) - 1))
 
 
-def _can_save_step_outputs(source: Source, n_states: int, request: Request, method: str) -> bool:
+def _can_save_step_outputs(n_states: int, request: Request, method: str) -> bool:
     """Whether the outputs all follow from the log-densities and back-pointers that the batched kernels leave."""
-    # Only a chain that has a matrix for each step asks where sequences begin.
-    if IS_FIRST in source.extras or not can_batch(n_states, method):
+    if not can_batch(n_states, method):
         return False
     has_steps = "label" in request.needs or "log_density" in request.needs
     return has_steps and request.is_primitive and need_no_cache(request.needs)
 
 
 def choose_strategy(
-    source: Source, n_states: int, is_mixing: bool, request: Request = NO_REQUEST, method: str = "scaled"
+    source: Source,
+    n_states: int,
+    is_mixing: bool,
+    request: Request = NO_REQUEST,
+    method: str = "scaled",
+    *,
+    is_stepwise: bool = False,
 ) -> Strategy:
-    """Choose the strategy for the outputs in `request`, or for EM if there are none."""
+    """Choose the strategy for the outputs in `request`, or for EM if there are none.
+
+    `is_stepwise` says that the chain has a matrix for each step, which the batched kernels do not take. It matters only
+    if there are outputs.
+    """
     is_em = not request
     needs_backward = is_em or request.needs_backward
     row_bytes = request.working_bytes_per_row(n_states, len(source.places.features))
@@ -137,7 +145,7 @@ def choose_strategy(
     if not any(sequences.crossings()):
         return Strategy("none", plan, sequences, needs_backward)
 
-    saves_step_outputs = _can_save_step_outputs(source, n_states, request, method)
+    saves_step_outputs = not is_stepwise and _can_save_step_outputs(n_states, request, method)
     n_sequences = math.prod(source.shape[:-1])
     block_steps = sizes(plan.blocks[-1])
     # A sweep of few sequences would keep few cores busy, so those are scanned whatever it costs.
