@@ -163,9 +163,9 @@ class VonMises(Linear, Imputing):
 
     def outcomes(self) -> Outcomes:
         # By symmetry, an angle on one side stands for both.
-        distances, masses = self._tails[0, 0]
-        middles = self.means.item() + (distances[1:] + distances[:-1]) / 2
-        return Outcomes(middles, -2 * np.diff(masses), are_atoms=False)
+        tail = self._tails[0, 0]
+        middles = self.means.item() + (tail.distances[1:] + tail.distances[:-1]) / 2
+        return Outcomes(middles, -2 * np.diff(tail.masses), are_atoms=False)
 
     def _beyond(self, offsets: Floats) -> Floats:
         """Give the mass that is farther from the mean than `offsets` (components, features, n), on one side."""

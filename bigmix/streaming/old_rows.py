@@ -18,7 +18,7 @@ from bigmix.kernels.memory import Array, Integers
 from bigmix.streaming.identity import StoredRows
 from bigmix.streaming.kept import KeptColumn, kept_columns
 from bigmix.streaming.rejects import Reason, Rejects
-from bigmix.streaming.repeats import Repeats
+from bigmix.streaming.repeats import Repeats, RepeatsInPlace
 from bigmix.streaming.rescoring import changed_without_checksums
 
 # Each pass holds some old rows in memory, and reads the stored ids and times once.
@@ -50,7 +50,7 @@ class OldRows:
         result = self.stored.result
         first_checked = result.n_without_checksums
         if first_checked:
-            yield Rejects(Reason.CHANGED, changed_without_checksums(self.stored, None))
+            yield Rejects(Reason.CHANGED, changed_without_checksums(self.stored, RepeatsInPlace(first_checked)))
         if first_checked == result.length:
             return
         for start, (checksums,) in batches_of([incoming.checksums(slice(first_checked, result.length))]):

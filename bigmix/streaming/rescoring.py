@@ -1,7 +1,6 @@
 """Changed values in entries that have no checksums, because a plain `score` or an earlier bigmix stored them.
 
 Such entries are scored again and compared. Where that cannot be done, a tail of CRCs may still show a change.
-Throughout, `repeats` is None if the input begins with all those entries, in their order.
 """
 
 from collections.abc import Hashable, Mapping
@@ -12,17 +11,15 @@ import xarray as xr
 
 from bigmix.api.score import score_observations
 from bigmix.blocks.picking import values_at
-from bigmix.data.observations import Observations
 from bigmix.data.results.labelling import name_in
 from bigmix.data.results.table import with_stacked_features
 from bigmix.kernels.memory import Array, Integers
 from bigmix.posterior.outputs import OUTPUTS, Request
 from bigmix.storage.results.plan import SUMMARISED
-from bigmix.storage.results.stored_result import StoredResult
 from bigmix.streaming import grid_tables
 from bigmix.streaming.identity import StoredRows
 from bigmix.streaming.incoming import Positions, as_run
-from bigmix.streaming.repeats import Repeats
+from bigmix.streaming.repeats import Repeats, RepeatsInPlace
 from bigmix.streaming.stretches import StoredStretches
 from bigmix.streaming.tails import changed_in_tail
 
@@ -30,12 +27,12 @@ _TOLERANCE = 1e-4
 """The absolute and relative tolerance of a score. It allows for values that have been through float32."""
 
 
-def changed_without_checksums(stored: StoredRows, repeats: Repeats | None) -> Integers:
+def changed_without_checksums(stored: StoredRows, repeats: Repeats | RepeatsInPlace) -> Integers:
     """The input's rows that have changed, the earliest first."""
     incoming = stored.incoming
     if stored.result.format.is_table and len(incoming.whole.dims) > 1:
         changed = _changed_in_table_of_grid(stored, repeats)
-    elif incoming.is_chain and repeats is not None:
+    elif incoming.is_chain and isinstance(repeats, Repeats):
         changed = _changed_in_chain(stored, repeats)
     else:
         changed = _changed_in_score(stored, repeats, stretches=None)
@@ -71,7 +68,9 @@ def _changed_in_chain(stored: StoredRows, repeats: Repeats) -> Integers:
     return np.concatenate([changed, _changed_in_score(stored, repeats.where(stretches.are_usable), stretches)])
 
 
-def _changed_in_score(stored: StoredRows, repeats: Repeats | None, stretches: StoredStretches | None) -> Integers:
+def _changed_in_score(
+    stored: StoredRows, repeats: Repeats | RepeatsInPlace, stretches: StoredStretches | None
+) -> Integers:
     """Score the rows again, and compare one output with the stored one. Without `stretches`, a chain begins afresh."""
     result = stored.result
     scoring = stored.incoming.scoring
@@ -81,40 +80,30 @@ def _changed_in_score(stored: StoredRows, repeats: Repeats | None, stretches: St
     name = _output_to_compare(outputs, dim)
     stored_scores = outputs[name]
 
-    observations = _observed(stored, repeats)
+    observations = stored.incoming.observed(repeats.selection)
     filters = None if stretches is None else stretches.entering(observations)
     scores = score_observations(scoring.model, observations, Request.named(name), scoring.method, filters)
     other_dims = [...] if result.format.is_table else [other for other in stored_scores.dims if other != dim]
     again = scores.variables[name].transpose(name_in(scores[name].dims, stored.incoming.dim), *other_dims).data
 
-    before = _entries_at(stored_scores, dim, _positions(result, repeats))
+    before = _entries_at(stored_scores, dim, repeats.positions)
     is_close = da.isclose(again, before, _TOLERANCE, _TOLERANCE, equal_nan=True)
     changed = da.flatnonzero(~is_close.all(axis=tuple(range(1, is_close.ndim)))).compute()
-    return changed if repeats is None else repeats.rows[changed]
+    return repeats.rows_at(changed)
 
 
-def _changed_in_table_of_grid(stored: StoredRows, repeats: Repeats | None) -> Integers:
+def _changed_in_table_of_grid(stored: StoredRows, repeats: Repeats | RepeatsInPlace) -> Integers:
     result = stored.result
     scoring = stored.incoming.scoring
     # A chain can be scored again only from its first step, since the table gives no filter back.
-    begins_at_start = repeats is None or np.array_equal(repeats.positions, range(len(repeats.positions)))
-    if (stored.incoming.is_chain and not begins_at_start) or not grid_tables.can_compare(result):
+    if (stored.incoming.is_chain and not repeats.begins_at_start) or not grid_tables.can_compare(result):
         return changed_in_tail(stored, repeats)
 
-    scores = score_observations(scoring.model, _observed(stored, repeats), Request.named(SUMMARISED), scoring.method)
+    observations = stored.incoming.observed(repeats.selection)
+    scores = score_observations(scoring.model, observations, Request.named(SUMMARISED), scoring.method)
     log_densities = scores.variables[SUMMARISED].transpose(result.dim, ...)
-    changed = np.flatnonzero(grid_tables.have_moved(log_densities, result, _positions(result, repeats)))
-    rows = changed if repeats is None else repeats.rows[changed]
-    return np.union1d(rows, changed_in_tail(stored, repeats))
-
-
-def _observed(stored: StoredRows, repeats: Repeats | None) -> Observations:
-    rows = slice(stored.result.n_without_checksums) if repeats is None else as_run(repeats.rows)
-    return stored.incoming.observed(rows)
-
-
-def _positions(result: StoredResult, repeats: Repeats | None) -> Positions:
-    return slice(result.n_without_checksums) if repeats is None else repeats.positions
+    changed = np.flatnonzero(grid_tables.have_moved(log_densities, result, repeats.positions))
+    return np.union1d(repeats.rows_at(changed), changed_in_tail(stored, repeats))
 
 
 def _stored_outputs(stored: StoredRows) -> dict[str, xr.Variable]:

@@ -61,30 +61,29 @@ class StoredStretches:
     def __init__(self, stored: StoredRows, repeats: Repeats) -> None:
         self._stored = stored
         self._model = stored.incoming.hmm
-        if stored.identity.layout.time is None:  # The positions then stand as times.
-            keys = Keys(len(repeats.rows), None, repeats.positions)
-            stored_keys = Keys(stored.result.length, None, da.arange(stored.result.length))
-        else:
-            keys = stored.identity.keys.at(repeats.rows)
-            stored_keys = stored.keys
+        keys = _keys_of(stored, repeats)
         ids = as_ids(np.zeros(keys.length, int) if keys.ids is None else keys.ids)
         self._ids = ids.unique()
         sequences = places_among(self._ids, ids)
-        survey = self._survey(sequences, np.asarray(keys.times), stored_keys)
 
+        survey = self._survey(sequences, np.asarray(keys.times))
         before = survey.before
         filtered = self._filtered_at(before.positions)
-        # An unknown filter is NaN, and fails this test as one that has underflowed does.
-        is_possible = filtered @ self._model.transition > _LEAST_PROBABILITY
-        can_go_on = is_possible.all(axis=tuple(range(1, is_possible.ndim)))
-        is_usable = survey.is_unbroken.copy()
-        is_usable[before.sequences[~can_go_on]] = False
-
-        self.are_usable = is_usable[sequences]
+        can_go_on = self._can_go_on(filtered)
         self._ends = Ends(self._ids[before.sequences[can_go_on]], before.times[can_go_on])
         self._filtered = filtered[can_go_on]
 
-    def _survey(self, sequences: Integers, times: Array, stored_keys: Keys) -> _Survey:
+        is_usable = survey.is_unbroken.copy()
+        is_usable[before.sequences[~can_go_on]] = False
+        self.are_usable = is_usable[sequences]
+
+    def _can_go_on(self, filtered: Floats) -> Array:
+        """Tell for each step whether the stored filters of all its cells are good enough to go on from."""
+        # An unknown filter is NaN, and fails this test as one that has underflowed does.
+        is_possible = filtered @ self._model.transition > _LEAST_PROBABILITY
+        return np.asarray(is_possible.all(axis=tuple(range(1, is_possible.ndim))))
+
+    def _survey(self, sequences: Integers, times: Array) -> _Survey:
         """Read the stored keys once. `sequences` and `times` are those of the repeated rows."""
         earliest_first = np.argsort(times, kind="stable")
         first_times = times[_first_of_each(sequences, earliest_first)]
@@ -92,7 +91,7 @@ class StoredStretches:
 
         n_stored_within = np.zeros(len(self._ids), int)
         before = _Steps(sequences[:0], times[:0], sequences[:0])
-        for batch in stored_keys.between(0, self._stored.result.n_without_checksums).batches():
+        for batch in _keys_without_checksums(self._stored).batches():
             places = places_among(self._ids, batch.ids)
             is_earlier = (places >= 0) & (batch.times < first_times[places])
             is_within = (places >= 0) & ~is_earlier & (batch.times <= last_times[places])
@@ -129,6 +128,21 @@ class StoredStretches:
             state = StateOfCells(of_cells, None if batch.layout.time is None else self._ends.times)
         entering = state.entering(batch)
         return None if entering is None else in_chunks(entering)
+
+
+def _keys_of(stored: StoredRows, repeats: Repeats) -> Keys:
+    """Give the ids and times of the repeated rows. If there are no times, their stored positions stand in."""
+    if stored.identity.layout.time is None:
+        return Keys(len(repeats.rows), None, repeats.positions)
+    return stored.identity.keys.at(repeats.rows)
+
+
+def _keys_without_checksums(stored: StoredRows) -> Keys:
+    """Give the ids and times of the stored entries that have no checksums. Positions stand in for times here too."""
+    count = stored.result.n_without_checksums
+    if stored.identity.layout.time is None:
+        return Keys(count, None, da.arange(count))
+    return stored.keys.between(0, count)
 
 
 def _first_of_each(sequences: Integers, order: Integers) -> Integers:

@@ -9,7 +9,7 @@ from bigmix.kernels.memory import Array, Integers
 from bigmix.storage.results.stored_result import StoredResult
 from bigmix.streaming.identity import StoredRows
 from bigmix.streaming.incoming import Incoming
-from bigmix.streaming.repeats import Repeats
+from bigmix.streaming.repeats import Repeats, RepeatsInPlace
 
 EARLIER_TAIL = "earlier_tail"
 """The note in which the tail is handed on once it no longer ends the result."""
@@ -20,13 +20,12 @@ def tail_of(result: StoredResult) -> list[int]:
     return result.notes.get("tail") or result.notes.get(EARLIER_TAIL, [])
 
 
-def changed_in_tail(stored: StoredRows, repeats: Repeats | None) -> Integers:
-    """The rows that repeat an entry of the tail with other values. With None, the input begins with all entries."""
+def changed_in_tail(stored: StoredRows, repeats: Repeats | RepeatsInPlace) -> Integers:
+    """The rows that repeat an entry of the tail with other values."""
     tail = tail_of(stored.result)
     if not tail:
         return np.empty(0, np.int64)
-    in_tail = _latest_positions(stored, len(tail))
-    rows = np.sort(in_tail) if repeats is None else repeats.rows[np.isin(repeats.positions, in_tail)]
+    rows = repeats.rows_repeating(_latest_positions(stored, len(tail)))
     if not len(rows):
         return rows
     return rows[~np.isin(_crcs(stored.incoming, rows), tail)]

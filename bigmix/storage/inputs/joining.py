@@ -25,27 +25,15 @@ _STRICTLY: dict[str, Any] = {
 def joined(parts: Sequence[xr.Dataset], file_names: Sequence[str], feature_dim: FeatureDim) -> xr.Dataset:
     """Join files whose units and marks agree. docs/reference/files.md gives the rule."""
     feature_dims = as_dims(feature_dim or "feature")
-    scalars = [name for name, coordinate in parts[0].coords.items() if not coordinate.ndim]
-    differing_scalars = _differing(parts, scalars)
-
-    # Files may share some labels only among the features, or if a scalar such as a time tells them apart.
-    for dim in _overlapping(parts):
-        if dim not in feature_dims and not differing_scalars:
-            raise BigmixError(
-                f"The files overlap along {dim!r}, so their values may repeat{_first_overlap(parts, file_names, dim)}. "
-                f"Trim them, drop {dim!r}, or name it in --feature-dim if it holds the features."
-            )
-        other_dims = {other for part in parts for other in part.dims} - {dim}
-        parts = xr.align(*parts, join="outer", exclude=other_dims)
+    differing_scalars = _differing(parts, _scalar_coordinates(parts[0]))
+    parts = _with_overlaps_aligned(parts, file_names, feature_dims, differing_scalars)
 
     first = parts[0]
     differing_dims = _differing(parts, first.indexes)
     unlabelled = _unlabelled_dims(first, feature_dims)
-
-    # As many scalars become dimensions as it takes to tell the files apart.
     for name in differing_scalars:
-        is_time = name == "time" or first[name].dtype.kind == "M"
-        may_be_dimension = is_time or bool(differing_dims) or not unlabelled
+        # As many scalars become dimensions as it takes to tell the files apart.
+        may_be_dimension = _is_time(first[name]) or bool(differing_dims) or not unlabelled
         if may_be_dimension and _first_at_one_place(parts, differing_dims):
             parts = [part.expand_dims([name]) for part in parts]
             differing_dims.append(name)
@@ -55,6 +43,35 @@ def joined(parts: Sequence[xr.Dataset], file_names: Sequence[str], feature_dim: 
         _require_distinct_places(parts, file_names, differing_dims)
         return _by_coordinates(parts, differing_dims)
     return _one_after_another(parts, unlabelled)
+
+
+def _scalar_coordinates(part: xr.Dataset) -> list[Hashable]:
+    return [name for name, coordinate in part.coords.items() if not coordinate.ndim]
+
+
+def _is_time(coordinate: xr.DataArray) -> bool:
+    return coordinate.name == "time" or coordinate.dtype.kind == "M"
+
+
+def _with_overlaps_aligned(
+    parts: Sequence[xr.Dataset],
+    file_names: Sequence[str],
+    feature_dims: Sequence[str],
+    differing_scalars: Sequence[Hashable],
+) -> Sequence[xr.Dataset]:
+    """Give each file all the labels of a dimension along which the files share only some.
+
+    They may do so only among the features, or if a scalar such as a time tells them apart.
+    """
+    for dim in _overlapping(parts):
+        if dim not in feature_dims and not differing_scalars:
+            raise BigmixError(
+                f"The files overlap along {dim!r}, so their values may repeat{_first_overlap(parts, file_names, dim)}. "
+                f"Trim them, drop {dim!r}, or name it in --feature-dim if it holds the features."
+            )
+        other_dims = {other for part in parts for other in part.dims} - {dim}
+        parts = xr.align(*parts, join="outer", exclude=other_dims)
+    return parts
 
 
 def _unlabelled_dims(part: xr.Dataset, feature_dims: Sequence[str]) -> list[Hashable]:

@@ -28,23 +28,38 @@ def converted_for(array: zarr.Array, name: str, variable: xr.Variable) -> xr.Var
 
     new = _Encoding.of(variable)
     stored = _Encoding.of(array)
-    values = variable.data if variable.chunks else da.from_array(variable.data, -1, name=False)
-    meta = np.empty((0,) * variable.ndim, array.dtype)
-    if BYTES in variable.attrs and BYTES not in array.attrs:  # An older result holds bytes as Python's literals.
-        values = values.map_blocks(spelled_as_bytes, meta=values)
-
-    needs_text = stored.is_text and not new.is_text
-    is_plain_number = variable.dtype.kind in "iuf" and not new.is_date
-    if needs_text and bool(variable.isnull().all()):  # An empty column has no type.
-        values = da.from_array(np.full(variable.shape, "", array.dtype), -1, name=False)
-    elif needs_text and is_plain_number:  # Earlier numbers needed text.
-        values = values.map_blocks(_as_digits, array.dtype, meta=meta)
-    elif new.is_text != stored.is_text or new.is_date != stored.is_date:
+    if stored.is_text and not new.is_text:
+        values = _as_text(name, variable, stored)
+    elif new.is_text == stored.is_text and new.is_date == stored.is_date:
+        values = _lazy_values(variable)
+    else:
         raise misfit(name, stored.description, new.description, is_text=new.is_text)
 
-    if values.dtype != array.dtype or new.tick != stored.tick:
+    if BYTES in variable.attrs and BYTES not in array.attrs:  # An older result holds bytes as Python's literals.
+        values = values.map_blocks(spelled_as_bytes, meta=values)
+    if values.dtype != stored.dtype or new.tick != stored.tick:
+        meta = np.empty((0,) * variable.ndim, stored.dtype)
         values = values.map_blocks(_Conversion(name, new, stored), meta=meta)
     return xr.Variable(variable.dims, values)
+
+
+def _lazy_values(variable: xr.Variable) -> da.Array:
+    if variable.chunks:
+        return variable.data
+    return da.from_array(variable.data, -1, name=False)
+
+
+def _as_text(name: str, variable: xr.Variable, stored: "_Encoding") -> da.Array:
+    """Spell values for an array of text. Only an empty column and plain numbers can be spelled."""
+    if bool(variable.isnull().all()):  # An empty column has no type.
+        return da.from_array(np.full(variable.shape, "", stored.dtype), -1, name=False)
+
+    new = _Encoding.of(variable)
+    is_plain_number = new.dtype.kind in "iuf" and not new.is_date
+    if not is_plain_number:
+        raise misfit(name, stored.description, new.description, is_text=False)
+    meta = np.empty((0,) * variable.ndim, stored.dtype)
+    return _lazy_values(variable).map_blocks(_as_digits, stored.dtype, meta=meta)
 
 
 def _require_zone(name: str, times: xr.Variable, array: zarr.Array) -> None:

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import numpy as np
@@ -23,7 +23,7 @@ from zarr.storage import MemoryStore, StorePath
 from bigmix.blocks.reading import Region
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
-from bigmix.storage.location import Sync
+from bigmix.storage.location import Document, Sync
 from bigmix.storage.results.encoding import encoded, json_safe, storable
 from bigmix.storage.results.ledger import PRIVATE, Ledger, WrittenFile
 from bigmix.storage.results.plan import Content, WritePlan, WriteStream, WriteUnit, provenance_of
@@ -67,15 +67,51 @@ class ZarrSink:
         return ledger.written(file, len(chunk))
 
 
+class _Template(NamedTuple):
+    """A store without its lazy values."""
+
+    root: Document
+    files: dict[str, bytes]
+    """The other documents, and the chunks that are known already, by their paths."""
+    private: dict[str, xr.Dataset]
+    """The private groups, as they are stored."""
+    lazy: dict[str, xr.Variable]
+    """The variables that are left to the workers, by their paths."""
+    sink: ZarrSink
+
+
 def plan_zarr(content: Content) -> WritePlan:
     """Plan a store: write its template in memory, and take the fingerprint of all that it will hold."""
     results = storable(content.results)
-    # A single number has no chunks to write, so it is computed here, once. Optimising would drop annotations.
-    scalars = {str(name): results.variables[name] for name in results.data_vars if results.variables[name].chunks == ()}
-    if scalars:
-        (computed,) = dask.compute(scalars, optimize_graph=False)
-        results = results.assign(computed)
+    scalars = _lazy_scalars(results)
+    results = _with_computed(results, scalars)
+    template = _template_of(results, content)
 
+    summarised = {name: _chunked(variable, content.least_chunks) for name, variable in content.for_summary.items()}
+    stream = WriteStream(template.lazy | summarised, template.sink)
+
+    variables = _variables_to_identify(results, content.summarised, template.private)
+    eager = [encoded(name, variable).values for name, variable in sorted(variables.items()) if not variable.chunks]
+    names = sorted(map(str, results.data_vars))
+    # The computed scalars count by their lazy form, which tells where they came from.
+    provenance = provenance_of(variables | scalars, eager, template.root["attributes"], names)
+    return WritePlan([stream], template.files, template.root, provenance.fingerprint, provenance.sources)
+
+
+def _lazy_scalars(results: xr.Dataset) -> dict[str, xr.Variable]:
+    return {str(name): results.variables[name] for name in results.data_vars if results.variables[name].chunks == ()}
+
+
+def _with_computed(results: xr.Dataset, scalars: dict[str, xr.Variable]) -> xr.Dataset:
+    """A single number has no chunks to write, so it is computed here, once."""
+    if not scalars:
+        return results
+    (computed,) = dask.compute(scalars, optimize_graph=False)  # Optimising would drop annotations.
+    return results.assign(computed)
+
+
+def _template_of(results: xr.Dataset, content: Content) -> _Template:
+    """Write the results and the content's private groups into memory, all but their lazy values."""
     memory: dict[str, AnyBuffer] = {}
     store = MemoryStore(memory)
     try:
@@ -94,14 +130,7 @@ def plan_zarr(content: Content) -> WritePlan:
 
     files = {path: buffer.to_bytes() for path, buffer in memory.items() if path != ROOT}
     sink = ZarrSink({name: zarr.open_array(store, path=name, mode="r").metadata for name in lazy})
-    lazy |= {name: _chunked(variable, content.least_chunks) for name, variable in content.for_summary.items()}
-
-    # The computed scalars count by their lazy form, which tells where they came from.
-    variables = _variables_to_identify(results, content.summarised, private)
-    eager = [encoded(name, variable).values for name, variable in sorted(variables.items()) if not variable.chunks]
-    names = sorted(map(str, results.data_vars))
-    provenance = provenance_of(variables | scalars, eager, root["attributes"], names)
-    return WritePlan([WriteStream(lazy, sink)], files, root, provenance.fingerprint, provenance.sources)
+    return _Template(root, files, private, lazy, sink)
 
 
 def _variables_to_identify(
