@@ -34,8 +34,8 @@ def _require_same_outputs(result: StoredResult, incoming: Incoming, request: Req
     if set(outline.variables) != set(request.names) or result.dim not in outline.sizes:
         raise result.unsuitable(
             f"was made with the outputs {listing(outline.variables)} on {listing(list(outline.sizes))}: "
-            f"this run, along {incoming.dim!r}, gives {listing(request.names)}. Check append_along and outputs, or "
-            "use overwrite to start again."
+            f"this run, along {incoming.dim!r}, gives {listing(request.names)}. Check the outputs and "
+            "--append-along (in Python, along), or use overwrite to start again."
         )
 
 

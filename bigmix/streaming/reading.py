@@ -69,10 +69,11 @@ def growing_dim(observations: Observations, kind: str, along: str | None) -> Gro
 
     wanted = along or chain_dim or layout.time or _default_time(observations)
     name = _dim_of(wanted, observations)
-    if name not in dims and along:
-        raise BigmixError(f"append_along={along!r} is not among the observations' dimensions, {listing(dims)}.")
     if name not in dims:
-        raise BigmixError(f"Name the one to append along among the observations' dimensions, {listing(dims)}.")
+        fault = f"{along!r} is not among" if along else "Nothing says which grows among"
+        raise BigmixError(
+            f"{fault} the observations' dimensions, {listing(dims)}. Name one with --append-along (in Python, along)."
+        )
     if name == chain_dim and layout.sequence is not None and len(dims) > 1:
         raise BigmixError(
             "An append along time cannot be used with sequence beside other dimensions. Stack them into a long table."

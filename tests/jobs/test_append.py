@@ -89,7 +89,7 @@ def test_a_table_goes_on_with_its_last_sequence(rng, summary):
     [
         (lambda data: data, "--outputs label", 2, "look ahead"),
         (lambda data: data, "--outputs filtered", 2, "made with the outputs"),
-        (lambda data: data, "--append-along cell", 2, "along 'cell', gives .* Check append_along"),
+        (lambda data: data, "--append-along cell", 2, "along 'cell', gives .* Check .* --append-along"),
         (lambda data: data, "--step 1h", 2, "step=None, not '"),
         (lambda data: data.assign_coords(time=data.time - np.timedelta64(1, "m")), "", 2, "is not in the store"),
         (lambda data: data.isel(cell=slice(5)), "", 2, "20 along 'cell', and the input has 5"),
