@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 Graph = dict[Hashable, GraphNode]
 Index = tuple[int, ...]
 Progress = Callable[[int, int], None]
-"""Hears how much work is done, and how much there is."""
+"""A function that is called with the amount of work that is done, and the amount in all."""
 
 FAN_IN = 8
 """How many values a task of a tree combines, unless they are large."""
@@ -41,7 +41,7 @@ IN_MEMORY = "bigmix-in-memory"
 """The key that marks a graph of one block in this process's memory, which needs no scheduler."""
 
 READ = "bigmix-read"
-"""How the name of a layer begins whose tasks only read."""
+"""The prefix in the name of a layer whose tasks only read."""
 
 IS_IN_TASK = ContextVar("is_in_task", default=False)
 """Set by a task that computes graphs of its own, which must not wait for another thread."""
@@ -76,7 +76,7 @@ def unique_name(purpose: str) -> str:
 
 
 def read_name(token: str | None = None) -> str:
-    """Name a layer of tasks that only read, and give the same at each run, so that any task may repeat them."""
+    """Name a layer of tasks that only read. Any task may repeat them, so their values must never vary."""
     return f"{READ}-{token or uuid.uuid4().hex}"
 
 
@@ -111,9 +111,9 @@ def add_tree(
     return level[0]
 
 
-def add_each(*lists: Sequence[Statistics]) -> list[Statistics]:
+def add_by_model(*totals_by_block: Sequence[Statistics]) -> list[Statistics]:
     """Sum the totals of each model over some blocks."""
-    return [add(*totals) for totals in zip(*lists, strict=True)]
+    return [add(*totals) for totals in zip(*totals_by_block, strict=True)]
 
 
 def active_client() -> "Client | None":
@@ -132,7 +132,10 @@ def is_serial() -> bool:
 
 
 def _evaluated(graph: Graph, key: Hashable, values: dict[Hashable, object]) -> object:
-    """Run a few small tasks, which even Dask's synchronous scheduler would take longer to order than to run."""
+    """Compute a key by recursion, and remember each result in `values`.
+
+    This is for a few small tasks, which even Dask's synchronous scheduler would take longer to order than to run.
+    """
     if key not in values:
         node = graph[key]
         inputs = {dependency: _evaluated(graph, dependency, values) for dependency in node.dependencies}
@@ -172,7 +175,10 @@ class _Tally:
 def compute_each(
     graph: Graph, tasks: Sequence[TaskRef], progress: Progress | None, sizes: Sequence[int] = ()
 ) -> list[Any]:
-    """Compute the small results of many tasks. `progress` hears how many are done, or how much of their `sizes`."""
+    """Compute the small results of many tasks.
+
+    `progress` is called as they finish. Each task counts as its item of `sizes`, or as one if there are no sizes.
+    """
     keys = [task.key for task in tasks]
     graph = culled(graph, keys)
     if progress is None:

@@ -7,7 +7,7 @@ from typing import Any
 import dask.array as da
 
 from bigmix.blocks.blocks import Block, Blocks
-from bigmix.blocks.graphs import add_constant, add_each, lazy_output, unique_name
+from bigmix.blocks.graphs import add_by_model, add_constant, lazy_output, unique_name
 from bigmix.blocks.plan import plan_rows, sizes
 from bigmix.blocks.source import Source
 from bigmix.emissions.base import Statistics
@@ -30,7 +30,7 @@ class MixtureExecutor(Executor):
         self._source = source
         self._n_components = n_components
         self.state: dict[str, bool] = {}
-        """What a checkpoint keeps of an executor. A mixture's learns nothing from its passes."""
+        """What a checkpoint keeps of an executor. It stays empty here, since no pass depends on an earlier one."""
 
     @cached_property
     def blocks(self) -> Blocks:
@@ -39,7 +39,7 @@ class MixtureExecutor(Executor):
         return Blocks(self._source, plan_rows(self._source, working_bytes))
 
     def totals(self, models: Sequence[Any], learn: bool) -> list[Statistics]:
-        return self.blocks.map_reduce("totals", partial(_block_totals, models=tuple(models), learn=learn), add_each)
+        return self.blocks.map_reduce("totals", partial(_block_totals, models=tuple(models), learn=learn), add_by_model)
 
     def scores(self, model: Any, request: Request) -> dict[str, da.Array]:
         working_bytes = request.working_bytes_per_row(model.n_components, model.emission.n_features)

@@ -33,7 +33,7 @@ class _Workload(NamedTuple):
 
 
 def _workload_of(job: spec.Job, data: xr.Dataset, model: Model | None) -> _Workload:
-    """Plan the job's first step, which checks it."""
+    """Make the job's first step without running it, and describe its work. Making a step checks its options."""
     layout = job.keywords(spec.LayoutOptions)
     if job.fit:
         fitting = FitStep(data, layout, job.fit, job.model)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dask.task_spec import TaskRef
 
 from bigmix.blocks.blocks import Block, Blocks
-from bigmix.blocks.graphs import Index, add_call, add_constant, add_each, add_tree, compute, unique_name
+from bigmix.blocks.graphs import Index, add_by_model, add_call, add_constant, add_tree, compute, unique_name
 from bigmix.blocks.hmm.plan import SequenceBlock, SequencePlan
 from bigmix.emissions.base import Statistics
 from bigmix.posterior.hmm.boundaries import PartialEStep, joined, partial_e_step
@@ -26,7 +26,7 @@ def _totals_of(column: PartialEStep | None) -> list[Statistics] | None:
 
 def _add_unless_failed(*parts: list[Statistics] | None) -> list[Statistics] | None:
     finished = [part for part in parts if part is not None]
-    return add_each(*finished) if len(finished) == len(parts) else None
+    return add_by_model(*finished) if len(finished) == len(parts) else None
 
 
 def totals_by_boundaries(

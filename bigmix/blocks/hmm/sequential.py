@@ -11,7 +11,7 @@ from typing import NamedTuple
 from dask.task_spec import List
 
 from bigmix.blocks.blocks import Read
-from bigmix.blocks.graphs import Index, add_call, add_each, unique_name
+from bigmix.blocks.graphs import Index, add_by_model, add_call, unique_name
 from bigmix.blocks.hmm.message_graph import (
     BlockMessages,
     BlockWork,
@@ -93,7 +93,7 @@ def _finish(
     blocks = stage.map_rows(reads, work, from_rows) if reads else stage.map_blocks(from_pointers)
     handed = merged_items(block.messages for block in blocks)
     if work.is_sum:
-        return handed, add_each(*(block.totals for block in blocks))
+        return handed, add_by_model(*(block.totals for block in blocks))
     return handed, merged_items(block.outputs for block in blocks)
 
 

@@ -34,7 +34,7 @@ def joined(parts: Sequence[xr.Dataset], file_names: Sequence[str], feature_dim: 
     for name in differing_scalars:
         # As many scalars become dimensions as it takes to tell the files apart.
         may_be_dimension = _is_time(first[name]) or bool(differing_dims) or not unlabelled
-        if may_be_dimension and _first_at_one_place(parts, differing_dims):
+        if may_be_dimension and _first_pair_at_one_place(parts, differing_dims):
             parts = [part.expand_dims([name]) for part in parts]
             differing_dims.append(name)
 
@@ -82,7 +82,7 @@ def _unlabelled_dims(part: xr.Dataset, feature_dims: Sequence[str]) -> list[Hash
 
 def _require_distinct_places(parts: Sequence[xr.Dataset], file_names: Sequence[str], dims: Sequence[Hashable]) -> None:
     """Refuse two files for one place, such as one day. xarray would keep only one of them."""
-    pair = _first_at_one_place(parts, dims)
+    pair = _first_pair_at_one_place(parts, dims)
     if not pair:
         return
     earlier, later = pair
@@ -100,7 +100,7 @@ def _labelled(dim: Hashable, label: object) -> str:
 
 
 def _first_overlap(parts: Sequence[xr.Dataset], file_names: Sequence[str], dim: Hashable) -> str:
-    """The words for the first two files that share some of their labels along `dim`, but not all."""
+    """Name the first two files that share some but not all of their labels along `dim`, as the end of a sentence."""
     first_holders: dict[tuple[frozenset[Hashable], Hashable], int] = {}
     for later, part in enumerate(parts):
         for place, label in enumerate(part.indexes.get(dim, [])):
@@ -179,7 +179,7 @@ def _overlapping(parts: Sequence[xr.Dataset]) -> list[Hashable]:
     return dims
 
 
-def _first_at_one_place(parts: Sequence[xr.Dataset], dims: Sequence[Hashable]) -> tuple[int, int] | None:
+def _first_pair_at_one_place(parts: Sequence[xr.Dataset], dims: Sequence[Hashable]) -> tuple[int, int] | None:
     """Find the first two files that have the same variables, and begin at the same labels along all of `dims`."""
     first_holders: dict[tuple[Collection[Hashable], ...], int] = {}
     for later, part in enumerate(parts):
