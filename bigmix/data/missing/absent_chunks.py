@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 import cloudpickle
 import numpy as np
 import xarray as xr
-from dask.base import tokenize
+from dask.base import is_dask_collection, tokenize
 
 from bigmix.data.missing.marks import StoredForm, as_floats, has_zero_fill, numbers_in, without_keys
 from bigmix.data.missing.opened_arrays import FilteredArray, Region, filtered, is_as_opened, opened_behind
@@ -57,7 +57,7 @@ def zarr_arrays_behind(variable: xr.Variable, *, with_settled: bool = True) -> l
     import zarr
 
     search = _Search(with_settled)
-    if variable.chunks is not None:
+    if is_dask_collection(variable):
         search.dump(opened_behind(variable.data))
     elif "chunks" in variable.encoding:  # Only xarray's reader of Zarr sets this.
         search.dump(variable)

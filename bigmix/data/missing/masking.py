@@ -5,6 +5,7 @@ from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 import xarray as xr
+from dask.base import is_dask_collection
 
 from bigmix.blocks.stored import plain
 from bigmix.data.missing.absent_chunks import arrays_in_doubt, require_chunks, with_store_noted
@@ -105,8 +106,9 @@ def may_hold_default_fills(variable: xr.Variable) -> bool:
     """Tell whether real numbers may hold netCDF's default fill, which outlasts the encoding in a cast or a copy."""
     if variable.dtype.kind != "f":
         return False
-    if variable.chunks is None:
-        return bool(Marks((REAL_DEFAULT_FILL,)).found_in(variable.values).any())
+    if not is_dask_collection(variable):
+        is_wide_enough = variable.dtype != np.float16
+        return is_wide_enough and bool(np.any(variable.values == REAL_DEFAULT_FILL))
     return "dtype" in variable.encoding or bool(opened_behind(variable.data))
 
 

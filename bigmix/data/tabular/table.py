@@ -7,12 +7,12 @@ covariates. A variable shows one of them, and gives the other for as long as its
 import json
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import dask.array as da
-import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
@@ -126,9 +126,9 @@ def number_views(variables: Mapping[Hashable, xr.Variable]) -> dict[Hashable, xr
 
 
 def require_distinct(names: Iterable[Hashable]) -> None:
-    index = pd.Index(list(map(str, names)))
-    if index.has_duplicates:
-        raise BigmixError(f"The table has two columns named {listing(index[index.duplicated()])}. Rename one.")
+    repeated = [name for name, count in Counter(map(str, names)).items() if count > 1]
+    if repeated:
+        raise BigmixError(f"The table has two columns named {listing(repeated)}. Rename one.")
 
 
 def row_dim(names: Collection[Hashable]) -> str:
