@@ -28,6 +28,7 @@ SetUp = Callable[[], Call]
 
 REPOSITORY = Path(__file__).parent.parent
 N_GROUPS = 2000
+N_STORED_CELLS = 40_000
 _LEAST_ROUNDS = 3
 _LEAST_SECONDS = float(os.environ.get("BIGMIX_ROW_SECONDS", 2))
 _BURST_SECONDS = 0.05
@@ -125,6 +126,27 @@ def _group_scores(kind: str) -> Call:
     return lambda: bm.score(model, cells).compute()
 
 
+def _cells_on_workers(work: str, kind: str) -> Call:
+    """The commands that `groups` gives a million cells, on fewer."""
+    cells = groups.simulated(kind, N_STORED_CELLS, 1, 2, n_rows=365).astype(np.float32).squeeze("feature")
+    cells.T.chunk(time=1).to_dataset(name="x").to_zarr("cells.zarr", mode="w")
+    lines = {
+        "fit": f"fit {kind} cells.zarr -k 2 --by cell -o fit.nc",
+        "score": "score fit.nc cells.zarr -o cell-scores.zarr",
+    }
+    if work == "score":
+        _python("-m", "bigmix", *lines["fit"].split(), "--overwrite")()
+    command = _python("-m", "bigmix", *lines[work].split(), "--workers", "2", "--memory-limit", "1GiB")
+
+    def afresh() -> None:
+        if work == "fit":
+            Path("fit.nc").unlink(missing_ok=True)
+        shutil.rmtree("cell-scores.zarr", ignore_errors=True)
+        command()
+
+    return afresh
+
+
 def _one_row() -> Call:
     model = overlapping_mixture(8, 4)
     return partial(model.predict_proba, bm.sample(model, 1)["value"].values)
@@ -167,6 +189,8 @@ def _set_ups() -> dict[str, SetUp]:
         rows[f"groups: fit {N_GROUPS:,}, {kind}, D={d}, K={k}"] = partial(_group_fit, kind, d, k)
     for kind in groups.FITS:
         rows[f"groups: score {N_GROUPS:,}, {kind}"] = partial(_group_scores, kind)
+    rows[f"groups: bigmix fit of {N_STORED_CELLS:,} cells, mixture"] = partial(_cells_on_workers, "fit", "mixture")
+    rows[f"groups: bigmix score of {N_STORED_CELLS:,} cells, hmm"] = partial(_cells_on_workers, "score", "hmm")
 
     rows["latency: one row's predict_proba"] = _one_row
     rows["latency: predict of 100 steps"] = _hundred_steps
