@@ -6,6 +6,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,14 @@ from bigmix.streaming.rescoring import changed_without_checksums
 # Each pass holds some old rows in memory, and reads the stored ids and times once.
 _ROWS_PER_PASS = 2**21
 _MOST_PASSES = 32
+
+
+class _Findings(NamedTuple):
+    """What one pass over some old rows has found."""
+
+    rejects: list[Rejects]
+    unchecked: Repeats
+    """The rows whose stored partners have no checksums, so that their values are still to be compared."""
 
 
 @dataclass(frozen=True)
@@ -62,36 +71,41 @@ class OldRows:
         """The rejects among the `old` rows, which rise. Each is paired with a stored row, and compared with it."""
         if not len(old):
             return
-        result = self.stored.result
         # A stored row has one partner over all passes. Untouched pages of zeros take no memory.
-        is_taken = np.zeros(result.length, bool)
+        is_taken = np.zeros(self.stored.result.length, bool)
         unchecked = []
         rows_per_pass = max(_ROWS_PER_PASS, len(old) // _MOST_PASSES)
         for start in range(0, len(old), rows_per_pass):
-            rows = old[start : start + rows_per_pass]
-            namesakes = find_namesakes(self.stored.identity.keys.at(rows), self.stored.keys)
-            candidates = self._candidates(rows, namesakes, is_taken)
-            places = candidates.pair_off(self._kept_codes(rows, candidates))
-            yield from _rejects_without_partner(rows, namesakes, places)
-
-            paired = np.flatnonzero(places >= 0)
-            repeats = Repeats(rows[paired], candidates.positions[places[paired]])
-            is_taken[repeats.positions] = True
-
-            has_checksum = repeats.positions >= result.n_without_checksums
-            checked = paired[has_checksum]
-            have_changed = candidates.have_changed(checked, places[checked], self.stored.incoming.values_per_entry)
-            yield Rejects(Reason.CHANGED, rows[checked[have_changed]])
-            for column in self._kept:
-                yield from column.rejects(repeats.rows, repeats.positions)
-            unchecked.append(repeats.where(~has_checksum))
+            findings = self._pair_and_compare(old[start : start + rows_per_pass], is_taken)
+            yield from findings.rejects
+            unchecked.append(findings.unchecked)
 
         repeats = Repeats.joined(unchecked)
         if len(repeats.rows):
             yield Rejects(Reason.CHANGED, changed_without_checksums(self.stored, repeats))
 
+    def _pair_and_compare(self, rows: Integers, is_taken: Array) -> _Findings:
+        """Make one pass over some old rows. Their stored partners are marked in `is_taken`."""
+        namesakes = find_namesakes(self.stored.identity.keys.at(rows), self.stored.keys)
+        candidates = self._candidates(rows, namesakes, is_taken)
+        places = candidates.pair_off(self._kept_codes(rows, candidates))
+        rejects = list(_rejects_without_partner(rows, namesakes, places))
+
+        paired = np.flatnonzero(places >= 0)
+        repeats = Repeats(rows[paired], candidates.positions[places[paired]])
+        is_taken[repeats.positions] = True
+
+        has_checksum = repeats.positions >= self.stored.result.n_without_checksums
+        checked = paired[has_checksum]
+        have_changed = candidates.have_changed(checked, places[checked], self.stored.incoming.values_per_entry)
+        rejects.append(Rejects(Reason.CHANGED, rows[checked[have_changed]]))
+
+        for column in self._kept:
+            rejects.extend(column.rejects(repeats.rows, repeats.positions))
+        return _Findings(rejects, unchecked=repeats.where(~has_checksum))
+
     def _candidates(self, rows: Integers, namesakes: Namesakes, is_taken: Array) -> "_Candidates":
-        """The namesakes that have no partner yet, with the checksums of both sides where the result has any."""
+        """Gather the stored rows that have these rows' keys and no partner yet, and the checksums of both sides."""
         result = self.stored.result
         is_free = ~is_taken[namesakes.positions]
         positions = namesakes.positions[is_free]
@@ -113,7 +127,7 @@ class OldRows:
 
 
 def _rejects_without_partner(rows: Integers, namesakes: Namesakes, places: Integers) -> Iterator[Rejects]:
-    """Such a row is doubled if another has taken the stored row with its key, and late if there is none."""
+    """Reject the rows with no partner: as doubled if their key is stored, and as late if it is not."""
     unpaired = np.flatnonzero(places < 0)
     has_stored_key = np.isin(namesakes.incoming_keys[unpaired], namesakes.stored_keys)
     yield Rejects(Reason.LATE, rows[unpaired[~has_stored_key]])
@@ -147,7 +161,8 @@ class _Candidates:
     def pair_off(self, kept_codes: list[Integers]) -> Integers:
         """For each row, the place of its partner among the stored ones, or -1.
 
-        Among rows that share a key, those with equal values go together, and first those with equal kept columns too.
+        Rows that share a key are paired in three rounds: by their values and their kept columns, then by their values,
+        and last by the key alone.
         """
         if not self.has_shared_keys:
             return pd.Index(self.stored_keys).get_indexer(self.keys)
@@ -163,9 +178,9 @@ class _Candidates:
         _pair_the_rest(places, [self.keys], [self.stored_keys])
         return places
 
-    def have_changed(self, rows: Integers, places: Integers, n_values: int) -> Array:
-        """Whether each of `rows` differs from its partner at `places`. A row holds `n_values` values."""
-        incoming = self.checksums[rows]
+    def have_changed(self, indexes: Integers, places: Integers, n_values: int) -> Array:
+        """Tell whether the rows at `indexes` in `keys` differ from their partners. A row holds `n_values` values."""
+        incoming = self.checksums[indexes]
         stored = self.stored_checksums[places]
         # Rows that are alike in single precision may have paired off the wrong way round.
         is_alike = in_single_precision(incoming) == in_single_precision(stored)
