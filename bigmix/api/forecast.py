@@ -209,7 +209,7 @@ class _Result:
             self._variables[title] = self._like_the_data(name, variable)
 
     def add_quantiles(self, values: da.Array, dims: Sequence[Hashable], levels: Floats) -> None:
-        """Categories have no quantiles."""
+        """Add the quantiles of each variable of numbers. Categories have none."""
         features = self._observations.features
         vocabularies = zip(features, self._model.emission.vocabularies, strict=True)
         numbers = {feature.variable for feature, vocabulary in vocabularies if not vocabulary}
@@ -228,6 +228,10 @@ class _Result:
         return as_variables(values, dims, feature_dim, features, vocabularies, range(len(features)), factors)
 
     def _like_the_data(self, name: str | None, variable: xr.Variable) -> xr.Variable | xr.DataArray:
+        """Give a variable the units and the feature dimensions of the data's.
+
+        Any labels go into the result's coordinates.
+        """
         features = [feature for feature in self._observations.features if feature.variable == name]
         first = features[0]
         array = self._observations.arrays[name]

@@ -21,7 +21,9 @@ _SMALL = 4096
 _REQUESTS = {name: Request.named(name) for name in ("label", "responsibility", "log_density")}
 
 
-def _scored(model: Model, rows: Rows, output: str, shape: tuple[int, ...], edges: Integers | None = None) -> Array:
+def _output_of_rows(
+    model: Model, rows: Rows, output: str, shape: tuple[int, ...], edges: Integers | None = None
+) -> Array:
     """The output of rows that have that `shape`. Without `edges`, an HMM's sequences run along its last axis."""
     request = _REQUESTS[output]
     if isinstance(model, HMM):
@@ -58,7 +60,7 @@ def answer(model: Model, x: Data, output: str, layout: LayoutKeywords) -> Array:
     if not layout and _needs_no_layout(model, x):
         workspace = kept_workspace() if x.size < _SMALL else None
         try:
-            return _scored(model, Rows([x], None, workspace), output, x.shape[:-1])
+            return _output_of_rows(model, Rows([x], None, workspace), output, x.shape[:-1])
         except ObservationError:
             pass  # The long way names its place.
 
@@ -69,7 +71,9 @@ def answer(model: Model, x: Data, output: str, layout: LayoutKeywords) -> Array:
         return answer_in_blocks(model, x, output, layout)
     block = Block(source.arrays, source.extras, (0,) * len(source.shape), source.places)
     with block.naming_faults():
-        values = _scored(model, block.rows(model.emission.vocabularies), output, source.shape, source.sequence_edges)
+        values = _output_of_rows(
+            model, block.rows(model.emission.vocabularies), output, source.shape, source.sequence_edges
+        )
 
     timeline = observations.timeline
     if timeline is None:

@@ -85,11 +85,16 @@ def sample(
 
 
 def _with_time_last(shape: Shape, time: str) -> Shape:
-    """The time may have the name that it had in the fit, or the default one."""
+    """Move the time to the end of the shape. It may have the name that it had in the fit, or the default one."""
     name = time if time in shape else DEFAULT_TIME
     if name not in shape:
         raise BigmixError(f"An HMM's size needs the dimension {time!r}, but it has {list(shape)}.")
     return {dim: length for dim, length in shape.items() if dim != name} | {name: shape[name]}
+
+
+def _n_chunks(length: int, chunk_length: int) -> int:
+    """Divide and round up, in whole numbers, since a length may be too large for a float."""
+    return -(-length // chunk_length)
 
 
 def _grid(model: Model, shape: Shape, chunks: Shape) -> Grid:
@@ -101,8 +106,8 @@ def _grid(model: Model, shape: Shape, chunks: Shape) -> Grid:
 
     block_rows = max(1, block_bytes() // _bytes_per_row(model))
     n_free_rows = math.prod(length for dim, length in shape.items() if dim not in chunks)
-    n_asked = math.prod(-(-shape[dim] // length) for dim, length in chunks.items())
-    limits.SAMPLE_CHUNKS.require(n_asked * -(-n_free_rows // block_rows))
+    n_asked = math.prod(_n_chunks(shape[dim], length) for dim, length in chunks.items())
+    limits.SAMPLE_CHUNKS.require(n_asked * _n_chunks(n_free_rows, block_rows))
 
     asked = da.core.normalize_chunks(tuple(chunks.get(dim, -1) for dim in shape), tuple(shape.values()))
     free_axes = [axis for axis, dim in enumerate(shape) if dim not in chunks]
@@ -167,9 +172,9 @@ def _as_dataset(model: Model, schema: Schema, dims: list[Hashable], values: da.A
     for name, variable in variables.items():
         its_features = [feature for feature in features if feature.variable == name]
         first = its_features[0]
-        coords: dict[str, object] = (
-            {} if first.label is None else {feature_dim: [feature.label for feature in its_features]}
-        )
+        coords: dict[str, object] = {}
+        if first.label is not None:
+            coords[feature_dim] = [feature.label for feature in its_features]
         if schema.grid and first.index is not None:
             grid_sizes, coords, places = grid_of(schema, its_features)
             variable = on_grid(variable, feature_dim, places, grid_sizes)

@@ -73,7 +73,7 @@ class Scoring:
         return score_observations(self.model, observations, request.including(LogDensity()), self.method, filters)
 
     def content(self, observations: Observations, request: Request, scores: xr.Dataset) -> Content:
-        """What is stored of some `scores`, which is the outputs in `request`, and what is only summarised."""
+        """Split `scores` into the outputs in `request`, which are stored, and what only the summary reads."""
         summarised = {}
         if SUMMARISED not in request.names:
             summarised[SUMMARISED] = scores.variables[SUMMARISED]

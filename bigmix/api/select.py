@@ -107,7 +107,7 @@ def _covariance_types(covariance_type: str | Iterable[str] | None, spec: ModelSp
 
 
 def _layout_without_weights(keywords: Mapping[str, object]) -> LayoutKeywords:
-    """The weights belong to the rows of the fit, and the rest of its layout suits other data too."""
+    """Give the fit's layout for held-out data. The weights are left out, since they belong to the fit's rows."""
     names = [name for name in LayoutKeywords.__annotations__ if name != "sample_weight"]
     return cast(LayoutKeywords, {name: keywords.get(name) for name in names})
 

@@ -49,6 +49,7 @@ class AcceleratedEM(EMRun):
             self.history.pop()
 
     def _reject_jump(self, plain: Model, totals: Statistics) -> None:
+        """Drop a jump that lowered the likelihood. Then stop, try a shorter jump, or go back to the `plain` step."""
         self.n_passes += 1
         gain = (totals["log_likelihood"] - self.history[-1]) / totals["weight"]
         if self._was_slow and has_converged(gain, self._was_slow, self.settings.tol):
@@ -74,7 +75,10 @@ class AcceleratedEM(EMRun):
             self._fallback = plain
 
     def _fall_to(self, objective: float | None) -> float:
-        """A jump has been judged already, by its likelihood."""
+        """Say how much a plain step lowered the objective.
+
+        It is zero for a jump, whose likelihood `receive` has checked.
+        """
         return super()._fall_to(objective) if self._fallback is None else 0.0
 
     def _has_converged(self, gain: float) -> bool:

@@ -34,7 +34,7 @@ def coordinates_of(points: Floats) -> Floats:
 
 
 def _squared_distances(centres: Floats, points: Floats) -> Floats:
-    """Give (centres, points), as -2 c.p + 1 |p|^2 + |c|^2 1."""
+    """Give the squared distances (centres, points), as |p|^2 - 2 c.p + |c|^2 in one matrix product."""
     factors = centres * -2
     factors[-2] = 1.0
     factors[-1] = centres[-2]

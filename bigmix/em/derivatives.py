@@ -61,7 +61,10 @@ def free_parameters(model: Model, fixed: frozenset[str]) -> list[FreeParameter]:
 
 
 def _step_sizes(parameter: FreeParameter) -> Floats:
-    """Give a small part of a large step in the parameter's own units, and of the way to the edge."""
+    """Choose each entry's step for the differences, in the parameter's own units.
+
+    It is a small share of a large step, or of the distance to the constraint's edge if that gives less.
+    """
     values = parameter.values
     with np.errstate(all="ignore"):
         point, scales = parameter.constraint.to_vector(values)
@@ -91,7 +94,7 @@ def moved(model: Model, *moves: tuple[ParameterDirection, float]) -> Model:
 
 
 def _totals_of(models: Sequence[Model], centre: Model, evaluate: Evaluate, learn: bool) -> list[Statistics]:
-    """Read the data once. It is checked even if there are no models."""
+    """Give each model's totals from one read. With no models, `centre` is evaluated, only to check the data."""
     totals = evaluate(models or [centre], learn)
     if not totals[0]["observed"]:
         raise NoObservationsError

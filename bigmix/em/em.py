@@ -115,10 +115,15 @@ class EMRun:
         self.stop_reason: str | None = None
         self.n_passes = 0
         self._objective: float | None = None
+        """The objective of `model`. It is None before the first pass, and if some prior has no exact penalty."""
         self._pending_findings: list[Finding] = []
+        """What the M-step that made `pending` noticed."""
         self._n_repeated_passes = 0
+        """The passes that count as no step: those after a new centring, and those that overshot."""
         self._n_recentrings_in_step = 0
+        """How often `pending` has had new centres since the last M-step. If at all, it equals `model` otherwise."""
         self._boldness = 1.0
+        """The `Rules.boldness` of the next M-step."""
 
     @property
     def n_steps(self) -> int:

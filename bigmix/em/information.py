@@ -26,7 +26,7 @@ _FLAT = 1e-7
 
 class StandardErrors(NamedTuple):
     errors: xr.Dataset
-    """Those of `model.to_dataset()`."""
+    """The standard errors, with the names and shapes of `model.to_dataset()`."""
     warnings: list[str]
 
 
@@ -34,7 +34,7 @@ class _Covariance(NamedTuple):
     root: Floats
     """A root of the inverse of the information, (directions, rank)."""
     is_flat: Array
-    """Whether each direction is part of one in which the likelihood has no maximum."""
+    """Whether each direction takes part in a combination along which the likelihood has no maximum."""
 
 
 def _is_heading_out(direction: ParameterDirection, slope: float, curvature: float) -> bool:

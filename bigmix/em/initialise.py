@@ -38,7 +38,7 @@ class Guess(NamedTuple):
     responsibilities: Floats
     """(components, rows)"""
     softness: float = 0.0
-    """How much of every row each component sees beside its own."""
+    """How far the responsibilities are blurred, so that each component gets a share of every row. See `blur_of`."""
 
 
 def blur_of(masses: Floats, softness: Floats | float) -> Floats:
@@ -92,7 +92,7 @@ class Initialiser:
     fixed: Mapping[str, ArrayLike]
     latent_settings: Mapping[str, str] = field(default_factory=dict)
     effects: Effects | None = None
-    """Of the latent process, with slopes of zero."""
+    """The covariates of the latent process, with slopes of zero, if it has any."""
 
     def _in_form(self, latent: LatentProcess) -> LatentProcess:
         """Give a plain latent process the ties and the covariates of this form."""
@@ -172,7 +172,7 @@ class Initialiser:
         return Guess(sample.responsibilities(model), softness)
 
     def _from_fixed_values(self, sample: Sample, rng: np.random.Generator) -> Guess:
-        """Fixed parameters may already tell the components apart."""
+        """Guess from the fixed parameters, which may already tell the components apart. A little noise breaks ties."""
         shape = (self.neutral.n_components, len(sample.values))
         model = self.model_of(sample, Guess(np.full(shape, 1 / self.neutral.n_components)))
         return Guess(sample.responsibilities(model) + 0.01 * rng.random(shape))

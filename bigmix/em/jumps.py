@@ -31,6 +31,8 @@ def model_at(point: Floats | None, like: Model, rules: Rules) -> Model | None:
 
 
 class AndersonMixer:
+    """Anderson mixing, which extrapolates the last few steps of a fixed-point iteration."""
+
     def __init__(self) -> None:
         self._rows: Floats | None = None
 
@@ -83,15 +85,19 @@ class Surrogate:
         self._settings = settings
         self._damping = 0.0
         self._known: list[_Discrepancy] = []
-        """The last is that of the current model."""
+        """The recent discrepancies. The last is that of the current model."""
 
     def _sample_step(self, model: Model, plain: Model) -> Floats:
-        """A sample of windows says nothing of how sequences start, so that is taken from `plain`."""
+        """Take one EM step on the sample, and give the new model as a point.
+
+        A sample of windows says nothing of how sequences start, so those parameters are taken from `plain`.
+        """
         (totals,) = self._sample.executor.totals([model], True)
         successor, _ = m_step(model, totals, self._settings)
         return successor.with_fixed(plain, plain.latent.of_first_steps).to_vector()[0]
 
     def _discrepancy(self, model: Model, totals: Statistics) -> _Discrepancy:
+        """Compare the whole data's EM step from `model` with the sample's, and forget the oldest comparisons."""
         plain, _ = m_step(model, totals, self._settings)
         self._known = self._known[-_SECANTS:]
         return _Discrepancy(model.to_vector()[0], plain.to_vector()[0] - self._sample_step(model, plain))

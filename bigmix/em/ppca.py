@@ -30,7 +30,7 @@ class FactorModel(NamedTuple):
     """No gap is filled beyond these, so that a few odd profiles are not extrapolated into an axis."""
 
     def _conditioned(self, standardised: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        """Do the work of `completed` for some standardised rows."""
+        """Fill the gaps of standardised rows, and sum their weighted conditional covariances."""
         n_features, n_factors = self.loadings.shape
         is_observed = ~np.isnan(standardised)
         patterns, pattern_of_row = patterns_of(is_observed)
@@ -69,7 +69,10 @@ def _plausible_range(values: Floats) -> tuple[Floats, Floats]:
 
 
 def _loadings_and_noise(covariance: Floats, n_axes: Callable[[Floats], int]) -> tuple[Floats, float]:
-    """Take the M-step, which has a closed form. There are more factors than axes to keep, so that those are free."""
+    """Take the M-step, which has a closed form.
+
+    It fits more factors than there are axes to keep, so that the model does not constrain those axes.
+    """
     decomposition = np.linalg.eigh(covariance)
     spectrum = decomposition.eigenvalues[::-1]
     vectors = decomposition.eigenvectors[:, ::-1]
@@ -90,18 +93,18 @@ def fit_factors(
     cost_of_step = values.size + len(mean) ** 3 / 50
     n_steps = int(np.clip(_BUDGET / cost_of_step, _FEWEST_STEPS, _MOST_STEPS))
 
-    # The first guesses come with doubt, or the factors would learn them, and keep them.
+    # Each gap starts at the mean, with its feature's variance. Without that, the factors would fit the fillings.
     filled = np.where(is_missing, mean, values)
-    doubt = np.diag((shares @ (filled - mean) ** 2) * (shares @ is_missing))
-    earlier_covariance = np.zeros_like(doubt)
+    gap_covariance = np.diag((shares @ (filled - mean) ** 2) * (shares @ is_missing))
+    earlier_covariance = np.zeros_like(gap_covariance)
     for _ in range(n_steps):
         mean = shares @ filled
         offsets = filled - mean
-        covariance = ((offsets.T * shares) @ offsets + doubt) / np.outer(scales, scales)
+        covariance = ((offsets.T * shares) @ offsets + gap_covariance) / np.outer(scales, scales)
         loadings, noise = _loadings_and_noise(covariance, n_axes)
         factors = FactorModel(mean, scales, loadings, noise, low, high)
         if np.abs(covariance - earlier_covariance).max() <= _TOLERANCE * covariance.max():
             break
-        filled, doubt = factors.completed(values, shares)
+        filled, gap_covariance = factors.completed(values, shares)
         earlier_covariance = covariance
     return factors

@@ -41,7 +41,7 @@ class Rank(NamedTuple):
 
     is_healthy: bool
     is_well_founded: bool
-    """A component that rests on as few rows as it has dimensions is nearly as bad as a collapse."""
+    """Whether it is healthy, and every component rests on more rows than it has dimensions."""
     log_likelihood: float
 
 
@@ -88,7 +88,9 @@ class Restarts:
         self._row_weight = min(1.0, sample.mean_weight)
         self._least_rows = sample.values.shape[1] + 1.5 + most_slopes(initialiser.neutral)
         self._failure: BigmixError | None = None
+        """The error of the last general run that failed. It is raised if no run can be the answer."""
         self._best_unusual: CompiledRun | None = None
+        """The likeliest of the compiled runs that stopped as unusual."""
         # The keys are weak, since a run of a large model holds much memory.
         self._n_alike: WeakKeyDictionary[Run, int] = WeakKeyDictionary()
         self._twin_checks: WeakKeyDictionary[Run, _TwinCheck] = WeakKeyDictionary()
@@ -156,7 +158,10 @@ class Restarts:
         except (DegenerateFitError, ObservationError) as error:
             self._failure = DegenerateFitError(error.problem if isinstance(error, ObservationError) else str(error))
             run.stop_reason = "unusual"
+        self._note_large_collapse(run)
 
+    def _note_large_collapse(self, run: EMRun) -> None:
+        """Keep a warning if a component of the run has collapsed onto a large share of the data."""
         for k in collapsed(run.findings):
             share = run.totals["occupancy"][k] / run.totals["weight"]
             if share > _SHARE_WORTH_REPORTING:

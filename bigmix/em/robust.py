@@ -12,7 +12,10 @@ _LARGEST_SCORE = 1e8
 
 @np.errstate(all="ignore")
 def may_have_outliers(columns: Floats) -> Array:
-    """Screen all features at once. With no ties, the nearer quartile is no farther than the median deviation."""
+    """Mark the features that may have an outlier, by a quick test that errs towards marking.
+
+    The distance to the nearer quartile stands in for the median deviation. Without ties it is never the larger.
+    """
     ranked = np.sort(columns)
     n = columns.shape[1]
     least, low, median, high, most = ranked.take([0, n // 4, n // 2, 3 * n // 4, -1], axis=1).T

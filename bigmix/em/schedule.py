@@ -94,7 +94,10 @@ def _final_race(restarts: Restarts, runs: Sequence[Run], count: int, until: int)
 
 
 def _run_alone(restarts: Restarts, runs: Sequence[Run], until: int) -> Run:
-    """Take a list of one new run to its end. Its first pass gives it the likelihood that a race goes by."""
+    """Take a single new run to its end. `runs` holds it, as `begin` or `resume` gave it.
+
+    One pass comes first, since a race ranks runs by their likelihoods.
+    """
     evaluated = restarts.race(runs, until=1)
     return _final_race(restarts, evaluated, count=1, until=until)[0]
 

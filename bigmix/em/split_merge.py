@@ -73,10 +73,10 @@ def _thinned(sample: Sample, rows: Integers, weights: Floats) -> tuple[Integers,
     return rows[is_kept], (weights * np.where(is_light, 1, stride))[is_kept]
 
 
-def _best_split(restarts: Restarts, of_two: Initialiser, responsibility: Floats) -> _Split | None:
+def _best_split(restarts: Restarts, pair_initialiser: Initialiser, responsibility: Floats) -> _Split | None:
     """Find the best way to divide the component that has this responsibility for each row.
 
-    `of_two` starts mixtures of two components.
+    `pair_initialiser` starts mixtures of two components.
     """
     sample = restarts.sample
     rows = np.flatnonzero((responsibility > 0.01) & (sample.observed_weights > 0))
@@ -89,7 +89,7 @@ def _best_split(restarts: Restarts, of_two: Initialiser, responsibility: Floats)
     if not np.ptp(points, axis=0).any():
         return None
 
-    within = Restarts(of_two, sample.take(rows, weights), EMSettings(), restarts.may_compile)
+    within = Restarts(pair_initialiser, sample.take(rows, weights), EMSettings(), restarts.may_compile)
     equal_halves = Guess(np.full((2, len(rows)), 0.5))
     sides = [Guess(np.array([side, ~side], float)) for side in _cuts(points, weights)]
     undivided, *divided = within.begin([equal_halves, *sides], 1e-12)
@@ -109,7 +109,7 @@ def _merged(responsibilities: Floats, merge: _Merge) -> Floats:
 
 
 def _as_equal_halves(responsibilities: Floats, first: int, second: int) -> Guess:
-    """Merge two components in such a way that neither is empty."""
+    """Stand in for a merge without emptying a component: each of the two gets half of their summed responsibilities."""
     halved = responsibilities.copy()
     halved[[first, second]] = (responsibilities[first] + responsibilities[second]) / 2
     return Guess(halved)
@@ -143,9 +143,9 @@ def _merges(restarts: Restarts, responsibilities: Floats) -> list[_Merge]:
 
 
 def _promising_moves(restarts: Restarts, responsibilities: Floats) -> list[_Move]:
-    of_two = Initialiser(Mixture, restarts.initialiser.neutral.take(np.arange(2)), {})
+    pair_initialiser = Initialiser(Mixture, restarts.initialiser.neutral.take(np.arange(2)), {})
     merges = _merges(restarts, responsibilities)
-    splits = [_best_split(restarts, of_two, responsibility) for responsibility in responsibilities]
+    splits = [_best_split(restarts, pair_initialiser, responsibility) for responsibility in responsibilities]
     small_loss = _SMALL_LOSS * restarts.total_weight / len(responsibilities)
 
     moves = []
@@ -155,7 +155,7 @@ def _promising_moves(restarts: Restarts, responsibilities: Floats) -> list[_Move
         splits_after[merge.freed] = None
         if position < 2:  # The merged pair may be divided again in a better way.
             together = responsibilities[merge.kept] + responsibilities[merge.freed]
-            splits_after[merge.kept] = _best_split(restarts, of_two, together)
+            splits_after[merge.kept] = _best_split(restarts, pair_initialiser, together)
         for k, split in enumerate(splits_after):
             if split is not None and merge.loss < _HOPE * split.gain + small_loss:
                 moves.append(_Move(merge, k, split))

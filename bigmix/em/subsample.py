@@ -195,7 +195,10 @@ class Reservoir:
     values: Floats
     weights: Floats
     keys: Floats
-    """Rows with the least are drawn first. The extremes of each feature have zero, and are always drawn."""
+    """Each row's random key. Rows with the least keys are drawn first.
+
+    The extremes of each feature have a key of zero, and are always drawn.
+    """
     positions: Integers
     sequences: Integers | None
     """For an HMM, each row's sequence."""

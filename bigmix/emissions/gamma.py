@@ -186,9 +186,10 @@ class Gamma(Linear, Summarised):
         return np.where(likelihood(roots) > likelihood(self.means), roots, self.means)
 
     def pseudo_statistics(self, statistics: Statistics) -> Statistics:
-        """An imagined amount has no size, so these sums are kept apart from the data's.
+        """Give one imagined zero and one imagined amount, wherever each is possible.
 
-        A feature with no zero in the data gets none.
+        An imagined amount has no size, so these sums are kept apart from the data's. A feature with no zero in the data
+        gets no imagined zero.
         """
         has_zeros = self._sums(statistics).zeros.any(axis=0)
         return {"imagined_zeros": (self._zeros > 0) & has_zeros, "imagined_counts": self._zeros < 1}

@@ -79,7 +79,7 @@ class GaussianMixture(Emission, Imputing, Recentring, Titled):
 
     @classmethod
     def neutral(cls, values: Floats, vocabularies: Sequence[Vocabulary], form: Form) -> Self:
-        """The parts start a little apart, or EM would keep them equal."""
+        """Give equal states. The parts of each start a little apart, or EM would keep them equal."""
         means, covariances = neutral_parameters(values, form.n_mix, covariance_type_named(form.covariance_type))
         nudges = np.random.default_rng(0).normal(size=means.shape) * np.nanstd(values, axis=0)
         means = means + 0.7 * (nudges - nudges.mean(axis=0))

@@ -49,7 +49,11 @@ class _ShiftedGaussians(NamedTuple):
 
 
 class GaussianRegression(Regression, of=Gaussian):
-    """Small tiles with no gap go through fused kernels. Any other goes to the Gaussian, a component at a time."""
+    """Gaussians whose means are linear in covariates.
+
+    A tile with few features and no gap goes through fused kernels. Any other goes to the Gaussian, a component at a
+    time.
+    """
 
     takes_lags = True
     _location = "means"

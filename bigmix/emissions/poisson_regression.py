@@ -57,7 +57,10 @@ class _ScaledPoissons(NamedTuple):
 
 
 class PoissonRegression(Regression, of=Poisson):
-    """Its slopes have no closed form, so the M-step is one Newton step."""
+    """Poissons whose log-rates are linear in covariates.
+
+    The slopes have no closed form, so the M-step is a Newton step.
+    """
 
     traits = Traits(takes_bold_steps=True)
     _location = "rates"

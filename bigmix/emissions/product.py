@@ -137,7 +137,7 @@ class Product(
 
     @cached_property
     def default_features(self) -> tuple[Feature, ...]:
-        """The variables of a part share its features equally."""
+        """The features of a model that has met no data. The variables of a part share its features equally."""
         sizes = {}
         for key, part in self.parts.items():
             variables = _variables_in(key)

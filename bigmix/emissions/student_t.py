@@ -146,7 +146,11 @@ class StudentT(Emission, Imputing, KnowsLogDensities, Summarised, Titled):
         return self._normal.estimates(tile, weights)
 
     def empty_statistics(self) -> Statistics:
-        """`normal` is weighted by the precisions too. `sizes` has the weight of the rows with 0 to D - 1 features."""
+        """Give the sums of no observations.
+
+        `normal` holds a Gaussian's sums, weighted by the precisions too. `degrees` holds those for the degrees of
+        freedom, with the summed responsibilities first. `sizes` has the weight of the rows with 0 to D - 1 features.
+        """
         k, d = self.means.shape
         return {"normal": self._normal.empty_statistics(), "degrees": np.zeros((k, 8)), "sizes": np.zeros((k, d))}
 
@@ -231,7 +235,7 @@ class StudentT(Emission, Imputing, KnowsLogDensities, Summarised, Titled):
         return {"means": of_normal["means"], "scales": of_normal["covariances"]}
 
     def marginal(self, first: Floats, second: Floats) -> Marginal:
-        """It gives the scale, since there may be no variance."""
+        """Give the marginal with the scales in the place of covariances, which may not exist."""
         return self._normal.marginal(first, second)
 
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:

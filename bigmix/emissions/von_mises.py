@@ -187,7 +187,10 @@ class VonMises(Linear, Imputing):
         return ((wholes[..., 1:] - wholes[..., :1]) + (parts[..., 1:] - parts[..., :1])).clip(0, 1)
 
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:
-        """It counts from -π. There it jumps from one to zero, and so takes the middle."""
+        """Give the probabilities below and above `values`, counted from -π.
+
+        At ±π they jump between one and zero, so both are a half there.
+        """
         means = _wrapped(self.means)[..., None]
         angles = _wrapped(values)
         is_at_jump = np.abs(angles) > np.pi - 1e-9

@@ -198,7 +198,7 @@ class Covariates:
         return Effects.zero(shape, terms, categories, spread)
 
     def of_classes(self, shape: tuple[int, ...]) -> Effects | None:
-        """Make slopes of zero for the weights or the transitions, which have this shape, if they are to have any."""
+        """Make slopes of zero for weights or transitions of this shape. It gives None if they have no covariates."""
         return self._zero_effects(OF_CLASSES, shape) if OF_CLASSES in self.designs else None
 
     def regressed(self, emission: Emission) -> Emission:

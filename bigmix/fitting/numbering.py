@@ -24,7 +24,7 @@ from bigmix.schema import Feature
 def numbered_start(
     model: Model, sample: Sample, features: Sequence[Feature], preprocessing: Preprocessing, options: Options
 ) -> Model:
-    """Number the classes of a start that will not be sorted at the end: as in `align_to`, or before they are pinned."""
+    """Number the classes of a start, if the fit has `align_to` or fixed values and so will not sort them at the end."""
     fixed = options.fixed_values
     if numbers_classes(model.emission):
         return model
@@ -45,7 +45,10 @@ def numbered_start(
 def _order_like(
     earlier: Model, emission: Emission, sample: Sample, features: Sequence[Feature], preprocessing: Preprocessing
 ) -> Integers:
-    """The earlier model must see the sample in its own units, order of features and categories."""
+    """Order the components to match those of an earlier model.
+
+    That model must see the sample in its own units, order of features and categories.
+    """
     columns = match_features(earlier.features, features)
     values = preprocessing.invert(sample.values)[:, columns]
     vocabularies = with_preprocessing(emission, preprocessing).vocabularies

@@ -32,6 +32,7 @@ Fixed = str | Collection[str] | Mapping[str, ArrayLike] | None
 
 
 def by_of(by: object) -> tuple[str, ...]:
+    """Check the keyword `by`, and give its names."""
     return as_terms("by", by)
 
 

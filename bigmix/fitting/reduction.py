@@ -183,7 +183,7 @@ class Reduction:
         self, means: Mapping[int, Floats], scales: Mapping[int, Floats], principal: Mapping[int, PrincipalAxes]
     ) -> Projection:
         sizes = [variable.size for variable in self.variables]
-        placeholder = [np.zeros(1)]
+        placeholder = [np.zeros(1)]  # A projection's arrays are never empty, even if no variable has axes.
         return Projection(
             offsets=np.concatenate([means.get(i, np.zeros(size)) for i, size in enumerate(sizes)]),
             scales=np.concatenate([scales.get(i, np.ones(size)) for i, size in enumerate(sizes)]),

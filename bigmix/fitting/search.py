@@ -55,7 +55,7 @@ def search(prepared: PreparedFit, vocabularies: Sequence[Vocabulary] = ()) -> li
 
 
 def polish(prepared: PreparedFit) -> Candidate:
-    """Take the place of `search`, where the model to refine is what another search found."""
+    """Make the candidate that takes a model from another search to convergence. It is called in place of `search`."""
     problem = prepared.problem
     assert isinstance(problem.subject, Model)
     settings = replace(problem.options.settings, tol=problem.options.tol * _POLISH_TOLERANCE)
@@ -64,6 +64,7 @@ def polish(prepared: PreparedFit) -> Candidate:
 
 
 def _suited_to_the_data(model: Model, prepared: PreparedFit) -> Model:
+    """Adapt a model to the data's covariates, and make it heed any known labels."""
     problem = prepared.problem
     model = prepared.covariates.suited(model, problem.options.fixed_names)
     return model.of(model.latent, masked(model.emission, problem.observations.side_columns), model.schema)
@@ -91,6 +92,7 @@ def _sample_search(spec: ModelSpec, prepared: PreparedFit, vocabularies: Sequenc
 
 
 def _candidate(form: Form, sample_search: Search, prepared: PreparedFit) -> Candidate | BigmixError:
+    """Search for the starts of one form, and make their runs. An error of the search is returned, not raised."""
     observations = prepared.problem.observations
     options = prepared.problem.options
     try:

@@ -114,7 +114,10 @@ class Model(Predictor, Nested):
 
     @property
     def members(self) -> Mapping[str, Any]:
-        """The latent process has no name, so that parameters are called `weights`, `emission.means` and so on."""
+        """The latent process and the emission, by name.
+
+        The name of the latent process is empty, so that parameters are called `weights`, `emission.means` and so on.
+        """
         return {"": self._latent, "emission": self.emission}
 
     def with_members(self, members: Mapping[str, Any]) -> Self:
@@ -131,7 +134,10 @@ class Model(Predictor, Nested):
         return self.of(taken.latent, taken.emission, replace(self.schema, names=names))
 
     def _names_in(self, member: str, names: Collection[str]) -> dict[str, str]:
-        """Where the process and the emission both have `weights`, the bare name is the process's."""
+        """Pick the parameter names that mean those of one member.
+
+        Where the process and the emission both have `weights`, the bare name is the process's.
+        """
         if member:
             names = [name for name in names if name not in self.dimensions]
         return super()._names_in(member, names)
@@ -178,7 +184,10 @@ class Model(Predictor, Nested):
     def updated(
         self, totals: Statistics, rules: Rules, prior_sums: Sequence[Statistics] = ()
     ) -> tuple[Self, list[Finding]]:
-        """Take the M-step from the data's totals plus the priors' sums. What is empty goes by the data alone."""
+        """Take the M-step from the data's totals plus the priors' sums.
+
+        Empty classes are found from the data's alone.
+        """
         sums = reduce(_with_more_sums, prior_sums, totals)
         emission, of_emission = self.emission.updated(sums["emission"], self.rules_for_emission(rules))
         latent, of_latent = self._latent.updated(sums, rules)

@@ -116,7 +116,7 @@ class MarkovChain(LatentProcess):
         return super()._arguments() | self.settings
 
     def declared(self) -> list[Parameter]:
-        """A tied start is no parameter."""
+        """List the parameters, leaving out a start that is tied."""
         return [parameter for parameter in super().declared() if parameter.name not in self.settings]
 
     def softened(self) -> Self:
@@ -150,7 +150,10 @@ class MarkovChain(LatentProcess):
         return np.broadcast_to(transition[..., None], (*transition.shape, count))
 
     def transitions_across_gaps(self, marks: Floats) -> Floats | None:
-        """Give each filter's matrix for steps that have no row, from its mark. None means `transition` for all."""
+        """Give each filter's transition matrix for the steps that have no row. None means `transition` for all.
+
+        `marks` tells which model each filter belongs to, where the parameters go by the row.
+        """
         return None
 
     # The M-step

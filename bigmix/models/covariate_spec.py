@@ -35,6 +35,7 @@ class CovariateSpec:
     categories: Mapping[str, Sequence[Label]] | None = field(default=None, hash=False)
     """The categories of the covariates that are text. None leaves them to the data."""
     lags_by_feature: tuple[int, ...] = ()
+    """How many lags each feature has. It is empty until the features are known."""
 
     def __bool__(self) -> bool:
         return bool(self.of_emission or self.of_classes or self.lags)
@@ -90,7 +91,7 @@ def _term_columns(columns: Iterable[SideColumn]) -> list[TermColumn]:
 
 
 def _categories_of(model: Model) -> dict[str, Sequence[Label]]:
-    """A variable is read once, so all parts of the model must agree on its categories."""
+    """Collect the categories of each covariate that is text. It is read once, so all parts must agree on them."""
     columns = list(model.latent.side_columns)
     for regression, _ in regressions_in(model.emission):
         columns += regression.side_columns

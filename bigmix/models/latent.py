@@ -61,7 +61,7 @@ class LatentProcess(Parameterised, ABC):
 
     @property
     def of_first_steps(self) -> tuple[str, ...]:
-        """The parameters that only the first steps of sequences tell of, and so no sample of windows does."""
+        """The parameters that are learnt only from the first steps of sequences, which a sample of windows lacks."""
         return ()
 
     @classmethod
@@ -74,7 +74,11 @@ class LatentProcess(Parameterised, ABC):
     def from_responsibilities(
         cls, responsibilities: Floats, weights: Floats, masses: Floats, edges: Integers | None
     ) -> Self:
-        """Make a start with nothing impossible. `masses` are their weighted sums, and `edges` cut sequences."""
+        """Make a start in which nothing is impossible, from `responsibilities` (rows, classes).
+
+        `weights` are those of the rows, `masses` is each class's weighted sum of responsibilities, and `edges` are the
+        cuts between sequences.
+        """
 
     def empty_statistics(self) -> Statistics:
         """Give the sums of no observations that the M-step needs beside the `occupancy` of each class."""

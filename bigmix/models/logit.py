@@ -90,7 +90,10 @@ class Logits(LatentProcess):
         return probabilities.reshape(self.effects.slopes.shape[:-1])
 
     def suited_to(self, spread_of: SpreadOf, fixed: Collection[str]) -> Self:
-        """The centre stays if it is near the data, or if a fixed or tied parameter is defined there."""
+        """Take the data's deviations, and move the centre to the data if it is far away.
+
+        The centre stays if a fixed or tied parameter is defined there.
+        """
         if self.slopes_name in fixed:
             return self
         spread = spread_of(self.effects.columns)

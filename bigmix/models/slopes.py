@@ -15,7 +15,7 @@ from bigmix.schema import Feature
 def slope_tables(
     latent: LatentProcess, emission: Emission, features: Sequence[Feature], class_dim: str
 ) -> list[pd.DataFrame]:
-    """Tabulate what a unit of each covariate adds to what, with a column for each class. No slopes give no table."""
+    """Give the slopes as a list of one table, with a column for each class. The list is empty if there are none."""
     rows = [*_rows_of_emission(emission, features), *latent.slope_rows()]
     if not rows:
         return []
@@ -24,7 +24,7 @@ def slope_tables(
 
 
 def _rows_of_emission(emission: Emission, features: Sequence[Feature]) -> list[SlopeRow]:
-    """The slopes of standardised features are given in the data's units."""
+    """List the slopes of an emission's regressions. Those of standardised features are given in the data's units."""
     regressions = regressions_in(emission)
     if not regressions:
         return []

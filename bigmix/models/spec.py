@@ -100,7 +100,7 @@ class ModelSpec:
 
     @cached_property
     def side_columns(self) -> tuple[SideColumn, ...]:
-        """Those that the fitted model will have. The lags are among them once the features are known."""
+        """The side columns that the fitted model will have. The lags are among them once the features are known."""
         declared = (inspect.getattr_static(family, "side_columns") for family in self.named_families)
         of_families = [columns for columns in declared if isinstance(columns, Sequence)]
         return distinct(*of_families, self.covariate_spec.side_columns(is_chain=self.kind == "hmm"))

@@ -31,7 +31,10 @@ def _recurrent(transition: Floats) -> Array:
 
 
 def stationary_distribution(transition: Floats) -> Floats:
-    """Find it by the elimination of Grassmann, Taksar and Heyman, which never subtracts, so rare states stay exact."""
+    """Find the stationary distribution by the elimination of Grassmann, Taksar and Heyman.
+
+    That never subtracts, so the probabilities of rare states keep their digits.
+    """
     is_recurrent = _recurrent(transition)
     moves = transition[np.ix_(is_recurrent, is_recurrent)]
 
@@ -53,12 +56,15 @@ def stationary_distribution(transition: Floats) -> Floats:
 
 
 def _inverse_of_fundamental(transition: Floats, start: Floats) -> Floats:
-    """The stationary `start` moves with the transitions through the chain's fundamental matrix, this one's inverse."""
+    """Give the inverse of the fundamental matrix, through which the stationary `start` depends on the transitions."""
     return np.eye(len(start)) - transition + start
 
 
 def _worth_of_states(transition: Floats, start: Floats, of_start: Floats) -> Floats:
-    """A function of the start with the gradient `of_start` gains start[i] * worth[j] by a unit of transition[i, j]."""
+    """Give the vector `worth` that carries a gradient from the stationary start to the transitions.
+
+    If a function has the gradient `of_start`, its derivative in transition[i, j] is start[i] * worth[j].
+    """
     worth = np.linalg.lstsq(_inverse_of_fundamental(transition, start), of_start)[0]
     return np.asarray(worth, np.float64)
 
@@ -87,6 +93,7 @@ class _Candidate(NamedTuple):
 
 
 def _judged(transition: Floats, first_counts: Floats, transition_counts: Floats) -> _Candidate:
+    """Pair a transition matrix with its stationary start, and its expected log-likelihood of the counts."""
     start = stationary_distribution(transition)
     of_first_states = scipy.special.xlogy(first_counts, start).sum()
     of_moves = scipy.special.xlogy(transition_counts, transition).sum()

@@ -22,7 +22,10 @@ class _Factorised(NamedTuple):
 
 
 def _factorised(column: Array, *, is_limited: bool) -> _Factorised:
-    """If it `is_limited`, more distinct values than a vocabulary may hold are refused before they are converted."""
+    """Find the distinct values of a column, and the code of each value.
+
+    If it `is_limited`, more distinct values than a vocabulary may hold are refused before they are converted.
+    """
     values = column.reshape(-1)
     codes, distinct = pd.factorize(values.astype(object) if values.dtype.kind in "ST" else values)
     if is_limited:

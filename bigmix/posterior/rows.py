@@ -36,7 +36,10 @@ def tile_rows(n_values: int) -> int:
 
 @lru_cache(8)
 def _ones(width: int) -> Floats:
-    """The array is shared, so it must never be written. A read-only one would compile its kernels again."""
+    """Give a row of unit weights. It is shared, so it must never be written.
+
+    It is not marked read-only, since that would compile its kernels again.
+    """
     return aligned(np.ones((1, width)))
 
 
@@ -139,7 +142,7 @@ class Rows:
             self.weights = self._extras[WEIGHT].lines.astype(np.float64).reshape(-1)
 
     def record(self) -> dict[str, Array]:
-        """Name its arrays, each (rows, some numbers)."""
+        """Give the arrays of its features and side columns by name, each (rows, some numbers)."""
         parts = {f"{_PART}{i}": part.table() for i, part in enumerate(self._parts)}
         extras = {_EXTRA + column.record(): values.table() for column, values in self._extras.items()}
         return parts | extras

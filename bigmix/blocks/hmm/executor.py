@@ -40,10 +40,10 @@ def _first_item(index: Index, stored: Floats) -> SavedItems:
     return {item_name("first", index): InMemory({"stored": stored})}
 
 
-def _add_first_messages(built: MessageGraph, stored: da.Array) -> None:
+def _add_first_messages(pass_graph: MessageGraph, stored: da.Array) -> None:
     """Hand each sequence's stored message to the block in which the sequence begins."""
-    sequences = built.strategy.sequences
-    if built.blocks.source.sequence_edges is None:
+    sequences = pass_graph.strategy.sequences
+    if pass_graph.blocks.source.sequence_edges is None:
         indices = [index for index in sequences.blocks if index[-1] == 0]
         chunked = stored.rechunk((*map(sizes, sequences.grid[:-1]), -1))
         places = indices
@@ -53,10 +53,10 @@ def _add_first_messages(built: MessageGraph, stored: da.Array) -> None:
         places = [(number, 0) for number in range(len(indices))]
 
     name = unique_name("first_messages")
-    built.graph.update(chunked.__dask_graph__())
+    pass_graph.graph.update(chunked.__dask_graph__())
     for index, place in zip(indices, places, strict=True):
-        task = add_call(built.graph, (name, *index), _first_item, index, TaskRef((chunked.name, *place)))
-        built.add_producer(task, "first", [index])
+        task = add_call(pass_graph.graph, (name, *index), _first_item, index, TaskRef((chunked.name, *place)))
+        pass_graph.add_producer(task, "first", [index])
 
 
 def message_graph(
@@ -66,34 +66,38 @@ def message_graph(
 
     `first_messages` holds the stored messages that earlier steps left, in the place of the model's start.
     """
-    built = MessageGraph(blocks, strategy, work)
+    pass_graph = MessageGraph(blocks, strategy, work)
     if first_messages is not None:
-        _add_first_messages(built, first_messages)
+        _add_first_messages(pass_graph, first_messages)
     if strategy.join == "sequential":
-        add_sequential(built)
+        add_sequential(pass_graph)
     else:
-        add_scan(built)
-    return built
+        add_scan(pass_graph)
+    return pass_graph
 
 
 def by_sequence(
-    built: MessageGraph, tasks: Mapping[Index, TaskRef], item: str, last_axes: Sequence[int], dtype: str = "float64"
+    pass_graph: MessageGraph,
+    tasks: Mapping[Index, TaskRef],
+    item: str,
+    last_axes: Sequence[int],
+    dtype: str = "float64",
 ) -> da.Array:
     """Make the lazy array of an item that each block's task gives for the sequences that end in it."""
-    sequences = built.strategy.sequences
+    sequences = pass_graph.strategy.sequences
     last_blocks = [block for block in sequences.blocks.values() if block.has_ends]
-    if built.blocks.source.sequence_edges is None:
+    if pass_graph.blocks.source.sequence_edges is None:
         by_chunk = {block.index[:-1]: tasks[block.index] for block in last_blocks}
         chunks = [sizes(edges) for edges in sequences.grid[:-1]]
     else:
         by_chunk = {(number,): tasks[block.index] for number, block in enumerate(last_blocks)}
         chunks = [tuple(block.n_ends for block in last_blocks)]
     chunks += [(length,) for length in last_axes]
-    return lazy_item(built.graph, by_chunk, item, chunks, dtype)
+    return lazy_item(pass_graph.graph, by_chunk, item, chunks, dtype)
 
 
 def _as_hmm(model: Model) -> HMM:
-    """Executors share a protocol that takes any model."""
+    """Check that a model is an HMM, since the protocol of executors takes any model."""
     if not isinstance(model, HMM):
         raise TypeError(f"An HMM's executor cannot run a {type(model).__name__}.")
     return model
@@ -137,9 +141,9 @@ class HmmExecutor(Executor):
     def _totals_by_messages(self, recursions: tuple[Recursions, ...], learn: bool) -> list[Statistics]:
         finish = partial(e_step.totals, learn=learn)
         work = BlockWork(recursions, finish, needs_backward=learn, only_ends=not learn, is_sum=True)
-        built = message_graph(self.blocks, self.strategy, work)
-        in_order = [built.results[index] for index in sorted(built.results)]
-        return compute(built.graph, add_tree(built.graph, in_order, add_by_model))
+        pass_graph = message_graph(self.blocks, self.strategy, work)
+        in_order = [pass_graph.results[index] for index in sorted(pass_graph.results)]
+        return compute(pass_graph.graph, add_tree(pass_graph.graph, in_order, add_by_model))
 
     def scores(self, model: Model, request: Request) -> dict[str, da.Array]:
         hmm = _as_hmm(model)
@@ -151,13 +155,13 @@ class HmmExecutor(Executor):
             only_ends=all(output.per == "sequence" for output in request),
             saved_outputs=request.needs if strategy.saves_step_outputs else (),
         )
-        built = message_graph(blocks_for(self._source, strategy), strategy, work, self._first_messages)
+        pass_graph = message_graph(blocks_for(self._source, strategy), strategy, work, self._first_messages)
         chunks = [sizes(edges) for edges in strategy.sequences.grid]
         arrays = {}
         for output in request:
             if output.per == "sequence":
                 last_axes = list(output.last_axis(model).values())
-                arrays[output.name] = by_sequence(built, built.results, output.name, last_axes, output.dtype)
+                arrays[output.name] = by_sequence(pass_graph, pass_graph.results, output.name, last_axes, output.dtype)
             else:
-                arrays[output.name] = lazy_output(built.graph, built.results, output, chunks, model)
+                arrays[output.name] = lazy_output(pass_graph.graph, pass_graph.results, output, chunks, model)
         return arrays

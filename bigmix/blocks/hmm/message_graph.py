@@ -85,7 +85,10 @@ class BlockWork:
 
 
 class BlockMessages:
-    """Each model's messages for all segments of a block: those that have reached it, or else the first or the last."""
+    """Each model's messages for all segments of a block.
+
+    A segment that has been sent none gets the message with which a sequence starts, or ends.
+    """
 
     def __init__(self, work: BlockWork, block: SequenceBlock, items: SavedItems) -> None:
         self.work = work

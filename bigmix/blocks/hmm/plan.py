@@ -44,7 +44,10 @@ class SequenceBlock:
     beginning: slice
     ending: slice
     edges: Integers | None = None
-    """Those of a table's segments. An array has a segment for each line along its last axis."""
+    """The edges of a table's segments.
+
+    It is None for an array, which has a segment for each line along its last axis.
+    """
 
     @property
     def segments(self) -> Segments:

@@ -92,7 +92,10 @@ def _at_last_observed(
 def _of_ending_sequences(
     block: SequenceBlock, n_states: int, of_block: Mapping[str, Floats], *of_earlier: Mapping[str, Floats]
 ) -> dict[str, Floats]:
-    """A sequence with no observation in its last block takes the row of the latest block that has one."""
+    """Give the rows of `last_steps` for the sequences that end in a block.
+
+    A sequence with no observation in its last block takes the row of the latest block that has one.
+    """
     last = of_block[_LAST_STEP].copy()
     entering = last[block.entering]
     for earlier in reversed(of_earlier):
@@ -110,14 +113,14 @@ def last_steps(model: HMM, source: Source, method: str) -> da.Array:
     """
     strategy = choose_strategy(source, model.n_states, is_mixing(model))
     work = BlockWork((Recursions(model, method),), _at_last_observed, needs_backward=False)
-    built = message_graph(blocks_for(source, strategy), strategy, work)
+    pass_graph = message_graph(blocks_for(source, strategy), strategy, work)
 
     name = unique_name("prediction")
     earlier_blocks = {crossing[-1].index: crossing[:-1] for crossing in strategy.sequences.crossings()}
     tasks = {}
     for index, block in strategy.sequences.blocks.items():
         if block.has_ends:
-            of_earlier = [built.results[earlier.index] for earlier in earlier_blocks.get(index, ())]
-            arguments = (block, model.n_states, built.results[index], *of_earlier)
-            tasks[index] = add_call(built.graph, (name, *index), _of_ending_sequences, *arguments)
-    return by_sequence(built, tasks, _LAST_STEP, [_width(model)])
+            of_earlier = [pass_graph.results[earlier.index] for earlier in earlier_blocks.get(index, ())]
+            arguments = (block, model.n_states, pass_graph.results[index], *of_earlier)
+            tasks[index] = add_call(pass_graph.graph, (name, *index), _of_ending_sequences, *arguments)
+    return by_sequence(pass_graph, tasks, _LAST_STEP, [_width(model)])

@@ -50,7 +50,7 @@ def _reduce(data: Block, block: SequenceBlock, work: BlockWork, scratch: Scratch
     for i, (run, forward) in enumerate(messages.runs(data.rows(work.vocabularies))):
         outputs = empty_step_outputs(run, work.saved_outputs)
         from_beginnings = forward[is_run]
-        forward_with_cuts(run, starts[is_run], stops[is_run], from_beginnings, False, outputs)
+        forward_with_cuts(run, starts[is_run], stops[is_run], from_beginnings, trim=False, out=outputs)
         forward[is_run] = from_beginnings
 
         waiting_stops = starts.copy()
@@ -152,73 +152,79 @@ def _finish_deferred(block: SequenceBlock, work: BlockWork, _: Scratch, *inputs:
     return from_step_outputs(recursions.model, outputs, messages.segments, forward, backward, work.saved_outputs)
 
 
-def _add_reductions(built: MessageGraph) -> None:
+def _add_reductions(pass_graph: MessageGraph) -> None:
     name = unique_name("reduce")
-    touched = {block.index: block for crossing in built.strategy.sequences.crossings() for block in crossing}
+    touched = {block.index: block for crossing in pass_graph.strategy.sequences.crossings() for block in crossing}
     for index, block in touched.items():
-        if not built.work.needs_backward and not block.goes_on:
+        if not pass_graph.work.needs_backward and not block.goes_on:
             continue
-        inputs = built.producers_of(["first"], [index])
-        task = built.blocks.add_task(built.graph, name, index, _reduce, block, *built.constants, *inputs)
-        built.scratch.resumable[task.key] = None
-        if built.work.saved_outputs:
-            built.add_producer(task, "deferred", [index])
+        inputs = pass_graph.producers_of(["first"], [index])
+        task = pass_graph.blocks.add_task(pass_graph.graph, name, index, _reduce, block, *pass_graph.constants, *inputs)
+        pass_graph.scratch.resumable[task.key] = None
+        if pass_graph.work.saved_outputs:
+            pass_graph.add_producer(task, "deferred", [index])
             # The scan has no use for the largest item, so it should not have to fetch it.
-            task = add_call(built.graph, (f"small-{name}", *index), _without, item_name("deferred", index), task)
-        built.add_producer(task, "transfers", [index])
+            task = add_call(pass_graph.graph, (f"small-{name}", *index), _without, item_name("deferred", index), task)
+        pass_graph.add_producer(task, "transfers", [index])
         if block.goes_on:
-            built.add_producer(task, "forward", [next_in_time(index)])
+            pass_graph.add_producer(task, "forward", [next_in_time(index)])
 
 
-def _in_groups(built: MessageGraph, indices: Sequence[Index]) -> list[Sequence[Index]]:
+def _in_groups(pass_graph: MessageGraph, indices: Sequence[Index]) -> list[Sequence[Index]]:
     """Give each task of a scan as many blocks as keep its messages small."""
-    n_recursions = sum(len(recursions) for recursions in built.work.models)
-    bytes_per_block = built.strategy.message_bytes // len(built.strategy.sequences.blocks) * n_recursions
+    n_recursions = sum(len(recursions) for recursions in pass_graph.work.models)
+    bytes_per_block = pass_graph.strategy.message_bytes // len(pass_graph.strategy.sequences.blocks) * n_recursions
     size = max(1, block_bytes() // (bytes_per_block + 1))
     return [tuple(indices[first : first + size]) for first in range(0, len(indices), size)]
 
 
-def _add_forward_scan(built: MessageGraph, indices: Sequence[Index]) -> None:
-    for group in _in_groups(built, indices):
-        inputs = built.producers_of(["transfers", "forward"], group)
-        task = add_call(built.graph, unique_name("scan"), _scan_forward, group, *built.constants, *inputs)
-        built.add_producer(task, "forward", map(next_in_time, group))
+def _add_forward_scan(pass_graph: MessageGraph, indices: Sequence[Index]) -> None:
+    for group in _in_groups(pass_graph, indices):
+        inputs = pass_graph.producers_of(["transfers", "forward"], group)
+        task = add_call(pass_graph.graph, unique_name("scan"), _scan_forward, group, *pass_graph.constants, *inputs)
+        pass_graph.add_producer(task, "forward", map(next_in_time, group))
 
 
-def _add_backward_scan(built: MessageGraph, indices: Sequence[Index]) -> None:
-    for group in reversed(_in_groups(built, indices)):
+def _add_backward_scan(pass_graph: MessageGraph, indices: Sequence[Index]) -> None:
+    for group in reversed(_in_groups(pass_graph, indices)):
         is_last = group[-1] == indices[-1]
-        inputs = built.producers_of(["transfers", "forward"], group) + built.producers_of(["backward"], group[-1:])
-        task = add_call(built.graph, unique_name("scan"), _scan_back, group, is_last, *built.constants, *inputs)
-        built.add_producer(task, "forward", group)
-        built.add_producer(task, "backward", map(previous_in_time, group))
+        inputs = pass_graph.producers_of(["transfers", "forward"], group) + pass_graph.producers_of(
+            ["backward"], group[-1:]
+        )
+        task = add_call(
+            pass_graph.graph, unique_name("scan"), _scan_back, group, is_last, *pass_graph.constants, *inputs
+        )
+        pass_graph.add_producer(task, "forward", group)
+        pass_graph.add_producer(task, "backward", map(previous_in_time, group))
 
 
-def _add_finishes(built: MessageGraph) -> None:
+def _add_finishes(pass_graph: MessageGraph) -> None:
     name = unique_name("finish")
     by_slab: dict[Index, dict[Index, SequenceBlock]] = defaultdict(dict)
-    for index, block in built.strategy.sequences.blocks.items():
-        if built.work.has_results_in(block):
-            by_slab[built.blocks.slab_of(index)][index] = block
+    for index, block in pass_graph.strategy.sequences.blocks.items():
+        if pass_graph.work.has_results_in(block):
+            by_slab[pass_graph.blocks.slab_of(index)][index] = block
 
     for blocks in by_slab.values():
         # A shared read waits for every message that its blocks need, or it would be held for the last.
-        gate = built.producers_of(_NEEDED_TO_FINISH, blocks)
+        needed_by_slab = pass_graph.producers_of(_NEEDED_TO_FINISH, blocks)
         for index, block in blocks.items():
-            arguments = (block, *built.constants, *built.producers_of(_NEEDED_TO_FINISH, [index]))
-            if built.has_producer("deferred", index):
-                task = add_call(built.graph, (name, *index), _finish_deferred, *arguments)
+            arguments = (block, *pass_graph.constants, *pass_graph.producers_of(_NEEDED_TO_FINISH, [index]))
+            if pass_graph.has_producer("deferred", index):
+                task = add_call(pass_graph.graph, (name, *index), _finish_deferred, *arguments)
             else:
-                task = built.blocks.add_task(built.graph, name, index, _finish, *arguments, read_after=gate)
-            built.results[index] = task
+                task = pass_graph.blocks.add_task(
+                    pass_graph.graph, name, index, _finish, *arguments, read_after=needed_by_slab
+                )
+            pass_graph.results[index] = task
 
 
-def add_scan(built: MessageGraph) -> None:
+def add_scan(pass_graph: MessageGraph) -> None:
     """Add a pass's tasks. Where no sequence crosses a block, there are only those that finish the blocks."""
-    _add_reductions(built)
-    for crossing in built.strategy.sequences.crossings():
+    _add_reductions(pass_graph)
+    for crossing in pass_graph.strategy.sequences.crossings():
         entered = [block.index for block in crossing[1:]]
-        _add_forward_scan(built, entered[:-1])
-        if built.work.needs_backward:
-            _add_backward_scan(built, entered)
-    _add_finishes(built)
+        _add_forward_scan(pass_graph, entered[:-1])
+        if pass_graph.work.needs_backward:
+            _add_backward_scan(pass_graph, entered)
+    _add_finishes(pass_graph)

@@ -55,7 +55,7 @@ def _sweep(stage: Stage, reads: Sequence[Read], work: BlockWork, scratch: Scratc
 
 
 class _Finished(NamedTuple):
-    """What is left of a block."""
+    """What a finished block gives: the messages for its neighbour, and either its totals or its saved outputs."""
 
     messages: SavedItems
     totals: list[Statistics]
@@ -104,60 +104,60 @@ def _outputs_of(index: Index, *inputs: SavedItems) -> dict[str, Array]:
     return merged_items(items[name].load() for name in names if name in items)
 
 
-def _add_forward_sweep(built: MessageGraph, stages: Sequence[PlannedStage]) -> None:
+def _add_forward_sweep(pass_graph: MessageGraph, stages: Sequence[PlannedStage]) -> None:
     name = unique_name("sweep")
     for number, (whole_stage, reads) in enumerate(stages):
         stage = replace(whole_stage, blocks=[block for block in whole_stage.blocks if block.goes_on])
         if not stage.blocks:
             continue
-        inputs = built.producers_of(["first", "forward"], stage.indices)
-        task = add_call(built.graph, (name, number), _sweep, stage, List(*reads), *built.constants, *inputs)
-        built.scratch.resumable[task.key] = None
-        built.add_producer(task, "forward", map(next_in_time, stage.indices))
-        if built.work.saved_outputs:
+        inputs = pass_graph.producers_of(["first", "forward"], stage.indices)
+        task = add_call(pass_graph.graph, (name, number), _sweep, stage, List(*reads), *pass_graph.constants, *inputs)
+        pass_graph.scratch.resumable[task.key] = None
+        pass_graph.add_producer(task, "forward", map(next_in_time, stage.indices))
+        if pass_graph.work.saved_outputs:
             for kind in _STEP_OUTPUTS:
-                built.add_producer(task, kind, stage.indices)
+                pass_graph.add_producer(task, kind, stage.indices)
 
 
-def _add_finish(built: MessageGraph, name: str, number: int, planned: PlannedStage) -> None:
+def _add_finish(pass_graph: MessageGraph, name: str, number: int, planned: PlannedStage) -> None:
     stage, reads = planned
     indices = stage.indices
     kinds: list[Kind] = ["backward", "pointers"]
-    if all(built.has_producer("pointers", index) for index in indices):
+    if all(pass_graph.has_producer("pointers", index) for index in indices):
         reads = []
     else:
         kinds += ["first", "forward"]
-    inputs = built.producers_of(kinds, indices)
-    finished = add_call(built.graph, (name, number), _finish, stage, List(*reads), *built.constants, *inputs)
+    inputs = pass_graph.producers_of(kinds, indices)
+    finished = add_call(pass_graph.graph, (name, number), _finish, stage, List(*reads), *pass_graph.constants, *inputs)
 
     # The next stage takes only the messages, so that it does not hold the results in memory.
-    messages = add_call(built.graph, (f"{name}-0", number), getitem, finished, 0)
-    results = add_call(built.graph, (f"{name}-1", number), getitem, finished, 1)
-    built.scratch.resumable[messages.key] = finished.key
-    if built.work.needs_backward:
-        built.add_producer(messages, "backward", map(previous_in_time, indices))
+    messages = add_call(pass_graph.graph, (f"{name}-0", number), getitem, finished, 0)
+    results = add_call(pass_graph.graph, (f"{name}-1", number), getitem, finished, 1)
+    pass_graph.scratch.resumable[messages.key] = finished.key
+    if pass_graph.work.needs_backward:
+        pass_graph.add_producer(messages, "backward", map(previous_in_time, indices))
     else:
-        built.add_producer(messages, "forward", map(next_in_time, indices))
+        pass_graph.add_producer(messages, "forward", map(next_in_time, indices))
 
-    if built.work.is_sum:
-        built.results[indices[0]] = results
+    if pass_graph.work.is_sum:
+        pass_graph.results[indices[0]] = results
         return
     for index in indices:
-        log_density = built.producers_of(["log_density"], [index])
+        log_density = pass_graph.producers_of(["log_density"], [index])
         key = (f"results-{name}", *index)
-        built.results[index] = add_call(built.graph, key, _outputs_of, index, results, *log_density)
+        pass_graph.results[index] = add_call(pass_graph.graph, key, _outputs_of, index, results, *log_density)
 
 
-def add_sequential(built: MessageGraph) -> None:
+def add_sequential(pass_graph: MessageGraph) -> None:
     """Add a pass's tasks."""
-    work = built.work
-    stages = plan_stages(built)
+    work = pass_graph.work
+    stages = plan_stages(pass_graph)
     if work.needs_backward or work.only_ends:
-        _add_forward_sweep(built, stages)
+        _add_forward_sweep(pass_graph, stages)
 
     name = unique_name("finish")
     direction = -1 if work.needs_backward else 1
     for number, (stage, reads) in enumerate(stages[::direction]):
         blocks = [block for block in stage.blocks[::direction] if work.has_results_in(block)]
         if blocks:
-            _add_finish(built, name, number, PlannedStage(replace(stage, blocks=blocks), reads))
+            _add_finish(pass_graph, name, number, PlannedStage(replace(stage, blocks=blocks), reads))

@@ -37,7 +37,7 @@ class Stage:
     blocks: Sequence[SequenceBlock]
     """Strip after strip, each in the order of the sweep."""
     dtypes: Sequence[np.dtype]
-    """Those of its columns, once they are numbers."""
+    """The type of each of the source's arrays, once categories have become numbers."""
     n_columns: int
     """How many columns of chunks run at the same time."""
 
@@ -74,7 +74,7 @@ class Stage:
 
     @contextmanager
     def _read(self, reads: Sequence[Read], work: BlockWork) -> Iterator[Block | Spool]:
-        """One slab is held in memory, and several in a temporary file."""
+        """Read the stage's slabs. A single one is held in memory, and several in a temporary file."""
         if len(reads) == 1:
             yield _as_numbers(reads[0](), work)
             return
@@ -107,23 +107,23 @@ class PlannedStage(NamedTuple):
     """For each of its slabs, a node whose value is its `Read`."""
 
 
-def plan_stages(built: MessageGraph) -> list[PlannedStage]:
+def plan_stages(pass_graph: MessageGraph) -> list[PlannedStage]:
     """List the stages column after column, each column in time order."""
-    slabs = built.strategy.plan.slabs
-    grid = (*slabs[:-1], built.strategy.stages)
+    slabs = pass_graph.strategy.plan.slabs
+    grid = (*slabs[:-1], pass_graph.strategy.stages)
     n_columns = math.prod(len(edges) - 1 for edges in slabs[:-1])
-    may_stay_single = not any(built.work.vocabularies)
+    may_stay_single = not any(pass_graph.work.vocabularies)
     dtypes = [
         np.dtype(np.float32 if may_stay_single and column.dtype == np.float32 else np.float64)
-        for column in built.blocks.source.columns
+        for column in pass_graph.blocks.source.columns
     ]
 
     blocks: dict[Index, list[SequenceBlock]] = defaultdict(list)
-    for block in built.strategy.sequences.blocks.values():
+    for block in pass_graph.strategy.sequences.blocks.values():
         blocks[cell_at(grid, block.region)].append(block)
     reads: dict[Index, list[GraphNode | TaskRef]] = defaultdict(list)
-    for index, region in built.blocks.slabs.items():
-        reads[cell_at(grid, region)].append(built.blocks.reads[index])
+    for index, region in pass_graph.blocks.slabs.items():
+        reads[cell_at(grid, region)].append(pass_graph.blocks.reads[index])
     return [
         PlannedStage(Stage(region, blocks[index], dtypes, n_columns), reads[index]) for index, region in cells(grid)
     ]

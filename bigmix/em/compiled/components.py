@@ -26,7 +26,7 @@ class Components(Protocol):
 
 
 def _read_only(values: Floats) -> Floats:
-    """Parameters are read-only, and a kernel would be compiled a second time for an array that is not."""
+    """Give a read-only view, as a model's parameters are. A writable array would compile each kernel a second time."""
     view = values.view()
     view.flags.writeable = False
     return view

@@ -44,6 +44,7 @@ class StackEStep(ABC):
         self.capacity = max(1, _ENTRIES_AT_ONCE // entries_of_model)
         self.stack = loop.allocate_stack(self.layout, self.capacity, len(self._origin))
         self._views: dict[int, Components] = {}
+        """The components of the first models of the stack, by the number of those models."""
 
     @abstractmethod
     def expect(self, n_models: int) -> None:

@@ -10,14 +10,17 @@ from bigmix.emissions.base.statistics import Statistics
 from bigmix.kernels.memory import Floats, Integers
 
 UNSEEN = 1 / (2 * np.pi)
-"""The noise of a direction that is not seen. Its value is zero, where this density is one."""
+"""The variance of the noise in a direction that is not seen.
+
+The value there is zero, at which a normal density of this variance is one, so it adds nothing to a log-density.
+"""
 
 
 class _Whitened(NamedTuple):
     """The measured values under one Gaussian."""
 
     covariance: Floats
-    """That of z, as a whole matrix."""
+    """The Gaussian's covariance of z, as a whole matrix."""
     roots: Floats
     """The Cholesky factor of the values' covariance, in each pattern."""
     residuals: Floats

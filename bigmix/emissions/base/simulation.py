@@ -22,7 +22,7 @@ class Sampler(Protocol):
 
 
 def _draw_from(emission: Sampler, component: int, n_draws: int) -> Floats:
-    """The seed is fixed, so that every worker gives the same answer."""
+    """Draw from one component. The seed is fixed, so that every worker gives the same answer."""
     return emission.draw(np.full(n_draws, component), np.random.default_rng(0))
 
 

@@ -35,7 +35,10 @@ class PooledCovarianceType(CovarianceType):
         return self.layout.constraint
 
     def updated(self, moments: Moments, previous: Floats, reg_covar: float | None) -> Floored:
-        """The floor comes last, since an average may be sound where one component's covariance is not."""
+        """Take the M-step.
+
+        The floor comes last, since an average may be sound where one component's covariance is not.
+        """
         return self._regularised(self.pooled(moments.covariances, moments.counts), moments.floor, reg_covar)
 
 

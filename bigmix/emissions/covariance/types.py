@@ -130,7 +130,10 @@ class _Restricted(Constraint):
         return n_states * self.structure.n_free(self.n_components, self.n_features)
 
     def from_vector(self, point: Floats) -> Floats:
-        """A straight line between two members of the type may leave it, so the point is estimated back into it."""
+        """Turn a point into covariances of this type.
+
+        A straight line between two members of the type may leave it, so the point is estimated back into it.
+        """
         projections = [self._projected(covariances) for covariances in point.reshape(-1, *self._shape)]
         return np.reshape(projections, point.shape)
 

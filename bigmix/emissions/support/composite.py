@@ -34,7 +34,7 @@ class Composite(Nested, Emission, Recentring):
 
     @property
     def traits(self) -> Traits:  # type: ignore[override]
-        """A fit never starts from the class of a composite, so its traits may depend on its members."""
+        """The traits that any member has. A fit never starts from a composite's class, so they may be a property."""
         of_members = [member.traits for member in self.members.values()]
         return Traits(
             takes_bold_steps=any(traits.takes_bold_steps for traits in of_members),

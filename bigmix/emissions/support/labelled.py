@@ -56,7 +56,10 @@ class Labelled(Composite):
         return self.inner.vocabularies
 
     def take(self, order: Integers) -> Self:
-        """If only some of the classes are taken, they no longer have the labels' numbers."""
+        """Select or reorder the classes.
+
+        If some are left out, the labels no longer number them, and are not enforced.
+        """
         return type(self)(self.inner.take(order), self.is_enforced and len(order) == self.n_components)
 
     def check(self, tile: Tile) -> None:

@@ -92,7 +92,11 @@ class Projection(Preprocessing, Parameterised):
     @cached_property
     def _blocks(self) -> list[_Block]:
         blocks = []
-        feature = reduced = entry = variance = 0
+        # Where the next block begins: among the features, the reduced features, `axes` and `variances`.
+        feature = 0
+        reduced = 0
+        entry = 0
+        variance = 0
         for size, n_axes in self.blocks:
             n_reduced = n_axes or size
             n_variances = n_axes + 1 if n_axes else 0
@@ -167,7 +171,7 @@ class Projection(Preprocessing, Parameterised):
         return np.hstack(parts) * self.scales + self.offsets
 
     def apply(self, tile: Tile) -> Tile:
-        """Where a variable with axes is partly missing, its expected scores stand beside a `Measurement`."""
+        """Project a tile. A variable with axes that is partly missing gets its expected scores, and a `Measurement`."""
         n_columns = tile.values.shape[1]
         out = np.empty((self.n_reduced, n_columns))
         for features, reduced, _, _ in self._kept_blocks:

@@ -119,7 +119,7 @@ class BatchedPass:
         return _BatchTile(batches, observations, kept, Columns(log_densities, is_observed, rows), self._tables(batches))
 
     def _tables(self, batches: Batches) -> BatchTables:
-        """Viterbi needs none, so they are empty if it runs alone."""
+        """Make room for the forward recursion's tables. They are empty if Viterbi runs alone, since it needs none."""
         get = self._run.rows.workspace.get
         n_batches = len(batches.members)
         n_rows = int(batches.edges[-1]) + n_batches if self._run.recursions.method else 0

@@ -64,7 +64,7 @@ class _HeadCuts(NamedTuple):
     """Burn-ins at the starts of segments, long enough for every model."""
 
     stops: Integers
-    holds: Array
+    is_valid: Array
     forward: list[ForwardMessages]
 
 
@@ -72,14 +72,15 @@ class _TailCuts(NamedTuple):
     """Burn-ins at the ends of segments, long enough for every model."""
 
     starts: Integers
-    holds: Array
+    is_valid: Array
     backward: list[BackwardMessages]
 
 
 def _cut_heads(runs: Sequence[ForwardPass], starts: Integers, limits: Integers) -> _HeadCuts:
+    """Run a burn-in from each start, no further than its limit, until every model has forgotten its state of entry."""
     of_models = [burn_in(run, starts, limits) for run in runs]
     stops = np.max([burn_ins.stops for burn_ins in of_models], axis=0)
-    holds = np.all([burn_ins.is_valid_cut for burn_ins in of_models], axis=0)
+    is_valid = np.all([burn_ins.is_valid_cut for burn_ins in of_models], axis=0)
 
     # A model that forgets sooner runs on to where the slowest has.
     messages = []
@@ -88,25 +89,25 @@ def _cut_heads(runs: Sequence[ForwardPass], starts: Integers, limits: Integers) 
         forward_with_cuts(run, burn_ins.stops, stops, forward)
         forward.sums[...] = 0.0
         messages.append(forward)
-    return _HeadCuts(stops, holds, messages)
+    return _HeadCuts(stops, is_valid, messages)
 
 
 def _cut_tails(runs: Sequence[ForwardPass], limits: Integers, stops: Integers) -> _TailCuts:
     """Start ever earlier, back to the `limits`, until a burn-in converges by the stop."""
     starts = stops.copy()
-    holds = np.zeros(len(stops), bool)
+    is_valid = np.zeros(len(stops), bool)
     messages = [run.recursions.at_end(len(stops)) for run in runs]
     searching = np.arange(len(stops))
     length = _FIRST_TAIL
     while len(searching):
         starts[searching] = np.maximum(stops[searching] - length, limits[searching])
         of_models = [burn_in(run, starts[searching], stops[searching]) for run in runs]
-        holds[searching] = np.all([burn_ins.is_valid_cut for burn_ins in of_models], axis=0)
+        is_valid[searching] = np.all([burn_ins.is_valid_cut for burn_ins in of_models], axis=0)
         for backward, burn_ins in zip(messages, of_models, strict=True):
             backward[searching] = burn_ins.backward
-        searching = searching[~holds[searching] & (starts[searching] > limits[searching])]
+        searching = searching[~is_valid[searching] & (starts[searching] > limits[searching])]
         length *= 2
-    return _TailCuts(starts, holds, messages)
+    return _TailCuts(starts, is_valid, messages)
 
 
 def _finish(run: ForwardPass, stretches: Stretches, begins: Array) -> Statistics:
@@ -141,13 +142,13 @@ def partial_e_step(models: Sequence[Recursions], rows: Rows, segments: Segments)
     # A halo needs no burn-in if it holds all that is left of its sequence, or all that there has been.
     heads = _cut_heads(runs, starts[entering], stops[entering])
     holds_the_end = is_over[entering] & (heads.stops == stops[entering])
-    if not (heads.holds | holds_the_end).all():
+    if not (heads.is_valid | holds_the_end).all():
         return None
     inner_starts = starts.copy()
     inner_starts[entering] = heads.stops
 
     tails = _cut_tails(runs, inner_starts[going_on], stops[going_on])
-    if not (tails.holds | begins[going_on]).all():
+    if not (tails.is_valid | begins[going_on]).all():
         return None
     inner_stops = stops.copy()
     inner_stops[going_on] = tails.starts
@@ -191,6 +192,7 @@ def _boundary_rows(tail: Tail, head: Head) -> Rows:
 
 
 def _join(models: Sequence[Recursions], before: PartialEStep | None, after: PartialEStep | None) -> PartialEStep | None:
+    """Finish the boundary between two neighbours, and add up their totals. It gives None if that cannot be done."""
     if before is None or after is None:
         return None
     tail = before.tail

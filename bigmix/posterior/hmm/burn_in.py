@@ -33,7 +33,10 @@ class BurnIns(NamedTuple):
 
     @property
     def is_valid_cut(self) -> Array:
-        """One with no observation is no cut: it cannot tell the steps before it whether the sequence goes on."""
+        """Whether a sequence can be cut at each: it has converged, is possible, and has an observation.
+
+        Without an observation, it cannot tell the steps before it whether the sequence goes on.
+        """
         is_possible = self.transfers.is_possible[:, 0].any(axis=1)
         return self.has_converged & _has_observation(self.transfers) & is_possible
 

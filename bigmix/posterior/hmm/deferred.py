@@ -51,7 +51,7 @@ def resume(
     run = ForwardPass(recursions, Rows.from_record(deferred).take(deferred["places"]))
     edges = np.append(0, np.cumsum(waiting_stops - starts))
     of_waiting = empty_step_outputs(run, needs)
-    forward_with_cuts(run, edges[:-1], edges[1:], forward, False, of_waiting)
+    forward_with_cuts(run, edges[:-1], edges[1:], forward, trim=False, out=of_waiting)
 
     outputs = StepOutputs(deferred["log_density"], deferred["pointers"])
     for of_block, part in zip(outputs, of_waiting, strict=True):

@@ -15,7 +15,10 @@ def state_log_densities(model: HMM, tile: Tile, workspace: Workspace) -> Floats:
 
 
 def room_for_posteriors(model: HMM, tile: Tile, workspace: Workspace) -> Floats:
-    """An array (states, columns). It takes the place of the log-densities, which is still in cache."""
+    """Give an array (states, columns) for the posteriors.
+
+    It reuses the memory of the log-densities, which is in cache.
+    """
     return workspace.get("components", model.n_states, tile.values.shape[1])
 
 

@@ -93,7 +93,8 @@ class ForwardPass:
         self.rows = rows
         self.model = recursions.model
         self.width = padded(self.model.n_states, LANES)
-        # The workspace holds these of one tile at a time, which is known by its array of rows.
+        # The workspace holds one tile's observations and one tile's transitions. Each is kept here with that
+        # tile's array of rows, whose identity tells whether it can be used again.
         self._observations: tuple[Integers, Tile] | None = None
         self._transitions: tuple[Integers, Transitions] | None = None
 

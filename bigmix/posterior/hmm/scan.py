@@ -31,7 +31,10 @@ def _summed_paths(entering: ForwardMessages, transfers: ForwardMessages) -> _Pat
 
 
 def _best_paths(entering: ForwardMessages, transfers: ForwardMessages) -> _Paths:
-    """As in `viterbi_recursion`, only a segment with an observation moves its best score into the total."""
+    """Weigh the ways through some segments for Viterbi's recursion.
+
+    As in `viterbi_recursion`, only a segment with an observation moves its best score into the total.
+    """
     entries, peak = _entries_less_peak(entering, transfers)
     is_observed = transfers.n_observed[:, 0] > 0
     entries = np.where(is_observed[:, None], entries, entering.log_weights)

@@ -95,7 +95,7 @@ def empty_step_outputs(run: ForwardPass, needs: Sequence[str]) -> StepOutputs:
 def step_outputs(run: ForwardPass, segments: Segments, forward: ForwardMessages, needs: Sequence[str]) -> StepOutputs:
     """Carry the forward messages across the block, and keep what `needs` asks for of each step."""
     steps = empty_step_outputs(run, needs)
-    forward_with_cuts(run, *segments.bounds, forward, False, steps)
+    forward_with_cuts(run, *segments.bounds, forward, trim=False, out=steps)
     mark_impossible(steps.log_density, segments, forward)
     return steps
 
@@ -230,7 +230,10 @@ def _needs_filter(needs: Collection[str]) -> bool:
 
 
 def _fill_filter(run: ForwardPass, tile: FilteredTile, has_begun: Array, out: Quantities) -> None:
-    """`has_begun` says of each segment whether anything was observed before this tile, and is updated."""
+    """Fill in `filtered` and `predicted` for a tile's steps.
+
+    `has_begun` says of each segment whether anything was observed before this tile, and is updated.
+    """
     columns, missing, pieces = tile.steps
     starts = pieces[:, START]
     stops = pieces[:, STOP]

@@ -16,7 +16,10 @@ class TimeTile(NamedTuple):
 
     rows: Integers
     pieces: Integers
-    """As `kernels.hmm.steps` lays them out, with each segment's number for its message."""
+    """A row for each segment's part of the tile, as `kernels.hmm.steps` lays it out.
+
+    Its message is the segment's number.
+    """
 
     @classmethod
     def of_one_segment(cls, segment: int, start: int, stop: int) -> Self:
@@ -73,7 +76,7 @@ class ForwardCache(NamedTuple):
     tables: ForwardTables
     log_density: Floats
     scores: Floats
-    """Viterbi's."""
+    """Viterbi's score of each state at each step."""
 
     def part(self, rows: slice) -> "ForwardCache":
         tables = ForwardTables._make(table[rows] for table in self.tables)

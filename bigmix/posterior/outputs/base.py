@@ -125,7 +125,10 @@ def _check_needs(output: type[Output]) -> None:
 
 
 def find_output(name: str) -> type[Output] | None:
-    """Installed packages offer more outputs, through entry points. Only the one that is asked for is imported."""
+    """Find an output by name, among those that are defined or that an installed package offers.
+
+    Only the entry point that is asked for is imported.
+    """
     return _REGISTRY.find(name)
 
 

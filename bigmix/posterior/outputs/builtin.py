@@ -53,7 +53,7 @@ class Filtered(Primitive):
 
     @classmethod
     def is_offered_by(cls, kind: str) -> bool:
-        """In a mixture it would only repeat `responsibility`."""
+        """Only an HMM has this output. In a mixture it would repeat `responsibility`."""
         return kind == "hmm"
 
 
@@ -129,7 +129,7 @@ class Imputed(Output):
     is_listed = False
 
     def last_axis(self, model: Model) -> dict[str, int]:
-        """The input's own `feature` coordinate must keep its name."""
+        """Name the axis `imputed_feature`, so that it cannot clash with the input's own `feature` coordinate."""
         return {"imputed_feature": model.emission.n_features}
 
     def compute(self, posterior: Posterior) -> Floats:

@@ -85,7 +85,7 @@ class Request:
 
 
 NO_REQUEST = Request()
-"""What a pass of EM asks for."""
+"""The request for no outputs, which stands for a pass of EM."""
 
 
 def _checked_values(output: Output, posterior: Posterior) -> Array:
