@@ -97,6 +97,10 @@ def _well_chunked(data: xr.Dataset, feature_dim: FeatureDim) -> xr.Dataset:
             limits.CHUNK_BYTES.require(math.prod(variable.data.chunksize) * variable.dtype.itemsize)
 
     largest = max(data.variables.values(), key=lambda variable: variable.size)
+    if largest.ndim > 1 and not largest.size:
+        empty_dims = [dim for dim, size in largest.sizes.items() if not size]
+        raise BigmixError(f"The input holds no values: it is empty along {listing(empty_dims)}. Check the input.")
+
     feature_dims = as_dims(feature_dim or "feature")
     row_dims = [dim for dim in largest.dims if dim not in feature_dims]
     rows_per_chunk = _rows_per_chunk(data, largest, row_dims)

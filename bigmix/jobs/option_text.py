@@ -58,12 +58,27 @@ def parse_pca(value: object) -> object:
     return parsed
 
 
+def _range_of_sizes(text: str) -> range:
+    """Read one size, or a range that includes both of its ends."""
+    ends = re.split(r"-|\.\.", text)
+    refusal = f"{text!r} is neither a size such as 3 nor a rising range such as 2-5"
+    if len(ends) > 2:
+        raise ValueError(refusal)
+    try:
+        first = int(ends[0])
+        last = int(ends[-1])
+    except ValueError:
+        raise ValueError(refusal) from None
+    if first > last:
+        raise ValueError(refusal)
+
+    limits.COMPONENTS.require(last)
+    return range(first, last + 1)
+
+
 def parse_sizes(text: str) -> list[int]:
     """Read `1-3,5` or `1..3,5` as a list of sizes, each once."""
     sizes: list[int] = []
     for item in _names_in(text):
-        ends = re.split(r"-|\.\.", item)
-        last = int(ends[-1])
-        limits.COMPONENTS.require(last)
-        sizes += range(int(ends[0]), last + 1)
+        sizes += _range_of_sizes(item)
     return list(dict.fromkeys(sizes))
