@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _SECTIONS = ("input", "fit", "score")
 _NAMES = {"log_likelihood": "log-likelihood", "aic": "AIC", "bic": "BIC", "model_hash": "model", "n_bytes": "size"}
 # These join another's line, have a form of their own, or are in the heading.
-_FOLDED = {
+_KEYS_WITHOUT_A_LINE = {
     "converged",
     "n_passes",
     "n_missing",
@@ -26,7 +26,7 @@ _FOLDED = {
     "standard_errors",
     "candidates",
 }
-_MOST_ERRORS = 12
+_MOST_ENTRIES_SHOWN = 12
 _HASH_DIGITS = 8
 _SUGGESTED_OPTIONS = ("-o", "-k")
 
@@ -74,11 +74,11 @@ def _parameter_lines(parameter: "xr.DataArray", errors: Sequence[object]) -> Ite
 
     coordinates = [parameter[dim].values for dim in parameter.dims]
     error_array = np.array(errors, float)
-    for index in entries[:_MOST_ERRORS]:
+    for index in entries[:_MOST_ENTRIES_SHOWN]:
         place = ", ".join(str(labels[i]) for labels, i in zip(coordinates, index, strict=True))
         yield _Line(f"{parameter.name}[{place}]", f"{parameter.values[index]:10.4g} +/- {error_array[index]:.2g}")
-    if len(entries) > _MOST_ERRORS:
-        yield _Line(f"{parameter.name}[...]", f"{len(entries) - _MOST_ERRORS:10,} more, with --json")
+    if len(entries) > _MOST_ENTRIES_SHOWN:
+        yield _Line(f"{parameter.name}[...]", f"{len(entries) - _MOST_ENTRIES_SHOWN:10,} more, with --json")
 
 
 def _error_lines(model: "Model", errors: Mapping[str, Sequence[object]]) -> Iterator[_Line]:
@@ -88,7 +88,7 @@ def _error_lines(model: "Model", errors: Mapping[str, Sequence[object]]) -> Iter
 
 
 def _suffix(key: str, values: Mapping[str, Any]) -> str:
-    """Give the folded values that go on a key's line."""
+    """Give the text that follows a key's value on its line, such as the number of passes after the stop reason."""
     suffix = ""
     if key == "n_observations":
         for word in ("missing", "impossible"):
@@ -106,7 +106,7 @@ def _suffix(key: str, values: Mapping[str, Any]) -> str:
 
 
 def _has_line(key: str, values: Mapping[str, object]) -> bool:
-    if key in _FOLDED or values[key] in (None, [], {}):
+    if key in _KEYS_WITHOUT_A_LINE or values[key] in (None, [], {}):
         return False
     if key == "total_weight":
         return values[key] != values.get("n_observations")

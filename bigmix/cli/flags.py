@@ -21,7 +21,7 @@ Command = Callable[..., None]
 Values = dict[str, Any]
 """The values of some flags by name, before the job schema has checked them."""
 
-# The headings of --help: for a section's flags, or for one that belongs elsewhere.
+# Each heading of --help lists its sections, without the suffix Options, or single flags that leave their section.
 _HEADINGS = {
     "Layout of the data": "Layout",
     "Reading files": "Reading",
@@ -69,14 +69,14 @@ def with_flags(**groups: tuple[type[Section], ...]) -> Callable[[Command], Comma
             names_by_group[group] = [flag.name for flag in flags]
 
         @wraps(command)
-        def gathered(**values: object) -> None:
+        def with_grouped_values(**values: object) -> None:
             grouped = {}
             for group, names in names_by_group.items():
                 grouped[group] = {name: values.pop(name) for name in names}
             command(**values, **grouped)
 
-        vars(gathered)["__signature__"] = inspect.Signature(parameters)
-        gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return gathered
+        vars(with_grouped_values)["__signature__"] = inspect.Signature(parameters)
+        with_grouped_values.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return with_grouped_values
 
     return decorate

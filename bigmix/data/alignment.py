@@ -67,7 +67,8 @@ def converted(array: xr.DataArray, convert: Callable[[Array], Floats]) -> xr.Dat
 def _in_order_of(values: xr.DataArray, dim: Hashable, index: pd.Index, name: str) -> xr.DataArray:
     if values.indexes[dim].equals(index):
         return values
-    positions = values.indexes[dim].get_indexer(index) if values.indexes[dim].is_unique else None
+    labels = values.indexes[dim]
+    positions = labels.get_indexer(index) if labels.is_unique else None
     if positions is None or -1 in positions:
         raise BigmixError(f"{name} and the data have different coordinates along {dim!r}.")
     return values.isel({dim: positions})

@@ -102,7 +102,7 @@ def _of_block(block: Array, columns: _Columns, block_info: Mapping[int, dict] | 
     return np.expand_dims(columns.checksums(block, corner), tuple(range(1, block.ndim)))
 
 
-def _of_array(array: Array | da.Array, columns: _Columns) -> Checksums:
+def _array_checksums(array: Array | da.Array, columns: _Columns) -> Checksums:
     if not isinstance(array, da.Array):
         return columns.checksums(np.asarray(array), [0] * array.ndim)
     chunks = (array.chunks[0], *((1,) * count for count in array.numblocks[1:]), (_N_PARTS,))
@@ -132,7 +132,7 @@ def checksums_along(source: Source, dim: str, vocabularies: Sequence[Vocabulary]
     for array in source.columns:
         stop = first + array.shape[-1]
         columns = _Columns(first, tuple(vocabularies[first:stop]), grid)
-        sums = _of_array(array.transpose(*axes, len(dims)), columns)
+        sums = _array_checksums(array.transpose(*axes, len(dims)), columns)
         if isinstance(sums, da.Array):
             lazy.append(sums)
         else:
@@ -160,7 +160,7 @@ def checksums_between(checksums: Checksums, start: int, stop: int) -> Checksums:
 
 
 def in_single_precision(checksums: Array) -> Array:
-    """Pick the part that is equal for any route."""
+    """Pick the part that stays the same if the values pass through float32 or text."""
     return checksums[:, _SINGLE]
 
 

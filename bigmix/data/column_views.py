@@ -37,8 +37,8 @@ def with_wanted_case(dataset: xr.Dataset, names: Collection[str]) -> xr.Dataset:
     return renamed
 
 
-def _like_known(variable: xr.Variable, labels: Sequence[Label]) -> xr.Variable:
-    """Read a column as text or not, as the model has it. A word such as NA is no gap if it is one of its categories."""
+def _as_in_fit(variable: xr.Variable, labels: Sequence[Label]) -> xr.Variable:
+    """Read a column as text if the model's `labels` are text. A word such as NA is no gap if it is one of them."""
     column = text_origin(variable)
     if column is not None:
         kind = Kind.TEXT if isinstance(labels[-1], str) else Kind.OTHER
@@ -80,7 +80,7 @@ def _key_views(variables: Variables, roles: Roles, time: str | None) -> Views:
     views: Views = {}
     for name in roles.ids & variables.keys():
         if name in roles.known and text_origin(variables[name]) is not None:
-            views[name] = _like_known(variables[name], roles.known[name])
+            views[name] = _as_in_fit(variables[name], roles.known[name])
         else:
             views[name] = _exact_id(name, variables[name])
     if time in variables and time not in views:
@@ -104,7 +104,7 @@ def _value_views(variables: Variables, roles: Roles, done: Collection[Hashable])
     views: Views = {}
     for name in (roles.known.keys() & variables.keys()).difference(done):
         if text_origin(variables[name]) or BLANK_WORDS in variables[name].attrs:
-            views[name] = _like_known(variables[name], roles.known[name])
+            views[name] = _as_in_fit(variables[name], roles.known[name])
 
     use = ColumnUse(roles.features, roles.others | roles.remembered)
     needed = use.needed([name for name in variables if isinstance(name, str)])

@@ -24,7 +24,7 @@ Data = Any
 
 SEQUENCE_DIM = "sequence"
 _UNNAMED = "__unnamed__"
-# A stored variable of this size or more is read lazily, in chunks of about the second.
+# A stored variable of at least _LEAST_LAZY_BYTES is read lazily, in chunks of about _LAZY_CHUNK_BYTES.
 _LEAST_LAZY_BYTES = 2**20
 _LAZY_CHUNK_BYTES = 2**25
 

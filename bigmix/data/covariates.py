@@ -94,25 +94,26 @@ class DataVariables:
         return {column: values for column, values in built.items() if values is not None}
 
     def numbers(self, name: str) -> xr.Variable:
-        return self._once(name, partial(self._numbers, name))
+        return self._read_once(name, partial(self._numbers, name))
 
     def codes(self, name: str, categories: Sequence[Label] | None) -> xr.Variable:
         if categories:
-            return self._once(name, lambda: self._codes(name, self._cleaned(name, as_text=True), categories))
-        return self._once(name, partial(self._numbers, name, may_be_text=True))
+            return self._read_once(name, lambda: self._codes(name, self._cleaned(name, as_text=True), categories))
+        return self._read_once(name, partial(self._numbers, name, may_be_text=True))
 
     def phase(self, cycle: str) -> xr.Variable:
-        return self._once(cycle, partial(self._phase, cycle))
+        return self._read_once(cycle, partial(self._phase, cycle))
 
     def times(self) -> xr.Variable | None:
+        """Give the times as numbers, or None if they are of an unusual type and no column has needed them."""
         variable = self._dataset.variables.get(self._time)
         is_plain = variable is not None and variable.dtype.kind in "iufM"
         # Times of other kinds may prove unreadable, which should fail no call that can do without them.
         is_in_use = self._has_cycle or self._time in self._read
         return self._times.values if is_plain or is_in_use else None
 
-    def _once(self, name: str, read: Callable[[], xr.Variable]) -> xr.Variable:
-        """Several columns may come from one variable, and to find its categories is a pass over the data."""
+    def _read_once(self, name: str, read: Callable[[], xr.Variable]) -> xr.Variable:
+        """Read a variable at its first use and keep it, since finding its categories takes a pass over the data."""
         if name not in self._read:
             self._read[name] = aligned_with(xr.DataArray(read()), self._sizes, {}, name=f"The covariate {name!r}")
         return self._read[name]
@@ -130,19 +131,19 @@ class DataVariables:
     def _numbers(self, name: str, may_be_text: bool = False) -> xr.Variable:
         if holds_times(self._variable(name)):
             clock, times = Clock.read(self._dataset, name)
-            self._note(name, clock.kind)
+            self._record_quantity(name, clock.kind)
             return times
 
         array = self._cleaned(name, as_text=False)
         if array.dtype.kind in _NUMBERS:
-            self._note(name, "numbers")
+            self._record_quantity(name, "numbers")
             return lazy_if_stored(array.variable)
         if FAULT in array.attrs:
             raise BigmixError(array.attrs[FAULT])
         if may_be_text and array.dtype.kind in _TEXT:
             return self._codes(name, array, vocabulary_in(array.data))
         if array.chunks and array.dtype.kind == "O":  # Only reading lazy objects shows whether they are numbers.
-            self._note(name, "numbers")
+            self._record_quantity(name, "numbers")
             return converted(array, partial(_from_objects, name)).variable
         raise BigmixError(
             f"The covariate {name!r} holds {array.dtype} values, but real numbers are needed. Convert it."
@@ -172,7 +173,7 @@ class DataVariables:
         units = attrs.get("units", attrs.get("time_units"))
         return CovariateQuantity(kind, None if units is None else str(units))
 
-    def _note(self, name: str, kind: str) -> None:
+    def _record_quantity(self, name: str, kind: str) -> None:
         self.quantities[name] = _as_fitted(name, self._fitted.get(name), self._quantity(name, kind))
 
     def _quantity_of_cycle(self, fitted: CovariateQuantity | None, kind: str) -> CovariateQuantity:
@@ -190,7 +191,7 @@ class DataVariables:
 
 
 def _as_fitted(name: str, fitted: CovariateQuantity | None, present: CovariateQuantity) -> CovariateQuantity:
-    """Slopes and phases hold only for the same kind of values, in the same units."""
+    """Refuse values of another kind or in other units than the fit's, and give the quantity to remember."""
     if fitted is None:
         return present
     if fitted.kind != present.kind and (fitted.kind, present.kind) != ("positions", "numbers"):

@@ -43,7 +43,7 @@ def observe_features(request: DataRequest) -> Observations:
     offered, feature_dims = _offered_arrays(request)
     matched = _match(offered, feature_dims, request.subject)
     features = matched.features
-    _require_no_side_column(features, request)
+    _require_no_covariate_among(features, request)
     if request.model is not None and request.keywords.get("variables") is None:
         require_known_order(request.model.features, offered)
 
@@ -159,7 +159,8 @@ def _match(arrays: Arrays, feature_dims: Sequence[str], subject: Model | ModelSp
     return _Matched([features[i] for i in order], take_categories)
 
 
-def _require_no_side_column(features: Sequence[Feature], request: DataRequest) -> None:
+def _require_no_covariate_among(features: Sequence[Feature], request: DataRequest) -> None:
+    """Refuse a variable that is both a feature and a covariate."""
     columns = [column for column in request.side_columns if not isinstance(column, DataColumn)]
     names = dict.fromkeys(name for column in columns for name in column.variables)
     both = [name for name in names if any(feature.variable == name for feature in features)]

@@ -58,7 +58,7 @@ class Observations:
     dataset: xr.Dataset
     """All variables, in the input's order. Unlike `coords`, it has covariates and weights as numbers."""
     side_columns: tuple[SideColumn, ...] = ()
-    """Those that enter the likelihood: the model's, and any known labels."""
+    """The side columns that enter the likelihood: the model's, and any known labels."""
     covariate_spec: CovariateSpec = field(default_factory=CovariateSpec)
     """The model's covariates and lags, with the categories that the data has for those that are text."""
     n_labelled: int = 0
@@ -85,7 +85,7 @@ class Observations:
             raise BigmixError(f"The labels need {self.n_labelled} components or states{named}. The model has {count}.")
 
     def require_times(self) -> None:
-        """Refuse positions in place of times. They begin again in steps that go on from earlier ones."""
+        """Refuse a cycle on data without times. Positions cannot stand in, since they restart in every batch."""
         if not any(column.needs_time for column in self.side_columns):
             return
         if self.time in self.dims and self.time not in self.coords.variables:
@@ -99,7 +99,7 @@ class Observations:
         return replace(self, source=with_unseen_missing(replace(self.source, arrays=arrays)))
 
     def with_features(self, are_kept: Array) -> "Observations":
-        """Leave out the other features. The schema remembers the grid in which they had their places."""
+        """Keep the features that `are_kept` marks. The schema remembers the whole grid that they lie in."""
         spans = zip(self.source.arrays, self.source.feature_spans, strict=True)
         arrays = tuple(taken(array, np.flatnonzero(are_kept[span])) for array, span in spans)
         features = tuple(compress(self.features, are_kept))

@@ -84,6 +84,7 @@ class DataRequest:
         self.reading = reading_of(self.dataset, self.fitted.reading)
 
     def _opened(self, data: Data, roles: Roles) -> tuple[xr.Dataset, Keys]:
+        """Open the data as a Dataset, and apply the reading options that it or the model remembers."""
         time = None
         if self.is_chain:
             time = self.layouts.requested.time or self.layouts.remembered.time or DEFAULT_TIME

@@ -13,7 +13,7 @@ from bigmix.schema import Label, Layout
 
 
 def _names(*values: object) -> frozenset[str]:
-    """Pick those that are text. A keyword may also be None, or an array."""
+    """Pick the keywords' values that name a variable. The others are None, or arrays."""
     return frozenset(name for name in values if isinstance(name, str))
 
 
@@ -43,7 +43,7 @@ def _named_features(variables: object, subject: Model | ModelSpec | None) -> fro
 
 @dataclass(frozen=True)
 class Roles:
-    """They are known before the data is opened, so that a table's other columns need not be read."""
+    """The variables' roles in a call. They are known before a table is opened, so its other columns stay unread."""
 
     features: frozenset[str] | None = None
     """The variables that hold the features, or None if they are not named."""

@@ -93,6 +93,7 @@ class ModelArray(Predictor):
         return self.index.labelled(np.arange(self.index.size))
 
     def _on_dims(self, indexers: Mapping[str, Any]) -> dict[str, Any]:
+        """Rename the keys from the input's names to the groups' dimensions, and refuse unknown ones."""
         unknown = [name for name in indexers if dim_of(name) not in self.index.dims]
         if unknown:
             raise BigmixError(f"The groups go by {listing(self.by)}, not by {listing(unknown)}.")

@@ -72,10 +72,10 @@ class _Block:
         self._members = members
         self._starts = starts
 
-        blank_source = task.problem.observations.source
-        n_arrays = len(blank_source.arrays)
+        source_without_rows = task.problem.observations.source
+        n_arrays = len(source_without_rows.arrays)
         self._arrays = columns[:n_arrays]
-        self._extras = dict(zip(blank_source.extras, columns[n_arrays:], strict=True))
+        self._extras = dict(zip(source_without_rows.extras, columns[n_arrays:], strict=True))
         self._rows = self._observed_rows()
 
     def _observed_rows(self) -> GroupRows:
@@ -164,7 +164,7 @@ class _Block:
         return is_suitable
 
     def _groups_to_polish(self, template: Model) -> Array:
-        """Find the groups whose optimum is not quite the kernel's, which has a free start, no penalty and no gaps."""
+        """Find the groups that ordinary EM must finish: the kernel ignores gaps, penalties and a constrained start."""
         options = self._problem.options
         if reach_of(with_initial(template, options), options.settings) is Reach.START:
             return np.ones(self._rows.n_groups, bool)

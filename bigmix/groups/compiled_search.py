@@ -24,8 +24,8 @@ from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import Model
 
 _MOST_ITERATIONS = 100_000
-# A search stops at this share of `tol`, since there is no slow step on the whole data to spare.
-_FINER = 0.01
+# A search stops at this share of `tol`. Its steps are cheap, and no pass on the whole data follows.
+_SEARCH_TOL_FACTOR = 0.01
 # A feature that varies less has a variance that underflows.
 _LEAST_WIDTH = 1e-140
 
@@ -178,7 +178,7 @@ def fit_at_once(
     if starts is None:
         points = np.zeros((rows.n_groups, len(template.to_vector().point)))
         n_starts = int(options.n_init or search.AS_MANY_AS_NEEDED)
-        tol = options.tol * _FINER
+        tol = options.tol * _SEARCH_TOL_FACTOR
     else:
         points = _points_of(starts, template, units)
         n_starts = search.FROM_GIVEN_POINTS

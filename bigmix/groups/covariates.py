@@ -19,7 +19,7 @@ from bigmix.groups.placement import Placement, corner
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.parameters import log_of
 
-_OF_EACH_GROUP = ("centre", "deviations")
+_PER_GROUP_KEYS = ("centre", "deviations")
 
 
 def _effects_in(description: object) -> Iterator[dict[str, Any]]:
@@ -40,7 +40,7 @@ def take_centres(description: dict[str, Any], variables: Mapping[str, xr.Variabl
     covariate_dims = [dim for dim in last_dims if dim.endswith("covariate")]
     taken = {}
     for dim, effects in zip(covariate_dims, _effects_in(description), strict=False):
-        for key in _OF_EACH_GROUP:
+        for key in _PER_GROUP_KEYS:
             taken[f"{dim}_{key}"] = xr.Variable(dim, np.array(effects.pop(key)))
     return taken
 
@@ -53,7 +53,7 @@ def with_centres(description: dict[str, Any], arrays: Mapping[str, Floats]) -> d
 
     completed = copy.deepcopy(description)
     for dim, effects in zip(covariate_dims, _effects_in(completed), strict=True):
-        for key in _OF_EACH_GROUP:
+        for key in _PER_GROUP_KEYS:
             effects[key] = arrays[f"{dim}_{key}"]
     return completed
 
@@ -69,11 +69,11 @@ class ClassSlopes(NamedTuple):
     """The slopes of the weights or of the transitions, in all groups."""
 
     effects: Effects | None
-    """Those of any one group, for the names of the covariates."""
+    """The effects of any one group, which name the covariates."""
     stem: str
     """How the names of the arrays begin: "weight" or "transition"."""
     arrays: Sequence[Mapping[str, Floats]]
-    """Those of each batch."""
+    """The parameters of each batch, by name."""
     placement: Placement
 
     def applied(self, at_centre: Floats, numbers: Floats, extras: Extras, rows: Integers) -> Probabilities:

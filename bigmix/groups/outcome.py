@@ -84,7 +84,7 @@ class Outcome:
     figures: Figures
     batches: Sequence[ModelBatch] = ()
     fault: Fault | None = None
-    """That of the first group that raised an error."""
+    """The error of the first group that raised one."""
 
     @classmethod
     def of_fit(cls, number: int, fit: Fit) -> Self:

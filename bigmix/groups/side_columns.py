@@ -79,7 +79,7 @@ class FittedGroups(_ByColumn):
 
     @property
     def known_values(self) -> Mapping[str, Sequence[Label]]:
-        """One id is enough to show the type of all."""
+        """The last label of each id or dimension. One is enough to tell a reader whether they are text."""
         coords = self.index.coords
         names_and_dims = zip(self.by, self.index.dims, strict=True)
         return {name: coords[dim].values[-1:].tolist() for name, dim in names_and_dims if dim in coords}

@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from bigmix.storage.snapshot import Snapshot
 
 # Whatever the size of a block, a group of so many rows is fitted within a task.
-_NEVER_LARGE = 100_000
+_LEAST_ROW_CAPACITY = 100_000
 # The most groups in one task, which is also what a rerun repeats.
 _MOST_COMPILED_FITS = 2048
 _MOST_ORDINARY_FITS = 16
@@ -125,7 +125,7 @@ class GroupTrainer:
         # A task holds its rows several times over: as they were read, as numbers, and as the kernel takes them.
         working_bytes_per_row = 4 * source.bytes_per_row + 64
         capacity = Capacity(
-            n_rows=max(rows_per_block(source, working_bytes_per_row), _NEVER_LARGE),
+            n_rows=max(rows_per_block(source, working_bytes_per_row), _LEAST_ROW_CAPACITY),
             n_groups=_MOST_COMPILED_FITS if is_compiled else _MOST_ORDINARY_FITS,
         )
 
@@ -221,11 +221,11 @@ def _in_groups(problem: FitProblem, by: tuple[str, ...], earlier: ModelArray | N
     index = find_index(observations.dataset, by, observations.dims, observations.timeline)
     # An array's groups are its cells, but each row of a table must say which group it is in.
     if len(observations.dims) == 1:
-        problem = replace(problem, observations=_with_numbers(observations, index))
+        problem = replace(problem, observations=_with_group_numbers(observations, index))
     return GroupTrainer(Trainer(problem), index, earlier)
 
 
-def _with_numbers(observations: Observations, index: GroupIndex) -> Observations:
+def _with_group_numbers(observations: Observations, index: GroupIndex) -> Observations:
     sequence = observations.schema.layout.sequence or SEQUENCE_DIM
     numbers = row_numbers(observations, index, sequence, is_strict=True)
     # The weights stay last, since a model file's fingerprint goes by the order of the columns.

@@ -26,7 +26,7 @@ _LIGHTNESSES = (0.3, 0.62, 0.45)
 _LEGEND_ROWS = 12
 _LEGEND_ENTRIES = 24
 _MOST_NAMED_TICKS = 20
-_MOST_LEVEL_CHARACTERS = 45
+_MOST_UNTILTED_CHARACTERS = 45
 """The room along the horizontal axis for names that are not tilted."""
 
 
@@ -86,7 +86,7 @@ def named_ticks(axis: Axis, names: Sequence[object]) -> None:
     positions = range(0, len(names), math.ceil(len(names) / _MOST_NAMED_TICKS))
     labels = [literal(names[i], 20) for i in positions]
     is_horizontal = axis is axis.axes.xaxis
-    if is_horizontal and len(labels) * max(map(len, labels)) > _MOST_LEVEL_CHARACTERS:
+    if is_horizontal and len(labels) * max(map(len, labels)) > _MOST_UNTILTED_CHARACTERS:
         axis.set_ticks(positions, labels, rotation=45, ha="right")
     else:
         axis.set_ticks(positions, labels)

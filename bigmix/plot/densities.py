@@ -22,7 +22,7 @@ _MOST_POINTS = 20_000
 
 
 def _class_shares(model: Model, observations: Observations | None) -> Floats:
-    """Give each class's share of the observations. A chain need not be near its stationary state, so it is run."""
+    """Give each class's share of the observations. For an HMM, average the state probabilities over a sequence."""
     if isinstance(model, Mixture):
         return model.weights
     assert isinstance(model, HMM)

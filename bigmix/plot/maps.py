@@ -71,7 +71,7 @@ def _opacity(confidence: Floats | float) -> Floats:
     return 0.15 + 0.85 * np.clip(confidence, 0, 1) ** 2
 
 
-def _painted(classes: xr.Dataset) -> Floats:
+def _rgba_of(classes: xr.Dataset) -> Floats:
     """Give the red, green, blue and opacity of each observation."""
     labels = integer_labels(classes)
     opacity = np.ones(labels.shape)
@@ -85,7 +85,7 @@ def _painted(classes: xr.Dataset) -> Floats:
 def _draw_points(ax: Axes, thin: xr.Dataset, names: MapAxes) -> None:
     x = thin[names.x]
     y = thin[names.y]
-    rgba = _painted(thin)
+    rgba = _rgba_of(thin)
     ax.scatter(x.values, y.values, s=24 if len(rgba) < 1000 else 4, c=rgba, linewidths=0, rasterized=True)
     Scale(x.values, with_units(names.x, x.attrs.get("units"))).label(ax.xaxis)
     Scale(y.values, with_units(names.y, y.attrs.get("units"))).label(ax.yaxis)
@@ -99,7 +99,7 @@ def _draw_cells(ax: Axes, thin: xr.Dataset, names: MapAxes, steps: Mapping[Hasha
 
     x_scale = scale_along(names.x)
     y_scale = scale_along(names.y)
-    ax.pcolormesh(x_scale.values, y_scale.values, _painted(thin), shading="nearest", rasterized=True)
+    ax.pcolormesh(x_scale.values, y_scale.values, _rgba_of(thin), shading="nearest", rasterized=True)
     x_scale.label(ax.xaxis)
     y_scale.label(ax.yaxis)
 

@@ -99,7 +99,7 @@ def _lies_along(label: xr.DataArray, name: Hashable, dim: Hashable) -> bool:
 
 
 def _rows_of(ids: xr.DataArray, wanted: object) -> range | Array:
-    """Find a sequence's rows. Scattered ones come from a table that was sorted in memory, so they fit there too."""
+    """Find a sequence's rows: as a range if they are consecutive, and otherwise as an array of positions."""
     values = ids.data if ids.chunks else ids.values
     is_wanted = values == wanted
     count, n_before, n_after = dask.compute(is_wanted.sum(), is_wanted.argmax(), is_wanted[::-1].argmax())
@@ -111,7 +111,7 @@ def _rows_of(ids: xr.DataArray, wanted: object) -> range | Array:
 
 
 def _observed_place(label: xr.DataArray, along: Hashable, chosen: dict[Hashable, int]) -> dict[Hashable, int]:
-    """Complete a place so that its sequence is not land, by looking at a bounded number of first steps."""
+    """Choose the remaining positions so that the sequence's first step is observed. Only a sample is searched."""
     first_steps = label.isel({**chosen, along: 0})
     if not first_steps.ndim:
         return chosen
@@ -143,7 +143,7 @@ def _find_sequence(scores: xr.Dataset, label: xr.DataArray, along: Hashable, at:
     return _Sequence(rows, place, [*notes, *place_text(label, place)])
 
 
-def _every(step: int, rows: range | Array) -> slice | Array:
+def _thinned_rows(step: int, rows: range | Array) -> slice | Array:
     """Select every so many rows, as a slice where that spares Dask an array of positions."""
     if isinstance(rows, range):
         return slice(rows.start, rows.stop, step)
@@ -261,7 +261,7 @@ def sequence(
 
     unused_coords = [name for name in classes.coords if not (has_times and name == time)]
     thin = classes.drop_vars(unused_coords).assign(line=series.variable)
-    thin = thin.isel({**place, along: _every(step, rows)}).compute()
+    thin = thin.isel({**place, along: _thinned_rows(step, rows)}).compute()
     if has_times and time != along and thin[time].dtype.kind in "iufM":  # A table's rows come in any order.
         thin = thin.isel({along: np.argsort(thin[time].values, kind="stable")})
     times = scale_of(thin[time] if has_times else None, "step", np.arange(0, len(rows), step))

@@ -52,7 +52,8 @@ class Effect(NamedTuple):
 def effects_in(model: Model) -> list[Effect]:
     """List all that can be plotted: the effects on each feature, then those on the classes."""
     offered = []
-    for i, feature in enumerate(model.features if regressions_in(model.emission) else ()):
+    features = model.features if regressions_in(model.emission) else ()
+    for i, feature in enumerate(features):
         part, _ = family_of(model.emission, i)
         if isinstance(part, Regression):
             label = with_units(f"mean {feature}", feature.units)
@@ -102,7 +103,7 @@ def _sweep_of(term: str, effects: Effects) -> Sweep:
 
 
 def _probabilities(latent: Logits, sweep: Sweep) -> Floats:
-    """The other covariates are missing, which puts them at their centres."""
+    """Compute the class probabilities along a sweep. Other covariates are NaN, which puts them at their centres."""
     missing = np.full(len(sweep.positions), np.nan)
     extras = {side: sweep.columns.get(side.name, missing)[None] for side in latent.effects.side_columns(OF_CLASSES)}
     return latent.plotted_probabilities(extras, len(sweep.positions))

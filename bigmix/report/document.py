@@ -27,7 +27,7 @@ from bigmix.storage.location import Location
 from bigmix.storage.model_file import ModelFile
 from bigmix.version import VERSION
 
-_FIGURES = {
+_FACT_TITLES = {
     "log_likelihood": "log-likelihood",
     "aic": "AIC",
     "bic": "BIC",
@@ -40,7 +40,7 @@ _FIGURES = {
     "n_unlabelled": "missing or impossible observations",
 }
 _SIGNATURE = re.compile(rb"<p>bigmix [^;<]+; model \w+</p>")
-_STOPS = {
+_STOP_WARNINGS = {
     "max_iter": "The fit stopped at max_iter before it converged. Raise max_iter, or refine the model.",
     "decreased": "A step lowered the likelihood, so the fit stopped at the model before that step.",
 }
@@ -98,14 +98,14 @@ def _parameter_tables(model: Model, errors: xr.Dataset | None) -> Iterator[PageT
     yield PageTable(pd.DataFrame(features, columns=["feature", "name", "units"]), folded_under="features")
 
 
-def _named_figures(totals: dict[str, Any]) -> dict[str, object]:
-    return {name: totals[key] for key, name in _FIGURES.items() if totals.get(key) is not None}
+def _titled_facts(totals: dict[str, Any]) -> dict[str, object]:
+    return {name: totals[key] for key, name in _FACT_TITLES.items() if totals.get(key) is not None}
 
 
 def _warnings(fit: dict[str, Any], counts: dict[str, Any]) -> list[str]:
     texts = list(fit.get("warnings", []))
-    if fit.get("stop_reason") in _STOPS:
-        texts.append(_STOPS[fit["stop_reason"]])
+    if fit.get("stop_reason") in _STOP_WARNINGS:
+        texts.append(_STOP_WARNINGS[fit["stop_reason"]])
     if counts.get("n_impossible"):
         texts.append(f"The model gives zero likelihood to {counts['n_impossible']:,} of the scored observations.")
     return texts
@@ -139,7 +139,7 @@ def _scores_section(model: Model, scored: MatchedScores, findings: ScoreSurvey) 
     least_likely = findings.least_likely
     return markup.ScoresSection(
         sizes=", ".join(f"{dim}: {size:,}" for dim, size in scored.scores.sizes.items()),
-        facts=_named_figures(findings.counts),
+        facts=_titled_facts(findings.counts),
         pictures=list(figures.of_scores(model, scored.scores, scored.observations)),
         least_likely=None if least_likely is None else PageTable(least_likely),
         has_impossible_steps=model.kind == "hmm" and findings.counts.get("log_likelihood") == -math.inf,
@@ -186,7 +186,7 @@ def write_report(
         model=_model_section(file, observations),
         scores=scores_section,
         residual_pictures=list(figures.of_residuals(model, residuals)),
-        fit_facts=_named_figures(fit),
+        fit_facts=_titled_facts(fit),
         fit_pictures=list(figures.of_history(file.history)),
         signature=f"bigmix {VERSION}; model {model_hash(model)}",
     )

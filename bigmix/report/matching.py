@@ -33,7 +33,7 @@ def with_scored_layout(layout: dict[str, Any], scores: xr.Dataset) -> dict[str, 
 
 
 def _along_the_input(scores: xr.Dataset, data: xr.Dataset, observations: Observations) -> xr.Dataset:
-    """Give a stored table the input's one dimension again. The table has only rows, and at most a column of it."""
+    """Rename a stored table's rows to the input's one dimension, with its labels if the table has that column."""
     if len(observations.dims) > 1 or ROW not in scores.dims or ROW in observations.dims:
         return scores
     (dim,) = observations.dims
@@ -63,7 +63,7 @@ def _differing_dim(scores: xr.Dataset, data: xr.Dataset, observations: Observati
     return None
 
 
-def _with_places(scores: xr.Dataset, data: xr.Dataset, observations: Observations) -> xr.Dataset:
+def _with_map_coordinates(scores: xr.Dataset, data: xr.Dataset, observations: Observations) -> xr.Dataset:
     """Add the input's longitudes and latitudes, which scoring keeps only if they are coordinates."""
     shared_dims = {dim for dim in observations.dims if dim in scores.dims}
     candidates = {
@@ -91,7 +91,7 @@ def matched(scores: xr.Dataset, data: xr.Dataset, observations: Observations, is
 
     dim = _differing_dim(scores, data, observations)
     if dim is None:
-        return MatchedScores(_with_places(scores, data, observations), observations)
+        return MatchedScores(_with_map_coordinates(scores, data, observations), observations)
 
     is_array_stored_as_table = ROW in scores.dims and not is_table
     if is_growing or is_array_stored_as_table:

@@ -95,7 +95,7 @@ def feature_array(scores: xr.Dataset, observations: Observations, column: int) -
 
 
 def _describing_arrays(scores: xr.Dataset, observations: Observations | None) -> list[xr.DataArray]:
-    """List what tells an observation: its coordinates, its features if they are few, and its label."""
+    """List the arrays that describe an observation: its coordinates, its features if few, and its label."""
     log_density = scores["log_density"]
     arrays = [log_density[dim] for dim in log_density.dims if dim in log_density.coords]
     other_coords = [array for name, array in log_density.coords.items() if name not in log_density.dims and array.ndim]

@@ -133,7 +133,7 @@ class _SharedTable(NamedTuple):
 
 
 def _shared_table(run: _Run) -> _SharedTable | None:
-    """Give a key that is equal for the plain columns of numbers that one table can put into one matrix."""
+    """Give the table and the type of a plain column of numbers. Neighbours that share both can form one matrix."""
     origin = column_origin(run.variable)
     is_plain = run.variable.ndim == 1 and run.variable.dtype.kind in "biuf"
     return _SharedTable(origin.table, run.variable.dtype) if origin and is_plain else None
@@ -144,15 +144,15 @@ def _with_features_last(
 ) -> tuple[Column, Stored | None]:
     """Make the bare array of a run, and find the way to read it straight from its store, if there is one."""
     variable = run.variable.to_base_variable()
-    its_feature_dims = [dim for dim in feature_dims if dim in variable.dims]
-    all_dims = [*dims, *its_feature_dims]
+    present_feature_dims = [dim for dim in feature_dims if dim in variable.dims]
+    all_dims = [*dims, *present_feature_dims]
     values = variable.transpose(*all_dims).data
 
     order = None
-    if not its_feature_dims:
+    if not present_feature_dims:
         values = values[..., None]
-    elif len(its_feature_dims) > 1 or values.shape[-1] > limits.FEATURES.most:
-        return taken(_flattened(values, len(its_feature_dims)), np.array(run.order)), None
+    elif len(present_feature_dims) > 1 or values.shape[-1] > limits.FEATURES.most:
+        return taken(_flattened(values, len(present_feature_dims)), np.array(run.order)), None
     elif run.order != list(range(values.shape[-1])):
         order = run.order
         values = values[..., order]

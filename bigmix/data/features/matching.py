@@ -28,13 +28,13 @@ def _have_labels(features: Features) -> bool:
     return any(feature.label is not None for feature in features)
 
 
-def _comparable(label: Label | None) -> Label | None:
+def _rounded_if_float(label: Label | None) -> Label | None:
     return rounded(label) if isinstance(label, float) else label
 
 
 def _stay_distinct_in_float32(features: Features) -> bool:
     labels = {feature.label for feature in features}
-    return len(set(map(_comparable, labels))) == len(labels)
+    return len(set(map(_rounded_if_float, labels))) == len(labels)
 
 
 def _require_equal_counts(wanted: Counter[str | None], offered: Counter[str | None]) -> None:
@@ -60,7 +60,7 @@ def _match_by_variable(wanted: Features, offered: Features) -> Matches:
     def key_of(feature: Feature) -> Hashable:
         if not by_label:
             return name_of(feature), feature.index
-        return name_of(feature), _comparable(feature.label) if rounds_labels else feature.label
+        return name_of(feature), _rounded_if_float(feature.label) if rounds_labels else feature.label
 
     if not by_label:
         _require_equal_counts(Counter(map(name_of, wanted)), Counter(map(name_of, offered)))
@@ -129,10 +129,10 @@ def _shared_coordinates(wanted: Features, offered: Features) -> set[str]:
 
 
 def _spelled(label: Label) -> str:
-    """Spell a label, in the same way as every other that stands for the same value."""
+    """Spell a label so that equal values have one spelling, whatever their type or precision."""
     if isinstance(label, float) and not rounded(label).is_integer():
         return str(np.float32(label))
-    return str(as_category(_comparable(label)))
+    return str(as_category(_rounded_if_float(label)))
 
 
 def _labelled_by(names: set[str], features: Features) -> Features:

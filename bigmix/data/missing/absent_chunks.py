@@ -32,7 +32,7 @@ _PATH = "bigmix_zarr_path"
 """The key in a loaded variable's encoding that gives its path in the store."""
 
 
-class _Search(cloudpickle.Pickler):
+class _ZarrArrayFinder(cloudpickle.Pickler):
     """Finds the Zarr arrays in an opened array. Pickling is the one public way to visit all that it holds."""
 
     def __init__(self, with_settled: bool) -> None:
@@ -56,7 +56,7 @@ def zarr_arrays_behind(variable: xr.Variable, *, with_settled: bool = True) -> l
         return []
     import zarr
 
-    search = _Search(with_settled)
+    search = _ZarrArrayFinder(with_settled)
     if is_dask_collection(variable):
         search.dump(opened_behind(variable.data))
     elif "chunks" in variable.encoding:  # Only xarray's reader of Zarr sets this.
@@ -87,6 +87,7 @@ def with_store_noted(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def _fill_is_a_gap(array: zarr.Array, variable: xr.Variable, gaps: Collection[float]) -> bool:
+    """Tell whether the value that Zarr gives for an absent chunk will be masked as missing anyway."""
     fill = float(array.fill_value or 0)
     if np.isnan(fill) or fill in gaps:
         return True

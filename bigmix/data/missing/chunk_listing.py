@@ -23,7 +23,7 @@ _CHECKSUM_BYTES = 4
 _N_THREADS = 16
 
 
-class _Files:
+class _FolderContents:
     """A store that is a folder of a file system."""
 
     def __init__(self, fs: fsspec.AbstractFileSystem, root: str) -> None:
@@ -54,7 +54,7 @@ class _Files:
             return None
 
 
-class _Keys:
+class _StoreContents:
     """Any other store, such as an archive or one in memory."""
 
     def __init__(self, store: Store) -> None:
@@ -74,15 +74,15 @@ class _Keys:
         return None if content is None else content.to_bytes()
 
 
-def _contents(store: Store) -> _Files | _Keys:
+def _contents(store: Store) -> _FolderContents | _StoreContents:
     if isinstance(store, LocalStore):
-        return _Files(fsspec.filesystem("file"), store.root.resolve().as_posix())
+        return _FolderContents(fsspec.filesystem("file"), store.root.resolve().as_posix())
     if not isinstance(store, FsspecStore):
-        return _Keys(store)
+        return _StoreContents(store)
     fs = getattr(store.fs, "sync_fs", store.fs)
     if fs.async_impl:  # Zarr's instance belongs to Zarr's event loop.
         fs = type(fs)(*fs.storage_args, **{**fs.storage_options, "asynchronous": False})
-    return _Files(fs, store.path)
+    return _FolderContents(fs, store.path)
 
 
 def _grid(shape: Iterable[int], chunk_shape: Iterable[int]) -> tuple[int, ...]:
@@ -90,7 +90,7 @@ def _grid(shape: Iterable[int], chunk_shape: Iterable[int]) -> tuple[int, ...]:
     return tuple(math.ceil(size / length) for size, length in zip(shape, chunk_shape, strict=True))
 
 
-def _absent_from_shard(contents: _Files | _Keys, key: str, array: zarr.Array) -> Array:
+def _absent_from_shard(contents: _FolderContents | _StoreContents, key: str, array: zarr.Array) -> Array:
     """Read from a shard's index which of its chunks it lacks."""
     grid = _grid(array.shards or (), array.chunks)
     (sharding,) = [codec.to_dict() for codec in array.metadata.codecs]  # type: ignore[union-attr]

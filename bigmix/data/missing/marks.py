@@ -67,7 +67,7 @@ def has_zero_fill(variable: xr.Variable) -> bool:
 
 @dataclass(frozen=True)
 class Marks:
-    """Some values, and all those outside a range."""
+    """The values that mark a gap: some single values, and all those outside a range."""
 
     values: tuple[float | str, ...] = ()
     low: float = -np.inf
@@ -177,7 +177,7 @@ def declared_gaps(variable: xr.Variable, na_values: Sequence[str]) -> list[float
         stored_numbers += numbers_in(missing_value).tolist()
 
     from_user = [number for number in numbers_among(na_values) if not np.isnan(number)]
-    if stored.is_packed and stored.is_whole:  # One that no value could be unpacked to is a stored number.
+    if stored.is_packed and stored.is_whole:  # A number outside the unpacked range must mean a packed value.
         stored_numbers += [number for number in from_user if not stored.can_hold(number)]
     return [*map(stored.unpacked, stored_numbers), *from_user]
 

@@ -186,6 +186,7 @@ def masked(variable: xr.Variable, name: str, na_values: Sequence[str] = ()) -> x
 
 
 def _has_packed_range(variable: xr.Variable) -> bool:
+    """Tell whether real values have a valid range of whole numbers, which is then that of their packed form."""
     limits = [numbers_in(variable.attrs[key]) for key in RANGES if key in variable.attrs]
     return variable.dtype.kind == "f" and any(limit.dtype.kind in "iu" for limit in limits)
 

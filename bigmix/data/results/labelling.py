@@ -29,12 +29,12 @@ Name = TypeVar("Name", bound=Hashable)
 
 
 def name_in(names: Container[Hashable], name: Name) -> Name | str:
-    """What an input's coordinate is called among a result's `names`. One that clashes with an output is renamed."""
+    """Give the name that a coordinate of the input has among a result's `names`, where a clash renames it."""
     return f"input_{name}" if f"input_{name}" in names else name
 
 
 def attributes_of(model: Model, observations: Observations) -> dict[str, str]:
-    """The attributes by which a stored result tells its model and its layout."""
+    """Make the attributes that record a result's model and layout."""
     features = observations.source.places.features
     layout = observations.schema.layout.record()
     # The names of a wide map's cells would swamp the attribute.
@@ -43,7 +43,7 @@ def attributes_of(model: Model, observations: Observations) -> dict[str, str]:
 
 
 def _grid_mapping(observations: Observations) -> str | None:
-    """The CF attribute by which GDAL and others find the projection, which the coordinates hold."""
+    """Find the CF attribute `grid_mapping`, which tells GDAL and others the coordinate of the projection."""
     coords = observations.coords.variables
     for array in observations.arrays.values():
         declared = str((array.encoding | array.attrs).get("grid_mapping", ""))
@@ -68,7 +68,7 @@ class _Labeller:
         return [self.renames.get(dim, dim) for dim in dims]
 
     def variable(self, output: Output, values: Array | da.Array) -> xr.Variable:
-        """The bare `values`, which an HMM has in time order, in the input's order and on its dimensions."""
+        """Put an output's bare values on the input's dimensions, and an HMM's back in the input's order."""
         timeline = self.observations.timeline
         dims = self._renamed(timeline.dims if timeline else self.observations.dims)
         has_several_dims = len(dims) > 1
@@ -103,7 +103,7 @@ def _result_axes(model: Model, observations: Observations, request: Request) -> 
 def _joined_coordinates(
     coords: xr.Dataset, renames: Mapping[Hashable, str], axes: Mapping[str, Array]
 ) -> xr.Coordinates:
-    """The input's coordinates and the result's. `assign_coords` would align and copy them all again."""
+    """Join the input's coordinates and the result's. `assign_coords` would align and copy them all again."""
     clashes = {old: new for old, new in renames.items() if old in coords.variables or old in coords.dims}
     if clashes:
         coords = coords.rename(clashes)
@@ -114,7 +114,7 @@ def _joined_coordinates(
 def _with_origin(
     variable: xr.Variable, output: Output, origin: Origin, attrs: Mapping[str, str], observations: Observations
 ) -> xr.Variable:
-    """With all that decides its values, from which a write takes its fingerprint."""
+    """Note on a lazy variable all that decides its values. A write takes its fingerprint from that."""
     timeline = observations.timeline
     order = timeline.order if timeline and isinstance(timeline.order, np.ndarray) else None
     recipe = {**origin.recipe, **attrs, "output": output.identity(), "dims": variable.dims}
@@ -161,13 +161,13 @@ def label_results(
 
 
 def _narrowed(values: Floats, dtype: np.dtype) -> Array:
-    """The values in a smaller type. A finite one stays finite, so that -inf still means a true zero."""
+    """Cast values to a smaller type. Finite ones stay finite, so that -inf still means a true zero."""
     most = np.finfo(dtype).max
     return np.where(np.isinf(values), values, values.clip(-most, most)).astype(dtype)
 
 
 def before_narrowing(variable: xr.Variable) -> xr.Variable | None:
-    """The float64 values that `with_dtype` made these of, or None if it did not make them."""
+    """Give the float64 values from which `with_dtype` made a variable, or None if it did not make it."""
     origin = origin_of(variable.data) if variable.chunks else None
     if origin is None or "dtype" not in origin.recipe:
         return None
@@ -175,7 +175,7 @@ def before_narrowing(variable: xr.Variable) -> xr.Variable | None:
 
 
 def real_type(dtype: DTypeLike) -> np.dtype:
-    """The checked meaning of the keyword `dtype`."""
+    """Read the keyword `dtype`, and refuse any but float32 and float64."""
     with suppress(TypeError):
         if np.dtype(dtype) in (np.float32, np.float64):
             return np.dtype(dtype)
@@ -183,7 +183,7 @@ def real_type(dtype: DTypeLike) -> np.dtype:
 
 
 def with_dtype(results: xr.Dataset, dtype: np.dtype) -> xr.Dataset:
-    """With the real outputs in that type. Those of whole sequences are totals, and stay in float64."""
+    """Cast the real outputs to `dtype`. The totals of whole sequences stay in float64."""
     narrowed = {}
     for name in results.data_vars:
         variable = results.variables[name]

@@ -127,7 +127,7 @@ def _feature_suffixes(features: Iterable[object]) -> list[str]:
     return names
 
 
-def _suffixes(results: xr.Dataset, title: Hashable, dim: Hashable, stored: Container[str]) -> list[str]:
+def _column_suffixes(results: xr.Dataset, title: Hashable, dim: Hashable, stored: Container[str]) -> list[str]:
     """Give what tells apart the columns that a variable has along `dim`. A stored result keeps its spelling."""
     if dim in _CLASS_DIMS:
         return [str(label) for label in results[dim].values]
@@ -178,7 +178,7 @@ class ResultLayout:
             title = input_names.get(name, name)
             if title in names:
                 title = name
-            suffixes = product(*(_suffixes(results, title, dim, stored) for dim in across))
+            suffixes = product(*(_column_suffixes(results, title, dim, stored) for dim in across))
             columns[name] = ["_".join([str(title), *suffix]) for suffix in suffixes]
 
         _require_distinct(columns.values())
@@ -215,7 +215,7 @@ def with_stacked_features(table: xr.Dataset, name: str, features: Sequence[objec
     return table
 
 
-def _as_it_came(values: Array, variable: xr.Variable) -> Cells:
+def _in_input_dtype(values: Array, variable: xr.Variable) -> Cells:
     """Give values the dtype that they had in a DataFrame; or else NumPy's, if that tells as much as Arrow's."""
     came_as = column_type(variable)
     dtype = came_as.pandas if isinstance(variable.dtype, np.dtype) else variable.dtype
@@ -237,7 +237,7 @@ def _as_it_came(values: Array, variable: xr.Variable) -> Cells:
     kind = came_as.arrow
     if kind is None or zone:
         return values if dtype is None else pd.array(values, dtype)
-    if dtype is None and _is_numpys(kind, values):
+    if dtype is None and _numpy_type_suffices(kind, values):
         return values
 
     cells = to_cells(np.asarray(values), kind)
@@ -248,7 +248,7 @@ def _as_it_came(values: Array, variable: xr.Variable) -> Cells:
     return pd.arrays.ArrowExtensionArray(cells)
 
 
-def _is_numpys(kind: pa.DataType, values: Array) -> bool:
+def _numpy_type_suffices(kind: pa.DataType, values: Array) -> bool:
     """Tell whether NumPy's type of some values tells as much as Arrow's."""
     if values.dtype == object:
         return is_text(decoded_type(kind)) or is_bytes(decoded_type(kind))
@@ -282,7 +282,7 @@ def to_table(results: xr.Dataset | xr.DataArray, *, per: str = "observation") ->
     columns = {}
     for name, variable in table.variables.items():
         values = np.asarray(computed[name], None if isinstance(variable.dtype, np.dtype) else object)
-        columns[name] = [_as_it_came(flat, variable) for flat in flat_columns(values, variable.dims, table.sizes)]
+        columns[name] = [_in_input_dtype(flat, variable) for flat in flat_columns(values, variable.dims, table.sizes)]
 
     cells: dict[str, Cells] = {}
     for name, titles in table.columns.items():

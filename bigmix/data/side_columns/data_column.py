@@ -52,7 +52,7 @@ class DataColumn(SideColumn):
         return ()
 
     def lay_out(self, dataset: xr.Dataset, layouts: Layouts, is_chain: bool) -> Layouts:
-        """Have a say in the layout, before it is chosen."""
+        """Adjust the requested and the remembered layout, before the call's layout is chosen from them."""
         return layouts
 
     def attach_to_input(self, observations: Observations, context: Context) -> Observations:

@@ -54,13 +54,13 @@ def _as_dataset(scenario: Scenario, dims: Sequence[Hashable], names: Sequence[st
 
 
 def _as_array(values: ArrayLike, dims: Sequence[Hashable], name: str) -> xr.DataArray:
-    """A Series in a mapping goes by position, since its index is not that of the result."""
+    """Label one entry of a mapping. A Series goes by position, since its index is not that of the result."""
     bare = values.to_numpy() if isinstance(values, pd.Series) else values
     return as_labelled(bare, xr.Dataset(), dims, name)
 
 
 def _with_time_renamed(dataset: xr.Dataset, dims: Sequence[Hashable], names: Sequence[str]) -> xr.Dataset:
-    """Take a dimension that the result lacks, such as a table's rows, for the result's last."""
+    """Rename a dimension that the result lacks, such as a table's rows, to the result's time."""
     if dims[-1] in dataset.dims:
         return dataset
     used = {dim for name in names if name in dataset.variables for dim in dataset.variables[name].dims}

@@ -53,11 +53,11 @@ def _chosen_weights(observations: Observations, context: Context) -> ArrayLike |
     if weights is None:
         return name  # If the data lacks the variable, that is reported when it is looked up.
     if context.only:
-        return _of_part(weights, observations, context.whole, context.only)
+        return _weights_of_part(weights, observations, context.whole, context.only)
     return weights
 
 
-def _of_part(
+def _weights_of_part(
     weights: ArrayLike, observations: Observations, whole: xr.Dataset, only: Mapping[Hashable, Array | slice]
 ) -> ArrayLike:
     """Cut the weights of a part out of those that were given for all of the data."""
@@ -124,7 +124,9 @@ def _of_table_sequences(
     is_by_row = not isinstance(weights, xr.DataArray) and np.shape(weights) == (timeline.n_input_rows,)
     array = as_labelled(weights, observations.dataset, observations.dims if is_by_row else [SEQUENCE_DIM])
     if array.dims == timeline.dims:
-        return by_sequence(_from_rows(array, timeline, id_name, observations.dataset.indexes), observations.source)
+        return by_sequence(
+            _sequence_weights_from_rows(array, timeline, id_name, observations.dataset.indexes), observations.source
+        )
 
     if id_name in array.dims and id_name != SEQUENCE_DIM:
         array = array.rename({id_name: SEQUENCE_DIM})
@@ -133,7 +135,7 @@ def _of_table_sequences(
     return by_sequence(np.broadcast_to(aligned.values, len(ids)), observations.source)
 
 
-def _from_rows(weights: xr.DataArray, timeline: Timeline, id_name: str, indexes: Indexes) -> Array:
+def _sequence_weights_from_rows(weights: xr.DataArray, timeline: Timeline, id_name: str, indexes: Indexes) -> Array:
     """Find the weight of each sequence, which must be the same on all its rows."""
     assert timeline.sequence_ids is not None
     column = timeline.sorted(aligned_with(weights, {timeline.dims[0]: timeline.n_input_rows}, indexes).data)
@@ -165,7 +167,7 @@ def by_sequence(values: Array, source: Source) -> Array | da.Array:
 
 
 def held_apart(source: Source, share: float, seed: int, in_time: bool) -> tuple[Source, Source]:
-    """Give the data twice, with no weight on a random `share` of it and then on the rest. Sequences stay whole."""
+    """Split data into training and test data by zero weights. A random `share` of rows or sequences is the test."""
     if not 0 < share < 1:
         raise BigmixError(f"held_out must be a share between 0 and 1, or data; not {share!r}.")
     salt = salt_of(seed, 1)

@@ -17,8 +17,8 @@ from bigmix.schema import KEPT, NUMBERS, Layout
 
 def holds_times(variable: xr.Variable) -> bool:
     """Tell whether a variable holds dates or durations of any kind. Of objects, the first decides."""
-    is_numpys = isinstance(variable.dtype, np.dtype) and variable.dtype.kind != "O"
-    if variable.chunks or is_numpys:
+    has_plain_dtype = isinstance(variable.dtype, np.dtype) and variable.dtype.kind != "O"
+    if variable.chunks or has_plain_dtype:
         return variable.dtype.kind in "mM"
 
     column = variable if variable.ndim == 1 else xr.Variable("row", variable.values.flat[:1])
@@ -72,7 +72,7 @@ def choose_axes(dataset: xr.Dataset, requested: Layout, remembered: Layout, is_c
         _require_as_fitted("time", remembered.time, time)
         _require_as_fitted("sequence", remembered.sequence, sequence)
     elif sequence not in (None, time) and time not in dataset[sequence].dims:
-        sequence = None  # It names the sequences of an array, which needs no help.
+        sequence = None  # It labels another dimension, whose entries are separate sequences anyway.
 
     has_times = index_of_times(dataset) is not None if time is None else time in dataset.variables
     if requested.step is not None and not has_times:

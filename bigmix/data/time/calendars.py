@@ -47,7 +47,7 @@ def months_later(days: Integers, counts: Integers, year_days: float) -> Integers
 
 
 def on_the_wall(times: Array, zone: Zone) -> Array:
-    """Turn times in UTC into those that the clocks of a zone show."""
+    """Convert times in UTC to the local times of a zone."""
     return pd.DatetimeIndex(times, tz="UTC").tz_convert(zone).tz_localize(None).to_numpy()
 
 

@@ -30,7 +30,7 @@ class Ends:
         return places_among(self.ids, ids)
 
     def furthest(self, other: "Ends") -> "Ends":
-        """The sequences of both, each with the later of its ends."""
+        """Join two sets of sequences. One that is in both keeps its later end."""
         ids = joined_ids(self.ids, other.ids)
         times = np.concatenate([np.asarray(self.times), np.asarray(other.times)])
         last = last_of_each(ids, times)
@@ -44,7 +44,7 @@ class LastSteps(NamedTuple):
 
 
 def last_of_each(ids: pd.Index, times: Array) -> Integers:
-    """The positions, rising, of each id's latest row."""
+    """Find the position of each id's latest row, in rising order."""
     in_time = pd.Series(times, dtype=times.dtype).sort_values(kind="stable", na_position="first").index.to_numpy()
     return np.sort(in_time[~ids[in_time].duplicated(keep="last")])
 
@@ -71,7 +71,7 @@ def _of_sequence(layout: Layout, sequence_id: object) -> str:
 
 
 def late_step(layout: Layout, sequence_id: object, time: str, last_time: str, fault: str = "") -> BigmixError:
-    """The refusal of a step that does not come after its sequence's last. The times are spelled already."""
+    """Make the error for a step that does not come after its sequence's last. The times are text already."""
     last_step = "the last one" if layout.sequence is None else "that sequence's last"
     return BigmixError(
         f"The step at {layout.time}={time}{_of_sequence(layout, sequence_id)} does not come after {last_step}, at "

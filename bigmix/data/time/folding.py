@@ -40,10 +40,10 @@ def _rechunked(values: da.Array, axis: int, chunks: dict[int, int | tuple[int, .
 
 @dataclass(frozen=True)
 class Folding:
-    """From (..., time) to (..., sequence, step). Missing steps pad each sequence to the longest, and change nothing."""
+    """Reshapes (..., time) to (..., sequence, step). Missing steps pad each sequence, and change no likelihood."""
 
     edges: Integers
-    """The first step of each sequence, and the number of steps."""
+    """The first step of each sequence, followed by the total number of steps."""
 
     def __post_init__(self) -> None:
         limits.PADDED_STEPS.require(self.n_padded)

@@ -53,6 +53,10 @@ class MissingSteps:
         chunks_before: Sequence[int],
         chunks_after: Sequence[int],
     ) -> Column:
+        """Apply `function` along `axis`.
+
+        For lazy values it turns each of `chunks_before` into one of `chunks_after`.
+        """
         if not isinstance(values, da.Array):
             return function(values, np.asarray(self.advances), axis)
 

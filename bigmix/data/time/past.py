@@ -106,7 +106,7 @@ class _Maker:
     """The column's place in a past."""
     edges: Integers
     pasts: Floats | None
-    """(..., sequences, numbers)"""
+    """The past of each sequence, as (..., sequences, numbers). It is None if they all begin here."""
 
     def _of_region(self, region: list[tuple[int, int]], features: Array) -> Array:
         shape = tuple(stop - start for start, stop in region)
@@ -161,7 +161,7 @@ def _no_shorter_than(least: int, chunks: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def entering(model: HMM, source: Source, states: States) -> tuple[Source, States]:
-    """Make a source go on from some filter states. Give their forward messages with it."""
+    """Split filter states in two: add their pasts to the source as side columns, and give their forward messages."""
     if states is None or not past_size(model):
         return source, states
     size = stored_width(model.n_states)

@@ -37,7 +37,7 @@ class UnsortedError(BigmixError):
 @dataclass(frozen=True)
 class Sequences:
     edges: Integers
-    """The first row of each sequence, and the number of rows."""
+    """The first row of each sequence, followed by the total number of rows."""
     ids: Array
     spacing: Spacing
     missing_steps: MissingSteps | None = None
@@ -164,7 +164,7 @@ def _survey(
 def _survey_or_disorder(
     layout: Layout, zone: Zone | None, may_repeat: bool, first_row: int, ids: Array | None, times: Array | None
 ) -> _Survey | UnsortedError:
-    """Return the error of an unsorted table, which is no failure for a cluster to log."""
+    """Survey some rows. Return an `UnsortedError` instead of raising it, or a cluster would log a failed task."""
     try:
         return _survey(layout, zone, may_repeat, first_row, ids, times)
     except UnsortedError as error:
@@ -194,7 +194,7 @@ def _require_together(layout: Layout, ids: Array, rows: Integers) -> None:
 def _lazy_surveys(
     layout: Layout, zone: Zone | None, may_repeat: bool, cuts: Edges, parts: Sequence[_Part]
 ) -> list[_Survey]:
-    """Survey ever more parts at once. In an unsorted table every row may begin a run, and must not be gathered."""
+    """Survey the parts in growing rounds, so that an unsorted table is refused before all its runs are gathered."""
     survey_later = dask.delayed(_survey_or_disorder)
     tasks = [
         survey_later(layout, zone, may_repeat, first_row, *part, dask_key_name=unique_name("find-sequences"))
@@ -231,21 +231,21 @@ class _SurveyedTable:
             first_rows = zip(cuts[:-1], self._parts, strict=True)
             self._surveys = [_survey(layout, zone, may_repeat, first_row, *part) for first_row, part in first_rows]
 
-        self._joints = []
+        self._surveys_at_cuts = []
         """For each cut between parts, a survey of the two rows on either side of it."""
         for cut, (before, after) in zip(cuts[1:-1], pairwise(self._surveys), strict=True):
-            self._joints.append(
+            self._surveys_at_cuts.append(
                 _survey(layout, zone, may_repeat, cut - 1, *before.last_row.followed_by(after.first_row))
             )
 
     @property
     def spacing(self) -> Spacing:
-        return reduce(or_, (survey.spacing for survey in (*self._surveys, *self._joints)))
+        return reduce(or_, (survey.spacing for survey in (*self._surveys, *self._surveys_at_cuts)))
 
     @property
     def _begin_sequences(self) -> list[bool]:
         """Whether each part begins with a new sequence."""
-        return [True, *(len(joint.starts) > 0 for joint in self._joints)]
+        return [True, *(len(joint.starts) > 0 for joint in self._surveys_at_cuts)]
 
     def _edges(self, origins: Sequence[int], inner_starts: Sequence[Integers], total: int) -> Integers:
         """Join the starts of sequences, which count from the origin of each part."""
@@ -272,7 +272,7 @@ class _SurveyedTable:
 
     def steps(self) -> tuple[MissingSteps, Integers]:
         """Place the rows among the steps, and give the edges of the sequences in steps."""
-        first_advances = [1, *(int(joint.steps[-1]) for joint in self._joints)]
+        first_advances = [1, *(int(joint.steps[-1]) for joint in self._surveys_at_cuts)]
         row_chunks = sizes(self._cuts)
         advances = np.concatenate(list(map(self._advances_of, self._parts, first_advances, row_chunks)))
 

@@ -84,7 +84,7 @@ def _business_days(times: Array) -> Floats:
     return np.where(are_business_days, np.busday_count(days[:-1], days[1:]), np.nan)
 
 
-def _counted(count: float, unit: str) -> str:
+def _with_plural(count: float, unit: str) -> str:
     return f"{count:g} {unit}" if count == 1 else f"{count:g} {unit}s"
 
 
@@ -121,8 +121,8 @@ class Step:
         if self.unit == "second":
             for unit, seconds in (("day", _DAY_SECONDS), ("hour", _HOUR_SECONDS), ("minute", 60)):
                 if self.size % seconds == 0:
-                    return f"{_counted(self.size / seconds, unit)} ({self})"
-        return _counted(self.size, self.unit)
+                    return f"{_with_plural(self.size / seconds, unit)} ({self})"
+        return _with_plural(self.size, self.unit)
 
     def differs_from(self, other: "Step") -> bool:
         """Tell whether two steps are surely not the same. Months differ in length by a tenth."""
@@ -134,7 +134,7 @@ class Step:
     def count(self, times: Array, name: str | None) -> Floats:
         """Count the steps from each time to the next; NaN where they are not whole."""
         if (self.unit == "number") != (times.dtype.kind in "iuf"):
-            wanted = "a plain number" if self.unit != "number" else "a duration such as 1h, 1D or 1 month"
+            wanted = "a plain number" if times.dtype.kind in "iuf" else "a duration such as 1h, 1D or 1 month"
             raise BigmixError(f"{name!r} holds {times.dtype} values, so step must be {wanted}.")
 
         spans = intervals(times, name)

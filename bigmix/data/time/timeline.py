@@ -155,7 +155,7 @@ def _places_in_order(places: Places, rows: _OrderedRows, is_folded: bool) -> Pla
     return replace(places, coords=coords, is_rearranged=True)
 
 
-def _stepped_columns(
+def _columns_with_missing_steps(
     source: Source, rows: _OrderedRows, layout: Layout, ids: Column | None, times: Column | None
 ) -> Sequence[Column]:
     """Put the missing steps into the ordered columns. `ids` and `times` are the input's."""
@@ -218,7 +218,7 @@ def in_time_order(
     sequences = rows.sequences
 
     places = _places_in_order(source.places, rows, is_folded=ids is not None and len(dims) > 1)
-    columns = _stepped_columns(source, rows, layout, ids, times)
+    columns = _columns_with_missing_steps(source, rows, layout, ids, times)
     source = replace(_with_columns(source, columns), places=places)
 
     edges = sequences.edges if sequences.step_edges is None else sequences.step_edges

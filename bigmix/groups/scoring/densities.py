@@ -107,7 +107,7 @@ class _Gaussians(BatchDensities):
         return self._roots.shape[-1] > 1
 
     @cached_property
-    def _log_widths(self) -> Floats:
+    def _log_normalisers(self) -> Floats:
         """What each observed feature takes off the log-density, (groups, components, features)."""
         diagonals = self._roots.diagonal(axis1=2, axis2=3) if self._is_correlated else self._roots[..., 0]
         return np.log(np.sqrt(2 * np.pi) * diagonals)
@@ -122,7 +122,10 @@ class _Gaussians(BatchDensities):
     def _with_gaps_redone(
         self, answers: Floats, is_observed: Array, general: Callable[[Tile, Share], Floats], tile: Tile, share: Share
     ) -> Floats:
-        """The kernel drops a missing feature, which is right only if it is independent of the others."""
+        """Recompute correlated columns that have gaps by `general`.
+
+        The kernel treats a missing feature as independent.
+        """
         if self._is_correlated:
             gappy = np.flatnonzero(~is_observed.all(axis=0))
             if len(gappy):
@@ -131,7 +134,7 @@ class _Gaussians(BatchDensities):
 
     def log_density(self, tile: Tile, share: Share) -> Floats:
         is_observed = ~np.isnan(tile.values[:, share.columns])
-        log_widths = self._log_widths.take(share.positions, axis=0)
+        log_widths = self._log_normalisers.take(share.positions, axis=0)
         log_densities = self._exponents(tile, share) - np.einsum("nkd,dn->kn", log_widths, is_observed.astype(float))
         return self._with_gaps_redone(log_densities, is_observed, super().log_density, tile, share)
 

@@ -36,7 +36,7 @@ class GroupedEmission(Densities):
 
     @property
     def expected_values(self) -> Floats:
-        """Those of one group, which give the shape."""
+        """The expected values of one group of the largest size. Only their shape holds for all groups."""
         return self._largest.expected_values
 
     @property

@@ -18,7 +18,7 @@ from bigmix.models.mixture import Weights
 from bigmix.parameters import log_of
 
 
-class _Table:
+class _ProbabilityTable:
     """One parameter of probabilities, such as the weights, in all groups."""
 
     def __init__(self, name: str, batches: Sequence[ModelBatch], n_groups: int) -> None:
@@ -69,7 +69,7 @@ class GroupedWeights(Weights):
         super().__init__(weights)
         self.batches = batches
         self.n_groups = n_groups
-        self._weights = _Table("weights", batches, n_groups)
+        self._weights = _ProbabilityTable("weights", batches, n_groups)
 
     @property
     def side_columns(self) -> tuple[SideColumn, ...]:
@@ -96,8 +96,8 @@ class GroupedChain(StepwiseChain):
         super().__init__(initial, transition)
         self.batches = batches
         self.n_groups = n_groups
-        self._initials = _Table("initial", batches, n_groups)
-        self._transitions = _Table("transition", batches, n_groups)
+        self._initials = _ProbabilityTable("initial", batches, n_groups)
+        self._transitions = _ProbabilityTable("transition", batches, n_groups)
 
     @property
     def side_columns(self) -> tuple[SideColumn, ...]:
@@ -115,5 +115,5 @@ class GroupedChain(StepwiseChain):
         logs[:, first_steps] = log_of(from_every_state)
 
     def transitions_across_gaps(self, marks: Floats) -> Floats:
-        """A filter's mark is the number of its group."""
+        """Give the transition matrix of each filter's group. A filter's mark is the number of that group."""
         return np.moveaxis(self._transitions.at_centre(marks), -1, 0)
