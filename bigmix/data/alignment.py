@@ -58,7 +58,7 @@ def vocabulary_in(values: Array | da.Array) -> tuple[Label, ...]:
     return joined(label for part in parts for label in part)
 
 
-def converted(array: xr.DataArray, convert: Callable[[Array], Floats]) -> xr.DataArray:
+def mapped_to_numbers(array: xr.DataArray, convert: Callable[[Array], Floats]) -> xr.DataArray:
     """Turn each value into a number, lazily if the array is lazy."""
     numbers = array.data.map_blocks(convert, dtype=float) if array.chunks else convert(np.asarray(array.data))
     return xr.DataArray(numbers, array.coords, array.dims)

@@ -97,6 +97,7 @@ class _Columns:
 
 
 def _of_block(block: Array, columns: _Columns, block_info: Mapping[int, dict] | None = None) -> Array:
+    """Take the checksums of one Dask block, with an axis of length 1 for each that is summed afterwards."""
     assert block_info is not None  # Dask fills it in.
     corner = [start for start, _ in block_info[0]["array-location"]]
     return np.expand_dims(columns.checksums(block, corner), tuple(range(1, block.ndim)))

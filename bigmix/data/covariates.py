@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from bigmix.blocks.source import Source
-from bigmix.data.alignment import aligned_with, converted, spread_over, vocabulary_in
+from bigmix.data.alignment import aligned_with, mapped_to_numbers, spread_over, vocabulary_in
 from bigmix.data.containers import lazy_if_stored
 from bigmix.data.features.bare_arrays import cleaned
 from bigmix.data.pandas_types import DEFAULT_TIME
@@ -144,7 +144,7 @@ class DataVariables:
             return self._codes(name, array, vocabulary_in(array.data))
         if array.chunks and array.dtype.kind == "O":  # Only reading lazy objects shows whether they are numbers.
             self._record_quantity(name, "numbers")
-            return converted(array, partial(_from_objects, name)).variable
+            return mapped_to_numbers(array, partial(_from_objects, name)).variable
         raise BigmixError(
             f"The covariate {name!r} holds {array.dtype} values, but real numbers are needed. Convert it."
         )
@@ -153,7 +153,7 @@ class DataVariables:
         if len(categories) < 2:
             raise BigmixError(f"The covariate {name!r} does not vary, so it can have no slope. Leave it out.")
         self.categories[name] = categories
-        return converted(array, partial(_positions, categories)).variable
+        return mapped_to_numbers(array, partial(_positions, categories)).variable
 
     @cached_property
     def _times(self) -> Times:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from bigmix.blocks.source import Source
 from bigmix.data.covariates import DataVariables, time_for_cycles, with_unseen_missing
-from bigmix.data.features.bare_arrays import taken
+from bigmix.data.features.bare_arrays import picked_features
 from bigmix.data.features.naming import grid_record
 from bigmix.data.time.timeline import Timeline
 from bigmix.emissions.base import Vocabulary
@@ -101,7 +101,7 @@ class Observations:
     def with_features(self, are_kept: Array) -> "Observations":
         """Keep the features that `are_kept` marks. The schema remembers the whole grid that they lie in."""
         spans = zip(self.source.arrays, self.source.feature_spans, strict=True)
-        arrays = tuple(taken(array, np.flatnonzero(are_kept[span])) for array, span in spans)
+        arrays = tuple(picked_features(array, np.flatnonzero(are_kept[span])) for array, span in spans)
         features = tuple(compress(self.features, are_kept))
         places = replace(self.source.places, features=tuple(map(str, features)))
 

@@ -13,7 +13,7 @@ from bigmix.data.time.sequences import require_present
 from bigmix.data.time.timeline import Timeline
 from bigmix.errors import BigmixError, listing
 from bigmix.groups.index import GroupIndex, dim_of
-from bigmix.groups.matching import hashable, values_of
+from bigmix.groups.matching import values_of, with_text_as_objects
 from bigmix.kernels.memory import Array
 
 
@@ -43,7 +43,7 @@ def _distinct_ids(dataset: xr.Dataset, name: str) -> Array:
     ids = None
     for start, (values,) in batches_of([values_of(dataset, name)]):
         require_present(name, values, start)
-        in_batch = as_ids(pd.unique(hashable(values)))
+        in_batch = as_ids(pd.unique(with_text_as_objects(values)))
         ids = in_batch.unique() if ids is None else ids.append(in_batch).unique()
         limits.GROUPS.require(len(ids))
     assert ids is not None

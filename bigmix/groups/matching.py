@@ -31,14 +31,14 @@ def values_of(dataset: xr.Dataset, name: str) -> Column:
     return variable.data
 
 
-def hashable(values: Array) -> Array:
+def with_text_as_objects(values: Array) -> Array:
     """Give text as Python strings, which pandas needs in order to find the distinct ones."""
     return values.astype(object) if values.dtype.kind in "SUT" else values
 
 
 def positions_among(name: str, labels: Array, is_strict: bool, values: Array) -> Floats:
     """Find each value's position among the labels. One that is not there is refused if `is_strict`, and else NaN."""
-    codes, distinct = pd.factorize(hashable(values.ravel()))
+    codes, distinct = pd.factorize(with_text_as_objects(values.ravel()))
     positions = _positions_of_distinct(name, labels, distinct)
     is_unknown = positions == _NOT_FOUND
 

@@ -83,9 +83,10 @@ def _bare_series(values: ArrayLike, label: xr.DataArray) -> _Series:
 def _series_of(values: ArrayLike | None, scores: xr.Dataset, label: xr.DataArray) -> _Series:
     if values is None:
         return _default_series(scores, label)
-    series = (
-        _labelled_series(values, scores, label) if isinstance(values, xr.DataArray) else _bare_series(values, label)
-    )
+    if isinstance(values, xr.DataArray):
+        series = _labelled_series(values, scores, label)
+    else:
+        series = _bare_series(values, label)
     if dict(series.variable.sizes) != dict(label.sizes):
         raise BigmixError(
             f"values must be one feature on the scores' dimensions, {dict(label.sizes)}, not on "

@@ -83,7 +83,7 @@ def test_an_unsorted_table(rng, tmp_path, on_cluster, monkeypatch, route):
 
 @pytest.mark.parametrize("layout", ["grid", "table"])
 def test_groups_across_chunks(rng, tmp_path, on_cluster, monkeypatch, layout):
-    monkeypatch.setattr(trainer, "_NEVER_LARGE", 100)
+    monkeypatch.setattr(trainer, "_LEAST_ROW_CAPACITY", 100)
     x = rng.normal(size=(80, 6)) + 10 * np.arange(6)
     data = xr.Dataset({"x": (("time", "cell"), x)}, {"cell": np.arange(6)})
     if layout == "table":

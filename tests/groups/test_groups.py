@@ -321,7 +321,7 @@ def test_a_large_group_takes_the_ordinary_fit(rng, monkeypatch, kind):
     rows, cube = table(rng).sort_values("time", kind="stable"), grid(rng)[:, 0]
     cases = [(rows, "shop"), (dd.from_pandas(rows.reset_index(drop=True), 3), "shop"), (cube.chunk(time=50), "lon")]
     expected = [FITS[kind](data, 2, by=by, time="time").log_likelihood for data, by in cases]
-    monkeypatch.setattr(trainer, "_NEVER_LARGE", 100)
+    monkeypatch.setattr(trainer, "_LEAST_ROW_CAPACITY", 100)
     for (data, by), each in zip(cases, expected, strict=True):
         with blocks_of(5000):
             assert_allclose(FITS[kind](data, 2, by=by, time="time").log_likelihood, each, atol=0.05)
@@ -332,7 +332,7 @@ def test_a_large_group_stops_for_the_reason_of_its_error(rng, monkeypatch, famil
     data = grid(rng, counts=True)[:, 0]
     data[:, 0] = np.nan
     data[7, 1, 0] = np.inf
-    monkeypatch.setattr(trainer, "_NEVER_LARGE", 100)
+    monkeypatch.setattr(trainer, "_LEAST_ROW_CAPACITY", 100)
     with blocks_of(5000), pytest.warns(bm.BigmixWarning, match="Of 3 groups"):
         fit = bm.fit_mixture(data.chunk(time=50), 1, family=family, by="lon")
     assert fit.stop_reason.values.tolist() == ["empty", "infinite", "converged"]

@@ -28,7 +28,7 @@ from bigmix.schema import BLANK_WORDS, FAULT, NUMBERS, Feature
 _MANY_VARIABLES = 100
 
 
-def taken(values: Column, order: Integers) -> Column:
+def picked_features(values: Column, order: Integers) -> Column:
     """Pick some features. Dask's own indexing is slow for as many as a map has."""
     if np.array_equal(order, np.arange(values.shape[-1])):
         return values
@@ -152,7 +152,7 @@ def _with_features_last(
     if not present_feature_dims:
         values = values[..., None]
     elif len(present_feature_dims) > 1 or values.shape[-1] > limits.FEATURES.most:
-        return taken(_flattened(values, len(present_feature_dims)), np.array(run.order)), None
+        return picked_features(_flattened(values, len(present_feature_dims)), np.array(run.order)), None
     elif run.order != list(range(values.shape[-1])):
         order = run.order
         values = values[..., order]

@@ -60,7 +60,8 @@ def _match_by_variable(wanted: Features, offered: Features) -> Matches:
     def key_of(feature: Feature) -> Hashable:
         if not by_label:
             return name_of(feature), feature.index
-        return name_of(feature), _rounded_if_float(feature.label) if rounds_labels else feature.label
+        label = _rounded_if_float(feature.label) if rounds_labels else feature.label
+        return name_of(feature), label
 
     if not by_label:
         _require_equal_counts(Counter(map(name_of, wanted)), Counter(map(name_of, offered)))

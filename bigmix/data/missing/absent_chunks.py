@@ -47,7 +47,8 @@ class _ZarrArrayFinder(cloudpickle.Pickler):
             return 0
         if isinstance(item, FilteredArray) and item.settles_absent_chunks and not self.with_settled:
             return 0
-        return 0 if isinstance(item, xr.backends.FileManager | io.IOBase | np.ndarray) else None
+        holds_no_zarr_array = isinstance(item, xr.backends.FileManager | io.IOBase | np.ndarray)
+        return 0 if holds_no_zarr_array else None
 
 
 def zarr_arrays_behind(variable: xr.Variable, *, with_settled: bool = True) -> list[zarr.Array]:

@@ -207,7 +207,8 @@ def valid_range(variable: xr.Variable) -> Marks:
         is_stored = limit.dtype.kind != "f" or not stored.is_whole
         value = stored.unpacked(limit.item()) if is_stored else limit.item()
         is_reversed = is_stored and stored.scale < 0
-        if key == ("valid_max" if is_reversed else "valid_min"):
+        key_of_low = "valid_max" if is_reversed else "valid_min"
+        if key == key_of_low:
             low = value
         else:
             high = value

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bigmix.data.alignment import aligned_with, as_labelled, converted, vocabulary_in
+from bigmix.data.alignment import aligned_with, as_labelled, mapped_to_numbers, vocabulary_in
 from bigmix.data.covariates import with_columns
 from bigmix.data.features.bare_arrays import cleaned
 from bigmix.data.observations import Observations
@@ -49,7 +49,7 @@ class _KnownLabels(DataColumn):
 
         convert = partial(_class_numbers, vocabulary, tuple(classes.get(label, np.nan) for label in vocabulary))
         sizes = {dim: dataset.sizes[dim] for dim in observations.dims}
-        numbers = aligned_with(converted(array, convert), sizes, dataset.indexes, name=self.name)
+        numbers = aligned_with(mapped_to_numbers(array, convert), sizes, dataset.indexes, name=self.name)
         if not classes:
             return observations
         return replace(

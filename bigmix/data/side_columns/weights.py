@@ -151,6 +151,7 @@ def _sequence_weights_from_rows(weights: xr.DataArray, timeline: Timeline, id_na
 
 
 def _of_each_row(values: Array, edges: Integers, block_info: Mapping | None = None) -> Array:
+    """Give each row of one Dask block the value of its sequence."""
     assert block_info is not None
     rows = np.arange(*block_info[None]["array-location"][0])
     return values[np.searchsorted(edges, rows, side="right") - 1]

@@ -99,7 +99,7 @@ def _features_for(column: PastColumn, source: Source) -> MaybeLazy:
 
 @dataclass(frozen=True)
 class _Maker:
-    """It makes one column, a block at a time."""
+    """Builds the values of one column that comes from earlier steps, a block at a time."""
 
     column: PastColumn
     span: slice

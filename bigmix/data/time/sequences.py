@@ -228,8 +228,8 @@ class _SurveyedTable:
         if self._is_lazy:
             self._surveys = _lazy_surveys(layout, zone, may_repeat, cuts, self._parts)
         else:
-            first_rows = zip(cuts[:-1], self._parts, strict=True)
-            self._surveys = [_survey(layout, zone, may_repeat, first_row, *part) for first_row, part in first_rows]
+            placed_parts = zip(cuts[:-1], self._parts, strict=True)
+            self._surveys = [_survey(layout, zone, may_repeat, first_row, *part) for first_row, part in placed_parts]
 
         self._surveys_at_cuts = []
         """For each cut between parts, a survey of the two rows on either side of it."""
@@ -245,7 +245,7 @@ class _SurveyedTable:
     @property
     def _begin_sequences(self) -> list[bool]:
         """Whether each part begins with a new sequence."""
-        return [True, *(len(joint.starts) > 0 for joint in self._surveys_at_cuts)]
+        return [True, *(len(survey.starts) > 0 for survey in self._surveys_at_cuts)]
 
     def _edges(self, origins: Sequence[int], inner_starts: Sequence[Integers], total: int) -> Integers:
         """Join the starts of sequences, which count from the origin of each part."""
@@ -272,7 +272,7 @@ class _SurveyedTable:
 
     def steps(self) -> tuple[MissingSteps, Integers]:
         """Place the rows among the steps, and give the edges of the sequences in steps."""
-        first_advances = [1, *(int(joint.steps[-1]) for joint in self._surveys_at_cuts)]
+        first_advances = [1, *(int(survey.steps[-1]) for survey in self._surveys_at_cuts)]
         row_chunks = sizes(self._cuts)
         advances = np.concatenate(list(map(self._advances_of, self._parts, first_advances, row_chunks)))
 

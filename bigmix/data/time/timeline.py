@@ -205,7 +205,9 @@ def in_time_order(
     times = times_along(coords, layout, dims[-1], in_memory)
 
     is_array = layout.sequence is None and layout.time in (None, dims[-1]) and not is_frame
-    if (is_array and layout.step is None) or (ids is None and times is None):
+    has_no_keys = ids is None and times is None
+    stays_as_stored = has_no_keys or (is_array and layout.step is None)
+    if stays_as_stored:
         interval = _interval(layout, _array_spacing(layout, times), times, is_time_named)
         return source, Timeline(tuple(dims), np.array([0, source.shape[-1]]), interval=interval, times=times)
 
