@@ -1,7 +1,9 @@
 """The commands that run a job: `fit`, `score`, `run`, `ingest` and `select`."""
 
 import datetime
-from functools import partial
+import gc
+import importlib
+from functools import cache, partial
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Annotated
 
@@ -37,8 +39,23 @@ def _reporting(model: str, scores: str) -> list[str]:
     return ["report", model, scores, "-o", f"{_stem(model)}.html"]
 
 
+@cache
+def _load_libraries() -> None:
+    """Import what a job needs, and keep it from the garbage collector.
+
+    The modules live until the process ends. Searching them for garbage would take a quarter of a small job's time.
+    """
+    gc.disable()
+    try:
+        importlib.import_module("bigmix.jobs.runner")
+        gc.freeze()
+    finally:
+        gc.enable()
+
+
 def _run_job(job: Values, summary: Values) -> "Model":
     """Check and run a job that flags describe, and fill in its summary."""
+    _load_libraries()
     from bigmix.jobs import runner
 
     with progress() as show_progress:
@@ -114,6 +131,7 @@ def run(
     as_json: flags.Json = False,
 ) -> None:
     """Run a job file. Whatever stops it, the same command finishes the work."""
+    _load_libraries()
     from bigmix.jobs import runner
     from bigmix.jobs.job_file import read_job
     from bigmix.jobs.outcome import recorded, records_folder
@@ -160,6 +178,7 @@ def select(
     cluster: Values,
 ) -> None:
     """Compare sizes and covariance types, sharing each read of the data."""
+    _load_libraries()
     from bigmix.jobs import runner
 
     checked = spec.checked(spec.Select, {**options, "input": input, "n_components": n_components})
