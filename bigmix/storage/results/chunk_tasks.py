@@ -1,6 +1,7 @@
 """The tasks that store whole chunks, with no metadata, and sum up what they store."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from dask.task_spec import TaskRef
 
@@ -8,10 +9,12 @@ from bigmix.blocks.graphs import Graph, add_call, add_constant, annotations_of, 
 from bigmix.errors import BigmixError
 from bigmix.faults import with_retries
 from bigmix.kernels.memory import Array
+from bigmix.storage.location import Sync
 from bigmix.storage.results.durable_scratch import keep_scratch_in_ledger
 from bigmix.storage.results.ledger import Ledger, LedgerEntry
-from bigmix.storage.results.plan import EXACT, SUMMARISED, WEIGHTS, Sink, WritePlan, WriteUnit
+from bigmix.storage.results.plan import EXACT, SUMMARISED, WEIGHTS, EncodedFile, Sink, WritePlan, WriteUnit
 from bigmix.storage.results.summary import Summary, added, summary_of_block
+from bigmix.storage.results.write_behind import WriteBehind
 
 Progress = Callable[[int, int], None]
 """It is called with the number of units that are done, and the number of all units."""
@@ -24,6 +27,8 @@ def write_chunks(plan: WritePlan, ledger: Ledger, progress: Progress | None) -> 
 
     name = unique_name("write")
     shared_ledger = add_constant(graph, "to", ledger)
+    write_behind = WriteBehind()
+    shared_write_behind = add_constant(graph, "behind", write_behind)
     tasks: dict[int, TaskRef] = {}
     n_units = 0
     for stream in plan.streams:
@@ -32,7 +37,8 @@ def write_chunks(plan: WritePlan, ledger: Ledger, progress: Progress | None) -> 
             n_units += 1
             if unit.number not in summaries:
                 key = (name, unit.number)
-                tasks[unit.number] = add_call(graph, key, _write_unit, shared_ledger, sink, unit, *chunks)
+                arguments = (shared_ledger, shared_write_behind, sink, unit, *chunks)
+                tasks[unit.number] = add_call(graph, key, _write_unit, *arguments)
     keep_scratch_in_ledger(graph, ledger, tasks.values())
 
     def report(n_done: int, n_tasks: int) -> None:
@@ -41,7 +47,8 @@ def write_chunks(plan: WritePlan, ledger: Ledger, progress: Progress | None) -> 
             progress(n_done_earlier + n_done, n_units)
 
     try:
-        new_summaries = compute_each(graph, list(tasks.values()), report if progress else None)
+        with write_behind:
+            new_summaries = compute_each(graph, list(tasks.values()), report if progress else None)
     except BigmixError:
         ledger.gate.close()  # The stage is about to be removed, and a late task would make it again.
         raise
@@ -59,18 +66,27 @@ def _graph_of(plan: WritePlan) -> Graph:
     return graph
 
 
-def _write_unit(ledger: Ledger, sink: Sink, unit: WriteUnit, *chunks: Array) -> Summary:
+def _write_unit(ledger: Ledger, write_behind: WriteBehind, sink: Sink, unit: WriteUnit, *chunks: Array) -> Summary:
     values = dict(zip(unit.regions, chunks, strict=True))
     summary = _summary_of_unit(values)
+    files = sink(ledger, unit, values)
+    write_behind.start(partial(_store, ledger, unit, files, summary))
+    return summary
 
-    def store() -> None:
+
+def _store(ledger: Ledger, unit: WriteUnit, files: Sequence[EncodedFile], summary: Summary) -> None:
+    """Write and sync a unit's files, and only then list the unit as finished."""
+
+    def attempt() -> None:
         ledger.require_open()
-        files = sink(ledger, unit, values)
-        ledger.record(unit.number, LedgerEntry(summary, files))
+        written = []
+        for file, content, like in files:
+            file.write(content, sync=Sync.CONTENT, like=like)
+            written.append(ledger.written(file, content.nbytes))
+        ledger.record(unit.number, LedgerEntry(summary, written))
 
     with ledger.gate.entered():
-        with_retries(store)
-    return summary
+        with_retries(attempt)
 
 
 def _summary_of_unit(values: Mapping[str, Array]) -> Summary:

@@ -13,9 +13,9 @@ from bigmix.blocks.reading import Region
 from bigmix.data.results.labelling import before_narrowing
 from bigmix.kernels.memory import Array
 from bigmix.storage.fingerprint import digest, fingerprint, snapshot_of
-from bigmix.storage.location import Document
+from bigmix.storage.location import Document, Location
 from bigmix.storage.results.encoding import json_safe
-from bigmix.storage.results.ledger import Ledger, WrittenFile
+from bigmix.storage.results.ledger import Ledger
 from bigmix.storage.results.objects import require_distinct_as_text
 from bigmix.storage.snapshot import Snapshot
 
@@ -66,8 +66,17 @@ class WriteUnit:
     """The place of every variable's chunk in the store."""
 
 
-Sink = Callable[[Ledger, WriteUnit, Mapping[str, Array]], list[WrittenFile]]
-"""Stores a unit's values, on a worker, and gives the files."""
+class EncodedFile(NamedTuple):
+    """A file that is ready to be written."""
+
+    file: Location
+    content: memoryview
+    like: Location | None = None
+    """The file whose permissions it takes, if not the one that it replaces."""
+
+
+Sink = Callable[[Ledger, WriteUnit, Mapping[str, Array]], list[EncodedFile]]
+"""Encodes a unit's values as files, on a worker. It writes nothing."""
 
 
 class _CutAlike(NamedTuple):
@@ -80,7 +89,7 @@ class _CutAlike(NamedTuple):
 
 @dataclass(frozen=True)
 class WriteStream:
-    """Variables that are still to compute, and the sink that stores them."""
+    """Variables that are still to compute, and the sink that encodes them."""
 
     lazy: dict[str, xr.Variable]
     sink: Sink

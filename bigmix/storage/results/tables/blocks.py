@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
+from io import BytesIO
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -10,9 +11,9 @@ import pyarrow.parquet as pq
 
 from bigmix.data.results.table import flat_columns
 from bigmix.kernels.memory import Array
-from bigmix.storage.location import Location, Sync
-from bigmix.storage.results.ledger import Ledger, WrittenFile
-from bigmix.storage.results.plan import WritePlan, WriteUnit
+from bigmix.storage.location import Location
+from bigmix.storage.results.ledger import Ledger
+from bigmix.storage.results.plan import EncodedFile, WritePlan, WriteUnit
 from bigmix.storage.results.tables.cells import cells_for
 
 _SUFFIX = ".rows"
@@ -51,7 +52,7 @@ class VariableLayout(NamedTuple):
 
 @dataclass(frozen=True)
 class TableSink:
-    """Flattens the chunks of a unit into a block of rows, and stores it."""
+    """Flattens the chunks of a unit into a block of rows, and encodes it."""
 
     schema: pa.Schema
     row_dims: tuple[Hashable, ...]
@@ -64,16 +65,15 @@ class TableSink:
         """The columns that the variables give. For a batch, the schema is the stored one, and may have others."""
         return {name for layout in self.layouts.values() for name in layout.column_names}
 
-    def __call__(self, ledger: Ledger, unit: WriteUnit, values: Mapping[str, Array]) -> list[WrittenFile]:
+    def __call__(self, ledger: Ledger, unit: WriteUnit, values: Mapping[str, Array]) -> list[EncodedFile]:
         columns = self._columns(values)
         cells = [cells_for(field, columns[field.name], self.source_types.get(field.name)) for field in self.schema]
         table = pa.table(cells, schema=self.schema)
 
         block = ledger.folder / f"{unit.number:06}{_SUFFIX}"
-        with block.drafting(sync=Sync.CONTENT) as draft:
-            pq.write_table(table, draft, **parquet_options(self.schema))
-            size = draft.stat().st_size
-        return [ledger.written(block, size)]
+        content = BytesIO()
+        pq.write_table(table, content, **parquet_options(self.schema))
+        return [EncodedFile(block, content.getbuffer())]
 
     def _columns(self, values: Mapping[str, Array]) -> dict[str, Array]:
         """Flatten one chunk of each variable into the table's columns."""

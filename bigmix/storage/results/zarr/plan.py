@@ -23,10 +23,10 @@ from zarr.storage import MemoryStore, StorePath
 from bigmix.blocks.reading import Region
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
-from bigmix.storage.location import Document, Sync
+from bigmix.storage.location import Document
 from bigmix.storage.results.encoding import encoded, json_safe, storable
-from bigmix.storage.results.ledger import PRIVATE, Ledger, WrittenFile
-from bigmix.storage.results.plan import Content, WritePlan, WriteStream, WriteUnit, provenance_of
+from bigmix.storage.results.ledger import PRIVATE, Ledger
+from bigmix.storage.results.plan import Content, EncodedFile, WritePlan, WriteStream, WriteUnit, provenance_of
 from bigmix.storage.results.zarr.documents import ROOT
 
 _SHORTEST_COORDINATE_CHUNK = 1024
@@ -36,16 +36,16 @@ _LONGEST_COORDINATE_CHUNK = 2**20
 
 @dataclass(frozen=True)
 class ZarrSink:
-    """Stores chunks in the arrays' folders."""
+    """Encodes chunks as files of the arrays' folders."""
 
     metadata: Mapping[str, Any]
     """Zarr's metadata object, whose class is not public, for each variable that is stored."""
 
-    def __call__(self, ledger: Ledger, unit: WriteUnit, values: Mapping[str, Array]) -> list[WrittenFile]:
+    def __call__(self, ledger: Ledger, unit: WriteUnit, values: Mapping[str, Array]) -> list[EncodedFile]:
         names = sorted(values.keys() & self.metadata.keys())
-        return [self._write_chunk(ledger, name, unit.regions[name], values[name]) for name in names]
+        return [self._encode_chunk(ledger, name, unit.regions[name], values[name]) for name in names]
 
-    def _write_chunk(self, ledger: Ledger, name: str, region: Region, values: Array) -> WrittenFile:
+    def _encode_chunk(self, ledger: Ledger, name: str, region: Region, values: Array) -> EncodedFile:
         """Have Zarr encode a chunk in memory, so that one with committed rows is replaced whole, and synced first."""
         memory: dict[str, AnyBuffer] = {}
         path = StorePath(MemoryStore(memory))
@@ -63,8 +63,7 @@ class ZarrSink:
         array[region] = values
 
         (chunk,) = memory.values()
-        file.write(chunk.as_numpy_array().data, sync=Sync.CONTENT, like=ledger.store / ROOT)
-        return ledger.written(file, len(chunk))
+        return EncodedFile(file, chunk.as_numpy_array().data, like=ledger.store / ROOT)
 
 
 class _Template(NamedTuple):
