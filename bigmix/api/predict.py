@@ -46,8 +46,16 @@ def _needs_no_layout(model: Model, x: Data) -> bool:
         and x.shape[-1] == model.emission.n_features
         and not any(model.emission.vocabularies)
         and not model.side_columns
-        and not (model.schema and (model.schema.reading or model.schema.layout.sequence or model.unit_factors()))
+        and not _schema_affects_reading(model)
     )
+
+
+def _schema_affects_reading(model: Model) -> bool:
+    """Whether the model remembers options for reading, an id of sequences, or units to convert."""
+    schema = model.schema
+    if not schema:
+        return False
+    return bool(schema.reading or schema.layout.sequence or model.unit_factors())
 
 
 def answer_in_blocks(model: Model | ModelArray, x: Data, output: str, layout: LayoutKeywords) -> Array:

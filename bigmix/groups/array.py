@@ -32,9 +32,11 @@ class ModelArray(Predictor):
     """
 
     def __init__(self, index: GroupIndex, batches: Sequence[ModelBatch], schema: Schema) -> None:
+        # The groups' coordinates share a Dataset with the parameters and their dimensions, so no names may clash.
         names_in_use: set[str] = set()
         for batch in batches:
-            names_in_use.update(batch.dims, *batch.dims.values())
+            for parameter, dims in batch.dims.items():
+                names_in_use.update([parameter, *dims])
         self.index = index.avoiding(names_in_use)
         self.batches = tuple(batches)
         self.schema = schema

@@ -76,9 +76,9 @@ class ModelBatch:
         nearest = self.numbers.searchsorted(numbers).clip(max=len(self) - 1)
         return np.where(self.numbers[nearest] == numbers, nearest, NO_MODEL)
 
-    def with_classes_in_order(self, feature_ranks: Sequence[int]) -> Self:
+    def with_classes_in_order(self, feature_precedence: Sequence[int]) -> Self:
         """Number each model's classes as a fresh fit does: by the mean of the first ranked feature, then the next."""
-        means = self.arrays[EXPECTED][..., feature_ranks]
+        means = self.arrays[EXPECTED][..., feature_precedence]
         order = np.lexsort(np.moveaxis(means, -1, 0)[::-1])
 
         arrays = dict(self.arrays)

@@ -14,7 +14,7 @@ import numpy as np
 from bigmix.blocks.graphs import IS_IN_TASK
 from bigmix.blocks.source import Places, Source
 from bigmix.em.compiled.eligibility import Reach, reach_of
-from bigmix.em.ordering import feature_ranks
+from bigmix.em.ordering import feature_precedence
 from bigmix.emissions.base import Form
 from bigmix.emissions.base.side_columns import has_evidence
 from bigmix.emissions.poisson import Poisson
@@ -179,7 +179,7 @@ class _Block:
         if not is_chosen.any():
             return []
         figures, unordered, is_usual = self._run_kernel(template, is_chosen, None)
-        batch = unordered.with_classes_in_order(feature_ranks(self._problem.observations.features))
+        batch = unordered.with_classes_in_order(feature_precedence(self._problem.observations.features))
 
         needs_polish = self._groups_to_polish(template)[is_chosen]
         is_final = is_usual & ~needs_polish

@@ -38,7 +38,8 @@ def sample_in_range(model: Model, observations: Observations | None, columns: li
     sample = sample_of(observations.source, columns)
     for values, column in zip(sample.T, columns, strict=True):
         family, _ = family_of(model.emission, column)
-        bound = family.traits.most_value
+        bound = family.traits.most_value  # Half a turn for angles, and out of reach for anything else.
         is_outside = np.abs(values) > bound
+        # `values` is a view, so this changes the sample.
         values[is_outside] = (values[is_outside] + bound) % (2 * bound) - bound
     return sample

@@ -114,6 +114,7 @@ def _means(emission: Emission, feature: int, sweep: Sweep) -> Floats:
     n = len(sweep.positions)
     values: dict[str, Floats] = {}
     for regression, _ in regressions_in(emission):
+        # The centres of lags come last and have no columns. Text has only indicators, and 0 is its first category.
         centres = dict(zip(regression.effects.columns, regression.effects.centre, strict=False))
         for term in regression.effects.covariates:
             values |= {key: np.full(n, centres.get(key, 0.0)) for key in keys_of(term)}
@@ -123,8 +124,11 @@ def _means(emission: Emission, feature: int, sweep: Sweep) -> Floats:
     extras |= {side: centre.T for side, centre in Autoregression.of(emission).at_centre(n).items()}
 
     unknown = Rows([np.full((n, emission.n_features), np.nan)], extras)
-    certainties = np.eye(emission.n_components)
-    return np.array([imputed(emission, unknown, np.tile(certainty, (n, 1)))[:, feature] for certainty in certainties])
+    curves = []
+    for one_class in np.eye(emission.n_components):
+        responsibilities = np.tile(one_class, (n, 1))
+        curves.append(imputed(emission, unknown, responsibilities)[:, feature])
+    return np.array(curves)
 
 
 def _chosen(model: Model, covariate: str | None, target: str | None) -> Effect:

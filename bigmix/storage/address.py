@@ -95,7 +95,7 @@ class Address:
         if is_inside or holds_other:
             raise BigmixError(f"The output {self} would replace or change {role}. Choose another path.")
 
-    def require_ranges(self, error: Exception) -> None:
+    def raise_if_about_ranges(self, error: Exception) -> None:
         """If `error` is fsspec's about a server with no range requests, raise one with a remedy that bigmix has."""
         if self.is_on_web and "range requests" in str(error):
             raise BigmixError(

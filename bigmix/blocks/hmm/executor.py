@@ -43,19 +43,23 @@ def _first_item(index: Index, stored: Floats) -> SavedItems:
 def _add_first_messages(pass_graph: MessageGraph, stored: da.Array) -> None:
     """Hand each sequence's stored message to the block in which the sequence begins."""
     sequences = pass_graph.strategy.sequences
+    # The messages get one chunk for each block in which sequences begin.
     if pass_graph.blocks.source.sequence_edges is None:
+        # Each cell of an array is a sequence, and begins in the first block along time.
         indices = [index for index in sequences.blocks if index[-1] == 0]
         chunked = stored.rechunk((*map(sizes, sequences.grid[:-1]), -1))
-        places = indices
+        chunk_indices = indices
     else:
+        # Sequences lie end to end, and may begin in any block.
         indices = [index for index, block in sequences.blocks.items() if block.n_beginnings]
         chunked = stored.rechunk((tuple(sequences.blocks[index].n_beginnings for index in indices), -1))
-        places = [(number, 0) for number in range(len(indices))]
+        chunk_indices = [(number, 0) for number in range(len(indices))]
 
     name = unique_name("first_messages")
     pass_graph.graph.update(chunked.__dask_graph__())
-    for index, place in zip(indices, places, strict=True):
-        task = add_call(pass_graph.graph, (name, *index), _first_item, index, TaskRef((chunked.name, *place)))
+    for index, chunk_index in zip(indices, chunk_indices, strict=True):
+        chunk = TaskRef((chunked.name, *chunk_index))
+        task = add_call(pass_graph.graph, (name, *index), _first_item, index, chunk)
         pass_graph.add_producer(task, "first", [index])
 
 
@@ -131,6 +135,7 @@ class HmmExecutor(Executor):
     def totals(self, models: Sequence[Model], learn: bool) -> list[Statistics]:
         recursions = tuple(Recursions(_as_hmm(model), self._method) for model in models)
         totals = None
+        # The state may have come from a checkpoint, so this run's strategy must allow boundaries too.
         if learn and self.state["tries_boundaries"] and self.strategy.tries_boundaries:
             totals = totals_by_boundaries(self.blocks, self.strategy.sequences, recursions)
             self.state["tries_boundaries"] = totals is not None

@@ -148,11 +148,15 @@ def _with_features_last(
     all_dims = [*dims, *present_feature_dims]
     values = variable.transpose(*all_dims).data
 
+    n_feature_dims = len(present_feature_dims)
+    is_map = n_feature_dims > 1 or (n_feature_dims == 1 and values.shape[-1] > limits.FEATURES.most)
+    if is_map:
+        flat = _flattened(values, n_feature_dims)
+        return picked_features(flat, np.array(run.order)), None
+
     order = None
-    if not present_feature_dims:
+    if n_feature_dims == 0:
         values = values[..., None]
-    elif len(present_feature_dims) > 1 or values.shape[-1] > limits.FEATURES.most:
-        return picked_features(_flattened(values, len(present_feature_dims)), np.array(run.order)), None
     elif run.order != list(range(values.shape[-1])):
         order = run.order
         values = values[..., order]

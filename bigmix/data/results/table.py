@@ -69,7 +69,7 @@ def _names_per(results: xr.Dataset, per: str) -> list[Hashable]:
 
 
 def _row_dims_of(results: xr.Dataset, name: Hashable) -> list[Hashable]:
-    """List a variable's dimensions, but for the last that holds classes or features."""
+    """List a variable's dimensions without the one of classes or features. If several could be that, it is the last."""
     dims = list(results.variables[name].dims)
     per = _per(results, name)
     candidates = (*_CLASS_DIMS, DEFAULT_FEATURE_DIM) if per is None else _ACROSS.get(per, ())
@@ -82,7 +82,9 @@ def _row_dims_of(results: xr.Dataset, name: Hashable) -> list[Hashable]:
 def _row_dims(results: xr.Dataset, names: Sequence[Hashable]) -> list[Hashable]:
     """Find the dimensions whose entries are rows: those that all variables have, scalars apart."""
     by_variable = [_row_dims_of(results, name) for name in names]
-    return [dim for dim in max(by_variable, key=len) if all(dim in dims for dims in by_variable if dims)]
+    of_arrays = [dims for dims in by_variable if dims]
+    longest = max(by_variable, key=len)
+    return [dim for dim in longest if all(dim in dims for dims in of_arrays)]
 
 
 def _index_levels(results: xr.Dataset, dims: Sequence[Hashable]) -> IndexLevels:
@@ -234,18 +236,22 @@ def _in_input_dtype(values: Array, variable: xr.Variable) -> Cells:
     if dtype is not None and not isinstance(dtype, pd.ArrowDtype):
         return pd.array(values, dtype)
 
-    kind = came_as.arrow
-    if kind is None or zone:
+    # What remains had one of pandas' Arrow dtypes, or no dtype of pandas at all.
+    arrow_type = came_as.arrow
+    if arrow_type is None or zone:
         return values if dtype is None else pd.array(values, dtype)
-    if dtype is None and _numpy_type_suffices(kind, values):
+    if isinstance(dtype, pd.ArrowDtype):
+        return _in_exact_arrow_type(values, arrow_type)
+    if _numpy_type_suffices(arrow_type, values):
         return values
+    return pd.arrays.ArrowExtensionArray(to_cells(np.asarray(values), arrow_type))
 
-    cells = to_cells(np.asarray(values), kind)
-    if dtype is not None:
-        if pa.types.is_dictionary(kind):
-            cells = cells.dictionary_encode()
-        cells = cells.cast(kind)
-    return pd.arrays.ArrowExtensionArray(cells)
+
+def _in_exact_arrow_type(values: Array, arrow_type: pa.DataType) -> Cells:
+    cells = to_cells(np.asarray(values), arrow_type)
+    if pa.types.is_dictionary(arrow_type):
+        cells = cells.dictionary_encode()
+    return pd.arrays.ArrowExtensionArray(cells.cast(arrow_type))
 
 
 def _numpy_type_suffices(kind: pa.DataType, values: Array) -> bool:

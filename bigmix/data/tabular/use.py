@@ -7,7 +7,8 @@ from dataclasses import dataclass
 def in_their_case(names: Iterable[str], offered: Collection[str]) -> dict[str, str]:
     """Map each name to the column that it means, and leave out a name that means none.
 
-    That is the column of that very name, or else the only one in another letter case, unless that is named itself.
+    A name means the column that is spelled exactly so. Failing that, it means a column that differs only in letter
+    case, if there is just one such column and none of the other `names` spells it exactly.
     """
     by_folded: dict[str, list[str]] = {}
     for column in offered:

@@ -56,9 +56,10 @@ def _add_one_at_a_time(run: ForwardPass, stretches: Stretches, totals: Statistic
     trim = bool((backward.status == UNOBSERVED).all())
     for tiles in after_forward(run, starts, stops, forward, backward, trim):
         if tiles and (backward.status[tiles[0].segments] == IMPOSSIBLE).any():
-            # If the step is not in this block, the block that holds it will name it.
+            # A sequence has zero likelihood. If the step at fault is in another block, that block will name it.
+            has_failed_here = was_possible & ~forward.is_possible[:, 0]
             for tile in tiles:
-                _refuse_impossible(tile, was_possible & ~forward.is_possible[:, 0])
+                _refuse_impossible(tile, has_failed_here)
             continue
         for tile in reversed(tiles):
             by_step = smooth(run, tile, weights, backward, totals)
@@ -113,6 +114,8 @@ def _add_in_pieces(run: ForwardPass, stretches: Stretches, totals: Statistics) -
     if not burn_ins.are_possible:
         return None
 
+    # A burn-in ends the piece before it. What leaves a stretch backward is what leaves its first piece, which is the
+    # only one that comes after no cut.
     pieces.forward[before] = burn_ins.forward
     from_first_pieces = BackwardMessages(np.delete(pieces.backward.values, after, axis=0))
     return Stretches(starts, stops, cuts.leaving(pieces.forward), from_first_pieces)

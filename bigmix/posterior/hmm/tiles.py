@@ -24,7 +24,8 @@ class TimeTile(NamedTuple):
     @classmethod
     def of_one_segment(cls, segment: int, start: int, stop: int) -> Self:
         """The tile of the rows from `start` to `stop` of one segment, which are a single piece."""
-        return cls(np.arange(start, stop), np.array([[0, stop - start, segment, 1]]))
+        piece = [0, stop - start, segment, 1]  # START, STOP, MESSAGE, OFFSET
+        return cls(np.arange(start, stop), np.array([piece]))
 
     @classmethod
     def of_segments(cls, first_segment: int, starts: Integers, stops: Integers) -> Self:
@@ -58,13 +59,14 @@ def tile_groups(starts: Integers, stops: Integers, tile_steps: int) -> Iterator[
     first = 0
     while first < len(starts):
         steps_before = steps_so_far[first - 1] if first else 0
-        stop = max(int(steps_so_far.searchsorted(steps_before + tile_steps, side="right")), first + 1)
-        if stop == first + 1:
+        stop = int(steps_so_far.searchsorted(steps_before + tile_steps, side="right"))
+        if stop <= first + 1:  # No second segment fits, so this one goes alone, in as many tiles as it needs.
+            stop = first + 1
             cuts = range(starts[first], stops[first], tile_steps)
             tiles = [TimeTile.of_one_segment(first, cut, min(cut + tile_steps, stops[first])) for cut in cuts]
         elif steps_so_far[stop - 1] > steps_before:
             tiles = [TimeTile.of_segments(first, starts[first:stop], stops[first:stop])]
-        else:
+        else:  # These segments are all empty.
             tiles = []
         yield TileGroup(slice(first, stop), tiles)
         first = stop
@@ -103,7 +105,10 @@ class FilteredTile(NamedTuple):
         return self.steps.pieces[:, MESSAGE]
 
     def steps_of(self, recursion: int, n_recursions: int, n_copies: int = 1) -> Steps:
-        """The steps with a piece for each message of one recursion, where a segment has `n_copies` for each."""
+        """Give the steps with each piece repeated `n_copies` times, and pointed at the messages of one recursion.
+
+        The messages are numbered as the entries of an array (segments, `n_recursions`, `n_copies`).
+        """
         if n_recursions * n_copies == 1:
             return self.steps
         pieces = self.steps.pieces.repeat(n_copies, axis=0)

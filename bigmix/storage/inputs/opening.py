@@ -61,7 +61,7 @@ def opening(location: Location) -> Iterator[None]:
     except Exception as error:  # Each backend has its own ways to fail.
         if is_transient(error):
             raise
-        location.require_ranges(error)
+        location.raise_if_about_ranges(error)
         cause = None if location.has_secrets else error  # A traceback would print the URL that the cause quotes.
         raise BigmixError(f"Cannot open {location}: {error}") from cause
 

@@ -63,7 +63,7 @@ def _opened(
             raise
         raise BigmixError(f"{file} is damaged, cut short or not Parquet: {error}. Restore it.") from None
     except ValueError as error:
-        file.require_ranges(error)
+        file.raise_if_about_ranges(error)
         raise
 
 
