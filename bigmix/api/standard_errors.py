@@ -49,7 +49,9 @@ def standard_errors(
     if isinstance(model, Fit):
         if labels is None:
             labels = model.labels
-        return standard_errors(model.model, data, fixed=fixed or model.fixed, labels=labels, method=method, **layout)
+        if fixed is None:
+            fixed = model.fixed
+        return standard_errors(model.model, data, fixed=fixed, labels=labels, method=method, **layout)
 
     # A fit of groups is refused in the same words as its array of models.
     require_model(getattr(model, "model", model))

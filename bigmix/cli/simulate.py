@@ -18,9 +18,14 @@ def _lengths(flag: str, text: str) -> dict[str, int]:
     for item in text.split(","):
         if not item.strip():
             continue
-        dim, _, length = item.rpartition("=")
+        name, _, length = item.rpartition("=")
+        dim = name.strip() or "observation"
+        if dim in lengths:
+            raise BigmixError(
+                f"{flag} gives {dim!r} two lengths in {text!r}. Give one for each, as in time=100,lat=90."
+            )
         try:
-            lengths[dim.strip() or "observation"] = int(length)
+            lengths[dim] = int(length)
         except ValueError:
             raise BigmixError(f"{flag} takes a number, or lengths such as time=100,lat=90; not {text!r}.") from None
     return lengths

@@ -73,7 +73,7 @@ class InMemoryHmm(Executor[HMM, Array]):
 
     def scores(self, model: HMM, request: Request) -> dict[str, Array]:
         is_one_short_sequence = len(self.edges) == 2 and 0 < self.rows.n_rows <= _SHORT
-        if is_one_short_sequence and request.needs == ("label",):
+        if is_one_short_sequence and self.first_messages is None and request.needs == ("label",):
             path = scores.path_of_one_tile(ForwardPass(Recursions(model, None, has_viterbi=True), self.rows))
             return request.compute(model, self.rows, {"label": path})
         recursions = scores.recursions_for(model, request.needs, self.method)

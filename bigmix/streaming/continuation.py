@@ -82,14 +82,28 @@ def _filters_of_cells(stored: StoredRows, rows: Positions, dims: Sequence[Hashab
     return xr.Variable([*dims, FILTER_ENTRY], da.asarray(_filters_after(stored, at_last_step)))
 
 
+def _has_time(stored: StoredRows) -> bool:
+    """Whether a time puts the input's steps in order, so that the order of its rows does not matter."""
+    return stored.incoming.whole.schema.layout.time is not None and stored.identity.layout.time is not None
+
+
+def _follow_the_stored_steps(stored: StoredRows, rows: Positions) -> bool:
+    """Whether the input holds all the stored steps, and then the new `rows`."""
+    if not isinstance(rows, slice):
+        return False
+    length = stored.result.length
+    if rows == slice(length, None):  # The stored steps are in their stored order.
+        return True
+    # Each earlier row is a stored step, and scoring refuses one that comes twice. So as many rows are all of them.
+    return _has_time(stored) and rows == slice(length, stored.incoming.length)
+
+
 def _rescored(stored: StoredRows, rows: Positions) -> _Rescored | None:
     """Score the stored steps again, if they are all that comes before the new `rows` in the input."""
-    length = stored.result.length
-    follow_the_stored_steps = isinstance(rows, slice) and rows == slice(length, None)
-    if not follow_the_stored_steps:
+    if not _follow_the_stored_steps(stored, rows):
         return None
     scoring = stored.incoming.scoring
-    old_steps = stored.incoming.observed(slice(length))
+    old_steps = stored.incoming.observed(slice(stored.result.length))
     scores = score_observations(scoring.model, old_steps, Request([FilterState()]), scoring.method)
     return _Rescored(old_steps, scores.variables[FILTER_STATE])
 
@@ -112,4 +126,5 @@ def _filters_after(stored: StoredRows, filtered: Floats) -> Floats:
 
 
 def _no_filter(stored: StoredRows) -> BigmixError:
-    return stored.result.unsuitable("keeps no filter yet. Give the whole history once, with the new rows last.")
+    order = "the new rows last" if _has_time(stored) else "the stored rows in their order and the new rows last"
+    return stored.result.unsuitable(f"keeps no filter yet. Give the whole history once, with {order}.")

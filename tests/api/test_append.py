@@ -291,3 +291,20 @@ def test_ids_that_no_float_or_text_holds(tmp_path, suffix, ids):
     np.testing.assert_allclose(
         stored(path).log_density, two_states().score_samples(np.tile([[[0.0]], [[3]]], (3, 1))).T.ravel()
     )
+
+
+@both_formats
+def test_a_history_in_another_order_gives_the_filter(rng, tmp_path, suffix):
+    table = pd.DataFrame({"id": np.tile([1, 2], 6), "time": np.repeat(range(6), 2), "x": rng.normal(1.5, size=12)})
+    path = tmp_path / f"out.{suffix}"
+    options = {"outputs": ["log_density"], **LAYOUT}
+    bm.write(bm.score(two_states(), table[:8], **options), path)
+
+    one_twice_and_one_absent = table.iloc[[0, 0, *range(2, 12)]].reset_index(drop=True)
+    with pytest.raises(bm.BigmixError):
+        bm.append(two_states(), one_twice_and_one_absent, path, **options)
+
+    reordered = pd.concat([table[:8][::-1], table[8:]], ignore_index=True)
+    bm.append(two_states(), reordered, path, **options)
+    stored = pd.read_parquet(path) if suffix == "parquet" else xr.open_zarr(path)
+    np.testing.assert_allclose(stored.log_density, bm.score(two_states(), table, **options).log_density)

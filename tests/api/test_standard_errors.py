@@ -89,3 +89,9 @@ def test_published_errors_of_a_mixture(real_data):
     assert_allclose(
         [errors.weights[0], *errors.means.values.flat], [0.029089, 0.027108, 0.59187, 0.031403, 0.45619], rtol=0.01
     )
+
+
+def test_an_empty_list_frees_what_the_fit_held():
+    x = draw(two_components(), 500)
+    fit = bm.refine(two_components(), x, fixed="covariances")
+    assert (bm.standard_errors(fit, x, fixed=[]).covariances > 0).all()

@@ -57,6 +57,7 @@ def test_a_missing_extra_says_what_to_install(command, monkeypatch):
         ("score in.zarr in.zarr -o out", "no model file"),
         ("score model.nc . -o ../out", "not a finished Zarr store"),
         ("simulate -o out --size many", "--size takes"),
+        ("simulate -o out --size 10,20", "two lengths"),
     ],
 )
 def test_bad_input_gives_one_message_and_no_output(command, tmp_path, line, message):

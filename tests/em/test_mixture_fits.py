@@ -86,6 +86,7 @@ def test_a_constant_feature_changes_no_label(rng, constant):
         ([1.0, 2], {"max_iter": 1.5}, "max_iter must be"),
         ([1.0, 2], {"reg_covar": np.nan}, "reg_covar must be"),
         ([1.0, 2], {"family": "cauchy"}, "no family 'cauchy'"),
+        ([1.0, 2], {"family": "product"}, "'product' cannot start a fit"),
     ],
 )
 def test_a_fit_that_cannot_be_made_says_why(x, keywords, message):

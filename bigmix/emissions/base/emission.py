@@ -15,7 +15,7 @@ from bigmix.emissions.base.simulation import simulated_marginal, simulation_of
 from bigmix.emissions.base.statistics import Statistics
 from bigmix.emissions.base.tails import tails_of_log_density
 from bigmix.emissions.base.tile import Tile
-from bigmix.errors import UnknownFamilyError
+from bigmix.errors import BigmixError, UnknownFamilyError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.parameters import Parameterised
 from bigmix.registry import Registry
@@ -154,6 +154,11 @@ def family_named(name: str, *, to_fit: bool = False) -> type[Emission]:
         return family
 
     choices = [choice for choice in _FAMILIES.names(_can_start if to_fit else None) if choice != name]
+    if family is not None:
+        raise BigmixError(
+            f"The family {name!r} cannot start a fit. Build a model with it and refine that, or choose from "
+            f"{', '.join(choices)}."
+        )
     raise UnknownFamilyError(
         f"There is no family {name!r}: it is not installed. Install the package that has it, or choose from "
         f"{', '.join(choices)}."
