@@ -1,6 +1,7 @@
 """Telling damaged data and transient faults from everything else that a library can raise."""
 
 import errno
+import ftplib
 import time
 import traceback
 from collections.abc import Callable
@@ -15,6 +16,7 @@ _TRANSIENT_ERRNOS = (errno.EIO, errno.EBUSY, errno.ESTALE, _REMOTE_IO)
 _STATUS_ATTRIBUTES = {"gcsfs": "code", "azure": "status_code", "aiohttp": "status"}
 _REQUEST_TIMEOUT = 408
 _TOO_MANY_REQUESTS = 429
+_FTP_NO_FILE = "550"
 _PAUSES = (0.2, 1.0, 3.0)
 
 
@@ -44,6 +46,17 @@ def is_transient(error: BaseException) -> bool:
         return True
     is_of_the_network = _package(type(error).__module__) in _NETWORKS
     return is_of_the_network and "Credential" not in type(error).__name__
+
+
+def require_absence(error: BaseException, name: str) -> None:
+    """Raise the fault behind a file that seems absent. fsspec takes any refusal of an FTP server for an absence."""
+    cause = error
+    while cause.__cause__ is not None and not isinstance(cause, ftplib.Error):
+        cause = cause.__cause__
+    if not isinstance(cause, ftplib.Error) or str(cause).startswith(_FTP_NO_FILE):
+        return
+    kind = OSError if isinstance(cause, ftplib.error_perm) else ConnectionError
+    raise kind(f"The FTP server did not send {name}: {cause}") from cause
 
 
 def is_corruption(error: BaseException) -> bool:

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 import fsspec
 
 from bigmix.errors import BigmixError, import_extra
-from bigmix.faults import with_retries
+from bigmix.faults import require_absence, with_retries
 from bigmix.storage import disk
 from bigmix.storage.address import Address
 from bigmix.storage.parallel import in_parallel
@@ -254,7 +254,14 @@ class _Contents(Mapping):
     def __getitem__(self, key: str) -> "Buffer":
         import zarr.buffer.cpu
 
-        return zarr.buffer.cpu.Buffer.from_bytes(self._files[key])
+        return zarr.buffer.cpu.Buffer.from_bytes(with_retries(lambda: self._read(key)))
+
+    def _read(self, key: str) -> bytes:
+        try:
+            return self._files[key]
+        except KeyError as error:
+            require_absence(error, key)  # Zarr would read the chunk as its fill value.
+            raise
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._files)
