@@ -34,7 +34,7 @@ def _scoring(model: str, input: str) -> list[str]:
 
 def _reporting(model: str, scores: str) -> list[str]:
     """Give the command that reports on scores. None is suggested for CSV, which does not record its model."""
-    if scores.endswith(".csv"):
+    if scores.lower().endswith(".csv"):
         return []
     return ["report", model, scores, "-o", f"{_stem(model)}.html"]
 
