@@ -28,7 +28,7 @@ SetUp = Callable[[], Call]
 
 REPOSITORY = Path(__file__).parent.parent
 N_GROUPS = 2000
-N_STORED_CELLS = 40_000
+N_STORED_CELLS = 20_000
 _LEAST_ROUNDS = 3
 _LEAST_SECONDS = float(os.environ.get("BIGMIX_ROW_SECONDS", 2))
 _BURST_SECONDS = 0.05
@@ -62,7 +62,8 @@ def _zarr_to_zarr() -> Call:
 
 
 def _python(*arguments: str) -> Call:
-    environment = os.environ | {"PYTHONPATH": str(Path(bm.__file__).parent.parent)}
+    folders = [str(Path(bm.__file__).parent.parent), os.environ.get("PYTHONPATH", "")]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
     return partial(subprocess.run, [sys.executable, *arguments], env=environment, check=True, capture_output=True)
 
 
@@ -132,15 +133,14 @@ def _cells_on_workers(work: str, kind: str) -> Call:
     cells.T.chunk(time=1).to_dataset(name="x").to_zarr("cells.zarr", mode="w")
     lines = {
         "fit": f"fit {kind} cells.zarr -k 2 --by cell -o fit.nc",
-        "score": "score fit.nc cells.zarr -o cell-scores.zarr",
+        "score": "score cell-models.nc cells.zarr -o cell-scores.zarr",
     }
     if work == "score":
-        _python("-m", "bigmix", *lines["fit"].split(), "--overwrite")()
+        bm.save(groups.FITS[kind](cells.rename("x"), 2, by="cell").model, "cell-models.nc")
     command = _python("-m", "bigmix", *lines[work].split(), "--workers", "2", "--memory-limit", "1GiB")
 
     def afresh() -> None:
-        if work == "fit":
-            Path("fit.nc").unlink(missing_ok=True)
+        Path("fit.nc").unlink(missing_ok=True)
         shutil.rmtree("cell-scores.zarr", ignore_errors=True)
         command()
 
