@@ -41,12 +41,11 @@ class AcceleratedEM(EMRun):
                 self._surrogate.note_success()
 
         earlier_model = self.model
-        earlier_findings = self.findings
         earlier_totals = self.totals
         super().receive(totals)
         if self.stop_reason == "converged" and self.history[-1] < self.history[-2]:  # It fell by a rounding error.
+            # The findings stay: they hold for both models, and a start comes with none.
             self.model = earlier_model
-            self.findings = earlier_findings
             self.totals = earlier_totals
             self.history.pop()
 

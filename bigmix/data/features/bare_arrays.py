@@ -146,7 +146,7 @@ def _with_features_last(
     variable = run.variable.to_base_variable()
     present_feature_dims = [dim for dim in feature_dims if dim in variable.dims]
     all_dims = [*dims, *present_feature_dims]
-    values = variable.transpose(*all_dims).data
+    values = variable.data if list(variable.dims) == all_dims else variable.transpose(*all_dims).data
 
     n_feature_dims = len(present_feature_dims)
     is_map = n_feature_dims > 1 or (n_feature_dims == 1 and values.shape[-1] > limits.FEATURES.most)

@@ -5,6 +5,7 @@ from collections.abc import Container, Hashable, Sequence
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.base import is_dask_collection
 
 from bigmix.blocks.batches import Column
 from bigmix.data.containers import lazy_if_stored
@@ -103,7 +104,7 @@ def column_along(coords: xr.Dataset, name: Hashable | None, dim: Hashable, in_me
         raise BigmixError(f"{name!r} must have one value for each row, along {dim!r}.")
 
     variable = coords.variables[name]
-    if not variable.chunks:
+    if not is_dask_collection(variable):
         if isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "mMUT":
             return variable.values
         times = as_times(variable.to_index()) if holds_times(variable) else None

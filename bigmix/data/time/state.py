@@ -124,7 +124,7 @@ class StateById(SequenceState):
 
     def _move_to_end(self, batch: Batch, leaving: xr.Variable) -> None:
         places = places_among(self.ends.ids, batch.ids)
-        if leaving.chunks is None and (places >= 0).all():
+        if isinstance(leaving.data, np.ndarray) and (places >= 0).all():
             self._overwrite(places, batch.ends(), leaving.data)
         else:
             self._put_last(places, batch.ends(), leaving.data)
