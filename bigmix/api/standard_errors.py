@@ -38,7 +38,7 @@ def standard_errors(
 
     Parameters
     ----------
-    model : or a `Fit`, which knows its own `fixed` and `labels`
+    model : or a `Fit`, which knows its own `fixed`, `labels` and `sample_weight`
     fixed, labels : as the fit had them
 
     Returns
@@ -51,6 +51,8 @@ def standard_errors(
             labels = model.labels
         if fixed is None:
             fixed = model.fixed
+        if layout.get("sample_weight") is None:
+            layout["sample_weight"] = model.sample_weight
         return standard_errors(model.model, data, fixed=fixed, labels=labels, method=method, **layout)
 
     # A fit of groups is refused in the same words as its array of models.

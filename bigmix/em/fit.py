@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from bigmix.em.em import EMRun
 from bigmix.models import Model
@@ -47,7 +48,7 @@ class Fit(Generic[M]):
     warnings : collapsed and empty components, in words
     healthy : whether no component has collapsed, except onto outliers
     notes : advice that is no warning
-    fixed, labels : as the fit was given them; `standard_errors` goes by these
+    fixed, labels, sample_weight : as the fit was given them; `standard_errors` goes by these
     """
 
     model: M
@@ -65,6 +66,7 @@ class Fit(Generic[M]):
     notes: tuple[str, ...] = ()
     fixed: frozenset[str] = frozenset()
     labels: Any = None
+    sample_weight: ArrayLike | None = None
 
     @property
     def converged(self) -> bool:

@@ -19,6 +19,7 @@ from bigmix.em.em import Evaluate
 from bigmix.errors import listing
 from bigmix.kernels.memory import Array, Floats
 from bigmix.models import Model
+from bigmix.models.base import bare_parameters
 
 # Of the information, scaled to a unit diagonal. Differences are too coarse to tell a smaller eigenvalue from zero.
 _FLAT = 1e-7
@@ -62,12 +63,12 @@ def _jacobians(model: Model, table: xr.Dataset, directions: Sequence[ParameterDi
     """Give the change of each variable of the table in one step along each direction, (directions, entries)."""
     jacobians = {str(name): np.empty((len(directions), array.size)) for name, array in table.items()}
     for i, direction in enumerate(directions):
-        ahead = moved(model, (direction, 1)).to_dataset()
-        behind = moved(model, (direction, -1)).to_dataset()
+        ahead = bare_parameters(moved(model, (direction, 1)))
+        behind = bare_parameters(moved(model, (direction, -1)))
         for name, jacobian in jacobians.items():
             with np.errstate(invalid="ignore"):
-                jacobian[i] = np.nan_to_num(ahead[name].values - behind[name].values).ravel() / 2
-    return jacobians
+                jacobian[i] = np.ravel(ahead[name] - behind[name]) / 2
+    return {name: np.nan_to_num(jacobian, copy=False) for name, jacobian in jacobians.items()}
 
 
 def _free_entries(values: Array, parameters: Sequence[FreeParameter]) -> Array:

@@ -23,7 +23,14 @@ def finish(prepared: PreparedFit, candidate: Candidate) -> Fit:
     model = _for_the_user(fit.model, prepared)
     notes = model.latent.notes(problem.observations.source.n_sequences, problem.options.fixed_names)
     warnings = (*fit.warnings, *candidate.warnings)
-    return replace(fit, model=model, warnings=warnings, notes=tuple(notes), labels=problem.options.labels)
+    return replace(
+        fit,
+        model=model,
+        warnings=warnings,
+        notes=tuple(notes),
+        labels=problem.options.labels,
+        sample_weight=problem.sample_weight,
+    )
 
 
 def _for_the_user(model: Model, prepared: PreparedFit) -> Model:

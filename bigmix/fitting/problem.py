@@ -5,6 +5,8 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self, cast
 
+from numpy.typing import ArrayLike
+
 from bigmix import limits
 from bigmix.data.containers import Data
 from bigmix.data.features.matching import match_features
@@ -38,6 +40,8 @@ class FitProblem:
     options: Options
     forms: Sequence[Form] = ()
     """The size and covariance type of each model to fit afresh."""
+    sample_weight: ArrayLike | None = None
+    """The keyword as it was given. The `observations` hold the weights that it stands for."""
 
     @classmethod
     def of(
@@ -68,7 +72,7 @@ class FitProblem:
         subject = _with_options(subject, options)
         observations = observe(data, layout, subject, side_columns=[*label_columns(options.labels), *side_columns])
         observations.require_classes(_largest_size(subject, forms))
-        return cls(subject, observations, options, forms)
+        return cls(subject, observations, options, forms, layout.get("sample_weight"))
 
     def __post_init__(self) -> None:
         if isinstance(self.subject, Model):

@@ -249,7 +249,7 @@ def _without_rows(problem: FitProblem) -> FitProblem:
         problem.observations, source=blank_source, coords=xr.Dataset(), timeline=None, arrays={}, dataset=xr.Dataset()
     )
     options = replace(problem.options, callback=None, checkpoint=None, labels=None, by=None)
-    return replace(problem, observations=observations, options=options)
+    return replace(problem, observations=observations, options=options, sample_weight=None)
 
 
 def _vocabularies(problem: FitProblem) -> list[Vocabulary]:

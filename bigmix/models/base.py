@@ -172,6 +172,13 @@ class Model(Predictor, Nested):
         factors = self.unit_factors()
         return self.emission.expected_values / [factors.get(feature.variable, 1.0) for feature in self.features]
 
+    def expected_numbers(self) -> Floats | None:
+        """Give each class's mean in the data's units, with NaN for categories. It is None if all are categories."""
+        is_number = [vocabulary is None for vocabulary in self.emission.vocabularies]
+        if not any(is_number):
+            return None
+        return np.where(is_number, self._means_in_data_units(), np.nan)
+
     def empty_totals(self, learn: bool) -> Statistics:
         """Give the sums of a pass over no data: the likelihood and, to `learn`, what an M-step needs."""
         totals: Statistics = dict.fromkeys(("log_likelihood", "observed", "missing", "weight"), 0.0)
@@ -213,9 +220,8 @@ class Model(Predictor, Nested):
     def to_dataset(self) -> xr.Dataset:
         """Give the parameters on named dimensions, and `expected_value`: each class's mean in the data's units."""
         dataset, _ = labelled_parameters(self)
-        is_number = [vocabulary is None for vocabulary in self.emission.vocabularies]
-        if any(is_number):
-            means = np.where(is_number, self._means_in_data_units(), np.nan)
+        means = self.expected_numbers()
+        if means is not None:
             dataset["expected_value"] = ((self.class_dim, "feature"), means)
             dataset.coords["feature"] = [str(feature) for feature in self.features]
         if hasattr(self.emission, "categories"):
@@ -262,14 +268,29 @@ def emission_prefix(kind: type[Model], family: str) -> str:
     return "emission_" if kind.dimensions.keys() & set(family_named(family).argument_names) else ""
 
 
-def labelled_parameters(model: Model) -> tuple[xr.Dataset, dict[str, Any]]:
-    """Give every parameter array, and the description of the emission."""
+def _collected(model: Model) -> tuple[ParameterArrays, dict[str, Any]]:
+    """Collect every parameter array, and describe the emission."""
     latent = model.latent
     arrays = ParameterArrays(model.class_dim)
     arrays.variables.update({name: (dims, getattr(latent, name)) for name, dims in latent.dimensions.items()})
     arrays.coordinates.update(latent.parameter_coordinates())
     emission = describe(model.emission, emission_prefix(type(model), model.emission.family), model.features, arrays)
+    return arrays, emission
 
+
+def bare_parameters(model: Model) -> dict[str, Floats]:
+    """Give the values of the variables of `to_dataset`, without the cost of a Dataset."""
+    arrays, _ = _collected(model)
+    values = {name: array for name, (_, array) in arrays.variables.items()}
+    means = model.expected_numbers()
+    if means is not None:
+        values["expected_value"] = means
+    return values
+
+
+def labelled_parameters(model: Model) -> tuple[xr.Dataset, dict[str, Any]]:
+    """Give every parameter array, and the description of the emission."""
+    arrays, emission = _collected(model)
     dataset = xr.Dataset(arrays.variables, {model.class_dim: np.arange(model.n_components)})
     if dataset.sizes.get("feature") == len(model.features):
         dataset.coords["feature"] = [str(feature) for feature in model.features]

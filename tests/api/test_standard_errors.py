@@ -95,3 +95,30 @@ def test_an_empty_list_frees_what_the_fit_held():
     x = draw(two_components(), 500)
     fit = bm.refine(two_components(), x, fixed="covariances")
     assert (bm.standard_errors(fit, x, fixed=[]).covariances > 0).all()
+
+
+@pytest.mark.parametrize("how", ["fit", "refine", "select"])
+def test_a_fit_remembers_its_array_of_weights(rng, how):
+    x = rng.normal(size=(200, 1))
+    weights = rng.integers(1, 9, 200)
+    if how == "fit":
+        fit = bm.fit_mixture(x, 1, sample_weight=weights)
+    elif how == "refine":
+        fit = bm.refine(bm.fit_mixture(x, 1).model, x, sample_weight=weights)
+    else:
+        fit = bm.select(x, [1], covariance_type="full", sample_weight=weights).best
+
+    expected = np.sqrt(fit.model.emission.covariances.item() / weights.sum())
+    assert_allclose(bm.standard_errors(fit, x).means.item(), expected, rtol=1e-3)
+    with pytest.raises(bm.BigmixError, match="sample_weight"):
+        bm.standard_errors(fit, x[:150])
+
+
+def test_it_builds_one_dataset_however_many_parameters_there_are(rng, monkeypatch):
+    x = rng.normal(size=(200, 4))
+    fit = bm.fit_mixture(x, 1)
+    calls = []
+    to_dataset = bm.Mixture.to_dataset
+    monkeypatch.setattr(bm.Mixture, "to_dataset", lambda model: calls.append(model) or to_dataset(model))
+    bm.standard_errors(fit, x)
+    assert len(calls) == 1
