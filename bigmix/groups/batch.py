@@ -71,6 +71,11 @@ class ModelBatch:
         arrays = {name: values[which] for name, values in self.arrays.items()}
         return replace(self, arrays=arrays, numbers=self.numbers[which])
 
+    def renumbered(self, new_numbers: Integers) -> Self:
+        """Give the models to the same groups in another index. `new_numbers` has an entry for each old number."""
+        numbers = new_numbers[self.numbers]
+        return replace(self, numbers=numbers).take(numbers.argsort())
+
     def positions_of(self, numbers: Integers) -> Integers:
         """Find the position of each group's model, or `NO_MODEL` if it is not in this batch."""
         nearest = self.numbers.searchsorted(numbers).clip(max=len(self) - 1)

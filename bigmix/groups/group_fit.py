@@ -19,8 +19,9 @@ class GroupFit:
     ----------
     model : the `ModelArray`
     log_likelihood, converged, stop_reason, n_observations, n_parameters, n_components, aic, bic : DataArrays over the
-        groups. A group whose `stop_reason` is "converged", "max_iter", "decreased" or "collapsed" has a model. One that
-        is "empty", "too_few", "constant", "infinite", "invalid" or "failed" has none.
+        groups. A group whose `stop_reason` is "converged", "max_iter", "decreased" or "collapsed" was fitted. One that
+        is "empty", "too_few", "constant", "infinite", "invalid" or "failed" has no model, unless `refine` kept its
+        earlier one.
     warnings : one, which sums up the groups that did not converge; or none
     """
 
@@ -79,7 +80,7 @@ class GroupFit:
         counts = np.bincount(figures.codes, minlength=len(REASONS)).tolist()
         return {
             "log_likelihood": float(np.nansum(figures.log_likelihood)),
-            "n_observations": int(figures.n_observations[figures.has_model].sum()),
+            "n_observations": int(figures.n_observations[figures.is_fitted].sum()),
             "n_groups": len(figures.codes),
             "stop_reasons": {reason: count for reason, count in zip(REASONS, counts, strict=True) if count},
             "warnings": list(self.warnings),

@@ -1,7 +1,7 @@
 """How the fits of some groups went, as arrays that are cheap to send, store and join."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -26,14 +26,14 @@ REASONS = {
     "invalid": "hold a value or a weight that the model cannot take",
     "failed": "could not be fitted",
 }
-"""Why a group's fit stopped, and how a warning says so. A group with one of the first four has a model."""
+"""Why a group's fit stopped, and how a warning says so. A group with one of the first four was fitted."""
 
 CODES = {reason: code for code, reason in enumerate(REASONS)}
 """Files hold these, so a new reason goes last."""
 
 
 class Figures(NamedTuple):
-    """The figures of some groups' fits, with one entry for each group. They are NaN where it has no model."""
+    """The figures of some groups' fits, with one entry for each group. They are NaN where it was not fitted."""
 
     numbers: Integers
     """The groups' numbers."""
@@ -57,7 +57,7 @@ class Figures(NamedTuple):
         return self.codes == CODES[reason]
 
     @property
-    def has_model(self) -> Array:
+    def is_fitted(self) -> Array:
         return self.codes <= CODES["collapsed"]
 
     @property
@@ -123,6 +123,21 @@ class Outcome:
         fault = self.fault if self.fault and is_kept[self.fault.number] else None
         return type(self)(self.figures.take(is_kept), batches, fault)
 
+    def renumbered(self, new_numbers: Integers, n_groups: int) -> Self:
+        """Move an outcome that has all its groups to an index of `n_groups`. The groups that it gains are empty."""
+        figures = self.figures._replace(numbers=new_numbers)
+        batches = [batch.renumbered(new_numbers) for batch in self.batches]
+        fault = self.fault and self.fault._replace(number=int(new_numbers[self.fault.number]))
+
+        absent = np.setdiff1d(np.arange(n_groups), new_numbers, assume_unique=True)
+        empty = Figures.without_models(absent, np.full(len(absent), CODES["empty"]), np.zeros_like(absent))
+        return self.joined([type(self)(figures, batches, fault), type(self)(empty)])
+
+    def falling_back_on(self, earlier: Sequence[ModelBatch]) -> Self:
+        """In an outcome that has all groups, give those that could not be fitted their earlier models."""
+        kept = [batch.take(~self.figures.is_fitted[batch.numbers]) for batch in earlier]
+        return replace(self, batches=merged([*self.batches, *kept]))
+
     def troubles(self, index: GroupIndex) -> str:
         """Sum up the groups that did not converge, in an outcome that has them all. It is empty if there are none."""
         phrases = []
@@ -134,6 +149,9 @@ class Outcome:
             return ""
 
         text = f"Of {index.size:,} groups, {'; '.join(phrases)}. See stop_reason."
+        n_kept = sum(len(batch) for batch in self.batches) - self.figures.is_fitted.sum()
+        if n_kept:
+            text += f" The earlier model is kept for {n_kept:,} of them."
         if self.fault:
             text += f" At {index.describe(self.fault.number)}: {self.fault.message}"
         return text

@@ -33,6 +33,7 @@ from bigmix.groups.regrouping.parts import Capacity, LargeGroup, Regrouped
 from bigmix.groups.regrouping.tables import regrouped_table
 from bigmix.groups.side_columns import GROUP, GroupsToFit
 from bigmix.groups.task import GroupTask
+from bigmix.groups.union import union_of
 from bigmix.kernels.memory import Integers
 from bigmix.models import Model
 from bigmix.models.serialise import model_hash
@@ -97,11 +98,18 @@ class GroupTrainer:
             return self.run(checkpoint)
 
     def fit_of(self, outcome: Outcome) -> GroupFit:
+        """Make the fit of one form's outcome. A group that could not be refined keeps its earlier model."""
+        index = self.index
+        if self.earlier is not None:
+            union = union_of(index, self.earlier.index)
+            index = union.index
+            earlier_batches = [batch.renumbered(union.of_earlier) for batch in self.earlier.batches]
+            outcome = outcome.renumbered(union.of_present, index.size).falling_back_on(earlier_batches)
         if not outcome.batches:
-            raise BigmixError(f"No group could be fitted. {outcome.troubles(self.index)}")
+            raise BigmixError(f"No group could be fitted. {outcome.troubles(index)}")
         size = max(batch.representative.n_components for batch in outcome.batches)
         schema = self.problem.observations.schema.for_size(size)
-        return GroupFit(ModelArray(self.index, outcome.batches, schema), outcome)
+        return GroupFit(ModelArray(index, outcome.batches, schema), outcome)
 
     def outcomes(self, checkpoint: Checkpoint) -> list[Outcome]:
         """Fit every form in every group. Each form's outcome has all the groups."""

@@ -209,7 +209,7 @@ def test_refine_is_plain_em_in_each_group(rng, kind):
     data = (data - data.mean("time")) / data.std("time")
     pooled, later = FITS[kind](data, 2).model, data.isel(lon=[2, 0], time=slice(60, None)) + 0.1
     first = bm.refine(pooled, data, by=["lat", "lon"])
-    with pytest.warns(bm.BigmixWarning, match="max_iter"):
+    with pytest.warns(bm.BigmixWarning, match="4 stopped at max_iter"):
         second = bm.refine(first.model, later, max_iter=3, tol=0)
     for place, take in cells((0.1, 10), (0.2, 30)):
         xr.testing.assert_allclose(
