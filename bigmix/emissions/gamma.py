@@ -12,6 +12,7 @@ from bigmix.constraints import Constraint, Positive, Probability, kept_within, p
 from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Vocabulary
 from bigmix.emissions.base.log_densities import gamma_quantiles, normal_scores
 from bigmix.emissions.base.optional import Summarised, mean_columns
+from bigmix.emissions.covariance.floor import collapse_findings, exact_findings, rounding_variances
 from bigmix.emissions.support.independent import MOST_CANCELLATION, Linear, Outcomes
 from bigmix.emissions.support.special import log1p_deficit, stirling_error, stirling_slope
 from bigmix.kernels.linear import gamma_terms
@@ -19,7 +20,6 @@ from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.parameters import NO_COUNT, log_of, ratio
 
 _MOST_SHAPE = 1e12
-_COLLAPSED = "has collapsed: its amounts do not vary, so its deviation is at its floor"
 
 
 class _ZeroProbability(Probability):
@@ -222,9 +222,14 @@ class Gamma(Linear, Summarised):
 
         shapes = _shapes_of(np.where(is_used, sums.deviances(means), 1.0))
         changes["means"] = means
-        changes["deviations"] = np.where(is_used, means / np.sqrt(shapes), self.deviations)
-        collapsed = np.flatnonzero((shapes > _MOST_SHAPE / 2).any(axis=1))
-        return self.with_values(changes), [Finding("collapsed", k, _COLLAPSED) for k in collapsed.tolist()]
+        floors = rounding_variances(rules.rounding, self.n_features)
+        deviations = np.maximum(means / np.sqrt(shapes), np.sqrt(floors))
+        changes["deviations"] = np.where(is_used, deviations, self.deviations)
+
+        is_flat = is_used & ((means / deviations) ** 2 > _MOST_SHAPE / 2)
+        variances = np.where(is_used, deviations**2, np.inf)
+        findings = collapse_findings(is_flat) + exact_findings(variances, sums.counts.max(axis=1), floors)
+        return self.with_values(changes), findings
 
     def gradient(self, statistics: Statistics) -> dict[str, Floats]:
         sums = self._sums(statistics)

@@ -17,7 +17,7 @@ from bigmix.emissions.base.optional import Imputing, Recentring, Titled
 from bigmix.emissions.base.tails import KnowsLogDensities, log_densities_at
 from bigmix.emissions.covariance import STANDARD_TYPES, CovarianceType, covariance_type_named
 from bigmix.emissions.covariance.factors import Factors
-from bigmix.emissions.covariance.floor import findings_of, require_squares
+from bigmix.emissions.covariance.floor import exact_findings, findings_of, require_squares, rounding_variances
 from bigmix.emissions.covariance.gaps import Correlated, Independent, sums_in
 from bigmix.emissions.covariance.moments import Moments, moments_of
 from bigmix.emissions.covariance.types import find_covariance_type
@@ -156,8 +156,12 @@ class Gaussian(Emission, Imputing, KnowsLogDensities, Recentring, Titled):
         else:
             self._layout.moments(tile.values, weights, self._centres, *sums_in(statistics))
 
-    def _moments(self, statistics: Statistics) -> Moments:
-        return moments_of(statistics, self._centres, self._layout, self._structure.is_tied)
+    def _moments(self, statistics: Statistics, rules: Rules) -> Moments:
+        moments = moments_of(statistics, self._centres, self._layout, self._structure.is_tied)
+        if not rules.rounding:
+            return moments
+        floor = rounding_variances(rules.rounding, self.n_features)
+        return moments._replace(rounding_floor=self._structure.shared_floor(floor))
 
     def recentred(self, statistics: Statistics, rules: Rules) -> "Gaussian | None":
         layout = self._layout
@@ -167,7 +171,9 @@ class Gaussian(Emission, Imputing, KnowsLogDensities, Recentring, Titled):
         if is_near_centre.all():  # The usual case: the shift of the mean cancels at most two digits of a variance.
             return None
 
-        counts, shifts, covariances, floor = self._moments(statistics)
+        counts, shifts, covariances, floor, rounding_floor = self._moments(statistics, rules)
+        if rounding_floor is not None:
+            floor = np.maximum(floor, rounding_floor)
         variances = layout.diagonals(self._structure.pooled(covariances, counts))
         squared_shifts = layout.diagonals(self._structure.pooled(layout.from_diagonals(shifts**2), counts))
         if (squared_shifts <= _CANCELLATION_LIMIT * (np.abs(variances) + (rules.reg_covar or floor))).all():
@@ -181,7 +187,7 @@ class Gaussian(Emission, Imputing, KnowsLogDensities, Recentring, Titled):
         self, statistics: Statistics, rules: Rules, row_counts: Floats | None
     ) -> tuple["Gaussian", list[Finding]]:
         """Take the M-step. If there are `row_counts`, they divide the scatter in place of the summed weights."""
-        moments = self._moments(statistics)
+        moments = self._moments(statistics, rules)
         is_empty = moments.counts < NO_COUNT
         sample_means = self._centres + moments.shifts
         means = np.where(is_empty[:, None], self.means, sample_means)
@@ -192,7 +198,7 @@ class Gaussian(Emission, Imputing, KnowsLogDensities, Recentring, Titled):
             moments = moments._replace(covariances=moments.covariances + self._layout.outer(sample_means - self.means))
         if row_counts is not None:
             moments = moments.over(row_counts)
-        stack, is_collapsed = self._structure.updated(moments, self.covariances, rules.reg_covar)
+        stack, is_flat = self._structure.updated(moments, self.covariances, rules.reg_covar)
         if not self._structure.is_tied:
             stack[is_empty] = self._factors.stack[is_empty]
 
@@ -203,7 +209,12 @@ class Gaussian(Emission, Imputing, KnowsLogDensities, Recentring, Titled):
                 f"{error} It collapsed onto too few distinct observations. Leave reg_covar at its "
                 "default, raise it, or fit fewer components."
             ) from None
-        return successor, findings_of(means, self._layout.diagonals(stack), moments.counts, is_collapsed)
+
+        variances = self._layout.diagonals(stack)
+        findings = findings_of(means, variances, moments.counts, is_flat)
+        if moments.rounding_floor is not None:
+            findings += exact_findings(np.broadcast_to(variances, means.shape), moments.counts, moments.rounding_floor)
+        return successor, findings
 
     def vector_scales(self) -> dict[str, Floats]:
         widths = np.sqrt(self._layout.diagonals(self._factors.stack))

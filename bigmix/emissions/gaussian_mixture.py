@@ -138,11 +138,15 @@ class GaussianMixture(Emission, Imputing, Recentring, Titled):
         weights = self.weights.copy()
         states = list(self._states)
         findings = []
+        total_count = sum(statistics[str(k)]["counts"].sum() for k in range(len(states)))
         for k in self._used_states(statistics):
             sums = statistics[str(k)]
             weights[k] = estimated(sums["counts"], weights[k])
             states[k], of_parts = states[k].updated(sums, rules)
-            findings += [Finding(kind, k, f"has a part, {part}, that {text}") for kind, part, text in of_parts]
+            share_of_state = sums["counts"].sum() / total_count
+            for finding in of_parts:
+                text = f"has a part, {finding.component}, that {finding.text}"
+                findings.append(finding._replace(component=k, text=text, share=finding.share * share_of_state))
 
         means = [state.means for state in states]
         covariances = [state.covariances for state in states]

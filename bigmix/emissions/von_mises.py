@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from bigmix.constraints import NonNegative, parameter, require
 from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Traits, Vocabulary
 from bigmix.emissions.base.optional import Imputing
+from bigmix.emissions.covariance.floor import collapse_findings, exact_findings, rounding_variances
 from bigmix.emissions.support.independent import MOST_CANCELLATION, Linear, Outcomes
 from bigmix.errors import warn
 from bigmix.kernels.linear import von_mises_terms
@@ -18,7 +19,6 @@ from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.parameters import NO_COUNT, ratio
 
 _MOST_CONCENTRATION = 1e12
-_COLLAPSED = "has collapsed: its angles do not vary, so its concentration is at its limit"
 
 
 def _wrapped(angles: Floats) -> Floats:
@@ -134,11 +134,15 @@ class VonMises(Linear, Imputing):
             means = np.where(is_used, np.arctan2(sines, cosines), self.means)
 
         concentrations = _concentration(ratio(cosines * np.cos(means) + sines * np.sin(means), counts))
+        # A narrow distribution's variance is one over its concentration.
+        floors = rounding_variances(rules.rounding, self.n_features)
+        concentrations = np.minimum(concentrations, ratio(np.ones(len(floors)), floors, np.inf))
         successor = self.replace(means=means, concentrations=np.where(is_used, concentrations, self.concentrations))
         if "concentrations" in rules.fixed:
             return successor, []
-        collapsed = np.flatnonzero((concentrations >= _MOST_CONCENTRATION).any(axis=1))
-        return successor, [Finding("collapsed", k, _COLLAPSED) for k in collapsed.tolist()]
+        variances = ratio(np.ones(means.shape), concentrations, np.inf)
+        exact = exact_findings(variances, counts.max(axis=1), floors)
+        return successor, collapse_findings(concentrations >= _MOST_CONCENTRATION) + exact
 
     def gradient(self, statistics: Statistics) -> dict[str, Floats]:
         counts, cosines, sines = self.term_sums(statistics)

@@ -1,4 +1,10 @@
-"""The least variance that a fit gives a component, and the components that rest on it."""
+"""The least variance that a fit gives a component, and the components that rest on it.
+
+There are two floors. That of a feature's rounding is an ordinary place to rest, for a class at one exact value. Far
+below it is the floor that keeps the arithmetic finite, and a component that reaches that one has collapsed.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,12 +19,14 @@ _WIDTH_FLOOR = 1e-12
 _RESOLUTION = 4 * np.finfo(np.float64).eps
 # The heaviest tails of real data end within this many deviations of the component that holds them.
 _OUTLYING = 25
+# An accelerated step may leave a variance a little above the floor of its rounding.
+_NEAR_FLOOR = 1.05
 _LEAST_MAGNITUDE = 1e-150
 _MOST_MAGNITUDE = 1e150
 
 OVERFLOW = "The data's magnitude is too large: its squares overflow. Rescale the data, or mask its fill value."
 _UNDERFLOW = f"The data's magnitude is below {_LEAST_MAGNITUDE:g}: its squares underflow. Rescale the data."
-_COLLAPSED = "has collapsed: its observations do not vary in every direction, so its covariance is at its floor"
+_COLLAPSED = "has collapsed: its observations do not vary in every direction, so its width is at its floor"
 _ONLY_OUTLIERS = "holds only outliers. If they are a fill value, set them to NaN"
 
 
@@ -63,16 +71,47 @@ def least_variances(means: Floats, variances: Floats, shares: Floats, is_tied: b
     return np.maximum(widths**2, 1e-307)
 
 
-def findings_of(means: Floats, variances: Floats, counts: Floats, is_collapsed: Array) -> list[Finding]:
+def rounding_variances(rounding: Sequence[float], n_features: int) -> Floats:
+    """Give the variance of each feature's rounding error, which is zero where no rounding is known."""
+    if not rounding:
+        return np.zeros(n_features)
+    return np.square(rounding) / 12
+
+
+def exact_findings(variances: Floats, counts: Floats, floors: Floats) -> list[Finding]:
+    """Report the components whose `variances` (components, features) rest on the `floors` of their rounding."""
+    is_exact = variances <= _NEAR_FLOOR * floors
+    if not is_exact.any():
+        return []
+
+    findings = []
+    for k in np.flatnonzero(is_exact.any(axis=1) & (counts >= NO_COUNT)).tolist():
+        features = np.flatnonzero(is_exact[k])
+        # The density at the mean, times the step, stands for a probability, and yet may exceed one.
+        log_peaks = np.log(12 * floors[features] / (2 * np.pi * variances[k, features])) / 2
+        share = float(counts[k] / counts.sum())
+        findings.append(Finding("exact", k, "", tuple(features.tolist()), share, float(log_peaks.sum())))
+    return findings
+
+
+def collapse_findings(is_flat: Array) -> list[Finding]:
+    """Report the components that do not vary in some features. `is_flat` is (components, features)."""
+    collapsed = np.flatnonzero(is_flat.any(axis=1)).tolist()
+    return [Finding("collapsed", k, _COLLAPSED, tuple(np.flatnonzero(is_flat[k]).tolist())) for k in collapsed]
+
+
+def findings_of(means: Floats, variances: Floats, counts: Floats, is_flat: Array) -> list[Finding]:
     """Report the collapsed components, and those that hold only outliers.
 
     A collapsed or tiny component that is far from all the others is the right place for outliers.
     """
     is_used = counts >= NO_COUNT
     is_tiny = counts < min(means.shape[1] + 1.5, 0.05 * counts.sum())
-    is_sound = is_used & ~is_collapsed & ~is_tiny
-    findings = [Finding("collapsed", k, _COLLAPSED) for k in np.flatnonzero(is_used & is_collapsed).tolist()]
+    is_sound = is_used & ~is_flat.any(axis=1) & ~is_tiny
+    if is_sound.all():
+        return []
 
+    findings = collapse_findings(is_flat & is_used[:, None])
     for k in np.flatnonzero(is_used & ~is_sound).tolist():
         widths = np.sqrt(np.broadcast_to(variances, means.shape)[is_sound])
         is_far = (np.abs(means[is_sound] - means[k]) > _OUTLYING * widths).any(axis=1)

@@ -19,6 +19,8 @@ from bigmix.kernels.memory import Array, Floats, padded
 
 # The least eigenvalue left to a correlation matrix. Its log-determinant keeps seven digits.
 _CORRELATION_FLOOR = 1e-9
+# A feature with less of a flat direction's square than this, beside the main feature's, is not named for it.
+_LEAST_PART = 1e-3
 _SYMMETRY_TOLERANCE = 1e-6
 
 
@@ -26,8 +28,8 @@ class Floored(NamedTuple):
     """Covariances that have been raised to a floor."""
 
     stack: Floats
-    is_collapsed: Array
-    """Whether each was below it."""
+    is_flat: Array
+    """(n, D): the features that were below it, alone or together."""
 
 
 class CovarianceLayout(ABC):
@@ -155,13 +157,15 @@ class _Matrices(CovarianceLayout):
         scales = self.outer(np.sqrt(self.diagonals(stack)))
         correlations = stack / scales
         if _is_positive_definite(correlations - _CORRELATION_FLOOR * np.eye(floor.shape[1])):
-            return Floored(stack, np.any(is_narrow, axis=1))
+            return Floored(stack, is_narrow)
 
         eigenvalues, eigenvectors = np.linalg.eigh(correlations)
         shortfalls = np.maximum(_CORRELATION_FLOOR - eigenvalues, 0)
         lift = (eigenvectors * shortfalls[:, None, :]) @ eigenvectors.mT
         lifted = stack + scales * (lift + lift.mT) / 2
-        return Floored(lifted, np.any(is_narrow, axis=1) | shortfalls.any(axis=1))
+        parts = self.diagonals(lift)
+        is_collinear = parts > _LEAST_PART * parts.max(axis=1, keepdims=True)
+        return Floored(lifted, is_narrow | is_collinear)
 
     def _solve(self, stack: Floats, right: Floats) -> Floats:
         """Solve with the correlations, so that the features' units cost no digits."""
@@ -212,7 +216,7 @@ class _Diagonals(CovarianceLayout):
         return second - shifts**2
 
     def floored(self, stack: Floats, floor: Floats) -> Floored:
-        return Floored(np.maximum(stack, floor), np.any(stack < floor, axis=1))
+        return Floored(np.maximum(stack, floor), stack < floor)
 
     def solved(self, stack: Floats, vectors: Floats) -> Floats:
         return vectors / stack

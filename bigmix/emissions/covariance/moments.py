@@ -23,6 +23,8 @@ class Moments(NamedTuple):
     """A stack with one for each component. That of a component with no count is zero."""
     floor: Floats
     """The least variances, (components or 1, features)."""
+    rounding_floor: Floats | None = None
+    """The variance of each feature's rounding, if any is known."""
 
     def over(self, counts: Floats) -> Self:
         """Divide the same scatter by other counts."""

@@ -39,7 +39,7 @@ class PooledCovarianceType(CovarianceType):
 
         The floor comes last, since an average may be sound where one component's covariance is not.
         """
-        return self._regularised(self.pooled(moments.covariances, moments.counts), moments.floor, reg_covar)
+        return self._regularised(self.pooled(moments.covariances, moments.counts), moments, reg_covar)
 
 
 class Full(PooledCovarianceType):

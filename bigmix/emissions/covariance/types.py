@@ -98,19 +98,28 @@ class CovarianceType(ABC):
 
     def updated(self, moments: Moments, previous: Floats, reg_covar: float | None) -> Floored:
         """Take the M-step. The floor comes first, so that the result is still of this type."""
-        free = self._regularised(moments.covariances, moments.floor, reg_covar)
+        free = self._regularised(moments.covariances, moments, reg_covar)
         covariances = np.array(self.estimate(free.stack, moments.counts, previous), dtype=np.float64)
-        return Floored(self.stacked(covariances, moments.shifts.shape[1]), free.is_collapsed)
+        return Floored(self.stacked(covariances, moments.shifts.shape[1]), free.is_flat)
 
-    def _regularised(self, stack: Floats, floor: Floats, reg_covar: float | None) -> Floored:
-        """Raise the variances to the floor, or add `reg_covar` to them if there is one."""
+    def shared_floor(self, floor: Floats) -> Floats:
+        """Average a floor (..., features) over the features, if they share one variance."""
         if self.is_spherical:
-            floor = np.broadcast_to(floor.mean(axis=1, keepdims=True), floor.shape)
-        floored = self.layout.floored(stack, floor)
+            return np.broadcast_to(floor.mean(axis=-1, keepdims=True), floor.shape)
+        return floor
+
+    def _regularised(self, stack: Floats, moments: Moments, reg_covar: float | None) -> Floored:
+        """Raise the variances to the floors, or add `reg_covar` to them if there is one."""
+        raised = stack
+        if moments.rounding_floor is not None:
+            shortfalls = moments.rounding_floor - self.layout.diagonals(stack)
+            if (shortfalls > 0).any():
+                raised = stack + self.layout.from_diagonals(np.maximum(shortfalls, 0.0))
+        floored = self.layout.floored(raised, self.shared_floor(moments.floor))
         if reg_covar is None:
             return floored
-        ridge = self.layout.from_diagonals(np.full((1, floor.shape[1]), reg_covar))
-        return Floored(stack + ridge, floored.is_collapsed)
+        ridge = self.layout.from_diagonals(np.full((1, moments.floor.shape[1]), reg_covar))
+        return Floored(stack + ridge, floored.is_flat)
 
 
 @dataclass(frozen=True)

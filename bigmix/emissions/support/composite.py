@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
 from typing import Self
 
 import numpy as np
@@ -57,9 +58,18 @@ class Composite(Nested, Emission, Recentring):
         for name, member_tile in self.member_tiles(tile).items():
             self.members[name].accumulate(member_tile, weights, sums[name])
 
+    def _start_of(self, name: str) -> int:
+        """Give the position of a member's first feature among those of all members."""
+        earlier = takewhile(lambda other: other != name, self.members)
+        return sum(self.members[other].n_features for other in earlier)
+
     def _rules_for(self, name: str, rules: Rules) -> Rules:
-        """Name the fixed parameters as a member knows them."""
-        return replace(rules, fixed=frozenset(self._names_in(name, rules.fixed)))
+        """Name the fixed parameters as a member knows them, and keep the rounding of its own features."""
+        rounding = rules.rounding
+        if rounding:
+            start = self._start_of(name)
+            rounding = rounding[start : start + self.members[name].n_features]
+        return replace(rules, fixed=frozenset(self._names_in(name, rules.fixed)), rounding=rounding)
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         sums = self.member_statistics(statistics)
@@ -67,7 +77,9 @@ class Composite(Nested, Emission, Recentring):
         findings = []
         for name, member in self.members.items():
             members[name], of_member = member.updated(sums[name], self._rules_for(name, rules))
-            findings += of_member
+            for finding in of_member:
+                start = self._start_of(name)
+                findings.append(finding._replace(features=tuple(start + i for i in finding.features)))
         distinct_findings = list(dict.fromkeys(findings))
         return self.with_members(members), distinct_findings
 
