@@ -102,7 +102,7 @@ class GroupTrainer:
         index = self.index
         if self.earlier is not None:
             union = union_of(index, self.earlier.index)
-            index = union.index
+            index = union.groups
             earlier_batches = [batch.renumbered(union.of_earlier) for batch in self.earlier.batches]
             outcome = outcome.renumbered(union.of_present, index.size).falling_back_on(earlier_batches)
         if not outcome.batches:

@@ -25,7 +25,7 @@ class _Axis(NamedTuple):
 
 
 class Union(NamedTuple):
-    index: GroupIndex
+    groups: GroupIndex
     of_present: Integers
     """The number in the union of each of the data's groups."""
     of_earlier: Integers
