@@ -26,6 +26,9 @@ from bigmix.models.convert.sklearn import fitted_attributes, from_sklearn, gauss
 __all__ = ["GaussianMixture"]
 
 _STARTS = ("kmeans", "k-means++", "random", "random_from_data")
+# scikit-learn's default suits features of about unit variance. It is over a hundredth of a variance below the second.
+_DEFAULT_REG_COVAR = 1e-6
+_SMALL_VARIANCE = 1e-4
 
 
 def _with_sizes(values: da.Array) -> da.Array:
@@ -44,6 +47,23 @@ def _weights_for(x: Array | da.Array, sample_weight: ArrayLike | None) -> Floats
     return weights
 
 
+def _has_small_variance(model: Mixture) -> bool:
+    gaussian = gaussian_in(model)
+    has_matrices = gaussian.covariance_type in ("full", "tied")
+    variances = gaussian.covariances.diagonal(0, -2, -1) if has_matrices else gaussian.covariances
+    return bool(variances.min() < _SMALL_VARIANCE + _DEFAULT_REG_COVAR)
+
+
+def _least_variance(x: Array | da.Array, weights: Floats | da.Array | None) -> float:
+    """Find the least variance of a feature that varies, or infinity if none does."""
+    values = x.astype(np.float64)
+    if weights is not None:
+        values = np.where(weights[:, None] > 0, values, np.nan)
+    variances, largest = da.compute(np.nanvar(values, axis=0), np.nanmax(np.abs(values), axis=0))
+    does_vary = np.sqrt(variances) > 1e-12 * largest
+    return float(variances[does_vary].min(initial=np.inf))
+
+
 def _nearest_first(model: Mixture, means: ArrayLike) -> Mixture:
     """Renumber the components, so that each is near the mean of its number."""
     distances = cdist(means, gaussian_in(model).means, "sqeuclidean")
@@ -56,6 +76,7 @@ class GaussianMixture(mixture.GaussianMixture):
 
     It also takes NaN as missing, `sample_weight`, and Dask arrays, for which the predictions are lazy. With
     `n_init=None` and `reg_covar=None`, bigmix chooses them. The starts are bigmix's whatever `init_params` says.
+    Where a feature's variance is below 1e-4, the default `reg_covar` shrinks with it.
     `n_iter_` counts the steps on all rows that follow the start, and `lower_bound_` is that of the fitted parameters.
 
     Examples
@@ -137,6 +158,17 @@ class GaussianMixture(mixture.GaussianMixture):
             x, self.n_components, covariance_type=self.covariance_type, n_init=n_init, seed=seed, **keywords
         )
 
+    def _fit_with(
+        self, reg_covar: float | None, x: Array | da.Array, weights: Floats | da.Array | None, is_warm: bool
+    ) -> Fit:
+        shared: dict[str, Any] = {"reg_covar": reg_covar, "sample_weight": weights, "tol": self.tol}
+        keywords = {**shared, "max_iter": self.max_iter, "callback": self._print_progress if self.verbose else None}
+        if is_warm:
+            return refine(self.model_, x, **keywords)
+        if self._has_initial_values:
+            return refine(self._start(x, shared), x, **keywords)
+        return self._fresh_fit(x, self.n_init, keywords)
+
     def _print_progress(self, fit: Fit) -> None:
         if fit.n_passes % self.verbose_interval == 0:
             print(f"Pass {fit.n_passes}: lower bound {fit.log_likelihood / fit.total_weight:.5f}")
@@ -156,17 +188,16 @@ class GaussianMixture(mixture.GaussianMixture):
         self._require_valid_options()
         is_warm = self.warm_start and hasattr(self, "converged_")
         x = self._checked(X, reset=not is_warm, min_rows=2)
-        shared = {"reg_covar": self.reg_covar, "sample_weight": _weights_for(x, sample_weight), "tol": self.tol}
-        keywords = {**shared, "max_iter": self.max_iter, "callback": self._print_progress if self.verbose else None}
+        weights = _weights_for(x, sample_weight)
 
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", BigmixWarning)  # They come below, under scikit-learn's category.
-            if is_warm:
-                fit = refine(self.model_, x, **keywords)
-            elif self._has_initial_values:
-                fit = refine(self._start(x, shared), x, **keywords)
-            else:
-                fit = self._fresh_fit(x, self.n_init, keywords)
+            fit = self._fit_with(self.reg_covar, x, weights, is_warm)
+            # The data can have a small variance only if a component has, so most fits need no other read.
+            if self.reg_covar == _DEFAULT_REG_COVAR and _has_small_variance(fit.model):
+                least_variance = _least_variance(x, weights)
+                if least_variance < _SMALL_VARIANCE:
+                    fit = self._fit_with(_DEFAULT_REG_COVAR * least_variance, x, weights, is_warm)
 
         self._set_fitted_attributes(fit)
         if self.verbose:

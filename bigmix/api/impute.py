@@ -11,6 +11,7 @@ from bigmix.data.containers import Data, is_table
 from bigmix.data.features.restoring import as_map, as_variables
 from bigmix.data.observations import LayoutKeywords
 from bigmix.data.observe import observe
+from bigmix.emissions.base.optional import family_of
 from bigmix.groups.array import ModelArray
 from bigmix.keywords import shows_keywords
 from bigmix.models import Model
@@ -53,7 +54,9 @@ def impute(
         array = _on_feature_dims(variable, its_features, feature_dims, original)
         array = array.assign_coords(filled.coords).rename(name).assign_attrs(original.attrs)
         array = array.transpose(*original.dims, ..., missing_dims="ignore")
-        if name in factors and original.shape == array.shape:
+        family, _ = family_of(model.emission, features.index(its_features[0]))
+        is_converted = name in factors or family.traits.takes_angles
+        if is_converted and original.shape == array.shape:
             # Converting the units there and back would round the values that were observed.
             array.data = array.variable.where(original.variable.isnull(), original.variable).data
         arrays[name] = array

@@ -6,7 +6,6 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import xarray as xr
 
 from bigmix import limits
@@ -14,6 +13,7 @@ from bigmix.blocks.source import Places, Source
 from bigmix.data.containers import DEFAULT_FEATURE_DIM, Keys, chosen_variables
 from bigmix.data.covariates import time_of_columns
 from bigmix.data.features.bare_arrays import arrays_of, cleaned, observation_dims, require_numbers, source_of
+from bigmix.data.features.family_units import in_family_units
 from bigmix.data.features.matching import match_by_position, match_features, require_known_order
 from bigmix.data.features.naming import are_anonymous, features_of, grid_record, n_features_of
 from bigmix.data.observations import Observations
@@ -228,8 +228,7 @@ def _source(
     indexes = {str(dim): index for dim, index in coords.indexes.items() if dim in dims}
     places = Places(tuple(map(str, order)), indexes, tuple(map(str, features)))
 
-    factors = request.subject.unit_factors(features)
-    converted = arrays | {name: arrays[name] * np.float64(factors[name]) for name in factors if name in arrays}
+    converted = in_family_units(arrays, features, request.subject)
     return source_of(converted, features, order, feature_dims, places)
 
 

@@ -13,11 +13,18 @@ from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Traits
 from bigmix.emissions.base.optional import Imputing
 from bigmix.emissions.covariance.floor import collapse_findings, exact_findings, rounding_variances
 from bigmix.emissions.support.independent import MOST_CANCELLATION, Linear, Outcomes
-from bigmix.errors import warn
+from bigmix.errors import ObservationError
 from bigmix.kernels.linear import von_mises_terms
 from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.kernels.tiles import all_within
 from bigmix.parameters import NO_COUNT, ratio
 
+LARGEST_ANGLE = 4 * np.pi
+"""Radians seldom go beyond two turns, and degrees seldom stay within so small a number."""
+_NOT_RADIANS = (
+    'which is too large for an angle in radians. If it is in degrees, give the variable the units "degrees", as an '
+    'attribute or with units= of open_data, or convert it. Radians of many turns need the units "radians".'
+)
 _MOST_CONCENTRATION = 1e12
 
 
@@ -76,7 +83,7 @@ class VonMises(Linear, Imputing):
     """
 
     family = "von_mises"
-    traits = Traits(most_value=np.pi)
+    traits = Traits(takes_angles=True, most_value=np.pi)
     argument_names = ("means", "concentrations")
     dimensions: ClassVar = dict.fromkeys(argument_names, ("component", "feature"))
     constraints: ClassVar = {"concentrations": _Concentration()}
@@ -108,11 +115,15 @@ class VonMises(Linear, Imputing):
 
     @classmethod
     def neutral(cls, values: Floats, vocabularies: Sequence[Vocabulary], form: Form) -> Self:
-        large = np.nanquantile(np.abs(values), 0.9, axis=0).max()
-        if 45 < large <= 360:
-            warn(f'Angles as large as {large:.0f} are taken as radians. Give degrees the units "degrees".')
         zeros = np.zeros((form.n_components, values.shape[1]))
         return cls(zeros, zeros)
+
+    def check(self, tile: Tile) -> None:
+        if all_within(tile.values, -LARGEST_ANGLE, LARGEST_ANGLE, False):
+            return
+        column, feature = np.argwhere(np.abs(tile.values.T) > LARGEST_ANGLE)[0]
+        problem = f"is {tile.values[feature, column]:.6g}, {_NOT_RADIANS}"
+        raise ObservationError(problem, int(tile.rows[column]), int(feature))
 
     def coefficients(self) -> list[Floats]:
         # A high concentration would cancel in the linear form, so `log_density` adds its term by itself.

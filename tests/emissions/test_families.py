@@ -189,7 +189,7 @@ def test_degrees_give_what_radians_do(rng):
     assert filled[5].compute().item() == pytest.approx(57, abs=5)
     assert np.abs(bm.sample(fit.model, 100).wind).max() > 90
     assert 150 < abs(bm.forecast(fit.model, degrees, 1).expected_wind.compute().item()) <= 180
-    with pytest.warns(bm.BigmixWarning, match="taken as radians"):
+    with pytest.raises(bm.BigmixError, match="too large for an angle in radians"):
         bm.fit_mixture(degrees.values, 1, family="von_mises")
 
 

@@ -29,6 +29,8 @@ class Traits:
     """Whether a fit collects each feature's distinct values as its vocabulary."""
     takes_one_feature: bool = False
     """Whether a fit of several features needs a `Product` of the family."""
+    takes_angles: bool = False
+    """Whether the values are radians, to which whole turns make no difference."""
     is_continuous: bool = False
     """Whether the features may be standardised and rotated."""
     takes_measurements: bool = False
