@@ -1,25 +1,18 @@
 """The public call `select`."""
 
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import islice, product
-from numbers import Real
 from typing import Unpack, cast
 
 from bigmix import limits
 from bigmix.api.fit import warn_of
 from bigmix.data.containers import Data
 from bigmix.data.observations import LayoutKeywords
-from bigmix.data.observe import observe
-from bigmix.em.fit import Fit
-from bigmix.emissions.base import Form
-from bigmix.errors import BigmixError, BigmixWarning
-from bigmix.fitting.held_out import hold_out, log_likelihoods
+from bigmix.errors import BigmixError
+from bigmix.fitting.contest import Contest
 from bigmix.fitting.options import FitKeywords, Options
-from bigmix.fitting.selection import CRITERIA, Selection, compare
-from bigmix.fitting.trainer import Trainer
-from bigmix.groups.selection import select_in_groups
-from bigmix.groups.trainer import GroupTrainer, trainer_for
+from bigmix.fitting.selection import CRITERIA, Selection
+from bigmix.groups.trainer import trainer_for
 from bigmix.keywords import shows_keywords
 from bigmix.models.spec import Family, ModelSpec
 
@@ -59,31 +52,9 @@ def select(
         raise BigmixError("select needs at least one size and one covariance type.")
     if held_out is None and criterion == "held_out":
         held_out = _DEFAULT_HELD_OUT
-    if held_out is not None and keywords.get("by"):
-        raise BigmixError("held_out cannot be used with by. Choose by bic or aic.")
 
     trainer = trainer_for(spec, data, list(product(sizes, types)), keywords)
-    if isinstance(trainer, GroupTrainer):
-        selection = select_in_groups(trainer, sizes, types, criterion)
-        warn_of(selection.best)
-        return selection
-
-    held_out_source = None
-    if isinstance(held_out, Real):
-        training, held_out_source = hold_out(trainer.problem, float(held_out))
-        trainer = Trainer(training)
-    results = trainer.fits()
-    _warn_of_failures(trainer.problem.forms, results)
-    fits = {i: result for i, result in enumerate(results) if isinstance(result, Fit)}
-
-    scores: dict[int, float] = {}
-    if held_out is not None:
-        models = [fit.model for fit in fits.values()]
-        if held_out_source is None:
-            held_out_source = observe(held_out, _layout_without_weights(keywords), models[0]).source
-        scores = dict(zip(fits, log_likelihoods(models, held_out_source, trainer.problem), strict=True))
-
-    selection = compare(fits, scores, sizes, types, criterion)
+    selection = trainer.select(Contest(sizes, types, criterion, held_out, _layout_without_weights(keywords)))
     warn_of(selection.best)
     return selection
 
@@ -110,10 +81,3 @@ def _layout_without_weights(keywords: Mapping[str, object]) -> LayoutKeywords:
     """Give the fit's layout for held-out data. The weights are left out, since they belong to the fit's rows."""
     names = [name for name in LayoutKeywords.__annotations__ if name != "sample_weight"]
     return cast(LayoutKeywords, {name: keywords.get(name) for name in names})
-
-
-def _warn_of_failures(forms: Sequence[Form], results: Sequence[Fit | BigmixError]) -> None:
-    for form, result in zip(forms, results, strict=True):
-        if isinstance(result, BigmixError):
-            text = f"{form.n_components} components, {form.covariance_type}, was left out: {result}"
-            warnings.warn(text, BigmixWarning, stacklevel=3)

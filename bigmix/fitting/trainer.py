@@ -1,18 +1,25 @@
 """A whole fit: its four stages in turn, and the checkpoint that lets it resume."""
 
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from numbers import Real
 from typing import TYPE_CHECKING
 
+from bigmix.data.observe import observe
 from bigmix.em.fit import Fit
-from bigmix.errors import BigmixError
+from bigmix.emissions.base import Form
+from bigmix.errors import BigmixError, BigmixWarning
+from bigmix.fitting.contest import Contest
 from bigmix.fitting.finish import finish
+from bigmix.fitting.held_out import hold_out, log_likelihoods
 from bigmix.fitting.iterate import iterate
 from bigmix.fitting.prepare import PreparedFit, prepare
 from bigmix.fitting.problem import FitProblem
 from bigmix.fitting.search import Candidate, search
+from bigmix.fitting.selection import Selection, compare
 from bigmix.models import Model
 from bigmix.models.serialise import model_hash
 from bigmix.storage.checkpoint import Checkpoint
@@ -33,6 +40,13 @@ def fit_candidates(prepared: PreparedFit, candidates: list[Candidate | BigmixErr
     return [finish(prepared, candidate) if isinstance(candidate, Candidate) else candidate for candidate in candidates]
 
 
+def _warn_of_failures(forms: Sequence[Form], results: Sequence[Fit | BigmixError]) -> None:
+    for form, result in zip(forms, results, strict=True):
+        if isinstance(result, BigmixError):
+            text = f"{form.n_components} components, {form.covariance_type}, was left out: {result}"
+            warnings.warn(text, BigmixWarning, stacklevel=4)
+
+
 @dataclass(frozen=True)
 class Trainer:
     """Solves a problem, and tells whether stored work belongs to it."""
@@ -48,6 +62,28 @@ class Trainer:
         """Run with the checkpoint that the options name, and remove it at the end."""
         with self.checkpointing(self.fingerprint) as checkpoint:
             return self.run(checkpoint)
+
+    def select(self, contest: Contest) -> Selection:
+        """Fit every form, and compare the fits."""
+        trainer = self
+        held_out = None
+        if isinstance(contest.held_out, Real):
+            training, held_out = hold_out(self.problem, float(contest.held_out))
+            trainer = Trainer(training)
+        results = trainer.fits()
+        _warn_of_failures(self.problem.forms, results)
+        fits = {i: result for i, result in enumerate(results) if isinstance(result, Fit)}
+
+        scores: dict[int, float] = {}
+        if contest.held_out is not None:
+            models = [fit.model for fit in fits.values()]
+            if held_out is None:
+                held_out = observe(contest.held_out, contest.held_out_layout, models[0]).source
+            scores = dict(zip(fits, log_likelihoods(models, held_out, trainer.problem), strict=True))
+        return compare(fits, scores, contest.sizes, contest.types, contest.criterion)
+
+    def require_one_model(self, option: str, remedy: str) -> None:
+        """Refuse an option that needs one model of all the data. This trainer fits one, so it refuses nothing."""
 
     @contextmanager
     def checkpointing(self, fingerprint: Callable[[], str | None]) -> Iterator[Checkpoint]:

@@ -1,15 +1,16 @@
 """`select` with `by`: the best size and covariance type for each group."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bigmix.fitting.contest import Contest
 from bigmix.fitting.selection import Selection
+from bigmix.groups.group_fit import GroupFit
 from bigmix.groups.outcome import Figures, Outcome
-from bigmix.groups.trainer import GroupTrainer
 from bigmix.kernels.memory import Array, Integers
 
 
@@ -30,18 +31,21 @@ class GroupSelection(Selection):
         return f"{self.criterion} chose\n{counts}\n\n{self.best!r}"
 
 
-def select_in_groups(trainer: GroupTrainer, sizes: Sequence[int], types: Sequence[str], criterion: str) -> Selection:
-    """Fit the trainer's forms, which are every size with every type, and keep each group's best."""
-    with trainer.trainer.checkpointing(trainer.fingerprint) as checkpoint:
-        outcomes = trainer.outcomes(checkpoint)
+def select_in_groups(
+    outcomes: Sequence[Outcome], contest: Contest, fit_of: Callable[[Outcome], GroupFit]
+) -> GroupSelection:
+    """Keep each group's best form. `outcomes` has one for each form, and `fit_of` makes the fit of the winners."""
+    sizes = contest.sizes
+    types = contest.types
+    criterion = contest.criterion
     by_form = [_table_entries(outcome.figures) for outcome in outcomes]
     columns = {name: np.array([entries[name] for entries in by_form]) for name in by_form[0]}
 
     best_form = _best_forms(columns[criterion], columns["collapsed"], np.repeat(sizes, len(types)))
-    best = trainer.fit_of(Outcome.joined([outcome.where(best_form == i) for i, outcome in enumerate(outcomes)]))
+    best = fit_of(Outcome.joined([outcome.where(best_form == i) for i, outcome in enumerate(outcomes)]))
 
     variables = {
-        name: trainer.index.labelled(values.T.reshape(-1, len(sizes), len(types)), "n_components", "covariance_type")
+        name: best.model.index.labelled(values.T.reshape(-1, len(sizes), len(types)), "n_components", "covariance_type")
         for name, values in columns.items()
     }
     table = xr.Dataset(variables).assign_coords(n_components=list(sizes), covariance_type=list(types))

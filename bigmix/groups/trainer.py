@@ -15,6 +15,7 @@ from bigmix.data.containers import SEQUENCE_DIM, Data
 from bigmix.data.observations import Observations
 from bigmix.emissions.base import Vocabulary
 from bigmix.errors import BigmixError, NoObservationsError
+from bigmix.fitting.contest import Contest
 from bigmix.fitting.options import by_of
 from bigmix.fitting.problem import FitProblem, require_parameters
 from bigmix.fitting.trainer import Trainer
@@ -31,6 +32,7 @@ from bigmix.groups.placement import NO_MODEL
 from bigmix.groups.regrouping.arrays import regrouped_array, with_dims_first
 from bigmix.groups.regrouping.parts import Capacity, LargeGroup, Regrouped
 from bigmix.groups.regrouping.tables import regrouped_table
+from bigmix.groups.selection import GroupSelection, select_in_groups
 from bigmix.groups.side_columns import GROUP, GroupsToFit
 from bigmix.groups.task import GroupTask
 from bigmix.groups.union import union_of
@@ -96,6 +98,18 @@ class GroupTrainer:
         """Run with the checkpoint that the options name, and remove it at the end."""
         with self.trainer.checkpointing(self.fingerprint) as checkpoint:
             return self.run(checkpoint)
+
+    def select(self, contest: Contest) -> GroupSelection:
+        """Fit every form in every group, and keep each group's best."""
+        if contest.held_out is not None:
+            self.require_one_model("held_out", "Choose by bic or aic.")
+        with self.trainer.checkpointing(self.fingerprint) as checkpoint:
+            outcomes = self.outcomes(checkpoint)
+        return select_in_groups(outcomes, contest, self.fit_of)
+
+    def require_one_model(self, option: str, remedy: str) -> None:
+        """Refuse an option that needs one model of all the data."""
+        raise BigmixError(f"{option} cannot be used with by. {remedy}")
 
     def fit_of(self, outcome: Outcome) -> GroupFit:
         """Make the fit of one form's outcome. A group that could not be refined keeps its earlier model."""

@@ -11,7 +11,7 @@ from bigmix.api.standard_errors import standard_errors
 from bigmix.em.fit import Fit
 from bigmix.errors import BigmixError
 from bigmix.fitting.options import Callback
-from bigmix.groups.trainer import GroupTrainer, trainer_for
+from bigmix.groups.trainer import trainer_for
 from bigmix.jobs import spec
 from bigmix.models import Model
 from bigmix.models.serialise import model_hash
@@ -93,8 +93,8 @@ class FitStep:
             forms = [(options.size, options.covariance_type)]
             self.trainer = trainer_for(ModelSpec(options.kind, family), data, forms, keywords)
 
-        if options.standard_errors and isinstance(self.trainer, GroupTrainer):
-            raise BigmixError("standard_errors cannot be used with by. Choose a group with .sel, in Python.")
+        if options.standard_errors:
+            self.trainer.require_one_model("standard_errors", "Choose a group with .sel, in Python.")
 
     def _hashes_of_earlier_models(self) -> list[str]:
         """Hash the models that the fit builds on. Its own output is left out, or a finished job would look changed."""
