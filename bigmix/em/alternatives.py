@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bigmix.em.collapse import has_own_collapse, unearned_gain
 from bigmix.em.em import EMRun, EMSettings
 from bigmix.em.initialise import Initialiser
 from bigmix.em.restarts import Restarts
@@ -37,9 +38,17 @@ def alternatives_to(model: Model, initialiser: Initialiser, sample: Sample, sett
     return [run.model.softened() for run in healthy[:_MOST_ALTERNATIVES]]
 
 
+def _merit(run: EMRun) -> float:
+    return run.history[-1] - unearned_gain(run.findings, int(run.totals["observed"])) * run.totals["weight"]
+
+
 def best_of(runs: Sequence[EMRun]) -> EMRun:
-    """Give the most likely run, preferring those that are not beaten, and then those that have not collapsed."""
-    return max(runs, key=lambda run: (run.stop_reason != "beaten", not run.has_collapsed, run.history[-1]))
+    """Give the best run, preferring those that are not beaten, and then those that have not collapsed."""
+
+    def rank(run: EMRun) -> tuple[bool, bool, float]:
+        return run.stop_reason != "beaten", not has_own_collapse(run.findings, run.model.n_components), _merit(run)
+
+    return max(runs, key=rank)
 
 
 def stop_the_beaten(runs: Sequence[EMRun]) -> None:
@@ -49,5 +58,5 @@ def stop_the_beaten(runs: Sequence[EMRun]) -> None:
         if run is leader or run.stop_reason is not None or len(run.history) <= 2:
             continue
         last_gain = run.history[-1] - run.history[-2]
-        if leader.history[-1] - run.history[-1] > 10 * last_gain:
+        if _merit(leader) - _merit(run) > 10 * last_gain:
             run.stop_reason = "beaten"

@@ -2,6 +2,7 @@
 
 import html
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
@@ -10,6 +11,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from bigmix.em.collapse import collapse_warning, collapses
 from bigmix.em.em import EMRun
 from bigmix.models import Model
 from bigmix.parameters import names_of
@@ -44,8 +46,8 @@ class Fit(Generic[M]):
     n_observations, n_missing : observations used, and skipped for having no value
     total_weight : the sum of the observations' weights; the sample size in `bic`
     n_parameters : the free parameters, without those that were fixed
-    collapsed : whether a component has collapsed
-    warnings : collapsed and empty components, in words
+    collapsed : whether a component has collapsed. A class at one exact value has not.
+    warnings : collapsed, empty and twin components, in words
     healthy : whether no component has collapsed, except onto outliers
     notes : advice that is no warning
     fixed, labels, sample_weight : as the fit was given them; `standard_errors` goes by these
@@ -122,11 +124,25 @@ def _blank_history(length: int) -> xr.Dataset:
     return xr.Dataset({"log_likelihood": ("iteration", np.zeros(length))}, {"iteration": np.arange(length)})
 
 
-def fit_of_run(run: EMRun, n_passes: int, order: list[int]) -> Fit:
-    """Report a run, whose components the fit numbers in this `order`. `n_passes` counts all the fit's reads."""
+def _warnings(run: EMRun, order: list[int], names: Sequence[str]) -> tuple[str, ...]:
+    """Word the findings of a run. All collapses share one warning, and a class at one exact value needs none."""
+    noun = run.model.class_dim
+    flat = collapses(run.findings, int(run.totals["observed"]))
+    warnings = [collapse_warning(flat, noun, order, names)] if flat else []
+    for finding in run.findings:
+        if finding.kind not in ("collapsed", "exact"):
+            warnings.append(f"{noun.capitalize()} {order.index(finding.component)} {finding.text}.")
+    return tuple(warnings)
+
+
+def fit_of_run(run: EMRun, n_passes: int, order: list[int], names: Sequence[str]) -> Fit:
+    """Report a run, whose components the fit numbers in this `order`, and whose features have these `names`.
+
+    `n_passes` counts all the fit's reads.
+    """
     fixed = run.settings.rules.fixed
     n_free = sum(n for path, n in run.model.parameter_counts.items() if not is_fixed(run.model, fixed, path))
-    noun = run.model.class_dim.capitalize()
+    is_healthy = not collapses(run.findings, int(run.totals["observed"]))
     return Fit(
         model=run.model if order == sorted(order) else run.model.take(np.array(order)),
         log_likelihood=run.history[-1],
@@ -137,8 +153,8 @@ def fit_of_run(run: EMRun, n_passes: int, order: list[int]) -> Fit:
         n_missing=int(run.totals["missing"]),
         total_weight=float(run.totals["weight"]),
         n_parameters=n_free,
-        collapsed=any(finding.kind == "collapsed" for finding in run.findings),
-        healthy=not run.has_collapsed,
+        collapsed=not is_healthy or any(finding.kind == "collapsed" for finding in run.findings),
+        healthy=is_healthy,
         fixed=fixed,
-        warnings=tuple(f"{noun} {order.index(finding.component)} {finding.text}." for finding in run.findings),
+        warnings=_warnings(run, order, names),
     )

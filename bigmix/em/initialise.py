@@ -106,20 +106,20 @@ class Initialiser:
         latent = self.kind.latent_type.uniform(self.neutral.n_components)
         return self.kind.of(self._in_form(latent), self.neutral.softened())
 
-    def _emission_from(self, sample: Sample, responsibilities: Floats, has_outliers: bool) -> Emission:
+    def _emission_from(self, sample: Sample, responsibilities: Floats, has_outliers: bool, rules: Rules) -> Emission:
         emission = self.neutral
         statistics = _statistics(emission, sample, responsibilities)
         if has_outliers:  # A component may lie so far from the neutral centre that its sums have no digits left.
-            recentred = recentred_of(emission, statistics, Rules())
+            recentred = recentred_of(emission, statistics, rules)
             if recentred is not None:
                 emission = recentred
                 statistics = _statistics(emission, sample, responsibilities)
-        emission, _ = emission.updated(statistics, Rules(boldness=0.0))
+        emission, _ = emission.updated(statistics, rules)
         emission = _with_slopes(emission, sample, responsibilities)
         return emission.softened() if has_outliers else emission
 
-    def model_of(self, sample: Sample, guess: Guess) -> Model:
-        """Take the M-step from a guess."""
+    def model_of(self, sample: Sample, guess: Guess, rounding: tuple[float, ...] = ()) -> Model:
+        """Take the M-step from a guess, with the floors of the features' `rounding`."""
         factor = weight_scale(sample.mean_weight)
         weights = sample.observed_weights * factor
         responsibilities = matched_guess(self.neutral, sample.extras, weights, guess.responsibilities)
@@ -132,7 +132,8 @@ class Initialiser:
             outlying_masses = np.einsum("kn,n->k", responsibilities, weights * sample.has_outlier)
             is_ordinary = 2 * outlying_masses < masses
             blur = blur * is_ordinary[:, None] * ~sample.has_outlier
-        emission = self._emission_from(sample, (responsibilities + blur) * factor, has_outliers)
+        rules = Rules(boldness=0.0, rounding=rounding)
+        emission = self._emission_from(sample, (responsibilities + blur) * factor, has_outliers, rules)
         return self.kind.of(self._in_form(latent), emission).with_values(self.fixed)
 
     def with_residuals(self, sample: Sample) -> Sample:

@@ -9,14 +9,17 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from bigmix.em.acceleration import AcceleratedEM
+from bigmix.em.collapse import has_own_collapse, rests_on_few_rows, unearned_gain
 from bigmix.em.compiled.e_step import StackEStep, e_step_on
 from bigmix.em.compiled.eligibility import Reach, reach_of
 from bigmix.em.compiled.runs import MOST_PASSES, Cohort, CompiledRun, advance_together
 from bigmix.em.em import EMRun, EMSettings, collapsed
 from bigmix.em.initialise import Guess, Initialiser, blur_of
 from bigmix.em.subsample import Sample
+from bigmix.em.twins import has_idle_twin
 from bigmix.emissions.base import Emission
-from bigmix.emissions.base.optional import sort_keys_of
+from bigmix.emissions.covariance.floor import rounding_variances
+from bigmix.emissions.gaussian import Gaussian
 from bigmix.emissions.regression import most_slopes
 from bigmix.errors import BigmixError, DegenerateFitError, ObservationError
 from bigmix.kernels.memory import Floats
@@ -24,10 +27,6 @@ from bigmix.models import Model
 
 Run = EMRun | CompiledRun
 
-# A collapse onto this share of the data is a fact about the data, even if a healthy model is chosen.
-_SHARE_WORTH_REPORTING = 0.1
-# Two components are the same if they differ by less than this share of a large step.
-_TWIN_DISTANCE = 0.02
 # In nats for each observation: two runs that end closer have reached the same optimum.
 _SAME_OPTIMUM = 1e-6
 
@@ -40,9 +39,10 @@ class Rank(NamedTuple):
     """Of two runs, the one with the greater rank is the better."""
 
     is_healthy: bool
+    """Whether no component is empty or a twin, or has a likelihood that only the arithmetic's floor keeps finite."""
     is_well_founded: bool
-    """Whether it is healthy, and every component rests on more rows than it has dimensions."""
-    log_likelihood: float
+    """Whether it is healthy, and every component rests on enough rows."""
+    merit: float
 
 
 class _TwinCheck(NamedTuple):
@@ -58,20 +58,11 @@ def cost_per_row(emission: Emission, sample: Sample) -> int:
     return 2 * (emission.n_parameters + n_transitions) + 40 * k
 
 
-def _has_twins(model: Model) -> bool:
-    """Whether two components of a mixture are the same, and so really one."""
-    emission = model.emission
-    keys = sort_keys_of(emission)
-    if model.kind != "mixture" or len(keys) < 2:
-        return False
-    order = np.argsort(keys[:, 0])
-    is_near_next = np.abs(np.diff(keys[order], axis=0)) <= _TWIN_DISTANCE * np.abs(keys).max(axis=0)
-    for i in np.flatnonzero(is_near_next.all(axis=1)):
-        first, scales = emission.take(order[i : i + 1]).to_vector()
-        second, _ = emission.take(order[i + 1 : i + 2]).to_vector()
-        if (np.abs(first - second) < _TWIN_DISTANCE * scales).all():
-            return True
-    return False
+def occupancy_of(run: Run) -> Floats:
+    """Give the expected count of each class."""
+    if isinstance(run, CompiledRun):
+        return run.cohort.occupancy(run.number)
+    return run.totals["occupancy"]
 
 
 class Restarts:
@@ -82,7 +73,6 @@ class Restarts:
         self.sample = sample
         self.settings = settings
         self.may_compile = may_compile
-        self.collapse_warning: str | None = None
         self.total_weight = float(sample.observed_weights.sum())
         # Occupancy over this counts rows, even where all the weights are tiny.
         self._row_weight = min(1.0, sample.mean_weight)
@@ -94,6 +84,13 @@ class Restarts:
         # The keys are weak, since a run of a large model holds much memory.
         self._n_alike: WeakKeyDictionary[Run, int] = WeakKeyDictionary()
         self._twin_checks: WeakKeyDictionary[Run, _TwinCheck] = WeakKeyDictionary()
+
+        self._floors: Floats | None = None
+        """The variances of the rounding, by which the compiled runs of Gaussians get their findings."""
+        neutral = initialiser.neutral
+        if settings.rules.rounding and isinstance(neutral, Gaussian):
+            floors = rounding_variances(settings.rules.rounding, neutral.n_features)
+            self._floors = neutral.structure.shared_floor(floors)
 
         self._e_step: StackEStep | None = None
         if may_compile and reach_of(initialiser.untrained, settings, sample) is Reach.WHOLE:
@@ -121,7 +118,8 @@ class Restarts:
     def begin(self, guesses: Iterable[Guess], tol: float) -> list[Run]:
         """Make a run from each guess. Guesses are large, so only a few are held at a time."""
         if self._e_step is None:
-            return self.resume((self.initialiser.model_of(self.sample, guess) for guess in guesses), tol)
+            rounding = self.settings.rules.rounding
+            return self.resume((self.initialiser.model_of(self.sample, guess, rounding) for guess in guesses), tol)
         starts: list[Floats] = []
         waiting = iter(guesses)
         while batch := list(islice(waiting, self._e_step.capacity)):
@@ -137,17 +135,24 @@ class Restarts:
             return None
         return check
 
+    def merit(self, run: Run) -> float:
+        """Give the run's objective, less what its exact components would gain on any rounded data."""
+        return run.history[-1] - unearned_gain(run.findings, self.sample.n_rows) * self.total_weight
+
     def rank(self, run: Run) -> Rank:
         fewest_rows = run.least_occupancy / self._row_weight
         check = self._latest_twin_check(run)
-        has_twins = check is not None and check.has_twins
-        is_healthy = not (run.has_collapsed or fewest_rows < 0.5 or has_twins)
-        return Rank(is_healthy, is_healthy and fewest_rows >= self._least_rows, run.history[-1])
+        is_healthy = fewest_rows >= 0.5 and not (check is not None and check.has_twins)
+        has_enough_rows = fewest_rows >= self._least_rows
+        if run.findings:
+            is_healthy &= not has_own_collapse(run.findings, self.initialiser.neutral.n_components)
+            has_enough_rows &= not any(rests_on_few_rows(finding, self.sample.n_rows) for finding in run.findings)
+        return Rank(is_healthy, is_healthy and has_enough_rows, self.merit(run))
 
     def is_better(self, run: Run, other: Run, margin: float = 0.0) -> bool:
         """Whether `run` is healthier than `other`, or as healthy and more than `margin` nats above it."""
         rank = self.rank(other)
-        to_beat = rank.log_likelihood + max(margin, _SAME_OPTIMUM * self.total_weight)
+        to_beat = rank.merit + max(margin, _SAME_OPTIMUM * self.total_weight)
         return self.rank(run) > Rank(rank.is_healthy, rank.is_well_founded, to_beat)
 
     def _advance_general(self, run: EMRun, until: int) -> None:
@@ -158,17 +163,6 @@ class Restarts:
         except (DegenerateFitError, ObservationError) as error:
             self._failure = DegenerateFitError(error.problem if isinstance(error, ObservationError) else str(error))
             run.stop_reason = "unusual"
-        self._note_large_collapse(run)
-
-    def _note_large_collapse(self, run: EMRun) -> None:
-        """Keep a warning if a component of the run has collapsed onto a large share of the data."""
-        for k in collapsed(run.findings):
-            share = run.totals["occupancy"][k] / run.totals["weight"]
-            if share > _SHARE_WORTH_REPORTING:
-                self.collapse_warning = (
-                    f"In some restarts a component collapsed onto {share:.0%} of the observations, which repeat a "
-                    "value. The best restart that did not was kept."
-                )
 
     def _note_if_unusual(self, run: CompiledRun) -> None:
         if run.stop_reason != "unusual" or not run.history:
@@ -181,6 +175,8 @@ class Restarts:
         advance_together([run for run in runs if isinstance(run, CompiledRun)], until)
         for run in runs:
             if isinstance(run, CompiledRun):
+                if self._floors is not None and run.history and until:
+                    run.findings = run.cohort.exact_findings(run.number, self._floors)
                 self._note_if_unusual(run)
             else:
                 self._advance_general(run, until)
@@ -205,7 +201,7 @@ class Restarts:
         """Rank again, until the leader has been checked for twin components. Only a leader's model is built for it."""
         while ranked and self._latest_twin_check(ranked[0]) is None:
             leader = ranked[0]
-            self._twin_checks[leader] = _TwinCheck(len(leader.history), _has_twins(leader.model))
+            self._twin_checks[leader] = _TwinCheck(len(leader.history), has_idle_twin(leader.model))
             ranked = sorted(ranked, key=self.rank, reverse=True)
         return ranked
 
@@ -216,11 +212,11 @@ class Restarts:
         if self._e_step is not None:
             raise UnusualDataError
         # A collapse is reported as a warning. Any other leader has an empty or a repeated component.
-        if self._failure and not (ranked and ranked[0].has_collapsed):
+        if self._failure and not (ranked and collapsed(ranked[0].findings)):
             raise self._failure
 
     def examine_the_unusual(self, best: Run) -> None:
-        """Hand the best unusual run to the general loop, and raise if it has found outliers that `best` has missed."""
+        """Hand the best unusual run to the general loop, and raise if it has found a class that `best` has missed."""
         if self._best_unusual is None:
             return
         run = self._general_run(self._best_unusual.model, 0.0)

@@ -1,11 +1,13 @@
 """The search for the best model of one form, all of it on samples: how many starts there are, and which go on.
 
 Starts race in stages, and after each stage only the best few go on. The winner is improved by split and merge, and then
-polished on the large sample. Every `until` counts a run's passes from its start, and not from the stage before.
+polished on the large sample, where it may also move components to peaks that it has missed.
+
+Every `until` counts a run's passes from its start, and not from the stage before.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
@@ -15,9 +17,9 @@ import numpy as np
 from bigmix.em.compiled.layout import is_compiled_family
 from bigmix.em.compiled.runs import MOST_PASSES
 from bigmix.em.em import EMSettings
-from bigmix.em.initialise import Initialiser
+from bigmix.em.initialise import Guess, Initialiser
 from bigmix.em.restarts import Restarts, Run, UnusualDataError, cost_per_row
-from bigmix.em.split_merge import crossings, split_merge_moves
+from bigmix.em.split_merge import crossings, peak_moves, split_merge_moves
 from bigmix.em.subsample import Sample
 from bigmix.models import Model
 
@@ -43,11 +45,6 @@ _MOST_MOVES = 16
 _LEAST_GAIN = 0.03
 
 
-class BestRestart(NamedTuple):
-    model: Model
-    warnings: list[str]
-
-
 class _Shortlist(NamedTuple):
     runs: list[Run]
     """The best comes first."""
@@ -65,7 +62,7 @@ def _has_hope(restarts: Restarts, run: Run, leader: Run) -> bool:
         pace = np.inf
     else:
         pace = (run.history[-1] - run.history[-3]) / 2
-    return run.history[-1] + 50 * pace >= leader.history[-1]
+    return restarts.merit(run) + 50 * pace >= restarts.merit(leader)
 
 
 def _race_the_leaders(
@@ -102,34 +99,47 @@ def _run_alone(restarts: Restarts, runs: Sequence[Run], until: int) -> Run:
     return _final_race(restarts, evaluated, count=1, until=until)[0]
 
 
-def _best_move(restarts: Restarts, best: Run, tol: float, n_moves: int, may_cross: bool) -> Run | None:
-    """Try some moves from the best model, and give the run of the best one, if it is ahead."""
-    guesses = split_merge_moves(restarts, best.model, n_moves)
-    if may_cross:
-        guesses = chain(guesses, crossings(restarts, best.model))
+def _after_best_move(restarts: Restarts, best: Run, guesses: Iterable[Guess], tol: float) -> Run:
+    """Try some moves from the best model. Give the finished run of the best one if it is ahead, and else `best`."""
     runs = restarts.race(restarts.begin(guesses, tol), _SHORT_RUN)
     runs = restarts.race([run for run in runs[:3] if _has_hope(restarts, run, best)], 2 * _SHORT_RUN)
     runs = restarts.race([run for run in runs[:2] if _has_hope(restarts, run, best)], _MEDIUM_RUN + _SHORT_RUN)
-    if runs and restarts.is_better(runs[0], best):
-        return runs[0]
-    return None
+    if not runs or not restarts.is_better(runs[0], best):
+        return best
+    finished = restarts.checked_for_twins(restarts.race(runs[:1], _LONG_RUN))
+    return max([best, *finished], key=restarts.rank)
+
+
+def _most_moves(restarts: Restarts) -> int:
+    n_components = restarts.initialiser.neutral.n_components
+    if n_components == 1 or restarts.initialiser.fixed:
+        return 0
+    return min(2 * n_components, _MOST_MOVES)
 
 
 def _improved(restarts: Restarts, best: Run, tol: float, n_moves: int, may_cross: bool = False) -> Run:
     """Split and merge components for as long as that gains enough."""
-    neutral = restarts.initialiser.neutral
-    if neutral.n_components == 1 or restarts.initialiser.fixed:
-        return best
-    least_gain = _LEAST_GAIN * neutral.n_parameters * restarts.sample.mean_weight
-    for _ in range(min(2 * neutral.n_components, _MOST_MOVES)):
-        moved = _best_move(restarts, best, tol, n_moves, may_cross)
-        if moved is None:
-            break
+    least_gain = _LEAST_GAIN * restarts.initialiser.neutral.n_parameters * restarts.sample.mean_weight
+    for _ in range(_most_moves(restarts)):
+        guesses = split_merge_moves(restarts, best.model, n_moves)
+        if may_cross:
+            guesses = chain(guesses, crossings(restarts, best.model))
         before = best
-        finished = restarts.checked_for_twins(restarts.race([moved], _LONG_RUN))
-        best = max([before, *finished], key=restarts.rank)
+        best = _after_best_move(restarts, before, guesses, tol)
         if not restarts.is_better(best, before, least_gain):
             break
+    return best
+
+
+def _with_peaks(restarts: Restarts, best: Run) -> Run:
+    """Move components to the peaks that the model explains badly, for as long as that gains."""
+    tol = 1e-6
+    for _ in range(_most_moves(restarts)):
+        moved = _after_best_move(restarts, best, peak_moves(restarts, best), tol)
+        if moved is best:
+            break
+        best = _improved(restarts, moved, tol, n_moves=3)
+    restarts.examine_the_unusual(best)
     return best
 
 
@@ -230,12 +240,11 @@ class _Search:
             until = MOST_PASSES
         return _run_alone(restarts, restarts.resume([model], tol), until)
 
-    def run(self, may_compile: bool) -> BestRestart:
+    def run(self, may_compile: bool) -> Model:
         on_small = Restarts(self.initialiser, self.small, self.settings, may_compile)
         if self.n_init == 1:
-            return BestRestart(self._single_start(on_small), [])
+            return self._single_start(on_small)
         shortlist = self._best_starts(on_small)
-        collapse_warning = on_small.collapse_warning
 
         on_large = on_small
         model = shortlist.runs[0].model
@@ -243,12 +252,12 @@ class _Search:
             on_large = on_small.on(self.large)
             model = model.softened() if shortlist.is_settled else _best_on_more_data(on_large, shortlist.runs).model
         best = self._polished(on_large, model)
+        with_peaks = _with_peaks(on_large, best)
+        if with_peaks is not best:
+            best = self._polished(on_large, with_peaks.model)
 
-        warnings = []
-        if collapse_warning and on_large.rank(best).is_healthy and self.small.values.shape[1] == 1:
-            warnings.append(collapse_warning)
         model = best.model if self.large.is_whole else best.model.softened()
-        return BestRestart(model.with_values(self.initialiser.fixed), warnings)
+        return model.with_values(self.initialiser.fixed)
 
 
 def best_of_restarts(
@@ -259,7 +268,7 @@ def best_of_restarts(
     settings: EMSettings,
     seed: int,
     n_init: int | None,
-) -> BestRestart:
+) -> Model:
     """Find the best model on a small and a large sample of data that has `n_rows` rows."""
     search = _Search(initialiser, small, large, n_rows, settings, seed, n_init)
     try:

@@ -1,15 +1,17 @@
 """Split and merge: the way out of an optimum with two components in one cluster, and one component in two."""
 
 from collections.abc import Iterator
-from itertools import chain, combinations
+from itertools import chain, combinations, product
 from typing import NamedTuple
 
 import numpy as np
 
 from bigmix.em.em import EMSettings
 from bigmix.em.initialise import Guess, Initialiser
-from bigmix.em.restarts import Restarts, Run
+from bigmix.em.peaks import unexplained_peaks
+from bigmix.em.restarts import Restarts, Run, occupancy_of
 from bigmix.em.subsample import Sample
+from bigmix.emissions.base import Rules
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models import Mixture, Model
@@ -22,6 +24,9 @@ _LEAST_OVERLAP = 0.2
 # plus `_SMALL_LOSS` for each row of an average component.
 _HOPE = 4
 _SMALL_LOSS = 0.05
+# A peak's gain is that of one cell, which holds only a part of its rows.
+_HOPE_OF_PEAK = 12
+_N_PEAKS = 2
 
 
 class _Merge(NamedTuple):
@@ -73,6 +78,10 @@ def _thinned(sample: Sample, rows: Integers, weights: Floats) -> tuple[Integers,
     return rows[is_kept], (weights * np.where(is_light, 1, stride))[is_kept]
 
 
+def _has_no_fault(run: Run) -> bool:
+    return all(finding.kind == "exact" for finding in run.findings)
+
+
 def _best_split(restarts: Restarts, pair_initialiser: Initialiser, responsibility: Floats) -> _Split | None:
     """Find the best way to divide the component that has this responsibility for each row.
 
@@ -89,16 +98,18 @@ def _best_split(restarts: Restarts, pair_initialiser: Initialiser, responsibilit
     if not np.ptp(points, axis=0).any():
         return None
 
-    within = Restarts(pair_initialiser, sample.take(rows, weights), EMSettings(), restarts.may_compile)
+    settings = EMSettings(rules=Rules(rounding=restarts.settings.rules.rounding))
+    within = Restarts(pair_initialiser, sample.take(rows, weights), settings, restarts.may_compile)
     equal_halves = Guess(np.full((2, len(rows)), 0.5))
     sides = [Guess(np.array([side, ~side], float)) for side in _cuts(points, weights)]
     undivided, *divided = within.begin([equal_halves, *sides], 1e-12)
     survivors = within.advance([undivided, *divided], 3)
-    sound = [run for run in divided if run in survivors and not run.findings]
+    sound = [run for run in divided if run in survivors and _has_no_fault(run)]
     if not sound or not undivided.history:
         return None
-    best = max(sound, key=lambda run: run.history[-1])
-    return _Split(best.history[-1] - undivided.history[0], best)
+    best = max(sound, key=within.merit)
+    unearned_before = undivided.history[-1] - within.merit(undivided)
+    return _Split(within.merit(best) - undivided.history[0] + unearned_before, best)
 
 
 def _merged(responsibilities: Floats, merge: _Merge) -> Floats:
@@ -174,6 +185,29 @@ def split_merge_moves(restarts: Restarts, model: Model, count: int) -> Iterator[
         sides = restarts.sample.responsibilities(move.split.run.model)
         moved[[move.merge.freed, move.divided]] = moved[move.divided] * sides
         yield Guess(moved)
+
+
+def peak_moves(restarts: Restarts, run: Run) -> Iterator[Guess]:
+    """Yield moves that merge two components, and put the freed one at a peak that the run's model explains badly."""
+    sample = restarts.sample
+    occupancy = occupancy_of(run)
+    rounding = restarts.settings.rules.rounding
+    peaks = unexplained_peaks(sample, run.model.emission, occupancy / occupancy.sum(), rounding, run.findings)
+    if not peaks:
+        return
+
+    responsibilities = sample.responsibilities(run.model)
+    try:
+        merges = sorted(_merges(restarts, responsibilities))[:_N_MERGES]
+    except (BigmixError, np.linalg.LinAlgError):
+        return
+    small_loss = _SMALL_LOSS * restarts.total_weight / len(responsibilities)
+    for peak, merge in product(peaks[:_N_PEAKS], merges):
+        if merge.loss < _HOPE_OF_PEAK * peak.gain + small_loss:
+            moved = _merged(responsibilities, merge)
+            moved[:, peak.rows] = 0.0
+            moved[merge.freed, peak.rows] = 1.0
+            yield Guess(moved)
 
 
 def crossings(restarts: Restarts, model: Model) -> Iterator[Guess]:

@@ -54,6 +54,8 @@ class Sample:
     """Where there are covariates: the values, less what one regression for all rows expects."""
     scores: Floats | None = None
     """The residuals times the covariates, which tell the rows of a steeper slope from those of a gentler one."""
+    n_repeats: int = 0
+    """How many rows have been merged into equal ones, which took their weights."""
 
     @property
     def is_of_sequences(self) -> bool:
@@ -81,7 +83,8 @@ class Sample:
     def take(self, rows: Integers, weights: Floats) -> "Sample":
         """Take some observed rows, as independent observations with these weights."""
         extras = {column: values[rows] for column, values in self.extras.items()}
-        part = Sample(self.values[rows], weights, self.vocabularies, is_whole=False, extras=extras)
+        n_repeats = self.n_repeats * len(rows) // len(self.values)
+        part = Sample(self.values[rows], weights, self.vocabularies, is_whole=False, extras=extras, n_repeats=n_repeats)
         # This fills the part's cached properties, so that an outlier there is one that is an outlier here.
         vars(part).update(observed_weights=weights, has_outlier=self.has_outlier[rows])
         return part
@@ -104,6 +107,16 @@ class Sample:
     @cached_property
     def mean_weight(self) -> float:
         return float(self.observed_weights.sum() / max(np.count_nonzero(self.observed_weights), 1))
+
+    @cached_property
+    def n_rows(self) -> int:
+        """The number of observed rows, with those that were merged."""
+        return max(int(np.count_nonzero(self.observed_weights)) + self.n_repeats, 1)
+
+    @cached_property
+    def row_weight(self) -> float:
+        """The mean weight of those rows."""
+        return float(self.observed_weights.sum() / self.n_rows)
 
     @cached_property
     def without_outliers(self) -> Floats:
@@ -172,7 +185,8 @@ def _canonical(sample: Sample) -> Sample:
         weights = np.add.reduceat(sample.weights[order], firsts)
         order = order[firsts]
     extras = {column: values[order] for column, values in sample.extras.items()}
-    return Sample(sample.values[order], weights, sample.vocabularies, is_whole=True, extras=extras)
+    n_repeats = len(sample.values) - len(order)
+    return Sample(sample.values[order], weights, sample.vocabularies, is_whole=True, extras=extras, n_repeats=n_repeats)
 
 
 def _with_missing_steps(values: Floats, steps: Integers) -> Floats:

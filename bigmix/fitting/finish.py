@@ -1,9 +1,12 @@
 """The last stage of a fit: turn a candidate's best run into the `Fit` that the user gets."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from bigmix.em.alternatives import best_of
 from bigmix.em.fit import Fit, fit_of_run
+from bigmix.em.twins import twin_warnings
+from bigmix.emissions.projected import preprocessing_of
 from bigmix.emissions.support.labelled import unmasked
 from bigmix.fitting.numbering import final_order
 from bigmix.fitting.prepare import PreparedFit
@@ -18,11 +21,14 @@ def finish(prepared: PreparedFit, candidate: Candidate) -> Fit:
     run = best_of(candidate.runs)
     n_passes = prepared.n_passes + candidate.n_search_passes + candidate.n_em_passes
     order = final_order(run.model, prepared) if candidate.is_fresh else list(range(run.model.n_components))
-    fit = fit_of_run(run, n_passes, order)
+    fit = fit_of_run(run, n_passes, order, _reduced_names(run.model, prepared) if run.findings else ())
 
     model = _for_the_user(fit.model, prepared)
     notes = model.latent.notes(problem.observations.source.n_sequences, problem.options.fixed_names)
-    warnings = (*fit.warnings, *candidate.warnings)
+    warnings = fit.warnings
+    # Labels and fixed values may make two classes alike on purpose.
+    if candidate.is_fresh and problem.options.labels is None and not problem.options.fixed_names:
+        warnings = (*warnings, *twin_warnings(fit.model))
     return replace(
         fit,
         model=model,
@@ -31,6 +37,12 @@ def finish(prepared: PreparedFit, candidate: Candidate) -> Fit:
         labels=problem.options.labels,
         sample_weight=problem.sample_weight,
     )
+
+
+def _reduced_names(model: Model, prepared: PreparedFit) -> Sequence[str]:
+    """Name the features that the model's families see."""
+    names = [str(feature) for feature in prepared.problem.observations.features]
+    return preprocessing_of(prepared.on_the_data(model).emission).reduced_names(names)
 
 
 def _for_the_user(model: Model, prepared: PreparedFit) -> Model:

@@ -1,15 +1,17 @@
 """From the rows that one pass drew to the model that EM on the whole data starts from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from bigmix.em.alternatives import alternatives_to
+from bigmix.em.em import EMSettings
 from bigmix.em.initialise import Initialiser
 from bigmix.em.restarts import cost_per_row
+from bigmix.em.rounding import rounding_of
 from bigmix.em.schedule import best_of_restarts
 from bigmix.em.subsample import WHOLE_ROWS, Reservoir, Sample
 from bigmix.emissions.base import Emission, Form
@@ -48,7 +50,6 @@ class Start(NamedTuple):
     model: Model
     alternatives: Sequence[Model] = ()
     """Models that the sample cannot tell from the best."""
-    warnings: Sequence[str] = ()
     surrogate_size: int | None = None
     """The size of the sample that stands in for the data between passes, or None if the search saw all of it."""
 
@@ -91,17 +92,22 @@ class Search:
         small = initialiser.with_residuals(small)
         large = small if has_one_sample else initialiser.with_residuals(large)
 
-        model, warnings = best_of_restarts(
-            initialiser, small, large, self._n_rows, options.settings, options.seed, options.n_init
-        )
+        model = best_of_restarts(initialiser, small, large, self._n_rows, self.settings, options.seed, options.n_init)
         is_decided = options.n_init == 1 or small.speaks_for(self._n_rows)
-        alternatives = [] if is_decided else alternatives_to(model, initialiser, large, options.settings)
+        alternatives = [] if is_decided else alternatives_to(model, initialiser, large, self.settings)
         return Start(
             model=self._numbered(model, small),
             alternatives=[self._numbered(alternative, small) for alternative in alternatives],
-            warnings=warnings,
             surrogate_size=surrogate_size,
         )
+
+    @cached_property
+    def settings(self) -> EMSettings:
+        """The settings of EM, with the rounding of the data. `reg_covar=0` asks for no floor."""
+        settings = self.options.settings
+        if settings.rules.reg_covar == 0:
+            return settings
+        return replace(settings, rules=replace(settings.rules, rounding=rounding_of(self.reservoir.values)))
 
     @cached_property
     def _n_rows(self) -> float:

@@ -30,7 +30,6 @@ class Candidate:
     runs: Sequence[EMRun]
     is_fresh: bool
     """Whether a search found the starts, so that their classes are in no particular order."""
-    warnings: Sequence[str] = ()
     n_search_passes: int = 0
     """How many times the search read the data."""
 
@@ -110,5 +109,5 @@ def _candidate(form: Form, sample_search: Search, prepared: PreparedFit) -> Cand
         models, n_matching_passes = matched_to_all_labels(models, prepared)
         n_passes += n_matching_passes
 
-    runs = [AcceleratedEM(model, options.settings, surrogate, is_settled=surrogate is None) for model in models]
-    return Candidate(runs, is_fresh=True, warnings=start.warnings, n_search_passes=n_passes)
+    runs = [AcceleratedEM(model, sample_search.settings, surrogate, is_settled=surrogate is None) for model in models]
+    return Candidate(runs, is_fresh=True, n_search_passes=n_passes)

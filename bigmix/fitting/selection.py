@@ -31,8 +31,8 @@ class Selection:
     Attributes
     ----------
     table : a Dataset on `n_components` and `covariance_type`, with each fit's figures and its `model`
-    best : the `Fit` that `criterion` prefers; one that is not `healthy` only if none is. With `by`, the table has the
-        groups' dimensions first and no models, and `best` is a `GroupFit` with the best size for each group.
+    best : the `Fit` that `criterion` prefers. With `by`, the table has the groups' dimensions first and no models,
+        and `best` is a `GroupFit` with the best size for each group.
     """
 
     table: xr.Dataset
@@ -69,11 +69,10 @@ def compare(
     `fits` has those that could be fitted, and `held_out` their log-likelihoods on other data, if there was any.
     """
 
-    def rank(form: int) -> tuple[bool, float]:
-        loss = -held_out[form] if criterion == "held_out" else getattr(fits[form], criterion)
-        return not fits[form].healthy, loss
+    def loss(form: int) -> float:
+        return -held_out[form] if criterion == "held_out" else getattr(fits[form], criterion)
 
-    best = fits[min(fits, key=rank)]
+    best = fits[min(fits, key=loss)]
     if len(sizes) > 1 and best.model.n_components == max(sizes):
         note = f"The best size, {max(sizes)}, is the largest that was tried, so a larger one may be better still."
         best = replace(best, notes=(*best.notes, note))

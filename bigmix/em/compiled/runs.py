@@ -6,6 +6,7 @@ import numpy as np
 
 from bigmix.em.compiled.e_step import StackEStep
 from bigmix.emissions.base import Finding
+from bigmix.emissions.covariance.floor import exact_findings
 from bigmix.kernels import anderson
 from bigmix.kernels.em import loop
 from bigmix.kernels.memory import Floats, Integers
@@ -54,21 +55,30 @@ class Cohort:
             run.history = self._runs.histories[run.number, : state[loop.N_KEPT]].tolist()
             run.least_occupancy = min(self._runs.occupancy[run.number].tolist())
 
+    def _point(self, number: int) -> Floats:
+        return self._runs.mixers[number * anderson.ROWS + anderson.POINT, : self._size]
+
     def model(self, number: int) -> Model:
-        point = self._runs.mixers[number * anderson.ROWS + anderson.POINT, : self._size]
-        return self._e_step.like.from_vector(point)
+        return self._e_step.like.from_vector(self._point(number))
+
+    def occupancy(self, number: int) -> Floats:
+        return self._runs.occupancy[number]
+
+    def exact_findings(self, number: int, floors: Floats) -> list[Finding]:
+        """Report the Gaussians of a run that rest on the `floors` of their rounding."""
+        layout = self._e_step.layout
+        variances = self._point(number)[layout.entry_places[:, : layout.n_features]]
+        return exact_findings(variances, self.occupancy(number), floors)
 
 
 class CompiledRun:
-    """One run of a cohort. It reads like an `AcceleratedEM`, but stops as "unusual" where that would have findings."""
-
-    findings: Sequence[Finding] = ()
-    has_collapsed = False
+    """One run of a cohort. It reads like an `AcceleratedEM`, but stops as "unusual" where that would warn."""
 
     def __init__(self, cohort: Cohort, number: int) -> None:
         self.cohort = cohort
         self.number = number
         self.history: list[float] = []
+        self.findings: list[Finding] = []
         self.least_occupancy = 0.0
         self.stop_reason: str | None = None
         self.n_passes = 0
