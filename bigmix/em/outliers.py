@@ -1,0 +1,217 @@
+"""Which values are wild. The rule reads only the ends of each feature, so it needs no model, and no chunk changes it.
+
+Values are wild if a gap parts them from all others, if the tail within that gap gives no reason to expect it, and if
+they are too few to be a class.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bigmix.emissions.base import Traits
+from bigmix.kernels.extremes import COUNTS, VALUES, WEIGHTS, add_rows, add_tables, inner_bounds
+from bigmix.kernels.memory import Array, Floats, Integers
+
+# The distinct values that are kept at each end: of all features together, and the fewest and the most of one.
+_DEPTH_IN_ALL = 16_384
+_DEPTHS = (12, 64)
+# A value that many rows repeat, such as zero, counts as so many, or it would hide the spread of the others.
+_MOST_TIES = 8
+_FEWEST_ROWS = 12
+# Distances are from a point that lies this share of the inner range within its bound.
+_ORIGIN = 0.75
+# A gap multiplies the distance by at least the first. By the second, times the features, it is wild in any tail.
+_LEAST_RATIO = 5
+_SURE_RATIO = 3000
+# The chance that data with a power-law tail loses a row: at least the first, and the second over the number of rows.
+_LEAST_FALSE_ALARM = 1e-5
+_FALSE_ALARM_TIMES_ROWS = 0.1
+# One spacing adds at most this to the weight of a tail, so that a far class does not pass for a heavy tail.
+_MOST_SPACING = 5.0
+_PRIOR_SPACING = 0.5
+# So many distinct values are a cluster, if their distances are within this ratio.
+_CLUSTER_VALUES = 5
+_CLUSTER_RATIO = 1.5
+_MOST_WILD_SHARE = 0.05
+_SERIES_AT_ONCE = 4096
+
+
+class Fences(NamedTuple):
+    """For each feature, the least and the greatest value that is not wild. They are infinite if it has none that is."""
+
+    low: Floats
+    high: Floats
+
+    @property
+    def is_set(self) -> Array:
+        """Whether each feature has wild values."""
+        return np.isfinite(self.low)
+
+    def exclude(self, values: Floats) -> Array:
+        """Mark the wild ones among `values` (features, rows)."""
+        return (values < self.low[:, None]) | (values > self.high[:, None])
+
+
+class Screen(NamedTuple):
+    """What the features' families say of wild values."""
+
+    is_unbounded: Array
+    """Whether a feature can have any. Categories and angles cannot."""
+    is_signed: Array
+    """Whether it may be negative. A negative count or amount is not wild but invalid, and the fit refuses it."""
+
+    @classmethod
+    def of(cls, traits: Sequence[Traits]) -> Self:
+        is_bounded = [each.takes_categories or each.starts_soft or each.most_value < 1e15 for each in traits]
+        return cls(~np.array(is_bounded, bool), np.array([each.is_continuous for each in traits], bool))
+
+    @property
+    def n_features(self) -> int:
+        return len(self.is_unbounded)
+
+
+class _Tails(NamedTuple):
+    """The distinct values of one feature that lie beyond its inner range, the farthest first."""
+
+    log_distances: Floats
+    """In units of the distance at the inner range's bounds."""
+    ends: Integers
+    """0 for a value below the range, and 1 for one above."""
+    counts: Floats
+    masses: Floats
+    """The weights of their rows, in units of the mean weight."""
+
+    @property
+    def spacings(self) -> Floats:
+        """The gap between each and the next, or the inner range."""
+        return -np.diff(self.log_distances, append=0.0)
+
+    def are_too_few_for_a_class(self, n_values: int, n_rows: float) -> bool:
+        """Judge the farthest `n_values`."""
+        if self.masses[:n_values].sum() > max(_MOST_WILD_SHARE * n_rows + 1, 2):
+            return False
+        most_scattered = np.clip(n_rows / 100, 6, 19)
+        most_together = max(9.5, min(n_rows / 100, np.sqrt(n_rows) / 2))
+        for end in (0, 1):
+            chosen = np.flatnonzero(self.ends[:n_values] == end)
+            offsets = self.log_distances[chosen, None] - self.log_distances[chosen]
+            is_near = (offsets >= 0) & (offsets < np.log(_CLUSTER_RATIO))
+            is_cluster = (is_near.sum(axis=1) >= _CLUSTER_VALUES) | (is_near @ self.masses[chosen] > most_together)
+            if len(chosen) > most_scattered or is_cluster.any():
+                return False
+        return True
+
+    def is_gap_unexpected(self, n_values: int, n_rows: float, n_features: int) -> bool:
+        """Judge the gap within the farthest `n_values`, by the spacings that follow it.
+
+        In a power-law tail, each spacing times its rank is an exponential variable of one mean (Rényi), so the ratio of
+        one to the sum of the others has a known distribution. A lighter tail makes the test more cautious.
+        """
+        gap = self.spacings[n_values - 1]
+        if gap > np.log(_SURE_RATIO * n_features):
+            return True
+        counts = np.minimum(self.counts[n_values:], _MOST_TIES)
+        if not len(counts):
+            return False
+        total = np.minimum(counts.cumsum() * self.spacings[n_values:], _MOST_SPACING).sum() + _PRIOR_SPACING
+
+        # The short end of skewed data says little of the long one, so half of a row's say goes by its end's reach.
+        ends = self.ends[n_values:]
+        reaches = np.bincount(ends, counts * self.log_distances[n_values:])
+        mean_reaches = reaches / np.bincount(ends, counts).clip(1)
+        n_telling = (counts.sum() + reaches.sum() / mean_reaches.max()) / 2
+        chance = (1 + n_values * gap / total) ** -n_telling
+        return bool(chance * n_features < max(_LEAST_FALSE_ALARM, _FALSE_ALARM_TIMES_ROWS / n_rows))
+
+    def n_wild(self, n_rows: float, n_features: int) -> int:
+        """Count the farthest values that are wild."""
+        n_beyond_gaps = 1 + np.flatnonzero(self.spacings > np.log(_LEAST_RATIO))
+        for n_values in reversed(n_beyond_gaps.tolist()):
+            if self.is_gap_unexpected(n_values, n_rows, n_features) and self.are_too_few_for_a_class(n_values, n_rows):
+                return n_values
+        return 0
+
+
+@dataclass(frozen=True)
+class Ends:
+    """The extreme values of some rows, in the arrays of `kernels.extremes`. Those of several blocks join exactly."""
+
+    tables: Floats
+    totals: Floats
+
+    @classmethod
+    def empty(cls, n_features: int, n_groups: int = 1) -> Self:
+        fewest, most = _DEPTHS
+        depth = min(max(_DEPTH_IN_ALL // n_features, fewest), most)
+        tables = np.zeros((n_groups * n_features, 2, 3, depth))
+        tables[:, :, VALUES] = np.inf
+        return cls(tables, np.zeros((len(tables), 2)))
+
+    def add(self, values: Floats, weights: Floats, edges: Sequence[int] | Integers) -> None:
+        """Take in the rows of `values` (features, rows) that lie between the edges of each group."""
+        add_rows(values, weights, np.asarray(edges, np.int64), self.tables, self.totals)
+
+    @staticmethod
+    def joined(*parts: "Ends") -> "Ends":
+        tables = parts[0].tables.copy()
+        for part in parts[1:]:
+            add_tables(part.tables, tables)
+        return Ends(tables, np.sum([part.totals for part in parts], axis=0))
+
+    @np.errstate(all="ignore")
+    def fences(self, screen: Screen) -> Fences:
+        """Find the wild values. With several groups, the features of each follow those of the one before."""
+        n_series = len(self.tables)
+        n_groups = n_series // screen.n_features
+        bounds = np.empty((n_series, 2))
+        inner_bounds(self.tables, _MOST_TIES, _FEWEST_ROWS, bounds)
+        units = -_ORIGIN * bounds.sum(axis=1)
+
+        # Ordinary data ends here, since none of its values is far enough to lie beyond a gap.
+        extremes = self.tables[:, :, VALUES, 0]
+        is_far = (units > 0) & ((bounds - extremes).max(axis=1) > (_LEAST_RATIO - 1) * units)
+        fences = Fences(np.full(n_series, -np.inf), np.full(n_series, np.inf))
+        if not is_far.any():
+            return fences
+
+        is_valid = np.tile(screen.is_signed, n_groups) | (extremes[:, 0] >= 0)
+        suspects = np.flatnonzero(is_far & is_valid & np.tile(screen.is_unbounded, n_groups))
+        excesses = np.maximum(bounds[suspects, :, None] - self.tables[suspects, :, VALUES], 0.0)
+        log_distances = np.log(units[suspects, None, None] + excesses) - np.log(units[suspects, None, None])
+        ranked = np.sort(log_distances.reshape(len(suspects), 2 * self.tables.shape[3]))
+        has_gap = (np.diff(ranked) > np.log(_LEAST_RATIO)).any(axis=1)
+
+        for series, distances in zip(suspects[has_gap], log_distances[has_gap], strict=True):
+            tails = self._tails_of(series, distances)
+            n_wild = tails.n_wild(self.totals[series, 0], screen.n_features)
+            if n_wild:
+                n_below, n_above = np.bincount(tails.ends[:n_wild], minlength=2)
+                fences.low[series] = self.tables[series, 0, VALUES, n_below]
+                fences.high[series] = -self.tables[series, 1, VALUES, n_above]
+        return fences
+
+    def _tails_of(self, series: int, log_distances: Floats) -> _Tails:
+        ends, places = np.nonzero(log_distances > 0)
+        order = np.argsort(-log_distances[ends, places], kind="stable")
+        ends = ends[order]
+        places = places[order]
+        n_rows, weight = self.totals[series]
+        table = self.tables[series]
+        masses = table[ends, WEIGHTS, places] / (weight / n_rows)
+        # The rounding of the weights' sums, which the chunks decide, must not tip a comparison.
+        return _Tails(log_distances[ends, places], ends, table[ends, COUNTS, places], masses.round(6))
+
+
+def groups_with_wild_values(values: Floats, weights: Floats, edges: Integers, screen: Screen) -> Array:
+    """Mark such groups among those into which `edges` cuts `values` (features, rows)."""
+    n_groups = len(edges) - 1
+    has_wild = np.zeros(n_groups, bool)
+    n_at_once = max(_SERIES_AT_ONCE // screen.n_features, 1)
+    for first in range(0, n_groups, n_at_once):
+        some_edges = edges[first : first + n_at_once + 1]
+        ends = Ends.empty(screen.n_features, len(some_edges) - 1)
+        ends.add(values, weights, some_edges)
+        has_wild[first : first + n_at_once] = ends.fences(screen).is_set.reshape(-1, screen.n_features).any(axis=1)
+    return has_wild
