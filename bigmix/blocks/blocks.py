@@ -3,10 +3,11 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise, product
-from typing import TypeVar
+from operator import itemgetter
+from typing import Any, TypeVar
 
 import dask
 import numpy as np
@@ -33,7 +34,7 @@ from bigmix.blocks.source import Places, Source
 from bigmix.emissions.base import Vocabulary
 from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.errors import ObservationError
-from bigmix.kernels.memory import Array
+from bigmix.kernels.memory import Array, Integers
 from bigmix.posterior.categories import columns_of, encoded, vocabulary_of
 from bigmix.posterior.rows import Rows
 
@@ -62,6 +63,16 @@ def cell_at(grid: Grid, region: Region) -> Index:
 
 def _corner_of(region: Region) -> Index:
     return tuple(span.start for span in region)
+
+
+def _blanked(values: Array, rows: tuple[Integers, ...]) -> Array:
+    """Copy an array, with some rows missing."""
+    if values.dtype.kind in "biuf":
+        copy = values.astype(np.float32 if values.dtype == np.float32 else np.float64)
+    else:
+        copy = values.astype(object)
+    copy[rows] = np.nan
+    return copy
 
 
 @dataclass(frozen=True)
@@ -112,6 +123,19 @@ class Block:
         extras = {column: values[within] for column, values in self.extras.items()}
         return Block(arrays, extras, _corner_of(region), self.places)
 
+    def without(self, positions: Integers | None) -> "Block":
+        """Make the rows at those positions of the source missing, and their labels unknown."""
+        if positions is None:
+            return self
+        offsets = positions - self.corner
+        rows = tuple(offsets[((offsets >= 0) & (offsets < self.shape)).all(axis=1)].T)
+        if not len(rows[0]):
+            return self
+        evidence = {column: _blanked(values, rows) for column, values in self.extras.items() if column.is_evidence}
+        return replace(
+            self, arrays=[_blanked(array, rows) for array in self.arrays], extras={**self.extras, **evidence}
+        )
+
     @contextmanager
     def naming_faults(self) -> Iterator[None]:
         """Say where in the user's data the row of an `ObservationError` lies."""
@@ -128,9 +152,23 @@ Read = Callable[[], Block]
 
 
 def _read_slab(
-    read: Callable[[], list[Array]], side_columns: Sequence[SideColumn], region: Region, places: Places
+    read: Callable[[], list[Array]],
+    side_columns: Sequence[SideColumn],
+    region: Region,
+    places: Places,
+    set_aside: Integers | None,
 ) -> Block:
-    return Block.of(read(), side_columns, region, places)
+    return Block.of(read(), side_columns, region, places).without(set_aside)
+
+
+def _with_watch(
+    block: Block, watching: Callable[[Block], object], function: Callable[..., Value], *arguments: object
+) -> tuple[Value, object]:
+    return function(block, *arguments), watching(block)
+
+
+def _pair(first: object, second: object) -> tuple[object, object]:
+    return first, second
 
 
 def _run_on_block(function: Callable[..., Value], read: Read, region: Region, *arguments: object) -> Value:
@@ -175,8 +213,10 @@ class Blocks:
         self._shared_tasks, reads = slab_reads(source, list(self.slabs.values()), reach)
         places = source.places.for_workers()
         shared_places = add_constant(self._shared_tasks, "places", places)
+        set_aside = None if source.set_aside is None else source.set_aside.positions
+        shared_set_aside = None if set_aside is None else add_constant(self._shared_tasks, "set_aside", set_aside)
         self.reads: dict[Index, GraphNode | TaskRef] = {
-            index: Task(None, partial, _read_slab, read, tuple(source.extras), region, shared_places)
+            index: Task(None, partial, _read_slab, read, tuple(source.extras), region, shared_places, shared_set_aside)
             for (index, region), read in zip(self.slabs.items(), reads, strict=True)
         }
         """For each slab, a node whose value is its `Read`."""
@@ -184,8 +224,13 @@ class Blocks:
         self._only_block: Block | None = None
         """All of the source, if it is one block in this process's memory."""
         if len(self.regions) == 1 and not any(map(dask.is_dask_collection, source.columns)):
-            self._only_block = Block(source.arrays, source.extras, (0,) * len(source.shape), places)
+            self._only_block = Block(source.arrays, source.extras, (0,) * len(source.shape), places).without(set_aside)
             self._shared_tasks[IN_MEMORY] = DataNode(IN_MEMORY, True)
+
+        self._watch = source.watch
+        """It is None once the first pass is over."""
+        self._watched: dict[Index, TaskRef] = {}
+        """The watch's result for each block that has a task in that pass so far."""
 
     def new_graph(self) -> Graph:
         """Begin a graph with the tasks that the reads share."""
@@ -231,7 +276,30 @@ class Blocks:
             if key not in graph:
                 add_call(graph, key, _read_now, read, *read_after)
             read = TaskRef(key)
-        return add_call(graph, (name, *index), _run_on_block, function, read, region, *arguments)
+        if self._watch is None or index in self._watched:
+            return add_call(graph, (name, *index), _run_on_block, function, read, region, *arguments)
+
+        watched = (_with_watch, read, region, self._watch.of_block, function, *arguments)
+        both = add_call(graph, (f"{name}-watched", *index), _run_on_block, *watched)
+        self._watched[index] = add_call(graph, (f"watch-{name}", *index), itemgetter(1), both)
+        return add_call(graph, (name, *index), itemgetter(0), both)
+
+    def compute(self, graph: Graph, result: TaskRef) -> Any:
+        """Run the graph of a pass. If it is the first, the source's watch concludes."""
+        watch = self._watch
+        if watch is None:
+            return compute(graph, result)
+        self._watch = None
+
+        name = unique_name("watch")
+        # A pass that reads its slabs in another way than by `add_task` leaves the watch to read them too.
+        parts = [
+            self._watched.get(index) or self.add_task(graph, name, index, watch.of_block) for index in self.regions
+        ]
+        both = add_call(graph, (f"both-{name}", 0), _pair, result, add_tree(graph, parts, watch.combine))
+        value, watched = compute(graph, both)
+        watch.conclude(self, watched)
+        return value
 
     def map_reduce(
         self, purpose: str, function: Callable[[Block], Value], combine: Callable[..., Value], fan_in: int = FAN_IN
@@ -242,10 +310,14 @@ class Blocks:
         """
         if self._only_block is not None and not Callback.active:
             with self._only_block.naming_faults():
+                if self._watch is not None:
+                    watch = self._watch
+                    self._watch = None
+                    watch.conclude(self, watch.of_block(self._only_block))
                 return function(self._only_block)
 
         graph = self.new_graph()
         name = unique_name(purpose)
         shared_function = add_constant(graph, "arguments", function)
         results = [self.add_task(graph, name, index, shared_function) for index in self.regions]
-        return compute(graph, add_tree(graph, results, combine, fan_in=fan_in))
+        return self.compute(graph, add_tree(graph, results, combine, fan_in=fan_in))

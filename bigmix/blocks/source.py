@@ -1,7 +1,7 @@
 """Observations as bare arrays, and words for a place among them."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
@@ -82,6 +82,26 @@ class Places:
             raise self.worded(error) from None
 
 
+class Watch(NamedTuple):
+    """More work for the first pass over a source, whichever that is, so that it needs no read of its own."""
+
+    of_block: Callable[..., object]
+    combine: Callable[..., object]
+    conclude: Callable[..., None]
+    """It is given the `Blocks` and the result of them all, before the pass returns."""
+
+
+class SetAside(NamedTuple):
+    """Rows that are read as missing, since they hold a wild value or have one among their lags."""
+
+    positions: Integers
+    """(rows, dimensions)"""
+    n_outliers: int
+    """How many hold one."""
+    first: str
+    """A sentence that names the first of those."""
+
+
 @dataclass(frozen=True)
 class Source:
     """Arrays of shape (*observations, some features), whose features lie side by side."""
@@ -96,6 +116,8 @@ class Source:
     """Quicker ways to read some of the Dask arrays, by their names."""
     n_padded: int = 0
     """The rows that only pad sequences, and so do not count as missing."""
+    watch: Watch | None = None
+    set_aside: SetAside | None = None
 
     def __post_init__(self) -> None:
         for array in self.arrays:

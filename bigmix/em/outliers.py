@@ -57,6 +57,7 @@ class Fences(NamedTuple):
 class Screen(NamedTuple):
     """What the features' families say of wild values."""
 
+    is_categorical: Sequence[bool]
     is_unbounded: Array
     """Whether a feature can have any. Categories and angles cannot."""
     is_signed: Array
@@ -65,7 +66,11 @@ class Screen(NamedTuple):
     @classmethod
     def of(cls, traits: Sequence[Traits]) -> Self:
         is_bounded = [each.takes_categories or each.starts_soft or each.most_value < 1e15 for each in traits]
-        return cls(~np.array(is_bounded, bool), np.array([each.is_continuous for each in traits], bool))
+        return cls(
+            is_categorical=[each.takes_categories for each in traits],
+            is_unbounded=~np.array(is_bounded, bool),
+            is_signed=np.array([each.is_continuous for each in traits], bool),
+        )
 
     @property
     def n_features(self) -> int:

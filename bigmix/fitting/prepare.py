@@ -95,7 +95,8 @@ def _without_empty_features(problem: FitProblem, checkpoint: Checkpoint) -> FitP
         raise NoObservationsError
     if empty:
         raise BigmixError(f"There are no values of {empty[0]!r}. Leave it out.")
-    return replace(problem, observations=observations.with_features(is_observed))
+    watched = replace(observations, source=replace(source, watch=None))  # This pass has done the watch's work.
+    return replace(problem, observations=watched.with_features(is_observed))
 
 
 def _are_categorical(problem: FitProblem) -> list[bool]:

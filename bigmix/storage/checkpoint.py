@@ -129,6 +129,20 @@ class Checkpoint:
         file.write(records.dumps([label, value]))
         return value
 
+    def first(self, label: str) -> Any:
+        """Give the result that `begin_with` stored under this label, or None. It is called before any `recall`."""
+        stored = None if self._folder is None else records.read(self._folder / "0.npz")
+        if stored is None or stored[0] != label:
+            return None
+        self._next_entry = 1
+        return stored[1]
+
+    def begin_with(self, label: str, value: object) -> None:
+        """Begin again, with this as the first result."""
+        self._next_entry = 0
+        self._is_replaying = False
+        self.recall(label, lambda: value)
+
     def file_for(self, name: str) -> Location | None:
         """Name the file for a result that a worker stores."""
         return None if self._folder is None else self._folder / f"{name}.npz"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dask.task_spec import TaskRef
 
 from bigmix.blocks.blocks import Block, Blocks
-from bigmix.blocks.graphs import Index, add_by_model, add_call, add_constant, add_tree, compute, unique_name
+from bigmix.blocks.graphs import Index, add_by_model, add_call, add_constant, add_tree, unique_name
 from bigmix.blocks.hmm.plan import SequenceBlock, SequencePlan
 from bigmix.emissions.base import Statistics
 from bigmix.posterior.hmm.boundaries import PartialEStep, joined, partial_e_step
@@ -45,4 +45,4 @@ def totals_by_boundaries(
     for number, column in enumerate(columns.values()):
         whole = add_tree(graph, column, joined, shared_models, fan_in=_FAN_IN)
         totals.append(add_call(graph, (f"totals-{name}", number), _totals_of, whole))
-    return compute(graph, add_tree(graph, totals, _add_unless_failed))
+    return blocks.compute(graph, add_tree(graph, totals, _add_unless_failed))

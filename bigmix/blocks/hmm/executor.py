@@ -7,7 +7,7 @@ import dask.array as da
 from dask.task_spec import TaskRef
 
 from bigmix.blocks.blocks import Blocks
-from bigmix.blocks.graphs import Index, add_by_model, add_call, add_tree, compute, lazy_item, lazy_output, unique_name
+from bigmix.blocks.graphs import Index, add_by_model, add_call, add_tree, lazy_item, lazy_output, unique_name
 from bigmix.blocks.hmm.boundaries import totals_by_boundaries
 from bigmix.blocks.hmm.message_graph import BlockWork, MessageGraph, SavedItems, item_name
 from bigmix.blocks.hmm.scan import add_scan
@@ -148,7 +148,7 @@ class HmmExecutor(Executor):
         work = BlockWork(recursions, finish, needs_backward=learn, only_ends=not learn, is_sum=True)
         pass_graph = message_graph(self.blocks, self.strategy, work)
         in_order = [pass_graph.results[index] for index in sorted(pass_graph.results)]
-        return compute(pass_graph.graph, add_tree(pass_graph.graph, in_order, add_by_model))
+        return self.blocks.compute(pass_graph.graph, add_tree(pass_graph.graph, in_order, add_by_model))
 
     def scores(self, model: Model, request: Request) -> dict[str, da.Array]:
         hmm = _as_hmm(model)

@@ -1,0 +1,128 @@
+"""Finding the wild rows of a source, alongside a pass that is made anyway, and working again without them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from bigmix.blocks.blocks import Block, Blocks
+from bigmix.blocks.source import SetAside, Source, Watch
+from bigmix.em.outliers import Ends, Fences, Screen
+from bigmix.emissions.base import Tile
+from bigmix.emissions.support.lags import LAGS, Lags
+from bigmix.errors import ObservationError
+from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.posterior.rows import Rows
+
+PASSES_TO_SET_ASIDE = 2
+"""The pass that met the wild values, which is then repeated, and the one that found their rows."""
+
+# Among very many features, most rows may hold a wild value. They are then what the data is like.
+_MOST_SHARE = 0.1
+
+Value = TypeVar("Value")
+
+
+class _WildRowsError(Exception):
+    """It ends work that began on data with wild rows. It never reaches a caller."""
+
+    def __init__(self, rows: SetAside) -> None:
+        self.rows = rows
+
+
+def _rows_of(block: Block, screen: Screen) -> Rows:
+    return block.rows(block.vocabularies(screen.is_categorical))
+
+
+def _ends_of(block: Block, screen: Screen) -> Ends:
+    ends = Ends.empty(screen.n_features)
+    rows = _rows_of(block, screen)
+    for tile in rows.tiles():
+        ends.add(tile.values, rows.weights_of(tile)[0], [0, len(tile.rows)])
+    return ends
+
+
+class _Located(NamedTuple):
+    """The rows of some blocks that a wild value touches."""
+
+    positions: Integers
+    """(rows, dimensions)"""
+    features: Integers
+    """The first feature that is wild in each, or -1 if only one of the earlier steps that it depends on is."""
+    values: Floats
+    n_observed: Integers
+    """For each block, the number of all its observations."""
+
+
+def _joined(*parts: _Located) -> _Located:
+    return _Located._make(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _has_wild_lag(tile: Tile, fences: Fences) -> Array:
+    has_wild = np.zeros(tile.values.shape[1], bool)
+    for column in tile.extras:
+        if isinstance(column, Lags):
+            by_lag = tile.extras[LAGS].reshape(column.reach, *tile.values.shape)
+            for lag, values in enumerate(by_lag):
+                is_used = np.array(column.orders) > lag
+                has_wild |= fences.exclude(values)[is_used].any(axis=0)
+    return has_wild
+
+
+def _located_in(block: Block, screen: Screen, fences: Fences) -> _Located:
+    rows = [np.empty(0, np.int64)]
+    features = [np.empty(0, np.int64)]
+    values = [np.empty(0)]
+    n_observed = 0
+    for tile in _rows_of(block, screen).tiles():
+        n_observed += len(tile.rows)
+        is_wild = fences.exclude(tile.values)
+        has_wild = is_wild.any(axis=0)
+        is_touched = has_wild | _has_wild_lag(tile, fences)
+        columns = np.flatnonzero(is_touched[: len(tile.rows)])
+        first_features = is_wild[:, columns].argmax(axis=0)
+        rows.append(tile.rows[columns])
+        features.append(np.where(has_wild[columns], first_features, -1))
+        values.append(tile.values[first_features, columns])
+
+    positions = np.transpose(np.unravel_index(np.concatenate(rows), block.shape)) + block.corner
+    return _Located(positions, np.concatenate(features), np.concatenate(values), np.array([n_observed]))
+
+
+def _first_in_words(located: _Located, fences: Fences, source: Source) -> str:
+    wild = np.flatnonzero(located.features >= 0)
+    first = wild[np.ravel_multi_index(tuple(located.positions[wild].T), source.shape).argmin()]
+    feature = int(located.features[first])
+    others = f"{fences.low[feature]:.6g} to {fences.high[feature]:.6g}"
+    problem = f"is {located.values[first]:.15g}, where the ordinary ones run from {others}."
+    position = tuple(located.positions[first].tolist())
+    return str(source.places.worded(ObservationError(problem, feature=feature, position=position)))
+
+
+def _conclude(blocks: Blocks, ends: Ends, screen: Screen) -> None:
+    fences = ends.fences(screen)
+    if not fences.is_set.any():
+        return
+    located = blocks.map_reduce("outliers", partial(_located_in, screen=screen, fences=fences), _joined)
+    n_outliers = int(np.count_nonzero(located.features >= 0))
+    if n_outliers > _MOST_SHARE * located.n_observed.sum() + 1:
+        raise _WildRowsError(SetAside(located.positions[:0], 0, ""))
+    raise _WildRowsError(SetAside(located.positions, n_outliers, _first_in_words(located, fences, blocks.source)))
+
+
+def without_outliers(
+    source: Source, screen: Screen, work: Callable[[Source], Value], notify: Callable[[SetAside], None] | None = None
+) -> Value:
+    """Do some work on a source. If its first pass meets wild rows, `notify` of them, and begin again without them."""
+    if not screen.is_unbounded.any():
+        return work(source)
+    watch = Watch(partial(_ends_of, screen=screen), Ends.joined, partial(_conclude, screen=screen))
+    try:
+        return work(replace(source, watch=watch))
+    except _WildRowsError as error:
+        rows = error.rows
+    if notify is not None:
+        notify(rows)
+    return work(replace(source, set_aside=rows))
