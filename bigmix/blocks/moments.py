@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from bigmix.blocks.blocks import Block, Blocks
-from bigmix.blocks.wide import rows_with_weights
+from bigmix.blocks.wide import WeightedRows, rows_with_weights
+from bigmix.em.low_rank import LowRankModel
 from bigmix.em.ppca import FactorModel
 from bigmix.emissions.base.side_columns import without_evidence
 from bigmix.emissions.support.covariates import Role
@@ -20,12 +21,14 @@ _ROWS_AT_ONCE = 2048
 WIDE = 4096
 """A variable with more features gets no covariance matrix."""
 
-Kind = Literal["each", "complete"] | FactorModel
+Kind = Literal["each", "complete"] | FactorModel | LowRankModel
 """How the moments treat gaps.
 
 - "each" takes each feature by itself, wherever it has a value. The scatter is then only a diagonal.
 - "complete" takes the features together, in the rows that have no gap.
-- A `FactorModel` takes them together in all rows, and fills the gaps with what its factors expect.
+- A `FactorModel` or a `LowRankModel` takes them together in all rows, and fills the gaps with what its factors expect.
+
+The scatter of a wide variable is always a diagonal.
 """
 
 
@@ -70,6 +73,8 @@ def _moments_of(values: Floats, weights: Floats, kind: Kind) -> FeatureMoments:
     if isinstance(kind, FactorModel):
         completed, scatter_of_gaps = kind.completed(values.T, weights[0])
         values = completed.T
+    elif isinstance(kind, LowRankModel):
+        values = kind.filled(values.T).T
 
     is_counted = ~np.isnan(values)
     if kind != "each":
@@ -80,11 +85,16 @@ def _moments_of(values: Floats, weights: Floats, kind: Kind) -> FeatureMoments:
     weight = value_weights.sum(axis=1)
     mean = (value_weights * values).sum(axis=1) / np.where(weight > 0, weight, 1.0)
     offsets = values - mean[:, None]
-    if kind == "each":
+    if kind == "each" or len(values) > WIDE:
         scatter = (value_weights * offsets**2).sum(axis=1)
     else:
         scatter = (value_weights * offsets) @ offsets.T + scatter_of_gaps
     return FeatureMoments(weight, mean, scatter, largest=np.abs(values).max(axis=1, initial=0.0))
+
+
+def moments_of_rows(rows: WeightedRows) -> FeatureMoments:
+    """Take the moments of each feature by itself."""
+    return _moments_of(rows.values.T, rows.weights[None], "each")
 
 
 def _no_moments(n_features: int, kind: Kind) -> FeatureMoments:
@@ -94,8 +104,8 @@ def _no_moments(n_features: int, kind: Kind) -> FeatureMoments:
 def _batches(block: Block, features: range) -> Iterator[tuple[Floats, Floats]]:
     """Yield a variable's values (features, rows) and weights (1, rows), a few rows at a time."""
     if len(features) > WIDE:
-        for values, weights in rows_with_weights(block, features):
-            yield values.T, weights[None]
+        for batch in rows_with_weights(block, features):
+            yield batch.values.T, batch.weights[None]
         return
 
     rows = Rows([block.variable(features)], without_evidence(block.extras))
@@ -105,12 +115,15 @@ def _batches(block: Block, features: range) -> Iterator[tuple[Floats, Floats]]:
 
 
 def _block_moments(block: Block, wanted: Sequence[tuple[range, Kind]]) -> list[FeatureMoments]:
-    totals = []
-    for features, kind in wanted:
-        total = _no_moments(len(features), kind)
-        for values, weights in _batches(block, features):
-            total = _joined(total, _moments_of(values, weights, kind))
-        totals.append(total)
+    totals = [_no_moments(len(features), kind) for features, kind in wanted]
+    for variable in dict.fromkeys(features for features, _ in wanted):
+        kinds = {i: kind for i, (features, kind) in enumerate(wanted) if features == variable}
+        for values, weights in _batches(block, variable):
+            # With no gap, all the moments of a wide variable are the same.
+            are_alike = len(variable) > WIDE and not np.isnan(values).any()
+            shared = _moments_of(values, weights, "each") if are_alike else None
+            for i, kind in kinds.items():
+                totals[i] = _joined(totals[i], shared or _moments_of(values, weights, kind))
     return totals
 
 

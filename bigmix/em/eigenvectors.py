@@ -42,7 +42,7 @@ def _are_exact(values: Floats, residuals: Floats, n_wanted: int) -> bool:
 
 
 def leading_eigenvectors(
-    times: Callable[[Floats], Floats], size: int, n_wanted: Callable[[Floats], int]
+    times: Callable[[Floats], Floats], size: int, n_wanted: Callable[[Floats], int], most_passes: int = _MOST_PASSES
 ) -> Eigenvectors:
     """Run block Lanczos from a random start. `times` multiplies rows by the covariance.
 
@@ -58,7 +58,7 @@ def leading_eigenvectors(
     while True:
         n = min(n_wanted(values), size)
         limits.AXIS_ENTRIES.require(n * size)
-        is_out_of_passes = n_passes_at_width >= _MOST_PASSES and len(values) >= n
+        is_out_of_passes = n_passes_at_width >= most_passes and len(values) >= n
         if _are_exact(values, residuals, n) or len(basis) == size or is_out_of_passes:
             return Eigenvectors(np.maximum(values, 0.0), basis, n_passes)
         if len(residuals) < n:

@@ -14,6 +14,12 @@ from bigmix.kernels.memory import Floats
 _NOISE = 1e-13
 # Sums of the leading variances come no nearer than this to the total.
 _LARGEST_SHARE = 1 - 1e-10
+MANY = 512
+"""A matrix of more rows is slow to decompose in full."""
+# For more than this share of a matrix's eigenvectors, a full decomposition is the quicker way.
+_LARGEST_PART = 1 / 32
+# Products with a matrix in memory read no data, so there may be many.
+_MOST_PRODUCTS = 100
 
 
 class PrincipalAxes(NamedTuple):
@@ -64,10 +70,33 @@ class ShareOfVariance:
 
 
 def axes_of_matrix(name: str, covariance: Floats, rule: AxisRule) -> PrincipalAxes:
-    """Find the axes of the variable called `name` by a full eigendecomposition."""
+    """Find the axes of the variable called `name` from its covariance matrix."""
+    size = len(covariance)
+    if size > MANY:
+        total = float(covariance.trace())
+        most = int(_LARGEST_PART * size)
+
+        def n_wanted(leading: Floats) -> int:
+            n_axes = rule.n_wanted(leading, total)
+            return n_axes if n_axes <= most else 0
+
+        leading, axes, _ = leading_eigenvectors(lambda vectors: vectors @ covariance, size, n_wanted, _MOST_PRODUCTS)
+        if n_wanted(leading):
+            return _of_leading(name, leading, axes, total, rule)
+
     ascending, vectors = np.linalg.eigh(covariance)
     spectrum = np.maximum(ascending[::-1], 0.0)
     return _leading(name, spectrum, vectors[:, ::-1].T, rule.n_axes(spectrum))
+
+
+def axes_of_rows(name: str, rows: Floats, rule: AxisRule) -> PrincipalAxes:
+    """Find the axes of the covariance `rows.T @ rows`, from the smaller matrix `rows @ rows.T`."""
+    of_rows = axes_of_matrix(name, rows @ rows.T, rule)
+    n_axes = len(of_rows.axes)
+    axes = np.linalg.qr((of_rows.axes @ rows).T).Q.T
+    variance_left_out = of_rows.variances[-1] * (len(rows) - n_axes)
+    leading = of_rows.variances[:-1]
+    return _of_leading(name, leading, axes, leading.sum() + variance_left_out, NumberOfAxes(n_axes))
 
 
 def axes_by_products(
@@ -77,12 +106,17 @@ def axes_by_products(
     leading, axes, n_passes = leading_eigenvectors(
         times_covariance, size, lambda variances: rule.n_wanted(variances, total_variance)
     )
+    return _of_leading(name, leading, axes, total_variance, rule)._replace(n_passes=n_passes)
+
+
+def _of_leading(name: str, leading: Floats, axes: Floats, total_variance: float, rule: AxisRule) -> PrincipalAxes:
+    """Keep some of the leading axes, where the variances of the others are known only by their sum."""
     n_axes = min(rule.n_wanted(leading, total_variance), len(leading))
 
-    n_left_out = size - n_axes
+    n_left_out = axes.shape[1] - n_axes
     variance_left_out = max(total_variance - leading[:n_axes].sum(), 0.0)
     spectrum = np.append(leading[:n_axes], np.full(n_left_out, variance_left_out / max(n_left_out, 1)))
-    return _leading(name, spectrum, axes, n_axes)._replace(n_passes=n_passes)
+    return _leading(name, spectrum, axes, n_axes)
 
 
 def _leading(name: str, spectrum: Floats, axes: Floats, n_axes: int) -> PrincipalAxes:

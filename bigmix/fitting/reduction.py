@@ -11,20 +11,21 @@ import numpy as np
 
 from bigmix import limits
 from bigmix.blocks.blocks import Blocks
-from bigmix.blocks.moments import WIDE, FeatureMoments, moments
-from bigmix.blocks.wide import scatter_times
+from bigmix.blocks.moments import WIDE, FeatureMoments, Kind, moments, moments_of_rows
+from bigmix.blocks.wide import gather_rows
 from bigmix.em.ppca import fit_factors
 from bigmix.em.subsample import Reservoir
 from bigmix.emissions.covariance.floor import require_squares
 from bigmix.emissions.support.preprocessing import NO_PREPROCESSING, Preprocessing
 from bigmix.emissions.support.projection import Projection
 from bigmix.errors import BigmixError, listing
+from bigmix.fitting.many_features import MOST_GATHERED, ManyFeatures
 from bigmix.fitting.principal_axes import (
+    MANY,
     AxisRule,
     NumberOfAxes,
     PrincipalAxes,
     ShareOfVariance,
-    axes_by_products,
     axes_of_matrix,
 )
 from bigmix.kernels.memory import Floats
@@ -73,6 +74,14 @@ class _Variable:
     @property
     def is_wide(self) -> bool:
         return self.size > WIDE
+
+    @property
+    def has_many(self) -> bool:
+        return self.is_wide or self.size > MANY
+
+    def is_short(self, n_rows: int) -> bool:
+        """Whether its rows take less memory than a covariance matrix would, and little enough to be held."""
+        return self.size > max(MANY, n_rows) and n_rows * self.size <= MOST_GATHERED
 
     def scales(self, marginal: FeatureMoments) -> Floats:
         """Return what each feature is divided by. A constant is divided by its own size, and zero by one."""
@@ -135,30 +144,43 @@ class Reduction:
         self, changed: Sequence[int], blocks: Blocks, draw: Callable[[int], Reservoir]
     ) -> tuple[dict[str, object], int]:
         """Return the arguments of the projection and the number of passes, as a checkpoint can keep them."""
-        narrow = [i for i in self.rules if not self.variables[i].is_wide]
-        marginal, joint = moments(
-            blocks, self._spans, dict.fromkeys(changed, "each"), dict.fromkeys(narrow, "complete")
-        )
-        scales = {i: self.variables[i].scales(marginal[i]) for i in changed}
-        n_passes = 1
+        short = [i for i in self.rules if self.variables[i].is_short(blocks.source.n_rows)]
+        in_memory = {}
+        n_passes = 0
+        if short:
+            gathered = gather_rows(blocks, [self._spans[i] for i in short], blocks.source.n_rows)
+            in_memory = dict(zip(short, gathered, strict=True))
+            n_passes += 1
 
-        with_gaps = [i for i in narrow if (marginal[i].weight > joint[i].weight * (1 + 1e-12)).any()]
-        if with_gaps:
+        marginal = {i: moments_of_rows(rows) for i, rows in in_memory.items()}
+        joint: dict[int, FeatureMoments] = {}
+        singly: dict[int, Kind] = {i: "each" for i in changed if i not in short}
+        if singly:
+            of_each, joint = moments(blocks, self._spans, singly, {i: "complete" for i in self.rules if i in singly})
+            marginal |= of_each
+            n_passes += 1
+        scales = {i: self.variables[i].scales(marginal[i]) for i in changed}
+
+        with_gaps = [i for i in joint if (marginal[i].weight > joint[i].weight * (1 + 1e-12)).any()]
+        narrow_with_gaps = [i for i in with_gaps if not self.variables[i].has_many]
+        if narrow_with_gaps:
             reservoir = draw(_ROWS_FOR_FACTORS)
-            joint |= self._completed_moments(with_gaps, blocks, reservoir, marginal, scales)
+            joint |= self._completed_moments(narrow_with_gaps, blocks, reservoir, marginal, scales)
             n_passes += reservoir.n_passes + 1
 
+        means = {i: sums.mean for i, sums in (marginal | joint).items()}
         principal = {}
         for i, rule in self.rules.items():
             variable = self.variables[i]
-            if variable.is_wide:
-                principal[i] = _axes_of_wide(variable, rule, blocks, marginal[i], scales[i])
+            many = ManyFeatures(variable.name, variable.span, rule, marginal[i], scales[i])
+            if i in short:
+                means[i], principal[i] = many.axes_in_memory(in_memory[i])
+            elif variable.has_many:
+                means[i], principal[i] = many.axes_in_passes(blocks, joint[i], i in with_gaps)
             else:
                 covariance = joint[i].scatter / joint[i].weight / np.outer(scales[i], scales[i])
                 principal[i] = axes_of_matrix(variable.name, covariance, rule)
             n_passes += principal[i].n_passes
-
-        means = {i: sums.mean for i, sums in (marginal | joint).items()}
         return self._assembled(means, scales, principal).record(), n_passes
 
     def _completed_moments(
@@ -227,16 +249,3 @@ def _axis_rule(variable: _Variable, pca: object) -> AxisRule:
     if variable.is_wide:
         limits.AXIS_ENTRIES.require(variable.size * int(pca))
     return NumberOfAxes(int(pca))
-
-
-def _axes_of_wide(
-    variable: _Variable, rule: AxisRule, blocks: Blocks, marginal: FeatureMoments, scales: Floats
-) -> PrincipalAxes:
-    """Find the axes without a covariance matrix. A gap counts as its feature's mean."""
-    weight = marginal.weight.max()
-    total_variance = (marginal.scatter / scales**2).sum() / weight
-
-    def times_covariance(vectors: Floats) -> Floats:
-        return scatter_times(blocks, variable.span, marginal.mean, vectors / scales) / (scales * weight)
-
-    return axes_by_products(variable.name, times_covariance, variable.size, total_variance, rule)
