@@ -42,6 +42,7 @@ from .models.convert.hmmlearn import from_hmmlearn as from_hmmlearn
 from .models.convert.hmmlearn import to_hmmlearn as to_hmmlearn
 from .models.convert.sklearn import from_sklearn as from_sklearn
 from .models.convert.sklearn import to_sklearn as to_sklearn
+from .models.prior import Prior as Prior
 from .posterior.outputs import Output as Output
 from .storage.results.writer import write as write
 from .streaming.append import append as append

@@ -12,15 +12,18 @@ DEFAULT_TOL = 1e-6
 F = TypeVar("F", bound=Callable[..., object])
 
 
-def shows_keywords(defaults: type | None = None) -> Callable[[F], F]:
-    """Spell out `**keywords: Unpack[...]` for `help()`. Each default is the attribute of `defaults`, or None."""
+def shows_keywords(defaults: type | None = None, **others: object) -> Callable[[F], F]:
+    """Spell out `**keywords: Unpack[...]` for `help()`.
+
+    Each default is the one among `others`, or else the attribute of `defaults`, or else None.
+    """
 
     def decorate(function: F) -> F:
         signature = inspect.signature(function)
         *parameters, keywords = signature.parameters.values()
         (typed_dict,) = get_args(keywords.annotation)
         for name in typed_dict.__annotations__:
-            default = getattr(defaults, name, None)
+            default = others.get(name, getattr(defaults, name, None))
             parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default))
         vars(function)["__signature__"] = signature.replace(parameters=parameters)
         return function

@@ -3,6 +3,7 @@
 The keys of a `record` are file format, and are hashed. So a new key is left out while it has its default.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -171,6 +172,8 @@ class Schema:
     """The names of the components or states, if text labels gave any."""
     covariates: dict[str, CovariateQuantity] = field(default_factory=dict, hash=False)
     """The quantity of each covariate that is not text. A cycle's is that of its times."""
+    prior: dict[str, Any] = field(default_factory=dict, hash=False)
+    """The record of the prior that it was fitted with, as `models/prior.py` writes and reads it."""
 
     @property
     def version(self) -> int:
@@ -188,6 +191,13 @@ class Schema:
         empty_names = ("",) * (n_classes - len(self.names))
         return replace(self, names=(*self.names, *empty_names))
 
+    def take(self, order: Iterable[int]) -> "Schema":
+        """Give the schema of the model with its classes in another order."""
+        names = tuple(self.names[k] for k in order) if self.names else ()
+        if "classes" not in self.prior:
+            return replace(self, names=names)
+        return replace(self, names=names, prior=self.prior | {"classes": [self.prior["classes"][k] for k in order]})
+
     def record(self) -> dict[str, Any]:
         features: list[dict[str, Any]] = [
             {"variable": feature.variable, "index": feature.index, "label": feature.label, "units": feature.units}
@@ -204,6 +214,7 @@ class Schema:
             "grid": self.grid,
             "names": list(self.names),
             "covariates": {term: quantity._asdict() for term, quantity in self.covariates.items()},
+            "prior": self.prior,
         }
         present = {key: value for key, value in optional.items() if value}
         return {"features": features, "layout": self.layout.record(), **present}
@@ -221,6 +232,7 @@ class Schema:
             grid=dict(record.get("grid", {})),
             names=tuple(record.get("names", ())),
             covariates={term: CovariateQuantity(**fields) for term, fields in covariates.items()},
+            prior=dict(record.get("prior", {})),
         )
 
 

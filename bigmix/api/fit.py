@@ -56,6 +56,8 @@ def fit_mixture(
     family : "gaussian", "student_t", "gaussian_mixture", "gamma", "von_mises", "poisson", "negative_binomial",
         "bernoulli" or "categorical"; or one for each variable or tuple of variables, by name
     covariance_type : "full", "tied", "diag", "spherical", or the name of a registered `CovarianceType`
+    prior : "weak", the default, leaves nothing impossible and lends small classes a covariance; None is plain maximum
+        likelihood; a `Prior` shrinks small classes or groups
     by : dimensions, or one variable of a table. Each group is fitted by itself, and the result is a `GroupFit`.
     seed : chooses the sample and the starts
     n_init : the number of starts; by default as many as the problem needs. With 1 there is no search at all.
@@ -128,13 +130,13 @@ def refine(model: ModelArray, data: Data, **keywords: Unpack[RefineKeywords]) ->
 def refine(model: Model, data: Data, *, by: str | Sequence[str], **keywords: Any) -> GroupFit: ...
 @overload
 def refine(model: Model, data: Data, **keywords: Unpack[RefineKeywords]) -> Fit: ...
-@shows_keywords(Options)  # type: ignore[misc]
+@shows_keywords(Options, prior=...)  # type: ignore[misc]
 def refine(
     model: Model | ModelArray,
     data: Data,
     **keywords: Unpack[RefineKeywords],
 ) -> Fit | GroupFit:
-    """Plain EM from the given parameters; for an HMM, Baum-Welch.
+    """EM from the given parameters, step by step; for an HMM, Baum-Welch.
 
     Parameters
     ----------
@@ -143,6 +145,7 @@ def refine(
     reg_covar : a number is added to the diagonal of each covariance, and 0 is plain maximum
         likelihood. The default is a floor that follows the data's scale.
     fixed : the names of parameters to hold, or a mapping from their names to the values to hold
+    prior : as in `fit_mixture`. By default it is the one that the model was fitted with; a hand-built model has none.
     pseudo_count : added to the count of every category, transition, start and weight that is not a structural zero
     initial : for an HMM, as in `fit_hmm`; by default a tied start stays tied, and any other is free
     labels : a variable's name or an array, of the components or states that are known; -1, NaN and "" are unknown.

@@ -14,6 +14,7 @@ from bigmix.fitting.options import FitKeywords, Options
 from bigmix.fitting.selection import CRITERIA, Selection
 from bigmix.groups.trainer import trainer_for
 from bigmix.keywords import shows_keywords
+from bigmix.models.prior import reference_of
 from bigmix.models.spec import Family, ModelSpec
 
 _DEFAULT_HELD_OUT = 0.2
@@ -52,6 +53,8 @@ def select(
         raise BigmixError("select needs at least one size and one covariance type.")
     if held_out is None and criterion == "held_out":
         held_out = _DEFAULT_HELD_OUT
+    if reference_of(keywords.get("prior")) is not None:
+        raise BigmixError("select cannot be used with a prior that has a model, which fixes the classes.")
 
     trainer = trainer_for(spec, data, list(product(sizes, types)), keywords)
     selection = trainer.select(Contest(sizes, types, criterion, held_out, _layout_without_weights(keywords)))

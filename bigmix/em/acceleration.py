@@ -1,9 +1,9 @@
-"""EM that jumps ahead, and keeps a jump only if the likelihood did not fall.
+"""EM that jumps ahead, and keeps a jump only if the objective did not fall.
 
 On a sample, jumps come from Anderson mixing. On the whole data they come from a `Surrogate`, and cost no read.
 """
 
-from bigmix.em.em import EMRun, EMSettings, collapsed
+from bigmix.em.em import EMRun, EMSettings, Step, collapsed
 from bigmix.em.jumps import AndersonMixer, Surrogate, model_at
 from bigmix.em.subsample import Sample
 from bigmix.emissions.base import Statistics
@@ -32,27 +32,26 @@ class AcceleratedEM(EMRun):
         self._was_slow = is_settled
         """Whether the last step gained less than `tol`. For a settled start, that was the search's last step."""
 
-    def receive(self, totals: Statistics) -> None:
+    def _judge(self, step: Step, totals: Statistics) -> None:
         if self._fallback is not None:
-            if not totals["log_likelihood"] >= self.history[-1]:  # It is lower, or NaN.
-                self._reject_jump(self._fallback, totals)
+            if not step.gain >= 0:  # It is lower, or NaN.
+                self._reject_jump(self._fallback, step.gain, totals)
                 return
             if self._surrogate is not None:
                 self._surrogate.note_success()
 
         earlier_model = self.model
         earlier_totals = self.totals
-        super().receive(totals)
-        if self.stop_reason == "converged" and self.history[-1] < self.history[-2]:  # It fell by a rounding error.
+        super()._judge(step, totals)
+        if self.stop_reason == "converged" and step.gain < 0:  # It fell by a rounding error.
             # The findings stay: they hold for both models, and a start comes with none.
             self.model = earlier_model
             self.totals = earlier_totals
             self.history.pop()
+            self.objectives.pop()
 
-    def _reject_jump(self, plain: Model, totals: Statistics) -> None:
-        """Drop a jump that lowered the likelihood. Then stop, try a shorter jump, or go back to the `plain` step."""
-        self.n_passes += 1
-        gain = (totals["log_likelihood"] - self.history[-1]) / totals["weight"]
+    def _reject_jump(self, plain: Model, gain: float, totals: Statistics) -> None:
+        """Drop a jump that lowered the objective. Then stop, try a shorter jump, or go back to the `plain` step."""
         if self._was_slow and has_converged(gain, self._was_slow, self.settings.tol):
             self.stop_reason = "converged"
         elif self.n_steps > self.settings.max_iter:
@@ -74,13 +73,6 @@ class AcceleratedEM(EMRun):
         else:
             self.pending = jump
             self._fallback = plain
-
-    def _fall_to(self, objective: float | None) -> float:
-        """Say how much a plain step lowered the objective.
-
-        It is zero for a jump, whose likelihood `receive` has checked.
-        """
-        return super()._fall_to(objective) if self._fallback is None else 0.0
 
     def _has_converged(self, gain: float) -> bool:
         was_slow = self._was_slow

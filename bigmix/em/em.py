@@ -5,16 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral, Real
+from typing import NamedTuple
 
 import numpy as np
 
-from bigmix.emissions.base import Finding, Rules, Statistics, scaled
+from bigmix.emissions.base import NOTHING, Finding, Imagined, Rules, Statistics, Together, scaled
 from bigmix.emissions.base.optional import recentred_of
 from bigmix.errors import BigmixError, NoObservationsError
+from bigmix.kernels.priors import ANCHORED_STEPS
 from bigmix.kernels.stopping import has_converged
 from bigmix.keywords import DEFAULT_MAX_ITER, DEFAULT_TOL
 from bigmix.models import Model
-from bigmix.models.priors import Prior, priors_in
+from bigmix.models.priors import PriorRule, priors_in
 
 Evaluate = Callable[[Sequence[Model], bool], list[Statistics]]
 """One read of the data: the totals of each model, with the E-step's sums if the flag is set."""
@@ -43,7 +45,7 @@ class EMSettings:
     max_iter: int = DEFAULT_MAX_ITER
     tol: float = DEFAULT_TOL
     rules: Rules = field(default_factory=Rules)
-    prior: Prior | None = None
+    prior: PriorRule | None = None
     """A prior beside those that the rules ask for."""
 
     def __post_init__(self) -> None:
@@ -54,10 +56,14 @@ class EMSettings:
         require_number("pseudo_count", self.rules.pseudo_count, 0)
 
     @cached_property
-    def priors(self) -> tuple[Prior, ...]:
+    def priors(self) -> tuple[PriorRule, ...]:
         if self.prior is None:
             return priors_in(self.rules)
         return (*priors_in(self.rules), self.prior)
+
+    def anchored(self, model: Model, totals: Statistics) -> Imagined[Model]:
+        """Give the observations that all the priors imagine, to go with the totals of an E-step at `model`."""
+        return Together(*(prior.anchored(model, totals) for prior in self.priors))
 
 
 def weight_scale(mean_weight: float) -> float:
@@ -78,11 +84,20 @@ def _at_unit_weight(totals: Statistics) -> tuple[Statistics, float]:
 
 
 def m_step(
-    model: Model, totals: Statistics, settings: EMSettings, boldness: float = 1.0
+    model: Model,
+    totals: Statistics,
+    settings: EMSettings,
+    boldness: float = 1.0,
+    imagined: Imagined[Model] | None = None,
 ) -> tuple[Model, list[Finding]]:
-    """Give the model that is most probable under the priors, given the totals of an E-step at `model`."""
+    """Give the model that is most probable under the priors, given the totals of an E-step at `model`.
+
+    The priors are anchored on those totals, unless their `imagined` observations are given.
+    """
     sums, factor = _at_unit_weight(totals)
-    prior_sums = [scaled(prior.statistics(model, totals), factor) for prior in settings.priors]
+    if imagined is None:
+        imagined = settings.anchored(model, totals)
+    prior_sums = scaled(imagined.statistics(model), factor)
     # A family from outside the package may read the pseudo-count for itself.
     rules = replace(settings.rules, boldness=boldness, pseudo_count=settings.rules.pseudo_count * factor)
     return model.updated(sums, rules, prior_sums)
@@ -98,11 +113,24 @@ def collapsed(findings: Sequence[Finding]) -> set[int]:
     return {finding.component for finding in findings if finding.kind == "collapsed"} - outlying(findings)
 
 
+class Step(NamedTuple):
+    """How the move to a model went."""
+
+    objective: float
+    """That of the new model."""
+    gain: float
+    """The rise of the objective for each observation, real or imagined."""
+    noise: float
+    """The gain that rounding could give."""
+
+
 class EMRun:
     """EM from one start, advanced a pass at a time so that several runs can share each read.
 
     `model` is the last one whose likelihood is known, and `pending` is the one to evaluate next. `history` holds plain
     log-likelihoods. The *objective*, which no plain step may lower, is the log-likelihood plus the priors' penalties.
+
+    Each step is judged with the priors as they were anchored before it. They are then anchored on the new totals.
     """
 
     def __init__(self, start: Model, settings: EMSettings) -> None:
@@ -112,10 +140,12 @@ class EMRun:
         self.findings: list[Finding] = []
         self.totals: Statistics = {}
         self.history: list[float] = []
+        self.objectives: list[float] = []
+        """The objective of each model in `history`."""
         self.stop_reason: str | None = None
         self.n_passes = 0
-        self._objective: float | None = None
-        """The objective of `model`. It is None before the first pass, and if some prior has no exact penalty."""
+        self._imagined: Imagined[Model] = NOTHING
+        """The observations of the priors, as they were last anchored."""
         self._pending_findings: list[Finding] = []
         """What the M-step that made `pending` noticed."""
         self._n_repeated_passes = 0
@@ -124,6 +154,11 @@ class EMRun:
         """How often `pending` has had new centres since the last M-step. If at all, it equals `model` otherwise."""
         self._boldness = 1.0
         """The `Rules.boldness` of the next M-step."""
+
+    @property
+    def objective(self) -> float:
+        """The objective of `model`, by which runs are ranked."""
+        return self.objectives[-1]
 
     @property
     def n_steps(self) -> int:
@@ -151,67 +186,68 @@ class EMRun:
             raise NoObservationsError
         if self._n_recentrings_in_step:  # It is the same model again, with its sums about better centres.
             self._n_repeated_passes += 1
+            self._anchor(totals)
             self._choose_next(totals)
-            return
+        else:
+            self._judge(self._step_to(totals), totals)
 
-        objective = self._objective_of(totals)
-        if self._has_overshot(objective, totals):
+    def _step_to(self, totals: Statistics) -> Step:
+        """Measure the step to `pending`, whose totals these are."""
+        objective = float(totals["log_likelihood"]) + self._imagined.penalty(self.pending)
+        if not self.objectives:
+            return Step(objective, gain=math.inf, noise=0.0)
+        weight = totals["weight"] + sum(prior.strength for prior in self.settings.priors)
+        noise = _ROUNDING * (1 + abs(self.objective) / weight)
+        return Step(objective, (objective - self.objective) / weight, noise)
+
+    def _judge(self, step: Step, totals: Statistics) -> None:
+        """Keep `pending` unless its step went wrong."""
+        if self._has_overshot(step):
             self._retry_more_cautiously()
             return
         self._boldness = min(1.0, max(2 * self._boldness, _LEAST_BOLDNESS))
 
-        self.stop_reason = self._reason_to_stop(objective, totals)
+        self.stop_reason = self._reason_to_stop(step)
         if self.stop_reason == "decreased":
             return
         self.model = self.pending
         self.findings = self._pending_findings
         self.totals = totals
         self.history.append(float(totals["log_likelihood"]))
-        self._objective = objective
+        self.objectives.append(step.objective)
         if self.stop_reason is None:
+            self._anchor(totals)
             self._choose_next(totals)
 
-    def _objective_of(self, totals: Statistics) -> float | None:
-        """Give the objective of `pending`, or None if some prior has no exact penalty."""
-        objective = totals["log_likelihood"]
-        for prior in self.settings.priors:
-            penalty = prior.penalty(self.pending)
-            if penalty is None:
-                return None
-            objective += penalty
-        return objective
+    def _anchor(self, totals: Statistics) -> None:
+        """Anchor the priors on the totals of the last model that was kept, which changes its objective."""
+        if self.settings.priors and len(self.history) <= ANCHORED_STEPS:
+            self._imagined = self.settings.anchored(self.pending, totals)
+            self.objectives[-1] = self.history[-1] + self._imagined.penalty(self.pending)
 
-    def _fall_to(self, objective: float | None) -> float:
-        """Say how much the step to `pending` lowered the objective; zero if that cannot be told."""
-        if objective is None or self._objective is None:
-            return 0.0
-        return self._objective - objective
-
-    def _has_overshot(self, objective: float | None, totals: Statistics) -> bool:
+    def _has_overshot(self, step: Step) -> bool:
         """Whether a step that was not sure to raise the objective has lowered it."""
-        if objective is None or not self._boldness:
+        if not (self._boldness and step.gain < -1e-3 * step.noise and self._imagined.is_exact):
             return False
-        is_bold = self.pending.emission.traits.takes_bold_steps or self.pending.latent.takes_bold_steps
-        noise = 1e-3 * _ROUNDING * (totals["weight"] + abs(self._objective or 0.0))
-        return is_bold and self._fall_to(objective) > noise
+        return self.pending.emission.traits.takes_bold_steps or self.pending.latent.takes_bold_steps
+
+    def _m_step(self, model: Model, totals: Statistics) -> None:
+        self.pending, self._pending_findings = m_step(model, totals, self.settings, self._boldness, self._imagined)
 
     def _retry_more_cautiously(self) -> None:
         self._n_repeated_passes += 1
         self._boldness = self._boldness / 4 if self._boldness > _LEAST_BOLDNESS else 0.0
-        self.pending, self._pending_findings = m_step(self.model, self.totals, self.settings, self._boldness)
+        self._m_step(self.model, self.totals)
 
     def _has_converged(self, gain: float) -> bool:
         return has_converged(gain, was_slow=True, tol=self.settings.tol)
 
-    def _reason_to_stop(self, objective: float | None, totals: Statistics) -> str | None:
+    def _reason_to_stop(self, step: Step) -> str | None:
         if self.history and self.settings.tol > 0:
-            weight = totals["weight"]
-            gain = (totals["log_likelihood"] - self.history[-1]) / weight
-            noise = _ROUNDING * (1 + abs(self._objective or self.history[-1]) / weight)
-            has_stalled = -noise < gain <= 0
-            if self._has_converged(gain) or has_stalled:
+            has_stalled = -step.noise < step.gain <= 0
+            if self._has_converged(step.gain) or has_stalled:
                 return "converged"
-            has_fallen = self._fall_to(objective) / weight > max(self.settings.tol, noise)
+            has_fallen = self._imagined.is_exact and -step.gain > max(self.settings.tol, step.noise)
             if has_fallen and not self._pending_findings:  # A floor may trade likelihood away.
                 return "decreased"
         if self.n_steps > self.settings.max_iter:
@@ -227,7 +263,7 @@ class EMRun:
             self.pending = self.pending.replace(emission=recentred)
             self._n_recentrings_in_step += 1
         else:
-            self.pending, self._pending_findings = m_step(self.pending, totals, self.settings, self._boldness)
+            self._m_step(self.pending, totals)
             self._n_recentrings_in_step = 0
 
 

@@ -109,7 +109,7 @@ class Surrogate:
             self._known.append(discrepancy)
 
     def note_failure(self, jump: Model, totals: Statistics) -> None:
-        """Learn from the whole data's totals at a jump that lowered the likelihood."""
+        """Learn from the whole data's totals at a jump that lowered the objective."""
         self._damping = max(_FIRST_DAMPING, _DAMPING_FACTOR * self._damping)
         with suppress(BigmixError):
             discrepancy = self._discrepancy(jump, totals)

@@ -10,7 +10,7 @@ import scipy
 from numpy.typing import ArrayLike
 
 from bigmix.constraints import Constraint, parameter
-from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Traits, Vocabulary
+from bigmix.emissions.base import Emission, Finding, Form, Imagined, Rules, Statistics, Tile, Traits, Vocabulary
 from bigmix.emissions.base.log_densities import LogDensityDistribution, gamma_quantiles, normal_scores
 from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.base.optional import Imputing, Recentring, Titled
@@ -20,6 +20,7 @@ from bigmix.emissions.covariance.factors import Factors
 from bigmix.emissions.covariance.floor import exact_findings, findings_of, require_squares, rounding_variances
 from bigmix.emissions.covariance.gaps import Correlated, Independent, sums_in
 from bigmix.emissions.covariance.moments import Moments, moments_of
+from bigmix.emissions.covariance.priors import GaussianRows, Normals, pooled_covariances, weak_covariances
 from bigmix.emissions.covariance.types import find_covariance_type
 from bigmix.errors import BigmixError, DegenerateFitError
 from bigmix.kernels.memory import Array, Floats, Integers
@@ -90,14 +91,14 @@ class Gaussian(Emission, Imputing, KnowsLogDensities, Recentring, Titled):
         return f"gaussian, {self.covariance_type} covariance"
 
     @property
-    def _centres(self) -> Floats:
+    def centres(self) -> Floats:
         """The points about which the sums are taken."""
         return self.means
 
     @cached_property
     def _incomplete(self) -> Correlated | Independent:
         dense = (self.means, self._factors.packed, self._factors.constants)
-        return self._layout.incomplete(dense, self._centres, self._factors.stack)
+        return self._layout.incomplete(dense, self.centres, self._factors.stack)
 
     @cached_property
     def centred(self) -> "Gaussian":
@@ -148,16 +149,16 @@ class Gaussian(Emission, Imputing, KnowsLogDensities, Recentring, Titled):
 
     def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
         if tile.measurement is not None:
-            tile.measurement.accumulate(self.means, self._factors.stack, self._centres, weights, statistics)
+            tile.measurement.accumulate(self.means, self._factors.stack, self.centres, weights, statistics)
             weights = weights.copy()
             weights[:, tile.measurement.columns] = 0.0
         if tile.has_gaps:
             self._incomplete.accumulate(tile, weights, statistics)
         else:
-            self._layout.moments(tile.values, weights, self._centres, *sums_in(statistics))
+            self._layout.moments(tile.values, weights, self.centres, *sums_in(statistics))
 
     def _moments(self, statistics: Statistics, rules: Rules) -> Moments:
-        moments = moments_of(statistics, self._centres, self._layout, self._structure.is_tied)
+        moments = moments_of(statistics, self.centres, self._layout, self._structure.is_tied)
         if not rules.rounding:
             return moments
         floor = rounding_variances(rules.rounding, self.n_features)
@@ -178,7 +179,7 @@ class Gaussian(Emission, Imputing, KnowsLogDensities, Recentring, Titled):
         squared_shifts = layout.diagonals(self._structure.pooled(layout.from_diagonals(shifts**2), counts))
         if (squared_shifts <= _CANCELLATION_LIMIT * (np.abs(variances) + (rules.reg_covar or floor))).all():
             return None
-        return _Recentred(self.means, self.covariances, self.covariance_type, self._centres + shifts)
+        return _Recentred(self.means, self.covariances, self.covariance_type, self.centres + shifts)
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple["Gaussian", list[Finding]]:
         return self.updated_over(statistics, rules, row_counts=None)
@@ -189,7 +190,7 @@ class Gaussian(Emission, Imputing, KnowsLogDensities, Recentring, Titled):
         """Take the M-step. If there are `row_counts`, they divide the scatter in place of the summed weights."""
         moments = self._moments(statistics, rules)
         is_empty = moments.counts < NO_COUNT
-        sample_means = self._centres + moments.shifts
+        sample_means = self.centres + moments.shifts
         means = np.where(is_empty[:, None], self.means, sample_means)
         if "covariances" in rules.fixed:
             return Gaussian(means, self.covariances, self.covariance_type), []
@@ -198,7 +199,7 @@ class Gaussian(Emission, Imputing, KnowsLogDensities, Recentring, Titled):
             moments = moments._replace(covariances=moments.covariances + self._layout.outer(sample_means - self.means))
         if row_counts is not None:
             moments = moments.over(row_counts)
-        stack, is_flat = self._structure.updated(moments, self.covariances, rules.reg_covar)
+        stack, is_flat = self._structure.updated(moments.with_prior(statistics), self.covariances, rules.reg_covar)
         if not self._structure.is_tied:
             stack[is_empty] = self._factors.stack[is_empty]
 
@@ -215,6 +216,15 @@ class Gaussian(Emission, Imputing, KnowsLogDensities, Recentring, Titled):
         if moments.rounding_floor is not None:
             findings += exact_findings(np.broadcast_to(variances, means.shape), moments.counts, moments.rounding_floor)
         return successor, findings
+
+    def weak_prior(self, statistics: Statistics, unit: float) -> Imagined[Normals]:
+        return weak_covariances(self, statistics, unit)
+
+    def pooled_prior(self, statistics: Statistics, strength: float) -> Imagined[Normals]:
+        return pooled_covariances(self, statistics, strength)
+
+    def prior_like(self, reference: "Gaussian", counts: Floats) -> Imagined[Normals]:
+        return GaussianRows(reference, counts)
 
     def vector_scales(self) -> dict[str, Floats]:
         widths = np.sqrt(self._layout.diagonals(self._factors.stack))
@@ -295,15 +305,15 @@ class Gaussian(Emission, Imputing, KnowsLogDensities, Recentring, Titled):
 class _Recentred(Gaussian):
     """Stands in for a Gaussian during one pass, after a mean moved very far."""
 
-    argument_names = (*Gaussian.argument_names, "centres")
+    argument_names = (*Gaussian.argument_names, "new_centres")
 
-    def __init__(self, means: ArrayLike, covariances: ArrayLike, covariance_type: str, centres: Floats) -> None:
+    def __init__(self, means: ArrayLike, covariances: ArrayLike, covariance_type: str, new_centres: Floats) -> None:
         super().__init__(means, covariances, covariance_type)
-        self.centres = parameter("centres", centres, {"components": None, "features": None})
+        self.new_centres = parameter("centres", new_centres, {"components": None, "features": None})
 
     @property
-    def _centres(self) -> Floats:
-        return self.centres
+    def centres(self) -> Floats:
+        return self.new_centres
 
 
 def neutral_parameters(values: Floats, n_components: int, structure: CovarianceType) -> tuple[Floats, Floats]:

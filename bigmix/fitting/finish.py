@@ -51,5 +51,5 @@ def _for_the_user(model: Model, prepared: PreparedFit) -> Model:
     if isinstance(problem.subject, ModelSpec):
         model = model.finished()
     model = model.of(model.latent, unmasked(model.emission))
-    schema = problem.observations.schema.for_size(model.n_components)
+    schema = problem.schema_for(model.n_components)
     return prepared.on_the_data(model).replace(schema=schema)

@@ -18,6 +18,8 @@ from bigmix.fitting.reduction import Pca, ReductionOptions
 from bigmix.keywords import DEFAULT_MAX_ITER, DEFAULT_TOL
 from bigmix.models import Model
 from bigmix.models.base import require_model
+from bigmix.models.prior import PriorKeyword, prior_record, require_prior
+from bigmix.models.priors import rule_of
 from bigmix.models.serialise import model_hash
 from bigmix.posterior.hmm.forward import require_method
 from bigmix.storage.location import PathLike
@@ -43,6 +45,7 @@ class RefineKeywords(LayoutKeywords, total=False):
     tol: float
     reg_covar: float | None
     fixed: Fixed
+    prior: PriorKeyword
     pseudo_count: float
     method: str
     initial: str | None
@@ -75,6 +78,7 @@ class Options:
     tol: float = DEFAULT_TOL
     reg_covar: float | None = None
     fixed: Fixed = None
+    prior: PriorKeyword = None
     pseudo_count: float = 0.0
     method: str = "scaled"
     initial: str | None = None
@@ -101,6 +105,7 @@ class Options:
             require_number("n_init", self.n_init, 1, whole=True)
             limits.STARTS.require(self.n_init)
         require_method(self.method)
+        require_prior(self.prior)
 
         if not isinstance(self.initial, str | None) or self.initial not in (None, "free", "stationary", "uniform"):
             raise BigmixError(f"initial must be 'free', 'stationary' or 'uniform', not {self.initial!r}.")
@@ -137,7 +142,13 @@ class Options:
     @cached_property
     def settings(self) -> EMSettings:
         """The options that the EM loop reads."""
-        return EMSettings(self.max_iter, self.tol, Rules(self.reg_covar, self.fixed_names, self.pseudo_count))
+        rules = Rules(self.reg_covar, self.fixed_names, self.pseudo_count)
+        return EMSettings(self.max_iter, self.tol, rules, rule_of(self.prior))
+
+    @cached_property
+    def prior_record(self) -> dict[str, Any]:
+        """The prior as a fitted model remembers it."""
+        return prior_record(self.prior)
 
     def record(self) -> dict[str, object]:
         """Give all that decides a fit's result, for a checkpoint's key."""
@@ -157,4 +168,5 @@ class Options:
             "align_to": self.align_to and model_hash(self.align_to),
             "lags": int(self.lags),
             **{name: as_terms(name, getattr(self, name)) for name in _COVARIATES},
+            **({"prior": self.prior_record} if self.prior_record else {}),
         }

@@ -21,10 +21,13 @@ from bigmix.errors import BigmixError, listing
 from bigmix.fitting.covariates import covariates_asked_for, require_same_covariates
 from bigmix.fitting.options import Options
 from bigmix.fitting.reduction import NO_REDUCTION, Reduction
+from bigmix.fitting.reference import require_same_form, start_from
 from bigmix.keywords import require_known
 from bigmix.models import HMM, Model
+from bigmix.models.prior import prior_of, reference_of
 from bigmix.models.spec import ModelSpec
 from bigmix.parameters import names_of
+from bigmix.schema import Schema
 
 _LAYOUT_NAMES = tuple(LayoutKeywords.__annotations__)
 _OPTION_NAMES = tuple(field.name for field in fields(Options))
@@ -61,6 +64,8 @@ class FitProblem:
             family_defaults = {**family_defaults, **covariance_fit_options(covariance_type)}
         require_known(keywords, [*_LAYOUT_NAMES, *_OPTION_NAMES, *family_defaults])
         layout = cast(LayoutKeywords, _among(keywords, _LAYOUT_NAMES))
+        if isinstance(subject, Model) and "prior" not in keywords:
+            keywords = {**keywords, "prior": prior_of(subject)}
         options = Options(**_among(keywords, _OPTION_NAMES))
         family_options = family_defaults | _among(keywords, family_defaults)
 
@@ -69,6 +74,12 @@ class FitProblem:
             limits.COMPONENTS.require(size)
         forms = [Form(int(size), name, options.n_mix, family_options) for size, name in sizes_and_types]
 
+        reference = reference_of(options.prior)
+        if reference is not None:
+            if isinstance(subject, ModelSpec):
+                subject = start_from(reference, subject, forms[0], options)
+                forms = []
+            require_same_form(subject, reference)
         subject = _with_options(subject, options)
         observations = observe(data, layout, subject, side_columns=[*label_columns(options.labels), *side_columns])
         observations.require_classes(_largest_size(subject, forms))
@@ -91,6 +102,10 @@ class FitProblem:
     def largest_size(self) -> int:
         """The most classes that any of the models has."""
         return _largest_size(self.subject, self.forms)
+
+    def schema_for(self, n_classes: int) -> Schema:
+        """Give all that a fitted model of this size remembers."""
+        return replace(self.observations.schema.for_size(n_classes), prior=self.options.prior_record)
 
     @cached_property
     def reduction(self) -> Reduction:

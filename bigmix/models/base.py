@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from bigmix import limits
-from bigmix.emissions.base import Emission, Finding, Rules, Statistics, family_named
+from bigmix.emissions.base import Emission, Finding, Rules, Statistics, family_named, with_more_sums
 from bigmix.emissions.base.optional import default_features_of, family_of, summary_of, title_of
 from bigmix.emissions.base.side_columns import SideColumn, distinct
 from bigmix.emissions.projected import preprocessing_of, without_preprocessing
@@ -36,17 +36,6 @@ def size_of(emission: Emission) -> int:
     if not isinstance(emission, Emission):
         raise BigmixError(f"emission must be a family such as Gaussian, not {type(emission).__name__}.")
     return emission.n_components
-
-
-def _with_more_sums(totals: Statistics, more: Statistics) -> Statistics:
-    """Add statistics that may have only some of the entries of `totals`, or others."""
-    result = dict(totals)
-    for name, sums in more.items():
-        if isinstance(sums, dict):
-            result[name] = _with_more_sums(totals[name], sums)
-        else:
-            result[name] = totals.get(name, 0.0) + sums
-    return result
 
 
 def _empty_classes(totals: Statistics) -> list[Finding]:
@@ -128,10 +117,9 @@ class Model(Predictor, Nested):
 
     def take(self, order: Integers) -> Self:
         taken = super().take(order)
-        if self.schema is None or not self.schema.names:
+        if self.schema is None:
             return taken
-        names = tuple(self.schema.names[k] for k in order)
-        return self.of(taken.latent, taken.emission, replace(self.schema, names=names))
+        return self.of(taken.latent, taken.emission, self.schema.take(order))
 
     def _names_in(self, member: str, names: Collection[str]) -> dict[str, str]:
         """Pick the parameter names that mean those of one member.
@@ -189,13 +177,13 @@ class Model(Predictor, Nested):
         return totals
 
     def updated(
-        self, totals: Statistics, rules: Rules, prior_sums: Sequence[Statistics] = ()
+        self, totals: Statistics, rules: Rules, prior_sums: Statistics | None = None
     ) -> tuple[Self, list[Finding]]:
         """Take the M-step from the data's totals plus the priors' sums.
 
         Empty classes are found from the data's alone.
         """
-        sums = reduce(_with_more_sums, prior_sums, totals)
+        sums = with_more_sums(totals, prior_sums or {})
         emission, of_emission = self.emission.updated(sums["emission"], self.rules_for_emission(rules))
         latent, of_latent = self._latent.updated(sums, rules)
         findings = [*of_emission, *_empty_classes(totals), *self._latent.unobserved(totals), *of_latent]

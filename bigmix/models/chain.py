@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bigmix.constraints import Contrasts, Simplex, probabilities
-from bigmix.emissions.base import Finding, Rules, Statistics
+from bigmix.emissions.base import Finding, Imagined, Rules, Statistics, Together
 from bigmix.emissions.base.side_columns import Extras, SideColumn
 from bigmix.emissions.support.effects import Effects
 from bigmix.errors import BigmixError
@@ -19,12 +19,20 @@ from bigmix.kernels.hmm.draws import stepwise_walk, walk
 from bigmix.kernels.hmm.moves import Moves
 from bigmix.kernels.hmm.step_moves import step_moves
 from bigmix.kernels.memory import Array, Floats, Integers, Workspace, padded
+from bigmix.kernels.priors import WEAK_ROWS, observation_weight
 from bigmix.kernels.simd import TILE_STEP
 from bigmix.models.first_step import IS_FIRST
+from bigmix.models.imagined_outcomes import shares_of
 from bigmix.models.latent import LatentProcess
 from bigmix.models.logit import Derivatives, Logits
 from bigmix.models.state_map import StateMap
-from bigmix.models.stationary import best_transition, logit_derivatives, stationary_distribution, transition_gradient
+from bigmix.models.stationary import (
+    best_transition,
+    logit_derivatives,
+    long_run_from,
+    stationary_distribution,
+    transition_gradient,
+)
 from bigmix.parameters import NO_COUNT, Parameter, estimated, log_of, ratio
 
 # The entries of the matrices that a tile holds, and that a draw holds at once.
@@ -169,8 +177,12 @@ class MarkovChain(LatentProcess):
     def pseudo_statistics(self, statistics: Statistics) -> Statistics:
         return {"initial": self.initial > 0, "transition": self.transition > 0}
 
+    def _move_counts(self, totals: Statistics) -> Floats:
+        """Find the expected counts of the moves."""
+        return totals["transition"]
+
     def unobserved(self, totals: Statistics) -> list[Finding]:
-        return _never_left(totals["transition"])
+        return _never_left(self._move_counts(totals))
 
     def updated(self, totals: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         """The M-step of Baum-Welch: each row of expected counts, divided by its sum."""
@@ -186,6 +198,40 @@ class MarkovChain(LatentProcess):
         if self._tie == "stationary":
             of_transition = of_transition + transition_gradient(self.transition, self.initial, of_initial)
         return {"initial": of_initial, "transition": of_transition}
+
+    # Priors
+
+    @cached_property
+    def long_run(self) -> Floats:
+        """The share of time in each state in the long run. Where that depends on the start, it is from `initial`."""
+        return long_run_from(self.initial, self.transition)
+
+    @property
+    def component_shares(self) -> Floats:
+        return self.state_map.to_components(self.long_run[:, None])[:, 0]
+
+    def _time_shares(self, totals: Statistics) -> Floats:
+        """Give the share of the data's steps in each state, with none at zero."""
+        visits = totals["initial"] + self._move_counts(totals).sum(axis=0)
+        return shares_of(visits, WEAK_ROWS * observation_weight(float(totals["weight"] / totals["observed"])))
+
+    def _imagined_paths(self, firsts: Floats, moves: Floats | float, reference: Self | None = None) -> Imagined[Any]:
+        """Imagine counts of first states and of moves. A tied start has nothing to learn from the first."""
+        of_moves = self._imagined("transition", "transition", moves, reference)
+        return of_moves if self._tie else Together(self._imagined("initial", "initial", firsts), of_moves)
+
+    def weak_prior(self, totals: Statistics, unit: float) -> Imagined[Any]:
+        return self._imagined_paths(unit * self._time_shares(totals), WEAK_ROWS * unit / self.n_states)
+
+    def pooled_prior(self, totals: Statistics, strength: float) -> Imagined[Any]:
+        shares = self._time_shares(totals)
+        return self._imagined_paths(min(1.0, strength) * shares, strength * shares)
+
+    def prior_like(self, reference: Self, totals: Statistics, strength: float) -> Imagined[Any]:
+        """The imagined sequences are as long as the data's, but there is at least one."""
+        n_sequences = max(min(1.0, strength), strength * totals["initial"].sum() / totals["weight"])
+        moves = strength * reference.long_run[:, None] * reference.transition
+        return self._imagined_paths(n_sequences * reference.initial, moves, reference)
 
     # Draws, and words for people
 
@@ -302,8 +348,8 @@ class VaryingChain(Logits, StepwiseChain):
         text = f"has moves that the transition covariates separate perfectly, {consequence}"
         return Finding("separated", logit, text)
 
-    def unobserved(self, totals: Statistics) -> list[Finding]:
-        return _never_left(totals["outcomes"])
+    def _move_counts(self, totals: Statistics) -> Floats:
+        return totals["outcomes"]
 
     def updated(self, totals: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         changes, findings = self._stepped(totals, rules)

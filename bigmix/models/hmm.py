@@ -13,9 +13,6 @@ from bigmix.models.chain import MarkovChain
 from bigmix.models.logit import with_optional_effects
 from bigmix.schema import Schema
 
-# Enough for the smallest probability that a float can hold to drain a state.
-_MOST_SQUARINGS = 1100
-
 
 class HMM(Model):
     """Each step's observation comes from one state of a Markov chain.
@@ -61,15 +58,7 @@ class HMM(Model):
     @property
     def stationary(self) -> Floats:
         """The share of time in each state in the long run. Where that depends on the start, it is from `initial`."""
-        # Staying put half of the time has the same long run, and no period.
-        power = (np.eye(self.n_states) + self.transition) / 2
-        for _ in range(_MOST_SQUARINGS):
-            before = power
-            power = before @ before
-            power /= power.sum(axis=1, keepdims=True)
-            if np.allclose(power, before, rtol=1e-14, atol=0):
-                break
-        return self.initial @ power / self.initial.sum()
+        return self.latent.long_run.copy()
 
     @property
     def dwell_times(self) -> Floats:

@@ -2,15 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bigmix.emissions.base import Finding, Rules, Statistics
+from bigmix.emissions.base import Finding, Imagined, Rules, Statistics
 from bigmix.emissions.base.side_columns import Extras, SideColumn
 from bigmix.emissions.support.custom_record import Coordinates, Description
 from bigmix.emissions.support.effects import Effects, SlopeRow, SpreadOf
 from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.models.imagined_outcomes import ImaginedOutcomes
 from bigmix.parameters import Parameterised
 
 # The share of each row of probabilities that `softened` spreads evenly.
@@ -87,6 +88,29 @@ class LatentProcess(Parameterised, ABC):
     def pseudo_statistics(self, statistics: Statistics) -> Statistics:
         """Give what one observation of each possible outcome would add to the data's `statistics`."""
         return {}
+
+    @property
+    @abstractmethod
+    def component_shares(self) -> Floats:
+        """The share of the observations that each component of the emission gives in the long run."""
+
+    @abstractmethod
+    def weak_prior(self, totals: Statistics, unit: float) -> Imagined[Any]:
+        """Imagine the outcomes of `prior="weak"`, given the data's totals and the weight of one observation."""
+
+    @abstractmethod
+    def pooled_prior(self, totals: Statistics, strength: float) -> Imagined[Any]:
+        """Imagine the outcomes of `strength` more observations of each class."""
+
+    @abstractmethod
+    def prior_like(self, reference: Self, totals: Statistics, strength: float) -> Imagined[Any]:
+        """Imagine the outcomes of `strength` more observations, as `reference` would give them."""
+
+    def _imagined(
+        self, parameter: str, statistic: str, counts: Floats | float, reference: Self | None = None
+    ) -> Imagined[Any]:
+        """Imagine counts of a parameter's outcomes, other than its structural zeros. `reference` is their source."""
+        return ImaginedOutcomes(parameter, statistic, counts * (getattr(self, parameter) > 0))
 
     def unobserved(self, totals: Statistics) -> list[Finding]:
         """Report the parameters of which the data's totals say nothing."""

@@ -1,14 +1,15 @@
 """The parts of a model that hold parameters themselves."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bigmix.emissions.base import Statistics
 from bigmix.parameters import Nested, Parameterised
 
 
 class Leaf(NamedTuple):
-    holder: Parameterised
+    holder: Any
+    """A latent process or a family."""
     prefix: str
     """The start of its parameters' paths, such as "emission.rt."."""
     statistics: Statistics

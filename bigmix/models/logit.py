@@ -6,6 +6,7 @@ gradient and its information are sums, so the M-step is one Newton step.
 
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from bigmix import limits
 from bigmix.constraints import Contrasts, kept_positive, require
-from bigmix.emissions.base import Finding, Rules, Statistics
+from bigmix.emissions.base import Finding, Imagined, Rules, Statistics
 from bigmix.emissions.base.side_columns import Extras, SideColumn
 from bigmix.emissions.support.covariates import OF_CLASSES
 from bigmix.emissions.support.custom_record import Coordinates, Description
@@ -23,6 +24,7 @@ from bigmix.errors import BigmixError
 from bigmix.kernels.effects import add_logit_sums, logit_probabilities, n_products, strips
 from bigmix.kernels.memory import Floats, Integers, padded
 from bigmix.kernels.simd import TILE_STEP
+from bigmix.models.imagined_outcomes import minus_divergence
 from bigmix.models.latent import LatentProcess
 from bigmix.parameters import log_of, ratio
 
@@ -40,6 +42,35 @@ class Derivatives(NamedTuple):
     """(logits, outcomes, Q, outcomes, Q)"""
     moments: Floats
     """(logits, Q, Q): the weighted sums of the design's outer products."""
+
+
+class Evaluated(NamedTuple):
+    """Logits at some covariates, with a column for each."""
+
+    design: Floats
+    probabilities: Floats
+    """A row for each outcome of each logit."""
+    logs: Floats
+
+
+@dataclass(frozen=True)
+class _OutcomesAt(Imagined["Logits"]):
+    """Imagined outcomes at some `covariates`, (slopes, n). Their `counts` are (logits, outcomes, n)."""
+
+    covariates: Floats
+    counts: Floats
+
+    def statistics(self, holder: "Logits") -> Statistics:
+        design, probabilities, _ = holder.probabilities_at(self.covariates)
+        outcomes = np.zeros(probabilities.shape)
+        outcomes[:, : self.counts.shape[-1]] = self.counts.reshape(len(outcomes), -1)
+        sums = holder.empty_statistics()
+        holder.add_outcomes(design, probabilities, outcomes, sums)
+        return sums
+
+    def penalty(self, holder: "Logits") -> float:
+        logs = holder.probabilities_at(self.covariates).logs[:, : self.counts.shape[-1]]
+        return minus_divergence(self.counts.mT, logs.reshape(self.counts.shape).mT)
 
 
 class Logits(LatentProcess):
@@ -176,6 +207,34 @@ class Logits(LatentProcess):
 
     def pseudo_statistics(self, statistics: Statistics) -> Statistics:
         return super().pseudo_statistics(statistics) | {"outcomes_at_centre": self._probabilities > 0}
+
+    def probabilities_at(self, covariates: Floats) -> Evaluated:
+        """Evaluate the logits at the columns of `covariates` (slopes, n), and at some more that pad them."""
+        n_columns = covariates.shape[1]
+        design = np.zeros((1 + len(covariates), padded(n_columns, TILE_STEP)))
+        design[0] = 1.0
+        design[1:, :n_columns] = covariates - self.effects.centre[:, None]
+        probabilities, logs = np.empty((2, self._probabilities.size, design.shape[1]))
+        self.fill(design, probabilities, logs)
+        return Evaluated(design, probabilities, logs)
+
+    def _imagined(
+        self, parameter: str, statistic: str, counts: Floats | float, reference: Self | None = None
+    ) -> Imagined[Any]:
+        """Spread the counts over covariates on either side of the centre, so that they hold the slopes too."""
+        if parameter != self.probabilities_name:
+            return super()._imagined(parameter, statistic, counts, reference)
+        effects = (reference or self).effects
+        # These have the covariates' means and variances.
+        offsets = np.diag(np.sqrt(len(effects.centre)) * effects.deviations)
+        covariates = effects.centre[:, None] + np.hstack([offsets, -offsets])
+        n_columns = covariates.shape[1]
+
+        at_each = np.broadcast_to(counts, self._probabilities.shape)[..., None] * np.full(n_columns, 1 / n_columns)
+        if reference is not None:
+            probabilities = reference.probabilities_at(covariates).probabilities[:, :n_columns]
+            at_each = at_each.sum(axis=1, keepdims=True) * probabilities.reshape(at_each.shape)
+        return _OutcomesAt(covariates, at_each * (self._probabilities > 0)[..., None])
 
     def _gradient(self, totals: Statistics) -> Floats:
         """Unpack the gradient, (logits, outcomes, 1 + slopes)."""

@@ -2,18 +2,19 @@
 
 import math
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bigmix.constraints import Contrasts, Simplex, probabilities
-from bigmix.emissions.base import Emission, Finding, Rules, Statistics, Tile
+from bigmix.emissions.base import Emission, Finding, Imagined, Rules, Statistics, Tile
 from bigmix.emissions.base.side_columns import Extras
 from bigmix.emissions.support.effects import Effects
 from bigmix.emissions.support.lags import LAGS
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers, lent
+from bigmix.kernels.priors import WEAK_ROWS
 from bigmix.models.base import Model, size_of
 from bigmix.models.latent import LatentProcess
 from bigmix.models.logit import Logits, with_optional_effects
@@ -68,6 +69,19 @@ class Weights(LatentProcess):
 
     def pseudo_statistics(self, statistics: Statistics) -> Statistics:
         return {"occupancy": self.weights > 0}
+
+    @property
+    def component_shares(self) -> Floats:
+        return self.weights / self.weights.sum()
+
+    def weak_prior(self, totals: Statistics, unit: float) -> Imagined[Any]:
+        return self.pooled_prior(totals, WEAK_ROWS * unit)
+
+    def pooled_prior(self, totals: Statistics, strength: float) -> Imagined[Any]:
+        return self._imagined("weights", "occupancy", strength)
+
+    def prior_like(self, reference: Self, totals: Statistics, strength: float) -> Imagined[Any]:
+        return self._imagined("weights", "occupancy", strength * reference.component_shares, reference)
 
     def updated(self, totals: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         return self.replace(weights=estimated(totals["occupancy"], self.weights)), []

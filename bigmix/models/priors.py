@@ -1,31 +1,98 @@
-"""Priors. A prior gives statistics that add to the data's before an M-step, and a penalty that EM watches."""
+"""Priors. Each imagines observations, whose statistics add to the data's and whose penalty EM watches.
 
-from collections.abc import Iterator
+A prior may follow the data, as by its pooled rates. It is *anchored* on the totals of an E-step, and is then fixed.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from bigmix.constraints import Probability, Simplex
-from bigmix.emissions.base import Rules, Statistics
+from bigmix.emissions.base import NOTHING, Imagined, Rules, Statistics
 from bigmix.kernels.memory import Floats
+from bigmix.kernels.priors import observation_weight
 from bigmix.models.base import Model
-from bigmix.models.leaves import leaves_of
+from bigmix.models.leaves import Leaf, leaves_of
+from bigmix.models.prior import Prior, PriorKeyword
 from bigmix.parameters import Parameterised
 
 
-class Prior(Protocol):
-    def statistics(self, model: Model, totals: Statistics) -> Statistics:
-        """Give the sums of imagined observations, as an E-step at `model` would.
+class PriorRule(ABC):
+    """A way to imagine observations."""
 
-        They are nested as the data's `totals` are, and may leave out any entry that they do not add to.
-        """
+    strength: float = 0.0
+    """About how much they weigh, if that may matter beside the data's weight."""
 
-    def penalty(self, model: Model) -> float | None:
-        """Give the log-density of the parameters, less any constant: that is, the imagined observations' likelihood.
+    @abstractmethod
+    def anchored(self, model: Model, totals: Statistics) -> Imagined[Model]:
+        """Imagine observations to go with the data's `totals` at `model`. They serve every model of that form."""
 
-        No M-step may lower the log-likelihood plus this. A prior for which no penalty makes that true gives None.
-        """
+
+def _skeleton(statistics: Statistics) -> Statistics:
+    """Give the nested dictionaries, without their sums."""
+    return {name: _skeleton(value) for name, value in statistics.items() if isinstance(value, dict)}
+
+
+class _ByLeaf(Imagined[Model]):
+    """The observations of each of a model's leaves, in their order. `totals` shows how their statistics are nested."""
+
+    def __init__(self, parts: Sequence[Imagined[Any]], totals: Statistics) -> None:
+        self._parts = parts
+        self._nesting = _skeleton(totals)
+
+    def statistics(self, holder: Model) -> Statistics:
+        sums = _skeleton(self._nesting)
+        for part, leaf in zip(self._parts, leaves_of(holder, sums), strict=True):
+            leaf.statistics.update(part.statistics(leaf.holder))
+        return sums
+
+    def penalty(self, holder: Model) -> float:
+        return sum(part.penalty(leaf.holder) for part, leaf in zip(self._parts, leaves_of(holder), strict=True))
+
+    @property
+    def is_exact(self) -> bool:
+        return all(part.is_exact for part in self._parts)
+
+
+def _of_each_leaf(model: Model, totals: Statistics, imagine: Callable[[Leaf], Imagined[Any]]) -> Imagined[Model]:
+    return _ByLeaf([imagine(leaf) for leaf in leaves_of(model, totals)], totals)
+
+
+@dataclass(frozen=True)
+class WeakPrior(PriorRule):
+    """What `prior="weak"` asks for."""
+
+    def anchored(self, model: Model, totals: Statistics) -> Imagined[Model]:
+        unit = observation_weight(float(totals["weight"] / totals["observed"]))
+        return _of_each_leaf(model, totals, lambda leaf: leaf.holder.weak_prior(leaf.statistics, unit))
+
+
+@dataclass(frozen=True)
+class PooledPrior(PriorRule):
+    """What `Prior(strength)` asks for."""
+
+    strength: float
+
+    def anchored(self, model: Model, totals: Statistics) -> Imagined[Model]:
+        return _of_each_leaf(model, totals, lambda leaf: leaf.holder.pooled_prior(leaf.statistics, self.strength))
+
+
+@dataclass(frozen=True)
+class ModelPrior(PriorRule):
+    """What `Prior(strength, model)` asks for. The fitted model has the same classes and families as `model`."""
+
+    model: Model
+    strength: float
+
+    def anchored(self, model: Model, totals: Statistics) -> Imagined[Model]:
+        counts = self.strength * self.model.latent.component_shares
+        parts: list[Imagined[Any]] = [model.latent.prior_like(self.model.latent, totals, self.strength)]
+        for leaf, reference in zip(leaves_of(model.emission), leaves_of(self.model.emission), strict=True):
+            parts.append(leaf.holder.prior_like(reference.holder, counts))
+        return _ByLeaf(parts, totals)
 
 
 @runtime_checkable
@@ -45,54 +112,77 @@ def _outcome_probabilities(holder: Parameterised) -> Iterator[Floats]:
             yield 1 - getattr(holder, name)
 
 
-def _skeleton(statistics: Statistics) -> Statistics:
-    """Give the nested dictionaries, without their sums."""
-    return {name: _skeleton(value) for name, value in statistics.items() if isinstance(value, dict)}
+@dataclass(frozen=True)
+class _EachOutcome(Imagined[Any]):
+    """Every outcome of one leaf that is not a structural zero, `count` times."""
+
+    count: float
+    of_data: Statistics
+
+    def statistics(self, holder: CountsOutcomes) -> Statistics:
+        return {name: self.count * sums for name, sums in holder.pseudo_statistics(self.of_data).items()}
+
+    def penalty(self, holder: Parameterised) -> float:
+        logs = (np.log(probabilities[probabilities > 0]).sum() for probabilities in _outcome_probabilities(holder))
+        return self.count * float(sum(logs))
+
+
+class _Inexact(Imagined[object]):
+    """Stands for a change to the M-step that no statistics make, and that no penalty is sure to rise under."""
+
+    def statistics(self, holder: object) -> Statistics:
+        return {}
+
+    def penalty(self, holder: object) -> float:
+        return 0.0
+
+    @property
+    def is_exact(self) -> bool:
+        return False
 
 
 @dataclass(frozen=True)
-class PseudoCounts:
+class PseudoCounts(PriorRule):
     """The Dirichlet prior of `pseudo_count`: every outcome that is not a structural zero was seen `count` times."""
 
     count: float
 
-    def statistics(self, model: Model, totals: Statistics) -> Statistics:
-        imagined = _skeleton(totals)
-        for leaf, target in zip(leaves_of(model, totals), leaves_of(model, imagined), strict=True):
-            if isinstance(leaf.holder, CountsOutcomes):
-                for name, sums in leaf.holder.pseudo_statistics(leaf.statistics).items():
-                    target.statistics[name] = float(self.count) * sums
-        return imagined
+    def _of_leaf(self, leaf: Leaf) -> Imagined[Any]:
+        if isinstance(leaf.holder, CountsOutcomes):
+            return _EachOutcome(float(self.count), leaf.statistics)
+        # A family from outside the package may put `Rules.pseudo_count` to any use.
+        return NOTHING if type(leaf.holder).__module__.startswith("bigmix.") else _Inexact()
 
-    def penalty(self, model: Model) -> float | None:
-        total = 0.0
-        for leaf in leaves_of(model):
-            if isinstance(leaf.holder, CountsOutcomes):
-                for probabilities in _outcome_probabilities(leaf.holder):
-                    total += np.log(probabilities[probabilities > 0]).sum()
-            elif not type(leaf.holder).__module__.startswith("bigmix."):
-                return None  # A family from outside the package may put `Rules.pseudo_count` to any use.
-        return self.count * total
+    def anchored(self, model: Model, totals: Statistics) -> Imagined[Model]:
+        return _of_each_leaf(model, totals, self._of_leaf)
 
 
 @dataclass(frozen=True)
-class Ridge:
+class Ridge(PriorRule):
     """What `reg_covar` asks for. It is a prior only in part.
 
-    The same amount goes on every variance, whatever the component's count. No fixed statistics do that, and no penalty
-    is sure to rise. So the Gaussian's M-step adds the amount itself, in the place of its floor.
+    The same amount goes on every variance, whatever the component's count. So the Gaussian's M-step adds the amount
+    itself, in the place of its floor.
     """
 
-    def statistics(self, model: Model, totals: Statistics) -> Statistics:
-        return {}
+    def anchored(self, model: Model, totals: Statistics) -> Imagined[Model]:
+        return _Inexact()
 
-    def penalty(self, model: Model) -> float | None:
+
+def rule_of(prior: PriorKeyword) -> PriorRule | None:
+    """Give the rule that the keyword `prior` asks for."""
+    if not isinstance(prior, Prior):
+        return None if prior is None else WeakPrior()
+    if not prior.strength:
         return None
+    if prior.model is None:
+        return PooledPrior(float(prior.strength))
+    return ModelPrior(prior.model, float(prior.strength))
 
 
-def priors_in(rules: Rules) -> tuple[Prior, ...]:
-    """Give the priors that a fit's keywords ask for."""
-    priors: list[Prior] = []
+def priors_in(rules: Rules) -> tuple[PriorRule, ...]:
+    """Give the priors that `pseudo_count` and `reg_covar` ask for."""
+    priors: list[PriorRule] = []
     if rules.pseudo_count:
         priors.append(PseudoCounts(rules.pseudo_count))
     if rules.reg_covar:

@@ -12,6 +12,8 @@ from bigmix.parameters import ratio
 
 _MOST_STEPS = 50
 _MOST_HALVINGS = 30
+# Enough for the smallest probability that a float can hold to drain a state.
+_MOST_SQUARINGS = 1100
 
 
 def _recurrent(transition: Floats) -> Array:
@@ -53,6 +55,19 @@ def stationary_distribution(transition: Floats) -> Floats:
     distribution = np.zeros(len(transition))
     distribution[is_recurrent] = of_recurrent
     return kept_positive(distribution, is_recurrent)
+
+
+def long_run_from(initial: Floats, transition: Floats) -> Floats:
+    """Find the share of time in each state in the long run, of a chain that starts from `initial`."""
+    # Staying put half of the time has the same long run, and no period.
+    power = (np.eye(len(initial)) + transition) / 2
+    for _ in range(_MOST_SQUARINGS):
+        before = power
+        power = before @ before
+        power /= power.sum(axis=1, keepdims=True)
+        if np.allclose(power, before, rtol=1e-14, atol=0):
+            break
+    return initial @ power / initial.sum()
 
 
 def _inverse_of_fundamental(transition: Floats, start: Floats) -> Floats:

@@ -72,7 +72,8 @@ def test_pseudo_counts_lower_the_likelihood_but_never_with_their_penalty(emissio
     models = []
     fit = bm.refine(model, x, pseudo_count=20, max_iter=8, callback=lambda fit: models.append(fit.model))
     likelihoods = fit.history["log_likelihood"].values
-    penalties = [PseudoCounts(20).penalty(each) for each in models]
+    imagined = PseudoCounts(20).anchored(model, model.empty_totals(learn=True))
+    penalties = [imagined.penalty(each) for each in models]
     assert fit.stop_reason != "decreased"
     assert likelihoods[1] < likelihoods[0]
     assert (np.diff(likelihoods + penalties) > 0).all()

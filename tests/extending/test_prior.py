@@ -8,6 +8,8 @@ import bigmix as bm
 from bigmix.em.acceleration import AcceleratedEM
 from bigmix.em.em import EMRun, EMSettings, passes
 from bigmix.em.subsample import Sample
+from bigmix.emissions.base import Imagined
+from bigmix.models.priors import PriorRule
 
 SHAPE, RATE = 31.0, 4.0
 # The classes are so far apart that every row's class is certain.
@@ -15,10 +17,13 @@ LOW, HIGH = np.array([0.0, 1, 3, 2, 1, 0]), np.array([400.0, 390, 420])
 START = bm.Poisson([[2.0], [400.0]])
 
 
-class GammaPrior:
+class GammaPrior(PriorRule, Imagined):
     """On every rate of a Poisson: as if RATE more rows had held SHAPE - 1 more events."""
 
-    def statistics(self, model, totals):
+    def anchored(self, model, totals):
+        return self
+
+    def statistics(self, model):
         rates = model.emission.rates
         return {"emission": {"counts": np.full(len(rates), RATE), "sums": np.full(rates.shape, SHAPE - 1)}}
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from bigmix.emissions.base.form import Form, Traits, Vocabulary
+from bigmix.emissions.base.imagined import NOTHING, Imagined
 from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.base.rules import Finding, Rules
 from bigmix.emissions.base.side_columns import SideColumn
@@ -111,6 +112,22 @@ class Emission(Densities):
     @abstractmethod
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         """Take the M-step, and say what it noticed. A component with no count keeps its parameters."""
+
+    def weak_prior(self, statistics: Statistics, unit: float) -> Imagined[Any]:
+        """Imagine the rows of `prior="weak"`, given the data's sums and the weight of one observation.
+
+        They are worth less than one observation of each component, and leave nothing impossible. By default there are
+        none.
+        """
+        return NOTHING
+
+    def pooled_prior(self, statistics: Statistics, strength: float) -> Imagined[Any]:
+        """Imagine `strength` rows of each component, with what the data's sums say of all components together."""
+        raise BigmixError(f"Prior(strength) cannot be used with the family {self.family!r}, which has no pooled_prior.")
+
+    def prior_like(self, reference: Self, counts: Floats) -> Imagined[Any]:
+        """Imagine so many rows of each component, as `reference` would give them."""
+        raise BigmixError(f"A prior with a model cannot be used with the family {self.family!r}.")
 
     @abstractmethod
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:

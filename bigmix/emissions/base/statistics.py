@@ -27,3 +27,14 @@ def scaled(statistics: Statistics, factor: float) -> Statistics:
         else:
             result[name] = value * factor
     return result
+
+
+def with_more_sums(totals: Statistics, more: Statistics) -> Statistics:
+    """Add statistics that may have only some of the entries of `totals`, or others."""
+    result = dict(totals)
+    for name, sums in more.items():
+        if isinstance(sums, dict):
+            result[name] = with_more_sums(totals.get(name, {}), sums)
+        else:
+            result[name] = totals.get(name, 0.0) + sums
+    return result

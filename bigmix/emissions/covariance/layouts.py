@@ -82,6 +82,18 @@ class CovarianceLayout(ABC):
         """Give inv(C) v for each covariance C and row v."""
 
     @abstractmethod
+    def divided(self, stack: Floats, right: Floats) -> Floats:
+        """Give inv(C) R for each covariance C and R of the same layout."""
+
+    @abstractmethod
+    def symmetric_product(self, left: Floats, right: Floats) -> Floats:
+        """Multiply two stacks whose product is symmetric, and keep it so through rounding."""
+
+    @abstractmethod
+    def log_determinants(self, stack: Floats) -> Floats:
+        """Give the log-determinant of each covariance."""
+
+    @abstractmethod
     def solved_on_both_sides(self, stack: Floats, middle: Floats) -> Floats:
         """Give inv(C) M inv(C) for each covariance C and symmetric M."""
 
@@ -167,16 +179,23 @@ class _Matrices(CovarianceLayout):
         is_collinear = parts > _LEAST_PART * parts.max(axis=1, keepdims=True)
         return Floored(lifted, is_narrow | is_collinear)
 
-    def _solve(self, stack: Floats, right: Floats) -> Floats:
+    def divided(self, stack: Floats, right: Floats) -> Floats:
         """Solve with the correlations, so that the features' units cost no digits."""
         widths = np.sqrt(self.diagonals(stack))[..., None]
         return np.linalg.solve(stack / widths / widths.mT, right / widths) / widths
 
+    def symmetric_product(self, left: Floats, right: Floats) -> Floats:
+        product = left @ right
+        return (product + product.mT) / 2
+
+    def log_determinants(self, stack: Floats) -> Floats:
+        return 2 * np.log(np.linalg.cholesky(stack).diagonal(0, 1, 2)).sum(axis=1)
+
     def solved(self, stack: Floats, vectors: Floats) -> Floats:
-        return self._solve(stack, vectors[..., None])[..., 0]
+        return self.divided(stack, vectors[..., None])[..., 0]
 
     def solved_on_both_sides(self, stack: Floats, middle: Floats) -> Floats:
-        return self._solve(stack, self._solve(stack, middle).mT)
+        return self.divided(stack, self.divided(stack, middle).mT)
 
     def between(self, covariance: Floats, first: Floats, second: Floats) -> Floats:
         return (first @ covariance * second).sum(axis=1)
@@ -220,6 +239,15 @@ class _Diagonals(CovarianceLayout):
 
     def solved(self, stack: Floats, vectors: Floats) -> Floats:
         return vectors / stack
+
+    def divided(self, stack: Floats, right: Floats) -> Floats:
+        return right / stack
+
+    def symmetric_product(self, left: Floats, right: Floats) -> Floats:
+        return left * right
+
+    def log_determinants(self, stack: Floats) -> Floats:
+        return np.log(stack).sum(axis=1)
 
     def solved_on_both_sides(self, stack: Floats, middle: Floats) -> Floats:
         return middle / stack / stack

@@ -30,6 +30,15 @@ class Moments(NamedTuple):
         """Divide the same scatter by other counts."""
         return self._replace(counts=counts, covariances=(self.covariances.T * ratio(self.counts, counts)).T)
 
+    def with_prior(self, statistics: Statistics) -> Self:
+        """Add the rows that a prior has imagined for the covariances alone, if the `statistics` have any."""
+        if "prior_counts" not in statistics:
+            return self
+        counts = self.counts + statistics["prior_counts"]
+        own = self.over(counts)
+        of_prior = ratio(statistics["prior_scatter"].T, counts).T
+        return own._replace(covariances=own.covariances + of_prior)
+
 
 def moments_of(statistics: Statistics, centres: Floats, layout: CovarianceLayout, is_tied: bool) -> Moments:
     """Divide sums that were taken about `centres` by their counts."""
