@@ -161,7 +161,7 @@ class GaussianMixture(mixture.GaussianMixture):
     def _fit_with(
         self, reg_covar: float | None, x: Array | da.Array, weights: Floats | da.Array | None, is_warm: bool
     ) -> Fit:
-        shared: dict[str, Any] = {"reg_covar": reg_covar, "sample_weight": weights, "tol": self.tol}
+        shared: dict[str, Any] = {"reg_covar": reg_covar, "sample_weight": weights, "tol": self.tol, "prior": None}
         keywords = {**shared, "max_iter": self.max_iter, "callback": self._print_progress if self.verbose else None}
         if is_warm:
             return refine(self.model_, x, **keywords)

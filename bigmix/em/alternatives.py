@@ -39,7 +39,7 @@ def alternatives_to(model: Model, initialiser: Initialiser, sample: Sample, sett
 
 
 def _merit(run: EMRun) -> float:
-    return run.history[-1] - unearned_gain(run.findings, int(run.totals["observed"])) * run.totals["weight"]
+    return run.objective - unearned_gain(run.findings, int(run.totals["observed"])) * run.totals["weight"]
 
 
 def best_of(runs: Sequence[EMRun]) -> EMRun:
@@ -57,6 +57,6 @@ def stop_the_beaten(runs: Sequence[EMRun]) -> None:
     for run in runs:
         if run is leader or run.stop_reason is not None or len(run.history) <= 2:
             continue
-        last_gain = run.history[-1] - run.history[-2]
+        last_gain = run.objective - run.objectives[-2]
         if _merit(leader) - _merit(run) > 10 * last_gain:
             run.stop_reason = "beaten"

@@ -76,7 +76,9 @@ class Restarts:
         self.total_weight = float(sample.observed_weights.sum())
         # Occupancy over this counts rows, even where all the weights are tiny.
         self._row_weight = min(1.0, sample.mean_weight)
-        self._least_rows = sample.values.shape[1] + 1.5 + most_slopes(initialiser.neutral)
+        # Under a prior, a class with fewer rows than features borrows a covariance.
+        n_dimensions = 1 if settings.prior else sample.values.shape[1]
+        self._least_rows = n_dimensions + 1.5 + most_slopes(initialiser.neutral)
         self._failure: BigmixError | None = None
         """The error of the last general run that failed. It is raised if no run can be the answer."""
         self._best_unusual: CompiledRun | None = None
@@ -137,7 +139,7 @@ class Restarts:
 
     def merit(self, run: Run) -> float:
         """Give the run's objective, less what its exact components would gain on any rounded data."""
-        return run.history[-1] - unearned_gain(run.findings, self.sample.n_rows) * self.total_weight
+        return run.objective - unearned_gain(run.findings, self.sample.n_rows) * self.total_weight
 
     def rank(self, run: Run) -> Rank:
         fewest_rows = run.least_occupancy / self._row_weight
@@ -167,7 +169,7 @@ class Restarts:
     def _note_if_unusual(self, run: CompiledRun) -> None:
         if run.stop_reason != "unusual" or not run.history:
             return
-        if self._best_unusual is None or run.history[-1] >= self._best_unusual.history[-1]:
+        if self._best_unusual is None or run.objective >= self._best_unusual.objective:
             self._best_unusual = run
 
     def advance(self, runs: Sequence[Run], until: int) -> list[Run]:

@@ -61,7 +61,7 @@ def _has_hope(restarts: Restarts, run: Run, leader: Run) -> bool:
     elif len(run.history) < 3:
         pace = np.inf
     else:
-        pace = (run.history[-1] - run.history[-3]) / 2
+        pace = (run.objective - run.objectives[-3]) / 2
     return restarts.merit(run) + 50 * pace >= restarts.merit(leader)
 
 

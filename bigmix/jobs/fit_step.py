@@ -14,6 +14,7 @@ from bigmix.fitting.options import Callback
 from bigmix.groups.trainer import trainer_for
 from bigmix.jobs import spec
 from bigmix.models import Model
+from bigmix.models.prior import Prior, PriorKeyword, reference_of
 from bigmix.models.serialise import model_hash
 from bigmix.models.spec import ModelSpec
 from bigmix.storage.checkpoint import Checkpoint, remove_checkpoint
@@ -42,6 +43,20 @@ def _variables_in(key: str, data: xr.Dataset) -> str | tuple[str, ...]:
     return tuple(name.strip() for name in key.split("+"))
 
 
+def _prior_keywords(options: spec.FitOptions, output: Location | None) -> dict[str, PriorKeyword]:
+    """Make the keyword `prior` of two options, or leave it to its default."""
+    if isinstance(options.prior, str):
+        if options.prior_model is not None:
+            raise BigmixError("prior_model needs the number of observations that it gives, as prior.")
+        words: dict[str, PriorKeyword] = {"weak": "weak", "none": None}
+        return {"prior": words[options.prior]} if options.prior in words else {}
+
+    reference = earlier_model(options.prior_model, output)
+    if reference is None and options.prior_model is not None:  # A job's first run has no model to draw towards yet.
+        return {}
+    return {"prior": Prior(options.prior, reference)}
+
+
 def fitting_keywords(
     options: spec.FitSection | spec.Select, output: Location | None, data: xr.Dataset
 ) -> dict[str, Any]:
@@ -50,7 +65,8 @@ def fitting_keywords(
     if isinstance(options.family, dict):
         keywords["family"] = {_variables_in(key, data): family for key, family in options.family.items()}
     keywords["align_to"] = earlier_model(options.align_to, output)
-    return keywords
+    del keywords["prior"], keywords["prior_model"]
+    return keywords | _prior_keywords(options, output)
 
 
 def _require_same_kind_and_size(start: Model, options: spec.FitSection) -> None:
@@ -99,7 +115,12 @@ class FitStep:
     def _hashes_of_earlier_models(self) -> list[str]:
         """Hash the models that the fit builds on. Its own output is left out, or a finished job would look changed."""
         hashes = []
-        for path, model in ((self._options.start_from, self._start), (self._options.align_to, self._reference)):
+        earlier_models = (
+            (self._options.start_from, self._start),
+            (self._options.align_to, self._reference),
+            (self._options.prior_model, reference_of(self.trainer.problem.options.prior)),
+        )
+        for path, model in earlier_models:
             if path and model is not None and Location.of(path) != self._target:
                 hashes.append(model_hash(model.scorer))
         return hashes

@@ -22,6 +22,7 @@ _PATHS = {
     "cluster.scheduler_file",
     "fit.start_from",
     "fit.align_to",
+    "fit.prior_model",
 }
 _SECTIONS = ("", "fit.", "score.", "cluster.")
 _IN_A_LIST = "in a list"

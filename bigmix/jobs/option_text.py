@@ -4,6 +4,7 @@ A job file may spell them so too, or as YAML's own lists and mappings. Whatever 
 the schema to accept or refuse.
 """
 
+import math
 import re
 
 from bigmix import limits
@@ -56,6 +57,20 @@ def parse_pca(value: object) -> object:
     if isinstance(parsed, str) and re.fullmatch(r"1\.0*", parsed):
         return 1.0
     return parsed
+
+
+def parse_prior(value: object) -> object:
+    """Read YAML's null and Python's None as `none`, and refuse in one sentence what is no word or strength."""
+    text = str(value).lower()
+    if text in ("auto", "weak", "none"):
+        return text
+    try:
+        strength = float(text)
+    except ValueError:
+        strength = math.nan
+    if not 0 <= strength < math.inf:
+        raise ValueError("it must be weak, none, or a strength of at least 0")
+    return strength
 
 
 def _range_of_sizes(text: str) -> range:

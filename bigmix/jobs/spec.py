@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from bigmix.errors import BigmixError
-from bigmix.jobs.option_text import parse_dims, parse_names, parse_pairs, parse_pca, parse_sizes
+from bigmix.jobs.option_text import parse_dims, parse_names, parse_pairs, parse_pca, parse_prior, parse_sizes
 from bigmix.keywords import DEFAULT_MAX_ITER, DEFAULT_TOL
 
 FORMAT_VERSION = 1
@@ -107,6 +107,10 @@ class FitOptions(Section):
         None, "The principal components, or the share of variance, to keep of each variable; or as temp=5,salt=3."
     )
     align_to: str | None = option(None, "Number the components as this model does. It may be the output.")
+    prior: Annotated[Literal["auto", "weak", "none"] | float, BeforeValidator(parse_prior)] = option(
+        "auto", "weak; none, for plain maximum likelihood; or a strength. auto is weak, or as in --start-from."
+    )
+    prior_model: str | None = option(None, "The model that gives the observations of --prior. It may be the output.")
     pseudo_count: float = option(0.0, "Add this to the count of each category and transition.", ge=0)
     n_init: int | None = option(None, "The number of starts; by default bigmix chooses.", ge=1)
     seed: int = option(0, "The seed of every random choice.", ge=0)

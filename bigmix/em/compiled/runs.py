@@ -86,6 +86,15 @@ class CompiledRun:
         self._n_kept_at_model = 0
 
     @property
+    def objectives(self) -> list[float]:
+        """The objective of each model that was kept. The compiled loop records nothing else as its history."""
+        return self.history
+
+    @property
+    def objective(self) -> float:
+        return self.history[-1]
+
+    @property
     def model(self) -> Model:
         """The last model whose likelihood is known. It is built only when it is asked for."""
         if self._model is None or self._n_kept_at_model != len(self.history):
