@@ -15,6 +15,7 @@ SUITES = [
     "baseline",
     "regressions",
     "defaults",
+    "p_values",
     "inputs",
     "reading",
     "tables",

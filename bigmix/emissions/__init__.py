@@ -15,7 +15,7 @@ from bigmix.emissions.base.optional import (
     Titled,
 )
 from bigmix.emissions.base.side_columns import SideColumn
-from bigmix.emissions.base.tails import KnowsLogDensities
+from bigmix.emissions.base.tails import KnowsLogDensities, KnowsTails
 from bigmix.emissions.bernoulli import Bernoulli
 from bigmix.emissions.categorical import Categorical
 from bigmix.emissions.covariance import DIAGONALS, MATRICES, CovarianceType, PooledCovarianceType, StructuredGaussian
@@ -50,6 +50,7 @@ __all__ = [
     "GaussianMixture",
     "Imputing",
     "KnowsLogDensities",
+    "KnowsTails",
     "Linear",
     "LogDensityDistribution",
     "Marginal",

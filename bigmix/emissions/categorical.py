@@ -133,7 +133,7 @@ class Categorical(Emission, Imputing, KnowsLogDensities, Sortable, Summarised):
         return undefined, undefined
 
     def log_density_terms(self, k: int, is_observed: Array) -> list[LogDensityDistribution]:
-        return [LogDensityDistribution(self._logs[k, :-1], self.probabilities[k], are_atoms=True)]
+        return [LogDensityDistribution(self._logs[k, :-1], self.probabilities[k], are_atoms=True, is_complete=True)]
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         codes = np.empty((len(labels), 1))

@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from bigmix.constraints import Constraint, Positive, Probability, kept_within, parameter, require
 from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Vocabulary
-from bigmix.emissions.base.log_densities import gamma_quantiles, normal_scores
+from bigmix.emissions.base.log_densities import LogDensityDistribution, gamma_quantiles, normal_scores, with_ties
 from bigmix.emissions.base.optional import Summarised, mean_columns
+from bigmix.emissions.base.tails import LevelShifts, tabulated_tails
 from bigmix.emissions.covariance.floor import collapse_findings, exact_findings, rounding_variances
 from bigmix.emissions.support.independent import MOST_CANCELLATION, Linear, Outcomes
 from bigmix.emissions.support.special import log1p_deficit, stirling_error, stirling_slope
@@ -262,27 +263,45 @@ class Gamma(Linear, Summarised):
         masses = np.append(normal_scores().masses * (1 - zero_probability), zero_probability)
         return Outcomes(values, masses, are_atoms=values == 0)
 
-    def tail_probabilities(self, tile: Tile) -> Floats:
-        """With one feature, the tails begin at the two amounts at which the density is that of the value."""
-        if self.n_features > 1:
-            return super().tail_probabilities(tile)
+    @cached_property
+    def _log_widths(self) -> Floats:
+        """The log of the width over which `p_value` spreads each feature's zero, to rank it among densities.
 
-        log_densities = np.empty((self.n_components, tile.values.shape[1]))
-        self.log_density(tile, log_densities)
+        It is the deviation of the widest component, less so for one that is mostly zero. So it follows the units.
+        """
+        shares = 1 - self._zeros + 1e-300
+        return np.log((self.deviations * (shares / shares.max(axis=0))).max(axis=0))
+
+    def log_density_terms(self, k: int, is_observed: Array) -> list[LogDensityDistribution]:
+        terms = super().log_density_terms(k, is_observed)
+        return [
+            term._replace(log_densities=term.log_densities - log_width * term.atom_mask)
+            for term, log_width in zip(terms, self._log_widths[is_observed], strict=True)
+        ]
+
+    def level_shifts(self, tile: Tile) -> LevelShifts:
+        return LevelShifts(-self._log_widths[None] @ (tile.values == 0), ~np.isnan(tile.values))
+
+    def tails_at(self, tile: Tile, levels: Floats) -> Floats:
+        """With one feature, the tails begin at the two amounts at which the density is the level."""
+        if self.n_features > 1:
+            return tabulated_tails(self, tile, levels)
+
+        levels = levels + self.level_shifts(tile).shifts
         shapes = self._shapes
         at_mean = self._log_constants - np.log(self.means)
 
         # The search is in the log of the amount over its mean.
         def is_more_probable(logs: Floats) -> Array:
-            return at_mean - shapes * (np.expm1(logs) - logs) - logs > log_densities
+            return at_mean - shapes * (np.expm1(logs) - logs) - logs > levels
 
-        mode = np.broadcast_to(np.log(np.maximum(1 - 1 / shapes, 1e-300)), log_densities.shape)
+        mode = np.broadcast_to(np.log(np.maximum(1 - 1 / shapes, 1e-300)), levels.shape)
         low = _bisected(is_more_probable, np.full(mode.shape, -691.0), mode)
         high = _bisected(lambda logs: ~is_more_probable(logs), mode, np.full(mode.shape, 300.0))
 
         below = np.where(shapes > 1, scipy.special.gammainc(shapes, shapes * np.exp(low)), 0.0)
         above = scipy.special.gammaincc(shapes, shapes * np.exp(high))
-        at_zero = np.where(log_of(self._zeros) <= log_densities + 1e-12, self._zeros, 0.0)
+        at_zero = np.where(log_of(self._zeros) - self._log_widths <= with_ties(levels), self._zeros, 0.0)
         return np.minimum((1 - self._zeros) * (below + above) + at_zero, 1.0)
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -11,10 +11,14 @@ from numpy.typing import ArrayLike
 
 from bigmix.constraints import Constraint, parameter
 from bigmix.emissions.base import Emission, Finding, Form, Imagined, Rules, Statistics, Tile, Traits, Vocabulary
-from bigmix.emissions.base.log_densities import LogDensityDistribution, gamma_quantiles, normal_scores
+from bigmix.emissions.base.log_densities import (
+    LogDensityDistribution,
+    halves_of_chi_squared,
+    normal_scores,
+)
 from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.base.optional import Imputing, Recentring, Titled
-from bigmix.emissions.base.tails import KnowsLogDensities, log_densities_at
+from bigmix.emissions.base.tails import KnowsLogDensities, LevelShifts, log_densities_at
 from bigmix.emissions.covariance import STANDARD_TYPES, CovarianceType, covariance_type_named
 from bigmix.emissions.covariance.factors import Factors
 from bigmix.emissions.covariance.floor import exact_findings, findings_of, require_squares, rounding_variances
@@ -22,17 +26,13 @@ from bigmix.emissions.covariance.gaps import Correlated, Independent, sums_in
 from bigmix.emissions.covariance.moments import Moments, moments_of
 from bigmix.emissions.covariance.priors import GaussianRows, Normals, pooled_covariances, weak_covariances
 from bigmix.emissions.covariance.types import find_covariance_type
+from bigmix.emissions.support.special import chi_squared_tails
 from bigmix.errors import BigmixError, DegenerateFitError
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.parameters import NO_COUNT
 
 # A squared shift of the mean this many times the new variance cancels that many of its digits.
 _CANCELLATION_LIMIT = 1e5
-
-
-@cache
-def _halves_of_chi_squared(n_features: int) -> Floats:
-    return gamma_quantiles(n_features / 2)
 
 
 def axis_sizes(dimensions: Sequence[str], shape: Sequence[int]) -> dict[str, int]:
@@ -278,16 +278,28 @@ class Gaussian(Emission, Imputing, KnowsLogDensities, Recentring, Titled):
     def log_density_terms(self, k: int, is_observed: Array) -> list[LogDensityDistribution]:
         at_mean = np.where(is_observed, self.means[k], np.nan)
         peak = log_densities_at(self, at_mean[:, None])[k, 0]
-        return [LogDensityDistribution(peak - _halves_of_chi_squared(int(is_observed.sum())), normal_scores().masses)]
+        return [LogDensityDistribution(peak - halves_of_chi_squared(int(is_observed.sum())), normal_scores().masses)]
 
-    def tail_probabilities(self, tile: Tile) -> Floats:
-        exponents = np.empty((len(self.means), tile.values.shape[1]))
-        self.exponents(tile, exponents)
-        n_observed = (~np.isnan(tile.values)).sum(axis=0)
+    def _peaks_and_degrees(self, tile: Tile) -> tuple[Floats, Integers]:
+        """Give each column's highest log-density, and the number of directions in which the column is seen."""
+        peaks = self.log_peaks(tile)
+        degrees = (~np.isnan(tile.values)).sum(axis=0)
         if tile.measurement is not None:
-            exponents[:, tile.measurement.columns] = tile.measurement.exponents(self.means, self._factors.stack)
-            n_observed[tile.measurement.columns] = tile.measurement.n_directions
-        return scipy.special.gammaincc(n_observed / 2, np.maximum(-exponents, 0.0))
+            peaks = np.broadcast_to(peaks, (len(self.means), len(degrees))).copy()
+            peaks[:, tile.measurement.columns] = tile.measurement.log_peaks(len(self.means), self._factors.stack)
+            degrees[tile.measurement.columns] = tile.measurement.n_directions
+        return peaks, degrees
+
+    def level_shifts(self, tile: Tile) -> LevelShifts:
+        """Let the first features stand for any as many, since their log-densities differ only in the peak."""
+        peaks, degrees = self._peaks_and_degrees(tile)
+        is_observed = np.arange(self.n_features)[:, None] < degrees
+        stand_in = Tile(np.where(is_observed, 0.0, np.nan), tile.rows, has_gaps=not is_observed.all())
+        return LevelShifts(self.log_peaks(stand_in) - peaks, is_observed)
+
+    def tails_at(self, tile: Tile, levels: Floats) -> Floats:
+        peaks, degrees = self._peaks_and_degrees(tile)
+        return chi_squared_tails(degrees, peaks - levels)
 
     def marginal(self, first: Floats, second: Floats) -> Marginal:
         covariances = [self._layout.between(covariance, first, second) for covariance in self._factors.stack]

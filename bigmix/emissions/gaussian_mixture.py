@@ -4,18 +4,24 @@ from collections.abc import Iterator, Sequence
 from typing import ClassVar, Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from bigmix.constraints import Constraint, Simplex, parameter, probabilities
 from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
+from bigmix.emissions.base.log_densities import LogDensityDistribution, halves_of_chi_squared, normal_scores
 from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.base.optional import Imputing, Recentring, Titled
+from bigmix.emissions.base.tails import LevelShifts, log_densities_at, tabulated_tails
 from bigmix.emissions.covariance import covariance_type_named
 from bigmix.emissions.gaussian import Gaussian, axis_sizes, neutral_parameters
 from bigmix.errors import BigmixError
-from bigmix.kernels.memory import Floats, Integers
+from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.kernels.normalise import normalise
 from bigmix.parameters import NO_COUNT, estimated, log_of, ratio
+
+_PAIRS_OF_DIRECTIONS = 4
+"""How many directions, with their opposites, are drawn at each distance from a part's mean."""
 
 
 def _stacked_by_name(of_states: list[dict[str, Floats]]) -> dict[str, Floats]:
@@ -165,6 +171,39 @@ class GaussianMixture(Emission, Imputing, Recentring, Titled):
         below, above = np.einsum("km,ksmdn->skdn", self.weights, of_parts)
         return below, above
 
+    def log_density_terms(self, k: int, is_observed: Array) -> list[LogDensityDistribution]:
+        """Evaluate the state around each part, at distances of known probability, which reach the far tails."""
+        levels = []
+        masses = []
+        for part in np.flatnonzero(self.weights[k]).tolist():
+            for values in _around(self._states[k].component(part), is_observed):
+                of_parts = log_densities_at(self._states[k], values) + log_of(self.weights[k])[:, None]
+                levels.append(scipy.special.logsumexp(of_parts, axis=0))
+                masses.append(normal_scores().masses * self.weights[k, part] / (2 * _PAIRS_OF_DIRECTIONS))
+        return [LogDensityDistribution(np.concatenate(levels), np.concatenate(masses))]
+
+    def level_shifts(self, tile: Tile) -> LevelShifts:
+        """Move a measured column by its parts' mean shift. That is exact only if the parts have one covariance."""
+        is_observed = ~np.isnan(tile.values)
+        shifts = np.zeros((len(self._states), tile.values.shape[1]))
+        if tile.measurement is not None:
+            columns = tile.measurement.columns
+            for k, state in enumerate(self._states):
+                of_parts = state.level_shifts(tile)
+                shifts[k, columns] = self.weights[k] @ of_parts.shifts[:, columns]
+                is_observed[:, columns] = of_parts.is_observed[:, columns]
+        return LevelShifts(shifts, is_observed)
+
+    def tails_at(self, tile: Tile, levels: Floats) -> Floats:
+        tails = tabulated_tails(self, tile, levels)
+        if tile.measurement is not None:
+            # No table suits a measured column. A state is at or below a level only where each weighted part is.
+            columns = tile.measurement.columns
+            for k, state in enumerate(self._states):
+                of_parts = levels[k] - np.log(np.maximum(self.weights[k], 1e-300))[:, None]
+                tails[k, columns] = self.weights[k] @ state.tails_at(tile, of_parts)[:, columns]
+        return tails
+
     def marginal(self, first: Floats, second: Floats) -> Marginal:
         covariances = np.array([state.marginal(first, second).covariances[:, 0] for state in self._states])
         return Marginal(self.weights, self.means @ first.T, covariances)
@@ -176,6 +215,22 @@ class GaussianMixture(Emission, Imputing, Recentring, Titled):
             parts = rng.choice(len(weights), len(rows), p=weights / weights.sum())
             values[rows] = self._states[k].draw(parts, rng)
         return values
+
+
+def _around(part: Gaussian, is_observed: Array) -> Iterator[Floats]:
+    """Yield values (features, n) in random directions from one Gaussian's mean, at the distances of `normal_scores`.
+
+    The seed is fixed, so that every worker gives the same answer.
+    """
+    rng = np.random.default_rng(0)
+    depths = halves_of_chi_squared(int(is_observed.sum()))
+    gaps = np.where(is_observed, 0.0, np.nan)[:, None]
+    peak = log_densities_at(part.centred, gaps)[0]
+    for _ in range(_PAIRS_OF_DIRECTIONS):
+        drawn = part.centred.draw(np.zeros(len(depths), int), rng).T + gaps
+        offsets = drawn * np.sqrt(depths / (peak - log_densities_at(part.centred, drawn)[0]))
+        yield part.means.T + offsets
+        yield part.means.T - offsets
 
 
 class _Recentred(GaussianMixture):

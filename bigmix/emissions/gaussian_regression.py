@@ -10,6 +10,7 @@ from bigmix.emissions.base import Finding, Rules, Statistics, Tile
 from bigmix.emissions.base.log_densities import LogDensityDistribution
 from bigmix.emissions.base.optional import RowDistributions
 from bigmix.emissions.base.side_columns import Extras
+from bigmix.emissions.base.tails import LevelShifts
 from bigmix.emissions.gaussian import Gaussian
 from bigmix.emissions.regression import Regression
 from bigmix.emissions.support.newton import inverse_roots
@@ -195,9 +196,12 @@ class GaussianRegression(Regression, of=Gaussian):
     def log_density_terms(self, k: int, is_observed: Array) -> list[LogDensityDistribution]:
         return self.emission.log_density_terms(k, is_observed)
 
-    def tail_probabilities(self, tile: Tile) -> Floats:
-        components = self._components(tile, self._design(tile))
-        return np.vstack([gaussian.tail_probabilities(centred) for _, gaussian, centred in components])
+    def level_shifts(self, tile: Tile) -> LevelShifts:
+        return self.emission.level_shifts(Tile(tile.values, tile.rows, tile.has_gaps))
+
+    def tails_at(self, tile: Tile, levels: Floats) -> Floats:
+        """The covariates move only the means, on which the tails do not depend."""
+        return self.emission.tails_at(Tile(tile.values, tile.rows, tile.has_gaps), levels)
 
 
 def _as_matrix(sums: Floats) -> Floats:

@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from bigmix.constraints import NonNegative, parameter, require
 from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Vocabulary
+from bigmix.emissions.base.log_densities import with_ties
 from bigmix.emissions.support.independent import Outcomes, PerFeature, around_counts, counts_between
-from bigmix.kernels.memory import Floats, Integers
+from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.kernels.poisson import poisson_log_density, weighted_sums
 from bigmix.kernels.rates import estimate_rates
 from bigmix.parameters import ratio
@@ -46,6 +47,31 @@ def distribution_at(rates: Floats, values: Floats) -> tuple[Floats, Floats]:
         beyond=lambda count: scipy.special.pdtrc(count, rates),
         values=np.minimum(values, 2.0**60),
     )
+
+
+def tails_at_rates(rates: Floats, levels: Floats) -> Floats:
+    """Give the probability of a count whose log-probability is no higher than each level, at the rate beside it."""
+    raised = with_ties(levels)
+
+    def is_in_tail(counts: Floats) -> Array:
+        return _log_peaks(counts) - (scipy.special.rel_entr(counts, rates) - (counts - rates)) <= raised
+
+    def start_of_tail(near: Floats, far: Floats) -> Floats:
+        """Bisect between a count that is short of a tail, and one that is in it or is -1."""
+        while (is_open := np.abs(far - near) > np.maximum(1, 1e-15 * np.maximum(far, near))).any():
+            middle = np.floor((near + far) / 2)
+            is_far = is_in_tail(np.maximum(middle, 0))
+            near = np.where(is_open & ~is_far, middle, near)
+            far = np.where(is_open & is_far, middle, far)
+        return far
+
+    # By Bernstein's inequality, no count beyond this one is above the level.
+    depths = np.clip(-levels, 0, 750)
+    mode = np.floor(rates)
+    high = start_of_tail(mode, np.ceil(rates + np.sqrt(2 * rates * depths) + depths + 1))
+    low = start_of_tail(mode, np.full(mode.shape, -1.0))
+    up_to_low = np.where(low < 0, 0.0, scipy.special.pdtr(np.maximum(low, 0), rates))
+    return np.where(is_in_tail(mode), 1.0, up_to_low + scipy.special.pdtrc(high - 1, rates))
 
 
 class Poisson(PerFeature):

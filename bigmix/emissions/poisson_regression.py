@@ -3,14 +3,13 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-import scipy
 
 from bigmix.constraints import kept_positive
 from bigmix.emissions.base import Finding, Rules, Statistics, Tile, Traits
 from bigmix.emissions.base.log_densities import LogDensityDistribution
 from bigmix.emissions.base.optional import RowDistributions
 from bigmix.emissions.base.side_columns import Extras
-from bigmix.emissions.poisson import Poisson, distribution_at, log_peaks_of
+from bigmix.emissions.poisson import Poisson, distribution_at, log_peaks_of, tails_at_rates
 from bigmix.emissions.regression import Regression
 from bigmix.emissions.support.newton import newton_step, tempered, unpacked
 from bigmix.errors import BigmixError
@@ -152,39 +151,7 @@ class PoissonRegression(Regression, of=Poisson):
     def log_density_terms(self, k: int, is_observed: Array) -> list[LogDensityDistribution]:
         raise BigmixError(_NO_P_VALUE)
 
-    def tail_probabilities(self, tile: Tile) -> Floats:
+    def tails_at(self, tile: Tile, levels: Floats) -> Floats:
         if self.n_features > 1:
             raise BigmixError(_NO_P_VALUE)
-        return _probability_of_no_likelier(tile.values, self._expected(tile)[:, 0])
-
-
-def _probability_of_no_likelier(counts: Floats, rates: Floats) -> Floats:
-    """Add the probability of each count's own tail to that of the equally rare tail beyond the mode."""
-    is_below_mode = counts < np.floor(rates)
-    opposite = _start_of_opposite_tail(counts, rates, is_below_mode)
-    low = np.where(is_below_mode, counts, opposite)
-    high = np.where(is_below_mode, opposite, counts)
-
-    up_to_low = np.where(low < 0, 0.0, scipy.special.pdtr(np.maximum(low, 0), rates))
-    from_high = np.where(high < 1, 1.0, scipy.special.pdtrc(np.maximum(high - 1, 0), rates))
-    return np.minimum(up_to_low + from_high, 1.0)
-
-
-def _start_of_opposite_tail(counts: Floats, rates: Floats, is_below_mode: Array) -> Floats:
-    """Find by bisection the first count beyond the mode that is no more probable. It is -1 if there is none."""
-
-    def log_mass(values: Floats) -> Floats:
-        return scipy.special.xlogy(values, rates) - scipy.special.gammaln(values + 1)
-
-    level = log_mass(counts)
-    threshold = level + 1e-15 * np.abs(level) + 1e-12
-
-    # `near` stays short of the tail, and `far` stays within it.
-    near = np.floor(rates) + np.where(is_below_mode, -1.0, 1.0)
-    far = np.where(is_below_mode, np.floor(3 * rates) + 60, -1.0)
-    while (np.abs(far - near) > np.maximum(1, 1e-15 * far)).any():
-        middle = np.where(np.abs(far - near) > 1, np.floor((near + far) / 2), far)
-        is_in_tail = (middle == far) | (log_mass(middle) <= threshold)
-        near = np.where(is_in_tail, near, middle)
-        far = np.where(is_in_tail, middle, far)
-    return far
+        return tails_at_rates(self._expected(tile)[:, 0], levels)

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bigmix.emissions.base import Emission, Tile, Vocabulary
+from bigmix.emissions.base.levels import tails_at
 from bigmix.emissions.base.log_densities import LogDensityDistribution
 from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.base.optional import (
@@ -27,7 +28,7 @@ from bigmix.emissions.base.optional import (
     title_of,
 )
 from bigmix.emissions.base.side_columns import Extras
-from bigmix.emissions.base.tails import KnowsLogDensities, log_density_terms
+from bigmix.emissions.base.tails import KnowsLogDensities, LevelShifts, level_shifts, log_density_terms, tabulated_tails
 from bigmix.emissions.support.composite import Composite
 from bigmix.emissions.support.lags import extras_of_span
 from bigmix.errors import BigmixError, ObservationError, listing
@@ -211,11 +212,17 @@ class Product(
                 terms += log_density_terms(part.emission, k, is_observed[part.span])
         return terms
 
-    def tail_probabilities(self, tile: Tile) -> Floats:
+    def level_shifts(self, tile: Tile) -> LevelShifts:
+        tiles = self.member_tiles(tile)
+        of_parts = [level_shifts(part.emission, tiles[part.name]) for part in self._placed]
+        shifts = sum((part.shifts for part in of_parts), np.zeros((1, 1)))
+        return LevelShifts(shifts, np.vstack([part.is_observed for part in of_parts]))
+
+    def tails_at(self, tile: Tile, levels: Floats) -> Floats:
         if len(self._placed) > 1:
-            return super().tail_probabilities(tile)
+            return tabulated_tails(self, tile, levels)
         (part,) = self._placed
-        return part.emission.tail_probabilities(self.member_tiles(tile)[part.name])
+        return tails_at(part.emission, self.member_tiles(tile)[part.name], levels)
 
 
 def _tile_of_span(tile: Tile, span: slice) -> Tile:

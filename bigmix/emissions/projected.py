@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bigmix.emissions.base import Emission, Statistics, Tile, Vocabulary
+from bigmix.emissions.base.levels import tails_at
 from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.base.optional import (
     Conditional,
@@ -174,8 +175,8 @@ class Projected(Composite, Conditional, Delegating, Imputing, Summarised, Titled
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:
         return _InOriginalUnits(self._projection, self.reduced).distribution(values)
 
-    def tail_probabilities(self, tile: Tile) -> Floats:
-        return self.reduced.tail_probabilities(self._reduced_tile(tile))
+    def tails_at(self, tile: Tile, levels: Floats) -> Floats:
+        return tails_at(self.reduced, self._reduced_tile(tile), levels)
 
     def family_of(self, feature: int) -> tuple[Emission, int]:
         """A variable's first principal component stands for each of its features."""

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -43,6 +43,20 @@ def _constant_slope(inverse_degrees: Floats, n_features: Floats) -> Floats:
     a = 0.5 / inverse_degrees
     b = n_features / 2
     return 2 * a**2 * (log1p_deficit(b / a) - b / (2 * a * (a + b)) - stirling_slope(a + b) + stirling_slope(a))
+
+
+@lru_cache(256)
+def _depths(degrees: float, n_features: int) -> Floats:
+    """Give how far the log-density lies below its peak, at the `normal_scores`."""
+    # δ/n is the odds of a beta variable. Its quantiles come from whichever end keeps the digits.
+    scores = normal_scores()
+    a = n_features / 2
+    b = degrees / 2
+    from_below = scipy.special.betaincinv(a, b, scores.below.clip(1e-20, 0.5))
+    near = np.where(scores.below < 0.5, from_below, scipy.special.betainccinv(a, b, scores.above))
+    far = scipy.special.betaincinv(b, a, scores.above)
+    logs = np.where(near < 0.5, -np.log1p(-np.fmin(near, 0.5)), -np.log(np.fmax(far, 1e-300)))
+    return (a + b) * logs
 
 
 class _Terms(NamedTuple):
@@ -246,24 +260,21 @@ class StudentT(Emission, Imputing, KnowsLogDensities, Summarised, Titled):
     def log_density_terms(self, k: int, is_observed: Array) -> list[LogDensityDistribution]:
         at_mean = np.where(is_observed, self.means[k], np.nan)
         peak = log_densities_at(self, at_mean[:, None])[k, 0]
+        depths = _depths(min(float(self._degrees[k]), _MOST_DEGREES_OF_TAILS), int(is_observed.sum()))
+        return [LogDensityDistribution(peak - depths, normal_scores().masses)]
 
-        # 1 / (1 + δ/n) has a beta distribution. Its log comes from whichever end keeps the digits.
-        scores = normal_scores()
-        d = is_observed.sum()
-        nu = min(self._degrees[k], _MOST_DEGREES_OF_TAILS)
-        with np.errstate(divide="ignore"):
-            near = np.log1p(-scipy.special.betaincinv(d / 2, nu / 2, scores.below))
-            far = np.log(scipy.special.betaincinv(nu / 2, d / 2, scores.above))
-        logs = np.where(near > -1, near, np.maximum(far, -700))
-        return [LogDensityDistribution(peak + (nu + d) / 2 * logs, scores.masses)]
-
-    def tail_probabilities(self, tile: Tile) -> Floats:
-        terms = self._terms(tile)
+    def tails_at(self, tile: Tile, levels: Floats) -> Floats:
+        n_observed = (~np.isnan(tile.values)).sum(axis=0)
+        depths = self._normal.log_peaks(tile) + self._constants[:, n_observed] - levels
         nu = np.minimum(self._degrees, _MOST_DEGREES_OF_TAILS)[:, None]
-        complements = -np.expm1(-terms.logs) * (self._degrees[:, None] / nu)
-        near = scipy.special.betaincc(terms.n_observed / 2, nu / 2, complements)
-        far = scipy.special.betainc(nu / 2, terms.n_observed / 2, terms.inverses)
-        return np.where(complements < 0.5, near, far)
+        logs = 2 * np.maximum(depths, 0.0) / (nu + n_observed)
+
+        # 1 / (1 + δ/n) has a beta distribution. Its tail comes from whichever end keeps the digits.
+        is_near = logs < np.log(2)
+        tails = np.empty(levels.shape)
+        scipy.special.betaincc(n_observed / 2, nu / 2, -np.expm1(-logs), out=tails, where=is_near)
+        scipy.special.betainc(nu / 2, n_observed / 2, np.exp(-logs), out=tails, where=~is_near)
+        return tails
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         degrees = self._degrees[labels]

@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 
 from bigmix.constraints import NonNegative, parameter, require
 from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Traits, Vocabulary
+from bigmix.emissions.base.log_densities import with_ties
 from bigmix.emissions.base.optional import Imputing
+from bigmix.emissions.base.tails import tabulated_tails
 from bigmix.emissions.covariance.floor import collapse_findings, exact_findings, rounding_variances
 from bigmix.emissions.support.independent import MOST_CANCELLATION, Linear, Outcomes
 from bigmix.errors import ObservationError
@@ -213,11 +215,15 @@ class VonMises(Linear, Imputing):
         above = np.where(is_at_jump, 0.5, self._from_minus_pi(-angles, -means))
         return below, above
 
-    def tail_probabilities(self, tile: Tile) -> Floats:
+    def tails_at(self, tile: Tile, levels: Floats) -> Floats:
+        """With one feature, the tails begin at the distance from the mean at which the density is the level."""
         if self.n_features > 1:
-            return super().tail_probabilities(tile)
-        tails = 2 * self._beyond(tile.values - self.means[..., None])[:, 0]
-        return np.where(self.concentrations > 0, tails, 1.0)
+            return tabulated_tails(self, tile, levels)
+        kappa = self.concentrations
+        peaks = -np.log(2 * np.pi * scipy.special.i0e(kappa))
+        squared_sines = (peaks - levels).clip(0, 2 * kappa) / np.where(kappa > 0, 2 * kappa, 1.0)
+        distances = 2 * np.arcsin(np.sqrt(squared_sines))
+        return np.where(with_ties(levels) >= peaks, 1.0, 2 * self._beyond(distances[:, None])[:, 0] * (kappa > 0))
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         return rng.vonmises(self.means[labels], self.concentrations[labels])

@@ -4,6 +4,7 @@ import numpy as np
 import scipy
 
 from bigmix.emissions.base import Emission, Tile
+from bigmix.emissions.base.levels import tails_at
 from bigmix.emissions.base.optional import conditioned
 from bigmix.emissions.regression import regressions_in
 from bigmix.kernels.memory import Floats, Integers
@@ -23,15 +24,35 @@ def require_tail_probabilities(model: Model) -> None:
         regression.log_density_terms(0, np.ones(len(features), bool))  # It raises if there is none.
 
 
-def p_values(emission: Emission, rows: Rows, filtered: Floats) -> Floats:
-    """The classes' tail probabilities of each row, averaged under `filtered` (rows, classes)."""
+def p_values(emission: Emission, rows: Rows, predicted: Floats) -> Floats:
+    """Bound the probability of a value no more probable than each row, under `predicted` (rows, components).
+
+    With weights w and densities f, it is the sum over k of w_k P_k(w_k f_k(X) <= max_j w_j f_j(x)).
+    """
     result = np.full(rows.n_rows, np.nan)
     for tile in rows.tiles(emission):
-        tails = emission.tail_probabilities(tile)[:, : len(tile.rows)]
-        # A row of zero likelihood has no posterior, and so gets zero.
-        average = np.nansum(tails * filtered[tile.rows].T, axis=0)
-        result[tile.rows] = np.minimum(average, 1.0)
+        n_rows = len(tile.rows)
+        padded_rows = np.pad(tile.rows, (0, tile.values.shape[1] - n_rows), "edge")
+        weights = np.ascontiguousarray(predicted[padded_rows].T)
+        tails = tails_at(emission, tile, _levels(emission, tile, weights))
+        # After a step of zero likelihood there is no prediction to test, and the weights are NaN.
+        result[tile.rows] = np.minimum(np.einsum("kn,kn->n", weights, tails), 1.0)[:n_rows]
     return result
+
+
+def _levels(emission: Emission, tile: Tile, weights: Floats) -> Floats:
+    """Give the log-density at which each weighted component is as high as the highest is at the column's value."""
+    log_densities = np.empty(weights.shape)
+    emission.log_density(tile, log_densities)
+    has_weight = weights > 0
+    log_weights = np.log(weights, out=np.full(weights.shape, -np.inf), where=has_weight)
+    joint = log_densities + log_weights
+    highest = joint.max(axis=0)
+
+    # A component of no weight adds nothing, and the lowest level costs the least to look up.
+    levels = np.subtract(highest, log_weights, out=np.full(weights.shape, -np.inf), where=has_weight)
+    np.copyto(levels, log_densities, where=joint == highest)
+    return levels
 
 
 def require_distribution(model: Model) -> None:

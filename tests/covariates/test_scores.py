@@ -64,12 +64,15 @@ def test_a_mixture_equals_its_definition(rng, family):
 def test_residuals_and_p_values_follow_the_covariates(rng):
     model = varying_hmm(rng, regression(rng, 2, 1, "diag", 1))
     data = simulated(rng, model, 8, 0.05)
-    (expected, predicted), widths = enumerated(model, data), model.emission.covariances**0.5
+    (_, predicted), widths = enumerated(model, data), model.emission.covariances**0.5
     below = stats.norm.cdf(data["value"].values[:, None], locations(model.emission, data), widths)[..., 0]
     with blocks_of(1):
         found = bm.score(model, data.chunk(time=3), outputs=["residual", "p_value"]).compute()
     assert_allclose(found["residual"][:, 0], stats.norm.ppf((predicted * below).sum(axis=1)))
-    assert_allclose(found["p_value"], (expected["filtered"] * 2 * np.minimum(below, 1 - below)).sum(axis=1))
+
+    peaks = np.log(predicted) + stats.norm.logpdf(0, 0, widths[:, 0])
+    highest = (peaks - stats.norm.ppf(below) ** 2 / 2).max(axis=1, keepdims=True)
+    assert_allclose(found["p_value"], (predicted * stats.chi2.sf(2 * (peaks - highest), 1)).sum(axis=1))
 
 
 def test_the_p_value_of_a_count(rng):

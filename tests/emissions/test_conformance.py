@@ -161,8 +161,11 @@ def test_p_values_are_the_share_of_draws_that_are_no_more_probable(emission, rng
                 each.assign({name: each[name].where(np.arange(each[name][0].size).squeeze() > 0)})
                 for each in (data, many)
             )
-        scores, levels = bm.score(first, data, outputs=["log_density", "p_value"]), np.sort(first.score_samples(many))
-        expected = levels.searchsorted(scores.log_density.values + 1e-9, "right") / len(levels)
+        # A mass at zero cannot be ranked by `log_density` among densities, so there the p-values rank themselves.
+        ranking = "log_density" if getattr(emission, "zero_probabilities", None) is None else "p_value"
+        scores = bm.score(first, data, outputs=["log_density", "p_value"])
+        levels = np.sort(bm.score(first, many, outputs=ranking)[ranking].values)
+        expected = levels.searchsorted(scores[ranking].values + 1e-9, "right") / len(levels)
         assert_allclose(scores.p_value, expected, atol=0.008)
 
 

@@ -35,10 +35,9 @@ def test_an_hmms_are_from_the_past_alone(rng):
         for t, value in enumerate(row):
             if not np.isnan(value):
                 expected[1, i, t] = stats.norm.ppf(states @ stats.norm.cdf(value - np.array([0, 3])))
-                states = states * stats.norm.pdf(value - np.array([0, 3]))
-                expected[0, i, t] = (states := states / states.sum()) @ stats.chi2.sf(
-                    (value - np.array([0, 3])) ** 2, 1
-                )
+                joint = states * stats.norm.pdf(value - np.array([0, 3]))
+                expected[0, i, t] = states @ stats.chi2.sf(2 * np.log(states * stats.norm.pdf(0) / joint.max()), 1)
+                states = joint / joint.sum()
             states = states @ model.transition
     for chunks in (-1, 1, 70):
         with blocks_of(3000):

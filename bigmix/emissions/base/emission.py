@@ -14,7 +14,7 @@ from bigmix.emissions.base.rules import Finding, Rules
 from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.emissions.base.simulation import simulated_marginal, simulation_of
 from bigmix.emissions.base.statistics import Statistics
-from bigmix.emissions.base.tails import tails_of_log_density
+from bigmix.emissions.base.tails import known_tails
 from bigmix.emissions.base.tile import Tile
 from bigmix.errors import BigmixError, UnknownFamilyError
 from bigmix.kernels.memory import Floats, Integers
@@ -58,10 +58,6 @@ class Densities(Parameterised, ABC):
     @abstractmethod
     def log_density(self, tile: Tile, out: Floats) -> None:
         """Fill `out` (components, columns) with the log-density of each column's observed features."""
-
-    @abstractmethod
-    def tail_probabilities(self, tile: Tile) -> Floats:
-        """Give each component's probability of a value no more probable than each column's, (components, columns)."""
 
 
 class Emission(Densities):
@@ -154,9 +150,11 @@ class Emission(Densities):
     def tail_probabilities(self, tile: Tile) -> Floats:
         """Give each component's probability of a value no more probable than each column's, (components, columns).
 
-        Only the observed features count. By default it is simulated.
+        Only the observed features count. By default it comes from `tails_at`, `log_density_terms` or a simulation.
         """
-        return tails_of_log_density(self, tile)
+        log_densities = np.empty((self.n_components, tile.values.shape[1]))
+        self.log_density(tile, log_densities)
+        return known_tails(self, tile, log_densities)
 
 
 def _can_start(family: type[Emission]) -> bool:

@@ -1,9 +1,6 @@
-"""The distribution of a component's log-density at its own draws, which says how rare a value is.
+"""The distribution of a component's log-density at its own draws, which says how rare a value is."""
 
-The log-density of independent features is a sum of independent terms. The sum's heavy outcomes, or atoms, are listed
-exactly, and the rest of its probability is convolved on a grid.
-"""
-
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,13 +8,16 @@ import scipy
 
 from bigmix.kernels.memory import Array, Floats, Integers
 
-MOST_ATOMS = 200_000
-# Log-densities that differ by less are the same outcome.
-_TIE = 1e-11
-# Where there are too many outcomes to list, a lighter one is left to the grid.
-_LEAST_ATOM = 2e-5
-# Below this, a Fourier transform's rounding would show.
-_LEAST_CONVOLVED = 1e-11
+TIE = 1e-9
+"""Log-densities that differ by less, absolutely or relatively, are equal but for rounding."""
+
+# So many of the least probable draws give way to a smooth tail.
+_RAREST_DRAWS = 200
+
+
+def with_ties(levels: Floats) -> Floats:
+    """Raise levels by a margin, so that an outcome which differs from one only by rounding is at or below it."""
+    return levels * (1 + TIE * np.sign(levels)) + TIE
 
 
 class LogDensityDistribution(NamedTuple):
@@ -27,11 +27,21 @@ class LogDensityDistribution(NamedTuple):
     probabilities: Floats
     are_atoms: Array | bool = False
     """Whether each is an outcome with a mass of its own, and not a cell of a grid."""
+    is_complete: bool = False
+    """Whether no lower log-density can occur. If one can, its tail is taken to fall as the density does."""
 
     @classmethod
     def of_draws(cls, log_densities: Floats) -> Self:
-        """Give each of the log-densities of some draws an equal mass."""
-        return cls(log_densities, np.full(len(log_densities), 1 / len(log_densities)), are_atoms=True)
+        """Give each of the log-densities of some draws an equal mass, and continue them with a smooth tail."""
+        rising = np.sort(log_densities)
+        masses = np.full(len(rising), 1 / len(rising))
+        if len(rising) < 10 * _RAREST_DRAWS or not (np.diff(rising[: _RAREST_DRAWS + 1]) > TIE).all():
+            return cls(rising, masses, are_atoms=True)
+
+        tail_levels, tail_masses = _tail_beyond_draws(rising)
+        levels = np.append(tail_levels, rising[_RAREST_DRAWS:])
+        are_draws = np.arange(len(levels)) >= len(tail_levels)
+        return cls(levels, np.append(tail_masses, masses[_RAREST_DRAWS:]), are_draws)
 
     @property
     def atom_mask(self) -> Array:
@@ -43,6 +53,26 @@ class LogDensityDistribution(NamedTuple):
         return type(self)(self.log_densities[index], self.probabilities[index], self.atom_mask[index])
 
 
+def _tail_beyond_draws(rising: Floats) -> tuple[Floats, Floats]:
+    """Give levels and masses that stand for the lowest of some sorted log-densities, and for all below them.
+
+    A Gaussian's log-density has a gamma distribution, whose shape is its variance, and many others come close. The
+    gamma's tail is stretched or shrunk where the draws show that it does not fit.
+    """
+    share = _RAREST_DRAWS / len(rising)
+    shape = max(float(rising.var()), 0.5)
+    scores = normal_scores()
+    is_rare = scores.above < share
+    masses = scores.masses[is_rare] * (share / scores.masses[is_rare].sum())
+    excesses = scipy.special.gammainccinv(shape, scores.above[is_rare]) - scipy.special.gammainccinv(shape, share)
+
+    threshold = rising[_RAREST_DRAWS]
+    stretch = (threshold - rising[:_RAREST_DRAWS].mean()) / np.average(excesses, weights=masses)
+    if abs(np.log(stretch)) > 3 / np.sqrt(_RAREST_DRAWS):
+        excesses = excesses * stretch
+    return threshold - excesses, masses
+
+
 class NormalScores(NamedTuple):
     """A partition of probability into cells, which are finest in the tails."""
 
@@ -52,18 +82,28 @@ class NormalScores(NamedTuple):
     above: Floats
 
 
+@cache
 def normal_scores() -> NormalScores:
-    z = np.linspace(-8, 8, 8001)
-    density = np.exp(-(z**2) / 2)
-    return NormalScores(density / density.sum(), scipy.special.ndtr(z), scipy.special.ndtr(-z))
+    """Give cells that reach to tails of 1e-197. They are shared, so they must never be written."""
+    far = np.linspace(7, 30, 1151)[1:]
+    z = np.concatenate([-far[::-1], np.linspace(-7, 7, 5601), far])
+    masses = np.exp(-(z**2) / 2) * np.gradient(z)
+    return NormalScores(masses / masses.sum(), scipy.special.ndtr(z), scipy.special.ndtr(-z))
 
 
 def gamma_quantiles(shape: float) -> Floats:
     """Give the quantiles of a gamma distribution of unit scale at the `normal_scores`, each from its nearer tail."""
     scores = normal_scores()
-    from_below = scipy.special.gammaincinv(shape, scores.below)
-    from_above = scipy.special.gammainccinv(shape, scores.above)
-    return np.where(scores.below < 0.5, from_below, from_above)
+    is_low = scores.below < 0.5
+    from_below = scipy.special.gammaincinv(shape, scores.below[is_low])
+    from_above = scipy.special.gammainccinv(shape, scores.above[~is_low])
+    return np.append(from_below, from_above)
+
+
+@cache
+def halves_of_chi_squared(n_features: int) -> Floats:
+    """Give how far a Gaussian's log-density lies below its peak, at the `normal_scores`."""
+    return gamma_quantiles(n_features / 2)
 
 
 def patterns_of(is_observed: Array) -> tuple[Array, Integers]:
@@ -72,101 +112,3 @@ def patterns_of(is_observed: Array) -> tuple[Array, Integers]:
     keys = packed.view(f"V{packed.shape[1]}")[:, 0]
     _, first_rows, pattern_of_row = np.unique(keys, return_index=True, return_inverse=True)
     return is_observed[first_rows], pattern_of_row
-
-
-class _Atoms(NamedTuple):
-    """Joint outcomes of several terms, in rising order of log-density."""
-
-    distribution: LogDensityDistribution
-    cells: Integers
-    """The place of each on the grid."""
-
-
-def _joint_atoms(terms: list[LogDensityDistribution], term_cells: list[Integers], least_mass: float) -> _Atoms:
-    """List the joint outcomes whose mass is above `least_mass`, adding one term at a time."""
-    levels = np.zeros(1)
-    masses = np.ones(1)
-    cells = np.zeros(1, np.intp)
-    for term, cells_of_term in zip(terms, term_cells, strict=True):
-        heavy = np.flatnonzero(term.atom_mask & (term.probabilities > least_mass))
-        is_heavy_pair = np.multiply.outer(masses, term.probabilities[heavy]) > least_mass
-        in_joint, in_heavy = is_heavy_pair.nonzero()
-        in_term = heavy[in_heavy]
-        levels = levels[in_joint] + term.log_densities[in_term]
-        masses = masses[in_joint] * term.probabilities[in_term]
-        cells = cells[in_joint] + cells_of_term[in_term]
-
-        # Outcomes that tie are merged, or the list would grow with every term.
-        order = np.lexsort([cells, levels.round(10)])
-        is_new_level = np.diff(levels[order], prepend=-np.inf) > _TIE
-        is_new_cell = np.diff(cells[order], prepend=-1) != 0
-        starts = np.flatnonzero(is_new_level | is_new_cell)
-        if len(starts):
-            levels = levels[order[starts]]
-            masses = np.add.reduceat(masses[order], starts)
-            cells = cells[order[starts]]
-    return _Atoms(LogDensityDistribution(np.maximum.accumulate(levels), masses, are_atoms=True), cells)
-
-
-class _Sum(NamedTuple):
-    """The distribution of a sum of terms, in two parts that are each in rising order."""
-
-    atoms: LogDensityDistribution
-    grid: LogDensityDistribution
-
-
-def _sum_of(terms: list[LogDensityDistribution]) -> _Sum:
-    if len(terms) == 1:
-        possible = terms[0].take(terms[0].probabilities > 0)
-        ordered = possible.take(possible.log_densities.argsort())
-        return _Sum(ordered.take(ordered.atom_mask), ordered.take(~ordered.atom_mask))
-
-    # The grid runs downwards from the highest log-density.
-    terms = [term.take(term.probabilities > 1e-18) for term in terms]
-    n_cells = 2**17 if len(terms) < 4 else max(2**15, 64 * len(terms))
-    step = (sum(np.ptp(term.log_densities) for term in terms) + 1e-9) / (n_cells - len(terms) - 1)
-    term_cells = [np.round((term.log_densities.max() - term.log_densities) / step).astype(np.intp) for term in terms]
-
-    is_discrete = all(term.atom_mask.all() for term in terms)
-    log_n_outcomes = sum(np.log([len(cells) for cells in term_cells]))
-    if is_discrete and log_n_outcomes < np.log(MOST_ATOMS):
-        atoms = _joint_atoms(terms, term_cells, 0.0)
-        return _Sum(atoms.distribution, LogDensityDistribution(np.empty(0), np.empty(0)))
-
-    spectrum = np.ones(n_cells // 2 + 1)
-    for term, cells in zip(terms, term_cells, strict=True):
-        spectrum = spectrum * scipy.fft.rfft(np.bincount(cells, term.probabilities, n_cells))
-    atoms = _joint_atoms(terms, term_cells, _LEAST_ATOM)
-    rest = scipy.fft.irfft(spectrum) - np.bincount(atoms.cells, atoms.distribution.probabilities, n_cells)
-    levels = sum(term.log_densities.max() for term in terms) - step * np.arange(n_cells)
-    return _Sum(atoms.distribution, LogDensityDistribution(levels[::-1], rest[::-1]))
-
-
-class LogDensityTail:
-    """The distribution function of a sum of independent log-densities."""
-
-    def __init__(self, terms: list[LogDensityDistribution]) -> None:
-        atoms, grid = _sum_of(terms)
-        self._atom_levels = atoms.log_densities
-        self._atom_sums = np.append(0, atoms.probabilities.cumsum())
-
-        grid_sums = grid.probabilities.cumsum() - grid.probabilities / 2
-        is_reliable = np.maximum.accumulate(grid_sums > _LEAST_CONVOLVED)
-        self._grid_levels = grid.log_densities[is_reliable]
-        self._grid_sums = grid_sums[is_reliable]
-
-    def at_most(self, log_densities: Floats) -> Floats:
-        """Give the probability of a log-density no higher than each.
-
-        Below the lowest known level, the tail falls as the density does.
-        """
-        # Each is raised by a margin, so that an atom which differs from it only by rounding is counted.
-        with_ties = log_densities * (1 + 100 * _TIE * np.sign(log_densities)) + 100 * _TIE
-        n_atoms = self._atom_levels.searchsorted(with_ties, "right")
-        if len(self._grid_levels):
-            fall = np.exp(np.minimum(log_densities - self._grid_levels[0], 0.0))
-            tails = self._atom_sums[n_atoms] + np.interp(log_densities, self._grid_levels, self._grid_sums) * fall
-        else:
-            fall = np.exp(np.where(n_atoms, 0.0, log_densities - self._atom_levels[0]))
-            tails = self._atom_sums[np.maximum(n_atoms, 1)] * fall
-        return np.minimum(tails, 1.0)

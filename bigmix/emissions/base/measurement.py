@@ -88,9 +88,10 @@ class Measurement:
             log_densities.append(constants[self.patterns] - np.einsum("ni,ni->n", residuals, residuals) / 2)
         return log_densities
 
-    def exponents(self, means: Floats, covariances: Floats) -> list[Floats]:
-        """Give minus half the squared Mahalanobis distance of the measured values from each Gaussian."""
-        return [-np.vecdot(residuals, residuals) / 2 for _, _, residuals in self._whitened(means, covariances)]
+    def log_peaks(self, n_components: int, covariances: Floats) -> list[Floats]:
+        """Give the highest log-density that each Gaussian gives any measured values."""
+        at_mean = replace(self, values=np.zeros(self.values.shape))
+        return at_mean.log_densities(np.zeros((n_components, self.values.shape[1])), covariances)
 
     def posteriors(self, means: Floats, covariances: Floats) -> Iterator[MeasuredPosterior]:
         """Condition each Gaussian on the measured values."""

@@ -8,7 +8,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from bigmix.emissions.base import Emission, Statistics, Tile, worked_out
-from bigmix.emissions.base.log_densities import MOST_ATOMS, LogDensityDistribution
+from bigmix.emissions.base.convolution import MOST_ATOMS
+from bigmix.emissions.base.log_densities import LogDensityDistribution
 from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.base.tails import KnowsLogDensities, log_densities_at
 from bigmix.kernels.linear import IMPOSSIBLE, add_term_sums, linear_forms
@@ -52,7 +53,8 @@ class PerFeature(Emission, KnowsLogDensities):
             values, masses, are_atoms = alone.outcomes()
             log_densities = log_densities_at(alone, values[None])[0]
             probabilities = np.where(are_atoms, np.exp(np.minimum(log_densities, 0)), masses)
-            self._known_terms[k, feature] = LogDensityDistribution(log_densities, probabilities, are_atoms)
+            is_complete = bool(np.all(are_atoms)) and _leave_nothing_out(probabilities)
+            self._known_terms[k, feature] = LogDensityDistribution(log_densities, probabilities, are_atoms, is_complete)
         return self._known_terms[k, feature]
 
     def log_density_terms(self, k: int, is_observed: Array) -> list[LogDensityDistribution]:
@@ -60,6 +62,12 @@ class PerFeature(Emission, KnowsLogDensities):
 
     def marginal(self, first: Floats, second: Floats) -> Marginal:
         return Marginal.of_one_part(self.expected_values @ first.T, self.variances @ (first * second).T)
+
+
+def _leave_nothing_out(probabilities: Floats) -> bool:
+    """Tell whether some outcomes are all that there are: a pair, or more with no room for another of their size."""
+    unlisted = abs(1 - probabilities.sum()) + 1e-16
+    return len(probabilities) <= 2 or bool(unlisted < 1e-3 * probabilities[probabilities > 0].min())
 
 
 def counts_between(alone: PerFeature, low: float, high: float) -> Outcomes:

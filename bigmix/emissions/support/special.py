@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 
-from bigmix.kernels.memory import Floats
+from bigmix.kernels.memory import Floats, Integers
 
 # From here on, Stirling's series is exact to rounding.
 _LARGE = 16
@@ -32,3 +32,33 @@ def log1p_deficit(y: Floats) -> Floats:
     """Compute y - log(1 + y)."""
     small = np.clip(y, -0.01, 0.01)
     return np.where(y == small, np.polyval(_LOG1P_SERIES, small), y - np.log1p(y))
+
+
+def chi_squared_tails(degrees: Integers, halves: Floats) -> Floats:
+    """Give the probability that half a chi-squared of each column's degrees reaches `halves` (n, columns)."""
+    if (degrees == degrees[0]).all():
+        return _chi_squared_tails(int(degrees[0]), halves)
+    tails = np.empty(halves.shape)
+    for count in np.unique(degrees).tolist():
+        columns = np.flatnonzero(degrees == count)
+        tails[:, columns] = _chi_squared_tails(count, halves[:, columns])
+    return tails
+
+
+def _chi_squared_tails(degrees: int, halves: Floats) -> Floats:
+    if degrees == 0:  # It is always zero, but for rounding.
+        return (halves < 1e-9).astype(float)
+    if degrees > 60:
+        return scipy.special.gammaincc(degrees / 2, np.maximum(halves, 0.0))
+
+    # For whole degrees the series is finite, and several times quicker than the general function.
+    x = halves.clip(0.0, 1e4)
+    series = np.full(x.shape, float(degrees > 1))
+    for shape in np.arange(degrees / 2 - 1, 0.75, -1):
+        series *= x
+        series *= 1 / shape
+        series += 1
+    if degrees % 2 == 0:
+        return series * np.exp(-x)
+    roots = np.sqrt(x)
+    return (scipy.special.erfcx(roots) + series * roots * (2 / np.sqrt(np.pi))) * np.exp(-x)

@@ -4,16 +4,18 @@ Every method takes a tile and the batch's `Share` of it, and gives an array of (
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import scipy
 
 from bigmix.emissions.base import Emission, Tile
+from bigmix.emissions.base.levels import tails_at
 from bigmix.emissions.base.optional import conditioned, estimates_of
 from bigmix.emissions.covariance import CovarianceType
 from bigmix.emissions.gaussian import Gaussian
-from bigmix.emissions.poisson import Poisson, distribution_at, log_peaks_of
+from bigmix.emissions.poisson import Poisson, distribution_at, log_peaks_of, tails_at_rates
+from bigmix.emissions.support.special import chi_squared_tails
 from bigmix.groups.batch import ModelBatch
 from bigmix.groups.placement import Share
 from bigmix.kernels.gaussian.grouped import grouped_exponents
@@ -36,9 +38,13 @@ class BatchDensities:
 
         return self._group_by_group(share, of_one_group)
 
-    def tail_probabilities(self, tile: Tile, share: Share) -> Floats:
+    def tails_at(self, tile: Tile, share: Share, levels: Floats) -> Floats:
         def of_one_group(emission: Emission, columns: Integers) -> Floats:
-            return emission.tail_probabilities(_part_of(tile, columns))
+            part = _part_of(tile, columns)
+            padding = part.values.shape[1] - len(columns)
+            return tails_at(
+                emission, part, np.pad(levels[: emission.n_components, columns], [(0, 0), (0, padding)], "edge")
+            )
 
         return self._group_by_group(share, of_one_group)
 
@@ -132,16 +138,20 @@ class _Gaussians(BatchDensities):
                 answers[:, gappy] = general(tile, Share(share.batch, share.columns[gappy], share.positions[gappy]))
         return answers
 
+    def _log_peaks(self, share: Share, is_observed: Array) -> Floats:
+        log_widths = self._log_normalisers.take(share.positions, axis=0)
+        return -np.einsum("nkd,dn->kn", log_widths, is_observed.astype(float))
+
     def log_density(self, tile: Tile, share: Share) -> Floats:
         is_observed = ~np.isnan(tile.values[:, share.columns])
-        log_widths = self._log_normalisers.take(share.positions, axis=0)
-        log_densities = self._exponents(tile, share) - np.einsum("nkd,dn->kn", log_widths, is_observed.astype(float))
+        log_densities = self._exponents(tile, share) + self._log_peaks(share, is_observed)
         return self._with_gaps_redone(log_densities, is_observed, super().log_density, tile, share)
 
-    def tail_probabilities(self, tile: Tile, share: Share) -> Floats:
+    def tails_at(self, tile: Tile, share: Share, levels: Floats) -> Floats:
         is_observed = ~np.isnan(tile.values[:, share.columns])
-        chi_squared_tails = scipy.special.gammaincc(is_observed.sum(axis=0) / 2, -self._exponents(tile, share))
-        return self._with_gaps_redone(chi_squared_tails, is_observed, super().tail_probabilities, tile, share)
+        peaks = self._log_peaks(share, is_observed)
+        tails = chi_squared_tails(is_observed.sum(axis=0), peaks - levels[: len(peaks), share.columns])
+        return self._with_gaps_redone(tails, is_observed, partial(super().tails_at, levels=levels), tile, share)
 
     def distribution(self, tile: Tile, share: Share) -> Floats:
         offsets = tile.values[:, share.columns].T[:, None] - self.batch.arrays["means"][share.positions]
@@ -161,6 +171,12 @@ class _Poissons(BatchDensities):
         rates = self._rates(share)
         deviances = np.where(np.isnan(counts), 0.0, scipy.special.rel_entr(counts, rates) - (counts - rates))
         return log_peaks_of(tile)[:, share.columns] - deviances.sum(axis=1)
+
+    def tails_at(self, tile: Tile, share: Share, levels: Floats) -> Floats:
+        if len(tile.values) > 1:
+            return super().tails_at(tile, share, levels)
+        rates = self._rates(share)[:, 0]
+        return tails_at_rates(rates, levels[: len(rates), share.columns])
 
     def distribution(self, tile: Tile, share: Share) -> Floats:
         return np.stack(distribution_at(self._rates(share), tile.values[:, share.columns]), axis=1)

@@ -58,10 +58,10 @@ class GroupedEmission(Densities):
         for densities, share in self._shares(tile.extras[GROUP][0]):
             _put(densities.log_density(tile, share), share, out)
 
-    def tail_probabilities(self, tile: Tile) -> Floats:
-        out = np.zeros((self.n_components, tile.values.shape[1]))
+    def tails_at(self, tile: Tile, levels: Floats) -> Floats:
+        out = np.zeros(levels.shape)
         for densities, share in self._shares(tile.extras[GROUP][0]):
-            _put(densities.tail_probabilities(tile, share), share, out)
+            _put(densities.tails_at(tile, share, levels), share, out)
         return out
 
     def conditioned_on(self, extras: Extras, rows: Integers) -> "_InSomeRows":

@@ -4,7 +4,7 @@ import numpy as np
 
 from bigmix.kernels.hmm.messages import stored_width
 from bigmix.kernels.memory import Array, Floats
-from bigmix.models import Model
+from bigmix.models import HMM, Model
 from bigmix.posterior import diagnostics
 from bigmix.posterior.imputation import imputed
 from bigmix.posterior.outputs.base import Output
@@ -80,17 +80,21 @@ class LabelProbability(Output):
 
 class PValue(Output):
     name = "p_value"
-    description = "probability of a value no more probable"
-    needs = ("predicted", "filtered")
+    description = "predicted probability of a value no more probable"
+    needs = ("predicted",)
 
     def check(self, model: Model) -> None:
         diagnostics.require_tail_probabilities(model)
 
     def compute(self, posterior: Posterior) -> Floats:
-        p_values = diagnostics.p_values(posterior.emission, posterior.rows, posterior["filtered"])
-        # After a step of zero likelihood there is no prediction to test.
-        p_values[np.isnan(posterior["predicted"][:, 0])] = np.nan
-        return p_values
+        predicted = posterior["predicted"]
+        if isinstance(posterior.model, HMM):
+            predicted = posterior.model.latent.state_map.to_components(predicted.T).T
+        return diagnostics.p_values(posterior.emission, posterior.rows, predicted)
+
+    def identity(self) -> str:
+        """Differ from the name, which stands for the average of the classes' own tails in results of 0.2."""
+        return "p_value of the prediction"
 
 
 class Residual(Output):
