@@ -48,6 +48,10 @@ class Constraint:
         """Count the values that can be chosen freely."""
         return values.size
 
+    def n_structural(self, values: Floats) -> int:
+        """Count those of them that EM never moves from where they are, as it does not a probability of zero."""
+        return 0
+
     def to_vector(self, values: Floats) -> ParameterVector:
         """Map the values into that space."""
         return ParameterVector(values, np.abs(values) + 1e-300)
@@ -108,6 +112,9 @@ class NonNegative(Constraint):
 
     step: float = 0.5
 
+    def n_structural(self, values: Floats) -> int:
+        return values.size - int(np.count_nonzero(values))
+
     def to_vector(self, values: Floats) -> ParameterVector:
         return ParameterVector(np.sqrt(values), np.full(values.shape, self.step))
 
@@ -139,6 +146,9 @@ class Simplex(NonNegative):
 
 class Probability(NonNegative):
     """Values from 0 to 1. Each moves by the angle whose sine is its square root."""
+
+    def n_structural(self, values: Floats) -> int:
+        return self.n_free(values) - int(np.count_nonzero((values > 0) & (values < 1)))
 
     def to_vector(self, values: Floats) -> ParameterVector:
         return ParameterVector(np.arctan2(np.sqrt(values), np.sqrt(1 - values)), np.full(values.shape, self.step))

@@ -79,9 +79,14 @@ class Parameterised(Immutable):
         return {name: constraint.n_free(values) for name, values, constraint in self.declared()}
 
     @property
+    def structural_counts(self) -> dict[str, int]:
+        """How many of those are structural zeros in each parameter, or have no effect because of them."""
+        return {name: constraint.n_structural(values) for name, values, constraint in self.declared()}
+
+    @property
     def n_parameters(self) -> int:
-        """The number of free values in all parameters."""
-        return sum(self.parameter_counts.values())
+        """The number of free values in all parameters, without the structural zeros."""
+        return sum(self.parameter_counts.values()) - sum(self.structural_counts.values())
 
     def with_values(self, values: Mapping[str, ArrayLike]) -> Self:
         """Make a copy with those of `values` that name its parameters."""
@@ -160,10 +165,17 @@ class Nested(Parameterised, ABC):
 
     @property
     def parameter_counts(self) -> dict[str, int]:
+        return self._by_path(lambda member: member.parameter_counts)
+
+    @property
+    def structural_counts(self) -> dict[str, int]:
+        return self._by_path(lambda member: member.structural_counts)
+
+    def _by_path(self, counts_of: Callable[[Parameterised], Mapping[str, int]]) -> dict[str, int]:
         counts = {}
         for member_name, member in self.members.items():
             prefix = f"{member_name}." if member_name else ""
-            for name, count in member.parameter_counts.items():
+            for name, count in counts_of(member).items():
                 counts[prefix + name] = count
         return counts
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from bigmix.blocks.blocks import Block, Blocks
 from bigmix.blocks.source import SetAside, Source, Watch
+from bigmix.blocks.watches import with_watch
 from bigmix.em.outliers import Ends, Fences, Screen
 from bigmix.emissions.base import Tile
 from bigmix.emissions.support.lags import LAGS, Lags
@@ -120,7 +121,7 @@ def without_outliers(
         return work(source)
     watch = Watch(partial(_ends_of, screen=screen), Ends.joined, partial(_conclude, screen=screen))
     try:
-        return work(replace(source, watch=watch))
+        return work(with_watch(source, watch))
     except _WildRowsError as error:
         rows = error.rows
     if notify is not None:

@@ -1,8 +1,7 @@
 """The outcome of a fit."""
 
 import html
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
@@ -12,6 +11,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from bigmix.em.collapse import collapse_warning, collapses
+from bigmix.em.criteria import Evidence
 from bigmix.em.em import EMRun
 from bigmix.models import Model
 from bigmix.parameters import names_of
@@ -44,12 +44,13 @@ class Fit(Generic[M]):
         which case `model` is the one before that step
     n_passes : reads of the whole data
     n_observations, n_missing : observations used, and skipped for having no value
-    total_weight : the sum of the observations' weights; the sample size in `bic`
-    n_parameters : the free parameters, without those that were fixed
+    total_weight : the sum of the observations' weights. `aic` and `bic` scale up weights that average below one.
+    n_parameters : the free parameters, without those that were fixed and the structural zeros of the start
     collapsed : whether a component has collapsed. A class at one exact value has not.
     warnings : collapsed, empty and twin components, in words
     healthy : whether no component has collapsed, except onto outliers
     notes : advice that is no warning
+    mismatch : why the classes are not those of `align_to`. Only a losing candidate of `select` can have one.
     fixed, labels, sample_weight : as the fit was given them; `standard_errors` goes by these
     """
 
@@ -69,18 +70,23 @@ class Fit(Generic[M]):
     fixed: frozenset[str] = frozenset()
     labels: Any = None
     sample_weight: ArrayLike | None = None
+    mismatch: str = ""
 
     @property
     def converged(self) -> bool:
         return self.stop_reason == "converged"
 
     @property
+    def _evidence(self) -> Evidence:
+        return Evidence(self.log_likelihood, self.n_parameters, self.n_observations, self.total_weight)
+
+    @property
     def aic(self) -> float:
-        return 2 * self.n_parameters - 2 * self.log_likelihood
+        return float(self._evidence.aic)
 
     @property
     def bic(self) -> float:
-        return self.n_parameters * math.log(self.total_weight) - 2 * self.log_likelihood
+        return float(self._evidence.bic)
 
     def summary(self) -> dict[str, Any]:
         """Give the figures of the fit, as plain values."""
@@ -135,13 +141,14 @@ def _warnings(run: EMRun, order: list[int], names: Sequence[str]) -> tuple[str, 
     return tuple(warnings)
 
 
-def fit_of_run(run: EMRun, n_passes: int, order: list[int], names: Sequence[str]) -> Fit:
+def fit_of_run(run: EMRun, n_passes: int, order: list[int], names: Sequence[str], structural: Mapping[str, int]) -> Fit:
     """Report a run, whose components the fit numbers in this `order`, and whose features have these `names`.
 
-    `n_passes` counts all the fit's reads.
+    `n_passes` counts all the fit's reads, and `structural` the zeros in each parameter that it was given.
     """
     fixed = run.settings.rules.fixed
-    n_free = sum(n for path, n in run.model.parameter_counts.items() if not is_fixed(run.model, fixed, path))
+    counts = run.model.parameter_counts.items()
+    n_free = sum(max(n - structural.get(path, 0), 0) for path, n in counts if not is_fixed(run.model, fixed, path))
     is_healthy = not collapses(run.findings, int(run.totals["observed"]))
     return Fit(
         model=run.model if order == sorted(order) else run.model.take(np.array(order)),

@@ -1,16 +1,12 @@
 """Which component gets which number."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
-import scipy
 
-from bigmix.em.subsample import Sample
 from bigmix.emissions.base import Emission
 from bigmix.emissions.base.optional import sort_keys_of
-from bigmix.kernels.memory import Floats, Integers
-from bigmix.models import Mixture
+from bigmix.kernels.memory import Integers
 from bigmix.schema import Feature
 
 
@@ -33,22 +29,3 @@ def fresh_order(emission: Emission, features: Sequence[Feature]) -> Integers:
     spans = np.maximum(spans, 1e-6 * np.abs(medians)) + 1e-300
     keys = np.round(offsets / spans, 5).T
     return np.lexsort(keys[::-1])  # It sorts by its last key first.
-
-
-def _responsibilities_at_equal_weights(emission: Emission, sample: Sample) -> Floats:
-    weights = np.full(emission.n_components, 1 / emission.n_components)
-    return sample.responsibilities(Mixture(weights, emission.softened()))
-
-
-def aligned_order(emission: Emission, sample: Sample, earlier: Emission, earlier_values: Floats) -> Integers:
-    """Match components to those of an earlier emission that claim the same rows. Unmatched ones go last.
-
-    `earlier_values` are the sample's, as the earlier emission reads them.
-    """
-    new = _responsibilities_at_equal_weights(emission, sample)
-    old = _responsibilities_at_equal_weights(earlier, replace(sample, values=earlier_values))
-    agreement = np.einsum("n,in,jn->ij", sample.weights, old, new)
-    agreement /= np.sqrt(np.outer(agreement.sum(axis=1), agreement.sum(axis=0))) + 1e-300
-    _, matched = scipy.optimize.linear_sum_assignment(agreement, maximize=True)
-    unmatched = np.setdiff1d(np.arange(emission.n_components), matched)
-    return np.concatenate([matched, unmatched])

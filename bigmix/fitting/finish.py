@@ -21,7 +21,8 @@ def finish(prepared: PreparedFit, candidate: Candidate) -> Fit:
     run = best_of(candidate.runs)
     n_passes = prepared.n_passes + candidate.n_search_passes + candidate.n_em_passes
     order = final_order(run.model, prepared) if candidate.is_fresh else list(range(run.model.n_components))
-    fit = fit_of_run(run, n_passes, order, _reduced_names(run.model, prepared) if run.findings else ())
+    names = _reduced_names(run.model, prepared) if run.findings else ()
+    fit = fit_of_run(run, n_passes, order, names, candidate.structural_counts)
 
     model = _for_the_user(fit.model, prepared)
     notes = model.latent.notes(problem.observations.source.n_sequences, problem.options.fixed_names)
@@ -34,6 +35,7 @@ def finish(prepared: PreparedFit, candidate: Candidate) -> Fit:
         model=model,
         warnings=warnings,
         notes=tuple(notes),
+        mismatch=candidate.mismatch_of(run),
         labels=problem.options.labels,
         sample_weight=problem.sample_weight,
     )

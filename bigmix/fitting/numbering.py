@@ -4,9 +4,13 @@ Known labels decide first, then the model in `align_to`, then fixed values. With
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from bigmix.data.features.matching import match_features
-from bigmix.em.ordering import aligned_order, fresh_order
+from bigmix.em.alignment import EarlierView, align
+from bigmix.em.ordering import fresh_order
 from bigmix.em.subsample import Sample
 from bigmix.emissions.base import Emission
 from bigmix.emissions.projected import with_preprocessing
@@ -14,46 +18,58 @@ from bigmix.emissions.support.labelled import AGREEMENT, best_order, counting, n
 from bigmix.emissions.support.preprocessing import Preprocessing
 from bigmix.fitting.options import Options
 from bigmix.fitting.prepare import PreparedFit
-from bigmix.kernels.memory import Integers
 from bigmix.models import Model
 from bigmix.models.serialise import model_hash
 from bigmix.posterior.categories import recoded
 from bigmix.schema import Feature
 
 
+class NumberedStart(NamedTuple):
+    model: Model
+    mismatch: str = ""
+    """Why its classes are not those of `align_to`, if they are not."""
+
+
 def numbered_start(
     model: Model, sample: Sample, features: Sequence[Feature], preprocessing: Preprocessing, options: Options
-) -> Model:
+) -> NumberedStart:
     """Number the classes of a start, if the fit has `align_to` or fixed values and so will not sort them at the end."""
     fixed = options.fixed_values
     if numbers_classes(model.emission):
-        return model
+        return NumberedStart(model)
     if options.align_to is not None:
-        order = _order_like(options.align_to, model.emission, sample, features, preprocessing)
+        order, lost = align(model, sample, _view_of(options.align_to, model.emission, sample, features, preprocessing))
     elif fixed:
         order = fresh_order(with_preprocessing(model.emission, preprocessing), features)
+        lost = []
     else:
-        return model
+        return NumberedStart(model)
 
     ordered = model.take(order)
     # Fixed values that tell the classes apart have numbered them already.
     if fixed and model_hash(ordered.with_values(fixed)) != model_hash(ordered):
-        return model
-    return ordered
+        return NumberedStart(model)
+    return NumberedStart(ordered, _mismatch(lost, model.class_dim) if lost else "")
 
 
-def _order_like(
+def _view_of(
     earlier: Model, emission: Emission, sample: Sample, features: Sequence[Feature], preprocessing: Preprocessing
-) -> Integers:
-    """Order the components to match those of an earlier model.
-
-    That model must see the sample in its own units, order of features and categories.
-    """
+) -> EarlierView:
+    """Put the sample into an earlier model's units, order of features and categories."""
     columns = match_features(earlier.features, features)
     values = preprocessing.invert(sample.values)[:, columns]
     vocabularies = with_preprocessing(emission, preprocessing).vocabularies
     for_earlier = recoded(values, [vocabularies[i] for i in columns], earlier.emission.vocabularies)
-    return aligned_order(emission, sample, earlier.emission, for_earlier)
+    is_unseen = (np.isnan(for_earlier) & ~np.isnan(values)).any(axis=1)
+    return EarlierView(earlier.emission, for_earlier, is_unseen)
+
+
+def _mismatch(lost: Sequence[int], noun: str) -> str:
+    return (
+        f"No {noun} of this fit matches {noun} {' or '.join(map(str, lost))} of align_to, so another would take its "
+        "number. It has vanished, merged with another, or moved too far. Fit more classes if the data has a new one, "
+        "refine the earlier model to keep all of its own, or leave out align_to."
+    )
 
 
 def matched_to_all_labels(models: Sequence[Model], prepared: PreparedFit) -> tuple[list[Model], int]:

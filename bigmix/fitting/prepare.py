@@ -6,6 +6,7 @@ from functools import partial
 from itertools import compress
 
 from bigmix.blocks.blocks import Blocks
+from bigmix.blocks.counters import refusing_counters
 from bigmix.blocks.executor import executor_for
 from bigmix.blocks.hmm.executor import HmmExecutor
 from bigmix.blocks.mixture import MixtureExecutor
@@ -46,6 +47,8 @@ class PreparedFit:
 
 def prepare(problem: FitProblem, checkpoint: Checkpoint) -> PreparedFit:
     """Leave out the cells of maps that have no value, then measure the covariates and find the preprocessing."""
+    source = refusing_counters(problem.observations.source, problem.possible_counters)
+    problem = replace(problem, observations=replace(problem.observations, source=source))
     if not _may_have_empty_features(problem):
         return prepare_with_all_features(problem, checkpoint)
     prepared = prepare_with_all_features(_without_empty_features(problem, checkpoint), checkpoint)

@@ -45,6 +45,8 @@ class FitProblem:
     """The size and covariance type of each model to fit afresh."""
     sample_weight: ArrayLike | None = None
     """The keyword as it was given. The `observations` hold the weights that it stands for."""
+    are_variables_chosen: bool = True
+    """Whether the call or its model names the features. If not, they are whatever the data holds."""
 
     @classmethod
     def of(
@@ -83,7 +85,8 @@ class FitProblem:
         subject = _with_options(subject, options)
         observations = observe(data, layout, subject, side_columns=[*label_columns(options.labels), *side_columns])
         observations.require_classes(_largest_size(subject, forms))
-        return cls(subject, observations, options, forms, layout.get("sample_weight"))
+        are_chosen = isinstance(subject, Model) or subject.variables is not None or layout.get("variables") is not None
+        return cls(subject, observations, options, forms, layout.get("sample_weight"), are_chosen)
 
     def __post_init__(self) -> None:
         if isinstance(self.subject, Model):
@@ -102,6 +105,14 @@ class FitProblem:
     def largest_size(self) -> int:
         """The most classes that any of the models has."""
         return _largest_size(self.subject, self.forms)
+
+    @property
+    def possible_counters(self) -> dict[int, str]:
+        """The named columns that are features only by default, by their positions. One class takes any feature."""
+        if self.are_variables_chosen or self.largest_size == 1:
+            return {}
+        features = enumerate(self.observations.features)
+        return {i: feature.variable for i, feature in features if feature.variable and feature.index is None}
 
     def schema_for(self, n_classes: int) -> Schema:
         """Give all that a fitted model of this size remembers."""

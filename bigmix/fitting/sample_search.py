@@ -52,6 +52,8 @@ class Start(NamedTuple):
     """Models that the sample cannot tell from the best."""
     surrogate_size: int | None = None
     """The size of the sample that stands in for the data between passes, or None if the search saw all of it."""
+    mismatches: Sequence[str] = ()
+    """For the model and then each alternative, why its classes are not those of `align_to`; or an empty text."""
 
 
 @dataclass(frozen=True)
@@ -95,10 +97,14 @@ class Search:
         model = best_of_restarts(initialiser, small, large, self._n_rows, self.settings, options.seed, options.n_init)
         is_decided = options.n_init == 1 or small.speaks_for(self._n_rows)
         alternatives = [] if is_decided else alternatives_to(model, initialiser, large, self.settings)
+        numbered = [
+            numbered_start(found, small, self.features, self.preprocessing, options) for found in (model, *alternatives)
+        ]
         return Start(
-            model=self._numbered(model, small),
-            alternatives=[self._numbered(alternative, small) for alternative in alternatives],
+            model=numbered[0].model,
+            alternatives=[alternative.model for alternative in numbered[1:]],
             surrogate_size=surrogate_size,
+            mismatches=[start.mismatch for start in numbered],
         )
 
     @cached_property
@@ -149,9 +155,6 @@ class Search:
             )
         neutral = self.spec.neutral(features, sample.without_outliers, self.reservoir.vocabularies, form)
         return self.covariates.regressed(neutral)
-
-    def _numbered(self, model: Model, sample: Sample) -> Model:
-        return numbered_start(model, sample, self.features, self.preprocessing, self.options)
 
 
 def _has_valid_values(sample: Sample, emission: Emission) -> bool:

@@ -1,7 +1,7 @@
 """The second stage of a fit: choose the models that EM on the whole data starts from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from bigmix.blocks.reservoir import draw_reservoir
@@ -32,6 +32,13 @@ class Candidate:
     """Whether a search found the starts, so that their classes are in no particular order."""
     n_search_passes: int = 0
     """How many times the search read the data."""
+    structural_counts: Mapping[str, int] = field(default_factory=dict)
+    """The zeros in each parameter of a model to refine. Those that a fresh fit arrives at were free to differ."""
+    mismatches: Sequence[str] = ()
+    """For each run of a search, why its classes are not those of `align_to`; or an empty text."""
+
+    def mismatch_of(self, run: EMRun) -> str:
+        return self.mismatches[self.runs.index(run)] if self.mismatches else ""
 
     @property
     def n_em_passes(self) -> int:
@@ -46,7 +53,7 @@ def search(prepared: PreparedFit, vocabularies: Sequence[Vocabulary] = ()) -> li
     problem = prepared.problem
     if isinstance(problem.subject, Model):
         run = EMRun(_suited_to_the_data(problem.subject, prepared), problem.options.settings)
-        return [Candidate([run], is_fresh=False)]
+        return [Candidate([run], is_fresh=False, structural_counts=run.model.structural_counts)]
 
     with problem.observations.source.places.naming_faults():
         sample_search = _sample_search(problem.subject, prepared, vocabularies)
@@ -110,4 +117,4 @@ def _candidate(form: Form, sample_search: Search, prepared: PreparedFit) -> Cand
         n_passes += n_matching_passes
 
     runs = [AcceleratedEM(model, sample_search.settings, surrogate, is_settled=surrogate is None) for model in models]
-    return Candidate(runs, is_fresh=True, n_search_passes=n_passes)
+    return Candidate(runs, is_fresh=True, n_search_passes=n_passes, mismatches=start.mismatches)

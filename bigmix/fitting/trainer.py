@@ -37,7 +37,16 @@ def fit_candidates(prepared: PreparedFit, candidates: list[Candidate | BigmixErr
         raise errors[0]
 
     iterate(prepared, started)
-    return [finish(prepared, candidate) if isinstance(candidate, Candidate) else candidate for candidate in candidates]
+    fits = [finish(prepared, candidate) if isinstance(candidate, Candidate) else candidate for candidate in candidates]
+    # Of several forms, only the one that is chosen must keep the classes of `align_to`.
+    if len(fits) == 1 and isinstance(fits[0], Fit):
+        _require_alignment(fits[0])
+    return fits
+
+
+def _require_alignment(fit: Fit) -> None:
+    if fit.mismatch:
+        raise BigmixError(fit.mismatch)
 
 
 def _warn_of_failures(forms: Sequence[Form], results: Sequence[Fit | BigmixError]) -> None:
@@ -80,7 +89,9 @@ class Trainer:
             if held_out is None:
                 held_out = observe(contest.held_out, contest.held_out_layout, models[0]).source
             scores = dict(zip(fits, log_likelihoods(models, held_out, trainer.problem), strict=True))
-        return compare(fits, scores, contest.sizes, contest.types, contest.criterion)
+        selection = compare(fits, scores, contest.sizes, contest.types, contest.criterion)
+        _require_alignment(selection.best)
+        return selection
 
     def require_one_model(self, option: str, remedy: str) -> None:
         """Refuse an option that needs one model of all the data. This trainer fits one, so it refuses nothing."""

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bigmix.blocks.blocks import Block
+from bigmix.blocks.counters import refuse_counters
 from bigmix.blocks.graphs import IS_IN_TASK
 from bigmix.blocks.source import Places, Source
 from bigmix.em.compiled.eligibility import Reach, reach_of
@@ -41,6 +43,9 @@ def fit_block(
     columns: Sequence[Array], task: GroupTask, members: Members, starts: Sequence[ModelBatch], file: Location | None
 ) -> list[Outcome]:
     """Give the outcome of each form, and keep those in the checkpoint's `file`."""
+    source = task.problem.observations.source
+    refuse_counters(Block(columns[: len(source.arrays)], {}, (0,), source.places), task.problem.possible_counters)
+
     # The ordinary fits must do their work here, and not send it back to the scheduler.
     token = IS_IN_TASK.set(True)
     try:
@@ -213,7 +218,7 @@ class _Block:
             n_observations=rows.counts,
             log_likelihood=fits.log_likelihood,
             total_weight=rows.sums(rows.weights),
-            n_parameters=np.full(len(numbers), float(template.n_parameters)),
+            n_parameters=np.full(len(numbers), float(sum(template.parameter_counts.values()))),
         )
         blank = ModelBatch.of(template, 0)
         batch = replace(blank, arrays={name: fits.arrays[name] for name in blank.dims}, numbers=numbers)
@@ -221,8 +226,10 @@ class _Block:
 
 
 def _has_zero_probability(batch: ModelBatch) -> Array:
-    """Find the models with an impossible class or move, which the kernel would make possible."""
+    """Find the models with an impossible class, move or count, which the kernel would make possible."""
     has_zero = np.zeros(len(batch), bool)
     for name in batch.representative.dimensions:
         has_zero |= (batch.arrays[name] == 0).reshape(len(batch), -1).any(axis=1)
+    if isinstance(batch.representative.emission, Poisson):
+        has_zero |= (batch.arrays["rates"] == 0).any(axis=(1, 2))
     return has_zero

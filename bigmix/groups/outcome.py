@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from bigmix.em.criteria import Evidence
 from bigmix.em.fit import Fit
 from bigmix.errors import BigmixError, NoObservationsError, ObservationError
 from bigmix.groups.batch import ModelBatch, merged
@@ -61,13 +62,16 @@ class Figures(NamedTuple):
         return self.codes <= CODES["collapsed"]
 
     @property
+    def _evidence(self) -> Evidence:
+        return Evidence(self.log_likelihood, self.n_parameters, self.n_observations, self.total_weight)
+
+    @property
     def aic(self) -> Floats:
-        return 2 * self.n_parameters - 2 * self.log_likelihood
+        return self._evidence.aic
 
     @property
     def bic(self) -> Floats:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.log(self.total_weight) * self.n_parameters - 2 * self.log_likelihood
+        return self._evidence.bic
 
 
 class Fault(NamedTuple):

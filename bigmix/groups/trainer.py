@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from bigmix.blocks.counters import refusing_counters
 from bigmix.blocks.graphs import add_constant, compute_each, unique_name
 from bigmix.blocks.plan import rows_per_block
 from bigmix.data.alignment import vocabulary_in
@@ -187,7 +188,8 @@ class GroupTrainer:
         file = checkpoint.file_for(f"group-{group.number}")
         outcomes = read_outcomes(file)
         if outcomes is None:
-            outcomes = [task.fit_one(group.number, group.make_source(), form, self._starts) for form in task.forms]
+            source = refusing_counters(group.make_source(), self.problem.possible_counters)
+            outcomes = [task.fit_one(group.number, source, form, self._starts) for form in task.forms]
             write_outcomes(file, outcomes)
         return outcomes
 

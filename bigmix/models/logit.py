@@ -104,6 +104,12 @@ class Logits(LatentProcess):
     def side_columns(self) -> tuple[SideColumn, ...]:
         return self.effects.side_columns(OF_CLASSES)
 
+    @property
+    def structural_counts(self) -> dict[str, int]:
+        """An impossible outcome has no slopes either."""
+        counts = super().structural_counts
+        return counts | {self.slopes_name: counts[self.probabilities_name] * len(self.effects.centre)}
+
     def replace(self, **changes: Any) -> Self:
         if self.slopes_name in changes:
             changes["effects"] = self.effects.replace(slopes=changes.pop(self.slopes_name))
