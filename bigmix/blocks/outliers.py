@@ -114,10 +114,16 @@ def _conclude(blocks: Blocks, ends: Ends, screen: Screen) -> None:
 
 
 def without_outliers(
-    source: Source, screen: Screen, work: Callable[[Source], Value], notify: Callable[[SetAside], None] | None = None
+    source: Source,
+    screen: Screen | None,
+    work: Callable[[Source], Value],
+    notify: Callable[[SetAside], None] | None = None,
 ) -> Value:
-    """Do some work on a source. If its first pass meets wild rows, `notify` of them, and begin again without them."""
-    if not screen.is_unbounded.any():
+    """Do some work on a source. If its first pass meets wild rows, `notify` of them, and begin again without them.
+
+    With no `screen`, every row is kept.
+    """
+    if screen is None or not screen.is_unbounded.any():
         return work(source)
     watch = Watch(partial(_ends_of, screen=screen), Ends.joined, partial(_conclude, screen=screen))
     try:

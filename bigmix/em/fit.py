@@ -27,6 +27,7 @@ _SUMMARY_FIGURES = (
     "n_passes",
     "n_observations",
     "n_missing",
+    "n_outliers",
     "total_weight",
 )
 
@@ -44,11 +45,12 @@ class Fit(Generic[M]):
         which case `model` is the one before that step
     n_passes : reads of the whole data
     n_observations, n_missing : observations used, and skipped for having no value
+    n_outliers : wild rows that were set aside, which have no part in the model or in any other figure
     total_weight : the sum of the observations' weights. `aic` and `bic` scale up weights that average below one.
     n_parameters : the free parameters, without those that were fixed and the structural zeros of the start
     collapsed : whether a component has collapsed. A class at one exact value has not.
-    warnings : collapsed, empty and twin components, in words
-    healthy : whether no component has collapsed, except onto outliers
+    warnings : outliers, and collapsed, empty and twin components, in words
+    healthy : whether no component has collapsed
     notes : advice that is no warning
     mismatch : why the classes are not those of `align_to`. Only a losing candidate of `select` can have one.
     fixed, labels, sample_weight : as the fit was given them; `standard_errors` goes by these
@@ -66,6 +68,7 @@ class Fit(Generic[M]):
     collapsed: bool
     warnings: tuple[str, ...]
     healthy: bool = True
+    n_outliers: int = 0
     notes: tuple[str, ...] = ()
     fixed: frozenset[str] = frozenset()
     labels: Any = None
