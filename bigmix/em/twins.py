@@ -6,6 +6,7 @@ import numpy as np
 
 from bigmix.emissions.base import Emission
 from bigmix.emissions.base.optional import sort_keys_of
+from bigmix.emissions.noise import without_noise
 from bigmix.kernels.memory import Floats
 from bigmix.models import HMM, Model
 
@@ -15,6 +16,7 @@ _TWIN_DISTANCE = 0.02
 
 def twins_in(emission: Emission) -> tuple[int, int] | None:
     """Find two components that are the same, if there are any."""
+    emission = without_noise(emission)
     keys = sort_keys_of(emission)
     if len(keys) < 2:
         return None

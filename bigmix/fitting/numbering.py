@@ -13,12 +13,14 @@ from bigmix.em.alignment import EarlierView, align
 from bigmix.em.ordering import fresh_order
 from bigmix.em.subsample import Sample
 from bigmix.emissions.base import Emission
+from bigmix.emissions.noise import has_noise, n_clusters_of, without_noise
 from bigmix.emissions.projected import with_preprocessing
 from bigmix.emissions.support.labelled import AGREEMENT, best_order, counting, numbers_classes
 from bigmix.emissions.support.preprocessing import Preprocessing
 from bigmix.fitting.options import Options
 from bigmix.fitting.prepare import PreparedFit
-from bigmix.models import Model
+from bigmix.kernels.memory import Integers
+from bigmix.models import Mixture, Model
 from bigmix.models.serialise import model_hash
 from bigmix.posterior.categories import recoded
 from bigmix.schema import Feature
@@ -38,18 +40,35 @@ def numbered_start(
     if numbers_classes(model.emission):
         return NumberedStart(model)
     if options.align_to is not None:
-        order, lost = align(model, sample, _view_of(options.align_to, model.emission, sample, features, preprocessing))
+        clusters, rows = _clusters_alone(model, sample)
+        order, lost = align(
+            clusters, rows, _view_of(options.align_to, clusters.emission, rows, features, preprocessing)
+        )
     elif fixed:
-        order = fresh_order(with_preprocessing(model.emission, preprocessing), features)
+        order = fresh_order(with_preprocessing(without_noise(model.emission), preprocessing), features)
         lost = []
     else:
         return NumberedStart(model)
 
-    ordered = model.take(order)
+    ordered = model.take(_with_noise_last(order, model))
     # Fixed values that tell the classes apart have numbered them already.
     if fixed and model_hash(ordered.with_values(fixed)) != model_hash(ordered):
         return NumberedStart(model)
     return NumberedStart(ordered, _mismatch(lost, model.class_dim) if lost else "")
+
+
+def _with_noise_last(order: Integers, model: Model) -> Integers:
+    """Make an order of the clusters one of all the model's components."""
+    return np.append(order, np.arange(len(order), model.n_components))
+
+
+def _clusters_alone(model: Model, sample: Sample) -> tuple[Model, Sample]:
+    """Leave any noise out of a model, and out of a sample the rows that it claims."""
+    if not has_noise(model.emission):
+        return model, sample
+    shares = model.latent.component_shares[:-1]
+    rows = np.flatnonzero(sample.responsibilities(model)[-1] < 0.5)
+    return Mixture(shares / shares.sum(), without_noise(model.emission)), sample.take(rows, sample.weights[rows])
 
 
 def _view_of(
@@ -61,7 +80,7 @@ def _view_of(
     vocabularies = with_preprocessing(emission, preprocessing).vocabularies
     for_earlier = recoded(values, [vocabularies[i] for i in columns], earlier.emission.vocabularies)
     is_unseen = (np.isnan(for_earlier) & ~np.isnan(values)).any(axis=1)
-    return EarlierView(earlier.emission, for_earlier, is_unseen)
+    return EarlierView(without_noise(earlier.emission), for_earlier, is_unseen)
 
 
 def _mismatch(lost: Sequence[int], noun: str) -> str:
@@ -80,8 +99,9 @@ def matched_to_all_labels(models: Sequence[Model], prepared: PreparedFit) -> tup
     def match() -> list[Model]:
         counters = [model.replace(emission=counting(model.emission)) for model in models]
         totals = prepared.executor.totals([prepared.on_the_data(model) for model in counters], True)
-        orders = [best_order(sums["emission"][AGREEMENT]) for sums in totals]
-        return [model.take(order) for model, order in zip(models, orders, strict=True)]
+        k = n_clusters_of(models[0].emission)
+        orders = [best_order(sums["emission"][AGREEMENT][:k, :k]) for sums in totals]
+        return [model.take(_with_noise_last(order, model)) for model, order in zip(models, orders, strict=True)]
 
     return prepared.checkpoint.recall("matched", match), 1
 
@@ -91,4 +111,5 @@ def final_order(model: Model, prepared: PreparedFit) -> list[int]:
     options = prepared.problem.options
     if numbers_classes(model.emission) or options.align_to is not None or options.fixed_values:
         return list(range(model.n_components))
-    return fresh_order(prepared.on_the_data(model).emission, prepared.problem.observations.features).tolist()
+    clusters = without_noise(prepared.on_the_data(model).emission)
+    return _with_noise_last(fresh_order(clusters, prepared.problem.observations.features), model).tolist()

@@ -6,6 +6,7 @@ from bigmix.emissions.base import Emission, Form
 from bigmix.emissions.covariance import covariance_type_named
 from bigmix.emissions.covariance.priors import stack_in
 from bigmix.emissions.gaussian import Gaussian
+from bigmix.emissions.noise import n_clusters_of
 from bigmix.emissions.projected import preprocessing_of
 from bigmix.emissions.support.parts import parts_of, with_parts
 from bigmix.errors import BigmixError
@@ -47,16 +48,17 @@ def _require_same_reduction(reference: Model, options: Options) -> None:
 
 def start_from(reference: Model, spec: ModelSpec, form: Form, options: Options) -> Model:
     """Give the start of a fresh fit: the reference, in the form that the call asks for."""
-    if (reference.kind, reference.n_components) != (spec.kind, form.n_components):
+    size = n_clusters_of(reference.emission)
+    if (reference.kind, size) != (spec.kind, form.n_components):
         raise BigmixError(
-            f"The prior's model is a {reference.kind} of size {reference.n_components}, "
+            f"The prior's model is a {reference.kind} of size {size}, "
             f"but the fit is of a {spec.kind} of size {form.n_components}."
         )
     if options.align_to is not None and model_hash(options.align_to) != model_hash(reference):
         raise BigmixError("align_to cannot be used with a prior that has another model, which numbers the classes.")
     _require_same_reduction(reference, options)
 
-    shares = reference.latent.component_shares
+    shares = reference.latent.component_shares[:size]
     parts = (_with_covariance_type(part, form.covariance_type, shares) for part in _innermost(reference))
     start = reference.of(reference.latent, with_parts(reference.emission, parts), reference.schema)
 

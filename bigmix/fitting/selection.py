@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from bigmix.em.fit import Fit
+from bigmix.emissions.noise import n_clusters_of
 
 CRITERIA = ("bic", "aic", "held_out")
 _DIMS = ("n_components", "covariance_type")
@@ -73,7 +74,7 @@ def compare(
         return -held_out[form] if criterion == "held_out" else getattr(fits[form], criterion)
 
     best = fits[min(fits, key=loss)]
-    if len(sizes) > 1 and best.model.n_components == max(sizes):
+    if len(sizes) > 1 and n_clusters_of(best.model.emission) == max(sizes):
         note = f"The best size, {max(sizes)}, is the largest that was tried, so a larger one may be better still."
         best = replace(best, notes=(*best.notes, note))
 

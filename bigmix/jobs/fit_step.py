@@ -9,6 +9,7 @@ from bigmix.api.fit import warn_of
 from bigmix.api.model_files import load, open_model_file
 from bigmix.api.standard_errors import standard_errors
 from bigmix.em.fit import Fit
+from bigmix.emissions.noise import n_clusters_of
 from bigmix.errors import BigmixError
 from bigmix.fitting.options import Callback
 from bigmix.groups.trainer import trainer_for
@@ -70,9 +71,9 @@ def fitting_keywords(
 
 
 def _require_same_kind_and_size(start: Model, options: spec.FitSection) -> None:
-    if start.kind != options.kind or start.n_components != options.size:
+    if start.kind != options.kind or n_clusters_of(start.emission) != options.size:
         raise BigmixError(
-            f"start_from is a {start.kind} of size {start.n_components}, "
+            f"start_from is a {start.kind} of size {n_clusters_of(start.emission)}, "
             f"but the fit is of a {options.kind} of size {options.size}."
         )
 

@@ -13,6 +13,7 @@ from bigmix import limits
 from bigmix.emissions.base import Emission, Finding, Rules, Statistics, family_named, with_more_sums
 from bigmix.emissions.base.optional import default_features_of, family_of, summary_of, title_of
 from bigmix.emissions.base.side_columns import SideColumn, distinct
+from bigmix.emissions.noise import WithNoise, n_clusters_of
 from bigmix.emissions.projected import preprocessing_of, without_preprocessing
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats, Integers
@@ -181,12 +182,13 @@ class Model(Predictor, Nested):
     ) -> tuple[Self, list[Finding]]:
         """Take the M-step from the data's totals plus the priors' sums.
 
-        Empty classes are found from the data's alone.
+        Empty classes are found from the data's alone. Noise may be empty without a finding.
         """
         sums = with_more_sums(totals, prior_sums or {})
         emission, of_emission = self.emission.updated(sums["emission"], self.rules_for_emission(rules))
         latent, of_latent = self._latent.updated(sums, rules)
-        findings = [*of_emission, *_empty_classes(totals), *self._latent.unobserved(totals), *of_latent]
+        empty = [finding for finding in _empty_classes(totals) if finding.component < n_clusters_of(emission)]
+        findings = [*of_emission, *empty, *self._latent.unobserved(totals), *of_latent]
         return self.of(latent, emission, self.schema).with_fixed(self, rules.fixed), findings
 
     def rules_for_emission(self, rules: Rules) -> Rules:
@@ -262,7 +264,8 @@ def _collected(model: Model) -> tuple[ParameterArrays, dict[str, Any]]:
     arrays = ParameterArrays(model.class_dim)
     arrays.variables.update({name: (dims, getattr(latent, name)) for name, dims in latent.dimensions.items()})
     arrays.coordinates.update(latent.parameter_coordinates())
-    emission = describe(model.emission, emission_prefix(type(model), model.emission.family), model.features, arrays)
+    named = model.emission.clusters if isinstance(model.emission, WithNoise) else model.emission
+    emission = describe(model.emission, emission_prefix(type(model), named.family), model.features, arrays)
     return arrays, emission
 
 

@@ -1,11 +1,12 @@
 """An emission as arrays plus a JSON description, and back. Its constructor's argument names are file format."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from bigmix.emissions.base import Emission, family_named
+from bigmix.emissions.noise import WithNoise
 from bigmix.emissions.support.custom_record import CustomRecord, Description
 from bigmix.kernels.memory import Floats
 from bigmix.schema import Feature
@@ -26,6 +27,8 @@ def describe(emission: Emission, prefix: str, features: Sequence[Feature], array
         named_dims = [arrays.class_dim if dim == "component" else prefix + dim for dim in dims]
         arrays.variables[prefix + name] = (named_dims, getattr(emission, name))
 
+    if isinstance(emission, WithNoise):  # The other parameters have no entry for the noise.
+        arrays = replace(arrays, class_dim="cluster")
     if isinstance(emission, CustomRecord):
         arrays.coordinates.update(emission.parameter_coordinates(prefix, features))
         return emission.description(lambda inner: describe(inner, prefix, features, arrays))

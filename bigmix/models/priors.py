@@ -12,6 +12,7 @@ import numpy as np
 
 from bigmix.constraints import Probability, Simplex
 from bigmix.emissions.base import NOTHING, Imagined, Rules, Statistics
+from bigmix.emissions.noise import n_clusters_of
 from bigmix.kernels.memory import Floats
 from bigmix.kernels.priors import observation_weight
 from bigmix.models.base import Model
@@ -91,7 +92,7 @@ class ModelPrior(PriorRule):
         counts = self.strength * self.model.latent.component_shares
         parts: list[Imagined[Any]] = [model.latent.prior_like(self.model.latent, totals, self.strength)]
         for leaf, reference in zip(leaves_of(model.emission), leaves_of(self.model.emission), strict=True):
-            parts.append(leaf.holder.prior_like(reference.holder, counts))
+            parts.append(leaf.holder.prior_like(reference.holder, counts[: n_clusters_of(model.emission)]))
         return _ByLeaf(parts, totals)
 
 

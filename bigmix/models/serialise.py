@@ -24,7 +24,8 @@ def decode(arrays: xr.Dataset | Mapping[str, Floats], description: Description) 
     """Invert `Model.encode`."""
     by_name = cast(Mapping[str, Floats], arrays)
     kind = MODEL_KINDS[description["kind"]]
-    prefix = emission_prefix(kind, description["emission"]["family"])
+    named = description["emission"].get("clusters", description["emission"])  # Noise lets them keep their names.
+    prefix = emission_prefix(kind, named["family"])
     emission = build(description["emission"], prefix, by_name)
     schema = Schema.from_record(description["schema"]) if description["schema"] else None
 

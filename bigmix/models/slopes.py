@@ -19,7 +19,12 @@ def slope_tables(
     rows = [*_rows_of_emission(emission, features), *latent.slope_rows()]
     if not rows:
         return []
-    headings = ["slope of", "per unit of", "centre", *(f"{class_dim} {k}" for k in range(emission.n_components))]
+    headings = [
+        "slope of",
+        "per unit of",
+        "centre",
+        *(f"{class_dim} {k}" for k in range(max(len(row.slopes) for row in rows))),
+    ]
     return [pd.DataFrame([(row.target, row.covariate, row.centre, *row.slopes) for row in rows], columns=headings)]
 
 

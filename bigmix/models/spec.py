@@ -12,6 +12,7 @@ from bigmix import limits
 from bigmix.emissions.base import Emission, Form, Vocabulary, family_named
 from bigmix.emissions.base.side_columns import SideColumn, distinct
 from bigmix.emissions.gaussian_mixture import GaussianMixture
+from bigmix.emissions.noise import has_noise, without_noise
 from bigmix.emissions.product import Product
 from bigmix.emissions.projected import preprocessing_of, without_preprocessing
 from bigmix.emissions.regression import at_centre, lag_order, require_regressions
@@ -159,7 +160,7 @@ class FreshFit(NamedTuple):
 def spec_of(model: Model) -> FreshFit:
     """Work out how a model that has met data could have been fitted."""
     step = preprocessing_of(model.emission)
-    reduced = without_preprocessing(model.emission)
+    reduced = without_noise(without_preprocessing(model.emission))
     parts = [at_centre(part) for part, _ in parts_of(reduced, model.features)]
 
     family: Family = parts[0].family
@@ -167,10 +168,11 @@ def spec_of(model: Model) -> FreshFit:
         family = {key: part.family for key, part in zip(reduced.parts, parts, strict=True)}
     spec = ModelSpec(model.kind, family, step.feature_limit, covariate_spec_of(model))
 
-    form = Form(model.n_components, options=spec.fit_options)
+    form = Form(reduced.n_components, options=spec.fit_options)
     for part in parts:
         if hasattr(part, "covariance_type"):
             form = replace(form, covariance_type=part.covariance_type)
         if isinstance(part, GaussianMixture):
             form = replace(form, n_mix=part.weights.shape[1])
-    return FreshFit(spec, [form], step.fit_keywords(model.features) | model.latent.settings)
+    of_noise = {"noise": True} if has_noise(model.emission) else {}
+    return FreshFit(spec, [form], step.fit_keywords(model.features) | model.latent.settings | of_noise)
