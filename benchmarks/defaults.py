@@ -3,7 +3,8 @@
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.mixture import GaussianMixture
 
 import bigmix as bm
 from benchmarks.harness import print_table, threads
-from tests.real_cases import HMM_CASES, MIXTURE_CASES, read
+from tests.real_cases import FURTHER_CASES, HMM_CASES, MIXTURE_CASES, further_fit, read
 
 N_ROWS = 2_000_000
 KINDS = ("overlapping", "unbalanced", "sorted", "distant", "badly scaled")
@@ -20,21 +21,28 @@ KINDS = ("overlapping", "unbalanced", "sorted", "distant", "badly scaled")
 N_WITH_PEERS = int(os.environ.get("BIGMIX_PEER_PROBLEMS", len(KINDS)))
 
 
-def _real_rows(folder: Path) -> Iterator[list[str]]:
+def _real_cases(folder: Path) -> Iterator[tuple[str, Callable[..., bm.Fit], float]]:
+    """Yield the name of each case, a fit that takes a seed and a prior, and the best value that is known."""
     for fit, cases in ((bm.fit_mixture, MIXTURE_CASES), (bm.fit_hmm, HMM_CASES)):
         for name, (file, k, options, best) in cases.items():
-            data, fits, seconds = read(folder / file), [], []
-            for seed in range(20):
-                start = time.perf_counter()
-                fits.append(fit(data, k, seed=seed, **options))
-                seconds.append(time.perf_counter() - start)
-            good = sum(each.log_likelihood > best - 0.05 and not each.warnings for each in fits)
-            yield [
-                name,
-                f"{good} of 20",
-                f"{min(each.log_likelihood for each in fits) - best:+.4f}",
-                f"{np.median(seconds):.2f} s",
-            ]
+            yield name, partial(fit, read(folder / file), k, **options), best
+    for name, (*_, best) in FURTHER_CASES.items():
+        yield name, lambda name=name, **keywords: further_fit(folder, name, **keywords)[0], best
+
+
+def real_rows(folder: Path, n_seeds: int = 20) -> Iterator[list[str]]:
+    """Compare plain fits with the best known values, and say how far the default falls short of those."""
+    for name, fit, best in _real_cases(folder):
+        plain = [fit(seed=seed, prior=None) for seed in range(n_seeds)]
+        n_good = sum(each.log_likelihood > best - 0.01 and not each.warnings for each in plain)
+        worst = min(each.log_likelihood for each in plain) - best
+
+        # Most of an HMM's cost is that of its start, which the default does not take from one sequence.
+        n_default = n_seeds if plain[0].model.kind == "mixture" else min(n_seeds, 3)
+        start = time.perf_counter()
+        cost = max(best - fit(seed=seed, prior="weak").log_likelihood for seed in range(n_default))
+        seconds = (time.perf_counter() - start) / n_default
+        yield [name, plain[0].model.kind, f"{n_good} of {n_seeds}", f"{worst:+.4f}", f"{cost:.3f}", f"{seconds:.2f} s"]
 
 
 def problem(number: int, is_chain: bool) -> tuple[str, bm.Mixture | bm.HMM, np.ndarray]:
@@ -107,7 +115,8 @@ def run(folder: Path) -> None:
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     with threads(2):
         if real := os.environ.get("BIGMIX_TEST_DATA"):
-            print_table("Default fits of public data", ["Case", "Within 0.05", "Worst", "Time"], _real_rows(Path(real)))
+            header = ["Case", "Model", "Plain, within 0.01", "Plain, worst", "Cost of the default", "Its time"]
+            print_table("Fits of public data", header, real_rows(Path(real)))
         header = ["Problem", "Against EM from the truth, per row", "Passes", "Time", "Peer, five starts", "Peer's time"]
         print_table(f"Default mixture fits, {N_ROWS:,} rows", header, _simulated_rows(20, False))
         print_table(f"Default HMM fits, {N_ROWS:,} steps", header, _simulated_rows(10, True))

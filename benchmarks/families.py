@@ -1,7 +1,6 @@
 """Each family's EM pass, against the Gaussian's and any peer that is installed; and the quality of inference."""
 
 import importlib.util
-import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -9,7 +8,6 @@ import numpy as np
 
 import bigmix as bm
 from benchmarks.harness import best_times, overlapping_gaussian, print_table, threads
-from tests.real_cases import FURTHER_CASES, further_fit
 
 N_ROWS, STEPS, N_SIMULATIONS = 400_000, 5, 500
 SIZES = [(4, 4), (8, 16)]
@@ -100,12 +98,6 @@ def _coverage_rows() -> Iterator[list[str]]:
         yield [truth.kind, f"{shares.min():.1%} to {shares.max():.1%}"]
 
 
-def _real_rows(folder: Path) -> Iterator[list[str]]:
-    for name, (*_, best) in FURTHER_CASES.items():
-        errors = np.array([further_fit(folder, name, seed)[0].log_likelihood - best for seed in range(20)])
-        yield [name, f"{(np.abs(errors) < 0.01).sum()} of 20", f"{errors.min():+.4f} to {errors.max():+.4f}"]
-
-
 def run(folder: Path) -> None:
     with threads(1):
         header = ["Family", "A pass", "Over the Gaussian's", "Speed-up over a peer"]
@@ -113,5 +105,3 @@ def run(folder: Path) -> None:
         print_table(
             f"95% intervals in {N_SIMULATIONS} simulations", ["Model", "Each parameter's coverage"], _coverage_rows()
         )
-        if real := os.environ.get("BIGMIX_TEST_DATA"):
-            print_table("Default fits of public data", ["Case", "Within 0.01", "Range"], _real_rows(Path(real)))

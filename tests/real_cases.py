@@ -1,4 +1,4 @@
-"""Public data sets, each with a model's form and the best log-likelihood known for it."""
+"""Public data sets, each with a model's form and the best log-likelihood known for it, with no prior."""
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,12 @@ MIXTURE_CASES = {
     "faithful_diag": ("faithful.csv", 2, {"covariance_type": "diag"}, -1147.806353),
     "faithful_spherical": ("faithful.csv", 2, {"covariance_type": "spherical"}, -1709.529282),
     "faithful_tied3": ("faithful.csv", 3, {"covariance_type": "tied"}, -1126.315928),
+    "faithful_spherical3": ("faithful.csv", 3, {"covariance_type": "spherical"}, -1637.4344),
+    "faithful_diag3": ("faithful.csv", 3, {"covariance_type": "diag"}, -1127.0075),
+    "faithful_full3": ("faithful.csv", 3, {}, -1114.4399),
+    "penguins_spherical": ("penguins.csv", 3, {"variables": PENGUIN_SIZES, "covariance_type": "spherical"}, -9099.9339),
+    "penguins_diag": ("penguins.csv", 3, {"variables": PENGUIN_SIZES, "covariance_type": "diag"}, -5344.0237),
+    "penguins_tied": ("penguins.csv", 3, {"variables": PENGUIN_SIZES, "covariance_type": "tied"}, -5190.1464),
     "penguins": ("penguins.csv", 3, {"variables": PENGUIN_SIZES}, -5150.688084),
     "airquality": ("airquality.csv", 1, {"variables": ["Ozone", "Solar.R", "Wind", "Temp"]}, -2326.697383),
     "oisst": ("oisst_reduced.nc", 3, {"variables": ["sst", "anom"]}, -47494.003),
@@ -94,7 +100,7 @@ FURTHER_CASES = {
 }
 
 
-def further_fit(folder, name, seed=0):
+def further_fit(folder, name, seed=0, prior=None):
     """The fit, and its data."""
     file, fit, size, keywords, _ = FURTHER_CASES[name]
     table = pd.read_csv(folder / file)
@@ -103,4 +109,4 @@ def further_fit(folder, name, seed=0):
         table.loc[table.index % 5 > 0, "species"] = None
     if name == "speed, shifted":
         table["Pacc"] = table.groupby("series")["Pacc"].shift().fillna(table["Pacc"])
-    return fit(table, size, seed=seed, **keywords), table
+    return fit(table, size, seed=seed, prior=prior, **keywords), table

@@ -43,8 +43,8 @@ class Prior:
 
     def __repr__(self) -> str:
         if self.model is None:
-            return f"Prior({self.strength})"
-        return f"Prior({self.strength}, <{self.model.title}>)"
+            return f"Prior({self.strength:g})"
+        return f"Prior({self.strength:g}, <{self.model.title}>)"
 
 
 PriorKeyword = Prior | Literal["weak"] | None

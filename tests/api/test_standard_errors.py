@@ -85,7 +85,7 @@ def test_published_values(real_data, name):
 
 def test_published_errors_of_a_mixture(real_data):
     table = pd.read_csv(real_data / "faithful.csv").select_dtypes("number")
-    errors = bm.standard_errors(bm.fit_mixture(table, 2), table)
+    errors = bm.standard_errors(bm.fit_mixture(table, 2, prior=None), table)
     assert_allclose(
         [errors.weights[0], *errors.means.values.flat], [0.029089, 0.027108, 0.59187, 0.031403, 0.45619], rtol=0.01
     )

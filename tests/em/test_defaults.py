@@ -13,8 +13,17 @@ from tests.real_cases import HMM_CASES, MIXTURE_CASES, read
 @pytest.mark.parametrize("case", [*MIXTURE_CASES, *HMM_CASES])
 def test_the_best_known_value_is_found(real_data, case):
     file, k, options, best = {**MIXTURE_CASES, **HMM_CASES}[case]
-    fit = (bm.fit_hmm if case in HMM_CASES else bm.fit_mixture)(read(real_data / file), k, seed=7, **options)
+    call = bm.fit_hmm if case in HMM_CASES else bm.fit_mixture
+    fit = call(read(real_data / file), k, seed=7, prior=None, **options)
     assert fit.log_likelihood > best - 0.05
+    assert fit.converged
+
+
+@pytest.mark.parametrize("case", MIXTURE_CASES)
+def test_the_default_prior_costs_a_mixture_little(real_data, case):
+    file, k, options, best = MIXTURE_CASES[case]
+    fit = bm.fit_mixture(read(real_data / file), k, **options)
+    assert fit.log_likelihood > best - 0.1
     assert fit.converged
 
 

@@ -55,12 +55,12 @@ def test_baum_welch_steps_are_those_of_hmmlearn(rng, family, method):
 @pytest.mark.parametrize("case", HMM_CASES)
 def test_published_and_best_found_values(real_data, case, in_chunks):
     data, k, options, best = hmm_case(real_data, case)
-    fit = bm.fit_hmm(data, k, tol=1e-11, reg_covar=0, max_iter=2000, **options)
+    fit = bm.fit_hmm(data, k, tol=1e-11, reg_covar=0, prior=None, max_iter=2000, **options)
     if in_chunks:
         dim = "time" if "time" in data.dims else "row"
         data = data.chunk({dim: data.sizes[dim] // 9})
         with blocks_of(data.nbytes), dask.config.set(scheduler="synchronous"):
-            fit = bm.fit_hmm(data, k, tol=1e-11, reg_covar=0, max_iter=2000, **options)
+            fit = bm.fit_hmm(data, k, tol=1e-11, reg_covar=0, prior=None, max_iter=2000, **options)
     assert fit.log_likelihood == pytest.approx(best, abs=1e-3 if case == "sst" else 1e-5)
     if case == "nile":
         assert list(np.flatnonzero(np.diff(bm.score(fit.model, data).label)) + 1872) == [1899]
