@@ -40,7 +40,14 @@ CSV_BYTES = Limit(
 )
 CSV_LINE = Limit("the characters of one row of CSV", 2**24, "Is it a text table?")
 MISSING_STEPS = Limit(
-    "the steps that `step` makes of one chunk's rows", 10**8, "Use a longer step, or split the sequences."
+    "the steps that one chunk's rows and their gaps make",
+    10**8,
+    'Give a longer step or step="row", or split the sequences.',
+)
+REMEMBERED_GAP = Limit(
+    "the steps of a gap across which the chain remembers its state",
+    10**7,
+    "Is a time mistyped? Otherwise begin a new sequence after the gap.",
 )
 PADDED_STEPS = Limit(
     "the steps that pad an array's sequences to the longest", 10**7, "Stack the dimensions into a long table."

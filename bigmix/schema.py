@@ -163,7 +163,7 @@ class Schema:
     features: tuple[Feature, ...]
     layout: Layout = field(default_factory=Layout)
     interval: str | None = None
-    """The time between an HMM's steps, as a `step`, if it was even."""
+    """The time between an HMM's steps, as a `step`. For one that counts rows, it is theirs if it was even."""
     reading: dict[str, Any] = field(default_factory=dict, hash=False)
     """The options with which its files were read."""
     grid: dict[str, Any] = field(default_factory=dict, hash=False)
@@ -174,6 +174,8 @@ class Schema:
     """The quantity of each covariate that is not text. A cycle's is that of its times."""
     prior: dict[str, Any] = field(default_factory=dict, hash=False)
     """The record of the prior that it was fitted with, as `models/prior.py` writes and reads it."""
+    infers_step: bool = False
+    """Whether an HMM's fit was given no `step`, so that times give it. If not, a layout with no step counts rows."""
 
     @property
     def version(self) -> int:
@@ -215,6 +217,7 @@ class Schema:
             "names": list(self.names),
             "covariates": {term: quantity._asdict() for term, quantity in self.covariates.items()},
             "prior": self.prior,
+            "infers_step": self.infers_step,
         }
         present = {key: value for key, value in optional.items() if value}
         return {"features": features, "layout": self.layout.record(), **present}
@@ -233,6 +236,7 @@ class Schema:
             names=tuple(record.get("names", ())),
             covariates={term: CovariateQuantity(**fields) for term, fields in covariates.items()},
             prior=dict(record.get("prior", {})),
+            infers_step=bool(record.get("infers_step")),
         )
 
 

@@ -19,9 +19,11 @@ from bigmix.data.containers import Data
 from bigmix.data.features.restoring import as_map, as_variables
 from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
+from bigmix.data.pandas_types import DEFAULT_TIME, zone_name
 from bigmix.data.results.labelling import label_results
 from bigmix.data.side_columns.future import HORIZON, FutureColumns, future_columns
 from bigmix.data.side_columns.scenario import Scenario
+from bigmix.data.time.cycles import Clock
 from bigmix.em.em import require_number
 from bigmix.emissions.base import Vocabulary
 from bigmix.emissions.base.side_columns import blank_skipped, carrying
@@ -37,6 +39,7 @@ from bigmix.posterior.outputs import FilterState, Request
 from bigmix.posterior.quantiles import quantiles_of
 from bigmix.posterior.quantities import FILTER_STATE
 from bigmix.posterior.rows import WEIGHT
+from bigmix.schema import INDEX, TIME_ZONE
 
 
 @shows_keywords()
@@ -62,6 +65,7 @@ def forecast(
     A Dataset on the sequences' dimensions and `horizon`, with `probability` by `state`, and
     `expected_<variable>` (or `expected`): the mean of a number, or the most probable category.
     With `quantiles`, each number also gets `quantile_<variable>` (or `quantile_value`), along `quantile`.
+    If the data has times with a step, a coordinate of the same name has the time of each step ahead.
     All are missing for a sequence with no observation, or with zero likelihood.
     """
     require_model(model)
@@ -72,8 +76,8 @@ def forecast(
     require_method(method)
     levels = None if quantiles is None else _checked_levels(model, quantiles, steps)
 
-    # Run the filter to each sequence's last observed step. The future of side columns may follow from its time.
-    observations = observe(data, layout, model, side_columns=[CLOCK] if model.side_columns else [])
+    # Run the filter to each sequence's last observed step. The times ahead follow from its time.
+    observations = observe(data, layout, model, side_columns=[CLOCK])
     ends = last_steps(model, observations.source.with_extra(WEIGHT, None), method)
     labelled = label_results(model, observations, Request([FilterState()]), {FILTER_STATE: ends}, Origin({}))
     sequences = labelled[FILTER_STATE]
@@ -87,6 +91,8 @@ def forecast(
     ahead = _LazyForecast(_BlockForecast(model, columns), ends, [in_chunks_of(values, chunks) for values in supplied])
 
     result = _Result(model, observations, {**sequences.coords, HORIZON: np.arange(1, steps + 1)})
+    if columns.pace is not None:
+        result.add_times(ahead.times(), dims, columns.pace.name, columns.pace.clock)
     result.add_probabilities(ahead.probabilities(), dims)
     result.add_means(ahead.means(), dims)
     if levels is not None:
@@ -142,6 +148,10 @@ class _BlockForecast:
         values = future(self.model, last.probabilities, last.carried, extras, self.columns.steps, needs_means)
         return values.reshape(*ends.shape[:-1], *values.shape[1:])
 
+    def times(self, ends: Floats, *supplied: Array) -> Floats:
+        times = self.columns.times(LastStates.of(self.model, ends).times, supplied)
+        return times.reshape(*ends.shape[:-1], self.columns.steps)
+
     def probabilities(self, ends: Floats, *supplied: Array) -> Floats:
         return self._future(ends, supplied, needs_means=False)
 
@@ -174,6 +184,9 @@ class _LazyForecast:
         meta = np.empty((0,) * len(chunks))
         return da.map_blocks(function, self.ends, *self.supplied, new_axis=new_axes, chunks=chunks, meta=meta)
 
+    def times(self) -> da.Array:
+        return self._mapped(self.of_block.times)
+
     def probabilities(self) -> da.Array:
         return self._mapped(self.of_block.probabilities, self.of_block.model.n_states)
 
@@ -191,11 +204,27 @@ class _Result:
     def __init__(self, model: HMM, observations: Observations, coords: Mapping[Hashable, xr.DataArray | Array]) -> None:
         self._model = model
         self._observations = observations
-        self._coords = dict(coords)
+        self._coords: dict[Hashable, xr.DataArray | xr.Variable | Array] = dict(coords)
         self._variables: dict[str, xr.Variable | xr.DataArray] = {}
 
     def dataset(self) -> xr.Dataset:
         return xr.Dataset(self._variables, self._coords)
+
+    def add_times(self, numbers: da.Array, dims: Sequence[Hashable], name: str, clock: Clock) -> None:
+        """Add the times ahead, which are `numbers` on a clock, under the name that the data's have."""
+        timeline = self._observations.timeline
+        if timeline is None or timeline.times is None or not len(timeline.times):
+            return
+        # Only dates of other calendars need a value to go by.
+        example = (
+            np.asarray(timeline.times[:1]) if timeline.times.dtype == object else np.empty(0, timeline.times.dtype)
+        )
+        times = numbers.map_blocks(partial(clock.times_like, example), meta=clock.times_like(example, np.empty(0)))
+        attrs = {} if clock.zone is None else {TIME_ZONE: zone_name(clock.zone)}
+
+        is_unnamed_index = self._observations.coords.encoding.get(INDEX, {}).get(name, name) is None
+        title = DEFAULT_TIME if is_unnamed_index or name in self._coords else name
+        self._coords[title] = xr.Variable(dims, times, attrs)
 
     def add_probabilities(self, values: da.Array, dims: Sequence[Hashable]) -> None:
         self._coords["state"] = np.arange(self._model.n_states)

@@ -115,7 +115,7 @@ class Source:
     stored: Mapping[str, Stored] = field(default_factory=dict)
     """Quicker ways to read some of the Dask arrays, by their names."""
     n_padded: int = 0
-    """The rows that only pad sequences, and so do not count as missing."""
+    """The rows that only pad sequences, and so do not count as missing, less the steps left out of long gaps."""
     watch: Watch | None = None
     set_aside: SetAside | None = None
 

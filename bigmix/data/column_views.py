@@ -10,7 +10,7 @@ from bigmix.data.roles import Roles
 from bigmix.data.tabular.table import ROW, column_origin, column_type, exact_view, number_views
 from bigmix.data.tabular.text import Kind, text_origin, without_empty_rows
 from bigmix.data.tabular.use import ColumnUse, in_their_case
-from bigmix.data.time.step import Step
+from bigmix.data.time.step import Step, is_by_row
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array
 from bigmix.schema import BLANK_WORDS, FAULT, INDEX, NUMBERS, RESPELLED, Label
@@ -20,13 +20,14 @@ Variables = Mapping[Hashable, xr.Variable]
 Views = dict[Hashable, xr.Variable]
 
 
-def _is_a_table(dataset: xr.Dataset) -> bool:
+def is_a_table(dataset: xr.Dataset) -> bool:
+    """Tell whether a Dataset was made of a table's columns."""
     return ROW in dataset.dims or INDEX in dataset.encoding or any(map(column_origin, dataset.variables.values()))
 
 
 def with_wanted_case(dataset: xr.Dataset, names: Collection[str]) -> xr.Dataset:
     """Rename a table's columns to the letter case of `names`. In a grid, `t` and `T` may well be different things."""
-    if all(name in dataset.variables for name in names) or not _is_a_table(dataset):
+    if all(name in dataset.variables for name in names) or not is_a_table(dataset):
         return dataset
     offered = [name for name in dataset.variables if isinstance(name, str)]
     renames = {column: name for name, column in in_their_case(names, offered).items() if column != name}
@@ -64,7 +65,7 @@ def _exact_time(variable: xr.Variable, step: object) -> xr.Variable:
     column = text_origin(variable)
     if column is None:
         return exact_view(variable)
-    is_duration = step is not None and Step.of(step).unit != "number"
+    is_duration = step is not None and not is_by_row(step) and Step.of(step).unit != "number"
     return column.table.times(column.name, variable.dims[0], is_duration and variable.dtype.kind in "if")
 
 

@@ -11,7 +11,7 @@ import xarray as xr
 
 from bigmix.blocks.stored import plain
 from bigmix.data.missing.masking import auxiliaries, with_doubtful_ranges
-from bigmix.data.pandas_types import DEFAULT_FEATURE_DIM
+from bigmix.data.pandas_types import DEFAULT_FEATURE_DIM, DEFAULT_TIME
 from bigmix.data.tabular.dask_frames import from_dask
 from bigmix.data.tabular.pandas_frames import from_pandas
 from bigmix.data.tabular.streams import from_stream, is_stream
@@ -71,26 +71,44 @@ def _bare_array(data: Data, n_features: int | None, time: str | None) -> xr.Data
     return array
 
 
-def _are_ragged_sequences(parts: Sequence[Data], in_time: bool) -> bool:
-    """Tell whether the parts are arrays of different lengths. Those of a mixture must be (rows, features)."""
+def _are_sequences(parts: Sequence[Data], in_time: bool, n_features: int | None) -> bool:
+    """Tell whether the parts are sequences that must be joined, and not the rows or the layers of one array.
+
+    Those of a mixture must be (rows, features), and differ in length.
+    """
     if not all(isinstance(part, list | tuple) or (hasattr(part, "shape") and part.ndim) for part in parts):
         return False
-    if len({len(part) for part in parts}) == 1:
+    if len({len(part) for part in parts}) > 1:
+        return in_time or np.ndim(parts[0][:1]) == 2
+    if not in_time or len(parts[0]) < 2 or np.ndim(parts[0][:1]) != 1:
         return False
-    return in_time or np.ndim(parts[0][:1]) == 2
+    if n_features is not None:
+        return n_features == 1
+    return hasattr(parts[0], "shape")  # Nested lists are how a matrix is written.
 
 
-def _joined_arrays(parts: Sequence[Data]) -> xr.DataArray:
+def _dates_of(parts: Sequence[Data]) -> Array | None:
+    """Join the dates along the first dimension of some DataArrays, if all have them."""
+    indexes = [part.indexes.get(part.dims[0]) if isinstance(part, xr.DataArray) else None for part in parts]
+    if not all(isinstance(index, pd.DatetimeIndex | xr.CFTimeIndex) for index in indexes):
+        return None
+    return np.concatenate([index.values for index in indexes if index is not None])
+
+
+def _joined_arrays(parts: Sequence[Data], in_time: bool) -> xr.DataArray:
     arrays = [_bare_array(part, None, None).data for part in parts if len(part)]
     if len({array.shape[1:] for array in arrays}) > 1 or arrays[0].ndim != 2:
         raise BigmixError("The sequences of a list must each be (steps, features), with the same features.")
     ids = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
     coords = {SEQUENCE_DIM: ("observation", ids)}
+    dates = _dates_of(parts) if in_time else None
+    if dates is not None:
+        coords[DEFAULT_TIME] = ("observation", dates)
     return xr.DataArray(np.concatenate(arrays), coords, ("observation", DEFAULT_FEATURE_DIM))
 
 
-def joined_sequences(data: Data, in_time: bool) -> Data | None:
-    """Join a list of tables or series, or of arrays that differ in length, into one long table. Or else give None."""
+def joined_sequences(data: Data, in_time: bool, n_features: int | None) -> Data | None:
+    """Join a list of sequences into one long table, or else give None. `n_features` is a model's, if there is one."""
     is_object_array = isinstance(data, np.ndarray) and data.dtype == object and data.ndim == 1
     parts = list(data) if is_object_array else data
     if not isinstance(parts, list | tuple) or not parts:
@@ -105,7 +123,7 @@ def joined_sequences(data: Data, in_time: bool) -> Data | None:
 
     if any(isinstance(part, xr.Dataset) for part in parts):
         raise BigmixError("A list holds arrays or tables, not Datasets. Join them with xr.concat, or use to_dataframe.")
-    return _joined_arrays(parts) if _are_ragged_sequences(parts, in_time) else None
+    return _joined_arrays(parts, in_time) if _are_sequences(parts, in_time, n_features) else None
 
 
 def is_table(data: Data) -> bool:

@@ -107,7 +107,7 @@ class DataVariables:
     def times(self) -> xr.Variable | None:
         """Give the times as numbers, or None if they are of an unusual type and no column has needed them."""
         variable = self._dataset.variables.get(self._time)
-        is_plain = variable is not None and variable.dtype.kind in "iufM"
+        is_plain = variable is not None and (variable.dtype.kind in "iuf" or holds_times(variable))
         # Times of other kinds may prove unreadable, which should fail no call that can do without them.
         is_in_use = self._has_cycle or self._time in self._read
         return self._times.values if is_plain or is_in_use else None

@@ -17,6 +17,7 @@ from bigmix.blocks.source import Source
 from bigmix.data.covariates import DataVariables, time_for_cycles, with_unseen_missing
 from bigmix.data.features.bare_arrays import picked_features
 from bigmix.data.features.naming import grid_record
+from bigmix.data.time.step import BY_ROW
 from bigmix.data.time.timeline import Timeline
 from bigmix.emissions.base import Vocabulary
 from bigmix.emissions.base.side_columns import SideColumn
@@ -37,6 +38,11 @@ class LayoutKeywords(TypedDict, total=False):
     sequence: str | None
     step: str | float | timedelta | np.timedelta64 | pd.DateOffset | None
     sample_weight: ArrayLike | None
+
+
+def with_step(keywords: LayoutKeywords, recorded_step: str | None) -> LayoutKeywords:
+    """Give a call the step that a result or a filter has recorded. There, None means that each row is one step."""
+    return {**keywords, "step": recorded_step or BY_ROW}
 
 
 @dataclass(frozen=True)
@@ -89,7 +95,10 @@ class Observations:
         if not any(column.needs_time for column in self.side_columns):
             return
         if self.time in self.dims and self.time not in self.coords.variables:
-            raise BigmixError(f"A cycle needs the time of each step. Give {self.time!r} a coordinate.")
+            raise BigmixError(
+                "A cycle needs the time of each step, or it would begin again with this data. "
+                f"Give {self.time!r} a coordinate, such as the numbers of the steps."
+            )
 
     def with_unseen_missing(self, model: Model) -> "Observations":
         """Treat the categories that the model lacks as missing values, in features and in covariates."""

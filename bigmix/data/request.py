@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import xarray as xr
 
-from bigmix.data.column_views import ColumnViews, Positions, with_wanted_case
+from bigmix.data.column_views import ColumnViews, Positions, is_a_table, with_wanted_case
 from bigmix.data.containers import SEQUENCE_DIM, Data, Keys, as_dataset, is_bare, is_table, joined_sequences
 from bigmix.data.missing.absent_chunks import require_chunks, with_absent_chunks_as
 from bigmix.data.observations import LayoutKeywords
@@ -13,24 +13,24 @@ from bigmix.data.pandas_types import DEFAULT_TIME
 from bigmix.data.reading_options import reading_of, with_units
 from bigmix.data.roles import Roles
 from bigmix.data.side_columns.data_column import Layouts, data_columns_in
-from bigmix.data.time.axes import choose_axes
-from bigmix.data.time.step import Step
+from bigmix.data.time.axes import choose_axes, index_of_times
+from bigmix.data.time.date_column import date_column
+from bigmix.data.time.step import BY_ROW, Step, step_text
 from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.keywords import require_known
 from bigmix.models import Model
 from bigmix.models.spec import ModelSpec
-from bigmix.schema import Layout, Schema, as_feature_dim
+from bigmix.schema import NUMBERS, Layout, Schema, as_feature_dim
 
 
 def _requested_layout(keywords: LayoutKeywords) -> Layout:
     require_known(keywords, LayoutKeywords.__annotations__)
-    step = keywords.get("step")
     weights = keywords.get("sample_weight")
     return Layout(
         feature_dim=as_feature_dim(keywords.get("feature_dim")),
         time=keywords.get("time"),
         sequence=keywords.get("sequence"),
-        step=None if step is None else str(Step.of(step)),
+        step=step_text(keywords.get("step")),
         sample_weight=weights if isinstance(weights, str) else None,
     )
 
@@ -44,6 +44,10 @@ class DataRequest:
     """All of the data."""
     dataset: xr.Dataset
     """The part of it that `only` picks."""
+    infers_step: bool
+    """Whether neither the call nor the model's fit was given a step, so that it comes from times."""
+    is_by_rows: bool
+    """Whether each row is one step, whatever its time."""
 
     def __init__(
         self,
@@ -64,7 +68,12 @@ class DataRequest:
         self.fitted = self.model.schema if self.model and self.model.schema else Schema(())
         self.layouts = Layouts(_requested_layout(keywords), self.fitted.layout)
 
-        joined = joined_sequences(data, self.is_chain)
+        step = self.layouts.requested.step
+        is_unfitted = self.model is None or self.model.schema is None
+        self.infers_step = self.is_chain and step is None and (is_unfitted or self.fitted.infers_step)
+        self.is_by_rows = not self.infers_step and (step or self.fitted.layout.step) in (None, BY_ROW)
+
+        joined = joined_sequences(data, self.is_chain, self.model.emission.n_features if self.model else None)
         self.is_list = joined is not None
         if joined is not None:
             data = joined
@@ -75,6 +84,7 @@ class DataRequest:
 
         roles = Roles.of({**keywords, "sequence": self.layouts.requested.sequence}, subject, keep, columns=call_columns)
         dataset, self.keys = self._opened(data, roles)
+        dataset = self._with_dates_as_time(dataset, roles)
         columns = ColumnViews.of(dataset, roles)
         self.whole = columns.dataset
         self.columns = columns.only(only) if only else columns
@@ -82,6 +92,11 @@ class DataRequest:
 
         self.layout = self._chosen_layout()
         self.reading = reading_of(self.dataset, self.fitted.reading)
+
+    @property
+    def counts_positions(self) -> bool:
+        """Whether the rows' positions may stand in for the times of a model's cycles, from 0 again in every call."""
+        return self.is_by_rows if self.is_chain else self.layouts.requested.step == BY_ROW
 
     def _opened(self, data: Data, roles: Roles) -> tuple[xr.Dataset, Keys]:
         """Open the data as a Dataset, and apply the reading options that it or the model remembers."""
@@ -104,11 +119,35 @@ class DataRequest:
             require_chunks(dataset.variables[name], str(name))  # Features are checked as they are masked.
         return dataset, keys
 
+    def _with_dates_as_time(self, dataset: xr.Dataset, roles: Roles) -> xr.Dataset:
+        """Make a table's one column of dates its index of times, if a chain has no other time."""
+        if not self.is_chain or self.is_by_rows or not is_a_table(dataset):
+            return dataset
+        has_time = (roles.time or DEFAULT_TIME) in {*dataset.variables, *dataset.dims}
+        if has_time or index_of_times(dataset) is not None:
+            return dataset
+
+        sequence = self.layouts.requested.sequence or self.layouts.remembered.sequence or min(roles.ids, default=None)
+        name = date_column(dataset, sequence, roles.ids | (roles.features or frozenset()))
+        if name is None:
+            return dataset
+        self.keys.pop(name, None)
+        return dataset.set_coords(name)
+
+    def _suits_the_times(self, step: str, time: str | None) -> bool:
+        variable = self.dataset.variables[time or index_of_times(self.dataset)]
+        are_numbers = variable.dtype.kind in "iuf" or NUMBERS in variable.attrs
+        return are_numbers == (Step.of(step).unit == "number")
+
     def _chosen_layout(self) -> Layout:
         layouts = self.layouts
         for column in data_columns_in(self.side_columns):
             layouts = column.lay_out(self.dataset, layouts, self.is_chain)
         layout = choose_axes(self.dataset, layouts.requested, layouts.remembered, self.is_chain)
+
+        # A step that came from dates says nothing of numbered times, nor the other way round.
+        if self.infers_step and layout.step is not None and not self._suits_the_times(layout.step, layout.time):
+            layout = replace(layout, step=None)
 
         # An array of weights overrides the variable that the model remembers.
         if self.keywords.get("sample_weight") is not None and layouts.requested.sample_weight is None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from bigmix.data.pandas_types import DEFAULT_TIME
 from bigmix.data.side_columns.data_column import DataColumn
 from bigmix.data.tabular.use import ColumnUse
+from bigmix.data.time.step import is_by_row
 from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.models import Model
 from bigmix.models.spec import ModelSpec
@@ -108,7 +109,8 @@ class Roles:
         """Which columns a reader must give, which it should if they are there, and which must be exact."""
         required = None if self.features is None else self.features | self.others | self.keys | self.kept
         exact = self.ids | self.kept | {self.time or DEFAULT_TIME}
-        return ColumnUse(required, self.remembered | {DEFAULT_TIME}, exact)
+        seeks_dates = self.is_chain and self.time in (None, DEFAULT_TIME) and not is_by_row(self.step)
+        return ColumnUse(required, self.remembered | {DEFAULT_TIME}, exact, seeks_dates)
 
     @property
     def named(self) -> frozenset[str]:

@@ -83,7 +83,8 @@ class FitProblem:
                 forms = []
             require_same_form(subject, reference)
         subject = _with_options(subject, options)
-        observations = observe(data, layout, subject, side_columns=[*label_columns(options.labels), *side_columns])
+        columns = [*label_columns(options.labels), *side_columns]
+        observations = observe(data, layout, subject, side_columns=columns, is_fit=True)
         observations.require_classes(_largest_size(subject, forms))
         are_chosen = isinstance(subject, Model) or subject.variables is not None or layout.get("variables") is not None
         return cls(subject, observations, options, forms, layout.get("sample_weight"), are_chosen)

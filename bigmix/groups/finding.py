@@ -9,7 +9,7 @@ import xarray as xr
 from bigmix import limits
 from bigmix.blocks.batches import batches_of
 from bigmix.data.time.ids import as_ids
-from bigmix.data.time.sequences import require_present
+from bigmix.data.time.survey import require_present
 from bigmix.data.time.timeline import Timeline
 from bigmix.errors import BigmixError, listing
 from bigmix.groups.index import GroupIndex, dim_of

@@ -95,7 +95,7 @@ def _plan_first(incoming: Incoming, request: Request, target: Target) -> "FirstA
 def _plan_later(incoming: Incoming, request: Request, target: Target, root: Root) -> "LaterAppend":
     result = matching_result(target, root, incoming, request)
     orders = match_other_dims(incoming.whole, incoming.dim, result)
-    stored = StoredRows(result, replace(incoming, other_dim_orders=orders))
+    stored = StoredRows(result, replace(incoming, other_dim_orders=orders).in_steps_of(result.step))
 
     verdict = find_new_rows(stored)
     if verdict.rejects:

@@ -11,12 +11,13 @@ from bigmix.data.observations import Observations
 from bigmix.data.results.labelling import name_in
 from bigmix.data.time.ends import Ends, find_last_steps
 from bigmix.data.time.state import Filters, Scored, SequenceState, StateById, StateOfCells, in_chunks
+from bigmix.data.time.step import UNKNOWN
 from bigmix.posterior.outputs import FilterState, Request
 from bigmix.posterior.quantities import FILTER_STATE
 from bigmix.storage.results.batch import all_coordinates, conformed, without_numbering
 from bigmix.storage.results.format import Format
 from bigmix.storage.results.plan import Content
-from bigmix.storage.results.stored_result import Handover, StoredResult
+from bigmix.storage.results.stored_result import Handover, StoredResult, first_step_of
 from bigmix.streaming.continuation import stored_state
 from bigmix.streaming.identity import Identity, StoredRows, comparable
 from bigmix.streaming.incoming import Incoming, Positions
@@ -29,19 +30,40 @@ _BLOCK_BYTES_PER_ROW = 1000
 def first_content(incoming: Incoming, request: Request, stored_as: Format) -> Content:
     """What a new result holds of all the input's rows."""
     rows = slice(0, None)
-    new = _NewRows(Identity(incoming), rows, incoming.observed(rows), stored_as, result=None)
+    observations = incoming.observed(rows)
+    new = _NewRows(Identity(incoming.in_steps_of(_step_of(observations))), rows, observations, stored_as, result=None)
     return new.content(request, _state_at_start(new.identity), earlier_ends=None)
 
 
 def later_content(stored: StoredRows, rows: Positions, request: Request) -> Content:
     """What the input's `rows` add to a stored result."""
+    observations = stored.incoming.observed(rows)
+    if stored.result.step == UNKNOWN:
+        step = _settled_step(stored, observations)
+        stored = StoredRows(stored.result, stored.incoming.in_steps_of(step))
+        if step != _step_of(observations):
+            observations = stored.incoming.observed(rows)
+
     incoming = stored.incoming
-    new = _NewRows(stored.identity, rows, incoming.observed(rows), stored.result.format, stored.result)
+    new = _NewRows(stored.identity, rows, observations, stored.result.format, stored.result)
     if not stored.result.length:
         return new.content(request, _state_at_start(new.identity), earlier_ends=None)
     state = stored_state(stored, rows, new.observations) if incoming.is_chain else None
     earlier_ends = stored.ends if new.needs_ends else None
     return new.content(request, state, earlier_ends)
+
+
+def _step_of(observations: Observations) -> str | None:
+    return None if observations.timeline is None else observations.timeline.recorded_step
+
+
+def _settled_step(stored: StoredRows, new_steps: Observations) -> str | None:
+    """Find the step of a result in which no sequence has two times yet."""
+    step = _step_of(new_steps)
+    if not stored.incoming.is_chain or not stored.result.length:
+        return step
+    identity = StoredRows(stored.result, stored.incoming.in_steps_of(step)).identity
+    return identity.batch_of(new_steps).step_after(stored.ends)
 
 
 def _state_at_start(identity: Identity) -> SequenceState | None:
@@ -101,6 +123,8 @@ class _NewRows:
         if self.result is not None:
             length += self.result.length
             checksums = self.result.checksums_to_store(checksums)
+            if first_step_of(self.result.root) == UNKNOWN:
+                notes["step"] = _step_of(self.observations) or ""
             tail = tail_of(self.result)
             if tail:
                 notes[EARLIER_TAIL] = tail

@@ -78,7 +78,8 @@ def _filters_of_cells(stored: StoredRows, rows: Positions, dims: Sequence[Hashab
     if rescored is not None:
         return rescored.filters
 
-    at_last_step = _stored_filtered(stored).transpose(*dims, ..., "state")[..., -1, :].values
+    last = -1 if stored.identity.layout.time is None else int(find_last_steps(stored.keys).rows[0])
+    at_last_step = _stored_filtered(stored).transpose(*dims, ..., "state")[..., last, :].values
     return xr.Variable([*dims, FILTER_ENTRY], da.asarray(_filters_after(stored, at_last_step)))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Unpack
+from typing import Unpack, cast
 
 import dask
 import numpy as np
@@ -15,15 +15,16 @@ import xarray as xr
 
 from bigmix.blocks.blocks import Block
 from bigmix.data.containers import SEQUENCE_DIM, Data, read_once, with_time_dim
-from bigmix.data.observations import LayoutKeywords, Observations
+from bigmix.data.observations import LayoutKeywords, Observations, with_step
 from bigmix.data.observe import observe
 from bigmix.data.results.labelling import label_results
 from bigmix.data.roles import Roles
 from bigmix.data.tabular.streams import is_stream
-from bigmix.data.time.axes import index_of_times, zone_in, zone_to_show
+from bigmix.data.time.axes import index_of_times, zone_in
 from bigmix.data.time.ends import Ends
 from bigmix.data.time.past import entering, leaving
 from bigmix.data.time.state import Batch, Filters, Scored, StateById
+from bigmix.data.time.step import UNKNOWN
 from bigmix.errors import BigmixError
 from bigmix.keywords import shows_keywords
 from bigmix.models import HMM
@@ -76,31 +77,50 @@ class Filter:
     ) -> xr.Dataset:
         """Take in new steps, and give their `log_density` and `filtered`. After an error the filter is as it was.
 
-        Each step must come after the last of its sequence. With `step`, the time between counts as missing steps.
+        Each step must come after the last of its sequence. The time between counts as missing steps. A call
+        with no `step` takes that of the earlier updates.
         `outputs` may also name `p_value` and `residual`; `unseen` is as in `score`.
         """
         request = causal_outputs(outputs)
         request.check(self.model)
-        observations = observe(_in_memory(self.model, data, layout), layout, self.model, unseen=unseen)
-        if not observations.source.n_rows:
-            return _no_scores(self.model, observations, request)
-        observations.require_times()
+        data = _in_memory(self.model, data, layout)
         with self._lock:
+            observations = self._observed(data, layout, unseen)
+            if not observations.source.n_rows:
+                return _no_scores(self.model, observations, request)
+            observations.require_times()
             return self._advance(observations, request)
+
+    def _observed(self, data: Data, layout: LayoutKeywords, unseen: str) -> Observations:
+        """Lay out an update in the filter's step. If that is still unknown, the update may settle it."""
+        earlier_step = self._settings.get("step", UNKNOWN)
+        if earlier_step != UNKNOWN and layout.get("step") is None:
+            layout = with_step(layout, cast(str | None, earlier_step))
+        observations = observe(data, layout, self.model, unseen=unseen)
+        if earlier_step != UNKNOWN or self._axes is None or not observations.source.n_rows:
+            return observations
+
+        batch = self._batch(observations, self._axes.ids_of(SequenceAxes.of_observations(observations)))
+        step = batch.step_after(self._sequences.ends)
+        if step == batch.timeline.recorded_step:
+            return observations
+        return observe(data, with_step(layout, step), self.model, unseen=unseen)
+
+    def _batch(self, observations: Observations, ids: pd.Index) -> Batch:
+        assert observations.timeline is not None
+        layout = observations.schema.layout
+        layout = replace(layout, time=layout.time or index_of_times(observations.coords))
+        return Batch(self.model, observations.timeline, layout, ids, zone_in(observations.coords, layout.time))
 
     def _advance(self, observations: Observations, request: Request) -> xr.Dataset:
         batch_axes = SequenceAxes.of_observations(observations)
         axes = batch_axes if self._axes is None else self._axes
-        ids = axes.ids_of(batch_axes)
+        batch = self._batch(observations, axes.ids_of(batch_axes))
 
-        layout = observations.schema.layout
-        layout = replace(layout, time=layout.time or index_of_times(observations.coords))
-        has_zone = zone_in(observations.coords, layout.time) is not None
-        settings = {"sequence": layout.sequence, "step": layout.step, "time zone": has_zone}
+        step = batch.timeline.recorded_step
+        settings = {"sequence": batch.layout.sequence, "step": step, "time zone": batch.zone is not None}
         self._require_same(settings)
 
-        assert observations.timeline is not None
-        batch = Batch(self.model, observations.timeline, layout, ids, zone_to_show(observations.coords, layout))
         scores = self._sequences.advance(batch, partial(_score_in_memory, self.model, observations, request))
         self._axes = axes
         self._settings = settings
@@ -108,6 +128,8 @@ class Filter:
 
     def _require_same(self, settings: _Settings) -> None:
         changed = [name for name, earlier in self._settings.items() if earlier != settings[name]]
+        if "step" in changed and self._settings["step"] == UNKNOWN:
+            changed.remove("step")
         if changed:
             name = changed[0]
             raise BigmixError(

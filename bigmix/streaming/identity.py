@@ -14,7 +14,7 @@ from bigmix.data.pandas_types import DEFAULT_TIME
 from bigmix.data.results.labelling import name_in
 from bigmix.data.tabular.forms import is_list_of_numbers, stored_type
 from bigmix.data.tabular.table import column_type
-from bigmix.data.time.axes import column_along, index_of_times, times_along, zone_in, zone_to_show
+from bigmix.data.time.axes import column_along, index_of_times, times_along, zone_in
 from bigmix.data.time.ends import Ends, find_last_steps
 from bigmix.data.time.ids import as_ids
 from bigmix.data.time.keys import Keys, can_order_steps
@@ -164,7 +164,7 @@ class Identity:
         timeline = steps.timeline
         assert timeline is not None
         ids = pd.Index([0]) if timeline.sequence_ids is None else as_ids(timeline.sequence_ids)
-        return Batch(self.incoming.hmm, timeline, self.layout, ids, zone_to_show(self.coords, self.layout))
+        return Batch(self.incoming.hmm, timeline, self.layout, ids, zone_in(self.coords, self.layout.time))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The input of an append, and any part of it: laid out for scoring, or as checksums."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
@@ -13,11 +13,12 @@ from bigmix.data.checksums import Checksums, checksums_along
 from bigmix.data.containers import SEQUENCE_DIM, Data
 from bigmix.data.covariates import with_columns
 from bigmix.data.features.bare_arrays import cleaned
-from bigmix.data.observations import LayoutKeywords, Observations
+from bigmix.data.observations import LayoutKeywords, Observations, with_step
 from bigmix.data.observe import observe
 from bigmix.data.side_columns.data_column import data_columns_in
 from bigmix.data.time.axes import time_last
 from bigmix.data.time.ids import as_ids, places_among
+from bigmix.data.time.step import UNKNOWN
 from bigmix.kernels.memory import Integers
 from bigmix.models import HMM
 from bigmix.posterior.rows import WEIGHT
@@ -64,6 +65,13 @@ class Incoming:
         """The model as an HMM. Ask for it only if `is_chain` is true."""
         assert isinstance(self.scoring.model, HMM)
         return self.scoring.model
+
+    def in_steps_of(self, step: str | None) -> "Incoming":
+        """Give the same input, counted in a step as a result records it."""
+        if step == UNKNOWN or self.scoring.model.kind != "hmm":
+            return self
+        schema = replace(self.whole.schema, layout=replace(self.whole.schema.layout, step=step))
+        return replace(self, keywords=with_step(self.keywords, step), whole=replace(self.whole, schema=schema))
 
     def count(self, rows: Positions) -> int:
         """Count the entries that `rows` selects."""

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 from bigmix.data.results.labelling import attributes_of, name_in
+from bigmix.data.time.step import BY_ROW, UNKNOWN, step_text
 from bigmix.errors import listing
 from bigmix.posterior.outputs import Request
 from bigmix.storage.results.format import Outline, Root, require_extensible
@@ -24,7 +25,16 @@ def matching_result(target: Target, root: Root, incoming: Incoming, request: Req
 
 
 def _require_same_model_and_layout(result: StoredResult, incoming: Incoming) -> None:
-    cause = difference(result.root["attributes"], attributes_of(incoming.scoring.model, incoming.whole))
+    cause = difference(result.root["attributes"], attributes_of(incoming.scoring.model, incoming.whole), but="step")
+    step = step_text(incoming.keywords.get("step"))
+    stored_step = result.step or BY_ROW
+    if (
+        not cause
+        and incoming.scoring.model.kind == "hmm"
+        and stored_step != UNKNOWN
+        and step not in (None, stored_step)
+    ):
+        cause = f"another layout (step={stored_step!r}, not {step!r})"
     if cause:
         raise result.unsuitable(f"was made with {cause}. Use overwrite to start again.")
 

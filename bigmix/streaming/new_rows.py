@@ -10,7 +10,7 @@ import pandas as pd
 from bigmix.data.time.ids import require_alike
 from bigmix.data.time.keys import KeyBatch
 from bigmix.data.time.overlap import find_namesakes
-from bigmix.data.time.sequences import require_present
+from bigmix.data.time.survey import require_present
 from bigmix.kernels.memory import Array, Integers
 from bigmix.streaming.identity import StoredRows
 from bigmix.streaming.incoming import Positions, as_run

@@ -10,7 +10,7 @@ from bigmix.api.score import names_in
 from bigmix.api.scoring import Scoring
 from bigmix.data.column_views import with_wanted_case
 from bigmix.data.containers import Data, read_once, with_time_dim
-from bigmix.data.observations import LayoutKeywords, Observations
+from bigmix.data.observations import LayoutKeywords, Observations, with_step
 from bigmix.data.observe import observe
 from bigmix.data.pandas_types import DEFAULT_TIME
 from bigmix.data.results.labelling import name_in
@@ -18,10 +18,12 @@ from bigmix.data.roles import Roles
 from bigmix.data.tabular.table import ROW
 from bigmix.data.tabular.text import Kind, text_columns_in, with_kinds
 from bigmix.data.time.axes import index_of_times, time_last
+from bigmix.data.time.step import UNKNOWN
 from bigmix.errors import BigmixError, listing
 from bigmix.models import Model
 from bigmix.schema import EXACT_COLUMNS
 from bigmix.storage.results.format import Root, require_extensible
+from bigmix.storage.results.stored_result import first_step_of
 from bigmix.storage.results.target import Target
 from bigmix.streaming.incoming import Incoming
 
@@ -37,6 +39,8 @@ def read_input(
 ) -> Incoming:
     """The input, checked and laid out. `root` describes the result at `target`, if there is one to extend."""
     model = scoring.model
+    if root is not None and model.kind == "hmm" and layout.get("step") is None and first_step_of(root) != UNKNOWN:
+        layout = with_step(layout, first_step_of(root))
     roles = Roles.of(layout, model, scoring.keep)
     data = read_once(data, roles.use)
     if isinstance(data, xr.Dataset):

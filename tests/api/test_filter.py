@@ -73,7 +73,7 @@ def test_bare_arrays(rng, tmp_path, shape):
         (lambda t: t.assign(time=1, id=[1, 2]), {}, "held values like"),
         (lambda t: t.drop(columns="time"), {"time": None}, "no time"),
         (lambda t: t[:1].assign(time=1), {"sequence": None}, "go by 'sequence'"),
-        (lambda t: t.assign(time=1), {"step": 1}, "had step=None"),
+        (lambda t: t.assign(time=1), {"step": 2}, "not a whole number of steps"),
         (lambda t: t.assign(time=1), {"outputs": "label"}, "look ahead"),
     ],
 )

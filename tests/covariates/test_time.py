@@ -168,13 +168,15 @@ def test_a_cycle_keeps_the_times_of_its_fit(rng):
     data = _seasonal(rng, months)
     model = bm.fit_hmm(data, 1, covariates="cycle(12)").model
     with pytest.raises(bm.BigmixError, match="needs the time of each observation, as in the fit"):
-        model.predict(data.values)
+        model.predict(data.values, step="row")
     with pytest.raises(bm.BigmixError, match="'time' has units 'months since 2000-05-01'"):
         model.predict(data.assign_coords(time=("time", np.arange(60), {"units": "months since 2000-05-01"})))
     counted = data.assign_coords(time=np.arange(60))
     for fitted in (counted, data.values):
         model = bm.fit_hmm(fitted, 1, covariates="cycle(12)").model
-        assert_allclose(model.score_samples(counted[7:]), model.score_samples(data.values)[7:])
+        assert_allclose(model.score_samples(counted[7:]), model.score_samples(data.values, step="row")[7:])
+        with pytest.raises(bm.BigmixError, match="would begin again"):
+            model.predict(data.values[7:])
 
 
 def test_a_cycle_of_durations_is_sampled_in_durations(rng):

@@ -55,7 +55,10 @@ def test_such_an_index_with_sequences_steps_and_repeats(x):
     )
     with pytest.raises(bm.BigmixError, match="sequence"):
         bm.log_likelihood(HMM, table[["x"]])
-    assert bm.log_likelihood(HMM, pd.DataFrame({"x": x}, DAYS[:30].repeat(2))) == bm.log_likelihood(HMM, x)
+    twice_a_day = pd.DataFrame({"x": x}, DAYS[:30].repeat(2))
+    with pytest.raises(bm.BigmixError, match='duplicate.*step="row"'):
+        bm.log_likelihood(HMM, twice_a_day)
+    assert bm.log_likelihood(HMM, twice_a_day, step="row") == bm.log_likelihood(HMM, x)
     gappy = pd.DataFrame({"x": x}, DAYS).drop(DAYS[5])
     assert bm.log_likelihood(HMM, gappy, step="1D") == pytest.approx(
         bm.log_likelihood(HMM, np.where(np.arange(60) == 5, np.nan, x))
@@ -92,7 +95,7 @@ def test_a_weekend_is_no_business_day(x):
         bm.log_likelihood(HMM, pd.DataFrame({"time": DAYS, "x": x}), step="B")
 
 
-def test_a_model_warns_at_another_time_step(x, tmp_path):
+def test_a_model_remembers_its_time_step(x, tmp_path):
     def at(frequency):
         return xr.DataArray(x, {"time": pd.date_range("2020", periods=60, freq=frequency)}, name="x")
 
@@ -100,10 +103,14 @@ def test_a_model_warns_at_another_time_step(x, tmp_path):
     model = bm.load(tmp_path / "m.nc")
     for same in (at("D")[5:], at("D")[:1], x, pd.Series(x, DAYS.tz_localize("Europe/Berlin"))):
         bm.log_likelihood(model, same)
-    for other, words in (("6h", "6 hours"), ("MS", "1 month"), ("W", "7 days")):
+    for other in ("6h", "MS", "W"):
         for data in (at(other), at(other).to_dataframe().reset_index(), at(other).to_series().rename_axis(None)):
-            with pytest.warns(bm.BigmixWarning, match=f"1 day.*{words}"):
-                bm.score(model, data)
+            if other == "6h":
+                with pytest.raises(bm.BigmixError, match="whole number of steps of 1 day"):
+                    bm.score(model, data)
+            else:
+                daily = at(other).resample(time="D").asfreq().values
+                assert bm.log_likelihood(model, data) == pytest.approx(bm.log_likelihood(model, daily))
     bm.log_likelihood(model, at("2D"), step="1D")
     bm.log_likelihood(bm.fit_hmm(at("MS"), 2).model, at("MS")[1:3])
 

@@ -79,15 +79,14 @@ def test_duplicate_and_missing_times_are_refused(chunks):
 def test_step_turns_gaps_into_missing_steps(rng, times, step, chunks):
     x, kept = rng.normal(1.5, 2, 12), [0, 1, 4, 5, 6, 8, 11]
     full = xr.DataArray(np.where(np.isin(range(12), kept), x, np.nan), {"time": times})
-    expected = bm.score(MODEL, full).isel(time=kept)  # Even times give no warning.
+    expected = bm.score(MODEL, full).isel(time=kept)
     table = xr.Dataset({"x": ("row", np.tile(x[kept], 2)), "id": ("row", np.repeat([7, 3], 7))})
     table["time"] = "row", np.tile(np.asarray(times)[kept], 2)
     grid = full[kept].expand_dims(cell=2).T
     if chunks:
         table, grid = table.chunk(chunks), grid.chunk(time=chunks)
-    with pytest.warns(bm.BigmixWarning, match="unevenly spaced"):
-        bm.score(MODEL, table, sequence="id")
     scores = bm.score(MODEL, table, sequence="id", step=step)
+    xr.testing.assert_identical(bm.score(MODEL, table, sequence="id"), scores)
     assert_allclose(scores.responsibility, np.tile(expected.responsibility, (2, 1)))
     assert_allclose(scores.sequence_log_likelihood, expected.sequence_log_likelihood)
     xr.testing.assert_allclose(bm.score(MODEL, grid, step=step).isel(cell=1), expected)

@@ -22,6 +22,7 @@ from bigmix.kernels.memory import Array, Floats
 from bigmix.models import Model
 from bigmix.models.serialise import model_hash
 from bigmix.posterior.outputs import Output, Request, per_of_variable
+from bigmix.posterior.outputs.builtin import PathLogProbability
 from bigmix.posterior.quantities import FILTER_STATE
 from bigmix.schema import DTYPE, INDEX, RENAMED
 
@@ -37,6 +38,8 @@ def attributes_of(model: Model, observations: Observations) -> dict[str, str]:
     """Make the attributes that record a result's model and layout."""
     features = observations.source.places.features
     layout = observations.schema.layout.record()
+    if observations.timeline is not None:
+        layout["step"] = observations.timeline.recorded_step
     # The names of a wide map's cells would swamp the attribute.
     layout["features"] = features if len(features) <= limits.FEATURES.most else len(features)
     return {"bigmix_model_hash": model_hash(model), "bigmix_layout": json.dumps(layout)}
@@ -76,6 +79,8 @@ class _Labeller:
             dims.pop()
             if timeline is not None and timeline.sequence_ids is not None:
                 dims.append(SEQUENCE_DIM)
+            if timeline is not None and output.name == PathLogProbability.name:
+                values = timeline.with_skipped_paths(values)
         elif timeline is not None:
             values = timeline.restored(values)
 

@@ -9,19 +9,24 @@ import pandas as pd
 import xarray as xr
 
 from bigmix.blocks.hmm.prediction import CLOCK
+from bigmix.blocks.picking import values_at
 from bigmix.data.alignment import Indexes
 from bigmix.data.containers import SEQUENCE_DIM, as_dataset
 from bigmix.data.covariates import DataVariables, times_of
 from bigmix.data.observations import Observations
 from bigmix.data.side_columns.scenario import Scenario, scenario_dataset, variables_of
-from bigmix.data.time.cycles import Clock
+from bigmix.data.time.calendars import LAST_DAY
+from bigmix.data.time.cycles import Clock, OnlyTimes, follows_from_time
+from bigmix.data.time.gap_cycles import N_TELLING_DATES
 from bigmix.data.time.step import Step
 from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.errors import BigmixError, listing
-from bigmix.kernels.memory import Array, Floats
-from bigmix.schema import Label, Layout
+from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.schema import Layout
 
 HORIZON = "horizon"
+_USUAL_DAY = SideColumn("usual day", "neither", "keep", is_variable=False)
+"""The day of the month on which each monthly sequence falls."""
 
 
 class _Pace(NamedTuple):
@@ -30,25 +35,6 @@ class _Pace(NamedTuple):
     name: str
     clock: Clock
     interval: Step
-
-
-class _FutureTimes(NamedTuple):
-    """The `Variables` of a future of which only the times are known."""
-
-    clock: Clock
-    values: xr.Variable
-
-    def times(self) -> xr.Variable:
-        return self.values
-
-    def numbers(self, name: str) -> xr.Variable:
-        return self.values
-
-    def codes(self, name: str, categories: Sequence[Label] | None) -> xr.Variable:
-        return self.values
-
-    def phase(self, cycle: str) -> xr.Variable:
-        return self.clock.phase(cycle, self.values)
 
 
 @dataclass(frozen=True)
@@ -62,15 +48,23 @@ class FutureColumns:
     """The columns that follow from the times alone, if the scenario has no times."""
     pace: _Pace | None = None
 
+    def times(self, last_times: Floats, blocks: Sequence[Array]) -> Floats:
+        """Give the times ahead as numbers, (sequences, steps). `blocks` hold the columns that were supplied."""
+        assert self.pace is not None
+        usual_days: Integers | int = LAST_DAY
+        if _USUAL_DAY in self.supplied:
+            usual_days = blocks[self.supplied.index(_USUAL_DAY)].reshape(-1, self.steps)
+        return self.pace.clock.later(last_times[:, None], self.pace.interval, np.arange(1, self.steps + 1), usual_days)
+
     def extras(self, last_times: Floats, is_observed: Array, blocks: Sequence[Array]) -> dict[SideColumn, Floats]:
-        """Give each column as (1, sequences times steps). `blocks` hold the values of those that were supplied."""
+        """Give each column as (1, sequences times steps)."""
         pairs = zip(self.supplied, blocks, strict=True)
-        extras = {column: np.asarray(block, float).reshape(1, -1) for column, block in pairs}
-        if self.pace is None:
+        extras = {column: np.asarray(block, float).reshape(1, -1) for column, block in pairs if column != _USUAL_DAY}
+        if self.pace is None or not (self.derived or CLOCK in extras):
             return extras
 
         name, clock, interval = self.pace
-        times = clock.later(last_times[:, None], interval, np.arange(1, self.steps + 1))
+        times = self.times(last_times, blocks)
         if CLOCK in extras:
             is_off = np.abs(extras.pop(CLOCK).reshape(times.shape) - times) > clock.length(interval) / 2
             if is_off[is_observed].any():
@@ -79,7 +73,7 @@ class FutureColumns:
                     "where a forecast begins. Give them from there on, or drop their times to have them taken so."
                 )
 
-        variables = _FutureTimes(clock, xr.Variable((SEQUENCE_DIM, HORIZON), times))
+        variables = OnlyTimes(clock, xr.Variable((SEQUENCE_DIM, HORIZON), times))
         for column in self.derived:
             extras[column] = np.asarray(column.build(variables)).reshape(1, -1)
         return extras
@@ -95,14 +89,17 @@ def future_columns(
     columns = observations.side_columns
     steps = sizes[HORIZON]
     scenario = _by_horizon(scenario, observations.schema.layout, steps)
-    dataset = scenario_dataset(scenario, columns, sizes, indexes)
+    dataset = _in_order_of_horizon(scenario_dataset(scenario, columns, sizes, indexes), steps)
 
     time = observations.time if CLOCK in observations.source.extras else None
     derived: tuple[SideColumn, ...] = ()
-    pace = None
     if time is not None and time not in dataset.variables:
-        derived = tuple(column for column in columns if _follows_from_time(column, time))
-        pace = _pace_of(observations, time) if derived else None
+        derived = tuple(column for column in columns if follows_from_time(column, time))
+    pace = None if time is None else _pace_of(observations, time)
+    if derived and pace is None:
+        raise BigmixError(
+            "The future's times are not known, since the data's tell no step. Give step, or the times as covariates."
+        )
 
     others = [column for column in columns if column not in derived]
     lacking = [name for name in variables_of(others) if name not in dataset.variables]
@@ -111,27 +108,49 @@ def future_columns(
     supplied = DataVariables(dataset, sizes, time, observations.schema.covariates).build(others)
 
     # Variables with times of their own must be those of the very steps that are forecast.
-    if time is not None and time in dataset.variables and observations.schema.interval and variables_of(columns):
-        checked = _pace_of(observations, time)
+    if pace is not None and time in dataset.variables and variables_of(columns):
         clock, times = Clock.read(dataset, time)
-        if clock.year == checked.clock.year and {*times.dims} <= {*sizes}:
+        if clock.year == pace.clock.year and {*times.dims} <= {*sizes}:
             supplied[CLOCK] = times
-            pace = checked
+    if pace is not None and pace.interval.unit == "month" and observations.source.n_rows:
+        supplied[_USUAL_DAY] = _usual_days(observations, pace.clock)
     return FutureColumns(steps, tuple(supplied), derived, pace), list(supplied.values())
 
 
-def _follows_from_time(column: SideColumn, time: str) -> bool:
-    return (column.needs_time or time in column.variables) and {*column.variables} <= {time}
+def _pace_of(observations: Observations, time: str) -> _Pace | None:
+    """Find how the times go on, if that is known. With no coordinate, the times are positions."""
+    interval = observations.schema.interval if time in observations.coords else "1"
+    if interval is None:
+        return None
+    clock = times_of(observations.dataset, time).clock
+    step = Step.of(interval)
+    return _Pace(time, clock, step) if (step.unit == "number") == (clock.year is None) else None
 
 
-def _pace_of(observations: Observations, time: str) -> _Pace:
-    interval = observations.schema.interval
-    if not interval and time in observations.coords:
+def _usual_days(observations: Observations, clock: Clock) -> xr.Variable:
+    """Tell each sequence's day of the month from its last few dates."""
+    timeline = observations.timeline
+    assert timeline is not None
+    edges = timeline.input_edges
+    rows = np.maximum(edges[1:, None] + np.arange(-N_TELLING_DATES, 0), edges[:-1, None])
+    days = clock.usual_day(np.asarray(clock.numbers(values_at(timeline.times, rows.ravel()))).reshape(rows.shape))
+    return xr.Variable((), days[0]) if timeline.sequence_ids is None else xr.Variable([SEQUENCE_DIM], days)
+
+
+def _in_order_of_horizon(dataset: xr.Dataset, steps: int) -> xr.Dataset:
+    """Sort a scenario by the numbers that label its horizon, which must be those of the forecast."""
+    labels = dataset.variables.get(HORIZON)
+    if labels is None or labels.dtype.kind not in "iuf":
+        return dataset
+    if labels.dims == (HORIZON,):
+        dataset = dataset.sortby(HORIZON)
+    labels = dataset.variables[HORIZON]
+    if not (labels == xr.Variable([HORIZON], np.arange(1, steps + 1))).all():
         raise BigmixError(
-            "The future's times are not known, since the steps are uneven. Give step, or the times as covariates."
+            f"covariates has the horizons {listing(np.unique(labels).tolist())}, but the forecast's are 1 to {steps}. "
+            "Horizon 1 is the step after the last observed one."
         )
-    # With no coordinate, the times are positions.
-    return _Pace(time, times_of(observations.dataset, time).clock, Step.of(interval or "1"))
+    return dataset
 
 
 def _by_horizon(scenario: Scenario | None, layout: Layout, steps: int) -> Scenario | None:

@@ -111,6 +111,8 @@ def _first_of_each_sequence(weights: xr.DataArray, timeline: Timeline, id_name: 
     time = timeline.dims[-1]
     edges = timeline.input_edges
     firsts = np.repeat(edges[:-1], np.diff(edges))
+    if isinstance(timeline.order, np.ndarray) and weights.sizes[time] == edges[-1]:
+        weights = weights.isel({time: timeline.order})
     if weights.sizes[time] != edges[-1] or not weights.variable.equals(weights.variable.isel({time: firsts})):
         raise BigmixError(f"An HMM takes one sample_weight for each sequence, but it varies within a {id_name!r}.")
     return weights.drop_vars([time, id_name], errors="ignore").isel({time: edges[:-1]}).rename({time: id_name})

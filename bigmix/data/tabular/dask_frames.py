@@ -230,7 +230,8 @@ def from_dask(frame: "dd.DataFrame", use: ColumnUse) -> xr.Dataset:
     """Make a lazy Dataset of the columns in use. They are read once now, to learn the partitions' lengths and types."""
     require_distinct(frame.columns)
     labels = {str(label): label for label in frame.columns}
-    labels_in_use = [labels[name] for name in use.needed(labels)]
+    dates = [str(label) for label, dtype in frame.dtypes.items() if dtype.kind == "M"]
+    labels_in_use = [labels[name] for name in use.needed(labels, dates)]
     frame = frame[labels_in_use].optimize()
     columns = _Columns.of(frame)
 

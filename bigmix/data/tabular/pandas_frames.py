@@ -1,6 +1,6 @@
 """pandas DataFrames. Columns of NumPy's types are used as they are, and all others go through Arrow."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -142,13 +142,21 @@ def _variables_of(columns: Mapping[str, pd.Series], dim: str, exact: Collection[
     return variables
 
 
+def date_columns(frame: pd.DataFrame) -> Iterator[str]:
+    """Name the columns that hold dates or periods. Of objects, the first decides."""
+    for position, (label, dtype) in enumerate(frame.dtypes.items()):
+        is_typed = dtype.kind == "M" or isinstance(dtype, pd.PeriodDtype)
+        if is_typed or (dtype == np.dtype(object) and len(frame) and hasattr(frame.iat[0, position], "month")):
+            yield str(label)
+
+
 def from_pandas(frame: pd.DataFrame, use: ColumnUse) -> xr.Dataset:
     """Make a Dataset of the columns in use, along the frame's index."""
     require_distinct(frame.columns)
     coords = _index_coordinates(frame)
     (dim,) = map(str, coords.dims)
     names = [str(label) for label in frame.columns]
-    needed = set(use.needed(names + [str(name) for name in coords]))
+    needed = set(use.needed(names + [str(name) for name in coords], date_columns(frame)))
 
     columns = {name: column for name, (_, column) in zip(names, frame.items(), strict=True) if name in needed}
     variables = _variables_of(columns, dim, use.exact_among(names))

@@ -167,7 +167,8 @@ def from_stream(data: object, use: ColumnUse) -> xr.Dataset:
     reader = _reader(_without_foreign_columns(data, use))
     require_distinct(reader.schema.names)
     index = PandasIndex.of(reader.schema, getattr(data, "num_rows", None))
-    names = list(dict.fromkeys([*use.needed(reader.schema.names), *index.columns]))
+    dates = [field.name for field in reader.schema if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type)]
+    names = list(dict.fromkeys([*use.needed(reader.schema.names, dates), *index.columns]))
 
     dim = row_dim(reader.schema.names)
     exact = use.exact_among(names, also=index.columns)

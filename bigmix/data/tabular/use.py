@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from bigmix.data.pandas_types import DEFAULT_TIME
+
 
 def in_their_case(names: Iterable[str], offered: Collection[str]) -> dict[str, str]:
     """Map each name to the column that it means, and leave out a name that means none.
@@ -35,9 +37,11 @@ class ColumnUse:
     """The columns that are used if the table has them."""
     exact: frozenset[str] | None = None
     """The columns that must not be shown as floats. None stands for all."""
+    seeks_dates: bool = False
+    """Whether a table's one column of dates is used, as a chain's time."""
 
-    def needed(self, columns: Collection[str]) -> list[str]:
-        """List those of a table's columns that must be read."""
+    def needed(self, columns: Collection[str], dates: Iterable[str] = ()) -> list[str]:
+        """List those of a table's columns that must be read. `dates` names those that hold dates."""
         if self.required is None:
             return list(columns)
         if len(in_their_case(self.required, columns)) < len(self.required):
@@ -45,6 +49,10 @@ class ColumnUse:
             return list(columns)
 
         used = set(in_their_case(self.required | self.optional, columns).values())
+        if self.seeks_dates and not in_their_case([DEFAULT_TIME], columns):
+            unused_dates = set(dates) - used
+            if len(unused_dates) == 1:
+                used |= unused_dates
         return [column for column in columns if column in used]
 
     def exact_among(self, columns: Collection[str], also: Iterable[str] = ()) -> set[str] | None:

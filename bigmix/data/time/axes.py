@@ -11,7 +11,7 @@ from bigmix.blocks.batches import Column
 from bigmix.data.containers import lazy_if_stored
 from bigmix.data.pandas_types import DEFAULT_TIME, Zone, as_times, zone_of
 from bigmix.data.time.calendars import on_the_wall
-from bigmix.data.time.step import Step
+from bigmix.data.time.step import BY_ROW, Step
 from bigmix.errors import BigmixError, listing
 from bigmix.schema import KEPT, NUMBERS, Layout
 
@@ -76,10 +76,10 @@ def choose_axes(dataset: xr.Dataset, requested: Layout, remembered: Layout, is_c
         sequence = None  # It labels another dimension, whose entries are separate sequences anyway.
 
     has_times = index_of_times(dataset) is not None if time is None else time in dataset.variables
-    if requested.step is not None and not has_times:
+    if requested.step not in (None, BY_ROW) and not has_times:
         raise BigmixError("step needs the time of each step, but the data has none. Name it with time.")
     step = (requested.step or remembered.step) if has_times else None
-    return Layout(time=time, sequence=sequence, step=step, sample_weight=weight)
+    return Layout(time=time, sequence=sequence, step=None if step == BY_ROW else step, sample_weight=weight)
 
 
 def time_last(dims: Sequence[Hashable], layout: Layout, coords: xr.Dataset) -> tuple[Hashable, ...]:
@@ -125,10 +125,10 @@ def zone_in(coords: xr.Dataset, name: Hashable | None) -> Zone | None:
 def zone_to_show(coords: xr.Dataset, layout: Layout) -> Zone | None:
     """Find the zone in which a message shows the `times_along`. Business days are in their zone already."""
     zone = zone_in(coords, layout.time)
-    return None if zone is None or _counts_business_days(layout) else zone
+    return None if zone is None or counts_business_days(layout) else zone
 
 
-def _counts_business_days(layout: Layout) -> bool:
+def counts_business_days(layout: Layout) -> bool:
     return layout.step is not None and Step.of(layout.step).unit == "business day"
 
 
@@ -139,11 +139,13 @@ def times_along(coords: xr.Dataset, layout: Layout, dim: Hashable, in_memory: bo
         return None
     if times.dtype == object and NUMBERS in coords.variables[layout.time].attrs:
         return times.astype(float)  # Decimals. Two that a float would merge are then refused as duplicates.
-    if not _counts_business_days(layout):
-        return times
+    return as_counted(times, coords, layout)
 
+
+def as_counted(times: Column, coords: xr.Dataset, layout: Layout) -> Column:
+    """Turn times in UTC into local ones if the step is of business days."""
     zone = zone_in(coords, layout.time)
-    if zone is None:
+    if zone is None or not counts_business_days(layout):
         return times
     if isinstance(times, da.Array):
         return times.map_blocks(on_the_wall, zone, meta=times)

@@ -13,6 +13,8 @@ from bigmix.kernels.memory import Array, Floats, Integers
 # In seconds from 1970. Farther off, pandas may not know a zone's offset, which is then taken to stay as it is.
 _FARTHEST_ZONED = 9e9
 
+LAST_DAY = 31
+
 # By the days of its mean year: the years of NumPy's calendar that make one cycle of another calendar.
 _CYCLES = {365: range(1970, 1971), 366: range(1972, 1973), 365.25: range(1970, 1974)}
 _GREGORIAN_CYCLE = range(1970, 2370)
@@ -28,22 +30,43 @@ def _month_starts(year_days: float) -> Integers:
     return days - days[0]
 
 
-def months_later(days: Integers, counts: Integers, year_days: float) -> Integers:
-    """Move days by some months, in the calendar whose mean year has `year_days`. A month's last day stays the last."""
-    starts = _month_starts(year_days)
-    months_per_cycle = len(starts) - 1
-    days_per_cycle = starts[-1]
+class _Months:
+    """The months of one calendar. Days and months are counted from the start of 1970."""
 
-    def start_of(month: Integers) -> Integers:
-        return month // months_per_cycle * days_per_cycle + starts[month % months_per_cycle]
+    def __init__(self, year_days: float) -> None:
+        self._starts = _month_starts(year_days)
+        self._months_per_cycle = len(self._starts) - 1
+        self._days_per_cycle = self._starts[-1]
 
-    month_in_cycle = np.searchsorted(starts, days % days_per_cycle, "right") - 1
-    month = days // days_per_cycle * months_per_cycle + month_in_cycle
-    is_last_day = days + 1 == start_of(month + 1)
+    def first_day(self, months: Integers) -> Integers:
+        cycles, in_cycle = np.divmod(months, self._months_per_cycle)
+        return cycles * self._days_per_cycle + self._starts[in_cycle]
 
-    same_day = start_of(month + counts) + days - start_of(month)
-    last_day = start_of(month + counts + 1) - 1
-    return np.where(is_last_day, last_day, np.minimum(same_day, last_day))
+    def of_days(self, days: Integers) -> Integers:
+        cycles, in_cycle = np.divmod(days, self._days_per_cycle)
+        return cycles * self._months_per_cycle + np.searchsorted(self._starts, in_cycle, "right") - 1
+
+
+def usual_day(days: Integers, year_days: float) -> Integers:
+    """Find the day of the month on which monthly dates fall, along the last axis. That of months' ends is 31.
+
+    One date cannot tell: 28 February may belong to a series on the 28th, the 29th, the 30th or the last day.
+    """
+    calendar = _Months(year_days)
+    months = calendar.of_days(days)
+    are_last = days + 1 == calendar.first_day(months + 1)
+    return np.where(are_last.all(axis=-1), LAST_DAY, (days - calendar.first_day(months) + 1).max(axis=-1))
+
+
+def months_later(days: Integers, counts: Integers, year_days: float, usual_days: Integers | int) -> Integers:
+    """Move days by some months. A month's last day goes on as the `usual_days` of the month, where those exist."""
+    calendar = _Months(year_days)
+    months = calendar.of_days(days)
+    is_last_day = days + 1 == calendar.first_day(months + 1)
+    day_of_month = np.where(is_last_day, usual_days, days - calendar.first_day(months) + 1)
+
+    last_day = calendar.first_day(months + counts + 1) - 1
+    return np.minimum(calendar.first_day(months + counts) + day_of_month - 1, last_day)
 
 
 def on_the_wall(times: Array, zone: Zone) -> Array:

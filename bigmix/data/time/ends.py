@@ -1,7 +1,7 @@
 """Where in time each sequence has got to, and whether later steps follow on from there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 from bigmix.data.pandas_types import Zone
 from bigmix.data.time.ids import joined_ids, places_among, require_alike, require_same_ids
 from bigmix.data.time.keys import Keys
+from bigmix.data.time.spacing import Spacing
 from bigmix.data.time.spelling import spelled_time
 from bigmix.data.time.step import Step, intervals
 from bigmix.errors import BigmixError
@@ -79,6 +80,19 @@ def late_step(layout: Layout, sequence_id: object, time: str, last_time: str, fa
     )
 
 
+def spacing_between(layout: Layout, last_times: Array, next_times: Array) -> Spacing:
+    """Measure from each sequence's last step to its next one. Those that are no later are refused elsewhere."""
+    if not len(last_times):
+        return Spacing()
+    require_alike(layout.time, last_times, next_times)
+    pairs = np.stack([last_times, next_times], axis=1).ravel()
+    spans = intervals(pairs, layout.time)
+    spans[1::2] = np.nan
+    spans[spans <= 0] = np.nan
+    # A few intervals cannot show that weekends are never steps.
+    return replace(Spacing.of(pairs, spans, None), skips_a_weekend=False)
+
+
 def steps_missed(
     layout: Layout, ids: Sequence[object] | pd.Index, last_times: Array, next_times: Array, zone: Zone | None
 ) -> Integers:
@@ -100,6 +114,7 @@ def steps_missed(
         next_time = spelled_time(next_times[uneven], zone)
         raise BigmixError(
             f"From {layout.time}={last_time} to {next_time}{_of_sequence(layout, ids[uneven])} is "
-            f"not a whole number of steps of {layout.step}. Round the times, or choose another step."
+            f"not a whole number of steps of {Step.of(layout.step).in_words()}. Round the times, or start again with "
+            'another step= or with step="row".'
         )
     return n_steps.astype(np.int64) - 1

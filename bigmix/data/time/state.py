@@ -18,10 +18,12 @@ import xarray as xr
 from bigmix.blocks.origin import Origin, with_origin
 from bigmix.blocks.picking import values_at
 from bigmix.data.pandas_types import Zone
-from bigmix.data.time.ends import Ends, steps_missed
+from bigmix.data.time.axes import counts_business_days
+from bigmix.data.time.ends import Ends, spacing_between, steps_missed
+from bigmix.data.time.gap_cycles import GapsBefore, states_across
 from bigmix.data.time.ids import joined_ids, places_among
 from bigmix.data.time.keys import can_order_steps
-from bigmix.data.time.past import states_after_gap, states_at_start
+from bigmix.data.time.past import states_at_start
 from bigmix.data.time.timeline import Timeline
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers
@@ -45,7 +47,12 @@ class Batch:
     ids: pd.Index
     """What the state calls each of the timeline's sequences."""
     zone: Zone | None
-    """The zone in which messages show the times."""
+    """The zone of the times."""
+
+    @property
+    def shown_zone(self) -> Zone | None:
+        """The zone in which messages show the times. Business days are in their zone already."""
+        return None if counts_business_days(self.layout) else self.zone
 
     def _times_at(self, rows: Integers) -> Array | None:
         times = self.timeline.times
@@ -60,6 +67,24 @@ class Batch:
 
     def ends(self) -> Ends:
         return Ends(self.ids, self._times_at(self.timeline.input_edges[1:] - 1))
+
+    def step_after(self, ends: Ends) -> str | None:
+        """Settle the step, where each earlier sequence has had only the one time at which it `ends`.
+
+        It comes from the batch's own intervals and from those that lead to it, unless the call has a step.
+        """
+        timeline = self.timeline
+        if self.zone is not None and counts_business_days(self.layout):
+            raise BigmixError('The earlier times were not counted in business days. Start again with step="B".')
+        first_times = self.first_times()
+        if timeline.spacing is None or first_times is None or ends.times is None:
+            return timeline.recorded_step
+
+        places = ends.places(self.layout, self.ids)
+        is_known = places >= 0
+        spacing = timeline.spacing | spacing_between(self.layout, ends.times[places[is_known]], first_times[is_known])
+        step = spacing.step(first_times)
+        return timeline.recorded_step if step is None else str(step)
 
 
 class Scored(NamedTuple):
@@ -115,11 +140,13 @@ class StateById(SequenceState):
         filters[known] = self.filters[places]
         if first_times is not None and self.ends.times is not None:
             last_times = self.ends.times[places]
-            n_missed = steps_missed(batch.layout, self.ends.ids[places], last_times, first_times[known], batch.zone)
+            next_times = first_times[known]
+            n_missed = steps_missed(batch.layout, self.ends.ids[places], last_times, next_times, batch.shown_zone)
             has_gap = n_missed > 0
             if has_gap.any():
                 after_gap = known[has_gap]
-                filters[after_gap] = states_after_gap(batch.model, n_missed[has_gap], filters[after_gap])
+                gaps = GapsBefore(n_missed[has_gap], last_times[has_gap], next_times[has_gap], batch.layout, batch.zone)
+                filters[after_gap] = states_across(batch.model, gaps, filters[after_gap])
         return filters
 
     def _move_to_end(self, batch: Batch, leaving: xr.Variable) -> None:
@@ -168,10 +195,12 @@ class StateOfCells(SequenceState):
         if self.last_time is None:
             return filters
         first_time = values_at(batch.timeline.times, np.zeros(1, int))
-        (n_missed,) = steps_missed(batch.layout, batch.ids, np.asarray(self.last_time), first_time, batch.zone)
-        if not n_missed:
+        last_time = np.asarray(self.last_time)
+        n_missed = steps_missed(batch.layout, batch.ids, last_time, first_time, batch.shown_zone)
+        if not n_missed.any():
             return filters
-        return filters.rechunk({-1: -1}).map_blocks(partial(states_after_gap, batch.model, n_missed), meta=filters)
+        gaps = GapsBefore(n_missed, last_time, first_time, batch.layout, batch.zone)
+        return filters.rechunk({-1: -1}).map_blocks(partial(states_across, batch.model, gaps), meta=filters)
 
     def _move_to_end(self, batch: Batch, leaving: xr.Variable) -> None:
         times = batch.timeline.times

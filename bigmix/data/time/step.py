@@ -4,7 +4,6 @@ import datetime
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -14,13 +13,22 @@ from bigmix.blocks.batches import Column
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers
 
+BY_ROW = "row"
+"""The value of the keyword `step` that makes each row one step."""
+UNKNOWN = "unknown"
+"""What a result or a filter records as its step while none of its sequences has had two times."""
+REMEDY = 'Round the times, give the step with step=, or give step="row" to count each row as one step.'
+
 # Times kept as float32, or as rounded fractions of a year, are this far from their grid.
 TOLERANCE = 0.02
 
 _HOUR_SECONDS = 3600
-_DAY_SECONDS = 86_400
-_MONTH_SECONDS = 30.44 * _DAY_SECONDS
-_SECONDS = {"number": 1.0, "second": 1.0, "business day": _DAY_SECONDS, "month": _MONTH_SECONDS}
+DAY_SECONDS = 86_400
+_MONTH_SECONDS = 30.44 * DAY_SECONDS
+
+MEAN_MONTHS = (30.436875, 730.485, 2_629_746.0)
+"""The steps of months that are stored as numbers of days, of hours or of seconds."""
+_TOLERANCE_OF_MEAN_MONTHS = 0.1
 
 # The words and the frequencies of pandas that count months, by how many.
 _WORDS_FOR_MONTHS = {
@@ -70,9 +78,9 @@ def month_intervals(times: Array, seconds: Floats) -> Floats:
     return np.full(len(seconds), np.nan)
 
 
-def _without_clock_changes(seconds: Floats) -> Floats:
+def without_clock_changes(seconds: Floats) -> Floats:
     """Round off the whole days that summer time has made an hour shorter or longer."""
-    whole_days = np.round(seconds / _DAY_SECONDS) * _DAY_SECONDS
+    whole_days = np.round(seconds / DAY_SECONDS) * DAY_SECONDS
     is_an_hour_off = (whole_days > 0) & (np.abs(seconds - whole_days) == _HOUR_SECONDS)
     return np.where(is_an_hour_off, whole_days, seconds)
 
@@ -106,8 +114,8 @@ class Step:
             if 0 < step.size < np.inf:
                 return step
         raise BigmixError(
-            "step must be a positive number, a duration such as 15min, 1D or 1 month, or a frequency of pandas that "
-            f"counts time, months or plain business days, such as W-SUN, QE or B; not {value!r}."
+            "step must be row, a positive number, a duration such as 15min, 1D or 1 month, or a frequency of pandas "
+            f"that counts time, months or plain business days, such as W-SUN, QE or B; not {value!r}."
         )
 
     def __str__(self) -> str:
@@ -119,21 +127,18 @@ class Step:
         if self.unit == "number":
             return f"{self.size:g}"
         if self.unit == "second":
-            for unit, seconds in (("day", _DAY_SECONDS), ("hour", _HOUR_SECONDS), ("minute", 60)):
+            for unit, seconds in (("day", DAY_SECONDS), ("hour", _HOUR_SECONDS), ("minute", 60)):
                 if self.size % seconds == 0:
                     return f"{_with_plural(self.size / seconds, unit)} ({self})"
         return _with_plural(self.size, self.unit)
 
-    def differs_from(self, other: "Step") -> bool:
-        """Tell whether two steps are surely not the same. Months differ in length by a tenth."""
-        if (self.unit == "number") != (other.unit == "number"):
-            return False  # A number may be of any unit.
-        ratio = self.size * _SECONDS[self.unit] / (other.size * _SECONDS[other.unit])
-        return not 0.88 < ratio < 1.14
+    def suits(self, times: Column) -> bool:
+        """Tell whether it can measure such times: a number measures numbers, and a duration all others."""
+        return (self.unit == "number") == (times.dtype.kind in "iuf")
 
     def count(self, times: Array, name: str | None) -> Floats:
         """Count the steps from each time to the next; NaN where they are not whole."""
-        if (self.unit == "number") != (times.dtype.kind in "iuf"):
+        if not self.suits(times):
             wanted = "a plain number" if times.dtype.kind in "iuf" else "a duration such as 1h, 1D or 1 month"
             raise BigmixError(f"{name!r} holds {times.dtype} values, so step must be {wanted}.")
 
@@ -142,13 +147,26 @@ class Step:
             spans = month_intervals(times, spans)
         elif self.unit == "business day":
             spans = _business_days(times) if times.dtype.kind == "M" else spans * np.nan
-        elif self.unit == "second" and self.size % _DAY_SECONDS == 0:
-            spans = _without_clock_changes(spans)
+        elif self.unit == "second" and self.size % DAY_SECONDS == 0:
+            spans = without_clock_changes(spans)
 
         steps = spans / self.size
         nearest = np.round(steps)
-        is_whole = (np.abs(steps - nearest) <= TOLERANCE) & (steps > 0.5)
+        tolerance = _TOLERANCE_OF_MEAN_MONTHS if self.size in MEAN_MONTHS else TOLERANCE
+        is_whole = (np.abs(steps - nearest) <= tolerance) & (steps > 0.5)
         return np.where(is_whole, nearest, np.nan)
+
+
+def is_by_row(step: object) -> bool:
+    """Tell whether the keyword `step` makes each row one step."""
+    return isinstance(step, str) and step == BY_ROW
+
+
+def step_text(step: object) -> str | None:
+    """Give the keyword `step` as a `Layout` holds it."""
+    if step is None:
+        return None
+    return BY_ROW if is_by_row(step) else str(Step.of(step))
 
 
 def _step_of_offset(offset: pd.offsets.BaseOffset) -> Step:
@@ -192,68 +210,3 @@ def _step_of(value: object) -> Step:
     with suppress(ValueError):
         return Step(float(text), "number")
     return _step_of_offset(pd.tseries.frequencies.to_offset(text))
-
-
-class Extent(NamedTuple):
-    """The least and the greatest of some numbers. The default is that of none."""
-
-    least: float = np.inf
-    most: float = -np.inf
-
-    def joined(self, other: "Extent") -> "Extent":
-        return Extent(min(self.least, other.least), max(self.most, other.most))
-
-
-_NO_EXTENT = Extent()
-_NOT_MONTHS = Extent(-np.inf, np.inf)
-
-
-@dataclass(frozen=True)
-class Spacing:
-    """How far apart some times are."""
-
-    plain: Extent = _NO_EXTENT
-    """In seconds, or as they are for numbers."""
-    months: Extent = _NO_EXTENT
-    """In whole months. It is unbounded if any interval is no such thing."""
-
-    @classmethod
-    def of(cls, times: Array, spans: Floats) -> Self:
-        """Summarise `spans`, which are the `intervals` of the times, with NaN between sequences."""
-        within = ~np.isnan(spans)
-        if not within.any():
-            return cls()
-        if times.dtype.kind not in "iuf":
-            spans = _without_clock_changes(spans)
-
-        plain = Extent(spans[within].min(), spans[within].max())
-        if plain.least <= 0.8 * _MONTH_SECONDS:
-            return cls(plain, _NOT_MONTHS)
-        months = month_intervals(times, spans)[within]
-        if np.isnan(months).any():
-            return cls(plain, _NOT_MONTHS)
-        return cls(plain, Extent(months.min(), months.max()))
-
-    def __or__(self, other: "Spacing") -> "Spacing":
-        return Spacing(self.plain.joined(other.plain), self.months.joined(other.months))
-
-    @property
-    def is_empty(self) -> bool:
-        """Whether no sequence has two times."""
-        return self.plain.least == np.inf
-
-    @property
-    def is_even(self) -> bool:
-        least, most = self.plain
-        if self.is_empty or most - least <= TOLERANCE * abs(most) or self.months.least == self.months.most:
-            return True
-        # Months may be stored as numbers of days, hours or seconds.
-        return any(28 * day <= least and most <= 31 * day for day in (1, 24, _DAY_SECONDS))
-
-    def as_step(self, times: Column | None) -> Step | None:
-        """Give the step between those times, if they are evenly spaced."""
-        if times is None or not self.is_even or not 0 < self.plain.least < np.inf:
-            return None
-        if self.months.least == self.months.most:
-            return Step(float(self.months.least), "month")
-        return Step(float(self.plain.least), "number" if times.dtype.kind in "iuf" else "second")

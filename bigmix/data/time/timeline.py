@@ -7,27 +7,34 @@ from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from bigmix.blocks.batches import Column, batches_of
+from bigmix.blocks.batches import Column
 from bigmix.blocks.origin import Origin, with_origin
 from bigmix.blocks.sorting import Sorted
 from bigmix.blocks.source import Places, SequenceIds, Source
-from bigmix.data.pandas_types import Zone
-from bigmix.data.time.axes import column_along, index_of_times, times_along, zone_to_show
+from bigmix.data.time.axes import as_counted, column_along, index_of_times, times_along, zone_in, zone_to_show
 from bigmix.data.time.folding import Folding
-from bigmix.data.time.gaps import MissingSteps
-from bigmix.data.time.sequences import (
-    Sequences,
-    UnsortedError,
-    find_sequences,
-    require_present,
-    time_order,
-)
-from bigmix.data.time.step import Spacing, Step, intervals
-from bigmix.errors import BigmixError, warn
+from bigmix.data.time.forgetting import GapRule
+from bigmix.data.time.gap_cycles import with_cycles_in_gaps
+from bigmix.data.time.keys import can_order_steps
+from bigmix.data.time.ordering import OrderedRows, chunks_in_time, in_sequences, taken
+from bigmix.data.time.sequences import Steps, find_sequences
+from bigmix.data.time.spacing import Spacing, require_grid
+from bigmix.data.time.step import UNKNOWN, Step
+from bigmix.data.time.survey import Reading
+from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Integers
 from bigmix.schema import FAULT, Layout
+
+
+class Stepping(NamedTuple):
+    """How a call counts its rows as steps, beside what its layout says."""
+
+    takes_step_from_times: bool
+    """Whether the times give the step if the layout has none. Otherwise each row is then one step."""
+    gap_rule: GapRule
 
 
 @dataclass(frozen=True)
@@ -41,17 +48,43 @@ class Timeline:
     sequence_ids: Array | None = None
     order: Integers | Sorted | None = None
     """The input's rows in time order, if they were not."""
-    missing_steps: MissingSteps | None = None
+    steps: Steps | None = None
+    """Where the rows lie among the steps, if there are gaps."""
+    step: Step | None = None
+    """The step that gaps are counted in."""
+    spacing: Spacing | None = None
+    """The spacing of the times, if it is they that give the step."""
     interval: Step | None = None
-    """The time between steps, if it is given or even."""
+    """The time between steps. Without a `step`, it is that of the rows if they are evenly spaced."""
     times: Column | None = None
     """The times of the rows, in time order."""
     folding: Folding | None = None
     """Where an array has sequences within its time, the source has one more dimension than `dims`."""
+    is_in_memory: bool = True
 
     @property
     def n_input_rows(self) -> int:
         return int(self.input_edges[-1])
+
+    @property
+    def recorded_step(self) -> str | None:
+        """The step as a result or a filter records it. None means that each row is one step."""
+        if self.step is not None:
+            return str(self.step)
+        return None if self.spacing is None else UNKNOWN
+
+    def with_skipped_paths(self, log_probabilities: Column) -> Column:
+        """Add to each sequence's best path the steps that were left out of its long gaps."""
+        if self.steps is None or not self.steps.n_skipped.any():
+            return log_probabilities
+        rate = self.steps.missing.shortening.path_rate
+        if rate is None:
+            raise BigmixError(
+                "path_log_probability is not known across so long a gap with this model. Leave that output out, or "
+                "begin a new sequence after the gap."
+            )
+        n_skipped = self.steps.n_skipped if self.sequence_ids is not None else self.steps.n_skipped[0]
+        return log_probabilities + rate * n_skipped
 
     def sorted(self, column: Column) -> Column:
         """Put one more column of the input in time order."""
@@ -61,81 +94,19 @@ class Timeline:
 
     def restored(self, values: Column) -> Column:
         """Put a result of each step back on the input's rows."""
+        axis = len(self.dims) - 1
         if self.folding is not None:
-            values = self.folding.unfolded(values, len(self.dims) - 1)
-        if self.missing_steps is not None:
-            values = self.missing_steps.picked(values, len(self.dims) - 1)
+            values = self.folding.unfolded(values, axis)
+        if self.steps is not None:
+            values = self.steps.missing.picked(values, axis)
         if self.order is None:
             return values
         if isinstance(self.order, Sorted):
             return self.order.restored(values)
-        if not isinstance(values, da.Array):
-            return values[np.argsort(self.order)]
-        return values.rechunk({0: -1}).map_blocks(np.take, np.argsort(self.order), axis=0, meta=values)
-
-
-def _array_spacing(layout: Layout, times: Column | None) -> Spacing:
-    """Measure an array's times. Its chain runs along the dimension as it is stored, whatever the coordinate says."""
-    if times is None or len(times) < 2 or not (times.dtype.kind in "iufmM" or hasattr(times[0], "month")):
-        return Spacing()
-    spans = intervals(times, layout.time)
-    if (spans > 0).all():
-        return Spacing.of(times, spans)
-    warn(f"{layout.time!r} is not increasing, and the chain runs in the stored order. Sort it if that is not meant.")
-    return Spacing()
-
-
-def require_keys(layout: Layout, ids: Column | None, times: Column | None) -> None:
-    """Refuse a row that lacks its id or its time, by which it would be sorted."""
-    for start, (some_ids, some_times) in batches_of([ids, times]):
-        require_present(layout.sequence, some_ids, start)
-        require_present(layout.time, some_times, start)
-
-
-class _OrderedRows(NamedTuple):
-    """A source's rows, by sequence and by time."""
-
-    sequences: Sequences
-    order: Integers | Sorted | None
-    """How they were sorted, if they had to be."""
-    times: Column | None
-    columns: Sequence[Column]
-
-
-def _in_sequences(
-    source: Source,
-    layout: Layout,
-    ids: Column | None,
-    times: Column | None,
-    *,
-    may_sort: bool,
-    may_repeat: bool,
-    zone: Zone | None,
-) -> _OrderedRows:
-    """Find the sequences. Rows in memory are sorted first; lazy ones only once they prove to need it."""
-    lazy = source.first_lazy
-    n_rows = source.shape[-1]
-    if lazy is None and may_sort and times is not None:
-        order = time_order(layout, ids, times)
-        if order is not None:
-            sorted_ids = None if ids is None else ids[order]
-            sorted_times = times[order]
-            sequences = find_sequences(layout, n_rows, sorted_ids, sorted_times, zone=zone)
-            return _OrderedRows(sequences, order, sorted_times, [column[order] for column in source.columns])
-
-    try:
-        chunks = None if lazy is None else lazy.chunks[-2]
-        sequences = find_sequences(layout, n_rows, ids, times, chunks, may_repeat, zone)
-        return _OrderedRows(sequences, None, times, source.columns)
-    except UnsortedError:
-        if not may_sort or times is None or times.dtype.kind not in "iufmM":
-            raise
-
-    require_keys(layout, ids, times)
-    rows = Sorted.of(ids, times, source.columns)
-    ids_in_order = None if ids is None else rows.ids
-    sequences = find_sequences(layout, n_rows, ids_in_order, rows.times, rows.times.chunks[0], zone=zone)
-    return _OrderedRows(sequences, rows, rows.times, rows.columns)
+        places = np.argsort(self.order)
+        if isinstance(values, da.Array) and self.is_in_memory:  # One task is much quicker than Dask's shuffle.
+            return values.rechunk({axis: -1}).map_blocks(np.take, places, axis=axis, meta=values)
+        return taken(values, places, axis)
 
 
 def _with_columns(source: Source, columns: Sequence[Column]) -> Source:
@@ -144,25 +115,26 @@ def _with_columns(source: Source, columns: Sequence[Column]) -> Source:
     return replace(source, arrays=tuple(columns[:n_arrays]), extras=extras)
 
 
-def _places_in_order(places: Places, rows: _OrderedRows, is_folded: bool) -> Places:
+def _places_in_order(places: Places, rows: OrderedRows, is_folded: bool) -> Places:
     """Reorder the coordinates that messages name a row by, or drop them where they no longer line up."""
-    if is_folded or rows.sequences.missing_steps is not None or isinstance(rows.order, Sorted):
+    if is_folded or rows.sequences.steps is not None or isinstance(rows.order, Sorted):
         coords = {dim: values for dim, values in places.coords.items() if dim != places.dims[-1]}
     elif rows.order is not None:
-        coords = {dim: places.coords[dim][rows.order] if dim in places.coords else rows.order for dim in places.dims}
+        dim = places.dims[-1]
+        coords = {**places.coords, dim: places.coords[dim][rows.order] if dim in places.coords else rows.order}
     else:
         return places
     return replace(places, coords=coords, is_rearranged=True)
 
 
 def _columns_with_missing_steps(
-    source: Source, rows: _OrderedRows, layout: Layout, ids: Column | None, times: Column | None
+    source: Source, rows: OrderedRows, layout: Layout, ids: Column | None, times: Column | None
 ) -> Sequence[Column]:
     """Put the missing steps into the ordered columns. `ids` and `times` are the input's."""
     columns = rows.columns
-    missing_steps = rows.sequences.missing_steps
-    if missing_steps is not None:
-        columns = [missing_steps.spread(column, len(source.shape) - 1) for column in columns]
+    steps = rows.sequences.steps
+    if steps is not None:
+        columns = [steps.missing.spread(column, len(source.shape) - 1) for column in columns]
     if not isinstance(rows.order, Sorted):
         return columns
 
@@ -175,28 +147,61 @@ def _folded(source: Source, folding: Folding, name: str, ids: Array) -> Source:
     """Give an array's sequences a dimension of their own, before that of time."""
     *other_dims, time_dim = source.places.dims
     places = replace(source.places, dims=(*other_dims, name, time_dim), coords={**source.places.coords, name: ids})
-    n_padded = folding.n_padded * math.prod(source.shape[:-1])
+    n_padded = source.n_padded + folding.n_padded * math.prod(source.shape[:-1])
     columns = [folding.folded(column) for column in source.columns]
     return replace(_with_columns(source, columns), places=places, n_padded=n_padded)
 
 
-def _interval(layout: Layout, spacing: Spacing, times: Column | None, is_time_named: bool) -> Step | None:
-    """Take the layout's step, or else the even spacing of the times. Warn if times that the user named have none."""
-    if layout.step is not None:
-        return Step.of(layout.step)
-    if is_time_named and times is not None and not spacing.is_even:
-        unit = "" if times.dtype.kind in "iuf" else " s"
-        warn(
-            f"{layout.time!r} is unevenly spaced: its intervals run from {spacing.plain.least:g}{unit} to "
-            f"{spacing.plain.most:g}{unit}, and each counts as one step. Give step to turn gaps into missing steps."
-        )
-    return spacing.as_step(times)
+def _cannot_order(times: Column | None, is_by_rows: bool) -> bool:
+    """Tell whether an array's chain runs as it is stored, because its coordinate is no time that could order it."""
+    if times is None or not can_order_steps(times):
+        return True
+    if not is_by_rows:
+        return False
+    index = pd.Index(np.asarray(times))
+    return index.hasnans or not index.is_unique
+
+
+def _with_step_of_times(
+    rows: OrderedRows, coords: xr.Dataset, layout: Layout, rule: GapRule
+) -> tuple[OrderedRows, Layout]:
+    """Take the step from rows that have been measured, and count them in it if they are not evenly spaced."""
+    assert rows.times is not None
+    spacing = rows.sequences.spacing
+    step = spacing.step(rows.times)
+    if step is None:
+        return rows, layout
+    layout = replace(layout, step=str(step))
+    if spacing.is_even:
+        return rows, layout
+
+    spacing.require_no_dates_as_numbers(layout.time)
+    times = as_counted(rows.times, coords, layout)
+    reading = Reading(layout, zone_to_show(coords, layout))
+    sequences = find_sequences(reading, len(times), rows.ids, times, chunks_in_time(rows.columns), rule)
+    if sequences.steps is not None:
+        require_grid(layout.time, step, sequences.steps.tally)
+    return rows._replace(sequences=replace(sequences, spacing=spacing), times=times), layout
+
+
+def _cut_into_sequences(source: Source, rows: OrderedRows, name: str, folding: Folding | None) -> Source:
+    sequences = rows.sequences
+    if folding is not None:
+        return _folded(source, folding, name, sequences.ids)
+    edges = _step_edges(rows)
+    places = replace(source.places, sequences=SequenceIds(name, edges, sequences.ids))
+    return replace(source, places=places, sequence_edges=edges)
+
+
+def _step_edges(rows: OrderedRows) -> Integers:
+    sequences = rows.sequences
+    return sequences.edges if sequences.steps is None else sequences.steps.edges
 
 
 def in_time_order(
-    source: Source, coords: xr.Dataset, dims: Sequence[Hashable], layout: Layout, is_frame: bool
+    source: Source, coords: xr.Dataset, dims: Sequence[Hashable], layout: Layout, is_frame: bool, stepping: Stepping
 ) -> tuple[Source, Timeline]:
-    """Sort the rows of a long table, or check those of an array, and cut them into sequences."""
+    """Sort the rows of a table or of an array, put in the missing steps, and cut them into sequences."""
     is_time_named = layout.time is not None
     if not is_time_named:
         layout = replace(layout, time=index_of_times(coords))
@@ -205,48 +210,52 @@ def in_time_order(
     times = times_along(coords, layout, dims[-1], in_memory)
 
     is_array = layout.sequence is None and layout.time in (None, dims[-1]) and not is_frame
+    is_by_rows = layout.step is None and not stepping.takes_step_from_times
     has_no_keys = ids is None and times is None
-    stays_as_stored = has_no_keys or (is_array and layout.step is None)
-    if stays_as_stored:
-        interval = _interval(layout, _array_spacing(layout, times), times, is_time_named)
-        return source, Timeline(tuple(dims), np.array([0, source.shape[-1]]), interval=interval, times=times)
+    if has_no_keys or (is_array and layout.step is None and _cannot_order(times, is_by_rows)):
+        return source, Timeline(tuple(dims), np.array([0, source.shape[-1]]), times=times)
 
     if times is not None and FAULT in coords.variables[layout.time].attrs:
         raise BigmixError(coords[layout.time].attrs[FAULT])
-    may_sort = not is_array and len(dims) == 1
-    may_repeat = not is_time_named and layout.step is None
-    zone = zone_to_show(coords, layout)
-    rows = _in_sequences(source, layout, ids, times, may_sort=may_sort, may_repeat=may_repeat, zone=zone)
+    reading = Reading(
+        layout,
+        zone_to_show(coords, layout),
+        may_repeat=is_by_rows and not is_time_named,
+        may_offer_rows=not is_by_rows and (is_array or not is_time_named),
+    )
+    rows = in_sequences(source, reading, ids, times, stepping.gap_rule, is_table=not is_array and len(dims) == 1)
+    gives_step = times is not None and layout.step is None and not is_by_rows
+    if gives_step:
+        rows, layout = _with_step_of_times(rows, coords, layout, stepping.gap_rule)
     sequences = rows.sequences
 
-    places = _places_in_order(source.places, rows, is_folded=ids is not None and len(dims) > 1)
+    is_folded = layout.sequence is not None and len(dims) > 1
+    places = _places_in_order(source.places, rows, is_folded)
     columns = _columns_with_missing_steps(source, rows, layout, ids, times)
     source = replace(_with_columns(source, columns), places=places)
+    if sequences.steps is not None and rows.times is not None:
+        zone = zone_in(coords, layout.time)
+        source = with_cycles_in_gaps(source, layout, zone, rows.times, sequences.steps.missing)
+        source = replace(source, n_padded=-int(sequences.steps.n_skipped.sum()) * math.prod(source.shape[:-1]))
 
-    edges = sequences.edges if sequences.step_edges is None else sequences.step_edges
-    folding = None
-    if layout.sequence is not None and len(dims) > 1:
-        folding = Folding(edges)
-        source = _folded(source, folding, layout.sequence, sequences.ids)
-    elif layout.sequence is not None:
-        places = replace(places, sequences=SequenceIds(layout.sequence, edges, sequences.ids))
-        source = replace(source, places=places, sequence_edges=edges)
+    folding = Folding(_step_edges(rows)) if is_folded else None
+    if layout.sequence is not None:
+        source = _cut_into_sequences(source, rows, layout.sequence, folding)
 
+    step = None if layout.step is None else Step.of(layout.step)
+    interval = step
+    if step is None and times is not None and sequences.spacing.is_even:
+        interval = sequences.spacing.step(times)
     return source, Timeline(
         dims=tuple(dims),
-        input_edges=sequences.edges,
+        input_edges=sequences.edges if source.shape[-1] or not is_array else np.zeros(2, np.int64),
         sequence_ids=None if layout.sequence is None else sequences.ids,
         order=rows.order,
-        missing_steps=sequences.missing_steps,
-        interval=_interval(layout, sequences.spacing, times, is_time_named),
+        steps=sequences.steps,
+        step=step,
+        spacing=sequences.spacing if gives_step else None,
+        interval=interval,
         times=rows.times,
         folding=folding,
+        is_in_memory=in_memory,
     )
-
-
-def warn_of_another_interval(fitted: str | None, actual: Step | None) -> None:
-    if fitted is not None and actual is not None and actual.differs_from(Step.of(fitted)):
-        warn(
-            f"The model was fitted at a time step of {Step.of(fitted).in_words()}, but the data's is "
-            f"{actual.in_words()}, so its transitions do not suit. Resample the data, give step, or fit again."
-        )

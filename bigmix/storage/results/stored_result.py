@@ -19,6 +19,7 @@ from bigmix.data.containers import SEQUENCE_DIM
 from bigmix.data.time.ends import Ends
 from bigmix.data.time.ids import as_ids, stored_ids
 from bigmix.data.time.state import SequenceState, StateById, StateOfCells
+from bigmix.data.time.step import UNKNOWN
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Integers
 from bigmix.posterior.quantities import FILTER_ENTRY, FILTER_STATE
@@ -38,8 +39,11 @@ _SHORT_RUN = 2**16
 """A run of fewer entries is written again with the next batch, so that small batches leave no files behind."""
 
 
-def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
-    """Say how the model or the layout of a stored result differs from a new one's, from the attributes of both."""
+def difference(old: Mapping[str, Any], new: Mapping[str, Any], *, but: str | None = None) -> str | None:
+    """Say how the model or the layout of a stored result differs from a new one's, from the attributes of both.
+
+    One key of the layout may be left out, which `but` names.
+    """
     if old.get("bigmix_model_hash") != new["bigmix_model_hash"]:
         return "another model"
 
@@ -48,9 +52,15 @@ def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
     changes = [
         f"{key}={old_layout.get(key)!r:.200}, not {value!r:.200}"
         for key, value in new_layout.items()
-        if old_layout.get(key) != value
+        if old_layout.get(key) != value and key != but
     ]
     return f"another layout ({'; '.join(changes)})" if changes else None
+
+
+def first_step_of(root: Root) -> str | None:
+    """Give the step with which a result was begun. None means that each row is one step."""
+    step: str | None = json.loads(root["attributes"].get("bigmix_layout", "{}")).get("step")
+    return step
 
 
 @dataclass(frozen=True)
@@ -211,6 +221,12 @@ class StoredResult:
     @property
     def notes(self) -> Mapping[str, Any]:
         return self._ends_and_notes.attrs
+
+    @property
+    def step(self) -> str | None:
+        """The step of the stored rows. If the first of them left it unknown, a later append may have noted it."""
+        step = first_step_of(self.root)
+        return (self.notes.get("step", UNKNOWN) or None) if step == UNKNOWN else step
 
     @property
     def has_notes(self) -> bool:
