@@ -152,6 +152,7 @@ def fit_of_run(run: EMRun, n_passes: int, order: list[int], names: Sequence[str]
     fixed = run.settings.rules.fixed
     counts = run.model.parameter_counts.items()
     n_free = sum(max(n - structural.get(path, 0), 0) for path, n in counts if not is_fixed(run.model, fixed, path))
+    n_free += run.model.latent.n_further_parameters(run.totals)
     is_healthy = not collapses(run.findings, int(run.totals["observed"]))
     return Fit(
         model=run.model if order == sorted(order) else run.model.take(np.array(order)),

@@ -10,6 +10,7 @@ from bigmix.blocks.counters import refusing_counters
 from bigmix.blocks.executor import executor_for
 from bigmix.blocks.hmm.executor import HmmExecutor
 from bigmix.blocks.mixture import MixtureExecutor
+from bigmix.blocks.patchy_covariates import refusing_patchy_covariates
 from bigmix.blocks.plan import plan_rows
 from bigmix.blocks.reservoir import draw_reservoir
 from bigmix.blocks.wide import observed_features
@@ -59,6 +60,8 @@ def prepare_with_all_features(problem: FitProblem, checkpoint: Checkpoint) -> Pr
     """Prepare a fit whose model must have every feature of the data, even one with no value."""
     subject = problem.subject
     source = problem.observations.source
+    if problem.kind == "hmm" and "transition_slopes" not in problem.options.fixed_names:
+        source = refusing_patchy_covariates(source)
     with source.places.naming_faults():
         executor = executor_for(source, subject, problem.largest_size, problem.options.method)
         executor.blocks.keep_if_small()

@@ -84,18 +84,18 @@ class _Block:
         self._rows = self._observed_rows()
 
     def _observed_rows(self) -> GroupRows:
-        """Gather the rows that a fit would count: with a value or a label, a weight, and each needed side column."""
+        """Gather the rows that a fit would count: with a weight, and a label or a value with its side columns."""
         values = np.ascontiguousarray(np.vstack([array.T for array in self._arrays], dtype=float))
         n_rows = values.shape[1]
         weights = self._extras[WEIGHT][:, 0].astype(float) if WEIGHT in self._extras else np.ones(n_rows)
 
         has_value = ~np.isnan(values).all(axis=0)
         has_label = has_evidence({column: numbers.T for column, numbers in self._extras.items()}, n_rows)
-        is_observed = (has_value | has_label) & (weights != 0)
         for column, numbers in self._extras.items():
             if column.when_missing == "skip":
                 # An infinite value is a fault even in a row that is skipped.
-                is_observed &= ~np.isnan(numbers).any(axis=1) | np.isinf(values).any(axis=0)
+                has_value &= ~np.isnan(numbers).any(axis=1) | np.isinf(values).any(axis=0)
+        is_observed = (has_value | has_label) & (weights != 0)
 
         n_groups = len(self._members.numbers)
         owners = np.repeat(np.arange(n_groups), np.diff(self._members.edges))

@@ -35,13 +35,15 @@ def _effects_in(description: object) -> Iterator[dict[str, Any]]:
 
 
 def take_centres(description: dict[str, Any], variables: Mapping[str, xr.Variable]) -> dict[str, xr.Variable]:
-    """Remove the centres and deviations from a model's description, and give them as arrays."""
-    last_dims = [str(variable.dims[-1]) for variable in variables.values() if variable.dims]
-    covariate_dims = [dim for dim in last_dims if dim.endswith("covariate")]
+    """Remove the centres, deviations and fallbacks from a model's description, and give them as arrays."""
+    all_dims = [variable.dims for variable in variables.values() if variable.dims]
+    slope_dims = [dims for dims in all_dims if str(dims[-1]).endswith("covariate")]
     taken = {}
-    for dim, effects in zip(covariate_dims, _effects_in(description), strict=False):
+    for (*class_dims, dim), effects in zip(slope_dims, _effects_in(description), strict=False):
         for key in _PER_GROUP_KEYS:
             taken[f"{dim}_{key}"] = xr.Variable(dim, np.array(effects.pop(key)))
+        if "fallback" in effects:
+            taken[f"{dim}_fallback"] = xr.Variable(class_dims, np.array(effects.pop("fallback")))
     return taken
 
 
@@ -55,6 +57,7 @@ def with_centres(description: dict[str, Any], arrays: Mapping[str, Floats]) -> d
     for dim, effects in zip(covariate_dims, _effects_in(completed), strict=True):
         for key in _PER_GROUP_KEYS:
             effects[key] = arrays[f"{dim}_{key}"]
+        effects["fallback"] = arrays.get(f"{dim}_fallback")
     return completed
 
 
@@ -92,6 +95,12 @@ class ClassSlopes(NamedTuple):
             slopes = self.arrays[batch][f"{self.stem}_slopes"][positions]
             offsets = np.nan_to_num(covariates[:, columns].T - centres)
             shifts = np.einsum("n...p,np->...n", slopes, offsets)
-            logs[corner(shifts.shape[:-1])][..., columns] += shifts
+            of_batch = logs[corner(shifts.shape[:-1])]
+            fallbacks = self.arrays[batch].get(f"{self.stem}_covariate_fallback")
+            if fallbacks is not None:
+                is_lacking = np.isnan(covariates[:, columns]).any(axis=0)
+                log_fallbacks = log_of(np.moveaxis(fallbacks[positions], 0, -1))
+                of_batch[..., columns] = np.where(is_lacking, log_fallbacks, of_batch[..., columns])
+            of_batch[..., columns] += shifts
         logs = scipy.special.log_softmax(logs, axis=-2)
         return Probabilities(np.exp(logs), logs)

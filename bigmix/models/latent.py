@@ -112,6 +112,10 @@ class LatentProcess(Parameterised, ABC):
         """Imagine counts of a parameter's outcomes, other than its structural zeros. `reference` is their source."""
         return ImaginedOutcomes(parameter, statistic, counts * (getattr(self, parameter) > 0))
 
+    def n_further_parameters(self, totals: Statistics) -> int:
+        """Count the free values beside its declared parameters, which only some data calls for."""
+        return 0
+
     def unobserved(self, totals: Statistics) -> list[Finding]:
         """Report the parameters of which the data's totals say nothing."""
         return []

@@ -24,9 +24,10 @@ from bigmix.errors import BigmixError
 from bigmix.kernels.effects import add_logit_sums, logit_probabilities, n_products, strips
 from bigmix.kernels.memory import Floats, Integers, padded
 from bigmix.kernels.simd import TILE_STEP
+from bigmix.models.fallback import BORROWED_ROWS, shifted, updated_fallback
 from bigmix.models.imagined_outcomes import minus_divergence
 from bigmix.models.latent import LatentProcess
-from bigmix.parameters import log_of, ratio
+from bigmix.parameters import estimated, log_of, ratio
 
 # A logit separates where some direction keeps less than this share of the information that it has with no slopes.
 _SEPARATED = 1e-3
@@ -112,8 +113,22 @@ class Logits(LatentProcess):
 
     def replace(self, **changes: Any) -> Self:
         if self.slopes_name in changes:
-            changes["effects"] = self.effects.replace(slopes=changes.pop(self.slopes_name))
+            changes["effects"] = changes.get("effects", self.effects).replace(slopes=changes.pop(self.slopes_name))
         return super().replace(**changes)
+
+    def take(self, order: Integers) -> Self:
+        taken = super().take(order)
+        if self.effects.fallback is None:
+            return taken
+        return taken.replace(effects=taken.effects.replace(fallback=self.effects.fallback[np.ix_(order, order)]))
+
+    @cached_property
+    def _fallback(self) -> Floats:
+        """The probabilities in a row that lacks a covariate. What is impossible elsewhere is impossible there."""
+        if self.effects.fallback is None:
+            return self._probabilities
+        is_possible = self._probabilities > 0
+        return kept_positive(self.effects.fallback * is_possible, is_possible)
 
     @cached_property
     def _intercepts(self) -> Floats:
@@ -139,7 +154,7 @@ class Logits(LatentProcess):
         if centre is None or self.probabilities_name in fixed or self.settings:
             return self.replace(effects=effects)
         at_new_centre = {self.probabilities_name: self._reweighted(effects.at(centre))}
-        return self.replace(effects=effects.replace(centre=centre), **at_new_centre)
+        return self.replace(effects=effects.replace(centre=centre, fallback=None), **at_new_centre)
 
     def softened(self) -> Self:
         """Change nothing: no step makes a probability zero, and to raise a tiny one would shift a steep logit."""
@@ -182,6 +197,13 @@ class Logits(LatentProcess):
     def fill(self, design: Floats, probabilities: Floats, logs: Floats) -> None:
         """Write the probabilities and their logs, in a row for each outcome of each logit."""
         logit_probabilities(design, self._intercepts, self._slopes.reshape(len(logs), -1), probabilities, logs)
+        if self.effects.fallback is None or design[0].all():
+            return
+        lacking = np.flatnonzero(design[0] == 0)
+        is_possible = self._probabilities > 0
+        shifts = np.log(np.where(is_possible, self._fallback, 1.0)) - np.where(is_possible, self._intercepts, 0.0)
+        logs[:, lacking] = shifted(logs[:, lacking], shifts)
+        probabilities[:, lacking] = np.exp(logs[:, lacking])
 
     def given(self, extras: Extras, count: int) -> Floats:
         """Return the probabilities, with a last axis for the first `count` columns of the covariates."""
@@ -199,6 +221,8 @@ class Logits(LatentProcess):
         n_pairs = n_outcomes * (n_outcomes - 1) // 2
         return super().empty_statistics() | {
             "outcomes": np.zeros((n_logits, n_outcomes)),
+            "fallback_outcomes": np.zeros((n_logits, n_outcomes)),
+            "fallback_expected": np.zeros((n_logits, n_outcomes)),
             "gradient": np.zeros((n_logits * padded(n_outcomes, 4), padded(n_slopes + 1, 4))),
             "pairs": np.zeros((n_logits * padded(1 + n_pairs, 4), n_products(n_slopes))),
         }
@@ -210,6 +234,19 @@ class Logits(LatentProcess):
         pairs = totals["pairs"]
         scratch = strips(n_slopes, (len(gradient) + len(pairs)) // n_logits)
         add_logit_sums(design, probabilities, outcomes, totals["outcomes"], gradient, pairs, *scratch)
+        if design[0].all():
+            return
+
+        lacking = np.flatnonzero(design[0] == 0)
+        shape = (*self._probabilities.shape, len(lacking))
+        counts = outcomes[:, lacking].reshape(shape)
+        totals["fallback_outcomes"] += counts.sum(axis=2)
+        expected = probabilities[:, lacking].reshape(shape) * counts.sum(axis=1, keepdims=True)
+        totals["fallback_expected"] += expected.sum(axis=2)
+
+        # The kernel's gradient goes by the first row of the design, and so lacks the covariates that these rows have.
+        by_logit = gradient.reshape(n_logits, -1, gradient.shape[1])
+        by_logit[:, : shape[1], 1 : 1 + n_slopes] += (counts - expected) @ design[1:, lacking].T
 
     def pseudo_statistics(self, statistics: Statistics) -> Statistics:
         return super().pseudo_statistics(statistics) | {"outcomes_at_centre": self._probabilities > 0}
@@ -243,13 +280,20 @@ class Logits(LatentProcess):
         return _OutcomesAt(covariates, at_each * (self._probabilities > 0)[..., None])
 
     def _gradient(self, totals: Statistics) -> Floats:
+        """Give the likelihood's gradient. With no fallback, the intercepts serve the rows without covariates too."""
+        gradient = self._unpacked_gradient(totals)
+        if self.effects.fallback is None:
+            gradient[..., 0] += totals["fallback_outcomes"] - totals["fallback_expected"]
+        return gradient
+
+    def _unpacked_gradient(self, totals: Statistics) -> Floats:
         """Unpack the gradient, (logits, outcomes, 1 + slopes)."""
         n_logits, n_outcomes, n_slopes = self._slopes.shape
         return totals["gradient"].reshape(n_logits, padded(n_outcomes, 4), -1)[:, :n_outcomes, : n_slopes + 1].copy()
 
     def _derivatives(self, totals: Statistics) -> Derivatives:
         n_logits, n_outcomes, n_slopes = self._slopes.shape
-        gradient = self._gradient(totals)
+        gradient = self._unpacked_gradient(totals)
         products = unpacked(totals["pairs"].reshape(n_logits, -1, n_products(n_slopes)), n_slopes)
         moments = products[:, 0]
         first, second = np.triu_indices(n_outcomes, 1)
@@ -270,8 +314,8 @@ class Logits(LatentProcess):
         information[:, diagonal, diagonal] = -information.sum(axis=2)
         return Derivatives(gradient, information.swapaxes(2, 3), moments)
 
-    def _stepped(self, totals: Statistics, rules: Rules) -> tuple[dict[str, Floats], list[Finding]]:
-        """Take one Newton step. Return the new probabilities and slopes by name, and any separations."""
+    def _stepped(self, totals: Statistics, rules: Rules) -> tuple[dict[str, Floats | Effects], list[Finding]]:
+        """Take one Newton step. Return the constructor's new arguments, and any separations."""
         derivatives = self._derivatives(totals)
         is_free = ~Contrasts().is_given(derivatives.gradient) & (self._probabilities > 0)[..., None]
         is_free[..., 0] &= self.probabilities_name not in rules.fixed
@@ -279,13 +323,31 @@ class Logits(LatentProcess):
 
         full_step = newton_step(*derivatives, self._slopes, is_free)
         step = rules.boldness * tempered(full_step, self.effects)
-        changes = {
+        changes: dict[str, Floats | Effects] = {
             self.probabilities_name: self._reweighted(step[..., 0]),
             self.slopes_name: (self._slopes + step[..., 1:]).reshape(self.effects.slopes.shape),
         }
+        if not {self.probabilities_name, self.slopes_name} <= rules.fixed:
+            # A Newton step gains about half of this product. The fallback may spend half of that gain.
+            allowance = max(float((derivatives.gradient * step).sum()) / 4, 0.0)
+            changes["effects"] = self.effects.replace(fallback=self._next_fallback(totals, allowance))
         if not is_free[..., 1:].any():
             return changes, []
         return changes, self._separations(totals["outcomes"], derivatives)
+
+    def _next_fallback(self, totals: Statistics, allowance: float) -> Floats:
+        frequencies = estimated(totals["outcomes"], self._probabilities)
+        borrowed = _borrowed_weight(totals) * frequencies
+        counts = totals["fallback_outcomes"]
+        fallback = updated_fallback(self._fallback, counts, totals["fallback_expected"], borrowed, allowance)
+        return fallback.reshape(self.effects.slopes.shape[:-1])
+
+    def n_further_parameters(self, totals: Statistics) -> int:
+        """A row of the fallback is free once the rows that lack a covariate outweigh those that it borrows."""
+        if self.effects.fallback is None or "fallback_outcomes" not in totals:
+            return 0
+        is_learned = totals["fallback_outcomes"].sum(axis=1) > _borrowed_weight(totals)
+        return int((np.count_nonzero(self._probabilities, axis=1) - 1) @ is_learned)
 
     def _separations(self, counts: Floats, derivatives: Derivatives) -> list[Finding]:
         """Find the logits in which the covariates predict an outcome perfectly, so that its information vanishes."""
@@ -310,6 +372,11 @@ class Logits(LatentProcess):
     @abstractmethod
     def _separation_of(self, logit: int, outcome: int, consequence: str) -> Finding:
         """Put a separation into words."""
+
+
+def _borrowed_weight(totals: Statistics) -> float:
+    """Weights that average below one make a row worth less."""
+    return BORROWED_ROWS * min(1.0, float(totals["weight"] / totals["observed"]))
 
 
 def with_optional_effects(process: LatentProcess, effects: Effects | None) -> LatentProcess:

@@ -112,7 +112,11 @@ class VaryingWeights(Logits, Weights):
 
     def take(self, order: Integers) -> Self:
         slopes = self.weight_slopes[order]
-        return self.replace(weights=self.weights[order], weight_slopes=slopes - slopes[0])
+        fallback = self.effects.fallback
+        effects = self.effects.replace(
+            slopes=slopes - slopes[0], fallback=None if fallback is None else fallback[order]
+        )
+        return self.replace(weights=self.weights[order], effects=effects)
 
     def _slopes_by_target(self) -> dict[str, Floats]:
         return {"log-odds of the component": self.weight_slopes}

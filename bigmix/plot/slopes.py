@@ -103,10 +103,11 @@ def _sweep_of(term: str, effects: Effects) -> Sweep:
 
 
 def _probabilities(latent: Logits, sweep: Sweep) -> Floats:
-    """Compute the class probabilities along a sweep. Other covariates are NaN, which puts them at their centres."""
+    """Compute the class probabilities along a sweep. Other covariates are NaN, and so at their centres."""
     missing = np.full(len(sweep.positions), np.nan)
     extras = {side: sweep.columns.get(side.name, missing)[None] for side in latent.effects.side_columns(OF_CLASSES)}
-    return latent.plotted_probabilities(extras, len(sweep.positions))
+    at_centres = latent.replace(effects=latent.effects.replace(fallback=None))
+    return at_centres.plotted_probabilities(extras, len(sweep.positions))
 
 
 def _means(emission: Emission, feature: int, sweep: Sweep) -> Floats:

@@ -231,6 +231,7 @@ class Rows:
                 rows = rows[observed]
                 kept = observed if kept is None else kept[observed]
                 tile = Tile(self.gather(rows), rows, extras=self.extras_of(rows, consumer))
+                blank_skipped(tile.values, tile.extras)  # A known label keeps a row that lacks a covariate.
             tile.has_gaps = has_gaps
 
         if self.weights is not None:

@@ -98,7 +98,9 @@ def _version_of(model: Model) -> int:
     """Give the lowest format version that can hold the model, so that as many releases as possible read the file."""
     for_side_columns = 2 if model.side_columns else 1
     for_schema = model.schema.version if model.schema else 1
-    return max(for_side_columns, for_schema)
+    effects = model.representative.effects
+    for_fallback = 3 if effects is not None and effects.fallback is not None else 1
+    return max(for_side_columns, for_schema, for_fallback)
 
 
 def require_model_path(location: Location) -> None:

@@ -57,9 +57,11 @@ def test_a_sample_holds_the_labelled_rows_if_they_are_few(rng):
     assert np.isfinite(sample.extras[KNOWN_CLASS]).sum() == 20
 
 
-def test_a_label_makes_an_observation_unless_a_covariate_is_missing():
+def test_a_label_makes_an_observation_even_where_a_covariate_is_missing():
     model = uniform_mixture(bm.Regression(normals(0, 4), bm.Effects(np.ones((2, 1, 1)), "u")))
     table = pd.DataFrame({"y": [0, 5, np.nan, np.nan, 1], "u": [0, 1, 2, np.nan, np.nan], "kind": [-1, -1, 1, 1, 0]})
     fit = bm.refine(model, table, labels="kind", max_iter=0)
-    assert fit.n_observations == 3
-    assert fit.log_likelihood == pytest.approx(model.score_samples(table[:2].drop(columns="kind")).sum() + np.log(0.5))
+    assert fit.n_observations == 5
+    assert fit.log_likelihood == pytest.approx(
+        model.score_samples(table[:2].drop(columns="kind")).sum() + 3 * np.log(0.5)
+    )

@@ -181,15 +181,10 @@ def without_evidence(extras: Mapping[SideColumn, Array]) -> dict[SideColumn, Arr
 
 
 def has_evidence(extras: Extras, n_columns: int) -> Array:
-    """Tell which observations have such a column, and lack none that is needed. `extras` are as in a tile."""
+    """Tell which observations have such a column, whatever else they lack. `extras` are as in a tile."""
     is_known = np.zeros(n_columns, bool)
     for numbers in evidence_in(extras):
         is_known |= ~np.isnan(numbers[:, :n_columns]).all(axis=0)
-    if not is_known.any():
-        return is_known
-    for column, numbers in extras.items():
-        if column.when_missing == "skip":
-            is_known &= ~np.isnan(numbers[:, :n_columns]).any(axis=0)
     return is_known
 
 

@@ -68,7 +68,7 @@ class Wave(TermColumn):
 @lru_cache(1024)  # Every tile asks.
 def columns_of_term(term: str, role: Role, categories: tuple[Label, ...] | None = ()) -> tuple[SideColumn, ...]:
     """List the side columns of one term."""
-    # The classes of a row without their covariates have the probabilities at the centre.
+    # The classes of a row without their covariates have probabilities of their own.
     when_missing: Literal["skip", "keep"] = "skip" if role == OF_EMISSION else "keep"
     period = period_in(term)
     if period is None:

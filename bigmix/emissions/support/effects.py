@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bigmix import limits
-from bigmix.constraints import parameter
+from bigmix.constraints import parameter, probabilities
 from bigmix.emissions.base.side_columns import Extras, SideColumn
-from bigmix.emissions.support.covariates import UNSEEN, Role, columns_of_term, columns_of_terms, keys_of
+from bigmix.emissions.support.covariates import OF_CLASSES, UNSEEN, Role, columns_of_term, columns_of_terms, keys_of
 from bigmix.emissions.support.custom_record import Coordinates, Description
 from bigmix.errors import BigmixError, ObservationError, listing
 from bigmix.kernels.effects import centre_rows
@@ -83,9 +83,11 @@ class Effects(Immutable):
     centre : (P,), the covariates at which they have no effect; by default zeros
     categories : of each covariate that is text, by name
     deviations : (P,), the covariates' standard deviations, for the range of plots; a fit sets them
+    fallback : (K, K) or (K,), the transitions or the weights in a row that lacks a covariate; a fit sets them. Without
+        them, the covariate counts as its centre.
     """
 
-    argument_names = ("slopes", "covariates", "centre", "categories", "deviations")
+    argument_names = ("slopes", "covariates", "centre", "categories", "deviations", "fallback")
 
     def __init__(
         self,
@@ -95,6 +97,7 @@ class Effects(Immutable):
         *,
         categories: Mapping[str, Sequence[Label]] | None = None,
         deviations: ArrayLike | None = None,
+        fallback: ArrayLike | None = None,
     ) -> None:
         self.covariates = as_terms("covariates", covariates)
         used = {term: labels for term, labels in (categories or {}).items() if term in self.covariates}
@@ -111,6 +114,8 @@ class Effects(Immutable):
             deviations = np.ones(n_slopes)
         self.centre = parameter("centre", centre, {"covariates": n_slopes})
         self.deviations = parameter("deviations", deviations, {"covariates": n_slopes}, positive=True)
+        shape = dict(zip(("classes", "next states"), self.slopes.shape[:-1], strict=False))
+        self.fallback = None if fallback is None else probabilities("fallback", fallback, shape)
 
     def _arguments(self) -> dict[str, object]:
         # A mapping proxy cannot be pickled.
@@ -145,7 +150,8 @@ class Effects(Immutable):
 
     def description(self) -> Description:
         """Give the constructor's arguments other than the slopes, as JSON values."""
-        return {
+        fallback = {} if self.fallback is None else {"fallback": self.fallback.tolist()}
+        return fallback | {
             "covariates": list(self.covariates),
             "centre": self.centre.tolist(),
             "categories": {term: list(labels) for term, labels in self.categories.items()},
@@ -191,7 +197,7 @@ def design_of(
     """Make the design matrix, (1 + slopes, columns): a row of ones, then each covariate less its centre.
 
     The `further` values, such as lags, come after the covariates. The matrix goes into `out`, or else into lent
-    memory. A covariate that is NaN becomes `missing`.
+    memory. A covariate that is NaN becomes `missing`. For the classes, the first row is then zero in its column.
     """
     parts = []
     for term in effects.covariates:
@@ -213,7 +219,10 @@ def design_of(
 
     if not is_known_finite:
         _refuse_infinite(effects, design, rows)
-        np.copyto(design, missing, where=np.isnan(design))
+        is_missing = np.isnan(design)
+        np.copyto(design, missing, where=is_missing)
+        if role == OF_CLASSES:
+            design[0, is_missing.any(axis=0)] = 0.0
     return design
 
 

@@ -1,6 +1,7 @@
 """Known labels: a side column that makes every other class impossible. No model keeps them after its fit."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -8,8 +9,9 @@ import numpy as np
 import scipy
 
 from bigmix.emissions.base import Emission, Statistics, Tile, Vocabulary
-from bigmix.emissions.base.side_columns import Extras, SideColumn
+from bigmix.emissions.base.side_columns import Extras, PastColumn, SideColumn
 from bigmix.emissions.support.composite import Composite
+from bigmix.emissions.support.covariates import TermColumn
 from bigmix.kernels.memory import Array, Floats, Integers
 
 KNOWN_CLASS = SideColumn("known class", "emission", "keep", is_variable=False, is_evidence=True)
@@ -37,7 +39,7 @@ class Labelled(Composite):
         return self.replace(inner=members[""])
 
     def member_tiles(self, tile: Tile) -> Mapping[str, Tile]:
-        return {"": tile}
+        return {"": _for_family(tile)}
 
     def member_statistics(self, statistics: Statistics) -> Mapping[str, Statistics]:
         """The sums are those of `inner`, so they serve the model without its labels too."""
@@ -63,10 +65,10 @@ class Labelled(Composite):
         return type(self)(self.inner.take(order), self.is_enforced and len(order) == self.n_components)
 
     def check(self, tile: Tile) -> None:
-        self.inner.check(tile)
+        self.inner.check(_for_family(tile))
 
     def log_density(self, tile: Tile, out: Floats) -> None:
-        self.inner.log_density(tile, out)
+        self.inner.log_density(_for_family(tile), out)
         if self.is_enforced:
             known = tile.extras[KNOWN_CLASS][0]
             is_possible = _one_hot(known, self.n_components) | np.isnan(known)
@@ -79,13 +81,28 @@ class Labelled(Composite):
         return statistics
 
     def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
-        self.inner.accumulate(tile, weights, statistics)
+        self.inner.accumulate(_for_family(tile), weights, statistics)
         if not self.is_enforced:
             is_named = _one_hot(tile.extras[KNOWN_CLASS][0], self.n_components)
             statistics[AGREEMENT] += np.einsum("ln,kn->lk", is_named, weights)
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         return self.inner.draw(labels, rng)
+
+
+def _for_family(tile: Tile) -> Tile:
+    """Put one where a labelled row lacks a family's own side column, such as an exposure.
+
+    All of that row's features are missing, so any number will do. Covariates and lags take NaN themselves.
+    """
+    if not tile.has_gaps:
+        return tile
+    filled = {
+        column: np.where(np.isnan(numbers), 1.0, numbers)
+        for column, numbers in tile.extras.items()
+        if column.when_missing == "skip" and not isinstance(column, TermColumn | PastColumn)
+    }
+    return replace(tile, extras={**tile.extras, **filled}) if filled else tile
 
 
 def _one_hot(known: Floats, n_classes: int) -> Array:
