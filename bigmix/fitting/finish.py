@@ -25,7 +25,9 @@ def finish(prepared: PreparedFit, candidate: Candidate) -> Fit:
     fit = fit_of_run(run, n_passes, order, names, candidate.structural_counts)
 
     model = _for_the_user(fit.model, prepared)
-    notes = model.latent.notes(problem.observations.source.n_sequences, problem.options.fixed_names)
+    notes: list[str] = []
+    if problem.options.settings.prior is None:  # A prior mends what the notes would warn of.
+        notes = model.latent.notes(problem.observations.source.n_sequences, problem.options.fixed_names)
     warnings = fit.warnings
     # Labels and fixed values may make two classes alike on purpose.
     if candidate.is_fresh and problem.options.labels is None and not problem.options.fixed_names:
