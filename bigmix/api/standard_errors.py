@@ -36,6 +36,8 @@ def standard_errors(
 ) -> xr.Dataset:
     """The standard errors of a model that was fitted to `data`, from the observed information, in one pass.
 
+    They allow for the prior that the model was fitted with.
+
     Parameters
     ----------
     model : or a `Fit`, which knows its own `fixed`, `labels` and `sample_weight`

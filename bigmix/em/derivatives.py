@@ -1,7 +1,7 @@
-"""The gradient and the observed information of the log-likelihood, by differences.
+"""The gradient and the observed information of the objective, by differences.
 
 By Fisher's identity an E-step gives the exact gradient, so the information is its central difference along each free
-direction. All of those models share one read.
+direction. All of those models share one read. A prior's imagined observations count as the data's do.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,11 +14,12 @@ from bigmix import limits
 from bigmix.constraints import Constraint
 from bigmix.em.em import Evaluate
 from bigmix.em.fit import is_fixed
-from bigmix.emissions.base import Statistics
+from bigmix.emissions.base import NOTHING, Imagined, Statistics, with_more_sums
 from bigmix.errors import BigmixError, NoObservationsError
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
 from bigmix.models.leaves import leaves_of
+from bigmix.models.priors import PriorRule
 from bigmix.parameters import Parameterised
 
 # As a share of a large step.
@@ -93,14 +94,30 @@ def moved(model: Model, *moves: tuple[ParameterDirection, float]) -> Model:
     return model.with_values(changed)
 
 
-def _totals_of(models: Sequence[Model], centre: Model, evaluate: Evaluate, learn: bool) -> list[Statistics]:
-    """Give each model's totals from one read. With no models, `centre` is evaluated, only to check the data."""
-    totals = evaluate(models or [centre], learn)
-    if not totals[0]["observed"]:
-        raise NoObservationsError
-    if totals[0]["log_likelihood"] == -np.inf:
-        raise BigmixError("The data has zero likelihood under the model, so there are no standard errors.")
-    return totals[: len(models)]
+class Objective(NamedTuple):
+    """The log-likelihood of some data plus the penalty of any prior, near one model."""
+
+    centre: Model
+    evaluate: Evaluate
+    prior: PriorRule | None
+
+    def _read(self, models: Sequence[Model], learn: bool) -> tuple[list[Statistics], Imagined[Model]]:
+        """Give each model's totals from one read, and the prior as the centre's totals anchor it."""
+        at_centre, *totals = self.evaluate([self.centre, *models], learn or self.prior is not None)
+        if not at_centre["observed"]:
+            raise NoObservationsError
+        if at_centre["log_likelihood"] == -np.inf:
+            raise BigmixError("The data has zero likelihood under the model, so there are no standard errors.")
+        return totals, NOTHING if self.prior is None else self.prior.anchored(self.centre, at_centre)
+
+    def statistics(self, models: Sequence[Model]) -> list[Statistics]:
+        """Give the sums of the real and the imagined observations at each model."""
+        totals, imagined = self._read(models, learn=True)
+        return [with_more_sums(sums, imagined.statistics(model)) for model, sums in zip(models, totals, strict=True)]
+
+    def values(self, models: Sequence[Model]) -> list[float]:
+        totals, imagined = self._read(models, learn=False)
+        return [sums["log_likelihood"] + imagined.penalty(model) for model, sums in zip(models, totals, strict=True)]
 
 
 def _slopes(model: Model, totals: Statistics, directions: Sequence[ParameterDirection]) -> list[float]:
@@ -116,29 +133,24 @@ def _slopes(model: Model, totals: Statistics, directions: Sequence[ParameterDire
     return slopes
 
 
-def _from_gradients(
-    directions: Sequence[ParameterDirection], model: Model, evaluate: Evaluate
-) -> LikelihoodDerivatives:
+def _from_gradients(directions: Sequence[ParameterDirection], objective: Objective) -> LikelihoodDerivatives:
     n = len(directions)
     limits.ERROR_PARAMETERS.require(n)
-    neighbours = [moved(model, (direction, sign)) for direction in directions for sign in (1, -1)]
-    totals = _totals_of(neighbours, model, evaluate, learn=True)
+    neighbours = [moved(objective.centre, (direction, sign)) for direction in directions for sign in (1, -1)]
+    totals = objective.statistics(neighbours)
     slopes = [_slopes(neighbour, sums, directions) for neighbour, sums in zip(neighbours, totals, strict=True)]
     ahead, behind = np.reshape(slopes, (n, 2, n)).swapaxes(0, 1)
     information = (behind - ahead) / 2
     return LikelihoodDerivatives(((ahead + behind) / 2).diagonal(), (information + information.T) / 2)
 
 
-def _from_likelihoods(
-    directions: Sequence[ParameterDirection], model: Model, evaluate: Evaluate
-) -> LikelihoodDerivatives:
+def _from_values(directions: Sequence[ParameterDirection], objective: Objective) -> LikelihoodDerivatives:
     n = len(directions)
     limits.DIFFERENCED_PARAMETERS.require(n)
     pairs = list(combinations_with_replacement(range(n), 2))
     corners = list(product((_LONG_STEP, -_LONG_STEP), repeat=2))
-    neighbours = [moved(model, (directions[i], a), (directions[j], b)) for i, j in pairs for a, b in corners]
-    totals = _totals_of(neighbours, model, evaluate, learn=False)
-    at_corners = np.reshape([sums["log_likelihood"] for sums in totals], (-1, len(corners)))
+    neighbours = [moved(objective.centre, (directions[i], a), (directions[j], b)) for i, j in pairs for a, b in corners]
+    at_corners = np.reshape(objective.values(neighbours), (-1, len(corners)))
 
     gradient = np.zeros(n)
     information = np.zeros((n, n))
@@ -150,11 +162,10 @@ def _from_likelihoods(
     return LikelihoodDerivatives(gradient, information)
 
 
-def derivatives_along(
-    directions: Sequence[ParameterDirection], model: Model, evaluate: Evaluate
-) -> LikelihoodDerivatives:
-    """Differentiate the log-likelihood. If some family has no `gradient`, it takes second differences."""
-    has_gradient = all(type(leaf.holder).gradient is not Parameterised.gradient for leaf in leaves_of(model))
+def derivatives_along(directions: Sequence[ParameterDirection], objective: Objective) -> LikelihoodDerivatives:
+    """Differentiate the objective. If some family has no `gradient`, it takes second differences."""
+    leaves = leaves_of(objective.centre)
+    has_gradient = all(type(leaf.holder).gradient is not Parameterised.gradient for leaf in leaves)
     if has_gradient:
-        return _from_gradients(directions, model, evaluate)
-    return _from_likelihoods(directions, model, evaluate)
+        return _from_gradients(directions, objective)
+    return _from_values(directions, objective)

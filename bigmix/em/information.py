@@ -9,6 +9,7 @@ import xarray as xr
 from bigmix.constraints import NonNegative
 from bigmix.em.derivatives import (
     FreeParameter,
+    Objective,
     ParameterDirection,
     derivatives_along,
     directions_of,
@@ -20,6 +21,8 @@ from bigmix.errors import listing
 from bigmix.kernels.memory import Array, Floats
 from bigmix.models import Model
 from bigmix.models.base import bare_parameters
+from bigmix.models.prior import prior_of
+from bigmix.models.priors import rule_of
 
 # Of the information, scaled to a unit diagonal. Differences are too coarse to tell a smaller eigenvalue from zero.
 _FLAT = 1e-7
@@ -111,10 +114,13 @@ def _propagated(
 
 
 def standard_errors(model: Model, fixed: frozenset[str], evaluate: Evaluate) -> StandardErrors:
-    """Give the standard errors of a model at its maximum, from one read of the data."""
+    """Give the standard errors of a model at its maximum, from one read of the data.
+
+    What is at its maximum is the log-likelihood plus the penalty of any prior that the model remembers.
+    """
     parameters = free_parameters(model, fixed)
     directions = [direction for parameter in parameters for direction in directions_of(parameter)]
-    gradient, information = derivatives_along(directions, model, evaluate)
+    gradient, information = derivatives_along(directions, Objective(model, evaluate, rule_of(prior_of(model))))
 
     inside = [
         i for i, direction in enumerate(directions) if not _is_heading_out(direction, gradient[i], information[i, i])

@@ -116,7 +116,7 @@ class Initialiser:
                 statistics = _statistics(emission, sample, responsibilities)
         emission, _ = emission.updated(statistics, rules)
         emission = _with_slopes(emission, sample, responsibilities)
-        return emission.softened() if has_outliers else emission
+        return emission.softened()  # A zero in a start would pass for one by design, which no prior lifts.
 
     def model_of(self, sample: Sample, guess: Guess, rounding: tuple[float, ...] = ()) -> Model:
         """Take the M-step from a guess, with the floors of the features' `rounding`."""

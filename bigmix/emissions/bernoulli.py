@@ -1,13 +1,21 @@
 """The Bernoulli family."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bigmix.constraints import Probability, kept_within, parameter, require
-from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Traits, Vocabulary
+from bigmix.emissions.base import Finding, Form, Imagined, Rules, Statistics, Tile, Traits, Vocabulary
+from bigmix.emissions.priors.outcomes import (
+    WEAK_OUTCOMES,
+    penalty_of,
+    pooled_outcomes,
+    unit_of_strength,
+    with_complement,
+)
 from bigmix.emissions.support.independent import Linear, Outcomes, around_counts
 from bigmix.kernels.linear import bernoulli_terms
 from bigmix.kernels.memory import Floats, Integers
@@ -62,11 +70,22 @@ class Bernoulli(Linear):
             return [log_of(self.probabilities), np.log1p(-self.probabilities)]
 
     def pseudo_statistics(self, statistics: Statistics) -> Statistics:
-        imagined = self.empty_statistics()
-        ones, zeros = self.term_sums(imagined)
-        ones[:] = self.probabilities > 0
-        zeros[:] = self.probabilities < 1
-        return imagined
+        return self.statistics_of(self.probabilities > 0, self.probabilities < 1)
+
+    def _imagined(self, counts: Floats) -> Imagined["Bernoulli"]:
+        """Imagine those of some ones and zeros that are not impossible by design."""
+        return _ImaginedTruths(counts * (with_complement(self.probabilities) > 0))
+
+    def weak_prior(self, statistics: Statistics, unit: float) -> Imagined["Bernoulli"]:
+        seen = np.stack(self.term_sums(statistics), axis=-1)
+        return self._imagined(pooled_outcomes(seen, WEAK_OUTCOMES * unit, unit))
+
+    def pooled_prior(self, statistics: Statistics, strength: float) -> Imagined["Bernoulli"]:
+        seen = np.stack(self.term_sums(statistics), axis=-1)
+        return self._imagined(pooled_outcomes(seen, strength, unit_of_strength(strength)))
+
+    def prior_like(self, reference: Self, counts: Floats) -> Imagined["Bernoulli"]:
+        return self._imagined(counts[:, None, None] * with_complement(reference.probabilities))
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         can_be_one = self.probabilities > 0
@@ -93,3 +112,15 @@ class Bernoulli(Linear):
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         return (rng.random((len(labels), self.n_features)) < self.probabilities[labels]).astype(np.float64)
+
+
+@dataclass(frozen=True)
+class _ImaginedTruths(Imagined[Bernoulli]):
+    counts: Floats
+    """Of the ones and of the zeros, (components, features, 2)."""
+
+    def statistics(self, holder: Bernoulli) -> Statistics:
+        return holder.statistics_of(self.counts[..., 0], self.counts[..., 1])
+
+    def penalty(self, holder: Bernoulli) -> float:
+        return penalty_of(self.counts, with_complement(holder.probabilities))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
@@ -10,10 +11,11 @@ from numpy.typing import ArrayLike
 from bigmix import limits
 from bigmix.constraints import Simplex
 from bigmix.constraints import probabilities as checked_probabilities
-from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Traits, Vocabulary
+from bigmix.emissions.base import Emission, Finding, Form, Imagined, Rules, Statistics, Tile, Traits, Vocabulary
 from bigmix.emissions.base.log_densities import LogDensityDistribution
 from bigmix.emissions.base.optional import Imputing, Sortable, Summarised
 from bigmix.emissions.base.tails import KnowsLogDensities
+from bigmix.emissions.priors.outcomes import WEAK_OUTCOMES, penalty_of, pooled_outcomes, unit_of_strength
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.parameters import estimated, log_of, ratio
@@ -120,6 +122,19 @@ class Categorical(Emission, Imputing, KnowsLogDensities, Sortable, Summarised):
     def pseudo_statistics(self, statistics: Statistics) -> Statistics:
         return {"counts": self.probabilities > 0}
 
+    def _imagined(self, counts: Floats) -> Imagined["Categorical"]:
+        """Imagine those of some categories that are not impossible by design."""
+        return _ImaginedCategories(counts * (self.probabilities > 0))
+
+    def weak_prior(self, statistics: Statistics, unit: float) -> Imagined["Categorical"]:
+        return self._imagined(pooled_outcomes(statistics["counts"], WEAK_OUTCOMES * unit, unit))
+
+    def pooled_prior(self, statistics: Statistics, strength: float) -> Imagined["Categorical"]:
+        return self._imagined(pooled_outcomes(statistics["counts"], strength, unit_of_strength(strength)))
+
+    def prior_like(self, reference: Self, counts: Floats) -> Imagined["Categorical"]:
+        return self._imagined(counts[:, None] * reference.probabilities)
+
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         counts = statistics["counts"]
         shares = estimated(counts, self.probabilities, counts.any(axis=0))
@@ -141,3 +156,14 @@ class Categorical(Emission, Imputing, KnowsLogDensities, Sortable, Summarised):
             rows = np.flatnonzero(labels == k)
             codes[rows, 0] = rng.choice(len(shares), len(rows), p=shares / shares.sum())
         return codes
+
+
+@dataclass(frozen=True)
+class _ImaginedCategories(Imagined[Categorical]):
+    counts: Floats
+
+    def statistics(self, holder: Categorical) -> Statistics:
+        return {"counts": self.counts}
+
+    def penalty(self, holder: Categorical) -> float:
+        return penalty_of(self.counts, holder.probabilities)

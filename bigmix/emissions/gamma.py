@@ -9,18 +9,20 @@ import scipy
 from numpy.typing import ArrayLike
 
 from bigmix.constraints import Constraint, Positive, Probability, kept_within, parameter, require
-from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Vocabulary
+from bigmix.emissions.base import Finding, Form, Imagined, Rules, Statistics, Tile, Together, Vocabulary
 from bigmix.emissions.base.log_densities import LogDensityDistribution, gamma_quantiles, normal_scores, with_ties
 from bigmix.emissions.base.optional import Summarised, mean_columns
 from bigmix.emissions.base.tails import LevelShifts, tabulated_tails
 from bigmix.emissions.covariance.floor import collapse_findings, exact_findings, rounding_variances
+from bigmix.emissions.priors.amounts import ImaginedAmounts, ImaginedDeviances, ImaginedZeros
+from bigmix.emissions.priors.outcomes import WEAK_OUTCOMES, pooled_outcomes, unit_of_strength, with_complement
+from bigmix.emissions.priors.spreads import Spreads, borrowed_spreads, enough_rows, pooled_spreads
+from bigmix.emissions.support.gamma_shapes import MOST_SHAPE, expected_deviance, mean_log_density, shapes_of
 from bigmix.emissions.support.independent import MOST_CANCELLATION, Linear, Outcomes
-from bigmix.emissions.support.special import log1p_deficit, stirling_error, stirling_slope
+from bigmix.emissions.support.special import log1p_deficit, stirling_error
 from bigmix.kernels.linear import gamma_terms
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.parameters import NO_COUNT, log_of, ratio
-
-_MOST_SHAPE = 1e12
 
 
 class _ZeroProbability(Probability):
@@ -43,20 +45,17 @@ class _Sums(NamedTuple):
         """Give the mean of x/m - 1 - log(x/m)."""
         return (ratio(self.amounts / means, self.counts) - 1) + (np.log(means) - ratio(self.logs, self.counts))
 
+    @property
+    def spreads(self) -> Spreads:
+        """The mean deviances about the amounts' own means."""
+        is_used = (self.counts >= NO_COUNT) & (self.amounts > 0)
+        means = np.where(is_used, ratio(self.amounts, self.counts), 1.0)
+        return Spreads(self.counts, np.maximum(self.deviances(means), 0.0) * is_used)
 
-def _expected_deviance(shapes: Floats) -> Floats:
-    """Give log a - ψ(a), which is the mean of x/m - 1 - log(x/m) at the shape a."""
-    return 0.5 / shapes - stirling_slope(shapes)
-
-
-def _shapes_of(deviances: Floats) -> Floats:
-    """Invert `_expected_deviance`, by secants in 1/a, in which it is nearly straight."""
-    d = np.maximum(deviances, 0.5 / _MOST_SHAPE)
-    inverse = 12 * d / (3 - d + np.sqrt((d - 3) ** 2 + 24 * d))  # A first guess, within two per cent.
-    for _ in range(3):
-        here, near = _expected_deviance(1 / np.multiply.outer([1, 1 + 1e-6], inverse))
-        inverse = inverse * (1 + 1e-6 * (d - here) / (near - here))
-    return 1 / inverse
+    @property
+    def outcomes(self) -> Floats:
+        """The counts of the zeros and of the other amounts, along the last axis."""
+        return np.stack([self.zeros, self.counts], axis=-1)
 
 
 def _bisected(is_past: Callable[[Floats], Array], low: Floats, high: Floats, n_steps: int = 60) -> Floats:
@@ -168,13 +167,16 @@ class Gamma(Linear, Summarised):
     def _sums(self, statistics: Statistics) -> _Sums:
         return _Sums(*self.term_sums(statistics))
 
+    def _spreads(self, statistics: Statistics, means: Floats) -> Spreads:
+        """Give all the rows that inform the shapes, with their mean deviances about `means`."""
+        sums = self._sums(statistics)
+        return Spreads(sums.counts, sums.deviances(means)).with_prior(statistics)
+
     def _means_for_fixed_deviations(self, statistics: Statistics, sample_means: Floats) -> Floats:
         """Find a root of the derivative that is uphill of the present means, and no worse than they are."""
-        sums = self._sums(statistics)
 
         def likelihood(means: Floats) -> Floats:
-            shapes = (means / self.deviations) ** 2
-            return 0.5 * np.log(shapes) - stirling_error(shapes) - shapes * sums.deviances(means)
+            return mean_log_density((means / self.deviations) ** 2, self._spreads(statistics, means).spreads)
 
         def falls(log_means: Floats) -> Array:
             return self.replace(means=np.exp(log_means)).gradient(statistics)["means"] < 0
@@ -195,12 +197,39 @@ class Gamma(Linear, Summarised):
         has_zeros = self._sums(statistics).zeros.any(axis=0)
         return {"imagined_zeros": (self._zeros > 0) & has_zeros, "imagined_counts": self._zeros < 1}
 
+    def _zeros_like(self, counts: Floats) -> ImaginedZeros:
+        """Imagine those of some zeros and other amounts that are not impossible by design."""
+        return ImaginedZeros(counts * (with_complement(self._zeros) > 0))
+
+    def weak_prior(self, statistics: Statistics, unit: float) -> Imagined["Gamma"]:
+        sums = self._sums(statistics)
+        zeros = self._zeros_like(pooled_outcomes(sums.outcomes, WEAK_OUTCOMES * unit, unit))
+        if (sums.counts >= enough_rows(unit)).all():
+            return zeros
+        return Together(zeros, ImaginedDeviances(borrowed_spreads(sums.spreads, unit)))
+
+    def pooled_prior(self, statistics: Statistics, strength: float) -> Imagined["Gamma"]:
+        sums = self._sums(statistics)
+        zeros = self._zeros_like(pooled_outcomes(sums.outcomes, strength, unit_of_strength(strength)))
+        return Together(zeros, ImaginedDeviances(pooled_spreads(sums.spreads, strength)))
+
+    def prior_like(self, reference: Self, counts: Floats) -> Imagined["Gamma"]:
+        outcomes = counts[:, None, None] * with_complement(reference._zeros)
+        zeros = self._zeros_like(outcomes)
+        # The amounts' own sums count them, so they must not be counted again beside the zeros.
+        amounts = ImaginedAmounts(zeros.counts[..., 1], reference.means, reference._shapes)
+        return Together(ImaginedZeros(zeros.counts, are_amounts_summed=True), amounts)
+
+    def _zeros_and_others(self, statistics: Statistics) -> tuple[Floats, Floats]:
+        """Count the zeros and the other amounts, with those that are imagined."""
+        sums = self._sums(statistics)
+        return sums.zeros + statistics.get("imagined_zeros", 0.0), sums.counts + statistics.get("imagined_counts", 0.0)
+
     def _new_zero_probabilities(self, statistics: Statistics) -> Floats:
         sums = self._sums(statistics)
         can_be_zero = (self._zeros > 0) & sums.zeros.any(axis=0)
         can_be_positive = self._zeros < 1
-        zeros = sums.zeros + statistics.get("imagined_zeros", 0.0)
-        counts = sums.counts + statistics.get("imagined_counts", 0.0)
+        zeros, counts = self._zeros_and_others(statistics)
 
         # A feature with no zeros gets zero even in an empty component, unless nothing was counted at all.
         without_zeros = 0.0 if counts.any() else self._zeros
@@ -221,13 +250,13 @@ class Gamma(Linear, Summarised):
                 changes["means"] = self._means_for_fixed_deviations(statistics, means)
             return self.with_values(changes), []
 
-        shapes = _shapes_of(np.where(is_used, sums.deviances(means), 1.0))
+        shapes = shapes_of(np.where(is_used, self._spreads(statistics, means).spreads, 1.0))
         changes["means"] = means
         floors = rounding_variances(rules.rounding, self.n_features)
         deviations = np.maximum(means / np.sqrt(shapes), np.sqrt(floors))
         changes["deviations"] = np.where(is_used, deviations, self.deviations)
 
-        is_flat = is_used & ((means / deviations) ** 2 > _MOST_SHAPE / 2)
+        is_flat = is_used & ((means / deviations) ** 2 > MOST_SHAPE / 2)
         variances = np.where(is_used, deviations**2, np.inf)
         findings = collapse_findings(is_flat) + exact_findings(variances, sums.counts.max(axis=1), floors)
         return self.with_values(changes), findings
@@ -235,11 +264,13 @@ class Gamma(Linear, Summarised):
     def gradient(self, statistics: Statistics) -> dict[str, Floats]:
         sums = self._sums(statistics)
         shapes = self._shapes
-        of_log_shape = sums.counts * shapes * (_expected_deviance(shapes) - sums.deviances(self.means))
+        n_rows, deviances = self._spreads(statistics, self.means)
+        of_log_shape = n_rows * shapes * (expected_deviance(shapes) - deviances)
+        zeros, counts = self._zeros_and_others(statistics)
         return {
             "means": (shapes * (sums.amounts / self.means - sums.counts) + 2 * of_log_shape) / self.means,
             "deviations": -2 * of_log_shape / self.deviations,
-            "zero_probabilities": ratio(sums.zeros, self._zeros) - ratio(sums.counts, 1 - self._zeros),
+            "zero_probabilities": ratio(zeros, self._zeros) - ratio(counts, 1 - self._zeros),
         }
 
     def vector_scales(self) -> dict[str, Floats]:

@@ -234,9 +234,10 @@ class Gaussian(Emission, Imputing, KnowsLogDensities, Recentring, Titled):
         }
 
     def gradient(self, statistics: Statistics) -> dict[str, Floats]:
-        counts = statistics["counts"]
+        counts = statistics["counts"] + statistics.get("prior_counts", 0.0)
         stack = np.broadcast_to(self._factors.stack, (len(counts), *self._factors.stack.shape[1:]))
         scatter = self._layout.central(statistics["second"], np.zeros(self.means.shape))
+        scatter = scatter + statistics.get("prior_scatter", 0.0)
         expected_scatter = (stack.T * counts).T
         of_stack = self._layout.solved_on_both_sides(stack, scatter - expected_scatter) / 2
 

@@ -1,6 +1,8 @@
 """A mixture of Gaussians for each state."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -8,16 +10,19 @@ import scipy
 from numpy.typing import ArrayLike
 
 from bigmix.constraints import Constraint, Simplex, parameter, probabilities
-from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Vocabulary
+from bigmix.emissions.base import Emission, Finding, Form, Imagined, Rules, Statistics, Tile, Together, Vocabulary
 from bigmix.emissions.base.log_densities import LogDensityDistribution, halves_of_chi_squared, normal_scores
 from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.base.optional import Imputing, Recentring, Titled
 from bigmix.emissions.base.tails import LevelShifts, log_densities_at, tabulated_tails
 from bigmix.emissions.covariance import covariance_type_named
 from bigmix.emissions.gaussian import Gaussian, axis_sizes, neutral_parameters
+from bigmix.emissions.priors.members import OfMember, central_sums, scatters_of
+from bigmix.emissions.priors.outcomes import penalty_of
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.kernels.normalise import normalise
+from bigmix.kernels.priors import WEAK_ROWS
 from bigmix.parameters import NO_COUNT, estimated, log_of, ratio
 
 _PAIRS_OF_DIRECTIONS = 4
@@ -140,14 +145,60 @@ class GaussianMixture(Emission, Imputing, Recentring, Titled):
             return None
         return _Recentred(self.weights, self.means, self.covariances, self.covariance_type, states)
 
+    def state(self, k: int) -> Gaussian:
+        """Give the parts of one state."""
+        return self._states[k]
+
+    @cached_property
+    def all_covariances(self) -> Gaussian:
+        """A Gaussian with a component for each covariance: for each part, or for each state if they are tied."""
+        means = self.expected_values if self._structure.is_tied else self.means.reshape(-1, self.means.shape[2])
+        stack = np.concatenate([state.factors.stack for state in self._states])
+        return Gaussian(means, stack, "full" if self._structure.layout.is_correlated else "diag")
+
+    def _part_counts(self, statistics: Statistics) -> Floats:
+        return np.array([statistics[str(k)]["counts"] for k in range(len(self._states))])
+
+    def _sums_of_all_covariances(self, statistics: Statistics) -> Statistics:
+        counts = self._part_counts(statistics)
+        scatters = np.array([scatters_of(self._structure.layout, statistics[str(k)]) for k in range(len(counts))])
+        if self._structure.is_tied:
+            return central_sums(counts.sum(axis=1), scatters.sum(axis=1))
+        return central_sums(counts.ravel(), np.concatenate(scatters))
+
+    def _even_parts(self, n_rows: float) -> Imagined["GaussianMixture"]:
+        """Imagine so many rows of each state, shared evenly among its possible parts."""
+        return _ImaginedParts((self.weights > 0) * n_rows / self.weights.shape[1])
+
+    def weak_prior(self, statistics: Statistics, unit: float) -> Imagined["GaussianMixture"]:
+        rows = self.all_covariances.weak_prior(self._sums_of_all_covariances(statistics), unit)
+        return Together(_ImaginedCovariances(rows), self._even_parts(WEAK_ROWS * unit))
+
+    def pooled_prior(self, statistics: Statistics, strength: float) -> Imagined["GaussianMixture"]:
+        n_rows = strength * len(self._states) / self.all_covariances.n_components
+        rows = self.all_covariances.pooled_prior(self._sums_of_all_covariances(statistics), n_rows)
+        return Together(_ImaginedCovariances(rows), self._even_parts(strength))
+
+    def prior_like(self, reference: Self, counts: Floats) -> Imagined["GaussianMixture"]:
+        """Imagine rows whose parts are known, as well as their states."""
+        if reference.weights.shape != self.weights.shape:
+            raise BigmixError(f"The prior's model has n_mix={reference.weights.shape[1]}. Give the fit the same.")
+        part_counts = counts[:, None] * reference.weights * (self.weights > 0)
+        of_states = [
+            OfMember(partial(GaussianMixture.state, k=k), state.prior_like(reference.state(k), part_counts[k]), str(k))
+            for k, state in enumerate(self._states)
+        ]
+        return Together(*of_states, _ImaginedParts(part_counts, are_summed=True))
+
     def updated(self, statistics: Statistics, rules: Rules) -> tuple["GaussianMixture", list[Finding]]:
         weights = self.weights.copy()
         states = list(self._states)
         findings = []
+        part_counts = self._part_counts(statistics) + statistics.get("prior_parts", 0.0)
         total_count = sum(statistics[str(k)]["counts"].sum() for k in range(len(states)))
         for k in self._used_states(statistics):
             sums = statistics[str(k)]
-            weights[k] = estimated(sums["counts"], weights[k])
+            weights[k] = estimated(part_counts[k], weights[k])
             states[k], of_parts = states[k].updated(sums, rules)
             share_of_state = sums["counts"].sum() / total_count
             for finding in of_parts:
@@ -163,7 +214,7 @@ class GaussianMixture(Emission, Imputing, Recentring, Titled):
 
     def gradient(self, statistics: Statistics) -> dict[str, Floats]:
         of_states = [state.gradient(statistics[str(k)]) for k, state in enumerate(self._states)]
-        counts = np.array([statistics[str(k)]["counts"] for k in range(len(self._states))])
+        counts = self._part_counts(statistics) + statistics.get("prior_parts", 0.0)
         return {"weights": ratio(counts, self.weights)} | _stacked_by_name(of_states)
 
     def distribution(self, values: Floats) -> tuple[Floats, Floats]:
@@ -244,3 +295,38 @@ class _Recentred(GaussianMixture):
         super().__init__(weights, means, covariances, covariance_type)
         self.states = states
         self._states[:] = states
+
+
+@dataclass(frozen=True)
+class _ImaginedParts(Imagined[GaussianMixture]):
+    """The parts that some imagined rows of each state fall in."""
+
+    counts: Floats
+    are_summed: bool = False
+    """Whether the rows themselves are added to the parts' statistics, which then count them."""
+
+    def statistics(self, holder: GaussianMixture) -> Statistics:
+        return {} if self.are_summed else {"prior_parts": self.counts}
+
+    def penalty(self, holder: GaussianMixture) -> float:
+        return penalty_of(self.counts, holder.weights)
+
+
+@dataclass(frozen=True)
+class _ImaginedCovariances(Imagined[GaussianMixture]):
+    """Rows for `all_covariances`, so that a state with few rows borrows from the other states."""
+
+    rows: Imagined[Gaussian]
+
+    def statistics(self, holder: GaussianMixture) -> Statistics:
+        n_states, n_parts = holder.weights.shape
+        n_sharing = n_states * n_parts // holder.all_covariances.n_components
+        of_states: Statistics = {str(k): {} for k in range(n_states)}
+        for name, sums in self.rows.statistics(holder.all_covariances).items():
+            of_parts = np.repeat(sums / n_sharing, n_sharing, axis=0)
+            for k, of_state in enumerate(np.split(of_parts, n_states)):
+                of_states[str(k)][name] = of_state
+        return of_states
+
+    def penalty(self, holder: GaussianMixture) -> float:
+        return self.rows.penalty(holder.all_covariances)

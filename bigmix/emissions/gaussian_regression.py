@@ -1,17 +1,21 @@
 """A Gaussian regression: each component is a Gaussian of its own residuals."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from bigmix.emissions.base import Finding, Rules, Statistics, Tile
+from bigmix.emissions.base import Finding, Imagined, Rules, Statistics, Tile, Together
 from bigmix.emissions.base.log_densities import LogDensityDistribution
 from bigmix.emissions.base.optional import RowDistributions
 from bigmix.emissions.base.side_columns import Extras
 from bigmix.emissions.base.tails import LevelShifts
 from bigmix.emissions.gaussian import Gaussian
+from bigmix.emissions.priors.members import OfMember, central_sums, scatters_of
+from bigmix.emissions.priors.outcomes import unit_of_strength
 from bigmix.emissions.regression import Regression
 from bigmix.emissions.support.newton import inverse_roots
 from bigmix.kernels.effects import strips
@@ -130,13 +134,44 @@ class GaussianRegression(Regression, of=Gaussian):
                 values = np.where(np.isnan(values), estimates, values)
             sloped.add_cross_products(values, gaussian.means, design, weights[rows], statistics["cross"][rows.start])
 
+    def _sums_of_residuals(self, statistics: Statistics, unit: float) -> Statistics:
+        """Give the residuals' sums, as a Gaussian's. Each slope uses up a row, whose weight is `unit`."""
+        counts = self._moments(statistics)[:, 0, 0]
+        scatters = scatters_of(self.emission.structure.layout, statistics | {"counts": counts})
+        return central_sums(np.maximum(counts - self._n_slopes * unit, np.minimum(counts, unit)), scatters)
+
+    def _with_borrowed_slopes(
+        self, rows: Imagined[Gaussian], statistics: Statistics, unit: float
+    ) -> Imagined["GaussianRegression"]:
+        """Add to the `rows` of the covariances a row at the mean slopes, for each class that has too few of its own."""
+        of_covariances = OfMember[GaussianRegression](attrgetter("emission"), rows)
+        counts = self._moments(statistics)[:, 0, 0]
+        lacking = np.clip((self._n_slopes + 2) * unit - counts, 0.0, unit)
+        if self.n_components == 1 or not lacking.any():
+            return of_covariances
+        return Together(of_covariances, _ImaginedSlopes(lacking, np.average(self.slopes, axis=0, weights=counts)))
+
+    def weak_prior(self, statistics: Statistics, unit: float) -> Imagined["GaussianRegression"]:
+        rows = self.emission.weak_prior(self._sums_of_residuals(statistics, unit), unit)
+        return self._with_borrowed_slopes(rows, statistics, unit)
+
+    def pooled_prior(self, statistics: Statistics, strength: float) -> Imagined["GaussianRegression"]:
+        rows = self.emission.pooled_prior(self._sums_of_residuals(statistics, unit=0.0), strength)
+        return self._with_borrowed_slopes(rows, statistics, unit_of_strength(strength))
+
+    def prior_like(self, reference: Self, counts: Floats) -> Imagined["GaussianRegression"]:
+        """Imagine rows about the centre, whose covariates vary independently, and as widely as the data's."""
+        at_centre = self.emission.prior_like(self._on_own_centre(reference).emission, counts)
+        rows = OfMember[GaussianRegression](attrgetter("emission"), at_centre)
+        return Together(rows, _ImaginedSlopes(counts, reference.slopes, has_intercept=True))
+
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         """Find the slopes by least squares. The Gaussian does the rest, from the sums of the new residuals."""
         moments = self._moments(statistics)
         change = self._change_of_slopes(statistics, moments, rules)
 
         covariate_sums = moments[:, 1:, :1]
-        of_new_residuals = {
+        of_new_residuals = statistics | {
             "counts": moments[:, 0, 0],
             "first": statistics["first"] - (change @ covariate_sums)[..., 0],
             "second": self._squares_after(change, statistics, moments),
@@ -202,6 +237,42 @@ class GaussianRegression(Regression, of=Gaussian):
     def tails_at(self, tile: Tile, levels: Floats) -> Floats:
         """The covariates move only the means, on which the tails do not depend."""
         return self.emission.tails_at(Tile(tile.values, tile.rows, tile.has_gaps), levels)
+
+
+@dataclass(frozen=True)
+class _ImaginedSlopes(Imagined[GaussianRegression]):
+    """What some `slopes` add to `counts` rows of each component, whose covariates vary about the centre."""
+
+    counts: Floats
+    slopes: Floats
+    has_intercept: bool = False
+    """Whether the rows' values at the centre are added to the Gaussian's sums, so that the design counts them."""
+
+    def _scaled_errors(self, holder: GaussianRegression) -> Floats:
+        """Give the residual that one deviation of each covariate makes, (components, features, slopes)."""
+        return (self.slopes - holder.slopes) * holder.effects.deviations
+
+    def _mean_squares(self, holder: GaussianRegression) -> Floats:
+        errors = self._scaled_errors(holder)
+        return errors @ errors.mT if holder.emission.structure.layout.is_correlated else np.vecdot(errors, errors)
+
+    def statistics(self, holder: GaussianRegression) -> Statistics:
+        sums = holder.empty_statistics()
+        deviations = holder.effects.deviations
+        sums["cross"][..., : len(deviations)] = self.counts[:, None, None] * self._scaled_errors(holder) * deviations
+
+        squares = (self._mean_squares(holder).T * self.counts).T
+        sums["second"][tuple(map(slice, squares.shape))] = squares  # The sums may be padded.
+
+        design = np.diag(np.append(self.has_intercept, deviations**2))
+        products = np.outer(self.counts, design[np.triu_indices(len(design))])
+        sums["products"][tuple(map(slice, products.shape))] = products
+        return sums
+
+    def penalty(self, holder: GaussianRegression) -> float:
+        layout = holder.emission.structure.layout
+        traces = layout.diagonals(layout.divided(holder.emission.factors.stack, self._mean_squares(holder))).sum(axis=1)
+        return -float(self.counts @ traces) / 2
 
 
 def _as_matrix(sums: Floats) -> Floats:

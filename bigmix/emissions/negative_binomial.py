@@ -5,7 +5,9 @@ which sums Chebyshev polynomials, so that a few weighted nodes can stand for all
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -13,13 +15,19 @@ import scipy
 from numpy.typing import ArrayLike
 
 from bigmix.constraints import Constraint, NonNegative, Reciprocal, kept_positive, parameter, require
-from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Vocabulary
+from bigmix.emissions.base import Finding, Form, Imagined, Rules, Statistics, Tile, Together, Vocabulary
 from bigmix.emissions.base.optional import Summarised, mean_columns
+from bigmix.emissions.base.tails import log_densities_at
+from bigmix.emissions.priors.events import Events, pooled_events, weak_events
+from bigmix.emissions.priors.outcomes import unit_of_strength
+from bigmix.emissions.priors.pulls import Pull, Pulled
+from bigmix.emissions.priors.spreads import lacking_rows
 from bigmix.emissions.support.independent import Outcomes, PerFeature, around_counts, counts_between
 from bigmix.kernels import negative_binomial as kernels
 from bigmix.kernels.memory import Floats, Integers, aligned, padded
 from bigmix.kernels.negative_binomial import CELLS_PER_OCTAVE, N_BINS, NODES, SMALL
-from bigmix.kernels.simd import MAX_LANES
+from bigmix.kernels.priors import WEAK_ROWS
+from bigmix.kernels.simd import MAX_LANES, TILE_STEP
 from bigmix.kernels.tiles import all_within
 from bigmix.parameters import ratio
 
@@ -38,6 +46,8 @@ def _counts_of_bins() -> Floats:
 
 
 _COUNTS = _counts_of_bins()
+# What one row tells of the log of the size. It is at most a half, where the counts are large.
+_INFORMATION_OF_ROW = 0.25
 
 
 class _Histogram(NamedTuple):
@@ -50,6 +60,24 @@ class _Histogram(NamedTuple):
     """(components, features)"""
     sums: Floats
     """The weighted sums of the counts, (components, features)."""
+
+    def pooled_log_sizes(self, unit: float) -> Floats:
+        """Estimate one size for each feature, from the variances within classes. `unit` is the weight of one row.
+
+        Each variance is raised by its standard error, since few rows cannot show that counts are exactly Poisson's.
+        """
+        means = ratio(self.sums, self.total_weights)
+        squares = (self.weights * (self.counts - means.reshape(-1, 1)) ** 2).sum(axis=1).reshape(means.shape)
+        excess = np.maximum(squares - self.sums, 0.0) + means * np.sqrt(2 * unit * self.total_weights)
+
+        # A class with a low mean tells little of the size, and one more row stands for a size of one.
+        weights = self.total_weights * (means / (1 + means)) ** 2
+        return np.log(weights.sum(axis=0) + unit) - np.log((excess / (1 + means) ** 2).sum(axis=0) + unit)
+
+    def log_likelihood(self, means: Floats, sizes: Floats) -> float:
+        totals = np.empty(means.size)
+        kernels.log_likelihoods(self.counts, self.weights, means.ravel(), sizes.ravel(), totals)
+        return float(totals.sum())
 
 
 class NegativeBinomial(PerFeature, Summarised):
@@ -139,16 +167,77 @@ class NegativeBinomial(PerFeature, Summarised):
         sums = (weights * counts).sum(axis=1).reshape(self.means.shape)
         return _Histogram(counts, weights, total_weights, sums)
 
+    def log_likelihood_of(self, statistics: Statistics) -> float:
+        """Give the log-likelihood of the counts that some statistics sum."""
+        return self._histogram(statistics).log_likelihood(self._means, self._sizes)
+
+    @property
+    def log_sizes(self) -> Floats:
+        return np.log(self._sizes)
+
+    def _drawn_to_pool(self, events: Events, n_rows: Floats, log_sizes: Floats) -> Imagined["NegativeBinomial"]:
+        """Draw the means towards some events, and the sizes towards `log_sizes` as `n_rows` rows would."""
+        # A row tells less of the mean than a Poisson's would, by the ratio of their variances.
+        weakened = events.possible_at(self.means).times(1 / (1 + self.means / self._sizes))
+        pull = Pull(_INFORMATION_OF_ROW * n_rows * (self.means > 0), np.broadcast_to(log_sizes, self.means.shape))
+        return Together(_ImaginedEvents(weakened), Pulled(attrgetter("log_sizes"), pull))
+
+    def weak_prior(self, statistics: Statistics, unit: float) -> Imagined["NegativeBinomial"]:
+        histogram = self._histogram(statistics)
+        events = weak_events(histogram.total_weights, histogram.sums, unit)
+        n_rows = WEAK_ROWS * unit + lacking_rows(histogram.total_weights, unit)
+        return self._drawn_to_pool(events, n_rows, histogram.pooled_log_sizes(unit))
+
+    def pooled_prior(self, statistics: Statistics, strength: float) -> Imagined["NegativeBinomial"]:
+        histogram = self._histogram(statistics)
+        events = pooled_events(histogram.total_weights, histogram.sums, strength)
+        return self._drawn_to_pool(events, np.array(strength), histogram.pooled_log_sizes(unit_of_strength(strength)))
+
+    @cached_property
+    def _expected_bins(self) -> Floats:
+        """The expected histogram of one row of each component, (features, bins, components)."""
+        expected = np.zeros((self.n_features, N_BINS, self.n_components))
+        for k, feature in np.ndindex(self.means.shape):
+            alone = NegativeBinomial([[self.means[k, feature]]], [[self.sizes[k, feature]]])
+            counts, masses, are_atoms = alone.outcomes()
+            probabilities = np.where(are_atoms, np.exp(log_densities_at(alone, counts[None])), masses)
+
+            padding = [(0, 0), (0, -len(counts) % TILE_STEP)]
+            sums = alone.empty_statistics()
+            kernels.add_histograms(np.pad(counts[None], padding), np.pad(probabilities, padding), sums["bins"])
+            expected[feature, :, k] = sums["bins"][:, 0] / probabilities.sum()
+        return expected
+
+    def prior_like(self, reference: Self, counts: Floats) -> Imagined["NegativeBinomial"]:
+        n_rows = counts * (self.means > 0).T
+        sums = self.empty_statistics()
+        sums["bins"][:, : len(counts)] = (reference._expected_bins * n_rows[:, None]).reshape(-1, len(counts))
+        return _ImaginedHistogram(sums, reference.log_likelihood_of(sums))
+
+    def _new_means(self, histogram: _Histogram, statistics: Statistics) -> Floats:
+        """Give the best means at the present sizes. With imagined events, each is the root of a quadratic."""
+        if "prior_events" not in statistics:
+            return ratio(histogram.sums, histogram.total_weights, self._means)
+
+        a = statistics["prior_rows"] / self._sizes
+        b = histogram.total_weights + statistics["prior_rows"] - statistics["prior_events"] / self._sizes
+        c = histogram.sums + statistics["prior_events"]
+        root = np.sqrt(b**2 + 4 * a * c)
+        return np.where(b >= 0, ratio(2 * c, root + b, self._means), ratio(root - b, 2 * a, self._means))
+
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         histogram = self._histogram(statistics)
         means = self._means
         if "means" not in rules.fixed:
             is_positive = (means > 0) & histogram.sums.any(axis=0)
-            means = kept_positive(ratio(histogram.sums, histogram.total_weights, means), is_positive)
+            means = kept_positive(self._new_means(histogram, statistics), is_positive)
 
         sizes = self._sizes.copy()
         if "sizes" not in rules.fixed:
-            kernels.improve_sizes(histogram.counts, histogram.weights, means.ravel(), sizes.ravel())
+            precisions, centres = Pull.among(statistics, means.shape)
+            kernels.improve_sizes(
+                histogram.counts, histogram.weights, means.ravel(), precisions.ravel(), centres.ravel(), sizes.ravel()
+            )
         return self.replace(means=means, sizes=sizes), []
 
     def gradient(self, statistics: Statistics) -> dict[str, Floats]:
@@ -156,7 +245,9 @@ class NegativeBinomial(PerFeature, Summarised):
         of_means = ratio(histogram.sums - histogram.total_weights * self.means, self.variances)
         of_sizes = np.zeros(self.means.size)
         kernels.size_slopes(histogram.counts, histogram.weights, self._means.ravel(), self._sizes.ravel(), of_sizes)
-        return {"means": of_means, "sizes": of_sizes.reshape(self.means.shape)}
+        of_imagined_events = ratio(statistics.get("prior_events", 0.0), self.means) - statistics.get("prior_rows", 0.0)
+        of_pull = Pull.among(statistics, self.means.shape).slopes(self.log_sizes) / self._sizes
+        return {"means": of_means + of_imagined_events, "sizes": of_sizes.reshape(self.means.shape) + of_pull}
 
     def vector_scales(self) -> dict[str, Floats]:
         return {"means": 0.5 * np.sqrt(1 + self.means / self.sizes), "sizes": 1 / self.sizes + 1 / (1 + self.means)}
@@ -180,3 +271,28 @@ class NegativeBinomial(PerFeature, Summarised):
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         rates = rng.gamma(self._sizes[labels], (self.means / self._sizes)[labels])
         return rng.poisson(rates).astype(np.float64)
+
+
+@dataclass(frozen=True)
+class _ImaginedEvents(Imagined[NegativeBinomial]):
+    """Poisson counts, which inform the means and say nothing of the sizes."""
+
+    events: Events
+
+    def statistics(self, holder: NegativeBinomial) -> Statistics:
+        return {"prior_rows": self.events.rows, "prior_events": self.events.events}
+
+    def penalty(self, holder: NegativeBinomial) -> float:
+        return self.events.penalty(holder.means)
+
+
+@dataclass(frozen=True)
+class _ImaginedHistogram(Imagined[NegativeBinomial]):
+    sums: Statistics
+    best_log_likelihood: float
+
+    def statistics(self, holder: NegativeBinomial) -> Statistics:
+        return self.sums
+
+    def penalty(self, holder: NegativeBinomial) -> float:
+        return holder.log_likelihood_of(self.sums) - self.best_log_likelihood

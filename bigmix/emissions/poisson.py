@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
@@ -9,8 +10,9 @@ import scipy
 from numpy.typing import ArrayLike
 
 from bigmix.constraints import NonNegative, parameter, require
-from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Vocabulary
+from bigmix.emissions.base import Finding, Form, Imagined, Rules, Statistics, Tile, Vocabulary
 from bigmix.emissions.base.log_densities import with_ties
+from bigmix.emissions.priors.events import Events, events_like, pooled_events, weak_events
 from bigmix.emissions.support.independent import Outcomes, PerFeature, around_counts, counts_between
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.kernels.poisson import poisson_log_density, weighted_sums
@@ -118,6 +120,17 @@ class Poisson(PerFeature):
     def accumulate(self, tile: Tile, weights: Floats, statistics: Statistics) -> None:
         weighted_sums(tile.values, weights, self.rates, statistics["counts"], statistics["sums"])
 
+    def weak_prior(self, statistics: Statistics, unit: float) -> Imagined["Poisson"]:
+        events = weak_events(statistics["counts"][:, None], statistics["sums"], unit)
+        return _ImaginedCounts(events.possible_at(self.rates))
+
+    def pooled_prior(self, statistics: Statistics, strength: float) -> Imagined["Poisson"]:
+        events = pooled_events(statistics["counts"][:, None], statistics["sums"], strength)
+        return _ImaginedCounts(events.possible_at(self.rates))
+
+    def prior_like(self, reference: Self, counts: Floats) -> Imagined["Poisson"]:
+        return _ImaginedCounts(events_like(reference.rates, counts).possible_at(self.rates))
+
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         rates = self.rates.copy()
         estimate_rates(statistics["counts"], statistics["sums"], rates, 0, len(rates))
@@ -136,3 +149,17 @@ class Poisson(PerFeature):
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         return rng.poisson(self.rates[labels]).astype(np.float64)
+
+
+@dataclass(frozen=True)
+class _ImaginedCounts(Imagined[Poisson]):
+    events: Events
+
+    def statistics(self, holder: Poisson) -> Statistics:
+        """The features share one count of rows, so a feature with fewer is missing in the others."""
+        rows, events = self.events
+        counts = rows.max(axis=1)
+        return {"counts": counts, "sums": events + (counts[:, None] - rows) * holder.rates}
+
+    def penalty(self, holder: Poisson) -> float:
+        return self.events.penalty(holder.rates)

@@ -1,15 +1,20 @@
 """A Poisson regression, with the log link."""
 
+from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from bigmix.constraints import kept_positive
-from bigmix.emissions.base import Finding, Rules, Statistics, Tile, Traits
+from bigmix.emissions.base import Finding, Imagined, Rules, Statistics, Tile, Together, Traits
 from bigmix.emissions.base.log_densities import LogDensityDistribution
 from bigmix.emissions.base.optional import RowDistributions
 from bigmix.emissions.base.side_columns import Extras
 from bigmix.emissions.poisson import Poisson, distribution_at, log_peaks_of, tails_at_rates
+from bigmix.emissions.priors.events import Events, events_like, pooled_events, weak_events
+from bigmix.emissions.priors.outcomes import unit_of_strength
+from bigmix.emissions.priors.pulls import Pull, Pulled
 from bigmix.emissions.regression import Regression
 from bigmix.emissions.support.newton import newton_step, tempered, unpacked
 from bigmix.errors import BigmixError
@@ -20,6 +25,8 @@ from bigmix.parameters import ratio
 _NO_P_VALUE = "p_value cannot be used with a Poisson regression beside other features. Use residual."
 # A larger effect on a log-rate is cut to this, so that the rate stays finite.
 _LARGEST_SHIFT = 400
+# The weak prior tells as much of a slope as so many events would.
+_WEAK_EVENTS_OF_SLOPE = 0.1
 
 
 class _Sums(NamedTuple):
@@ -110,6 +117,46 @@ class PoissonRegression(Regression, of=Poisson):
         expected = statistics["expected"].reshape(*self.rates.shape, -1)
         return _Sums(observed[..., : self._n_slopes + 1], unpacked(expected, self._n_slopes))
 
+    def _exposures(self, sums: _Sums) -> Floats:
+        """Give the number of rows at the centre that would have as many events as the data's rows are expected to."""
+        return ratio(sums.information[..., 0, 0], self.rates)
+
+    def _with_finite_slopes(self, events: Events, unit: float) -> Imagined["PoissonRegression"]:
+        """Imagine some events, and keep a slope finite even if it parts the rows that have none from the others.
+
+        The pull on a steep slope hardly grows, so that one which the data shows stays as it is.
+        """
+        deviations = self.effects.deviations
+        precisions = _WEAK_EVENTS_OF_SLOPE * unit * deviations**2 / np.hypot(1, self.slopes * deviations)
+        pull = Pull(precisions, np.zeros(self.slopes.shape))
+        return Together(_EventsAtCentre(events.possible_at(self.rates)), Pulled(attrgetter("slopes"), pull))
+
+    def weak_prior(self, statistics: Statistics, unit: float) -> Imagined["PoissonRegression"]:
+        sums = self._sums(statistics)
+        return self._with_finite_slopes(weak_events(self._exposures(sums), sums.observed[..., 0], unit), unit)
+
+    def pooled_prior(self, statistics: Statistics, strength: float) -> Imagined["PoissonRegression"]:
+        sums = self._sums(statistics)
+        events = pooled_events(self._exposures(sums), sums.observed[..., 0], strength)
+        return self._with_finite_slopes(events, unit_of_strength(strength))
+
+    def prior_like(self, reference: Self, counts: Floats) -> Imagined["PoissonRegression"]:
+        """Imagine rows near the centre, whose covariates vary independently, and as widely as the data's."""
+        events = events_like(self._on_own_centre(reference).rates, counts).possible_at(self.rates)
+        pull = Pull(events.events[..., None] * self.effects.deviations**2, reference.slopes)
+        return Together(_EventsAtCentre(events), Pulled(attrgetter("slopes"), pull))
+
+    def _with_pull(self, sums: _Sums, statistics: Statistics) -> _Sums:
+        """Add the derivatives of any prior on the slopes."""
+        if "prior_precisions" not in statistics:
+            return sums
+        pull = Pull.among(statistics, self.slopes.shape)
+        observed = sums.observed.copy()
+        observed[..., 1:] += pull.slopes(self.slopes)
+        information = sums.information.copy()
+        information[..., 1:, 1:] += pull.precisions[..., None] * np.eye(self._n_slopes)
+        return _Sums(observed, information)
+
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         """Find the best rates given the slopes, and take a Newton step from there."""
         sums = self._sums(statistics)
@@ -120,7 +167,7 @@ class PoissonRegression(Regression, of=Poisson):
             factors = ratio(counts, sums.information[..., 0, 0], 1.0)
 
         at_best_rates = _Sums(sums.observed, sums.information * factors[..., None, None])
-        step = self._newton_step(at_best_rates, self._moments(statistics), rules)
+        step = self._newton_step(self._with_pull(at_best_rates, statistics), self._moments(statistics), rules)
 
         rates = self._moved(self.rates * factors, step[..., 0])
         is_positive = (self.rates > 0) & counts.any(axis=0)
@@ -142,7 +189,7 @@ class PoissonRegression(Regression, of=Poisson):
         return {"slopes": 1 / np.sqrt(1 + self.rates)[..., None] / self.effects.deviations}
 
     def gradient(self, statistics: Statistics) -> dict[str, Floats]:
-        gradient = self._sums(statistics).gradient
+        gradient = self._with_pull(self._sums(statistics), statistics).gradient
         return {"rates": ratio(gradient[..., 0], self.rates), "slopes": gradient[..., 1:]}
 
     def conditioned_on(self, extras: Extras, rows: Integers) -> RowDistributions:
@@ -155,3 +202,20 @@ class PoissonRegression(Regression, of=Poisson):
         if self.n_features > 1:
             raise BigmixError(_NO_P_VALUE)
         return tails_at_rates(self._expected(tile)[:, 0], levels)
+
+
+@dataclass(frozen=True)
+class _EventsAtCentre(Imagined[PoissonRegression]):
+    """Rows whose covariates are at the centre, where the slopes have no effect."""
+
+    events: Events
+
+    def statistics(self, holder: PoissonRegression) -> Statistics:
+        sums = holder.empty_statistics()
+        sums["observed"][:, 0] = self.events.events.ravel()
+        sums["expected"][:, 0] = (self.events.rows * holder.rates).ravel()
+        sums["products"][: holder.n_components, 0] = self.events.rows.max(axis=1)
+        return sums
+
+    def penalty(self, holder: PoissonRegression) -> float:
+        return self.events.penalty(holder.rates)

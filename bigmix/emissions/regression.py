@@ -127,6 +127,12 @@ class Regression(Emission, Conditional, CustomRecord, Imputing, KnowsLogDensitie
     def _about(self, centre: Floats) -> Self:
         """Express the same distributions about another centre."""
 
+    def _on_own_centre(self, reference: Self) -> Self:
+        """Express the regression of a prior about this one's centre."""
+        if np.array_equal(reference.effects.centre, self.effects.centre):
+            return reference
+        return reference._about(self.effects.centre)
+
     def suited_to(self, spread_of: SpreadOf, features: Sequence[Feature], fixed: Collection[str]) -> Self:
         """Prepare to be refined. The centre stays if it is near the data, or if the location is fixed there."""
         if "slopes" in fixed:

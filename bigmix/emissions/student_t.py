@@ -2,8 +2,9 @@
 
 import weakref
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from operator import attrgetter
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,38 +12,42 @@ import scipy
 from numpy.typing import ArrayLike
 
 from bigmix.constraints import Constraint, Reciprocal, parameter
-from bigmix.emissions.base import Emission, Finding, Form, Rules, Statistics, Tile, Traits, Vocabulary, worked_out
+from bigmix.emissions.base import (
+    Emission,
+    Finding,
+    Form,
+    Imagined,
+    Rules,
+    Statistics,
+    Tile,
+    Together,
+    Traits,
+    Vocabulary,
+    worked_out,
+)
 from bigmix.emissions.base.log_densities import LogDensityDistribution, normal_scores
 from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.base.optional import Imputing, Summarised, Titled, mean_columns
 from bigmix.emissions.base.tails import KnowsLogDensities, log_densities_at
 from bigmix.emissions.covariance import STANDARD_TYPES, covariance_type_named
 from bigmix.emissions.gaussian import Gaussian, neutral_parameters, zeros_with_gaps_of
-from bigmix.emissions.support.special import log1p_deficit, stirling_error, stirling_slope
+from bigmix.emissions.priors.degrees import drawn_to_degrees, weak_degrees
+from bigmix.emissions.priors.members import OfMember
+from bigmix.emissions.support.t_degrees import (
+    FINITE_DEGREES,
+    MOST_DEGREES,
+    degrees_derivatives,
+    log_constant,
+    new_degrees,
+    row_counts_in,
+)
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers, lent
 from bigmix.kernels.student_t import t_log_density, t_terms, t_weights
-from bigmix.parameters import NO_COUNT, ratio
 
-_LEAST_DEGREES = 0.2
-_MOST_DEGREES = 1e8
 _FIRST_DEGREES = 30.0
 # With more, the incomplete beta function loses its digits, and the tails are the Gaussian's anyway.
 _MOST_DEGREES_OF_TAILS = 1e12
-
-
-def _log_constant(degrees: Floats, n_features: Floats) -> Floats:
-    """Give the log of the density's peak over that of the Gaussian with the same scale."""
-    a = degrees / 2
-    b = n_features / 2
-    return (b - 0.5) * np.log1p(b / a) - a * log1p_deficit(b / a) + stirling_error(a + b) - stirling_error(a)
-
-
-def _constant_slope(inverse_degrees: Floats, n_features: Floats) -> Floats:
-    """Give the derivative of `_log_constant` in the inverse of the degrees."""
-    a = 0.5 / inverse_degrees
-    b = n_features / 2
-    return 2 * a**2 * (log1p_deficit(b / a) - b / (2 * a * (a + b)) - stirling_slope(a + b) + stirling_slope(a))
 
 
 @lru_cache(256)
@@ -101,7 +106,7 @@ class StudentT(Emission, Imputing, KnowsLogDensities, Summarised, Titled):
         self.degrees_of_freedom = parameter(
             "degrees_of_freedom", degrees_of_freedom, {"components": len(self.means)}, positive=True, finite=False
         )
-        self._degrees = np.minimum(self.degrees_of_freedom, 1e100)
+        self._degrees = np.minimum(self.degrees_of_freedom, FINITE_DEGREES)
 
     @property
     def dimensions(self) -> dict[str, tuple[str, ...]]:
@@ -113,7 +118,12 @@ class StudentT(Emission, Imputing, KnowsLogDensities, Summarised, Titled):
 
     @property
     def constraints(self) -> dict[str, Constraint]:
-        return {"scales": self._normal.constraints["covariances"], "degrees_of_freedom": Reciprocal(_MOST_DEGREES)}
+        return {"scales": self._normal.constraints["covariances"], "degrees_of_freedom": Reciprocal(MOST_DEGREES)}
+
+    @property
+    def normal(self) -> Gaussian:
+        """The Gaussians whose covariances are the scales."""
+        return self._normal
 
     @property
     def expected_values(self) -> Floats:
@@ -133,8 +143,8 @@ class StudentT(Emission, Imputing, KnowsLogDensities, Summarised, Titled):
 
     @cached_property
     def _constants(self) -> Floats:
-        """The `_log_constant` of each component, by the number of features that are observed."""
-        return _log_constant(self._degrees[:, None], np.arange(self.n_features + 1.0))
+        """The `log_constant` of each component, by the number of features that are observed."""
+        return log_constant(self._degrees[:, None], np.arange(self.n_features + 1.0))
 
     def _terms(self, tile: Tile) -> _Terms:
         k = self.n_components
@@ -185,33 +195,37 @@ class StudentT(Emission, Imputing, KnowsLogDensities, Summarised, Titled):
         self._normal.centred.accumulate(zeros_with_gaps_of(tile), weights, sums)
         return sums["second"]
 
-    def _derivatives(self, statistics: Statistics) -> tuple[Floats, Floats]:
-        """Give the log-likelihood's first and second derivatives in the inverse of the degrees."""
-        nu = self._degrees
-        counts, squares, linear, sized_squares, cubes = statistics["degrees"].T[:5]
-        complete_counts = counts - statistics["sizes"].sum(axis=1)
-        counts_by_size = np.column_stack([statistics["sizes"], complete_counts])
+    def weak_prior(self, statistics: Statistics, unit: float) -> Imagined["StudentT"]:
+        of_scales = self._normal.weak_prior(statistics["normal"], unit)
+        return Together(_of_normal(of_scales), weak_degrees(row_counts_in(statistics), self.n_features, unit))
 
-        # The constant's second derivative is taken by a difference.
-        step = 1e-4 * (1 / nu + 0.01)
-        inverses = np.array([1 / nu, 1 / nu + step])[..., None]
-        here, near = (counts_by_size * _constant_slope(inverses, np.arange(self.n_features + 1.0))).sum(axis=2)
+    def pooled_prior(self, statistics: Statistics, strength: float) -> Imagined["StudentT"]:
+        of_scales = self._normal.pooled_prior(statistics["normal"], strength)
+        inverses = 1 / new_degrees(self.degrees_of_freedom, statistics, boldness=1.0)
+        pooled = np.full(self.n_components, np.average(inverses, weights=row_counts_in(statistics)))
+        return Together(_of_normal(of_scales), drawn_to_degrees(pooled, strength, self.n_features))
 
-        slope = here + nu**2 / 2 * (cubes + squares / 2) - nu / 2 * linear
-        curvature = (near - here) / step + nu**2 * (sized_squares / 2 - nu * cubes)
-        return slope, curvature
+    def prior_like(self, reference: Self, counts: Floats) -> Imagined["StudentT"]:
+        """A t's rows have no sums in closed form, so Gaussian rows stand for them, beside a prior on the degrees."""
+        rows = _of_normal(self._normal.prior_like(reference.normal, counts))
+        of_degrees = drawn_to_degrees(1 / reference.degrees_of_freedom, counts, self.n_features)
+        return Together(rows, _GaussianCounts(counts), of_degrees)
 
-    def _new_degrees(self, statistics: Statistics, boldness: float) -> Floats:
-        """Take a Newton step with the precisions integrated out. EM's own step would crawl towards the Gaussian."""
-        if not boldness:
-            return self.degrees_of_freedom
+    def _divisors_under_prior(self, statistics: Statistics, boldness: float) -> Floats:
+        """Give what divides each scatter: EM's count, moved by as much as the summed precisions are from their end.
 
-        slope, curvature = self._derivatives(statistics)
-        inverse = 1 / self._degrees
-        step = np.where(curvature < 0, ratio(slope, -curvature), np.sign(slope) * (inverse + 0.05))
-        moved = inverse + boldness * step.clip(-(inverse + 0.05) / 2, inverse + 0.1)
-        degrees = 1 / moved.clip(1 / _MOST_DEGREES, np.maximum(1 / _LEAST_DEGREES, inverse))
-        return np.where(_row_counts(statistics) < NO_COUNT, self.degrees_of_freedom, degrees)
+        Without a prior they end at that count. The move hastens EM, but under a prior it is not sure to gain.
+        """
+        counts = _all_counts(statistics)
+        structure = self._normal.structure
+        if "gaussian_rows" in statistics or structure.is_tied or not structure.is_standard:
+            return counts
+
+        sums = statistics["normal"]
+        layout = structure.layout
+        traces = layout.diagonals(layout.divided(self._normal.factors.stack, sums["prior_scatter"])).sum(axis=1)
+        at_end = counts + (traces - self.n_features * sums["prior_counts"]) / self._degrees
+        return np.maximum(counts + boldness * (sums["counts"] - at_end), counts / 4)
 
     def _new_normal(self, statistics: Statistics, rules: Rules) -> tuple[Floats, Floats, list[Finding]]:
         """Give the new means and scales, and the findings about them.
@@ -222,22 +236,28 @@ class StudentT(Emission, Imputing, KnowsLogDensities, Summarised, Titled):
         sums = statistics["normal"]
         fixed = frozenset("covariances" if name == "scales" else name for name in rules.fixed)
         structure = self._normal.structure
-        row_counts = None if structure.is_standard else _row_counts(statistics)
+        has_prior = "prior_counts" in sums or "gaussian_rows" in statistics
+        if has_prior:
+            divisors = self._divisors_under_prior(statistics, rules.boldness)
+            normal, findings = self._normal.updated_over(sums, replace(rules, fixed=fixed), divisors)
+            return normal.means, normal.covariances, findings
+
+        row_counts = None if structure.is_standard else row_counts_in(statistics)
         normal, findings = self._normal.updated_over(sums, replace(rules, fixed=fixed), row_counts)
 
         scales = normal.covariances
         if structure.is_standard and structure.is_tied and "scales" not in rules.fixed:
-            scales = scales * (sums["counts"].sum() / _row_counts(statistics).sum())
+            scales = scales * (sums["counts"].sum() / row_counts_in(statistics).sum())
         return normal.means, scales, findings
 
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         means, scales, findings = self._new_normal(statistics, rules)
-        degrees = self._new_degrees(statistics, rules.boldness)
+        degrees = new_degrees(self.degrees_of_freedom, statistics, rules.boldness)
         return self.replace(means=means, scales=scales, degrees_of_freedom=degrees), findings
 
     def gradient(self, statistics: Statistics) -> dict[str, Floats]:
-        of_normal = self._normal.gradient({**statistics["normal"], "counts": _row_counts(statistics)})
-        of_inverse_degrees, _ = self._derivatives(statistics)
+        of_normal = self._normal.gradient({**statistics["normal"], "counts": _all_counts(statistics)})
+        of_inverse_degrees, _ = degrees_derivatives(self._degrees, statistics)
         return {
             "means": of_normal["means"],
             "scales": of_normal["covariances"],
@@ -282,6 +302,23 @@ class StudentT(Emission, Imputing, KnowsLogDensities, Summarised, Titled):
         return self.means[labels] + self._normal.centred.draw(labels, rng) / np.sqrt(precisions)[:, None]
 
 
-def _row_counts(statistics: Statistics) -> Floats:
-    """Give each component's summed responsibilities, without the precisions."""
-    return statistics["degrees"][:, 0]
+def _all_counts(statistics: Statistics) -> Floats:
+    """Add to the `row_counts_in` the Gaussian rows that a prior imagines."""
+    return row_counts_in(statistics) + statistics.get("gaussian_rows", 0.0)
+
+
+def _of_normal(imagined: Imagined[Gaussian]) -> Imagined[StudentT]:
+    return OfMember(attrgetter("normal"), imagined, "normal")
+
+
+@dataclass(frozen=True)
+class _GaussianCounts(Imagined[StudentT]):
+    """The number of imagined Gaussian rows among the sums, which count precisions and not rows."""
+
+    counts: Floats
+
+    def statistics(self, holder: StudentT) -> Statistics:
+        return {"gaussian_rows": self.counts}
+
+    def penalty(self, holder: StudentT) -> float:
+        return 0.0

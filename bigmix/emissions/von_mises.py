@@ -1,6 +1,7 @@
 """The von Mises family, for angles."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
@@ -9,11 +10,12 @@ import scipy
 from numpy.typing import ArrayLike
 
 from bigmix.constraints import NonNegative, parameter, require
-from bigmix.emissions.base import Finding, Form, Rules, Statistics, Tile, Traits, Vocabulary
+from bigmix.emissions.base import NOTHING, Finding, Form, Imagined, Rules, Statistics, Tile, Traits, Vocabulary
 from bigmix.emissions.base.log_densities import with_ties
 from bigmix.emissions.base.optional import Imputing
 from bigmix.emissions.base.tails import tabulated_tails
 from bigmix.emissions.covariance.floor import collapse_findings, exact_findings, rounding_variances
+from bigmix.emissions.priors.spreads import Spreads, borrowed_spreads, enough_rows, pooled_spreads
 from bigmix.emissions.support.independent import MOST_CANCELLATION, Linear, Outcomes
 from bigmix.errors import ObservationError
 from bigmix.kernels.linear import von_mises_terms
@@ -139,6 +141,31 @@ class VonMises(Linear, Imputing):
             half_chords = np.nan_to_num(np.sin((tile.values[feature] - self.means[k, feature]) / 2))
             out[k] -= 2 * self.concentrations[k, feature] * half_chords**2
 
+    def _seen_spreads(self, statistics: Statistics) -> Spreads:
+        """Give the circular variances of the data: one less the mean cosine about each class's own mean."""
+        counts, cosines, sines = self.term_sums(statistics)
+        return Spreads(counts, np.maximum(1 - ratio(np.hypot(cosines, sines), counts, 1.0), 0.0))
+
+    def weak_prior(self, statistics: Statistics, unit: float) -> Imagined["VonMises"]:
+        seen = self._seen_spreads(statistics)
+        if (seen.counts >= enough_rows(unit)).all():
+            return NOTHING
+        return _ImaginedAngles(borrowed_spreads(seen, unit))
+
+    def pooled_prior(self, statistics: Statistics, strength: float) -> Imagined["VonMises"]:
+        return _ImaginedAngles(pooled_spreads(self._seen_spreads(statistics), strength))
+
+    def prior_like(self, reference: Self, counts: Floats) -> Imagined["VonMises"]:
+        spreads = 1 - _resultant(reference.concentrations)
+        return _ImaginedAngles(Spreads(np.broadcast_to(counts[:, None], spreads.shape), spreads), reference.means)
+
+    def _resultants(self, statistics: Statistics, means: Floats) -> tuple[Floats, Floats]:
+        """Count all the rows that inform the concentrations, and sum their cosines about `means`."""
+        counts, cosines, sines = self.term_sums(statistics)
+        along = cosines * np.cos(means) + sines * np.sin(means)
+        imagined = statistics.get("prior_counts", 0.0)
+        return counts + imagined, along + (imagined - statistics.get("prior_spreads", 0.0))
+
     def updated(self, statistics: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
         counts, cosines, sines = self.term_sums(statistics)
         is_used = counts >= NO_COUNT
@@ -146,7 +173,8 @@ class VonMises(Linear, Imputing):
         if "means" not in rules.fixed:
             means = np.where(is_used, np.arctan2(sines, cosines), self.means)
 
-        concentrations = _concentration(ratio(cosines * np.cos(means) + sines * np.sin(means), counts))
+        n_rows, along = self._resultants(statistics, means)
+        concentrations = _concentration(ratio(along, n_rows))
         # A narrow distribution's variance is one over its concentration.
         floors = rounding_variances(rules.rounding, self.n_features)
         concentrations = np.minimum(concentrations, ratio(np.ones(len(floors)), floors, np.inf))
@@ -158,8 +186,8 @@ class VonMises(Linear, Imputing):
         return successor, collapse_findings(concentrations >= _MOST_CONCENTRATION) + exact
 
     def gradient(self, statistics: Statistics) -> dict[str, Floats]:
-        counts, cosines, sines = self.term_sums(statistics)
-        along = cosines * np.cos(self.means) + sines * np.sin(self.means)
+        _, cosines, sines = self.term_sums(statistics)
+        counts, along = self._resultants(statistics, self.means)
         across = sines * np.cos(self.means) - cosines * np.sin(self.means)
         return {
             "means": self.concentrations * across,
@@ -227,3 +255,32 @@ class VonMises(Linear, Imputing):
 
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:
         return rng.vonmises(self.means[labels], self.concentrations[labels])
+
+
+def _mean_log_density(concentrations: Floats, spreads: Floats) -> Floats:
+    """Give the mean log-density, less log 2π, of angles whose mean cosine about the mean is one less `spreads`."""
+    return -concentrations * spreads - np.log(scipy.special.i0e(concentrations))
+
+
+@dataclass(frozen=True)
+class _ImaginedAngles(Imagined[VonMises]):
+    rows: Spreads
+    """Their counts and their circular variances."""
+    means: Floats | None = None
+    """With None they lie about each class's own mean, and inform only its concentration."""
+
+    @cached_property
+    def _best(self) -> Floats:
+        return _mean_log_density(_concentration(1 - self.rows.spreads), self.rows.spreads)
+
+    def statistics(self, holder: VonMises) -> Statistics:
+        if self.means is None:
+            return self.rows.statistics()
+        lengths = self.rows.counts * (1 - self.rows.spreads)
+        return holder.statistics_of(self.rows.counts, lengths * np.cos(self.means), lengths * np.sin(self.means))
+
+    def penalty(self, holder: VonMises) -> float:
+        counts, spreads = self.rows
+        if self.means is not None:
+            spreads = spreads + 2 * (1 - spreads) * np.sin((holder.means - self.means) / 2) ** 2
+        return float((counts * (_mean_log_density(holder.concentrations, spreads) - self._best)).sum())

@@ -155,6 +155,24 @@ def _total(counts: Floats, weights: Floats, mean: float, t: float) -> float:
 
 
 @kernel
+def log_likelihoods(counts: Floats, weights: Floats, means: Floats, sizes: Floats, out: Floats) -> None:
+    """Give the log-likelihood of each row of `weights`, at its mean and its size."""
+    for n in range(len(means)):
+        out[n] = 0.0
+        for j in range(len(counts)):
+            if weights[n, j] != 0:
+                out[n] += weights[n, j] * _log_probability(counts[j], means[n], sizes[n])
+
+
+@step
+def _objective(counts: Floats, weights: Floats, mean: float, t: float, pull: tuple[float, float]) -> float:
+    """Add to `_total` the log-density of a normal prior on the log of the size, with this precision and centre."""
+    precision, centre = pull
+    distance = math.log(mean / math.expm1(t)) - centre
+    return _total(counts, weights, mean, t) - precision * distance * distance / 2
+
+
+@kernel
 def size_slopes(counts: Floats, weights: Floats, means: Floats, sizes: Floats, out: Floats) -> None:
     """Give the log-likelihood's derivative in the size, for each row of `weights` with its mean and its size."""
     for n in range(len(means)):
@@ -166,25 +184,28 @@ def size_slopes(counts: Floats, weights: Floats, means: Floats, sizes: Floats, o
 
 
 @kernel
-def improve_sizes(counts: Floats, weights: Floats, means: Floats, sizes: Floats) -> None:
-    """Update the sizes by Newton's method, with each step halved until the likelihood rises."""
+def improve_sizes(
+    counts: Floats, weights: Floats, means: Floats, precisions: Floats, centres: Floats, sizes: Floats
+) -> None:
+    """Update the sizes by Newton's method, with each step halved until the `_objective` rises."""
     h = 1e-4
     for n in range(len(means)):
         mean, least = means[n], math.log1p(means[n] / (MOST_SIZE * (1 + means[n])))
         t = math.log1p(mean / sizes[n])
-        best = _total(counts, weights[n], mean, t) if mean > 1e-200 else np.inf
+        pull = (precisions[n], centres[n])
+        best = _objective(counts, weights[n], mean, t, pull) if mean > 1e-200 else np.inf
         for _ in range(50 if best < np.inf else 0):
             middle, spacing = max(t, 2 * h * min(1.0, mean)), h * min(1.0, mean)
-            below = _total(counts, weights[n], mean, middle - spacing)
-            above = _total(counts, weights[n], mean, middle + spacing)
-            here = best if middle == t else _total(counts, weights[n], mean, middle)
+            below = _objective(counts, weights[n], mean, middle - spacing, pull)
+            above = _objective(counts, weights[n], mean, middle + spacing, pull)
+            here = best if middle == t else _objective(counts, weights[n], mean, middle, pull)
             bend = (above + below - 2 * here) / spacing**2
             slope = (above - below) / (2 * spacing) + bend * (t - middle)
             move = -slope / bend if bend < 0 else math.copysign(2.0, slope)
             move, trial = min(max(move, max(-2.0, least - t)), min(2.0, 60 - t)) * 2, best
             while trial <= best and abs(move) > 1e-4 * spacing:
                 move /= 2
-                trial = _total(counts, weights[n], mean, t + move)
+                trial = _objective(counts, weights[n], mean, t + move, pull)
             if trial <= best:
                 break
             t, best, sizes[n] = t + move, trial, mean / math.expm1(t + move)

@@ -9,6 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import bigmix as bm
+from bigmix.blocks.executor import executor_for
+from bigmix.data.observe import observe
+from bigmix.em.derivatives import Objective, derivatives_along, directions_of, free_parameters, moved
+from bigmix.em.em import EMSettings, m_step
+from bigmix.models.priors import rule_of
 from tests.builders import (
     COVARIANCE_TYPES,
     blocks_of,
@@ -110,6 +115,63 @@ def test_gaps_are_marginalised_and_filled(model, data, rng):
     for name, filled in bm.impute(model, data).items():
         assert (filled.notnull() == is_scored).all()
         assert ((filled == data[name]) | data[name].isnull()).all()
+
+
+_SLOPES = bm.Effects(_RNG.normal(size=(2, 2, 2)) / 2, ["u", "v"], deviations=[0.7, 2])
+WITH_REGRESSIONS = FAMILIES | {
+    "tied gaussian_mixture": bm.GaussianMixture(
+        [[0.3, 0.7], [0.5, 0.5]], [[[0.0], [4]], [[9], [13]]], [[[1.0]], [[2]]], "tied"
+    ),
+    "full regression": bm.Regression(random_gaussian(_RNG, 2, 2), _SLOPES),
+    "spherical regression": bm.Regression(random_gaussian(_RNG, 2, 2, "spherical"), _SLOPES),
+    "poisson regression": bm.Regression(bm.Poisson([[0.1, 9], [6, 2]]), _SLOPES),
+}
+
+
+@pytest.fixture(params=["weak", "pooled", "model"])
+def prior(request):
+    return request.param
+
+
+@pytest.fixture(params=WITH_REGRESSIONS)
+def objective(request, prior):
+    """A model with a class so rare that it must borrow, a prior, and data with gaps."""
+    name = request.param
+    rng = np.random.default_rng([*name.encode(), len(prior)])
+    if rng.random() < 0.5:
+        model = bm.Mixture([0.96, 0.04], WITH_REGRESSIONS[name])
+    else:
+        model = bm.HMM([0.5, 0.5], [[0.96, 0.04], [0.9, 0.1]], WITH_REGRESSIONS[name])
+
+    covariates = dict(zip("uv", rng.normal(size=(2, 80)), strict=True)) if "regression" in name else {}
+    data = bm.sample(model, 80, seed=1, covariates=covariates or None).compute().drop_vars("true_label")
+    data = data.map(lambda array: array.where(rng.random(array.shape) > 0.1 * (array.name not in covariates)))
+    executor = executor_for(observe(data, {}, model).source, model, 2, "scaled")
+
+    # A family from outside the package has no pooled prior.
+    pooled = "weak" if name == "documented" else bm.Prior(7)
+    keyword = {"weak": "weak", "pooled": pooled, "model": bm.Prior(9, model.take(np.array([1, 0])))}[prior]
+    return Objective(model, executor.totals, rule_of(keyword))
+
+
+def test_no_plain_step_lowers_the_likelihood_plus_the_penalty(objective):
+    model = objective.centre
+    (totals,) = objective.evaluate([model], True)
+    for _ in range(6):
+        imagined = objective.prior.anchored(model, totals)
+        assert imagined.is_exact
+        before = totals["log_likelihood"] + imagined.penalty(model)
+        model, _ = m_step(model, totals, EMSettings(), boldness=0.0, imagined=imagined)
+        (totals,) = objective.evaluate([model], True)
+        assert totals["log_likelihood"] + imagined.penalty(model) > before - 1e-9
+
+
+@pytest.mark.slow
+def test_a_priors_sums_give_the_slope_of_its_penalty(objective):
+    model = objective.centre
+    directions = [each for parameter in free_parameters(model, frozenset()) for each in directions_of(parameter)]
+    ahead, behind = (np.array(objective.values([moved(model, (each, n)) for each in directions])) for n in (1, -1))
+    assert_allclose(derivatives_along(directions, objective).gradient, (ahead - behind) / 2, rtol=1e-4, atol=1e-9)
 
 
 def test_reordering_components_reorders_results(model, data):

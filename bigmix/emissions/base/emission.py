@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from bigmix.emissions.base.drawn_rows import DrawnRows
 from bigmix.emissions.base.form import Form, Traits, Vocabulary
 from bigmix.emissions.base.imagined import NOTHING, Imagined
 from bigmix.emissions.base.marginal import Marginal
@@ -122,8 +123,12 @@ class Emission(Densities):
         raise BigmixError(f"Prior(strength) cannot be used with the family {self.family!r}, which has no pooled_prior.")
 
     def prior_like(self, reference: Self, counts: Floats) -> Imagined[Any]:
-        """Imagine so many rows of each component, as `reference` would give them."""
-        raise BigmixError(f"A prior with a model cannot be used with the family {self.family!r}.")
+        """Imagine so many rows of each component, as `reference` would give them. By default they are drawn."""
+        if self.side_columns:
+            raise BigmixError(
+                f"A prior with a model cannot be used with the family {self.family!r}, which has no prior_like."
+            )
+        return DrawnRows(reference, counts)
 
     @abstractmethod
     def draw(self, labels: Integers, rng: np.random.Generator) -> Floats:

@@ -112,6 +112,12 @@ class Linear(PerFeature):
         """Give the weighted sums of each term, (components, features)."""
         return np.hsplit(statistics["sums"][:, : self.n_terms * self.n_features], self.n_terms)
 
+    def statistics_of(self, *term_sums: Array) -> Statistics:
+        """Give the statistics that have these sums of each term."""
+        statistics = self.empty_statistics()
+        statistics["sums"][:, : self.n_terms * self.n_features] = np.hstack(term_sums)
+        return statistics
+
     @cached_property
     def _matrix(self) -> Floats:
         return np.maximum(np.hstack(self.coefficients()), IMPOSSIBLE)

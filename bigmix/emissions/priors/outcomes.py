@@ -1,0 +1,48 @@
+"""Imagined outcomes of a choice, such as a category, a truth value, or whether an amount is zero."""
+
+import numpy as np
+import scipy
+
+from bigmix.kernels.memory import Floats
+from bigmix.parameters import ratio
+
+WEAK_OUTCOMES = 0.2
+"""The outcomes or events that the weak prior imagines for each class.
+
+A class in which something never happens loses about this many nats on as many new rows, so half an outcome would be
+felt on thirty rows.
+"""
+
+UNSEEN_OUTCOMES = 0.01
+"""How often a prior supposes that the whole data holds what it never showed."""
+
+
+def pooled_outcomes(counts: Floats, n_rows: float, unit: float) -> Floats:
+    """Imagine `n_rows` outcomes for each class, at the pooled shares of `counts` (classes, ..., outcomes).
+
+    An outcome that no class has seen gets the same small probability in all, so that it says nothing of the class.
+    `unit` is the weight of one observation.
+    """
+    totals = counts.sum(axis=0)
+    n_unseen = (totals < UNSEEN_OUTCOMES * unit).sum(axis=-1, keepdims=True)
+    lacking = np.maximum(UNSEEN_OUTCOMES * unit / np.maximum(n_unseen, 1) - totals, 0.0)
+    filled = totals + lacking
+    shares = filled / filled.sum(axis=-1, keepdims=True)
+
+    sizes = counts.sum(axis=-1, keepdims=True)
+    return n_rows * shares + lacking * ratio(sizes, sizes.sum(axis=0))
+
+
+def unit_of_strength(strength: float) -> float:
+    """Give the weight of one observation, as a prior of this strength takes it where it must suppose the unseen."""
+    return min(strength, 1.0)
+
+
+def with_complement(probabilities: Floats) -> Floats:
+    """Put each probability and one less it along a new last axis."""
+    return np.stack([probabilities, 1 - probabilities], axis=-1)
+
+
+def penalty_of(counts: Floats, probabilities: Floats) -> float:
+    """Give the log-likelihood of outcomes that are counted along the last axis, less that at their own shares."""
+    return -float(scipy.special.rel_entr(counts, counts.sum(axis=-1, keepdims=True) * probabilities).sum())
