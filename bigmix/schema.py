@@ -174,6 +174,8 @@ class Schema:
     """The quantity of each covariate that is not text. A cycle's is that of its times."""
     prior: dict[str, Any] = field(default_factory=dict, hash=False)
     """The record of the prior that it was fitted with, as `models/prior.py` writes and reads it."""
+    sets_outliers_aside: bool = False
+    """Whether its fit looked for wild rows, as later ones then do."""
     infers_step: bool = False
     """Whether an HMM's fit was given no `step`, so that times give it. If not, a layout with no step counts rows."""
 
@@ -217,6 +219,7 @@ class Schema:
             "names": list(self.names),
             "covariates": {term: quantity._asdict() for term, quantity in self.covariates.items()},
             "prior": self.prior,
+            "sets_outliers_aside": self.sets_outliers_aside,
             "infers_step": self.infers_step,
         }
         present = {key: value for key, value in optional.items() if value}
@@ -236,6 +239,7 @@ class Schema:
             names=tuple(record.get("names", ())),
             covariates={term: CovariateQuantity(**fields) for term, fields in covariates.items()},
             prior=dict(record.get("prior", {})),
+            sets_outliers_aside=bool(record.get("sets_outliers_aside")),
             infers_step=bool(record.get("infers_step")),
         )
 

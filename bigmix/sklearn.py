@@ -161,7 +161,13 @@ class GaussianMixture(mixture.GaussianMixture):
     def _fit_with(
         self, reg_covar: float | None, x: Array | da.Array, weights: Floats | da.Array | None, is_warm: bool
     ) -> Fit:
-        shared: dict[str, Any] = {"reg_covar": reg_covar, "sample_weight": weights, "tol": self.tol, "prior": None}
+        shared: dict[str, Any] = {
+            "reg_covar": reg_covar,
+            "sample_weight": weights,
+            "tol": self.tol,
+            "prior": None,
+            "outliers": "keep",
+        }
         keywords = {**shared, "max_iter": self.max_iter, "callback": self._print_progress if self.verbose else None}
         if is_warm:
             return refine(self.model_, x, **keywords)
@@ -240,7 +246,7 @@ class GaussianMixture(mixture.GaussianMixture):
             warnings.simplefilter("ignore", BigmixWarning)  # They are about fitting.
             model = self.model_
             x = self._checked(data)
-            return refine(model, x, max_iter=0, sample_weight=_weights_for(x, sample_weight))
+            return refine(model, x, max_iter=0, outliers="keep", sample_weight=_weights_for(x, sample_weight))
 
     def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
         """The mean log-density of the rows that have a value."""

@@ -62,6 +62,8 @@ def fit_mixture(
     seed : chooses the sample and the starts
     n_init : the number of starts; by default as many as the problem needs. With 1 there is no search at all.
     n_mix : the Gaussians in each component of the family "gaussian_mixture"; by default 2
+    noise : add a last component, beyond `n_components`, that is uniform on the box of the data
+    outliers : "set_aside", the default, leaves isolated wild rows out and counts them in `n_outliers`; "keep" fits them
     standardize : give each real feature zero mean and unit variance first
     pca : the principal components, or the share of variance, to keep of each variable or of some by name
     covariates : variables or coordinates on which Gaussian means and Poisson log-rates depend. Text becomes
@@ -101,7 +103,7 @@ def fit_hmm(
     covariance_type: str = "full",
     **keywords: Unpack[FitKeywords],
 ) -> Fit[HMM] | GroupFit:
-    """Fit an HMM from scratch. It takes all that `fit_mixture` does, and more.
+    """Fit an HMM from scratch. It takes all that `fit_mixture` does but `noise`, and more.
 
     Parameters
     ----------
@@ -144,6 +146,7 @@ def refine(
     tol : stop when the log-likelihood per observation changes by less
     reg_covar : a number is added to the diagonal of each covariance, and 0 is plain maximum
         likelihood. The default is a floor that follows the data's scale.
+    outliers : as in `fit_mixture`. By default a fitted model goes on as it was fitted, and a hand-built one keeps them.
     fixed : the names of parameters to hold, or a mapping from their names to the values to hold
     prior : as in `fit_mixture`. By default it is the one that the model was fitted with; a hand-built model has none.
     pseudo_count : added to the count of every category, transition, start and weight that is not a structural zero

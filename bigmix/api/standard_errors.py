@@ -2,12 +2,15 @@
 
 import warnings
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Unpack
 
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from bigmix.blocks.executor import executor_for
+from bigmix.blocks.outliers import without_outliers
+from bigmix.blocks.source import Source
 from bigmix.data.containers import Data
 from bigmix.data.observations import LayoutKeywords
 from bigmix.data.observe import observe
@@ -18,6 +21,7 @@ from bigmix.emissions.base import Statistics
 from bigmix.emissions.support.labelled import masked
 from bigmix.errors import BigmixWarning
 from bigmix.fitting.options import Options
+from bigmix.fitting.outliers import screen_of_fitted
 from bigmix.fitting.problem import require_parameters
 from bigmix.keywords import shows_keywords
 from bigmix.models import Model
@@ -64,11 +68,13 @@ def standard_errors(
 
     observations = observe(data, layout, model, side_columns=label_columns(labels))
     observations.require_classes(model.n_components)
-    executor = executor_for(observations.source, model, model.n_components, method)
+
+    def totals_of(models: Sequence[Model], learn: bool, source: Source) -> list[Statistics]:
+        return executor_for(source, model, model.n_components, method).totals(models, learn)
 
     def evaluate(models: Sequence[Model], learn: bool) -> list[Statistics]:
-        columns = observations.side_columns
-        return executor.totals([model.of(model.latent, masked(model.emission, columns)) for model in models], learn)
+        heeding = [model.of(model.latent, masked(model.emission, observations.side_columns)) for model in models]
+        return without_outliers(observations.source, screen_of_fitted(model), partial(totals_of, heeding, learn))
 
     with observations.source.places.naming_faults():
         errors, texts = information.standard_errors(model, options.fixed_names, evaluate)

@@ -19,6 +19,7 @@ _KEYS_WITHOUT_A_LINE = {
     "converged",
     "n_passes",
     "n_missing",
+    "n_outliers",
     "n_impossible",
     "status",
     "seconds",
@@ -95,6 +96,8 @@ def _suffix(key: str, values: Mapping[str, Any]) -> str:
             count = values.get(f"n_{word}")
             if count:
                 suffix += f", {count:,} {word}"
+        if values.get("n_outliers"):
+            suffix += f", {values['n_outliers']:,} set aside as outliers"
     elif key == "stop_reason" and values.get("n_passes"):
         noun = "passes" if values["n_passes"] > 1 else "pass"
         suffix = f" after {values['n_passes']} {noun}"

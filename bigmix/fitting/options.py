@@ -46,6 +46,7 @@ class RefineKeywords(LayoutKeywords, total=False):
     reg_covar: float | None
     fixed: Fixed
     prior: PriorKeyword
+    outliers: str | None
     pseudo_count: float
     method: str
     initial: str | None
@@ -61,6 +62,7 @@ class FitKeywords(RefineKeywords, total=False):
     seed: int
     n_init: int | None
     n_mix: int
+    noise: bool
     standardize: bool
     pca: Pca
     align_to: Model | None
@@ -79,6 +81,7 @@ class Options:
     reg_covar: float | None = None
     fixed: Fixed = None
     prior: PriorKeyword = None
+    outliers: str | None = None
     pseudo_count: float = 0.0
     method: str = "scaled"
     initial: str | None = None
@@ -87,6 +90,7 @@ class Options:
     seed: int = 0
     n_init: int | None = None
     n_mix: int = 2
+    noise: bool = False
     standardize: bool = False
     pca: Pca = None
     align_to: Model | None = None
@@ -105,6 +109,10 @@ class Options:
             require_number("n_init", self.n_init, 1, whole=True)
             limits.STARTS.require(self.n_init)
         require_method(self.method)
+        if not isinstance(self.noise, bool | np.bool):
+            raise BigmixError(f"noise must be True or False, not {self.noise!r}.")
+        if not isinstance(self.outliers, str | None) or self.outliers not in (None, "set_aside", "keep"):
+            raise BigmixError(f"outliers must be 'set_aside' or 'keep', not {self.outliers!r}.")
         require_prior(self.prior)
 
         if not isinstance(self.initial, str | None) or self.initial not in (None, "free", "stationary", "uniform"):
@@ -119,6 +127,10 @@ class Options:
         self.settings  # noqa: B018  Making them checks the remaining numbers.
         if self.fixed_names & self.latent_settings.keys():
             raise BigmixError(f"initial cannot be both fixed and {self.initial}.")
+
+    @property
+    def sets_outliers_aside(self) -> bool:
+        return self.outliers == "set_aside"
 
     @property
     def reduction(self) -> ReductionOptions:
@@ -168,5 +180,7 @@ class Options:
             "align_to": self.align_to and model_hash(self.align_to),
             "lags": int(self.lags),
             **{name: as_terms(name, getattr(self, name)) for name in _COVARIATES},
+            **({"noise": True} if self.noise else {}),
+            **({"outliers": self.outliers} if self.sets_outliers_aside else {}),
             **({"prior": self.prior_record} if self.prior_record else {}),
         }

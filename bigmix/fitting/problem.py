@@ -17,6 +17,7 @@ from bigmix.em.em import require_number
 from bigmix.emissions.base import Form
 from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.emissions.covariance import covariance_fit_options
+from bigmix.emissions.noise import has_noise, require_box
 from bigmix.errors import BigmixError, listing
 from bigmix.fitting.covariates import covariates_asked_for, require_same_covariates
 from bigmix.fitting.options import Options
@@ -69,6 +70,8 @@ class FitProblem:
         if isinstance(subject, Model) and "prior" not in keywords:
             keywords = {**keywords, "prior": prior_of(subject)}
         options = Options(**_among(keywords, _OPTION_NAMES))
+        if options.outliers is None:
+            options = replace(options, outliers=_default_outliers(subject))
         family_options = family_defaults | _among(keywords, family_defaults)
 
         for size, _ in sizes_and_types:
@@ -117,7 +120,8 @@ class FitProblem:
 
     def schema_for(self, n_classes: int) -> Schema:
         """Give all that a fitted model of this size remembers."""
-        return replace(self.observations.schema.for_size(n_classes), prior=self.options.prior_record)
+        schema = self.observations.schema.for_size(n_classes)
+        return replace(schema, prior=self.options.prior_record, sets_outliers_aside=self.options.sets_outliers_aside)
 
     @cached_property
     def reduction(self) -> Reduction:
@@ -133,16 +137,34 @@ def _among(keywords: Mapping[str, Any], names: Collection[str]) -> dict[str, Any
     return {name: keywords[name] for name in names if name in keywords}
 
 
+def _default_outliers(subject: Model | ModelSpec) -> str:
+    """A fresh fit sets wild rows aside. A model goes on as it was fitted, so a hand-built one has plain EM."""
+    if isinstance(subject, ModelSpec) or (subject.schema is not None and subject.schema.sets_outliers_aside):
+        return "set_aside"
+    return "keep"
+
+
 def _largest_size(subject: Model | ModelSpec, forms: Sequence[Form]) -> int:
     if isinstance(subject, Model):
         return subject.n_components
     return max(form.n_components for form in forms)
 
 
+def _require_room_for_noise(subject: Model | ModelSpec) -> None:
+    if subject.kind != "mixture":
+        raise BigmixError('noise cannot be used with an HMM. For stray values, try family="student_t".')
+    if isinstance(subject, ModelSpec):
+        require_box(subject.named_families)
+    elif not has_noise(subject.emission):
+        raise BigmixError("noise cannot be used with a model to start from that has none. Fit that model with noise.")
+
+
 def _with_options(subject: Model | ModelSpec, options: Options) -> Model | ModelSpec:
     """Apply the options that belong to the model itself."""
     if options.initial is not None and subject.kind != "hmm":
         raise BigmixError("initial is the start of an HMM, and a mixture has none.")
+    if options.noise:
+        _require_room_for_noise(subject)
     if isinstance(subject, ModelSpec):
         return replace(
             subject,

@@ -10,13 +10,15 @@ import numpy as np
 from bigmix.em.alternatives import alternatives_to
 from bigmix.em.em import EMSettings
 from bigmix.em.initialise import Initialiser
+from bigmix.em.noise_search import NoiseSearch
 from bigmix.em.restarts import cost_per_row
 from bigmix.em.rounding import rounding_of
 from bigmix.em.schedule import best_of_restarts
 from bigmix.em.subsample import WHOLE_ROWS, Reservoir, Sample
 from bigmix.emissions.base import Emission, Form
 from bigmix.emissions.covariance import has_matrix_per_component
-from bigmix.emissions.support.labelled import masked
+from bigmix.emissions.noise import WithNoise
+from bigmix.emissions.support.labelled import masked, unmasked
 from bigmix.emissions.support.preprocessing import Preprocessing
 from bigmix.errors import BigmixError, ObservationError
 from bigmix.fitting.covariates import Covariates
@@ -94,8 +96,13 @@ class Search:
         small = initialiser.with_residuals(small)
         large = small if has_one_sample else initialiser.with_residuals(large)
 
-        model = best_of_restarts(initialiser, small, large, self._n_rows, self.settings, options.seed, options.n_init)
-        is_decided = options.n_init == 1 or small.speaks_for(self._n_rows)
+        if options.noise:
+            model = self._noise_search(initialiser).best(small, large)
+        else:
+            model = best_of_restarts(
+                initialiser, small, large, self._n_rows, self.settings, options.seed, options.n_init
+            )
+        is_decided = options.noise or options.n_init == 1 or small.speaks_for(self._n_rows)
         alternatives = [] if is_decided else alternatives_to(model, initialiser, large, self.settings)
         numbered = [
             numbered_start(found, small, self.features, self.preprocessing, options) for found in (model, *alternatives)
@@ -138,6 +145,18 @@ class Search:
         neutral = masked(self._neutral(sample, form), sample.extras)
         kind = MODEL_KINDS[self.spec.kind]
         return Initialiser(kind, neutral, self.options.fixed_values, self.options.latent_settings, effects)
+
+    def _noise_search(self, initialiser: Initialiser) -> NoiseSearch:
+        """Put the noise on the box of the data. The reservoir has the same, since it holds the extremes."""
+        values = self.reservoir.values
+        neutral = WithNoise(unmasked(initialiser.neutral), np.nanmin(values, axis=0), np.nanmax(values, axis=0))
+        if neutral.has_no_width.any():
+            feature = self.preprocessing.reduced(self.features)[neutral.has_no_width.argmax()]
+            raise BigmixError(
+                f"The feature {str(feature)!r} does not vary, so the box of the noise has no volume. Leave it out."
+            )
+        effects = self.covariates.of_classes((neutral.n_components,))
+        return NoiseSearch(initialiser, neutral, effects, self.settings, self.options.seed, self.options.n_init)
 
     def _neutral(self, sample: Sample, form: Form) -> Emission:
         """Make an emission of equal components that roughly fits the sample, or say why none can be fitted."""

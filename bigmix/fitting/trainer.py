@@ -16,6 +16,7 @@ from bigmix.fitting.contest import Contest
 from bigmix.fitting.finish import finish
 from bigmix.fitting.held_out import hold_out, log_likelihoods
 from bigmix.fitting.iterate import iterate
+from bigmix.fitting.outliers import solved_without_outliers
 from bigmix.fitting.prepare import PreparedFit, prepare
 from bigmix.fitting.problem import FitProblem
 from bigmix.fitting.search import Candidate, search
@@ -64,8 +65,12 @@ class Trainer:
 
     def run(self, checkpoint: Checkpoint) -> list[Fit | BigmixError]:
         """Return the fit of each form, or the reason why it cannot be started. All forms share each read."""
-        prepared = prepare(self.problem, checkpoint)
-        return fit_candidates(prepared, search(prepared))
+
+        def solve(problem: FitProblem) -> list[Fit | BigmixError]:
+            prepared = prepare(problem, checkpoint)
+            return fit_candidates(prepared, search(prepared))
+
+        return solved_without_outliers(self.problem, checkpoint, solve)
 
     def fits(self) -> list[Fit | BigmixError]:
         """Run with the checkpoint that the options name, and remove it at the end."""

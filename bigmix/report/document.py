@@ -35,6 +35,7 @@ _FACT_TITLES = {
     "n_passes": "passes over the data",
     "n_observations": "observations",
     "n_missing": "missing observations",
+    "n_outliers": "outliers set aside",
     "n_impossible": "impossible observations",
     "n_labelled": "labelled observations",
     "n_unlabelled": "missing or impossible observations",
