@@ -52,6 +52,10 @@ class Constraint:
         """Count those of them that EM never moves from where they are, as it does not a probability of zero."""
         return 0
 
+    def n_unseen(self, values: Floats, n_observations: int) -> int:
+        """Count those that a fit of so many observations has only because its prior leaves nothing impossible."""
+        return 0
+
     def to_vector(self, values: Floats) -> ParameterVector:
         """Map the values into that space."""
         return ParameterVector(values, np.abs(values) + 1e-300)

@@ -14,6 +14,7 @@ from bigmix.em.collapse import collapse_warning, collapses
 from bigmix.em.criteria import Evidence
 from bigmix.em.em import EMRun
 from bigmix.models import Model
+from bigmix.models.leaves import leaves_of
 from bigmix.parameters import names_of
 
 M = TypeVar("M", bound=Model)
@@ -144,6 +145,16 @@ def _warnings(run: EMRun, order: list[int], names: Sequence[str]) -> tuple[str, 
     return tuple(warnings)
 
 
+def _n_unseen(model: Model, fixed: frozenset[str], n_observations: int) -> int:
+    """Count the emission's free values that stand for nothing in the data, and so are no parameters of the fit."""
+    count = 0
+    for leaf in leaves_of(model.emission, prefix="emission."):
+        for name, values, constraint in leaf.holder.declared():
+            if not is_fixed(model, fixed, leaf.prefix + name):
+                count += constraint.n_unseen(values, n_observations)
+    return count
+
+
 def fit_of_run(run: EMRun, n_passes: int, order: list[int], names: Sequence[str], structural: Mapping[str, int]) -> Fit:
     """Report a run, whose components the fit numbers in this `order`, and whose features have these `names`.
 
@@ -152,6 +163,7 @@ def fit_of_run(run: EMRun, n_passes: int, order: list[int], names: Sequence[str]
     fixed = run.settings.rules.fixed
     counts = run.model.parameter_counts.items()
     n_free = sum(max(n - structural.get(path, 0), 0) for path, n in counts if not is_fixed(run.model, fixed, path))
+    n_free -= _n_unseen(run.model, fixed, int(run.totals["observed"]))
     n_free += run.model.latent.n_further_parameters(run.totals)
     is_healthy = not collapses(run.findings, int(run.totals["observed"]))
     return Fit(

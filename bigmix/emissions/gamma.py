@@ -30,6 +30,10 @@ class _ZeroProbability(Probability):
         """A feature with no zeros has no such parameter."""
         return len(values) * int(values.any(axis=0).sum())
 
+    def n_unseen(self, values: Floats, n_observations: int) -> int:
+        """Even one zero in the data gives some class a larger probability than these."""
+        return int(np.count_nonzero(values[:, values.max(axis=0) * n_observations < 0.5]))
+
 
 class _Sums(NamedTuple):
     """The weighted sums of the four terms, each (components, features)."""

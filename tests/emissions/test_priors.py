@@ -225,3 +225,11 @@ def test_the_weak_size_is_the_maximum_of_the_stated_objective(rng):
 
     emission = fitted(counts, [0] * 12, "negative_binomial", "weak")
     assert_allclose(np.log(emission.sizes.item()), optimize.minimize_scalar(loss, (0, 2)).x, atol=1e-4)
+
+
+@pytest.mark.parametrize("n_classes", [1, 2])
+def test_a_zero_that_was_never_seen_is_no_parameter(n_classes, rng):
+    amounts = rng.gamma(np.where(STATES, 40, 2))[:, None]
+    assert bm.fit_mixture(amounts, n_classes, family="gamma", prior="weak").n_parameters == 3 * n_classes - 1
+    amounts[0] = 0
+    assert bm.fit_mixture(amounts, n_classes, family="gamma", prior="weak").n_parameters == 4 * n_classes - 1
