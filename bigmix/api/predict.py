@@ -87,4 +87,5 @@ def answer(model: Model, x: Data, output: str, layout: LayoutKeywords) -> Array:
     if timeline is None:
         return values
     axes = [timeline.dims.index(dim) for dim in observations.dims]
-    return timeline.restored(values).transpose(*axes, *range(len(axes), values.ndim))
+    values = timeline.restored(values)
+    return values.transpose(*axes, *range(len(axes), values.ndim))

@@ -11,7 +11,7 @@ import xarray as xr
 
 from bigmix.blocks.stored import plain
 from bigmix.data.missing.masking import auxiliaries, with_doubtful_ranges
-from bigmix.data.pandas_types import DEFAULT_FEATURE_DIM, DEFAULT_TIME
+from bigmix.data.pandas_types import DEFAULT_FEATURE_DIM, DEFAULT_TIME, as_times
 from bigmix.data.tabular.dask_frames import from_dask
 from bigmix.data.tabular.pandas_frames import from_pandas
 from bigmix.data.tabular.streams import from_stream, is_stream
@@ -92,7 +92,7 @@ def _dates_of(parts: Sequence[Data]) -> Array | None:
     indexes = [part.indexes.get(part.dims[0]) if isinstance(part, xr.DataArray) else None for part in parts]
     if not all(isinstance(index, pd.DatetimeIndex | xr.CFTimeIndex) for index in indexes):
         return None
-    return np.concatenate([index.values for index in indexes if index is not None])
+    return np.concatenate([as_times(index) if isinstance(index, pd.DatetimeIndex) else index for index in indexes])
 
 
 def _joined_arrays(parts: Sequence[Data], in_time: bool) -> xr.DataArray:

@@ -25,6 +25,8 @@ def finish(prepared: PreparedFit, candidate: Candidate) -> Fit:
     fit = fit_of_run(run, n_passes, order, names, candidate.structural_counts)
 
     model = _for_the_user(fit.model, prepared)
+    if problem.observations.timeline is not None:
+        problem.observations.timeline.require_gaps_forgotten(model)
     notes: list[str] = []
     if problem.options.settings.prior is None:  # A prior mends what the notes would warn of.
         notes = model.latent.notes(problem.observations.source.n_sequences, problem.options.fixed_names)

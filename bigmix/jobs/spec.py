@@ -37,7 +37,7 @@ class LayoutOptions(Section):
     feature_dim: Dims = option(None, "The dimension that holds the features, or several, as lat,lon.")
     time: str | None = option(None, "HMM: the dimension of time, or the variable that orders a table.")
     sequence: str | None = option(None, "HMM: the variable that names each row's sequence.")
-    step: str | None = option(None, "HMM: the time between steps, such as 1h or 1 month; gaps become missing steps.")
+    step: str | None = option(None, "HMM: the time between steps, such as 1h, or row; by default the times give it.")
     sample_weight: str | None = option(None, "The variable that holds frequency weights.")
 
 

@@ -7,6 +7,7 @@ import dask.array as da
 import numpy as np
 
 from bigmix import limits
+from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.models import HMM
 from bigmix.parameters import log_of
@@ -42,6 +43,20 @@ class Shortening(NamedTuple):
         if self.n_kept is None:
             return advances
         return np.minimum(advances, self.n_kept + (advances - self.n_kept) % self.period)
+
+    def require_forgotten(self, transition: Floats, n_shortened: int) -> None:
+        """Refuse a fitted chain that remembers across so many shortened gaps that they have bent it."""
+        if self.n_kept is None or not n_shortened:
+            return
+        over_kept = np.linalg.matrix_power(transition, self.n_kept)
+        as_many_again = _PERIODS[-1] * (self.n_kept // _PERIODS[-1] + 1)
+        over_more = over_kept @ np.linalg.matrix_power(transition, as_many_again)
+        if n_shortened * np.abs(over_more - over_kept).max() > 1:
+            raise BigmixError(
+                f"The times have {n_shortened:,} gaps of over {self.n_kept:,} steps, across which the chain still "
+                "remembers its state. Give each stretch between them an id of its own, and name that with sequence, "
+                "or resample to a longer step."
+            )
 
 
 def _squared(transition: Floats) -> Floats:

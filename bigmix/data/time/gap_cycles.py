@@ -18,7 +18,7 @@ from bigmix.data.time.gaps import MissingSteps
 from bigmix.data.time.past import states_after_gap
 from bigmix.data.time.step import Step
 from bigmix.emissions.base.side_columns import SideColumn
-from bigmix.kernels.hmm.messages import GIVEN_ENTRY, stored_width
+from bigmix.kernels.hmm.messages import stored_width
 from bigmix.kernels.memory import Array, Floats, Integers, padded
 from bigmix.kernels.simd import TILE_STEP
 from bigmix.models import HMM
@@ -112,11 +112,11 @@ def states_across(model: HMM, gaps: GapsBefore, states: Floats) -> Floats:
     distinct, kinds = np.unique(described, axis=0, return_inverse=True)
 
     log_moves = _log_moves_across(chain, pace, gaps.layout.time, distinct)
-    log_weights = flat[:, :GIVEN_ENTRY]
+    log_weights = flat[:, : model.n_states]
     after = np.full(log_weights.shape, -np.inf)
     for state in range(model.n_states):
         after = np.logaddexp(after, log_weights[:, state, None] + log_moves[kinds.ravel(), state])
-    moved[..., :GIVEN_ENTRY] = after.reshape(*states.shape[:-1], -1)
+    moved[..., : model.n_states] = after.reshape(*states.shape[:-1], -1)
     return moved
 
 

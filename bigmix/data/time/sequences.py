@@ -44,6 +44,8 @@ class Steps:
     """The first step of each sequence, followed by the total number of steps."""
     n_skipped: Array
     """For each sequence, the steps that were left out of its long gaps."""
+    n_shortened: int
+    """The number of those gaps."""
     tally: Integers
     """How many intervals are of each length."""
 
@@ -194,7 +196,8 @@ class _SurveyedTable:
         shortening = rule.shortening(self._cuts[-1], long_advances)
         row_edges = self.row_edges()
         owners = row_edges.searchsorted(long_rows, "right") - 1
-        n_skipped = np.bincount(owners, long_advances - shortening.of(long_advances), len(row_edges) - 1)
+        skipped = long_advances - shortening.of(long_advances)
+        n_skipped = np.bincount(owners, skipped, len(row_edges) - 1)
 
         first_advances = [1, *(int(survey.steps(Shortening())[-1]) for survey in self._surveys_at_cuts)]
         row_chunks = sizes(self._cuts)
@@ -217,7 +220,8 @@ class _SurveyedTable:
             row_chunks = sizes(row_cuts)
             step_chunks = np.add.reduceat(shortening.of(advances), row_cuts[:-1]).tolist()
         missing = MissingSteps(advances, shortening, row_chunks, step_chunks)
-        return Steps(missing, self._edges(origins, inner_starts, n_steps), n_skipped, self._tally())
+        step_edges = self._edges(origins, inner_starts, n_steps)
+        return Steps(missing, step_edges, n_skipped, int(np.count_nonzero(skipped)), self._tally())
 
 
 def _cuts_at(chunks: Sequence[int]) -> Edges:

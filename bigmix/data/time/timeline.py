@@ -26,6 +26,7 @@ from bigmix.data.time.step import UNKNOWN, Step
 from bigmix.data.time.survey import Reading
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Integers
+from bigmix.models import HMM, Model
 from bigmix.schema import FAULT, Layout
 
 
@@ -85,6 +86,11 @@ class Timeline:
             )
         n_skipped = self.steps.n_skipped if self.sequence_ids is not None else self.steps.n_skipped[0]
         return log_probabilities + rate * n_skipped
+
+    def require_gaps_forgotten(self, fitted: Model) -> None:
+        """Check what a fit assumed when it shortened the long gaps."""
+        if self.steps is not None and isinstance(fitted, HMM):
+            self.steps.missing.shortening.require_forgotten(fitted.transition, self.steps.n_shortened)
 
     def sorted(self, column: Column) -> Column:
         """Put one more column of the input in time order."""
