@@ -18,8 +18,6 @@ from bigmix.em.initialise import Guess, Initialiser, blur_of
 from bigmix.em.subsample import Sample
 from bigmix.em.twins import has_idle_twin
 from bigmix.emissions.base import Emission
-from bigmix.emissions.covariance.floor import rounding_variances
-from bigmix.emissions.gaussian import Gaussian
 from bigmix.emissions.regression import most_slopes
 from bigmix.errors import BigmixError, DegenerateFitError, ObservationError
 from bigmix.kernels.memory import Floats
@@ -87,16 +85,9 @@ class Restarts:
         self._n_alike: WeakKeyDictionary[Run, int] = WeakKeyDictionary()
         self._twin_checks: WeakKeyDictionary[Run, _TwinCheck] = WeakKeyDictionary()
 
-        self._floors: Floats | None = None
-        """The variances of the rounding, by which the compiled runs of Gaussians get their findings."""
-        neutral = initialiser.neutral
-        if settings.rules.rounding and isinstance(neutral, Gaussian):
-            floors = rounding_variances(settings.rules.rounding, neutral.n_features)
-            self._floors = neutral.structure.shared_floor(floors)
-
         self._e_step: StackEStep | None = None
         if may_compile and reach_of(initialiser.untrained, settings, sample) is Reach.WHOLE:
-            self._e_step = e_step_on(sample, initialiser.untrained, settings.rules.reg_covar or 0.0)
+            self._e_step = e_step_on(sample, initialiser.untrained, settings)
 
     def on(self, sample: Sample) -> "Restarts":
         """Make the restarts of the same form on another sample."""
@@ -177,8 +168,6 @@ class Restarts:
         advance_together([run for run in runs if isinstance(run, CompiledRun)], until)
         for run in runs:
             if isinstance(run, CompiledRun):
-                if self._floors is not None and run.history and until:
-                    run.findings = run.cohort.exact_findings(run.number, self._floors)
                 self._note_if_unusual(run)
             else:
                 self._advance_general(run, until)

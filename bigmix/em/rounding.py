@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bigmix.kernels.memory import Floats
+from bigmix.kernels.memory import Floats, Integers
 
 # Values that differ by less than this share of their size are one value, computed in two ways.
 _SAME_VALUE = 8 * np.finfo(np.float64).eps
@@ -38,3 +38,31 @@ def rounding_of(values: Floats) -> tuple[float, ...]:
         observed = ranked[i, ~np.isnan(ranked[i])]
         steps[i] = float(np.fmin(_closest_spacing(gaps[i, is_gap[i]]), _LARGEST_STEP * observed.std()))
     return tuple(steps)
+
+
+@np.errstate(all="ignore")
+def rounding_in_groups(ranked: Floats, owners: Integers) -> Floats:
+    """Find one feature's step in each of many groups, as `rounding_of` would.
+
+    `ranked` has each group's values in rising order, one group after another, and `owners` numbers their groups. Every
+    group has a value.
+    """
+    is_first = np.append(True, owners[1:] != owners[:-1])
+    is_distinct = is_first | np.append(True, np.diff(ranked) > _SAME_VALUE * np.abs(ranked[1:]))
+    if is_distinct.all():
+        return np.zeros(owners[-1] + 1)
+
+    distinct = ranked[is_distinct]
+    n_distinct = np.bincount(owners[is_distinct])
+    ends = n_distinct.cumsum()
+    widths = np.clip((n_distinct - 1) // 4, 1, _MOST_GAPS).repeat(n_distinct)
+    partners = np.arange(len(distinct)) + widths
+    spacings = (distinct.take(partners, mode="clip") - distinct) / widths
+    spacings[partners >= ends.repeat(n_distinct)] = np.inf
+    closest = np.minimum.reduceat(spacings, ends - n_distinct)
+
+    counts = np.bincount(owners)
+    offsets = ranked - (np.bincount(owners, ranked) / counts).repeat(counts)
+    deviations = np.sqrt(np.bincount(owners, offsets**2) / counts)
+    is_rounded = (n_distinct > 1) & (n_distinct < counts)
+    return np.where(is_rounded, np.fmin(closest, _LARGEST_STEP * deviations), 0.0)

@@ -4,33 +4,28 @@ The kernel works on *points*: a model's parameters as one vector, with the squar
 """
 
 import math
-from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from bigmix.em.compiled.layout import layout_of
-from bigmix.emissions.covariance import CovarianceType
-from bigmix.emissions.gaussian import Gaussian
+from bigmix.em.compiled.rules import step_rules
 from bigmix.fitting.options import Options
-from bigmix.groups.batch import EXPECTED
 from bigmix.groups.rows import GroupRows
+from bigmix.groups.units import Arrays, Units, units_for
 from bigmix.kernels.em import loop
 from bigmix.kernels.em.latent import LEAST_PROBABILITY
+from bigmix.kernels.em.stack import WEAK_PRIOR, PointLayout
 from bigmix.kernels.groups import search
 from bigmix.kernels.groups.starts import N_UNIFORMS
 from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.kernels.priors import observation_weight
 from bigmix.models import Model
+from bigmix.models.prior import reference_of
 
 _MOST_ITERATIONS = 100_000
 # A search stops at this share of `tol`. Its steps are cheap, and no pass on the whole data follows.
 _SEARCH_TOL_FACTOR = 0.01
-# A feature that varies less has a variance that underflows.
-_LEAST_WIDTH = 1e-140
-
-Arrays = Mapping[str, Floats]
-"""Parameters by name, each with a first axis for the groups."""
 
 
 class CompiledFits(NamedTuple):
@@ -40,93 +35,16 @@ class CompiledFits(NamedTuple):
     log_likelihood: Floats
     is_converged: Array
     is_usual: Array
-    """Whether the fit needed no floor and no warning. Where it is false, the rest means nothing."""
+    """Whether the fit needed no warning. Where it is false, the rest means nothing."""
 
 
-class _Units(Protocol):
-    """Converts one family's values and parameters to the kernel's terms, and back."""
-
-    values: Floats
-    log_offsets: Floats
-    """For each group, what the kernel's log-likelihood leaves out."""
-    is_usual: Array
-
-    def to_kernel(self, arrays: Arrays) -> list[Floats]:
-        """Give the emission's parts of the points."""
-
-    def from_kernel(self, parts: Arrays) -> dict[str, Floats]:
-        """Give the emission's parameters and expected values, from its parts of the points."""
-
-
-class _PoissonUnits:
-    def __init__(self, rows: GroupRows, weights: Floats) -> None:
-        self.values = rows.values.copy()
-        self.log_offsets = -rows.sums(scipy.special.gammaln(self.values + 1).sum(axis=0) * weights)
-        self.is_usual = np.ones(rows.n_groups, bool)
-
-    def to_kernel(self, arrays: Arrays) -> list[Floats]:
-        return [np.sqrt(arrays["rates"])]
-
-    def from_kernel(self, parts: Arrays) -> dict[str, Floats]:
-        rates = parts["rates"] ** 2
-        return {"rates": rates, EXPECTED: rates}
-
-
-class _GaussianUnits:
-    """Standardises each group's features, so that one set of starts and floors suits all groups."""
-
-    def __init__(self, rows: GroupRows, weights: Floats, structure: CovarianceType) -> None:
-        self._structure = structure
-        self.values = rows.values.copy()
-        self._centres = np.empty((rows.n_groups, len(self.values)))
-        self._widths = np.empty_like(self._centres)
-        for i, feature in enumerate(self.values):
-            self._centres[:, i] = rows.sums(feature * weights) / rows.counts
-            feature -= self._centres[:, i].repeat(rows.counts)
-            self._widths[:, i] = np.sqrt(rows.sums(feature**2 * weights) / rows.counts)
-        if structure.is_spherical:
-            # A sphere stays one only if all features are scaled alike.
-            self._widths[:] = self._widths.max(axis=1, keepdims=True)
-
-        self.values /= self._widths.T.repeat(rows.counts, axis=1)
-        self.log_offsets = -rows.counts * np.log(self._widths).sum(axis=1)
-        self.is_usual = self._widths.min(axis=1) > _LEAST_WIDTH
-
-    def _covariance_scales(self) -> Floats:
-        """Give the factors by which the covariances in the data's units exceed the kernel's."""
-        if self._structure.is_spherical:
-            scales = self._widths[:, 0] ** 2
-        elif self._structure.layout.is_correlated:
-            scales = self._widths[:, :, None] * self._widths[:, None, :]
-        else:
-            scales = self._widths**2
-        return scales if self._structure.is_tied else scales[:, None]
-
-    def to_kernel(self, arrays: Arrays) -> list[Floats]:
-        means = (arrays["means"] - self._centres[:, None]) / self._widths[:, None]
-        return [means, arrays["covariances"] / self._covariance_scales()]
-
-    def from_kernel(self, parts: Arrays) -> dict[str, Floats]:
-        means = parts["means"] * self._widths[:, None] + self._centres[:, None]
-        covariances = parts["covariances"] * self._covariance_scales()
-        if self._structure.layout.is_correlated:
-            covariances = (covariances + covariances.mT) / 2
-        return {"means": means, "covariances": covariances, EXPECTED: means}
-
-
-def _units_for(template: Model, rows: GroupRows, weights: Floats) -> _Units:
-    if isinstance(template.emission, Gaussian):
-        return _GaussianUnits(rows, weights, template.emission.structure)
-    return _PoissonUnits(rows, weights)
-
-
-def _points_of(arrays: Arrays, template: Model, units: _Units) -> Floats:
+def _points_of(arrays: Arrays, template: Model, units: Units) -> Floats:
     parts = [np.sqrt(arrays[name]) for name in template.dimensions]
     parts += units.to_kernel(arrays)
     return np.hstack([part.reshape(len(part), -1) for part in parts])
 
 
-def _arrays_of(points: Floats, template: Model, units: _Units) -> Arrays:
+def _arrays_of(points: Floats, template: Model, units: Units) -> Arrays:
     parts = {}
     start = 0
     for owner in (template, template.emission):
@@ -162,6 +80,22 @@ def _kernel_data(
     return search.GroupedRows(values, weights, edges, steps, spans, last_rows.searchsorted(edges))
 
 
+def _kernel_rules(
+    template: Model, layout: PointLayout, units: Units, floors: Floats, mean_weights: Floats, options: Options
+) -> search.GroupRules:
+    """Give each group's rules, for its scaled features and weights."""
+    rules = step_rules(template, layout, options.settings, mean_weight=1.0)
+    unit_weights = np.array([observation_weight(weight) for weight in mean_weights.tolist()]) / mean_weights
+    return search.GroupRules(
+        rounding_floors=floors,
+        prior=rules.prior,
+        units=unit_weights,
+        strengths=rules.strength / mean_weights,
+        ones_imagined=unit_weights if rules.prior == WEAK_PRIOR else rules.one_imagined / mean_weights,
+        reference=units.scaled_reference(rules.reference, layout),
+    )
+
+
 @np.errstate(all="ignore")  # A group that overflows is reported as not usual.
 def fit_at_once(
     template: Model, rows: GroupRows, sequence_edges: Integers | None, starts: Arrays | None, options: Options
@@ -173,7 +107,7 @@ def fit_at_once(
     # The kernel's tolerances are in nats, so each group's weights are scaled to a mean of one.
     mean_weights = rows.sums(rows.weights) / rows.counts
     weights = rows.weights / mean_weights.repeat(rows.counts)
-    units = _units_for(template, rows, weights)
+    units = units_for(template, rows, weights, reference_of(options.prior))
 
     if starts is None:
         points = np.zeros((rows.n_groups, len(template.to_vector().point)))
@@ -194,7 +128,12 @@ def fit_at_once(
     totals = np.full(rows.n_groups, np.nan)
     stops = np.zeros(rows.n_groups, np.int64)
     data = _kernel_data(rows, units.values, weights, sequence_edges)
-    search.fit_groups(layout_of(template), data, settings, points, totals, stops)
+    layout = layout_of(template)
+    floors = np.zeros((rows.n_groups, layout.n_features))
+    if starts is None and options.reg_covar != 0:
+        floors = units.rounding_floors()
+    rules = _kernel_rules(template, layout, units, floors, mean_weights, options)
+    search.fit_groups(layout, rules, data, settings, points, totals, stops)
 
     arrays = _arrays_of(points, template, units)
     log_likelihood = (totals + units.log_offsets) * mean_weights

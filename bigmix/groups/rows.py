@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -58,6 +59,16 @@ class GroupRows:
             ranges.least[:, self.counts > 0] = np.fmin.reduceat(self.values, first_rows, axis=1)
             ranges.greatest[:, self.counts > 0] = np.fmax.reduceat(self.values, first_rows, axis=1)
         return ranges
+
+    @cached_property
+    def ranked(self) -> Floats:
+        """The values, (features, rows), with each feature's in rising order within each group."""
+        if self.counts.min() == self.counts.max():
+            return np.sort(self.values.reshape(len(self.values), self.n_groups, -1)).reshape(self.values.shape)
+        ranked = self.values.copy()
+        for start, stop in pairwise([0, *self.counts.cumsum().tolist()]):
+            ranked[:, start:stop].sort()
+        return ranked
 
     def where(self, is_kept: Array) -> Self:
         """Keep some of the rows."""

@@ -12,6 +12,7 @@ from bigmix.fitting.problem import FitProblem
 from bigmix.groups.outcome import CODES
 from bigmix.groups.rows import GroupRows
 from bigmix.kernels.memory import Array, Integers
+from bigmix.models.priors import ModelPrior
 from bigmix.models.spec import ModelSpec
 
 NO_FAULT = -1
@@ -25,9 +26,10 @@ def plain_faults(rows: GroupRows, n_components: Integers, problem: FitProblem) -
         "empty": rows.counts == 0,
         "infinite": (np.isinf(least) | np.isinf(greatest)).any(axis=0),
         "invalid": rows.has_any(~has_valid_weight),
-        "too_few": rows.counts < n_components,
-        "constant": _are_too_constant(rows, _families(problem)),
     }
+    if not isinstance(problem.options.settings.prior, ModelPrior):  # That prior's rows are enough by themselves.
+        faults["too_few"] = rows.counts < n_components
+        faults["constant"] = _are_too_constant(rows, _families(problem))
     return np.select(list(faults.values()), [CODES[reason] for reason in faults], NO_FAULT)
 
 

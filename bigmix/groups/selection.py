@@ -41,7 +41,7 @@ def select_in_groups(
     by_form = [_table_entries(outcome.figures) for outcome in outcomes]
     columns = {name: np.array([entries[name] for entries in by_form]) for name in by_form[0]}
 
-    best_form = _best_forms(columns[criterion], columns["collapsed"], np.repeat(sizes, len(types)))
+    best_form = _best_forms(columns[criterion], np.repeat(sizes, len(types)))
     best = fit_of(Outcome.joined([outcome.where(best_form == i) for i, outcome in enumerate(outcomes)]))
 
     variables = {
@@ -63,13 +63,13 @@ def _table_entries(figures: Figures) -> dict[str, Array]:
     }
 
 
-def _best_forms(scores: Array, is_collapsed: Array, sizes: Integers) -> Integers:
+def _best_forms(scores: Array, sizes: Integers) -> Integers:
     """Choose a form for each group, from arrays of (forms, groups).
 
-    A form that has a model comes first, then one that has not collapsed, and then the lowest score. The smallest size
-    breaks a tie: where no form could be fitted, it says best why.
+    A form that has a model comes first, and then the lowest score. The smallest size breaks a tie: where
+    no form could be fitted, it says best why.
     """
     has_no_model = np.isnan(scores)
-    most_decisive_first = [has_no_model, is_collapsed, np.nan_to_num(scores, nan=np.inf), sizes[:, None]]
+    most_decisive_first = [has_no_model, np.nan_to_num(scores, nan=np.inf), sizes[:, None]]
     keys = np.broadcast_arrays(*reversed(most_decisive_first))
     return np.lexsort(keys, axis=0)[0]

@@ -9,12 +9,13 @@ from bigmix.em.acceleration import AcceleratedEM
 from bigmix.em.compiled.e_step import e_step_on
 from bigmix.em.compiled.eligibility import Reach, reach_of
 from bigmix.em.compiled.runs import CompiledRun
-from bigmix.em.em import EMSettings
+from bigmix.em.em import EMSettings, m_step
 from bigmix.em.initialise import Guess, Initialiser
 from bigmix.em.restarts import Restarts
 from bigmix.em.subsample import Sample
 from bigmix.emissions.base import Rules
 from bigmix.kernels.em import loop
+from bigmix.models.priors import ModelPrior, PooledPrior, WeakPrior
 from tests.builders import COVARIANCE_TYPES, draw, random_gaussian, random_hmm, random_mixture, uniform_mixture
 
 
@@ -26,7 +27,7 @@ def models_and_sample(rng, family, is_chain, k, d, n=300, gaps=0.0):
     models = [one() for _ in range(3)]
     x = np.vstack([draw(model, n // 3).values for model in models])
     x[rng.random(x.shape) < gaps] = np.nan
-    edges = np.array([0, 1, 40, 41 + n // 2, n])
+    edges = np.array([0, 1, n // 8, 2 * n // 3, n])
     weights = np.repeat([1.0, 2.5, 0.5, 1.0], np.diff(edges))
     return models, Sample(x, weights, [None] * d, True, edges if is_chain else None)
 
@@ -37,12 +38,12 @@ def models_and_sample(rng, family, is_chain, k, d, n=300, gaps=0.0):
 @pytest.mark.parametrize("family", [*COVARIANCE_TYPES, "poisson"])
 def test_a_step_is_that_of_each_model_alone(rng, family, is_chain, k, d, gaps, reg_covar):
     models, sample = models_and_sample(rng, family, is_chain, k, d, gaps=gaps)
-    e_step = e_step_on(sample, models[0], reg_covar or 0.0)
+    e_step = e_step_on(sample, models[0], EMSettings(rules=Rules(reg_covar)))
     stack = e_step.stack
     stack.points[:3] = [model.to_vector()[0] for model in models]
     loop.load_points(e_step.layout, stack, 3)
     e_step.expect(3)
-    loop.estimate_points(e_step.layout, stack, 3)
+    loop.estimate_points(e_step.layout, e_step.rules, stack, 3)
     for s, (model, totals) in enumerate(zip(models, sample.executor.totals(models, True), strict=True)):
         next_point, scales = model.updated(totals, Rules(reg_covar))[0].to_vector()
         assert stack.log_likelihoods[s] == pytest.approx(totals["log_likelihood"], rel=1e-12)
@@ -69,6 +70,53 @@ def test_a_compiled_run_goes_the_way_of_a_general_one(rng, is_chain):
         assert (np.diff(compiled.history) > -1e-9).all()
         total = sample.executor.totals([compiled.model], False)[0]["log_likelihood"]
         assert compiled.history[-1] == pytest.approx(total, rel=1e-12)
+
+
+def both_runs(models, sample, settings, n_passes):
+    """Advance a compiled and a general run from each model."""
+    initialiser = Initialiser(type(models[0]), models[0].emission, {})
+    both = []
+    for may_compile, kind in (True, CompiledRun), (False, AcceleratedEM):
+        restarts = Restarts(initialiser, sample, settings, may_compile)
+        both.append(restarts.advance(restarts.resume(models, 1e-9), n_passes))
+        assert [type(run) for run in both[-1]] == [kind] * len(models)
+    return zip(*both, strict=True)
+
+
+@pytest.mark.parametrize(("k", "d", "n", "gaps"), [(1, 4, 45, 0.0), (2, 1, 300, 0.1), (4, 9, 45, 0.0), (3, 2, 90, 0.1)])
+@pytest.mark.parametrize("is_chain", [False, True])
+@pytest.mark.parametrize("family", COVARIANCE_TYPES)
+def test_priors_give_the_steps_and_objectives_of_the_general_loop(rng, family, is_chain, k, d, n, gaps):
+    models, sample = models_and_sample(rng, family, is_chain, k, d, n=n, gaps=gaps)
+    for prior in WeakPrior(), PooledPrior(7.0), ModelPrior(models[1], 0.6), ModelPrior(models[2], 30.0):
+        settings = EMSettings(prior=prior)
+        e_step = e_step_on(sample, models[0], settings)
+        e_step.stack.points[0] = models[0].to_vector().point
+        loop.load_points(e_step.layout, e_step.stack, 1)
+        e_step.expect(1)
+        loop.estimate_points(e_step.layout, e_step.rules, e_step.stack, 1)
+        (totals,) = sample.executor.totals(models[:1], True)
+        expected, _ = m_step(models[0], totals, settings)
+        assert_allclose(e_step.stack.next_points[0], expected.to_vector().point, rtol=1e-7, atol=1e-10)
+
+        for compiled, general in both_runs(models[:1], sample, settings, n_passes=3):  # The third is a jump.
+            assert_allclose(compiled.history[:2], general.history[:2], rtol=1e-9)
+            assert_allclose(compiled.objectives[:2], general.objectives[:2], rtol=1e-9)
+            assert compiled.objective == pytest.approx(general.objective, rel=1e-6)
+
+
+@pytest.mark.parametrize("prior", [None, WeakPrior()])
+@pytest.mark.parametrize("covariance_type", ["full", "diag", "spherical"])
+def test_a_class_at_one_value_rests_on_the_same_floor(rng, covariance_type, prior):
+    x = np.vstack([np.zeros((60, 2)), rng.normal(20, 2, (90, 2)).round(1)])
+    sample = Sample(x, np.ones(150), [None] * 2, True)
+    covariances = {"full": [np.eye(2)] * 2, "diag": np.ones((2, 2)), "spherical": np.ones(2)}[covariance_type]
+    start = uniform_mixture(bm.Gaussian([[1, 1], [18, 18]], covariances, covariance_type))
+    settings = EMSettings(rules=Rules(rounding=(0.1, 0.2)), prior=prior)
+    for compiled, general in both_runs([start], sample, settings, n_passes=50):
+        assert_allclose(compiled.model.emission.covariances, general.model.emission.covariances, rtol=1e-5, atol=1e-9)
+        assert compiled.objective == pytest.approx(general.objective, abs=1e-3)
+        assert [finding[:4] for finding in compiled.findings] == [("exact", 0, "", (0, 1))]
 
 
 @pytest.mark.parametrize(

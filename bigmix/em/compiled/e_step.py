@@ -9,18 +9,22 @@ import numpy as np
 
 from bigmix.em.compiled.components import Components, components_of
 from bigmix.em.compiled.layout import layout_for_tiles
+from bigmix.em.compiled.rules import step_rules
+from bigmix.em.em import EMSettings
 from bigmix.em.subsample import Sample
 from bigmix.emissions.base import Tile
 from bigmix.kernels.em import loop
+from bigmix.kernels.em.stack import NO_PRIOR, POISSON
 from bigmix.kernels.hmm.stacked import forward_backward
 from bigmix.kernels.memory import Floats, Integers, aligned, lent, padded
 from bigmix.kernels.normalise import normalise
 from bigmix.kernels.simd import MAX_LANES
 from bigmix.models import Model
-from bigmix.posterior.rows import Rows
 
 # The responsibilities of the models that take a step together stay in the second-level cache.
 _ENTRIES_AT_ONCE = 70_000
+# Under a prior no rate starts at zero, where it would stay.
+_LEAST_ROOT = 1e-30
 
 
 class _WeightedTile(NamedTuple):
@@ -32,9 +36,11 @@ class _WeightedTile(NamedTuple):
 class StackEStep(ABC):
     """A sample's tiles, and a stack with room for `capacity` models of the same form as `like`."""
 
-    def __init__(self, like: Model, rows: Rows, tiles: Iterable[Tile], reg_covar: float) -> None:
+    def __init__(self, like: Model, sample: Sample, tiles: Iterable[Tile], settings: EMSettings) -> None:
+        rows = sample.rows
         self.like = like
-        self.layout = layout_for_tiles(like, reg_covar)
+        self.layout = layout_for_tiles(like, settings.rules.reg_covar or 0.0)
+        self.rules = step_rules(like, self.layout, settings, sample.mean_weight)
         self._origin = like.to_vector()[0]
         # The rows reuse their memory for the next tile, so each is copied.
         self._tiles = [
@@ -72,7 +78,7 @@ class StackEStep(ABC):
 
     @np.errstate(all="ignore")
     def points_from(self, responsibilities: Floats, blur: Floats) -> Floats:
-        """Take the M-steps from responsibilities (models, classes, rows), to which the emissions add `blur`."""
+        """Take the M-steps from responsibilities (models, classes, rows), with no prior. The emissions add `blur`."""
         n_models = len(responsibilities)
         self.stack.points[:n_models] = self._origin
         loop.load_points(self.layout, self.stack, n_models)
@@ -86,8 +92,11 @@ class StackEStep(ABC):
             blurred *= weights
             components.accumulate(tile, blurred)
         self._guess_latent_counts(responsibilities)
-        loop.estimate_points(self.layout, self.stack, n_models)
-        return self.stack.next_points[:n_models].copy()
+        loop.estimate_points(self.layout, self.rules._replace(prior=NO_PRIOR), self.stack, n_models)
+        points = self.stack.next_points[:n_models]
+        if self.layout.family == POISSON and self.rules.prior != NO_PRIOR:
+            return np.maximum(points, _LEAST_ROOT)
+        return points.copy()
 
 
 class _MixtureEStep(StackEStep):
@@ -103,9 +112,10 @@ class _MixtureEStep(StackEStep):
 class _ChainEStep(StackEStep):
     """The whole sample is one tile, since the recursions need all of a sequence."""
 
-    def __init__(self, like: Model, rows: Rows, edges: Integers, reg_covar: float) -> None:
+    def __init__(self, like: Model, sample: Sample, edges: Integers, settings: EMSettings) -> None:
+        rows = sample.rows
         n_steps = rows.n_rows
-        super().__init__(like, rows, [rows.tile(np.arange(n_steps))[0]], reg_covar)
+        super().__init__(like, sample, [rows.tile(np.arange(n_steps))[0]], settings)
         tile, weights = self._tiles[0]
         self._edges = edges
         self._is_real_column = aligned(np.sign(weights))
@@ -155,8 +165,8 @@ class _ChainEStep(StackEStep):
             self.stack.probabilities[model] = roots**2
 
 
-def e_step_on(sample: Sample, like: Model, reg_covar: float) -> StackEStep:
+def e_step_on(sample: Sample, like: Model, settings: EMSettings) -> StackEStep:
     """Make the E-step of mixtures or of HMMs, as the sample is of rows or of sequences."""
     if sample.edges is None:
-        return _MixtureEStep(like, sample.rows, sample.rows.tiles(like.emission), reg_covar)
-    return _ChainEStep(like, sample.rows, sample.edges, reg_covar)
+        return _MixtureEStep(like, sample, sample.rows.tiles(like.emission), settings)
+    return _ChainEStep(like, sample, sample.edges, settings)

@@ -3,6 +3,7 @@
 from enum import Enum
 
 from bigmix.em.compiled.layout import is_compiled_family
+from bigmix.em.compiled.rules import is_compiled_prior
 from bigmix.em.em import EMSettings, weight_scale
 from bigmix.em.subsample import Sample
 from bigmix.models import Model
@@ -21,7 +22,7 @@ class Reach(Enum):
 
     NONE = "none"
     START = "start"
-    """It can fit the model without its priors and ties, which gives the general loop a start."""
+    """It can fit the model without its ties and some of its priors, which gives the general loop a start."""
     WHOLE = "whole"
 
 
@@ -46,7 +47,7 @@ def reach_of(like: Model, settings: EMSettings, sample: Sample | None = None) ->
     if not is_suited:
         return Reach.NONE
 
-    priors = settings.priors
+    priors = tuple(prior for prior in settings.priors if not is_compiled_prior(prior))
     if sample is not None:  # Groups are standardised, so a ridge would not be in their units.
         priors = tuple(prior for prior in priors if not isinstance(prior, Ridge))
     if priors or like.latent.settings:

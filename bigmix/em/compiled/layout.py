@@ -73,6 +73,7 @@ def layout_of(like: Model) -> PointLayout:
         n_components=like.n_components,
         n_features=d,
         is_chain=like.kind == "hmm",
+        is_tied=structure.is_tied,
         n_latent=n_latent,
         covariance_places=tables.covariance_places,
         factor_order=np.flatnonzero(np.tri(d if structure.layout.is_correlated else 0)),

@@ -9,6 +9,7 @@ from bigmix.emissions.base import Finding
 from bigmix.emissions.covariance.floor import exact_findings
 from bigmix.kernels import anderson
 from bigmix.kernels.em import loop
+from bigmix.kernels.em.stack import Anchors
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.models import Model
 
@@ -17,20 +18,29 @@ _STOP_REASONS = {loop.RUNNING: None, loop.CONVERGED: "converged", loop.UNUSUAL: 
 
 
 class Cohort:
-    """The arrays of runs that were started together, one from each of `starts`. `tol` is on the total likelihood."""
+    """The arrays of runs that were started together, one from each of `starts`. `tol` is on the total objective."""
 
     def __init__(self, e_step: StackEStep, starts: Floats, tol: float, least_occupancy: float) -> None:
         n_runs, size = starts.shape
         self._e_step = e_step
         self._size = size
+        self._has_floors = bool(e_step.rules.rounding_floors.any())
         self._limits = loop.Limits(MOST_PASSES, float(tol), float(least_occupancy), is_plain=False)
         self._runs = loop.Runs(
             mixers=anderson.new_mixers(n_runs, size),
             states=np.zeros((n_runs, loop.STATE_SIZE), np.int64),
             occupancy=np.zeros((n_runs, e_step.layout.n_components)),
             histories=np.empty((n_runs, MOST_PASSES)),
+            objectives=np.empty((n_runs, MOST_PASSES)),
+            anchors=self._new_anchors(n_runs),
         )
         self._runs.mixers[anderson.NEXT_POINT :: anderson.ROWS, :size] = starts
+
+    def _new_anchors(self, n_runs: int) -> Anchors:
+        """Allocate for each run what the stack has for each model."""
+        capacity = self._e_step.capacity
+        shapes = (part.shape for part in self._e_step.stack.anchors)
+        return Anchors._make(np.zeros((n_rows // capacity * n_runs, width)) for n_rows, width in shapes)
 
     def _advance_stack(self, active: Integers, limits: loop.Limits) -> None:
         layout = self._e_step.layout
@@ -39,7 +49,7 @@ class Cohort:
         loop.load_points(layout, stack, n_models)
         while n_models:
             self._e_step.expect(n_models)
-            n_models = loop.advance_runs(layout, stack, self._runs, active, n_models, limits)
+            n_models = loop.advance_runs(layout, self._e_step.rules, stack, self._runs, active, n_models, limits)
 
     def advance(self, runs: Sequence["CompiledRun"], until: int) -> None:
         """Advance some of its runs until they stop or have had this many passes."""
@@ -53,7 +63,10 @@ class Cohort:
             run.stop_reason = _STOP_REASONS[state[loop.STOP_REASON]]
             run.n_passes = state[loop.N_PASSES]
             run.history = self._runs.histories[run.number, : state[loop.N_KEPT]].tolist()
+            run.objectives = self._runs.objectives[run.number, : state[loop.N_KEPT]].tolist()
             run.least_occupancy = min(self._runs.occupancy[run.number].tolist())
+            if self._has_floors and run.history:
+                run.findings = self._exact_findings(run.number)
 
     def _point(self, number: int) -> Floats:
         return self._runs.mixers[number * anderson.ROWS + anderson.POINT, : self._size]
@@ -64,11 +77,11 @@ class Cohort:
     def occupancy(self, number: int) -> Floats:
         return self._runs.occupancy[number]
 
-    def exact_findings(self, number: int, floors: Floats) -> list[Finding]:
-        """Report the Gaussians of a run that rest on the `floors` of their rounding."""
+    def _exact_findings(self, number: int) -> list[Finding]:
+        """Report the Gaussians of a run that rest on the floors of their rounding."""
         layout = self._e_step.layout
         variances = self._point(number)[layout.entry_places[:, : layout.n_features]]
-        return exact_findings(variances, self.occupancy(number), floors)
+        return exact_findings(variances, self.occupancy(number), self._e_step.rules.rounding_floors)
 
 
 class CompiledRun:
@@ -78,6 +91,7 @@ class CompiledRun:
         self.cohort = cohort
         self.number = number
         self.history: list[float] = []
+        self.objectives: list[float] = []
         self.findings: list[Finding] = []
         self.least_occupancy = 0.0
         self.stop_reason: str | None = None
@@ -86,13 +100,8 @@ class CompiledRun:
         self._n_kept_at_model = 0
 
     @property
-    def objectives(self) -> list[float]:
-        """The objective of each model that was kept. The compiled loop records nothing else as its history."""
-        return self.history
-
-    @property
     def objective(self) -> float:
-        return self.history[-1]
+        return self.objectives[-1]
 
     @property
     def model(self) -> Model:

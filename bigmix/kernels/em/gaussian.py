@@ -1,13 +1,15 @@
 """The Gaussian components of a stack. A point holds their means, and then their covariances.
 
-Where the general loop would need a floor or a new centre, a NaN takes the place of a number.
+Where the general loop would report a collapse or need a new centre, a NaN takes the place of a number.
 """
 
 import math
 
 from bigmix.kernels.compiler import step
-from bigmix.kernels.em.stack import PointLayout, Stack
+from bigmix.kernels.em.covariance_prior import add_imagined_rows
+from bigmix.kernels.em.stack import NO_PRIOR, PointLayout, Stack, StepRules
 from bigmix.kernels.loads import add_to, at, store
+from bigmix.kernels.memory import Floats
 
 _LOG_TWO_PI = math.log(2 * math.pi)
 # A feature whose variance, given the others, is a smaller share of its whole variance is collinear with them.
@@ -75,8 +77,23 @@ def unpack_gaussians(layout: PointLayout, stack: Stack, n_models: int) -> None:
 
 
 @step
-def _pool_covariances(layout: PointLayout, stack: Stack, model: int) -> None:
-    """Put the covariances in the next point, averaging the entries that share a place. `first` becomes the shifts.
+def centre_moments(layout: PointLayout, stack: Stack, model: int) -> None:
+    """Turn `first` into the shifts of the means, and fill the scatters."""
+    for k in range(layout.n_components):
+        row = model * layout.n_components + k
+        count = stack.counts[row]
+        for i in range(layout.n_features):
+            store(stack.first, row, i, at(stack.first, row, i) / count if count > 0 else 0.0)
+        for entry in range(layout.entries.shape[1]):
+            left_shift = at(stack.first, row, at(layout.entries, 0, entry))
+            right_shift = at(stack.first, row, at(layout.entries, 1, entry))
+            products = at(stack.second, row, at(layout.entries, 2, entry))
+            store(stack.scatters, row, entry, products - left_shift * right_shift * count)
+
+
+@step
+def _pool_covariances(layout: PointLayout, rules: StepRules, stack: Stack, model: int) -> None:
+    """Put the covariances in the next point, averaging the entries that share a place.
 
     The scales hold each place's count meanwhile, and are left at zero.
     """
@@ -87,14 +104,11 @@ def _pool_covariances(layout: PointLayout, stack: Stack, model: int) -> None:
     for k in range(layout.n_components):
         row = model * layout.n_components + k
         count = stack.counts[row]
-        for i in range(layout.n_features):
-            store(stack.first, row, i, at(stack.first, row, i) / count)
+        if rules.prior != NO_PRIOR:
+            count += add_imagined_rows(layout, rules, stack, model, k)
         for entry in range(layout.entries.shape[1]):
-            left_shift = at(stack.first, row, at(layout.entries, 0, entry))
-            right_shift = at(stack.first, row, at(layout.entries, 1, entry))
-            products = at(stack.second, row, at(layout.entries, 2, entry))
             place = at(layout.entry_places, k, entry)
-            add_to(stack.next_points, model, place, products - left_shift * right_shift * count)
+            add_to(stack.next_points, model, place, at(stack.scatters, row, entry))
             add_to(stack.scales, model, place, count)
     for place in range(start, stack.points.shape[1]):
         store(stack.next_points, model, place, at(stack.next_points, model, place) / at(stack.scales, model, place))
@@ -129,9 +143,20 @@ def _finish_component(layout: PointLayout, stack: Stack, model: int, k: int) -> 
 
 
 @step
-def estimate_gaussians(layout: PointLayout, stack: Stack, n_models: int) -> None:
-    """The M-step, from the sums to the next points."""
-    for model in range(n_models):
-        _pool_covariances(layout, stack, model)
-        for k in range(layout.n_components):
-            _finish_component(layout, stack, model, k)
+def raise_to_floors(layout: PointLayout, rules: StepRules, points: Floats, row: int) -> None:
+    """Raise each variance of one point to that of its feature's rounding."""
+    for i in range(layout.n_features):
+        floor = rules.rounding_floors[i]
+        for k in range(layout.n_components if floor > 0 else 0):
+            place = at(layout.entry_places, k, i)
+            if at(points, row, place) < floor:
+                store(points, row, place, floor)
+
+
+@step
+def estimate_gaussians(layout: PointLayout, rules: StepRules, stack: Stack, model: int) -> None:
+    """The M-step of one model, from its shifts and scatters to its next point."""
+    _pool_covariances(layout, rules, stack, model)
+    raise_to_floors(layout, rules, stack.next_points, model)
+    for k in range(layout.n_components):
+        _finish_component(layout, stack, model, k)

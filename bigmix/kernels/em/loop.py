@@ -5,7 +5,7 @@ Its caller supplies only the E-step, so the kernels for tiles and those for a sm
     while n_models := select(stack, runs, active, n_models, limits.max_passes):
         load(layout, stack, n_models)
         ...  # The E-step of the stack's first `n_models` models.
-        advance(layout, stack, runs, active, n_models, limits)
+        advance(layout, rules, stack, runs, active, n_models, limits)
 
 The steps here have one exit each, and no path that could raise. Otherwise Numba counts references to every array of
 their records at each call, which costs a small group a tenth of its time.
@@ -18,12 +18,24 @@ import numpy as np
 
 from bigmix.kernels import anderson, stopping
 from bigmix.kernels.compiler import as_routine, kernel, step
-from bigmix.kernels.em.gaussian import estimate_gaussians, unpack_gaussians
-from bigmix.kernels.em.latent import estimate_latent, unpack_latent
-from bigmix.kernels.em.poisson import estimate_poissons, unpack_poissons
-from bigmix.kernels.em.stack import POISSON, PointLayout, Stack, new_stack
+from bigmix.kernels.em.covariance_prior import anchor_gaussians, gaussians_penalty
+from bigmix.kernels.em.gaussian import centre_moments, estimate_gaussians, raise_to_floors, unpack_gaussians
+from bigmix.kernels.em.latent import anchor_latent, estimate_latent, latent_penalty, unpack_latent
+from bigmix.kernels.em.poisson import anchor_poissons, estimate_poissons, poissons_penalty, unpack_poissons
+from bigmix.kernels.em.stack import (
+    NO_PRIOR,
+    POISSON,
+    Anchors,
+    PointLayout,
+    Stack,
+    StepRules,
+    copy_anchor,
+    new_anchors,
+    new_stack,
+)
 from bigmix.kernels.loads import at, store
 from bigmix.kernels.memory import Floats, Integers
+from bigmix.kernels.priors import ANCHORED_STEPS
 
 _has_converged = step(stopping.has_converged)
 _mix = as_routine(anderson.mix)
@@ -52,16 +64,28 @@ class Runs(NamedTuple):
     """(R, K): the expected count of each class, at the last point that was kept."""
     histories: Floats
     """(R, passes): the log-likelihood of each point that was kept."""
+    objectives: Floats
+    """(R, passes): the same plus the prior's penalty."""
+    anchors: Anchors
 
 
 class Limits(NamedTuple):
     max_passes: int
     tol: float
-    """On the total log-likelihood."""
+    """On the total objective."""
     least_occupancy: float
     """A run in which a class holds no more than this is unusual."""
     is_plain: bool
     """Whether to take no jumps."""
+
+
+class _Objectives(NamedTuple):
+    """A model's log-likelihood plus its penalty."""
+
+    before: float
+    """Under the anchor from before the step that led to the model, by which that step is judged."""
+    after: float
+    """Under the anchor from the model's own sums."""
 
 
 @step
@@ -83,18 +107,57 @@ def load(layout: PointLayout, stack: Stack, n_models: int) -> None:
 
 
 @step
-def _m_step(layout: PointLayout, stack: Stack, n_models: int) -> None:
-    estimate_latent(layout, stack, n_models)
+def _penalty(layout: PointLayout, rules: StepRules, stack: Stack, model: int) -> float:
+    """Give the penalty of a model under the anchor that the stack has for it."""
+    penalty = latent_penalty(layout, stack, model)
     if layout.family == POISSON:
-        estimate_poissons(layout, stack, n_models)
+        penalty += poissons_penalty(layout, stack, model)
     else:
-        estimate_gaussians(layout, stack, n_models)
+        penalty += gaussians_penalty(layout, rules, stack, model)
+    return penalty
 
 
 @step
-def _is_usual(stack: Stack, model: int, k: int, least_occupancy: float) -> bool:
+def _anchor(layout: PointLayout, rules: StepRules, stack: Stack, model: int) -> None:
+    total = 0.0
+    for k in range(layout.n_components):
+        total += stack.counts[model * layout.n_components + k]
+    anchor_latent(layout, rules, stack, model, total)
+    if layout.family == POISSON:
+        anchor_poissons(layout, rules, stack, model, total)
+    else:
+        anchor_gaussians(layout, rules, stack, model, total)
+
+
+@step
+def _m_step(layout: PointLayout, rules: StepRules, stack: Stack, model: int, n_kept: int) -> _Objectives:
+    """Take the M-step of a model whose run has kept so many points. If any, the stack has the run's anchor."""
+    if layout.family != POISSON:
+        centre_moments(layout, stack, model)
+
+    log_likelihood = stack.log_likelihoods[model]
+    before = log_likelihood
+    after = log_likelihood
+    if rules.prior != NO_PRIOR:
+        # The penalty is found under the run's anchor, and then under a new one. As a loop, it is compiled once.
+        for is_new in range(0 if n_kept else 1, 2 if n_kept < ANCHORED_STEPS else 1):
+            if is_new:
+                _anchor(layout, rules, stack, model)
+            after = log_likelihood + _penalty(layout, rules, stack, model)
+            before = before if is_new else after
+
+    estimate_latent(layout, rules, stack, model)
+    if layout.family == POISSON:
+        estimate_poissons(layout, rules, stack, model)
+    else:
+        estimate_gaussians(layout, rules, stack, model)
+    return _Objectives(before, after)
+
+
+@step
+def _is_usual(stack: Stack, model: int, k: int, objective: float, least_occupancy: float) -> bool:
     """Whether a model's step gave finite numbers, and left no class empty."""
-    is_usual = math.isfinite(stack.log_likelihoods[model])
+    is_usual = math.isfinite(objective)
     for j in range(k):
         is_usual &= stack.counts[model * k + j] > least_occupancy
     for p in range(stack.next_points.shape[1]):
@@ -103,7 +166,7 @@ def _is_usual(stack: Stack, model: int, k: int, least_occupancy: float) -> bool:
 
 
 @step
-def _keep(stack: Stack, model: int, runs: Runs, run: int) -> None:
+def _keep(stack: Stack, model: int, objective: float, runs: Runs, run: int) -> None:
     """Make a model of the stack the run's current point."""
     top = run * anderson.ROWS
     for p in range(stack.points.shape[1]):
@@ -115,14 +178,15 @@ def _keep(stack: Stack, model: int, runs: Runs, run: int) -> None:
         store(runs.occupancy, run, j, stack.counts[model * k + j])
     n_kept = at(runs.states, run, N_KEPT)
     store(runs.histories, run, n_kept, stack.log_likelihoods[model])
+    store(runs.objectives, run, n_kept, objective)
     store(runs.states, run, N_KEPT, n_kept + 1)
 
 
 @step
-def _judge(runs: Runs, run: int, log_likelihood: float, is_usual: bool, limits: Limits) -> bool:
+def _judge(runs: Runs, run: int, objective: float, is_usual: bool, limits: Limits) -> bool:
     """Record the step that a run has just taken in its state, and give whether the step is to be kept.
 
-    A jump is kept only if it is usual and the likelihood did not fall. An unusual plain step ends the run.
+    A jump is kept only if it is usual and the objective did not fall. An unusual plain step ends the run.
     """
     mixer_state = run * anderson.ROWS + anderson.STATE
     is_jump = at(runs.mixers, mixer_state, anderson.HAS_GUESS) > 0
@@ -130,7 +194,7 @@ def _judge(runs: Runs, run: int, log_likelihood: float, is_usual: bool, limits: 
     n_kept = at(runs.states, run, N_KEPT)
     gain = math.inf
     if n_kept:
-        gain = log_likelihood - at(runs.histories, run, n_kept - 1)
+        gain = objective - at(runs.objectives, run, n_kept - 1)
     has_converged = is_usual & _has_converged(gain, was_slow, limits.tol)
 
     is_kept = is_usual and (gain >= 0 or not is_jump)
@@ -168,23 +232,36 @@ def select(stack: Stack, runs: Runs, active: Integers, n_active: int, max_passes
 
 
 @step
-def advance(layout: PointLayout, stack: Stack, runs: Runs, active: Integers, n_models: int, limits: Limits) -> None:
+def advance(
+    layout: PointLayout, rules: StepRules, stack: Stack, runs: Runs, active: Integers, n_models: int, limits: Limits
+) -> None:
     """After an E-step: take the M-steps, judge them, and choose each run's next point."""
-    _m_step(layout, stack, n_models)
     for model in range(n_models):
         run = active[model]
-        is_usual = _is_usual(stack, model, layout.n_components, limits.least_occupancy)
-        if _judge(runs, run, stack.log_likelihoods[model], is_usual, limits):
-            _keep(stack, model, runs, run)
+        if rules.prior != NO_PRIOR:
+            copy_anchor(layout, runs.anchors, run, stack.anchors, model)
+        objectives = _m_step(layout, rules, stack, model, at(runs.states, run, N_KEPT))
+        is_usual = _is_usual(stack, model, layout.n_components, objectives.after, limits.least_occupancy)
+        if _judge(runs, run, objectives.before, is_usual, limits):
+            _keep(stack, model, objectives.after, runs, run)
+            if rules.prior != NO_PRIOR:
+                copy_anchor(layout, stack.anchors, model, runs.anchors, run)
             if not limits.is_plain:
                 _mix(runs.mixers, run)
+                raise_to_floors(layout, rules, runs.mixers, run * anderson.ROWS + anderson.GUESS)
 
 
 @step
-def new_run(k: int, size: int, max_passes: int) -> Runs:
+def new_run(layout: PointLayout, size: int, max_passes: int) -> Runs:
     """Allocate the state of a single run."""
-    states = np.zeros((1, STATE_SIZE), np.int64)
-    return Runs(anderson.new_mixer(size), states, np.zeros((1, k)), np.zeros((1, max_passes)))
+    return Runs(
+        mixers=anderson.new_mixer(size),
+        states=np.zeros((1, STATE_SIZE), np.int64),
+        occupancy=np.zeros((1, layout.n_components)),
+        histories=np.zeros((1, max_passes)),
+        objectives=np.zeros((1, max_passes)),
+        anchors=new_anchors(layout, 1),
+    )
 
 
 # Kernels take the steps above into their own code. Python calls the ones below.
@@ -206,14 +283,17 @@ def load_points(layout: PointLayout, stack: Stack, n_models: int) -> None:
 
 
 @kernel
-def estimate_points(layout: PointLayout, stack: Stack, n_models: int) -> None:
-    _m_step(layout, stack, n_models)
+def estimate_points(layout: PointLayout, rules: StepRules, stack: Stack, n_models: int) -> None:
+    for model in range(n_models):
+        _m_step(layout, rules, stack, model, np.int64(0))
 
 
 @kernel
-def advance_runs(layout: PointLayout, stack: Stack, runs: Runs, active: Integers, n_models: int, limits: Limits) -> int:
+def advance_runs(
+    layout: PointLayout, rules: StepRules, stack: Stack, runs: Runs, active: Integers, n_models: int, limits: Limits
+) -> int:
     """Go from one E-step to the next in one call, and give the number of runs that go on."""
-    advance(layout, stack, runs, active, n_models, limits)
+    advance(layout, rules, stack, runs, active, n_models, limits)
     n_left = select(stack, runs, active, n_models, limits.max_passes)
     load(layout, stack, n_left)
     return n_left

@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigmix.kernels.compiler import step
+from bigmix.kernels.compiler import routine, step
 from bigmix.kernels.em.stack import POISSON, PointLayout
 from bigmix.kernels.groups.e_step import Group
 from bigmix.kernels.loads import at
 from bigmix.kernels.memory import Floats, copy
 
 N_UNIFORMS = 128
-_MOST_SEEDING_ROWS = 96
+_SEEDING_ROWS = 96
+_SEEDING_ROWS_PER_CLASS = 32
 _GOLDEN_RATIO = 0.618034
 
 # Successive starts go round these. A state's stickiness is its extra probability of staying.
@@ -24,7 +25,7 @@ _MOVED_VARIANCES = (0.3, 0.02, 0.1, 0.004, 1.0)
 _ROWS_TRIED = (1, 1, 24)
 
 
-class _Clusters(NamedTuple):
+class Clusters(NamedTuple):
     """The sums of the rows that are nearest to each centre."""
 
     counts: Floats
@@ -33,17 +34,27 @@ class _Clusters(NamedTuple):
 
 
 @step
-def _copy_row(layout: PointLayout, group: Group, row: int, target: Floats) -> None:
+def new_clusters(n_clusters: int, n_features: int) -> Clusters:
+    return Clusters(np.zeros(n_clusters), np.zeros((n_clusters, n_features)), np.zeros((n_clusters, n_features)))
+
+
+@step
+def coordinate(layout: PointLayout, group: Group, row: int, feature: int) -> float:
     """Counts are taken by their roots, which vary alike."""
+    value = at(group.values, feature, row)
+    return np.sqrt(value) if layout.family == POISSON else value
+
+
+@step
+def _copy_row(layout: PointLayout, group: Group, row: int, target: Floats) -> None:
     for i in range(layout.n_features):
-        value = group.values[i, row]
-        target[i] = np.sqrt(value) if layout.family == POISSON else value
+        target[i] = coordinate(layout, group, row, i)
 
 
 @step
 def seeding_rows(layout: PointLayout, group: Group) -> Floats:
     """Give some rows from all over the group, as (rows, features)."""
-    n = min(group.n_rows, max(_MOST_SEEDING_ROWS, 12 * layout.n_components))
+    n = min(group.n_rows, max(_SEEDING_ROWS, _SEEDING_ROWS_PER_CLASS * layout.n_components))
     rows = np.empty((n, layout.n_features))
     for p in range(n):
         row = p
@@ -62,7 +73,7 @@ def _distance(rows: Floats, p: int, centres: Floats, k: int) -> float:
 
 
 @step
-def _set_component(layout: PointLayout, point: Floats, k: int, centre: Floats, variances: Floats) -> None:
+def set_component(layout: PointLayout, point: Floats, k: int, centre: Floats, variances: Floats) -> None:
     d = layout.n_features
     start = layout.n_latent + k * d
     if layout.family == POISSON:
@@ -76,7 +87,7 @@ def _set_component(layout: PointLayout, point: Floats, k: int, centre: Floats, v
 
 
 @step
-def _set_latent(layout: PointLayout, point: Floats, masses: Floats, stickiness: float) -> None:
+def set_latent(layout: PointLayout, point: Floats, masses: Floats, stickiness: float) -> None:
     k = layout.n_components
     total_mass = masses.sum()
     for j in range(k):
@@ -129,8 +140,8 @@ def _spread_seeds(rows: Floats, k: int, uniforms: Floats) -> Floats:
     return centres
 
 
-@step
-def _k_means_round(rows: Floats, centres: Floats, clusters: _Clusters) -> None:
+@routine
+def k_means_round(rows: Floats, centres: Floats, clusters: Clusters) -> None:
     clusters.counts[:] = 0.0
     clusters.sums[:] = 0.0
     clusters.squares[:] = 0.0
@@ -158,18 +169,18 @@ def fresh_start(layout: PointLayout, rows: Floats, number: int, uniforms: Floats
     k = layout.n_components
     d = layout.n_features
     centres = _spread_seeds(rows, k, uniforms)
-    clusters = _Clusters(np.empty(k), np.empty((k, d)), np.empty((k, d)))
+    clusters = new_clusters(k, d)
     for _ in range(1 if number % 3 == 2 else 3):
-        _k_means_round(rows, centres, clusters)
+        k_means_round(rows, centres, clusters)
 
     variances = np.empty(d)
     for j in range(k):
         for i in range(d):
             scatter = max(clusters.squares[j, i] - clusters.sums[j, i] * centres[j, i], 0.0)
             variances[i] = (scatter + 0.1) / (clusters.counts[j] + 1)  # One more row keeps it from zero.
-        _set_component(layout, point, j, centres[j], variances)
+        set_component(layout, point, j, centres[j], variances)
         clusters.counts[j] += 0.5
-    _set_latent(layout, point, clusters.counts, _FRESH_STICKINESS[number % len(_FRESH_STICKINESS)])
+    set_latent(layout, point, clusters.counts, _FRESH_STICKINESS[number % len(_FRESH_STICKINESS)])
 
 
 @step
@@ -206,12 +217,11 @@ def moved_start(
     _copy_row(layout, group, _farthest_row(layout, group, means, uniforms[1 : 1 + n_tried]), centre)
 
     variance = _MOVED_VARIANCES[number % len(_MOVED_VARIANCES)]
-    is_tied = k > 1 and layout.family != POISSON and layout.entry_places[0, 0] == layout.entry_places[1, 0]
-    if is_tied:
+    if layout.is_tied:
         copy(centre, point[layout.n_latent + moved * d :])
     else:
-        _set_component(layout, point, moved, centre, np.full(d, variance))
+        set_component(layout, point, moved, centre, np.full(d, variance))
 
     masses = occupancy.copy()
     masses[moved] = 0.3 * np.sqrt(variance) * occupancy.sum()
-    _set_latent(layout, point, masses, _MOVED_STICKINESS[number % len(_MOVED_STICKINESS)])
+    set_latent(layout, point, masses, _MOVED_STICKINESS[number % len(_MOVED_STICKINESS)])
