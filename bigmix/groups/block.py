@@ -17,9 +17,11 @@ from bigmix.blocks.graphs import IS_IN_TASK
 from bigmix.blocks.source import Places, Source
 from bigmix.em.compiled.eligibility import Reach, reach_of
 from bigmix.em.ordering import feature_precedence
+from bigmix.em.outliers import groups_with_wild_values
 from bigmix.emissions.base import Form
 from bigmix.emissions.base.side_columns import has_evidence
 from bigmix.emissions.poisson import Poisson
+from bigmix.fitting.outliers import screen_of
 from bigmix.fitting.problem import with_initial
 from bigmix.groups.batch import ModelBatch
 from bigmix.groups.compiled_search import fit_at_once
@@ -109,18 +111,27 @@ class _Block:
 
         template = self._task.template(form)
         if template is not None and form is not None:
-            outcomes += self._search_at_once(template, is_pending)
+            outcomes += self._search_at_once(template, is_pending & ~self._has_wild_values)
         elif template is not None:
             for starts in self._starts_to_refine(template):
-                outcomes += self._refine_at_once(starts, is_pending)
+                outcomes += self._refine_at_once(starts, is_pending & ~self._has_wild_values)
 
         done = np.concatenate([outcome.figures.numbers for outcome in outcomes])
         for i in np.flatnonzero(~np.isin(numbers, done)).tolist():
             outcome = self._task.fit_one(int(numbers[i]), self._source_of(i), form, self._starts)
-            # A fit that failed has not counted its rows.
-            outcome.figures.n_observations[0] = self._rows.counts[i]
+            if not outcome.batches:  # A fit that failed has not counted its rows.
+                outcome.figures.n_observations[0] = self._rows.counts[i]
             outcomes.append(outcome)
         return Outcome.joined(outcomes)
+
+    @cached_property
+    def _has_wild_values(self) -> Array:
+        """Mark the groups with rows to set aside, which only an ordinary fit does."""
+        rows = self._rows
+        screen = screen_of(self._problem)
+        if screen is None:
+            return np.zeros(rows.n_groups, bool)
+        return groups_with_wild_values(rows.values, rows.weights, np.append(0, rows.counts.cumsum()), screen)
 
     def _sizes(self, form: Form | None) -> Integers:
         """Give the number of classes that each group's model is to have."""
@@ -216,6 +227,7 @@ class _Block:
             numbers=numbers,
             codes=np.where(fits.is_converged, CODES["converged"], CODES["max_iter"]),
             n_observations=rows.counts,
+            n_outliers=np.zeros_like(numbers),
             log_likelihood=fits.log_likelihood,
             total_weight=rows.sums(rows.weights),
             n_parameters=np.full(len(numbers), float(sum(template.parameter_counts.values()))),

@@ -22,7 +22,8 @@ class GroupFit:
         groups. A group whose `stop_reason` is "converged", "max_iter", "decreased" or "collapsed" was fitted. One that
         is "empty", "too_few", "constant", "infinite", "invalid" or "failed" has no model, unless `refine` kept its
         earlier one.
-    warnings : one, which sums up the groups that did not converge; or none
+    n_outliers : a DataArray of the wild rows that each group's fit set aside
+    warnings : at most two, which sum up the groups that did not converge and the rows that were set aside
     """
 
     def __init__(self, model: ModelArray, outcome: Outcome) -> None:
@@ -40,6 +41,10 @@ class GroupFit:
     @cached_property
     def n_observations(self) -> xr.DataArray:
         return self._labelled("n_observations", self._figures.n_observations)
+
+    @cached_property
+    def n_outliers(self) -> xr.DataArray:
+        return self._labelled("n_outliers", self._figures.n_outliers)
 
     @cached_property
     def n_parameters(self) -> xr.DataArray:
@@ -71,8 +76,8 @@ class GroupFit:
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:
-        troubles = self._outcome.troubles(self.model.index)
-        return (troubles,) if troubles else ()
+        index = self.model.index
+        return tuple(filter(None, [self._outcome.troubles(index), self._outcome.outliers_in_words(index)]))
 
     def summary(self) -> dict[str, Any]:
         """The figures of all groups together, as plain values."""
@@ -81,6 +86,7 @@ class GroupFit:
         return {
             "log_likelihood": float(np.nansum(figures.log_likelihood)),
             "n_observations": int(figures.n_observations[figures.is_fitted].sum()),
+            "n_outliers": int(figures.n_outliers.sum()),
             "n_groups": len(figures.codes),
             "stop_reasons": {reason: count for reason, count in zip(REASONS, counts, strict=True) if count},
             "warnings": list(self.warnings),
@@ -88,7 +94,7 @@ class GroupFit:
 
     def stored_figures(self) -> dict[str, xr.Variable]:
         """Give the arrays that a model file keeps beside the parameters. The stop reasons are CF flags."""
-        figures = (self.log_likelihood, self.n_observations, self.aic, self.bic)
+        figures = (self.log_likelihood, self.n_observations, self.n_outliers, self.aic, self.bic)
         stored = {str(figure.name): figure.variable.astype(float) for figure in figures}
         flags = {"flag_values": np.arange(len(REASONS), dtype=np.int32), "flag_meanings": " ".join(REASONS)}
         codes = self._labelled("stop_reason", self._figures.codes.astype(np.int32))

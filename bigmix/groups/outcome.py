@@ -41,6 +41,7 @@ class Figures(NamedTuple):
     codes: Integers
     """The reasons why the fits stopped, as in `CODES`."""
     n_observations: Integers
+    n_outliers: Integers
     log_likelihood: Floats
     total_weight: Floats
     n_parameters: Floats
@@ -48,7 +49,7 @@ class Figures(NamedTuple):
     @classmethod
     def without_models(cls, numbers: Integers, codes: Integers, n_observations: Integers) -> "Figures":
         unknown = np.full(len(numbers), np.nan)
-        return cls(numbers, codes, n_observations, unknown, unknown, unknown)
+        return cls(numbers, codes, n_observations, np.zeros_like(numbers), unknown, unknown, unknown)
 
     def take(self, which: Array) -> "Figures":
         """Keep some of the groups, chosen by their positions or by a mask."""
@@ -97,6 +98,7 @@ class Outcome:
             numbers=np.array([number]),
             codes=np.array([CODES[reason]]),
             n_observations=np.array([fit.n_observations]),
+            n_outliers=np.array([fit.n_outliers]),
             log_likelihood=np.array([fit.log_likelihood], float),
             total_weight=np.array([fit.total_weight], float),
             n_parameters=np.array([fit.n_parameters], float),
@@ -159,6 +161,16 @@ class Outcome:
         if self.fault:
             text += f" At {index.describe(self.fault.number)}: {self.fault.message}"
         return text
+
+    def outliers_in_words(self, index: GroupIndex) -> str:
+        """Sum up the rows that were set aside, in an outcome that has all groups. It is empty if there are none."""
+        numbers = np.flatnonzero(self.figures.n_outliers)
+        if not len(numbers):
+            return ""
+        return (
+            f"Wild rows were set aside as outliers: {self.figures.n_outliers.sum():,} in {len(numbers):,} of the groups, "
+            f'first in {index.describe(numbers[0])}. See n_outliers. To fit such rows too, give outliers="keep".'
+        )
 
     def record(self) -> dict[str, Any]:
         """Give the outcome as a checkpoint stores it."""

@@ -123,7 +123,7 @@ class GroupTrainer:
         if not outcome.batches:
             raise BigmixError(f"No group could be fitted. {outcome.troubles(index)}")
         size = max(batch.representative.n_components for batch in outcome.batches)
-        schema = self.problem.observations.schema.for_size(size)
+        schema = self.problem.schema_for(size)
         return GroupFit(ModelArray(index, outcome.batches, schema), outcome)
 
     def outcomes(self, checkpoint: Checkpoint) -> list[Outcome]:
