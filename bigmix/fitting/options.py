@@ -80,7 +80,7 @@ class Options:
     tol: float = DEFAULT_TOL
     reg_covar: float | None = None
     fixed: Fixed = None
-    prior: PriorKeyword = None
+    prior: PriorKeyword = "weak"
     outliers: str | None = None
     pseudo_count: float = 0.0
     method: str = "scaled"
