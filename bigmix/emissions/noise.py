@@ -35,6 +35,9 @@ from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.schema import Feature
 
+HALF_SIDE = np.sqrt(3)
+"""Half a side of the box, in standard deviations of the noise."""
+
 _OF_COUNTS = (Poisson, NegativeBinomial)
 # The box's own corners must lie within it however their projection is rounded. This is a share of its width.
 _MARGIN = 1e-9

@@ -9,6 +9,7 @@ from bigmix.em.twins import twin_warnings
 from bigmix.emissions.projected import preprocessing_of
 from bigmix.emissions.support.labelled import unmasked
 from bigmix.fitting.numbering import final_order
+from bigmix.fitting.outliers import with_outliers_counted
 from bigmix.fitting.prepare import PreparedFit
 from bigmix.fitting.search import Candidate
 from bigmix.models import Model
@@ -23,6 +24,7 @@ def finish(prepared: PreparedFit, candidate: Candidate) -> Fit:
     order = final_order(run.model, prepared) if candidate.is_fresh else list(range(run.model.n_components))
     names = _reduced_names(run.model, prepared) if run.findings else ()
     fit = fit_of_run(run, n_passes, order, names, candidate.structural_counts)
+    fit = with_outliers_counted(fit, problem.observations.source)
 
     model = _for_the_user(fit.model, prepared)
     if problem.observations.timeline is not None:

@@ -167,8 +167,9 @@ class Outcome:
         numbers = np.flatnonzero(self.figures.n_outliers)
         if not len(numbers):
             return ""
+        n_rows = self.figures.n_outliers.sum()
         return (
-            f"Wild rows were set aside as outliers: {self.figures.n_outliers.sum():,} in {len(numbers):,} of the groups, "
+            f"Wild rows were set aside as outliers: {n_rows:,} in {len(numbers):,} of the groups, "
             f'first in {index.describe(numbers[0])}. See n_outliers. To fit such rows too, give outliers="keep".'
         )
 

@@ -111,6 +111,11 @@ class FitOptions(Section):
         "auto", "weak; none, for plain maximum likelihood; or a strength. auto is weak, or as in --start-from."
     )
     prior_model: str | None = option(None, "The model that gives the observations of --prior. It may be the output.")
+    outliers: Literal["set_aside", "keep"] | None = option(
+        None,
+        "set_aside leaves isolated wild rows out, and keep fits them. By default set_aside, or as in --start-from.",
+    )
+    noise: bool = option(False, "Mixture: add a last component that is uniform on the box of the data.")
     pseudo_count: float = option(0.0, "Add this to the count of each category and transition.", ge=0)
     n_init: int | None = option(None, "The number of starts; by default bigmix chooses.", ge=1)
     seed: int = option(0, "The seed of every random choice.", ge=0)

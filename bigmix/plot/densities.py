@@ -47,15 +47,20 @@ def _draw_normal_densities(ax: Axes, model: Model, column: int, shares: Floats, 
     deviations = np.sqrt(np.maximum(variances, np.finfo(np.float64).tiny))
 
     # There are points about every mean, or a narrow component would fall between them.
-    near_means = np.unique(means + deviations * np.linspace(-4, 4, 81))
+    n_clusters = n_clusters_of(model.emission)
+    reaches = np.where(np.arange(model.n_components) < n_clusters, 4, 1.01 * HALF_SIDE)[:, None, None]
+    near_means = np.unique(means + deviations * reaches * np.linspace(-1, 1, 81))
     even = np.linspace(near_means[0], near_means[-1], 400)
     x = np.union1d(near_means[thinning_slice(len(near_means), _MOST_POINTS)], even)
 
     total = np.zeros(len(x))
     for k, colour in enumerate(colours(model.n_components)):
         with np.errstate(over="ignore"):
-            normals = np.exp(-0.5 * ((x - means[k]) / deviations[k]) ** 2) / (deviations[k] * np.sqrt(2 * np.pi))
-        density = shares[k] * weights[k] @ normals
+            parts = np.exp(-0.5 * ((x - means[k]) / deviations[k]) ** 2) / (deviations[k] * np.sqrt(2 * np.pi))
+        if k == n_clusters:
+            half_sides = HALF_SIDE * deviations[k]
+            parts = (np.abs(x - means[k]) <= half_sides) / (2 * half_sides)
+        density = shares[k] * weights[k] @ parts
         ax.plot(x, density, color=colour, linewidth=1.8)
         total += density
     ax.plot(x, total, color=_LINE_GREY, linewidth=0.9, linestyle="--")
@@ -148,7 +153,7 @@ def draw_one_feature(ax: Axes, model: Model, column: int, observations: Observat
 
     entries = []
     data_entry = patch(_DATA_GREY, "data")
-    if isinstance(family, Poisson):
+    if isinstance(family, Poisson) and not has_noise(model.emission):
         _draw_counts(ax, family.rates[:, column_in_part], shares, sample)
         data_entry = line("data", color=_LINE_GREY)
     elif isinstance(family, Gaussian | GaussianMixture):

@@ -9,6 +9,7 @@ from bigmix.data.containers import Data
 from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.data.observe import observe
 from bigmix.em.fit import Fit
+from bigmix.emissions.noise import HALF_SIDE, n_clusters_of
 from bigmix.kernels.memory import Floats
 from bigmix.keywords import shows_keywords
 from bigmix.models import Model
@@ -41,7 +42,7 @@ def _ellipse(centre: Floats, variances: Floats, covariance: float) -> Floats:
 
 
 def _draw_ellipses(ax: Axes, model: Model, columns: list[int], sample: Floats) -> None:
-    """Draw an ellipse for each Gaussian of each class, over the sample."""
+    """Draw an ellipse for each Gaussian of each class, and the box of any noise, over the sample."""
     ax.scatter(
         sample[:, 0], sample[:, 1], s=10 if len(sample) < 1000 else 3, color="0.6", linewidths=0, rasterized=True
     )
@@ -52,6 +53,10 @@ def _draw_ellipses(ax: Axes, model: Model, columns: list[int], sample: Floats) -
     palette = colours(model.n_components)
     for k, m in np.argwhere(weights > 0):
         centre = means[k, m, :2]
+        if k == n_clusters_of(model.emission):
+            corners = centre + HALF_SIDE * np.sqrt(moments[k, m, :2]) * [[-1, -1], [-1, 1], [1, 1], [1, -1]]
+            ax.fill(*corners.T, fill=False, edgecolor=palette[k], linewidth=1.6, linestyle="--")
+            continue
         outline = _ellipse(centre, variances=moments[k, m, :2], covariance=moments[k, m, 2])
         ax.fill(*outline.T, facecolor=(*palette[k], 0.15), edgecolor=palette[k], linewidth=1.6)
         ax.plot(*centre, "+", color=palette[k], markersize=9, markeredgewidth=2)
