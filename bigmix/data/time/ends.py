@@ -97,24 +97,28 @@ def steps_missed(
     layout: Layout, ids: Sequence[object] | pd.Index, last_times: Array, next_times: Array, zone: Zone | None
 ) -> Integers:
     """How many steps lie between each sequence's last step and its next one, which must come after it."""
+    if not len(last_times):
+        return np.zeros(0, np.int64)
     require_alike(layout.time, last_times, next_times)
     # The times alternate, so every second interval is that of one sequence.
     pairs = np.stack([last_times, next_times], axis=1).ravel()
-    is_later = intervals(pairs, layout.time)[::2] > 0
+    spans = intervals(pairs, layout.time)[::2]
+    is_later = spans > 0
     if not is_later.all():
         late = int(is_later.argmin())
         raise late_step(layout, ids[late], spelled_time(next_times[late], zone), spelled_time(last_times[late], zone))
-    if layout.step is None or not len(pairs):
+    step = None if layout.step is None else Step.of(layout.step)
+    if step is None or (step.unit in ("number", "second") and step.suits(pairs) and (spans == step.size).all()):
         return np.zeros(len(last_times), np.int64)
 
-    n_steps = Step.of(layout.step).count(pairs, layout.time)[::2]
+    n_steps = step.count(pairs, layout.time)[::2]
     if np.isnan(n_steps).any():
         uneven = int(np.isnan(n_steps).argmax())
         last_time = spelled_time(last_times[uneven], zone)
         next_time = spelled_time(next_times[uneven], zone)
         raise BigmixError(
             f"From {layout.time}={last_time} to {next_time}{_of_sequence(layout, ids[uneven])} is "
-            f"not a whole number of steps of {Step.of(layout.step).in_words()}. Round the times, or start again with "
+            f"not a whole number of steps of {step.in_words()}. Round the times, or start again with "
             'another step= or with step="row".'
         )
     return n_steps.astype(np.int64) - 1

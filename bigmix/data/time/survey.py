@@ -169,7 +169,10 @@ def survey_of(reading: Reading, first_row: int, n_rows: int, ids: Array | None, 
 
     spacing = Spacing()
     gaps = None
-    if times is not None:
+    has_intervals = len(starts) < n_rows - 1
+    if times is not None and not has_intervals:
+        intervals(times[:2], layout.time)  # This refuses text.
+    elif times is not None:
         spans = intervals(times, layout.time)
         spans[starts - 1] = np.nan
         _require_rising(reading, first_row, ids, times, spans)
