@@ -20,10 +20,10 @@ from bigmix.storage.results.format import Root, require_extensible
 from bigmix.storage.results.ledger import Ledger
 from bigmix.storage.results.plan import WritePlan
 from bigmix.storage.results.stored_result import StoredResult, remove_other_lengths
-from bigmix.storage.results.summary import summary_of
+from bigmix.storage.results.summary import Summary, summary_of
 from bigmix.storage.results.target import Target
 from bigmix.storage.results.writer import Publication, Writer, require_apart, undone_if_refused
-from bigmix.streaming.content import first_content, later_content
+from bigmix.streaming.content import Addition, first_content, later_content
 from bigmix.streaming.identity import StoredRows
 from bigmix.streaming.incoming import Incoming
 from bigmix.streaming.matching import matching_result
@@ -52,7 +52,9 @@ def append(
 
     `data` may be the whole history, an overlap, or only new steps. An HMM goes on from each sequence's stored filter.
     A step that is neither stored nor later than its sequence's last is refused, as is a stored one that comes again
-    with other values. If the call is cut short, the same call finishes it; if it is done, it changes nothing.
+    with other values. So is a new step that is impossible under an HMM, since its filter could not go on.
+
+    If the call is cut short, the same call finishes it; if it is done, it changes nothing.
 
     Parameters
     ----------
@@ -86,10 +88,11 @@ def plan_append(
 
 
 def _plan_first(incoming: Incoming, request: Request, target: Target) -> "FirstAppend":
-    plan = target.format.plan(first_content(incoming, request, target.format))
+    addition = first_content(incoming, request, target.format)
+    plan = target.format.plan(addition.content)
     require_apart(target, plan)
     target.require_replaceable(plan.fingerprint)
-    return FirstAppend(incoming.whole, request, incoming.length, plan)
+    return FirstAppend(incoming.whole, request, incoming.length, addition, plan)
 
 
 def _plan_later(incoming: Incoming, request: Request, target: Target, root: Root) -> "LaterAppend":
@@ -102,11 +105,12 @@ def _plan_later(incoming: Incoming, request: Request, target: Target, root: Root
         raise refusal_of(verdict.rejects[0], stored)
 
     n_new = incoming.count(verdict.new)
+    addition = None
     plan = None
     if n_new:
-        content = later_content(stored, verdict.new, request)
-        plan = result.format.plan_extension(result.location, result.root, content, result.dim, result.length)
-    return LaterAppend(incoming.whole, request, n_new, result, plan)
+        addition = later_content(stored, verdict.new, request)
+        plan = result.format.plan_extension(result.location, result.root, addition.content, result.dim, result.length)
+    return LaterAppend(incoming.whole, request, n_new, addition, result, plan)
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,18 @@ class _PlannedAppend:
     request: Request
     n_new: int
     """How many of its entries along the growing dimension are to be added."""
+    addition: Addition | None
+    """Their scores, or None if a result gains no rows."""
+
+    def _approving(self, writer: Writer) -> Writer:
+        """Give a writer that asks the addition for its approval first."""
+
+        def approve(summary: Summary) -> None:
+            if self.addition is not None:
+                self.addition.approve(summary)
+            writer.approve(summary)
+
+        return replace(writer, approve=approve)
 
 
 @dataclass(frozen=True)
@@ -125,7 +141,7 @@ class FirstAppend(_PlannedAppend):
     plan: WritePlan
 
     def run(self, writer: Writer) -> Publication:
-        return writer.publish(self.plan)
+        return self._approving(writer).publish(self.plan)
 
 
 @dataclass(frozen=True)
@@ -140,7 +156,7 @@ class LaterAppend(_PlannedAppend):
         if self.plan is None:
             publication = Publication(summary_of(self.result.root["attributes"]), was_written=False)
         else:
-            publication = self._extend(writer, self.plan)
+            publication = self._extend(self._approving(writer), self.plan)
         writer.tidy()
         remove_other_lengths(self.result.location, self.result.length + self.n_new)
         return publication

@@ -1,11 +1,12 @@
 """The scores of an append's new rows, with what the next append will need."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import NamedTuple
 
+import dask.array as da
 import xarray as xr
 
-from bigmix.api.scoring import Scoring
 from bigmix.blocks.plan import block_bytes
 from bigmix.data.observations import Observations
 from bigmix.data.results.labelling import name_in
@@ -18,8 +19,11 @@ from bigmix.storage.results.batch import all_coordinates, conformed, without_num
 from bigmix.storage.results.format import Format
 from bigmix.storage.results.plan import Content
 from bigmix.storage.results.stored_result import Handover, StoredResult, first_step_of
+from bigmix.storage.results.summary import Summary
+from bigmix.streaming.averaged_p_values import AVERAGED_P_VALUES, has_averaged_p_values
 from bigmix.streaming.continuation import stored_state
 from bigmix.streaming.identity import Identity, StoredRows, comparable
+from bigmix.streaming.impossible import require_possible_steps
 from bigmix.streaming.incoming import Incoming, Positions
 from bigmix.streaming.tails import EARLIER_TAIL, tail_of
 
@@ -27,7 +31,15 @@ _BLOCK_BYTES_PER_ROW = 1000
 """A generous size of a row. It sizes a table's stored chunks, which a short first batch would otherwise make tiny."""
 
 
-def first_content(incoming: Incoming, request: Request, stored_as: Format) -> Content:
+class Addition(NamedTuple):
+    """What an append adds to a result."""
+
+    content: Content
+    approve: Callable[[Summary], None]
+    """It is given the totals of the new rows before their commit, and raises to refuse them."""
+
+
+def first_content(incoming: Incoming, request: Request, stored_as: Format) -> Addition:
     """What a new result holds of all the input's rows."""
     rows = slice(0, None)
     observations = incoming.observed(rows)
@@ -35,7 +47,7 @@ def first_content(incoming: Incoming, request: Request, stored_as: Format) -> Co
     return new.content(request, _state_at_start(new.identity), earlier_ends=None)
 
 
-def later_content(stored: StoredRows, rows: Positions, request: Request) -> Content:
+def later_content(stored: StoredRows, rows: Positions, request: Request) -> Addition:
     """What the input's `rows` add to a stored result."""
     observations = stored.incoming.observed(rows)
     if stored.result.step == UNKNOWN:
@@ -73,10 +85,25 @@ def _state_at_start(identity: Identity) -> SequenceState | None:
     return StateById() if identity.layout.sequence else StateOfCells()
 
 
-def _score_lazily(scoring: Scoring, observations: Observations, request: Request, filters: Filters | None) -> Scored:
-    entering = None if filters is None else in_chunks(filters)
-    scores = scoring.scores(observations, request.including(FilterState()), entering)
-    return Scored(scores, scores.variables[FILTER_STATE])
+@dataclass
+class _LazyScorer:
+    """Scores an append's new rows, and judges them once they are computed."""
+
+    incoming: Incoming
+    observations: Observations
+    request: Request
+    entering: da.Array | None = None
+    """The filters that a chain's steps were scored from."""
+
+    def from_filters(self, filters: Filters | None) -> Scored:
+        self.entering = None if filters is None else in_chunks(filters)
+        scores = self.incoming.scoring.scores(self.observations, self.request.including(FilterState()), self.entering)
+        return Scored(scores, scores.variables[FILTER_STATE])
+
+    def approve(self, summary: Summary) -> None:
+        """Refuse a step that ends a filter. The totals say whether there is one, so only a refusal reads rows again."""
+        if self.incoming.is_chain and summary.get("n_impossible"):
+            require_possible_steps(self.incoming.hmm, self.observations, self.incoming.scoring.method, self.entering)
 
 
 @dataclass(frozen=True)
@@ -101,17 +128,18 @@ class _NewRows:
         has_state_by_id = self._incoming.is_chain and layout.sequence
         return len(self.observations.dims) == 1 and layout.time is not None and not has_state_by_id
 
-    def content(self, request: Request, state: SequenceState | None, earlier_ends: Ends | None) -> Content:
+    def content(self, request: Request, state: SequenceState | None, earlier_ends: Ends | None) -> Addition:
         """Score the rows lazily, and add the handover. This advances `state`, in place, to the end of the rows."""
         scoring = self._incoming.scoring
+        scorer = _LazyScorer(self._incoming, self.observations, request)
         if state is None:
             scores = scoring.scores(self.observations, request)
         else:
             batch = self.identity.batch_of(self.observations)
-            scores = state.advance(batch, partial(_score_lazily, scoring, self.observations, request))
+            scores = state.advance(batch, scorer.from_filters)
         content = scoring.content(self.observations, request, scores)
         content = replace(content, private=self._handover(state, earlier_ends).groups())
-        return self._in_stored_form(content)
+        return Addition(self._in_stored_form(content), scorer.approve)
 
     def _handover(self, state: SequenceState | None, earlier_ends: Ends | None) -> Handover:
         """Gather what the next append will need. The `state` is at the end of the new rows."""
@@ -128,6 +156,8 @@ class _NewRows:
             tail = tail_of(self.result)
             if tail:
                 notes[EARLIER_TAIL] = tail
+            if has_averaged_p_values(self.result):
+                notes[AVERAGED_P_VALUES] = True
         return Handover(length, checksums, notes, state, self._ends(earlier_ends), self._coordinates_beside_table())
 
     def _ends(self, earlier: Ends | None) -> Ends | None:

@@ -11,6 +11,7 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import dask.array as da
+import numpy as np
 import xarray as xr
 
 from bigmix.api.score import score_observations
@@ -26,6 +27,7 @@ from bigmix.posterior.hmm.stored import after_filtered
 from bigmix.posterior.outputs import FilterState, Request
 from bigmix.posterior.quantities import FILTER_ENTRY, FILTER_STATE
 from bigmix.streaming.identity import StoredRows
+from bigmix.streaming.impossible import revived
 from bigmix.streaming.incoming import Positions
 
 _LEAST_PREDICTED = 1e-200
@@ -42,7 +44,8 @@ class _Rescored(NamedTuple):
 def stored_state(stored: StoredRows, rows: Positions, new_steps: Observations) -> SequenceState:
     """The state from which the `new_steps` go on. They are the input's `rows`."""
     if stored.identity.layout.sequence:
-        return _state_by_id(stored, rows)
+        state = _state_by_id(stored, rows)
+        return StateById(state.ends, revived(stored.incoming.hmm, np.asarray(state.filters)))
     return _state_of_cells(stored, rows, new_steps)
 
 
@@ -64,9 +67,9 @@ def _state_by_id(stored: StoredRows, rows: Positions) -> StateById:
 def _state_of_cells(stored: StoredRows, rows: Positions, new_steps: Observations) -> StateOfCells:
     assert new_steps.timeline is not None
     dims = [name_in(stored.result.outline.sizes, dim) for dim in new_steps.timeline.dims[:-1]]
-    filters = _filters_of_cells(stored, rows, dims)
+    filters = _filters_of_cells(stored, rows, dims).transpose(*dims, ...)
     last_time = None if stored.identity.layout.time is None else stored.ends.times
-    return StateOfCells(filters.transpose(*dims, ...), last_time)
+    return StateOfCells(filters.copy(data=revived(stored.incoming.hmm, filters.data)), last_time)
 
 
 def _filters_of_cells(stored: StoredRows, rows: Positions, dims: Sequence[Hashable]) -> xr.Variable:

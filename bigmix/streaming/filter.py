@@ -31,10 +31,11 @@ from bigmix.models import HMM
 from bigmix.models.base import require_model
 from bigmix.models.serialise import model_hash
 from bigmix.posterior.executor import InMemoryHmm
-from bigmix.posterior.outputs import FilterState, Request, causal_outputs
+from bigmix.posterior.outputs import FilterState, LogDensity, Request, causal_outputs
 from bigmix.posterior.quantities import FILTER_ENTRY, FILTER_STATE
 from bigmix.posterior.rows import WEIGHT
 from bigmix.streaming.axes import SequenceAxes
+from bigmix.streaming.impossible import require_possible, revived
 from bigmix.streaming.reading import name_of_time
 
 FORMAT_VERSION = 1
@@ -78,7 +79,7 @@ class Filter:
         """Take in new steps, and give their `log_density` and `filtered`. After an error the filter is as it was.
 
         Each step must come after the last of its sequence. The time between counts as missing steps. A call
-        with no `step` takes that of the earlier updates.
+        with no `step` takes that of the earlier updates. A step that is impossible under the model is refused.
         `outputs` may also name `p_value` and `residual`; `unseen` is as in `score`.
         """
         request = causal_outputs(outputs)
@@ -169,7 +170,7 @@ class Filter:
         self._axes = SequenceAxes.of(state, sizes)
         times = state["last_time"].transpose(*sizes).values.flatten() if "last_time" in state else None
         values = np.array(filters, float).reshape(-1, filters.shape[-1])
-        self._sequences = StateById(Ends(self._axes.ids, times), values)
+        self._sequences = StateById(Ends(self._axes.ids, times), revived(self.model, values))
 
     def __getstate__(self) -> dict[str, object]:
         """A lock cannot be copied, and a later update would change the sequences' state in place."""
@@ -225,7 +226,8 @@ def _score_in_memory(model: HMM, observations: Observations, request: Request, f
     block = Block(arrays, extras, (0,) * len(source.shape), source.places)
     with block.naming_faults():
         executor = InMemoryHmm(block.rows(model.emission.vocabularies), edges, first_messages=messages)
-        flat = executor.scores(model, request.including(FilterState()))
+        flat = executor.scores(model, request.including(FilterState(), LogDensity()))
+        require_possible(flat[LogDensity.name])
 
     shaped = {name: flat[name].reshape(source.shape + flat[name].shape[1:]) for name in request.names}
     filters_after = np.asarray(leaving(model, source, flat[FILTER_STATE]))

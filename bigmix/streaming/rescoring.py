@@ -17,6 +17,7 @@ from bigmix.kernels.memory import Array, Integers
 from bigmix.posterior.outputs import OUTPUTS, Request
 from bigmix.storage.results.plan import SUMMARISED
 from bigmix.streaming import grid_tables
+from bigmix.streaming.averaged_p_values import AveragedPValue, has_averaged_p_values
 from bigmix.streaming.identity import StoredRows
 from bigmix.streaming.incoming import Positions, as_run
 from bigmix.streaming.repeats import Repeats, RepeatsInPlace
@@ -80,14 +81,24 @@ def _changed_in_score(
     name = _output_to_compare(outputs, dim)
     stored_scores = outputs[name]
 
+    request = Request.named(name)
+    is_averaged = name == AveragedPValue.name and has_averaged_p_values(result)
+    if is_averaged:
+        if not AveragedPValue.can_reproduce(scoring.model):
+            return changed_in_tail(stored, repeats)
+        request = Request([AveragedPValue()])
+
     observations = stored.incoming.observed(repeats.selection)
     filters = None if stretches is None else stretches.entering(observations)
-    scores = score_observations(scoring.model, observations, Request.named(name), scoring.method, filters)
+    scores = score_observations(scoring.model, observations, request, scoring.method, filters)
     other_dims = [...] if result.format.is_table else [other for other in stored_scores.dims if other != dim]
     again = scores.variables[name].transpose(name_in(scores[name].dims, stored.incoming.dim), *other_dims).data
 
     before = _entries_at(stored_scores, dim, repeats.positions)
-    is_close = da.isclose(again, before, _TOLERANCE, _TOLERANCE, equal_nan=True)
+    if is_averaged:  # The steps after one of zero likelihood have none.
+        is_close = da.isclose(da.nan_to_num(again), da.nan_to_num(before), 0.0, AveragedPValue.tolerance)
+    else:
+        is_close = da.isclose(again, before, _TOLERANCE, _TOLERANCE, equal_nan=True)
     changed = da.flatnonzero(~is_close.all(axis=tuple(range(1, is_close.ndim)))).compute()
     return repeats.rows_at(changed)
 
@@ -123,6 +134,7 @@ def _output_to_compare(outputs: Mapping[str, xr.Variable], dim: Hashable) -> str
     if SUMMARISED in names:
         return SUMMARISED
     real = [name for name in names if outputs[name].dtype.kind == "f"]
+    real.sort(key=lambda name: name == AveragedPValue.name)  # Last, since its meaning depends on who stored it.
     return real[0] if real else names[0]
 
 

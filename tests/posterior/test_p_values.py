@@ -135,6 +135,10 @@ def test_zeros_do_not_make_it_depend_on_units(n_features):
     assert in_units[0][-1] < 1e-10 < 0.3 < in_units[0][0]
 
 
+def test_the_values_of_a_flat_density_all_tie():
+    assert_allclose(p_values(alone(bm.VonMises([[0, 0]], [[0, 0]])), np.array([[0.0, 1], [2, np.nan]])), 1)
+
+
 def test_a_rare_zero_is_rare():
     assert 1e-8 <= p_values(alone(bm.Gamma([[5e3]], [[2e3]], [[1e-8]])), np.zeros(1))[0] < 3e-8
 
@@ -196,6 +200,7 @@ class SphereWithColumn(SphereWithTails):
     side_columns = ("one that is never read",)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "rtol"), [(Sphere, 0.6), (SphereWithTails, 0.4), (SphereWithColumn, 0.4)])
 def test_families_that_know_less_of_their_tails(family, rtol):
     emission = family([np.zeros(20), np.full(20, 30)])

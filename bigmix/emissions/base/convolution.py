@@ -89,7 +89,7 @@ class TailTable:
 
 def tail_table(terms: Terms, number: int) -> TailTable:
     """Tabulate the sum of some terms. The table numbered 0 has the bulk, and each later one a further tail."""
-    possible = [term.take(term.probabilities > 0) for term in terms]
+    possible = [_possible_values(term) for term in terms]
     if len(possible) == 1:
         table = _of_one_term(possible[0])
     else:
@@ -99,6 +99,15 @@ def tail_table(terms: Terms, number: int) -> TailTable:
     if all(term.is_complete for term in terms):
         return replace(table, least_possible=sum(term.log_densities.min() for term in possible))
     return table
+
+
+def _possible_values(term: LogDensityDistribution) -> LogDensityDistribution:
+    """Leave out the values of no probability. A flat density becomes one atom, since all its values tie."""
+    possible = term.take(term.probabilities > 0)
+    lowest = possible.log_densities.min(keepdims=True)
+    if (possible.log_densities <= with_ties(lowest)).all():
+        return LogDensityDistribution(lowest, possible.probabilities.sum(keepdims=True), are_atoms=True)
+    return possible
 
 
 def _of_one_term(term: LogDensityDistribution) -> TailTable:
@@ -113,8 +122,7 @@ def _of_one_term(term: LogDensityDistribution) -> TailTable:
     starts = np.flatnonzero(np.append(True, levels[1:] > with_ties(levels[:-1])))
     masses = np.add.reduceat(cells.probabilities, starts)
     tails = masses.cumsum() - masses / 2
-    # A density that is flat has a single level, and every value is as probable as any other.
-    tails[-1] += masses[-1] / 2
+    tails[-1] += masses[-1] / 2  # Nothing lies above the highest level.
     return _table_of(atoms, levels[starts], np.log(np.maximum(tails, np.finfo(float).tiny)))
 
 
