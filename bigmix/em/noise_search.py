@@ -123,5 +123,6 @@ class NoiseSearch:
             if gain < _LEAST_GAIN * small.observed_weights.sum():
                 break
 
-        model = self._run(best.model.softened(), large, _LONG_RUN, 1e-10 if large.is_whole else 1e-7).model
+        start = best.model.softened().with_values(self.initialiser.fixed)
+        model = self._run(start, large, _LONG_RUN, 1e-10 if large.is_whole else 1e-7).model
         return model if large.is_whole else model.softened().with_values(self.initialiser.fixed)

@@ -120,6 +120,10 @@ class WithNoise(Composite, Conditional, CustomRecord, Delegating, Imputing, Know
         return [at_centre(family_of(self.clusters, i)[0]) for i in range(self.n_features)]
 
     @cached_property
+    def _is_amount(self) -> Array:
+        return np.array([isinstance(family, Gamma) for family in self._families])
+
+    @cached_property
     def _box(self) -> _Box:
         is_count = np.array([isinstance(family, _OF_COUNTS) for family in self._families])
         return _Box(self.noise_low - is_count / 2, self.noise_high - self.noise_low + is_count, is_count)
@@ -183,6 +187,8 @@ class WithNoise(Composite, Conditional, CustomRecord, Delegating, Imputing, Know
         self.clusters.log_density(tile, out[:-1])
         with np.errstate(over="ignore"):
             is_outside = (np.abs(self._box.shares_below(tile.values) - 0.5) > 0.5 + _MARGIN).any(axis=0)
+        # A gamma's zero has a probability and not a density, and the noise gives a single value none.
+        is_outside |= (tile.values[self._is_amount] == 0).any(axis=0)
         out[-1] = np.where(is_outside, -np.inf, self._log_density_within(tile))
 
         measurement = tile.measurement

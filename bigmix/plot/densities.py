@@ -7,6 +7,7 @@ from bigmix.data.observations import Observations
 from bigmix.emissions import Categorical, Gaussian, GaussianMixture, Poisson
 from bigmix.emissions.base.marginal import N_DRAWS
 from bigmix.emissions.base.optional import family_of
+from bigmix.emissions.noise import HALF_SIDE, has_noise, n_clusters_of
 from bigmix.emissions.regression import at_centre
 from bigmix.kernels.memory import Floats
 from bigmix.models import HMM, Mixture, Model
