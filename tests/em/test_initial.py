@@ -39,7 +39,7 @@ def test_a_start_from_one_sequence_is_pointed_out(command):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_published_stationary_fit_of_earthquakes(real_data, seed):
     counts = pd.read_csv(real_data / "earthquakes.csv").iloc[:, -1].to_numpy()
-    fit = bm.fit_hmm(counts, 2, family="poisson", initial="stationary", seed=seed)
+    fit = bm.fit_hmm(counts, 2, family="poisson", initial="stationary", prior=None, seed=seed)
     assert (fit.log_likelihood, fit.n_parameters) == (pytest.approx(-342.318267, abs=1e-5), 4)
 
 
@@ -72,7 +72,7 @@ def test_a_model_keeps_its_tied_start(tmp_path, initial):
     for model in (bm.load(tmp_path / "m.nc"), pickle.loads(pickle.dumps(fit.model)), bm.refine(fit.model, x).model):
         assert model.n_parameters == fit.n_parameters == 6
         assert_allclose(model.initial, model.stationary if initial == "stationary" else 0.5)
-    assert bm.refine(fit.model, x, initial="free").model.initial[0] > 0.99
+    assert bm.refine(fit.model, x, initial="free", prior=None).model.initial[0] > 0.99
     assert bm.select(x, [1, 2], kind="hmm", covariance_type="full", initial=initial).best.n_parameters == 6
 
 

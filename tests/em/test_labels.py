@@ -20,7 +20,7 @@ def trees(rng, n, n_known):
 
 def test_every_label_known_gives_each_class_its_own_moments(rng, tmp_path):
     table, _ = trees(rng, 200, 200)
-    fit = bm.fit_mixture(table, 3, labels="kind")
+    fit = bm.fit_mixture(table, 3, labels="kind", prior=None)
     assert_allclose(fit.model.emission.means, table.groupby("kind").mean())
     assert_allclose(fit.model.weights, table.groupby("kind").size() / 200)
     errors = bm.standard_errors(fit, table)

@@ -113,7 +113,8 @@ def test_a_fall_keeps_the_better_model():
 
 def test_old_faithful(real_data):
     x = pd.read_csv(real_data / "faithful.csv").to_numpy()
-    assert bm.fit_mixture(x, 2, tol=1e-12, reg_covar=0).log_likelihood == pytest.approx(-1130.263960, abs=1e-6)
+    fit = bm.fit_mixture(x, 2, tol=1e-12, reg_covar=0, prior=None)
+    assert fit.log_likelihood == pytest.approx(-1130.263960, abs=1e-6)
 
 
 def test_a_fit_that_cannot_exist_says_why():
