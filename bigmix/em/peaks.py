@@ -19,7 +19,11 @@ from bigmix.kernels.memory import Floats, Integers
 
 # The sides of the cells in which rows are counted, in the classes' standard deviations.
 _SIDES = (2.0, 0.9, 0.4, 0.16, 0.06, 0.02, 0.005)
-_MOST_ROWS = 30_000
+# With fewer features, the finer grids find all that the coarsest would.
+_FEATURES_FOR_COARSEST = 6
+# The grids hold a fifth of the rows, within these bounds.
+_FEWEST_ROWS = 9000
+_MOST_ROWS = 20_000
 _MOST_VALUES = 400_000
 _LEAST_ROWS = 5
 # By chance, the fullest of n cells gains about log n nats. A peak must gain this much more.
@@ -55,7 +59,7 @@ class _Field(NamedTuple):
 
 def _field(sample: Sample, emission: Emission, shares: Floats) -> _Field | None:
     rows = np.flatnonzero(~np.isnan(sample.values).any(axis=1) & ~sample.has_outlier & (sample.weights > 0))
-    most = min(_MOST_ROWS, _MOST_VALUES // emission.n_features + 1)
+    most = min(max(len(rows) // 5, _FEWEST_ROWS), _MOST_ROWS, _MOST_VALUES // emission.n_features + 1)
     if len(rows) > most:  # A stride would miss a cluster that returns at regular steps.
         rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
     if len(rows) < 2 * _LEAST_ROWS:
@@ -82,7 +86,7 @@ def _crowded_cells(field: _Field, steps: Floats) -> Iterator[Peak]:
     """Yield the cell that most exceeds the model's expectation, in each of several ever finer grids."""
     if not (field.deviations + steps).all():
         return
-    for number, side in enumerate(_SIDES):
+    for number, side in enumerate(_SIDES if len(steps) >= _FEATURES_FOR_COARSEST else _SIDES[1:]):
         # Each grid begins elsewhere, so that no cluster is cut by all of them.
         sides = side * field.deviations
         origins = sides * (0.38 * number % 1)
@@ -127,11 +131,16 @@ def _chance(sample: Sample) -> float:
     return math.log(sample.n_rows) + _BEYOND_CHANCE
 
 
+def is_among(peak: Peak, others: Sequence[Peak]) -> bool:
+    """Whether a peak has much the same rows as one of the others."""
+    return any(2 * np.isin(peak.rows, other.rows).sum() > min(len(peak.rows), len(other.rows)) for other in others)
+
+
 def _apart(peaks: Sequence[Peak]) -> list[Peak]:
     """Rank the peaks, and drop each that shares rows with a better one."""
     kept: list[Peak] = []
     for peak in sorted(peaks, key=lambda peak: -peak.gain):
-        if not any(np.isin(peak.rows, better.rows).mean() > 0.5 for better in kept):
+        if not is_among(peak, kept):
             kept.append(peak)
     return kept
 

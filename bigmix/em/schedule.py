@@ -18,8 +18,9 @@ from bigmix.em.compiled.layout import is_compiled_family
 from bigmix.em.compiled.runs import MOST_PASSES
 from bigmix.em.em import EMSettings
 from bigmix.em.initialise import Guess, Initialiser
+from bigmix.em.peaks import Peak, is_among
 from bigmix.em.restarts import Restarts, Run, UnusualDataError, cost_per_row
-from bigmix.em.split_merge import crossings, peak_moves, split_merge_moves
+from bigmix.em.split_merge import crossings, peak_moves, peaks_missed_by, split_merge_moves, starts_beside
 from bigmix.em.subsample import Sample
 from bigmix.models import Model
 
@@ -43,6 +44,8 @@ _LONG_RUN = 100
 _MOST_MOVES = 16
 # In nats for each parameter. After a move that gains less, only the sample's chance features are left.
 _LEAST_GAIN = 0.03
+# A model with a component at a peak is worth improving if it trails by less than so many times the peak's gain.
+_REACH_OF_PEAK = 12
 
 
 class _Shortlist(NamedTuple):
@@ -131,14 +134,35 @@ def _improved(restarts: Restarts, best: Run, tol: float, n_moves: int, may_cross
     return best
 
 
+def _best_with_peak(restarts: Restarts, best: Run, peaks: Sequence[Peak]) -> Run:
+    """Move a component of the best model to one of the peaks, and rearrange the others. Give the better model."""
+    tol = 1e-6
+    runs = restarts.race(restarts.begin(peak_moves(restarts, best.model, peaks), tol), _SHORT_RUN)
+    runs = restarts.race(runs[:2], 2 * _SHORT_RUN)
+    if not runs or restarts.merit(runs[0]) + _REACH_OF_PEAK * peaks[0].gain < restarts.merit(best):
+        return best
+    # A component that has left its peak again shows that the peak is a misfit of shape, and no cluster.
+    if not restarts.is_better(runs[0], best) and is_among(peaks[0], peaks_missed_by(restarts, runs[0])):
+        return best
+
+    runs = restarts.checked_for_twins(restarts.race(runs[:1], _LONG_RUN))
+    if not runs:
+        return best
+    moved = runs[0]
+    if not restarts.initialiser.untrained.side_columns:
+        moved = _after_best_move(restarts, moved, starts_beside(restarts, peaks[0]), tol)
+    moved = _improved(restarts, moved, tol, n_moves=6, may_cross=True)
+    return moved if restarts.is_better(moved, best) else best
+
+
 def _with_peaks(restarts: Restarts, best: Run) -> Run:
     """Move components to the peaks that the model explains badly, for as long as that gains."""
-    tol = 1e-6
     for _ in range(_most_moves(restarts)):
-        moved = _after_best_move(restarts, best, peak_moves(restarts, best), tol)
+        peaks = peaks_missed_by(restarts, best)
+        moved = _best_with_peak(restarts, best, peaks) if peaks else best
         if moved is best:
             break
-        best = _improved(restarts, moved, tol, n_moves=3)
+        best = moved
     restarts.examine_the_unusual(best)
     return best
 

@@ -1,6 +1,7 @@
 """Split and merge: the way out of an optimum with two components in one cluster, and one component in two."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, combinations, product
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from bigmix.em.em import EMSettings
 from bigmix.em.initialise import Guess, Initialiser
-from bigmix.em.peaks import unexplained_peaks
+from bigmix.em.peaks import Peak, unexplained_peaks
 from bigmix.em.restarts import Restarts, Run, occupancy_of
 from bigmix.em.subsample import Sample
 from bigmix.emissions.base import Rules
@@ -20,12 +21,16 @@ _MOST_ROWS = 4000
 _MOST_AXES = 64
 _N_MERGES = 3
 _LEAST_OVERLAP = 0.2
+_SLOW_OVERLAP = 0.1
+# As a share of an average component's mass.
+_TINY_SHARE = 0.05
 # EM makes up for much of a merge's loss. A move is tried unless the loss is more than `_HOPE` times the split's gain,
 # plus `_SMALL_LOSS` for each row of an average component.
 _HOPE = 4
 _SMALL_LOSS = 0.05
 # A peak's gain is that of one cell, which holds only a part of its rows.
-_HOPE_OF_PEAK = 12
+_HOPE_OF_PEAK = 40
+_N_STARTS_BESIDE_PEAK = 8
 _N_PEAKS = 2
 
 
@@ -187,27 +192,45 @@ def split_merge_moves(restarts: Restarts, model: Model, count: int) -> Iterator[
         yield Guess(moved)
 
 
-def peak_moves(restarts: Restarts, run: Run) -> Iterator[Guess]:
-    """Yield moves that merge two components, and put the freed one at a peak that the run's model explains badly."""
-    sample = restarts.sample
+def peaks_missed_by(restarts: Restarts, run: Run) -> list[Peak]:
+    """Find the best few peaks of the density that the run's model explains badly."""
     occupancy = occupancy_of(run)
+    shares = occupancy / occupancy.sum()
     rounding = restarts.settings.rules.rounding
-    peaks = unexplained_peaks(sample, run.model.emission, occupancy / occupancy.sum(), rounding, run.findings)
-    if not peaks:
-        return
+    return unexplained_peaks(restarts.sample, run.model.emission, shares, rounding, run.findings)[:_N_PEAKS]
 
-    responsibilities = sample.responsibilities(run.model)
+
+def _with_peak(responsibilities: Floats, k: int, peak: Peak) -> Floats:
+    """Give the rows of a peak to the empty component `k`, in place."""
+    responsibilities[:, peak.rows] = 0.0
+    responsibilities[k, peak.rows] = 1.0
+    return responsibilities
+
+
+def starts_beside(restarts: Restarts, peak: Peak) -> Iterator[Guess]:
+    """Yield new starts with one component at the peak. The others, being fewer, may have another optimum."""
+    initialiser = restarts.initialiser
+    n_others = initialiser.neutral.n_components - 1
+    if n_others == 1:
+        return
+    of_others = replace(initialiser, neutral=initialiser.neutral.take(np.arange(n_others)))
+    rng = np.random.default_rng(0)
+    for number in range(_N_STARTS_BESIDE_PEAK):
+        others = of_others.start(restarts.sample, number, rng).responsibilities
+        yield Guess(_with_peak(np.vstack([others, np.zeros(others.shape[1])]), n_others, peak))
+
+
+def peak_moves(restarts: Restarts, model: Model, peaks: Sequence[Peak]) -> Iterator[Guess]:
+    """Yield moves that merge two components, and put the freed one at a peak."""
+    responsibilities = restarts.sample.responsibilities(model)
     try:
         merges = sorted(_merges(restarts, responsibilities))[:_N_MERGES]
     except (BigmixError, np.linalg.LinAlgError):
         return
     small_loss = _SMALL_LOSS * restarts.total_weight / len(responsibilities)
-    for peak, merge in product(peaks[:_N_PEAKS], merges):
+    for peak, merge in product(peaks, merges):
         if merge.loss < _HOPE_OF_PEAK * peak.gain + small_loss:
-            moved = _merged(responsibilities, merge)
-            moved[:, peak.rows] = 0.0
-            moved[merge.freed, peak.rows] = 1.0
-            yield Guess(moved)
+            yield Guess(_with_peak(_merged(responsibilities, merge), merge.freed, peak))
 
 
 def crossings(restarts: Restarts, model: Model) -> Iterator[Guess]:
@@ -246,12 +269,28 @@ def _whitened(points: Floats, weighted: Floats) -> Floats:
     return points @ (axes[:, is_real] / np.sqrt(spectrum[is_real]))
 
 
-def halvings(restarts: Restarts, model: Model, most_loss: float, count: int) -> Iterator[Guess]:
+def have_overlap(sample: Sample, responsibilities: Floats) -> bool:
+    """Whether some pair of components shares enough rows for EM to be slow in telling them apart."""
+    return bool(_overlaps(responsibilities, sample.observed_weights).max() > _SLOW_OVERLAP)
+
+
+def _spare_merge(restarts: Restarts, responsibilities: Floats, most_loss: float) -> _Merge | None:
+    """Choose a merge that loses less than `most_loss`.
+
+    A tiny component goes first. It fits the sample's chance features, which may gain more than a real, close pair does.
+    """
+    masses = responsibilities @ restarts.sample.observed_weights
+    is_tiny = masses < _TINY_SHARE * masses.mean()
+    cheap = [merge for merge in _merges(restarts, responsibilities) if merge.loss < most_loss]
+    of_tiny = [merge for merge in cheap if is_tiny[merge.kept] or is_tiny[merge.freed]]
+    return min(of_tiny or cheap, default=None)
+
+
+def halvings(restarts: Restarts, responsibilities: Floats, most_loss: float, count: int) -> Iterator[Guess]:
     """If some merge loses less than `most_loss`, make it, and cut each of the `count` heaviest components in half."""
     sample = restarts.sample
-    responsibilities = sample.responsibilities(model)
-    merge = min(_merges(restarts, responsibilities), default=None)
-    if merge is None or not merge.loss < most_loss:
+    merge = _spare_merge(restarts, responsibilities, most_loss)
+    if merge is None:
         return
 
     merged = _merged(responsibilities, merge)
