@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bigmix.emissions.noise import n_clusters_of
 from bigmix.groups.array import ModelArray
 from bigmix.groups.outcome import REASONS, Outcome
 from bigmix.kernels.memory import Array
@@ -68,10 +69,10 @@ class GroupFit:
 
     @cached_property
     def n_components(self) -> xr.DataArray:
-        """The size of each group's model, or 0 if it has none."""
+        """The size of each group's model, without any noise; or 0 if it has none."""
         sizes = np.zeros(self.model.index.size, np.int64)
         for batch in self.model.batches:
-            sizes[batch.numbers] = batch.representative.n_components
+            sizes[batch.numbers] = n_clusters_of(batch.representative.emission)
         return self._labelled("n_components", sizes)
 
     @cached_property

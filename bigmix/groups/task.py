@@ -11,6 +11,7 @@ from bigmix.em.compiled.eligibility import Reach, reach_of
 from bigmix.em.fit import Fit
 from bigmix.emissions.base import Form, Vocabulary
 from bigmix.errors import BigmixError
+from bigmix.fitting.outliers import solved_without_outliers
 from bigmix.fitting.prepare import prepare_with_all_features
 from bigmix.fitting.problem import FitProblem, with_initial
 from bigmix.fitting.search import polish, search
@@ -43,7 +44,7 @@ class GroupTask:
         """Give a model of that form if the compiled search can fit such models, and otherwise None."""
         options = self.problem.options
         # The kernel knows only the model. These ask for steps before or after EM.
-        if options.align_to or options.standardize or options.pca is not None:
+        if options.align_to or options.noise or options.standardize or options.pca is not None:
             return None
         if self.problem.observations.side_columns:
             return None
@@ -67,9 +68,13 @@ class GroupTask:
 
     def fit_one(self, number: int, source: Source, form: Form | None, starts: Sequence[ModelBatch]) -> Outcome:
         """Fit one group as if it were the whole data. `starts` holds its own model, if it has one."""
+
+        def solve(problem: FitProblem) -> list[Fit | BigmixError]:
+            prepared = prepare_with_all_features(problem, Checkpoint())
+            return fit_candidates(prepared, search(prepared, self.vocabularies))
+
         try:
-            prepared = prepare_with_all_features(self._problem_of(number, source, form, starts), Checkpoint())
-            (fit,) = fit_candidates(prepared, search(prepared, self.vocabularies))
+            (fit,) = solved_without_outliers(self._problem_of(number, source, form, starts), Checkpoint(), solve)
         except BigmixError as error:
             return Outcome.of_error(number, error)
         assert isinstance(fit, Fit)
