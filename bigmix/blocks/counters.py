@@ -70,7 +70,7 @@ def _may_count(column: Array) -> bool:
         return False
     with np.errstate(invalid="ignore"):
         sizes = np.abs(np.diff(head))
-    return np.count_nonzero((sizes == 0) | (sizes > 1)) < 0.75 * _HEAD
+    return int(np.count_nonzero((sizes == 0) | (sizes > 1))) < 0.75 * _HEAD
 
 
 def _steps_of(values: Array) -> list[int]:

@@ -26,7 +26,7 @@ _MOST_CORRELATION = 0.2
 class _Sums(NamedTuple):
     """Sums over the values of one covariate."""
 
-    count: float
+    n_values: float
     total: float
     squares: float
     n_interrupted: float
@@ -40,7 +40,7 @@ class _Sums(NamedTuple):
         """Whether successive values are clearly alike, by von Neumann's ratio."""
         if not self.n_pairs:
             return False
-        variance = self.squares / self.count - (self.total / self.count) ** 2
+        variance = self.squares / self.n_values - (self.total / self.n_values) ** 2
         least = max(_MOST_CORRELATION, 4 / np.sqrt(self.n_pairs))
         return bool(self.squared_changes / self.n_pairs < 2 * variance * (1 - least))
 
@@ -69,19 +69,20 @@ def _sums_of(column: Covariate, block: Block) -> _Sums:
     known = values[is_known].astype(np.float64)
     lines = np.flatnonzero(is_known) // max(values.shape[-1], 1)
     changes = np.diff(known)[np.diff(lines) == 0]
-    return _Sums(len(known), known.sum(), known @ known, n_interrupted, len(changes), changes @ changes)
+    return _Sums(len(known), known.sum(), float(known @ known), n_interrupted, len(changes), float(changes @ changes))
 
 
 def _added(*parts: Sequence[_Sums]) -> list[_Sums]:
-    return [_Sums._make(sums) for sums in np.sum(parts, axis=0)]
+    return [_Sums._make(sums) for sums in np.array(parts).sum(axis=0)]
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def _conclude(columns: Sequence[Covariate], _: Blocks, totals: Sequence[_Sums]) -> None:
     for column, sums in zip(columns, totals, strict=True):
-        if sums.n_interrupted > _MOST_INTERRUPTED * sums.count and sums.is_correlated:
+        if sums.n_interrupted > _MOST_INTERRUPTED * sums.n_values and sums.is_correlated:
+            share = sums.n_interrupted / sums.n_values
             raise BigmixError(
-                f"The transition covariate {column.name!r} is missing just before {sums.n_interrupted / sums.count:.0%} "
+                f"The transition covariate {column.name!r} is missing just before {share:.0%} "
                 "of its values, and those are correlated in time, so its slopes would come out too steep. Fill its "
                 "gaps, for example by interpolation, or leave it out."
             )

@@ -89,7 +89,7 @@ def _drawn_from_block(
             positions = np.zeros_like(batch.positions)
             for offset, first, stride in zip(offsets, block.corner, strides, strict=False):
                 positions += (offset + first) * stride
-            has_value = ~np.isnan(batch.values).all(axis=1)
+            has_value = np.asarray(~np.isnan(batch.values).all(axis=1))
             drawn = _first_drawn(size, [drawn, batch._replace(positions=positions).take(has_value)])
         draws.append(drawn)
     return draws

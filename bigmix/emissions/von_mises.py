@@ -73,6 +73,10 @@ def _tail_of(concentration: float) -> _Tail:
 
 
 class _Concentration(NonNegative):
+    def n_structural(self, values: Floats) -> int:
+        """EM does move a concentration of zero."""
+        return 0
+
     def is_on_edge(self, values: Floats) -> Array:
         return super().is_on_edge(values) | (values >= _MOST_CONCENTRATION)
 

@@ -79,7 +79,7 @@ def _view_of(
     values = preprocessing.invert(sample.values)[:, columns]
     vocabularies = with_preprocessing(emission, preprocessing).vocabularies
     for_earlier = recoded(values, [vocabularies[i] for i in columns], earlier.emission.vocabularies)
-    is_unseen = (np.isnan(for_earlier) & ~np.isnan(values)).any(axis=1)
+    is_unseen = np.asarray((np.isnan(for_earlier) & ~np.isnan(values)).any(axis=1))
     return EarlierView(without_noise(earlier.emission), for_earlier, is_unseen)
 
 

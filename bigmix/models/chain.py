@@ -24,7 +24,8 @@ from bigmix.kernels.simd import TILE_STEP
 from bigmix.models.first_step import IS_FIRST
 from bigmix.models.imagined_outcomes import shares_of
 from bigmix.models.latent import LatentProcess
-from bigmix.models.logit import Derivatives, Logits
+from bigmix.models.logit import Logits
+from bigmix.models.logit_sums import Derivatives
 from bigmix.models.state_map import StateMap
 from bigmix.models.stationary import (
     best_transition,
@@ -311,6 +312,12 @@ class VaryingChain(Logits, StepwiseChain):
 
     def softened(self) -> Self:
         return self.replace(initial=self._tie or _uniform_start(self.transition))
+
+    def transitions_across_gaps(self, marks: Floats) -> Floats | None:
+        if self.effects.fallback is None:
+            return None
+        fallback = self._fallback / self._fallback.sum(axis=1, keepdims=True)
+        return np.tile(fallback, (len(marks), 1, 1))
 
     def _slopes_by_target(self) -> dict[str, Floats]:
         return {f"log-odds of a move to {j}": self.transition_slopes[:, j] for j in range(self.n_states)}

@@ -19,7 +19,7 @@ from bigmix.emissions.base.side_columns import Extras, SideColumn
 from bigmix.emissions.support.covariates import OF_CLASSES
 from bigmix.emissions.support.custom_record import Coordinates, Description
 from bigmix.emissions.support.effects import Effects, SlopeRow, SpreadOf, design_of, require_effects
-from bigmix.emissions.support.newton import inverse_roots, newton_step, tempered, unpacked
+from bigmix.emissions.support.newton import newton_step, tempered
 from bigmix.errors import BigmixError
 from bigmix.kernels.effects import add_logit_sums, logit_probabilities, n_products, strips
 from bigmix.kernels.memory import Floats, Integers, padded
@@ -27,22 +27,10 @@ from bigmix.kernels.simd import TILE_STEP
 from bigmix.models.fallback import BORROWED_ROWS, shifted, updated_fallback
 from bigmix.models.imagined_outcomes import minus_divergence
 from bigmix.models.latent import LatentProcess
-from bigmix.parameters import estimated, log_of, ratio
+from bigmix.models.logit_sums import Derivatives, derivatives_of, separated_outcomes, unpacked_gradient
+from bigmix.parameters import estimated, log_of
 
-# A logit separates where some direction keeps less than this share of the information that it has with no slopes.
-_SEPARATED = 1e-3
 _SEPARATION_MEANS = "so its slopes have no finite best value. They are large, and only their direction means something"
-
-
-class Derivatives(NamedTuple):
-    """What a Newton step needs. Q counts the intercept and the slopes."""
-
-    gradient: Floats
-    """(logits, outcomes, Q)"""
-    information: Floats
-    """(logits, outcomes, Q, outcomes, Q)"""
-    moments: Floats
-    """(logits, Q, Q): the weighted sums of the design's outer products."""
 
 
 class Evaluated(NamedTuple):
@@ -281,38 +269,13 @@ class Logits(LatentProcess):
 
     def _gradient(self, totals: Statistics) -> Floats:
         """Give the likelihood's gradient. With no fallback, the intercepts serve the rows without covariates too."""
-        gradient = self._unpacked_gradient(totals)
+        gradient = unpacked_gradient(totals, self._slopes.shape)
         if self.effects.fallback is None:
             gradient[..., 0] += totals["fallback_outcomes"] - totals["fallback_expected"]
         return gradient
 
-    def _unpacked_gradient(self, totals: Statistics) -> Floats:
-        """Unpack the gradient, (logits, outcomes, 1 + slopes)."""
-        n_logits, n_outcomes, n_slopes = self._slopes.shape
-        return totals["gradient"].reshape(n_logits, padded(n_outcomes, 4), -1)[:, :n_outcomes, : n_slopes + 1].copy()
-
     def _derivatives(self, totals: Statistics) -> Derivatives:
-        n_logits, n_outcomes, n_slopes = self._slopes.shape
-        gradient = self._unpacked_gradient(totals)
-        products = unpacked(totals["pairs"].reshape(n_logits, -1, n_products(n_slopes)), n_slopes)
-        moments = products[:, 0]
-        first, second = np.triu_indices(n_outcomes, 1)
-        pairs = np.zeros((n_logits, n_outcomes, n_outcomes, n_slopes + 1, n_slopes + 1))
-        pairs[:, first, second] = products[:, 1 : 1 + len(first)]
-
-        # A prior's outcomes are at the centre, so they tell only of the intercepts.
-        probabilities = self._probabilities
-        added = totals.get("outcomes_at_centre", np.zeros(probabilities.shape))
-        n_added = added.sum(axis=1, keepdims=True)
-        pairs[:, first, second, 0, 0] += n_added * probabilities[:, first] * probabilities[:, second]
-        gradient[..., 0] += added - n_added * probabilities
-        moments[:, 0, 0] += n_added[:, 0]
-
-        # Off the diagonal, the information is minus the pairs' sums. Each of its rows sums to zero.
-        information = -(pairs + pairs.swapaxes(1, 2))
-        diagonal = np.arange(n_outcomes)
-        information[:, diagonal, diagonal] = -information.sum(axis=2)
-        return Derivatives(gradient, information.swapaxes(2, 3), moments)
+        return derivatives_of(totals, self._probabilities, self._slopes.shape)
 
     def _stepped(self, totals: Statistics, rules: Rules) -> tuple[dict[str, Floats | Effects], list[Finding]]:
         """Take one Newton step. Return the constructor's new arguments, and any separations."""
@@ -333,7 +296,7 @@ class Logits(LatentProcess):
             changes["effects"] = self.effects.replace(fallback=self._next_fallback(totals, allowance))
         if not is_free[..., 1:].any():
             return changes, []
-        return changes, self._separations(totals["outcomes"], derivatives)
+        return changes, self._separations(totals["outcomes"] - totals["fallback_outcomes"], derivatives)
 
     def _next_fallback(self, totals: Statistics, allowance: float) -> Floats:
         frequencies = estimated(totals["outcomes"], self._probabilities)
@@ -350,20 +313,8 @@ class Logits(LatentProcess):
         return int((np.count_nonzero(self._probabilities, axis=1) - 1) @ is_learned)
 
     def _separations(self, counts: Floats, derivatives: Derivatives) -> list[Finding]:
-        """Find the logits in which the covariates predict an outcome perfectly, so that its information vanishes."""
-        totals = counts.sum(axis=1, keepdims=True)
-        without_slopes = counts * ratio(totals - counts, totals)
-
-        # In units of the design's spread. A direction in which it has none must not pass for the weakest.
-        moments = derivatives.moments
-        roots = inverse_roots(ratio(moments, moments[:, :1, :1]))[:, None]
-        is_unused = ~roots.any(axis=-2, keepdims=True)
-        filler = np.eye(moments.shape[1]) * is_unused * totals[..., None, None]
-        of_each_outcome = np.einsum("ijajb->ijab", derivatives.information)
-        weakest = np.linalg.eigvalsh(roots.mT @ of_each_outcome @ roots + filler)[..., 0]
-
-        threshold = np.minimum(_SEPARATED * without_slopes, 1 + 1e-5 * totals)
-        is_separated = (weakest < threshold) & (without_slopes > 0.1)
+        """Find the logits in which the covariates predict an outcome perfectly."""
+        is_separated = separated_outcomes(counts, derivatives)
         return [
             self._separation_of(logit, int(is_separated[logit].argmax()), _SEPARATION_MEANS)
             for logit in np.flatnonzero(is_separated.any(axis=1)).tolist()

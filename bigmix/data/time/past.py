@@ -56,7 +56,8 @@ def states_after_gap(model: HMM, counts: int | Integers, states: Floats) -> Floa
     moved = states.copy()
     pasts = moved[..., size:]
 
-    matrices = model.latent.transitions_across_gaps(pasts[..., 0].ravel()) if pasts.shape[-1] else None
+    marks = pasts[..., 0] if pasts.shape[-1] else np.zeros(pasts.shape[:-1])
+    matrices = model.latent.transitions_across_gaps(marks.ravel())
     moved[..., :size] = after_missing_steps(model, counts, states[..., :size], matrices)
 
     for column, span in _spans(model.side_columns).items():

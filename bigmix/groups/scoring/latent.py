@@ -7,6 +7,7 @@ import numpy as np
 
 from bigmix.emissions.base import Tile
 from bigmix.emissions.base.side_columns import Extras, SideColumn
+from bigmix.emissions.support.covariates import OF_CLASSES
 from bigmix.groups.batch import ModelBatch, largest_model, placement_of
 from bigmix.groups.covariates import ClassSlopes, Probabilities
 from bigmix.groups.placement import corner
@@ -54,6 +55,13 @@ class _ProbabilityTable:
         """Give the probabilities in some groups, (..., classes, columns), as if any covariates were at their centre."""
         # `fmin` turns NaN into the position after the last group.
         return self._values.take(np.fmin(numbers, self._n_groups).astype(np.int64), axis=-1)
+
+    def without_covariates(self, numbers: Floats) -> Floats:
+        """Give the probabilities in some groups, for rows that lack every covariate."""
+        effects = self._slopes.effects
+        columns = () if effects is None else effects.side_columns(OF_CLASSES)
+        extras = {column: np.full((1, len(numbers)), np.nan) for column in columns}
+        return self._slopes.applied(self.at_centre(numbers), numbers, extras, np.arange(len(numbers))).values
 
     def in_rows(self, extras: Extras, rows: Integers) -> Probabilities:
         numbers = extras[GROUP_OF_CLASSES][0]
@@ -116,4 +124,4 @@ class GroupedChain(StepwiseChain):
 
     def transitions_across_gaps(self, marks: Floats) -> Floats:
         """Give the transition matrix of each filter's group. A filter's mark is the number of that group."""
-        return np.moveaxis(self._transitions.at_centre(marks), -1, 0)
+        return np.moveaxis(self._transitions.without_covariates(marks), -1, 0)
