@@ -25,7 +25,7 @@ from bigmix.kernels.normalise import normalise
 from bigmix.kernels.priors import WEAK_ROWS
 from bigmix.parameters import NO_COUNT, estimated, log_of, ratio
 
-_PAIRS_OF_DIRECTIONS = 4
+_PAIRS_OF_DIRECTIONS = 8
 """How many directions, with their opposites, are drawn at each distance from a part's mean."""
 
 
@@ -224,13 +224,18 @@ class GaussianMixture(Emission, Imputing, Recentring, Titled):
 
     def log_density_terms(self, k: int, is_observed: Array) -> list[LogDensityDistribution]:
         """Evaluate the state around each part, at distances of known probability, which reach the far tails."""
+        scores = normal_scores()
+        is_used = scores.below > 1e-6  # The distances that are nearer to a mean cannot show in any tail.
+        depths = halves_of_chi_squared(int(is_observed.sum()))[is_used]
+        shares = scores.masses[is_used] / (scores.masses[is_used].sum() * 2 * _PAIRS_OF_DIRECTIONS)
+
         levels = []
         masses = []
         for part in np.flatnonzero(self.weights[k]).tolist():
-            for values in _around(self._states[k].component(part), is_observed):
+            for values in _around(self._states[k].component(part), is_observed, depths):
                 of_parts = log_densities_at(self._states[k], values) + log_of(self.weights[k])[:, None]
                 levels.append(scipy.special.logsumexp(of_parts, axis=0))
-                masses.append(normal_scores().masses * self.weights[k, part] / (2 * _PAIRS_OF_DIRECTIONS))
+                masses.append(shares * self.weights[k, part])
         return [LogDensityDistribution(np.concatenate(levels), np.concatenate(masses))]
 
     def level_shifts(self, tile: Tile) -> LevelShifts:
@@ -268,13 +273,12 @@ class GaussianMixture(Emission, Imputing, Recentring, Titled):
         return values
 
 
-def _around(part: Gaussian, is_observed: Array) -> Iterator[Floats]:
-    """Yield values (features, n) in random directions from one Gaussian's mean, at the distances of `normal_scores`.
+def _around(part: Gaussian, is_observed: Array, depths: Floats) -> Iterator[Floats]:
+    """Yield values (features, n) in random directions from a Gaussian's mean, at `depths` below its log peak.
 
     The seed is fixed, so that every worker gives the same answer.
     """
     rng = np.random.default_rng(0)
-    depths = halves_of_chi_squared(int(is_observed.sum()))
     gaps = np.where(is_observed, 0.0, np.nan)[:, None]
     peak = log_densities_at(part.centred, gaps)[0]
     for _ in range(_PAIRS_OF_DIRECTIONS):
