@@ -97,7 +97,7 @@ def test_a_type_with_the_shape_of_full_does_not_pass_for_it(x):
 def test_em_never_falls_with_gaps(x, rng, family, name):
     x = np.where(rng.random(x.shape) < 0.1, np.nan, x)
     start = bm.fit_mixture(x, 2, family=family, covariance_type=name, n_init=1, tol=1e-2).model
-    history = bm.refine(start, x, max_iter=8, tol=0).history.log_likelihood
+    history = bm.refine(start, x, max_iter=8, tol=0, prior=None).history.log_likelihood
     assert (history.diff("iteration") > -1e-8).all()
 
 

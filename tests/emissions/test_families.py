@@ -94,7 +94,7 @@ def test_t_with_gaps_is_maximum_likelihood(rng, covariance_type):
     normal = random_gaussian(rng, 1, 3, covariance_type)
     x = draw(bm.Mixture([1], bm.StudentT(normal.means, normal.covariances, [4], covariance_type)), 150).values
     x[:, 1:][rng.random((150, 2)) < 0.3] = np.nan
-    fit = bm.fit_mixture(x, 1, family="student_t", covariance_type=covariance_type, tol=1e-12)
+    fit = bm.fit_mixture(x, 1, family="student_t", covariance_type=covariance_type, tol=1e-12, prior=None)
     found = fit.model.emission
     assert fit.log_likelihood == pytest.approx(component_log_densities(found, x).sum(), rel=1e-12)
     for name in found.dimensions:
@@ -168,10 +168,10 @@ def test_a_t_mixture_finds_clusters_among_gross_outliers(rng):
 @pytest.mark.parametrize("n", [300, 300_000])
 def test_a_fit_has_a_mass_at_zero_only_where_the_data_has_zeros(rng, n):
     x = rng.gamma(3, 2, (n, 2))
-    plain = bm.fit_mixture(x, 1, family="gamma")
+    plain = bm.fit_mixture(x, 1, family="gamma", prior=None)
     assert (plain.model.emission.zero_probabilities, plain.n_parameters) == (None, 4)
     x[7, 1] = 0
-    fit = bm.fit_mixture(x, 1, family="gamma")
+    fit = bm.fit_mixture(x, 1, family="gamma", prior=None)
     assert_allclose(fit.model.emission.zero_probabilities, [[0, 1 / n]])
     assert fit.n_parameters == 5
 
