@@ -15,6 +15,7 @@ SUITES = [
     "baseline",
     "regressions",
     "defaults",
+    "held_out",
     "p_values",
     "inputs",
     "reading",

@@ -68,7 +68,7 @@ class _Histogram(NamedTuple):
         """
         means = ratio(self.sums, self.total_weights)
         squares = (self.weights * (self.counts - means.reshape(-1, 1)) ** 2).sum(axis=1).reshape(means.shape)
-        excess = np.maximum(squares - self.sums, 0.0) + means * np.sqrt(2 * unit * self.total_weights)
+        excess = np.maximum(squares - self.sums, 0.0) + unit * means * np.sqrt(2 * self.total_weights / unit)
 
         # A class with a low mean tells little of the size, and one more row stands for a size of one.
         weights = self.total_weights * (means / (1 + means)) ** 2
