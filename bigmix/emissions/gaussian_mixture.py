@@ -153,7 +153,8 @@ class GaussianMixture(Emission, Imputing, Recentring, Titled):
     def all_covariances(self) -> Gaussian:
         """A Gaussian with a component for each covariance: for each part, or for each state if they are tied."""
         means = self.expected_values if self._structure.is_tied else self.means.reshape(-1, self.means.shape[2])
-        stack = np.concatenate([state.factors.stack for state in self._states])
+        n_in_state = 1 if self._structure.is_tied else self.means.shape[1]  # The factors repeat a tied diagonal.
+        stack = np.concatenate([state.factors.stack[:n_in_state] for state in self._states])
         return Gaussian(means, stack, "full" if self._structure.layout.is_correlated else "diag")
 
     def _part_counts(self, statistics: Statistics) -> Floats:
