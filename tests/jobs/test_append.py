@@ -10,10 +10,8 @@ from zarr.storage import LocalStore
 import bigmix as bm
 from tests.builders import blocks_of, draw, random_gaussian, sticky_hmm, uniform_mixture
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::zarr.errors.UnstableSpecificationWarning", "ignore:.*(uneven|not increasing)"
-)
-APPEND = "score model.nc in.zarr --append-along time -o"
+pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
+APPEND = "score model.nc in.zarr --step row --append-along time -o"
 
 
 def prepare(rng, kind, n_cells=20, n_times=100):
@@ -40,8 +38,8 @@ def test_appending_equals_one_run(rng, summary, folder, kind, n_cells):
         with blocks_of(600 * n_cells):
             done = summary(APPEND, f"{folder}/out.zarr")
     stored = xr.open_zarr(f"{folder}/out.zarr").load()
-    xr.testing.assert_allclose(stored, bm.score(model, data, outputs=list(stored.data_vars)), rtol=1e-12)
-    assert done["log_likelihood"] == pytest.approx(bm.log_likelihood(model, data))
+    xr.testing.assert_allclose(stored, bm.score(model, data, step="row", outputs=list(stored.data_vars)), rtol=1e-12)
+    assert done["log_likelihood"] == pytest.approx(bm.log_likelihood(model, data, step="row"))
     assert summary(APPEND, f"{folder}/out.zarr")["status"] == "already done"
 
 
@@ -62,14 +60,16 @@ def test_appending_only_new_steps_reads_no_old_ones(rng, summary, monkeypatch, k
 def test_a_plain_result_and_new_sequences_can_be_appended_to(rng, summary):
     model, data = prepare(rng, sticky_hmm)
     grow(data, 40)
-    summary("score model.nc in.zarr -o out.zarr --outputs log_density,filtered")
+    summary("score model.nc in.zarr -o out.zarr --step row --outputs log_density,filtered")
     grow(data.isel(cell=slice(7)), 100)
-    summary("score model.nc in.zarr -o cells.zarr --append-along cell")
+    summary("score model.nc in.zarr -o cells.zarr --step row --append-along cell")
     grow(data, 100)
     summary(APPEND, "out.zarr")
-    summary("score model.nc in.zarr -o cells.zarr --append-along cell")
-    xr.testing.assert_allclose(xr.open_zarr("out.zarr").filtered, bm.score(model, data, outputs="filtered").filtered)
-    xr.testing.assert_allclose(xr.open_zarr("cells.zarr"), bm.score(model, data))
+    summary("score model.nc in.zarr -o cells.zarr --step row --append-along cell")
+    xr.testing.assert_allclose(
+        xr.open_zarr("out.zarr").filtered, bm.score(model, data, step="row", outputs="filtered").filtered
+    )
+    xr.testing.assert_allclose(xr.open_zarr("cells.zarr"), bm.score(model, data, step="row"))
 
 
 @pytest.mark.slow
@@ -90,7 +90,7 @@ def test_a_table_goes_on_with_its_last_sequence(rng, summary):
         (lambda data: data, "--outputs label", 2, "look ahead"),
         (lambda data: data, "--outputs filtered", 2, "made with the outputs"),
         (lambda data: data, "--append-along cell", 2, "along 'cell', gives .* Check .* --append-along"),
-        (lambda data: data, "--step 1h", 2, "step=None, not '"),
+        (lambda data: data, "--step 1h", 2, "step='row', not '"),
         (lambda data: data.assign_coords(time=data.time - np.timedelta64(1, "m")), "", 2, "is not in the store"),
         (lambda data: data.isel(cell=slice(5)), "", 2, "20 along 'cell', and the input has 5"),
         (lambda data: data.assign_coords(cell=data.cell + 1), "", 2, "'cell' have changed"),
@@ -123,7 +123,7 @@ def test_overwrite_scores_corrected_old_values_again(rng, summary):
     grow(data + 1, 100)
     summary(APPEND, "out.zarr")
     xr.testing.assert_allclose(
-        xr.open_zarr("out.zarr").filtered, bm.score(model, data + 1, outputs="filtered").filtered
+        xr.open_zarr("out.zarr").filtered, bm.score(model, data + 1, step="row", outputs="filtered").filtered
     )
 
 
@@ -133,7 +133,7 @@ def test_a_forgotten_flag_is_named(rng, command, summary):
     grow(data, 40)
     summary(APPEND, "out.zarr")
     grow(data, 100)
-    code, _, message = command("score model.nc in.zarr -o out.zarr")
+    code, _, message = command("score model.nc in.zarr -o out.zarr --step row")
     assert code == 2
     assert "extend it with append_along" in message
 
