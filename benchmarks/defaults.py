@@ -102,13 +102,18 @@ def _simulated_rows(count: int, is_chain: bool) -> Iterator[list[str]]:
     yield ["all", f"{n_good} of {count} within 1e-5", f"median {np.median(passes):g}, most {max(passes)}", "", "", ""]
 
 
-def _close_rows() -> Iterator[list[str]]:
-    for seed in range(10):
+def _close_rows(seeds: range = range(1000, 1030)) -> Iterator[list[str]]:
+    """The search is never tuned on these seeds."""
+    n_good = 0
+    for seed in seeds:
         means = np.random.default_rng(seed).normal(0, 1.5, (6, 4))
         truth = bm.Mixture(np.full(6, 1 / 6), bm.Gaussian(means, np.tile(np.eye(4), (6, 1, 1))))
         x = bm.sample(truth, 2_000_000, seed=seed)["value"].values
         fit = bm.fit_mixture(x, 6)
-        yield [str(seed), f"{fit.log_likelihood - bm.log_likelihood(truth, x):+.0f}", str(fit.n_passes)]
+        gain = fit.log_likelihood - bm.log_likelihood(truth, x)
+        n_good += gain >= 0
+        yield [str(seed), f"{gain:+.0f}", str(fit.n_passes)]
+    yield ["all", f"{n_good} of {len(seeds)} at or above", ""]
 
 
 def run(folder: Path) -> None:

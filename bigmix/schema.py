@@ -178,6 +178,8 @@ class Schema:
     """Whether its fit looked for wild rows, as later ones then do."""
     infers_step: bool = False
     """Whether an HMM's fit was given no `step`, so that times give it. If not, a layout with no step counts rows."""
+    rounding: tuple[float, ...] = ()
+    """If a class sits at one exact value: the step of each reduced feature, whose floor later fits keep."""
 
     @property
     def version(self) -> int:
@@ -221,6 +223,7 @@ class Schema:
             "prior": self.prior,
             "sets_outliers_aside": self.sets_outliers_aside,
             "infers_step": self.infers_step,
+            "rounding": list(self.rounding),
         }
         present = {key: value for key, value in optional.items() if value}
         return {"features": features, "layout": self.layout.record(), **present}
@@ -241,6 +244,7 @@ class Schema:
             prior=dict(record.get("prior", {})),
             sets_outliers_aside=bool(record.get("sets_outliers_aside")),
             infers_step=bool(record.get("infers_step")),
+            rounding=tuple(map(float, record.get("rounding", ()))),
         )
 
 

@@ -1,20 +1,16 @@
 """Tells a class at one exact value from a component that has collapsed, and words the warning about the latter."""
 
-import math
 from collections.abc import Sequence
 
 from bigmix.em.em import outlying
 from bigmix.emissions.base import Finding
 from bigmix.errors import listing
-
-# A class at one value needs this many rows, or this share of them. Fewer may be equal by chance.
-_LEAST_ROWS = 7.5
-_LEAST_SHARE = 0.099
+from bigmix.kernels.exact import gain_by_chance, least_exact_share
 
 
 def rests_on_few_rows(finding: Finding, n_rows: int) -> bool:
     """Whether the finding is of an exact component with too few of the `n_rows` rows to be a class."""
-    return finding.kind == "exact" and finding.share < min(_LEAST_ROWS / n_rows, _LEAST_SHARE)
+    return finding.kind == "exact" and finding.share < least_exact_share(n_rows)
 
 
 def collapses(findings: Sequence[Finding], n_rows: int) -> list[Finding]:
@@ -44,7 +40,7 @@ def unearned_gain(findings: Sequence[Finding], n_rows: int) -> float:
         return 0.0
     overstated = sum(finding.share * finding.excess for finding in exact)
     n_components = len({finding.component for finding in exact})
-    return overstated + n_components * 2 * math.log(n_rows) / n_rows
+    return overstated + n_components * gain_by_chance(n_rows) / n_rows
 
 
 def collapse_warning(flat: Sequence[Finding], noun: str, order: Sequence[int], names: Sequence[str]) -> str:

@@ -55,6 +55,12 @@ class EMSettings:
             require_number("reg_covar", self.rules.reg_covar, 0)
         require_number("pseudo_count", self.rules.pseudo_count, 0)
 
+    def with_rounding(self, rounding: tuple[float, ...]) -> "EMSettings":
+        """Give the settings with the floors of this rounding, unless `reg_covar=0` asks for none."""
+        if self.rules.reg_covar == 0 or not rounding:
+            return self
+        return replace(self, rules=replace(self.rules, rounding=rounding))
+
     @cached_property
     def priors(self) -> tuple[PriorRule, ...]:
         if self.prior is None:
@@ -169,10 +175,6 @@ class EMRun:
     def needs_statistics(self) -> bool:
         """Whether the next pass needs an E-step. The last one allowed is only for the likelihood."""
         return self._n_recentrings_in_step > 0 or self.n_steps < self.settings.max_iter
-
-    @property
-    def has_collapsed(self) -> bool:
-        return bool(collapsed(self.findings))
 
     @property
     def least_occupancy(self) -> float:

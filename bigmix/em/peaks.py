@@ -18,7 +18,7 @@ from bigmix.emissions.support.parts import parts_of
 from bigmix.kernels.memory import Floats, Integers
 
 # The sides of the cells in which rows are counted, in the classes' standard deviations.
-_SIDES = (2.0, 0.9, 0.4, 0.16, 0.06, 0.02, 0.005)
+_SIDES = (2.0, 0.9, 0.5, 0.28, 0.14, 0.06, 0.02, 0.005)
 # With fewer features, the finer grids find all that the coarsest would.
 _FEATURES_FOR_COARSEST = 6
 # The grids hold a fifth of the rows, within these bounds.
@@ -92,7 +92,7 @@ def _crowded_cells(field: _Field, steps: Floats) -> Iterator[Peak]:
         origins = sides * (0.38 * number % 1)
         if steps.any():  # A cell holds a whole number of a rounded feature's values.
             sides = np.where(steps > 0, steps * np.maximum(np.round(sides / steps), 1), sides)
-            origins = np.where(steps > 0, steps * (np.floor(origins / steps) + 0.5), origins)
+            origins = np.where(steps > 0, steps * (np.floor(origins / steps) + 0.25), origins)
         places = np.floor((field.offsets + origins[:, None]) / sides[:, None])
         keys = np.einsum("d,dn->n", _hash_factors(len(sides)), places)
         order = keys.argsort()
@@ -164,5 +164,5 @@ def unexplained_peaks(
         field = _field(sample, emission, shares)
         if field is not None:
             peaks += _crowded_cells(field, steps)
-    significant = [peak for peak in peaks if peak.gain > _chance(sample)]
-    return [peak._replace(gain=peak.gain * sample.row_weight) for peak in _apart(significant)]
+    chance = _chance(sample)
+    return _apart([Peak((peak.gain - chance) * sample.row_weight, peak.rows) for peak in peaks if peak.gain > chance])

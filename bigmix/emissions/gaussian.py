@@ -21,7 +21,7 @@ from bigmix.emissions.base.optional import Imputing, Recentring, Titled
 from bigmix.emissions.base.tails import KnowsLogDensities, LevelShifts, log_densities_at
 from bigmix.emissions.covariance import STANDARD_TYPES, CovarianceType, covariance_type_named
 from bigmix.emissions.covariance.factors import Factors
-from bigmix.emissions.covariance.floor import exact_findings, findings_of, require_squares, rounding_variances
+from bigmix.emissions.covariance.floor import findings_of, require_squares, rounding_variances
 from bigmix.emissions.covariance.gaps import Correlated, Independent, sums_in
 from bigmix.emissions.covariance.moments import Moments, moments_of
 from bigmix.emissions.covariance.priors import GaussianRows, Normals, pooled_covariances, weak_covariances
@@ -212,10 +212,7 @@ class Gaussian(Emission, Imputing, KnowsLogDensities, Recentring, Titled):
             ) from None
 
         variances = self._layout.diagonals(stack)
-        findings = findings_of(means, variances, moments.counts, is_flat)
-        if moments.rounding_floor is not None:
-            findings += exact_findings(np.broadcast_to(variances, means.shape), moments.counts, moments.rounding_floor)
-        return successor, findings
+        return successor, findings_of(means, variances, moments.counts, is_flat, moments.rounding_floor)
 
     def weak_prior(self, statistics: Statistics, unit: float) -> Imagined[Normals]:
         return weak_covariances(self, statistics, unit)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bigmix.em.alternatives import best_of
+from bigmix.em.em import EMRun
 from bigmix.em.fit import Fit, fit_of_run
 from bigmix.em.twins import twin_warnings
 from bigmix.emissions.projected import preprocessing_of
@@ -26,7 +27,7 @@ def finish(prepared: PreparedFit, candidate: Candidate) -> Fit:
     fit = fit_of_run(run, n_passes, order, names, candidate.structural_counts)
     fit = with_outliers_counted(fit, problem.observations.source)
 
-    model = _for_the_user(fit.model, prepared)
+    model = _for_the_user(fit.model, prepared, _rounding_to_keep(run, candidate))
     if problem.observations.timeline is not None:
         problem.observations.timeline.require_gaps_forgotten(model)
     notes: list[str] = []
@@ -53,11 +54,17 @@ def _reduced_names(model: Model, prepared: PreparedFit) -> Sequence[str]:
     return preprocessing_of(prepared.on_the_data(model).emission).reduced_names(names)
 
 
-def _for_the_user(model: Model, prepared: PreparedFit) -> Model:
+def _rounding_to_keep(run: EMRun, candidate: Candidate) -> tuple[float, ...]:
+    """Give the rounding if later fits need it, which is once a class has come to rest on its floor."""
+    is_needed = not candidate.is_fresh or any(finding.kind == "exact" for finding in run.findings)
+    return run.settings.rules.rounding if is_needed else ()
+
+
+def _for_the_user(model: Model, prepared: PreparedFit, rounding: tuple[float, ...]) -> Model:
     """Remove what served only the fit, and put the preprocessing and the schema into the model."""
     problem = prepared.problem
     if isinstance(problem.subject, ModelSpec):
         model = model.finished()
     model = model.of(model.latent, unmasked(model.emission))
-    schema = problem.schema_for(model.n_components)
+    schema = replace(problem.schema_for(model.n_components), rounding=rounding)
     return prepared.on_the_data(model).replace(schema=schema)

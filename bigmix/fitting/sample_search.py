@@ -1,7 +1,7 @@
 """From the rows that one pass drew to the model that EM on the whole data starts from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -116,11 +116,8 @@ class Search:
 
     @cached_property
     def settings(self) -> EMSettings:
-        """The settings of EM, with the rounding of the data. `reg_covar=0` asks for no floor."""
-        settings = self.options.settings
-        if settings.rules.reg_covar == 0:
-            return settings
-        return replace(settings, rules=replace(settings.rules, rounding=rounding_of(self.reservoir.values)))
+        """The settings of EM, with the rounding of the data."""
+        return self.options.settings.with_rounding(rounding_of(self.reservoir.values, self.reservoir.weights))
 
     @cached_property
     def _n_rows(self) -> float:

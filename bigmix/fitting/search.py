@@ -6,7 +6,7 @@ from functools import partial
 
 from bigmix.blocks.reservoir import draw_reservoir
 from bigmix.em.acceleration import AcceleratedEM
-from bigmix.em.em import EMRun
+from bigmix.em.em import EMRun, EMSettings
 from bigmix.em.subsample import Reservoir
 from bigmix.emissions.base import Form, Vocabulary
 from bigmix.emissions.support.labelled import masked
@@ -52,7 +52,7 @@ def search(prepared: PreparedFit, vocabularies: Sequence[Vocabulary] = ()) -> li
     """
     problem = prepared.problem
     if isinstance(problem.subject, Model):
-        run = EMRun(_suited_to_the_data(problem.subject, prepared), problem.options.settings)
+        run = EMRun(_suited_to_the_data(problem.subject, prepared), _settings_for(problem.subject, prepared))
         return [Candidate([run], is_fresh=False, structural_counts=run.model.structural_counts)]
 
     with problem.observations.source.places.naming_faults():
@@ -64,9 +64,14 @@ def polish(prepared: PreparedFit) -> Candidate:
     """Make the candidate that takes a model from another search to convergence. It is called in place of `search`."""
     problem = prepared.problem
     assert isinstance(problem.subject, Model)
-    settings = replace(problem.options.settings, tol=problem.options.tol * _POLISH_TOLERANCE)
+    settings = replace(_settings_for(problem.subject, prepared), tol=problem.options.tol * _POLISH_TOLERANCE)
     run = AcceleratedEM(_suited_to_the_data(problem.subject, prepared), settings)
     return Candidate([run], is_fresh=True)
+
+
+def _settings_for(model: Model, prepared: PreparedFit) -> EMSettings:
+    """Give the settings with the rounding that a fitted model remembers. A hand-built one gets plain EM."""
+    return prepared.problem.options.settings.with_rounding(model.schema.rounding if model.schema else ())
 
 
 def _suited_to_the_data(model: Model, prepared: PreparedFit) -> Model:

@@ -10,6 +10,7 @@ import numpy as np
 
 from bigmix.emissions.base import Finding
 from bigmix.errors import DegenerateFitError
+from bigmix.kernels.exact import NEAR_FLOOR, least_exact_share
 from bigmix.kernels.memory import Array, Floats
 from bigmix.parameters import NO_COUNT
 
@@ -19,8 +20,6 @@ _WIDTH_FLOOR = 1e-12
 _RESOLUTION = 4 * np.finfo(np.float64).eps
 # The heaviest tails of real data end within this many deviations of the component that holds them.
 _OUTLYING = 25
-# An accelerated step may leave a variance a little above the floor of its rounding.
-_NEAR_FLOOR = 1.05
 _LEAST_MAGNITUDE = 1e-150
 _MOST_MAGNITUDE = 1e150
 
@@ -80,7 +79,7 @@ def rounding_variances(rounding: Sequence[float], n_features: int) -> Floats:
 
 def exact_findings(variances: Floats, counts: Floats, floors: Floats) -> list[Finding]:
     """Report the components whose `variances` (components, features) rest on the `floors` of their rounding."""
-    is_exact = variances <= _NEAR_FLOOR * floors
+    is_exact = variances <= NEAR_FLOOR * floors
     if not is_exact.any():
         return []
 
@@ -100,18 +99,24 @@ def collapse_findings(is_flat: Array) -> list[Finding]:
     return [Finding("collapsed", k, _COLLAPSED, tuple(np.flatnonzero(is_flat[k]).tolist())) for k in collapsed]
 
 
-def findings_of(means: Floats, variances: Floats, counts: Floats, is_flat: Array) -> list[Finding]:
-    """Report the collapsed components, and those that hold only outliers.
+def findings_of(
+    means: Floats, variances: Floats, counts: Floats, is_flat: Array, floors: Floats | None
+) -> list[Finding]:
+    """Report the components that have collapsed, rest on the `floors` of their rounding, or hold only outliers.
+
 
     A collapsed or tiny component that is far from all the others is the right place for outliers.
     """
     is_used = counts >= NO_COUNT
     is_tiny = counts < min(means.shape[1] + 1.5, 0.05 * counts.sum())
+    findings = [] if floors is None else exact_findings(np.broadcast_to(variances, means.shape), counts, floors)
+    for exact in findings:
+        is_tiny[exact.component] |= exact.share < least_exact_share(max(round(counts.sum()), 1))
     is_sound = is_used & ~is_flat.any(axis=1) & ~is_tiny
     if is_sound.all():
-        return []
+        return findings
 
-    findings = collapse_findings(is_flat & is_used[:, None])
+    findings += collapse_findings(is_flat & is_used[:, None])
     for k in np.flatnonzero(is_used & ~is_sound).tolist():
         widths = np.sqrt(np.broadcast_to(variances, means.shape)[is_sound])
         is_far = (np.abs(means[is_sound] - means[k]) > _OUTLYING * widths).any(axis=1)
