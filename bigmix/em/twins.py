@@ -10,8 +10,8 @@ from bigmix.emissions.noise import without_noise
 from bigmix.kernels.memory import Floats
 from bigmix.models import HMM, Model
 
-# Two components are the same if they differ by less than this share of a large step.
-_TWIN_DISTANCE = 0.02
+TWIN_DISTANCE = 0.02
+"""Two components are the same if they differ by less than this share of a large step."""
 
 
 def twins_in(emission: Emission) -> tuple[int, int] | None:
@@ -31,11 +31,11 @@ def twins_in(emission: Emission) -> tuple[int, int] | None:
     if np.shape(widths) == keys.shape:
         reach = reach + widths.max(axis=0)
     for first in range(len(keys) - 1):
-        is_near = (np.abs(keys[first + 1 :] - keys[first]) <= _TWIN_DISTANCE * reach).all(axis=1)
+        is_near = (np.abs(keys[first + 1 :] - keys[first]) <= TWIN_DISTANCE * reach).all(axis=1)
         for second in (first + 1 + np.flatnonzero(is_near)).tolist():
             point, scales = vector_of(first)
             other, _ = vector_of(second)
-            if (np.abs(point - other) < _TWIN_DISTANCE * scales).all():
+            if (np.abs(point - other) < TWIN_DISTANCE * scales).all():
                 return first, second
     return None
 
@@ -45,7 +45,7 @@ def _differ_in_moves(model: Model, first: int, second: int) -> bool:
     if not isinstance(model, HMM):
         return False
     moves = np.delete(model.transition[[first, second]], [first, second], axis=1)
-    return bool((np.ptp(np.sqrt(moves), axis=0) > _TWIN_DISTANCE).any())
+    return bool((np.ptp(np.sqrt(moves), axis=0) > TWIN_DISTANCE).any())
 
 
 def has_idle_twin(model: Model) -> bool:

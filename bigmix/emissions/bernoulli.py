@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from bigmix.constraints import Probability, kept_within, parameter, require
 from bigmix.emissions.base import Finding, Form, Imagined, Rules, Statistics, Tile, Traits, Vocabulary
 from bigmix.emissions.priors.outcomes import (
-    WEAK_OUTCOMES,
     penalty_of,
     pooled_outcomes,
     unit_of_strength,
@@ -19,6 +18,7 @@ from bigmix.emissions.priors.outcomes import (
 from bigmix.emissions.support.independent import Linear, Outcomes, around_counts
 from bigmix.kernels.linear import bernoulli_terms
 from bigmix.kernels.memory import Floats, Integers
+from bigmix.kernels.priors import WEAK_OUTCOMES
 from bigmix.parameters import log_of, ratio
 
 _LEAST_STARTING_SHARE = 1e-6

@@ -15,9 +15,10 @@ from bigmix.emissions.base import Emission, Finding, Form, Imagined, Rules, Stat
 from bigmix.emissions.base.log_densities import LogDensityDistribution
 from bigmix.emissions.base.optional import Imputing, Sortable, Summarised
 from bigmix.emissions.base.tails import KnowsLogDensities
-from bigmix.emissions.priors.outcomes import WEAK_OUTCOMES, penalty_of, pooled_outcomes, unit_of_strength
+from bigmix.emissions.priors.outcomes import penalty_of, pooled_outcomes, unit_of_strength
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.kernels.priors import WEAK_OUTCOMES
 from bigmix.parameters import estimated, log_of, ratio
 from bigmix.schema import Label, as_category
 

@@ -15,13 +15,14 @@ from bigmix.emissions.base.optional import Summarised, mean_columns
 from bigmix.emissions.base.tails import LevelShifts, tabulated_tails
 from bigmix.emissions.covariance.floor import collapse_findings, exact_findings, rounding_variances
 from bigmix.emissions.priors.amounts import ImaginedAmounts, ImaginedDeviances, ImaginedZeros
-from bigmix.emissions.priors.outcomes import WEAK_OUTCOMES, pooled_outcomes, unit_of_strength, with_complement
+from bigmix.emissions.priors.outcomes import pooled_outcomes, unit_of_strength, with_complement
 from bigmix.emissions.priors.spreads import Spreads, borrowed_spreads, enough_rows, pooled_spreads
 from bigmix.emissions.support.gamma_shapes import MOST_SHAPE, expected_deviance, mean_log_density, shapes_of
 from bigmix.emissions.support.independent import MOST_CANCELLATION, Linear, Outcomes
 from bigmix.emissions.support.special import log1p_deficit, stirling_error
 from bigmix.kernels.linear import gamma_terms
 from bigmix.kernels.memory import Array, Floats, Integers
+from bigmix.kernels.priors import WEAK_OUTCOMES
 from bigmix.parameters import NO_COUNT, log_of, ratio
 
 

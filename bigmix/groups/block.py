@@ -113,7 +113,7 @@ class _Block:
         if template is not None and form is not None:
             outcomes += self._search_at_once(template, is_pending & ~self._has_wild_values)
         elif template is not None:
-            for starts in self._starts_to_refine(template):
+            for starts in self._starts_to_refine():
                 outcomes += self._refine_at_once(starts, is_pending & ~self._has_wild_values)
 
         done = np.concatenate([outcome.figures.numbers for outcome in outcomes])
@@ -156,12 +156,16 @@ class _Block:
         extras = {column: values[start:stop] for column, values in self._extras.items()}
         return Source(tuple(arrays), places, sequence_edges, extras)
 
-    def _starts_to_refine(self, model: Model) -> Sequence[ModelBatch]:
-        if self._task.refines_an_array:
-            return self._starts
+    def _starts_to_refine(self) -> Sequence[ModelBatch]:
+        """Give the groups' own models, and copies of the one that the others start from, if there is one."""
+        shared = self._task.shared_start
         numbers = np.sort(self._members.numbers)
-        copies = ModelBatch.of(model, 0).take(np.zeros(len(numbers), int))
-        return [replace(copies, numbers=numbers)]
+        for batch in self._starts:
+            numbers = numbers[batch.positions_of(numbers) == NO_MODEL]
+        if shared is None or not len(numbers):
+            return self._starts
+        copies = ModelBatch.of(shared, 0).take(np.zeros(len(numbers), int))
+        return [*self._starts, replace(copies, numbers=numbers)]
 
     @cached_property
     def _is_complete(self) -> Array:
@@ -231,6 +235,7 @@ class _Block:
             log_likelihood=fits.log_likelihood,
             total_weight=rows.sums(rows.weights),
             n_parameters=np.full(len(numbers), float(sum(template.parameter_counts.values()))),
+            has_twins=fits.has_twins,
         )
         blank = ModelBatch.of(template, 0)
         batch = replace(blank, arrays={name: fits.arrays[name] for name in blank.dims}, numbers=numbers)

@@ -10,12 +10,13 @@ import numpy as np
 
 from bigmix.em.compiled.layout import layout_of
 from bigmix.em.compiled.rules import step_rules
+from bigmix.em.twins import TWIN_DISTANCE
 from bigmix.fitting.options import Options
 from bigmix.groups.rows import GroupRows
 from bigmix.groups.units import Arrays, Units, units_for
 from bigmix.kernels.em import loop
-from bigmix.kernels.em.latent import LEAST_PROBABILITY
-from bigmix.kernels.em.stack import WEAK_PRIOR, PointLayout
+from bigmix.kernels.em.latent import LEAST_PROBABILITY, ROOT_SCALE
+from bigmix.kernels.em.stack import GAUSSIAN, WEAK_PRIOR, PointLayout
 from bigmix.kernels.groups import search
 from bigmix.kernels.groups.starts import N_UNIFORMS
 from bigmix.kernels.memory import Array, Floats, Integers
@@ -34,6 +35,7 @@ class CompiledFits(NamedTuple):
     arrays: Arrays
     log_likelihood: Floats
     is_converged: Array
+    has_twins: Array
     is_usual: Array
     """Whether the fit needed no warning. Where it is false, the rest means nothing."""
 
@@ -59,6 +61,25 @@ def _arrays_of(points: Floats, template: Model, units: Units) -> Arrays:
         squares = parts[name] ** 2
         arrays[name] = squares / squares.sum(axis=-1, keepdims=True) + LEAST_PROBABILITY
     return arrays
+
+
+def _have_twins(points: Floats, layout: PointLayout) -> Array:
+    """Find the models in which two components are the same, as `em.twins` would."""
+    k = layout.n_components
+    d = layout.n_features
+    components = points[:, layout.n_latent : layout.n_latent + k * d].reshape(-1, k, d)
+    scales = np.full(components.shape, ROOT_SCALE)
+    if layout.family == GAUSSIAN:
+        covariances = points[:, layout.entry_places]
+        widths = np.sqrt(covariances[..., :d])
+        components = np.dstack([components, covariances])
+        scales = np.dstack([widths, 2 * widths[..., layout.entries[0]] * widths[..., layout.entries[1]]])
+
+    have_twins = np.zeros(len(points), bool)
+    for first in range(k - 1):
+        distances = np.abs(components[:, first + 1 :] - components[:, [first]]) / scales[:, [first]]
+        have_twins |= (distances < TWIN_DISTANCE).all(axis=2).any(axis=1)
+    return have_twins
 
 
 def _kernel_data(
@@ -140,4 +161,5 @@ def fit_at_once(
     is_usual = (stops != loop.UNUSUAL) & units.is_usual & np.isfinite(log_likelihood)
     for values in arrays.values():
         is_usual &= np.isfinite(values).reshape(rows.n_groups, -1).all(axis=1)
-    return CompiledFits(arrays, log_likelihood, stops == loop.CONVERGED, is_usual)
+    has_twins = _have_twins(points, layout) if starts is None else np.zeros(rows.n_groups, bool)
+    return CompiledFits(arrays, log_likelihood, stops == loop.CONVERGED, has_twins, is_usual)

@@ -24,7 +24,7 @@ class GroupFit:
         is "empty", "too_few", "constant", "infinite", "invalid" or "failed" has no model, unless `refine` kept its
         earlier one.
     n_outliers : a DataArray of the wild rows that each group's fit set aside
-    warnings : at most two, which sum up the groups that did not converge and the rows that were set aside
+    warnings : at most one each about the groups that did not converge, the rows set aside, and twin classes
     """
 
     def __init__(self, model: ModelArray, outcome: Outcome) -> None:
@@ -78,7 +78,9 @@ class GroupFit:
     @cached_property
     def warnings(self) -> tuple[str, ...]:
         index = self.model.index
-        return tuple(filter(None, [self._outcome.troubles(index), self._outcome.outliers_in_words(index)]))
+        outcome = self._outcome
+        texts = [outcome.troubles(index), outcome.outliers_in_words(index), outcome.twins_in_words(index)]
+        return tuple(filter(None, texts))
 
     def summary(self) -> dict[str, Any]:
         """The figures of all groups together, as plain values."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from bigmix.em.criteria import Evidence
 from bigmix.em.fit import Fit
+from bigmix.em.twins import twin_warnings
 from bigmix.errors import BigmixError, NoObservationsError, ObservationError
 from bigmix.groups.batch import ModelBatch, merged
 from bigmix.groups.index import GroupIndex
@@ -45,11 +46,22 @@ class Figures(NamedTuple):
     log_likelihood: Floats
     total_weight: Floats
     n_parameters: Floats
+    has_twins: Array
+    """Whether a search ended with two classes of the same distribution."""
 
     @classmethod
     def without_models(cls, numbers: Integers, codes: Integers, n_observations: Integers) -> "Figures":
         unknown = np.full(len(numbers), np.nan)
-        return cls(numbers, codes, n_observations, np.zeros_like(numbers), unknown, unknown, unknown)
+        return cls(
+            numbers,
+            codes,
+            n_observations,
+            np.zeros_like(numbers),
+            unknown,
+            unknown,
+            unknown,
+            np.zeros(len(numbers), bool),
+        )
 
     def take(self, which: Array) -> "Figures":
         """Keep some of the groups, chosen by their positions or by a mask."""
@@ -102,6 +114,7 @@ class Outcome:
             log_likelihood=np.array([fit.log_likelihood], float),
             total_weight=np.array([fit.total_weight], float),
             n_parameters=np.array([fit.n_parameters], float),
+            has_twins=np.array([any(text in fit.warnings for text in twin_warnings(fit.model))]),
         )
         return cls(figures, [ModelBatch.of(fit.model, number)])
 
@@ -171,6 +184,16 @@ class Outcome:
         return (
             f"Wild rows were set aside as outliers: {n_rows:,} in {len(numbers):,} of the groups, "
             f'first in {index.describe(numbers[0])}. See n_outliers. To fit such rows too, give outliers="keep".'
+        )
+
+    def twins_in_words(self, index: GroupIndex) -> str:
+        """Sum up the groups that have twins, in an outcome that has all groups. It is empty if there are none."""
+        numbers = np.flatnonzero(self.figures.has_twins)
+        if not len(numbers):
+            return ""
+        return (
+            f"Two classes have the same distribution in {len(numbers):,} of the groups, first in "
+            f"{index.describe(numbers[0])}. To give each group only the classes that it needs, use select with by."
         )
 
     def record(self) -> dict[str, Any]:

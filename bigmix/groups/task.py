@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from bigmix.errors import BigmixError
 from bigmix.fitting.outliers import solved_without_outliers
 from bigmix.fitting.prepare import prepare_with_all_features
 from bigmix.fitting.problem import FitProblem, with_initial
+from bigmix.fitting.reference import start_from
 from bigmix.fitting.search import polish, search
 from bigmix.fitting.trainer import fit_candidates
 from bigmix.groups.batch import ModelBatch
@@ -21,6 +23,7 @@ from bigmix.groups.outcome import Outcome
 from bigmix.groups.placement import NO_MODEL
 from bigmix.groups.side_columns import GROUP
 from bigmix.models import MODEL_KINDS, Model
+from bigmix.models.prior import reference_of
 from bigmix.models.spec import ModelSpec, spec_of
 from bigmix.storage.checkpoint import Checkpoint
 
@@ -39,6 +42,20 @@ class GroupTask:
     def forms(self) -> Sequence[Form | None]:
         """The forms to fit. A model that is refined keeps its own, and None stands for that."""
         return self.problem.forms or [None]
+
+    @cached_property
+    def shared_start(self) -> Model | None:
+        """The model from which a group starts if it has none of its own. Without one it is fitted afresh."""
+        subject = self.problem.subject
+        if isinstance(subject, ModelSpec):
+            return None
+        if not self.refines_an_array:
+            return subject
+        reference = reference_of(self.problem.options.prior)
+        if reference is None:
+            return None
+        spec, (form,), _ = spec_of(subject)
+        return start_from(reference, spec, form, self.problem.options)
 
     def template(self, form: Form | None) -> Model | None:
         """Give a model of that form if the compiled search can fit such models, and otherwise None."""
@@ -74,7 +91,8 @@ class GroupTask:
             return fit_candidates(prepared, search(prepared, self.vocabularies))
 
         try:
-            (fit,) = solved_without_outliers(self._problem_of(number, source, form, starts), Checkpoint(), solve)
+            problem = self._problem_of(number, source, form, starts)
+            (fit,) = solved_without_outliers(problem, Checkpoint(), solve)
         except BigmixError as error:
             return Outcome.of_error(number, error)
         assert isinstance(fit, Fit)
@@ -95,13 +113,12 @@ class GroupTask:
         if isinstance(subject, ModelSpec):
             assert form is not None
             return replace(self.problem, observations=self._observations(source), forms=[form])
-        if not self.refines_an_array:
-            return self._refining(subject, source)
-
         for batch in starts:
             (position,) = batch.positions_of(np.array([number]))
             if position != NO_MODEL:
                 return self._refining(batch.model(position), source)
+        if self.shared_start is not None:
+            return self._refining(self.shared_start, source)
 
         # The array lacks this group, so it is fitted afresh in the form of the others.
         spec, forms, keywords = spec_of(subject)

@@ -3,6 +3,16 @@
 WEAK_ROWS = 0.5
 """The observations that the weak prior imagines for each class."""
 
+WEAK_OUTCOMES = 0.2
+"""The outcomes or events that the weak prior imagines for each class.
+
+A class in which something never happens loses about this many nats on as many new rows, so half an outcome would be
+felt on thirty rows.
+"""
+
+UNSEEN_OUTCOMES = 0.01
+"""How often a prior supposes that the whole data holds what it never showed."""
+
 ANCHORED_STEPS = 30
 """A run anchors its prior anew after each of so many steps. It then keeps the anchor, and so is sure to converge."""
 

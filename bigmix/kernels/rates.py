@@ -5,10 +5,6 @@ from bigmix.kernels.loads import at, store
 from bigmix.kernels.memory import Floats
 
 LEAST_RATE = 1e-300
-WEAK_EVENTS = 0.2
-"""The most events of each feature that the weak prior imagines for a class."""
-LEAST_EVENTS = 0.01
-"""A prior imagines so many events of a feature that has none at all."""
 # Responsibilities vanish near 1e-308, so a smaller sum of them than this tells nothing.
 _NO_COUNT = 1e-250
 

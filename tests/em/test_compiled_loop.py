@@ -85,7 +85,7 @@ def both_runs(models, sample, settings, n_passes):
 
 @pytest.mark.parametrize(("k", "d", "n", "gaps"), [(1, 4, 45, 0.0), (2, 1, 300, 0.1), (4, 9, 45, 0.0), (3, 2, 90, 0.1)])
 @pytest.mark.parametrize("is_chain", [False, True])
-@pytest.mark.parametrize("family", COVARIANCE_TYPES)
+@pytest.mark.parametrize("family", [*COVARIANCE_TYPES, "poisson"])
 def test_priors_give_the_steps_and_objectives_of_the_general_loop(rng, family, is_chain, k, d, n, gaps):
     models, sample = models_and_sample(rng, family, is_chain, k, d, n=n, gaps=gaps)
     for prior in WeakPrior(), PooledPrior(7.0), ModelPrior(models[1], 0.6), ModelPrior(models[2], 30.0):

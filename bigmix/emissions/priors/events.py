@@ -5,8 +5,9 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy
 
-from bigmix.emissions.priors.outcomes import UNSEEN_OUTCOMES, WEAK_OUTCOMES, unit_of_strength
+from bigmix.emissions.priors.outcomes import unit_of_strength
 from bigmix.kernels.memory import Array, Floats
+from bigmix.kernels.priors import UNSEEN_OUTCOMES, WEAK_OUTCOMES
 from bigmix.parameters import ratio
 
 

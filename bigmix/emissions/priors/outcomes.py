@@ -4,17 +4,8 @@ import numpy as np
 import scipy
 
 from bigmix.kernels.memory import Floats
+from bigmix.kernels.priors import UNSEEN_OUTCOMES
 from bigmix.parameters import ratio
-
-WEAK_OUTCOMES = 0.2
-"""The outcomes or events that the weak prior imagines for each class.
-
-A class in which something never happens loses about this many nats on as many new rows, so half an outcome would be
-felt on thirty rows.
-"""
-
-UNSEEN_OUTCOMES = 0.01
-"""How often a prior supposes that the whole data holds what it never showed."""
 
 
 def pooled_outcomes(counts: Floats, n_rows: float, unit: float) -> Floats:

@@ -7,8 +7,9 @@ imagines half a row at the harmonic mean of the class's covariance and the data'
 import math
 
 from bigmix.kernels import priors
+from bigmix.kernels.bare import bare_step
 from bigmix.kernels.compiler import step
-from bigmix.kernels.em.stack import MODEL_PRIOR, POOLED_PRIOR, WEAK_PRIOR, PointLayout, Stack, StepRules
+from bigmix.kernels.em.stack import GAUSSIAN, MODEL_PRIOR, POOLED_PRIOR, WEAK_PRIOR, PointLayout, Stack, StepRules
 from bigmix.kernels.loads import add_to, at, load, store
 from bigmix.kernels.memory import Floats
 from bigmix.kernels.simd import LANES, fma
@@ -18,20 +19,25 @@ _trust_in_size = step(priors.trust_in_size)
 
 _LOG_TWO_PI = math.log(2 * math.pi)
 _LOG_FOUR = math.log(4)
+_ROUNDING = 1e-12
 # One log serves many factors, until their product leaves this range.
 _LEAST_PRODUCT = 1e-50
 _GREATEST_PRODUCT = 1e50
 
 
-@step
+@bare_step
 def _light_rows(layout: PointLayout, rules: StepRules) -> float:
-    has_light_part = (rules.prior == WEAK_PRIOR) & (layout.n_components > 1)
+    has_light_part = rules.prior == WEAK_PRIOR and layout.family == GAUSSIAN and layout.n_components > 1
     return priors.WEAK_ROWS * rules.unit if has_light_part else 0.0
 
 
-@step
-def _anchor_variances(layout: PointLayout, stack: Stack, model: int, total: float) -> None:
-    """Find the data's variances, from those within the classes and between them."""
+@bare_step
+def _anchor_variances(layout: PointLayout, stack: Stack, model: int, total: float) -> bool:
+    """Find the data's variances, from those within the classes and between them, and give whether they have moved.
+
+    They move only if the data has gaps.
+    """
+    have_moved = False
     first_row = model * layout.n_components
     end_row = first_row + layout.n_components
     for i in range(layout.n_features):
@@ -43,10 +49,14 @@ def _anchor_variances(layout: PointLayout, stack: Stack, model: int, total: floa
         for row in range(first_row, end_row):
             offset = at(stack.means, row, i) + at(stack.first, row, i) - centre
             scatter += at(stack.scatters, row, i) + stack.counts[row] * offset * offset
-        store(stack.anchors.variances, model, i, scatter / total)
+        variance = scatter / total
+        if not abs(variance - at(stack.anchors.variances, model, i)) < _ROUNDING * variance:
+            store(stack.anchors.variances, model, i, variance)
+            have_moved = True
+    return have_moved
 
 
-@step
+@bare_step
 def _aim_at_pooled(layout: PointLayout, stack: Stack, model: int, row: int, total: float) -> None:
     """Give a class the covariance within all classes as its target."""
     for entry in range(layout.entries.shape[1]):
@@ -56,7 +66,7 @@ def _aim_at_pooled(layout: PointLayout, stack: Stack, model: int, row: int, tota
         store(stack.anchors.targets, row, entry, scatter / total)
 
 
-@step
+@bare_step
 def _anchor_weakly(layout: PointLayout, rules: StepRules, stack: Stack, model: int, row: int, total: float) -> None:
     """Let a class borrow the rows that its covariance lacks, at the pooled shape and partly at its own size."""
     d = layout.n_features
@@ -79,11 +89,13 @@ def _anchor_weakly(layout: PointLayout, rules: StepRules, stack: Stack, model: i
             store(targets, row, entry, factor * at(targets, row, entry))
 
 
-@step
-def anchor_gaussians(layout: PointLayout, rules: StepRules, stack: Stack, model: int, total: float) -> None:
-    """Anchor the prior on the shifts and scatters of an E-step, whose counts sum to `total`."""
-    if rules.prior == WEAK_PRIOR:
-        _anchor_variances(layout, stack, model, total)
+@bare_step
+def anchor_gaussians(layout: PointLayout, rules: StepRules, stack: Stack, model: int, total: float) -> bool:
+    """Anchor the prior on the shifts and scatters of an E-step, and give whether its light part has changed.
+
+    The counts sum to `total`.
+    """
+    has_changed = rules.prior == WEAK_PRIOR and _anchor_variances(layout, stack, model, total)
     for k in range(layout.n_components):
         row = model * layout.n_components + k
         if rules.prior == WEAK_PRIOR:
@@ -95,9 +107,10 @@ def anchor_gaussians(layout: PointLayout, rules: StepRules, stack: Stack, model:
             store(stack.anchors.rows, row, 0, rules.strength * rules.reference.shares[k])
             for entry in range(layout.entries.shape[1]):
                 store(stack.anchors.targets, row, entry, at(rules.reference.covariances, k, entry))
+    return has_changed
 
 
-@step
+@bare_step
 def _solve(system: Floats, d: int) -> float:
     """Turn [A | B] into [I | inv(A) B] by Gauss-Jordan elimination, and give the log-determinant of A."""
     log_determinant = 0.0
@@ -118,14 +131,14 @@ def _solve(system: Floats, d: int) -> float:
     return log_determinant + math.log(product)
 
 
-@step
+@bare_step
 def _log_determinant(layout: PointLayout, stack: Stack, row: int) -> float:
     """Read that of a class's covariance from the constant of its density."""
     return -2 * stack.constants[row] - layout.n_features * _LOG_TWO_PI
 
 
-@step
-def _light_penalty(layout: PointLayout, stack: Stack, model: int) -> float:
+@bare_step
+def _light_penalty_of_row(layout: PointLayout, stack: Stack, model: int) -> float:
     """Give the light part's penalty for each imagined row, and leave the harmonic means in the stack."""
     d = layout.n_features
     system = stack.system
@@ -165,7 +178,7 @@ def _light_penalty(layout: PointLayout, stack: Stack, model: int) -> float:
     return (total + math.log(product)) / 2
 
 
-@step
+@bare_step
 def _offset(layout: PointLayout, rules: StepRules, stack: Stack, model: int, k: int, i: int) -> float:
     """Give how far the imagined rows' mean lies from a class's. Only those of a model have a mean of their own."""
     offset = 0.0
@@ -175,7 +188,7 @@ def _offset(layout: PointLayout, rules: StepRules, stack: Stack, model: int, k: 
     return offset
 
 
-@step
+@bare_step
 def _divergence(layout: PointLayout, rules: StepRules, stack: Stack, model: int, k: int) -> float:
     """Give the Kullback-Leibler divergence of a class from the Gaussian of its imagined rows."""
     d = layout.n_features
@@ -204,12 +217,17 @@ def _divergence(layout: PointLayout, rules: StepRules, stack: Stack, model: int,
     return total / 2
 
 
-@step
-def gaussians_penalty(layout: PointLayout, rules: StepRules, stack: Stack, model: int) -> float:
-    """Give the penalty of one model of the stack, under its anchor."""
+@bare_step
+def light_penalty(layout: PointLayout, rules: StepRules, stack: Stack, model: int) -> float:
+    """Give the penalty of the prior's light part, if it has one. The M-step needs it to have been found."""
+    n_rows = _light_rows(layout, rules)
+    return n_rows * _light_penalty_of_row(layout, stack, model) if n_rows > 0 else 0.0
+
+
+@bare_step
+def borrowed_penalty(layout: PointLayout, rules: StepRules, stack: Stack, model: int) -> float:
+    """Give the penalty of the rows that a model's classes borrow."""
     penalty = 0.0
-    if _light_rows(layout, rules) > 0:
-        penalty = _light_rows(layout, rules) * _light_penalty(layout, stack, model)
     for k in range(layout.n_components):
         borrowed = at(stack.anchors.rows, model * layout.n_components + k, 0)
         if borrowed > 0:
@@ -217,9 +235,9 @@ def gaussians_penalty(layout: PointLayout, rules: StepRules, stack: Stack, model
     return penalty
 
 
-@step
+@bare_step
 def add_imagined_rows(layout: PointLayout, rules: StepRules, stack: Stack, model: int, k: int) -> float:
-    """Add the prior's rows to a class's shift and scatter, and give their weight. Its penalty has been found."""
+    """Add the prior's rows to a class's shift and scatter, and give their weight."""
     row = model * layout.n_components + k
     light = _light_rows(layout, rules)
     borrowed = at(stack.anchors.rows, row, 0)

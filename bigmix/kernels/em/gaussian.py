@@ -5,7 +5,7 @@ Where the general loop would report a collapse or need a new centre, a NaN takes
 
 import math
 
-from bigmix.kernels.compiler import step
+from bigmix.kernels.bare import bare_step
 from bigmix.kernels.em.covariance_prior import add_imagined_rows
 from bigmix.kernels.em.stack import NO_PRIOR, PointLayout, Stack, StepRules
 from bigmix.kernels.loads import add_to, at, store
@@ -19,7 +19,7 @@ _RESOLUTION_OF_MEAN = 1e-28
 _RESOLUTION_OF_SHIFT = 1e-10
 
 
-@step
+@bare_step
 def _inverse_width(unexplained: float, variance: float, reg_covar: float) -> float:
     """One over a feature's deviation given the earlier features, or NaN if it hardly varies."""
     if unexplained > 2 * reg_covar + _LEAST_UNEXPLAINED * variance:
@@ -27,7 +27,7 @@ def _inverse_width(unexplained: float, variance: float, reg_covar: float) -> flo
     return math.nan
 
 
-@step
+@bare_step
 def _unpack_diagonal(layout: PointLayout, stack: Stack, model: int, k: int) -> None:
     row = model * layout.n_components + k
     for i in range(layout.n_features):
@@ -37,7 +37,7 @@ def _unpack_diagonal(layout: PointLayout, stack: Stack, model: int, k: int) -> N
         stack.constants[row] += math.log(inverse)
 
 
-@step
+@bare_step
 def _unpack_matrix(layout: PointLayout, stack: Stack, model: int, k: int) -> None:
     """Factor a covariance as L D L'. The square holds -L below the diagonal, L D above it, and 1 / sqrt(D) on it."""
     d = layout.n_features
@@ -60,7 +60,7 @@ def _unpack_matrix(layout: PointLayout, stack: Stack, model: int, k: int) -> Non
         store(stack.factors, row, p, at(square, 0, layout.factor_order[p]))
 
 
-@step
+@bare_step
 def unpack_gaussians(layout: PointLayout, stack: Stack, n_models: int) -> None:
     """Fill the means, the factors and the constants from the points."""
     d = layout.n_features
@@ -76,7 +76,7 @@ def unpack_gaussians(layout: PointLayout, stack: Stack, n_models: int) -> None:
                 _unpack_diagonal(layout, stack, model, k)
 
 
-@step
+@bare_step
 def centre_moments(layout: PointLayout, stack: Stack, model: int) -> None:
     """Turn `first` into the shifts of the means, and fill the scatters."""
     for k in range(layout.n_components):
@@ -91,7 +91,7 @@ def centre_moments(layout: PointLayout, stack: Stack, model: int) -> None:
             store(stack.scatters, row, entry, products - left_shift * right_shift * count)
 
 
-@step
+@bare_step
 def _pool_covariances(layout: PointLayout, rules: StepRules, stack: Stack, model: int) -> None:
     """Put the covariances in the next point, averaging the entries that share a place.
 
@@ -115,7 +115,7 @@ def _pool_covariances(layout: PointLayout, rules: StepRules, stack: Stack, model
         store(stack.scales, model, place, 0.0)
 
 
-@step
+@bare_step
 def _finish_component(layout: PointLayout, stack: Stack, model: int, k: int) -> None:
     """Put a component's mean in the next point, check its variances, and give both their scales."""
     row = model * layout.n_components + k
@@ -142,7 +142,7 @@ def _finish_component(layout: PointLayout, stack: Stack, model: int, k: int) -> 
         store(stack.scales, model, at(layout.entry_places, k, entry), 2 * (left_width * right_width))
 
 
-@step
+@bare_step
 def raise_to_floors(layout: PointLayout, rules: StepRules, points: Floats, row: int) -> None:
     """Raise each variance of one point to that of its feature's rounding."""
     for i in range(layout.n_features):
@@ -153,7 +153,7 @@ def raise_to_floors(layout: PointLayout, rules: StepRules, points: Floats, row: 
                 store(points, row, place, floor)
 
 
-@step
+@bare_step
 def estimate_gaussians(layout: PointLayout, rules: StepRules, stack: Stack, model: int) -> None:
     """The M-step of one model, from its shifts and scatters to its next point."""
     _pool_covariances(layout, rules, stack, model)

@@ -2,7 +2,7 @@
 
 import math
 
-from bigmix.kernels.compiler import step
+from bigmix.kernels.bare import bare_step
 from bigmix.kernels.em.stack import MODEL_PRIOR, NO_PRIOR, WEAK_PRIOR, PointLayout, Stack, StepRules
 from bigmix.kernels.loads import add_to, at, store
 from bigmix.kernels.priors import WEAK_ROWS
@@ -13,7 +13,7 @@ ROOT_SCALE = 0.5
 """A large step of a square root, as `constraints.NonNegative` has it."""
 
 
-@step
+@bare_step
 def unpack_latent(layout: PointLayout, stack: Stack, n_models: int) -> None:
     """Fill the probabilities and the log-weights from the points."""
     k = layout.n_components
@@ -30,7 +30,7 @@ def unpack_latent(layout: PointLayout, stack: Stack, n_models: int) -> None:
                     store(stack.log_weights, model, p, math.log(probability))
 
 
-@step
+@bare_step
 def _anchor_like_model(layout: PointLayout, rules: StepRules, stack: Stack, model: int, total: float) -> None:
     k = layout.n_components
     first_weight = rules.strength
@@ -45,7 +45,7 @@ def _anchor_like_model(layout: PointLayout, rules: StepRules, stack: Stack, mode
             store(stack.anchors.outcomes, model, p, weight * rules.reference.probabilities[p])
 
 
-@step
+@bare_step
 def _anchor_chain(layout: PointLayout, rules: StepRules, stack: Stack, model: int) -> None:
     """Imagine first states, and moves, by each state's share of the data's steps."""
     k = layout.n_components
@@ -65,7 +65,7 @@ def _anchor_chain(layout: PointLayout, rules: StepRules, stack: Stack, model: in
             store(outcomes, model, row * k + j, weak_rows / k if rules.prior == WEAK_PRIOR else rules.strength * share)
 
 
-@step
+@bare_step
 def anchor_latent(layout: PointLayout, rules: StepRules, stack: Stack, model: int, total: float) -> None:
     """Anchor the prior on the counts of an E-step, which sum to `total`."""
     if rules.prior == MODEL_PRIOR:
@@ -78,7 +78,7 @@ def anchor_latent(layout: PointLayout, rules: StepRules, stack: Stack, model: in
             store(stack.anchors.outcomes, model, j, of_each_class)
 
 
-@step
+@bare_step
 def latent_penalty(layout: PointLayout, stack: Stack, model: int) -> float:
     """Give the log-likelihood of the imagined outcomes, less that at their own shares."""
     k = layout.n_components
@@ -97,7 +97,7 @@ def latent_penalty(layout: PointLayout, stack: Stack, model: int) -> float:
     return penalty
 
 
-@step
+@bare_step
 def estimate_latent(layout: PointLayout, rules: StepRules, stack: Stack, model: int) -> None:
     """The M-step of one model: each row of expected and imagined counts, divided by its sum."""
     k = layout.n_components

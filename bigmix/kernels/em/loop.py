@@ -6,9 +6,6 @@ Its caller supplies only the E-step, so the kernels for tiles and those for a sm
         load(layout, stack, n_models)
         ...  # The E-step of the stack's first `n_models` models.
         advance(layout, rules, stack, runs, active, n_models, limits)
-
-The steps here have one exit each, and no path that could raise. Otherwise Numba counts references to every array of
-their records at each call, which costs a small group a tenth of its time.
 """
 
 import math
@@ -17,8 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bigmix.kernels import anderson, stopping
+from bigmix.kernels.bare import bare_step
 from bigmix.kernels.compiler import as_routine, kernel, step
-from bigmix.kernels.em.covariance_prior import anchor_gaussians, gaussians_penalty
+from bigmix.kernels.em.covariance_prior import anchor_gaussians, borrowed_penalty, light_penalty
 from bigmix.kernels.em.gaussian import centre_moments, estimate_gaussians, raise_to_floors, unpack_gaussians
 from bigmix.kernels.em.latent import anchor_latent, estimate_latent, latent_penalty, unpack_latent
 from bigmix.kernels.em.poisson import anchor_poissons, estimate_poissons, poissons_penalty, unpack_poissons
@@ -88,7 +86,7 @@ class _Objectives(NamedTuple):
     """Under the anchor from the model's own sums."""
 
 
-@step
+@bare_step
 def load(layout: PointLayout, stack: Stack, n_models: int) -> None:
     """Turn the points into what an E-step reads, and empty the sums."""
     unpack_latent(layout, stack, n_models)
@@ -106,30 +104,31 @@ def load(layout: PointLayout, stack: Stack, n_models: int) -> None:
             store(stack.second, row, i, 0.0)
 
 
-@step
+@bare_step
 def _penalty(layout: PointLayout, rules: StepRules, stack: Stack, model: int) -> float:
-    """Give the penalty of a model under the anchor that the stack has for it."""
+    """Give the penalty of a model under the anchor that the stack has for it, other than the light part's."""
     penalty = latent_penalty(layout, stack, model)
     if layout.family == POISSON:
         penalty += poissons_penalty(layout, stack, model)
     else:
-        penalty += gaussians_penalty(layout, rules, stack, model)
+        penalty += borrowed_penalty(layout, rules, stack, model)
     return penalty
 
 
-@step
-def _anchor(layout: PointLayout, rules: StepRules, stack: Stack, model: int) -> None:
+@bare_step
+def _anchor(layout: PointLayout, rules: StepRules, stack: Stack, model: int) -> bool:
+    """Anchor the prior on a model's sums, and give whether its light part has changed."""
     total = 0.0
     for k in range(layout.n_components):
         total += stack.counts[model * layout.n_components + k]
     anchor_latent(layout, rules, stack, model, total)
     if layout.family == POISSON:
         anchor_poissons(layout, rules, stack, model, total)
-    else:
-        anchor_gaussians(layout, rules, stack, model, total)
+        return False
+    return anchor_gaussians(layout, rules, stack, model, total)
 
 
-@step
+@bare_step
 def _m_step(layout: PointLayout, rules: StepRules, stack: Stack, model: int, n_kept: int) -> _Objectives:
     """Take the M-step of a model whose run has kept so many points. If any, the stack has the run's anchor."""
     if layout.family != POISSON:
@@ -140,10 +139,12 @@ def _m_step(layout: PointLayout, rules: StepRules, stack: Stack, model: int, n_k
     after = log_likelihood
     if rules.prior != NO_PRIOR:
         # The penalty is found under the run's anchor, and then under a new one. As a loop, it is compiled once.
+        light = math.nan
         for is_new in range(0 if n_kept else 1, 2 if n_kept < ANCHORED_STEPS else 1):
-            if is_new:
-                _anchor(layout, rules, stack, model)
-            after = log_likelihood + _penalty(layout, rules, stack, model)
+            has_changed = is_new == 1 and _anchor(layout, rules, stack, model)
+            if has_changed or math.isnan(light):
+                light = light_penalty(layout, rules, stack, model)
+            after = log_likelihood + light + _penalty(layout, rules, stack, model)
             before = before if is_new else after
 
     estimate_latent(layout, rules, stack, model)
@@ -154,7 +155,7 @@ def _m_step(layout: PointLayout, rules: StepRules, stack: Stack, model: int, n_k
     return _Objectives(before, after)
 
 
-@step
+@bare_step
 def _is_usual(stack: Stack, model: int, k: int, objective: float, least_occupancy: float) -> bool:
     """Whether a model's step gave finite numbers, and left no class empty."""
     is_usual = math.isfinite(objective)
@@ -165,7 +166,7 @@ def _is_usual(stack: Stack, model: int, k: int, objective: float, least_occupanc
     return is_usual
 
 
-@step
+@bare_step
 def _keep(stack: Stack, model: int, objective: float, runs: Runs, run: int) -> None:
     """Make a model of the stack the run's current point."""
     top = run * anderson.ROWS
@@ -182,7 +183,7 @@ def _keep(stack: Stack, model: int, objective: float, runs: Runs, run: int) -> N
     store(runs.states, run, N_KEPT, n_kept + 1)
 
 
-@step
+@bare_step
 def _judge(runs: Runs, run: int, objective: float, is_usual: bool, limits: Limits) -> bool:
     """Record the step that a run has just taken in its state, and give whether the step is to be kept.
 
@@ -212,7 +213,7 @@ def _judge(runs: Runs, run: int, objective: float, is_usual: bool, limits: Limit
     return is_kept
 
 
-@step
+@bare_step
 def select(stack: Stack, runs: Runs, active: Integers, n_active: int, max_passes: int) -> int:
     """Move the runs that go on to the front of `active`, copy their points to the stack, and give their number."""
     n_models = 0
@@ -231,7 +232,7 @@ def select(stack: Stack, runs: Runs, active: Integers, n_active: int, max_passes
     return n_models
 
 
-@step
+@bare_step
 def advance(
     layout: PointLayout, rules: StepRules, stack: Stack, runs: Runs, active: Integers, n_models: int, limits: Limits
 ) -> None:

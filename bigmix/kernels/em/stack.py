@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bigmix.kernels.bare import bare_step
 from bigmix.kernels.compiler import step
 from bigmix.kernels.loads import at, store
 from bigmix.kernels.memory import Floats, Integers, scratch
@@ -140,14 +141,14 @@ def new_anchors(layout: PointLayout, n_models: int) -> Anchors:
     )
 
 
-@step
+@bare_step
 def _copy_rows(source: Floats, first: int, target: Floats, place: int, n_rows: int) -> None:
     for row in range(n_rows):
         for i in range(source.shape[1]):
             store(target, place * n_rows + row, i, at(source, first * n_rows + row, i))
 
 
-@step
+@bare_step
 def copy_anchor(layout: PointLayout, source: Anchors, number: int, target: Anchors, place: int) -> None:
     _copy_rows(source.outcomes, number, target.outcomes, place, 1)
     _copy_rows(source.variances, number, target.variances, place, 1)

@@ -5,6 +5,7 @@ It does the work of the kernels for tiles, but pads less and never returns to Py
 
 from typing import NamedTuple
 
+from bigmix.kernels.bare import bare_step
 from bigmix.kernels.compiler import as_routine, step
 from bigmix.kernels.elementary import exp, log
 from bigmix.kernels.em.stack import POISSON, PointLayout, Stack
@@ -74,7 +75,7 @@ def scratch_for(layout: PointLayout, stack: Stack, group: Group) -> GroupScratch
     )
 
 
-@step
+@bare_step
 def _log_densities(layout: PointLayout, stack: Stack, values: Floats, solved: Floats, out: Floats) -> None:
     """Give the log-densities plus the log-weights. A Poisson's lack the term that no parameter changes."""
     factors = stack.factors
@@ -99,7 +100,7 @@ def _log_densities(layout: PointLayout, stack: Stack, values: Floats, solved: Fl
             p += n_earlier + 1
 
 
-@step
+@bare_step
 def _normalise(layout: PointLayout, group: Group, tile: Floats) -> float:
     """Turn log-densities into responsibilities, and give the log-likelihood. A mixture's get their rows' weights."""
     k = layout.n_components
@@ -126,7 +127,7 @@ def _normalise(layout: PointLayout, group: Group, tile: Floats) -> float:
     return total(sums + log(product))
 
 
-@step
+@bare_step
 def _moments(layout: PointLayout, stack: Stack, values: Floats, work: GroupScratch) -> None:
     offsets = work.offsets
     width = values.shape[1]
@@ -154,7 +155,7 @@ def _moments(layout: PointLayout, stack: Stack, values: Floats, work: GroupScrat
             store(stack.second, k, i * (size + 1) if is_matrix else i, total(square))
 
 
-@step
+@bare_step
 def e_step(layout: PointLayout, stack: Stack, group: Group, work: GroupScratch) -> None:
     """Fill the log-likelihood and the sums of a stack of one model."""
     _log_densities(layout, stack, group.values, work.offsets, work.responsibilities)

@@ -5,6 +5,7 @@ The moves are chosen from the sums of the rows that each component owns, so choo
 
 import numpy as np
 
+from bigmix.kernels.bare import bare_routine, bare_step
 from bigmix.kernels.compiler import routine, step
 from bigmix.kernels.em.stack import POISSON, PointLayout
 from bigmix.kernels.groups.e_step import Group
@@ -22,11 +23,13 @@ _GAIN_OF_ANY_CUT = 0.74
 _HOPE = 3.0
 _SMALL_LOSS = 2.0
 _LEAST_GAIN = 2.0
+# In nats, and as much again for each feature: the loss of a merge of two clusters that are plainly apart.
+_PLAIN_LOSS = 4.0
 # A peak's gain is that of one cell, which holds only a part of its rows.
 _PEAK_OVER_CELL = 4.0
 
 
-@routine
+@bare_routine
 def _separation(clusters: Clusters, a: int, b: int) -> float:
     """Estimate the nats that two components gain over one. It is near zero for the parts of one Gaussian."""
     n_a = clusters.counts[a]
@@ -44,7 +47,7 @@ def _separation(clusters: Clusters, a: int, b: int) -> float:
     return max(gain, 0.0)
 
 
-@routine
+@bare_routine
 def _set_to_sum(target: Clusters, place: int, source: Clusters, a: int, b: int) -> None:
     """Put the rows of clusters `a` and `b`, which may be the same one, in one place."""
     other = 1.0 if a != b else 0.0
@@ -66,7 +69,7 @@ def _members(owned: Owned, a: int, b: int) -> Floats:
     return members[:n]
 
 
-@step
+@bare_step
 def _seed_halves(members: Floats, whole: Clusters, at_far_row: bool, centres: Floats) -> None:
     """Put one centre at the mean and one at the farthest row; or put the two either way along the widest feature."""
     widest = 0
@@ -132,7 +135,7 @@ def _move_component(layout: PointLayout, owned: Owned, place: int, spread: float
         set_component(layout, point, k, centre, variances)
 
 
-@step
+@bare_step
 def _take_greatest(values: Floats) -> int:
     """Find the greatest value, and strike it out."""
     greatest = 0
@@ -156,21 +159,21 @@ def _cheapest_merges(clusters: Clusters, k: int) -> Integers:
     return merges
 
 
-@step
+@bare_step
 def _halves_of(k: int, merge: int, kept: int, divided: int) -> int:
     """Find the place of a split's first half. After the K components come their halves, and then each merged pair's."""
     return 3 * k + 2 * merge if divided == kept else k + 2 * divided
 
 
 @step
-def _promise_of_moves(layout: PointLayout, owned: Owned, merges: Integers, peak: Peak) -> Floats:
+def _promise_of_moves(layout: PointLayout, owned: Owned, merges: Integers, peak: Peak, may_split: bool) -> Floats:
     """Estimate the gain of each merge with each use of the freed component. It is -inf where there is no hope.
 
     The uses are to divide one of the K components, and last to take the peak. The merged one is divided in another way.
     """
     k = layout.n_components
     gains = np.full(k + 1, -np.inf)
-    for divided in range(k if k > 2 else 0):  # With two components, every fresh start is such a move.
+    for divided in range(k if may_split else 0):
         gains[divided] = _divide(owned, divided, divided, _halves_of(k, 0, -1, divided))
     if peak.gain > 0:
         gains[k] = _PEAK_OVER_CELL * peak.gain
@@ -182,7 +185,7 @@ def _promise_of_moves(layout: PointLayout, owned: Owned, merges: Integers, peak:
         for use in range(k + 1):
             gain = gains[use]
             has_hope = use != freed and loss < _HOPE * gain + _SMALL_LOSS * layout.n_features
-            if use == kept and k > 2 and merge < k - 2:
+            if use == kept and may_split and merge < k - 2:
                 gain = _divide(owned, kept, freed, _halves_of(k, merge, kept, kept))
                 has_hope = gain > loss + _LEAST_GAIN
             elif use == kept:
@@ -194,9 +197,18 @@ def _promise_of_moves(layout: PointLayout, owned: Owned, merges: Integers, peak:
 
 @routine
 def fill_moves(
-    layout: PointLayout, group: Group, floors: Floats, owners: Integers, best: Floats, points: Floats
+    layout: PointLayout,
+    group: Group,
+    floors: Floats,
+    owners: Integers,
+    best: Floats,
+    is_unanimous: bool,
+    points: Floats,
 ) -> int:
-    """Fill `points` with the promising moves from `best`, the most promising first, and give their number."""
+    """Fill `points` with the promising moves from `best`, the most promising first, and give their number.
+
+    `is_unanimous` says whether all starts have ended at `best`.
+    """
     k = layout.n_components
     of_pair = 3 * k + 2 * _N_MERGES
     of_peak = of_pair + 1
@@ -205,7 +217,10 @@ def fill_moves(
     if layout.family != POISSON and not layout.is_tied:
         peak = find_peak(layout, owned, floors, best, of_peak)
     merges = _cheapest_merges(owned.clusters, k)
-    promise = _promise_of_moves(layout, owned, merges, peak)
+    least_loss = _separation(owned.clusters, merges[0] // k, merges[0] % k)
+    is_settled = is_unanimous and least_loss > _PLAIN_LOSS * (1 + layout.n_features)
+    # With two components, every fresh start is a merge and a split.
+    promise = _promise_of_moves(layout, owned, merges, peak, k > 2 and not is_settled)
 
     n_moves = 0
     for value in promise:

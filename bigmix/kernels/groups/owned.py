@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bigmix.kernels.bare import bare_step
 from bigmix.kernels.compiler import step
 from bigmix.kernels.em.stack import PointLayout
 from bigmix.kernels.groups.e_step import Group
@@ -23,7 +24,7 @@ class Owned(NamedTuple):
     """The sums of each component's rows, and then room for other clusters."""
 
 
-@step
+@bare_step
 def find_owners(responsibilities: Floats, owners: Integers) -> None:
     for row in range(len(owners)):
         owner = 0
@@ -32,7 +33,7 @@ def find_owners(responsibilities: Floats, owners: Integers) -> None:
         owners[row] = owner
 
 
-@step
+@bare_step
 def add_row(clusters: Clusters, place: int, rows: Floats, row: int) -> None:
     clusters.counts[place] += 1
     for i in range(rows.shape[1]):
@@ -40,7 +41,7 @@ def add_row(clusters: Clusters, place: int, rows: Floats, row: int) -> None:
         add_to(clusters.squares, place, i, at(rows, row, i) ** 2)
 
 
-@step
+@bare_step
 def variance_of(count: float, total: float, squares: float, spread: float) -> float:
     """Give the variance of a cluster after one more row, of the variance `spread`, which keeps it from zero."""
     return (max(squares - total * total / max(count, 1.0), 0.0) + spread) / (count + 1)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigmix.kernels.compiler import routine, step
+from bigmix.kernels.bare import bare_step
+from bigmix.kernels.compiler import routine
 from bigmix.kernels.em.stack import PointLayout
 from bigmix.kernels.groups.owned import Owned, add_row
 from bigmix.kernels.loads import at
@@ -39,7 +40,7 @@ class _Grid(NamedTuple):
     """The number of rows under each short hash. Its length is a power of two."""
 
 
-@step
+@bare_step
 def _lay_grid(owned: Owned, floors: Floats, number: int, grid: _Grid) -> None:
     """The first grids divide all features. Each of the others counts the values of one."""
     is_of_values = number >= len(_SIDES)
@@ -52,7 +53,7 @@ def _lay_grid(owned: Owned, floors: Floats, number: int, grid: _Grid) -> None:
         grid.origins[i] = owned.rows[number % len(owned.rows), i] - (rounding if rounding > 0 else side) / 2
 
 
-@step
+@bare_step
 def _row_in_fullest_cell(rows: Floats, grid: _Grid) -> int:
     """Fill the keys, and find a row of the fullest cell. Cells that share a short hash count as one."""
     for row in range(len(rows)):
@@ -76,7 +77,7 @@ def _row_in_fullest_cell(rows: Floats, grid: _Grid) -> int:
     return fullest
 
 
-@step
+@bare_step
 def _expected_count(layout: PointLayout, owned: Owned, point: Floats, grid: _Grid, row: int) -> float:
     """Estimate how many rows the model puts in a row's cell, as if the features were independent."""
     expected = 0.0

@@ -9,7 +9,8 @@ import numba
 import numpy as np
 
 from bigmix.kernels import anderson, exact
-from bigmix.kernels.compiler import kernel, routine, step
+from bigmix.kernels.bare import bare_routine, bare_step
+from bigmix.kernels.compiler import kernel, step
 from bigmix.kernels.em import loop
 from bigmix.kernels.em.gaussian import raise_to_floors
 from bigmix.kernels.em.stack import MODEL_PRIOR, NO_PRIOR, PointLayout, Reference, Stack, StepRules, new_stack
@@ -132,7 +133,7 @@ def _group_of(rows: GroupedRows, number: int) -> Group:
     return Group(values, n_rows, weights, is_weighted, steps, spans, step_weights)
 
 
-@step
+@bare_step
 def _least_occupancy(run: loop.Runs) -> float:
     least = np.inf
     for j in range(run.occupancy.shape[1]):
@@ -140,7 +141,7 @@ def _least_occupancy(run: loop.Runs) -> float:
     return least
 
 
-@step
+@bare_step
 def _is_hopeless(history: Floats, last: int, best: float) -> bool:
     """Whether a run would still be below the best after thirty more steps at its recent pace."""
     latest = history[0, last]
@@ -148,7 +149,7 @@ def _is_hopeless(history: Floats, last: int, best: float) -> bool:
     return last > 3 and latest + 30 * pace < best - _SAME
 
 
-@step
+@bare_step
 def _is_closing_in(history: Floats, last: int, best: float) -> bool:
     """Whether a run is nearer to the best than its last step was long, and so bound for the same optimum."""
     latest = history[0, last]
@@ -156,7 +157,7 @@ def _is_closing_in(history: Floats, last: int, best: float) -> bool:
     return last > 0 and best - 0.2 < latest < best and best - latest < last_gain
 
 
-@routine
+@bare_routine
 def _run_em(fitter: _Fitter, point: Floats, limits: loop.Limits, best: float) -> float:
     """Run EM from `point`, replace it by the last point kept, and give that one's objective.
 
@@ -165,6 +166,7 @@ def _run_em(fitter: _Fitter, point: Floats, limits: loop.Limits, best: float) ->
     """
     run = fitter.run
     run.states[:] = 0
+    run.anchors.variances[:] = 0.0
     run.mixers[anderson.STATE] = 0.0
     copy(point, run.mixers[anderson.NEXT_POINT])
     raise_to_floors(fitter.layout, fitter.rules, run.mixers, np.int64(anderson.NEXT_POINT))
@@ -188,14 +190,14 @@ def _run_em(fitter: _Fitter, point: Floats, limits: loop.Limits, best: float) ->
     return run.objectives[0, last]
 
 
-@step
+@bare_step
 def _limits(fitter: _Fitter, max_passes: int, tol: float, is_plain: bool) -> loop.Limits:
     """A class may be empty only if the prior's model gives it rows."""
     least_occupancy = -1.0 if fitter.rules.prior == MODEL_PRIOR else 1e-3 * fitter.row_weight
     return loop.Limits(max_passes, tol, least_occupancy, is_plain)
 
 
-@step
+@bare_step
 def _rank(fitter: _Fitter, point: Floats, objective: float) -> _Rank:
     """Rank the run that has just ended at `point`."""
     layout = fitter.layout
@@ -249,7 +251,8 @@ def _search(fitter: _Fitter, settings: SearchSettings, best_point: Floats) -> bo
     while True:
         # The first starts come before any move. After them, the moves from each new optimum come before more starts.
         if lacks_moves and n_starts > 1 and number >= min(_AGREEING, n_starts):
-            n_moves = fill_moves(layout, fitter.group, fitter.rules.rounding_floors, best_owners, best_point, moves)
+            floors = fitter.rules.rounding_floors
+            n_moves = fill_moves(layout, fitter.group, floors, best_owners, best_point, n_alike == number, moves)
             lacks_moves = False
         is_move = n_tried < n_moves
         if is_move:
@@ -294,7 +297,7 @@ def _search(fitter: _Fitter, settings: SearchSettings, best_point: Floats) -> bo
     return not best.has_collapsed
 
 
-@step
+@bare_step
 def _soften_first_state(point: Floats, k: int) -> None:
     """EM would be slow to leave a start that is certain of its first state."""
     for j in range(k):

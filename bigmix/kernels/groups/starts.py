@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigmix.kernels.compiler import routine, step
+from bigmix.kernels.bare import bare_routine, bare_step
+from bigmix.kernels.compiler import step
 from bigmix.kernels.em.stack import POISSON, PointLayout
 from bigmix.kernels.groups.e_step import Group
 from bigmix.kernels.loads import at
@@ -38,14 +39,14 @@ def new_clusters(n_clusters: int, n_features: int) -> Clusters:
     return Clusters(np.zeros(n_clusters), np.zeros((n_clusters, n_features)), np.zeros((n_clusters, n_features)))
 
 
-@step
+@bare_step
 def coordinate(layout: PointLayout, group: Group, row: int, feature: int) -> float:
     """Counts are taken by their roots, which vary alike."""
     value = at(group.values, feature, row)
     return np.sqrt(value) if layout.family == POISSON else value
 
 
-@step
+@bare_step
 def _copy_row(layout: PointLayout, group: Group, row: int, target: Floats) -> None:
     for i in range(layout.n_features):
         target[i] = coordinate(layout, group, row, i)
@@ -64,7 +65,7 @@ def seeding_rows(layout: PointLayout, group: Group) -> Floats:
     return rows
 
 
-@step
+@bare_step
 def _distance(rows: Floats, p: int, centres: Floats, k: int) -> float:
     distance = 0.0
     for i in range(rows.shape[1]):
@@ -72,7 +73,7 @@ def _distance(rows: Floats, p: int, centres: Floats, k: int) -> float:
     return distance
 
 
-@step
+@bare_step
 def set_component(layout: PointLayout, point: Floats, k: int, centre: Floats, variances: Floats) -> None:
     d = layout.n_features
     start = layout.n_latent + k * d
@@ -86,7 +87,7 @@ def set_component(layout: PointLayout, point: Floats, k: int, centre: Floats, va
         point[layout.entry_places[k, entry]] = variances[entry] if entry < d else 0.0
 
 
-@step
+@bare_step
 def set_latent(layout: PointLayout, point: Floats, masses: Floats, stickiness: float) -> None:
     k = layout.n_components
     total_mass = masses.sum()
@@ -99,7 +100,7 @@ def set_latent(layout: PointLayout, point: Floats, masses: Floats, stickiness: f
                 point[(1 + i) * k + j] = np.sqrt((1 - stickiness) * share + staying)
 
 
-@step
+@bare_step
 def _draw_far_row(nearest: Floats, remaining: float) -> int:
     """Find the row at which the running sum of the squared distances passes `remaining`."""
     row = 0
@@ -109,7 +110,7 @@ def _draw_far_row(nearest: Floats, remaining: float) -> int:
     return row
 
 
-@step
+@bare_step
 def _next_seed(rows: Floats, nearest: Floats, j: int, uniforms: Floats) -> int:
     """Draw two rows as k-means++ does, and give the better."""
     mass = nearest.sum()
@@ -140,7 +141,7 @@ def _spread_seeds(rows: Floats, k: int, uniforms: Floats) -> Floats:
     return centres
 
 
-@routine
+@bare_routine
 def k_means_round(rows: Floats, centres: Floats, clusters: Clusters) -> None:
     clusters.counts[:] = 0.0
     clusters.sums[:] = 0.0
