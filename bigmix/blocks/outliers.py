@@ -80,7 +80,7 @@ def _located_in(block: Block, screen: Screen, fences: Fences) -> _Located:
     for tile in _rows_of(block, screen).tiles():
         n_observed += len(tile.rows)
         is_wild = fences.exclude(tile.values)
-        has_wild = is_wild.any(axis=0)
+        has_wild = np.asarray(is_wild.any(axis=0))
         is_touched = has_wild | _has_wild_lag(tile, fences)
         columns = np.flatnonzero(is_touched[: len(tile.rows)])
         first_features = is_wild[:, columns].argmax(axis=0)

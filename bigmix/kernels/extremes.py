@@ -13,6 +13,8 @@ VALUES = 0
 COUNTS = 1
 WEIGHTS = 2
 
+_RUN = 64
+
 
 @routine
 def _insert(table: Floats, value: float, count: float, weight: float) -> None:
@@ -42,27 +44,55 @@ def _insert(table: Floats, value: float, count: float, weight: float) -> None:
 
 @routine
 def _add_values(table: Floats, values: Floats, weights: Floats, sign: float) -> None:
-    # Sorted values are taken from their extreme end, or every one of them would enter the table.
-    is_falling = sign * values[0] > sign * values[-1]
     depth = table.shape[1]
     last = table[VALUES, depth - 1]
     places_per_unit = 1 / (table[VALUES, 1] - table[VALUES, 0])
-    for i in range(len(values)):
-        row = np.uint64(len(values) - 1 - i if is_falling else i)
-        value = sign * values[row]
-        if not (value <= last and abs(value) < np.inf):
+    # Sorted values are taken from their extreme end, or every one of them would enter the table.
+    is_falling = sign * values[0] > sign * values[-1]
+    for n_done in range(0, len(values), _RUN):
+        n_values = min(_RUN, len(values) - n_done)
+        first = len(values) - n_done - n_values if is_falling else n_done
+
+        # This loop runs in vectors, and most runs need no other.
+        n_extreme = 0
+        for i in range(n_values):
+            n_extreme += sign * values[np.uint64(first + i)] <= last
+        if n_extreme == 0:
             continue
 
-        # Counts and rounded values are evenly spaced, so their places need no search.
-        guess = (value - table[VALUES, 0]) * places_per_unit + 0.5
-        place = np.uint64(guess if 0 <= guess < depth else 0.0)
-        if table[VALUES, place] == value:
-            table[COUNTS, place] += 1.0
-            table[WEIGHTS, place] += weights[row]
-        else:
-            _insert(table, value, 1.0, weights[row])
-            last = table[VALUES, depth - 1]
-            places_per_unit = 1 / (table[VALUES, 1] - table[VALUES, 0])
+        for i in range(n_values):
+            row = np.uint64(first + (n_values - 1 - i if is_falling else i))
+            value = sign * values[row]
+            if not (value <= last and abs(value) < np.inf):
+                continue
+
+            # Counts and rounded values are evenly spaced, so their places need no search.
+            guess = (value - table[VALUES, 0]) * places_per_unit + 0.5
+            place = np.uint64(guess if 0 <= guess < depth else 0.0)
+            if table[VALUES, place] == value:
+                table[COUNTS, place] += 1.0
+                table[WEIGHTS, place] += weights[row]
+            else:
+                _insert(table, value, 1.0, weights[row])
+                last = table[VALUES, depth - 1]
+                places_per_unit = 1 / (table[VALUES, 1] - table[VALUES, 0])
+
+
+@routine
+def _add_totals(totals: Floats, values: Floats, weights: Floats, whole_weight: float) -> None:
+    """Add the count and the weight of the values that are not missing. `whole_weight` is that of all."""
+    count = 0
+    for row in range(len(values)):
+        count += values[row] == values[row]
+    totals[0] += count
+    if count == len(values):
+        totals[1] += whole_weight
+        return
+
+    weight = 0.0
+    for row in range(len(values)):
+        weight += 0.0 if np.isnan(values[row]) else weights[row]
+    totals[1] += weight
 
 
 @kernel
@@ -77,20 +107,13 @@ def add_rows(values: Floats, weights: Floats, edges: Integers, tables: Floats, t
         if start == stop:
             continue
         row_weights = weights[start:stop]
+        whole_weight = row_weights.sum()
         for feature in range(len(values)):
             series = group * len(values) + feature
             row_values = values[feature, start:stop]
             _add_values(tables[series, 0], row_values, row_weights, 1.0)
             _add_values(tables[series, 1], row_values, row_weights, -1.0)
-
-            count = 0.0
-            weight = 0.0
-            for row in range(len(row_values)):
-                if not np.isnan(row_values[row]):
-                    count += 1.0
-                    weight += row_weights[row]
-            totals[series, 0] += count
-            totals[series, 1] += weight
+            _add_totals(totals[series], row_values, row_weights, whole_weight)
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""One wild value changes no other component, and extreme magnitudes are right or refused."""
+"""A wild value that is kept changes no other component, and extreme magnitudes are right or refused."""
 
 import numpy as np
 import pytest
@@ -21,15 +21,14 @@ def assert_found(model, clusters):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bigmix.BigmixWarning")
 @pytest.mark.parametrize("wild", [32767, 1e15, -999, 1e30])
 @pytest.mark.parametrize(
     ("d", "covariance_type"), [(1, "full"), (3, "full"), (3, "diag"), (2, "spherical"), (1, "tied"), (3, "tied")]
 )
 def test_a_fresh_fit(clusters, wild, d, covariance_type):
     x = np.vstack([clusters[:, :d], [wild, 1, 1][:d]])
-    with pytest.warns(bm.BigmixWarning) as caught:
-        assert_found(bm.fit_mixture(x, 3, covariance_type=covariance_type).model, clusters[:, :d])
-    assert "outliers" in str(caught[-1].message)
+    assert_found(bm.fit_mixture(x, 3, covariance_type=covariance_type, outliers="keep").model, clusters[:, :d])
 
 
 @pytest.mark.slow
@@ -37,9 +36,9 @@ def test_a_fresh_fit(clusters, wild, d, covariance_type):
 def test_refine_an_hmm_two_outliers_and_select(clusters):
     x = clusters[:, :1]
     assert_found(bm.refine(uniform_mixture(normals(0, 8, 1e15)), np.append(x, 1e15)).model, x)
-    assert_found(bm.fit_hmm(np.insert(x, 50, 1e20), 3).model, x)
-    assert_found(bm.fit_mixture(np.append(x, [-9999, 1e12, 1e12]), 4).model, x)
-    best = bm.select(np.append(x, 32767), range(1, 5), covariance_type="full").best.model
+    assert_found(bm.fit_hmm(np.insert(x, 50, 1e20), 3, outliers="keep").model, x)
+    assert_found(bm.fit_mixture(np.append(x, [-9999, 1e12, 1e12]), 4, outliers="keep").model, x)
+    best = bm.select(np.append(x, 32767), range(1, 5), covariance_type="full", outliers="keep").best.model
     assert best.n_components == 3
     assert_found(best, x)
 
@@ -48,14 +47,15 @@ def test_refine_an_hmm_two_outliers_and_select(clusters):
 def test_a_wild_value_in_more_data_than_the_sample(rng):
     x = rng.normal(size=150_000) + 8 * (np.arange(150_000) % 2)
     x[77_777] = 1e15
-    assert_allclose(bm.fit_mixture(x, 3).model.emission.means[:2, 0], [0, 8], atol=0.02)
+    assert_allclose(bm.fit_mixture(x, 3, outliers="keep").model.emission.means[:2, 0], [0, 8], atol=0.02)
 
 
 @pytest.mark.parametrize("weight", [1e-260, 1e-100, 1e100])
 @pytest.mark.parametrize("fit", [bm.fit_mixture, bm.fit_hmm])
 def test_only_the_ratios_of_weights_matter(clusters, fit, weight):
     x = clusters.reshape(4, 50, 3)
-    plain, weighted = fit(x, 2), fit(x, 2, sample_weight=np.full(x.shape[: 1 + (fit is bm.fit_mixture)], weight))
+    plain = fit(x, 2, prior=None)
+    weighted = fit(x, 2, prior=None, sample_weight=np.full(x.shape[: 1 + (fit is bm.fit_mixture)], weight))
     assert_allclose(parameters(weighted.model), parameters(plain.model), atol=1e-5)
     assert weighted.log_likelihood / weight == pytest.approx(plain.log_likelihood)
 
