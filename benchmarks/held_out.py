@@ -17,7 +17,7 @@ from benchmarks.harness import print_table, threads
 from bigmix.emissions import Emission
 from tests.real_cases import PENGUIN_SIZES, read
 
-N_SPLITS = int(os.environ.get("BIGMIX_HELD_OUT_SPLITS", "5"))
+N_SPLITS = 5
 N_SIMULATED_TEST_ROWS = 2000
 # The features that have units are multiplied by these in turn. Powers of two keep tied values tied.
 UNIT_FACTORS = (2.0**10, 2.0**-17, 2.0**23)
@@ -39,6 +39,7 @@ class Problem:
     keywords: Mapping[str, object] = field(default_factory=dict)
     with_units: Sequence[str] = ()
     """The columns whose units are arbitrary."""
+    n_splits: int = N_SPLITS
 
 
 def _random_rows(table: pd.DataFrame, n_rows: int, number: int) -> Split:
@@ -56,7 +57,7 @@ def _window(table: pd.DataFrame, n_rows: int, number: int) -> Split:
 def _one_sequence(table: pd.DataFrame, id_name: str, number: int) -> Split:
     """Train on one sequence, and test on the others."""
     sequences = [part.drop(columns=id_name) for _, part in table.groupby(id_name)]
-    training = sequences.pop(number % len(sequences))
+    training = sequences.pop(number)
     return Split(training, sequences)
 
 
@@ -108,11 +109,11 @@ def real_problems(folder: Path) -> Iterator[Problem]:
 
     split = partial(_one_sequence, table("speed", "series", "rt", "corr"), "series")
     families = {"rt": "gaussian", "corr": "categorical"}
-    yield Problem("speed, product", bm.fit_hmm, 2, split, {"family": families}, ["rt"])
+    yield Problem("speed, product", bm.fit_hmm, 2, split, {"family": families}, ["rt"], n_splits=3)
 
     split = partial(_one_sequence, table("elk_steps", "ID", "step", "angle"), "ID")
     families = {"step": "gamma", "angle": "von_mises"}
-    yield Problem("elk, gamma and von Mises", bm.fit_hmm, 2, split, {"family": families}, ["step"])
+    yield Problem("elk, gamma and von Mises", bm.fit_hmm, 2, split, {"family": families}, ["step"], n_splits=4)
 
     split = partial(_window, table("fedfunds", "fedfunds"), 120)
     yield Problem("fedfunds, one lag", bm.fit_hmm, 2, split, {"lags": 1}, ["fedfunds"])
@@ -206,7 +207,7 @@ class Result(NamedTuple):
 
 
 def result_of(problem: Problem) -> Result:
-    splits = [problem.split(number) for number in range(N_SPLITS)]
+    splits = [problem.split(number) for number in range(problem.n_splits)]
     with threads(1):
         models = [_fitted(problem, split.training, "weak") for split in splits]
         default = [_per_row(model, split.tests) for model, split in zip(models, splits, strict=True)]
@@ -242,4 +243,4 @@ def run(folder: Path) -> None:
     header = ["Problem", "Model", "Rows", "Default", "Gain", "Plain is -inf", "Gain elsewhere", "Change with units"]
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         rows = _rows(problems, pool.map(result_of, problems))
-        print_table(f"Held-out log-likelihood per row, over {N_SPLITS} splits", header, rows)
+        print_table("Held-out log-likelihood per row", header, rows)

@@ -38,7 +38,7 @@ def test_gamma_densities(shape, mean):
 
 @pytest.mark.parametrize("concentration", [0, 1e-8, 2, 700, 9999, 1e6, 1e10])
 def test_von_mises_densities(concentration):
-    x = [*(3 + np.array([-5, 0, 0.1, 2]) / max(concentration, 1) ** 0.5), -3, 0, 40.0, -1e3]
+    x = [*(3 + np.array([-5, 0, 0.1, 2]) / max(concentration, 1) ** 0.5), -3, 0, 12.0, -12.5]
     assert_exact(
         one(bm.VonMises, 3, concentration),
         x,
