@@ -27,9 +27,11 @@ def test_the_default_prior_costs_a_mixture_little(real_data, case):
     assert fit.converged
 
 
-def test_the_geyser_durations_collapse_is_reported(real_data):
-    with pytest.warns(bm.BigmixWarning, match="collapsed"):
-        bm.fit_mixture(read(real_data / "geyser.csv").duration, 4)
+def test_the_geyser_durations_that_were_coded_as_four_minutes_are_a_class(real_data):
+    durations = read(real_data / "geyser.csv").duration
+    labels = np.asarray(bm.fit_mixture(durations, 4).model.predict(durations))
+    is_coded = np.asarray(durations == 4)
+    assert_array_equal(labels == labels[is_coded][0], is_coded)
 
 
 @pytest.mark.filterwarnings("ignore::bigmix.BigmixWarning")

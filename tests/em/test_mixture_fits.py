@@ -59,7 +59,7 @@ def test_collinear_data_is_floored_and_reported():
 def test_a_collapse_is_reported():
     x = np.array([0.0] * 10 + [5, 6, 7])
     with pytest.warns(bm.BigmixWarning, match="Component 0 has collapsed"):
-        fit = bm.fit_mixture(x, 2)
+        fit = bm.refine(uniform_mixture(normals(0, 6)), x)
     np.testing.assert_allclose(fit.model.emission.means, [[0], [6]], atol=1e-6)
     assert np.isfinite(fit.log_likelihood)
     assert len(fit.warnings) == 1

@@ -190,6 +190,9 @@ def test_bad_cells_say_why_and_change_no_other(rng, kind):
 def test_collapsed_invalid_and_unfinished_groups(rng):
     data = grid(rng, d=1)
     data[:, 0, 0, 0] = np.arange(120) % 2
+    assert bm.fit_mixture(data, 2, by=["lat", "lon"]).stop_reason[0, 0] == "converged"
+    data = grid(rng, d=2)
+    data[:, 0, 0, 1] = 3.0
     with pytest.warns(bm.BigmixWarning, match="1 have a component that collapsed"):
         assert bm.fit_mixture(data, 2, by=["lat", "lon"]).stop_reason[0, 0] == "collapsed"
     data = grid(rng, counts=True)
