@@ -1,6 +1,6 @@
 """The values that a parameter may take: checks, and the constraints that a parameter can declare."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -209,6 +209,11 @@ class Contrasts(Constraint):
 
     def directions(self, values: Floats, is_free: Array) -> Iterator[Direction]:
         return super().directions(values, is_free & ~self.is_given(values))
+
+
+def axis_sizes(dimensions: Sequence[str], shape: Sequence[int]) -> dict[str, int]:
+    """Name the axes of a parameter in the plural, as `parameter` takes them."""
+    return {f"{dim.replace('_', ' ')}s": size for dim, size in zip(dimensions, shape, strict=True)}
 
 
 def parameter(

@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from bigmix.constraints import Constraint, parameter
+from bigmix.constraints import Constraint, axis_sizes, parameter
 from bigmix.emissions.base import Emission, Finding, Form, Imagined, Rules, Statistics, Tile, Traits, Vocabulary
 from bigmix.emissions.base.log_densities import (
     LogDensityDistribution,
@@ -33,11 +33,6 @@ from bigmix.parameters import NO_COUNT
 
 # A squared shift of the mean this many times the new variance cancels that many of its digits.
 _CANCELLATION_LIMIT = 1e5
-
-
-def axis_sizes(dimensions: Sequence[str], shape: Sequence[int]) -> dict[str, int]:
-    """Name the axes of a parameter in the plural, as `parameter` takes them."""
-    return {f"{dim.replace('_', ' ')}s": size for dim, size in zip(dimensions, shape, strict=True)}
 
 
 class Gaussian(Emission, Imputing, KnowsLogDensities, Recentring, Titled):

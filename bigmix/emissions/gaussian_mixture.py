@@ -9,14 +9,14 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from bigmix.constraints import Constraint, Simplex, parameter, probabilities
+from bigmix.constraints import Constraint, Simplex, axis_sizes, parameter, probabilities
 from bigmix.emissions.base import Emission, Finding, Form, Imagined, Rules, Statistics, Tile, Together, Vocabulary
 from bigmix.emissions.base.log_densities import LogDensityDistribution, halves_of_chi_squared, normal_scores
 from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.base.optional import Imputing, Recentring, Titled
 from bigmix.emissions.base.tails import LevelShifts, log_densities_at, tabulated_tails
 from bigmix.emissions.covariance import covariance_type_named
-from bigmix.emissions.gaussian import Gaussian, axis_sizes, neutral_parameters
+from bigmix.emissions.gaussian import Gaussian, neutral_parameters
 from bigmix.emissions.priors.members import OfMember, central_sums, scatters_of
 from bigmix.emissions.priors.outcomes import penalty_of
 from bigmix.errors import BigmixError
