@@ -19,7 +19,7 @@ from bigmix.emissions.support.covariates import OF_CLASSES, Covariate
 from bigmix.errors import BigmixError
 
 # At most this share of the values may follow an observation that lacks one, if they are correlated in time.
-_MOST_INTERRUPTED = 0.2
+_MOST_INTERRUPTED = 0.15
 _MOST_CORRELATION = 0.2
 
 

@@ -103,7 +103,7 @@ def driven(rng, z):
 def test_a_chain_keeps_its_slopes(rng, gaps):
     steps = np.arange(4000)
     table = driven(rng, rng.normal(size=4000) if gaps == "independent" else 1.5 * np.sin(steps / 5))
-    is_gap = {"independent": rng.random(4000) < 0.5, "outage": steps > 2000, "few": rng.random(4000) < 0.15}[gaps]
+    is_gap = {"independent": rng.random(4000) < 0.5, "outage": steps > 2000, "few": rng.random(4000) < 0.1}[gaps]
     whole, with_gaps = (
         bm.fit_hmm(data, 2, transition_covariates="z", n_init=1).model.effects.slopes
         for data in (table, table.assign(z=table.z.mask(is_gap)))
@@ -120,11 +120,11 @@ def test_a_patchy_covariate_that_changes_slowly_is_refused(rng):
 
 
 @pytest.mark.parametrize("by", [None, "site"])
-def test_a_gap_between_batches_is_like_one_within_a_batch(rng, by):
+def test_a_gap_between_batches_is_like_one_within_a_batch(rng, tmp_path, by):
     table = driven(rng, rng.normal(size=300)).assign(time=np.arange(300), site="a")
     layout = {"time": "time", "sequence": "site", "step": 1}
     model = bm.fit_hmm(table, 2, transition_covariates="z", n_init=1, by=by, **layout).model
     rows = table.iloc[[0, 1, 2, 5, 6]]
-    live = bm.Filter(model)
-    in_batches = [live.update(batch, **layout).log_density for batch in (rows[:3], rows[3:])]
-    assert_allclose(np.concatenate(in_batches), model.score_samples(rows))
+    for batch in (rows[:3], rows[3:]):
+        bm.append(model, batch, tmp_path / "scores.parquet", outputs="log_density", **layout)
+    assert_allclose(pd.read_parquet(tmp_path / "scores.parquet").log_density, model.score_samples(rows))
