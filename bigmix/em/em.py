@@ -106,7 +106,10 @@ def m_step(
     prior_sums = scaled(imagined.statistics(model), factor)
     # A family from outside the package may read the pseudo-count for itself.
     rules = replace(settings.rules, boldness=boldness, pseudo_count=settings.rules.pseudo_count * factor)
-    return model.updated(sums, rules, prior_sums)
+    successor, findings = model.updated(sums, rules, prior_sums)
+    if any(prior.knows_each_class for prior in settings.priors):
+        findings = [finding for finding in findings if finding.kind != "empty"]
+    return successor, findings
 
 
 def outlying(findings: Sequence[Finding]) -> set[int]:

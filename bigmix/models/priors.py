@@ -6,7 +6,7 @@ A prior may follow the data, as by its pooled rates. It is *anchored* on the tot
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -26,6 +26,8 @@ class PriorRule(ABC):
 
     strength: float = 0.0
     """About how much they weigh, if that may matter beside the data's weight."""
+    knows_each_class: ClassVar[bool] = False
+    """Whether they give all of a class's parameters, so that it is no fault if the data lacks the class."""
 
     @abstractmethod
     def anchored(self, model: Model, totals: Statistics) -> Imagined[Model]:
@@ -87,6 +89,7 @@ class ModelPrior(PriorRule):
 
     model: Model
     strength: float
+    knows_each_class = True
 
     def anchored(self, model: Model, totals: Statistics) -> Imagined[Model]:
         counts = self.strength * self.model.latent.component_shares

@@ -237,3 +237,10 @@ def test_the_commands_take_a_prior(rng, command):
         assert command(f"fit mixture x.csv -k 3 -o {output} {flags}")[0] == 0
         assert str(prior_of(bm.load(output))).startswith(remembered)
     assert "prior_model needs" in command("fit mixture x.csv -k 3 -o no.nc --prior-model weak.nc")[2]
+
+
+def test_a_class_that_the_data_lacks_keeps_the_models_parameters(rng):
+    fit = bm.fit_mixture(classes_of(rng, (10, 10))[0], 3, prior=bm.Prior(10, USUAL))
+    assert not fit.warnings
+    assert_allclose(fit.model.emission.means[2], USUAL.emission.means[2])
+    assert_allclose(fit.model.emission.covariances[2], USUAL.emission.covariances[2], atol=1e-12)
