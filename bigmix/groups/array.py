@@ -13,7 +13,7 @@ import xarray as xr
 
 from bigmix.errors import BigmixError, listing
 from bigmix.groups import encoding
-from bigmix.groups.batch import EXPECTED, ModelBatch, largest_model, placement_of
+from bigmix.groups.batch import EXPECTED, ROUNDING, ModelBatch, largest_model, placement_of
 from bigmix.groups.index import GroupIndex, dim_of
 from bigmix.groups.placement import NO_MODEL, Placement
 from bigmix.groups.scoring.model import scorer_for
@@ -110,15 +110,15 @@ class ModelArray(Predictor):
             place = self.index.describe(number)
             raise BigmixError(f"The group {place} has no model: it was empty, or could not be fitted. See stop_reason.")
 
-        model = self.batches[batch].model(self.placement.position[number])
         layout = self.schema.layout
         # One group's data need not hold the id that it was chosen by.
         sequence = None if layout.sequence in self.by else layout.sequence
-        return model.replace(schema=replace(self.schema, layout=replace(layout, sequence=sequence)))
+        schema = replace(self.schema, layout=replace(layout, sequence=sequence))
+        return self.batches[batch].model_in(schema, self.placement.position[number])
 
     def to_dataset(self) -> xr.Dataset:
         """As a model's, with the groups' dimensions first. It is NaN where a group has no such parameter."""
-        return encoding.to_dataset(self.index, self.batches, self.schema)
+        return encoding.to_dataset(self.index, self.batches, self.schema).drop_vars(ROUNDING, errors="ignore")
 
     @property
     def parameters(self) -> xr.Dataset:

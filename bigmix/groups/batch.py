@@ -13,9 +13,13 @@ from bigmix.groups.placement import NO_MODEL, Placement
 from bigmix.kernels.memory import Array, Floats, Integers
 from bigmix.models.base import Model
 from bigmix.models.serialise import decode
+from bigmix.schema import Schema
 
 EXPECTED = "expected_value"
 """The array of each class's means. It is no parameter, but keeping it spares making a model for each group."""
+
+ROUNDING = "rounding"
+"""The array of each model's `Schema.rounding`. Only models with a class at one exact value have it."""
 
 _CLASS_DIMS = ("component", "state", "next_state")
 
@@ -45,7 +49,23 @@ class ModelBatch:
         dims = {name: tuple(map(str, variable.dims)) for name, variable in variables.items()}
         arrays = {name: variable.values[None] for name, variable in variables.items()}
         # Tuples become lists, so that the description is the same after a checkpoint or a file.
-        return cls(json.loads(json.dumps(description)), dims, arrays, np.array([number]))
+        batch = cls(json.loads(json.dumps(description)), dims, arrays, np.array([number]))
+        if model.schema is not None and model.schema.rounding:
+            return batch.with_rounding(np.array([model.schema.rounding]))
+        return batch
+
+    def with_rounding(self, steps: Floats) -> Self:
+        """Have the models remember the steps of their features, (models, features)."""
+        return replace(
+            self, dims={**self.dims, ROUNDING: ("rounded_feature",)}, arrays={**self.arrays, ROUNDING: steps}
+        )
+
+    def split_by_rounding(self) -> list[Self]:
+        """Part the models that have a rounding from those whose steps are all zero, which then lose the array."""
+        has_rounding = self.arrays[ROUNDING].any(axis=1)
+        dims = {name: dims for name, dims in self.dims.items() if name != ROUNDING}
+        plain = replace(self, dims=dims, arrays={name: self.arrays[name] for name in dims})
+        return [plain.take(~has_rounding), self.take(has_rounding)]
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -54,6 +74,12 @@ class ModelBatch:
         """Make one of the models. It has no schema."""
         arrays = {name: values[position] for name, values in self.arrays.items()}
         return decode(arrays, with_centres(self.description, {name: arrays[name] for name in self.dims}))
+
+    def model_in(self, schema: Schema, position: int) -> Model:
+        """Make one of the models, with the schema that all share and its own rounding."""
+        steps = self.arrays[ROUNDING][position].tolist() if ROUNDING in self.arrays else []
+        rounding = tuple(steps) if any(steps) else ()
+        return self.model(position).replace(schema=replace(schema, rounding=rounding))
 
     @cached_property
     def representative(self) -> Model:

@@ -64,6 +64,7 @@ class _KernelOutcome(NamedTuple):
 
     figures: Figures
     batch: ModelBatch
+    """It has the rounding of every model, even where that is zero."""
     is_usual: Array
     """Where it is false, the group needs an ordinary fit instead."""
 
@@ -131,7 +132,9 @@ class _Block:
         screen = screen_of(self._problem)
         if screen is None:
             return np.zeros(rows.n_groups, bool)
-        return groups_with_wild_values(rows.values, rows.weights, np.append(0, rows.counts.cumsum()), screen)
+        # Sorted values give up their extremes ten times as fast, but part from their weights.
+        values = rows.ranked if (rows.weights == 1).all() else rows.values
+        return groups_with_wild_values(values, rows.weights, np.append(0, rows.counts.cumsum()), screen)
 
     def _sizes(self, form: Form | None) -> Integers:
         """Give the number of classes that each group's model is to have."""
@@ -203,10 +206,10 @@ class _Block:
 
         needs_polish = self._groups_to_polish(template)[is_chosen]
         is_final = is_usual & ~needs_polish
-        outcomes = [Outcome(figures.take(is_final), [batch.take(is_final)])]
+        outcomes = [Outcome(figures.take(is_final), batch.take(is_final).split_by_rounding())]
         chosen = np.flatnonzero(is_chosen)
         for j in np.flatnonzero(is_usual & needs_polish).tolist():
-            start = batch.model(j).softened()
+            start = self._task.start_in(batch, j).softened()
             outcomes.append(self._task.polish_one(int(batch.numbers[j]), self._source_of(chosen[j]), start))
         return outcomes
 
@@ -219,7 +222,7 @@ class _Block:
         if not is_chosen.any():
             return []
         figures, batch, is_usual = self._run_kernel(template, is_chosen, starts.take(positions[is_chosen]))
-        return [Outcome(figures.take(is_usual), [batch.take(is_usual)])]
+        return [Outcome(figures.take(is_usual), batch.take(is_usual).split_by_rounding())]
 
     def _run_kernel(self, template: Model, is_chosen: Array, starts: ModelBatch | None) -> _KernelOutcome:
         rows = self._rows.where(self._is_complete).only(is_chosen)
@@ -237,9 +240,9 @@ class _Block:
             n_parameters=np.full(len(numbers), float(sum(template.parameter_counts.values()))),
             has_twins=fits.has_twins,
         )
-        blank = ModelBatch.of(template, 0)
+        blank = ModelBatch.of(template.replace(schema=None), 0)
         batch = replace(blank, arrays={name: fits.arrays[name] for name in blank.dims}, numbers=numbers)
-        return _KernelOutcome(figures, batch, fits.is_usual)
+        return _KernelOutcome(figures, batch.with_rounding(fits.rounding), fits.is_usual)
 
 
 def _has_zero_probability(batch: ModelBatch) -> Array:

@@ -12,11 +12,13 @@ from bigmix.em.compiled.layout import layout_of
 from bigmix.em.compiled.rules import step_rules
 from bigmix.em.twins import TWIN_DISTANCE
 from bigmix.fitting.options import Options
+from bigmix.groups.batch import ROUNDING
 from bigmix.groups.rows import GroupRows
 from bigmix.groups.units import Arrays, Units, units_for
 from bigmix.kernels.em import loop
 from bigmix.kernels.em.latent import LEAST_PROBABILITY, ROOT_SCALE
 from bigmix.kernels.em.stack import GAUSSIAN, WEAK_PRIOR, PointLayout
+from bigmix.kernels.exact import NEAR_FLOOR
 from bigmix.kernels.groups import search
 from bigmix.kernels.groups.starts import N_UNIFORMS
 from bigmix.kernels.memory import Array, Floats, Integers
@@ -33,6 +35,8 @@ class CompiledFits(NamedTuple):
     """The kernel's answer for each group."""
 
     arrays: Arrays
+    rounding: Floats
+    """The steps of the features. They are all zero unless a class rests on their floor, or did so before."""
     log_likelihood: Floats
     is_converged: Array
     has_twins: Array
@@ -80,6 +84,13 @@ def _have_twins(points: Floats, layout: PointLayout) -> Array:
         distances = np.abs(components[:, first + 1 :] - components[:, [first]]) / scales[:, [first]]
         have_twins |= (distances < TWIN_DISTANCE).all(axis=2).any(axis=1)
     return have_twins
+
+
+def _have_exact_classes(points: Floats, layout: PointLayout, floors: Floats) -> Array:
+    if not floors.any():
+        return np.zeros(len(points), bool)
+    variances = points[:, layout.entry_places[:, : layout.n_features]]
+    return np.asarray((variances <= NEAR_FLOOR * floors[:, None]).any(axis=(1, 2)))
 
 
 def _kernel_data(
@@ -150,9 +161,10 @@ def fit_at_once(
     stops = np.zeros(rows.n_groups, np.int64)
     data = _kernel_data(rows, units.values, weights, sequence_edges)
     layout = layout_of(template)
-    floors = np.zeros((rows.n_groups, layout.n_features))
-    if starts is None and options.reg_covar != 0:
-        floors = units.rounding_floors()
+    steps = np.zeros((rows.n_groups, layout.n_features))
+    if options.reg_covar != 0:
+        steps = units.find_rounding() if starts is None else starts.get(ROUNDING, steps)
+    floors = units.floors_of(steps)
     rules = _kernel_rules(template, layout, units, floors, mean_weights, options)
     search.fit_groups(layout, rules, data, settings, points, totals, stops)
 
@@ -161,5 +173,10 @@ def fit_at_once(
     is_usual = (stops != loop.UNUSUAL) & units.is_usual & np.isfinite(log_likelihood)
     for values in arrays.values():
         is_usual &= np.isfinite(values).reshape(rows.n_groups, -1).all(axis=1)
-    has_twins = _have_twins(points, layout) if starts is None else np.zeros(rows.n_groups, bool)
-    return CompiledFits(arrays, log_likelihood, stops == loop.CONVERGED, has_twins, is_usual)
+    has_twins = np.zeros(rows.n_groups, bool)
+    if starts is None:
+        steps = steps * _have_exact_classes(points, layout, floors)[:, None]
+        has_twins = _have_twins(points, layout)
+        # On rounded data, twins may have beaten classes at exact values, which an ordinary search prefers.
+        is_usual &= ~(has_twins & floors.any(axis=1))
+    return CompiledFits(arrays, steps, log_likelihood, stops == loop.CONVERGED, has_twins, is_usual)

@@ -64,7 +64,8 @@ class GroupRows:
     def ranked(self) -> Floats:
         """The values, (features, rows), with each feature's in rising order within each group."""
         if self.counts.min() == self.counts.max():
-            return np.sort(self.values.reshape(len(self.values), self.n_groups, -1)).reshape(self.values.shape)
+            by_group = self.values.reshape(len(self.values), self.n_groups, self.counts[0])
+            return np.sort(by_group).reshape(self.values.shape)
         ranked = self.values.copy()
         for start, stop in pairwise([0, *self.counts.cumsum().tolist()]):
             ranked[:, start:stop].sort()

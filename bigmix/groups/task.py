@@ -83,6 +83,10 @@ class GroupTask:
         model_type = MODEL_KINDS[subject.kind]
         return model_type.of(model_type.latent_type.uniform(form.n_components), emission)
 
+    def start_in(self, batch: ModelBatch, position: int) -> Model:
+        """Make the model from which one group's ordinary fit goes on."""
+        return batch.model_in(self.problem.schema_for(batch.representative.n_components), position)
+
     def fit_one(self, number: int, source: Source, form: Form | None, starts: Sequence[ModelBatch]) -> Outcome:
         """Fit one group as if it were the whole data. `starts` holds its own model, if it has one."""
 
@@ -116,7 +120,7 @@ class GroupTask:
         for batch in starts:
             (position,) = batch.positions_of(np.array([number]))
             if position != NO_MODEL:
-                return self._refining(batch.model(position), source)
+                return self._refining(self.start_in(batch, position), source)
         if self.shared_start is not None:
             return self._refining(self.shared_start, source)
 

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 import scipy
 
-from bigmix.em.rounding import rounding_in_groups
+from bigmix.em.rounding import rounding_in_groups, rounding_of
 from bigmix.emissions.covariance import CovarianceType
 from bigmix.emissions.gaussian import Gaussian
 from bigmix.groups.batch import EXPECTED
@@ -36,8 +36,11 @@ class Units(Protocol):
     def from_kernel(self, parts: Arrays) -> dict[str, Floats]:
         """Give the emission's parameters and expected values, from its parts of the points."""
 
-    def rounding_floors(self) -> Floats:
-        """Find the variance of the rounding of each group's features, or zero."""
+    def find_rounding(self) -> Floats:
+        """Find the step of each group's features, or zero, in the data's units."""
+
+    def floors_of(self, steps: Floats) -> Floats:
+        """Give the least variances of features with these steps."""
 
     def scaled_reference(self, reference: Reference, layout: PointLayout) -> Reference:
         """Convert the prior's model, if there is one."""
@@ -56,8 +59,11 @@ class _PoissonUnits:
         rates = parts["rates"] ** 2
         return {"rates": rates, EXPECTED: rates}
 
-    def rounding_floors(self) -> Floats:
+    def find_rounding(self) -> Floats:
         return np.zeros((len(self.is_usual), len(self.values)))
+
+    def floors_of(self, steps: Floats) -> Floats:
+        return np.zeros_like(steps)
 
     def scaled_reference(self, reference: Reference, layout: PointLayout) -> Reference:
         return reference
@@ -114,11 +120,21 @@ class _GaussianUnits:
             covariances = (covariances + covariances.mT) / 2
         return {"means": means, "covariances": covariances, EXPECTED: means}
 
-    def rounding_floors(self) -> Floats:
+    def find_rounding(self) -> Floats:
         rows = self._rows
         steps = np.zeros_like(self._widths)
         for i, ranked in enumerate(rows.ranked):
             steps[:, i] = rounding_in_groups(ranked, rows.owners)
+
+        # Whole weights count as repeated rows, which the sorted values do not show.
+        are_counts = rows.has_any(rows.weights > 1) & ~rows.has_any(rows.weights != np.round(rows.weights))
+        ends = rows.counts.cumsum()
+        for group in np.flatnonzero(are_counts).tolist():
+            own = slice(ends[group] - rows.counts[group], ends[group])
+            steps[group] = rounding_of(rows.values[:, own].T, rows.weights[own]) or 0.0
+        return steps
+
+    def floors_of(self, steps: Floats) -> Floats:
         return self._structure.shared_floor((steps / self._widths) ** 2 / 12).copy()
 
     def scaled_reference(self, reference: Reference, layout: PointLayout) -> Reference:

@@ -132,3 +132,35 @@ def test_a_wild_row_is_set_aside_as_in_the_groups_own_fit(rng):
     assert fit.n_outliers.values.tolist() == [0, 1]
     without = bm.fit_mixture(np.delete(values[1], 17, axis=0), 2)
     assert float(fit.log_likelihood[1]) == pytest.approx(without.log_likelihood, abs=0.01)
+
+
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_a_refit_keeps_the_floor_of_a_machine_that_is_off(rng, tmp_path, has_gaps):
+    def night():
+        values = rng.normal(9, 2, (3, 120, 2)).round(1)
+        values[:2, :40] = 0.0
+        values[2, :40] += 20
+        values[:, 50, 1] = np.nan if has_gaps else 9.0
+        return cube(values)
+
+    first = night()
+    bm.save(bm.fit_mixture(first, 2, by="g"), tmp_path / "all.nc")
+    models = bm.load(tmp_path / "all.nc")
+    later = night()
+    refit = bm.refine(models, later)
+    assert refit.converged.all()
+    assert_allclose(refit.model.parameters.covariances[:2, 0], [np.eye(2) * 0.1**2 / 12] * 2, atol=1e-9)
+    assert "rounding" not in refit.model.parameters
+    for g in range(3):
+        assert models.isel(g=g).schema.rounding == pytest.approx(bm.fit_mixture(first[g], 2).model.schema.rounding)
+        own = bm.refine(models.isel(g=g), later[g])
+        assert float(refit.log_likelihood[g]) == pytest.approx(own.log_likelihood)
+    assert bm.log_likelihood(refit.model, later) == pytest.approx(float(refit.log_likelihood.sum()))
+
+
+def test_whole_weights_round_a_group_as_repeated_rows_do(rng, only_compiled):
+    values, counts = np.unique(np.append(np.zeros(50), rng.normal(8, 2, 200).round()), return_counts=True)
+    weights = xr.DataArray(counts, dims="time")
+    weighted = bm.fit_mixture(cube(values[None, :, None]), 2, by="g", sample_weight=weights)
+    repeated = bm.fit_mixture(values.repeat(counts)[:, None], 2)
+    assert weighted.log_likelihood.item() == pytest.approx(repeated.log_likelihood, abs=0.01)
