@@ -94,7 +94,7 @@ def test_refusals_write_nothing(counts, command):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bigmix.BigmixWarning")
 def test_a_job_ends_with_a_report_of_its_warnings(command, summary, monkeypatch):
-    Path("in.csv").write_text("v\n" + "1\n5\n" * 10)
+    Path("in.csv").write_text("v,w\n" + "1,3\n5,3\n" * 10)
     job = "input: in.csv\nmodel: model.nc\nfit: {n_components: 2}\nscore: {output: s.zarr}\nreport: "
     Path("job.yaml").write_text(job + "in.csv")
     assert "the input" in command("run job.yaml")[2]
@@ -103,7 +103,7 @@ def test_a_job_ends_with_a_report_of_its_warnings(command, summary, monkeypatch)
         patch.setitem(sys.modules, "matplotlib.figure", None)
         assert "'plot' extra" in command("run job.yaml --dry-run")[2]
     assert summary("run job.yaml")["report"] == str(Path("r.html").resolve())
-    assert "Component 0 has collapsed" in Path("r.html").read_text()
+    assert "Components 0, 1 have collapsed" in Path("r.html").read_text()
 
 
 @pytest.mark.slow
