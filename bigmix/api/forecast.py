@@ -39,7 +39,9 @@ from bigmix.posterior.outputs import FilterState, Request
 from bigmix.posterior.quantiles import quantiles_of
 from bigmix.posterior.quantities import FILTER_STATE
 from bigmix.posterior.rows import WEIGHT
-from bigmix.schema import INDEX, TIME_ZONE
+from bigmix.schema import TIME_ZONE
+
+_UNNAMED_INDEX = "index"
 
 
 @shows_keywords()
@@ -222,8 +224,7 @@ class _Result:
         times = numbers.map_blocks(partial(clock.times_like, example), meta=clock.times_like(example, np.empty(0)))
         attrs = {} if clock.zone is None else {TIME_ZONE: zone_name(clock.zone)}
 
-        is_unnamed_index = self._observations.coords.encoding.get(INDEX, {}).get(name, name) is None
-        title = DEFAULT_TIME if is_unnamed_index or name in self._coords else name
+        title = DEFAULT_TIME if name == _UNNAMED_INDEX or name in self._coords else name
         self._coords[title] = xr.Variable(dims, times, attrs)
 
     def add_probabilities(self, values: da.Array, dims: Sequence[Hashable]) -> None:

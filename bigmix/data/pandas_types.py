@@ -1,5 +1,6 @@
 """pandas' types of times and numbers, as NumPy's."""
 
+import re
 from datetime import tzinfo
 
 import numpy as np
@@ -16,6 +17,7 @@ DEFAULT_TIME = "time"
 
 # What `infer_dtype` says of objects that are all numbers.
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "integer-na", "decimal", "boolean")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d\d)")
 
 
 Zone = tzinfo | str
@@ -42,6 +44,11 @@ def as_times(values: ArrayLike) -> Array | None:
     if column.dtype.kind == "M" and column.dt.tz is not None:
         column = column.dt.tz_convert(None)
     return column.to_numpy()
+
+
+def spells_a_date(value: object) -> bool:
+    """Tell whether it is text that begins as 2024-12-31 does. No other spelling is free of doubt."""
+    return isinstance(value, str) and _ISO_DATE.match(value) is not None
 
 
 def as_numbers(objects: Array) -> Array | None:

@@ -14,7 +14,7 @@ from bigmix.data.reading_options import reading_of, with_units
 from bigmix.data.roles import Roles
 from bigmix.data.side_columns.data_column import Layouts, data_columns_in
 from bigmix.data.time.axes import choose_axes, index_of_times
-from bigmix.data.time.date_column import date_column
+from bigmix.data.time.date_column import with_dates_as_time
 from bigmix.data.time.step import BY_ROW, Step, step_text
 from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.keywords import require_known
@@ -128,11 +128,11 @@ class DataRequest:
             return dataset
 
         sequence = self.layouts.requested.sequence or self.layouts.remembered.sequence or min(roles.ids, default=None)
-        name = date_column(dataset, sequence, roles.ids | (roles.features or frozenset()))
-        if name is None:
+        dated = with_dates_as_time(dataset, sequence, roles.ids | (roles.features or frozenset()))
+        if dated is None:
             return dataset
-        self.keys.pop(name, None)
-        return dataset.set_coords(name)
+        self.keys.pop(dated.column, None)
+        return dated.table
 
     def _suits_the_times(self, step: str, time: str | None) -> bool:
         variable = self.dataset.variables[time or index_of_times(self.dataset)]

@@ -85,7 +85,9 @@ def test_refusals(call, message):
         call(pd.DataFrame({"x": [0.0, 1], "responsibility_0": [1, 2]}))
 
 
-def test_a_kept_date_does_not_order_the_rows(rng):
+def test_keeping_a_date_changes_no_score(rng):
     frame = pd.DataFrame({"x": rng.normal(size=6) * 3, "due": pd.to_datetime([3, 1, 2, 6, 5, 4], unit="D")})
     table = bm.to_table(bm.score(two_states(), frame, variables="x", keep="due"))
+    np.testing.assert_allclose(table.log_density, two_states().score_samples(frame, variables="x"))
+    table = bm.to_table(bm.score(two_states(), frame, variables="x", keep="due", step="row"))
     np.testing.assert_allclose(table.log_density, two_states().score_samples(frame.x.to_numpy()))

@@ -87,7 +87,7 @@ def test_sequences_within_an_array_are_put_in_order():
     assert_allclose(CIRCLE.predict_proba(array, sequence="half")[:, 0], expected[KEPT[::-1]])
 
 
-@pytest.mark.parametrize("kind", ["pandas", "objects", "arrow", "dask", "csv", "parquet"])
+@pytest.mark.parametrize("kind", ["pandas", "objects", "text", "index of text", "arrow", "dask", "csv", "parquet"])
 def test_a_lone_column_of_dates_is_the_time(kind, tmp_path):
     table = pd.DataFrame({"Date": DAYS, "x": X, "note": "a"}).iloc[KEPT[::-1]]
     table.to_csv(tmp_path / "in.csv", index=False)
@@ -95,6 +95,8 @@ def test_a_lone_column_of_dates_is_the_time(kind, tmp_path):
     data = {
         "pandas": lambda: table,
         "objects": lambda: table.assign(Date=table.Date.dt.date),
+        "text": lambda: pd.read_csv(tmp_path / "in.csv"),
+        "index of text": lambda: pd.read_csv(tmp_path / "in.csv", index_col=0),
         "arrow": lambda: pa.Table.from_pandas(table, preserve_index=False),
         "dask": lambda: dd.from_pandas(table, 3, sort=False),
     }.get(kind, lambda: bm.open_data(tmp_path / f"in.{kind}"))()
@@ -208,6 +210,10 @@ def test_a_forecast_carries_its_times(grid):
             assert_allclose(found.sel(sequence=n), expected, rtol=1e-6)
         else:
             assert found.sel(sequence=n).values.tolist() == np.asarray(expected.values, found.dtype).tolist()
+
+
+def test_a_forecast_of_a_series_calls_its_times_time():
+    assert pd.DatetimeIndex(bm.forecast(CIRCLE, pd.Series(X[:-2], DAYS[:-2]), 2)["time"].values).equals(DAYS[-2:])
 
 
 def test_a_forecast_begins_after_the_last_observed_step():

@@ -8,7 +8,7 @@ import pyarrow as pa
 import xarray as xr
 
 from bigmix.blocks.batches import Column
-from bigmix.data.pandas_types import as_numbers, zone_name
+from bigmix.data.pandas_types import as_numbers, spells_a_date, zone_name
 from bigmix.data.tabular.forms import is_list_of_numbers
 from bigmix.data.tabular.table import (
     ColumnType,
@@ -143,10 +143,10 @@ def _variables_of(columns: Mapping[str, pd.Series], dim: str, exact: Collection[
 
 
 def date_columns(frame: pd.DataFrame) -> Iterator[str]:
-    """Name the columns that hold dates or periods. Of objects, the first decides."""
+    """Name the columns that hold dates or periods. Of objects and text, the first decides."""
     for position, (label, dtype) in enumerate(frame.dtypes.items()):
-        is_typed = dtype.kind == "M" or isinstance(dtype, pd.PeriodDtype)
-        if is_typed or (dtype == np.dtype(object) and len(frame) and hasattr(frame.iat[0, position], "month")):
+        first = frame.iat[0, position] if len(frame) and dtype.kind in "OU" else None
+        if dtype.kind == "M" or hasattr(first, "month") or spells_a_date(first):
             yield str(label)
 
 
