@@ -82,7 +82,7 @@ class Restarts:
         self._best_unusual: CompiledRun | None = None
         """The likeliest of the compiled runs that stopped as unusual."""
         # The keys are weak, since a run of a large model holds much memory.
-        self._n_alike: WeakKeyDictionary[Run, int] = WeakKeyDictionary()
+        self._passes_of_alike: WeakKeyDictionary[Run, list[float]] = WeakKeyDictionary()
         self._twin_checks: WeakKeyDictionary[Run, _TwinCheck] = WeakKeyDictionary()
 
         self._e_step: StackEStep | None = None
@@ -181,12 +181,12 @@ class Restarts:
             if self.is_better(ahead, run):
                 distinct.append(run)
             else:
-                self._n_alike[distinct[-1]] = self.n_alike(distinct[-1]) + 1 + self.n_alike(run)
+                self._passes_of_alike.setdefault(distinct[-1], []).extend(self.passes_to_optimum(run))
         return distinct
 
-    def n_alike(self, run: Run) -> int:
-        """Count the other runs that have reached this one's optimum."""
-        return self._n_alike.get(run, 0)
+    def passes_to_optimum(self, run: Run) -> list[float]:
+        """List the passes of this run and of all that reached its optimum; infinite for any that has not stopped."""
+        return [run.n_passes if run.stop_reason else np.inf, *self._passes_of_alike.get(run, ())]
 
     def checked_for_twins(self, ranked: list[Run]) -> list[Run]:
         """Rank again, until the leader has been checked for twin components. Only a leader's model is built for it."""

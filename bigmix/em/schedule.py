@@ -172,8 +172,10 @@ def _is_certain(restarts: Restarts, run: Run, wave: int) -> bool:
 
     Where EM is slow, components overlap, and the optimum that most starts reach is often not the best.
     """
-    is_quick = run.stop_reason is not None and run.n_passes <= _SHORT_RUN + 2
-    return is_quick and restarts.rank(run).is_well_founded and restarts.n_alike(run) >= max(2, wave // 2)
+    passes = sorted(restarts.passes_to_optimum(run))
+    # Rounding decides which of them leads, and some had poor starts, so the quickest quarter tells how quick EM is.
+    is_quick = run.stop_reason is not None and passes[len(passes) // 4] <= _SHORT_RUN + 2
+    return is_quick and restarts.rank(run).is_well_founded and len(passes) > max(2, wave // 2)
 
 
 def _best_on_more_data(restarts: Restarts, candidates: Sequence[Run]) -> Run:
