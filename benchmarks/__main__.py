@@ -23,6 +23,7 @@ SUITES = [
     "families",
     "covariates",
     "groups",
+    "shrinkage",
     "memory",
     "scale",
     "faults",
