@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from bigmix.em.collapse import collapse_warning, collapses
 from bigmix.em.criteria import Evidence
 from bigmix.em.em import EMRun
+from bigmix.emissions.base import Finding
 from bigmix.models import Model
 from bigmix.models.leaves import leaves_of
 from bigmix.parameters import names_of
@@ -134,10 +135,17 @@ def _blank_history(length: int) -> xr.Dataset:
     return xr.Dataset({"log_likelihood": ("iteration", np.zeros(length))}, {"iteration": np.arange(length)})
 
 
+def _collapses_of(run: EMRun) -> list[Finding]:
+    """Find the run's collapses. Weights with a whole total are taken for counts of rows."""
+    weight = float(run.totals["weight"])
+    n_rows = max(int(run.totals["observed"]), int(weight) if weight.is_integer() and weight < 2**53 else 0)
+    return collapses(run.findings, n_rows)
+
+
 def _warnings(run: EMRun, order: list[int], names: Sequence[str]) -> tuple[str, ...]:
     """Word the findings of a run. All collapses share one warning, and a class at one exact value needs none."""
     noun = run.model.class_dim
-    flat = collapses(run.findings, int(run.totals["observed"]))
+    flat = _collapses_of(run)
     warnings = [collapse_warning(flat, noun, order, names)] if flat else []
     for finding in run.findings:
         if finding.kind not in ("collapsed", "exact"):
@@ -165,7 +173,7 @@ def fit_of_run(run: EMRun, n_passes: int, order: list[int], names: Sequence[str]
     n_free = sum(max(n - structural.get(path, 0), 0) for path, n in counts if not is_fixed(run.model, fixed, path))
     n_free -= _n_unseen(run.model, fixed, int(run.totals["observed"]))
     n_free += run.model.latent.n_further_parameters(run.totals)
-    is_healthy = not collapses(run.findings, int(run.totals["observed"]))
+    is_healthy = not _collapses_of(run)
     return Fit(
         model=run.model if order == sorted(order) else run.model.take(np.array(order)),
         log_likelihood=run.history[-1],

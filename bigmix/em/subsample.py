@@ -83,7 +83,7 @@ class Sample:
     def take(self, rows: Integers, weights: Floats) -> "Sample":
         """Take some observed rows, as independent observations with these weights."""
         extras = {column: values[rows] for column, values in self.extras.items()}
-        n_repeats = self.n_repeats * len(rows) // len(self.values)
+        n_repeats = max(self.n_rows - len(self.values), 0) * len(rows) // len(self.values)
         part = Sample(self.values[rows], weights, self.vocabularies, is_whole=False, extras=extras, n_repeats=n_repeats)
         # This fills the part's cached properties, so that an outlier there is one that is an outlier here.
         vars(part).update(observed_weights=weights, has_outlier=self.has_outlier[rows])
@@ -110,8 +110,11 @@ class Sample:
 
     @cached_property
     def n_rows(self) -> int:
-        """The number of observed rows, with those that were merged."""
-        return max(int(np.count_nonzero(self.observed_weights)) + self.n_repeats, 1)
+        """The number of observed rows, with those that were merged. Whole weights from one up count as repeats."""
+        weights = self.observed_weights[self.observed_weights > 0]
+        if weights.min(initial=np.inf) == 1 and (weights == np.round(weights)).all() and self.is_whole:
+            return int(weights.sum())
+        return max(len(weights) + self.n_repeats, 1)
 
     @cached_property
     def row_weight(self) -> float:

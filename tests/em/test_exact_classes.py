@@ -137,3 +137,17 @@ def test_twins_are_reported(fit):
     counts = np.random.default_rng(0).integers(20, 22, 100)  # They vary less than those of any one Poisson.
     with pytest.warns(bm.BigmixWarning, match="0 and 1 have the same distribution"):
         fit(counts, 2, family="poisson", n_init=2)
+
+
+def test_a_table_of_counts_gives_the_classes_of_its_rows(rng):
+    x = np.append(np.zeros(40), rng.normal(9, 2, 960).round())
+    distinct, counts = np.unique(x, return_counts=True)
+    counted = bm.fit_mixture(distinct, 2, sample_weight=counts, prior=None)
+    assert counted.log_likelihood == pytest.approx(bm.fit_mixture(x, 2, prior=None).log_likelihood)
+    assert counted.model.emission.covariances.min() == pytest.approx(1 / 12)
+
+
+def test_a_heavy_row_is_no_class(rng):
+    x = rng.normal(size=(200, 3))
+    model = bm.fit_mixture(x, 3, sample_weight=rng.integers(500, 1500, 200), prior=None).model
+    assert model.emission.covariances[:, 0, 0].min() > 1e-3
