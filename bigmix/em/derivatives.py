@@ -4,7 +4,8 @@ By Fisher's identity an E-step gives the exact gradient, so the information is i
 direction. All of those models share one read. A prior's imagined observations count as the data's do.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations_with_replacement, product
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from bigmix.em.em import Evaluate
 from bigmix.em.fit import is_fixed
 from bigmix.emissions.base import NOTHING, Imagined, Statistics, with_more_sums
 from bigmix.errors import BigmixError, NoObservationsError
-from bigmix.kernels.memory import Floats
+from bigmix.kernels.memory import Floats, Integers
 from bigmix.models import Model
 from bigmix.models.leaves import leaves_of
 from bigmix.models.priors import PriorRule
@@ -120,16 +121,33 @@ class Objective(NamedTuple):
         return [sums["log_likelihood"] + imagined.penalty(model) for model, sums in zip(models, totals, strict=True)]
 
 
-def _slopes(model: Model, totals: Statistics, directions: Sequence[ParameterDirection]) -> list[float]:
+class _Steps(NamedTuple):
+    """The entries of one parameter that some directions move."""
+
+    directions: Integers
+    """The position of each one's direction."""
+    entries: Integers
+    """Their places in the flattened parameter."""
+    changes: Floats
+
+
+def _steps_by_path(directions: Sequence[ParameterDirection]) -> dict[str, _Steps]:
+    """List only what each direction moves, since the gradient of another entry may be infinite."""
+    by_path = defaultdict(list)
+    for position, direction in enumerate(directions):
+        for entry in np.flatnonzero(direction.change):
+            by_path[direction.parameter.path].append((position, entry, direction.change.flat[entry]))
+    return {path: _Steps(*map(np.array, zip(*moves, strict=True))) for path, moves in by_path.items()}
+
+
+def _slopes(model: Model, totals: Statistics, steps: Mapping[str, _Steps], n_directions: int) -> Floats:
     """Give the gain of one step along each direction."""
-    gradients = {}
+    slopes = np.zeros(n_directions)
     for leaf in leaves_of(model, totals):
         for name, gradient in (leaf.holder.gradient(leaf.statistics) or {}).items():
-            gradients[leaf.prefix + name] = gradient
-    slopes = []
-    for direction in directions:
-        is_moved = direction.change != 0  # The gradient of another entry may be infinite.
-        slopes.append((gradients[direction.parameter.path][is_moved] * direction.change[is_moved]).sum())
+            if leaf.prefix + name in steps:
+                directions, entries, changes = steps[leaf.prefix + name]
+                np.add.at(slopes, directions, np.ravel(gradient)[entries] * changes)
     return slopes
 
 
@@ -138,7 +156,8 @@ def _from_gradients(directions: Sequence[ParameterDirection], objective: Objecti
     limits.ERROR_PARAMETERS.require(n)
     neighbours = [moved(objective.centre, (direction, sign)) for direction in directions for sign in (1, -1)]
     totals = objective.statistics(neighbours)
-    slopes = [_slopes(neighbour, sums, directions) for neighbour, sums in zip(neighbours, totals, strict=True)]
+    steps = _steps_by_path(directions)
+    slopes = [_slopes(neighbour, sums, steps, n) for neighbour, sums in zip(neighbours, totals, strict=True)]
     ahead, behind = np.reshape(slopes, (n, 2, n)).swapaxes(0, 1)
     information = (behind - ahead) / 2
     return LikelihoodDerivatives(((ahead + behind) / 2).diagonal(), (information + information.T) / 2)

@@ -194,13 +194,13 @@ class Gamma(Linear, Summarised):
         return np.where(likelihood(roots) > likelihood(self.means), roots, self.means)
 
     def pseudo_statistics(self, statistics: Statistics) -> Statistics:
-        """Give one imagined zero and one imagined amount, wherever each is possible.
+        """Give one imagined zero and one imagined amount, wherever each is possible."""
+        return self.pseudo_prior(statistics, 1.0).statistics(self)
 
-        An imagined amount has no size, so these sums are kept apart from the data's. A feature with no zero in the data
-        gets no imagined zero.
-        """
+    def pseudo_prior(self, statistics: Statistics, count: float) -> ImaginedZeros:
+        """Imagine so many zeros and so many amounts. A feature with no zero in the data gets no imagined zero."""
         has_zeros = self._sums(statistics).zeros.any(axis=0)
-        return {"imagined_zeros": (self._zeros > 0) & has_zeros, "imagined_counts": self._zeros < 1}
+        return self._zeros_like(count * np.stack([has_zeros, np.ones(self.n_features)], axis=-1))
 
     def _zeros_like(self, counts: Floats) -> ImaginedZeros:
         """Imagine those of some zeros and other amounts that are not impossible by design."""

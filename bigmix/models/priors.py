@@ -107,6 +107,14 @@ class CountsOutcomes(Protocol):
         """Give what one observation of each possible outcome would add to the data's `statistics`."""
 
 
+@runtime_checkable
+class ChoosesOutcomes(Protocol):
+    """A family that gives pseudo-counts to only some of its possible outcomes, and so has a penalty of its own."""
+
+    def pseudo_prior(self, statistics: Statistics, count: float) -> Imagined[Any]:
+        """Imagine `count` observations of each of those outcomes, given the data's sums."""
+
+
 def _outcome_probabilities(holder: Parameterised) -> Iterator[Floats]:
     for name in holder.dimensions:
         constraint = holder.constraints.get(name)
@@ -152,6 +160,8 @@ class PseudoCounts(PriorRule):
     count: float
 
     def _of_leaf(self, leaf: Leaf) -> Imagined[Any]:
+        if isinstance(leaf.holder, ChoosesOutcomes):
+            return leaf.holder.pseudo_prior(leaf.statistics, float(self.count))
         if isinstance(leaf.holder, CountsOutcomes):
             return _EachOutcome(float(self.count), leaf.statistics)
         # A family from outside the package may put `Rules.pseudo_count` to any use.

@@ -122,3 +122,18 @@ def test_it_builds_one_dataset_however_many_parameters_there_are(rng, monkeypatc
     monkeypatch.setattr(bm.Mixture, "to_dataset", lambda model: calls.append(model) or to_dataset(model))
     bm.standard_errors(fit, x)
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize("prior", ["weak", bm.Prior(8)])
+@pytest.mark.parametrize("fit", [bm.fit_mixture, bm.fit_hmm])
+def test_the_latent_process_counts_the_priors_observations(fit, prior):
+    """The classes are certain, so each probability has the error of a share of real and imagined counts."""
+    classes = np.tile([0, 0, 0, 1], 10)
+    x = 50 * classes + np.random.default_rng(0).normal(size=40)
+    model = fit(x[:, None], 2, prior=prior).model
+    errors = bm.standard_errors(model, x[:, None])
+    if fit is bm.fit_mixture:
+        share, found, n_rows = model.weights[0], errors.weights[0], 40 + (1 if prior == "weak" else 16)
+    else:
+        share, found, n_rows = model.transition[0, 0], errors.transition[0, 0], 30 + (0.5 if prior == "weak" else 8)
+    assert_allclose(found, np.sqrt(share * (1 - share) / n_rows), rtol=1e-3)

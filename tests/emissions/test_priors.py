@@ -15,7 +15,8 @@ STATES = np.arange(N_ROWS) // 20 % 4 == 0
 def fitted(values, known, family, prior, **keywords):
     """The emission of classes that are all known."""
     table = pd.DataFrame({"y": values, "known": np.asarray(known, int), **keywords.pop("columns", {})})
-    fit = bm.fit_mixture(table, max(known) + 1, family=family, labels="known", prior=prior, tol=1e-12, **keywords)
+    keywords |= {"labels": "known", "outliers": "keep", "tol": 1e-12}
+    fit = bm.fit_mixture(table, max(known) + 1, family=family, prior=prior, **keywords)
     assert fit.converged
     return fit.model.emission
 
@@ -233,3 +234,10 @@ def test_a_zero_that_was_never_seen_is_no_parameter(n_classes, rng):
     assert bm.fit_mixture(amounts, n_classes, family="gamma", prior="weak").n_parameters == 3 * n_classes - 1
     amounts[0] = 0
     assert bm.fit_mixture(amounts, n_classes, family="gamma", prior="weak").n_parameters == 4 * n_classes - 1
+
+
+def test_pseudo_counts_beside_the_prior_do_not_charge_for_a_zero_that_they_did_not_imagine(rng):
+    start = bm.Mixture([1.0], bm.Gamma([[2.0]], [[1.4]], [[0.1]]))
+    fit = bm.refine(start, rng.gamma(2, size=(20, 1)), prior="weak", pseudo_count=1)
+    assert fit.converged
+    assert fit.model.emission.zero_probabilities < 1e-3
