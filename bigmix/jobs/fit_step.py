@@ -71,10 +71,10 @@ def fitting_keywords(
 
 
 def _require_same_kind_and_size(start: Model, options: spec.FitSection) -> None:
-    if start.kind != options.kind or n_clusters_of(start.emission) != options.size:
+    size = n_clusters_of(start.representative.emission)
+    if start.kind != options.kind or size != options.size:
         raise BigmixError(
-            f"start_from is a {start.kind} of size {n_clusters_of(start.emission)}, "
-            f"but the fit is of a {options.kind} of size {options.size}."
+            f"start_from is a {start.kind} of size {size}, but the fit is of a {options.kind} of size {options.size}."
         )
 
 

@@ -146,7 +146,8 @@ def test_sequences_categories_and_labels_within_ids(rng):
     keywords = {"family": {"a": "gaussian", "c": "categorical"}, "sequence": "visit", "n_init": 2}
     fit = bm.fit_hmm(data, 2, by="shop", **keywords)
     check_each(fit, data, shops(data), outputs=OUTPUTS[:3])
-    assert_array_equal(fit.model.sel(shop="s8").emission.parts["c"].probabilities[:, 0] < 1e-6, True)
+    # Its 80 rows never show "x", and the prior supposes that they hold a hundredth of one.
+    assert_allclose(fit.model.sel(shop="s8").emission.parts["c"].probabilities[:, 0], 0.01 / 80, rtol=0.05)
     with blocks_of(2000):
         lazy = bm.fit_hmm(dd.from_pandas(data.reset_index(drop=True), 3), 2, by="shop", **keywords)
     assert_allclose(lazy.log_likelihood, fit.log_likelihood, atol=1e-3)
