@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from bigmix.em.em import outlying
 from bigmix.emissions.base import Finding
 from bigmix.errors import listing
 from bigmix.kernels.exact import gain_by_chance, least_exact_share
@@ -14,19 +13,16 @@ def rests_on_few_rows(finding: Finding, n_rows: int) -> bool:
 
 
 def collapses(findings: Sequence[Finding], n_rows: int) -> list[Finding]:
-    """Pick the findings of components whose widths the data does not give, other than those of outliers."""
-    of_outliers = outlying(findings)
-    flat = [finding for finding in findings if finding.kind == "collapsed" or rests_on_few_rows(finding, n_rows)]
-    return [finding for finding in flat if finding.component not in of_outliers]
+    """Pick the findings of components whose widths the data does not give."""
+    return [finding for finding in findings if finding.kind == "collapsed" or rests_on_few_rows(finding, n_rows)]
 
 
 def has_own_collapse(findings: Sequence[Finding], n_components: int) -> bool:
     """Whether a component has collapsed in a way that not all do. A constant feature is no fault of one run."""
-    of_outliers = outlying(findings)
     components_by_features: dict[tuple[int, ...], set[int]] = {}
     for finding in findings:
-        if finding.kind == "collapsed" and finding.component not in of_outliers:
-            components_by_features.setdefault(finding.features, set(of_outliers)).add(finding.component)
+        if finding.kind == "collapsed":
+            components_by_features.setdefault(finding.features, set()).add(finding.component)
     return any(len(components) < n_components for components in components_by_features.values())
 
 

@@ -7,8 +7,6 @@ from functools import cached_property
 from numbers import Integral, Real
 from typing import NamedTuple
 
-import numpy as np
-
 from bigmix.emissions.base import NOTHING, Finding, Imagined, Rules, Statistics, Together, scaled
 from bigmix.emissions.base.optional import recentred_of
 from bigmix.errors import BigmixError, NoObservationsError
@@ -112,14 +110,9 @@ def m_step(
     return successor, findings
 
 
-def outlying(findings: Sequence[Finding]) -> set[int]:
-    """List the components that hold only outliers."""
-    return {finding.component for finding in findings if finding.kind == "outlying"}
-
-
 def collapsed(findings: Sequence[Finding]) -> set[int]:
-    """List the components that have collapsed, other than onto outliers."""
-    return {finding.component for finding in findings if finding.kind == "collapsed"} - outlying(findings)
+    """List the components that have collapsed."""
+    return {finding.component for finding in findings if finding.kind == "collapsed"}
 
 
 class Step(NamedTuple):
@@ -181,8 +174,8 @@ class EMRun:
 
     @property
     def least_occupancy(self) -> float:
-        """The expected count of the smallest class, other than those of outliers."""
-        return np.delete(self.totals["occupancy"], list(outlying(self.findings))).min(initial=np.inf)
+        """The expected count of the smallest class."""
+        return float(self.totals["occupancy"].min())
 
     def receive(self, totals: Statistics) -> None:
         """Take the totals of `pending`, then stop or choose the next model."""

@@ -31,6 +31,7 @@ _FALSE_ALARM_TIMES_ROWS = 0.1
 # One spacing adds at most this to the weight of a tail, so that a far class does not pass for a heavy tail.
 _MOST_SPACING = 5.0
 _PRIOR_SPACING = 0.5
+_OUTERMOST_ROWS = 16
 # So many distinct values are a cluster, if their distances are within this ratio.
 _CLUSTER_VALUES = 5
 _CLUSTER_RATIO = 1.5
@@ -120,14 +121,20 @@ class _Tails(NamedTuple):
         counts = np.minimum(self.counts[n_values:], _MOST_TIES)
         if not len(counts):
             return False
-        total = np.minimum(counts.cumsum() * self.spacings[n_values:], _MOST_SPACING).sum() + _PRIOR_SPACING
+        ranks = counts.cumsum()
+        sums = np.minimum(ranks * self.spacings[n_values:], _MOST_SPACING).cumsum() + _PRIOR_SPACING
 
         # The short end of skewed data says little of the long one, so half of a row's say goes by its end's reach.
         ends = self.ends[n_values:]
         reaches = np.bincount(ends, counts * self.log_distances[n_values:])
         mean_reaches = reaches / np.bincount(ends, counts).clip(1)
         n_telling = (counts.sum() + reaches.sum() / mean_reaches.max()) / 2
-        chance = (1 + n_values * gap / total) ** -n_telling
+        chance = (1 + n_values * gap / sums[-1]) ** -n_telling
+
+        # A broad class around a narrow one passes for a heavy tail, except at its own end.
+        last = min(ranks.searchsorted(_OUTERMOST_ROWS), len(ranks) - 1)
+        if ranks[last] < n_telling:
+            chance = min(chance, (1 + n_values * gap / sums[last]) ** -ranks[last])
         return bool(chance * n_features < max(_LEAST_FALSE_ALARM, _FALSE_ALARM_TIMES_ROWS / n_rows))
 
     def n_wild(self, n_rows: float, n_features: int) -> int:

@@ -27,6 +27,8 @@ Run = EMRun | CompiledRun
 
 # In nats for each observation: two runs that end closer have reached the same optimum.
 _SAME_OPTIMUM = 1e-6
+# More rows than this that lie far from the others need no allowance in the ranking.
+_MOST_FAR_ROWS = 50
 
 
 class UnusualDataError(Exception):
@@ -76,6 +78,8 @@ class Restarts:
         self._row_weight = min(1.0, sample.mean_weight)
         # Under a prior, a class with fewer rows than features borrows a covariance.
         n_dimensions = 1 if settings.prior else sample.values.shape[1]
+        far_rows = float(sample.observed_weights @ sample.has_outlier) / self._row_weight
+        self._far_rows = far_rows if far_rows < _MOST_FAR_ROWS else 0.0
         self._least_rows = n_dimensions + 1.5 + most_slopes(initialiser.neutral)
         self._failure: BigmixError | None = None
         """The error of the last general run that failed. It is raised if no run can be the answer."""
@@ -134,12 +138,20 @@ class Restarts:
 
     def rank(self, run: Run) -> Rank:
         fewest_rows = run.least_occupancy / self._row_weight
+        findings = run.findings
+        if self._far_rows:  # Far rows that are not set aside belong in components of their own, however small.
+            n_rows = occupancy_of(run) / self._row_weight
+            is_theirs = (n_rows >= 0.5) & (n_rows < self._far_rows + 0.5)
+            if n_rows[is_theirs].sum() < self._far_rows + 0.5:
+                fewest_rows = n_rows[~is_theirs].min(initial=np.inf)
+                findings = [finding for finding in findings if not is_theirs[finding.component]]
+
         check = self._latest_twin_check(run)
         is_healthy = fewest_rows >= 0.5 and not (check is not None and check.has_twins)
         has_enough_rows = fewest_rows >= self._least_rows
-        if run.findings:
-            is_healthy &= not has_own_collapse(run.findings, self.initialiser.neutral.n_components)
-            has_enough_rows &= not any(rests_on_few_rows(finding, self.sample.n_rows) for finding in run.findings)
+        if findings:
+            is_healthy &= not has_own_collapse(findings, self.initialiser.neutral.n_components)
+            has_enough_rows &= not any(rests_on_few_rows(finding, self.sample.n_rows) for finding in findings)
         return Rank(is_healthy, is_healthy and has_enough_rows, self.merit(run))
 
     def is_better(self, run: Run, other: Run, margin: float = 0.0) -> bool:

@@ -148,7 +148,7 @@ class Search:
         values = self.reservoir.values
         neutral = WithNoise(unmasked(initialiser.neutral), np.nanmin(values, axis=0), np.nanmax(values, axis=0))
         if neutral.has_no_width.any():
-            feature = self.preprocessing.reduced(self.features)[neutral.has_no_width.argmax()]
+            feature = self.preprocessing.reduced(self.features)[int(neutral.has_no_width.argmax())]
             raise BigmixError(
                 f"The feature {str(feature)!r} does not vary, so the box of the noise has no volume. Leave it out."
             )

@@ -193,3 +193,8 @@ def test_each_group_has_its_own(x):
     assert fit.n_observations.values.tolist() == [199, 200]
     assert_allclose(fit.log_likelihood, bm.fit_mixture(blank, 2, by="host").log_likelihood, atol=0.01)
     assert bm.refine(fit.model, wild).n_outliers.values.tolist() == [1, 0]
+
+
+def test_a_broad_field_around_a_narrow_class_hides_no_wild_value(rng):
+    values = np.concatenate([rng.normal(size=300), rng.uniform(-20, 20, 60), [-9999]])
+    assert bm.fit_mixture(values, 2).n_outliers == 1

@@ -23,7 +23,7 @@ class Rules:
 class Finding(NamedTuple):
     """Something that an M-step noticed about a component."""
 
-    kind: Literal["collapsed", "exact", "outlying", "empty", "separated"]
+    kind: Literal["collapsed", "exact", "empty", "separated"]
     """An "exact" component sits at one value of some features. With enough rows that is no fault."""
     component: int
     text: str

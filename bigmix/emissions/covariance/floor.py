@@ -10,7 +10,7 @@ import numpy as np
 
 from bigmix.emissions.base import Finding
 from bigmix.errors import DegenerateFitError
-from bigmix.kernels.exact import NEAR_FLOOR, least_exact_share
+from bigmix.kernels.exact import NEAR_FLOOR
 from bigmix.kernels.memory import Array, Floats
 from bigmix.parameters import NO_COUNT
 
@@ -18,15 +18,12 @@ from bigmix.parameters import NO_COUNT
 # width, so it acts only on a component that has collapsed.
 _WIDTH_FLOOR = 1e-12
 _RESOLUTION = 4 * np.finfo(np.float64).eps
-# The heaviest tails of real data end within this many deviations of the component that holds them.
-_OUTLYING = 25
 _LEAST_MAGNITUDE = 1e-150
 _MOST_MAGNITUDE = 1e150
 
 OVERFLOW = "The data's magnitude is too large: its squares overflow. Rescale the data, or mask its fill value."
 _UNDERFLOW = f"The data's magnitude is below {_LEAST_MAGNITUDE:g}: its squares underflow. Rescale the data."
 _COLLAPSED = "has collapsed: its observations do not vary in every direction, so its width is at its floor"
-_ONLY_OUTLIERS = "holds only outliers. If they are a fill value, set them to NaN"
 
 
 def require_squares(largest: Floats) -> None:
@@ -102,24 +99,6 @@ def collapse_findings(is_flat: Array) -> list[Finding]:
 def findings_of(
     means: Floats, variances: Floats, counts: Floats, is_flat: Array, floors: Floats | None
 ) -> list[Finding]:
-    """Report the components that have collapsed, rest on the `floors` of their rounding, or hold only outliers.
-
-
-    A collapsed or tiny component that is far from all the others is the right place for outliers.
-    """
-    is_used = counts >= NO_COUNT
-    is_tiny = counts < min(means.shape[1] + 1.5, 0.05 * counts.sum())
-    findings = [] if floors is None else exact_findings(np.broadcast_to(variances, means.shape), counts, floors)
-    for exact in findings:
-        is_tiny[exact.component] |= exact.share < least_exact_share(max(round(counts.sum()), 1))
-    is_sound = is_used & ~is_flat.any(axis=1) & ~is_tiny
-    if is_sound.all():
-        return findings
-
-    findings += collapse_findings(is_flat & is_used[:, None])
-    for k in np.flatnonzero(is_used & ~is_sound).tolist():
-        widths = np.sqrt(np.broadcast_to(variances, means.shape)[is_sound])
-        is_far = (np.abs(means[is_sound] - means[k]) > _OUTLYING * widths).any(axis=1)
-        if is_sound.any() and is_far.all():
-            findings.append(Finding("outlying", k, _ONLY_OUTLIERS))
-    return findings
+    """Report the components that rest on the `floors` of their rounding, and those that have collapsed."""
+    exact = [] if floors is None else exact_findings(np.broadcast_to(variances, means.shape), counts, floors)
+    return exact + collapse_findings(is_flat & (counts >= NO_COUNT)[:, None])
