@@ -93,6 +93,7 @@ def reads_right(summary):
     """Check that a fit of one Gaussian to an input sees these values, and no others."""
 
     def check(line, values, rel=1e-6):
-        assert summary(f"{THE_FIT} {line}")["log_likelihood"] == pytest.approx(own_total(values), rel=rel)
+        fit = summary(f"{THE_FIT} --outliers keep {line}")
+        assert fit["log_likelihood"] == pytest.approx(own_total(values), rel=rel)
 
     return check
