@@ -61,6 +61,6 @@ def test_a_block_of_groups_of_another_version_is_computed_again(tmp_path):
     folder, reports = shutil.copytree(FIXTURES / "checkpoint", tmp_path / "checkpoint"), []
     maps = xr.load_dataarray(FIXTURES / "maps.nc")
     with pytest.warns(bm.BigmixWarning, match="empty"):
-        fit = bm.fit_mixture(maps, 2, by=["lat", "lon"], checkpoint=folder, callback=reports.append)
+        fit = bm.fit_mixture(maps, 2, by=["lat", "lon"], prior=None, checkpoint=folder, callback=reports.append)
     assert reports
     assert fit.log_likelihood.sum() == pytest.approx(EXPECTED["maps_by_cell"]["total"], rel=1e-11)
