@@ -220,7 +220,7 @@ def test_ids_and_kept_columns_come_back_beside_their_scores(round_number, route,
 
     with blocks_of(4000), dask.config.set({"dataframe.convert-string": False}):
         data = bm.open_data(data) if isinstance(data, str) else data
-        layout = {"variables": "x", "sequence": "id", "time": "time"}
+        layout = {"variables": "x", "sequence": "id", "time": "time", "step": "row"}
         scores = bm.score(model, data, keep=["serial", "a", "b", "c"], outputs="log_density", **layout)
 
     for form in ("DataFrame", "parquet", "csv", "zarr", "nc"):
