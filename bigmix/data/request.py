@@ -124,18 +124,18 @@ class DataRequest:
         if not self.is_chain or self.is_by_rows or not is_a_table(dataset):
             return dataset
         has_time = (roles.time or DEFAULT_TIME) in {*dataset.variables, *dataset.dims}
-        if has_time or index_of_times(dataset) is not None:
+        sequence = self.layouts.requested.sequence or self.layouts.remembered.sequence or min(roles.ids, default=None)
+        if has_time or index_of_times(dataset, sequence) is not None:
             return dataset
 
-        sequence = self.layouts.requested.sequence or self.layouts.remembered.sequence or min(roles.ids, default=None)
         dated = with_dates_as_time(dataset, sequence, roles.ids | (roles.features or frozenset()))
         if dated is None:
             return dataset
         self.keys.pop(dated.column, None)
         return dated.table
 
-    def _suits_the_times(self, step: str, time: str | None) -> bool:
-        variable = self.dataset.variables[time or index_of_times(self.dataset)]
+    def _suits_the_times(self, step: str, layout: Layout) -> bool:
+        variable = self.dataset.variables[layout.time or index_of_times(self.dataset, layout.sequence)]
         are_numbers = variable.dtype.kind in "iuf" or NUMBERS in variable.attrs
         return are_numbers == (Step.of(step).unit == "number")
 
@@ -146,7 +146,7 @@ class DataRequest:
         layout = choose_axes(self.dataset, layouts.requested, layouts.remembered, self.is_chain)
 
         # A step that came from dates says nothing of numbered times, nor the other way round.
-        if self.infers_step and layout.step is not None and not self._suits_the_times(layout.step, layout.time):
+        if self.infers_step and layout.step is not None and not self._suits_the_times(layout.step, layout):
             layout = replace(layout, step=None)
 
         # An array of weights overrides the variable that the model remembers.

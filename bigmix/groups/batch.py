@@ -62,7 +62,7 @@ class ModelBatch:
 
     def split_by_rounding(self) -> list[Self]:
         """Part the models that have a rounding from those whose steps are all zero, which then lose the array."""
-        has_rounding = self.arrays[ROUNDING].any(axis=1)
+        has_rounding = np.asarray(self.arrays[ROUNDING].any(axis=1))
         dims = {name: dims for name, dims in self.dims.items() if name != ROUNDING}
         plain = replace(self, dims=dims, arrays={name: self.arrays[name] for name in dims})
         return [plain.take(~has_rounding), self.take(has_rounding)]

@@ -117,7 +117,8 @@ def _kernel_rules(
 ) -> search.GroupRules:
     """Give each group's rules, for its scaled features and weights."""
     rules = step_rules(template, layout, options.settings, mean_weight=1.0)
-    unit_weights = np.array([observation_weight(weight) for weight in mean_weights.tolist()]) / mean_weights
+    distinct, positions = np.unique(mean_weights, return_inverse=True)
+    unit_weights = np.array([observation_weight(weight) / weight for weight in distinct.tolist()])[positions]
     return search.GroupRules(
         rounding_floors=floors,
         prior=rules.prior,

@@ -110,7 +110,7 @@ class Filter:
     def _batch(self, observations: Observations, ids: pd.Index) -> Batch:
         assert observations.timeline is not None
         layout = observations.schema.layout
-        layout = replace(layout, time=layout.time or index_of_times(observations.coords))
+        layout = replace(layout, time=layout.time or index_of_times(observations.coords, layout.sequence))
         return Batch(self.model, observations.timeline, layout, ids, zone_in(observations.coords, layout.time))
 
     def _advance(self, observations: Observations, request: Request) -> xr.Dataset:

@@ -29,10 +29,13 @@ def holds_times(variable: xr.Variable) -> bool:
     return len(first) > 0 and (as_times(first) is not None or hasattr(first[0], "calendar"))
 
 
-def index_of_times(dataset: xr.Dataset) -> str | None:
-    """Find the one coordinate that holds times, as a table's index may. It orders the rows where no `time` does."""
+def index_of_times(dataset: xr.Dataset, sequence: str | None = None) -> str | None:
+    """Find the one coordinate that holds times, as a table's index may. It orders the rows where no `time` does.
+
+    The ids that `sequence` names are no such times, even if they are dates.
+    """
     kept = dataset.encoding.get(KEPT, ())
-    coords = {name: dataset.variables[name] for name in dataset.coords if name not in kept}
+    coords = {name: dataset.variables[name] for name in dataset.coords if name not in (*kept, sequence)}
     names = [name for name, variable in coords.items() if variable.ndim == 1 and holds_times(variable)]
     return str(names[0]) if len(names) == 1 else None
 
@@ -75,7 +78,7 @@ def choose_axes(dataset: xr.Dataset, requested: Layout, remembered: Layout, is_c
     elif sequence not in (None, time) and time not in dataset[sequence].dims:
         sequence = None  # It labels another dimension, whose entries are separate sequences anyway.
 
-    has_times = index_of_times(dataset) is not None if time is None else time in dataset.variables
+    has_times = index_of_times(dataset, sequence) is not None if time is None else time in dataset.variables
     if requested.step not in (None, BY_ROW) and not has_times:
         raise BigmixError("step needs the time of each step, but the data has none. Name it with time.")
     step = (requested.step or remembered.step) if has_times else None

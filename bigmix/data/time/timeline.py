@@ -210,7 +210,7 @@ def in_time_order(
     """Sort the rows of a table or of an array, put in the missing steps, and cut them into sequences."""
     is_time_named = layout.time is not None
     if not is_time_named:
-        layout = replace(layout, time=index_of_times(coords))
+        layout = replace(layout, time=index_of_times(coords, layout.sequence))
     in_memory = source.first_lazy is None
     ids = column_along(coords, layout.sequence, dims[-1], in_memory)
     times = times_along(coords, layout, dims[-1], in_memory)
