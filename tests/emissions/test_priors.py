@@ -167,7 +167,11 @@ def test_a_prior_without_a_model_pools_the_shapes_and_leaves_the_means(rng):
 
 
 def quantiles_of(distribution):
-    return distribution.ppf((np.arange(4000) + 0.5) / 4000)
+    levels = (np.arange(4000) + 0.5) / 4000
+    if distribution.dist.name == "vonmises":  # SciPy inverts it one level at a time, which takes seconds.
+        angles = distribution.kwds["loc"] + np.linspace(-np.pi, np.pi, 4000)
+        return np.interp(levels, distribution.cdf(angles), angles)
+    return distribution.ppf(levels)
 
 
 @pytest.mark.parametrize(
