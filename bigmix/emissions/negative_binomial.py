@@ -20,9 +20,9 @@ from bigmix.emissions.base.optional import Summarised, mean_columns
 from bigmix.emissions.base.tails import log_densities_at
 from bigmix.emissions.priors.events import Events, pooled_events, weak_events
 from bigmix.emissions.priors.outcomes import unit_of_strength
-from bigmix.emissions.priors.pulls import Pull, Pulled
 from bigmix.emissions.priors.spreads import lacking_rows
 from bigmix.emissions.support.independent import Outcomes, PerFeature, around_counts, counts_between
+from bigmix.emissions.support.pulls import Pull, Pulled
 from bigmix.kernels import negative_binomial as kernels
 from bigmix.kernels.memory import Floats, Integers, aligned, padded
 from bigmix.kernels.negative_binomial import CELLS_PER_OCTAVE, N_BINS, NODES, SMALL

@@ -14,9 +14,9 @@ from bigmix.emissions.base.side_columns import Extras
 from bigmix.emissions.poisson import Poisson, distribution_at, log_peaks_of, tails_at_rates
 from bigmix.emissions.priors.events import Events, events_like, pooled_events, weak_events
 from bigmix.emissions.priors.outcomes import unit_of_strength
-from bigmix.emissions.priors.pulls import Pull, Pulled
 from bigmix.emissions.regression import Regression
 from bigmix.emissions.support.newton import newton_step, tempered, unpacked
+from bigmix.emissions.support.pulls import Pull, Pulled
 from bigmix.errors import BigmixError
 from bigmix.kernels.effects import add_poisson_sums, n_products, poisson_regression_log_density, strips
 from bigmix.kernels.memory import Array, Floats, Integers, padded

@@ -59,7 +59,7 @@ def test_one_component_is_statsmodels_regression(rng, family):
     table = pd.DataFrame({"x": rng.normal(3, 1, 400), "g": rng.choice(list("abc"), 400)})
     table["y"] = rng.poisson(np.exp(0.4 * table["x"] + (table["g"] == "b")))
     peer = (formula.ols if family == "gaussian" else formula.poisson)("y ~ g + x", table).fit(disp=0)
-    fit = bm.fit_mixture(table, 1, family=family, covariates=["g", "x"])
+    fit = bm.fit_mixture(table, 1, family=family, covariates=["g", "x"], prior=None)
     assert fit.log_likelihood == pytest.approx(peer.llf, abs=1e-6)
     assert_allclose(fit.model.emission.slopes.ravel(), peer.params.iloc[1:], atol=1e-6)
     assert_allclose(
@@ -80,7 +80,7 @@ def test_known_labels_give_statsmodels_logit(rng):
     labels = (special.softmax(np.outer(z, [0, 1, -2]), axis=1).cumsum(axis=1) < rng.random((600, 1))).sum(axis=1)
     table = pd.DataFrame({"y": rng.normal(size=600), "z": z, "known": labels})
     fit, peer = (
-        bm.fit_mixture(table, 3, labels="known", weight_covariates="z"),
+        bm.fit_mixture(table, 3, labels="known", weight_covariates="z", prior=None),
         MNLogit(labels, np.c_[np.ones(600), z]).fit(disp=0),
     )
     assert_allclose(fit.model.effects.slopes[:, 0], [0, *peer.params[1]], atol=1e-5)
@@ -149,7 +149,7 @@ def test_a_logit_that_separates_warns(rng, kind, is_whole):
     is_high = z > 0.2 if is_whole else (z > 0) & (rng.random(500) < 0.5)
     table = pd.DataFrame({"y": 12 * is_high + rng.normal(size=500), "z": z})
     with pytest.warns(bm.BigmixWarning, match="separate"):
-        fit = (bm.fit_mixture if kind == "weight" else bm.fit_hmm)(table, 2, **{f"{kind}_covariates": "z"})
+        fit = (bm.fit_mixture if kind == "weight" else bm.fit_hmm)(table, 2, prior=None, **{f"{kind}_covariates": "z"})
     assert fit.converged
     assert 5 < np.abs(fit.model.effects.slopes).max() < np.inf
 
@@ -199,7 +199,7 @@ def test_a_fit_resumes_and_its_file_holds_everything(rng, tmp_path):
     bm.save(fit, tmp_path / "model.nc")
     assert bm.log_likelihood(bm.load(tmp_path / "model.nc"), data) == pytest.approx(fit.log_likelihood, rel=1e-13)
     stored = xr.load_dataset(tmp_path / "model.nc")
-    assert stored.attrs["bigmix_format_version"] == 2  # Version 1's reader would pass over the slopes.
+    assert stored.attrs["bigmix_format_version"] == 3  # An earlier reader would pass over slopes or the prior.
     assert list(stored["covariate"][1:5]) == ["g=b", "sin(1 week)", "cos(1 week)", "value[0][t-1]"]
     assert "effects" not in random_hmm(rng, random_gaussian(rng, 2, 1)).encode()[1]
 

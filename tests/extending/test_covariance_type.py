@@ -60,7 +60,7 @@ def data(truth):
 
 def fit(truth, data, name, **keywords):
     call = bm.fit_hmm if isinstance(truth, bm.HMM) else bm.fit_mixture
-    return call(data, 2, covariance_type=name, tol=1e-11, **keywords)
+    return call(data, 2, covariance_type=name, tol=1e-11, prior=None, **keywords)
 
 
 def assert_is_most_likely(model, data, name):

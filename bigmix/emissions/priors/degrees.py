@@ -7,9 +7,9 @@ from typing import Protocol
 
 import numpy as np
 
-from bigmix.emissions.base import Imagined, Statistics
-from bigmix.emissions.priors.pulls import Pull, Pulled
+from bigmix.emissions.base import Imagined
 from bigmix.emissions.priors.spreads import lacking_rows
+from bigmix.emissions.support.pulls import Pull, Pulled
 from bigmix.kernels.memory import Floats
 from bigmix.kernels.priors import WEAK_ROWS
 
@@ -37,10 +37,3 @@ def weak_degrees(counts: Floats, n_features: int, unit: float) -> Imagined[HasDe
     """Keep a class with few rows from tails so heavy that it could close in on one of them."""
     n_rows = WEAK_ROWS * unit + lacking_rows(counts, unit)
     return drawn_to_degrees(np.full(len(counts), 1 / _USUAL_DEGREES), n_rows, n_features)
-
-
-def penalty_derivatives(degrees: Floats, statistics: Statistics) -> tuple[Floats, Floats]:
-    """Give the penalty's slope in the inverse of the degrees, and a curvature for Newton's step that is negative."""
-    pull = Pull.among(statistics, degrees.shape)
-    stretch = 2 / (1 + 2 / degrees)
-    return pull.slopes(np.log1p(2 / degrees)) * stretch, -pull.precisions * stretch**2

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bigmix.emissions.base import Statistics
-from bigmix.emissions.priors.degrees import penalty_derivatives
+from bigmix.emissions.support.pulls import Pull
 from bigmix.emissions.support.special import log1p_deficit, stirling_error, stirling_slope
 from bigmix.kernels.memory import Floats
 from bigmix.parameters import NO_COUNT, ratio
@@ -34,6 +34,13 @@ def row_counts_in(statistics: Statistics) -> Floats:
     return statistics["degrees"][:, 0]
 
 
+def _penalty_derivatives(degrees: Floats, statistics: Statistics) -> tuple[Floats, Floats]:
+    """Give the slope of a pull on log(1 + 2/n) in 1/n, and a curvature for Newton's step that is negative."""
+    pull = Pull.among(statistics, degrees.shape)
+    stretch = 2 / (1 + 2 / degrees)
+    return pull.slopes(np.log1p(2 / degrees)) * stretch, -pull.precisions * stretch**2
+
+
 def degrees_derivatives(nu: Floats, statistics: Statistics) -> tuple[Floats, Floats]:
     """Give the objective's first and second derivatives in the inverse of the degrees `nu`, which are finite."""
     counts, squares, linear, sized_squares, cubes = statistics["degrees"].T[:5]
@@ -49,7 +56,7 @@ def degrees_derivatives(nu: Floats, statistics: Statistics) -> tuple[Floats, Flo
 
     slope = here + nu**2 / 2 * (cubes + squares / 2) - nu / 2 * linear
     curvature = (near - here) / step + nu**2 * (sized_squares / 2 - nu * cubes)
-    slope_of_prior, curvature_of_prior = penalty_derivatives(nu, statistics)
+    slope_of_prior, curvature_of_prior = _penalty_derivatives(nu, statistics)
     return slope + slope_of_prior, curvature + curvature_of_prior
 
 
