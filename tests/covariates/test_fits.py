@@ -178,7 +178,7 @@ def test_parts_labels_and_projections(rng):
     assert "log-rate n" in repr(plain.model)
     each = (bm.score(fit.model, table, outputs="residual")["residual"] for fit in (plain, scaled))
     assert_allclose(*each, atol=1e-3)
-    assert bm.fit_hmm(table, 2, family=family, lags=2, labels="known").n_missing == 2
+    assert bm.fit_hmm(table, 2, family=family, lags=2, labels="known").n_missing == 1  # The first step is labelled.
 
 
 @pytest.mark.slow
