@@ -180,6 +180,8 @@ class Schema:
     """Whether an HMM's fit was given no `step`, so that times give it. If not, a layout with no step counts rows."""
     rounding: tuple[float, ...] = ()
     """If a class sits at one exact value: the step of each reduced feature, whose floor later fits keep."""
+    unrecorded: tuple[tuple[int, int], ...] = ()
+    """The pairs of a class and a feature of which its fresh fit saw no value. They are neither printed nor drawn."""
 
     @property
     def version(self) -> int:
@@ -199,10 +201,13 @@ class Schema:
 
     def take(self, order: Iterable[int]) -> "Schema":
         """Give the schema of the model with its classes in another order."""
+        order = list(order)
         names = tuple(self.names[k] for k in order) if self.names else ()
+        unrecorded = tuple((new, i) for new, old in enumerate(order) for k, i in self.unrecorded if k == old)
+        taken = replace(self, names=names, unrecorded=unrecorded)
         if "classes" not in self.prior:
-            return replace(self, names=names)
-        return replace(self, names=names, prior=self.prior | {"classes": [self.prior["classes"][k] for k in order]})
+            return taken
+        return replace(taken, prior=self.prior | {"classes": [self.prior["classes"][k] for k in order]})
 
     def record(self) -> dict[str, Any]:
         features: list[dict[str, Any]] = [
@@ -224,6 +229,7 @@ class Schema:
             "sets_outliers_aside": self.sets_outliers_aside,
             "infers_step": self.infers_step,
             "rounding": list(self.rounding),
+            "unrecorded": [list(pair) for pair in self.unrecorded],
         }
         present = {key: value for key, value in optional.items() if value}
         return {"features": features, "layout": self.layout.record(), **present}
@@ -245,6 +251,7 @@ class Schema:
             sets_outliers_aside=bool(record.get("sets_outliers_aside")),
             infers_step=bool(record.get("infers_step")),
             rounding=tuple(map(float, record.get("rounding", ()))),
+            unrecorded=tuple((int(k), int(i)) for k, i in record.get("unrecorded", ())),
         )
 
 

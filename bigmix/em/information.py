@@ -20,7 +20,8 @@ from bigmix.em.em import Evaluate
 from bigmix.errors import listing
 from bigmix.kernels.memory import Array, Floats
 from bigmix.models import Model
-from bigmix.models.base import bare_parameters
+from bigmix.models.base import bare_parameters, with_stored_names
+from bigmix.models.part_names import shown_names, with_part_names
 from bigmix.models.prior import prior_of
 from bigmix.models.priors import rule_of
 
@@ -86,7 +87,8 @@ def _free_entries(values: Array, parameters: Sequence[FreeParameter]) -> Array:
 def _propagated(
     model: Model, parameters: Sequence[FreeParameter], directions: Sequence[ParameterDirection], covariance: _Covariance
 ) -> StandardErrors:
-    table = model.to_dataset()
+    table = with_stored_names(model)
+    shown = shown_names({*table.variables, *table.dims}, model.emission, model.features)
     errors = table.copy()
     names_on_edge = []
     flat_names = []
@@ -98,9 +100,9 @@ def _propagated(
         deviations[is_on_edge | is_flat | np.isnan(array.values.ravel())] = np.nan
         errors[name] = array.copy(data=deviations.reshape(array.shape))
         if is_on_edge.any():
-            names_on_edge.append(name)
+            names_on_edge.append(shown[name])
         if is_flat.any():
-            flat_names.append(name)
+            flat_names.append(shown[name])
 
     warnings = []
     if names_on_edge:
@@ -110,7 +112,7 @@ def _propagated(
             f"Some of {listing(flat_names)} are not identified by the data, or not at a maximum, "
             "so their standard errors are NaN."
         )
-    return StandardErrors(errors, warnings)
+    return StandardErrors(with_part_names(errors, model.emission, model.features), warnings)
 
 
 def standard_errors(model: Model, fixed: frozenset[str], evaluate: Evaluate) -> StandardErrors:

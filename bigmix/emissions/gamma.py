@@ -123,7 +123,9 @@ class Gamma(Linear, Summarised):
         return (1 - self._zeros) * (self.deviations**2 + self._zeros * self.means**2)
 
     def summary(self, features: Sequence[str]) -> dict[str, Floats]:
-        zeros = {f"P({name}=0)": p for name, p in zip(features, self._zeros.T, strict=True) if p.any()}
+        # Where the data has no zero, a prior leaves the same tiny probability in every class.
+        has_zeros = self._zeros.max(axis=0) > np.minimum(1e-3, 1.05 * self._zeros.min(axis=0))
+        zeros = {f"P({features[i]}=0)": self._zeros[:, i] for i in np.flatnonzero(has_zeros).tolist()}
         return mean_columns(self, features) | zeros
 
     @classmethod

@@ -13,6 +13,7 @@ from bigmix.fitting.numbering import final_order
 from bigmix.fitting.outliers import with_outliers_counted
 from bigmix.fitting.prepare import PreparedFit
 from bigmix.fitting.search import Candidate
+from bigmix.fitting.unrecorded import unrecorded_pairs
 from bigmix.models import Model
 from bigmix.models.spec import ModelSpec
 
@@ -27,7 +28,9 @@ def finish(prepared: PreparedFit, candidate: Candidate) -> Fit:
     fit = fit_of_run(run, n_passes, order, names, candidate.structural_counts)
     fit = with_outliers_counted(fit, problem.observations.source)
 
-    model = _for_the_user(fit.model, prepared, _rounding_to_keep(run, candidate))
+    model = _for_the_user(
+        fit.model, prepared, _rounding_to_keep(run, candidate), _unrecorded(fit.model, prepared, candidate)
+    )
     if problem.observations.timeline is not None:
         problem.observations.timeline.require_gaps_forgotten(model)
     notes: list[str] = []
@@ -60,11 +63,21 @@ def _rounding_to_keep(run: EMRun, candidate: Candidate) -> tuple[float, ...]:
     return run.settings.rules.rounding if is_needed else ()
 
 
-def _for_the_user(model: Model, prepared: PreparedFit, rounding: tuple[float, ...]) -> Model:
+def _unrecorded(model: Model, prepared: PreparedFit, candidate: Candidate) -> tuple[tuple[int, int], ...]:
+    """Find where a class's parameters rest on nothing. Values that the user gave, and principal axes, are no guess."""
+    is_learnt = not prepared.problem.options.fixed_names and prepared.preprocessing.keeps_features_apart
+    if candidate.reservoir is None or not is_learnt:
+        return ()
+    return unrecorded_pairs(model, candidate.reservoir)
+
+
+def _for_the_user(
+    model: Model, prepared: PreparedFit, rounding: tuple[float, ...], unrecorded: tuple[tuple[int, int], ...]
+) -> Model:
     """Remove what served only the fit, and put the preprocessing and the schema into the model."""
     problem = prepared.problem
     if isinstance(problem.subject, ModelSpec):
         model = model.finished()
     model = model.of(model.latent, unmasked(model.emission))
-    schema = replace(problem.schema_for(model.n_components), rounding=rounding)
+    schema = replace(problem.schema_for(model.n_components), rounding=rounding, unrecorded=unrecorded)
     return prepared.on_the_data(model).replace(schema=schema)

@@ -36,6 +36,8 @@ class Candidate:
     """The zeros in each parameter of a model to refine. Those that a fresh fit arrives at were free to differ."""
     mismatches: Sequence[str] = ()
     """For each run of a search, why its classes are not those of `align_to`; or an empty text."""
+    reservoir: Reservoir | None = None
+    """The rows that a search drew."""
 
     def mismatch_of(self, run: EMRun) -> str:
         return self.mismatches[self.runs.index(run)] if self.mismatches else ""
@@ -122,4 +124,6 @@ def _candidate(form: Form, sample_search: Search, prepared: PreparedFit) -> Cand
         n_passes += n_matching_passes
 
     runs = [AcceleratedEM(model, sample_search.settings, surrogate, is_settled=surrogate is None) for model in models]
-    return Candidate(runs, is_fresh=True, n_search_passes=n_passes, mismatches=start.mismatches)
+    return Candidate(
+        runs, is_fresh=True, n_search_passes=n_passes, mismatches=start.mismatches, reservoir=sample_search.reservoir
+    )

@@ -20,6 +20,7 @@ from bigmix.groups.scoring.model import scorer_for
 from bigmix.kernels.memory import Array
 from bigmix.models.base import Model
 from bigmix.models.maps import on_feature_dims
+from bigmix.models.part_names import with_part_names
 from bigmix.models.predictor import Predictor, prediction
 from bigmix.models.serialise import decode
 from bigmix.schema import Schema
@@ -118,7 +119,10 @@ class ModelArray(Predictor):
 
     def to_dataset(self) -> xr.Dataset:
         """As a model's, with the groups' dimensions first. It is NaN where a group has no such parameter."""
-        return encoding.to_dataset(self.index, self.batches, self.schema).drop_vars(ROUNDING, errors="ignore")
+        stored = encoding.to_dataset(self.index, self.batches, self.schema)
+        return with_part_names(stored, self.representative.emission, self.schema.features).drop_vars(
+            ROUNDING, errors="ignore"
+        )
 
     @property
     def parameters(self) -> xr.Dataset:

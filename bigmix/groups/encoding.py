@@ -11,6 +11,7 @@ import xarray as xr
 from bigmix.groups.batch import ModelBatch, largest_model, placement_of
 from bigmix.groups.index import GroupIndex
 from bigmix.groups.placement import corner
+from bigmix.models.base import with_stored_names
 from bigmix.schema import Schema
 
 _FORM = "form"
@@ -57,7 +58,7 @@ def to_dataset(index: GroupIndex, batches: Sequence[ModelBatch], schema: Schema)
             by_number = variables[stored_name].data.reshape(-1, *shape)
             by_number[batch.numbers, *corner(values.shape[1:])] = values
 
-    model_coords = largest_model(batches).replace(schema=schema).to_dataset().coords
+    model_coords = with_stored_names(largest_model(batches).replace(schema=schema)).coords
     shared_coords = {
         name: coord.variable
         for name, coord in model_coords.items()

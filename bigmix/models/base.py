@@ -11,17 +11,19 @@ import xarray as xr
 
 from bigmix import limits
 from bigmix.emissions.base import Emission, Finding, Rules, Statistics, family_named, with_more_sums
-from bigmix.emissions.base.optional import default_features_of, family_of, summary_of, title_of
+from bigmix.emissions.base.optional import default_features_of, family_of, title_of
 from bigmix.emissions.base.side_columns import SideColumn, distinct
 from bigmix.emissions.noise import WithNoise, n_clusters_of
 from bigmix.emissions.projected import preprocessing_of, without_preprocessing
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.models.emission_record import ParameterArrays, describe
+from bigmix.models.feature_columns import Column, feature_columns
 from bigmix.models.latent import LatentProcess
 from bigmix.models.maps import on_feature_dims
+from bigmix.models.part_names import with_part_names
 from bigmix.models.predictor import Predictor
-from bigmix.models.printing import as_html, as_text, counted
+from bigmix.models.printing import Printout, as_html, as_text, columns_to_show, counted, notes_on, slopes_to_show
 from bigmix.models.slopes import slope_tables
 from bigmix.parameters import Nested
 from bigmix.schema import Feature, Schema
@@ -157,16 +159,18 @@ class Model(Predictor, Nested):
                 factors[variable] = family.unit_factor(units)
         return {variable: factor for variable, factor in factors.items() if factor != 1}
 
-    def _means_in_data_units(self) -> Floats:
+    @property
+    def feature_factors(self) -> Floats:
+        """The `unit_factors`, one for each feature."""
         factors = self.unit_factors()
-        return self.emission.expected_values / [factors.get(feature.variable, 1.0) for feature in self.features]
+        return np.array([factors.get(feature.variable, 1.0) for feature in self.features])
 
     def expected_numbers(self) -> Floats | None:
         """Give each class's mean in the data's units, with NaN for categories. It is None if all are categories."""
         is_number = [vocabulary is None for vocabulary in self.emission.vocabularies]
         if not any(is_number):
             return None
-        return np.where(is_number, self._means_in_data_units(), np.nan)
+        return np.where(is_number, self.emission.expected_values / self.feature_factors, np.nan)
 
     def empty_totals(self, learn: bool) -> Statistics:
         """Give the sums of a pass over no data: the likelihood and, to `learn`, what an M-step needs."""
@@ -197,31 +201,24 @@ class Model(Predictor, Nested):
             return rules
         return replace(rules, fixed=frozenset(self._names_in("emission", rules.fixed)))
 
+    @property
+    def unrecorded(self) -> tuple[tuple[int, int], ...]:
+        """The pairs of a class and a feature of which its fit saw no value."""
+        return tuple(pair for pair in self.schema.unrecorded if pair[0] < self.n_components) if self.schema else ()
+
     def table(self) -> pd.DataFrame:
-        """Give one row for each class: its probabilities, and its mean of each feature."""
-        names = {"name": list(self.schema.names)} if self.schema and self.schema.names else {}
-        of_emission = summary_of(self.emission, [str(feature) for feature in self.features])
-        if self.unit_factors():
-            for feature, means in zip(self.features, self._means_in_data_units().T, strict=True):
-                if f"mean {feature}" in of_emission:
-                    of_emission[f"mean {feature}"] = means
-        return pd.DataFrame({**names, **self._latent.summary(), **of_emission}).rename_axis(self.class_dim)
+        """Give one row for each class: its probabilities, and its mean and spread of each feature.
+
+        They are NaN for a feature of which the class had no recorded value.
+        """
+        return _table(self, feature_columns(self.emission, self.features, self.feature_factors, self.unrecorded))
 
     def to_dataset(self) -> xr.Dataset:
-        """Give the parameters on named dimensions, and `expected_value`: each class's mean in the data's units."""
-        dataset, _ = labelled_parameters(self)
-        means = self.expected_numbers()
-        if means is not None:
-            dataset["expected_value"] = ((self.class_dim, "feature"), means)
-            dataset.coords["feature"] = [str(feature) for feature in self.features]
-        if hasattr(self.emission, "categories"):
-            dataset.coords["category"] = self.emission.categories
-        if self.schema and self.schema.names:
-            dataset.coords[f"{self.class_dim}_name"] = (self.class_dim, list(self.schema.names))
-        for dim, twin in _TWIN_DIMS.items():
-            if dim in dataset.dims:
-                dataset.coords[dim] = dataset[twin].values
-        return dataset
+        """Give the parameters on named dimensions, and `expected_value`: each class's mean in the data's units.
+
+        Those of a product's part begin with its variables' names, as in `rain_means`.
+        """
+        return with_part_names(with_stored_names(self), self.emission, self.features)
 
     @property
     def parameters(self) -> xr.Dataset:
@@ -245,12 +242,25 @@ class Model(Predictor, Nested):
         return f"{type(self).__name__}: {classes}, {features}, {title_of(self.emission)}"
 
     def __repr__(self) -> str:
-        slopes = slope_tables(self.latent, self.emission, self.features, self.class_dim)
-        return as_text(self.title, self.table(), slopes)
+        return as_text(printout_of(self))
 
     def _repr_html_(self) -> str:
-        slopes = slope_tables(self.latent, self.emission, self.features, self.class_dim)
-        return as_html(self.title, self.table(), slopes)
+        return as_html(printout_of(self))
+
+
+def _table(model: Model, columns: Sequence[Column]) -> pd.DataFrame:
+    names = {"name": list(model.schema.names)} if model.schema and model.schema.names else {}
+    of_emission = {column.heading: column.values for column in columns}
+    return pd.DataFrame({**names, **model.latent.summary(), **of_emission}).rename_axis(model.class_dim)
+
+
+def printout_of(model: Model) -> Printout:
+    """Give what is shown of a model in a terminal, a notebook or a report."""
+    all_columns = feature_columns(model.emission, model.features, model.feature_factors, model.unrecorded)
+    columns, notes = columns_to_show(all_columns, model.features)
+    notes += notes_on(model.emission, model.features, model.unrecorded, model.class_dim)
+    slopes, slope_notes = slopes_to_show(slope_tables(model.latent, model.emission, model.features, model.class_dim))
+    return Printout(model.title, _table(model, columns), slopes, [*notes, *slope_notes])
 
 
 def emission_prefix(kind: type[Model], family: str) -> str:
@@ -269,8 +279,25 @@ def _collected(model: Model) -> tuple[ParameterArrays, dict[str, Any]]:
     return arrays, emission
 
 
+def with_stored_names(model: Model) -> xr.Dataset:
+    """Give what `to_dataset` does, with the parts of a product numbered as in a file."""
+    dataset, _ = labelled_parameters(model)
+    means = model.expected_numbers()
+    if means is not None:
+        dataset["expected_value"] = ((model.class_dim, "feature"), means)
+        dataset.coords["feature"] = [str(feature) for feature in model.features]
+    if hasattr(model.emission, "categories"):
+        dataset.coords["category"] = model.emission.categories
+    if model.schema and model.schema.names:
+        dataset.coords[f"{model.class_dim}_name"] = (model.class_dim, list(model.schema.names))
+    for dim, twin in _TWIN_DIMS.items():
+        if dim in dataset.dims:
+            dataset.coords[dim] = dataset[twin].values
+    return dataset
+
+
 def bare_parameters(model: Model) -> dict[str, Floats]:
-    """Give the values of the variables of `to_dataset`, without the cost of a Dataset."""
+    """Give the values of the variables of `with_stored_names`, without the cost of a Dataset."""
     arrays, _ = _collected(model)
     values = {name: array for name, (_, array) in arrays.variables.items()}
     means = model.expected_numbers()

@@ -9,10 +9,10 @@ from bigmix.emissions.base.marginal import N_DRAWS
 from bigmix.emissions.base.optional import family_of
 from bigmix.emissions.noise import HALF_SIDE, has_noise, n_clusters_of
 from bigmix.emissions.regression import at_centre
-from bigmix.kernels.memory import Floats
+from bigmix.kernels.memory import Array, Floats
 from bigmix.models import HMM, Mixture, Model
 from bigmix.plot.canvas import Artist, Axes, colours, line, named_ticks, patch, whole_ticks
-from bigmix.plot.marginals import directions_of, sample_in_range
+from bigmix.plot.marginals import directions_of, is_recorded, sample_in_range
 from bigmix.plot.thinning import stride, thinning_slice
 
 _DATA_GREY = "0.8"
@@ -100,14 +100,15 @@ def _draw_counts(ax: Axes, rates: Floats, shares: Floats, sample: Floats) -> Non
     whole_ticks(ax.xaxis)
 
 
-def _draw_categories(ax: Axes, family: Categorical) -> None:
+def _draw_categories(ax: Axes, family: Categorical, has_values: Array) -> None:
     """Draw a bar for each class, side by side, at each of the likeliest categories."""
     n_classes, n_categories = family.probabilities.shape
     by_likelihood = np.argsort(-family.probabilities.max(axis=0), kind="stable")
     shown = np.sort(by_likelihood[:_MOST_BARS])
     for k, colour in enumerate(colours(n_classes)):
         offset = 0.8 * (k - (n_classes - 1) / 2) / n_classes
-        ax.bar(np.arange(len(shown)) + offset, family.probabilities[k, shown], 0.8 / n_classes, color=colour)
+        heights = family.probabilities[k, shown] * has_values[k]
+        ax.bar(np.arange(len(shown)) + offset, heights, 0.8 / n_classes, color=colour)
 
     named_ticks(ax.xaxis, list(family.categories[shown]))
     if len(shown) == n_categories:
@@ -144,13 +145,16 @@ def draw_one_feature(ax: Axes, model: Model, column: int, observations: Observat
     """Draw one feature as suits its family. Give the legend's entries beyond the classes."""
     part, column_in_part = family_of(model.emission, column)
     family = at_centre(part)
+    has_values = is_recorded(model, [column])[:, 0]
     if isinstance(family, Categorical):
-        _draw_categories(ax, family)
+        _draw_categories(ax, family, has_values)
         return []
 
     is_numeric = model.emission.vocabularies[column] is None
     sample = sample_in_range(model, observations, [column])[:, 0] if is_numeric else np.empty(0)
     shares = _class_shares(model, observations)
+    if shares[has_values].any() and not has_values.all():  # The sample is of the other classes alone.
+        shares = shares * has_values / shares[has_values].sum()
 
     entries = []
     data_entry = patch(_DATA_GREY, "data")

@@ -17,7 +17,7 @@ from bigmix.models.base import require_model
 from bigmix.plot.canvas import Axes, axes_or_new, class_legend, colours, matplotlib, with_units
 from bigmix.plot.densities import draw_one_feature
 from bigmix.plot.features import chosen_columns, is_map, names_of, schema_of
-from bigmix.plot.marginals import directions_of, sample_in_range
+from bigmix.plot.marginals import bounds_of, directions_of, is_recorded, sample_in_range, values_at_scores
 from bigmix.plot.mean_maps import draw_mean_maps
 from bigmix.plot.profiles import draw_profiles
 from bigmix.schema import Feature
@@ -41,6 +41,17 @@ def _ellipse(centre: Floats, variances: Floats, covariance: float) -> Floats:
     return centre + _RADIUS * deviations * np.cos(angles[:, None] + [0, phase])
 
 
+def _within_bounds(model: Model, k: int, columns: list[int], ellipse: Floats, centre: Floats) -> Floats:
+    """Bend an ellipse along each amount or count, by taking that feature's own quantiles for the normal's."""
+    outline = ellipse.copy()
+    for axis, column in enumerate(columns):
+        least, _ = bounds_of(model, column)
+        offsets = ellipse[:, axis] - centre[axis]
+        if np.isfinite(least) and offsets.any():
+            outline[:, axis] = values_at_scores(model, k, column, _RADIUS * offsets / np.abs(offsets).max())
+    return outline
+
+
 def _draw_ellipses(ax: Axes, model: Model, columns: list[int], sample: Floats) -> None:
     """Draw an ellipse for each Gaussian of each class, and the box of any noise, over the sample."""
     ax.scatter(
@@ -51,13 +62,14 @@ def _draw_ellipses(ax: Axes, model: Model, columns: list[int], sample: Floats) -
     x, y = columns
     weights, means, moments = model.emission.marginal(directions_of(model, [x, y, x]), directions_of(model, [x, y, y]))
     palette = colours(model.n_components)
-    for k, m in np.argwhere(weights > 0):
+    for k, m in np.argwhere((weights > 0) & is_recorded(model, columns).all(axis=1, keepdims=True)):
         centre = means[k, m, :2]
         if k == n_clusters_of(model.emission):
             corners = centre + HALF_SIDE * np.sqrt(moments[k, m, :2]) * [[-1, -1], [-1, 1], [1, 1], [1, -1]]
             ax.fill(*corners.T, fill=False, edgecolor=palette[k], linewidth=1.6, linestyle="--")
             continue
-        outline = _ellipse(centre, variances=moments[k, m, :2], covariance=moments[k, m, 2])
+        ellipse = _ellipse(centre, variances=moments[k, m, :2], covariance=moments[k, m, 2])
+        outline = _within_bounds(model, k, columns, ellipse, centre)
         ax.fill(*outline.T, facecolor=(*palette[k], 0.15), edgecolor=palette[k], linewidth=1.6)
         ax.plot(*centre, "+", color=palette[k], markersize=9, markeredgewidth=2)
 
@@ -105,7 +117,7 @@ def components(
     ----------
     data : a bounded sample of it is drawn behind the components
     features : names or positions; a variable's name stands for all its features. One gives densities or
-        bars, two give ellipses that hold 95%, and more give profiles of the mean with one standard deviation.
+        bars, two give outlines that hold 95%, and more give profiles of the mean with one standard deviation.
         A variable on two feature dimensions gives a map of each mean. By default the first such variable, or the
         first along a numeric coordinate, or else the first two features.
     """

@@ -3,32 +3,49 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 
 from bigmix.data.observations import Observations
+from bigmix.emissions import Bernoulli, Gamma, NegativeBinomial, Poisson
 from bigmix.emissions.base.optional import family_of
-from bigmix.kernels.memory import Floats
+from bigmix.emissions.deviations import unit_vectors
+from bigmix.emissions.regression import at_centre
+from bigmix.kernels.memory import Array, Floats
 from bigmix.models import Model
 from bigmix.plot.thinning import sample_of
 
-_MOST_DIRECTION_ENTRIES = 2**22
+_N_QUANTILE_DRAWS = 10_000
 
 
 def directions_of(model: Model, columns: Sequence[int]) -> Floats:
     """Give the unit vector of each column, (columns, features)."""
-    is_on_axis = np.array(columns)[:, None] == np.arange(model.emission.n_features)
-    return is_on_axis.astype(np.float64)
+    return unit_vectors(model.emission.n_features, columns)
 
 
-def standard_deviations(model: Model, columns: list[int]) -> Floats:
-    """Give each class's standard deviation of some features, (classes, columns)."""
-    # A few go at a time, since the directions of all are as large as a covariance matrix.
-    n_parts = len(columns) * model.emission.n_features // _MOST_DIRECTION_ENTRIES + 1
-    variances = []
-    for part in np.array_split(columns, n_parts):
-        directions = directions_of(model, list(part))
-        marginal = model.emission.marginal(directions, directions)
-        variances.append(marginal.total_covariances(marginal))
-    return np.sqrt(np.maximum(np.hstack(variances), 0))
+def is_recorded(model: Model, columns: Sequence[int]) -> Array:
+    """Tell whether each class had values of some features, (classes, columns). If not, there is nothing to draw."""
+    has_values = np.ones((model.n_components, model.emission.n_features), bool)
+    for pair in model.unrecorded:
+        has_values[pair] = False
+    return has_values[:, columns]
+
+
+def bounds_of(model: Model, column: int) -> tuple[float, float]:
+    """Give the least and the greatest value that a feature can have."""
+    part, _ = family_of(model.emission, column)
+    family = at_centre(part)
+    if isinstance(family, Bernoulli):
+        return 0.0, 1.0
+    if isinstance(family, Gamma | NegativeBinomial | Poisson):
+        return 0.0, np.inf
+    return -np.inf, np.inf
+
+
+def values_at_scores(model: Model, k: int, column: int, scores: Floats) -> Floats:
+    """Give a class's quantiles of a feature, at the probabilities that some standard normal scores have."""
+    family, column_in_part = family_of(model.emission, column)
+    draws = family.draw(np.full(_N_QUANTILE_DRAWS, k), np.random.default_rng(0))[:, column_in_part]
+    return np.quantile(draws, scipy.special.ndtr(scores))
 
 
 def sample_in_range(model: Model, observations: Observations | None, columns: list[int]) -> Floats:

@@ -6,13 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from bigmix.data.observations import Observations
+from bigmix.emissions.deviations import standard_deviations
 from bigmix.kernels.memory import Array
 from bigmix.models import Model
 from bigmix.models.maps import dims_of
 from bigmix.plot.canvas import Axes, colours, named_ticks, with_units
+from bigmix.plot.extremes import telling_rows
 from bigmix.plot.features import is_profile, names_of, schema_of
-from bigmix.plot.marginals import standard_deviations
-from bigmix.plot.thinning import thinning_slice
+from bigmix.plot.marginals import bounds_of, is_recorded
+from bigmix.plot.thinning import stride
 from bigmix.schema import Feature
 
 _MOST_LEVELS = 2000
@@ -60,15 +62,26 @@ def _value_title(features: Sequence[Feature]) -> str:
 def _draw_bands(
     ax: Axes, model: Model, columns: list[int], levels: Array, *, is_vertical: bool = False, marker: str | None = None
 ) -> None:
-    means = model.emission.expected_values[:, columns]
-    deviations = standard_deviations(model, columns)
+    means = np.where(is_recorded(model, columns), model.emission.expected_values[:, columns], np.nan)
+    deviations = standard_deviations(model.emission, columns)
+    least, most = np.transpose([bounds_of(model, column) for column in columns])
     for mean, deviation, colour in zip(means, deviations, colours(len(means)), strict=True):
+        low = np.maximum(mean - deviation, least)
+        high = np.minimum(mean + deviation, most)
         if is_vertical:
-            ax.fill_betweenx(levels, mean - deviation, mean + deviation, color=colour, alpha=0.15, linewidth=0)
+            ax.fill_betweenx(levels, low, high, color=colour, alpha=0.15, linewidth=0)
             ax.plot(mean, levels, color=colour, marker=marker)
         else:
-            ax.fill_between(levels, mean - deviation, mean + deviation, color=colour, alpha=0.15, linewidth=0)
+            ax.fill_between(levels, low, high, color=colour, alpha=0.15, linewidth=0)
             ax.plot(levels, mean, color=colour, marker=marker)
+
+
+def _thinned(model: Model, columns: list[int]) -> list[int]:
+    """Thin a long profile, and keep the peaks of every class's mean."""
+    step = stride(len(columns), _MOST_LEVELS)
+    positions = np.arange(len(columns))
+    kept = [telling_rows(mean, positions, step) for mean in model.emission.expected_values[:, columns]]
+    return [columns[i] for i in np.unique(np.concatenate(kept))]
 
 
 def draw_profiles(ax: Axes, model: Model, columns: list[int], observations: Observations | None) -> None:
@@ -78,7 +91,7 @@ def draw_profiles(ax: Axes, model: Model, columns: list[int], observations: Obse
     has_levels = is_one_variable and is_profile(features, columns)
     if has_levels:
         columns = sorted(columns, key=lambda i: float(features[i].label or 0))
-    columns = columns[thinning_slice(len(columns), _MOST_LEVELS)]
+    columns = _thinned(model, columns)
 
     shown = [features[i] for i in columns]
     dim = _dimension_of(model, observations, shown[0], columns[0])

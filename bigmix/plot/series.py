@@ -25,6 +25,8 @@ from bigmix.plot.canvas import (
     with_units,
 )
 from bigmix.plot.coordinates import Scale, coordinate_text, place_text, positions_of, scale_of
+from bigmix.plot.extremes import thinned_steps
+from bigmix.plot.gaps import with_blank_gaps
 from bigmix.plot.scores import class_dim, classes_of, count_classes, integer_labels, layout_of
 from bigmix.plot.thinning import stride
 
@@ -144,11 +146,26 @@ def _find_sequence(scores: xr.Dataset, label: xr.DataArray, along: Hashable, at:
     return _Sequence(rows, place, [*notes, *place_text(label, place)])
 
 
-def _thinned_rows(step: int, rows: range | Array) -> slice | Array:
-    """Select every so many rows, as a slice where that spares Dask an array of positions."""
-    if isinstance(rows, range):
-        return slice(rows.start, rows.stop, step)
-    return rows[::step]
+def _steps_in_order(classes: xr.Dataset, along: Hashable, time: Hashable | None, found: _Sequence) -> xr.Dataset:
+    """Select the sequence lazily, along the dimension `step` and in the order of its `time`, if it has one."""
+    # A slice spares Dask an array of positions.
+    rows = slice(found.rows.start, found.rows.stop) if isinstance(found.rows, range) else found.rows
+    chosen = classes.isel({**found.place, along: rows}).transpose(along, ...)
+    arrays = dict(chosen.data_vars) if time is None else {**chosen.data_vars, "time": chosen[time]}
+    steps = xr.Dataset()
+    for name, array in arrays.items():
+        steps[name] = xr.Variable(("step", *array.dims[1:]), array.data if array.chunks else array.values, array.attrs)
+
+    if time is not None and steps["time"].dtype.kind in "iufM":  # A table's rows come in any order.
+        times = steps["time"].data
+        if (times[1:] < times[:-1]).any():
+            return steps.isel(step=np.argsort(np.asarray(times), kind="stable"))
+    return steps
+
+
+def _horizontal_scale(thin: xr.Dataset, time: Hashable) -> Scale:
+    coordinate = thin["time"].rename(time) if "time" in thin else None
+    return scale_of(coordinate, "step", thin["position"].values)
 
 
 def _edges(times: Array) -> Floats:
@@ -241,7 +258,7 @@ def sequence(
 
     Parameters
     ----------
-    scores : from `bm.score`, or a stored result; a long sequence is thinned before it is computed
+    scores : from `bm.score`, or a stored result; a long sequence is thinned chunk by chunk, and keeps its extremes
     values : one feature of the scored data, such as `data["rt"]`; by default the log-density
     at : the sequence, as a coordinate along each other dimension or as a long table's id; by default the
         first that has observations
@@ -255,17 +272,17 @@ def sequence(
     has_times = _lies_along(label, time, along)
 
     series = _series_of(values, scores, label)
-    rows, place, notes = _find_sequence(scores, label, along, at or {})
-    step = stride(len(rows), _MOST_STEPS)
-    if step > 1:
-        notes.append(f"one step in {step:,}")
+    found = _find_sequence(scores, label, along, at or {})
+    steps = _steps_in_order(classes.assign(line=series.variable), along, time if has_times else None, found)
+    step = stride(len(found.rows), _MOST_STEPS)
+    notes = found.notes if step == 1 else [*found.notes, f"the first and the extremes of every {step:,} steps"]
 
-    unused_coords = [name for name in classes.coords if not (has_times and name == time)]
-    thin = classes.drop_vars(unused_coords).assign(line=series.variable)
-    thin = thin.isel({**place, along: _thinned_rows(step, rows)}).compute()
-    if has_times and time != along and thin[time].dtype.kind in "iufM":  # A table's rows come in any order.
-        thin = thin.isel({along: np.argsort(thin[time].values, kind="stable")})
-    times = scale_of(thin[time] if has_times else None, "step", np.arange(0, len(rows), step))
+    thin = thinned_steps(steps, step)
+    times = _horizontal_scale(thin, time)
+    if has_times and np.array_equal(times.values, thin["time"].values):
+        is_on_grid = class_dim(scores) == "state" and layout_of(scores).get("step") != "row"
+        thin = with_blank_gaps(thin, step, is_on_grid)
+        times = times._replace(values=thin["time"].values)
 
     ax = axes_or_new(ax)
     _draw_sequence(ax, thin, times, series.title)

@@ -15,8 +15,9 @@ from bigmix.emissions.base.optional import title_of
 from bigmix.errors import BigmixError
 from bigmix.groups.array import ModelArray
 from bigmix.models import Model
+from bigmix.models.base import printout_of
+from bigmix.models.printing import Printout
 from bigmix.models.serialise import model_hash
-from bigmix.models.slopes import slope_tables
 from bigmix.plot.canvas import colours, matplotlib
 from bigmix.report import figures, markup
 from bigmix.report.markup import PageTable
@@ -70,26 +71,36 @@ def require_writable(target: Location) -> None:
 
 
 def _frame_of(array: xr.DataArray) -> pd.DataFrame:
-    """Lay an array out as a table. A matrix's last dimension goes across, and all others down."""
+    """Lay an array out as a table, by its coordinates. A matrix's last dimension goes across, and all others down."""
     if array.ndim < 2:
         row_shape = array.shape
         frame = pd.DataFrame({"value": array.values.ravel()})
     else:
         row_shape = array.shape[:-1]
-        titles = [f"{array.dims[-1]} {i}" for i in range(array.shape[-1])]
+        across = array[array.dims[-1]]
+        titles = [label if isinstance(label, str) else f"{across.name} {label}" for label in across.values.tolist()]
         frame = pd.DataFrame(array.values.reshape(-1, len(titles)), columns=titles)
     for axis, positions in enumerate(np.indices(row_shape)):
-        frame.insert(axis, array.dims[axis], positions.ravel(), allow_duplicates=True)
+        dim = array.dims[axis]
+        frame.insert(axis, dim, array[dim].values[positions.ravel()], allow_duplicates=True)
     return frame
+
+
+def _class_table(model: Model, printout: Printout) -> PageTable:
+    if not printout.is_wide:
+        return PageTable(printout.classes.reset_index(), colours=colours(model.n_components), notes=printout.notes)
+    by_column = printout.classes.T.add_prefix(f"{model.class_dim} ")
+    return PageTable(by_column.reset_index(names=""), notes=printout.notes)
 
 
 def _parameter_tables(model: Model, errors: xr.Dataset | None) -> Iterator[PageTable]:
     """Tabulate the classes and the slopes, and then, folded away, every parameter and the features."""
-    yield PageTable(model.table().reset_index(), colours=colours(model.n_components))
-    for slopes in slope_tables(model.latent, model.emission, model.features, model.class_dim):
+    printout = printout_of(model)
+    yield _class_table(model, printout)
+    for slopes in printout.slopes:
         yield PageTable(slopes)
 
-    parameters, _ = model.encode()
+    parameters = model.to_dataset().drop_vars("expected_value", errors="ignore")
     for name, array in parameters.items():
         yield PageTable(_frame_of(array), folded_under=f"{name}: {' by '.join(map(str, array.dims))}")
         if errors is not None:

@@ -27,6 +27,7 @@ from bigmix.report.survey import feature_array
 
 _MOST_OF_A_KIND = 6
 _MOST_PAIRS = 3
+_MOST_CATEGORICALS = 24
 _MOST_GROUP_MEANS = 3
 
 
@@ -87,11 +88,14 @@ def _views(model: Model, observations: Observations | None) -> Iterator[_View]:
     behind = ", over a sample of the data" if observations else ""
     pairs = combinations(_columns_to_pair(variables, wide_variables), 2)
     for x, y in islice(pairs, _MOST_PAIRS):
-        yield _View([x, y], f"{features[x]} and {features[y]}: ellipses that hold about 95% of each {noun}{behind}.")
+        yield _View([x, y], f"{features[x]} and {features[y]}: outlines that hold about 95% of each {noun}{behind}.")
 
     wide_columns = {i for columns in wide_variables for i in columns}
     other_columns = [i for i in range(len(features)) if i not in wide_columns]
-    for i in other_columns[:_MOST_OF_A_KIND]:
+    vocabularies = model.emission.vocabularies
+    numbers = [i for i in other_columns if vocabularies[i] is None]
+    categoricals = [i for i in other_columns if vocabularies[i] is not None]
+    for i in sorted([*numbers[:_MOST_OF_A_KIND], *categoricals[:_MOST_CATEGORICALS]]):
         yield _View([i], f"{features[i]}: its distribution by {noun}.")
 
 

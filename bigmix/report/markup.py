@@ -2,7 +2,7 @@
 
 import base64
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -31,6 +31,7 @@ class PageTable:
     """The colour of a swatch to begin each row with."""
     folded_under: str | None = None
     """The title to click on, if the table is hidden at first."""
+    notes: Sequence[str] = ()
 
     @property
     def shown(self) -> pd.DataFrame:

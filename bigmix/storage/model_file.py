@@ -13,8 +13,10 @@ import xarray as xr
 from bigmix import limits
 from bigmix.em.fit import STORED_HISTORY
 from bigmix.errors import BigmixError, UnknownFamilyError
+from bigmix.kernels.memory import Array
 from bigmix.models import Model
-from bigmix.models.base import Scorable, scorer_of
+from bigmix.models.base import Scorable, scorer_of, with_stored_names
+from bigmix.models.part_names import shown_names, with_part_names
 from bigmix.models.serialise import checksum
 from bigmix.storage.location import Document, Location, PathLike
 from bigmix.version import VERSION
@@ -80,7 +82,7 @@ def write_model_file(
         description["fit"] = model_or_fit.summary()
         description["fingerprint"] = fingerprint
     if errors:
-        dataset = dataset.assign({f"{_ERROR_PREFIX}{name}": array.variable for name, array in errors.items()})
+        dataset = dataset.assign(_errors_to_store(model, errors))
 
     dataset = dataset.copy()  # Setting attributes must not change a Dataset that the model still holds.
     dataset.attrs = {
@@ -92,6 +94,19 @@ def write_model_file(
     }
     limits.MODEL_FILE_BYTES.require(dataset.nbytes)
     location.write(bytes(dataset.to_netcdf(engine="scipy")))
+
+
+def _errors_to_store(model: Model, errors: xr.Dataset) -> dict[str, xr.Variable]:
+    stored = with_stored_names(model)
+    shown = shown_names({*stored.variables, *stored.dims}, model.emission, model.features)
+    return {
+        f"{_ERROR_PREFIX}{name}": array.variable.copy(data=errors[shown[str(name)]].values)
+        for name, array in stored.items()
+    }
+
+
+def _errors_to_show(model: Model, errors: Mapping[str, Array]) -> xr.Dataset:
+    return with_part_names(with_stored_names(model).copy(data=errors), model.emission, model.features)
 
 
 def _version_of(model: Model) -> int:
@@ -151,7 +166,7 @@ def read_model_file(path: PathLike | Location, decode: Callable[[xr.Dataset, Doc
         fit=description.get("fit"),
         history=dataset[STORED_HISTORY].values.tolist() if STORED_HISTORY in dataset else [],
         fingerprint=description.get("fingerprint"),
-        standard_errors=model.to_dataset().copy(data=errors) if errors else None,
+        standard_errors=_errors_to_show(model, errors) if errors else None,
     )
 
 

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bigmix as bm
+from bigmix.models.base import labelled_parameters
 from tests.builders import blocks_of, counted, draw, two_components, two_states
 from tests.real_cases import FURTHER_CASES, further_fit
 
@@ -118,8 +119,9 @@ def test_it_builds_one_dataset_however_many_parameters_there_are(rng, monkeypatc
     x = rng.normal(size=(200, 4))
     fit = bm.fit_mixture(x, 1)
     calls = []
-    to_dataset = bm.Mixture.to_dataset
-    monkeypatch.setattr(bm.Mixture, "to_dataset", lambda model: calls.append(model) or to_dataset(model))
+    monkeypatch.setattr(
+        "bigmix.models.base.labelled_parameters", lambda model: calls.append(model) or labelled_parameters(model)
+    )
     bm.standard_errors(fit, x)
     assert len(calls) == 1
 

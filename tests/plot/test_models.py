@@ -95,3 +95,17 @@ def test_profiles_are_in_original_units(ax):
     band = ax.collections[1].get_paths()[0].vertices
     np.testing.assert_allclose(np.unique(band[band[:, 1] == 50, 0]), [6, 22])
     assert (ax.get_xlabel(), ax.get_ylabel(), ax.yaxis_inverted()) == ("temp (K)", "depth (m)", True)
+
+
+def test_the_outline_of_amounts_holds_95_percent_and_stays_above_zero(ax, rng):
+    model = bm.Mixture([1.0], bm.Gamma([[1.0, 5.0]], [[1.2, 4.0]]))
+    plot.components(model, ax=ax)
+    outline = ax.patches[0].get_path()
+    draws = rng.gamma([(1 / 1.2) ** 2, (5 / 4) ** 2], [1.2**2, 16 / 5], (20_000, 2))
+    assert outline.vertices.min() >= 0
+    assert outline.contains_points(draws).mean() == pytest.approx(0.95, abs=0.015)
+
+
+def test_the_band_of_amounts_stays_above_zero(ax):
+    plot.components(bm.Mixture([1.0], bm.Gamma([[1.0] * 3], [[2.0] * 3])), features=[0, 1, 2], ax=ax)
+    assert ax.collections[0].get_paths()[0].vertices[:, 1].min() == 0

@@ -60,5 +60,41 @@ def test_a_sequence_of_a_shuffled_table(ax, ids):
 def test_a_long_sequence_is_thinned(ax):
     data = series(np.repeat([0.0, 10], 10_000), 5000)
     plot.sequence(bm.score(CHAIN, data, outputs="filtered"), data, ax=ax)
-    np.testing.assert_array_equal(ax.lines[0].get_ydata(), data[::10])
+    assert set(range(0, 20_000, 10)) <= set(ax.lines[0].get_xdata())
+    assert len(ax.lines[0].get_xdata()) <= 6200
     assert spans(ax.collections[1]) == [(9995, 19995)]
+
+
+@pytest.mark.parametrize("layout", ["array", "chunks", "shuffled table"])
+def test_a_thinned_sequence_keeps_its_extremes(ax, rng, layout):
+    values = rng.normal(size=30_000)
+    peaks = np.append(rng.choice(30_000, 40, replace=False), [7, 8, 9])
+    values[peaks] = rng.choice([-1, 1], len(peaks)) * rng.uniform(20, 30, len(peaks))
+    data = xr.DataArray(values, {"time": np.arange(30_000)}, name="v")
+    if layout == "shuffled table":
+        table = data.to_dataframe().reset_index().sample(frac=1, random_state=0).reset_index(drop=True)
+        plot.sequence(bm.score(CHAIN, table, time="time"), table["v"], ax=ax)
+    else:
+        data = data.chunk(time=7001) if layout == "chunks" else data
+        plot.sequence(bm.score(CHAIN, data), data, ax=ax)
+    times, heights = ax.lines[0].get_data()
+    assert set(peaks) <= set(times)
+    assert len(times) <= 6200
+    np.testing.assert_array_equal(heights, values[times])
+
+
+@pytest.mark.parametrize("n_days", [100, 10_000])
+@pytest.mark.parametrize("frequency", ["D", "B"])
+def test_a_gap_in_time_is_blank(ax, n_days, frequency):
+    days = pd.date_range("1980-01-01", periods=n_days, freq=frequency).delete(slice(n_days // 2, n_days * 3 // 4))
+    data = xr.DataArray(np.zeros(len(days)), {"time": days})
+    plot.sequence(bm.score(CHAIN, data), data, ax=ax)
+    assert np.isnan(ax.lines[0].get_ydata()).sum() == 2
+    (_, end), (start, _) = spans(ax.collections[0])
+    assert start - end >= 0.95 * n_days / 4
+
+
+def test_times_that_are_text_give_way_to_positions(ax):
+    data = xr.DataArray([0.0, 10, 0], {"time": list("abc")})
+    plot.sequence(bm.score(MIXTURE, data), data, ax=ax)
+    assert (ax.get_xlabel(), ax.lines[0].get_xdata().tolist()) == ("time (index)", [0, 1, 2])
