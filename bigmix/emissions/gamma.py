@@ -202,7 +202,7 @@ class Gamma(Linear, Summarised):
     def pseudo_prior(self, statistics: Statistics, count: float) -> ImaginedZeros:
         """Imagine so many zeros and so many amounts. A feature with no zero in the data gets no imagined zero."""
         has_zeros = self._sums(statistics).zeros.any(axis=0)
-        return self._zeros_like(count * np.stack([has_zeros, np.ones(self.n_features)], axis=-1))
+        return self._zeros_like(count * np.column_stack([has_zeros * 1.0, np.ones(self.n_features)]))
 
     def _zeros_like(self, counts: Floats) -> ImaginedZeros:
         """Imagine those of some zeros and other amounts that are not impossible by design."""
