@@ -48,7 +48,7 @@ def is_transient(error: BaseException) -> bool:
     return is_of_the_network and "Credential" not in type(error).__name__
 
 
-def require_absence(error: BaseException, name: str) -> None:
+def _require_absence(error: BaseException, name: str) -> None:
     """Raise the fault behind a file that seems absent. fsspec takes any refusal of an FTP server for an absence."""
     cause = error
     while cause.__cause__ is not None and not isinstance(cause, ftplib.Error):
@@ -57,6 +57,19 @@ def require_absence(error: BaseException, name: str) -> None:
         return
     kind = OSError if isinstance(cause, ftplib.error_perm) else ConnectionError
     raise kind(f"The FTP server did not send {name}: {cause}") from cause
+
+
+def read_with_retries(read: Callable[[], T], name: str) -> T:
+    """Read a file or a listing as `with_retries` does. It raises FileNotFoundError only for what is truly absent."""
+
+    def checked() -> T:
+        try:
+            return read()
+        except (FileNotFoundError, KeyError) as error:
+            _require_absence(error, name)
+            raise
+
+    return with_retries(checked)
 
 
 def is_corruption(error: BaseException) -> bool:

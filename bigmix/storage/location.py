@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 import fsspec
 
 from bigmix.errors import BigmixError, import_extra
-from bigmix.faults import require_absence, with_retries
+from bigmix.faults import read_with_retries, with_retries
 from bigmix.storage import disk
 from bigmix.storage.address import Address
 from bigmix.storage.parallel import in_parallel
@@ -107,7 +107,7 @@ class Location(Address):
     def names(self) -> list[str]:
         """List the entries in order, except for drafts that a killed run has left."""
         try:
-            paths = with_retries(lambda: self.fs.ls(self.path, detail=False))
+            paths = read_with_retries(lambda: self.fs.ls(self.path, detail=False), self.name)
         except (FileNotFoundError, NotADirectoryError):
             return []
         entries = {path.rstrip("/") for path in paths}
@@ -148,13 +148,13 @@ class Location(Address):
     def read(self, most: int | None = None) -> bytes:
         """Read the whole file, or its first `most` bytes."""
         start = None if most is None else 0
-        content = with_retries(lambda: self.fs.cat_file(self.path, start=start, end=most))
+        content = read_with_retries(lambda: self.fs.cat_file(self.path, start=start, end=most), self.name)
         return content[:most]  # A server may ignore the range.
 
     def read_end(self, length: int) -> bytes:
         """Read the last `length` bytes."""
         start = max(self.size() - length, 0)
-        return with_retries(lambda: self.fs.cat_file(self.path, start=start))
+        return read_with_retries(lambda: self.fs.cat_file(self.path, start=start), self.name)
 
     def read_json(self) -> Document | None:
         """Read a JSON object, or give None if there is none."""
@@ -254,14 +254,7 @@ class _Contents(Mapping):
     def __getitem__(self, key: str) -> "Buffer":
         import zarr.buffer.cpu
 
-        return zarr.buffer.cpu.Buffer.from_bytes(with_retries(lambda: self._read(key)))
-
-    def _read(self, key: str) -> bytes:
-        try:
-            return self._files[key]
-        except KeyError as error:
-            require_absence(error, key)  # Zarr would read the chunk as its fill value.
-            raise
+        return zarr.buffer.cpu.Buffer.from_bytes(read_with_retries(lambda: self._files[key], key))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._files)

@@ -14,7 +14,7 @@ from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteReque
 from zarr.buffer import default_buffer_prototype
 from zarr.storage import FsspecStore, LocalStore
 
-from bigmix.faults import with_retries
+from bigmix.faults import read_with_retries, with_retries
 from bigmix.kernels.memory import Array
 
 _NO_OFFSET = 2**64 - 1
@@ -29,6 +29,8 @@ class _FolderContents:
     def __init__(self, fs: fsspec.AbstractFileSystem, root: str) -> None:
         self.fs = fs
         self.root = root.rstrip("/")
+        self._is_ftp = "ftp" in np.ravel(fs.protocol)
+        self.n_threads = 1 if self._is_ftp else _N_THREADS  # FTP has one connection.
 
     def present(self, folder: str, keys: Iterable[str]) -> set[str]:
         """Find which of the `keys` in a folder exist. The answer may hold other keys too."""
@@ -40,22 +42,29 @@ class _FolderContents:
             return listed
 
         unlisted = [key for key in keys if key not in listed]
-        with ThreadPoolExecutor(_N_THREADS) as pool:
+        with ThreadPoolExecutor(self.n_threads) as pool:
             are_there = pool.map(self.fs.exists, [f"{self.root}/{key}" for key in unlisted])
             return listed | {key for key, is_there in zip(unlisted, are_there, strict=True) if is_there}
 
     def read(self, key: str, n_bytes: int | None = None, from_end: bool = False) -> bytes | None:
         """Read a file, or its first or last `n_bytes`. A server may send more than it is asked for."""
         try:
-            if n_bytes is not None and from_end:
-                return self.fs.cat_file(f"{self.root}/{key}", start=-n_bytes)[-n_bytes:]
-            return self.fs.cat_file(f"{self.root}/{key}", end=n_bytes)[:n_bytes]
+            return read_with_retries(lambda: self._read(f"{self.root}/{key}", n_bytes, from_end), key)
         except FileNotFoundError:
             return None
+
+    def _read(self, path: str, n_bytes: int | None, from_end: bool) -> bytes:
+        if n_bytes is None or not from_end:
+            return self.fs.cat_file(path, end=n_bytes)[:n_bytes]
+        # FTP cannot count from the end.
+        start = max(self.fs.size(path) - n_bytes, 0) if self._is_ftp else -n_bytes
+        return self.fs.cat_file(path, start=start)[-n_bytes:]
 
 
 class _StoreContents:
     """Any other store, such as an archive or one in memory."""
+
+    n_threads = _N_THREADS
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -70,7 +79,8 @@ class _StoreContents:
         span: ByteRequest | None = None
         if n_bytes is not None:
             span = SuffixByteRequest(n_bytes) if from_end else RangeByteRequest(0, n_bytes)
-        content = fsspec.asyn.sync(fsspec.asyn.get_loop(), self.store.get, key, default_buffer_prototype(), span)
+        loop = fsspec.asyn.get_loop()
+        content = with_retries(lambda: fsspec.asyn.sync(loop, self.store.get, key, default_buffer_prototype(), span))
         return None if content is None else content.to_bytes()
 
 
@@ -100,7 +110,7 @@ def _absent_from_shard(contents: _FolderContents | _StoreContents, key: str, arr
     n_entries = 2 * math.prod(grid)  # An offset and a length for each chunk.
     n_bytes = 8 * n_entries + _CHECKSUM_BYTES * len(checksums)
 
-    index = with_retries(lambda: contents.read(key, n_bytes, from_end=settings["index_location"] == "end"))
+    index = contents.read(key, n_bytes, from_end=settings["index_location"] == "end")
     if index is None or len(index) < n_bytes:  # Zarr reports the damage when it reads the shard.
         return np.zeros(grid, bool)
     offsets = np.frombuffer(index, entry_type, n_entries)[::2]
@@ -119,7 +129,7 @@ def absent_chunks_of(array: zarr.Array) -> Array:
     in_shard = _grid(array.shards, array.chunks)
     absent = np.ones(np.multiply(file_grid, in_shard), bool)
     shards = {cell: key for cell, key in zip(np.ndindex(file_grid), keys, strict=True) if key in present}
-    with ThreadPoolExecutor(_N_THREADS) as pool:
+    with ThreadPoolExecutor(contents.n_threads) as pool:
         indexes = pool.map(lambda key: _absent_from_shard(contents, key, array), shards.values())
         for cell, index in zip(shards, indexes, strict=True):
             of_shard = tuple(slice(i * count, (i + 1) * count) for i, count in zip(cell, in_shard, strict=True))
@@ -131,5 +141,5 @@ def absent_chunks_of(array: zarr.Array) -> Array:
 
 def is_in_a_result(array: zarr.Array) -> bool:
     """Tell whether bigmix wrote an array's store."""
-    root = with_retries(lambda: _contents(array.store).read("zarr.json"))
+    root = _contents(array.store).read("zarr.json")
     return root is not None and json.loads(root).get("attributes", {}).get("bigmix_format") == "result"
