@@ -10,7 +10,7 @@ from bigmix.blocks.counters import refusing_counters
 from bigmix.blocks.executor import executor_for
 from bigmix.blocks.hmm.executor import HmmExecutor
 from bigmix.blocks.mixture import MixtureExecutor
-from bigmix.blocks.patchy_covariates import refusing_patchy_covariates
+from bigmix.blocks.patchy_covariates import CovariateGaps
 from bigmix.blocks.plan import plan_rows
 from bigmix.blocks.reservoir import draw_reservoir
 from bigmix.blocks.wide import observed_features
@@ -35,6 +35,7 @@ class PreparedFit:
     is_categorical: Sequence[bool]
     """For each feature, whether its values are categories."""
     covariates: Covariates
+    covariate_gaps: CovariateGaps
     preprocessing: Preprocessing
     """The later stages work with models of this step's reduced features."""
     n_passes: int
@@ -60,8 +61,9 @@ def prepare_with_all_features(problem: FitProblem, checkpoint: Checkpoint) -> Pr
     """Prepare a fit whose model must have every feature of the data, even one with no value."""
     subject = problem.subject
     source = problem.observations.source
-    if problem.kind == "hmm" and "transition_slopes" not in problem.options.fixed_names:
-        source = refusing_patchy_covariates(source)
+    learns_moves = problem.kind == "hmm" and "transition_slopes" not in problem.options.fixed_names
+    gaps = CovariateGaps.of(source) if learns_moves else CovariateGaps()
+    source = gaps.watching(source)
     with source.places.naming_faults():
         executor = executor_for(source, subject, problem.largest_size, problem.options.method)
         executor.blocks.keep_if_small()
@@ -80,7 +82,7 @@ def prepare_with_all_features(problem: FitProblem, checkpoint: Checkpoint) -> Pr
         draw = partial(_draw_raw_rows, executor.blocks, is_categorical)
         preprocessing, n_passes = problem.reduction.find(executor.blocks, draw, checkpoint)
     n_passes += covariates.n_passes
-    return PreparedFit(problem, executor, checkpoint, is_categorical, covariates, preprocessing, n_passes)
+    return PreparedFit(problem, executor, checkpoint, is_categorical, covariates, gaps, preprocessing, n_passes)
 
 
 def _may_have_empty_features(problem: FitProblem) -> bool:

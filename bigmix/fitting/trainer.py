@@ -9,6 +9,7 @@ from numbers import Real
 from typing import TYPE_CHECKING
 
 from bigmix.data.observe import observe
+from bigmix.em.confusion import confusion_of
 from bigmix.em.fit import Fit
 from bigmix.emissions.base import Form
 from bigmix.errors import BigmixError, BigmixWarning
@@ -39,10 +40,18 @@ def fit_candidates(prepared: PreparedFit, candidates: list[Candidate | BigmixErr
 
     iterate(prepared, started)
     fits = [finish(prepared, candidate) if isinstance(candidate, Candidate) else candidate for candidate in candidates]
+    _require_bearable_gaps(prepared, [fit for fit in fits if isinstance(fit, Fit)])
     # Of several forms, only the one that is chosen must keep the classes of `align_to`.
     if len(fits) == 1 and isinstance(fits[0], Fit):
         _require_alignment(fits[0])
     return fits
+
+
+def _require_bearable_gaps(prepared: PreparedFit, fits: Sequence[Fit]) -> None:
+    """Refuse a patchy transition covariate, if the fitted states overlap so much that its gaps have misled the fit."""
+    blocks = prepared.executor.blocks
+    if prepared.covariate_gaps.may_mislead(blocks):
+        prepared.covariate_gaps.require_bearable(blocks, max(confusion_of(fit.model.emission) for fit in fits))
 
 
 def _require_alignment(fit: Fit) -> None:

@@ -91,12 +91,12 @@ def test_a_label_counts_where_the_covariate_of_a_value_is_missing(rng, family):
     assert_allclose(without_z.model.weights, without_x.model.weights)
 
 
-def driven(rng, z):
+def driven(rng, z, distance=2.5):
     """A chain that leaves state 0 with the log-odds 2 z - 2, and state 1 with -2 z - 2."""
     states = np.zeros(len(z), int)
     for t, uniform in enumerate(rng.random(len(z))[1:], start=1):
         states[t] = states[t - 1] ^ (uniform < special.expit((2 - 4 * states[t - 1]) * z[t] - 2))
-    return pd.DataFrame({"x": 2.5 * states + rng.normal(size=len(z)), "z": z})
+    return pd.DataFrame({"x": distance * states + rng.normal(size=len(z)), "z": z})
 
 
 @pytest.mark.parametrize("gaps", ["independent", "outage", "few"])
@@ -117,6 +117,32 @@ def test_a_patchy_covariate_that_changes_slowly_is_refused(rng):
     for data in (table, table.to_xarray().chunk(200)):
         with blocks_of(20_000), pytest.raises(bm.BigmixError, match="'z' is missing just before"):
             bm.fit_hmm(data, 2, transition_covariates="z")
+
+
+def test_states_that_lie_apart_bear_a_patchy_covariate(rng):
+    table = driven(rng, 1.5 * np.sin(np.arange(4000) / 5), distance=6)
+    whole, with_gaps = (
+        bm.fit_hmm(data, 2, transition_covariates="z", n_init=1).model.effects.slopes
+        for data in (table, table.assign(z=table.z.mask(rng.random(4000) < 0.5)))
+    )
+    assert with_gaps[0, 1] - with_gaps[1, 0] == pytest.approx(whole[0, 1] - whole[1, 0], rel=0.1)
+
+
+def test_frequent_gaps_in_time_are_refused_until_they_have_the_covariate(rng):
+    table = driven(rng, 1.5 * np.sin(np.arange(4000) / 5), distance=6).assign(time=np.arange(4000))
+    is_kept = rng.random(4000) < 0.6
+    with pytest.raises(bm.BigmixError, match=r"'z' is missing just before.*gap in time"):
+        bm.fit_hmm(table[is_kept], 2, transition_covariates="z")
+
+    filled = table.assign(x=table.x.where(is_kept), z=table.z.where(is_kept).interpolate())
+    slopes = bm.fit_hmm(filled, 2, transition_covariates="z", n_init=1).model.effects.slopes
+    assert (slopes[0, 1] - slopes[1, 0]).item() / 2 == pytest.approx(2, rel=0.15)
+
+
+def test_the_first_steps_of_short_sequences_need_no_covariate(rng):
+    table = driven(rng, np.sin(np.arange(900) / 5), distance=2).assign(visit=np.arange(900) // 3)
+    table.loc[::3, "z"] = np.nan
+    assert bm.fit_hmm(table, 2, transition_covariates="z", sequence="visit", n_init=1).n_observations == 900
 
 
 @pytest.mark.parametrize("by", [None, "site"])
