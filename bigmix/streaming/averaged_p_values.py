@@ -13,6 +13,8 @@ from bigmix.storage.results.stored_result import StoredResult
 
 AVERAGED_P_VALUES = "has_averaged_p_values"
 """The note that marks such a result, once an append has changed the version in its attributes."""
+UNKNOWN = -1.0
+"""What a row with gaps gets under PCA, since its stored tails were those of another density."""
 
 
 class AveragedPValue(Output):
@@ -25,6 +27,10 @@ class AveragedPValue(Output):
     tolerance = 0.01
     """The stored values may have come from a coarse grid or a simulation."""
 
+    def __init__(self, model: Model) -> None:
+        emission = model.representative.emission
+        self._has_pca = isinstance(emission, Projected) and bool(emission.principal_axes)
+
     def compute(self, posterior: Posterior) -> Floats:
         emission = posterior.emission
         averages = np.full(posterior.rows.n_rows, np.nan)
@@ -33,17 +39,19 @@ class AveragedPValue(Output):
             emission.log_density(tile, log_densities)
             tails = tails_at(emission, tile, log_densities)[:, : len(tile.rows)]
             averages[tile.rows] = np.nansum(tails * posterior["filtered"][tile.rows].T, axis=0)
+            if self._has_pca and tile.has_gaps:
+                averages[tile.rows[np.isnan(tile.values[:, : len(tile.rows)]).any(axis=0)]] = UNKNOWN
         return averages
 
     @staticmethod
     def can_reproduce(model: Model) -> bool:
-        """Tell whether the classes' own tails are the stored ones. Zeros of a gamma, and gaps with PCA, differ."""
+        """Tell whether the classes' own tails are the stored ones. Those of a gamma with zeros differ."""
         emission = model.representative.emission
         families = [family_of(emission, feature)[0] for feature in range(emission.n_features)]
         gammas = [family for family in families if isinstance(family, Gamma)]
         has_groups = model.representative is not model  # Any of them may have zeros.
         may_have_zeros = any(has_groups or gamma.zero_probabilities is not None for gamma in gammas)
-        return not may_have_zeros and not isinstance(emission, Projected)
+        return not may_have_zeros
 
 
 def has_averaged_p_values(result: StoredResult) -> bool:

@@ -17,7 +17,7 @@ from bigmix.kernels.memory import Array, Integers
 from bigmix.posterior.outputs import OUTPUTS, Request
 from bigmix.storage.results.plan import SUMMARISED
 from bigmix.streaming import grid_tables
-from bigmix.streaming.averaged_p_values import AveragedPValue, has_averaged_p_values
+from bigmix.streaming.averaged_p_values import UNKNOWN, AveragedPValue, has_averaged_p_values
 from bigmix.streaming.identity import StoredRows
 from bigmix.streaming.incoming import Positions, as_run
 from bigmix.streaming.repeats import Repeats, RepeatsInPlace
@@ -86,7 +86,7 @@ def _changed_in_score(
     if is_averaged:
         if not AveragedPValue.can_reproduce(scoring.model):
             return changed_in_tail(stored, repeats)
-        request = Request([AveragedPValue()])
+        request = Request([AveragedPValue(scoring.model)])
 
     observations = stored.incoming.observed(repeats.selection)
     filters = None if stretches is None else stretches.entering(observations)
@@ -97,6 +97,7 @@ def _changed_in_score(
     before = _entries_at(stored_scores, dim, repeats.positions)
     if is_averaged:  # The steps after one of zero likelihood have none.
         is_close = da.isclose(da.nan_to_num(again), da.nan_to_num(before), 0.0, AveragedPValue.tolerance)
+        is_close |= again == UNKNOWN
     else:
         is_close = da.isclose(again, before, _TOLERANCE, _TOLERANCE, equal_nan=True)
     changed = da.flatnonzero(~is_close.all(axis=tuple(range(1, is_close.ndim)))).compute()

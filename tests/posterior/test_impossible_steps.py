@@ -111,14 +111,17 @@ def test_a_restored_filter_that_has_ended_begins_again():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("suffix", ["parquet", "zarr"])
-def test_a_result_with_averaged_p_values_takes_appends(tmp_path, monkeypatch, suffix):
+@pytest.mark.parametrize(("suffix", "is_standardised"), [("parquet", False), ("zarr", False), ("parquet", True)])
+def test_a_result_with_averaged_p_values_takes_appends(tmp_path, monkeypatch, suffix, is_standardised):
     path = tmp_path / f"scores.{suffix}"
     model = bm.HMM([0.9, 0.1], [[0.99, 0.01], [0.1, 0.9]], bm.Gaussian([[1], [3]], [0.1, 2], "spherical"))
+    if is_standardised:
+        model = bm.fit_hmm(readings(), 2, standardize=True, n_init=1, **LAYOUT).model
     with monkeypatch.context() as patch:
         patch.setattr(writer, "VERSION", "0.2.0")
         patch.setattr("bigmix.posterior.outputs.builtin.PValue.needs", AveragedPValue.needs)
-        patch.setattr("bigmix.posterior.outputs.builtin.PValue.compute", AveragedPValue.compute)
+        averaged = AveragedPValue(model)
+        patch.setattr("bigmix.posterior.outputs.builtin.PValue.compute", lambda _, rows: averaged.compute(rows))
         bm.write(bm.score(model, readings()[:8], outputs="p_value", **LAYOUT), path)
 
     for length in (10, 12):
