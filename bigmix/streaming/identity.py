@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import dask.array as da
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import xarray as xr
@@ -27,11 +28,20 @@ from bigmix.streaming.incoming import Incoming
 from bigmix.streaming.other_dims import are_equal
 
 
-def _lacks_plain_form(variable: xr.Variable) -> bool:
+def _holds_collections(variable: xr.Variable) -> bool:
+    """Tell whether a DataFrame's column has dicts or lists."""
+    if variable.dtype != object or variable.ndim != 1 or variable.chunks or isinstance(variable, xr.IndexVariable):
+        return False
+    cells = variable.values
+    is_mixed = pd.api.types.infer_dtype(cells).startswith("mixed")
+    return is_mixed and any(isinstance(cell, dict | list | np.ndarray) for cell in cells)
+
+
+def lacks_plain_form(variable: xr.Variable) -> bool:
     """Tell whether a column is of a nested type that no NumPy array of numbers, times or text can hold."""
     arrow_type = column_type(variable).arrow
     if arrow_type is None:
-        return False
+        return _holds_collections(variable)
     cell_type = stored_type(arrow_type)
     becomes_matrix = is_list_of_numbers(cell_type) and pa.types.is_floating(cell_type.value_type)
     return pa.types.is_nested(cell_type) and not becomes_matrix
@@ -40,7 +50,7 @@ def _lacks_plain_form(variable: xr.Variable) -> bool:
 def comparable(coords: xr.Dataset, layout: Layout) -> xr.Dataset:
     """Convert the coordinates to NumPy's types. Kept structs and most lists cannot be, and are left out."""
     kept = [name for name in coords.variables if name not in (layout.sequence, layout.time)]
-    left_out = [name for name in kept if _lacks_plain_form(coords.variables[name])]
+    left_out = [name for name in kept if lacks_plain_form(coords.variables[name])]
     return with_plain_coordinates(coords.drop_vars(left_out))
 
 
@@ -106,7 +116,7 @@ class Identity:
         """The kept columns and named index levels, except for those by which a row is found."""
         found_by = (self.layout.sequence, self.layout.time) if self.layout.time else (self.incoming.dim,)
         names = dict.fromkeys([*self.incoming.keep, *self._named_levels])
-        return [name for name in names if name in self.coords.variables and name not in found_by]
+        return [name for name in names if name in self.incoming.whole.coords.variables and name not in found_by]
 
     @property
     def has_zone(self) -> bool:

@@ -6,19 +6,22 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import xarray as xr
 
 from bigmix.blocks.batches import rows_per_batch
 from bigmix.blocks.picking import values_at
 from bigmix.data.results.labelling import name_in
-from bigmix.data.tabular.table import exact_view
+from bigmix.data.tabular.forms import stored_type
+from bigmix.data.tabular.table import column_type, exact_view
 from bigmix.kernels.memory import Array, Integers
 from bigmix.schema import BYTES, EXACT_COLUMNS, NUMBERS
 from bigmix.storage.results.encoding import with_plain_coordinates
 from bigmix.storage.results.objects import spelled_as_bytes
 from bigmix.storage.results.stored_result import StoredResult
 from bigmix.streaming.cells import Comparison, Meaning
-from bigmix.streaming.identity import StoredRows
+from bigmix.streaming.identity import StoredRows, lacks_plain_form
+from bigmix.streaming.nested import spelled_cells
 from bigmix.streaming.rejects import Change, Reason, Rejects
 
 
@@ -92,9 +95,36 @@ class KeptColumn:
                 yield Rejects(Reason.CHANGED, rows[batch][is_row_changed], change)
 
 
+class _NestedColumn(KeptColumn):
+    """A column of structs, maps or lists, which only Parquet stores. Its cells are compared as text."""
+
+    @property
+    def _comparison(self) -> Comparison:
+        return Comparison(Meaning.TEXT, self.is_exact)
+
+    def _cells(self, rows: Integers, positions: Integers) -> _Cells:
+        return _Cells(spelled_cells(_cells_at(self.stored, positions)), spelled_cells(_cells_at(self.incoming, rows)))
+
+
+def _stored_as_nested(result: StoredResult, name: Hashable) -> xr.Variable | None:
+    """A stored table's column as Arrow's scalars, if it is of a nested type."""
+    if not _is_plain_table(result):
+        return None
+    variables = result.dataset.variables
+    variable = variables.get(name_in(variables, name))
+    arrow_type = None if variable is None else column_type(exact_view(variable)).arrow
+    if variable is None or arrow_type is None or not pa.types.is_nested(stored_type(arrow_type)):
+        return None
+    return exact_view(variable)
+
+
+def _is_plain_table(result: StoredResult) -> bool:
+    return result.format.is_table and len(result.outline.sizes) == 1
+
+
 def _stored_variable(result: StoredResult, name: Hashable) -> xr.Variable | None:
     """A stored column along the growing dimension, in the form that Zarr has, whatever the format."""
-    is_plain_table = result.format.is_table and len(result.outline.sizes) == 1
+    is_plain_table = _is_plain_table(result)
     variables = (result.dataset if is_plain_table else result.coords).variables
     variable = variables.get(name_in(variables, name))
     if variable is None:
@@ -118,10 +148,19 @@ def kept_columns(stored_rows: StoredRows) -> list[KeptColumn]:
     result = stored_rows.result
     dim = stored_rows.incoming.dim
     is_exact = EXACT_COLUMNS in result.root["attributes"]
-    columns = []
+    columns: list[KeptColumn] = []
     for name in identity.kept_names:
-        incoming = identity.coords.variables[name]
-        stored = _stored_variable(result, name) if dim in incoming.dims else None
+        nested = _stored_as_nested(result, name)
+        given = stored_rows.incoming.whole.coords.variables[name]
+        if nested is not None and (lacks_plain_form(nested) or lacks_plain_form(given)):
+            if given.dims == (dim,):
+                columns.append(_NestedColumn(name, nested, given, is_exact))
+            continue
+
+        incoming = identity.coords.variables.get(name)
+        if incoming is None or dim not in incoming.dims:
+            continue
+        stored = _stored_variable(result, name)
         if stored is None or stored.ndim != incoming.ndim:
             continue
         reordered = incoming.isel(stored_rows.incoming.other_dim_orders, missing_dims="ignore")

@@ -2,6 +2,7 @@
 
 import datetime
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -72,6 +73,39 @@ def test_parquet_takes_nested_columns_with_the_history_or_without(tmp_path, mode
     for batch in (table[:1], table[:2], table[2:], table[1:]):
         bm.append(model, batch, path, variables="x", sequence="id", time="time", keep="note")
     assert pq.read_table(path)["note"].to_pylist() == [note] * 3
+
+
+@pytest.mark.parametrize(
+    ("stored", "same", "changed"),
+    [
+        ([{"a": 1, "b": None}], [{"a": 1.0}], [{"a": 2}]),
+        ([{"a": "x", "b": [1, 2]}], [{"b": [1, 2], "a": "x"}], [{"a": "x", "b": [2, 1]}]),
+        ([[2**60, None]], [[2**60, None]], [[2**60 + 1, None]]),
+        ([["7"]], pa.array([["7"]], pa.large_list(pa.large_string())), [["007"]]),
+        (pairs(5, pa.int64()), pairs(5, pa.int8()), pairs(6, pa.int64())),
+        (pa.array([[NOON]], pa.list_(pa.timestamp("ns"))), [[NOON]], [[NOON.replace(second=1)]]),
+        ([[1]], [[1.0]], pa.array([None], pa.list_(pa.int64()))),
+    ],
+)
+def test_a_nested_value_that_comes_again_is_compared(tmp_path, stored, same, changed):
+    path = tmp_path / "out.parquet"
+    append(path, 0, stored)
+    append(path, 0, same)
+    with pytest.raises(bm.BigmixError, match="its 'note' has changed"):
+        append(path, 0, changed)
+    assert pq.read_table(path).num_rows == 1
+
+
+@pytest.mark.parametrize(("note", "other"), [({"a": 1}, {"a": 2}), (["a"], ["b"]), ([1, 2], [1, 3])], ids=str)
+def test_so_is_one_in_a_data_frame(tmp_path, note, other):
+    def append_frame(notes):
+        frame = pd.DataFrame({"time": range(len(notes)), "x": 0.5, "note": notes})
+        bm.append(two_components(), frame, tmp_path / "out.parquet", variables="x", time="time", keep="note")
+
+    append_frame([note, None])
+    append_frame([note, None, other])
+    with pytest.raises(bm.BigmixError, match="its 'note' has changed"):
+        append_frame([other, None, other])
 
 
 def test_zarr_still_refuses_structs(tmp_path):

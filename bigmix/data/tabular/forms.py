@@ -273,6 +273,13 @@ class ColumnForm:
         return pa.nulls(0, stored_type(self.type))
 
 
+def _cells_of_objects(objects: list[object], kind: pa.DataType) -> pa.Array:
+    try:
+        return pa.array(objects, kind, from_pandas=True)
+    except pa.ArrowNotImplementedError:  # Arrow cannot gather nested scalars in which a field has only nulls.
+        return pa.concat_arrays([pa.nulls(1, kind) if cell is None else pa.repeat(cell, 1) for cell in objects])
+
+
 def to_cells(values: Array, kind: pa.DataType) -> pa.Array:
     """Undo `ColumnForm.exact` for a column of some type. Periods have become their starts, and stay so."""
     kind = decoded_type(kind)
@@ -286,7 +293,7 @@ def to_cells(values: Array, kind: pa.DataType) -> pa.Array:
         is_null = np.isnan(values) & ~np.signbit(values)  # `_exact_floats` gives a true NaN a minus sign.
         cells = pa.array(values, mask=is_null)
     elif values.dtype == object:
-        cells = pa.array(values.tolist(), plain, from_pandas=True)
+        cells = _cells_of_objects(values.tolist(), plain)
     else:
         cells = pa.array(values, from_pandas=True)
     cells = cells.cast(plain)
