@@ -119,6 +119,14 @@ def test_a_patchy_covariate_that_changes_slowly_is_refused(rng):
             bm.fit_hmm(data, 2, transition_covariates="z")
 
 
+def test_a_rerun_from_a_checkpoint_refuses_it_too(rng, tmp_path):
+    table = driven(rng, np.sin(np.arange(1000) / 5), distance=2)
+    table.loc[rng.random(1000) < 0.5, "z"] = np.nan
+    for _ in range(2):
+        with pytest.raises(bm.BigmixError, match="'z' is missing just before"):
+            bm.fit_hmm(table, 2, transition_covariates="z", n_init=1, checkpoint=tmp_path / "progress")
+
+
 def test_states_that_lie_apart_bear_a_patchy_covariate(rng):
     table = driven(rng, 1.5 * np.sin(np.arange(4000) / 5), distance=6)
     whole, with_gaps = (

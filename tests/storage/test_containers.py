@@ -99,7 +99,7 @@ def test_zipped_zarr(x, reads_right, summary, inner, zarr_format):
         as_dataset(factor * x).chunk(row=10).to_zarr("in.zarr", mode="w", zarr_format=zarr_format)
         shutil.make_archive("in.zarr", "zip", "." if inner else "in.zarr", inner)
         reads_right("in.zarr.zip", factor * x)
-    assert summary(f"{THE_FIT} in.zarr.zip")["status"] == "already done"
+    assert summary(f"{THE_FIT} --outliers keep in.zarr.zip")["status"] == "already done"
 
 
 def test_bounds_in_zarr(x, reads_right):
