@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 from typer import Argument, Option
@@ -35,9 +35,16 @@ _HEADINGS = {
 _PANELS = {name: heading for heading, names in _HEADINGS.items() for name in names.split()}
 
 
+def joined(repeats: list[str]) -> str:
+    """Read the values of a repeated flag as one list, so that `--keep a --keep b` is `--keep a,b`."""
+    return ",".join(repeats)
+
+
 def _parsed_type(field: FieldInfo) -> type:
-    """Typer parses plain booleans and numbers. Anything else reaches the schema as text."""
+    """Typer parses plain booleans and numbers, and collects the repeats of a list or mapping. The rest is text."""
     types = set(get_args(field.annotation) or [field.annotation]) - {type(None)}
+    if any(get_origin(option) in (list, dict) for option in (field.annotation, *types)):
+        return list[str]
     for plain in (bool, int, float):
         if types == {plain}:
             return plain
@@ -53,7 +60,13 @@ def _flag(section: type[Section], name: str) -> inspect.Parameter:
     option = Option(spelling, help=field.description, rich_help_panel=panel)
     parsed_type: Any = _parsed_type(field)  # No type checker can follow an annotation that is made at run time.
     annotation = Annotated[parsed_type | None, option]
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=annotation)
+    default = [field.default] if parsed_type == list[str] and field.default else field.default
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _for_schema(value: object) -> object:
+    """Give a flag's value as a job file would spell it."""
+    return joined(value) if isinstance(value, list) else value
 
 
 def with_flags(**groups: tuple[type[Section], ...]) -> Callable[[Command], Command]:
@@ -72,7 +85,7 @@ def with_flags(**groups: tuple[type[Section], ...]) -> Callable[[Command], Comma
         def with_grouped_values(**values: object) -> None:
             grouped = {}
             for group, names in names_by_group.items():
-                grouped[group] = {name: values.pop(name) for name in names}
+                grouped[group] = {name: _for_schema(values.pop(name)) for name in names}
             command(**values, **grouped)
 
         vars(with_grouped_values)["__signature__"] = inspect.Signature(parameters)

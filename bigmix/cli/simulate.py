@@ -11,6 +11,9 @@ from bigmix.cli.progress import progress
 from bigmix.errors import BigmixError
 from bigmix.jobs import spec
 
+_DEFAULT_SIZE = "100000"
+_SIZE_HELP = "A number of observations, or lengths such as time=100,lat=90."
+
 
 def _lengths(flag: str, text: str) -> dict[str, int]:
     """Read `time=100,lat=90`. A bare number is the length of the dimension `observation`."""
@@ -35,8 +38,8 @@ def _lengths(flag: str, text: str) -> dict[str, int]:
 def simulate(
     output: flags.StoreOutput,
     model: Annotated[str | None, typer.Argument(help="A model file. Without one, a random Gaussian mixture.")] = None,
-    size: Annotated[str, typer.Option(help="A number of observations, or lengths such as time=100,lat=90.")] = "100000",
-    chunks: Annotated[str, typer.Option(help="Chunk lengths, such as time=10.")] = "",
+    size: Annotated[list[str] | None, typer.Option(help=_SIZE_HELP, show_default=_DEFAULT_SIZE)] = None,
+    chunks: Annotated[list[str] | None, typer.Option(help="Chunk lengths, such as time=10.")] = None,
     masked: Annotated[float, typer.Option(min=0, max=1, help="The share of cells left blank at all times.")] = 0.0,
     n_components: Annotated[int, typer.Option("--n-components", "-k", min=1, help="Of the random mixture.")] = 3,
     n_features: Annotated[int, typer.Option(min=1, help="Of the random mixture.")] = 4,
@@ -61,8 +64,8 @@ def simulate(
     data = sample(
         truth,
         covariates=open_result(covariates) if covariates else None,
-        size=_lengths("--size", size),
-        chunks=_lengths("--chunks", chunks),
+        size=_lengths("--size", flags.joined(size or [_DEFAULT_SIZE])),
+        chunks=_lengths("--chunks", flags.joined(chunks or [])),
         seed=seed,
     )
     if masked:

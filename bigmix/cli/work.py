@@ -170,7 +170,7 @@ def ingest(input: flags.Input, output: flags.StoreOutput, *, as_json: flags.Json
 @with_flags(options=(*DATA, spec.SelectOptions, spec.FitOptions, spec.ChainOptions), cluster=(spec.Cluster,))
 def select(
     input: flags.Input,
-    n_components: Annotated[str, Option("--n-components", "-k", help="The sizes to compare, as 1-6 or 2,4,8.")],
+    n_components: Annotated[list[str], Option("--n-components", "-k", help="The sizes to compare, as 1-6 or 2,4,8.")],
     output: Annotated[str | None, Option("--output", "-o", help="The file for the best model.")] = None,
     *,
     as_json: flags.Json = False,
@@ -181,7 +181,7 @@ def select(
     _load_libraries()
     from bigmix.jobs import runner
 
-    checked = spec.checked(spec.Select, {**options, "input": input, "n_components": n_components})
+    checked = spec.checked(spec.Select, {**options, "input": input, "n_components": flags.joined(n_components)})
     cluster_options = spec.checked(spec.Cluster, cluster)
     with progress() as show_progress:
         selection = runner.run_selection(checked, output, cluster_options, show_progress)

@@ -38,6 +38,32 @@ def test_netcdf_on_a_local_cluster(summary, rng, engine):
     assert scored["log_likelihood"] == pytest.approx(fitted["log_likelihood"])
 
 
+def test_the_repeats_of_a_flag_add_up(summary, rng):
+    columns = {"a": rng.normal(size=60), "b": rng.normal(size=60), "c": rng.poisson(3, 60), "d": rng.normal(size=60)}
+    xr.Dataset({name: ("row", values) for name, values in columns.items()}).to_zarr("in.zarr")
+    for number, (repeated, at_once) in enumerate(
+        [
+            ("--family a+b=gaussian --family c=poisson", "--family a+b=gaussian,c=poisson"),
+            ("--variables a --covariates b --covariates d", "--variables a --covariates b,d"),
+            ("--variables a,b --variables d", "--variables a,b,d"),
+        ]
+    ):
+        summary(f"fit mixture in.zarr -k 1 {repeated} -o repeated{number}.nc")
+        summary(f"fit mixture in.zarr -k 1 {at_once} -o once{number}.nc")
+        assert str(bm.load(f"repeated{number}.nc")) == str(bm.load(f"once{number}.nc"))
+
+    summary("score once2.nc in.zarr -o out.zarr --outputs label --outputs entropy --keep a --keep c")
+    assert {"label", "entropy", "a", "c"} <= set(xr.open_zarr("out.zarr").variables)
+
+
+def test_repeated_sizes_add_up(command, summary):
+    simulated = summary("simulate -o cube.zarr --size time=6 --size lat=8 --chunks time=2 --chunks lat=4")
+    assert (simulated["sizes"]["time"], simulated["sizes"]["lat"]) == (6, 8)
+    assert xr.open_zarr("cube.zarr").true_label.data.chunksize == (2, 4)
+    select = "select cube.zarr --covariance-type diag"
+    assert command(f"{select} -k 1 -k 2")[:2] == command(f"{select} -k 1,2")[:2]
+
+
 def test_a_missing_extra_says_what_to_install(command, monkeypatch):
     xr.Dataset({"a": ("row", [1.0])}).to_netcdf("in.nc", engine="netcdf4")
     monkeypatch.setitem(sys.modules, "netCDF4", None)
