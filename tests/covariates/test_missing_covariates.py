@@ -111,12 +111,13 @@ def test_a_chain_keeps_its_slopes(rng, gaps):
     assert with_gaps[0, 1] - with_gaps[1, 0] == pytest.approx(whole[0, 1] - whole[1, 0], rel=0.15)
 
 
+@pytest.mark.slow
 def test_a_patchy_covariate_that_changes_slowly_is_refused(rng):
     table = driven(rng, np.sin(np.arange(1000) / 5))
     table.loc[rng.random(1000) < 0.5, "z"] = np.nan
     for data in (table, table.to_xarray().chunk(200)):
         with blocks_of(20_000), pytest.raises(bm.BigmixError, match="'z' is missing just before"):
-            bm.fit_hmm(data, 2, transition_covariates="z")
+            bm.fit_hmm(data, 2, transition_covariates="z", n_init=1, max_iter=2)
 
 
 def test_a_rerun_from_a_checkpoint_refuses_it_too(rng, tmp_path):
