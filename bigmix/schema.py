@@ -186,7 +186,9 @@ class Schema:
     @property
     def version(self) -> int:
         """The first version of the model file whose reader would treat data as this says."""
-        if self.reading.keys() & {"units", "absent_chunks"}:
+        has_step_of_times = self.infers_step and self.layout.step is not None
+        has_given_prior = "strength" in self.prior
+        if has_step_of_times or has_given_prior or self.reading.keys() & {"units", "absent_chunks"}:
             return 3
         if self.reading or self.grid or any(feature.coordinates for feature in self.features):
             return 2

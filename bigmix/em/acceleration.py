@@ -3,7 +3,7 @@
 On a sample, jumps come from Anderson mixing. On the whole data they come from a `Surrogate`, and cost no read.
 """
 
-from bigmix.em.em import EMRun, EMSettings, Step, collapsed
+from bigmix.em.em import EMRun, EMSettings, Progress, collapsed
 from bigmix.em.jumps import AndersonMixer, Surrogate, model_at
 from bigmix.em.subsample import Sample
 from bigmix.emissions.base import Statistics
@@ -32,7 +32,7 @@ class AcceleratedEM(EMRun):
         self._was_slow = is_settled
         """Whether the last step gained less than `tol`. For a settled start, that was the search's last step."""
 
-    def _judge(self, step: Step, totals: Statistics) -> None:
+    def _judge(self, step: Progress, totals: Statistics) -> None:
         if self._fallback is not None:
             if not step.gain >= 0:  # It is lower, or NaN.
                 self._reject_jump(self._fallback, step.gain, totals)

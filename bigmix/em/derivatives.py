@@ -20,7 +20,7 @@ from bigmix.errors import BigmixError, NoObservationsError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.models import Model
 from bigmix.models.leaves import leaves_of
-from bigmix.models.priors import PriorRule
+from bigmix.models.prior_rules import PriorRule
 from bigmix.parameters import Parameterised
 
 # As a share of a large step.

@@ -14,7 +14,7 @@ from bigmix.kernels.priors import ANCHORED_STEPS
 from bigmix.kernels.stopping import has_converged
 from bigmix.keywords import DEFAULT_MAX_ITER, DEFAULT_TOL
 from bigmix.models import Model
-from bigmix.models.priors import PriorRule, priors_in
+from bigmix.models.prior_rules import PriorRule, priors_in
 
 Evaluate = Callable[[Sequence[Model], bool], list[Statistics]]
 """One read of the data: the totals of each model, with the E-step's sums if the flag is set."""
@@ -115,14 +115,14 @@ def collapsed(findings: Sequence[Finding]) -> set[int]:
     return {finding.component for finding in findings if finding.kind == "collapsed"}
 
 
-class Step(NamedTuple):
+class Progress(NamedTuple):
     """How the move to a model went."""
 
     objective: float
     """That of the new model."""
     gain: float
     """The rise of the objective for each observation, real or imagined."""
-    noise: float
+    resolution: float
     """The gain that rounding could give."""
 
 
@@ -189,16 +189,16 @@ class EMRun:
         else:
             self._judge(self._step_to(totals), totals)
 
-    def _step_to(self, totals: Statistics) -> Step:
+    def _step_to(self, totals: Statistics) -> Progress:
         """Measure the step to `pending`, whose totals these are."""
         objective = float(totals["log_likelihood"]) + self._imagined.penalty(self.pending)
         if not self.objectives:
-            return Step(objective, gain=math.inf, noise=0.0)
+            return Progress(objective, gain=math.inf, resolution=0.0)
         weight = totals["weight"] + sum(prior.strength for prior in self.settings.priors)
-        noise = _ROUNDING * (1 + abs(self.objective) / weight)
-        return Step(objective, (objective - self.objective) / weight, noise)
+        resolution = _ROUNDING * (1 + abs(self.objective) / weight)
+        return Progress(objective, (objective - self.objective) / weight, resolution)
 
-    def _judge(self, step: Step, totals: Statistics) -> None:
+    def _judge(self, step: Progress, totals: Statistics) -> None:
         """Keep `pending` unless its step went wrong."""
         if self._has_overshot(step):
             self._retry_more_cautiously()
@@ -223,9 +223,9 @@ class EMRun:
             self._imagined = self.settings.anchored(self.pending, totals)
             self.objectives[-1] = self.history[-1] + self._imagined.penalty(self.pending)
 
-    def _has_overshot(self, step: Step) -> bool:
+    def _has_overshot(self, step: Progress) -> bool:
         """Whether a step that was not sure to raise the objective has lowered it."""
-        if not (self._boldness and step.gain < -1e-3 * step.noise and self._imagined.is_exact):
+        if not (self._boldness and step.gain < -1e-3 * step.resolution and self._imagined.is_exact):
             return False
         return self.pending.emission.traits.takes_bold_steps or self.pending.latent.takes_bold_steps
 
@@ -240,12 +240,12 @@ class EMRun:
     def _has_converged(self, gain: float) -> bool:
         return has_converged(gain, was_slow=True, tol=self.settings.tol)
 
-    def _reason_to_stop(self, step: Step) -> str | None:
+    def _reason_to_stop(self, step: Progress) -> str | None:
         if self.history and self.settings.tol > 0:
-            has_stalled = -step.noise < step.gain <= 0
+            has_stalled = -step.resolution < step.gain <= 0
             if self._has_converged(step.gain) or has_stalled:
                 return "converged"
-            has_fallen = self._imagined.is_exact and -step.gain > max(self.settings.tol, step.noise)
+            has_fallen = self._imagined.is_exact and -step.gain > max(self.settings.tol, step.resolution)
             if has_fallen and not self._pending_findings:  # A floor may trade likelihood away.
                 return "decreased"
         if self.n_steps > self.settings.max_iter:

@@ -52,7 +52,6 @@ class Fit(Generic[M]):
     n_parameters : the free parameters, without those that were fixed and the structural zeros of the start
     collapsed : whether a component has collapsed. A class at one exact value has not.
     warnings : outliers, and collapsed, empty and twin components, in words
-    healthy : whether no component has collapsed
     notes : advice that is no warning
     mismatch : why the classes are not those of `align_to`. Only a losing candidate of `select` can have one.
     fixed, labels, sample_weight : as the fit was given them; `standard_errors` goes by these
@@ -69,7 +68,6 @@ class Fit(Generic[M]):
     n_parameters: int
     collapsed: bool
     warnings: tuple[str, ...]
-    healthy: bool = True
     n_outliers: int = 0
     notes: tuple[str, ...] = ()
     fixed: frozenset[str] = frozenset()
@@ -80,6 +78,11 @@ class Fit(Generic[M]):
     @property
     def converged(self) -> bool:
         return self.stop_reason == "converged"
+
+    @property
+    def healthy(self) -> bool:
+        """Whether no component has collapsed."""
+        return not self.collapsed
 
     @property
     def _evidence(self) -> Evidence:
@@ -173,7 +176,6 @@ def fit_of_run(run: EMRun, n_passes: int, order: list[int], names: Sequence[str]
     n_free = sum(max(n - structural.get(path, 0), 0) for path, n in counts if not is_fixed(run.model, fixed, path))
     n_free -= _n_unseen(run.model, fixed, int(run.totals["observed"]))
     n_free += run.model.latent.n_further_parameters(run.totals)
-    is_healthy = not _collapses_of(run)
     return Fit(
         model=run.model if order == sorted(order) else run.model.take(np.array(order)),
         log_likelihood=run.history[-1],
@@ -184,8 +186,7 @@ def fit_of_run(run: EMRun, n_passes: int, order: list[int], names: Sequence[str]
         n_missing=int(run.totals["missing"]),
         total_weight=float(run.totals["weight"]),
         n_parameters=n_free,
-        collapsed=not is_healthy or any(finding.kind == "collapsed" for finding in run.findings),
-        healthy=is_healthy,
+        collapsed=bool(_collapses_of(run)),
         fixed=fixed,
         warnings=_warnings(run, order, names),
     )

@@ -23,7 +23,7 @@ from bigmix.models import Model
 from bigmix.models.base import bare_parameters, with_stored_names
 from bigmix.models.part_names import shown_names, with_part_names
 from bigmix.models.prior import prior_of
-from bigmix.models.priors import rule_of
+from bigmix.models.prior_rules import rule_of
 
 # Of the information, scaled to a unit diagonal. Differences are too coarse to tell a smaller eigenvalue from zero.
 _FLAT = 1e-7

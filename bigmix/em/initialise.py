@@ -21,7 +21,6 @@ from bigmix.emissions.support.parts import tiles_of
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
 from bigmix.models.latent import LatentProcess
-from bigmix.models.logit import with_optional_effects
 
 _NEWTON_STEPS = 3
 _MOST_SCORES = 64
@@ -98,7 +97,7 @@ class Initialiser:
         """Give a plain latent process the ties and the covariates of this form."""
         if self.latent_settings:
             latent = latent.replace(**self.latent_settings)
-        return with_optional_effects(latent, self.effects)
+        return self.kind.latent_with(latent, self.effects)
 
     @cached_property
     def untrained(self) -> Model:

@@ -118,7 +118,7 @@ class NoiseSearch:
             (run,) = self._runs(small, 1 - small.responsibilities(best.model)[-1])
             if isinstance(run, BigmixError) or best_of([best, run]) is best:
                 break
-            gain = run.history[-1] - best.history[-1]
+            gain = run.objective - best.objective
             best = run
             if gain < _LEAST_GAIN * small.observed_weights.sum():
                 break

@@ -23,7 +23,7 @@ def _closest_spacing(gaps: Floats) -> float:
     return float(np.convolve(gaps, np.ones(width), "valid").min() / width)
 
 
-def _stands_out(counts: Floats, before: Floats, after: Floats, n_rows: Floats | float) -> Array:
+def _stands_out(counts: Floats, before: Floats, after: Floats, n_rows: Array | float) -> Array:
     """Mark the values whose counts are far above those of the values before and after them."""
     padding = np.minimum(_PADDING * n_rows, 1.0)
     return (counts + padding) ** 2 > _STANDS_OUT * (before + padding) * (after + padding)

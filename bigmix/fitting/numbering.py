@@ -41,9 +41,8 @@ def numbered_start(
         return NumberedStart(model)
     if options.align_to is not None:
         clusters, rows = _clusters_alone(model, sample)
-        order, lost = align(
-            clusters, rows, _view_of(options.align_to, clusters.emission, rows, features, preprocessing)
-        )
+        earlier = _view_of(options.align_to, clusters.emission, rows, features, preprocessing)
+        order, lost = align(clusters, rows, earlier)
     elif fixed:
         order = fresh_order(with_preprocessing(without_noise(model.emission), preprocessing), features)
         lost = []

@@ -53,14 +53,14 @@ class Figures(NamedTuple):
     def without_models(cls, numbers: Integers, codes: Integers, n_observations: Integers) -> "Figures":
         unknown = np.full(len(numbers), np.nan)
         return cls(
-            numbers,
-            codes,
-            n_observations,
-            np.zeros_like(numbers),
-            unknown,
-            unknown,
-            unknown,
-            np.zeros(len(numbers), bool),
+            numbers=numbers,
+            codes=codes,
+            n_observations=n_observations,
+            n_outliers=np.zeros_like(numbers),
+            log_likelihood=unknown,
+            total_weight=unknown,
+            n_parameters=unknown,
+            has_twins=np.zeros(len(numbers), bool),
         )
 
     def take(self, which: Array) -> "Figures":
@@ -105,7 +105,7 @@ class Outcome:
 
     @classmethod
     def of_fit(cls, number: int, fit: Fit) -> Self:
-        reason = fit.stop_reason if fit.healthy else "collapsed"
+        reason = "collapsed" if fit.collapsed else fit.stop_reason
         figures = Figures(
             numbers=np.array([number]),
             codes=np.array([CODES[reason]]),

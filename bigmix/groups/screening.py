@@ -12,7 +12,7 @@ from bigmix.fitting.problem import FitProblem
 from bigmix.groups.outcome import CODES
 from bigmix.groups.rows import GroupRows
 from bigmix.kernels.memory import Array, Integers
-from bigmix.models.priors import ModelPrior
+from bigmix.models.prior_rules import ModelPrior
 from bigmix.models.spec import ModelSpec
 
 NO_FAULT = -1

@@ -19,7 +19,7 @@ from bigmix.data.missing.marks import is_packed
 from bigmix.data.missing.masking import masked, with_doubtful_ranges
 from bigmix.data.time.ordering import require_keys
 from bigmix.data.time.sequences import find_sequences
-from bigmix.data.time.survey import Reading
+from bigmix.data.time.survey import KeyReading
 from bigmix.errors import BigmixError, listing
 from bigmix.jobs import spec
 from bigmix.jobs.ingest_input import open_for_ingest
@@ -78,7 +78,7 @@ def _sorted(data: xr.Dataset, options: spec.Ingest) -> xr.Dataset:
         data = data.sortby(options.time)
 
     n_rows = data[keys[0]].size
-    find_sequences(Reading(layout), n_rows, _values_of(data, options.sequence), _values_of(data, options.time))
+    find_sequences(KeyReading(layout), n_rows, _values_of(data, options.sequence), _values_of(data, options.time))
     return data
 
 

@@ -15,11 +15,13 @@ from bigmix.emissions.base.optional import default_features_of, family_of, title
 from bigmix.emissions.base.side_columns import SideColumn, distinct
 from bigmix.emissions.noise import WithNoise, n_clusters_of
 from bigmix.emissions.projected import preprocessing_of, without_preprocessing
+from bigmix.emissions.support.effects import Effects
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Floats, Integers
 from bigmix.models.emission_record import ParameterArrays, describe
 from bigmix.models.feature_columns import Column, feature_columns
 from bigmix.models.latent import LatentProcess
+from bigmix.models.logit import Logits
 from bigmix.models.maps import on_feature_dims
 from bigmix.models.part_names import with_part_names
 from bigmix.models.predictor import Predictor
@@ -54,6 +56,8 @@ class Model(Predictor, Nested):
     class_dim: ClassVar[str]
     """What a class is called: the extra dimension of results."""
     latent_type: ClassVar[type[LatentProcess]]
+    varying_type: ClassVar[type[Logits]]
+    """The latent process that depends on covariates."""
 
     def __init__(self, latent: LatentProcess, emission: Emission, schema: Schema | None) -> None:
         if schema is not None and len(schema.features) != emission.n_features:
@@ -68,6 +72,11 @@ class Model(Predictor, Nested):
         self.effects = latent.effects
         for name in self.dimensions:
             setattr(self, name, getattr(latent, name))
+
+    @classmethod
+    def latent_with(cls, plain: LatentProcess, effects: Effects | None) -> LatentProcess:
+        """Let a latent process depend on covariates, if there are any."""
+        return plain if effects is None else cls.varying_type.around(plain, effects)
 
     @classmethod
     def of(cls, latent: LatentProcess, emission: Emission, schema: Schema | None = None) -> Self:

@@ -1,7 +1,6 @@
-"""The latent process of an HMM: a Markov chain, whose transitions are constant or differ from step to step."""
+"""The latent process of an HMM: a Markov chain."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Callable, Collection
 from functools import cache, cached_property, partial
 from typing import Any, ClassVar, NamedTuple, Self
@@ -9,36 +8,27 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bigmix.constraints import Contrasts, Simplex, probabilities
+from bigmix.constraints import Simplex, probabilities
 from bigmix.emissions.base import Finding, Imagined, Rules, Statistics, Together
-from bigmix.emissions.base.side_columns import Extras, SideColumn
-from bigmix.emissions.support.effects import Effects
+from bigmix.emissions.base.side_columns import Extras
+from bigmix.emissions.priors.outcomes import unit_of_strength
 from bigmix.errors import BigmixError
 from bigmix.kernels.hmm.dense_moves import DenseMoves, dense_moves
-from bigmix.kernels.hmm.draws import stepwise_walk, walk
+from bigmix.kernels.hmm.draws import walk
 from bigmix.kernels.hmm.moves import Moves
-from bigmix.kernels.hmm.step_moves import step_moves
-from bigmix.kernels.memory import Array, Floats, Integers, Workspace, padded
-from bigmix.kernels.priors import WEAK_ROWS, observation_weight
-from bigmix.kernels.simd import TILE_STEP
-from bigmix.models.first_step import IS_FIRST
-from bigmix.models.imagined_outcomes import shares_of
+from bigmix.kernels.memory import Array, Floats, Integers, Workspace
+from bigmix.kernels.priors import WEAK_ROWS
+from bigmix.models.imagined_outcomes import observation_weight_in, shares_of
 from bigmix.models.latent import LatentProcess
-from bigmix.models.logit import Logits
-from bigmix.models.logit_sums import Derivatives
 from bigmix.models.state_map import StateMap
 from bigmix.models.stationary import (
     best_transition,
-    logit_derivatives,
     long_run_from,
     stationary_distribution,
     transition_gradient,
 )
 from bigmix.parameters import NO_COUNT, Parameter, estimated, log_of, ratio
 
-# The entries of the matrices that a tile holds, and that a draw holds at once.
-_ENTRIES_OF_A_TILE = 2**17
-_ENTRIES_OF_A_DRAW = 2**21
 # With fewer sequences than this for each state, a rare first state is easily never seen.
 _FEW_SEQUENCES = 5
 _MOST_STATES_IN_FULL = 4
@@ -104,9 +94,6 @@ class MarkovChain(LatentProcess):
         counts = np.einsum("ni,nj->ij", leaving, responsibilities[1:], optimize=True) + weights.mean()
         return cls(_uniform_start(counts), counts / counts.sum(axis=1, keepdims=True))
 
-    def with_effects(self, effects: Effects) -> "VaryingChain":
-        return VaryingChain(self._tie or self.initial, self.transition, effects)
-
     # Parameters
 
     @property
@@ -128,8 +115,12 @@ class MarkovChain(LatentProcess):
         """List the parameters, leaving out a start that is tied."""
         return [parameter for parameter in super().declared() if parameter.name not in self.settings]
 
+    @property
+    def _soft_start(self) -> Floats | str:
+        return self._tie or _uniform_start(self.transition)
+
     def softened(self) -> Self:
-        return super().softened().replace(initial=self._tie or _uniform_start(self.transition))
+        return super().softened().replace(initial=self._soft_start)
 
     # What the recursions ask
 
@@ -214,7 +205,7 @@ class MarkovChain(LatentProcess):
     def _time_shares(self, totals: Statistics) -> Floats:
         """Give the share of the data's steps in each state, with none at zero."""
         visits = totals["initial"] + self._move_counts(totals).sum(axis=0)
-        return shares_of(visits, WEAK_ROWS * observation_weight(float(totals["weight"] / totals["observed"])))
+        return shares_of(visits, WEAK_ROWS * observation_weight_in(totals))
 
     def _imagined_paths(self, firsts: Floats, moves: Floats | float, reference: Self | None = None) -> Imagined[Any]:
         """Imagine counts of first states and of moves. A tied start has nothing to learn from the first."""
@@ -226,11 +217,11 @@ class MarkovChain(LatentProcess):
 
     def pooled_prior(self, totals: Statistics, strength: float) -> Imagined[Any]:
         shares = self._time_shares(totals)
-        return self._imagined_paths(min(1.0, strength) * shares, strength * shares)
+        return self._imagined_paths(unit_of_strength(strength) * shares, strength * shares)
 
     def prior_like(self, reference: Self, totals: Statistics, strength: float) -> Imagined[Any]:
         """The imagined sequences are as long as the data's, but there is at least one."""
-        n_sequences = max(min(1.0, strength), strength * totals["initial"].sum() / totals["weight"])
+        n_sequences = max(unit_of_strength(strength), strength * totals["initial"].sum() / totals["weight"])
         moves = strength * reference.long_run[:, None] * reference.transition
         return self._imagined_paths(n_sequences * reference.initial, moves, reference)
 
@@ -258,131 +249,3 @@ class MarkovChain(LatentProcess):
         if self.n_states > _MOST_STATES_IN_FULL:
             return {"initial": self.initial, "stays": self.transition.diagonal()}
         return {"initial": self.initial} | {f"to {k}": column for k, column in enumerate(self.transition.T)}
-
-
-class StepwiseChain(MarkovChain):
-    """A chain that makes each step's transition matrix from its side columns.
-
-    A sequence's first step, which `IS_FIRST` marks, has a matrix too: the one that leads from `initial` to its start.
-    """
-
-    @abstractmethod
-    def fill_steps(self, extras: Extras, rows: Integers, probabilities: Floats, logs: Floats) -> AddCounts | None:
-        """Write the matrix of the move into each step, and its logs, as columns: (states times states, steps).
-
-        A chain that learns returns what takes the steps' transition counts, which are laid out in the same way.
-        """
-
-    def constant_moves(self, is_scaled: bool = True) -> DenseMoves | None:
-        return None
-
-    def transitions_into(self, extras: Extras, rows: Integers, is_scaled: bool, workspace: Workspace) -> Transitions:
-        probabilities, logs = workspace.get("matrices", 2, self.n_states**2, padded(len(rows), TILE_STEP))
-        add_counts = self.fill_steps(extras, rows, probabilities, logs)
-        return Transitions(step_moves(self.n_states, probabilities, logs, is_scaled), add_counts)
-
-    def tile_steps(self, most: int) -> int:
-        n_steps = min(most, _ENTRIES_OF_A_TILE // self.n_states**2)
-        # An odd multiple puts one step's entries into different cache sets.
-        return (n_steps // TILE_STEP | 1) * TILE_STEP
-
-
-class VaryingChain(Logits, StepwiseChain):
-    """A chain whose transitions move with covariates, by one logit for each state that a move leaves."""
-
-    argument_names = ("initial", "transition", "effects")
-    dimensions: ClassVar = MarkovChain.dimensions | {
-        "transition_slopes": ("state", "next_state", "transition_covariate")
-    }
-    constraints: ClassVar = MarkovChain.constraints | {"transition_slopes": Contrasts()}
-    probabilities_name = "transition"
-    plotted_as = "probability of staying"
-
-    def __init__(self, initial: ArrayLike, transition: ArrayLike, effects: Effects) -> None:
-        super().__init__(initial, transition)
-        self._set_effects(effects)
-
-    @property
-    def side_columns(self) -> tuple[SideColumn, ...]:
-        return (*super().side_columns, IS_FIRST)
-
-    @property
-    def transition_slopes(self) -> Floats:
-        return self.effects.slopes
-
-    def softened(self) -> Self:
-        return self.replace(initial=self._tie or _uniform_start(self.transition))
-
-    def transitions_across_gaps(self, marks: Floats) -> Floats | None:
-        if self.effects.fallback is None:
-            return None
-        fallback = self._fallback / self._fallback.sum(axis=1, keepdims=True)
-        return np.tile(fallback, (len(marks), 1, 1))
-
-    def _slopes_by_target(self) -> dict[str, Floats]:
-        return {f"log-odds of a move to {j}": self.transition_slopes[:, j] for j in range(self.n_states)}
-
-    def plotted_probabilities(self, extras: Extras, count: int) -> Floats:
-        return self.given(extras, count).diagonal().T
-
-    def fill_steps(self, extras: Extras, rows: Integers, probabilities: Floats, logs: Floats) -> AddCounts:
-        design = self.design(extras, rows)
-        self.fill(design, probabilities, logs)
-
-        # A first step stays in the state that `initial` gave it, and that is no move to learn from.
-        first_steps = np.flatnonzero(extras[IS_FIRST][0] == 1)
-        if len(first_steps):
-            identity = np.eye(self.n_states).reshape(-1, 1)
-            probabilities[:, first_steps] = identity
-            logs[:, first_steps] = log_of(identity)
-
-        def add_counts(counts: Floats, totals: Statistics) -> None:
-            counts[:, first_steps] = 0.0
-            self.add_outcomes(design, probabilities, counts, totals)
-
-        return add_counts
-
-    def _derivatives(self, totals: Statistics) -> Derivatives:
-        derivatives = super()._derivatives(totals)
-        if self._tie == "stationary":
-            # The first states tell of the intercepts too.
-            gradient, information = logit_derivatives(self.transition, self.initial, totals["initial"])
-            derivatives.gradient[..., 0] += gradient
-            derivatives.information[:, :, 0, :, 0] += information
-        return derivatives
-
-    def _separation_of(self, logit: int, outcome: int, consequence: str) -> Finding:
-        text = f"has moves that the transition covariates separate perfectly, {consequence}"
-        return Finding("separated", logit, text)
-
-    def _move_counts(self, totals: Statistics) -> Floats:
-        return totals["outcomes"]
-
-    def updated(self, totals: Statistics, rules: Rules) -> tuple[Self, list[Finding]]:
-        changes, findings = self._stepped(totals, rules)
-        initial = self._tie or estimated(totals["initial"], self.initial)
-        return self.replace(initial=initial, **changes), findings
-
-    def gradient(self, statistics: Statistics) -> dict[str, Floats]:
-        of_logits = self._gradient(statistics)
-        at_centre = super().gradient(statistics | {"transition": of_logits[..., 0]})
-        return at_centre | {"transition_slopes": of_logits[..., 1:]}
-
-    def draw(self, shape: tuple[int, ...], rng: np.random.Generator, before: Integers | None, extras: Extras) -> Array:
-        n_sequences = math.prod(shape[:-1])
-        uniforms = rng.random((n_sequences, shape[-1]))
-        labels = np.empty(uniforms.shape, np.int32)
-        states = np.zeros(n_sequences, np.int64) if before is None else before.copy()
-        by_sequence = {column: values.reshape(-1, *uniforms.shape) for column, values in extras.items()}
-
-        n_steps = _ENTRIES_OF_A_DRAW // (n_sequences * self.n_states**2) + 1
-        for start in range(0, shape[-1], n_steps):
-            span = slice(start, start + n_steps)
-            drawn = labels[:, span].copy()
-            in_span = {column: values[..., span].reshape(len(values), -1) for column, values in by_sequence.items()}
-            matrices = self.given(in_span, drawn.size).reshape(*self.transition.shape, *drawn.shape).copy()
-            if before is None and start == 0:
-                matrices[..., 0] = self.initial[:, None]
-            stepwise_walk(matrices, uniforms[:, span].copy(), states, drawn)
-            labels[:, span] = drawn
-        return labels.reshape(shape)

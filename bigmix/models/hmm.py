@@ -10,7 +10,7 @@ from bigmix.emissions.support.effects import Effects
 from bigmix.kernels.memory import Floats
 from bigmix.models.base import Model, size_of
 from bigmix.models.chain import MarkovChain
-from bigmix.models.logit import with_optional_effects
+from bigmix.models.varying_chain import VaryingChain
 from bigmix.schema import Schema
 
 
@@ -30,6 +30,7 @@ class HMM(Model):
     kind = "hmm"
     class_dim = "state"
     latent_type = MarkovChain
+    varying_type = VaryingChain
     dimensions = MarkovChain.dimensions
     argument_names = ("initial", "transition", "emission", "effects", "schema")
     initial: Floats
@@ -46,7 +47,7 @@ class HMM(Model):
         schema: Schema | None = None,
     ) -> None:
         chain = MarkovChain(initial, transition, size_of(emission))
-        super().__init__(with_optional_effects(chain, effects), emission, schema)
+        super().__init__(self.latent_with(chain, effects), emission, schema)
 
     def _arguments(self) -> dict[str, Any]:
         return super()._arguments() | self.latent.settings

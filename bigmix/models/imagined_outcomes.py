@@ -2,19 +2,16 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from bigmix.emissions.base import Imagined, Statistics
+from bigmix.emissions.priors.outcomes import penalty_of
 from bigmix.kernels.memory import Floats
-from bigmix.parameters import Parameterised, log_of
+from bigmix.kernels.priors import observation_weight
+from bigmix.parameters import Parameterised
 
 
-def minus_divergence(counts: Floats, log_probabilities: Floats) -> float:
-    """Give the log-likelihood of outcomes that are counted along the last axis, less that at their own shares."""
-    is_counted = counts > 0
-    totals = np.broadcast_to(counts.sum(axis=-1, keepdims=True), counts.shape)
-    counted = counts[is_counted]
-    return float(counted @ (log_probabilities[is_counted] - np.log(counted) + np.log(totals[is_counted])))
+def observation_weight_in(totals: Statistics) -> float:
+    """Give the weight that the weak prior takes for one observation, from the totals of an E-step."""
+    return observation_weight(float(totals["weight"] / totals["observed"]))
 
 
 def shares_of(counts: Floats, more: float) -> Floats:
@@ -35,4 +32,4 @@ class ImaginedOutcomes(Imagined[Parameterised]):
         return {self.statistic: self.counts}
 
     def penalty(self, holder: Parameterised) -> float:
-        return minus_divergence(self.counts, log_of(getattr(holder, self.parameter)))
+        return penalty_of(self.counts, getattr(holder, self.parameter))

@@ -27,10 +27,6 @@ class LatentProcess(Parameterised, ABC):
     takes_bold_steps: ClassVar[bool] = False
     """Whether its M-step may lower the likelihood, and so heeds `Rules.boldness`."""
 
-    @abstractmethod
-    def with_effects(self, effects: Effects) -> "LatentProcess":
-        """Make the process that depends on covariates, and has this one's probabilities at their centre."""
-
     def suited_to(self, spread_of: SpreadOf, fixed: Collection[str]) -> Self:
         """Prepare to be refined, given where any covariates lie in the data and the names of the fixed parameters."""
         return self

@@ -16,6 +16,7 @@ from bigmix import limits
 from bigmix.constraints import Contrasts, kept_positive, require
 from bigmix.emissions.base import Finding, Imagined, Rules, Statistics
 from bigmix.emissions.base.side_columns import Extras, SideColumn
+from bigmix.emissions.priors.outcomes import penalty_at_logs
 from bigmix.emissions.support.covariates import OF_CLASSES
 from bigmix.emissions.support.custom_record import Coordinates, Description
 from bigmix.emissions.support.effects import Effects, SlopeRow, SpreadOf, design_of, require_effects
@@ -25,7 +26,6 @@ from bigmix.kernels.effects import add_logit_sums, logit_probabilities, n_produc
 from bigmix.kernels.memory import Floats, Integers, padded
 from bigmix.kernels.simd import TILE_STEP
 from bigmix.models.fallback import BORROWED_ROWS, shifted, updated_fallback
-from bigmix.models.imagined_outcomes import minus_divergence
 from bigmix.models.latent import LatentProcess
 from bigmix.models.logit_sums import Derivatives, derivatives_of, separated_outcomes, unpacked_gradient
 from bigmix.parameters import estimated, log_of
@@ -59,7 +59,7 @@ class _OutcomesAt(Imagined["Logits"]):
 
     def penalty(self, holder: "Logits") -> float:
         logs = holder.probabilities_at(self.covariates).logs[:, : self.counts.shape[-1]]
-        return minus_divergence(self.counts.mT, logs.reshape(self.counts.shape).mT)
+        return penalty_at_logs(self.counts.mT, logs.reshape(self.counts.shape).mT)
 
 
 class Logits(LatentProcess):
@@ -71,6 +71,11 @@ class Logits(LatentProcess):
     plotted_as: ClassVar[str]
     """What `plotted_probabilities` gives, in words."""
     effects: Effects
+
+    @classmethod
+    @abstractmethod
+    def around(cls, plain: LatentProcess, effects: Effects) -> Self:
+        """Make the process that depends on covariates, and has the `plain` one's probabilities at their centre."""
 
     def _set_effects(self, effects: Effects) -> None:
         require_effects(effects)
@@ -328,11 +333,6 @@ class Logits(LatentProcess):
 def _borrowed_weight(totals: Statistics) -> float:
     """Weights that average below one make a row worth less."""
     return BORROWED_ROWS * min(1.0, float(totals["weight"] / totals["observed"]))
-
-
-def with_optional_effects(process: LatentProcess, effects: Effects | None) -> LatentProcess:
-    """Let a process depend on covariates, if there are any."""
-    return process if effects is None else process.with_effects(effects)
 
 
 def stored_effects(kind: type[LatentProcess], description: Description, arrays: Mapping[str, Floats]) -> Effects | None:

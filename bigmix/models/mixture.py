@@ -17,7 +17,7 @@ from bigmix.kernels.memory import Array, Floats, Integers, lent
 from bigmix.kernels.priors import WEAK_ROWS
 from bigmix.models.base import Model, size_of
 from bigmix.models.latent import LatentProcess
-from bigmix.models.logit import Logits, with_optional_effects
+from bigmix.models.logit import Logits
 from bigmix.parameters import estimated, log_of, ratio
 from bigmix.schema import Schema
 
@@ -34,9 +34,6 @@ class Weights(LatentProcess):
 
     def __init__(self, weights: ArrayLike, size: int | None = None) -> None:
         self.weights = probabilities("weights", weights, {"components": size})
-
-    def with_effects(self, effects: Effects) -> "VaryingWeights":
-        return VaryingWeights(self.weights, effects)
 
     @classmethod
     def uniform(cls, n_classes: int) -> Self:
@@ -106,6 +103,11 @@ class VaryingWeights(Logits, Weights):
         super().__init__(weights)
         self._set_effects(effects)
 
+    @classmethod
+    def around(cls, plain: LatentProcess, effects: Effects) -> Self:
+        assert isinstance(plain, Weights)
+        return cls(plain.weights, effects)
+
     @property
     def weight_slopes(self) -> Floats:
         return self.effects.slopes
@@ -168,6 +170,7 @@ class Mixture(Model):
     kind = "mixture"
     class_dim = "component"
     latent_type = Weights
+    varying_type = VaryingWeights
     dimensions = Weights.dimensions
     argument_names = ("weights", "emission", "effects", "schema")
     weights: Floats
@@ -176,7 +179,7 @@ class Mixture(Model):
     def __init__(
         self, weights: ArrayLike, emission: Emission, *, effects: Effects | None = None, schema: Schema | None = None
     ) -> None:
-        latent = with_optional_effects(Weights(weights, size_of(emission)), effects)
+        latent = self.latent_with(Weights(weights, size_of(emission)), effects)
         super().__init__(latent, emission, schema)
         if LAGS in emission.side_columns:
             raise BigmixError(NO_LAGS)

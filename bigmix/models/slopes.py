@@ -19,12 +19,8 @@ def slope_tables(
     rows = [*_rows_of_emission(emission, features), *latent.slope_rows()]
     if not rows:
         return []
-    headings = [
-        "slope of",
-        "per unit of",
-        "centre",
-        *(f"{class_dim} {k}" for k in range(max(len(row.slopes) for row in rows))),
-    ]
+    n_classes = max(len(row.slopes) for row in rows)  # Noise has no slopes.
+    headings = ["slope of", "per unit of", "centre", *(f"{class_dim} {k}" for k in range(n_classes))]
     return [pd.DataFrame([(row.target, row.covariate, row.centre, *row.slopes) for row in rows], columns=headings)]
 
 

@@ -12,6 +12,7 @@ import xarray as xr
 
 from bigmix import limits
 from bigmix.em.fit import STORED_HISTORY
+from bigmix.emissions.noise import has_noise
 from bigmix.errors import BigmixError, UnknownFamilyError
 from bigmix.kernels.memory import Array
 from bigmix.models import Model
@@ -111,11 +112,13 @@ def _errors_to_show(model: Model, errors: Mapping[str, Array]) -> xr.Dataset:
 
 def _version_of(model: Model) -> int:
     """Give the lowest format version that can hold the model, so that as many releases as possible read the file."""
+    effects = model.representative.effects
+    has_fallback = effects is not None and effects.fallback is not None
+    if has_fallback or has_noise(model.representative.emission):
+        return 3
     for_side_columns = 2 if model.side_columns else 1
     for_schema = model.schema.version if model.schema else 1
-    effects = model.representative.effects
-    for_fallback = 3 if effects is not None and effects.fallback is not None else 1
-    return max(for_side_columns, for_schema, for_fallback)
+    return max(for_side_columns, for_schema)
 
 
 def require_model_path(location: Location) -> None:

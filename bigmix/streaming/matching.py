@@ -24,17 +24,18 @@ def matching_result(target: Target, root: Root, incoming: Incoming, request: Req
     return result
 
 
-def _require_same_model_and_layout(result: StoredResult, incoming: Incoming) -> None:
-    cause = difference(result.root["attributes"], attributes_of(incoming.scoring.model, incoming.whole), but="step")
+def _other_step(result: StoredResult, incoming: Incoming) -> str | None:
+    """Say how the step that the call gives differs from the stored one, if both are known."""
     step = step_text(incoming.keywords.get("step"))
     stored_step = result.step or BY_ROW
-    if (
-        not cause
-        and incoming.scoring.model.kind == "hmm"
-        and stored_step != UNKNOWN
-        and step not in (None, stored_step)
-    ):
-        cause = f"another layout (step={stored_step!r}, not {step!r})"
+    if incoming.scoring.model.kind != "hmm" or stored_step == UNKNOWN or step in (None, stored_step):
+        return None
+    return f"another layout (step={stored_step!r}, not {step!r})"
+
+
+def _require_same_model_and_layout(result: StoredResult, incoming: Incoming) -> None:
+    attributes = attributes_of(incoming.scoring.model, incoming.whole)
+    cause = difference(result.root["attributes"], attributes, but="step") or _other_step(result, incoming)
     if cause:
         raise result.unsuitable(f"was made with {cause}. Use overwrite to start again.")
 

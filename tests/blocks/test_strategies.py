@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import bigmix as bm
 from bigmix.blocks.hmm.strategy import choose_strategy
 from bigmix.data.observe import observe
-from bigmix.models.chain import StepwiseChain
+from bigmix.models.varying_chain import StepwiseChain
 from bigmix.posterior.hmm.forward import ForwardPass, Recursions, is_mixing
 from bigmix.posterior.hmm.transfers import reduce_segments
 from bigmix.posterior.outputs import Request

@@ -236,3 +236,11 @@ def test_the_labels_of_a_horizon_are_respected():
     for scenario in (*scenarios([2, 3, 4]), *scenarios([0, 1, 2])):
         with pytest.raises(bm.BigmixError, match="horizons"):
             bm.forecast(model, past, 3, covariates=scenario)
+
+
+@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)])
+def test_a_message_names_a_value_after_a_gap_by_its_own_label(order):
+    series = pd.Series(X, DAYS.rename("time"), name="x").iloc[KEPT]
+    series[DAYS[20]] = np.inf
+    with pytest.raises(bm.BigmixError, match=f"time={DAYS[20].date()}"):
+        bm.fit_hmm(series[order], 1)

@@ -15,7 +15,7 @@ from bigmix.em.restarts import Restarts
 from bigmix.em.subsample import Sample
 from bigmix.emissions.base import Rules
 from bigmix.kernels.em import loop
-from bigmix.models.priors import ModelPrior, PooledPrior, WeakPrior
+from bigmix.models.prior_rules import ModelPrior, PooledPrior, WeakPrior
 from tests.builders import COVARIANCE_TYPES, draw, random_gaussian, random_hmm, random_mixture, uniform_mixture
 
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigmix as bm
-from bigmix.models.priors import PseudoCounts
+from bigmix.models.prior_rules import PseudoCounts
 from tests.builders import draw, normals, sticky_hmm, uniform_mixture
 
 

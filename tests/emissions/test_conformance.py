@@ -13,7 +13,7 @@ from bigmix.blocks.executor import executor_for
 from bigmix.data.observe import observe
 from bigmix.em.derivatives import Objective, derivatives_along, directions_of, free_parameters, moved
 from bigmix.em.em import EMSettings, m_step
-from bigmix.models.priors import rule_of
+from bigmix.models.prior_rules import rule_of
 from tests.builders import (
     COVARIANCE_TYPES,
     blocks_of,

@@ -9,7 +9,7 @@ from bigmix.em.acceleration import AcceleratedEM
 from bigmix.em.em import EMRun, EMSettings, passes
 from bigmix.em.subsample import Sample
 from bigmix.emissions.base import Imagined
-from bigmix.models.priors import PriorRule
+from bigmix.models.prior_rules import PriorRule
 
 SHAPE, RATE = 31.0, 4.0
 # The classes are so far apart that every row's class is certain.

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -18,6 +19,23 @@ def test_a_fit_round_trips_and_opens_in_plain_xarray(rng, tmp_path, covariance_t
         np.testing.assert_array_equal(plain.means.transpose("component", "feature"), model.emission.means)
         assert plain.attrs["bigmix_format_version"] == 1
     assert [path.name for path in (tmp_path / "new").iterdir()] == ["model.nc"]
+
+
+@pytest.mark.parametrize(
+    ("fit", "keywords", "version"),
+    [
+        (bm.fit_mixture, {}, 1),
+        (bm.fit_mixture, {"noise": True}, 3),
+        (bm.fit_mixture, {"noise": True, "by": "site"}, 3),
+        (bm.fit_mixture, {"prior": bm.Prior(5)}, 3),
+        (bm.fit_hmm, {"step": "row"}, 1),
+        (bm.fit_hmm, {}, 3),
+    ],
+)
+def test_a_model_that_an_older_reader_would_misread_has_a_later_version(rng, tmp_path, fit, keywords, version):
+    table = pd.DataFrame({"x": rng.normal(size=60), "site": "a", "day": pd.date_range("2024", periods=60)})
+    bm.save(fit(table, 1, variables=["x"], **keywords), tmp_path / "model.nc")
+    assert xr.load_dataset(tmp_path / "model.nc").bigmix_format_version == version
 
 
 def test_damage_is_never_loaded(rng, tmp_path):

@@ -22,8 +22,8 @@ from bigmix.kernels.hmm.messages import stored_width
 from bigmix.kernels.memory import Array, Floats, Integers, padded
 from bigmix.kernels.simd import TILE_STEP
 from bigmix.models import HMM
-from bigmix.models.chain import StepwiseChain
 from bigmix.models.first_step import IS_FIRST
+from bigmix.models.varying_chain import StepwiseChain
 from bigmix.parameters import log_of
 from bigmix.posterior.hmm.messages import log_sum
 from bigmix.schema import Layout

@@ -6,11 +6,14 @@ from functools import partial
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 
 from bigmix import limits
 from bigmix.blocks.batches import Column
 from bigmix.data.time.forgetting import Shortening
 from bigmix.kernels.memory import Array, Floats, Integers
+
+_MOST_LABELLED_STEPS = 2**22
 
 
 def all_missing(shape: tuple[int, ...], dtype: np.dtype) -> Array:
@@ -97,6 +100,15 @@ class MissingSteps:
     def picked(self, values: Column, axis: int) -> Column:
         """Go from steps back to rows along `axis`."""
         return self._apply(_picked, values, self._advances, axis, self.step_chunks, self.row_chunks)
+
+    @property
+    def can_label(self) -> bool:
+        """Whether a label for each step takes no read, and little memory."""
+        return not isinstance(self.true_advances, da.Array) and sum(self.step_chunks) <= _MOST_LABELLED_STEPS
+
+    def labels(self, of_rows: pd.Index | Array) -> pd.Index | Array:
+        """Go from the labels of the rows to those of all steps. A missing step takes the next row's."""
+        return of_rows.repeat(np.asarray(self._advances))
 
     def times(self, of_rows: Column, later: Later) -> Column:
         """Go from the times of the rows to those of all steps, as plain numbers."""

@@ -11,7 +11,7 @@ from bigmix.blocks.sorting import Sorted
 from bigmix.blocks.source import Source
 from bigmix.data.time.forgetting import GapRule
 from bigmix.data.time.sequences import Sequences, find_sequences, time_order
-from bigmix.data.time.survey import Reading, UnsortedError, require_present
+from bigmix.data.time.survey import KeyReading, UnsortedError, require_present
 from bigmix.kernels.memory import Integers
 from bigmix.schema import Layout
 
@@ -48,7 +48,7 @@ def chunks_in_time(columns: Sequence[Column]) -> Sequence[int] | None:
 
 
 def _sorted_in_memory(
-    source: Source, reading: Reading, ids: Column | None, times: Column, rule: GapRule
+    source: Source, reading: KeyReading, ids: Column | None, times: Column, rule: GapRule
 ) -> OrderedRows:
     """Sort by keys that fit in memory. The observations themselves may be lazy."""
     ids = None if ids is None else np.asarray(ids)
@@ -65,7 +65,7 @@ def _sorted_in_memory(
 
 
 def in_sequences(
-    source: Source, reading: Reading, ids: Column | None, times: Column | None, rule: GapRule, *, is_table: bool
+    source: Source, reading: KeyReading, ids: Column | None, times: Column | None, rule: GapRule, *, is_table: bool
 ) -> OrderedRows:
     """Find the sequences. A lazy table is sorted only once it proves to need it."""
     is_lazy_table = is_table and source.first_lazy is not None

@@ -20,8 +20,8 @@ from bigmix.data.time.gaps import MissingSteps
 from bigmix.data.time.spacing import Spacing, tally_of
 from bigmix.data.time.step import intervals
 from bigmix.data.time.survey import (
+    KeyReading,
     Part,
-    Reading,
     Survey,
     UnsortedError,
     advances_of,
@@ -66,7 +66,7 @@ def _hashable(ids: Array) -> Array:
 
 
 def _survey_or_disorder(
-    reading: Reading, first_row: int, n_rows: int, ids: Array | None, times: Array | None
+    reading: KeyReading, first_row: int, n_rows: int, ids: Array | None, times: Array | None
 ) -> Survey | UnsortedError:
     """Survey some rows. Return an `UnsortedError` instead of raising it, or a cluster would log a failed task."""
     try:
@@ -95,7 +95,7 @@ def _require_together(layout: Layout, ids: Array, rows: Integers) -> None:
         )
 
 
-def _lazy_surveys(reading: Reading, cuts: Edges, parts: Sequence[Part]) -> list[Survey]:
+def _lazy_surveys(reading: KeyReading, cuts: Edges, parts: Sequence[Part]) -> list[Survey]:
     """Survey the parts in growing rounds, so that an unsorted table is refused before all its runs are gathered."""
     survey_later = dask.delayed(_survey_or_disorder)
     whole_reading = dask.delayed(reading, traverse=False)
@@ -120,7 +120,7 @@ def _pieces(column: Column | None, cuts: Edges) -> Sequence[Array | None]:
 class _SurveyedTable:
     """A table's ids and times, cut into parts that are surveyed one by one."""
 
-    def __init__(self, reading: Reading, ids: Column | None, times: Column | None, cuts: Edges) -> None:
+    def __init__(self, reading: KeyReading, ids: Column | None, times: Column | None, cuts: Edges) -> None:
         self._reading = reading
         self._cuts = cuts
         self._is_lazy = isinstance(ids, da.Array) or isinstance(times, da.Array)
@@ -240,7 +240,7 @@ def _cuts(layout: Layout, n_rows: int, columns: Sequence[Column | None], chunks:
 
 
 def find_sequences(
-    reading: Reading,
+    reading: KeyReading,
     n_rows: int,
     ids: Column | None,
     times: Column | None,

@@ -24,7 +24,7 @@ class UnsortedError(BigmixError):
     """The rows are not by sequence and time."""
 
 
-class Reading(NamedTuple):
+class KeyReading(NamedTuple):
     """How the ids and the times of rows are read."""
 
     layout: Layout
@@ -123,7 +123,7 @@ def _starts(ids: Array | None) -> Integers:
     return np.empty(0, np.int64) if ids is None else np.flatnonzero(ids[1:] != ids[:-1]) + 1
 
 
-def advances_of(reading: Reading, first: int, ids: Array | None, times: Array) -> Integers:
+def advances_of(reading: KeyReading, first: int, ids: Array | None, times: Array) -> Integers:
     """Count each row's steps since the row before. The first row's are `first`, and a new sequence's are one."""
     layout = reading.layout
     step = Step.of(layout.step)
@@ -140,7 +140,7 @@ def advances_of(reading: Reading, first: int, ids: Array | None, times: Array) -
     return np.append(first, np.minimum(steps, _LONGEST_GAP)).astype(np.int64)
 
 
-def _require_rising(reading: Reading, first_row: int, ids: Array | None, times: Array, spans: Floats) -> None:
+def _require_rising(reading: KeyReading, first_row: int, ids: Array | None, times: Array, spans: Floats) -> None:
     layout = reading.layout
     zone = reading.zone
     is_fault = spans < 0 if reading.may_repeat else spans <= 0
@@ -160,7 +160,7 @@ def _require_rising(reading: Reading, first_row: int, ids: Array | None, times: 
     )
 
 
-def survey_of(reading: Reading, first_row: int, n_rows: int, ids: Array | None, times: Array | None) -> Survey:
+def survey_of(reading: KeyReading, first_row: int, n_rows: int, ids: Array | None, times: Array | None) -> Survey:
     """Survey some rows, and refuse a key that is missing or out of order."""
     layout = reading.layout
     require_present(layout.sequence, ids, first_row)

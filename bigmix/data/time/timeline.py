@@ -23,7 +23,7 @@ from bigmix.data.time.ordering import OrderedRows, chunks_in_time, in_sequences,
 from bigmix.data.time.sequences import Steps, find_sequences
 from bigmix.data.time.spacing import Spacing, require_grid
 from bigmix.data.time.step import UNKNOWN, Step
-from bigmix.data.time.survey import Reading
+from bigmix.data.time.survey import KeyReading
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Integers
 from bigmix.models import HMM, Model
@@ -123,14 +123,20 @@ def _with_columns(source: Source, columns: Sequence[Column]) -> Source:
 
 def _places_in_order(places: Places, rows: OrderedRows, is_folded: bool) -> Places:
     """Reorder the coordinates that messages name a row by, or drop them where they no longer line up."""
-    if is_folded or rows.sequences.steps is not None or isinstance(rows.order, Sorted):
-        coords = {dim: values for dim, values in places.coords.items() if dim != places.dims[-1]}
-    elif rows.order is not None:
-        dim = places.dims[-1]
-        coords = {**places.coords, dim: places.coords[dim][rows.order] if dim in places.coords else rows.order}
-    else:
+    steps = rows.sequences.steps
+    dim = places.dims[-1]
+    coords = {other: values for other, values in places.coords.items() if other != dim}
+    if is_folded or isinstance(rows.order, Sorted) or (steps is not None and not steps.missing.can_label):
+        return replace(places, coords=coords, is_rearranged=True)
+    if rows.order is None and steps is None:
         return places
-    return replace(places, coords=coords, is_rearranged=True)
+
+    labels = places.coords[dim] if dim in places.coords else np.arange(rows.sequences.edges[-1])
+    if rows.order is not None:
+        labels = labels[rows.order]
+    if steps is not None:
+        labels = steps.missing.labels(labels)
+    return replace(places, coords=coords | {dim: labels}, is_rearranged=True)
 
 
 def _columns_with_missing_steps(
@@ -183,7 +189,7 @@ def _with_step_of_times(
 
     spacing.require_no_dates_as_numbers(layout.time)
     times = as_counted(rows.times, coords, layout)
-    reading = Reading(layout, zone_to_show(coords, layout))
+    reading = KeyReading(layout, zone_to_show(coords, layout))
     sequences = find_sequences(reading, len(times), rows.ids, times, chunks_in_time(rows.columns), rule)
     if sequences.steps is not None:
         require_grid(layout.time, step, sequences.steps.tally)
@@ -223,7 +229,7 @@ def in_time_order(
 
     if times is not None and FAULT in coords.variables[layout.time].attrs:
         raise BigmixError(coords[layout.time].attrs[FAULT])
-    reading = Reading(
+    reading = KeyReading(
         layout,
         zone_to_show(coords, layout),
         may_repeat=is_by_rows and not is_time_named,

@@ -7,7 +7,7 @@ from bigmix.em.compiled.rules import is_compiled_prior
 from bigmix.em.em import EMSettings, weight_scale
 from bigmix.em.subsample import Sample
 from bigmix.models import Model
-from bigmix.models.priors import Ridge
+from bigmix.models.prior_rules import Ridge
 
 # Beyond these, the general recursions are as fast.
 _MOST_STATES = 16

@@ -6,11 +6,12 @@ from bigmix.em.em import EMSettings
 from bigmix.emissions.covariance.floor import rounding_variances
 from bigmix.emissions.covariance.priors import stack_in
 from bigmix.emissions.gaussian import Gaussian
+from bigmix.emissions.priors.outcomes import unit_of_strength
 from bigmix.kernels.em import stack
 from bigmix.kernels.em.stack import PointLayout, Reference, StepRules
 from bigmix.kernels.priors import observation_weight
 from bigmix.models import Model
-from bigmix.models.priors import ModelPrior, PooledPrior, PriorRule, WeakPrior
+from bigmix.models.prior_rules import ModelPrior, PooledPrior, PriorRule, WeakPrior
 
 _KINDS: dict[type, int] = {
     type(None): stack.NO_PRIOR,
@@ -51,6 +52,6 @@ def step_rules(like: Model, layout: PointLayout, settings: EMSettings, mean_weig
         prior=_KINDS[type(prior)],
         unit=unit,
         strength=strength,
-        one_imagined=unit if isinstance(prior, WeakPrior) else min(1.0, strength),
+        one_imagined=unit if isinstance(prior, WeakPrior) else unit_of_strength(strength),
         reference=_reference(prior.model, like, layout) if isinstance(prior, ModelPrior) else _NO_REFERENCE,
     )

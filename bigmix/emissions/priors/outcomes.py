@@ -1,11 +1,10 @@
 """Imagined outcomes of a choice, such as a category, a truth value, or whether an amount is zero."""
 
 import numpy as np
-import scipy
 
 from bigmix.kernels.memory import Floats
 from bigmix.kernels.priors import UNSEEN_OUTCOMES
-from bigmix.parameters import ratio
+from bigmix.parameters import log_of, ratio
 
 
 def pooled_outcomes(counts: Floats, n_rows: float, unit: float) -> Floats:
@@ -34,6 +33,14 @@ def with_complement(probabilities: Floats) -> Floats:
     return np.stack([probabilities, 1 - probabilities], axis=-1)
 
 
-def penalty_of(counts: Floats, probabilities: Floats) -> float:
+def penalty_at_logs(counts: Floats, log_probabilities: Floats) -> float:
     """Give the log-likelihood of outcomes that are counted along the last axis, less that at their own shares."""
-    return -float(scipy.special.rel_entr(counts, counts.sum(axis=-1, keepdims=True) * probabilities).sum())
+    is_counted = counts > 0
+    totals = np.broadcast_to(counts.sum(axis=-1, keepdims=True), counts.shape)
+    counted = counts[is_counted]
+    return float(counted @ (log_probabilities[is_counted] - np.log(counted) + np.log(totals[is_counted])))
+
+
+def penalty_of(counts: Floats, probabilities: Floats) -> float:
+    """Give the same for plain probabilities."""
+    return penalty_at_logs(counts, log_of(probabilities))

@@ -50,9 +50,8 @@ def degrees_derivatives(nu: Floats, statistics: Statistics) -> tuple[Floats, Flo
     # The constant's second derivative is taken by a difference.
     step = 1e-4 * (1 / nu + 0.01)
     inverses = np.array([1 / nu, 1 / nu + step])[..., None]
-    here, near = (counts_by_size * _constant_slope(inverses, np.arange(counts_by_size.shape[1], dtype=float))).sum(
-        axis=2
-    )
+    sizes = np.arange(counts_by_size.shape[1], dtype=float)
+    here, near = (counts_by_size * _constant_slope(inverses, sizes)).sum(axis=2)
 
     slope = here + nu**2 / 2 * (cubes + squares / 2) - nu / 2 * linear
     curvature = (near - here) / step + nu**2 * (sized_squares / 2 - nu * cubes)

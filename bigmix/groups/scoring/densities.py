@@ -42,9 +42,8 @@ class BatchDensities:
         def of_one_group(emission: Emission, columns: Integers) -> Floats:
             part = _part_of(tile, columns)
             padding = part.values.shape[1] - len(columns)
-            return tails_at(
-                emission, part, np.pad(levels[: emission.n_components, columns], [(0, 0), (0, padding)], "edge")
-            )
+            own_levels = levels[: emission.n_components, columns]
+            return tails_at(emission, part, np.pad(own_levels, [(0, 0), (0, padding)], "edge"))
 
         return self._group_by_group(share, of_one_group)
 

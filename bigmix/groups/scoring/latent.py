@@ -13,9 +13,9 @@ from bigmix.groups.covariates import ClassSlopes, Probabilities
 from bigmix.groups.placement import corner
 from bigmix.groups.side_columns import GROUP_OF_CLASSES
 from bigmix.kernels.memory import Floats, Integers
-from bigmix.models.chain import StepwiseChain
 from bigmix.models.first_step import IS_FIRST
 from bigmix.models.mixture import Weights
+from bigmix.models.varying_chain import StepwiseChain
 from bigmix.parameters import log_of
 
 

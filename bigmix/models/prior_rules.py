@@ -14,8 +14,8 @@ from bigmix.constraints import Probability, Simplex
 from bigmix.emissions.base import NOTHING, Imagined, Rules, Statistics
 from bigmix.emissions.noise import n_clusters_of
 from bigmix.kernels.memory import Floats
-from bigmix.kernels.priors import observation_weight
 from bigmix.models.base import Model
+from bigmix.models.imagined_outcomes import observation_weight_in
 from bigmix.models.leaves import Leaf, leaves_of
 from bigmix.models.prior import Prior, PriorKeyword
 from bigmix.parameters import Parameterised
@@ -69,7 +69,7 @@ class WeakPrior(PriorRule):
     """What `prior="weak"` asks for."""
 
     def anchored(self, model: Model, totals: Statistics) -> Imagined[Model]:
-        unit = observation_weight(float(totals["weight"] / totals["observed"]))
+        unit = observation_weight_in(totals)
         return _of_each_leaf(model, totals, lambda leaf: leaf.holder.weak_prior(leaf.statistics, unit))
 
 
