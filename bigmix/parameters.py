@@ -228,7 +228,7 @@ class Nested(Parameterised, ABC):
 
 def ratio(counts: Floats, values: Floats, otherwise: Floats | float = 0.0) -> Floats:
     """Divide `counts` by `values`, and give `otherwise` where there is nothing to divide by."""
-    shape = np.broadcast_shapes(np.shape(counts), np.shape(values))
+    shape = np.broadcast(counts, values).shape
     return np.divide(counts, values, out=np.full(shape, otherwise, float), where=np.asarray(values) >= NO_COUNT)
 
 

@@ -200,7 +200,9 @@ def _coordinates(request: DataRequest, dims: Sequence[Hashable]) -> xr.Dataset:
     require_kept(dataset, keep)
     only_kept = [name for name in keep if name not in dataset.coords]
     layout = request.layout
-    dataset = dataset.set_coords([name for name in (layout.time, layout.sequence, *keep) if name in dataset])
+    promoted = [name for name in (layout.time, layout.sequence, *keep) if name in dataset.data_vars]
+    if promoted:
+        dataset = dataset.set_coords(promoted)
 
     # A coordinate on other dimensions, such as the features', stays only if it is kept or labels a kept variable.
     wanted = {*keep, *(dim for name in keep for dim in dataset.variables[name].dims)}

@@ -48,7 +48,7 @@ def _other_coordinates(array: xr.DataArray, dim: Hashable) -> dict[str, list[Lab
         return {}
     return {
         str(name): ["" if pd.isna(value) else as_label(value) for value in coord.values]
-        for name, coord in array.coords.items()
+        for name, coord in array.coords.variables.items()
         if coord.dims == (dim,) and name != dim
     }
 

@@ -46,10 +46,13 @@ def least_variances(means: Floats, variances: Floats, shares: Floats, is_tied: b
     """Give the floor (components or 1, features), from each component's mean, variance and share of the data."""
     grand_mean = shares @ means
     spread = np.sqrt(np.abs(shares @ (variances + (means - grand_mean) ** 2)))
-    is_constant = spread <= _RESOLUTION * np.abs(grand_mean)
-    magnitude = np.where(grand_mean == 0, 1.0, np.abs(grand_mean))
-    scale = np.where(is_constant, magnitude, spread)
-    floor = np.maximum(_WIDTH_FLOOR * scale, _RESOLUTION * np.abs(grand_mean)[None]) ** 2
+    resolution = _RESOLUTION * np.abs(grand_mean)
+    is_constant = spread <= resolution
+    scale = spread
+    if is_constant.any():
+        magnitude = np.where(grand_mean == 0, 1.0, np.abs(grand_mean))
+        scale = np.where(is_constant, magnitude, spread)
+    floor = np.maximum(_WIDTH_FLOOR * scale, resolution)[None] ** 2
     if (variances > floor).all():  # The usual case.
         return floor
 
@@ -101,4 +104,6 @@ def findings_of(
 ) -> list[Finding]:
     """Report the components that rest on the `floors` of their rounding, and those that have collapsed."""
     exact = [] if floors is None else exact_findings(np.broadcast_to(variances, means.shape), counts, floors)
+    if not is_flat.any():
+        return exact
     return exact + collapse_findings(is_flat & (counts >= NO_COUNT)[:, None])

@@ -121,15 +121,19 @@ class _Matrices(CovarianceLayout):
     incomplete = Correlated
     constraint = Symmetric()
 
-    def roots(self, stack: Floats, is_tied: bool) -> Floats:
+    def _is_skew(self, stack: Floats) -> Array:
+        """Mark the entries that differ from their mirror images by more than rounding."""
         widths = np.sqrt(np.abs(self.diagonals(stack)))
-        is_skew = np.abs(stack - stack.mT) > _SYMMETRY_TOLERANCE * self.outer(widths)
-        if not is_skew.any():
+        return np.abs(stack - stack.mT) > _SYMMETRY_TOLERANCE * self.outer(widths)
+
+    def roots(self, stack: Floats, is_tied: bool) -> Floats:
+        if (stack == stack.mT).all() or not self._is_skew(stack).any():  # A fit's are exactly symmetric.
             try:
                 return np.asarray(np.linalg.cholesky(stack), dtype=np.float64)
             except np.linalg.LinAlgError:
                 pass
 
+        is_skew = self._is_skew(stack)
         k = next(k for k, matrix in enumerate(stack) if is_skew[k].any() or not _is_positive_definite(matrix))
         name = "The tied covariance of all components" if is_tied else f"The covariance of component {k}"
         quality = "symmetric" if is_skew[k].any() else "positive definite"
@@ -139,7 +143,7 @@ class _Matrices(CovarianceLayout):
         return pack_factors(roots)
 
     def diagonals(self, stack: Floats) -> Floats:
-        return np.diagonal(stack, axis1=1, axis2=2)
+        return stack.diagonal(axis1=1, axis2=2)
 
     def from_diagonals(self, diagonals: Floats) -> Floats:
         limits.COVARIANCE_ENTRIES.require(diagonals.size * diagonals.shape[1])
@@ -157,7 +161,8 @@ class _Matrices(CovarianceLayout):
         # The kernel sums only the lower triangle.
         size = shifts.shape[1]
         lower = second[:, :size, :size] - self.outer(shifts)
-        return np.where(np.tri(size, dtype=bool), lower, lower.mT)
+        features = np.arange(size)
+        return np.where(features[:, None] >= features, lower, lower.mT)
 
     def floored(self, stack: Floats, floor: Floats) -> Floored:
         is_narrow = self.diagonals(stack) < floor
@@ -189,7 +194,7 @@ class _Matrices(CovarianceLayout):
         return (product + product.mT) / 2
 
     def log_determinants(self, stack: Floats) -> Floats:
-        return 2 * np.log(np.linalg.cholesky(stack).diagonal(0, 1, 2)).sum(axis=1)
+        return 2 * np.log(self.diagonals(np.linalg.cholesky(stack))).sum(axis=1)
 
     def solved(self, stack: Floats, vectors: Floats) -> Floats:
         return self.divided(stack, vectors[..., None])[..., 0]

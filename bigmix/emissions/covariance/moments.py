@@ -12,6 +12,11 @@ from bigmix.kernels.memory import Floats
 from bigmix.parameters import NO_COUNT, ratio
 
 
+def _divisors(counts: Floats) -> Floats:
+    """Give what turns sums into means, which are zero where there is no count."""
+    return np.where(counts < NO_COUNT, np.inf, counts)
+
+
 class Moments(NamedTuple):
     """What each component's rows say, before any covariance type ties them together."""
 
@@ -35,9 +40,9 @@ class Moments(NamedTuple):
         if "prior_counts" not in statistics:
             return self
         counts = self.counts + statistics["prior_counts"]
-        own = self.over(counts)
-        of_prior = ratio(statistics["prior_scatter"].T, counts).T
-        return own._replace(covariances=own.covariances + of_prior)
+        divisors = _divisors(counts)
+        covariances = self.covariances.T * (self.counts / divisors) + statistics["prior_scatter"].T / divisors
+        return self._replace(counts=counts, covariances=covariances.T)
 
 
 def moments_of(statistics: Statistics, centres: Floats, layout: CovarianceLayout, is_tied: bool) -> Moments:
@@ -46,7 +51,7 @@ def moments_of(statistics: Statistics, centres: Floats, layout: CovarianceLayout
         raise DegenerateFitError(OVERFLOW)
 
     counts = statistics["counts"]
-    divisors = np.where(counts < NO_COUNT, np.inf, counts)
+    divisors = _divisors(counts)
     shifts = (statistics["first"].T / divisors).T
     covariances = layout.central((statistics["second"].T / divisors).T, shifts)
     floor = least_variances(centres + shifts, layout.diagonals(covariances), counts / counts.sum(), is_tied)

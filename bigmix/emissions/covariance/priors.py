@@ -3,6 +3,7 @@
 Rows that tell only of a covariance lie about their class's own mean. Their sums are `prior_counts` and `prior_scatter`.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -38,6 +39,8 @@ def _times(stack: Floats, factors: Floats) -> Floats:
 
 
 def _for_each_component(stack: Floats, n_components: int) -> Floats:
+    if len(stack) == n_components:
+        return stack
     return np.broadcast_to(stack, (n_components, *stack.shape[1:]))
 
 
@@ -49,7 +52,7 @@ def stack_in(layout: CovarianceLayout, normals: Normals) -> Floats:
 
 
 def _log_determinants(normals: Normals) -> Floats:
-    return -2 * normals.factors.constants - normals.means.shape[1] * np.log(2 * np.pi)
+    return -2 * normals.factors.constants - normals.means.shape[1] * math.log(2 * math.pi)
 
 
 def _divergences(scatters: Floats, log_determinants: Floats, normals: Normals) -> Floats:
