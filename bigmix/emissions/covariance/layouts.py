@@ -194,7 +194,7 @@ class _Matrices(CovarianceLayout):
         return (product + product.mT) / 2
 
     def log_determinants(self, stack: Floats) -> Floats:
-        return 2 * np.log(self.diagonals(np.linalg.cholesky(stack))).sum(axis=1)
+        return 2 * np.log(np.linalg.cholesky(stack).diagonal(0, 1, 2)).sum(axis=1)
 
     def solved(self, stack: Floats, vectors: Floats) -> Floats:
         return self.divided(stack, vectors[..., None])[..., 0]
