@@ -14,7 +14,7 @@ from bigmix.groups.group_fit import GroupFit
 from bigmix.groups.trainer import GroupTrainer, trainer_for
 from bigmix.keywords import require_known, shows_keywords
 from bigmix.models import HMM, Mixture, Model
-from bigmix.models.base import scorer_of
+from bigmix.models.scorable import scorer_of
 from bigmix.models.spec import Family, ModelSpec
 
 AnyFit = TypeVar("AnyFit", bound=Fit | GroupFit)

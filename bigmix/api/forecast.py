@@ -31,7 +31,7 @@ from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats
 from bigmix.keywords import shows_keywords
 from bigmix.models import HMM
-from bigmix.models.base import require_model
+from bigmix.models.scorable import require_model
 from bigmix.posterior.diagnostics import require_distribution
 from bigmix.posterior.hmm.forward import require_method
 from bigmix.posterior.hmm.future import future

@@ -15,7 +15,7 @@ from bigmix.emissions.base.optional import family_of
 from bigmix.groups.array import ModelArray
 from bigmix.keywords import shows_keywords
 from bigmix.models import Model
-from bigmix.models.base import scorer_of
+from bigmix.models.scorable import scorer_of
 from bigmix.posterior.hmm.forward import require_method
 from bigmix.posterior.outputs import Imputed, Request
 from bigmix.schema import Feature

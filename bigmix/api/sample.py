@@ -22,9 +22,9 @@ from bigmix.em.em import require_number
 from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Array
 from bigmix.models import Model
-from bigmix.models.base import require_model
 from bigmix.models.covariate_spec import covariate_spec_of, slope_counts
 from bigmix.models.maps import grid_of, on_grid
+from bigmix.models.scorable import require_model
 from bigmix.schema import Schema
 
 # In seconds.

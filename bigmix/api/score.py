@@ -17,7 +17,7 @@ from bigmix.data.time.past import entering, leaving
 from bigmix.groups.array import ModelArray
 from bigmix.keywords import shows_keywords
 from bigmix.models import HMM, Model
-from bigmix.models.base import scorer_of
+from bigmix.models.scorable import scorer_of
 from bigmix.posterior.hmm.forward import require_method
 from bigmix.posterior.outputs import Request, requested_outputs
 from bigmix.posterior.quantities import FILTER_STATE

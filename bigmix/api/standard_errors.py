@@ -25,7 +25,7 @@ from bigmix.fitting.outliers import screen_of_fitted
 from bigmix.fitting.problem import require_parameters
 from bigmix.keywords import shows_keywords
 from bigmix.models import Model
-from bigmix.models.base import require_model
+from bigmix.models.scorable import require_model
 
 
 @shows_keywords()

@@ -17,9 +17,9 @@ from bigmix.errors import BigmixError
 from bigmix.fitting.reduction import Pca, ReductionOptions
 from bigmix.keywords import DEFAULT_MAX_ITER, DEFAULT_TOL
 from bigmix.models import Model
-from bigmix.models.base import require_model
 from bigmix.models.prior import PriorKeyword, prior_record, require_prior
 from bigmix.models.prior_rules import rule_of
+from bigmix.models.scorable import require_model
 from bigmix.models.serialise import model_hash
 from bigmix.posterior.hmm.forward import require_method
 from bigmix.storage.location import PathLike

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -324,32 +324,3 @@ def labelled_parameters(model: Model) -> tuple[xr.Dataset, dict[str, Any]]:
     for name, coordinate in arrays.coordinates.items():
         dataset.coords[name] = coordinate
     return dataset, emission
-
-
-class Scorable(Protocol):
-    """What the calls that only read a model take in its place, such as an array of models."""
-
-    @property
-    def scorer(self) -> Model:
-        """One model that scores every row. It is never fitted or drawn from."""
-
-
-def scorer_of(model: Scorable) -> Model:
-    """Check a caller's argument, and give the model that scores for it."""
-    if not isinstance(model, Predictor):
-        require_model(model)
-    return model.scorer
-
-
-def require_model(model: object) -> None:
-    """Refuse an argument that is no single model, with a hint at what it may be."""
-    if isinstance(model, Model):
-        return
-    if isinstance(model, Predictor):
-        raise BigmixError("This call cannot be used with by, which made a model for each group. Choose one with .sel.")
-    hint = ""
-    if hasattr(model, "get_params"):
-        hint = " Convert it with from_sklearn or from_hmmlearn."
-    elif hasattr(model, "model"):
-        hint = " Pass its .model."
-    raise BigmixError(f"model must be a Mixture or an HMM, not a {type(model).__name__}.{hint}")

@@ -8,7 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from bigmix.errors import BigmixError
-from bigmix.models.base import Model, require_model
+from bigmix.models.base import Model
+from bigmix.models.scorable import require_model
 from bigmix.models.serialise import decode
 
 

@@ -13,7 +13,7 @@ from bigmix.emissions.noise import HALF_SIDE, n_clusters_of
 from bigmix.kernels.memory import Floats
 from bigmix.keywords import shows_keywords
 from bigmix.models import Model
-from bigmix.models.base import require_model
+from bigmix.models.scorable import require_model
 from bigmix.plot.canvas import Axes, axes_or_new, class_legend, colours, matplotlib, with_units
 from bigmix.plot.densities import draw_one_feature
 from bigmix.plot.features import chosen_columns, is_map, names_of, schema_of

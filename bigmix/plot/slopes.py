@@ -17,8 +17,8 @@ from bigmix.errors import BigmixError, listing
 from bigmix.kernels.memory import Floats
 from bigmix.models import Model
 from bigmix.models.autoregression import Autoregression
-from bigmix.models.base import require_model
 from bigmix.models.logit import Logits
+from bigmix.models.scorable import require_model
 from bigmix.plot.canvas import Axes, axes_or_new, class_legend, colours, literal, named_ticks, with_units
 from bigmix.posterior.imputation import imputed
 from bigmix.posterior.rows import Rows

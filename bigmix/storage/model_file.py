@@ -16,8 +16,9 @@ from bigmix.emissions.noise import has_noise
 from bigmix.errors import BigmixError, UnknownFamilyError
 from bigmix.kernels.memory import Array
 from bigmix.models import Model
-from bigmix.models.base import Scorable, scorer_of, with_stored_names
+from bigmix.models.base import with_stored_names
 from bigmix.models.part_names import shown_names, with_part_names
+from bigmix.models.scorable import Scorable, scorer_of
 from bigmix.models.serialise import checksum
 from bigmix.storage.location import Document, Location, PathLike
 from bigmix.version import VERSION

@@ -12,7 +12,7 @@ from bigmix.data.observations import LayoutKeywords, Observations
 from bigmix.groups.array import ModelArray
 from bigmix.keywords import shows_keywords
 from bigmix.models import Model
-from bigmix.models.base import scorer_of
+from bigmix.models.scorable import scorer_of
 from bigmix.posterior.outputs import Request
 from bigmix.storage.location import PathLike
 from bigmix.storage.lock import locked

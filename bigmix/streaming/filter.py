@@ -28,7 +28,7 @@ from bigmix.data.time.step import UNKNOWN
 from bigmix.errors import BigmixError
 from bigmix.keywords import shows_keywords
 from bigmix.models import HMM
-from bigmix.models.base import require_model
+from bigmix.models.scorable import require_model
 from bigmix.models.serialise import model_hash
 from bigmix.posterior.executor import InMemoryHmm
 from bigmix.posterior.outputs import FilterState, LogDensity, Request, causal_outputs
