@@ -2,7 +2,7 @@
 
 from bigmix.constraints import Constraint, NonNegative, Positive, Probability, Reciprocal, Simplex, Symmetric, parameter
 from bigmix.emissions import gaussian_regression, poisson_regression  # noqa: F401  They register themselves.
-from bigmix.emissions.base import Emission, Finding, Form, Rules, Tile, Traits
+from bigmix.emissions.base import Emission, Finding, Form, Imagined, Rules, Tile, Traits
 from bigmix.emissions.base.log_densities import LogDensityDistribution
 from bigmix.emissions.base.marginal import Marginal
 from bigmix.emissions.base.optional import (
@@ -48,6 +48,7 @@ __all__ = [
     "Gamma",
     "Gaussian",
     "GaussianMixture",
+    "Imagined",
     "Imputing",
     "KnowsLogDensities",
     "KnowsTails",
