@@ -26,6 +26,10 @@ _FREE_DRIFT = 4.5
 _FREE_DRIFT_PER_FEATURE = 0.25
 # It may also drift half of the way to its nearest neighbour, which is a quarter of the squared distance.
 _SHARE_OF_SEPARATION = 0.25
+# A class that has swallowed a far one keeps its typical row, so this share of its rows is judged too. They may drift
+# so many times as far, which is what a class that has only grown wider does.
+_FAR_SHARE = 0.05
+_FAR_DRIFT_FACTOR = 8.5
 # It stands for the log of zero, so that impossible rows can be compared.
 _IMPOSSIBLE = -1e100
 
@@ -62,7 +66,7 @@ def align(model: Model, sample: Sample, earlier: EarlierView) -> Alignment:
 
     draws = [_draws(emission, k, earlier.values[rows], extras) for k in range(emission.n_components)]
     own = np.vstack([_log_densities(emission.take(np.array([k])), drawn, extras) for k, drawn in enumerate(draws)])
-    drifts = np.median(own.reshape(shape), axis=2) - np.median(log_densities.reshape(shape), axis=2)
+    drifts = _drifts(own.reshape(shape), log_densities.reshape(shape))
 
     is_same = (claims >= _LEAST_CLAIM * claims.max(axis=0)) & (drifts <= _most_drifts(emission, draws, extras)[:, None])
     likeness = is_same * is_used * (1 + claims / (1 + np.maximum(drifts, 0)))
@@ -73,6 +77,15 @@ def align(model: Model, sample: Sample, earlier: EarlierView) -> Alignment:
     numbers, matched = scipy.optimize.linear_sum_assignment(likeness[: model.n_components], maximize=True)
     extra = np.setdiff1d(np.arange(model.n_components), matched)
     return Alignment(np.concatenate([matched, extra]), numbers[likeness[numbers, matched] == 0].tolist())
+
+
+def _drifts(own: Floats, new: Floats) -> Floats:
+    """Compare the log-densities of the earlier classes' own draws with those of the new rows, along the last axis."""
+    typical = np.median(new, axis=2)
+    # A new category says nothing of how far its row lies.
+    possible = np.where(new > _IMPOSSIBLE, new, typical[..., None])
+    far_drifts = np.quantile(own, _FAR_SHARE, axis=2) - np.quantile(possible, _FAR_SHARE, axis=2)
+    return np.maximum(np.median(own, axis=2) - typical, far_drifts / _FAR_DRIFT_FACTOR)
 
 
 def _typical_rows(masses: Floats) -> Integers:

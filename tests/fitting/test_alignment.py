@@ -79,3 +79,10 @@ def test_covariates_gaps_and_categories_are_heeded(rng):
     assert (aligned.predict(table) == earlier.predict(table)).all()
     with pytest.raises(bm.BigmixError, match="align_to"):
         bm.fit_mixture(table.replace({"c": {"a": "new"}}), 2, align_to=earlier, **keywords)
+
+
+def test_a_class_that_swallows_a_far_one_is_not_the_same(rng):
+    earlier = sticky_hmm(normals(0, 8, 13))
+    x = np.repeat([0, 8, 13, -30], [300, 300, 80, 20]) + rng.normal(size=700)
+    with pytest.raises(bm.BigmixError, match="state 2 of align_to"):
+        bm.fit_hmm(x, 3, align_to=earlier)
