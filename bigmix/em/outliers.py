@@ -23,7 +23,7 @@ _FEWEST_ROWS = 12
 # Distances are from a point that lies this share of the inner range within its bound.
 _ORIGIN = 0.75
 # A gap multiplies the distance by at least the first. By the second, times the features, it is wild in any tail.
-_LEAST_RATIO = 5
+_LEAST_RATIO = 3.5
 _SURE_RATIO = 3000
 # The chance that data with a power-law tail loses a row: at least the first, and the second over the number of rows.
 _LEAST_FALSE_ALARM = 1e-5
@@ -37,6 +37,17 @@ _CLUSTER_VALUES = 5
 _CLUSTER_RATIO = 1.5
 _MOST_WILD_SHARE = 0.05
 _SERIES_AT_ONCE = 4096
+
+# What files hold in the place of a missing value. The greatest integers are left out, since sensors saturate there.
+_NINES = [float("9" * digits + decimals) for digits in range(2, 8) for decimals in ("", ".9", ".99", ".999")]
+_HUGE = [1e20, 9.999e20, 1e30, 1e35, 1e36, 9.969209968386869e36, 1e37, 1e38, float(np.finfo(np.float32).max)]
+_CODES = [*(-code for code in _NINES + _HUGE), *(code for code in _NINES + _HUGE if code >= 9999), -32767, -32768]
+_FILL_CODES = np.union1d(_CODES, np.array(_CODES, np.float32))
+
+
+def are_fill_codes(values: Floats) -> Array:
+    """Mark the customary fill values, such as -999. Far from the other values, they are never a class."""
+    return np.isin(values, _FILL_CODES)
 
 
 class Fences(NamedTuple):
@@ -53,6 +64,14 @@ class Fences(NamedTuple):
     def exclude(self, values: Floats) -> Array:
         """Mark the wild ones among `values` (features, rows)."""
         return (values < self.low[:, None]) | (values > self.high[:, None])
+
+    def excesses(self, values: Floats) -> Floats:
+        """Measure how far each of `values` (features, rows) lies beyond its fences. That is zero within them."""
+        return np.fmax(np.fmax(self.low[:, None] - values, values - self.high[:, None]), 0.0)
+
+    def widened(self, excesses: Floats) -> "Fences":
+        """Take in a class that lies so far beyond each feature's fences, with the room that any class has around it."""
+        return Fences(self.low - _LEAST_RATIO * excesses, self.high + _LEAST_RATIO * excesses)
 
 
 class Screen(NamedTuple):
@@ -88,6 +107,7 @@ class _Tails(NamedTuple):
     counts: Floats
     masses: Floats
     """The weights of their rows, in units of the mean weight."""
+    is_fill: Array
 
     @property
     def spacings(self) -> Floats:
@@ -101,10 +121,15 @@ class _Tails(NamedTuple):
         most_scattered = np.clip(n_rows / 100, 6, 19)
         most_together = max(9.5, min(n_rows / 100, np.sqrt(n_rows) / 2))
         for end in (0, 1):
-            chosen = np.flatnonzero(self.ends[:n_values] == end)
+            chosen = np.flatnonzero((self.ends[:n_values] == end) & ~self.is_fill[:n_values])
             offsets = self.log_distances[chosen, None] - self.log_distances[chosen]
             is_near = (offsets >= 0) & (offsets < np.log(_CLUSTER_RATIO))
             is_cluster = (is_near.sum(axis=1) >= _CLUSTER_VALUES) | (is_near @ self.masses[chosen] > most_together)
+
+            # Rounding leaves a cluster few distinct values, but they lie as close together as those of the bulk.
+            distances = np.exp(self.log_distances[chosen])
+            is_beside = is_near & (distances[:, None] - distances < 1)
+            is_cluster |= (is_beside.sum(axis=1) > 1) & (is_beside @ self.counts[chosen] >= _CLUSTER_VALUES)
             if len(chosen) > most_scattered or is_cluster.any():
                 return False
         return True
@@ -116,7 +141,7 @@ class _Tails(NamedTuple):
         one to the sum of the others has a known distribution. A lighter tail makes the test more cautious.
         """
         gap = self.spacings[n_values - 1]
-        if gap > np.log(_SURE_RATIO * n_features):
+        if gap > np.log(_SURE_RATIO * n_features) or self.is_fill[:n_values].all():
             return True
         counts = np.minimum(self.counts[n_values:], _MOST_TIES)
         if not len(counts):
@@ -132,7 +157,7 @@ class _Tails(NamedTuple):
         chance = (1 + n_values * gap / sums[-1]) ** -n_telling
 
         # A broad class around a narrow one passes for a heavy tail, except at its own end.
-        last = min(ranks.searchsorted(_OUTERMOST_ROWS), len(ranks) - 1)
+        last = min(int(ranks.searchsorted(_OUTERMOST_ROWS)), len(ranks) - 1)
         if ranks[last] < n_telling:
             chance = min(chance, (1 + n_values * gap / sums[last]) ** -ranks[last])
         return bool(chance * n_features < max(_LEAST_FALSE_ALARM, _FALSE_ALARM_TIMES_ROWS / n_rows))
@@ -204,6 +229,11 @@ class Ends:
                 fences.high[series] = -self.tables[series, 1, VALUES, n_above]
         return fences
 
+    def n_beyond(self, fences: Fences) -> Floats:
+        """Count each feature's wild values."""
+        is_wild = self.tables[:, :, VALUES] < np.column_stack([fences.low, -fences.high])[..., None]
+        return np.asarray((self.tables[:, :, COUNTS] * is_wild).sum(axis=(1, 2)))
+
     def _tails_of(self, series: int, log_distances: Floats) -> _Tails:
         ends, places = np.nonzero(log_distances > 0)
         order = np.argsort(-log_distances[ends, places], kind="stable")
@@ -213,7 +243,9 @@ class Ends:
         table = self.tables[series]
         masses = table[ends, WEIGHTS, places] / (weight / n_rows)
         # The rounding of the weights' sums, which the chunks decide, must not tip a comparison.
-        return _Tails(log_distances[ends, places], ends, table[ends, COUNTS, places], masses.round(6))
+        masses = masses.round(6)
+        is_fill = are_fill_codes(table[ends, VALUES, places] * (1 - 2 * ends))
+        return _Tails(log_distances[ends, places], ends, table[ends, COUNTS, places], masses, is_fill)
 
 
 def groups_with_wild_values(values: Floats, weights: Floats, edges: Integers, screen: Screen) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from bigmix.blocks.outliers import PASSES_TO_SET_ASIDE, without_outliers
+from bigmix.blocks.outliers import passes_to_set_aside, without_outliers
 from bigmix.blocks.source import SetAside, Source
 from bigmix.em.fit import Fit
 from bigmix.em.outliers import Screen
@@ -80,7 +80,7 @@ def with_outliers_counted(fit: Fit, source: Source) -> Fit:
     warnings = [_in_words(rows)] if rows.n_outliers else []
     return replace(
         fit,
-        n_passes=fit.n_passes + PASSES_TO_SET_ASIDE,
+        n_passes=fit.n_passes + passes_to_set_aside(source),
         n_missing=fit.n_missing - rows.n_outliers,
         n_outliers=rows.n_outliers,
         warnings=(*warnings, *fit.warnings),

@@ -198,3 +198,47 @@ def test_each_group_has_its_own(x):
 def test_a_broad_field_around_a_narrow_class_hides_no_wild_value(rng):
     values = np.concatenate([rng.normal(size=300), rng.uniform(-20, 20, 60), [-9999]])
     assert bm.fit_mixture(values, 2).n_outliers == 1
+
+
+@pytest.mark.parametrize(("code", "dtype"), [(-999, float), (-999.9, np.float32), (9999, float), (1e20, np.float32)])
+def test_a_fill_code_in_many_rows_is_no_class(x, code, dtype):
+    cells = {(row, row % 3): code for row in range(0, 400, 8)}
+    wild, blank = (each.astype(dtype) for each in spoiled(x, cells))
+    fit = bm.fit_mixture(wild, 2)
+    assert fit.n_outliers == 50
+    assert_same_fit(fit, bm.fit_mixture(blank, 2))
+
+
+def test_more_fill_codes_than_memory_is_kept_for_are_refused(x, monkeypatch):
+    monkeypatch.setattr("bigmix.blocks.outliers._MOST_WILD_VALUES", 10)
+    wild, _ = spoiled(x, {(row, 0): (-999, 9999)[row % 2] for row in range(11)})
+    with pytest.raises(bm.BigmixError, match="11 values are wild"):
+        bm.fit_mixture(wild, 2)
+
+
+def test_a_rounded_rare_cluster_is_kept(rng):
+    fit = bm.fit_mixture(np.append(rng.poisson(9, 2000), [200, 201, 200, 199, 200, 201, -999]), 2)
+    assert fit.n_outliers == 1
+    assert fit.model.emission.means[1, 0] == pytest.approx(200, abs=0.5)
+
+
+def test_a_value_just_far_enough_to_merge_two_classes_is_wild(rng):
+    values = rng.normal(size=(500, 1)) + 4 * (np.arange(500) % 2)[:, None]
+    wild, blank = spoiled(values, {(0, 0): 27})
+    assert_same_fit(bm.fit_mixture(wild, 2), bm.fit_mixture(blank, 2))
+
+
+@pytest.mark.parametrize("fit_model", [bm.fit_mixture, bm.fit_hmm])
+def test_a_class_whose_labelled_rows_are_far_out_lies_there(rng, fit_model):
+    values = np.append(rng.normal(size=200), [50, 52, 54, 1e7])
+    labels = np.append(np.zeros(200, int), [1, 1, -1, 0])
+    fit = fit_model(values, 2, labels=labels)
+    assert fit.n_outliers == 1
+    assert fit.model.emission.means[1, 0] == pytest.approx(52)
+
+
+def test_a_label_does_not_save_a_fill_code(x):
+    wild, _ = spoiled(x, {(20, 0): -999})
+    labels = np.full(400, -1)
+    labels[[0, 20]] = 0, 1
+    assert bm.fit_mixture(wild, 2, labels=labels).n_outliers == 1
