@@ -9,8 +9,8 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from bigmix.blocks.executor import executor_for
-from bigmix.blocks.outliers import without_outliers
 from bigmix.blocks.source import Source
+from bigmix.blocks.wild_rows import without_outliers
 from bigmix.data.containers import Data
 from bigmix.data.observations import LayoutKeywords
 from bigmix.data.observe import observe

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from bigmix.blocks.executor import executor_for
-from bigmix.blocks.outliers import without_outliers
 from bigmix.blocks.source import Source
+from bigmix.blocks.wild_rows import without_outliers
 from bigmix.data.side_columns.weights import held_apart
 from bigmix.emissions.base import Statistics
 from bigmix.emissions.support.labelled import KNOWN_CLASS

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from bigmix.blocks.outliers import passes_to_set_aside, without_outliers
 from bigmix.blocks.source import SetAside, Source
+from bigmix.blocks.wild_rows import passes_to_set_aside, without_outliers
 from bigmix.em.fit import Fit
-from bigmix.em.outliers import Screen
+from bigmix.em.wild_values import Screen
 from bigmix.emissions.base.optional import family_of
 from bigmix.emissions.regression import at_centre
 from bigmix.errors import BigmixError, ObservationError

@@ -17,7 +17,7 @@ from bigmix.blocks.graphs import IS_IN_TASK
 from bigmix.blocks.source import Places, Source
 from bigmix.em.compiled.eligibility import Reach, reach_of
 from bigmix.em.ordering import feature_precedence
-from bigmix.em.outliers import groups_with_wild_values
+from bigmix.em.wild_values import groups_with_wild_values
 from bigmix.emissions.base import Form
 from bigmix.emissions.base.side_columns import has_evidence
 from bigmix.emissions.poisson import Poisson

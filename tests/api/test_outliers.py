@@ -8,7 +8,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigmix as bm
-from bigmix.em.outliers import Ends, Screen, groups_with_wild_values
+from bigmix.em.wild_values import Extremes, Screen, groups_with_wild_values
 from bigmix.sklearn import GaussianMixture
 from tests.builders import blocks_of, normals, parameters, uniform_mixture
 
@@ -104,10 +104,10 @@ def test_out_of_core(rng, fit_model):
 
 def test_the_ends_of_blocks_join_exactly(rng):
     values = np.round(rng.standard_t(3, (2, 3000)) * [[3], [1000]])
-    parts = [Ends.empty(2) for _ in range(3)]
+    parts = [Extremes.empty(2) for _ in range(3)]
     for part, edges in zip(parts, [(0, 5), (5, 1700), (1700, 3000)], strict=True):
         part.add(values, np.ones(3000), edges)
-    joined = Ends.joined(*parts)
+    joined = Extremes.joined(*parts)
     for feature, end in np.ndindex(2, 2):
         distinct, counts = np.unique((1 - 2 * end) * values[feature], return_counts=True)
         assert_array_equal(joined.tables[feature, end, :2, : len(distinct)], [distinct[:64], counts[:64]])
@@ -210,7 +210,7 @@ def test_a_fill_code_in_many_rows_is_no_class(x, code, dtype):
 
 
 def test_more_fill_codes_than_memory_is_kept_for_are_refused(x, monkeypatch):
-    monkeypatch.setattr("bigmix.blocks.outliers._MOST_WILD_VALUES", 10)
+    monkeypatch.setattr("bigmix.blocks.wild_rows._MOST_WILD_VALUES", 10)
     wild, _ = spoiled(x, {(row, 0): (-999, 9999)[row % 2] for row in range(11)})
     with pytest.raises(bm.BigmixError, match="11 values are wild"):
         bm.fit_mixture(wild, 2)

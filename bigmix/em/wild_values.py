@@ -172,7 +172,7 @@ class _Tails(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Ends:
+class Extremes:
     """The extreme values of some rows, in the arrays of `kernels.extremes`. Those of several blocks join exactly."""
 
     tables: Floats
@@ -191,11 +191,11 @@ class Ends:
         add_rows(values, weights, np.asarray(edges, np.int64), self.tables, self.totals)
 
     @staticmethod
-    def joined(*parts: "Ends") -> "Ends":
+    def joined(*parts: "Extremes") -> "Extremes":
         tables = parts[0].tables.copy()
         for part in parts[1:]:
             add_tables(part.tables, tables)
-        return Ends(tables, np.sum([part.totals for part in parts], axis=0))
+        return Extremes(tables, np.sum([part.totals for part in parts], axis=0))
 
     @np.errstate(all="ignore")
     def fences(self, screen: Screen) -> Fences:
@@ -255,7 +255,7 @@ def groups_with_wild_values(values: Floats, weights: Floats, edges: Integers, sc
     n_at_once = max(_SERIES_AT_ONCE // screen.n_features, 1)
     for first in range(0, n_groups, n_at_once):
         some_edges = edges[first : first + n_at_once + 1]
-        ends = Ends.empty(screen.n_features, len(some_edges) - 1)
+        ends = Extremes.empty(screen.n_features, len(some_edges) - 1)
         ends.add(values, weights, some_edges)
         has_wild[first : first + n_at_once] = ends.fences(screen).is_set.reshape(-1, screen.n_features).any(axis=1)
     return has_wild

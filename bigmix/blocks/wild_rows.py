@@ -11,7 +11,7 @@ import numpy as np
 from bigmix.blocks.blocks import Block, Blocks
 from bigmix.blocks.source import SetAside, Source, Watch
 from bigmix.blocks.watches import with_watch
-from bigmix.em.outliers import Ends, Fences, Screen, are_fill_codes
+from bigmix.em.wild_values import Extremes, Fences, Screen, are_fill_codes
 from bigmix.emissions.base import Tile
 from bigmix.emissions.support.labelled import KNOWN_CLASS
 from bigmix.emissions.support.lags import LAGS, Lags
@@ -45,8 +45,8 @@ def _rows_of(block: Block, screen: Screen) -> Rows:
     return block.rows(block.vocabularies(screen.is_categorical))
 
 
-def _ends_of(block: Block, screen: Screen) -> Ends:
-    ends = Ends.empty(screen.n_features)
+def _ends_of(block: Block, screen: Screen) -> Extremes:
+    ends = Extremes.empty(screen.n_features)
     rows = _rows_of(block, screen)
     for tile in rows.tiles():
         ends.add(tile.values, rows.weights_of(tile)[0], [0, len(tile.rows)])
@@ -159,7 +159,7 @@ def _are_too_many(located: _Located) -> bool:
     return bool(n_without_fills > _MOST_SHARE * n_rows + 1 or len(values) > _MOST_SHARE_WITH_FILLS * n_rows)
 
 
-def _conclude(blocks: Blocks, ends: Ends, screen: Screen) -> None:
+def _conclude(blocks: Blocks, ends: Extremes, screen: Screen) -> None:
     fences = ends.fences(screen)
     if not fences.is_set.any():
         return
@@ -193,7 +193,7 @@ def without_outliers(
     """
     if screen is None or not screen.is_unbounded.any():
         return work(source)
-    watch = Watch(partial(_ends_of, screen=screen), Ends.joined, partial(_conclude, screen=screen))
+    watch = Watch(partial(_ends_of, screen=screen), Extremes.joined, partial(_conclude, screen=screen))
     try:
         return work(with_watch(source, watch))
     except _WildRowsError as error:
