@@ -17,7 +17,10 @@ DEFAULT_TIME = "time"
 
 # What `infer_dtype` says of objects that are all numbers.
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "integer-na", "decimal", "boolean")
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d\d)")
+_DAY_OR_MONTH = r"(\d\d?|[A-Za-z]{3,9})"
+_YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
+_YEAR_LAST = rf"{_DAY_OR_MONTH}[-/. ]{_DAY_OR_MONTH}(, |[-/. ])\d{{4}}"
+_DATE = re.compile(rf"\d{{4}}-\d\d$|({_YEAR_FIRST}|{_YEAR_LAST})($|[T ]\d)")
 
 
 Zone = tzinfo | str
@@ -47,8 +50,8 @@ def as_times(values: ArrayLike) -> Array | None:
 
 
 def spells_a_date(value: object) -> bool:
-    """Tell whether it is text that begins as 2024-12-31 does. No other spelling is free of doubt."""
-    return isinstance(value, str) and _ISO_DATE.match(value) is not None
+    """Tell whether it is text that begins with a date and its whole year, such as 2024-12-31 or 31 Dec 2024."""
+    return isinstance(value, str) and _DATE.match(value) is not None
 
 
 def as_numbers(objects: Array) -> Array | None:

@@ -13,9 +13,11 @@ from bigmix.data.pandas_types import DEFAULT_TIME
 from bigmix.data.reading_options import reading_of, with_units
 from bigmix.data.roles import Roles
 from bigmix.data.side_columns.data_column import Layouts, data_columns_in
+from bigmix.data.tabular.text import text_origin, without_empty_rows
 from bigmix.data.time.axes import choose_axes, index_of_times
 from bigmix.data.time.date_column import with_dates_as_time
 from bigmix.data.time.step import BY_ROW, Step, step_text
+from bigmix.data.time.text_dates import with_time_parsed
 from bigmix.emissions.base.side_columns import SideColumn
 from bigmix.keywords import require_known
 from bigmix.models import Model
@@ -120,15 +122,20 @@ class DataRequest:
         return dataset, keys
 
     def _with_dates_as_time(self, dataset: xr.Dataset, roles: Roles) -> xr.Dataset:
-        """Make a table's one column of dates its index of times, if a chain has no other time."""
-        if not self.is_chain or self.is_by_rows or not is_a_table(dataset):
+        """Give a chain dates for a time that is text. If it has no time, a table's one column of dates serves."""
+        if not self.is_chain or (self.is_by_rows and not is_a_table(dataset)):
             return dataset
-        has_time = (roles.time or DEFAULT_TIME) in {*dataset.variables, *dataset.dims}
+        time = roles.time or DEFAULT_TIME
+        if time in dataset.variables:  # A text file's columns are read by its own options.
+            return dataset if text_origin(dataset.variables[time]) else with_time_parsed(dataset, time)
+        if self.is_by_rows or not is_a_table(dataset):
+            return dataset
         sequence = self.layouts.requested.sequence or self.layouts.remembered.sequence or min(roles.ids, default=None)
-        if has_time or index_of_times(dataset, sequence) is not None:
+        if time in dataset.dims or index_of_times(dataset, sequence) is not None:
             return dataset
 
-        dated = with_dates_as_time(dataset, sequence, roles.ids | (roles.features or frozenset()))
+        taken = roles.ids | (roles.features or frozenset())
+        dated = with_dates_as_time(without_empty_rows(dataset), sequence, taken)
         if dated is None:
             return dataset
         self.keys.pop(dated.column, None)

@@ -6,7 +6,7 @@ checksums prove that what a task gets is what was first seen.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,6 +21,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from bigmix.blocks.graphs import Graph, active_client, add_call, compute_each, culled, read_name, unique_name
 from bigmix.blocks.keeping import kept
 from bigmix.blocks.origin import Origin
+from bigmix.data.tabular.pandas_frames import date_columns
 from bigmix.data.tabular.partitions import LazyTable, Partition, PartitionOnDisk, Partitions
 from bigmix.data.tabular.streams import without_encodings
 from bigmix.data.tabular.survey import Survey, checksum, common_forms
@@ -226,12 +227,20 @@ def _evaluated_once(graph: Graph, frames: Sequence[TaskRef], columns: _Columns) 
     return _Surveyed.of(held | tasks, name, surveys, content)
 
 
+def _date_columns(frame: "dd.DataFrame", use: ColumnUse) -> Iterator[str]:
+    """Name the columns of dates. The first partition is computed only if some text has no other use."""
+    kinds = {label: dtype.kind for label, dtype in frame.dtypes.items() if str(label) not in (use.required or ())}
+    yield from (str(label) for label, kind in kinds.items() if kind == "M")
+    texts = [label for label, kind in kinds.items() if kind in "OU" and str(label) not in use.optional]
+    if texts:
+        yield from date_columns(frame[texts].partitions[0].compute())
+
+
 def from_dask(frame: "dd.DataFrame", use: ColumnUse) -> xr.Dataset:
     """Make a lazy Dataset of the columns in use. They are read once now, to learn the partitions' lengths and types."""
     require_distinct(frame.columns)
     labels = {str(label): label for label in frame.columns}
-    dates = [str(label) for label, dtype in frame.dtypes.items() if dtype.kind == "M"]
-    labels_in_use = [labels[name] for name in use.needed(labels, dates)]
+    labels_in_use = [labels[name] for name in use.needed(labels, _date_columns(frame, use))]
     frame = frame[labels_in_use].optimize()
     columns = _Columns.of(frame)
 

@@ -13,6 +13,7 @@ from dask.task_spec import Alias, DataNode
 from bigmix.blocks.graphs import Graph, active_client, read_name, unique_name
 from bigmix.blocks.origin import Origin
 from bigmix.blocks.plan import block_bytes
+from bigmix.data.pandas_types import spells_a_date
 from bigmix.data.tabular import partitions
 from bigmix.data.tabular.forms import ColumnForm, columns_of, stored
 from bigmix.data.tabular.partitions import LazyTable, PartitionOnDisk, Partitions
@@ -162,12 +163,26 @@ def _table(data: object, reader: pa.RecordBatchReader, names: list[str]) -> Arro
     return MemoryTable({form.name: form.no_cells for form in forms}, forms)
 
 
+def _with_date_columns(reader: pa.RecordBatchReader) -> tuple[pa.RecordBatchReader, list[str]]:
+    """Name the columns of dates, and give a reader that still has every row. Of text, the first cell decides."""
+    schema = reader.schema
+    dates = [field.name for field in schema if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type)]
+    first = next((batch for batch in reader if batch.num_rows), None)
+    if first is None:
+        return pa.RecordBatchReader.from_batches(schema, []), dates
+    for name, cells in zip(schema.names, first.columns, strict=True):
+        kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+        if kind in (pa.string(), pa.large_string(), pa.string_view()) and spells_a_date(cells[0].as_py()):
+            dates.append(name)
+    return pa.RecordBatchReader.from_batches(schema, chain([first], reader)), dates
+
+
 def from_stream(data: object, use: ColumnUse) -> xr.Dataset:
     """Read a whole stream once, and make a Dataset of the columns in use."""
     reader = _reader(_without_foreign_columns(data, use))
     require_distinct(reader.schema.names)
     index = PandasIndex.of(reader.schema, getattr(data, "num_rows", None))
-    dates = [field.name for field in reader.schema if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type)]
+    reader, dates = _with_date_columns(reader) if use.seeks_dates else (reader, [])
     names = list(dict.fromkeys([*use.needed(reader.schema.names, dates), *index.columns]))
 
     dim = row_dim(reader.schema.names)

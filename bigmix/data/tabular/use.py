@@ -38,7 +38,7 @@ class ColumnUse:
     exact: frozenset[str] | None = None
     """The columns that must not be shown as floats. None stands for all."""
     seeks_dates: bool = False
-    """Whether a table's one column of dates is used, as a chain's time."""
+    """Whether a table's columns of dates are read, since one may be a chain's time."""
 
     def needed(self, columns: Collection[str], dates: Iterable[str] = ()) -> list[str]:
         """List those of a table's columns that must be read. `dates` names those that hold dates."""
@@ -50,9 +50,7 @@ class ColumnUse:
 
         used = set(in_their_case(self.required | self.optional, columns).values())
         if self.seeks_dates and not in_their_case([DEFAULT_TIME], columns):
-            unused_dates = set(dates) - used
-            if len(unused_dates) == 1:
-                used |= unused_dates
+            used.update(dates)
         return [column for column in columns if column in used]
 
     def exact_among(self, columns: Collection[str], also: Iterable[str] = ()) -> set[str] | None:

@@ -8,13 +8,16 @@ import pandas as pd
 import xarray as xr
 
 from bigmix.blocks.batches import Column, batches_of
-from bigmix.data.pandas_types import DEFAULT_TIME, spells_a_date
+from bigmix.data.pandas_types import DEFAULT_TIME
 from bigmix.data.time.axes import column_along, holds_times
 from bigmix.data.time.ids import as_ids
-from bigmix.errors import BigmixError
+from bigmix.data.time.spacing import Spacing
+from bigmix.data.time.step import intervals
+from bigmix.data.time.text_dates import ROWS_EXAMINED, readings_of
+from bigmix.errors import BigmixError, listing
 from bigmix.schema import FAULT
 
-_ROWS_EXAMINED = 100_000
+_BY_ROWS = 'give step="row" to take the rows as they are.'
 
 
 class DatedTable(NamedTuple):
@@ -24,60 +27,92 @@ class DatedTable(NamedTuple):
     """The name of the column that held them."""
 
 
-def _spells_dates(variable: xr.Variable) -> bool:
-    """Tell whether a column in memory holds dates as text, as `pandas.read_csv` leaves them."""
-    return variable.dtype.kind in "OUT" and not variable.chunks and spells_a_date(variable[:1].values[0])
+class _Candidate(NamedTuple):
+    """A column's dates, in one of the ways to read them."""
+
+    name: str
+    dates: Column
+    is_text: bool
 
 
-def _holds_dates(variable: xr.Variable) -> bool:
-    if variable.ndim != 1 or not variable.size or variable.dtype.kind == "m" or FAULT in variable.attrs:
-        return False
-    return _spells_dates(variable) or holds_times(variable)
+class _Order(NamedTuple):
+    """How the first dates run within their sequences."""
+
+    goes_back: bool
+    repeats: bool
+    is_complete: bool
+    is_even: bool
+    """Whether they rise by one step from each row to the next."""
+
+    @property
+    def gives_steps(self) -> bool:
+        return self.is_complete and not self.repeats
 
 
-def with_dates_as_time(table: xr.Dataset, sequence: str | None, taken: Collection[str]) -> DatedTable | None:
-    """Take the one column of dates that is not `taken` for something else, if it gives each row a time of its own."""
-    names = [str(name) for name, column in table.variables.items() if name not in taken and _holds_dates(column)]
-    if len(names) != 1:
-        return None
-    (name,) = names
+def _candidates(table: xr.Dataset, name: str) -> list[_Candidate]:
     variable = table.variables[name]
-    (dim,) = variable.dims
+    if variable.ndim != 1 or not variable.size or variable.dtype.kind == "m":
+        return []
+    if FAULT not in variable.attrs and holds_times(variable):
+        return [_Candidate(name, column_along(table, name, variable.dims[0], in_memory=False), is_text=False)]
+    return [_Candidate(name, dates, is_text=True) for dates in readings_of(variable)]
 
-    if _spells_dates(variable):  # The text stays as it is, in case it is kept.
-        parsed = pd.to_datetime(variable.values, format="ISO8601", utc=True, errors="coerce")
-        dates = parsed.tz_convert(None).to_numpy()
-        dated = table.assign_coords({DEFAULT_TIME: (dim, dates)})
-    else:
-        dates = column_along(table, name, dim, in_memory=False)
-        dated = table.set_coords(name)
 
+def _order_of(table: xr.Dataset, candidate: _Candidate, sequence: str | None) -> _Order:
+    (dim,) = table.variables[candidate.name].dims
     has_ids = sequence in table.variables and table.variables[sequence].dims == (dim,)
-    ids = column_along(table, sequence if has_ids else None, dim, in_memory=False)
-    return DatedTable(dated, name) if _can_be_steps(name, [dates, ids]) else None
-
-
-def _can_be_steps(name: str, columns: list[Column | None]) -> bool:
-    """Examine the first dates and ids. Dates that repeat or are missing must not contradict the rows' order."""
-    _, (dates, ids) = next(batches_of([None if column is None else column[:_ROWS_EXAMINED] for column in columns]))
+    columns = [candidate.dates, column_along(table, sequence if has_ids else None, dim, in_memory=False)]
+    _, (dates, ids) = next(batches_of([None if column is None else column[:ROWS_EXAMINED] for column in columns]))
     owners = np.zeros(len(dates), int) if ids is None else as_ids(ids).factorize()[0]
     is_known = ~pd.isna(dates)
 
     by_owner = np.flatnonzero(is_known)[owners[is_known].argsort(kind="stable")]
-    is_within = np.diff(owners[by_owner]) == 0
     in_rows = dates[by_owner]
-    goes_back = (is_within & (in_rows[1:] < in_rows[:-1])).any()
-
+    spans = np.where(np.diff(owners[by_owner]) == 0, intervals(in_rows, candidate.name), np.nan)
+    goes_back = bool((spans < 0).any())
     if goes_back:
         repeats = pd.DataFrame({"owner": owners[by_owner], "date": in_rows}).duplicated().any()
     else:
-        repeats = (is_within & (in_rows[1:] == in_rows[:-1])).any()
-    if is_known.all() and not repeats:
-        return True
-    if goes_back:
+        repeats = (spans == 0).any()
+    is_complete = bool(is_known.all())
+    is_even = is_complete and not goes_back and not repeats and Spacing.of(in_rows, spans, None).is_even
+    return _Order(goes_back, bool(repeats), is_complete, is_even)
+
+
+def _require_no_choice(table: xr.Dataset, candidates: list[_Candidate], orders: list[_Order]) -> None:
+    """Refuse dates that leave the time in doubt, unless some agree with the rows or none could give the steps."""
+    if any(order.is_even for order in orders):
+        return
+    if not any(order.gives_steps for order in orders) and not all(order.goes_back for order in orders):
+        return
+    names = list(dict.fromkeys(candidate.name for candidate in candidates))
+    if len(names) > 1:
+        raise BigmixError(f"The table has dates in {listing(names)}. Name the time with time, or {_BY_ROWS}")
+    doubt = f"The dates of {names[0]!r} may have the day or the month first. Convert them."
+    raise BigmixError(f"{table.variables[names[0]].attrs.get(FAULT, doubt)} Or {_BY_ROWS}")
+
+
+def with_dates_as_time(table: xr.Dataset, sequence: str | None, taken: Collection[str]) -> DatedTable | None:
+    """Take the one column of dates that is not `taken` for something else, if it gives each row a time of its own."""
+    names = [name for name in table.variables if isinstance(name, str) and name not in taken]
+    candidates = [candidate for name in names for candidate in _candidates(table, name)]
+    if not candidates:
+        return None
+    orders = [_order_of(table, candidate, sequence) for candidate in candidates]
+    name, dates, is_text = candidates[0]
+    if len(candidates) > 1 or FAULT in table.variables[name].attrs:
+        _require_no_choice(table, candidates, orders)
+        return None
+
+    (order,) = orders
+    if order.gives_steps and is_text:  # The text stays as it is, in case it is kept.
+        return DatedTable(table.assign_coords({DEFAULT_TIME: (table.variables[name].dims, dates)}), name)
+    if order.gives_steps:
+        return DatedTable(table.set_coords(name), name)
+    if order.goes_back:
         raise BigmixError(
             f"The dates of {name!r} contradict the order of the rows, but cannot order them, since some "
-            f"{'repeat' if repeats else 'are missing'}. Name the time with time and any ids with sequence, or give "
-            'step="row" to take the rows as they are.'
+            f"{'repeat' if order.repeats else 'are missing'}. Name the time with time and any ids with sequence, or "
+            f"{_BY_ROWS}"
         )
-    return False
+    return None

@@ -1,6 +1,7 @@
 """How far apart some times are, and the step that this implies."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple, Self
@@ -27,6 +28,7 @@ _LONGEST_TALLIED = 64
 """In steps. All longer intervals are tallied with those of this length."""
 _LEAST_SHARE = 0.25
 """The intervals of one step must be more than this share of the commonest kind."""
+_CLOCK_UNITS = (DAY_SECONDS, 3600, 60)
 _DIGITS_OF_DATES = (6, 8, 10, 12, 14)
 
 
@@ -46,7 +48,7 @@ _NOT_MONTHS = Extent(-np.inf, np.inf)
 
 def _most_alike(least: float) -> float:
     """Give the longest interval that may be the same step as the shortest."""
-    return least * (1 + 2 * TOLERANCE)
+    return least * (1 + TOLERANCE) / (1 - TOLERANCE)
 
 
 def _simplest_fraction(low: Fraction, high: Fraction) -> Fraction:
@@ -57,16 +59,29 @@ def _simplest_fraction(low: Fraction, high: Fraction) -> Fraction:
     return whole + 1 / _simplest_fraction(1 / (high - whole), 1 / (low - whole))
 
 
-def _roundest(extent: Extent) -> float:
-    """Choose the plainest number in an extent: 3600 between 3599 and 3601, or 1/12 between 0.0832 and 0.0834."""
+def _roundest_multiple(extent: Extent, units: Iterable[float]) -> float | None:
+    """Find the multiple nearest to an extent's middle, of the first of the units that has one there."""
+    middle = (extent.least + extent.most) / 2
+    multiples = (float(round(middle / unit) * unit) for unit in units)
+    return next((multiple for multiple in multiples if extent.least <= multiple <= extent.most), None)
+
+
+def _powers_of_ten(most: float) -> list[float]:
+    """List the whole powers of ten up to a number, from the greatest."""
+    return [10.0**digits for digits in range(math.floor(math.log10(most)), -1, -1)]
+
+
+def _roundest(extent: Extent, are_seconds: bool) -> float:
+    """Choose the plainest number in an extent: a day between 85,900 and 86,900 s, or 1/60 between 0.016 and 0.017."""
     least, most = extent
     if least == most:
         return float(least)
-    middle = (least + most) / 2
-    for digits in range(math.floor(math.log10(most)), -1, -1):
-        if least <= round(middle, -digits) <= most:
-            return float(round(middle, -digits))
-    return float(_simplest_fraction(Fraction(least), Fraction(most)))
+    clock_units = _CLOCK_UNITS if are_seconds else ()
+    whole = _roundest_multiple(extent, [*clock_units, *_powers_of_ten(most)])
+    if whole is not None:
+        return whole
+    rate = _roundest_multiple(Extent(1 / most, 1 / least), _powers_of_ten(1 / least))
+    return 1 / rate if rate else float(_simplest_fraction(Fraction(least), Fraction(most)))
 
 
 def _spell_dates(numbers: Array) -> bool:
@@ -183,8 +198,9 @@ class Spacing:
             return None
         if self._is_monthly:
             return Step(float(self.months.least), "month")
-        size = self._mean_month or _roundest(self.shortest)
-        if times.dtype.kind in "iuf":
+        are_numbers = times.dtype.kind in "iuf"
+        size = self._mean_month or _roundest(self.shortest, are_seconds=not are_numbers)
+        if are_numbers:
             return Step(size, "number")
         if size == DAY_SECONDS and self.is_on_weekdays and self.skips_a_weekend:
             return Step(1.0, "business day")

@@ -19,8 +19,8 @@ UNKNOWN = "unknown"
 """What a result or a filter records as its step while none of its sequences has had two times."""
 REMEDY = 'Round the times, give the step with step=, or give step="row" to count each row as one step.'
 
-# Times kept as float32, or as rounded fractions of a year, are this far from their grid.
-TOLERANCE = 0.02
+# A logger's jitter, frames that are timed to the millisecond, and float32 leave times this far from their grid.
+TOLERANCE = 0.05
 
 _HOUR_SECONDS = 3600
 DAY_SECONDS = 86_400
