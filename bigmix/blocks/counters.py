@@ -42,13 +42,16 @@ class _Steps(NamedTuple):
     @property
     def are_of_counters(self) -> Array:
         """Whether each column counts up, or counts down as it does once its rows are reversed."""
-        return self._count(self.up_by_one, self.far_down) | self._count(self.down_by_one, self.far_up)
+        counts_up = self._count(self.up_by_one, skips=self.far_up, restarts=self.far_down)
+        counts_down = self._count(self.down_by_one, skips=self.far_down, restarts=self.far_up)
+        return counts_up | counts_down
 
-    def _count(self, by_one: Integers, restarts: Integers) -> Array:
+    def _count(self, by_one: Integers, skips: Integers, restarts: Integers) -> Array:
         is_unbroken = (by_one == self.total) & (by_one >= _FEWEST_STEPS)
         is_mostly_by_one = (by_one >= _LEAST_SHARE * self.total) & (by_one >= _FEWEST_WITH_RESTARTS)
         is_regular = self.total - by_one - restarts <= _MOST_IRREGULAR * self.total
-        return is_unbroken | (is_mostly_by_one & is_regular)
+        never_turns = by_one + skips == self.total  # So run the days or years of a series with gaps.
+        return is_unbroken | (is_mostly_by_one & (is_regular | never_turns))
 
 
 def _steps_in(block: Block, suspects: Suspects) -> _Steps:

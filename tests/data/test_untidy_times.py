@@ -98,3 +98,20 @@ def test_empty_rows_of_a_spreadsheet_do_not_hide_its_dates(rows, tmp_path):
     text = pd.DataFrame({"Date": DAYS, "x": X}).iloc[rows].to_csv(index=False)
     (tmp_path / "in.csv").write_text(text + ",\n,\n")
     assert_allclose(CIRCLE.predict_proba(bm.open_data(tmp_path / "in.csv")), CIRCLE.predict_proba(WITH_NAN)[rows])
+
+
+def test_a_missing_date_does_not_hide_the_gaps():
+    table = pd.DataFrame({"Date": DAYS.where(np.arange(N_STEPS) != 20), "x": X})
+    assert_allclose(CIRCLE.predict_proba(table, variables="x"), CIRCLE.predict_proba(X))
+    with pytest.raises(bm.BigmixError, match=r"'Date' show gaps.*some are missing"):
+        CIRCLE.predict(table.iloc[KEPT], variables="x")
+
+    repairs = table.assign(Date=DAYS.where(np.isin(np.arange(N_STEPS), [4, 5, 9, 30])))
+    assert_allclose(CIRCLE.predict_proba(repairs, variables="x"), CIRCLE.predict_proba(X))
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_numbered_days_with_gaps_are_no_feature(direction):
+    serial_days = 45_000 + np.flatnonzero(np.arange(48) % 6)
+    with pytest.raises(bm.BigmixError, match="'date' only counts"):
+        bm.fit_hmm(pd.DataFrame({"date": serial_days[::direction], "x": X}), 2)

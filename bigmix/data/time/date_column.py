@@ -17,6 +17,8 @@ from bigmix.data.time.text_dates import ROWS_EXAMINED, readings_of
 from bigmix.errors import BigmixError, listing
 from bigmix.schema import FAULT
 
+_LEAST_SHARE_OF_A_TIME = 0.9
+"""A column that has dates in fewer of its rows marks events, such as repairs, and says nothing of gaps."""
 _BY_ROWS = 'give step="row" to take the rows as they are.'
 
 
@@ -40,13 +42,13 @@ class _Order(NamedTuple):
 
     goes_back: bool
     repeats: bool
-    is_complete: bool
+    share_known: float
     is_even: bool
-    """Whether they rise by one step from each row to the next."""
+    """Whether they rise by one step from each row to the next, where both have a date."""
 
     @property
     def gives_steps(self) -> bool:
-        return self.is_complete and not self.repeats
+        return self.share_known == 1 and not self.repeats
 
 
 def _candidates(table: xr.Dataset, name: str) -> list[_Candidate]:
@@ -66,7 +68,9 @@ def _order_of(table: xr.Dataset, candidate: _Candidate, sequence: str | None) ->
     owners = np.zeros(len(dates), int) if ids is None else as_ids(ids).factorize()[0]
     is_known = ~pd.isna(dates)
 
-    by_owner = np.flatnonzero(is_known)[owners[is_known].argsort(kind="stable")]
+    all_by_owner = owners.argsort(kind="stable")
+    places = np.flatnonzero(is_known[all_by_owner])
+    by_owner = all_by_owner[places]
     in_rows = dates[by_owner]
     spans = np.where(np.diff(owners[by_owner]) == 0, intervals(in_rows, candidate.name), np.nan)
     goes_back = bool((spans < 0).any())
@@ -74,14 +78,14 @@ def _order_of(table: xr.Dataset, candidate: _Candidate, sequence: str | None) ->
         repeats = pd.DataFrame({"owner": owners[by_owner], "date": in_rows}).duplicated().any()
     else:
         repeats = (spans == 0).any()
-    is_complete = bool(is_known.all())
-    is_even = is_complete and not goes_back and not repeats and Spacing.of(in_rows, spans, None).is_even
-    return _Order(goes_back, bool(repeats), is_complete, is_even)
+    between_neighbours = np.where(np.diff(places) == 1, spans, np.nan)
+    is_even = not goes_back and not repeats and Spacing.of(in_rows, between_neighbours, None).is_even
+    return _Order(goes_back, bool(repeats), float(is_known.mean()), is_even)
 
 
 def _require_no_choice(table: xr.Dataset, candidates: list[_Candidate], orders: list[_Order]) -> None:
     """Refuse dates that leave the time in doubt, unless some agree with the rows or none could give the steps."""
-    if any(order.is_even for order in orders):
+    if any(order.is_even and order.gives_steps for order in orders):
         return
     if not any(order.gives_steps for order in orders) and not all(order.goes_back for order in orders):
         return
@@ -109,9 +113,11 @@ def with_dates_as_time(table: xr.Dataset, sequence: str | None, taken: Collectio
         return DatedTable(table.assign_coords({DEFAULT_TIME: (table.variables[name].dims, dates)}), name)
     if order.gives_steps:
         return DatedTable(table.set_coords(name), name)
-    if order.goes_back:
+    has_gaps = not order.is_even and not order.repeats and order.share_known >= _LEAST_SHARE_OF_A_TIME
+    if order.goes_back or has_gaps:
+        fault = "contradict the order of the rows" if order.goes_back else "show gaps between the rows"
         raise BigmixError(
-            f"The dates of {name!r} contradict the order of the rows, but cannot order them, since some "
+            f"The dates of {name!r} {fault}, but cannot serve as the time, since some "
             f"{'repeat' if order.repeats else 'are missing'}. Name the time with time and any ids with sequence, or "
             f"{_BY_ROWS}"
         )
