@@ -248,6 +248,28 @@ class Extremes:
         return _Tails(log_distances[ends, places], ends, table[ends, COUNTS, places], masses, is_fill)
 
 
+@np.errstate(all="ignore")
+def groups_in_doubt(ranked: Floats, edges: Integers) -> Array:
+    """Mark at little cost every group that may have wild values. In `ranked` each group's values are in rising order.
+
+    It is the first test of `Ends.fences`, with bounds that lie at least as far in. Many ties would move the true bounds
+    further in, so they leave a group in doubt, as missing values do.
+    """
+    is_in_doubt = np.diff(edges) > 0
+    firsts = edges[:-1][is_in_doubt]
+    lasts = edges[1:][is_in_doubt] - 1
+    n_beyond = np.minimum((lasts - firsts + 1) // 4, _DEPTHS[1] // 2)
+    low = ranked[:, firsts + n_beyond]
+    high = ranked[:, lasts - n_beyond]
+    reaches = np.maximum(low - ranked[:, firsts], ranked[:, lasts] - high)
+    is_near = reaches <= (_LEAST_RATIO - 1) * (_ORIGIN * (high - low))
+
+    is_tied = np.zeros(ranked.shape[1], bool)
+    is_tied[_MOST_TIES:] = (ranked[:, _MOST_TIES:] == ranked[:, :-_MOST_TIES]).any(axis=0)
+    is_in_doubt[is_in_doubt] = ~is_near.all(axis=0) | np.logical_or.reduceat(is_tied, firsts)
+    return is_in_doubt
+
+
 def groups_with_wild_values(values: Floats, weights: Floats, edges: Integers, screen: Screen) -> Array:
     """Mark such groups among those into which `edges` cuts `values` (features, rows)."""
     n_groups = len(edges) - 1

@@ -17,7 +17,7 @@ from bigmix.blocks.graphs import IS_IN_TASK
 from bigmix.blocks.source import Places, Source
 from bigmix.em.compiled.eligibility import Reach, reach_of
 from bigmix.em.ordering import feature_precedence
-from bigmix.em.wild_values import groups_with_wild_values
+from bigmix.em.wild_values import groups_in_doubt, groups_with_wild_values
 from bigmix.emissions.base import Form
 from bigmix.emissions.base.side_columns import has_evidence
 from bigmix.emissions.poisson import Poisson
@@ -132,9 +132,15 @@ class _Block:
         screen = screen_of(self._problem)
         if screen is None:
             return np.zeros(rows.n_groups, bool)
+        is_in_doubt = groups_in_doubt(rows.ranked, np.append(0, rows.counts.cumsum()))
+
         # Sorted values give up their extremes ten times as fast, but part from their weights.
         values = rows.ranked if (rows.weights == 1).all() else rows.values
-        return groups_with_wild_values(values, rows.weights, np.append(0, rows.counts.cumsum()), screen)
+        doubtful = replace(rows, values=values).only(is_in_doubt)
+        edges = np.append(0, doubtful.counts.cumsum())
+        has_wild = np.zeros(rows.n_groups, bool)
+        has_wild[is_in_doubt] = groups_with_wild_values(doubtful.values, doubtful.weights, edges, screen)
+        return has_wild
 
     def _sizes(self, form: Form | None) -> Integers:
         """Give the number of classes that each group's model is to have."""

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bigmix as bm
+from bigmix.em.wild_values import Screen, groups_in_doubt, groups_with_wild_values
 from tests.builders import normals, parameters, uniform_mixture
 
 
@@ -77,3 +78,20 @@ def test_so_is_that_of_weights(clusters):
 def test_a_fill_value_in_most_of_the_data(clusters, rng, n_copies):
     x = np.tile(clusters[:, :1], (n_copies, 1)) + rng.normal(0, 1e-3, (200 * n_copies, 1))
     assert_found(bm.fit_mixture(np.append(x, np.full(500 * n_copies, 1e20)), 3).model, clusters[:, :1])
+
+
+def test_the_quick_screen_of_groups_misses_no_wild_value(rng):
+    groups = []
+    for n_rows in rng.choice([0, 1, 5, 12, 20, 60, 400], 600):
+        values = rng.normal(size=(2, n_rows)).round(rng.choice([0, 1, 9]))
+        values[0, : rng.choice([0, n_rows // 2])] = rng.choice([0.0, np.nan])
+        values[rng.integers(2), -1:] = rng.choice([0.1, 6, 30, -99, 1e6, np.inf])
+        groups.append(np.sort(values))
+    ranked = np.hstack(groups)
+    edges = np.cumsum([0, *(group.shape[1] for group in groups)])
+
+    has_wild = groups_with_wild_values(ranked, np.ones(edges[-1]), edges, Screen.of([bm.Gaussian.traits] * 2))
+    assert has_wild.sum() > 50
+    assert groups_in_doubt(ranked, edges)[has_wild].all()
+    assert not groups_in_doubt(np.sort(rng.random((50, 300))).reshape(1, -1), np.arange(51) * 300).any()
+    assert not groups_in_doubt(np.empty((2, 0)), np.zeros(3, int)).any()

@@ -36,7 +36,7 @@ def with_complement(probabilities: Floats) -> Floats:
 def penalty_at_logs(counts: Floats, log_probabilities: Floats) -> float:
     """Give the log-likelihood of outcomes that are counted along the last axis, less that at their own shares."""
     is_counted = counts > 0
-    totals = np.broadcast_to(counts.sum(axis=-1, keepdims=True), counts.shape)
+    totals = counts.sum(axis=-1, keepdims=True).repeat(counts.shape[-1], axis=-1)
     counted = counts[is_counted]
     return float(counted @ (log_probabilities[is_counted] - np.log(counted) + np.log(totals[is_counted])))
 
