@@ -9,6 +9,7 @@ import xarray as xr
 
 from bigmix.em.fit import Fit
 from bigmix.emissions.noise import n_clusters_of
+from bigmix.kernels.memory import Array, Floats
 
 CRITERIA = ("bic", "aic", "held_out")
 _DIMS = ("n_components", "covariance_type")
@@ -62,6 +63,15 @@ class Selection:
         return "\n".join([heading, *self.best.warnings, *self.best.notes])
 
 
+def without_collapsed(criteria: Floats, is_collapsed: Array) -> Floats:
+    """Make NaN of the criterion of each collapsed fit, whose likelihood is set by a floor and not by the data.
+
+    The forms lie along the first axis. If all have collapsed, as with a constant feature, they can still be compared.
+    """
+    has_sound_fit = (~is_collapsed & ~np.isnan(criteria)).any(axis=0)
+    return np.where(is_collapsed & has_sound_fit, np.nan, criteria)
+
+
 def compare(
     fits: Mapping[int, Fit], held_out: Mapping[int, float], sizes: Sequence[int], types: Sequence[str], criterion: str
 ) -> Selection:
@@ -69,21 +79,25 @@ def compare(
 
     `fits` has those that could be fitted, and `held_out` their log-likelihoods on other data, if there was any.
     """
-
-    def loss(form: int) -> float:
-        return -held_out[form] if criterion == "held_out" else getattr(fits[form], criterion)
-
-    best = fits[min(fits, key=loss)]
-    if len(sizes) > 1 and n_clusters_of(best.model.emission) == max(sizes):
-        note = f"The best size, {max(sizes)}, is the largest that was tried, so a larger one may be better still."
-        best = replace(best, notes=(*best.notes, note))
-
     shape = (len(sizes), len(types))
     columns = {}
     for name, missing in _COLUMNS.items():
         columns[name] = _column({form: getattr(fit, name) for form, fit in fits.items()}, missing, shape)
     if held_out:
         columns["held_out"] = _column(held_out, np.nan, shape)
+
+    is_collapsed = columns["collapsed"].values.ravel()
+    for name in ("aic", "bic"):
+        values = without_collapsed(columns[name].values.ravel(), is_collapsed)
+        columns[name] = xr.Variable(_DIMS, values.reshape(shape))
+
+    values = columns[criterion].values.ravel()
+    losses = -values if criterion == "held_out" else values
+    best = fits[min((form for form in fits if not np.isnan(losses[form])), key=losses.item)]
+    if len(sizes) > 1 and n_clusters_of(best.model.emission) == max(sizes):
+        note = f"The best size, {max(sizes)}, is the largest that was tried, so a larger one may be better still."
+        best = replace(best, notes=(*best.notes, note))
+
     coords = {"n_components": list(sizes), "covariance_type": list(types)}
     return Selection(xr.Dataset(columns, coords, {"criterion": criterion}), best, criterion)
 

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bigmix.fitting.contest import Contest
-from bigmix.fitting.selection import Selection
+from bigmix.fitting.selection import Selection, without_collapsed
 from bigmix.groups.group_fit import GroupFit
 from bigmix.groups.outcome import Figures, Outcome
 from bigmix.kernels.memory import Array, Integers
@@ -40,6 +40,8 @@ def select_in_groups(
     criterion = contest.criterion
     by_form = [_table_entries(outcome.figures) for outcome in outcomes]
     columns = {name: np.array([entries[name] for entries in by_form]) for name in by_form[0]}
+    for name in ("aic", "bic"):
+        columns[name] = without_collapsed(columns[name], columns["collapsed"])
 
     best_form = _best_forms(columns[criterion], np.repeat(sizes, len(types)))
     best = fit_of(Outcome.joined([outcome.where(best_form == i) for i, outcome in enumerate(outcomes)]))

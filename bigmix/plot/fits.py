@@ -58,7 +58,10 @@ def selection(selection: Selection, ax: Axes | None = None) -> Axes:
 
     is_collapsed = table["collapsed"].values
     if is_collapsed.any():
-        ax.plot(sizes[is_collapsed], values[is_collapsed], "x", color="crimson", markersize=11, label="collapsed")
+        # Such a fit may have no criterion, so the crosses lie along the top.
+        heights = np.full(is_collapsed.sum(), 0.97)
+        along_top = ax.get_xaxis_transform()
+        ax.plot(sizes[is_collapsed], heights, "x", color="crimson", transform=along_top, label="collapsed")
     is_best = np.array([[model is selection.best.model for model in row] for row in table["model"].values])
     ax.plot(sizes[is_best], values[is_best], "o", color="crimson", fillstyle="none", markersize=14, label="best")
 

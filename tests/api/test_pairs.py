@@ -144,8 +144,10 @@ def log_density_of_steps(model, site, known):
             belief = priors[t]
         elif t:
             belief = logsumexp(belief[:, None] + priors[t], axis=0)
-        if not np.isnan(each[t, 0]):
-            belief = belief + each[t] + np.log((known[t] < 0) | (np.arange(2) == known[t]))
+        if not np.isnan(each[t, 0]) or known[t] >= 0:
+            belief = (
+                belief + np.where(np.isnan(each[t]), 0, each[t]) + np.log((known[t] < 0) | (np.arange(2) == known[t]))
+            )
             result[t] = logsumexp(belief)
             belief -= result[t]
     return result

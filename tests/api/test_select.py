@@ -1,3 +1,5 @@
+import numpy as np
+import pandas as pd
 import pytest
 
 import bigmix as bm
@@ -31,3 +33,12 @@ def test_held_out_likelihood(kind):
     )
     given = bm.select(data, [1, 2], held_out=other, **options)
     assert given["held_out"].max() == pytest.approx(bm.log_likelihood(given.best.model, other))
+
+
+@pytest.mark.parametrize("by", [None, "group"])
+def test_a_collapsed_fit_has_no_criterion_and_is_not_chosen(by):
+    rows = pd.DataFrame({"x": np.random.default_rng(0).normal(size=12), "group": "a"})
+    selection = bm.select(rows, [1, 6], covariance_type="full", variables="x", prior=None, by=by)
+    assert selection.table.collapsed.values.ravel().tolist() == [False, True]
+    assert np.isnan(selection.table.bic.values.ravel()).tolist() == [False, True]
+    assert np.ravel(selection.best.bic) == pytest.approx(selection.table.bic.min().item())
