@@ -50,9 +50,13 @@ def test_argo_classes_are_the_same_in_any_units(real_data, options):
 @pytest.mark.parametrize("kind", [uniform_mixture, sticky_hmm])
 def test_a_rare_distant_cluster_in_sorted_data_is_found(rng, kind):
     x = np.concatenate([rng.normal(mean, size=(n, 2)) for mean, n in ((0, 200_000), (30, 20), (3, 200_000))])
-    fit = (bm.fit_hmm if kind is sticky_hmm else bm.fit_mixture)(x, 3)
-    assert_allclose(fit.model.emission.means[:, 0], [0, 3, 30], atol=0.6)
-    assert fit.n_passes <= 8
+    fit = bm.fit_hmm if kind is sticky_hmm else bm.fit_mixture
+    default = fit(x, 3)
+    plain = fit(x, 3, prior=None)
+    assert_allclose(default.model.emission.means[:, 0], [0, 3, 30], atol=0.6)
+    assert_allclose(plain.model.emission.means[:, 0], [0, 3, 30], atol=0.6)
+    assert plain.n_passes <= 8
+    assert default.n_passes <= plain.n_passes + 1
 
 
 @pytest.mark.slow

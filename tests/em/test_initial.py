@@ -23,15 +23,17 @@ def starting_in(state, shape, seed=0):
 @pytest.mark.slow
 def test_a_start_from_one_sequence_is_pointed_out(command):
     x = starting_in(0, (1, 500))[0]
-    assert 'initial="stationary"' in repr(bm.fit_hmm(x, 2))
+    assert 'initial="stationary"' in repr(bm.fit_hmm(x, 2, prior=None))
+    assert "too few" not in repr(bm.fit_hmm(x, 2))
     tied = bm.fit_hmm(x, 2, initial="stationary")
     assert "too few" not in repr(tied)
     scores = bm.score(tied.model, np.full(20, 8.0))
     assert (scores.label == 1).all()
     assert scores.log_density[0] > -10
-    assert "too few" not in repr(bm.fit_hmm(np.vstack([starting_in(k, (20, 20), k) for k in (0, 1)]), 2))
+    many = np.vstack([starting_in(k, (20, 20), k) for k in (0, 1)])
+    assert "too few" not in repr(bm.fit_hmm(many, 2, prior=None))
     pd.DataFrame({"x": x[:, 0]}).to_csv("in.csv", index=False)
-    assert 'initial="stationary"' in command("fit hmm in.csv -k 2 -o m.nc")[1]
+    assert 'initial="stationary"' in command("fit hmm in.csv -k 2 -o m.nc --prior none")[1]
     assert command("fit hmm in.csv -k 2 -o m.nc --initial stationary")[0] == 0
     assert_allclose(bm.load("m.nc").initial, tied.model.initial, atol=1e-6)
 

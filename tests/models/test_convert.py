@@ -146,7 +146,7 @@ def test_the_test_value_of_depmixs4(real_data, summary):
     model = bm.HMM([0, 1], [[0.899, 0.101], [0.084, 0.916]], bm.Product(parts))
     total = bm.log_likelihood(model, pd.read_csv(real_data / "speed.csv"), sequence="series")
     assert total == pytest.approx(-296.115107102, abs=1e-9)
-    line = "fit hmm -k 2 -o model.nc --sequence series --family rt=gaussian,corr=categorical"
+    line = "fit hmm -k 2 -o model.nc --prior none --sequence series --family rt=gaussian,corr=categorical"
     assert summary(line, real_data / "speed.csv")["log_likelihood"] > total
 
 

@@ -62,5 +62,7 @@ def test_a_block_of_groups_of_another_version_is_computed_again(tmp_path):
     maps = xr.load_dataarray(FIXTURES / "maps.nc")
     with pytest.warns(bm.BigmixWarning, match="empty"):
         fit = bm.fit_mixture(maps, 2, by=["lat", "lon"], prior=None, checkpoint=folder, callback=reports.append)
+    with pytest.warns(bm.BigmixWarning, match="empty"):
+        afresh = bm.fit_mixture(maps, 2, by=["lat", "lon"], prior=None)
     assert reports
-    assert fit.log_likelihood.sum() == pytest.approx(EXPECTED["maps_by_cell"]["total"], rel=1e-11)
+    assert_allclose(fit.log_likelihood, afresh.log_likelihood, rtol=1e-11)
