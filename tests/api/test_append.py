@@ -91,6 +91,7 @@ def test_old_rows_with_holes_are_still_old(rng, tmp_path):
     assert_one_run(path, two_states(), table, **LAYOUT)
 
 
+@pytest.mark.slow
 @both_formats
 @pytest.mark.parametrize("given", ["in order", "new"])
 def test_a_result_that_kept_no_filter_goes_on(rng, tmp_path, suffix, given):
@@ -211,6 +212,7 @@ def test_a_batch_that_does_not_suit_is_refused(rng, tmp_path, suffix, change, ke
     assert len(stored(path)) == len(table)
 
 
+@pytest.mark.slow
 @both_formats
 def test_a_night_without_rows_and_a_small_first_night(rng, tmp_path, suffix):
     table, path = nightly_table(rng, 3, 300).sort_values("time"), tmp_path / f"out.{suffix}"
@@ -237,6 +239,7 @@ def days(*numbers):
     return pd.to_datetime(numbers, unit="D")
 
 
+@pytest.mark.slow
 @both_formats
 @pytest.mark.parametrize(
     ("model", "nights", "message"),
@@ -293,6 +296,7 @@ def test_ids_that_no_float_or_text_holds(tmp_path, suffix, ids):
     )
 
 
+@pytest.mark.slow
 @both_formats
 def test_a_history_in_another_order_gives_the_filter(rng, tmp_path, suffix):
     table = pd.DataFrame({"id": np.tile([1, 2], 6), "time": np.repeat(range(6), 2), "x": rng.normal(1.5, size=12)})

@@ -72,6 +72,7 @@ def test_a_row_is_named_by_its_id_and_time(rng, tmp_path, monkeypatch, suffix, m
     assert_one_run(path, model, table, **LAYOUT)
 
 
+@pytest.mark.slow
 def test_a_doubled_row_is_found_across_passes(rng, tmp_path, monkeypatch):
     monkeypatch.setattr(old_rows, "_ROWS_PER_PASS", 20)
     table = readings(rng)
@@ -174,6 +175,7 @@ def test_each_value_that_decides_a_score_counts(shop, tmp_path):
         assert len(stored(path)) == len(shop)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "weights"),
     [
@@ -227,6 +229,7 @@ def test_another_route_is_no_change(shop, summary, suffix):
     assert files(path) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("old", "new"), [(1e9 + 1, 1e9 + 2), (52.1234561, 52.1234562), (1e-60, 1e-70), (1e50, 1e60)])
 def test_a_change_that_single_precision_hides(rng, tmp_path, old, new):
     table = changed(readings(rng), 5, value=old)
@@ -263,6 +266,7 @@ def test_the_steps_of_a_plainly_scored_grid_are_scored_again(rng, tmp_path, mode
     assert len(stored(path)) == grid.size
 
 
+@pytest.mark.slow
 @both_formats
 @pytest.mark.parametrize("layout", [LAYOUT, {"variables": "x", "time": "time"}, {"variables": "x"}])
 def test_a_stretch_of_a_plainly_scored_chain_goes_on_from_the_step_before(rng, tmp_path, suffix, layout):

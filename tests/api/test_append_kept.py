@@ -36,6 +36,7 @@ def assert_refused(table, path, message):
     assert list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("suffix", "first", "second", "message"),
     [
@@ -55,6 +56,7 @@ def test_a_value_that_the_stored_type_cannot_hold_is_refused(tmp_path, suffix, f
     assert_refused(night(second, 2), path, message)
 
 
+@pytest.mark.slow
 def test_times_with_a_gap_take_the_stored_unit(tmp_path):
     append(night(DAYS.as_unit("us")), tmp_path / "out.zarr")
     append(night(DAYS.as_unit("ns"), 2), tmp_path / "out.zarr")
@@ -114,6 +116,7 @@ def test_the_same_values_in_another_type_or_order_are_no_change(tmp_path, suffix
         assert files(path) == before
 
 
+@pytest.mark.slow
 def test_a_kept_variable_of_a_grid_is_compared_and_a_changed_coordinate_is_shown(rng, tmp_path):
     path = tmp_path / "out.zarr"
     variables = {name: (("time", "lat"), rng.normal(size=(3, 2))) for name in "xk"}
@@ -124,6 +127,7 @@ def test_a_kept_variable_of_a_grid_is_compared_and_a_changed_coordinate_is_shown
     assert_refused(grid.assign_coords(lat=[50.1, 50]), path, r"50.09999\d+ \(float32\).* 50.1 \(float64\)")
 
 
+@pytest.mark.slow
 def test_a_row_is_named_by_the_time_of_its_zone(tmp_path):
     table = night(["a"]).assign(time=pd.Timestamp("2030-01-01", tz="Europe/Berlin"))
     append(table, tmp_path / "out.parquet")
@@ -141,6 +145,7 @@ def test_a_refused_write_of_many_blocks_leaves_nothing(rng, tmp_path, suffix):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "cell"),
     [
@@ -165,6 +170,7 @@ def test_an_output_below_a_file_is_refused(tmp_path):
         bm.save(two_components(), tmp_path / "one.csv" / "model.nc")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [[LONG, None], [LONG, 1]])
 def test_pandas_reads_whole_numbers_beside_a_gap_exactly(tmp_path, first):
     path = tmp_path / "out.parquet"

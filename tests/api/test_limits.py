@@ -8,6 +8,7 @@ from tests.builders import draw, two_components, two_states
 X = draw(two_components(), 200).values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "call",
     [

@@ -6,12 +6,14 @@ import bigmix as bm
 from tests.builders import blocks_of, counted, draw, normals, random_mixture, sticky_hmm
 
 
+@pytest.mark.slow
 def test_bic_picks_the_published_model_of_old_faithful(real_data, summary):
     chosen = summary("select -k 1-6 -o best.nc", real_data / "faithful.csv")
     assert (chosen["n_components"], chosen["covariance_type"], len(chosen["candidates"])) == (3, "tied", 24)
     assert bm.load("best.nc").emission.covariance_type == "tied"
 
 
+@pytest.mark.slow
 def test_candidates_share_their_reads(rng, tmp_path):
     data, reads = counted(
         draw(random_mixture(rng, 3, 2, "diag", 4), 3000).chunk(observation=1000).to_dataset(), tmp_path / "in"

@@ -8,6 +8,7 @@ import bigmix as bm
 from tests.builders import COVARIANCE_TYPES, blocks_of, counted, draw, parameters, random_chunks, random_mixture
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_chunks_dimension_order_and_dtype_change_nothing(seed):
     rng = np.random.default_rng(seed)

@@ -108,6 +108,7 @@ def test_long_tables(seed):
         check_fit(model, table, expected, method, sequence="id")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("k", "zeros", "cells"), [(3, 0, 1), (3, 0, 20), (12, 0.6, 1), (37, 0, 2), (4, 0.5, 20)])
 def test_long_sequences_do_not_depend_on_blocks_or_method(rng, k, zeros, cells):
     model = random_hmm(rng, random_gaussian(rng, k, 2), zeros)

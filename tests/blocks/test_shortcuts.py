@@ -149,6 +149,7 @@ def reads_of_one_step(model, data, reads, **layout):
     return set(reads.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("k", [2, 3, 12])
 def test_a_grid_chunked_in_time_is_read_once_a_step(rng, tmp_path, k):
     model = sticky_hmm(random_gaussian(rng, k, 2), 0.8)
@@ -226,6 +227,7 @@ def test_a_resumed_fit_remembers_that_boundaries_failed(rng, tmp_path):
         assert_array_equal(fit(checkpoint=tmp_path / "kept"), fit())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blank", list(product([False, True], repeat=4)))
 def test_any_cells_may_be_blank(rng, blank):
     """Blank segments are taken out of their order, and the rest must not pass for consecutive rows."""

@@ -38,6 +38,7 @@ def test_an_unsorted_lazy_table_comes_back_in_its_order(rng, tmp_path, cluster):
     assert not list(tmp_path.glob("bigmix-*"))
 
 
+@pytest.mark.slow
 def test_the_command_reads_only_the_columns_in_use(rng, summary, monkeypatch):
     table, read, real = nightly_table(rng, 20), set(), ParquetFile.read
     table.assign(other=[[1.0, 2]] * len(table)).to_parquet("in.parquet", row_group_size=50)
@@ -54,6 +55,7 @@ def test_the_command_reads_only_the_columns_in_use(rng, summary, monkeypatch):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "message"),
     [

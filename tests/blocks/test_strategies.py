@@ -119,6 +119,7 @@ def test_chunks_are_decoded_once_a_sweep(rng, tmp_path, join, cells, steps, bloc
     assert_allclose(parameters(fitted), parameters(bm.refine(model, whole, max_iter=1, tol=0).model), atol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chain", [left_to_right, cycle, lambda emission: sticky_hmm(emission, 1 - 1e-9)])
 @pytest.mark.parametrize(("cells", "steps", "block_size"), [layout[1:] for layout in LAYOUTS])
 def test_a_chain_that_does_not_forget_stays_exact(rng, chain, cells, steps, block_size):
@@ -167,6 +168,7 @@ class Counting(bm.Gaussian):
         super().log_density(tile, out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("steps", "block_size", "spare"), [(2000, 1e9, 1.02), (20, 3e4, 1.02), (1000, 1.2e6, 1.1)])
 @pytest.mark.parametrize("outputs", [ONE_READ, ["responsibility", "filtered", "entropy", *ONE_READ]])
 def test_densities_are_evaluated_once_for_each_read(steps, block_size, spare, outputs):
@@ -242,6 +244,7 @@ class SameAtEachStep(StepwiseChain):
         logs[...] = np.log(probabilities)
 
 
+@pytest.mark.slow
 def test_a_stepwise_chain_with_no_side_columns_is_scored_across_blocks():
     # A stationary start is the same before and after the first move.
     constant = bm.HMM("stationary", [[0.9, 0.1], [0.2, 0.8]], normals(0, 3))

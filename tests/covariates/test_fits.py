@@ -237,6 +237,7 @@ def test_bad_covariates_are_named(rng, keywords, words):
         bm.fit_hmm(table, 2, variables="y", **keywords)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("z", [pd.Categorical([1, 2, None, 1, 2, 3]), pd.Series([True, False, None] * 2, dtype=object)])
 def test_blanks_mean_the_same_in_pandas_and_dask(z):
     table = pd.DataFrame({"y": [1.0, 2, 4, 3, 7, 5], "z": z})

@@ -222,6 +222,7 @@ def _in_units(data, units):
     return data.assign(heat=data["heat"].assign_attrs(units=units))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", [None, "site"])
 @pytest.mark.parametrize("keyword", ["covariates", "transition_covariates"])
 def test_a_covariate_in_other_units_is_refused(rng, tmp_path, keyword, by):

@@ -78,6 +78,7 @@ def test_a_range_that_arithmetic_may_have_outdated_is_refused_only_if_a_value_is
         assert total_of(shifted.where(shifted >= 90)) == pytest.approx(own_total(VALUES[VALUES >= 190]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zarr_format", [2, 3])
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i4", "u4"])
 def test_default_fills_are_missing_in_a_zarr_copy(reads_right, summary, dtype, zarr_format):

@@ -23,6 +23,7 @@ def shuffled(table):
     return table.sample(frac=1, random_state=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "index",
     [
@@ -67,6 +68,7 @@ def test_such_an_index_with_sequences_steps_and_repeats(x):
     assert bm.log_likelihood(HMM, lazy) == pytest.approx(bm.log_likelihood(HMM, gappy))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("times", "step"),
     [

@@ -65,6 +65,7 @@ def test_duplicate_and_missing_times_are_refused(chunks):
             bm.score(MODEL, table.chunk(chunks) if chunks else table)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunks", [None, 2, 3])
 @pytest.mark.parametrize(
     ("times", "step"),

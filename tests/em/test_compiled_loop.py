@@ -83,6 +83,7 @@ def both_runs(models, sample, settings, n_passes):
     return zip(*both, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("k", "d", "n", "gaps"), [(1, 4, 45, 0.0), (2, 1, 300, 0.1), (4, 9, 45, 0.0), (3, 2, 90, 0.1)])
 @pytest.mark.parametrize("is_chain", [False, True])
 @pytest.mark.parametrize("family", [*COVARIANCE_TYPES, "poisson"])

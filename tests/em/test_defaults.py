@@ -10,6 +10,7 @@ from tests.builders import draw, normals, random_mixture, sticky_hmm, uniform_mi
 from tests.real_cases import HMM_CASES, MIXTURE_CASES, read
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [*MIXTURE_CASES, *HMM_CASES])
 def test_the_best_known_value_is_found(real_data, case):
     file, k, options, best = {**MIXTURE_CASES, **HMM_CASES}[case]
@@ -34,6 +35,7 @@ def test_the_geyser_durations_that_were_coded_as_four_minutes_are_a_class(real_d
     assert_array_equal(labels == labels[is_coded][0], is_coded)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bigmix.BigmixWarning")
 @pytest.mark.parametrize("options", [{"covariance_type": "diag"}, {"standardize": True, "pca": 4}])
 def test_argo_classes_are_the_same_in_any_units(real_data, options):

@@ -38,6 +38,7 @@ def test_a_start_from_one_sequence_is_pointed_out(command):
     assert_allclose(bm.load("m.nc").initial, tied.model.initial, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_the_published_stationary_fit_of_earthquakes(real_data, seed):
     counts = pd.read_csv(real_data / "earthquakes.csv").iloc[:, -1].to_numpy()
@@ -45,6 +46,7 @@ def test_the_published_stationary_fit_of_earthquakes(real_data, seed):
     assert (fit.log_likelihood, fit.n_parameters) == (pytest.approx(-342.318267, abs=1e-5), 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(1, 200), (300, 2), (40, 6)])
 @pytest.mark.parametrize("allowed", [np.ones((3, 3)), np.eye(3) + np.roll(np.eye(3), 1, axis=1)])
 def test_a_stationary_start_maximises_its_own_likelihood(shape, allowed):
@@ -66,6 +68,7 @@ def test_a_stationary_start_maximises_its_own_likelihood(shape, allowed):
     assert fit.log_likelihood > -polished.fun - 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("initial", ["stationary", "uniform"])
 def test_a_model_keeps_its_tied_start(tmp_path, initial):
     x = starting_in(0, (3, 200))

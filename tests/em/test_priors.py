@@ -54,6 +54,7 @@ def test_tight_classes_stay_tight(rng):
     assert_allclose(ratios, 1 + 0.5 / np.array([29.5, 29.5, 5.5]), rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("covariance_type", COVARIANCE_TYPES)
 def test_the_weak_prior_follows_the_units(rng, covariance_type):
     x, labels = classes_of(rng, (30, 20, 3))
@@ -65,6 +66,7 @@ def test_the_weak_prior_follows_the_units(rng, covariance_type):
     assert_allclose(full_covariances(scaled), full_covariances(plain) * np.outer(factors, factors), rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("covariance_type", ["full", "diag"])
 @pytest.mark.parametrize("n_rows", [1, 4, 9, 13])
 def test_a_small_class_borrows_a_covariance(rng, n_rows, covariance_type):
@@ -107,6 +109,7 @@ def test_what_the_user_made_impossible_stays_so(rng):
         assert (model.initial[1], model.transition[1, 0]) == (0, 0)
 
 
+@pytest.mark.slow
 def test_slopes_stay_moderate_where_a_covariate_separates_the_classes(rng):
     z = np.append(rng.uniform(-2, -0.5, 20), rng.uniform(0.5, 2, 20))
     table = pd.DataFrame({"x": 20 * (z > 0) + rng.normal(size=40), "z": z})
@@ -168,6 +171,7 @@ def test_a_chain_gives_moves_by_its_long_run(rng):
     assert_allclose(model.initial, (np.array([0, 1]) + 2 * usual.initial) / 3, rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_huge_strength_gives_the_model_back(rng):
     table = pd.DataFrame(classes_of(rng)[0], columns=["a", "b"]).assign(z=rng.normal(size=77))
     usual = bm.fit_hmm(table, 2, standardize=True, transition_covariates="z").model
@@ -223,6 +227,7 @@ def test_refusals(rng, call, message):
         call(classes_of(rng)[0])
 
 
+@pytest.mark.slow
 def test_the_commands_take_a_prior(rng, command):
     pd.DataFrame(classes_of(rng)[0], columns=["a", "b"]).to_csv("x.csv", index=False)
     runs = [

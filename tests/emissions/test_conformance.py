@@ -213,6 +213,7 @@ def test_standard_errors_are_those_of_the_likelihoods_own_differences(emission, 
     assert (found.transition > 0.004).all()
 
 
+@pytest.mark.slow
 def test_p_values_are_the_share_of_draws_that_are_no_more_probable(emission, rng):
     first = bm.Mixture([1, 0], emission)
     data, many = (bm.sample(first, n, seed=n).compute().drop_vars("true_label") for n in (40, 100_000))
@@ -243,6 +244,7 @@ def test_residuals_rank_each_value_among_draws(emission):
     assert_allclose(found, ((draws < x[:, None]).mean(axis=1) + (draws <= x[:, None]).mean(axis=1)) / 2, atol=0.008)
 
 
+@pytest.mark.slow
 def test_forecast_quantiles_are_those_of_draws(emission):
     model, levels = bm.HMM([0.5, 0.5], [[0.3, 0.7]] * 2, emission), np.array([0.04, 0.5, 0.93])
     many = bm.sample(model, 100_000).compute().drop_vars("true_label")

@@ -176,6 +176,7 @@ def test_a_fit_has_a_mass_at_zero_only_where_the_data_has_zeros(rng, n):
     assert fit.n_parameters == 5
 
 
+@pytest.mark.slow
 def test_degrees_give_what_radians_do(rng):
     x = np.where(np.arange(400) // 20 % 2, rng.vonmises(3, 8, 400), rng.vonmises(1, 20, 400))
     x[5] = np.nan

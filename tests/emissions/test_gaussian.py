@@ -11,6 +11,7 @@ from tests.builders import COVARIANCE_TYPES, draw, normals, random_mixture, unif
 each_type = pytest.mark.parametrize("covariance_type", COVARIANCE_TYPES)
 
 
+@pytest.mark.slow
 @each_type
 @pytest.mark.parametrize(("k", "d"), [(1, 1), (2, 3), (3, 4), (5, 9), (17, 14)])
 def test_scores_equal_the_numpy_twin(rng, covariance_type, k, d):

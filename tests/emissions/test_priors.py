@@ -36,6 +36,7 @@ def usual_and_new(family, rng):
     }[family]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fit", [bm.fit_mixture, pytest.param(bm.fit_hmm, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "case",
@@ -89,6 +90,7 @@ def test_what_the_user_made_impossible_stays_so(emission, name, prior):
     assert getattr(bm.refine(start, data, prior=prior, max_iter=3).model.emission, name)[0, 0] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "draw"),
     [
@@ -108,6 +110,7 @@ def test_the_weak_prior_leaves_very_different_classes_as_they_are(family, draw, 
         assert best - 0.1 < reached <= best + 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "many", "few", "spread"),
     [
@@ -123,6 +126,7 @@ def test_a_class_of_two_rows_borrows_its_spread(family, many, few, spread, rng):
     assert 0.5 * of_many < of_few < 1.5 * of_many
 
 
+@pytest.mark.slow
 def test_a_state_of_two_rows_borrows_from_the_other_states(rng):
     values = np.append(rng.normal(size=100) + np.tile([0, 8], 50), [50, 50.01])
     emission = fitted(values, [0] * 100 + [1] * 2, "gaussian_mixture", "weak")
@@ -232,6 +236,7 @@ def test_the_weak_size_is_the_maximum_of_the_stated_objective(rng):
     assert_allclose(np.log(emission.sizes.item()), optimize.minimize_scalar(loss, (0, 2)).x, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [1, 2])
 def test_a_zero_that_was_never_seen_is_no_parameter(n_classes, rng):
     amounts = rng.gamma(np.where(STATES, 40, 2))[:, None]

@@ -82,6 +82,7 @@ def test_a_fresh_fit_has_its_estimate_and_its_count(truth, data, name):
     assert model.n_parameters == truth.n_parameters - 4 + FREE_VALUES[name][0]
 
 
+@pytest.mark.slow
 def test_chunks_change_nothing(truth, data, name):
     start = fit(truth, data, name, max_iter=1).model
     with blocks_of(4000):
@@ -89,6 +90,7 @@ def test_chunks_change_nothing(truth, data, name):
     assert_allclose(parameters(in_chunks), parameters(bm.refine(start, data, max_iter=3, tol=0).model), atol=1e-10)
 
 
+@pytest.mark.slow
 def test_it_works_with_by_and_through_a_file(truth, data, name, tmp_path):
     bm.save(fit(truth, data, name, by="cell").model, tmp_path / "groups.nc")
     groups = bm.load(tmp_path / "groups.nc")

@@ -106,6 +106,7 @@ def test_an_error_in_it_names_it(model, data, monkeypatch):
         bm.score(model, data.chunk(time=70), outputs="margin").compute()
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_print_what_they_show(capsys):
     blocks = python_blocks("extending.md")
     first = next(place for place, block in enumerate(blocks) if "RunnerUp(bm.Output)" in block)

@@ -104,6 +104,7 @@ def log_densities(model, data):
     return np.where(data.exposure.isnull(), np.nan, np.stack(steps, axis=-1))
 
 
+@pytest.mark.slow
 def test_a_fresh_fit_across_chunks_is_saved_and_scores(truth, data, tmp_path):
     with blocks_of(8000):
         fit = fresh_fit(truth, data.chunk(time=150), checkpoint=tmp_path / "checkpoint")
@@ -125,6 +126,7 @@ def test_a_step_of_refine_divides_the_counts_by_the_exposures(truth, data):
     assert_allclose(fit.model.emission.rates[:, 0], counts / exposures)
 
 
+@pytest.mark.slow
 def test_it_works_with_by(truth, data, tmp_path):
     bm.save(fresh_fit(truth, data, by="site"), tmp_path / "models.nc")
     models = bm.load(tmp_path / "models.nc")
@@ -134,6 +136,7 @@ def test_it_works_with_by(truth, data, tmp_path):
         assert_allclose(scores.sel(site=site), log_densities(models.sel(site=site), data.sel(site=site)))
 
 
+@pytest.mark.slow
 def test_an_append_goes_on_and_notices_a_changed_exposure(truth, data, tmp_path):
     for steps in (slice(150), slice(400)):
         bm.append(truth, data.isel(time=steps), tmp_path / "scores.zarr", outputs="log_density")

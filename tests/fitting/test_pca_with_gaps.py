@@ -90,6 +90,7 @@ def test_em_on_cut_profiles_ends_where_the_likelihood_is_flat(rng):
         assert abs(up - down) < 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["gaussian", "gaussian_mixture", {"t": "gaussian", "n": "poisson"}])
 def test_doubt_shows_in_the_responsibilities(rng, family):
     classes = np.arange(600) % 2

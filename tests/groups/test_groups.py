@@ -71,6 +71,7 @@ def shops(data):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FITS)
 @pytest.mark.parametrize("form", ["full", "tied", "diag", "spherical", "poisson"])
 def test_each_cell_is_fitted_as_if_alone(rng, kind, form):
@@ -125,6 +126,7 @@ def test_gaps_weights_and_sequences_within_a_group(rng, kind):
     assert_allclose(bm.impute(fit.model, data).sel(lon=20), bm.impute(fit.model.sel(lon=20), data.sel(lon=20)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FITS)
 def test_a_table_in_any_order_and_any_chunks(rng, kind):
     data = table(rng).sort_values("time", kind="stable").reset_index(drop=True)
@@ -188,6 +190,7 @@ def test_bad_cells_say_why_and_change_no_other(rng, kind):
         fit.model.sel(lat=0.1, lon=10)
 
 
+@pytest.mark.slow
 def test_collapsed_invalid_and_unfinished_groups(rng):
     data = grid(rng, d=1)
     data[:, 0, 0, 0] = np.arange(120) % 2
@@ -207,6 +210,7 @@ def test_collapsed_invalid_and_unfinished_groups(rng):
         bm.fit_mixture(data[:, 0], 2, by="lon", fixed={"nothing": 1}, n_init=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FITS)
 def test_refine_is_plain_em_in_each_group(rng, kind):
     data = grid(rng)
@@ -445,6 +449,7 @@ def test_bad_groups_are_named(rng, command):
         assert (bm.fit_mixture(counts, 2, family="poisson", by=["lat", "lon"]).stop_reason[0] == "constant").all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("before", "after"), [("stationary", "free"), ("uniform", "free"), ("free", "stationary")])
 def test_refine_gives_each_group_the_start_that_is_asked_for(rng, before, after):
     data = grid(rng)

@@ -60,6 +60,7 @@ def test_a_machine_that_is_off_has_its_class(rng, only_compiled, kind, covarianc
     assert_allclose(shortfalls(FITS[kind], values, 2, covariance_type=covariance_type), 0, atol=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FITS)
 @pytest.mark.parametrize("prior", ["weak", bm.Prior(5)])
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
@@ -81,6 +82,7 @@ def hosts(rng, lengths, counts=False):
     return pd.DataFrame({"host": ids, "a": values[:, 0], "b": values[:, 1]})
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:(Component|State) ")
 @pytest.mark.parametrize("kind", FITS)
 @pytest.mark.parametrize("form", ["full", "tied", "spherical", "poisson"])

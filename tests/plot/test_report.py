@@ -51,6 +51,7 @@ def test_a_report_counts_ranks_and_keeps_names_as_text(counts, summary):
     assert settings == settings_of_matplotlib()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("output", "plots"), [("label", ["sequence"]), ("log_density", []), ("sequence_log_likelihood", [])]
 )

@@ -43,6 +43,7 @@ def test_known_likelihoods(model, values, total, method):
     assert_allclose([scores.sequence_log_likelihood, scores.log_density.sum()], total, rtol=1e-13)
 
 
+@pytest.mark.slow
 def test_a_state_that_scaling_would_lose_comes_back(method):
     model = bm.HMM([1, 0], LEFT_TO_RIGHT, normals(0, 10))
     scores = bm.score(model, series([0] + [10] * 20 + [0] * 30), method=method).load()
@@ -93,6 +94,7 @@ def test_a_row_with_no_counts_keeps_its_values(method):
     assert_allclose(fit.model.transition, [[2 / 3, 1 / 3], [0.5, 0.5]])
 
 
+@pytest.mark.slow
 def test_an_unused_state_is_kept_and_reported(rng, method):
     with pytest.warns(bm.BigmixWarning, match="State 1"):
         fit = bm.refine(sticky_hmm(normals(0, 1000)), rng.normal(size=20), max_iter=3, reg_covar=0, method=method)
@@ -100,6 +102,7 @@ def test_an_unused_state_is_kept_and_reported(rng, method):
     assert_array_equal(fit.model.transition[1], sticky_hmm(normals(0, 1000)).transition[1])
 
 
+@pytest.mark.slow
 def test_zeros_survive_and_single_steps_teach_no_transitions(rng, method):
     model = bm.HMM([0.5, 0.5], LEFT_TO_RIGHT, normals(0, 3))
     x = np.concatenate([rng.normal(size=8), rng.normal(3, size=8)])

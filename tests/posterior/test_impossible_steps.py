@@ -35,6 +35,7 @@ def stored(path):
     return pd.read_parquet(path) if path.suffix == ".parquet" else xr.open_zarr(path).load()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["parquet", "zarr"])
 @pytest.mark.parametrize("n_stored", [0, 6])
 def test_an_append_names_the_step_and_changes_nothing(tmp_path, suffix, n_stored):

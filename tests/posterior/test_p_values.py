@@ -97,6 +97,7 @@ def test_a_surprising_class_is_surprising():
     assert_allclose(p_values(chain, np.array([0.0, 50]))[1], expected, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_features", [1, 2, 7, 40, 99])
 def test_gaussian_tails_however_the_family_is_written(n_features):
     expected = 10.0 ** -np.array([0.3, 3, 8, 12, 30, 70, 150])

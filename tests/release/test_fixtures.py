@@ -32,6 +32,7 @@ def test_the_job_appends_to_the_result(summary, tmp_path):
     xr.testing.assert_allclose(xr.open_zarr("result.zarr"), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [0, 12, 15])
 def test_a_tables_result_goes_on(tmp_path, first):
     """It holds the first 15 rows, and no filter."""

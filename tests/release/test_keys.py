@@ -54,6 +54,7 @@ def command_key(name, summary):
     return json.loads(xr.load_dataset("out.nc").attrs["description"])["fingerprint"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCORES)
 def test_a_result_has_its_keys(name, tmp_path):
     assert score_key(name, tmp_path) == KEYS[name]

@@ -92,6 +92,7 @@ def test_groups(x, reads_right, command, summary, path, method):
     assert summary(f"score m.nc {path} -o s.zarr")["log_likelihood"] == pytest.approx(own_total(2 * x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inner", [None, "in.zarr"])
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_zipped_zarr(x, reads_right, summary, inner, zarr_format):
@@ -111,6 +112,7 @@ def test_bounds_in_zarr(x, reads_right):
     reads_right("in.zarr", x.ravel())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("units", ["months since 1960-01-01", "years since 1850-1-1", "hours since 0000-00-00"])
 @pytest.mark.parametrize(("path", "method"), [("in.nc", "to_netcdf"), ("in.zarr", "to_zarr")])
 def test_times_that_no_calendar_has(x, summary, units, path, method):
@@ -122,6 +124,7 @@ def test_times_that_no_calendar_has(x, summary, units, path, method):
     assert (xr.open_zarr("s.zarr").time == times).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("suffix", "method"), [("nc", "to_netcdf"), ("zarr", "to_zarr")])
 @pytest.mark.parametrize("shapes", [[(10, 3), (15, 3), (35, 3)], [(15, 2), (45, 3)], [(30, 3), (30, 2)]])
 @pytest.mark.parametrize("order", [1, -1])

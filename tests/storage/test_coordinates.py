@@ -76,6 +76,7 @@ NAMES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES, ids=ascii)
 @pytest.mark.parametrize("is_coordinate", [False, True])
 def test_any_name_survives_or_is_refused(folder, name, is_coordinate):

@@ -86,6 +86,7 @@ def test_parquet_is_written_by_workers_and_read_by_its_path(rng, tmp_path, clust
     assert duckdb.sql(f"select count(log_density) from '{path}'").fetchall() == [(294,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_a_write_that_fails_shows_nothing_and_resumes(rng, folder, monkeypatch, suffix):
     frame, path, done, record = orders(rng), f"{folder}/out.{suffix}", [], Ledger.record

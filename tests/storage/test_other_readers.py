@@ -24,6 +24,7 @@ def written(path, **coords):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["1D", "250ms", "7us"])
 @pytest.mark.parametrize("unit", ["us", "ns"])
 def test_cftime_reads_the_times_to_the_last_digit(tmp_path, step, unit):

@@ -159,6 +159,7 @@ def assert_all_read(path, n_rows):
     assert_allclose(dd.read_parquet(path).compute().log_density, expected, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_moves", range(4))
 def test_other_programs_read_the_folder_during_an_append(tmp_path, monkeypatch, n_moves):
     path = tmp_path / "out.parquet"
@@ -174,6 +175,7 @@ def test_other_programs_read_the_folder_during_an_append(tmp_path, monkeypatch, 
     assert pd.read_parquet(copy).log_density.sum() == pytest.approx(bm.log_likelihood(MODEL, nights(0, 3), **LAYOUT))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_moves", [0, 1, 2, 3])
 def test_the_first_append_brings_version_1_up_to_date(summary, tmp_path, monkeypatch, n_moves):
     path = shutil.copytree(RELEASES / "v2/by_id_result.parquet", tmp_path / "out.parquet")

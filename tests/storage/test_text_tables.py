@@ -165,6 +165,7 @@ def blocks(request, monkeypatch):
 AWKWARD = ['12"', 'say "hi"', '"', "a,b;c", "two\nlines", "x\r\n\r\ny", "NA", "007", "1.10", "0x1F", "ö", ""]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("blocks")
 @pytest.mark.parametrize("seed", range(12))
 def test_every_cell_that_a_writer_wrote_comes_back(tmp_path, seed):
@@ -192,6 +193,7 @@ def test_a_fault_names_its_line(tmp_path):
     assert f"'oops' (line {lines.index('a,oops') + 1} of" in fault
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("blocks")
 @pytest.mark.parametrize(
     ("decimal", "thousands"), [(".", ""), (",", ""), (".", ","), (",", "."), (",", " "), (".", "'")]
@@ -274,6 +276,7 @@ def test_which_lines_are_rows(tmp_path, text, expected):
     assert values_of(table_of(tmp_path, text))["x"].to_pylist() == expected
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("blocks")
 @pytest.mark.parametrize("label", ["Subtotal", "region {} total"])
 def test_subtotals_go_only_if_all_of_them_add_up(tmp_path, rng, label):
@@ -331,6 +334,7 @@ def test_only_the_spaces_of_a_layout_are_dropped(tmp_path, text, ids):
         assert values_of(table)["id"].to_pylist() == ids * 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ids", [["1.10", "1.1"], ["TRUE", "true"], ["+007", "007"], [" 7", "7"]])
 def test_ingested_ids_do_not_merge_in_silence(command, summary, ids):
     Path("in.csv").write_text("id,x\n" + "".join(f'"{ids[i % 2]}",{a}\n' for i, a in enumerate(VALUES[:, 0])))

@@ -26,6 +26,7 @@ def append(path, night, cells):
     bm.append(two_components(), table, path, variables="x", time="time", keep="note")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "later"),
     [

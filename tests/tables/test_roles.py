@@ -45,6 +45,7 @@ def stored(path, name):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ids", LOOK_ALIKE, ids=" ".join)
 def test_ids_that_look_like_one_number_stay_apart(summary, ids):
     write("site,x", *(f"{site},{x}" for site in ids for x in (0, 3)))
@@ -127,6 +128,7 @@ def test_a_padded_id_is_not_taken_for_a_stored_number(summary, command, out):
     assert (code, "'007'" in error) == (2, True), error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("out", ["out.parquet", "out.zarr"])
 @pytest.mark.parametrize(
     "ids", [pa.array([b"quay", b"\xff"]), pa.array([Decimal("1" * 30), Decimal(2)], pa.decimal128(38, 0))], ids=str
