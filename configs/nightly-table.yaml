@@ -4,7 +4,7 @@ input: ${DATA}/usage/{date}.parquet
 model: ${DATA}/models/usage.nc
 sequence: customer
 time: day
-# The days since a customer's last row count as missing steps.
+# A skipped day is a missing step. Only a model that was not fitted on daily times needs this line.
 step: 1D
 records: ${DATA}/runs/{date:%Y-%m}
 score:

@@ -108,11 +108,12 @@ def fit_hmm(
     Parameters
     ----------
     initial : "free", the default, learns the first state's probabilities; "stationary" ties them to the
-        transitions, which suits few sequences; "uniform" makes them equal
+        transitions; "uniform" makes them equal
     transition_covariates : in place of `weight_covariates`. Row t's govern the move into step t.
     lags : the earlier steps on which Gaussian means depend. A sequence's first so many count as missing.
     method : "scaled" or "log"; both are exact
-    time, sequence, step : the layout
+    time, sequence, step : the layout. By default the times give the step, and gaps are missing steps; with
+        `step="row"`, each row is one step.
 
     Examples
     --------
@@ -143,9 +144,9 @@ def refine(
     Parameters
     ----------
     max_iter : the most M-steps; with `tol=0`, exactly this many
-    tol : stop when the log-likelihood per observation changes by less
-    reg_covar : a number is added to the diagonal of each covariance, and 0 is plain maximum
-        likelihood. The default is a floor that follows the data's scale.
+    tol : stop when the log-likelihood per observation, with any prior's penalty, changes by less
+    reg_covar : a number is added to the diagonal of each covariance. The default is a floor
+        that follows the data's scale, and 0 turns that floor off.
     outliers : as in `fit_mixture`. By default a fitted model goes on as it was fitted, and a hand-built one keeps them.
     fixed : the names of parameters to hold, or a mapping from their names to the values to hold
     prior : as in `fit_mixture`. By default it is the one that the model was fitted with; a hand-built model has none.
