@@ -25,6 +25,14 @@ _ORIGIN = 0.75
 # A gap multiplies the distance by at least the first. By the second, times the features, it is wild in any tail.
 _LEAST_RATIO = 3.5
 _SURE_RATIO = 3000
+# A row or two can take a class from nearer by, so for them a lesser gap will do.
+_LONE_RATIO = 2.0
+_MOST_LONE_ROWS = 2
+# A tail is short if so many rows all lie within this distance, as those of two close classes do.
+_SHORT_TAIL_ROWS = 36
+_SHORT_TAIL_RATIO = 2.5
+# Among more rows, heavy tails look short too, and a row must lie farther out to take a class.
+_MOST_ROWS_FOR_SHORT_TAIL = 500
 # The chance that data with a power-law tail loses a row: at least the first, and the second over the number of rows.
 _LEAST_FALSE_ALARM = 1e-5
 _FALSE_ALARM_TIMES_ROWS = 0.1
@@ -36,6 +44,9 @@ _OUTERMOST_ROWS = 16
 _CLUSTER_VALUES = 5
 _CLUSTER_RATIO = 1.5
 _MOST_WILD_SHARE = 0.05
+# In small data that is very few. Rows that are not all within this ratio may have twice the share, up to so many.
+_SCATTERED_RATIO = 2.0
+_MOST_SCATTERED_ROWS = 9
 _SERIES_AT_ONCE = 4096
 
 # What files hold in the place of a missing value. The greatest integers are left out, since sensors saturate there.
@@ -116,7 +127,9 @@ class _Tails(NamedTuple):
 
     def are_too_few_for_a_class(self, n_values: int, n_rows: float) -> bool:
         """Judge the farthest `n_values`."""
-        if self.masses[:n_values].sum() > max(_MOST_WILD_SHARE * n_rows + 1, 2):
+        most_alike = max(_MOST_WILD_SHARE * n_rows + 1, 2)
+        most_in_all = max(most_alike, min(2 * _MOST_WILD_SHARE * n_rows + 1, _MOST_SCATTERED_ROWS))
+        if self.masses[:n_values].sum() > most_in_all:
             return False
         most_scattered = np.clip(n_rows / 100, 6, 19)
         most_together = max(9.5, min(n_rows / 100, np.sqrt(n_rows) / 2))
@@ -125,6 +138,8 @@ class _Tails(NamedTuple):
             offsets = self.log_distances[chosen, None] - self.log_distances[chosen]
             is_near = (offsets >= 0) & (offsets < np.log(_CLUSTER_RATIO))
             is_cluster = (is_near.sum(axis=1) >= _CLUSTER_VALUES) | (is_near @ self.masses[chosen] > most_together)
+            is_alike = (offsets >= 0) & (offsets < np.log(_SCATTERED_RATIO))
+            is_cluster |= is_alike @ self.masses[chosen] > most_alike
 
             # Rounding leaves a cluster few distinct values, but they lie as close together as those of the bulk.
             distances = np.exp(self.log_distances[chosen])
@@ -141,7 +156,8 @@ class _Tails(NamedTuple):
         one to the sum of the others has a known distribution. A lighter tail makes the test more cautious.
         """
         gap = self.spacings[n_values - 1]
-        if gap > np.log(_SURE_RATIO * n_features) or self.is_fill[:n_values].all():
+        sure_ratio = _LEAST_RATIO if self.is_fill[:n_values].all() else _SURE_RATIO * n_features
+        if gap > np.log(sure_ratio):
             return True
         counts = np.minimum(self.counts[n_values:], _MOST_TIES)
         if not len(counts):
@@ -162,11 +178,25 @@ class _Tails(NamedTuple):
             chance = min(chance, (1 + n_values * gap / sums[last]) ** -ranks[last])
         return bool(chance * n_features < max(_LEAST_FALSE_ALARM, _FALSE_ALARM_TIMES_ROWS / n_rows))
 
+    def follows_short_tail(self, n_values: int, n_rows: float, n_features: int) -> bool:
+        """Whether the farthest `n_values` are a row or two beyond a tail that is plainly no power law."""
+        if n_rows > _MOST_ROWS_FOR_SHORT_TAIL:
+            return False
+        counts = np.minimum(self.counts, _MOST_TIES)
+        if counts[:n_values].sum() > _MOST_LONE_ROWS or counts[n_values:].sum() < _SHORT_TAIL_ROWS:
+            return False
+        # The cube root holds the false alarms steady over many features, if their tails hide a cubic law.
+        is_wide = self.spacings[n_values - 1] > np.log(_SHORT_TAIL_RATIO * np.cbrt(n_features))
+        return bool(is_wide and self.log_distances[n_values] < np.log(_SHORT_TAIL_RATIO))
+
     def n_wild(self, n_rows: float, n_features: int) -> int:
         """Count the farthest values that are wild."""
-        n_beyond_gaps = 1 + np.flatnonzero(self.spacings > np.log(_LEAST_RATIO))
+        is_lone = (self.counts.cumsum() <= _MOST_LONE_ROWS) & (self.log_distances > np.log(_LEAST_RATIO))
+        n_beyond_gaps = 1 + np.flatnonzero(self.spacings > np.log(np.where(is_lone, _LONE_RATIO, _LEAST_RATIO)))
         for n_values in reversed(n_beyond_gaps.tolist()):
-            if self.is_gap_unexpected(n_values, n_rows, n_features) and self.are_too_few_for_a_class(n_values, n_rows):
+            is_apart = self.follows_short_tail(n_values, n_rows, n_features)
+            is_apart = is_apart or self.is_gap_unexpected(n_values, n_rows, n_features)
+            if is_apart and self.are_too_few_for_a_class(n_values, n_rows):
                 return n_values
         return 0
 
@@ -218,7 +248,7 @@ class Extremes:
         excesses = np.maximum(bounds[suspects, :, None] - self.tables[suspects, :, VALUES], 0.0)
         log_distances = np.log(units[suspects, None, None] + excesses) - np.log(units[suspects, None, None])
         ranked = np.sort(log_distances.reshape(len(suspects), 2 * self.tables.shape[3]))
-        has_gap = (np.diff(ranked) > np.log(_LEAST_RATIO)).any(axis=1)
+        has_gap = (np.diff(ranked) > np.log(_LONE_RATIO)).any(axis=1)
 
         for series, distances in zip(suspects[has_gap], log_distances[has_gap], strict=True):
             tails = self._tails_of(series, distances)

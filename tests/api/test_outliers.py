@@ -242,3 +242,34 @@ def test_a_label_does_not_save_a_fill_code(x):
     labels = np.full(400, -1)
     labels[[0, 20]] = 0, 1
     assert bm.fit_mixture(wild, 2, labels=labels).n_outliers == 1
+
+
+@pytest.mark.parametrize("fit_model", [bm.fit_mixture, bm.fit_hmm])
+@pytest.mark.parametrize(("n_rows", "deviations"), [(100, 18), (200, 15), (500, 16)])
+def test_one_value_beyond_two_close_classes_is_wild(rng, fit_model, n_rows, deviations):
+    values = rng.normal(size=(n_rows, 1)) + 4 * (np.arange(n_rows) // 10 % 2)[:, None]
+    wild, blank = spoiled(values, {(3, 0): 4 + deviations})
+    assert_same_fit(fit_model(wild, 2), fit_model(blank, 2))
+
+
+def test_such_a_value_is_seldom_missed(rng):
+    values = rng.normal(size=(200, 100)) + 4 * rng.integers(2, size=(200, 100))
+    edges = np.arange(201) * 100
+    assert not groups_with_wild_values(values.reshape(1, -1), np.ones(values.size), edges, REAL).any()
+    values[:, 0] = -15
+    assert groups_with_wild_values(values.reshape(1, -1), np.ones(values.size), edges, REAL).mean() > 0.95
+
+
+@pytest.mark.parametrize("fit_model", [bm.fit_mixture, bm.fit_hmm])
+@pytest.mark.parametrize("far", [[-999] * 5, [300, -450, 800, 1500, -2000], [200, 350, 500, 700, 900]])
+def test_five_wild_values_among_sixty_rows(x, fit_model, far):
+    wild, blank = spoiled(x[:60], {(11 * i + 2, 0): value for i, value in enumerate(far)})
+    fit = fit_model(wild, 2)
+    assert fit.n_outliers == 5
+    assert_same_fit(fit, fit_model(blank, 2))
+
+
+@pytest.mark.parametrize(("n_rows", "far"), [(40, [80, 95, 110, 125]), (60, [100] * 5), (300, [15, 15.5, 16])])
+def test_a_few_rows_that_lie_together_are_still_a_class(rng, n_rows, far):
+    values = np.append(rng.normal(size=n_rows - len(far)) + 4 * (np.arange(n_rows - len(far)) % 2), far)
+    assert not groups_with_wild_values(values[None], np.ones(n_rows), np.array([0, n_rows]), REAL).any()
