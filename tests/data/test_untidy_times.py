@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 
 import bigmix as bm
@@ -115,3 +116,75 @@ def test_numbered_days_with_gaps_are_no_feature(direction):
     serial_days = 45_000 + np.flatnonzero(np.arange(48) % 6)
     with pytest.raises(bm.BigmixError, match="'date' only counts"):
         bm.fit_hmm(pd.DataFrame({"date": serial_days[::direction], "x": X}), 2)
+
+
+YEARS = pd.Index(1950 + np.arange(N_STEPS), name="year")
+INDEXED = {
+    "table": ("year", lambda rows: pd.DataFrame({"x": X}, YEARS).iloc[rows]),
+    "series": ("FiscalYear", lambda rows: pd.Series(X, YEARS.rename("FiscalYear")).iloc[rows]),
+    "dask": ("year", lambda rows: dd.from_pandas(pd.DataFrame({"x": X}, YEARS).iloc[rows], 2, sort=False)),
+    "array": ("year", lambda rows: xr.DataArray(X[:, None], {"year": YEARS}, ["year", "feature"])[rows]),
+    "text": ("date", lambda rows: xr.DataArray(X, {"date": DAYS.strftime("%Y-%m-%d")})[rows]),
+}
+
+
+@pytest.mark.parametrize("kind", INDEXED)
+def test_an_index_like_a_time_must_agree_with_the_rows(kind):
+    name, data_of = INDEXED[kind]
+    all_rows = np.arange(N_STEPS)
+    assert_allclose(CIRCLE.predict_proba(data_of(all_rows)), CIRCLE.predict_proba(X))
+    for rows in (KEPT, all_rows[::-1]):
+        with pytest.raises(bm.BigmixError, match=f"time='{name}'"):
+            CIRCLE.predict_proba(data_of(rows))
+    assert_allclose(CIRCLE.predict_proba(data_of(BACKWARDS), time=name), CIRCLE.predict_proba(WITH_NAN)[BACKWARDS])
+    assert_allclose(CIRCLE.predict_proba(data_of(KEPT), step="row"), CIRCLE.predict_proba(X[KEPT]))
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.Index(np.random.default_rng(0).permutation(99)[:N_STEPS]),
+        pd.Index(np.random.default_rng(0).permutation(99)[:N_STEPS], name="customer_id"),
+        pd.Index(DAYS.strftime("%Y%m%d").astype(int), name="date"),
+        pd.MultiIndex.from_product([range(2000, 2010), range(1, 5)], names=["year", "quarter"]),
+    ],
+)
+def test_an_index_that_is_no_time_or_agrees_leaves_the_rows(index):
+    assert_allclose(CIRCLE.predict_proba(pd.DataFrame({"x": X}, index)), CIRCLE.predict_proba(X))
+
+
+def test_an_index_is_checked_within_each_sequence():
+    index = pd.MultiIndex.from_product([YEARS[:20], ["a", "b"]], names=["year", "site"]).swaplevel()
+    table = pd.DataFrame({"x": X}, index).sort_index()
+    CIRCLE.predict_proba(table, sequence="site")
+    bm.fit_hmm(table, 1, by="site")
+    with pytest.raises(bm.BigmixError, match="time='year'"):
+        CIRCLE.predict_proba(table.iloc[KEPT], sequence="site")
+
+
+@pytest.mark.parametrize("start", ["2024-03-28", "2024-10-24"])
+@pytest.mark.parametrize("hours", [3, 6, 12])
+@pytest.mark.parametrize("is_local", [True, False])
+def test_readings_by_the_local_clock_are_on_a_grid(start, hours, is_local):
+    times = pd.date_range(start, periods=N_STEPS, freq=f"{hours}h", tz=None if is_local else "Europe/Paris")
+    table = pd.DataFrame({"time": times.tz_localize("Europe/Paris") if is_local else times, "x": X})
+    model = bm.refine(CIRCLE, table, max_iter=0).model
+    assert model.schema.layout.step == f"{3600 * hours} s"
+    for scorer in (CIRCLE, model):
+        assert_allclose(scorer.predict_proba(table.iloc[KEPT]), CIRCLE.predict_proba(WITH_NAN)[KEPT])
+
+
+def test_a_filter_follows_the_local_clock():
+    times = pd.date_range("2024-03-31", periods=4, freq="6h").tz_localize("Europe/Paris")
+    table = pd.DataFrame({"time": times, "x": X[:4]})
+    running = bm.Filter(CIRCLE)
+    scores = [running.update(table.iloc[[row]]) for row in range(4)]
+    assert_allclose(scores[-1].filtered[0], CIRCLE.predict_proba(X[:4])[-1], rtol=1e-5)
+
+
+@pytest.mark.parametrize("frequency", ["BME", "BMS", "BQE", "BYE", "ME", "MS", "QE"])
+@pytest.mark.parametrize("n_known", [26, 31])
+def test_forecasts_keep_to_business_months(frequency, n_known):
+    times = pd.date_range("2015", periods=n_known + 14, freq=frequency)
+    ahead = bm.forecast(CIRCLE, pd.DataFrame({"time": times[:n_known], "x": X[:n_known]}), 14)
+    assert list(pd.DatetimeIndex(ahead.time.values.ravel())) == list(times[n_known:])

@@ -4,6 +4,8 @@
 from the last date of every sequence at once, whatever its day of the month.
 """
 
+from typing import Literal
+
 import numpy as np
 import pandas as pd
 
@@ -14,6 +16,9 @@ from bigmix.kernels.memory import Array, Floats, Integers
 _FARTHEST_ZONED = 9e9
 
 LAST_DAY = 31
+# The usual days of series that keep to weekdays. They are no days of a month.
+_FIRST_WEEKDAY = 32
+_LAST_WEEKDAY = 33
 
 # By the days of its mean year: the years of NumPy's calendar that make one cycle of another calendar.
 _CYCLES = {365: range(1970, 1971), 366: range(1972, 1973), 365.25: range(1970, 1974)}
@@ -47,15 +52,33 @@ class _Months:
         return cycles * self._months_per_cycle + np.searchsorted(self._starts, in_cycle, "right") - 1
 
 
+def _weekday_from(days: Integers, roll: Literal["forward", "backward"]) -> Integers:
+    """Move the days that fall on a weekend to the nearest weekday in one direction."""
+    return np.busday_offset(days.astype("M8[D]"), 0, roll).astype(np.int64)
+
+
 def usual_day(days: Integers, year_days: float) -> Integers:
     """Find the day of the month on which monthly dates fall, along the last axis. That of months' ends is 31.
 
     One date cannot tell: 28 February may belong to a series on the 28th, the 29th, the 30th or the last day.
+    The first and the last weekdays of months have codes of their own.
     """
     calendar = _Months(year_days)
     months = calendar.of_days(days)
     are_last = days + 1 == calendar.first_day(months + 1)
-    return np.where(are_last.all(axis=-1), LAST_DAY, (days - calendar.first_day(months) + 1).max(axis=-1))
+    days_of_month = days - calendar.first_day(months) + 1
+    usual = np.where(are_last.all(axis=-1), LAST_DAY, days_of_month.max(axis=-1))
+    if year_days == 360 or year_days in _CYCLES:  # These calendars have no weekends.
+        return usual
+
+    is_moved = ~are_last.all(axis=-1) & (np.ptp(days_of_month, axis=-1) > 0)
+    avoids_weekends = is_moved & np.is_busday(days.astype("M8[D]")).all(axis=-1)
+    firsts = _weekday_from(calendar.first_day(months), "forward")
+    lasts = _weekday_from(calendar.first_day(months + 1) - 1, "backward")
+    for code, weekdays in ((_FIRST_WEEKDAY, firsts), (_LAST_WEEKDAY, lasts)):
+        # Holidays move a few more.
+        usual = np.where(avoids_weekends & ((days == weekdays).mean(axis=-1) > 0.5), code, usual)
+    return usual
 
 
 def months_later(days: Integers, counts: Integers, year_days: float, usual_days: Integers | int) -> Integers:
@@ -65,8 +88,11 @@ def months_later(days: Integers, counts: Integers, year_days: float, usual_days:
     is_last_day = days + 1 == calendar.first_day(months + 1)
     day_of_month = np.where(is_last_day, usual_days, days - calendar.first_day(months) + 1)
 
+    first_day = calendar.first_day(months + counts)
     last_day = calendar.first_day(months + counts + 1) - 1
-    return np.minimum(calendar.first_day(months + counts) + day_of_month - 1, last_day)
+    later = np.minimum(first_day + day_of_month - 1, last_day)
+    later = np.where(usual_days == _FIRST_WEEKDAY, _weekday_from(first_day, "forward"), later)
+    return np.where(usual_days == _LAST_WEEKDAY, _weekday_from(last_day, "backward"), later)
 
 
 def on_the_wall(times: Array, zone: Zone) -> Array:

@@ -80,7 +80,7 @@ def late_step(layout: Layout, sequence_id: object, time: str, last_time: str, fa
     )
 
 
-def spacing_between(layout: Layout, last_times: Array, next_times: Array) -> Spacing:
+def spacing_between(layout: Layout, last_times: Array, next_times: Array, zone: Zone | None) -> Spacing:
     """Measure from each sequence's last step to its next one. Those that are no later are refused elsewhere."""
     if not len(last_times):
         return Spacing()
@@ -90,7 +90,7 @@ def spacing_between(layout: Layout, last_times: Array, next_times: Array) -> Spa
     spans[1::2] = np.nan
     spans[spans <= 0] = np.nan
     # A few intervals cannot show that weekends are never steps.
-    return replace(Spacing.of(pairs, spans, None), skips_a_weekend=False)
+    return replace(Spacing.of(pairs, spans, zone), skips_a_weekend=False)
 
 
 def steps_missed(
@@ -111,7 +111,7 @@ def steps_missed(
     if step is None or (step.unit in ("number", "second") and step.suits(pairs) and (spans == step.size).all()):
         return np.zeros(len(last_times), np.int64)
 
-    n_steps = step.count(pairs, layout.time)[::2]
+    n_steps = step.count(pairs, layout.time, zone)[::2]
     if np.isnan(n_steps).any():
         uneven = int(np.isnan(n_steps).argmax())
         last_time = spelled_time(last_times[uneven], zone)

@@ -28,8 +28,8 @@ from bigmix.parameters import log_of
 from bigmix.posterior.hmm.messages import log_sum
 from bigmix.schema import Layout
 
-N_TELLING_DATES = 8
-"""So many monthly dates tell on which day of the month a series falls."""
+N_TELLING_DATES = 24
+"""So many dates tell on which day of the month a series falls. Quarters may end on weekdays for years in a row."""
 _ENTRIES_AT_ONCE = 2**18
 
 

@@ -13,10 +13,12 @@ from bigmix.data.pandas_types import Zone
 from bigmix.data.time.calendars import on_the_wall
 from bigmix.data.time.step import (
     DAY_SECONDS,
+    HOUR_SECONDS,
     MEAN_MONTHS,
     REMEDY,
     TOLERANCE,
     Step,
+    intervals,
     month_intervals,
     without_clock_changes,
 )
@@ -105,6 +107,23 @@ def _keep_their_day(dates: Array) -> Array:
     return (day_of_month[1:] == day_of_month[:-1]) | (are_last[1:] & are_last[:-1])
 
 
+def _by_the_clock(times: Array, spans: Floats, zone: Zone) -> Floats:
+    """Measure an interval across a change of the clocks in local time, if only that keeps the pace of the others."""
+    lengths = spans[~np.isnan(spans)]
+    is_even = len(lengths) > 1 and lengths.max() <= lengths.min() * (1 + TOLERANCE)
+    if is_even or not HOUR_SECONDS <= lengths.min() < DAY_SECONDS * (1 - TOLERANCE):
+        return spans
+    local_spans = intervals(on_the_wall(times, zone), None)
+    is_across = ~np.isnan(spans) & (local_spans != intervals(times, None)) & (local_spans > 0)
+    others = spans[~np.isnan(spans) & ~is_across]
+    if len(others):
+        pace = Step(float(np.median(others[others <= _most_alike(others.min())])), "second")
+        is_local = np.isnan(pace.whole_steps(spans)) & ~np.isnan(pace.whole_steps(local_spans))
+    else:  # Readings by the clock divide its day.
+        is_local = (DAY_SECONDS % spans != 0) & (DAY_SECONDS % np.maximum(local_spans, 1) == 0)
+    return np.where(is_across & is_local, local_spans, spans)
+
+
 @dataclass(frozen=True)
 class Spacing:
     """A summary of the intervals within sequences, in seconds or as they are for numbers. Summaries join with `|`."""
@@ -130,6 +149,8 @@ class Spacing:
         are_numbers = times.dtype.kind in "iuf"
         if not are_numbers:
             spans = without_clock_changes(spans)
+        if zone is not None and times.dtype.kind == "M":
+            spans = _by_the_clock(times, spans, zone)
 
         lengths = spans[within]
         least = lengths.min()

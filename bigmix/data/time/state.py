@@ -82,7 +82,8 @@ class Batch:
 
         places = ends.places(self.layout, self.ids)
         is_known = places >= 0
-        spacing = timeline.spacing | spacing_between(self.layout, ends.times[places[is_known]], first_times[is_known])
+        last_times = ends.times[places[is_known]]
+        spacing = timeline.spacing | spacing_between(self.layout, last_times, first_times[is_known], self.zone)
         step = spacing.step(first_times)
         return timeline.recorded_step if step is None else str(step)
 

@@ -10,6 +10,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bigmix.blocks.batches import Column
+from bigmix.data.pandas_types import Zone
+from bigmix.data.time.calendars import on_the_wall
 from bigmix.errors import BigmixError
 from bigmix.kernels.memory import Array, Floats, Integers
 
@@ -22,7 +24,7 @@ REMEDY = 'Round the times, give the step with step=, or give step="row" to count
 # A logger's jitter, frames that are timed to the millisecond, and float32 leave times this far from their grid.
 TOLERANCE = 0.05
 
-_HOUR_SECONDS = 3600
+HOUR_SECONDS = 3600
 DAY_SECONDS = 86_400
 _MONTH_SECONDS = 30.44 * DAY_SECONDS
 
@@ -81,7 +83,7 @@ def month_intervals(times: Array, seconds: Floats) -> Floats:
 def without_clock_changes(seconds: Floats) -> Floats:
     """Round off the whole days that summer time has made an hour shorter or longer."""
     whole_days = np.round(seconds / DAY_SECONDS) * DAY_SECONDS
-    is_an_hour_off = (whole_days > 0) & (np.abs(seconds - whole_days) == _HOUR_SECONDS)
+    is_an_hour_off = (whole_days > 0) & (np.abs(seconds - whole_days) == HOUR_SECONDS)
     return np.where(is_an_hour_off, whole_days, seconds)
 
 
@@ -127,7 +129,7 @@ class Step:
         if self.unit == "number":
             return f"{self.size:g}"
         if self.unit == "second":
-            for unit, seconds in (("day", DAY_SECONDS), ("hour", _HOUR_SECONDS), ("minute", 60)):
+            for unit, seconds in (("day", DAY_SECONDS), ("hour", HOUR_SECONDS), ("minute", 60)):
                 if self.size % seconds == 0:
                     return f"{_with_plural(self.size / seconds, unit)} ({self})"
         return _with_plural(self.size, self.unit)
@@ -136,8 +138,8 @@ class Step:
         """Tell whether it can measure such times: a number measures numbers, and a duration all others."""
         return (self.unit == "number") == (times.dtype.kind in "iuf")
 
-    def count(self, times: Array, name: str | None) -> Floats:
-        """Count the steps from each time to the next; NaN where they are not whole."""
+    def count(self, times: Array, name: str | None, zone: Zone | None = None) -> Floats:
+        """Count the steps from each time to the next; NaN where they are whole neither in UTC nor in the `zone`."""
         if not self.suits(times):
             wanted = "a plain number" if times.dtype.kind in "iuf" else "a duration such as 1h, 1D or 1 month"
             raise BigmixError(f"{name!r} holds {times.dtype} values, so step must be {wanted}.")
@@ -150,6 +152,14 @@ class Step:
         elif self.unit == "second" and self.size % DAY_SECONDS == 0:
             spans = without_clock_changes(spans)
 
+        counts = self.whole_steps(spans)
+        if zone is not None and self.unit == "second" and times.dtype.kind == "M" and np.isnan(counts).any():
+            by_the_clock = self.whole_steps(intervals(on_the_wall(times, zone), name))
+            return np.where(np.isnan(counts), by_the_clock, counts)
+        return counts
+
+    def whole_steps(self, spans: Floats) -> Floats:
+        """Count the steps in some spans of its own unit; NaN where they are not whole."""
         steps = spans / self.size
         nearest = np.round(steps)
         tolerance = _TOLERANCE_OF_MEAN_MONTHS if self.size in MEAN_MONTHS else TOLERANCE

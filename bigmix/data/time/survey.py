@@ -127,7 +127,7 @@ def advances_of(reading: KeyReading, first: int, ids: Array | None, times: Array
     """Count each row's steps since the row before. The first row's are `first`, and a new sequence's are one."""
     layout = reading.layout
     step = Step.of(layout.step)
-    steps = step.count(times, layout.time)
+    steps = step.count(times, layout.time, reading.zone)
     steps[_starts(ids) - 1] = 1
     is_fraction = np.isnan(steps)
     if is_fraction.any():

@@ -18,6 +18,7 @@ from bigmix.data.time.axes import as_counted, column_along, index_of_times, time
 from bigmix.data.time.folding import Folding
 from bigmix.data.time.forgetting import GapRule
 from bigmix.data.time.gap_cycles import with_cycles_in_gaps
+from bigmix.data.time.index_check import require_index_in_step
 from bigmix.data.time.keys import can_order_steps
 from bigmix.data.time.ordering import OrderedRows, chunks_in_time, in_sequences, taken
 from bigmix.data.time.sequences import Steps, find_sequences
@@ -220,6 +221,8 @@ def in_time_order(
     in_memory = source.first_lazy is None
     ids = column_along(coords, layout.sequence, dims[-1], in_memory)
     times = times_along(coords, layout, dims[-1], in_memory)
+    if layout.time is None and stepping.takes_step_from_times:
+        require_index_in_step(coords, dims[-1], ids, is_frame)
 
     is_array = layout.sequence is None and layout.time in (None, dims[-1]) and not is_frame
     is_by_rows = layout.step is None and not stepping.takes_step_from_times
