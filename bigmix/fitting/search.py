@@ -3,13 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import zip_longest
 
 from bigmix.blocks.reservoir import draw_reservoir
 from bigmix.em.acceleration import AcceleratedEM
-from bigmix.em.em import EMRun, EMSettings
+from bigmix.em.em import EMRun, EMSettings, collapsed
+from bigmix.em.rounding import rounding_of
 from bigmix.em.subsample import Reservoir
 from bigmix.emissions.base import Form, Vocabulary
+from bigmix.emissions.projected import preprocessing_of
 from bigmix.emissions.support.labelled import masked
+from bigmix.emissions.support.preprocessing import Preprocessing
 from bigmix.errors import BigmixError, NoObservationsError
 from bigmix.fitting.numbering import matched_to_all_labels
 from bigmix.fitting.prepare import PreparedFit
@@ -71,6 +75,30 @@ def polish(prepared: PreparedFit) -> Candidate:
     return Candidate([run], is_fresh=True)
 
 
+def with_new_floors(prepared: PreparedFit, candidate: Candidate) -> Candidate | None:
+    """Start a refinement that has collapsed again, with the rounding of the new data, if that gives it new floors.
+
+    A class may have come to sit at one exact value since the first fit. Only such a run pays for reading the rounding.
+    A model that has neither a prior nor a rule for outliers, as a hand-built one, stays with plain EM.
+    """
+    model = prepared.problem.subject
+    if candidate.is_fresh or not isinstance(model, Model) or model.schema is None:
+        return None
+    (run,) = candidate.runs
+    is_plain = not (model.schema.prior or model.schema.sets_outliers_aside)
+    if is_plain or run.settings.rules.reg_covar == 0 or not collapsed(run.findings):
+        return None
+
+    reservoir = _reservoir(prepared, preprocessing_of(model.emission), model.kind == "hmm")
+    found = rounding_of(reservoir.values, reservoir.weights) if len(reservoir.values) else ()
+    known = run.settings.rules.rounding
+    rounding = tuple(old or new for old, new in zip_longest(known, found, fillvalue=0.0))
+    if rounding == known:
+        return None
+    again = EMRun(_suited_to_the_data(model, prepared), run.settings.with_rounding(rounding))
+    return replace(candidate, runs=[again], n_search_passes=run.n_passes + reservoir.n_passes)
+
+
 def _settings_for(model: Model, prepared: PreparedFit) -> EMSettings:
     """Give the settings with the rounding that a fitted model remembers. A hand-built one gets plain EM."""
     return prepared.problem.options.settings.with_rounding(model.schema.rounding if model.schema else ())
@@ -83,18 +111,23 @@ def _suited_to_the_data(model: Model, prepared: PreparedFit) -> Model:
     return model.of(model.latent, masked(model.emission, problem.observations.side_columns), model.schema)
 
 
-def _sample_search(spec: ModelSpec, prepared: PreparedFit, vocabularies: Sequence[Vocabulary]) -> Search:
-    """Draw the rows that the search runs on, in one pass."""
-    problem = prepared.problem
-    preprocessing = prepared.preprocessing
+def _reservoir(prepared: PreparedFit, preprocessing: Preprocessing, is_chain: bool) -> Reservoir:
+    """Draw some of the rows, in one pass."""
     size = reservoir_size(len(preprocessing.reduced(prepared.is_categorical)))
 
     def draw() -> dict[str, object]:
         blocks = prepared.executor.blocks
-        seed = problem.options.seed
-        return draw_reservoir(blocks, size, seed, prepared.is_categorical, spec.kind == "hmm", preprocessing).record()
+        seed = prepared.problem.options.seed
+        return draw_reservoir(blocks, size, seed, prepared.is_categorical, is_chain, preprocessing).record()
 
-    reservoir = Reservoir.from_record(prepared.checkpoint.recall("sample", draw))
+    return Reservoir.from_record(prepared.checkpoint.recall("sample", draw))
+
+
+def _sample_search(spec: ModelSpec, prepared: PreparedFit, vocabularies: Sequence[Vocabulary]) -> Search:
+    """Draw the rows that the search runs on."""
+    problem = prepared.problem
+    preprocessing = prepared.preprocessing
+    reservoir = _reservoir(prepared, preprocessing, spec.kind == "hmm")
     if not len(reservoir.values):
         raise NoObservationsError
     if any(vocabularies):

@@ -20,7 +20,7 @@ from bigmix.fitting.iterate import iterate
 from bigmix.fitting.outliers import solved_without_outliers
 from bigmix.fitting.prepare import PreparedFit, prepare
 from bigmix.fitting.problem import FitProblem
-from bigmix.fitting.search import Candidate, search
+from bigmix.fitting.search import Candidate, search, with_new_floors
 from bigmix.fitting.selection import Selection, compare
 from bigmix.models import Model
 from bigmix.models.serialise import model_hash
@@ -39,6 +39,10 @@ def fit_candidates(prepared: PreparedFit, candidates: list[Candidate | BigmixErr
         raise errors[0]
 
     iterate(prepared, started)
+    floored = with_new_floors(prepared, started[0])  # A model to refine is the only candidate.
+    if floored is not None:
+        iterate(prepared, [floored])
+        candidates = [floored]
     fits = [finish(prepared, candidate) if isinstance(candidate, Candidate) else candidate for candidate in candidates]
     _require_bearable_gaps(prepared, [fit for fit in fits if isinstance(fit, Fit)])
     # Of several forms, only the one that is chosen must keep the classes of `align_to`.

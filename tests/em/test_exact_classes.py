@@ -151,3 +151,34 @@ def test_a_heavy_row_is_no_class(rng):
     x = rng.normal(size=(200, 3))
     model = bm.fit_mixture(x, 3, sample_weight=rng.integers(500, 1500, 200), prior=None).model
     assert model.emission.covariances[:, 0, 0].min() > 1e-3
+
+
+def idling_then_off(rng):
+    """Give the readings of a pump that idles, and later ones at which it is off instead."""
+    flow, is_on = pump(rng)
+    return np.where(is_on, pump(rng)[0], rng.normal(0.2, 0.3, len(flow))), flow, is_on
+
+
+@pytest.mark.parametrize("options", [{}, {"prior": None}, {"standardize": True}], ids=str)
+@pytest.mark.parametrize("digits", [1, 12])
+@pytest.mark.parametrize("fit", [bm.fit_mixture, bm.fit_hmm])
+def test_a_pump_that_is_newly_off_gets_its_class_in_a_refinement(rng, fit, digits, options):
+    first, later, is_on = (values.round(digits) if values.dtype == float else values for values in idling_then_off(rng))
+    refined = bm.refine(fit(first, 2, **options).model, later)
+    assert not refined.collapsed
+    assert_array_equal(refined.model.predict(later), is_on)
+    assert refined.model.schema.rounding == pytest.approx(fit(later, 2, **options).model.schema.rounding, rel=0.2)
+
+
+def test_a_group_that_is_newly_off_gets_its_class_in_a_refinement(rng):
+    first, later, _ = idling_then_off(rng)
+    sites = np.repeat(["a", "b"], len(first))
+    models = bm.fit_mixture(pd.DataFrame({"site": sites, "flow": np.tile(first, 2)}), 2, by="site").model
+    refined = bm.refine(models, pd.DataFrame({"site": sites, "flow": np.append(first, later.round(1))})).model
+    assert refined.sel(site="b").emission.covariances.min() == pytest.approx(0.1**2 / 12)
+
+
+def test_a_model_of_plain_em_gets_no_new_floor(rng):
+    first, later, _ = idling_then_off(rng)
+    with pytest.warns(bm.BigmixWarning, match="Component 0 has collapsed"):
+        bm.refine(bm.refine(uniform_mixture(normals(0, 4)), first).model, later)
