@@ -42,7 +42,7 @@ _TIED_STARTS = {"stationary": stationary_distribution, "uniform": _uniform_start
 
 
 def _never_left(transition_counts: Floats) -> list[Finding]:
-    text = "is never followed by another step, so its row of transitions keeps its values"
+    text = "is never followed by another step, so the data says nothing of its row of transitions"
     return [Finding("empty", int(k), text) for k in np.flatnonzero(transition_counts.sum(axis=1) < NO_COUNT)]
 
 

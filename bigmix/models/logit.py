@@ -30,7 +30,7 @@ from bigmix.models.latent import LatentProcess
 from bigmix.models.logit_sums import Derivatives, derivatives_of, separated_outcomes, unpacked_gradient
 from bigmix.parameters import estimated, log_of
 
-_SEPARATION_MEANS = "so its slopes have no finite best value. They are large, and only their direction means something"
+_SEPARATION_MEANS = "so the data sets no bound on its slopes. They are large, and only their direction means something"
 
 
 class Evaluated(NamedTuple):

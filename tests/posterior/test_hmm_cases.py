@@ -107,7 +107,7 @@ def test_zeros_survive_and_single_steps_teach_no_transitions(rng, method):
     model = bm.HMM([0.5, 0.5], LEFT_TO_RIGHT, normals(0, 3))
     x = np.concatenate([rng.normal(size=8), rng.normal(3, size=8)])
     assert bm.refine(model, x, max_iter=3, method=method).model.transition[1, 0] == 0
-    with pytest.warns(bm.BigmixWarning, match="keeps its values"):
+    with pytest.warns(bm.BigmixWarning, match="says nothing of its row"):
         assert_array_equal(
             bm.refine(model, x[:, None, None], max_iter=2, method=method).model.transition, LEFT_TO_RIGHT
         )
