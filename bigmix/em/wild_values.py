@@ -28,6 +28,8 @@ _SURE_RATIO = 3000
 # A row or two can take a class from nearer by, so for them a lesser gap will do.
 _LONE_RATIO = 2.0
 _MOST_LONE_ROWS = 2
+# Among fewer rows, one or two are a likely draw from an ordinary class.
+_FEWEST_ROWS_FOR_LONE = 50
 # A tail is short if so many rows all lie within this distance, as those of two close classes do.
 _SHORT_TAIL_ROWS = 36
 _SHORT_TAIL_RATIO = 2.5
@@ -192,6 +194,7 @@ class _Tails(NamedTuple):
     def n_wild(self, n_rows: float, n_features: int) -> int:
         """Count the farthest values that are wild."""
         is_lone = (self.counts.cumsum() <= _MOST_LONE_ROWS) & (self.log_distances > np.log(_LEAST_RATIO))
+        is_lone &= n_rows >= _FEWEST_ROWS_FOR_LONE
         n_beyond_gaps = 1 + np.flatnonzero(self.spacings > np.log(np.where(is_lone, _LONE_RATIO, _LEAST_RATIO)))
         for n_values in reversed(n_beyond_gaps.tolist()):
             is_apart = self.follows_short_tail(n_values, n_rows, n_features)
@@ -282,7 +285,7 @@ class Extremes:
 def groups_in_doubt(ranked: Floats, edges: Integers) -> Array:
     """Mark at little cost every group that may have wild values. In `ranked` each group's values are in rising order.
 
-    It is the first test of `Ends.fences`, with bounds that lie at least as far in. Many ties would move the true bounds
+    It is the first test of `Extremes.fences`, with bounds that lie at least as far in. Many ties would move the true bounds
     further in, so they leave a group in doubt, as missing values do.
     """
     is_in_doubt = np.diff(edges) > 0
