@@ -285,8 +285,8 @@ class Extremes:
 def groups_in_doubt(ranked: Floats, edges: Integers) -> Array:
     """Mark at little cost every group that may have wild values. In `ranked` each group's values are in rising order.
 
-    It is the first test of `Extremes.fences`, with bounds that lie at least as far in. Many ties would move the true bounds
-    further in, so they leave a group in doubt, as missing values do.
+    It is the first test of `Extremes.fences`, with bounds that lie at least as far in. Many ties would move the true
+    bounds further in, so they leave a group in doubt, as missing values do.
     """
     is_in_doubt = np.diff(edges) > 0
     firsts = edges[:-1][is_in_doubt]
