@@ -96,7 +96,8 @@ def _located_in(block: Block, screen: Screen, fences: Fences) -> _Located:
         features.append(np.where(has_wild[columns], first_features, -1))
         values.append(tile.values[first_features, columns])
 
-    positions = np.transpose(np.unravel_index(np.concatenate(rows), block.shape)) + block.corner
+    in_block = np.unravel_index(np.concatenate(rows), block.shape)
+    positions = np.transpose(in_block) + block.corner
     return _Located(positions, np.concatenate(features), np.concatenate(values), np.array([n_observed]))
 
 
@@ -136,9 +137,9 @@ def _around_known_classes(fences: Fences, known: _Known) -> Fences:
         if 2 * n_wild <= known.sizes[label]:
             continue
         for feature, excesses in zip(np.flatnonzero(fences.is_set), known.excesses.T, strict=True):
-            own = excesses[(known.labels == label) & (excesses > 0)]
-            if len(own):
-                reaches[feature] = max(reaches[feature], np.quantile(own, 0.5, method="lower"))
+            of_class = excesses[(known.labels == label) & (excesses > 0)]
+            if len(of_class):
+                reaches[feature] = max(reaches[feature], np.quantile(of_class, 0.5, method="lower"))
     return fences.widened(reaches)
 
 
@@ -160,6 +161,7 @@ def _are_too_many(located: _Located) -> bool:
 
 
 def _conclude(blocks: Blocks, ends: Extremes, screen: Screen) -> None:
+    """End the work if there are wild values, and name the rows to set aside. If they are too many, it names none."""
     fences = ends.fences(screen)
     if not fences.is_set.any():
         return

@@ -1,7 +1,8 @@
 """Matching the classes of a fit to those of an earlier model.
 
-A class is an earlier one if that claims its rows, and if it has not drifted far from it. The *drift* is how much less
-probable its typical row is under the earlier class than that class's own: for Gaussians, half a squared distance.
+A new class matches an earlier class that claims its rows, unless it has drifted far from it. The *drift* compares
+two log-densities under the earlier class: that of its own typical row, less that of the new class's typical row. For
+Gaussians this is half a squared distance.
 """
 
 from typing import NamedTuple
@@ -65,10 +66,12 @@ def align(model: Model, sample: Sample, earlier: EarlierView) -> Alignment:
     claims = scipy.special.softmax(log_densities, axis=0).reshape(shape).mean(axis=2)
 
     draws = [_draws(emission, k, earlier.values[rows], extras) for k in range(emission.n_components)]
-    own = np.vstack([_log_densities(emission.take(np.array([k])), drawn, extras) for k, drawn in enumerate(draws)])
-    drifts = _drifts(own.reshape(shape), log_densities.reshape(shape))
+    of_draws = [_log_densities(emission.take(np.array([k])), drawn, extras) for k, drawn in enumerate(draws)]
+    drifts = _drifts(np.vstack(of_draws).reshape(shape), log_densities.reshape(shape))
 
-    is_same = (claims >= _LEAST_CLAIM * claims.max(axis=0)) & (drifts <= _most_drifts(emission, draws, extras)[:, None])
+    is_claimed = claims >= _LEAST_CLAIM * claims.max(axis=0)
+    is_near = drifts <= _most_drifts(emission, draws, extras)[:, None]
+    is_same = is_claimed & is_near
     likeness = is_same * is_used * (1 + claims / (1 + np.maximum(drifts, 0)))
     # An empty class misleads nobody, so it may take any number that is left.
     likeness[:, ~is_used] = 0.5
@@ -79,13 +82,13 @@ def align(model: Model, sample: Sample, earlier: EarlierView) -> Alignment:
     return Alignment(np.concatenate([matched, extra]), numbers[likeness[numbers, matched] == 0].tolist())
 
 
-def _drifts(own: Floats, new: Floats) -> Floats:
+def _drifts(of_draws: Floats, of_new_rows: Floats) -> Floats:
     """Compare the log-densities of the earlier classes' own draws with those of the new rows, along the last axis."""
-    typical = np.median(new, axis=2)
+    typical = np.median(of_new_rows, axis=2)
     # A new category says nothing of how far its row lies.
-    possible = np.where(new > _IMPOSSIBLE, new, typical[..., None])
-    far_drifts = np.quantile(own, _FAR_SHARE, axis=2) - np.quantile(possible, _FAR_SHARE, axis=2)
-    return np.maximum(np.median(own, axis=2) - typical, far_drifts / _FAR_DRIFT_FACTOR)
+    possible = np.where(of_new_rows > _IMPOSSIBLE, of_new_rows, typical[..., None])
+    far_drifts = np.quantile(of_draws, _FAR_SHARE, axis=2) - np.quantile(possible, _FAR_SHARE, axis=2)
+    return np.maximum(np.median(of_draws, axis=2) - typical, far_drifts / _FAR_DRIFT_FACTOR)
 
 
 def _typical_rows(masses: Floats) -> Integers:

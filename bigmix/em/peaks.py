@@ -86,7 +86,8 @@ def _crowded_cells(field: _Field, steps: Floats) -> Iterator[Peak]:
     """Yield the cell that most exceeds the model's expectation, in each of several ever finer grids."""
     if not (field.deviations + steps).all():
         return
-    for number, side in enumerate(_SIDES if len(steps) >= _FEATURES_FOR_COARSEST else _SIDES[1:]):
+    grid_sides = _SIDES if len(steps) >= _FEATURES_FOR_COARSEST else _SIDES[1:]
+    for number, side in enumerate(grid_sides):
         # Each grid begins elsewhere, so that no cluster is cut by all of them.
         sides = side * field.deviations
         origins = sides * (0.38 * number % 1)

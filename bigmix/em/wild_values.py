@@ -98,11 +98,11 @@ class Screen(NamedTuple):
 
     @classmethod
     def of(cls, traits: Sequence[Traits]) -> Self:
-        is_bounded = [each.takes_categories or each.starts_soft or each.most_value < 1e15 for each in traits]
+        is_bounded = [family.takes_categories or family.starts_soft or family.most_value < 1e15 for family in traits]
         return cls(
-            is_categorical=[each.takes_categories for each in traits],
+            is_categorical=[family.takes_categories for family in traits],
             is_unbounded=~np.array(is_bounded, bool),
-            is_signed=np.array([each.is_continuous for each in traits], bool),
+            is_signed=np.array([family.is_continuous for family in traits], bool),
         )
 
     @property
@@ -128,7 +128,7 @@ class _Tails(NamedTuple):
         return -np.diff(self.log_distances, append=0.0)
 
     def are_too_few_for_a_class(self, n_values: int, n_rows: float) -> bool:
-        """Judge the farthest `n_values`."""
+        """Whether the farthest `n_values` weigh too little, and lie too far apart, to be a class."""
         most_alike = max(_MOST_WILD_SHARE * n_rows + 1, 2)
         most_in_all = max(most_alike, min(2 * _MOST_WILD_SHARE * n_rows + 1, _MOST_SCATTERED_ROWS))
         if self.masses[:n_values].sum() > most_in_all:
@@ -152,7 +152,7 @@ class _Tails(NamedTuple):
         return True
 
     def is_gap_unexpected(self, n_values: int, n_rows: float, n_features: int) -> bool:
-        """Judge the gap within the farthest `n_values`, by the spacings that follow it.
+        """Whether the gap that sets the farthest `n_values` apart is too wide for the spacings that follow it.
 
         In a power-law tail, each spacing times its rank is an exponential variable of one mean (Rényi), so the ratio of
         one to the sum of the others has a known distribution. A lighter tail makes the test more cautious.
@@ -304,7 +304,7 @@ def groups_in_doubt(ranked: Floats, edges: Integers) -> Array:
 
 
 def groups_with_wild_values(values: Floats, weights: Floats, edges: Integers, screen: Screen) -> Array:
-    """Mark such groups among those into which `edges` cuts `values` (features, rows)."""
+    """Mark the groups that have wild values. `edges` cuts `values` (features, rows) into the groups."""
     n_groups = len(edges) - 1
     has_wild = np.zeros(n_groups, bool)
     n_at_once = max(_SERIES_AT_ONCE // screen.n_features, 1)

@@ -77,12 +77,12 @@ class Bernoulli(Linear):
         return _ImaginedTruths(counts * (with_complement(self.probabilities) > 0))
 
     def weak_prior(self, statistics: Statistics, unit: float) -> Imagined["Bernoulli"]:
-        seen = np.stack(self.term_sums(statistics), axis=-1)
-        return self._imagined(pooled_outcomes(seen, WEAK_OUTCOMES * unit, unit))
+        outcomes = np.stack(self.term_sums(statistics), axis=-1)
+        return self._imagined(pooled_outcomes(outcomes, WEAK_OUTCOMES * unit, unit))
 
     def pooled_prior(self, statistics: Statistics, strength: float) -> Imagined["Bernoulli"]:
-        seen = np.stack(self.term_sums(statistics), axis=-1)
-        return self._imagined(pooled_outcomes(seen, strength, unit_of_strength(strength)))
+        outcomes = np.stack(self.term_sums(statistics), axis=-1)
+        return self._imagined(pooled_outcomes(outcomes, strength, unit_of_strength(strength)))
 
     def prior_like(self, reference: Self, counts: Floats) -> Imagined["Bernoulli"]:
         return self._imagined(counts[:, None, None] * with_complement(reference.probabilities))

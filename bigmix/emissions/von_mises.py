@@ -145,19 +145,19 @@ class VonMises(Linear, Imputing):
             half_chords = np.nan_to_num(np.sin((tile.values[feature] - self.means[k, feature]) / 2))
             out[k] -= 2 * self.concentrations[k, feature] * half_chords**2
 
-    def _seen_spreads(self, statistics: Statistics) -> Spreads:
+    def _observed_spreads(self, statistics: Statistics) -> Spreads:
         """Give the circular variances of the data: one less the mean cosine about each class's own mean."""
         counts, cosines, sines = self.term_sums(statistics)
         return Spreads(counts, np.maximum(1 - ratio(np.hypot(cosines, sines), counts, 1.0), 0.0))
 
     def weak_prior(self, statistics: Statistics, unit: float) -> Imagined["VonMises"]:
-        seen = self._seen_spreads(statistics)
-        if (seen.counts >= enough_rows(unit)).all():
+        observed = self._observed_spreads(statistics)
+        if (observed.counts >= enough_rows(unit)).all():
             return NOTHING
-        return _ImaginedAngles(borrowed_spreads(seen, unit))
+        return _ImaginedAngles(borrowed_spreads(observed, unit))
 
     def pooled_prior(self, statistics: Statistics, strength: float) -> Imagined["VonMises"]:
-        return _ImaginedAngles(pooled_spreads(self._seen_spreads(statistics), strength))
+        return _ImaginedAngles(pooled_spreads(self._observed_spreads(statistics), strength))
 
     def prior_like(self, reference: Self, counts: Floats) -> Imagined["VonMises"]:
         spreads = 1 - _resultant(reference.concentrations)

@@ -28,9 +28,9 @@ def finish(prepared: PreparedFit, candidate: Candidate) -> Fit:
     fit = fit_of_run(run, n_passes, order, names, candidate.structural_counts)
     fit = with_outliers_counted(fit, problem.observations.source)
 
-    model = _for_the_user(
-        fit.model, prepared, _rounding_to_keep(run, candidate), _unrecorded(fit.model, prepared, candidate)
-    )
+    rounding = _rounding_to_keep(run, candidate)
+    unrecorded = _unrecorded(fit.model, prepared, candidate)
+    model = _for_the_user(fit.model, prepared, rounding, unrecorded)
     if problem.observations.timeline is not None:
         problem.observations.timeline.require_gaps_forgotten(model)
     notes: list[str] = []
@@ -64,7 +64,7 @@ def _rounding_to_keep(run: EMRun, candidate: Candidate) -> tuple[float, ...]:
 
 
 def _unrecorded(model: Model, prepared: PreparedFit, candidate: Candidate) -> tuple[tuple[int, int], ...]:
-    """Find where a class's parameters rest on nothing. Values that the user gave, and principal axes, are no guess."""
+    """Find where a class's parameters rest on no data. Fits with fixed values or principal axes are not examined."""
     is_learnt = not prepared.problem.options.fixed_names and prepared.preprocessing.keeps_features_apart
     if candidate.reservoir is None or not is_learnt:
         return ()

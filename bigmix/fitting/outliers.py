@@ -1,4 +1,4 @@
-"""The part of wild rows in a fit: none, but for being counted and named."""
+"""Fitting without the wild rows, which are counted and named in a warning."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -73,7 +73,7 @@ def solved_without_outliers(problem: FitProblem, checkpoint: Checkpoint, solve: 
 
 
 def with_outliers_counted(fit: Fit, source: Source) -> Fit:
-    """Tell the rows that were set aside from those that are missing, which the passes take them for."""
+    """Count the rows that were set aside as outliers, and warn of them. The passes have counted them as missing."""
     rows = source.set_aside
     if rows is None:
         return fit

@@ -72,11 +72,12 @@ def start_from(reference: Model, spec: ModelSpec, form: Form, options: Options) 
 
 
 def _has_same_preprocessing(model: Model, reference: Model) -> bool:
-    steps = [preprocessing_of(each.emission) for each in (model, reference)]
-    if type(steps[0]) is not type(steps[1]):
+    step = preprocessing_of(model.emission)
+    reference_step = preprocessing_of(reference.emission)
+    if type(step) is not type(reference_step):
         return False
-    names = getattr(steps[0], "argument_names", ())
-    return all(np.array_equal(getattr(steps[0], name), getattr(steps[1], name)) for name in names)
+    names = getattr(step, "argument_names", ())
+    return all(np.array_equal(getattr(step, name), getattr(reference_step, name)) for name in names)
 
 
 def _families(model: Model) -> list[tuple[str, int]]:
@@ -89,9 +90,10 @@ def _difference(model: Model, reference: Model) -> str | None:
         return "kind"
     if model.n_components != reference.n_components:
         return "number of classes"
-    are_named = all(each.features[0].variable is not None for each in (model, reference))
-    names = [list(map(str, each.features)) for each in (model, reference)]
-    if len(names[0]) != len(names[1]) or (are_named and names[0] != names[1]):
+    are_named = model.features[0].variable is not None and reference.features[0].variable is not None
+    names = list(map(str, model.features))
+    reference_names = list(map(str, reference.features))
+    if len(names) != len(reference_names) or (are_named and names != reference_names):
         return "features"
     if _families(model) != _families(reference):
         return "families"
@@ -105,7 +107,7 @@ def _difference(model: Model, reference: Model) -> str | None:
 
 
 def require_same_form(model: Model, reference: Model) -> None:
-    """Refuse to refine a model under a reference whose observations it could not be given."""
+    """Refuse to refine a model under a reference of another form, such as one with other features or families."""
     difference = _difference(model, reference)
     if difference is not None:
         raise BigmixError(

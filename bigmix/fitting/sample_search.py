@@ -105,7 +105,7 @@ class Search:
         is_decided = options.noise or options.n_init == 1 or small.speaks_for(self._n_rows)
         alternatives = [] if is_decided else alternatives_to(model, initialiser, large, self.settings)
         numbered = [
-            numbered_start(found, small, self.features, self.preprocessing, options) for found in (model, *alternatives)
+            numbered_start(start, small, self.features, self.preprocessing, options) for start in (model, *alternatives)
         ]
         return Start(
             model=numbered[0].model,

@@ -90,9 +90,9 @@ def with_new_floors(prepared: PreparedFit, candidate: Candidate) -> Candidate | 
         return None
 
     reservoir = _reservoir(prepared, preprocessing_of(model.emission), model.kind == "hmm")
-    found = rounding_of(reservoir.values, reservoir.weights) if len(reservoir.values) else ()
+    measured = rounding_of(reservoir.values, reservoir.weights) if len(reservoir.values) else ()
     known = run.settings.rules.rounding
-    rounding = tuple(old or new for old, new in zip_longest(known, found, fillvalue=0.0))
+    rounding = tuple(old or new for old, new in zip_longest(known, measured, fillvalue=0.0))
     if rounding == known:
         return None
     again = EMRun(_suited_to_the_data(model, prepared), run.settings.with_rounding(rounding))

@@ -52,10 +52,10 @@ def _joined_axis(dim: str, present: GroupIndex, earlier: GroupIndex) -> _Axis:
 
     present_labels = present.coords[dim].values
     earlier_labels = earlier.coords[dim].values
-    found = positions_among(dim, earlier_labels, False, present_labels)
-    is_new = np.isnan(found)
+    in_earlier = positions_among(dim, earlier_labels, False, present_labels)
+    is_new = np.isnan(in_earlier)
     # In `joined`, the new labels follow the earlier ones.
-    in_joined = np.where(is_new, len(earlier_labels) + is_new.cumsum() - 1, found).astype(np.int64)
+    in_joined = np.where(is_new, len(earlier_labels) + is_new.cumsum() - 1, in_earlier).astype(np.int64)
     if size == len(earlier_labels) + is_new.sum():
         return _Axis(size, np.arange(size), in_joined.argsort()[: len(earlier_labels)], None)
     if not is_new.any():
@@ -78,8 +78,8 @@ def _joined_coords(axes: Mapping[str, _Axis], present: GroupIndex, earlier: Grou
     for name, variable in {**present.coords.variables, **earlier.coords.variables}.items():
         if name in axes:
             labels = axes[str(name)].labels
-            own = present.coords.variables.get(name, variable)
-            coords[name] = own if labels is None else xr.Variable(variable.dims, labels, variable.attrs)
+            unchanged = present.coords.variables.get(name, variable)
+            coords[name] = unchanged if labels is None else xr.Variable(variable.dims, labels, variable.attrs)
             continue
 
         along = [axes[str(dim)] for dim in variable.dims]

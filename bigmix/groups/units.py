@@ -130,8 +130,8 @@ class _GaussianUnits:
         are_counts = rows.has_any(rows.weights > 1) & ~rows.has_any(rows.weights != np.round(rows.weights))
         ends = rows.counts.cumsum()
         for group in np.flatnonzero(are_counts).tolist():
-            own = slice(ends[group] - rows.counts[group], ends[group])
-            steps[group] = rounding_of(rows.values[:, own].T, rows.weights[own]) or 0.0
+            of_group = slice(ends[group] - rows.counts[group], ends[group])
+            steps[group] = rounding_of(rows.values[:, of_group].T, rows.weights[of_group]) or 0.0
         return steps
 
     def floors_of(self, steps: Floats) -> Floats:

@@ -146,11 +146,11 @@ def _find_sequence(scores: xr.Dataset, label: xr.DataArray, along: Hashable, at:
     return _Sequence(rows, place, [*notes, *place_text(label, place)])
 
 
-def _steps_in_order(classes: xr.Dataset, along: Hashable, time: Hashable | None, found: _Sequence) -> xr.Dataset:
+def _steps_in_order(classes: xr.Dataset, along: Hashable, time: Hashable | None, located: _Sequence) -> xr.Dataset:
     """Select the sequence lazily, along the dimension `step` and in the order of its `time`, if it has one."""
     # A slice spares Dask an array of positions.
-    rows = slice(found.rows.start, found.rows.stop) if isinstance(found.rows, range) else found.rows
-    chosen = classes.isel({**found.place, along: rows}).transpose(along, ...)
+    rows = slice(located.rows.start, located.rows.stop) if isinstance(located.rows, range) else located.rows
+    chosen = classes.isel({**located.place, along: rows}).transpose(along, ...)
     arrays = dict(chosen.data_vars) if time is None else {**chosen.data_vars, "time": chosen[time]}
     steps = xr.Dataset()
     for name, array in arrays.items():
@@ -272,10 +272,10 @@ def sequence(
     has_times = _lies_along(label, time, along)
 
     series = _series_of(values, scores, label)
-    found = _find_sequence(scores, label, along, at or {})
-    steps = _steps_in_order(classes.assign(line=series.variable), along, time if has_times else None, found)
-    step = stride(len(found.rows), _MOST_STEPS)
-    notes = found.notes if step == 1 else [*found.notes, f"the first and the extremes of every {step:,} steps"]
+    located = _find_sequence(scores, label, along, at or {})
+    steps = _steps_in_order(classes.assign(line=series.variable), along, time if has_times else None, located)
+    step = stride(len(located.rows), _MOST_STEPS)
+    notes = located.notes if step == 1 else [*located.notes, f"the first and the extremes of every {step:,} steps"]
 
     thin = thinned_steps(steps, step)
     times = _horizontal_scale(thin, time)

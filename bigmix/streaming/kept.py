@@ -151,10 +151,10 @@ def kept_columns(stored_rows: StoredRows) -> list[KeptColumn]:
     columns: list[KeptColumn] = []
     for name in identity.kept_names:
         nested = _stored_as_nested(result, name)
-        given = stored_rows.incoming.whole.coords.variables[name]
-        if nested is not None and (lacks_plain_form(nested) or lacks_plain_form(given)):
-            if given.dims == (dim,):
-                columns.append(_NestedColumn(name, nested, given, is_exact))
+        in_input = stored_rows.incoming.whole.coords.variables[name]
+        if nested is not None and (lacks_plain_form(nested) or lacks_plain_form(in_input)):
+            if in_input.dims == (dim,):
+                columns.append(_NestedColumn(name, nested, in_input, is_exact))
             continue
 
         incoming = identity.coords.variables.get(name)

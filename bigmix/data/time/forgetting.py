@@ -138,8 +138,8 @@ class GapRule:
         longest = int(long_advances.max())
         if self.is_fit or self.model is None:
             most = _KEPT_PER_ROW * n_rows
-            for_each = max(most, _STEPS_OF_A_SMALL_FIT) // len(long_advances)
-            return Shortening(max(min(most, for_each), _LEAST_KEPT_IN_A_FIT), _period_of(self.model))
+            per_gap = max(most, _STEPS_OF_A_SMALL_FIT) // len(long_advances)
+            return Shortening(max(min(most, per_gap), _LEAST_KEPT_IN_A_FIT), _period_of(self.model))
         if self.model.latent.constant_moves() is None:
             return Shortening(KEPT_BY_A_VARYING_CHAIN, _period_of(self.model))
 

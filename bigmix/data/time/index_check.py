@@ -50,7 +50,8 @@ def _rise_evenly(times: Array, owners: Array, may_wrap: bool) -> bool:
 def _agrees_with_rows(times: Column, ids: Column | None, may_wrap: bool) -> bool:
     """Check all times that are in memory, or the first of lazy ones. A row with no time is passed over."""
     if isinstance(times, np.ndarray) and (ids is None or isinstance(ids, np.ndarray)):
-        some_times, some_ids = times, ids
+        some_times = times
+        some_ids = ids
     else:
         firsts = [None if column is None else column[:ROWS_EXAMINED] for column in (times, ids)]
         _, (some_times, some_ids) = next(batches_of(firsts))

@@ -94,7 +94,10 @@ def _spell_dates(numbers: Array) -> bool:
     years = numbers // 10 ** (n_digits - 4)
     months = numbers // 10 ** (n_digits - 6) % 100
     days = 1 if n_digits == _DIGITS_OF_DATES[0] else numbers // 10 ** (n_digits - 8) % 100
-    return bool(((years >= 1700) & (years < 2300) & (months >= 1) & (months <= 12) & (days >= 1) & (days <= 31)).all())
+    are_years = (years >= 1700) & (years < 2300)
+    are_months = (months >= 1) & (months <= 12)
+    are_days = (days >= 1) & (days <= 31)
+    return bool((are_years & are_months & are_days).all())
 
 
 def _keep_their_day(dates: Array) -> Array:

@@ -47,14 +47,14 @@ def lacking_rows(counts: Floats, unit: float) -> Floats:
     return np.maximum(enough_rows(unit) - counts, 0.0)
 
 
-def borrowed_spreads(seen: Spreads, unit: float) -> Spreads:
+def borrowed_spreads(observed: Spreads, unit: float) -> Spreads:
     """Make up the rows that a small class lacks. The fewer it has, the nearer they are to the pooled spread."""
-    lacking = lacking_rows(seen.counts, unit) * seen.counts.any(axis=0)
-    trust = _trust_in_sizes(seen.counts / unit)
-    return Spreads(lacking, trust * seen.spreads + (1 - trust) * seen.within_classes)
+    lacking = lacking_rows(observed.counts, unit) * observed.counts.any(axis=0)
+    trust = _trust_in_sizes(observed.counts / unit)
+    return Spreads(lacking, trust * observed.spreads + (1 - trust) * observed.within_classes)
 
 
-def pooled_spreads(seen: Spreads, strength: float) -> Spreads:
+def pooled_spreads(observed: Spreads, strength: float) -> Spreads:
     """Imagine `strength` rows for each class, at the pooled spread. A feature with no rows has none to pool."""
-    counts = np.full(seen.counts.shape, strength) * seen.counts.any(axis=0)
-    return Spreads(counts, np.broadcast_to(seen.within_classes, counts.shape))
+    counts = np.full(observed.counts.shape, strength) * observed.counts.any(axis=0)
+    return Spreads(counts, np.broadcast_to(observed.within_classes, counts.shape))
