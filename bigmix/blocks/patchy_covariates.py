@@ -32,7 +32,8 @@ class _Sums(NamedTuple):
 
     n_values: float
     total: float
-    squares: float
+    scatter: float
+    """The sum of squares about their mean."""
     n_interrupted: float
     """The values that follow a step without one."""
     n_after_unseen: float
@@ -44,7 +45,7 @@ class _Sums(NamedTuple):
     @property
     def correlation(self) -> float:
         """That of successive values, by von Neumann's ratio. It is 0 if chance explains it."""
-        variance = self.squares / self.n_values - (self.total / self.n_values) ** 2 if self.n_pairs else 0.0
+        variance = self.scatter / self.n_values if self.n_pairs else 0.0
         if not variance > 0:
             return 0.0
         correlation = 1 - self.squared_changes / self.n_pairs / (2 * variance)
@@ -121,9 +122,19 @@ def _sums_of(column: Covariate, block: Block) -> _Sums:
     known = values[is_known].astype(np.float64)
     lines = np.flatnonzero(is_known) // max(values.shape[-1], 1)
     changes = np.diff(known)[np.diff(lines) == 0]
-    squares = float(known @ known)
-    return _Sums(len(known), known.sum(), squares, n_interrupted, n_after_unseen, len(changes), changes @ changes)
+    offsets = known - known.sum() / max(len(known), 1)
+    scatter = float(offsets @ offsets)
+    return _Sums(len(known), known.sum(), scatter, n_interrupted, n_after_unseen, len(changes), changes @ changes)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _joined(parts: Sequence[_Sums]) -> _Sums:
+    """Add one covariate's sums. The scatter also gains that of the parts' means."""
+    whole = _Sums._make(np.sum(parts, axis=0))
+    mean = whole.total / max(whole.n_values, 1)
+    between = sum(part.n_values * (part.total / part.n_values - mean) ** 2 for part in parts if part.n_values)
+    return whole._replace(scatter=whole.scatter + between)
 
 
 def _added(*parts: Sequence[_Sums]) -> list[_Sums]:
-    return [_Sums._make(sums) for sums in np.array(parts).sum(axis=0)]
+    return [_joined(of_covariate) for of_covariate in zip(*parts, strict=True)]

@@ -112,8 +112,10 @@ def test_a_chain_keeps_its_slopes(rng, gaps):
 
 
 @pytest.mark.slow
-def test_a_patchy_covariate_that_changes_slowly_is_refused(rng):
+@pytest.mark.parametrize("offset", [0, 1e10])
+def test_a_patchy_covariate_that_changes_slowly_is_refused(rng, offset):
     table = driven(rng, np.sin(np.arange(1000) / 5))
+    table["z"] += offset
     table.loc[rng.random(1000) < 0.5, "z"] = np.nan
     for data in (table, table.to_xarray().chunk(200)):
         with blocks_of(20_000), pytest.raises(bm.BigmixError, match="'z' is missing just before"):
